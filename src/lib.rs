@@ -1,0 +1,7 @@
+//! springhare, an AMQP 0-9-1 broker with one shard per core.
+//!
+//! Each module imports only those that `docs/architecture.md` lists before it. All but [`shard`] and [`cli`] are plain
+//! state machines: they open no socket and read no clock.
+
+pub mod limits;
+pub mod protocol;

@@ -1,0 +1,34 @@
+//! Every limit that a client can run into. `docs/limits.md` says what it then sees.
+
+/// The highest channel number offered in `connection.tune`.
+pub const CHANNEL_MAX: u16 = 2047;
+/// The frame size offered in `connection.tune`.
+pub const FRAME_MAX_BYTES: u32 = 128 << 10;
+/// The smallest `frame_max` that a client may choose, as the specification has it.
+pub const FRAME_MIN_BYTES: u32 = 4096;
+/// The heartbeat interval offered in `connection.tune`.
+pub const HEARTBEAT_SECONDS: u16 = 60;
+/// From the accepted socket to `connection.open`.
+pub const HANDSHAKE_MILLIS: u64 = 10_000;
+/// How long a closing connection waits for its peer.
+pub const CLOSE_MILLIS: u64 = 10_000;
+/// Tables and arrays inside one another, the outermost included.
+pub const TABLE_DEPTH: usize = 64;
+/// The body of one message.
+pub const BODY_BYTES: u64 = 16 << 20;
+/// The bodies that the channels of one connection have begun and not finished.
+pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
+/// What the uncommitted transactions of one connection hold.
+pub const TRANSACTION_BYTES: usize = 256 << 20;
+/// The longest `expiration` or TTL: ten years.
+pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
+/// The frames that a connection sets aside for channels that wait. Beyond this it is not read.
+pub const SET_ASIDE_BYTES: usize = 1 << 20;
+/// The unsent output at which a connection's consumers get no more credit.
+pub const CONGESTED_BYTES: usize = 1 << 20;
+/// The unsent replies and returns at which a connection is no longer read.
+pub const UNSENT_REPLY_BYTES: usize = 16 << 20;
+/// The most that a queue sends one consumer ahead of its socket.
+pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
+/// The least such credit, which each further consumer gets on a connection that already has many.
+pub const CONSUMER_MIN_CREDIT_BYTES: usize = 32 << 10;

@@ -1,0 +1,78 @@
+//! Reply codes, and the error that carries one to the client.
+
+use super::wire::DecodeError;
+
+macro_rules! reply_codes {
+    ($($code:literal $variant:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum ReplyCode {
+            $($variant = $code,)*
+        }
+
+        impl ReplyCode {
+            /// The word that RabbitMQ's reply texts start with.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+reply_codes! {
+    312 NoRoute "NO_ROUTE",
+    320 ConnectionForced "CONNECTION_FORCED",
+    403 AccessRefused "ACCESS_REFUSED",
+    404 NotFound "NOT_FOUND",
+    405 ResourceLocked "RESOURCE_LOCKED",
+    406 PreconditionFailed "PRECONDITION_FAILED",
+    501 FrameError "FRAME_ERROR",
+    502 SyntaxError "SYNTAX_ERROR",
+    503 CommandInvalid "COMMAND_INVALID",
+    504 ChannelError "CHANNEL_ERROR",
+    505 UnexpectedFrame "UNEXPECTED_FRAME",
+    506 ResourceError "RESOURCE_ERROR",
+    530 NotAllowed "NOT_ALLOWED",
+    540 NotImplemented "NOT_IMPLEMENTED",
+    541 InternalError "INTERNAL_ERROR",
+}
+
+impl ReplyCode {
+    /// Whether the error ends the connection, and not just its channel.
+    pub fn closes_connection(self) -> bool {
+        self == Self::ConnectionForced || self as u16 >= 500
+    }
+
+    #[cold]
+    pub fn because(self, reason: impl Into<Box<str>>) -> Refusal {
+        Refusal { code: self, reason: reason.into() }
+    }
+}
+
+/// Why the broker does not do what it was asked. It displays as the reply text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} - {reason}", code.name())]
+pub struct Refusal {
+    pub code: ReplyCode,
+    pub reason: Box<str>,
+}
+
+impl Refusal {
+    /// The reply text, cut to fit a short string.
+    pub fn reply_text(&self) -> String {
+        let mut text = self.to_string();
+        if text.len() > 255 {
+            text.truncate(text.floor_char_boundary(252));
+            text.push_str("...");
+        }
+        text
+    }
+}
+
+impl From<DecodeError> for Refusal {
+    fn from(error: DecodeError) -> Self {
+        let code = if error == DecodeError::NotUtf8 { ReplyCode::SyntaxError } else { ReplyCode::FrameError };
+        code.because(error.to_string())
+    }
+}
