@@ -1,0 +1,35 @@
+//! The direct exchange: a binding matches the routing key that equals its own.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::destinations::Destinations;
+
+/// Holds no key without a destination.
+pub struct Direct<D>(HashMap<Box<[u8]>, Destinations<D>>);
+
+impl<D: Copy + Eq + Hash> Direct<D> {
+    pub fn new() -> Self {
+        Self(HashMap::default())
+    }
+
+    pub fn bind(&mut self, key: &[u8], destination: D) {
+        self.0.entry(key.into()).or_insert(Destinations::None).add(destination);
+    }
+
+    pub fn unbind(&mut self, key: &[u8], destination: D) {
+        let Some(destinations) = self.0.get_mut(key) else { return };
+        destinations.remove(destination);
+        if destinations.is_empty() {
+            self.0.remove(key);
+        }
+    }
+
+    #[inline]
+    pub fn route(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+        if let Some(destinations) = self.0.get(key) {
+            destinations.visit(visit);
+        }
+    }
+}

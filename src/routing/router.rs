@@ -1,0 +1,62 @@
+//! The bindings of one exchange, in the form that suits its type.
+
+use std::hash::Hash;
+
+use super::ExchangeKind;
+use super::destinations::Destinations;
+use super::direct::Direct;
+use super::headers::Headers;
+use super::topic::Trie;
+use crate::protocol::Table;
+
+/// A multiset of bindings: what was bound twice stays until it is unbound twice.
+pub struct Router<D>(Bindings<D>);
+
+enum Bindings<D> {
+    Direct(Direct<D>),
+    Fanout(Destinations<D>),
+    Topic(Trie<D>),
+    Headers(Headers<D>),
+}
+
+impl<D: Copy + Eq + Hash> Router<D> {
+    pub fn new(kind: ExchangeKind) -> Self {
+        Self(match kind {
+            ExchangeKind::Direct => Bindings::Direct(Direct::new()),
+            ExchangeKind::Fanout => Bindings::Fanout(Destinations::None),
+            ExchangeKind::Topic => Bindings::Topic(Trie::new()),
+            ExchangeKind::Headers => Bindings::Headers(Headers::new()),
+        })
+    }
+
+    /// Adds a binding that has passed [`ExchangeKind::check_binding`].
+    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) {
+        match &mut self.0 {
+            Bindings::Direct(direct) => direct.bind(key, destination),
+            Bindings::Fanout(destinations) => destinations.add(destination),
+            Bindings::Topic(trie) => trie.bind(key, destination),
+            Bindings::Headers(headers) => headers.bind(arguments, destination),
+        }
+    }
+
+    /// Undoes one [`Router::bind`]. The arguments must be the same bytes: the same fields in the same order.
+    pub fn unbind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) {
+        match &mut self.0 {
+            Bindings::Direct(direct) => direct.unbind(key, destination),
+            Bindings::Fanout(destinations) => destinations.remove(destination),
+            Bindings::Topic(trie) => trie.unbind(key, destination),
+            Bindings::Headers(headers) => headers.unbind(arguments, destination),
+        }
+    }
+
+    /// Visits every destination of a message, at most once for each binding that matches.
+    #[inline]
+    pub fn route(&self, key: &[u8], headers: Table<'_>, visit: &mut impl FnMut(D)) {
+        match &self.0 {
+            Bindings::Direct(direct) => direct.route(key, visit),
+            Bindings::Fanout(destinations) => destinations.visit(visit),
+            Bindings::Topic(trie) => trie.route(key, visit),
+            Bindings::Headers(bindings) => bindings.route(headers, visit),
+        }
+    }
+}
