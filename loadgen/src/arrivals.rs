@@ -1,0 +1,110 @@
+//! Which of one producer's messages have come out of one queue. Only the gaps take memory, and only up to a bound.
+
+use std::collections::VecDeque;
+
+/// 1 MiB of gaps. Beyond it the oldest are written off: they stay lost, and count as duplicates if they do turn up.
+const MAX_GAPS: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Arrivals {
+    /// One past the highest sequence number so far.
+    end: u64,
+    /// Sorted by block, and none is empty.
+    gaps: VecDeque<Gap>,
+    distinct: u64,
+}
+
+/// What is missing from a block of 64 sequence numbers.
+struct Gap {
+    block: u64,
+    missing: u64,
+}
+
+impl Arrivals {
+    /// Returns whether the message is new.
+    #[inline]
+    pub fn record(&mut self, sequence: u64) -> bool {
+        if sequence >= self.end {
+            self.skip_to(sequence);
+            self.end += 1;
+        } else if !self.fill(sequence) {
+            return false;
+        }
+        self.distinct += 1;
+        true
+    }
+
+    pub fn distinct(&self) -> u64 {
+        self.distinct
+    }
+
+    /// How many have not arrived although a later one has.
+    pub fn skipped(&self) -> u64 {
+        self.end - self.distinct
+    }
+
+    #[inline]
+    fn skip_to(&mut self, sequence: u64) {
+        while self.end < sequence {
+            let (block, offset) = (self.end / 64, self.end % 64);
+            let count = (sequence - self.end).min(64 - offset);
+            let missing = u64::MAX >> (64 - count) << offset;
+            match self.gaps.back_mut() {
+                Some(last) if last.block == block => last.missing |= missing,
+                _ => {
+                    if self.gaps.len() == MAX_GAPS {
+                        self.gaps.pop_front();
+                    }
+                    self.gaps.push_back(Gap { block, missing });
+                }
+            }
+            self.end += count;
+        }
+    }
+
+    fn fill(&mut self, sequence: u64) -> bool {
+        let Ok(index) = self.gaps.binary_search_by_key(&(sequence / 64), |gap| gap.block) else { return false };
+        let (gap, bit) = (&mut self.gaps[index], 1 << (sequence % 64));
+        let was_missing = gap.missing & bit != 0;
+        gap.missing &= !bit;
+        if gap.missing == 0 {
+            self.gaps.remove(index);
+        }
+        was_missing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn arrivals_in_any_order_agree_with_a_set() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut arrivals, mut set) = (Arrivals::default(), BTreeSet::new());
+        for front in 0..20_000 {
+            let sequence = front / 4 + random.u64(..300);
+            assert_eq!(arrivals.record(sequence), set.insert(sequence));
+            assert_eq!(arrivals.skipped(), set.last().unwrap() + 1 - set.len() as u64);
+        }
+    }
+
+    #[test]
+    fn gaps_that_close_leave_nothing_behind() {
+        let mut arrivals = Arrivals::default();
+        let (even, odd) = ((0..1000).step_by(2), (1..1000).step_by(2));
+        assert!(even.chain(odd).all(|sequence| arrivals.record(sequence)));
+        assert_eq!((arrivals.distinct(), arrivals.gaps.len()), (1000, 0));
+    }
+
+    #[test]
+    fn endless_loss_is_counted_in_bounded_memory() {
+        let mut arrivals = Arrivals::default();
+        for sequence in (1..=100_000).map(|count| count * 100 - 1) {
+            arrivals.record(sequence);
+        }
+        assert_eq!((arrivals.skipped(), arrivals.gaps.len()), (9_900_000, MAX_GAPS));
+    }
+}

@@ -1,0 +1,62 @@
+//! A producer's unconfirmed messages. The broker may answer them in any order, but each only once.
+
+use std::collections::VecDeque;
+
+use crate::Error;
+
+#[derive(Default)]
+pub struct Confirms {
+    /// Every tag up to this one is answered.
+    floor: u64,
+    /// The intended times of the tags above `floor`, until they are answered.
+    open: VecDeque<Option<u64>>,
+}
+
+impl Confirms {
+    #[inline]
+    pub fn push(&mut self, intended_ns: u64) {
+        self.open.push_back(Some(intended_ns));
+    }
+
+    /// Calls `each` with the intended time of every message that an ack or nack settles, and counts them.
+    pub fn answer(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(u64)) -> Result<u64, Error> {
+        let end = if multiple && tag == 0 { self.open.len() as u64 } else { tag.saturating_sub(self.floor) };
+        if end > self.open.len() as u64 {
+            return Err(Error::Unexpected("confirm of a message that was never sent"));
+        }
+        let start = if multiple { 0 } else { end.saturating_sub(1) };
+        let mut count = 0;
+        for intended_ns in self.open.range_mut(start as usize..end as usize).filter_map(Option::take) {
+            each(intended_ns);
+            count += 1;
+        }
+        if count == 0 && !multiple {
+            return Err(Error::Unexpected("second confirm of one message"));
+        }
+        while self.open.pop_front_if(|slot| slot.is_none()).is_some() {
+            self.floor += 1;
+        }
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(confirms: &mut Confirms, tag: u64, multiple: bool) -> Option<Vec<u64>> {
+        let mut times = Vec::new();
+        confirms.answer(tag, multiple, |time| times.push(time)).ok().map(|_| times)
+    }
+
+    #[test]
+    fn each_message_is_settled_once_in_any_order() {
+        let mut confirms = Confirms::default();
+        [10, 20, 30, 40].into_iter().for_each(|time| confirms.push(time));
+        assert_eq!(answer(&mut confirms, 2, false), Some(vec![20]));
+        assert_eq!(answer(&mut confirms, 3, true), Some(vec![10, 30]));
+        assert_eq!(answer(&mut confirms, 2, false), None);
+        assert_eq!(answer(&mut confirms, 5, false), None);
+        assert_eq!(answer(&mut confirms, 4, false), Some(vec![40]));
+    }
+}

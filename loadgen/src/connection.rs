@@ -1,0 +1,274 @@
+//! A non-blocking connection under load: buffers, heartbeats and closing. What it is for is up to its [`Role`].
+//!
+//! A turn reads once and writes once, so that no connection starves the others of its thread.
+
+use std::io::{self, Read, Write};
+
+use mio::event::Event;
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+use springhare::protocol::{Frame, FrameKind, Method, frame};
+
+use crate::schedule::Clock;
+use crate::session::{CHANNEL, CLOSE_CHANNEL, CLOSE_CONNECTION, MAX_FRAME_BYTES, Session};
+use crate::{Error, Tally};
+
+const INPUT_BYTES: usize = 4 * MAX_FRAME_BYTES as usize;
+
+/// What a role works with.
+pub struct Turn<'a> {
+    pub now_ns: u64,
+    pub out: &'a mut Vec<u8>,
+    pub tally: &'a mut Tally,
+}
+
+/// When a connection needs its next turn even if its socket stays quiet. Times are in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Wake {
+    pub roughly_at: Option<u64>,
+    pub exactly_at: Option<u64>,
+    /// When a consumer has received something.
+    pub on_arrival: bool,
+    /// When the socket has taken all output.
+    pub on_flush: bool,
+}
+
+impl Wake {
+    pub const NOW: Self = Self::roughly(0);
+
+    pub const fn roughly(at_ns: u64) -> Self {
+        Self { roughly_at: Some(at_ns), exactly_at: None, on_arrival: false, on_flush: false }
+    }
+
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        let earlier = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).min();
+        Self {
+            roughly_at: earlier(self.roughly_at, other.roughly_at),
+            exactly_at: earlier(self.exactly_at, other.exactly_at),
+            on_arrival: self.on_arrival || other.on_arrival,
+            on_flush: self.on_flush || other.on_flush,
+        }
+    }
+}
+
+pub trait Role {
+    /// Whether to go on with the input now.
+    fn accepts_input(&self, turn: &Turn<'_>) -> bool;
+    fn on_method(&mut self, method: Method<'_>) -> Result<(), Error>;
+    /// A header or a body frame.
+    fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
+    /// Acts on the input of this turn, and on the time. `turn.out` is empty once the socket has taken everything.
+    fn act(&mut self, turn: &mut Turn<'_>) -> Wake;
+    /// The load is over, and what is under way should arrive.
+    fn drain(&mut self);
+    /// The last chance to write before the channel closes.
+    fn leave(&mut self, out: &mut Vec<u8>);
+    fn wants_to_leave(&self) -> bool;
+    /// The socket has taken all output.
+    fn on_flushed(&mut self) {}
+    /// Acks and nacks, which unlike other methods are measured.
+    fn on_confirm(&mut self, _tag: u64, _multiple: bool, _acked: bool, _turn: &mut Turn<'_>) -> Result<(), Error> {
+        Err(Error::Unexpected("confirm"))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    /// The channel closes first, because only its `close-ok` says that the broker has dealt with all before it.
+    Closing,
+    Closed,
+}
+
+pub struct Connection<R> {
+    name: String,
+    socket: TcpStream,
+    role: R,
+    state: State,
+    input: Box<[u8]>,
+    unparsed: std::ops::Range<usize>,
+    output: Vec<u8>,
+    written: usize,
+    readable: bool,
+    writable: bool,
+    /// The end of the stream brings no edge of its own if it came along with data.
+    hung_up: bool,
+    heartbeat_ns: u64,
+    last_read_ns: u64,
+    last_write_ns: u64,
+}
+
+impl<R: Role> Connection<R> {
+    pub fn new(name: String, session: Session, role: R) -> io::Result<Self> {
+        let heartbeat_ns = u64::from(session.heartbeat_s()) * 1_000_000_000;
+        let socket = session.into_socket();
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            name,
+            socket: TcpStream::from_std(socket),
+            role,
+            state: State::Open,
+            input: vec![0; INPUT_BYTES].into(),
+            unparsed: 0..0,
+            output: Vec::new(),
+            written: 0,
+            readable: true,
+            writable: true,
+            hung_up: false,
+            heartbeat_ns,
+            last_read_ns: 0,
+            last_write_ns: 0,
+        })
+    }
+
+    pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    pub fn on_event(&mut self, event: &Event) {
+        self.hung_up |= event.is_read_closed() || event.is_error();
+        self.readable |= event.is_readable() || self.hung_up;
+        self.writable |= event.is_writable();
+    }
+
+    pub fn drain(&mut self) {
+        self.role.drain();
+    }
+
+    pub fn close(&mut self) {
+        if self.state == State::Open {
+            self.role.leave(&mut self.output);
+            frame::put_method(&mut self.output, CHANNEL, &CLOSE_CHANNEL);
+            self.state = State::Closing;
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state == State::Closed
+    }
+
+    /// `now_ns` is refreshed after a read, since a latency must not end before its message has come.
+    pub fn turn(&mut self, clock: Clock, now_ns: &mut u64, tally: &mut Tally) -> Result<Wake, Error> {
+        self.try_turn(clock, now_ns, tally)
+            .map_err(|source| Error::Client { client: self.name.clone(), source: source.into() })
+    }
+
+    fn try_turn(&mut self, clock: Clock, now_ns: &mut u64, tally: &mut Tally) -> Result<Wake, Error> {
+        if self.is_closed() {
+            return Ok(Wake::default());
+        }
+        // Whole frames that the role has not accepted yet wait here, and the rest in the socket.
+        let backlogged = Frame::parse(&self.input[self.unparsed.clone()], MAX_FRAME_BYTES)?.is_some();
+        if backlogged {
+            self.last_read_ns = *now_ns;
+        } else if self.readable && self.read()? {
+            *now_ns = clock.now_ns();
+            self.last_read_ns = *now_ns;
+        }
+        let (mut wake, paused) = self.dispatch(*now_ns, tally)?;
+        if self.is_closed() {
+            return Ok(Wake::NOW);
+        }
+        if self.role.wants_to_leave() {
+            self.close();
+        }
+        wake = wake.or(self.beat(*now_ns)?);
+        // A role that waited for room in the output has it after a flush.
+        let flushed = self.write(*now_ns)?;
+        Ok(if flushed && wake.on_flush || !paused && self.readable { wake.or(Wake::NOW) } else { wake })
+    }
+
+    /// Returns whether anything came.
+    fn read(&mut self) -> Result<bool, Error> {
+        self.input.copy_within(self.unparsed.clone(), 0);
+        self.unparsed = 0..self.unparsed.len();
+        match self.socket.read(&mut self.input[self.unparsed.end..]) {
+            Ok(0) => Err(Error::Dropped),
+            Ok(count) => {
+                self.unparsed.end += count;
+                // A short read has emptied the socket (see epoll(7)), which saves the read that would say so.
+                self.readable = self.unparsed.end == INPUT_BYTES || self.hung_up;
+                Ok(true)
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.readable = false;
+                Ok(false)
+            }
+            Err(error) => Err(Error::from_socket(error)),
+        }
+    }
+
+    /// Also returns whether the role left frames for later.
+    fn dispatch(&mut self, now_ns: u64, tally: &mut Tally) -> Result<(Wake, bool), Error> {
+        let mut turn = Turn { now_ns, out: &mut self.output, tally };
+        let mut input = &self.input[self.unparsed.clone()];
+        let mut paused = false;
+        while let Some(frame) = Frame::parse(input, MAX_FRAME_BYTES)? {
+            if !self.role.accepts_input(&turn) {
+                paused = true;
+                break;
+            }
+            input = &input[frame.size()..];
+            match frame.kind {
+                FrameKind::Heartbeat => {}
+                FrameKind::Header | FrameKind::Body => self.role.on_content(frame, &mut turn)?,
+                FrameKind::Method => match Method::decode(frame.payload)? {
+                    Method::BasicAck { delivery_tag, multiple } => {
+                        self.role.on_confirm(delivery_tag, multiple, true, &mut turn)?;
+                    }
+                    Method::BasicNack { delivery_tag, multiple, .. } => {
+                        self.role.on_confirm(delivery_tag, multiple, false, &mut turn)?;
+                    }
+                    Method::ChannelCloseOk {} if self.state == State::Closing => {
+                        frame::put_method(turn.out, 0, &CLOSE_CONNECTION);
+                    }
+                    Method::ConnectionCloseOk {} if self.state == State::Closing => self.state = State::Closed,
+                    method => self.role.on_method(method)?,
+                },
+            }
+        }
+        self.unparsed.start = self.unparsed.end - input.len();
+        Ok((self.role.act(&mut turn), paused))
+    }
+
+    fn beat(&mut self, now_ns: u64) -> Result<Wake, Error> {
+        if self.heartbeat_ns == 0 {
+            return Ok(Wake::default());
+        }
+        if now_ns > self.last_read_ns + 2 * self.heartbeat_ns {
+            return Err(Error::MissedHeartbeats);
+        }
+        if now_ns >= self.last_write_ns + self.heartbeat_ns / 2 {
+            if self.output.is_empty() {
+                frame::put_heartbeat(&mut self.output);
+            }
+            self.last_write_ns = now_ns;
+        }
+        Ok(Wake::roughly(self.last_write_ns + self.heartbeat_ns / 2))
+    }
+
+    /// Returns whether this emptied the output.
+    fn write(&mut self, now_ns: u64) -> Result<bool, Error> {
+        if self.output.is_empty() || !self.writable {
+            return Ok(false);
+        }
+        match self.socket.write(&self.output[self.written..]) {
+            Ok(count) => self.written += count,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => match Error::from_socket(error) {
+                // The reads will say so too, but only after any reason that the broker gave.
+                Error::Dropped => (self.hung_up, self.readable) = (true, true),
+                other => return Err(other),
+            },
+        }
+        self.last_write_ns = now_ns;
+        self.writable = self.written == self.output.len();
+        if self.writable {
+            self.output.clear();
+            self.written = 0;
+            self.role.on_flushed();
+        }
+        Ok(self.writable)
+    }
+}

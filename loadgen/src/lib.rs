@@ -1,0 +1,28 @@
+//! A load generator for AMQP 0-9-1 brokers that accounts for every message.
+//!
+//! [`run`] drives one [`Workload`] against one [`Broker`] and returns a [`Report`]. It prints nothing and keeps no
+//! global state, so a program may run many in turn.
+
+mod arrivals;
+mod broker;
+mod confirms;
+mod connection;
+mod consumer;
+mod error;
+mod ledger;
+mod producer;
+mod report;
+mod run;
+mod schedule;
+mod session;
+mod stamp;
+mod topology;
+mod watchdog;
+mod worker;
+mod workload;
+
+pub use broker::Broker;
+pub use error::Error;
+pub use report::{Interval, Latencies, Report, Tally};
+pub use run::run;
+pub use workload::{ExchangeType, Flag, Workload};

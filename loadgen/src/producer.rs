@@ -1,0 +1,202 @@
+//! A producer: copies one encoded message into batches, stamps each copy, and follows up the confirms.
+
+use std::sync::atomic::Ordering::Release;
+
+use springhare::protocol::{Frame, Method, Properties, frame};
+
+use crate::confirms::Confirms;
+use crate::connection::{Role, Turn, Wake};
+use crate::ledger::{Ledger, ProducerAccount, QueueAccount};
+use crate::schedule::Schedule;
+use crate::session::{CHANNEL, Session};
+use crate::stamp::Stamp;
+use crate::topology::Topology;
+use crate::{Error, Flag, Workload};
+
+const BATCH_BYTES: usize = 128 << 10;
+
+pub struct Producer<'a> {
+    run: u32,
+    index: u16,
+    account: &'a ProducerAccount,
+    template: Template,
+    schedule: Option<Schedule>,
+    /// How many messages to send in all.
+    quota: u64,
+    confirms: Confirms,
+    max_unconfirmed: Option<u64>,
+    max_in_flight: Option<u64>,
+    /// The queues from which this run consumes the producer's messages.
+    queues: Vec<&'a QueueAccount>,
+    blocked: bool,
+    returned: u64,
+}
+
+/// The frames of one message.
+struct Template {
+    bytes: Vec<u8>,
+    stamp_offset: usize,
+}
+
+impl Template {
+    fn new(workload: &Workload, exchange: &str, routing_key: &str, frame_max: u32) -> Self {
+        let publish = Method::BasicPublish {
+            exchange: exchange.as_bytes(),
+            routing_key: routing_key.as_bytes(),
+            mandatory: workload.flags.contains(&Flag::Mandatory),
+            immediate: false,
+        };
+        let properties = Properties { delivery_mode: workload.is_persistent().then_some(2), ..Properties::default() };
+        // Random, so that nothing on the way gains from compressing it.
+        let mut body = vec![0; workload.body_bytes()];
+        fastrand::fill(&mut body);
+
+        let mut bytes = Vec::new();
+        frame::put_method(&mut bytes, CHANNEL, &publish);
+        frame::put_header(&mut bytes, CHANNEL, body.len(), &properties.to_bytes());
+        let stamp_offset = bytes.len() + frame::HEAD_BYTES;
+        frame::put_body(&mut bytes, CHANNEL, &body, frame_max);
+        Self { bytes, stamp_offset }
+    }
+
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>, stamp: Stamp) {
+        let offset = out.len() + self.stamp_offset;
+        out.extend_from_slice(&self.bytes);
+        out[offset..offset + Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
+    }
+}
+
+impl<'a> Producer<'a> {
+    pub fn start(
+        session: &mut Session,
+        index: u16,
+        workload: &Workload,
+        topology: &Topology,
+        ledger: &'a Ledger,
+    ) -> Result<Self, Error> {
+        if workload.confirm.is_some() {
+            session.call(&Method::ConfirmSelect { nowait: false })?;
+        }
+        Ok(Self {
+            run: ledger.run,
+            index,
+            account: &ledger.producers[usize::from(index)],
+            template: Template::new(workload, &topology.exchange, topology.routing_key(index), session.frame_max()),
+            schedule: workload.rate.map(|rate| Schedule::new(rate, index, workload.producers)),
+            quota: workload.producer_messages.map_or(u64::MAX, u64::from),
+            confirms: Confirms::default(),
+            max_unconfirmed: workload.confirm.map(u64::from),
+            max_in_flight: workload.in_flight_per_producer(),
+            queues: ledger.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
+            blocked: false,
+            returned: 0,
+        })
+    }
+
+    fn room_for_confirms(&self) -> u64 {
+        self.max_unconfirmed.map_or(u64::MAX, |max| max - (self.account.sent.get() - self.account.answered.get()))
+    }
+
+    /// The slowest queue sets the pace.
+    fn room_in_flight(&self) -> u64 {
+        let in_flight = || self.queues.iter().map(|queue| queue.owed_from(self.index)).max().unwrap_or(0);
+        self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
+    }
+
+    /// Sends one batch of up to `room` messages, as far as they are due.
+    fn publish(&mut self, room: u64, turn: &mut Turn<'_>) -> Wake {
+        let first = self.account.sent.get();
+        let end = first + room.min(BATCH_BYTES.div_ceil(self.template.bytes.len()) as u64);
+        let mut wake = Wake { on_flush: true, ..Wake::default() };
+        let mut sequence = first;
+        while sequence < end {
+            let intended_ns = self.schedule.map_or(turn.now_ns, |schedule| schedule.intended_ns(sequence));
+            if intended_ns > turn.now_ns {
+                wake = Wake { exactly_at: Some(intended_ns), ..Wake::default() };
+                break;
+            }
+            let stamp = Stamp { run: self.run, producer: self.index, sequence: sequence as u32, intended_ns };
+            self.template.put(turn.out, stamp);
+            if self.max_unconfirmed.is_some() {
+                self.confirms.push(intended_ns);
+            }
+            if self.schedule.is_some() {
+                turn.tally.send_delay.record(turn.now_ns - intended_ns, 1);
+            }
+            sequence += 1;
+        }
+        self.account.sent.add(sequence - first);
+        turn.tally.sent += sequence - first;
+        wake
+    }
+}
+
+impl Role for Producer<'_> {
+    fn accepts_input(&self, _: &Turn<'_>) -> bool {
+        true
+    }
+
+    fn on_method(&mut self, method: Method<'_>) -> Result<(), Error> {
+        match method {
+            Method::BasicReturn { .. } => self.returned += 1,
+            Method::ConnectionBlocked { reason } => {
+                (self.blocked, *self.account.blocked()) = (true, Some(reason.into()))
+            }
+            Method::ConnectionUnblocked {} => (self.blocked, *self.account.blocked()) = (false, None),
+            other => return Err(Error::from_method(other)),
+        }
+        Ok(())
+    }
+
+    /// The content of a returned message is of no interest.
+    fn on_content(&mut self, _: Frame<'_>, _: &mut Turn<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn on_confirm(&mut self, tag: u64, multiple: bool, acked: bool, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let latency = &mut turn.tally.confirm_latency;
+        let count = self.confirms.answer(tag, multiple, |intended_ns| latency.record(turn.now_ns - intended_ns, 1))?;
+        if acked {
+            turn.tally.confirmed += count;
+        } else {
+            turn.tally.nacked += count;
+            self.account.nacked.add(count);
+        }
+        self.account.answered.add(count);
+        Ok(())
+    }
+
+    fn act(&mut self, turn: &mut Turn<'_>) -> Wake {
+        turn.tally.returned += std::mem::take(&mut self.returned);
+        let left = self.quota - self.account.sent.get();
+        if left == 0 {
+            self.account.finished.store(true, Release);
+            return Wake::default();
+        }
+        if self.blocked || !turn.out.is_empty() {
+            return Wake { on_flush: true, ..Wake::default() };
+        }
+        match (self.room_for_confirms(), self.room_in_flight()) {
+            (0, _) => Wake::default(),
+            (_, 0) => Wake { on_arrival: true, ..Wake::default() },
+            (confirms, in_flight) => self.publish(left.min(confirms).min(in_flight), turn),
+        }
+    }
+
+    fn on_flushed(&mut self) {
+        self.account.written.add(self.account.sent.get() - self.account.written.get());
+    }
+
+    fn drain(&mut self) {
+        self.quota = self.account.sent.get();
+    }
+
+    fn leave(&mut self, _: &mut Vec<u8>) {
+        self.drain();
+    }
+
+    fn wants_to_leave(&self) -> bool {
+        false
+    }
+}

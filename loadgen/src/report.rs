@@ -1,0 +1,176 @@
+//! What a run measured, and how that reads as text.
+
+use std::fmt;
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use crate::Error;
+
+/// Counts and latencies over some stretch of time. Latencies start at a message's intended time of sending.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub sent: u64,
+    pub confirmed: u64,
+    pub nacked: u64,
+    pub returned: u64,
+    pub received: u64,
+    /// Received, but not sent by this run.
+    pub foreign: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    /// Of the wrong size, from the wrong queue, or never sent.
+    pub wrong: u64,
+    pub latency: Latencies,
+    pub confirm_latency: Latencies,
+    /// How far producers with a rate were behind their schedule.
+    pub send_delay: Latencies,
+}
+
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, other: &Self) {
+        self.sent += other.sent;
+        self.confirmed += other.confirmed;
+        self.nacked += other.nacked;
+        self.returned += other.returned;
+        self.received += other.received;
+        self.foreign += other.foreign;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+        self.wrong += other.wrong;
+        self.latency.0 += &other.latency.0;
+        self.confirm_latency.0 += &other.confirm_latency.0;
+        self.send_delay.0 += &other.send_delay.0;
+    }
+}
+
+/// Times to three significant digits.
+#[derive(Clone)]
+pub struct Latencies(Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(Histogram::new(3).expect("three digits are within the five that a histogram allows"))
+    }
+}
+
+impl Latencies {
+    #[inline]
+    pub(crate) fn record(&mut self, time_ns: u64, count: u64) {
+        self.0.record_n(time_ns, count).expect("the histogram grows to fit");
+    }
+
+    pub fn nanoseconds(&self) -> &Histogram<u64> {
+        &self.0
+    }
+
+    fn at_us(&self, percentile: f64) -> f64 {
+        self.0.value_at_percentile(percentile) as f64 / 1e3
+    }
+}
+
+/// About one second of a run.
+pub struct Interval {
+    /// Since the start of the run.
+    pub end: Duration,
+    pub duration: Duration,
+    pub tally: Tally,
+    /// The broker's reason, while it blocks a producer.
+    pub blocked: Option<String>,
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tally = &self.tally;
+        let rate = |count| count as f64 / self.duration.as_secs_f64();
+        write!(f, "{:3.0} s  sent {:.0}/s", self.end.as_secs_f64(), rate(tally.sent))?;
+        if tally.confirmed > 0 {
+            write!(f, ", confirmed {:.0}/s", rate(tally.confirmed))?;
+        }
+        write!(f, ", received {:.0}/s", rate(tally.received))?;
+        for (name, times) in [("latency", &tally.latency), ("confirm", &tally.confirm_latency)] {
+            if !times.0.is_empty() {
+                let [median, high, max] = [50.0, 99.0, 100.0].map(|percentile| times.at_us(percentile));
+                write!(f, ", {name} p50/p99/max {median:.0}/{high:.0}/{max:.0} µs")?;
+            }
+        }
+        for (count, name) in faults(tally) {
+            write!(f, ", {count} {name}")?;
+        }
+        self.blocked.iter().try_for_each(|reason| write!(f, ", blocked: {reason}"))
+    }
+}
+
+#[derive(Default)]
+pub struct Report {
+    /// How long the load lasted, without the drain.
+    pub duration: Duration,
+    /// What happened in that time. Rates come from this.
+    pub load: Tally,
+    /// The same with the drain, so that the slowest messages are not left out.
+    pub total: Tally,
+    /// Counted for each queue that a message should have come out of. Unknown if an error cut the run short.
+    pub lost: Option<u64>,
+    pub stalls: Vec<String>,
+    pub errors: Vec<Error>,
+}
+
+impl Report {
+    /// Empty if the broker did all that it should.
+    pub fn problems(&self) -> Vec<String> {
+        let lost = self.lost.filter(|lost| *lost > 0).map(|lost| (lost, "lost"));
+        let faults = lost.into_iter().chain(faults(&self.total)).map(|(count, name)| format!("{count} {name}"));
+        let stalls = self.stalls.iter().map(|stall| format!("stalled: {stall}"));
+        self.errors.iter().map(Error::to_string).chain(stalls).chain(faults).collect()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (load, total, seconds) = (&self.load, &self.total, self.duration.as_secs_f64());
+        writeln!(f, "{:<12}{:>12}{:>12}", format!("{seconds:.2} s"), "messages", "a second")?;
+        for (name, in_total, under_load) in [
+            ("sent", total.sent, load.sent),
+            ("confirmed", total.confirmed, load.confirmed),
+            ("returned", total.returned, load.returned),
+            ("received", total.received, load.received),
+            ("foreign", total.foreign, load.foreign),
+        ] {
+            if in_total > 0 {
+                writeln!(f, "{name:<12}{in_total:>12}{:>12.0}", under_load as f64 / seconds)?;
+            }
+        }
+
+        let columns = [
+            ("min", 0.0),
+            ("p50", 50.0),
+            ("p95", 95.0),
+            ("p99", 99.0),
+            ("p99.9", 99.9),
+            ("p99.99", 99.99),
+            ("max", 100.0),
+        ];
+        let rows =
+            [("end to end", &total.latency), ("confirm", &total.confirm_latency), ("send delay", &total.send_delay)];
+        for (row, (name, times)) in rows.iter().filter(|(_, times)| !times.0.is_empty()).enumerate() {
+            if row == 0 {
+                writeln!(f, "\n{:<12}{}", "µs", columns.map(|(title, _)| format!("{title:>10}")).concat())?;
+            }
+            writeln!(f, "{name:<12}{}", columns.map(|(_, at)| format!("{:>10.0}", times.at_us(at))).concat())?;
+        }
+
+        let Tally { duplicated, reordered, wrong, nacked, .. } = total;
+        if total.received == total.foreign && self.lost == Some(0) {
+            return writeln!(f, "\nnacked {nacked}; no message of this run was consumed, so none was checked");
+        }
+        let lost = self.lost.map_or("unknown".into(), |lost| lost.to_string());
+        writeln!(f, "\nlost {lost}, duplicated {duplicated}, reordered {reordered}, wrong {wrong}, nacked {nacked}")
+    }
+}
+
+fn faults(tally: &Tally) -> impl Iterator<Item = (u64, &'static str)> {
+    let Tally { duplicated, reordered, wrong, nacked, .. } = *tally;
+    let counts = [(duplicated, "duplicated"), (reordered, "reordered"), (wrong, "wrong"), (nacked, "nacked")];
+    counts.into_iter().filter(|(count, _)| *count > 0)
+}

@@ -1,0 +1,62 @@
+//! The first bytes of every body: whose message it is, and when it was meant to be sent.
+
+/// The sequence and the time wrap around. Both are read against the present, which is never that far ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Tells this run's messages from whatever else is in a queue.
+    pub run: u32,
+    pub producer: u16,
+    pub sequence: u32,
+    /// Only the low 48 bits travel: 78 hours.
+    pub intended_ns: u64,
+}
+
+impl Stamp {
+    pub const BYTES: usize = 16;
+    const TIME_MASK: u64 = (1 << 48) - 1;
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let high = u64::from(self.run) << 32 | u64::from(self.sequence);
+        let low = u64::from(self.producer) << 48 | self.intended_ns & Self::TIME_MASK;
+        (u128::from(high) << 64 | u128::from(low)).to_le_bytes()
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
+        let bits = u128::from_le_bytes(bytes);
+        Self {
+            run: (bits >> 96) as u32,
+            sequence: (bits >> 64) as u32,
+            producer: (bits >> 48) as u16,
+            intended_ns: bits as u64 & Self::TIME_MASK,
+        }
+    }
+
+    #[inline]
+    pub fn age_ns(self, now_ns: u64) -> u64 {
+        now_ns.wrapping_sub(self.intended_ns) & Self::TIME_MASK
+    }
+
+    /// The whole sequence number, unless it is not among the `sent` that the producer has used.
+    #[inline]
+    pub fn sequence_among(self, sent: u64) -> Option<u64> {
+        let last = sent.checked_sub(1)?;
+        last.checked_sub((last as u32).wrapping_sub(self.sequence).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_stays_readable_when_its_fields_wrap() {
+        let sent = Stamp { run: 9, producer: 3, sequence: u32::MAX, intended_ns: (5 << 48) - 10 };
+        let received = Stamp::from_bytes(sent.to_bytes());
+        assert_eq!((received.run, received.producer), (9, 3));
+        assert_eq!(received.age_ns((5 << 48) + 20), 30);
+        assert_eq!(received.sequence_among((2 << 32) + 100), Some((2 << 32) - 1));
+        assert_eq!(received.sequence_among(100), None);
+    }
+}

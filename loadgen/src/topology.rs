@@ -1,0 +1,205 @@
+//! The exchange, queues and bindings of a workload, laid out as PerfTest does, and who sends what to where.
+
+use std::ops::Range;
+
+use springhare::protocol::{Method, Table, TableBuf, Value};
+
+use crate::session::Session;
+use crate::{Error, ExchangeType, Workload};
+
+const MAX_QUEUES: u32 = 1_000_000;
+
+pub struct Topology {
+    pub exchange: String,
+    pub queues: Vec<Queue>,
+    /// The key that all producers use. Without one, each uses the name of its queue in the sequence.
+    shared_key: Option<String>,
+    /// Whether each consumer reads all queues, or one.
+    consumers_read_all: bool,
+}
+
+pub struct Queue {
+    /// Empty until the broker has chosen it, for a server-named queue.
+    pub name: String,
+    pub sources: Sources,
+}
+
+/// The producers whose messages reach a queue: `count` of them, `step` apart.
+#[derive(Clone, Copy)]
+pub struct Sources {
+    first: u32,
+    step: u32,
+    count: u32,
+}
+
+impl Sources {
+    pub fn new(first: u32, step: u32, producers: u16) -> Self {
+        Self { first, step, count: u32::from(producers).saturating_sub(first).div_ceil(step) }
+    }
+
+    /// The producer's place among these.
+    #[inline]
+    pub fn position(self, producer: u16) -> Option<usize> {
+        let offset = u32::from(producer).checked_sub(self.first)?;
+        (offset.is_multiple_of(self.step) && offset / self.step < self.count).then_some((offset / self.step) as usize)
+    }
+
+    pub fn iter(self) -> impl ExactSizeIterator<Item = u16> {
+        (0..self.count).map(move |position| (self.first + position * self.step) as u16)
+    }
+}
+
+impl Topology {
+    pub fn plan(workload: &Workload) -> Result<Self, Error> {
+        let exchange = match workload.exchange.as_deref() {
+            None => workload.exchange_type.name(),
+            Some("amq.default") => "",
+            Some(name) => name,
+        };
+        let everyone = Sources::new(0, 1, workload.producers);
+        if let (Some(pattern), Some(from), Some(to)) =
+            (&workload.queue_pattern, workload.queue_pattern_from, workload.queue_pattern_to)
+        {
+            let Some(last) = to.checked_sub(from).filter(|last| *last < MAX_QUEUES) else {
+                return Err(Error::Usage("--queue-pattern-from and -to must span from 1 to 1000000 queues"));
+            };
+            let by_key =
+                exchange.is_empty() || matches!(workload.exchange_type, ExchangeType::Direct | ExchangeType::Topic);
+            let queues = (0..=last).map(|index| {
+                let sources = if by_key { Sources::new(index, last + 1, workload.producers) } else { everyone };
+                Ok(Queue { name: numbered(pattern, from + index)?, sources })
+            });
+            let queues = queues.collect::<Result<_, Error>>()?;
+            return Ok(Self { exchange: exchange.into(), queues, shared_key: None, consumers_read_all: false });
+        }
+
+        let mut names = workload.queues.clone();
+        let consumers_read_all = !names.is_empty();
+        if names.is_empty() && workload.consumers > 0 {
+            if exchange.is_empty() || workload.predeclared || workload.quorum_queue {
+                return Err(Error::Usage("the default exchange, --predeclared and --quorum-queue need a named queue"));
+            }
+            names.resize(workload.consumers.into(), String::new());
+        }
+        let key = match (&workload.routing_key, names.first()) {
+            (Some(key), _) => key.clone(),
+            (None, Some(queue)) if exchange.is_empty() => queue.clone(),
+            (None, _) => format!("{:016x}", fastrand::u64(..)),
+        };
+        let queues = names.into_iter().map(|name| {
+            let reached = !exchange.is_empty() || name == key;
+            Queue { name, sources: if reached { everyone } else { Sources::new(0, 1, 0) } }
+        });
+        Ok(Self { exchange: exchange.into(), queues: queues.collect(), shared_key: Some(key), consumers_read_all })
+    }
+
+    pub fn routing_key(&self, producer: u16) -> &str {
+        self.shared_key.as_ref().unwrap_or_else(|| &self.queues[usize::from(producer) % self.queues.len()].name)
+    }
+
+    pub fn queues_of(&self, consumer: u16) -> Range<usize> {
+        let own = usize::from(consumer) % self.queues.len();
+        if self.consumers_read_all { 0..self.queues.len() } else { own..own + 1 }
+    }
+
+    pub fn declare(&mut self, session: &mut Session, workload: &Workload) -> Result<(), Error> {
+        let exchange = self.exchange.as_str();
+        if !exchange.is_empty() {
+            // Brokers own the names that start with `amq.`, and may refuse even an equivalent declare.
+            declare(session, workload.predeclared || exchange.starts_with("amq."), |passive| {
+                Method::ExchangeDeclare {
+                    exchange,
+                    kind: workload.exchange_type.name(),
+                    passive,
+                    durable: false,
+                    auto_delete: false,
+                    internal: false,
+                    nowait: false,
+                    arguments: Table::EMPTY,
+                }
+            })?;
+        }
+        let arguments = queue_arguments(workload);
+        for queue in &mut self.queues {
+            let name = declare(session, workload.predeclared, |passive| Method::QueueDeclare {
+                queue: &queue.name,
+                passive,
+                durable: workload.is_persistent(),
+                exclusive: false,
+                auto_delete: workload.auto_delete && !workload.quorum_queue,
+                nowait: false,
+                arguments: arguments.as_table(),
+            })?;
+            queue.name = name.ok_or(Error::Unexpected("answer to QueueDeclare"))?;
+            if !exchange.is_empty() {
+                let (queue, routing_key) = (&queue.name, self.shared_key.as_ref().unwrap_or(&queue.name));
+                session.call(&Method::QueueBind {
+                    queue,
+                    exchange,
+                    routing_key,
+                    nowait: false,
+                    arguments: Table::EMPTY,
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Declares an exchange or a queue, and returns the name that the broker gives for a queue.
+fn declare<'a>(
+    session: &mut Session,
+    may_exist: bool,
+    method: impl Fn(bool) -> Method<'a>,
+) -> Result<Option<String>, Error> {
+    match session.call(&method(may_exist)) {
+        Ok(Method::QueueDeclareOk { queue, .. }) => Ok(Some(queue.into())),
+        Ok(_) => Ok(None),
+        Err(Error::ChannelClosed { code: 404, .. }) if may_exist => {
+            session.reopen_channel()?;
+            declare(session, false, method)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn queue_arguments(workload: &Workload) -> TableBuf {
+    let given = workload.queue_args.iter().map(|(key, text)| {
+        let typed = text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::Bool));
+        (key.as_str(), typed.unwrap_or(Value::text(text)))
+    });
+    given.chain(workload.quorum_queue.then_some(("x-queue-type", Value::text("quorum")))).collect()
+}
+
+/// Puts `number` in place of the pattern's `%d`, which may have a zero-padded width.
+fn numbered(pattern: &str, number: u32) -> Result<String, Error> {
+    let name = || {
+        let (before, rest) = pattern.split_once('%')?;
+        let (width, after) = rest.split_once('d')?;
+        let width = if width.is_empty() { 0 } else { width.strip_prefix('0')?.parse::<u8>().ok()?.into() };
+        Some(format!("{before}{number:0width$}{after}")).filter(|name| name.len() <= 255)
+    };
+    name().ok_or(Error::Usage("--queue-pattern must hold %d or the like of %03d, and give names of up to 255 bytes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_may_pad_its_number() {
+        assert_eq!(numbered("load-%d", 7).unwrap(), "load-7");
+        assert_eq!(numbered("load-%03d-end", 7).unwrap(), "load-007-end");
+        assert!(numbered("load", 7).is_err());
+    }
+
+    #[test]
+    fn producers_take_turns_over_a_sequence_of_queues() {
+        let second_of_three = Sources::new(1, 3, 7);
+        assert_eq!(second_of_three.iter().collect::<Vec<_>>(), [1, 4]);
+        assert_eq!(
+            [0, 1, 2, 4, 7].map(|producer| second_of_three.position(producer)),
+            [None, Some(0), None, Some(1), None]
+        );
+    }
+}

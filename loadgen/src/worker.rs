@@ -1,0 +1,167 @@
+//! One thread of the load: an event loop over its share of the connections, steered through a [`Remote`].
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::Duration;
+
+use mio::{Events, Poll, Token, Waker};
+
+use crate::connection::{Connection, Wake};
+use crate::consumer::Consumer;
+use crate::producer::Producer;
+use crate::schedule::Clock;
+use crate::{Error, Tally};
+
+const DOORBELL: Token = Token(usize::MAX);
+/// How long before a message is due its thread starts to spin, since a late wake-up would count as the broker's latency.
+const SPIN_NS: u64 = 200_000;
+
+pub enum Command {
+    /// Send the tally since the last one.
+    Report(Sender<Tally>),
+    Drain,
+    Close,
+}
+
+/// How other threads wake a worker.
+pub struct Doorbell {
+    waker: Waker,
+    awaits_arrival: AtomicBool,
+}
+
+impl Doorbell {
+    pub fn ring(&self) -> io::Result<()> {
+        self.waker.wake()
+    }
+}
+
+/// Dropping it and ringing the doorbell ends the worker at once.
+pub type Remote = Sender<Command>;
+
+pub struct Worker<'a> {
+    poll: Poll,
+    commands: Receiver<Command>,
+    consumers: Vec<Connection<Consumer<'a>>>,
+    producers: Vec<Connection<Producer<'a>>>,
+    tally: Tally,
+    closing: bool,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new() -> io::Result<(Self, Remote, Doorbell)> {
+        let poll = Poll::new()?;
+        let doorbell = Doorbell { waker: Waker::new(poll.registry(), DOORBELL)?, awaits_arrival: false.into() };
+        let (remote, commands) = mpsc::channel();
+        let (consumers, producers) = (Vec::new(), Vec::new());
+        Ok((Self { poll, commands, consumers, producers, tally: Tally::default(), closing: false }, remote, doorbell))
+    }
+
+    /// Consumers have even tokens.
+    pub fn add_consumer(&mut self, mut connection: Connection<Consumer<'a>>) -> io::Result<()> {
+        connection.register(self.poll.registry(), Token(2 * self.consumers.len()))?;
+        self.consumers.push(connection);
+        Ok(())
+    }
+
+    /// Producers have odd tokens.
+    pub fn add_producer(&mut self, mut connection: Connection<Producer<'a>>) -> io::Result<()> {
+        connection.register(self.poll.registry(), Token(2 * self.producers.len() + 1))?;
+        self.producers.push(connection);
+        Ok(())
+    }
+
+    /// Works until all is closed or something fails, and returns what it has not reported yet.
+    pub fn run(mut self, clock: Clock, doorbells: &[Doorbell], own: usize) -> (Tally, Result<(), Error>) {
+        let result = self.work(clock, doorbells, own);
+        (self.tally, result)
+    }
+
+    fn work(&mut self, clock: Clock, doorbells: &[Doorbell], own: usize) -> Result<(), Error> {
+        let mut events = Events::with_capacity(1024);
+        while self.obey() && !self.is_closed() {
+            let (mut now_ns, mut wake, received) = (clock.now_ns(), Wake::default(), self.tally.received);
+            // Consumers go first, because what they receive makes room for the producers.
+            for consumer in &mut self.consumers {
+                wake = wake.or(consumer.turn(clock, &mut now_ns, &mut self.tally)?);
+            }
+            if self.tally.received != received {
+                for (index, doorbell) in doorbells.iter().enumerate() {
+                    if index != own && doorbell.awaits_arrival.swap(false, AcqRel) {
+                        doorbell.ring()?;
+                    }
+                }
+            }
+            now_ns = clock.now_ns();
+            for producer in &mut self.producers {
+                wake = wake.or(producer.turn(clock, &mut now_ns, &mut self.tally)?);
+            }
+            // Something may have arrived just before the flag went up, so look once more before sleeping.
+            if wake.on_arrival && !doorbells[own].awaits_arrival.swap(true, AcqRel) {
+                wake = Wake::NOW;
+            }
+            self.wait(&mut events, timeout(wake, clock.now_ns()))?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether to go on.
+    fn obey(&mut self) -> bool {
+        loop {
+            match self.commands.try_recv() {
+                Ok(Command::Report(reply)) => _ = reply.send(std::mem::take(&mut self.tally)),
+                Ok(Command::Drain) => {
+                    self.consumers.iter_mut().for_each(Connection::drain);
+                    self.producers.iter_mut().for_each(Connection::drain);
+                }
+                Ok(Command::Close) => {
+                    self.consumers.iter_mut().for_each(Connection::close);
+                    self.producers.iter_mut().for_each(Connection::close);
+                    self.closing = true;
+                }
+                Err(error) => return error == TryRecvError::Empty,
+            }
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closing
+            && self.consumers.iter().all(Connection::is_closed)
+            && self.producers.iter().all(Connection::is_closed)
+    }
+
+    fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+        match self.poll.poll(events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            result => result?,
+        }
+        for event in events.iter() {
+            match event.token() {
+                DOORBELL => {}
+                Token(token) if token % 2 == 0 => self.consumers[token / 2].on_event(event),
+                Token(token) => self.producers[token / 2].on_event(event),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// epoll counts in milliseconds and mio rounds up, so an exact time is rounded down here and the rest is spun away.
+fn timeout(wake: Wake, now_ns: u64) -> Option<Duration> {
+    let rough = wake.roughly_at.map(|at_ns| Duration::from_nanos(at_ns.saturating_sub(now_ns)));
+    let exact = wake.exactly_at.map(|at_ns| Duration::from_millis(at_ns.saturating_sub(now_ns + SPIN_NS) / 1_000_000));
+    rough.into_iter().chain(exact).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_never_sleeps_past_a_due_message() {
+        let due_in = |ns| timeout(Wake { exactly_at: Some(ns), ..Wake::roughly(1_000_000_000) }, 0);
+        assert_eq!(due_in(5_100_000), Some(Duration::from_millis(4)));
+        assert_eq!(due_in(900_000), Some(Duration::ZERO));
+    }
+}

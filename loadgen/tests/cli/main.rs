@@ -1,0 +1,138 @@
+//! The program as a user runs it, against brokers that behave and brokers that do not.
+
+mod mock;
+mod program;
+
+use std::thread;
+use std::time::Duration;
+
+use mock::{Fault, Mock};
+use program::{Outcome, run, spawn};
+use rustix::process::{Pid, Signal, kill_process};
+
+fn against(fault: Fault, flags: &str) -> Outcome {
+    run(&Mock::start(fault).uri, flags)
+}
+
+#[test]
+fn a_shared_queue_passes_on_several_threads() {
+    let outcome = against(Fault::None, "-x 3 -y 4 -u q -C 500 -c 20 --max-in-flight 30 --threads 3").passes();
+    assert_eq!(["sent", "confirmed", "received"].map(|row| outcome.count(row)), [1500; 3]);
+}
+
+#[test]
+fn without_a_queue_name_each_consumer_gets_every_message() {
+    assert_eq!(against(Fault::None, "-x 2 -y 3 -C 50 -s 10000").passes().count("received"), 300);
+}
+
+#[test]
+fn a_queue_pattern_spreads_producers_and_consumers() {
+    let flags = "-x 5 -y 3 -C 100 --queue-pattern q-%d --queue-pattern-from 1 --queue-pattern-to 3";
+    assert_eq!(against(Fault::None, flags).passes().count("received"), 500);
+}
+
+#[test]
+fn leftovers_of_an_earlier_run_are_counted_apart() {
+    let mock = Mock::start(Fault::None);
+    run(&mock.uri, "-y 0 -u q -C 70").passes();
+    let outcome = run(&mock.uri, "-u q -C 100").passes();
+    assert_eq!((outcome.count("received"), outcome.count("foreign")), (170, 70));
+}
+
+#[test]
+fn a_consumer_stops_at_its_count_and_acks_the_last_partial_batch() {
+    let mock = Mock::start(Fault::None);
+    assert_eq!(run(&mock.uri, "-D 25 -A 10 --max-in-flight 40").passes().count("received"), 25);
+    assert_eq!(mock.state().acks, 3);
+}
+
+#[test]
+fn a_slow_consumer_holds_the_producer_back() {
+    let outcome = against(Fault::None, "-R 2 -z 0.3 --max-in-flight 20").passes();
+    assert!((20..40).contains(&outcome.count("sent")), "{outcome:#?}");
+    assert_eq!(outcome.count("received"), outcome.count("sent"));
+}
+
+#[test]
+fn a_quiet_connection_sends_heartbeats() {
+    let mock = Mock::start(Fault::None);
+    run(&mock.uri, "-x 0 -b 1 -z 1.2").passes();
+    assert!(mock.state().heartbeats > 0);
+}
+
+#[test]
+fn ctrl_c_drains_and_sums_up() {
+    let mock = Mock::start(Fault::None);
+    let child = spawn(&mock.uri, "-R 1 -z 60 --max-in-flight 100");
+    for _ in (0..3000).take_while(|_| mock.state().published < 100) {
+        thread::sleep(Duration::from_millis(10));
+    }
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let outcome = Outcome::of(child).passes();
+    assert!((100..150).contains(&outcome.count("sent")), "{outcome:#?}");
+    assert_eq!(outcome.count("received"), outcome.count("sent"));
+}
+
+#[test]
+fn a_loss_fails_the_run() {
+    against(Fault::Lose, "-y 2 -u q -C 100 --stall-timeout 1").fails_with("error: 1 lost");
+}
+
+#[test]
+fn the_loss_of_the_last_message_in_one_of_several_queues_fails_the_run() {
+    against(Fault::Lose, "-y 3 -t fanout -C 10 --stall-timeout 1").fails_with("error: 1 lost");
+}
+
+#[test]
+fn a_duplicate_fails_the_run_even_at_another_consumer() {
+    against(Fault::Double, "-y 2 -u q -C 100 --threads 3").fails_with("error: 1 duplicated");
+}
+
+#[test]
+fn a_duplicate_of_the_last_message_fails_the_run() {
+    against(Fault::Double, "-C 10").fails_with("error: 1 duplicated");
+}
+
+#[test]
+fn reordering_fails_the_run() {
+    against(Fault::Reorder, "-C 100").fails_with("error: 1 reordered");
+}
+
+#[test]
+fn a_shortened_body_fails_the_run() {
+    against(Fault::Truncate, "-C 100 -s 100").fails_with("error: 1 wrong");
+}
+
+#[test]
+fn a_nack_fails_the_run() {
+    against(Fault::Nack, "-C 100 -c 5").fails_with("error: 1 nacked");
+}
+
+#[test]
+fn confirms_that_stop_are_a_stall() {
+    let outcome = against(Fault::StopConfirming, "-c 5 -z 60 --stall-timeout 1");
+    assert_eq!(outcome.fails_with("stalled: the broker confirmed nothing of producer 0").count("sent"), 14);
+}
+
+#[test]
+fn a_lasting_block_is_a_stall_with_the_brokers_reason() {
+    against(Fault::Block, "-r 1000 -z 60 --stall-timeout 1").fails_with("blocked producer 0 for 1s: low on memory");
+}
+
+#[test]
+fn a_close_by_the_broker_is_quoted() {
+    let reason = "producer 0: the broker closed the connection: 320 CONNECTION_FORCED - going down";
+    let outcome = against(Fault::Shutdown, "-z 60 -c 1").fails_with(reason);
+    assert!(outcome.output.contains("lost unknown"), "{outcome:#?}");
+}
+
+#[test]
+fn a_refused_login_is_quoted() {
+    let uri = Mock::start(Fault::None).uri.replace("//", "//guest:wrong@");
+    run(&uri, "-C 1").fails_with("403 ACCESS_REFUSED");
+}
+
+#[test]
+fn flags_that_would_deadlock_are_refused() {
+    against(Fault::None, "-q 10 -A 20").fails_with("--multi-ack-every is above --qos");
+}
