@@ -167,9 +167,10 @@ impl Run<'_> {
                 break;
             }
         }
-        self.crew.tell(|| Command::Drain);
         self.report.duration = self.now();
+        // Collected first, or the rush of the drain would count towards the rates.
         self.report.total += &self.crew.collect();
+        self.crew.tell(|| Command::Drain);
         self.reported_at = self.report.duration;
         self.report.load = self.report.total.clone();
     }
