@@ -160,8 +160,8 @@ impl Role for Consumer<'_> {
     }
 
     #[inline]
-    fn on_method(&mut self, method: Method<'_>) -> Result<(), Error> {
-        match method {
+    fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
+        match *method {
             Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, .. }
                 if self.incoming.expected.is_none() =>
             {

@@ -137,8 +137,8 @@ impl Role for Producer<'_> {
         true
     }
 
-    fn on_method(&mut self, method: Method<'_>) -> Result<(), Error> {
-        match method {
+    fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
+        match *method {
             Method::BasicReturn { .. } => self.returned += 1,
             Method::ConnectionBlocked { reason } => {
                 (self.blocked, *self.account.blocked()) = (true, Some(reason.into()))
