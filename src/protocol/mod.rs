@@ -9,6 +9,8 @@ pub mod method;
 mod properties;
 mod reply;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 pub use frame::{ContentHeader, Frame, FrameKind};
