@@ -3,6 +3,15 @@
 //! Each module imports only those that `docs/architecture.md` lists before it. All but [`shard`] and [`cli`] are plain
 //! state machines: they open no socket and read no clock.
 
+pub mod broker;
+pub mod catalog;
+pub mod cli;
+pub mod command;
+pub mod connection;
+pub mod id;
 pub mod limits;
+pub mod message;
 pub mod protocol;
+pub mod queue;
 pub mod routing;
+pub mod shard;

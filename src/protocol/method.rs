@@ -154,3 +154,23 @@ methods! {
     90 30 TxRollback {};
     90 31 TxRollbackOk {};
 }
+
+impl Method<'_> {
+    /// Whether the sender wants no reply.
+    pub fn is_nowait(&self) -> bool {
+        match *self {
+            Self::ExchangeDeclare { nowait, .. }
+            | Self::ExchangeDelete { nowait, .. }
+            | Self::ExchangeBind { nowait, .. }
+            | Self::ExchangeUnbind { nowait, .. }
+            | Self::QueueDeclare { nowait, .. }
+            | Self::QueueBind { nowait, .. }
+            | Self::QueuePurge { nowait, .. }
+            | Self::QueueDelete { nowait, .. }
+            | Self::BasicConsume { nowait, .. }
+            | Self::BasicCancel { nowait, .. }
+            | Self::ConfirmSelect { nowait } => nowait,
+            _ => false,
+        }
+    }
+}

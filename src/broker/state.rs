@@ -1,0 +1,236 @@
+//! The work of one turn: connections parse and route, commands reach their receivers, and each gets a bounded share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::connections::Connections;
+use super::inbox::{Batch, Inbox};
+use super::queues::Queues;
+use super::writer::Writer;
+use crate::catalog::{Catalog, Change, Definition, Effect, Outcome};
+use crate::command::{Answer, CatalogCommand, Command, Outbox};
+use crate::connection::{Connection, Context, Names, Settings};
+use crate::id::{ConnectionId, Millis, ShardId};
+use crate::protocol::Refusal;
+
+/// A connection stops after this many commands so that they are carried out while they are still in the cache.
+const COMMANDS_PER_STEP: usize = 256;
+/// The steps that one connection gets in a turn.
+const STEPS_PER_TURN: usize = 16;
+/// Commands cause commands: a publish a delivery, and that its settlement. This many rounds follow each step.
+const ROUNDS_PER_STEP: usize = 4;
+/// How often connections check their heartbeats and deadlines.
+const TICK_MILLIS: u64 = 250;
+
+/// What the connections of a shard all use.
+struct Commons {
+    catalog: Catalog,
+    outbox: Outbox,
+    names: Names,
+    settings: Arc<Settings>,
+    now: Millis,
+}
+
+impl Commons {
+    #[inline]
+    fn context(&mut self) -> Context<'_> {
+        let Self { catalog, outbox, names, settings, now } = self;
+        Context { catalog, outbox, names, settings, now: *now }
+    }
+}
+
+pub struct Broker {
+    shard: ShardId,
+    commons: Commons,
+    connections: Connections,
+    queues: Queues,
+    /// Idle on all shards but [`ShardId::WRITER`].
+    writer: Writer,
+    inbox: Inbox,
+    /// Emptied batches, to be filled again.
+    spares: Vec<Vec<Command>>,
+    next_tick: Millis,
+}
+
+impl Broker {
+    /// `seed` must be secret, and differ from shard to shard.
+    pub fn new(shard: ShardId, shards: usize, settings: Arc<Settings>, seed: [u8; 32], now: Millis) -> Self {
+        let catalog = Catalog::new(shards);
+        Self {
+            shard,
+            writer: Writer::new(shards, catalog.version()),
+            commons: Commons { catalog, outbox: Outbox::new(shards), names: Names::new(seed), settings, now },
+            connections: Connections::default(),
+            queues: Queues::default(),
+            inbox: Inbox::new(shards),
+            spares: Vec::new(),
+            next_tick: now,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Millis) {
+        self.commons.now = now;
+    }
+
+    /// Returns the new connection's slot.
+    pub fn accept(&mut self, peer: SocketAddr) -> u32 {
+        let id =
+            ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.commons.names.serial() };
+        self.connections.insert(Connection::new(id, peer, self.commons.now));
+        id.slot
+    }
+
+    pub fn receive(&mut self, slot: u32, bytes: Bytes) {
+        if let Some(connection) = self.connections.activate(slot) {
+            connection.receive(bytes, self.commons.now);
+        }
+    }
+
+    pub fn hang_up(&mut self, slot: u32) {
+        if let Some(connection) = self.connections.activate(slot) {
+            connection.hang_up(&mut self.commons.context());
+        }
+    }
+
+    /// Has the next [`Broker::flush`] include this connection.
+    pub fn revisit(&mut self, slot: u32) {
+        self.connections.activate(slot);
+    }
+
+    pub fn close_connections(&mut self, reason: &str) {
+        self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
+    }
+
+    pub fn has_connections(&self) -> bool {
+        !self.connections.is_empty()
+    }
+
+    /// Whether the next batch from that shard should be taken off its ring. While one is held, the ring may fill.
+    pub fn wants_batch(&self, from: ShardId) -> bool {
+        self.inbox.is_empty(from)
+    }
+
+    pub fn accept_batch(&mut self, from: ShardId, batch: Batch) {
+        self.inbox.push(from, batch);
+    }
+
+    pub fn take_batch(&mut self, to: ShardId) -> Option<Batch> {
+        let Commons { outbox, catalog, .. } = &mut self.commons;
+        outbox.has_commands_for(to).then(|| Batch {
+            catalog_version: catalog.version(),
+            commands: outbox.take(to, self.spares.pop().unwrap_or_default()),
+        })
+    }
+
+    /// While the ring to a shard is full, those who publish to that shard are not read.
+    pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
+        self.commons.outbox.set_backed_up(shard, backed_up);
+    }
+
+    /// When there is next something to run, even with no further input.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let Commons { outbox, catalog, now, .. } = &self.commons;
+        if outbox.has_commands_for(self.shard)
+            || self.connections.can_advance(outbox)
+            || ShardId::all(outbox.shards()).any(|from| self.inbox.is_due(from, catalog.version()))
+        {
+            return Some(*now);
+        }
+        self.queues.next_deadline().into_iter().chain(self.has_connections().then_some(self.next_tick)).min()
+    }
+
+    pub fn run(&mut self) {
+        if self.commons.now >= self.next_tick {
+            self.next_tick = self.commons.now + TICK_MILLIS;
+            self.connections.for_each(|connection| connection.tick(&mut self.commons.context()));
+        }
+        for from in ShardId::all(self.commons.outbox.shards()) {
+            while let Some(batch) = self.inbox.pop_due(from, self.commons.catalog.version()) {
+                self.execute_all(batch.commands);
+            }
+        }
+        self.execute_own();
+        let mut index = 0;
+        while index < self.connections.active_count() {
+            for _ in 0..STEPS_PER_TURN {
+                self.connections.nth_active(index).advance(COMMANDS_PER_STEP, &mut self.commons.context());
+                self.execute_own();
+                if !self.connections.nth_active(index).can_advance() {
+                    break;
+                }
+            }
+            index += 1;
+        }
+        self.queues.tidy(self.commons.now);
+    }
+
+    /// Calls `tend` for each connection whose socket may need writing, reading or closing.
+    pub fn flush(&mut self, tend: impl FnMut(u32, &mut Connection)) {
+        self.connections.flush(tend);
+    }
+
+    fn execute_own(&mut self) {
+        for _ in 0..ROUNDS_PER_STEP {
+            let Some(batch) = self.take_batch(self.shard) else { return };
+            self.execute_all(batch.commands);
+        }
+    }
+
+    fn execute_all(&mut self, mut commands: Vec<Command>) {
+        for command in commands.drain(..) {
+            self.execute(command);
+        }
+        let is_of_ordinary_size = commands.capacity() <= 2 * COMMANDS_PER_STEP * STEPS_PER_TURN;
+        if is_of_ordinary_size && self.spares.len() < 4 {
+            self.spares.push(commands);
+        }
+    }
+
+    #[inline]
+    fn execute(&mut self, command: Command) {
+        let outbox = &mut self.commons.outbox;
+        match command {
+            Command::AlsoTo(queue) => self.queues.also_to(queue),
+            Command::Publish { queue, message, ticket } => self.queues.publish(queue, message, ticket, outbox),
+            Command::Queue(queue, command) => self.queues.handle(queue, command, outbox),
+            Command::Channel(channel, command) => {
+                if let Some(connection) = self.connections.activate(channel.slot) {
+                    connection.handle(channel, command, &mut self.commons.context());
+                }
+            }
+            Command::Barrier(channel) => outbox.answer(channel, Answer::Done),
+            Command::Catalog(command) => self.execute_catalog(command),
+        }
+    }
+
+    fn execute_catalog(&mut self, command: CatalogCommand) {
+        match command {
+            CatalogCommand::Propose(proposal) => {
+                let (change, proposer) = *proposal;
+                let answer = self.apply(&change).map_or_else(Answer::Refused, Answer::Changed);
+                self.writer.decided(change, self.commons.catalog.version(), proposer, answer, &mut self.commons.outbox);
+            }
+            CatalogCommand::Apply(change) => {
+                self.apply(&change).expect("every copy of the catalog takes what the writer's took");
+                let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
+                self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));
+            }
+            CatalogCommand::Applied(shard, version) => self.writer.applied(shard, version, &mut self.commons.outbox),
+            CatalogCommand::Relay(last) => self.commons.outbox.answer(last.0, last.1),
+        }
+    }
+
+    fn apply(&mut self, change: &Change) -> Result<Outcome, Refusal> {
+        let (outcome, effects) = self.commons.catalog.apply(change)?;
+        for effect in effects {
+            if let Effect::Added(Definition::Queue(queue)) = effect
+                && queue.handle.shard == self.shard
+            {
+                self.queues.create(queue);
+            }
+        }
+        Ok(outcome)
+    }
+}

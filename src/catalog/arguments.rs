@@ -1,0 +1,131 @@
+//! The arguments of `queue.declare`, each declared once. Their checks and their equivalence come from this table.
+//!
+//! Arguments that are not listed are kept and otherwise ignored, as in RabbitMQ.
+
+use std::fmt;
+
+use super::QueueDefinition;
+use crate::limits;
+use crate::protocol::{Refusal, Value};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Rule {
+    Integer { min: i64, max: i64 },
+    Flag,
+    ShortText,
+    OneOf(&'static [&'static str]),
+}
+
+impl Rule {
+    pub fn allows(self, value: Value<'_>) -> bool {
+        match self {
+            Self::Integer { min, max } => value.as_integer().is_some_and(|number| (min..=max).contains(&number)),
+            Self::Flag => matches!(value, Value::Bool(_)),
+            Self::ShortText => value.as_string().is_some_and(|text| text.len() <= 255),
+            Self::OneOf(words) => value.as_text().is_some_and(|word| words.contains(&word)),
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer { min: i64::MIN, .. } => write!(f, "an integer"),
+            Self::Integer { min, max: i64::MAX } => write!(f, "an integer of at least {min}"),
+            Self::Integer { min, max } => write!(f, "an integer from {min} to {max}"),
+            Self::Flag => write!(f, "a boolean"),
+            Self::ShortText => write!(f, "a string of at most 255 bytes"),
+            Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
+        }
+    }
+}
+
+/// The queue types that take an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takers {
+    All,
+    Classic,
+    Quorum,
+    Stream,
+}
+
+#[derive(Debug)]
+pub struct Argument {
+    pub name: &'static str,
+    pub rule: Rule,
+    pub takers: Takers,
+}
+
+impl Argument {
+    pub fn of<'a>(&self, queue: &'a QueueDefinition) -> Option<Value<'a>> {
+        queue.arguments.as_table().get(self.name)
+    }
+}
+
+const fn at_least(min: i64) -> Rule {
+    Rule::Integer { min, max: i64::MAX }
+}
+
+const fn millis_from(min: i64) -> Rule {
+    Rule::Integer { min, max: limits::EXPIRY_MILLIS as i64 }
+}
+
+macro_rules! arguments {
+    ($($constant:ident $name:literal $takers:ident $rule:expr;)*) => {
+        $(pub const $constant: Argument = Argument { name: $name, rule: $rule, takers: Takers::$takers };)*
+        pub const ALL: &[Argument] = &[$($constant),*];
+    };
+}
+
+arguments! {
+    QUEUE_TYPE "x-queue-type" All Rule::OneOf(&["classic"]);
+    EXPIRES "x-expires" All millis_from(1);
+    MESSAGE_TTL "x-message-ttl" All millis_from(0);
+    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All Rule::ShortText;
+    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All Rule::ShortText;
+    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" Quorum Rule::OneOf(&["at-most-once", "at-least-once"]);
+    MAX_LENGTH "x-max-length" All at_least(0);
+    MAX_LENGTH_BYTES "x-max-length-bytes" All at_least(0);
+    OVERFLOW "x-overflow" All Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+    MAX_PRIORITY "x-max-priority" Classic Rule::Integer { min: 0, max: 255 };
+    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All Rule::Flag;
+    DELIVERY_LIMIT "x-delivery-limit" Quorum at_least(i64::MIN);
+    QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum at_least(1);
+    QUEUE_MODE "x-queue-mode" Classic Rule::OneOf(&["default", "lazy"]);
+    QUEUE_VERSION "x-queue-version" Classic Rule::Integer { min: 1, max: 2 };
+    MAX_IN_MEMORY_LENGTH "x-max-in-memory-length" Quorum at_least(0);
+    MAX_IN_MEMORY_BYTES "x-max-in-memory-bytes" Quorum at_least(0);
+    LEADER_LOCATOR "x-queue-leader-locator" All
+        Rule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
+    MAX_AGE "x-max-age" Stream Rule::ShortText;
+    STREAM_SEGMENT_SIZE "x-stream-max-segment-size-bytes" Stream at_least(0);
+    INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream at_least(1);
+}
+
+pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
+    let invalid = |argument: &Argument, expected: &dyn fmt::Display| {
+        Err(queue.resource().invalid_argument(argument.name, expected))
+    };
+    for (argument, value) in ALL.iter().filter_map(|argument| Some((argument, argument.of(queue)?))) {
+        if !argument.rule.allows(value) {
+            return invalid(argument, &argument.rule);
+        }
+        if !matches!(argument.takers, Takers::All | Takers::Classic) {
+            return invalid(argument, &"no such argument on a classic queue");
+        }
+    }
+    if DEAD_LETTER_ROUTING_KEY.of(queue).is_some() && DEAD_LETTER_EXCHANGE.of(queue).is_none() {
+        return invalid(&DEAD_LETTER_ROUTING_KEY, &"x-dead-letter-exchange beside it");
+    }
+    Ok(())
+}
+
+pub(super) fn check_equivalent(received: &QueueDefinition, current: &QueueDefinition) -> Result<(), Refusal> {
+    let resource = received.resource();
+    let [received_type, current_type] =
+        [received, current].map(|queue| QUEUE_TYPE.of(queue).unwrap_or(Value::text("classic")));
+    resource.check_same(QUEUE_TYPE.name, received_type, current_type)?;
+    ALL.iter().filter(|argument| argument.name != QUEUE_TYPE.name).try_for_each(|argument| {
+        resource.check_same_argument(argument.name, received.arguments.as_table(), current.arguments.as_table())
+    })
+}

@@ -1,0 +1,173 @@
+//! What clients declare, and when two declarations mean the same.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::arguments;
+use crate::id::{ConnectionId, Name, QueueHandle};
+use crate::message::DIRECT_REPLY_TO;
+use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
+use crate::routing::ExchangeKind;
+
+const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+
+/// One entry of the catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Definition {
+    Exchange(Arc<ExchangeDefinition>),
+    Queue(PlacedQueue),
+    Binding(Arc<Binding>),
+}
+
+/// An exchange or queue as reply texts name it. Clients match on these words.
+#[derive(Clone, Copy)]
+pub struct Resource<'a> {
+    pub kind: &'static str,
+    pub name: &'a str,
+    pub vhost: &'a str,
+}
+
+impl fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} '{}' in vhost '{}'", self.kind, self.name, self.vhost)
+    }
+}
+
+impl Resource<'_> {
+    pub fn not_found(self) -> Refusal {
+        ReplyCode::NotFound.because(format!("no {self}"))
+    }
+
+    pub fn check_same<T: PartialEq + fmt::Display>(self, field: &str, received: T, current: T) -> Result<(), Refusal> {
+        if received == current { Ok(()) } else { Err(self.inequivalent(field, Some(received), Some(current))) }
+    }
+
+    pub fn check_same_argument(self, name: &str, received: Table<'_>, current: Table<'_>) -> Result<(), Refusal> {
+        match (received.get(name), current.get(name)) {
+            (None, None) => Ok(()),
+            (Some(received), Some(current)) if received.is_equivalent(current) => Ok(()),
+            (received, current) => Err(self.inequivalent(name, received, current)),
+        }
+    }
+
+    fn inequivalent<T: fmt::Display>(self, field: &str, received: Option<T>, current: Option<T>) -> Refusal {
+        let [received, current] = [received, current].map(|value| value.map_or("none".into(), |it| format!("'{it}'")));
+        ReplyCode::PreconditionFailed
+            .because(format!("inequivalent arg '{field}' for {self}: received {received} but current is {current}"))
+    }
+
+    pub fn invalid_argument(self, name: &str, expected: impl fmt::Display) -> Refusal {
+        ReplyCode::PreconditionFailed.because(format!("invalid arg '{name}' for {self}: expected {expected}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExchangeDefinition {
+    pub vhost: Name,
+    pub name: Name,
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: TableBuf,
+}
+
+impl ExchangeDefinition {
+    pub fn resource(&self) -> Resource<'_> {
+        Resource { kind: "exchange", name: &self.name, vhost: &self.vhost }
+    }
+
+    pub fn alternate(&self) -> Option<&[u8]> {
+        self.arguments.as_table().get(ALTERNATE_EXCHANGE).and_then(Value::as_string)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        match self.arguments.as_table().get(ALTERNATE_EXCHANGE) {
+            None | Some(Value::String(_)) => Ok(()),
+            Some(_) => Err(self.resource().invalid_argument(ALTERNATE_EXCHANGE, "the name of an exchange")),
+        }
+    }
+
+    pub(super) fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
+        let resource = self.resource();
+        resource.check_same("type", self.kind.name(), current.kind.name())?;
+        resource.check_same("durable", self.durable, current.durable)?;
+        resource.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
+        resource.check_same("internal", self.internal, current.internal)?;
+        resource.check_same_argument(ALTERNATE_EXCHANGE, self.arguments.as_table(), current.arguments.as_table())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueDefinition {
+    pub vhost: Name,
+    pub name: Name,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionId>,
+    pub arguments: TableBuf,
+}
+
+impl QueueDefinition {
+    pub fn resource(&self) -> Resource<'_> {
+        Resource { kind: "queue", name: &self.name, vhost: &self.vhost }
+    }
+
+    /// Whether the queue carries the direct replies of one channel.
+    pub fn is_for_replies(&self) -> bool {
+        self.name.starts_with(DIRECT_REPLY_TO)
+    }
+
+    pub fn check_access(&self, connection: Option<ConnectionId>) -> Result<(), Refusal> {
+        if self.owner.is_none() || self.owner == connection { Ok(()) } else { Err(self.locked()) }
+    }
+
+    fn locked(&self) -> Refusal {
+        ReplyCode::ResourceLocked.because(format!(
+            "cannot obtain exclusive access to locked {}: another connection owns it, or it was declared with another \
+             exclusive flag",
+            self.resource()
+        ))
+    }
+
+    pub(super) fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
+        if self.owner != current.owner {
+            return Err(self.locked());
+        }
+        self.resource().check_same("durable", self.durable, current.durable)?;
+        self.resource().check_same("auto_delete", self.auto_delete, current.auto_delete)?;
+        arguments::check_equivalent(self, current)
+    }
+}
+
+/// A queue that exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlacedQueue {
+    pub handle: QueueHandle,
+    pub definition: Arc<QueueDefinition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Destination {
+    Queue(Name),
+    Exchange(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Binding {
+    pub vhost: Name,
+    pub source: Name,
+    pub destination: Destination,
+    pub key: Name,
+    /// Sorted by name, because their order is no part of the binding's identity.
+    pub arguments: TableBuf,
+}
+
+impl Binding {
+    pub fn new(vhost: Name, source: Name, destination: Destination, key: Name, arguments: Table<'_>) -> Self {
+        let mut fields: Vec<_> = arguments.iter().collect();
+        fields.sort_by_key(|(name, _)| *name);
+        Self { vhost, source, destination, key, arguments: fields.into_iter().collect() }
+    }
+}

@@ -1,0 +1,134 @@
+//! From a message to its queues: through exchange-to-exchange bindings and alternate exchanges, with `CC` and `BCC`.
+
+use arrayvec::ArrayVec;
+use foldhash::HashSet;
+
+use super::Vhost;
+use super::vhost::Hop;
+use crate::id::QueueHandle;
+use crate::message::Message;
+use crate::protocol::{Refusal, ReplyCode, Table};
+use crate::routing::ExchangeKind;
+
+/// The queues that a message reaches: each once, and grouped by shard. It is meant to be reused.
+#[derive(Debug, Default)]
+pub struct Targets {
+    few: ArrayVec<QueueHandle, 4>,
+    /// All of them, once they have outgrown `few`.
+    many: Vec<QueueHandle>,
+    depend_on_headers: bool,
+    /// The exchanges that bindings have led to, and those of them that have yet to route.
+    seen: HashSet<u32>,
+    ahead: Vec<u32>,
+}
+
+impl Targets {
+    #[inline]
+    pub fn queues(&self) -> &[QueueHandle] {
+        if self.many.is_empty() { &self.few } else { &self.many }
+    }
+
+    /// Whether another message with the same exchange and routing key might go elsewhere.
+    pub fn depend_on_headers(&self) -> bool {
+        self.depend_on_headers
+    }
+
+    fn clear(&mut self) {
+        self.few.clear();
+        self.many.clear();
+        self.seen.clear();
+    }
+
+    #[inline]
+    fn add(&mut self, hop: Hop) {
+        match hop {
+            Hop::Exchange(key) => self.ahead.extend(self.seen.insert(key).then_some(key)),
+            Hop::Queue(queue) if self.many.is_empty() && !self.few.is_full() => self.few.push(queue),
+            Hop::Queue(queue) => self.many.extend(self.few.drain(..).chain([queue])),
+        }
+    }
+
+    fn remove_doubles(&mut self) {
+        self.many.sort_unstable();
+        self.many.dedup();
+        self.few.sort_unstable();
+        let mut previous = None;
+        self.few.retain(|queue| previous.replace(*queue) != Some(*queue));
+    }
+}
+
+impl Vhost {
+    /// Routes a message that a client has published.
+    pub fn route_published(&self, message: &Message, targets: &mut Targets) -> Result<(), Refusal> {
+        let exchange = match message.address() {
+            (b"", _) => None,
+            (name, _) => Some(self.exchange_key(name)?),
+        };
+        if let Some(internal) = exchange.map(|key| &self.exchange_at(key).definition).filter(|it| it.internal) {
+            let reason = format!("cannot publish to internal {}", internal.resource());
+            return Err(ReplyCode::AccessRefused.because(reason));
+        }
+        self.route_from(exchange, message, targets);
+        Ok(())
+    }
+
+    /// `None` is the default exchange.
+    fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut Targets) {
+        targets.clear();
+        targets.depend_on_headers = message.has_more_keys();
+        match start {
+            Some(exchange) => self.step(exchange, message, targets),
+            None => self.step_default(message, targets),
+        }
+        while let Some(exchange) = targets.ahead.pop() {
+            if Some(exchange) != start {
+                self.step(exchange, message, targets);
+            }
+        }
+        targets.remove_doubles();
+    }
+
+    fn step_default(&self, message: &Message, targets: &mut Targets) {
+        for_each_key(message, |key| {
+            if let Some(queue) = self.find_queue(key) {
+                targets.add(Hop::Queue(queue.handle));
+            }
+        });
+    }
+
+    fn step(&self, exchange: u32, message: &Message, targets: &mut Targets) {
+        let exchange = self.exchange_at(exchange);
+        let (kind, mut matched) = (exchange.definition.kind, false);
+        targets.depend_on_headers |= kind == ExchangeKind::Headers;
+        let mut visit = |hop| {
+            matched = true;
+            targets.add(hop);
+        };
+        match kind {
+            ExchangeKind::Headers => exchange.router.route(b"", message.headers(), &mut visit),
+            ExchangeKind::Fanout => exchange.router.route(b"", Table::EMPTY, &mut visit),
+            _ => for_each_key(message, |key| exchange.router.route(key, Table::EMPTY, &mut visit)),
+        }
+        if matched {
+            return;
+        }
+        match exchange.definition.alternate() {
+            Some(b"") => self.step_default(message, targets),
+            alternate => {
+                if let Some(key) = alternate.and_then(|name| self.find_exchange_key(name)) {
+                    targets.add(Hop::Exchange(key));
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn for_each_key(message: &Message, mut visit: impl FnMut(&[u8])) {
+    let (_, key) = message.address();
+    visit(key);
+    if message.has_more_keys() {
+        let mut seen = HashSet::from_iter([key]);
+        message.keys_in("CC").chain(message.keys_in("BCC")).filter(|key| seen.insert(key)).for_each(visit);
+    }
+}

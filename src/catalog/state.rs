@@ -1,0 +1,130 @@
+//! The catalog as a whole, and the changes that it takes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::placement::Placement;
+use super::{Binding, Definition, ExchangeDefinition, PlacedQueue, QueueDefinition, User, Vhost, arguments};
+use crate::id::{ConnectionId, Name, QueueHandle};
+use crate::protocol::{Refusal, ReplyCode};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    DeclareExchange(Arc<ExchangeDefinition>),
+    DeleteExchange {
+        vhost: Name,
+        name: Name,
+        if_unused: bool,
+    },
+    DeclareQueue(Arc<QueueDefinition>),
+    /// Proposed only by the queue's own shard, once the queue has ended.
+    ForgetQueue(PlacedQueue),
+    Bind {
+        binding: Arc<Binding>,
+        by: Option<ConnectionId>,
+    },
+    Unbind {
+        binding: Arc<Binding>,
+        by: Option<ConnectionId>,
+    },
+}
+
+/// What the proposer of a change learns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    QueueCreated(QueueHandle),
+    QueueExists(QueueHandle),
+}
+
+/// What a change did. One change may do much: a queue takes its bindings along, and those an auto-delete exchange.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Added(Definition),
+    Removed(Definition),
+}
+
+pub struct Catalog {
+    version: u64,
+    vhosts: HashMap<Name, Vhost>,
+    users: HashMap<Name, User>,
+    placement: Placement,
+}
+
+impl Catalog {
+    /// The catalog of a new broker, with the vhost `/` and the user `guest`.
+    pub fn new(shards: usize) -> Self {
+        let (root, guest) = (Name::from("/"), User::guest());
+        Self {
+            version: 0,
+            vhosts: HashMap::from_iter([(root.clone(), Vhost::new(root))]),
+            users: HashMap::from_iter([(guest.name.clone(), guest)]),
+            placement: Placement::new(shards),
+        }
+    }
+
+    /// How many changes have had an effect.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
+        self.vhosts.get(name.as_bytes()).ok_or_else(|| no_vhost(name))
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<&User> {
+        self.users.get(name)
+    }
+
+    pub fn exclusive_queues(&self, owner: ConnectionId) -> impl Iterator<Item = QueueHandle> {
+        self.placement.owned_by(owner)
+    }
+
+    pub fn apply(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
+        let (mut outcome, mut effects) = (Outcome::Done, Vec::new());
+        match change {
+            Change::DeclareExchange(exchange) => {
+                self.vhost_mut(&exchange.vhost)?.declare_exchange(exchange, &mut effects)?;
+            }
+            Change::DeleteExchange { vhost, name, if_unused } => {
+                self.vhost_mut(vhost)?.delete_exchange(name, *if_unused, &mut effects)?;
+            }
+            Change::DeclareQueue(queue) => outcome = self.declare_queue(queue, &mut effects)?,
+            Change::ForgetQueue(queue) => {
+                if self.vhost_mut(&queue.definition.vhost)?.remove_queue(queue, &mut effects) {
+                    self.placement.remove(queue);
+                }
+            }
+            Change::Bind { binding, by } => self.vhost_mut(&binding.vhost)?.bind(binding, *by, &mut effects)?,
+            Change::Unbind { binding, by } => self.vhost_mut(&binding.vhost)?.unbind(binding, *by, &mut effects)?,
+        }
+        self.version += u64::from(!effects.is_empty());
+        Ok((outcome, effects))
+    }
+
+    fn declare_queue(
+        &mut self,
+        definition: &Arc<QueueDefinition>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Outcome, Refusal> {
+        if let Some(current) = self.vhost(&definition.vhost)?.find_queue(definition.name.as_bytes()) {
+            definition.check_equivalent(&current.definition)?;
+            return Ok(Outcome::QueueExists(current.handle));
+        }
+        arguments::check(definition)?;
+        let queue = PlacedQueue { handle: self.placement.choose(definition), definition: definition.clone() };
+        self.placement.add(&queue);
+        let handle = queue.handle;
+        self.vhost_mut(&definition.vhost)?.add_queue(queue, effects);
+        Ok(Outcome::QueueCreated(handle))
+    }
+
+    fn vhost_mut(&mut self, name: &str) -> Result<&mut Vhost, Refusal> {
+        self.vhosts.get_mut(name.as_bytes()).ok_or_else(|| no_vhost(name))
+    }
+}
+
+fn no_vhost(name: &str) -> Refusal {
+    ReplyCode::NotAllowed.because(format!("vhost {name} not found"))
+}

@@ -1,0 +1,231 @@
+//! What channels, queues and the catalog's writer say to one another.
+//!
+//! A command is plain data and takes the same way whether its receiver is on this shard or on another. All commands
+//! from one shard to another arrive in the order sent, and much relies on that: an answer comes after every delivery
+//! that the queue sent before it.
+
+use std::sync::Arc;
+
+use crate::catalog::{Change, Outcome};
+use crate::id::{ChannelId, QueueHandle, QueueId, ShardId};
+use crate::message::Message;
+use crate::protocol::Refusal;
+
+#[derive(Debug)]
+pub enum Command {
+    /// One more queue for the [`Command::Publish`] that follows, so that a message crosses to a shard only once.
+    AlsoTo(QueueId),
+    Publish {
+        queue: QueueId,
+        message: Message,
+        ticket: Option<Ticket>,
+    },
+    Queue(QueueId, ToQueue),
+    Channel(ChannelId, ToChannel),
+    /// Answered with [`Answer::Done`], and so only after everything that the channel sent to that shard before.
+    Barrier(ChannelId),
+    Catalog(CatalogCommand),
+}
+
+/// A publish that waits for its confirm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub channel: ChannelId,
+    pub number: u64,
+}
+
+/// A consumer's place in its queue's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConsumerKey(pub u32);
+
+/// A consumer's place in its channel's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubscriptionKey(pub u32);
+
+/// An unacked message's place in its queue's table. The channel that got it gives it back exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt(pub u32);
+
+#[derive(Debug)]
+pub enum ToQueue {
+    Settle(Receipt, Settlement),
+    /// The consumer's socket has room for this many more bytes.
+    Credit(ConsumerKey, usize),
+    /// Whether the consumer's channel has a global prefetch, from which every delivery must be borrowed.
+    MustBorrow(ConsumerKey, bool),
+    /// One delivery from the global prefetch. It is used or repaid at once.
+    Lend {
+        consumer: ConsumerKey,
+        lender: ChannelId,
+        was_asked: bool,
+    },
+    /// The global prefetch is used up. The channel will lend without being asked when the consumer's turn comes.
+    Deny(ConsumerKey),
+    Request(ChannelId, Request),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Ack,
+    /// `basic.reject` or `basic.nack` without requeueing.
+    Discard,
+    Requeue,
+    /// The client never saw the message, so it returns to its place unflagged.
+    Unseen,
+}
+
+/// What a channel waits for an [`Answer`] to.
+#[derive(Debug)]
+pub enum Request {
+    Count,
+    Get,
+    Consume(Subscription),
+    Cancel(ConsumerKey),
+    Purge,
+    Delete { if_unused: bool, if_empty: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Subscription {
+    pub key: SubscriptionKey,
+    pub exclusive: bool,
+    pub priority: i64,
+    /// The most unacked messages, or 0 for any number.
+    pub prefetch: u16,
+    pub credit_bytes: usize,
+    pub must_borrow: bool,
+}
+
+#[derive(Debug)]
+pub enum ToChannel {
+    Deliver {
+        to: SubscriptionKey,
+        delivery: Delivery,
+        was_lent: bool,
+    },
+    /// The queues of one shard have taken a publish, or one of them has refused it.
+    Confirm {
+        number: u64,
+        taken: bool,
+    },
+    /// The queue has a message ready for this consumer, and asks for a share of the global prefetch.
+    Borrow(SubscriptionKey),
+    Repay,
+    /// The consumer's queue is gone.
+    Cancelled(SubscriptionKey),
+    Answer(Answer),
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub message: Message,
+    pub receipt: Receipt,
+    pub redelivered: bool,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Done,
+    Changed(Outcome),
+    Counted {
+        messages: u32,
+        consumers: u32,
+    },
+    Got {
+        delivery: Delivery,
+        messages_left: u32,
+    },
+    Empty,
+    Consuming(ConsumerKey),
+    /// The queue has ended, though the catalog may not know yet.
+    Gone,
+    Refused(Refusal),
+}
+
+#[derive(Debug)]
+pub enum CatalogCommand {
+    /// To the writer.
+    Propose(Box<(Change, Proposer)>),
+    /// From the writer to every other shard.
+    Apply(Arc<Change>),
+    /// Back to the writer: this shard's copy has reached this version.
+    Applied(ShardId, u64),
+    /// From the writer to a queue's shard, which passes it on. See [`Proposer::Queue`].
+    Relay(Box<(ChannelId, Answer)>),
+}
+
+/// Who waits for a change to be applied everywhere.
+#[derive(Debug)]
+pub enum Proposer {
+    Channel(ChannelId),
+    /// A queue that has ended, with its last answer. That answer goes back through the queue's shard, or it could
+    /// overtake the queue's last deliveries.
+    Queue(ShardId, Option<(ChannelId, Answer)>),
+}
+
+/// The commands that a shard has yet to send, to itself too.
+#[derive(Debug)]
+pub struct Outbox {
+    per_shard: Vec<Vec<Command>>,
+    backed_up: Vec<bool>,
+    sent: usize,
+}
+
+impl Outbox {
+    pub fn new(shards: usize) -> Self {
+        Self { per_shard: (0..shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], sent: 0 }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.per_shard.len()
+    }
+
+    #[inline]
+    pub fn send(&mut self, shard: ShardId, command: Command) {
+        self.sent += 1;
+        self.per_shard[shard.index()].push(command);
+    }
+
+    #[inline]
+    pub fn to_queue(&mut self, queue: QueueHandle, command: ToQueue) {
+        self.send(queue.shard, Command::Queue(queue.id, command));
+    }
+
+    #[inline]
+    pub fn to_channel(&mut self, channel: ChannelId, command: ToChannel) {
+        self.send(channel.shard, Command::Channel(channel, command));
+    }
+
+    pub fn answer(&mut self, channel: ChannelId, answer: Answer) {
+        self.to_channel(channel, ToChannel::Answer(answer));
+    }
+
+    pub fn propose(&mut self, change: Change, proposer: Proposer) {
+        self.send(ShardId::WRITER, Command::Catalog(CatalogCommand::Propose(Box::new((change, proposer)))));
+    }
+
+    /// How many commands were ever sent: the measure by which a turn's work is shared out.
+    #[inline]
+    pub fn sent(&self) -> usize {
+        self.sent
+    }
+
+    pub fn has_commands_for(&self, shard: ShardId) -> bool {
+        !self.per_shard[shard.index()].is_empty()
+    }
+
+    /// Takes the commands for `shard`, and leaves the empty `spare` in their place.
+    pub fn take(&mut self, shard: ShardId, spare: Vec<Command>) -> Vec<Command> {
+        std::mem::replace(&mut self.per_shard[shard.index()], spare)
+    }
+
+    /// Whether the ring to `shard` is full, so that those who publish to it must wait.
+    #[inline]
+    pub fn is_backed_up(&self, shard: ShardId) -> bool {
+        self.backed_up[shard.index()]
+    }
+
+    pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
+        self.backed_up[shard.index()] = backed_up;
+    }
+}

@@ -1,0 +1,125 @@
+//! From the frames of a publish to a message: in place if they arrived together, and otherwise piece by piece.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::connection::session::Allowance;
+use crate::limits;
+use crate::message::{Message, MessageBuilder};
+use crate::protocol::method::BASIC_CLASS;
+use crate::protocol::{ContentHeader, Frame, FrameKind, Method, Refusal, ReplyCode, frame};
+
+/// Where the exchange starts in the frame of a `basic.publish`: after class, method and a reserved field.
+const EXCHANGE_AT: usize = frame::HEAD_BYTES + 6;
+
+/// The method, the header and the only body frame of a publish, side by side in a receive buffer.
+pub struct WholePublish<'a> {
+    run: &'a Bytes,
+    span: Range<usize>,
+    channel: u16,
+    pub mandatory: bool,
+    /// These two count from [`EXCHANGE_AT`].
+    properties: Range<usize>,
+    body: Range<usize>,
+}
+
+impl<'a> WholePublish<'a> {
+    /// The publish that `first` starts at `at`. Anything unusual or wrong is left to [`Assembly`].
+    #[inline]
+    pub fn find(first: Frame<'_>, run: &'a Bytes, at: usize, frame_max: u32) -> Option<Self> {
+        if first.kind != FrameKind::Method || !first.payload.starts_with(&[0, 60, 0, 40]) {
+            return None;
+        }
+        let Ok(Method::BasicPublish { mandatory, immediate: false, .. }) = Method::decode(first.payload) else {
+            return None;
+        };
+        let frame_at = |offset: usize, kind| {
+            let frame = Frame::parse(&run[at + offset..], frame_max).ok()??;
+            (frame.kind == kind && frame.channel == first.channel).then_some(frame)
+        };
+        let second = frame_at(first.size(), FrameKind::Header)?;
+        let header = ContentHeader::decode(second.payload).ok().filter(|header| header.class_id == BASIC_CLASS)?;
+        let mut size = first.size() + second.size();
+        let properties_end = size - 1 - EXCHANGE_AT;
+        let mut body = properties_end..properties_end;
+        if header.body_size > 0 {
+            let third = frame_at(size, FrameKind::Body).filter(|it| it.payload.len() as u64 == header.body_size)?;
+            size += third.size();
+            body = size - 1 - EXCHANGE_AT - third.payload.len()..size - 1 - EXCHANGE_AT;
+        }
+        let properties = properties_end - header.properties.len()..properties_end;
+        Some(Self { run, span: at..at + size, channel: first.channel, mandatory, properties, body })
+    }
+
+    pub fn size(&self) -> usize {
+        self.span.len()
+    }
+
+    pub fn channel(&self) -> u16 {
+        self.channel
+    }
+
+    #[inline]
+    pub fn message(&self) -> Result<Message, Refusal> {
+        let start = self.span.start + EXCHANGE_AT;
+        Message::in_place(self.run.slice(start..start + self.body.end), self.properties.clone(), self.body.start)
+    }
+
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
+        let mut rest = &self.run[self.span.clone()];
+        std::iter::from_fn(move || Frame::parse(rest, u32::MAX).ok()?.inspect(|frame| rest = &rest[frame.size()..]))
+    }
+}
+
+/// A publish whose content has not all arrived.
+#[derive(Debug)]
+pub struct Assembly {
+    builder: MessageBuilder,
+    pub mandatory: bool,
+    has_header: bool,
+}
+
+impl Assembly {
+    pub fn new(exchange: &[u8], routing_key: &[u8], mandatory: bool) -> Self {
+        Self { builder: MessageBuilder::new(exchange, routing_key), mandatory, has_header: false }
+    }
+
+    /// Returns whether the message is complete.
+    pub fn take_frame(&mut self, frame: Frame<'_>, allowance: &mut Allowance) -> Result<bool, Refusal> {
+        let unexpected = |reason: &str| Err(ReplyCode::UnexpectedFrame.because(reason));
+        match (self.has_header, frame.kind) {
+            (false, FrameKind::Header) => {
+                let header = ContentHeader::decode(frame.payload)?;
+                if header.class_id != BASIC_CLASS {
+                    return unexpected("expected content header for class 60, got one for another class instead");
+                }
+                if header.body_size > limits::BODY_BYTES {
+                    let (size, max) = (header.body_size, limits::BODY_BYTES);
+                    let reason = format!("message size {size} is larger than configured max size {max}");
+                    return Err(ReplyCode::PreconditionFailed.because(reason));
+                }
+                self.builder.set_properties(header.properties, header.body_size as usize);
+                self.has_header = true;
+            }
+            (true, FrameKind::Body) if frame.payload.len() > self.builder.missing_size() => {
+                return Err(ReplyCode::FrameError.because("the body is longer than its content header says"));
+            }
+            (true, FrameKind::Body) => {
+                allowance.take(frame.payload.len())?;
+                self.builder.extend_body(frame.payload);
+            }
+            (false, _) => {
+                return unexpected("expected content header for class 60, got non content header frame instead");
+            }
+            (true, _) => return unexpected("expected content body, got non content body frame instead"),
+        }
+        Ok(self.builder.missing_size() == 0)
+    }
+
+    /// Ends the assembly, whether it is complete or not.
+    pub fn release(self, allowance: &mut Allowance) -> MessageBuilder {
+        allowance.give_back(self.builder.body_size());
+        self.builder
+    }
+}

@@ -1,0 +1,282 @@
+//! The methods that need a word from the catalog or a queue: declaring, binding, purging, deleting, getting,
+//! consuming and cancelling. Each starts an [`Errand`], and the channel waits until that is finished.
+
+use std::sync::Arc;
+
+use super::subscriber::{Subscriber, Terms};
+use crate::catalog::{Binding, Change, Destination, ExchangeDefinition, Outcome, QueueDefinition};
+use crate::command::{Answer, Proposer, Request, SubscriptionKey, ToQueue};
+use crate::connection::session::{Context, Session};
+use crate::id::{ChannelId, Name, QueueHandle};
+use crate::message::DIRECT_REPLY_TO;
+use crate::protocol::{Method, Refusal, ReplyCode, Table};
+use crate::routing::ExchangeKind;
+
+#[derive(Debug)]
+pub enum Errand {
+    /// A change of the catalog, and the reply to it.
+    Change(Method<'static>),
+    Declare(Arc<QueueDefinition>),
+    Inspect(Name),
+    Purge(Name),
+    Delete,
+    Get {
+        name: Name,
+        queue: QueueHandle,
+        no_ack: bool,
+    },
+    /// A consumer of direct replies gets a queue of its own first.
+    DeclareReplyQueue(Name, Terms),
+    Consume(Name, SubscriptionKey),
+    Cancel(SubscriptionKey),
+}
+
+/// What is left to wait for, if anything.
+type Next = Result<Option<Errand>, Refusal>;
+
+/// What a channel remembers from one errand to the next.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// What an empty queue name stands for.
+    last_declared: Option<Name>,
+    /// Whether the client wants no reply to the errand under way.
+    nowait: bool,
+}
+
+/// Everything that running an errand touches.
+pub struct Runner<'a, 'b> {
+    pub channel: ChannelId,
+    pub notes: &'a mut Notes,
+    pub subscriber: &'a mut Subscriber,
+    pub session: &'a mut Session,
+    pub context: &'a mut Context<'b>,
+}
+
+impl Runner<'_, '_> {
+    pub fn start(&mut self, method: Method<'_>) -> Next {
+        self.notes.nowait = method.is_nowait();
+        let vhost = self.session.vhost.clone();
+        match method {
+            Method::ExchangeDeclare { exchange, passive: true, .. } => {
+                self.session.vhost(self.context.catalog)?.exchange(&tidy(exchange))?;
+                self.reply(&Method::ExchangeDeclareOk {})
+            }
+            Method::ExchangeDeclare { exchange, kind, durable, auto_delete, internal, arguments, .. } => {
+                let unknown = || ReplyCode::PreconditionFailed.because(format!("unknown exchange type '{kind}'"));
+                let (name, kind, arguments) =
+                    (tidy(exchange), ExchangeKind::parse(kind).ok_or_else(unknown)?, arguments.to_buf());
+                let exchange = ExchangeDefinition { vhost, name, kind, durable, auto_delete, internal, arguments };
+                self.propose(Change::DeclareExchange(exchange.into()), Errand::Change(Method::ExchangeDeclareOk {}))
+            }
+            Method::ExchangeDelete { exchange, if_unused, .. } => {
+                let change = Change::DeleteExchange { vhost, name: tidy(exchange), if_unused };
+                self.propose(change, Errand::Change(Method::ExchangeDeleteOk {}))
+            }
+            Method::ExchangeBind { destination, source, routing_key, arguments, .. }
+            | Method::ExchangeUnbind { destination, source, routing_key, arguments, .. } => {
+                let destination = Destination::Exchange(tidy(destination));
+                self.change_binding(
+                    method,
+                    Binding::new(vhost, tidy(source), destination, routing_key.into(), arguments),
+                )
+            }
+            Method::QueueBind { queue, exchange, routing_key, arguments, .. }
+            | Method::QueueUnbind { queue, exchange, routing_key, arguments } => {
+                let name = self.queue_name(queue)?;
+                let key = if queue.is_empty() && routing_key.is_empty() { name.clone() } else { routing_key.into() };
+                self.change_binding(
+                    method,
+                    Binding::new(vhost, tidy(exchange), Destination::Queue(name), key, arguments),
+                )
+            }
+            Method::QueueDeclare { queue, .. } if queue.starts_with(DIRECT_REPLY_TO) => {
+                if queue != DIRECT_REPLY_TO {
+                    self.session.vhost(self.context.catalog)?.queue(queue)?;
+                }
+                self.declared(queue.into(), 0, 1)
+            }
+            Method::QueueDeclare { queue, passive: true, .. } => {
+                let name = tidy(queue);
+                self.ask(self.accessible(&name)?, Request::Count, Errand::Inspect(name))
+            }
+            Method::QueueDeclare { queue, durable, exclusive, auto_delete, arguments, .. } => {
+                let (name, owner) = (self.new_queue_name(queue)?, exclusive.then_some(self.session.id));
+                let (durable, arguments) = (durable && !exclusive, arguments.to_buf());
+                self.declare(QueueDefinition { vhost, name, durable, auto_delete, owner, arguments }.into())
+            }
+            Method::QueuePurge { queue, .. } => {
+                let name = self.queue_name(queue)?;
+                self.ask(self.accessible(&name)?, Request::Purge, Errand::Purge(name))
+            }
+            Method::QueueDelete { queue, if_unused, if_empty, .. } => match self.accessible(&self.queue_name(queue)?) {
+                Err(refusal) if refusal.code == ReplyCode::NotFound => self.finish(Errand::Delete, Answer::Gone),
+                queue => self.ask(queue?, Request::Delete { if_unused, if_empty }, Errand::Delete),
+            },
+            Method::BasicGet { queue, no_ack } => {
+                let name = self.queue_name(queue)?;
+                let queue = self.accessible(&name)?;
+                self.ask(queue, Request::Get, Errand::Get { name, queue, no_ack })
+            }
+            Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
+                self.subscriber.check_tag_is_free(consumer_tag)?;
+                let tag = if consumer_tag.is_empty() {
+                    self.context.names.generate("amq.ctag-")
+                } else {
+                    consumer_tag.into()
+                };
+                self.consume(queue, Terms { tag, no_ack, exclusive, priority: consumer_priority(arguments)? })
+            }
+            Method::BasicCancel { consumer_tag, .. } => match self.subscriber.find(consumer_tag) {
+                None => self.reply(&Method::BasicCancelOk { consumer_tag }),
+                Some(subscription) => {
+                    self.subscriber.cancel(subscription, self.context.outbox);
+                    Ok(Some(Errand::Cancel(subscription)))
+                }
+            },
+            _ => Err(ReplyCode::CommandInvalid.because(format!("a client cannot send {} on a channel", method.name()))),
+        }
+    }
+
+    pub fn finish(&mut self, errand: Errand, answer: Answer) -> Next {
+        if let (Errand::Consume(_, subscription), Answer::Gone | Answer::Refused(_)) = (&errand, &answer) {
+            self.subscriber.forget(*subscription, self.session);
+        }
+        match (errand, answer) {
+            (_, Answer::Refused(refusal)) => Err(refusal),
+            (Errand::Change(reply), _) => self.reply(&reply),
+            (Errand::Declare(queue), Answer::Changed(Outcome::QueueCreated(_))) => {
+                self.declared(queue.name.clone(), 0, 0)
+            }
+            (errand @ Errand::Declare(_), Answer::Changed(Outcome::QueueExists(queue))) => {
+                self.ask(queue, Request::Count, errand)
+            }
+            (Errand::Declare(queue), Answer::Counted { messages, consumers }) => {
+                self.declared(queue.name.clone(), messages, consumers)
+            }
+            // The queue was dying, and the catalog is about to hear of that.
+            (Errand::Declare(queue), Answer::Gone) => self.declare(queue),
+            (Errand::Inspect(name), Answer::Counted { messages, consumers }) => {
+                self.declared(name, messages, consumers)
+            }
+            (Errand::Purge(_), Answer::Counted { messages, .. }) => {
+                self.reply(&Method::QueuePurgeOk { message_count: messages })
+            }
+            (Errand::Delete, Answer::Counted { messages, .. }) => {
+                self.reply(&Method::QueueDeleteOk { message_count: messages })
+            }
+            (Errand::Delete, Answer::Gone) => self.reply(&Method::QueueDeleteOk { message_count: 0 }),
+            (Errand::Get { .. }, Answer::Empty) => self.reply(&Method::BasicGetEmpty {}),
+            (Errand::Get { queue, no_ack, .. }, Answer::Got { delivery, messages_left }) => {
+                self.subscriber.hand_over(queue, no_ack, (delivery, messages_left), self.session, self.context.outbox);
+                Ok(None)
+            }
+            (Errand::DeclareReplyQueue(name, terms), Answer::Changed(Outcome::QueueCreated(queue))) => {
+                let subscription = self.subscriber.subscribe(queue, terms, self.session, self.context.outbox);
+                self.subscriber.set_reply_queue(subscription, name.clone());
+                Ok(Some(Errand::Consume(name, subscription)))
+            }
+            (Errand::Consume(_, subscription), Answer::Consuming(key)) => {
+                let tag = self.subscriber.confirm(subscription, key).clone();
+                self.reply(&Method::BasicConsumeOk { consumer_tag: &tag })
+            }
+            (Errand::Cancel(subscription), _) => {
+                let tag = self.subscriber.forget(subscription, self.session);
+                self.reply(&Method::BasicCancelOk { consumer_tag: &tag })
+            }
+            (
+                Errand::Inspect(name) | Errand::Purge(name) | Errand::Get { name, .. } | Errand::Consume(name, _),
+                Answer::Gone,
+            ) => Err(self.session.vhost(self.context.catalog)?.no_queue(&name)),
+            (errand, answer) => Err(ReplyCode::InternalError.because(format!("{answer:?} is no answer to {errand:?}"))),
+        }
+    }
+
+    fn change_binding(&mut self, method: Method<'_>, binding: Binding) -> Next {
+        let (binding, by) = (Arc::new(binding), Some(self.session.id));
+        let (change, reply) = match method {
+            Method::QueueBind { .. } => (Change::Bind { binding, by }, Method::QueueBindOk {}),
+            Method::QueueUnbind { .. } => (Change::Unbind { binding, by }, Method::QueueUnbindOk {}),
+            Method::ExchangeBind { .. } => (Change::Bind { binding, by }, Method::ExchangeBindOk {}),
+            _ => (Change::Unbind { binding, by }, Method::ExchangeUnbindOk {}),
+        };
+        self.propose(change, Errand::Change(reply))
+    }
+
+    fn declare(&mut self, queue: Arc<QueueDefinition>) -> Next {
+        self.propose(Change::DeclareQueue(queue.clone()), Errand::Declare(queue))
+    }
+
+    fn declared(&mut self, queue: Name, message_count: u32, consumer_count: u32) -> Next {
+        self.notes.last_declared = Some(queue.clone());
+        self.reply(&Method::QueueDeclareOk { queue: &queue, message_count, consumer_count })
+    }
+
+    fn consume(&mut self, queue: &str, terms: Terms) -> Next {
+        if queue != DIRECT_REPLY_TO {
+            let name = self.queue_name(queue)?;
+            let subscription =
+                self.subscriber.subscribe(self.accessible(&name)?, terms, self.session, self.context.outbox);
+            return Ok(Some(Errand::Consume(name, subscription)));
+        }
+        if !terms.no_ack {
+            return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
+        }
+        if self.subscriber.reply_queue().is_some() {
+            return Err(ReplyCode::PreconditionFailed.because("reply consumer already set"));
+        }
+        let name = self.context.names.generate(&format!("{DIRECT_REPLY_TO}."));
+        let (vhost, owner) = (self.session.vhost.clone(), Some(self.session.id));
+        let queue = QueueDefinition { vhost, name: name.clone(), auto_delete: true, owner, ..Default::default() };
+        self.propose(Change::DeclareQueue(queue.into()), Errand::DeclareReplyQueue(name, terms))
+    }
+
+    fn queue_name(&self, given: &str) -> Result<Name, Refusal> {
+        if !given.is_empty() {
+            return Ok(tidy(given));
+        }
+        self.notes.last_declared.clone().ok_or_else(|| ReplyCode::NotFound.because("no previously declared queue"))
+    }
+
+    fn new_queue_name(&mut self, given: &str) -> Result<Name, Refusal> {
+        let name = tidy(given);
+        if name.starts_with("amq.") {
+            return Err(
+                ReplyCode::AccessRefused.because(format!("queue name '{name}' contains reserved prefix 'amq.*'"))
+            );
+        }
+        Ok(if name.is_empty() { self.context.names.generate("amq.gen-") } else { name })
+    }
+
+    fn accessible(&self, queue: &str) -> Result<QueueHandle, Refusal> {
+        let queue = self.session.vhost(self.context.catalog)?.queue(queue)?;
+        queue.definition.check_access(Some(self.session.id)).map(|()| queue.handle)
+    }
+
+    fn propose(&mut self, change: Change, errand: Errand) -> Next {
+        self.context.outbox.propose(change, Proposer::Channel(self.channel));
+        Ok(Some(errand))
+    }
+
+    fn ask(&mut self, queue: QueueHandle, request: Request, errand: Errand) -> Next {
+        self.context.outbox.to_queue(queue, ToQueue::Request(self.channel, request));
+        Ok(Some(errand))
+    }
+
+    fn reply(&mut self, reply: &Method<'_>) -> Next {
+        if !self.notes.nowait {
+            self.session.output.method(self.channel.number, reply);
+        }
+        Ok(None)
+    }
+}
+
+/// RabbitMQ drops line breaks from the names of exchanges and queues.
+fn tidy(name: &str) -> Name {
+    name.replace(['\r', '\n'], "").as_str().into()
+}
+
+fn consumer_priority(arguments: Table<'_>) -> Result<i64, Refusal> {
+    let invalid =
+        || ReplyCode::PreconditionFailed.because("invalid arg 'x-priority' for a consumer: expected an integer");
+    arguments.get("x-priority").map_or(Ok(0), |value| value.as_integer().ok_or_else(invalid))
+}

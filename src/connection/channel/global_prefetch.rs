@@ -1,0 +1,58 @@
+//! The prefetch window that all consumers of a channel share.
+//!
+//! The channel owns the window, and a queue borrows from it one delivery at a time, only for a message that is ready.
+//! Those who were denied are served first and in order, so a busy queue cannot starve a quiet one.
+
+use std::collections::VecDeque;
+
+use crate::command::SubscriptionKey;
+
+#[derive(Debug, Default)]
+pub struct GlobalPrefetch {
+    /// 0 for no limit.
+    limit: u16,
+    /// Unacked deliveries to consumers, and loans that are neither used nor repaid yet.
+    used: usize,
+    denied: VecDeque<SubscriptionKey>,
+}
+
+impl GlobalPrefetch {
+    pub fn is_on(&self) -> bool {
+        self.limit > 0
+    }
+
+    pub fn set_limit(&mut self, limit: u16) {
+        self.limit = limit;
+    }
+
+    #[inline]
+    pub fn occupy(&mut self) {
+        self.used += 1;
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        self.used -= 1;
+    }
+
+    /// Grants a loan if the window has room. Nobody waits then, since room goes to them first.
+    pub fn try_lend(&mut self) -> bool {
+        let has_room = self.limit == 0 || self.used < self.limit.into();
+        self.used += usize::from(has_room);
+        has_room
+    }
+
+    pub fn join_line(&mut self, consumer: SubscriptionKey) {
+        self.denied.push_back(consumer);
+    }
+
+    pub fn leave_line(&mut self, consumer: SubscriptionKey) {
+        self.denied.retain(|waiting| *waiting != consumer);
+    }
+
+    /// The next waiting consumer that can have a loan, which is thereby granted.
+    #[inline]
+    pub fn next_borrower(&mut self) -> Option<SubscriptionKey> {
+        if self.denied.is_empty() || !self.try_lend() { None } else { self.denied.pop_front() }
+    }
+}

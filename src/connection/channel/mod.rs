@@ -1,0 +1,15 @@
+//! A channel, made of one small type for each thing that a client does with it.
+
+mod confirms;
+mod content;
+mod deliveries;
+mod errand;
+mod global_prefetch;
+mod publisher;
+mod reach;
+mod state;
+mod subscriber;
+mod transaction;
+
+pub use content::WholePublish;
+pub use state::{Channel, Fault};

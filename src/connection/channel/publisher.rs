@@ -1,0 +1,115 @@
+//! The publishing side of a channel: it checks a message, routes it, sends it to its queues and tracks its confirm.
+
+use super::confirms::Confirms;
+use super::reach::Reach;
+use crate::catalog::Targets;
+use crate::command::{Command, Outbox, Ticket};
+use crate::connection::session::{Context, Session};
+use crate::id::{ChannelId, Name, QueueHandle};
+use crate::message::{DIRECT_REPLY_TO, Message};
+use crate::protocol::{Method, Properties, Refusal, ReplyCode};
+
+/// Where the last message went. The next one with the same address goes there too, until the catalog changes.
+#[derive(Debug, Default)]
+pub struct Route {
+    /// `None` if the targets cannot be reused.
+    catalog_version: Option<u64>,
+    address: Vec<u8>,
+    targets: Targets,
+}
+
+impl Route {
+    #[inline]
+    pub fn find(
+        &mut self,
+        message: &Message,
+        session: &Session,
+        context: &Context<'_>,
+    ) -> Result<&[QueueHandle], Refusal> {
+        let (address, version) = (message.address_bytes(), Some(context.catalog.version()));
+        if self.catalog_version != version || self.address != address || message.has_more_keys() {
+            self.catalog_version = None;
+            session.vhost(context.catalog)?.route_published(message, &mut self.targets)?;
+            self.catalog_version = version.filter(|_| !self.targets.depend_on_headers());
+            address.clone_into(&mut self.address);
+        }
+        Ok(self.targets.queues())
+    }
+}
+
+/// Checks `user-id`, and fills in the address for a direct reply.
+pub fn sign(message: Message, user: &Name, reply_queue: Option<&Name>) -> Result<Message, Refusal> {
+    let properties = message.properties();
+    if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) {
+        let claimed = String::from_utf8_lossy(claimed);
+        let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
+        return Err(ReplyCode::PreconditionFailed.because(reason));
+    }
+    if properties.reply_to != Some(DIRECT_REPLY_TO.as_bytes()) {
+        return Ok(message);
+    }
+    let queue =
+        reply_queue.ok_or_else(|| ReplyCode::PreconditionFailed.because("fast reply consumer does not exist"))?;
+    message.with_properties(&Properties { reply_to: Some(queue.as_bytes()), ..properties })
+}
+
+#[derive(Debug)]
+pub struct Publisher {
+    channel: ChannelId,
+    /// Present in confirm mode and in transactions.
+    pub confirms: Option<Confirms>,
+    pub reach: Reach,
+}
+
+impl Publisher {
+    pub fn new(channel: ChannelId) -> Self {
+        Self { channel, confirms: None, reach: Reach::default() }
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        mut message: Message,
+        mandatory: bool,
+        queues: &[QueueHandle],
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) {
+        if queues.is_empty() && mandatory {
+            self.hand_back(&message, session);
+        }
+        if queues.len() > 1 {
+            message.fan_out();
+        }
+        let ticket = self.confirms.as_ref().map(|it| Ticket { channel: self.channel, number: it.next_number() });
+        let mut shards = 0;
+        let mut send_last = |queue: QueueHandle, message, outbox: &mut Outbox| {
+            outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });
+            shards += 1;
+            self.reach.add(queue.shard);
+            if outbox.is_backed_up(queue.shard) {
+                session.held_back_by = Some(queue.shard);
+            }
+        };
+        for &[queue, next] in queues.array_windows() {
+            if queue.shard == next.shard {
+                outbox.send(queue.shard, Command::AlsoTo(queue.id));
+            } else {
+                send_last(queue, message.clone(), outbox);
+            }
+        }
+        if let Some(&last) = queues.last() {
+            send_last(last, message, outbox);
+        }
+        if let Some(confirms) = &mut self.confirms {
+            confirms.add(shards);
+        }
+    }
+
+    fn hand_back(&self, message: &Message, session: &mut Session) {
+        let ((exchange, routing_key), code) = (message.address(), ReplyCode::NoRoute);
+        let method =
+            Method::BasicReturn { reply_code: code as u16, reply_text: code.name().as_bytes(), exchange, routing_key };
+        session.output.message(self.channel.number, &method, message);
+    }
+}

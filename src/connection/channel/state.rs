@@ -1,0 +1,448 @@
+//! The channel's life: which part takes each method, what the channel waits for, and how it closes.
+//!
+//! A closing channel cancels its consumers, requeues what is unacked, and waits for every shard concerned to say that
+//! this is done. Deliveries that were under way go back, and are waited for likewise.
+
+use super::content::{Assembly, WholePublish};
+use super::errand::{Errand, Notes, Runner};
+use super::publisher::{self, Publisher, Route};
+use super::subscriber::Subscriber;
+use super::transaction::Transaction;
+use crate::command::{Answer, Outbox, Settlement, ToChannel};
+use crate::connection::session::{Context, Session};
+use crate::id::ChannelId;
+use crate::message::Message;
+use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
+
+/// A refusal, and the method that is to blame.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub refusal: Refusal,
+    pub method: MethodId,
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, method: MethodId::default() }
+    }
+}
+
+#[derive(Debug)]
+enum Phase {
+    Ready,
+    Assembling(Assembly),
+    OnErrand(Errand),
+    Committing { open_answers: usize },
+    Closing { farewell: Farewell, open_answers: usize, bounced: bool },
+    AwaitingCloseOk,
+    Closed,
+}
+
+#[derive(Debug)]
+enum Farewell {
+    CloseOk,
+    Close(Fault),
+    /// The whole connection is closing.
+    Nothing,
+}
+
+#[derive(Debug)]
+pub struct Channel {
+    id: ChannelId,
+    phase: Phase,
+    /// The method that is being handled or waited for.
+    current: MethodId,
+    route: Route,
+    publisher: Publisher,
+    subscriber: Subscriber,
+    transaction: Option<Transaction>,
+    notes: Notes,
+    confirms: News,
+}
+
+/// Whether verdicts on publishes may be ready, and whether the connection knows that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum News {
+    None,
+    Fresh,
+    Reported,
+}
+
+impl Channel {
+    pub fn new(id: ChannelId) -> Self {
+        Self {
+            id,
+            phase: Phase::Ready,
+            current: MethodId::default(),
+            route: Route::default(),
+            publisher: Publisher::new(id),
+            subscriber: Subscriber::new(id),
+            transaction: None,
+            notes: Notes::default(),
+            confirms: News::None,
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> ChannelId {
+        self.id
+    }
+
+    /// Whether the channel can take no frame until an answer has come.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.phase, Phase::OnErrand(_) | Phase::Committing { .. } | Phase::Closing { .. })
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
+    }
+
+    #[inline]
+    pub fn takes_whole_publish(&self) -> bool {
+        matches!(self.phase, Phase::Ready)
+    }
+
+    /// An error that is returned, here and below, is one that closes the connection.
+    #[inline]
+    pub fn take_publish(
+        &mut self,
+        publish: &WholePublish<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        self.current = MethodId::PUBLISH;
+        let result = publish.message().and_then(|message| self.publish(message, publish.mandatory, session, context));
+        result.or_else(|refusal| self.fail(refusal, session, context))
+    }
+
+    #[inline]
+    pub fn take_frame(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let result = match (&self.phase, frame.kind) {
+            (Phase::Ready, FrameKind::Method) => {
+                let method = Method::decode(frame.payload).map_err(Refusal::from)?;
+                self.current = method.id();
+                self.take_method(method, session, context)
+            }
+            (Phase::Assembling(_), _) => self.take_content(frame, session, context),
+            (Phase::AwaitingCloseOk, FrameKind::Method) => {
+                match Method::decode(frame.payload) {
+                    Ok(Method::ChannelCloseOk {}) => self.phase = Phase::Closed,
+                    Ok(Method::ChannelClose { .. }) => {
+                        session.output.method(self.id.number, &Method::ChannelCloseOk {})
+                    }
+                    _ => {}
+                }
+                Ok(())
+            }
+            (Phase::AwaitingCloseOk, _) => Ok(()),
+            _ => {
+                return Err(ReplyCode::UnexpectedFrame
+                    .because("expected method frame, got non method frame instead")
+                    .into());
+            }
+        };
+        result.or_else(|refusal| self.fail(refusal, session, context))
+    }
+
+    #[inline]
+    fn take_method(
+        &mut self,
+        method: Method<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let requeue_or_discard = |requeue| if requeue { Settlement::Requeue } else { Settlement::Discard };
+        let (tag, multiple, settlement) = match method {
+            Method::BasicAck { delivery_tag, multiple } => (delivery_tag, multiple, Settlement::Ack),
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                (delivery_tag, multiple, requeue_or_discard(requeue))
+            }
+            Method::BasicReject { delivery_tag, requeue } => (delivery_tag, false, requeue_or_discard(requeue)),
+            _ => {
+                if let Some(reply) = self.take_other_method(method, session, context)?.filter(|_| !method.is_nowait()) {
+                    session.output.method(self.id.number, &reply);
+                }
+                return Ok(());
+            }
+        };
+        match &mut self.transaction {
+            None => self.subscriber.settle(tag, multiple, settlement, context.outbox),
+            Some(transaction) => transaction.settle(tag, multiple, settlement, &mut self.subscriber),
+        }
+    }
+
+    /// Returns the reply, if there is one at once.
+    fn take_other_method(
+        &mut self,
+        method: Method<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<Option<Method<'static>>, Refusal> {
+        let not_implemented = |what: &str| Err(ReplyCode::NotImplemented.because(what));
+        let precondition = |what: &str| Err(ReplyCode::PreconditionFailed.because(what));
+        match (method, &mut self.transaction) {
+            (Method::BasicPublish { immediate: true, .. }, _) => not_implemented("immediate=true"),
+            (Method::BasicPublish { exchange, routing_key, mandatory, .. }, _) => {
+                self.phase = Phase::Assembling(Assembly::new(exchange, routing_key, mandatory));
+                Ok(None)
+            }
+            (Method::BasicQos { prefetch_size: 1.., .. }, _) => not_implemented("prefetch_size!=0"),
+            (Method::BasicQos { prefetch_count, global, .. }, _) => {
+                self.subscriber.set_prefetch(prefetch_count, global, context.outbox);
+                Ok(Some(Method::BasicQosOk {}))
+            }
+            (Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false }, _) => {
+                not_implemented("requeue=false")
+            }
+            (Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. }, _) => {
+                self.subscriber.requeue_all(context.outbox);
+                Ok(matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {}))
+            }
+            // Some clients answer the broker's `basic.cancel`, though it asks for no answer.
+            (Method::BasicCancelOk { .. }, _) => Ok(None),
+            (Method::ConfirmSelect { .. }, Some(_)) => precondition("cannot switch from tx to confirm mode"),
+            (Method::ConfirmSelect { .. }, None) => {
+                self.publisher.confirms.get_or_insert_default();
+                Ok(Some(Method::ConfirmSelectOk {}))
+            }
+            (Method::TxSelect {}, None) if self.publisher.confirms.is_some() => {
+                precondition("cannot switch from confirm to tx mode")
+            }
+            (Method::TxSelect {}, transaction) => {
+                transaction.get_or_insert_default();
+                self.publisher.confirms.get_or_insert_default();
+                Ok(Some(Method::TxSelectOk {}))
+            }
+            (Method::TxCommit {} | Method::TxRollback {}, None) => precondition("channel is not transactional"),
+            (Method::TxCommit {}, Some(transaction)) => {
+                transaction.commit(&mut self.publisher, &mut self.subscriber, session, context.outbox);
+                let open_answers = self.send_barriers(context.outbox);
+                self.go_on_committing(open_answers, session).map(|()| None)
+            }
+            (Method::TxRollback {}, Some(transaction)) => {
+                transaction.roll_back(&mut self.subscriber, session);
+                Ok(Some(Method::TxRollbackOk {}))
+            }
+            (Method::AccessRequest { .. }, _) => Ok(Some(Method::AccessRequestOk { ticket: 1 })),
+            (Method::ChannelFlow { active: true }, _) => Ok(Some(Method::ChannelFlowOk { active: true })),
+            (Method::ChannelFlow { active: false }, _) => not_implemented("active=false"),
+            (Method::ChannelOpen {}, _) => Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
+            (Method::ChannelClose { .. }, _) => {
+                self.close(Farewell::CloseOk, session, context.outbox);
+                Ok(None)
+            }
+            _ => self.run(session, context, |runner| runner.start(method)).map(|()| None),
+        }
+    }
+
+    fn take_content(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        if let Phase::Assembling(assembly) = &mut self.phase
+            && assembly.take_frame(frame, &mut session.unfinished_bodies)?
+            && let Phase::Assembling(assembly) = std::mem::replace(&mut self.phase, Phase::Ready)
+        {
+            let mandatory = assembly.mandatory;
+            self.publish(assembly.release(&mut session.unfinished_bodies).finish()?, mandatory, session, context)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        mut message: Message,
+        mandatory: bool,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let queues = self.route.find(&message, session, context)?;
+        if message.names_sender() {
+            message = publisher::sign(message, &session.user, self.subscriber.reply_queue())?;
+        }
+        if let Some(transaction) = &mut self.transaction {
+            return transaction.publish(message, mandatory, queues, session);
+        }
+        self.publisher.send(message, mandatory, queues, session, context.outbox);
+        if queues.is_empty() {
+            self.note_verdict();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn handle(
+        &mut self,
+        command: ToChannel,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        match command {
+            ToChannel::Deliver { to, delivery, was_lent } => match &mut self.phase {
+                Phase::Closing { bounced, .. } => {
+                    *bounced = true;
+                    self.subscriber.bounce(to, &delivery, context.outbox);
+                }
+                _ => self.subscriber.deliver(to, delivery, was_lent, session, context.outbox),
+            },
+            ToChannel::Confirm { number, taken } => {
+                if let Some(confirms) = &mut self.publisher.confirms {
+                    confirms.answer(number, taken);
+                    self.note_verdict();
+                }
+            }
+            ToChannel::Borrow(subscription) => self.subscriber.borrow(subscription, context.outbox),
+            ToChannel::Repay => self.subscriber.repay(context.outbox),
+            ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),
+            ToChannel::Answer(answer) => {
+                return self
+                    .take_answer(answer, session, context)
+                    .or_else(|refusal| self.fail(refusal, session, context));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_answer(&mut self, answer: Answer, session: &mut Session, context: &mut Context<'_>) -> Result<(), Refusal> {
+        match std::mem::replace(&mut self.phase, Phase::Ready) {
+            Phase::OnErrand(errand) => return self.run(session, context, |runner| runner.finish(errand, answer)),
+            Phase::Committing { open_answers } => return self.go_on_committing(open_answers - 1, session),
+            Phase::Closing { farewell, open_answers: 1, bounced: true } => {
+                let open_answers = self.send_barriers(context.outbox);
+                self.go_on_closing(farewell, open_answers, session);
+            }
+            Phase::Closing { farewell, open_answers: 1, .. } => self.go_on_closing(farewell, 0, session),
+            Phase::Closing { farewell, open_answers, bounced } => {
+                self.phase = Phase::Closing { farewell, open_answers: open_answers - 1, bounced };
+            }
+            other => unreachable!("{answer:?} came to a channel that is {other:?}"),
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        session: &mut Session,
+        context: &mut Context<'_>,
+        step: impl FnOnce(&mut Runner<'_, '_>) -> Result<Option<Errand>, Refusal>,
+    ) -> Result<(), Refusal> {
+        let Self { id: channel, notes, subscriber, .. } = self;
+        let next = step(&mut Runner { channel: *channel, notes, subscriber, session, context })?;
+        self.phase = next.map_or(Phase::Ready, Phase::OnErrand);
+        Ok(())
+    }
+
+    fn send_barriers(&self, outbox: &mut Outbox) -> usize {
+        self.publisher.reach.with(self.subscriber.reach).send_barriers(self.id, outbox)
+    }
+
+    fn go_on_committing(&mut self, open_answers: usize, session: &mut Session) -> Result<(), Refusal> {
+        if open_answers > 0 {
+            self.phase = Phase::Committing { open_answers };
+            return Ok(());
+        }
+        let mut verdicts = std::iter::from_fn(|| self.publisher.confirms.as_mut()?.next_verdict());
+        if verdicts.any(|verdict| matches!(verdict, Method::BasicNack { .. })) {
+            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
+        }
+        session.output.method(self.id.number, &Method::TxCommitOk {});
+        Ok(())
+    }
+
+    #[inline]
+    fn note_verdict(&mut self) {
+        if self.confirms == News::None {
+            self.confirms = News::Fresh;
+        }
+    }
+
+    /// True once between two calls of [`Channel::send_confirms`], if that may have something to send.
+    #[inline]
+    pub fn has_news_of_confirms(&mut self) -> bool {
+        let is_fresh = self.confirms == News::Fresh;
+        if is_fresh {
+            self.confirms = News::Reported;
+        }
+        is_fresh
+    }
+
+    pub fn send_confirms(&mut self, session: &mut Session) {
+        self.confirms = News::None;
+        if let (Some(confirms), None) = (&mut self.publisher.confirms, &self.transaction) {
+            while let Some(verdict) = confirms.next_verdict() {
+                session.output.method(self.id.number, &verdict);
+            }
+        }
+    }
+
+    pub fn return_credit(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.subscriber.return_credit(session, context.outbox);
+    }
+
+    #[cold]
+    fn fail(&mut self, refusal: Refusal, session: &mut Session, context: &mut Context<'_>) -> Result<(), Fault> {
+        let fault = Fault { refusal, method: self.current };
+        if fault.refusal.code.closes_connection() {
+            return Err(fault);
+        }
+        let reason = fault.refusal.to_string();
+        tracing::warn!(peer = %session.peer, channel = self.id.number, reason, "closing channel");
+        self.close(Farewell::Close(fault), session, context.outbox);
+        Ok(())
+    }
+
+    /// Closes a channel that is not waiting, because its connection closes.
+    pub fn close_silently(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        match self.phase {
+            Phase::AwaitingCloseOk | Phase::Closed => self.phase = Phase::Closed,
+            _ => self.close(Farewell::Nothing, session, context.outbox),
+        }
+    }
+
+    fn close(&mut self, farewell: Farewell, session: &mut Session, outbox: &mut Outbox) {
+        if let Phase::Assembling(assembly) = std::mem::replace(&mut self.phase, Phase::Closed) {
+            assembly.release(&mut session.unfinished_bodies);
+        }
+        if let Some(transaction) = &mut self.transaction {
+            transaction.roll_back(&mut self.subscriber, session);
+        }
+        let consumers = self.subscriber.all();
+        consumers.iter().for_each(|consumer| self.subscriber.cancel(*consumer, outbox));
+        self.subscriber.requeue_all(outbox);
+        let open_answers = consumers.len() + self.send_barriers(outbox);
+        self.go_on_closing(farewell, open_answers, session);
+    }
+
+    fn go_on_closing(&mut self, farewell: Farewell, open_answers: usize, session: &mut Session) {
+        if open_answers > 0 {
+            self.phase = Phase::Closing { farewell, open_answers, bounced: false };
+            return;
+        }
+        for consumer in self.subscriber.all() {
+            self.subscriber.forget(consumer, session);
+        }
+        self.send_confirms(session);
+        self.publisher.confirms = None;
+        self.phase = Phase::Closed;
+        match farewell {
+            Farewell::Nothing => {}
+            Farewell::CloseOk => session.output.method(self.id.number, &Method::ChannelCloseOk {}),
+            Farewell::Close(Fault { refusal, method: MethodId(class_id, method_id) }) => {
+                let (reply_code, text) = (refusal.code as u16, refusal.reply_text());
+                let close = Method::ChannelClose { reply_code, reply_text: text.as_bytes(), class_id, method_id };
+                session.output.method(self.id.number, &close);
+                self.phase = Phase::AwaitingCloseOk;
+            }
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The consuming side of a channel: its consumers, their deliveries, their credit and their settlements.
+//!
+//! A queue sends a consumer only as many bytes as it has credit for. Credit goes back while the socket keeps up, and is
+//! withheld while it does not, so a consumer that stops reading holds a bounded amount and delays nobody.
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::deliveries::{Deliveries, Unsettled};
+use super::global_prefetch::GlobalPrefetch;
+use super::reach::Reach;
+use crate::command::{ConsumerKey, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue};
+use crate::connection::session::Session;
+use crate::id::{ChannelId, Name, QueueHandle};
+use crate::limits;
+use crate::protocol::{Method, Refusal, ReplyCode};
+
+/// What `basic.consume` asks for.
+#[derive(Debug)]
+pub struct Terms {
+    pub tag: Name,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub priority: i64,
+}
+
+#[derive(Debug)]
+struct Consumer {
+    tag: Name,
+    queue: QueueHandle,
+    /// Known from the queue's answer until the cancel is sent. Outside that time nothing may be sent in its name.
+    key: Option<ConsumerKey>,
+    no_ack: bool,
+    credit_bytes: usize,
+    owed_bytes: usize,
+    awaits_loan: bool,
+}
+
+impl Consumer {
+    #[inline]
+    fn return_credit(&mut self, session: &mut Session, outbox: &mut Outbox) {
+        let Some(key) = self.key.filter(|_| 2 * self.owed_bytes >= self.credit_bytes) else { return };
+        if session.output.is_congested() {
+            session.withholds_credit = true;
+        } else {
+            session.owed_credit_bytes -= self.owed_bytes;
+            outbox.to_queue(self.queue, ToQueue::Credit(key, std::mem::take(&mut self.owed_bytes)));
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Subscriber {
+    channel: ChannelId,
+    consumers: Slab<Consumer>,
+    by_tag: HashMap<Name, SubscriptionKey>,
+    /// For the consumers that start from now on.
+    prefetch: u16,
+    global: GlobalPrefetch,
+    /// The consumer of direct replies, and the name of its queue.
+    replies: Option<(SubscriptionKey, Name)>,
+    pub deliveries: Deliveries,
+    pub reach: Reach,
+}
+
+impl Subscriber {
+    pub fn new(channel: ChannelId) -> Self {
+        let (consumers, by_tag, global, deliveries, reach) = Default::default();
+        Self { channel, consumers, by_tag, prefetch: 0, global, replies: None, deliveries, reach }
+    }
+
+    pub fn reply_queue(&self) -> Option<&Name> {
+        self.replies.as_ref().map(|(_, queue)| queue)
+    }
+
+    pub fn set_reply_queue(&mut self, consumer: SubscriptionKey, queue: Name) {
+        self.replies = Some((consumer, queue));
+    }
+
+    /// As in RabbitMQ, setting a prefetch per consumer lifts the global one.
+    pub fn set_prefetch(&mut self, count: u16, global: bool, outbox: &mut Outbox) {
+        let was_on = self.global.is_on();
+        self.global.set_limit(if global { count } else { 0 });
+        if !global {
+            self.prefetch = count;
+        }
+        if was_on != self.global.is_on() {
+            for (_, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.no_ack) {
+                if let Some(key) = consumer.key {
+                    outbox.to_queue(consumer.queue, ToQueue::MustBorrow(key, self.global.is_on()));
+                }
+            }
+        }
+        self.lend_to_waiting(outbox);
+    }
+
+    pub fn check_tag_is_free(&self, tag: &str) -> Result<(), Refusal> {
+        if self.by_tag.contains_key(tag.as_bytes()) {
+            return Err(ReplyCode::NotAllowed.because(format!("attempt to reuse consumer tag '{tag}'")));
+        }
+        Ok(())
+    }
+
+    /// Asks the queue to add a consumer. Its answer goes to [`Subscriber::confirm`] or leads to [`Subscriber::forget`].
+    pub fn subscribe(
+        &mut self,
+        queue: QueueHandle,
+        terms: Terms,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> SubscriptionKey {
+        session.consumers += 1;
+        // The more consumers share a socket, the less each gets, so that their sum grows slowly.
+        let credit_bytes = (4 * limits::CONSUMER_CREDIT_BYTES / session.consumers)
+            .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES);
+        let Terms { tag, no_ack, exclusive, priority } = terms;
+        let consumer =
+            Consumer { tag: tag.clone(), queue, key: None, no_ack, credit_bytes, owed_bytes: 0, awaits_loan: false };
+        let key = SubscriptionKey(self.consumers.insert(consumer) as u32);
+        self.by_tag.insert(tag, key);
+        self.reach.add(queue.shard);
+        let (prefetch, must_borrow) = if no_ack { (0, false) } else { (self.prefetch, self.global.is_on()) };
+        let subscription = Subscription { key, exclusive, priority, prefetch, credit_bytes, must_borrow };
+        outbox.to_queue(queue, ToQueue::Request(self.channel, Request::Consume(subscription)));
+        key
+    }
+
+    /// Returns the consumer's tag.
+    pub fn confirm(&mut self, subscription: SubscriptionKey, key: ConsumerKey) -> &Name {
+        let consumer = &mut self.consumers[subscription.0 as usize];
+        consumer.key = Some(key);
+        &consumer.tag
+    }
+
+    pub fn find(&self, tag: &str) -> Option<SubscriptionKey> {
+        self.by_tag.get(tag.as_bytes()).copied()
+    }
+
+    pub fn all(&self) -> Vec<SubscriptionKey> {
+        self.consumers.iter().map(|(key, _)| SubscriptionKey(key as u32)).collect()
+    }
+
+    /// Asks the queue to remove a consumer. Deliveries may still come until it answers.
+    pub fn cancel(&mut self, subscription: SubscriptionKey, outbox: &mut Outbox) {
+        let consumer = &mut self.consumers[subscription.0 as usize];
+        if let Some(key) = consumer.key.take() {
+            outbox.to_queue(consumer.queue, ToQueue::Request(self.channel, Request::Cancel(key)));
+        }
+        if std::mem::take(&mut consumer.awaits_loan) {
+            self.global.leave_line(subscription);
+        }
+    }
+
+    /// Returns the consumer's tag.
+    pub fn forget(&mut self, subscription: SubscriptionKey, session: &mut Session) -> Name {
+        let consumer = self.consumers.remove(subscription.0 as usize);
+        self.by_tag.remove(&consumer.tag);
+        self.replies.take_if(|(key, _)| *key == subscription);
+        if consumer.awaits_loan {
+            self.global.leave_line(subscription);
+        }
+        session.consumers -= 1;
+        session.owed_credit_bytes -= consumer.owed_bytes;
+        consumer.tag
+    }
+
+    /// The consumer's queue is gone. One that is being cancelled anyway is left to its answer.
+    pub fn cancelled_by_queue(&mut self, subscription: SubscriptionKey, session: &mut Session) {
+        if self.consumers[subscription.0 as usize].key.is_some() {
+            let tag = self.forget(subscription, session);
+            if session.capabilities.consumer_cancel_notify {
+                session.output.method(self.channel.number, &Method::BasicCancel { consumer_tag: &tag, nowait: true });
+            }
+        }
+    }
+
+    #[inline]
+    pub fn deliver(
+        &mut self,
+        to: SubscriptionKey,
+        delivery: Delivery,
+        was_lent: bool,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) {
+        let consumer = &mut self.consumers[to.0 as usize];
+        let Delivery { message, receipt, redelivered } = delivery;
+        let unsettled = (!consumer.no_ack).then_some(Unsettled { queue: consumer.queue, receipt, is_prefetched: true });
+        let (consumer_tag, delivery_tag) = (consumer.tag.as_bytes(), self.deliveries.add(unsettled));
+        let (exchange, routing_key) = message.address();
+        let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
+        session.output.message(self.channel.number, &method, &message);
+        if consumer.no_ack {
+            outbox.to_queue(consumer.queue, ToQueue::Settle(receipt, Settlement::Ack));
+        } else if !was_lent {
+            self.global.occupy();
+        }
+        consumer.owed_bytes += message.weight();
+        session.owed_credit_bytes += message.weight();
+        consumer.return_credit(session, outbox);
+    }
+
+    /// Sends back a delivery that has reached a closing channel.
+    pub fn bounce(&self, to: SubscriptionKey, delivery: &Delivery, outbox: &mut Outbox) {
+        outbox.to_queue(self.consumers[to.0 as usize].queue, ToQueue::Settle(delivery.receipt, Settlement::Unseen));
+    }
+
+    /// Answers a `basic.get`.
+    pub fn hand_over(
+        &mut self,
+        queue: QueueHandle,
+        no_ack: bool,
+        (delivery, message_count): (Delivery, u32),
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) {
+        let Delivery { message, receipt, redelivered } = delivery;
+        let delivery_tag = self.deliveries.add((!no_ack).then_some(Unsettled { queue, receipt, is_prefetched: false }));
+        let (exchange, routing_key) = message.address();
+        let method = Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count };
+        session.output.message(self.channel.number, &method, &message);
+        self.reach.add(queue.shard);
+        if no_ack {
+            outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Ack));
+        }
+    }
+
+    #[inline]
+    pub fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        settlement: Settlement,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        self.deliveries
+            .take(tag, multiple, |_, unsettled| send_settlement(unsettled, settlement, &mut self.global, outbox))?;
+        self.lend_to_waiting(outbox);
+        Ok(())
+    }
+
+    /// Settles a delivery that a transaction has taken.
+    pub fn settle_taken(&mut self, unsettled: Unsettled, settlement: Settlement, outbox: &mut Outbox) {
+        send_settlement(unsettled, settlement, &mut self.global, outbox);
+        self.lend_to_waiting(outbox);
+    }
+
+    pub fn requeue_all(&mut self, outbox: &mut Outbox) {
+        self.settle(0, true, Settlement::Requeue, outbox).expect("tag 0 is always known");
+    }
+
+    pub fn return_credit(&mut self, session: &mut Session, outbox: &mut Outbox) {
+        self.consumers.iter_mut().for_each(|(_, consumer)| consumer.return_credit(session, outbox));
+    }
+
+    /// A queue asks for a share of the global prefetch.
+    pub fn borrow(&mut self, subscription: SubscriptionKey, outbox: &mut Outbox) {
+        let consumer = &mut self.consumers[subscription.0 as usize];
+        let Some(key) = consumer.key else { return };
+        if self.global.try_lend() {
+            return outbox
+                .to_queue(consumer.queue, ToQueue::Lend { consumer: key, lender: self.channel, was_asked: true });
+        }
+        outbox.to_queue(consumer.queue, ToQueue::Deny(key));
+        if !std::mem::replace(&mut consumer.awaits_loan, true) {
+            self.global.join_line(subscription);
+        }
+    }
+
+    pub fn repay(&mut self, outbox: &mut Outbox) {
+        self.global.release();
+        self.lend_to_waiting(outbox);
+    }
+
+    #[inline]
+    fn lend_to_waiting(&mut self, outbox: &mut Outbox) {
+        while let Some(subscription) = self.global.next_borrower() {
+            let consumer = &mut self.consumers[subscription.0 as usize];
+            consumer.awaits_loan = false;
+            let key = consumer.key.expect("a consumer leaves the line when it is cancelled");
+            outbox.to_queue(consumer.queue, ToQueue::Lend { consumer: key, lender: self.channel, was_asked: false });
+        }
+    }
+}
+
+#[inline]
+fn send_settlement(unsettled: Unsettled, settlement: Settlement, global: &mut GlobalPrefetch, outbox: &mut Outbox) {
+    outbox.to_queue(unsettled.queue, ToQueue::Settle(unsettled.receipt, settlement));
+    if unsettled.is_prefetched {
+        global.release();
+    }
+}

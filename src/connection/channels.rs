@@ -1,0 +1,213 @@
+//! A connection's channels by number, and the frames that wait for them.
+//!
+//! While a channel waits for an answer, its later frames are set aside and the other channels go on. That keeps each
+//! channel's methods in the order sent.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::channel::{Channel, Fault, WholePublish};
+use super::session::{Context, Session};
+use crate::command::ToChannel;
+use crate::id::ChannelId;
+use crate::limits;
+use crate::protocol::{Frame, FrameKind, Method, Refusal, ReplyCode, method};
+
+#[derive(Debug)]
+struct Slot {
+    /// May be closed while frames for its successor wait.
+    channel: Channel,
+    set_aside: VecDeque<(FrameKind, Box<[u8]>)>,
+}
+
+impl Slot {
+    #[inline]
+    fn takes_frames_now(&self) -> bool {
+        self.set_aside.is_empty() && !self.channel.is_waiting()
+    }
+}
+
+/// What a frame that is set aside takes beyond its payload.
+const SET_ASIDE_OVERHEAD_BYTES: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Channels {
+    slots: HashMap<u16, Box<Slot>>,
+    set_aside_bytes: usize,
+    /// The channels that have stopped waiting and have frames set aside.
+    resumable: Vec<u16>,
+    /// The channels that may have confirms to send.
+    confirming: Vec<u16>,
+    /// Each channel closes as soon as it has worked off its frames.
+    closing: bool,
+}
+
+impl Channels {
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    #[inline]
+    pub fn has_too_much_set_aside(&self) -> bool {
+        self.set_aside_bytes >= limits::SET_ASIDE_BYTES
+    }
+
+    pub fn can_resume(&self) -> bool {
+        !self.resumable.is_empty()
+    }
+
+    #[inline]
+    pub fn take_publish(
+        &mut self,
+        publish: &WholePublish<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let number = publish.channel();
+        match self.slots.get_mut(&number) {
+            Some(slot) if slot.set_aside.is_empty() && slot.channel.takes_whole_publish() => {
+                let result = slot.channel.take_publish(publish, session, context);
+                note_confirms(&mut self.confirming, &mut slot.channel);
+                result
+            }
+            _ => publish.frames().try_for_each(|frame| self.take_frame(frame, session, context)),
+        }
+    }
+
+    #[inline]
+    pub fn take_frame(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let Some(slot) = self.slots.get_mut(&frame.channel) else {
+            if self.slots.len() >= session.channel_max.into() {
+                let reason =
+                    format!("number of channels has reached the negotiated channel_max ({})", session.channel_max);
+                return Err(ReplyCode::NotAllowed.because(reason).into());
+            }
+            let channel = open(frame, session, context)?;
+            self.slots.insert(frame.channel, Box::new(Slot { channel, set_aside: VecDeque::new() }));
+            return Ok(());
+        };
+        if !slot.takes_frames_now() {
+            self.set_aside_bytes += frame.payload.len() + SET_ASIDE_OVERHEAD_BYTES;
+            slot.set_aside.push_back((frame.kind, frame.payload.into()));
+            return Ok(());
+        }
+        let result = slot.channel.take_frame(frame, session, context);
+        note_confirms(&mut self.confirming, &mut slot.channel);
+        if slot.channel.is_closed() {
+            self.slots.remove(&frame.channel);
+        }
+        result
+    }
+
+    #[inline]
+    pub fn handle(
+        &mut self,
+        to: ChannelId,
+        command: ToChannel,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        // A channel closes only when no delivery or answer is under way, so what misses it is at most a confirm.
+        let Some(slot) = self.slots.get_mut(&to.number).filter(|slot| slot.channel.id() == to) else { return Ok(()) };
+        let is_answer = matches!(command, ToChannel::Answer(_));
+        let result = slot.channel.handle(command, session, context);
+        note_confirms(&mut self.confirming, &mut slot.channel);
+        if is_answer {
+            self.review(to.number, result.is_err(), session, context);
+        }
+        result
+    }
+
+    /// Takes one frame that was set aside.
+    pub fn resume(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Fault> {
+        let Some(number) = self.resumable.pop() else { return Ok(()) };
+        let Some(slot) = self.slots.get_mut(&number).filter(|slot| !slot.channel.is_waiting()) else { return Ok(()) };
+        let Some((kind, payload)) = slot.set_aside.pop_front() else { return Ok(()) };
+        self.set_aside_bytes -= payload.len() + SET_ASIDE_OVERHEAD_BYTES;
+        let frame = Frame { kind, channel: number, payload: &payload };
+        let result = if slot.channel.is_closed() {
+            open(frame, session, context).map(|channel| slot.channel = channel)
+        } else {
+            slot.channel.take_frame(frame, session, context)
+        };
+        note_confirms(&mut self.confirming, &mut slot.channel);
+        self.review(number, result.is_err(), session, context);
+        result
+    }
+
+    /// Decides what comes next for a channel that may have stopped waiting.
+    fn review(&mut self, number: u16, failed: bool, session: &mut Session, context: &mut Context<'_>) {
+        let Some(slot) = self.slots.get_mut(&number) else { return };
+        if failed {
+            let dropped = slot.set_aside.drain(..).map(|(_, payload)| payload.len() + SET_ASIDE_OVERHEAD_BYTES);
+            self.set_aside_bytes -= dropped.sum::<usize>();
+        }
+        if slot.channel.is_waiting() {
+            return;
+        }
+        if !slot.set_aside.is_empty() {
+            return self.resumable.push(number);
+        }
+        slot.set_aside.shrink_to_fit();
+        if self.closing {
+            slot.channel.close_silently(session, context);
+        }
+        if slot.channel.is_closed() {
+            self.slots.remove(&number);
+        }
+    }
+
+    pub fn close_all(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.closing = true;
+        for number in self.slots.keys().copied().collect::<Vec<_>>() {
+            self.review(number, false, session, context);
+        }
+    }
+
+    pub fn send_confirms(&mut self, session: &mut Session) {
+        for number in self.confirming.drain(..) {
+            if let Some(slot) = self.slots.get_mut(&number) {
+                slot.channel.send_confirms(session);
+            }
+        }
+    }
+
+    pub fn return_credit(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        session.withholds_credit = false;
+        self.slots.values_mut().for_each(|slot| slot.channel.return_credit(session, context));
+    }
+}
+
+#[inline]
+fn note_confirms(confirming: &mut Vec<u16>, channel: &mut Channel) {
+    if channel.has_news_of_confirms() {
+        confirming.push(channel.id().number);
+    }
+}
+
+/// Takes a frame on a channel that is not open.
+fn open(frame: Frame<'_>, session: &mut Session, context: &mut Context<'_>) -> Result<Channel, Fault> {
+    if frame.kind != FrameKind::Method {
+        return Err(ReplyCode::UnexpectedFrame.because("expected method frame, got non method frame instead").into());
+    }
+    let method = Method::decode(frame.payload).map_err(Refusal::from)?;
+    let refusal = match method {
+        Method::ChannelOpen {} => {
+            session.output.method(frame.channel, &Method::ChannelOpenOk {});
+            let id =
+                ChannelId { number: frame.channel, serial: context.names.serial(), ..session.id.control_channel() };
+            return Ok(Channel::new(id));
+        }
+        _ if method.id().0 == method::CONNECTION_CLASS => {
+            ReplyCode::CommandInvalid.because("connection methods belong on channel 0")
+        }
+        _ => ReplyCode::ChannelError.because("expected 'channel.open'"),
+    };
+    Err(Fault { refusal, method: method.id() })
+}

@@ -1,0 +1,194 @@
+//! From the protocol header to `connection.open-ok`.
+
+use super::sasl::{self, Mechanism};
+use super::session::{Capabilities, Context, Session};
+use crate::limits;
+use crate::protocol::{Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table, TableBuf, Value};
+
+/// AMQP 0-9, which differs from 0-9-1 in nothing that matters. RabbitMQ takes it, and refuses 0-8.
+const HEADER_0_9: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+/// How the broker presents itself.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mechanisms: Vec<Mechanism>,
+    /// Clients choose their behaviour by `product` and `version`, so these name the behaviour that we implement.
+    pub product: String,
+    pub version: String,
+    pub cluster_name: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain],
+            product: "RabbitMQ".into(),
+            version: "4.2.5".into(),
+            cluster_name: "springhare".into(),
+        }
+    }
+}
+
+impl Settings {
+    fn server_properties(&self) -> TableBuf {
+        let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+        TableBuf::from_iter([
+            ("capabilities", Value::Table(capabilities.as_table())),
+            ("cluster_name", Value::text(&self.cluster_name)),
+            ("copyright", Value::text("Copyright (c) the springhare developers")),
+            ("information", Value::text(concat!("springhare ", env!("CARGO_PKG_VERSION"), ", under the MIT licence"))),
+            ("platform", Value::text(concat!("springhare ", env!("CARGO_PKG_VERSION")))),
+            ("product", Value::text(&self.product)),
+            ("version", Value::text(&self.version)),
+        ])
+    }
+}
+
+/// What the broker waits for.
+#[derive(Debug)]
+pub enum Handshake {
+    StartOk,
+    SecureOk { user: Vec<u8> },
+    TuneOk,
+    Open,
+}
+
+pub enum Progress {
+    Continue,
+    Tuned { heartbeat_seconds: u16 },
+    Opened,
+}
+
+pub enum Failure {
+    /// The client is sent `connection.close`.
+    Told(Refusal, MethodId),
+    /// The socket just closes, as the specification asks before a connection is open.
+    Silent(String),
+}
+
+impl Handshake {
+    /// Answers a protocol header: with `connection.start`, or with the header that we do speak.
+    pub fn begin(header: &[u8], session: &mut Session, settings: &Settings) -> Result<Self, Failure> {
+        if header != PROTOCOL_HEADER && header != HEADER_0_9 {
+            session.output.raw(PROTOCOL_HEADER);
+            return Err(Failure::Silent(format!("unsupported protocol header \"{}\"", header.escape_ascii())));
+        }
+        let properties = settings.server_properties();
+        let mechanisms = settings.mechanisms.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
+        let (properties, mechanisms) = (properties.as_table(), mechanisms.as_bytes());
+        session
+            .output
+            .method(0, &Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales: b"en_US" });
+        Ok(Self::StartOk)
+    }
+
+    pub fn handle(
+        &mut self,
+        method: Method<'_>,
+        session: &mut Session,
+        context: &Context<'_>,
+    ) -> Result<Progress, Failure> {
+        match (&*self, method) {
+            (Self::StartOk, Method::ConnectionStartOk { properties, mechanism, response, .. }) => {
+                session.capabilities = capabilities(properties);
+                let offered = context.settings.mechanisms.iter().find(|it| it.name() == mechanism);
+                let offered = offered.ok_or_else(|| Failure::Silent(format!("unknown mechanism '{mechanism}'")))?;
+                let claim = offered.read(response).ok_or_else(malformed_response)?;
+                *self = match claim.password {
+                    Some(password) => log_in(*offered, claim.user, password, session, context)?,
+                    None => {
+                        session.output.method(0, &Method::ConnectionSecure { challenge: sasl::CHALLENGE });
+                        Self::SecureOk { user: claim.user.to_vec() }
+                    }
+                };
+                Ok(Progress::Continue)
+            }
+            (Self::SecureOk { user }, Method::ConnectionSecureOk { response }) => {
+                let password = sasl::challenged_password(response).ok_or_else(malformed_response)?;
+                *self = log_in(Mechanism::RabbitCrDemo, user, password, session, context)?;
+                Ok(Progress::Continue)
+            }
+            (Self::TuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
+                check_tuning("channel_max", channel_max.into(), 1, limits::CHANNEL_MAX.into())?;
+                check_tuning("frame_max", frame_max, limits::FRAME_MIN_BYTES, limits::FRAME_MAX_BYTES)?;
+                session.channel_max = channel_max;
+                session.output.set_frame_max(frame_max);
+                *self = Self::Open;
+                Ok(Progress::Tuned { heartbeat_seconds: heartbeat })
+            }
+            (Self::Open, Method::ConnectionOpen { vhost }) => {
+                context.catalog.vhost(vhost).map_err(|refusal| Failure::Told(refusal, method.id()))?;
+                session.vhost = vhost.into();
+                session.output.method(0, &Method::ConnectionOpenOk {});
+                Ok(Progress::Opened)
+            }
+            _ => Err(Failure::Silent(format!("{} is out of order in the handshake", method.name()))),
+        }
+    }
+}
+
+fn capabilities(client_properties: Table<'_>) -> Capabilities {
+    let Some(Value::Table(announced)) = client_properties.get("capabilities") else { return Capabilities::default() };
+    let has = |name| announced.get(name) == Some(Value::Bool(true));
+    Capabilities {
+        authentication_failure_close: has("authentication_failure_close"),
+        consumer_cancel_notify: has("consumer_cancel_notify"),
+    }
+}
+
+fn malformed_response() -> Failure {
+    Failure::Silent("malformed authentication response".into())
+}
+
+fn log_in(
+    mechanism: Mechanism,
+    name: &[u8],
+    password: &[u8],
+    session: &mut Session,
+    context: &Context<'_>,
+) -> Result<Handshake, Failure> {
+    let cause = match context.catalog.user(name).filter(|user| user.has_password(password)) {
+        None => "invalid credentials",
+        Some(user) if user.loopback_only && !session.peer.ip().to_canonical().is_loopback() => {
+            "this user can only connect via localhost"
+        }
+        Some(user) => {
+            session.user = user.name.clone();
+            let (channel_max, frame_max) = (limits::CHANNEL_MAX, limits::FRAME_MAX_BYTES);
+            session
+                .output
+                .method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat: limits::HEARTBEAT_SECONDS });
+            return Ok(Handshake::TuneOk);
+        }
+    };
+    let user = String::from_utf8_lossy(&name[..name.len().min(255)]);
+    tracing::warn!(peer = %session.peer, ?user, "login refused: {cause}");
+    let reason = format!(
+        "Login was refused using authentication mechanism {}. For details see the broker logfile.",
+        mechanism.name()
+    );
+    Err(if session.capabilities.authentication_failure_close {
+        Failure::Told(ReplyCode::AccessRefused.because(reason), MethodId::default())
+    } else {
+        Failure::Silent("login refused".into())
+    })
+}
+
+fn check_tuning(name: &str, value: u32, min: u32, max: u32) -> Result<(), Failure> {
+    if (min..=max).contains(&value) {
+        return Ok(());
+    }
+    Err(Failure::Silent(format!("negotiated {name} = {value} is not between {min} and {max}")))
+}

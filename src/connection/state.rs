@@ -1,0 +1,358 @@
+//! The connection's life: it shakes hands, passes frames to its channels, and closes in order.
+//!
+//! However it ends, it first lets its channels finish and requeue, then deletes its exclusive queues, and only then
+//! says `close` or `close-ok`. So a client that reconnects at once finds everything settled.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use super::channel::{Fault, WholePublish};
+use super::channels::Channels;
+use super::handshake::{Failure, Handshake, Progress};
+use super::heartbeat::Heartbeat;
+use super::input::Input;
+use super::session::Session;
+use super::{Context, Output};
+use crate::command::{Request, ToChannel, ToQueue};
+use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
+use crate::limits;
+use crate::protocol::{DecodeError, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
+
+#[derive(Debug)]
+enum Phase {
+    AwaitingHeader,
+    Handshake(Handshake),
+    Open,
+    ClosingChannels(Farewell),
+    DeletingQueues(Farewell, usize),
+    AwaitingCloseOk,
+    /// Nothing more will be said. The socket stays until the peer hangs up, because closing it with unread input would
+    /// reset it and could destroy our last frame.
+    Lingering,
+    Gone,
+}
+
+#[derive(Clone, Debug)]
+enum Farewell {
+    CloseOk,
+    Close(Fault),
+    /// The peer is gone, or deemed to be.
+    Nothing,
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    phase: Phase,
+    session: Session,
+    channels: Channels,
+    input: Input,
+    /// After a framing error there is no telling where frames start.
+    input_is_garbled: bool,
+    peer_hung_up: bool,
+    heartbeat: Heartbeat,
+    /// When the handshake, or the wait for a closing peer, is over.
+    deadline: Millis,
+}
+
+impl Connection {
+    pub fn new(id: ConnectionId, peer: SocketAddr, now: Millis) -> Self {
+        Self {
+            phase: Phase::AwaitingHeader,
+            session: Session::new(id, peer),
+            channels: Channels::default(),
+            input: Input::default(),
+            input_is_garbled: false,
+            peer_hung_up: false,
+            heartbeat: Heartbeat::default(),
+            deadline: now + limits::HANDSHAKE_MILLIS,
+        }
+    }
+
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.session.output
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.input.is_used_up() && !self.peer_hung_up
+    }
+
+    /// Whether the output, once sent, is the last.
+    pub fn has_said_all(&self) -> bool {
+        matches!(self.phase, Phase::Lingering)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self.phase, Phase::Gone)
+    }
+
+    /// The shard whose full ring it has stopped for. It must be advanced when that has room.
+    pub fn held_back_by(&self) -> Option<ShardId> {
+        self.session.held_back_by
+    }
+
+    /// Takes the bytes of one read. [`Connection::advance`] does the work.
+    pub fn receive(&mut self, bytes: Bytes, now: Millis) {
+        self.heartbeat.received(now);
+        self.input.receive(bytes);
+    }
+
+    /// The peer has closed the socket, and everything it sent has been received.
+    pub fn hang_up(&mut self, context: &mut Context<'_>) {
+        self.peer_hung_up = true;
+        match self.phase {
+            Phase::Open => self.abandon("the client closed the socket without connection.close", context),
+            Phase::ClosingChannels(_) | Phase::DeletingQueues(..) => {}
+            _ => self.phase = Phase::Gone,
+        }
+    }
+
+    /// Closes the connection from the broker's side.
+    pub fn force_close(&mut self, reason: &str, context: &mut Context<'_>) {
+        match self.phase {
+            Phase::AwaitingHeader | Phase::Handshake(_) => self.phase = Phase::Gone,
+            _ => self.fail(ReplyCode::ConnectionForced.because(reason).into(), context),
+        }
+    }
+
+    pub fn tick(&mut self, context: &mut Context<'_>) {
+        self.session.output.shrink();
+        // A peer that we do not read cannot be blamed for its silence, unless it is the one who does not read.
+        if !self.wants_input() && !self.session.ignores_replies() {
+            self.heartbeat.received(context.now);
+        }
+        match self.phase {
+            Phase::Open if self.heartbeat.is_overdue(context.now) => self.abandon("missed heartbeats", context),
+            Phase::Open | Phase::ClosingChannels(_) | Phase::DeletingQueues(..) => {
+                self.heartbeat.tick(context.now, &mut self.session.output);
+            }
+            _ if context.now < self.deadline => {}
+            Phase::AwaitingHeader | Phase::Handshake(_) => {
+                tracing::warn!(peer = %self.session.peer, "closing connection: the handshake timed out");
+                self.phase = Phase::Gone;
+            }
+            _ => self.phase = Phase::Gone,
+        }
+    }
+
+    /// Takes a command from a queue or the catalog.
+    #[inline]
+    pub fn handle(&mut self, to: ChannelId, command: ToChannel, context: &mut Context<'_>) {
+        if to.number != 0 {
+            if let Err(fault) = self.channels.handle(to, command, &mut self.session, context) {
+                self.fail(fault, context);
+            }
+        } else if let Phase::DeletingQueues(_, open_answers) = &mut self.phase {
+            *open_answers -= 1;
+        }
+    }
+
+    /// Adds to the output what is better said once a turn than once a message.
+    pub fn finish_turn(&mut self) {
+        self.channels.send_confirms(&mut self.session);
+    }
+
+    /// Whether [`Connection::advance`] has something to do.
+    pub fn can_advance(&self) -> bool {
+        let returns_credit = self.session.withholds_credit && !self.session.output.is_congested();
+        let closes = match self.phase {
+            Phase::ClosingChannels(_) => self.channels.is_empty(),
+            Phase::DeletingQueues(_, open_answers) => open_answers == 0,
+            _ => false,
+        };
+        returns_credit
+            || closes
+            || self.channels.can_resume() && self.may_work()
+            || !self.input.is_used_up() && self.may_parse()
+    }
+
+    /// Works until there is nothing to do, or until about `share` commands have been sent.
+    pub fn advance(&mut self, share: usize, context: &mut Context<'_>) {
+        let until = context.outbox.sent() + share;
+        self.session.held_back_by.take_if(|shard| !context.outbox.is_backed_up(*shard));
+        if self.session.withholds_credit && !self.session.output.is_congested() {
+            self.channels.return_credit(&mut self.session, context);
+        }
+        while self.channels.can_resume() && self.may_work() && context.outbox.sent() < until {
+            if let Err(fault) = self.channels.resume(&mut self.session, context) {
+                self.fail(fault, context);
+            }
+        }
+        self.go_on_closing(context);
+        while !self.input.is_used_up() && self.may_parse() && context.outbox.sent() < until {
+            if let Err(error) = self.parse(until, context) {
+                self.input_is_garbled = true;
+                self.fail(Refusal::from(error).into(), context);
+            }
+        }
+    }
+
+    #[inline]
+    fn may_work(&self) -> bool {
+        self.held_back_by().is_none() && !(matches!(self.phase, Phase::Open) && self.session.ignores_replies())
+    }
+
+    #[inline]
+    fn may_parse(&self) -> bool {
+        let is_closing = matches!(self.phase, Phase::ClosingChannels(_) | Phase::DeletingQueues(..) | Phase::Gone);
+        !is_closing && self.may_work() && !self.channels.has_too_much_set_aside()
+    }
+
+    fn parse(&mut self, until: usize, context: &mut Context<'_>) -> Result<(), DecodeError> {
+        if self.input_is_garbled || self.has_said_all() {
+            self.input = Input::default();
+            return Ok(());
+        }
+        if let Phase::AwaitingHeader = self.phase {
+            match self.input.take_header().map(|header| Handshake::begin(&header, &mut self.session, context.settings))
+            {
+                Some(Ok(handshake)) => self.phase = Phase::Handshake(handshake),
+                Some(Err(failure)) => self.fail_handshake(failure, context),
+                None => {}
+            }
+            return Ok(());
+        }
+        let Some(run) = self.input.take_run(self.session.output.frame_max())? else { return Ok(()) };
+        let mut at = 0;
+        loop {
+            let Some(frame) = Frame::parse(&run[at..], self.session.output.frame_max())? else {
+                self.input.keep_partial(&run[at..]);
+                return Ok(());
+            };
+            at += self.take_frames(frame, &run, at, context);
+            if !self.may_parse() || context.outbox.sent() >= until {
+                self.input.give_back(run, at);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Handles `frame`, which lies at `at`, or the whole publish that it starts. Returns how many bytes that was.
+    #[inline]
+    fn take_frames(&mut self, frame: Frame<'_>, run: &Bytes, at: usize, context: &mut Context<'_>) -> usize {
+        let (mut size, session) = (frame.size(), &mut self.session);
+        let result = match self.phase {
+            Phase::Open if frame.channel != 0 && frame.kind != FrameKind::Heartbeat => {
+                match WholePublish::find(frame, run, at, session.output.frame_max()) {
+                    Some(publish) => {
+                        size = publish.size();
+                        self.channels.take_publish(&publish, session, context)
+                    }
+                    None => self.channels.take_frame(frame, session, context),
+                }
+            }
+            _ => self.take_control_frame(frame, context),
+        };
+        if let Err(fault) = result {
+            self.fail(fault, context);
+        }
+        size
+    }
+
+    fn take_control_frame(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), Fault> {
+        let method = match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => return Ok(()),
+            (FrameKind::Method, 0) => Method::decode(frame.payload).map_err(Refusal::from)?,
+            (kind, channel) => {
+                return Err(ReplyCode::UnexpectedFrame.because(format!("{kind:?} frame on channel {channel}")).into());
+            }
+        };
+        match (&mut self.phase, method) {
+            (Phase::Open | Phase::Handshake(_), Method::ConnectionClose { .. }) => {
+                self.close(Farewell::CloseOk, context)
+            }
+            (Phase::Open, Method::ConnectionUpdateSecret { .. }) => {
+                self.session.output.method(0, &Method::ConnectionUpdateSecretOk {});
+            }
+            (Phase::Open, _) => {
+                let reason = format!("unexpected method {} on channel 0", method.name());
+                return Err(Fault { refusal: ReplyCode::ChannelError.because(reason), method: method.id() });
+            }
+            (Phase::Handshake(handshake), _) => match handshake.handle(method, &mut self.session, context) {
+                Ok(Progress::Continue) => {}
+                Ok(Progress::Tuned { heartbeat_seconds }) => {
+                    self.heartbeat = Heartbeat::new(heartbeat_seconds, context.now)
+                }
+                Ok(Progress::Opened) => {
+                    let Session { peer, user, vhost, .. } = &self.session;
+                    tracing::info!(%peer, ?user, ?vhost, "connection opened");
+                    self.phase = Phase::Open;
+                }
+                Err(failure) => self.fail_handshake(failure, context),
+            },
+            (Phase::AwaitingCloseOk, Method::ConnectionClose { .. }) => {
+                self.session.output.method(0, &Method::ConnectionCloseOk {});
+            }
+            (Phase::AwaitingCloseOk, Method::ConnectionCloseOk {}) => self.phase = Phase::Lingering,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn fail(&mut self, fault: Fault, context: &mut Context<'_>) {
+        match self.phase {
+            Phase::Open => self.fail_aloud(fault, context),
+            Phase::Handshake(_) => self.fail_handshake(Failure::Silent(fault.refusal.to_string()), context),
+            _ => {}
+        }
+    }
+
+    fn fail_aloud(&mut self, fault: Fault, context: &mut Context<'_>) {
+        tracing::warn!(peer = %self.session.peer, reason = fault.refusal.to_string(), "closing connection");
+        self.close(Farewell::Close(fault), context);
+    }
+
+    fn fail_handshake(&mut self, failure: Failure, context: &mut Context<'_>) {
+        match failure {
+            Failure::Told(refusal, method) => self.fail_aloud(Fault { refusal, method }, context),
+            Failure::Silent(reason) => {
+                tracing::warn!(peer = %self.session.peer, reason, "closing connection");
+                self.phase = Phase::Lingering;
+            }
+        }
+    }
+
+    fn abandon(&mut self, reason: &str, context: &mut Context<'_>) {
+        tracing::warn!(peer = %self.session.peer, reason, "closing connection");
+        self.close(Farewell::Nothing, context);
+    }
+
+    fn close(&mut self, farewell: Farewell, context: &mut Context<'_>) {
+        self.phase = Phase::ClosingChannels(farewell);
+        self.channels.close_all(&mut self.session, context);
+    }
+
+    fn go_on_closing(&mut self, context: &mut Context<'_>) {
+        if let Phase::ClosingChannels(farewell) = &self.phase
+            && self.channels.is_empty()
+        {
+            let (asker, mut open_answers) = (self.session.id.control_channel(), 0);
+            for queue in context.catalog.exclusive_queues(self.session.id) {
+                context
+                    .outbox
+                    .to_queue(queue, ToQueue::Request(asker, Request::Delete { if_unused: false, if_empty: false }));
+                open_answers += 1;
+            }
+            self.phase = Phase::DeletingQueues(farewell.clone(), open_answers);
+        }
+        let Phase::DeletingQueues(farewell, 0) = &self.phase else { return };
+        self.deadline = context.now + limits::CLOSE_MILLIS;
+        self.phase = match farewell {
+            _ if self.peer_hung_up => Phase::Gone,
+            Farewell::Nothing => Phase::Gone,
+            Farewell::CloseOk => {
+                tracing::info!(peer = %self.session.peer, "connection closed by the client");
+                self.session.output.method(0, &Method::ConnectionCloseOk {});
+                Phase::Lingering
+            }
+            Farewell::Close(Fault { refusal, method: MethodId(class_id, method_id) }) => {
+                let (reply_code, text, class_id, method_id) =
+                    (refusal.code as u16, refusal.reply_text(), *class_id, *method_id);
+                let close = Method::ConnectionClose { reply_code, reply_text: text.as_bytes(), class_id, method_id };
+                self.session.output.method(0, &close);
+                if self.input_is_garbled { Phase::Lingering } else { Phase::AwaitingCloseOk }
+            }
+        };
+    }
+}

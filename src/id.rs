@@ -1,0 +1,110 @@
+//! Names and ids: how the parts of the broker refer to one another.
+//!
+//! No id is ever used twice, so a command that arrives late cannot reach the successor of what it was meant for.
+
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::{fmt, ops};
+
+/// Milliseconds since 1970, on a clock that never jumps while the broker runs.
+pub type Millis = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShardId(pub u16);
+
+impl ShardId {
+    /// The shard that puts all changes of the catalog in order.
+    pub const WRITER: Self = Self(0);
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn all(count: usize) -> impl Iterator<Item = Self> {
+        (0..count as u16).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub u64);
+
+/// A queue and where it lives. Sorting these groups them by shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueHandle {
+    pub shard: ShardId,
+    pub id: QueueId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConnectionId {
+    pub shard: ShardId,
+    /// The place in the shard's table of connections, which later connections reuse.
+    pub slot: u32,
+    pub serial: u64,
+}
+
+impl ConnectionId {
+    /// Channel 0, which stands for the connection itself.
+    pub fn control_channel(self) -> ChannelId {
+        ChannelId { shard: self.shard, slot: self.slot, number: 0, serial: self.serial }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ChannelId {
+    pub shard: ShardId,
+    /// The slot of the channel's connection.
+    pub slot: u32,
+    pub number: u16,
+    /// Tells apart the channels that have had this slot and number.
+    pub serial: u64,
+}
+
+/// The name of a vhost, user, exchange or queue. Tables of names are searched by bytes, as they are on the wire.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl ops::Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<[u8]> for Name {
+    fn borrow(&self) -> &[u8] {
+        self.as_bytes()
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_bytes().hash(state);
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

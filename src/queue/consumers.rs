@@ -1,0 +1,204 @@
+//! A queue's consumers, and whose turn it is.
+//!
+//! A consumer is in line while it can take a message: it has credit, it is below its prefetch, and it is the active
+//! one if only one may be. The highest priority goes first, and equals take turns.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use slab::Slab;
+
+use crate::command::{ConsumerKey, Subscription, SubscriptionKey};
+use crate::id::ChannelId;
+
+/// How many requests for a share of a global prefetch a consumer may have under way.
+const OPEN_ASKS: u8 = 8;
+
+/// The consumer that holds an unacked message. It may be gone, and its key taken by another.
+#[derive(Clone, Copy, Debug)]
+pub struct Holder {
+    key: ConsumerKey,
+    serial: u64,
+}
+
+#[derive(Debug)]
+pub struct Consumer {
+    pub channel: ChannelId,
+    pub subscription: SubscriptionKey,
+    pub must_borrow: bool,
+    holder: Holder,
+    priority: i64,
+    prefetch: u16,
+    unacked: u32,
+    credit_bytes: isize,
+    /// Each of these has reserved one ready message, so that a borrower does not lose its turn by asking.
+    asks: u8,
+    denied: bool,
+    standing_by: bool,
+    in_line: bool,
+}
+
+impl Consumer {
+    #[inline]
+    fn has_room(&self, promised: u8) -> bool {
+        let below_prefetch = self.prefetch == 0 || self.unacked + u32::from(promised) < self.prefetch.into();
+        below_prefetch && self.credit_bytes > 0 && !self.standing_by
+    }
+
+    #[inline]
+    fn wants_turn(&self) -> bool {
+        self.has_room(self.asks) && !(self.must_borrow && (self.denied || self.asks == OPEN_ASKS))
+    }
+
+    /// Counts a delivery of this weight.
+    #[inline]
+    pub fn charge(&mut self, weight: usize) -> Holder {
+        self.unacked += 1;
+        self.credit_bytes -= weight as isize;
+        self.holder
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Consumers {
+    all: Slab<Consumer>,
+    /// May hold some that no longer want a turn. They drop out when they reach the front.
+    line: BinaryHeap<(i64, Reverse<u64>, ConsumerKey)>,
+    turns: u64,
+    reserved: usize,
+    exclusive: bool,
+    single_active: bool,
+}
+
+impl Consumers {
+    pub fn new(single_active: bool) -> Self {
+        Self { single_active, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Consumer> {
+        self.all.iter().map(|(_, consumer)| consumer)
+    }
+
+    /// How many ready messages are promised to consumers that are asking their channels.
+    #[inline]
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+
+    /// Fails if the new consumer or the present one insists on being alone.
+    pub fn add(&mut self, channel: ChannelId, subscription: Subscription) -> Option<ConsumerKey> {
+        if self.exclusive || subscription.exclusive && (self.single_active || !self.all.is_empty()) {
+            return None;
+        }
+        self.exclusive = subscription.exclusive;
+        self.turns += 1;
+        let key = ConsumerKey(self.all.vacant_key() as u32);
+        self.all.insert(Consumer {
+            channel,
+            subscription: subscription.key,
+            must_borrow: subscription.must_borrow,
+            holder: Holder { key, serial: self.turns },
+            priority: subscription.priority,
+            prefetch: subscription.prefetch,
+            unacked: 0,
+            credit_bytes: subscription.credit_bytes as isize,
+            asks: 0,
+            denied: false,
+            standing_by: self.single_active && !self.all.is_empty(),
+            in_line: false,
+        });
+        self.update(key, |_| ());
+        Some(key)
+    }
+
+    pub fn remove(&mut self, key: ConsumerKey) {
+        let Some(gone) = self.all.try_remove(key.0 as usize) else { return };
+        self.exclusive = false;
+        self.reserved -= usize::from(gone.asks);
+        if gone.in_line {
+            self.line.retain(|(_, _, waiting)| *waiting != key);
+        }
+        if self.single_active
+            && !gone.standing_by
+            && let Some(next) = self.iter().max_by_key(|it| (it.priority, Reverse(it.holder.serial)))
+        {
+            self.update(next.holder.key, |consumer| consumer.standing_by = false);
+        }
+    }
+
+    /// Gives the next consumer its turn. `serve` delivers a message to it or, if it must borrow, asks its channel.
+    #[inline]
+    pub fn serve_next(&mut self, serve: impl FnOnce(&mut Consumer)) -> bool {
+        while let Some(mut front) = self.line.peek_mut() {
+            let consumer = &mut self.all[front.2.0 as usize];
+            if !consumer.wants_turn() {
+                consumer.in_line = false;
+                PeekMut::pop(front);
+                continue;
+            }
+            consumer.asks += u8::from(consumer.must_borrow);
+            self.reserved += usize::from(consumer.must_borrow);
+            serve(consumer);
+            self.turns += 1;
+            front.1 = Reverse(self.turns);
+            return true;
+        }
+        false
+    }
+
+    /// Lets `serve` deliver to a consumer whose channel has lent it a delivery, if the consumer has room.
+    pub fn lend(&mut self, key: ConsumerKey, was_asked: bool, serve: impl FnOnce(&mut Consumer)) {
+        if was_asked {
+            self.close_ask(key);
+        }
+        self.update(key, |consumer| {
+            consumer.denied = false;
+            if consumer.has_room(0) {
+                serve(consumer);
+            }
+        });
+    }
+
+    pub fn deny(&mut self, key: ConsumerKey) {
+        self.close_ask(key);
+        self.update(key, |consumer| consumer.denied = true);
+    }
+
+    fn close_ask(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.all.get_mut(key.0 as usize) {
+            consumer.asks -= 1;
+            self.reserved -= 1;
+        }
+    }
+
+    pub fn set_must_borrow(&mut self, key: ConsumerKey, must_borrow: bool) {
+        self.update(key, |consumer| (consumer.must_borrow, consumer.denied) = (must_borrow, false));
+    }
+
+    pub fn credit(&mut self, key: ConsumerKey, bytes: usize) {
+        self.update(key, |consumer| consumer.credit_bytes += bytes as isize);
+    }
+
+    /// A message that `holder` had is settled.
+    #[inline]
+    pub fn release(&mut self, holder: Holder) {
+        self.update(holder.key, |consumer| consumer.unacked -= u32::from(consumer.holder.serial == holder.serial));
+    }
+
+    /// Changes a consumer, and puts it in line if it now wants a turn.
+    #[inline]
+    fn update(&mut self, key: ConsumerKey, change: impl FnOnce(&mut Consumer)) {
+        let Some(consumer) = self.all.get_mut(key.0 as usize) else { return };
+        change(consumer);
+        if !consumer.in_line && consumer.wants_turn() {
+            consumer.in_line = true;
+            self.turns += 1;
+            self.line.push((consumer.priority, Reverse(self.turns), key));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The rings between shards: one bounded single-producer ring for each ordered pair.
+//!
+//! A shard never waits for a full ring. It keeps the overflow, so two shards that flood each other cannot deadlock.
+
+use std::collections::VecDeque;
+
+use rtrb::{Consumer, Producer, PushError, RingBuffer};
+
+use crate::id::ShardId;
+
+/// A ring holds whole batches, of which each is the work of a turn.
+const RING_BATCHES: usize = 4;
+
+/// One shard's two rings to and from another.
+#[derive(Debug)]
+pub struct Link<T> {
+    outgoing: Producer<T>,
+    overflow: VecDeque<T>,
+    incoming: Consumer<T>,
+}
+
+impl<T> Link<T> {
+    /// Sends the overflow and then `item`, as far as there is room. Returns whether anything went.
+    pub fn send(&mut self, item: Option<T>) -> bool {
+        self.overflow.extend(item);
+        let waiting = self.overflow.len();
+        while let Some(item) = self.overflow.pop_front() {
+            if let Err(PushError::Full(item)) = self.outgoing.push(item) {
+                self.overflow.push_front(item);
+                break;
+            }
+        }
+        self.overflow.len() < waiting
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        !self.overflow.is_empty()
+    }
+
+    /// Whether [`Link::send`] could move some of the overflow.
+    pub fn can_catch_up(&self) -> bool {
+        self.is_backed_up() && !self.outgoing.is_full()
+    }
+
+    pub fn has_incoming(&self) -> bool {
+        !self.incoming.is_empty()
+    }
+
+    /// Takes what has arrived, but no more than one ring holds. Returns whether the ring may have been full, in which
+    /// case the sender may be waiting for this room.
+    pub fn receive(&mut self, mut take: impl FnMut(T)) -> bool {
+        let arrived = std::iter::from_fn(|| self.incoming.pop().ok()).take(RING_BATCHES);
+        arrived.map(&mut take).count() == RING_BATCHES
+    }
+}
+
+/// For each shard, its links to all others.
+pub fn mesh<T>(shards: usize) -> Vec<Vec<(ShardId, Link<T>)>> {
+    let mut links: Vec<Vec<_>> = (0..shards).map(|_| Vec::new()).collect();
+    for (low, high) in ShardId::all(shards).flat_map(|high| ShardId::all(high.index()).map(move |low| (low, high))) {
+        let ((up, from_below), (down, from_above)) = (RingBuffer::new(RING_BATCHES), RingBuffer::new(RING_BATCHES));
+        links[low.index()].push((high, Link { outgoing: up, overflow: VecDeque::new(), incoming: from_above }));
+        links[high.index()].push((low, Link { outgoing: down, overflow: VecDeque::new(), incoming: from_below }));
+    }
+    links
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_ring_keeps_the_overflow_in_order() {
+        let (mut links, mut received) = (mesh(2), Vec::new());
+        let (mut left, mut right) = (links[0].remove(0).1, links[1].remove(0).1);
+        (0..18).for_each(|number| _ = left.send(Some(number)));
+        assert!(left.is_backed_up() && !left.can_catch_up());
+        while right.receive(|number| received.push(number)) {
+            left.send(None);
+        }
+        assert!(received.into_iter().eq(0..18));
+        assert!(!left.is_backed_up());
+    }
+}

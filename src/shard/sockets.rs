@@ -1,0 +1,144 @@
+//! The sockets of a shard's connections: one read under way for each that wants input, and one write a turn.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Write};
+use std::net::{Shutdown, TcpStream};
+
+use slab::Slab;
+
+use super::buffers;
+use super::uring::{Event, Uring};
+use crate::broker::Broker;
+use crate::connection::{Connection, Output};
+
+#[derive(Debug)]
+struct Socket {
+    stream: TcpStream,
+    /// The connection's slot, until the connection is gone. The socket stays until its operations have completed.
+    slot: Option<u32>,
+    is_receiving: bool,
+    awaits_writable: bool,
+    has_unread_data: bool,
+    is_shut_for_writing: bool,
+}
+
+impl Socket {
+    /// Returns whether output is left.
+    fn write(&mut self, output: &mut Output) -> bool {
+        while !output.is_empty() && !self.awaits_writable {
+            let (offered, result) = {
+                let slices = output.slices();
+                (slices.iter().map(|slice| slice.len()).sum(), self.stream.write_vectored(&slices))
+            };
+            match result {
+                Ok(written) => {
+                    output.advance(written);
+                    if written < offered {
+                        break;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // What the peer sent before it went is still read, and the end of that closes the connection.
+                Err(_) => output.discard(),
+            }
+        }
+        !output.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Sockets {
+    table: Slab<Socket>,
+    /// From a connection's slot to its socket's key.
+    keys: Vec<u32>,
+    /// Those with data for which no buffer was free, in the order in which they will get one.
+    starved: VecDeque<u32>,
+}
+
+impl Sockets {
+    pub fn accept(&mut self, stream: TcpStream, broker: &mut Broker) {
+        let prepared = stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true));
+        // These fail only for a peer that has already gone.
+        let Ok(peer) = prepared.and_then(|()| stream.peer_addr()) else { return };
+        let slot = broker.accept(peer);
+        let key = self.table.insert(Socket {
+            stream,
+            slot: Some(slot),
+            is_receiving: false,
+            awaits_writable: false,
+            has_unread_data: false,
+            is_shut_for_writing: false,
+        });
+        self.keys.resize(self.keys.len().max(slot as usize + 1), 0);
+        self.keys[slot as usize] = key as u32;
+    }
+
+    pub fn has_starved(&self) -> bool {
+        !self.starved.is_empty()
+    }
+
+    pub fn handle(&mut self, event: Event, broker: &mut Broker) {
+        let key = match event {
+            Event::ReceiveAgain(key) => return self.starved.push_back(key),
+            Event::Received { key, .. } | Event::Ended(key) | Event::Writable(key) => key,
+        };
+        let socket = &mut self.table[key as usize];
+        match event {
+            Event::Writable(_) => socket.awaits_writable = false,
+            _ => socket.is_receiving = false,
+        }
+        match (socket.slot, event) {
+            (None, _) => self.close_if_unused(key),
+            (Some(slot), Event::Received { bytes, has_more, .. }) => {
+                socket.has_unread_data = has_more;
+                broker.receive(slot, bytes);
+            }
+            (Some(slot), Event::Ended(_)) => broker.hang_up(slot),
+            (Some(slot), _) => broker.revisit(slot),
+        }
+    }
+
+    /// Writes what the turn has produced, and starts the next reads.
+    pub fn flush(&mut self, broker: &mut Broker, uring: &mut Uring) -> io::Result<()> {
+        for key in self.starved.drain(..self.starved.len().min(buffers::COUNT.into())) {
+            uring.receive(&self.table[key as usize].stream, key, true)?;
+        }
+        let mut result = Ok(());
+        broker.flush(|slot, connection| {
+            if result.is_ok() {
+                result = self.tend(self.keys[slot as usize], connection, uring);
+            }
+        });
+        result
+    }
+
+    fn tend(&mut self, key: u32, connection: &mut Connection, uring: &mut Uring) -> io::Result<()> {
+        let socket = &mut self.table[key as usize];
+        let has_output = socket.write(connection.output());
+        if connection.is_gone() {
+            // This completes the operations that are under way. It fails only if the peer has done the same.
+            let _ = socket.stream.shutdown(Shutdown::Both);
+            socket.slot = None;
+            self.close_if_unused(key);
+            return Ok(());
+        }
+        if has_output && !std::mem::replace(&mut socket.awaits_writable, true) {
+            uring.await_writable(&socket.stream, key)?;
+        }
+        if !has_output && connection.has_said_all() && !std::mem::replace(&mut socket.is_shut_for_writing, true) {
+            let _ = socket.stream.shutdown(Shutdown::Write);
+        }
+        if connection.wants_input() && !std::mem::replace(&mut socket.is_receiving, true) {
+            uring.receive(&socket.stream, key, socket.has_unread_data)?;
+        }
+        Ok(())
+    }
+
+    fn close_if_unused(&mut self, key: u32) {
+        let socket = &self.table[key as usize];
+        if !socket.is_receiving && !socket.awaits_writable {
+            self.table.remove(key as usize);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A shard's loop. Each turn reads what has arrived, runs the broker, and only then flushes: one write per socket and
+//! one hand-off per ring. So batches grow with the load, and no timer ever delays a message.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::clock::Clock;
+use super::doorbell::Doorbell;
+use super::mesh::Link;
+use super::sockets::Sockets;
+use super::uring::Uring;
+use crate::broker::{Batch, Broker};
+use crate::id::ShardId;
+
+/// What the other threads of the process ask of a shard.
+#[derive(Debug)]
+pub enum Order {
+    Serve(TcpStream),
+    /// Closes every connection. The sender is dropped once they are gone.
+    CloseConnections(mpsc::Sender<()>),
+    Stop,
+}
+
+/// How a shard is joined to the rest of the process.
+pub struct Wiring {
+    pub id: ShardId,
+    pub links: Vec<(ShardId, Link<Batch>)>,
+    pub doorbells: Arc<[Doorbell]>,
+    pub orders: mpsc::Receiver<Order>,
+    pub clock: Clock,
+}
+
+pub struct Shard {
+    wiring: Wiring,
+    broker: Broker,
+    uring: Uring,
+    sockets: Sockets,
+    /// An order that was found on the way to sleep.
+    next_order: Option<Order>,
+    closing: Option<mpsc::Sender<()>>,
+}
+
+impl Shard {
+    pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
+        let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
+        Ok(Self { wiring, broker, uring, sockets: Sockets::default(), next_order: None, closing: None })
+    }
+
+    /// Runs until it is told to stop. It fails only if io_uring itself does.
+    pub fn run(mut self) -> io::Result<()> {
+        loop {
+            self.wait()?;
+            self.broker.set_time(self.wiring.clock.now());
+            while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
+                match order {
+                    Order::Serve(stream) => self.sockets.accept(stream, &mut self.broker),
+                    Order::CloseConnections(done) => {
+                        self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
+                        self.closing = Some(done);
+                    }
+                    Order::Stop => return Ok(()),
+                }
+            }
+            while let Some(event) = self.uring.next_event() {
+                self.sockets.handle(event, &mut self.broker);
+            }
+            self.receive_batches();
+            self.broker.run();
+            self.send_batches();
+            self.sockets.flush(&mut self.broker, &mut self.uring)?;
+            self.closing.take_if(|_| !self.broker.has_connections());
+        }
+    }
+
+    fn receive_batches(&mut self) {
+        for (shard, link) in &mut self.wiring.links {
+            if self.broker.wants_batch(*shard) && link.receive(|batch| self.broker.accept_batch(*shard, batch)) {
+                self.wiring.doorbells[shard.index()].ring();
+            }
+        }
+    }
+
+    fn send_batches(&mut self) {
+        for (shard, link) in &mut self.wiring.links {
+            if link.send(self.broker.take_batch(*shard)) {
+                self.wiring.doorbells[shard.index()].ring();
+            }
+            self.broker.set_backed_up(*shard, link.is_backed_up());
+        }
+    }
+
+    fn wait(&mut self) -> io::Result<()> {
+        let mut timeout = self.broker.next_deadline().map(|deadline| self.wiring.clock.until(deadline));
+        if timeout == Some(Duration::ZERO) || self.sockets.has_starved() {
+            return self.uring.enter(Some(Duration::ZERO));
+        }
+        let doorbell = &self.wiring.doorbells[self.wiring.id.index()];
+        doorbell.announce_sleep();
+        self.next_order = self.wiring.orders.try_recv().ok();
+        let has_work = |(shard, link): &(_, Link<_>)| {
+            link.can_catch_up() || link.has_incoming() && self.broker.wants_batch(*shard)
+        };
+        if self.next_order.is_some() || self.wiring.links.iter().any(has_work) {
+            timeout = Some(Duration::ZERO);
+        }
+        let result = self.uring.enter(timeout);
+        doorbell.announce_waking();
+        result
+    }
+}
