@@ -9,9 +9,21 @@ use std::time::Duration;
 use mock::{Fault, Mock};
 use program::{Outcome, run, spawn};
 use rustix::process::{Pid, Signal, kill_process};
+use springhare::connection::Settings;
+use springhare::shard::{Options, Server};
 
 fn against(fault: Fault, flags: &str) -> Outcome {
     run(&Mock::start(fault).uri, flags)
+}
+
+#[test]
+fn springhare_passes_on_four_shards() {
+    let options = Options { amqp: ([127, 0, 0, 1], 0).into(), shards: 4, settings: Settings::default() };
+    let server = Server::start(options).unwrap();
+    let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
+    let outcome = run(&format!("amqp://{}", server.amqp_address()), flags).passes();
+    assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
+    server.stop();
 }
 
 #[test]
