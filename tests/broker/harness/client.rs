@@ -1,0 +1,246 @@
+//! A blocking client that does nothing unasked.
+//!
+//! What it sends is held back until it reads or is flushed, so that the broker gets it in one piece.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use springhare::limits::{CHANNEL_MAX, FRAME_MAX_BYTES};
+use springhare::protocol::Method::{self, *};
+use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, TableBuf, Value, frame};
+
+use super::methods::{self, CLOSE_CONNECTION, declare, passive};
+use super::{PATIENCE, receives};
+
+/// A method, with its body if it has one.
+pub struct Reply {
+    pub channel: u16,
+    pub body: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+impl Reply {
+    pub fn method(&self) -> Method<'_> {
+        Method::decode(&self.payload).unwrap()
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8(self.body.clone()).unwrap()
+    }
+
+    /// The delivery tag and the redelivered flag.
+    #[track_caller]
+    pub fn delivery(&self) -> (u64, bool) {
+        match self.method() {
+            BasicDeliver { delivery_tag, redelivered, .. } | BasicGetOk { delivery_tag, redelivered, .. } => {
+                (delivery_tag, redelivered)
+            }
+            other => panic!("expected a message, got {other:?}"),
+        }
+    }
+}
+
+pub struct Client {
+    socket: BufReader<TcpStream>,
+    unsent: Vec<u8>,
+    channel: u16,
+    frame_max: u32,
+}
+
+/// Bytes and frames.
+impl Client {
+    pub(super) fn new(address: SocketAddr) -> Self {
+        let socket = TcpStream::connect(address).unwrap();
+        socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self { socket: BufReader::new(socket), unsent: Vec::new(), channel: 0, frame_max: FRAME_MAX_BYTES }
+    }
+
+    /// Chooses the channel for all that is sent from now on.
+    pub fn on(&mut self, channel: u16) -> &mut Self {
+        self.channel = channel;
+        self
+    }
+
+    pub fn send(&mut self, method: Method<'_>) {
+        frame::put_method(&mut self.unsent, self.channel, &method);
+    }
+
+    pub fn send_frame(&mut self, kind: FrameKind, payload: &[u8]) {
+        Frame { kind, channel: self.channel, payload }.encode(&mut self.unsent);
+    }
+
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        self.unsent.extend_from_slice(bytes);
+    }
+
+    pub fn send_header(&mut self, body_bytes: usize, properties: Properties<'_>) {
+        frame::put_header(&mut self.unsent, self.channel, body_bytes, &properties.to_bytes());
+    }
+
+    pub fn send_body(&mut self, body: &[u8]) {
+        frame::put_body(&mut self.unsent, self.channel, body, self.frame_max);
+    }
+
+    pub fn take_unsent(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.unsent)
+    }
+
+    /// Fails if the broker takes nothing for so long.
+    pub fn try_flush(&mut self, patience: Duration) -> io::Result<()> {
+        if self.unsent.is_empty() {
+            return Ok(());
+        }
+        let bytes = self.take_unsent();
+        self.socket.get_ref().set_write_timeout(Some(patience))?;
+        self.socket.get_ref().write_all(&bytes)
+    }
+
+    #[track_caller]
+    pub fn flush(&mut self) {
+        self.try_flush(PATIENCE).expect("the broker reads");
+    }
+
+    /// Checks the frame against the negotiated size, and skips heartbeats.
+    #[track_caller]
+    fn read_frame(&mut self, expected: FrameKind) -> (u16, Vec<u8>) {
+        loop {
+            let mut bytes = vec![0; frame::HEAD_BYTES];
+            self.socket.read_exact(&mut bytes).expect("the broker sends a frame");
+            bytes.resize(Frame::announced_size(&bytes, self.frame_max).unwrap().unwrap(), 0);
+            assert!(bytes.len() <= self.frame_max as usize, "a frame of {} bytes exceeds frame_max", bytes.len());
+            self.socket.read_exact(&mut bytes[frame::HEAD_BYTES..]).expect("the broker finishes its frame");
+            let frame = Frame::parse(&bytes, self.frame_max).unwrap().unwrap();
+            if frame.kind != FrameKind::Heartbeat {
+                assert_eq!(frame.kind, expected);
+                return (frame.channel, frame.payload.to_vec());
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn receive(&mut self) -> Reply {
+        self.flush();
+        let (channel, payload) = self.read_frame(FrameKind::Method);
+        let mut reply = Reply { channel, payload, body: Vec::new() };
+        if let BasicDeliver { .. } | BasicGetOk { .. } | BasicReturn { .. } = reply.method() {
+            let size = ContentHeader::decode(&self.read_frame(FrameKind::Header).1).unwrap().body_size as usize;
+            while reply.body.len() < size {
+                reply.body.append(&mut self.read_frame(FrameKind::Body).1);
+            }
+        }
+        reply
+    }
+
+    /// Whether the broker closes the socket without a further byte.
+    #[track_caller]
+    pub fn is_dropped(&mut self) -> bool {
+        self.flush();
+        match self.socket.fill_buf() {
+            Ok(bytes) => bytes.is_empty(),
+            Err(error) => error.kind() == ErrorKind::ConnectionReset,
+        }
+    }
+
+    /// All that arrives until the broker closes the socket.
+    #[track_caller]
+    pub fn rest(&mut self) -> Vec<u8> {
+        self.flush();
+        let mut bytes = Vec::new();
+        if let Err(error) = self.socket.read_to_end(&mut bytes) {
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the broker keeps the socket open");
+        }
+        bytes
+    }
+
+    /// Says that nothing more will come, and waits for the broker to close its side.
+    #[track_caller]
+    pub fn hang_up(mut self) {
+        self.flush();
+        // This fails if the broker was quicker.
+        _ = self.socket.get_ref().shutdown(Shutdown::Write);
+        self.rest();
+    }
+}
+
+/// The steps that stories are made of.
+impl Client {
+    /// Sends a method and returns its answer, which must be no error.
+    #[track_caller]
+    pub fn call(&mut self, method: Method<'_>) -> Reply {
+        self.send(method);
+        let reply = self.receive();
+        let is_answer =
+            reply.method().name().strip_prefix(method.name()).is_some_and(|end| ["Ok", "Empty"].contains(&end));
+        assert!(is_answer && reply.channel == self.channel, "{method:?} was answered by {:?}", reply.method());
+        reply
+    }
+
+    /// Sends the protocol header, and returns the mechanisms on offer.
+    pub fn start(&mut self) -> String {
+        self.send_bytes(PROTOCOL_HEADER);
+        match self.receive().method() {
+            ConnectionStart { mechanisms, .. } => String::from_utf8(mechanisms.to_vec()).unwrap(),
+            other => panic!("expected ConnectionStart, got {other:?}"),
+        }
+    }
+
+    pub fn send_start_ok(&mut self, mechanism: &str, response: &[u8]) {
+        let capabilities = TableBuf::default().with("authentication_failure_close", Value::Bool(true));
+        let properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
+        self.send(ConnectionStartOk { properties: properties.as_table(), mechanism, response, locale: "en_US" });
+    }
+
+    pub fn log_in(&mut self) {
+        self.send_start_ok("PLAIN", b"\0guest\0guest");
+        receives!(self, ConnectionTune { .. });
+    }
+
+    /// Finishes the handshake and opens channel 1.
+    pub fn open(&mut self, frame_max: u32) {
+        self.frame_max = frame_max;
+        self.send(ConnectionTuneOk { channel_max: CHANNEL_MAX, frame_max, heartbeat: 0 });
+        self.call(ConnectionOpen { vhost: "/" });
+        self.on(1).call(ChannelOpen {});
+    }
+
+    pub fn close(mut self) {
+        self.on(0).call(CLOSE_CONNECTION);
+    }
+
+    pub fn send_content(&mut self, body: impl AsRef<[u8]>) {
+        self.send_header(body.as_ref().len(), Properties::default());
+        self.send_body(body.as_ref());
+    }
+
+    pub fn publish(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
+        self.send(methods::publish(exchange, key));
+        self.send_content(body);
+    }
+
+    /// Puts messages that are numbered from 0 into an empty queue.
+    #[track_caller]
+    pub fn fill(&mut self, queue: &str, count: u32) {
+        (0..count).for_each(|number| self.publish("", queue, number.to_string()));
+        super::eventually("the queue has its messages", || self.depth(queue) == count);
+    }
+
+    /// How many messages are ready.
+    #[track_caller]
+    pub fn depth(&mut self, queue: &str) -> u32 {
+        let QueueDeclareOk { message_count, .. } = self.call(passive(declare(queue))).method() else { unreachable!() };
+        message_count
+    }
+
+    /// Takes the next message for good.
+    #[track_caller]
+    pub fn get(&mut self, queue: &str) -> Option<Reply> {
+        Some(self.call(BasicGet { queue, no_ack: true })).filter(|reply| reply.method() != BasicGetEmpty {})
+    }
+
+    /// Takes all messages for good, and returns their bodies.
+    pub fn drain(&mut self, queue: &str) -> Vec<String> {
+        std::iter::from_fn(|| self.get(queue).map(|reply| reply.text())).collect()
+    }
+}

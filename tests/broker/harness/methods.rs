@@ -1,0 +1,84 @@
+//! The methods that stories send most, with their usual flags.
+
+use springhare::protocol::Method::{self, *};
+use springhare::protocol::Table;
+
+pub const CLOSE_CHANNEL: Method<'_> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
+pub const CLOSE_CONNECTION: Method<'_> =
+    ConnectionClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
+pub const CONFIRM: Method<'_> = ConfirmSelect { nowait: false };
+
+pub fn declare(queue: &str) -> Method<'_> {
+    let arguments = Table::EMPTY;
+    QueueDeclare {
+        queue,
+        passive: false,
+        durable: false,
+        exclusive: false,
+        auto_delete: false,
+        nowait: false,
+        arguments,
+    }
+}
+
+/// The same method with one of its flags set.
+macro_rules! flag {
+    ($(fn $name:ident for $($variant:ident)|+;)*) => {$(
+        pub fn $name(mut method: Method<'_>) -> Method<'_> {
+            match &mut method {
+                $($variant { $name, .. })|+ => *$name = true,
+                other => panic!("{} has no flag {}", other.name(), stringify!($name)),
+            }
+            method
+        }
+    )*};
+}
+
+flag! {
+    fn auto_delete for QueueDeclare;
+    fn exclusive for QueueDeclare;
+    fn if_unused for QueueDelete;
+    fn mandatory for BasicPublish;
+    fn multiple for BasicAck;
+    fn no_ack for BasicConsume;
+    fn nowait for QueueDeclare | QueueBind | QueueDelete | BasicConsume;
+    fn passive for QueueDeclare;
+}
+
+pub fn delete(queue: &str) -> Method<'_> {
+    QueueDelete { queue, if_unused: false, if_empty: false, nowait: false }
+}
+
+pub fn bind<'a>(queue: &'a str, exchange: &'a str, routing_key: &'a str) -> Method<'a> {
+    QueueBind { queue, exchange, routing_key, nowait: false, arguments: Table::EMPTY }
+}
+
+pub fn unbind<'a>(queue: &'a str, exchange: &'a str, routing_key: &'a str) -> Method<'a> {
+    QueueUnbind { queue, exchange, routing_key, arguments: Table::EMPTY }
+}
+
+pub fn publish<'a>(exchange: &'a str, key: &'a str) -> Method<'a> {
+    BasicPublish { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), mandatory: false, immediate: false }
+}
+
+/// The consumer's tag is the name of its queue.
+pub fn consume(queue: &str) -> Method<'_> {
+    let (consumer_tag, arguments) = (queue, Table::EMPTY);
+    BasicConsume { queue, consumer_tag, no_local: false, no_ack: false, exclusive: false, nowait: false, arguments }
+}
+
+pub fn cancel(consumer_tag: &str) -> Method<'_> {
+    BasicCancel { consumer_tag, nowait: false }
+}
+
+pub fn get(queue: &str) -> Method<'_> {
+    BasicGet { queue, no_ack: false }
+}
+
+pub fn ack(delivery_tag: u64) -> Method<'static> {
+    BasicAck { delivery_tag, multiple: false }
+}
+
+pub fn global_prefetch(prefetch_count: u16) -> Method<'static> {
+    BasicQos { prefetch_size: 0, prefetch_count, global: true }
+}
