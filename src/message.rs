@@ -196,7 +196,7 @@ impl MessageBuilder {
         let mut bytes = Vec::with_capacity(2 + exchange.len() + routing_key.len());
         bytes.short(exchange);
         bytes.short(routing_key);
-        Self { bytes, properties: 0..0, final_size: 0 }
+        Self { properties: bytes.len()..bytes.len(), bytes, final_size: 0 }
     }
 
     pub fn set_properties(&mut self, properties: &[u8], body_size: usize) {

@@ -72,7 +72,7 @@ impl Refusal {
 
 impl From<DecodeError> for Refusal {
     fn from(error: DecodeError) -> Self {
-        let code = if error == DecodeError::NotUtf8 { ReplyCode::SyntaxError } else { ReplyCode::FrameError };
+        let code = ReplyCode::FrameError;
         code.because(error.to_string())
     }
 }
