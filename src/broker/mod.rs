@@ -7,6 +7,8 @@ mod connections;
 mod inbox;
 mod queues;
 mod state;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use inbox::Batch;

@@ -1,0 +1,39 @@
+//! A message's way through a queue: published, delivered and acked.
+
+use divan::Bencher;
+use divan::counter::ItemsCount;
+use springhare::catalog::PlacedQueue;
+use springhare::command::{Command, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToChannel, ToQueue};
+use springhare::id::{ChannelId, QueueHandle, QueueId, ShardId};
+use springhare::message::Message;
+use springhare::queue::{Context, Discarded, Queue};
+
+const MESSAGES: usize = 1000;
+const SHARD: ShardId = ShardId(0);
+
+fn main() {
+    divan::main();
+}
+
+#[divan::bench(args = [1, 10, 1000])]
+fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
+    let handle = QueueHandle { shard: SHARD, id: QueueId(1) };
+    let mut queue = Queue::new(PlacedQueue { handle, definition: Default::default() });
+    let mut context = Context { outbox: &mut Outbox::new(1), discarded: &mut Discarded::default() };
+    let channel = ChannelId { shard: SHARD, slot: 0, number: 1, serial: 1 };
+    for key in (0..consumers).map(SubscriptionKey) {
+        let subscription =
+            Subscription { key, exclusive: false, priority: 0, prefetch: 0, credit_bytes: 1 << 60, must_borrow: false };
+        queue.handle(ToQueue::Request(channel, Request::Consume(subscription)), &mut context);
+    }
+    let (message, mut spare) = (Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap(), Vec::new());
+    bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
+        (0..MESSAGES).for_each(|_| queue.publish(message.clone(), &mut context));
+        spare = context.outbox.take(SHARD, std::mem::take(&mut spare));
+        for command in spare.drain(..) {
+            if let Command::Channel(_, ToChannel::Deliver { delivery, .. }) = command {
+                queue.handle(ToQueue::Settle(delivery.receipt, Settlement::Ack), &mut context);
+            }
+        }
+    });
+}
