@@ -61,6 +61,9 @@ pub enum ToQueue {
     },
     /// The global prefetch is used up. The channel will lend without being asked when the consumer's turn comes.
     Deny(ConsumerKey),
+    /// The consumer's channel is closing. It gets nothing more, but stays the single active consumer until it is
+    /// cancelled, so that its successor starts with what it gives back.
+    Pause(ConsumerKey),
     Request(ChannelId, Request),
 }
 
@@ -168,12 +171,12 @@ pub enum Proposer {
 pub struct Outbox {
     per_shard: Vec<Vec<Command>>,
     backed_up: Vec<bool>,
-    sent: usize,
+    effort: usize,
 }
 
 impl Outbox {
     pub fn new(shards: usize) -> Self {
-        Self { per_shard: (0..shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], sent: 0 }
+        Self { per_shard: (0..shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], effort: 0 }
     }
 
     pub fn shards(&self) -> usize {
@@ -182,7 +185,7 @@ impl Outbox {
 
     #[inline]
     pub fn send(&mut self, shard: ShardId, command: Command) {
-        self.sent += 1;
+        self.effort += 1;
         self.per_shard[shard.index()].push(command);
     }
 
@@ -204,10 +207,15 @@ impl Outbox {
         self.send(ShardId::WRITER, Command::Catalog(CatalogCommand::Propose(Box::new((change, proposer)))));
     }
 
-    /// How many commands were ever sent: the measure by which a turn's work is shared out.
+    /// The measure by which a turn is shared out: the commands ever sent, and other work of about their cost.
     #[inline]
-    pub fn sent(&self) -> usize {
-        self.sent
+    pub fn effort(&self) -> usize {
+        self.effort
+    }
+
+    #[inline]
+    pub fn charge(&mut self, effort: usize) {
+        self.effort += effort;
     }
 
     pub fn has_commands_for(&self, shard: ShardId) -> bool {

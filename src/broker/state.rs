@@ -15,8 +15,8 @@ use crate::connection::{Connection, Context, Names, Settings};
 use crate::id::{ConnectionId, Millis, ShardId};
 use crate::protocol::Refusal;
 
-/// A connection stops after this many commands so that they are carried out while they are still in the cache.
-const COMMANDS_PER_STEP: usize = 256;
+/// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
+const EFFORT_PER_STEP: usize = 512;
 /// The steps that one connection gets in a turn.
 const STEPS_PER_TURN: usize = 16;
 /// Commands cause commands: a publish a delivery, and that its settlement. This many rounds follow each step.
@@ -155,7 +155,7 @@ impl Broker {
         let mut index = 0;
         while index < self.connections.active_count() {
             for _ in 0..STEPS_PER_TURN {
-                self.connections.nth_active(index).advance(COMMANDS_PER_STEP, &mut self.commons.context());
+                self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());
                 self.execute_own();
                 if !self.connections.nth_active(index).can_advance() {
                     break;
@@ -182,7 +182,7 @@ impl Broker {
         for command in commands.drain(..) {
             self.execute(command);
         }
-        let is_of_ordinary_size = commands.capacity() <= 2 * COMMANDS_PER_STEP * STEPS_PER_TURN;
+        let is_of_ordinary_size = commands.capacity() <= 2 * EFFORT_PER_STEP * STEPS_PER_TURN;
         if is_of_ordinary_size && self.spares.len() < 4 {
             self.spares.push(commands);
         }

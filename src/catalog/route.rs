@@ -17,6 +17,8 @@ pub struct Targets {
     /// All of them, once they have outgrown `few`.
     many: Vec<QueueHandle>,
     depend_on_headers: bool,
+    /// About how many exchanges and header bindings it took to find them.
+    effort: usize,
     /// The exchanges that bindings have led to, and those of them that have yet to route.
     seen: HashSet<u32>,
     ahead: Vec<u32>,
@@ -33,7 +35,12 @@ impl Targets {
         self.depend_on_headers
     }
 
+    pub fn effort(&self) -> usize {
+        self.effort
+    }
+
     fn clear(&mut self) {
+        self.effort = 0;
         self.few.clear();
         self.many.clear();
         self.seen.clear();
@@ -100,6 +107,7 @@ impl Vhost {
         let exchange = self.exchange_at(exchange);
         let (kind, mut matched) = (exchange.definition.kind, false);
         targets.depend_on_headers |= kind == ExchangeKind::Headers;
+        targets.effort += if kind == ExchangeKind::Headers { exchange.outgoing.len() } else { 1 };
         let mut visit = |hop| {
             matched = true;
             targets.add(hop);

@@ -31,11 +31,12 @@ pub enum Change {
 }
 
 /// What the proposer of a change learns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
     QueueCreated(QueueHandle),
-    QueueExists(QueueHandle),
+    /// With the refusal, if it differs from the one declared. That holds only if the queue proves to be alive.
+    QueueExists(QueueHandle, Option<Refusal>),
 }
 
 /// What a change did. One change may do much: a queue takes its bindings along, and those an auto-delete exchange.
@@ -109,8 +110,7 @@ impl Catalog {
         effects: &mut Vec<Effect>,
     ) -> Result<Outcome, Refusal> {
         if let Some(current) = self.vhost(&definition.vhost)?.find_queue(definition.name.as_bytes()) {
-            definition.check_equivalent(&current.definition)?;
-            return Ok(Outcome::QueueExists(current.handle));
+            return Ok(Outcome::QueueExists(current.handle, definition.check_equivalent(&current.definition).err()));
         }
         arguments::check(definition)?;
         let queue = PlacedQueue { handle: self.placement.choose(definition), definition: definition.clone() };

@@ -34,7 +34,7 @@ pub(super) enum Hop {
 pub(super) struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
     pub router: Router<Hop>,
-    outgoing: HashSet<Arc<Binding>>,
+    pub outgoing: HashSet<Arc<Binding>>,
     incoming: HashSet<Arc<Binding>>,
 }
 

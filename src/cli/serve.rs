@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tracing_appender::non_blocking::NonBlockingBuilder;
 
 use crate::connection::{Mechanism, Settings};
 use crate::shard::{Options, Server};
@@ -39,12 +40,9 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
-        tracing_subscriber::fmt()
-            .with_writer(io::stderr)
-            .with_ansi(false)
-            .with_target(false)
-            .log_internal_errors(false)
-            .init();
+        // A thread of its own writes the log and drops lines if it must, so that a slow reader cannot stall a shard.
+        let (log, _flush_at_exit) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(io::stderr());
+        tracing_subscriber::fmt().with_writer(log).with_ansi(false).with_target(false).init();
         // Each connection takes a descriptor, and the usual soft limit is 1024.
         let descriptors = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors })?;

@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn short_writes_of_any_size_send_the_same_bytes() {
         for write_size in [1, 7, 4088, 5000, usize::MAX] {
-            let (mut output, mut expected, mut written) = (Output::default(), Vec::new(), Vec::new());
+            let (mut output, mut expected, mut written) = (Output::default(), Vec::new(), Vec::<u8>::new());
             output.set_frame_max(4096);
             for size in [0, 10, 4096, 9000, 3] {
                 let body: Vec<u8> = (0..size).map(|number| number as u8).collect();

@@ -166,20 +166,21 @@ impl Connection {
             || !self.input.is_used_up() && self.may_parse()
     }
 
-    /// Works until there is nothing to do, or until about `share` commands have been sent.
+    /// Works until there is nothing to do, or until it has spent about `share` of effort.
     pub fn advance(&mut self, share: usize, context: &mut Context<'_>) {
-        let until = context.outbox.sent() + share;
+        let until = context.outbox.effort() + share;
         self.session.held_back_by.take_if(|shard| !context.outbox.is_backed_up(*shard));
         if self.session.withholds_credit && !self.session.output.is_congested() {
             self.channels.return_credit(&mut self.session, context);
         }
-        while self.channels.can_resume() && self.may_work() && context.outbox.sent() < until {
+        while self.channels.can_resume() && self.may_work() && context.outbox.effort() < until {
+            context.outbox.charge(1);
             if let Err(fault) = self.channels.resume(&mut self.session, context) {
                 self.fail(fault, context);
             }
         }
         self.go_on_closing(context);
-        while !self.input.is_used_up() && self.may_parse() && context.outbox.sent() < until {
+        while !self.input.is_used_up() && self.may_parse() && context.outbox.effort() < until {
             if let Err(error) = self.parse(until, context) {
                 self.input_is_garbled = true;
                 self.fail(Refusal::from(error).into(), context);
@@ -220,7 +221,8 @@ impl Connection {
                 return Ok(());
             };
             at += self.take_frames(frame, &run, at, context);
-            if !self.may_parse() || context.outbox.sent() >= until {
+            context.outbox.charge(1);
+            if !self.may_parse() || context.outbox.effort() >= until {
                 self.input.give_back(run, at);
                 return Ok(());
             }

@@ -4,8 +4,8 @@
 //! one if only one may be. The highest priority goes first, and equals take turns.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use slab::Slab;
 
@@ -16,10 +16,10 @@ use crate::id::ChannelId;
 const OPEN_ASKS: u8 = 8;
 
 /// The consumer that holds an unacked message. It may be gone, and its key taken by another.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Holder {
-    key: ConsumerKey,
     serial: u64,
+    key: ConsumerKey,
 }
 
 #[derive(Debug)]
@@ -35,7 +35,8 @@ pub struct Consumer {
     /// Each of these has reserved one ready message, so that a borrower does not lose its turn by asking.
     asks: u8,
     denied: bool,
-    standing_by: bool,
+    /// It is not the single active consumer, or its channel is closing.
+    paused: bool,
     in_line: bool,
 }
 
@@ -43,7 +44,7 @@ impl Consumer {
     #[inline]
     fn has_room(&self, promised: u8) -> bool {
         let below_prefetch = self.prefetch == 0 || self.unacked + u32::from(promised) < self.prefetch.into();
-        below_prefetch && self.credit_bytes > 0 && !self.standing_by
+        below_prefetch && self.credit_bytes > 0 && !self.paused
     }
 
     #[inline]
@@ -63,12 +64,15 @@ impl Consumer {
 #[derive(Debug, Default)]
 pub struct Consumers {
     all: Slab<Consumer>,
-    /// May hold some that no longer want a turn. They drop out when they reach the front.
-    line: BinaryHeap<(i64, Reverse<u64>, ConsumerKey)>,
+    /// May hold some that are gone or no longer want a turn. They drop out when they reach the front.
+    line: BinaryHeap<(i64, Reverse<u64>, Holder)>,
+    /// Those who wait to become the single active consumer, the next one first.
+    standing_by: BTreeSet<(Reverse<i64>, Holder)>,
     turns: u64,
     reserved: usize,
     exclusive: bool,
     single_active: bool,
+    active: Option<ConsumerKey>,
 }
 
 impl Consumers {
@@ -98,18 +102,25 @@ impl Consumers {
         self.exclusive = subscription.exclusive;
         self.turns += 1;
         let key = ConsumerKey(self.all.vacant_key() as u32);
+        let (holder, paused) = (Holder { key, serial: self.turns }, self.active.is_some());
+        if self.single_active && !paused {
+            self.active = Some(key);
+        }
+        if paused {
+            self.standing_by.insert((Reverse(subscription.priority), holder));
+        }
         self.all.insert(Consumer {
             channel,
             subscription: subscription.key,
             must_borrow: subscription.must_borrow,
-            holder: Holder { key, serial: self.turns },
+            holder,
             priority: subscription.priority,
             prefetch: subscription.prefetch,
             unacked: 0,
             credit_bytes: subscription.credit_bytes as isize,
             asks: 0,
             denied: false,
-            standing_by: self.single_active && !self.all.is_empty(),
+            paused,
             in_line: false,
         });
         self.update(key, |_| ());
@@ -120,14 +131,25 @@ impl Consumers {
         let Some(gone) = self.all.try_remove(key.0 as usize) else { return };
         self.exclusive = false;
         self.reserved -= usize::from(gone.asks);
-        if gone.in_line {
-            self.line.retain(|(_, _, waiting)| *waiting != key);
+        if self.line.len() > 2 * self.all.len() {
+            self.line
+                .retain(|(_, _, holder)| self.all.get(holder.key.0 as usize).is_some_and(|it| it.holder == *holder));
         }
-        if self.single_active
-            && !gone.standing_by
-            && let Some(next) = self.iter().max_by_key(|it| (it.priority, Reverse(it.holder.serial)))
+        if self.active.take_if(|active| *active == key).is_none() {
+            self.standing_by.remove(&(Reverse(gone.priority), gone.holder));
+        }
+        if self.active.is_none()
+            && let Some((_, next)) = self.standing_by.pop_first()
         {
-            self.update(next.holder.key, |consumer| consumer.standing_by = false);
+            self.active = Some(next.key);
+            self.update(next.key, |consumer| consumer.paused = false);
+        }
+    }
+
+    pub fn pause(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.all.get_mut(key.0 as usize) {
+            consumer.paused = true;
+            self.standing_by.remove(&(Reverse(consumer.priority), consumer.holder));
         }
     }
 
@@ -135,7 +157,10 @@ impl Consumers {
     #[inline]
     pub fn serve_next(&mut self, serve: impl FnOnce(&mut Consumer)) -> bool {
         while let Some(mut front) = self.line.peek_mut() {
-            let consumer = &mut self.all[front.2.0 as usize];
+            let Some(consumer) = self.all.get_mut(front.2.key.0 as usize).filter(|it| it.holder == front.2) else {
+                PeekMut::pop(front);
+                continue;
+            };
             if !consumer.wants_turn() {
                 consumer.in_line = false;
                 PeekMut::pop(front);
@@ -187,7 +212,7 @@ impl Consumers {
     /// A message that `holder` had is settled.
     #[inline]
     pub fn release(&mut self, holder: Holder) {
-        self.update(holder.key, |consumer| consumer.unacked -= u32::from(consumer.holder.serial == holder.serial));
+        self.update(holder.key, |consumer| consumer.unacked -= u32::from(consumer.holder == holder));
     }
 
     /// Changes a consumer, and puts it in line if it now wants a turn.
@@ -198,7 +223,7 @@ impl Consumers {
         if !consumer.in_line && consumer.wants_turn() {
             consumer.in_line = true;
             self.turns += 1;
-            self.line.push((consumer.priority, Reverse(self.turns), key));
+            self.line.push((consumer.priority, Reverse(self.turns), consumer.holder));
         }
     }
 }

@@ -63,6 +63,7 @@ impl Queue {
             ToQueue::Settle(receipt, settlement) => self.settle(receipt, settlement),
             ToQueue::Credit(consumer, bytes) => self.consumers.credit(consumer, bytes),
             ToQueue::MustBorrow(consumer, must_borrow) => self.consumers.set_must_borrow(consumer, must_borrow),
+            ToQueue::Pause(consumer) => self.consumers.pause(consumer),
             ToQueue::Deny(consumer) => self.consumers.deny(consumer),
             ToQueue::Lend { consumer, lender, was_asked } => {
                 let mut used = false;
@@ -92,7 +93,11 @@ impl Queue {
         match command {
             ToQueue::Request(channel, _) => outbox.answer(channel, Answer::Gone),
             ToQueue::Lend { lender, .. } => outbox.to_channel(lender, ToChannel::Repay),
-            ToQueue::Settle(..) | ToQueue::Credit(..) | ToQueue::MustBorrow(..) | ToQueue::Deny(_) => {}
+            ToQueue::Settle(..)
+            | ToQueue::Credit(..)
+            | ToQueue::MustBorrow(..)
+            | ToQueue::Deny(_)
+            | ToQueue::Pause(_) => {}
         }
     }
 

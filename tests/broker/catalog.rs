@@ -1,6 +1,7 @@
 //! Queues and bindings that come and go while other connections use them.
 
 use springhare::protocol::Method::*;
+use springhare::protocol::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{eventually, on_each_broker, receives};
@@ -141,6 +142,24 @@ fn a_client_that_vanishes_in_mid_declare_leaves_no_exclusive_queue() {
                 other.send(declare(&queue));
                 matches!(other.receive().method(), QueueDeclareOk { .. })
             });
+        }
+    });
+}
+
+#[test]
+fn a_dying_queue_does_not_make_a_different_declare_inequivalent() {
+    on_each_broker(|broker| {
+        let [mut one, mut other, ..] = broker.four_clients();
+        for round in 0..150 {
+            let (name, arguments) = (format!("q{round}"), TableBuf::default().with("x-max-length", Value::U8(1)));
+            one.call(declare(&name));
+            one.send(delete(&name));
+            other.send(delete(&name));
+            other.send(declare_with(&name, &arguments));
+            one.flush();
+            receives!(other, QueueDeleteOk { .. });
+            receives!(other, QueueDeclareOk { .. });
+            receives!(one, QueueDeleteOk { .. });
         }
     });
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use springhare::protocol::Method::*;
+use springhare::protocol::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{Client, on_each_broker, receives};
@@ -193,5 +194,21 @@ fn commit_ok_follows_the_publishes_and_requeues_of_its_transaction() {
         assert_eq!(queues.map(|queue| observer.depth(queue)), [99; 4]);
         client.close();
         assert_eq!(queues.map(|queue| observer.depth(queue)), [99; 4]);
+    });
+}
+
+#[test]
+fn the_next_single_active_consumer_starts_with_what_the_last_one_held() {
+    on_each_broker(|broker| {
+        let [mut first, mut second, ..] = broker.four_clients();
+        let arguments = TableBuf::default().with("x-single-active-consumer", Value::Bool(true));
+        first.call(declare_with("q", &arguments));
+        first.call(BasicQos { prefetch_size: 0, prefetch_count: 2, global: false });
+        first.call(consume("q"));
+        second.call(consume("q"));
+        ["a", "b", "c"].iter().for_each(|body| first.publish("", "q", body));
+        assert_eq!([first.receive().text(), first.receive().text()], ["a", "b"]);
+        first.hang_up();
+        assert_eq!([(); 3].map(|()| second.receive().text()), ["a", "b", "c"]);
     });
 }

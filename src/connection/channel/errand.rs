@@ -17,6 +17,8 @@ pub enum Errand {
     /// A change of the catalog, and the reply to it.
     Change(Method<'static>),
     Declare(Arc<QueueDefinition>),
+    /// The catalog has a queue of this name, which is asked whether it still lives.
+    Redeclare(Arc<QueueDefinition>, Option<Refusal>),
     Inspect(Name),
     Purge(Name),
     Delete,
@@ -147,14 +149,15 @@ impl Runner<'_, '_> {
             (Errand::Declare(queue), Answer::Changed(Outcome::QueueCreated(_))) => {
                 self.declared(queue.name.clone(), 0, 0)
             }
-            (errand @ Errand::Declare(_), Answer::Changed(Outcome::QueueExists(queue))) => {
-                self.ask(queue, Request::Count, errand)
+            (Errand::Declare(queue), Answer::Changed(Outcome::QueueExists(current, difference))) => {
+                self.ask(current, Request::Count, Errand::Redeclare(queue, difference))
             }
-            (Errand::Declare(queue), Answer::Counted { messages, consumers }) => {
+            (Errand::Redeclare(_, Some(difference)), Answer::Counted { .. }) => Err(difference),
+            (Errand::Redeclare(queue, None), Answer::Counted { messages, consumers }) => {
                 self.declared(queue.name.clone(), messages, consumers)
             }
             // The queue was dying, and the catalog is about to hear of that.
-            (Errand::Declare(queue), Answer::Gone) => self.declare(queue),
+            (Errand::Redeclare(queue, _), Answer::Gone) => self.declare(queue),
             (Errand::Inspect(name), Answer::Counted { messages, consumers }) => {
                 self.declared(name, messages, consumers)
             }

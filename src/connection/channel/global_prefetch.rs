@@ -3,7 +3,7 @@
 //! The channel owns the window, and a queue borrows from it one delivery at a time, only for a message that is ready.
 //! Those who were denied are served first and in order, so a busy queue cannot starve a quiet one.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use crate::command::SubscriptionKey;
 
@@ -13,7 +13,8 @@ pub struct GlobalPrefetch {
     limit: u16,
     /// Unacked deliveries to consumers, and loans that are neither used nor repaid yet.
     used: usize,
-    denied: VecDeque<SubscriptionKey>,
+    /// By their place in line.
+    denied: BTreeMap<u64, SubscriptionKey>,
 }
 
 impl GlobalPrefetch {
@@ -42,17 +43,26 @@ impl GlobalPrefetch {
         has_room
     }
 
-    pub fn join_line(&mut self, consumer: SubscriptionKey) {
-        self.denied.push_back(consumer);
+    /// Returns the consumer's place.
+    pub fn join_line(&mut self, consumer: SubscriptionKey) -> u64 {
+        let place = self.denied.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.denied.insert(place, consumer);
+        place
     }
 
-    pub fn leave_line(&mut self, consumer: SubscriptionKey) {
-        self.denied.retain(|waiting| *waiting != consumer);
+    pub fn leave_line(&mut self, place: Option<u64>) {
+        if let Some(place) = place {
+            self.denied.remove(&place);
+        }
     }
 
     /// The next waiting consumer that can have a loan, which is thereby granted.
     #[inline]
     pub fn next_borrower(&mut self) -> Option<SubscriptionKey> {
-        if self.denied.is_empty() || !self.try_lend() { None } else { self.denied.pop_front() }
+        if self.denied.is_empty() || !self.try_lend() {
+            None
+        } else {
+            self.denied.pop_first().map(|(_, consumer)| consumer)
+        }
     }
 }

@@ -24,7 +24,7 @@ impl Route {
         &mut self,
         message: &Message,
         session: &Session,
-        context: &Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<&[QueueHandle], Refusal> {
         let (address, version) = (message.address_bytes(), Some(context.catalog.version()));
         if self.catalog_version != version || self.address != address || message.has_more_keys() {
@@ -32,6 +32,7 @@ impl Route {
             session.vhost(context.catalog)?.route_published(message, &mut self.targets)?;
             self.catalog_version = version.filter(|_| !self.targets.depend_on_headers());
             address.clone_into(&mut self.address);
+            context.outbox.charge(self.targets.effort());
         }
         Ok(self.targets.queues())
     }
@@ -108,6 +109,10 @@ impl Publisher {
 
     fn hand_back(&self, message: &Message, session: &mut Session) {
         let ((exchange, routing_key), code) = (message.address(), ReplyCode::NoRoute);
+        // RabbitMQ counts a direct reply as routed even if nobody waits for it any more.
+        if exchange.is_empty() && routing_key.starts_with(DIRECT_REPLY_TO.as_bytes()) {
+            return;
+        }
         let method =
             Method::BasicReturn { reply_code: code as u16, reply_text: code.name().as_bytes(), exchange, routing_key };
         session.output.message(self.channel.number, &method, message);

@@ -1,7 +1,7 @@
 //! The channel's life: which part takes each method, what the channel waits for, and how it closes.
 //!
-//! A closing channel cancels its consumers, requeues what is unacked, and waits for every shard concerned to say that
-//! this is done. Deliveries that were under way go back, and are waited for likewise.
+//! A channel closes in two rounds. First it pauses its consumers, requeues what is unacked, and sends back the
+//! deliveries that were under way. Then it cancels its consumers, whose successors so find everything in its place.
 
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
@@ -33,7 +33,7 @@ enum Phase {
     Assembling(Assembly),
     OnErrand(Errand),
     Committing { open_answers: usize },
-    Closing { farewell: Farewell, open_answers: usize, bounced: bool },
+    Closing { farewell: Farewell, open_answers: usize, has_cancelled: bool },
     AwaitingCloseOk,
     Closed,
 }
@@ -288,11 +288,8 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Fault> {
         match command {
-            ToChannel::Deliver { to, delivery, was_lent } => match &mut self.phase {
-                Phase::Closing { bounced, .. } => {
-                    *bounced = true;
-                    self.subscriber.bounce(to, &delivery, context.outbox);
-                }
+            ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
+                Phase::Closing { .. } => self.subscriber.bounce(to, &delivery, context.outbox),
                 _ => self.subscriber.deliver(to, delivery, was_lent, session, context.outbox),
             },
             ToChannel::Confirm { number, taken } => {
@@ -317,13 +314,8 @@ impl Channel {
         match std::mem::replace(&mut self.phase, Phase::Ready) {
             Phase::OnErrand(errand) => return self.run(session, context, |runner| runner.finish(errand, answer)),
             Phase::Committing { open_answers } => return self.go_on_committing(open_answers - 1, session),
-            Phase::Closing { farewell, open_answers: 1, bounced: true } => {
-                let open_answers = self.send_barriers(context.outbox);
-                self.go_on_closing(farewell, open_answers, session);
-            }
-            Phase::Closing { farewell, open_answers: 1, .. } => self.go_on_closing(farewell, 0, session),
-            Phase::Closing { farewell, open_answers, bounced } => {
-                self.phase = Phase::Closing { farewell, open_answers: open_answers - 1, bounced };
+            Phase::Closing { farewell, open_answers, has_cancelled } => {
+                self.go_on_closing(farewell, open_answers - 1, has_cancelled, session, context.outbox);
             }
             other => unreachable!("{answer:?} came to a channel that is {other:?}"),
         }
@@ -416,16 +408,27 @@ impl Channel {
         if let Some(transaction) = &mut self.transaction {
             transaction.roll_back(&mut self.subscriber, session);
         }
-        let consumers = self.subscriber.all();
-        consumers.iter().for_each(|consumer| self.subscriber.cancel(*consumer, outbox));
+        self.subscriber.pause_all(outbox);
         self.subscriber.requeue_all(outbox);
-        let open_answers = consumers.len() + self.send_barriers(outbox);
-        self.go_on_closing(farewell, open_answers, session);
+        let open_answers = self.send_barriers(outbox);
+        self.go_on_closing(farewell, open_answers, false, session, outbox);
     }
 
-    fn go_on_closing(&mut self, farewell: Farewell, open_answers: usize, session: &mut Session) {
+    fn go_on_closing(
+        &mut self,
+        farewell: Farewell,
+        mut open_answers: usize,
+        mut has_cancelled: bool,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) {
+        if open_answers == 0 && !has_cancelled {
+            let consumers = self.subscriber.all();
+            consumers.iter().for_each(|consumer| self.subscriber.cancel(*consumer, outbox));
+            (open_answers, has_cancelled) = (consumers.len(), true);
+        }
         if open_answers > 0 {
-            self.phase = Phase::Closing { farewell, open_answers, bounced: false };
+            self.phase = Phase::Closing { farewell, open_answers, has_cancelled };
             return;
         }
         for consumer in self.subscriber.all() {

@@ -33,7 +33,8 @@ struct Consumer {
     no_ack: bool,
     credit_bytes: usize,
     owed_bytes: usize,
-    awaits_loan: bool,
+    /// Its place among those who wait for the global prefetch.
+    place_in_line: Option<u64>,
 }
 
 impl Consumer {
@@ -115,7 +116,7 @@ impl Subscriber {
             .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES);
         let Terms { tag, no_ack, exclusive, priority } = terms;
         let consumer =
-            Consumer { tag: tag.clone(), queue, key: None, no_ack, credit_bytes, owed_bytes: 0, awaits_loan: false };
+            Consumer { tag: tag.clone(), queue, key: None, no_ack, credit_bytes, owed_bytes: 0, place_in_line: None };
         let key = SubscriptionKey(self.consumers.insert(consumer) as u32);
         self.by_tag.insert(tag, key);
         self.reach.add(queue.shard);
@@ -140,15 +141,22 @@ impl Subscriber {
         self.consumers.iter().map(|(key, _)| SubscriptionKey(key as u32)).collect()
     }
 
+    /// Stops all deliveries, for a channel that closes.
+    pub fn pause_all(&self, outbox: &mut Outbox) {
+        for (_, consumer) in &self.consumers {
+            if let Some(key) = consumer.key {
+                outbox.to_queue(consumer.queue, ToQueue::Pause(key));
+            }
+        }
+    }
+
     /// Asks the queue to remove a consumer. Deliveries may still come until it answers.
     pub fn cancel(&mut self, subscription: SubscriptionKey, outbox: &mut Outbox) {
         let consumer = &mut self.consumers[subscription.0 as usize];
         if let Some(key) = consumer.key.take() {
             outbox.to_queue(consumer.queue, ToQueue::Request(self.channel, Request::Cancel(key)));
         }
-        if std::mem::take(&mut consumer.awaits_loan) {
-            self.global.leave_line(subscription);
-        }
+        self.global.leave_line(consumer.place_in_line.take());
     }
 
     /// Returns the consumer's tag.
@@ -156,9 +164,7 @@ impl Subscriber {
         let consumer = self.consumers.remove(subscription.0 as usize);
         self.by_tag.remove(&consumer.tag);
         self.replies.take_if(|(key, _)| *key == subscription);
-        if consumer.awaits_loan {
-            self.global.leave_line(subscription);
-        }
+        self.global.leave_line(consumer.place_in_line);
         session.consumers -= 1;
         session.owed_credit_bytes -= consumer.owed_bytes;
         consumer.tag
@@ -262,9 +268,7 @@ impl Subscriber {
                 .to_queue(consumer.queue, ToQueue::Lend { consumer: key, lender: self.channel, was_asked: true });
         }
         outbox.to_queue(consumer.queue, ToQueue::Deny(key));
-        if !std::mem::replace(&mut consumer.awaits_loan, true) {
-            self.global.join_line(subscription);
-        }
+        consumer.place_in_line.get_or_insert_with(|| self.global.join_line(subscription));
     }
 
     pub fn repay(&mut self, outbox: &mut Outbox) {
@@ -276,7 +280,7 @@ impl Subscriber {
     fn lend_to_waiting(&mut self, outbox: &mut Outbox) {
         while let Some(subscription) = self.global.next_borrower() {
             let consumer = &mut self.consumers[subscription.0 as usize];
-            consumer.awaits_loan = false;
+            consumer.place_in_line = None;
             let key = consumer.key.expect("a consumer leaves the line when it is cancelled");
             outbox.to_queue(consumer.queue, ToQueue::Lend { consumer: key, lender: self.channel, was_asked: false });
         }

@@ -82,3 +82,11 @@ pub fn ack(delivery_tag: u64) -> Method<'static> {
 pub fn global_prefetch(prefetch_count: u16) -> Method<'static> {
     BasicQos { prefetch_size: 0, prefetch_count, global: true }
 }
+
+pub fn declare_with<'a>(queue: &'a str, table: &'a springhare::protocol::TableBuf) -> Method<'a> {
+    let mut method = declare(queue);
+    if let Method::QueueDeclare { arguments, .. } = &mut method {
+        *arguments = table.as_table();
+    }
+    method
+}
