@@ -15,3 +15,4 @@ pub mod protocol;
 pub mod queue;
 pub mod routing;
 pub mod shard;
+pub mod store;

@@ -4,6 +4,8 @@
 
 mod buffers;
 mod clock;
+#[allow(dead_code)]
+mod disk;
 mod doorbell;
 mod mesh;
 mod server;

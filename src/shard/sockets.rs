@@ -80,6 +80,7 @@ impl Sockets {
 
     pub fn handle(&mut self, event: Event, broker: &mut Broker) {
         let key = match event {
+            Event::Disk { .. } => return,
             Event::ReceiveAgain(key) => return self.starved.push_back(key),
             Event::Received { key, .. } | Event::Ended(key) | Event::Writable(key) => key,
         };

@@ -19,6 +19,7 @@ const POLL_FIRST: u16 = 1;
 const DOORBELL: u64 = 0;
 const RECEIVE: u64 = 1;
 const WRITABLE: u64 = 2;
+const DISK: u64 = 3;
 
 /// A completed operation, with the key that it was started under.
 pub enum Event {
@@ -32,6 +33,12 @@ pub enum Event {
     /// The peer has closed the socket, or it has failed.
     Ended(u32),
     Writable(u32),
+    /// The result is that of the system call, or a negated `errno`.
+    #[allow(dead_code)]
+    Disk {
+        key: u32,
+        result: i32,
+    },
 }
 
 pub struct Uring {
@@ -67,9 +74,17 @@ impl Uring {
         self.start(opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32).build(), WRITABLE, key)
     }
 
+    /// # Safety
+    ///
+    /// The memory that `operation` points to must stay valid, and be left alone, until its [`Event::Disk`] arrives.
+    pub unsafe fn start_disk(&mut self, operation: squeue::Entry, key: u32) -> io::Result<()> {
+        self.start(operation, DISK, key)
+    }
+
     fn start(&mut self, operation: squeue::Entry, kind: u64, key: u32) -> io::Result<()> {
         let operation = operation.user_data(u64::from(key) << 8 | kind);
-        // SAFETY: The only memory that these operations touch is in `buffers`, which is never freed while offered.
+        // SAFETY: Sockets touch only `buffers`, which is never freed while offered. The caller of `start_disk` vouches
+        // for the memory of its operation.
         while unsafe { self.ring.submission().push(&operation) }.is_err() {
             tolerate(self.ring.submit())?;
         }
@@ -98,6 +113,7 @@ impl Uring {
             match kind {
                 RECEIVE => return Some(self.received(key, &done)),
                 WRITABLE => return Some(Event::Writable(key)),
+                DISK => return Some(Event::Disk { key, result: done.result() }),
                 _ => self.watches_doorbell = cqueue::more(done.flags()),
             }
         }

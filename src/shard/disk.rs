@@ -1,0 +1,195 @@
+//! Carries out a store's requests through the shard's io_uring, so that no disk ever holds up the shard.
+//!
+//! A task owns all that the kernel uses on its behalf until the completion arrives. The store bounds the number of
+//! tasks.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{opcode, squeue};
+use slab::Slab;
+
+use super::uring::Uring;
+use crate::store::{FileName, Operation, Request, RequestId};
+
+const OPEN_FILES: usize = 128;
+
+struct Descriptor {
+    fd: Arc<OwnedFd>,
+    last_use: u64,
+    /// Such a file stays open, so that its sync is sure to hear of any error since the write.
+    is_unsynced: bool,
+}
+
+struct Task {
+    request: Request,
+    /// `None` while the file is being opened, and for operations on the directory.
+    fd: Option<Arc<OwnedFd>>,
+    paths: Vec<CString>,
+    buffer: Vec<u8>,
+    done_bytes: usize,
+}
+
+impl Task {
+    /// The file that must be open for the operation.
+    fn file(&self) -> Option<FileName> {
+        match self.request.operation {
+            Operation::Create(file)
+            | Operation::Read { file, .. }
+            | Operation::Write { file, .. }
+            | Operation::Allocate { file, .. }
+            | Operation::Truncate { file, .. }
+            | Operation::Sync(file) => Some(file),
+            Operation::SyncDirectory | Operation::Rename { .. } | Operation::Remove(_) => None,
+        }
+    }
+
+    fn path(&mut self, file: FileName) -> io::Result<*const libc::c_char> {
+        self.paths.push(CString::new(file.to_string())?);
+        Ok(self.paths[self.paths.len() - 1].as_ptr())
+    }
+
+    fn next_entry(&mut self, directory: Fd) -> io::Result<squeue::Entry> {
+        let (fd, done) = (self.fd.as_ref().map_or(directory, |fd| Fd(fd.as_raw_fd())), self.done_bytes);
+        let open = |path, flags| opcode::OpenAt::new(directory, path).flags(libc::O_RDWR | libc::O_CLOEXEC | flags);
+        Ok(match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
+            (&Operation::Create(file), _) => open(self.path(file)?, libc::O_CREAT | libc::O_TRUNC).mode(0o666).build(),
+            (_, Some(file)) => open(self.path(file)?, 0).build(),
+            (&Operation::Read { offset, length, .. }, _) => {
+                self.buffer.resize(length, 0);
+                let rest = &mut self.buffer[done..];
+                opcode::Read::new(fd, rest.as_mut_ptr(), rest.len() as u32).offset(offset + done as u64).build()
+            }
+            (Operation::Write { offset, bytes, .. }, _) => {
+                let rest = &bytes[done..];
+                opcode::Write::new(fd, rest.as_ptr(), rest.len() as u32).offset(offset + done as u64).build()
+            }
+            (&Operation::Allocate { length, .. }, _) => opcode::Fallocate::new(fd, length).build(),
+            (&Operation::Truncate { length, .. }, _) => opcode::Ftruncate::new(fd, length).build(),
+            (Operation::Sync(_), _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+            (Operation::SyncDirectory, _) => opcode::Fsync::new(directory).build(),
+            (&Operation::Rename { from, to }, _) => {
+                opcode::RenameAt::new(directory, self.path(from)?, directory, self.path(to)?).build()
+            }
+            (&Operation::Remove(file), _) => opcode::UnlinkAt::new(directory, self.path(file)?).build(),
+        })
+    }
+
+    /// Takes note of a successful operation. Returns the outcome, unless a read or write was short and must go on.
+    fn progress(&mut self, bytes: usize) -> Option<io::Result<Bytes>> {
+        self.done_bytes += bytes;
+        match &self.request.operation {
+            Operation::Read { length, .. } if bytes > 0 && self.done_bytes < *length => None,
+            Operation::Write { bytes: all, .. } if self.done_bytes < all.len() => {
+                (bytes == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
+            }
+            _ => {
+                self.buffer.truncate(self.done_bytes);
+                Some(Ok(std::mem::take(&mut self.buffer).into()))
+            }
+        }
+    }
+}
+
+pub struct DiskDriver {
+    directory: File,
+    descriptors: HashMap<FileName, Descriptor>,
+    uses: u64,
+    tasks: Slab<Task>,
+}
+
+impl DiskDriver {
+    /// The directory must exist. Keys are this driver's own, so a ring serves one driver.
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        Ok(Self { directory: File::open(directory)?, descriptors: HashMap::default(), uses: 0, tasks: Slab::new() })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    /// An error here or from [`Self::advance`] is the ring's. The disk's errors are results for the store.
+    pub fn start(&mut self, request: Request, uring: &mut Uring) -> io::Result<()> {
+        // Whoever lets go of a file last frees its blocks. Closing first leaves that to the kernel's worker.
+        match request.operation {
+            Operation::Create(file) | Operation::Remove(file) => self.descriptors.retain(|name, _| *name != file),
+            Operation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
+            _ => {}
+        }
+        let task = Task { request, fd: None, paths: Vec::new(), buffer: Vec::new(), done_bytes: 0 };
+        let key = self.tasks.insert(task);
+        self.submit(key, uring)
+    }
+
+    fn submit(&mut self, key: usize, uring: &mut Uring) -> io::Result<()> {
+        let task = &mut self.tasks[key];
+        if let Some(descriptor) = task.file().and_then(|file| self.descriptors.get_mut(&file)) {
+            self.uses += 1;
+            descriptor.last_use = self.uses;
+            match task.request.operation {
+                Operation::Write { .. } => descriptor.is_unsynced = true,
+                Operation::Sync(_) => descriptor.is_unsynced = false,
+                _ => {}
+            }
+            task.fd = Some(Arc::clone(&descriptor.fd));
+        }
+        let entry = task.next_entry(Fd(self.directory.as_raw_fd()))?;
+        // SAFETY: The entry points only into heap memory that the task owns. That is not touched or freed before the
+        // completion is passed to `advance`, and is leaked if the driver is dropped first.
+        unsafe { uring.start_disk(entry, key as u32) }
+    }
+
+    /// Takes a completion from the ring, and returns the request's result if that was its last step.
+    pub fn advance(
+        &mut self,
+        key: u32,
+        result: i32,
+        uring: &mut Uring,
+    ) -> io::Result<Option<(RequestId, io::Result<Bytes>)>> {
+        let key = key as usize;
+        let task = &mut self.tasks[key];
+        let outcome = match task.file().filter(|_| task.fd.is_none()) {
+            _ if result == -libc::EINTR => None,
+            _ if result < 0 => Some(Err(io::Error::from_raw_os_error(-result))),
+            Some(file) => {
+                let is_done = matches!(task.request.operation, Operation::Create(_));
+                // SAFETY: The task was opening its file, so the result is a new descriptor that nothing else owns.
+                self.remember(file, unsafe { OwnedFd::from_raw_fd(result) });
+                is_done.then(|| Ok(Bytes::new()))
+            }
+            None => task.progress(result as usize),
+        };
+        match outcome {
+            Some(outcome) => Ok(Some((self.tasks.remove(key).request.id, outcome))),
+            None => self.submit(key, uring).map(|()| None),
+        }
+    }
+
+    fn remember(&mut self, file: FileName, fd: OwnedFd) {
+        if self.descriptors.len() >= OPEN_FILES && !self.descriptors.contains_key(&file) {
+            let closable = self.descriptors.iter().filter(|(_, descriptor)| !descriptor.is_unsynced);
+            if let Some((&oldest, _)) = closable.min_by_key(|(_, descriptor)| descriptor.last_use) {
+                self.descriptors.remove(&oldest);
+            }
+        }
+        self.descriptors.entry(file).or_insert(Descriptor {
+            fd: Arc::new(fd),
+            last_use: self.uses,
+            is_unsynced: false,
+        });
+    }
+}
+
+impl Drop for DiskDriver {
+    fn drop(&mut self) {
+        // The kernel may still use the memory of unfinished tasks.
+        self.tasks.drain().for_each(std::mem::forget);
+    }
+}

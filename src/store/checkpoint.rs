@@ -1,0 +1,74 @@
+//! The first record of every segment that the log appends to: what was live when the segment began.
+
+use bytes::{BufMut, BytesMut};
+
+use super::format::{Fields, put_stream};
+use super::ranges::Ranges;
+use super::record::StreamId;
+
+pub struct Checkpoint {
+    /// Above every seq that any stream has had.
+    pub fresh_seq: u64,
+    pub segments: Vec<u64>,
+    pub streams: Vec<(StreamId, Liveness)>,
+}
+
+/// All that a checkpoint holds of a stream.
+#[derive(Debug, Default)]
+pub struct Liveness {
+    pub seqs: Ranges,
+    /// The seq after the last that was appended.
+    pub end: u64,
+    pub weight: u64,
+}
+
+impl Liveness {
+    pub fn push(&mut self, seq: u64, weight: u32) {
+        self.seqs.push(seq..seq + 1);
+        self.end = seq + 1;
+        self.weight = self.weight.saturating_add(weight.into());
+    }
+
+    fn decode(fields: &mut Fields) -> Option<Self> {
+        let mut liveness = Self { end: fields.u64()?, weight: fields.u64()?, seqs: Ranges::default() };
+        let mut floor = 0;
+        for _ in 0..fields.u64()? {
+            let run = fields.seqs().filter(|run| floor <= run.start && run.end <= liveness.end)?;
+            floor = run.end;
+            liveness.seqs.push(run);
+        }
+        Some(liveness)
+    }
+}
+
+impl Checkpoint {
+    pub fn encode<'a>(
+        body: &mut BytesMut,
+        fresh_seq: u64,
+        segments: impl ExactSizeIterator<Item = u64>,
+        streams: impl Iterator<Item = (StreamId, &'a Liveness)>,
+    ) {
+        body.put_u64_le(fresh_seq);
+        body.put_u64_le(segments.len() as u64);
+        segments.for_each(|segment| body.put_u64_le(segment));
+        for (stream, liveness) in streams.filter(|(_, liveness)| liveness.seqs.count() > 0) {
+            put_stream(body, stream);
+            let fields = [liveness.end, liveness.weight, liveness.seqs.all().count() as u64];
+            body.extend_from_slice(fields.map(u64::to_le_bytes).as_flattened());
+            for run in liveness.seqs.all() {
+                body.extend_from_slice([run.start, run.end].map(u64::to_le_bytes).as_flattened());
+            }
+        }
+    }
+
+    pub fn decode(body: &[u8]) -> Option<Self> {
+        let mut fields = Fields(body);
+        let fresh_seq = fields.u64()?;
+        let segments = (0..fields.u64()?).map(|_| fields.u64()).collect::<Option<_>>()?;
+        let mut streams = Vec::new();
+        while !fields.0.is_empty() {
+            streams.push((fields.stream()?, Liveness::decode(&mut fields)?));
+        }
+        Some(Self { fresh_seq, segments, streams })
+    }
+}

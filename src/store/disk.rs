@@ -1,0 +1,93 @@
+//! What the store asks of the directory that holds its log.
+
+use std::{fmt, io};
+
+use bytes::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FileName {
+    Segment(u64),
+    /// The compacted copy of a segment, until it takes that segment's name.
+    Draft(u64),
+    /// Room that is given up when the disk is full.
+    Ballast,
+}
+
+impl FileName {
+    pub fn parse(name: &str) -> Option<Self> {
+        let id = name.split('.').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+        [Self::Segment(id), Self::Draft(id), Self::Ballast].into_iter().find(|file| file.to_string() == name)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Segment(id) => write!(formatter, "{id:012}.segment"),
+            Self::Draft(id) => write!(formatter, "{id:012}.draft"),
+            Self::Ballast => formatter.write_str("ballast"),
+        }
+    }
+}
+
+/// Only `Read` yields bytes. A file is never renamed, replaced or removed while another operation uses it.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    /// Makes an empty file, or empties an existing one.
+    Create(FileName),
+    /// Yields fewer bytes only at the end of the file.
+    Read {
+        file: FileName,
+        offset: u64,
+        length: usize,
+    },
+    Write {
+        file: FileName,
+        offset: u64,
+        bytes: Bytes,
+    },
+    Allocate {
+        file: FileName,
+        length: u64,
+    },
+    Truncate {
+        file: FileName,
+        length: u64,
+    },
+    Sync(FileName),
+    SyncDirectory,
+    Rename {
+        from: FileName,
+        to: FileName,
+    },
+    Remove(FileName),
+}
+
+impl Operation {
+    pub(super) fn read(segment: u64, offset: u32, length: u32) -> Self {
+        Self::Read { file: FileName::Segment(segment), offset: offset.into(), length: length as usize }
+    }
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub id: RequestId,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub(super) Origin);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Writer,
+    Janitor,
+    Fetch { job: usize, part: usize },
+}
+
+/// One log's directory, with blocking calls.
+pub trait Disk {
+    /// The log's files and their lengths, sorted. Other files are left out.
+    fn list(&mut self) -> io::Result<Vec<(FileName, u64)>>;
+    fn perform(&mut self, operation: Operation) -> io::Result<Bytes>;
+}

@@ -1,0 +1,87 @@
+//! A log's directory in the file system, with blocking calls: for recovery, for a stop, and for offline tools.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use rustix::fs::{FallocateFlags, fallocate};
+
+use super::disk::{Disk, FileName, Operation};
+
+pub struct FileDisk {
+    directory: PathBuf,
+    /// The file last written stays open, so that its sync is sure to hear of any error since.
+    written: Option<(FileName, File)>,
+}
+
+impl FileDisk {
+    /// Creates the directory, durably, if it is not there.
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let directory = std::path::absolute(directory)?;
+        let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        fs::create_dir_all(&directory)?;
+        for parent in directory.ancestors().skip(1).take(missing) {
+            File::open(parent)?.sync_all()?;
+        }
+        Ok(Self { directory, written: None })
+    }
+
+    fn path(&self, file: FileName) -> PathBuf {
+        self.directory.join(file.to_string())
+    }
+
+    fn writable(&mut self, file: FileName) -> io::Result<&File> {
+        let handle = match self.written.take() {
+            Some((name, handle)) if name == file => handle,
+            _ => File::options().write(true).open(self.path(file))?,
+        };
+        Ok(&self.written.insert((file, handle)).1)
+    }
+}
+
+impl Disk for FileDisk {
+    fn list(&mut self) -> io::Result<Vec<(FileName, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.directory)? {
+            let entry = entry?;
+            if let Some(file) = entry.file_name().to_str().and_then(FileName::parse) {
+                files.push((file, entry.metadata()?.len()));
+            }
+        }
+        files.sort_unstable();
+        Ok(files)
+    }
+
+    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+        match operation {
+            Operation::Read { file, offset, length } => {
+                let (mut handle, mut bytes) = (File::open(self.path(file))?, Vec::with_capacity(length));
+                handle.seek(SeekFrom::Start(offset))?;
+                handle.take(length as u64).read_to_end(&mut bytes)?;
+                return Ok(bytes.into());
+            }
+            Operation::Create(file) => drop(File::create(self.path(file))?),
+            Operation::Write { file, offset, bytes } => self.writable(file)?.write_all_at(&bytes, offset)?,
+            Operation::Allocate { file, length } => {
+                fallocate(self.writable(file)?, FallocateFlags::empty(), 0, length)?
+            }
+            Operation::Truncate { file, length } => self.writable(file)?.set_len(length)?,
+            Operation::Sync(file) => {
+                self.writable(file)?.sync_data()?;
+                self.written = None;
+            }
+            Operation::SyncDirectory => File::open(&self.directory)?.sync_all()?,
+            Operation::Rename { from, to } => {
+                self.written = None;
+                fs::rename(self.path(from), self.path(to))?;
+            }
+            Operation::Remove(file) => {
+                self.written = None;
+                fs::remove_file(self.path(file))?;
+            }
+        }
+        Ok(Bytes::new())
+    }
+}
