@@ -4,6 +4,7 @@
 //! from one shard to another arrive in the order sent, and much relies on that: an answer comes after every delivery
 //! that the queue sent before it.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::catalog::{Change, Outcome};
@@ -18,20 +19,24 @@ pub enum Command {
     Publish {
         queue: QueueId,
         message: Message,
-        ticket: Option<Ticket>,
+        ticket: Ticket,
     },
     Queue(QueueId, ToQueue),
     Channel(ChannelId, ToChannel),
     /// Answered with [`Answer::Done`], and so only after everything that the channel sent to that shard before.
-    Barrier(ChannelId),
+    Barrier {
+        channel: ChannelId,
+        after_sync: bool,
+    },
     Catalog(CatalogCommand),
 }
 
-/// A publish that waits for its confirm.
+/// Who has published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub channel: ChannelId,
-    pub number: u64,
+    /// The number to confirm, if the channel wants that.
+    pub number: Option<NonZeroU64>,
 }
 
 /// A consumer's place in its queue's table.
@@ -108,7 +113,7 @@ pub enum ToChannel {
     },
     /// The queues of one shard have taken a publish, or one of them has refused it.
     Confirm {
-        number: u64,
+        number: NonZeroU64,
         taken: bool,
     },
     /// The queue has a message ready for this consumer, and asks for a share of the global prefetch.
@@ -116,7 +121,29 @@ pub enum ToChannel {
     Repay,
     /// The consumer's queue is gone.
     Cancelled(SubscriptionKey),
+    /// A shard asks the channel's connection to stop publishing, or lets it go on.
+    Throttle(ShardId, Option<Pressure>),
     Answer(Answer),
+}
+
+/// Why publishers must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pressure {
+    /// The log is behind, as it often is for a moment.
+    Writing,
+    LowOnMemory,
+    LowOnDisk,
+}
+
+impl Pressure {
+    /// The reason that `connection.blocked` gives, if the client should hear of it.
+    pub fn alarm(self) -> Option<&'static str> {
+        match self {
+            Self::Writing => None,
+            Self::LowOnMemory => Some("low on memory"),
+            Self::LowOnDisk => Some("low on disk"),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -149,7 +176,7 @@ pub enum Answer {
 pub enum CatalogCommand {
     /// To the writer.
     Propose(Box<(Change, Proposer)>),
-    /// From the writer to every other shard.
+    /// From the writer to every shard.
     Apply(Arc<Change>),
     /// Back to the writer: this shard's copy has reached this version.
     Applied(ShardId, u64),

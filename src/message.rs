@@ -9,7 +9,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use crate::limits;
-use crate::protocol::wire::Writer;
+use crate::protocol::wire::{Reader, Writer};
 use crate::protocol::{Properties, Refusal, ReplyCode, Table, TableBuf, Value};
 
 /// The pseudo-queue of direct reply-to, and the start of the names that stand in for it.
@@ -147,6 +147,22 @@ impl Message {
     pub fn with_properties(&self, properties: &Properties<'_>) -> Result<Self, Refusal> {
         let (exchange, routing_key) = self.address();
         Self::new(exchange, routing_key, &properties.to_bytes(), self.body())
+    }
+
+    /// Hands `write` the pieces of the message as the log keeps it: exchange and routing key as short strings, the
+    /// properties as a long string, and the body.
+    #[inline]
+    pub fn with_stored_form(&self, write: impl FnOnce(&[&[u8]])) {
+        let properties = self.property_bytes();
+        write(&[self.address_bytes(), &(properties.len() as u32).to_be_bytes(), properties, self.body()]);
+    }
+
+    /// Copies the message, so that it does not keep a read buffer alive.
+    pub fn from_stored(stored: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(stored);
+        let (_exchange, _routing_key, properties) = (reader.short().ok()?, reader.short().ok()?, reader.long().ok()?);
+        let body_at = stored.len() - reader.rest().len();
+        Self::checked(Bytes::copy_from_slice(stored), body_at - properties.len()..body_at, body_at, 0).ok()
     }
 
     /// Notes that several queues are about to hold the message, so that they go on sharing one copy.

@@ -1,15 +1,19 @@
 //! One shard's part of the broker, as a plain state machine: its connections, its queues and its copy of the catalog.
 //!
 //! The caller feeds it received bytes, batches from other shards and the time, lets it [`Broker::run`], and then
-//! carries off the connections' output and the batches for other shards.
+//! carries off the connections' output, the batches for other shards and the store's requests.
 
 mod connections;
 mod inbox;
+mod journal;
 mod queues;
+mod recovery;
 mod state;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod writer;
 
 pub use inbox::Batch;
-pub use state::Broker;
+pub use recovery::{Inheritance, RecoveryError, recover};
+pub use state::{Broker, Setup};

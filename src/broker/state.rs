@@ -8,12 +8,14 @@ use bytes::Bytes;
 use super::connections::Connections;
 use super::inbox::{Batch, Inbox};
 use super::queues::Queues;
+use super::recovery::Inheritance;
 use super::writer::Writer;
-use crate::catalog::{Catalog, Change, Definition, Effect, Outcome};
-use crate::command::{Answer, CatalogCommand, Command, Outbox};
+use crate::catalog::{Catalog, Change, Definition, Effect};
+use crate::command::{Answer, CatalogCommand, Command, Outbox, ToChannel};
 use crate::connection::{Connection, Context, Names, Settings};
-use crate::id::{ConnectionId, Millis, ShardId};
-use crate::protocol::Refusal;
+use crate::id::{ConnectionId, Millis, QueueId, ShardId};
+use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
+use crate::store::{Event, Store};
 
 /// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
 const EFFORT_PER_STEP: usize = 512;
@@ -41,13 +43,25 @@ impl Commons {
     }
 }
 
+/// What a shard is told at its start.
+pub struct Setup {
+    pub shard: ShardId,
+    pub shards: usize,
+    pub settings: Arc<Settings>,
+    /// What the messages in its queues may take before they are paged out.
+    pub memory_bytes: usize,
+    /// Must be secret, and differ from shard to shard.
+    pub seed: [u8; 32],
+    pub now: Millis,
+}
+
 pub struct Broker {
     shard: ShardId,
     commons: Commons,
     connections: Connections,
     queues: Queues,
-    /// Idle on all shards but [`ShardId::WRITER`].
-    writer: Writer,
+    /// Only on [`ShardId::WRITER`].
+    writer: Option<Writer>,
     inbox: Inbox,
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
@@ -55,15 +69,17 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// `seed` must be secret, and differ from shard to shard.
-    pub fn new(shard: ShardId, shards: usize, settings: Arc<Settings>, seed: [u8; 32], now: Millis) -> Self {
-        let catalog = Catalog::new(shards);
+    pub fn new(setup: Setup, inheritance: Inheritance) -> Self {
+        let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
+        let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
+        let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes)));
+        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, recovered));
         Self {
             shard,
-            writer: Writer::new(shards, catalog.version()),
+            writer,
             commons: Commons { catalog, outbox: Outbox::new(shards), names: Names::new(seed), settings, now },
             connections: Connections::default(),
-            queues: Queues::default(),
+            queues,
             inbox: Inbox::new(shards),
             spares: Vec::new(),
             next_tick: now,
@@ -129,6 +145,20 @@ impl Broker {
         self.commons.outbox.set_backed_up(shard, backed_up);
     }
 
+    pub fn set_disk_is_short(&mut self, is_short: bool) {
+        self.queues.throttle.disk_is_short = is_short;
+    }
+
+    /// For carrying out its requests.
+    pub fn store(&mut self) -> &mut Store {
+        &mut self.queues.storage.store
+    }
+
+    /// Logs what only a clean stop can know. Nothing may be delivered afterwards.
+    pub fn prepare_to_stop(&mut self) {
+        self.queues.note_deliveries();
+    }
+
     /// When there is next something to run, even with no further input.
     pub fn next_deadline(&self) -> Option<Millis> {
         let Commons { outbox, catalog, now, .. } = &self.commons;
@@ -138,7 +168,8 @@ impl Broker {
         {
             return Some(*now);
         }
-        self.queues.next_deadline().into_iter().chain(self.has_connections().then_some(self.next_tick)).min()
+        let tick = self.has_connections().then_some(self.next_tick);
+        [self.queues.next_deadline(), self.queues.storage.store.next_deadline(), tick].into_iter().flatten().min()
     }
 
     pub fn run(&mut self) {
@@ -151,6 +182,7 @@ impl Broker {
                 self.execute_all(batch.commands);
             }
         }
+        self.take_store_events();
         self.execute_own();
         let mut index = 0;
         while index < self.connections.active_count() {
@@ -163,7 +195,24 @@ impl Broker {
             }
             index += 1;
         }
-        self.queues.tidy(self.commons.now);
+        self.queues.tidy(self.commons.now, &mut self.commons.outbox);
+    }
+
+    fn take_store_events(&mut self) {
+        let outbox = &mut self.commons.outbox;
+        while let Some(event) = self.queues.storage.store.next_event() {
+            match event {
+                Event::Safe(mark) => self.queues.storage.synced(mark, outbox),
+                Event::Failed(mark) => self.queues.storage.sync_failed(mark, outbox),
+                Event::Fetched { stream, from, until, records, lost } => {
+                    let fetched = Fetched { lane: Lane(stream.lane), seqs: from..until, records, lost };
+                    self.queues.load(QueueId(stream.owner), &fetched, outbox);
+                }
+            }
+        }
+        if let Some(writer) = &mut self.writer {
+            writer.publish(&self.queues.storage.store, outbox);
+        }
     }
 
     /// Calls `tend` for each connection whose socket may need writing, reading or closing.
@@ -200,37 +249,37 @@ impl Broker {
                     connection.handle(channel, command, &mut self.commons.context());
                 }
             }
-            Command::Barrier(channel) => outbox.answer(channel, Answer::Done),
+            Command::Barrier { channel, after_sync: false } => outbox.answer(channel, Answer::Done),
+            Command::Barrier { channel, after_sync: true } => {
+                self.queues.storage.reply_after_sync(channel, ToChannel::Answer(Answer::Done), outbox);
+            }
             Command::Catalog(command) => self.execute_catalog(command),
         }
     }
 
     fn execute_catalog(&mut self, command: CatalogCommand) {
-        match command {
-            CatalogCommand::Propose(proposal) => {
-                let (change, proposer) = *proposal;
-                let answer = self.apply(&change).map_or_else(Answer::Refused, Answer::Changed);
-                self.writer.decided(change, self.commons.catalog.version(), proposer, answer, &mut self.commons.outbox);
+        let outbox = &mut self.commons.outbox;
+        match (command, &mut self.writer) {
+            (CatalogCommand::Apply(change), _) => self.apply(&change),
+            (CatalogCommand::Relay(last), _) => outbox.answer(last.0, last.1),
+            (CatalogCommand::Propose(proposal), Some(writer)) => {
+                writer.propose(proposal.0, proposal.1, &mut self.queues.storage.store, outbox);
             }
-            CatalogCommand::Apply(change) => {
-                self.apply(&change).expect("every copy of the catalog takes what the writer's took");
-                let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
-                self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));
-            }
-            CatalogCommand::Applied(shard, version) => self.writer.applied(shard, version, &mut self.commons.outbox),
-            CatalogCommand::Relay(last) => self.commons.outbox.answer(last.0, last.1),
+            (CatalogCommand::Applied(shard, version), Some(writer)) => writer.applied(shard, version, outbox),
+            (command, None) => unreachable!("{command:?} is for the writer"),
         }
     }
 
-    fn apply(&mut self, change: &Change) -> Result<Outcome, Refusal> {
-        let (outcome, effects) = self.commons.catalog.apply(change)?;
+    fn apply(&mut self, change: &Change) {
+        let (_, effects) = self.commons.catalog.apply(change).expect("every copy takes what the writer's catalog took");
         for effect in effects {
             if let Effect::Added(Definition::Queue(queue)) = effect
                 && queue.handle.shard == self.shard
             {
-                self.queues.create(queue);
+                self.queues.create(queue, Recovered::default());
             }
         }
-        Ok(outcome)
+        let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
+        self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));
     }
 }

@@ -1,41 +1,69 @@
-//! The catalog's writer, on one shard: it answers a proposal only when every shard has applied it and all before it.
+//! The catalog's writer, on one shard. It decides each proposal on a catalog of its own, which runs ahead.
+//!
+//! A change is first made safe if it must outlive a restart, then applied by every shard, and then answered, each step
+//! in the order of proposing. So no message can be confirmed into a queue that a crash would make vanish.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::catalog::Change;
+use super::journal::Journal;
+use crate::catalog::{Catalog, Change};
 use crate::command::{Answer, CatalogCommand, Command, Outbox, Proposer};
 use crate::id::ShardId;
+use crate::store::{Mark, Store};
 
-#[derive(Debug)]
 pub struct Writer {
+    catalog: Catalog,
+    journal: Journal,
+    /// The changes that no shard has yet, each with what must be safe first.
+    unpublished: VecDeque<(Option<Mark>, Change)>,
     /// The version of each shard's copy, as far as the writer has heard.
     applied: Vec<u64>,
     /// The answers that wait, each with the version that it needs everywhere.
-    waiting: VecDeque<(u64, Proposer, Answer)>,
+    unanswered: VecDeque<(u64, Proposer, Answer)>,
 }
 
 impl Writer {
-    pub fn new(shards: usize, version: u64) -> Self {
-        Self { applied: vec![version; shards], waiting: VecDeque::new() }
+    pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
+        let applied = vec![catalog.version(); shards];
+        Self { catalog, journal, unpublished: VecDeque::new(), applied, unanswered: VecDeque::new() }
     }
 
-    /// The writer's own copy has taken or refused `change`, and is now at `version`.
-    pub fn decided(&mut self, change: Change, version: u64, proposer: Proposer, answer: Answer, outbox: &mut Outbox) {
-        if version > self.applied[ShardId::WRITER.index()] {
+    pub fn propose(&mut self, change: Change, proposer: Proposer, store: &mut Store, outbox: &mut Outbox) {
+        let answer = match self.catalog.apply(&change) {
+            Err(refusal) => Answer::Refused(refusal),
+            Ok((outcome, effects)) => {
+                if !effects.is_empty() {
+                    let logged = self.journal.record(effects, &self.catalog, store);
+                    self.unpublished.push_back((logged.then(|| store.mark()), change));
+                }
+                Answer::Changed(outcome)
+            }
+        };
+        self.unanswered.push_back((self.catalog.version(), proposer, answer));
+        self.publish(store, outbox);
+        self.answer(outbox);
+    }
+
+    /// Hands every shard the changes that are safe by now.
+    pub fn publish(&mut self, store: &Store, outbox: &mut Outbox) {
+        while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| mark.is_none_or(|it| store.is_safe(it)))
+        {
             let change = Arc::new(change);
-            for shard in ShardId::all(self.applied.len()).filter(|shard| *shard != ShardId::WRITER) {
+            for shard in ShardId::all(self.applied.len()) {
                 outbox.send(shard, Command::Catalog(CatalogCommand::Apply(change.clone())));
             }
         }
-        self.waiting.push_back((version, proposer, answer));
-        self.applied(ShardId::WRITER, version, outbox);
     }
 
     pub fn applied(&mut self, shard: ShardId, version: u64, outbox: &mut Outbox) {
         self.applied[shard.index()] = version;
-        let everywhere = self.applied.iter().copied().min().unwrap_or(version);
-        while let Some((_, proposer, answer)) = self.waiting.pop_front_if(|(needed, ..)| *needed <= everywhere) {
+        self.answer(outbox);
+    }
+
+    fn answer(&mut self, outbox: &mut Outbox) {
+        let everywhere = self.applied.iter().copied().min().unwrap_or(0);
+        while let Some((_, proposer, answer)) = self.unanswered.pop_front_if(|(needed, ..)| *needed <= everywhere) {
             match proposer {
                 Proposer::Channel(channel) => outbox.answer(channel, answer),
                 Proposer::Queue(shard, Some(last)) => {

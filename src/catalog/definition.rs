@@ -12,7 +12,7 @@ use crate::routing::ExchangeKind;
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// One entry of the catalog.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Definition {
     Exchange(Arc<ExchangeDefinition>),
     Queue(PlacedQueue),
@@ -61,7 +61,7 @@ impl Resource<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExchangeDefinition {
     pub vhost: Name,
     pub name: Name,
@@ -98,7 +98,7 @@ impl ExchangeDefinition {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct QueueDefinition {
     pub vhost: Name,
     pub name: Name,
@@ -142,7 +142,7 @@ impl QueueDefinition {
 }
 
 /// A queue that exists.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PlacedQueue {
     pub handle: QueueHandle,
     pub definition: Arc<QueueDefinition>,

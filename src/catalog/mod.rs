@@ -8,6 +8,7 @@ mod definition;
 mod placement;
 mod route;
 mod state;
+mod stored;
 mod user;
 mod vhost;
 

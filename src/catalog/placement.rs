@@ -12,8 +12,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(shards: usize) -> Self {
-        Self { next_id: 1, shared_per_shard: vec![0; shards], exclusive: HashMap::default() }
+    pub fn new(shards: usize, next_id: u64) -> Self {
+        Self { next_id, shared_per_shard: vec![0; shards], exclusive: HashMap::default() }
     }
 
     /// Where the next queue would go.

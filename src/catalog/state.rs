@@ -55,13 +55,13 @@ pub struct Catalog {
 
 impl Catalog {
     /// The catalog of a new broker, with the vhost `/` and the user `guest`.
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, next_queue_id: u64) -> Self {
         let (root, guest) = (Name::from("/"), User::guest());
         Self {
             version: 0,
             vhosts: HashMap::from_iter([(root.clone(), Vhost::new(root))]),
             users: HashMap::from_iter([(guest.name.clone(), guest)]),
-            placement: Placement::new(shards),
+            placement: Placement::new(shards, next_queue_id),
         }
     }
 
@@ -104,6 +104,27 @@ impl Catalog {
         Ok((outcome, effects))
     }
 
+    /// Puts back what the log has kept. Fails for a binding that a crash has left without one of its ends.
+    pub fn restore(&mut self, definition: &Definition) -> bool {
+        let mut effects = Vec::new();
+        let restored = match definition {
+            Definition::Exchange(exchange) => {
+                self.vhost_mut(&exchange.vhost).and_then(|it| it.declare_exchange(exchange, &mut effects))
+            }
+            Definition::Queue(queue) => self.add_queue(queue.clone(), &mut effects),
+            Definition::Binding(binding) => {
+                self.vhost_mut(&binding.vhost).and_then(|it| it.bind(binding, None, &mut effects))
+            }
+        };
+        restored.is_ok() && !effects.is_empty()
+    }
+
+    fn add_queue(&mut self, queue: PlacedQueue, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        self.vhost_mut(&queue.definition.vhost)?.add_queue(queue.clone(), effects);
+        self.placement.add(&queue);
+        Ok(())
+    }
+
     fn declare_queue(
         &mut self,
         definition: &Arc<QueueDefinition>,
@@ -113,10 +134,8 @@ impl Catalog {
             return Ok(Outcome::QueueExists(current.handle, definition.check_equivalent(&current.definition).err()));
         }
         arguments::check(definition)?;
-        let queue = PlacedQueue { handle: self.placement.choose(definition), definition: definition.clone() };
-        self.placement.add(&queue);
-        let handle = queue.handle;
-        self.vhost_mut(&definition.vhost)?.add_queue(queue, effects);
+        let handle = self.placement.choose(definition);
+        self.add_queue(PlacedQueue { handle, definition: definition.clone() }, effects)?;
         Ok(Outcome::QueueCreated(handle))
     }
 

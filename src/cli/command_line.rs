@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use super::serve::Serve;
+use super::verify::Verify;
 
 /// An AMQP 0-9-1 message broker that takes RabbitMQ's place.
 #[derive(Parser)]
@@ -20,12 +21,15 @@ struct CommandLine {
 enum Verb {
     /// Run the broker (the default)
     Serve(Serve),
+    /// Check a data directory that no broker is using
+    Verify(Verify),
 }
 
 pub fn main() -> ExitCode {
     let CommandLine { verb, serve } = CommandLine::parse();
     let result = match verb.unwrap_or(Verb::Serve(serve)) {
         Verb::Serve(serve) => serve.run(),
+        Verb::Verify(verify) => verify.run(),
     };
     result.map_or_else(
         |error| {

@@ -2,5 +2,6 @@
 
 mod command_line;
 mod serve;
+mod verify;
 
 pub use command_line::main;

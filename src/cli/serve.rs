@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -12,6 +13,9 @@ use tracing_appender::non_blocking::NonBlockingBuilder;
 
 use crate::connection::{Mechanism, Settings};
 use crate::shard::{Options, Server};
+use crate::store;
+
+pub const DEFAULT_DATA_DIR: &str = "springhare-data";
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -21,9 +25,24 @@ pub struct Serve {
     /// Reserved for the management API; nothing listens there yet
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672", value_parser = resolve)]
     http: SocketAddr,
-    /// Reserved for the store; nothing is written there yet
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    /// Where definitions and messages are kept
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    /// The memory to stay within, such as 256MiB [default: 60 % of the machine's or the cgroup's]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// With less free disk space than this, publishers that add to a backlog are blocked
+    #[arg(long, value_name = "SIZE", default_value = "50MiB")]
+    disk_free_limit: ByteSize,
+    /// Confirm once a message is written, and sync only this often; a power cut then loses what was not synced
+    #[arg(long, value_name = "MILLIS", value_parser = clap::value_parser!(u64).range(1..=60_000))]
+    sync_interval: Option<u64>,
+    /// The size of the log's files, from 64KiB to 1GiB
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = segment_size)]
+    segment_size: u64,
+    /// How much of a file must be garbage for it to be compacted
+    #[arg(long, value_name = "PERCENT", default_value_t = 50, value_parser = clap::value_parser!(u8).range(1..=99))]
+    compact_at: u8,
     /// How many shards to run [default: one per core within affinity and quota]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     shards: Option<u16>,
@@ -57,17 +76,46 @@ impl Serve {
             version: self.server_version,
             cluster_name: format!("springhare@{}", rustix::system::uname().nodename().to_string_lossy()),
         };
-        let server = Server::start(Options { amqp: self.amqp, shards, settings })?;
+        let server = Server::start(Options {
+            amqp: self.amqp,
+            shards,
+            settings,
+            data_dir: self.data_dir,
+            memory_limit_bytes: self.memory_limit.map_or_else(default_memory_limit, |limit| limit.as_u64()),
+            disk_free_limit_bytes: self.disk_free_limit.as_u64(),
+            store: store::Config {
+                segment_bytes: self.segment_size,
+                garbage_percent: self.compact_at,
+                sync_interval_millis: self.sync_interval,
+            },
+        })?;
         let (version, address) = (env!("CARGO_PKG_VERSION"), server.amqp_address());
         // The broker serves just as well if nobody reads this.
         let _ = writeln!(io::stdout(), "springhare {version} is ready (shards: {shards}) on amqp://{address}");
         signals.forever().next();
         tracing::info!("stopping");
-        server.stop();
-        Ok(())
+        Ok(server.stop()?)
     }
 }
 
 fn resolve(address: &str) -> io::Result<SocketAddr> {
     address.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("the host has no address"))
+}
+
+fn segment_size(size: &str) -> Result<u64, String> {
+    let bytes = size.parse::<ByteSize>()?.as_u64();
+    (64 << 10..=1 << 30).contains(&bytes).then_some(bytes).ok_or_else(|| "expected 64KiB to 1GiB".into())
+}
+
+fn default_memory_limit() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let this = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        sysinfo::ProcessesToUpdate::Some(&[this]),
+        false,
+        sysinfo::ProcessRefreshKind::nothing(),
+    );
+    let cgroup = system.process(this).and_then(sysinfo::Process::cgroup_limits);
+    cgroup.map_or(system.total_memory(), |limits| limits.total_memory) / 10 * 6
 }

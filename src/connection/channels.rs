@@ -1,41 +1,57 @@
 //! A connection's channels by number, and the frames that wait for them.
 //!
-//! While a channel waits for an answer, its later frames are set aside and the other channels go on. That keeps each
+//! While a channel waits for an answer or may not publish, its later frames are set aside and the other channels go on. That keeps each
 //! channel's methods in the order sent.
-
-use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
 use super::channel::{Channel, Fault, WholePublish};
 use super::session::{Context, Session};
+use super::set_aside::SetAside;
 use crate::command::ToChannel;
 use crate::id::ChannelId;
 use crate::limits;
-use crate::protocol::{Frame, FrameKind, Method, Refusal, ReplyCode, method};
+use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, method};
 
 #[derive(Debug)]
 struct Slot {
     /// May be closed while frames for its successor wait.
     channel: Channel,
-    set_aside: VecDeque<(FrameKind, Box<[u8]>)>,
+    set_aside: SetAside,
+    is_resumable: bool,
 }
 
 impl Slot {
     #[inline]
-    fn takes_frames_now(&self) -> bool {
-        self.set_aside.is_empty() && !self.channel.is_waiting()
+    fn takes_now(&self, frame: Frame<'_>, session: &Session) -> bool {
+        let is_throttled =
+            session.throttles.is_on() && MethodId::of(frame.kind, frame.payload) == Some(MethodId::PUBLISH);
+        self.set_aside.is_empty() && !self.channel.is_waiting() && !is_throttled
+    }
+
+    fn next_set_aside(&mut self, session: &Session) -> Option<(FrameKind, Box<[u8]>)> {
+        if self.channel.is_waiting() {
+            None
+        } else if session.throttles.is_on() && self.channel.is_between_methods() {
+            self.set_aside.pop_unless_publish(!self.channel.is_transactional())
+        } else {
+            self.set_aside.pop()
+        }
+    }
+
+    fn list_as_resumable(&mut self, resumable: &mut Vec<u16>) {
+        if !self.set_aside.is_empty() && !self.channel.is_waiting() && !std::mem::replace(&mut self.is_resumable, true)
+        {
+            resumable.push(self.channel.id().number);
+        }
     }
 }
-
-/// What a frame that is set aside takes beyond its payload.
-const SET_ASIDE_OVERHEAD_BYTES: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Channels {
     slots: HashMap<u16, Box<Slot>>,
     set_aside_bytes: usize,
-    /// The channels that have stopped waiting and have frames set aside.
+    /// The channels that may be able to take a frame that they have set aside.
     resumable: Vec<u16>,
     /// The channels that may have confirms to send.
     confirming: Vec<u16>,
@@ -66,7 +82,9 @@ impl Channels {
     ) -> Result<(), Fault> {
         let number = publish.channel();
         match self.slots.get_mut(&number) {
-            Some(slot) if slot.set_aside.is_empty() && slot.channel.takes_whole_publish() => {
+            Some(slot)
+                if slot.set_aside.is_empty() && slot.channel.is_between_methods() && !session.throttles.is_on() =>
+            {
                 let result = slot.channel.take_publish(publish, session, context);
                 note_confirms(&mut self.confirming, &mut slot.channel);
                 result
@@ -89,12 +107,15 @@ impl Channels {
                 return Err(ReplyCode::NotAllowed.because(reason).into());
             }
             let channel = open(frame, session, context)?;
-            self.slots.insert(frame.channel, Box::new(Slot { channel, set_aside: VecDeque::new() }));
+            self.slots
+                .insert(frame.channel, Box::new(Slot { channel, set_aside: SetAside::default(), is_resumable: false }));
             return Ok(());
         };
-        if !slot.takes_frames_now() {
-            self.set_aside_bytes += frame.payload.len() + SET_ASIDE_OVERHEAD_BYTES;
-            slot.set_aside.push_back((frame.kind, frame.payload.into()));
+        if !slot.takes_now(frame, session) {
+            self.set_aside_bytes -= slot.set_aside.bytes();
+            slot.set_aside.push(frame);
+            self.set_aside_bytes += slot.set_aside.bytes();
+            slot.list_as_resumable(&mut self.resumable);
             return Ok(());
         }
         let result = slot.channel.take_frame(frame, session, context);
@@ -127,9 +148,11 @@ impl Channels {
     /// Takes one frame that was set aside.
     pub fn resume(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Fault> {
         let Some(number) = self.resumable.pop() else { return Ok(()) };
-        let Some(slot) = self.slots.get_mut(&number).filter(|slot| !slot.channel.is_waiting()) else { return Ok(()) };
-        let Some((kind, payload)) = slot.set_aside.pop_front() else { return Ok(()) };
-        self.set_aside_bytes -= payload.len() + SET_ASIDE_OVERHEAD_BYTES;
+        let Some(slot) = self.slots.get_mut(&number) else { return Ok(()) };
+        slot.is_resumable = false;
+        let bytes_before = slot.set_aside.bytes();
+        let Some((kind, payload)) = slot.next_set_aside(session) else { return Ok(()) };
+        self.set_aside_bytes -= bytes_before - slot.set_aside.bytes();
         let frame = Frame { kind, channel: number, payload: &payload };
         let result = if slot.channel.is_closed() {
             open(frame, session, context).map(|channel| slot.channel = channel)
@@ -145,22 +168,23 @@ impl Channels {
     fn review(&mut self, number: u16, failed: bool, session: &mut Session, context: &mut Context<'_>) {
         let Some(slot) = self.slots.get_mut(&number) else { return };
         if failed {
-            let dropped = slot.set_aside.drain(..).map(|(_, payload)| payload.len() + SET_ASIDE_OVERHEAD_BYTES);
-            self.set_aside_bytes -= dropped.sum::<usize>();
+            self.set_aside_bytes -= std::mem::take(&mut slot.set_aside).bytes();
         }
-        if slot.channel.is_waiting() {
+        slot.list_as_resumable(&mut self.resumable);
+        if slot.channel.is_waiting() || !slot.set_aside.is_empty() {
             return;
         }
-        if !slot.set_aside.is_empty() {
-            return self.resumable.push(number);
-        }
-        slot.set_aside.shrink_to_fit();
         if self.closing {
             slot.channel.close_silently(session, context);
         }
         if slot.channel.is_closed() {
             self.slots.remove(&number);
         }
+    }
+
+    /// Publishing is allowed again.
+    pub fn resume_all(&mut self) {
+        self.slots.values_mut().for_each(|slot| slot.list_as_resumable(&mut self.resumable));
     }
 
     pub fn close_all(&mut self, session: &mut Session, context: &mut Context<'_>) {

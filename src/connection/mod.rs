@@ -12,7 +12,9 @@ mod names;
 mod output;
 mod sasl;
 mod session;
+mod set_aside;
 mod state;
+mod throttles;
 
 pub use handshake::Settings;
 pub use names::Names;

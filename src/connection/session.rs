@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::throttles::Throttles;
 use super::{Names, Output, Settings};
 use crate::catalog::{Catalog, Vhost};
 use crate::command::Outbox;
@@ -23,6 +24,7 @@ pub struct Context<'a> {
 pub struct Capabilities {
     pub authentication_failure_close: bool,
     pub consumer_cancel_notify: bool,
+    pub connection_blocked: bool,
 }
 
 #[derive(Debug)]
@@ -43,6 +45,7 @@ pub struct Session {
     pub withholds_credit: bool,
     /// A shard whose ring was full when this connection last published to it.
     pub held_back_by: Option<ShardId>,
+    pub throttles: Throttles,
 }
 
 impl Session {
@@ -61,6 +64,7 @@ impl Session {
             owed_credit_bytes: 0,
             withholds_credit: false,
             held_back_by: None,
+            throttles: Throttles::default(),
         }
     }
 

@@ -14,7 +14,7 @@ use super::heartbeat::Heartbeat;
 use super::input::Input;
 use super::session::Session;
 use super::{Context, Output};
-use crate::command::{Request, ToChannel, ToQueue};
+use crate::command::{Pressure, Request, ToChannel, ToQueue};
 use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
 use crate::limits;
 use crate::protocol::{DecodeError, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
@@ -138,12 +138,30 @@ impl Connection {
     /// Takes a command from a queue or the catalog.
     #[inline]
     pub fn handle(&mut self, to: ChannelId, command: ToChannel, context: &mut Context<'_>) {
-        if to.number != 0 {
+        if let ToChannel::Throttle(shard, pressure) = command {
+            self.throttle(shard, to, pressure);
+        } else if to.number != 0 {
             if let Err(fault) = self.channels.handle(to, command, &mut self.session, context) {
                 self.fail(fault, context);
             }
         } else if let Phase::DeletingQueues(_, open_answers) = &mut self.phase {
             *open_answers -= 1;
+        }
+    }
+
+    fn throttle(&mut self, by: ShardId, channel: ChannelId, pressure: Option<Pressure>) {
+        let session = &mut self.session;
+        // Serial numbers only rise, so a lower one is a channel of an earlier connection in this slot.
+        if matches!(self.phase, Phase::Open) && channel.serial > session.id.serial {
+            session.throttles.set(
+                by,
+                channel,
+                pressure,
+                session.capabilities.connection_blocked.then_some(&mut session.output),
+            );
+            if !session.throttles.is_on() {
+                self.channels.resume_all();
+            }
         }
     }
 
@@ -322,6 +340,8 @@ impl Connection {
 
     fn close(&mut self, farewell: Farewell, context: &mut Context<'_>) {
         self.phase = Phase::ClosingChannels(farewell);
+        // What it has set aside is little, and is all that it will ever publish.
+        self.session.throttles = Default::default();
         self.channels.close_all(&mut self.session, context);
     }
 

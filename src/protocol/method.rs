@@ -1,6 +1,7 @@
 //! Every method, declared once. Decoding and encoding come from this table.
 
 use super::field::{FieldReader, FieldWriter, field_type};
+use super::frame::FrameKind;
 use super::table::Table;
 use super::wire::DecodeError;
 
@@ -13,6 +14,18 @@ pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {
     pub const PUBLISH: Self = Self(BASIC_CLASS, 40);
+
+    /// The method in a frame, without decoding its fields.
+    #[inline]
+    pub fn of(kind: FrameKind, payload: &[u8]) -> Option<Self> {
+        let &[a, b, c, d] = payload.first_chunk().filter(|_| kind == FrameKind::Method)?;
+        Some(Self(u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])))
+    }
+
+    /// Whether it is `basic.ack`, `basic.reject` or `basic.nack`.
+    pub fn settles_delivery(self) -> bool {
+        matches!(self, Self(BASIC_CLASS, 80 | 90 | 120))
+    }
 }
 
 /// Fields in square brackets are reserved: they are skipped when read, and written as zero.

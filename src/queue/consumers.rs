@@ -88,6 +88,12 @@ impl Consumers {
         self.all.iter().map(|(_, consumer)| consumer)
     }
 
+    /// False only if nobody wants a turn.
+    #[inline]
+    pub fn has_line(&self) -> bool {
+        !self.line.is_empty()
+    }
+
     /// How many ready messages are promised to consumers that are asking their channels.
     #[inline]
     pub fn reserved(&self) -> usize {

@@ -7,39 +7,80 @@ use slab::Slab;
 
 use super::consumers::Holder;
 use super::entry::Entry;
+use super::lane::Lane;
+use super::run::Tally;
+use super::storage::Shelf;
 use crate::command::{Delivery, Receipt};
 use crate::message::Copier;
+
+/// How many entries one step of paging out looks at.
+const STEP_ENTRIES: usize = 8192;
 
 #[derive(Debug, Default)]
 pub struct Unacked {
     entries: Slab<(Entry, Option<Holder>)>,
+    tally: Tally,
     /// The receipts and positions of those that may still lie in a receive buffer.
     borrowed: Vec<(Receipt, u64)>,
+    /// Where paging out goes on.
+    cursor: usize,
 }
 
 impl Unacked {
-    /// `holder` is `None` for `basic.get`.
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().map(|(_, (entry, _))| entry)
+    }
+
+    /// `holder` is `None` for `basic.get`. The entry's message must be in memory.
     #[inline]
-    pub fn hand_out(&mut self, entry: Entry, holder: Option<Holder>) -> Delivery {
+    pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
         let receipt = Receipt(self.entries.vacant_key() as u32);
-        if entry.message.is_borrowed() {
+        let message = entry.message.clone().expect("only what is in memory is handed out");
+        if entry.place.is_some() && !shelf.storage.memory.may_keep_unacked() {
+            shelf.page_out(&mut entry, Lane::STRAYS);
+        } else if message.is_borrowed() {
             self.borrowed.push((receipt, entry.position));
         }
-        let delivery = Delivery { message: entry.message.clone(), receipt, redelivered: entry.redelivered };
+        let delivery = Delivery { message, receipt, redelivered: entry.redelivered };
+        self.tally.add(&entry);
         self.entries.insert((entry, holder));
         delivery
     }
 
     #[inline]
     pub fn take(&mut self, receipt: Receipt) -> Option<(Entry, Option<Holder>)> {
-        self.entries.try_remove(receipt.0 as usize)
+        self.entries.try_remove(receipt.0 as usize).inspect(|(entry, _)| self.tally.remove(entry))
+    }
+
+    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+        let (size, mut freed) = (self.entries.capacity(), 0);
+        for _ in 0..size.min(STEP_ENTRIES) {
+            if freed >= wanted_bytes {
+                break;
+            }
+            self.cursor = (self.cursor + 1) % size;
+            freed += self.entries.get_mut(self.cursor).map_or(0, |(entry, _)| shelf.page_out(entry, Lane::STRAYS));
+        }
+        freed
+    }
+
+    /// For a queue that is deleted.
+    pub fn discard(&mut self, shelf: &mut Shelf<'_>) {
+        let entries = std::mem::take(self).entries;
+        if !entries.is_empty() {
+            shelf.discard(entries.into_iter().map(|(_, (entry, _))| entry));
+        }
     }
 
     pub fn detach_before(&mut self, end: u64, copier: &mut Copier) {
         self.borrowed.retain(|&(receipt, position)| match self.entries.get_mut(receipt.0 as usize) {
-            Some((entry, _)) if entry.position == position => {
+            Some((Entry { message: Some(message), position: held, .. }, _)) if *held == position => {
                 if position < end {
-                    copier.detach(&mut entry.message);
+                    copier.detach(message);
                 }
                 position >= end
             }

@@ -6,7 +6,7 @@ use crate::protocol::{Refusal, ReplyCode, Table};
 /// A binding key is a short string. This also bounds the depth of a topic trie.
 pub(super) const KEY_BYTES: usize = u8::MAX as usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ExchangeKind {
     Direct,
     Fanout,

@@ -4,14 +4,16 @@
 
 mod buffers;
 mod clock;
-#[allow(dead_code)]
 mod disk;
+mod data_directory;
 mod doorbell;
 mod mesh;
+mod monitor;
 mod server;
 mod sockets;
 mod turn;
 mod uring;
 
+pub use data_directory::DataDirectory;
 pub use mesh::{Link, mesh};
 pub use server::{Options, Server, StartError};

@@ -1,18 +1,22 @@
-//! A shard's loop. Each turn reads what has arrived, runs the broker, and only then flushes: one write per socket and
-//! one hand-off per ring. So batches grow with the load, and no timer ever delays a message.
+//! A shard's loop. Each turn reads what has arrived, runs the broker, and only then flushes: one write per socket,
+//! one hand-off per ring and one write for the log.
+//! So batches grow with the load, and no timer ever delays a message.
 
 use std::io;
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::clock::Clock;
+use super::disk::DiskDriver;
 use super::doorbell::Doorbell;
 use super::mesh::Link;
 use super::sockets::Sockets;
-use super::uring::Uring;
+use super::uring::{Event, Uring};
 use crate::broker::{Batch, Broker};
 use crate::id::ShardId;
+use crate::store::FileDisk;
 
 /// What the other threads of the process ask of a shard.
 #[derive(Debug)]
@@ -20,6 +24,7 @@ pub enum Order {
     Serve(TcpStream),
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
+    DiskIsShort(bool),
     Stop,
 }
 
@@ -30,6 +35,8 @@ pub struct Wiring {
     pub doorbells: Arc<[Doorbell]>,
     pub orders: mpsc::Receiver<Order>,
     pub clock: Clock,
+    /// The directory of its log.
+    pub log: PathBuf,
 }
 
 pub struct Shard {
@@ -37,6 +44,7 @@ pub struct Shard {
     broker: Broker,
     uring: Uring,
     sockets: Sockets,
+    disk: DiskDriver,
     /// An order that was found on the way to sleep.
     next_order: Option<Order>,
     closing: Option<mpsc::Sender<()>>,
@@ -45,11 +53,12 @@ pub struct Shard {
 impl Shard {
     pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
         let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
-        Ok(Self { wiring, broker, uring, sockets: Sockets::default(), next_order: None, closing: None })
+        let disk = DiskDriver::open(&wiring.log)?;
+        Ok(Self { wiring, broker, uring, disk, sockets: Sockets::default(), next_order: None, closing: None })
     }
 
-    /// Runs until it is told to stop. It fails only if io_uring itself does.
-    pub fn run(mut self) -> io::Result<()> {
+    /// Runs until it is told to stop. It fails only if io_uring itself does, and returns how its last sync went.
+    pub fn run(mut self) -> io::Result<io::Result<()>> {
         loop {
             self.wait()?;
             self.broker.set_time(self.wiring.clock.now());
@@ -60,18 +69,45 @@ impl Shard {
                         self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
                         self.closing = Some(done);
                     }
-                    Order::Stop => return Ok(()),
+                    Order::DiskIsShort(is_short) => self.broker.set_disk_is_short(is_short),
+                    Order::Stop => return self.stop(),
                 }
             }
-            while let Some(event) = self.uring.next_event() {
-                self.sockets.handle(event, &mut self.broker);
-            }
+            self.take_events()?;
             self.receive_batches();
             self.broker.run();
             self.send_batches();
+            let now = self.wiring.clock.now();
+            while let Some(request) = self.broker.store().poll(now) {
+                self.disk.start(request, &mut self.uring)?;
+            }
             self.sockets.flush(&mut self.broker, &mut self.uring)?;
             self.closing.take_if(|_| !self.broker.has_connections());
         }
+    }
+
+    fn take_events(&mut self) -> io::Result<()> {
+        while let Some(event) = self.uring.next_event() {
+            match event {
+                Event::Disk { key, result } => {
+                    if let Some((request, result)) = self.disk.advance(key, result, &mut self.uring)? {
+                        self.broker.store().complete(request, result);
+                    }
+                }
+                event => self.sockets.handle(event, &mut self.broker),
+            }
+        }
+        Ok(())
+    }
+
+    fn stop(mut self) -> io::Result<io::Result<()>> {
+        while !self.disk.is_idle() {
+            self.uring.enter(None)?;
+            self.take_events()?;
+        }
+        self.broker.prepare_to_stop();
+        let last_sync = FileDisk::open(&self.wiring.log).and_then(|mut disk| self.broker.store().drive(&mut disk));
+        Ok(last_sync.map_err(|error| io::Error::other(format!("cannot sync {}: {error}", self.wiring.log.display()))))
     }
 
     fn receive_batches(&mut self) {

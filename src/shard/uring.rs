@@ -34,7 +34,6 @@ pub enum Event {
     Ended(u32),
     Writable(u32),
     /// The result is that of the system call, or a negated `errno`.
-    #[allow(dead_code)]
     Disk {
         key: u32,
         result: i32,

@@ -1,6 +1,7 @@
 //! The publishes that wait for their queues' word. Verdicts go out in order, so `multiple` never covers an open one.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 
 use crate::protocol::Method;
 
@@ -19,8 +20,8 @@ pub struct Confirms {
 
 impl Confirms {
     #[inline]
-    pub fn next_number(&self) -> u64 {
-        self.decided + self.open.len() as u64 + 1
+    pub fn next_number(&self) -> NonZeroU64 {
+        NonZeroU64::MIN.saturating_add(self.decided + self.open.len() as u64)
     }
 
     #[inline]

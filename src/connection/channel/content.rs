@@ -8,7 +8,7 @@ use crate::connection::session::Allowance;
 use crate::limits;
 use crate::message::{Message, MessageBuilder};
 use crate::protocol::method::BASIC_CLASS;
-use crate::protocol::{ContentHeader, Frame, FrameKind, Method, Refusal, ReplyCode, frame};
+use crate::protocol::{ContentHeader, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, frame};
 
 /// Where the exchange starts in the frame of a `basic.publish`: after class, method and a reserved field.
 const EXCHANGE_AT: usize = frame::HEAD_BYTES + 6;
@@ -28,7 +28,7 @@ impl<'a> WholePublish<'a> {
     /// The publish that `first` starts at `at`. Anything unusual or wrong is left to [`Assembly`].
     #[inline]
     pub fn find(first: Frame<'_>, run: &'a Bytes, at: usize, frame_max: u32) -> Option<Self> {
-        if first.kind != FrameKind::Method || !first.payload.starts_with(&[0, 60, 0, 40]) {
+        if MethodId::of(first.kind, first.payload) != Some(MethodId::PUBLISH) {
             return None;
         }
         let Ok(Method::BasicPublish { mandatory, immediate: false, .. }) = Method::decode(first.payload) else {

@@ -82,7 +82,7 @@ impl Publisher {
         if queues.len() > 1 {
             message.fan_out();
         }
-        let ticket = self.confirms.as_ref().map(|it| Ticket { channel: self.channel, number: it.next_number() });
+        let ticket = Ticket { channel: self.channel, number: self.confirms.as_ref().map(Confirms::next_number) };
         let mut shards = 0;
         let mut send_last = |queue: QueueHandle, message, outbox: &mut Outbox| {
             outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });

@@ -18,10 +18,10 @@ impl Reach {
     }
 
     /// Returns how many answers to expect.
-    pub fn send_barriers(self, channel: ChannelId, outbox: &mut Outbox) -> usize {
+    pub fn send_barriers(self, channel: ChannelId, after_sync: bool, outbox: &mut Outbox) -> usize {
         let mut count = 0;
         for shard in ShardId::all(outbox.shards()).filter(|shard| self.0 & bit(*shard) != 0) {
-            outbox.send(shard, Command::Barrier(channel));
+            outbox.send(shard, Command::Barrier { channel, after_sync });
             count += 1;
         }
         count

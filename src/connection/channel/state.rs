@@ -100,8 +100,12 @@ impl Channel {
     }
 
     #[inline]
-    pub fn takes_whole_publish(&self) -> bool {
+    pub fn is_between_methods(&self) -> bool {
         matches!(self.phase, Phase::Ready)
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
     }
 
     /// An error that is returned, here and below, is one that closes the connection.
@@ -223,7 +227,7 @@ impl Channel {
             (Method::TxCommit {} | Method::TxRollback {}, None) => precondition("channel is not transactional"),
             (Method::TxCommit {}, Some(transaction)) => {
                 transaction.commit(&mut self.publisher, &mut self.subscriber, session, context.outbox);
-                let open_answers = self.send_barriers(context.outbox);
+                let open_answers = self.send_barriers(true, context.outbox);
                 self.go_on_committing(open_answers, session).map(|()| None)
             }
             (Method::TxRollback {}, Some(transaction)) => {
@@ -294,13 +298,14 @@ impl Channel {
             },
             ToChannel::Confirm { number, taken } => {
                 if let Some(confirms) = &mut self.publisher.confirms {
-                    confirms.answer(number, taken);
+                    confirms.answer(number.get(), taken);
                     self.note_verdict();
                 }
             }
             ToChannel::Borrow(subscription) => self.subscriber.borrow(subscription, context.outbox),
             ToChannel::Repay => self.subscriber.repay(context.outbox),
             ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),
+            ToChannel::Throttle(..) => unreachable!("the connection takes these"),
             ToChannel::Answer(answer) => {
                 return self
                     .take_answer(answer, session, context)
@@ -334,8 +339,8 @@ impl Channel {
         Ok(())
     }
 
-    fn send_barriers(&self, outbox: &mut Outbox) -> usize {
-        self.publisher.reach.with(self.subscriber.reach).send_barriers(self.id, outbox)
+    fn send_barriers(&self, after_sync: bool, outbox: &mut Outbox) -> usize {
+        self.publisher.reach.with(self.subscriber.reach).send_barriers(self.id, after_sync, outbox)
     }
 
     fn go_on_committing(&mut self, open_answers: usize, session: &mut Session) -> Result<(), Refusal> {
@@ -410,7 +415,7 @@ impl Channel {
         }
         self.subscriber.pause_all(outbox);
         self.subscriber.requeue_all(outbox);
-        let open_answers = self.send_barriers(outbox);
+        let open_answers = self.send_barriers(false, outbox);
         self.go_on_closing(farewell, open_answers, false, session, outbox);
     }
 

@@ -1,0 +1,101 @@
+//! The part of the catalog that outlives a restart, as a stream in the first shard's log.
+//!
+//! Each definition is one record, which is settled when the definition goes. So the log's compaction keeps the journal
+//! short, and recovery reads only what exists. A record is a field table, which leaves room for more fields.
+
+use foldhash::HashMap;
+
+use crate::catalog::{Catalog, Definition, Destination, Effect};
+use crate::protocol::{Table, TableBuf, Value};
+use crate::store::{Claim, Note, Record, Store, StreamId};
+
+/// Queue ids start at 1.
+pub const DEFINITIONS: StreamId = StreamId { owner: 0, lane: 0 };
+/// Its last record is the [`Layout`].
+pub const LAYOUT: StreamId = StreamId { owner: 0, lane: 2 };
+
+/// What must be known about the data directory as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    pub logs: usize,
+    /// Above the id of every durable queue there has ever been.
+    pub next_queue_id: u64,
+}
+
+impl Layout {
+    pub fn decode(record: &Record) -> Option<Self> {
+        let table = Table::decode(&record.payload).ok()?;
+        let number = |name| table.get(name)?.as_integer();
+        Some(Self { logs: number("logs")? as usize, next_queue_id: number("next_queue_id")? as u64 })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Journal {
+    seqs: HashMap<Definition, u64>,
+    layout: Layout,
+}
+
+impl Journal {
+    /// The definition has this record already.
+    pub fn adopt(&mut self, definition: Definition, seq: u64) {
+        self.seqs.insert(definition, seq);
+    }
+
+    pub fn set_layout(&mut self, layout: Layout, store: &mut Store) {
+        self.layout = layout;
+        let fields = [("logs", layout.logs as i64), ("next_queue_id", layout.next_queue_id as i64)];
+        let seq = append(LAYOUT, &fields.into_iter().map(|(name, number)| (name, Value::I64(number))).collect(), store);
+        store.settle(LAYOUT, 0..seq, 0);
+    }
+
+    /// Logs what a change did to `catalog`. Returns whether any of it must outlive a restart.
+    pub fn record(&mut self, effects: Vec<Effect>, catalog: &Catalog, store: &mut Store) -> bool {
+        let mut logged = false;
+        for effect in effects {
+            match effect {
+                Effect::Added(definition) if outlives_restart(&definition, catalog) => {
+                    if let Definition::Queue(queue) = &definition {
+                        self.set_layout(Layout { next_queue_id: queue.handle.id.0 + 1, ..self.layout }, store);
+                    }
+                    let seq = Self::write(&definition, store);
+                    self.adopt(definition, seq);
+                    logged = true;
+                }
+                Effect::Added(_) => {}
+                Effect::Removed(definition) => {
+                    logged |= self.seqs.remove(&definition).inspect(|seq| Self::erase(*seq, store)).is_some();
+                }
+            }
+        }
+        logged
+    }
+
+    pub fn write(definition: &Definition, store: &mut Store) -> u64 {
+        append(DEFINITIONS, &definition.encode(), store)
+    }
+
+    pub fn erase(seq: u64, store: &mut Store) {
+        store.settle(DEFINITIONS, seq..seq + 1, 0);
+    }
+}
+
+fn append(stream: StreamId, table: &TableBuf, store: &mut Store) -> u64 {
+    let seq = store.reserve(stream);
+    store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[table.as_table().as_bytes()]);
+    seq
+}
+
+/// As in RabbitMQ 4, exchanges survive whether they are durable or not.
+fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
+    match definition {
+        Definition::Exchange(_) => true,
+        Definition::Queue(queue) => queue.definition.durable,
+        Definition::Binding(binding) => match &binding.destination {
+            Destination::Exchange(_) => true,
+            Destination::Queue(name) => {
+                catalog.vhost(&binding.vhost).and_then(|vhost| vhost.queue(name)).is_ok_and(|it| it.definition.durable)
+            }
+        },
+    }
+}

@@ -1,0 +1,261 @@
+//! From the logs on disk to what each shard starts with. It runs before any shard does, and may crash at any step.
+//!
+//! A queue starts on the shard whose log has its messages. After a change in the number of shards the queues are
+//! spread anew. One that has messages is then copied under a new id, and the journal's switch to that id is the one
+//! step that makes the move. Whichever copy the journal does not name is dropped.
+
+use std::collections::BTreeMap;
+use std::{io, thread};
+
+use foldhash::HashMap;
+
+use super::journal::{self, Journal, Layout};
+use super::writer::Writer;
+use crate::catalog::{Catalog, Definition, PlacedQueue};
+use crate::id::{QueueHandle, QueueId, ShardId};
+use crate::queue::{Lane, Recovered};
+use crate::store::{self, Claim, Disk, Event, Record, Store, StreamId};
+
+/// How much of a stream is read at once.
+const READ_BYTES: usize = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecoveryError {
+    #[error("log-{0}: {1}")]
+    Open(usize, store::OpenError),
+    #[error("log-{0}: {1}")]
+    Io(usize, io::Error),
+    #[error(
+        "log-{0} has damaged records that are needed to start; `springhare verify` lists them, and keeps the rest with --salvage"
+    )]
+    Damaged(usize),
+    #[error("log-{0} is missing; restore it, or create an empty directory of that name to go on without its messages")]
+    MissingLog(usize),
+    #[error("log-0 has a definition that this version cannot read")]
+    UnknownDefinition,
+}
+
+/// What one shard starts with.
+pub struct Inheritance {
+    pub(super) store: Store,
+    pub(super) catalog: Catalog,
+    pub(super) writer: Option<Writer>,
+    pub(super) queues: Vec<(PlacedQueue, Recovered)>,
+}
+
+struct Log<'a> {
+    index: usize,
+    disk: &'a mut (dyn Disk + Send),
+    store: Store,
+}
+
+impl Log<'_> {
+    fn sync(&mut self) -> Result<(), RecoveryError> {
+        self.store.drive(self.disk).map_err(|error| RecoveryError::Io(self.index, error))
+    }
+
+    /// Hands over all live records of a stream, a batch at a time.
+    fn read(
+        &mut self,
+        stream: StreamId,
+        mut take: impl FnMut(Vec<Record>) -> Result<(), RecoveryError>,
+    ) -> Result<(), RecoveryError> {
+        let mut seqs = self.store.summary(stream).seqs;
+        while !seqs.is_empty() {
+            self.store.fetch(stream, seqs.clone(), READ_BYTES);
+            self.sync()?;
+            while let Some(event) = self.store.next_event() {
+                match event {
+                    Event::Fetched { lost: 1.., .. } => return Err(RecoveryError::Damaged(self.index)),
+                    Event::Fetched { until, records, .. } => {
+                        seqs.start = until;
+                        take(records)?;
+                    }
+                    Event::Safe(_) | Event::Failed(_) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_all(&mut self, stream: StreamId) -> Result<Vec<Record>, RecoveryError> {
+        let mut all = Vec::new();
+        self.read(stream, |records| {
+            all.extend(records);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// The streams of each queue that has any.
+    fn streams_by_queue(&self) -> BTreeMap<QueueId, Vec<StreamId>> {
+        let mut streams = BTreeMap::<_, Vec<_>>::new();
+        for (stream, _) in self.store.streams().filter(|(stream, _)| stream.owner != journal::DEFINITIONS.owner) {
+            streams.entry(QueueId(stream.owner)).or_default().push(stream);
+        }
+        streams
+    }
+}
+
+/// `disks` has the `existing` logs, and empty ones up to `shards`. Those beyond `shards` may be deleted afterwards.
+pub fn recover<D: Disk + Send>(
+    disks: &mut [D],
+    existing: usize,
+    shards: usize,
+    config: &store::Config,
+) -> Result<Vec<Inheritance>, RecoveryError> {
+    let mut logs = open_logs(disks, config)?;
+    let layout = logs[0].read_all(journal::LAYOUT)?.last().and_then(Layout::decode).unwrap_or_default();
+    if layout.logs > existing {
+        return Err(RecoveryError::MissingLog(existing));
+    }
+    let mut definitions = read_definitions(&mut logs[0])?;
+    let owners = logs.iter().flat_map(|log| log.store.streams()).map(|(stream, _)| stream.owner);
+    let queue_ids = queues_in(&mut definitions).map(|(_, queue)| queue.handle.id.0);
+    let mut next_queue_id = layout.next_queue_id.max(owners.chain(queue_ids).max().unwrap_or(0) + 1);
+    place_queues(&mut definitions, &mut logs, shards, layout.logs != shards, &mut next_queue_id)?;
+
+    let (mut journal, mut catalog) = (Journal::default(), Catalog::new(shards, next_queue_id));
+    definitions.sort_by_key(|(_, definition)| matches!(definition, Definition::Binding(_)));
+    definitions.retain(|(seq, definition)| {
+        let is_whole = catalog.restore(definition);
+        if is_whole {
+            journal.adopt(definition.clone(), *seq);
+        } else {
+            Journal::erase(*seq, &mut logs[0].store);
+        }
+        is_whole
+    });
+    journal.set_layout(Layout { logs: shards, next_queue_id }, &mut logs[0].store);
+    let mut writer = Some(Writer::new(catalog, journal, shards));
+
+    let mut inheritances = Vec::new();
+    for (shard, mut log) in ShardId::all(shards).zip(logs) {
+        let queues = queues_in(&mut definitions).map(|(_, queue)| queue.clone()).filter(|it| it.handle.shard == shard);
+        let queues = recover_queues(queues, &mut log)?;
+        let mut catalog = Catalog::new(shards, next_queue_id);
+        definitions.iter().for_each(|(_, definition)| _ = catalog.restore(definition));
+        inheritances.push(Inheritance { store: log.store, catalog, writer: writer.take(), queues });
+    }
+    Ok(inheritances)
+}
+
+fn open_logs<'a, D: Disk + Send>(disks: &'a mut [D], config: &store::Config) -> Result<Vec<Log<'a>>, RecoveryError> {
+    let open = |index, disk: &'a mut D| {
+        let store = Store::open(disk, config.clone()).map_err(|error| RecoveryError::Open(index, error))?;
+        Ok(Log { index, disk, store })
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> =
+            disks.iter_mut().enumerate().map(|(index, disk)| scope.spawn(move || open(index, disk))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// A crash in the middle of a move can leave a queue in the journal twice. The later record counts.
+fn read_definitions(log: &mut Log<'_>) -> Result<Vec<(u64, Definition)>, RecoveryError> {
+    let (mut definitions, mut names) = (Vec::new(), foldhash::HashSet::default());
+    for record in log.read_all(journal::DEFINITIONS)?.into_iter().rev() {
+        match Definition::decode(&record.payload).ok_or(RecoveryError::UnknownDefinition)? {
+            Definition::Queue(queue)
+                if !names.insert((queue.definition.vhost.clone(), queue.definition.name.clone())) =>
+            {
+                Journal::erase(record.seq, &mut log.store);
+            }
+            definition => definitions.push((record.seq, definition)),
+        }
+    }
+    definitions.reverse();
+    Ok(definitions)
+}
+
+fn queues_in(definitions: &mut [(u64, Definition)]) -> impl Iterator<Item = (&mut u64, &mut PlacedQueue)> {
+    definitions
+        .iter_mut()
+        .filter_map(|(seq, it)| if let Definition::Queue(queue) = it { Some((seq, queue)) } else { None })
+}
+
+fn place_queues(
+    definitions: &mut [(u64, Definition)],
+    logs: &mut [Log<'_>],
+    shards: usize,
+    spread_anew: bool,
+    next_id: &mut u64,
+) -> Result<(), RecoveryError> {
+    let mut homes = HashMap::default();
+    for log in logs.iter() {
+        homes.extend(log.streams_by_queue().into_iter().map(|(queue, streams)| (queue, (log.index, streams))));
+    }
+    let fair_share = if spread_anew { homes.len().div_ceil(shards) } else { usize::MAX };
+    let (mut counts, mut homeless, mut moves) = (vec![0; shards], Vec::new(), Vec::new());
+    for (seq, queue) in queues_in(definitions) {
+        match homes.get(&queue.handle.id) {
+            Some(&(home, _)) if counts.get(home).is_some_and(|count| *count < fair_share) => {
+                counts[home] += 1;
+                queue.handle.shard = ShardId(home as u16);
+            }
+            home => homeless.push((seq, queue, home)),
+        }
+    }
+    homeless.sort_by_key(|(.., home)| home.is_none());
+    for (seq, queue, home) in homeless {
+        let shard = ShardId::all(shards).min_by_key(|shard| counts[shard.index()]).unwrap_or(ShardId::WRITER);
+        counts[shard.index()] += 1;
+        queue.handle.shard = shard;
+        if let Some((home, streams)) = home.filter(|(home, _)| *home != shard.index()) {
+            queue.handle = QueueHandle { shard, id: QueueId(*next_id) };
+            *next_id += 1;
+            let [from, to] = logs.get_disjoint_mut([*home, shard.index()]).expect("the logs differ");
+            streams.iter().try_for_each(|stream| copy(*stream, from, to, queue.handle.id))?;
+            moves.push((seq, queue));
+        }
+    }
+    logs.iter_mut().try_for_each(Log::sync)?;
+    for (seq, queue) in moves {
+        let new = Journal::write(&Definition::Queue(queue.clone()), &mut logs[0].store);
+        Journal::erase(std::mem::replace(seq, new), &mut logs[0].store);
+    }
+    logs[0].sync()
+}
+
+/// Records keep their numbers, because a queue's notes refer to them.
+fn copy(stream: StreamId, from: &mut Log<'_>, to: &mut Log<'_>, owner: QueueId) -> Result<(), RecoveryError> {
+    if Lane(stream.lane).is_transient() {
+        return Ok(());
+    }
+    let copy = StreamId { owner: owner.0, ..stream };
+    from.read(stream, |records| {
+        for Record { seq, weight, note, payload } in records {
+            to.store.reserve_at(copy, seq);
+            to.store.append(&[Claim { stream: copy, seq, weight, note }], &[&payload]);
+        }
+        if to.store.unwritten_bytes() < READ_BYTES { Ok(()) } else { to.sync() }
+    })
+}
+
+/// Also drops from the log what belongs to no queue, and what was not meant to survive.
+fn recover_queues(
+    queues: impl Iterator<Item = PlacedQueue>,
+    log: &mut Log<'_>,
+) -> Result<Vec<(PlacedQueue, Recovered)>, RecoveryError> {
+    let (mut streams, mut recovered_queues, mut stale) = (log.streams_by_queue(), Vec::new(), Vec::new());
+    for queue in queues {
+        let mut recovered = Recovered::default();
+        for stream in streams.remove(&queue.handle.id).unwrap_or_default() {
+            let lane = Lane(stream.lane);
+            if Recovered::is_read_at_start(lane) {
+                recovered.records.extend(log.read_all(stream)?.into_iter().map(|record| (lane, record)));
+            } else if !lane.is_transient() {
+                recovered.lanes.push((lane, log.store.summary(stream)));
+            }
+            // The note of a clean stop holds only until the next delivery.
+            stale.extend((lane.is_transient() || lane == Lane::DELIVERED).then_some(stream));
+        }
+        recovered_queues.push((queue, recovered));
+    }
+    stale.into_iter().chain(streams.into_values().flatten()).for_each(|stream| log.store.drop_stream(stream));
+    log.sync().map(|()| recovered_queues)
+}

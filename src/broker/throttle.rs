@@ -1,0 +1,90 @@
+//! Which publishers a shard has asked to wait, and why.
+//!
+//! Only a publish that adds to what is short gets its connection throttled, and only until that eases. So publishers
+//! whose queues are being drained go on during an alarm.
+
+use foldhash::HashMap;
+
+use crate::command::{Outbox, Pressure, ToChannel};
+use crate::id::{ChannelId, QueueId, ShardId};
+use crate::queue::Storage;
+
+/// Those who publish to the log pause while this much waits to be written, and until half of it has been.
+const UNWRITTEN_BYTES: usize = 8 << 20;
+
+#[derive(Debug)]
+struct Throttled {
+    pressure: Pressure,
+    queue: QueueId,
+    is_stored: bool,
+}
+
+#[derive(Debug)]
+pub struct Throttle {
+    shard: ShardId,
+    pub disk_is_short: bool,
+    /// By the channel that has published. Its whole connection waits.
+    throttled: HashMap<ChannelId, Throttled>,
+}
+
+impl Throttle {
+    pub fn new(shard: ShardId) -> Self {
+        Self { shard, disk_is_short: false, throttled: HashMap::default() }
+    }
+
+    /// Whether paging out would be of any use now.
+    pub fn lets_page_out(&self, storage: &Storage) -> bool {
+        !self.disk_is_short && storage.store.unwritten_bytes() < UNWRITTEN_BYTES
+    }
+
+    #[inline]
+    fn pressure(
+        &self,
+        is_stored: bool,
+        unwritten_limit: usize,
+        has_backlog: impl Fn() -> bool,
+        storage: &Storage,
+    ) -> Option<Pressure> {
+        if is_stored && storage.store.is_failing() || self.disk_is_short && has_backlog() {
+            Some(Pressure::LowOnDisk)
+        } else if storage.memory.is_exhausted() && has_backlog() {
+            Some(Pressure::LowOnMemory)
+        } else {
+            (is_stored && storage.store.unwritten_bytes() > unwritten_limit).then_some(Pressure::Writing)
+        }
+    }
+
+    #[inline]
+    pub fn published(
+        &mut self,
+        by: ChannelId,
+        queue: QueueId,
+        is_stored: bool,
+        has_backlog: impl Fn() -> bool,
+        storage: &Storage,
+        outbox: &mut Outbox,
+    ) {
+        if let Some(pressure) = self.pressure(is_stored, UNWRITTEN_BYTES, has_backlog, storage) {
+            self.throttled.entry(by).or_insert_with(|| {
+                outbox.to_channel(by, ToChannel::Throttle(self.shard, Some(pressure)));
+                Throttled { pressure, queue, is_stored }
+            });
+        }
+    }
+
+    /// Lets go of those whose reason has passed.
+    pub fn review(&mut self, has_backlog: impl Fn(QueueId) -> bool, storage: &Storage, outbox: &mut Outbox) {
+        if self.throttled.is_empty() {
+            return;
+        }
+        let mut throttled = std::mem::take(&mut self.throttled);
+        throttled.retain(|channel, entry| {
+            let pressure = self.pressure(entry.is_stored, UNWRITTEN_BYTES / 2, || has_backlog(entry.queue), storage);
+            if pressure != Some(entry.pressure) {
+                outbox.to_channel(*channel, ToChannel::Throttle(self.shard, pressure));
+            }
+            pressure.inspect(|pressure| entry.pressure = *pressure).is_some()
+        });
+        self.throttled = throttled;
+    }
+}

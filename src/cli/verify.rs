@@ -1,0 +1,40 @@
+//! `springhare verify`: checks a data directory while no broker uses it, and can rid it of damage.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use super::serve::DEFAULT_DATA_DIR;
+use crate::shard::DataDirectory;
+use crate::store::{self, FileDisk};
+
+#[derive(clap::Args)]
+pub struct Verify {
+    /// The directory to check
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    /// Rewrite damaged files with all that is intact in them; what is damaged is then gone for good
+    #[arg(long)]
+    salvage: bool,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<(), Box<dyn Error>> {
+        self.check().map_err(|error| format!("{}: {error}", self.data_dir.display()).into())
+    }
+
+    fn check(&self) -> Result<(), Box<dyn Error>> {
+        let directory = DataDirectory::open(&self.data_dir)?;
+        let (mut records, mut problems) = (0, 0);
+        for log in (0..directory.log_count()?).map(|index| directory.log(index)) {
+            let mut disk = FileDisk::open(&log)?;
+            let report = if self.salvage { store::salvage(&mut disk)? } else { store::verify(&mut disk)? };
+            report.problems.iter().for_each(|problem| println!("{}/{problem}", log.display()));
+            (records, problems) = (records + report.records, problems + report.problems.len());
+        }
+        println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
+        if problems > 0 && !self.salvage {
+            return Err("it is damaged; make a copy, and then keep what is intact with --salvage".into());
+        }
+        Ok(())
+    }
+}

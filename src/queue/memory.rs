@@ -1,0 +1,61 @@
+//! How much memory the messages of a shard's queues take, and may take.
+//!
+//! A message that several queues share is counted by each, so the figures err on the high side.
+
+/// The most that is kept in memory although it is also in the log, if the budget is generous.
+const CACHE_BYTES: usize = 24 << 20;
+const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
+
+#[derive(Debug)]
+pub struct Memory {
+    budget_bytes: usize,
+    /// All messages that queues hold in memory.
+    pub(super) resident_bytes: usize,
+    /// Those of them that are ready and also in the log, and what is being read ahead.
+    pub(super) cached_bytes: usize,
+}
+
+impl Memory {
+    pub fn new(budget_bytes: usize) -> Self {
+        Self { budget_bytes, resident_bytes: 0, cached_bytes: 0 }
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.resident_bytes
+    }
+
+    /// Whether messages should be paged out.
+    #[inline]
+    pub fn is_short(&self) -> bool {
+        self.resident_bytes > self.budget_bytes + self.cached_bytes
+    }
+
+    /// Whether paging has fallen so far behind that publishers must wait.
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.resident_bytes > self.budget_bytes + self.budget_bytes / 4 + self.cached_bytes
+    }
+
+    fn cache_bytes(&self) -> usize {
+        CACHE_BYTES.min(self.budget_bytes / 4)
+    }
+
+    /// Whether a queue that has `own_bytes` in the cache may keep one more stored message there. Queues without
+    /// consumers, and any single one, leave room for the others.
+    #[inline]
+    pub(super) fn may_cache(&self, own_bytes: usize, has_consumers: bool) -> bool {
+        let share = if has_consumers { self.cache_bytes() } else { self.cache_bytes() / 8 };
+        self.cached_bytes < share && own_bytes < self.cache_bytes() * 2 / 3
+    }
+
+    /// Whether an unacked message that is in the log stays in memory too, in case it is requeued.
+    #[inline]
+    pub(super) fn may_keep_unacked(&self) -> bool {
+        self.resident_bytes < self.cache_bytes() + self.cached_bytes
+    }
+
+    /// How much to read ahead for one queue. It shrinks as the cache fills, so that any number of queues fit.
+    pub(super) fn fetch_bytes(&self) -> usize {
+        (self.cache_bytes().saturating_sub(self.cached_bytes) / 32).clamp(*FETCH_BYTES.start(), *FETCH_BYTES.end())
+    }
+}

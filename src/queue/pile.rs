@@ -1,0 +1,98 @@
+//! Entries in memory, first in and first out. They lie in chunks, so that neither growing nor freeing a long pile
+//! ever costs much at once.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::entry::Entry;
+use crate::message::Copier;
+
+const CHUNK_ENTRIES: usize = 512;
+
+#[derive(Debug, Default)]
+pub struct Pile {
+    /// Empty only if everything is. A short pile lives here alone and allocates nothing in steady state.
+    front: VecDeque<Entry>,
+    /// None of these is empty.
+    rest: VecDeque<VecDeque<Entry>>,
+    weight: usize,
+    body_bytes: u64,
+}
+
+impl Pile {
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes
+    }
+
+    #[inline]
+    pub fn front(&self) -> Option<&Entry> {
+        self.front.front()
+    }
+
+    #[inline]
+    pub fn push(&mut self, entry: Entry) {
+        self.weight += entry.weight();
+        self.body_bytes += u64::from(entry.body_bytes);
+        let last = self.rest.back_mut().unwrap_or(&mut self.front);
+        if last.len() < CHUNK_ENTRIES {
+            last.push_back(entry);
+        } else {
+            let mut chunk = VecDeque::with_capacity(CHUNK_ENTRIES);
+            chunk.push_back(entry);
+            self.rest.push_back(chunk);
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Entry> {
+        let entry = self.front.pop_front()?;
+        self.weight -= entry.weight();
+        self.body_bytes -= u64::from(entry.body_bytes);
+        if self.front.is_empty()
+            && let Some(next) = self.rest.pop_front()
+        {
+            self.front = next;
+        }
+        Some(entry)
+    }
+
+    /// Copies the messages at these positions, which are among the last, out of their receive buffers.
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+        let newest_first = self.front.iter_mut().chain(self.rest.iter_mut().flatten()).rev();
+        let lingering = newest_first.take_while(|entry| entry.position >= positions.start);
+        let messages =
+            lingering.filter(|entry| entry.position < positions.end).filter_map(|entry| entry.message.as_mut());
+        messages.for_each(|message| copier.detach(message));
+    }
+
+    /// Gives back the memory of a pile that was once longer.
+    pub fn shrink(&mut self) {
+        if self.front.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    pub fn into_entries(mut self) -> impl Iterator<Item = Entry> + Send {
+        std::iter::from_fn(move || self.pop())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Message;
+
+    #[test]
+    fn order_holds_across_chunks() {
+        let (mut pile, message) = (Pile::default(), Message::new(b"", b"", &[0, 0], b"body").unwrap());
+        (0..2000).for_each(|position| pile.push(Entry::new(message.clone(), position, None)));
+        assert!((0..700).all(|position| pile.pop().unwrap().position == position));
+        (2000..3000).for_each(|position| pile.push(Entry::new(message.clone(), position, None)));
+        assert_eq!(pile.body_bytes(), 4 * 2300);
+        assert!(pile.into_entries().map(|entry| entry.position).eq(700..3000));
+    }
+}

@@ -1,0 +1,110 @@
+//! Messages that have come back from consumers, by position. Their bodies may have left memory one by one.
+
+use std::collections::BTreeMap;
+
+use super::entry::{Entry, Place};
+use super::lane::Lane;
+use super::run::{Fetched, Tally};
+use super::storage::Shelf;
+use crate::message::{Copier, Message};
+
+/// How many entries one step of fetching or paging out looks at.
+const STEP_ENTRIES: usize = 1024;
+
+#[derive(Debug, Default)]
+pub struct Returned {
+    entries: BTreeMap<u64, Entry>,
+    tally: Tally,
+    /// Where the fetch under way starts, and the positions that it is for.
+    fetching: Option<(Place, Vec<u64>)>,
+    /// Where paging out goes on.
+    cursor: u64,
+}
+
+impl Returned {
+    #[inline]
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub fn insert(&mut self, mut entry: Entry) {
+        entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
+        self.tally.add(&entry);
+        self.entries.insert(entry.position, entry);
+    }
+
+    /// The first entry, if its message is in memory. If not, that is fetched.
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+        let (_, first) = self.entries.first_key_value()?;
+        if first.message.is_some() {
+            return Some(first);
+        }
+        let start = first.place.filter(|_| self.fetching.is_none())?;
+        // Its successors come along for as long as they follow it in the log.
+        let mut end = start.seq;
+        let follows = |entry: &&Entry| {
+            let place = entry.place.filter(|place| place.lane == start.lane && (end..end + 16).contains(&place.seq));
+            place.inspect(|place| end = place.seq + 1).is_some()
+        };
+        let positions =
+            self.entries.values().take(STEP_ENTRIES).take_while(follows).map(|entry| entry.position).collect();
+        shelf.storage.store.fetch(shelf.stream(start.lane), start.seq..end, shelf.storage.memory.fetch_bytes());
+        self.fetching = Some((start, positions));
+        None
+    }
+
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+        let position = self.front(shelf)?.position;
+        self.remove(position)
+    }
+
+    pub fn remove(&mut self, position: u64) -> Option<Entry> {
+        self.entries.remove(&position).inspect(|entry| self.tally.remove(entry))
+    }
+
+    /// Returns whether this was the fetch that it waited for.
+    pub fn load(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) -> bool {
+        let start = Place { lane: fetched.lane, seq: fetched.seqs.start };
+        let Some((_, positions)) = self.fetching.take_if(|(awaited, _)| *awaited == start) else { return false };
+        for position in positions {
+            let Some(entry) = self.entries.get_mut(&position).filter(|entry| entry.message.is_none()) else { continue };
+            let Some(place) = entry.place.filter(|it| it.lane == fetched.lane && fetched.seqs.contains(&it.seq)) else {
+                continue;
+            };
+            let index = fetched.records.binary_search_by_key(&place.seq, |record| record.seq);
+            entry.message = index.ok().and_then(|index| Message::from_stored(&fetched.records[index].payload));
+            shelf.admit(entry);
+            if entry.message.is_none() {
+                // The store has reported the damage.
+                self.remove(position);
+            }
+        }
+        true
+    }
+
+    /// Spares the first entry, which a consumer may be about to get.
+    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+        let Some((&first, _)) = self.entries.first_key_value() else { return 0 };
+        let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + 1), 0);
+        for (seen, (&position, entry)) in self.entries.range_mut(start..).enumerate() {
+            if freed >= wanted_bytes || seen == 8 * STEP_ENTRIES {
+                self.cursor = position;
+                break;
+            }
+            freed += shelf.page_out(entry, Lane::STRAYS);
+        }
+        freed
+    }
+
+    pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        let entries = std::mem::take(self).entries;
+        if !entries.is_empty() {
+            entries.values().for_each(|entry| shelf.settle(entry));
+            shelf.discard(entries.into_values());
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The messages of one lane, in order: some in memory, any number only in the log, and then some more in memory.
+//!
+//! Those in the log cost no memory each. They are a range of record numbers, from which the head is refilled.
+
+use std::ops::Range;
+
+use super::entry::Entry;
+use super::lane::Lane;
+use super::pile::Pile;
+use super::storage::Shelf;
+use crate::message::Copier;
+use crate::store::{Record, Summary};
+
+/// The answer to a fetch.
+pub struct Fetched {
+    pub lane: Lane,
+    pub seqs: Range<u64>,
+    pub records: Vec<Record>,
+    /// How many messages in that range were damaged.
+    pub lost: u64,
+}
+
+/// What is first in line.
+pub enum Front<'a> {
+    Nothing,
+    InLog,
+    Here(&'a Entry),
+}
+
+/// How many messages there are, and the size of their bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub body_bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, entry: &Entry) {
+        self.count += 1;
+        self.body_bytes += u64::from(entry.body_bytes);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, entry: &Entry) {
+        self.subtract(Self { count: 1, body_bytes: entry.body_bytes.into() });
+    }
+
+    #[inline]
+    pub fn subtract(&mut self, other: Self) {
+        self.count = self.count.saturating_sub(other.count);
+        self.body_bytes = self.body_bytes.saturating_sub(other.body_bytes);
+    }
+}
+
+#[derive(Debug)]
+pub struct Run {
+    lane: Lane,
+    /// In memory and in the log.
+    head: Pile,
+    stored_seqs: Range<u64>,
+    stored: Tally,
+    /// In memory only.
+    tail: Pile,
+    /// What the fetch under way has reserved of the cache, or 0.
+    fetching_bytes: usize,
+    /// The records before this one are from before the last start.
+    recovered_until: u64,
+}
+
+impl Run {
+    pub fn new(lane: Lane) -> Self {
+        let (head, stored, tail) = Default::default();
+        Self { lane, head, stored_seqs: 0..0, stored, tail, fetching_bytes: 0, recovered_until: 0 }
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.lane
+    }
+
+    pub fn recover(&mut self, summary: Summary) -> Tally {
+        self.stored = Tally { count: summary.count, body_bytes: summary.weight };
+        (self.recovered_until, self.stored_seqs) = (summary.seqs.end, summary.seqs);
+        self.stored
+    }
+
+    #[inline]
+    pub fn front(&self) -> Front<'_> {
+        match self.head.front() {
+            Some(entry) => Front::Here(entry),
+            None if self.stored.count > 0 => Front::InLog,
+            None => self.tail.front().map_or(Front::Nothing, Front::Here),
+        }
+    }
+
+    /// Takes the entry that [`Run::front`] shows.
+    #[inline]
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+        let Some(entry) = self.head.pop() else { return self.tail.pop() };
+        shelf.storage.memory.cached_bytes -= entry.weight();
+        if self.stored.count > 0 && 2 * self.head.weight() < shelf.storage.memory.fetch_bytes() {
+            self.fetch(shelf);
+        }
+        // A head that publishers feed directly keeps its room, and gives it back when they rest.
+        if self.stored_seqs.end > 0 {
+            self.head.shrink();
+        }
+        Some(entry)
+    }
+
+    /// An entry with a place must be the lane's latest record.
+    #[inline]
+    pub fn push(&mut self, mut entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+        let memory = &mut shelf.storage.memory;
+        if entry.place.is_none() {
+            self.tail.push(entry);
+        } else if self.stored.count == 0 && memory.may_cache(self.head.weight(), has_consumers) {
+            memory.cached_bytes += entry.weight();
+            self.stored_seqs = 0..0;
+            self.head.push(entry);
+        } else {
+            self.store(&mut entry, shelf);
+        }
+    }
+
+    fn store(&mut self, entry: &mut Entry, shelf: &mut Shelf<'_>) -> usize {
+        let freed = shelf.page_out(entry, self.lane);
+        let seq = entry.place.expect("paging out gives a place").seq;
+        self.stored_seqs = if self.stored.count == 0 { seq } else { self.stored_seqs.start }..seq + 1;
+        self.stored.add(entry);
+        freed
+    }
+
+    /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.
+    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+        let mut freed = 0;
+        while freed < wanted_bytes
+            && let Some(mut entry) = self.tail.pop()
+        {
+            freed += self.store(&mut entry, shelf);
+        }
+        self.tail.shrink();
+        freed
+    }
+
+    pub fn fetch(&mut self, shelf: &mut Shelf<'_>) {
+        if self.fetching_bytes == 0 {
+            self.fetching_bytes = shelf.storage.memory.fetch_bytes();
+            shelf.storage.memory.cached_bytes += self.fetching_bytes;
+            shelf.storage.store.fetch(shelf.stream(self.lane), self.stored_seqs.clone(), self.fetching_bytes);
+        }
+    }
+
+    /// Recovered messages are renumbered, so that they precede all that came after the start.
+    fn decode(&self, record: &Record) -> Option<Entry> {
+        let entry = Entry::from_record(self.lane, record)?;
+        Some(Entry { position: if record.seq < self.recovered_until { record.seq } else { entry.position }, ..entry })
+    }
+
+    /// Refills the head if this is the fetch that it waits for. Returns what has turned out to be lost.
+    pub fn load(&mut self, fetched: &Fetched, mut prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) -> Tally {
+        if self.stored.count == 0 || fetched.seqs.start != self.stored_seqs.start {
+            return Tally::default();
+        }
+        self.stop_fetching(shelf);
+        let mut lost = Tally { count: fetched.lost, body_bytes: 0 };
+        for record in &fetched.records {
+            let Some(mut entry) = self.decode(record) else {
+                tracing::error!(queue = shelf.queue.0, record.seq, "a stored record holds no valid message");
+                lost.count += 1;
+                continue;
+            };
+            prepare(&mut entry);
+            self.stored.remove(&entry);
+            shelf.admit(&entry);
+            shelf.storage.memory.cached_bytes += entry.weight();
+            self.head.push(entry);
+        }
+        self.stored.subtract(lost);
+        self.stored_seqs.start = fetched.seqs.end;
+        if self.stored.count == 0 || self.stored_seqs.is_empty() {
+            let rest = std::mem::take(&mut self.stored);
+            lost = Tally { count: lost.count + rest.count, body_bytes: rest.body_bytes };
+        }
+        lost
+    }
+
+    fn stop_fetching(&mut self, shelf: &mut Shelf<'_>) {
+        shelf.storage.memory.cached_bytes -= std::mem::take(&mut self.fetching_bytes);
+    }
+
+    pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        self.stop_fetching(shelf);
+        let (head, stored, tail) =
+            (std::mem::take(&mut self.head), std::mem::take(&mut self.stored), std::mem::take(&mut self.tail));
+        let first_in_head = head.front().and_then(|entry| entry.place).map(|place| place.seq);
+        if let Some(first) = first_in_head.or((stored.count > 0).then_some(self.stored_seqs.start)) {
+            let stream = shelf.stream(self.lane);
+            let end = shelf.storage.store.summary(stream).seqs.end;
+            shelf.storage.store.settle(stream, first..end, head.body_bytes() + stored.body_bytes);
+        }
+        shelf.storage.memory.cached_bytes -= head.weight();
+        for pile in [head, tail].into_iter().filter(|pile| pile.front().is_some()) {
+            shelf.discard(pile.into_entries());
+        }
+    }
+
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+        self.head.detach(positions, copier);
+        self.tail.detach(positions, copier);
+    }
+
+    pub fn shrink(&mut self) {
+        self.head.shrink();
+        self.tail.shrink();
+    }
+}
