@@ -6,7 +6,8 @@ use springhare::catalog::PlacedQueue;
 use springhare::command::{Command, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToChannel, ToQueue};
 use springhare::id::{ChannelId, QueueHandle, QueueId, ShardId};
 use springhare::message::Message;
-use springhare::queue::{Context, Discarded, Queue};
+use springhare::queue::{Context, Memory, Queue, Storage};
+use springhare::store::{MemoryDisk, Store};
 
 const MESSAGES: usize = 1000;
 const SHARD: ShardId = ShardId(0);
@@ -18,8 +19,9 @@ fn main() {
 #[divan::bench(args = [1, 10, 1000])]
 fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     let handle = QueueHandle { shard: SHARD, id: QueueId(1) };
-    let mut queue = Queue::new(PlacedQueue { handle, definition: Default::default() });
-    let mut context = Context { outbox: &mut Outbox::new(1), discarded: &mut Discarded::default() };
+    let mut queue = Queue::new(PlacedQueue { handle, definition: Default::default() }, Default::default());
+    let store = Store::open(&mut MemoryDisk::new(0), Default::default()).unwrap();
+    let mut context = Context { outbox: &mut Outbox::new(1), storage: &mut Storage::new(store, Memory::new(1 << 30)) };
     let channel = ChannelId { shard: SHARD, slot: 0, number: 1, serial: 1 };
     for key in (0..consumers).map(SubscriptionKey) {
         let subscription =
@@ -28,7 +30,10 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     }
     let (message, mut spare) = (Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap(), Vec::new());
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
-        (0..MESSAGES).for_each(|_| queue.publish(message.clone(), &mut context));
+        for _ in 0..MESSAGES {
+            let entry = queue.admit(message.clone(), &mut Vec::new(), context.storage);
+            queue.enqueue(entry, &mut context);
+        }
         spare = context.outbox.take(SHARD, std::mem::take(&mut spare));
         for command in spare.drain(..) {
             if let Command::Channel(_, ToChannel::Deliver { delivery, .. }) = command {

@@ -23,6 +23,10 @@ impl Connections {
         self.table.is_empty()
     }
 
+    pub fn all(&self, holds: impl Fn(&Connection) -> bool) -> bool {
+        self.table.iter().all(|(_, entry)| holds(&entry.connection))
+    }
+
     pub fn next_slot(&self) -> u32 {
         self.table.vacant_key() as u32
     }

@@ -9,8 +9,6 @@ mod journal;
 mod queues;
 mod recovery;
 mod state;
-#[cfg(test)]
-mod tests;
 mod throttle;
 mod writer;
 

@@ -119,6 +119,11 @@ impl Broker {
         self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
     }
 
+    /// Whether every connection has requeued what it held and said its last word, though its peer may not have answered.
+    pub fn is_settled(&self) -> bool {
+        self.connections.all(Connection::is_settled)
+    }
+
     pub fn has_connections(&self) -> bool {
         !self.connections.is_empty()
     }

@@ -82,6 +82,11 @@ impl Connection {
         matches!(self.phase, Phase::Lingering)
     }
 
+    /// Whether it has closed its channels and deleted its exclusive queues.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingCloseOk | Phase::Lingering | Phase::Gone)
+    }
+
     pub fn is_gone(&self) -> bool {
         matches!(self.phase, Phase::Gone)
     }

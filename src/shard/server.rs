@@ -23,6 +23,8 @@ use crate::store::{self, FileDisk};
 
 /// How long clients get to take their `connection.close` when the broker stops.
 const GOODBYE: Duration = Duration::from_secs(2);
+/// How long the shards then get to finish what those clients began. It takes that long only if the disk fails.
+const SETTLING: Duration = Duration::from_secs(10);
 /// How long the acceptor rests after a failure, such as having run out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -82,6 +84,13 @@ impl Shards {
         (0..self.orders.len()).for_each(|shard| self.order(shard, order()));
     }
 
+    fn order_all_and_wait(&self, order: fn(mpsc::Sender<()>) -> Order, patience: Duration) {
+        let (done, all_done) = mpsc::channel();
+        self.order_all(move || order(done.clone()));
+        // Nothing is ever sent. This returns when the last sender is dropped.
+        let _ = all_done.recv_timeout(patience);
+    }
+
     fn stop(&self, executors: Vec<Executor>) -> io::Result<()> {
         self.order_all(|| Order::Stop);
         let results: Vec<_> = executors.into_iter().map(|executor| executor.join().map_err(io::Error::from)?).collect();
@@ -139,9 +148,8 @@ impl Server {
         // This is what makes a blocked `accept` return.
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
         let _ = self.acceptor.join();
-        let (done, all_done) = mpsc::channel();
-        self.shards.order_all(move || Order::CloseConnections(done.clone()));
-        let _ = all_done.recv_timeout(GOODBYE);
+        self.shards.order_all_and_wait(Order::CloseConnections, GOODBYE);
+        self.shards.order_all_and_wait(Order::Settle, SETTLING);
         self.shards.stop(self.executors)
     }
 }

@@ -25,6 +25,8 @@ pub enum Order {
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
     DiskIsShort(bool),
+    /// The sender is dropped once the shard has nothing under way that a stop would cut short.
+    Settle(mpsc::Sender<()>),
     Stop,
 }
 
@@ -48,13 +50,23 @@ pub struct Shard {
     /// An order that was found on the way to sleep.
     next_order: Option<Order>,
     closing: Option<mpsc::Sender<()>>,
+    settling: Option<mpsc::Sender<()>>,
 }
 
 impl Shard {
     pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
         let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
         let disk = DiskDriver::open(&wiring.log)?;
-        Ok(Self { wiring, broker, uring, disk, sockets: Sockets::default(), next_order: None, closing: None })
+        Ok(Self {
+            wiring,
+            broker,
+            uring,
+            disk,
+            sockets: Sockets::default(),
+            next_order: None,
+            closing: None,
+            settling: None,
+        })
     }
 
     /// Runs until it is told to stop. It fails only if io_uring itself does, and returns how its last sync went.
@@ -70,6 +82,7 @@ impl Shard {
                         self.closing = Some(done);
                     }
                     Order::DiskIsShort(is_short) => self.broker.set_disk_is_short(is_short),
+                    Order::Settle(done) => self.settling = Some(done),
                     Order::Stop => return self.stop(),
                 }
             }
@@ -83,6 +96,7 @@ impl Shard {
             }
             self.sockets.flush(&mut self.broker, &mut self.uring)?;
             self.closing.take_if(|_| !self.broker.has_connections());
+            self.settling.take_if(|_| self.broker.is_settled());
         }
     }
 

@@ -18,12 +18,21 @@ fn against(fault: Fault, flags: &str) -> Outcome {
 
 #[test]
 fn springhare_passes_on_four_shards() {
-    let options = Options { amqp: ([127, 0, 0, 1], 0).into(), shards: 4, settings: Settings::default() };
+    let data = tempfile::TempDir::new().unwrap();
+    let options = Options {
+        amqp: ([127, 0, 0, 1], 0).into(),
+        shards: 4,
+        settings: Settings::default(),
+        data_dir: data.path().into(),
+        memory_limit_bytes: 1 << 30,
+        disk_free_limit_bytes: 0,
+        store: Default::default(),
+    };
     let server = Server::start(options).unwrap();
     let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
     let outcome = run(&format!("amqp://{}", server.amqp_address()), flags).passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
-    server.stop();
+    server.stop().unwrap();
 }
 
 #[test]

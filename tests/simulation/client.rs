@@ -1,0 +1,125 @@
+//! A client in the simulated world, with channel 1 in confirm mode. Waiting for a reply is what moves the world.
+
+use std::collections::VecDeque;
+
+use springhare::protocol::Method::{self, *};
+use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, Table, frame};
+
+use crate::world::{Crashed, World};
+
+const FRAME_MAX: u32 = 8192;
+/// A reply that takes longer than this will never come.
+const PATIENCE_STEPS: usize = 20_000;
+
+#[derive(Default)]
+pub struct Reply {
+    method: Vec<u8>,
+    pub body: Vec<u8>,
+    missing_bytes: Option<u64>,
+}
+
+impl Reply {
+    pub fn method(&self) -> Method<'_> {
+        Method::decode(&self.method).unwrap()
+    }
+
+    fn is_complete(&self) -> bool {
+        !matches!(self.method(), BasicDeliver { .. } | BasicGetOk { .. } | BasicReturn { .. })
+            || self.missing_bytes == Some(0)
+    }
+}
+
+pub struct Client {
+    pub shard: usize,
+    slot: u32,
+    replies: VecDeque<Reply>,
+}
+
+impl Client {
+    pub fn log_in(world: &mut World, shard: usize, peer: &str) -> Self {
+        let client =
+            Self { shard, slot: world.shards[shard].broker.accept(peer.parse().unwrap()), replies: VecDeque::new() };
+        client.socket(world).extend(PROTOCOL_HEADER);
+        let (properties, response) = (Table::EMPTY, b"\0guest\0guest");
+        frame::put_method(
+            client.socket(world),
+            0,
+            &ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: "en_US" },
+        );
+        client
+    }
+
+    pub fn connect(world: &mut World, shard: usize) -> Self {
+        let mut client = Self::log_in(world, shard, "127.0.0.1:1");
+        frame::put_method(
+            client.socket(world),
+            0,
+            &ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 },
+        );
+        frame::put_method(client.socket(world), 0, &ConnectionOpen { vhost: "/" });
+        client.send(world, ChannelOpen {});
+        client.send(world, ConfirmSelect { nowait: true });
+        world.turn(shard);
+        assert_eq!(client.heard(world).last(), Some(&"ChannelOpenOk"));
+        client
+    }
+
+    fn socket<'a>(&self, world: &'a mut World) -> &'a mut Vec<u8> {
+        world.shards[self.shard].input.entry(self.slot).or_default()
+    }
+
+    pub fn send(&self, world: &mut World, method: Method<'_>) {
+        frame::put_method(self.socket(world), 1, &method);
+    }
+
+    pub fn publish(&self, world: &mut World, exchange: &str, key: &str, properties: Properties<'_>, body: &[u8]) {
+        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+        self.send(world, BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
+        frame::put_header(self.socket(world), 1, body.len(), &properties.to_bytes());
+        frame::put_body(self.socket(world), 1, body, FRAME_MAX);
+    }
+
+    /// The next reply, if it has come.
+    pub fn try_receive(&mut self, world: &mut World) -> Option<Reply> {
+        let bytes = world.shards[self.shard].output.remove(&self.slot).unwrap_or_default();
+        let mut rest = &bytes[..];
+        while let Some(frame) = Frame::parse(rest, FRAME_MAX).unwrap() {
+            rest = &rest[frame.size()..];
+            match (frame.kind, self.replies.back_mut()) {
+                (FrameKind::Header, Some(reply)) => {
+                    reply.missing_bytes = Some(ContentHeader::decode(frame.payload).unwrap().body_size);
+                }
+                (FrameKind::Body, Some(reply)) => {
+                    reply.body.extend(frame.payload);
+                    reply.missing_bytes = reply.missing_bytes.map(|missing| missing - frame.payload.len() as u64);
+                }
+                _ => self.replies.push_back(Reply { method: frame.payload.into(), ..Reply::default() }),
+            }
+        }
+        self.replies.pop_front_if(|reply| reply.is_complete())
+    }
+
+    /// The names of the methods that have come since the client last looked.
+    pub fn heard(&mut self, world: &mut World) -> Vec<&'static str> {
+        std::iter::from_fn(|| self.try_receive(world)).map(|reply| reply.method().name()).collect()
+    }
+
+    pub fn receive(&mut self, world: &mut World) -> Result<Reply, Crashed> {
+        for _ in 0..PATIENCE_STEPS {
+            if let Some(reply) = self.try_receive(world) {
+                return Ok(reply);
+            }
+            world.step()?;
+        }
+        panic!("no reply has come");
+    }
+
+    pub fn call(&mut self, world: &mut World, method: Method<'_>) -> Result<Reply, Crashed> {
+        self.send(world, method);
+        self.receive(world)
+    }
+}
+
+pub fn declare<'a>(queue: &'a str, durable: bool, arguments: Table<'a>) -> Method<'a> {
+    QueueDeclare { queue, passive: false, durable, exclusive: false, auto_delete: false, nowait: false, arguments }
+}

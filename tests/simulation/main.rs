@@ -1,0 +1,7 @@
+//! The real broker without its threads, sockets and files. A seed decides the order of everything that happens.
+
+mod between_shards;
+mod client;
+mod crashes;
+mod disk;
+mod world;

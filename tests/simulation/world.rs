@@ -1,0 +1,167 @@
+//! Shards, their disks and the batches between them, moved one step at a time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use springhare::broker::{self, Batch, Broker, RecoveryError, Setup};
+use springhare::connection::Connection;
+use springhare::id::{Millis, ShardId};
+use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
+
+use crate::disk::Drive;
+
+/// The power has failed.
+#[derive(Debug)]
+pub struct Crashed;
+
+pub struct Shard {
+    pub broker: Broker,
+    requested: Vec<Request>,
+    performed: Vec<(RequestId, io::Result<Bytes>)>,
+    /// By sender.
+    on_the_way: Vec<VecDeque<Batch>>,
+    /// What each connection has been sent and its client has not read.
+    pub output: BTreeMap<u32, Vec<u8>>,
+    /// What each client has written and its connection has not read.
+    pub input: BTreeMap<u32, Vec<u8>>,
+}
+
+pub struct World {
+    pub random: Rng,
+    pub now: Millis,
+    pub shards: Vec<Shard>,
+    drives: Vec<Drive>,
+    pub steps_until_crash: u64,
+    pub memory_bytes: usize,
+    pub skips_syncs: bool,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let (shards, drives) = Default::default();
+        let (random, now) = (Rng::with_seed(seed), 1_800_000_000_000);
+        Self { random, now, shards, drives, steps_until_crash: u64::MAX, memory_bytes: 64 << 20, skips_syncs: false }
+    }
+
+    /// Recovers and starts, unless the power fails after that many operations on one of the disks.
+    pub fn start(&mut self, shards: usize, power: u64) -> Result<(), Crashed> {
+        let existing = self.drives.len();
+        let new_drive =
+            || Drive { disk: MemoryDisk::new(self.random.u64(..)), power: 0, skips_syncs: self.skips_syncs };
+        self.drives.resize_with(existing.max(shards), new_drive);
+        self.drives.iter_mut().for_each(|drive| drive.power = power);
+        let config = Config { segment_bytes: 64 << 10, ..Config::default() };
+        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config) {
+            Ok(inheritances) => inheritances,
+            Err(RecoveryError::Open(index, _) | RecoveryError::Io(index, _)) if self.drives[index].power == 0 => {
+                return Err(Crashed);
+            }
+            Err(error) => panic!("{error}"),
+        };
+        self.drives.truncate(shards);
+        self.drives.iter_mut().for_each(|drive| drive.power = u64::MAX);
+        for (shard, inheritance) in ShardId::all(shards).zip(inheritances) {
+            let seed = std::array::from_fn(|_| self.random.u8(..));
+            let setup = Setup {
+                shard,
+                shards,
+                settings: Default::default(),
+                memory_bytes: self.memory_bytes,
+                seed,
+                now: self.now,
+            };
+            let (requested, performed, output, input) = Default::default();
+            let on_the_way = (0..shards).map(|_| VecDeque::new()).collect();
+            self.shards.push(Shard {
+                broker: Broker::new(setup, inheritance),
+                requested,
+                performed,
+                on_the_way,
+                output,
+                input,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn cut_power(&mut self) {
+        self.shards.clear();
+        self.drives.iter_mut().for_each(|drive| drive.disk.crash());
+        self.steps_until_crash = u64::MAX;
+    }
+
+    /// Stops as SIGTERM does.
+    pub fn stop(&mut self) -> Result<(), Crashed> {
+        self.shards.iter_mut().for_each(|shard| shard.broker.close_connections("stop"));
+        while !self.shards.iter().all(|shard| shard.broker.is_settled()) {
+            self.step()?;
+        }
+        for (mut shard, drive) in self.shards.drain(..).zip(&mut self.drives) {
+            let store = shard.broker.store();
+            let performed = shard.requested.into_iter().map(|request| (request.id, drive.perform(request.operation)));
+            performed.chain(shard.performed).for_each(|(request, result)| store.complete(request, result));
+            shard.broker.prepare_to_stop();
+            shard.broker.store().drive(drive).unwrap();
+        }
+        Ok(())
+    }
+
+    /// One shard gets some of what is on its way to it, and takes a turn.
+    pub fn step(&mut self) -> Result<(), Crashed> {
+        self.steps_until_crash = self.steps_until_crash.checked_sub(1).ok_or(Crashed)?;
+        self.now += self.random.u64(0..3);
+        let index = self.random.usize(..self.shards.len());
+        let shard = &mut self.shards[index];
+        while !shard.requested.is_empty() && self.random.u8(..4) > 0 {
+            let request = shard.requested.swap_remove(self.random.usize(..shard.requested.len()));
+            shard.performed.push((request.id, self.drives[index].perform(request.operation)));
+        }
+        for (request, result) in shard.performed.extract_if(.., |_| self.random.u8(..4) > 0) {
+            shard.broker.store().complete(request, result);
+        }
+        for from in 0..self.shards.len() {
+            if self.random.u8(..4) > 0 {
+                self.carry(from, index);
+            }
+        }
+        self.turn(index);
+        Ok(())
+    }
+
+    /// Hands over the next batch. Returns how many commands that was.
+    pub fn carry(&mut self, from: usize, to: usize) -> usize {
+        let shard = &mut self.shards[to];
+        let Some(batch) = shard.on_the_way[from].pop_front() else { return 0 };
+        let commands = batch.commands.len();
+        shard.broker.accept_batch(ShardId(from as u16), batch);
+        commands
+    }
+
+    pub fn turn(&mut self, index: usize) {
+        let Shard { broker, requested, output, input, .. } = &mut self.shards[index];
+        broker.set_time(self.now);
+        let mut reading = Vec::new();
+        let mut tend = |slot, connection: &mut Connection, reading: &mut Vec<u32>| {
+            while !connection.output().is_empty() {
+                let bytes = connection.output().slices().iter().map(|slice| &**slice).collect::<Vec<_>>().concat();
+                connection.output().advance(bytes.len());
+                output.entry(slot).or_default().extend(bytes);
+            }
+            reading.extend(connection.wants_input().then_some(slot));
+        };
+        input.keys().for_each(|slot| broker.revisit(*slot));
+        broker.flush(|slot, connection| tend(slot, connection, &mut reading));
+        for (slot, bytes) in reading.drain(..).filter_map(|slot| input.remove_entry(&slot)) {
+            broker.receive(slot, bytes.into());
+        }
+        broker.run();
+        requested.extend(std::iter::from_fn(|| broker.store().poll(self.now)));
+        broker.flush(|slot, connection| tend(slot, connection, &mut reading));
+        for to in (0..self.shards.len()).filter(|to| *to != index) {
+            let batch = self.shards[index].broker.take_batch(ShardId(to as u16));
+            self.shards[to].on_the_way[index].extend(batch);
+        }
+    }
+}
