@@ -81,7 +81,7 @@ impl Serve {
             shards,
             settings,
             data_dir: self.data_dir,
-            memory_limit_bytes: self.memory_limit.map_or_else(default_memory_limit, |limit| limit.as_u64()),
+            memory_limit_bytes: self.memory_limit.map_or_else(default_memory_limit, |limit| Ok(limit.as_u64()))?,
             disk_free_limit_bytes: self.disk_free_limit.as_u64(),
             store: store::Config {
                 segment_bytes: self.segment_size,
@@ -107,8 +107,8 @@ fn segment_size(size: &str) -> Result<u64, String> {
     (64 << 10..=1 << 30).contains(&bytes).then_some(bytes).ok_or_else(|| "expected 64KiB to 1GiB".into())
 }
 
-fn default_memory_limit() -> u64 {
-    let mut system = sysinfo::System::new();
+fn default_memory_limit() -> Result<u64, sysinfo::Error> {
+    let mut system = sysinfo::System::new()?;
     system.refresh_memory();
     let this = sysinfo::Pid::from_u32(std::process::id());
     system.refresh_processes_specifics(
@@ -117,5 +117,5 @@ fn default_memory_limit() -> u64 {
         sysinfo::ProcessRefreshKind::nothing(),
     );
     let cgroup = system.process(this).and_then(sysinfo::Process::cgroup_limits);
-    cgroup.map_or(system.total_memory(), |limits| limits.total_memory) / 10 * 6
+    Ok(cgroup.map_or(system.total_memory(), |limits| limits.total_memory) / 10 * 6)
 }

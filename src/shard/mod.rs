@@ -4,8 +4,8 @@
 
 mod buffers;
 mod clock;
-mod disk;
 mod data_directory;
+mod disk;
 mod doorbell;
 mod mesh;
 mod monitor;

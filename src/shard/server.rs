@@ -51,7 +51,7 @@ pub enum StartError {
          memory (`ulimit -l`), and in a container a seccomp profile that allows the io_uring system calls"
     )]
     Uring(io::Error),
-    #[error("cannot use the data directory {}: {1}", .0.display())]
+    #[error("cannot use the data directory {0}: {1}")]
     Data(PathBuf, Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot start a shard: {0}")]
     Shard(String),

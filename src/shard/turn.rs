@@ -73,6 +73,8 @@ impl Shard {
     pub fn run(mut self) -> io::Result<io::Result<()>> {
         loop {
             self.wait()?;
+            self.receive_batches();
+            // Read after everything has arrived, so that no delay is counted from before its message was sent.
             self.broker.set_time(self.wiring.clock.now());
             while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
                 match order {
@@ -87,7 +89,6 @@ impl Shard {
                 }
             }
             self.take_events()?;
-            self.receive_batches();
             self.broker.run();
             self.send_batches();
             let now = self.wiring.clock.now();

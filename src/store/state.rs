@@ -102,6 +102,11 @@ impl Store {
         self.streams.reserve(stream)
     }
 
+    /// Reserves a chosen seq, for copying a stream to an id that this log has never had. Seqs must rise.
+    pub fn reserve_at(&mut self, stream: StreamId, seq: u64) {
+        self.streams.reserve_at(stream, seq);
+    }
+
     /// Appends one payload for all `claims`, atomically. Each stream's seqs must come in the order reserved.
     pub fn append(&mut self, mut claims: &[Claim], payload: &[&[u8]]) {
         self.tail.make_room(self.segment_bytes, &mut self.streams, &mut self.writer);

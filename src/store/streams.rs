@@ -95,6 +95,13 @@ impl Streams {
         seq
     }
 
+    pub fn reserve_at(&mut self, id: StreamId, seq: u64) {
+        if !self.table.contains_key(&id) {
+            self.get_or_begin(id).begin(Liveness::default());
+        }
+        self.fresh_seq = self.fresh_seq.max(seq + 1);
+    }
+
     /// Returns the stream's settlements that were waiting for this claim.
     pub fn add(&mut self, claim: &Claim, entry: Entry) -> Vec<(Range<u64>, u64)> {
         let stream = self.get_or_begin(claim.stream);
@@ -105,12 +112,10 @@ impl Streams {
 
     /// Adds a claim that was read from the log, unless it is out of order.
     pub fn replay_claim(&mut self, claim: &Claim, entry: Entry) -> Option<()> {
-        match self.get(claim.stream) {
-            Some(stream) if claim.seq < stream.next_seq() => return None,
-            Some(_) => {}
-            None => self.get_or_begin(claim.stream).begin(Liveness::default()),
+        if self.get(claim.stream).is_some_and(|stream| claim.seq < stream.next_seq()) {
+            return None;
         }
-        self.fresh_seq = self.fresh_seq.max(claim.seq + 1);
+        self.reserve_at(claim.stream, claim.seq);
         self.add(claim, entry);
         Some(())
     }

@@ -20,7 +20,7 @@ impl Disk for Drive {
     fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
         self.power = self.power.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
         match operation {
-            Operation::Sync { .. } if self.skips_syncs => Ok(Bytes::new()),
+            Operation::Sync(_) if self.skips_syncs => Ok(Bytes::new()),
             operation => self.disk.perform(operation),
         }
     }
