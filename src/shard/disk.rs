@@ -193,3 +193,57 @@ impl Drop for DiskDriver {
         self.tasks.drain().for_each(std::mem::forget);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::event::{EventfdFlags, eventfd};
+
+    use super::*;
+    use crate::shard::uring::Event;
+    use crate::store::{self, Claim, Config, FileDisk, Note, Store, StreamId};
+
+    /// Runs the store, on a clock that jumps to each deadline, until it is idle. Returns the payloads fetched.
+    fn run(store: &mut Store, driver: &mut DiskDriver, uring: &mut Uring) -> Vec<Bytes> {
+        let (mut now, mut payloads) = (0, Vec::new());
+        while let Some(deadline) = if driver.is_idle() { store.next_deadline() } else { Some(now) } {
+            now = deadline.max(now);
+            while let Some(request) = store.poll(now) {
+                driver.start(request, uring).unwrap();
+            }
+            if !driver.is_idle() {
+                uring.enter(None).unwrap();
+            }
+            while let Some(Event::Disk { key, result }) = uring.next_event() {
+                if let Some((request, result)) = driver.advance(key, result, uring).unwrap() {
+                    store.complete(request, Ok(result.unwrap()));
+                }
+            }
+            while let Some(event) = store.next_event() {
+                if let store::Event::Fetched { records, .. } = event {
+                    payloads.extend(records.into_iter().map(|record| record.payload));
+                }
+            }
+        }
+        payloads
+    }
+
+    #[test]
+    fn a_log_is_written_compacted_and_read_through_the_ring() {
+        let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
+        let mut disk = FileDisk::open(directory.path()).unwrap();
+        let mut store = Store::open(&mut disk, Config { segment_bytes: 64 << 10, ..Config::default() }).unwrap();
+        let (mut driver, mut uring) = (DiskDriver::open(directory.path()).unwrap(), Uring::new(&doorbell).unwrap());
+        let stream = StreamId { owner: 1, lane: 0 };
+        for byte in 0..=255 {
+            let claim = Claim { stream, seq: store.reserve(stream), weight: 0, note: Note::new() };
+            store.append(&[claim], &[&[byte; 2000]]);
+        }
+        [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(stream, seqs, 0));
+        run(&mut store, &mut driver, &mut uring);
+        store.fetch(stream, 0..256, 10_000);
+
+        assert_eq!(run(&mut store, &mut driver, &mut uring), [vec![7; 2000], vec![200; 2000]]);
+        let report = store::verify(&mut disk).unwrap();
+        assert_eq!((report.records, report.problems), (2, Vec::new()));
+    }
+}

@@ -21,6 +21,8 @@ mod state;
 mod stream;
 mod streams;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use disk::{Disk, FileName, Operation, Request, RequestId};

@@ -141,7 +141,9 @@ impl Writer {
                 Some(sync_at) if !self.is_failing() => sync_at <= now,
                 _ => next.is_none(),
             };
-            if is_due || last.is_footer || self.written_bytes >= UNSYNCED_BYTES {
+            // Recovery steps back at most one segment, so a checkpoint is synced before its segment gets a successor.
+            let awaits_checkpoint = self.batches[0].offset == 0 && next.is_some_and(|next| next.is_footer);
+            if is_due || awaits_checkpoint || last.is_footer || self.written_bytes >= UNSYNCED_BYTES {
                 return Some(Step::Sync);
             }
         }

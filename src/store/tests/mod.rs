@@ -1,0 +1,4 @@
+mod harness;
+mod model;
+mod simulation;
+mod stories;

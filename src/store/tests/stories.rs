@@ -1,0 +1,190 @@
+use super::harness::{AUDIT, Log, ORDERS, SEGMENT_BYTES, contents, small_segments};
+use crate::store::FileName::Segment;
+use crate::store::{Claim, Config, Disk, Event, FileDisk, Note, Operation, Store, StreamId, salvage, verify};
+
+#[test]
+fn a_mark_is_safe_only_after_the_sync() {
+    let mut log = Log::new();
+    log.append(ORDERS, 3);
+    let mark = log.store.mark();
+    let write = log.store.poll(1).unwrap();
+    log.store.complete(write.id, log.disk.perform(write.operation));
+    assert!(!log.store.is_safe(mark));
+
+    log.run_for(0);
+    assert_eq!(log.events, [Event::Safe(mark)]);
+    assert_eq!(log.store.next_deadline(), None);
+}
+
+#[test]
+fn with_an_interval_a_mark_is_safe_once_written_and_synced_within_that_time() {
+    let mut log = Log::with(Config { sync_interval_millis: Some(100), ..small_segments() });
+    log.append(ORDERS, 3);
+    let mark = log.store.mark();
+    log.run_for(0);
+    assert!(log.store.is_safe(mark));
+    assert_eq!(log.store.next_deadline(), Some(log.now + 100));
+
+    log.run_for(100);
+    log.restart().unwrap();
+    assert_eq!(log.seqs(), [0, 1, 2]);
+}
+
+#[test]
+fn a_failed_sync_confirms_nothing_until_the_data_is_written_again() {
+    let mut log = Log::new();
+    log.append(ORDERS, 3);
+    let mark = log.store.mark();
+    log.disk.fail_syncs(true);
+    log.run_for(0);
+    assert_eq!(log.events, [Event::Failed(mark)]);
+
+    log.disk.fail_syncs(false);
+    log.run_for(1000);
+    assert!(log.store.is_safe(mark) && !log.store.is_failing());
+    log.restart().unwrap();
+    assert_eq!(log.seqs(), [0, 1, 2]);
+}
+
+#[test]
+fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
+    let mut log = Log::new();
+    log.disk.set_capacity(Some(20 * SEGMENT_BYTES));
+    for _ in 0..3 {
+        while !log.store.is_failing() {
+            log.append(ORDERS, 30);
+            log.run_for(50);
+        }
+        log.run_for(10_000);
+        assert!(log.store.is_failing());
+
+        log.store.drop_stream(ORDERS);
+        log.run_for(10_000);
+        assert!(!log.store.is_failing() && log.segment_bytes() < SEGMENT_BYTES);
+    }
+}
+
+#[test]
+fn a_few_old_records_do_not_pin_the_disk() {
+    let mut log = Log::new();
+    let kept = [(); 10].map(|()| (log.append(AUDIT, 1).start, log.append(ORDERS, 200)).0);
+    log.run_for(100);
+    log.store.drop_owner(ORDERS.owner);
+    log.run_for(10_000);
+
+    assert!(log.segment_bytes() < 2 * SEGMENT_BYTES);
+    assert_eq!(log.store.next_deadline(), None);
+    log.restart().unwrap();
+    assert_eq!(log.seqs(), kept);
+}
+
+#[test]
+fn an_idle_log_gives_back_its_open_segment() {
+    let mut log = Log::with(Config::default());
+    let seqs = log.append(ORDERS, 3000);
+    log.settle(ORDERS, seqs);
+    log.run_for(5000);
+    assert_eq!(log.segment_bytes(), 4096);
+}
+
+#[test]
+fn a_long_stream_and_a_huge_record_come_back_after_compaction() {
+    let mut log = Log::with(Config { segment_bytes: 8 << 20, ..Config::default() });
+    let claim = Claim { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: Note::new() };
+    log.store.append(&[claim], &[&vec![7; 2 << 20]]);
+    let seqs = log.append(ORDERS, 9000);
+    seqs.clone().step_by(10).for_each(|seq| log.settle(ORDERS, seq..seq + 9));
+    log.run_for(5000);
+    assert!(log.segment_bytes() < 4 << 20);
+    assert!(log.seqs().into_iter().eq(seqs.skip(9).step_by(10).chain([0])));
+}
+
+#[test]
+fn a_payload_for_many_streams_is_stored_once() {
+    let mut log = Log::new();
+    let streams = (0..500).map(|owner| StreamId { owner, lane: 0 });
+    let claims: Vec<_> =
+        streams.map(|stream| Claim { stream, seq: log.store.reserve(stream), weight: 1, note: Note::new() }).collect();
+    log.store.append(&claims, &[&[7; 30_000]]);
+    log.stop();
+    assert_eq!(verify(&mut log.disk).unwrap().records, 1);
+    assert_eq!(log.seqs().len(), 500);
+}
+
+#[test]
+fn a_stream_that_begins_again_never_repeats_a_seq() {
+    let mut log = Log::new();
+    let old = log.append(ORDERS, 100);
+    log.store.drop_stream(ORDERS);
+    log.stop();
+    log.restart().unwrap();
+    assert_eq!(log.store.streams().count(), 0);
+    assert!(log.store.reserve(ORDERS) >= old.end);
+}
+
+#[test]
+fn damage_to_the_last_batch_after_a_clean_stop_is_no_torn_tail() {
+    let mut log = Log::new();
+    log.append(ORDERS, 3);
+    log.stop();
+    log.disk.flip_bit(Segment(1), 9600, 0).unwrap();
+    assert_eq!(log.restart().unwrap_err().to_string(), "000000000001.segment, offset 9266: damaged record");
+
+    assert_eq!(salvage(&mut log.disk).unwrap().problems.len(), 1);
+    log.restart().unwrap();
+    assert_eq!(log.seqs(), [0, 2]);
+}
+
+#[test]
+fn a_damaged_record_in_a_sealed_segment_is_counted_and_never_delivered() {
+    let mut log = Log::new();
+    log.append(ORDERS, 100);
+    log.stop();
+    log.disk.flip_bit(Segment(1), 9600, 0).unwrap();
+    log.restart().unwrap();
+    let (found, lost) = contents(&mut log.store, &mut log.disk);
+    assert_eq!((found.0.len(), lost), (99, 1));
+}
+
+#[test]
+fn a_missing_segment_is_noticed_and_salvage_keeps_the_others() {
+    for missing in 1..=3 {
+        let mut log = Log::new();
+        log.append(ORDERS, 150);
+        log.stop();
+        log.disk.perform(Operation::Remove(Segment(missing))).unwrap();
+        log.disk.perform(Operation::SyncDirectory).unwrap();
+        assert!(log.restart().unwrap_err().to_string().starts_with(&Segment(missing).to_string()));
+
+        let intact = salvage(&mut log.disk).unwrap().records;
+        log.restart().unwrap();
+        assert_eq!(log.seqs().len() as u64, intact);
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let mut log = Log::new();
+    let mut header = log.disk.perform(Operation::read(1, 0, 28)).unwrap().to_vec();
+    header[4] = 2;
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    log.disk.perform(Operation::Write { file: Segment(1), offset: 0, bytes: header.clone().into() }).unwrap();
+    log.disk.perform(Operation::Sync(Segment(1))).unwrap();
+
+    assert!(log.restart().unwrap_err().to_string().contains("format 2"));
+    assert!(salvage(&mut log.disk).is_err());
+    assert_eq!(log.disk.perform(Operation::read(1, 0, 32)).unwrap(), header);
+}
+
+#[test]
+fn a_log_in_real_files_survives_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut disk = FileDisk::open(&directory.path().join("logs/0")).unwrap();
+    let mut log = Log { store: Store::open(&mut disk, small_segments()).unwrap(), ..Log::new() };
+    log.append(ORDERS, 200);
+    log.settle(ORDERS, 0..50);
+    log.store.drive(&mut disk).unwrap();
+
+    let mut store = Store::open(&mut disk, small_segments()).unwrap();
+    assert!(contents(&mut store, &mut disk).0.0.into_values().map(|record| record.seq).eq(50..200));
+}
