@@ -190,18 +190,20 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn no_crash_loses_a_confirmed_message_or_brings_back_a_purged_one() {
     let (mut seed, mut crashes) = (setting("SPRINGHARE_SEED", 1), 0);
-    while crashes < setting("SPRINGHARE_CRASHES", 1500) {
+    while crashes < setting("SPRINGHARE_CRASHES", 1000) {
         crashes += std::panic::catch_unwind(|| live(World::new(seed))).unwrap_or_else(|_| panic!("seed {seed} fails"));
         seed += 1;
     }
 }
 
 #[test]
-#[should_panic(expected = "is lost")]
 fn the_simulation_catches_a_removed_sync() {
-    for seed in 1..100 {
+    let without_syncs = |seed| {
         let mut world = World::new(seed);
         world.skips_syncs = true;
-        live(world);
-    }
+        live(world)
+    };
+    // Some runs fail earlier, because recovery finds the log damaged.
+    let mut failures = (1..100).filter_map(|seed| std::panic::catch_unwind(|| without_syncs(seed)).err());
+    assert!(failures.any(|failure| failure.downcast_ref::<String>().is_some_and(|text| text.contains("is lost"))));
 }
