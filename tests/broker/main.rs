@@ -6,10 +6,15 @@ mod harness;
 
 mod applications;
 mod bad_input;
+mod blocking;
 mod catalog;
+mod data_directory;
 mod flow;
 mod handshake;
+mod kills;
 mod limits;
 mod ordering;
+mod paging;
 mod prefetch;
 mod process;
+mod restarts;

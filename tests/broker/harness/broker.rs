@@ -6,17 +6,29 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::methods::declare;
-use super::{Client, eventually};
+use super::{Client, DataDirectory, eventually};
 
 pub struct Broker {
     process: Child,
     address: SocketAddr,
     directory: TempDir,
+    shards: usize,
+    options: Vec<String>,
+    was_killed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// SIGTERM
+    Clean,
+    /// SIGKILL
+    Kill,
 }
 
 pub fn on_each_broker(story: impl Fn(&mut Broker) + Sync) {
@@ -26,12 +38,20 @@ pub fn on_each_broker(story: impl Fn(&mut Broker) + Sync) {
 /// Runs a story against one shard and against four. A failure names the broker by its thread.
 pub fn on_each_broker_with(options: &[&str], story: impl Fn(&mut Broker) + Sync) {
     thread::scope(|scope| {
-        for shards in ["1", "4"] {
+        for shards in [1, 4] {
             let story = &story;
-            let run = move || story(&mut Broker::start(&[&["--shards", shards], options].concat()));
+            let run = move || story(&mut Broker::start(shards, options));
             thread::Builder::new().name(format!("--shards {shards}")).spawn_scoped(scope, run).unwrap();
         }
     });
+}
+
+/// Runs a story on each broker once for each way of stopping.
+pub fn with_each_stop(options: &[&str], story: impl Fn(&mut Broker, Stop) + Sync) {
+    for stop in [Stop::Clean, Stop::Kill] {
+        eprintln!("with {stop:?}:");
+        on_each_broker_with(options, |broker| story(broker, stop));
+    }
 }
 
 impl Broker {
@@ -44,20 +64,24 @@ impl Broker {
         command
     }
 
-    fn start(options: &[&str]) -> Self {
-        let directory = TempDir::new().unwrap();
-        let log = File::create(directory.path().join("log")).unwrap();
-        let mut process = Self::command("127.0.0.1:0", &directory.path().join("data"))
-            .args(options)
-            .stdout(Stdio::piped())
-            .stderr(log)
-            .spawn()
-            .unwrap();
-        let mut line = String::new();
-        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let (_, address) =
-            line.trim_end().rsplit_once("amqp://").unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
-        Self { process, address: address.parse().unwrap(), directory }
+    pub fn start(shards: usize, options: &[&str]) -> Self {
+        let (directory, options) = (TempDir::new().unwrap(), Vec::from_iter(options.iter().map(|&text| text.into())));
+        let mut process = spawn(&directory, shards, &options);
+        let address = address_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
+        Self { process, address, directory, shards, options, was_killed: false }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards
+    }
+
+    pub fn data(&self) -> DataDirectory {
+        DataDirectory::new(self.directory.path().join("data"))
+    }
+
+    /// The end of what the broker has logged since its last start.
+    pub fn log(&self) -> String {
+        log_of(&self.directory)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -66,12 +90,17 @@ impl Broker {
 
     /// A client that has sent nothing yet.
     pub fn dial(&self) -> Client {
-        Client::new(self.address)
+        Client::new(self.address, &[])
     }
 
     /// A client with channel 1 open.
     pub fn connect(&self) -> Client {
-        let mut client = self.dial();
+        self.connect_with(&[])
+    }
+
+    /// The same, for a client that announces further capabilities.
+    pub fn connect_with(&self, capabilities: &'static [&'static str]) -> Client {
+        let mut client = Client::new(self.address, capabilities);
         client.start();
         client.log_in();
         client.open(springhare::limits::FRAME_MAX_BYTES);
@@ -102,15 +131,89 @@ impl Broker {
     }
 }
 
+/// Stopping, and starting again on the same data.
+impl Broker {
+    #[track_caller]
+    pub fn stop(&mut self, stop: Stop) {
+        assert_eq!(self.process.try_wait().unwrap(), None, "the broker did not survive");
+        match stop {
+            Stop::Clean => self.send_sigterm(),
+            Stop::Kill => self.process.kill().unwrap(),
+        }
+        self.was_killed = stop == Stop::Kill;
+        let status = self.exit_status();
+        assert!(status.success() || self.was_killed, "{status}");
+    }
+
+    #[track_caller]
+    pub fn start_again(&mut self, shards: usize) {
+        self.launch(shards);
+        self.address = address_of(&mut self.process).expect("the broker starts again");
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self, stop: Stop) {
+        self.stop(stop);
+        self.start_again(self.shards);
+    }
+
+    /// Starts a stopped broker and kills it, whether or not it has finished its recovery.
+    #[track_caller]
+    pub fn start_and_kill(&mut self, shards: usize, after: Duration) {
+        self.launch(shards);
+        thread::sleep(after);
+        self.stop(Stop::Kill);
+    }
+
+    /// Starts a further broker on the same data, which must fail, and returns its one line.
+    #[track_caller]
+    pub fn refusal_to_start(&self) -> String {
+        let mut command = Self::command("127.0.0.1:0", self.data().path());
+        command.args(["--shards", &self.shards.to_string()]).args(&self.options);
+        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        if address_of(&mut process).is_some() {
+            process.kill().unwrap();
+        }
+        let output = process.wait_with_output().unwrap();
+        let complaint = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code().is_some_and(|code| code != 0), "the broker started:\n{complaint}");
+        assert_eq!(complaint.lines().count(), 1, "{complaint}");
+        complaint
+    }
+
+    fn launch(&mut self, shards: usize) {
+        assert!(self.process.try_wait().unwrap().is_some(), "the broker still runs");
+        self.process = spawn(&self.directory, shards, &self.options);
+        (self.shards, self.was_killed) = (shards, false);
+    }
+}
+
 impl Drop for Broker {
     fn drop(&mut self) {
-        let has_failed = self.process.try_wait().unwrap().is_some_and(|status| !status.success());
+        let has_failed = !self.was_killed && self.process.try_wait().unwrap().is_some_and(|status| !status.success());
         _ = self.process.kill();
         _ = self.process.wait();
         // The test runner shows this only for a story that fails.
         eprintln!("the log of the broker on {} ends with:\n{}", self.address, log_of(&self.directory));
         assert!(thread::panicking() || !has_failed, "the broker did not survive");
     }
+}
+
+fn spawn(directory: &TempDir, shards: usize, options: &[String]) -> Child {
+    Broker::command("127.0.0.1:0", &directory.path().join("data"))
+        .args(["--shards", &shards.to_string()])
+        .args(options)
+        .stdout(Stdio::piped())
+        .stderr(File::create(directory.path().join("log")).unwrap())
+        .spawn()
+        .unwrap()
+}
+
+/// Waits until a broker serves, or has exited.
+fn address_of(process: &mut Child) -> Option<SocketAddr> {
+    let mut line = String::new();
+    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    line.trim_end().rsplit_once("amqp://").map(|(_, address)| address.parse().unwrap())
 }
 
 /// The last lines that a broker wrote to its standard error.

@@ -2,6 +2,7 @@
 //!
 //! What it sends is held back until it reads or is flushed, so that the broker gets it in one piece.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use super::{PATIENCE, receives};
 pub struct Reply {
     pub channel: u16,
     pub body: Vec<u8>,
+    /// As they are on the wire.
+    pub properties: Vec<u8>,
     payload: Vec<u8>,
 }
 
@@ -46,15 +49,22 @@ pub struct Client {
     unsent: Vec<u8>,
     channel: u16,
     frame_max: u32,
+    capabilities: &'static [&'static str],
 }
 
 /// Bytes and frames.
 impl Client {
-    pub(super) fn new(address: SocketAddr) -> Self {
+    pub(super) fn new(address: SocketAddr, capabilities: &'static [&'static str]) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { socket: BufReader::new(socket), unsent: Vec::new(), channel: 0, frame_max: FRAME_MAX_BYTES }
+        Self {
+            socket: BufReader::new(socket),
+            unsent: Vec::new(),
+            channel: 0,
+            frame_max: FRAME_MAX_BYTES,
+            capabilities,
+        }
     }
 
     /// Chooses the channel for all that is sent from now on.
@@ -104,33 +114,41 @@ impl Client {
 
     /// Checks the frame against the negotiated size, and skips heartbeats.
     #[track_caller]
-    fn read_frame(&mut self, expected: FrameKind) -> (u16, Vec<u8>) {
+    fn read_frame(&mut self, expected: FrameKind) -> io::Result<(u16, Vec<u8>)> {
         loop {
             let mut bytes = vec![0; frame::HEAD_BYTES];
-            self.socket.read_exact(&mut bytes).expect("the broker sends a frame");
+            self.socket.read_exact(&mut bytes)?;
             bytes.resize(Frame::announced_size(&bytes, self.frame_max).unwrap().unwrap(), 0);
             assert!(bytes.len() <= self.frame_max as usize, "a frame of {} bytes exceeds frame_max", bytes.len());
-            self.socket.read_exact(&mut bytes[frame::HEAD_BYTES..]).expect("the broker finishes its frame");
+            self.socket.read_exact(&mut bytes[frame::HEAD_BYTES..])?;
             let frame = Frame::parse(&bytes, self.frame_max).unwrap().unwrap();
             if frame.kind != FrameKind::Heartbeat {
                 assert_eq!(frame.kind, expected);
-                return (frame.channel, frame.payload.to_vec());
+                return Ok((frame.channel, frame.payload.to_vec()));
             }
         }
     }
 
+    /// Fails if the broker is gone or silent.
     #[track_caller]
-    pub fn receive(&mut self) -> Reply {
-        self.flush();
-        let (channel, payload) = self.read_frame(FrameKind::Method);
-        let mut reply = Reply { channel, payload, body: Vec::new() };
+    pub fn try_receive(&mut self) -> io::Result<Reply> {
+        self.try_flush(PATIENCE)?;
+        let (channel, payload) = self.read_frame(FrameKind::Method)?;
+        let mut reply = Reply { channel, payload, properties: Vec::new(), body: Vec::new() };
         if let BasicDeliver { .. } | BasicGetOk { .. } | BasicReturn { .. } = reply.method() {
-            let size = ContentHeader::decode(&self.read_frame(FrameKind::Header).1).unwrap().body_size as usize;
-            while reply.body.len() < size {
-                reply.body.append(&mut self.read_frame(FrameKind::Body).1);
+            let (_, header) = self.read_frame(FrameKind::Header)?;
+            let header = ContentHeader::decode(&header).unwrap();
+            reply.properties = header.properties.to_vec();
+            while reply.body.len() < header.body_size as usize {
+                reply.body.append(&mut self.read_frame(FrameKind::Body)?.1);
             }
         }
-        reply
+        Ok(reply)
+    }
+
+    #[track_caller]
+    pub fn receive(&mut self) -> Reply {
+        self.try_receive().expect("the broker answers")
     }
 
     /// Whether the broker closes the socket without a further byte.
@@ -187,7 +205,8 @@ impl Client {
     }
 
     pub fn send_start_ok(&mut self, mechanism: &str, response: &[u8]) {
-        let capabilities = TableBuf::default().with("authentication_failure_close", Value::Bool(true));
+        let capabilities = ["authentication_failure_close"].iter().chain(self.capabilities);
+        let capabilities = TableBuf::from_iter(capabilities.map(|&name| (name, Value::Bool(true))));
         let properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
         self.send(ConnectionStartOk { properties: properties.as_table(), mechanism, response, locale: "en_US" });
     }
@@ -217,6 +236,55 @@ impl Client {
     pub fn publish(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
         self.send(methods::publish(exchange, key));
         self.send_content(body);
+    }
+
+    pub fn publish_with(&mut self, exchange: &str, key: &str, properties: Properties<'_>, body: impl AsRef<[u8]>) {
+        self.send(methods::publish(exchange, key));
+        self.send_header(body.as_ref().len(), properties);
+        self.send_body(body.as_ref());
+    }
+
+    pub fn publish_persistent(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
+        self.publish_with(exchange, key, Properties { delivery_mode: Some(2), ..Properties::default() }, body);
+    }
+
+    /// Makes so many publishes on a channel of their own, and waits until all are confirmed.
+    #[track_caller]
+    pub fn confirmed(&mut self, count: usize, mut publish: impl FnMut(&mut Self, usize)) {
+        let usual = self.channel;
+        self.on(CHANNEL_MAX).call(ChannelOpen {});
+        self.call(methods::CONFIRM);
+        (0..count).for_each(|number| publish(self, number));
+        let mut open = BTreeSet::from_iter(1..=count as u64);
+        while !open.is_empty() {
+            match self.receive().method() {
+                BasicAck { delivery_tag, multiple: true } => open = open.split_off(&(delivery_tag + 1)),
+                BasicAck { delivery_tag, .. } => assert!(open.remove(&delivery_tag), "a second confirm"),
+                other => panic!("expected a confirm, got {other:?}"),
+            }
+        }
+        self.call(methods::CLOSE_CHANNEL);
+        self.on(usual);
+    }
+
+    /// Declares a durable queue, and has persistent messages confirmed in it.
+    #[track_caller]
+    pub fn store(&mut self, queue: &str, bodies: &[impl AsRef<[u8]>]) {
+        self.call(methods::durable(declare(queue)));
+        self.confirmed(bodies.len(), |client, number| client.publish_persistent("", queue, &bodies[number]));
+    }
+
+    /// Sends a method that must close the channel, opens that again, and returns the reply code.
+    #[track_caller]
+    pub fn refusal(&mut self, method: Method<'_>) -> u16 {
+        self.send(method);
+        let reply = self.receive();
+        let ChannelClose { reply_code, .. } = reply.method() else {
+            panic!("{method:?} was answered by {:?}", reply.method())
+        };
+        self.send(ChannelCloseOk {});
+        self.call(ChannelOpen {});
+        reply_code
     }
 
     /// Puts messages that are numbered from 0 into an empty queue.

@@ -36,13 +36,31 @@ macro_rules! flag {
 
 flag! {
     fn auto_delete for QueueDeclare;
+    fn durable for QueueDeclare | ExchangeDeclare;
     fn exclusive for QueueDeclare;
     fn if_unused for QueueDelete;
     fn mandatory for BasicPublish;
     fn multiple for BasicAck;
     fn no_ack for BasicConsume;
     fn nowait for QueueDeclare | QueueBind | QueueDelete | BasicConsume;
-    fn passive for QueueDeclare;
+    fn passive for QueueDeclare | ExchangeDeclare;
+}
+
+pub fn declare_exchange<'a>(exchange: &'a str, kind: &'a str) -> Method<'a> {
+    ExchangeDeclare {
+        exchange,
+        kind,
+        passive: false,
+        durable: false,
+        auto_delete: false,
+        internal: false,
+        nowait: false,
+        arguments: Table::EMPTY,
+    }
+}
+
+pub fn purge(queue: &str) -> Method<'_> {
+    QueuePurge { queue, nowait: false }
 }
 
 pub fn delete(queue: &str) -> Method<'_> {
@@ -77,6 +95,10 @@ pub fn get(queue: &str) -> Method<'_> {
 
 pub fn ack(delivery_tag: u64) -> Method<'static> {
     BasicAck { delivery_tag, multiple: false }
+}
+
+pub fn prefetch(prefetch_count: u16) -> Method<'static> {
+    BasicQos { prefetch_size: 0, prefetch_count, global: false }
 }
 
 pub fn global_prefetch(prefetch_count: u16) -> Method<'static> {

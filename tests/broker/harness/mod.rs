@@ -2,10 +2,12 @@
 
 mod broker;
 mod client;
+mod data;
 pub mod methods;
 
-pub use broker::{Broker, on_each_broker, on_each_broker_with};
+pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
+pub use data::DataDirectory;
 
 /// How long anything may take before a story fails.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
@@ -18,6 +20,20 @@ macro_rules! receives {
     }};
 }
 pub(crate) use receives;
+
+/// Distinct bodies of one size: a number, and dots.
+pub fn numbered(count: usize, body_bytes: usize) -> Vec<String> {
+    (0..count).map(|number| format!("<{number:06}>{}", ".".repeat(body_bytes - 8))).collect()
+}
+
+/// Compares bodies, and names only the first that differs, for they may be large.
+#[track_caller]
+pub fn assert_same(found: &[String], expected: &[String]) {
+    for (place, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(found == expected, "message {place} is {found:.20}, and should be {expected:.20}");
+    }
+    assert_eq!(found.len(), expected.len(), "the number of messages");
+}
 
 /// Waits for what the broker does without telling anybody.
 #[track_caller]
