@@ -4,7 +4,7 @@
 
 /// The most that is kept in memory although it is also in the log, if the budget is generous.
 const CACHE_BYTES: usize = 24 << 20;
-const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
+const FETCH_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=512 << 10;
 
 #[derive(Debug)]
 pub struct Memory {

@@ -82,7 +82,7 @@ pub struct RequestId(pub(super) Origin);
 pub(super) enum Origin {
     Writer,
     Janitor,
-    Fetch { job: usize, part: usize },
+    Fetch(usize),
 }
 
 /// One log's directory, with blocking calls.

@@ -10,10 +10,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::disk::{FileName, Operation, Origin, Request, RequestId};
+use super::disk::{FileName, Request};
 use super::footer::decode_page;
 use super::format::{Extent, RawRecord};
 use super::problem::{Cause, Problem};
+use super::reads::{GAP_BYTES, Read, Reads};
 use super::record::{Claim, Event, Record, StreamId};
 use super::stream::{Page, Stream};
 use super::streams::Streams;
@@ -21,14 +22,11 @@ use super::tail::Tail;
 use super::writer::{RETRY_MILLIS, Writer};
 use crate::id::Millis;
 
-const JOBS: usize = 32;
-const READS_UNDER_WAY: usize = 128;
+const JOBS: usize = 256;
 // These bound the work of one fetch, whatever it asks for.
 const FETCH_PAGES: usize = 32;
 const FETCH_RECORDS: usize = 2048;
 const FETCH_BYTES: usize = 1 << 20;
-/// Copying this much for nothing costs less than another read.
-const GAP_BYTES: u32 = 4096;
 
 /// The rest of the store, as a fetch sees it.
 #[derive(Clone, Copy)]
@@ -247,8 +245,7 @@ pub struct Fetches {
     failed: Vec<Want>,
     retry_at: Option<Millis>,
     jobs: Slab<Job>,
-    reads: VecDeque<Request>,
-    reads_under_way: usize,
+    reads: Reads,
 }
 
 impl Fetches {
@@ -267,13 +264,12 @@ impl Fetches {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.reads_under_way > 0
+        self.reads.is_busy()
     }
 
     pub fn deadline(&self, may_start: bool) -> Option<Millis> {
-        let can_read = !self.reads.is_empty() && self.reads_under_way < READS_UNDER_WAY;
         let can_start = may_start && !self.waiting.is_empty() && self.jobs.len() < JOBS;
-        if can_read || can_start { Some(0) } else { self.retry_at }
+        if self.reads.can_start() || can_start { Some(0) } else { self.retry_at }
     }
 
     pub fn retry(&mut self) {
@@ -292,9 +288,7 @@ impl Fetches {
             let job = self.jobs.insert(Job::new(want, view));
             self.proceed(job, view, events);
         }
-        let read = self.reads.pop_front_if(|_| self.reads_under_way < READS_UNDER_WAY)?;
-        self.reads_under_way += 1;
-        Some(read)
+        self.reads.start()
     }
 
     /// Moves on a job that awaits no read.
@@ -304,12 +298,9 @@ impl Fetches {
             job.choose_records(view);
         }
         job.awaited = job.parts.len();
-        self.reads.extend((0..job.awaited).map(|part| {
-            let (segment, Extent { offset, length }) = job.source(part);
-            Request {
-                id: RequestId(Origin::Fetch { job: key, part }),
-                operation: Operation::read(segment, offset, length),
-            }
+        self.reads.add((0..job.awaited).map(|part| {
+            let (segment, extent) = job.source(part);
+            Read { segment, extent, job: key, part }
         }));
         if job.awaited == 0 {
             match self.jobs.remove(key).finish(view.streams) {
@@ -321,13 +312,25 @@ impl Fetches {
 
     pub fn complete(
         &mut self,
-        (key, part): (usize, usize),
+        key: usize,
         result: Result<&Bytes, &io::Error>,
         now: Millis,
         view: View,
         events: &mut VecDeque<Event>,
     ) {
-        self.reads_under_way -= 1;
+        for (read, bytes) in self.reads.finish(key, result.cloned().unwrap_or_default()) {
+            self.complete_part(read, result.map(|_| &bytes), now, view, events);
+        }
+    }
+
+    fn complete_part(
+        &mut self,
+        Read { job: key, part, .. }: Read,
+        result: Result<&Bytes, &io::Error>,
+        now: Millis,
+        view: View,
+        events: &mut VecDeque<Event>,
+    ) {
         let job = &mut self.jobs[key];
         match result {
             Ok(bytes) => job.take_part(part, bytes),

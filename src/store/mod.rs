@@ -14,6 +14,7 @@ mod janitor;
 mod memory_disk;
 mod problem;
 mod ranges;
+mod reads;
 mod record;
 mod recovery;
 mod salvage;

@@ -259,9 +259,9 @@ impl Store {
                     self.writer.hurry();
                 }
             }
-            (Origin::Fetch { job, part }, _) => {
+            (Origin::Fetch(key), _) => {
                 let view = View { streams: &self.streams, tail: &self.tail, writer: &self.writer };
-                self.fetches.complete((job, part), result, self.now, view, &mut self.events);
+                self.fetches.complete(key, result, self.now, view, &mut self.events);
             }
         }
     }
