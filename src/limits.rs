@@ -31,4 +31,4 @@ pub const UNSENT_REPLY_BYTES: usize = 16 << 20;
 /// The most that a queue sends one consumer ahead of its socket.
 pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
 /// The least such credit, which each further consumer gets on a connection that already has many.
-pub const CONSUMER_MIN_CREDIT_BYTES: usize = 32 << 10;
+pub const CONSUMER_MIN_CREDIT_BYTES: usize = 2 << 10;

@@ -9,9 +9,6 @@ use crate::command::{Outbox, Pressure, ToChannel};
 use crate::id::{ChannelId, QueueId, ShardId};
 use crate::queue::Storage;
 
-/// Those who publish to the log pause while this much waits to be written, and until half of it has been.
-const UNWRITTEN_BYTES: usize = 8 << 20;
-
 #[derive(Debug)]
 struct Throttled {
     pressure: Pressure,
@@ -34,7 +31,7 @@ impl Throttle {
 
     /// Whether paging out would be of any use now.
     pub fn lets_page_out(&self, storage: &Storage) -> bool {
-        !self.disk_is_short && storage.store.unwritten_bytes() < UNWRITTEN_BYTES
+        !self.disk_is_short && storage.store.unwritten_bytes() < storage.store.unwritten_limit_bytes()
     }
 
     #[inline]
@@ -64,7 +61,7 @@ impl Throttle {
         storage: &Storage,
         outbox: &mut Outbox,
     ) {
-        if let Some(pressure) = self.pressure(is_stored, UNWRITTEN_BYTES, has_backlog, storage) {
+        if let Some(pressure) = self.pressure(is_stored, storage.store.unwritten_limit_bytes(), has_backlog, storage) {
             self.throttled.entry(by).or_insert_with(|| {
                 outbox.to_channel(by, ToChannel::Throttle(self.shard, Some(pressure)));
                 Throttled { pressure, queue, is_stored }
@@ -72,14 +69,19 @@ impl Throttle {
         }
     }
 
-    /// Lets go of those whose reason has passed.
+    /// Lets go of those whose reason has passed. The log must have caught up by half.
     pub fn review(&mut self, has_backlog: impl Fn(QueueId) -> bool, storage: &Storage, outbox: &mut Outbox) {
         if self.throttled.is_empty() {
             return;
         }
         let mut throttled = std::mem::take(&mut self.throttled);
         throttled.retain(|channel, entry| {
-            let pressure = self.pressure(entry.is_stored, UNWRITTEN_BYTES / 2, || has_backlog(entry.queue), storage);
+            let pressure = self.pressure(
+                entry.is_stored,
+                storage.store.unwritten_limit_bytes() / 2,
+                || has_backlog(entry.queue),
+                storage,
+            );
             if pressure != Some(entry.pressure) {
                 outbox.to_channel(*channel, ToChannel::Throttle(self.shard, pressure));
             }

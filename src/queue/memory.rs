@@ -3,8 +3,8 @@
 //! A message that several queues share is counted by each, so the figures err on the high side.
 
 /// The most that is kept in memory although it is also in the log, if the budget is generous.
-const CACHE_BYTES: usize = 24 << 20;
-const FETCH_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=512 << 10;
+const CACHE_BYTES: usize = 16 << 20;
+const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
 
 #[derive(Debug)]
 pub struct Memory {
@@ -51,11 +51,20 @@ impl Memory {
     /// Whether an unacked message that is in the log stays in memory too, in case it is requeued.
     #[inline]
     pub(super) fn may_keep_unacked(&self) -> bool {
-        self.resident_bytes < self.cache_bytes() + self.cached_bytes
+        self.resident_bytes < self.cache_bytes()
     }
 
-    /// How much to read ahead for one queue. It shrinks as the cache fills, so that any number of queues fit.
-    pub(super) fn fetch_bytes(&self) -> usize {
-        (self.cache_bytes().saturating_sub(self.cached_bytes) / 32).clamp(*FETCH_BYTES.start(), *FETCH_BYTES.end())
+    /// Whether a queue that has `own_bytes` left in the cache should fetch more before it runs out.
+    #[inline]
+    pub(super) fn should_read_ahead(&self, own_bytes: usize, last_bytes: usize) -> bool {
+        self.cached_bytes < self.cache_bytes() && own_bytes < last_bytes
+    }
+
+    /// How much to read ahead for a queue that read `last_bytes` the last time. That doubles while the cache has room
+    /// and shrinks as it fills, so that the first to ask do not take it all and any number of queues fit.
+    pub(super) fn fetch_bytes(&self, last_bytes: usize) -> usize {
+        (self.cache_bytes().saturating_sub(self.cached_bytes) / 32)
+            .min(last_bytes.saturating_mul(2))
+            .clamp(*FETCH_BYTES.start(), *FETCH_BYTES.end())
     }
 }

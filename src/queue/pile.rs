@@ -33,6 +33,12 @@ impl Pile {
         self.front.front()
     }
 
+    pub fn reserve(&mut self, entries: usize) {
+        if self.front.is_empty() {
+            self.front.reserve_exact(entries.min(CHUNK_ENTRIES));
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, entry: Entry) {
         self.weight += entry.weight();

@@ -52,7 +52,11 @@ impl Returned {
         };
         let positions =
             self.entries.values().take(STEP_ENTRIES).take_while(follows).map(|entry| entry.position).collect();
-        shelf.storage.store.fetch(shelf.stream(start.lane), start.seq..end, shelf.storage.memory.fetch_bytes());
+        shelf.storage.store.fetch(
+            shelf.stream(start.lane),
+            start.seq..end,
+            shelf.storage.memory.fetch_bytes(usize::MAX),
+        );
         self.fetching = Some((start, positions));
         None
     }

@@ -62,8 +62,9 @@ pub struct Run {
     stored: Tally,
     /// In memory only.
     tail: Pile,
-    /// What the fetch under way has reserved of the cache, or 0.
-    fetching_bytes: usize,
+    /// The size of the last fetch. While that is under way, it is reserved in the cache.
+    fetch_bytes: usize,
+    is_fetching: bool,
     /// The records before this one are from before the last start.
     recovered_until: u64,
 }
@@ -71,7 +72,7 @@ pub struct Run {
 impl Run {
     pub fn new(lane: Lane) -> Self {
         let (head, stored, tail) = Default::default();
-        Self { lane, head, stored_seqs: 0..0, stored, tail, fetching_bytes: 0, recovered_until: 0 }
+        Self { lane, head, stored_seqs: 0..0, stored, tail, fetch_bytes: 0, is_fetching: false, recovered_until: 0 }
     }
 
     pub fn lane(&self) -> Lane {
@@ -98,7 +99,7 @@ impl Run {
     pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
         let Some(entry) = self.head.pop() else { return self.tail.pop() };
         shelf.storage.memory.cached_bytes -= entry.weight();
-        if self.stored.count > 0 && 2 * self.head.weight() < shelf.storage.memory.fetch_bytes() {
+        if self.stored.count > 0 && shelf.storage.memory.should_read_ahead(self.head.weight(), self.fetch_bytes) {
             self.fetch(shelf);
         }
         // A head that publishers feed directly keeps its room, and gives it back when they rest.
@@ -144,10 +145,10 @@ impl Run {
     }
 
     pub fn fetch(&mut self, shelf: &mut Shelf<'_>) {
-        if self.fetching_bytes == 0 {
-            self.fetching_bytes = shelf.storage.memory.fetch_bytes();
-            shelf.storage.memory.cached_bytes += self.fetching_bytes;
-            shelf.storage.store.fetch(shelf.stream(self.lane), self.stored_seqs.clone(), self.fetching_bytes);
+        if !std::mem::replace(&mut self.is_fetching, true) {
+            self.fetch_bytes = shelf.storage.memory.fetch_bytes(self.fetch_bytes);
+            shelf.storage.memory.cached_bytes += self.fetch_bytes;
+            shelf.storage.store.fetch(shelf.stream(self.lane), self.stored_seqs.clone(), self.fetch_bytes);
         }
     }
 
@@ -164,6 +165,7 @@ impl Run {
         }
         self.stop_fetching(shelf);
         let mut lost = Tally { count: fetched.lost, body_bytes: 0 };
+        self.head.reserve(fetched.records.len());
         for record in &fetched.records {
             let Some(mut entry) = self.decode(record) else {
                 tracing::error!(queue = shelf.queue.0, record.seq, "a stored record holds no valid message");
@@ -186,7 +188,9 @@ impl Run {
     }
 
     fn stop_fetching(&mut self, shelf: &mut Shelf<'_>) {
-        shelf.storage.memory.cached_bytes -= std::mem::take(&mut self.fetching_bytes);
+        if std::mem::take(&mut self.is_fetching) {
+            shelf.storage.memory.cached_bytes -= self.fetch_bytes;
+        }
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {

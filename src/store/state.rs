@@ -46,6 +46,7 @@ impl Config {
 }
 
 pub struct Store {
+    unwritten_limit_bytes: usize,
     segment_bytes: u64,
     streams: Streams,
     tail: Tail,
@@ -68,6 +69,7 @@ impl Store {
         recovery.repair(disk)?;
         let (end, ballast_bytes) = (recovery.end(), recovery.ballast_bytes());
         let mut store = Self {
+            unwritten_limit_bytes: (config.ballast_bytes() / 2).min(8 << 20) as usize,
             segment_bytes: config.segment_bytes,
             streams: recovery.into_streams(),
             tail: Tail::new(end),
@@ -176,6 +178,11 @@ impl Store {
 
     pub fn unwritten_bytes(&self) -> usize {
         self.writer.unwritten_bytes() + self.tail.batch_bytes()
+    }
+
+    /// What [`Self::unwritten_bytes`] should stay below, so that a full disk can recover by itself.
+    pub fn unwritten_limit_bytes(&self) -> usize {
+        self.unwritten_limit_bytes
     }
 
     /// Whether a write or sync has failed, and no sync has succeeded since.
