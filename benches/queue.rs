@@ -6,7 +6,7 @@ use springhare::catalog::PlacedQueue;
 use springhare::command::{Command, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToChannel, ToQueue};
 use springhare::id::{ChannelId, QueueHandle, QueueId, ShardId};
 use springhare::message::Message;
-use springhare::queue::{Context, Memory, Queue, Storage};
+use springhare::queue::{Admission, Claims, Context, Memory, Queue, Storage};
 use springhare::store::{MemoryDisk, Store};
 
 const MESSAGES: usize = 1000;
@@ -19,9 +19,11 @@ fn main() {
 #[divan::bench(args = [1, 10, 1000])]
 fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     let handle = QueueHandle { shard: SHARD, id: QueueId(1) };
-    let mut queue = Queue::new(PlacedQueue { handle, definition: Default::default() }, Default::default());
     let store = Store::open(&mut MemoryDisk::new(0), Default::default()).unwrap();
-    let mut context = Context { outbox: &mut Outbox::new(1), storage: &mut Storage::new(store, Memory::new(1 << 30)) };
+    let storage = &mut Storage::new(store, Memory::new(1 << 30), 0);
+    let placed = PlacedQueue { handle, definition: Default::default() };
+    let mut queue = Queue::new(placed, Default::default(), &Default::default(), storage);
+    let mut context = Context { outbox: &mut Outbox::new(1), storage };
     let channel = ChannelId { shard: SHARD, slot: 0, number: 1, serial: 1 };
     for key in (0..consumers).map(SubscriptionKey) {
         let subscription =
@@ -31,8 +33,11 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     let (message, mut spare) = (Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap(), Vec::new());
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
         for _ in 0..MESSAGES {
-            let entry = queue.admit(message.clone(), &mut Vec::new(), context.storage);
-            queue.enqueue(entry, &mut context);
+            if let Admission::Taken(entry) =
+                queue.admit(message.clone(), false, &mut Claims::default(), context.storage)
+            {
+                queue.enqueue(entry, &mut context);
+            }
         }
         spare = context.outbox.take(SHARD, std::mem::take(&mut spare));
         for command in spare.drain(..) {

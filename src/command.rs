@@ -31,12 +31,30 @@ pub enum Command {
     Catalog(CatalogCommand),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    Channel(ChannelId),
+    /// A queue that passes a message on. One that `insists` will offer a refused message again.
+    Queue {
+        handle: QueueHandle,
+        insists: bool,
+    },
+}
+
 /// Who has published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    pub channel: ChannelId,
-    /// The number to confirm, if the channel wants that.
+    pub sender: Sender,
+    /// The number to confirm, if the sender wants that.
     pub number: Option<NonZeroU64>,
+}
+
+impl Ticket {
+    /// The queue that wants to hear of each refusal, and the message's number there.
+    #[inline]
+    pub fn insisting_queue(self) -> Option<(QueueHandle, NonZeroU64)> {
+        if let Sender::Queue { handle, insists: true } = self.sender { Some((handle, self.number?)) } else { None }
+    }
 }
 
 /// A consumer's place in its queue's table.
@@ -70,6 +88,13 @@ pub enum ToQueue {
     /// cancelled, so that its successor starts with what it gives back.
     Pause(ConsumerKey),
     Request(ChannelId, Request),
+    /// A queue has not taken a message that this one insists on passing on. [`ToQueue::Answered`] still follows.
+    Refused {
+        number: NonZeroU64,
+        by: QueueId,
+    },
+    /// The queues of one shard are done with a message that this one has passed on.
+    Answered(NonZeroU64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +102,10 @@ pub enum Settlement {
     Ack,
     /// `basic.reject` or `basic.nack` without requeueing.
     Discard,
-    Requeue,
+    /// A reject or a lost channel counts as a failure, and a nack or a recover does not.
+    Requeue {
+        has_failed: bool,
+    },
     /// The client never saw the message, so it returns to its place unflagged.
     Unseen,
 }
@@ -224,6 +252,34 @@ impl Outbox {
     #[inline]
     pub fn to_channel(&mut self, channel: ChannelId, command: ToChannel) {
         self.send(channel.shard, Command::Channel(channel, command));
+    }
+
+    /// Sends a message once to each shard that has some of `queues`, which are sorted, and tells `sent` of each.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        mut message: Message,
+        queues: &[QueueHandle],
+        ticket: Ticket,
+        mut sent: impl FnMut(ShardId, &Self),
+    ) {
+        if queues.len() > 1 {
+            message.fan_out();
+        }
+        let mut send_last = |queue: QueueHandle, message, outbox: &mut Self| {
+            outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });
+            sent(queue.shard, outbox);
+        };
+        for &[queue, next] in queues.array_windows() {
+            if queue.shard == next.shard {
+                self.send(queue.shard, Command::AlsoTo(queue.id));
+            } else {
+                send_last(queue, message.clone(), self);
+            }
+        }
+        if let Some(&last) = queues.last() {
+            send_last(last, message, self);
+        }
     }
 
     pub fn answer(&mut self, channel: ChannelId, answer: Answer) {

@@ -10,6 +10,8 @@ use std::{fmt, ops};
 /// Milliseconds since 1970, on a clock that never jumps while the broker runs.
 pub type Millis = u64;
 
+pub const NEVER: Millis = u64::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u16);
 

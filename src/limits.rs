@@ -20,8 +20,10 @@ pub const BODY_BYTES: u64 = 16 << 20;
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// What the uncommitted transactions of one connection hold.
 pub const TRANSACTION_BYTES: usize = 256 << 20;
-/// The longest `expiration` or TTL: ten years.
+/// The longest `expiration`, TTL or delay: ten years.
 pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
+/// The deduplication keys that one queue remembers. Beyond this the oldest are forgotten early.
+pub const DEDUPLICATION_KEYS: usize = 1_000_000;
 /// The frames that a connection sets aside for channels that wait. Beyond this it is not read.
 pub const SET_ASIDE_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.

@@ -15,14 +15,22 @@ use crate::protocol::{Properties, Refusal, ReplyCode, Table, TableBuf, Value};
 /// The pseudo-queue of direct reply-to, and the start of the names that stand in for it.
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
-const PERSISTENT: u8 = 1;
-const HAS_CC: u8 = 1 << 1;
-const HAS_BCC: u8 = 1 << 2;
+const DELAY_HEADER: &str = "x-delay";
+
+const PERSISTENT: u16 = 1;
+const HAS_CC: u16 = 1 << 1;
+const HAS_BCC: u16 = 1 << 2;
 /// It has a `user-id`, or asks for a direct reply.
-const NAMES_SENDER: u8 = 1 << 3;
+const NAMES_SENDER: u16 = 1 << 3;
 /// Its bytes are a part of a receive buffer, and keep all of that alive.
-const BORROWED: u8 = 1 << 4;
-const FANNED_OUT: u8 = 1 << 5;
+const BORROWED: u16 = 1 << 4;
+const FANNED_OUT: u16 = 1 << 5;
+const EXPIRES: u16 = 1 << 6;
+/// Dead-lettering has given it a new routing key, so its `CC` header no longer routes.
+const CC_IS_SPENT: u16 = 1 << 14;
+const HAS_DIED: u16 = 1 << 15;
+/// What its bytes do not tell. The log keeps these in the top bits of the properties' length.
+const HISTORY: u16 = CC_IS_SPENT | HAS_DIED;
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -31,7 +39,8 @@ pub struct Message {
     properties_at: u16,
     properties_end: u32,
     body_at: u32,
-    flags: u8,
+    flags: u16,
+    priority: u8,
 }
 
 impl Message {
@@ -49,7 +58,7 @@ impl Message {
     }
 
     #[inline]
-    fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, mut flags: u8) -> Result<Self, Refusal> {
+    fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, mut flags: u16) -> Result<Self, Refusal> {
         let properties = Properties::decode(&bytes[span.clone()])?;
         if properties.delivery_mode == Some(2) {
             flags |= PERSISTENT;
@@ -59,12 +68,14 @@ impl Message {
         }
         if let Some(expiration) = properties.expiration {
             parse_expiration(expiration)?;
+            flags |= EXPIRES;
         }
         if let Some(headers) = properties.headers {
-            flags |= copy_flags(headers)?;
+            flags |= copy_flags(headers)? & !if flags & CC_IS_SPENT == 0 { 0 } else { HAS_CC };
         }
         let (properties_at, properties_end) = (span.start as u16, span.end as u32);
-        Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags })
+        let priority = properties.priority.unwrap_or(0);
+        Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority })
     }
 
     /// The exchange and the routing key.
@@ -119,6 +130,47 @@ impl Message {
         self.flags & NAMES_SENDER != 0
     }
 
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.priority
+    }
+
+    #[inline]
+    pub fn expires(&self) -> bool {
+        self.flags & EXPIRES != 0
+    }
+
+    #[inline]
+    pub fn expiration(&self) -> Option<u64> {
+        self.expires().then(|| parse_expiration(self.properties().expiration?).ok())?
+    }
+
+    /// Whether this broker has dead-lettered it.
+    pub fn has_died(&self) -> bool {
+        self.flags & HAS_DIED != 0
+    }
+
+    /// How many milliseconds a delayed exchange is to keep it, if any.
+    pub fn delay(&self) -> Result<Option<u64>, Refusal> {
+        let millis = match self.headers().get(DELAY_HEADER) {
+            None | Some(Value::Void) => return Ok(None),
+            Some(Value::F32(millis)) => Some(millis.into()),
+            Some(Value::F64(millis)) => Some(millis),
+            Some(value) => value.as_integer().map(|it| it as f64).or_else(|| value.as_text()?.trim().parse().ok()),
+        };
+        let millis = millis.filter(|millis| *millis <= limits::EXPIRY_MILLIS as f64).ok_or_else(|| {
+            let reason =
+                format!("invalid header '{DELAY_HEADER}': expected at most {} milliseconds", limits::EXPIRY_MILLIS);
+            ReplyCode::PreconditionFailed.because(reason)
+        })?;
+        Ok((millis > 0.0).then_some(millis.ceil() as u64))
+    }
+
+    /// With its delay negated, which tells consumers and further exchanges that it has been served.
+    pub fn with_delay_served(&self) -> Self {
+        self.with_header(DELAY_HEADER, Value::I64(-(self.delay().ok().flatten().unwrap_or(0) as i64)))
+    }
+
     /// Whether a `CC` or `BCC` header adds routing keys.
     #[inline]
     pub fn has_more_keys(&self) -> bool {
@@ -144,9 +196,22 @@ impl Message {
         })
     }
 
-    pub fn with_properties(&self, properties: &Properties<'_>) -> Result<Self, Refusal> {
-        let (exchange, routing_key) = self.address();
-        Self::new(exchange, routing_key, &properties.to_bytes(), self.body())
+    pub fn with_header(&self, name: &str, value: Value<'_>) -> Self {
+        let headers = self.headers().with_replaced(name, value);
+        self.rewritten(self.address(), &Properties { headers: Some(headers.as_table()), ..self.properties() })
+    }
+
+    /// The same body and history under another address and other properties, which must be valid.
+    pub fn rewritten(&self, (exchange, routing_key): (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
+        let mut builder = MessageBuilder::new(exchange, routing_key);
+        builder.set_properties(&properties.to_bytes(), self.body().len());
+        builder.extend_body(self.body());
+        builder.finish_with(self.flags & HISTORY).expect("the broker changes valid properties into valid ones")
+    }
+
+    pub fn into_dead(mut self, has_new_key: bool) -> Self {
+        self.flags = if has_new_key { self.flags & !HAS_CC | HISTORY } else { self.flags | HAS_DIED };
+        self
     }
 
     /// Hands `write` the pieces of the message as the log keeps it: exchange and routing key as short strings, the
@@ -154,15 +219,18 @@ impl Message {
     #[inline]
     pub fn with_stored_form(&self, write: impl FnOnce(&[&[u8]])) {
         let properties = self.property_bytes();
-        write(&[self.address_bytes(), &(properties.len() as u32).to_be_bytes(), properties, self.body()]);
+        let length = properties.len() as u32 | u32::from(self.flags & HISTORY) << 16;
+        write(&[self.address_bytes(), &length.to_be_bytes(), properties, self.body()]);
     }
 
     /// Copies the message, so that it does not keep a read buffer alive.
     pub fn from_stored(stored: &[u8]) -> Option<Self> {
         let mut reader = Reader::new(stored);
-        let (_exchange, _routing_key, properties) = (reader.short().ok()?, reader.short().ok()?, reader.long().ok()?);
-        let body_at = stored.len() - reader.rest().len();
-        Self::checked(Bytes::copy_from_slice(stored), body_at - properties.len()..body_at, body_at, 0).ok()
+        let (_exchange, _routing_key, length) = (reader.short().ok()?, reader.short().ok()?, reader.u32().ok()?);
+        let (history, properties_at) = ((length >> 16) as u16 & HISTORY, stored.len() - reader.rest().len());
+        let body_at = properties_at + (length & !(u32::from(HISTORY) << 16)) as usize;
+        stored.get(..body_at)?;
+        Self::checked(Bytes::copy_from_slice(stored), properties_at..body_at, body_at, history).ok()
     }
 
     /// Notes that several queues are about to hold the message, so that they go on sharing one copy.
@@ -188,7 +256,7 @@ fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
     })
 }
 
-fn copy_flags(headers: Table<'_>) -> Result<u8, Refusal> {
+fn copy_flags(headers: Table<'_>) -> Result<u16, Refusal> {
     headers.iter().try_fold(0, |flags, field| match field {
         (b"CC", Value::Array(_)) => Ok(flags | HAS_CC),
         (b"BCC", Value::Array(_)) => Ok(flags | HAS_BCC),
@@ -243,8 +311,12 @@ impl MessageBuilder {
     }
 
     pub fn finish(self) -> Result<Message, Refusal> {
+        self.finish_with(0)
+    }
+
+    fn finish_with(self, flags: u16) -> Result<Message, Refusal> {
         let body_at = self.properties.end;
-        Message::checked(self.bytes.into(), self.properties, body_at, 0)
+        Message::checked(self.bytes.into(), self.properties, body_at, flags)
     }
 }
 

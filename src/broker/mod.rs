@@ -3,9 +3,11 @@
 //! The caller feeds it received bytes, batches from other shards and the time, lets it [`Broker::run`], and then
 //! carries off the connections' output, the batches for other shards and the store's requests.
 
+mod alarms;
 mod connections;
 mod inbox;
 mod journal;
+mod pager;
 mod queues;
 mod recovery;
 mod state;

@@ -1,15 +1,17 @@
 //! The queues of one shard: publishing to several at once, and the housekeeping that goes round them.
 
+use arrayvec::ArrayVec;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::alarms::Alarms;
+use super::pager::Pager;
 use super::throttle::Throttle;
-use crate::catalog::PlacedQueue;
-use crate::command::{Outbox, Ticket, ToChannel, ToQueue};
-use crate::id::{ChannelId, Millis, QueueId, ShardId};
+use crate::catalog::{Catalog, PlacedQueue, QueueSettings};
+use crate::command::{Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
+use crate::id::{Millis, QueueId, ShardId};
 use crate::message::{Copier, Message};
-use crate::queue::{Context, Entry, Fetched, Queue, Recovered, Storage};
-use crate::store::Claim;
+use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered, Storage};
 
 /// Messages that outlast two sweeps are copied out of their receive buffers. A sweep comes after this much time or
 /// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
@@ -17,27 +19,29 @@ const SWEEP_MILLIS: u64 = 50;
 const SWEEP_BYTES: usize = 2 << 20;
 /// How many purged messages are freed in one turn.
 const FREED_PER_TURN: usize = 4096;
-/// How much is paged out in one turn, and how many queues are asked for it.
-const PAGED_BYTES_PER_TURN: usize = 1 << 20;
-const PAGED_QUEUES_PER_TURN: usize = 256;
-/// How long paging rests after it has been round all queues in vain.
-const PAGING_REST_MILLIS: u64 = 5;
+const ALARMS_PER_TURN: usize = 8;
+
+/// What the queues of this shard have made of one publish.
+#[derive(Default)]
+struct Verdict {
+    is_refused: bool,
+    needs_sync: bool,
+}
 
 pub struct Queues {
     table: Slab<Queue>,
     keys: HashMap<QueueId, usize>,
     pub storage: Storage,
     pub throttle: Throttle,
+    alarms: Alarms,
+    pager: Pager,
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
-    admitted: Vec<(QueueId, usize, Entry)>,
-    claims: Vec<Claim>,
+    admitted: Vec<(usize, Entry)>,
+    claims: Claims,
     unswept: Vec<QueueId>,
     unswept_bytes: usize,
     next_sweep: Millis,
-    paging_cursor: usize,
-    paged_in_round: usize,
-    next_paging: Millis,
 }
 
 impl Queues {
@@ -47,20 +51,47 @@ impl Queues {
             keys: HashMap::default(),
             storage,
             throttle: Throttle::new(shard),
+            alarms: Alarms::default(),
+            pager: Pager::default(),
             also_to: Vec::new(),
             admitted: Vec::new(),
-            claims: Vec::new(),
+            claims: Claims::default(),
             unswept: Vec::new(),
             unswept_bytes: 0,
             next_sweep: 0,
-            paging_cursor: 0,
-            paged_in_round: 0,
-            next_paging: 0,
         }
     }
 
-    pub fn create(&mut self, placed: PlacedQueue, recovered: Recovered) {
-        self.keys.insert(placed.handle.id, self.table.insert(Queue::new(placed, recovered)));
+    pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered) {
+        let (id, settings) = (placed.handle.id, QueueSettings::of(&placed.definition));
+        let key = self.table.insert(Queue::new(placed, settings, recovered, &mut self.storage));
+        self.keys.insert(id, key);
+        self.follow_up(key);
+    }
+
+    /// For a queue that the catalog has forgotten, if it is here.
+    pub fn abolish(&mut self, id: QueueId, outbox: &mut Outbox) {
+        if let Some(&key) = self.keys.get(&id) {
+            self.act(key, outbox, Queue::abolish);
+        }
+    }
+
+    #[inline]
+    fn act(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut Context<'_>)) {
+        action(&mut self.table[key], &mut Context { outbox, storage: &mut self.storage });
+        self.follow_up(key);
+    }
+
+    /// Drops a queue that has ended, and sets the alarm of one that has not.
+    #[inline]
+    fn follow_up(&mut self, key: usize) {
+        let queue = &self.table[key];
+        if queue.has_ended() {
+            self.keys.remove(&self.table.remove(key).id());
+            self.alarms.cancel(key);
+        } else if let Some(alarm) = queue.alarm() {
+            self.alarms.ring_by(key, alarm, self.storage.now);
+        }
     }
 
     #[inline]
@@ -68,67 +99,100 @@ impl Queues {
         self.also_to.push(queue);
     }
 
-    /// A queue that is gone counts as having taken the message.
     #[inline]
     pub fn publish(&mut self, queue: QueueId, message: Message, ticket: Ticket, outbox: &mut Outbox) {
         self.unswept_bytes += message.weight();
+        let mut verdict = Verdict::default();
         while let Some(other) = self.also_to.pop() {
-            let admitted = self.admit(other, message.clone());
+            let admitted = self.admit(other, message.clone(), ticket, &mut verdict, outbox);
             self.admitted.extend(admitted);
         }
-        let last = self.admit(queue, message);
-        let is_stored = !self.claims.is_empty();
-        if is_stored {
-            let message = last.iter().chain(&self.admitted).find_map(|(.., entry)| entry.message.as_ref());
-            let message = message.expect("a claim comes with an entry");
-            message.with_stored_form(|payload| self.storage.store.append(&self.claims, payload));
-            self.claims.clear();
+        let last = self.admit(queue, message, ticket, &mut verdict, outbox);
+        if !self.claims.is_empty() {
+            let message = last.iter().chain(&self.admitted).find_map(|(_, entry)| entry.message.as_ref());
+            self.claims.append(message.expect("a claim comes with an entry"), &mut self.storage.store);
+            verdict.needs_sync = true;
         }
-        while let Some(other) = self.admitted.pop() {
-            self.enqueue(other, ticket.channel, outbox);
+        while let Some((key, entry)) = self.admitted.pop() {
+            self.enqueue(key, entry, ticket.sender, outbox);
         }
-        if let Some(last) = last {
-            self.enqueue(last, ticket.channel, outbox);
+        if let Some((key, entry)) = last {
+            self.enqueue(key, entry, ticket.sender, outbox);
         }
-        match ticket.number.map(|number| ToChannel::Confirm { number, taken: true }) {
-            Some(confirm) if is_stored => self.storage.reply_after_sync(ticket.channel, confirm, outbox),
-            Some(confirm) => outbox.to_channel(ticket.channel, confirm),
-            None => {}
+        self.confirm(ticket, verdict, outbox);
+    }
+
+    /// A queue that is gone counts as having taken the message, unless its sender insists.
+    #[inline]
+    fn admit(
+        &mut self,
+        id: QueueId,
+        message: Message,
+        ticket: Ticket,
+        verdict: &mut Verdict,
+        outbox: &mut Outbox,
+    ) -> Option<(usize, Entry)> {
+        let insisting = ticket.insisting_queue();
+        if let Some(key) = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use()) {
+            let queue = &mut self.table[key];
+            if queue.is_swept() {
+                self.unswept.push(id);
+            }
+            match queue.admit(message, insisting.is_some(), &mut self.claims, &mut self.storage) {
+                Admission::Taken(entry) => return Some((key, entry)),
+                Admission::Duplicate => {
+                    verdict.needs_sync = true;
+                    return None;
+                }
+                Admission::Refused => verdict.is_refused = true,
+            }
+            self.follow_up(key);
         }
+        if let Some((sender, number)) = insisting {
+            outbox.to_queue(sender, ToQueue::Refused { number, by: id });
+        }
+        None
     }
 
     #[inline]
-    fn admit(&mut self, id: QueueId, message: Message) -> Option<(QueueId, usize, Entry)> {
-        let key = *self.keys.get(&id)?;
-        let queue = &mut self.table[key];
-        if queue.is_swept() {
-            self.unswept.push(id);
-        }
-        Some((id, key, queue.admit(message, &mut self.claims, &mut self.storage)))
-    }
-
-    #[inline]
-    fn enqueue(&mut self, (id, key, entry): (QueueId, usize, Entry), by: ChannelId, outbox: &mut Outbox) {
+    fn enqueue(&mut self, key: usize, entry: Entry, sender: Sender, outbox: &mut Outbox) {
         let (queue, is_stored) = (&mut self.table[key], entry.place.is_some());
         queue.enqueue(entry, &mut Context { outbox, storage: &mut self.storage });
-        self.throttle.published(by, id, is_stored, || queue.has_backlog(), &self.storage, outbox);
+        if let Sender::Channel(by) = sender {
+            self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
+        }
+        self.follow_up(key);
+    }
+
+    #[inline]
+    fn confirm(&mut self, ticket: Ticket, verdict: Verdict, outbox: &mut Outbox) {
+        let Some(number) = ticket.number else { return };
+        let (shard, reply) = match ticket.sender {
+            Sender::Channel(channel) => {
+                (channel.shard, Command::Channel(channel, ToChannel::Confirm { number, taken: !verdict.is_refused }))
+            }
+            Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
+        };
+        if verdict.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
     }
 
     #[inline]
     pub fn handle(&mut self, id: QueueId, command: ToQueue, outbox: &mut Outbox) {
-        let Some(&key) = self.keys.get(&id) else { return Queue::handle_when_gone(command, outbox) };
-        let queue = &mut self.table[key];
-        queue.handle(command, &mut Context { outbox, storage: &mut self.storage });
-        if queue.has_ended() {
-            self.keys.remove(&id);
-            self.table.remove(key);
+        match self.keys.get(&id) {
+            Some(&key) => self.act(key, outbox, |queue, context| queue.handle(command, context)),
+            None => Queue::handle_when_gone(command, outbox),
         }
     }
 
     pub fn load(&mut self, id: QueueId, fetched: &Fetched, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
-            self.table[key].load(fetched, &mut Context { outbox, storage: &mut self.storage });
+            self.act(key, outbox, |queue, context| queue.load(fetched, context));
         }
+    }
+
+    /// Whether a stop now would cut nothing short.
+    pub fn are_settled(&self) -> bool {
+        !self.table.iter().any(|(_, queue)| queue.is_in_midst())
     }
 
     pub fn note_deliveries(&mut self) {
@@ -138,17 +202,22 @@ impl Queues {
     /// When [`Queues::tidy`] next has work.
     pub fn next_deadline(&self) -> Option<Millis> {
         let deadlines = [
+            self.alarms.next(),
             self.storage.has_discarded().then_some(0),
-            self.should_page_out().then_some(self.next_paging),
+            self.should_page_out().then_some(self.pager.rests_until),
             (!self.unswept.is_empty()).then_some(self.next_sweep),
         ];
         deadlines.into_iter().flatten().min()
     }
 
-    pub fn tidy(&mut self, now: Millis, outbox: &mut Outbox) {
+    pub fn tidy(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
+        let now = self.storage.now;
+        let due: ArrayVec<_, ALARMS_PER_TURN> =
+            std::iter::from_fn(|| self.alarms.pop_due(now)).take(ALARMS_PER_TURN).collect();
+        due.into_iter().for_each(|key| self.act(key, outbox, |queue, context| queue.ring(catalog, context)));
         self.storage.free_discarded(FREED_PER_TURN);
-        if self.should_page_out() && now >= self.next_paging {
-            self.page_out(now);
+        if self.should_page_out() && now >= self.pager.rests_until {
+            self.pager.run(&mut self.table, &mut self.storage);
         }
         if now >= self.next_sweep || self.unswept_bytes >= SWEEP_BYTES {
             self.sweep(now);
@@ -161,35 +230,9 @@ impl Queues {
         self.storage.memory.is_short() && self.throttle.lets_page_out(&self.storage)
     }
 
-    /// Goes round the queues. Those that are being drained are spared for as long as the others have enough.
-    fn page_out(&mut self, now: Millis) {
-        let (mut freed, spares_drained) = (0, !self.storage.memory.is_exhausted());
-        for _ in 0..PAGED_QUEUES_PER_TURN {
-            let queue = self.table.get_mut(self.paging_cursor).filter(|queue| queue.has_backlog() || !spares_drained);
-            let paged = queue.map_or(0, |queue| queue.page_out(PAGED_BYTES_PER_TURN - freed, &mut self.storage));
-            (freed, self.paged_in_round) = (freed + paged, self.paged_in_round + paged);
-            self.paging_cursor += 1;
-            if self.paging_cursor >= self.table.capacity() {
-                self.paging_cursor = 0;
-                if std::mem::take(&mut self.paged_in_round) == 0 {
-                    self.next_paging = now + PAGING_REST_MILLIS;
-                    return;
-                }
-            }
-            if freed >= PAGED_BYTES_PER_TURN {
-                return;
-            }
-        }
-    }
-
     fn sweep(&mut self, now: Millis) {
         (self.next_sweep, self.unswept_bytes) = (now + SWEEP_MILLIS, 0);
         let mut copier = Copier::default();
-        self.unswept.retain(|id| {
-            self.keys.get(id).is_some_and(|key| {
-                self.table[*key].sweep(&mut copier);
-                !self.table[*key].is_swept()
-            })
-        });
+        self.unswept.retain(|id| self.keys.get(id).is_some_and(|key| self.table[*key].sweep(&mut copier)));
     }
 }

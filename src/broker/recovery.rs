@@ -116,7 +116,11 @@ pub fn recover<D: Disk + Send>(
     place_queues(&mut definitions, &mut logs, shards, layout.logs != shards, &mut next_queue_id)?;
 
     let (mut journal, mut catalog) = (Journal::default(), Catalog::new(shards, next_queue_id));
-    definitions.sort_by_key(|(_, definition)| matches!(definition, Definition::Binding(_)));
+    definitions.sort_by_key(|(_, definition)| match definition {
+        Definition::Exchange(_) => 0,
+        Definition::Queue(_) => 1,
+        Definition::Binding(_) => 2,
+    });
     definitions.retain(|(seq, definition)| {
         let is_whole = catalog.restore(definition);
         if is_whole {

@@ -11,7 +11,7 @@ use super::queues::Queues;
 use super::recovery::Inheritance;
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, Effect};
-use crate::command::{Answer, CatalogCommand, Command, Outbox, ToChannel};
+use crate::command::{Answer, CatalogCommand, Command, Outbox};
 use crate::connection::{Connection, Context, Names, Settings};
 use crate::id::{ConnectionId, Millis, QueueId, ShardId};
 use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
@@ -72,8 +72,8 @@ impl Broker {
     pub fn new(setup: Setup, inheritance: Inheritance) -> Self {
         let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
         let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
-        let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes)));
-        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, recovered));
+        let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
+        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered));
         Self {
             shard,
             writer,
@@ -87,7 +87,7 @@ impl Broker {
     }
 
     pub fn set_time(&mut self, now: Millis) {
-        self.commons.now = now;
+        (self.commons.now, self.queues.storage.now) = (now, now);
     }
 
     /// Returns the new connection's slot.
@@ -116,12 +116,13 @@ impl Broker {
     }
 
     pub fn close_connections(&mut self, reason: &str) {
+        self.queues.storage.is_stopping = true;
         self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
     }
 
     /// Whether every connection has requeued what it held and said its last word, though its peer may not have answered.
     pub fn is_settled(&self) -> bool {
-        self.connections.all(Connection::is_settled)
+        self.connections.all(Connection::is_settled) && self.queues.are_settled()
     }
 
     pub fn has_connections(&self) -> bool {
@@ -200,7 +201,7 @@ impl Broker {
             }
             index += 1;
         }
-        self.queues.tidy(self.commons.now, &mut self.commons.outbox);
+        self.queues.tidy(&self.commons.catalog, &mut self.commons.outbox);
     }
 
     fn take_store_events(&mut self) {
@@ -256,7 +257,7 @@ impl Broker {
             }
             Command::Barrier { channel, after_sync: false } => outbox.answer(channel, Answer::Done),
             Command::Barrier { channel, after_sync: true } => {
-                self.queues.storage.reply_after_sync(channel, ToChannel::Answer(Answer::Done), outbox);
+                self.queues.storage.answer_after_sync(channel, Answer::Done, outbox);
             }
             Command::Catalog(command) => self.execute_catalog(command),
         }
@@ -278,10 +279,14 @@ impl Broker {
     fn apply(&mut self, change: &Change) {
         let (_, effects) = self.commons.catalog.apply(change).expect("every copy takes what the writer's catalog took");
         for effect in effects {
-            if let Effect::Added(Definition::Queue(queue)) = effect
-                && queue.handle.shard == self.shard
-            {
-                self.queues.create(queue, Recovered::default());
+            match effect {
+                Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard => {
+                    self.queues.create(queue, &Recovered::default());
+                }
+                Effect::Removed(Definition::Queue(queue)) => {
+                    self.queues.abolish(queue.handle.id, &mut self.commons.outbox)
+                }
+                _ => {}
             }
         }
         let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());

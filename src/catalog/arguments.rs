@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::QueueDefinition;
+use super::{QueueDefinition, QueueKind};
 use crate::limits;
 use crate::protocol::{Refusal, Value};
 
@@ -78,18 +78,23 @@ macro_rules! arguments {
 }
 
 arguments! {
-    QUEUE_TYPE "x-queue-type" All Rule::OneOf(&["classic"]);
+    QUEUE_TYPE "x-queue-type" All Rule::OneOf(&["classic", "quorum"]);
     EXPIRES "x-expires" All millis_from(1);
     MESSAGE_TTL "x-message-ttl" All millis_from(0);
     DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All Rule::ShortText;
     DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All Rule::ShortText;
-    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" Quorum Rule::OneOf(&["at-most-once", "at-least-once"]);
+    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All Rule::OneOf(&["at-most-once", "at-least-once"]);
     MAX_LENGTH "x-max-length" All at_least(0);
     MAX_LENGTH_BYTES "x-max-length-bytes" All at_least(0);
     OVERFLOW "x-overflow" All Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
     MAX_PRIORITY "x-max-priority" Classic Rule::Integer { min: 0, max: 255 };
     SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All Rule::Flag;
-    DELIVERY_LIMIT "x-delivery-limit" Quorum at_least(i64::MIN);
+    DELIVERY_LIMIT "x-delivery-limit" All at_least(i64::MIN);
+    DELAYED_RETRY_TYPE "x-delayed-retry-type" All Rule::OneOf(&["disabled", "all", "failed", "returned"]);
+    DELAYED_RETRY_MIN "x-delayed-retry-min" All millis_from(1);
+    DELAYED_RETRY_MAX "x-delayed-retry-max" All millis_from(1);
+    EXACT_EXPIRY "x-exact-expiry" All Rule::Flag;
+    DEDUPLICATION_WINDOW "x-deduplication-window" All millis_from(1);
     QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum at_least(1);
     QUEUE_MODE "x-queue-mode" Classic Rule::OneOf(&["default", "lazy"]);
     QUEUE_VERSION "x-queue-version" Classic Rule::Integer { min: 1, max: 2 };
@@ -106,18 +111,35 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     let invalid = |argument: &Argument, expected: &dyn fmt::Display| {
         Err(queue.resource().invalid_argument(argument.name, expected))
     };
+    if QUEUE_TYPE.of(queue) == Some(Value::text("stream")) {
+        return invalid(&QUEUE_TYPE, &"classic or quorum, because springhare has no streams");
+    }
+    let is_quorum = queue.kind() == QueueKind::Quorum;
+    let (takers, kind) = if is_quorum { (Takers::Quorum, "quorum") } else { (Takers::Classic, "classic") };
     for (argument, value) in ALL.iter().filter_map(|argument| Some((argument, argument.of(queue)?))) {
         if !argument.rule.allows(value) {
             return invalid(argument, &argument.rule);
         }
-        if !matches!(argument.takers, Takers::All | Takers::Classic) {
-            return invalid(argument, &"no such argument on a classic queue");
+        if argument.takers != Takers::All && argument.takers != takers {
+            return invalid(argument, &format_args!("no such argument on a {kind} queue"));
         }
     }
-    if DEAD_LETTER_ROUTING_KEY.of(queue).is_some() && DEAD_LETTER_EXCHANGE.of(queue).is_none() {
-        return invalid(&DEAD_LETTER_ROUTING_KEY, &"x-dead-letter-exchange beside it");
+    let has = |argument: Argument| argument.of(queue).is_some();
+    let retries = DELAYED_RETRY_TYPE.of(queue).is_some_and(|word| word != Value::text("disabled"));
+    let companions = [
+        (has(DEAD_LETTER_ROUTING_KEY), DEAD_LETTER_ROUTING_KEY, DEAD_LETTER_EXCHANGE),
+        (has(DEAD_LETTER_STRATEGY) && !is_quorum, DEAD_LETTER_STRATEGY, DEAD_LETTER_EXCHANGE),
+        (has(DELIVERY_LIMIT) && !is_quorum, DELIVERY_LIMIT, DELAYED_RETRY_TYPE),
+        (retries, DELAYED_RETRY_TYPE, DELAYED_RETRY_MIN),
+    ];
+    if let Some((_, argument, needed)) = companions.iter().find(|(applies, _, it)| *applies && it.of(queue).is_none()) {
+        return invalid(argument, &format_args!("{} beside it on a {kind} queue", needed.name));
     }
-    Ok(())
+    let [min, max] = [DELAYED_RETRY_MIN, DELAYED_RETRY_MAX].map(|argument| argument.of(queue)?.as_integer());
+    if max.is_some() && max < min {
+        return invalid(&DELAYED_RETRY_MAX, &format_args!("at least {}", DELAYED_RETRY_MIN.name));
+    }
+    if is_quorum { queue.check_fit_for_quorum() } else { Ok(()) }
 }
 
 pub(super) fn check_equivalent(received: &QueueDefinition, current: &QueueDefinition) -> Result<(), Refusal> {

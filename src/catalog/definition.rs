@@ -3,13 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::arguments;
+use super::{QueueKind, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
 use crate::routing::ExchangeKind;
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+const DELAYED_MESSAGE: &str = "x-delayed-message";
+const DELAYED_TYPE: &str = "x-delayed-type";
+/// What the name of a delayed exchange's queue starts with. No name that a client gives can.
+const HIDDEN: char = '\n';
 
 /// One entry of the catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,7 +69,10 @@ impl Resource<'_> {
 pub struct ExchangeDefinition {
     pub vhost: Name,
     pub name: Name,
+    /// How it routes.
     pub kind: ExchangeKind,
+    /// Whether it first keeps a message for as long as that asks.
+    pub is_delayed: bool,
     pub durable: bool,
     pub auto_delete: bool,
     pub internal: bool,
@@ -73,6 +80,30 @@ pub struct ExchangeDefinition {
 }
 
 impl ExchangeDefinition {
+    /// The `kind` and `is_delayed` of a declared type.
+    pub fn parse_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
+        let refusal = |reason| ReplyCode::PreconditionFailed.because(reason);
+        if name != DELAYED_MESSAGE {
+            let kind = ExchangeKind::parse(name).ok_or_else(|| refusal(format!("unknown exchange type '{name}'")))?;
+            return Ok((kind, false));
+        }
+        let kind = arguments.get(DELAYED_TYPE).and_then(Value::as_text).and_then(ExchangeKind::parse);
+        let expected = "the type of exchange that routes a message once it is due, such as direct or topic";
+        Ok((kind.ok_or_else(|| refusal(format!("invalid arg '{DELAYED_TYPE}': expected {expected}")))?, true))
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        if self.is_delayed { DELAYED_MESSAGE } else { self.kind.name() }
+    }
+
+    /// The hidden queue in which a delayed exchange keeps its messages.
+    pub(super) fn delay_queue(&self) -> Option<QueueDefinition> {
+        self.is_delayed.then(|| {
+            let name = format!("{HIDDEN}{}", self.name).as_str().into();
+            QueueDefinition { vhost: self.vhost.clone(), name, durable: true, ..QueueDefinition::default() }
+        })
+    }
+
     pub fn resource(&self) -> Resource<'_> {
         Resource { kind: "exchange", name: &self.name, vhost: &self.vhost }
     }
@@ -90,7 +121,8 @@ impl ExchangeDefinition {
 
     pub(super) fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
         let resource = self.resource();
-        resource.check_same("type", self.kind.name(), current.kind.name())?;
+        resource.check_same("type", self.type_name(), current.type_name())?;
+        resource.check_same(DELAYED_TYPE, self.kind.name(), current.kind.name())?;
         resource.check_same("durable", self.durable, current.durable)?;
         resource.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
         resource.check_same("internal", self.internal, current.internal)?;
@@ -112,6 +144,30 @@ pub struct QueueDefinition {
 impl QueueDefinition {
     pub fn resource(&self) -> Resource<'_> {
         Resource { kind: "queue", name: &self.name, vhost: &self.vhost }
+    }
+
+    pub fn kind(&self) -> QueueKind {
+        match arguments::QUEUE_TYPE.of(self).and_then(Value::as_text) {
+            Some("quorum") => QueueKind::Quorum,
+            _ if self.delaying_exchange().is_some() => QueueKind::Delay,
+            _ => QueueKind::Classic,
+        }
+    }
+
+    /// The exchange whose delayed messages it keeps.
+    pub fn delaying_exchange(&self) -> Option<&str> {
+        self.name.strip_prefix(HIDDEN)
+    }
+
+    pub(super) fn check_fit_for_quorum(&self) -> Result<(), Refusal> {
+        let properties = [
+            (self.owner.is_some(), "exclusive-owner"),
+            (self.auto_delete, "auto-delete"),
+            (!self.durable, "non-durable"),
+            (self.name.starts_with("amq.gen-"), "server-named"),
+        ];
+        let Some((_, property)) = properties.into_iter().find(|(has, _)| *has) else { return Ok(()) };
+        Err(ReplyCode::PreconditionFailed.because(format!("invalid property '{property}' for {}", self.resource())))
     }
 
     /// Whether the queue carries the direct replies of one channel.

@@ -7,6 +7,7 @@ pub mod arguments;
 mod definition;
 mod placement;
 mod route;
+mod settings;
 mod state;
 mod stored;
 mod user;
@@ -14,6 +15,7 @@ mod vhost;
 
 pub use definition::{Binding, Definition, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition, Resource};
 pub use route::Targets;
+pub use settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
 pub use state::{Catalog, Change, Effect, Outcome};
 pub use user::User;
 pub use vhost::Vhost;

@@ -17,6 +17,8 @@ pub struct Targets {
     /// All of them, once they have outgrown `few`.
     many: Vec<QueueHandle>,
     depend_on_headers: bool,
+    /// Why a delayed exchange could not delay the message.
+    refusal: Option<Refusal>,
     /// About how many exchanges and header bindings it took to find them.
     effort: usize,
     /// The exchanges that bindings have led to, and those of them that have yet to route.
@@ -39,8 +41,13 @@ impl Targets {
         self.effort
     }
 
-    fn clear(&mut self) {
-        self.effort = 0;
+    pub fn retain(&mut self, keep: impl Fn(QueueHandle) -> bool) {
+        self.few.retain(|queue| keep(*queue));
+        self.many.retain(|queue| keep(*queue));
+    }
+
+    pub fn clear(&mut self) {
+        (self.effort, self.refusal) = (0, None);
         self.few.clear();
         self.many.clear();
         self.seen.clear();
@@ -76,7 +83,18 @@ impl Vhost {
             return Err(ReplyCode::AccessRefused.because(reason));
         }
         self.route_from(exchange, message, targets);
-        Ok(())
+        targets.refusal.take().map_or(Ok(()), Err)
+    }
+
+    /// Routes a message that a queue passes on, from `exchange` or else its own. That may be internal, or missing.
+    pub fn route_forwarded(&self, exchange: Option<&str>, message: &Message, targets: &mut Targets) {
+        match exchange.map_or(message.address().0, str::as_bytes) {
+            b"" => self.route_from(None, message, targets),
+            name => match self.find_exchange_key(name) {
+                Some(key) => self.route_from(Some(key), message, targets),
+                None => targets.clear(),
+            },
+        }
     }
 
     /// `None` is the default exchange.
@@ -105,6 +123,14 @@ impl Vhost {
 
     fn step(&self, exchange: u32, message: &Message, targets: &mut Targets) {
         let exchange = self.exchange_at(exchange);
+        if let Some(queue) = &exchange.delay_queue {
+            targets.depend_on_headers = true;
+            match message.delay() {
+                Ok(Some(_)) => return targets.add(Hop::Queue(queue.handle)),
+                Ok(None) => {}
+                Err(refusal) => targets.refusal = Some(refusal),
+            }
+        }
         let (kind, mut matched) = (exchange.definition.kind, false);
         targets.depend_on_headers |= kind == ExchangeKind::Headers;
         targets.effort += if kind == ExchangeKind::Headers { exchange.outgoing.len() } else { 1 };

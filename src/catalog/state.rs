@@ -85,26 +85,25 @@ impl Catalog {
     pub fn apply(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
         let (mut outcome, mut effects) = (Outcome::Done, Vec::new());
         match change {
-            Change::DeclareExchange(exchange) => {
-                self.vhost_mut(&exchange.vhost)?.declare_exchange(exchange, &mut effects)?;
-            }
+            Change::DeclareExchange(exchange) => self.declare_exchange(exchange, &mut effects)?,
             Change::DeleteExchange { vhost, name, if_unused } => {
                 self.vhost_mut(vhost)?.delete_exchange(name, *if_unused, &mut effects)?;
             }
             Change::DeclareQueue(queue) => outcome = self.declare_queue(queue, &mut effects)?,
-            Change::ForgetQueue(queue) => {
-                if self.vhost_mut(&queue.definition.vhost)?.remove_queue(queue, &mut effects) {
-                    self.placement.remove(queue);
-                }
-            }
+            Change::ForgetQueue(queue) => self.vhost_mut(&queue.definition.vhost)?.remove_queue(queue, &mut effects),
             Change::Bind { binding, by } => self.vhost_mut(&binding.vhost)?.bind(binding, *by, &mut effects)?,
             Change::Unbind { binding, by } => self.vhost_mut(&binding.vhost)?.unbind(binding, *by, &mut effects)?,
+        }
+        for effect in &effects {
+            if let Effect::Removed(Definition::Queue(queue)) = effect {
+                self.placement.remove(queue);
+            }
         }
         self.version += u64::from(!effects.is_empty());
         Ok((outcome, effects))
     }
 
-    /// Puts back what the log has kept. Fails for a binding that a crash has left without one of its ends.
+    /// Puts back what the log has kept. Fails for what a crash has left without its exchange or queue.
     pub fn restore(&mut self, definition: &Definition) -> bool {
         let mut effects = Vec::new();
         let restored = match definition {
@@ -119,9 +118,25 @@ impl Catalog {
         restored.is_ok() && !effects.is_empty()
     }
 
+    fn declare_exchange(
+        &mut self,
+        exchange: &Arc<ExchangeDefinition>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<(), Refusal> {
+        let mut added = Vec::new();
+        self.vhost_mut(&exchange.vhost)?.declare_exchange(exchange, &mut added)?;
+        // The queue is logged first, so that no crash leaves the exchange without it.
+        if let Some(queue) = exchange.delay_queue().filter(|_| !added.is_empty()) {
+            self.add_queue(PlacedQueue { handle: self.placement.choose(&queue), definition: queue.into() }, effects)?;
+        }
+        effects.extend(added);
+        Ok(())
+    }
+
     fn add_queue(&mut self, queue: PlacedQueue, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        self.vhost_mut(&queue.definition.vhost)?.add_queue(queue.clone(), effects);
+        self.vhost_mut(&queue.definition.vhost)?.add_queue(queue.clone())?;
         self.placement.add(&queue);
+        effects.push(Effect::Added(Definition::Queue(queue)));
         Ok(())
     }
 

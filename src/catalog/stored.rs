@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::{Binding, Definition, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition};
 use crate::id::{Name, QueueHandle, QueueId, ShardId};
 use crate::protocol::{Table, TableBuf, Value};
-use crate::routing::ExchangeKind;
 
 impl Definition {
     pub fn encode(&self) -> TableBuf {
@@ -17,7 +16,7 @@ impl Definition {
         match self {
             Self::Exchange(exchange) => start("exchange", &exchange.vhost, &exchange.arguments)
                 .with("name", Value::text(&exchange.name))
-                .with("type", Value::text(exchange.kind.name()))
+                .with("type", Value::text(exchange.type_name()))
                 .with("durable", Value::Bool(exchange.durable))
                 .with("auto_delete", Value::Bool(exchange.auto_delete))
                 .with("internal", Value::Bool(exchange.internal)),
@@ -48,13 +47,14 @@ impl Definition {
         let auto_delete = flag("auto_delete");
         Some(match table.get("is")?.as_text()? {
             "exchange" => {
-                let (kind, durable, internal) =
-                    (ExchangeKind::parse(&name("type")?)?, flag("durable"), flag("internal"));
+                let (kind, is_delayed) = ExchangeDefinition::parse_type(&name("type")?, arguments.as_table()).ok()?;
+                let (durable, internal) = (flag("durable"), flag("internal"));
                 let name = name("name")?;
                 Self::Exchange(Arc::new(ExchangeDefinition {
                     vhost,
                     name,
                     kind,
+                    is_delayed,
                     durable,
                     auto_delete,
                     internal,

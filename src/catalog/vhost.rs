@@ -34,6 +34,7 @@ pub(super) enum Hop {
 pub(super) struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
     pub router: Router<Hop>,
+    pub delay_queue: Option<PlacedQueue>,
     pub outgoing: HashSet<Arc<Binding>>,
     incoming: HashSet<Arc<Binding>>,
 }
@@ -60,6 +61,7 @@ impl Vhost {
                     vhost: vhost.name.clone(),
                     name: name.into(),
                     kind,
+                    is_delayed: false,
                     durable: true,
                     auto_delete: false,
                     internal: name.starts_with("amq.rabbitmq."),
@@ -123,7 +125,8 @@ impl Vhost {
 
     fn add_exchange(&mut self, definition: Arc<ExchangeDefinition>) {
         let (name, router) = (definition.name.clone(), Router::new(definition.kind));
-        let exchange = Exchange { definition, router, outgoing: HashSet::default(), incoming: HashSet::default() };
+        let (outgoing, incoming) = Default::default();
+        let exchange = Exchange { definition, router, delay_queue: None, outgoing, incoming };
         self.exchange_keys.insert(name, self.exchanges.insert(exchange) as u32);
     }
 
@@ -154,25 +157,32 @@ impl Vhost {
             let bindings: Vec<_> = exchange.outgoing.union(&exchange.incoming).cloned().collect();
             doomed.extend(bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)));
             self.exchange_keys.remove(&name);
-            effects.push(Effect::Removed(Definition::Exchange(self.exchanges.remove(key as usize).definition)));
+            let Exchange { definition, delay_queue, .. } = self.exchanges.remove(key as usize);
+            effects.push(Effect::Removed(Definition::Exchange(definition)));
+            effects.extend(delay_queue.map(|queue| Effect::Removed(Definition::Queue(queue))));
         }
     }
 
-    pub(super) fn add_queue(&mut self, placed: PlacedQueue, effects: &mut Vec<Effect>) {
-        effects.push(Effect::Added(Definition::Queue(placed.clone())));
-        self.queues.insert(placed.definition.name.clone(), Queue { placed, incoming: HashSet::default() });
+    /// Fails for a hidden queue whose exchange is not there.
+    pub(super) fn add_queue(&mut self, placed: PlacedQueue) -> Result<(), Refusal> {
+        if let Some(exchange) = placed.definition.delaying_exchange() {
+            let key = self.exchange_key(exchange.as_bytes())?;
+            self.exchanges[key as usize].delay_queue = Some(placed);
+        } else {
+            self.queues.insert(placed.definition.name.clone(), Queue { placed, incoming: HashSet::default() });
+        }
+        Ok(())
     }
 
-    /// Whether that very queue was there to be removed.
-    pub(super) fn remove_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) -> bool {
+    /// Leaves a successor of the same name alone.
+    pub(super) fn remove_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) {
         let name = &placed.definition.name;
-        let Some(queue) = self.queues.get(name).filter(|it| it.placed.handle == placed.handle) else { return false };
+        let Some(queue) = self.queues.get(name).filter(|it| it.placed.handle == placed.handle) else { return };
         let bindings: Vec<_> = queue.incoming.iter().cloned().collect();
         let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
         self.queues.remove(name);
         effects.push(Effect::Removed(Definition::Queue(placed.clone())));
         self.remove_exchanges(unused, effects);
-        true
     }
 
     pub(super) fn bind(

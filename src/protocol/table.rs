@@ -181,6 +181,14 @@ impl<'a> Table<'a> {
         self.iter().find_map(|(key, value)| (key == name.as_ref()).then_some(value))
     }
 
+    /// A copy in which `name` has this value, and no other.
+    pub fn with_replaced(self, name: &str, value: Value<'_>) -> TableBuf {
+        let mut fields = self.iter();
+        let before: TableBuf = fields.by_ref().take_while(|(key, _)| *key != name.as_bytes()).collect();
+        let after = fields.filter(|(key, _)| *key != name.as_bytes());
+        after.fold(before.with(name, value), |table, (key, value)| table.with(key, value))
+    }
+
     pub fn to_buf(self) -> TableBuf {
         TableBuf(self.0.to_vec())
     }

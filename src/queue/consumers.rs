@@ -52,12 +52,16 @@ impl Consumer {
         self.has_room(self.asks) && !(self.must_borrow && (self.denied || self.asks == OPEN_ASKS))
     }
 
+    #[inline]
+    pub fn holder(&self) -> Holder {
+        self.holder
+    }
+
     /// Counts a delivery of this weight.
     #[inline]
-    pub fn charge(&mut self, weight: usize) -> Holder {
+    pub fn charge(&mut self, weight: usize) {
         self.unacked += 1;
         self.credit_bytes -= weight as isize;
-        self.holder
     }
 }
 

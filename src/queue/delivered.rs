@@ -4,8 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::Place;
+use super::entry::{Entry, Place};
 use super::lane::Lane;
+use super::recovered::Recovered;
+use super::storage::Shelf;
+use crate::limits;
 use crate::protocol::wire::{Reader, Writer};
 
 /// Ranges of records, as the first place and the end of each.
@@ -13,11 +16,32 @@ use crate::protocol::wire::{Reader, Writer};
 pub struct Delivered(BTreeMap<Place, u64>);
 
 impl Delivered {
+    pub fn recover(recovered: &Recovered) -> Self {
+        let everything =
+            || recovered.lanes.iter().map(|(lane, it)| (Place { lane: *lane, seq: it.seqs.start }, it.seqs.end));
+        let note = recovered.records_in(Lane::DELIVERED).next();
+        note.map_or_else(|| Self(everything().collect()), |note| Self::decode(&note.payload))
+    }
+
+    /// Leaves the note of a clean stop, at which clients have `seen` these entries as well.
+    pub fn write<'a>(&mut self, seen: impl Iterator<Item = &'a Entry>, shelf: &mut Shelf<'_>) {
+        let mut places: Vec<_> = seen.filter(|entry| entry.is_lasting()).filter_map(|entry| entry.place).collect();
+        places.sort_unstable();
+        places.into_iter().for_each(|place| self.insert(place, place.seq + 1));
+        self.trim(|lane| shelf.storage.store.summary(shelf.stream(lane)).seqs);
+        let note = self.encode();
+        // A note too long for a record is left out, which flags every message.
+        if note.len() as u64 <= limits::BODY_BYTES {
+            let claim = shelf.claim_note(Lane::DELIVERED, Default::default());
+            shelf.storage.store.append(&[claim], &[&note]);
+        }
+    }
+
     pub fn contains(&self, place: Place) -> bool {
         self.0.range(..=place).next_back().is_some_and(|(first, end)| first.lane == place.lane && place.seq < *end)
     }
 
-    pub fn insert(&mut self, first: Place, end: u64) {
+    fn insert(&mut self, first: Place, end: u64) {
         match self.0.range_mut(..=first).next_back() {
             Some((before, until)) if before.lane == first.lane && first.seq <= *until => *until = end.max(*until),
             _ => _ = self.0.insert(first, end),
@@ -25,7 +49,7 @@ impl Delivered {
     }
 
     /// Keeps of each lane's ranges only what lies within `live`.
-    pub fn trim(&mut self, live: impl Fn(Lane) -> std::ops::Range<u64>) {
+    fn trim(&mut self, live: impl Fn(Lane) -> std::ops::Range<u64>) {
         self.0.retain(|first, end| {
             let live = live(first.lane);
             *end = live.end.min(*end);
@@ -34,11 +58,13 @@ impl Delivered {
     }
 
     /// Lane, first record and end of each range, as big-endian 64-bit numbers.
-    pub fn encode(&self, bytes: &mut Vec<u8>) {
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
         self.0.iter().flat_map(|(first, end)| [first.lane.0, first.seq, *end]).for_each(|number| bytes.u64(number));
+        bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Self {
+    fn decode(bytes: &[u8]) -> Self {
         let mut reader = Reader::new(bytes);
         let mut range =
             || Some((Place { lane: Lane(reader.u64().ok()?), seq: reader.u64().ok()? }, reader.u64().ok()?));

@@ -1,9 +1,19 @@
 //! A message in a queue, and its form in the log.
 
+use super::death::Reason;
 use super::lane::Lane;
+use crate::id::{Millis, NEVER};
 use crate::message::Message;
 use crate::protocol::wire::Reader;
 use crate::store::{Note, Record};
+
+/// Set in the positions that were given out since the start, so that they follow all others whatever the clock did.
+const SINCE_START: u64 = 1 << 63;
+
+/// The first position of a queue that is made or recovered at this time. No queue takes 2²⁰ messages a millisecond.
+pub fn first_position(now: Millis) -> u64 {
+    SINCE_START | now << 20
+}
 
 /// Where a message is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,14 +29,35 @@ pub struct Entry {
     pub place: Option<Place>,
     /// Rises with the order of arrival.
     pub position: u64,
+    /// From this time on it has expired.
+    pub deadline: Millis,
+    /// When it leaves its timetable, if it is in one.
+    pub due: Millis,
     pub body_bytes: u32,
+    /// How often it was requeued, in a queue that counts that.
+    pub delivery_count: u32,
+    /// As the queue sees it.
+    pub priority: u8,
     pub redelivered: bool,
+    /// Why it is about to be dead-lettered.
+    pub death: Option<Reason>,
 }
 
 impl Entry {
     #[inline]
-    pub fn new(message: Message, position: u64, place: Option<Place>) -> Self {
-        Self { body_bytes: message.body().len() as u32, message: Some(message), place, position, redelivered: false }
+    pub fn new(message: Message, position: u64) -> Self {
+        Self {
+            body_bytes: message.body().len() as u32,
+            message: Some(message),
+            place: None,
+            position,
+            deadline: NEVER,
+            due: 0,
+            delivery_count: 0,
+            priority: 0,
+            redelivered: false,
+            death: None,
+        }
     }
 
     /// What it takes in memory beyond the entry itself.
@@ -35,14 +66,39 @@ impl Entry {
         self.message.as_ref().map_or(0, Message::weight)
     }
 
-    /// Big-endian fields. Those that are missing at the end count as zero, so that more can be added.
+    /// Whether it survives a restart.
+    pub fn is_lasting(&self) -> bool {
+        self.place.is_some_and(|place| !place.lane.is_transient())
+    }
+
+    /// Big-endian fields. Zeros at the end are left out, so a plain message pays for its position alone.
+    #[inline]
     pub fn note(&self) -> Note {
-        self.position.to_be_bytes().into_iter().collect()
+        let deadline = if self.deadline == NEVER { 0 } else { self.deadline };
+        let mut note = Note::from([0; _]);
+        note[..8].copy_from_slice(&self.position.to_be_bytes());
+        (note[8], note[9]) = (self.priority, self.redelivered.into());
+        note[10..18].copy_from_slice(&deadline.to_be_bytes());
+        note[18..26].copy_from_slice(&self.due.to_be_bytes());
+        note[26..30].copy_from_slice(&self.delivery_count.to_be_bytes());
+        note.truncate(note[..30].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+        note
     }
 
     /// `None` for a record that holds no message.
-    pub fn from_record(lane: Lane, record: &Record) -> Option<Self> {
-        let position = Reader::new(&record.note).u64().unwrap_or(0);
-        Some(Self::new(Message::from_stored(&record.payload)?, position, Some(Place { lane, seq: record.seq })))
+    pub fn from_record(lane: Lane, record: &Record, is_from_before_start: bool) -> Option<Self> {
+        let mut note = Note::from([0; _]);
+        note[..record.note.len()].copy_from_slice(&record.note);
+        let mut fields = Reader::new(&note);
+        let position = fields.u64().ok()? & if is_from_before_start { !SINCE_START } else { u64::MAX };
+        Some(Self {
+            place: Some(Place { lane, seq: record.seq }),
+            priority: fields.u8().ok()?,
+            redelivered: fields.u8().ok()? != 0,
+            deadline: Some(fields.u64().ok()?).filter(|deadline| *deadline != 0).unwrap_or(NEVER),
+            due: fields.u64().ok()?,
+            delivery_count: fields.u32().ok()?,
+            ..Self::new(Message::from_stored(&record.payload)?, position)
+        })
     }
 }

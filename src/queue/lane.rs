@@ -7,9 +7,16 @@ pub struct Lane(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
+    /// Ready messages of one priority.
     Ready = 0,
     /// What the queue knows about its other records.
     Notes = 1,
+    /// Ready messages of one priority, in a timetable of their deadlines.
+    Expiring = 2,
+    /// Messages that are delayed or wait for a retry, in a timetable.
+    Waiting = 3,
+    /// Messages on their way to other queues.
+    Outgoing = 4,
 }
 
 impl Lane {
@@ -17,6 +24,13 @@ impl Lane {
     pub const STRAYS: Self = Self::new(Purpose::Notes, 0).transient();
     /// Which messages had been delivered at a clean stop.
     pub const DELIVERED: Self = Self::new(Purpose::Notes, 1);
+    /// One empty record, if any message of the queue may have a deadline.
+    pub const DEADLINES: Self = Self::new(Purpose::Notes, 2);
+    /// Delivery counts that have risen since their messages were written.
+    pub const COUNTS: Self = Self::new(Purpose::Notes, 3);
+    /// Deduplication keys.
+    pub const KEYS: Self = Self::new(Purpose::Notes, 4);
+    pub const OUTGOING: Self = Self::new(Purpose::Outgoing, 0);
 
     pub const fn new(purpose: Purpose, index: u64) -> Self {
         Self(index << 4 | (purpose as u64) << 1)
@@ -26,7 +40,24 @@ impl Lane {
         Self(self.0 | 1)
     }
 
+    pub fn lasting(self) -> Self {
+        Self(self.0 & !1)
+    }
+
     pub fn is_transient(self) -> bool {
         self.0 & 1 == 1
+    }
+
+    pub fn is_for(self, purpose: Purpose) -> bool {
+        self.0 >> 1 & 7 == purpose as u64
+    }
+
+    pub fn index(self) -> u64 {
+        self.0 >> 4
+    }
+
+    /// Of a lane with ready messages.
+    pub fn priority(self) -> u8 {
+        self.index() as u8
     }
 }

@@ -1,26 +1,37 @@
 //! A queue: its ready messages, its unacked messages and its consumers.
 //!
-//! Every message has a position, which it keeps for life, and is either ready or unacked. After each command the queue
-//! makes sure that no ready message waits beside a consumer that could take it. The log is told outcomes only: that a
-//! message was added, and that it is gone.
+//! Every message has a position, which tells its place in line. After each command the queue makes sure that no ready
+//! message waits beside a consumer that could take it. The log is told outcomes only: that a message was added, and
+//! that it is gone. All that goes beyond first in, first out is in `features`.
 
+mod admission;
 mod backlog;
 mod consumers;
+mod counts;
+mod courier;
+mod death;
 mod delivered;
 mod entry;
+mod features;
+mod keys;
 mod lane;
+mod level;
 mod memory;
 mod pile;
 mod ready;
+mod recovered;
 mod returned;
 mod run;
 mod state;
 mod storage;
+mod timetable;
 mod unacked;
 
+pub use admission::{Admission, Claims};
 pub use entry::Entry;
 pub use lane::Lane;
 pub use memory::Memory;
+pub use recovered::Recovered;
 pub use run::Fetched;
-pub use state::{Context, Queue, Recovered};
+pub use state::{Context, Queue};
 pub use storage::Storage;

@@ -95,9 +95,9 @@ mod tests {
     #[test]
     fn order_holds_across_chunks() {
         let (mut pile, message) = (Pile::default(), Message::new(b"", b"", &[0, 0], b"body").unwrap());
-        (0..2000).for_each(|position| pile.push(Entry::new(message.clone(), position, None)));
+        (0..2000).for_each(|position| pile.push(Entry::new(message.clone(), position)));
         assert!((0..700).all(|position| pile.pop().unwrap().position == position));
-        (2000..3000).for_each(|position| pile.push(Entry::new(message.clone(), position, None)));
+        (2000..3000).for_each(|position| pile.push(Entry::new(message.clone(), position)));
         assert_eq!(pile.body_bytes(), 4 * 2300);
         assert!(pile.into_entries().map(|entry| entry.position).eq(700..3000));
     }

@@ -1,87 +1,177 @@
-//! The messages that wait for a consumer, in order of position.
+//! The messages that wait for a consumer, by priority.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::backlog::Backlog;
-use super::entry::Entry;
+use super::entry::{self, Entry};
 use super::lane::{Lane, Purpose};
-use super::returned::Returned;
+use super::level::Level;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
+use super::timetable::Progress;
+use crate::id::Millis;
 use crate::message::Copier;
 use crate::store::Summary;
 
+/// How many urgent messages a quorum queue serves for each normal one.
+const URGENT_PER_NORMAL: u8 = 2;
+
 #[derive(Debug)]
 pub struct Ready {
-    /// These all precede `fresh`, because they were taken from its front.
-    returned: Returned,
-    fresh: Backlog,
+    /// Priority 0, which is all that most queues have.
+    normal: Level,
+    /// None of these is empty.
+    urgent: BTreeMap<u8, Box<Level>>,
+    tally: Tally,
+    /// How many urgent messages have gone in a row, if normal ones get their share.
+    streak: Option<u8>,
+    next_position: u64,
 }
 
 impl Ready {
-    pub fn new() -> Self {
-        Self { returned: Returned::default(), fresh: Backlog::new(Lane::new(Purpose::Ready, 0)) }
+    pub fn new(shares_turns: bool, now: Millis) -> Self {
+        Self {
+            normal: Level::new(0),
+            urgent: BTreeMap::new(),
+            tally: Tally::default(),
+            streak: shares_turns.then_some(0),
+            next_position: entry::first_position(now),
+        }
     }
 
-    pub fn lane(&self) -> Lane {
-        self.fresh.lane()
+    pub fn holds(lane: Lane) -> bool {
+        lane.is_for(Purpose::Ready) || lane.is_for(Purpose::Expiring)
     }
 
-    pub fn recover(&mut self, summary: Summary) {
-        self.fresh.recover(summary);
+    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+        self.change(lane.priority(), |level| level.recover(lane, summary));
     }
 
     #[inline]
     pub fn tally(&self) -> Tally {
-        let (returned, fresh) = (self.returned.tally(), self.fresh.tally());
-        Tally { count: returned.count + fresh.count, body_bytes: returned.body_bytes + fresh.body_bytes }
+        self.tally
+    }
+
+    pub fn next_position(&self) -> u64 {
+        self.next_position
+    }
+
+    #[inline]
+    pub fn take_position(&mut self) -> u64 {
+        self.next_position += 1;
+        self.next_position - 1
+    }
+
+    /// Those that may have messages, the highest first.
+    pub fn priorities(&self) -> Vec<u8> {
+        self.urgent.keys().rev().copied().chain([0]).collect()
+    }
+
+    fn level(&self, priority: u8) -> Option<&Level> {
+        if priority == 0 { Some(&self.normal) } else { self.urgent.get(&priority).map(Box::as_ref) }
     }
 
     pub fn returned(&self) -> impl Iterator<Item = &Entry> {
-        self.returned.iter()
+        self.urgent.values().map(Box::as_ref).chain([&self.normal]).flat_map(|level| level.returned().iter())
+    }
+
+    pub fn returned_count(&self, priority: u8) -> u64 {
+        self.level(priority).map_or(0, |level| level.returned().tally().count)
+    }
+
+    /// Keeps the tally right, and only urgent levels that hold something.
+    #[inline]
+    fn change<T>(&mut self, priority: u8, change: impl FnOnce(&mut Level) -> T) -> T {
+        let level = match priority {
+            0 => &mut self.normal,
+            _ => self.urgent.entry(priority).or_insert_with(|| Box::new(Level::new(priority))),
+        };
+        let before = level.tally();
+        let result = change(level);
+        self.tally.replace(before, level.tally());
+        if priority > 0 && level.tally().count == 0 {
+            self.urgent.remove(&priority);
+        }
+        result
+    }
+
+    /// The lane that an entry must have its place in, if it has one, to be pushed.
+    #[inline]
+    pub fn lane_for(&self, entry: &Entry, now: Millis) -> Lane {
+        match self.level(entry.priority) {
+            Some(level) => level.lane_for(entry, now),
+            None => Level::new(entry.priority).lane_for(entry, now),
+        }
     }
 
     #[inline]
     pub fn push(&mut self, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
-        self.fresh.push(entry, has_consumers, shelf);
+        self.change(entry.priority, |level| level.push(entry, has_consumers, shelf));
     }
 
     pub fn put_back(&mut self, entry: Entry) {
-        self.returned.insert(entry);
+        self.change(entry.priority, |level| level.put_back(entry));
+    }
+
+    #[inline]
+    fn whose_turn(&self) -> u8 {
+        let is_normals_turn = || self.streak == Some(URGENT_PER_NORMAL) && self.normal.tally().count > 0;
+        self.urgent.last_key_value().filter(|_| !is_normals_turn()).map_or(0, |(priority, _)| *priority)
     }
 
     /// The next entry, if it is in memory. If not, it is fetched.
     #[inline]
     pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
-        if self.returned.tally().count > 0 { self.returned.front(shelf) } else { self.fresh.front(shelf) }
+        match self.whose_turn() {
+            0 => self.normal.front(shelf),
+            priority => self.urgent.get_mut(&priority)?.front(shelf),
+        }
     }
 
     #[inline]
     pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
-        if self.returned.tally().count > 0 { self.returned.pop(shelf) } else { self.fresh.pop(shelf) }
+        let entry = self.change(self.whose_turn(), |level| level.pop(shelf))?;
+        if let Some(streak) = &mut self.streak {
+            *streak = if entry.priority == 0 { 0 } else { URGENT_PER_NORMAL.min(*streak + 1) };
+        }
+        Some(entry)
+    }
+
+    pub fn expire(&mut self, priority: u8, exactly: bool, shelf: &mut Shelf<'_>) -> Progress {
+        self.change(priority, |level| level.expire(exactly, shelf))
     }
 
     pub fn load(&mut self, fetched: &Fetched, prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
-        if !self.returned.load(fetched, shelf) {
-            self.fresh.load(fetched, prepare, shelf);
+        if Self::holds(fetched.lane) {
+            self.change(fetched.lane.priority(), |level| {
+                if !level.load_returned(fetched, shelf) {
+                    level.load(fetched, prepare, shelf);
+                }
+            });
+        } else if fetched.lane == Lane::STRAYS || fetched.lane.is_for(Purpose::Waiting) {
+            self.priorities().into_iter().any(|it| self.change(it, |level| level.load_returned(fetched, shelf)));
         }
     }
 
+    /// The lowest priority first.
+    fn levels(&mut self) -> impl Iterator<Item = &mut Level> {
+        [&mut self.normal].into_iter().chain(self.urgent.values_mut().map(Box::as_mut))
+    }
+
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
-        let freed = self.fresh.page_out(wanted_bytes, shelf);
-        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), shelf)
+        self.levels().fold(0, |freed, level| freed + level.page_out(wanted_bytes.saturating_sub(freed), shelf))
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
-        self.returned.purge(shelf);
-        self.fresh.purge(shelf);
+        self.levels().for_each(|level| level.purge(shelf));
+        (self.urgent, self.tally) = Default::default();
     }
 
     pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
-        self.fresh.detach(positions, copier);
+        self.levels().for_each(|level| level.detach(positions, copier));
     }
 
     pub fn shrink(&mut self) {
-        self.fresh.shrink();
+        self.levels().for_each(Level::shrink);
     }
 }

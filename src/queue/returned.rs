@@ -1,11 +1,12 @@
 //! Messages that have come back from consumers, by position. Their bodies may have left memory one by one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
+use crate::id::{Millis, NEVER};
 use crate::message::{Copier, Message};
 
 /// How many entries one step of fetching or paging out looks at.
@@ -14,6 +15,8 @@ const STEP_ENTRIES: usize = 1024;
 #[derive(Debug, Default)]
 pub struct Returned {
     entries: BTreeMap<u64, Entry>,
+    /// The deadlines and positions of those that have a deadline.
+    deadlines: BTreeSet<(Millis, u64)>,
     tally: Tally,
     /// Where the fetch under way starts, and the positions that it is for.
     fetching: Option<(Place, Vec<u64>)>,
@@ -34,7 +37,23 @@ impl Returned {
     pub fn insert(&mut self, mut entry: Entry) {
         entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
         self.tally.add(&entry);
+        // A clock that went back between two runs of the broker can have given out a position twice.
+        while self.entries.contains_key(&entry.position) {
+            entry.position += 1;
+        }
+        self.deadlines.extend((entry.deadline != NEVER).then_some((entry.deadline, entry.position)));
         self.entries.insert(entry.position, entry);
+    }
+
+    /// Its deadline and position.
+    pub fn first_to_expire(&self) -> Option<(Millis, u64)> {
+        self.deadlines.first().copied()
+    }
+
+    /// Takes out those that are not about to be dead-lettered.
+    pub fn take_retries(&mut self) -> Vec<Entry> {
+        let positions: Vec<_> = self.iter().filter(|entry| entry.death.is_none()).map(|it| it.position).collect();
+        positions.into_iter().filter_map(|position| self.remove(position)).collect()
     }
 
     /// The first entry, if its message is in memory. If not, that is fetched.
@@ -67,7 +86,10 @@ impl Returned {
     }
 
     pub fn remove(&mut self, position: u64) -> Option<Entry> {
-        self.entries.remove(&position).inspect(|entry| self.tally.remove(entry))
+        let entry = self.entries.remove(&position)?;
+        self.deadlines.remove(&(entry.deadline, position));
+        self.tally.remove(&entry);
+        Some(entry)
     }
 
     /// Returns whether this was the fetch that it waited for.

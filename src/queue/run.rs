@@ -2,7 +2,7 @@
 //!
 //! Those in the log cost no memory each. They are a range of record numbers, from which the head is refilled.
 
-use std::ops::Range;
+use std::ops::{self, Range};
 
 use super::entry::Entry;
 use super::lane::Lane;
@@ -50,6 +50,22 @@ impl Tally {
     pub fn subtract(&mut self, other: Self) {
         self.count = self.count.saturating_sub(other.count);
         self.body_bytes = self.body_bytes.saturating_sub(other.body_bytes);
+    }
+
+    /// A part of it has changed.
+    #[inline]
+    pub fn replace(&mut self, before: Self, after: Self) {
+        *self = *self + after;
+        self.subtract(before);
+    }
+}
+
+impl ops::Add for Tally {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self { count: self.count + other.count, body_bytes: self.body_bytes + other.body_bytes }
     }
 }
 
@@ -152,12 +168,6 @@ impl Run {
         }
     }
 
-    /// Recovered messages are renumbered, so that they precede all that came after the start.
-    fn decode(&self, record: &Record) -> Option<Entry> {
-        let entry = Entry::from_record(self.lane, record)?;
-        Some(Entry { position: if record.seq < self.recovered_until { record.seq } else { entry.position }, ..entry })
-    }
-
     /// Refills the head if this is the fetch that it waits for. Returns what has turned out to be lost.
     pub fn load(&mut self, fetched: &Fetched, mut prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) -> Tally {
         if self.stored.count == 0 || fetched.seqs.start != self.stored_seqs.start {
@@ -167,7 +177,7 @@ impl Run {
         let mut lost = Tally { count: fetched.lost, body_bytes: 0 };
         self.head.reserve(fetched.records.len());
         for record in &fetched.records {
-            let Some(mut entry) = self.decode(record) else {
+            let Some(mut entry) = Entry::from_record(self.lane, record, record.seq < self.recovered_until) else {
                 tracing::error!(queue = shelf.queue.0, record.seq, "a stored record holds no valid message");
                 lost.count += 1;
                 continue;

@@ -2,24 +2,31 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::admission::{Admission, Claims};
 use super::consumers::{Consumer, Consumers};
 use super::delivered::Delivered;
-use super::entry::{Entry, Place};
-use super::lane::Lane;
+use super::entry::Entry;
+use super::features::Features;
 use super::ready::Ready;
-use super::run::Fetched;
+use super::recovered::Recovered;
+use super::run::{Fetched, Tally};
 use super::storage::{Shelf, Storage};
 use super::unacked::Unacked;
-use crate::catalog::{Change, PlacedQueue, arguments};
+use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::{Answer, Outbox, Proposer, Receipt, Request, Settlement, ToChannel, ToQueue};
-use crate::id::ChannelId;
+use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
-use crate::protocol::{ReplyCode, Value};
-use crate::store::{Claim, Note, Record, Summary};
+use crate::protocol::ReplyCode;
 
 /// A queue that holds more than this is not being drained, whatever its consumers do.
 const BACKLOG_BYTES: u64 = 4 << 20;
+/// How many messages may be expired, dropped or moved on the occasion of one command, and of one alarm or fetch.
+const STEPS_PER_COMMAND: u32 = 4;
+const STEPS_PER_ALARM: u32 = 256;
+/// How long a message with no time to live waits while its consumer borrows from a global prefetch.
+const BORROWING_MILLIS: u64 = 20;
 
 /// Where a queue's effects go.
 pub struct Context<'a> {
@@ -27,18 +34,12 @@ pub struct Context<'a> {
     pub storage: &'a mut Storage,
 }
 
-/// What the log has of a queue at the start.
-#[derive(Debug, Default)]
-pub struct Recovered {
-    pub lanes: Vec<(Lane, Summary)>,
-    /// The records of the lanes for which [`Recovered::is_read_at_start`] holds.
-    pub records: Vec<(Lane, Record)>,
-}
-
-impl Recovered {
-    pub fn is_read_at_start(lane: Lane) -> bool {
-        lane == Lane::DELIVERED
-    }
+#[derive(Debug)]
+enum Life {
+    InUse,
+    /// It counts as gone, but has dead letters to hand over. Its last answer waits for that.
+    Ending(Option<Box<(ChannelId, Answer)>>),
+    Ended,
 }
 
 #[derive(Debug)]
@@ -47,52 +48,70 @@ pub struct Queue {
     ready: Ready,
     unacked: Unacked,
     consumers: Consumers,
+    features: Option<Box<Features>>,
     /// The channels whose `basic.get` waits for the disk.
     getters: VecDeque<ChannelId>,
     delivered_before_start: Delivered,
-    next_position: u64,
     /// The positions that the next sweep copies out of their receive buffers.
     lingering: Range<u64>,
-    ended: bool,
+    is_swept: bool,
+    last_used: Millis,
+    life: Life,
 }
 
 impl Queue {
-    pub fn new(placed: PlacedQueue, recovered: Recovered) -> Self {
-        let single_active = arguments::SINGLE_ACTIVE_CONSUMER.of(&placed.definition) == Some(Value::Bool(true));
-        let stop_note = recovered.records.iter().find(|(lane, _)| *lane == Lane::DELIVERED);
-        let mut delivered = stop_note.map(|(_, note)| Delivered::decode(&note.payload)).unwrap_or_default();
-        let (mut ready, mut next_position) = (Ready::new(), 0);
-        for (lane, summary) in recovered.lanes.into_iter().filter(|(lane, _)| *lane == Ready::new().lane()) {
-            if stop_note.is_none() {
-                delivered.insert(Place { lane, seq: summary.seqs.start }, summary.seqs.end);
-            }
-            next_position = summary.seqs.end;
-            ready.recover(summary);
+    pub fn new(placed: PlacedQueue, settings: QueueSettings, recovered: &Recovered, storage: &mut Storage) -> Self {
+        let consumers = Consumers::new(settings.single_active_consumer);
+        let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
+        for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
+            ready.recover(*lane, summary.clone());
         }
+        let mut features =
+            (!settings.is_plain() || !recovered.is_plain()).then(|| Features::new(placed.clone(), Arc::new(settings)));
+        features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: placed.handle.id }));
         Self {
             placed,
+            lingering: ready.next_position()..ready.next_position(),
             ready,
             unacked: Unacked::default(),
-            consumers: Consumers::new(single_active),
+            consumers,
+            features,
             getters: VecDeque::new(),
-            delivered_before_start: delivered,
-            next_position,
-            lingering: next_position..next_position,
-            ended: false,
+            delivered_before_start: Delivered::recover(recovered),
+            is_swept: true,
+            last_used: storage.now,
+            life: Life::InUse,
         }
     }
 
+    #[inline]
+    pub fn id(&self) -> QueueId {
+        self.placed.handle.id
+    }
+
+    /// A queue that is not in use takes no publish.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        matches!(self.life, Life::InUse)
+    }
+
     /// A queue that has ended must be dropped, and given no further command.
+    #[inline]
     pub fn has_ended(&self) -> bool {
-        self.ended
+        matches!(self.life, Life::Ended)
+    }
+
+    /// Whether a stop now would cut something short.
+    pub fn is_in_midst(&self) -> bool {
+        !self.is_in_use() || self.features.as_ref().is_some_and(|features| features.is_in_midst())
     }
 
     /// Whether publishing to it adds to the memory or the disk space in use.
     pub fn has_backlog(&self) -> bool {
-        let (ready, unacked) = (self.ready.tally(), self.unacked.tally());
-        let held_bytes =
-            ready.body_bytes + unacked.body_bytes + (ready.count + unacked.count) * size_of::<Entry>() as u64;
-        ready.count > 0 && self.consumers.len() == 0 || held_bytes > BACKLOG_BYTES
+        let parked = self.ready.tally() + self.features.as_ref().map_or(Tally::default(), |it| it.tally());
+        let held = parked + self.unacked.tally();
+        parked.count > 0 && self.consumers.len() == 0
+            || held.body_bytes + held.count * size_of::<Entry>() as u64 > BACKLOG_BYTES
     }
 
     #[inline]
@@ -100,46 +119,67 @@ impl Queue {
         Shelf { storage, queue: self.placed.handle.id }
     }
 
-    /// The first half of a publish. If it adds a claim, the caller appends the message to the log, once for all its
-    /// queues, before it calls [`Queue::enqueue`].
+    /// The first half of a publish. The caller appends what has been claimed, once for all its queues, before it calls
+    /// [`Queue::enqueue`].
     #[inline]
-    pub fn admit(&mut self, message: Message, claims: &mut Vec<Claim>, storage: &mut Storage) -> Entry {
-        let is_stored = message.is_persistent() && self.placed.definition.durable;
-        let mut entry = Entry::new(message, self.next_position, None);
-        self.next_position += 1;
-        if is_stored {
-            claims.push(self.shelf(storage).claim(&mut entry, self.ready.lane()));
+    pub fn admit(&mut self, message: Message, insists: bool, claims: &mut Claims, storage: &mut Storage) -> Admission {
+        self.is_swept = false;
+        let mut shelf = self.shelf(storage);
+        if self.features.is_some() || message.expires() {
+            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
+            return features.admit(message, !insists, &mut self.ready, claims, &mut shelf);
         }
-        entry
+        let is_stored = message.is_persistent() && self.placed.definition.durable;
+        let mut entry = Entry::new(message, self.ready.take_position());
+        if is_stored {
+            let lane = self.ready.lane_for(&entry, shelf.now());
+            claims.on_message.push(shelf.claim(&mut entry, lane));
+        }
+        Admission::Taken(entry)
     }
 
     #[inline]
     pub fn enqueue(&mut self, entry: Entry, context: &mut Context<'_>) {
-        let (mut shelf, mut entry) = (self.shelf(context.storage), Some(entry));
-        entry.iter().for_each(|entry| shelf.admit(entry));
-        if self.ready.tally().count == 0 {
+        let mut shelf = self.shelf(context.storage);
+        shelf.admit(&entry);
+        let mut entry = match &mut self.features {
+            None => Some(entry),
+            Some(features) => features.hold_back(entry, &mut shelf),
+        };
+        if self.ready.tally().count == 0 && entry.is_some() {
             self.consumers.serve_next(|consumer| {
                 offer(consumer, |_| entry.take(), &mut self.unacked, &mut shelf, context.outbox)
             });
         }
-        if let Some(entry) = entry {
+        if let Some(mut entry) = entry {
+            if let Some(features) = &mut self.features {
+                if self.consumers.reserved() > 0 && entry.due == 0 && entry.deadline == shelf.now() {
+                    entry.deadline += BORROWING_MILLIS;
+                }
+                features.watch(&entry, shelf.now());
+            }
             self.ready.push(entry, self.consumers.len() > 0, &mut shelf);
-            self.dispatch(context);
+            self.dispatch(STEPS_PER_COMMAND, context);
         }
     }
 
     #[inline]
     pub fn handle(&mut self, command: ToQueue, context: &mut Context<'_>) {
-        match command {
-            ToQueue::Settle(receipt, settlement) => self.settle(receipt, settlement, context),
-            ToQueue::Credit(consumer, bytes) => self.consumers.credit(consumer, bytes),
-            ToQueue::MustBorrow(consumer, must_borrow) => self.consumers.set_must_borrow(consumer, must_borrow),
-            ToQueue::Pause(consumer) => self.consumers.pause(consumer),
-            ToQueue::Deny(consumer) => self.consumers.deny(consumer),
-            ToQueue::Lend { consumer, lender, was_asked } => {
-                let (mut shelf, mut used) = (self.shelf(context.storage), false);
+        let mut shelf = self.shelf(context.storage);
+        match (command, &mut self.features) {
+            (ToQueue::Refused { number, by }, Some(features)) => features.refused(number, by),
+            (ToQueue::Answered(number), Some(features)) => features.answered(number, &mut shelf),
+            (command, _) if !matches!(self.life, Life::InUse) => Self::handle_when_gone(command, context.outbox),
+            (ToQueue::Refused { .. } | ToQueue::Answered(_), None) => {}
+            (ToQueue::Settle(receipt, settlement), _) => self.settle(receipt, settlement, &mut shelf),
+            (ToQueue::Credit(consumer, bytes), _) => self.consumers.credit(consumer, bytes),
+            (ToQueue::MustBorrow(consumer, must_borrow), _) => self.consumers.set_must_borrow(consumer, must_borrow),
+            (ToQueue::Pause(consumer), _) => self.consumers.pause(consumer),
+            (ToQueue::Deny(consumer), _) => self.consumers.deny(consumer),
+            (ToQueue::Lend { consumer, lender, was_asked }, _) => {
+                let (mut used, has_next) = (false, self.has_next(&mut { STEPS_PER_COMMAND }, &mut shelf));
                 self.consumers.lend(consumer, was_asked, |consumer| {
-                    if let Some(entry) = self.ready.pop(&mut shelf) {
+                    if let Some(entry) = has_next.then(|| self.ready.pop(&mut shelf)).flatten() {
                         deliver(entry, consumer, true, &mut self.unacked, &mut shelf, context.outbox);
                         used = true;
                     }
@@ -148,9 +188,9 @@ impl Queue {
                     context.outbox.to_channel(lender, ToChannel::Repay);
                 }
             }
-            ToQueue::Request(channel, request) => self.answer(channel, request, context),
+            (ToQueue::Request(channel, request), _) => self.answer(channel, request, context),
         }
-        self.dispatch(context);
+        self.dispatch(STEPS_PER_COMMAND, context);
     }
 
     /// What a command for a queue that no longer exists leads to.
@@ -164,20 +204,65 @@ impl Queue {
 
     pub fn load(&mut self, fetched: &Fetched, context: &mut Context<'_>) {
         let (mut shelf, delivered) = (self.shelf(context.storage), &self.delivered_before_start);
-        self.ready.load(
-            fetched,
-            |entry| entry.redelivered = entry.place.is_some_and(|it| delivered.contains(it)),
-            &mut shelf,
-        );
-        self.dispatch(context);
+        let prepare = |entry: &mut Entry| entry.redelivered |= entry.place.is_some_and(|it| delivered.contains(it));
+        match &mut self.features {
+            None => self.ready.load(fetched, prepare, &mut shelf),
+            Some(features) => features.load(fetched, prepare, &mut self.ready, &mut shelf),
+        }
+        self.dispatch(STEPS_PER_ALARM, context);
+    }
+
+    /// When [`Queue::ring`] next has something to do.
+    #[inline]
+    pub fn alarm(&self) -> Option<Millis> {
+        self.features.as_ref().map(|features| match self.life {
+            Life::Ending(_) if features.tally().count == 0 => 0,
+            _ => features.alarm().min(self.unused_at(features)),
+        })
+    }
+
+    /// When `x-expires` ends the queue.
+    fn unused_at(&self, features: &Features) -> Millis {
+        let is_idle = self.is_in_use() && self.consumers.len() == 0 && self.getters.is_empty();
+        // Its last dead letters leave first, so that a crash cannot lose them with it.
+        let lease = features.settings.expires.filter(|_| is_idle && !features.is_handing_over());
+        lease.map_or(NEVER, |millis| self.last_used + millis + 1)
+    }
+
+    pub fn ring(&mut self, catalog: &Catalog, context: &mut Context<'_>) {
+        self.dispatch(STEPS_PER_ALARM, context);
+        let (mut shelf, is_ending) = (self.shelf(context.storage), !self.is_in_use());
+        let Some(features) = &mut self.features else { return };
+        features.hand_over(catalog, is_ending, &mut shelf, context.outbox);
+        let (now, is_up_to_date) = (shelf.now(), features.alarm() > shelf.now());
+        if is_ending {
+            self.finish(context);
+        } else if is_up_to_date && self.features.as_ref().is_some_and(|features| self.unused_at(features) <= now) {
+            self.end(None, context);
+        }
+    }
+
+    /// Whether the first ready message is in memory and may be delivered.
+    #[inline]
+    fn has_next(&mut self, steps: &mut u32, shelf: &mut Shelf<'_>) -> bool {
+        match &mut self.features {
+            None => self.ready.front(shelf).is_some(),
+            Some(features) => features.clear_front(steps, self.consumers.reserved(), &mut self.ready, shelf),
+        }
     }
 
     /// Hands out ready messages until there are none, nobody wants one, or the next must be fetched.
     #[inline]
-    fn dispatch(&mut self, context: &mut Context<'_>) {
+    fn dispatch(&mut self, mut steps: u32, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
+        if let Some(features) = &mut self.features {
+            features.attend(&mut steps, &mut self.ready, &mut shelf);
+            if features.is_too_long(&self.ready, self.consumers.reserved()) {
+                self.has_next(&mut steps, &mut shelf);
+            }
+        }
         while let Some(&getter) = self.getters.front() {
-            let answer = match self.ready.pop(&mut shelf) {
+            let answer = match self.has_next(&mut steps, &mut shelf).then(|| self.ready.pop(&mut shelf)).flatten() {
                 None if self.ready.tally().count > 0 => return,
                 None => Answer::Empty,
                 Some(entry) => Answer::Got {
@@ -190,7 +275,7 @@ impl Queue {
         }
         while self.ready.tally().count > self.consumers.reserved() as u64
             && self.consumers.has_line()
-            && self.ready.front(&mut shelf).is_some()
+            && self.has_next(&mut steps, &mut shelf)
             && self.consumers.serve_next(|consumer| {
                 offer(consumer, |shelf| self.ready.pop(shelf), &mut self.unacked, &mut shelf, context.outbox);
             })
@@ -198,27 +283,43 @@ impl Queue {
     }
 
     #[inline]
-    fn settle(&mut self, receipt: Receipt, settlement: Settlement, context: &mut Context<'_>) {
+    fn settle(&mut self, receipt: Receipt, settlement: Settlement, shelf: &mut Shelf<'_>) {
         let Some((mut entry, holder)) = self.unacked.take(receipt) else { return };
         if let Some(holder) = holder {
             self.consumers.release(holder);
         }
-        match settlement {
-            Settlement::Ack | Settlement::Discard => self.shelf(context.storage).release(entry),
-            Settlement::Requeue | Settlement::Unseen => {
-                entry.redelivered |= settlement == Settlement::Requeue;
+        match (&mut self.features, settlement) {
+            (Some(features), _) => features.settle(entry, settlement, &mut self.ready, shelf),
+            (None, Settlement::Ack | Settlement::Discard) => shelf.release(entry),
+            (None, Settlement::Requeue { .. } | Settlement::Unseen) => {
+                entry.redelivered |= settlement != Settlement::Unseen;
                 self.ready.put_back(entry);
             }
         }
     }
 
+    /// What is beyond a limit and about to be dropped does not count.
+    fn ready_count(&self) -> u64 {
+        let settings = self.features.as_ref().map(|it| &it.settings).filter(|it| it.overflow == Overflow::DropHead);
+        self.ready.tally().count.min(settings.and_then(|settings| settings.max_length).unwrap_or(u64::MAX))
+    }
+
     fn answer(&mut self, channel: ChannelId, request: Request, context: &mut Context<'_>) {
-        let (messages, consumers) = (saturated(self.ready.tally().count), saturated(self.consumers.len() as u64));
-        let (counted, resource) = (Answer::Counted { messages, consumers }, self.placed.definition.resource());
+        let mut shelf = self.shelf(context.storage);
+        self.last_used = shelf.now();
+        self.features.iter_mut().for_each(|it| it.attend(&mut { STEPS_PER_ALARM }, &mut self.ready, &mut shelf));
+        let is_quorum = self.features.as_ref().is_some_and(|it| it.settings.kind == QueueKind::Quorum);
+        let waiting = self.features.as_ref().map_or(0, |features| features.waiting().count);
+        let (messages, consumers) = (self.ready_count(), saturated(self.consumers.len() as u64));
+        let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
+        let resource = self.placed.definition.resource();
         let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
         let answer = match request {
-            Request::Count => counted,
+            Request::Count => counted(messages),
             Request::Get => return self.getters.push_back(channel),
+            Request::Consume(subscription) if is_quorum && subscription.must_borrow => {
+                refused(ReplyCode::NotImplemented, "does not support global qos")
+            }
             Request::Consume(subscription) => match self.consumers.add(channel, subscription) {
                 Some(key) => Answer::Consuming(key),
                 None => refused(ReplyCode::AccessRefused, "in exclusive use"),
@@ -231,80 +332,110 @@ impl Queue {
                 Answer::Done
             }
             Request::Purge => {
-                self.ready.purge(&mut self.shelf(context.storage));
+                self.purge(&mut shelf);
                 if self.placed.definition.durable {
-                    return context.storage.reply_after_sync(channel, ToChannel::Answer(counted), context.outbox);
+                    return context.storage.answer_after_sync(channel, counted(messages + waiting), context.outbox);
                 }
-                counted
+                counted(messages + waiting)
             }
-            Request::Delete { if_empty: true, .. } if messages > 0 => {
+            Request::Delete { if_empty, if_unused } if is_quorum && (if_empty || if_unused) => {
+                refused(ReplyCode::NotImplemented, "is a quorum queue, which takes neither if-empty nor if-unused")
+            }
+            Request::Delete { if_empty: true, .. } if messages + waiting > 0 => {
                 refused(ReplyCode::PreconditionFailed, "not empty")
             }
             Request::Delete { if_unused: true, .. } if consumers > 0 => {
                 refused(ReplyCode::PreconditionFailed, "in use")
             }
-            Request::Delete { .. } => return self.end(Some((channel, counted)), context),
+            Request::Delete { .. } => return self.end(Some((channel, counted(messages + waiting))), context),
         };
         context.outbox.answer(channel, answer);
     }
 
+    fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        self.ready.purge(shelf);
+        self.features.iter_mut().for_each(|features| features.purge(shelf));
+    }
+
     /// The last answer waits until every shard has forgotten the queue.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
-        self.ended = true;
-        for consumer in self.consumers.iter() {
+        self.life = Life::Ending(last_answer.map(Box::new));
+        self.empty(context);
+        self.finish(context);
+    }
+
+    fn empty(&mut self, context: &mut Context<'_>) {
+        for consumer in std::mem::take(&mut self.consumers).iter() {
             context.outbox.to_channel(consumer.channel, ToChannel::Cancelled(consumer.subscription));
         }
         self.getters.drain(..).for_each(|getter| context.outbox.answer(getter, Answer::Gone));
         let mut shelf = self.shelf(context.storage);
-        self.ready.purge(&mut shelf);
+        self.purge(&mut shelf);
         self.unacked.discard(&mut shelf);
+    }
+
+    fn finish(&mut self, context: &mut Context<'_>) {
+        if self.features.as_ref().is_none_or(|features| features.tally().count == 0)
+            && let Life::Ending(last_answer) = std::mem::replace(&mut self.life, Life::Ended)
+        {
+            self.drop_contents(context);
+            let proposer = Proposer::Queue(self.placed.handle.shard, last_answer.map(|it| *it));
+            context.outbox.propose(Change::ForgetQueue(self.placed.clone()), proposer);
+        }
+    }
+
+    /// Ends the queue at once, because the catalog has already forgotten it.
+    pub fn abolish(&mut self, context: &mut Context<'_>) {
+        self.empty(context);
+        if let Life::Ending(Some(last)) = std::mem::replace(&mut self.life, Life::Ended) {
+            context.outbox.answer(last.0, last.1);
+        }
+        self.drop_contents(context);
+    }
+
+    fn drop_contents(&mut self, context: &mut Context<'_>) {
+        let mut shelf = self.shelf(context.storage);
+        self.features.take().iter_mut().for_each(|features| features.discard(&mut shelf));
         shelf.storage.store.drop_owner(shelf.queue.0);
-        let proposer = Proposer::Queue(self.placed.handle.shard, last_answer);
-        context.outbox.propose(Change::ForgetQueue(self.placed.clone()), proposer);
     }
 
     /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.
     pub fn page_out(&mut self, wanted_bytes: usize, storage: &mut Storage) -> usize {
         let mut shelf = self.shelf(storage);
-        let freed = self.ready.page_out(wanted_bytes, &mut shelf);
+        let mut freed = self.features.as_mut().map_or(0, |features| features.page_out(wanted_bytes, &mut shelf));
+        freed += self.ready.page_out(wanted_bytes.saturating_sub(freed), &mut shelf);
         freed + self.unacked.page_out(wanted_bytes.saturating_sub(freed), &mut shelf)
     }
 
     /// Notes in the log which messages have been delivered, because the broker stops.
     pub fn note_deliveries(&mut self, storage: &mut Storage) {
-        let shelf = self.shelf(storage);
-        if !self.placed.definition.durable || self.ready.tally().count + self.unacked.tally().count == 0 {
-            return;
-        }
-        let seen = self.ready.returned().filter(|entry| entry.redelivered).chain(self.unacked.iter());
-        for place in seen.filter_map(|entry| entry.place).filter(|place| !place.lane.is_transient()) {
-            self.delivered_before_start.insert(place, place.seq + 1);
-        }
-        self.delivered_before_start.trim(|lane| shelf.storage.store.summary(shelf.stream(lane)).seqs);
-        let (stream, mut note) = (shelf.stream(Lane::DELIVERED), Vec::new());
-        self.delivered_before_start.encode(&mut note);
-        // A note too long for a record is left out, which flags every message.
-        if note.len() as u64 <= crate::limits::BODY_BYTES {
-            let seq = storage.store.reserve(stream);
-            storage.store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&note]);
+        let parked = self.features.as_ref().map_or(Tally::default(), |features| features.tally());
+        if self.placed.definition.durable && (self.ready.tally() + self.unacked.tally() + parked).count > 0 {
+            let mut shelf = self.shelf(storage);
+            let seen = self.ready.returned().filter(|entry| entry.redelivered).chain(self.unacked.iter());
+            let seen = seen.chain(self.features.iter().flat_map(|features| features.limbo()));
+            self.delivered_before_start.write(seen, &mut shelf);
         }
     }
 
-    /// Whether the queue has had no publish since its last sweep but one, and so borrows no receive buffer.
+    /// Whether it has had no publish since a sweep found nothing left to do.
     #[inline]
     pub fn is_swept(&self) -> bool {
-        self.lingering.start == self.next_position
+        self.is_swept
     }
 
-    /// Copies out the messages that have stayed since the sweep before, so that they pin no receive buffer.
-    pub fn sweep(&mut self, copier: &mut Copier) {
+    /// Copies out the messages that have stayed since the sweep before, so that they pin no receive buffer. Returns
+    /// whether some may be left for the next sweep.
+    pub fn sweep(&mut self, copier: &mut Copier) -> bool {
         self.ready.detach(&self.lingering, copier);
         self.unacked.detach_before(self.lingering.end, copier);
-        self.lingering = self.lingering.end..self.next_position;
-        if self.is_swept() {
+        self.lingering = self.lingering.end..self.ready.next_position();
+        self.is_swept = self.lingering.is_empty();
+        if self.is_swept {
             self.ready.shrink();
             self.unacked.shrink();
         }
+        !self.is_swept
     }
 }
 
@@ -333,8 +464,8 @@ fn deliver(
     shelf: &mut Shelf<'_>,
     outbox: &mut Outbox,
 ) {
-    let holder = consumer.charge(entry.weight());
-    let delivery = unacked.hand_out(entry, Some(holder), shelf);
+    let delivery = unacked.hand_out(entry, Some(consumer.holder()), shelf);
+    consumer.charge(delivery.message.weight());
     outbox.to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent });
 }
 

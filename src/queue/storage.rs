@@ -5,43 +5,52 @@ use std::collections::VecDeque;
 use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::memory::Memory;
-use crate::command::{Outbox, ToChannel};
-use crate::id::{ChannelId, QueueId};
-use crate::store::{Claim, Mark, Store, StreamId};
+use crate::command::{Answer, Command, Outbox, ToChannel};
+use crate::id::{ChannelId, Millis, QueueId, ShardId};
+use crate::store::{Claim, Mark, Note, Store, StreamId};
 
 pub struct Storage {
     pub store: Store,
     pub memory: Memory,
-    awaiting_sync: VecDeque<(Mark, ChannelId, ToChannel)>,
+    /// The time of this turn.
+    pub now: Millis,
+    /// The broker stops, so no more messages are passed from queue to queue.
+    pub is_stopping: bool,
+    awaiting_sync: VecDeque<(Mark, ShardId, Command)>,
     /// Purged messages. They are freed a few at a time, so that a long queue holds up nobody.
     discarded: Vec<Box<dyn Iterator<Item = Entry> + Send>>,
 }
 
 impl Storage {
-    pub fn new(store: Store, memory: Memory) -> Self {
-        Self { store, memory, awaiting_sync: VecDeque::new(), discarded: Vec::new() }
+    pub fn new(store: Store, memory: Memory, now: Millis) -> Self {
+        Self { store, memory, now, is_stopping: false, awaiting_sync: VecDeque::new(), discarded: Vec::new() }
     }
 
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.
-    pub fn reply_after_sync(&mut self, channel: ChannelId, reply: ToChannel, outbox: &mut Outbox) {
+    #[inline]
+    pub fn reply_after_sync(&mut self, shard: ShardId, reply: Command, outbox: &mut Outbox) {
         let mark = self.store.mark();
         if self.awaiting_sync.is_empty() && self.store.is_safe(mark) {
-            outbox.to_channel(channel, reply);
+            outbox.send(shard, reply);
         } else {
-            self.awaiting_sync.push_back((mark, channel, reply));
+            self.awaiting_sync.push_back((mark, shard, reply));
         }
     }
 
+    pub fn answer_after_sync(&mut self, channel: ChannelId, answer: Answer, outbox: &mut Outbox) {
+        self.reply_after_sync(channel.shard, Command::Channel(channel, ToChannel::Answer(answer)), outbox);
+    }
+
     pub fn synced(&mut self, safe: Mark, outbox: &mut Outbox) {
-        while let Some((_, channel, reply)) = self.awaiting_sync.pop_front_if(|(mark, ..)| *mark <= safe) {
-            outbox.to_channel(channel, reply);
+        while let Some((_, shard, reply)) = self.awaiting_sync.pop_front_if(|(mark, ..)| *mark <= safe) {
+            outbox.send(shard, reply);
         }
     }
 
     /// Nacks the publishes that a failed write covered. Other replies wait until the store's retry succeeds.
     pub fn sync_failed(&mut self, failed: Mark, outbox: &mut Outbox) {
-        self.awaiting_sync.retain(|&(mark, channel, ref reply)| match *reply {
-            ToChannel::Confirm { number, .. } if mark <= failed => {
+        self.awaiting_sync.retain(|(mark, _, reply)| match *reply {
+            Command::Channel(channel, ToChannel::Confirm { number, .. }) if *mark <= failed => {
                 outbox.to_channel(channel, ToChannel::Confirm { number, taken: false });
                 false
             }
@@ -71,6 +80,21 @@ pub(super) struct Shelf<'a> {
 }
 
 impl Shelf<'_> {
+    #[inline]
+    pub fn now(&self) -> Millis {
+        self.storage.now
+    }
+
+    /// Whether work that writes and can wait should do so.
+    pub fn log_is_behind(&self) -> bool {
+        let store = &self.storage.store;
+        store.is_failing() || store.unwritten_bytes() > store.unwritten_limit_bytes()
+    }
+
+    pub fn is_live(&self, place: Place) -> bool {
+        self.storage.store.is_live(self.stream(place.lane), place.seq)
+    }
+
     pub fn stream(&self, lane: Lane) -> StreamId {
         StreamId { owner: self.queue.0, lane: lane.0 }
     }
@@ -102,15 +126,47 @@ impl Shelf<'_> {
         Claim { stream, seq, weight: entry.body_bytes, note: entry.note() }
     }
 
+    /// Gives the entry, which is in memory, the next place in `lane`.
+    pub fn write(&mut self, entry: &mut Entry, lane: Lane) {
+        let (claim, message) = (self.claim(entry, lane), entry.message.as_ref());
+        let message = message.expect("only what is in memory is written");
+        message.with_stored_form(|payload| self.storage.store.append(&[claim], payload));
+    }
+
+    /// Moves the entry to `lane` if it is lasting, and else out of the log. A crash leaves it in at least one place.
+    pub fn relocate(&mut self, entry: &mut Entry, lane: Lane) {
+        let (is_lasting, Some(old)) = (entry.is_lasting(), entry.place.take()) else { return };
+        if is_lasting {
+            self.write(entry, lane);
+        }
+        self.storage.store.settle(self.stream(old.lane), old.seq..old.seq + 1, entry.body_bytes.into());
+    }
+
     /// Takes the entry's message out of memory, and writes it to `lane` unless it has a place. Returns what that frees.
     pub fn page_out(&mut self, entry: &mut Entry, lane: Lane) -> usize {
-        let Some(message) = entry.message.take() else { return 0 };
         if entry.place.is_none() {
-            let claim = self.claim(entry, lane);
-            message.with_stored_form(|payload| self.storage.store.append(&[claim], payload));
+            self.write(entry, lane);
         }
-        self.storage.memory.resident_bytes -= message.weight();
-        message.weight()
+        let freed = entry.message.take().map_or(0, |message| message.weight());
+        self.storage.memory.resident_bytes -= freed;
+        freed
+    }
+
+    /// The claim on the next record of `lane`, which is all note. The caller appends it.
+    pub fn claim_note(&mut self, lane: Lane, note: Note) -> Claim {
+        let stream = self.stream(lane);
+        Claim { stream, seq: self.storage.store.reserve(stream), weight: 0, note }
+    }
+
+    /// Returns the record's number.
+    pub fn append_note(&mut self, lane: Lane, note: Note) -> u64 {
+        let claims = [self.claim_note(lane, note)];
+        self.storage.store.append(&claims, &[]);
+        claims[0].seq
+    }
+
+    pub fn settle_note(&mut self, lane: Lane, seq: u64) {
+        self.storage.store.settle(self.stream(lane), seq..seq + 1, 0);
     }
 
     /// Frees entries that the log has been told of, bit by bit.

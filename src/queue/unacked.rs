@@ -12,6 +12,7 @@ use super::run::Tally;
 use super::storage::Shelf;
 use crate::command::{Delivery, Receipt};
 use crate::message::Copier;
+use crate::protocol::Value;
 
 /// How many entries one step of paging out looks at.
 const STEP_ENTRIES: usize = 8192;
@@ -39,11 +40,14 @@ impl Unacked {
     #[inline]
     pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
         let receipt = Receipt(self.entries.vacant_key() as u32);
-        let message = entry.message.clone().expect("only what is in memory is handed out");
+        let mut message = entry.message.clone().expect("only what is in memory is handed out");
         if entry.place.is_some() && !shelf.storage.memory.may_keep_unacked() {
             shelf.page_out(&mut entry, Lane::STRAYS);
         } else if message.is_borrowed() {
             self.borrowed.push((receipt, entry.position));
+        }
+        if entry.delivery_count > 0 {
+            message = message.with_header("x-delivery-count", Value::I64(entry.delivery_count.into()));
         }
         let delivery = Delivery { message, receipt, redelivered: entry.redelivered };
         self.tally.add(&entry);

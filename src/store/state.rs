@@ -98,6 +98,10 @@ impl Store {
         self.streams.summary(stream)
     }
 
+    pub fn is_live(&self, stream: StreamId, seq: u64) -> bool {
+        self.streams.is_live(stream, seq)
+    }
+
     /// The stream's next seq, which must be appended before the next poll. Seqs are consecutive while the stream has
     /// live records or reservations; otherwise they may jump ahead.
     pub fn reserve(&mut self, stream: StreamId) -> u64 {
@@ -110,8 +114,13 @@ impl Store {
     }
 
     /// Appends one payload for all `claims`, atomically. Each stream's seqs must come in the order reserved.
-    pub fn append(&mut self, mut claims: &[Claim], payload: &[&[u8]]) {
+    pub fn append(&mut self, claims: &[Claim], payload: &[&[u8]]) {
         self.tail.make_room(self.segment_bytes, &mut self.streams, &mut self.writer);
+        self.append_along(claims, payload);
+    }
+
+    /// Appends atomically with the append just before.
+    pub fn append_along(&mut self, mut claims: &[Claim], payload: &[&[u8]]) {
         // A fetch reads all claims of a record. Where they outweigh the payload, repeating that is the lesser evil.
         let group_bytes = payload.iter().map(|part| part.len()).sum::<usize>().max(2 * BLOCK_BYTES as usize);
         while !claims.is_empty() {

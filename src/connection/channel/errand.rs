@@ -10,7 +10,6 @@ use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Method, Refusal, ReplyCode, Table};
-use crate::routing::ExchangeKind;
 
 #[derive(Debug)]
 pub enum Errand {
@@ -64,10 +63,10 @@ impl Runner<'_, '_> {
                 self.reply(&Method::ExchangeDeclareOk {})
             }
             Method::ExchangeDeclare { exchange, kind, durable, auto_delete, internal, arguments, .. } => {
-                let unknown = || ReplyCode::PreconditionFailed.because(format!("unknown exchange type '{kind}'"));
-                let (name, kind, arguments) =
-                    (tidy(exchange), ExchangeKind::parse(kind).ok_or_else(unknown)?, arguments.to_buf());
-                let exchange = ExchangeDefinition { vhost, name, kind, durable, auto_delete, internal, arguments };
+                let (name, arguments) = (tidy(exchange), arguments.to_buf());
+                let (kind, is_delayed) = ExchangeDefinition::parse_type(kind, arguments.as_table())?;
+                let exchange =
+                    ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
                 self.propose(Change::DeclareExchange(exchange.into()), Errand::Change(Method::ExchangeDeclareOk {}))
             }
             Method::ExchangeDelete { exchange, if_unused, .. } => {

@@ -3,7 +3,7 @@
 use super::confirms::Confirms;
 use super::reach::Reach;
 use crate::catalog::Targets;
-use crate::command::{Command, Outbox, Ticket};
+use crate::command::{Outbox, Sender, Ticket};
 use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::message::{DIRECT_REPLY_TO, Message};
@@ -51,7 +51,7 @@ pub fn sign(message: Message, user: &Name, reply_queue: Option<&Name>) -> Result
     }
     let queue =
         reply_queue.ok_or_else(|| ReplyCode::PreconditionFailed.because("fast reply consumer does not exist"))?;
-    message.with_properties(&Properties { reply_to: Some(queue.as_bytes()), ..properties })
+    Ok(message.rewritten(message.address(), &Properties { reply_to: Some(queue.as_bytes()), ..properties }))
 }
 
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl Publisher {
     #[inline]
     pub fn send(
         &mut self,
-        mut message: Message,
+        message: Message,
         mandatory: bool,
         queues: &[QueueHandle],
         session: &mut Session,
@@ -79,29 +79,15 @@ impl Publisher {
         if queues.is_empty() && mandatory {
             self.hand_back(&message, session);
         }
-        if queues.len() > 1 {
-            message.fan_out();
-        }
-        let ticket = Ticket { channel: self.channel, number: self.confirms.as_ref().map(Confirms::next_number) };
+        let number = self.confirms.as_ref().map(Confirms::next_number);
         let mut shards = 0;
-        let mut send_last = |queue: QueueHandle, message, outbox: &mut Outbox| {
-            outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });
+        outbox.publish(message, queues, Ticket { sender: Sender::Channel(self.channel), number }, |shard, outbox| {
             shards += 1;
-            self.reach.add(queue.shard);
-            if outbox.is_backed_up(queue.shard) {
-                session.held_back_by = Some(queue.shard);
+            self.reach.add(shard);
+            if outbox.is_backed_up(shard) {
+                session.held_back_by = Some(shard);
             }
-        };
-        for &[queue, next] in queues.array_windows() {
-            if queue.shard == next.shard {
-                outbox.send(queue.shard, Command::AlsoTo(queue.id));
-            } else {
-                send_last(queue, message.clone(), outbox);
-            }
-        }
-        if let Some(&last) = queues.last() {
-            send_last(last, message, outbox);
-        }
+        });
         if let Some(confirms) = &mut self.confirms {
             confirms.add(shards);
         }

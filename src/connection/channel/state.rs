@@ -162,13 +162,14 @@ impl Channel {
         session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let requeue_or_discard = |requeue| if requeue { Settlement::Requeue } else { Settlement::Discard };
+        let requeue_or_discard =
+            |requeue, has_failed| if requeue { Settlement::Requeue { has_failed } } else { Settlement::Discard };
         let (tag, multiple, settlement) = match method {
             Method::BasicAck { delivery_tag, multiple } => (delivery_tag, multiple, Settlement::Ack),
             Method::BasicNack { delivery_tag, multiple, requeue } => {
-                (delivery_tag, multiple, requeue_or_discard(requeue))
+                (delivery_tag, multiple, requeue_or_discard(requeue, false))
             }
-            Method::BasicReject { delivery_tag, requeue } => (delivery_tag, false, requeue_or_discard(requeue)),
+            Method::BasicReject { delivery_tag, requeue } => (delivery_tag, false, requeue_or_discard(requeue, true)),
             _ => {
                 if let Some(reply) = self.take_other_method(method, session, context)?.filter(|_| !method.is_nowait()) {
                     session.output.method(self.id.number, &reply);
@@ -206,7 +207,7 @@ impl Channel {
                 not_implemented("requeue=false")
             }
             (Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. }, _) => {
-                self.subscriber.requeue_all(context.outbox);
+                self.subscriber.requeue_all(false, context.outbox);
                 Ok(matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {}))
             }
             // Some clients answer the broker's `basic.cancel`, though it asks for no answer.
@@ -414,7 +415,7 @@ impl Channel {
             transaction.roll_back(&mut self.subscriber, session);
         }
         self.subscriber.pause_all(outbox);
-        self.subscriber.requeue_all(outbox);
+        self.subscriber.requeue_all(true, outbox);
         let open_answers = self.send_barriers(false, outbox);
         self.go_on_closing(farewell, open_answers, false, session, outbox);
     }

@@ -251,8 +251,8 @@ impl Subscriber {
         self.lend_to_waiting(outbox);
     }
 
-    pub fn requeue_all(&mut self, outbox: &mut Outbox) {
-        self.settle(0, true, Settlement::Requeue, outbox).expect("tag 0 is always known");
+    pub fn requeue_all(&mut self, has_failed: bool, outbox: &mut Outbox) {
+        self.settle(0, true, Settlement::Requeue { has_failed }, outbox).expect("tag 0 is always known");
     }
 
     pub fn return_credit(&mut self, session: &mut Session, outbox: &mut Outbox) {

@@ -1,0 +1,37 @@
+//! What a queue says to a publish, before the message is written.
+
+use super::entry::Entry;
+use crate::message::Message;
+use crate::store::{Claim, Store};
+
+#[derive(Debug)]
+pub enum Admission {
+    Taken(Entry),
+    /// It is confirmed, once the first of its kind is safe, and dropped.
+    Duplicate,
+    Refused,
+}
+
+/// What the queues of a shard want written for one message.
+#[derive(Debug, Default)]
+pub struct Claims {
+    pub(super) on_message: Vec<Claim>,
+    /// Records that are all note.
+    pub(super) beside_message: Vec<Claim>,
+}
+
+impl Claims {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.on_message.is_empty()
+    }
+
+    /// Writes the message once for all its queues. A crash keeps all of it or nothing.
+    #[inline]
+    pub fn append(&mut self, message: &Message, store: &mut Store) {
+        message.with_stored_form(|payload| store.append(&self.on_message, payload));
+        store.append_along(&self.beside_message, &[]);
+        self.on_message.clear();
+        self.beside_message.clear();
+    }
+}

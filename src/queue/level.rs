@@ -1,0 +1,147 @@
+//! The ready messages of one priority, in order of position.
+
+use std::ops::Range;
+
+use super::backlog::Backlog;
+use super::entry::Entry;
+use super::lane::{Lane, Purpose};
+use super::returned::Returned;
+use super::run::{Fetched, Tally};
+use super::storage::Shelf;
+use super::timetable::{Progress, Timetable};
+use crate::id::{Millis, NEVER};
+use crate::message::Copier;
+use crate::store::Summary;
+
+enum Source {
+    Returned,
+    Fresh,
+    Expiring,
+}
+
+#[derive(Debug)]
+pub struct Level {
+    /// These go first, because they were at the front before.
+    returned: Returned,
+    fresh: Backlog,
+    /// The fresh ones that must expire on time, wherever they are in line. They are due at their deadlines.
+    expiring: Timetable,
+}
+
+impl Level {
+    pub fn new(priority: u8) -> Self {
+        let fresh = Backlog::new(Lane::new(Purpose::Ready, priority.into()));
+        Self { returned: Returned::default(), fresh, expiring: Timetable::new(Purpose::Expiring, priority) }
+    }
+
+    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+        if lane.is_for(Purpose::Ready) { self.fresh.recover(summary) } else { self.expiring.recover(lane, summary) }
+    }
+
+    #[inline]
+    pub fn tally(&self) -> Tally {
+        self.returned.tally() + self.fresh.tally() + self.expiring.tally()
+    }
+
+    pub fn returned(&self) -> &Returned {
+        &self.returned
+    }
+
+    #[inline]
+    pub fn lane_for(&self, entry: &Entry, now: Millis) -> Lane {
+        if entry.due == 0 { self.fresh.lane() } else { self.expiring.lane_for(entry.due, now) }
+    }
+
+    #[inline]
+    pub fn push(&mut self, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+        if entry.due == 0 {
+            self.fresh.push(entry, has_consumers, shelf);
+        } else {
+            self.expiring.push(entry, has_consumers, shelf);
+        }
+    }
+
+    pub fn put_back(&mut self, entry: Entry) {
+        self.returned.insert(entry);
+    }
+
+    #[inline]
+    fn source(&mut self, shelf: &mut Shelf<'_>) -> Option<Source> {
+        if self.returned.tally().count > 0 {
+            return Some(Source::Returned);
+        }
+        if self.expiring.tally().count == 0 {
+            return Some(Source::Fresh);
+        }
+        let fresh = if self.fresh.tally().count == 0 { u64::MAX } else { self.fresh.front(shelf)?.position };
+        Some(if fresh < self.expiring.oldest(shelf)?.position { Source::Fresh } else { Source::Expiring })
+    }
+
+    /// The next entry, if it is in memory. If not, it is fetched.
+    #[inline]
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+        match self.source(shelf)? {
+            Source::Returned => self.returned.front(shelf),
+            Source::Fresh => self.fresh.front(shelf),
+            Source::Expiring => self.expiring.oldest(shelf),
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+        match self.source(shelf)? {
+            Source::Returned => self.returned.pop(shelf),
+            Source::Fresh => self.fresh.pop(shelf),
+            Source::Expiring => self.expiring.pop_oldest(shelf),
+        }
+    }
+
+    /// Takes one step towards removing what has expired: at the front, and if `exactly`, anywhere.
+    pub fn expire(&mut self, exactly: bool, shelf: &mut Shelf<'_>) -> Progress {
+        let (now, mut next) = (shelf.now(), NEVER);
+        if let Some((deadline, position)) = self.returned.first_to_expire().filter(|_| exactly) {
+            if deadline <= now {
+                return self.returned.remove(position).map_or(Progress::Sorted, Progress::Due);
+            }
+            next = deadline;
+        }
+        match self.expiring.advance(shelf) {
+            Progress::Idle(alarm) => next = next.min(alarm),
+            progress => return progress,
+        }
+        match self.front(shelf).map_or(NEVER, |entry| entry.deadline) {
+            deadline if deadline <= now => self.pop(shelf).map_or(Progress::Sorted, Progress::Due),
+            deadline => Progress::Idle(next.min(deadline)),
+        }
+    }
+
+    /// Returns whether a returned entry was waiting for this fetch.
+    pub fn load_returned(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) -> bool {
+        self.returned.load(fetched, shelf)
+    }
+
+    pub fn load(&mut self, fetched: &Fetched, mut prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
+        self.fresh.load(fetched, &mut prepare, shelf);
+        self.expiring.load(fetched, prepare, shelf);
+    }
+
+    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+        let mut freed = self.fresh.page_out(wanted_bytes, shelf);
+        freed += self.expiring.page_out(wanted_bytes.saturating_sub(freed), shelf);
+        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), shelf)
+    }
+
+    pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        self.returned.purge(shelf);
+        self.fresh.purge(shelf);
+        self.expiring.purge(shelf);
+    }
+
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+        self.fresh.detach(positions, copier);
+    }
+
+    pub fn shrink(&mut self) {
+        self.fresh.shrink();
+    }
+}
