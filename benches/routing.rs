@@ -19,8 +19,15 @@ fn patterns(count: usize) -> Vec<String> {
 
 fn bound(kind: ExchangeKind, keys: &[String]) -> Router<u64> {
     let mut router = Router::new(kind);
-    keys.iter().zip(0..).for_each(|(key, destination)| router.bind(key.as_bytes(), Table::EMPTY, destination));
+    keys.iter()
+        .zip(0..)
+        .for_each(|(key, destination)| router.bind(key.as_bytes(), Table::EMPTY, destination, destination));
     router
+}
+
+#[divan::bench(args = [4, 100, 1000])]
+fn consistent_hash(bencher: Bencher, bindings: usize) {
+    route(bencher, &bound(ExchangeKind::ConsistentHash, &vec!["1".into(); bindings]), &patterns(1000));
 }
 
 /// Routes keys that each reach one destination.

@@ -95,6 +95,7 @@ arguments! {
     DELAYED_RETRY_MAX "x-delayed-retry-max" All millis_from(1);
     EXACT_EXPIRY "x-exact-expiry" All Rule::Flag;
     DEDUPLICATION_WINDOW "x-deduplication-window" All millis_from(1);
+    CONSUMER_TIMEOUT "x-consumer-timeout" All at_least(0);
     QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum at_least(1);
     QUEUE_MODE "x-queue-mode" Classic Rule::OneOf(&["default", "lazy"]);
     QUEUE_VERSION "x-queue-version" Classic Rule::Integer { min: 1, max: 2 };

@@ -7,7 +7,7 @@ use super::{QueueKind, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
-use crate::routing::ExchangeKind;
+use crate::routing::{ExchangeKind, Hashed};
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 const DELAYED_MESSAGE: &str = "x-delayed-message";
@@ -112,7 +112,16 @@ impl ExchangeDefinition {
         self.arguments.as_table().get(ALTERNATE_EXCHANGE).and_then(Value::as_string)
     }
 
+    /// What a consistent-hash exchange hashes.
+    pub fn hashed(&self) -> Hashed<'_> {
+        Hashed::of(self.arguments.as_table()).unwrap_or_default()
+    }
+
     pub(super) fn check(&self) -> Result<(), Refusal> {
+        if self.kind == ExchangeKind::ConsistentHash {
+            Hashed::of(self.arguments.as_table())
+                .map_err(|(name, expected)| self.resource().invalid_argument(name, expected))?;
+        }
         match self.arguments.as_table().get(ALTERNATE_EXCHANGE) {
             None | Some(Value::String(_)) => Ok(()),
             Some(_) => Err(self.resource().invalid_argument(ALTERNATE_EXCHANGE, "the name of an exchange")),
@@ -208,6 +217,16 @@ pub struct PlacedQueue {
 pub enum Destination {
     Queue(Name),
     Exchange(Name),
+}
+
+impl Destination {
+    /// Consistent hashing goes by this text, so it must never change.
+    pub(super) fn lasting_name(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self {
+            Self::Queue(name) => write!(f, "queue {name}"),
+            Self::Exchange(name) => write!(f, "exchange {name}"),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use super::vhost::Hop;
 use crate::id::QueueHandle;
 use crate::message::Message;
 use crate::protocol::{Refusal, ReplyCode, Table};
-use crate::routing::ExchangeKind;
+use crate::routing::{ExchangeKind, Hashed};
 
 /// The queues that a message reaches: each once, and grouped by shard. It is meant to be reused.
 #[derive(Debug, Default)]
@@ -132,8 +132,15 @@ impl Vhost {
             }
         }
         let (kind, mut matched) = (exchange.definition.kind, false);
-        targets.depend_on_headers |= kind == ExchangeKind::Headers;
-        targets.effort += if kind == ExchangeKind::Headers { exchange.outgoing.len() } else { 1 };
+        let (depends_on_headers, effort) = match kind {
+            ExchangeKind::Headers => (true, exchange.outgoing.len()),
+            ExchangeKind::ConsistentHash => {
+                (exchange.definition.hashed() != Hashed::RoutingKey, 1 + exchange.outgoing.len() / 64)
+            }
+            _ => (false, 1),
+        };
+        targets.depend_on_headers |= depends_on_headers;
+        targets.effort += effort;
         let mut visit = |hop| {
             matched = true;
             targets.add(hop);
@@ -141,6 +148,11 @@ impl Vhost {
         match kind {
             ExchangeKind::Headers => exchange.router.route(b"", message.headers(), &mut visit),
             ExchangeKind::Fanout => exchange.router.route(b"", Table::EMPTY, &mut visit),
+            ExchangeKind::ConsistentHash => exchange.definition.hashed().with_key(
+                message.address().1,
+                || message.properties(),
+                |key| exchange.router.route(key, Table::EMPTY, &mut visit),
+            ),
             _ => for_each_key(message, |key| exchange.router.route(key, Table::EMPTY, &mut visit)),
         }
         if matched {

@@ -200,7 +200,7 @@ impl Vhost {
         if incoming.insert(binding.clone()) {
             let source = &mut self.exchanges[source as usize];
             source.outgoing.insert(binding.clone());
-            source.router.bind(key, arguments, hop);
+            source.router.bind(key, arguments, hop, binding.destination.lasting_name());
             effects.push(Effect::Added(Definition::Binding(binding.clone())));
         }
         Ok(())

@@ -46,6 +46,9 @@ pub struct Serve {
     /// How many shards to run [default: one per core within affinity and quota]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     shards: Option<u16>,
+    /// Close a channel that leaves a delivery unacked for this long; 0 for never
+    #[arg(long, value_name = "MILLIS", default_value_t = Settings::default().consumer_timeout_millis)]
+    consumer_timeout: u64,
     /// The login mechanisms to offer, of PLAIN, AMQPLAIN and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     auth_mechanisms: Option<Vec<Mechanism>>,
@@ -75,6 +78,7 @@ impl Serve {
             product: self.server_product,
             version: self.server_version,
             cluster_name: format!("springhare@{}", rustix::system::uname().nodename().to_string_lossy()),
+            consumer_timeout_millis: self.consumer_timeout,
         };
         let server = Server::start(Options {
             amqp: self.amqp,

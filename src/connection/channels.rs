@@ -9,7 +9,7 @@ use super::channel::{Channel, Fault, WholePublish};
 use super::session::{Context, Session};
 use super::set_aside::SetAside;
 use crate::command::ToChannel;
-use crate::id::ChannelId;
+use crate::id::{ChannelId, Millis};
 use crate::limits;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, method};
 
@@ -179,6 +179,15 @@ impl Channels {
         }
         if slot.channel.is_closed() {
             self.slots.remove(&number);
+        }
+    }
+
+    /// Closes the channels that have left a delivery unsettled for too long.
+    pub fn time_out_acks(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        if context.now > session.first_ack_deadline {
+            session.first_ack_deadline = Millis::MAX;
+            // A channel that closes for this waits for its queues, and is reviewed when they answer.
+            self.slots.values_mut().for_each(|slot| slot.channel.time_out_acks(session, context));
         }
     }
 

@@ -20,7 +20,7 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-/// How the broker presents itself.
+/// How the broker presents itself, and what it asks of its clients.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub mechanisms: Vec<Mechanism>,
@@ -28,6 +28,8 @@ pub struct Settings {
     pub product: String,
     pub version: String,
     pub cluster_name: String,
+    /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise. 0 is for ever.
+    pub consumer_timeout_millis: u64,
 }
 
 impl Default for Settings {
@@ -37,6 +39,7 @@ impl Default for Settings {
             product: "RabbitMQ".into(),
             version: "4.2.5".into(),
             cluster_name: "springhare".into(),
+            consumer_timeout_millis: 30 * 60_000,
         }
     }
 }

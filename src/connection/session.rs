@@ -39,6 +39,8 @@ pub struct Session {
     pub unfinished_bodies: Allowance,
     pub transactions: Allowance,
     pub consumers: usize,
+    /// No unsettled delivery times out before this.
+    pub first_ack_deadline: Millis,
     /// The weight of the deliveries whose credit has not gone back to their queues.
     pub owed_credit_bytes: usize,
     /// Whether some of that credit is held back because the output is congested.
@@ -61,6 +63,7 @@ impl Session {
             unfinished_bodies: Allowance::new(limits::UNFINISHED_BODY_BYTES, "unfinished messages"),
             transactions: Allowance::new(limits::TRANSACTION_BYTES, "uncommitted transactions"),
             consumers: 0,
+            first_ack_deadline: Millis::MAX,
             owed_credit_bytes: 0,
             withholds_credit: false,
             held_back_by: None,
@@ -70,6 +73,11 @@ impl Session {
 
     pub fn vhost<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Refusal> {
         catalog.vhost(&self.vhost)
+    }
+
+    #[inline]
+    pub fn expect_ack_by(&mut self, deadline: Millis) {
+        self.first_ack_deadline = self.first_ack_deadline.min(deadline);
     }
 
     /// Whether the client has left more replies unread than it may. Deliveries have a bound of their own.

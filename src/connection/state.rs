@@ -130,6 +130,7 @@ impl Connection {
             Phase::Open if self.heartbeat.is_overdue(context.now) => self.abandon("missed heartbeats", context),
             Phase::Open | Phase::ClosingChannels(_) | Phase::DeletingQueues(..) => {
                 self.heartbeat.tick(context.now, &mut self.session.output);
+                self.channels.time_out_acks(&mut self.session, context);
             }
             _ if context.now < self.deadline => {}
             Phase::AwaitingHeader | Phase::Handshake(_) => {

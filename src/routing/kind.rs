@@ -1,5 +1,6 @@
 //! The types of exchange, and the bindings that each accepts.
 
+use super::consistent_hash;
 use super::headers::Mode;
 use crate::protocol::{Refusal, ReplyCode, Table};
 
@@ -12,11 +13,14 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
 }
 
 impl ExchangeKind {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers].into_iter().find(|kind| kind.name() == name)
+        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash]
+            .into_iter()
+            .find(|kind| kind.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -25,6 +29,7 @@ impl ExchangeKind {
             Self::Fanout => "fanout",
             Self::Topic => "topic",
             Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
         }
     }
 
@@ -33,9 +38,10 @@ impl ExchangeKind {
         if key.len() > KEY_BYTES {
             return Err(ReplyCode::PreconditionFailed.because(format!("binding key is longer than {KEY_BYTES} bytes")));
         }
-        if self == Self::Headers {
-            Mode::of(arguments)?;
+        match self {
+            Self::Headers => Mode::of(arguments).map(drop),
+            Self::ConsistentHash => consistent_hash::weight(key).map(drop),
+            Self::Direct | Self::Fanout | Self::Topic => Ok(()),
         }
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Router`] changes in place, and a bind or unbind takes the same time however many bindings it has. What a
 //! destination is, and whether two bindings are the same one, is the caller's business.
 
+mod consistent_hash;
 mod destinations;
 mod direct;
 mod headers;
@@ -12,5 +13,6 @@ mod router;
 mod tests;
 mod topic;
 
+pub use consistent_hash::Hashed;
 pub use kind::ExchangeKind;
 pub use router::Router;

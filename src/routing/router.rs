@@ -1,8 +1,10 @@
 //! The bindings of one exchange, in the form that suits its type.
 
+use std::fmt::Display;
 use std::hash::Hash;
 
 use super::ExchangeKind;
+use super::consistent_hash::ConsistentHash;
 use super::destinations::Destinations;
 use super::direct::Direct;
 use super::headers::Headers;
@@ -17,6 +19,7 @@ enum Bindings<D> {
     Fanout(Destinations<D>),
     Topic(Trie<D>),
     Headers(Headers<D>),
+    ConsistentHash(ConsistentHash<D>),
 }
 
 impl<D: Copy + Eq + Hash> Router<D> {
@@ -26,16 +29,19 @@ impl<D: Copy + Eq + Hash> Router<D> {
             ExchangeKind::Fanout => Bindings::Fanout(Destinations::None),
             ExchangeKind::Topic => Bindings::Topic(Trie::new()),
             ExchangeKind::Headers => Bindings::Headers(Headers::new()),
+            ExchangeKind::ConsistentHash => Bindings::ConsistentHash(ConsistentHash::new()),
         })
     }
 
-    /// Adds a binding that has passed [`ExchangeKind::check_binding`].
-    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) {
+    /// Adds a binding that has passed [`ExchangeKind::check_binding`]. `name` tells the destination from all others,
+    /// and unlike `destination` is the same after a restart.
+    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D, name: impl Display) {
         match &mut self.0 {
             Bindings::Direct(direct) => direct.bind(key, destination),
             Bindings::Fanout(destinations) => destinations.add(destination),
             Bindings::Topic(trie) => trie.bind(key, destination),
             Bindings::Headers(headers) => headers.bind(arguments, destination),
+            Bindings::ConsistentHash(hash) => hash.bind(key, destination, name),
         }
     }
 
@@ -46,6 +52,7 @@ impl<D: Copy + Eq + Hash> Router<D> {
             Bindings::Fanout(destinations) => destinations.remove(destination),
             Bindings::Topic(trie) => trie.unbind(key, destination),
             Bindings::Headers(headers) => headers.unbind(arguments, destination),
+            Bindings::ConsistentHash(hash) => hash.unbind(key, destination),
         }
     }
 
@@ -57,6 +64,7 @@ impl<D: Copy + Eq + Hash> Router<D> {
             Bindings::Fanout(destinations) => destinations.visit(visit),
             Bindings::Topic(trie) => trie.route(key, visit),
             Bindings::Headers(bindings) => bindings.route(headers, visit),
+            Bindings::ConsistentHash(hash) => hash.route(key, visit),
         }
     }
 }

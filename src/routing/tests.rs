@@ -1,4 +1,4 @@
-//! RabbitMQ's rules by example, and every type of exchange against a matcher that tries each binding in turn.
+//! RabbitMQ's rules by example, and every type of exchange that matches against trying each binding in turn.
 
 use std::collections::BTreeSet;
 
@@ -27,13 +27,13 @@ fn visits(router: &Router<u32>, key: &str, headers: &TableBuf) -> Vec<u32> {
 /// The positions of the patterns that match.
 fn topic_visits(patterns: &[impl AsRef<str>], key: &str) -> Vec<u32> {
     let mut router = Router::new(Topic);
-    patterns.iter().zip(0..).for_each(|(pattern, at)| router.bind(pattern.as_ref().as_bytes(), Table::EMPTY, at));
+    patterns.iter().zip(0..).for_each(|(pattern, at)| router.bind(pattern.as_ref().as_bytes(), Table::EMPTY, at, at));
     visits(&router, key, &TableBuf::default())
 }
 
 fn headers_match(arguments: &[(&str, Value<'_>)], headers: &[(&str, Value<'_>)]) -> bool {
     let mut router = Router::new(Headers);
-    router.bind(b"ignored", table(arguments).as_table(), 0);
+    router.bind(b"ignored", table(arguments).as_table(), 0, 0);
     visits(&router, "", &table(headers)) == [0]
 }
 
@@ -117,6 +117,7 @@ impl Binding {
         match kind {
             Direct => self.key == key,
             Fanout => true,
+            ExchangeKind::ConsistentHash => unreachable!("no binding of it matches on its own"),
             Topic => words_match(&split(&self.key), &split(key)),
             Headers => {
                 let mode = self.mode.unwrap_or("all");
@@ -205,7 +206,7 @@ proptest! {
                         continue;
                     }
                 };
-                router.bind(added.key.as_bytes(), added.arguments().as_table(), added.destination);
+                router.bind(added.key.as_bytes(), added.arguments().as_table(), added.destination, added.destination);
                 bound.push(added);
             }
         }

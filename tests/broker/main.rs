@@ -4,10 +4,12 @@
 
 mod harness;
 
+mod ack_timeout;
 mod applications;
 mod bad_input;
 mod blocking;
 mod catalog;
+mod consistent_hash;
 mod data_directory;
 mod flow;
 mod handshake;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::ack_timeout::AckDeadline;
 use crate::command::Receipt;
 use crate::id::QueueHandle;
 use crate::protocol::{Refusal, ReplyCode};
@@ -12,6 +13,7 @@ pub struct Unsettled {
     pub receipt: Receipt,
     /// Whether it went to a consumer, and so counts towards a global prefetch.
     pub is_prefetched: bool,
+    pub deadline: AckDeadline,
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +65,10 @@ impl Deliveries {
         self.unsettled.make_contiguous().sort_by_key(|(tag, _)| *tag);
     }
 
+    pub fn first_deadline(&self) -> Option<AckDeadline> {
+        self.unsettled.iter().filter_map(|(_, unsettled)| Some(unsettled.as_ref()?.deadline)).min()
+    }
+
     fn remove_gaps(&mut self) {
         self.unsettled.retain(|(_, unsettled)| unsettled.is_some());
         self.gaps = 0;
@@ -83,13 +89,15 @@ impl Deliveries {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::connection::channel::ack_timeout::AckTimeout;
     use crate::id::{QueueId, ShardId};
 
     #[test]
     fn one_old_unacked_delivery_does_not_make_the_list_grow() {
         let queue = QueueHandle { shard: ShardId(0), id: QueueId(1) };
+        let deadline = AckTimeout::NONE.starting(0);
         let (mut deliveries, unsettled) =
-            (Deliveries::default(), Unsettled { queue, receipt: Receipt(0), is_prefetched: true });
+            (Deliveries::default(), Unsettled { queue, receipt: Receipt(0), is_prefetched: true, deadline });
         deliveries.add(Some(unsettled));
         for _ in 0..1000 {
             let tag = deliveries.add(Some(unsettled));

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::ack_timeout::AckTimeout;
 use super::subscriber::{Subscriber, Terms};
 use crate::catalog::{Binding, Change, Destination, ExchangeDefinition, Outcome, QueueDefinition};
 use crate::command::{Answer, Proposer, Request, SubscriptionKey, ToQueue};
@@ -25,6 +26,7 @@ pub enum Errand {
         name: Name,
         queue: QueueHandle,
         no_ack: bool,
+        ack_timeout: AckTimeout,
     },
     /// A consumer of direct replies gets a queue of its own first.
     DeclareReplyQueue(Name, Terms),
@@ -115,8 +117,8 @@ impl Runner<'_, '_> {
             },
             Method::BasicGet { queue, no_ack } => {
                 let name = self.queue_name(queue)?;
-                let queue = self.accessible(&name)?;
-                self.ask(queue, Request::Get, Errand::Get { name, queue, no_ack })
+                let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
+                self.ask(queue, Request::Get, Errand::Get { name, queue, no_ack, ack_timeout })
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
                 self.subscriber.check_tag_is_free(consumer_tag)?;
@@ -125,7 +127,8 @@ impl Runner<'_, '_> {
                 } else {
                     consumer_tag.into()
                 };
-                self.consume(queue, Terms { tag, no_ack, exclusive, priority: consumer_priority(arguments)? })
+                let (priority, ack_timeout) = (consumer_priority(arguments)?, AckTimeout::NONE);
+                self.consume(queue, Terms { tag, no_ack, exclusive, priority, ack_timeout }, arguments)
             }
             Method::BasicCancel { consumer_tag, .. } => match self.subscriber.find(consumer_tag) {
                 None => self.reply(&Method::BasicCancelOk { consumer_tag }),
@@ -168,8 +171,15 @@ impl Runner<'_, '_> {
             }
             (Errand::Delete, Answer::Gone) => self.reply(&Method::QueueDeleteOk { message_count: 0 }),
             (Errand::Get { .. }, Answer::Empty) => self.reply(&Method::BasicGetEmpty {}),
-            (Errand::Get { queue, no_ack, .. }, Answer::Got { delivery, messages_left }) => {
-                self.subscriber.hand_over(queue, no_ack, (delivery, messages_left), self.session, self.context.outbox);
+            (Errand::Get { queue, no_ack, ack_timeout, .. }, Answer::Got { delivery, messages_left }) => {
+                self.subscriber.hand_over(
+                    queue,
+                    no_ack,
+                    ack_timeout,
+                    (delivery, messages_left),
+                    self.session,
+                    self.context,
+                );
                 Ok(None)
             }
             (Errand::DeclareReplyQueue(name, terms), Answer::Changed(Outcome::QueueCreated(queue))) => {
@@ -213,11 +223,12 @@ impl Runner<'_, '_> {
         self.reply(&Method::QueueDeclareOk { queue: &queue, message_count, consumer_count })
     }
 
-    fn consume(&mut self, queue: &str, terms: Terms) -> Next {
+    fn consume(&mut self, queue: &str, terms: Terms, arguments: Table<'_>) -> Next {
         if queue != DIRECT_REPLY_TO {
             let name = self.queue_name(queue)?;
+            let (queue, ack_timeout) = self.readable(&name, arguments)?;
             let subscription =
-                self.subscriber.subscribe(self.accessible(&name)?, terms, self.session, self.context.outbox);
+                self.subscriber.subscribe(queue, Terms { ack_timeout, ..terms }, self.session, self.context.outbox);
             return Ok(Some(Errand::Consume(name, subscription)));
         }
         if !terms.no_ack {
@@ -252,6 +263,13 @@ impl Runner<'_, '_> {
     fn accessible(&self, queue: &str) -> Result<QueueHandle, Refusal> {
         let queue = self.session.vhost(self.context.catalog)?.queue(queue)?;
         queue.definition.check_access(Some(self.session.id)).map(|()| queue.handle)
+    }
+
+    /// A queue to consume or get from, and the time that its deliveries then have to be settled.
+    fn readable(&self, queue: &str, arguments: Table<'_>) -> Result<(QueueHandle, AckTimeout), Refusal> {
+        let queue = self.session.vhost(self.context.catalog)?.queue(queue)?;
+        queue.definition.check_access(Some(self.session.id))?;
+        Ok((queue.handle, AckTimeout::find(arguments, &queue.definition, self.context.settings)?))
     }
 
     fn propose(&mut self, change: Change, errand: Errand) -> Next {

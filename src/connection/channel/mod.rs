@@ -1,5 +1,6 @@
 //! A channel, made of one small type for each thing that a client does with it.
 
+mod ack_timeout;
 mod confirms;
 mod content;
 mod deliveries;

@@ -3,6 +3,7 @@
 //! A channel closes in two rounds. First it pauses its consumers, requeues what is unacked, and sends back the
 //! deliveries that were under way. Then it cancels its consumers, whose successors so find everything in its place.
 
+use super::ack_timeout::AckTimeout;
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
 use super::publisher::{self, Publisher, Route};
@@ -58,6 +59,8 @@ pub struct Channel {
     transaction: Option<Transaction>,
     notes: Notes,
     confirms: News,
+    /// A timeout that ran out while the channel waited for an answer. It closes once that has come.
+    exceeded: Option<AckTimeout>,
 }
 
 /// Whether verdicts on publishes may be ready, and whether the connection knows that.
@@ -80,6 +83,7 @@ impl Channel {
             transaction: None,
             notes: Notes::default(),
             confirms: News::None,
+            exceeded: None,
         }
     }
 
@@ -295,7 +299,7 @@ impl Channel {
         match command {
             ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
                 Phase::Closing { .. } => self.subscriber.bounce(to, &delivery, context.outbox),
-                _ => self.subscriber.deliver(to, delivery, was_lent, session, context.outbox),
+                _ => self.subscriber.deliver(to, delivery, was_lent, session, context),
             },
             ToChannel::Confirm { number, taken } => {
                 if let Some(confirms) = &mut self.publisher.confirms {
@@ -308,9 +312,8 @@ impl Channel {
             ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),
             ToChannel::Throttle(..) => unreachable!("the connection takes these"),
             ToChannel::Answer(answer) => {
-                return self
-                    .take_answer(answer, session, context)
-                    .or_else(|refusal| self.fail(refusal, session, context));
+                self.take_answer(answer, session, context).or_else(|refusal| self.fail(refusal, session, context))?;
+                self.close_if_timed_out(session, context.outbox);
             }
         }
         Ok(())
@@ -387,16 +390,36 @@ impl Channel {
         self.subscriber.return_credit(session, context.outbox);
     }
 
+    /// Closes the channel if a delivery is overdue, and else tells the session when one will be.
+    pub fn time_out_acks(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        match self.subscriber.deliveries.first_deadline() {
+            Some(deadline) if context.now > deadline.at => self.exceeded = Some(deadline.timeout),
+            Some(deadline) => session.expect_ack_by(deadline.at),
+            None => {}
+        }
+        self.close_if_timed_out(session, context.outbox);
+    }
+
+    fn close_if_timed_out(&mut self, session: &mut Session, outbox: &mut Outbox) {
+        if let Some(timeout) = self.exceeded.take_if(|_| matches!(self.phase, Phase::Ready | Phase::Assembling(_))) {
+            self.close_for(timeout.exceeded_on(self.id.number).into(), session, outbox);
+        }
+    }
+
     #[cold]
     fn fail(&mut self, refusal: Refusal, session: &mut Session, context: &mut Context<'_>) -> Result<(), Fault> {
         let fault = Fault { refusal, method: self.current };
         if fault.refusal.code.closes_connection() {
             return Err(fault);
         }
+        self.close_for(fault, session, context.outbox);
+        Ok(())
+    }
+
+    fn close_for(&mut self, fault: Fault, session: &mut Session, outbox: &mut Outbox) {
         let reason = fault.refusal.to_string();
         tracing::warn!(peer = %session.peer, channel = self.id.number, reason, "closing channel");
-        self.close(Farewell::Close(fault), session, context.outbox);
-        Ok(())
+        self.close(Farewell::Close(fault), session, outbox);
     }
 
     /// Closes a channel that is not waiting, because its connection closes.

@@ -6,11 +6,12 @@
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::ack_timeout::AckTimeout;
 use super::deliveries::{Deliveries, Unsettled};
 use super::global_prefetch::GlobalPrefetch;
 use super::reach::Reach;
 use crate::command::{ConsumerKey, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue};
-use crate::connection::session::Session;
+use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::limits;
 use crate::protocol::{Method, Refusal, ReplyCode};
@@ -22,6 +23,7 @@ pub struct Terms {
     pub no_ack: bool,
     pub exclusive: bool,
     pub priority: i64,
+    pub ack_timeout: AckTimeout,
 }
 
 #[derive(Debug)]
@@ -31,6 +33,7 @@ struct Consumer {
     /// Known from the queue's answer until the cancel is sent. Outside that time nothing may be sent in its name.
     key: Option<ConsumerKey>,
     no_ack: bool,
+    ack_timeout: AckTimeout,
     credit_bytes: usize,
     owed_bytes: usize,
     /// Its place among those who wait for the global prefetch.
@@ -114,9 +117,17 @@ impl Subscriber {
         // The more consumers share a socket, the less each gets, so that their sum grows slowly.
         let credit_bytes = (4 * limits::CONSUMER_CREDIT_BYTES / session.consumers)
             .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES);
-        let Terms { tag, no_ack, exclusive, priority } = terms;
-        let consumer =
-            Consumer { tag: tag.clone(), queue, key: None, no_ack, credit_bytes, owed_bytes: 0, place_in_line: None };
+        let Terms { tag, no_ack, exclusive, priority, ack_timeout } = terms;
+        let consumer = Consumer {
+            tag: tag.clone(),
+            queue,
+            key: None,
+            no_ack,
+            ack_timeout,
+            credit_bytes,
+            owed_bytes: 0,
+            place_in_line: None,
+        };
         let key = SubscriptionKey(self.consumers.insert(consumer) as u32);
         self.by_tag.insert(tag, key);
         self.reach.add(queue.shard);
@@ -187,11 +198,15 @@ impl Subscriber {
         delivery: Delivery,
         was_lent: bool,
         session: &mut Session,
-        outbox: &mut Outbox,
+        Context { outbox, now, .. }: &mut Context<'_>,
     ) {
         let consumer = &mut self.consumers[to.0 as usize];
         let Delivery { message, receipt, redelivered } = delivery;
-        let unsettled = (!consumer.no_ack).then_some(Unsettled { queue: consumer.queue, receipt, is_prefetched: true });
+        let unsettled = (!consumer.no_ack).then(|| {
+            let deadline = consumer.ack_timeout.starting(*now);
+            session.expect_ack_by(deadline.at);
+            Unsettled { queue: consumer.queue, receipt, is_prefetched: true, deadline }
+        });
         let (consumer_tag, delivery_tag) = (consumer.tag.as_bytes(), self.deliveries.add(unsettled));
         let (exchange, routing_key) = message.address();
         let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
@@ -216,12 +231,17 @@ impl Subscriber {
         &mut self,
         queue: QueueHandle,
         no_ack: bool,
+        ack_timeout: AckTimeout,
         (delivery, message_count): (Delivery, u32),
         session: &mut Session,
-        outbox: &mut Outbox,
+        Context { outbox, now, .. }: &mut Context<'_>,
     ) {
         let Delivery { message, receipt, redelivered } = delivery;
-        let delivery_tag = self.deliveries.add((!no_ack).then_some(Unsettled { queue, receipt, is_prefetched: false }));
+        let delivery_tag = self.deliveries.add((!no_ack).then(|| {
+            let deadline = ack_timeout.starting(*now);
+            session.expect_ack_by(deadline.at);
+            Unsettled { queue, receipt, is_prefetched: false, deadline }
+        }));
         let (exchange, routing_key) = message.address();
         let method = Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count };
         session.output.message(self.channel.number, &method, &message);

@@ -72,6 +72,7 @@ impl Transaction {
         let Self { settlements, held_bytes, .. } = std::mem::take(self);
         session.transactions.give_back(held_bytes);
         if !settlements.is_empty() {
+            settlements.iter().for_each(|(_, unsettled, _)| session.expect_ack_by(unsettled.deadline.at));
             subscriber.deliveries.restore(settlements.into_iter().map(|(tag, unsettled, _)| (tag, unsettled)));
         }
     }

@@ -278,13 +278,19 @@ impl Client {
     #[track_caller]
     pub fn refusal(&mut self, method: Method<'_>) -> u16 {
         self.send(method);
+        self.closure().0
+    }
+
+    /// Waits for the broker to close the channel, opens that again, and returns the reply code and text.
+    #[track_caller]
+    pub fn closure(&mut self) -> (u16, String) {
         let reply = self.receive();
-        let ChannelClose { reply_code, .. } = reply.method() else {
-            panic!("{method:?} was answered by {:?}", reply.method())
+        let ChannelClose { reply_code, reply_text, .. } = reply.method() else {
+            panic!("expected the channel to close, got {:?}", reply.method())
         };
         self.send(ChannelCloseOk {});
         self.call(ChannelOpen {});
-        reply_code
+        (reply_code, String::from_utf8_lossy(reply_text).into())
     }
 
     /// Puts messages that are numbered from 0 into an empty queue.

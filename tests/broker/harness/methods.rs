@@ -1,7 +1,7 @@
 //! The methods that stories send most, with their usual flags.
 
 use springhare::protocol::Method::{self, *};
-use springhare::protocol::Table;
+use springhare::protocol::{Table, TableBuf};
 
 pub const CLOSE_CHANNEL: Method<'_> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
 pub const CLOSE_CONNECTION: Method<'_> =
@@ -105,10 +105,16 @@ pub fn global_prefetch(prefetch_count: u16) -> Method<'static> {
     BasicQos { prefetch_size: 0, prefetch_count, global: true }
 }
 
-pub fn declare_with<'a>(queue: &'a str, table: &'a springhare::protocol::TableBuf) -> Method<'a> {
-    let mut method = declare(queue);
-    if let Method::QueueDeclare { arguments, .. } = &mut method {
-        *arguments = table.as_table();
+pub fn declare_with<'a>(queue: &'a str, table: &'a TableBuf) -> Method<'a> {
+    with_arguments(declare(queue), table)
+}
+
+pub fn with_arguments<'a>(mut method: Method<'a>, table: &'a TableBuf) -> Method<'a> {
+    match &mut method {
+        QueueDeclare { arguments, .. } | ExchangeDeclare { arguments, .. } | BasicConsume { arguments, .. } => {
+            *arguments = table.as_table();
+        }
+        other => panic!("{} takes no arguments", other.name()),
     }
     method
 }

@@ -8,6 +8,7 @@ pub mod methods;
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
 pub use data::DataDirectory;
+use springhare::protocol::Value;
 
 /// How long anything may take before a story fails.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
@@ -20,6 +21,37 @@ macro_rules! receives {
     }};
 }
 pub(crate) use receives;
+
+/// A table of arguments or headers, such as `table!("x-max-length": 5, "x-overflow": "drop-head")`.
+macro_rules! table {
+    ($($name:literal: $value:expr),* $(,)?) => {
+        springhare::protocol::TableBuf::default()$(.with($name, $crate::harness::Plain::value($value)))*
+    };
+}
+pub(crate) use table;
+
+/// What a story may write in a table.
+pub trait Plain<'a> {
+    fn value(self) -> Value<'a>;
+}
+
+impl<'a> Plain<'a> for i64 {
+    fn value(self) -> Value<'a> {
+        Value::I64(self)
+    }
+}
+
+impl<'a> Plain<'a> for bool {
+    fn value(self) -> Value<'a> {
+        Value::Bool(self)
+    }
+}
+
+impl<'a> Plain<'a> for &'a str {
+    fn value(self) -> Value<'a> {
+        Value::text(self)
+    }
+}
 
 /// Distinct bodies of one size: a number, and dots.
 pub fn numbered(count: usize, body_bytes: usize) -> Vec<String> {
