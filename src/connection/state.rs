@@ -27,6 +27,8 @@ enum Phase {
     ClosingChannels(Farewell),
     DeletingQueues(Farewell, usize),
     AwaitingCloseOk,
+    /// The client has its `close-ok`, and is the one to close the socket. Some take it for an error if we are first.
+    AwaitingHangUp,
     /// Nothing more will be said. The socket stays until the peer hangs up, because closing it with unread input would
     /// reset it and could destroy our last frame.
     Lingering,
@@ -84,7 +86,7 @@ impl Connection {
 
     /// Whether it has closed its channels and deleted its exclusive queues.
     pub fn is_settled(&self) -> bool {
-        matches!(self.phase, Phase::AwaitingCloseOk | Phase::Lingering | Phase::Gone)
+        matches!(self.phase, Phase::AwaitingCloseOk | Phase::AwaitingHangUp | Phase::Lingering | Phase::Gone)
     }
 
     pub fn is_gone(&self) -> bool {
@@ -306,7 +308,9 @@ impl Connection {
                 }
                 Err(failure) => self.fail_handshake(failure, context),
             },
-            (Phase::AwaitingCloseOk, Method::ConnectionClose { .. }) => {
+            (Phase::AwaitingCloseOk | Phase::AwaitingHangUp, Method::ConnectionClose { .. })
+                if !self.session.ignores_replies() =>
+            {
                 self.session.output.method(0, &Method::ConnectionCloseOk {});
             }
             (Phase::AwaitingCloseOk, Method::ConnectionCloseOk {}) => self.phase = Phase::Lingering,
@@ -372,7 +376,7 @@ impl Connection {
             Farewell::CloseOk => {
                 tracing::info!(peer = %self.session.peer, "connection closed by the client");
                 self.session.output.method(0, &Method::ConnectionCloseOk {});
-                Phase::Lingering
+                Phase::AwaitingHangUp
             }
             Farewell::Close(Fault { refusal, method: MethodId(class_id, method_id) }) => {
                 let (reply_code, text, class_id, method_id) =

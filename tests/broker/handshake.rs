@@ -1,4 +1,4 @@
-//! From the first byte to an open connection.
+//! Opening a connection, and closing it.
 
 use springhare::protocol::Method::*;
 
@@ -86,5 +86,15 @@ fn rabbit_cr_demo_asks_for_the_password_once_it_is_switched_on() {
         let mut client = answering(b"My password is guest");
         receives!(client, ConnectionTune { .. });
         client.open(8192);
+    });
+}
+
+#[test]
+fn a_client_that_closes_is_answered_until_it_hangs_up() {
+    on_each_broker(|broker| {
+        let mut client = broker.connect();
+        client.on(0).call(CLOSE_CONNECTION);
+        client.call(CLOSE_CONNECTION);
+        client.hang_up();
     });
 }

@@ -113,10 +113,12 @@ fn peers_that_stall_while_opening_or_closing_are_dropped_and_an_idle_one_is_not(
         logged_in.log_in();
         closing.send(ChannelOpen {});
         receives!(closing, ConnectionClose { .. });
+        let mut closed = broker.connect();
+        closed.on(0).call(CLOSE_CONNECTION);
 
         assert!(silent.is_dropped());
         assert!(start.elapsed().as_millis() > u128::from(HANDSHAKE_MILLIS / 2));
-        assert!(started.is_dropped() && logged_in.is_dropped() && closing.is_dropped());
+        assert!(started.is_dropped() && logged_in.is_dropped() && closing.is_dropped() && closed.is_dropped());
         idle.call(declare("q"));
     });
 }
