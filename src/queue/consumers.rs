@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use slab::Slab;
 
+use crate::catalog::{QueueKind, QueueSettings};
 use crate::command::{ConsumerKey, Subscription, SubscriptionKey};
 use crate::id::ChannelId;
 
@@ -35,8 +36,9 @@ pub struct Consumer {
     /// Each of these has reserved one ready message, so that a borrower does not lose its turn by asking.
     asks: u8,
     denied: bool,
-    /// It is not the single active consumer, or its channel is closing.
+    /// It is not the single active consumer, it is making way for the next, or its channel is closing.
     paused: bool,
+    is_closing: bool,
     in_line: bool,
 }
 
@@ -76,12 +78,15 @@ pub struct Consumers {
     reserved: usize,
     exclusive: bool,
     single_active: bool,
+    /// Whether the active consumer makes way for one of a higher priority.
+    makes_way: bool,
     active: Option<ConsumerKey>,
 }
 
 impl Consumers {
-    pub fn new(single_active: bool) -> Self {
-        Self { single_active, ..Self::default() }
+    pub fn new(settings: &QueueSettings) -> Self {
+        let single_active = settings.single_active_consumer;
+        Self { single_active, makes_way: single_active && settings.kind == QueueKind::Quorum, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -131,9 +136,11 @@ impl Consumers {
             asks: 0,
             denied: false,
             paused,
+            is_closing: false,
             in_line: false,
         });
         self.update(key, |_| ());
+        self.choose_active();
         Some(key)
     }
 
@@ -148,6 +155,20 @@ impl Consumers {
         if self.active.take_if(|active| *active == key).is_none() {
             self.standing_by.remove(&(Reverse(gone.priority), gone.holder));
         }
+        self.choose_active();
+    }
+
+    /// One who makes way gets no more messages, and stays active until it has settled its own. That keeps their order.
+    fn choose_active(&mut self) {
+        if let Some(key) = self.active.filter(|_| self.makes_way) {
+            let active = &self.all[key.0 as usize];
+            let is_outranked = self.standing_by.first().is_some_and(|(next, _)| next.0 > active.priority);
+            if is_outranked && active.unacked == 0 && !active.is_closing {
+                self.standing_by.insert((Reverse(active.priority), active.holder));
+                self.active = None;
+            }
+            self.update(key, |consumer| consumer.paused = is_outranked || consumer.is_closing);
+        }
         if self.active.is_none()
             && let Some((_, next)) = self.standing_by.pop_first()
         {
@@ -158,7 +179,7 @@ impl Consumers {
 
     pub fn pause(&mut self, key: ConsumerKey) {
         if let Some(consumer) = self.all.get_mut(key.0 as usize) {
-            consumer.paused = true;
+            (consumer.paused, consumer.is_closing) = (true, true);
             self.standing_by.remove(&(Reverse(consumer.priority), consumer.holder));
         }
     }
@@ -223,6 +244,9 @@ impl Consumers {
     #[inline]
     pub fn release(&mut self, holder: Holder) {
         self.update(holder.key, |consumer| consumer.unacked -= u32::from(consumer.holder == holder));
+        if self.makes_way {
+            self.choose_active();
+        }
     }
 
     /// Changes a consumer, and puts it in line if it now wants a turn.

@@ -61,7 +61,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(placed: PlacedQueue, settings: QueueSettings, recovered: &Recovered, storage: &mut Storage) -> Self {
-        let consumers = Consumers::new(settings.single_active_consumer);
+        let consumers = Consumers::new(&settings);
         let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
         for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
             ready.recover(*lane, summary.clone());

@@ -20,3 +20,4 @@ mod paging;
 mod prefetch;
 mod process;
 mod restarts;
+mod single_active;
