@@ -145,6 +145,10 @@ impl Queues {
                     return None;
                 }
                 Admission::Refused => verdict.is_refused = true,
+                Admission::Diverted { is_stored } => {
+                    (verdict.is_refused, verdict.needs_sync) = (true, verdict.needs_sync || is_stored);
+                    self.press(key, is_stored, ticket.sender, outbox);
+                }
             }
             self.follow_up(key);
         }
@@ -156,12 +160,18 @@ impl Queues {
 
     #[inline]
     fn enqueue(&mut self, key: usize, entry: Entry, sender: Sender, outbox: &mut Outbox) {
-        let (queue, is_stored) = (&mut self.table[key], entry.place.is_some());
-        queue.enqueue(entry, &mut Context { outbox, storage: &mut self.storage });
-        if let Sender::Channel(by) = sender {
+        let is_stored = entry.place.is_some();
+        self.table[key].enqueue(entry, &mut Context { outbox, storage: &mut self.storage });
+        self.press(key, is_stored, sender, outbox);
+        self.follow_up(key);
+    }
+
+    /// Throttles a publisher who has just added to what is short.
+    #[inline]
+    fn press(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
+        if let (Sender::Channel(by), queue) = (sender, &self.table[key]) {
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
-        self.follow_up(key);
     }
 
     #[inline]

@@ -160,6 +160,10 @@ impl Broker {
         &mut self.queues.storage.store
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.queues.storage.memory
+    }
+
     /// Logs what only a clean stop can know. Nothing may be delivered afterwards.
     pub fn prepare_to_stop(&mut self) {
         self.queues.note_deliveries();

@@ -10,6 +10,10 @@ pub enum Admission {
     /// It is confirmed, once the first of its kind is safe, and dropped.
     Duplicate,
     Refused,
+    /// It is refused and dead-lettered, and so needs the log as one that is taken does.
+    Diverted {
+        is_stored: bool,
+    },
 }
 
 /// What the queues of a shard want written for one message.

@@ -39,6 +39,9 @@ struct Flight {
     /// The queues that have it or are being sent it, if the courier insists. Sorted.
     served: Vec<QueueId>,
     was_refused: bool,
+    has_been_held: bool,
+    /// A purge has met it on its way, so it is not held again.
+    is_purged: bool,
 }
 
 #[derive(Debug)]
@@ -76,6 +79,11 @@ impl Courier {
         self.tally().count > 0 && self.held.is_empty()
     }
 
+    /// Whether it holds messages for want of a target, though it may be offering them again just now.
+    pub fn is_holding(&self) -> bool {
+        self.flights.iter().any(|(_, flight)| flight.has_been_held)
+    }
+
     pub fn alarm(&self) -> Millis {
         if self.waiting.tally().count > 0 && !self.is_stalled { 0 } else { self.retry_at }
     }
@@ -108,7 +116,9 @@ impl Courier {
                 break;
             };
             self.in_flight.add(&entry);
-            let key = self.flights.insert(Flight { entry, open_answers: 0, served: Vec::new(), was_refused: false });
+            let (open_answers, served, was_refused, has_been_held, is_purged) = Default::default();
+            let key =
+                self.flights.insert(Flight { entry, open_answers, served, was_refused, has_been_held, is_purged });
             self.send(key, mission, &mut targets, shelf, outbox);
         }
     }
@@ -132,8 +142,8 @@ impl Courier {
         for queue in death::cycle(&message).filter_map(|name| mission.vhost?.find_queue(name)) {
             targets.retain(|target| target != queue.handle);
         }
+        targets.retain(|target| flight.served.binary_search(&target.id).is_err());
         if mission.insists {
-            targets.retain(|target| flight.served.binary_search(&target.id).is_err());
             flight.served.extend(targets.queues().iter().map(|target| target.id));
             flight.served.sort_unstable();
         }
@@ -156,11 +166,12 @@ impl Courier {
     }
 
     fn finish_if_answered(&mut self, key: usize, insists: bool, shelf: &mut Shelf<'_>) {
-        let flight = &self.flights[key];
+        let flight = &mut self.flights[key];
         if flight.open_answers > 0 {
             return;
         }
-        if flight.was_refused && insists {
+        if flight.was_refused && insists && !flight.is_purged {
+            flight.has_been_held = true;
             self.held.push(key);
             self.retry_at = self.retry_at.min(shelf.now() + RETRY_MILLIS);
             return;
@@ -185,8 +196,9 @@ impl Courier {
         self.waiting.page_out(wanted_bytes, shelf)
     }
 
-    /// Gives up all that no target has yet to answer for.
+    /// Gives up everything. What is under way may still arrive.
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        self.flights.iter_mut().for_each(|(_, flight)| flight.is_purged = true);
         self.waiting.purge(shelf);
         std::mem::take(&mut self.held).into_iter().for_each(|key| self.finish_if_answered(key, false, shelf));
     }

@@ -43,6 +43,8 @@ pub struct Features {
     keys: Keys,
     /// No ready message has to expire before this time.
     next_expiry: Millis,
+    /// A message that may have expired is being read back.
+    awaits_front: bool,
     has_deadlines: bool,
     /// Whether the log says that it has.
     deadlines_are_noted: bool,
@@ -61,6 +63,7 @@ impl Features {
             counts: Counts::default(),
             keys: Keys::default(),
             next_expiry: NEVER,
+            awaits_front: false,
             has_deadlines: false,
             deadlines_are_noted: false,
             resume_at: NEVER,
@@ -102,9 +105,9 @@ impl Features {
         self.limbo.tally().count > 0 || self.courier.awaits_answers()
     }
 
-    /// Whether it has dead letters that will be gone in a moment.
+    /// Whether it has dead letters that will be gone in a moment, or may be about to find some.
     pub fn is_handing_over(&self) -> bool {
-        self.limbo.tally().count > 0 || self.courier.is_at_work()
+        self.awaits_front || self.limbo.tally().count > 0 || self.courier.is_at_work()
     }
 
     pub fn alarm(&self) -> Millis {
@@ -144,6 +147,7 @@ impl Features {
             if settings.overflow == Overflow::RejectPublishDlx && may_dead_letter {
                 shelf.admit(&entry);
                 self.send_dead_letter(entry, Reason::MaxLength, is_stored, ready, shelf);
+                return Admission::Diverted { is_stored };
             }
             return Admission::Refused;
         }
@@ -151,11 +155,11 @@ impl Features {
         let lane = match delay {
             Some(delay) => {
                 entry.due = after(now, delay);
-                self.waiting.lane_for(entry.due, now)
+                self.waiting.lane_for(entry.due, shelf)
             }
             None => {
                 entry.due = self.due_when_ready(&entry);
-                ready.lane_for(&entry, now)
+                ready.lane_for(&entry, shelf)
             }
         };
         if is_stored {
@@ -262,6 +266,8 @@ impl Features {
             self.move_now(entry, ready, shelf);
         } else {
             self.limbo.insert(entry);
+            // Nothing else may come to fetch its message.
+            self.resume_at = self.resume_at.min(shelf.now());
         }
     }
 
@@ -271,7 +277,7 @@ impl Features {
             self.send_dead_letter(entry, reason, is_lasting, ready, shelf);
         } else {
             entry.position = ready.take_position();
-            let lane = self.waiting.lane_for(entry.due, shelf.now());
+            let lane = self.waiting.lane_for(entry.due, shelf);
             shelf.relocate(&mut entry, lane);
             self.waiting.push(entry, true, shelf);
         }
@@ -343,8 +349,10 @@ impl Features {
             self.limbo.pop(shelf).into_iter().for_each(|entry| self.move_now(entry, ready, shelf));
         }
         while self.waiting.alarm() <= now && self.may_step(steps, shelf) {
-            if let Progress::Due(entry) = self.waiting.advance(shelf) {
-                self.end_wait(entry, ready, shelf);
+            match self.waiting.advance(shelf) {
+                Progress::Due(entry) => self.end_wait(entry, ready, shelf),
+                Progress::Sorted(left) => self.counts.forget(left, shelf),
+                Progress::Idle(_) => {}
             }
         }
         if self.next_expiry <= now {
@@ -364,14 +372,15 @@ impl Features {
             return self.put_back(entry, ready, shelf);
         }
         (entry.position, entry.due) = (ready.take_position(), self.due_when_ready(&entry));
-        let lane = ready.lane_for(&entry, shelf.now());
+        let (left, lane) = (entry.place, ready.lane_for(&entry, shelf));
         shelf.relocate(&mut entry, lane);
+        self.counts.forget(left, shelf);
         self.watch(&entry, shelf.now());
         ready.push(entry, false, shelf);
     }
 
     fn expire(&mut self, steps: &mut u32, ready: &mut Ready, shelf: &mut Shelf<'_>) {
-        let mut next_expiry = NEVER;
+        let (mut next_expiry, mut awaits_front) = (NEVER, false);
         for priority in ready.priorities() {
             loop {
                 if !self.may_step(steps, shelf) {
@@ -379,15 +388,16 @@ impl Features {
                 }
                 match ready.expire(priority, self.settings.exact_expiry, shelf) {
                     Progress::Due(entry) => self.kill(entry, Reason::Expired, ready, shelf),
-                    Progress::Sorted => {}
+                    Progress::Sorted(left) => self.counts.forget(left, shelf),
                     Progress::Idle(alarm) => {
                         (next_expiry, *steps) = (next_expiry.min(alarm), *steps + 1);
+                        awaits_front |= ready.awaits_front(priority, shelf);
                         break;
                     }
                 }
             }
         }
-        self.next_expiry = next_expiry;
+        (self.next_expiry, self.awaits_front) = (next_expiry, awaits_front);
     }
 
     /// Lets the courier go out, unless the broker stops. That of a queue which `is_ending` holds nothing back.
@@ -441,7 +451,7 @@ impl Features {
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.waiting.purge(shelf);
         self.limbo.take_retries().into_iter().for_each(|entry| shelf.release(entry));
-        if !self.courier.is_at_work() {
+        if self.courier.is_holding() {
             self.courier.purge(shelf);
         }
         self.counts.prune(shelf);

@@ -9,7 +9,7 @@ use super::returned::Returned;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
 use super::timetable::{Progress, Timetable};
-use crate::id::{Millis, NEVER};
+use crate::id::NEVER;
 use crate::message::Copier;
 use crate::store::Summary;
 
@@ -48,8 +48,8 @@ impl Level {
     }
 
     #[inline]
-    pub fn lane_for(&self, entry: &Entry, now: Millis) -> Lane {
-        if entry.due == 0 { self.fresh.lane() } else { self.expiring.lane_for(entry.due, now) }
+    pub fn lane_for(&self, entry: &Entry, shelf: &Shelf<'_>) -> Lane {
+        if entry.due == 0 { self.fresh.lane() } else { self.expiring.lane_for(entry.due, shelf) }
     }
 
     #[inline]
@@ -101,7 +101,7 @@ impl Level {
         let (now, mut next) = (shelf.now(), NEVER);
         if let Some((deadline, position)) = self.returned.first_to_expire().filter(|_| exactly) {
             if deadline <= now {
-                return self.returned.remove(position).map_or(Progress::Sorted, Progress::Due);
+                return self.returned.remove(position).map_or(Progress::Sorted(None), Progress::Due);
             }
             next = deadline;
         }
@@ -110,7 +110,7 @@ impl Level {
             progress => return progress,
         }
         match self.front(shelf).map_or(NEVER, |entry| entry.deadline) {
-            deadline if deadline <= now => self.pop(shelf).map_or(Progress::Sorted, Progress::Due),
+            deadline if deadline <= now => self.pop(shelf).map_or(Progress::Sorted(None), Progress::Due),
             deadline => Progress::Idle(next.min(deadline)),
         }
     }

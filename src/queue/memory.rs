@@ -24,6 +24,10 @@ impl Memory {
         self.resident_bytes
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.resident_bytes == 0 && self.cached_bytes == 0
+    }
+
     /// Whether messages should be paged out.
     #[inline]
     pub fn is_short(&self) -> bool {

@@ -97,10 +97,10 @@ impl Ready {
 
     /// The lane that an entry must have its place in, if it has one, to be pushed.
     #[inline]
-    pub fn lane_for(&self, entry: &Entry, now: Millis) -> Lane {
+    pub fn lane_for(&self, entry: &Entry, shelf: &Shelf<'_>) -> Lane {
         match self.level(entry.priority) {
-            Some(level) => level.lane_for(entry, now),
-            None => Level::new(entry.priority).lane_for(entry, now),
+            Some(level) => level.lane_for(entry, shelf),
+            None => Level::new(entry.priority).lane_for(entry, shelf),
         }
     }
 
@@ -135,6 +135,11 @@ impl Ready {
             *streak = if entry.priority == 0 { 0 } else { URGENT_PER_NORMAL.min(*streak + 1) };
         }
         Some(entry)
+    }
+
+    /// Whether the first entry of this priority is being fetched.
+    pub fn awaits_front(&mut self, priority: u8, shelf: &mut Shelf<'_>) -> bool {
+        self.change(priority, |level| level.tally().count > 0 && level.front(shelf).is_none())
     }
 
     pub fn expire(&mut self, priority: u8, exactly: bool, shelf: &mut Shelf<'_>) -> Progress {

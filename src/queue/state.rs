@@ -132,7 +132,7 @@ impl Queue {
         let is_stored = message.is_persistent() && self.placed.definition.durable;
         let mut entry = Entry::new(message, self.ready.take_position());
         if is_stored {
-            let lane = self.ready.lane_for(&entry, shelf.now());
+            let lane = self.ready.lane_for(&entry, &shelf);
             claims.on_message.push(shelf.claim(&mut entry, lane));
         }
         Admission::Taken(entry)

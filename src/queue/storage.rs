@@ -95,6 +95,10 @@ impl Shelf<'_> {
         self.storage.store.is_live(self.stream(place.lane), place.seq)
     }
 
+    pub fn is_empty(&self, lane: Lane) -> bool {
+        self.storage.store.summary(self.stream(lane)).count == 0
+    }
+
     pub fn stream(&self, lane: Lane) -> StreamId {
         StreamId { owner: self.queue.0, lane: lane.0 }
     }

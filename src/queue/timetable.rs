@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::backlog::Backlog;
-use super::entry::Entry;
+use super::entry::{Entry, Place};
 use super::lane::{Lane, Purpose};
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
@@ -25,7 +25,8 @@ const HIGHEST_RANK: u8 = 6;
 /// What one step has done.
 pub enum Progress {
     Due(Entry),
-    Sorted,
+    /// A message may have left this place for another.
+    Sorted(Option<Place>),
     /// Nothing is to do before this time, unless a fetch is answered.
     Idle(Millis),
 }
@@ -109,25 +110,31 @@ impl Timetable {
     }
 
     /// The lane that an entry which is due at this time must have its place in, if it has one.
-    pub fn lane_for(&self, due: Millis, now: Millis) -> Lane {
-        self.first_slot(due, now).lane(self.purpose, self.priority)
+    pub fn lane_for(&self, due: Millis, shelf: &Shelf<'_>) -> Lane {
+        self.first_slot(due, shelf).lane(self.purpose, self.priority)
     }
 
     /// The bucket is at least one width away, so it is not being dealt out yet.
-    fn first_slot(&self, due: Millis, now: Millis) -> Slot {
-        let fits = |rank: &u8| due.saturating_sub(now) < 2 * width(rank + 1);
+    fn first_slot(&self, due: Millis, shelf: &Shelf<'_>) -> Slot {
+        let fits = |rank: &u8| due.saturating_sub(shelf.now()) < 2 * width(rank + 1);
         let rank = (0..HIGHEST_RANK).find(fits).unwrap_or(HIGHEST_RANK);
-        self.slot(due, rank, rank)
+        self.slot(due, rank, rank, shelf)
     }
 
-    fn slot(&self, due: Millis, rank: u8, first_rank: u8) -> Slot {
-        let is_in_order = self.lines.get(&Slot::new(due, rank, first_rank, true)).is_none_or(|it| it.latest_due <= due);
+    fn slot(&self, due: Millis, rank: u8, first_rank: u8, shelf: &Shelf<'_>) -> Slot {
+        let sorted = Slot::new(due, rank, first_rank, true);
+        let is_in_order = match self.lines.get(&sorted) {
+            Some(line) => line.latest_due <= due,
+            // What is unacked is still in the lane, where a restart would find it in front.
+            None => rank == 0 || shelf.is_empty(sorted.lane(self.purpose, self.priority)),
+        };
         Slot::new(due, rank, first_rank, is_in_order)
     }
 
     pub fn push(&mut self, mut entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
-        self.put(self.first_slot(entry.due, shelf.now()), entry, has_consumers, shelf);
+        let slot = entry.place.map_or_else(|| self.first_slot(entry.due, shelf), |place| Slot::of(place.lane));
+        self.put(slot, entry, has_consumers, shelf);
     }
 
     fn put(&mut self, slot: Slot, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
@@ -180,11 +187,10 @@ impl Timetable {
             }
         }
         if let Some((.., slot)) = earliest.filter(|(due, ..)| *due <= now && *due < unknown_from) {
-            return self.pop(slot, shelf).map_or(Progress::Sorted, Progress::Due);
+            return self.pop(slot, shelf).map_or(Progress::Sorted(None), Progress::Due);
         }
         if let Some(slot) = to_sort {
-            self.deal_out(slot, shelf);
-            return Progress::Sorted;
+            return Progress::Sorted(self.deal_out(slot, shelf));
         }
         // What is overdue and yet not done waits for a fetch.
         let times = [next_opening, earliest.map_or(NEVER, |(due, ..)| due)];
@@ -192,11 +198,13 @@ impl Timetable {
         Progress::Idle(self.alarm)
     }
 
-    fn deal_out(&mut self, from: Slot, shelf: &mut Shelf<'_>) {
-        let Some(mut entry) = self.pop(from, shelf) else { return };
-        let slot = self.slot(entry.due, from.rank.saturating_sub(1), from.first_rank);
+    /// Returns the place that the message has left.
+    fn deal_out(&mut self, from: Slot, shelf: &mut Shelf<'_>) -> Option<Place> {
+        let mut entry = self.pop(from, shelf)?;
+        let (left, slot) = (entry.place, self.slot(entry.due, from.rank.saturating_sub(1), from.first_rank, shelf));
         shelf.relocate(&mut entry, slot.lane(self.purpose, self.priority));
         self.put(slot, entry, false, shelf);
+        left
     }
 
     fn pop(&mut self, slot: Slot, shelf: &mut Shelf<'_>) -> Option<Entry> {

@@ -9,11 +9,12 @@ use crate::world::{Crashed, World};
 
 const FRAME_MAX: u32 = 8192;
 /// A reply that takes longer than this will never come.
-const PATIENCE_STEPS: usize = 20_000;
+pub const PATIENCE_STEPS: usize = 20_000;
 
 #[derive(Default)]
 pub struct Reply {
     method: Vec<u8>,
+    properties: Vec<u8>,
     pub body: Vec<u8>,
     missing_bytes: Option<u64>,
 }
@@ -21,6 +22,10 @@ pub struct Reply {
 impl Reply {
     pub fn method(&self) -> Method<'_> {
         Method::decode(&self.method).unwrap()
+    }
+
+    pub fn headers(&self) -> Table<'_> {
+        Properties::decode(&self.properties).unwrap().headers.unwrap_or_default()
     }
 
     fn is_complete(&self) -> bool {
@@ -87,7 +92,8 @@ impl Client {
             rest = &rest[frame.size()..];
             match (frame.kind, self.replies.back_mut()) {
                 (FrameKind::Header, Some(reply)) => {
-                    reply.missing_bytes = Some(ContentHeader::decode(frame.payload).unwrap().body_size);
+                    let header = ContentHeader::decode(frame.payload).unwrap();
+                    (reply.properties, reply.missing_bytes) = (header.properties.into(), Some(header.body_size));
                 }
                 (FrameKind::Body, Some(reply)) => {
                     reply.body.extend(frame.payload);

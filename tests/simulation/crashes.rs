@@ -45,7 +45,7 @@ impl Model {
     }
 }
 
-fn body(number: u64) -> Vec<u8> {
+pub fn body(number: u64) -> Vec<u8> {
     number.to_be_bytes().repeat([1, 3, 40, 700][(number * 7 % 11 % 4) as usize])
 }
 
@@ -151,19 +151,14 @@ impl Life<'_> {
 
 /// Returns the number of crashes.
 fn live(mut world: World) -> u64 {
-    let (mut model, mut shards, mut crashes) = (Model::default(), world.random.usize(1..=3), 0);
+    let (mut model, mut crashes) = (Model::default(), 0);
     for life in 1..=LIVES_PER_SEED {
-        if world.random.u8(..4) == 0 {
-            shards = world.random.usize(1..=3);
-        }
-        world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][world.random.usize(..3)];
-        let mut power = world.random.u64(..60);
-        while world.start(shards, power).is_err() {
-            world.cut_power();
+        let crashes_in_recovery = world.boot();
+        if crashes_in_recovery > 0 {
             model.restart(true);
-            (crashes, power) = (crashes + 1, power * 2 + world.random.u64(1..20));
         }
-        let shard = world.random.usize(..shards);
+        crashes += crashes_in_recovery;
+        let shard = world.random.usize(..world.shards.len());
         let client = Client::connect(&mut world, shard);
         let mut alive = Life { world: &mut world, model: &mut model, client, published: 0 };
         if life == LIVES_PER_SEED {
@@ -183,7 +178,7 @@ fn live(mut world: World) -> u64 {
     crashes
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 

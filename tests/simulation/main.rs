@@ -4,4 +4,5 @@ mod between_shards;
 mod client;
 mod crashes;
 mod disk;
+mod features;
 mod world;

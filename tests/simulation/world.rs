@@ -12,6 +12,8 @@ use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
 
 use crate::disk::Drive;
 
+const STOP_MILLIS: Millis = 20_000;
+
 /// The power has failed.
 #[derive(Debug)]
 pub struct Crashed;
@@ -86,6 +88,19 @@ impl World {
         Ok(())
     }
 
+    /// Starts with any memory budget, and now and then another number of shards. Returns how often the power failed.
+    pub fn boot(&mut self) -> u64 {
+        let is_kept = !self.drives.is_empty() && self.random.u8(..4) > 0;
+        let shards = if is_kept { self.drives.len() } else { self.random.usize(1..=3) };
+        self.memory_bytes = [4 << 10, 64 << 10, 64 << 20][self.random.usize(..3)];
+        let (mut crashes, mut power) = (0, self.random.u64(..60));
+        while self.start(shards, power).is_err() {
+            self.cut_power();
+            (crashes, power) = (crashes + 1, power * 2 + self.random.u64(1..20));
+        }
+        crashes
+    }
+
     pub fn cut_power(&mut self) {
         self.shards.clear();
         self.drives.iter_mut().for_each(|drive| drive.disk.crash());
@@ -95,7 +110,9 @@ impl World {
     /// Stops as SIGTERM does.
     pub fn stop(&mut self) -> Result<(), Crashed> {
         self.shards.iter_mut().for_each(|shard| shard.broker.close_connections("stop"));
+        let deadline = self.now + STOP_MILLIS;
         while !self.shards.iter().all(|shard| shard.broker.is_settled()) {
+            assert!(self.now < deadline, "the broker does not stop");
             self.step()?;
         }
         for (mut shard, drive) in self.shards.drain(..).zip(&mut self.drives) {

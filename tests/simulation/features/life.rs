@@ -1,0 +1,275 @@
+//! A publisher and a consumer that do random things, from a start of the broker to its stop or crash.
+
+use std::collections::VecDeque;
+
+use springhare::id::Millis;
+use springhare::protocol::Method::{self, *};
+use springhare::protocol::{Properties, Table, TableBuf, Value};
+use springhare::queue::Lane;
+
+use super::ledger::{Delivery, Ledger, Outcome, Publish};
+use super::plan::{DEDUPLICATION_MILLIS, LAST, Plan, QUEUES, one_in, pick, some_millis};
+use crate::client::{Client, PATIENCE_STEPS, Reply, declare};
+use crate::crashes::{body, setting};
+use crate::world::{Crashed, Shard, World};
+
+const DELAYED: &str = "delayed";
+
+struct Life<'a> {
+    world: &'a mut World,
+    ledger: &'a mut Ledger,
+    publisher: Client,
+    confirmed: u64,
+    unconfirmed: VecDeque<u64>,
+    consumer: Client,
+    is_consuming: [bool; QUEUES.len()],
+    /// The tag, number and queue of each delivery that is not settled.
+    held: Vec<(u64, u64, usize)>,
+}
+
+impl<'a> Life<'a> {
+    fn new(world: &'a mut World, ledger: &'a mut Ledger) -> Self {
+        let [publisher, consumer] = [(); 2].map(|()| {
+            let shard = world.random.usize(..world.shards.len());
+            Client::connect(world, shard)
+        });
+        let (confirmed, unconfirmed, is_consuming, held) = Default::default();
+        Self { world, ledger, publisher, confirmed, unconfirmed, consumer, is_consuming, held }
+    }
+
+    fn declare_all(&mut self) -> Result<(), Crashed> {
+        let (exchange, kind, nowait) = (DELAYED, "x-delayed-message", false);
+        let arguments = TableBuf::default().with("x-delayed-type", Value::text("direct"));
+        let (passive, durable, auto_delete, internal, arguments) = (false, true, false, false, arguments.as_table());
+        self.call(ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, nowait, arguments })?;
+        for (queue, plan) in QUEUES.into_iter().zip(self.ledger.plans) {
+            self.call(declare(queue, true, plan.arguments().as_table()))?;
+            self.call(QueueBind { queue, exchange, routing_key: queue, nowait, arguments: Table::EMPTY })?;
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, purges: bool) -> Result<(), Crashed> {
+        for _ in 0..self.world.random.usize(1..40) {
+            let queue = self.world.random.usize(..QUEUES.len());
+            match self.world.random.u8(..20) {
+                0 if purges => self.purge(queue)?,
+                0..2 => self.world.now += some_millis(&mut self.world.random),
+                2 => self.wait(0, Self::unrest)?,
+                3..5 => self.toggle_consumer(queue)?,
+                5..8 => (0..self.world.random.u8(1..8)).try_for_each(|_| self.get(queue))?,
+                8..13 => self.settle(Self::any_outcome),
+                _ => (0..self.world.random.u8(1..16)).for_each(|_| self.publish(queue)),
+            }
+            (0..pick(&mut self.world.random, [0, 3, 20])).try_for_each(|_| self.step().map(drop))?;
+        }
+        self.call(BasicQos { prefetch_size: 0, prefetch_count: 0, global: false }).map(drop)
+    }
+
+    /// Moves the world, and returns the answer that the consumer has got, if any.
+    fn step(&mut self) -> Result<Option<Reply>, Crashed> {
+        self.world.step()?;
+        while let Some(reply) = self.publisher.try_receive(self.world) {
+            let (BasicAck { delivery_tag, .. } | BasicNack { delivery_tag, .. }) = reply.method() else {
+                panic!("{:?}", reply.method())
+            };
+            for number in self.unconfirmed.drain(..(delivery_tag - self.confirmed) as usize) {
+                self.ledger.confirm(number, matches!(reply.method(), BasicAck { .. }), self.world.now);
+            }
+            self.confirmed = delivery_tag;
+        }
+        while let Some(reply) = self.consumer.try_receive(self.world) {
+            let BasicDeliver { consumer_tag, .. } = reply.method() else { return Ok(Some(reply)) };
+            self.take(&reply, QUEUES.iter().position(|queue| queue.as_bytes() == consumer_tag).unwrap(), None);
+        }
+        Ok(None)
+    }
+
+    fn call(&mut self, method: Method<'_>) -> Result<Reply, Crashed> {
+        self.consumer.send(self.world, method);
+        let reply = (0..PATIENCE_STEPS).find_map(|_| self.step().transpose()).expect("no reply has come")?;
+        assert!(!matches!(reply.method(), ChannelClose { .. } | ConnectionClose { .. }), "{:?}", reply.method());
+        Ok(reply)
+    }
+
+    /// Lets time pass until there is no more complaint.
+    fn wait(&mut self, pace: Millis, mut complaint: impl FnMut(&mut Self) -> Option<String>) -> Result<(), Crashed> {
+        for _ in 0..PATIENCE_STEPS {
+            if complaint(self).is_none() {
+                return Ok(());
+            }
+            self.world.now += self.world.random.u64(..=pace);
+            self.step()?;
+        }
+        panic!("{}", complaint(self).unwrap_or_default());
+    }
+
+    fn publish(&mut self, queue: usize) {
+        let (random, plan) = (&mut self.world.random, self.ledger.plans[queue]);
+        let repeats = random.choice(&self.ledger.repeatable[queue]).filter(|_| plan.deduplicates && one_in(random, 4));
+        let is_delayed = repeats.is_none() && !plan.drops_when_full() && one_in(random, 5);
+        let publish = Publish {
+            queue,
+            sent_at: self.world.now,
+            persistent: !one_in(random, 4),
+            priority: pick(random, [0, 0, 1, 5, 200]),
+            expiration: (queue != LAST && random.bool()).then(|| some_millis(random)),
+            delay: if is_delayed { some_millis(random) } else { 0 },
+            repeats: repeats.copied(),
+        };
+        let number = self.ledger.publish(publish);
+        let (key, expiration) = (publish.repeats.unwrap_or(number), publish.expiration.map(|it| it.to_string()));
+        let headers = TableBuf::default().with("x-delay", Value::I64(publish.delay as i64));
+        let properties = Properties {
+            delivery_mode: Some(1 + u8::from(publish.persistent)),
+            priority: Some(publish.priority),
+            expiration: expiration.as_ref().map(String::as_bytes),
+            message_id: Some(&key.to_be_bytes()),
+            headers: is_delayed.then(|| headers.as_table()),
+            ..Properties::default()
+        };
+        let exchange = if is_delayed { DELAYED } else { "" };
+        self.publisher.publish(self.world, exchange, QUEUES[queue], properties, &body(number));
+        self.unconfirmed.push_back(number);
+    }
+
+    fn get(&mut self, queue: usize) -> Result<(), Crashed> {
+        let asked_at = self.world.now;
+        let reply = self.call(BasicGet { queue: QUEUES[queue], no_ack: false })?;
+        if reply.method() != (BasicGetEmpty {}) {
+            self.take(&reply, queue, Some(asked_at));
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, reply: &Reply, queue: usize, asked_at: Option<Millis>) {
+        let (BasicDeliver { delivery_tag, redelivered, .. } | BasicGetOk { delivery_tag, redelivered, .. }) =
+            reply.method()
+        else {
+            panic!("{:?}", reply.method())
+        };
+        let number = u64::from_be_bytes(*reply.body.first_chunk().unwrap());
+        assert_eq!(reply.body, body(number));
+        self.ledger.deliver(
+            &Delivery { number, queue, redelivered, headers: reply.headers() },
+            asked_at,
+            self.world.now,
+        );
+        self.held.push((delivery_tag, number, queue));
+    }
+
+    fn toggle_consumer(&mut self, index: usize) -> Result<(), Crashed> {
+        let (queue, prefetch_count) = (QUEUES[index], pick(&mut self.world.random, [0, 3, 20]));
+        self.is_consuming[index] ^= true;
+        if !self.is_consuming[index] {
+            return self.call(BasicCancel { consumer_tag: queue, nowait: false }).map(drop);
+        }
+        self.call(BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
+        let ([no_local, no_ack, exclusive, nowait], arguments) = ([false; 4], Table::EMPTY);
+        self.call(BasicConsume { queue, consumer_tag: queue, no_local, no_ack, exclusive, nowait, arguments }).map(drop)
+    }
+
+    fn any_outcome(&mut self, queue: usize) -> Option<Outcome> {
+        let requeue = Some(Outcome::Requeue { has_failed: self.world.random.bool() });
+        let discard = (queue != LAST).then_some(Outcome::Discard);
+        pick(&mut self.world.random, [None, Some(Outcome::Ack), discard, requeue, requeue])
+    }
+
+    /// Settles the deliveries for whose queue `choose` has an outcome.
+    fn settle(&mut self, choose: impl Fn(&mut Self, usize) -> Option<Outcome>) {
+        self.world.random.shuffle(&mut self.held);
+        for (delivery_tag, number, queue) in std::mem::take(&mut self.held) {
+            let Some(outcome) = choose(self, queue) else {
+                self.held.push((delivery_tag, number, queue));
+                continue;
+            };
+            let method = match outcome {
+                Outcome::Ack => BasicAck { delivery_tag, multiple: false },
+                Outcome::Discard => BasicReject { delivery_tag, requeue: false },
+                Outcome::Requeue { has_failed: true } => BasicReject { delivery_tag, requeue: true },
+                Outcome::Requeue { has_failed: false } => BasicNack { delivery_tag, multiple: false, requeue: true },
+            };
+            self.ledger.settle(number, outcome, self.world.now);
+            self.consumer.send(self.world, method);
+        }
+    }
+
+    fn purge(&mut self, queue: usize) -> Result<(), Crashed> {
+        let asked_at = self.world.now;
+        self.ledger.ask_for_purge(queue);
+        self.call(QueuePurge { queue: QUEUES[queue], nowait: false })?;
+        self.ledger.purged(queue, asked_at);
+        Ok(())
+    }
+
+    /// Consumes everything, from the last queue to the first. A queue must expire its messages before it is touched,
+    /// because any command would make up for a missed alarm.
+    fn drain(&mut self) -> Result<(), Crashed> {
+        let consuming: Vec<_> = (0..QUEUES.len()).filter(|queue| self.is_consuming[*queue]).collect();
+        consuming.into_iter().try_for_each(|queue| self.toggle_consumer(queue))?;
+        self.settle(|_, _| Some(Outcome::Requeue { has_failed: false }));
+        let wait_acking = |life: &mut Self, complaint: &dyn Fn(&mut Self) -> Option<String>| {
+            life.wait(400, |life| {
+                life.settle(|_, _| Some(Outcome::Ack));
+                complaint(life)
+            })
+        };
+        for queue in (0..QUEUES.len()).rev() {
+            wait_acking(self, &|life| life.ledger.missing(Some(queue)))?;
+            self.toggle_consumer(queue)?;
+        }
+        wait_acking(self, &|life| {
+            let unconfirmed = life.unconfirmed.front().map(|number| format!("message {number} is not confirmed"));
+            unconfirmed.or_else(|| life.ledger.missing(None)).or_else(|| life.leftover(&[Lane::DEADLINES, Lane::KEYS]))
+        })?;
+        self.world.now += DEDUPLICATION_MILLIS;
+        wait_acking(self, &|life| life.leftover(&[Lane::DEADLINES]))?;
+        self.wait(0, Self::unrest)
+    }
+
+    fn leftover(&mut self, allowed: &[Lane]) -> Option<String> {
+        self.world.shards.iter_mut().find_map(|shard| {
+            let in_log =
+                shard.broker.store().streams().find(|(it, _)| it.owner > 0 && !allowed.contains(&Lane(it.lane)));
+            let in_memory = Some(shard.broker.memory()).filter(|memory| !memory.is_empty());
+            (in_log.is_some() || in_memory.is_some()).then(|| format!("left over: {in_log:?}, {in_memory:?}"))
+        })
+    }
+
+    fn unrest(&mut self) -> Option<String> {
+        let is_busy = |shard: &Shard| shard.broker.next_deadline().is_some_and(|it| it <= self.world.now);
+        self.world.shards.iter().position(is_busy).map(|shard| format!("shard {shard} never rests"))
+    }
+}
+
+fn run(mut world: World, plans: [Plan; QUEUES.len()]) {
+    let mut ledger = Ledger::new(plans);
+    let (lives, crashes, purges) = (world.random.u8(1..6), world.random.bool(), one_in(&mut world.random, 3));
+    for life in 1..=lives {
+        world.boot();
+        let mut alive = Life::new(&mut world, &mut ledger);
+        if life == 1 {
+            alive.declare_all().unwrap();
+        }
+        if life == lives {
+            return alive.work(purges).and_then(|()| alive.drain()).unwrap();
+        }
+        if crashes {
+            alive.world.steps_until_crash = alive.world.random.u64(..400);
+        }
+        let crashed = alive.work(purges).and_then(|()| world.stop()).is_err();
+        world.cut_power();
+        world.now += 1 + some_millis(&mut world.random);
+        ledger.restart(crashed);
+    }
+}
+
+#[test]
+fn every_message_is_in_one_place_whatever_the_arguments() {
+    let first = setting("SPRINGHARE_SEED", 1);
+    for seed in first..first + setting("SPRINGHARE_MIXES", 60) {
+        let plans = Plan::for_all_queues(&mut fastrand::Rng::with_seed(!seed));
+        let outcome = std::panic::catch_unwind(|| run(World::new(seed), plans));
+        outcome.unwrap_or_else(|_| panic!("seed {seed} fails with {plans:?}"));
+    }
+}
