@@ -1,12 +1,11 @@
 //! Channels that sit on a delivery for too long.
 
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use springhare::protocol::Method::*;
 
 use crate::harness::methods::*;
-use crate::harness::{Client, on_each_broker, on_each_broker_with, receives, table};
+use crate::harness::{Client, on_each_broker, on_each_broker_with, receives, sleep_millis, table};
 
 #[track_caller]
 fn times_out_after(client: &mut Client, millis: u64) {
@@ -80,7 +79,7 @@ fn an_ack_that_is_rolled_back_does_not_count() {
         client.call(get("q"));
         client.send(ack(1));
         client.flush();
-        sleep(Duration::from_millis(1400));
+        sleep_millis(1400);
         client.call(TxRollback {});
         times_out_after(&mut client, 1000);
     });

@@ -32,6 +32,22 @@ impl Reply {
         String::from_utf8(self.body.clone()).unwrap()
     }
 
+    pub fn header(&self, name: &str) -> Option<Value<'_>> {
+        Properties::decode(&self.properties).unwrap().headers?.get(name)
+    }
+
+    /// The entries of `x-death`, each as its queue, reason and count.
+    #[track_caller]
+    pub fn deaths(&self) -> Vec<String> {
+        let Some(Value::Array(deaths)) = self.header("x-death") else { panic!("the message has not died") };
+        let describe = |death| {
+            let Value::Table(death) = death else { panic!("a death is {death:?}") };
+            let [queue, reason] = ["queue", "reason"].map(|name| death.get(name).unwrap().as_text().unwrap());
+            format!("{queue} {reason} {}", death.get("count").unwrap().as_integer().unwrap())
+        };
+        deaths.iter().map(describe).collect()
+    }
+
     /// The delivery tag and the redelivered flag.
     #[track_caller]
     pub fn delivery(&self) -> (u64, bool) {
@@ -245,7 +261,7 @@ impl Client {
     }
 
     pub fn publish_persistent(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
-        self.publish_with(exchange, key, Properties { delivery_mode: Some(2), ..Properties::default() }, body);
+        self.publish_with(exchange, key, methods::persistent(), body);
     }
 
     /// Makes so many publishes on a channel of their own, and waits until all are confirmed.
@@ -267,11 +283,47 @@ impl Client {
         self.on(usual);
     }
 
+    /// Publishes to a queue on a channel of its own, and returns whether that was acked rather than nacked.
+    #[track_caller]
+    pub fn offer(&mut self, queue: &str, properties: Properties<'_>, body: &str) -> bool {
+        let usual = self.channel;
+        self.on(CHANNEL_MAX).call(ChannelOpen {});
+        self.call(methods::CONFIRM);
+        self.publish_with("", queue, properties, body);
+        let is_acked = match self.receive().method() {
+            BasicAck { .. } => true,
+            BasicNack { .. } => false,
+            other => panic!("expected a verdict, got {other:?}"),
+        };
+        self.call(methods::CLOSE_CHANNEL);
+        self.on(usual);
+        is_acked
+    }
+
+    /// Has messages confirmed in a queue.
+    #[track_caller]
+    pub fn put(&mut self, queue: &str, properties: Properties<'_>, bodies: &[impl AsRef<[u8]>]) {
+        self.confirmed(bodies.len(), |client, number| client.publish_with("", queue, properties, &bodies[number]));
+    }
+
+    /// Declares a durable queue.
+    #[track_caller]
+    pub fn create(&mut self, queue: &str, arguments: TableBuf) {
+        self.call(methods::durable(methods::declare_with(queue, &arguments)));
+    }
+
+    /// Declares a durable queue whose dead letters go to another.
+    #[track_caller]
+    pub fn create_leading_to(&mut self, target: &str, queue: &str, arguments: TableBuf) {
+        let arguments = arguments.with("x-dead-letter-exchange", Value::text(""));
+        self.create(queue, arguments.with("x-dead-letter-routing-key", Value::text(target)));
+    }
+
     /// Declares a durable queue, and has persistent messages confirmed in it.
     #[track_caller]
     pub fn store(&mut self, queue: &str, bodies: &[impl AsRef<[u8]>]) {
         self.call(methods::durable(declare(queue)));
-        self.confirmed(bodies.len(), |client, number| client.publish_persistent("", queue, &bodies[number]));
+        self.put(queue, methods::persistent(), bodies);
     }
 
     /// Sends a method that must close the channel, opens that again, and returns the reply code.
@@ -297,7 +349,32 @@ impl Client {
     #[track_caller]
     pub fn fill(&mut self, queue: &str, count: u32) {
         (0..count).for_each(|number| self.publish("", queue, number.to_string()));
-        super::eventually("the queue has its messages", || self.depth(queue) == count);
+        self.await_depth(queue, count);
+    }
+
+    #[track_caller]
+    pub fn await_depth(&mut self, queue: &str, count: u32) {
+        super::eventually(&format!("{queue} holds {count} messages"), || self.depth(queue) == count);
+    }
+
+    /// Waits for a message, and leaves it unacked.
+    #[track_caller]
+    pub fn await_message(&mut self, queue: &str) -> Reply {
+        let mut message = None;
+        super::eventually(&format!("{queue} has a message"), || {
+            message = Some(self.call(methods::get(queue))).filter(|reply| reply.method() != BasicGetEmpty {});
+            message.is_some()
+        });
+        message.unwrap()
+    }
+
+    /// Waits for a message, and settles it in this way.
+    #[track_caller]
+    pub fn settle_next(&mut self, queue: &str, settlement: fn(u64) -> Method<'static>) -> Reply {
+        let message = self.await_message(queue);
+        self.send(settlement(message.delivery().0));
+        self.flush();
+        message
     }
 
     /// How many messages are ready.

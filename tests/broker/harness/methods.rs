@@ -1,7 +1,7 @@
-//! The methods that stories send most, with their usual flags.
+//! The methods and properties that stories send most, with their usual flags.
 
 use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Table, TableBuf};
+use springhare::protocol::{Properties, Table, TableBuf};
 
 pub const CLOSE_CHANNEL: Method<'_> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
 pub const CLOSE_CONNECTION: Method<'_> =
@@ -97,6 +97,18 @@ pub fn ack(delivery_tag: u64) -> Method<'static> {
     BasicAck { delivery_tag, multiple: false }
 }
 
+pub fn discard(delivery_tag: u64) -> Method<'static> {
+    BasicReject { delivery_tag, requeue: false }
+}
+
+pub fn reject(delivery_tag: u64) -> Method<'static> {
+    BasicReject { delivery_tag, requeue: true }
+}
+
+pub fn nack(delivery_tag: u64) -> Method<'static> {
+    BasicNack { delivery_tag, multiple: false, requeue: true }
+}
+
 pub fn prefetch(prefetch_count: u16) -> Method<'static> {
     BasicQos { prefetch_size: 0, prefetch_count, global: false }
 }
@@ -117,4 +129,20 @@ pub fn with_arguments<'a>(mut method: Method<'a>, table: &'a TableBuf) -> Method
         other => panic!("{} takes no arguments", other.name()),
     }
     method
+}
+
+pub fn persistent() -> Properties<'static> {
+    Properties { delivery_mode: Some(2), ..Properties::default() }
+}
+
+pub fn expiring(millis: &str) -> Properties<'_> {
+    Properties { expiration: Some(millis.as_bytes()), ..persistent() }
+}
+
+pub fn with_priority(priority: u8) -> Properties<'static> {
+    Properties { priority: Some(priority), ..persistent() }
+}
+
+pub fn with_headers(headers: &TableBuf) -> Properties<'_> {
+    Properties { headers: Some(headers.as_table()), ..persistent() }
 }

@@ -13,6 +13,13 @@ use springhare::protocol::Value;
 /// How long anything may take before a story fails.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// A time in milliseconds that no story lives to see.
+pub const HOUR: i64 = 3_600_000;
+
+pub fn sleep_millis(millis: u64) {
+    std::thread::sleep(std::time::Duration::from_millis(millis));
+}
+
 /// Asserts that the next thing which a client receives is such a method.
 macro_rules! receives {
     ($client:expr, $pattern:pat) => {{
