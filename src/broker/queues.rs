@@ -1,6 +1,5 @@
 //! The queues of one shard: publishing to several at once, and the housekeeping that goes round them.
 
-use arrayvec::ArrayVec;
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -19,7 +18,9 @@ const SWEEP_MILLIS: u64 = 50;
 const SWEEP_BYTES: usize = 2 << 20;
 /// How many purged messages are freed in one turn.
 const FREED_PER_TURN: usize = 4096;
+/// A turn rings no further alarm after this many, or once they have caused this much effort.
 const ALARMS_PER_TURN: usize = 8;
+const ALARM_EFFORT_PER_TURN: usize = 1024;
 
 /// What the queues of this shard have made of one publish.
 #[derive(Default)]
@@ -222,9 +223,11 @@ impl Queues {
 
     pub fn tidy(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
         let now = self.storage.now;
-        let due: ArrayVec<_, ALARMS_PER_TURN> =
-            std::iter::from_fn(|| self.alarms.pop_due(now)).take(ALARMS_PER_TURN).collect();
-        due.into_iter().for_each(|key| self.act(key, outbox, |queue, context| queue.ring(catalog, context)));
+        let until = outbox.effort() + ALARM_EFFORT_PER_TURN;
+        for _ in 0..ALARMS_PER_TURN {
+            let Some(key) = (outbox.effort() < until).then(|| self.alarms.pop_due(now)).flatten() else { break };
+            self.act(key, outbox, |queue, context| queue.ring(catalog, context));
+        }
         self.storage.free_discarded(FREED_PER_TURN);
         if self.should_page_out() && now >= self.pager.rests_until {
             self.pager.run(&mut self.table, &mut self.storage);

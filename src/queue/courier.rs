@@ -21,6 +21,10 @@ use crate::store::Summary;
 /// What may be under way or held at once.
 const WINDOW: Tally = Tally { count: 2048, body_bytes: 4 << 20 };
 const RETRY_MILLIS: u64 = 100;
+/// One outing ends after this much effort. It is what the targets then have to do before anything else.
+const EFFORT_PER_RUN: usize = 1024;
+/// A target may have to rewrite the headers, so this many bytes of them count as one more command.
+const HEADER_BYTES_PER_EFFORT: usize = 128;
 
 /// Who sends, and how.
 pub struct Mission<'a> {
@@ -108,7 +112,7 @@ impl Courier {
             held.into_iter().for_each(|key| self.send(key, mission, &mut targets, shelf, outbox));
         }
         self.is_stalled = false;
-        let until = outbox.effort() + WINDOW.count as usize;
+        let until = outbox.effort() + EFFORT_PER_RUN;
         while outbox.effort() < until {
             let has_room = self.in_flight.count < WINDOW.count && self.in_flight.body_bytes < WINDOW.body_bytes;
             let Some(entry) = has_room.then(|| self.waiting.pop(shelf)).flatten() else {
@@ -147,6 +151,7 @@ impl Courier {
             flight.served.extend(targets.queues().iter().map(|target| target.id));
             flight.served.sort_unstable();
         }
+        outbox.charge(targets.queues().len() * (message.headers().as_bytes().len() / HEADER_BYTES_PER_EFFORT));
         let sender = Sender::Queue { handle: mission.from, insists: mission.insists };
         let ticket = Ticket { sender, number: NonZeroU64::new(key as u64 + 1) };
         outbox.publish(message, targets.queues(), ticket, |_, _| flight.open_answers += 1);
