@@ -20,6 +20,8 @@ use crate::store::Summary;
 
 /// What may be under way or held at once.
 const WINDOW: Tally = Tally { count: 2048, body_bytes: 4 << 20 };
+/// The same for what they cost their targets, because another shard may take all of them up in one turn.
+const WINDOW_EFFORT: usize = 8192;
 const RETRY_MILLIS: u64 = 100;
 /// One outing ends after this much effort. It is what the targets then have to do before anything else.
 const EFFORT_PER_RUN: usize = 1024;
@@ -42,6 +44,8 @@ struct Flight {
     open_answers: u16,
     /// The queues that have it or are being sent it, if the courier insists. Sorted.
     served: Vec<QueueId>,
+    /// What the targets that have yet to answer were given to do.
+    effort: usize,
     was_refused: bool,
     has_been_held: bool,
     /// A purge has met it on its way, so it is not held again.
@@ -53,6 +57,7 @@ pub struct Courier {
     waiting: Backlog,
     flights: Slab<Flight>,
     in_flight: Tally,
+    effort_in_flight: usize,
     /// The flights that are to be tried again.
     held: Vec<usize>,
     retry_at: Millis,
@@ -62,8 +67,16 @@ pub struct Courier {
 
 impl Courier {
     pub fn new() -> Self {
-        let (flights, in_flight, held) = Default::default();
-        Self { waiting: Backlog::new(Lane::OUTGOING), flights, in_flight, held, retry_at: NEVER, is_stalled: false }
+        let (flights, in_flight, effort_in_flight, held) = Default::default();
+        Self {
+            waiting: Backlog::new(Lane::OUTGOING),
+            flights,
+            in_flight,
+            effort_in_flight,
+            held,
+            retry_at: NEVER,
+            is_stalled: false,
+        }
     }
 
     pub fn recover(&mut self, summary: Summary) {
@@ -114,15 +127,24 @@ impl Courier {
         self.is_stalled = false;
         let until = outbox.effort() + EFFORT_PER_RUN;
         while outbox.effort() < until {
-            let has_room = self.in_flight.count < WINDOW.count && self.in_flight.body_bytes < WINDOW.body_bytes;
+            let has_room = self.in_flight.count < WINDOW.count
+                && self.in_flight.body_bytes < WINDOW.body_bytes
+                && self.effort_in_flight < WINDOW_EFFORT;
             let Some(entry) = has_room.then(|| self.waiting.pop(shelf)).flatten() else {
                 self.is_stalled = true;
                 break;
             };
             self.in_flight.add(&entry);
-            let (open_answers, served, was_refused, has_been_held, is_purged) = Default::default();
-            let key =
-                self.flights.insert(Flight { entry, open_answers, served, was_refused, has_been_held, is_purged });
+            let (open_answers, served, effort, was_refused, has_been_held, is_purged) = Default::default();
+            let key = self.flights.insert(Flight {
+                entry,
+                open_answers,
+                served,
+                effort,
+                was_refused,
+                has_been_held,
+                is_purged,
+            });
             self.send(key, mission, &mut targets, shelf, outbox);
         }
     }
@@ -151,7 +173,10 @@ impl Courier {
             flight.served.extend(targets.queues().iter().map(|target| target.id));
             flight.served.sort_unstable();
         }
-        outbox.charge(targets.queues().len() * (message.headers().as_bytes().len() / HEADER_BYTES_PER_EFFORT));
+        let header_effort = message.headers().as_bytes().len() / HEADER_BYTES_PER_EFFORT;
+        outbox.charge(targets.queues().len() * header_effort);
+        flight.effort = targets.queues().len() * (1 + header_effort);
+        self.effort_in_flight += flight.effort;
         let sender = Sender::Queue { handle: mission.from, insists: mission.insists };
         let ticket = Ticket { sender, number: NonZeroU64::new(key as u64 + 1) };
         outbox.publish(message, targets.queues(), ticket, |_, _| flight.open_answers += 1);
@@ -175,6 +200,8 @@ impl Courier {
         if flight.open_answers > 0 {
             return;
         }
+        self.is_stalled &= self.effort_in_flight < WINDOW_EFFORT;
+        self.effort_in_flight -= std::mem::take(&mut flight.effort);
         if flight.was_refused && insists && !flight.is_purged {
             flight.has_been_held = true;
             self.held.push(key);

@@ -95,6 +95,28 @@ fn a_round_without_a_client_ends_after_one_turn() {
 }
 
 #[test]
+fn letters_that_multiply_among_many_queues_hold_up_no_other_queue() {
+    on_each_broker(|broker| {
+        let mut client = broker.connect();
+        // A letter takes every path that visits no queue twice, and twelve queues have a hundred million of those.
+        let tangle = Vec::from_iter((0..12).map(|number| format!("tangle-{number}")));
+        for queue in &tangle {
+            client.call(declare_with(queue, &table!("x-max-length": 0, "x-dead-letter-exchange": "amq.fanout")));
+            client.call(bind(queue, "amq.fanout", ""));
+        }
+        client.call(declare_with("witness", &table!("x-max-length": 1)));
+        client.call(bind("witness", "amq.fanout", ""));
+        let (quiet, mut other) = (broker.four_queues(), broker.connect());
+        quiet.iter().for_each(|queue| _ = other.call(no_ack(consume(queue))));
+        client.publish("", &tangle[0], "spark");
+        eventually("the letters have multiplied", || client.await_message("witness").deaths().len() >= 5);
+
+        quiet.iter().for_each(|queue| other.publish("", queue, "through"));
+        assert_eq!(quiet.map(|_| other.receive().text()), ["through"; 4]);
+    });
+}
+
+#[test]
 fn kills_lose_no_letter_between_shards() {
     on_each_broker(|broker| {
         let (mut client, bodies) = (broker.connect(), numbered(2000, 100));
