@@ -3,7 +3,9 @@
 use divan::Bencher;
 use divan::counter::ItemsCount;
 use springhare::catalog::PlacedQueue;
-use springhare::command::{Command, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToChannel, ToQueue};
+use springhare::command::{
+    Command, Outbox, Request, Sender, Settlement, Subscription, SubscriptionKey, Ticket, ToChannel, ToQueue,
+};
 use springhare::id::{ChannelId, QueueHandle, QueueId, ShardId};
 use springhare::message::Message;
 use springhare::queue::{Admission, Claims, Context, Memory, Queue, Storage};
@@ -30,11 +32,12 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
             Subscription { key, exclusive: false, priority: 0, prefetch: 0, credit_bytes: 1 << 60, must_borrow: false };
         queue.handle(ToQueue::Request(channel, Request::Consume(subscription)), &mut context);
     }
+    let ticket = Ticket { sender: Sender::Channel(channel), number: None };
     let (message, mut spare) = (Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap(), Vec::new());
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
         for _ in 0..MESSAGES {
             if let Admission::Taken(entry) =
-                queue.admit(message.clone(), false, &mut Claims::default(), context.storage)
+                queue.admit(message.clone(), &ticket, &mut Claims::default(), context.storage)
             {
                 queue.enqueue(entry, &mut context);
             }

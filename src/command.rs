@@ -12,7 +12,9 @@ use crate::id::{ChannelId, QueueHandle, QueueId, ShardId};
 use crate::message::Message;
 use crate::protocol::Refusal;
 
+/// Its tag is a whole word, because copying a command that begins at an odd byte stalls the processor.
 #[derive(Debug)]
+#[repr(u64)]
 pub enum Command {
     /// One more queue for the [`Command::Publish`] that follows, so that a message crosses to a shard only once.
     AlsoTo(QueueId),
@@ -52,7 +54,7 @@ pub struct Ticket {
 impl Ticket {
     /// The queue that wants to hear of each refusal, and the message's number there.
     #[inline]
-    pub fn insisting_queue(self) -> Option<(QueueHandle, NonZeroU64)> {
+    pub fn insisting_queue(&self) -> Option<(QueueHandle, NonZeroU64)> {
         if let Sender::Queue { handle, insists: true } = self.sender { Some((handle, self.number?)) } else { None }
     }
 }
@@ -238,18 +240,18 @@ impl Outbox {
         self.per_shard.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, shard: ShardId, command: Command) {
         self.effort += 1;
         self.per_shard[shard.index()].push(command);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_queue(&mut self, queue: QueueHandle, command: ToQueue) {
         self.send(queue.shard, Command::Queue(queue.id, command));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_channel(&mut self, channel: ChannelId, command: ToChannel) {
         self.send(channel.shard, Command::Channel(channel, command));
     }

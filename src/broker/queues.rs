@@ -38,7 +38,8 @@ pub struct Queues {
     pager: Pager,
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
-    admitted: Vec<(usize, Entry)>,
+    /// The entries that wait for their message to be appended, with the claims on it.
+    unwritten: Vec<(usize, Entry)>,
     claims: Claims,
     unswept: Vec<QueueId>,
     unswept_bytes: usize,
@@ -55,7 +56,7 @@ impl Queues {
             alarms: Alarms::default(),
             pager: Pager::default(),
             also_to: Vec::new(),
-            admitted: Vec::new(),
+            unwritten: Vec::new(),
             claims: Claims::default(),
             unswept: Vec::new(),
             unswept_bytes: 0,
@@ -83,9 +84,14 @@ impl Queues {
         self.follow_up(key);
     }
 
-    /// Drops a queue that has ended, and sets the alarm of one that has not.
-    #[inline]
+    #[inline(always)]
     fn follow_up(&mut self, key: usize) {
+        if self.table[key].needs_follow_up() {
+            self.drop_or_set_alarm(key);
+        }
+    }
+
+    fn drop_or_set_alarm(&mut self, key: usize) {
         let queue = &self.table[key];
         if queue.has_ended() {
             self.keys.remove(&self.table.remove(key).id());
@@ -105,46 +111,31 @@ impl Queues {
         self.unswept_bytes += message.weight();
         let mut verdict = Verdict::default();
         while let Some(other) = self.also_to.pop() {
-            let admitted = self.admit(other, message.clone(), ticket, &mut verdict, outbox);
-            self.admitted.extend(admitted);
+            self.offer(other, message.clone(), &ticket, &mut verdict, outbox);
         }
-        let last = self.admit(queue, message, ticket, &mut verdict, outbox);
-        if !self.claims.is_empty() {
-            let message = last.iter().chain(&self.admitted).find_map(|(_, entry)| entry.message.as_ref());
-            self.claims.append(message.expect("a claim comes with an entry"), &mut self.storage.store);
+        self.offer(queue, message, &ticket, &mut verdict, outbox);
+        if let Some(message) = self.unwritten.first().and_then(|(_, entry)| entry.message.as_ref()) {
+            self.claims.append(message, &mut self.storage.store);
             verdict.needs_sync = true;
-        }
-        while let Some((key, entry)) = self.admitted.pop() {
-            self.enqueue(key, entry, ticket.sender, outbox);
-        }
-        if let Some((key, entry)) = last {
-            self.enqueue(key, entry, ticket.sender, outbox);
+            while let Some((key, entry)) = self.unwritten.pop() {
+                self.enqueue(key, entry, &ticket, outbox);
+            }
         }
         self.confirm(ticket, verdict, outbox);
     }
 
     /// A queue that is gone counts as having taken the message, unless its sender insists.
-    #[inline]
-    fn admit(
-        &mut self,
-        id: QueueId,
-        message: Message,
-        ticket: Ticket,
-        verdict: &mut Verdict,
-        outbox: &mut Outbox,
-    ) -> Option<(usize, Entry)> {
-        let insisting = ticket.insisting_queue();
+    #[inline(always)]
+    fn offer(&mut self, id: QueueId, message: Message, ticket: &Ticket, verdict: &mut Verdict, outbox: &mut Outbox) {
         if let Some(key) = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use()) {
             let queue = &mut self.table[key];
             if queue.is_swept() {
                 self.unswept.push(id);
             }
-            match queue.admit(message, insisting.is_some(), &mut self.claims, &mut self.storage) {
-                Admission::Taken(entry) => return Some((key, entry)),
-                Admission::Duplicate => {
-                    verdict.needs_sync = true;
-                    return None;
-                }
+            match queue.admit(message, ticket, &mut self.claims, &mut self.storage) {
+                Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
+                Admission::Taken(entry) => return self.enqueue(key, entry, ticket, outbox),
+                Admission::Duplicate => return verdict.needs_sync = true,
                 Admission::Refused => verdict.is_refused = true,
                 Admission::Diverted { is_stored } => {
                     (verdict.is_refused, verdict.needs_sync) = (true, verdict.needs_sync || is_stored);
@@ -153,22 +144,21 @@ impl Queues {
             }
             self.follow_up(key);
         }
-        if let Some((sender, number)) = insisting {
+        if let Some((sender, number)) = ticket.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
-        None
     }
 
-    #[inline]
-    fn enqueue(&mut self, key: usize, entry: Entry, sender: Sender, outbox: &mut Outbox) {
+    #[inline(always)]
+    fn enqueue(&mut self, key: usize, entry: Entry, ticket: &Ticket, outbox: &mut Outbox) {
         let is_stored = entry.place.is_some();
         self.table[key].enqueue(entry, &mut Context { outbox, storage: &mut self.storage });
-        self.press(key, is_stored, sender, outbox);
+        self.press(key, is_stored, ticket.sender, outbox);
         self.follow_up(key);
     }
 
     /// Throttles a publisher who has just added to what is short.
-    #[inline]
+    #[inline(always)]
     fn press(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
         if let (Sender::Channel(by), queue) = (sender, &self.table[key]) {
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);

@@ -25,11 +25,6 @@ pub struct Claims {
 }
 
 impl Claims {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.on_message.is_empty()
-    }
-
     /// Writes the message once for all its queues. A crash keeps all of it or nothing.
     #[inline]
     pub fn append(&mut self, message: &Message, store: &mut Store) {

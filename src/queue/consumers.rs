@@ -184,27 +184,26 @@ impl Consumers {
         }
     }
 
-    /// Gives the next consumer its turn. `serve` delivers a message to it or, if it must borrow, asks its channel.
-    #[inline]
-    pub fn serve_next(&mut self, serve: impl FnOnce(&mut Consumer)) -> bool {
-        while let Some(mut front) = self.line.peek_mut() {
-            let Some(consumer) = self.all.get_mut(front.2.key.0 as usize).filter(|it| it.holder == front.2) else {
-                PeekMut::pop(front);
-                continue;
-            };
-            if !consumer.wants_turn() {
-                consumer.in_line = false;
-                PeekMut::pop(front);
-                continue;
+    /// Gives the next consumer its turn. The caller delivers a message to it or, if it must borrow, asks its channel.
+    #[inline(always)]
+    pub fn next_turn(&mut self) -> Option<&mut Consumer> {
+        let key = loop {
+            let mut front = self.line.peek_mut()?;
+            match self.all.get_mut(front.2.key.0 as usize).filter(|it| it.holder == front.2) {
+                Some(consumer) if consumer.wants_turn() => {
+                    self.turns += 1;
+                    front.1 = Reverse(self.turns);
+                    break front.2.key;
+                }
+                Some(consumer) => consumer.in_line = false,
+                None => {}
             }
-            consumer.asks += u8::from(consumer.must_borrow);
-            self.reserved += usize::from(consumer.must_borrow);
-            serve(consumer);
-            self.turns += 1;
-            front.1 = Reverse(self.turns);
-            return true;
-        }
-        false
+            PeekMut::pop(front);
+        };
+        let consumer = &mut self.all[key.0 as usize];
+        consumer.asks += u8::from(consumer.must_borrow);
+        self.reserved += usize::from(consumer.must_borrow);
+        Some(consumer)
     }
 
     /// Lets `serve` deliver to a consumer whose channel has lent it a delivery, if the consumer has room.

@@ -192,14 +192,9 @@ impl Features {
             && self.settings.is_exceeded_by(count - promised as u64, body_bytes)
     }
 
-    /// Keeps an admitted entry that is delayed, and hands back any other.
-    #[inline]
-    pub fn hold_back(&mut self, entry: Entry, shelf: &mut Shelf<'_>) -> Option<Entry> {
-        if self.settings.kind != QueueKind::Delay {
-            return Some(entry);
-        }
+    /// Keeps an entry that the queue of a delayed exchange has admitted.
+    pub fn delay(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
         self.waiting.push(entry, false, shelf);
-        None
     }
 
     /// The entry is about to be ready.

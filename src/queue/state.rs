@@ -15,7 +15,7 @@ use super::run::{Fetched, Tally};
 use super::storage::{Shelf, Storage};
 use super::unacked::Unacked;
 use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, QueueKind, QueueSettings};
-use crate::command::{Answer, Outbox, Proposer, Receipt, Request, Settlement, ToChannel, ToQueue};
+use crate::command::{Answer, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
 use crate::protocol::ReplyCode;
@@ -101,6 +101,12 @@ impl Queue {
         matches!(self.life, Life::Ended)
     }
 
+    /// Whether it has ended, or may have an alarm.
+    #[inline]
+    pub fn needs_follow_up(&self) -> bool {
+        self.features.is_some() || self.has_ended()
+    }
+
     /// Whether a stop now would cut something short.
     pub fn is_in_midst(&self) -> bool {
         !self.is_in_use() || self.features.as_ref().is_some_and(|features| features.is_in_midst())
@@ -121,13 +127,19 @@ impl Queue {
 
     /// The first half of a publish. The caller appends what has been claimed, once for all its queues, before it calls
     /// [`Queue::enqueue`].
-    #[inline]
-    pub fn admit(&mut self, message: Message, insists: bool, claims: &mut Claims, storage: &mut Storage) -> Admission {
+    #[inline(always)]
+    pub fn admit(
+        &mut self,
+        message: Message,
+        ticket: &Ticket,
+        claims: &mut Claims,
+        storage: &mut Storage,
+    ) -> Admission {
         self.is_swept = false;
         let mut shelf = self.shelf(storage);
         if self.features.is_some() || message.expires() {
             let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
-            return features.admit(message, !insists, &mut self.ready, claims, &mut shelf);
+            return features.admit(message, ticket.insisting_queue().is_none(), &mut self.ready, claims, &mut shelf);
         }
         let is_stored = message.is_persistent() && self.placed.definition.durable;
         let mut entry = Entry::new(message, self.ready.take_position());
@@ -138,40 +150,53 @@ impl Queue {
         Admission::Taken(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, entry: Entry, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         shelf.admit(&entry);
-        let mut entry = match &mut self.features {
-            None => Some(entry),
-            Some(features) => features.hold_back(entry, &mut shelf),
-        };
-        if self.ready.tally().count == 0 && entry.is_some() {
-            self.consumers.serve_next(|consumer| {
-                offer(consumer, |_| entry.take(), &mut self.unacked, &mut shelf, context.outbox)
-            });
-        }
-        if let Some(mut entry) = entry {
-            if let Some(features) = &mut self.features {
-                if self.consumers.reserved() > 0 && entry.due == 0 && entry.deadline == shelf.now() {
-                    entry.deadline += BORROWING_MILLIS;
-                }
-                features.watch(&entry, shelf.now());
+        if self.ready.tally().count == 0
+            && let Some(consumer) = self.consumers.next_turn()
+        {
+            if !consumer.must_borrow {
+                return deliver(entry, consumer, false, &mut self.unacked, &mut shelf, context.outbox);
             }
-            self.ready.push(entry, self.consumers.len() > 0, &mut shelf);
+            context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
+        }
+        self.keep(entry, context);
+    }
+
+    /// For an entry that no consumer can take at once.
+    fn keep(&mut self, mut entry: Entry, context: &mut Context<'_>) {
+        let mut shelf = self.shelf(context.storage);
+        if let Some(features) = &mut self.features {
+            if features.settings.kind == QueueKind::Delay {
+                return features.delay(entry, &mut shelf);
+            }
+            if self.consumers.reserved() > 0 && entry.due == 0 && entry.deadline == shelf.now() {
+                entry.deadline += BORROWING_MILLIS;
+            }
+            features.watch(&entry, shelf.now());
+        }
+        self.ready.push(entry, self.consumers.len() > 0, &mut shelf);
+        self.dispatch(STEPS_PER_COMMAND, context);
+    }
+
+    #[inline(always)]
+    pub fn handle(&mut self, command: ToQueue, context: &mut Context<'_>) {
+        let ToQueue::Settle(receipt, settlement) = command else { return self.handle_other(command, context) };
+        self.settle(receipt, settlement, &mut self.shelf(context.storage));
+        if self.ready.tally().count > 0 || self.features.is_some() {
             self.dispatch(STEPS_PER_COMMAND, context);
         }
     }
 
-    #[inline]
-    pub fn handle(&mut self, command: ToQueue, context: &mut Context<'_>) {
+    fn handle_other(&mut self, command: ToQueue, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         match (command, &mut self.features) {
             (ToQueue::Refused { number, by }, Some(features)) => features.refused(number, by),
             (ToQueue::Answered(number), Some(features)) => features.answered(number, &mut shelf),
             (command, _) if !matches!(self.life, Life::InUse) => Self::handle_when_gone(command, context.outbox),
-            (ToQueue::Refused { .. } | ToQueue::Answered(_), None) => {}
-            (ToQueue::Settle(receipt, settlement), _) => self.settle(receipt, settlement, &mut shelf),
+            (ToQueue::Refused { .. } | ToQueue::Answered(_), None) | (ToQueue::Settle(..), _) => {}
             (ToQueue::Credit(consumer, bytes), _) => self.consumers.credit(consumer, bytes),
             (ToQueue::MustBorrow(consumer, must_borrow), _) => self.consumers.set_must_borrow(consumer, must_borrow),
             (ToQueue::Pause(consumer), _) => self.consumers.pause(consumer),
@@ -276,13 +301,17 @@ impl Queue {
         while self.ready.tally().count > self.consumers.reserved() as u64
             && self.consumers.has_line()
             && self.has_next(&mut steps, &mut shelf)
-            && self.consumers.serve_next(|consumer| {
-                offer(consumer, |shelf| self.ready.pop(shelf), &mut self.unacked, &mut shelf, context.outbox);
-            })
-        {}
+            && let Some(consumer) = self.consumers.next_turn()
+        {
+            if consumer.must_borrow {
+                context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
+            } else if let Some(entry) = self.ready.pop(&mut shelf) {
+                deliver(entry, consumer, false, &mut self.unacked, &mut shelf, context.outbox);
+            }
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, receipt: Receipt, settlement: Settlement, shelf: &mut Shelf<'_>) {
         let Some((mut entry, holder)) = self.unacked.take(receipt) else { return };
         if let Some(holder) = holder {
@@ -439,23 +468,7 @@ impl Queue {
     }
 }
 
-/// It is the consumer's turn: it gets the next entry, or its channel is asked for a share of the global prefetch.
-#[inline]
-fn offer(
-    consumer: &mut Consumer,
-    next: impl FnOnce(&mut Shelf<'_>) -> Option<Entry>,
-    unacked: &mut Unacked,
-    shelf: &mut Shelf<'_>,
-    outbox: &mut Outbox,
-) {
-    if consumer.must_borrow {
-        outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
-    } else if let Some(entry) = next(shelf) {
-        deliver(entry, consumer, false, unacked, shelf, outbox);
-    }
-}
-
-#[inline]
+#[inline(always)]
 fn deliver(
     entry: Entry,
     consumer: &mut Consumer,

@@ -37,7 +37,7 @@ impl Unacked {
     }
 
     /// `holder` is `None` for `basic.get`. The entry's message must be in memory.
-    #[inline]
+    #[inline(always)]
     pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
         let receipt = Receipt(self.entries.vacant_key() as u32);
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
