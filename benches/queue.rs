@@ -28,8 +28,15 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     let mut context = Context { outbox: &mut Outbox::new(1), storage };
     let channel = ChannelId { shard: SHARD, slot: 0, number: 1, serial: 1 };
     for key in (0..consumers).map(SubscriptionKey) {
-        let subscription =
-            Subscription { key, exclusive: false, priority: 0, prefetch: 0, credit_bytes: 1 << 60, must_borrow: false };
+        let subscription = Subscription {
+            key,
+            no_ack: false,
+            exclusive: false,
+            priority: 0,
+            prefetch: 0,
+            credit_bytes: 1 << 60,
+            must_borrow: false,
+        };
         queue.handle(ToQueue::Request(channel, Request::Consume(subscription)), &mut context);
     }
     let ticket = Ticket { sender: Sender::Channel(channel), number: None };

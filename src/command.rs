@@ -4,6 +4,7 @@
 //! from one shard to another arrive in the order sent, and much relies on that: an answer comes after every delivery
 //! that the queue sent before it.
 
+use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -31,6 +32,27 @@ pub enum Command {
         after_sync: bool,
     },
     Catalog(CatalogCommand),
+    /// From a shard to itself, once the log is safe.
+    Call(Callback<()>),
+}
+
+/// The way back to the management API. It never leaves the process.
+pub struct Callback<T>(Box<dyn FnOnce(T) + Send>);
+
+impl<T> Callback<T> {
+    pub fn new(call: impl FnOnce(T) + Send + 'static) -> Self {
+        Self(Box::new(call))
+    }
+
+    pub fn call(self, value: T) {
+        self.0(value);
+    }
+}
+
+impl<T> fmt::Debug for Callback<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Callback")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +63,8 @@ pub enum Sender {
         handle: QueueHandle,
         insists: bool,
     },
+    /// It keeps what is refused.
+    Operator,
 }
 
 /// Who has published.
@@ -52,6 +76,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// Whether the sender still has a message that is refused.
+    pub fn keeps_refused(&self) -> bool {
+        matches!(self.sender, Sender::Operator | Sender::Queue { insists: true, .. })
+    }
+
     /// The queue that wants to hear of each refusal, and the message's number there.
     #[inline]
     pub fn insisting_queue(&self) -> Option<(QueueHandle, NonZeroU64)> {
@@ -102,6 +131,8 @@ pub enum ToQueue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     Ack,
+    /// A message that needs no ack has been handed to the socket.
+    Sent,
     /// `basic.reject` or `basic.nack` without requeueing.
     Discard,
     /// A reject or a lost channel counts as a failure, and a nack or a recover does not.
@@ -116,7 +147,7 @@ pub enum Settlement {
 #[derive(Debug)]
 pub enum Request {
     Count,
-    Get,
+    Get { no_ack: bool },
     Consume(Subscription),
     Cancel(ConsumerKey),
     Purge,
@@ -126,6 +157,7 @@ pub enum Request {
 #[derive(Clone, Copy, Debug)]
 pub struct Subscription {
     pub key: SubscriptionKey,
+    pub no_ack: bool,
     pub exclusive: bool,
     pub priority: i64,
     /// The most unacked messages, or 0 for any number.
@@ -221,6 +253,7 @@ pub enum Proposer {
     /// A queue that has ended, with its last answer. That answer goes back through the queue's shard, or it could
     /// overtake the queue's last deliveries.
     Queue(ShardId, Option<(ChannelId, Answer)>),
+    Operator(Callback<Answer>),
 }
 
 /// The commands that a shard has yet to send, to itself too.

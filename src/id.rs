@@ -68,6 +68,11 @@ pub struct ChannelId {
 pub struct Name(Arc<str>);
 
 impl Name {
+    /// RabbitMQ drops line breaks from the names of exchanges and queues.
+    pub fn tidy(name: &str) -> Self {
+        if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").as_str().into() } else { name.into() }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -96,6 +101,12 @@ impl Borrow<[u8]> for Name {
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.as_bytes().hash(state);
+    }
+}
+
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self)
     }
 }
 

@@ -1,6 +1,6 @@
 //! springhare, an AMQP 0-9-1 broker with one shard per core.
 //!
-//! Each module imports only those that `docs/architecture.md` lists before it. All but [`shard`] and [`cli`] are plain
+//! Each module imports only those that `docs/architecture.md` lists before it. All before [`shard`] are plain
 //! state machines: they open no socket and read no clock.
 
 pub mod broker;
@@ -10,9 +10,12 @@ pub mod command;
 pub mod connection;
 pub mod id;
 pub mod limits;
+pub mod management;
 pub mod message;
+pub mod network;
 pub mod protocol;
 pub mod queue;
 pub mod routing;
 pub mod shard;
+pub mod statistics;
 pub mod store;

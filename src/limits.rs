@@ -34,3 +34,14 @@ pub const UNSENT_REPLY_BYTES: usize = 16 << 20;
 pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
 /// The least such credit, which each further consumer gets on a connection that already has many.
 pub const CONSUMER_MIN_CREDIT_BYTES: usize = 2 << 10;
+/// A name or key, also where AMQP does not carry it.
+pub const NAME_BYTES: usize = 255;
+/// The text of a regular expression, what it may be compiled into, and how often one match may backtrack.
+pub const PATTERN_BYTES: usize = 8 << 10;
+pub const PATTERN_COMPILED_BYTES: usize = 2 << 20;
+pub const PATTERN_BACKTRACKS: usize = 20_000;
+/// The body of a request that carries a message or definitions, and that of any other.
+pub const LARGE_REQUEST_BYTES: usize = 32 << 20;
+pub const REQUEST_BYTES: usize = 128 << 10;
+/// The bodies in one reply that shows or takes messages, beyond its last one.
+pub const SHOWN_BODY_BYTES: usize = 64 << 20;

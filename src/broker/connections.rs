@@ -2,8 +2,9 @@
 
 use slab::Slab;
 
+use super::operator::Part;
 use crate::command::Outbox;
-use crate::connection::Connection;
+use crate::connection::{Connection, ConnectionFacts};
 
 #[derive(Debug)]
 struct Entry {
@@ -25,6 +26,20 @@ impl Connections {
 
     pub fn all(&self, holds: impl Fn(&Connection) -> bool) -> bool {
         self.table.iter().all(|(_, entry)| holds(&entry.connection))
+    }
+
+    /// Goes on until it has looked at about `most` connections, channels and consumers.
+    pub fn facts(&self, from: usize, most: usize) -> Part<ConnectionFacts> {
+        let (mut found, mut seen) = (Vec::new(), 0);
+        for slot in from..self.table.capacity() {
+            if seen >= most {
+                return (found, Some(slot));
+            }
+            let facts = self.table.get(slot).and_then(|entry| entry.connection.facts());
+            seen += 1 + facts.iter().flat_map(|it| &it.channels).map(|it| 1 + it.consumers.len()).sum::<usize>();
+            found.extend(facts);
+        }
+        (found, None)
     }
 
     pub fn next_slot(&self) -> u32 {

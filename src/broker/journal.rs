@@ -89,13 +89,14 @@ fn append(stream: StreamId, table: &TableBuf, store: &mut Store) -> u64 {
 /// As in RabbitMQ 4, exchanges survive whether they are durable or not.
 fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
     match definition {
-        Definition::Exchange(_) => true,
         Definition::Queue(queue) => queue.definition.durable,
         Definition::Binding(binding) => match &binding.destination {
             Destination::Exchange(_) => true,
-            Destination::Queue(name) => {
-                catalog.vhost(&binding.vhost).and_then(|vhost| vhost.queue(name)).is_ok_and(|it| it.definition.durable)
-            }
+            Destination::Queue(name) => catalog
+                .topology(&binding.vhost)
+                .and_then(|vhost| vhost.queue(name))
+                .is_ok_and(|it| it.definition.durable),
         },
+        _ => true,
     }
 }

@@ -7,6 +7,8 @@ mod alarms;
 mod connections;
 mod inbox;
 mod journal;
+mod looks;
+mod operator;
 mod pager;
 mod queues;
 mod recovery;
@@ -15,5 +17,6 @@ mod throttle;
 mod writer;
 
 pub use inbox::Batch;
+pub use operator::{Operator, Part, ShardFacts};
 pub use recovery::{Inheritance, RecoveryError, recover};
 pub use state::{Broker, Setup};

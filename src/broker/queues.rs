@@ -1,16 +1,20 @@
 //! The queues of one shard: publishing to several at once, and the housekeeping that goes round them.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::alarms::Alarms;
+use super::looks::Looks;
+use super::operator::Part;
 use super::pager::Pager;
 use super::throttle::Throttle;
-use crate::catalog::{Catalog, PlacedQueue, QueueSettings};
-use crate::command::{Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
+use crate::catalog::{Catalog, PlacedQueue};
+use crate::command::{Callback, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
 use crate::id::{Millis, QueueId, ShardId};
 use crate::message::{Copier, Message};
-use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered, Storage};
+use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, QueueFacts, Recovered, Storage, Strand};
 
 /// Messages that outlast two sweeps are copied out of their receive buffers. A sweep comes after this much time or
 /// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
@@ -21,6 +25,8 @@ const FREED_PER_TURN: usize = 4096;
 /// A turn rings no further alarm after this many, or once they have caused this much effort.
 const ALARMS_PER_TURN: usize = 8;
 const ALARM_EFFORT_PER_TURN: usize = 1024;
+/// How many queues look up their policies in one turn.
+const POLICY_LOOKUPS_PER_TURN: usize = 256;
 
 /// What the queues of this shard have made of one publish.
 #[derive(Default)]
@@ -36,6 +42,9 @@ pub struct Queues {
     pub throttle: Throttle,
     alarms: Alarms,
     pager: Pager,
+    looks: Looks,
+    /// The first queue that may not have seen the latest policies.
+    stale_from: Option<usize>,
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
     /// The entries that wait for their message to be appended, with the claims on it.
@@ -55,6 +64,8 @@ impl Queues {
             throttle: Throttle::new(shard),
             alarms: Alarms::default(),
             pager: Pager::default(),
+            looks: Looks::default(),
+            stale_from: None,
             also_to: Vec::new(),
             unwritten: Vec::new(),
             claims: Claims::default(),
@@ -64,11 +75,65 @@ impl Queues {
         }
     }
 
-    pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered) {
-        let (id, settings) = (placed.handle.id, QueueSettings::of(&placed.definition));
-        let key = self.table.insert(Queue::new(placed, settings, recovered, &mut self.storage));
+    pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered, catalog: &Catalog) {
+        let (id, definition) = (placed.handle.id, &placed.definition);
+        let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
+        let key = self.table.insert(Queue::new(placed, policies.unwrap_or_default(), recovered, &mut self.storage));
         self.keys.insert(id, key);
         self.follow_up(key);
+    }
+
+    pub fn policies_have_changed(&mut self) {
+        self.stale_from = Some(0);
+    }
+
+    pub fn have_current_policies(&self) -> bool {
+        self.stale_from.is_none()
+    }
+
+    pub fn follow_policies(&mut self, catalog: &Catalog) {
+        let Some(from) = self.stale_from else { return };
+        let keys = from..from + POLICY_LOOKUPS_PER_TURN;
+        self.stale_from = (keys.end < self.table.capacity()).then_some(keys.end);
+        for key in keys {
+            if let Some(queue) = self.table.get_mut(key) {
+                queue.follow_policies(catalog);
+                self.follow_up(key);
+            }
+        }
+    }
+
+    pub fn find(&self, id: QueueId) -> Option<&Queue> {
+        Some(&self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
+    }
+
+    pub fn facts(&self, keys: Range<usize>) -> Part<QueueFacts> {
+        let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
+        (
+            queues.map(|queue| queue.facts(&self.storage)).collect(),
+            (keys.end < self.table.capacity()).then_some(keys.end),
+        )
+    }
+
+    pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, show: Callback<Vec<Entry>>) {
+        if let Some(&key) = self.keys.get(&id) {
+            self.looks.start(&self.table[key], (strand, skip, count), show, &mut self.storage);
+        }
+    }
+
+    pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(Strand, Entry)>>, outbox: &mut Outbox) -> u64 {
+        let mut count = 0;
+        if let Some(&key) = self.keys.get(&id) {
+            self.act(key, outbox, |queue, context| count = queue.cancel(which, context.storage));
+        }
+        count
+    }
+
+    /// An operator's publish. Returns whether the queue has taken it.
+    pub fn put(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
+        let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
+        self.find(id).is_some_and(has_room)
+            && self.publish(id, message, Ticket { sender: Sender::Operator, number: None }, outbox)
     }
 
     /// For a queue that the catalog has forgotten, if it is here.
@@ -94,7 +159,9 @@ impl Queues {
     fn drop_or_set_alarm(&mut self, key: usize) {
         let queue = &self.table[key];
         if queue.has_ended() {
-            self.keys.remove(&self.table.remove(key).id());
+            let id = self.table.remove(key).id();
+            self.keys.remove(&id);
+            self.looks.forget(id);
             self.alarms.cancel(key);
         } else if let Some(alarm) = queue.alarm() {
             self.alarms.ring_by(key, alarm, self.storage.now);
@@ -106,8 +173,9 @@ impl Queues {
         self.also_to.push(queue);
     }
 
-    #[inline]
-    pub fn publish(&mut self, queue: QueueId, message: Message, ticket: Ticket, outbox: &mut Outbox) {
+    /// Returns whether no queue has refused it.
+    #[inline(always)]
+    pub fn publish(&mut self, queue: QueueId, message: Message, ticket: Ticket, outbox: &mut Outbox) -> bool {
         self.unswept_bytes += message.weight();
         let mut verdict = Verdict::default();
         while let Some(other) = self.also_to.pop() {
@@ -121,7 +189,8 @@ impl Queues {
                 self.enqueue(key, entry, &ticket, outbox);
             }
         }
-        self.confirm(ticket, verdict, outbox);
+        self.confirm(ticket, &verdict, outbox);
+        !verdict.is_refused
     }
 
     /// A queue that is gone counts as having taken the message, unless its sender insists.
@@ -166,13 +235,14 @@ impl Queues {
     }
 
     #[inline]
-    fn confirm(&mut self, ticket: Ticket, verdict: Verdict, outbox: &mut Outbox) {
+    fn confirm(&mut self, ticket: Ticket, verdict: &Verdict, outbox: &mut Outbox) {
         let Some(number) = ticket.number else { return };
         let (shard, reply) = match ticket.sender {
             Sender::Channel(channel) => {
                 (channel.shard, Command::Channel(channel, ToChannel::Confirm { number, taken: !verdict.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
+            Sender::Operator => return,
         };
         if verdict.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
     }
@@ -187,6 +257,7 @@ impl Queues {
 
     pub fn load(&mut self, id: QueueId, fetched: &Fetched, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
+            self.looks.finish(&self.table[key], fetched);
             self.act(key, outbox, |queue, context| queue.load(fetched, context));
         }
     }
@@ -204,6 +275,7 @@ impl Queues {
     pub fn next_deadline(&self) -> Option<Millis> {
         let deadlines = [
             self.alarms.next(),
+            self.stale_from.map(|_| 0),
             self.storage.has_discarded().then_some(0),
             self.should_page_out().then_some(self.pager.rests_until),
             (!self.unswept.is_empty()).then_some(self.next_sweep),

@@ -5,13 +5,14 @@
 //! step that makes the move. Whichever copy the journal does not name is dropped.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use foldhash::HashMap;
 
 use super::journal::{self, Journal, Layout};
 use super::writer::Writer;
-use crate::catalog::{Catalog, Definition, PlacedQueue};
+use crate::catalog::{Catalog, Change, Definition, PlacedQueue};
 use crate::id::{QueueHandle, QueueId, ShardId};
 use crate::queue::{Lane, Recovered};
 use crate::store::{self, Claim, Disk, Event, Record, Store, StreamId};
@@ -41,6 +42,13 @@ pub struct Inheritance {
     pub(super) catalog: Catalog,
     pub(super) writer: Option<Writer>,
     pub(super) queues: Vec<(PlacedQueue, Recovered)>,
+}
+
+impl Inheritance {
+    /// From the first shard's: a copy of the catalog, and every change of it from now on, before that is answered.
+    pub fn watch_catalog(&mut self) -> Option<(Catalog, mpsc::Receiver<Arc<Change>>)> {
+        Some((self.catalog.duplicate(), self.writer.as_mut()?.watch()))
+    }
 }
 
 struct Log<'a> {
@@ -98,16 +106,22 @@ impl Log<'_> {
 }
 
 /// `disks` has the `existing` logs, and empty ones up to `shards`. Those beyond `shards` may be deleted afterwards.
+/// A new data directory begins with the definitions in `seed`.
 pub fn recover<D: Disk + Send>(
     disks: &mut [D],
     existing: usize,
     shards: usize,
     config: &store::Config,
+    seed: &[Definition],
 ) -> Result<Vec<Inheritance>, RecoveryError> {
     let mut logs = open_logs(disks, config)?;
     let layout = logs[0].read_all(journal::LAYOUT)?.last().and_then(Layout::decode).unwrap_or_default();
     if layout.logs > existing {
         return Err(RecoveryError::MissingLog(existing));
+    }
+    if layout.logs == 0 {
+        seed.iter().for_each(|definition| _ = Journal::write(definition, &mut logs[0].store));
+        logs[0].sync()?;
     }
     let mut definitions = read_definitions(&mut logs[0])?;
     let owners = logs.iter().flat_map(|log| log.store.streams()).map(|(stream, _)| stream.owner);
@@ -116,11 +130,7 @@ pub fn recover<D: Disk + Send>(
     place_queues(&mut definitions, &mut logs, shards, layout.logs != shards, &mut next_queue_id)?;
 
     let (mut journal, mut catalog) = (Journal::default(), Catalog::new(shards, next_queue_id));
-    definitions.sort_by_key(|(_, definition)| match definition {
-        Definition::Exchange(_) => 0,
-        Definition::Queue(_) => 1,
-        Definition::Binding(_) => 2,
-    });
+    definitions.sort_by_key(|(_, definition)| definition.rank());
     definitions.retain(|(seq, definition)| {
         let is_whole = catalog.restore(definition);
         if is_whole {
@@ -159,17 +169,15 @@ fn open_logs<'a, D: Disk + Send>(disks: &'a mut [D], config: &store::Config) -> 
     })
 }
 
-/// A crash in the middle of a move can leave a queue in the journal twice. The later record counts.
+/// A crash in the middle of a move or a replacement can leave an entry in the journal twice. The later record counts.
 fn read_definitions(log: &mut Log<'_>) -> Result<Vec<(u64, Definition)>, RecoveryError> {
     let (mut definitions, mut names) = (Vec::new(), foldhash::HashSet::default());
     for record in log.read_all(journal::DEFINITIONS)?.into_iter().rev() {
-        match Definition::decode(&record.payload).ok_or(RecoveryError::UnknownDefinition)? {
-            Definition::Queue(queue)
-                if !names.insert((queue.definition.vhost.clone(), queue.definition.name.clone())) =>
-            {
-                Journal::erase(record.seq, &mut log.store);
-            }
-            definition => definitions.push((record.seq, definition)),
+        let definition = Definition::decode(&record.payload).ok_or(RecoveryError::UnknownDefinition)?;
+        if definition.identity().is_none_or(|identity| names.insert(identity)) {
+            definitions.push((record.seq, definition));
+        } else {
+            Journal::erase(record.seq, &mut log.store);
         }
     }
     definitions.reverse();

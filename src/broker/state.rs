@@ -1,18 +1,18 @@
 //! The work of one turn: connections parse and route, commands reach their receivers, and each gets a bounded share.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::connections::Connections;
 use super::inbox::{Batch, Inbox};
+use super::operator::Operator;
 use super::queues::Queues;
 use super::recovery::Inheritance;
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, Effect};
 use crate::command::{Answer, CatalogCommand, Command, Outbox};
-use crate::connection::{Connection, Context, Names, Settings};
+use crate::connection::{Connection, Context, Entrance, Names, Settings};
 use crate::id::{ConnectionId, Millis, QueueId, ShardId};
 use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
 use crate::store::{Event, Store};
@@ -27,9 +27,9 @@ const ROUNDS_PER_STEP: usize = 4;
 const TICK_MILLIS: u64 = 250;
 
 /// What the connections of a shard all use.
-struct Commons {
-    catalog: Catalog,
-    outbox: Outbox,
+pub(super) struct Commons {
+    pub catalog: Catalog,
+    pub outbox: Outbox,
     names: Names,
     settings: Arc<Settings>,
     now: Millis,
@@ -37,7 +37,7 @@ struct Commons {
 
 impl Commons {
     #[inline]
-    fn context(&mut self) -> Context<'_> {
+    pub fn context(&mut self) -> Context<'_> {
         let Self { catalog, outbox, names, settings, now } = self;
         Context { catalog, outbox, names, settings, now: *now }
     }
@@ -56,10 +56,10 @@ pub struct Setup {
 }
 
 pub struct Broker {
-    shard: ShardId,
-    commons: Commons,
-    connections: Connections,
-    queues: Queues,
+    pub(super) shard: ShardId,
+    pub(super) commons: Commons,
+    pub(super) connections: Connections,
+    pub(super) queues: Queues,
     /// Only on [`ShardId::WRITER`].
     writer: Option<Writer>,
     inbox: Inbox,
@@ -73,7 +73,7 @@ impl Broker {
         let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
         let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
         let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
-        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered));
+        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered, &catalog));
         Self {
             shard,
             writer,
@@ -90,11 +90,19 @@ impl Broker {
         (self.commons.now, self.queues.storage.now) = (now, now);
     }
 
+    pub fn operator(&mut self) -> Operator<'_> {
+        Operator(self)
+    }
+
+    pub fn note_sync(&mut self, micros: u64) {
+        self.queues.storage.vitals.sync_micros.record(micros);
+    }
+
     /// Returns the new connection's slot.
-    pub fn accept(&mut self, peer: SocketAddr) -> u32 {
+    pub fn accept(&mut self, entrance: Entrance) -> u32 {
         let id =
             ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.commons.names.serial() };
-        self.connections.insert(Connection::new(id, peer, self.commons.now));
+        self.connections.insert(Connection::new(id, entrance, &mut self.commons.context()));
         id.slot
     }
 
@@ -205,6 +213,10 @@ impl Broker {
             }
             index += 1;
         }
+        if !self.queues.have_current_policies() {
+            self.queues.follow_policies(&self.commons.catalog);
+            self.report_version();
+        }
         self.queues.tidy(&self.commons.catalog, &mut self.commons.outbox);
     }
 
@@ -252,7 +264,7 @@ impl Broker {
         let outbox = &mut self.commons.outbox;
         match command {
             Command::AlsoTo(queue) => self.queues.also_to(queue),
-            Command::Publish { queue, message, ticket } => self.queues.publish(queue, message, ticket, outbox),
+            Command::Publish { queue, message, ticket } => _ = self.queues.publish(queue, message, ticket, outbox),
             Command::Queue(queue, command) => self.queues.handle(queue, command, outbox),
             Command::Channel(channel, command) => {
                 if let Some(connection) = self.connections.activate(channel.slot) {
@@ -264,6 +276,7 @@ impl Broker {
                 self.queues.storage.answer_after_sync(channel, Answer::Done, outbox);
             }
             Command::Catalog(command) => self.execute_catalog(command),
+            Command::Call(callback) => callback.call(()),
         }
     }
 
@@ -282,16 +295,33 @@ impl Broker {
 
     fn apply(&mut self, change: &Change) {
         let (_, effects) = self.commons.catalog.apply(change).expect("every copy takes what the writer's catalog took");
+        let mut concerns_connections = false;
         for effect in effects {
+            let (Effect::Added(definition) | Effect::Removed(definition)) = &effect;
+            concerns_connections |= definition.concerns_connections();
             match effect {
                 Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard => {
-                    self.queues.create(queue, &Recovered::default());
+                    self.queues.create(queue, &Recovered::default(), &self.commons.catalog);
                 }
                 Effect::Removed(Definition::Queue(queue)) => {
                     self.queues.abolish(queue.handle.id, &mut self.commons.outbox)
                 }
+                Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {
+                    self.queues.policies_have_changed();
+                }
                 _ => {}
             }
+        }
+        if concerns_connections {
+            self.connections.for_each(|connection| connection.review_access(&mut self.commons.context()));
+        }
+        self.report_version();
+    }
+
+    /// A change of policies counts as applied once it has reached every queue.
+    fn report_version(&mut self) {
+        if !self.queues.have_current_policies() {
+            return;
         }
         let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
         self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));

@@ -51,6 +51,11 @@ impl Throttle {
         }
     }
 
+    /// Whether a publisher to such a queue would be blocked.
+    pub fn is_alarmed(&self, has_backlog: bool, storage: &Storage) -> bool {
+        self.pressure(true, usize::MAX, || has_backlog, storage).is_some()
+    }
+
     #[inline]
     pub fn published(
         &mut self,

@@ -4,7 +4,7 @@
 //! in the order of proposing. So no message can be confirmed into a queue that a crash would make vanish.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use super::journal::Journal;
 use crate::catalog::{Catalog, Change};
@@ -21,12 +21,19 @@ pub struct Writer {
     applied: Vec<u64>,
     /// The answers that wait, each with the version that it needs everywhere.
     unanswered: VecDeque<(u64, Proposer, Answer)>,
+    watcher: Option<mpsc::Sender<Arc<Change>>>,
 }
 
 impl Writer {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
         let applied = vec![catalog.version(); shards];
-        Self { catalog, journal, unpublished: VecDeque::new(), applied, unanswered: VecDeque::new() }
+        Self { catalog, journal, unpublished: VecDeque::new(), applied, unanswered: VecDeque::new(), watcher: None }
+    }
+
+    pub(super) fn watch(&mut self) -> mpsc::Receiver<Arc<Change>> {
+        let (watcher, changes) = mpsc::channel();
+        self.watcher = Some(watcher);
+        changes
     }
 
     pub fn propose(&mut self, change: Change, proposer: Proposer, store: &mut Store, outbox: &mut Outbox) {
@@ -50,6 +57,7 @@ impl Writer {
         while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| mark.is_none_or(|it| store.is_safe(it)))
         {
             let change = Arc::new(change);
+            self.watcher.take_if(|watcher| watcher.send(change.clone()).is_err());
             for shard in ShardId::all(self.applied.len()) {
                 outbox.send(shard, Command::Catalog(CatalogCommand::Apply(change.clone())));
             }
@@ -70,6 +78,7 @@ impl Writer {
                     outbox.send(shard, Command::Catalog(CatalogCommand::Relay(last.into())))
                 }
                 Proposer::Queue(_, None) => {}
+                Proposer::Operator(callback) => callback.call(answer),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The arguments of `queue.declare`, each declared once. Their checks and their equivalence come from this table.
+//! The arguments of `queue.declare`, each declared once. Their checks, equivalence and policy keys come from here.
 //!
 //! Arguments that are not listed are kept and otherwise ignored, as in RabbitMQ.
 
@@ -49,14 +49,27 @@ pub enum Takers {
     Stream,
 }
 
+/// What holds if a policy has the argument's key too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    NoPolicy,
+    Lowest,
+    OwnFirst,
+}
+
 #[derive(Debug)]
 pub struct Argument {
     pub name: &'static str,
     pub rule: Rule,
     pub takers: Takers,
+    pub merge: Merge,
 }
 
 impl Argument {
+    pub fn policy_key(&self) -> &'static str {
+        &self.name["x-".len()..]
+    }
+
     pub fn of<'a>(&self, queue: &'a QueueDefinition) -> Option<Value<'a>> {
         queue.arguments.as_table().get(self.name)
     }
@@ -71,41 +84,42 @@ const fn millis_from(min: i64) -> Rule {
 }
 
 macro_rules! arguments {
-    ($($constant:ident $name:literal $takers:ident $rule:expr;)*) => {
-        $(pub const $constant: Argument = Argument { name: $name, rule: $rule, takers: Takers::$takers };)*
+    ($($constant:ident $name:literal $takers:ident $merge:ident $rule:expr;)*) => {
+        $(pub const $constant: Argument =
+            Argument { name: $name, rule: $rule, takers: Takers::$takers, merge: Merge::$merge };)*
         pub const ALL: &[Argument] = &[$($constant),*];
     };
 }
 
 arguments! {
-    QUEUE_TYPE "x-queue-type" All Rule::OneOf(&["classic", "quorum"]);
-    EXPIRES "x-expires" All millis_from(1);
-    MESSAGE_TTL "x-message-ttl" All millis_from(0);
-    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All Rule::ShortText;
-    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All Rule::ShortText;
-    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All Rule::OneOf(&["at-most-once", "at-least-once"]);
-    MAX_LENGTH "x-max-length" All at_least(0);
-    MAX_LENGTH_BYTES "x-max-length-bytes" All at_least(0);
-    OVERFLOW "x-overflow" All Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
-    MAX_PRIORITY "x-max-priority" Classic Rule::Integer { min: 0, max: 255 };
-    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All Rule::Flag;
-    DELIVERY_LIMIT "x-delivery-limit" All at_least(i64::MIN);
-    DELAYED_RETRY_TYPE "x-delayed-retry-type" All Rule::OneOf(&["disabled", "all", "failed", "returned"]);
-    DELAYED_RETRY_MIN "x-delayed-retry-min" All millis_from(1);
-    DELAYED_RETRY_MAX "x-delayed-retry-max" All millis_from(1);
-    EXACT_EXPIRY "x-exact-expiry" All Rule::Flag;
-    DEDUPLICATION_WINDOW "x-deduplication-window" All millis_from(1);
-    CONSUMER_TIMEOUT "x-consumer-timeout" All at_least(0);
-    QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum at_least(1);
-    QUEUE_MODE "x-queue-mode" Classic Rule::OneOf(&["default", "lazy"]);
-    QUEUE_VERSION "x-queue-version" Classic Rule::Integer { min: 1, max: 2 };
-    MAX_IN_MEMORY_LENGTH "x-max-in-memory-length" Quorum at_least(0);
-    MAX_IN_MEMORY_BYTES "x-max-in-memory-bytes" Quorum at_least(0);
-    LEADER_LOCATOR "x-queue-leader-locator" All
+    QUEUE_TYPE "x-queue-type" All NoPolicy Rule::OneOf(&["classic", "quorum"]);
+    EXPIRES "x-expires" All Lowest millis_from(1);
+    MESSAGE_TTL "x-message-ttl" All Lowest millis_from(0);
+    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All OwnFirst Rule::ShortText;
+    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All OwnFirst Rule::ShortText;
+    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All OwnFirst Rule::OneOf(&["at-most-once", "at-least-once"]);
+    MAX_LENGTH "x-max-length" All Lowest at_least(0);
+    MAX_LENGTH_BYTES "x-max-length-bytes" All Lowest at_least(0);
+    OVERFLOW "x-overflow" All OwnFirst Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+    MAX_PRIORITY "x-max-priority" Classic NoPolicy Rule::Integer { min: 0, max: 255 };
+    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All NoPolicy Rule::Flag;
+    DELIVERY_LIMIT "x-delivery-limit" All Lowest at_least(i64::MIN);
+    DELAYED_RETRY_TYPE "x-delayed-retry-type" All OwnFirst Rule::OneOf(&["disabled", "all", "failed", "returned"]);
+    DELAYED_RETRY_MIN "x-delayed-retry-min" All OwnFirst millis_from(1);
+    DELAYED_RETRY_MAX "x-delayed-retry-max" All OwnFirst millis_from(1);
+    EXACT_EXPIRY "x-exact-expiry" All OwnFirst Rule::Flag;
+    DEDUPLICATION_WINDOW "x-deduplication-window" All OwnFirst millis_from(1);
+    CONSUMER_TIMEOUT "x-consumer-timeout" All Lowest at_least(0);
+    QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum NoPolicy at_least(1);
+    QUEUE_MODE "x-queue-mode" Classic OwnFirst Rule::OneOf(&["default", "lazy"]);
+    QUEUE_VERSION "x-queue-version" Classic OwnFirst Rule::Integer { min: 1, max: 2 };
+    MAX_IN_MEMORY_LENGTH "x-max-in-memory-length" Quorum Lowest at_least(0);
+    MAX_IN_MEMORY_BYTES "x-max-in-memory-bytes" Quorum Lowest at_least(0);
+    LEADER_LOCATOR "x-queue-leader-locator" All OwnFirst
         Rule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
-    MAX_AGE "x-max-age" Stream Rule::ShortText;
-    STREAM_SEGMENT_SIZE "x-stream-max-segment-size-bytes" Stream at_least(0);
-    INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream at_least(1);
+    MAX_AGE "x-max-age" Stream OwnFirst Rule::ShortText;
+    STREAM_SEGMENT_SIZE "x-stream-max-segment-size-bytes" Stream OwnFirst at_least(0);
+    INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream OwnFirst at_least(1);
 }
 
 pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {

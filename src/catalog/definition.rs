@@ -3,25 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::policy::ALTERNATE_EXCHANGE;
 use super::{QueueKind, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
 use crate::routing::{ExchangeKind, Hashed};
 
-const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 const DELAYED_MESSAGE: &str = "x-delayed-message";
 const DELAYED_TYPE: &str = "x-delayed-type";
 /// What the name of a delayed exchange's queue starts with. No name that a client gives can.
 const HIDDEN: char = '\n';
-
-/// One entry of the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Definition {
-    Exchange(Arc<ExchangeDefinition>),
-    Queue(PlacedQueue),
-    Binding(Arc<Binding>),
-}
 
 /// An exchange or queue as reply texts name it. Clients match on these words.
 #[derive(Clone, Copy)]
@@ -80,6 +72,24 @@ pub struct ExchangeDefinition {
 }
 
 impl ExchangeDefinition {
+    pub fn predeclared(vhost: Name, name: &str, kind: ExchangeKind) -> Self {
+        let (internal, arguments) = (name.starts_with("amq.rabbitmq."), TableBuf::default());
+        Self {
+            vhost,
+            name: name.into(),
+            kind,
+            is_delayed: false,
+            durable: true,
+            auto_delete: false,
+            internal,
+            arguments,
+        }
+    }
+
+    pub fn type_names() -> impl Iterator<Item = &'static str> {
+        ExchangeKind::ALL.into_iter().map(ExchangeKind::name).chain([DELAYED_MESSAGE])
+    }
+
     /// The `kind` and `is_delayed` of a declared type.
     pub fn parse_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
         let refusal = |reason| ReplyCode::PreconditionFailed.because(reason);
@@ -128,7 +138,7 @@ impl ExchangeDefinition {
         }
     }
 
-    pub(super) fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
+    pub fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
         let resource = self.resource();
         resource.check_same("type", self.type_name(), current.type_name())?;
         resource.check_same(DELAYED_TYPE, self.kind.name(), current.kind.name())?;
@@ -161,6 +171,20 @@ impl QueueDefinition {
             _ if self.delaying_exchange().is_some() => QueueKind::Delay,
             _ => QueueKind::Classic,
         }
+    }
+
+    /// With its vhost's default type, if it names none and can have that.
+    pub(super) fn with_default_type(&self, kind: QueueKind) -> Option<Self> {
+        let takes_it = kind == QueueKind::Quorum && arguments::QUEUE_TYPE.of(self).is_none();
+        (takes_it && self.check_fit_for_quorum().is_ok()).then(|| {
+            let arguments = self.arguments.clone().with(arguments::QUEUE_TYPE.name, Value::text(kind.name()));
+            Self { arguments, ..self.clone() }
+        })
+    }
+
+    /// Whether it is one that clients declare and operators see.
+    pub fn is_listed(&self) -> bool {
+        !self.is_for_replies() && self.delaying_exchange().is_none()
     }
 
     /// The exchange whose delayed messages it keeps.
@@ -220,12 +244,21 @@ pub enum Destination {
 }
 
 impl Destination {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Queue(_) => "queue",
+            Self::Exchange(_) => "exchange",
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        let (Self::Queue(name) | Self::Exchange(name)) = self;
+        name
+    }
+
     /// Consistent hashing goes by this text, so it must never change.
     pub(super) fn lasting_name(&self) -> impl fmt::Display {
-        fmt::from_fn(move |f| match self {
-            Self::Queue(name) => write!(f, "queue {name}"),
-            Self::Exchange(name) => write!(f, "exchange {name}"),
-        })
+        fmt::from_fn(move |f| write!(f, "{} {}", self.kind(), self.name()))
     }
 }
 

@@ -1,21 +1,31 @@
-//! What exists: vhosts, users, exchanges, queue definitions and bindings.
+//! What exists: vhosts, users, permissions, policies, exchanges, queue definitions and bindings.
 //!
 //! The catalog is a deterministic state machine. One shard puts all [`Change`]s in order and every shard applies them
 //! to a copy of its own, so routing reads only local memory. A change that is refused leaves no trace.
 
 pub mod arguments;
 mod definition;
+mod entry;
+mod pattern;
+mod permission;
 mod placement;
+mod policy;
 mod route;
 mod settings;
 mod state;
 mod stored;
+mod topology;
 mod user;
 mod vhost;
 
-pub use definition::{Binding, Definition, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition, Resource};
+pub use definition::{Binding, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition, Resource};
+pub use entry::{Definition, Parameter};
+pub use pattern::Pattern;
+pub use permission::{Grant, Permission, Right, TopicPermission};
+pub use policy::{ApplyTo, Policies, Policy, PolicySet};
 pub use route::Targets;
 pub use settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
 pub use state::{Catalog, Change, Effect, Outcome};
-pub use user::User;
-pub use vhost::Vhost;
+pub use topology::{Exchange, LOG_EXCHANGE, TRACE_EXCHANGE, Topology};
+pub use user::{Hashing, Password, User};
+pub use vhost::{Vhost, VhostDefinition};

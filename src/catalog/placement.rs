@@ -16,6 +16,11 @@ impl Placement {
         Self { next_id, shared_per_shard: vec![0; shards], exclusive: HashMap::default() }
     }
 
+    /// With no queues, and the same ids to give out.
+    pub fn emptied(&self) -> Self {
+        Self::new(self.shared_per_shard.len(), self.next_id)
+    }
+
     /// Where the next queue would go.
     pub fn choose(&self, queue: &QueueDefinition) -> QueueHandle {
         let emptiest = || ShardId::all(self.shared_per_shard.len()).min_by_key(|it| self.shared_per_shard[it.index()]);

@@ -3,12 +3,13 @@
 use arrayvec::ArrayVec;
 use foldhash::HashSet;
 
-use super::Vhost;
-use super::vhost::Hop;
+use super::Topology;
+use super::topology::Hop;
 use crate::id::QueueHandle;
 use crate::message::Message;
 use crate::protocol::{Refusal, ReplyCode, Table};
 use crate::routing::{ExchangeKind, Hashed};
+use crate::statistics::SharedTraffic;
 
 /// The queues that a message reaches: each once, and grouped by shard. It is meant to be reused.
 #[derive(Debug, Default)]
@@ -71,9 +72,9 @@ impl Targets {
     }
 }
 
-impl Vhost {
-    /// Routes a message that a client has published.
-    pub fn route_published(&self, message: &Message, targets: &mut Targets) -> Result<(), Refusal> {
+impl Topology {
+    /// Routes a message that a client has published. Returns the counts of its exchange.
+    pub fn route_published(&self, message: &Message, targets: &mut Targets) -> Result<&SharedTraffic, Refusal> {
         let exchange = match message.address() {
             (b"", _) => None,
             (name, _) => Some(self.exchange_key(name)?),
@@ -83,7 +84,8 @@ impl Vhost {
             return Err(ReplyCode::AccessRefused.because(reason));
         }
         self.route_from(exchange, message, targets);
-        targets.refusal.take().map_or(Ok(()), Err)
+        let traffic = exchange.map_or(&self.default_traffic, |key| &self.exchange_at(key).traffic);
+        targets.refusal.take().map_or(Ok(traffic), Err)
     }
 
     /// Routes a message that a queue passes on, from `exchange` or else its own. That may be internal, or missing.
@@ -158,7 +160,7 @@ impl Vhost {
         if matched {
             return;
         }
-        match exchange.definition.alternate() {
+        match exchange.alternate.as_deref() {
             Some(b"") => self.step_default(message, targets),
             alternate => {
                 if let Some(key) = alternate.and_then(|name| self.find_exchange_key(name)) {

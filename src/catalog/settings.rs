@@ -1,7 +1,7 @@
-//! How a queue behaves, as its arguments have it.
+//! How a queue behaves, as its arguments and policies have it.
 
-use super::QueueDefinition;
 use super::arguments::{self, Argument};
+use super::{Policies, QueueDefinition};
 use crate::message::Message;
 use crate::protocol::Value;
 
@@ -10,13 +10,28 @@ const DEFAULT_DELIVERY_LIMIT: i64 = 20;
 /// The highest priority that a quorum queue treats as normal.
 const NORMAL_PRIORITY: u8 = 4;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum QueueKind {
     #[default]
     Classic,
     Quorum,
     /// The hidden queue in which a delayed exchange keeps its messages.
     Delay,
+}
+
+impl QueueKind {
+    /// The types that a client can ask for.
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Delay => "delay",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,8 +76,8 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    pub fn of(queue: &QueueDefinition) -> Self {
-        let value = |argument: Argument| argument.of(queue);
+    pub fn of(queue: &QueueDefinition, policies: &Policies) -> Self {
+        let value = |argument: Argument| policies.resolve(&argument, queue);
         let integer = |argument| value(argument)?.as_integer();
         let number = |argument| u64::try_from(integer(argument)?).ok();
         let word = |argument| value(argument)?.as_text();

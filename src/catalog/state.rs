@@ -5,7 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::placement::Placement;
-use super::{Binding, Definition, ExchangeDefinition, PlacedQueue, QueueDefinition, User, Vhost, arguments};
+use super::{
+    Binding, Definition, ExchangeDefinition, Grant, Parameter, Password, PlacedQueue, QueueDefinition, Topology, User,
+    Vhost, arguments,
+};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::protocol::{Refusal, ReplyCode};
 
@@ -28,6 +31,12 @@ pub enum Change {
         binding: Arc<Binding>,
         by: Option<ConnectionId>,
     },
+    /// Adds a vhost, user, permission, policy or parameter, or replaces the one of that name.
+    Put(Definition),
+    /// Removes the one of that name, with all that depends on it.
+    Remove(Definition),
+    /// Several, with one sync. One that is refused does not hold up the others.
+    Batch(Vec<Change>),
 }
 
 /// What the proposer of a change learns.
@@ -37,6 +46,8 @@ pub enum Outcome {
     QueueCreated(QueueHandle),
     /// With the refusal, if it differs from the one declared. That holds only if the queue proves to be alive.
     QueueExists(QueueHandle, Option<Refusal>),
+    /// The first change of a batch that was refused.
+    PartlyRefused(Refusal),
 }
 
 /// What a change did. One change may do much: a queue takes its bindings along, and those an auto-delete exchange.
@@ -49,20 +60,26 @@ pub enum Effect {
 pub struct Catalog {
     version: u64,
     vhosts: HashMap<Name, Vhost>,
-    users: HashMap<Name, User>,
+    users: HashMap<Name, Arc<User>>,
+    parameters: HashMap<Name, Arc<Parameter>>,
     placement: Placement,
 }
 
 impl Catalog {
-    /// The catalog of a new broker, with the vhost `/` and the user `guest`.
     pub fn new(shards: usize, next_queue_id: u64) -> Self {
-        let (root, guest) = (Name::from("/"), User::guest());
-        Self {
-            version: 0,
-            vhosts: HashMap::from_iter([(root.clone(), Vhost::new(root))]),
-            users: HashMap::from_iter([(guest.name.clone(), guest)]),
-            placement: Placement::new(shards, next_queue_id),
-        }
+        Self::with_placement(Placement::new(shards, next_queue_id))
+    }
+
+    fn with_placement(placement: Placement) -> Self {
+        let (vhosts, users, parameters) = Default::default();
+        Self { version: 0, vhosts, users, parameters, placement }
+    }
+
+    /// Another with the same contents, on which the same changes have the same effects.
+    pub fn duplicate(&self) -> Self {
+        let mut copy = Self::with_placement(self.placement.emptied());
+        self.definitions().for_each(|definition| _ = copy.restore(&definition));
+        copy
     }
 
     /// How many changes have had an effect.
@@ -70,12 +87,51 @@ impl Catalog {
         self.version
     }
 
+    /// Everything, each after what it depends on.
+    pub fn definitions(&self) -> impl Iterator<Item = Definition> {
+        let vhosts =
+            self.vhosts().flat_map(|it| [Definition::Vhost(it.definition.clone())].into_iter().chain(it.contents()));
+        let parameters = self.parameters().cloned().map(Definition::Parameter);
+        self.users().cloned().map(Definition::User).chain(parameters).chain(vhosts)
+    }
+
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts.values()
+    }
+
     pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
         self.vhosts.get(name.as_bytes()).ok_or_else(|| no_vhost(name))
     }
 
-    pub fn user(&self, name: &[u8]) -> Option<&User> {
+    pub fn topology(&self, vhost: &str) -> Result<&Topology, Refusal> {
+        Ok(&self.vhost(vhost)?.topology)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.values()
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
         self.users.get(name)
+    }
+
+    /// Takes as long for a user who does not exist.
+    pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<&Arc<User>> {
+        let (user, nobody) = (self.user(name), Password::default());
+        user.map_or(&nobody, |user| &user.password).is(password).then_some(user)?
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &Arc<Parameter>> {
+        self.parameters.values()
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&Arc<Parameter>> {
+        self.parameters.get(name.as_bytes())
+    }
+
+    /// The name that an operator has given the cluster.
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.parameter(Parameter::CLUSTER_NAME)?.value.as_str()
     }
 
     pub fn exclusive_queues(&self, owner: ConnectionId) -> impl Iterator<Item = QueueHandle> {
@@ -83,39 +139,115 @@ impl Catalog {
     }
 
     pub fn apply(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
-        let (mut outcome, mut effects) = (Outcome::Done, Vec::new());
-        match change {
-            Change::DeclareExchange(exchange) => self.declare_exchange(exchange, &mut effects)?,
-            Change::DeleteExchange { vhost, name, if_unused } => {
-                self.vhost_mut(vhost)?.delete_exchange(name, *if_unused, &mut effects)?;
-            }
-            Change::DeclareQueue(queue) => outcome = self.declare_queue(queue, &mut effects)?,
-            Change::ForgetQueue(queue) => self.vhost_mut(&queue.definition.vhost)?.remove_queue(queue, &mut effects),
-            Change::Bind { binding, by } => self.vhost_mut(&binding.vhost)?.bind(binding, *by, &mut effects)?,
-            Change::Unbind { binding, by } => self.vhost_mut(&binding.vhost)?.unbind(binding, *by, &mut effects)?,
-        }
-        for effect in &effects {
-            if let Effect::Removed(Definition::Queue(queue)) = effect {
-                self.placement.remove(queue);
-            }
-        }
+        let mut effects = Vec::new();
+        let outcome = self.make(change, &mut effects)?;
         self.version += u64::from(!effects.is_empty());
         Ok((outcome, effects))
     }
 
-    /// Puts back what the log has kept. Fails for what a crash has left without its exchange or queue.
+    fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+        let earlier = effects.len();
+        match change {
+            Change::DeclareExchange(exchange) => self.declare_exchange(exchange, effects)?,
+            Change::DeleteExchange { vhost, name, if_unused } => {
+                self.topology_mut(vhost)?.delete_exchange(name, *if_unused, effects)?;
+            }
+            Change::DeclareQueue(queue) => return self.declare_queue(queue, effects),
+            Change::ForgetQueue(queue) => self.topology_mut(&queue.definition.vhost)?.remove_queue(queue, effects),
+            Change::Bind { binding, by } => self.topology_mut(&binding.vhost)?.bind(binding, *by, effects)?,
+            Change::Unbind { binding, by } => self.topology_mut(&binding.vhost)?.unbind(binding, *by, effects)?,
+            Change::Put(definition) => {
+                definition.check()?;
+                // The new one is logged first, so that no crash leaves neither.
+                match self.put(definition)? {
+                    Some(old) if old == *definition => {}
+                    old => {
+                        effects.extend([Effect::Added(definition.clone())].into_iter().chain(old.map(Effect::Removed)))
+                    }
+                }
+            }
+            Change::Remove(definition) => effects.extend(self.remove(definition)?.into_iter().map(Effect::Removed)),
+            Change::Batch(changes) => {
+                let refusals: Vec<_> = changes.iter().filter_map(|change| self.make(change, effects).err()).collect();
+                return Ok(refusals.into_iter().next().map_or(Outcome::Done, Outcome::PartlyRefused));
+            }
+        }
+        for effect in &effects[earlier..] {
+            if let Effect::Removed(Definition::Queue(queue)) = effect {
+                self.placement.remove(queue);
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Puts back what the log has kept. Fails for what a crash has left without something that it depends on.
     pub fn restore(&mut self, definition: &Definition) -> bool {
-        let mut effects = Vec::new();
+        let effects = &mut Vec::new();
         let restored = match definition {
-            Definition::Exchange(exchange) => {
-                self.vhost_mut(&exchange.vhost).and_then(|it| it.declare_exchange(exchange, &mut effects))
+            Definition::Exchange(it) => {
+                self.topology_mut(&it.vhost).and_then(|there| there.declare_exchange(it, effects))
             }
-            Definition::Queue(queue) => self.add_queue(queue.clone(), &mut effects),
-            Definition::Binding(binding) => {
-                self.vhost_mut(&binding.vhost).and_then(|it| it.bind(binding, None, &mut effects))
-            }
+            Definition::Queue(queue) => self.add_queue(queue.clone(), effects),
+            Definition::Binding(it) => self.topology_mut(&it.vhost).and_then(|there| there.bind(it, None, effects)),
+            _ => return self.put(definition).is_ok(),
         };
         restored.is_ok() && !effects.is_empty()
+    }
+
+    /// Returns the one that it replaces.
+    fn put(&mut self, definition: &Definition) -> Result<Option<Definition>, Refusal> {
+        Ok(match definition.clone() {
+            Definition::Vhost(new) => {
+                let old = self.vhosts.get(&new.name).map(|vhost| vhost.definition.clone());
+                let vhost = self.vhosts.entry(new.name.clone()).or_insert_with(|| Vhost::new(new.clone()));
+                vhost.topology.index_queue_names(new.tracing);
+                vhost.definition = new;
+                old.map(Definition::Vhost)
+            }
+            Definition::User(user) => self.users.insert(user.name.clone(), user).map(Definition::User),
+            Definition::Parameter(new) => self.parameters.insert(new.name.clone(), new).map(Definition::Parameter),
+            Definition::Permission(new) => {
+                self.grant_mut(&new.vhost, &new.user)?.permission.replace(new.clone()).map(Definition::Permission)
+            }
+            Definition::TopicPermission(new) => {
+                let old = self.remove(definition)?.pop();
+                self.grant_mut(&new.vhost, &new.user)?.topics.push(new.clone());
+                old
+            }
+            Definition::Policy(new) => {
+                self.topology_mut(&new.vhost)?.change_policies(|set| set.put(new.clone())).map(Definition::Policy)
+            }
+            Definition::Exchange(_) | Definition::Queue(_) | Definition::Binding(_) => return Err(declared_only()),
+        })
+    }
+
+    /// Returns what is gone. What the rest depended on comes first, so that a crash leaves only orphans.
+    fn remove(&mut self, like: &Definition) -> Result<Vec<Definition>, Refusal> {
+        let gone = match like {
+            Definition::Vhost(like) => {
+                let Some(vhost) = self.vhosts.remove(&like.name) else { return Ok(Vec::new()) };
+                return Ok([Definition::Vhost(vhost.definition.clone())].into_iter().chain(vhost.contents()).collect());
+            }
+            Definition::User(like) => {
+                let grants: Vec<_> =
+                    self.vhosts.values_mut().filter_map(|vhost| vhost.grants.remove(&like.name)).collect();
+                let user = self.users.remove(&like.name).map(Definition::User);
+                return Ok(user.into_iter().chain(grants.iter().flat_map(Definition::of_grant)).collect());
+            }
+            Definition::Parameter(like) => self.parameters.remove(&like.name).map(Definition::Parameter),
+            Definition::Permission(like) => {
+                self.grant_mut(&like.vhost, &like.user)?.permission.take().map(Definition::Permission)
+            }
+            Definition::TopicPermission(like) => {
+                let topics = &mut self.grant_mut(&like.vhost, &like.user)?.topics;
+                topics.extract_if(.., |it| it.exchange == like.exchange).next().map(Definition::TopicPermission)
+            }
+            Definition::Policy(like) => {
+                self.topology_mut(&like.vhost)?.change_policies(|set| set.remove(like)).map(Definition::Policy)
+            }
+            Definition::Exchange(_) | Definition::Queue(_) | Definition::Binding(_) => return Err(declared_only()),
+        };
+        Ok(gone.into_iter().collect())
     }
 
     fn declare_exchange(
@@ -124,7 +256,7 @@ impl Catalog {
         effects: &mut Vec<Effect>,
     ) -> Result<(), Refusal> {
         let mut added = Vec::new();
-        self.vhost_mut(&exchange.vhost)?.declare_exchange(exchange, &mut added)?;
+        self.topology_mut(&exchange.vhost)?.declare_exchange(exchange, &mut added)?;
         // The queue is logged first, so that no crash leaves the exchange without it.
         if let Some(queue) = exchange.delay_queue().filter(|_| !added.is_empty()) {
             self.add_queue(PlacedQueue { handle: self.placement.choose(&queue), definition: queue.into() }, effects)?;
@@ -134,31 +266,54 @@ impl Catalog {
     }
 
     fn add_queue(&mut self, queue: PlacedQueue, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        self.vhost_mut(&queue.definition.vhost)?.add_queue(queue.clone())?;
+        self.topology_mut(&queue.definition.vhost)?.add_queue(queue.clone())?;
         self.placement.add(&queue);
         effects.push(Effect::Added(Definition::Queue(queue)));
         Ok(())
     }
 
-    fn declare_queue(
-        &mut self,
-        definition: &Arc<QueueDefinition>,
-        effects: &mut Vec<Effect>,
-    ) -> Result<Outcome, Refusal> {
-        if let Some(current) = self.vhost(&definition.vhost)?.find_queue(definition.name.as_bytes()) {
+    fn declare_queue(&mut self, queue: &Arc<QueueDefinition>, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+        let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
+        let definition = queue.with_default_type(vhost.default_queue_type).map_or_else(|| queue.clone(), Arc::new);
+        if let Some(current) = topology.find_queue(definition.name.as_bytes()) {
             return Ok(Outcome::QueueExists(current.handle, definition.check_equivalent(&current.definition).err()));
         }
-        arguments::check(definition)?;
-        let handle = self.placement.choose(definition);
-        self.add_queue(PlacedQueue { handle, definition: definition.clone() }, effects)?;
+        arguments::check(&definition)?;
+        if let Some(limit) =
+            vhost.max_queues.filter(|it| topology.queue_count() as u64 >= *it && !queue.is_for_replies())
+        {
+            let (queue, vhost) = (&queue.name, &vhost.name);
+            let reason =
+                format!("cannot declare queue \"{queue}\": queue limit in vhost \"{vhost}\" ({limit}) is reached");
+            return Err(ReplyCode::PreconditionFailed.because(reason));
+        }
+        let handle = self.placement.choose(&definition);
+        self.add_queue(PlacedQueue { handle, definition }, effects)?;
         Ok(Outcome::QueueCreated(handle))
     }
 
-    fn vhost_mut(&mut self, name: &str) -> Result<&mut Vhost, Refusal> {
-        self.vhosts.get_mut(name.as_bytes()).ok_or_else(|| no_vhost(name))
+    fn topology_mut(&mut self, vhost: &str) -> Result<&mut Topology, Refusal> {
+        Ok(&mut self.vhosts.get_mut(vhost.as_bytes()).ok_or_else(|| no_vhost(vhost))?.topology)
+    }
+
+    fn grant_mut(&mut self, vhost: &str, user: &Name) -> Result<&mut Grant, Refusal> {
+        if !self.users.contains_key(user) {
+            return Err(ReplyCode::NotAllowed.because(format!("user {user} not found")));
+        }
+        Ok(self
+            .vhosts
+            .get_mut(vhost.as_bytes())
+            .ok_or_else(|| no_vhost(vhost))?
+            .grants
+            .entry(user.clone())
+            .or_default())
     }
 }
 
 fn no_vhost(name: &str) -> Refusal {
     ReplyCode::NotAllowed.because(format!("vhost {name} not found"))
+}
+
+fn declared_only() -> Refusal {
+    ReplyCode::InternalError.because("exchanges, queues and bindings are declared and deleted")
 }

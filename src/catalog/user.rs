@@ -1,31 +1,100 @@
 //! Users and their passwords.
 
-use sha2::{Digest, Sha256};
+use std::fmt;
+
+use md5::Md5;
+use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 use crate::id::Name;
 
-#[derive(Clone)]
+const SALT_BYTES: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
     pub name: Name,
-    /// Whether the user may connect from this host alone.
-    pub loopback_only: bool,
-    salt: [u8; 4],
-    digest: [u8; 32],
+    pub password: Password,
+    pub tags: Vec<Name>,
+    pub max_connections: Option<u64>,
+    pub max_channels: Option<u64>,
 }
 
 impl User {
-    /// The user that every new broker has. Its password is public, so its salt may be.
-    pub(super) fn guest() -> Self {
-        let salt = [0; 4];
-        Self { name: "guest".into(), loopback_only: true, salt, digest: digest(salt, b"guest") }
-    }
-
-    pub fn has_password(&self, password: &[u8]) -> bool {
-        digest(self.salt, password).ct_eq(&self.digest).into()
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own.as_str() == tag)
     }
 }
 
-fn digest(salt: [u8; 4], password: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(salt).chain_update(password).finalize().into()
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Hashing {
+    #[default]
+    Sha256,
+    Sha512,
+    /// Users from before RabbitMQ 3.6 still have it.
+    Md5,
+}
+
+impl Hashing {
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::Sha256, Self::Sha512, Self::Md5].into_iter().find(|hashing| hashing.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "rabbit_password_hashing_sha256",
+            Self::Sha512 => "rabbit_password_hashing_sha512",
+            Self::Md5 => "rabbit_password_hashing_md5",
+        }
+    }
+}
+
+/// As RabbitMQ keeps it. The default lets nobody in.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Password {
+    pub hashing: Hashing,
+    /// The salt, and then the digest of salt and password.
+    pub hash: Vec<u8>,
+}
+
+impl Password {
+    pub fn new(password: &[u8], salt: [u8; SALT_BYTES], hashing: Hashing) -> Self {
+        let salted = [&salt, password].concat();
+        let digest = match hashing {
+            Hashing::Sha256 => Sha256::digest(salted).to_vec(),
+            Hashing::Sha512 => Sha512::digest(salted).to_vec(),
+            Hashing::Md5 => Md5::digest(salted).to_vec(),
+        };
+        Self { hashing, hash: [&salt, &digest[..]].concat() }
+    }
+
+    /// Takes the same time wherever the two differ. An empty password is never right.
+    pub fn is(&self, password: &[u8]) -> bool {
+        let salt = self.hash.first_chunk().copied().unwrap_or_default();
+        bool::from(Self::new(password, salt, self.hashing).hash.ct_eq(&self.hash)) && !password.is_empty()
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_hash_that_rabbitmq_exported_takes_its_password_and_no_other() {
+        let hash = BASE64_STANDARD.decode("e2GMxMsvl4iifKD/ueWci0qJQHMzpcAsXogiqgkJ04SOZuMn").unwrap();
+        let password = Password { hashing: Hashing::Sha256, hash };
+        assert!(password.is(b"guest") && !password.is(b"Guest"));
+    }
+
+    #[test]
+    fn a_user_without_a_password_cannot_log_in_with_an_empty_one() {
+        assert!(!Password::default().is(b""));
+    }
 }

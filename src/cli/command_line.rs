@@ -20,14 +20,14 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Verb {
     /// Run the broker (the default)
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Check a data directory that no broker is using
     Verify(Verify),
 }
 
 pub fn main() -> ExitCode {
     let CommandLine { verb, serve } = CommandLine::parse();
-    let result = match verb.unwrap_or(Verb::Serve(serve)) {
+    let result = match verb.unwrap_or(Verb::Serve(serve.into())) {
         Verb::Serve(serve) => serve.run(),
         Verb::Verify(verify) => verify.run(),
     };

@@ -11,7 +11,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_appender::non_blocking::NonBlockingBuilder;
 
+use crate::catalog::Definition;
 use crate::connection::{Mechanism, Settings};
+use crate::management::{self, Listener, Node};
+use crate::network::{self, Acceptor, HttpServer};
 use crate::shard::{Options, Server};
 use crate::store;
 
@@ -22,9 +25,12 @@ pub struct Serve {
     /// Where to listen for AMQP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672", value_parser = resolve)]
     amqp: SocketAddr,
-    /// Reserved for the management API; nothing listens there yet
+    /// Where to serve the management API, the metrics and the web page
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672", value_parser = resolve)]
     http: SocketAddr,
+    /// This node's name [default: springhare@HOST]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
     /// Where definitions and messages are kept
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
@@ -73,15 +79,18 @@ impl Serve {
             Some(shards) => shards.into(),
             None => std::thread::available_parallelism()?.get(),
         };
+        let own_name = format!("springhare@{}", rustix::system::uname().nodename().to_string_lossy());
         let settings = Settings {
             mechanisms: self.auth_mechanisms.unwrap_or(Settings::default().mechanisms),
             product: self.server_product,
             version: self.server_version,
-            cluster_name: format!("springhare@{}", rustix::system::uname().nodename().to_string_lossy()),
+            node_name: self.node_name.unwrap_or(own_name.clone()),
+            cluster_name: own_name,
             consumer_timeout_millis: self.consumer_timeout,
+            ..Settings::default()
         };
-        let server = Server::start(Options {
-            amqp: self.amqp,
+        let options = Options {
+            seed: Definition::defaults(),
             shards,
             settings,
             data_dir: self.data_dir,
@@ -92,13 +101,51 @@ impl Serve {
                 garbage_percent: self.compact_at,
                 sync_interval_millis: self.sync_interval,
             },
-        })?;
-        let (version, address) = (env!("CARGO_PKG_VERSION"), server.amqp_address());
-        // The broker serves just as well if nobody reads this.
-        let _ = writeln!(io::stdout(), "springhare {version} is ready (shards: {shards}) on amqp://{address}");
-        signals.forever().next();
-        tracing::info!("stopping");
-        Ok(server.stop()?)
+        };
+        let (server, feed) = Server::start(&options)?;
+        let serve = || {
+            let node = Node::new(server.remote(), feed, management_options(&options));
+            let (amqp, http) = (network::listen(self.amqp, "--amqp")?, network::listen(self.http, "--http")?);
+            let [amqp_address, http_address] = [amqp.local_addr()?, http.local_addr()?];
+            let listeners = [("amqp", amqp_address), ("http", http_address)];
+            node.set_listeners(
+                listeners.map(|(protocol, address)| Listener { protocol, address, certificate_expiry: None }).into(),
+            );
+            let (management, router) = (HttpServer::start(&node)?, management::router(&node));
+            management.serve(http, router.clone())?;
+            for name in [format!("port/{}", http_address.port()), format!("node/{}", options.settings.node_name)] {
+                if let Err(error) = management.serve_owner(&format!("springhare/{name}"), router.clone()) {
+                    tracing::debug!("ctl cannot reach this broker by its {name}: {error}");
+                }
+            }
+            let acceptor = Acceptor::start(amqp, server.remote())?;
+            let version = env!("CARGO_PKG_VERSION");
+            // The broker serves just as well if nobody reads this.
+            let _ = writeln!(
+                io::stdout(),
+                "springhare {version} is ready (shards: {shards}) on http://{http_address} and amqp://{amqp_address}"
+            );
+            signals.forever().next();
+            tracing::info!("stopping");
+            acceptor.stop();
+            management.stop();
+            Ok(())
+        };
+        let served: Result<(), Box<dyn Error>> = serve();
+        served.and(server.stop().map_err(Into::into))
+    }
+}
+
+fn management_options(options: &Options) -> management::Options {
+    management::Options {
+        settings: options.settings.clone(),
+        data_dir: options.data_dir.clone(),
+        memory_limit_bytes: options.memory_limit_bytes,
+        disk_free_limit_bytes: options.disk_free_limit_bytes,
+        default_queue_type: Default::default(),
+        hashing: Default::default(),
+        metrics_need_login: false,
+        metrics_are_per_object: false,
     }
 }
 

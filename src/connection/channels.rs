@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 
 use super::channel::{Channel, Fault, WholePublish};
+use super::facts::ChannelFacts;
 use super::session::{Context, Session};
 use super::set_aside::SetAside;
 use crate::command::ToChannel;
@@ -191,6 +192,15 @@ impl Channels {
         }
     }
 
+    /// Closes the channels that consume from a queue which they may no longer read.
+    pub fn review_consumers(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.slots.values_mut().for_each(|slot| slot.channel.review_consumers(session, context.outbox));
+    }
+
+    pub fn facts(&self) -> Vec<ChannelFacts> {
+        self.slots.values().filter_map(|slot| slot.channel.facts()).collect()
+    }
+
     /// Publishing is allowed again.
     pub fn resume_all(&mut self) {
         self.slots.values_mut().for_each(|slot| slot.list_as_resumable(&mut self.resumable));
@@ -232,10 +242,12 @@ fn open(frame: Frame<'_>, session: &mut Session, context: &mut Context<'_>) -> R
     let method = Method::decode(frame.payload).map_err(Refusal::from)?;
     let refusal = match method {
         Method::ChannelOpen {} => {
+            let seat = session.seat_channel(context).map_err(|refusal| Fault { refusal, method: method.id() })?;
+            let traffic = context.catalog.vhost(&session.vhost)?.traffic.clone();
             session.output.method(frame.channel, &Method::ChannelOpenOk {});
             let id =
                 ChannelId { number: frame.channel, serial: context.names.serial(), ..session.id.control_channel() };
-            return Ok(Channel::new(id));
+            return Ok(Channel::new(id, seat, traffic));
         }
         _ if method.id().0 == method::CONNECTION_CLASS => {
             ReplyCode::CommandInvalid.because("connection methods belong on channel 0")

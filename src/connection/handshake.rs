@@ -3,61 +3,10 @@
 use super::sasl::{self, Mechanism};
 use super::session::{Capabilities, Context, Session};
 use crate::limits;
-use crate::protocol::{Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table, TableBuf, Value};
+use crate::protocol::{Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table, Value};
 
 /// AMQP 0-9, which differs from 0-9-1 in nothing that matters. RabbitMQ takes it, and refuses 0-8.
 const HEADER_0_9: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
-
-const CAPABILITIES: [&str; 9] = [
-    "publisher_confirms",
-    "exchange_exchange_bindings",
-    "basic.nack",
-    "consumer_cancel_notify",
-    "connection.blocked",
-    "consumer_priorities",
-    "authentication_failure_close",
-    "per_consumer_qos",
-    "direct_reply_to",
-];
-
-/// How the broker presents itself, and what it asks of its clients.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub mechanisms: Vec<Mechanism>,
-    /// Clients choose their behaviour by `product` and `version`, so these name the behaviour that we implement.
-    pub product: String,
-    pub version: String,
-    pub cluster_name: String,
-    /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise. 0 is for ever.
-    pub consumer_timeout_millis: u64,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain],
-            product: "RabbitMQ".into(),
-            version: "4.2.5".into(),
-            cluster_name: "springhare".into(),
-            consumer_timeout_millis: 30 * 60_000,
-        }
-    }
-}
-
-impl Settings {
-    fn server_properties(&self) -> TableBuf {
-        let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
-        TableBuf::from_iter([
-            ("capabilities", Value::Table(capabilities.as_table())),
-            ("cluster_name", Value::text(&self.cluster_name)),
-            ("copyright", Value::text("Copyright (c) the springhare developers")),
-            ("information", Value::text(concat!("springhare ", env!("CARGO_PKG_VERSION"), ", under the MIT licence"))),
-            ("platform", Value::text(concat!("springhare ", env!("CARGO_PKG_VERSION")))),
-            ("product", Value::text(&self.product)),
-            ("version", Value::text(&self.version)),
-        ])
-    }
-}
 
 /// What the broker waits for.
 #[derive(Debug)]
@@ -83,13 +32,13 @@ pub enum Failure {
 
 impl Handshake {
     /// Answers a protocol header: with `connection.start`, or with the header that we do speak.
-    pub fn begin(header: &[u8], session: &mut Session, settings: &Settings) -> Result<Self, Failure> {
+    pub fn begin(header: &[u8], session: &mut Session, context: &Context<'_>) -> Result<Self, Failure> {
         if header != PROTOCOL_HEADER && header != HEADER_0_9 {
             session.output.raw(PROTOCOL_HEADER);
             return Err(Failure::Silent(format!("unsupported protocol header \"{}\"", header.escape_ascii())));
         }
-        let properties = settings.server_properties();
-        let mechanisms = settings.mechanisms.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
+        let properties = context.settings.server_properties(context.catalog);
+        let mechanisms = context.settings.mechanisms.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
         let (properties, mechanisms) = (properties.as_table(), mechanisms.as_bytes());
         session
             .output
@@ -106,6 +55,7 @@ impl Handshake {
         match (&*self, method) {
             (Self::StartOk, Method::ConnectionStartOk { properties, mechanism, response, .. }) => {
                 session.capabilities = capabilities(properties);
+                session.introduction.properties = properties.to_buf().into();
                 let offered = context.settings.mechanisms.iter().find(|it| it.name() == mechanism);
                 let offered = offered.ok_or_else(|| Failure::Silent(format!("unknown mechanism '{mechanism}'")))?;
                 let claim = offered.read(response).ok_or_else(malformed_response)?;
@@ -126,14 +76,13 @@ impl Handshake {
             (Self::TuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
                 check_tuning("channel_max", channel_max.into(), 1, limits::CHANNEL_MAX.into())?;
                 check_tuning("frame_max", frame_max, limits::FRAME_MIN_BYTES, limits::FRAME_MAX_BYTES)?;
-                session.channel_max = channel_max;
+                (session.channel_max, session.introduction.heartbeat_seconds) = (channel_max, heartbeat);
                 session.output.set_frame_max(frame_max);
                 *self = Self::Open;
                 Ok(Progress::Tuned { heartbeat_seconds: heartbeat })
             }
             (Self::Open, Method::ConnectionOpen { vhost }) => {
-                context.catalog.vhost(vhost).map_err(|refusal| Failure::Told(refusal, method.id()))?;
-                session.vhost = vhost.into();
+                session.open(vhost.into(), context).map_err(|refusal| Failure::Told(refusal, method.id()))?;
                 session.output.method(0, &Method::ConnectionOpenOk {});
                 Ok(Progress::Opened)
             }
@@ -163,13 +112,13 @@ fn log_in(
     session: &mut Session,
     context: &Context<'_>,
 ) -> Result<Handshake, Failure> {
-    let cause = match context.catalog.user(name).filter(|user| user.has_password(password)) {
+    let cause = match context.catalog.log_in(name, password) {
         None => "invalid credentials",
-        Some(user) if user.loopback_only && !session.peer.ip().to_canonical().is_loopback() => {
+        Some(user) if !context.settings.lets_in(&user.name, session.origin.peer.ip()) => {
             "this user can only connect via localhost"
         }
         Some(user) => {
-            session.user = user.name.clone();
+            (session.user, session.introduction.mechanism) = (user.name.clone(), Some(mechanism));
             let (channel_max, frame_max) = (limits::CHANNEL_MAX, limits::FRAME_MAX_BYTES);
             session
                 .output
@@ -178,7 +127,7 @@ fn log_in(
         }
     };
     let user = String::from_utf8_lossy(&name[..name.len().min(255)]);
-    tracing::warn!(peer = %session.peer, ?user, "login refused: {cause}");
+    tracing::warn!(peer = %session.origin.peer, ?user, "login refused: {cause}");
     let reason = format!(
         "Login was refused using authentication mechanism {}. For details see the broker logfile.",
         mechanism.name()

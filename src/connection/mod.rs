@@ -3,22 +3,30 @@
 //! A [`Connection`] is given received bytes, answers from queues and the time. It appends frames to its [`Output`] and
 //! commands to the shard's outbox.
 
+mod census;
 mod channel;
 mod channels;
+mod facts;
 mod handshake;
 mod heartbeat;
 mod input;
 mod names;
+mod origin;
 mod output;
+mod rights;
 mod sasl;
 mod session;
 mod set_aside;
+mod settings;
 mod state;
 mod throttles;
 
-pub use handshake::Settings;
+pub use census::{Census, Churn, Quota};
+pub use facts::{ChannelFacts, ConnectionFacts, ConsumerFacts};
 pub use names::Names;
+pub use origin::{Entrance, Origin, TlsFacts};
 pub use output::Output;
 pub use sasl::Mechanism;
 pub use session::Context;
+pub use settings::Settings;
 pub use state::Connection;

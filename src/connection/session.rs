@@ -1,10 +1,11 @@
 //! What the channels of a connection share.
 
-use std::net::SocketAddr;
-
+use super::census::{Quota, Seat};
+use super::facts::Introduction;
+use super::rights::Rights;
 use super::throttles::Throttles;
-use super::{Names, Output, Settings};
-use crate::catalog::{Catalog, Vhost};
+use super::{Names, Origin, Output, Settings};
+use crate::catalog::{Catalog, Grant, Permission, Topology};
 use crate::command::Outbox;
 use crate::id::{ConnectionId, Millis, Name, ShardId};
 use crate::limits;
@@ -27,12 +28,29 @@ pub struct Capabilities {
     pub connection_blocked: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Client,
+    /// The management API, for a user.
+    Agent,
+    /// The management API, for the broker's own system user.
+    Owner,
+}
+
 #[derive(Debug)]
 pub struct Session {
     pub id: ConnectionId,
-    pub peer: SocketAddr,
+    pub origin: Origin,
+    pub role: Role,
     pub user: Name,
     pub vhost: Name,
+    pub rights: Rights,
+    pub may_impersonate: bool,
+    pub is_traced: bool,
+    /// Its places among the connections of its vhost and user.
+    pub seats: Option<[Seat; 2]>,
+    pub introduction: Introduction,
+    pub received_bytes: u64,
     pub capabilities: Capabilities,
     pub channel_max: u16,
     pub output: Output,
@@ -51,10 +69,17 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(id: ConnectionId, peer: SocketAddr) -> Self {
+    pub fn new(id: ConnectionId, origin: Origin, now: Millis) -> Self {
         Self {
             id,
-            peer,
+            origin,
+            role: Role::Client,
+            rights: Rights::default(),
+            may_impersonate: false,
+            is_traced: false,
+            seats: None,
+            introduction: Introduction { connected_at: now, ..Introduction::default() },
+            received_bytes: 0,
             user: Name::default(),
             vhost: Name::default(),
             capabilities: Capabilities::default(),
@@ -71,8 +96,64 @@ impl Session {
         }
     }
 
-    pub fn vhost<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Refusal> {
-        catalog.vhost(&self.vhost)
+    pub fn topology<'a>(&self, catalog: &'a Catalog) -> Result<&'a Topology, Refusal> {
+        catalog.topology(&self.vhost)
+    }
+
+    /// Lets a client who has logged in into a vhost.
+    pub fn open(&mut self, name: Name, context: &Context<'_>) -> Result<(), Refusal> {
+        let (vhost, user) = (context.catalog.vhost(&name)?, &self.user);
+        let refusal = |why: &str| {
+            ReplyCode::NotAllowed.because(format!("access to vhost '{name}' refused for user '{user}'{why}"))
+        };
+        let account =
+            context.catalog.user(user.as_bytes()).filter(|_| vhost.admits(user)).ok_or_else(|| refusal(""))?;
+        let seat = |quota, name, limit, whose| {
+            let seat = context.settings.census.take(quota, name, limit);
+            seat.map_err(|limit| refusal(&format!(": {whose}connection limit ({limit}) is reached")))
+        };
+        let of_user = seat(Quota::UserConnections, user, account.max_connections, "user ")?;
+        self.seats = Some([of_user, seat(Quota::VhostConnections, &name, vhost.definition.max_connections, "")?]);
+        self.vhost = name;
+        self.follow_catalog(context.catalog).map(drop)
+    }
+
+    /// A client's place among the channels of its user.
+    pub fn seat_channel(&self, context: &Context<'_>) -> Result<Option<Seat>, Refusal> {
+        let limit = context.catalog.user(self.user.as_bytes()).and_then(|user| user.max_channels);
+        let seat =
+            (self.role == Role::Client).then(|| context.settings.census.take(Quota::UserChannels, &self.user, limit));
+        seat.transpose().map_err(|limit| {
+            let reason = format!(
+                "number of channels opened for user '{}' has reached the maximum allowed user limit of ({limit})",
+                self.user
+            );
+            ReplyCode::NotAllowed.because(reason)
+        })
+    }
+
+    /// Takes over what the catalog now says of its user and vhost. Returns whether its permissions have changed.
+    pub fn follow_catalog(&mut self, catalog: &Catalog) -> Result<bool, Refusal> {
+        let forced = |reason| ReplyCode::ConnectionForced.because(reason);
+        let vhost = catalog.vhost(&self.vhost).map_err(|_| forced(format!("vhost '{}' is deleted", self.vhost)))?;
+        self.is_traced = vhost.definition.tracing;
+        let grant = if self.role == Role::Owner {
+            self.may_impersonate = true;
+            Grant {
+                permission: Some(Permission::full(self.vhost.clone(), self.user.clone()).into()),
+                topics: Vec::new(),
+            }
+        } else {
+            let user =
+                catalog.user(self.user.as_bytes()).ok_or_else(|| forced(format!("user '{}' is deleted", self.user)))?;
+            self.may_impersonate = user.has_tag("impersonator");
+            vhost.grant(&self.user).cloned().unwrap_or_default()
+        };
+        let has_changed = grant != *self.rights.grant();
+        if has_changed {
+            self.rights = Rights::new(self.user.clone(), self.vhost.clone(), grant);
+        }
+        Ok(has_changed)
     }
 
     #[inline]

@@ -3,8 +3,6 @@
 //! However it ends, it first lets its channels finish and requeue, then deletes its exclusive queues, and only then
 //! says `close` or `close-ok`. So a client that reconnects at once finds everything settled.
 
-use std::net::SocketAddr;
-
 use bytes::Bytes;
 
 use super::channel::{Fault, WholePublish};
@@ -12,8 +10,8 @@ use super::channels::Channels;
 use super::handshake::{Failure, Handshake, Progress};
 use super::heartbeat::Heartbeat;
 use super::input::Input;
-use super::session::Session;
-use super::{Context, Output};
+use super::session::{Role, Session};
+use super::{ConnectionFacts, Context, Entrance, Output};
 use crate::command::{Pressure, Request, ToChannel, ToQueue};
 use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
 use crate::limits;
@@ -58,16 +56,62 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, peer: SocketAddr, now: Millis) -> Self {
-        Self {
-            phase: Phase::AwaitingHeader,
-            session: Session::new(id, peer),
+    pub fn new(id: ConnectionId, entrance: Entrance, context: &mut Context<'_>) -> Self {
+        let (phase, session) = match entrance {
+            Entrance::Network(origin) => (Phase::AwaitingHeader, Session::new(id, origin, context.now)),
+            Entrance::Management { origin, user, vhost } => {
+                let role = if user.is_some() { Role::Agent } else { Role::Owner };
+                (
+                    Phase::Open,
+                    Session { role, user: user.unwrap_or_default(), vhost, ..Session::new(id, origin, context.now) },
+                )
+            }
+        };
+        let mut connection = Self {
+            phase,
+            session,
             channels: Channels::default(),
             input: Input::default(),
             input_is_garbled: false,
             peer_hung_up: false,
             heartbeat: Heartbeat::default(),
-            deadline: now + limits::HANDSHAKE_MILLIS,
+            deadline: context.now + limits::HANDSHAKE_MILLIS,
+        };
+        connection.review_access(context);
+        connection
+    }
+
+    pub fn id(&self) -> ConnectionId {
+        self.session.id
+    }
+
+    /// `None` unless it is a client's, and open.
+    pub fn facts(&self) -> Option<ConnectionFacts> {
+        let session = &self.session;
+        (matches!(self.phase, Phase::Open) && session.role == Role::Client).then(|| ConnectionFacts {
+            id: session.id,
+            origin: session.origin.clone(),
+            user: session.user.clone(),
+            vhost: session.vhost.clone(),
+            introduction: session.introduction.clone(),
+            channel_max: session.channel_max,
+            frame_max: session.output.frame_max(),
+            state: session.throttles.state(),
+            received_bytes: session.received_bytes,
+            sent_bytes: session.output.total_sent(),
+            unsent_bytes: session.output.len(),
+            channels: self.channels.facts(),
+        })
+    }
+
+    /// Users, vhosts or permissions have changed.
+    pub fn review_access(&mut self, context: &mut Context<'_>) {
+        if matches!(self.phase, Phase::Open) {
+            match self.session.follow_catalog(context.catalog) {
+                Ok(true) => self.channels.review_consumers(&mut self.session, context),
+                Ok(false) => {}
+                Err(refusal) => self.fail(refusal.into(), context),
+            }
         }
     }
 
@@ -101,6 +145,7 @@ impl Connection {
     /// Takes the bytes of one read. [`Connection::advance`] does the work.
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
         self.heartbeat.received(now);
+        self.session.received_bytes += bytes.len() as u64;
         self.input.receive(bytes);
     }
 
@@ -136,7 +181,7 @@ impl Connection {
             }
             _ if context.now < self.deadline => {}
             Phase::AwaitingHeader | Phase::Handshake(_) => {
-                tracing::warn!(peer = %self.session.peer, "closing connection: the handshake timed out");
+                tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, "closing connection: the handshake timed out");
                 self.phase = Phase::Gone;
             }
             _ => self.phase = Phase::Gone,
@@ -231,8 +276,7 @@ impl Connection {
             return Ok(());
         }
         if let Phase::AwaitingHeader = self.phase {
-            match self.input.take_header().map(|header| Handshake::begin(&header, &mut self.session, context.settings))
-            {
+            match self.input.take_header().map(|header| Handshake::begin(&header, &mut self.session, context)) {
                 Some(Ok(handshake)) => self.phase = Phase::Handshake(handshake),
                 Some(Err(failure)) => self.fail_handshake(failure, context),
                 None => {}
@@ -302,8 +346,8 @@ impl Connection {
                     self.heartbeat = Heartbeat::new(heartbeat_seconds, context.now)
                 }
                 Ok(Progress::Opened) => {
-                    let Session { peer, user, vhost, .. } = &self.session;
-                    tracing::info!(%peer, ?user, ?vhost, "connection opened");
+                    let Session { origin, user, vhost, .. } = &self.session;
+                    tracing::info!(peer = %origin.peer, ?user, ?vhost, "connection opened");
                     self.phase = Phase::Open;
                 }
                 Err(failure) => self.fail_handshake(failure, context),
@@ -329,7 +373,7 @@ impl Connection {
     }
 
     fn fail_aloud(&mut self, fault: Fault, context: &mut Context<'_>) {
-        tracing::warn!(peer = %self.session.peer, reason = fault.refusal.to_string(), "closing connection");
+        tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason = fault.refusal.to_string(), "closing connection");
         self.close(Farewell::Close(fault), context);
     }
 
@@ -337,19 +381,21 @@ impl Connection {
         match failure {
             Failure::Told(refusal, method) => self.fail_aloud(Fault { refusal, method }, context),
             Failure::Silent(reason) => {
-                tracing::warn!(peer = %self.session.peer, reason, "closing connection");
+                tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason, "closing connection");
                 self.phase = Phase::Lingering;
             }
         }
     }
 
     fn abandon(&mut self, reason: &str, context: &mut Context<'_>) {
-        tracing::warn!(peer = %self.session.peer, reason, "closing connection");
+        if self.session.role == Role::Client {
+            tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason, "closing connection");
+        }
         self.close(Farewell::Nothing, context);
     }
 
     fn close(&mut self, farewell: Farewell, context: &mut Context<'_>) {
-        self.phase = Phase::ClosingChannels(farewell);
+        (self.phase, self.session.seats) = (Phase::ClosingChannels(farewell), None);
         // What it has set aside is little, and is all that it will ever publish.
         self.session.throttles = Default::default();
         self.channels.close_all(&mut self.session, context);
@@ -374,7 +420,9 @@ impl Connection {
             _ if self.peer_hung_up => Phase::Gone,
             Farewell::Nothing => Phase::Gone,
             Farewell::CloseOk => {
-                tracing::info!(peer = %self.session.peer, "connection closed by the client");
+                if self.session.role == Role::Client {
+                    tracing::info!(peer = %self.session.origin.peer, user = ?self.session.user, "connection closed by the client");
+                }
                 self.session.output.method(0, &Method::ConnectionCloseOk {});
                 Phase::AwaitingHangUp
             }

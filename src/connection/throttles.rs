@@ -20,6 +20,15 @@ impl Throttles {
         !self.asked.is_empty()
     }
 
+    /// In RabbitMQ's words.
+    pub fn state(&self) -> &'static str {
+        match (self.alarms, self.is_on()) {
+            (1.., _) => "blocked",
+            (0, true) => "flow",
+            (0, false) => "running",
+        }
+    }
+
     /// An alarm is announced with `connection.blocked` on `output`, if there is one. A pause for the log is not.
     pub fn set(&mut self, by: ShardId, channel: ChannelId, pressure: Option<Pressure>, output: Option<&mut Output>) {
         let before = match pressure {

@@ -10,6 +10,10 @@ macro_rules! reply_codes {
         }
 
         impl ReplyCode {
+            pub fn from_number(number: u16) -> Option<Self> {
+                [$(Self::$variant),*].into_iter().find(|code| *code as u16 == number)
+            }
+
             /// The word that RabbitMQ's reply texts start with.
             pub fn name(self) -> &'static str {
                 match self {

@@ -255,6 +255,10 @@ impl fmt::Debug for TableBuf {
 pub struct ArrayBuf(Vec<u8>);
 
 impl ArrayBuf {
+    pub fn push(&mut self, value: Value<'_>) {
+        value.encode(&mut self.0);
+    }
+
     pub fn as_array(&self) -> Array<'_> {
         Array(&self.0)
     }

@@ -36,6 +36,19 @@ impl Backlog {
         self.tally
     }
 
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter()
+    }
+
+    /// Drops an entry that a look into `lane` has shown, if it is still there.
+    pub fn cancel(&mut self, lane: Lane, entry: &Entry, shelf: &mut Shelf<'_>) -> bool {
+        let was_there = self.runs.iter_mut().any(|run| run.lane() == lane && run.cancel(entry, shelf));
+        if was_there {
+            self.tally.remove(entry);
+        }
+        was_there
+    }
+
     pub fn recover(&mut self, summary: Summary) {
         self.tally = self.runs[PERSISTENT].recover(summary);
     }

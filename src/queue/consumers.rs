@@ -27,6 +27,7 @@ pub struct Holder {
 pub struct Consumer {
     pub channel: ChannelId,
     pub subscription: SubscriptionKey,
+    pub no_ack: bool,
     pub must_borrow: bool,
     holder: Holder,
     priority: i64,
@@ -97,6 +98,10 @@ impl Consumers {
         self.all.iter().map(|(_, consumer)| consumer)
     }
 
+    pub fn single_active(&self) -> Option<&Consumer> {
+        self.all.get(self.active?.0 as usize)
+    }
+
     /// False only if nobody wants a turn.
     #[inline]
     pub fn has_line(&self) -> bool {
@@ -127,6 +132,7 @@ impl Consumers {
         self.all.insert(Consumer {
             channel,
             subscription: subscription.key,
+            no_ack: subscription.no_ack,
             must_borrow: subscription.must_borrow,
             holder,
             priority: subscription.priority,

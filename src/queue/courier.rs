@@ -13,7 +13,7 @@ use super::entry::Entry;
 use super::lane::Lane;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
-use crate::catalog::{Targets, Vhost};
+use crate::catalog::{Targets, Topology};
 use crate::command::{Outbox, Sender, Ticket};
 use crate::id::{Millis, NEVER, QueueHandle, QueueId};
 use crate::store::Summary;
@@ -32,7 +32,7 @@ const HEADER_BYTES_PER_EFFORT: usize = 128;
 pub struct Mission<'a> {
     pub from: QueueHandle,
     /// `None` if it has been deleted.
-    pub vhost: Option<&'a Vhost>,
+    pub vhost: Option<&'a Topology>,
     /// Where routing starts, if not at the message's own exchange.
     pub exchange: Option<&'a str>,
     pub insists: bool,

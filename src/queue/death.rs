@@ -18,13 +18,19 @@ pub enum Reason {
 }
 
 impl Reason {
-    fn as_value(self) -> Value<'static> {
-        Value::text(match self {
+    pub const ALL: [Self; 4] = [Self::Rejected, Self::Expired, Self::MaxLength, Self::DeliveryLimit];
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
             Self::DeliveryLimit => "delivery_limit",
-        })
+        }
+    }
+
+    fn as_value(self) -> Value<'static> {
+        Value::text(self.name())
     }
 }
 

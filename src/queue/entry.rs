@@ -10,7 +10,8 @@ use crate::store::{Note, Record};
 /// Set in the positions that were given out since the start, so that they follow all others whatever the clock did.
 const SINCE_START: u64 = 1 << 63;
 
-/// The first position of a queue that is made or recovered at this time. No queue takes 2²⁰ messages a millisecond.
+/// The first position of a message that arrives at this time. No queue takes 2²⁰ messages a millisecond.
+#[inline]
 pub fn first_position(now: Millis) -> u64 {
     SINCE_START | now << 20
 }
@@ -22,7 +23,7 @@ pub struct Place {
     pub seq: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// `None` once it has left memory, which only one with a place does.
     pub message: Option<Message>,
@@ -58,6 +59,17 @@ impl Entry {
             redelivered: false,
             death: None,
         }
+    }
+
+    /// Tells it from the other messages of its queue, also after a restart.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.position & !SINCE_START
+    }
+
+    #[inline]
+    pub fn arrived_at(&self) -> Millis {
+        self.id() >> 20
     }
 
     /// What it takes in memory beyond the entry itself.

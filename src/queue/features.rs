@@ -16,8 +16,9 @@ use super::lane::{Lane, Purpose};
 use super::ready::Ready;
 use super::recovered::Recovered;
 use super::returned::Returned;
-use super::run::{Fetched, Tally};
+use super::run::{Fetched, Run, Tally};
 use super::storage::Shelf;
+use super::survey::Strand;
 use super::timetable::{Progress, Timetable};
 use crate::catalog::{Catalog, Overflow, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::{Outbox, Settlement};
@@ -86,6 +87,31 @@ impl Features {
         self.review_deadlines(0);
     }
 
+    /// Messages keep the deadlines that they have.
+    pub fn reconfigure(&mut self, settings: QueueSettings) {
+        (self.settings, self.resume_at) = (Arc::new(settings), 0);
+    }
+
+    pub fn waiting_runs(&self) -> impl Iterator<Item = &Run> {
+        self.waiting.runs()
+    }
+
+    /// Drops waiting messages that a look has shown, or all. Returns how many.
+    pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, shelf: &mut Shelf<'_>) -> u64 {
+        let before = self.waiting.tally().count;
+        match which {
+            None => self.waiting.purge(shelf),
+            Some(shown) => {
+                shown.iter().for_each(|(strand, it)| _ = strand.lane.map(|lane| self.waiting.cancel(lane, it, shelf)))
+            }
+        }
+        before - self.waiting.tally().count
+    }
+
+    pub fn outgoing(&self) -> Tally {
+        self.limbo.tally() + self.courier.tally()
+    }
+
     /// The messages that are delayed or wait for a retry.
     pub fn waiting(&self) -> Tally {
         self.waiting.tally()
@@ -93,7 +119,7 @@ impl Features {
 
     /// All messages that are neither ready nor unacked.
     pub fn tally(&self) -> Tally {
-        self.waiting.tally() + self.limbo.tally() + self.courier.tally()
+        self.waiting() + self.outgoing()
     }
 
     pub fn limbo(&self) -> impl Iterator<Item = &Entry> {
@@ -142,7 +168,7 @@ impl Features {
         }
         let (priority, ttl) = (settings.priority_of(&message), settings.ttl_of(&message));
         let delay = (settings.kind == QueueKind::Delay).then(|| message.delay().ok().flatten().unwrap_or(0));
-        let mut entry = Entry { priority, ..Entry::new(message, ready.take_position()) };
+        let mut entry = Entry { priority, ..Entry::new(message, ready.take_position(now)) };
         if self.has_no_room_for(&entry, ready) {
             if settings.overflow == Overflow::RejectPublishDlx && may_dead_letter {
                 shelf.admit(&entry);
@@ -216,7 +242,7 @@ impl Features {
 
     pub fn settle(&mut self, mut entry: Entry, settlement: Settlement, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         let has_failed = match settlement {
-            Settlement::Ack => return self.release(entry, shelf),
+            Settlement::Ack | Settlement::Sent => return self.release(entry, shelf),
             Settlement::Discard => return self.kill(entry, Reason::Rejected, ready, shelf),
             Settlement::Unseen => return self.put_back(entry, ready, shelf),
             Settlement::Requeue { has_failed } => has_failed,
@@ -249,6 +275,7 @@ impl Features {
     }
 
     fn kill(&mut self, entry: Entry, reason: Reason, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+        shelf.storage.vitals.deaths[reason as usize] += 1;
         match self.settings.dead_letter {
             None => self.release(entry, shelf),
             Some(_) => self.move_on(Entry { death: Some(reason), ..entry }, ready, shelf),
@@ -271,7 +298,7 @@ impl Features {
         if let Some(reason) = entry.death {
             self.send_dead_letter(entry, reason, is_lasting, ready, shelf);
         } else {
-            entry.position = ready.take_position();
+            entry.position = ready.take_position(shelf.now());
             let lane = self.waiting.lane_for(entry.due, shelf);
             shelf.relocate(&mut entry, lane);
             self.waiting.push(entry, true, shelf);
@@ -295,7 +322,7 @@ impl Features {
     }
 
     fn send(&mut self, message: Message, is_lasting: bool, ready: &mut Ready, shelf: &mut Shelf<'_>) {
-        let mut entry = Entry::new(message, ready.take_position());
+        let mut entry = Entry::new(message, ready.take_position(shelf.now()));
         shelf.admit(&entry);
         if is_lasting {
             shelf.write(&mut entry, Lane::OUTGOING);
@@ -366,7 +393,7 @@ impl Features {
         if ready.returned_count(entry.priority) < RETRIES_IN_FRONT {
             return self.put_back(entry, ready, shelf);
         }
-        (entry.position, entry.due) = (ready.take_position(), self.due_when_ready(&entry));
+        (entry.position, entry.due) = (ready.take_position(shelf.now()), self.due_when_ready(&entry));
         let (left, lane) = (entry.place, ready.lane_for(&entry, shelf));
         shelf.relocate(&mut entry, lane);
         self.counts.forget(left, shelf);
@@ -403,7 +430,7 @@ impl Features {
         let definition = &self.placed.definition;
         let mission = Mission {
             from: self.placed.handle,
-            vhost: catalog.vhost(&definition.vhost).ok(),
+            vhost: catalog.topology(&definition.vhost).ok(),
             exchange: definition.delaying_exchange(),
             insists: self.settings.holds_dead_letters() && !is_ending,
         };

@@ -6,7 +6,7 @@ use super::backlog::Backlog;
 use super::entry::Entry;
 use super::lane::{Lane, Purpose};
 use super::returned::Returned;
-use super::run::{Fetched, Tally};
+use super::run::{Fetched, Run, Tally};
 use super::storage::Shelf;
 use super::timetable::{Progress, Timetable};
 use crate::id::NEVER;
@@ -41,6 +41,10 @@ impl Level {
     #[inline]
     pub fn tally(&self) -> Tally {
         self.returned.tally() + self.fresh.tally() + self.expiring.tally()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.fresh.runs().chain(self.expiring.runs())
     }
 
     pub fn returned(&self) -> &Returned {

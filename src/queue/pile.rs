@@ -33,6 +33,36 @@ impl Pile {
         self.front.front()
     }
 
+    pub fn len(&self) -> usize {
+        self.chunks().map(VecDeque::len).sum()
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &VecDeque<Entry>> {
+        [&self.front].into_iter().chain(&self.rest)
+    }
+
+    /// Passes over whole chunks at once.
+    pub fn iter_from(&self, mut skip: usize) -> impl Iterator<Item = &Entry> {
+        self.chunks().flat_map(move |chunk| {
+            let start = skip.min(chunk.len());
+            skip -= start;
+            chunk.range(start..)
+        })
+    }
+
+    pub fn remove(&mut self, position: u64) -> Option<Entry> {
+        let index = self.chunks().position(|chunk| chunk.back().is_some_and(|last| position <= last.position))?;
+        let chunk = if index == 0 { &mut self.front } else { &mut self.rest[index - 1] };
+        let entry = chunk.remove(chunk.binary_search_by_key(&position, |entry| entry.position).ok()?)?;
+        self.weight -= entry.weight();
+        self.body_bytes -= u64::from(entry.body_bytes);
+        self.rest.retain(|chunk| !chunk.is_empty());
+        if self.front.is_empty() {
+            self.front = self.rest.pop_front().unwrap_or_default();
+        }
+        Some(entry)
+    }
+
     pub fn reserve(&mut self, entries: usize) {
         if self.front.is_empty() {
             self.front.reserve_exact(entries.min(CHUNK_ENTRIES));

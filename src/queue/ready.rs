@@ -57,8 +57,8 @@ impl Ready {
     }
 
     #[inline]
-    pub fn take_position(&mut self) -> u64 {
-        self.next_position += 1;
+    pub fn take_position(&mut self, now: Millis) -> u64 {
+        self.next_position = self.next_position.max(entry::first_position(now)) + 1;
         self.next_position - 1
     }
 
@@ -67,12 +67,17 @@ impl Ready {
         self.urgent.keys().rev().copied().chain([0]).collect()
     }
 
-    fn level(&self, priority: u8) -> Option<&Level> {
+    pub fn level(&self, priority: u8) -> Option<&Level> {
         if priority == 0 { Some(&self.normal) } else { self.urgent.get(&priority).map(Box::as_ref) }
     }
 
     pub fn returned(&self) -> impl Iterator<Item = &Entry> {
         self.urgent.values().map(Box::as_ref).chain([&self.normal]).flat_map(|level| level.returned().iter())
+    }
+
+    /// The highest priority first.
+    pub fn levels_by_priority(&self) -> impl Iterator<Item = (u8, &Level)> {
+        self.urgent.iter().rev().map(|(priority, level)| (*priority, &**level)).chain([(0, &self.normal)])
     }
 
     pub fn returned_count(&self, priority: u8) -> u64 {

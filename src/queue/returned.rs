@@ -6,6 +6,7 @@ use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
+use super::survey::Sight;
 use crate::id::{Millis, NEVER};
 use crate::message::{Copier, Message};
 
@@ -43,6 +44,14 @@ impl Returned {
         }
         self.deadlines.extend((entry.deadline != NEVER).then_some((entry.deadline, entry.position)));
         self.entries.insert(entry.position, entry);
+    }
+
+    pub fn look(&self, skip: u64, count: usize) -> Sight {
+        let mut entries = self.iter().skip(skip as usize).peekable();
+        match entries.peek().filter(|first| first.message.is_none()).and_then(|first| first.place) {
+            Some(Place { lane, seq }) => Sight::InLog(lane, seq..seq + 1),
+            None => Sight::of(entries, count),
+        }
     }
 
     /// Its deadline and position.

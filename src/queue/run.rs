@@ -4,10 +4,11 @@
 
 use std::ops::{self, Range};
 
-use super::entry::Entry;
+use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::pile::Pile;
 use super::storage::Shelf;
+use super::survey::Sight;
 use crate::message::Copier;
 use crate::store::{Record, Summary};
 
@@ -81,6 +82,8 @@ pub struct Run {
     /// The size of the last fetch. While that is under way, it is reserved in the cache.
     fetch_bytes: usize,
     is_fetching: bool,
+    /// Whether a record has been cancelled, which a fetch under way may still bring.
+    has_cancelled: bool,
     /// The records before this one are from before the last start.
     recovered_until: u64,
 }
@@ -88,11 +91,56 @@ pub struct Run {
 impl Run {
     pub fn new(lane: Lane) -> Self {
         let (head, stored, tail) = Default::default();
-        Self { lane, head, stored_seqs: 0..0, stored, tail, fetch_bytes: 0, is_fetching: false, recovered_until: 0 }
+        let (fetch_bytes, is_fetching, has_cancelled, recovered_until) = Default::default();
+        Self { lane, head, stored_seqs: 0..0, stored, tail, fetch_bytes, is_fetching, has_cancelled, recovered_until }
     }
 
     pub fn lane(&self) -> Lane {
         self.lane
+    }
+
+    pub fn count(&self) -> u64 {
+        (self.head.len() + self.tail.len()) as u64 + self.stored.count
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.head.weight() + self.tail.weight()
+    }
+
+    pub fn look(&self, skip: u64, count: usize, shelf: &Shelf<'_>) -> Sight {
+        let Some(skip) = skip.checked_sub(self.head.len() as u64) else {
+            return Sight::of(self.head.iter_from(skip as usize), count);
+        };
+        if let Some(skip) = skip.checked_sub(self.stored.count) {
+            return Sight::of(self.tail.iter_from(skip as usize), count);
+        }
+        let nth = |skip| shelf.storage.store.nth_live(shelf.stream(self.lane), self.stored_seqs.clone(), skip);
+        let [start, end] = [skip, skip + count as u64].map(|skip| nth(skip).unwrap_or(self.stored_seqs.end));
+        if start < end { Sight::InLog(self.lane, start..end) } else { Sight::Here(Vec::new()) }
+    }
+
+    pub fn decode(&self, record: &Record) -> Option<Entry> {
+        Entry::from_record(self.lane, record, record.seq < self.recovered_until)
+    }
+
+    /// Drops an entry that a look has shown, if it is still here.
+    pub fn cancel(&mut self, shown: &Entry, shelf: &mut Shelf<'_>) -> bool {
+        let cached = self.head.remove(shown.position).inspect(|it| shelf.storage.memory.cached_bytes -= it.weight());
+        if let Some(entry) = cached.or_else(|| self.tail.remove(shown.position)) {
+            shelf.release(entry);
+            return true;
+        }
+        let is_stored = |place: Place| self.stored_seqs.contains(&place.seq) && shelf.is_live(place);
+        if self.stored.count == 0 || !shown.place.is_some_and(is_stored) {
+            return false;
+        }
+        shelf.settle(shown);
+        self.stored.remove(shown);
+        self.has_cancelled = true;
+        if self.stored.count == 0 {
+            self.stop_fetching(shelf);
+        }
+        true
     }
 
     pub fn recover(&mut self, summary: Summary) -> Tally {
@@ -177,7 +225,10 @@ impl Run {
         let mut lost = Tally { count: fetched.lost, body_bytes: 0 };
         self.head.reserve(fetched.records.len());
         for record in &fetched.records {
-            let Some(mut entry) = Entry::from_record(self.lane, record, record.seq < self.recovered_until) else {
+            if self.has_cancelled && !shelf.is_live(Place { lane: self.lane, seq: record.seq }) {
+                continue;
+            }
+            let Some(mut entry) = self.decode(record) else {
                 tracing::error!(queue = shelf.queue.0, record.seq, "a stored record holds no valid message");
                 lost.count += 1;
                 continue;

@@ -13,12 +13,14 @@ use super::ready::Ready;
 use super::recovered::Recovered;
 use super::run::{Fetched, Tally};
 use super::storage::{Shelf, Storage};
+use super::survey::{self, QueueFacts, Strand, Survey};
 use super::unacked::Unacked;
-use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, QueueKind, QueueSettings};
+use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, Policies, QueueKind, QueueSettings};
 use crate::command::{Answer, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
 use crate::protocol::ReplyCode;
+use crate::statistics::{Stat, Traffic};
 
 /// A queue that holds more than this is not being drained, whatever its consumers do.
 const BACKLOG_BYTES: u64 = 4 << 20;
@@ -45,22 +47,25 @@ enum Life {
 #[derive(Debug)]
 pub struct Queue {
     placed: PlacedQueue,
+    policies: Policies,
     ready: Ready,
     unacked: Unacked,
     consumers: Consumers,
     features: Option<Box<Features>>,
     /// The channels whose `basic.get` waits for the disk.
-    getters: VecDeque<ChannelId>,
+    getters: VecDeque<(ChannelId, Stat)>,
     delivered_before_start: Delivered,
     /// The positions that the next sweep copies out of their receive buffers.
     lingering: Range<u64>,
     is_swept: bool,
     last_used: Millis,
     life: Life,
+    traffic: Traffic,
 }
 
 impl Queue {
-    pub fn new(placed: PlacedQueue, settings: QueueSettings, recovered: &Recovered, storage: &mut Storage) -> Self {
+    pub fn new(placed: PlacedQueue, policies: Policies, recovered: &Recovered, storage: &mut Storage) -> Self {
+        let settings = QueueSettings::of(&placed.definition, &policies);
         let consumers = Consumers::new(&settings);
         let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
         for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
@@ -71,6 +76,7 @@ impl Queue {
         features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: placed.handle.id }));
         Self {
             placed,
+            policies,
             lingering: ready.next_position()..ready.next_position(),
             ready,
             unacked: Unacked::default(),
@@ -81,6 +87,20 @@ impl Queue {
             is_swept: true,
             last_used: storage.now,
             life: Life::InUse,
+            traffic: Traffic::default(),
+        }
+    }
+
+    /// Looks up its policies anew.
+    pub fn follow_policies(&mut self, catalog: &Catalog) {
+        let definition = &self.placed.definition;
+        let Ok(policies) = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition)) else {
+            return;
+        };
+        if policies != self.policies {
+            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
+            features.reconfigure(QueueSettings::of(definition, &policies));
+            self.policies = policies;
         }
     }
 
@@ -139,10 +159,10 @@ impl Queue {
         let mut shelf = self.shelf(storage);
         if self.features.is_some() || message.expires() {
             let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
-            return features.admit(message, ticket.insisting_queue().is_none(), &mut self.ready, claims, &mut shelf);
+            return features.admit(message, !ticket.keeps_refused(), &mut self.ready, claims, &mut shelf);
         }
         let is_stored = message.is_persistent() && self.placed.definition.durable;
-        let mut entry = Entry::new(message, self.ready.take_position());
+        let mut entry = Entry::new(message, self.ready.take_position(shelf.now()));
         if is_stored {
             let lane = self.ready.lane_for(&entry, &shelf);
             claims.on_message.push(shelf.claim(&mut entry, lane));
@@ -154,11 +174,19 @@ impl Queue {
     pub fn enqueue(&mut self, entry: Entry, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         shelf.admit(&entry);
+        self.traffic.count(Stat::Publish, 1);
         if self.ready.tally().count == 0
             && let Some(consumer) = self.consumers.next_turn()
         {
             if !consumer.must_borrow {
-                return deliver(entry, consumer, false, &mut self.unacked, &mut shelf, context.outbox);
+                return deliver(
+                    entry,
+                    consumer,
+                    false,
+                    (&mut self.unacked, &mut self.traffic),
+                    &mut shelf,
+                    context.outbox,
+                );
             }
             context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
         }
@@ -205,7 +233,14 @@ impl Queue {
                 let (mut used, has_next) = (false, self.has_next(&mut { STEPS_PER_COMMAND }, &mut shelf));
                 self.consumers.lend(consumer, was_asked, |consumer| {
                     if let Some(entry) = has_next.then(|| self.ready.pop(&mut shelf)).flatten() {
-                        deliver(entry, consumer, true, &mut self.unacked, &mut shelf, context.outbox);
+                        deliver(
+                            entry,
+                            consumer,
+                            true,
+                            (&mut self.unacked, &mut self.traffic),
+                            &mut shelf,
+                            context.outbox,
+                        );
                         used = true;
                     }
                 });
@@ -286,12 +321,15 @@ impl Queue {
                 self.has_next(&mut steps, &mut shelf);
             }
         }
-        while let Some(&getter) = self.getters.front() {
+        while let Some(&(getter, way)) = self.getters.front() {
             let answer = match self.has_next(&mut steps, &mut shelf).then(|| self.ready.pop(&mut shelf)).flatten() {
                 None if self.ready.tally().count > 0 => return,
-                None => Answer::Empty,
+                None => {
+                    self.traffic.count(Stat::GetEmpty, 1);
+                    Answer::Empty
+                }
                 Some(entry) => Answer::Got {
-                    delivery: self.unacked.hand_out(entry, None, &mut shelf),
+                    delivery: self.unacked.hand_out(entry, None, (way, &mut self.traffic), &mut shelf),
                     messages_left: saturated(self.ready.tally().count),
                 },
             };
@@ -306,7 +344,7 @@ impl Queue {
             if consumer.must_borrow {
                 context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
             } else if let Some(entry) = self.ready.pop(&mut shelf) {
-                deliver(entry, consumer, false, &mut self.unacked, &mut shelf, context.outbox);
+                deliver(entry, consumer, false, (&mut self.unacked, &mut self.traffic), &mut shelf, context.outbox);
             }
         }
     }
@@ -317,9 +355,10 @@ impl Queue {
         if let Some(holder) = holder {
             self.consumers.release(holder);
         }
+        self.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
         match (&mut self.features, settlement) {
             (Some(features), _) => features.settle(entry, settlement, &mut self.ready, shelf),
-            (None, Settlement::Ack | Settlement::Discard) => shelf.release(entry),
+            (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => shelf.release(entry),
             (None, Settlement::Requeue { .. } | Settlement::Unseen) => {
                 entry.redelivered |= settlement != Settlement::Unseen;
                 self.ready.put_back(entry);
@@ -345,7 +384,7 @@ impl Queue {
         let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
         let answer = match request {
             Request::Count => counted(messages),
-            Request::Get => return self.getters.push_back(channel),
+            Request::Get { no_ack } => return self.getters.push_back((channel, Stat::get(no_ack))),
             Request::Consume(subscription) if is_quorum && subscription.must_borrow => {
                 refused(ReplyCode::NotImplemented, "does not support global qos")
             }
@@ -397,7 +436,7 @@ impl Queue {
         for consumer in std::mem::take(&mut self.consumers).iter() {
             context.outbox.to_channel(consumer.channel, ToChannel::Cancelled(consumer.subscription));
         }
-        self.getters.drain(..).for_each(|getter| context.outbox.answer(getter, Answer::Gone));
+        self.getters.drain(..).for_each(|(getter, _)| context.outbox.answer(getter, Answer::Gone));
         let mut shelf = self.shelf(context.storage);
         self.purge(&mut shelf);
         self.unacked.discard(&mut shelf);
@@ -426,6 +465,34 @@ impl Queue {
         let mut shelf = self.shelf(context.storage);
         self.features.take().iter_mut().for_each(|features| features.discard(&mut shelf));
         shelf.storage.store.drop_owner(shelf.queue.0);
+    }
+
+    pub fn survey(&self) -> Survey<'_> {
+        Survey { ready: &self.ready, features: self.features.as_deref(), delivered: &self.delivered_before_start }
+    }
+
+    pub fn facts(&self, storage: &Storage) -> QueueFacts {
+        let of_features = |tally: fn(&Features) -> Tally| self.features.as_deref().map(tally).unwrap_or_default();
+        QueueFacts {
+            placed: self.placed.clone(),
+            policies: self.policies.clone(),
+            ready: Tally { count: self.ready_count(), ..self.ready.tally() },
+            unacked: self.unacked.tally(),
+            waiting: of_features(Features::waiting),
+            outgoing: of_features(Features::outgoing),
+            persistent: survey::persistent(self.id(), storage),
+            memory_bytes: size_of::<Self>() + self.survey().resident_bytes(),
+            consumers: self.consumers.len(),
+            single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),
+
+            traffic: self.traffic,
+        }
+    }
+
+    /// Drops waiting messages that a look has shown, or all. Returns how many.
+    pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, storage: &mut Storage) -> u64 {
+        let mut shelf = self.shelf(storage);
+        self.features.as_mut().map_or(0, |features| features.cancel(which, &mut shelf))
     }
 
     /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.
@@ -473,11 +540,11 @@ fn deliver(
     entry: Entry,
     consumer: &mut Consumer,
     was_lent: bool,
-    unacked: &mut Unacked,
+    (unacked, traffic): (&mut Unacked, &mut Traffic),
     shelf: &mut Shelf<'_>,
     outbox: &mut Outbox,
 ) {
-    let delivery = unacked.hand_out(entry, Some(consumer.holder()), shelf);
+    let delivery = unacked.hand_out(entry, Some(consumer.holder()), (Stat::delivery(consumer.no_ack), traffic), shelf);
     consumer.charge(delivery.message.weight());
     outbox.to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent });
 }

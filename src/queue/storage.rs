@@ -7,11 +7,23 @@ use super::lane::Lane;
 use super::memory::Memory;
 use crate::command::{Answer, Command, Outbox, ToChannel};
 use crate::id::{ChannelId, Millis, QueueId, ShardId};
+use crate::statistics::Histogram;
 use crate::store::{Claim, Mark, Note, Store, StreamId};
+
+/// What is measured over all queues of a shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Vitals {
+    /// From a message's arrival to its first delivery.
+    pub wait_millis: Histogram,
+    pub sync_micros: Histogram,
+    /// By [`super::Reason`].
+    pub deaths: [u64; 4],
+}
 
 pub struct Storage {
     pub store: Store,
     pub memory: Memory,
+    pub vitals: Vitals,
     /// The time of this turn.
     pub now: Millis,
     /// The broker stops, so no more messages are passed from queue to queue.
@@ -23,7 +35,8 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(store: Store, memory: Memory, now: Millis) -> Self {
-        Self { store, memory, now, is_stopping: false, awaiting_sync: VecDeque::new(), discarded: Vec::new() }
+        let (vitals, awaiting_sync, discarded) = Default::default();
+        Self { store, memory, vitals, now, is_stopping: false, awaiting_sync, discarded }
     }
 
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::backlog::Backlog;
 use super::entry::{Entry, Place};
 use super::lane::{Lane, Purpose};
-use super::run::{Fetched, Tally};
+use super::run::{Fetched, Run, Tally};
 use super::storage::Shelf;
 use crate::id::{Millis, NEVER};
 use crate::message::Copier;
@@ -98,6 +98,15 @@ impl Timetable {
 
     pub fn alarm(&self) -> Millis {
         self.alarm
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.lines.values().flat_map(|line| line.backlog.runs())
+    }
+
+    pub fn cancel(&mut self, lane: Lane, entry: &Entry, shelf: &mut Shelf<'_>) -> bool {
+        self.alarm = 0;
+        self.change(Slot::of(lane), |line| line.backlog.cancel(lane, entry, shelf))
     }
 
     pub fn recover(&mut self, lane: Lane, summary: Summary) {

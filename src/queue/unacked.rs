@@ -13,6 +13,7 @@ use super::storage::Shelf;
 use crate::command::{Delivery, Receipt};
 use crate::message::Copier;
 use crate::protocol::Value;
+use crate::statistics::{Stat, Traffic};
 
 /// How many entries one step of paging out looks at.
 const STEP_ENTRIES: usize = 8192;
@@ -38,7 +39,19 @@ impl Unacked {
 
     /// `holder` is `None` for `basic.get`. The entry's message must be in memory.
     #[inline(always)]
-    pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
+    pub fn hand_out(
+        &mut self,
+        mut entry: Entry,
+        holder: Option<Holder>,
+        (way, traffic): (Stat, &mut Traffic),
+        shelf: &mut Shelf<'_>,
+    ) -> Delivery {
+        traffic.count(way, 1);
+        if entry.redelivered {
+            traffic.count(Stat::Redeliver, 1);
+        } else {
+            shelf.storage.vitals.wait_millis.record(shelf.storage.now.saturating_sub(entry.arrived_at()));
+        }
         let receipt = Receipt(self.entries.vacant_key() as u32);
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
         if entry.place.is_some() && !shelf.storage.memory.may_keep_unacked() {

@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -35,6 +36,7 @@ struct Task {
     paths: Vec<CString>,
     buffer: Vec<u8>,
     done_bytes: usize,
+    started: Instant,
 }
 
 impl Task {
@@ -115,6 +117,12 @@ impl DiskDriver {
         self.tasks.is_empty()
     }
 
+    /// How long the task has taken, if it is a sync.
+    pub fn sync_time(&self, key: u32) -> Option<Duration> {
+        let task = &self.tasks[key as usize];
+        (matches!(task.request.operation, Operation::Sync(_)) && task.fd.is_some()).then(|| task.started.elapsed())
+    }
+
     /// An error here or from [`Self::advance`] is the ring's. The disk's errors are results for the store.
     pub fn start(&mut self, request: Request, uring: &mut Uring) -> io::Result<()> {
         // Whoever lets go of a file last frees its blocks. Closing first leaves that to the kernel's worker.
@@ -123,7 +131,8 @@ impl DiskDriver {
             Operation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
             _ => {}
         }
-        let task = Task { request, fd: None, paths: Vec::new(), buffer: Vec::new(), done_bytes: 0 };
+        let task =
+            Task { request, fd: None, paths: Vec::new(), buffer: Vec::new(), done_bytes: 0, started: Instant::now() };
         let key = self.tasks.insert(task);
         self.submit(key, uring)
     }

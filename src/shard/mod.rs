@@ -9,6 +9,7 @@ mod disk;
 mod doorbell;
 mod mesh;
 mod monitor;
+mod remote;
 mod server;
 mod sockets;
 mod turn;
@@ -16,4 +17,5 @@ mod uring;
 
 pub use data_directory::DataDirectory;
 pub use mesh::{Link, mesh};
-pub use server::{Options, Server, StartError};
+pub use remote::{Arrival, Remote};
+pub use server::{CatalogFeed, Options, Server, StartError};

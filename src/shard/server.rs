@@ -1,11 +1,10 @@
-//! Starts and stops the shards, and spreads accepted connections over them.
+//! Starts and stops the shards.
 
-use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, panic, thread};
+use std::{io, panic};
 
 use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 use io_uring::IoUring;
@@ -15,8 +14,10 @@ use super::data_directory::DataDirectory;
 use super::doorbell::Doorbell;
 use super::mesh::mesh;
 use super::monitor::Monitor;
+use super::remote::Remote;
 use super::turn::{Order, Shard, Wiring};
 use crate::broker::{self, Broker, Inheritance, Setup};
+use crate::catalog::{Catalog, Change, Definition};
 use crate::connection::Settings;
 use crate::id::ShardId;
 use crate::store::{self, FileDisk};
@@ -25,27 +26,24 @@ use crate::store::{self, FileDisk};
 const GOODBYE: Duration = Duration::from_secs(2);
 /// How long the shards then get to finish what those clients began. It takes that long only if the disk fails.
 const SETTLING: Duration = Duration::from_secs(10);
-/// How long the acceptor rests after a failure, such as having run out of descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// What a busy shard needs for receiving, for writing its log and for the index of its open segment.
 const SHARD_BUFFER_BYTES: usize = 48 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub amqp: SocketAddr,
     pub shards: usize,
     pub settings: Settings,
     pub data_dir: PathBuf,
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
     pub store: store::Config,
+    /// What a new data directory begins with.
+    pub seed: Vec<Definition>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {0}: {1}; stop the program that uses it, or choose another address with --amqp")]
-    Listen(SocketAddr, io::Error),
     #[error(
         "cannot use io_uring: {0}; it needs Linux 6.1 or later, `sysctl kernel.io_uring_disabled=0`, enough locked \
          memory (`ulimit -l`), and in a container a seccomp profile that allows the io_uring system calls"
@@ -66,111 +64,44 @@ impl From<io::Error> for StartError {
 /// It ends with whether the shard could sync its log for the last time.
 type Executor = ExecutorJoinHandle<io::Result<()>>;
 
-/// The way to each shard from other threads.
-#[derive(Clone)]
-struct Shards {
-    orders: Vec<mpsc::Sender<Order>>,
-    doorbells: Arc<[Doorbell]>,
-}
+/// A copy of the catalog, and the changes that keep it current.
+pub type CatalogFeed = (Catalog, mpsc::Receiver<Arc<Change>>);
 
-impl Shards {
-    fn order(&self, shard: usize, order: Order) {
-        // A shard that has stopped needs no orders.
-        let _ = self.orders[shard].send(order);
-        self.doorbells[shard].ring();
-    }
-
-    fn order_all(&self, order: impl Fn() -> Order) {
-        (0..self.orders.len()).for_each(|shard| self.order(shard, order()));
-    }
-
-    fn order_all_and_wait(&self, order: fn(mpsc::Sender<()>) -> Order, patience: Duration) {
-        let (done, all_done) = mpsc::channel();
-        self.order_all(move || order(done.clone()));
-        // Nothing is ever sent. This returns when the last sender is dropped.
-        let _ = all_done.recv_timeout(patience);
-    }
-
-    fn stop(&self, executors: Vec<Executor>) -> io::Result<()> {
-        self.order_all(|| Order::Stop);
-        let results: Vec<_> = executors.into_iter().map(|executor| executor.join().map_err(io::Error::from)?).collect();
-        results.into_iter().collect()
-    }
-}
-
-/// A running broker.
+/// The running shards.
 pub struct Server {
-    shards: Shards,
+    remote: Remote,
     executors: Vec<Executor>,
-    listener: Arc<TcpListener>,
-    address: SocketAddr,
-    stopping: Arc<AtomicBool>,
-    acceptor: thread::JoinHandle<()>,
     _monitor: Monitor,
     _directory: DataDirectory,
 }
 
 impl Server {
-    /// Returns once clients can connect.
-    pub fn start(options: Options) -> Result<Self, StartError> {
+    /// Returns once the shards can serve.
+    pub fn start(options: &Options) -> Result<(Self, CatalogFeed), StartError> {
         // glommio would panic over this, and could not name the remedy.
         IoUring::new(2).map_err(StartError::Uring)?;
-        let (directory, inheritances) =
-            recover(&options).map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
-        let (shards, executors) = start_shards(&options, &directory, inheritances)?;
+        let (directory, mut inheritances) =
+            recover(options).map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        let feed = inheritances[0].watch_catalog().expect("the first shard has the catalog's writer");
+        let (remote, executors) = start_shards(options, &directory, inheritances)?;
         let monitor = Monitor::start(directory.path().into(), options.disk_free_limit_bytes, {
-            let shards = shards.clone();
-            move |is_short| shards.order_all(|| Order::DiskIsShort(is_short))
+            let remote = remote.clone();
+            move |is_short| remote.order_all(|| Order::DiskIsShort(is_short))
         })?;
-        let listener = listen(options.amqp).map_err(|error| StartError::Listen(options.amqp, error));
-        let listener = match listener {
-            Ok(listener) => Arc::new(listener),
-            Err(error) => {
-                let _ = shards.stop(executors);
-                return Err(error);
-            }
-        };
-        let (address, stopping) = (listener.local_addr()?, Arc::new(AtomicBool::new(false)));
-        let acceptor = thread::Builder::new().name("acceptor".into()).spawn({
-            let (listener, shards, stopping) = (listener.clone(), shards.clone(), stopping.clone());
-            move || accept(&listener, &shards, &stopping)
-        })?;
-        Ok(Self { shards, executors, listener, address, stopping, acceptor, _monitor: monitor, _directory: directory })
+        Ok((Self { remote, executors, _monitor: monitor, _directory: directory }, feed))
     }
 
-    pub fn amqp_address(&self) -> SocketAddr {
-        self.address
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
     }
 
-    /// Closes every connection with 320, syncs the logs, and ends the shards.
+    /// Closes every connection with 320, syncs the logs, and ends the shards. Nothing may arrive any more.
     pub fn stop(self) -> io::Result<()> {
-        self.stopping.store(true, Ordering::SeqCst);
-        // This is what makes a blocked `accept` return.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-        let _ = self.acceptor.join();
-        self.shards.order_all_and_wait(Order::CloseConnections, GOODBYE);
-        self.shards.order_all_and_wait(Order::Settle, SETTLING);
-        self.shards.stop(self.executors)
-    }
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(address)?;
-    // The standard library's backlog of 128 is too short for a crowd that reconnects. The kernel caps this one.
-    rustix::net::listen(&listener, i32::MAX)?;
-    Ok(listener)
-}
-
-fn accept(listener: &TcpListener, shards: &Shards, stopping: &AtomicBool) {
-    for (shard, stream) in (0..shards.orders.len()).cycle().zip(listener.incoming()) {
-        match stream {
-            _ if stopping.load(Ordering::SeqCst) => return,
-            Ok(stream) => shards.order(shard, Order::Serve(stream)),
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                thread::sleep(ACCEPT_RETRY);
-            }
-        }
+        self.remote.order_all_and_wait(Order::CloseConnections, GOODBYE);
+        self.remote.order_all_and_wait(Order::Settle, SETTLING);
+        self.remote.order_all(|| Order::Stop);
+        let results: Vec<_> = self.executors.into_iter().map(|it| it.join().map_err(io::Error::from)?).collect();
+        results.into_iter().collect()
     }
 }
 
@@ -178,8 +109,13 @@ fn recover(options: &Options) -> Result<(DataDirectory, Vec<Inheritance>), Box<d
     let directory = DataDirectory::open_or_create(&options.data_dir)?;
     let existing = directory.log_count()?;
     let disks = (0..existing.max(options.shards)).map(|index| FileDisk::open(&directory.log(index)));
-    let inheritances =
-        broker::recover(&mut disks.collect::<io::Result<Vec<_>>>()?, existing, options.shards, &options.store)?;
+    let inheritances = broker::recover(
+        &mut disks.collect::<io::Result<Vec<_>>>()?,
+        existing,
+        options.shards,
+        &options.store,
+        &options.seed,
+    )?;
     directory.keep_logs(options.shards)?;
     Ok((directory, inheritances))
 }
@@ -195,15 +131,14 @@ fn start_shards(
     options: &Options,
     directory: &DataDirectory,
     inheritances: Vec<Inheritance>,
-) -> Result<(Shards, Vec<Executor>), StartError> {
+) -> Result<(Remote, Vec<Executor>), StartError> {
     let (count, clock, settings) = (options.shards, Clock::start(), Arc::new(options.settings.clone()));
     let cores = core_affinity::get_core_ids().unwrap_or_default();
-    let doorbells = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
-    let (mut shards, mut executors) = (Shards { orders: Vec::new(), doorbells }, Vec::new());
-    for ((id, links), inheritance) in ShardId::all(count).zip(mesh(count)).zip(inheritances) {
-        let (sender, orders) = mpsc::channel();
-        let wiring =
-            Wiring { id, links, doorbells: shards.doorbells.clone(), orders, clock, log: directory.log(id.index()) };
+    let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
+    let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
+    let (remote, mut executors) = (Remote::new(senders, doorbells.clone()), Vec::new());
+    for (((id, links), inheritance), orders) in ShardId::all(count).zip(mesh(count)).zip(inheritances).zip(receivers) {
+        let wiring = Wiring { id, links, doorbells: doorbells.clone(), orders, clock, log: directory.log(id.index()) };
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| StartError::Shard(error.to_string()))?;
         // Shards that outnumber the cores are left to the scheduler.
@@ -219,10 +154,9 @@ fn start_shards(
         let executor = spawn(id, core.map_or(Placement::Unbound, |core| Placement::Fixed(core.id)), move || {
             Shard::new(wiring, Broker::new(setup, inheritance)).map_err(StartError::Uring)
         });
-        executors.push(executor.inspect_err(|_| shards.order_all(|| Order::Stop))?);
-        shards.orders.push(sender);
+        executors.push(executor.inspect_err(|_| remote.order_all(|| Order::Stop))?);
     }
-    Ok((shards, executors))
+    Ok((remote, executors))
 }
 
 /// Runs a shard as the one task of an executor, and waits until it is ready.

@@ -1,19 +1,22 @@
 //! The sockets of a shard's connections: one read under way for each that wants input, and one write a turn.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io;
+use std::os::fd::OwnedFd;
 
+use rustix::io::{Errno, writev};
+use rustix::net::{Shutdown, shutdown};
 use slab::Slab;
 
 use super::buffers;
+use super::remote::Arrival;
 use super::uring::{Event, Uring};
 use crate::broker::Broker;
 use crate::connection::{Connection, Output};
 
 #[derive(Debug)]
 struct Socket {
-    stream: TcpStream,
+    stream: OwnedFd,
     /// The connection's slot, until the connection is gone. The socket stays until its operations have completed.
     slot: Option<u32>,
     is_receiving: bool,
@@ -28,7 +31,7 @@ impl Socket {
         while !output.is_empty() && !self.awaits_writable {
             let (offered, result) = {
                 let slices = output.slices();
-                (slices.iter().map(|slice| slice.len()).sum(), self.stream.write_vectored(&slices))
+                (slices.iter().map(|slice| slice.len()).sum(), writev(&self.stream, &slices))
             };
             match result {
                 Ok(written) => {
@@ -37,8 +40,8 @@ impl Socket {
                         break;
                     }
                 }
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => break,
                 // What the peer sent before it went is still read, and the end of that closes the connection.
                 Err(_) => output.discard(),
             }
@@ -57,13 +60,10 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn accept(&mut self, stream: TcpStream, broker: &mut Broker) {
-        let prepared = stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true));
-        // These fail only for a peer that has already gone.
-        let Ok(peer) = prepared.and_then(|()| stream.peer_addr()) else { return };
-        let slot = broker.accept(peer);
+    pub fn accept(&mut self, arrival: Arrival, broker: &mut Broker) {
+        let slot = broker.accept(arrival.entrance);
         let key = self.table.insert(Socket {
-            stream,
+            stream: arrival.socket,
             slot: Some(slot),
             is_receiving: false,
             awaits_writable: false,
@@ -119,7 +119,7 @@ impl Sockets {
         let has_output = socket.write(connection.output());
         if connection.is_gone() {
             // This completes the operations that are under way. It fails only if the peer has done the same.
-            let _ = socket.stream.shutdown(Shutdown::Both);
+            let _ = shutdown(&socket.stream, Shutdown::Both);
             socket.slot = None;
             self.close_if_unused(key);
             return Ok(());
@@ -128,7 +128,7 @@ impl Sockets {
             uring.await_writable(&socket.stream, key)?;
         }
         if !has_output && connection.has_said_all() && !std::mem::replace(&mut socket.is_shut_for_writing, true) {
-            let _ = socket.stream.shutdown(Shutdown::Write);
+            let _ = shutdown(&socket.stream, Shutdown::Write);
         }
         if connection.wants_input() && !std::mem::replace(&mut socket.is_receiving, true) {
             uring.receive(&socket.stream, key, socket.has_unread_data)?;

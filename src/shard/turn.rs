@@ -3,7 +3,7 @@
 //! So batches grow with the load, and no timer ever delays a message.
 
 use std::io;
-use std::net::TcpStream;
+
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -12,16 +12,17 @@ use super::clock::Clock;
 use super::disk::DiskDriver;
 use super::doorbell::Doorbell;
 use super::mesh::Link;
+use super::remote::Arrival;
 use super::sockets::Sockets;
 use super::uring::{Event, Uring};
-use crate::broker::{Batch, Broker};
+use crate::broker::{Batch, Broker, Operator};
 use crate::id::ShardId;
 use crate::store::FileDisk;
 
 /// What the other threads of the process ask of a shard.
-#[derive(Debug)]
 pub enum Order {
-    Serve(TcpStream),
+    Serve(Arrival),
+    Operate(Box<dyn FnOnce(Operator<'_>) + Send>),
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
     DiskIsShort(bool),
@@ -78,7 +79,8 @@ impl Shard {
             self.broker.set_time(self.wiring.clock.now());
             while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
                 match order {
-                    Order::Serve(stream) => self.sockets.accept(stream, &mut self.broker),
+                    Order::Serve(arrival) => self.sockets.accept(arrival, &mut self.broker),
+                    Order::Operate(step) => step(self.broker.operator()),
                     Order::CloseConnections(done) => {
                         self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
                         self.closing = Some(done);
@@ -105,6 +107,9 @@ impl Shard {
         while let Some(event) = self.uring.next_event() {
             match event {
                 Event::Disk { key, result } => {
+                    if let Some(time) = self.disk.sync_time(key) {
+                        self.broker.note_sync(time.as_micros() as u64);
+                    }
                     if let Some((request, result)) = self.disk.advance(key, result, &mut self.uring)? {
                         self.broker.store().complete(request, result);
                     }

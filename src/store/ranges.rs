@@ -45,6 +45,14 @@ impl Ranges {
         self.within(seqs).next().map(|run| run.start)
     }
 
+    pub fn nth_in(&self, seqs: Range<u64>, mut skip: u64) -> Option<u64> {
+        self.within(seqs).find_map(|run| {
+            let found = (skip < run.end - run.start).then(|| run.start + skip);
+            skip = skip.saturating_sub(run.end - run.start);
+            found
+        })
+    }
+
     pub fn count_in(&self, seqs: Range<u64>) -> u64 {
         self.within(seqs).map(|run| run.end - run.start).sum()
     }

@@ -98,6 +98,15 @@ impl Store {
         self.streams.summary(stream)
     }
 
+    /// The seq of the live record that has `skip` others of `seqs` before it.
+    pub fn nth_live(&self, stream: StreamId, seqs: Range<u64>, skip: u64) -> Option<u64> {
+        self.streams.get(stream)?.liveness().seqs.nth_in(seqs, skip)
+    }
+
+    pub fn streams_of(&self, owner: u64) -> impl Iterator<Item = (StreamId, Summary)> {
+        self.streams.owned_by(owner).map(|id| (id, self.summary(id)))
+    }
+
     pub fn is_live(&self, stream: StreamId, seq: u64) -> bool {
         self.streams.is_live(stream, seq)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use springhare::connection::{Entrance, Origin};
 use springhare::protocol::Method::{self, *};
 use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, Table, frame};
 
@@ -42,8 +43,13 @@ pub struct Client {
 
 impl Client {
     pub fn log_in(world: &mut World, shard: usize, peer: &str) -> Self {
-        let client =
-            Self { shard, slot: world.shards[shard].broker.accept(peer.parse().unwrap()), replies: VecDeque::new() };
+        let client = Self {
+            shard,
+            slot: world.shards[shard]
+                .broker
+                .accept(Entrance::Network(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap()))),
+            replies: VecDeque::new(),
+        };
         client.socket(world).extend(PROTOCOL_HEADER);
         let (properties, response) = (Table::EMPTY, b"\0guest\0guest");
         frame::put_method(

@@ -6,6 +6,7 @@ use std::io;
 use bytes::Bytes;
 use fastrand::Rng;
 use springhare::broker::{self, Batch, Broker, RecoveryError, Setup};
+use springhare::catalog::Definition;
 use springhare::connection::Connection;
 use springhare::id::{Millis, ShardId};
 use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
@@ -55,7 +56,7 @@ impl World {
         self.drives.resize_with(existing.max(shards), new_drive);
         self.drives.iter_mut().for_each(|drive| drive.power = power);
         let config = Config { segment_bytes: 64 << 10, ..Config::default() };
-        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config) {
+        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config, &Definition::defaults()) {
             Ok(inheritances) => inheritances,
             Err(RecoveryError::Open(index, _) | RecoveryError::Io(index, _)) if self.drives[index].power == 0 => {
                 return Err(Crashed);

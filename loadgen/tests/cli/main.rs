@@ -3,13 +3,16 @@
 mod mock;
 mod program;
 
+use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
 use mock::{Fault, Mock};
 use program::{Outcome, run, spawn};
 use rustix::process::{Pid, Signal, kill_process};
+use springhare::catalog::Definition;
 use springhare::connection::Settings;
+use springhare::network::Acceptor;
 use springhare::shard::{Options, Server};
 
 fn against(fault: Fault, flags: &str) -> Outcome {
@@ -20,7 +23,7 @@ fn against(fault: Fault, flags: &str) -> Outcome {
 fn springhare_passes_on_four_shards() {
     let data = tempfile::TempDir::new().unwrap();
     let options = Options {
-        amqp: ([127, 0, 0, 1], 0).into(),
+        seed: Definition::defaults(),
         shards: 4,
         settings: Settings::default(),
         data_dir: data.path().into(),
@@ -28,10 +31,13 @@ fn springhare_passes_on_four_shards() {
         disk_free_limit_bytes: 0,
         store: Default::default(),
     };
-    let server = Server::start(options).unwrap();
+    let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let uri = format!("amqp://{}", listener.local_addr().unwrap());
+    let acceptor = Acceptor::start(listener, server.remote()).unwrap();
     let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
-    let outcome = run(&format!("amqp://{}", server.amqp_address()), flags).passes();
+    let outcome = run(&uri, flags).passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
+    acceptor.stop();
     server.stop().unwrap();
 }
 

@@ -3,8 +3,8 @@
 //! A delivery only notes its [`AckDeadline`]. The connection remembers the earliest one, and looks through its
 //! unsettled deliveries when that has passed, which for a client that acks is about once per timeout.
 
-use crate::catalog::QueueDefinition;
 use crate::catalog::arguments::CONSUMER_TIMEOUT;
+use crate::catalog::{QueueDefinition, Topology};
 use crate::connection::Settings;
 use crate::id::Millis;
 use crate::protocol::{Refusal, ReplyCode, Table, Value};
@@ -15,19 +15,29 @@ pub struct AckTimeout(Millis);
 impl AckTimeout {
     pub const NONE: Self = Self(Millis::MAX);
 
-    /// The consumer's argument goes before the queue's, and that before the broker's setting. 0 means none.
-    pub fn find(consumer: Table<'_>, queue: &QueueDefinition, settings: &Settings) -> Result<Self, Refusal> {
+    /// The consumer's argument goes before the queue's or its policy, and that before the broker's setting. 0 means none.
+    pub fn find(
+        consumer: Table<'_>,
+        queue: &QueueDefinition,
+        topology: &Topology,
+        settings: &Settings,
+    ) -> Result<Self, Refusal> {
         let (name, rule) = (CONSUMER_TIMEOUT.name, CONSUMER_TIMEOUT.rule);
         let own = consumer.get(name);
         if own.is_some_and(|value| !rule.allows(value)) {
             let reason = format!("invalid arg '{name}' for a consumer: expected {rule}");
             return Err(ReplyCode::PreconditionFailed.because(reason));
         }
-        let argument = own.or_else(|| CONSUMER_TIMEOUT.of(queue)).and_then(Value::as_integer);
+        let policies = topology.policies().for_queue(queue);
+        let argument = own.or_else(|| policies.resolve(&CONSUMER_TIMEOUT, queue)).and_then(Value::as_integer);
         Ok(match argument.map_or(settings.consumer_timeout_millis, i64::unsigned_abs) {
             0 => Self::NONE,
             millis => Self(millis),
         })
+    }
+
+    pub fn millis(self) -> Option<u64> {
+        (self != Self::NONE).then_some(self.0)
     }
 
     #[inline]

@@ -24,6 +24,14 @@ impl Confirms {
         NonZeroU64::MIN.saturating_add(self.decided + self.open.len() as u64)
     }
 
+    pub fn decided(&self) -> u64 {
+        self.decided
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
     #[inline]
     pub fn add(&mut self, shards_to_answer: u16) {
         self.open.push_back(Open { shards_to_answer, refused: false });

@@ -25,6 +25,10 @@ pub struct Deliveries {
 }
 
 impl Deliveries {
+    pub fn unsettled_count(&self) -> usize {
+        self.unsettled.len() - self.gaps
+    }
+
     /// Gives out the next tag. `unsettled` is `None` for a delivery that needs no ack.
     #[inline]
     pub fn add(&mut self, unsettled: Option<Unsettled>) -> u64 {

@@ -4,13 +4,16 @@
 use std::sync::Arc;
 
 use super::ack_timeout::AckTimeout;
-use super::subscriber::{Subscriber, Terms};
-use crate::catalog::{Binding, Change, Destination, ExchangeDefinition, Outcome, QueueDefinition};
+use super::firehose;
+use super::subscriber::Subscriber;
+use crate::catalog::{Binding, Change, Destination, ExchangeDefinition, Outcome, QueueDefinition, Right, arguments};
 use crate::command::{Answer, Proposer, Request, SubscriptionKey, ToQueue};
+use crate::connection::facts::Terms;
 use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Method, Refusal, ReplyCode, Table};
+use crate::statistics::Stat;
 
 #[derive(Debug)]
 pub enum Errand {
@@ -61,26 +64,32 @@ impl Runner<'_, '_> {
         let vhost = self.session.vhost.clone();
         match method {
             Method::ExchangeDeclare { exchange, passive: true, .. } => {
-                self.session.vhost(self.context.catalog)?.exchange(&tidy(exchange))?;
+                self.session.topology(self.context.catalog)?.exchange(&Name::tidy(exchange))?;
                 self.reply(&Method::ExchangeDeclareOk {})
             }
             Method::ExchangeDeclare { exchange, kind, durable, auto_delete, internal, arguments, .. } => {
-                let (name, arguments) = (tidy(exchange), arguments.to_buf());
+                let (name, arguments) = (Name::tidy(exchange), arguments.to_buf());
                 let (kind, is_delayed) = ExchangeDefinition::parse_type(kind, arguments.as_table())?;
                 let exchange =
                     ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
+                self.session.rights.on_exchange(Right::Configure, exchange.name.as_bytes())?;
+                if let Some(alternate) = exchange.alternate() {
+                    self.session.rights.on_exchange(Right::Read, exchange.name.as_bytes())?;
+                    self.session.rights.on_exchange(Right::Write, alternate)?;
+                }
                 self.propose(Change::DeclareExchange(exchange.into()), Errand::Change(Method::ExchangeDeclareOk {}))
             }
             Method::ExchangeDelete { exchange, if_unused, .. } => {
-                let change = Change::DeleteExchange { vhost, name: tidy(exchange), if_unused };
+                self.session.rights.on_exchange(Right::Configure, Name::tidy(exchange).as_bytes())?;
+                let change = Change::DeleteExchange { vhost, name: Name::tidy(exchange), if_unused };
                 self.propose(change, Errand::Change(Method::ExchangeDeleteOk {}))
             }
             Method::ExchangeBind { destination, source, routing_key, arguments, .. }
             | Method::ExchangeUnbind { destination, source, routing_key, arguments, .. } => {
-                let destination = Destination::Exchange(tidy(destination));
+                let destination = Destination::Exchange(Name::tidy(destination));
                 self.change_binding(
                     method,
-                    Binding::new(vhost, tidy(source), destination, routing_key.into(), arguments),
+                    Binding::new(vhost, Name::tidy(source), destination, routing_key.into(), arguments),
                 )
             }
             Method::QueueBind { queue, exchange, routing_key, arguments, .. }
@@ -89,36 +98,43 @@ impl Runner<'_, '_> {
                 let key = if queue.is_empty() && routing_key.is_empty() { name.clone() } else { routing_key.into() };
                 self.change_binding(
                     method,
-                    Binding::new(vhost, tidy(exchange), Destination::Queue(name), key, arguments),
+                    Binding::new(vhost, Name::tidy(exchange), Destination::Queue(name), key, arguments),
                 )
             }
             Method::QueueDeclare { queue, .. } if queue.starts_with(DIRECT_REPLY_TO) => {
                 if queue != DIRECT_REPLY_TO {
-                    self.session.vhost(self.context.catalog)?.queue(queue)?;
+                    self.session.topology(self.context.catalog)?.queue(queue)?;
                 }
                 self.declared(queue.into(), 0, 1)
             }
             Method::QueueDeclare { queue, passive: true, .. } => {
-                let name = tidy(queue);
+                let name = Name::tidy(queue);
                 self.ask(self.accessible(&name)?, Request::Count, Errand::Inspect(name))
             }
             Method::QueueDeclare { queue, durable, exclusive, auto_delete, arguments, .. } => {
                 let (name, owner) = (self.new_queue_name(queue)?, exclusive.then_some(self.session.id));
                 let (durable, arguments) = (durable && !exclusive, arguments.to_buf());
-                self.declare(QueueDefinition { vhost, name, durable, auto_delete, owner, arguments }.into())
+                let queue = QueueDefinition { vhost, name, durable, auto_delete, owner, arguments };
+                self.check_right_to_declare(&queue)?;
+                self.declare(queue.into())
             }
             Method::QueuePurge { queue, .. } => {
                 let name = self.queue_name(queue)?;
+                self.session.rights.on_queue(Right::Read, &name)?;
                 self.ask(self.accessible(&name)?, Request::Purge, Errand::Purge(name))
             }
-            Method::QueueDelete { queue, if_unused, if_empty, .. } => match self.accessible(&self.queue_name(queue)?) {
-                Err(refusal) if refusal.code == ReplyCode::NotFound => self.finish(Errand::Delete, Answer::Gone),
-                queue => self.ask(queue?, Request::Delete { if_unused, if_empty }, Errand::Delete),
-            },
+            Method::QueueDelete { queue, if_unused, if_empty, .. } => {
+                let name = self.queue_name(queue)?;
+                self.session.rights.on_queue(Right::Configure, &name)?;
+                match self.accessible(&name) {
+                    Err(refusal) if refusal.code == ReplyCode::NotFound => self.finish(Errand::Delete, Answer::Gone),
+                    queue => self.ask(queue?, Request::Delete { if_unused, if_empty }, Errand::Delete),
+                }
+            }
             Method::BasicGet { queue, no_ack } => {
                 let name = self.queue_name(queue)?;
                 let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
-                self.ask(queue, Request::Get, Errand::Get { name, queue, no_ack, ack_timeout })
+                self.ask(queue, Request::Get { no_ack }, Errand::Get { name, queue, no_ack, ack_timeout })
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
                 self.subscriber.check_tag_is_free(consumer_tag)?;
@@ -128,7 +144,8 @@ impl Runner<'_, '_> {
                     consumer_tag.into()
                 };
                 let (priority, ack_timeout) = (consumer_priority(arguments)?, AckTimeout::NONE);
-                self.consume(queue, Terms { tag, no_ack, exclusive, priority, ack_timeout }, arguments)
+                let (queue, arguments) = (queue.into(), arguments.to_buf());
+                self.consume(Terms { tag, queue, no_ack, exclusive, priority, ack_timeout, arguments })
             }
             Method::BasicCancel { consumer_tag, .. } => match self.subscriber.find(consumer_tag) {
                 None => self.reply(&Method::BasicCancelOk { consumer_tag }),
@@ -170,8 +187,14 @@ impl Runner<'_, '_> {
                 self.reply(&Method::QueueDeleteOk { message_count: messages })
             }
             (Errand::Delete, Answer::Gone) => self.reply(&Method::QueueDeleteOk { message_count: 0 }),
-            (Errand::Get { .. }, Answer::Empty) => self.reply(&Method::BasicGetEmpty {}),
-            (Errand::Get { queue, no_ack, ack_timeout, .. }, Answer::Got { delivery, messages_left }) => {
+            (Errand::Get { .. }, Answer::Empty) => {
+                self.subscriber.meter.count(Stat::GetEmpty, 1);
+                self.reply(&Method::BasicGetEmpty {})
+            }
+            (Errand::Get { name, queue, no_ack, ack_timeout }, Answer::Got { delivery, messages_left }) => {
+                if self.session.is_traced {
+                    firehose::trace_delivery(&delivery, &name, self.channel, self.session, self.context);
+                }
                 self.subscriber.hand_over(
                     queue,
                     no_ack,
@@ -198,12 +221,18 @@ impl Runner<'_, '_> {
             (
                 Errand::Inspect(name) | Errand::Purge(name) | Errand::Get { name, .. } | Errand::Consume(name, _),
                 Answer::Gone,
-            ) => Err(self.session.vhost(self.context.catalog)?.no_queue(&name)),
+            ) => Err(self.session.topology(self.context.catalog)?.no_queue(&name)),
             (errand, answer) => Err(ReplyCode::InternalError.because(format!("{answer:?} is no answer to {errand:?}"))),
         }
     }
 
     fn change_binding(&mut self, method: Method<'_>, binding: Binding) -> Next {
+        match &binding.destination {
+            Destination::Queue(name) => self.session.rights.on_queue(Right::Write, name)?,
+            Destination::Exchange(name) => self.session.rights.on_exchange(Right::Write, name.as_bytes())?,
+        }
+        let topology = self.session.topology(self.context.catalog)?;
+        self.session.rights.check_bind(&binding.source, &binding.key, topology)?;
         let (binding, by) = (Arc::new(binding), Some(self.session.id));
         let (change, reply) = match method {
             Method::QueueBind { .. } => (Change::Bind { binding, by }, Method::QueueBindOk {}),
@@ -212,6 +241,18 @@ impl Runner<'_, '_> {
             _ => (Change::Unbind { binding, by }, Method::ExchangeUnbindOk {}),
         };
         self.propose(change, Errand::Change(reply))
+    }
+
+    /// Dead-lettering reads from the queue and writes to the exchange in the name of whoever creates the queue.
+    fn check_right_to_declare(&mut self, queue: &QueueDefinition) -> Result<(), Refusal> {
+        self.session.rights.on_queue(Right::Configure, &queue.name)?;
+        if let Some(exchange) = arguments::DEAD_LETTER_EXCHANGE.of(queue).and_then(|name| name.as_string())
+            && self.session.topology(self.context.catalog)?.find_queue(queue.name.as_bytes()).is_none()
+        {
+            self.session.rights.on_queue(Right::Read, &queue.name)?;
+            self.session.rights.on_exchange(Right::Write, exchange)?;
+        }
+        Ok(())
     }
 
     fn declare(&mut self, queue: Arc<QueueDefinition>) -> Next {
@@ -223,12 +264,12 @@ impl Runner<'_, '_> {
         self.reply(&Method::QueueDeclareOk { queue: &queue, message_count, consumer_count })
     }
 
-    fn consume(&mut self, queue: &str, terms: Terms, arguments: Table<'_>) -> Next {
-        if queue != DIRECT_REPLY_TO {
-            let name = self.queue_name(queue)?;
-            let (queue, ack_timeout) = self.readable(&name, arguments)?;
-            let subscription =
-                self.subscriber.subscribe(queue, Terms { ack_timeout, ..terms }, self.session, self.context.outbox);
+    fn consume(&mut self, terms: Terms) -> Next {
+        if terms.queue.as_str() != DIRECT_REPLY_TO {
+            let name = self.queue_name(&terms.queue)?;
+            let (queue, ack_timeout) = self.readable(&name, terms.arguments.as_table())?;
+            let terms = Terms { queue: name.clone(), ack_timeout, ..terms };
+            let subscription = self.subscriber.subscribe(queue, terms, self.session, self.context.outbox);
             return Ok(Some(Errand::Consume(name, subscription)));
         }
         if !terms.no_ack {
@@ -245,13 +286,13 @@ impl Runner<'_, '_> {
 
     fn queue_name(&self, given: &str) -> Result<Name, Refusal> {
         if !given.is_empty() {
-            return Ok(tidy(given));
+            return Ok(Name::tidy(given));
         }
         self.notes.last_declared.clone().ok_or_else(|| ReplyCode::NotFound.because("no previously declared queue"))
     }
 
     fn new_queue_name(&mut self, given: &str) -> Result<Name, Refusal> {
-        let name = tidy(given);
+        let name = Name::tidy(given);
         if name.starts_with("amq.") {
             return Err(
                 ReplyCode::AccessRefused.because(format!("queue name '{name}' contains reserved prefix 'amq.*'"))
@@ -261,15 +302,17 @@ impl Runner<'_, '_> {
     }
 
     fn accessible(&self, queue: &str) -> Result<QueueHandle, Refusal> {
-        let queue = self.session.vhost(self.context.catalog)?.queue(queue)?;
+        let queue = self.session.topology(self.context.catalog)?.queue(queue)?;
         queue.definition.check_access(Some(self.session.id)).map(|()| queue.handle)
     }
 
     /// A queue to consume or get from, and the time that its deliveries then have to be settled.
-    fn readable(&self, queue: &str, arguments: Table<'_>) -> Result<(QueueHandle, AckTimeout), Refusal> {
-        let queue = self.session.vhost(self.context.catalog)?.queue(queue)?;
+    fn readable(&mut self, queue: &str, arguments: Table<'_>) -> Result<(QueueHandle, AckTimeout), Refusal> {
+        self.session.rights.on_queue(Right::Read, queue)?;
+        let topology = self.session.topology(self.context.catalog)?;
+        let queue = topology.queue(queue)?;
         queue.definition.check_access(Some(self.session.id))?;
-        Ok((queue.handle, AckTimeout::find(arguments, &queue.definition, self.context.settings)?))
+        Ok((queue.handle, AckTimeout::find(arguments, &queue.definition, topology, self.context.settings)?))
     }
 
     fn propose(&mut self, change: Change, errand: Errand) -> Next {
@@ -288,11 +331,6 @@ impl Runner<'_, '_> {
         }
         Ok(None)
     }
-}
-
-/// RabbitMQ drops line breaks from the names of exchanges and queues.
-fn tidy(name: &str) -> Name {
-    name.replace(['\r', '\n'], "").as_str().into()
 }
 
 fn consumer_priority(arguments: Table<'_>) -> Result<i64, Refusal> {

@@ -22,6 +22,10 @@ impl GlobalPrefetch {
         self.limit > 0
     }
 
+    pub fn limit(&self) -> u16 {
+        self.limit
+    }
+
     pub fn set_limit(&mut self, limit: u16) {
         self.limit = limit;
     }

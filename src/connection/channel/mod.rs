@@ -5,6 +5,7 @@ mod confirms;
 mod content;
 mod deliveries;
 mod errand;
+mod firehose;
 mod global_prefetch;
 mod publisher;
 mod reach;
@@ -12,5 +13,6 @@ mod state;
 mod subscriber;
 mod transaction;
 
+pub use ack_timeout::AckTimeout;
 pub use content::WholePublish;
 pub use state::{Channel, Fault};

@@ -8,6 +8,7 @@ use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::message::{DIRECT_REPLY_TO, Message};
 use crate::protocol::{Method, Properties, Refusal, ReplyCode};
+use crate::statistics::{Meter, SharedTraffic, Stat};
 
 /// Where the last message went. The next one with the same address goes there too, until the catalog changes.
 #[derive(Debug, Default)]
@@ -16,6 +17,7 @@ pub struct Route {
     catalog_version: Option<u64>,
     address: Vec<u8>,
     targets: Targets,
+    exchange: SharedTraffic,
 }
 
 impl Route {
@@ -23,25 +25,30 @@ impl Route {
     pub fn find(
         &mut self,
         message: &Message,
-        session: &Session,
+        session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<&[QueueHandle], Refusal> {
         let (address, version) = (message.address_bytes(), Some(context.catalog.version()));
         if self.catalog_version != version || self.address != address || message.has_more_keys() {
             self.catalog_version = None;
-            session.vhost(context.catalog)?.route_published(message, &mut self.targets)?;
+            let topology = session.topology(context.catalog)?;
+            session.rights.check_publish(message, topology)?;
+            self.exchange.follow(topology.route_published(message, &mut self.targets)?);
             self.catalog_version = version.filter(|_| !self.targets.depend_on_headers());
             address.clone_into(&mut self.address);
             context.outbox.charge(self.targets.effort());
         }
+        self.exchange.count(Stat::Publish, 1);
+        self.exchange.count(Stat::Route, self.targets.queues().len() as u64);
         Ok(self.targets.queues())
     }
 }
 
 /// Checks `user-id`, and fills in the address for a direct reply.
-pub fn sign(message: Message, user: &Name, reply_queue: Option<&Name>) -> Result<Message, Refusal> {
-    let properties = message.properties();
-    if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) {
+pub fn sign(message: Message, session: &Session, reply_queue: Option<&Name>) -> Result<Message, Refusal> {
+    let (properties, user) = (message.properties(), &session.user);
+    if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes() && !session.may_impersonate)
+    {
         let claimed = String::from_utf8_lossy(claimed);
         let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
         return Err(ReplyCode::PreconditionFailed.because(reason));
@@ -60,11 +67,12 @@ pub struct Publisher {
     /// Present in confirm mode and in transactions.
     pub confirms: Option<Confirms>,
     pub reach: Reach,
+    pub meter: Meter,
 }
 
 impl Publisher {
-    pub fn new(channel: ChannelId) -> Self {
-        Self { channel, confirms: None, reach: Reach::default() }
+    pub fn new(channel: ChannelId, meter: Meter) -> Self {
+        Self { channel, confirms: None, reach: Reach::default(), meter }
     }
 
     #[inline]
@@ -76,8 +84,11 @@ impl Publisher {
         session: &mut Session,
         outbox: &mut Outbox,
     ) {
-        if queues.is_empty() && mandatory {
-            self.hand_back(&message, session);
+        self.meter.count(Stat::Publish, 1);
+        match queues.len() as u64 {
+            0 if mandatory => self.hand_back(&message, session),
+            0 => self.meter.count(Stat::DropUnroutable, 1),
+            count => self.meter.count(Stat::Route, count),
         }
         let number = self.confirms.as_ref().map(Confirms::next_number);
         let mut shards = 0;
@@ -93,12 +104,13 @@ impl Publisher {
         }
     }
 
-    fn hand_back(&self, message: &Message, session: &mut Session) {
+    fn hand_back(&mut self, message: &Message, session: &mut Session) {
         let ((exchange, routing_key), code) = (message.address(), ReplyCode::NoRoute);
         // RabbitMQ counts a direct reply as routed even if nobody waits for it any more.
         if exchange.is_empty() && routing_key.starts_with(DIRECT_REPLY_TO.as_bytes()) {
             return;
         }
+        self.meter.count(Stat::ReturnUnroutable, 1);
         let method =
             Method::BasicReturn { reply_code: code as u16, reply_text: code.name().as_bytes(), exchange, routing_key };
         session.output.message(self.channel.number, &method, message);

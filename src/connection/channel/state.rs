@@ -3,17 +3,21 @@
 //! A channel closes in two rounds. First it pauses its consumers, requeues what is unacked, and sends back the
 //! deliveries that were under way. Then it cancels its consumers, whose successors so find everything in its place.
 
-use super::ack_timeout::AckTimeout;
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
+use super::firehose;
 use super::publisher::{self, Publisher, Route};
 use super::subscriber::Subscriber;
 use super::transaction::Transaction;
+use crate::catalog::Right;
 use crate::command::{Answer, Outbox, Settlement, ToChannel};
-use crate::connection::session::{Context, Session};
+use crate::connection::census::Seat;
+use crate::connection::facts::ChannelFacts;
+use crate::connection::session::{Context, Role, Session};
 use crate::id::ChannelId;
 use crate::message::Message;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
+use crate::statistics::{Meter, SharedTraffic, Stat};
 
 /// A refusal, and the method that is to blame.
 #[derive(Clone, Debug)]
@@ -59,8 +63,9 @@ pub struct Channel {
     transaction: Option<Transaction>,
     notes: Notes,
     confirms: News,
-    /// A timeout that ran out while the channel waited for an answer. It closes once that has come.
-    exceeded: Option<AckTimeout>,
+    /// Why it must close, if that came up while it waited for an answer. It does so once that has come.
+    doom: Option<Refusal>,
+    seat: Option<Seat>,
 }
 
 /// Whether verdicts on publishes may be ready, and whether the connection knows that.
@@ -72,19 +77,34 @@ enum News {
 }
 
 impl Channel {
-    pub fn new(id: ChannelId) -> Self {
+    pub fn new(id: ChannelId, seat: Option<Seat>, vhost: SharedTraffic) -> Self {
         Self {
             id,
             phase: Phase::Ready,
             current: MethodId::default(),
             route: Route::default(),
-            publisher: Publisher::new(id),
-            subscriber: Subscriber::new(id),
+            publisher: Publisher::new(id, Meter::new(vhost.clone())),
+            subscriber: Subscriber::new(id, Meter::new(vhost)),
             transaction: None,
             notes: Notes::default(),
             confirms: News::None,
-            exceeded: None,
+            doom: None,
+            seat,
         }
+    }
+
+    /// `None` once it is closing.
+    pub fn facts(&self) -> Option<ChannelFacts> {
+        self.seat.as_ref()?;
+        let (facts, confirms) =
+            (self.subscriber.facts(), self.publisher.confirms.as_ref().filter(|_| !self.is_transactional()));
+        Some(ChannelFacts {
+            confirms: confirms.is_some(),
+            unconfirmed: confirms.map_or(0, |confirms| confirms.open_count()),
+            uncommitted: self.transaction.as_ref().map(Transaction::size),
+            traffic: facts.traffic + self.publisher.meter.own,
+            ..facts
+        })
     }
 
     #[inline]
@@ -211,7 +231,7 @@ impl Channel {
                 not_implemented("requeue=false")
             }
             (Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. }, _) => {
-                self.subscriber.requeue_all(false, context.outbox);
+                self.subscriber.settle_all(Settlement::Requeue { has_failed: false }, context.outbox);
                 Ok(matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {}))
             }
             // Some clients answer the broker's `basic.cancel`, though it asks for no answer.
@@ -277,7 +297,10 @@ impl Channel {
     ) -> Result<(), Refusal> {
         let queues = self.route.find(&message, session, context)?;
         if message.names_sender() {
-            message = publisher::sign(message, &session.user, self.subscriber.reply_queue())?;
+            message = publisher::sign(message, session, self.subscriber.reply_queue())?;
+        }
+        if session.is_traced {
+            firehose::trace_publish(&message, queues, self.id, session, context);
         }
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, mandatory, queues, session);
@@ -299,7 +322,12 @@ impl Channel {
         match command {
             ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
                 Phase::Closing { .. } => self.subscriber.bounce(to, &delivery, context.outbox),
-                _ => self.subscriber.deliver(to, delivery, was_lent, session, context),
+                _ => {
+                    if session.is_traced {
+                        firehose::trace_delivery(&delivery, self.subscriber.queue_of(to), self.id, session, context);
+                    }
+                    self.subscriber.deliver(to, delivery, was_lent, session, context);
+                }
             },
             ToChannel::Confirm { number, taken } => {
                 if let Some(confirms) = &mut self.publisher.confirms {
@@ -313,7 +341,7 @@ impl Channel {
             ToChannel::Throttle(..) => unreachable!("the connection takes these"),
             ToChannel::Answer(answer) => {
                 self.take_answer(answer, session, context).or_else(|refusal| self.fail(refusal, session, context))?;
-                self.close_if_timed_out(session, context.outbox);
+                self.close_if_doomed(session, context.outbox);
             }
         }
         Ok(())
@@ -380,9 +408,11 @@ impl Channel {
     pub fn send_confirms(&mut self, session: &mut Session) {
         self.confirms = News::None;
         if let (Some(confirms), None) = (&mut self.publisher.confirms, &self.transaction) {
+            let before = confirms.decided();
             while let Some(verdict) = confirms.next_verdict() {
                 session.output.method(self.id.number, &verdict);
             }
+            self.publisher.meter.count(Stat::Confirm, confirms.decided() - before);
         }
     }
 
@@ -393,16 +423,26 @@ impl Channel {
     /// Closes the channel if a delivery is overdue, and else tells the session when one will be.
     pub fn time_out_acks(&mut self, session: &mut Session, context: &mut Context<'_>) {
         match self.subscriber.deliveries.first_deadline() {
-            Some(deadline) if context.now > deadline.at => self.exceeded = Some(deadline.timeout),
+            Some(deadline) if context.now > deadline.at => {
+                self.doom = Some(deadline.timeout.exceeded_on(self.id.number))
+            }
             Some(deadline) => session.expect_ack_by(deadline.at),
             None => {}
         }
-        self.close_if_timed_out(session, context.outbox);
+        self.close_if_doomed(session, context.outbox);
     }
 
-    fn close_if_timed_out(&mut self, session: &mut Session, outbox: &mut Outbox) {
-        if let Some(timeout) = self.exceeded.take_if(|_| matches!(self.phase, Phase::Ready | Phase::Assembling(_))) {
-            self.close_for(timeout.exceeded_on(self.id.number).into(), session, outbox);
+    pub fn review_consumers(&mut self, session: &mut Session, outbox: &mut Outbox) {
+        let verdict = self.subscriber.queues().try_for_each(|queue| session.rights.on_queue(Right::Read, queue));
+        if let Err(refusal) = verdict {
+            self.doom = Some(refusal);
+            self.close_if_doomed(session, outbox);
+        }
+    }
+
+    fn close_if_doomed(&mut self, session: &mut Session, outbox: &mut Outbox) {
+        if let Some(refusal) = self.doom.take_if(|_| matches!(self.phase, Phase::Ready | Phase::Assembling(_))) {
+            self.close_for(refusal.into(), session, outbox);
         }
     }
 
@@ -418,7 +458,7 @@ impl Channel {
 
     fn close_for(&mut self, fault: Fault, session: &mut Session, outbox: &mut Outbox) {
         let reason = fault.refusal.to_string();
-        tracing::warn!(peer = %session.peer, channel = self.id.number, reason, "closing channel");
+        tracing::warn!(peer = %session.origin.peer, user = ?session.user, channel = self.id.number, reason, "closing channel");
         self.close(Farewell::Close(fault), session, outbox);
     }
 
@@ -438,7 +478,11 @@ impl Channel {
             transaction.roll_back(&mut self.subscriber, session);
         }
         self.subscriber.pause_all(outbox);
-        self.subscriber.requeue_all(true, outbox);
+        // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
+        let is_client = session.role == Role::Client;
+        self.subscriber
+            .settle_all(if is_client { Settlement::Requeue { has_failed: true } } else { Settlement::Unseen }, outbox);
+        self.seat = None;
         let open_answers = self.send_barriers(false, outbox);
         self.go_on_closing(farewell, open_answers, false, session, outbox);
     }

@@ -11,29 +11,21 @@ use super::deliveries::{Deliveries, Unsettled};
 use super::global_prefetch::GlobalPrefetch;
 use super::reach::Reach;
 use crate::command::{ConsumerKey, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue};
+use crate::connection::facts::{ChannelFacts, ConsumerFacts, Terms};
 use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::limits;
+use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Method, Refusal, ReplyCode};
-
-/// What `basic.consume` asks for.
-#[derive(Debug)]
-pub struct Terms {
-    pub tag: Name,
-    pub no_ack: bool,
-    pub exclusive: bool,
-    pub priority: i64,
-    pub ack_timeout: AckTimeout,
-}
+use crate::statistics::{Meter, Stat};
 
 #[derive(Debug)]
 struct Consumer {
-    tag: Name,
+    terms: Terms,
     queue: QueueHandle,
+    prefetch: u16,
     /// Known from the queue's answer until the cancel is sent. Outside that time nothing may be sent in its name.
     key: Option<ConsumerKey>,
-    no_ack: bool,
-    ack_timeout: AckTimeout,
     credit_bytes: usize,
     owed_bytes: usize,
     /// Its place among those who wait for the global prefetch.
@@ -65,12 +57,43 @@ pub struct Subscriber {
     replies: Option<(SubscriptionKey, Name)>,
     pub deliveries: Deliveries,
     pub reach: Reach,
+    pub meter: Meter,
 }
 
 impl Subscriber {
-    pub fn new(channel: ChannelId) -> Self {
+    pub fn new(channel: ChannelId, meter: Meter) -> Self {
         let (consumers, by_tag, global, deliveries, reach) = Default::default();
-        Self { channel, consumers, by_tag, prefetch: 0, global, replies: None, deliveries, reach }
+        Self { channel, consumers, by_tag, prefetch: 0, global, replies: None, deliveries, reach, meter }
+    }
+
+    /// The publishing side has yet to fill in its part.
+    pub fn facts(&self) -> ChannelFacts {
+        let consumers = self.consumers.iter().filter(|(_, it)| it.key.is_some()).map(|(key, it)| ConsumerFacts {
+            key: SubscriptionKey(key as u32),
+            queue: it.queue,
+            prefetch: it.prefetch,
+            terms: it.terms.clone(),
+        });
+        ChannelFacts {
+            id: self.channel,
+            confirms: false,
+            prefetch: self.prefetch,
+            global_prefetch: self.global.limit(),
+            unacked: self.deliveries.unsettled_count(),
+            unconfirmed: 0,
+            uncommitted: None,
+            traffic: self.meter.own,
+            consumers: consumers.collect(),
+        }
+    }
+
+    pub fn queue_of(&self, consumer: SubscriptionKey) -> &Name {
+        &self.consumers[consumer.0 as usize].terms.queue
+    }
+
+    /// The queues that it consumes from, but for that of its direct replies.
+    pub fn queues(&self) -> impl Iterator<Item = &Name> {
+        self.consumers.iter().map(|(_, it)| &it.terms.queue).filter(|queue| queue.as_str() != DIRECT_REPLY_TO)
     }
 
     pub fn reply_queue(&self) -> Option<&Name> {
@@ -89,7 +112,7 @@ impl Subscriber {
             self.prefetch = count;
         }
         if was_on != self.global.is_on() {
-            for (_, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.no_ack) {
+            for (_, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.terms.no_ack) {
                 if let Some(key) = consumer.key {
                     outbox.to_queue(consumer.queue, ToQueue::MustBorrow(key, self.global.is_on()));
                 }
@@ -117,22 +140,14 @@ impl Subscriber {
         // The more consumers share a socket, the less each gets, so that their sum grows slowly.
         let credit_bytes = (4 * limits::CONSUMER_CREDIT_BYTES / session.consumers)
             .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES);
-        let Terms { tag, no_ack, exclusive, priority, ack_timeout } = terms;
-        let consumer = Consumer {
-            tag: tag.clone(),
-            queue,
-            key: None,
-            no_ack,
-            ack_timeout,
-            credit_bytes,
-            owed_bytes: 0,
-            place_in_line: None,
-        };
+        let Terms { no_ack, exclusive, priority, .. } = terms;
+        let tag = terms.tag.clone();
+        let (prefetch, must_borrow) = if no_ack { (0, false) } else { (self.prefetch, self.global.is_on()) };
+        let consumer = Consumer { terms, queue, prefetch, key: None, credit_bytes, owed_bytes: 0, place_in_line: None };
         let key = SubscriptionKey(self.consumers.insert(consumer) as u32);
         self.by_tag.insert(tag, key);
         self.reach.add(queue.shard);
-        let (prefetch, must_borrow) = if no_ack { (0, false) } else { (self.prefetch, self.global.is_on()) };
-        let subscription = Subscription { key, exclusive, priority, prefetch, credit_bytes, must_borrow };
+        let subscription = Subscription { key, no_ack, exclusive, priority, prefetch, credit_bytes, must_borrow };
         outbox.to_queue(queue, ToQueue::Request(self.channel, Request::Consume(subscription)));
         key
     }
@@ -141,7 +156,7 @@ impl Subscriber {
     pub fn confirm(&mut self, subscription: SubscriptionKey, key: ConsumerKey) -> &Name {
         let consumer = &mut self.consumers[subscription.0 as usize];
         consumer.key = Some(key);
-        &consumer.tag
+        &consumer.terms.tag
     }
 
     pub fn find(&self, tag: &str) -> Option<SubscriptionKey> {
@@ -173,12 +188,12 @@ impl Subscriber {
     /// Returns the consumer's tag.
     pub fn forget(&mut self, subscription: SubscriptionKey, session: &mut Session) -> Name {
         let consumer = self.consumers.remove(subscription.0 as usize);
-        self.by_tag.remove(&consumer.tag);
+        self.by_tag.remove(&consumer.terms.tag);
         self.replies.take_if(|(key, _)| *key == subscription);
         self.global.leave_line(consumer.place_in_line);
         session.consumers -= 1;
         session.owed_credit_bytes -= consumer.owed_bytes;
-        consumer.tag
+        consumer.terms.tag
     }
 
     /// The consumer's queue is gone. One that is being cancelled anyway is left to its answer.
@@ -202,17 +217,21 @@ impl Subscriber {
     ) {
         let consumer = &mut self.consumers[to.0 as usize];
         let Delivery { message, receipt, redelivered } = delivery;
-        let unsettled = (!consumer.no_ack).then(|| {
-            let deadline = consumer.ack_timeout.starting(*now);
+        self.meter.count(Stat::delivery(consumer.terms.no_ack), 1);
+        if redelivered {
+            self.meter.count(Stat::Redeliver, 1);
+        }
+        let unsettled = (!consumer.terms.no_ack).then(|| {
+            let deadline = consumer.terms.ack_timeout.starting(*now);
             session.expect_ack_by(deadline.at);
             Unsettled { queue: consumer.queue, receipt, is_prefetched: true, deadline }
         });
-        let (consumer_tag, delivery_tag) = (consumer.tag.as_bytes(), self.deliveries.add(unsettled));
+        let (consumer_tag, delivery_tag) = (consumer.terms.tag.as_bytes(), self.deliveries.add(unsettled));
         let (exchange, routing_key) = message.address();
         let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
         session.output.message(self.channel.number, &method, &message);
-        if consumer.no_ack {
-            outbox.to_queue(consumer.queue, ToQueue::Settle(receipt, Settlement::Ack));
+        if consumer.terms.no_ack {
+            outbox.to_queue(consumer.queue, ToQueue::Settle(receipt, Settlement::Sent));
         } else if !was_lent {
             self.global.occupy();
         }
@@ -237,6 +256,8 @@ impl Subscriber {
         Context { outbox, now, .. }: &mut Context<'_>,
     ) {
         let Delivery { message, receipt, redelivered } = delivery;
+        self.meter.count(Stat::get(no_ack), 1);
+        self.meter.count(Stat::Redeliver, redelivered.into());
         let delivery_tag = self.deliveries.add((!no_ack).then(|| {
             let deadline = ack_timeout.starting(*now);
             session.expect_ack_by(deadline.at);
@@ -247,7 +268,7 @@ impl Subscriber {
         session.output.message(self.channel.number, &method, &message);
         self.reach.add(queue.shard);
         if no_ack {
-            outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Ack));
+            outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Sent));
         }
     }
 
@@ -259,20 +280,21 @@ impl Subscriber {
         settlement: Settlement,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
-        self.deliveries
-            .take(tag, multiple, |_, unsettled| send_settlement(unsettled, settlement, &mut self.global, outbox))?;
+        self.deliveries.take(tag, multiple, |_, unsettled| {
+            send_settlement(unsettled, settlement, &mut self.global, &mut self.meter, outbox)
+        })?;
         self.lend_to_waiting(outbox);
         Ok(())
     }
 
     /// Settles a delivery that a transaction has taken.
     pub fn settle_taken(&mut self, unsettled: Unsettled, settlement: Settlement, outbox: &mut Outbox) {
-        send_settlement(unsettled, settlement, &mut self.global, outbox);
+        send_settlement(unsettled, settlement, &mut self.global, &mut self.meter, outbox);
         self.lend_to_waiting(outbox);
     }
 
-    pub fn requeue_all(&mut self, has_failed: bool, outbox: &mut Outbox) {
-        self.settle(0, true, Settlement::Requeue { has_failed }, outbox).expect("tag 0 is always known");
+    pub fn settle_all(&mut self, settlement: Settlement, outbox: &mut Outbox) {
+        self.settle(0, true, settlement, outbox).expect("tag 0 is always known");
     }
 
     pub fn return_credit(&mut self, session: &mut Session, outbox: &mut Outbox) {
@@ -308,7 +330,14 @@ impl Subscriber {
 }
 
 #[inline]
-fn send_settlement(unsettled: Unsettled, settlement: Settlement, global: &mut GlobalPrefetch, outbox: &mut Outbox) {
+fn send_settlement(
+    unsettled: Unsettled,
+    settlement: Settlement,
+    global: &mut GlobalPrefetch,
+    meter: &mut Meter,
+    outbox: &mut Outbox,
+) {
+    meter.count(Stat::Ack, (settlement == Settlement::Ack).into());
     outbox.to_queue(unsettled.queue, ToQueue::Settle(unsettled.receipt, settlement));
     if unsettled.is_prefetched {
         global.release();

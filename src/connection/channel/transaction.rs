@@ -25,6 +25,11 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    /// How many publishes and settlements it holds.
+    pub fn size(&self) -> (usize, usize) {
+        (self.publishes.len(), self.settlements.len())
+    }
+
     pub fn publish(
         &mut self,
         mut message: Message,

@@ -17,6 +17,7 @@ use super::{Client, DataDirectory, eventually};
 pub struct Broker {
     process: Child,
     address: SocketAddr,
+    http_address: SocketAddr,
     directory: TempDir,
     shards: usize,
     options: Vec<String>,
@@ -67,8 +68,9 @@ impl Broker {
     pub fn start(shards: usize, options: &[&str]) -> Self {
         let (directory, options) = (TempDir::new().unwrap(), Vec::from_iter(options.iter().map(|&text| text.into())));
         let mut process = spawn(&directory, shards, &options);
-        let address = address_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
-        Self { process, address, directory, shards, options, was_killed: false }
+        let [http_address, address] =
+            addresses_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
+        Self { process, address, http_address, directory, shards, options, was_killed: false }
     }
 
     pub fn shards(&self) -> usize {
@@ -86,6 +88,10 @@ impl Broker {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        self.http_address
     }
 
     /// A client that has sent nothing yet.
@@ -148,7 +154,7 @@ impl Broker {
     #[track_caller]
     pub fn start_again(&mut self, shards: usize) {
         self.launch(shards);
-        self.address = address_of(&mut self.process).expect("the broker starts again");
+        [self.http_address, self.address] = addresses_of(&mut self.process).expect("the broker starts again");
     }
 
     #[track_caller]
@@ -171,7 +177,7 @@ impl Broker {
         let mut command = Self::command("127.0.0.1:0", self.data().path());
         command.args(["--shards", &self.shards.to_string()]).args(&self.options);
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        if address_of(&mut process).is_some() {
+        if addresses_of(&mut process).is_some() {
             process.kill().unwrap();
         }
         let output = process.wait_with_output().unwrap();
@@ -209,11 +215,12 @@ fn spawn(directory: &TempDir, shards: usize, options: &[String]) -> Child {
         .unwrap()
 }
 
-/// Waits until a broker serves, or has exited.
-fn address_of(process: &mut Child) -> Option<SocketAddr> {
+/// Waits until a broker serves, or has exited. Returns its HTTP and its AMQP address.
+fn addresses_of(process: &mut Child) -> Option<[SocketAddr; 2]> {
     let mut line = String::new();
     BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    line.trim_end().rsplit_once("amqp://").map(|(_, address)| address.parse().unwrap())
+    let after = |scheme| Some(line.split_once(scheme)?.1.split_whitespace().next()?.parse().unwrap());
+    Some([after("http://")?, after("amqp://")?])
 }
 
 /// The last lines that a broker wrote to its standard error.

@@ -1,0 +1,41 @@
+//! The looks into queues that wait for the disk.
+
+use crate::command::Callback;
+use crate::id::QueueId;
+use crate::queue::{Entry, Fetched, Lane, Queue, Sight, Storage, Strand};
+
+struct Look {
+    /// The fetch that it waits for: its queue, lane and first record.
+    awaits: (QueueId, Lane, u64),
+    strand: Strand,
+    show: Callback<Vec<Entry>>,
+}
+
+#[derive(Default)]
+pub struct Looks(Vec<Look>);
+
+impl Looks {
+    pub fn start(
+        &mut self,
+        queue: &Queue,
+        (strand, skip, count): (Strand, u64, usize),
+        show: Callback<Vec<Entry>>,
+        storage: &mut Storage,
+    ) {
+        match queue.survey().look(queue.id(), strand, skip, count, storage) {
+            Sight::Here(entries) => show.call(entries),
+            Sight::InLog(lane, seqs) => self.0.push(Look { awaits: (queue.id(), lane, seqs.start), strand, show }),
+        }
+    }
+
+    /// The queue's own fetch from the same place serves as well.
+    pub fn finish(&mut self, queue: &Queue, fetched: &Fetched) {
+        for look in self.0.extract_if(.., |look| look.awaits == (queue.id(), fetched.lane, fetched.seqs.start)) {
+            look.show.call(queue.survey().read(look.strand, fetched));
+        }
+    }
+
+    pub fn forget(&mut self, queue: QueueId) {
+        self.0.retain(|look| look.awaits.0 != queue);
+    }
+}

@@ -1,0 +1,96 @@
+//! The kinds of entry that the catalog has, and what holds for all of them.
+
+use std::sync::Arc;
+
+use super::{
+    Binding, ExchangeDefinition, Grant, Hashing, Password, Permission, PlacedQueue, Policy, TopicPermission, User,
+    VhostDefinition,
+};
+use crate::id::Name;
+use crate::limits;
+use crate::protocol::{Refusal, ReplyCode};
+
+/// A value that operators keep in the broker. springhare reads only the cluster's name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    pub name: Name,
+    pub value: serde_json::Value,
+}
+
+impl Parameter {
+    pub const CLUSTER_NAME: &str = "cluster_name";
+}
+
+/// One entry of the catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Definition {
+    Vhost(Arc<VhostDefinition>),
+    User(Arc<User>),
+    Parameter(Arc<Parameter>),
+    Permission(Arc<Permission>),
+    TopicPermission(Arc<TopicPermission>),
+    Policy(Arc<Policy>),
+    Exchange(Arc<ExchangeDefinition>),
+    Queue(PlacedQueue),
+    Binding(Arc<Binding>),
+}
+
+impl Definition {
+    /// What a new broker has unless it is told otherwise. The password is public, so its salt may be.
+    pub fn defaults() -> Vec<Self> {
+        let (root, guest) = (Name::from("/"), Name::from("guest"));
+        let vhost =
+            VhostDefinition { name: root.clone(), description: "Default virtual host".into(), ..Default::default() };
+        let (password, tags) = (Password::new(b"guest", [0; 4], Hashing::Sha256), vec!["administrator".into()]);
+        let user = User { name: guest.clone(), password, tags, ..User::default() };
+        vec![Self::Vhost(vhost.into()), Self::User(user.into()), Self::Permission(Permission::full(root, guest).into())]
+    }
+
+    pub(super) fn of_grant(grant: &Grant) -> impl Iterator<Item = Self> {
+        let topics = grant.topics.iter().cloned().map(Self::TopicPermission);
+        grant.permission.iter().cloned().map(Self::Permission).chain(topics)
+    }
+
+    /// An entry depends only on those of a lower rank.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Vhost(_) | Self::User(_) | Self::Parameter(_) => 0,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
+            Self::Exchange(_) => 2,
+            Self::Queue(_) => 3,
+            Self::Binding(_) => 4,
+        }
+    }
+
+    /// Its kind and names, which no other entry has. A binding is all name, and has none.
+    pub fn identity(&self) -> Option<(&'static str, Vec<Name>)> {
+        let (kind, names) = match self {
+            Self::Vhost(it) => ("vhost", vec![&it.name]),
+            Self::User(it) => ("user", vec![&it.name]),
+            Self::Parameter(it) => ("parameter", vec![&it.name]),
+            Self::Permission(it) => ("permission", vec![&it.vhost, &it.user]),
+            Self::TopicPermission(it) => ("topic permission", vec![&it.vhost, &it.user, &it.exchange]),
+            Self::Policy(it) => (if it.is_operator { "operator policy" } else { "policy" }, vec![&it.vhost, &it.name]),
+            Self::Exchange(it) => ("exchange", vec![&it.vhost, &it.name]),
+            Self::Queue(it) => ("queue", vec![&it.definition.vhost, &it.definition.name]),
+            Self::Binding(_) => return None,
+        };
+        Some((kind, names.into_iter().cloned().collect()))
+    }
+
+    /// Whether it bears on what an open connection may do.
+    pub fn concerns_connections(&self) -> bool {
+        matches!(self, Self::Vhost(_) | Self::User(_) | Self::Permission(_) | Self::TopicPermission(_))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        let Some((kind, names)) = self.identity() else { return Ok(()) };
+        // The default exchange has the empty name, and may have a topic permission to no effect.
+        if names.iter().any(|name| name.len() > limits::NAME_BYTES) || names.iter().take(2).any(|name| name.is_empty())
+        {
+            let reason = format!("the name of a {kind} must have 1 to {} bytes", limits::NAME_BYTES);
+            return Err(ReplyCode::PreconditionFailed.because(reason));
+        }
+        if let Self::Policy(policy) = self { policy.check() } else { Ok(()) }
+    }
+}

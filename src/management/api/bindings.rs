@@ -1,0 +1,146 @@
+//! Bindings. Each queue's implicit one to the default exchange is listed too.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::IntoResponse;
+use base64::prelude::*;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::exchanges;
+use crate::catalog::{Binding, Destination, Exchange, PlacedQueue, Topology};
+use crate::management::agent::Agent;
+use crate::management::call::{Call, Reply, done};
+use crate::management::error::{Error, Result};
+use crate::management::{export, listing};
+use crate::protocol::{Method, Table};
+
+const QUOTED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+fn quote(text: &str) -> String {
+    utf8_percent_encode(text, QUOTED).to_string()
+}
+
+/// What tells a binding from the others between the same two ends.
+fn properties_key(binding: &Binding) -> String {
+    match (quote(&binding.key), binding.arguments.as_table().as_bytes()) {
+        (key, []) if key.is_empty() => "~".into(),
+        (key, []) => key,
+        (key, arguments) => format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments)[..9])),
+    }
+}
+
+fn row(binding: &Binding) -> Value {
+    export::merged(export::binding(binding), json!({ "properties_key": properties_key(binding) }))
+}
+
+fn implicit<'a>(queues: impl Iterator<Item = &'a PlacedQueue>) -> impl Iterator<Item = Arc<Binding>> {
+    queues.map(|queue| &queue.definition).filter(|queue| queue.is_listed()).map(|queue| {
+        Binding::new(
+            queue.vhost.clone(),
+            "".into(),
+            Destination::Queue(queue.name.clone()),
+            queue.name.clone(),
+            Table::EMPTY,
+        )
+        .into()
+    })
+}
+
+/// Lists what `find` finds in the vhosts of the call.
+fn respond(call: &Call, find: impl Fn(&Topology) -> Vec<Arc<Binding>>) -> Reply {
+    let mut found: Vec<_> = call.vhosts(&call.node.catalog())?.into_iter().flat_map(|it| find(&it.topology)).collect();
+    found.sort_by_cached_key(|it| {
+        ([&it.vhost, &it.source, &it.key, it.destination.name()].map(Clone::clone), it.arguments.clone())
+    });
+    listing::list(call, found.iter().map(|binding| row(binding)))
+}
+
+fn leading_to(destination: &Destination, topology: &Topology) -> Vec<Arc<Binding>> {
+    let queue =
+        topology.find_queue(destination.name().as_bytes()).filter(|_| matches!(destination, Destination::Queue(_)));
+    implicit(queue.into_iter()).chain(topology.bindings_to(destination).cloned()).collect()
+}
+
+pub async fn list(call: Call) -> Reply {
+    respond(&call, |it| implicit(it.queues()).chain(it.exchanges().flat_map(Exchange::outgoing).cloned()).collect())
+}
+
+pub async fn to_queue(call: Call) -> Reply {
+    let queue = Destination::Queue(call.queue()?.definition.name.clone());
+    respond(&call, |topology| leading_to(&queue, topology))
+}
+
+pub async fn to_exchange(call: Call) -> Reply {
+    exchanges::check_exists(&call)?;
+    respond(&call, |topology| leading_to(&Destination::Exchange(call.exchange_name("exchange")), topology))
+}
+
+pub async fn from_exchange(call: Call) -> Reply {
+    exchanges::check_exists(&call)?;
+    respond(&call, |topology| match topology.find_exchange(call.exchange_name("exchange").as_bytes()) {
+        Some(exchange) => exchange.outgoing().cloned().collect(),
+        None => implicit(topology.queues()).collect(),
+    })
+}
+
+fn destination(call: &Call) -> Result<Destination> {
+    match call.part("kind") {
+        Some("q") => Ok(Destination::Queue(call.name("destination"))),
+        Some("e") => Ok(Destination::Exchange(call.exchange_name("destination"))),
+        _ => Err(Error::NotFound),
+    }
+}
+
+fn joining(call: &Call, destination: &Destination, topology: &Topology) -> Vec<Arc<Binding>> {
+    let source = call.exchange_name("exchange");
+    leading_to(destination, topology).into_iter().filter(|binding| binding.source == source).collect()
+}
+
+pub async fn between(call: Call) -> Reply {
+    let destination = destination(&call)?;
+    respond(&call, |topology| joining(&call, &destination, topology))
+}
+
+/// Clients differ in whether they quote the key once more for the path.
+fn find(call: &Call) -> Result<Arc<Binding>> {
+    let (catalog, key) = (call.node.catalog(), call.name("properties"));
+    let found = joining(call, &destination(call)?, &call.vhost(&catalog)?.topology);
+    let unquoted = || found.iter().find(|it| it.key == key && it.arguments.as_table().is_empty());
+    found.iter().find(|it| properties_key(it) == *key).or_else(unquoted).cloned().ok_or(Error::NotFound)
+}
+
+pub async fn get(call: Call) -> Reply {
+    listing::one(&call, &row(&*find(&call)?))
+}
+
+pub async fn post(call: Call) -> Reply {
+    let (fields, source) = (call.fields()?, call.exchange_name("exchange"));
+    let (key, arguments) = (fields.short("routing_key")?.unwrap_or_default(), fields.table("arguments")?);
+    let binding = Binding::new(call.name("vhost"), source, destination(&call)?, key, arguments.as_table());
+    let (source, routing_key, arguments, nowait) = (&*binding.source, &*binding.key, arguments.as_table(), false);
+    let bind = match &binding.destination {
+        Destination::Queue(queue) => Method::QueueBind { queue, exchange: source, routing_key, nowait, arguments },
+        Destination::Exchange(destination) => {
+            Method::ExchangeBind { destination, source, routing_key, nowait, arguments }
+        }
+    };
+    Agent::run(&call, &bind).await?;
+    let location = format!("{}/{}", quote(&call.name("destination")), properties_key(&binding).replace('%', "%25"));
+    Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
+}
+
+pub async fn delete(call: Call) -> Reply {
+    let binding = find(&call)?;
+    let (source, routing_key, arguments) = (&*binding.source, &*binding.key, binding.arguments.as_table());
+    let unbind = match &binding.destination {
+        Destination::Queue(queue) => Method::QueueUnbind { queue, exchange: source, routing_key, arguments },
+        Destination::Exchange(destination) => {
+            Method::ExchangeUnbind { destination, source, routing_key, nowait: false, arguments }
+        }
+    };
+    Agent::run(&call, &unbind).await.and_then(|()| done())
+}

@@ -1,0 +1,99 @@
+//! Exchanges.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use crate::catalog::{ExchangeDefinition, Vhost};
+use crate::id::Name;
+use crate::management::agent::Agent;
+use crate::management::call::{Call, Reply, created_if, done};
+use crate::management::error::{Error, Result};
+use crate::management::json::Entries;
+use crate::management::trend::{EXCHANGE_STATS, MessageStats};
+use crate::management::{export, listing};
+use crate::protocol::Method;
+use crate::routing::ExchangeKind;
+
+/// The default exchange too, which the catalog does not keep.
+fn definitions(vhost: &Vhost) -> Vec<Arc<ExchangeDefinition>> {
+    let default = ExchangeDefinition::predeclared(vhost.definition.name.clone(), "", ExchangeKind::Direct);
+    let mut all: Vec<_> = vhost.topology.exchanges().map(|it| it.definition.clone()).chain([default.into()]).collect();
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    all
+}
+
+pub fn check_exists(call: &Call) -> Result<()> {
+    let (catalog, name) = (call.node.catalog(), call.exchange_name("exchange"));
+    let exists = call.vhost(&catalog)?.topology.find_exchange(name.as_bytes()).is_some() || name.is_empty();
+    exists.then_some(()).ok_or(Error::NotFound)
+}
+
+async fn rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
+    let (node, mut exchanges, mut delayed) = (&call.node, Vec::new(), HashMap::default());
+    for vhost in call.vhosts(&node.catalog())? {
+        for exchange in definitions(vhost).into_iter().filter(|it| only.as_ref().is_none_or(|name| it.name == *name)) {
+            let queue = vhost.topology.find_exchange(exchange.name.as_bytes()).and_then(|it| it.delay_queue.as_ref());
+            exchanges.push((
+                vhost.topology.policies().for_exchange(&exchange.name),
+                queue.map(|it| it.handle),
+                exchange,
+            ));
+        }
+    }
+    for queue in exchanges.iter().filter_map(|(_, queue, _)| *queue) {
+        delayed.extend(
+            node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.map(|it| (queue, it.waiting.count)),
+        );
+    }
+    let (traffic, histories) = (node.traffic().await?, node.histories());
+    let trend = histories.sites.trends();
+    let rows = exchanges.into_iter().map(|(policies, queue, exchange)| {
+        let (mut row, site) = (export::exchange(&exchange), (exchange.vhost.clone(), Some(exchange.name.clone())));
+        let stats = traffic.get(&site).and_then(|traffic| MessageStats::if_any(trend(&site, *traffic), EXCHANGE_STATS));
+        let optional = [
+            ("message_stats", stats.map(|stats| json!(stats))),
+            ("policy", policies.regular.as_ref().map(|policy| json!(policy.name))),
+            ("effective_policy_definition", policies.regular.as_ref().map(|_| json!(Entries(policies.effective())))),
+            ("messages_delayed", queue.and_then(|queue| delayed.get(&queue)).map(|count| json!(count))),
+        ];
+        optional
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .for_each(|(name, value)| row[name] = value);
+        row
+    });
+    Ok(rows.collect())
+}
+
+pub async fn list(call: Call) -> Reply {
+    listing::list(&call, rows(&call, None).await?)
+}
+
+pub async fn get(call: Call) -> Reply {
+    let row = rows(&call, Some(call.exchange_name("exchange"))).await?.pop().ok_or(Error::NotFound)?;
+    listing::one(&call, &export::merged(row, json!({ "incoming": [], "outgoing": [] })))
+}
+
+pub async fn put(call: Call) -> Reply {
+    let (fields, is_new) = (call.fields()?, check_exists(&call).is_err());
+    let (kind, arguments) = (fields.name("type")?, fields.table("arguments")?);
+    let declare = Method::ExchangeDeclare {
+        exchange: &call.exchange_name("exchange"),
+        kind: &kind,
+        passive: false,
+        durable: fields.flag("durable")?.unwrap_or(false),
+        auto_delete: fields.flag("auto_delete")?.unwrap_or(false),
+        internal: fields.flag("internal")?.unwrap_or(false),
+        nowait: false,
+        arguments: arguments.as_table(),
+    };
+    Agent::run(&call, &declare).await.and_then(|()| created_if(is_new))
+}
+
+pub async fn delete(call: Call) -> Reply {
+    check_exists(&call)?;
+    let (exchange, if_unused) = (&call.exchange_name("exchange"), call.flag("if-unused"));
+    Agent::run(&call, &Method::ExchangeDelete { exchange, if_unused, nowait: false }).await.and_then(|()| done())
+}

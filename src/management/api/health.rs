@@ -1,0 +1,120 @@
+//! The checks that probes poll. One that fails answers 503.
+
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+
+use crate::management::agent::Agent;
+use crate::management::call::{Call, Reply, reply};
+use crate::management::error::Error;
+use crate::management::export::merged;
+use crate::management::process::Process;
+use crate::management::survey::ShardSurvey;
+use crate::protocol::{Method, Table};
+
+fn passed(details: Value) -> Reply {
+    reply(merged(json!({ "status": "ok" }), details))
+}
+
+fn failed(reason: &str, details: Value) -> Reply {
+    let body = merged(json!({ "status": "failed", "reason": reason }), details);
+    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
+}
+
+/// Sends a message through a queue, which goes with the agent's connection.
+pub async fn aliveness(call: Call) -> Reply {
+    call.vhost(&call.node.catalog())?;
+    let (mut agent, queue) = (Agent::open(&call).await?, &format!("aliveness-test-{:x}", fastrand::u64(..)));
+    let (passive, durable, auto_delete, nowait, arguments) = (false, false, false, false, Table::EMPTY);
+    agent
+        .call(&Method::QueueDeclare { queue, passive, durable, exclusive: true, auto_delete, nowait, arguments })
+        .await?;
+    agent.publish(b"", queue.as_bytes(), &[0, 0], b"test_message").await?;
+    if agent.get(queue, 1).await?.is_empty() {
+        failed("the message did not arrive", json!({}))
+    } else {
+        passed(json!({}))
+    }
+}
+
+pub async fn alarms(call: Call) -> Reply {
+    let raised = ShardSurvey::alarms(&call.node.shards().await?).into_iter().zip(["memory", "disk"]).filter(|it| it.0);
+    let alarms: Vec<_> =
+        raised.map(|(_, resource)| json!({ "node": call.node.name(), "resource": resource })).collect();
+    if alarms.is_empty() {
+        passed(json!({}))
+    } else {
+        failed("There are alarms in effect in the cluster", json!({ "alarms": alarms }))
+    }
+}
+
+/// Every shard answers, and clients can connect.
+pub async fn serving(call: Call) -> Reply {
+    call.node.shards().await?;
+    let listens = call.node.listeners().iter().any(|listener| listener.protocol.starts_with("amqp"));
+    if listens { passed(json!({})) } else { failed("the node has no AMQP listener", json!({})) }
+}
+
+/// Descriptors are what limits the connections of a node.
+pub async fn descriptors(call: Call) -> Reply {
+    let process = Process::measure(&call.node.options.data_dir);
+    let has_room = process.descriptors + 1 < process.descriptor_limit;
+    if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
+}
+
+pub async fn quorum_critical(_: Call) -> Reply {
+    passed(json!({ "reason": "single node cluster" }))
+}
+
+pub async fn port_listener(call: Call) -> Reply {
+    let port: u16 = call.name("port").parse().map_err(|_| Error::bad("Invalid port"))?;
+    let ports: Vec<_> = call.node.listeners().iter().map(|listener| listener.address.port()).collect();
+    if ports.contains(&port) {
+        passed(json!({ "port": port }))
+    } else {
+        failed("No active listener", json!({ "missing": port, "ports": ports }))
+    }
+}
+
+pub async fn protocol_listener(call: Call) -> Reply {
+    let (asked, mut protocols) =
+        (call.name("protocols").to_lowercase(), Vec::from_iter(call.node.listeners().iter().map(|it| it.protocol)));
+    protocols.dedup();
+    let asked = asked.split(',').map(|name| match name {
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
+        "amqps" => "amqp/ssl",
+        "http_api" | "management" | "management_ui" | "ui" => "http",
+        "prometheus" => "http/prometheus",
+        name => name,
+    });
+    let missing: Vec<_> = asked.filter(|name| !protocols.contains(name)).collect();
+    if missing.is_empty() {
+        return passed(json!({ "protocols": protocols }));
+    }
+    failed("No active listener", json!({ "missing": missing, "protocols": protocols }))
+}
+
+pub async fn certificates(call: Call) -> Reply {
+    let days = match call.name("unit").as_str() {
+        "days" => 1,
+        "weeks" => 7,
+        "months" => 30,
+        "years" => 365,
+        _ => return Err(Error::bad("the unit must be days, weeks, months or years")),
+    };
+    let within: u16 = call.name("within").parse().map_err(|_| Error::bad("the time must be a whole number"))?;
+    let deadline = SystemTime::now() + Duration::from_secs(u64::from(within) * days * 86_400);
+    let expiring =
+        call.node.listeners().into_iter().filter(|it| it.certificate_expiry.is_some_and(|expiry| expiry < deadline));
+    let expiring: Vec<_> = expiring
+        .map(|it| json!({ "node": call.node.name(), "protocol": it.protocol, "port": it.address.port() }))
+        .collect();
+    if expiring.is_empty() {
+        passed(json!({}))
+    } else {
+        failed("Certificates expiring", json!({ "expired": expiring }))
+    }
+}

@@ -1,0 +1,16 @@
+//! The handlers, one file for each kind of thing. `routes` says which serves what.
+
+pub mod bindings;
+pub mod connections;
+pub mod definitions;
+pub mod exchanges;
+pub mod health;
+pub mod messages;
+pub mod overview;
+pub mod parameters;
+pub mod permissions;
+pub mod policies;
+pub mod queues;
+pub mod transfer;
+pub mod users;
+pub mod vhosts;

@@ -1,0 +1,227 @@
+//! The broker as a whole.
+
+use serde_json::{Value, json};
+
+use super::queues::Depths;
+use crate::catalog::ExchangeDefinition;
+use crate::connection::{Churn, Quota};
+use crate::management::call::{Call, Reply, done, reply};
+use crate::management::caller::Needs;
+use crate::management::error::{Error, Result};
+use crate::management::export::merged;
+use crate::management::listing::{self, Picked};
+use crate::management::node::Node;
+use crate::management::process::Process;
+use crate::management::survey::{Depth, ShardSurvey, depths_by_vhost};
+use crate::management::trend::{ALL_STATS, MessageStats, Trend};
+use crate::statistics::{Histogram, Traffic};
+
+/// Those of RabbitMQ's flags whose behaviour springhare has. Tools look for them.
+const FEATURE_FLAGS: [&str; 11] = [
+    "detailed_queues_endpoint",
+    "drop_unroutable_metric",
+    "empty_basic_get_metric",
+    "implicit_default_bindings",
+    "message_containers_deaths_v2",
+    "quorum_queue",
+    "rabbitmq_4.0.0",
+    "rabbitmq_4.1.0",
+    "rabbitmq_4.2.0",
+    "user_limits",
+    "virtual_host_metadata",
+];
+
+pub async fn overview(call: Call) -> Reply {
+    let (node, settings) = (&call.node, &call.node.options.settings);
+    let mut overview = json!({
+        "management_version": settings.version,
+        "rabbitmq_version": settings.version,
+        "product_name": settings.product,
+        "product_version": settings.version,
+        "springhare_version": env!("CARGO_PKG_VERSION"),
+        // Clients need these two to be texts.
+        "erlang_version": "",
+        "erlang_full_version": "",
+        "cluster_name": node.cluster_name(),
+        "cluster_tags": {},
+        "node_tags": {},
+        "node": node.name(),
+        "rates_mode": "basic",
+        "disable_stats": false,
+        "enable_queue_totals": false,
+        "is_op_policy_updating_enabled": true,
+        "default_queue_type": node.options.default_queue_type.name(),
+        "statistics_db_event_queue": 0,
+        "exchange_types": exchange_types(),
+    });
+    overview = merged(overview, totals(&call).await?);
+    if call.caller.is(Needs::Monitoring) {
+        let figures = merged(shard_figures(node).await?, json!({ "churn_rates": churn(node) }));
+        overview =
+            merged(overview, merged(figures, json!({ "listeners": listeners(node), "contexts": contexts(node) })));
+    }
+    listing::one(&call, &overview)
+}
+
+/// Over what the caller may see.
+async fn totals(call: &Call) -> Result<Value> {
+    let (node, vhosts) = (&call.node, call.vhost_names()?);
+    let (mut queues, mut connections, traffic) =
+        (node.queues().await?, node.connections().await?, node.traffic().await?);
+    queues.retain(|it| it.placed.definition.is_listed() && vhosts.binary_search(&it.placed.definition.vhost).is_ok());
+    connections.retain(|connection| call.caller.sees_connections_of(&connection.user));
+    let exchanges: usize =
+        call.vhosts(&node.catalog())?.iter().map(|vhost| 1 + vhost.topology.exchanges().count()).sum();
+
+    let (histories, depths) = (node.histories(), depths_by_vhost(&queues));
+    let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
+    let depth: Trend<Depth> =
+        Trend::sum(vhosts.iter().map(|it| depth_trend(it, depths.get(it).copied().unwrap_or_default())));
+    let sites = vhosts.iter().map(|vhost| (vhost.clone(), None));
+    let traffic: Trend<Traffic> =
+        Trend::sum(sites.map(|it| traffic_trend(&it, traffic.get(&it).copied().unwrap_or_default())));
+    Ok(json!({
+        "message_stats": MessageStats(traffic, ALL_STATS),
+        "queue_totals": Picked(&Depths(depth), &[]),
+        "object_totals": {
+            "connections": connections.len(),
+            "channels": connections.iter().map(|connection| connection.channels.len()).sum::<usize>(),
+            "consumers": queues.iter().map(|queue| queue.consumers).sum::<usize>(),
+            "exchanges": exchanges,
+            "queues": queues.len(),
+        },
+    }))
+}
+
+async fn shard_figures(node: &Node) -> Result<Value> {
+    let (shards, histories) = (node.shards().await?, node.histories());
+    let trend = histories.shards.trends();
+    let trends: Vec<_> = shards.iter().map(|shard| trend(&shard.id, (shard.cpu_time, shard.facts.vitals))).collect();
+    let loads = shards.iter().zip(&trends).map(|(shard, trend)| {
+        let load = trend.now.0.saturating_sub(trend.before.0).as_secs_f64() / trend.seconds;
+        json!({ "id": shard.id.0, "load": load.min(1.0), "message_bytes": shard.facts.message_bytes })
+    });
+    let (now, before) =
+        (ShardSurvey::sum(trends.iter().map(|it| it.now.1)), ShardSurvey::sum(trends.iter().map(|it| it.before.1)));
+    let recent = |now: Histogram, before: Histogram, units_per_milli: f64| {
+        let [p50, p99] = [0.5, 0.99].map(|share| Some(now.percentile_since(&before, share)? as f64 / units_per_milli));
+        json!({ "p50": p50, "p99": p99 })
+    };
+    let (queue_ms, sync_ms) =
+        (recent(now.wait_millis, before.wait_millis, 1.0), recent(now.sync_micros, before.sync_micros, 1e3));
+    Ok(json!({ "shards": loads.collect::<Value>(), "latency": { "queue_ms": queue_ms, "sync_ms": sync_ms } }))
+}
+
+fn churn(node: &Node) -> Value {
+    let (counts, histories) = (node.churn(), node.histories());
+    let trend = histories.churn.trends()(&(), counts);
+    let names = [
+        ["connection_created", "connection_closed"],
+        ["channel_created", "channel_closed"],
+        ["queue_created", "queue_deleted"],
+    ];
+    let figures = names.into_iter().enumerate().flat_map(|(index, [opened, closed])| {
+        [(opened, trend.map(|it| it[index].opened)), (closed, trend.map(|it| it[index].closed))]
+    });
+    figures
+        .flat_map(|(name, it)| [(name.into(), json!(it.now)), (format!("{name}_details"), json!(it.details()))])
+        .collect()
+}
+
+fn exchange_types() -> Value {
+    ExchangeDefinition::type_names().map(|name| json!({ "name": name, "description": name, "enabled": true })).collect()
+}
+
+fn listeners(node: &Node) -> Value {
+    let listeners = node.listeners().into_iter().map(|it| {
+        json!({
+            "node": node.name(),
+            "protocol": it.protocol,
+            "ip_address": it.address.ip(),
+            "port": it.address.port(),
+            "socket_opts": [],
+            "tls": it.certificate_expiry.is_some(),
+        })
+    });
+    listeners.collect()
+}
+
+fn contexts(node: &Node) -> Value {
+    let listeners = node.listeners().into_iter().filter(|listener| matches!(listener.protocol, "http" | "https"));
+    listeners.map(|it| json!({ "node": node.name(), "description": "Management", "path": "/", "port": it.address.port().to_string() })).collect()
+}
+
+pub async fn nodes(call: Call) -> Reply {
+    let (node, options) = (&call.node, &call.node.options);
+    let [mem_alarm, disk_free_alarm] = ShardSurvey::alarms(&node.shards().await?);
+    let (process, connections) =
+        (Process::measure(&options.data_dir), options.settings.census.churn(Quota::VhostConnections));
+    let Churn { opened, closed } = connections;
+    let mechanisms = options
+        .settings
+        .mechanisms
+        .iter()
+        .map(|it| json!({ "name": it.name(), "description": it.name(), "enabled": true }));
+    let row = json!({
+        "name": node.name(),
+        "type": "disc",
+        "running": true,
+        "being_drained": false,
+        "partitions": [],
+        "cluster_links": [],
+        "os_pid": std::process::id().to_string(),
+        "uptime": node.started.elapsed().as_millis() as u64,
+        "processors": node.remote.shards().count(),
+        "rabbitmq_version": options.settings.version,
+        "springhare_version": env!("CARGO_PKG_VERSION"),
+        "mem_used": process.resident_bytes,
+        "mem_limit": options.memory_limit_bytes,
+        "mem_alarm": mem_alarm,
+        "mem_calculation_strategy": "rss",
+        "disk_free": process.free_disk_bytes,
+        "disk_free_limit": options.disk_free_limit_bytes,
+        "disk_free_alarm": disk_free_alarm,
+        "fd_used": process.descriptors,
+        "fd_total": process.descriptor_limit,
+        "sockets_used": opened - closed,
+        "sockets_total": process.descriptor_limit,
+        "db_dir": options.data_dir.display().to_string(),
+        "rates_mode": "basic",
+        "enabled_plugins": [],
+        "applications": [],
+        "auth_mechanisms": mechanisms.collect::<Value>(),
+        "exchange_types": exchange_types(),
+        "contexts": contexts(node),
+    });
+    let row = merged(row, churn(node));
+    match call.part("node") {
+        None => listing::list(&call, [row]),
+        Some(name) if name == node.name() => listing::one(&call, &row),
+        Some(_) => Err(Error::NotFound),
+    }
+}
+
+pub async fn version(call: Call) -> Reply {
+    reply(&call.node.options.settings.version)
+}
+
+pub async fn whoami(call: Call) -> Reply {
+    reply(match &call.caller.0 {
+        Some(user) => json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }),
+        None => json!({ "name": "", "tags": ["administrator"], "is_internal_user": false }),
+    })
+}
+
+pub async fn feature_flags(call: Call) -> Reply {
+    let flag = |name| json!({ "name": name, "desc": "", "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "rabbit" });
+    listing::list(&call, FEATURE_FLAGS.map(flag))
+}
+
+pub async fn enable_feature_flag(call: Call) -> Reply {
+    if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(Error::bad("unsupported")) }
+}
+
+/// For the lists of things that springhare has none of.
+pub async fn nothing(_: Call) -> Reply {
+    reply(json!([]))
+}

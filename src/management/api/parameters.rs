@@ -1,0 +1,54 @@
+//! The cluster's name, other global parameters, and what RabbitMQ lists as a vhost's parameters.
+
+use serde_json::json;
+
+use crate::catalog::{Definition, Parameter};
+use crate::management::call::{Call, Reply, done, reply};
+use crate::management::error::Error;
+use crate::management::fields::missing;
+use crate::management::{export, listing};
+
+pub async fn cluster_name(call: Call) -> Reply {
+    reply(json!({ "name": call.node.cluster_name() }))
+}
+
+pub async fn put_cluster_name(call: Call) -> Reply {
+    let parameter =
+        Parameter { name: Parameter::CLUSTER_NAME.into(), value: call.fields()?.name("name")?.as_str().into() };
+    call.put(|_| Ok((Definition::Parameter(parameter.into()), false))).await.and_then(|_| done())
+}
+
+pub async fn list_global(call: Call) -> Reply {
+    let mut parameters: Vec<_> = call.node.catalog().parameters().cloned().collect();
+    parameters.sort_by(|one, other| one.name.cmp(&other.name));
+    listing::list(&call, parameters.iter().map(|parameter| export::global_parameter(parameter)))
+}
+
+pub async fn get_global(call: Call) -> Reply {
+    reply(export::global_parameter(call.node.catalog().parameter(&call.name("name")).ok_or(Error::NotFound)?))
+}
+
+pub async fn put_global(call: Call) -> Reply {
+    let (name, value) = (call.name("name"), call.fields()?.get("value").cloned().ok_or_else(|| missing("value"))?);
+    let put = call.put(|catalog| {
+        let is_new = catalog.parameter(&name).is_none();
+        Ok((Definition::Parameter(Parameter { name, value }.into()), is_new))
+    });
+    put.await
+}
+
+pub async fn delete_global(call: Call) -> Reply {
+    call.remove(|catalog| Ok(Vec::from_iter(catalog.parameter(&call.name("name")).cloned().map(Definition::Parameter))))
+        .await
+}
+
+pub async fn list(call: Call) -> Reply {
+    let catalog = call.node.catalog();
+    let parameters = call.vhosts(&catalog)?.into_iter().flat_map(export::parameters);
+    listing::list(&call, parameters.filter(|it| call.part("component").is_none_or(|name| it["component"] == name)))
+}
+
+pub async fn refuse(call: Call) -> Reply {
+    let hint = "there are no plugins; limits and operator policies have routes of their own";
+    Err(Error::bad(format!("component {} not found: {hint}", call.name("component"))))
+}

@@ -1,0 +1,43 @@
+//! Policies, and with `OPERATOR` operator policies.
+
+use std::sync::Arc;
+
+use crate::catalog::{Catalog, Definition, Policy};
+use crate::management::call::{Call, Reply, no_access_to_vhost};
+use crate::management::caller::Needs;
+use crate::management::error::{Error, Result};
+use crate::management::{export, listing, parse};
+
+pub async fn list<const OPERATOR: bool>(call: Call) -> Reply {
+    let catalog = call.node.catalog();
+    let policies = call.vhosts(&catalog)?.into_iter().flat_map(|vhost| vhost.topology.policies().iter());
+    let mut policies: Vec<_> = policies.filter(|policy| policy.is_operator == OPERATOR).collect();
+    policies.sort_by_key(|policy| (policy.priority, &policy.vhost, &policy.name));
+    listing::list(&call, policies.into_iter().map(|policy| export::policy(policy)))
+}
+
+/// To see a vhost by the monitoring tag is not enough here.
+fn find(call: &Call, catalog: &Catalog, is_operator: bool) -> Result<Option<Arc<Policy>>> {
+    let (vhost, name) = (call.vhost(catalog)?, call.name("name"));
+    if !call.caller.is(Needs::Administrator) && !call.caller.may_connect_to(vhost) {
+        return Err(no_access_to_vhost());
+    }
+    Ok(vhost.topology.policies().iter().find(|it| it.is_operator == is_operator && it.name == name).cloned())
+}
+
+pub async fn get<const OPERATOR: bool>(call: Call) -> Reply {
+    listing::one(&call, &export::policy(&*find(&call, &call.node.catalog(), OPERATOR)?.ok_or(Error::NotFound)?))
+}
+
+pub async fn put<const OPERATOR: bool>(call: Call) -> Reply {
+    let put = call.put(|catalog| {
+        let is_new = find(&call, catalog, OPERATOR)?.is_none();
+        let policy = parse::policy(call.name("vhost"), call.name("name"), OPERATOR, &call.fields()?)?;
+        Ok((Definition::Policy(policy.into()), is_new))
+    });
+    put.await
+}
+
+pub async fn delete<const OPERATOR: bool>(call: Call) -> Reply {
+    call.remove(|catalog| Ok(find(&call, catalog, OPERATOR)?.into_iter().map(Definition::Policy).collect())).await
+}

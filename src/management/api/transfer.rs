@@ -1,0 +1,94 @@
+//! Moves messages from one queue to others. Each is got, put into its target, and acked only once that has synced it.
+
+use serde_json::json;
+
+use crate::catalog::Right;
+use crate::id::{Name, QueueHandle};
+use crate::management::agent::{Agent, Got};
+use crate::management::call::{Call, Reply, reply};
+use crate::management::error::{Error, Result};
+use crate::message::Message;
+use crate::protocol::{Method, Properties, Table, TableBuf, Value};
+
+/// How many messages share one sync, as long as they are smaller than this together.
+const BATCH_MESSAGES: u64 = 256;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub async fn move_all(call: Call) -> Reply {
+    let (source, destination) = (call.queue()?.definition, call.fields()?.name("destination")?);
+    call.vhost(&call.node.catalog())?.topology.queue(&destination)?;
+    if destination == source.name {
+        return Err(Error::bad("'destination' must be another queue"));
+    }
+    transfer(&call, true, |message| Some((destination.clone(), readdressed(message, message.address())))).await
+}
+
+pub async fn replay(call: Call) -> Reply {
+    transfer(&call, false, |message| {
+        let death = latest_death(message)?;
+        let Value::Array(keys) = death.get("routing-keys")? else { return None };
+        let address = (death.get("exchange")?.as_string()?, keys.iter().next()?.as_string()?);
+        Some((death.get("queue")?.as_text()?.into(), readdressed(message, address)))
+    })
+    .await
+}
+
+fn latest_death(message: &Message) -> Option<Table<'_>> {
+    let Value::Array(deaths) = message.headers().get("x-death")? else { return None };
+    if let Value::Table(death) = deaths.iter().next()? { Some(death) } else { None }
+}
+
+/// It keeps its deaths, so that they go on being counted, and loses the delivery count that the get has added.
+fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
+    let properties = message.properties();
+    let headers =
+        properties.headers.map(|it| TableBuf::from_iter(it.iter().filter(|(name, _)| *name != b"x-delivery-count")));
+    let message =
+        message.rewritten(address, &Properties { headers: headers.as_ref().map(TableBuf::as_table), ..properties });
+    if latest_death(&message).is_some() { message.into_dead(false) } else { message }
+}
+
+/// `aim` gives a message's target queue and its new form, if it has one.
+async fn transfer(call: &Call, stops_at_refusal: bool, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Reply {
+    let (source, mut wanted) = (call.queue()?.definition, call.fields()?.count("count")?.unwrap_or(u64::MAX));
+    call.caller.check_right(Right::Write, "exchange", "amq.default", call.vhost(&call.node.catalog())?)?;
+    let (mut agent, mut batch_size, mut seen, mut moved) = (Agent::open(call).await?, 1, 0, 0);
+    while seen < wanted && (moved == seen || !stops_at_refusal) {
+        let batch = agent.get(&source.name, batch_size.min(wanted - seen)).await?;
+        let Some(first) = batch.first() else { break };
+        // What arrives meanwhile may be what has just been replayed.
+        wanted = wanted.min(seen + 1 + first.messages_left);
+        seen += batch.len() as u64;
+        let is_small = batch.iter().map(|got| got.message.weight()).sum::<usize>() < BATCH_BYTES / 2;
+        batch_size = if is_small { BATCH_MESSAGES.min(2 * batch_size) } else { batch_size.div_ceil(2) };
+        for delivery_tag in put(call, batch, &aim).await? {
+            agent.send(&Method::BasicAck { delivery_tag, multiple: false });
+            moved += 1;
+        }
+    }
+    agent.close().await?;
+    reply(json!({ "moved": moved, "left": if seen == 0 { 0 } else { wanted - moved } }))
+}
+
+/// Returns the tags of the messages that are safe in their targets.
+async fn put(call: &Call, batch: Vec<Got>, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Result<Vec<u64>> {
+    let mut aimed: Vec<(QueueHandle, u64, Message)> = {
+        let catalog = call.node.catalog();
+        let topology = &call.vhost(&catalog)?.topology;
+        let aimed = batch.iter().filter_map(|got| {
+            let (queue, message) = aim(&got.message)?;
+            Some((topology.find_queue(queue.as_bytes())?.handle, got.tag, message))
+        });
+        aimed.collect()
+    };
+    aimed.sort_by_key(|(queue, ..)| queue.shard);
+    let mut safe = Vec::new();
+    for share in aimed.chunk_by(|one, other| one.0.shard == other.0.shard) {
+        let messages = share.iter().map(|(queue, _, message)| (queue.id, message.clone())).collect();
+        let taken = call.node.request(share[0].0.shard, |mut shard, tell| shard.put(messages, tell)).await;
+        safe.extend(
+            share.iter().zip(taken.ok_or_else(Error::stopping)?).filter(|it| it.1).map(|((_, tag, _), _)| *tag),
+        );
+    }
+    Ok(safe)
+}

@@ -1,0 +1,80 @@
+//! Vhosts and their limits.
+
+use serde_json::{Value, json};
+
+use super::queues::Depths;
+use crate::catalog::{Change, Definition, Permission};
+use crate::management::call::{Call, Reply, created_if, done};
+use crate::management::error::{Error, Result};
+use crate::management::export::{self, merged};
+use crate::management::fields::missing;
+use crate::management::listing::{self, Picked};
+use crate::management::parse;
+use crate::management::survey::depths_by_vhost;
+use crate::management::trend::{ALL_STATS, MessageStats};
+
+async fn rows(call: &Call) -> Result<Vec<Value>> {
+    let node = &call.node;
+    let (depths, traffic) = (depths_by_vhost(&node.queues().await?), node.traffic().await?);
+    let (catalog, histories) = (node.catalog(), node.histories());
+    let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
+    let rows = call.vhosts(&catalog)?.into_iter().map(|vhost| {
+        let (vhost, site) = (&vhost.definition, (vhost.definition.name.clone(), None));
+        let depths = Depths(depth_trend(&vhost.name, depths.get(&vhost.name).copied().unwrap_or_default()));
+        let mut row = merged(export::vhost(vhost), json!(Picked(&depths, &[])));
+        if let Some(traffic) = traffic.get(&site) {
+            row["message_stats"] = json!(MessageStats(traffic_trend(&site, *traffic), ALL_STATS));
+        }
+        merged(row, json!({ "tracing": vhost.tracing, "protected_from_deletion": false, "cluster_state": { node.name(): "running" } }))
+    });
+    Ok(rows.collect())
+}
+
+pub async fn list(call: Call) -> Reply {
+    listing::list(&call, rows(&call).await?)
+}
+
+pub async fn get(call: Call) -> Reply {
+    listing::one(&call, rows(&call).await?.first().ok_or(Error::NotFound)?)
+}
+
+pub async fn put(call: Call) -> Reply {
+    let (name, fields, mut is_new) = (call.name("vhost"), call.fields()?, false);
+    let edit = call.node.edit(|catalog| {
+        is_new = catalog.vhost(&name).is_err();
+        let vhost = Definition::Vhost(parse::vhost(name.clone(), &fields, catalog, &call.node.options)?.into());
+        let creator = call.caller.name().filter(|_| is_new);
+        let permission =
+            creator.map(|user| Definition::Permission(Permission::full(name.clone(), user.clone()).into()));
+        Ok([vhost].into_iter().chain(permission).map(Change::Put).collect())
+    });
+    edit.await?;
+    created_if(is_new)
+}
+
+pub async fn delete(call: Call) -> Reply {
+    call.remove(|catalog| Ok(vec![Definition::Vhost(call.vhost(catalog)?.definition.clone())])).await
+}
+
+pub async fn limits(call: Call) -> Reply {
+    let catalog = call.node.catalog();
+    let vhosts = call.vhosts(&catalog)?.into_iter().map(|vhost| &vhost.definition);
+    listing::list(&call, vhosts.filter_map(|it| Some(json!({ "vhost": it.name, "value": export::vhost_limits(it)? }))))
+}
+
+pub async fn put_limit(call: Call) -> Reply {
+    set_limit(&call, call.fields()?.integer("value")?.ok_or_else(|| missing("value"))?).await
+}
+
+pub async fn delete_limit(call: Call) -> Reply {
+    set_limit(&call, -1).await
+}
+
+async fn set_limit(call: &Call, value: i64) -> Reply {
+    let edit = call.node.edit(|catalog| {
+        let mut vhost = (*call.vhost(catalog)?.definition).clone();
+        parse::set_vhost_limit(&mut vhost, &call.name("limit"), value)?;
+        Ok(vec![Change::Put(Definition::Vhost(vhost.into()))])
+    });
+    edit.await.and_then(|()| done())
+}

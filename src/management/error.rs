@@ -1,0 +1,82 @@
+//! Why a request fails, and the one place where that becomes a status.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::protocol::{Refusal, ReplyCode};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("{0}")]
+    BadPage(String),
+    #[error("{0}")]
+    PageOutOfRange(String),
+    #[error("Not_Authorized")]
+    NotLoggedIn,
+    #[error("{0}")]
+    NotAuthorised(String),
+    #[error("a browser sent this request from another site")]
+    CrossSite,
+    /// What the path names.
+    #[error("Not Found")]
+    NotFound,
+    /// Something that the request depends on.
+    #[error("{0}")]
+    Missing(String),
+    #[error("the body is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub(super) fn bad(reason: impl Into<String>) -> Self {
+        Self::BadRequest(reason.into())
+    }
+
+    pub(super) fn stopping() -> Self {
+        Self::Unavailable("the broker is stopping".into())
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { code, reason }: Refusal) -> Self {
+        match code {
+            ReplyCode::AccessRefused => Self::NotAuthorised(reason.into()),
+            ReplyCode::NotFound => Self::Missing(reason.into()),
+            ReplyCode::ConnectionForced | ReplyCode::InternalError => Self::Unavailable(reason.into()),
+            _ => Self::BadRequest(reason.into()),
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl IntoResponse for Error {
+    /// Clients match on these words, RabbitMQ's two spellings included.
+    fn into_response(self) -> Response {
+        let (status, error) = match self {
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::BadPage(_) => (StatusCode::BAD_REQUEST, "invalid_pagination_parameters"),
+            Self::PageOutOfRange(_) => (StatusCode::BAD_REQUEST, "page_out_of_range"),
+            Self::NotLoggedIn => (StatusCode::UNAUTHORIZED, "not_authorized"),
+            Self::NotAuthorised(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
+            Self::CrossSite => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
+            Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "bad_request"),
+            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable"),
+        };
+        (status, Json(json!({ "error": error, "reason": self.to_string() }))).into_response()
+    }
+}

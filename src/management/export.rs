@@ -1,0 +1,164 @@
+//! Each definition as JSON, in the form that RabbitMQ's API and its definitions files share.
+
+use base64::prelude::*;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::json::{Entries, Shown};
+use crate::catalog::{
+    Binding, Catalog, Definition, Destination, ExchangeDefinition, Parameter, Permission, Policy, QueueDefinition,
+    TopicPermission, User, Vhost, VhostDefinition, arguments,
+};
+use crate::protocol;
+
+pub fn user(user: &User) -> Value {
+    json!({
+        "name": user.name,
+        "password_hash": BASE64_STANDARD.encode(&user.password.hash),
+        "hashing_algorithm": user.password.hashing.name(),
+        "tags": user.tags,
+        "limits": user_limits(user),
+    })
+}
+
+fn limits(limits: [(&str, Option<u64>); 2]) -> Value {
+    limits.into_iter().filter_map(|(name, limit)| Some((name, limit?))).collect()
+}
+
+pub fn user_limits(user: &User) -> Value {
+    limits([("max-connections", user.max_connections), ("max-channels", user.max_channels)])
+}
+
+pub fn vhost_limits(vhost: &VhostDefinition) -> Option<Value> {
+    Some(limits([("max-connections", vhost.max_connections), ("max-queues", vhost.max_queues)]))
+        .filter(|it| *it != json!({}))
+}
+
+pub fn vhost(vhost: &VhostDefinition) -> Value {
+    let metadata = json!({ "description": vhost.description, "tags": vhost.tags, "default_queue_type": vhost.default_queue_type.name() });
+    merged(metadata.clone(), json!({ "name": vhost.name, "metadata": metadata }))
+}
+
+pub fn permission(it: &Permission) -> Value {
+    let [configure, write, read] = [&it.configure, &it.write, &it.read].map(|pattern| pattern.as_str());
+    json!({ "user": it.user, "vhost": it.vhost, "configure": configure, "write": write, "read": read })
+}
+
+pub fn topic_permission(it: &TopicPermission) -> Value {
+    json!({ "user": it.user, "vhost": it.vhost, "exchange": it.exchange, "write": it.write.as_str(), "read": it.read.as_str() })
+}
+
+fn policy_value(policy: &Policy) -> Value {
+    json!({
+        "pattern": policy.pattern.as_str(),
+        "apply-to": policy.apply_to.name(),
+        "definition": Shown::table(&policy.definition),
+        "priority": policy.priority,
+    })
+}
+
+pub fn policy(policy: &Policy) -> Value {
+    merged(policy_value(policy), json!({ "vhost": policy.vhost, "name": policy.name }))
+}
+
+pub fn global_parameter(parameter: &Parameter) -> Value {
+    json!({ "name": parameter.name, "value": parameter.value })
+}
+
+/// RabbitMQ keeps limits and operator policies as parameters.
+pub fn parameters(vhost: &Vhost) -> impl Iterator<Item = Value> {
+    let limits = vhost_limits(&vhost.definition).map(|value| ("vhost-limits", "limits", value));
+    let policies = vhost.topology.policies().iter().filter(|policy| policy.is_operator);
+    let all = limits.into_iter().chain(policies.map(|it| ("operator_policy", it.name.as_str(), policy_value(it))));
+    all.map(|(component, name, value)| json!({ "vhost": vhost.definition.name, "component": component, "name": name, "value": value }))
+}
+
+pub fn exchange(exchange: &ExchangeDefinition) -> Value {
+    json!({
+        "name": exchange.name,
+        "vhost": exchange.vhost,
+        "type": exchange.type_name(),
+        "durable": exchange.durable,
+        "auto_delete": exchange.auto_delete,
+        "internal": exchange.internal,
+        "arguments": Shown::table(&exchange.arguments),
+    })
+}
+
+/// They always name the type.
+pub fn queue_arguments(queue: &QueueDefinition) -> impl Serialize {
+    let (name, kind) = (arguments::QUEUE_TYPE.name.as_bytes(), protocol::Value::text(queue.kind().name()));
+    Entries(queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]))
+}
+
+fn queue(queue: &QueueDefinition) -> Value {
+    json!({
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "durable": queue.durable,
+        "auto_delete": queue.auto_delete,
+        "arguments": queue_arguments(queue),
+    })
+}
+
+pub fn binding(binding: &Binding) -> Value {
+    json!({
+        "source": binding.source,
+        "vhost": binding.vhost,
+        "destination": binding.destination.name(),
+        "destination_type": binding.destination.kind(),
+        "routing_key": binding.key,
+        "arguments": Shown::table(&binding.arguments),
+    })
+}
+
+pub fn merged(mut one: Value, other: Value) -> Value {
+    if let (Value::Object(one), Value::Object(other)) = (&mut one, other) {
+        one.extend(other);
+    }
+    one
+}
+
+/// The lists of a definitions file: for the whole broker, or with no word of their vhost for just that one.
+pub fn definitions(catalog: &Catalog, only: Option<&Vhost>) -> Value {
+    let is_shared = |vhost: &str, queue: &str| {
+        let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));
+        queue.is_ok_and(|it| it.definition.owner.is_none())
+    };
+    let mut lists = json!({ "parameters": [], "policies": [], "queues": [], "exchanges": [], "bindings": [] });
+    let mut entries: Vec<_> = only.map_or_else(|| catalog.definitions().collect(), |vhost| vhost.contents().collect());
+    entries.sort_by_cached_key(Definition::identity);
+    if only.is_none() {
+        let more = ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
+        lists = merged(lists, more.into_iter().map(|list| (list, json!([]))).collect());
+    }
+    let entries = entries.iter().filter_map(|definition| {
+        Some(match definition {
+            Definition::Vhost(it) => ("vhosts", vhost(it)),
+            Definition::User(it) => ("users", user(it)),
+            Definition::Parameter(it) => ("global_parameters", global_parameter(it)),
+            Definition::Permission(it) => ("permissions", permission(it)),
+            Definition::TopicPermission(it) => ("topic_permissions", topic_permission(it)),
+            Definition::Policy(it) if !it.is_operator => ("policies", policy(it)),
+            Definition::Exchange(it) => ("exchanges", exchange(it)),
+            Definition::Queue(it) if is_shared(&it.definition.vhost, &it.definition.name) => {
+                ("queues", queue(&it.definition))
+            }
+            Definition::Binding(it) => match &it.destination {
+                Destination::Queue(name) if !is_shared(&it.vhost, name) => return None,
+                _ => ("bindings", binding(it)),
+            },
+            Definition::Policy(_) | Definition::Queue(_) => return None,
+        })
+    });
+    let vhosts = catalog.vhosts().filter(|vhost| only.is_none_or(|only| only.definition == vhost.definition));
+    for (list, mut entry) in entries.chain(vhosts.flat_map(parameters).map(|it| ("parameters", it))) {
+        if let Some(entry) = entry.as_object_mut().filter(|_| only.is_some()) {
+            entry.remove("vhost");
+        }
+        lists.get_mut(list).and_then(Value::as_array_mut).into_iter().zip([entry]).for_each(|(list, it)| list.push(it));
+    }
+    // Bindings have no identity to have been sorted by.
+    lists["bindings"].as_array_mut().into_iter().for_each(|it| it.sort_by_cached_key(Value::to_string));
+    lists
+}

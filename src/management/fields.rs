@@ -1,0 +1,122 @@
+//! A JSON object from a request or a definitions file. Like RabbitMQ, it takes numbers and booleans as strings too.
+
+use serde_json::{Map, Value};
+
+use super::error::{Error, Result};
+use super::json;
+use crate::id::Name;
+use crate::limits;
+use crate::protocol::TableBuf;
+
+#[derive(Debug, Default)]
+pub struct Fields(Map<String, Value>);
+
+impl Fields {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes {
+            return Err(Error::bad("this is UTF-16; save it as UTF-8"));
+        }
+        let value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
+        Self::of(value.map_err(|error| Error::bad(format!("not_json: {error}")))?)
+    }
+
+    /// Old versions of RabbitMQ write an empty object as `[]`.
+    pub fn of(value: Value) -> Result<Self> {
+        match value {
+            Value::Object(fields) => Ok(Self(fields)),
+            Value::Array(items) if items.is_empty() => Ok(Self::default()),
+            _ => Err(Error::bad("expected a JSON object")),
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.insert(key.into(), value.into());
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    fn read<'a, T>(
+        &'a self,
+        key: &str,
+        expected: &str,
+        read: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.get(key)
+            .map(|value| read(value).ok_or_else(|| Error::bad(format!("'{key}' must be {expected}"))))
+            .transpose()
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.read(key, "a string", Value::as_str)
+    }
+
+    pub fn required(&self, key: &str) -> Result<&str> {
+        self.text(key)?.ok_or_else(|| missing(key))
+    }
+
+    /// A text that must fit into one of AMQP's short strings.
+    pub fn short(&self, key: &str) -> Result<Option<Name>> {
+        self.text(key)?.map(|text| short(key, text)).transpose()
+    }
+
+    pub fn name(&self, key: &str) -> Result<Name> {
+        self.short(key)?.ok_or_else(|| missing(key))
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.read(key, "true or false", |value| value.as_bool().or_else(|| value.as_str()?.parse().ok()))
+    }
+
+    pub fn integer(&self, key: &str) -> Result<Option<i64>> {
+        self.read(key, "an integer", |value| value.as_i64().or_else(|| value.as_str()?.parse().ok()))
+    }
+
+    pub fn count(&self, key: &str) -> Result<Option<u64>> {
+        self.read(key, "an integer of at least 0", |value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
+    }
+
+    /// A list, or one text with commas.
+    pub fn tags(&self, key: &str) -> Result<Option<Vec<Name>>> {
+        let tags: Option<Vec<_>> = self.read(key, "a list of strings", |value| match value {
+            Value::String(text) => Some(text.split(',').collect()),
+            _ => value.as_array()?.iter().map(Value::as_str).collect(),
+        })?;
+        tags.map(|tags| tags.into_iter().map(str::trim).filter(|it| !it.is_empty()).map(|it| short(key, it)).collect())
+            .transpose()
+    }
+
+    /// One that is left out is empty.
+    pub fn object(&self, key: &str) -> Result<Self> {
+        Ok(self.read(key, "an object", |value| Self::of(value.clone()).ok())?.unwrap_or_default())
+    }
+
+    pub fn table(&self, key: &str) -> Result<TableBuf> {
+        json::to_table(&self.object(key)?.0).map_err(|reason| Error::bad(format!("'{key}' {reason}")))
+    }
+
+    /// One that is left out is empty.
+    pub fn take_list(&mut self, key: &str) -> Result<Vec<Value>> {
+        match self.0.remove(key) {
+            None | Some(Value::Null) => Ok(Vec::new()),
+            Some(Value::Array(items)) => Ok(items),
+            Some(_) => Err(Error::bad(format!("'{key}' must be a list"))),
+        }
+    }
+}
+
+pub fn missing(key: &str) -> Error {
+    Error::bad(format!("'{key}' is missing"))
+}
+
+pub fn short(what: &str, text: &str) -> Result<Name> {
+    if text.len() > limits::NAME_BYTES {
+        return Err(Error::bad(format!("'{what}' is longer than {} bytes", limits::NAME_BYTES)));
+    }
+    Ok(text.into())
+}

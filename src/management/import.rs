@@ -1,0 +1,244 @@
+//! Imports a definitions file. All of it is first tried on a copy of the catalog, so an invalid file changes nothing.
+//!
+//! As in RabbitMQ, users, permissions and policies replace those of the same name, and an exchange or queue that
+//! exists stays as it is.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::error::{Error, Result};
+use super::fields::{Fields, missing};
+use super::node::{Node, Options};
+use super::parse;
+use crate::catalog::{
+    Binding, Catalog, Change, Definition, Destination, ExchangeDefinition, Outcome, Parameter, Policy, QueueDefinition,
+    arguments,
+};
+use crate::id::Name;
+use crate::protocol::Value;
+use crate::routing::ExchangeKind;
+
+type Step = fn(&mut Plan<'_>, Fields) -> Result<()>;
+
+/// The lists of a file, each after those that it depends on, and whether the file of one vhost has it. Limits come
+/// last, because a vhost may have had more queues before it got them.
+const LISTS: [(&str, bool, Step); 10] = [
+    ("vhosts", false, |plan, it| plan.vhost(it)),
+    ("users", false, |plan, it| plan.user(it)),
+    ("permissions", false, |plan, it| plan.put(parse::permission(it.name("vhost")?, it.name("user")?, &it)?)),
+    ("topic_permissions", false, |plan, it| plan.topic_permission(it)),
+    ("global_parameters", false, |plan, it| plan.global_parameter(it)),
+    ("policies", true, |plan, it| plan.policy(parse::policy(it.name("vhost")?, it.name("name")?, false, &it)?)),
+    ("exchanges", true, |plan, it| plan.exchange(it)),
+    ("queues", true, |plan, it| plan.queue(it)),
+    ("bindings", true, |plan, it| plan.binding(it)),
+    ("parameters", true, |plan, it| plan.parameter(it)),
+];
+
+/// Returns what was left out, and why. With `vhost`, the file is that of one vhost.
+pub async fn import(node: &Node, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
+    let (mut file, mut left_out) = (Fields::parse(file)?, Vec::new());
+    if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
+        return Err(Error::bad("these are no definitions: expected lists such as users, vhosts or queues"));
+    }
+    let plan = |catalog: &Catalog| {
+        let (changes, absent) = Default::default();
+        let mut plan =
+            Plan { trial: catalog.duplicate(), options: &node.options, changes, absent, left_out: &mut left_out };
+        for (list, _, step) in LISTS.into_iter().filter(|(_, is_per_vhost, _)| *is_per_vhost || vhost.is_none()) {
+            for (index, entry) in file.take_list(list)?.into_iter().enumerate() {
+                let name = entry["name"].as_str().map_or(String::new(), |name| format!(" ('{name:.255}')"));
+                let result = Fields::of(entry).and_then(|mut fields| {
+                    vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
+                    step(&mut plan, fields)
+                });
+                result.map_err(|error| Error::bad(format!("entry {} of '{list}'{name}: {error}", index + 1)))?;
+            }
+        }
+        Ok(plan.changes)
+    };
+    node.edit(plan).await?;
+    Ok(left_out)
+}
+
+struct Plan<'a> {
+    trial: Catalog,
+    options: &'a Options,
+    changes: Vec<Change>,
+    left_out: &'a mut Vec<String>,
+    /// The exchanges and queues that were left out, each with its vhost.
+    absent: HashSet<(Name, Destination)>,
+}
+
+impl Plan<'_> {
+    fn make(&mut self, change: Change) -> Result<()> {
+        match self.trial.apply(&change)? {
+            (Outcome::QueueExists(_, Some(difference)), _) => self.keep_current(&difference.reason),
+            (_, effects) if effects.is_empty() => {}
+            _ => self.changes.push(change),
+        }
+        Ok(())
+    }
+
+    fn keep_current(&mut self, difference: &str) {
+        self.left_out.push(format!("{difference}; it stays as it is"));
+    }
+
+    fn put(&mut self, definition: Definition) -> Result<()> {
+        self.make(Change::Put(definition))
+    }
+
+    fn leave_out(&mut self, vhost: Name, what: Destination, reason: &str) -> Result<()> {
+        self.left_out.push(format!("{} '{}' in vhost '{vhost}', and its bindings: {reason}", what.kind(), what.name()));
+        self.absent.insert((vhost, what));
+        Ok(())
+    }
+
+    fn vhost(&mut self, mut fields: Fields) -> Result<()> {
+        let name = fields.name("name")?;
+        let kinds = [fields.get("default_queue_type"), fields.get("metadata").map(|it| &it["default_queue_type"])];
+        if kinds.into_iter().flatten().any(|kind| kind == "stream") {
+            self.left_out.push(format!("the default queue type of vhost '{name}': there are no streams"));
+            let mut metadata = fields.get("metadata").filter(|it| it.is_object()).cloned().unwrap_or_default();
+            metadata["default_queue_type"] = "".into();
+            fields.set("metadata", metadata);
+            fields.set("default_queue_type", "");
+        }
+        self.put(Definition::Vhost(parse::vhost(name, &fields, &self.trial, self.options)?.into()))
+    }
+
+    fn user(&mut self, mut fields: Fields) -> Result<()> {
+        if fields.get("tags").is_none() {
+            fields.set("tags", "");
+        }
+        self.put(Definition::User(parse::user(fields.name("name")?, &fields, &self.trial, self.options)?.into()))
+    }
+
+    fn topic_permission(&mut self, fields: Fields) -> Result<()> {
+        self.put(Definition::TopicPermission(
+            parse::topic_permission(fields.name("vhost")?, fields.name("user")?, &fields)?.into(),
+        ))
+    }
+
+    fn global_parameter(&mut self, fields: Fields) -> Result<()> {
+        let (name, value) = (fields.name("name")?, fields.get("value").cloned().unwrap_or_default());
+        // These belong to the cluster that wrote the file.
+        if matches!(name.as_str(), "internal_cluster_id" | "imported_definition_hash_value") {
+            return Ok(());
+        }
+        self.put(Definition::Parameter(Arc::new(Parameter { name, value })))
+    }
+
+    fn policy(&mut self, policy: Policy) -> Result<()> {
+        let (all, name, vhost) = (policy.definition.as_table(), &policy.name, &policy.vhost);
+        let lack = |key: &[u8]| Policy::lack_of(&String::from_utf8_lossy(key));
+        for (key, reason) in all.iter().filter_map(|(key, _)| Some((String::from_utf8_lossy(key), lack(key)?))) {
+            self.left_out.push(format!("key '{key}' of policy '{name}' in vhost '{vhost}': {reason}"));
+        }
+        let kept = Policy { definition: all.iter().filter(|(key, _)| lack(key).is_none()).collect(), ..policy.clone() };
+        if kept.definition.as_table().is_empty() && !all.is_empty() {
+            self.left_out.push(format!("policy '{name}' in vhost '{vhost}': it has no other key"));
+            return Ok(());
+        }
+        self.put(Definition::Policy(kept.into()))
+    }
+
+    fn exchange(&mut self, fields: Fields) -> Result<()> {
+        let (vhost, name, arguments) =
+            (fields.name("vhost")?, Name::tidy(&fields.name("name")?), fields.table("arguments")?);
+        let (kind, current) = (fields.required("type")?, self.trial.topology(&vhost)?.find_exchange(name.as_bytes()));
+        if name.is_empty() || name.starts_with("amq.") && current.is_some() {
+            return Ok(());
+        }
+        let inner =
+            arguments.as_table().get("x-delayed-type").and_then(Value::as_text).filter(|_| kind == "x-delayed-message");
+        let routes_as = inner.unwrap_or(kind);
+        if name.starts_with("amq.") || routes_as.starts_with("x-") && ExchangeKind::parse(routes_as).is_none() {
+            let reason = format!("it is of type {routes_as} or has a reserved name, and comes from a plugin");
+            return self.leave_out(vhost, Destination::Exchange(name), &reason);
+        }
+        let (kind, is_delayed) = ExchangeDefinition::parse_type(kind, arguments.as_table())?;
+        let (durable, auto_delete) =
+            (fields.flag("durable")?.unwrap_or(true), fields.flag("auto_delete")?.unwrap_or(false));
+        let internal = fields.flag("internal")?.unwrap_or(false);
+        let exchange = ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
+        match current.map(|current| exchange.check_equivalent(&current.definition)) {
+            None => self.make(Change::DeclareExchange(exchange.into()))?,
+            Some(Err(difference)) => self.keep_current(&difference.reason),
+            Some(Ok(())) => {}
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, fields: Fields) -> Result<()> {
+        let (vhost, name, mut arguments) =
+            (fields.name("vhost")?, Name::tidy(&fields.name("name")?), fields.table("arguments")?);
+        let key = arguments::QUEUE_TYPE.name;
+        let kind =
+            arguments.as_table().get(key).map(|kind| kind.to_string()).or(fields.text("type")?.map(String::from));
+        match kind.as_deref() {
+            _ if name.is_empty() => return Err(missing("name")),
+            _ if name.starts_with("amq.") => {
+                return self.leave_out(vhost, Destination::Queue(name), "its name is reserved");
+            }
+            Some("stream") => return self.leave_out(vhost, Destination::Queue(name), "there are no streams"),
+            Some("rabbit_mqtt_qos0_queue") => {
+                return self.leave_out(vhost, Destination::Queue(name), "there is no MQTT");
+            }
+            // RabbitMQ 3.13 writes this for a queue that was declared with no type.
+            Some("undefined") => arguments = arguments.as_table().with_replaced(key, Value::text("classic")),
+            Some(kind) => arguments = arguments.as_table().with_replaced(key, Value::text(kind)),
+            None => {}
+        }
+        let (durable, auto_delete) =
+            (fields.flag("durable")?.unwrap_or(true), fields.flag("auto_delete")?.unwrap_or(false));
+        self.make(Change::DeclareQueue(Arc::new(QueueDefinition {
+            vhost,
+            name,
+            durable,
+            auto_delete,
+            owner: None,
+            arguments,
+        })))
+    }
+
+    fn binding(&mut self, fields: Fields) -> Result<()> {
+        let (vhost, source, name) =
+            (fields.name("vhost")?, Name::tidy(&fields.name("source")?), Name::tidy(&fields.name("destination")?));
+        let destination = match fields.required("destination_type")? {
+            "queue" => Destination::Queue(name),
+            "exchange" => Destination::Exchange(name),
+            _ => return Err(Error::bad("'destination_type' must be queue or exchange")),
+        };
+        let ends = [Destination::Exchange(source.clone()), destination.clone()];
+        if source.is_empty() || ends.into_iter().any(|end| self.absent.contains(&(vhost.clone(), end))) {
+            return Ok(());
+        }
+        // A plugin's own exchange, such as amq.rabbitmq.event, is not in the file although its bindings are.
+        if source.starts_with("amq.") && self.trial.topology(&vhost)?.find_exchange(source.as_bytes()).is_none() {
+            return self.leave_out(vhost, Destination::Exchange(source), "it comes from a plugin");
+        }
+        let (key, arguments) = (fields.short("routing_key")?.unwrap_or_default(), fields.table("arguments")?);
+        let binding = Binding::new(vhost, source, destination, key, arguments.as_table());
+        self.make(Change::Bind { binding: binding.into(), by: None })
+    }
+
+    fn parameter(&mut self, fields: Fields) -> Result<()> {
+        let (vhost, name) = (fields.name("vhost")?, fields.name("name")?);
+        match fields.required("component")? {
+            "operator_policy" => self.policy(parse::policy(vhost, name, true, &fields.object("value")?)?),
+            "vhost-limits" => {
+                let (mut vhost, limits) = ((*self.trial.vhost(&vhost)?.definition).clone(), fields.object("value")?);
+                for limit in limits.keys() {
+                    parse::set_vhost_limit(&mut vhost, limit, limits.integer(limit)?.unwrap_or(-1))?;
+                }
+                self.put(Definition::Vhost(vhost.into()))
+            }
+            component => {
+                self.left_out.push(format!("{component} '{name}' in vhost '{vhost}': there is no such plugin"));
+                Ok(())
+            }
+        }
+    }
+}

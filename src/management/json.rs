@@ -1,0 +1,124 @@
+//! Field tables and messages as JSON, and back.
+
+use base64::prelude::*;
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value as Json, json};
+
+use crate::limits;
+use crate::message::Message;
+use crate::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
+
+/// Leaves room in a frame for the names beside a table.
+const TABLE_BYTES: usize = limits::FRAME_MAX_BYTES as usize - 4096;
+
+#[derive(Clone, Copy)]
+pub struct Shown<'a>(pub Value<'a>);
+
+impl<'a> Shown<'a> {
+    pub fn table(table: &'a TableBuf) -> Self {
+        Self(Value::Table(table.as_table()))
+    }
+}
+
+impl Serialize for Shown<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Bool(flag) => flag.serialize(out),
+            Value::F32(number) => number.serialize(out),
+            Value::F64(number) => number.serialize(out),
+            Value::Decimal { scale, digits } => (f64::from(digits) / 10f64.powi(scale.into())).serialize(out),
+            Value::Timestamp(seconds) => seconds.serialize(out),
+            Value::String(bytes) | Value::Bytes(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => text.serialize(out),
+                Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).serialize(out),
+            },
+            Value::Array(items) => out.collect_seq(items.iter().map(Shown)),
+            Value::Table(table) => Entries(table.iter()).serialize(out),
+            other => other.as_integer().serialize(out),
+        }
+    }
+}
+
+/// The fields of a table, from wherever they come.
+pub struct Entries<I>(pub I);
+
+impl<'a, I: Iterator<Item = (&'a [u8], Value<'a>)> + Clone> Serialize for Entries<I> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.clone().map(|(name, value)| (String::from_utf8_lossy(name), Shown(value))))
+    }
+}
+
+/// Fails for what AMQP could not carry.
+pub fn to_table(fields: &Map<String, Json>) -> Result<TableBuf, String> {
+    let table = build_table(fields)?;
+    let bytes = table.as_table().as_bytes();
+    Table::decode(bytes).map_err(|_| format!("is nested deeper than {}", limits::TABLE_DEPTH))?;
+    if bytes.len() > TABLE_BYTES { Err(format!("takes more than {TABLE_BYTES} bytes")) } else { Ok(table) }
+}
+
+fn build_table(fields: &Map<String, Json>) -> Result<TableBuf, String> {
+    let mut table = TableBuf::default();
+    for (name, value) in fields {
+        if name.len() > limits::NAME_BYTES {
+            return Err(format!("has a key that is longer than {} bytes", limits::NAME_BYTES));
+        }
+        with_value(value, &mut |value| table.push(name, value))?;
+    }
+    Ok(table)
+}
+
+fn with_value(json: &Json, take: &mut dyn FnMut(Value<'_>)) -> Result<(), String> {
+    match json {
+        Json::Null => take(Value::Void),
+        Json::Bool(flag) => take(Value::Bool(*flag)),
+        Json::Number(number) => {
+            take(number.as_i64().map_or(Value::F64(number.as_f64().unwrap_or_default()), Value::I64))
+        }
+        Json::String(text) => take(Value::text(text)),
+        Json::Object(fields) => take(Value::Table(build_table(fields)?.as_table())),
+        Json::Array(items) => {
+            let mut array = ArrayBuf::default();
+            items.iter().try_for_each(|item| with_value(item, &mut |value| array.push(value)))?;
+            take(Value::Array(array.as_array()));
+        }
+    }
+    Ok(())
+}
+
+/// How bodies are shown.
+#[derive(Clone, Copy)]
+pub struct Encoding {
+    pub always_base64: bool,
+    pub truncate: Option<u64>,
+}
+
+impl Encoding {
+    pub fn parse(name: &str, truncate: Option<u64>) -> super::error::Result<Self> {
+        match name {
+            "auto" | "base64" => Ok(Self { always_base64: name == "base64", truncate }),
+            _ => Err(super::Error::bad("'encoding' must be auto or base64")),
+        }
+    }
+
+    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> Json {
+        let (body, (exchange, routing_key)) = (message.body(), message.address());
+        let shown = &body[..body.len().min(self.truncate.map_or(usize::MAX, |bytes| bytes as usize))];
+        let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
+            Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
+            None => (BASE64_STANDARD.encode(shown), "base64"),
+        };
+        let without_bcc = message.properties_without_bcc();
+        let properties =
+            without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
+        json!({
+            "exchange": Shown(Value::String(exchange)),
+            "routing_key": Shown(Value::String(routing_key)),
+            "redelivered": redelivered,
+            "message_count": messages_left,
+            "properties": Shown::table(&properties.to_table()),
+            "payload": payload,
+            "payload_bytes": body.len(),
+            "payload_encoding": encoding,
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! What every list takes: filtering, sorting, paging and a choice of columns.
+
+use std::cmp::Ordering;
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::call::{Call, Reply, reply};
+use super::error::{Error, Result};
+use crate::catalog::Pattern;
+
+const PAGE_SIZE: usize = 100;
+const LARGEST_PAGE: usize = 500;
+
+/// An object that can leave out the fields which nobody has asked for, before it does any work for them.
+pub trait Row {
+    fn name(&self) -> &str;
+    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> std::result::Result<(), M::Error>;
+}
+
+impl Row for Value {
+    fn name(&self) -> &str {
+        self["name"].as_str().unwrap_or_default()
+    }
+
+    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> std::result::Result<(), M::Error> {
+        self.as_object().into_iter().flatten().try_for_each(|(name, value)| out.put(name, value))
+    }
+}
+
+pub struct Cells<'a, M> {
+    map: M,
+    /// Empty for all.
+    columns: &'a [&'a str],
+}
+
+impl<M: SerializeMap> Cells<'_, M> {
+    #[inline]
+    pub fn put(&mut self, name: &str, value: impl Serialize) -> std::result::Result<(), M::Error> {
+        if self.columns.is_empty() || self.columns.contains(&name) {
+            return self.map.serialize_entry(name, &value);
+        }
+        let inner: Vec<_> = self.columns.iter().filter_map(|it| it.strip_prefix(name)?.strip_prefix('.')).collect();
+        if inner.is_empty() { Ok(()) } else { self.map.serialize_entry(name, &pick(json!(value), &inner)) }
+    }
+}
+
+fn pick(value: Value, columns: &[&str]) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(|item| pick(item, columns)).collect(),
+        Value::Object(_) => json!(Picked(&value, columns)),
+        other => other,
+    }
+}
+
+/// A row with these columns, or with all if there are none.
+pub struct Picked<'a, R>(pub &'a R, pub &'a [&'a str]);
+
+impl<R: Row> Serialize for Picked<'_, R> {
+    fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut cells = Cells { map: out.serialize_map(None)?, columns: self.1 };
+        self.0.write(&mut cells)?;
+        cells.map.end()
+    }
+}
+
+#[derive(Serialize)]
+struct Page<T> {
+    filtered_count: usize,
+    item_count: usize,
+    items: Vec<T>,
+    page: usize,
+    page_count: usize,
+    page_size: usize,
+    total_count: usize,
+}
+
+fn columns(call: &Call) -> Vec<&str> {
+    call.query.get("columns").into_iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty()).collect()
+}
+
+pub fn one(call: &Call, row: &impl Row) -> Reply {
+    reply(Picked(row, &columns(call)))
+}
+
+/// `rows` come in their default order.
+pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
+    let (mut rows, columns) = (Vec::from_iter(rows), columns(call));
+    let (paging, total_count) = (paging(call)?, rows.len());
+    if let Some(name) = call.query.get("name").filter(|name| paging.is_some() && !name.is_empty()) {
+        let text = if call.flag("use_regex") { name.into() } else { fancy_regex::escape(name) };
+        let pattern = Pattern::new(&format!("(?i){text}"))?;
+        rows.retain(|row| pattern.matches(row.name()));
+    }
+    let mut items: Vec<_> = rows.iter().map(|row| Picked(row, &columns)).collect();
+    if let Some(column) = call.query.get("sort").filter(|column| !column.is_empty()) {
+        items.sort_by_cached_key(|item| SortKey::of(item.0, column));
+    }
+    if call.flag("sort_reverse") {
+        items.reverse();
+    }
+    let Some((page, page_size)) = paging else { return reply(items) };
+    let (filtered_count, start) = (items.len(), (page - 1).saturating_mul(page_size));
+    if page > 1 && start >= filtered_count {
+        let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {filtered_count}");
+        return Err(Error::PageOutOfRange(reason));
+    }
+    let items: Vec<_> = items.into_iter().skip(start).take(page_size).collect();
+    let (item_count, page_count) = (items.len(), filtered_count.div_ceil(page_size));
+    reply(Page { filtered_count, item_count, items, page, page_count, page_size, total_count })
+}
+
+fn paging(call: &Call) -> Result<Option<(usize, usize)>> {
+    match (call.option("page"), call.option("page_size").map(|size| size.unwrap_or(PAGE_SIZE))) {
+        (Ok(None), _) => Ok(None),
+        (Ok(Some(page @ 1..)), Ok(size @ 1..=LARGEST_PAGE)) => Ok(Some((page, size))),
+        _ => Err(Error::BadPage(format!("page must be at least 1, and page_size from 1 to {LARGEST_PAGE}"))),
+    }
+}
+
+/// What is missing counts as 0, and numbers come before texts.
+enum SortKey {
+    Number(f64),
+    Text(String),
+}
+
+impl SortKey {
+    fn of(row: &impl Row, column: &str) -> Self {
+        let picked = json!(Picked(row, &[column]));
+        match column.split('.').fold(&picked, |value, name| &value[name]) {
+            Value::Null => Self::Number(0.0),
+            Value::Number(number) => Self::Number(number.as_f64().unwrap_or_default()),
+            Value::String(text) => Self::Text(text.clone()),
+            other => Self::Text(other.to_string()),
+        }
+    }
+}
+
+impl Ord for SortKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Number(one), Self::Number(other)) => one.total_cmp(other),
+            (Self::Text(one), Self::Text(other)) => one.cmp(other),
+            (Self::Number(_), Self::Text(_)) => Ordering::Less,
+            (Self::Text(_), Self::Number(_)) => Ordering::Greater,
+        }
+    }
+}
+
+impl PartialOrd for SortKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SortKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for SortKey {}

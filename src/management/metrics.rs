@@ -1,0 +1,267 @@
+//! Prometheus' text format. What means the same as in RabbitMQ has RabbitMQ's name.
+
+use std::fmt::{self, Display, Write};
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+
+use super::call::{Call, Reply};
+use super::node::Node;
+use super::process::Process;
+use super::survey::ShardSurvey;
+use crate::connection::{ChannelFacts, ConnectionFacts};
+use crate::queue::{QueueFacts, Reason};
+use crate::statistics::{Histogram, Stat, Traffic};
+
+/// A name, its help, and how to read it. Names that end in `_total` are counters, and the others gauges.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const OF_TRAFFIC: &[Metric<Traffic>] = &[
+    ("received", "Messages received from publishers", |it| it[Stat::Publish]),
+    ("routed", "Messages routed to queues", |it| it[Stat::Route]),
+    ("confirmed", "Messages confirmed to publishers", |it| it[Stat::Confirm]),
+    ("unroutable_dropped", "Unroutable messages that were dropped", |it| it[Stat::DropUnroutable]),
+    ("unroutable_returned", "Unroutable messages that were returned", |it| it[Stat::ReturnUnroutable]),
+    ("delivered", "Messages delivered or got", |it| {
+        it[Stat::Deliver] + it[Stat::DeliverNoAck] + it[Stat::Get] + it[Stat::GetNoAck]
+    }),
+    ("delivered_consume_manual_ack", "Messages delivered to consumers that ack", |it| it[Stat::Deliver]),
+    ("delivered_consume_auto_ack", "Messages delivered to consumers that do not ack", |it| it[Stat::DeliverNoAck]),
+    ("delivered_get_manual_ack", "Messages got that need an ack", |it| it[Stat::Get]),
+    ("delivered_get_auto_ack", "Messages got that need no ack", |it| it[Stat::GetNoAck]),
+    ("get_empty", "Gets that found no message", |it| it[Stat::GetEmpty]),
+    ("redelivered", "Messages redelivered", |it| it[Stat::Redeliver]),
+    ("acknowledged", "Messages acked by consumers", |it| it[Stat::Ack]),
+];
+
+const OF_QUEUES: &[Metric<QueueFacts>] = &[
+    ("rabbitmq_queue_messages", "Ready and unacked messages", |it| it.ready.count + it.unacked.count),
+    ("rabbitmq_queue_messages_ready", "Messages ready for consumers", |it| it.ready.count),
+    ("rabbitmq_queue_messages_unacked", "Messages delivered and not yet acked", |it| it.unacked.count),
+    ("rabbitmq_queue_messages_persistent", "Messages that survive a restart", |it| it.persistent.count),
+    ("rabbitmq_queue_messages_bytes", "Bodies of ready and unacked messages", |it| {
+        it.ready.body_bytes + it.unacked.body_bytes
+    }),
+    ("rabbitmq_queue_messages_ready_bytes", "Bodies of ready messages", |it| it.ready.body_bytes),
+    ("rabbitmq_queue_messages_unacked_bytes", "Bodies of unacked messages", |it| it.unacked.body_bytes),
+    ("rabbitmq_queue_consumers", "Consumers of the queue", |it| it.consumers as u64),
+    ("rabbitmq_queue_messages_published_total", "Messages that the queue has taken", |it| it.traffic[Stat::Publish]),
+    ("rabbitmq_queue_messages_delivered_ack_total", "Messages delivered to consumers that ack", |it| {
+        it.traffic[Stat::Deliver]
+    }),
+    ("rabbitmq_queue_messages_delivered_total", "Messages delivered to consumers that do not ack", |it| {
+        it.traffic[Stat::DeliverNoAck]
+    }),
+    ("rabbitmq_queue_messages_redelivered_total", "Messages redelivered", |it| it.traffic[Stat::Redeliver]),
+    ("rabbitmq_queue_messages_acked_total", "Messages acked", |it| it.traffic[Stat::Ack]),
+    ("springhare_queue_messages_delayed", "Messages that wait for a retry", |it| it.waiting.count),
+    ("springhare_queue_dead_letters", "Dead letters on their way or held", |it| it.outgoing.count),
+];
+
+const OF_CONNECTIONS: &[Metric<ConnectionFacts>] = &[
+    ("rabbitmq_connection_channels", "Channels of the connection", |it| it.channels.len() as u64),
+    ("rabbitmq_connection_incoming_bytes_total", "Bytes received", |it| it.received_bytes),
+    ("rabbitmq_connection_outgoing_bytes_total", "Bytes sent", |it| it.sent_bytes),
+];
+
+const OF_CHANNELS: &[Metric<ChannelFacts>] = &[
+    ("rabbitmq_channel_consumers", "Consumers on the channel", |it| it.consumers.len() as u64),
+    ("rabbitmq_consumer_prefetch", "The limit of unacked messages for each new consumer", |it| it.prefetch.into()),
+    ("rabbitmq_channel_prefetch", "The limit of unacked messages for all consumers together", |it| {
+        it.global_prefetch.into()
+    }),
+    ("rabbitmq_channel_messages_unacked", "Messages delivered and not yet acked", |it| it.unacked as u64),
+    ("rabbitmq_channel_messages_unconfirmed", "Messages published and not yet confirmed", |it| it.unconfirmed as u64),
+    ("rabbitmq_channel_messages_uncommitted", "Publishes in the transaction", |it| {
+        it.uncommitted.unwrap_or_default().0 as u64
+    }),
+    ("rabbitmq_channel_acks_uncommitted", "Acks in the transaction", |it| it.uncommitted.unwrap_or_default().1 as u64),
+    ("rabbitmq_channel_messages_published_total", "Messages published", |it| it.traffic[Stat::Publish]),
+    ("rabbitmq_channel_messages_confirmed_total", "Messages confirmed", |it| it.traffic[Stat::Confirm]),
+    ("rabbitmq_channel_messages_unroutable_returned_total", "Messages returned", |it| {
+        it.traffic[Stat::ReturnUnroutable]
+    }),
+    ("rabbitmq_channel_messages_unroutable_dropped_total", "Messages dropped", |it| it.traffic[Stat::DropUnroutable]),
+    ("rabbitmq_channel_messages_delivered_ack_total", "Messages delivered that need an ack", |it| {
+        it.traffic[Stat::Deliver]
+    }),
+    ("rabbitmq_channel_messages_delivered_total", "Messages delivered that need no ack", |it| {
+        it.traffic[Stat::DeliverNoAck]
+    }),
+    ("rabbitmq_channel_messages_redelivered_total", "Messages redelivered", |it| it.traffic[Stat::Redeliver]),
+    ("rabbitmq_channel_messages_acked_total", "Messages acked", |it| it.traffic[Stat::Ack]),
+    ("rabbitmq_channel_get_ack_total", "Messages got that need an ack", |it| it.traffic[Stat::Get]),
+    ("rabbitmq_channel_get_total", "Messages got that need no ack", |it| it.traffic[Stat::GetNoAck]),
+    ("rabbitmq_channel_get_empty_total", "Gets that found no message", |it| it.traffic[Stat::GetEmpty]),
+];
+
+pub async fn summed(call: Call) -> Reply {
+    collect(&call.node, call.node.options.metrics_are_per_object).await
+}
+
+pub async fn per_object(call: Call) -> Reply {
+    collect(&call.node, true).await
+}
+
+async fn collect(node: &Node, per_object: bool) -> Reply {
+    let (queues, connections, traffic) = (node.queues().await?, node.connections().await?, node.traffic().await?);
+    let mut page = Page { text: String::new(), per_object };
+    page.shards(&node.shards().await?);
+    page.node(node);
+
+    let total =
+        traffic.iter().filter(|((_, exchange), _)| exchange.is_none()).fold(Traffic::default(), |sum, it| sum + *it.1);
+    for (name, help, read) in OF_TRAFFIC {
+        page.family(
+            &format!("rabbitmq_global_messages_{name}_total"),
+            help,
+            [(labels(&[("protocol", "amqp091")]), read(&total))],
+        );
+    }
+    let channels =
+        || connections.iter().flat_map(|connection| connection.channels.iter().map(move |it| (connection, it)));
+    let listed = queues.iter().filter(|queue| queue.placed.definition.is_listed());
+    let consumers = channels().map(|(_, channel)| channel.consumers.len()).sum::<usize>();
+    page.single("rabbitmq_queues", "Queues that exist", listed.clone().count());
+    page.single("rabbitmq_connections", "Connections that are open", connections.len());
+    page.single("rabbitmq_channels", "Channels that are open", channels().count());
+    page.single("rabbitmq_consumers", "Consumers that are connected", consumers);
+    page.family(
+        "rabbitmq_global_consumers",
+        "Consumers that are connected",
+        [(labels(&[("protocol", "amqp091")]), consumers)],
+    );
+    let publishers = channels().filter(|(_, channel)| channel.traffic[Stat::Publish] > 0).count();
+    page.family(
+        "rabbitmq_global_publishers",
+        "Open channels that have published",
+        [(labels(&[("protocol", "amqp091")]), publishers)],
+    );
+
+    page.objects(OF_QUEUES, listed.map(|it| (it, it)), |it| {
+        labels(&[("vhost", &it.placed.definition.vhost), ("queue", &it.placed.definition.name)])
+    });
+    let delaying = queues
+        .iter()
+        .filter_map(|it| Some(((it.placed.definition.vhost.as_str(), it.placed.definition.delaying_exchange()?), it)));
+    let delayed: Metric<QueueFacts> =
+        ("springhare_exchange_messages_delayed", "Messages that a delayed exchange holds", |it| it.waiting.count);
+    page.objects(&[delayed], delaying, |(vhost, exchange)| labels(&[("vhost", vhost), ("exchange", exchange)]));
+    page.objects(OF_CONNECTIONS, connections.iter().map(|it| (it, it)), |it| {
+        labels(&[("channel", &it.origin.to_string())])
+    });
+    let named = channels().map(|(connection, channel)| ((connection, channel.id.number), channel));
+    page.objects(OF_CHANNELS, named, |(it, number)| labels(&[("channel", &format!("{} ({number})", it.origin))]));
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text).into_response())
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let pairs: Vec<_> = pairs.iter().map(|(name, text)| format!("{name}=\"{}\"", escaped(text))).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
+struct Page {
+    text: String,
+    per_object: bool,
+}
+
+impl Page {
+    fn line(&mut self, line: fmt::Arguments<'_>) {
+        writeln!(self.text, "{line}").expect("a string takes any text");
+    }
+
+    fn head(&mut self, name: &str, help: &str, kind: &str) {
+        self.line(format_args!("# HELP {name} {help}\n# TYPE {name} {kind}"));
+    }
+
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (impl Display, impl Display)>) {
+        self.head(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
+        samples.into_iter().for_each(|(labels, value)| self.line(format_args!("{name}{labels} {value}")));
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [("", value)]);
+    }
+
+    /// A line for each object, or one for their sum.
+    fn objects<'a, K, T: 'a>(
+        &mut self,
+        metrics: &[Metric<T>],
+        objects: impl Iterator<Item = (K, &'a T)>,
+        label: impl Fn(K) -> String,
+    ) {
+        let objects: Vec<_> =
+            objects.map(|(key, it)| (if self.per_object { label(key) } else { String::new() }, it)).collect();
+        for (name, help, read) in metrics {
+            match self.per_object {
+                true => self.family(name, help, objects.iter().map(|(labels, it)| (labels, read(it)))),
+                false => self.single(name, help, objects.iter().map(|(_, it)| read(it)).sum::<u64>()),
+            }
+        }
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, histogram: Histogram, units_per_second: f64) {
+        self.head(name, help, "histogram");
+        let mut below = 0;
+        for (bucket, count) in histogram.buckets[..histogram.buckets.len() - 1].iter().enumerate() {
+            below += count;
+            let bound = Histogram::bound(bucket) as f64 / units_per_second;
+            self.line(format_args!("{name}_bucket{{le=\"{bound}\"}} {below}"));
+        }
+        let (count, sum) = (histogram.count(), histogram.sum as f64 / units_per_second);
+        self.line(format_args!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}"));
+    }
+
+    fn shards(&mut self, shards: &[ShardSurvey]) {
+        let each = || shards.iter().map(|shard| (labels(&[("shard", &shard.id.0.to_string())]), shard));
+        let cpu = each().map(|(labels, it)| (labels, it.cpu_time.as_secs_f64()));
+        self.family("springhare_shard_cpu_seconds_total", "The shard's time on its core; its rate is the load", cpu);
+        let bytes = each().map(|(labels, it)| (labels, it.facts.message_bytes));
+        self.family("springhare_shard_message_bytes", "Messages that the shard's queues hold in memory", bytes);
+        let vitals = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.vitals));
+        self.histogram("springhare_sync_seconds", "How long a sync of the log takes", vitals.sync_micros, 1e6);
+        self.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", vitals.wait_millis, 1e3);
+        for reason in Reason::ALL {
+            let name = format!("rabbitmq_global_messages_dead_lettered_{}_total", reason.name());
+            self.single(&name, "Messages dead-lettered or dropped for this reason", vitals.deaths[reason as usize]);
+        }
+        let [memory, disk] = ShardSurvey::alarms(shards).map(u8::from);
+        self.single("rabbitmq_alarms_memory_used_watermark", "1 while memory is short", memory);
+        self.single("rabbitmq_alarms_free_disk_space_watermark", "1 while disk space is short", disk);
+    }
+
+    fn node(&mut self, node: &Node) {
+        let (options, process) = (&node.options, Process::measure(&node.options.data_dir));
+        let versions = [
+            ("rabbitmq_version", options.settings.version.as_str()),
+            ("springhare_version", env!("CARGO_PKG_VERSION")),
+        ];
+        self.family("rabbitmq_build_info", "The versions", [(labels(&versions), 1)]);
+        let names = labels(&[("rabbitmq_node", node.name()), ("rabbitmq_cluster", &node.cluster_name())]);
+        self.family("rabbitmq_identity_info", "The names of node and cluster", [(names, 1)]);
+        self.single("rabbitmq_erlang_uptime_seconds", "The time since the start", node.started.elapsed().as_secs_f64());
+        self.single("rabbitmq_process_resident_memory_bytes", "Memory in use", process.resident_bytes);
+        self.single("rabbitmq_resident_memory_limit_bytes", "The memory limit", options.memory_limit_bytes);
+        self.single("rabbitmq_disk_space_available_bytes", "Free disk space", process.free_disk_bytes);
+        self.single(
+            "rabbitmq_disk_space_available_limit_bytes",
+            "The limit of free disk space",
+            options.disk_free_limit_bytes,
+        );
+        self.single("rabbitmq_process_open_fds", "Open descriptors", process.descriptors);
+        self.single("rabbitmq_process_max_fds", "The limit of open descriptors", process.descriptor_limit);
+        let names = [
+            ("connections_opened", "connections_closed"),
+            ("channels_opened", "channels_closed"),
+            ("queues_created", "queues_deleted"),
+        ];
+        for (name, count) in names
+            .into_iter()
+            .zip(node.churn())
+            .flat_map(|((opened, closed), it)| [(opened, it.opened), (closed, it.closed)])
+        {
+            self.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
+        }
+    }
+}

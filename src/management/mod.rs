@@ -1,0 +1,29 @@
+//! RabbitMQ's HTTP API, metrics for Prometheus, and the web page.
+//!
+//! All of it runs off the shards. It reads definitions from a copy of the catalog, asks the shards for their figures in
+//! bounded steps, and does what a client could do through an AMQP connection of its own, so that the same rules hold.
+
+mod agent;
+mod api;
+mod call;
+mod caller;
+mod error;
+mod export;
+mod fields;
+mod import;
+mod json;
+mod listing;
+mod metrics;
+mod node;
+mod parse;
+mod process;
+mod reader;
+mod routes;
+mod survey;
+mod trend;
+
+pub use caller::{Needs, Peer};
+pub use error::Error;
+pub use import::import;
+pub use node::{Listener, Node, Options};
+pub use routes::{Route, metrics_router, router, routes};

@@ -1,0 +1,174 @@
+//! The broker as management knows it: a copy of the catalog, the way to the shards, and what it was started with.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::oneshot;
+
+use super::error::{Error, Result};
+use super::survey::Histories;
+use crate::broker::{Operator, Part};
+use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Outcome, QueueKind};
+use crate::command::{Answer, Callback};
+use crate::connection::{Churn, Settings};
+use crate::id::ShardId;
+use crate::shard::{CatalogFeed, Remote};
+
+/// How many changes a shard applies in one step.
+const BATCH_CHANGES: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub settings: Settings,
+    pub data_dir: PathBuf,
+    pub memory_limit_bytes: u64,
+    pub disk_free_limit_bytes: u64,
+    /// For new vhosts and new passwords.
+    pub default_queue_type: QueueKind,
+    pub hashing: Hashing,
+    pub metrics_need_login: bool,
+    /// Whether `/metrics` is `/metrics/per-object`.
+    pub metrics_are_per_object: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listener {
+    /// `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub certificate_expiry: Option<SystemTime>,
+}
+
+pub(super) struct Mirror {
+    catalog: Catalog,
+    changes: mpsc::Receiver<Arc<Change>>,
+    pub queue_churn: Churn,
+}
+
+impl Deref for Mirror {
+    type Target = Catalog;
+
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+pub struct Node {
+    pub(super) options: Options,
+    pub(super) remote: Remote,
+    pub(super) started: Instant,
+    mirror: Mutex<Mirror>,
+    histories: Mutex<Histories>,
+    listeners: Mutex<Vec<Listener>>,
+    /// Held from reading the catalog until the change that follows from it is made.
+    editing: tokio::sync::Mutex<()>,
+}
+
+impl Node {
+    pub fn new(remote: Remote, (catalog, changes): CatalogFeed, options: Options) -> Arc<Self> {
+        let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
+        let (histories, listeners, editing) = Default::default();
+        Arc::new(Self { options, remote, started: Instant::now(), mirror, histories, listeners, editing })
+    }
+
+    pub fn set_listeners(&self, listeners: Vec<Listener>) {
+        *lock(&self.listeners) = listeners;
+    }
+
+    /// Must run for as long as the shards do. It never ends.
+    pub async fn keep_current(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+
+            // This also catches up with the catalog. It fails only while the broker stops.
+            let _ = self.sample_if_stale().await;
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.options.settings.node_name
+    }
+
+    pub(super) fn cluster_name(&self) -> String {
+        self.catalog().cluster_name().unwrap_or(&self.options.settings.cluster_name).into()
+    }
+
+    pub(super) fn listeners(&self) -> Vec<Listener> {
+        lock(&self.listeners).clone()
+    }
+
+    pub(super) fn histories(&self) -> MutexGuard<'_, Histories> {
+        lock(&self.histories)
+    }
+
+    /// It has every change that anyone has been told of. Changes wait here until they are needed, and wake nobody.
+    pub(super) fn catalog(&self) -> MutexGuard<'_, Mirror> {
+        let mut mirror = lock(&self.mirror);
+        while let Ok(change) = mirror.changes.try_recv() {
+            let (_, effects) = mirror.catalog.apply(&change).expect("every copy takes what the writer's catalog took");
+            for effect in effects {
+                match effect {
+                    Effect::Added(Definition::Queue(it)) if it.definition.is_listed() => mirror.queue_churn.opened += 1,
+                    Effect::Removed(Definition::Queue(it)) if it.definition.is_listed() => {
+                        mirror.queue_churn.closed += 1
+                    }
+                    _ => {}
+                }
+            }
+        }
+        mirror
+    }
+
+    /// Makes the changes that `plan` comes up with, and returns when they are safe and every shard has them.
+    pub(super) async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
+        let _editing = self.editing.lock().await;
+        let changes = plan(&self.catalog())?;
+        for batch in changes.chunks(BATCH_CHANGES).map(|changes| Change::Batch(changes.into())) {
+            let answer = self.request(ShardId::WRITER, |mut shard, answer| shard.propose(batch, answer)).await;
+            if let Answer::Changed(Outcome::PartlyRefused(refusal)) = answer.ok_or_else(Error::stopping)? {
+                return Err(Error::bad(refusal.reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the shard drops the callback.
+    pub(super) async fn request<T: Send + 'static>(
+        &self,
+        shard: ShardId,
+        step: impl FnOnce(Operator<'_>, Callback<T>) + Send + 'static,
+    ) -> Option<T> {
+        let (sender, answer) = oneshot::channel();
+        self.remote.operate(shard, |operator| step(operator, Callback::new(|value| _ = sender.send(value))));
+        answer.await.ok()
+    }
+
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        shard: ShardId,
+        question: impl FnOnce(Operator<'_>) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.request(shard, |operator, answer| answer.call(question(operator))).await.ok_or_else(Error::stopping)
+    }
+
+    /// A list from all shards, a part at a time.
+    pub(super) async fn gather<T: Send + 'static>(&self, part: fn(Operator<'_>, usize) -> Part<T>) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for shard in self.remote.shards() {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let found;
+                (found, next) = self.ask(shard, move |operator| part(operator, from)).await?;
+                all.extend(found);
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

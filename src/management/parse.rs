@@ -1,0 +1,116 @@
+//! Each definition from JSON, as the API takes it and as a definitions file has it.
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+
+use super::error::{Error, Result};
+use super::fields::{Fields, missing};
+use super::node::Options;
+use crate::catalog::{
+    ApplyTo, Catalog, Definition, Hashing, Password, Pattern, Permission, Policy, QueueKind, TopicPermission, User,
+    VhostDefinition,
+};
+use crate::id::Name;
+
+/// What is left out stays as it is.
+pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -> Result<VhostDefinition> {
+    let current = catalog.vhost(&name).map(|vhost| (*vhost.definition).clone());
+    let mut vhost = current.unwrap_or(VhostDefinition {
+        name,
+        default_queue_type: options.default_queue_type,
+        ..Default::default()
+    });
+    for fields in [&fields.object("metadata")?, fields] {
+        vhost.description = fields.text("description")?.map_or(vhost.description, String::from);
+        vhost.tags = fields.tags("tags")?.unwrap_or(vhost.tags);
+        vhost.tracing = fields.flag("tracing")?.unwrap_or(vhost.tracing);
+        if let Some(kind) = fields.text("default_queue_type")?.filter(|kind| !matches!(*kind, "" | "undefined")) {
+            let unknown = || Error::bad("'default_queue_type' must be classic or quorum");
+            vhost.default_queue_type = QueueKind::parse(kind).ok_or_else(unknown)?;
+        }
+    }
+    Ok(vhost)
+}
+
+/// A negative limit is none.
+pub fn set_vhost_limit(vhost: &mut VhostDefinition, name: &str, value: i64) -> Result<()> {
+    match name {
+        "max-connections" => vhost.max_connections = value.try_into().ok(),
+        "max-queues" => vhost.max_queues = value.try_into().ok(),
+        _ => {
+            return Err(Error::bad(format!(
+                "'{name}' is no limit of a vhost; there are max-connections and max-queues"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub fn set_user_limit(user: &mut User, name: &str, value: i64) -> Result<()> {
+    match name {
+        "max-connections" => user.max_connections = value.try_into().ok(),
+        "max-channels" => user.max_channels = value.try_into().ok(),
+        _ => {
+            return Err(Error::bad(format!(
+                "'{name}' is no limit of a user; there are max-connections and max-channels"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub fn new_password(password: &str, hashing: Hashing) -> Result<Password> {
+    let mut salt = [0; _];
+    getrandom::fill(&mut salt).map_err(|error| Error::Unavailable(error.to_string()))?;
+    Ok(Password::new(password.as_bytes(), salt, hashing))
+}
+
+/// As in RabbitMQ, a user who is given no password has none afterwards.
+pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -> Result<User> {
+    let unknown = || Error::bad("'hashing_algorithm' must be rabbit_password_hashing_sha256, _sha512 or _md5");
+    let hashing =
+        fields.text("hashing_algorithm")?.map_or(Some(options.hashing), Hashing::parse).ok_or_else(unknown)?;
+    let given = |key| fields.text(key).map(|text| text.filter(|text| !text.is_empty()));
+    let password = match (given("password")?, given("password_hash")?) {
+        (Some(_), Some(_)) => return Err(Error::bad("both_password_and_password_hash_are_provided")),
+        (Some(password), None) => new_password(password, hashing)?,
+        (None, hash) => {
+            let hash = BASE64_STANDARD.decode(hash.unwrap_or_default());
+            Password { hashing, hash: hash.map_err(|_| Error::bad("'password_hash' is not base64"))? }
+        }
+    };
+    let tags = fields.tags("tags")?.ok_or_else(|| Error::bad("tags_not_present"))?;
+    let current = catalog.user(name.as_bytes()).map(|user| (**user).clone()).unwrap_or_default();
+    let (mut user, limits) = (User { name, password, tags, ..current }, fields.object("limits")?);
+    for limit in limits.keys() {
+        set_user_limit(&mut user, limit, limits.integer(limit)?.unwrap_or(-1))?;
+    }
+    Ok(user)
+}
+
+pub fn permission(vhost: Name, user: Name, fields: &Fields) -> Result<Definition> {
+    let pattern = |key| Result::Ok(Pattern::new(fields.required(key)?)?);
+    let (configure, write, read) = (pattern("configure")?, pattern("write")?, pattern("read")?);
+    Ok(Definition::Permission(Arc::new(Permission { vhost, user, configure, write, read })))
+}
+
+pub fn topic_permission(vhost: Name, user: Name, fields: &Fields) -> Result<TopicPermission> {
+    let pattern = |key| Result::Ok(Pattern::with_variables(fields.required(key)?, &user, &vhost)?);
+    let (exchange, write, read) = (fields.name("exchange")?, pattern("write")?, pattern("read")?);
+    Ok(TopicPermission { vhost, user, exchange, write, read })
+}
+
+/// Its definition has yet to be checked.
+pub fn policy(vhost: Name, name: Name, is_operator: bool, fields: &Fields) -> Result<Policy> {
+    fields.get("definition").ok_or_else(|| missing("definition"))?;
+    Ok(Policy {
+        vhost,
+        name,
+        is_operator,
+        pattern: Pattern::new(fields.required("pattern")?)?,
+        apply_to: ApplyTo::parse(fields.text("apply-to")?.unwrap_or("all"))?,
+        priority: fields.integer("priority")?.unwrap_or(0),
+        definition: fields.table("definition")?,
+    })
+}

@@ -1,0 +1,27 @@
+//! What the operating system says of the broker's process.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+
+/// A figure that cannot be had is 0.
+pub struct Process {
+    pub resident_bytes: u64,
+    pub descriptors: u64,
+    pub descriptor_limit: u64,
+    pub free_disk_bytes: u64,
+}
+
+impl Process {
+    pub fn measure(data_dir: &Path) -> Self {
+        let pages =
+            fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').nth(1)?.parse::<u64>().ok());
+        Self {
+            resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
+            descriptors: fs::read_dir("/proc/self/fd").map_or(0, |entries| entries.count() as u64),
+            descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            free_disk_bytes: rustix::fs::statvfs(data_dir).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize)),
+        }
+    }
+}

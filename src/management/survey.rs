@@ -1,0 +1,161 @@
+//! The figures of all shards, gathered. Each survey also serves as a sample for the rates.
+
+use std::ops;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::error::Result;
+use super::node::Node;
+use super::trend::History;
+use crate::broker::ShardFacts;
+use crate::catalog::Vhost;
+use crate::connection::{Churn, ConnectionFacts, Quota};
+use crate::id::{ChannelId, ConnectionId, Name, QueueId, ShardId};
+use crate::queue::{QueueFacts, Vitals};
+use crate::statistics::Traffic;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Depth {
+    pub ready: u64,
+    pub unacked: u64,
+}
+
+impl Depth {
+    pub fn of(queue: &QueueFacts) -> Self {
+        Self { ready: queue.ready.count, unacked: queue.unacked.count }
+    }
+}
+
+impl ops::Add for Depth {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { ready: self.ready + other.ready, unacked: self.unacked + other.unacked }
+    }
+}
+
+/// An exchange, or with no name the whole vhost.
+pub type Site = (Name, Option<Name>);
+
+#[derive(Default)]
+pub struct Histories {
+    pub queues: History<QueueId, (Depth, Traffic)>,
+    pub vhost_depths: History<Name, Depth>,
+    /// The bytes received and sent.
+    pub connections: History<ConnectionId, [u64; 2]>,
+    pub channels: History<ChannelId, Traffic>,
+    pub sites: History<Site, Traffic>,
+    pub churn: History<(), [Churn; 3]>,
+    pub shards: History<ShardId, (Duration, Vitals)>,
+}
+
+pub struct ShardSurvey {
+    pub id: ShardId,
+    pub cpu_time: Duration,
+    pub facts: ShardFacts,
+}
+
+impl ShardSurvey {
+    pub fn sum(vitals: impl Iterator<Item = Vitals>) -> Vitals {
+        vitals.fold(Vitals::default(), |sum, it| Vitals {
+            wait_millis: sum.wait_millis + it.wait_millis,
+            sync_micros: sum.sync_micros + it.sync_micros,
+            deaths: std::array::from_fn(|reason| sum.deaths[reason] + it.deaths[reason]),
+        })
+    }
+
+    /// Whether any is short of memory, and whether any is short of disk space.
+    pub fn alarms(shards: &[Self]) -> [bool; 2] {
+        [shards.iter().any(|it| it.facts.memory_alarm), shards.iter().any(|it| it.facts.disk_alarm)]
+    }
+}
+
+impl Node {
+    /// With the hidden ones.
+    pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
+        let queues = self.gather(|shard, from| shard.queues(from)).await?;
+        let mut histories = self.histories();
+        histories.queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
+        histories.vhost_depths.record(depths_by_vhost(&queues).into_iter());
+        Ok(queues)
+    }
+
+    pub(super) async fn connections(&self) -> Result<Vec<ConnectionFacts>> {
+        let mut connections = self.gather(|shard, from| shard.connections(from)).await?;
+        connections.sort_by_key(|it| (it.origin.peer, it.origin.local));
+        connections.iter_mut().for_each(|it| it.channels.sort_by_key(|channel| channel.id.number));
+        let mut histories = self.histories();
+        histories.connections.record(connections.iter().map(|it| (it.id, [it.received_bytes, it.sent_bytes])));
+        histories.channels.record(connections.iter().flat_map(|it| &it.channels).map(|it| (it.id, it.traffic)));
+        Ok(connections)
+    }
+
+    /// Of the vhosts and exchanges that have had any.
+    pub(super) async fn traffic(&self) -> Result<HashMap<Site, Traffic>> {
+        let mut sums = HashMap::<_, Traffic>::default();
+        for (site, traffic) in
+            self.gather(|shard, _| (shard.catalog().vhosts().flat_map(traffic_in).collect(), None)).await?
+        {
+            sums.entry(site).and_modify(|sum| *sum = *sum + traffic).or_insert(traffic);
+        }
+        self.histories().sites.record(sums.iter().map(|(site, traffic)| (site.clone(), *traffic)));
+        Ok(sums)
+    }
+
+    pub(super) async fn shards(&self) -> Result<Vec<ShardSurvey>> {
+        let mut shards = Vec::new();
+        for id in self.remote.shards() {
+            let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+            shards
+                .push(self.ask(id, move |shard| ShardSurvey { id, cpu_time: cpu_time(), facts: shard.shard() }).await?);
+        }
+        self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.vitals))));
+        Ok(shards)
+    }
+
+    /// Of connections, channels and queues.
+    pub(super) fn churn(&self) -> [Churn; 3] {
+        let census = &self.options.settings.census;
+        let churn =
+            [census.churn(Quota::VhostConnections), census.churn(Quota::UserChannels), self.catalog().queue_churn];
+        self.histories().churn.record([((), churn)].into_iter());
+        churn
+    }
+
+    pub(super) async fn sample_if_stale(&self) -> Result<()> {
+        self.churn();
+        if self.histories().queues.is_stale() {
+            self.queues().await?;
+        }
+        if self.histories().connections.is_stale() {
+            self.connections().await?;
+        }
+        if self.histories().sites.is_stale() {
+            self.traffic().await?;
+        }
+        if self.histories().shards.is_stale() {
+            self.shards().await?;
+        }
+        Ok(())
+    }
+}
+
+pub fn depths_by_vhost(queues: &[QueueFacts]) -> HashMap<Name, Depth> {
+    let mut depths = HashMap::<_, Depth>::default();
+    for queue in queues.iter().filter(|it| Depth::of(it) != Depth::default() && it.placed.definition.is_listed()) {
+        let sum = depths.entry(queue.placed.definition.vhost.clone()).or_default();
+        *sum = *sum + Depth::of(queue);
+    }
+    depths
+}
+
+fn traffic_in(vhost: &Vhost) -> impl Iterator<Item = (Site, Traffic)> {
+    let named = vhost.topology.exchanges().map(|it| (Some(&it.definition.name), it.traffic.read()));
+    let all = named.chain([(None, vhost.traffic.read())]).filter(|(_, traffic)| *traffic != Traffic::default());
+    let default = (Some(Name::default()), vhost.topology.default_traffic.read());
+    all.map(|(name, traffic)| (name.cloned(), traffic))
+        .chain([default])
+        .map(|(name, traffic)| ((vhost.definition.name.clone(), name), traffic))
+}

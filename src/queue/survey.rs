@@ -1,0 +1,131 @@
+//! What an operator is shown of a queue: its figures, and its messages where they lie.
+
+use std::ops::Range;
+
+use super::delivered::Delivered;
+use super::entry::Entry;
+use super::features::Features;
+use super::lane::Lane;
+use super::ready::Ready;
+use super::run::{Fetched, Run, Tally};
+use super::storage::{Shelf, Storage};
+use crate::catalog::{PlacedQueue, Policies};
+use crate::command::SubscriptionKey;
+use crate::id::{ChannelId, QueueId};
+use crate::statistics::Traffic;
+
+/// The most that one look copies, beyond its first message.
+const LOOK_BYTES: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct QueueFacts {
+    pub placed: PlacedQueue,
+    pub policies: Policies,
+    pub ready: Tally,
+    pub unacked: Tally,
+    /// Delayed, or waiting for a retry.
+    pub waiting: Tally,
+    /// Dead letters on their way or held.
+    pub outgoing: Tally,
+    /// Those of the ready and unacked that survive a restart.
+    pub persistent: Tally,
+    /// The queue itself and its ready messages in memory.
+    pub memory_bytes: usize,
+    pub consumers: usize,
+    pub single_active: Option<(ChannelId, SubscriptionKey)>,
+
+    pub traffic: Traffic,
+}
+
+/// Messages that lie in order of position. Merging the strands of a group by position gives their order in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strand {
+    pub priority: u8,
+    /// `None` for those that have come back from consumers.
+    pub lane: Option<Lane>,
+    pub count: u64,
+}
+
+/// Some messages of a strand.
+#[derive(Debug)]
+pub enum Sight {
+    Here(Vec<Entry>),
+    InLog(Lane, Range<u64>),
+}
+
+impl Sight {
+    /// Ends before the first that is not in memory.
+    pub(super) fn of<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Self {
+        let mut bytes = 0;
+        let fits = |entry: &&Entry| {
+            let has_room = bytes < LOOK_BYTES;
+            bytes += entry.weight();
+            has_room && entry.message.is_some()
+        };
+        Self::Here(entries.take(count).take_while(fits).cloned().collect())
+    }
+}
+
+/// A queue's messages, to be looked at and not changed.
+pub struct Survey<'a> {
+    pub(super) ready: &'a Ready,
+    pub(super) features: Option<&'a Features>,
+    pub(super) delivered: &'a Delivered,
+}
+
+impl Survey<'_> {
+    fn waiting_runs(&self) -> impl Iterator<Item = &Run> {
+        self.features.into_iter().flat_map(Features::waiting_runs)
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.ready.levels_by_priority().flat_map(|(_, level)| level.runs()).chain(self.waiting_runs())
+    }
+
+    pub(super) fn resident_bytes(&self) -> usize {
+        self.runs().map(Run::resident_bytes).sum()
+    }
+
+    /// The groups of strands that hold the ready messages, in order, or else those that wait for their time.
+    pub fn outline(&self, waiting: bool) -> Vec<Vec<Strand>> {
+        let strand = |priority, run: &Run| Strand { priority, lane: Some(run.lane()), count: run.count() };
+        if waiting {
+            return vec![self.waiting_runs().map(|run| strand(0, run)).collect()];
+        }
+        let groups = self.ready.levels_by_priority().flat_map(|(priority, level)| {
+            let returned = Strand { priority, lane: None, count: level.returned().tally().count };
+            [vec![returned], level.runs().map(|run| strand(priority, run)).collect()]
+        });
+        groups.collect()
+    }
+
+    /// Starts the fetch, if one is needed. Its answer is for [`Survey::read`].
+    pub fn look(&self, queue: QueueId, strand: Strand, skip: u64, count: usize, storage: &mut Storage) -> Sight {
+        let shelf = Shelf { storage, queue };
+        let sight = match strand.lane {
+            None => self.ready.level(strand.priority).map(|level| level.returned().look(skip, count)),
+            Some(lane) => self.runs().find(|run| run.lane() == lane).map(|run| run.look(skip, count, &shelf)),
+        };
+        if let Some(Sight::InLog(lane, seqs)) = &sight {
+            shelf.storage.store.fetch(shelf.stream(*lane), seqs.clone(), LOOK_BYTES);
+        }
+        sight.unwrap_or(Sight::Here(Vec::new()))
+    }
+
+    pub fn read(&self, strand: Strand, fetched: &Fetched) -> Vec<Entry> {
+        let run = self.runs().find(|run| run.lane() == fetched.lane);
+        let entries = fetched.records.iter().filter_map(|record| match run {
+            Some(run) => run.decode(record),
+            None => Entry::from_record(fetched.lane, record, false),
+        });
+        let was_seen =
+            |entry: &Entry| strand.lane.is_none() || entry.place.is_some_and(|it| self.delivered.contains(it));
+        entries.map(|entry| Entry { redelivered: entry.redelivered || was_seen(&entry), ..entry }).collect()
+    }
+}
+
+pub(super) fn persistent(queue: QueueId, storage: &Storage) -> Tally {
+    let lasts = |lane: Lane| Ready::holds(lane) && !lane.is_transient();
+    let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| lasts(Lane(stream.lane)));
+    summaries.fold(Tally::default(), |sum, (_, it)| sum + Tally { count: it.count, body_bytes: it.weight })
+}

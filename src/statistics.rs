@@ -1,0 +1,165 @@
+//! What is counted. Each count has one shard that writes it, so counting is a plain addition.
+
+use std::ops;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Something that happens to a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stat {
+    Publish,
+    /// Once for each queue that a publish reaches.
+    Route,
+    Confirm,
+    ReturnUnroutable,
+    DropUnroutable,
+    Deliver,
+    DeliverNoAck,
+    Get,
+    GetNoAck,
+    GetEmpty,
+    Redeliver,
+    Ack,
+}
+
+const STATS: usize = Stat::Ack as usize + 1;
+
+impl Stat {
+    #[inline]
+    pub fn delivery(no_ack: bool) -> Self {
+        if no_ack { Self::DeliverNoAck } else { Self::Deliver }
+    }
+
+    pub fn get(no_ack: bool) -> Self {
+        if no_ack { Self::GetNoAck } else { Self::Get }
+    }
+}
+
+/// How often each [`Stat`] has happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic([u64; STATS]);
+
+impl Traffic {
+    #[inline]
+    pub fn count(&mut self, stat: Stat, times: u64) {
+        self.0[stat as usize] += times;
+    }
+}
+
+impl ops::Index<Stat> for Traffic {
+    type Output = u64;
+
+    fn index(&self, stat: Stat) -> &u64 {
+        &self.0[stat as usize]
+    }
+}
+
+impl ops::Add for Traffic {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] + other.0[index]))
+    }
+}
+
+/// [`Traffic`] that several channels of one shard count. It is atomic only so that it can be built before the shard.
+#[derive(Clone, Debug, Default)]
+pub struct SharedTraffic(Arc<[AtomicU64; STATS]>);
+
+impl SharedTraffic {
+    #[inline]
+    pub fn count(&self, stat: Stat, times: u64) {
+        let count = &self.0[stat as usize];
+        count.store(count.load(Ordering::Relaxed) + times, Ordering::Relaxed);
+    }
+
+    pub fn read(&self) -> Traffic {
+        Traffic(std::array::from_fn(|index| self.0[index].load(Ordering::Relaxed)))
+    }
+
+    #[inline]
+    pub fn follow(&mut self, other: &Self) {
+        if !Arc::ptr_eq(&self.0, &other.0) {
+            self.clone_from(other);
+        }
+    }
+}
+
+/// Counts for a channel and for its vhost.
+#[derive(Debug)]
+pub struct Meter {
+    pub own: Traffic,
+    vhost: SharedTraffic,
+}
+
+impl Meter {
+    pub fn new(vhost: SharedTraffic) -> Self {
+        Self { own: Traffic::default(), vhost }
+    }
+
+    #[inline]
+    pub fn count(&mut self, stat: Stat, times: u64) {
+        self.own.count(stat, times);
+        self.vhost.count(stat, times);
+    }
+}
+
+/// Bucket n has the values below 2ⁿ that the buckets before it do not, and the last has all the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Histogram {
+    pub buckets: [u64; 28],
+    pub sum: u64,
+}
+
+impl Histogram {
+    #[inline]
+    pub fn record(&mut self, value: u64) {
+        let bits = (u64::BITS - value.leading_zeros()) as usize;
+        self.buckets[bits.min(self.buckets.len() - 1)] += 1;
+        self.sum = self.sum.wrapping_add(value);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    /// What this share of the values that have been recorded since `before` are at most, if there are any.
+    pub fn percentile_since(&self, before: &Self, share: f64) -> Option<u64> {
+        let mut missing = ((self.count() - before.count()) as f64 * share).ceil() as u64;
+        let covers = |bucket: &usize| {
+            let count = self.buckets[*bucket] - before.buckets[*bucket];
+            missing = missing.saturating_sub(count);
+            count > 0 && missing == 0
+        };
+        (0..self.buckets.len()).find(covers).map(Self::bound)
+    }
+
+    /// The largest value that a bucket holds.
+    pub fn bound(bucket: usize) -> u64 {
+        (1 << bucket) - 1
+    }
+}
+
+impl ops::Add for Histogram {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let buckets = std::array::from_fn(|index| self.buckets[index] + other.buckets[index]);
+        Self { buckets, sum: self.sum.wrapping_add(other.sum) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_lands_in_the_first_bucket_whose_bound_covers_it() {
+        for value in [0, 1, 2, 3, 4, 1023, 1024] {
+            let mut histogram = Histogram::default();
+            histogram.record(value);
+            let expected = (0..).find(|bucket| value <= Histogram::bound(*bucket));
+            assert_eq!(histogram.buckets.iter().position(|count| *count == 1), expected);
+        }
+    }
+}
