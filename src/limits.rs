@@ -1,9 +1,12 @@
-//! Every limit that a client can run into. `docs/limits.md` says what it then sees.
+//! Every limit that a client can run into. `docs/limits.md` says what it then sees, and of which this
+//! is only the default.
 
 /// The highest channel number offered in `connection.tune`.
 pub const CHANNEL_MAX: u16 = 2047;
 /// The frame size offered in `connection.tune`.
 pub const FRAME_MAX_BYTES: u32 = 128 << 10;
+/// The largest `frame_max` that can be configured.
+pub const LARGEST_FRAME_BYTES: u32 = 16 << 20;
 /// The smallest `frame_max` that a client may choose, as the specification has it.
 pub const FRAME_MIN_BYTES: u32 = 4096;
 /// The heartbeat interval offered in `connection.tune`.
@@ -14,8 +17,9 @@ pub const HANDSHAKE_MILLIS: u64 = 10_000;
 pub const CLOSE_MILLIS: u64 = 10_000;
 /// Tables and arrays inside one another, the outermost included.
 pub const TABLE_DEPTH: usize = 64;
-/// The body of one message.
+/// The body of one message, by default and at most.
 pub const BODY_BYTES: u64 = 16 << 20;
+pub const LARGEST_BODY_BYTES: u64 = 128 << 20;
 /// The bodies that the channels of one connection have begun and not finished.
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// What the uncommitted transactions of one connection hold.
@@ -45,3 +49,17 @@ pub const LARGE_REQUEST_BYTES: usize = 32 << 20;
 pub const REQUEST_BYTES: usize = 128 << 10;
 /// The bodies in one reply that shows or takes messages, beyond its last one.
 pub const SHOWN_BODY_BYTES: usize = 64 << 20;
+/// For the PROXY header, and again for the TLS handshake.
+pub const TLS_HANDSHAKE_MILLIS: u64 = 5000;
+/// The connections of one port that are in either of those. More wait to be accepted.
+pub const HANDSHAKES: usize = 1024;
+/// What a connection encrypts ahead of its socket.
+pub const ENCRYPTED_BYTES: usize = 64 << 10;
+/// The connections of one HTTP port. More wait to be accepted.
+pub const HTTP_CONNECTIONS: usize = 1024;
+/// For the head of an HTTP request.
+pub const REQUEST_HEAD_MILLIS: u64 = 30_000;
+/// For the body of an HTTP request, and for a client that takes nothing of its answer.
+pub const TRANSFER_MILLIS: u64 = 120_000;
+/// The lines that wait for one output of the log. More are dropped.
+pub const LOG_LINES: usize = 4096;

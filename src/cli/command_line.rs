@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use super::serve::Serve;
+use super::serve::serve;
 use super::verify::Verify;
+use crate::config::Sources;
 
 /// An AMQP 0-9-1 message broker that takes RabbitMQ's place.
 #[derive(Parser)]
@@ -14,21 +15,21 @@ struct CommandLine {
     #[command(subcommand)]
     verb: Option<Verb>,
     #[command(flatten)]
-    serve: Serve,
+    sources: Sources,
 }
 
 #[derive(Subcommand)]
 enum Verb {
     /// Run the broker (the default)
-    Serve(Box<Serve>),
+    Serve(Sources),
     /// Check a data directory that no broker is using
     Verify(Verify),
 }
 
 pub fn main() -> ExitCode {
-    let CommandLine { verb, serve } = CommandLine::parse();
-    let result = match verb.unwrap_or(Verb::Serve(serve.into())) {
-        Verb::Serve(serve) => serve.run(),
+    let CommandLine { verb, sources } = CommandLine::parse();
+    let result = match verb.unwrap_or(Verb::Serve(sources)) {
+        Verb::Serve(sources) => serve(&sources),
         Verb::Verify(verify) => verify.run(),
     };
     result.map_or_else(

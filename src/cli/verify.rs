@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-use super::serve::DEFAULT_DATA_DIR;
+use crate::config::DEFAULT_DATA_DIR;
 use crate::shard::DataDirectory;
 use crate::store::{self, FileDisk};
 

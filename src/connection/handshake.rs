@@ -1,6 +1,7 @@
 //! From the protocol header to `connection.open-ok`.
 
-use super::sasl::{self, Mechanism};
+use super::Settings;
+use super::sasl::{self, Claim, Mechanism};
 use super::session::{Capabilities, Context, Session};
 use crate::limits;
 use crate::protocol::{Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table, Value};
@@ -38,7 +39,8 @@ impl Handshake {
             return Err(Failure::Silent(format!("unsupported protocol header \"{}\"", header.escape_ascii())));
         }
         let properties = context.settings.server_properties(context.catalog);
-        let mechanisms = context.settings.mechanisms.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
+        let mechanisms =
+            context.settings.mechanisms_for(&session.origin).map(|it| it.name()).collect::<Vec<_>>().join(" ");
         let (properties, mechanisms) = (properties.as_table(), mechanisms.as_bytes());
         session
             .output
@@ -56,26 +58,32 @@ impl Handshake {
             (Self::StartOk, Method::ConnectionStartOk { properties, mechanism, response, .. }) => {
                 session.capabilities = capabilities(properties);
                 session.introduction.properties = properties.to_buf().into();
-                let offered = context.settings.mechanisms.iter().find(|it| it.name() == mechanism);
+                let offered = context.settings.mechanisms_for(&session.origin).find(|it| it.name() == mechanism);
                 let offered = offered.ok_or_else(|| Failure::Silent(format!("unknown mechanism '{mechanism}'")))?;
                 let claim = offered.read(response).ok_or_else(malformed_response)?;
-                *self = match claim.password {
-                    Some(password) => log_in(*offered, claim.user, password, session, context)?,
-                    None => {
+                *self = match claim {
+                    Claim::Password { user, password } => log_in(offered, user, Some(password), session, context)?,
+                    Claim::Certificate => {
+                        let user = session.origin.tls.as_ref().and_then(|tls| tls.user.clone());
+                        log_in(offered, user.unwrap_or_default().as_bytes(), None, session, context)?
+                    }
+                    Claim::Name(user) => {
                         session.output.method(0, &Method::ConnectionSecure { challenge: sasl::CHALLENGE });
-                        Self::SecureOk { user: claim.user.to_vec() }
+                        Self::SecureOk { user: user.to_vec() }
                     }
                 };
                 Ok(Progress::Continue)
             }
             (Self::SecureOk { user }, Method::ConnectionSecureOk { response }) => {
                 let password = sasl::challenged_password(response).ok_or_else(malformed_response)?;
-                *self = log_in(Mechanism::RabbitCrDemo, user, password, session, context)?;
+                *self = log_in(Mechanism::RabbitCrDemo, user, Some(password), session, context)?;
                 Ok(Progress::Continue)
             }
             (Self::TuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
-                check_tuning("channel_max", channel_max.into(), 1, limits::CHANNEL_MAX.into())?;
-                check_tuning("frame_max", frame_max, limits::FRAME_MIN_BYTES, limits::FRAME_MAX_BYTES)?;
+                let [channel_max, offered] =
+                    [channel_max, context.settings.channel_max].map(|max| if max == 0 { u16::MAX } else { max });
+                check_tuning("channel_max", channel_max.into(), 1, offered.into())?;
+                check_tuning("frame_max", frame_max, limits::FRAME_MIN_BYTES, context.settings.frame_max)?;
                 (session.channel_max, session.introduction.heartbeat_seconds) = (channel_max, heartbeat);
                 session.output.set_frame_max(frame_max);
                 *self = Self::Open;
@@ -105,24 +113,25 @@ fn malformed_response() -> Failure {
     Failure::Silent("malformed authentication response".into())
 }
 
+/// Without a password, the name is that in a verified certificate, or empty.
 fn log_in(
     mechanism: Mechanism,
     name: &[u8],
-    password: &[u8],
+    password: Option<&[u8]>,
     session: &mut Session,
     context: &Context<'_>,
 ) -> Result<Handshake, Failure> {
-    let cause = match context.catalog.log_in(name, password) {
+    let user = password.map_or_else(|| context.catalog.user(name), |password| context.catalog.log_in(name, password));
+    let cause = match user {
+        None if password.is_none() && name.is_empty() => "there is no verified certificate that names a user",
         None => "invalid credentials",
-        Some(user) if !context.settings.lets_in(&user.name, session.origin.peer.ip()) => {
+        Some(user) if !context.settings.lets_in(&user.name, &session.origin) => {
             "this user can only connect via localhost"
         }
         Some(user) => {
             (session.user, session.introduction.mechanism) = (user.name.clone(), Some(mechanism));
-            let (channel_max, frame_max) = (limits::CHANNEL_MAX, limits::FRAME_MAX_BYTES);
-            session
-                .output
-                .method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat: limits::HEARTBEAT_SECONDS });
+            let Settings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *context.settings;
+            session.output.method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat });
             return Ok(Handshake::TuneOk);
         }
     };

@@ -1,7 +1,7 @@
 //! Where a connection comes from, as far as that is known before its first byte of AMQP.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::id::Name;
 
@@ -21,13 +21,15 @@ pub enum Entrance {
 pub struct Origin {
     pub peer: SocketAddr,
     pub local: SocketAddr,
+    /// The load balancer that has given these two addresses.
+    pub proxy: Option<IpAddr>,
     pub tls: Option<Box<TlsFacts>>,
 }
 
 impl Origin {
     pub fn new(peer: SocketAddr, local: SocketAddr) -> Self {
         let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
-        Self { peer, local, tls: None }
+        Self { peer, local, proxy: None, tls: None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The ways in which a client can present a user name and a password.
+//! The ways in which a client can present who it is.
 
 use std::str::FromStr;
 
@@ -10,16 +10,19 @@ pub enum Mechanism {
     AmqPlain,
     /// RabbitMQ's example of a challenge: the name comes first, and the password is asked for.
     RabbitCrDemo,
+    /// The user is the one whom the client's TLS certificate names.
+    External,
 }
 
 impl Mechanism {
-    const ALL: [Self; 3] = [Self::Plain, Self::AmqPlain, Self::RabbitCrDemo];
+    const ALL: [Self; 4] = [Self::Plain, Self::AmqPlain, Self::RabbitCrDemo, Self::External];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
             Self::AmqPlain => "AMQPLAIN",
             Self::RabbitCrDemo => "RABBIT-CR-DEMO",
+            Self::External => "EXTERNAL",
         }
     }
 
@@ -28,16 +31,17 @@ impl Mechanism {
         match self {
             Self::Plain => {
                 let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
-                Some(Claim { user: parts.next()?, password: Some(parts.next()?) })
+                Some(Claim::Password { user: parts.next()?, password: parts.next()? })
             }
             Self::AmqPlain => {
                 let table = Table::decode(response).ok()?;
-                Some(Claim {
+                Some(Claim::Password {
                     user: table.get("LOGIN")?.as_string()?,
-                    password: Some(table.get("PASSWORD")?.as_string()?),
+                    password: table.get("PASSWORD")?.as_string()?,
                 })
             }
-            Self::RabbitCrDemo => Some(Claim { user: response, password: None }),
+            Self::RabbitCrDemo => Some(Claim::Name(response)),
+            Self::External => Some(Claim::Certificate),
         }
     }
 }
@@ -51,10 +55,14 @@ impl FromStr for Mechanism {
     }
 }
 
-pub(super) struct Claim<'a> {
-    pub user: &'a [u8],
-    /// `None` if the client waits for [`CHALLENGE`].
-    pub password: Option<&'a [u8]>,
+pub(super) enum Claim<'a> {
+    Password {
+        user: &'a [u8],
+        password: &'a [u8],
+    },
+    /// The client waits for [`CHALLENGE`].
+    Name(&'a [u8]),
+    Certificate,
 }
 
 pub(super) const CHALLENGE: &[u8] = b"Please tell me your password";

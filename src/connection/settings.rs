@@ -1,10 +1,9 @@
 //! What holds for all connections of a broker.
 
-use std::net::IpAddr;
-
-use super::{Census, Mechanism};
+use super::{Census, Mechanism, Origin};
 use crate::catalog::Catalog;
 use crate::id::Name;
+use crate::limits;
 use crate::protocol::{TableBuf, Value};
 
 const CAPABILITIES: [&str; 9] = [
@@ -34,6 +33,13 @@ pub struct Settings {
     pub census: Census,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise. 0 is for ever.
     pub consumer_timeout_millis: u64,
+    /// These three are offered in `connection.tune`. With a `channel_max` of 0 the client has a free choice.
+    pub channel_max: u16,
+    pub frame_max: u32,
+    pub heartbeat_seconds: u16,
+    pub handshake_millis: u64,
+    /// The largest body of a message.
+    pub body_bytes: u64,
 }
 
 impl Default for Settings {
@@ -47,13 +53,24 @@ impl Default for Settings {
             loopback_users: vec!["guest".into()],
             census: Census::default(),
             consumer_timeout_millis: 30 * 60_000,
+            channel_max: limits::CHANNEL_MAX,
+            frame_max: limits::FRAME_MAX_BYTES,
+            heartbeat_seconds: limits::HEARTBEAT_SECONDS,
+            handshake_millis: limits::HANDSHAKE_MILLIS,
+            body_bytes: limits::BODY_BYTES,
         }
     }
 }
 
 impl Settings {
-    pub fn lets_in(&self, user: &Name, from: IpAddr) -> bool {
-        from.to_canonical().is_loopback() || !self.loopback_users.contains(user)
+    /// Anyone can write a PROXY header, so a proxy on another host cannot make a client local.
+    pub fn lets_in(&self, user: &Name, from: &Origin) -> bool {
+        from.peer.ip().is_loopback() && from.proxy.is_none_or(|proxy| proxy.is_loopback())
+            || !self.loopback_users.contains(user)
+    }
+
+    pub(super) fn mechanisms_for(&self, origin: &Origin) -> impl Iterator<Item = Mechanism> {
+        self.mechanisms.iter().copied().filter(|it| *it != Mechanism::External || origin.tls.is_some())
     }
 
     pub(super) fn server_properties(&self, catalog: &Catalog) -> TableBuf {

@@ -75,7 +75,7 @@ impl Connection {
             input_is_garbled: false,
             peer_hung_up: false,
             heartbeat: Heartbeat::default(),
-            deadline: context.now + limits::HANDSHAKE_MILLIS,
+            deadline: context.now + context.settings.handshake_millis,
         };
         connection.review_access(context);
         connection
@@ -305,7 +305,7 @@ impl Connection {
         let (mut size, session) = (frame.size(), &mut self.session);
         let result = match self.phase {
             Phase::Open if frame.channel != 0 && frame.kind != FrameKind::Heartbeat => {
-                match WholePublish::find(frame, run, at, session.output.frame_max()) {
+                match WholePublish::find(frame, run, at, session.output.frame_max(), context.settings.body_bytes) {
                     Some(publish) => {
                         size = publish.size();
                         self.channels.take_publish(&publish, session, context)

@@ -46,20 +46,20 @@ pub struct Caller(pub Option<Arc<User>>);
 
 impl Caller {
     pub fn log_in(node: &Node, peer: &Peer, headers: &HeaderMap) -> Result<Self> {
-        let address = match peer {
+        let origin = match peer {
             Peer::Owner => return Ok(Self(None)),
             Peer::Stranger => return Err(Error::NotLoggedIn),
-            Peer::Network(origin) => origin.peer,
+            Peer::Network(origin) => origin,
         };
         let given = headers.typed_get::<Authorization<Basic>>().ok_or(Error::NotLoggedIn)?;
         let user = node.catalog().log_in(given.username().as_bytes(), given.password().as_bytes()).cloned();
         let error = match user {
-            Some(user) if node.options.settings.lets_in(&user.name, address.ip()) => return Ok(Self(Some(user))),
+            Some(user) if node.options.settings.lets_in(&user.name, origin) => return Ok(Self(Some(user))),
             Some(_) => Error::NotAuthorised("User can only log in via localhost".into()),
             None => Error::NotLoggedIn,
         };
         let user = &given.username()[..given.username().floor_char_boundary(255)];
-        tracing::warn!(peer = %address, ?user, "HTTP login refused: {error}");
+        tracing::warn!(peer = %origin.peer, ?user, "HTTP login refused: {error}");
         Err(error)
     }
 

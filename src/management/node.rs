@@ -36,7 +36,7 @@ pub struct Options {
 
 #[derive(Clone, Debug)]
 pub struct Listener {
-    /// `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
+    /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus` or `https/prometheus`.
     pub protocol: &'static str,
     pub address: SocketAddr,
     pub certificate_expiry: Option<SystemTime>,

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path, Query, Request};
 use axum::http::header::{CACHE_CONTROL, HOST, ORIGIN, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
@@ -229,7 +230,8 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
     }
     let (path, query) = read_uri(&mut parts, changes).await?;
     let limit = route.body_limit_bytes();
-    let body = axum::body::to_bytes(body, limit).await.map_err(|_| Error::TooLarge(limit))?;
+    let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
+    let body = body.await.map_err(|_| Error::bad("the body took too long"))?.map_err(|_| Error::TooLarge(limit))?;
     let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));
     let work = (route.handler)(Call { node, peer, caller, path, query, headers: parts.headers, body });
     if !changes {

@@ -1,57 +1,74 @@
-//! Accepts AMQP connections and deals them out to the shards.
+//! Accepts AMQP connections, sees them through what comes before AMQP, and deals them out to the shards.
 
-use std::net::{TcpListener, TcpStream};
+use std::io;
+use std::net::TcpListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{io, thread};
 
+use tokio::net::TcpStream;
+use tokio::runtime::{self, Runtime};
+
+use super::port::{Gate, patiently};
+use super::{CertificateLogin, Tls, proxy, tls};
 use crate::connection::{Entrance, Origin};
+use crate::limits;
 use crate::shard::{Arrival, Remote};
 
-/// How long the acceptor rests after a failure, such as having run out of descriptors.
-const RETRY: Duration = Duration::from_millis(100);
+/// What a client goes through before it speaks AMQP.
+#[derive(Clone)]
+pub struct Preamble {
+    pub has_proxy_header: bool,
+    pub tls: Option<Arc<Tls>>,
+    pub login: CertificateLogin,
+    /// For the header, and again for the handshake.
+    pub patience: Duration,
+}
 
+impl Default for Preamble {
+    fn default() -> Self {
+        let patience = Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS);
+        Self { has_proxy_header: false, tls: None, login: CertificateLogin::default(), patience }
+    }
+}
+
+impl Preamble {
+    async fn go_through(&self, mut stream: TcpStream, mut origin: Origin) -> Option<Arrival> {
+        if self.has_proxy_header {
+            let (peer, header) = (origin.peer, proxy::read_header(&mut stream, origin));
+            origin = patiently("the PROXY header", peer, self.patience, header).await?;
+        }
+        let mut session = None;
+        if let Some(tls) = &self.tls {
+            let secured = patiently("the TLS handshake", origin.peer, self.patience, tls.shake_hands(stream)).await?;
+            let (socket, established) = secured.into_inner();
+            origin.tls = Some(tls::facts(&established, &self.login).into());
+            (stream, session) = (socket, Some(established.into()));
+        }
+        Some(Arrival { socket: stream.into_std().ok()?.into(), entrance: Entrance::Network(origin), tls: session })
+    }
+}
+
+/// Each port has a thread of its own, so that a crowd of handshakes on one does not delay another. It ends on drop.
 pub struct Acceptor {
-    listener: Arc<TcpListener>,
-    stopping: Arc<AtomicBool>,
-    thread: thread::JoinHandle<()>,
+    _runtime: Runtime,
 }
 
 impl Acceptor {
-    pub fn start(listener: TcpListener, shards: Remote) -> io::Result<Self> {
-        let (listener, stopping) = (Arc::new(listener), Arc::new(AtomicBool::new(false)));
-        let thread = thread::Builder::new().name("acceptor".into()).spawn({
-            let (listener, stopping) = (listener.clone(), stopping.clone());
-            move || accept(&listener, &shards, &stopping)
-        })?;
-        Ok(Self { listener, stopping, thread })
-    }
-
-    pub fn stop(self) {
-        self.stopping.store(true, Ordering::SeqCst);
-        // This is what makes a blocked `accept` return.
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-        let _ = self.thread.join();
-    }
-}
-
-fn accept(listener: &TcpListener, shards: &Remote, stopping: &AtomicBool) {
-    for stream in listener.incoming().take_while(|_| !stopping.load(Ordering::SeqCst)) {
-        match stream {
-            // Preparing fails only for a peer that has already gone.
-            Ok(stream) => prepare(stream).into_iter().for_each(|arrival| shards.serve(arrival)),
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                thread::sleep(RETRY);
+    pub fn start(listener: TcpListener, preamble: Preamble, shards: Remote) -> io::Result<Self> {
+        let runtime =
+            runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
+        let gate = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
+        runtime.spawn(async move {
+            loop {
+                let ((stream, origin, place), preamble, shards) = (gate.next().await, preamble.clone(), shards.clone());
+                let is_plain = !preamble.has_proxy_header && preamble.tls.is_none();
+                let hand_over = async move {
+                    preamble.go_through(stream, origin).await.into_iter().for_each(|arrival| shards.serve(arrival));
+                    drop(place);
+                };
+                if is_plain { hand_over.await } else { drop(tokio::spawn(hand_over)) }
             }
-        }
+        });
+        Ok(Self { _runtime: runtime })
     }
-}
-
-fn prepare(stream: TcpStream) -> io::Result<Arrival> {
-    stream.set_nonblocking(true)?;
-    stream.set_nodelay(true)?;
-    let origin = Origin::new(stream.peer_addr()?, stream.local_addr()?);
-    Ok(Arrival::plain(stream.into(), Entrance::Network(origin)))
 }

@@ -6,52 +6,84 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, net};
 
-use axum::{Extension, Router};
+use axum::http::HeaderMap;
+use axum::response::Response;
+use axum::{Extension, Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::UnixListener;
 use tokio::runtime::{self, Runtime};
+use tokio::sync::Semaphore;
 
-use crate::connection::Origin;
+use super::Tls;
+use super::port::{Gate, RETRY, patiently};
+use crate::limits;
 use crate::management::{Node, Peer};
 
-const RETRY: Duration = Duration::from_millis(100);
+#[derive(Clone, Debug)]
+pub struct HttpSettings {
+    /// On each port.
+    pub connections: usize,
+    /// For the head of each request, from the end of the last.
+    pub head_patience: Duration,
+    pub handshake_patience: Duration,
+    /// For every answer.
+    pub headers: HeaderMap,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            connections: limits::HTTP_CONNECTIONS,
+            head_patience: Duration::from_millis(limits::REQUEST_HEAD_MILLIS),
+            handshake_patience: Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS),
+            headers: HeaderMap::new(),
+        }
+    }
+}
 
 pub struct HttpServer {
     runtime: Runtime,
+    settings: HttpSettings,
 }
 
 impl HttpServer {
-    pub fn start(node: &Arc<Node>) -> io::Result<Self> {
+    pub fn start(node: &Arc<Node>, settings: HttpSettings) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("management").enable_all().build()?;
         runtime.spawn(node.clone().keep_current());
-        Ok(Self { runtime })
+        Ok(Self { runtime, settings })
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.runtime.block_on(work)
     }
 
-    pub fn serve(&self, listener: net::TcpListener, router: Router) -> io::Result<()> {
+    pub fn serve(&self, listener: net::TcpListener, tls: Option<Arc<Tls>>, router: Router) -> io::Result<()> {
         let _within = self.runtime.enter();
-        listener.set_nonblocking(true)?;
-        let listener = TcpListener::from_std(listener)?;
+        let HttpSettings { connections, head_patience, handshake_patience, headers } = self.settings.clone();
+        // Connections inherit this. It frees the place of a client that does not read its answer.
+        SockRef::from(&listener).set_tcp_user_timeout(Some(Duration::from_millis(limits::TRANSFER_MILLIS)))?;
+        let gate = Gate::new(listener, connections)?;
+        let router = router.layer(middleware::map_response(move |mut response: Response| {
+            response.headers_mut().extend(headers.clone());
+            std::future::ready(response)
+        }));
         self.runtime.spawn(async move {
             loop {
-                match listener
-                    .accept()
-                    .await
-                    .and_then(|(stream, peer)| Ok((Origin::new(peer, stream.local_addr()?), stream)))
-                {
-                    Ok((origin, stream)) => {
-                        let _ = stream.set_nodelay(true);
-                        converse(stream, Peer::Network(origin), &router);
+                let ((stream, origin, place), tls, router) = (gate.next().await, tls.clone(), router.clone());
+                tokio::spawn(async move {
+                    let (address, peer, _place) = (origin.peer, Peer::Network(origin), place);
+                    let Some(tls) = tls else { return converse(stream, peer, router, head_patience).await };
+                    let handshake =
+                        patiently("the TLS handshake", address, handshake_patience, tls.shake_hands(stream));
+                    if let Some(stream) = handshake.await {
+                        converse(stream, peer, router, head_patience).await;
                     }
-                    Err(_) => tokio::time::sleep(RETRY).await,
-                }
+                });
             }
         });
         Ok(())
@@ -63,15 +95,22 @@ impl HttpServer {
         let listener = unix::UnixListener::bind_addr(&unix::SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
         let (listener, owners) = (UnixListener::from_std(listener)?, [0, rustix::process::geteuid().as_raw()]);
+        let (places, patience) = (Arc::new(Semaphore::new(self.settings.connections)), self.settings.head_patience);
         self.runtime.spawn(async move {
             loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        let is_owner = stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid()));
-                        converse(stream, if is_owner { Peer::Owner } else { Peer::Stranger }, &router);
-                    }
-                    Err(_) => tokio::time::sleep(RETRY).await,
-                }
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(RETRY).await;
+                    continue;
+                };
+                // Only strangers need a place, so that they cannot keep the owner out.
+                let (peer, place) = if stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid())) {
+                    (Peer::Owner, None)
+                } else {
+                    let Ok(place) = places.clone().try_acquire_owned() else { continue };
+                    (Peer::Stranger, Some(place))
+                };
+                let conversation = converse(stream, peer, router.clone(), patience);
+                tokio::spawn(async move { (conversation.await, drop(place)) });
             }
         });
         Ok(())
@@ -82,7 +121,11 @@ impl HttpServer {
     }
 }
 
-fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer, router: &Router) {
-    let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(peer), router.clone()));
-    tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, router: Router, patience: Duration) {
+    let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(peer), router));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(patience);
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!("an HTTP connection has ended: {error}");
+    }
 }

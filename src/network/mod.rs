@@ -1,24 +1,17 @@
 //! The listening sockets, and the threads that accept on them.
+//!
+//! All that comes before a connection's first byte of AMQP, the PROXY header and the TLS handshake, is done here, so
+//! that it costs the shards nothing.
 
 mod amqp;
+mod certificate;
 mod http;
+mod port;
+mod proxy;
+mod tls;
 
-pub use amqp::Acceptor;
-pub use http::HttpServer;
-
-use std::io;
-use std::net::{SocketAddr, TcpListener};
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {0}: {2}; stop the program that uses it, or choose another address with {1}")]
-pub struct ListenError(SocketAddr, &'static str, io::Error);
-
-pub fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, ListenError> {
-    let listen = || {
-        let listener = TcpListener::bind(address)?;
-        // The standard library's backlog of 128 is too short for a crowd that reconnects. The kernel caps this one.
-        rustix::net::listen(&listener, i32::MAX)?;
-        Ok(listener)
-    };
-    listen().map_err(|error| ListenError(address, flag, error))
-}
+pub use amqp::{Acceptor, Preamble};
+pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
+pub use http::{HttpServer, HttpSettings};
+pub use port::{Address, Endpoint, Port, Service, Sourced};
+pub use tls::{Tls, TlsSettings, cipher_named, version_named};

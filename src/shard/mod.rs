@@ -12,6 +12,7 @@ mod monitor;
 mod remote;
 mod server;
 mod sockets;
+mod tls;
 mod turn;
 mod uring;
 

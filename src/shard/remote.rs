@@ -16,11 +16,13 @@ use crate::id::ShardId;
 pub struct Arrival {
     pub socket: OwnedFd,
     pub entrance: Entrance,
+    /// Its handshake is done.
+    pub tls: Option<Box<rustls::ServerConnection>>,
 }
 
 impl Arrival {
     pub fn plain(socket: OwnedFd, entrance: Entrance) -> Self {
-        Self { socket, entrance }
+        Self { socket, entrance, tls: None }
     }
 }
 

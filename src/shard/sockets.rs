@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use bytes::Bytes;
 use rustix::io::{Errno, writev};
 use rustix::net::{Shutdown, shutdown};
 use slab::Slab;
 
 use super::buffers;
 use super::remote::Arrival;
+use super::tls::Tls;
 use super::uring::{Event, Uring};
 use crate::broker::Broker;
 use crate::connection::{Connection, Output};
@@ -17,6 +19,7 @@ use crate::connection::{Connection, Output};
 #[derive(Debug)]
 struct Socket {
     stream: OwnedFd,
+    tls: Option<Tls>,
     /// The connection's slot, until the connection is gone. The socket stays until its operations have completed.
     slot: Option<u32>,
     is_receiving: bool,
@@ -28,6 +31,9 @@ struct Socket {
 impl Socket {
     /// Returns whether output is left.
     fn write(&mut self, output: &mut Output) -> bool {
+        if let Some(tls) = &mut self.tls {
+            return self.awaits_writable || tls.write(&self.stream, output);
+        }
         while !output.is_empty() && !self.awaits_writable {
             let (offered, result) = {
                 let slices = output.slices();
@@ -48,6 +54,29 @@ impl Socket {
         }
         !output.is_empty()
     }
+
+    /// Says what TLS has to say at the end. Returns whether some of that is left.
+    fn finish(&mut self, output: &mut Output) -> bool {
+        self.tls.as_mut().map(Tls::finish).is_some() && self.write(output)
+    }
+
+    #[inline]
+    fn receive(&mut self, slot: u32, mut bytes: Bytes, broker: &mut Broker) {
+        if let Some(tls) = &mut self.tls {
+            if tls.has_ended() {
+                return broker.hang_up(slot);
+            }
+            bytes = tls.decrypt(&bytes);
+            if tls.has_ended() {
+                // The next read, which comes once these last bytes are used up, then returns at once.
+                let _ = shutdown(&self.stream, Shutdown::Read);
+            }
+            if bytes.is_empty() {
+                return broker.revisit(slot);
+            }
+        }
+        broker.receive(slot, bytes);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +93,7 @@ impl Sockets {
         let slot = broker.accept(arrival.entrance);
         let key = self.table.insert(Socket {
             stream: arrival.socket,
+            tls: arrival.tls.map(Tls::new),
             slot: Some(slot),
             is_receiving: false,
             awaits_writable: false,
@@ -72,6 +102,10 @@ impl Sockets {
         });
         self.keys.resize(self.keys.len().max(slot as usize + 1), 0);
         self.keys[slot as usize] = key as u32;
+        if self.table[key].tls.is_some() {
+            // The handshake's last read may have brought the start of AMQP.
+            self.table[key].receive(slot, Bytes::new(), broker);
+        }
     }
 
     pub fn has_starved(&self) -> bool {
@@ -93,7 +127,7 @@ impl Sockets {
             (None, _) => self.close_if_unused(key),
             (Some(slot), Event::Received { bytes, has_more, .. }) => {
                 socket.has_unread_data = has_more;
-                broker.receive(slot, bytes);
+                socket.receive(slot, bytes, broker);
             }
             (Some(slot), Event::Ended(_)) => broker.hang_up(slot),
             (Some(slot), _) => broker.revisit(slot),
@@ -116,7 +150,10 @@ impl Sockets {
 
     fn tend(&mut self, key: u32, connection: &mut Connection, uring: &mut Uring) -> io::Result<()> {
         let socket = &mut self.table[key as usize];
-        let has_output = socket.write(connection.output());
+        let mut has_output = socket.write(connection.output());
+        if !has_output && (connection.has_said_all() || connection.is_gone()) && !socket.is_shut_for_writing {
+            has_output = socket.finish(connection.output());
+        }
         if connection.is_gone() {
             // This completes the operations that are under way. It fails only if the peer has done the same.
             let _ = shutdown(&socket.stream, Shutdown::Both);

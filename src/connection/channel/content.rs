@@ -5,7 +5,6 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::connection::session::Allowance;
-use crate::limits;
 use crate::message::{Message, MessageBuilder};
 use crate::protocol::method::BASIC_CLASS;
 use crate::protocol::{ContentHeader, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, frame};
@@ -27,7 +26,7 @@ pub struct WholePublish<'a> {
 impl<'a> WholePublish<'a> {
     /// The publish that `first` starts at `at`. Anything unusual or wrong is left to [`Assembly`].
     #[inline]
-    pub fn find(first: Frame<'_>, run: &'a Bytes, at: usize, frame_max: u32) -> Option<Self> {
+    pub fn find(first: Frame<'_>, run: &'a Bytes, at: usize, frame_max: u32, max_body_bytes: u64) -> Option<Self> {
         if MethodId::of(first.kind, first.payload) != Some(MethodId::PUBLISH) {
             return None;
         }
@@ -39,7 +38,9 @@ impl<'a> WholePublish<'a> {
             (frame.kind == kind && frame.channel == first.channel).then_some(frame)
         };
         let second = frame_at(first.size(), FrameKind::Header)?;
-        let header = ContentHeader::decode(second.payload).ok().filter(|header| header.class_id == BASIC_CLASS)?;
+        let header = ContentHeader::decode(second.payload)
+            .ok()
+            .filter(|header| header.class_id == BASIC_CLASS && header.body_size <= max_body_bytes)?;
         let mut size = first.size() + second.size();
         let properties_end = size - 1 - EXCHANGE_AT;
         let mut body = properties_end..properties_end;
@@ -86,7 +87,12 @@ impl Assembly {
     }
 
     /// Returns whether the message is complete.
-    pub fn take_frame(&mut self, frame: Frame<'_>, allowance: &mut Allowance) -> Result<bool, Refusal> {
+    pub fn take_frame(
+        &mut self,
+        frame: Frame<'_>,
+        max_body_bytes: u64,
+        allowance: &mut Allowance,
+    ) -> Result<bool, Refusal> {
         let unexpected = |reason: &str| Err(ReplyCode::UnexpectedFrame.because(reason));
         match (self.has_header, frame.kind) {
             (false, FrameKind::Header) => {
@@ -94,8 +100,8 @@ impl Assembly {
                 if header.class_id != BASIC_CLASS {
                     return unexpected("expected content header for class 60, got one for another class instead");
                 }
-                if header.body_size > limits::BODY_BYTES {
-                    let (size, max) = (header.body_size, limits::BODY_BYTES);
+                if header.body_size > max_body_bytes {
+                    let (size, max) = (header.body_size, max_body_bytes);
                     let reason = format!("message size {size} is larger than configured max size {max}");
                     return Err(ReplyCode::PreconditionFailed.because(reason));
                 }

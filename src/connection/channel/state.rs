@@ -278,7 +278,7 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         if let Phase::Assembling(assembly) = &mut self.phase
-            && assembly.take_frame(frame, &mut session.unfinished_bodies)?
+            && assembly.take_frame(frame, context.settings.body_bytes, &mut session.unfinished_bodies)?
             && let Phase::Assembling(assembly) = std::mem::replace(&mut self.phase, Phase::Ready)
         {
             let mandatory = assembly.mandatory;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use springhare::limits::{CHANNEL_MAX, FRAME_MAX_BYTES};
@@ -12,7 +12,7 @@ use springhare::protocol::Method::{self, *};
 use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, TableBuf, Value, frame};
 
 use super::methods::{self, CLOSE_CONNECTION, declare, passive};
-use super::{PATIENCE, receives};
+use super::{PATIENCE, Stream, receives};
 
 /// A method, with its body if it has one.
 pub struct Reply {
@@ -61,7 +61,7 @@ impl Reply {
 }
 
 pub struct Client {
-    socket: BufReader<TcpStream>,
+    socket: BufReader<Stream>,
     unsent: Vec<u8>,
     channel: u16,
     frame_max: u32,
@@ -71,16 +71,16 @@ pub struct Client {
 /// Bytes and frames.
 impl Client {
     pub(super) fn new(address: SocketAddr, capabilities: &'static [&'static str]) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self {
-            socket: BufReader::new(socket),
-            unsent: Vec::new(),
-            channel: 0,
-            frame_max: FRAME_MAX_BYTES,
-            capabilities,
-        }
+        Self { capabilities, ..Self::over(Stream::to(address)) }
+    }
+
+    pub fn over(stream: Stream) -> Self {
+        let socket = BufReader::new(stream);
+        Self { socket, unsent: Vec::new(), channel: 0, frame_max: FRAME_MAX_BYTES, capabilities: &[] }
+    }
+
+    pub fn stream(&mut self) -> &mut Stream {
+        self.socket.get_mut()
     }
 
     /// Chooses the channel for all that is sent from now on.
@@ -119,8 +119,8 @@ impl Client {
             return Ok(());
         }
         let bytes = self.take_unsent();
-        self.socket.get_ref().set_write_timeout(Some(patience))?;
-        self.socket.get_ref().write_all(&bytes)
+        self.stream().tcp.set_write_timeout(Some(patience))?;
+        self.stream().write_all(&bytes)
     }
 
     #[track_caller]
@@ -193,7 +193,7 @@ impl Client {
     pub fn hang_up(mut self) {
         self.flush();
         // This fails if the broker was quicker.
-        _ = self.socket.get_ref().shutdown(Shutdown::Write);
+        _ = self.stream().tcp.shutdown(Shutdown::Write);
         self.rest();
     }
 }

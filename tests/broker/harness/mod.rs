@@ -1,14 +1,19 @@
 //! A broker process, and a blocking client that shows every frame in the order of its arrival.
 
+pub mod authority;
 mod broker;
 mod client;
 mod data;
 pub mod methods;
+mod site;
+mod stream;
 
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
 pub use data::DataDirectory;
+pub use site::Site;
 use springhare::protocol::Value;
+pub use stream::Stream;
 
 /// How long anything may take before a story fails.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);

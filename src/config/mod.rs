@@ -1,0 +1,17 @@
+//! What the operator asks for: the defaults, then files in `rabbitmq.conf`'s format, the environment, and the flags.
+//!
+//! Each setting is one row of a table, from which its keys, its flag and its help come. No message about a file shows
+//! a value, since any value may be a secret.
+
+mod file;
+mod given;
+mod model;
+mod setting;
+mod sources;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use model::{Config, DEFAULT_DATA_DIR};
+pub use sources::Sources;

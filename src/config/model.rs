@@ -1,0 +1,227 @@
+//! The configuration, its defaults, and what follows from several settings together.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::file::files_at;
+use super::given::{Given, Objection};
+use crate::catalog::{Definition, Hashing, Password, Pattern, Permission, QueueKind, User, VhostDefinition};
+use crate::connection::Settings;
+use crate::id::Name;
+use crate::logging::LogSettings;
+use crate::network::{Address, Endpoint, HttpSettings, Preamble, Service, Sourced, Tls, TlsSettings};
+use crate::store;
+
+pub const DEFAULT_DATA_DIR: &str = "springhare-data";
+
+pub struct Config {
+    pub(super) amqp: Vec<Sourced<Address>>,
+    pub(super) amqps: Vec<Sourced<Address>>,
+    pub(super) http: HttpPorts,
+    pub(super) https: HttpPorts,
+    pub(super) metrics: HttpPorts,
+    pub(super) secure_metrics: HttpPorts,
+    pub(super) amqp_tls: TlsSettings,
+    pub(super) management_tls: TlsSettings,
+    pub(super) prometheus_tls: TlsSettings,
+    /// That of a port without TLS.
+    pub preamble: Preamble,
+    pub http_settings: HttpSettings,
+    pub metrics_need_login: bool,
+    pub metrics_per_object: bool,
+    pub data_dir: PathBuf,
+    pub shards: Option<usize>,
+    pub memory: Memory,
+    pub store: store::Config,
+    pub connections: Settings,
+    pub hashing: Hashing,
+    pub default_queue_type: QueueKind,
+    pub(super) first: FirstUser,
+    pub(super) definitions: Option<Sourced<PathBuf>>,
+    pub log: LogSettings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let node = format!("springhare@{}", rustix::system::uname().nodename().to_string_lossy());
+        Self {
+            amqp: vec![on_loopback(5672, "--amqp")],
+            amqps: Vec::new(),
+            http: HttpPorts::default(),
+            https: HttpPorts::default(),
+            metrics: HttpPorts::default(),
+            secure_metrics: HttpPorts::default(),
+            amqp_tls: TlsSettings::default(),
+            management_tls: TlsSettings::default(),
+            prometheus_tls: TlsSettings::default(),
+            preamble: Preamble::default(),
+            http_settings: HttpSettings::default(),
+            metrics_need_login: false,
+            metrics_per_object: false,
+            data_dir: DEFAULT_DATA_DIR.into(),
+            shards: None,
+            memory: Memory { limit_share: 0.6, ..Memory::default() },
+            store: store::Config::default(),
+            connections: Settings { cluster_name: node.clone(), node_name: node, ..Settings::default() },
+            hashing: Hashing::default(),
+            default_queue_type: QueueKind::default(),
+            first: FirstUser::default(),
+            definitions: None,
+            log: LogSettings::default(),
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.connections.mechanisms.is_empty() {
+            return Err("auth_mechanisms names no mechanism that springhare has".into());
+        }
+        if self.amqp.is_empty() && self.amqps.is_empty() {
+            return Err("listeners.tcp and listeners.ssl leave no port for AMQP".into());
+        }
+        Ok(())
+    }
+
+    /// With their certificates read. Those for plain AMQP come last.
+    pub fn endpoints(&self) -> Result<Vec<Endpoint>, String> {
+        let https = self.https.addresses(15671);
+        let mut http = self.http.addresses(15672);
+        // As in RabbitMQ, one who asks only for HTTPS gets no plain port.
+        if http.is_empty() && self.http.listed.is_none() && https.is_empty() {
+            http.push(on_loopback(15672, "--http"));
+        }
+        let groups = [
+            (Service::Management, None, http),
+            (Service::Management, Some(&self.management_tls), https),
+            (Service::Metrics, None, self.metrics.addresses(15692)),
+            (Service::Metrics, Some(&self.prometheus_tls), self.secure_metrics.addresses(15691)),
+            (Service::Amqp, Some(&self.amqp_tls), self.amqps.clone()),
+            (Service::Amqp, None, self.amqp.clone()),
+        ];
+        let endpoints = groups.into_iter().flat_map(|(service, tls, addresses)| {
+            addresses.into_iter().map(move |address| {
+                let tls = tls.map(|tls| Tls::load(Sourced { value: tls.clone(), source: address.source.clone() }));
+                Ok(Endpoint { service, tls: tls.transpose()?.map(Arc::new), address })
+            })
+        });
+        endpoints.collect()
+    }
+
+    /// What a new data directory begins with: as in RabbitMQ, nothing if definitions are to be loaded.
+    pub fn seed(&self) -> Result<Vec<Definition>, getrandom::Error> {
+        if self.definitions.is_some() {
+            return Ok(Vec::new());
+        }
+        let FirstUser { vhost, user, password, tags, configure, write, read } = self.first.clone();
+        let password = Password::new(password.as_bytes(), getrandom::u32()?.to_ne_bytes(), self.hashing);
+        let (description, default_queue_type) = ("Default virtual host".into(), self.default_queue_type);
+        Ok(vec![
+            Definition::Vhost(
+                VhostDefinition { name: vhost.clone(), description, default_queue_type, ..Default::default() }.into(),
+            ),
+            Definition::User(User { name: user.clone(), password, tags, ..User::default() }.into()),
+            Definition::Permission(Permission { vhost, user, configure, write, read }.into()),
+        ])
+    }
+
+    /// The files of definitions to load, with their contents.
+    pub fn definitions(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, String> {
+        let Some(Sourced { value: path, source }) = &self.definitions else { return Ok(Vec::new()) };
+        let unreadable =
+            |path: &PathBuf, error: io::Error| format!("{source}: cannot read {}: {error}", path.display());
+        let files = files_at(path, "json").map_err(|error| unreadable(path, error))?;
+        if files.is_empty() {
+            return Err(format!("{source}: {} has no .json file", path.display()));
+        }
+        let read = |file| std::fs::read(&file).map_err(|error| unreadable(&file, error)).map(|bytes| (file, bytes));
+        files.into_iter().map(read).collect()
+    }
+}
+
+fn on_loopback(port: u16, flag: &str) -> Sourced<Address> {
+    Sourced { value: Address { ip: Some(Ipv4Addr::LOCALHOST.into()), port }, source: flag.into() }
+}
+
+/// RabbitMQ has one key for the address and one for the port. A list, such as the flags give, overrides both.
+#[derive(Default)]
+pub(super) struct HttpPorts {
+    pub ip: Option<Sourced<IpAddr>>,
+    pub port: Option<Sourced<u16>>,
+    listed: Option<Vec<Sourced<Address>>>,
+}
+
+impl HttpPorts {
+    pub fn add(&mut self, given: &Given<'_>) -> Result<(), Objection> {
+        given.add_address(self.listed.get_or_insert_default())
+    }
+
+    fn addresses(&self, usual_port: u16) -> Vec<Sourced<Address>> {
+        let (ip, port) = (self.ip.as_ref(), self.port.as_ref());
+        let value = Address { ip: ip.map(|it| it.value), port: port.map_or(usual_port, |it| it.value) };
+        let source = port.map(|it| &it.source).or(ip.map(|it| &it.source)).cloned();
+        self.listed.clone().unwrap_or_else(|| Vec::from_iter(source.map(|source| Sourced { value, source })))
+    }
+}
+
+/// The limits that may be given as a share of the memory. A size overrides a share.
+#[derive(Default)]
+pub struct Memory {
+    pub(super) total_bytes: Option<u64>,
+    pub(super) limit_bytes: Option<u64>,
+    pub(super) limit_share: f64,
+    pub(super) disk_free_bytes: Option<u64>,
+    pub(super) disk_free_share: Option<f64>,
+}
+
+impl Memory {
+    pub fn limit_bytes(&self) -> Result<u64, sysinfo::Error> {
+        self.limit_bytes.map_or_else(|| self.share(self.limit_share), Ok)
+    }
+
+    pub fn disk_free_limit_bytes(&self) -> Result<u64, sysinfo::Error> {
+        match (self.disk_free_bytes, self.disk_free_share) {
+            (None, Some(share)) => self.share(share),
+            (bytes, _) => Ok(bytes.unwrap_or(50 << 20)),
+        }
+    }
+
+    fn share(&self, share: f64) -> Result<u64, sysinfo::Error> {
+        Ok((self.total_bytes.map_or_else(available_memory, Ok)? as f64 * share) as u64)
+    }
+}
+
+/// The cgroup's, or else the machine's.
+fn available_memory() -> Result<u64, sysinfo::Error> {
+    let mut system = sysinfo::System::new()?;
+    system.refresh_memory();
+    let this = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        sysinfo::ProcessesToUpdate::Some(&[this]),
+        false,
+        sysinfo::ProcessRefreshKind::nothing(),
+    );
+    let cgroup = system.process(this).and_then(sysinfo::Process::cgroup_limits);
+    Ok(cgroup.map_or(system.total_memory(), |limits| limits.total_memory))
+}
+
+#[derive(Clone)]
+pub(super) struct FirstUser {
+    pub vhost: Name,
+    pub user: Name,
+    pub password: String,
+    pub tags: Vec<Name>,
+    pub configure: Pattern,
+    pub write: Pattern,
+    pub read: Pattern,
+}
+
+impl Default for FirstUser {
+    fn default() -> Self {
+        let [configure, write, read] = std::array::from_fn(|_| Pattern::everything());
+        let tags = vec!["administrator".into()];
+        Self { vhost: "/".into(), user: "guest".into(), password: "guest".into(), tags, configure, write, read }
+    }
+}

@@ -1,0 +1,125 @@
+//! Where settings come from, and which of them wins.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use indexmap::IndexMap;
+
+use super::file::{self, Line};
+use super::given::{Given, Objection};
+use super::table::{SETTINGS, VARIABLES};
+use super::{Config, tls};
+
+pub const NO_MEANING: &str = "springhare has no such setting";
+
+/// The command line of `serve`.
+#[derive(Debug, Default)]
+pub struct Sources {
+    pub(super) files: Vec<PathBuf>,
+    /// Each value with its row in the table.
+    pub(super) flags: Vec<(usize, String)>,
+}
+
+impl Sources {
+    /// Returns the configuration and the warnings about it, or why the broker cannot start.
+    pub fn read(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<(Config, Vec<String>), String> {
+        let mut reading = Reading::default();
+        for line in self.lines(variable)? {
+            reading.take_line(&line)?;
+        }
+        for (name, key) in VARIABLES {
+            if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
+                reading.take_line(&Line { place: name.into(), key: key.into(), value })?;
+            }
+        }
+        reading.rows_seen.clear();
+        for (row, text) in &self.flags {
+            let source = String::from_iter(SETTINGS[*row].flag.iter().flat_map(|flag| ["--", flag.name]));
+            reading.take(*row, text, "", &source)?;
+        }
+        reading.config.check()?;
+        Ok((reading.config, reading.warnings))
+    }
+
+    /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.
+    fn lines(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Line>, String> {
+        let mut by_key = IndexMap::<_, _, foldhash::fast::RandomState>::default();
+        for path in &self.files {
+            by_key.extend(file::read(path, variable)?.into_iter().map(|line| (line.key.clone(), line)));
+        }
+        let mut lines = Vec::from_iter(by_key.into_values());
+        // The general level comes first, so that the particular ones can differ from it.
+        lines.sort_by_key(|it| {
+            (!it.key.eq_ignore_ascii_case("log.default.level"), it.value.eq_ignore_ascii_case("none"))
+        });
+        Ok(lines)
+    }
+}
+
+#[derive(Default)]
+struct Reading {
+    config: Config,
+    warnings: Vec<String>,
+    rows_seen: Vec<usize>,
+}
+
+impl Reading {
+    fn take_line(&mut self, line: &Line) -> Result<(), String> {
+        let (words, source) = (line.words(), format!("{}: {}", line.place, line.key));
+        if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.claim(&words)?))) {
+            return self.take(row, &line.value, word, &source);
+        }
+        let outcome = tls::section(&mut self.config, &words).and_then(|(settings, words)| {
+            let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.claim(words)?)))?;
+            Some((setting.apply)(settings, &Given { text: &line.value, word, source: &source, is_first: false }))
+        });
+        self.note(outcome.unwrap_or(Err(Objection::Unused(NO_MEANING))), &source)
+    }
+
+    fn take(&mut self, row: usize, text: &str, word: &str, source: &str) -> Result<(), String> {
+        let given = Given { text, word, source, is_first: !self.rows_seen.contains(&row) };
+        self.rows_seen.push(row);
+        let outcome = (SETTINGS[row].apply)(&mut self.config, &given);
+        self.note(outcome, source)
+    }
+
+    fn note(&mut self, outcome: Result<(), Objection>, source: &str) -> Result<(), String> {
+        match outcome {
+            Ok(()) => {}
+            Err(Objection::Unused(cause)) => self.warnings.push(format!("{source} has no effect: {cause}")),
+            Err(Objection::Refused(cause)) => return Err(format!("{source}: {cause}")),
+        }
+        Ok(())
+    }
+}
+
+impl clap::Args for Sources {
+    fn augment_args(command: Command) -> Command {
+        let option = |name, value_name| Arg::new(name).long(name).value_name(value_name).action(ArgAction::Append);
+        let help = "A file in rabbitmq.conf's format, or a directory of them; may be repeated; flags override it";
+        let flags = SETTINGS.iter().flat_map(|setting| &setting.flag);
+        command
+            .arg(option("config", "FILE").value_parser(value_parser!(PathBuf)).help(help))
+            .args(flags.map(|flag| option(flag.name, flag.value_name).help(flag.help)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Sources {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut sources = Self::default();
+        sources.update_from_arg_matches(matches).map(|()| sources)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.files.extend(matches.get_many("config").into_iter().flatten().cloned());
+        for (row, setting) in SETTINGS.iter().enumerate() {
+            let values = setting.flag.iter().flat_map(|flag| matches.get_many::<String>(flag.name)).flatten();
+            self.flags.extend(values.map(|value| (row, value.clone())));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! Where the log goes, from which level on, and in which format.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry};
+
+use super::exchange::{self, Outlet};
+use super::file::LogFile;
+use super::line::OneLine;
+use crate::limits;
+use crate::network::Sourced;
+use crate::shard::Remote;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    pub is_on: bool,
+    pub level: LevelFilter,
+    pub format: Format,
+}
+
+impl Output {
+    fn layer(
+        self,
+        writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    ) -> Box<dyn Layer<Registry> + Send + Sync> {
+        let layer = tracing_subscriber::fmt::layer().with_writer(OneLine(writer)).with_ansi(false).with_target(false);
+        // The details of libraries may include what clients send.
+        let filter =
+            Targets::new().with_default(self.level.min(LevelFilter::WARN)).with_target("springhare", self.level);
+        match self.format {
+            Format::Text => layer.with_filter(filter).boxed(),
+            Format::Json => layer.json().flatten_event(true).with_filter(filter).boxed(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct LogSettings {
+    pub console: Output,
+    pub file: Output,
+    pub exchange: Output,
+    pub directory: PathBuf,
+    pub file_name: Sourced<PathBuf>,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        let on = Output { is_on: true, level: LevelFilter::INFO, format: Format::Text };
+        let (directory, file_name) = Default::default();
+        Self { console: on, file: Output { is_on: false, ..on }, exchange: on, directory, file_name }
+    }
+}
+
+impl LogSettings {
+    pub fn set_level(&mut self, level: LevelFilter) {
+        [self.console.level, self.file.level, self.exchange.level] = [level; 3];
+    }
+}
+
+/// What is queued is written when this is dropped.
+#[derive(Default)]
+pub struct Log {
+    file: Option<LogFile>,
+    outlet: Option<Outlet>,
+    writers: Vec<WorkerGuard>,
+}
+
+impl Log {
+    /// Becomes the log of the process.
+    pub fn start(settings: &LogSettings) -> Result<Self, String> {
+        let (mut log, mut layers) = (Self::default(), Vec::new());
+        if settings.console.is_on {
+            layers.push(settings.console.layer(log.behind_queue(io::stderr())));
+        }
+        if settings.file.is_on {
+            let Sourced { value: name, source } = &settings.file_name;
+            let file = LogFile::open(settings.directory.join(name)).map_err(|error| format!("{source}: {error}"))?;
+            layers.push(settings.file.layer(log.behind_queue(file.clone())));
+            log.file = Some(file);
+        }
+        if settings.exchange.is_on {
+            let (inlet, outlet) = exchange::pipe(settings.exchange.format);
+            layers.push(settings.exchange.layer(inlet));
+            log.outlet = Some(outlet);
+        }
+        tracing_subscriber::registry().with(layers).init();
+        Ok(log)
+    }
+
+    fn behind_queue(&mut self, writer: impl Write + Send + 'static) -> NonBlocking {
+        let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(limits::LOG_LINES).finish(writer);
+        self.writers.push(guard);
+        queue
+    }
+
+    /// Lines wait for the exchange until this is called.
+    pub fn publish_through(&mut self, shards: Remote, node: &str) -> io::Result<()> {
+        self.outlet.take().map_or(Ok(()), |outlet| outlet.start(shards, node))
+    }
+
+    pub fn reopen_file(&self) {
+        if let Some(Err(error)) = self.file.as_ref().map(LogFile::reopen) {
+            tracing::error!("keeping the old log file: {error}");
+        }
+    }
+}

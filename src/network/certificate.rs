@@ -1,0 +1,125 @@
+//! What a client's certificate says, in the words of RabbitMQ, so that the same users log in.
+
+use std::net::IpAddr;
+
+use x509_parser::prelude::*;
+
+use crate::connection::TlsFacts;
+
+/// Which of a certificate's names is the user's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CertificateLogin {
+    pub from: LoginFrom,
+    /// Among the alternative names, that of this kind with this index.
+    pub kind: AlternativeName,
+    pub index: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum LoginFrom {
+    #[default]
+    DistinguishedName,
+    CommonName,
+    AlternativeName,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum AlternativeName {
+    #[default]
+    Dns,
+    Email,
+    Uri,
+    Ip,
+}
+
+const ATTRIBUTES: [(&str, &str); 17] = [
+    ("2.5.4.3", "CN"),
+    ("2.5.4.4", "SN"),
+    ("2.5.4.5", "SERIALNUMBER"),
+    ("2.5.4.6", "C"),
+    ("2.5.4.7", "L"),
+    ("2.5.4.8", "ST"),
+    ("2.5.4.9", "STREET"),
+    ("2.5.4.10", "O"),
+    ("2.5.4.11", "OU"),
+    ("2.5.4.12", "TITLE"),
+    ("2.5.4.42", "GIVENNAME"),
+    ("2.5.4.43", "INITIALS"),
+    ("2.5.4.44", "GENERATIONQUALIFIER"),
+    ("2.5.4.65", "PSEUDONYM"),
+    ("0.9.2342.19200300.100.1.1", "UID"),
+    ("0.9.2342.19200300.100.1.25", "DC"),
+    ("1.2.840.113549.1.9.1", "EMAILADDRESS"),
+];
+
+impl CertificateLogin {
+    /// The certificate must have been verified.
+    pub(super) fn describe(&self, certificate: &X509Certificate<'_>) -> TlsFacts {
+        let validity = certificate.validity();
+        let [from, until] = [validity.not_before, validity.not_after].map(|time| {
+            let time = time.to_datetime();
+            format!("{}T{:02}:{:02}:{:02}Z", time.date(), time.hour(), time.minute(), time.second())
+        });
+        TlsFacts {
+            subject: distinguished(certificate.subject()),
+            issuer: distinguished(certificate.issuer()),
+            validity: Some(format!("{from} - {until}")),
+            user: self.user(certificate).filter(|name| !name.is_empty()).map(|name| name.as_str().into()),
+            ..TlsFacts::default()
+        }
+    }
+
+    fn user(&self, certificate: &X509Certificate<'_>) -> Option<String> {
+        match self.from {
+            LoginFrom::DistinguishedName => distinguished(certificate.subject()),
+            LoginFrom::CommonName => {
+                joined(certificate.subject().iter_common_name().map(|it| it.as_str().ok().map(String::from)), ",")
+            }
+            LoginFrom::AlternativeName => {
+                let names = &certificate.subject_alternative_name().ok()??.value.general_names;
+                names.iter().filter_map(|name| self.kind.read(name)).nth(self.index)
+            }
+        }
+    }
+}
+
+impl AlternativeName {
+    fn read(self, name: &GeneralName<'_>) -> Option<String> {
+        match (self, name) {
+            (Self::Dns, GeneralName::DNSName(text))
+            | (Self::Email, GeneralName::RFC822Name(text))
+            | (Self::Uri, GeneralName::URI(text)) => Some(text.to_string()),
+            (Self::Ip, &GeneralName::IPAddress(bytes)) => {
+                let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+                short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|ip| ip.to_string())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// As RFC 4514 has it: the last part first. `None` if a part is not text.
+fn distinguished(name: &X509Name<'_>) -> Option<String> {
+    let attribute = |attribute: &AttributeTypeAndValue<'_>| {
+        let id = attribute.attr_type().to_id_string();
+        let kind = ATTRIBUTES.iter().find(|(known, _)| *known == id).map_or(id.as_str(), |(_, kind)| kind);
+        Some(format!("{kind}={}", escaped(attribute.as_str().ok()?)))
+    };
+    let parts = Vec::from_iter(name.iter().map(|part| joined(part.iter().map(attribute), "+")));
+    joined(parts.into_iter().rev(), ",")
+}
+
+fn joined(parts: impl Iterator<Item = Option<String>>, separator: &str) -> Option<String> {
+    Some(parts.collect::<Option<Vec<_>>>()?.join(separator))
+}
+
+fn escaped(value: &str) -> String {
+    let escape = |(at, byte): (usize, u8)| match char::from(byte) {
+        special @ ('"' | '+' | ',' | ';' | '<' | '>' | '\\') => format!("\\{special}"),
+        '#' if at == 0 => "\\#".into(),
+        ' ' if at == 0 || at + 1 == value.len() => "\\ ".into(),
+        plain @ ' '..='}' => plain.into(),
+        _ => format!("\\{byte:02X}"),
+    };
+    value.bytes().enumerate().map(escape).collect()
+}

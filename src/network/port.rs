@@ -1,0 +1,168 @@
+//! From an address in the configuration to a socket that listens.
+
+use std::fmt::Display;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Tls;
+use crate::connection::Origin;
+use crate::management::Listener;
+
+/// How long an acceptor rests after a failure, such as having run out of descriptors.
+pub(super) const RETRY: Duration = Duration::from_millis(100);
+
+/// A setting that can turn out to be bad when it is used, with the flag or line that gave it.
+#[derive(Clone, Debug, Default)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub source: String,
+}
+
+impl<T> Sourced<T> {
+    pub fn blame(&self, cause: impl Display) -> String {
+        format!("{}: {cause}", self.source)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// `None` for all interfaces, by IPv4 and IPv6.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { ip: Some(address.ip()), port: address.port() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Amqp,
+    Management,
+    Metrics,
+}
+
+pub struct Endpoint {
+    pub service: Service,
+    pub address: Sourced<Address>,
+    pub tls: Option<Arc<Tls>>,
+}
+
+impl Endpoint {
+    /// An IPv6 address also takes IPv4, unless another of `all` does that on the same port.
+    pub fn listen(&self, all: &[Self]) -> Result<(Port, TcpListener), String> {
+        let Address { ip, port } = self.address.value;
+        let is_rival = |other: Address| port != 0 && other.port == port && other.ip.is_some_and(|ip| ip.is_ipv4());
+        let only_v6 = all.iter().any(|other| is_rival(other.address.value));
+        let has_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
+        let ip =
+            ip.unwrap_or_else(|| if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
+        let wanted = SocketAddr::new(ip, port);
+        let listen = || {
+            let socket = Socket::new(Domain::for_address(wanted), Type::STREAM.nonblocking(), None)?;
+            socket.set_reuse_address(true)?;
+            if ip.is_ipv6() {
+                socket.set_only_v6(only_v6)?;
+            }
+            socket.bind(&wanted.into())?;
+            // A crowd that reconnects needs a long backlog. The kernel caps it.
+            socket.listen(i32::MAX)?;
+            let listener = TcpListener::from(socket);
+            Ok((Port { service: self.service, address: listener.local_addr()?, tls: self.tls.clone() }, listener))
+        };
+        listen().map_err(|error: io::Error| {
+            let is_taken = error.kind() == io::ErrorKind::AddrInUse;
+            let remedy = if is_taken { "; stop the program that uses it, or choose another address" } else { "" };
+            self.address.blame(format!("cannot listen on {wanted}: {error}{remedy}"))
+        })
+    }
+}
+
+/// An endpoint that listens.
+#[derive(Clone)]
+pub struct Port {
+    pub service: Service,
+    pub address: SocketAddr,
+    pub tls: Option<Arc<Tls>>,
+}
+
+impl Port {
+    pub fn url(&self) -> String {
+        let scheme = if self.service == Service::Amqp { "amqp" } else { "http" };
+        let path = if self.service == Service::Metrics { "/metrics" } else { "" };
+        format!("{scheme}{}://{}{path}", if self.tls.is_some() { "s" } else { "" }, self.address)
+    }
+
+    pub fn describe(&self) -> Listener {
+        let [plain, secure] = match self.service {
+            Service::Amqp => ["amqp", "amqp/ssl"],
+            Service::Management => ["http", "https"],
+            Service::Metrics => ["http/prometheus", "https/prometheus"],
+        };
+        let certificate_expiry = self.tls.as_deref().map(Tls::expiry);
+        Listener {
+            protocol: if self.tls.is_some() { secure } else { plain },
+            address: self.address,
+            certificate_expiry,
+        }
+    }
+}
+
+/// Accepts only so many at a time. The others wait in the kernel's backlog.
+pub(super) struct Gate {
+    listener: tokio::net::TcpListener,
+    places: Arc<Semaphore>,
+}
+
+impl Gate {
+    /// Must be called within a runtime.
+    pub fn new(listener: TcpListener, places: usize) -> io::Result<Self> {
+        Ok(Self { listener: tokio::net::TcpListener::from_std(listener)?, places: Semaphore::new(places).into() })
+    }
+
+    /// The place is free again when the permit is dropped.
+    pub async fn next(&self) -> (TcpStream, Origin, OwnedSemaphorePermit) {
+        let place = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, peer)) => {
+                    // This fails only for a peer that has already gone.
+                    if let Ok(local) = stream.set_nodelay(true).and(stream.local_addr()) {
+                        return (stream, Origin::new(peer, local), place);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+/// Gives a step before the first request its time, and logs why it failed.
+pub(super) async fn patiently<T>(
+    step: &str,
+    peer: SocketAddr,
+    patience: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> Option<T> {
+    let result = tokio::time::timeout(patience, work).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    match result.as_ref().map_err(|error| (error, error.kind())) {
+        Ok(_) => {}
+        // This is how probes of the port end.
+        Err((_, io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)) => {
+            tracing::debug!(%peer, "the client hung up during {step}");
+        }
+        Err((error, _)) => tracing::warn!(%peer, reason = error.to_string(), "closing connection: {step} failed"),
+    }
+    result.ok()
+}

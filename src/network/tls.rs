@@ -1,0 +1,222 @@
+//! A listener's TLS: its settings, its certificate, which can be replaced, and the handshake.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::SystemTime;
+
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, cipher_suite as suite};
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig, ServerConnection, SupportedCipherSuite, SupportedProtocolVersion, version};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::{CertificateLogin, Sourced};
+use crate::connection::TlsFacts;
+
+static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];
+
+/// By OpenSSL's names, which `rabbitmq.conf` uses.
+static CIPHERS: [(&str, &SupportedCipherSuite); 9] = [
+    ("TLS_AES_256_GCM_SHA384", &suite::TLS13_AES_256_GCM_SHA384),
+    ("TLS_AES_128_GCM_SHA256", &suite::TLS13_AES_128_GCM_SHA256),
+    ("TLS_CHACHA20_POLY1305_SHA256", &suite::TLS13_CHACHA20_POLY1305_SHA256),
+    ("ECDHE-ECDSA-AES256-GCM-SHA384", &suite::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384),
+    ("ECDHE-ECDSA-AES128-GCM-SHA256", &suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256),
+    ("ECDHE-ECDSA-CHACHA20-POLY1305", &suite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256),
+    ("ECDHE-RSA-AES256-GCM-SHA384", &suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384),
+    ("ECDHE-RSA-AES128-GCM-SHA256", &suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256),
+    ("ECDHE-RSA-CHACHA20-POLY1305", &suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256),
+];
+
+pub fn version_named(name: &str) -> Option<&'static SupportedProtocolVersion> {
+    VERSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, version)| *version)
+}
+
+pub fn cipher_named(name: &str) -> Option<SupportedCipherSuite> {
+    CIPHERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, cipher)| **cipher)
+}
+
+#[derive(Clone, Debug)]
+pub struct TlsSettings {
+    pub certificate: Option<Sourced<PathBuf>>,
+    /// The certificate's file, if none is given.
+    pub key: Option<Sourced<PathBuf>>,
+    pub authorities: Option<Sourced<PathBuf>>,
+    pub verifies_peer: bool,
+    /// If it is not given, it follows `verifies_peer`.
+    pub needs_peer_certificate: Option<Sourced<bool>>,
+    /// How many intermediate certificates a client may present.
+    pub depth: usize,
+    pub versions: Option<Sourced<Vec<&'static SupportedProtocolVersion>>>,
+    pub ciphers: Option<Sourced<Vec<SupportedCipherSuite>>>,
+    pub prefers_own_ciphers: bool,
+}
+
+impl Default for TlsSettings {
+    fn default() -> Self {
+        let (certificate, key, authorities, needs_peer_certificate, versions, ciphers) = Default::default();
+        let (verifies_peer, prefers_own_ciphers, depth) = (false, false, 10);
+        Self {
+            certificate,
+            key,
+            authorities,
+            verifies_peer,
+            needs_peer_certificate,
+            depth,
+            versions,
+            ciphers,
+            prefers_own_ciphers,
+        }
+    }
+}
+
+/// The files, as they were when they were last read.
+struct Loaded {
+    acceptor: TlsAcceptor,
+    expiry: SystemTime,
+}
+
+impl TlsSettings {
+    fn load(&self, listener: &str) -> Result<Loaded, String> {
+        let certificate = self.certificate.as_ref().ok_or_else(|| format!("{listener}: TLS needs a certfile"))?;
+        let key_file = self.key.as_ref().unwrap_or(certificate);
+        let mut chain = read_certificates(certificate)?;
+        let key = PrivateKeyDer::from_pem_file(&key_file.value).map_err(|error| {
+            unreadable(key_file, error, "no private key, or an encrypted one, which `openssl pkey` can decrypt")
+        })?;
+        let authorities = self.authorities.as_ref().map(read_certificates).transpose()?.unwrap_or_default();
+        complete(&mut chain, &authorities);
+        let expiry = X509Certificate::from_der(&chain[0])
+            .map(|(_, leaf)| leaf.validity().not_after.to_datetime().into())
+            .map_err(|error| certificate.blame(error))?;
+
+        #[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange, as the manual does")]
+        let mut provider = ring::default_provider();
+        if let Some(ciphers) = &self.ciphers {
+            provider.cipher_suites.clone_from(&ciphers.value);
+        }
+        let provider = Arc::new(provider);
+        let versions = self.versions.as_ref().map_or(rustls::ALL_VERSIONS, |versions| &versions.value);
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(versions);
+        let builder = builder.map_err(|_| {
+            let source = self.ciphers.as_ref().map(|it| &it.source).or(self.versions.as_ref().map(|it| &it.source));
+            format!("{}: these versions and ciphers leave none that springhare has", source.map_or(listener, |it| it))
+        })?;
+        let builder = builder.with_client_cert_verifier(self.verifier(authorities, provider, listener)?);
+        let mut config = builder.with_single_cert(chain, key).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => key_file.blame("the key is not that of the certificate"),
+            error => key_file.blame(error),
+        })?;
+        // Connections last long, and each is to show a certificate that is valid now.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        config.ignore_client_order = self.prefers_own_ciphers;
+        Ok(Loaded { acceptor: Arc::new(config).into(), expiry })
+    }
+
+    fn verifier(
+        &self,
+        authorities: Vec<CertificateDer<'static>>,
+        provider: Arc<CryptoProvider>,
+        listener: &str,
+    ) -> Result<Arc<dyn ClientCertVerifier>, String> {
+        if !self.verifies_peer {
+            return match self.needs_peer_certificate.as_ref().filter(|it| it.value) {
+                Some(demand) => Err(demand.blame("it needs verify = verify_peer")),
+                None => Ok(WebPkiClientVerifier::no_client_auth()),
+            };
+        }
+        let file = self.authorities.as_ref().ok_or_else(|| format!("{listener}: verify_peer needs a cacertfile"))?;
+        let mut roots = RootCertStore::empty();
+        authorities.into_iter().try_for_each(|authority| roots.add(authority)).map_err(|error| file.blame(error))?;
+        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+        let is_needed = self.needs_peer_certificate.as_ref().is_none_or(|it| it.value);
+        if is_needed { builder } else { builder.allow_unauthenticated() }.build().map_err(|error| file.blame(error))
+    }
+}
+
+fn read_certificates(file: &Sourced<PathBuf>) -> Result<Vec<CertificateDer<'static>>, String> {
+    let certificates = CertificateDer::pem_file_iter(&file.value).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let certificates = certificates.and_then(|it| if it.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(it) });
+    certificates.map_err(|error| unreadable(file, error, "no certificate in PEM format"))
+}
+
+/// The library's own messages may quote the file, which may hold a key.
+fn unreadable(file: &Sourced<PathBuf>, error: pem::Error, lack: &str) -> String {
+    let path = file.value.display();
+    file.blame(match error {
+        pem::Error::Io(error) => format!("cannot read {path}: {error}"),
+        pem::Error::NoItemsFound => format!("{path} has {lack}"),
+        _ => format!("{path} is not a well-formed PEM file"),
+    })
+}
+
+/// The subject and the issuer.
+fn names(certificate: &CertificateDer<'_>) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
+    Some((parsed.subject().as_raw().into(), parsed.issuer().as_raw().into()))
+}
+
+fn is_intermediate(certificate: &CertificateDer<'_>) -> bool {
+    names(certificate).is_none_or(|(subject, issuer)| subject != issuer)
+}
+
+/// RabbitMQ takes the intermediates of its own certificate from the file of authorities, so people keep them there.
+fn complete(chain: &mut Vec<CertificateDer<'static>>, authorities: &[CertificateDer<'static>]) {
+    while let Some((_, issuer)) = chain.last().and_then(names)
+        && let Some(next) = authorities.iter().find(|it| names(it).is_some_and(|(subject, _)| subject == issuer))
+        && is_intermediate(next)
+        && !chain.contains(next)
+    {
+        chain.push(next.clone());
+    }
+}
+
+pub struct Tls {
+    settings: Sourced<TlsSettings>,
+    loaded: RwLock<Loaded>,
+}
+
+impl Tls {
+    pub fn load(settings: Sourced<TlsSettings>) -> Result<Self, String> {
+        Ok(Self { loaded: settings.value.load(&settings.source)?.into(), settings })
+    }
+
+    /// Changes nothing if the files are bad. Open connections are not affected.
+    pub fn reload(&self) -> Result<(), String> {
+        let loaded = self.settings.value.load(&self.settings.source)?;
+        *self.loaded.write().unwrap_or_else(PoisonError::into_inner) = loaded;
+        Ok(())
+    }
+
+    pub fn expiry(&self) -> SystemTime {
+        self.loaded.read().unwrap_or_else(PoisonError::into_inner).expiry
+    }
+
+    pub async fn shake_hands(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let acceptor = self.loaded.read().unwrap_or_else(PoisonError::into_inner).acceptor.clone();
+        let stream = acceptor.accept(stream).await?;
+        let presented = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        if presented.iter().skip(1).filter(|it| is_intermediate(it)).count() > self.settings.value.depth {
+            return Err(io::Error::other("the client's chain of certificates is longer than `depth` allows"));
+        }
+        Ok(stream)
+    }
+}
+
+pub fn facts(session: &ServerConnection, login: &CertificateLogin) -> TlsFacts {
+    let leaf = session.peer_certificates().and_then(<[_]>::first).and_then(|it| X509Certificate::from_der(it).ok());
+    let version = VERSIONS.iter().filter(|(_, it)| Some(it.version) == session.protocol_version());
+    let cipher = CIPHERS.iter().filter(|(_, it)| Some(**it) == session.negotiated_cipher_suite());
+    TlsFacts {
+        protocol: version.map(|(name, _)| *name).collect(),
+        cipher: cipher.map(|(name, _)| *name).collect(),
+        ..leaf.map(|(_, leaf)| login.describe(&leaf)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,156 @@
+//! A directory with a `rabbitmq.conf` and the files that it names, and a broker that is run in it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use base64::prelude::*;
+use rustix::process::{Pid, Signal, kill_process};
+use springhare::limits::FRAME_MAX_BYTES;
+use tempfile::TempDir;
+
+use super::{Client, Stream, eventually};
+
+/// It comes before each story's own file, so that no story takes a usual port.
+const FREE_PORTS: &str = "listeners.tcp.default = 127.0.0.1:0\nmanagement.tcp.ip = 127.0.0.1\nmanagement.tcp.port = 0
+shards = 2";
+
+pub struct Site {
+    directory: TempDir,
+    pub flags: Vec<&'static str>,
+    pub environment: Vec<(&'static str, &'static str)>,
+    process: Option<Child>,
+    ready_line: String,
+}
+
+impl Site {
+    pub fn new(config: &str) -> Self {
+        let (flags, environment, process, ready_line) = Default::default();
+        let site = Self { directory: TempDir::new().unwrap(), flags, environment, process, ready_line };
+        site.write("ports.conf", FREE_PORTS);
+        site.write("rabbitmq.conf", config);
+        site
+    }
+
+    #[track_caller]
+    pub fn running(config: &str) -> Self {
+        let mut site = Self::new(config);
+        site.start();
+        site
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.directory.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), contents).unwrap();
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_default()
+    }
+
+    /// Kills a broker that still runs.
+    #[track_caller]
+    pub fn start(&mut self) {
+        assert!(self.launch(), "no start");
+    }
+
+    /// The one line with which the broker does not start.
+    #[track_caller]
+    pub fn refusal(&mut self) -> String {
+        assert!(!self.launch(), "the broker started");
+        assert_eq!(self.process.take().unwrap().wait().unwrap().code(), Some(1));
+        let complaint = self.read("stderr");
+        assert_eq!(complaint.lines().count(), 1, "{complaint}");
+        complaint
+    }
+
+    fn launch(&mut self) -> bool {
+        self.kill();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_springhare"));
+        command.current_dir(&self.directory).env_clear().envs(self.environment.clone());
+        command.args(["--config", "ports.conf", "--config", "rabbitmq.conf"]).args(&self.flags);
+        command.stdout(Stdio::piped()).stderr(File::create(self.path("stderr")).unwrap());
+        let output = self.process.insert(command.spawn().unwrap()).stdout.as_mut().unwrap();
+        self.ready_line.clear();
+        BufReader::new(output).read_line(&mut self.ready_line).unwrap() > 0
+    }
+
+    fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            _ = process.kill();
+            _ = process.wait();
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// Waits for a line with this text in a file, and returns it.
+    #[track_caller]
+    pub fn await_line(&self, file: &str, text: &str) -> String {
+        let find = || self.read(file).lines().find(|line| line.contains(text)).map(String::from);
+        eventually(&format!("{file} has {text:?}"), || find().is_some());
+        find().unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) -> String {
+        self.await_line("stderr", text)
+    }
+
+    /// Those that the broker has announced with this scheme, or with `metrics`, those for Prometheus.
+    pub fn addresses(&self, kind: &str) -> Vec<SocketAddr> {
+        let urls = self.ready_line.split_whitespace().filter_map(|word| word.split_once("://"));
+        let kinds =
+            urls.map(|(scheme, rest)| rest.strip_suffix("/metrics").map_or((scheme, rest), |it| ("metrics", it)));
+        kinds.filter(|(found, _)| *found == kind).map(|(_, address)| address.parse().unwrap()).collect()
+    }
+
+    pub fn dial(&self, kind: &str) -> Stream {
+        Stream::to(self.addresses(kind)[0])
+    }
+
+    pub fn connect(&self) -> Client {
+        self.dial("amqp").into_guest()
+    }
+
+    #[track_caller]
+    pub fn api(&self, login: &str, path: &str) -> serde_json::Value {
+        let answer = self.dial("http").get(login, &format!("/api/{path}"));
+        assert!(answer.starts_with("HTTP/1.0 200"), "{answer}");
+        serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.kill();
+        eprintln!("the broker's log:\n{}", self.read("stderr"));
+    }
+}
+
+impl Stream {
+    /// A client with channel 1 open.
+    pub fn into_guest(self) -> Client {
+        let mut client = Client::over(self);
+        client.start();
+        client.log_in();
+        client.open(FRAME_MAX_BYTES);
+        client
+    }
+
+    /// The whole answer. The login is `user:password`.
+    pub fn get(self, login: &str, path: &str) -> String {
+        let request = format!("GET {path} HTTP/1.0\r\nAuthorization: Basic {}\r\n\r\n", BASE64_STANDARD.encode(login));
+        let mut answer = String::new();
+        self.after(request.as_bytes()).read_to_string(&mut answer).unwrap();
+        answer
+    }
+}

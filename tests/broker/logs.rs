@@ -1,0 +1,98 @@
+//! The log: its formats, levels and ways out.
+
+use rustix::process::Signal;
+use springhare::protocol::Method::*;
+use springhare::protocol::Properties;
+
+use crate::harness::methods::*;
+use crate::harness::{Client, Site};
+
+/// The broker logs a warning with this name in it.
+fn miss_queue(site: &Site, name: &str) {
+    assert_eq!(site.connect().refusal(passive(declare(name))), 404);
+}
+
+fn log_reader(site: &Site, key: &str) -> Client {
+    let mut client = site.connect();
+    client.call(declare("log"));
+    client.call(bind("log", "amq.rabbitmq.log", key));
+    client
+}
+
+#[test]
+fn what_a_client_says_cannot_start_a_line_or_steer_a_terminal() {
+    let site = Site::running("log.file = broker.log\nlog.file.formatter = json");
+    let name = "mallory\nERROR \"forged\u{1b}[2J\u{85}\u{2028}";
+    let mut client = Client::over(site.dial("amqp"));
+    client.start();
+    client.send_start_ok(name, b"");
+    assert!(client.is_dropped());
+    let (text, json) = (site.await_log("mallory"), site.await_line("broker.log", "mallory"));
+    for line in [&text, &json] {
+        assert!(line.contains("forged") && line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line}");
+    }
+    let event: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!([&event["level"], &event["reason"]], ["WARN", &format!("unknown mechanism '{name}'")]);
+}
+
+#[test]
+fn each_output_has_its_level_and_flags_override_the_file() {
+    let mut site = Site::running("log.file.level = info\nlog.default.level = warning\nlog.file = broker.log");
+    miss_queue(&site, "lost");
+    site.await_log("lost");
+    site.await_line("broker.log", "connection opened");
+    assert!(!site.read("stderr").contains("connection opened"));
+
+    site.flags = vec!["--log-level", "info", "--log-format", "json"];
+    site.start();
+    site.connect();
+    assert!(site.await_log("connection opened").starts_with('{'));
+}
+
+#[test]
+fn sighup_starts_a_new_file_after_the_old_one_was_moved() {
+    let site = Site::running("log.console = false\nlog.file = broker.log");
+    miss_queue(&site, "before");
+    site.await_line("broker.log", "before");
+    std::fs::rename(site.path("broker.log"), site.path("broker.log.1")).unwrap();
+    site.signal(Signal::HUP);
+    crate::harness::eventually("the new file is written", || {
+        miss_queue(&site, "after");
+        site.read("broker.log").contains("after")
+    });
+    assert_eq!(site.read("stderr"), "");
+}
+
+#[test]
+fn a_log_file_that_cannot_be_opened_stops_the_start() {
+    let complaint = Site::new("log.dir = nowhere\nlog.file = broker.log").refusal();
+    assert!(complaint.contains("rabbitmq.conf:2: log.file: cannot open nowhere/broker.log"), "{complaint}");
+}
+
+#[test]
+fn lines_are_published_with_their_level_as_the_key_and_cause_no_more() {
+    let site = Site::running("log.exchange.formatter = json\nlog.exchange.level = debug");
+    let mut reader = log_reader(&site, "warning");
+    miss_queue(&site, "lost");
+    let line = reader.await_message("log");
+    assert!(matches!(line.method(), BasicGetOk { routing_key: b"warning", .. }), "{:?}", line.method());
+    assert!(line.text().contains("lost") && line.header("node").is_some());
+    assert_eq!(Properties::decode(&line.properties).unwrap().content_type.unwrap(), b"application/json");
+
+    reader.call(bind("log", "amq.rabbitmq.log", "#"));
+    crate::harness::eventually("the log falls silent", || {
+        reader.drain("log");
+        crate::harness::sleep_millis(200);
+        reader.depth("log") == 0
+    });
+}
+
+#[test]
+fn the_exchange_can_be_left_out() {
+    let site = Site::running("log.exchange = false");
+    let mut reader = log_reader(&site, "#");
+    miss_queue(&site, "lost");
+    site.await_log("lost");
+    crate::harness::sleep_millis(200);
+    assert_eq!(reader.depth("log"), 0);
+}
