@@ -103,6 +103,6 @@ mod tests {
 
     #[test]
     fn slow_progress_is_no_stall() {
-        assert_eq!(stalls(&[(true, 0), (true, 0), (true, 1), (true, 1), (true, 2), (true, 2)]), []);
+        assert_eq!(stalls(&[(true, 0), (true, 0), (true, 1), (true, 1), (true, 2), (true, 2)]), [0u64; 0]);
     }
 }

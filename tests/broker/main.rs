@@ -4,11 +4,13 @@
 
 mod harness;
 
+mod access;
 mod ack_timeout;
 mod applications;
 mod bad_arguments;
 mod bad_input;
 mod blocking;
+mod browsing;
 mod catalog;
 mod configuration;
 mod consistent_hash;
@@ -26,11 +28,14 @@ mod listeners;
 mod logs;
 mod ordering;
 mod paging;
+mod policies;
 mod prefetch;
 mod priorities;
 mod process;
 mod quorum;
 mod restarts;
 mod retries;
+mod routes;
 mod single_active;
+mod statistics;
 mod tls;

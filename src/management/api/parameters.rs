@@ -49,6 +49,7 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn refuse(call: Call) -> Reply {
+    call.vhost_names()?;
     let hint = "there are no plugins; limits and operator policies have routes of their own";
     Err(Error::bad(format!("component {} not found: {hint}", call.name("component"))))
 }

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::methods::declare;
-use super::{Client, DataDirectory, eventually};
+use super::{Api, Client, DataDirectory, eventually};
 
 pub struct Broker {
     process: Child,
@@ -92,6 +92,19 @@ impl Broker {
 
     pub fn http_address(&self) -> SocketAddr {
         self.http_address
+    }
+
+    /// As `guest`.
+    pub fn api(&self) -> Api {
+        Api::new(self.http_address()).logged_in("guest", "guest")
+    }
+
+    /// A client with channel 1 open, whose password is its name, or else the text of its refusal.
+    pub fn connect_as(&self, user: &str, vhost: &str) -> Result<Client, String> {
+        let mut client = self.dial();
+        client.start();
+        client.send_start_ok("PLAIN", format!("\0{user}\0{user}").as_bytes());
+        client.open_vhost(vhost).map(|()| client)
     }
 
     /// A client that has sent nothing yet.

@@ -240,6 +240,18 @@ impl Client {
         self.on(1).call(ChannelOpen {});
     }
 
+    /// Finishes the handshake from `start-ok` on and opens channel 1, or returns the text of the refusal.
+    pub fn open_vhost(&mut self, vhost: &str) -> Result<(), String> {
+        let tune_ok = ConnectionTuneOk { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX_BYTES, heartbeat: 0 };
+        for (channel, answers) in [(0, &[tune_ok, ConnectionOpen { vhost }][..]), (1, &[ChannelOpen {}]), (1, &[])] {
+            if let ConnectionClose { reply_text, .. } = self.receive().method() {
+                return Err(String::from_utf8_lossy(reply_text).into());
+            }
+            answers.iter().for_each(|method| self.on(channel).send(*method));
+        }
+        Ok(())
+    }
+
     pub fn close(mut self) {
         self.on(0).call(CLOSE_CONNECTION);
     }

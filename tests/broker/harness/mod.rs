@@ -1,5 +1,6 @@
 //! A broker process, and a blocking client that shows every frame in the order of its arrival.
 
+mod api;
 pub mod authority;
 mod broker;
 mod client;
@@ -8,6 +9,7 @@ pub mod methods;
 mod site;
 mod stream;
 
+pub use api::Api;
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
 pub use data::DataDirectory;
