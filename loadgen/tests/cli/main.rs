@@ -12,7 +12,7 @@ use program::{Outcome, run, spawn};
 use rustix::process::{Pid, Signal, kill_process};
 use springhare::catalog::Definition;
 use springhare::connection::Settings;
-use springhare::network::Acceptor;
+use springhare::network::{Acceptor, Preamble};
 use springhare::shard::{Options, Server};
 
 fn against(fault: Fault, flags: &str) -> Outcome {
@@ -33,11 +33,13 @@ fn springhare_passes_on_four_shards() {
     };
     let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     let uri = format!("amqp://{}", listener.local_addr().unwrap());
-    let acceptor = Acceptor::start(listener, server.remote()).unwrap();
+    let preamble =
+        Preamble { has_proxy_header: false, tls: None, login: Default::default(), patience: Duration::from_secs(10) };
+    let acceptor = Acceptor::start(listener, preamble, server.remote()).unwrap();
     let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
     let outcome = run(&uri, flags).passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
-    acceptor.stop();
+    drop(acceptor);
     server.stop().unwrap();
 }
 
