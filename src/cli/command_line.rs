@@ -1,9 +1,12 @@
 //! The verbs, and how a failure reaches the user: as one line, with a non-zero exit.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use super::ctl;
 use super::serve::serve;
 use super::verify::Verify;
 use crate::config::Sources;
@@ -22,14 +25,26 @@ struct CommandLine {
 enum Verb {
     /// Run the broker (the default)
     Serve(Sources),
+    /// Operate a running broker, with the verbs of rabbitmqctl
+    #[command(disable_help_flag = true)]
+    Ctl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
+    },
     /// Check a data directory that no broker is using
     Verify(Verify),
 }
 
 pub fn main() -> ExitCode {
+    let mut words = std::env::args_os();
+    let program = PathBuf::from(words.next().unwrap_or_default());
+    if let Some(name) = ctl::LINKED_NAMES.into_iter().find(|name| program.ends_with(name)) {
+        return ctl::main(name, words);
+    }
     let CommandLine { verb, sources } = CommandLine::parse();
     let result = match verb.unwrap_or(Verb::Serve(sources)) {
         Verb::Serve(sources) => serve(&sources),
+        Verb::Ctl { words } => return ctl::main("springhare ctl", words),
         Verb::Verify(verify) => verify.run(),
     };
     result.map_or_else(

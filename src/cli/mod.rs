@@ -1,6 +1,7 @@
 //! The command line.
 
 mod command_line;
+mod ctl;
 mod serve;
 mod verify;
 

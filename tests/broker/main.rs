@@ -14,6 +14,7 @@ mod browsing;
 mod catalog;
 mod configuration;
 mod consistent_hash;
+mod ctl;
 mod data_directory;
 mod dead_letters;
 mod deduplication;

@@ -37,7 +37,7 @@ macro_rules! flag {
 flag! {
     fn auto_delete for QueueDeclare;
     fn durable for QueueDeclare | ExchangeDeclare;
-    fn exclusive for QueueDeclare;
+    fn exclusive for QueueDeclare | BasicConsume;
     fn if_unused for QueueDelete;
     fn mandatory for BasicPublish;
     fn multiple for BasicAck;

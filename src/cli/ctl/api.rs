@@ -1,0 +1,128 @@
+//! Requests to the HTTP API, over a local socket or TCP.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq::http::{Method, Request, StatusCode};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::{Agent, Error};
+
+use super::failure::{Exit, Failure};
+use super::local::LocalSocket;
+use super::target::Target;
+
+pub const NOT_FOUND: &str = "Object (queue, stream, exchange, etc) was not found";
+
+pub struct Api {
+    agent: Agent,
+    base: String,
+    authorization: Option<String>,
+    /// How a message names the broker.
+    shown: String,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    /// Null if there is none.
+    pub body: Value,
+}
+
+impl Api {
+    /// Takes the first local socket that lets this user in, or else the URL.
+    pub fn connect(target: &Target, timeout: Duration) -> Result<Self, Failure> {
+        // Credentials go to the URL's host only: not to a proxy, and not to where a redirect points.
+        let config = || {
+            Agent::config_builder()
+                .http_status_as_error(false)
+                .proxy(None)
+                .max_redirects(0)
+                .timeout_global(Some(timeout))
+        };
+        for name in &target.sockets {
+            let agent = Agent::with_parts(config().build(), LocalSocket(name.clone()), DefaultResolver::default());
+            let api = Self { agent, base: "http://127.0.0.1".into(), authorization: None, shown: format!("@{name}") };
+            match api.send(Method::GET, "whoami", None, &[]) {
+                Ok(answer) if answer.status != StatusCode::UNAUTHORIZED => return Ok(api),
+                Err(failure) if failure.exit == Exit::TimedOut => return Err(failure),
+                _ => {}
+            }
+        }
+        let config = if target.base.starts_with("https:") { config().tls_config(tls()?) } else { config() };
+        let (base, authorization) = (target.base.clone(), Some(target.authorization.clone()));
+        Ok(Self { agent: config.build().new_agent(), shown: base.clone(), base, authorization })
+    }
+
+    /// Fails if no answer comes or the user is not let in. Any other status is for the caller to judge.
+    pub fn request(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+        let answer = self.send(method, path, reason, body)?;
+        if answer.status == StatusCode::UNAUTHORIZED {
+            let advice = "Run this as the broker's system user, or name an administrator in --url";
+            return Err(Failure::new(
+                Exit::Unavailable,
+                format!("{} refuses: {}. {advice}", self.shown, answer.reason()),
+            ));
+        }
+        Ok(answer)
+    }
+
+    /// Fails only if no answer comes.
+    pub fn send(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+        let mut request = Request::builder().method(method).uri(format!("{}/api/{path}", self.base));
+        let content_type = (!body.is_empty()).then_some("application/json");
+        let authorization = self.authorization.as_deref();
+        for (name, value) in [("authorization", authorization), ("content-type", content_type), ("x-reason", reason)] {
+            if let Some(value) = value {
+                request = request.header(name, value.as_bytes());
+            }
+        }
+        let request =
+            request.body(body).map_err(|error| Failure::new(Exit::BadData, format!("Cannot send that: {error}")))?;
+        let mut response = self.agent.run(request).map_err(|error| self.explain(error))?;
+        let bytes = response.body_mut().with_config().read_to_vec().map_err(|error| self.explain(error))?;
+        let status = response.status();
+        match serde_json::from_slice(&bytes) {
+            Ok(body) => Ok(Answer { status, body }),
+            Err(_) if bytes.is_empty() || !status.is_success() => Ok(Answer { status, body: Value::Null }),
+            Err(_) => Err(Failure::new(Exit::Unavailable, format!("{} does not answer in JSON", self.shown))),
+        }
+    }
+
+    fn explain(&self, error: Error) -> Failure {
+        match error {
+            Error::Timeout(_) => Failure::new(Exit::TimedOut, format!("The operation on {} timed out", self.shown)),
+            error => Failure::new(Exit::Unavailable, format!("Cannot reach the broker at {}: {error}", self.shown)),
+        }
+    }
+}
+
+impl Answer {
+    /// The body of a success.
+    pub fn accept(self) -> Result<Value, Failure> {
+        match self.status {
+            status if status.is_success() => Ok(self.body),
+            StatusCode::NOT_FOUND => Err(Failure::new(Exit::BadData, NOT_FOUND)),
+            _ => Err(Failure::new(Exit::Unavailable, self.reason())),
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        self.body["reason"].as_str().map_or_else(|| self.status.to_string(), |reason| reason.trim_end().to_owned())
+    }
+}
+
+/// Trusts what the system trusts, or what `SSL_CERT_FILE` names.
+fn tls() -> Result<TlsConfig, Failure> {
+    let found = rustls_native_certs::load_native_certs();
+    if let ([], [error, ..]) = (&found.certs[..], &found.errors[..]) {
+        return Err(Failure::new(Exit::BadData, format!("Cannot load the trusted certificates: {error}")));
+    }
+    let roots = Vec::from_iter(found.certs.iter().map(|root| Certificate::from_der(root).to_owned()));
+    #[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    Ok(TlsConfig::builder()
+        .root_certs(RootCerts::new_with_certs(&roots))
+        .unversioned_rustls_crypto_provider(provider)
+        .build())
+}

@@ -1,0 +1,180 @@
+//! What a verb works with: its arguments, and the broker.
+//!
+//! In banners and paths, `{word}` stands for the argument of that name, and `{node}` for the broker's node.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use clap::ArgMatches;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use ureq::http::{Method, StatusCode};
+
+use super::api::{Answer, Api};
+use super::failure::{Exit, Failure};
+use super::report::print_line;
+use super::target::Target;
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a path may name that may be missing: its mark, where to look for it, and what to say.
+const OWNERS: [(&str, &str, Exit, &str); 2] = [
+    ("{user}", "users/{user}", Exit::NoUser, "User \"{user}\" does not exist"),
+    ("{vhost}", "vhosts/{vhost}", Exit::BadData, "Virtual host '{vhost}' does not exist"),
+];
+
+pub struct Call<'a> {
+    arguments: &'a ArgMatches,
+    api: OnceCell<Api>,
+    overview: OnceCell<Value>,
+}
+
+/// The arguments.
+impl<'a> Call<'a> {
+    pub fn new(arguments: &'a ArgMatches) -> Self {
+        Self { arguments, api: OnceCell::new(), overview: OnceCell::new() }
+    }
+
+    pub fn words(&self, name: &str) -> Vec<&'a str> {
+        self.arguments.get_raw(name).into_iter().flatten().filter_map(|word| word.to_str()).collect()
+    }
+
+    pub fn optional(&self, name: &str) -> Option<&'a str> {
+        self.words(name).pop()
+    }
+
+    /// For an argument that is required or has a default.
+    pub fn word(&self, name: &str) -> &'a str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    pub fn has(&self, switch: &str) -> bool {
+        self.arguments.get_flag(switch)
+    }
+
+    /// For an option that has a default.
+    pub fn number<T: Copy + Default + Send + Sync + 'static>(&self, name: &str) -> T {
+        self.arguments.get_one(name).copied().unwrap_or_default()
+    }
+
+    pub fn json(&self, name: &str) -> Result<Value, Failure> {
+        serde_json::from_str(self.word(name))
+            .map_err(|error| Failure::new(Exit::Unavailable, format!("Could not parse JSON document: {error}")))
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.arguments.get_one::<u32>("timeout").map(|&seconds| Duration::from_secs(seconds.into()))
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.timeout().unwrap_or(USUAL_TIMEOUT)
+    }
+
+    pub fn wants_json(&self) -> bool {
+        self.optional("formatter") == Some("json")
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.has("quiet") || self.has("silent") || self.wants_json()
+    }
+
+    pub fn announce(&self, banner: &str) -> Result<(), Failure> {
+        if self.is_quiet() || banner.is_empty() { Ok(()) } else { print_line(&self.fill(banner)?) }
+    }
+
+    pub fn fill(&self, template: &str) -> Result<String, Failure> {
+        self.expand(template, |_, value| Ok(value))
+    }
+
+    fn expand(&self, template: &str, write: fn(&str, String) -> Result<String, Failure>) -> Result<String, Failure> {
+        let mut pieces = template.split(['{', '}']);
+        let mut text = String::new();
+        while let Some(literal) = pieces.next() {
+            text += literal;
+            if let Some(name) = pieces.next() {
+                text += &write(name, if name == "node" { self.node()?.into() } else { self.words(name).join(", ") })?;
+            }
+        }
+        Ok(text)
+    }
+}
+
+/// The broker.
+impl Call<'_> {
+    pub fn target(&self) -> Result<Target, Failure> {
+        Target::new(self.optional("url"), self.optional("node"))
+    }
+
+    pub fn overview(&self) -> Result<&Value, Failure> {
+        once(&self.overview, || self.get("overview"))
+    }
+
+    pub fn node(&self) -> Result<&str, Failure> {
+        Ok(self.overview()?["node"].as_str().unwrap_or_default())
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value, Failure> {
+        self.judge(path, self.ask(Method::GET, path, None, &[])?)
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Value>, Failure> {
+        serde_json::from_value(self.get(path)?).map_err(|_| Failure::new(Exit::Unavailable, "The answer is not a list"))
+    }
+
+    pub fn exists(&self, path: &str) -> Result<bool, Failure> {
+        let answer = self.ask(Method::GET, path, None, &[])?;
+        if answer.status == StatusCode::NOT_FOUND { Ok(false) } else { answer.accept().map(|_| true) }
+    }
+
+    pub fn put(&self, path: &str, body: &Value) -> Result<(), Failure> {
+        self.judge(path, self.ask(Method::PUT, path, None, body.to_string().as_bytes())?).map(drop)
+    }
+
+    /// Says whether it was there. Its vhost and its user must be.
+    pub fn delete(&self, path: &str) -> Result<bool, Failure> {
+        let answer = self.ask(Method::DELETE, path, None, &[])?;
+        match answer.status {
+            StatusCode::NOT_FOUND => self.require_owners(path).map(|()| false),
+            _ => self.judge(path, answer).map(|_| true),
+        }
+    }
+
+    /// Leaves the answer's status to the caller.
+    pub fn ask(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+        // An empty name would make this the path of something else.
+        let path = self.expand(path, |name, value| match value.as_str() {
+            "" => Err(Failure::new(Exit::BadData, format!("Bad argument: {name} cannot be an empty string"))),
+            value => Ok(encode(value)),
+        })?;
+        once(&self.api, || Api::connect(&self.target()?, self.patience()))?.request(method, &path, reason, body)
+    }
+
+    fn judge(&self, path: &str, answer: Answer) -> Result<Value, Failure> {
+        if matches!(answer.status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
+            self.require_owners(path)?;
+        }
+        answer.accept()
+    }
+
+    /// The API does not say what it has not found, so this looks.
+    fn require_owners(&self, path: &str) -> Result<(), Failure> {
+        for (mark, home, exit, text) in OWNERS {
+            if path.contains(mark) && self.exists(home).is_ok_and(|exists| !exists) {
+                return Err(Failure::new(exit, self.fill(text)?));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes a name one segment of a path.
+pub fn encode(name: &str) -> String {
+    utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
+}
+
+fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T, Failure>) -> Result<&T, Failure> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}

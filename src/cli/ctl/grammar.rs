@@ -1,0 +1,96 @@
+//! The command line's grammar, built from the verbs' usage lines and one table of options.
+
+use clap::{Arg, ArgAction, Command, value_parser};
+
+use super::verbs::{self, Verb};
+
+/// In a usage line, `<word>` is required, `[word]` optional, `[word...]` repeated, and `--word` one of [`options`].
+pub fn grammar(name: &'static str) -> Command {
+    Command::new(name)
+        .bin_name(name)
+        .about("Operates a broker, with the verbs of rabbitmqctl and rabbitmq-diagnostics")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args_override_self(true)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand_value_name("VERB")
+        .subcommand_help_heading("Verbs")
+        .args(general_options().map(|option| option.global(true).help_heading("General options")))
+        .subcommands(verbs::all().map(subcommand))
+}
+
+fn subcommand(verb: &Verb) -> Command {
+    let arguments = verb.usage.split_whitespace().skip(1).map(|word| match word.strip_prefix("--") {
+        Some(long) => options().into_iter().find(|option| option.get_id() == long).expect("a known option"),
+        // An operand takes the place of the general option of its name, as `<vhost>` does.
+        None => Arg::new(word.trim_matches(['<', '>', '[', ']', '.']))
+            .required(word.starts_with('<'))
+            .action(if word.contains("...") { ArgAction::Append } else { ArgAction::Set }),
+    });
+    let columns = verb.columns().map(|columns| format!("Columns: {}", Vec::from_iter(columns).join(", ")));
+    Command::new(verb.name()).about(verb.about).args(arguments).after_help(columns.unwrap_or_default())
+}
+
+fn general_options() -> [Arg; 10] {
+    [
+        option("url", "The HTTP API [default: http://guest:guest@127.0.0.1:15672]")
+            .env("SPRINGHARE_URL")
+            .hide_env_values(true),
+        option("node", "The node on this host, if there is no URL").short('n'),
+        option("vhost", "The vhost").short('p').default_value("/"),
+        switch("quiet", "Print no banner").short('q'),
+        switch("silent", "Print no banner and no table headers").short('s'),
+        switch("no-table-headers", "Print no table headers"),
+        switch("table-headers", "Print table headers, as is the default").overrides_with("no-table-headers"),
+        option("formatter", "How to print").value_parser(["table", "json"]),
+        number("timeout", "Seconds to wait for an answer [default: 60; 300 for await_startup]").short('t'),
+        switch("longnames", "Node names may always be long").short('l').hide(true),
+    ]
+}
+
+fn options() -> Vec<Arg> {
+    vec![
+        option("address", "The host to connect to").short('a'),
+        option("apply-to", "What the policy is for").default_value("all"),
+        option("default-queue-type", "The type of a queue that names none"),
+        option("description", "What the vhost is for").short('d'),
+        option("format", "The file's format").value_parser(["json"]).ignore_case(true),
+        switch("global", "Everywhere, or for everyone"),
+        switch("if-empty", "Only if it has no messages").short('e'),
+        switch("if-unused", "Only if it has no consumers").short('u'),
+        number("limit", "At most so many; 0 is all").default_value("0"),
+        switch("local", "Only those of this node"),
+        switch("offline", "Only those that are down"),
+        switch("online", "Only those that are up"),
+        number("per-connection-delay", "Milliseconds to wait after each").default_value("0"),
+        switch("pre-hashed-password", "The password is what hash_password gives"),
+        option("priority", "The highest of the matching policies applies")
+            .value_parser(value_parser!(i64))
+            .allow_negative_numbers(true)
+            .default_value("0"),
+        option("tags", "Tags, separated by commas"),
+        option("unit", "The unit of sizes, or of --within"),
+        option("user", "The user").default_value("guest"),
+        number("within", "How many units ahead to look").default_value("4"),
+    ]
+}
+
+fn option(long: &'static str, help: &'static str) -> Arg {
+    Arg::new(long).long(long).help(help)
+}
+
+fn switch(long: &'static str, help: &'static str) -> Arg {
+    option(long, help).action(ArgAction::SetTrue)
+}
+
+fn number(long: &'static str, help: &'static str) -> Arg {
+    option(long, help).value_parser(value_parser!(u32))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_usage_line_makes_a_consistent_command() {
+        super::grammar("ctl").debug_assert();
+    }
+}

@@ -1,0 +1,37 @@
+//! One run, from the words on the command line to the exit code.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::call::Call;
+use super::failure::{Exit, Failure};
+use super::grammar::grammar;
+use super::verbs;
+
+/// A link to the binary under one of these names is `springhare ctl`.
+pub const LINKED_NAMES: [&str; 2] = ["rabbitmqctl", "rabbitmq-diagnostics"];
+
+pub fn main(name: &'static str, words: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let matches = match grammar(name).no_binary_name(true).try_get_matches_from(words) {
+        Ok(matches) => matches,
+        Err(error) => {
+            _ = error.print();
+            return if error.use_stderr() { ExitCode::from(Exit::Usage as u8) } else { ExitCode::SUCCESS };
+        }
+    };
+    let (name, arguments) = matches.subcommand().expect("the grammar requires a verb");
+    let verb = verbs::all().find(|verb| verb.name() == name).expect("the grammar is made of the verbs");
+    let call = Call::new(arguments);
+    let Err(Failure { exit, text }) = verb.run(&call).and_then(|report| report.print(&call)) else {
+        return ExitCode::SUCCESS;
+    };
+    _ = if call.wants_json() {
+        writeln!(io::stderr(), "{}", json!({"result": "error", "message": text}))
+    } else {
+        writeln!(io::stderr(), "Error:\n{text}")
+    };
+    ExitCode::from(exit as u8)
+}

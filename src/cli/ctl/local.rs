@@ -1,0 +1,55 @@
+//! Lets the HTTP client speak over one of the broker's abstract Unix sockets.
+
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+
+use ureq::Error;
+use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
+
+/// A socket's name.
+#[derive(Debug)]
+pub struct LocalSocket(pub String);
+
+#[derive(Debug)]
+pub struct LocalStream {
+    stream: UnixStream,
+    buffers: LazyBuffers,
+}
+
+impl Connector for LocalSocket {
+    type Out = LocalStream;
+
+    fn connect(&self, details: &ConnectionDetails<'_>, _: Option<()>) -> Result<Option<LocalStream>, Error> {
+        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
+        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
+        Ok(Some(LocalStream { stream, buffers }))
+    }
+}
+
+impl Transport for LocalStream {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        self.stream.set_write_timeout(timeout.not_zero().map(|left| *left))?;
+        self.stream.write_all(&self.buffers.output()[..amount]).map_err(|error| explain(error, timeout))
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.stream.set_read_timeout(timeout.not_zero().map(|left| *left))?;
+        let amount = self.stream.read(self.buffers.input_append_buf()).map_err(|error| explain(error, timeout))?;
+        self.buffers.input_appended(amount);
+        Ok(amount > 0)
+    }
+
+    /// Connecting costs next to nothing here, so no stream is offered for a second request.
+    fn is_open(&mut self) -> bool {
+        false
+    }
+}
+
+fn explain(error: io::Error, timeout: NextTimeout) -> Error {
+    if error.kind() == io::ErrorKind::WouldBlock { Error::Timeout(timeout.reason) } else { error.into() }
+}

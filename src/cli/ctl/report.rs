@@ -1,0 +1,78 @@
+//! What a verb has to say, and how it is printed as text and as JSON.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::cell::Cell;
+use super::failure::{Exit, Failure};
+
+pub enum Report {
+    Done,
+    /// Under `message` in JSON.
+    Message(String),
+    /// Under `value` in JSON.
+    Value(String),
+    /// Printed as it is, whatever the formatter.
+    Document(String),
+    /// An empty text is not printed.
+    Either {
+        text: String,
+        json: Value,
+    },
+    Table {
+        columns: Vec<&'static str>,
+        rows: Vec<Vec<Cell>>,
+        has_headers: bool,
+    },
+}
+
+impl Report {
+    pub fn print(self, call: &Call<'_>) -> Result<(), Failure> {
+        let text = if call.wants_json() { Some(self.into_json(call)?) } else { self.into_text() };
+        text.map_or(Ok(()), |text| print_line(&text))
+    }
+
+    fn into_text(self) -> Option<String> {
+        match self {
+            Self::Done => None,
+            Self::Message(text) | Self::Value(text) | Self::Document(text) => Some(text),
+            Self::Either { text, .. } => Some(text).filter(|text| !text.is_empty()),
+            Self::Table { rows, .. } if rows.is_empty() => None,
+            Self::Table { columns, rows, has_headers } => {
+                let lines =
+                    rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| cell.text)).join("\t"));
+                Some(Vec::from_iter(has_headers.then(|| columns.join("\t")).into_iter().chain(lines)).join("\n"))
+            }
+        }
+    }
+
+    fn into_json(self, call: &Call<'_>) -> Result<String, Failure> {
+        Ok(match self {
+            Self::Done => json!({"node": call.node()?, "result": "ok"}).to_string(),
+            Self::Message(text) => json!({"message": text}).to_string(),
+            Self::Value(text) => json!({"node": call.node()?, "result": "ok", "value": text}).to_string(),
+            Self::Document(text) => text,
+            Self::Either { json, .. } => json.to_string(),
+            // One row to a line, with the columns in order, for scripts that use grep.
+            Self::Table { columns, rows, .. } => {
+                let lines = rows.iter().map(|row| {
+                    let fields = columns.iter().zip(row).map(|(column, cell)| format!("\"{column}\":{}", cell.json));
+                    format!("{{{}}}\n", Vec::from_iter(fields).join(","))
+                });
+                format!("[\n{}]", Vec::from_iter(lines).join(","))
+            }
+        })
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn print_line(text: &str) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(Exit::BadData, format!("Could not write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

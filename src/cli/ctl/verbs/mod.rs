@@ -1,0 +1,32 @@
+//! The verbs, in one table for each subject.
+
+mod connections;
+mod definitions;
+mod limits;
+mod listing;
+mod permissions;
+mod policies;
+mod probes;
+mod queues;
+mod status;
+mod users;
+mod verb;
+mod vhosts;
+
+pub use verb::Verb;
+
+pub fn all() -> impl Iterator<Item = &'static Verb> {
+    let subjects = [
+        vhosts::VERBS,
+        users::VERBS,
+        permissions::VERBS,
+        policies::VERBS,
+        limits::VERBS,
+        queues::VERBS,
+        connections::VERBS,
+        definitions::VERBS,
+        status::VERBS,
+        probes::VERBS,
+    ];
+    subjects.into_iter().flatten()
+}

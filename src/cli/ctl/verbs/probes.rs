@@ -1,0 +1,150 @@
+//! Checks that exit with 0 if all is well, for probes and start-up scripts.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use ureq::http::{Method, StatusCode};
+
+use super::status::{listener_line, listeners};
+use super::verb::{Action::*, Outcome, Verb};
+use crate::cli::ctl::api::Api;
+use crate::cli::ctl::call::Call;
+use crate::cli::ctl::cell::plain;
+use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::report::Report;
+use crate::cli::ctl::target::is_loopback;
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(300);
+const STARTUP_POLL: Duration = Duration::from_millis(100);
+
+pub const VERBS: &[Verb] = &[
+    Verb { usage: "await_startup", about: "Wait until the node serves", banner: "", action: Run(await_startup) },
+    Verb {
+        usage: "ping",
+        about: "Check that the node answers",
+        banner: "Will ping {node}. This only checks that it answers.",
+        action: Run(|call| call.get("whoami").map(|_| Report::Message("Ping succeeded".into()))),
+    },
+    Verb {
+        usage: "check_running",
+        about: "Check that the node serves",
+        banner: "Checking if RabbitMQ is running on node {node} ...",
+        action: Run(|call| {
+            call.get("health/checks/is-in-service")?;
+            call.fill("RabbitMQ on node {node} is fully booted and running").map(Report::Message)
+        }),
+    },
+    Verb {
+        usage: "check_alarms",
+        about: "Check that no node is short of memory or disk space",
+        banner: "Asking node {node} to report any local resource alarms ...",
+        action: Run(|call| check(call, "alarms", "Node {node} reported no alarms, local or clusterwide")),
+    },
+    Verb {
+        usage: "check_local_alarms",
+        about: "Check that this node is not short of memory or disk space",
+        banner: "Asking node {node} to report any local resource alarms ...",
+        action: Run(|call| check(call, "local-alarms", "Node {node} reported no local alarms")),
+    },
+    Verb {
+        usage: "check_virtual_hosts",
+        about: "Check that every vhost runs",
+        banner: "Checking if all vhosts are running on node {node} ...",
+        action: Run(|call| check(call, "virtual-hosts", "Node {node} reported all vhosts as running")),
+    },
+    Verb {
+        usage: "check_port_listener <port>",
+        about: "Check that the node listens on a port",
+        banner: "Asking node {node} if there's an active listener on port {port} ...",
+        action: Run(|call| {
+            check(call, "port-listener/{port}", "A listener for port {port} is running on node {node}.")
+        }),
+    },
+    Verb {
+        usage: "check_protocol_listener <protocol>",
+        about: "Check that the node listens for a protocol, such as amqp, amqps or http",
+        banner: "Asking node {node} if there's an active listener for protocol {protocol} ...",
+        action: Run(|call| {
+            check(call, "protocol-listener/{protocol}", "A listener for protocol {protocol} is running on node {node}.")
+        }),
+    },
+    Verb {
+        usage: "check_port_connectivity --address",
+        about: "Check that each listener accepts a TCP connection",
+        banner: "Testing TCP connections to all active listeners on node {node} ...",
+        action: Run(check_connectivity),
+    },
+    Verb {
+        usage: "check_certificate_expiration --within --unit",
+        about: "Check that no certificate expires within so many days, weeks (the default), months or years",
+        banner: "Checking certificate expiration for all certificates on node {node} ...",
+        action: Run(check_certificates),
+    },
+];
+
+/// Asks one of the API's health checks.
+fn check(call: &Call<'_>, name: &str, good_news: &str) -> Outcome {
+    call.get(&format!("health/checks/{name}"))?;
+    passed(call, call.fill(good_news)?)
+}
+
+fn passed(call: &Call<'_>, text: String) -> Outcome {
+    let text = if call.has("silent") { String::new() } else { text };
+    Ok(Report::Either { text, json: json!({"node": call.node()?, "result": "ok"}) })
+}
+
+fn check_certificates(call: &Call<'_>) -> Outcome {
+    let unit = call.optional("unit").unwrap_or("weeks");
+    if !["days", "weeks", "months", "years"].contains(&unit) {
+        return Err(Failure::new(Exit::Usage, "The units are days, weeks, months, years"));
+    }
+    let good_news = format!("No certificates are expiring within {{within}} {unit}.");
+    check(call, &format!("certificate-expiration/{{within}}/{unit}"), &good_news)
+}
+
+fn check_connectivity(call: &Call<'_>) -> Outcome {
+    let (broker_host, node) = (call.target()?.host, call.node()?);
+    let (mut ports, mut failures) = (Vec::new(), Vec::new());
+    for listener in listeners(call)? {
+        // On the broker's own host, each listener is tried at the address that it is bound to.
+        let interface = plain(&listener["interface"]);
+        let usual_host = if is_loopback(&broker_host) { interface.trim_matches(['[', ']']) } else { &broker_host };
+        let port = listener["port"].as_u64().unwrap_or_default() as u16;
+        let mut addresses =
+            (call.optional("address").unwrap_or(usual_host), port).to_socket_addrs().into_iter().flatten();
+        if addresses.any(|address| TcpStream::connect_timeout(&address, call.patience()).is_ok()) {
+            ports.push(port);
+        } else {
+            failures.push(listener_line(&listener));
+        }
+    }
+    if !failures.is_empty() {
+        let text =
+            format!("Connection to ports of the following listeners on node {node} failed:\n{}", failures.join("\n"));
+        return Err(Failure::new(Exit::Unavailable, text));
+    }
+    ports.sort_unstable();
+    let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
+    passed(call, format!("Successfully connected to ports {ports} on node {node}"))
+}
+
+/// The API answers only once the broker serves. A refusal will not change by waiting, so it ends the wait too.
+fn await_startup(call: &Call<'_>) -> Outcome {
+    let (target, deadline) = (call.target()?, Instant::now() + call.timeout().unwrap_or(STARTUP_TIMEOUT));
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now()).max(STARTUP_POLL);
+        let text = match Api::connect(&target, left).and_then(|api| api.send(Method::GET, "whoami", None, &[])) {
+            Ok(answer) if answer.status.is_success() || answer.status == StatusCode::UNAUTHORIZED => {
+                return call.get("whoami").map(|_| Report::Done);
+            }
+            Ok(answer) => answer.reason(),
+            Err(failure) => failure.text,
+        };
+        if Instant::now() >= deadline {
+            return Err(Failure::new(Exit::TimedOut, format!("The broker did not start in time. {text}")));
+        }
+        thread::sleep(STARTUP_POLL);
+    }
+}
