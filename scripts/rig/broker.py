@@ -1,0 +1,98 @@
+"""A broker process on ports of its own, and what it uses of the machine."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+from base64 import b64encode
+from contextlib import closing, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Self
+
+from .client import PATIENCE_S, BrokerError, Client
+
+TARGET = Path(__file__).resolve().parents[2] / "target"
+MIB = 1 << 20
+GUEST = "Basic " + b64encode(b"guest:guest").decode()
+
+
+class Broker:
+    """The binary under test, through all its runs on one data directory."""
+
+    def __init__(self, command: list[str], scratch: Path) -> None:
+        self.data, self.log = scratch / "data", scratch / "log"
+        addresses = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        self.command = [*command, *addresses, "--data-dir", str(self.data)]
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+
+    def connect(self) -> Client:
+        """Waits until a broker that was just started listens."""
+        assert self.process.stdout
+        self.announcement = self.process.stdout.readline()
+        self.uri = f"amqp://127.0.0.1:{self.port('amqp')}"
+        return Client(self.uri)
+
+    def port(self, scheme: str) -> int:
+        address = re.search(rf"{scheme}://\S+:(\d+)", self.announcement)
+        if not address:
+            raise BrokerError(f"the broker did not start to serve {scheme}")
+        return int(address[1])
+
+    def get(self, path: str) -> bytes:
+        """Asks the HTTP API."""
+        http = HTTPConnection("127.0.0.1", self.port("http"), PATIENCE_S)
+        with closing(http):
+            http.request("GET", path, headers={"Authorization": GUEST})
+            response = http.getresponse()
+            if response.status != HTTPStatus.OK:
+                raise BrokerError(f"{path} answered {response.status}")
+            return response.read()
+
+    def stop(self, how: signal.Signals) -> None:
+        self.process.send_signal(how)
+        status = self.process.wait(PATIENCE_S)
+        if status != (0 if how == signal.SIGTERM else -how):
+            raise BrokerError(f"the broker exited with {status}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        if error:
+            print(*self.log.read_text().splitlines()[-10:], sep="\n", file=sys.stderr)
+
+    def cpu_s(self) -> float:
+        """The time of all its threads, exactly: /proc counts in hundredths."""
+        # This is the id that clock_getcpuclockid(3) gives, which Python lacks.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def resident_mib(self) -> float:
+        return self.status_mib("VmRSS")
+
+    def peak_resident_mib(self) -> float:
+        return self.status_mib("VmHWM")
+
+    def status_mib(self, field: str) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        size = re.search(rf"{field}:\s*(\d+) kB", status)
+        if not size:
+            raise BrokerError("the broker has exited")
+        return int(size[1]) / 1024
+
+    def disk_mib(self, files: str = "*") -> float:
+        blocks = 0
+        for path in self.data.rglob(files):
+            with suppress(FileNotFoundError):
+                blocks += path.stat().st_blocks
+        return blocks * 512 / MIB

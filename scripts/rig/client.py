@@ -1,0 +1,160 @@
+"""An AMQP client that does little enough for each message to keep up with the broker."""
+
+import re
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from itertools import islice
+from urllib.parse import unquote, urlsplit
+
+from .wire import (
+    BODY,
+    END_OF_BODY,
+    NO_WAIT,
+    PASSIVE,
+    TRANSIENT,
+    consume,
+    declare,
+    get,
+    long,
+    method,
+    publish,
+    short,
+)
+
+PATIENCE_S = 120
+BATCH_MESSAGES = 1_000
+UNCONFIRMED_MAX = 10_000
+UNACKED_MAX = 10_000
+READ_BYTES = 1 << 20
+
+# A channel.close or connection.close that ends the input, and its reason.
+CLOSE = re.compile(
+    rb"\x01\0[\0\x01]\0\0..\0(?:\x14\0\x28|\x0a\0\x32)...(.*)....\xce\Z", re.DOTALL
+)
+CLOSE_BYTES_MAX = 274
+
+
+class BrokerError(Exception):
+    """The broker did something that ends a case."""
+
+
+class Client:
+    """A connection with one channel, which moves messages in whole batches."""
+
+    def __init__(self, uri: str, heartbeat_s: int = 0) -> None:
+        """It sends no heartbeats, so with them it lasts for two intervals."""
+        parts = urlsplit(uri)
+        address = (parts.hostname, parts.port or 5672)
+        self.socket = socket.create_connection(address, PATIENCE_S)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.input = self.socket.makefile("rb")
+        self.call(b"AMQP\0\0\x09\x01", 10, 10)
+        secret = unquote(f"\0{parts.username or 'guest'}\0{parts.password or 'guest'}")
+        login = long(b"") + short("PLAIN") + long(secret.encode()) + short("en_US")
+        self.call(method(10, 11, login), 10, 30)
+        tune = method(10, 31, struct.pack(">HIH", 1, 131_072, heartbeat_s))
+        vhost = unquote(parts.path[1:]) or "/"
+        self.call(tune + method(10, 40, short(vhost) + b"\0\0"), 10, 41)
+        self.call(method(20, 10, b"\0"), 20, 11)
+
+    def close(self) -> None:
+        self.input.close()
+        self.socket.close()
+
+    def read_frame(self) -> bytes:
+        head = self.input.read(7)
+        if len(head) < 7:
+            raise BrokerError("the broker closed the connection")
+        return self.input.read(int.from_bytes(head[3:]) + 1)[:-1]
+
+    def expect(self, class_id: int, method_id: int) -> bytes:
+        """Returns the fields of the next method, which must be this one."""
+        while not (payload := self.read_frame()):
+            pass  # a heartbeat
+        if struct.unpack_from(">HH", payload) != (class_id, method_id):
+            raise BrokerError(f"expected {class_id}.{method_id}, got {payload!r}")
+        return payload[4:]
+
+    def call(self, request: bytes, class_id: int, method_id: int) -> bytes:
+        self.socket.sendall(request)
+        return self.expect(class_id, method_id)
+
+    def arrivals(self, mark: bytes, count: int) -> Iterator[int]:
+        """Reads until so many frames have ended in `mark`, and yields each new total."""
+        mark, rest, received = mark + b"\xce", b"", 0
+        while received < count:
+            data = self.input.read1(READ_BYTES)
+            if not data:
+                raise BrokerError("the broker closed the connection")
+            if close := CLOSE.search(data[-CLOSE_BYTES_MAX:]):
+                raise BrokerError(f"the broker refused: {close[1]!r}")
+            data = rest + data
+            rest = data[1 - len(mark) :]
+            if arrived := data.count(mark):
+                received += arrived
+                yield received
+
+    def skip(self, mark: bytes, count: int) -> None:
+        for _ in self.arrivals(mark, count):
+            pass
+
+    def renew_channel(self) -> None:
+        """Requeues what is unacked, and starts delivery tags again at 1."""
+        self.call(method(20, 40, struct.pack(">HBHH", 200, 0, 0, 0)), 20, 41)
+        self.call(method(20, 10, b"\0"), 20, 11)
+
+    def depth(self, queue: str) -> int:
+        return int.from_bytes(self.call(declare(queue, PASSIVE), 50, 11)[-8:-4])
+
+    def expect_depth(self, queues: list[str], expected: int) -> None:
+        depth = sum(map(self.depth, queues))
+        if depth != expected:
+            raise BrokerError(f"the queues hold {depth:,} messages, not {expected:,}")
+
+    def peek(self, queue: str) -> None:
+        """Gets a message and gives it back."""
+        self.call(get(queue, no_ack=False), 60, 71)
+        self.read_frame()
+        if self.read_frame() != BODY:
+            raise BrokerError("a body has changed")
+        self.renew_channel()
+
+    def round_trip_ms(self, queue: str) -> float:
+        """Times a transient message to this client, which must be its consumer."""
+        message, start = publish(queue, TRANSIENT), time.monotonic()
+        self.call(message, 60, 60)
+        self.read_frame()
+        self.read_frame()
+        return (time.monotonic() - start) * 1000
+
+    def fill(self, publishes: Iterator[bytes], count: int) -> None:
+        """Returns when so many messages are confirmed."""
+        self.call(method(85, 10, b"\0"), 85, 11)
+        sent = confirmed = 0
+        early: set[int] = set()
+        while confirmed < count:
+            batch = min(BATCH_MESSAGES, count - sent)
+            if batch and sent + batch - confirmed <= UNCONFIRMED_MAX:
+                self.socket.sendall(b"".join(islice(publishes, batch)))
+                sent += batch
+                continue
+            tag, multiple = struct.unpack(">Q?", self.expect(60, 80))
+            if multiple:
+                confirmed = max(confirmed, tag)
+                early = {other for other in early if other > tag}
+            else:
+                early.add(tag)
+            while confirmed + 1 in early:
+                confirmed += 1
+                early.remove(confirmed)
+
+    def drain(self, queues: list[str], count: int) -> None:
+        """Consumes from all queues at once, and acks so many messages."""
+        prefetch = max(10, UNACKED_MAX // len(queues))
+        self.call(method(60, 10, struct.pack(">IH?", 0, prefetch, False)), 60, 11)
+        self.socket.sendall(b"".join(consume(queue, NO_WAIT) for queue in queues))
+        for received in self.arrivals(END_OF_BODY, count):
+            self.socket.sendall(method(60, 80, struct.pack(">Q?", received, True)))
+        self.renew_channel()
