@@ -9,6 +9,8 @@ pub struct Line {
     pub place: String,
     pub key: String,
     pub value: String,
+    /// Why the value may not be what its writer meant, although RabbitMQ reads it the same.
+    pub doubt: Option<&'static str>,
 }
 
 impl Line {
@@ -39,7 +41,7 @@ pub fn read(path: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<Ve
             if !line.is_empty() && !line.starts_with('#') {
                 let place = format!("{}:{number}", file.display());
                 let (key, value) = parse(line, variable).map_err(|cause| format!("{place}: {cause}"))?;
-                lines.push(Line { place, key: key.into(), value });
+                lines.push(Line { place, key: key.into(), value, doubt: doubt(line) });
             }
         }
     }
@@ -67,6 +69,16 @@ fn parse<'a>(line: &'a str, variable: &dyn Fn(&str) -> Option<String>) -> Result
         return Err("the value is missing".into());
     }
     Ok((key, expand(value, variable).ok_or("the value has a $(VARIABLE) that is not set in the environment")?))
+}
+
+fn doubt(line: &str) -> Option<&'static str> {
+    let rest = line.split_once('=')?.1.trim_start();
+    match rest.chars().next()? {
+        '\'' => None,
+        '"' => Some("the double quotes are a part of the value; single ones are not"),
+        _ if rest.split_once('#')?.0.ends_with(char::is_whitespace) => None,
+        _ => Some("the value ends at its #, unless it is in single quotes"),
+    }
 }
 
 fn expand(mut rest: &str, variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {

@@ -29,7 +29,7 @@ impl Sources {
         }
         for (name, key) in VARIABLES {
             if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
-                reading.take_line(&Line { place: name.into(), key: key.into(), value })?;
+                reading.take_line(&Line { place: name.into(), key: key.into(), value, doubt: None })?;
             }
         }
         reading.rows_seen.clear();
@@ -66,6 +66,7 @@ struct Reading {
 impl Reading {
     fn take_line(&mut self, line: &Line) -> Result<(), String> {
         let (words, source) = (line.words(), format!("{}: {}", line.place, line.key));
+        self.warnings.extend(line.doubt.map(|doubt| format!("{source}: {doubt}")));
         if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.claim(&words)?))) {
             return self.take(row, &line.value, word, &source);
         }

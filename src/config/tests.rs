@@ -64,6 +64,16 @@ fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
 }
 
 #[test]
+fn a_value_that_may_not_be_what_was_meant_gives_a_warning() {
+    for (value, meaning, doubt) in [("\"hunter2\"", "\"hunter2\"", "double quotes"), ("hunter#2", "hunter", "ends at")]
+    {
+        let (config, warnings) = read(format!("default_pass = {value}")).unwrap();
+        assert_eq!(config.first.password, meaning);
+        assert!(warnings[0].contains(doubt) && !warnings[0].contains("hunter"), "{warnings:?}");
+    }
+}
+
+#[test]
 fn settings_that_ask_for_what_springhare_does_anyway_pass() {
     let text = "auth_backends.1 = internal\nssl_options.crl_check = false\nmanagement.listener.ssl = false";
     assert_eq!(read(text).unwrap().1, [""; 0]);
