@@ -67,7 +67,7 @@ impl Endpoint {
             ip.unwrap_or_else(|| if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
         let wanted = SocketAddr::new(ip, port);
         let listen = || {
-            let socket = Socket::new(Domain::for_address(wanted), Type::STREAM.nonblocking(), None)?;
+            let socket = Socket::new(Domain::for_address(wanted), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
             if ip.is_ipv6() {
                 socket.set_only_v6(only_v6)?;
@@ -125,6 +125,7 @@ pub(super) struct Gate {
 impl Gate {
     /// Must be called within a runtime.
     pub fn new(listener: TcpListener, places: usize) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
         Ok(Self { listener: tokio::net::TcpListener::from_std(listener)?, places: Semaphore::new(places).into() })
     }
 

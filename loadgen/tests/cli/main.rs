@@ -33,9 +33,7 @@ fn springhare_passes_on_four_shards() {
     };
     let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     let uri = format!("amqp://{}", listener.local_addr().unwrap());
-    let preamble =
-        Preamble { has_proxy_header: false, tls: None, login: Default::default(), patience: Duration::from_secs(10) };
-    let acceptor = Acceptor::start(listener, preamble, server.remote()).unwrap();
+    let acceptor = Acceptor::start(listener, Preamble::default(), server.remote()).unwrap();
     let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
     let outcome = run(&uri, flags).passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
