@@ -22,7 +22,7 @@ impl Pattern {
             return Err(invalid(&format!("it is longer than {} bytes", limits::PATTERN_BYTES)));
         }
         let compile = || {
-            let mut builder = RegexBuilder::new(text);
+            let mut builder = RegexBuilder::new(&from_pcre(text));
             builder.backtrack_limit(limits::PATTERN_BACKTRACKS).delegate_size_limit(limits::PATTERN_COMPILED_BYTES);
             builder.build().map_err(|error| invalid(&format!("'{text}': {error}")))
         };
@@ -61,6 +61,40 @@ impl Pattern {
     }
 }
 
+/// RabbitMQ's patterns are PCRE's. There `\w`, `\d` and `\s` are ASCII, `\Q...\E` quotes, and sets have no operators.
+fn from_pcre(mut rest: &str) -> String {
+    const CLASSES: [(&str, &str); 6] =
+        [(r"\w", "word"), (r"\W", "^word"), (r"\d", "digit"), (r"\D", "^digit"), (r"\s", "space"), (r"\S", "^space")];
+    let (mut out, mut is_in_set) = (String::new(), false);
+    while let Some(first) = rest.chars().next() {
+        let length = if let Some((escape, class)) = CLASSES.iter().find(|it| rest.starts_with(it.0)) {
+            out += &if is_in_set { format!("[:{class}:]") } else { format!("[[:{class}:]]") };
+            escape.len()
+        } else if let Some(after) = rest.strip_prefix(r"\Q") {
+            let quoted = after.split_once(r"\E").map_or(after, |(quoted, _)| quoted);
+            out += &fancy_regex::escape(quoted);
+            rest.len().min(quoted.len() + r"\Q\E".len())
+        } else {
+            let named_class = rest.strip_prefix("[:").and_then(|it| it.find(":]")).map(|end| end + "[::]".len());
+            let length = match (first, is_in_set, named_class) {
+                ('\\', ..) => 1 + rest[1..].chars().next().map_or(0, char::len_utf8),
+                ('[', true, Some(length)) => length,
+                ('[' | '&' | '~', true, _) => {
+                    out.push('\\');
+                    1
+                }
+                ('[', false, _) => ["[^]", "[]"].into_iter().find(|it| rest.starts_with(it)).map_or(1, str::len),
+                _ => first.len_utf8(),
+            };
+            is_in_set = if is_in_set { first != ']' } else { first == '[' };
+            out += &rest[..length];
+            length
+        };
+        rest = &rest[length..];
+    }
+    out
+}
+
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
@@ -83,6 +117,23 @@ mod tests {
     fn a_pattern_may_look_ahead() {
         let pattern = Pattern::new(r"^(?!amq\.).*").unwrap();
         assert!(pattern.matches("orders") && !pattern.matches("amq.direct"));
+    }
+
+    #[test]
+    fn a_pattern_means_what_it_means_in_rabbitmq() {
+        for (text, fitting, other) in [
+            (r"^[\w-.]+$", "a-b.c", "a/b"),
+            (r"^[\w.-]{1,255}$", "a-b.c", "é"),
+            (r"^\d\s\W$", "1 .", "٣ ."),
+            (r"^\Qa.*\E\d", "a.*1", "ab1"),
+            (r"^\Q(é", "(é", "é"),
+            (r"^[[a&&b]+$", "[&a", "c"),
+            (r"^[][:digit:]\]]+\\w$", r"]1\w", "1a"),
+        ] {
+            let pattern = Pattern::new(text).unwrap();
+            assert!(pattern.matches(fitting) && !pattern.matches(other), "{text}");
+        }
+        assert!(Pattern::new("[é\\").is_err());
     }
 
     #[test]

@@ -70,6 +70,9 @@ impl Policy {
         if key.starts_with("ha-") {
             return Some("queues are not mirrored; declare quorum queues instead, with x-queue-type: quorum");
         }
+        if matches!(key, "shards-per-node" | "routing-key") {
+            return Some("there is no sharding plugin; use a consistent-hash exchange");
+        }
         key.starts_with("federation-").then_some("there is no federation")
     }
 

@@ -90,6 +90,7 @@ impl Definition {
                 .text("description", &vhost.description)
                 .tags(&vhost.tags)
                 .text("default_queue_type", vhost.default_queue_type.name())
+                .flag("protected", vhost.is_protected)
                 .limit("max_connections", vhost.max_connections)
                 .limit("max_queues", vhost.max_queues),
             Self::User(user) => Fields::of("user")
@@ -156,6 +157,7 @@ impl Definition {
                 tags: it.tags()?,
                 default_queue_type: QueueKind::parse(it.text("default_queue_type")?)?,
                 tracing: false,
+                is_protected: it.flag("protected"),
                 max_connections: it.number("max_connections"),
                 max_queues: it.number("max_queues"),
             })),

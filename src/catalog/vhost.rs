@@ -16,6 +16,8 @@ pub struct VhostDefinition {
     pub default_queue_type: QueueKind,
     /// Whether the firehose is on. A restart turns it off.
     pub tracing: bool,
+    /// Whether the API refuses to delete it.
+    pub is_protected: bool,
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
 }

@@ -1,4 +1,5 @@
-//! How many connections and channels each vhost and user has, over all shards. Only opening and closing one looks here.
+//! How many connections and channels each vhost and user has, over all shards, and how many have come and gone.
+//! Only opening or closing one and declaring a queue look here.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -24,6 +25,7 @@ pub struct Churn {
 struct Counts {
     taken: HashMap<(Quota, Name), u64>,
     churn: [Churn; 3],
+    declares: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,15 @@ impl Census {
 
     pub fn churn(&self, quota: Quota) -> Churn {
         self.counts().churn[quota as usize]
+    }
+
+    pub(super) fn count_declare(&self) {
+        self.counts().declares += 1;
+    }
+
+    /// How often a queue has been declared, whether it existed or not. Passive declares do not count.
+    pub fn declares(&self) -> u64 {
+        self.counts().declares
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {

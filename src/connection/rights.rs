@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use crate::catalog::{Grant, Pattern, Resource, Right, Topology};
 use crate::id::Name;
+use crate::limits;
 use crate::message::Message;
 use crate::protocol::{Refusal, ReplyCode};
 use crate::routing::ExchangeKind;
@@ -25,7 +26,12 @@ impl Verdicts {
         if self.0.len() == REMEMBERED {
             self.0.clear();
         }
-        *self.0.entry(name.into()).or_insert(pattern.grants(&String::from_utf8_lossy(name)))
+        let verdict = pattern.grants(&String::from_utf8_lossy(name));
+        // A key in a header may be as long as a frame.
+        if name.len() <= limits::NAME_BYTES {
+            self.0.insert(name.into(), verdict);
+        }
+        verdict
     }
 }
 
@@ -107,5 +113,18 @@ impl Rights {
             right.name(),
             self.user
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_longer_than_any_name_is_judged_and_not_remembered() {
+        let (mut verdicts, pattern) = (Verdicts::default(), Pattern::new("^a").unwrap());
+        assert!(verdicts.grants(&pattern, &[b'a'; 256]) && !verdicts.grants(&pattern, &[b'b'; 256]));
+        assert!(verdicts.grants(&pattern, &[b'a'; 255]));
+        assert_eq!(verdicts.0.len(), 1);
     }
 }

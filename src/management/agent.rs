@@ -87,19 +87,17 @@ impl Agent {
         }
     }
 
-    /// Up to `count` messages, unacked.
-    pub async fn get(&mut self, queue: &str, count: u64) -> Result<Vec<Got>> {
-        (0..count).for_each(|_| self.send(&Method::BasicGet { queue, no_ack: false }));
-        let mut got = Vec::new();
-        for _ in 0..count {
-            if let Method::BasicGetOk { delivery_tag: tag, redelivered, exchange, routing_key, message_count } =
-                Method::decode(&self.receive().await?)?
-            {
-                let message = self.receive_content(MessageBuilder::new(exchange, routing_key)).await?;
-                got.push(Got { message, tag, redelivered, messages_left: message_count.into() });
-            }
-        }
-        Ok(got)
+    /// The next message, unacked.
+    pub async fn get(&mut self, queue: &str) -> Result<Option<Got>> {
+        self.send(&Method::BasicGet { queue, no_ack: false });
+        let reply = self.receive().await?;
+        let Method::BasicGetOk { delivery_tag: tag, redelivered, exchange, routing_key, message_count } =
+            Method::decode(&reply)?
+        else {
+            return Ok(None);
+        };
+        let message = self.receive_content(MessageBuilder::new(exchange, routing_key)).await?;
+        Ok(Some(Got { message, tag, redelivered, messages_left: message_count.into() }))
     }
 
     /// Returns once the queues have applied every settlement, and have back what was not settled.

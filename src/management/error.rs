@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::id::Name;
 use crate::protocol::{Refusal, ReplyCode};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -29,6 +30,8 @@ pub enum Error {
     /// Something that the request depends on.
     #[error("{0}")]
     Missing(String),
+    #[error("vhost '{0}' is protected from deletion")]
+    Protected(Name),
     #[error("the body is larger than {0} bytes")]
     TooLarge(usize),
     #[error("{0}")]
@@ -74,6 +77,7 @@ impl IntoResponse for Error {
             Self::CrossSite => (StatusCode::FORBIDDEN, "forbidden"),
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
             Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "bad_request"),
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable"),
         };

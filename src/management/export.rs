@@ -35,7 +35,12 @@ pub fn vhost_limits(vhost: &VhostDefinition) -> Option<Value> {
 }
 
 pub fn vhost(vhost: &VhostDefinition) -> Value {
-    let metadata = json!({ "description": vhost.description, "tags": vhost.tags, "default_queue_type": vhost.default_queue_type.name() });
+    let metadata = json!({
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type.name(),
+        "protected_from_deletion": vhost.is_protected,
+    });
     merged(metadata.clone(), json!({ "name": vhost.name, "metadata": metadata }))
 }
 

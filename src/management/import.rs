@@ -154,8 +154,11 @@ impl Plan<'_> {
         let inner =
             arguments.as_table().get("x-delayed-type").and_then(Value::as_text).filter(|_| kind == "x-delayed-message");
         let routes_as = inner.unwrap_or(kind);
-        if name.starts_with("amq.") || routes_as.starts_with("x-") && ExchangeKind::parse(routes_as).is_none() {
-            let reason = format!("it is of type {routes_as} or has a reserved name, and comes from a plugin");
+        if name.starts_with("amq.") {
+            return self.leave_out(vhost, Destination::Exchange(name), "its name is reserved");
+        }
+        if routes_as.starts_with("x-") && ExchangeKind::parse(routes_as).is_none() {
+            let reason = format!("there is no exchange type {routes_as}");
             return self.leave_out(vhost, Destination::Exchange(name), &reason);
         }
         let (kind, is_delayed) = ExchangeDefinition::parse_type(kind, arguments.as_table())?;

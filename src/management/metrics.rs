@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use super::call::{Call, Reply};
 use super::node::Node;
 use super::process::Process;
-use super::survey::ShardSurvey;
+use super::survey::{CHURN_NAMES, ShardSurvey};
 use crate::connection::{ChannelFacts, ConnectionFacts};
 use crate::queue::{QueueFacts, Reason};
 use crate::statistics::{Histogram, Stat, Traffic};
@@ -54,6 +54,10 @@ const OF_QUEUES: &[Metric<QueueFacts>] = &[
     }),
     ("rabbitmq_queue_messages_redelivered_total", "Messages redelivered", |it| it.traffic[Stat::Redeliver]),
     ("rabbitmq_queue_messages_acked_total", "Messages acked", |it| it.traffic[Stat::Ack]),
+    ("rabbitmq_queue_get_ack_total", "Messages got that need an ack", |it| it.traffic[Stat::Get]),
+    ("rabbitmq_queue_get_total", "Messages got that need no ack", |it| it.traffic[Stat::GetNoAck]),
+    ("rabbitmq_queue_get_empty_total", "Gets that found no message", |it| it.traffic[Stat::GetEmpty]),
+    ("rabbitmq_queue_process_memory_bytes", "The queue's memory", |it| it.memory_bytes as u64),
     ("springhare_queue_messages_delayed", "Messages that wait for a retry", |it| it.waiting.count),
     ("springhare_queue_dead_letters", "Dead letters on their way or held", |it| it.outgoing.count),
 ];
@@ -147,6 +151,10 @@ async fn collect(node: &Node, per_object: bool) -> Reply {
     let delayed: Metric<QueueFacts> =
         ("springhare_exchange_messages_delayed", "Messages that a delayed exchange holds", |it| it.waiting.count);
     page.objects(&[delayed], delaying, |(vhost, exchange)| labels(&[("vhost", vhost), ("exchange", exchange)]));
+    let exchanges = traffic.iter().filter_map(|((vhost, exchange), it)| Some(((vhost, exchange.as_ref()?), it)));
+    let published: Metric<Traffic> =
+        ("rabbitmq_exchange_messages_published_total", "Messages published to the exchange", |it| it[Stat::Publish]);
+    page.objects(&[published], exchanges, |(vhost, exchange)| labels(&[("vhost", vhost), ("exchange", exchange)]));
     page.objects(OF_CONNECTIONS, connections.iter().map(|it| (it, it)), |it| {
         labels(&[("channel", &it.origin.to_string())])
     });
@@ -238,7 +246,9 @@ impl Page {
             ("springhare_version", env!("CARGO_PKG_VERSION")),
         ];
         self.family("rabbitmq_build_info", "The versions", [(labels(&versions), 1)]);
-        let names = labels(&[("rabbitmq_node", node.name()), ("rabbitmq_cluster", &node.cluster_name())]);
+        // RabbitMQ's dashboards select by the endpoint.
+        let endpoint = ("rabbitmq_endpoint", if self.per_object { "per-object" } else { "aggregated" });
+        let names = labels(&[("rabbitmq_node", node.name()), ("rabbitmq_cluster", &node.cluster_name()), endpoint]);
         self.family("rabbitmq_identity_info", "The names of node and cluster", [(names, 1)]);
         self.single("rabbitmq_erlang_uptime_seconds", "The time since the start", node.started.elapsed().as_secs_f64());
         self.single("rabbitmq_process_resident_memory_bytes", "Memory in use", process.resident_bytes);
@@ -251,16 +261,7 @@ impl Page {
         );
         self.single("rabbitmq_process_open_fds", "Open descriptors", process.descriptors);
         self.single("rabbitmq_process_max_fds", "The limit of open descriptors", process.descriptor_limit);
-        let names = [
-            ("connections_opened", "connections_closed"),
-            ("channels_opened", "channels_closed"),
-            ("queues_created", "queues_deleted"),
-        ];
-        for (name, count) in names
-            .into_iter()
-            .zip(node.churn())
-            .flat_map(|((opened, closed), it)| [(opened, it.opened), (closed, it.closed)])
-        {
+        for ((_, name), count) in CHURN_NAMES.into_iter().zip(node.churn()) {
             self.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
         }
     }

@@ -25,6 +25,7 @@ pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) 
         vhost.description = fields.text("description")?.map_or(vhost.description, String::from);
         vhost.tags = fields.tags("tags")?.unwrap_or(vhost.tags);
         vhost.tracing = fields.flag("tracing")?.unwrap_or(vhost.tracing);
+        vhost.is_protected = fields.flag("protected_from_deletion")?.unwrap_or(vhost.is_protected);
         if let Some(kind) = fields.text("default_queue_type")?.filter(|kind| !matches!(*kind, "" | "undefined")) {
             let unknown = || Error::bad("'default_queue_type' must be classic or quorum");
             vhost.default_queue_type = QueueKind::parse(kind).ok_or_else(unknown)?;

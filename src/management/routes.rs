@@ -54,10 +54,9 @@ pub fn routes() -> Vec<Route> {
         GET Management overview::version: "version";
         GET Management overview::whoami: "whoami";
         GET Monitoring overview::nodes: "nodes" "nodes/{node}";
-        GET Administrator overview::feature_flags: "feature-flags";
+        GET Management overview::feature_flags: "feature-flags";
         PUT Administrator overview::enable_feature_flag: "feature-flags/{name}/enable";
-        GET Administrator overview::nothing: "deprecated-features" "deprecated-features/used";
-        GET Management overview::nothing: "extensions";
+        GET Management overview::nothing: "deprecated-features" "deprecated-features/used" "extensions";
 
         GET Management health::aliveness: "aliveness-test/{vhost}";
         GET Management health::alarms: "health/checks/alarms" "health/checks/local-alarms" "healthchecks/node";
@@ -74,6 +73,8 @@ pub fn routes() -> Vec<Route> {
         GET Administrator vhosts::get: "vhosts/{vhost}";
         PUT Administrator vhosts::put: "vhosts/{vhost}";
         DELETE Administrator vhosts::delete: "vhosts/{vhost}";
+        POST Administrator vhosts::protect::<true>: "vhosts/{vhost}/deletion/protection";
+        DELETE Administrator vhosts::protect::<false>: "vhosts/{vhost}/deletion/protection";
         GET Management vhosts::limits: "vhost-limits" "vhost-limits/{vhost}";
         PUT Administrator vhosts::put_limit: "vhost-limits/{vhost}/{limit}";
         DELETE Administrator vhosts::delete_limit: "vhost-limits/{vhost}/{limit}";
@@ -115,7 +116,9 @@ pub fn routes() -> Vec<Route> {
         PUT Administrator parameters::put_global: "global-parameters/{name}";
         DELETE Administrator parameters::delete_global: "global-parameters/{name}";
         GET Policymaker parameters::list: "parameters" "parameters/{component}" "parameters/{component}/{vhost}";
+        GET Policymaker parameters::get: "parameters/{component}/{vhost}/{name}";
         PUT Policymaker parameters::refuse: "parameters/{component}/{vhost}/{name}";
+        DELETE Policymaker parameters::delete: "parameters/{component}/{vhost}/{name}";
 
         GET Management exchanges::list: "exchanges" "exchanges/{vhost}";
         GET Management exchanges::get: "exchanges/{vhost}/{exchange}";
@@ -152,7 +155,7 @@ pub fn routes() -> Vec<Route> {
         GET Management connections::channel: "channels/{channel}";
         GET Management connections::consumers: "consumers" "consumers/{vhost}";
 
-        GET Administrator definitions::export: "definitions" "definitions/{vhost}";
+        GET Administrator definitions::export: "all-configuration" "definitions" "definitions/{vhost}";
         POST Administrator definitions::import: "definitions" "definitions/{vhost}";
     }
 }

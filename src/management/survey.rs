@@ -11,7 +11,7 @@ use super::node::Node;
 use super::trend::History;
 use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
-use crate::connection::{Churn, ConnectionFacts, Quota};
+use crate::connection::{ConnectionFacts, Quota};
 use crate::id::{ChannelId, ConnectionId, Name, QueueId, ShardId};
 use crate::queue::{QueueFacts, Vitals};
 use crate::statistics::Traffic;
@@ -36,6 +36,17 @@ impl ops::Add for Depth {
     }
 }
 
+/// What comes and goes, as the API and as Prometheus call it.
+pub const CHURN_NAMES: [(&str, &str); 7] = [
+    ("connection_created", "connections_opened"),
+    ("connection_closed", "connections_closed"),
+    ("channel_created", "channels_opened"),
+    ("channel_closed", "channels_closed"),
+    ("queue_created", "queues_created"),
+    ("queue_deleted", "queues_deleted"),
+    ("queue_declared", "queues_declared"),
+];
+
 /// An exchange, or with no name the whole vhost.
 pub type Site = (Name, Option<Name>);
 
@@ -47,7 +58,7 @@ pub struct Histories {
     pub connections: History<ConnectionId, [u64; 2]>,
     pub channels: History<ChannelId, Traffic>,
     pub sites: History<Site, Traffic>,
-    pub churn: History<(), [Churn; 3]>,
+    pub churn: History<(), [u64; CHURN_NAMES.len()]>,
     pub shards: History<ShardId, (Duration, Vitals)>,
 }
 
@@ -115,11 +126,19 @@ impl Node {
         Ok(shards)
     }
 
-    /// Of connections, channels and queues.
-    pub(super) fn churn(&self) -> [Churn; 3] {
-        let census = &self.options.settings.census;
-        let churn =
-            [census.churn(Quota::VhostConnections), census.churn(Quota::UserChannels), self.catalog().queue_churn];
+    /// In the order of [`CHURN_NAMES`].
+    pub(super) fn churn(&self) -> [u64; CHURN_NAMES.len()] {
+        let (census, queues) = (&self.options.settings.census, self.catalog().queue_churn);
+        let [connections, channels] = [Quota::VhostConnections, Quota::UserChannels].map(|quota| census.churn(quota));
+        let churn = [
+            connections.opened,
+            connections.closed,
+            channels.opened,
+            channels.closed,
+            queues.opened,
+            queues.closed,
+            census.declares(),
+        ];
         self.histories().churn.record([((), churn)].into_iter());
         churn
     }

@@ -112,6 +112,7 @@ impl Runner<'_, '_> {
                 self.ask(self.accessible(&name)?, Request::Count, Errand::Inspect(name))
             }
             Method::QueueDeclare { queue, durable, exclusive, auto_delete, arguments, .. } => {
+                self.context.settings.census.count_declare();
                 let (name, owner) = (self.new_queue_name(queue)?, exclusive.then_some(self.session.id));
                 let (durable, arguments) = (durable && !exclusive, arguments.to_buf());
                 let queue = QueueDefinition { vhost, name, durable, auto_delete, owner, arguments };

@@ -211,9 +211,6 @@ pub async fn consumer_rows(
     Ok(rows)
 }
 
-/// As in RabbitMQ, whoever sees a queue sees its consumers.
 pub async fn consumers(call: Call) -> Reply {
-    let (vhosts, mut connections) = (call.vhost_names()?, call.node.connections().await?);
-    connections.retain(|connection| vhosts.binary_search(&connection.vhost).is_ok());
-    listing::list(&call, consumer_rows(&call, &connections, |_, _| true).await?)
+    listing::list(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?)
 }

@@ -78,7 +78,7 @@ pub async fn get(call: Call) -> Reply {
 
 pub async fn put(call: Call) -> Reply {
     let (fields, is_new) = (call.fields()?, check_exists(&call).is_err());
-    let (kind, arguments) = (fields.name("type")?, fields.table("arguments")?);
+    let (kind, arguments) = (fields.short("type")?.unwrap_or("direct".into()), fields.table("arguments")?);
     let declare = Method::ExchangeDeclare {
         exchange: &call.exchange_name("exchange"),
         kind: &kind,

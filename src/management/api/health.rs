@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, reply};
+use crate::management::caller::Caller;
 use crate::management::error::Error;
 use crate::management::export::merged;
 use crate::management::process::Process;
@@ -25,19 +26,17 @@ fn failed(reason: &str, details: Value) -> Reply {
 }
 
 /// Sends a message through a queue, which goes with the agent's connection.
-pub async fn aliveness(call: Call) -> Reply {
+pub async fn aliveness(mut call: Call) -> Reply {
     call.vhost(&call.node.catalog())?;
+    // A probe's user often has no rights at all, or only to the one queue name that RabbitMQ once used.
+    call.caller = Caller(None);
     let (mut agent, queue) = (Agent::open(&call).await?, &format!("aliveness-test-{:x}", fastrand::u64(..)));
     let (passive, durable, auto_delete, nowait, arguments) = (false, false, false, false, Table::EMPTY);
     agent
         .call(&Method::QueueDeclare { queue, passive, durable, exclusive: true, auto_delete, nowait, arguments })
         .await?;
     agent.publish(b"", queue.as_bytes(), &[0, 0], b"test_message").await?;
-    if agent.get(queue, 1).await?.is_empty() {
-        failed("the message did not arrive", json!({}))
-    } else {
-        passed(json!({}))
-    }
+    if agent.get(queue).await?.is_none() { failed("the message did not arrive", json!({})) } else { passed(json!({})) }
 }
 
 pub async fn alarms(call: Call) -> Reply {

@@ -63,7 +63,7 @@ pub async fn get(call: Call) -> Reply {
     let (mut agent, mut shown, mut bytes) = (Agent::open(&call).await?, Vec::new(), 0);
     while (shown.len() as u64) < count
         && bytes < limits::SHOWN_BODY_BYTES
-        && let Some(got) = agent.get(&queue.name, 1).await?.pop()
+        && let Some(got) = agent.get(&queue.name).await?
     {
         // Its JSON takes more than a small message does.
         bytes += got.message.weight() + 1024;

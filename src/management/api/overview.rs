@@ -12,7 +12,7 @@ use crate::management::export::merged;
 use crate::management::listing::{self, Picked};
 use crate::management::node::Node;
 use crate::management::process::Process;
-use crate::management::survey::{Depth, ShardSurvey, depths_by_vhost};
+use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey, depths_by_vhost};
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
 use crate::statistics::{Histogram, Traffic};
 
@@ -115,14 +115,7 @@ async fn shard_figures(node: &Node) -> Result<Value> {
 fn churn(node: &Node) -> Value {
     let (counts, histories) = (node.churn(), node.histories());
     let trend = histories.churn.trends()(&(), counts);
-    let names = [
-        ["connection_created", "connection_closed"],
-        ["channel_created", "channel_closed"],
-        ["queue_created", "queue_deleted"],
-    ];
-    let figures = names.into_iter().enumerate().flat_map(|(index, [opened, closed])| {
-        [(opened, trend.map(|it| it[index].opened)), (closed, trend.map(|it| it[index].closed))]
-    });
+    let figures = CHURN_NAMES.iter().enumerate().map(|(index, (name, _))| (*name, trend.map(|it| it[index])));
     figures
         .flat_map(|(name, it)| [(name.into(), json!(it.now)), (format!("{name}_details"), json!(it.details()))])
         .collect()

@@ -1,10 +1,10 @@
 //! The cluster's name, other global parameters, and what RabbitMQ lists as a vhost's parameters.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::catalog::{Definition, Parameter};
 use crate::management::call::{Call, Reply, done, reply};
-use crate::management::error::Error;
+use crate::management::error::{Error, Result};
 use crate::management::fields::missing;
 use crate::management::{export, listing};
 
@@ -42,14 +42,27 @@ pub async fn delete_global(call: Call) -> Reply {
         .await
 }
 
-pub async fn list(call: Call) -> Reply {
+/// Those that the path names.
+fn find(call: &Call) -> Result<Vec<Value>> {
     let catalog = call.node.catalog();
-    let parameters = call.vhosts(&catalog)?.into_iter().flat_map(export::parameters);
-    listing::list(&call, parameters.filter(|it| call.part("component").is_none_or(|name| it["component"] == name)))
+    let fits = |it: &Value| ["component", "name"].iter().all(|key| call.part(key).is_none_or(|name| it[key] == name));
+    Ok(call.vhosts(&catalog)?.into_iter().flat_map(export::parameters).filter(fits).collect())
+}
+
+pub async fn list(call: Call) -> Reply {
+    listing::list(&call, find(&call)?)
+}
+
+pub async fn get(call: Call) -> Reply {
+    listing::one(&call, find(&call)?.first().ok_or(Error::NotFound)?)
+}
+
+pub async fn delete(call: Call) -> Reply {
+    if find(&call)?.is_empty() { Err(Error::NotFound) } else { refuse(call).await }
 }
 
 pub async fn refuse(call: Call) -> Reply {
     call.vhost_names()?;
     let hint = "there are no plugins; limits and operator policies have routes of their own";
-    Err(Error::bad(format!("component {} not found: {hint}", call.name("component"))))
+    Err(Error::bad(format!("parameters of {} cannot be changed: {hint}", call.name("component"))))
 }

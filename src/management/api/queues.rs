@@ -115,6 +115,8 @@ pub async fn get(call: Call) -> Reply {
     let mut details = json!({
         "exclusive_consumer_tag": tag_where("exclusive"),
         "single_active_consumer_tag": facts.single_active.and_then(|_| tag_where("active")),
+        "policy": facts.policies.regular.as_ref().map(|policy| &policy.name),
+        "operator_policy": facts.policies.operator.as_ref().map(|policy| &policy.name),
         "consumer_details": consumers,
         "incoming": [],
         "deliveries": [],

@@ -10,8 +10,8 @@ use crate::management::error::{Error, Result};
 use crate::message::Message;
 use crate::protocol::{Method, Properties, Table, TableBuf, Value};
 
-/// How many messages share one sync, as long as they are smaller than this together.
-const BATCH_MESSAGES: u64 = 256;
+/// Messages share one sync until they reach either of these.
+const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
 
 pub async fn move_all(call: Call) -> Reply {
@@ -52,22 +52,24 @@ fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
 async fn transfer(call: &Call, stops_at_refusal: bool, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Reply {
     let (source, mut wanted) = (call.queue()?.definition, call.fields()?.count("count")?.unwrap_or(u64::MAX));
     call.caller.check_right(Right::Write, "exchange", "amq.default", call.vhost(&call.node.catalog())?)?;
-    let (mut agent, mut batch_size, mut seen, mut moved) = (Agent::open(call).await?, 1, 0, 0);
+    let (mut agent, mut seen, mut moved) = (Agent::open(call).await?, 0, 0);
     while seen < wanted && (moved == seen || !stops_at_refusal) {
-        let batch = agent.get(&source.name, batch_size.min(wanted - seen)).await?;
-        let Some(first) = batch.first() else { break };
-        // What arrives meanwhile may be what has just been replayed.
-        wanted = wanted.min(seen + 1 + first.messages_left);
-        seen += batch.len() as u64;
-        let is_small = batch.iter().map(|got| got.message.weight()).sum::<usize>() < BATCH_BYTES / 2;
-        batch_size = if is_small { BATCH_MESSAGES.min(2 * batch_size) } else { batch_size.div_ceil(2) };
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while seen < wanted && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+            let got = agent.get(&source.name).await?;
+            // What arrives meanwhile may be what has just been replayed.
+            wanted = wanted.min(seen + got.as_ref().map_or(0, |got| 1 + got.messages_left));
+            let Some(got) = got else { break };
+            (seen, bytes) = (seen + 1, bytes + got.message.weight());
+            batch.push(got);
+        }
         for delivery_tag in put(call, batch, &aim).await? {
             agent.send(&Method::BasicAck { delivery_tag, multiple: false });
             moved += 1;
         }
     }
     agent.close().await?;
-    reply(json!({ "moved": moved, "left": if seen == 0 { 0 } else { wanted - moved } }))
+    reply(json!({ "moved": moved, "left": wanted - moved }))
 }
 
 /// Returns the tags of the messages that are safe in their targets.
@@ -77,7 +79,9 @@ async fn put(call: &Call, batch: Vec<Got>, aim: impl Fn(&Message) -> Option<(Nam
         let topology = &call.vhost(&catalog)?.topology;
         let aimed = batch.iter().filter_map(|got| {
             let (queue, message) = aim(&got.message)?;
-            Some((topology.find_queue(queue.as_bytes())?.handle, got.tag, message))
+            // A publisher can make up a history, which must not lead into the broker's own queues.
+            let target = topology.find_queue(queue.as_bytes()).filter(|it| it.definition.is_listed())?;
+            Some((target.handle, got.tag, message))
         });
         aimed.collect()
     };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::queues::Depths;
-use crate::catalog::{Change, Definition, Permission};
+use crate::catalog::{Change, Definition, Permission, VhostDefinition};
 use crate::management::call::{Call, Reply, created_if, done};
 use crate::management::error::{Error, Result};
 use crate::management::export::{self, merged};
@@ -25,7 +25,7 @@ async fn rows(call: &Call) -> Result<Vec<Value>> {
         if let Some(traffic) = traffic.get(&site) {
             row["message_stats"] = json!(MessageStats(traffic_trend(&site, *traffic), ALL_STATS));
         }
-        merged(row, json!({ "tracing": vhost.tracing, "protected_from_deletion": false, "cluster_state": { node.name(): "running" } }))
+        merged(row, json!({ "tracing": vhost.tracing, "cluster_state": { node.name(): "running" } }))
     });
     Ok(rows.collect())
 }
@@ -53,7 +53,22 @@ pub async fn put(call: Call) -> Reply {
 }
 
 pub async fn delete(call: Call) -> Reply {
-    call.remove(|catalog| Ok(vec![Definition::Vhost(call.vhost(catalog)?.definition.clone())])).await
+    let remove = call.remove(|catalog| match call.vhost(catalog)?.definition.clone() {
+        vhost if vhost.is_protected => Err(Error::Protected(vhost.name.clone())),
+        vhost => Ok(vec![Definition::Vhost(vhost)]),
+    });
+    remove.await
+}
+
+pub async fn protect<const IS_PROTECTED: bool>(call: Call) -> Reply {
+    if let Some(key) = call.fields()?.keys().next() {
+        return Err(Error::bad(format!("'{key}' has no meaning here; the method says what to do")));
+    }
+    let put = call.put(|catalog| {
+        let vhost = VhostDefinition { is_protected: IS_PROTECTED, ..(*call.vhost(catalog)?.definition).clone() };
+        Ok((Definition::Vhost(vhost.into()), false))
+    });
+    put.await
 }
 
 pub async fn limits(call: Call) -> Reply {
