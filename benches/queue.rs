@@ -52,7 +52,7 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
         spare = context.outbox.take(SHARD, std::mem::take(&mut spare));
         for command in spare.drain(..) {
             if let Command::Channel(_, ToChannel::Deliver { delivery, .. }) = command {
-                queue.handle(ToQueue::Settle(delivery.receipt, Settlement::Ack), &mut context);
+                queue.handle(ToQueue::Settle(delivery.custody.receipt().unwrap(), Settlement::Ack), &mut context);
             }
         }
     });

@@ -103,6 +103,8 @@ pub struct Receipt(pub u32);
 #[derive(Debug)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
+    /// A message that was given up, and that no client has seen.
+    TakeBack(Box<Delivery>),
     /// The consumer's socket has room for this many more bytes.
     Credit(ConsumerKey, usize),
     /// Whether the consumer's channel has a global prefetch, from which every delivery must be borrowed.
@@ -211,8 +213,25 @@ impl Pressure {
 #[derive(Debug)]
 pub struct Delivery {
     pub message: Message,
-    pub receipt: Receipt,
+    pub custody: Custody,
     pub redelivered: bool,
+}
+
+/// What a queue keeps of a message that it sends out.
+#[derive(Clone, Copy, Debug)]
+pub enum Custody {
+    Kept(Receipt),
+    /// Nothing, because it needs no ack and is in no log. If it finds its consumer gone, it is sent back whole.
+    GivenUp {
+        position: u64,
+    },
+}
+
+impl Custody {
+    #[inline]
+    pub fn receipt(self) -> Option<Receipt> {
+        if let Self::Kept(receipt) = self { Some(receipt) } else { None }
+    }
 }
 
 #[derive(Debug)]

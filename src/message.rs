@@ -97,6 +97,7 @@ impl Message {
         &self.bytes[self.properties_at.into()..self.properties_end as usize]
     }
 
+    #[inline(never)]
     pub fn properties(&self) -> Properties<'_> {
         Properties::decode(self.property_bytes()).unwrap_or_default()
     }
@@ -297,7 +298,7 @@ impl MessageBuilder {
     fn append(&mut self, piece: &[u8]) {
         let needed = self.bytes.len() + piece.len();
         if needed > self.bytes.capacity() {
-            self.bytes.reserve_exact((2 * needed).min(self.final_size).max(needed) - self.bytes.len());
+            self.bytes.reserve_exact((8 * needed).min(self.final_size).max(needed) - self.bytes.len());
         }
         self.bytes.extend_from_slice(piece);
     }

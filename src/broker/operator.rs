@@ -45,7 +45,12 @@ impl Operator<'_> {
     }
 
     pub fn queues(&self, from: usize) -> Part<QueueFacts> {
-        self.0.queues.facts(from..from + STEP)
+        self.0.queues.facts(from..from + STEP, true)
+    }
+
+    /// Leaves out those whose figures are all zero.
+    pub fn touched_queues(&self, from: usize) -> Part<QueueFacts> {
+        self.0.queues.facts(from..from + 4 * STEP, false)
     }
 
     pub fn queue(&self, id: QueueId) -> Option<QueueFacts> {

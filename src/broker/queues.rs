@@ -36,7 +36,8 @@ struct Verdict {
 }
 
 pub struct Queues {
-    table: Slab<Queue>,
+    /// Boxed, so that growing moves little.
+    table: Slab<Box<Queue>>,
     keys: HashMap<QueueId, usize>,
     pub storage: Storage,
     pub throttle: Throttle,
@@ -78,7 +79,8 @@ impl Queues {
     pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered, catalog: &Catalog) {
         let (id, definition) = (placed.handle.id, &placed.definition);
         let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
-        let key = self.table.insert(Queue::new(placed, policies.unwrap_or_default(), recovered, &mut self.storage));
+        let key =
+            self.table.insert(Queue::new(placed, policies.unwrap_or_default(), recovered, &mut self.storage).into());
         self.keys.insert(id, key);
         self.follow_up(key);
     }
@@ -104,11 +106,14 @@ impl Queues {
     }
 
     pub fn find(&self, id: QueueId) -> Option<&Queue> {
-        Some(&self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
+        Some(&*self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
     }
 
-    pub fn facts(&self, keys: Range<usize>) -> Part<QueueFacts> {
-        let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
+    pub fn facts(&self, keys: Range<usize>, with_untouched: bool) -> Part<QueueFacts> {
+        let queues = keys
+            .clone()
+            .filter_map(|key| self.table.get(key))
+            .filter(|queue| queue.is_in_use() && (with_untouched || !queue.is_untouched()));
         (
             queues.map(|queue| queue.facts(&self.storage)).collect(),
             (keys.end < self.table.capacity()).then_some(keys.end),

@@ -1,8 +1,12 @@
-//! Received bytes that are not parsed yet. Only a frame that straddles two reads is ever copied.
+//! Received bytes that are not parsed yet. Only a frame that straddles two reads is ever copied here, and a large
+//! body frame not even then: it is passed on as two.
 
 use bytes::{Buf, Bytes};
 
-use crate::protocol::{DecodeError, Frame, frame};
+use crate::protocol::{DecodeError, Frame, FrameKind, frame};
+
+/// From this size on, a body frame is worth cutting in two.
+const CUT_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Input {
@@ -49,6 +53,25 @@ impl Input {
         self.partial.extend_from_slice(start_of_frame);
     }
 
+    /// The part of a large body frame that has arrived. What is kept is the head of a frame with the rest.
+    pub fn cut_body<'a>(&mut self, start_of_frame: &'a [u8]) -> Option<Frame<'a>> {
+        let (channel, size, payload) =
+            body_head(start_of_frame).filter(|(_, size, it)| (CUT_BYTES..*size).contains(&it.len()))?;
+        frame::put_head(&mut self.partial, FrameKind::Body, channel, size - payload.len());
+        Some(Frame { kind: FrameKind::Body, channel, payload })
+    }
+
+    /// The channel and payload of a body frame of which only the head is kept, if the rest has arrived whole.
+    pub fn take_body(&mut self, frame_max: u32) -> Option<(u16, Bytes)> {
+        let (channel, size, []) = body_head(&self.partial)? else { return None };
+        self.unread.get(size).filter(|end| **end == frame::END && size <= frame_max as usize)?;
+        self.partial = Vec::new();
+        let run = std::mem::take(&mut self.unread);
+        let payload = run.slice(..size);
+        self.give_back(run, size + 1);
+        Some((channel, payload))
+    }
+
     fn fill_to(&mut self, size: usize) -> bool {
         let count = size.saturating_sub(self.partial.len()).min(self.unread.len());
         self.partial.extend_from_slice(&self.unread[..count]);
@@ -56,4 +79,11 @@ impl Input {
         self.give_back(rest, count);
         self.partial.len() >= size
     }
+}
+
+/// The channel, the announced size, and what follows the head.
+fn body_head(bytes: &[u8]) -> Option<(u16, usize, &[u8])> {
+    let (&[kind, high, low, a, b, c, d], rest) = bytes.split_first_chunk()?;
+    (kind == FrameKind::Body as u8)
+        .then(|| (u16::from_be_bytes([high, low]), u32::from_be_bytes([a, b, c, d]) as usize, rest))
 }

@@ -283,11 +283,18 @@ impl Connection {
             }
             return Ok(());
         }
+        if let Some((channel, payload)) = self.input.take_body(self.session.output.frame_max()) {
+            self.take_frames(Frame { kind: FrameKind::Body, channel, payload: &payload }, &payload, 0, context);
+            return Ok(());
+        }
         let Some(run) = self.input.take_run(self.session.output.frame_max())? else { return Ok(()) };
         let mut at = 0;
         loop {
             let Some(frame) = Frame::parse(&run[at..], self.session.output.frame_max())? else {
-                self.input.keep_partial(&run[at..]);
+                match self.input.cut_body(&run[at..]) {
+                    Some(piece) => _ = self.take_frames(piece, &run, at, context),
+                    None => self.input.keep_partial(&run[at..]),
+                }
                 return Ok(());
             };
             at += self.take_frames(frame, &run, at, context);

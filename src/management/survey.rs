@@ -87,10 +87,14 @@ impl Node {
     /// With the hidden ones.
     pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
         let queues = self.gather(|shard, from| shard.queues(from)).await?;
+        self.sample_queues(&queues);
+        Ok(queues)
+    }
+
+    fn sample_queues(&self, queues: &[QueueFacts]) {
         let mut histories = self.histories();
         histories.queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
-        histories.vhost_depths.record(depths_by_vhost(&queues).into_iter());
-        Ok(queues)
+        histories.vhost_depths.record(depths_by_vhost(queues).into_iter());
     }
 
     pub(super) async fn connections(&self) -> Result<Vec<ConnectionFacts>> {
@@ -146,7 +150,7 @@ impl Node {
     pub(super) async fn sample_if_stale(&self) -> Result<()> {
         self.churn();
         if self.histories().queues.is_stale() {
-            self.queues().await?;
+            self.sample_queues(&self.gather(|shard, from| shard.touched_queues(from)).await?);
         }
         if self.histories().connections.is_stale() {
             self.connections().await?;

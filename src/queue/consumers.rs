@@ -60,10 +60,10 @@ impl Consumer {
         self.holder
     }
 
-    /// Counts a delivery of this weight.
+    /// Counts a delivery of this weight, and how many settlements it will bring.
     #[inline]
-    pub fn charge(&mut self, weight: usize) {
-        self.unacked += 1;
+    pub fn charge(&mut self, unacked: u32, weight: usize) {
+        self.unacked += unacked;
         self.credit_bytes -= weight as isize;
     }
 }

@@ -16,7 +16,9 @@ use super::storage::{Shelf, Storage};
 use super::survey::{self, QueueFacts, Strand, Survey};
 use super::unacked::Unacked;
 use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, Policies, QueueKind, QueueSettings};
-use crate::command::{Answer, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue};
+use crate::command::{
+    Answer, Custody, Delivery, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
+};
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
 use crate::protocol::ReplyCode;
@@ -178,6 +180,9 @@ impl Queue {
         if self.ready.tally().count == 0
             && let Some(consumer) = self.consumers.next_turn()
         {
+            if consumer.no_ack && entry.place.is_none() && self.features.is_none() {
+                return give_up(entry, consumer, &mut self.traffic, &mut shelf, context.outbox);
+            }
             if !consumer.must_borrow {
                 return deliver(
                     entry,
@@ -225,6 +230,13 @@ impl Queue {
             (ToQueue::Answered(number), Some(features)) => features.answered(number, &mut shelf),
             (command, _) if !matches!(self.life, Life::InUse) => Self::handle_when_gone(command, context.outbox),
             (ToQueue::Refused { .. } | ToQueue::Answered(_), None) | (ToQueue::Settle(..), _) => {}
+            (ToQueue::TakeBack(delivery), _) => {
+                if let Delivery { message, custody: Custody::GivenUp { position }, .. } = *delivery {
+                    let entry = Entry::new(message, position);
+                    shelf.admit(&entry);
+                    self.ready.put_back(entry);
+                }
+            }
             (ToQueue::Credit(consumer, bytes), _) => self.consumers.credit(consumer, bytes),
             (ToQueue::MustBorrow(consumer, must_borrow), _) => self.consumers.set_must_borrow(consumer, must_borrow),
             (ToQueue::Pause(consumer), _) => self.consumers.pause(consumer),
@@ -328,10 +340,11 @@ impl Queue {
                     self.traffic.count(Stat::GetEmpty, 1);
                     Answer::Empty
                 }
-                Some(entry) => Answer::Got {
-                    delivery: self.unacked.hand_out(entry, None, (way, &mut self.traffic), &mut shelf),
-                    messages_left: saturated(self.ready.tally().count),
-                },
+                Some(entry) => {
+                    count(&entry, way, &mut self.traffic, &mut shelf);
+                    let delivery = self.unacked.hand_out(entry, None, &mut shelf);
+                    Answer::Got { delivery, messages_left: saturated(self.ready.tally().count) }
+                }
             };
             context.outbox.answer(getter, answer);
             self.getters.pop_front();
@@ -467,6 +480,11 @@ impl Queue {
         shelf.storage.store.drop_owner(shelf.queue.0);
     }
 
+    /// Whether it has never had a message, nor been asked for one.
+    pub fn is_untouched(&self) -> bool {
+        self.traffic == Traffic::default() && self.ready.tally().count == 0
+    }
+
     pub fn survey(&self) -> Survey<'_> {
         Survey { ready: &self.ready, features: self.features.as_deref(), delivered: &self.delivered_before_start }
     }
@@ -544,9 +562,33 @@ fn deliver(
     shelf: &mut Shelf<'_>,
     outbox: &mut Outbox,
 ) {
-    let delivery = unacked.hand_out(entry, Some(consumer.holder()), (Stat::delivery(consumer.no_ack), traffic), shelf);
-    consumer.charge(delivery.message.weight());
+    count(&entry, Stat::delivery(consumer.no_ack), traffic, shelf);
+    let delivery = unacked.hand_out(entry, Some(consumer.holder()), shelf);
+    consumer.charge(1, delivery.message.weight());
     outbox.to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent });
+}
+
+/// Sends a message that has just arrived straight on, and keeps nothing of it.
+#[inline(always)]
+fn give_up(entry: Entry, consumer: &mut Consumer, traffic: &mut Traffic, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
+    count(&entry, Stat::DeliverNoAck, traffic, shelf);
+    shelf.storage.memory.resident_bytes -= entry.weight();
+    consumer.charge(0, entry.weight());
+    if let Entry { message: Some(message), position, .. } = entry {
+        let delivery = Delivery { message, custody: Custody::GivenUp { position }, redelivered: false };
+        outbox
+            .to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent: false });
+    }
+}
+
+#[inline(always)]
+fn count(entry: &Entry, way: Stat, traffic: &mut Traffic, shelf: &mut Shelf<'_>) {
+    traffic.count(way, 1);
+    if entry.redelivered {
+        traffic.count(Stat::Redeliver, 1);
+    } else {
+        shelf.storage.vitals.wait_millis.record(shelf.storage.now.saturating_sub(entry.arrived_at()));
+    }
 }
 
 fn saturated(count: u64) -> u32 {

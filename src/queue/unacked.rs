@@ -1,7 +1,6 @@
 //! The messages that a queue has sent out and that are not yet settled.
 //!
-//! No-ack deliveries pass through here too: their channel settles them when it hands them to the socket, so one that
-//! finds its consumer gone can still come back.
+//! A no-ack delivery that is stored passes through here too. Its channel settles it when it hands it to the socket.
 
 use slab::Slab;
 
@@ -10,10 +9,9 @@ use super::entry::Entry;
 use super::lane::Lane;
 use super::run::Tally;
 use super::storage::Shelf;
-use crate::command::{Delivery, Receipt};
+use crate::command::{Custody, Delivery, Receipt};
 use crate::message::Copier;
 use crate::protocol::Value;
-use crate::statistics::{Stat, Traffic};
 
 /// How many entries one step of paging out looks at.
 const STEP_ENTRIES: usize = 8192;
@@ -39,19 +37,7 @@ impl Unacked {
 
     /// `holder` is `None` for `basic.get`. The entry's message must be in memory.
     #[inline(always)]
-    pub fn hand_out(
-        &mut self,
-        mut entry: Entry,
-        holder: Option<Holder>,
-        (way, traffic): (Stat, &mut Traffic),
-        shelf: &mut Shelf<'_>,
-    ) -> Delivery {
-        traffic.count(way, 1);
-        if entry.redelivered {
-            traffic.count(Stat::Redeliver, 1);
-        } else {
-            shelf.storage.vitals.wait_millis.record(shelf.storage.now.saturating_sub(entry.arrived_at()));
-        }
+    pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
         let receipt = Receipt(self.entries.vacant_key() as u32);
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
         if entry.place.is_some() && !shelf.storage.memory.may_keep_unacked() {
@@ -62,7 +48,7 @@ impl Unacked {
         if entry.delivery_count > 0 {
             message = message.with_header("x-delivery-count", Value::I64(entry.delivery_count.into()));
         }
-        let delivery = Delivery { message, receipt, redelivered: entry.redelivered };
+        let delivery = Delivery { message, custody: Custody::Kept(receipt), redelivered: entry.redelivered };
         self.tally.add(&entry);
         self.entries.insert((entry, holder));
         delivery

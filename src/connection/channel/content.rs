@@ -7,7 +7,8 @@ use bytes::Bytes;
 use crate::connection::session::Allowance;
 use crate::message::{Message, MessageBuilder};
 use crate::protocol::method::BASIC_CLASS;
-use crate::protocol::{ContentHeader, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, frame};
+use crate::protocol::wire::Reader;
+use crate::protocol::{ContentHeader, Frame, FrameKind, MethodId, Refusal, ReplyCode, frame};
 
 /// Where the exchange starts in the frame of a `basic.publish`: after class, method and a reserved field.
 const EXCHANGE_AT: usize = frame::HEAD_BYTES + 6;
@@ -30,9 +31,11 @@ impl<'a> WholePublish<'a> {
         if MethodId::of(first.kind, first.payload) != Some(MethodId::PUBLISH) {
             return None;
         }
-        let Ok(Method::BasicPublish { mandatory, immediate: false, .. }) = Method::decode(first.payload) else {
-            return None;
-        };
+        let mut fields = Reader::new(first.payload.get(EXCHANGE_AT - frame::HEAD_BYTES..)?);
+        let (_exchange, _routing_key) = (fields.short().ok()?, fields.short().ok()?);
+        // The second bit would be `immediate`.
+        let &[bits @ (0 | 1)] = fields.rest() else { return None };
+        let mandatory = bits == 1;
         let frame_at = |offset: usize, kind| {
             let frame = Frame::parse(&run[at + offset..], frame_max).ok()??;
             (frame.kind == kind && frame.channel == first.channel).then_some(frame)

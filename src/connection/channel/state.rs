@@ -321,7 +321,7 @@ impl Channel {
     ) -> Result<(), Fault> {
         match command {
             ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
-                Phase::Closing { .. } => self.subscriber.bounce(to, &delivery, context.outbox),
+                Phase::Closing { .. } => self.subscriber.bounce(to, delivery, context.outbox),
                 _ => {
                     if session.is_traced {
                         firehose::trace_delivery(&delivery, self.subscriber.queue_of(to), self.id, session, context);

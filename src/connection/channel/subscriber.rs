@@ -10,7 +10,9 @@ use super::ack_timeout::AckTimeout;
 use super::deliveries::{Deliveries, Unsettled};
 use super::global_prefetch::GlobalPrefetch;
 use super::reach::Reach;
-use crate::command::{ConsumerKey, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue};
+use crate::command::{
+    ConsumerKey, Custody, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue,
+};
 use crate::connection::facts::{ChannelFacts, ConsumerFacts, Terms};
 use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
@@ -216,12 +218,12 @@ impl Subscriber {
         Context { outbox, now, .. }: &mut Context<'_>,
     ) {
         let consumer = &mut self.consumers[to.0 as usize];
-        let Delivery { message, receipt, redelivered } = delivery;
+        let Delivery { message, custody, redelivered } = delivery;
         self.meter.count(Stat::delivery(consumer.terms.no_ack), 1);
         if redelivered {
             self.meter.count(Stat::Redeliver, 1);
         }
-        let unsettled = (!consumer.terms.no_ack).then(|| {
+        let unsettled = custody.receipt().filter(|_| !consumer.terms.no_ack).map(|receipt| {
             let deadline = consumer.terms.ack_timeout.starting(*now);
             session.expect_ack_by(deadline.at);
             Unsettled { queue: consumer.queue, receipt, is_prefetched: true, deadline }
@@ -230,10 +232,12 @@ impl Subscriber {
         let (exchange, routing_key) = message.address();
         let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
         session.output.message(self.channel.number, &method, &message);
-        if consumer.terms.no_ack {
-            outbox.to_queue(consumer.queue, ToQueue::Settle(receipt, Settlement::Sent));
-        } else if !was_lent {
-            self.global.occupy();
+        match custody {
+            Custody::Kept(receipt) if consumer.terms.no_ack => {
+                outbox.to_queue(consumer.queue, ToQueue::Settle(receipt, Settlement::Sent))
+            }
+            Custody::Kept(_) if !was_lent => self.global.occupy(),
+            _ => {}
         }
         consumer.owed_bytes += message.weight();
         session.owed_credit_bytes += message.weight();
@@ -241,8 +245,12 @@ impl Subscriber {
     }
 
     /// Sends back a delivery that has reached a closing channel.
-    pub fn bounce(&self, to: SubscriptionKey, delivery: &Delivery, outbox: &mut Outbox) {
-        outbox.to_queue(self.consumers[to.0 as usize].queue, ToQueue::Settle(delivery.receipt, Settlement::Unseen));
+    pub fn bounce(&self, to: SubscriptionKey, delivery: Delivery, outbox: &mut Outbox) {
+        let command = match delivery.custody {
+            Custody::Kept(receipt) => ToQueue::Settle(receipt, Settlement::Unseen),
+            Custody::GivenUp { .. } => ToQueue::TakeBack(delivery.into()),
+        };
+        outbox.to_queue(self.consumers[to.0 as usize].queue, command);
     }
 
     /// Answers a `basic.get`.
@@ -255,10 +263,10 @@ impl Subscriber {
         session: &mut Session,
         Context { outbox, now, .. }: &mut Context<'_>,
     ) {
-        let Delivery { message, receipt, redelivered } = delivery;
+        let Delivery { message, custody, redelivered } = delivery;
         self.meter.count(Stat::get(no_ack), 1);
         self.meter.count(Stat::Redeliver, redelivered.into());
-        let delivery_tag = self.deliveries.add((!no_ack).then(|| {
+        let delivery_tag = self.deliveries.add(custody.receipt().filter(|_| !no_ack).map(|receipt| {
             let deadline = ack_timeout.starting(*now);
             session.expect_ack_by(deadline.at);
             Unsettled { queue, receipt, is_prefetched: false, deadline }
@@ -267,7 +275,7 @@ impl Subscriber {
         let method = Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count };
         session.output.message(self.channel.number, &method, &message);
         self.reach.add(queue.shard);
-        if no_ack {
+        if let Some(receipt) = custody.receipt().filter(|_| no_ack) {
             outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Sent));
         }
     }

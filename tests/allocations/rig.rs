@@ -1,0 +1,129 @@
+//! Shards with no sockets and no disks. Each has one connection, which publishes to a queue of its own and consumes it.
+
+use bytes::Bytes;
+use springhare::broker::{self, Broker, Setup};
+use springhare::catalog::Definition;
+use springhare::connection::{Entrance, Origin};
+use springhare::id::{Millis, ShardId};
+use springhare::limits::FRAME_MAX_BYTES;
+use springhare::protocol::Method::*;
+use springhare::protocol::{PROTOCOL_HEADER, Properties, Table, frame};
+use springhare::store::MemoryDisk;
+
+/// The messages in one read.
+pub const BURST: usize = 500;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Workload {
+    pub exchange: &'static str,
+    pub properties: Properties<'static>,
+    pub body_bytes: usize,
+    pub acks: bool,
+    pub confirms: bool,
+}
+
+pub struct Shard {
+    broker: Broker,
+    slot: u32,
+    now: Millis,
+    burst: Bytes,
+    ack_all: Option<Bytes>,
+}
+
+pub fn start(shards: usize, workload: Workload) -> Vec<Shard> {
+    let mut disks: Vec<_> = (0..shards).map(|_| MemoryDisk::new(0)).collect();
+    let inheritances = broker::recover(&mut disks, 0, shards, &Default::default(), &Definition::defaults()).unwrap();
+    let connect = |(shard, inheritance): (ShardId, _)| {
+        let (settings, seed, now) = (Default::default(), [shard.0 as u8; 32], 1_800_000_000_000);
+        let mut broker = Broker::new(Setup { shard, shards, settings, memory_bytes: 1 << 30, seed, now }, inheritance);
+        let (address, queue) = ("127.0.0.1:1".parse().unwrap(), format!("q{}", shard.0));
+        let slot = broker.accept(Entrance::Network(Origin::new(address, address)));
+        broker.receive(slot, opening(&queue, workload));
+        let mut ack_all = Vec::new();
+        frame::put_method(&mut ack_all, 1, &BasicAck { delivery_tag: 0, multiple: true });
+        Shard { broker, slot, now, burst: burst(&queue, workload), ack_all: workload.acks.then(|| ack_all.into()) }
+    };
+    let mut all: Vec<_> = ShardId::all(shards).zip(inheritances).map(connect).collect();
+    for from in (0..100).flat_map(|_| ShardId::all(shards)) {
+        all[from.index()].turn();
+        for to in ShardId::all(shards).filter(|to| *to != from) {
+            if let Some(batch) = all[from.index()].broker.take_batch(to) {
+                all[to.index()].broker.accept_batch(from, batch);
+            }
+        }
+    }
+    all
+}
+
+fn opening(queue: &str, Workload { exchange, acks, confirms, .. }: Workload) -> Bytes {
+    let (mut bytes, arguments, nowait) = (PROTOCOL_HEADER.to_vec(), Table::EMPTY, true);
+    let log_in =
+        ConnectionStartOk { properties: arguments, mechanism: "PLAIN", response: b"\0guest\0guest", locale: "" };
+    let tune = ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX_BYTES, heartbeat: 0 };
+    [log_in, tune, ConnectionOpen { vhost: "/" }].iter().for_each(|method| frame::put_method(&mut bytes, 0, method));
+    let routing_key = &format!("{queue}.*");
+    let methods = [
+        Some(ChannelOpen {}),
+        Some(QueueDeclare {
+            queue,
+            passive: false,
+            durable: false,
+            exclusive: true,
+            auto_delete: false,
+            nowait,
+            arguments,
+        }),
+        (!exchange.is_empty()).then_some(QueueBind { queue, exchange, routing_key, nowait, arguments }),
+        Some(BasicConsume {
+            queue,
+            consumer_tag: "c",
+            no_local: false,
+            no_ack: !acks,
+            exclusive: false,
+            nowait,
+            arguments,
+        }),
+        confirms.then_some(ConfirmSelect { nowait }),
+    ];
+    methods.iter().flatten().for_each(|method| frame::put_method(&mut bytes, 1, method));
+    bytes.into()
+}
+
+/// Through an exchange, each message has another key.
+fn burst(queue: &str, Workload { exchange, properties, body_bytes, .. }: Workload) -> Bytes {
+    let mut bytes = Vec::new();
+    for number in 0..BURST {
+        let key = if exchange.is_empty() { queue.into() } else { format!("{queue}.{number}") };
+        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+        frame::put_method(&mut bytes, 1, &BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
+        frame::put_header(&mut bytes, 1, body_bytes, &properties.to_bytes());
+        frame::put_body(&mut bytes, 1, &vec![0; body_bytes], FRAME_MAX_BYTES);
+    }
+    bytes.into()
+}
+
+impl Shard {
+    /// Returns how many bytes the client was sent.
+    fn turn(&mut self) -> usize {
+        self.broker.run();
+        let mut sent = 0;
+        self.broker.flush(|_, connection| {
+            sent = connection.output().len();
+            connection.output().advance(sent);
+        });
+        sent
+    }
+
+    /// Passes a burst through, a millisecond after the last.
+    pub fn pass_burst(&mut self) {
+        self.now += 1;
+        self.broker.set_time(self.now);
+        self.broker.receive(self.slot, self.burst.clone());
+        let sent = self.turn();
+        assert!(sent > self.burst.len(), "only {sent} bytes were delivered");
+        if let Some(ack_all) = self.ack_all.clone() {
+            self.broker.receive(self.slot, ack_all);
+            self.turn();
+        }
+    }
+}
