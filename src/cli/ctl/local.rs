@@ -22,6 +22,10 @@ impl Connector for LocalSocket {
 
     fn connect(&self, details: &ConnectionDetails<'_>, _: Option<()>) -> Result<Option<LocalStream>, Error> {
         let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
+        let listener = rustix::net::sockopt::socket_peercred(&stream).map_err(io::Error::from)?.uid;
+        if !trusts(rustix::process::geteuid().as_raw(), listener.as_raw()) {
+            return Err(io::Error::from(io::ErrorKind::PermissionDenied).into());
+        }
         let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
         Ok(Some(LocalStream { stream, buffers }))
     }
@@ -52,4 +56,20 @@ impl Transport for LocalStream {
 
 fn explain(error: io::Error, timeout: NextTimeout) -> Error {
     if error.kind() == io::ErrorKind::WouldBlock { Error::Timeout(timeout.reason) } else { error.into() }
+}
+
+/// Anyone can bind an abstract name, and requests carry passwords. Root trusts the users that services run as.
+fn trusts(own_uid: u32, listener_uid: u32) -> bool {
+    listener_uid == own_uid || own_uid == 0 && listener_uid < 1000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::trusts;
+
+    #[test]
+    fn a_socket_that_another_person_has_bound_is_not_trusted() {
+        assert!(trusts(1000, 1000) && trusts(0, 110));
+        assert!(!trusts(0, 1000) && !trusts(110, 1000) && !trusts(1001, 1000));
+    }
 }
