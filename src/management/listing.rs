@@ -77,7 +77,16 @@ struct Page<T> {
 }
 
 fn columns(call: &Call) -> Vec<&str> {
-    call.query.get("columns").into_iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty()).collect()
+    columns_in(call, "columns").collect()
+}
+
+fn columns_in<'a>(call: &'a Call, parameter: &str) -> impl Iterator<Item = &'a str> {
+    call.query.get(parameter).into_iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty())
+}
+
+fn cell(row: &impl Row, column: &str) -> Value {
+    let picked = json!(Picked(row, &[column]));
+    column.split('.').fold(&picked, |value, name| &value[name]).clone()
 }
 
 pub fn one(call: &Call, row: &impl Row) -> Reply {
@@ -91,7 +100,9 @@ pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
     if let Some(name) = call.query.get("name").filter(|name| paging.is_some() && !name.is_empty()) {
         let text = if call.flag("use_regex") { name.into() } else { fancy_regex::escape(name) };
         let pattern = Pattern::new(&format!("(?i){text}"))?;
-        rows.retain(|row| pattern.matches(row.name()));
+        let others: Vec<_> = columns_in(call, "name_also_in").collect();
+        let is_in = |row: &R, column| cell(row, column).as_str().is_some_and(|text| pattern.matches(text));
+        rows.retain(|row| pattern.matches(row.name()) || others.iter().any(|column| is_in(row, column)));
     }
     let mut items: Vec<_> = rows.iter().map(|row| Picked(row, &columns)).collect();
     if let Some(column) = call.query.get("sort").filter(|column| !column.is_empty()) {
@@ -127,11 +138,10 @@ enum SortKey {
 
 impl SortKey {
     fn of(row: &impl Row, column: &str) -> Self {
-        let picked = json!(Picked(row, &[column]));
-        match column.split('.').fold(&picked, |value, name| &value[name]) {
+        match cell(row, column) {
             Value::Null => Self::Number(0.0),
             Value::Number(number) => Self::Number(number.as_f64().unwrap_or_default()),
-            Value::String(text) => Self::Text(text.clone()),
+            Value::String(text) => Self::Text(text),
             other => Self::Text(other.to_string()),
         }
     }

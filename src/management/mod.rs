@@ -15,6 +15,7 @@ mod json;
 mod listing;
 mod metrics;
 mod node;
+mod page;
 mod parse;
 mod process;
 mod reader;

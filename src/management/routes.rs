@@ -18,7 +18,7 @@ use super::call::{Call, Reply};
 use super::caller::{Caller, Needs, Peer};
 use super::error::{Error, Result};
 use super::node::Node;
-use super::{fields, metrics};
+use super::{fields, metrics, page};
 use crate::limits;
 
 #[derive(Clone)]
@@ -175,7 +175,7 @@ fn metrics_routes(node: &Node) -> [Route; 2] {
 
 /// Everything. Each request must carry a [`Peer`].
 pub fn router(node: &Arc<Node>) -> Router {
-    tidying_paths(build(node, routes().into_iter().chain(metrics_routes(node))))
+    tidying_paths(build(node, routes().into_iter().chain(metrics_routes(node))).merge(page::router()))
 }
 
 /// For a port that serves nothing else.

@@ -1,0 +1,109 @@
+// Calls to the HTTP API. Addresses are relative, so the page works behind a path prefix.
+
+import { session, setSession } from "./session.js";
+
+/** @typedef {{ query?: Record<string, string | number | boolean>, body?: unknown, headers?: Record<string, string> }} Options */
+
+const READ_PATIENCE_MS = 30_000;
+
+/** An answer other than success, with the broker's reason. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} reason
+   */
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** @param {string} name */
+function segment(name) {
+  // Browsers resolve these even when they are encoded, and the request would then act on something else.
+  if (name === "." || name === "..") throw new Error(`A browser cannot address the name “${name}”.`);
+  return encodeURIComponent(name);
+}
+
+/** @type {(name: string) => string} */
+export const exchangeInPath = (name) => name || "amq.default";
+
+/**
+ * @param {string} method
+ * @param {string[]} path
+ * @param {Options} options A `Blob` is sent as it is, and any other body as JSON.
+ */
+export async function send(method, path, { query = {}, body, headers } = {}) {
+  const search = Object.entries(query).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
+  const response = await fetch(`api/${path.map(segment).join("/")}${search.length ? "?" : ""}${search.join("&")}`, {
+    method,
+    cache: "no-store",
+    signal: method === "GET" ? AbortSignal.timeout(READ_PATIENCE_MS) : null,
+    body: body instanceof Blob ? body : JSON.stringify(body),
+    headers: {
+      Authorization: session()?.authorization ?? "",
+      "Content-Type": "application/json",
+      "X-Requested-With": "springhare",
+      ...headers,
+    },
+  }).catch((cause) => {
+    throw new Error("The broker does not answer.", { cause });
+  });
+  if (response.ok) return response;
+  // 401 stands for missing rights as well, and only wrong credentials end the session.
+  if (response.status === 401 && path[0] !== "whoami") await confirmSession();
+  const answer = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, answer.reason ?? `The request failed with status ${response.status}.`);
+}
+
+/** @type {<Answer>(method: string, path: string[], options?: Options) => Promise<Answer>} */
+export const call = async (method, path, options) =>
+  JSON.parse((await (await send(method, path, options)).text()) || "null");
+
+/** @type {<Answer>(path: string[], query?: Options["query"]) => Promise<Answer>} */
+export const get = (path, query) => call("GET", path, { query });
+
+/** @type {(path: string[], body: unknown) => Promise<Response>} */
+export const put = (path, body) => send("PUT", path, { body });
+
+/** @type {(error: unknown, status: number) => boolean} */
+export const isRefusal = (error, status) => error instanceof Refusal && error.status === status;
+
+/**
+ * Like `put`, but does not replace what is there.
+ * @param {string[]} path
+ * @param {unknown} body
+ */
+export async function create(path, body) {
+  try {
+    await get(path);
+  } catch (error) {
+    if (isRefusal(error, 404)) return put(path, body);
+    throw error;
+  }
+  throw new Error(`“${path.at(-1)}” exists already.`);
+}
+
+/** @type {(authorization: string) => Promise<User>} */
+const whoami = (authorization) => call("GET", ["whoami"], { headers: { Authorization: authorization } });
+
+/** @param {string} authorization */
+export async function logIn(authorization) {
+  const { name, tags } = await whoami(authorization);
+  setSession({ name, tags, authorization });
+}
+
+/** Takes up a change of the user's tags, and logs out if the credentials no longer hold. */
+export async function confirmSession() {
+  const asked = session();
+  if (!asked) return;
+  const next = await whoami(asked.authorization).then(
+    ({ tags }) => ({ ...asked, tags }),
+    (error) => (isRefusal(error, 401) ? null : asked),
+  );
+  if (session()?.authorization === asked.authorization) setSession(next);
+}
+
+/** @type {() => Promise<string[]>} */
+export const vhostNames = async () =>
+  /** @type {Vhost[]} */ (await get(["vhosts"], { columns: "name", sort: "name" })).map(({ name }) => name);

@@ -1,0 +1,48 @@
+// Shows the login, or the menu and the view that the address names.
+
+import { currentAddress } from "./address.js";
+import { confirmSession } from "./api.js";
+import { h } from "./dom.js";
+import { onKey } from "./keyboard.js";
+import { heading } from "./parts/layout.js";
+import { menu } from "./parts/menu.js";
+import { sections } from "./sections.js";
+import { session } from "./session.js";
+import { applyTheme } from "./theme.js";
+import { login } from "./views/login.js";
+import { Visit } from "./visit.js";
+
+const root = /** @type {HTMLElement} */ (document.getElementById("app"));
+let visit = new Visit();
+
+const nowhere = () => [
+  heading("No such page"),
+  h("p", {}, "The address is wrong, or your tags do not allow this page."),
+];
+
+function render() {
+  visit.leave();
+  visit = new Visit();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if (!session()) {
+    document.title = "Log in · springhare";
+    root.replaceChildren(login());
+    root.querySelector("input")?.focus();
+    return;
+  }
+  const [first, ...names] = currentAddress().path ?? [];
+  const section = sections().find(({ path }) => path === first);
+  const view = section?.views[names.length] ?? nowhere;
+  root.replaceChildren(menu(sections(), section), h("main", {}, visit.banner, view(visit, ...names)));
+  const title = root.querySelector("h1");
+  document.title = `${title?.textContent} · springhare`;
+  title?.focus();
+  scrollTo(0, 0);
+}
+
+addEventListener("hashchange", render);
+addEventListener("session", render);
+addEventListener("keydown", onKey);
+applyTheme();
+render();
+await confirmSession();

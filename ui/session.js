@@ -1,0 +1,34 @@
+// Who is logged in. The credentials stay in this tab's session storage, and no cookie is set, so the browser never
+// sends them on behalf of another site.
+
+import { utf8Bytes } from "./format.js";
+
+/** @typedef {{ name: string, tags: string[], authorization: string }} Session */
+
+/** The tags that grant each role. */
+const ROLES = {
+  policymaker: ["policymaker", "administrator"],
+  monitoring: ["monitoring", "administrator"],
+  administrator: ["administrator"],
+};
+/** @typedef {keyof typeof ROLES} Role */
+
+// Two brokers behind one proxy share an origin, and must not get each other's passwords.
+const KEY = `session ${location.pathname}`;
+
+/** @type {() => Session | null} */
+export const session = () => JSON.parse(sessionStorage.getItem(KEY) ?? "null");
+
+/** @param {Session | null} next */
+export function setSession(next) {
+  const text = JSON.stringify(next);
+  if (text === JSON.stringify(session())) return;
+  sessionStorage.setItem(KEY, text);
+  dispatchEvent(new Event("session"));
+}
+
+/** @type {(role: Role) => boolean} */
+export const hasRole = (role) => ROLES[role].some((tag) => session()?.tags.includes(tag));
+
+/** @type {(name: string, password: string) => string} */
+export const basic = (name, password) => `Basic ${btoa(utf8Bytes(`${name}:${password}`))}`;

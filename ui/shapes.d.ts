@@ -1,0 +1,146 @@
+// What the page reads of the API's answers. Only the type checker sees this file.
+
+type Table = Record<string, unknown>;
+type Rate = { rate: number };
+type Rates = Partial<Record<`${string}_details`, Rate>>;
+type Named = { vhost: string; name: string };
+type Page<Item> = { items: Item[]; page_count: number; filtered_count: number; total_count: number };
+type Quantiles = { p50: number | null; p99: number | null };
+type Backlog = { messages?: number; messages_ready?: number; messages_unacknowledged?: number };
+
+interface Overview {
+  cluster_name: string;
+  springhare_version: string;
+  rabbitmq_version: string;
+  message_stats?: Rates;
+  queue_totals: Backlog;
+  object_totals: Record<"connections" | "channels" | "exchanges" | "queues" | "consumers", number>;
+  exchange_types: { name: string }[];
+  listeners?: { protocol: string; ip_address: string; port: number }[];
+  shards?: { id: number; load: number; message_bytes: number }[];
+  latency?: { queue_ms: Quantiles; sync_ms: Quantiles };
+}
+
+interface BrokerNode {
+  uptime: number;
+  mem_used: number;
+  mem_limit: number;
+  mem_alarm: boolean;
+  disk_free: number;
+  disk_free_alarm: boolean;
+}
+
+interface Queue extends Named, Backlog {
+  type: string;
+  durable: boolean;
+  exclusive: boolean;
+  auto_delete: boolean;
+  arguments: Table;
+  policy?: string | null;
+  operator_policy?: string | null;
+  effective_policy_definition?: Table;
+  consumers?: number;
+  consumer_details?: Consumer[];
+  message_bytes?: number;
+  messages_delayed?: number;
+  message_stats?: Rates;
+  shard?: number;
+}
+
+interface Exchange extends Named {
+  type: string;
+  durable: boolean;
+  auto_delete: boolean;
+  internal: boolean;
+  arguments: Table;
+  policy?: string | null;
+  messages_delayed?: number;
+  message_stats?: Rates;
+}
+
+interface Binding {
+  vhost: string;
+  source: string;
+  destination: string;
+  destination_type: "queue" | "exchange";
+  routing_key: string;
+  arguments: Table;
+  properties_key: string;
+}
+
+interface Connection extends Named {
+  user: string;
+  user_provided_name?: unknown;
+  state: string;
+  channels: number;
+  connected_at: number;
+  ssl: boolean;
+  auth_mechanism: string;
+  timeout: number;
+  frame_max: number;
+  client_properties: Table;
+  recv_oct_details?: Rate;
+  send_oct_details?: Rate;
+}
+
+interface Channel {
+  number: number;
+  confirm: boolean;
+  transactional: boolean;
+  consumer_count: number;
+  prefetch_count: number;
+  messages_unacknowledged: number;
+  messages_unconfirmed: number;
+  message_stats?: Rates;
+}
+
+interface Consumer {
+  consumer_tag: string;
+  queue: Named;
+  channel_details: { connection_name: string; number: number; user: string };
+  ack_required: boolean;
+  exclusive: boolean;
+  active: boolean;
+  prefetch_count: number;
+  arguments: Table;
+}
+
+interface Message {
+  id: number | string;
+  offset: number;
+  exchange: string;
+  routing_key: string;
+  properties: Table;
+  payload: string;
+  payload_bytes: number;
+  payload_encoding: "string" | "base64";
+  delivery_count: number;
+  arrived_at: number | null;
+  expires_at: number | null;
+  due_at: number | null;
+}
+
+interface User {
+  name: string;
+  tags: string[];
+  password_hash: string;
+  hashing_algorithm: string;
+}
+
+interface Vhost extends Backlog {
+  name: string;
+  description: string;
+  tags: string[];
+  default_queue_type: string;
+  tracing: boolean;
+}
+
+type Permission = { user: string; vhost: string; configure: string; write: string; read: string };
+type TopicPermission = { user: string; vhost: string; exchange: string; write: string; read: string };
+
+interface Policy extends Named {
+  pattern: string;
+  "apply-to": string;
+  priority: number;
+  definition: Table;
+}

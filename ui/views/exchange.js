@@ -1,0 +1,108 @@
+// One exchange: its rates, bindings and settings, and the messages that it holds if it delays them.
+
+import { go, link } from "../address.js";
+import { call, get, send } from "../api.js";
+import { h, update } from "../dom.js";
+import { count, plural, rate, rateOf } from "../format.js";
+import { bindingsFrom, bindingsTo } from "../parts/bindings.js";
+import { chart } from "../parts/chart.js";
+import { ask } from "../parts/dialog.js";
+import { text } from "../parts/fields.js";
+import { badges, button, card, empty, facts, heading, pairs, sideBySide } from "../parts/layout.js";
+import { messages } from "../parts/messages.js";
+import { publish } from "../parts/publish.js";
+
+/** @param {Named} exchange */
+function remove({ vhost, name }) {
+  ask({
+    title: `Delete ${name}?`,
+    text: "Its bindings are lost, and so are any messages that it delays.",
+    verb: "Delete",
+    danger: true,
+    async act() {
+      await send("DELETE", ["exchanges", vhost, name]);
+      go("exchanges");
+      return `Deleted ${name}.`;
+    },
+  });
+}
+
+/** @param {string[]} path */
+function cancelOne(path) {
+  ask({
+    title: "Drop this message?",
+    text: "It will never be routed.",
+    verb: "Drop",
+    danger: true,
+    act: () => send("DELETE", path).then(() => "Dropped."),
+  });
+}
+
+/** @param {string[]} path */
+function cancelMany(path) {
+  const id = text("Only those with this message id", { placeholder: "All messages" });
+  ask({
+    title: "Drop delayed messages?",
+    text: "They will never be routed.",
+    fields: [id],
+    verb: "Drop",
+    danger: true,
+    async act() {
+      /** @type {{ cancelled: number }} */
+      const { cancelled } = await call("DELETE", path, { query: id.value() ? { message_id: id.value() } : {} });
+      return `Dropped ${plural(cancelled, "message")}.`;
+    },
+  });
+}
+
+/** @type {(visit: import("../visit.js").Visit, path: string[]) => HTMLElement} */
+const delayedMessages = (visit, path) =>
+  messages(visit, {
+    title: "Delayed messages",
+    path,
+    buttons: button("Drop many", () => cancelMany(path), "danger"),
+    buttonsOf: ({ id }) => button("Drop this message", () => cancelOne([...path, String(id)]), "danger"),
+  });
+
+/** @param {Exchange} exchange */
+const settingsOf = (exchange) =>
+  facts({
+    Type: exchange.type,
+    Traits: badges([
+      exchange.durable ? "durable" : "transient",
+      exchange.auto_delete && "auto-delete",
+      exchange.internal && "internal",
+    ]),
+    Arguments: pairs(exchange.arguments),
+    Policy: exchange.policy ?? "None",
+    "Messages held": exchange.type === "x-delayed-message" ? count(exchange.messages_delayed) : undefined,
+  });
+
+/** @type {import("../visit.js").View} */
+export function exchange(visit, vhost, name) {
+  const path = ["exchanges", vhost, name];
+  const [settings, delayed] = [h("div"), h("div", { hidden: true })];
+  const rates = chart("Message rates", rate);
+  visit.poll(async () => {
+    /** @type {Exchange} */
+    const exchange = await get(path);
+    update(settings, settingsOf(exchange));
+    rates.add({ In: rateOf(exchange, "publish_in"), Out: rateOf(exchange, "publish_out") });
+    if (exchange.type === "x-delayed-message" && delayed.hidden) {
+      delayed.append(delayedMessages(visit, [...path, "delayed"]));
+      delayed.hidden = false;
+    }
+  });
+  const buttons = [
+    button("Publish", () => publish({ vhost, name }), "primary"),
+    !name.startsWith("amq.") && button("Delete", () => remove({ vhost, name }), "danger"),
+  ];
+  return [
+    heading(name, { above: [link("Exchanges", "exchanges"), ` in vhost ${vhost}`], buttons }),
+    sideBySide(rates.node, card("Settings", settings)),
+    delayed,
+    name === "amq.default"
+      ? card("Bindings", empty("The default exchange routes to the queue that the routing key names."))
+      : [bindingsFrom(visit, { vhost, name }), bindingsTo(visit, "exchange", { vhost, name })],
+  ];
+}

@@ -1,0 +1,121 @@
+// The broker at a glance. Latency, the shards and the machine are shown to monitoring users.
+
+import { link, queueLink } from "../address.js";
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { bytes, count, duration, percent } from "../format.js";
+import { chart } from "../parts/chart.js";
+import { countColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
+import { card, facts, figures, heading, sideBySide } from "../parts/layout.js";
+import { table } from "../parts/table.js";
+import { traffic } from "../parts/traffic.js";
+import { hasRole } from "../session.js";
+
+/** @import { View, Visit } from "../visit.js" */
+
+/** Time in a queue is measured in whole milliseconds. @type {import("../format.js").Format} */
+const latencyText = (ms) => (ms === 0 ? "<1 ms" : duration(ms));
+
+const newCharts = () => ({
+  traffic: traffic(),
+  latency: chart("Latency", latencyText, { axis: duration, least: 0.1 }),
+  load: chart("Load per shard", percent, { axis: percent, least: 1 }),
+});
+
+// These outlive a visit, so that their history is still there after a look at a queue.
+let charts = newCharts();
+addEventListener("session", () => (charts = newCharts()));
+
+/** @type {import("../parts/table.js").Layout<Queue>} */
+const LONGEST = {
+  columns: [{ title: "Queue", cell: queueLink }, VHOST, READY, UNACKED, countColumn("Consumers", "consumers")],
+  key: ({ vhost, name }) => [vhost, name],
+  none: "No queue holds a message.",
+};
+
+/** @param {Visit} visit */
+function longestQueues(visit) {
+  const rows = h("div", { class: "list" });
+  const columns = "vhost,name,messages,messages_ready,messages_unacknowledged,consumers";
+  visit.poll(async () => {
+    /** @type {Page<Queue>} */
+    const { items } = await get(["queues"], { columns, page: 1, page_size: 5, sort: "messages", sort_reverse: true });
+    update(
+      rows,
+      table(
+        LONGEST,
+        items.filter(({ messages }) => messages),
+      ),
+    );
+  }, 5000);
+  return card("Longest queues", rows);
+}
+
+/** @type {(overview: Overview, node?: BrokerNode) => HTMLElement} */
+const brokerFacts = (overview, node) =>
+  facts({
+    Version: `${overview.springhare_version}, behaving as RabbitMQ ${overview.rabbitmq_version}`,
+    "Up for": node && duration(node.uptime),
+    Memory: node && `${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`,
+    "Free disk": node && bytes(node.disk_free),
+    Listeners: overview.listeners?.length
+      ? overview.listeners.map(({ protocol, ip_address, port }) =>
+          h("div", {}, `${protocol} on ${ip_address}, port ${port}`),
+        )
+      : undefined,
+  });
+
+/** @type {(node?: BrokerNode) => import("../dom.js").Content} */
+const alarms = (node) =>
+  [node?.mem_alarm && "memory", node?.disk_free_alarm && "disk space"].map(
+    (resource) =>
+      resource && h("p", { class: "problem" }, `The broker is short of ${resource}, and holds publishers back.`),
+  );
+
+/** @param {Overview} overview */
+function addSamples({ queue_totals, message_stats, latency, shards = [] }) {
+  charts.traffic.add({ ...queue_totals, message_stats });
+  charts.latency.add({
+    "Queue p50": latency?.queue_ms.p50,
+    "Queue p99": latency?.queue_ms.p99,
+    "Sync p50": latency?.sync_ms.p50,
+    "Sync p99": latency?.sync_ms.p99,
+  });
+  charts.load.add(Object.fromEntries(shards.map(({ id, load }) => [`Shard ${id}`, load])));
+}
+
+/** @type {View} */
+export function overview(visit) {
+  const monitoring = hasRole("monitoring");
+  const [name, totals, broker] = [h("span"), h("div"), h("div")];
+  visit.poll(async () => {
+    /** @type {[Overview, BrokerNode[]]} */
+    const [overview, [node]] = await Promise.all([get(["overview"]), monitoring ? get(["nodes"]) : []]);
+    const objects = overview.object_totals;
+    update(name, overview.cluster_name);
+    update(
+      totals,
+      alarms(node),
+      figures({
+        Messages: count(overview.queue_totals.messages ?? 0),
+        Queues: link(count(objects.queues), "queues"),
+        Exchanges: link(count(objects.exchanges), "exchanges"),
+        Connections: link(count(objects.connections), "connections"),
+        Channels: count(objects.channels),
+        Consumers: count(objects.consumers),
+      }),
+    );
+    update(broker, brokerFacts(overview, node));
+    addSamples(overview);
+  });
+  return [
+    heading("Overview", { above: name }),
+    totals,
+    sideBySide(
+      charts.traffic.nodes,
+      monitoring && [charts.latency.node, charts.load.node],
+      longestQueues(visit),
+      card("Broker", broker),
+    ),
+  ];
+}

@@ -1,0 +1,102 @@
+// One queue: its figures, messages, consumers, bindings and settings.
+
+import { link } from "../address.js";
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { bytes, count } from "../format.js";
+import { bindingsTo } from "../parts/bindings.js";
+import { badges, button, card, facts, figures, heading, pairs, sideBySide } from "../parts/layout.js";
+import { messages } from "../parts/messages.js";
+import { publish } from "../parts/publish.js";
+import { shortList } from "../parts/short-list.js";
+import { traffic } from "../parts/traffic.js";
+import { move, purge, remove, replay } from "./queue-dialogs.js";
+
+/** @type {import("../parts/table.js").Layout<Consumer>} */
+const CONSUMERS = {
+  columns: [
+    {
+      title: "Connection",
+      cell: ({ channel_details: { connection_name } }) => link(connection_name, "connections", connection_name),
+    },
+    { title: "Tag", cell: (consumer) => consumer.consumer_tag },
+    { title: "User", cell: (consumer) => consumer.channel_details.user },
+    {
+      title: "Traits",
+      cell: ({ active, ack_required, exclusive }) =>
+        badges([!active && "waiting", !ack_required && "no acks", exclusive && "exclusive"]),
+    },
+    { title: "Channel", numeric: true, cell: (consumer) => consumer.channel_details.number },
+    {
+      title: "Prefetch",
+      numeric: true,
+      cell: ({ prefetch_count }) => (prefetch_count ? count(prefetch_count) : "no limit"),
+    },
+  ],
+  key: ({ channel_details, consumer_tag }) => [channel_details, consumer_tag],
+  none: "No consumers.",
+};
+
+/** @param {Queue} queue */
+const figuresOf = (queue) =>
+  figures({
+    Ready: count(queue.messages_ready),
+    Unacked: count(queue.messages_unacknowledged),
+    "Awaiting a retry": queue.messages_delayed ? count(queue.messages_delayed) : undefined,
+    Size: bytes(queue.message_bytes),
+    Consumers: count(queue.consumers),
+  });
+
+/** @param {Queue} queue */
+const settingsOf = (queue) =>
+  facts({
+    Traits: badges([
+      queue.type,
+      queue.durable ? "durable" : "transient",
+      queue.exclusive && "exclusive",
+      queue.auto_delete && "auto-delete",
+    ]),
+    Arguments: pairs(queue.arguments),
+    Policy: queue.policy ?? "None",
+    "Operator policy": queue.operator_policy ?? undefined,
+    "Effective policy": pairs(queue.effective_policy_definition),
+    Shard: queue.shard,
+  });
+
+/** @type {import("../visit.js").View} */
+export function queue(visit, vhost, name) {
+  const path = ["queues", vhost, name];
+  const [totals, retries, settings] = [h("div"), h("div", { hidden: true }), h("div")];
+  const charts = traffic();
+  const consumers = shortList(CONSUMERS);
+  visit.poll(async () => {
+    /** @type {Queue} */
+    const queue = await get(path);
+    update(totals, figuresOf(queue));
+    update(settings, settingsOf(queue));
+    charts.add(queue);
+    consumers.show(queue.consumer_details ?? []);
+    if (queue.messages_delayed && retries.hidden) {
+      retries.append(
+        messages(visit, { title: "Awaiting a retry", path: [...path, "messages"], query: { state: "delayed" } }),
+      );
+      retries.hidden = false;
+    }
+  });
+  const buttons = [
+    button("Publish", () => publish({ vhost, name: "" }, name), "primary"),
+    button("Move", () => move({ vhost, name })),
+    button("Replay", () => replay({ vhost, name })),
+    button("Purge", () => purge({ vhost, name }), "danger"),
+    button("Delete", () => remove({ vhost, name }), "danger"),
+  ];
+  return [
+    heading(name, { above: [link("Queues", "queues"), ` in vhost ${vhost}`], buttons }),
+    totals,
+    sideBySide(charts.nodes),
+    messages(visit, { title: "Ready messages", path: [...path, "messages"] }),
+    retries,
+    card("Consumers", consumers.node),
+    sideBySide(bindingsTo(visit, "queue", { vhost, name }), card("Settings", settings)),
+  ];
+}

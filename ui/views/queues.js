@@ -1,0 +1,71 @@
+// The list of queues, and the dialog that declares one.
+
+import { go, queueLink } from "../address.js";
+import { put } from "../api.js";
+import { countColumn, rateColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
+import { ask } from "../parts/dialog.js";
+import { check, choice, row, text, vhostField } from "../parts/fields.js";
+import { QUEUE_ARGUMENTS } from "../parts/known-keys.js";
+import { badges, button, heading } from "../parts/layout.js";
+import { pagedList } from "../parts/paged-list.js";
+import { tableField } from "../parts/table-field.js";
+
+const VHOST_DEFAULT = "the vhost's default";
+
+/** What sets a queue apart from a durable classic one. @param {Queue} queue */
+const traits = (queue) =>
+  badges([
+    queue.type !== "classic" && queue.type,
+    !queue.durable && "transient",
+    queue.exclusive && "exclusive",
+    queue.auto_delete && "auto-delete",
+    queue.policy && `policy: ${queue.policy}`,
+  ]);
+
+function declare() {
+  const name = text("Name", { required: true });
+  const vhost = vhostField();
+  const type = choice("Type", [VHOST_DEFAULT, "classic", "quorum"]);
+  const durable = check("Durable", true);
+  const autoDelete = check("Auto-delete");
+  const table = tableField("Arguments", QUEUE_ARGUMENTS);
+  ask({
+    title: "New queue",
+    fields: [name, row(vhost, type), row(durable, autoDelete), table],
+    verb: "Declare",
+    async act() {
+      const { status } = await put(["queues", vhost.value(), name.value()], {
+        durable: durable.value(),
+        auto_delete: autoDelete.value(),
+        arguments: { ...(type.value() !== VHOST_DEFAULT && { "x-queue-type": type.value() }), ...table.value() },
+      });
+      go("queues", vhost.value(), name.value());
+      return status === 201 ? "Declared." : "This queue was there already.";
+    },
+  });
+}
+
+/** @type {import("../parts/table.js").Column<Queue>[]} */
+const COLUMNS = [
+  { title: "Name", sort: "name", cell: queueLink },
+  VHOST,
+  { title: "Traits", cell: traits },
+  READY,
+  UNACKED,
+  countColumn("Consumers", "consumers"),
+  rateColumn("Published", "publish"),
+  rateColumn("Delivered", "deliver_get"),
+];
+
+/** @type {import("../visit.js").View} */
+export const queues = (visit) => [
+  heading("Queues", { buttons: button("New queue", declare, "primary") }),
+  pagedList(visit, {
+    path: (vhost) => (vhost ? ["queues", vhost] : ["queues"]),
+    byVhost: true,
+    columns: COLUMNS,
+    fields: ["type", "durable", "exclusive", "auto_delete", "policy"],
+    key: ({ vhost, name }) => [vhost, name],
+    none: "No queues.",
+  }),
+];
