@@ -5,7 +5,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::Error;
+use crate::{Error, Process};
 
 #[derive(Clone)]
 pub struct Broker {
@@ -14,6 +14,8 @@ pub struct Broker {
     pub user: String,
     pub password: String,
     pub vhost: String,
+    /// If this is known, a run also measures what the broker uses.
+    pub process: Option<Process>,
 }
 
 impl FromStr for Broker {
@@ -33,6 +35,7 @@ impl FromStr for Broker {
             user: decode(Some(url.username()), "guest")?,
             password: decode(url.password(), "guest")?,
             vhost: decode(url.path().strip_prefix('/'), "/")?,
+            process: None,
         })
     }
 }
@@ -42,7 +45,7 @@ mod tests {
     use super::*;
 
     fn parts(uri: &str) -> [String; 4] {
-        let Broker { address, user, password, vhost } = uri.parse().unwrap();
+        let Broker { address, user, password, vhost, .. } = uri.parse().unwrap();
         [address, user, password, vhost]
     }
 

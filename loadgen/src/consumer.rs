@@ -1,9 +1,11 @@
 //! A consumer: reads the stamps off its deliveries, acknowledges them, and enters them in the ledger once per turn.
 
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, Table, frame};
+use springhare::protocol::{Frame, FrameKind, Method, Table, frame};
 
 use crate::connection::{Role, Turn, Wake};
+use crate::incoming::Incoming;
 use crate::ledger::{Cursor, Delivery, Ledger, QueueAccount};
+use crate::rpc::Responder;
 use crate::schedule::Pace;
 use crate::session::{CHANNEL, Session};
 use crate::stamp::Stamp;
@@ -19,6 +21,7 @@ pub struct Consumer<'a> {
     /// Each one's index is its consumer tag.
     subscriptions: Vec<Subscription<'a>>,
     incoming: Incoming,
+    responder: Option<Responder>,
     /// `None` without acknowledgements.
     ack_every: Option<u32>,
     unacked: u32,
@@ -35,47 +38,6 @@ struct Subscription<'a> {
     /// What came in this turn.
     deliveries: Vec<Delivery>,
     foreign: u64,
-}
-
-/// The message whose frames are coming in.
-#[derive(Default)]
-struct Incoming {
-    expected: Option<FrameKind>,
-    subscription: usize,
-    tag: u64,
-    redelivered: bool,
-    size: u64,
-    received: u64,
-    stamp: [u8; Stamp::BYTES],
-}
-
-impl Incoming {
-    /// Returns whether the message is whole.
-    #[inline]
-    fn push(&mut self, frame: Frame<'_>) -> Result<bool, Error> {
-        if self.expected != Some(frame.kind) {
-            return Err(Error::Unexpected("content frame"));
-        }
-        if frame.kind == FrameKind::Header {
-            (self.size, self.received) = (ContentHeader::decode(frame.payload)?.body_size, 0);
-        } else {
-            match frame.payload.first_chunk() {
-                Some(stamp) if self.received == 0 => self.stamp = *stamp,
-                _ => self
-                    .stamp
-                    .iter_mut()
-                    .skip(self.received as usize)
-                    .zip(frame.payload)
-                    .for_each(|(to, from)| *to = *from),
-            }
-            self.received += frame.payload.len() as u64;
-        }
-        if self.received > self.size {
-            return Err(Error::Unexpected("excess of body"));
-        }
-        self.expected = (self.received < self.size).then_some(FrameKind::Body);
-        Ok(self.expected.is_none())
-    }
 }
 
 impl<'a> Consumer<'a> {
@@ -109,6 +71,7 @@ impl<'a> Consumer<'a> {
             body_bytes: workload.body_bytes() as u64,
             subscriptions,
             incoming: Incoming::default(),
+            responder: workload.rpc.map(|_| Responder::new(workload, session.frame_max())),
             ack_every: (!workload.autoack).then_some(workload.multi_ack_every),
             unacked: 0,
             last_tag: 0,
@@ -127,6 +90,9 @@ impl<'a> Consumer<'a> {
         } else {
             turn.tally.wrong += u64::from(size != self.body_bytes);
             subscription.deliveries.push(Delivery { stamp, redelivered });
+            if let Some(responder) = self.responder.as_mut().filter(|_| !self.leaving) {
+                responder.reply(stamp, turn.out);
+            }
         }
         self.quota -= 1;
         if let Some(pace) = &mut self.pace {
@@ -182,6 +148,9 @@ impl Role for Consumer<'_> {
 
     #[inline]
     fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if let Some(responder) = &mut self.responder {
+            responder.note_address(frame)?;
+        }
         if self.incoming.push(frame)? && self.quota > 0 {
             self.take(turn);
         }

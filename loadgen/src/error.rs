@@ -1,6 +1,7 @@
 //! What keeps a run from starting or cuts it short.
 
 use std::io;
+use std::path::PathBuf;
 
 use springhare::protocol::{DecodeError, Method};
 
@@ -30,6 +31,10 @@ pub enum Error {
     Malformed(#[from] DecodeError),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("cannot read /proc: {0}")]
+    Proc(#[from] procfs::ProcError),
+    #[error("cannot write {}: {source}", path.display())]
+    Write { path: PathBuf, source: io::Error },
     #[error("{client}: {source}")]
     Client { client: String, source: Box<Error> },
 }

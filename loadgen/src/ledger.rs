@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::Tally;
 use crate::arrivals::Arrivals;
 use crate::stamp::Stamp;
-use crate::topology::Sources;
+use crate::topology::{Share, Sources};
 
 /// A number with one writer at a time.
 #[derive(Default)]
@@ -65,6 +65,7 @@ pub struct QueueAccount {
 
 struct Stream {
     producer: Arc<ProducerAccount>,
+    share: Share,
     arrived: Count,
 }
 
@@ -86,7 +87,11 @@ impl QueueAccount {
         consumers: usize,
         autoack: bool,
     ) -> Self {
-        let stream = |index| Stream { producer: Arc::clone(&producers[usize::from(index)]), arrived: Count::default() };
+        let stream = |index| Stream {
+            producer: Arc::clone(&producers[usize::from(index)]),
+            share: sources.share,
+            arrived: Count::default(),
+        };
         Self {
             name: name.into(),
             sources,
@@ -121,7 +126,7 @@ impl QueueAccount {
             let (stream, arrivals, next) = (&self.streams[position], &mut arrivals[position], &mut cursor.0[position]);
             let (sent, before) = (stream.producer.sent.get(), arrivals.distinct());
             for delivery in batch {
-                match delivery.stamp.sequence_among(sent) {
+                match delivery.stamp.sequence_among(sent).and_then(|sequence| stream.share.position(sequence)) {
                     None => tally.wrong += 1,
                     Some(sequence) if !arrivals.record(sequence) => tally.duplicated += 1,
                     Some(sequence) if sequence >= *next => *next = sequence + 1,
@@ -154,10 +159,10 @@ impl QueueAccount {
         self.sources.position(producer).is_some()
     }
 
-    /// How many of this producer's messages the consumers still wait for.
+    /// How many messages this producer has sent since the last that the consumers got.
     pub fn owed_from(&self, producer: u16) -> u64 {
         let position = self.sources.position(producer).filter(|_| self.is_drained());
-        position.map_or(0, |position| self.streams[position].owed())
+        position.map_or(0, |position| self.streams[position].owed() * self.sources.share.one_in)
     }
 
     pub fn owed(&self) -> u64 {
@@ -179,7 +184,7 @@ impl QueueAccount {
 impl Stream {
     fn owed(&self) -> u64 {
         let settled = self.arrived.get() + self.producer.nacked.get();
-        self.producer.sent.get().saturating_sub(settled)
+        self.share.of(self.producer.sent.get()).saturating_sub(settled)
     }
 }
 
@@ -230,6 +235,16 @@ mod tests {
     #[test]
     fn a_message_that_was_never_sent_is_wrong() {
         assert_eq!(verdict(&queue(1), &[&[0, 1, 2, 3, 4, 5]]), [0, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_queue_with_a_share_of_the_messages_is_owed_those_and_no_others() {
+        let producer = Arc::new(ProducerAccount::default());
+        producer.sent.add(8);
+        let mut sources = Sources::new(0, 1, 1);
+        sources.share = Share { first: 1, one_in: 3 };
+        let queue = QueueAccount::new("q", sources, &[producer], 1, false);
+        assert_eq!(verdict(&queue, &[&[1, 2, 7]]), [1, 0, 0, 1]);
     }
 
     #[test]

@@ -1,24 +1,32 @@
-//! The command line: runs one workload, prints its progress and summary, and exits 1 unless all went well.
+//! The command line: runs one workload or a comparison, and exits 1 unless all went well.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use springhare_loadgen::{Broker, Error, Workload, run};
+use springhare_loadgen::{Broker, Comparison, Error, Workload, run};
 
 /// Puts an AMQP 0-9-1 broker under load, measures it, and checks that it loses, doubles and reorders nothing.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(subcommand)]
+    verb: Option<Verb>,
     /// The broker, with percent-encoded credentials and vhost
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     uri: String,
     #[command(flatten)]
     workload: Workload,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run the standard workloads against several brokers in turns, and write a report
+    Compare(Comparison),
 }
 
 fn main() -> ExitCode {
@@ -30,14 +38,17 @@ fn main() -> ExitCode {
 }
 
 fn measure(arguments: &Arguments) -> Result<Vec<String>, Error> {
-    // Not left to clap, whose error would repeat the password.
-    let broker: Broker = arguments.uri.parse()?;
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         // In this order, the first signal only raises the flag and the second one exits.
         flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&stop))?;
         flag::register(signal, Arc::clone(&stop))?;
     }
+    if let Some(Verb::Compare(comparison)) = &arguments.verb {
+        return comparison.run(&stop, &mut io::stderr(), &mut io::stdout());
+    }
+    // Not left to clap, whose error would repeat the password.
+    let broker: Broker = arguments.uri.parse()?;
     // The exit status still gives the verdict when nobody reads the output any more.
     let report = run(&broker, &arguments.workload, &stop, |interval| _ = writeln!(io::stdout(), "{interval}"))?;
     _ = write!(io::stdout(), "\n{report}");

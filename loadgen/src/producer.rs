@@ -2,16 +2,17 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use springhare::protocol::{Frame, Method, Properties, frame};
+use springhare::protocol::{Frame, FrameKind, Method, Properties, frame};
 
 use crate::confirms::Confirms;
 use crate::connection::{Role, Turn, Wake};
+use crate::incoming::Incoming;
 use crate::ledger::{Ledger, ProducerAccount, QueueAccount};
 use crate::schedule::Schedule;
 use crate::session::{CHANNEL, Session};
 use crate::stamp::Stamp;
 use crate::topology::Topology;
-use crate::{Error, Flag, Workload};
+use crate::{Error, Flag, Workload, rpc};
 
 const BATCH_BYTES: usize = 128 << 10;
 
@@ -25,6 +26,8 @@ pub struct Producer<'a> {
     quota: u64,
     confirms: Confirms,
     max_unconfirmed: Option<u64>,
+    /// A reply stands in for the confirm of its call.
+    reply: Incoming,
     max_in_flight: Option<u64>,
     /// The queues from which this run consumes the producer's messages.
     queues: Vec<&'a QueueAccount>,
@@ -32,37 +35,54 @@ pub struct Producer<'a> {
     returned: u64,
 }
 
-/// The frames of one message.
+/// The frames of a message.
 struct Template {
-    bytes: Vec<u8>,
+    /// The method frame for each routing key. They are used in turn.
+    publishes: Vec<Vec<u8>>,
+    next_publish: usize,
+    content: Vec<u8>,
     stamp_offset: usize,
 }
 
 impl Template {
-    fn new(workload: &Workload, exchange: &str, routing_key: &str, frame_max: u32) -> Self {
-        let publish = Method::BasicPublish {
-            exchange: exchange.as_bytes(),
-            routing_key: routing_key.as_bytes(),
-            mandatory: workload.flags.contains(&Flag::Mandatory),
-            immediate: false,
+    fn new(workload: &Workload, exchange: &str, routing_keys: &[String], frame_max: u32) -> Self {
+        let publish = |routing_key: &String| {
+            let method = Method::BasicPublish {
+                exchange: exchange.as_bytes(),
+                routing_key: routing_key.as_bytes(),
+                mandatory: workload.flags.contains(&Flag::Mandatory),
+                immediate: false,
+            };
+            let mut bytes = Vec::new();
+            frame::put_method(&mut bytes, CHANNEL, &method);
+            bytes
         };
-        let properties = Properties { delivery_mode: workload.is_persistent().then_some(2), ..Properties::default() };
+        let properties = Properties {
+            delivery_mode: workload.is_persistent().then_some(2),
+            reply_to: workload.rpc.map(|_| rpc::REPLY_TO.as_bytes()),
+            ..Properties::default()
+        };
         // Random, so that nothing on the way gains from compressing it.
         let mut body = vec![0; workload.body_bytes()];
         fastrand::fill(&mut body);
 
-        let mut bytes = Vec::new();
-        frame::put_method(&mut bytes, CHANNEL, &publish);
-        frame::put_header(&mut bytes, CHANNEL, body.len(), &properties.to_bytes());
-        let stamp_offset = bytes.len() + frame::HEAD_BYTES;
-        frame::put_body(&mut bytes, CHANNEL, &body, frame_max);
-        Self { bytes, stamp_offset }
+        let mut content = Vec::new();
+        frame::put_header(&mut content, CHANNEL, body.len(), &properties.to_bytes());
+        let stamp_offset = content.len() + frame::HEAD_BYTES;
+        frame::put_body(&mut content, CHANNEL, &body, frame_max);
+        Self { publishes: routing_keys.iter().map(publish).collect(), next_publish: 0, content, stamp_offset }
+    }
+
+    fn bytes(&self) -> usize {
+        self.publishes[self.next_publish].len() + self.content.len()
     }
 
     #[inline]
-    fn put(&self, out: &mut Vec<u8>, stamp: Stamp) {
+    fn put(&mut self, out: &mut Vec<u8>, stamp: Stamp) {
+        out.extend_from_slice(&self.publishes[self.next_publish]);
+        self.next_publish = if self.next_publish + 1 == self.publishes.len() { 0 } else { self.next_publish + 1 };
         let offset = out.len() + self.stamp_offset;
-        out.extend_from_slice(&self.bytes);
+        out.extend_from_slice(&self.content);
         out[offset..offset + Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
     }
 }
@@ -78,15 +98,19 @@ impl<'a> Producer<'a> {
         if workload.confirm.is_some() {
             session.call(&Method::ConfirmSelect { nowait: false })?;
         }
+        if workload.rpc.is_some() {
+            rpc::await_replies(session)?;
+        }
         Ok(Self {
             run: ledger.run,
             index,
             account: &ledger.producers[usize::from(index)],
-            template: Template::new(workload, &topology.exchange, topology.routing_key(index), session.frame_max()),
+            template: Template::new(workload, &topology.exchange, &topology.routing_keys(index), session.frame_max()),
             schedule: workload.rate.map(|rate| Schedule::new(rate, index, workload.producers)),
             quota: workload.producer_messages.map_or(u64::MAX, u64::from),
             confirms: Confirms::default(),
-            max_unconfirmed: workload.confirm.map(u64::from),
+            max_unconfirmed: workload.max_unanswered().map(u64::from),
+            reply: Incoming::default(),
             max_in_flight: workload.in_flight_per_producer(),
             queues: ledger.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
             blocked: false,
@@ -104,10 +128,21 @@ impl<'a> Producer<'a> {
         self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
     }
 
+    fn take_reply(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let (stamp, stray) = (Stamp::from_bytes(self.reply.stamp), || Error::Unexpected("reply to no open call"));
+        let is_ours = (stamp.run, stamp.producer) == (self.run, self.index);
+        let sequence = stamp.sequence_among(self.account.sent.get()).filter(|_| is_ours).ok_or_else(stray)?;
+        let record = |intended_ns| turn.tally.round_trip.record(turn.now_ns - intended_ns, 1);
+        self.confirms.answer(sequence + 1, false, record).map_err(|_| stray())?;
+        turn.tally.replied += 1;
+        self.account.answered.add(1);
+        Ok(())
+    }
+
     /// Sends one batch of up to `room` messages, as far as they are due.
     fn publish(&mut self, room: u64, turn: &mut Turn<'_>) -> Wake {
         let first = self.account.sent.get();
-        let end = first + room.min(BATCH_BYTES.div_ceil(self.template.bytes.len()) as u64);
+        let end = first + room.min(BATCH_BYTES.div_ceil(self.template.bytes()) as u64);
         let mut wake = Wake { on_flush: true, ..Wake::default() };
         let mut sequence = first;
         while sequence < end {
@@ -139,6 +174,9 @@ impl Role for Producer<'_> {
 
     fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
         match *method {
+            Method::BasicDeliver { .. } if self.reply.expected.is_none() => {
+                self.reply.expected = Some(FrameKind::Header)
+            }
             Method::BasicReturn { .. } => self.returned += 1,
             Method::ConnectionBlocked { reason } => {
                 (self.blocked, *self.account.blocked()) = (true, Some(reason.into()))
@@ -150,7 +188,10 @@ impl Role for Producer<'_> {
     }
 
     /// The content of a returned message is of no interest.
-    fn on_content(&mut self, _: Frame<'_>, _: &mut Turn<'_>) -> Result<(), Error> {
+    fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        if self.reply.expected.is_some() && self.reply.push(frame)? {
+            self.take_reply(turn)?;
+        }
         Ok(())
     }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use crate::Error;
+use crate::{Error, Usage};
 
 /// Counts and latencies over some stretch of time. Latencies start at a message's intended time of sending.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub sent: u64,
     pub confirmed: u64,
+    pub replied: u64,
     pub nacked: u64,
     pub returned: u64,
     pub received: u64,
@@ -24,14 +25,25 @@ pub struct Tally {
     pub wrong: u64,
     pub latency: Latencies,
     pub confirm_latency: Latencies,
+    pub round_trip: Latencies,
     /// How far producers with a rate were behind their schedule.
     pub send_delay: Latencies,
+    /// For how long the busiest thread did anything but wait for the broker.
+    pub busy_ns: u64,
+}
+
+impl Tally {
+    pub(crate) fn without_times(self) -> Self {
+        let [latency, confirm_latency, round_trip, send_delay] = Default::default();
+        Self { latency, confirm_latency, round_trip, send_delay, busy_ns: 0, ..self }
+    }
 }
 
 impl AddAssign<&Self> for Tally {
     fn add_assign(&mut self, other: &Self) {
         self.sent += other.sent;
         self.confirmed += other.confirmed;
+        self.replied += other.replied;
         self.nacked += other.nacked;
         self.returned += other.returned;
         self.received += other.received;
@@ -39,9 +51,11 @@ impl AddAssign<&Self> for Tally {
         self.duplicated += other.duplicated;
         self.reordered += other.reordered;
         self.wrong += other.wrong;
-        self.latency.0 += &other.latency.0;
-        self.confirm_latency.0 += &other.confirm_latency.0;
-        self.send_delay.0 += &other.send_delay.0;
+        self.latency += &other.latency;
+        self.confirm_latency += &other.confirm_latency;
+        self.round_trip += &other.round_trip;
+        self.send_delay += &other.send_delay;
+        self.busy_ns += other.busy_ns;
     }
 }
 
@@ -55,6 +69,12 @@ impl Default for Latencies {
     }
 }
 
+impl AddAssign<&Self> for Latencies {
+    fn add_assign(&mut self, other: &Self) {
+        self.0 += &other.0;
+    }
+}
+
 impl Latencies {
     #[inline]
     pub(crate) fn record(&mut self, time_ns: u64, count: u64) {
@@ -65,7 +85,7 @@ impl Latencies {
         &self.0
     }
 
-    fn at_us(&self, percentile: f64) -> f64 {
+    pub fn at_us(&self, percentile: f64) -> f64 {
         self.0.value_at_percentile(percentile) as f64 / 1e3
     }
 }
@@ -89,7 +109,9 @@ impl fmt::Display for Interval {
             write!(f, ", confirmed {:.0}/s", rate(tally.confirmed))?;
         }
         write!(f, ", received {:.0}/s", rate(tally.received))?;
-        for (name, times) in [("latency", &tally.latency), ("confirm", &tally.confirm_latency)] {
+        for (name, times) in
+            [("latency", &tally.latency), ("confirm", &tally.confirm_latency), ("round trip", &tally.round_trip)]
+        {
             if !times.0.is_empty() {
                 let [median, high, max] = [50.0, 99.0, 100.0].map(|percentile| times.at_us(percentile));
                 write!(f, ", {name} p50/p99/max {median:.0}/{high:.0}/{max:.0} µs")?;
@@ -104,11 +126,13 @@ impl fmt::Display for Interval {
 
 #[derive(Default)]
 pub struct Report {
-    /// How long the load lasted, without the drain.
+    /// How long the load lasted, without the warm-up and the drain.
     pub duration: Duration,
     /// What happened in that time. Rates come from this.
     pub load: Tally,
-    /// The same with the drain, so that the slowest messages are not left out.
+    /// What the broker used in that time, if its process is known.
+    pub usage: Option<Usage>,
+    /// The same with the drain, so that the slowest messages are not left out, and with the counts of the warm-up.
     pub total: Tally,
     /// Counted for each queue that a message should have come out of. Unknown if an error cut the run short.
     pub lost: Option<u64>,
@@ -133,6 +157,7 @@ impl fmt::Display for Report {
         for (name, in_total, under_load) in [
             ("sent", total.sent, load.sent),
             ("confirmed", total.confirmed, load.confirmed),
+            ("replied", total.replied, load.replied),
             ("returned", total.returned, load.returned),
             ("received", total.received, load.received),
             ("foreign", total.foreign, load.foreign),
@@ -151,8 +176,12 @@ impl fmt::Display for Report {
             ("p99.99", 99.99),
             ("max", 100.0),
         ];
-        let rows =
-            [("end to end", &total.latency), ("confirm", &total.confirm_latency), ("send delay", &total.send_delay)];
+        let rows = [
+            ("end to end", &total.latency),
+            ("confirm", &total.confirm_latency),
+            ("round trip", &total.round_trip),
+            ("send delay", &total.send_delay),
+        ];
         for (row, (name, times)) in rows.iter().filter(|(_, times)| !times.0.is_empty()).enumerate() {
             if row == 0 {
                 writeln!(f, "\n{:<12}{}", "µs", columns.map(|(title, _)| format!("{title:>10}")).concat())?;

@@ -1,4 +1,6 @@
-//! A run from start to end: set up, load, drain, close. The calling thread keeps the time and collects the tallies.
+//! A run from start to end: set up, warm up, load, drain, close.
+//!
+//! The calling thread keeps the time and collects the tallies.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,13 +12,14 @@ use std::time::Duration;
 use crate::connection::Connection;
 use crate::consumer::Consumer;
 use crate::ledger::{Ledger, QueueAccount};
+use crate::process::Meter;
 use crate::producer::Producer;
 use crate::schedule::Clock;
 use crate::session::{CLOSE_CONNECTION, Session};
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Doorbell, Remote, Worker};
-use crate::{Broker, Error, Interval, Report, Tally, Workload};
+use crate::{Broker, Error, Interval, Process, Report, Tally, Workload};
 
 const TICK: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -28,19 +31,41 @@ pub fn run(
     broker: &Broker,
     workload: &Workload,
     stop: &AtomicBool,
-    mut on_interval: impl FnMut(&Interval),
+    on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
     workload.check()?;
     let mut topology = Topology::plan(workload)?;
-    let mut session = Session::open(broker, workload, "set-up")?;
-    topology.declare(&mut session, workload)?;
-    session.call(&CLOSE_CONNECTION)?;
-    drop(session);
+    in_session(broker, workload, "set-up", |session| topology.declare(session, workload))?;
+    let report = drive(broker, workload, &topology, stop, on_interval);
+    let deleted = workload.delete.then(|| in_session(broker, workload, "clean-up", |session| topology.delete(session)));
+    let mut report = report?;
+    report.errors.extend(deleted.and_then(Result::err));
+    Ok(report)
+}
 
-    let ledger = open_ledger(workload, &topology);
+pub(crate) fn in_session<T>(
+    broker: &Broker,
+    workload: &Workload,
+    name: &str,
+    work: impl FnOnce(&mut Session) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut session = Session::open(broker, workload, name)?;
+    let result = work(&mut session)?;
+    session.call(&CLOSE_CONNECTION)?;
+    Ok(result)
+}
+
+fn drive(
+    broker: &Broker,
+    workload: &Workload,
+    topology: &Topology,
+    stop: &AtomicBool,
+    mut on_interval: impl FnMut(&Interval),
+) -> Result<Report, Error> {
+    let ledger = open_ledger(workload, topology);
     let (mut workers, remotes, doorbells): (Vec<_>, Vec<_>, Vec<_>) =
         (0..workload.thread_count()?).map(|_| Worker::new()).collect::<Result<_, _>>()?;
-    connect(broker, workload, &topology, &ledger, &mut workers)?;
+    connect(broker, workload, topology, &ledger, &mut workers)?;
 
     let (clock, doorbells) = (Clock::start(), doorbells.as_slice());
     Ok(thread::scope(|scope| {
@@ -49,7 +74,9 @@ pub fn run(
         let watchdog = Watchdog::new(&ledger, workload);
         let (report, reported_at) = (Report::default(), Duration::ZERO);
         let mut run = Run { workload, ledger: &ledger, clock, crew, watchdog, report, reported_at };
-        run.load(stop, &mut on_interval);
+        let warm_up = run.warm_up(stop, &mut on_interval);
+        run.load(broker.process, stop, &mut on_interval);
+        run.report.total += &warm_up.without_times();
         run.drain(&mut on_interval);
         run.close()
     }))
@@ -112,7 +139,11 @@ impl Crew<'_> {
         let (reply, replies) = mpsc::channel();
         self.tell(move || Command::Report(reply.clone()));
         let mut sum = Tally::default();
-        replies.iter().for_each(|tally| sum += &tally);
+        for tally in replies {
+            let busy_ns = sum.busy_ns.max(tally.busy_ns);
+            sum += &tally;
+            sum.busy_ns = busy_ns;
+        }
         sum
     }
 
@@ -151,10 +182,27 @@ impl Run<'_> {
         Duration::from_nanos(self.clock.now_ns())
     }
 
-    fn load(&mut self, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) {
+    fn is_cut_short(&self, stop: &AtomicBool) -> bool {
+        self.crew.has_failed() || !self.watchdog.stalls().is_empty() || stop.load(Relaxed)
+    }
+
+    fn warm_up(&mut self, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) -> Tally {
+        if !self.workload.warm_up.is_zero() {
+            while self.now() < self.workload.warm_up && !self.is_cut_short(stop) {
+                self.tick(on_interval);
+            }
+            self.report.total += &self.crew.collect();
+            self.reported_at = self.now();
+        }
+        std::mem::take(&mut self.report.total)
+    }
+
+    fn load(&mut self, process: Option<Process>, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) {
+        let (began, mut meter) = (self.reported_at, process.and_then(Meter::start));
         let Workload { producers, consumers, producer_messages, consumer_messages, time, .. } = *self.workload;
         loop {
             let settled = self.tick(on_interval);
+            meter.iter_mut().for_each(Meter::watch_memory);
             let counted_out = if producer_messages.is_some() && producers > 0 {
                 settled
             } else {
@@ -162,16 +210,16 @@ impl Run<'_> {
                     && consumers > 0
                     && !self.ledger.queues.iter().any(QueueAccount::has_consumers)
             };
-            let troubled = self.crew.has_failed() || !self.watchdog.stalls().is_empty();
-            if counted_out || troubled || stop.load(Relaxed) || time.is_some_and(|time| self.now() >= time) {
+            if counted_out || self.is_cut_short(stop) || time.is_some_and(|time| self.now() >= began + time) {
                 break;
             }
         }
-        self.report.duration = self.now();
+        self.reported_at = self.now();
+        self.report.duration = self.reported_at - began;
+        self.report.usage = meter.and_then(Meter::stop);
         // Collected first, or the rush of the drain would count towards the rates.
         self.report.total += &self.crew.collect();
         self.crew.tell(|| Command::Drain);
-        self.reported_at = self.report.duration;
         self.report.load = self.report.total.clone();
     }
 

@@ -2,7 +2,7 @@
 //! socket can be handed on at any time.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use springhare::protocol::method::CONNECTION_CLASS;
@@ -25,6 +25,7 @@ pub struct Session {
     frame_max: u32,
     heartbeat_s: u16,
     timeout: Duration,
+    server_properties: TableBuf,
 }
 
 impl Session {
@@ -34,8 +35,12 @@ impl Session {
         let mut socket = connect(&broker.address, timeout)
             .map_err(|source| Error::Connect { address: broker.address.clone(), source })?;
         socket.write_all(PROTOCOL_HEADER).map_err(Error::from_socket)?;
-        let mut session = Self { socket, input: Vec::new(), frame_max: MAX_FRAME_BYTES, heartbeat_s: 0, timeout };
-        session.answer("the protocol header")?;
+        let (input, server_properties) = Default::default();
+        let mut session =
+            Self { socket, input, frame_max: MAX_FRAME_BYTES, heartbeat_s: 0, timeout, server_properties };
+        let start = session.answer("the protocol header")?;
+        let Method::ConnectionStart { properties, .. } = start else { return Err(Error::from_method(start)) };
+        session.server_properties = properties.to_buf();
 
         let capabilities =
             ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
@@ -59,6 +64,17 @@ impl Session {
         session.call(&Method::ConnectionOpen { vhost: &broker.vhost })?;
         session.call(&Method::ChannelOpen {})?;
         Ok(session)
+    }
+
+    /// What the broker says of itself under this name.
+    pub fn server_property(&self, name: &str) -> &str {
+        self.server_properties.as_table().get(name).and_then(Value::as_text).unwrap_or_default()
+    }
+
+    /// The broker's address, if that is on this machine.
+    pub fn local_peer(&self) -> io::Result<Option<SocketAddr>> {
+        let (ours, theirs) = (self.socket.local_addr()?, self.socket.peer_addr()?);
+        Ok((theirs.ip().is_loopback() || theirs.ip() == ours.ip()).then_some(theirs))
     }
 
     pub fn frame_max(&self) -> u32 {

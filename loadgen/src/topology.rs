@@ -16,6 +16,8 @@ pub struct Topology {
     shared_key: Option<String>,
     /// Whether each consumer reads all queues, or one.
     consumers_read_all: bool,
+    /// How many topic patterns each queue is bound with, in place of a key.
+    patterns_per_queue: Option<usize>,
 }
 
 pub struct Queue {
@@ -30,11 +32,37 @@ pub struct Sources {
     first: u32,
     step: u32,
     count: u32,
+    pub share: Share,
+}
+
+/// Which of a producer's messages reach a queue.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub first: u64,
+    pub one_in: u64,
+}
+
+impl Share {
+    const ALL: Self = Self { first: 0, one_in: 1 };
+
+    /// The message's place among these.
+    #[inline]
+    pub fn position(self, sequence: u64) -> Option<u64> {
+        // Spares most workloads a division for each message.
+        if self.one_in == 1 {
+            return Some(sequence);
+        }
+        (sequence % self.one_in == self.first).then_some(sequence / self.one_in)
+    }
+
+    pub fn of(self, sent: u64) -> u64 {
+        sent.saturating_sub(self.first).div_ceil(self.one_in)
+    }
 }
 
 impl Sources {
     pub fn new(first: u32, step: u32, producers: u16) -> Self {
-        Self { first, step, count: u32::from(producers).saturating_sub(first).div_ceil(step) }
+        Self { first, step, count: u32::from(producers).saturating_sub(first).div_ceil(step), share: Share::ALL }
     }
 
     /// The producer's place among these.
@@ -51,6 +79,39 @@ impl Sources {
 
 impl Topology {
     pub fn plan(workload: &Workload) -> Result<Self, Error> {
+        let mut topology = Self::lay_out(workload)?;
+        if let Some(bindings) = workload.bindings {
+            topology.spread(bindings as usize, workload)?;
+        }
+        let takers = |producer| {
+            let is_consumed = |index| topology.consumers_read_all || index < usize::from(workload.consumers);
+            let queues = topology.queues.iter().enumerate();
+            let fed = queues.filter(|(index, queue)| is_consumed(*index) && queue.sources.position(producer).is_some());
+            fed.count()
+        };
+        let is_answered_once = |producer| takers(producer) == 1 && workload.consumers > 0;
+        if workload.rpc.is_some() && !(0..workload.producers).all(is_answered_once) {
+            return Err(Error::Usage("--rpc needs each call to reach exactly one queue with a consumer"));
+        }
+        Ok(topology)
+    }
+
+    /// Has every producer deal its messages out over all queues.
+    fn spread(&mut self, bindings: usize, workload: &Workload) -> Result<(), Error> {
+        let count = self.queues.len();
+        if workload.exchange_type != ExchangeType::Topic || self.exchange.is_empty() || !bindings.is_multiple_of(count)
+        {
+            return Err(Error::Usage("--bindings needs a topic exchange, and a multiple of the number of queues"));
+        }
+        self.patterns_per_queue = Some(bindings / count);
+        for (first, queue) in (0..).zip(&mut self.queues) {
+            queue.sources =
+                Sources { share: Share { first, one_in: count as u64 }, ..Sources::new(0, 1, workload.producers) };
+        }
+        Ok(())
+    }
+
+    fn lay_out(workload: &Workload) -> Result<Self, Error> {
         let exchange = match workload.exchange.as_deref() {
             None => workload.exchange_type.name(),
             Some("amq.default") => "",
@@ -70,7 +131,13 @@ impl Topology {
                 Ok(Queue { name: numbered(pattern, from + index)?, sources })
             });
             let queues = queues.collect::<Result<_, Error>>()?;
-            return Ok(Self { exchange: exchange.into(), queues, shared_key: None, consumers_read_all: false });
+            return Ok(Self {
+                exchange: exchange.into(),
+                queues,
+                shared_key: None,
+                consumers_read_all: false,
+                patterns_per_queue: None,
+            });
         }
 
         let mut names = workload.queues.clone();
@@ -90,11 +157,34 @@ impl Topology {
             let reached = !exchange.is_empty() || name == key;
             Queue { name, sources: if reached { everyone } else { Sources::new(0, 1, 0) } }
         });
-        Ok(Self { exchange: exchange.into(), queues: queues.collect(), shared_key: Some(key), consumers_read_all })
+        Ok(Self {
+            exchange: exchange.into(),
+            queues: queues.collect(),
+            shared_key: Some(key),
+            consumers_read_all,
+            patterns_per_queue: None,
+        })
     }
 
-    pub fn routing_key(&self, producer: u16) -> &str {
-        self.shared_key.as_ref().unwrap_or_else(|| &self.queues[usize::from(producer) % self.queues.len()].name)
+    /// The keys that a producer uses in turn.
+    pub fn routing_keys(&self, producer: u16) -> Vec<String> {
+        let count = self.queues.len();
+        let Some(patterns) = self.patterns_per_queue else {
+            return vec![
+                self.shared_key.as_ref().unwrap_or_else(|| &self.queues[usize::from(producer) % count].name).clone(),
+            ];
+        };
+        // Shuffled, so that a broker gains nothing from the order in which it stored the bindings.
+        let mut rounds: Vec<_> = (0..patterns).collect();
+        fastrand::Rng::with_seed(producer.into()).shuffle(&mut rounds);
+        rounds.into_iter().flat_map(|round| (0..count).map(move |queue| topic_key(round * count + queue))).collect()
+    }
+
+    fn binding_keys(&self, queue: usize) -> Vec<String> {
+        match self.patterns_per_queue {
+            Some(patterns) => (0..patterns).map(|round| topic_pattern(round * self.queues.len() + queue)).collect(),
+            None => vec![self.shared_key.as_ref().unwrap_or(&self.queues[queue].name).clone()],
+        }
     }
 
     pub fn queues_of(&self, consumer: u16) -> Range<usize> {
@@ -124,15 +214,16 @@ impl Topology {
             let name = declare(session, workload.predeclared, |passive| Method::QueueDeclare {
                 queue: &queue.name,
                 passive,
-                durable: workload.is_persistent(),
+                durable: workload.durable || workload.is_persistent(),
                 exclusive: false,
                 auto_delete: workload.auto_delete && !workload.quorum_queue,
                 nowait: false,
                 arguments: arguments.as_table(),
             })?;
             queue.name = name.ok_or(Error::Unexpected("answer to QueueDeclare"))?;
-            if !exchange.is_empty() {
-                let (queue, routing_key) = (&queue.name, self.shared_key.as_ref().unwrap_or(&queue.name));
+        }
+        for (index, Queue { name: queue, .. }) in self.queues.iter().enumerate().filter(|_| !exchange.is_empty()) {
+            for routing_key in &self.binding_keys(index) {
                 session.call(&Method::QueueBind {
                     queue,
                     exchange,
@@ -144,6 +235,27 @@ impl Topology {
         }
         Ok(())
     }
+
+    pub fn delete(&self, session: &mut Session) -> Result<(), Error> {
+        for Queue { name: queue, .. } in self.queues.iter().filter(|queue| !queue.name.is_empty()) {
+            session.call(&Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })?;
+        }
+        let exchange = self.exchange.as_str();
+        if !exchange.is_empty() && !exchange.starts_with("amq.") {
+            session.call(&Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
+        }
+        Ok(())
+    }
+}
+
+/// Matches the key of the same number, and no other.
+fn topic_pattern(number: usize) -> String {
+    let (shop, event) = if number.is_multiple_of(2) { ("shop", "*") } else { ("*", "#") };
+    format!("region{}.{shop}.item{number}.{event}", number % 50)
+}
+
+fn topic_key(number: usize) -> String {
+    format!("region{}.shop.item{number}.sold", number % 50)
 }
 
 /// Declares an exchange or a queue, and returns the name that the broker gives for a queue.

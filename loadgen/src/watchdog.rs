@@ -10,7 +10,8 @@ use crate::ledger::Ledger;
 
 pub struct Watchdog<'a> {
     ledger: &'a Ledger,
-    confirms: bool,
+    /// What the broker does to a message, if producers wait for that.
+    answer: Option<&'static str>,
     timeout: Duration,
     /// A slow consumer's rest between two messages is not the broker's fault.
     consumer_rest: Duration,
@@ -44,7 +45,7 @@ impl<'a> Watchdog<'a> {
     pub fn new(ledger: &'a Ledger, workload: &Workload) -> Self {
         Self {
             ledger,
-            confirms: workload.confirm.is_some(),
+            answer: workload.confirm.map(|_| "confirmed").or(workload.rpc.map(|_| "brought a reply to")),
             timeout: workload.stall_timeout,
             consumer_rest: workload.consumer_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate)),
             queues: vec![Watch::default(); ledger.queues.len()],
@@ -60,7 +61,7 @@ impl<'a> Watchdog<'a> {
         let timeout = self.timeout;
         for (index, (producer, watch)) in self.ledger.producers.iter().zip(&mut self.producers).enumerate() {
             let (done, verb) =
-                if self.confirms { (producer.answered.get(), "confirmed") } else { (producer.written.get(), "read") };
+                self.answer.map_or((producer.written.get(), "read"), |verb| (producer.answered.get(), verb));
             let blocked = producer.blocked().clone();
             let owed = done < producer.sent.get() || blocked.is_some() && !finished;
             if watch.observe(owed, done, now, timeout) {

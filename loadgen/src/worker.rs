@@ -80,8 +80,9 @@ impl<'a> Worker<'a> {
 
     fn work(&mut self, clock: Clock, doorbells: &[Doorbell], own: usize) -> Result<(), Error> {
         let mut events = Events::with_capacity(1024);
+        let mut began_ns = clock.now_ns();
         while self.obey() && !self.is_closed() {
-            let (mut now_ns, mut wake, received) = (clock.now_ns(), Wake::default(), self.tally.received);
+            let (mut now_ns, mut wake, received) = (began_ns, Wake::default(), self.tally.received);
             // Consumers go first, because what they receive makes room for the producers.
             for consumer in &mut self.consumers {
                 wake = wake.or(consumer.turn(clock, &mut now_ns, &mut self.tally)?);
@@ -101,7 +102,12 @@ impl<'a> Worker<'a> {
             if wake.on_arrival && !doorbells[own].awaits_arrival.swap(true, AcqRel) {
                 wake = Wake::NOW;
             }
-            self.wait(&mut events, timeout(wake, clock.now_ns()))?;
+            let done_ns = clock.now_ns();
+            let timeout = timeout(wake, done_ns);
+            self.wait(&mut events, timeout)?;
+            let woken_ns = clock.now_ns();
+            self.tally.busy_ns += if timeout == Some(Duration::ZERO) { woken_ns } else { done_ns } - began_ns;
+            began_ns = woken_ns;
         }
         Ok(())
     }

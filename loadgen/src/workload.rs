@@ -44,6 +44,12 @@ pub struct Workload {
     /// Use the exchange and queues as they are, if they exist
     #[arg(short, long)]
     pub predeclared: bool,
+    /// Declare durable queues even for transient messages
+    #[arg(long)]
+    pub durable: bool,
+    /// Delete the queues and the exchange after the run
+    #[arg(long, conflicts_with = "predeclared")]
+    pub delete: bool,
     /// The exchange; empty or amq.default for the default one [default: named after its type]
     #[arg(short, long, num_args = 0..=1, default_missing_value = "", value_parser = name)]
     pub exchange: Option<String>,
@@ -53,6 +59,10 @@ pub struct Workload {
     /// The key to publish and bind with [default: a random one]
     #[arg(short = 'k', long, value_name = "KEY", value_parser = name)]
     pub routing_key: Option<String>,
+    /// Spread this many topic bindings over the queues of the pattern, and match another with each message
+    #[arg(long, value_name = "N", requires = "queue_pattern")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub bindings: Option<u32>,
     /// The size of a body; smaller ones are raised to 16
     #[arg(short = 's', long = "size", value_name = "BYTES", default_value_t = 16)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 29))]
@@ -69,6 +79,9 @@ pub struct Workload {
     /// Use confirms, with at most this many unconfirmed messages for each producer
     #[arg(short, long, value_name = "N")]
     pub confirm: Option<NonZeroU64>,
+    /// Have consumers reply by direct reply-to, with at most this many open calls for each producer
+    #[arg(long, value_name = "N", conflicts_with_all = ["confirm", "consumer_messages"])]
+    pub rpc: Option<NonZeroU64>,
     /// The most messages sent and not yet received, shared among the producers; 0 for no limit
     /// [default: 10000 or 32 MiB, and no limit with --rate]
     #[arg(long, value_name = "N")]
@@ -85,6 +98,10 @@ pub struct Workload {
     /// How long to run [default: until Ctrl-C]
     #[arg(short = 'z', long, value_name = "SECONDS", value_parser = seconds)]
     pub time: Option<Duration>,
+    /// Load before --time begins, which is checked and not measured
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds_or_zero)]
+    #[arg(conflicts_with_all = ["producer_messages", "consumer_messages"])]
+    pub warm_up: Duration,
     /// Messages that each producer sends
     #[arg(short = 'C', long = "pmessages", value_name = "N")]
     pub producer_messages: Option<NonZeroU64>,
@@ -147,6 +164,11 @@ impl Workload {
         self.quorum_queue || self.flags.contains(&Flag::Persistent)
     }
 
+    /// For each producer. A message is answered by its confirm, or by its reply.
+    pub(crate) fn max_unanswered(&self) -> Option<NonZeroU64> {
+        self.confirm.or(self.rpc)
+    }
+
     pub(crate) fn in_flight_per_producer(&self) -> Option<u64> {
         let total = match (self.max_in_flight, self.rate) {
             (Some(0), _) | (None, Some(_)) => return None,
@@ -155,7 +177,7 @@ impl Workload {
         };
         let share = (total / u64::from(self.producers.max(1))).max(1);
         // A default must not quietly narrow the window of confirms that the user asked for.
-        let asked = self.confirm.filter(|_| self.max_in_flight.is_none());
+        let asked = self.max_unanswered().filter(|_| self.max_in_flight.is_none());
         Some(share.max(asked.map_or(0, u64::from)))
     }
 
@@ -182,6 +204,10 @@ fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("expected a number from 0.001 to 1e9")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
     positive(text).map(Duration::from_secs_f64)
+}
+
+pub(crate) fn seconds_or_zero(text: &str) -> Result<Duration, &'static str> {
+    if text.parse() == Ok(0.0) { Ok(Duration::ZERO) } else { seconds(text) }
 }

@@ -1,19 +1,17 @@
 //! The program as a user runs it, against brokers that behave and brokers that do not.
 
+mod broker;
+mod compare;
 mod mock;
 mod program;
 
-use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
+use broker::Springhare;
 use mock::{Fault, Mock};
 use program::{Outcome, run, spawn};
 use rustix::process::{Pid, Signal, kill_process};
-use springhare::catalog::Definition;
-use springhare::connection::Settings;
-use springhare::network::{Acceptor, Preamble};
-use springhare::shard::{Options, Server};
 
 fn against(fault: Fault, flags: &str) -> Outcome {
     run(&Mock::start(fault).uri, flags)
@@ -21,24 +19,39 @@ fn against(fault: Fault, flags: &str) -> Outcome {
 
 #[test]
 fn springhare_passes_on_four_shards() {
-    let data = tempfile::TempDir::new().unwrap();
-    let options = Options {
-        seed: Definition::defaults(),
-        shards: 4,
-        settings: Settings::default(),
-        data_dir: data.path().into(),
-        memory_limit_bytes: 1 << 30,
-        disk_free_limit_bytes: 0,
-        store: Default::default(),
-    };
-    let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let uri = format!("amqp://{}", listener.local_addr().unwrap());
-    let acceptor = Acceptor::start(listener, Preamble::default(), server.remote()).unwrap();
+    let broker = Springhare::start(4);
     let flags = "-x 4 -y 3 -u a,b,c -C 2000 -s 300 -c 100 -q 50 -A 10 --threads 2";
-    let outcome = run(&uri, flags).passes();
+    let outcome = run(&broker.uri, flags).passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [8000, 24_000]);
-    drop(acceptor);
-    server.stop().unwrap();
+}
+
+#[test]
+fn topic_bindings_deal_the_messages_out_over_the_queues() {
+    let broker = Springhare::start(1);
+    let flags =
+        "-x 2 -y 3 -C 100 -t topic --bindings 30 --queue-pattern q-%d --queue-pattern-from 1 --queue-pattern-to 3";
+    assert_eq!(run(&broker.uri, flags).passes().count("received"), 200);
+    run(&broker.uri, &flags.replace("30", "31")).fails_with("a multiple of the number of queues");
+}
+
+#[test]
+fn every_call_gets_its_reply() {
+    let broker = Springhare::start(2);
+    let outcome = run(&broker.uri, "-x 2 -y 3 -u calls -C 200 -s 200000 --rpc 2").passes();
+    assert_eq!(["sent", "replied"].map(|row| outcome.count(row)), [400; 2]);
+    run(&broker.uri, "-y 2 -C 1 --rpc 1").fails_with("exactly one queue");
+}
+
+#[test]
+fn a_deleted_queue_leaves_nothing_for_the_next_run() {
+    let broker = Springhare::start(1);
+    run(&broker.uri, "-y 0 -u q -C 70 --delete").passes();
+    assert_eq!(run(&broker.uri, "-u q -C 100").passes().count("foreign"), 0);
+}
+
+#[test]
+fn a_fault_in_the_warm_up_fails_the_run() {
+    against(Fault::Double, "-r 1000 --warm-up 0.3 -z 0.01").fails_with("error: 1 duplicated");
 }
 
 #[test]

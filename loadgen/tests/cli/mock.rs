@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use springhare::protocol::method::CONNECTION_CLASS;
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, Table, frame};
+use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, TableBuf, Value, frame};
 
 const FRAME_MAX: u32 = 4096;
 /// Faults strike at this message of a channel or of the first queue.
@@ -39,6 +39,7 @@ pub struct State {
     bindings: Vec<(Vec<u8>, String)>,
     pub published: u64,
     pub acks: u64,
+    pub quorum_queues: u64,
     pub heartbeats: u64,
 }
 
@@ -82,8 +83,15 @@ impl Mock {
 }
 
 impl State {
-    fn route(&mut self, key: &[u8], body: &[u8], fault: Fault) {
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    fn route(&mut self, exchange: &[u8], key: &[u8], body: &[u8], fault: Fault) {
         self.published += 1;
+        if exchange.is_empty() {
+            return self.queues.get_mut(str::from_utf8(key).unwrap()).unwrap().push(body.to_vec(), fault);
+        }
         for (index, (_, name)) in self.bindings.iter().filter(|(bound, _)| bound == key).enumerate() {
             self.queues.get_mut(name).unwrap().push(body.to_vec(), if index == 0 { fault } else { Fault::None });
         }
@@ -140,11 +148,12 @@ impl Connection {
         self.socket.set_nodelay(true)?;
         let mut input = BufReader::new(self.socket.try_clone()?);
         input.read_exact(&mut [0; 8])?;
-        let properties = Table::EMPTY;
+        let properties =
+            TableBuf::default().with("product", Value::text("RabbitMQ")).with("version", Value::text("<mock>"));
         self.send(&Method::ConnectionStart {
             major: 0,
             minor: 9,
-            properties,
+            properties: properties.as_table(),
             mechanisms: b"PLAIN",
             locales: b"en_US",
         })?;
@@ -158,9 +167,9 @@ impl Connection {
                 continue;
             }
             match Method::decode(&payload).unwrap() {
-                Method::BasicPublish { routing_key, .. } => {
+                Method::BasicPublish { exchange, routing_key, .. } => {
                     let body = read_content(&mut input)?;
-                    state.lock().unwrap().route(routing_key, &body, self.fault);
+                    state.lock().unwrap().route(exchange, routing_key, &body, self.fault);
                     self.answer_publish()?;
                 }
                 method => self.answer(method, &mut state.lock().unwrap())?,
@@ -194,6 +203,7 @@ impl Connection {
                 self.send(&Method::ConnectionClose { reply_code: 403, reply_text, class_id: 0, method_id: 0 })
             }
             Method::ConnectionTuneOk { .. } => Ok(()),
+            Method::BasicQos { .. } => self.send(&Method::BasicQosOk {}),
             Method::ConnectionOpen { .. } => self.send(&Method::ConnectionOpenOk {}),
             Method::ConnectionClose { .. } => self.send(&Method::ConnectionCloseOk {}),
             Method::ChannelOpen {} => self.send(&Method::ChannelOpenOk {}),
@@ -202,15 +212,22 @@ impl Connection {
                 self.send(&Method::ChannelCloseOk {})
             }
             Method::ExchangeDeclare { .. } => self.send(&Method::ExchangeDeclareOk {}),
-            Method::QueueDeclare { queue, .. } => {
+            Method::QueueDeclare { queue, arguments, .. } => {
                 let name = if queue.is_empty() { format!("generated-{}", state.queues.len()) } else { queue.into() };
                 state.queues.entry(name.clone()).or_default();
+                state.quorum_queues += u64::from(arguments.get("x-queue-type") == Some(Value::text("quorum")));
                 self.send(&Method::QueueDeclareOk { queue: &name, message_count: 0, consumer_count: 0 })
             }
             Method::QueueBind { queue, routing_key, .. } => {
                 state.bindings.push((routing_key.into(), queue.into()));
                 self.send(&Method::QueueBindOk {})
             }
+            Method::QueueDelete { queue, .. } => {
+                state.queues.remove(queue);
+                state.bindings.retain(|(_, bound)| bound != queue);
+                self.send(&Method::QueueDeleteOk { message_count: 0 })
+            }
+            Method::ExchangeDelete { .. } => self.send(&Method::ExchangeDeleteOk {}),
             Method::ConfirmSelect { .. } => {
                 self.confirms = true;
                 self.send(&Method::ConfirmSelectOk {})

@@ -3,8 +3,12 @@
 use std::process::{Child, Command, Stdio};
 
 pub fn spawn(uri: &str, flags: &str) -> Child {
+    spawn_with(&["--uri", uri], flags)
+}
+
+pub fn spawn_with(arguments: &[&str], flags: &str) -> Child {
     let mut command = Command::new(env!("CARGO_BIN_EXE_springhare-loadgen"));
-    command.args(["--uri", uri]).args(flags.split_whitespace());
+    command.args(arguments).args(flags.split_whitespace());
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
@@ -16,7 +20,7 @@ pub fn run(uri: &str, flags: &str) -> Outcome {
 pub struct Outcome {
     status: Option<i32>,
     pub output: String,
-    errors: String,
+    pub errors: String,
 }
 
 impl Outcome {

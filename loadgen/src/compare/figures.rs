@@ -1,0 +1,100 @@
+//! The figures that reports show, each declared once, and how a number is written.
+
+use super::results::{Run, Series};
+
+pub struct Figure {
+    pub name: &'static str,
+    more_is_better: bool,
+    source: Source,
+}
+
+enum Source {
+    MedianOfRuns(fn(&Run) -> Option<f64>),
+    /// Of the messages of all runs together.
+    Percentile(f64),
+}
+
+pub const RATE: Figure = Figure { more_is_better: true, ..of_runs("msg/s", |run| Some(run.messages_per_s)) };
+pub const CPU: Figure = of_runs("CPU µs/msg", |run| run.cpu_us_per_message);
+pub const MEMORY: Figure = of_runs("MiB", |run| Some(run.peak_resident_bytes? as f64 / f64::from(1 << 20)));
+pub const BUSY: Figure = of_runs("generator busy %", |run| Some(100.0 * run.generator_busy?));
+pub const SEND_DELAY: Figure = of_runs("send delay p99 µs", |run| run.send_delay_p99_us);
+pub const P50: Figure = percentile("p50 µs", 50.0);
+pub const P99: Figure = percentile("p99 µs", 99.0);
+pub const P99_9: Figure = percentile("p99.9 µs", 99.9);
+pub const P99_99: Figure = percentile("p99.99 µs", 99.99);
+
+const fn of_runs(name: &'static str, value: fn(&Run) -> Option<f64>) -> Figure {
+    Figure { name, more_is_better: false, source: Source::MedianOfRuns(value) }
+}
+
+const fn percentile(name: &'static str, percentile: f64) -> Figure {
+    Figure { name, more_is_better: false, source: Source::Percentile(percentile) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spread {
+    pub least: f64,
+    pub median: f64,
+    pub most: f64,
+}
+
+impl Spread {
+    fn of(mut values: Vec<f64>) -> Option<Self> {
+        values.sort_by(f64::total_cmp);
+        let (least, most, count) = (*values.first()?, *values.last()?, values.len());
+        Some(Self { least, median: values[(count - 1) / 2].midpoint(values[count / 2]), most })
+    }
+}
+
+impl Figure {
+    pub fn spread(&self, series: &Series) -> Option<Spread> {
+        Spread::of(match self.source {
+            Source::MedianOfRuns(value) => series.runs.iter().filter_map(value).collect(),
+            Source::Percentile(at) => Vec::from_iter(series.runs.first().map(|_| series.latency.at_us(at))),
+        })
+    }
+
+    pub fn value(&self, series: &Series) -> Option<f64> {
+        self.spread(series).map(|spread| spread.median)
+    }
+
+    /// How `ours` compares, such as "3.20× better".
+    pub fn verdict(&self, ours: f64, theirs: f64) -> String {
+        let lead = if self.more_is_better { ours / theirs } else { theirs / ours };
+        if lead >= 1.0 { format!("{}× better", number(lead)) } else { format!("{}× worse", number(1.0 / lead)) }
+    }
+}
+
+/// With at least three significant digits, and commas between thousands.
+pub fn number(value: f64) -> String {
+    let decimals = [99.95, 9.995, 0.9995].iter().filter(|limit| value < **limit).count();
+    let mut text = format!("{value:.decimals$}");
+    if decimals == 0 {
+        (1..text.len()).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well_at_any_size() {
+        assert_eq!(
+            [0.2504, 3.456, 99.99, 1000.0, 1_234_567.8].map(number),
+            ["0.250", "3.46", "100", "1,000", "1,234,568"]
+        );
+    }
+
+    #[test]
+    fn an_outlier_widens_the_spread_and_leaves_the_median() {
+        assert_eq!(Spread::of(vec![90.0, 1.0, 4.0, 2.0]), Some(Spread { least: 1.0, median: 3.0, most: 90.0 }));
+    }
+
+    #[test]
+    fn a_higher_rate_is_better_and_a_higher_latency_is_worse() {
+        assert_eq!([RATE.verdict(30.0, 10.0), P99.verdict(30.0, 10.0)], ["3.00× better", "3.00× worse"]);
+    }
+}

@@ -1,0 +1,299 @@
+//! What a comparison measured. Serialized, this is `results.json`. A run that fails gives no figure.
+
+use std::num::NonZeroUsize;
+
+use procfs::{CpuInfo, Current, Meminfo};
+use serde::{Serialize, Serializer};
+
+use super::contender::Contender;
+use super::figures::number;
+use super::standard::{Goal, Standard};
+use crate::{Error, Latencies, Process, Report, Workload};
+
+/// Of the time, for the generator's busiest thread.
+const BUSY_LIMIT: f64 = 0.9;
+const SEND_DELAY_P99_LIMIT_US: f64 = 1000.0;
+/// Of the offered rate. With less, a broker is saturated.
+const KEEPING_UP: f64 = 0.95;
+
+#[derive(Serialize)]
+pub struct Results {
+    pub interrupted: bool,
+    pub machine: Machine,
+    pub settings: Settings,
+    pub brokers: Vec<Contender>,
+    pub workloads: Vec<Case>,
+}
+
+impl Results {
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for case in &self.workloads {
+            for Series { broker, failures, .. } in &case.series {
+                problems.extend(failures.iter().map(|failure| format!("{} on {broker}: {failure}", case.name)));
+            }
+        }
+        problems.extend(self.interrupted.then(|| "interrupted, so the report is not complete".into()));
+        problems
+    }
+
+    /// What makes the comparison less than fair.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        if self.settings.is_debug_build {
+            caveats.push("The generator is a debug build, and slow.".into());
+        }
+        for Contender { name, cores, .. } in &self.brokers {
+            match cores {
+                None => caveats.push(format!(
+                    "The process of {name} was not found, so its cores, CPU time and memory are unknown."
+                )),
+                Some(cores) if cores.iter().any(|core| self.machine.generator_cores.contains(core)) => {
+                    caveats.push(format!("{name} shares cores with the generator."));
+                }
+                Some(_) => {}
+            }
+        }
+        let counts = self.brokers.iter().filter_map(|broker| broker.cores.as_ref().map(Vec::len));
+        if counts.clone().min() != counts.max() {
+            caveats.push("The brokers do not have the same number of cores.".into());
+        }
+        caveats
+    }
+
+    pub fn with_goal(&self, goal: Goal) -> Vec<&Case> {
+        self.workloads.iter().filter(|case| case.goal == goal).collect()
+    }
+}
+
+/// Where the generator runs.
+#[derive(Serialize)]
+pub struct Machine {
+    pub cpu: String,
+    pub cores: usize,
+    pub memory_bytes: u64,
+    pub kernel: String,
+    pub generator_cores: Vec<u32>,
+}
+
+impl Machine {
+    pub fn this() -> Result<Self, Error> {
+        let (cpu, kernel) = (CpuInfo::current()?, procfs::KernelVersion::current()?);
+        Ok(Self {
+            cpu: cpu.model_name(0).unwrap_or(std::env::consts::ARCH).into(),
+            cores: cpu.num_cores(),
+            memory_bytes: Meminfo::current()?.mem_total,
+            kernel: format!("Linux {}.{}.{}", kernel.major, kernel.minor, kernel.patch),
+            generator_cores: Process::own().cores().unwrap_or_default(),
+        })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Settings {
+    pub generator: &'static str,
+    pub is_debug_build: bool,
+    pub started: String,
+    pub time_s: f64,
+    pub warm_up_s: f64,
+    pub repeats: u16,
+    pub threads: Option<NonZeroUsize>,
+    pub notes: Vec<String>,
+}
+
+/// A workload, or one step of the sweep.
+#[derive(Serialize)]
+pub struct Case {
+    pub name: String,
+    pub about: &'static str,
+    #[serde(skip)]
+    pub goal: Goal,
+    pub sweep_rate: Option<u32>,
+    /// One for each broker, in their order.
+    pub series: Vec<Series>,
+}
+
+impl Case {
+    pub fn new(standard: &Standard, sweep_rate: Option<u32>, series: Vec<Series>) -> Self {
+        let name = sweep_rate.map_or(standard.name.into(), |rate| format!("{}-{rate}", standard.name));
+        Self { name, about: standard.about, goal: standard.goal, sweep_rate, series }
+    }
+
+    /// Those with figures, and their brokers' places.
+    pub fn measured(&self) -> impl Iterator<Item = (usize, &Series)> {
+        self.series.iter().enumerate().filter(|(_, series)| !series.runs.is_empty())
+    }
+
+    /// Whether most runs of a step of the sweep did.
+    pub fn keeps_up(&self, series: &Series) -> bool {
+        let needed = f64::from(self.sweep_rate.unwrap_or(0)) * KEEPING_UP;
+        let kept_up = series.runs.iter().filter(|run| run.messages_per_s >= needed).count();
+        series.failures.is_empty() && 2 * kept_up > series.runs.len()
+    }
+}
+
+/// The runs of one broker in one case.
+#[derive(Serialize)]
+pub struct Series {
+    pub broker: String,
+    pub flags: String,
+    /// Of all runs together.
+    #[serde(rename = "latency_us", serialize_with = "percentiles")]
+    pub latency: Latencies,
+    pub runs: Vec<Run>,
+    pub failures: Vec<String>,
+}
+
+impl Series {
+    pub fn new(broker: &str, flags: String) -> Self {
+        Self { broker: broker.into(), flags, latency: Latencies::default(), runs: Vec::new(), failures: Vec::new() }
+    }
+
+    /// Returns how the run went, in a line.
+    pub fn add(&mut self, workload: &Workload, report: Result<Report, Error>) -> String {
+        match report.map_err(|error| error.to_string()).and_then(|report| Run::of(workload, &report)) {
+            Ok((run, latency)) => {
+                let mark = run.mark.map(|mark| format!("  ({})", mark.name())).unwrap_or_default();
+                let line = format!("{:>10} msg/s  p99 {:>9} µs{mark}", number(run.messages_per_s), number(run.p99_us));
+                self.latency += &latency;
+                self.runs.push(run);
+                line
+            }
+            Err(failure) => {
+                let line = format!("failed: {failure}");
+                self.failures.push(failure);
+                line
+            }
+        }
+    }
+
+    /// The mark that any run has, and how many have it.
+    pub fn mark(&self) -> Option<(Mark, usize)> {
+        let marks = self.runs.iter().filter_map(|run| run.mark);
+        Some((marks.clone().next()?, marks.count()))
+    }
+}
+
+fn percentiles<S: Serializer>(latency: &Latencies, serializer: S) -> Result<S::Ok, S::Error> {
+    let all = [("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("p99.9", 99.9), ("p99.99", 99.99), ("max", 100.0)];
+    let known = all.into_iter().filter(|_| !latency.nanoseconds().is_empty());
+    serializer.collect_map(known.map(|(name, percentile)| (name, latency.at_us(percentile))))
+}
+
+#[derive(Serialize)]
+pub struct Run {
+    /// Deliveries; for calls their replies, and without consumers the confirms.
+    pub messages_per_s: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub cpu_us_per_message: Option<f64>,
+    pub peak_resident_bytes: Option<u64>,
+    /// At a fixed rate the generator spins, so the delay takes the place of this share.
+    pub generator_busy: Option<f64>,
+    pub send_delay_p99_us: Option<f64>,
+    pub mark: Option<Mark>,
+}
+
+impl Run {
+    fn of(workload: &Workload, report: &Report) -> Result<(Self, Latencies), String> {
+        let (Report { load, total, usage, duration, .. }, problems) = (report, report.problems());
+        let (messages, latency) = match workload {
+            Workload { rpc: Some(_), .. } => (load.replied, &total.round_trip),
+            Workload { consumers: 0, .. } => (load.confirmed, &total.confirm_latency),
+            _ => (load.received, &total.latency),
+        };
+        if !problems.is_empty() {
+            return Err(problems.join("; "));
+        }
+        if messages == 0 {
+            return Err("no message came through in the measured time; a longer --time may help".into());
+        }
+        let generator_busy =
+            workload.rate.is_none().then(|| (load.busy_ns as f64 / duration.as_nanos() as f64).min(1.0));
+        let send_delay_p99_us = workload.rate.map(|_| total.send_delay.at_us(99.0));
+        // A producer that is held up to the end never sends its latest messages, so their delay is not recorded.
+        let fell_short =
+            workload.rate.is_some_and(|rate| (load.sent as f64) < KEEPING_UP * rate * duration.as_secs_f64());
+        let is_late = fell_short || send_delay_p99_us > Some(SEND_DELAY_P99_LIMIT_US);
+        let run = Self {
+            messages_per_s: messages as f64 / duration.as_secs_f64(),
+            p50_us: latency.at_us(50.0),
+            p99_us: latency.at_us(99.0),
+            cpu_us_per_message: usage.map(|usage| usage.cpu_time.as_secs_f64() * 1e6 / messages as f64),
+            peak_resident_bytes: usage.map(|usage| usage.peak_resident_bytes),
+            generator_busy,
+            send_delay_p99_us,
+            mark: (generator_busy >= Some(BUSY_LIMIT))
+                .then_some(Mark::GeneratorBound)
+                .or(is_late.then_some(Mark::MissedSchedule)),
+        };
+        Ok((run, latency.clone()))
+    }
+}
+
+/// Why a run may say more about the generator than about the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mark {
+    GeneratorBound,
+    MissedSchedule,
+}
+
+impl Mark {
+    pub const ALL: [Self; 2] = [Self::GeneratorBound, Self::MissedSchedule];
+
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::GeneratorBound => "*",
+            Self::MissedSchedule => "†",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::GeneratorBound => "generator-bound",
+            Self::MissedSchedule => "missed schedule",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::GeneratorBound => "a thread of the generator was busy for 90 % of a run, so the broker may be faster",
+            Self::MissedSchedule => {
+                "over 1 % of a run's messages left over 1 ms late, or 5 % did not leave; delays count as latency"
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::standard::parse;
+    use super::*;
+
+    /// The mark of a run of one second and 1,000 messages.
+    fn mark(flags: &str, busy_ms: u64, late_messages: u64) -> Option<Mark> {
+        let mut report = Report { duration: Duration::from_secs(1), ..Report::default() };
+        (report.load.sent, report.load.received, report.load.busy_ns) = (1000, 1000, busy_ms * 1_000_000);
+        report.total.send_delay.record(1_000, 1000 - late_messages);
+        report.total.send_delay.record(2_000_000, late_messages);
+        Run::of(&parse(flags), &report).unwrap().0.mark
+    }
+
+    #[test]
+    fn a_generator_that_hardly_waits_is_the_bottleneck() {
+        assert_eq!([mark("", 500, 0), mark("", 950, 0)], [None, Some(Mark::GeneratorBound)]);
+    }
+
+    #[test]
+    fn at_a_fixed_rate_spinning_is_no_fault_but_lateness_is() {
+        assert_eq!([mark("-r 1000", 1000, 5), mark("-r 1000", 1000, 20)], [None, Some(Mark::MissedSchedule)]);
+    }
+
+    #[test]
+    fn messages_that_never_left_missed_the_schedule() {
+        assert_eq!(mark("-r 2000", 1000, 0), Some(Mark::MissedSchedule));
+    }
+}

@@ -1,0 +1,95 @@
+//! The standard workloads. Each is a line of the generator's own flags, so that anyone can run one by itself.
+
+use clap::Parser;
+
+use super::contender::Contender;
+use super::results::Settings;
+use crate::{ExchangeType, Workload};
+
+pub const LATENCY: &str = "latency";
+/// In messages a second. A broker leaves the sweep at the first that it does not keep up with.
+pub const SWEEP_RATES: [u32; 12] =
+    [2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000];
+
+/// What a workload is there to show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Throughput,
+    Latency,
+    Sweep,
+}
+
+pub struct Standard {
+    pub name: &'static str,
+    pub goal: Goal,
+    queues: u16,
+    flags: &'static str,
+    pub about: &'static str,
+}
+
+#[rustfmt::skip]
+pub const ALL: [Standard; 12] = {
+    use Goal::{Latency, Sweep, Throughput};
+    const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> Standard {
+        Standard { name, goal, queues, flags, about }
+    }
+    [
+        row("small", Throughput, 1, "-s 16 -a",
+            "16 B, no acks"),
+        row("work-queue", Throughput, 1, "-s 1024 -q 1000",
+            "1 KiB, each message acked, prefetch 1,000"),
+        row("large", Throughput, 1, "-s 65536 -a --max-in-flight 200",
+            "64 KiB, no acks"),
+        row("fanout", Throughput, 10, "-s 256 -a -y 10 -t fanout --max-in-flight 2000",
+            "256 B to 10 queues"),
+        row("topic", Throughput, 10, "-s 256 -a -y 10 -t topic --bindings 10000 --max-in-flight 2000",
+            "256 B, 10,000 bindings, a new key each time"),
+        row("many", Throughput, 200, "-s 256 -x 200 -y 200 -c 1 -q 10",
+            "200 publishers that await each confirm, 200 consumers"),
+        row("two-shards", Throughput, 5, "-s 256 -x 7 -y 5 -q 1000 -A 100",
+            "256 B, 7 publishers, 5 queues: work for several cores"),
+        row("durable", Throughput, 1, "-s 1024 -f persistent -c 1000 -q 1000 -A 100",
+            "1 KiB, persistent, 1,000 confirms in flight"),
+        row("durable-fill", Throughput, 1, "-s 1024 -f persistent -c 1000 -y 0",
+            "1 KiB, persistent, confirmed, no consumer"),
+        row(LATENCY, Latency, 1, "-s 256 -a -r 5000",
+            "256 B at 5,000 messages a second"),
+        row("rpc", Latency, 1, "-s 256 -a --rpc 1",
+            "256 B round trips by direct reply-to, one at a time"),
+        row("sweep", Sweep, 1, "-s 256 -a --max-in-flight 50000",
+            "256 B at one fixed rate after another"),
+    ]
+};
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().map(|standard| standard.name)
+}
+
+impl Standard {
+    /// The flags for one broker. `label` names the queues and the exchange.
+    pub fn flags(&self, label: &str, rate: Option<u32>, broker: &Contender, settings: &Settings) -> String {
+        let Settings { time_s, warm_up_s, .. } = settings;
+        let queues = format!("--queue-pattern {label}-%d --queue-pattern-from 1 --queue-pattern-to {}", self.queues);
+        let own = parse(&format!("{} {queues}", self.flags));
+        let exchange = if own.exchange_type == ExchangeType::Direct { "amq.default" } else { label };
+        let needs_quorum = own.is_persistent() && broker.syncs_only_quorum_queues;
+        let mut flags = vec![self.flags.to_owned()];
+        flags.extend(rate.map(|rate| format!("-r {rate}")));
+        flags.push(if needs_quorum { "--quorum-queue" } else { "--durable --auto-delete false" }.into());
+        flags.push(format!("-e {exchange} {queues}"));
+        flags.push(format!("--delete --stall-timeout 30 --warm-up {warm_up_s} -z {time_s}"));
+        flags.extend(settings.threads.map(|threads| format!("--threads {threads}")));
+        flags.join(" ")
+    }
+}
+
+/// For flags that come from this module.
+pub fn parse(flags: &str) -> Workload {
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        workload: Workload,
+    }
+    let words = ["springhare-loadgen"].into_iter().chain(flags.split_whitespace());
+    Line::try_parse_from(words).expect("the standard workloads have valid flags").workload
+}

@@ -1,0 +1,41 @@
+//! A real springhare in the test's own process.
+
+use std::net::TcpListener;
+
+use springhare::catalog::Definition;
+use springhare::connection::Settings;
+use springhare::network::{Acceptor, Preamble};
+use springhare::shard::{Options, Server};
+use tempfile::TempDir;
+
+pub struct Springhare {
+    pub uri: String,
+    running: Option<(Acceptor, Server, TempDir)>,
+}
+
+impl Springhare {
+    pub fn start(shards: usize) -> Self {
+        let data = TempDir::new().unwrap();
+        let options = Options {
+            seed: Definition::defaults(),
+            shards,
+            settings: Settings::default(),
+            data_dir: data.path().into(),
+            memory_limit_bytes: 1 << 30,
+            disk_free_limit_bytes: 0,
+            store: Default::default(),
+        };
+        let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let uri = format!("amqp://{}", listener.local_addr().unwrap());
+        let acceptor = Acceptor::start(listener, Preamble::default(), server.remote()).unwrap();
+        Self { uri, running: Some((acceptor, server, data)) }
+    }
+}
+
+impl Drop for Springhare {
+    fn drop(&mut self) {
+        let (acceptor, server, _data) = self.running.take().unwrap();
+        drop(acceptor);
+        server.stop().unwrap();
+    }
+}
