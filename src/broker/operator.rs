@@ -6,7 +6,7 @@ use crate::command::{Answer, Callback, Command, Proposer, Sender, Ticket};
 use crate::connection::ConnectionFacts;
 use crate::id::{ConnectionId, QueueId};
 use crate::message::Message;
-use crate::queue::{Entry, QueueFacts, Strand, Vitals};
+use crate::queue::{Entry, Pulse, Queue, QueueFacts, Strand, Vitals};
 
 /// How many queues or connections one step looks at.
 const STEP: usize = 512;
@@ -45,12 +45,11 @@ impl Operator<'_> {
     }
 
     pub fn queues(&self, from: usize) -> Part<QueueFacts> {
-        self.0.queues.facts(from..from + STEP, true)
+        self.0.queues.describe(from..from + STEP, |queue| Some(queue.facts(&self.0.queues.storage)))
     }
 
-    /// Leaves out those whose figures are all zero.
-    pub fn touched_queues(&self, from: usize) -> Part<QueueFacts> {
-        self.0.queues.facts(from..from + 4 * STEP, false)
+    pub fn pulses(&self, from: usize) -> Part<Pulse> {
+        self.0.queues.describe(from..from + 2 * STEP, Queue::pulse)
     }
 
     pub fn queue(&self, id: QueueId) -> Option<QueueFacts> {

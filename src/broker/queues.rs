@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, PlacedQueue};
 use crate::command::{Callback, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
 use crate::id::{Millis, QueueId, ShardId};
 use crate::message::{Copier, Message};
-use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, QueueFacts, Recovered, Storage, Strand};
+use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered, Storage, Strand};
 
 /// Messages that outlast two sweeps are copied out of their receive buffers. A sweep comes after this much time or
 /// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
@@ -109,15 +109,9 @@ impl Queues {
         Some(&*self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
     }
 
-    pub fn facts(&self, keys: Range<usize>, with_untouched: bool) -> Part<QueueFacts> {
-        let queues = keys
-            .clone()
-            .filter_map(|key| self.table.get(key))
-            .filter(|queue| queue.is_in_use() && (with_untouched || !queue.is_untouched()));
-        (
-            queues.map(|queue| queue.facts(&self.storage)).collect(),
-            (keys.end < self.table.capacity()).then_some(keys.end),
-        )
+    pub fn describe<T>(&self, keys: Range<usize>, describe: impl Fn(&Queue) -> Option<T>) -> Part<T> {
+        let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
+        (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
     pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, show: Callback<Vec<Entry>>) {

@@ -19,8 +19,10 @@ use crate::store::{Event, Store};
 
 /// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
 const EFFORT_PER_STEP: usize = 512;
-/// The steps that one connection gets in a turn.
-const STEPS_PER_TURN: usize = 16;
+/// The steps that one connection gets in a turn, and in one that has a short read to answer, which may be in a hurry.
+const STEPS_PER_TURN: usize = 8;
+const STEPS_PER_HURRIED_TURN: usize = 2;
+const SHORT_READ_BYTES: usize = 1024;
 /// Commands cause commands: a publish a delivery, and that its settlement. This many rounds follow each step.
 const ROUNDS_PER_STEP: usize = 4;
 /// How often connections check their heartbeats and deadlines.
@@ -66,6 +68,7 @@ pub struct Broker {
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
     next_tick: Millis,
+    steps: usize,
 }
 
 impl Broker {
@@ -83,6 +86,7 @@ impl Broker {
             inbox: Inbox::new(shards),
             spares: Vec::new(),
             next_tick: now,
+            steps: STEPS_PER_TURN,
         }
     }
 
@@ -108,6 +112,9 @@ impl Broker {
 
     pub fn receive(&mut self, slot: u32, bytes: Bytes) {
         if let Some(connection) = self.connections.activate(slot) {
+            if bytes.len() < SHORT_READ_BYTES {
+                self.steps = STEPS_PER_HURRIED_TURN;
+            }
             connection.receive(bytes, self.commons.now);
         }
     }
@@ -202,9 +209,9 @@ impl Broker {
         }
         self.take_store_events();
         self.execute_own();
-        let mut index = 0;
+        let (mut index, steps) = (0, std::mem::replace(&mut self.steps, STEPS_PER_TURN));
         while index < self.connections.active_count() {
-            for _ in 0..STEPS_PER_TURN {
+            for _ in 0..steps {
                 self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());
                 self.execute_own();
                 if !self.connections.nth_active(index).can_advance() {
@@ -253,7 +260,7 @@ impl Broker {
         for command in commands.drain(..) {
             self.execute(command);
         }
-        let is_of_ordinary_size = commands.capacity() <= 2 * EFFORT_PER_STEP * STEPS_PER_TURN;
+        let is_of_ordinary_size = commands.capacity() <= 4 * EFFORT_PER_STEP * STEPS_PER_TURN;
         if is_of_ordinary_size && self.spares.len() < 4 {
             self.spares.push(commands);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use axum::Json;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -116,7 +116,14 @@ pub fn no_access_to_vhost() -> Error {
 }
 
 pub fn reply(value: impl Serialize) -> Reply {
-    Ok(Json(value).into_response())
+    reply_of_about(128, value)
+}
+
+/// A long list is written faster into a vector that has room than through axum's `Json`.
+pub fn reply_of_about(bytes: usize, value: impl Serialize) -> Reply {
+    let mut json = Vec::with_capacity(bytes);
+    serde_json::to_writer(&mut json, &value).map_err(|error| Error::Unavailable(error.to_string()))?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 pub fn done() -> Reply {

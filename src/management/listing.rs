@@ -6,10 +6,12 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::call::{Call, Reply, reply};
+use super::call::{Call, Reply, reply, reply_of_about};
 use super::error::{Error, Result};
 use crate::catalog::Pattern;
 
+/// More than most rows take.
+const ROW_BYTES: usize = 1200;
 const PAGE_SIZE: usize = 100;
 const LARGEST_PAGE: usize = 500;
 
@@ -111,7 +113,7 @@ pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
     if call.flag("sort_reverse") {
         items.reverse();
     }
-    let Some((page, page_size)) = paging else { return reply(items) };
+    let Some((page, page_size)) = paging else { return reply_of_about(items.len() * ROW_BYTES, items) };
     let (filtered_count, start) = (items.len(), (page - 1).saturating_mul(page_size));
     if page > 1 && start >= filtered_count {
         let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {filtered_count}");

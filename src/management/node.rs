@@ -154,18 +154,26 @@ impl Node {
         self.request(shard, |operator, answer| answer.call(question(operator))).await.ok_or_else(Error::stopping)
     }
 
-    /// A list from all shards, a part at a time.
-    pub(super) async fn gather<T: Send + 'static>(&self, part: fn(Operator<'_>, usize) -> Part<T>) -> Result<Vec<T>> {
-        let mut all = Vec::new();
+    /// Goes through a list on all shards, a part at a time.
+    pub(super) async fn visit<T: Send + 'static>(
+        &self,
+        part: fn(Operator<'_>, usize) -> Part<T>,
+        mut take: impl FnMut(T),
+    ) -> Result<()> {
         for shard in self.remote.shards() {
             let mut next = Some(0);
             while let Some(from) = next {
                 let found;
                 (found, next) = self.ask(shard, move |operator| part(operator, from)).await?;
-                all.extend(found);
+                found.into_iter().for_each(&mut take);
             }
         }
-        Ok(all)
+        Ok(())
+    }
+
+    pub(super) async fn gather<T: Send + 'static>(&self, part: fn(Operator<'_>, usize) -> Part<T>) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.visit(part, |item| all.push(item)).await.map(|()| all)
     }
 }
 

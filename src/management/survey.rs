@@ -13,7 +13,7 @@ use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
 use crate::connection::{ConnectionFacts, Quota};
 use crate::id::{ChannelId, ConnectionId, Name, QueueId, ShardId};
-use crate::queue::{QueueFacts, Vitals};
+use crate::queue::{Pulse, QueueFacts, Vitals};
 use crate::statistics::Traffic;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -87,14 +87,26 @@ impl Node {
     /// With the hidden ones.
     pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
         let queues = self.gather(|shard, from| shard.queues(from)).await?;
-        self.sample_queues(&queues);
+        let mut histories = self.histories();
+        histories.queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
+        histories.vhost_depths.record(depths_by_vhost(&queues).into_iter());
         Ok(queues)
     }
 
-    fn sample_queues(&self, queues: &[QueueFacts]) {
+    /// This runs with nobody asking, so it takes no more than it needs.
+    async fn sample_queues(&self) -> Result<()> {
+        let (mut figures, mut vhosts) = (HashMap::default(), HashMap::<_, Depth>::default());
+        figures.reserve(self.histories().queues.len());
+        let take = |Pulse { id, ready, unacked, traffic, vhost }| {
+            let depth = Depth { ready, unacked };
+            figures.insert(id, (depth, traffic));
+            vhost.map(|vhost| vhosts.entry(vhost).or_default()).into_iter().for_each(|sum| *sum = *sum + depth);
+        };
+        self.visit(|shard, from| shard.pulses(from), take).await?;
         let mut histories = self.histories();
-        histories.queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
-        histories.vhost_depths.record(depths_by_vhost(queues).into_iter());
+        histories.queues.push(figures);
+        histories.vhost_depths.push(vhosts);
+        Ok(())
     }
 
     pub(super) async fn connections(&self) -> Result<Vec<ConnectionFacts>> {
@@ -150,7 +162,7 @@ impl Node {
     pub(super) async fn sample_if_stale(&self) -> Result<()> {
         self.churn();
         if self.histories().queues.is_stale() {
-            self.sample_queues(&self.gather(|shard, from| shard.touched_queues(from)).await?);
+            self.sample_queues().await?;
         }
         if self.histories().connections.is_stale() {
             self.connections().await?;

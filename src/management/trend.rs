@@ -38,9 +38,18 @@ impl<K: Hash + Eq, T: Copy + Default + PartialEq> History<K, T> {
     /// Takes the figures of all objects as a sample, unless the last is too young.
     pub fn record(&mut self, figures: impl Iterator<Item = (K, T)>) {
         if self.0[1].at.elapsed() >= SHORTEST {
-            self.0.swap(0, 1);
-            self.0[1] = Sample { at: Instant::now(), figures: figures.filter(|it| it.1 != T::default()).collect() };
+            self.push(figures.filter(|it| it.1 != T::default()).collect());
         }
+    }
+
+    pub fn push(&mut self, figures: HashMap<K, T>) {
+        self.0.swap(0, 1);
+        self.0[1] = Sample { at: Instant::now(), figures };
+    }
+
+    /// How many objects the last sample has.
+    pub fn len(&self) -> usize {
+        self.0[1].figures.len()
     }
 
     /// What gives each object's figures their trend.

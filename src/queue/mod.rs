@@ -37,4 +37,4 @@ pub use recovered::Recovered;
 pub use run::{Fetched, Tally};
 pub use state::{Context, Queue};
 pub use storage::{Storage, Vitals};
-pub use survey::{QueueFacts, Sight, Strand};
+pub use survey::{Pulse, QueueFacts, Sight, Strand};

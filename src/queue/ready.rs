@@ -18,8 +18,8 @@ const URGENT_PER_NORMAL: u8 = 2;
 
 #[derive(Debug)]
 pub struct Ready {
-    /// Priority 0, which is all that most queues have.
-    normal: Level,
+    /// Priority 0, which is all that most queues have. An idle queue has not even that.
+    normal: Option<Box<Level>>,
     /// None of these is empty.
     urgent: BTreeMap<u8, Box<Level>>,
     tally: Tally,
@@ -31,7 +31,7 @@ pub struct Ready {
 impl Ready {
     pub fn new(shares_turns: bool, now: Millis) -> Self {
         Self {
-            normal: Level::new(0),
+            normal: None,
             urgent: BTreeMap::new(),
             tally: Tally::default(),
             streak: shares_turns.then_some(0),
@@ -68,16 +68,20 @@ impl Ready {
     }
 
     pub fn level(&self, priority: u8) -> Option<&Level> {
-        if priority == 0 { Some(&self.normal) } else { self.urgent.get(&priority).map(Box::as_ref) }
+        if priority == 0 { self.normal.as_deref() } else { self.urgent.get(&priority).map(Box::as_ref) }
     }
 
     pub fn returned(&self) -> impl Iterator<Item = &Entry> {
-        self.urgent.values().map(Box::as_ref).chain([&self.normal]).flat_map(|level| level.returned().iter())
+        self.urgent.values().map(Box::as_ref).chain(self.normal.as_deref()).flat_map(|level| level.returned().iter())
     }
 
     /// The highest priority first.
     pub fn levels_by_priority(&self) -> impl Iterator<Item = (u8, &Level)> {
-        self.urgent.iter().rev().map(|(priority, level)| (*priority, &**level)).chain([(0, &self.normal)])
+        self.urgent
+            .iter()
+            .rev()
+            .map(|(priority, level)| (*priority, &**level))
+            .chain(self.normal.as_deref().map(|level| (0, level)))
     }
 
     pub fn returned_count(&self, priority: u8) -> u64 {
@@ -88,7 +92,7 @@ impl Ready {
     #[inline]
     fn change<T>(&mut self, priority: u8, change: impl FnOnce(&mut Level) -> T) -> T {
         let level = match priority {
-            0 => &mut self.normal,
+            0 => self.normal.get_or_insert_with(|| Box::new(Level::new(0))),
             _ => self.urgent.entry(priority).or_insert_with(|| Box::new(Level::new(priority))),
         };
         let before = level.tally();
@@ -105,6 +109,7 @@ impl Ready {
     pub fn lane_for(&self, entry: &Entry, shelf: &Shelf<'_>) -> Lane {
         match self.level(entry.priority) {
             Some(level) => level.lane_for(entry, shelf),
+            None if entry.due == 0 => Lane::new(Purpose::Ready, entry.priority.into()),
             None => Level::new(entry.priority).lane_for(entry, shelf),
         }
     }
@@ -120,7 +125,8 @@ impl Ready {
 
     #[inline]
     fn whose_turn(&self) -> u8 {
-        let is_normals_turn = || self.streak == Some(URGENT_PER_NORMAL) && self.normal.tally().count > 0;
+        let is_normals_turn =
+            || self.streak == Some(URGENT_PER_NORMAL) && self.normal.as_ref().is_some_and(|it| it.tally().count > 0);
         self.urgent.last_key_value().filter(|_| !is_normals_turn()).map_or(0, |(priority, _)| *priority)
     }
 
@@ -128,7 +134,7 @@ impl Ready {
     #[inline]
     pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
         match self.whose_turn() {
-            0 => self.normal.front(shelf),
+            0 => self.normal.as_mut()?.front(shelf),
             priority => self.urgent.get_mut(&priority)?.front(shelf),
         }
     }
@@ -165,7 +171,7 @@ impl Ready {
 
     /// The lowest priority first.
     fn levels(&mut self) -> impl Iterator<Item = &mut Level> {
-        [&mut self.normal].into_iter().chain(self.urgent.values_mut().map(Box::as_mut))
+        self.normal.as_deref_mut().into_iter().chain(self.urgent.values_mut().map(Box::as_mut))
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
@@ -182,6 +188,7 @@ impl Ready {
     }
 
     pub fn shrink(&mut self) {
+        self.normal.take_if(|level| level.tally().count == 0);
         self.levels().for_each(Level::shrink);
     }
 }

@@ -13,7 +13,7 @@ use super::ready::Ready;
 use super::recovered::Recovered;
 use super::run::{Fetched, Tally};
 use super::storage::{Shelf, Storage};
-use super::survey::{self, QueueFacts, Strand, Survey};
+use super::survey::{self, Pulse, QueueFacts, Strand, Survey};
 use super::unacked::Unacked;
 use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, Policies, QueueKind, QueueSettings};
 use crate::command::{
@@ -360,6 +360,9 @@ impl Queue {
                 deliver(entry, consumer, false, (&mut self.unacked, &mut self.traffic), &mut shelf, context.outbox);
             }
         }
+        if self.is_swept && self.ready.tally().count == 0 {
+            self.ready.shrink();
+        }
     }
 
     #[inline(always)]
@@ -480,9 +483,17 @@ impl Queue {
         shelf.storage.store.drop_owner(shelf.queue.0);
     }
 
-    /// Whether it has never had a message, nor been asked for one.
-    pub fn is_untouched(&self) -> bool {
-        self.traffic == Traffic::default() && self.ready.tally().count == 0
+    /// What its rates are made from, unless it is all zero.
+    pub fn pulse(&self) -> Option<Pulse> {
+        let (ready, unacked, queue) = (self.ready_count(), self.unacked.tally().count, &self.placed.definition);
+        let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
+        (ready > 0 || self.traffic != Traffic::default()).then_some(Pulse {
+            id: self.id(),
+            ready,
+            unacked,
+            traffic: self.traffic,
+            vhost,
+        })
     }
 
     pub fn survey(&self) -> Survey<'_> {

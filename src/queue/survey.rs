@@ -11,7 +11,7 @@ use super::run::{Fetched, Run, Tally};
 use super::storage::{Shelf, Storage};
 use crate::catalog::{PlacedQueue, Policies};
 use crate::command::SubscriptionKey;
-use crate::id::{ChannelId, QueueId};
+use crate::id::{ChannelId, Name, QueueId};
 use crate::statistics::Traffic;
 
 /// The most that one look copies, beyond its first message.
@@ -35,6 +35,17 @@ pub struct QueueFacts {
     pub single_active: Option<(ChannelId, SubscriptionKey)>,
 
     pub traffic: Traffic,
+}
+
+/// The figures of a queue that have a rate.
+#[derive(Debug)]
+pub struct Pulse {
+    pub id: QueueId,
+    pub ready: u64,
+    pub unacked: u64,
+    pub traffic: Traffic,
+    /// The vhost to whose backlog it adds, if any.
+    pub vhost: Option<Name>,
 }
 
 /// Messages that lie in order of position. Merging the strands of a group by position gives their order in the queue.
