@@ -8,6 +8,7 @@ use crate::session::Session;
 use crate::{Error, ExchangeType, Workload};
 
 const MAX_QUEUES: u32 = 1_000_000;
+const BINDINGS_PER_ANSWER: usize = 100;
 
 pub struct Topology {
     pub exchange: String,
@@ -223,14 +224,18 @@ impl Topology {
             queue.name = name.ok_or(Error::Unexpected("answer to QueueDeclare"))?;
         }
         for (index, Queue { name: queue, .. }) in self.queues.iter().enumerate().filter(|_| !exchange.is_empty()) {
-            for routing_key in &self.binding_keys(index) {
-                session.call(&Method::QueueBind {
-                    queue,
-                    exchange,
-                    routing_key,
-                    nowait: false,
-                    arguments: Table::EMPTY,
-                })?;
+            for batch in self.binding_keys(index).chunks(BINDINGS_PER_ANSWER) {
+                for (number, routing_key) in (1..).zip(batch) {
+                    let nowait = number < batch.len();
+                    session.send(&Method::QueueBind {
+                        queue,
+                        exchange,
+                        routing_key,
+                        nowait,
+                        arguments: Table::EMPTY,
+                    })?;
+                }
+                session.answer("QueueBind")?;
             }
         }
         Ok(())
