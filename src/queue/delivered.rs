@@ -17,10 +17,14 @@ pub struct Delivered(BTreeMap<Place, u64>);
 
 impl Delivered {
     pub fn recover(recovered: &Recovered) -> Self {
-        let everything =
-            || recovered.lanes.iter().map(|(lane, it)| (Place { lane: *lane, seq: it.seqs.start }, it.seqs.end));
-        let note = recovered.records_in(Lane::DELIVERED).next();
-        note.map_or_else(|| Self(everything().collect()), |note| Self::decode(&note.payload))
+        let lanes = recovered.lanes.iter().map(|(lane, summary)| (*lane, summary.seqs.clone()));
+        let Some(note) = recovered.records_in(Lane::DELIVERED).next() else {
+            return Self(lanes.map(|(lane, seqs)| (Place { lane, seq: seqs.start }, seqs.end)).collect());
+        };
+        // In a queue that has moved to another log, new messages take the numbers of the last ones that were acked.
+        let (mut delivered, live) = (Self::decode(&note.payload), BTreeMap::from_iter(lanes));
+        delivered.trim(|lane| live.get(&lane).cloned().unwrap_or_default());
+        delivered
     }
 
     /// Leaves the note of a clean stop, at which clients have `seen` these entries as well.

@@ -183,6 +183,11 @@ pub fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[test]
+fn a_new_message_in_a_queue_that_has_changed_shards_is_not_flagged_as_redelivered() {
+    live(World::new(1_000_387));
+}
+
+#[test]
 fn no_crash_loses_a_confirmed_message_or_brings_back_a_purged_one() {
     let (mut seed, mut crashes) = (setting("SPRINGHARE_SEED", 1), 0);
     while crashes < setting("SPRINGHARE_CRASHES", 1000) {
