@@ -2,6 +2,9 @@
 //!
 //! The kernel picks one when data arrives. What it filled is split off as shared `Bytes` for messages to point into,
 //! and the rest is offered again at the end of the turn: whole, if by then no message is left in it.
+//!
+//! The kernel takes them in turn, so a shard offers only as many as it has needed lately. A few stay in the
+//! processor's cache, where all of them would not.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,6 +20,8 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 pub const GROUP: u16 = 0;
 /// The most reads in one turn. A power of two, as the kernel demands.
 pub const COUNT: u16 = 32;
+/// The fewest that are offered.
+const MIN_COUNT: usize = 2;
 /// The most that one connection is read in one turn.
 const BUFFER_BYTES: usize = 256 << 10;
 /// A smaller rest is not worth a read.
@@ -30,7 +35,10 @@ pub struct Buffers {
     tail: u16,
     /// By buffer id. Never dropped: closing a ring does not wait for the kernel to be done with them.
     offered: ManuallyDrop<Vec<BytesMut>>,
-    filled: Vec<u16>,
+    /// The ids that are not in the ring. The last has been filled most recently.
+    resting: Vec<u16>,
+    /// How many the ring should have.
+    wanted: usize,
     retired: VecDeque<BytesMut>,
 }
 
@@ -45,7 +53,8 @@ impl Buffers {
             NonNull::new_unchecked(ring.cast())
         };
         let offered = ManuallyDrop::new((0..COUNT).map(|_| BytesMut::with_capacity(BUFFER_BYTES)).collect());
-        let mut buffers = Self { ring, tail: 0, offered, filled: (0..COUNT).collect(), retired: VecDeque::new() };
+        let mut buffers =
+            Self { ring, tail: 0, offered, resting: (0..COUNT).collect(), wanted: 0, retired: VecDeque::new() };
         buffers.offer();
         Ok(buffers)
     }
@@ -53,16 +62,21 @@ impl Buffers {
     /// # Safety
     /// A completion must have said that the kernel wrote `length` bytes to the buffer `id`.
     pub unsafe fn take(&mut self, id: u16, length: usize) -> Bytes {
-        self.filled.push(id);
+        self.resting.push(id);
         let buffer = &mut self.offered[usize::from(id)];
         // SAFETY: The kernel has initialised that many bytes, within the capacity that it was offered.
         unsafe { buffer.set_len(length) };
         buffer.split().freeze()
     }
 
-    /// Gives the kernel a buffer for each one that it has filled.
+    /// Fills up the ring: generously after a turn that has emptied it, and else a little less each time.
     pub fn offer(&mut self) {
-        for id in self.filled.drain(..) {
+        let count = usize::from(COUNT);
+        let wanted = if self.resting.len() == count { 4 * self.wanted } else { self.wanted - 1 };
+        self.wanted = wanted.clamp(MIN_COUNT, count);
+        while count - self.resting.len() < self.wanted
+            && let Some(id) = self.resting.pop()
+        {
             let buffer = &mut self.offered[usize::from(id)];
             if !buffer.try_reclaim(BUFFER_BYTES) && buffer.capacity() < MIN_BYTES {
                 let free = self.retired.iter_mut().position(|retired| retired.try_reclaim(BUFFER_BYTES));
