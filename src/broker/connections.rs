@@ -51,6 +51,11 @@ impl Connections {
         self.activate(slot as u32);
     }
 
+    pub fn remove(&mut self, slot: u32) -> Connection {
+        self.active.retain(|active| *active != slot);
+        self.table.remove(slot as usize).connection
+    }
+
     #[inline]
     pub fn activate(&mut self, slot: u32) -> Option<&mut Connection> {
         let entry = self.table.get_mut(slot as usize)?;

@@ -12,17 +12,18 @@ use super::recovery::Inheritance;
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, Effect};
 use crate::command::{Answer, CatalogCommand, Command, Outbox};
-use crate::connection::{Connection, Context, Entrance, Names, Settings};
+use crate::connection::{Connection, Context, Entrance, Names, Residents, Settings};
 use crate::id::{ConnectionId, Millis, QueueId, ShardId};
 use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
 use crate::store::{Event, Store};
 
 /// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
 const EFFORT_PER_STEP: usize = 512;
-/// The steps that one connection gets in a turn, and in one that has a short read to answer, which may be in a hurry.
+/// The steps that one connection gets in a turn, and for a while after a short read, whose sender may be in a hurry.
 const STEPS_PER_TURN: usize = 8;
 const STEPS_PER_HURRIED_TURN: usize = 2;
 const SHORT_READ_BYTES: usize = 1024;
+const HURRY_MILLIS: u64 = 20;
 /// Commands cause commands: a publish a delivery, and that its settlement. This many rounds follow each step.
 const ROUNDS_PER_STEP: usize = 4;
 /// How often connections check their heartbeats and deadlines.
@@ -68,7 +69,9 @@ pub struct Broker {
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
     next_tick: Millis,
-    steps: usize,
+    hurries_until: Millis,
+    /// What every connection is told once the broker stops.
+    stops_because: Option<String>,
 }
 
 impl Broker {
@@ -86,7 +89,8 @@ impl Broker {
             inbox: Inbox::new(shards),
             spares: Vec::new(),
             next_tick: now,
-            steps: STEPS_PER_TURN,
+            hurries_until: now,
+            stops_because: None,
         }
     }
 
@@ -104,16 +108,41 @@ impl Broker {
 
     /// Returns the new connection's slot.
     pub fn accept(&mut self, entrance: Entrance) -> u32 {
-        let id =
-            ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.commons.names.serial() };
+        let id = self.next_connection_id();
         self.connections.insert(Connection::new(id, entrance, &mut self.commons.context()));
         id.slot
+    }
+
+    /// From now on the connection may name a [`Connection::destination`], and must then be taken there.
+    pub fn let_move(&mut self, slot: u32, residents: Residents) {
+        if let Some(connection) = self.connections.activate(slot) {
+            connection.let_move(residents);
+        }
+    }
+
+    pub fn send_off(&mut self, slot: u32) -> Connection {
+        self.connections.remove(slot)
+    }
+
+    /// Takes in a connection that another shard has sent off. Returns its new slot.
+    pub fn welcome(&mut self, mut connection: Connection) -> u32 {
+        let id = self.next_connection_id();
+        connection.arrive(id, &mut self.commons.context());
+        if let Some(reason) = &self.stops_because {
+            connection.force_close(reason, &mut self.commons.context());
+        }
+        self.connections.insert(connection);
+        id.slot
+    }
+
+    fn next_connection_id(&mut self) -> ConnectionId {
+        ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.commons.names.serial() }
     }
 
     pub fn receive(&mut self, slot: u32, bytes: Bytes) {
         if let Some(connection) = self.connections.activate(slot) {
             if bytes.len() < SHORT_READ_BYTES {
-                self.steps = STEPS_PER_HURRIED_TURN;
+                self.hurries_until = self.commons.now + HURRY_MILLIS;
             }
             connection.receive(bytes, self.commons.now);
         }
@@ -131,7 +160,7 @@ impl Broker {
     }
 
     pub fn close_connections(&mut self, reason: &str) {
-        self.queues.storage.is_stopping = true;
+        (self.queues.storage.is_stopping, self.stops_because) = (true, Some(reason.into()));
         self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
     }
 
@@ -209,7 +238,8 @@ impl Broker {
         }
         self.take_store_events();
         self.execute_own();
-        let (mut index, steps) = (0, std::mem::replace(&mut self.steps, STEPS_PER_TURN));
+        let steps = if self.commons.now < self.hurries_until { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN };
+        let mut index = 0;
         while index < self.connections.active_count() {
             for _ in 0..steps {
                 self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());

@@ -5,14 +5,16 @@
 
 use foldhash::HashMap;
 
+use super::Names;
 use super::channel::{Channel, Fault, WholePublish};
 use super::facts::ChannelFacts;
 use super::session::{Context, Session};
 use super::set_aside::SetAside;
 use crate::command::ToChannel;
-use crate::id::{ChannelId, Millis};
+use crate::id::{ChannelId, ConnectionId, Millis};
 use crate::limits;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, method};
+use crate::statistics::SharedTraffic;
 
 #[derive(Debug)]
 struct Slot {
@@ -68,6 +70,18 @@ impl Channels {
     #[inline]
     pub fn has_too_much_set_aside(&self) -> bool {
         self.set_aside_bytes >= limits::SET_ASIDE_BYTES
+    }
+
+    /// Whether no channel has begun anything that it has not finished.
+    pub fn are_idle(&self) -> bool {
+        self.slots.values().all(|slot| slot.set_aside.is_empty() && slot.channel.is_between_methods())
+    }
+
+    /// Their connection has moved to another shard, which has these counts for their vhost.
+    pub fn arrive(&mut self, connection: ConnectionId, vhost: &SharedTraffic, names: &mut Names) {
+        for (&number, slot) in &mut self.slots {
+            slot.channel.arrive(ChannelId { number, serial: names.serial(), ..connection.control_channel() }, vhost);
+        }
     }
 
     pub fn can_resume(&self) -> bool {

@@ -9,6 +9,7 @@ mod channels;
 mod facts;
 mod handshake;
 mod heartbeat;
+mod home;
 mod input;
 mod names;
 mod origin;
@@ -23,6 +24,7 @@ mod throttles;
 
 pub use census::{Census, Churn, Quota};
 pub use facts::{ChannelFacts, ConnectionFacts, ConsumerFacts};
+pub use home::Residents;
 pub use names::Names;
 pub use origin::{Entrance, Origin, TlsFacts};
 pub use output::Output;

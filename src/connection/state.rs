@@ -9,6 +9,7 @@ use super::channel::{Fault, WholePublish};
 use super::channels::Channels;
 use super::handshake::{Failure, Handshake, Progress};
 use super::heartbeat::Heartbeat;
+use super::home::{self, Home, Residents};
 use super::input::Input;
 use super::session::{Role, Session};
 use super::{ConnectionFacts, Context, Entrance, Output};
@@ -53,6 +54,10 @@ pub struct Connection {
     heartbeat: Heartbeat,
     /// When the handshake, or the wait for a closing peer, is over.
     deadline: Millis,
+    /// Present for as long as it has used no queue, if it may move to another shard.
+    residents: Option<Residents>,
+    home: Option<Home>,
+    is_leaving: bool,
 }
 
 impl Connection {
@@ -76,6 +81,9 @@ impl Connection {
             peer_hung_up: false,
             heartbeat: Heartbeat::default(),
             deadline: context.now + context.settings.handshake_millis,
+            residents: None,
+            home: None,
+            is_leaving: false,
         };
         connection.review_access(context);
         connection
@@ -83,6 +91,25 @@ impl Connection {
 
     pub fn id(&self) -> ConnectionId {
         self.session.id
+    }
+
+    /// Lets it choose its shard when it first uses a queue.
+    pub fn let_move(&mut self, residents: Residents) {
+        self.residents = Some(residents);
+    }
+
+    /// The shard that it waits to be taken to.
+    pub fn destination(&self) -> Option<ShardId> {
+        self.home.as_ref().filter(|_| self.is_leaving).map(|home| home.shard)
+    }
+
+    /// It has been taken to its destination, and has a new id there.
+    pub fn arrive(&mut self, id: ConnectionId, context: &mut Context<'_>) {
+        (self.session.id, self.is_leaving) = (id, false);
+        if let Ok(vhost) = context.catalog.vhost(&self.session.vhost) {
+            self.channels.arrive(id, &vhost.traffic, context.names);
+        }
+        self.review_access(context);
     }
 
     /// `None` unless it is a client's, and open.
@@ -267,7 +294,7 @@ impl Connection {
     #[inline]
     fn may_parse(&self) -> bool {
         let is_closing = matches!(self.phase, Phase::ClosingChannels(_) | Phase::DeletingQueues(..) | Phase::Gone);
-        !is_closing && self.may_work() && !self.channels.has_too_much_set_aside()
+        !is_closing && !self.is_leaving && self.may_work() && !self.channels.has_too_much_set_aside()
     }
 
     fn parse(&mut self, until: usize, context: &mut Context<'_>) -> Result<(), DecodeError> {
@@ -297,6 +324,10 @@ impl Connection {
                 }
                 return Ok(());
             };
+            if self.residents.is_some() && self.leaves_before(frame, context) {
+                self.input.give_back(run, at);
+                return Ok(());
+            }
             at += self.take_frames(frame, &run, at, context);
             context.outbox.charge(1);
             if !self.may_parse() || context.outbox.effort() >= until {
@@ -304,6 +335,21 @@ impl Connection {
                 return Ok(());
             }
         }
+    }
+
+    /// Chooses its shard if `frame` is its first use of a queue. It can leave only while nothing here refers to it.
+    #[cold]
+    fn leaves_before(&mut self, frame: Frame<'_>, context: &Context<'_>) -> bool {
+        let (id, Phase::Open) = (self.session.id, &self.phase) else { return false };
+        let Ok(topology) = self.session.topology(context.catalog) else { return false };
+        let Some(wish) = home::wish(frame, topology, id.shard) else { return false };
+        // A frame that was pieced together from two reads cannot be given back in front of the second.
+        let is_free = self.input.is_used_up()
+            && self.channels.are_idle()
+            && context.catalog.exclusive_queues(id).next().is_none();
+        self.home = self.residents.take().map(|it| it.settle(id.shard, if is_free { wish } else { id.shard }));
+        self.is_leaving = self.home.as_ref().is_some_and(|home| home.shard != id.shard);
+        self.is_leaving
     }
 
     /// Handles `frame`, which lies at `at`, or the whole publish that it starts. Returns how many bytes that was.
@@ -402,7 +448,7 @@ impl Connection {
     }
 
     fn close(&mut self, farewell: Farewell, context: &mut Context<'_>) {
-        (self.phase, self.session.seats) = (Phase::ClosingChannels(farewell), None);
+        (self.phase, self.session.seats, self.is_leaving) = (Phase::ClosingChannels(farewell), None, false);
         // What it has set aside is little, and is all that it will ever publish.
         self.session.throttles = Default::default();
         self.channels.close_all(&mut self.session, context);

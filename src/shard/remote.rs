@@ -57,7 +57,7 @@ impl Remote {
         self.order(shard, Order::Operate(Box::new(step)));
     }
 
-    fn order(&self, shard: ShardId, order: Order) {
+    pub(super) fn order(&self, shard: ShardId, order: Order) {
         // A shard that has stopped needs no orders.
         let _ = self.orders[shard.index()].send(order);
         self.doorbells[shard.index()].ring();

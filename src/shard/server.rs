@@ -18,7 +18,7 @@ use super::remote::Remote;
 use super::turn::{Order, Shard, Wiring};
 use crate::broker::{self, Broker, Inheritance, Setup};
 use crate::catalog::{Catalog, Change, Definition};
-use crate::connection::Settings;
+use crate::connection::{Residents, Settings};
 use crate::id::ShardId;
 use crate::store::{self, FileDisk};
 
@@ -136,9 +136,20 @@ fn start_shards(
     let cores = core_affinity::get_core_ids().unwrap_or_default();
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
-    let (remote, mut executors) = (Remote::new(senders, doorbells.clone()), Vec::new());
+    let (remote, residents, mut executors) =
+        (Remote::new(senders, doorbells.clone()), Residents::default(), Vec::new());
     for (((id, links), inheritance), orders) in ShardId::all(count).zip(mesh(count)).zip(inheritances).zip(receivers) {
-        let wiring = Wiring { id, links, doorbells: doorbells.clone(), orders, clock, log: directory.log(id.index()) };
+        let wiring = Wiring {
+            id,
+            links,
+            doorbells: doorbells.clone(),
+            orders,
+            remote: remote.clone(),
+            residents: residents.clone(),
+            clock,
+            log: directory.log(id.index()),
+            spare_cores: cores.iter().skip(count).map(|core| core.id).collect(),
+        };
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| StartError::Shard(error.to_string()))?;
         // Shards that outnumber the cores are left to the scheduler.

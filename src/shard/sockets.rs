@@ -14,7 +14,8 @@ use super::remote::Arrival;
 use super::tls::Tls;
 use super::uring::{Event, Uring};
 use crate::broker::Broker;
-use crate::connection::{Connection, Output};
+use crate::connection::{Connection, Entrance, Output, Residents};
+use crate::id::ShardId;
 
 #[derive(Debug)]
 struct Socket {
@@ -29,6 +30,16 @@ struct Socket {
 }
 
 impl Socket {
+    fn new(stream: OwnedFd, tls: Option<Tls>) -> Self {
+        let (is_receiving, awaits_writable, has_unread_data, is_shut_for_writing) = Default::default();
+        Self { stream, tls, slot: None, is_receiving, awaits_writable, has_unread_data, is_shut_for_writing }
+    }
+
+    /// Whether the ring has no operation on it.
+    fn is_unused(&self) -> bool {
+        !self.is_receiving && !self.awaits_writable
+    }
+
     /// Returns whether output is left.
     fn write(&mut self, output: &mut Output) -> bool {
         if let Some(tls) = &mut self.tls {
@@ -79,6 +90,12 @@ impl Socket {
     }
 }
 
+/// A connection on its way to another shard, with its socket.
+pub struct Traveller {
+    socket: Socket,
+    connection: Connection,
+}
+
 #[derive(Debug, Default)]
 pub struct Sockets {
     table: Slab<Socket>,
@@ -86,26 +103,39 @@ pub struct Sockets {
     keys: Vec<u32>,
     /// Those with data for which no buffer was free, in the order in which they will get one.
     starved: VecDeque<u32>,
+    /// The slots of the connections that can be sent off now, and where to.
+    leaving: Vec<(u32, ShardId)>,
 }
 
 impl Sockets {
-    pub fn accept(&mut self, arrival: Arrival, broker: &mut Broker) {
+    pub fn accept(&mut self, arrival: Arrival, residents: &Residents, broker: &mut Broker) {
+        let is_client = matches!(arrival.entrance, Entrance::Network(_));
         let slot = broker.accept(arrival.entrance);
-        let key = self.table.insert(Socket {
-            stream: arrival.socket,
-            tls: arrival.tls.map(Tls::new),
-            slot: Some(slot),
-            is_receiving: false,
-            awaits_writable: false,
-            has_unread_data: false,
-            is_shut_for_writing: false,
-        });
+        if is_client {
+            broker.let_move(slot, residents.clone());
+        }
+        let socket = self.insert(slot, Socket::new(arrival.socket, arrival.tls.map(Tls::new)));
+        if socket.tls.is_some() {
+            // The handshake's last read may have brought the start of AMQP.
+            socket.receive(slot, Bytes::new(), broker);
+        }
+    }
+
+    pub fn next_traveller(&mut self, broker: &mut Broker) -> Option<(ShardId, Traveller)> {
+        let (slot, destination) = self.leaving.pop()?;
+        let socket = self.table.remove(self.keys[slot as usize] as usize);
+        Some((destination, Traveller { socket, connection: broker.send_off(slot) }))
+    }
+
+    pub fn welcome(&mut self, traveller: Traveller, broker: &mut Broker) {
+        self.insert(broker.welcome(traveller.connection), traveller.socket);
+    }
+
+    fn insert(&mut self, slot: u32, socket: Socket) -> &mut Socket {
+        let key = self.table.insert(Socket { slot: Some(slot), ..socket });
         self.keys.resize(self.keys.len().max(slot as usize + 1), 0);
         self.keys[slot as usize] = key as u32;
-        if self.table[key].tls.is_some() {
-            // The handshake's last read may have brought the start of AMQP.
-            self.table[key].receive(slot, Bytes::new(), broker);
-        }
+        &mut self.table[key]
     }
 
     pub fn has_starved(&self) -> bool {
@@ -161,6 +191,10 @@ impl Sockets {
             self.close_if_unused(key);
             return Ok(());
         }
+        if let Some(destination) = connection.destination().filter(|_| socket.is_unused()) {
+            self.leaving.push((connection.id().slot, destination));
+            return Ok(());
+        }
         if has_output && !std::mem::replace(&mut socket.awaits_writable, true) {
             uring.await_writable(&socket.stream, key)?;
         }
@@ -174,8 +208,7 @@ impl Sockets {
     }
 
     fn close_if_unused(&mut self, key: u32) {
-        let socket = &self.table[key as usize];
-        if !socket.is_receiving && !socket.awaits_writable {
+        if self.table[key as usize].is_unused() {
             self.table.remove(key as usize);
         }
     }

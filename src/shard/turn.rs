@@ -12,16 +12,18 @@ use super::clock::Clock;
 use super::disk::DiskDriver;
 use super::doorbell::Doorbell;
 use super::mesh::Link;
-use super::remote::Arrival;
-use super::sockets::Sockets;
+use super::remote::{Arrival, Remote};
+use super::sockets::{Sockets, Traveller};
 use super::uring::{Event, Uring};
 use crate::broker::{Batch, Broker, Operator};
+use crate::connection::Residents;
 use crate::id::ShardId;
 use crate::store::FileDisk;
 
 /// What the other threads of the process ask of a shard.
 pub enum Order {
     Serve(Arrival),
+    Welcome(Box<Traveller>),
     Operate(Box<dyn FnOnce(Operator<'_>) + Send>),
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
@@ -37,9 +39,13 @@ pub struct Wiring {
     pub links: Vec<(ShardId, Link<Batch>)>,
     pub doorbells: Arc<[Doorbell]>,
     pub orders: mpsc::Receiver<Order>,
+    pub remote: Remote,
+    pub residents: Residents,
     pub clock: Clock,
     /// The directory of its log.
     pub log: PathBuf,
+    /// The cores that the process may use and that have no shard.
+    pub spare_cores: Vec<usize>,
 }
 
 pub struct Shard {
@@ -57,6 +63,9 @@ pub struct Shard {
 impl Shard {
     pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
         let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
+        if !wiring.spare_cores.is_empty() {
+            uring.confine_workers(&wiring.spare_cores)?;
+        }
         let disk = DiskDriver::open(&wiring.log)?;
         Ok(Self {
             wiring,
@@ -79,7 +88,8 @@ impl Shard {
             self.broker.set_time(self.wiring.clock.now());
             while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
                 match order {
-                    Order::Serve(arrival) => self.sockets.accept(arrival, &mut self.broker),
+                    Order::Serve(arrival) => self.sockets.accept(arrival, &self.wiring.residents, &mut self.broker),
+                    Order::Welcome(traveller) => self.sockets.welcome(*traveller, &mut self.broker),
                     Order::Operate(step) => step(self.broker.operator()),
                     Order::CloseConnections(done) => {
                         self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
@@ -98,6 +108,9 @@ impl Shard {
                 self.disk.start(request, &mut self.uring)?;
             }
             self.sockets.flush(&mut self.broker, &mut self.uring)?;
+            while let Some((destination, traveller)) = self.sockets.next_traveller(&mut self.broker) {
+                self.wiring.remote.order(destination, Order::Welcome(traveller.into()));
+            }
             self.closing.take_if(|_| !self.broker.has_connections());
             self.settling.take_if(|_| self.broker.is_settled());
         }

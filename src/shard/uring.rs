@@ -61,6 +61,17 @@ impl Uring {
         Ok(Self { ring, buffers, doorbell: doorbell.as_raw_fd(), watches_doorbell: false })
     }
 
+    /// Has the kernel's workers, which write and sync for this ring, run on these cores and not on the shard's.
+    pub fn confine_workers(&self, cores: &[usize]) -> io::Result<()> {
+        // SAFETY: The set is plain bits, of which all zeros are valid, and `CPU_SET` gets only indices within it.
+        let set = unsafe {
+            let mut set = std::mem::zeroed();
+            cores.iter().filter(|core| **core < libc::CPU_SETSIZE as usize).for_each(|it| libc::CPU_SET(*it, &mut set));
+            set
+        };
+        self.ring.submitter().register_iowq_aff(&set)
+    }
+
     /// Starts one read. A connection is read again only when it has used up the last read, which is all the back
     /// pressure and all the fairness that its socket needs.
     pub fn receive(&mut self, socket: &impl AsRawFd, key: u32, expects_data: bool) -> io::Result<()> {

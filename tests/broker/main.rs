@@ -28,6 +28,7 @@ mod length_limits;
 mod limits;
 mod listeners;
 mod logs;
+mod moves;
 mod ordering;
 mod paging;
 mod policies;

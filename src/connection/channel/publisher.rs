@@ -63,7 +63,7 @@ pub fn sign(message: Message, session: &Session, reply_queue: Option<&Name>) -> 
 
 #[derive(Debug)]
 pub struct Publisher {
-    channel: ChannelId,
+    pub channel: ChannelId,
     /// Present in confirm mode and in transactions.
     pub confirms: Option<Confirms>,
     pub reach: Reach,

@@ -93,6 +93,12 @@ impl Channel {
         }
     }
 
+    /// Takes another id. It must not have used a queue yet.
+    pub fn arrive(&mut self, id: ChannelId, vhost: &SharedTraffic) {
+        (self.id, self.publisher.channel, self.subscriber.channel) = (id, id, id);
+        (self.publisher.meter, self.subscriber.meter) = (Meter::new(vhost.clone()), Meter::new(vhost.clone()));
+    }
+
     /// `None` once it is closing.
     pub fn facts(&self) -> Option<ChannelFacts> {
         self.seat.as_ref()?;

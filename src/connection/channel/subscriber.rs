@@ -49,7 +49,7 @@ impl Consumer {
 
 #[derive(Debug)]
 pub struct Subscriber {
-    channel: ChannelId,
+    pub channel: ChannelId,
     consumers: Slab<Consumer>,
     by_tag: HashMap<Name, SubscriptionKey>,
     /// For the consumers that start from now on.

@@ -126,9 +126,13 @@ impl Broker {
         client
     }
 
-    /// One client on each of four shards.
+    /// One client on each of four shards. Each has published to no queue, and so stays where it is.
     pub fn four_clients(&self) -> [Client; 4] {
-        std::array::from_fn(|_| self.connect())
+        std::array::from_fn(|_| {
+            let mut client = self.connect();
+            client.publish("", "", "");
+            client
+        })
     }
 
     /// One queue on each of four shards.

@@ -1,0 +1,71 @@
+//! A connection moves to the shard of the first queue that it uses, and its client notices nothing.
+
+use serde_json::Value;
+use springhare::protocol::Method::*;
+
+use crate::harness::methods::*;
+use crate::harness::{Broker, numbered, receives};
+
+/// The shards of all connections.
+fn shards_of_connections(broker: &Broker) -> Vec<Value> {
+    broker.api().get("connections").as_array().unwrap().iter().map(|it| it["shard"].clone()).collect()
+}
+
+fn shard_of(queue: &str, broker: &Broker) -> Value {
+    broker.api().get(&format!("queues/%2F/{queue}"))["shard"].clone()
+}
+
+fn declare_four(broker: &Broker) {
+    let mut client = broker.connect();
+    ["q0", "q1", "q2", "q3"].into_iter().for_each(|queue| _ = client.call(declare(queue)));
+    client.close();
+}
+
+#[test]
+fn publishers_and_consumers_end_up_with_their_queue_and_keep_their_settings() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    let (mut publisher, mut consumer, bodies) = (broker.connect(), broker.connect(), numbered(3, 20));
+    publisher.put("q3", persistent(), &bodies);
+    consumer.call(prefetch(1));
+    consumer.call(consume("q3"));
+    assert_eq!(consumer.receive().text(), bodies[0]);
+    assert_eq!(publisher.depth("q3"), 2);
+    consumer.send(ack(1));
+    assert_eq!(consumer.receive().text(), bodies[1]);
+
+    assert_eq!(shards_of_connections(&broker), [shard_of("q3", &broker), shard_of("q3", &broker)]);
+    assert_eq!(broker.api().get("overview")["message_stats"]["publish"], 3);
+}
+
+#[test]
+fn a_connection_stays_with_its_exclusive_queue() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    let mut client = broker.connect();
+    client.call(exclusive(declare("own")));
+    client.put("q3", persistent(), &["request"]);
+    assert_ne!(shard_of("own", &broker), shard_of("q3", &broker));
+    assert_eq!(shards_of_connections(&broker), [shard_of("own", &broker)]);
+}
+
+#[test]
+fn a_client_that_publishes_and_hangs_up_at_once_loses_nothing() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    for mut client in (0..8).map(|_| broker.connect()) {
+        (0..100).for_each(|_| client.publish("", "q2", "body"));
+        client.hang_up();
+    }
+    broker.connect().await_depth("q2", 800);
+}
+
+#[test]
+fn an_operator_can_close_a_connection_that_has_moved() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    let mut client = broker.connect();
+    client.call(consume("q3"));
+    broker.api().call("DELETE", "connections/username/guest", Value::Null);
+    receives!(client, ConnectionClose { reply_code: 320, .. });
+}
