@@ -24,6 +24,10 @@ pub const LARGEST_BODY_BYTES: u64 = 128 << 20;
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// What the uncommitted transactions of one connection hold.
 pub const TRANSACTION_BYTES: usize = 256 << 20;
+/// What a connection may hold without counting towards the memory limit.
+pub const UNCOUNTED_BYTES: usize = 16 << 10;
+/// How long a connection that holds more may let go of nothing while its shard is short of memory.
+pub const HOLDING_MILLIS: u64 = 3000;
 /// The longest `expiration`, TTL or delay: ten years.
 pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
 /// The deduplication keys that one queue remembers. Beyond this the oldest are forgotten early.

@@ -5,6 +5,7 @@
 
 mod alarms;
 mod connections;
+mod holdings;
 mod inbox;
 mod journal;
 mod looks;

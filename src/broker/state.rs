@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::connections::Connections;
+use super::holdings::Holdings;
 use super::inbox::{Batch, Inbox};
 use super::operator::Operator;
 use super::queues::Queues;
@@ -51,7 +52,7 @@ pub struct Setup {
     pub shard: ShardId,
     pub shards: usize,
     pub settings: Arc<Settings>,
-    /// What the messages in its queues may take before they are paged out.
+    /// What the messages in its queues may take before they are paged out. Connections may take three quarters of it.
     pub memory_bytes: usize,
     /// Must be secret, and differ from shard to shard.
     pub seed: [u8; 32],
@@ -80,11 +81,12 @@ impl Broker {
         let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
         let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
         recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered, &catalog));
+        let holdings = Holdings::new(memory_bytes / 4 * 3, settings.body_bytes as usize);
         Self {
             shard,
             writer,
             commons: Commons { catalog, outbox: Outbox::new(shards), names: Names::new(seed), settings, now },
-            connections: Connections::default(),
+            connections: Connections::new(holdings),
             queues,
             inbox: Inbox::new(shards),
             spares: Vec::new(),
@@ -121,7 +123,7 @@ impl Broker {
     }
 
     pub fn send_off(&mut self, slot: u32) -> Connection {
-        self.connections.remove(slot)
+        self.connections.remove(slot, self.commons.now)
     }
 
     /// Takes in a connection that another shard has sent off. Returns its new slot.
@@ -250,6 +252,7 @@ impl Broker {
             }
             index += 1;
         }
+        self.connections.make_room(&mut self.commons.context());
         if !self.queues.have_current_policies() {
             self.queues.follow_policies(&self.commons.catalog);
             self.report_version();
@@ -276,7 +279,8 @@ impl Broker {
 
     /// Calls `tend` for each connection whose socket may need writing, reading or closing.
     pub fn flush(&mut self, tend: impl FnMut(u32, &mut Connection)) {
-        self.connections.flush(tend);
+        self.connections.flush(self.commons.now, tend);
+        self.queues.storage.memory.lend(self.connections.held_bytes());
     }
 
     fn execute_own(&mut self) {

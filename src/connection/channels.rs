@@ -72,6 +72,17 @@ impl Channels {
         self.set_aside_bytes >= limits::SET_ASIDE_BYTES
     }
 
+    pub fn set_aside_bytes(&self) -> usize {
+        self.set_aside_bytes
+    }
+
+    /// For a connection that is about to close without working them off.
+    pub fn drop_set_aside(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        for number in self.slots.keys().copied().collect::<Vec<_>>() {
+            self.review(number, true, session, context);
+        }
+    }
+
     /// Whether no channel has begun anything that it has not finished.
     pub fn are_idle(&self) -> bool {
         self.slots.values().all(|slot| slot.set_aside.is_empty() && slot.channel.is_between_methods())

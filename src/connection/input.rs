@@ -21,6 +21,14 @@ impl Input {
         self.unread.is_empty()
     }
 
+    pub fn partial_bytes(&self) -> usize {
+        self.partial.len()
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.unread.len()
+    }
+
     pub fn receive(&mut self, bytes: Bytes) {
         debug_assert!(self.is_used_up(), "a connection is read only when it wants input");
         self.unread = bytes;

@@ -9,6 +9,7 @@ mod channels;
 mod facts;
 mod handshake;
 mod heartbeat;
+mod hold;
 mod home;
 mod input;
 mod names;
@@ -24,6 +25,7 @@ mod throttles;
 
 pub use census::{Census, Churn, Quota};
 pub use facts::{ChannelFacts, ConnectionFacts, ConsumerFacts};
+pub use hold::Hold;
 pub use home::Residents;
 pub use names::Names;
 pub use origin::{Entrance, Origin, TlsFacts};

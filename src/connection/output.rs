@@ -23,6 +23,8 @@ pub struct Output {
     body_bytes: usize,
     frame_max: u32,
     total_sent: u64,
+    /// From this length on it is congested.
+    share_bytes: usize,
     broken: bool,
 }
 
@@ -36,6 +38,7 @@ impl Default for Output {
             body_bytes: 0,
             frame_max: limits::FRAME_MAX_BYTES,
             total_sent: 0,
+            share_bytes: limits::CONGESTED_BYTES,
             broken: false,
         }
     }
@@ -88,7 +91,15 @@ impl Output {
 
     #[inline]
     pub(super) fn is_congested(&self) -> bool {
-        self.len() >= limits::CONGESTED_BYTES || self.broken
+        self.len() >= self.share_bytes || self.broken
+    }
+
+    pub(super) fn share_bytes(&self) -> usize {
+        self.share_bytes
+    }
+
+    pub(super) fn set_share(&mut self, bytes: usize) {
+        self.share_bytes = bytes.min(limits::CONGESTED_BYTES);
     }
 
     pub(super) fn total_sent(&self) -> u64 {

@@ -181,6 +181,10 @@ impl Allowance {
         Self { used_bytes: 0, limit_bytes, purpose }
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.used_bytes
+    }
+
     pub fn take(&mut self, bytes: usize) -> Result<(), Refusal> {
         if self.used_bytes + bytes > self.limit_bytes {
             let reason = format!("the {} of one connection may hold {} bytes", self.purpose, self.limit_bytes);

@@ -12,7 +12,7 @@ use super::heartbeat::Heartbeat;
 use super::home::{self, Home, Residents};
 use super::input::Input;
 use super::session::{Role, Session};
-use super::{ConnectionFacts, Context, Entrance, Output};
+use super::{ConnectionFacts, Context, Entrance, Hold, Output};
 use crate::command::{Pressure, Request, ToChannel, ToQueue};
 use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
 use crate::limits;
@@ -58,6 +58,8 @@ pub struct Connection {
     residents: Option<Residents>,
     home: Option<Home>,
     is_leaving: bool,
+    /// It holds much while its shard is short, and is neither read nor parsed until its turn comes.
+    waits_for_memory: bool,
 }
 
 impl Connection {
@@ -84,6 +86,7 @@ impl Connection {
             residents: None,
             home: None,
             is_leaving: false,
+            waits_for_memory: false,
         };
         connection.review_access(context);
         connection
@@ -147,7 +150,52 @@ impl Connection {
     }
 
     pub fn wants_input(&self) -> bool {
-        self.input.is_used_up() && !self.peer_hung_up
+        self.input.is_used_up() && !self.peer_hung_up && !self.waits_for_memory
+    }
+
+    #[inline]
+    pub fn hold(&self) -> Hold {
+        let Self { session, channels, input, .. } = self;
+        if self.is_gone() {
+            return Hold::default();
+        }
+        let (unsent_bytes, unparsed_bytes) = (session.output.len(), input.unread_bytes());
+        let unfinished_bytes = input.partial_bytes() + session.unfinished_bodies.used_bytes();
+        let bytes = unsent_bytes + unfinished_bytes + channels.set_aside_bytes() + session.transactions.used_bytes();
+        Hold { bytes, unsent_bytes, unparsed_bytes, is_throttled: session.throttles.is_on() }
+    }
+
+    pub fn waits_for_memory(&self) -> bool {
+        self.waits_for_memory
+    }
+
+    pub fn set_waits_for_memory(&mut self, waits: bool) {
+        self.waits_for_memory = waits;
+    }
+
+    pub fn consumers(&self) -> usize {
+        self.session.consumers
+    }
+
+    /// Bounds the output that waits for its socket, and the credit of its next consumers.
+    #[inline]
+    pub fn set_share(&mut self, bytes: usize) {
+        self.session.output.set_share(bytes);
+    }
+
+    /// Closes it for what it holds. One that does not read cannot be told why.
+    pub fn evict(&mut self, context: &mut Context<'_>) {
+        let reason = format!("the broker is short of memory, and this connection holds {} bytes", self.hold().bytes);
+        (self.input, self.input_is_garbled) = (Input::default(), true);
+        self.channels.drop_set_aside(&mut self.session, context);
+        if matches!(self.phase, Phase::Open) && self.session.output.len() <= limits::UNCOUNTED_BYTES {
+            return self.fail(ReplyCode::ResourceError.because(reason).into(), context);
+        }
+        self.session.output.discard();
+        if matches!(self.phase, Phase::Open) {
+            self.abandon(&reason, context);
+        }
+        self.hang_up(context);
     }
 
     /// Whether the output, once sent, is the last.
@@ -294,7 +342,11 @@ impl Connection {
     #[inline]
     fn may_parse(&self) -> bool {
         let is_closing = matches!(self.phase, Phase::ClosingChannels(_) | Phase::DeletingQueues(..) | Phase::Gone);
-        !is_closing && !self.is_leaving && self.may_work() && !self.channels.has_too_much_set_aside()
+        !is_closing
+            && !self.is_leaving
+            && !self.waits_for_memory
+            && self.may_work()
+            && !self.channels.has_too_much_set_aside()
     }
 
     fn parse(&mut self, until: usize, context: &mut Context<'_>) -> Result<(), DecodeError> {

@@ -9,6 +9,8 @@ const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
 #[derive(Debug)]
 pub struct Memory {
     budget_bytes: usize,
+    /// The part of the budget that connections use.
+    lent_bytes: usize,
     /// All messages that queues hold in memory.
     pub(super) resident_bytes: usize,
     /// Those of them that are ready and also in the log, and what is being read ahead.
@@ -17,11 +19,16 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(budget_bytes: usize) -> Self {
-        Self { budget_bytes, resident_bytes: 0, cached_bytes: 0 }
+        Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0 }
     }
 
     pub fn resident_bytes(&self) -> usize {
         self.resident_bytes
+    }
+
+    /// Messages are paged out to make room for what connections hold.
+    pub fn lend(&mut self, bytes: usize) {
+        self.lent_bytes = bytes.min(self.budget_bytes / 4 * 3);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -31,7 +38,7 @@ impl Memory {
     /// Whether messages should be paged out.
     #[inline]
     pub fn is_short(&self) -> bool {
-        self.resident_bytes > self.budget_bytes + self.cached_bytes
+        self.resident_bytes + self.lent_bytes > self.budget_bytes + self.cached_bytes
     }
 
     /// Whether paging has fallen so far behind that publishers must wait.

@@ -23,6 +23,7 @@ mod delays;
 mod expiry;
 mod flow;
 mod handshake;
+mod holdings;
 mod kills;
 mod length_limits;
 mod limits;

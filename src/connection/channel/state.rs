@@ -256,11 +256,7 @@ impl Channel {
                 Ok(Some(Method::TxSelectOk {}))
             }
             (Method::TxCommit {} | Method::TxRollback {}, None) => precondition("channel is not transactional"),
-            (Method::TxCommit {}, Some(transaction)) => {
-                transaction.commit(&mut self.publisher, &mut self.subscriber, session, context.outbox);
-                let open_answers = self.send_barriers(true, context.outbox);
-                self.go_on_committing(open_answers, session).map(|()| None)
-            }
+            (Method::TxCommit {}, Some(_)) => self.commit_step(session, context.outbox).map(|()| None),
             (Method::TxRollback {}, Some(transaction)) => {
                 transaction.roll_back(&mut self.subscriber, session);
                 Ok(Some(Method::TxRollbackOk {}))
@@ -356,7 +352,9 @@ impl Channel {
     fn take_answer(&mut self, answer: Answer, session: &mut Session, context: &mut Context<'_>) -> Result<(), Refusal> {
         match std::mem::replace(&mut self.phase, Phase::Ready) {
             Phase::OnErrand(errand) => return self.run(session, context, |runner| runner.finish(errand, answer)),
-            Phase::Committing { open_answers } => return self.go_on_committing(open_answers - 1, session),
+            Phase::Committing { open_answers } => {
+                return self.go_on_committing(open_answers - 1, session, context.outbox);
+            }
             Phase::Closing { farewell, open_answers, has_cancelled } => {
                 self.go_on_closing(farewell, open_answers - 1, has_cancelled, session, context.outbox);
             }
@@ -381,10 +379,31 @@ impl Channel {
         self.publisher.reach.with(self.subscriber.reach).send_barriers(self.id, after_sync, outbox)
     }
 
-    fn go_on_committing(&mut self, open_answers: usize, session: &mut Session) -> Result<(), Refusal> {
+    /// Sends a part of the transaction, and waits until the queues have it safe.
+    fn commit_step(&mut self, session: &mut Session, outbox: &mut Outbox) -> Result<(), Refusal> {
+        if let Some(transaction) = &mut self.transaction {
+            transaction.commit_step(&mut self.publisher, &mut self.subscriber, session, outbox);
+            if !transaction.is_empty() {
+                // The next step needs an answer to wait for, even if this one has reached no queue.
+                self.publisher.reach.add(self.id.shard);
+            }
+        }
+        let open_answers = self.send_barriers(true, outbox);
+        self.go_on_committing(open_answers, session, outbox)
+    }
+
+    fn go_on_committing(
+        &mut self,
+        open_answers: usize,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
         if open_answers > 0 {
             self.phase = Phase::Committing { open_answers };
             return Ok(());
+        }
+        if self.transaction.as_ref().is_some_and(|transaction| !transaction.is_empty()) {
+            return self.commit_step(session, outbox);
         }
         let mut verdicts = std::iter::from_fn(|| self.publisher.confirms.as_mut()?.next_verdict());
         if verdicts.any(|verdict| matches!(verdict, Method::BasicNack { .. })) {

@@ -141,7 +141,8 @@ impl Subscriber {
         session.consumers += 1;
         // The more consumers share a socket, the less each gets, so that their sum grows slowly.
         let credit_bytes = (4 * limits::CONSUMER_CREDIT_BYTES / session.consumers)
-            .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES);
+            .clamp(limits::CONSUMER_MIN_CREDIT_BYTES, limits::CONSUMER_CREDIT_BYTES)
+            .min(session.output.share_bytes());
         let Terms { no_ack, exclusive, priority, .. } = terms;
         let tag = terms.tag.clone();
         let (prefetch, must_borrow) = if no_ack { (0, false) } else { (self.prefetch, self.global.is_on()) };

@@ -1,5 +1,7 @@
 //! The publishes and settlements that a transactional channel holds until it commits.
 
+use std::collections::VecDeque;
+
 use super::deliveries::Unsettled;
 use super::publisher::Publisher;
 use super::subscriber::Subscriber;
@@ -9,6 +11,10 @@ use crate::id::QueueHandle;
 use crate::message::{Copier, Message};
 use crate::protocol::Refusal;
 
+/// One step of a commit ends after this much effort or this many bytes, so that a large one holds up nobody.
+const STEP_EFFORT: usize = 2048;
+const STEP_BYTES: usize = 2 << 20;
+
 #[derive(Debug)]
 struct Publish {
     message: Message,
@@ -17,10 +23,16 @@ struct Publish {
     queues: Box<[QueueHandle]>,
 }
 
+impl Publish {
+    fn bytes(&self) -> usize {
+        self.message.weight() + size_of_val(&*self.queues)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Transaction {
-    publishes: Vec<Publish>,
-    settlements: Vec<(u64, Unsettled, Settlement)>,
+    publishes: VecDeque<Publish>,
+    settlements: VecDeque<(u64, Unsettled, Settlement)>,
     held_bytes: usize,
 }
 
@@ -37,11 +49,11 @@ impl Transaction {
         queues: &[QueueHandle],
         session: &mut Session,
     ) -> Result<(), Refusal> {
-        let bytes = message.weight() + size_of_val(queues);
-        session.transactions.take(bytes)?;
-        self.held_bytes += bytes;
         Copier::default().detach(&mut message);
-        self.publishes.push(Publish { message, mandatory, queues: queues.into() });
+        let publish = Publish { message, mandatory, queues: queues.into() };
+        session.transactions.take(publish.bytes())?;
+        self.held_bytes += publish.bytes();
+        self.publishes.push_back(publish);
         Ok(())
     }
 
@@ -52,23 +64,38 @@ impl Transaction {
         settlement: Settlement,
         subscriber: &mut Subscriber,
     ) -> Result<(), Refusal> {
-        subscriber.deliveries.take(tag, multiple, |tag, unsettled| self.settlements.push((tag, unsettled, settlement)))
+        subscriber
+            .deliveries
+            .take(tag, multiple, |tag, unsettled| self.settlements.push_back((tag, unsettled, settlement)))
     }
 
-    pub fn commit(
+    pub fn is_empty(&self) -> bool {
+        self.size() == (0, 0)
+    }
+
+    /// Sends off the next part of it, publishes first.
+    pub fn commit_step(
         &mut self,
         publisher: &mut Publisher,
         subscriber: &mut Subscriber,
         session: &mut Session,
         outbox: &mut Outbox,
     ) {
-        let Self { publishes, settlements, held_bytes } = std::mem::take(self);
-        session.transactions.give_back(held_bytes);
-        for Publish { message, mandatory, queues } in publishes {
-            publisher.send(message, mandatory, &queues, session, outbox);
+        let (until, held_before) = (outbox.effort() + STEP_EFFORT, self.held_bytes);
+        while outbox.effort() < until && held_before - self.held_bytes < STEP_BYTES {
+            outbox.charge(1);
+            if let Some(publish) = self.publishes.pop_front() {
+                self.held_bytes -= publish.bytes();
+                publisher.send(publish.message, publish.mandatory, &publish.queues, session, outbox);
+            } else if let Some((_, unsettled, settlement)) = self.settlements.pop_front() {
+                subscriber.settle_taken(unsettled, settlement, outbox);
+            } else {
+                break;
+            }
         }
-        for (_, unsettled, settlement) in settlements {
-            subscriber.settle_taken(unsettled, settlement, outbox);
+        session.transactions.give_back(held_before - self.held_bytes);
+        if self.is_empty() {
+            *self = Self::default();
         }
     }
 

@@ -1,0 +1,24 @@
+//! What a connection keeps in memory for its client, and what it would take to let go of that.
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hold {
+    /// Unfinished frames and messages, frames set aside, open transactions, and unsent output.
+    pub bytes: usize,
+    /// The part of that which the client has yet to read.
+    pub unsent_bytes: usize,
+    /// What is left of the last read. It is no part of `bytes`, since a busy connection always has some.
+    pub unparsed_bytes: usize,
+    /// The broker has told it to wait.
+    pub is_throttled: bool,
+}
+
+impl Hold {
+    pub fn all_bytes(&self) -> usize {
+        self.bytes + self.unparsed_bytes
+    }
+
+    /// Whether it can let go of most of it only by being read further.
+    pub fn needs_input(&self) -> bool {
+        !self.is_throttled && 2 * self.unsent_bytes < self.bytes
+    }
+}
