@@ -1,1 +1,1 @@
-"""What the benchmarks stand on: a broker process, its clients, and a report."""
+"""What the benchmarks and trials stand on: a broker process, its clients, and a report."""

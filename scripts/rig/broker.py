@@ -1,5 +1,6 @@
 """A broker process on ports of its own, and what it uses of the machine."""
 
+import json
 import re
 import signal
 import subprocess
@@ -48,12 +49,16 @@ class Broker:
         return int(address[1])
 
     def get(self, path: str) -> bytes:
+        return self.request("GET", path)
+
+    def request(self, verb: str, path: str, content: object = None) -> bytes:
         """Asks the HTTP API."""
+        body = None if content is None else json.dumps(content)
         http = HTTPConnection("127.0.0.1", self.port("http"), PATIENCE_S)
         with closing(http):
-            http.request("GET", path, headers={"Authorization": GUEST})
+            http.request(verb, path, body, {"Authorization": GUEST})
             response = http.getresponse()
-            if response.status != HTTPStatus.OK:
+            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise BrokerError(f"{path} answered {response.status}")
             return response.read()
 
@@ -76,6 +81,17 @@ class Broker:
         """The time of all its threads, exactly: /proc counts in hundredths."""
         # This is the id that clock_getcpuclockid(3) gives, which Python lacks.
         return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def descriptors(self) -> int:
+        return len(self.open_files())
+
+    def open_files(self) -> list[Path]:
+        """What each descriptor leads to, as /proc names it."""
+        targets = []
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                targets.append(link.readlink())
+        return targets
 
     def resident_mib(self) -> float:
         return self.status_mib("VmRSS")

@@ -11,16 +11,20 @@ from urllib.parse import unquote, urlsplit
 from .wire import (
     BODY,
     END_OF_BODY,
+    GREETING,
     NO_WAIT,
     PASSIVE,
     TRANSIENT,
+    close_channel,
     consume,
     declare,
     get,
-    long,
     method,
+    open_channel,
     publish,
-    short,
+    qos,
+    start_ok,
+    tune_and_open,
 )
 
 PATIENCE_S = 120
@@ -50,14 +54,11 @@ class Client:
         self.socket = socket.create_connection(address, PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
-        self.call(b"AMQP\0\0\x09\x01", 10, 10)
-        secret = unquote(f"\0{parts.username or 'guest'}\0{parts.password or 'guest'}")
-        login = long(b"") + short("PLAIN") + long(secret.encode()) + short("en_US")
-        self.call(method(10, 11, login), 10, 30)
-        tune = method(10, 31, struct.pack(">HIH", 1, 131_072, heartbeat_s))
-        vhost = unquote(parts.path[1:]) or "/"
-        self.call(tune + method(10, 40, short(vhost) + b"\0\0"), 10, 41)
-        self.call(method(20, 10, b"\0"), 20, 11)
+        self.call(GREETING, 10, 10)
+        user, password = parts.username or "guest", parts.password or "guest"
+        self.call(start_ok(unquote(user), unquote(password)), 10, 30)
+        self.call(tune_and_open(unquote(parts.path[1:]) or "/", heartbeat_s), 10, 41)
+        self.call(open_channel(1), 20, 11)
 
     def close(self) -> None:
         self.input.close()
@@ -102,8 +103,8 @@ class Client:
 
     def renew_channel(self) -> None:
         """Requeues what is unacked, and starts delivery tags again at 1."""
-        self.call(method(20, 40, struct.pack(">HBHH", 200, 0, 0, 0)), 20, 41)
-        self.call(method(20, 10, b"\0"), 20, 11)
+        self.call(close_channel(1), 20, 41)
+        self.call(open_channel(1), 20, 11)
 
     def depth(self, queue: str) -> int:
         return int.from_bytes(self.call(declare(queue, PASSIVE), 50, 11)[-8:-4])
@@ -153,7 +154,7 @@ class Client:
     def drain(self, queues: list[str], count: int) -> None:
         """Consumes from all queues at once, and acks so many messages."""
         prefetch = max(10, UNACKED_MAX // len(queues))
-        self.call(method(60, 10, struct.pack(">IH?", 0, prefetch, False)), 60, 11)
+        self.call(qos(prefetch), 60, 11)
         self.socket.sendall(b"".join(consume(queue, NO_WAIT) for queue in queues))
         for received in self.arrivals(END_OF_BODY, count):
             self.socket.sendall(method(60, 80, struct.pack(">Q?", received, True)))

@@ -2,6 +2,10 @@
 
 import struct
 
+KIB, MIB = 1 << 10, 1 << 20
+GREETING = b"AMQP\0\0\x09\x01"
+FRAME_BYTES_MAX = 128 * KIB
+
 # Deliveries are counted by this mark, because Python is too slow to parse them.
 END_OF_BODY = b"<end of body>"
 BODY = END_OF_BODY.rjust(256, b".")
@@ -12,7 +16,7 @@ PERSISTENT = b"\x10\x00\x02"
 
 
 # Flags of queue.declare.
-PASSIVE, DURABLE, EXCLUSIVE = 1, 2, 4
+PASSIVE, DURABLE, EXCLUSIVE, AUTO_DELETE = 1, 2, 4, 8
 
 # Flags of basic.consume.
 NO_ACK, NO_WAIT = 2, 8
@@ -30,8 +34,10 @@ def frame(kind: int, payload: bytes, channel: int = 1) -> bytes:
     return struct.pack(">BH", kind, channel) + long(payload) + b"\xce"
 
 
-def method(class_id: int, method_id: int, fields: bytes = b"") -> bytes:
-    channel = 0 if class_id == 10 else 1
+def method(
+    class_id: int, method_id: int, fields: bytes = b"", channel: int = 1
+) -> bytes:
+    channel = 0 if class_id == 10 else channel
     return frame(1, struct.pack(">HH", class_id, method_id) + fields, channel)
 
 
@@ -87,7 +93,58 @@ def with_delay(millis: int) -> bytes:
     return b"\x30\x00" + long(table({"x-delay": millis})) + b"\x02"
 
 
-def publish(queue: str, properties: bytes, exchange: str = "") -> bytes:
-    start = method(60, 40, b"\0\0" + short(exchange) + short(queue) + b"\0")
-    header = frame(2, struct.pack(">HHQ", 60, 0, len(BODY)) + properties)
-    return start + header + frame(3, BODY)
+def with_reply_to(queue: str) -> bytes:
+    return b"\x02\x00" + short(queue)
+
+
+def publish(
+    queue: str, properties: bytes, exchange: str = "", body: bytes = BODY
+) -> bytes:
+    return begin_publish(queue, exchange) + header(len(body), properties) + parts(body)
+
+
+def begin_publish(
+    key: str, exchange: str = "", channel: int = 1, *, mandatory: bool = False
+) -> bytes:
+    fields = b"\0\0" + short(exchange) + short(key) + bytes([mandatory])
+    return method(60, 40, fields, channel)
+
+
+def header(size: int, properties: bytes, channel: int = 1) -> bytes:
+    return frame(2, struct.pack(">HHQ", 60, 0, size) + properties, channel)
+
+
+def parts(body: bytes, channel: int = 1) -> bytes:
+    step = FRAME_BYTES_MAX - 8
+    starts = range(0, len(body), step)
+    return b"".join(frame(3, body[at : at + step], channel) for at in starts)
+
+
+def ack(tag: int) -> bytes:
+    return method(60, 80, struct.pack(">Q?", tag, False))
+
+
+def reject(tag: int, *, requeue: bool) -> bytes:
+    return method(60, 90, struct.pack(">Q?", tag, requeue))
+
+
+def qos(prefetch: int) -> bytes:
+    return method(60, 10, struct.pack(">IH?", 0, prefetch, False))
+
+
+def open_channel(channel: int) -> bytes:
+    return method(20, 10, b"\0", channel)
+
+
+def close_channel(channel: int) -> bytes:
+    return method(20, 40, struct.pack(">HBHH", 200, 0, 0, 0), channel)
+
+
+def start_ok(user: str, password: str) -> bytes:
+    secret = long(f"\0{user}\0{password}".encode())
+    return method(10, 11, long(b"") + short("PLAIN") + secret + short("en_US"))
+
+
+def tune_and_open(vhost: str, heartbeat_s: int = 0) -> bytes:
+    tune = method(10, 31, struct.pack(">HIH", 2047, FRAME_BYTES_MAX, heartbeat_s))
+    return tune + method(10, 40, short(vhost) + b"\0\0")

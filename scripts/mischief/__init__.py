@@ -1,0 +1,1 @@
+"""What unruly clients and hosts do to a broker. Each case is given a `Scene`."""

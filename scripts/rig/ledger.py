@@ -1,0 +1,31 @@
+"""Bodies that are all different, and the account of what became of them."""
+
+from collections import Counter
+from itertools import count
+from threading import Lock
+
+from .client import BrokerError
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.numbers, self.lock = count(), Lock()
+        self.messages = self.bytes = 0
+
+    def issue(self, messages: int, size: int = 256) -> list[bytes]:
+        """Each body repeats its number, so that no part of it fits another."""
+        with self.lock:
+            numbers = [next(self.numbers) for _ in range(messages)]
+        return [number.to_bytes(8) * (size // 8) for number in numbers]
+
+    def settle(self, expected: list[bytes], received: list[bytes]) -> None:
+        """Every body must have come once, whole, and in this order."""
+        if received != expected:
+            lost = (Counter(expected) - Counter(received)).total()
+            extra = (Counter(received) - Counter(expected)).total()
+            fault = f"{lost:,} are lost and {extra:,} doubled or changed"
+            fault = fault if lost or extra else "some are out of order"
+            raise BrokerError(f"of {len(expected):,} messages, {fault}")
+        with self.lock:
+            self.messages += len(received)
+            self.bytes += sum(map(len, received))
