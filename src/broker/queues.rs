@@ -203,6 +203,8 @@ impl Queues {
             match queue.admit(message, ticket, &mut self.claims, &mut self.storage) {
                 Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, ticket, outbox),
+                // What an operator moves may be the only copy that is left, so it stays where it is.
+                Admission::Duplicate if matches!(ticket.sender, Sender::Operator) => verdict.is_refused = true,
                 Admission::Duplicate => return verdict.needs_sync = true,
                 Admission::Refused => verdict.is_refused = true,
                 Admission::Diverted { is_stored } => {

@@ -96,6 +96,20 @@ fn what_a_full_queue_refuses_stays_where_it_was_and_uses_up_no_delivery() {
 }
 
 #[test]
+fn a_message_that_is_moved_back_within_its_deduplication_window_is_not_lost() {
+    on_each_broker(|broker| {
+        let (api, mut client) = (broker.api(), broker.connect());
+        client.create("q", with("x-deduplication-window", 600_000));
+        client.call(durable(declare("parked")));
+        client.put("q", Properties { message_id: Some(b"1"), ..persistent() }, &["payment"]);
+        api.call("POST", "queues/%2F/q/move", json!({ "destination": "parked" }));
+        let back = api.call("POST", "queues/%2F/parked/move", json!({ "destination": "q" }));
+        assert_eq!(back, json!({ "moved": 0, "left": 1 }));
+        assert_eq!(client.drain("parked"), ["payment"]);
+    });
+}
+
+#[test]
 fn dead_letters_are_replayed_to_their_own_queues_alone() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
