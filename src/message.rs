@@ -15,6 +15,8 @@ use crate::protocol::{Properties, Refusal, ReplyCode, Table, TableBuf, Value};
 /// The pseudo-queue of direct reply-to, and the start of the names that stand in for it.
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+pub(crate) const DEATHS_HEADER: &str = "x-death";
+pub(crate) const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
 const DELAY_HEADER: &str = "x-delay";
 
 const PERSISTENT: u16 = 1;
@@ -71,7 +73,10 @@ impl Message {
             flags |= EXPIRES;
         }
         if let Some(headers) = properties.headers {
-            flags |= copy_flags(headers)? & !if flags & CC_IS_SPENT == 0 { 0 } else { HAS_CC };
+            flags |= copy_flags(headers)?;
+            if flags & CC_IS_SPENT != 0 {
+                flags &= !HAS_CC;
+            }
         }
         let (properties_at, properties_end) = (span.start as u16, span.end as u32);
         let priority = properties.priority.unwrap_or(0);
@@ -143,12 +148,19 @@ impl Message {
 
     #[inline]
     pub fn expiration(&self) -> Option<u64> {
-        self.expires().then(|| parse_expiration(self.properties().expiration?).ok())?
+        if self.expires() { parse_expiration(self.properties().expiration?).ok() } else { None }
     }
 
     /// Whether this broker has dead-lettered it.
     pub fn has_died(&self) -> bool {
         self.flags & HAS_DIED != 0
+    }
+
+    /// The entries of its `x-death` header, the latest first. Unless it [has died](Self::has_died), they are its
+    /// publisher's word.
+    pub(crate) fn deaths(&self) -> impl Iterator<Item = Table<'_>> {
+        self.array_in(DEATHS_HEADER)
+            .filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
     }
 
     /// How many milliseconds a delayed exchange is to keep it, if any.
@@ -180,11 +192,15 @@ impl Message {
 
     /// The routing keys in the header `CC` or `BCC`.
     pub fn keys_in(&self, header: &str) -> impl Iterator<Item = &[u8]> {
-        let keys = match self.headers().get(header) {
-            Some(Value::Array(keys)) => keys,
+        self.array_in(header).filter_map(Value::as_string)
+    }
+
+    fn array_in(&self, header: &str) -> impl Iterator<Item = Value<'_>> + use<'_> {
+        let items = match self.headers().get(header) {
+            Some(Value::Array(items)) => items,
             _ => Default::default(),
         };
-        keys.iter().filter_map(Value::as_string)
+        items.iter()
     }
 
     /// The properties for a consumer, if they differ from those published. `BCC` stays in the message until then,
@@ -211,7 +227,10 @@ impl Message {
     }
 
     pub fn into_dead(mut self, has_new_key: bool) -> Self {
-        self.flags = if has_new_key { self.flags & !HAS_CC | HISTORY } else { self.flags | HAS_DIED };
+        self.flags |= HAS_DIED;
+        if has_new_key {
+            self.flags = (self.flags | CC_IS_SPENT) & !HAS_CC;
+        }
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Release;
 
+use springhare::message::DIRECT_REPLY_TO;
 use springhare::protocol::{Frame, FrameKind, Method, Properties, frame};
 
 use crate::confirms::Confirms;
@@ -59,7 +60,7 @@ impl Template {
         };
         let properties = Properties {
             delivery_mode: workload.is_persistent().then_some(2),
-            reply_to: workload.rpc.map(|_| rpc::REPLY_TO.as_bytes()),
+            reply_to: workload.rpc.map(|_| DIRECT_REPLY_TO.as_bytes()),
             ..Properties::default()
         };
         // Random, so that nothing on the way gains from compressing it.

@@ -1,16 +1,15 @@
 //! Calls and replies by direct reply-to. A reply is as large as its call, and carries the same stamp.
 
+use springhare::message::DIRECT_REPLY_TO;
 use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, Properties, Table, frame};
 
 use crate::session::{CHANNEL, Session};
 use crate::stamp::Stamp;
 use crate::{Error, Workload};
 
-pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
-
 pub fn await_replies(session: &mut Session) -> Result<(), Error> {
     let consume = Method::BasicConsume {
-        queue: REPLY_TO,
+        queue: DIRECT_REPLY_TO,
         consumer_tag: "replies",
         no_local: false,
         no_ack: true,

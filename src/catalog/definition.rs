@@ -90,6 +90,11 @@ impl ExchangeDefinition {
         ExchangeKind::ALL.into_iter().map(ExchangeKind::name).chain([DELAYED_MESSAGE])
     }
 
+    /// The type that does the routing: the declared one, or that which a delayed exchange names.
+    pub(crate) fn routing_type<'a>(name: &'a str, arguments: Table<'a>) -> &'a str {
+        arguments.get(DELAYED_TYPE).and_then(Value::as_text).filter(|_| name == DELAYED_MESSAGE).unwrap_or(name)
+    }
+
     /// The `kind` and `is_delayed` of a declared type.
     pub fn parse_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
         let refusal = |reason| ReplyCode::PreconditionFailed.because(reason);
@@ -97,7 +102,7 @@ impl ExchangeDefinition {
             let kind = ExchangeKind::parse(name).ok_or_else(|| refusal(format!("unknown exchange type '{name}'")))?;
             return Ok((kind, false));
         }
-        let kind = arguments.get(DELAYED_TYPE).and_then(Value::as_text).and_then(ExchangeKind::parse);
+        let kind = ExchangeKind::parse(Self::routing_type(name, arguments));
         let expected = "the type of exchange that routes a message once it is due, such as direct or topic";
         Ok((kind.ok_or_else(|| refusal(format!("invalid arg '{DELAYED_TYPE}': expected {expected}")))?, true))
     }

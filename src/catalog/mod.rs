@@ -26,6 +26,7 @@ pub use policy::{ApplyTo, Policies, Policy, PolicySet};
 pub use route::Targets;
 pub use settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
 pub use state::{Catalog, Change, Effect, Outcome};
+pub(crate) use topology::DEFAULT_EXCHANGE;
 pub use topology::{Exchange, LOG_EXCHANGE, TRACE_EXCHANGE, Topology};
 pub use user::{Hashing, Password, User};
 pub use vhost::{Vhost, VhostDefinition};

@@ -16,6 +16,8 @@ use crate::protocol::{Refusal, ReplyCode};
 use crate::routing::{ExchangeKind, Router};
 use crate::statistics::SharedTraffic;
 
+/// What permissions and paths call the exchange with the empty name.
+pub(crate) const DEFAULT_EXCHANGE: &str = "amq.default";
 pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 pub const LOG_EXCHANGE: &str = "amq.rabbitmq.log";
 

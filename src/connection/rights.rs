@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::catalog::{Grant, Pattern, Resource, Right, Topology};
+use crate::catalog::{DEFAULT_EXCHANGE, Grant, Pattern, Resource, Right, Topology};
 use crate::id::Name;
 use crate::limits;
 use crate::message::Message;
@@ -62,7 +62,7 @@ impl Rights {
 
     #[inline]
     pub fn on_exchange(&mut self, right: Right, name: &[u8]) -> Result<(), Refusal> {
-        self.check(right, "exchange", if name.is_empty() { b"amq.default" } else { name })
+        self.check(right, "exchange", if name.is_empty() { DEFAULT_EXCHANGE.as_bytes() } else { name })
     }
 
     #[inline]

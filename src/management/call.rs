@@ -14,7 +14,7 @@ use super::caller::{Caller, Peer};
 use super::error::{Error, Result};
 use super::fields::Fields;
 use super::node::Node;
-use crate::catalog::{Catalog, Change, Definition, PlacedQueue, Vhost};
+use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
 use crate::id::Name;
 
 pub type Reply = Result<Response>;
@@ -41,7 +41,7 @@ impl Call {
     }
 
     pub fn exchange_name(&self, part: &str) -> Name {
-        self.part(part).filter(|name| *name != "amq.default").unwrap_or_default().into()
+        self.part(part).filter(|name| *name != DEFAULT_EXCHANGE).unwrap_or_default().into()
     }
 
     pub fn option<T: FromStr>(&self, name: &str) -> Result<Option<T>> {

@@ -151,9 +151,7 @@ impl Plan<'_> {
         if name.is_empty() || name.starts_with("amq.") && current.is_some() {
             return Ok(());
         }
-        let inner =
-            arguments.as_table().get("x-delayed-type").and_then(Value::as_text).filter(|_| kind == "x-delayed-message");
-        let routes_as = inner.unwrap_or(kind);
+        let routes_as = ExchangeDefinition::routing_type(kind, arguments.as_table());
         if name.starts_with("amq.") {
             return self.leave_out(vhost, Destination::Exchange(name), "its name is reserved");
         }

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::shard::free_disk_bytes;
+
 /// A figure that cannot be had is 0.
 pub struct Process {
     pub resident_bytes: u64,
@@ -21,7 +23,7 @@ impl Process {
             resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
             descriptors: fs::read_dir("/proc/self/fd").map_or(0, |entries| entries.count() as u64),
             descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
-            free_disk_bytes: rustix::fs::statvfs(data_dir).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize)),
+            free_disk_bytes: free_disk_bytes(data_dir).unwrap_or(0),
         }
     }
 }

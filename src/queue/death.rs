@@ -2,10 +2,9 @@
 
 use crate::catalog::DeadLetterRoute;
 use crate::id::Millis;
-use crate::message::Message;
+use crate::message::{DEATHS_HEADER, Message};
 use crate::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
 
-const HISTORY: &str = "x-death";
 const FIRST: [&str; 3] = ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
 const LAST: [&str; 3] = ["x-last-death-exchange", "x-last-death-queue", "x-last-death-reason"];
 
@@ -36,11 +35,7 @@ impl Reason {
 
 /// The message's deaths, the latest first. What a publisher has put into the header does not count.
 fn history(message: &Message) -> impl Iterator<Item = Table<'_>> {
-    let deaths = match message.has_died().then(|| message.headers().get(HISTORY)) {
-        Some(Some(Value::Array(deaths))) => deaths,
-        _ => Default::default(),
-    };
-    deaths.iter().filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
+    message.has_died().then(|| message.deaths()).into_iter().flatten()
 }
 
 pub fn has_died_in(message: &Message, queue: &str) -> bool {
@@ -63,7 +58,7 @@ pub fn dead_letter(message: &Message, queue: &str, reason: Reason, route: &DeadL
 
     let facts = [Value::String(exchange), queue, reason];
     let first = FIRST.into_iter().zip(facts).filter(|_| !message.has_died());
-    let changes: Vec<_> = [(HISTORY, Value::Array(deaths.as_array()))]
+    let changes: Vec<_> = [(DEATHS_HEADER, Value::Array(deaths.as_array()))]
         .into_iter()
         .chain(first)
         .chain(LAST.into_iter().zip(facts))

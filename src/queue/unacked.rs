@@ -11,6 +11,7 @@ use super::run::Tally;
 use super::storage::Shelf;
 use crate::command::{Custody, Delivery, Receipt};
 use crate::message::Copier;
+use crate::message::DELIVERY_COUNT_HEADER;
 use crate::protocol::Value;
 
 /// How many entries one step of paging out looks at.
@@ -46,7 +47,7 @@ impl Unacked {
             self.borrowed.push((receipt, entry.position));
         }
         if entry.delivery_count > 0 {
-            message = message.with_header("x-delivery-count", Value::I64(entry.delivery_count.into()));
+            message = message.with_header(DELIVERY_COUNT_HEADER, Value::I64(entry.delivery_count.into()));
         }
         let delivery = Delivery { message, custody: Custody::Kept(receipt), redelivered: entry.redelivered };
         self.tally.add(&entry);

@@ -18,5 +18,6 @@ mod uring;
 
 pub use data_directory::DataDirectory;
 pub use mesh::{Link, mesh};
+pub(crate) use monitor::free_disk_bytes;
 pub use remote::{Arrival, Remote};
 pub use server::{CatalogFeed, Options, Server, StartError};

@@ -1,11 +1,16 @@
 //! Watches the free disk space from a thread of its own, since asking a file system can block.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
 const INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a process without privileges may still write to the file system of `directory`.
+pub fn free_disk_bytes(directory: &Path) -> Option<u64> {
+    rustix::fs::statvfs(directory).ok().map(|it| it.f_bavail.saturating_mul(it.f_frsize))
+}
 
 /// The watch ends when this is dropped.
 pub struct Monitor {
@@ -18,10 +23,7 @@ impl Monitor {
         let ((stop, stopped), mut was_short) = (mpsc::channel(), false);
         let mut look = move || {
             // A disk that cannot even be asked shows in the log's own errors.
-            let Ok(free_bytes) = rustix::fs::statvfs(&directory).map(|it| it.f_bavail.saturating_mul(it.f_frsize))
-            else {
-                return;
-            };
+            let Some(free_bytes) = free_disk_bytes(&directory) else { return };
             let is_short = free_bytes < limit_bytes;
             if std::mem::replace(&mut was_short, is_short) != is_short {
                 let news = if is_short {

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::catalog::Right;
+use crate::catalog::{DEFAULT_EXCHANGE, Right};
 use crate::id::{Name, QueueHandle};
 use crate::management::agent::{Agent, Got};
 use crate::management::call::{Call, Reply, reply};
 use crate::management::error::{Error, Result};
-use crate::message::Message;
-use crate::protocol::{Method, Properties, Table, TableBuf, Value};
+use crate::message::{DELIVERY_COUNT_HEADER, Message};
+use crate::protocol::{Method, Properties, TableBuf, Value};
 
 /// Messages share one sync until they reach either of these.
 const BATCH_MESSAGES: usize = 256;
@@ -25,7 +25,7 @@ pub async fn move_all(call: Call) -> Reply {
 
 pub async fn replay(call: Call) -> Reply {
     transfer(&call, false, |message| {
-        let death = latest_death(message)?;
+        let death = message.deaths().next()?;
         let Value::Array(keys) = death.get("routing-keys")? else { return None };
         let address = (death.get("exchange")?.as_string()?, keys.iter().next()?.as_string()?);
         Some((death.get("queue")?.as_text()?.into(), readdressed(message, address)))
@@ -33,25 +33,21 @@ pub async fn replay(call: Call) -> Reply {
     .await
 }
 
-fn latest_death(message: &Message) -> Option<Table<'_>> {
-    let Value::Array(deaths) = message.headers().get("x-death")? else { return None };
-    if let Value::Table(death) = deaths.iter().next()? { Some(death) } else { None }
-}
-
 /// It keeps its deaths, so that they go on being counted, and loses the delivery count that the get has added.
 fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
     let properties = message.properties();
-    let headers =
-        properties.headers.map(|it| TableBuf::from_iter(it.iter().filter(|(name, _)| *name != b"x-delivery-count")));
+    let is_kept = |name: &[u8]| name != DELIVERY_COUNT_HEADER.as_bytes();
+    let headers = properties.headers.map(|it| TableBuf::from_iter(it.iter().filter(|(name, _)| is_kept(name))));
     let message =
         message.rewritten(address, &Properties { headers: headers.as_ref().map(TableBuf::as_table), ..properties });
-    if latest_death(&message).is_some() { message.into_dead(false) } else { message }
+    let has_deaths = message.deaths().next().is_some();
+    if has_deaths { message.into_dead(false) } else { message }
 }
 
 /// `aim` gives a message's target queue and its new form, if it has one.
 async fn transfer(call: &Call, stops_at_refusal: bool, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Reply {
     let (source, mut wanted) = (call.queue()?.definition, call.fields()?.count("count")?.unwrap_or(u64::MAX));
-    call.caller.check_right(Right::Write, "exchange", "amq.default", call.vhost(&call.node.catalog())?)?;
+    call.caller.check_right(Right::Write, "exchange", DEFAULT_EXCHANGE, call.vhost(&call.node.catalog())?)?;
     let (mut agent, mut seen, mut moved) = (Agent::open(call).await?, 0, 0);
     while seen < wanted && (moved == seen || !stops_at_refusal) {
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -90,9 +86,8 @@ async fn put(call: &Call, batch: Vec<Got>, aim: impl Fn(&Message) -> Option<(Nam
     for share in aimed.chunk_by(|one, other| one.0.shard == other.0.shard) {
         let messages = share.iter().map(|(queue, _, message)| (queue.id, message.clone())).collect();
         let taken = call.node.request(share[0].0.shard, |mut shard, tell| shard.put(messages, tell)).await;
-        safe.extend(
-            share.iter().zip(taken.ok_or_else(Error::stopping)?).filter(|it| it.1).map(|((_, tag, _), _)| *tag),
-        );
+        let verdicts = share.iter().zip(taken.ok_or_else(Error::stopping)?);
+        safe.extend(verdicts.filter_map(|((_, tag, _), is_taken)| is_taken.then_some(*tag)));
     }
     Ok(safe)
 }
