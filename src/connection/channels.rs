@@ -1,13 +1,14 @@
 //! A connection's channels by number, and the frames that wait for them.
 //!
-//! While a channel waits for an answer or may not publish, its later frames are set aside and the other channels go on. That keeps each
-//! channel's methods in the order sent.
+//! While a channel waits for an answer or may not publish, its later frames are set aside and the other channels go
+//! on. That keeps each channel's methods in the order sent.
 
 use foldhash::HashMap;
 
 use super::Names;
-use super::channel::{Channel, Fault, WholePublish};
+use super::channel::{Channel, WholePublish};
 use super::facts::ChannelFacts;
+use super::fault::Fault;
 use super::session::{Context, Session};
 use super::set_aside::SetAside;
 use crate::command::ToChannel;

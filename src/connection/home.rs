@@ -20,7 +20,7 @@ const CROWD: usize = 4;
 pub struct Residents(Arc<Mutex<HashMap<ShardId, usize>>>);
 
 impl Residents {
-    pub(super) fn settle(&self, here: ShardId, wish: ShardId) -> Home {
+    fn settle(&self, here: ShardId, wish: ShardId) -> Home {
         let mut counts = self.counts();
         let count = |shard| counts.get(&shard).copied().unwrap_or(0);
         let shard = if count(wish) < count(here) + CROWD { wish } else { here };
@@ -36,7 +36,7 @@ impl Residents {
 /// Counts as a resident until it is dropped.
 #[derive(Debug)]
 pub struct Home {
-    pub shard: ShardId,
+    shard: ShardId,
     residents: Residents,
 }
 
@@ -46,8 +46,52 @@ impl Drop for Home {
     }
 }
 
+#[derive(Debug, Default)]
+pub enum Mobility {
+    #[default]
+    Fixed,
+    /// It has used no queue yet.
+    Free(Residents),
+    Decided {
+        home: Home,
+        is_leaving: bool,
+    },
+}
+
+impl Mobility {
+    #[inline]
+    pub fn is_free(&self) -> bool {
+        matches!(self, Self::Free(_))
+    }
+
+    #[inline]
+    pub fn is_leaving(&self) -> bool {
+        self.destination().is_some()
+    }
+
+    #[inline]
+    pub fn destination(&self) -> Option<ShardId> {
+        if let Self::Decided { home, is_leaving: true } = self { Some(home.shard) } else { None }
+    }
+
+    /// Chooses a home if `frame` is the first use of a queue.
+    pub fn decide(&mut self, frame: Frame<'_>, topology: &Topology, here: ShardId, can_leave: impl Fn() -> bool) {
+        if let (Self::Free(residents), Some(wish)) = (&*self, wish(frame, topology, here)) {
+            let home = residents.settle(here, if can_leave() { wish } else { here });
+            *self = Self::Decided { is_leaving: home.shard != here, home };
+        }
+    }
+
+    /// It has arrived, or closes before it could leave.
+    pub fn stay(&mut self) {
+        if let Self::Decided { is_leaving, .. } = self {
+            *is_leaving = false;
+        }
+    }
+}
+
 /// If `frame` publishes, consumes or gets: the one shard that has its queues, or else `here`.
-pub fn wish(frame: Frame<'_>, topology: &Topology, here: ShardId) -> Option<ShardId> {
+fn wish(frame: Frame<'_>, topology: &Topology, here: ShardId) -> Option<ShardId> {
     let shard = match (frame.kind, Method::decode(frame.payload).ok()?) {
         (FrameKind::Method, Method::BasicConsume { queue, .. } | Method::BasicGet { queue, .. }) => {
             topology.find_queue(queue.as_bytes()).map(|queue| queue.handle.shard)

@@ -156,6 +156,10 @@ impl Session {
         Ok(has_changed)
     }
 
+    pub fn log_closing(&self, reason: &str) {
+        tracing::warn!(peer = %self.origin.peer, user = ?self.user, reason, "closing connection");
+    }
+
     #[inline]
     pub fn expect_ack_by(&mut self, deadline: Millis) {
         self.first_ack_deadline = self.first_ack_deadline.min(deadline);

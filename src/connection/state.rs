@@ -5,42 +5,20 @@
 
 use bytes::Bytes;
 
-use super::channel::{Fault, WholePublish};
+use super::channel::WholePublish;
 use super::channels::Channels;
+use super::fault::{Farewell, Fault};
 use super::handshake::{Failure, Handshake, Progress};
 use super::heartbeat::Heartbeat;
-use super::home::{self, Home, Residents};
+use super::home::{Mobility, Residents};
 use super::input::Input;
+use super::phase::Phase;
 use super::session::{Role, Session};
 use super::{ConnectionFacts, Context, Entrance, Hold, Output};
 use crate::command::{Pressure, Request, ToChannel, ToQueue};
 use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
 use crate::limits;
-use crate::protocol::{DecodeError, Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
-
-#[derive(Debug)]
-enum Phase {
-    AwaitingHeader,
-    Handshake(Handshake),
-    Open,
-    ClosingChannels(Farewell),
-    DeletingQueues(Farewell, usize),
-    AwaitingCloseOk,
-    /// The client has its `close-ok`, and is the one to close the socket. Some take it for an error if we are first.
-    AwaitingHangUp,
-    /// Nothing more will be said. The socket stays until the peer hangs up, because closing it with unread input would
-    /// reset it and could destroy our last frame.
-    Lingering,
-    Gone,
-}
-
-#[derive(Clone, Debug)]
-enum Farewell {
-    CloseOk,
-    Close(Fault),
-    /// The peer is gone, or deemed to be.
-    Nothing,
-}
+use crate::protocol::{DecodeError, Frame, FrameKind, Method, Refusal, ReplyCode};
 
 #[derive(Debug)]
 pub struct Connection {
@@ -54,10 +32,7 @@ pub struct Connection {
     heartbeat: Heartbeat,
     /// When the handshake, or the wait for a closing peer, is over.
     deadline: Millis,
-    /// Present for as long as it has used no queue, if it may move to another shard.
-    residents: Option<Residents>,
-    home: Option<Home>,
-    is_leaving: bool,
+    mobility: Mobility,
     /// It holds much while its shard is short, and is neither read nor parsed until its turn comes.
     waits_for_memory: bool,
 }
@@ -83,9 +58,7 @@ impl Connection {
             peer_hung_up: false,
             heartbeat: Heartbeat::default(),
             deadline: context.now + context.settings.handshake_millis,
-            residents: None,
-            home: None,
-            is_leaving: false,
+            mobility: Mobility::default(),
             waits_for_memory: false,
         };
         connection.review_access(context);
@@ -98,17 +71,18 @@ impl Connection {
 
     /// Lets it choose its shard when it first uses a queue.
     pub fn let_move(&mut self, residents: Residents) {
-        self.residents = Some(residents);
+        self.mobility = Mobility::Free(residents);
     }
 
     /// The shard that it waits to be taken to.
     pub fn destination(&self) -> Option<ShardId> {
-        self.home.as_ref().filter(|_| self.is_leaving).map(|home| home.shard)
+        self.mobility.destination()
     }
 
     /// It has been taken to its destination, and has a new id there.
     pub fn arrive(&mut self, id: ConnectionId, context: &mut Context<'_>) {
-        (self.session.id, self.is_leaving) = (id, false);
+        self.session.id = id;
+        self.mobility.stay();
         if let Ok(vhost) = context.catalog.vhost(&self.session.vhost) {
             self.channels.arrive(id, &vhost.traffic, context.names);
         }
@@ -118,7 +92,7 @@ impl Connection {
     /// `None` unless it is a client's, and open.
     pub fn facts(&self) -> Option<ConnectionFacts> {
         let session = &self.session;
-        (matches!(self.phase, Phase::Open) && session.role == Role::Client).then(|| ConnectionFacts {
+        (self.phase.is_open() && session.role == Role::Client).then(|| ConnectionFacts {
             id: session.id,
             origin: session.origin.clone(),
             user: session.user.clone(),
@@ -136,7 +110,7 @@ impl Connection {
 
     /// Users, vhosts or permissions have changed.
     pub fn review_access(&mut self, context: &mut Context<'_>) {
-        if matches!(self.phase, Phase::Open) {
+        if self.phase.is_open() {
             match self.session.follow_catalog(context.catalog) {
                 Ok(true) => self.channels.review_consumers(&mut self.session, context),
                 Ok(false) => {}
@@ -188,11 +162,11 @@ impl Connection {
         let reason = format!("the broker is short of memory, and this connection holds {} bytes", self.hold().bytes);
         (self.input, self.input_is_garbled) = (Input::default(), true);
         self.channels.drop_set_aside(&mut self.session, context);
-        if matches!(self.phase, Phase::Open) && self.session.output.len() <= limits::UNCOUNTED_BYTES {
+        if self.phase.is_open() && self.session.output.len() <= limits::UNCOUNTED_BYTES {
             return self.fail(ReplyCode::ResourceError.because(reason).into(), context);
         }
         self.session.output.discard();
-        if matches!(self.phase, Phase::Open) {
+        if self.phase.is_open() {
             self.abandon(&reason, context);
         }
         self.hang_up(context);
@@ -205,7 +179,7 @@ impl Connection {
 
     /// Whether it has closed its channels and deleted its exclusive queues.
     pub fn is_settled(&self) -> bool {
-        matches!(self.phase, Phase::AwaitingCloseOk | Phase::AwaitingHangUp | Phase::Lingering | Phase::Gone)
+        self.phase.is_settled()
     }
 
     pub fn is_gone(&self) -> bool {
@@ -256,7 +230,7 @@ impl Connection {
             }
             _ if context.now < self.deadline => {}
             Phase::AwaitingHeader | Phase::Handshake(_) => {
-                tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, "closing connection: the handshake timed out");
+                self.session.log_closing("the handshake timed out");
                 self.phase = Phase::Gone;
             }
             _ => self.phase = Phase::Gone,
@@ -280,7 +254,7 @@ impl Connection {
     fn throttle(&mut self, by: ShardId, channel: ChannelId, pressure: Option<Pressure>) {
         let session = &mut self.session;
         // Serial numbers only rise, so a lower one is a channel of an earlier connection in this slot.
-        if matches!(self.phase, Phase::Open) && channel.serial > session.id.serial {
+        if self.phase.is_open() && channel.serial > session.id.serial {
             session.throttles.set(
                 by,
                 channel,
@@ -336,14 +310,13 @@ impl Connection {
 
     #[inline]
     fn may_work(&self) -> bool {
-        self.held_back_by().is_none() && !(matches!(self.phase, Phase::Open) && self.session.ignores_replies())
+        self.held_back_by().is_none() && !(self.phase.is_open() && self.session.ignores_replies())
     }
 
     #[inline]
     fn may_parse(&self) -> bool {
-        let is_closing = matches!(self.phase, Phase::ClosingChannels(_) | Phase::DeletingQueues(..) | Phase::Gone);
-        !is_closing
-            && !self.is_leaving
+        self.phase.takes_frames()
+            && !self.mobility.is_leaving()
             && !self.waits_for_memory
             && self.may_work()
             && !self.channels.has_too_much_set_aside()
@@ -376,7 +349,7 @@ impl Connection {
                 }
                 return Ok(());
             };
-            if self.residents.is_some() && self.leaves_before(frame, context) {
+            if self.mobility.is_free() && self.leaves_before(frame, context) {
                 self.input.give_back(run, at);
                 return Ok(());
             }
@@ -392,16 +365,17 @@ impl Connection {
     /// Chooses its shard if `frame` is its first use of a queue. It can leave only while nothing here refers to it.
     #[cold]
     fn leaves_before(&mut self, frame: Frame<'_>, context: &Context<'_>) -> bool {
-        let (id, Phase::Open) = (self.session.id, &self.phase) else { return false };
-        let Ok(topology) = self.session.topology(context.catalog) else { return false };
-        let Some(wish) = home::wish(frame, topology, id.shard) else { return false };
-        // A frame that was pieced together from two reads cannot be given back in front of the second.
-        let is_free = self.input.is_used_up()
-            && self.channels.are_idle()
-            && context.catalog.exclusive_queues(id).next().is_none();
-        self.home = self.residents.take().map(|it| it.settle(id.shard, if is_free { wish } else { id.shard }));
-        self.is_leaving = self.home.as_ref().is_some_and(|home| home.shard != id.shard);
-        self.is_leaving
+        let (id, topology) = (self.session.id, self.session.topology(context.catalog));
+        if let Some(topology) = topology.ok().filter(|_| self.phase.is_open()) {
+            // A frame that was pieced together from two reads cannot be given back in front of the second.
+            let can_leave = || {
+                self.input.is_used_up()
+                    && self.channels.are_idle()
+                    && context.catalog.exclusive_queues(id).next().is_none()
+            };
+            self.mobility.decide(frame, topology, id.shard, can_leave);
+        }
+        self.mobility.is_leaving()
     }
 
     /// Handles `frame`, which lies at `at`, or the whole publish that it starts. Returns how many bytes that was.
@@ -478,7 +452,7 @@ impl Connection {
     }
 
     fn fail_aloud(&mut self, fault: Fault, context: &mut Context<'_>) {
-        tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason = fault.refusal.to_string(), "closing connection");
+        self.session.log_closing(&fault.refusal.to_string());
         self.close(Farewell::Close(fault), context);
     }
 
@@ -486,7 +460,7 @@ impl Connection {
         match failure {
             Failure::Told(refusal, method) => self.fail_aloud(Fault { refusal, method }, context),
             Failure::Silent(reason) => {
-                tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason, "closing connection");
+                self.session.log_closing(&reason);
                 self.phase = Phase::Lingering;
             }
         }
@@ -494,13 +468,14 @@ impl Connection {
 
     fn abandon(&mut self, reason: &str, context: &mut Context<'_>) {
         if self.session.role == Role::Client {
-            tracing::warn!(peer = %self.session.origin.peer, user = ?self.session.user, reason, "closing connection");
+            self.session.log_closing(reason);
         }
         self.close(Farewell::Nothing, context);
     }
 
     fn close(&mut self, farewell: Farewell, context: &mut Context<'_>) {
-        (self.phase, self.session.seats, self.is_leaving) = (Phase::ClosingChannels(farewell), None, false);
+        (self.phase, self.session.seats) = (Phase::ClosingChannels(farewell), None);
+        self.mobility.stay();
         // What it has set aside is little, and is all that it will ever publish.
         self.session.throttles = Default::default();
         self.channels.close_all(&mut self.session, context);
@@ -521,22 +496,20 @@ impl Connection {
         }
         let Phase::DeletingQueues(farewell, 0) = &self.phase else { return };
         self.deadline = context.now + limits::CLOSE_MILLIS;
+        if self.peer_hung_up {
+            self.phase = Phase::Gone;
+            return;
+        }
+        farewell.say(0, &mut self.session.output);
         self.phase = match farewell {
-            _ if self.peer_hung_up => Phase::Gone,
             Farewell::Nothing => Phase::Gone,
+            Farewell::Close(_) if self.input_is_garbled => Phase::Lingering,
+            Farewell::Close(_) => Phase::AwaitingCloseOk,
             Farewell::CloseOk => {
-                if self.session.role == Role::Client {
-                    tracing::info!(peer = %self.session.origin.peer, user = ?self.session.user, "connection closed by the client");
+                if let Session { role: Role::Client, origin, user, .. } = &self.session {
+                    tracing::info!(peer = %origin.peer, ?user, "connection closed by the client");
                 }
-                self.session.output.method(0, &Method::ConnectionCloseOk {});
                 Phase::AwaitingHangUp
-            }
-            Farewell::Close(Fault { refusal, method: MethodId(class_id, method_id) }) => {
-                let (reply_code, text, class_id, method_id) =
-                    (refusal.code as u16, refusal.reply_text(), *class_id, *method_id);
-                let close = Method::ConnectionClose { reply_code, reply_text: text.as_bytes(), class_id, method_id };
-                self.session.output.method(0, &close);
-                if self.input_is_garbled { Phase::Lingering } else { Phase::AwaitingCloseOk }
             }
         };
     }

@@ -1,9 +1,8 @@
 //! A shard's loop. Each turn reads what has arrived, runs the broker, and only then flushes: one write per socket,
-//! one hand-off per ring and one write for the log.
-//! So batches grow with the load, and no timer ever delays a message.
+//! one hand-off per ring and one write for the log. So batches grow with the load, and no timer ever
+//! delays a message.
 
 use std::io;
-
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! A channel, made of one small type for each thing that a client does with it.
 
 mod ack_timeout;
+mod closing;
 mod confirms;
 mod content;
 mod deliveries;
@@ -15,4 +16,4 @@ mod transaction;
 
 pub use ack_timeout::AckTimeout;
 pub use content::WholePublish;
-pub use state::{Channel, Fault};
+pub use state::Channel;

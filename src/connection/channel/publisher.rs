@@ -4,6 +4,7 @@ use super::confirms::Confirms;
 use super::reach::Reach;
 use crate::catalog::Targets;
 use crate::command::{Outbox, Sender, Ticket};
+use crate::connection::Output;
 use crate::connection::session::{Context, Session};
 use crate::id::{ChannelId, Name, QueueHandle};
 use crate::message::{DIRECT_REPLY_TO, Message};
@@ -61,18 +62,27 @@ pub fn sign(message: Message, session: &Session, reply_queue: Option<&Name>) -> 
     Ok(message.rewritten(message.address(), &Properties { reply_to: Some(queue.as_bytes()), ..properties }))
 }
 
+/// Whether verdicts on publishes may be ready, and whether the connection knows that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum News {
+    None,
+    Fresh,
+    Reported,
+}
+
 #[derive(Debug)]
 pub struct Publisher {
     pub channel: ChannelId,
     /// Present in confirm mode and in transactions.
     pub confirms: Option<Confirms>,
+    news: News,
     pub reach: Reach,
     pub meter: Meter,
 }
 
 impl Publisher {
     pub fn new(channel: ChannelId, meter: Meter) -> Self {
-        Self { channel, confirms: None, reach: Reach::default(), meter }
+        Self { channel, confirms: None, news: News::None, reach: Reach::default(), meter }
     }
 
     #[inline]
@@ -101,7 +111,51 @@ impl Publisher {
         });
         if let Some(confirms) = &mut self.confirms {
             confirms.add(shards);
+            if shards == 0 {
+                self.note_verdict();
+            }
         }
+    }
+
+    /// The queues of one shard have taken a publish, or refused it.
+    #[inline]
+    pub fn answered(&mut self, number: u64, taken: bool) {
+        if let Some(confirms) = &mut self.confirms {
+            confirms.answer(number, taken);
+            self.note_verdict();
+        }
+    }
+
+    #[inline]
+    fn note_verdict(&mut self) {
+        if self.news == News::None {
+            self.news = News::Fresh;
+        }
+    }
+
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        let is_fresh = self.news == News::Fresh;
+        if is_fresh {
+            self.news = News::Reported;
+        }
+        is_fresh
+    }
+
+    pub fn send_confirms(&mut self, output: &mut Output) {
+        self.news = News::None;
+        let Some(confirms) = &mut self.confirms else { return };
+        let before = confirms.decided();
+        while let Some(verdict) = confirms.next_verdict() {
+            output.method(self.channel.number, &verdict);
+        }
+        self.meter.count(Stat::Confirm, confirms.decided() - before);
+    }
+
+    /// Takes the verdicts on a transaction, of which the client hears only this.
+    pub fn has_been_refused(&mut self) -> bool {
+        let mut verdicts = std::iter::from_fn(|| self.confirms.as_mut()?.next_verdict());
+        verdicts.any(|verdict| matches!(verdict, Method::BasicNack { .. }))
     }
 
     fn hand_back(&mut self, message: &Message, session: &mut Session) {

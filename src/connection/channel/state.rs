@@ -1,8 +1,6 @@
-//! The channel's life: which part takes each method, what the channel waits for, and how it closes.
-//!
-//! A channel closes in two rounds. First it pauses its consumers, requeues what is unacked, and sends back the
-//! deliveries that were under way. Then it cancels its consumers, whose successors so find everything in its place.
+//! The channel's life: which part takes each method, and what the channel waits for.
 
+use super::closing::Closing;
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
 use super::firehose;
@@ -13,24 +11,12 @@ use crate::catalog::Right;
 use crate::command::{Answer, Outbox, Settlement, ToChannel};
 use crate::connection::census::Seat;
 use crate::connection::facts::ChannelFacts;
-use crate::connection::session::{Context, Role, Session};
+use crate::connection::fault::{Farewell, Fault};
+use crate::connection::session::{Context, Session};
 use crate::id::ChannelId;
 use crate::message::Message;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
-use crate::statistics::{Meter, SharedTraffic, Stat};
-
-/// A refusal, and the method that is to blame.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub refusal: Refusal,
-    pub method: MethodId,
-}
-
-impl From<Refusal> for Fault {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusal, method: MethodId::default() }
-    }
-}
+use crate::statistics::{Meter, SharedTraffic};
 
 #[derive(Debug)]
 enum Phase {
@@ -38,17 +24,9 @@ enum Phase {
     Assembling(Assembly),
     OnErrand(Errand),
     Committing { open_answers: usize },
-    Closing { farewell: Farewell, open_answers: usize, has_cancelled: bool },
+    Closing(Closing, Farewell),
     AwaitingCloseOk,
     Closed,
-}
-
-#[derive(Debug)]
-enum Farewell {
-    CloseOk,
-    Close(Fault),
-    /// The whole connection is closing.
-    Nothing,
 }
 
 #[derive(Debug)]
@@ -62,18 +40,10 @@ pub struct Channel {
     subscriber: Subscriber,
     transaction: Option<Transaction>,
     notes: Notes,
-    confirms: News,
+
     /// Why it must close, if that came up while it waited for an answer. It does so once that has come.
     doom: Option<Refusal>,
     seat: Option<Seat>,
-}
-
-/// Whether verdicts on publishes may be ready, and whether the connection knows that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum News {
-    None,
-    Fresh,
-    Reported,
 }
 
 impl Channel {
@@ -87,7 +57,7 @@ impl Channel {
             subscriber: Subscriber::new(id, Meter::new(vhost)),
             transaction: None,
             notes: Notes::default(),
-            confirms: News::None,
+
             doom: None,
             seat,
         }
@@ -121,7 +91,7 @@ impl Channel {
     /// Whether the channel can take no frame until an answer has come.
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        matches!(self.phase, Phase::OnErrand(_) | Phase::Committing { .. } | Phase::Closing { .. })
+        matches!(self.phase, Phase::OnErrand(_) | Phase::Committing { .. } | Phase::Closing(..))
     }
 
     #[inline]
@@ -256,7 +226,7 @@ impl Channel {
                 Ok(Some(Method::TxSelectOk {}))
             }
             (Method::TxCommit {} | Method::TxRollback {}, None) => precondition("channel is not transactional"),
-            (Method::TxCommit {}, Some(_)) => self.commit_step(session, context.outbox).map(|()| None),
+            (Method::TxCommit {}, Some(_)) => self.commit(0, true, session, context.outbox).map(|()| None),
             (Method::TxRollback {}, Some(transaction)) => {
                 transaction.roll_back(&mut self.subscriber, session);
                 Ok(Some(Method::TxRollbackOk {}))
@@ -308,9 +278,7 @@ impl Channel {
             return transaction.publish(message, mandatory, queues, session);
         }
         self.publisher.send(message, mandatory, queues, session, context.outbox);
-        if queues.is_empty() {
-            self.note_verdict();
-        }
+
         Ok(())
     }
 
@@ -323,7 +291,7 @@ impl Channel {
     ) -> Result<(), Fault> {
         match command {
             ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
-                Phase::Closing { .. } => self.subscriber.bounce(to, delivery, context.outbox),
+                Phase::Closing(..) => self.subscriber.bounce(to, delivery, context.outbox),
                 _ => {
                     if session.is_traced {
                         firehose::trace_delivery(&delivery, self.subscriber.queue_of(to), self.id, session, context);
@@ -331,12 +299,7 @@ impl Channel {
                     self.subscriber.deliver(to, delivery, was_lent, session, context);
                 }
             },
-            ToChannel::Confirm { number, taken } => {
-                if let Some(confirms) = &mut self.publisher.confirms {
-                    confirms.answer(number.get(), taken);
-                    self.note_verdict();
-                }
-            }
+            ToChannel::Confirm { number, taken } => self.publisher.answered(number.get(), taken),
             ToChannel::Borrow(subscription) => self.subscriber.borrow(subscription, context.outbox),
             ToChannel::Repay => self.subscriber.repay(context.outbox),
             ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),
@@ -353,10 +316,10 @@ impl Channel {
         match std::mem::replace(&mut self.phase, Phase::Ready) {
             Phase::OnErrand(errand) => return self.run(session, context, |runner| runner.finish(errand, answer)),
             Phase::Committing { open_answers } => {
-                return self.go_on_committing(open_answers - 1, session, context.outbox);
+                return self.commit(open_answers - 1, false, session, context.outbox);
             }
-            Phase::Closing { farewell, open_answers, has_cancelled } => {
-                self.go_on_closing(farewell, open_answers - 1, has_cancelled, session, context.outbox);
+            Phase::Closing(closing, farewell) => {
+                self.go_on_closing(closing.answered(), farewell, session, context.outbox)
             }
             other => unreachable!("{answer:?} came to a channel that is {other:?}"),
         }
@@ -375,69 +338,38 @@ impl Channel {
         Ok(())
     }
 
-    fn send_barriers(&self, after_sync: bool, outbox: &mut Outbox) -> usize {
-        self.publisher.reach.with(self.subscriber.reach).send_barriers(self.id, after_sync, outbox)
-    }
-
-    /// Sends a part of the transaction, and waits until the queues have it safe.
-    fn commit_step(&mut self, session: &mut Session, outbox: &mut Outbox) -> Result<(), Refusal> {
-        if let Some(transaction) = &mut self.transaction {
-            transaction.commit_step(&mut self.publisher, &mut self.subscriber, session, outbox);
-            if !transaction.is_empty() {
-                // The next step needs an answer to wait for, even if this one has reached no queue.
-                self.publisher.reach.add(self.id.shard);
-            }
-        }
-        let open_answers = self.send_barriers(true, outbox);
-        self.go_on_committing(open_answers, session, outbox)
-    }
-
-    fn go_on_committing(
+    /// Sends a transaction step by step, each when the queues have the one before safe, and then says `commit-ok`.
+    fn commit(
         &mut self,
-        open_answers: usize,
+        mut open_answers: usize,
+        begins: bool,
         session: &mut Session,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
+        if let Some(transaction) =
+            self.transaction.as_mut().filter(|it| open_answers == 0 && (begins || !it.is_empty()))
+        {
+            open_answers = transaction.commit_step(&mut self.publisher, &mut self.subscriber, session, outbox);
+        }
         if open_answers > 0 {
             self.phase = Phase::Committing { open_answers };
-            return Ok(());
-        }
-        if self.transaction.as_ref().is_some_and(|transaction| !transaction.is_empty()) {
-            return self.commit_step(session, outbox);
-        }
-        let mut verdicts = std::iter::from_fn(|| self.publisher.confirms.as_mut()?.next_verdict());
-        if verdicts.any(|verdict| matches!(verdict, Method::BasicNack { .. })) {
+        } else if self.publisher.has_been_refused() {
             return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
+        } else {
+            session.output.method(self.id.number, &Method::TxCommitOk {});
         }
-        session.output.method(self.id.number, &Method::TxCommitOk {});
         Ok(())
-    }
-
-    #[inline]
-    fn note_verdict(&mut self) {
-        if self.confirms == News::None {
-            self.confirms = News::Fresh;
-        }
     }
 
     /// True once between two calls of [`Channel::send_confirms`], if that may have something to send.
     #[inline]
     pub fn has_news_of_confirms(&mut self) -> bool {
-        let is_fresh = self.confirms == News::Fresh;
-        if is_fresh {
-            self.confirms = News::Reported;
-        }
-        is_fresh
+        self.publisher.take_news() && !self.is_transactional()
     }
 
     pub fn send_confirms(&mut self, session: &mut Session) {
-        self.confirms = News::None;
-        if let (Some(confirms), None) = (&mut self.publisher.confirms, &self.transaction) {
-            let before = confirms.decided();
-            while let Some(verdict) = confirms.next_verdict() {
-                session.output.method(self.id.number, &verdict);
-            }
-            self.publisher.meter.count(Stat::Confirm, confirms.decided() - before);
+        if !self.is_transactional() {
+            self.publisher.send_confirms(&mut session.output);
         }
     }
 
@@ -502,48 +434,19 @@ impl Channel {
         if let Some(transaction) = &mut self.transaction {
             transaction.roll_back(&mut self.subscriber, session);
         }
-        self.subscriber.pause_all(outbox);
-        // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
-        let is_client = session.role == Role::Client;
-        self.subscriber
-            .settle_all(if is_client { Settlement::Requeue { has_failed: true } } else { Settlement::Unseen }, outbox);
         self.seat = None;
-        let open_answers = self.send_barriers(false, outbox);
-        self.go_on_closing(farewell, open_answers, false, session, outbox);
+        let closing = Closing::begin(&mut self.subscriber, self.publisher.reach, session.role, outbox);
+        self.go_on_closing(closing, farewell, session, outbox);
     }
 
-    fn go_on_closing(
-        &mut self,
-        farewell: Farewell,
-        mut open_answers: usize,
-        mut has_cancelled: bool,
-        session: &mut Session,
-        outbox: &mut Outbox,
-    ) {
-        if open_answers == 0 && !has_cancelled {
-            let consumers = self.subscriber.all();
-            consumers.iter().for_each(|consumer| self.subscriber.cancel(*consumer, outbox));
-            (open_answers, has_cancelled) = (consumers.len(), true);
-        }
-        if open_answers > 0 {
-            self.phase = Phase::Closing { farewell, open_answers, has_cancelled };
+    fn go_on_closing(&mut self, mut closing: Closing, farewell: Farewell, session: &mut Session, outbox: &mut Outbox) {
+        if !closing.go_on(&mut self.subscriber, session, outbox) {
+            self.phase = Phase::Closing(closing, farewell);
             return;
-        }
-        for consumer in self.subscriber.all() {
-            self.subscriber.forget(consumer, session);
         }
         self.send_confirms(session);
         self.publisher.confirms = None;
-        self.phase = Phase::Closed;
-        match farewell {
-            Farewell::Nothing => {}
-            Farewell::CloseOk => session.output.method(self.id.number, &Method::ChannelCloseOk {}),
-            Farewell::Close(Fault { refusal, method: MethodId(class_id, method_id) }) => {
-                let (reply_code, text) = (refusal.code as u16, refusal.reply_text());
-                let close = Method::ChannelClose { reply_code, reply_text: text.as_bytes(), class_id, method_id };
-                session.output.method(self.id.number, &close);
-                self.phase = Phase::AwaitingCloseOk;
-            }
-        }
+        farewell.say(self.id.number, &mut session.output);
+        self.phase = if matches!(farewell, Farewell::Close(_)) { Phase::AwaitingCloseOk } else { Phase::Closed };
     }
 }

@@ -73,14 +73,14 @@ impl Transaction {
         self.size() == (0, 0)
     }
 
-    /// Sends off the next part of it, publishes first.
+    /// Sends off the next part of it, publishes first. Returns how many shards will say that they have it safe.
     pub fn commit_step(
         &mut self,
         publisher: &mut Publisher,
         subscriber: &mut Subscriber,
         session: &mut Session,
         outbox: &mut Outbox,
-    ) {
+    ) -> usize {
         let (until, held_before) = (outbox.effort() + STEP_EFFORT, self.held_bytes);
         while outbox.effort() < until && held_before - self.held_bytes < STEP_BYTES {
             outbox.charge(1);
@@ -96,7 +96,11 @@ impl Transaction {
         session.transactions.give_back(held_before - self.held_bytes);
         if self.is_empty() {
             *self = Self::default();
+        } else {
+            // The next step needs an answer to wait for, even if this one has reached no queue.
+            publisher.reach.add(publisher.channel.shard);
         }
+        publisher.reach.with(subscriber.reach).send_barriers(publisher.channel, true, outbox)
     }
 
     /// The deliveries that it had settled are unacked again, under their old tags.
