@@ -5,7 +5,7 @@ use slab::Slab;
 use super::holdings::Holdings;
 use super::operator::Part;
 use crate::command::Outbox;
-use crate::connection::{Connection, ConnectionFacts, Context, Hold};
+use crate::connection::{Connection, ConnectionFacts, Context};
 use crate::id::Millis;
 use crate::limits;
 
@@ -23,8 +23,6 @@ pub struct Connections {
     /// Those that something has happened to since their sockets were last looked after.
     active: Vec<u32>,
     holdings: Holdings,
-    /// One that has waited for memory may be read again, which takes another flush.
-    needs_flush: bool,
     consumers: usize,
     /// What a consumer may be sent ahead of its socket. It shrinks as consumers come, so that their sum grows slowly.
     share_bytes: usize,
@@ -32,18 +30,22 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(holdings: Holdings) -> Self {
-        let (table, active, needs_flush, consumers) = Default::default();
-        Self { table, active, holdings, needs_flush, consumers, share_bytes: limits::CONSUMER_CREDIT_BYTES }
+        let (table, active, consumers) = Default::default();
+        Self { table, active, holdings, consumers, share_bytes: limits::CONSUMER_CREDIT_BYTES }
     }
 
     pub fn held_bytes(&self) -> usize {
         self.holdings.total_bytes()
     }
 
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.holdings.next_deadline()
+    }
+
     /// Closes those that hold too much for too long.
     pub fn make_room(&mut self, context: &mut Context<'_>) {
         if self.holdings.is_short() {
-            for slot in self.holdings.take_victims(context.now) {
+            for slot in self.holdings.review(context.now) {
                 self.activate(slot).into_iter().for_each(|connection| connection.evict(context));
             }
         }
@@ -82,7 +84,7 @@ impl Connections {
 
     /// For one that has no consumers.
     pub fn remove(&mut self, slot: u32, now: Millis) -> Connection {
-        self.holdings.note(slot, Hold::default(), now);
+        self.holdings.forget(slot, now);
         self.active.retain(|active| *active != slot);
         self.table.remove(slot as usize).connection
     }
@@ -121,39 +123,33 @@ impl Connections {
 
     /// Whether an active connection could go on right now.
     pub fn can_advance(&self, outbox: &Outbox) -> bool {
-        self.needs_flush
-            || self.active.iter().map(|slot| &self.table[*slot as usize].connection).any(|connection| {
-                connection.can_advance() || connection.held_back_by().is_some_and(|shard| !outbox.is_backed_up(shard))
-            })
+        self.active.iter().map(|slot| &self.table[*slot as usize].connection).any(|connection| {
+            connection.can_advance() || connection.held_back_by().is_some_and(|shard| !outbox.is_backed_up(shard))
+        })
     }
 
     /// Lets `tend` look after the socket of each active connection. Those that are gone are dropped afterwards.
     pub fn flush(&mut self, now: Millis, mut tend: impl FnMut(u32, &mut Connection)) {
-        self.needs_flush = false;
         self.active.retain(|&slot| {
             let Entry { connection, is_active, consumers } = &mut self.table[slot as usize];
             connection.finish_turn();
-            if self.holdings.is_short() {
-                connection.set_waits_for_memory(self.holdings.note(slot, connection.hold(), now));
-            }
             tend(slot, connection);
             self.consumers =
                 self.consumers + connection.consumers() - std::mem::replace(consumers, connection.consumers());
-            let has_waited = connection.waits_for_memory();
-            connection.set_waits_for_memory(self.holdings.note(slot, connection.hold(), now));
+            self.holdings.note(slot, connection.hold(), now);
+            connection.set_rationed(self.holdings.is_rationed(slot));
             if connection.is_gone() {
                 self.table.remove(slot as usize);
                 return false;
             }
-            let is_released = has_waited && !connection.waits_for_memory();
-            self.needs_flush |= is_released;
-            *is_active = is_released || connection.can_advance() || connection.held_back_by().is_some();
+            *is_active = connection.can_advance() || connection.held_back_by().is_some();
             *is_active
         });
         self.share_bytes = (self.holdings.budget_bytes() / 8 / (self.consumers + 1))
             .clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES);
-        for slot in self.holdings.take_news() {
-            self.needs_flush |= self.activate(slot).is_some();
+        while let Some(slot) = self.holdings.next_released() {
+            let is_rationed = self.holdings.is_rationed(slot);
+            self.activate(slot).into_iter().for_each(|connection| connection.set_rationed(is_rationed));
         }
     }
 }

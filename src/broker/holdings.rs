@@ -1,15 +1,16 @@
 //! The memory that a shard's connections hold: unfinished messages, open transactions, and what they have not read.
 //!
-//! Within the budget nobody notices. Beyond it, those that hold much are read one at a time, so that each can finish
-//! what it has begun, and those that finish nothing are closed. Those that hold little are always served.
+//! Within the budget nobody notices. Beyond it, those that hold much are rationed: they are parsed one at a time, so
+//! that each can finish what it has begun, and those that finish nothing are closed. All others are served as usual.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::connection::Hold;
 use crate::id::Millis;
-use crate::limits;
+use crate::limits::{HOLDING_MILLIS, UNCOUNTED_BYTES};
 
+/// How often holders are reviewed, and how long one keeps its turn without using it.
 const REVIEW_MILLIS: u64 = 100;
 /// What a connection may hold beside the one body that it is finishing.
 const MARGIN_BYTES: usize = 2 << 20;
@@ -17,52 +18,71 @@ const MARGIN_BYTES: usize = 2 << 20;
 #[derive(Debug)]
 struct Holder {
     hold: Hold,
-    /// When it last let go of something, and the most that it has held since.
-    since: Millis,
+    /// When it last let go of a good part, and the most that it has held since.
+    let_go_at: Millis,
     peak_bytes: usize,
+    /// When it last let go, or last had to wait for the broker.
+    excused_at: Millis,
 }
 
 impl Holder {
-    /// Returns whether it has let go of a good part. The time for which it was told to wait is not held against it.
+    fn new(now: Millis) -> Self {
+        Self { hold: Hold::default(), let_go_at: now, peak_bytes: 0, excused_at: now }
+    }
+
+    /// Whether it is the broker that keeps it from letting go.
+    fn is_excused(&self, has_turn: bool) -> bool {
+        self.hold.is_throttled || self.hold.needs_turn() && !has_turn
+    }
+
+    /// Returns whether it has let go.
     fn follow(&mut self, hold: Hold, now: Millis) -> bool {
         let has_let_go = hold.bytes < self.peak_bytes - self.peak_bytes / 8;
-        if has_let_go || self.hold.is_throttled {
-            (self.since, self.peak_bytes) = (now, 0);
+        if has_let_go {
+            (self.let_go_at, self.excused_at, self.peak_bytes) = (now, now, 0);
         }
         (self.hold, self.peak_bytes) = (hold, self.peak_bytes.max(hold.bytes));
         has_let_go
     }
 }
 
-/// The one holder that is read while memory is short.
+/// The one holder that is not rationed.
 #[derive(Clone, Copy, Debug)]
 struct Turn {
     slot: u32,
-    /// Beyond this it is not finishing one message, but beginning more.
-    most_bytes: usize,
+    /// What it held at the beginning, and at the last review.
+    first_bytes: usize,
+    reviewed_bytes: Option<usize>,
 }
 
 #[derive(Debug)]
 pub struct Holdings {
     budget_bytes: usize,
+    /// One that grows by more in its turn is not finishing a message, but beginning others.
     turn_bytes: usize,
     total_bytes: usize,
-    /// By slot, those that hold more than [`limits::UNCOUNTED_BYTES`].
+    /// By slot, those that hold more than [`UNCOUNTED_BYTES`].
     holders: BTreeMap<u32, Holder>,
     turn: Option<Turn>,
-    /// When a turn last ended with memory given back. For as long as that goes on, waiting is nobody's fault.
-    eased_at: Millis,
     next_review: Millis,
-    has_news: bool,
+    /// Those that were rationed and may not be any more.
+    released: Vec<u32>,
 }
 
 impl Holdings {
     /// The budget has room for at least one body of the largest size.
     pub fn new(budget_bytes: usize, body_bytes: usize) -> Self {
         let turn_bytes = body_bytes + MARGIN_BYTES;
-        let (total_bytes, holders, turn, eased_at, next_review, has_news) = Default::default();
-        let budget_bytes = budget_bytes.max(turn_bytes);
-        Self { budget_bytes, turn_bytes, total_bytes, holders, turn, eased_at, next_review, has_news }
+        let (total_bytes, holders, turn, next_review, released) = Default::default();
+        Self {
+            budget_bytes: budget_bytes.max(turn_bytes),
+            turn_bytes,
+            total_bytes,
+            holders,
+            turn,
+            next_review,
+            released,
+        }
     }
 
     pub fn budget_bytes(&self) -> usize {
@@ -78,75 +98,114 @@ impl Holdings {
         self.total_bytes > self.budget_bytes
     }
 
-    /// Takes note of what a connection holds now. Returns whether it must wait.
     #[inline]
-    pub fn note(&mut self, slot: u32, hold: Hold, now: Millis) -> bool {
-        let is_holder = hold.bytes > limits::UNCOUNTED_BYTES;
-        if is_holder || self.holders.contains_key(&slot) {
-            self.update(slot, is_holder.then_some(hold), now);
-        }
-        is_holder && self.is_short() && !self.has_turn(slot)
+    pub fn is_rationed(&self, slot: u32) -> bool {
+        self.is_short() && self.holders.contains_key(&slot) && !self.has_turn(slot)
     }
 
     fn has_turn(&self, slot: u32) -> bool {
         self.turn.is_some_and(|turn| turn.slot == slot)
     }
 
-    /// `None` for one that holds next to nothing.
-    fn update(&mut self, slot: u32, hold: Option<Hold>, now: Millis) {
-        let (was_short, had_turn, new) = (self.is_short(), self.has_turn(slot), hold.unwrap_or_default());
-        let holder = self.holders.entry(slot).or_insert(Holder { hold: Hold::default(), since: now, peak_bytes: 0 });
-        self.total_bytes = self.total_bytes - holder.hold.all_bytes() + new.all_bytes();
-        let has_let_go = holder.follow(new, now);
-        if hold.is_none() {
-            self.holders.remove(&slot);
-        }
-        if had_turn && has_let_go {
-            self.eased_at = now;
-        }
-        let is_turn_over = had_turn && (has_let_go || new.is_throttled);
-        if was_short != self.is_short() || is_turn_over || self.turn.is_none() && self.is_short() && new.needs_input() {
-            self.pass_turn(slot);
-            self.has_news |= was_short;
+    pub fn next_released(&mut self) -> Option<u32> {
+        self.released.pop()
+    }
+
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.is_short().then_some(self.next_review)
+    }
+
+    /// Takes note of what a connection holds now.
+    #[inline]
+    pub fn note(&mut self, slot: u32, hold: Hold, now: Millis) {
+        if hold.bytes > UNCOUNTED_BYTES {
+            self.update(slot, hold, now);
+        } else {
+            self.forget(slot, now);
         }
     }
 
-    /// It goes round in the order of the slots, to those who need only to be read.
-    fn pass_turn(&mut self, from: u32) {
-        let round = self.holders.range(from + 1..).chain(self.holders.range(..=from));
-        let next = round.take_while(|_| self.is_short()).find(|(_, holder)| holder.hold.needs_input());
-        self.turn = next.map(|(&slot, holder)| Turn { slot, most_bytes: holder.hold.bytes + self.turn_bytes });
-    }
-
-    /// The holders, if some of them may no longer have to wait.
-    pub fn take_news(&mut self) -> Vec<u32> {
-        if std::mem::take(&mut self.has_news) { self.holders.keys().copied().collect() } else { Vec::new() }
-    }
-
-    /// The connections that must be closed: first those that have held the most for the longest.
-    pub fn take_victims(&mut self, now: Millis) -> Vec<u32> {
-        let ceiling_bytes = self.budget_bytes + self.budget_bytes / 2 + self.turn_bytes;
-        let overstepper = self.turn.filter(|turn| self.holders[&turn.slot].hold.bytes > turn.most_bytes);
-        let mut victims = Vec::from_iter(overstepper.map(|turn| turn.slot));
-        victims.iter().for_each(|slot| self.update(*slot, None, now));
-        if self.total_bytes <= if now < self.next_review { ceiling_bytes } else { self.budget_bytes } {
-            return victims;
+    fn update(&mut self, slot: u32, hold: Hold, now: Millis) {
+        let (was_short, has_turn) = (self.is_short(), self.has_turn(slot));
+        let holder = self.holders.entry(slot).or_insert_with(|| Holder::new(now));
+        self.total_bytes = self.total_bytes - holder.hold.all_bytes() + hold.all_bytes();
+        if holder.is_excused(has_turn) {
+            holder.excused_at = now;
         }
-        self.next_review = now + REVIEW_MILLIS;
+        let has_let_go = holder.follow(hold, now);
+        let passes = if has_turn { has_let_go || hold.is_throttled } else { self.turn.is_none() && hold.needs_turn() };
+        self.after_change(slot, was_short, passes, now);
+    }
+
+    #[inline]
+    pub fn forget(&mut self, slot: u32, now: Millis) {
+        if let Some(holder) = self.holders.remove(&slot) {
+            let was_short = self.is_short();
+            self.total_bytes -= holder.hold.all_bytes();
+            self.after_change(slot, was_short, self.has_turn(slot), now);
+        }
+    }
+
+    fn after_change(&mut self, slot: u32, was_short: bool, passes_turn: bool, now: Millis) {
+        if was_short && !self.is_short() {
+            self.turn = None;
+            self.released.extend(self.holders.keys());
+        } else if passes_turn && self.is_short() {
+            self.pass_turn(slot, now);
+        }
+    }
+
+    /// It goes round in the order of the slots.
+    fn pass_turn(&mut self, from: u32, now: Millis) {
+        let mut round = self.holders.range(from + 1..).chain(self.holders.range(..=from));
+        let next = round.find(|(_, holder)| holder.hold.needs_turn());
+        self.turn = next.map(|(&slot, holder)| Turn { slot, first_bytes: holder.hold.bytes, reviewed_bytes: None });
+        if let Some(Turn { slot, .. }) = self.turn {
+            self.holders.entry(slot).and_modify(|holder| holder.excused_at = now);
+            self.released.push(slot);
+        }
+    }
+
+    /// While memory is short: the connections that must be closed. They are forgotten.
+    pub fn review(&mut self, now: Millis) -> Vec<u32> {
+        let (is_due, mut victims) = (now >= self.next_review, Vec::new());
+        if let Some(turn) = &mut self.turn {
+            let (slot, bytes) = (turn.slot, self.holders[&turn.slot].hold.bytes);
+            if bytes > turn.first_bytes + self.turn_bytes {
+                self.forget(slot, now);
+                victims.push(slot);
+            } else if is_due && turn.reviewed_bytes.replace(bytes).is_some_and(|it| bytes < it + UNCOUNTED_BYTES) {
+                self.pass_turn(slot, now);
+            }
+        } else if is_due {
+            self.pass_turn(0, now);
+        }
+        if is_due || self.is_desperate() {
+            self.next_review = if is_due { now + REVIEW_MILLIS } else { self.next_review };
+            self.choose_victims(&mut victims, now);
+        }
+        victims
+    }
+
+    /// Whether there is no time left to give anyone.
+    fn is_desperate(&self) -> bool {
+        self.total_bytes > self.budget_bytes + self.budget_bytes / 2 + self.turn_bytes
+    }
+
+    /// Those go first that have held the most for the longest.
+    fn choose_victims(&mut self, victims: &mut Vec<u32>, now: Millis) {
         let suspects = self.holders.iter().filter(|(_, holder)| !holder.hold.is_throttled).map(|(&slot, holder)| {
-            let idle_millis = now - holder.since.max(if holder.hold.needs_input() { self.eased_at } else { 0 });
-            (Reverse(holder.hold.bytes as u64 * (now - holder.since + 1)), slot, idle_millis)
+            let is_overdue = !holder.is_excused(self.has_turn(slot)) && now > holder.excused_at + HOLDING_MILLIS;
+            (Reverse(holder.hold.bytes as u64 * (now - holder.let_go_at + 1)), slot, is_overdue)
         });
         let mut suspects = Vec::from_iter(suspects);
         suspects.sort_unstable();
-        for (_, slot, idle_millis) in suspects {
-            let is_urgent = self.total_bytes > ceiling_bytes && !self.has_turn(slot);
-            if is_urgent || self.is_short() && idle_millis > limits::HOLDING_MILLIS {
-                self.update(slot, None, now);
+        for (_, slot, is_overdue) in suspects {
+            if is_overdue && self.is_short() || self.is_desperate() && !self.has_turn(slot) {
+                self.forget(slot, now);
                 victims.push(slot);
             }
         }
-        victims
     }
 }
 
@@ -157,56 +216,66 @@ mod tests {
     const MIB: usize = 1 << 20;
     const NOBODY: [u32; 0] = [];
 
-    fn holding(mebibytes: usize) -> Hold {
+    /// It has sent nothing further.
+    fn stalled(mebibytes: usize) -> Hold {
         Hold { bytes: mebibytes * MIB, ..Hold::default() }
     }
 
-    /// Three connections hold 4 MiB each of a budget of 10, and the first has the turn.
-    fn short() -> Holdings {
+    fn sending(mebibytes: usize) -> Hold {
+        Hold { unparsed_bytes: 100_000, ..stalled(mebibytes) }
+    }
+
+    /// With a budget of 10 MiB.
+    fn holdings_of<const N: usize>(holds: [Hold; N]) -> Holdings {
         let mut holdings = Holdings::new(10 * MIB, 8 * MIB);
-        (0..3).for_each(|slot| _ = holdings.note(slot, holding(4), 0));
+        (0..).zip(holds).for_each(|(slot, hold)| holdings.note(slot, hold, 0));
         holdings
     }
 
     #[test]
-    fn holders_take_turns_while_memory_is_short_and_others_never_wait() {
-        let mut holdings = short();
-        assert_eq!([0, 1, 2].map(|slot| holdings.note(slot, holding(4), 0)), [false, true, true]);
-        assert!(!holdings.note(3, Hold { bytes: 100, ..Hold::default() }, 0));
-        assert!(holdings.note(0, holding(3), 0));
-        assert_eq!(holdings.take_news(), [0, 1, 2]);
-        assert_eq!([1, 2].map(|slot| holdings.note(slot, holding(4), 0)), [false, true]);
-        holdings.note(1, holding(0), 0);
-        assert!(!holdings.note(2, holding(4), 0));
+    fn holders_take_turns_while_memory_is_short_and_others_are_not_rationed() {
+        let mut holdings = holdings_of([sending(4), sending(4), sending(4), Hold { bytes: 100, ..Hold::default() }]);
+        let rationed = |holdings: &Holdings| [0, 1, 2, 3].map(|slot| holdings.is_rationed(slot));
+        assert_eq!(rationed(&holdings), [false, true, true, false]);
+        holdings.note(0, sending(3), 0);
+        assert_eq!((holdings.next_released(), rationed(&holdings)), (Some(1), [true, false, true, false]));
+        holdings.note(1, sending(0), 0);
+        assert_eq!(rationed(&holdings), [false; 4]);
     }
 
     #[test]
     fn only_as_many_are_closed_as_it_takes_and_only_after_their_time() {
-        let mut holdings = short();
-        holdings.note(1, holding(5), 0);
-        assert_eq!(holdings.take_victims(limits::HOLDING_MILLIS), NOBODY);
-        assert_eq!(holdings.take_victims(limits::HOLDING_MILLIS + REVIEW_MILLIS), [1]);
-        assert_eq!(holdings.take_victims(3_600_000), NOBODY);
+        let mut holdings = holdings_of([stalled(4), stalled(5), stalled(4)]);
+        assert_eq!(holdings.review(HOLDING_MILLIS), NOBODY);
+        assert_eq!(holdings.review(HOLDING_MILLIS + REVIEW_MILLIS), [1]);
     }
 
     #[test]
-    fn those_who_wait_their_turn_are_spared_while_others_finish() {
-        let mut holdings = short();
-        holdings.note(0, holding(3), 3000);
-        assert_eq!(holdings.take_victims(4000), NOBODY);
+    fn one_who_waits_for_its_turn_outlives_smaller_ones_that_have_stalled() {
+        let mut holdings = holdings_of([stalled(2), stalled(2), sending(1), stalled(1), sending(6)]);
+        assert!(holdings.is_rationed(4));
+        let victims = holdings.review(2 * HOLDING_MILLIS);
+        assert!(!victims.contains(&4) && !holdings.is_short(), "{victims:?}");
+    }
+
+    #[test]
+    fn a_turn_that_is_not_used_passes_on() {
+        let mut holdings = holdings_of([sending(4), sending(4), sending(4)]);
+        holdings.note(0, stalled(4), 0);
+        assert_eq!([0, REVIEW_MILLIS].map(|now| holdings.review(now)), [NOBODY; 2]);
+        assert!(holdings.is_rationed(0) && !holdings.is_rationed(1));
     }
 
     #[test]
     fn one_who_uses_its_turn_to_begin_more_is_closed_at_once() {
-        let mut holdings = short();
-        holdings.note(0, holding(15), 0);
-        assert_eq!(holdings.take_victims(0), [0]);
+        let mut holdings = holdings_of([sending(4), sending(4), sending(4)]);
+        holdings.note(0, sending(15), 0);
+        assert_eq!(holdings.review(0), [0]);
     }
 
     #[test]
     fn a_blocked_publisher_is_not_closed() {
-        let mut holdings = Holdings::new(10 * MIB, MIB);
-        holdings.note(0, Hold { is_throttled: true, ..holding(100) }, 0);
-        assert_eq!(holdings.take_victims(3_600_000), NOBODY);
+        let mut holdings = holdings_of([Hold { is_throttled: true, ..stalled(100) }]);
+        assert_eq!(holdings.review(3_600_000), NOBODY);
     }
 }

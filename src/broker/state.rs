@@ -225,7 +225,10 @@ impl Broker {
             return Some(*now);
         }
         let tick = self.has_connections().then_some(self.next_tick);
-        [self.queues.next_deadline(), self.queues.storage.store.next_deadline(), tick].into_iter().flatten().min()
+        [self.queues.next_deadline(), self.queues.storage.store.next_deadline(), self.connections.next_deadline(), tick]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn run(&mut self) {

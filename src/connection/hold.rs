@@ -1,5 +1,7 @@
 //! What a connection keeps in memory for its client, and what it would take to let go of that.
 
+use crate::limits::UNCOUNTED_BYTES;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hold {
     /// Unfinished frames and messages, frames set aside, open transactions, and unsent output.
@@ -17,8 +19,8 @@ impl Hold {
         self.bytes + self.unparsed_bytes
     }
 
-    /// Whether it can let go of most of it only by being read further.
-    pub fn needs_input(&self) -> bool {
-        !self.is_throttled && 2 * self.unsent_bytes < self.bytes
+    /// Whether a rationed connection has more to parse than it may, and nothing else holds it up.
+    pub fn needs_turn(&self) -> bool {
+        self.unparsed_bytes > UNCOUNTED_BYTES && self.unsent_bytes <= UNCOUNTED_BYTES && !self.is_throttled
     }
 }

@@ -33,8 +33,8 @@ pub struct Connection {
     /// When the handshake, or the wait for a closing peer, is over.
     deadline: Millis,
     mobility: Mobility,
-    /// It holds much while its shard is short, and is neither read nor parsed until its turn comes.
-    waits_for_memory: bool,
+    /// It holds much while its shard is short of memory, and may add only a little to that.
+    is_rationed: bool,
 }
 
 impl Connection {
@@ -59,7 +59,7 @@ impl Connection {
             heartbeat: Heartbeat::default(),
             deadline: context.now + context.settings.handshake_millis,
             mobility: Mobility::default(),
-            waits_for_memory: false,
+            is_rationed: false,
         };
         connection.review_access(context);
         connection
@@ -124,7 +124,7 @@ impl Connection {
     }
 
     pub fn wants_input(&self) -> bool {
-        self.input.is_used_up() && !self.peer_hung_up && !self.waits_for_memory
+        self.input.is_used_up() && !self.peer_hung_up
     }
 
     #[inline]
@@ -139,12 +139,8 @@ impl Connection {
         Hold { bytes, unsent_bytes, unparsed_bytes, is_throttled: session.throttles.is_on() }
     }
 
-    pub fn waits_for_memory(&self) -> bool {
-        self.waits_for_memory
-    }
-
-    pub fn set_waits_for_memory(&mut self, waits: bool) {
-        self.waits_for_memory = waits;
+    pub fn set_rationed(&mut self, is_rationed: bool) {
+        self.is_rationed = is_rationed;
     }
 
     pub fn consumers(&self) -> usize {
@@ -310,14 +306,16 @@ impl Connection {
 
     #[inline]
     fn may_work(&self) -> bool {
-        self.held_back_by().is_none() && !(self.phase.is_open() && self.session.ignores_replies())
+        let must_read_first =
+            self.session.ignores_replies() || self.is_rationed && self.session.output.len() > limits::UNCOUNTED_BYTES;
+        self.held_back_by().is_none() && !(self.phase.is_open() && must_read_first)
     }
 
     #[inline]
     fn may_parse(&self) -> bool {
         self.phase.takes_frames()
             && !self.mobility.is_leaving()
-            && !self.waits_for_memory
+            && !(self.is_rationed && self.input.unread_bytes() > limits::UNCOUNTED_BYTES)
             && self.may_work()
             && !self.channels.has_too_much_set_aside()
     }

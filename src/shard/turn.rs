@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::disk::DiskDriver;
 use super::doorbell::Doorbell;
+use super::lull::Lull;
 use super::mesh::Link;
 use super::remote::{Arrival, Remote};
 use super::sockets::{Sockets, Traveller};
@@ -53,6 +54,7 @@ pub struct Shard {
     uring: Uring,
     sockets: Sockets,
     disk: DiskDriver,
+    lull: Lull,
     /// An order that was found on the way to sleep.
     next_order: Option<Order>,
     closing: Option<mpsc::Sender<()>>,
@@ -72,6 +74,7 @@ impl Shard {
             uring,
             disk,
             sockets: Sockets::default(),
+            lull: Lull::default(),
             next_order: None,
             closing: None,
             settling: None,
@@ -112,6 +115,9 @@ impl Shard {
             }
             self.closing.take_if(|_| !self.broker.has_connections());
             self.settling.take_if(|_| self.broker.is_settled());
+            if self.lull.begins(now) {
+                mimalloc::collect(true);
+            }
         }
     }
 
@@ -160,7 +166,8 @@ impl Shard {
     }
 
     fn wait(&mut self) -> io::Result<()> {
-        let mut timeout = self.broker.next_deadline().map(|deadline| self.wiring.clock.until(deadline));
+        let deadline = self.broker.next_deadline().into_iter().chain(self.lull.deadline()).min();
+        let mut timeout = deadline.map(|deadline| self.wiring.clock.until(deadline));
         if timeout == Some(Duration::ZERO) || self.sockets.has_starved() {
             return self.uring.enter(Some(Duration::ZERO));
         }
