@@ -192,11 +192,12 @@ impl Holdings {
         self.total_bytes > self.budget_bytes + self.budget_bytes / 2 + self.turn_bytes
     }
 
-    /// Those go first that have held the most for the longest.
+    /// Those go first that have held the most for the longest, and those last that only wait for their turn.
     fn choose_victims(&mut self, victims: &mut Vec<u32>, now: Millis) {
         let suspects = self.holders.iter().filter(|(_, holder)| !holder.hold.is_throttled).map(|(&slot, holder)| {
             let is_overdue = !holder.is_excused(self.has_turn(slot)) && now > holder.excused_at + HOLDING_MILLIS;
-            (Reverse(holder.hold.bytes as u64 * (now - holder.let_go_at + 1)), slot, is_overdue)
+            let burden = holder.hold.bytes as u64 * (now - holder.let_go_at + 1);
+            ((holder.hold.needs_turn(), Reverse(burden)), slot, is_overdue)
         });
         let mut suspects = Vec::from_iter(suspects);
         suspects.sort_unstable();
@@ -256,6 +257,13 @@ mod tests {
         assert!(holdings.is_rationed(4));
         let victims = holdings.review(2 * HOLDING_MILLIS);
         assert!(!victims.contains(&4) && !holdings.is_short(), "{victims:?}");
+    }
+
+    #[test]
+    fn a_sudden_crowd_is_thinned_at_once_and_not_at_the_cost_of_those_who_wait() {
+        let mut holdings = holdings_of([stalled(1); 20]);
+        [20, 21].into_iter().for_each(|slot| holdings.note(slot, sending(4), 0));
+        assert_eq!(holdings.review(0), [0, 1, 2, 3]);
     }
 
     #[test]
