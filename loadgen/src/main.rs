@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+use springhare::cli::Reference;
 use springhare_loadgen::{Broker, Comparison, Error, Workload, run};
 
 /// Puts an AMQP 0-9-1 broker under load, measures it, and checks that it loses, doubles and reorders nothing.
@@ -27,25 +28,29 @@ struct Arguments {
 enum Verb {
     /// Run the standard workloads against several brokers in turns, and write a report
     Compare(Comparison),
+    #[command(flatten)]
+    Reference(Reference),
 }
 
 fn main() -> ExitCode {
-    let problems = measure(&Arguments::parse()).unwrap_or_else(|error| vec![error.to_string()]);
+    let problems = perform(&Arguments::parse()).unwrap_or_else(|error| vec![error.to_string()]);
     for problem in &problems {
         eprintln!("error: {problem}");
     }
     if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn measure(arguments: &Arguments) -> Result<Vec<String>, Error> {
+fn perform(arguments: &Arguments) -> Result<Vec<String>, Error> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         // In this order, the first signal only raises the flag and the second one exits.
         flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&stop))?;
         flag::register(signal, Arc::clone(&stop))?;
     }
-    if let Some(Verb::Compare(comparison)) = &arguments.verb {
-        return comparison.run(&stop, &mut io::stderr(), &mut io::stdout());
+    match &arguments.verb {
+        Some(Verb::Compare(comparison)) => return comparison.run(&stop, &mut io::stderr(), &mut io::stdout()),
+        Some(Verb::Reference(reference)) => return Ok(reference.write(Arguments::command()).map(|()| Vec::new())?),
+        None => {}
     }
     // Not left to clap, whose error would repeat the password.
     let broker: Broker = arguments.uri.parse()?;

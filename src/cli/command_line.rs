@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::builder::Resettable;
+use clap::{Command, CommandFactory, Parser, Subcommand};
 
 use super::ctl;
+use super::reference::Reference;
 use super::serve::serve;
 use super::verify::Verify;
 use crate::config::Sources;
@@ -33,6 +35,8 @@ enum Verb {
     },
     /// Check a data directory that no broker is using
     Verify(Verify),
+    #[command(flatten)]
+    Reference(Reference),
 }
 
 pub fn main() -> ExitCode {
@@ -46,6 +50,7 @@ pub fn main() -> ExitCode {
         Verb::Serve(sources) => serve(&sources),
         Verb::Ctl { words } => return ctl::main("springhare ctl", words),
         Verb::Verify(verify) => verify.run(),
+        Verb::Reference(reference) => reference.write(whole_grammar()).map_err(Into::into),
     };
     result.map_or_else(
         |error| {
@@ -54,4 +59,9 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// With the verbs of `ctl`, which parses its words by itself.
+fn whole_grammar() -> Command {
+    CommandLine::command().mut_subcommand("ctl", |_| ctl::grammar("ctl").bin_name(Resettable::Reset))
 }

@@ -2,7 +2,9 @@
 
 mod command_line;
 mod ctl;
+mod reference;
 mod serve;
 mod verify;
 
 pub use command_line::main;
+pub use reference::Reference;

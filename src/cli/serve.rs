@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -23,9 +24,7 @@ pub fn serve(sources: &Sources) -> Result<()> {
     let (endpoints, definitions) = (config.endpoints()?, config.definitions()?);
     let mut log = Log::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    // Each connection takes a descriptor, and the usual soft limit is 1024.
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors })?;
+    raise_soft_limits()?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
 
     let options = shard_options(&config)?;
@@ -37,16 +36,29 @@ pub fn serve(sources: &Sources) -> Result<()> {
         log.publish_through(server.remote(), &options.settings.node_name)?;
         let (ports, acceptors) = open(&endpoints, &config, &node, &http, &server.remote())?;
         announce(&ports, options.shards);
+        tell_systemd(&[NotifyState::Ready]);
         while signals.forever().next() == Some(SIGHUP) {
+            tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
             log.reopen_file();
             reload_certificates(&ports, &node);
+            tell_systemd(&[NotifyState::Ready]);
         }
         tracing::info!("stopping");
+        tell_systemd(&[NotifyState::Stopping]);
         drop(acceptors);
         http.stop();
         Ok(())
     };
     serve().and(server.stop().map_err(Into::into))
+}
+
+/// Each connection takes a descriptor and each shard some locked memory, and the usual soft limits are low.
+fn raise_soft_limits() -> io::Result<()> {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let limit = getrlimit(resource);
+        setrlimit(resource, Rlimit { current: limit.maximum, ..limit })?;
+    }
+    Ok(())
 }
 
 fn shard_options(config: &Config) -> Result<Options> {
@@ -120,6 +132,13 @@ fn announce(ports: &[Port], shards: usize) {
     let (version, urls) = (env!("CARGO_PKG_VERSION"), Vec::from_iter(ports.iter().map(Port::url)).join(" and "));
     // The broker serves just as well if nobody reads this.
     let _ = writeln!(io::stdout(), "springhare {version} is ready (shards: {shards}) on {urls}");
+}
+
+/// Does nothing unless `NOTIFY_SOCKET` is set.
+fn tell_systemd(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot write to NOTIFY_SOCKET: {error}");
+    }
 }
 
 fn reload_certificates(ports: &[Port], node: &Node) {

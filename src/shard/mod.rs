@@ -7,6 +7,7 @@ mod clock;
 mod data_directory;
 mod disk;
 mod doorbell;
+mod kernel;
 mod lull;
 mod mesh;
 mod monitor;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use std::{io, panic};
 
 use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
-use io_uring::IoUring;
 
 use super::clock::Clock;
 use super::data_directory::DataDirectory;
 use super::doorbell::Doorbell;
+use super::kernel;
 use super::mesh::mesh;
 use super::monitor::Monitor;
 use super::remote::Remote;
@@ -44,10 +44,7 @@ pub struct Options {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error(
-        "cannot use io_uring: {0}; it needs Linux 6.1 or later, `sysctl kernel.io_uring_disabled=0`, enough locked \
-         memory (`ulimit -l`), and in a container a seccomp profile that allows the io_uring system calls"
-    )]
+    #[error("cannot use io_uring: {0}; {remedy}", remedy = kernel::remedy(.0))]
     Uring(io::Error),
     #[error("cannot use the data directory {0}: {1}")]
     Data(PathBuf, Box<dyn std::error::Error + Send + Sync>),
@@ -78,8 +75,7 @@ pub struct Server {
 impl Server {
     /// Returns once the shards can serve.
     pub fn start(options: &Options) -> Result<(Self, CatalogFeed), StartError> {
-        // glommio would panic over this, and could not name the remedy.
-        IoUring::new(2).map_err(StartError::Uring)?;
+        kernel::check().map_err(StartError::Uring)?;
         let (directory, mut inheritances) =
             recover(options).map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
         let feed = inheritances[0].watch_catalog().expect("the first shard has the catalog's writer");
@@ -198,6 +194,9 @@ fn spawn(
     let executor = executor.map_err(|error| StartError::Shard(error.to_string()))?;
     match ready.recv() {
         Ok(result) => result.map(|()| executor),
-        Err(_) => Err(StartError::Shard(executor.join().err().map(|error| error.to_string()).unwrap_or_default())),
+        Err(_) => Err(match executor.join().err().map(io::Error::from) {
+            Some(error) if error.kind() == io::ErrorKind::OutOfMemory => StartError::Uring(error),
+            error => StartError::Shard(error.map(|error| error.to_string()).unwrap_or_default()),
+        }),
     }
 }

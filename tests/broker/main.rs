@@ -24,6 +24,8 @@ mod expiry;
 mod flow;
 mod handshake;
 mod holdings;
+mod installation;
+mod kernel;
 mod kills;
 mod length_limits;
 mod limits;

@@ -13,4 +13,5 @@ mod report;
 mod target;
 mod verbs;
 
+pub use grammar::grammar;
 pub use invocation::{LINKED_NAMES, main};
