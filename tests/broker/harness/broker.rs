@@ -8,11 +8,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 use super::methods::declare;
-use super::{Api, Client, DataDirectory, eventually};
+use super::{Api, Client, DataDirectory, copy_directory, eventually};
 
 pub struct Broker {
     process: Child,
@@ -66,7 +66,18 @@ impl Broker {
     }
 
     pub fn start(shards: usize, options: &[&str]) -> Self {
-        let (directory, options) = (TempDir::new().unwrap(), Vec::from_iter(options.iter().map(|&text| text.into())));
+        Self::start_in(TempDir::new().unwrap(), shards, options)
+    }
+
+    /// Starts on a copy of a data directory.
+    pub fn restore(backup: &Path, shards: usize) -> Self {
+        let directory = TempDir::new().unwrap();
+        copy_directory(backup, &directory.path().join("data"));
+        Self::start_in(directory, shards, &[])
+    }
+
+    fn start_in(directory: TempDir, shards: usize, options: &[&str]) -> Self {
+        let options = Vec::from_iter(options.iter().map(|&text| text.into()));
         let mut process = spawn(&directory, shards, &options);
         let [http_address, address] =
             addresses_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
@@ -142,6 +153,15 @@ impl Broker {
             client.call(declare(queue));
             queue
         })
+    }
+
+    /// Has every thread stand still meanwhile, so that the files are those of one moment.
+    pub fn while_frozen(&self, action: impl FnOnce()) {
+        let pid = Pid::from_child(&self.process);
+        kill_process(pid, Signal::STOP).unwrap();
+        waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        action();
+        kill_process(pid, Signal::CONT).unwrap();
     }
 
     pub fn send_sigterm(&self) {

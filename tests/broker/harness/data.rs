@@ -61,6 +61,12 @@ impl DataDirectory {
     }
 }
 
+/// As `docs/backup.md` does it. The target must not exist.
+#[track_caller]
+pub fn copy_directory(source: &Path, target: &Path) {
+    assert!(Command::new("cp").arg("-a").args([source, target]).status().unwrap().success());
+}
+
 fn files_under(directory: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()

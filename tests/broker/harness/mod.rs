@@ -12,7 +12,7 @@ mod stream;
 pub use api::Api;
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
-pub use data::DataDirectory;
+pub use data::{DataDirectory, copy_directory};
 pub use site::Site;
 use springhare::protocol::Value;
 pub use stream::Stream;

@@ -1,0 +1,126 @@
+//! The data directories in `tests/fixtures/format-1`, which the first release wrote and every later one must open.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use springhare::protocol::Properties;
+
+use crate::harness::methods::*;
+use crate::harness::{Broker, Client, Stop, assert_same, numbered};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(name)
+}
+
+fn recorded(name: &str) -> serde_json::Map<String, Value> {
+    serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap()
+}
+
+#[test]
+fn what_the_first_release_left_at_a_clean_stop_opens_whole() {
+    opens_whole("stopped", Stop::Clean);
+}
+
+#[test]
+fn what_the_first_release_left_at_a_kill_opens_whole() {
+    opens_whole("killed", Stop::Kill);
+}
+
+/// Two shards wrote it, so with any other number its queues move.
+fn opens_whole(name: &str, stop: Stop) {
+    for shards in [2, 1, 3] {
+        eprintln!("with --shards {shards}:");
+        let mut broker = Broker::restore(&fixture(name), shards);
+        let mut client = broker.connect();
+        has_its_definitions(&broker);
+        shows_its_messages_as_they_were(&broker);
+        flags_what_may_have_been_delivered(&mut client, stop);
+        does_what_has_become_due(&mut client);
+        delivers_all_that_it_held_and_no_more(&mut client);
+        remembers_its_deduplication_key(&mut client);
+        client.close();
+
+        broker.stop(Stop::Clean);
+        broker.data().assert_intact();
+        broker.start_again(shards);
+        assert_eq!(broker.connect().drain("deduplicating"), ["new"]);
+    }
+}
+
+/// Later versions may add fields.
+fn includes(found: &Value, expected: &Value) -> bool {
+    expected.as_object().unwrap().iter().all(|(field, value)| found[field] == *value)
+}
+
+fn has_its_definitions(broker: &Broker) {
+    let export = broker.api().get("definitions");
+    for (kind, expected) in recorded("definitions.json") {
+        let (found, expected) = (export[&kind].as_array().unwrap(), expected.as_array().unwrap());
+        for entry in expected {
+            assert!(found.iter().any(|found| includes(found, entry)), "{entry} is not in {}", export[&kind]);
+        }
+        assert_eq!(found.len(), expected.len(), "{}", export[&kind]);
+    }
+    for user in ["ann", "bob"] {
+        assert_eq!(broker.api().logged_in(user, user).get("whoami")["name"], user);
+    }
+    let in_force = json!({ "delivery-limit": 5, "overflow": "reject-publish", "max-length": 700 });
+    assert_eq!(broker.api().get("queues/shop/orders")["effective_policy_definition"], in_force);
+}
+
+/// With their properties, deadlines, due times and delivery counts.
+fn shows_its_messages_as_they_were(broker: &Broker) {
+    for (view, expected) in recorded("messages.json") {
+        let answer = broker.api().get(&view);
+        let (found, expected) = (answer["messages"].as_array().unwrap(), expected.as_array().unwrap());
+        assert_eq!(found.len(), expected.len(), "{view}: {answer}");
+        for (found, expected) in found.iter().zip(expected) {
+            assert!(includes(found, expected), "{view} shows {found}, and not {expected}");
+        }
+    }
+}
+
+fn flags_what_may_have_been_delivered(client: &mut Client, stop: Stop) {
+    for (body, is_flagged) in [("unacked", true), ("fresh", stop == Stop::Kill)] {
+        let message = client.get("delivered").unwrap();
+        assert_eq!((message.text().as_str(), message.delivery().1), (body, is_flagged));
+    }
+}
+
+fn does_what_has_become_due(client: &mut Client) {
+    assert_eq!(client.settle_next("due", ack).text(), "near");
+    let retried = client.settle_next("retried", ack);
+    assert_eq!(retried.text(), "from retried");
+    assert_eq!(retried.header("x-delivery-count").and_then(|count| count.as_integer()), Some(1));
+    assert_eq!(client.settle_next("dead", ack).deaths(), ["rejecting rejected 1"]);
+    assert_eq!(client.settle_next("dead", ack).deaths(), ["expired expired 1"]);
+    // This dead letter has been held for want of a binding.
+    client.call(bind("dead", "nowhere", ""));
+    assert_eq!(client.settle_next("dead", ack).deaths(), ["holding rejected 1"]);
+}
+
+fn delivers_all_that_it_held_and_no_more(client: &mut Client) {
+    let bodies = numbered(60, 2000);
+    assert_same(&client.drain("sealed"), &bodies);
+    assert_same(&client.drain("compacted"), &Vec::from_iter(bodies.into_iter().step_by(10)));
+    for (queue, bodies) in [
+        ("left", &["shared"][..]),
+        ("right", &["shared"]),
+        ("dressed", &["dressed"]),
+        ("lasting", &["lasting"]),
+        ("quorum", &["urgent", "requeued twice"]),
+        ("priorities", &["priority 9", "priority 5", "priority 1"]),
+    ] {
+        assert_eq!(client.drain(queue), bodies, "{queue}");
+    }
+    for queue in ["purged", "delivered", "expired", "rejecting", "holding", "dead", "retrying", "retried", "due"] {
+        assert_eq!(client.depth(queue), 0, "{queue}");
+    }
+}
+
+fn remembers_its_deduplication_key(client: &mut Client) {
+    for key in ["seen", "new"] {
+        client.put("deduplicating", Properties { message_id: Some(key.as_bytes()), ..persistent() }, &[key]);
+    }
+}
