@@ -464,6 +464,11 @@ impl Features {
         self.review_deadlines(0);
     }
 
+    /// For an entry that is read from the log only to be shown.
+    pub fn restore_count(&self, entry: &mut Entry) {
+        self.counts.restore(entry);
+    }
+
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
         let freed = self.waiting.page_out(wanted_bytes, shelf);
         freed + self.courier.page_out(wanted_bytes.saturating_sub(freed), shelf)

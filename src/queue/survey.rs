@@ -131,7 +131,14 @@ impl Survey<'_> {
         });
         let was_seen =
             |entry: &Entry| strand.lane.is_none() || entry.place.is_some_and(|it| self.delivered.contains(it));
-        entries.map(|entry| Entry { redelivered: entry.redelivered || was_seen(&entry), ..entry }).collect()
+        let as_it_stands = |mut entry: Entry| {
+            entry.redelivered |= was_seen(&entry);
+            if let Some(features) = self.features {
+                features.restore_count(&mut entry);
+            }
+            entry
+        };
+        entries.map(as_it_stands).collect()
     }
 }
 
