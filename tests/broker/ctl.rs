@@ -297,6 +297,49 @@ fn probes_pass_on_a_healthy_broker_and_status_describes_it() {
 }
 
 #[test]
+fn the_cluster_has_one_running_node() {
+    let broker = Broker::start(1, &["--node-name", "only@localhost"]);
+    let ctl = Ctl::of(&broker);
+    let status = ctl.json("cluster_status");
+    assert_eq!((&status["running_nodes"], &status["alarms"]), (&json!(["only@localhost"]), &json!([])));
+    assert!(ctl.ok("cluster_status").contains("Running Nodes\n\nonly@localhost\n"));
+}
+
+#[test]
+fn a_script_waits_for_the_broker_and_stops_it() {
+    for verb in ["shutdown", "stop", "stop --idempotent"] {
+        let mut broker = Broker::start(2, &[]);
+        let ctl = Ctl::of(&broker);
+        ctl.ok(&format!("wait --pid {}", ctl.json("status")["pid"]));
+        let mut client = broker.connect();
+        ctl.ok(verb);
+        assert_forced_out(&mut client, "shutdown");
+        assert!(broker.exit_status().success());
+    }
+}
+
+#[test]
+fn a_password_is_not_enough_to_stop_the_broker() {
+    let broker = Broker::start(1, &[]);
+    broker.api().add_user("ann", "administrator");
+    let ctl = Ctl::at(broker.http_address(), "ann:ann@");
+    ["shutdown", "stop --idempotent"].into_iter().for_each(|verb| ctl.fails(verb, 69, "system user"));
+    ctl.ok("ping");
+}
+
+#[test]
+fn where_no_broker_runs_a_wait_ends_with_its_process_and_only_an_idempotent_stop_succeeds() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let ctl = Ctl::at(listener.local_addr().unwrap(), "");
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let mut process = Command::new("true").spawn().unwrap();
+    ctl.fails(&format!("wait --pid {} --timeout 30", process.id()), 69, "not running");
+    process.wait().unwrap();
+    ctl.fails("stop", 69, "No such broker");
+    ctl.ok("stop --idempotent");
+}
+
+#[test]
 fn an_alarm_fails_its_checks_and_shows_in_the_status() {
     on_each_broker_with(&["--disk-free-limit", "1000000GiB"], |broker| {
         let ctl = Ctl::of(broker);

@@ -43,7 +43,11 @@ fn general_options() -> [Arg; 10] {
         switch("no-table-headers", "Print no table headers"),
         switch("table-headers", "Print table headers, as is the default").overrides_with("no-table-headers"),
         option("formatter", "How to print").value_parser(["table", "json"]),
-        number("timeout", "Seconds to wait for an answer [default: 60; 300 for await_startup]").short('t'),
+        number(
+            "timeout",
+            "Seconds to wait for an answer [default: 60; await_startup 300, wait 10, shutdown and stop 120]",
+        )
+        .short('t'),
         switch("longnames", "Node names may always be long").short('l').hide(true),
     ]
 }
@@ -56,6 +60,7 @@ fn options() -> Vec<Arg> {
         option("description", "What the vhost is for").short('d'),
         option("format", "The file's format").value_parser(["json"]).ignore_case(true),
         switch("global", "Everywhere, or for everyone"),
+        switch("idempotent", "Succeed if the node is not running"),
         switch("if-empty", "Only if it has no messages").short('e'),
         switch("if-unused", "Only if it has no consumers").short('u'),
         number("limit", "At most so many; 0 is all").default_value("0"),
@@ -63,6 +68,7 @@ fn options() -> Vec<Arg> {
         switch("offline", "Only those that are down"),
         switch("online", "Only those that are up"),
         number("per-connection-delay", "Milliseconds to wait after each").default_value("0"),
+        option("pid", "The broker's process").short('P').value_parser(value_parser!(i32).range(1..)).required(true),
         switch("pre-hashed-password", "The password is what hash_password gives"),
         option("priority", "The highest of the matching policies applies")
             .value_parser(value_parser!(i64))

@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
+use rustix::process::Pid;
 use ureq::Error;
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
 
@@ -17,15 +18,23 @@ pub struct LocalStream {
     buffers: LazyBuffers,
 }
 
+impl LocalSocket {
+    /// Also gives the process that listens. Fails if that is not trusted.
+    pub fn open(&self) -> io::Result<(UnixStream, Pid)> {
+        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
+        let listener = rustix::net::sockopt::socket_peercred(&stream)?;
+        if !trusts(rustix::process::geteuid().as_raw(), listener.uid.as_raw()) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok((stream, listener.pid))
+    }
+}
+
 impl Connector for LocalSocket {
     type Out = LocalStream;
 
     fn connect(&self, details: &ConnectionDetails<'_>, _: Option<()>) -> Result<Option<LocalStream>, Error> {
-        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
-        let listener = rustix::net::sockopt::socket_peercred(&stream).map_err(io::Error::from)?.uid;
-        if !trusts(rustix::process::geteuid().as_raw(), listener.as_raw()) {
-            return Err(io::Error::from(io::ErrorKind::PermissionDenied).into());
-        }
+        let (stream, _) = self.open()?;
         let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
         Ok(Some(LocalStream { stream, buffers }))
     }

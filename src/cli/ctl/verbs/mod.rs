@@ -7,6 +7,7 @@ mod listing;
 mod permissions;
 mod policies;
 mod probes;
+mod process;
 mod queues;
 mod status;
 mod users;
@@ -26,6 +27,7 @@ pub fn all() -> impl Iterator<Item = &'static Verb> {
         connections::VERBS,
         definitions::VERBS,
         status::VERBS,
+        process::VERBS,
         probes::VERBS,
     ];
     subjects.into_iter().flatten()

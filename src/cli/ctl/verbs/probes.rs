@@ -1,26 +1,18 @@
-//! Checks that exit with 0 if all is well, for probes and start-up scripts.
+//! Checks that exit with 0 if all is well, for probes.
 
 use std::net::{TcpStream, ToSocketAddrs};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use serde_json::json;
-use ureq::http::{Method, StatusCode};
 
 use super::status::{listener_line, listeners};
 use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::api::Api;
 use crate::cli::ctl::call::Call;
 use crate::cli::ctl::cell::plain;
 use crate::cli::ctl::failure::{Exit, Failure};
 use crate::cli::ctl::report::Report;
 use crate::cli::ctl::target::is_loopback;
 
-const STARTUP_TIMEOUT: Duration = Duration::from_secs(300);
-const STARTUP_POLL: Duration = Duration::from_millis(100);
-
 pub const VERBS: &[Verb] = &[
-    Verb { usage: "await_startup", about: "Wait until the node serves", banner: "", action: Run(await_startup) },
     Verb {
         usage: "ping",
         about: "Check that the node answers",
@@ -128,23 +120,4 @@ fn check_connectivity(call: &Call<'_>) -> Outcome {
     ports.sort_unstable();
     let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
     passed(call, format!("Successfully connected to ports {ports} on node {node}"))
-}
-
-/// The API answers only once the broker serves. A refusal will not change by waiting, so it ends the wait too.
-fn await_startup(call: &Call<'_>) -> Outcome {
-    let (target, deadline) = (call.target()?, Instant::now() + call.timeout().unwrap_or(STARTUP_TIMEOUT));
-    loop {
-        let left = deadline.saturating_duration_since(Instant::now()).max(STARTUP_POLL);
-        let text = match Api::connect(&target, left).and_then(|api| api.send(Method::GET, "whoami", None, &[])) {
-            Ok(answer) if answer.status.is_success() || answer.status == StatusCode::UNAUTHORIZED => {
-                return call.get("whoami").map(|_| Report::Done);
-            }
-            Ok(answer) => answer.reason(),
-            Err(failure) => failure.text,
-        };
-        if Instant::now() >= deadline {
-            return Err(Failure::new(Exit::TimedOut, format!("The broker did not start in time. {text}")));
-        }
-        thread::sleep(STARTUP_POLL);
-    }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::listing::{Listing, Rows};
 use super::verb::{Action::*, Outcome, Verb};
 use crate::cli::ctl::call::Call;
-use crate::cli::ctl::cell::plain;
+use crate::cli::ctl::cell::{plain, printable};
 use crate::cli::ctl::failure::{Exit, Failure};
 use crate::cli::ctl::report::Report;
 
@@ -37,6 +37,12 @@ pub const VERBS: &[Verb] = &[
         about: "Show the node's versions, alarms, memory, disk space, totals and listeners",
         banner: "Status of node {node} ...",
         action: Run(status),
+    },
+    Verb {
+        usage: "cluster_status",
+        about: "Show the cluster's name, and the version, alarms and listeners of its one node",
+        banner: "Cluster status of node {node} ...",
+        action: Run(cluster_status),
     },
     Verb {
         usage: "listeners",
@@ -99,10 +105,7 @@ fn status(call: &Call<'_>) -> Outcome {
     };
     let (overview, node, name) = (call.overview()?, call.get("nodes/{node}")?, call.node()?);
     let (totals, listeners, vhosts) = (&overview["object_totals"], listeners(call)?, call.list("vhosts")?.len());
-    let raised =
-        [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|alarm| node[alarm.0] == true);
-    let alarms =
-        Vec::from_iter(raised.map(|alarm| json!({"type": "resource_limit", "resource": alarm.1, "node": name})));
+    let alarms = alarms(&node);
     let (pid, uptime) = (plain(&node["os_pid"]), node["uptime"].as_u64().map(|millis| millis / 1000));
 
     let json = json!({
@@ -147,6 +150,38 @@ fn status(call: &Call<'_>) -> Outcome {
         format!("\nListeners\n\n{}", lines(&listeners, listener_line)),
     ];
     Ok(Report::Either { text: text.join("\n"), json })
+}
+
+fn cluster_status(call: &Call<'_>) -> Outcome {
+    let (overview, name, listeners) = (call.overview()?, call.node()?, listeners(call)?);
+    let alarms = alarms(&call.get("nodes/{node}")?);
+    let [cluster, product, version] =
+        ["cluster_name", "product_name", "product_version"].map(|key| plain(&overview[key]));
+    let json = json!({
+        "cluster_name": cluster,
+        "disk_nodes": [name],
+        "running_nodes": [name],
+        "versions": {name: {"rabbitmq_name": product, "rabbitmq_version": version}},
+        "alarms": alarms,
+        "partitions": {},
+        "listeners": {name: listeners},
+    });
+    let text = [
+        format!("Basics\n\nCluster name: {}", printable(&cluster)),
+        format!("Disk Nodes\n\n{name}"),
+        format!("Running Nodes\n\n{name}"),
+        format!("Versions\n\n{name}: {product} {version}"),
+        format!("Alarms\n\n{}", lines(&alarms, alarm_line)),
+        "Network Partitions\n\n(none)".into(),
+        format!("Listeners\n\n{}", lines(&listeners, listener_line)),
+    ];
+    Ok(Report::Either { text: text.join("\n\n"), json })
+}
+
+fn alarms(node: &Value) -> Vec<Value> {
+    let raised =
+        [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);
+    raised.map(|(_, resource)| json!({"type": "resource_limit", "resource": resource, "node": node["name"]})).collect()
 }
 
 fn alarm_line(alarm: &Value) -> String {
