@@ -20,7 +20,7 @@ pub struct Targets {
     depend_on_headers: bool,
     /// Why a delayed exchange could not delay the message.
     refusal: Option<Refusal>,
-    /// About how many exchanges and header bindings it took to find them.
+    /// About how many exchanges, further keys and header bindings it took to find them.
     effort: usize,
     /// The exchanges that bindings have led to, and those of them that have yet to route.
     seen: HashSet<u32>,
@@ -116,11 +116,12 @@ impl Topology {
     }
 
     fn step_default(&self, message: &Message, targets: &mut Targets) {
-        for_each_key(message, |key| {
+        let mut visit = |key| {
             if let Some(queue) = self.find_queue(key) {
                 targets.add(Hop::Queue(queue.handle));
             }
-        });
+        };
+        if message.has_more_keys() { all_keys(message).for_each(visit) } else { visit(message.address().1) }
     }
 
     fn step(&self, exchange: u32, message: &Message, targets: &mut Targets) {
@@ -133,7 +134,7 @@ impl Topology {
                 Err(refusal) => targets.refusal = Some(refusal),
             }
         }
-        let (kind, mut matched) = (exchange.definition.kind, false);
+        let (kind, mut matched, mut keys) = (exchange.definition.kind, false, 0);
         let (depends_on_headers, effort) = match kind {
             ExchangeKind::Headers => (true, exchange.outgoing.len()),
             ExchangeKind::ConsistentHash => {
@@ -142,7 +143,6 @@ impl Topology {
             _ => (false, 1),
         };
         targets.depend_on_headers |= depends_on_headers;
-        targets.effort += effort;
         let mut visit = |hop| {
             matched = true;
             targets.add(hop);
@@ -155,8 +155,12 @@ impl Topology {
                 || message.properties(),
                 |key| exchange.router.route(key, Table::EMPTY, &mut visit),
             ),
-            _ => for_each_key(message, |key| exchange.router.route(key, Table::EMPTY, &mut visit)),
+            _ if message.has_more_keys() => {
+                exchange.router.route_all(all_keys(message).inspect(|_| keys += 1), &mut visit)
+            }
+            _ => exchange.router.route(message.address().1, Table::EMPTY, &mut visit),
         }
+        targets.effort += effort + keys;
         if matched {
             return;
         }
@@ -171,12 +175,9 @@ impl Topology {
     }
 }
 
-#[inline]
-fn for_each_key(message: &Message, mut visit: impl FnMut(&[u8])) {
-    let (_, key) = message.address();
-    visit(key);
-    if message.has_more_keys() {
-        let mut seen = HashSet::from_iter([key]);
-        message.keys_in("CC").chain(message.keys_in("BCC")).filter(|key| seen.insert(key)).for_each(visit);
-    }
+/// The routing key and those in `CC` and `BCC`, each once.
+fn all_keys(message: &Message) -> impl Iterator<Item = &[u8]> {
+    let mut seen = HashSet::default();
+    let keys = [message.address().1].into_iter().chain(message.keys_in("CC")).chain(message.keys_in("BCC"));
+    keys.filter(move |key| seen.insert(*key))
 }

@@ -67,4 +67,12 @@ impl<D: Copy + Eq + Hash> Router<D> {
             Bindings::ConsistentHash(hash) => hash.route(key, visit),
         }
     }
+
+    /// The same for a direct or topic exchange and a message with several keys, all different.
+    pub(crate) fn route_all<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, visit: &mut impl FnMut(D)) {
+        match &self.0 {
+            Bindings::Topic(trie) => trie.route_all(keys, visit),
+            _ => keys.for_each(|key| self.route(key, Table::EMPTY, visit)),
+        }
+    }
 }

@@ -55,6 +55,18 @@ fn the_empty_key_has_no_words_but_a_dot_has_two() {
 }
 
 #[test]
+fn a_pattern_that_matches_many_keys_of_a_message_is_visited_once() {
+    let (mut router, mut visited) = (Router::new(Topic), Vec::new());
+    ["#", "*", "7", "a.b"]
+        .iter()
+        .zip(0..)
+        .for_each(|(pattern, at)| router.bind(pattern.as_bytes(), Table::EMPTY, at, at));
+    let keys = Vec::from_iter((0..1000).map(|key| key.to_string()));
+    router.route_all(keys.iter().map(String::as_bytes), &mut |destination| visited.push(destination));
+    assert_eq!(visited, [0, 1, 2]);
+}
+
+#[test]
 fn keys_of_any_length_are_split() {
     for dots in [255, 256, 10_000] {
         assert_eq!(topic_visits(&["#.*", "*"], &".".repeat(dots)), [0]);

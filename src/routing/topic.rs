@@ -127,7 +127,25 @@ impl<D: Copy + Eq + Hash> Trie<D> {
     }
 
     pub fn route(&self, key: &[u8], visit: &mut impl FnMut(D)) {
-        let mut search = Search { trie: self, entered: Entered::default(), visit };
+        self.search(key, |_, destinations| destinations.visit(visit));
+    }
+
+    /// Visits the destinations of a pattern once, however many of the keys it matches.
+    pub fn route_all<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, visit: &mut impl FnMut(D)) {
+        let mut matched = HashSet::default();
+        for key in keys {
+            self.search(key, |pattern, destinations| {
+                if matched.insert(pattern) {
+                    destinations.visit(visit);
+                }
+            });
+        }
+    }
+
+    /// Calls `found` for each node at which a pattern that matches would end.
+    #[inline]
+    fn search(&self, key: &[u8], found: impl FnMut(NodeId, &Destinations<D>)) {
+        let mut search = Search { trie: self, entered: Entered::default(), found };
         if key.len() <= KEY_BYTES {
             // Filled in place, because moving it would copy its whole capacity.
             let mut split = ArrayVec::<_, { KEY_BYTES + 1 }>::new();
@@ -176,18 +194,18 @@ impl<D: Copy + Eq + Hash> Trie<D> {
 }
 
 /// One match, depth first. It recurses no deeper than the longest pattern.
-struct Search<'a, D, V> {
+struct Search<'a, D, F> {
     trie: &'a Trie<D>,
     entered: Entered,
-    visit: &'a mut V,
+    found: F,
 }
 
-impl<D: Copy + Eq + Hash, V: FnMut(D)> Search<'_, D, V> {
+impl<D: Copy + Eq + Hash, F: FnMut(NodeId, &Destinations<D>)> Search<'_, D, F> {
     /// Goes on from a node that is no `#`, with `rest` of the key still to match.
     fn arrive(&mut self, id: NodeId, rest: &[&[u8]]) {
         let node = &self.trie.nodes[id.index()];
         if rest.is_empty() {
-            node.destinations.visit(self.visit);
+            (self.found)(id, &node.destinations);
         }
         self.follow_edges(id, node, rest);
     }
@@ -198,7 +216,7 @@ impl<D: Copy + Eq + Hash, V: FnMut(D)> Search<'_, D, V> {
             return;
         }
         let node = &self.trie.nodes[id.index()];
-        node.destinations.visit(self.visit);
+        (self.found)(id, &node.destinations);
         if !node.is_leaf() {
             (0..=rest.len()).for_each(|taken| self.follow_edges(id, node, &rest[taken..]));
         }
