@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::policy::ALTERNATE_EXCHANGE;
-use super::{QueueKind, arguments};
+use super::{QueueKind, Resource, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
@@ -14,48 +14,6 @@ const DELAYED_MESSAGE: &str = "x-delayed-message";
 const DELAYED_TYPE: &str = "x-delayed-type";
 /// What the name of a delayed exchange's queue starts with. No name that a client gives can.
 const HIDDEN: char = '\n';
-
-/// An exchange or queue as reply texts name it. Clients match on these words.
-#[derive(Clone, Copy)]
-pub struct Resource<'a> {
-    pub kind: &'static str,
-    pub name: &'a str,
-    pub vhost: &'a str,
-}
-
-impl fmt::Display for Resource<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} '{}' in vhost '{}'", self.kind, self.name, self.vhost)
-    }
-}
-
-impl Resource<'_> {
-    pub fn not_found(self) -> Refusal {
-        ReplyCode::NotFound.because(format!("no {self}"))
-    }
-
-    pub fn check_same<T: PartialEq + fmt::Display>(self, field: &str, received: T, current: T) -> Result<(), Refusal> {
-        if received == current { Ok(()) } else { Err(self.inequivalent(field, Some(received), Some(current))) }
-    }
-
-    pub fn check_same_argument(self, name: &str, received: Table<'_>, current: Table<'_>) -> Result<(), Refusal> {
-        match (received.get(name), current.get(name)) {
-            (None, None) => Ok(()),
-            (Some(received), Some(current)) if received.is_equivalent(current) => Ok(()),
-            (received, current) => Err(self.inequivalent(name, received, current)),
-        }
-    }
-
-    fn inequivalent<T: fmt::Display>(self, field: &str, received: Option<T>, current: Option<T>) -> Refusal {
-        let [received, current] = [received, current].map(|value| value.map_or("none".into(), |it| format!("'{it}'")));
-        ReplyCode::PreconditionFailed
-            .because(format!("inequivalent arg '{field}' for {self}: received {received} but current is {current}"))
-    }
-
-    pub fn invalid_argument(self, name: &str, expected: impl fmt::Display) -> Refusal {
-        ReplyCode::PreconditionFailed.because(format!("invalid arg '{name}' for {self}: expected {expected}"))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExchangeDefinition {

@@ -118,7 +118,8 @@ impl Catalog {
     /// Takes as long for a user who does not exist.
     pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<&Arc<User>> {
         let (user, nobody) = (self.user(name), Password::default());
-        user.map_or(&nobody, |user| &user.password).is(password).then_some(user)?
+        let is_right = user.map_or(&nobody, |user| &user.password).is(password);
+        user.filter(|_| is_right)
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Arc<Parameter>> {
@@ -159,11 +160,10 @@ impl Catalog {
             Change::Put(definition) => {
                 definition.check()?;
                 // The new one is logged first, so that no crash leaves neither.
-                match self.put(definition)? {
-                    Some(old) if old == *definition => {}
-                    old => {
-                        effects.extend([Effect::Added(definition.clone())].into_iter().chain(old.map(Effect::Removed)))
-                    }
+                let old = self.put(definition)?;
+                if old.as_ref() != Some(definition) {
+                    effects.push(Effect::Added(definition.clone()));
+                    effects.extend(old.map(Effect::Removed));
                 }
             }
             Change::Remove(definition) => effects.extend(self.remove(definition)?.into_iter().map(Effect::Removed)),
@@ -207,11 +207,12 @@ impl Catalog {
             Definition::User(user) => self.users.insert(user.name.clone(), user).map(Definition::User),
             Definition::Parameter(new) => self.parameters.insert(new.name.clone(), new).map(Definition::Parameter),
             Definition::Permission(new) => {
-                self.grant_mut(&new.vhost, &new.user)?.permission.replace(new.clone()).map(Definition::Permission)
+                let old = self.change_grant(&new.vhost, &new.user, |grant| grant.permission.replace(new.clone()))?;
+                old.map(Definition::Permission)
             }
             Definition::TopicPermission(new) => {
                 let old = self.remove(definition)?.pop();
-                self.grant_mut(&new.vhost, &new.user)?.topics.push(new.clone());
+                self.change_grant(&new.vhost, &new.user, |grant| grant.topics.push(new.clone()))?;
                 old
             }
             Definition::Policy(new) => {
@@ -236,11 +237,11 @@ impl Catalog {
             }
             Definition::Parameter(like) => self.parameters.remove(&like.name).map(Definition::Parameter),
             Definition::Permission(like) => {
-                self.grant_mut(&like.vhost, &like.user)?.permission.take().map(Definition::Permission)
+                self.change_grant(&like.vhost, &like.user, |grant| grant.permission.take())?.map(Definition::Permission)
             }
             Definition::TopicPermission(like) => {
-                let topics = &mut self.grant_mut(&like.vhost, &like.user)?.topics;
-                topics.extract_if(.., |it| it.exchange == like.exchange).next().map(Definition::TopicPermission)
+                let take = |grant: &mut Grant| grant.topics.extract_if(.., |it| it.exchange == like.exchange).next();
+                self.change_grant(&like.vhost, &like.user, take)?.map(Definition::TopicPermission)
             }
             Definition::Policy(like) => {
                 self.topology_mut(&like.vhost)?.change_policies(|set| set.remove(like)).map(Definition::Policy)
@@ -296,17 +297,23 @@ impl Catalog {
         Ok(&mut self.vhosts.get_mut(vhost.as_bytes()).ok_or_else(|| no_vhost(vhost))?.topology)
     }
 
-    fn grant_mut(&mut self, vhost: &str, user: &Name) -> Result<&mut Grant, Refusal> {
+    /// Keeps no grant that is empty afterwards.
+    fn change_grant<T>(
+        &mut self,
+        vhost: &str,
+        user: &Name,
+        change: impl FnOnce(&mut Grant) -> T,
+    ) -> Result<T, Refusal> {
         if !self.users.contains_key(user) {
             return Err(ReplyCode::NotAllowed.because(format!("user {user} not found")));
         }
-        Ok(self
-            .vhosts
-            .get_mut(vhost.as_bytes())
-            .ok_or_else(|| no_vhost(vhost))?
-            .grants
-            .entry(user.clone())
-            .or_default())
+        let grants = &mut self.vhosts.get_mut(vhost.as_bytes()).ok_or_else(|| no_vhost(vhost))?.grants;
+        let mut grant = grants.remove(user).unwrap_or_default();
+        let result = change(&mut grant);
+        if grant != Grant::default() {
+            grants.insert(user.clone(), grant);
+        }
+        Ok(result)
     }
 }
 
@@ -316,4 +323,21 @@ fn no_vhost(name: &str) -> Refusal {
 
 fn declared_only() -> Refusal {
     ReplyCode::InternalError.because("exchanges, queues and bindings are declared and deleted")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Permission;
+
+    #[test]
+    fn a_removed_permission_leaves_no_grant_behind_however_often_it_is_removed() {
+        let mut catalog = Catalog::new(1, 0);
+        assert!(Definition::defaults().iter().all(|definition| catalog.restore(definition)));
+        let permission = Definition::Permission(Permission::full("/".into(), "guest".into()).into());
+        for _ in 0..2 {
+            catalog.apply(&Change::Remove(permission.clone())).unwrap();
+            assert_eq!(catalog.vhost("/").unwrap().grants().count(), 0);
+        }
+    }
 }

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
-use super::definition::Resource;
 use super::policy::ALTERNATE_EXCHANGE;
-use super::{Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet};
+use super::{Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, Resource};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
 use crate::routing::{ExchangeKind, Router};
@@ -260,7 +259,9 @@ impl Topology {
         let bindings: Vec<_> = queue.incoming.iter().cloned().collect();
         let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
         self.queues.remove(name);
-        self.queue_names.iter_mut().for_each(|names| _ = names.remove(&placed.handle.id));
+        if let Some(names) = &mut self.queue_names {
+            names.remove(&placed.handle.id);
+        }
         effects.push(Effect::Removed(Definition::Queue(placed.clone())));
         self.remove_exchanges(unused, effects);
     }
