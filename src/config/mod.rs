@@ -5,6 +5,7 @@
 
 mod file;
 mod given;
+mod memory;
 mod model;
 mod setting;
 mod sources;

@@ -25,7 +25,8 @@ impl Sources {
     pub fn read(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<(Config, Vec<String>), String> {
         let mut reading = Reading::default();
         for line in self.lines(variable)? {
-            reading.take_line(&line)?;
+            let hint = line.doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
+            reading.take_line(&line).map_err(|refusal| refusal + &hint)?;
         }
         for (name, key) in VARIABLES {
             if let Some(value) = variable(name).filter(|value| !value.is_empty()) {

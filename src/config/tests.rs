@@ -36,6 +36,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
     for (line, cause) in [
         ("heartbeat = hunter2", "heartbeat: expected a number"),
+        ("proxy_protocol = \"true\"", "expected true or false (the double quotes"),
         ("default_pass hunter2", "expected `key = value`"),
         ("default_pass: hunter2=", "expected `key = value`"),
         ("hunter2=", "the value is missing"),

@@ -75,7 +75,7 @@ impl Outlet {
                 let lines = [first].into_iter().chain(self.lines.try_iter()).take(BATCH_LINES);
                 let messages = Vec::from_iter(lines.filter_map(|line| self.message(&line, &headers)));
                 let (done, is_done) = mpsc::channel::<()>();
-                shards.operate(ShardId(0), move |mut operator| {
+                shards.operate(ShardId::WRITER, move |mut operator| {
                     messages.into_iter().for_each(|message| operator.publish_log(message));
                     drop(done);
                 });
