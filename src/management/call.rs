@@ -66,6 +66,11 @@ impl Call {
         }
     }
 
+    /// Fails if the path names a vhost that is not there for the caller.
+    pub fn check_vhost(&self) -> Result<()> {
+        if self.part("vhost").is_some() { self.vhost(&self.node.catalog()).map(drop) } else { Ok(()) }
+    }
+
     /// The vhost in the path, or with none there, all that the caller may see. They are sorted.
     pub fn vhosts<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a Vhost>> {
         if self.part("vhost").is_some() {

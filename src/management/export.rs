@@ -1,5 +1,7 @@
 //! Each definition as JSON, in the form that RabbitMQ's API and its definitions files share.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,8 +32,8 @@ pub fn user_limits(user: &User) -> Value {
 }
 
 pub fn vhost_limits(vhost: &VhostDefinition) -> Option<Value> {
-    Some(limits([("max-connections", vhost.max_connections), ("max-queues", vhost.max_queues)]))
-        .filter(|it| *it != json!({}))
+    let is_limited = vhost.max_connections.or(vhost.max_queues).is_some();
+    is_limited.then(|| limits([("max-connections", vhost.max_connections), ("max-queues", vhost.max_queues)]))
 }
 
 pub fn vhost(vhost: &VhostDefinition) -> Value {
@@ -50,7 +52,8 @@ pub fn permission(it: &Permission) -> Value {
 }
 
 pub fn topic_permission(it: &TopicPermission) -> Value {
-    json!({ "user": it.user, "vhost": it.vhost, "exchange": it.exchange, "write": it.write.as_str(), "read": it.read.as_str() })
+    let (write, read) = (it.write.as_str(), it.read.as_str());
+    json!({ "user": it.user, "vhost": it.vhost, "exchange": it.exchange, "write": write, "read": read })
 }
 
 fn policy_value(policy: &Policy) -> Value {
@@ -75,7 +78,9 @@ pub fn parameters(vhost: &Vhost) -> impl Iterator<Item = Value> {
     let limits = vhost_limits(&vhost.definition).map(|value| ("vhost-limits", "limits", value));
     let policies = vhost.topology.policies().iter().filter(|policy| policy.is_operator);
     let all = limits.into_iter().chain(policies.map(|it| ("operator_policy", it.name.as_str(), policy_value(it))));
-    all.map(|(component, name, value)| json!({ "vhost": vhost.definition.name, "component": component, "name": name, "value": value }))
+    all.map(|(component, name, value)| {
+        json!({ "vhost": vhost.definition.name, "component": component, "name": name, "value": value })
+    })
 }
 
 pub fn exchange(exchange: &ExchangeDefinition) -> Value {
@@ -126,44 +131,49 @@ pub fn merged(mut one: Value, other: Value) -> Value {
 
 /// The lists of a definitions file: for the whole broker, or with no word of their vhost for just that one.
 pub fn definitions(catalog: &Catalog, only: Option<&Vhost>) -> Value {
+    let mut names = vec!["parameters", "policies", "queues", "exchanges", "bindings"];
+    if only.is_none() {
+        names.extend(["users", "vhosts", "permissions", "topic_permissions", "global_parameters"]);
+    }
+    let mut lists = BTreeMap::from_iter(names.into_iter().map(|name| (name, Vec::new())));
+    let mut all: Vec<_> = only.map_or_else(|| catalog.definitions().collect(), |vhost| vhost.contents().collect());
+    all.sort_by_cached_key(Definition::identity);
+    let vhosts = catalog.vhosts().filter(|vhost| only.is_none_or(|only| only.definition == vhost.definition));
+    let entries = all.iter().filter_map(|definition| entry(definition, catalog));
+    for (name, mut entry) in entries.chain(vhosts.flat_map(parameters).map(|it| ("parameters", it))) {
+        if let (Some(_), Value::Object(fields)) = (only, &mut entry) {
+            fields.remove("vhost");
+        }
+        if let Some(list) = lists.get_mut(name) {
+            list.push(entry);
+        }
+    }
+    // Bindings have no identity to have been sorted by.
+    lists.entry("bindings").or_default().sort_by_cached_key(Value::to_string);
+    lists.into_iter().collect()
+}
+
+/// The list that a definition belongs in, and its entry there. What ends with a connection is in none.
+fn entry(definition: &Definition, catalog: &Catalog) -> Option<(&'static str, Value)> {
     let is_shared = |vhost: &str, queue: &str| {
         let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));
         queue.is_ok_and(|it| it.definition.owner.is_none())
     };
-    let mut lists = json!({ "parameters": [], "policies": [], "queues": [], "exchanges": [], "bindings": [] });
-    let mut entries: Vec<_> = only.map_or_else(|| catalog.definitions().collect(), |vhost| vhost.contents().collect());
-    entries.sort_by_cached_key(Definition::identity);
-    if only.is_none() {
-        let more = ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
-        lists = merged(lists, more.into_iter().map(|list| (list, json!([]))).collect());
-    }
-    let entries = entries.iter().filter_map(|definition| {
-        Some(match definition {
-            Definition::Vhost(it) => ("vhosts", vhost(it)),
-            Definition::User(it) => ("users", user(it)),
-            Definition::Parameter(it) => ("global_parameters", global_parameter(it)),
-            Definition::Permission(it) => ("permissions", permission(it)),
-            Definition::TopicPermission(it) => ("topic_permissions", topic_permission(it)),
-            Definition::Policy(it) if !it.is_operator => ("policies", policy(it)),
-            Definition::Exchange(it) => ("exchanges", exchange(it)),
-            Definition::Queue(it) if is_shared(&it.definition.vhost, &it.definition.name) => {
-                ("queues", queue(&it.definition))
-            }
-            Definition::Binding(it) => match &it.destination {
-                Destination::Queue(name) if !is_shared(&it.vhost, name) => return None,
-                _ => ("bindings", binding(it)),
-            },
-            Definition::Policy(_) | Definition::Queue(_) => return None,
-        })
-    });
-    let vhosts = catalog.vhosts().filter(|vhost| only.is_none_or(|only| only.definition == vhost.definition));
-    for (list, mut entry) in entries.chain(vhosts.flat_map(parameters).map(|it| ("parameters", it))) {
-        if let Some(entry) = entry.as_object_mut().filter(|_| only.is_some()) {
-            entry.remove("vhost");
+    Some(match definition {
+        Definition::Vhost(it) => ("vhosts", vhost(it)),
+        Definition::User(it) => ("users", user(it)),
+        Definition::Parameter(it) => ("global_parameters", global_parameter(it)),
+        Definition::Permission(it) => ("permissions", permission(it)),
+        Definition::TopicPermission(it) => ("topic_permissions", topic_permission(it)),
+        Definition::Policy(it) if !it.is_operator => ("policies", policy(it)),
+        Definition::Exchange(it) => ("exchanges", exchange(it)),
+        Definition::Queue(it) if is_shared(&it.definition.vhost, &it.definition.name) => {
+            ("queues", queue(&it.definition))
         }
-        lists.get_mut(list).and_then(Value::as_array_mut).into_iter().zip([entry]).for_each(|(list, it)| list.push(it));
-    }
-    // Bindings have no identity to have been sorted by.
-    lists["bindings"].as_array_mut().into_iter().for_each(|it| it.sort_by_cached_key(Value::to_string));
-    lists
+        Definition::Binding(it) => match &it.destination {
+            Destination::Queue(name) if !is_shared(&it.vhost, name) => return None,
+            _ => ("bindings", binding(it)),
+        },
+        Definition::Policy(_) | Definition::Queue(_) => return None,
+    })
 }

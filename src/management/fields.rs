@@ -81,14 +81,25 @@ impl Fields {
         self.read(key, "an integer of at least 0", |value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
     }
 
-    /// A list, or one text with commas.
-    pub fn tags(&self, key: &str) -> Result<Option<Vec<Name>>> {
-        let tags: Option<Vec<_>> = self.read(key, "a list of strings", |value| match value {
-            Value::String(text) => Some(text.split(',').collect()),
+    /// A negative limit is none.
+    pub fn limit(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.integer(key)?.and_then(|limit| limit.try_into().ok()))
+    }
+
+    /// A list, whose names are taken as they are, or one text with commas.
+    pub fn names(&self, key: &str) -> Result<Option<Vec<Name>>> {
+        let texts: Option<Vec<_>> = self.read(key, "a list of strings", |value| match value {
+            Value::String(text) => Some(text.split(',').map(str::trim).collect()),
             _ => value.as_array()?.iter().map(Value::as_str).collect(),
         })?;
-        tags.map(|tags| tags.into_iter().map(str::trim).filter(|it| !it.is_empty()).map(|it| short(key, it)).collect())
-            .transpose()
+        texts.map(|texts| texts.into_iter().map(|text| short(key, text)).collect()).transpose()
+    }
+
+    /// Names in which blanks mean nothing.
+    pub fn tags(&self, key: &str) -> Result<Option<Vec<Name>>> {
+        let tidy =
+            |tags: Vec<Name>| tags.iter().map(|it| it.trim()).filter(|it| !it.is_empty()).map(Name::from).collect();
+        Ok(self.names(key)?.map(tidy))
     }
 
     /// One that is left out is empty.

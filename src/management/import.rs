@@ -232,7 +232,7 @@ impl Plan<'_> {
             "vhost-limits" => {
                 let (mut vhost, limits) = ((*self.trial.vhost(&vhost)?.definition).clone(), fields.object("value")?);
                 for limit in limits.keys() {
-                    parse::set_vhost_limit(&mut vhost, limit, limits.integer(limit)?.unwrap_or(-1))?;
+                    *parse::vhost_limit(&mut vhost, limit)? = limits.limit(limit)?;
                 }
                 self.put(Definition::Vhost(vhost.into()))
             }

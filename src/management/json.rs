@@ -1,12 +1,11 @@
-//! Field tables and messages as JSON, and back.
+//! Field tables as JSON, and back.
 
 use base64::prelude::*;
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use crate::limits;
-use crate::message::Message;
-use crate::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
+use crate::protocol::{ArrayBuf, Table, TableBuf, Value};
 
 /// Leaves room in a frame for the names beside a table.
 const TABLE_BYTES: usize = limits::FRAME_MAX_BYTES as usize - 4096;
@@ -83,42 +82,4 @@ fn with_value(json: &Json, take: &mut dyn FnMut(Value<'_>)) -> Result<(), String
         }
     }
     Ok(())
-}
-
-/// How bodies are shown.
-#[derive(Clone, Copy)]
-pub struct Encoding {
-    pub always_base64: bool,
-    pub truncate: Option<u64>,
-}
-
-impl Encoding {
-    pub fn parse(name: &str, truncate: Option<u64>) -> super::error::Result<Self> {
-        match name {
-            "auto" | "base64" => Ok(Self { always_base64: name == "base64", truncate }),
-            _ => Err(super::Error::bad("'encoding' must be auto or base64")),
-        }
-    }
-
-    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> Json {
-        let (body, (exchange, routing_key)) = (message.body(), message.address());
-        let shown = &body[..body.len().min(self.truncate.map_or(usize::MAX, |bytes| bytes as usize))];
-        let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
-            Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
-            None => (BASE64_STANDARD.encode(shown), "base64"),
-        };
-        let without_bcc = message.properties_without_bcc();
-        let properties =
-            without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
-        json!({
-            "exchange": Shown(Value::String(exchange)),
-            "routing_key": Shown(Value::String(routing_key)),
-            "redelivered": redelivered,
-            "message_count": messages_left,
-            "properties": Shown::table(&properties.to_table()),
-            "payload": payload,
-            "payload_bytes": body.len(),
-            "payload_encoding": encoding,
-        })
-    }
 }

@@ -1,20 +1,17 @@
-//! Prometheus' text format. What means the same as in RabbitMQ has RabbitMQ's name.
-
-use std::fmt::{self, Display, Write};
+//! The metrics. What means the same as in RabbitMQ has RabbitMQ's name.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
+use super::api::connections::{channel_name, with_channels};
 use super::call::{Call, Reply};
 use super::node::Node;
 use super::process::Process;
+use super::prometheus::{Metric, Page, labels};
 use super::survey::{CHURN_NAMES, ShardSurvey};
 use crate::connection::{ChannelFacts, ConnectionFacts};
 use crate::queue::{QueueFacts, Reason};
-use crate::statistics::{Histogram, Stat, Traffic};
-
-/// A name, its help, and how to read it. Names that end in `_total` are counters, and the others gauges.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+use crate::statistics::{Stat, Traffic};
 
 const OF_TRAFFIC: &[Metric<Traffic>] = &[
     ("received", "Messages received from publishers", |it| it[Stat::Publish]),
@@ -110,37 +107,25 @@ pub async fn per_object(call: Call) -> Reply {
 async fn collect(node: &Node, per_object: bool) -> Reply {
     let (queues, connections, traffic) = (node.queues().await?, node.connections().await?, node.traffic().await?);
     let mut page = Page { text: String::new(), per_object };
-    page.shards(&node.shards().await?);
-    page.node(node);
+    add_shards(&mut page, &node.shards().await?);
+    add_node(&mut page, node);
 
-    let total =
-        traffic.iter().filter(|((_, exchange), _)| exchange.is_none()).fold(Traffic::default(), |sum, it| sum + *it.1);
+    let amqp = &labels(&[("protocol", "amqp091")]);
+    let of_vhosts = traffic.iter().filter(|((_, exchange), _)| exchange.is_none());
+    let total = of_vhosts.fold(Traffic::default(), |sum, (_, traffic)| sum + *traffic);
     for (name, help, read) in OF_TRAFFIC {
-        page.family(
-            &format!("rabbitmq_global_messages_{name}_total"),
-            help,
-            [(labels(&[("protocol", "amqp091")]), read(&total))],
-        );
+        page.family(&format!("rabbitmq_global_messages_{name}_total"), help, [(amqp, read(&total))]);
     }
-    let channels =
-        || connections.iter().flat_map(|connection| connection.channels.iter().map(move |it| (connection, it)));
+    let channels = with_channels(&connections);
     let listed = queues.iter().filter(|queue| queue.placed.definition.is_listed());
-    let consumers = channels().map(|(_, channel)| channel.consumers.len()).sum::<usize>();
+    let consumers = channels.clone().map(|(_, channel)| channel.consumers.len()).sum::<usize>();
+    let publishers = channels.clone().filter(|(_, channel)| channel.traffic[Stat::Publish] > 0).count();
     page.single("rabbitmq_queues", "Queues that exist", listed.clone().count());
     page.single("rabbitmq_connections", "Connections that are open", connections.len());
-    page.single("rabbitmq_channels", "Channels that are open", channels().count());
+    page.single("rabbitmq_channels", "Channels that are open", channels.clone().count());
     page.single("rabbitmq_consumers", "Consumers that are connected", consumers);
-    page.family(
-        "rabbitmq_global_consumers",
-        "Consumers that are connected",
-        [(labels(&[("protocol", "amqp091")]), consumers)],
-    );
-    let publishers = channels().filter(|(_, channel)| channel.traffic[Stat::Publish] > 0).count();
-    page.family(
-        "rabbitmq_global_publishers",
-        "Open channels that have published",
-        [(labels(&[("protocol", "amqp091")]), publishers)],
-    );
+    page.family("rabbitmq_global_consumers", "Consumers that are connected", [(amqp, consumers)]);
+    page.family("rabbitmq_global_publishers", "Open channels that have published", [(amqp, publishers)]);
 
     page.objects(OF_QUEUES, listed.map(|it| (it, it)), |it| {
         labels(&[("vhost", &it.placed.definition.vhost), ("queue", &it.placed.definition.name)])
@@ -158,111 +143,50 @@ async fn collect(node: &Node, per_object: bool) -> Reply {
     page.objects(OF_CONNECTIONS, connections.iter().map(|it| (it, it)), |it| {
         labels(&[("channel", &it.origin.to_string())])
     });
-    let named = channels().map(|(connection, channel)| ((connection, channel.id.number), channel));
-    page.objects(OF_CHANNELS, named, |(it, number)| labels(&[("channel", &format!("{} ({number})", it.origin))]));
+    let named = channels.map(|(connection, channel)| ((connection, channel), channel));
+    page.objects(OF_CHANNELS, named, |(connection, it)| labels(&[("channel", &channel_name(connection, it))]));
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text).into_response())
 }
 
-fn labels(pairs: &[(&str, &str)]) -> String {
-    let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    let pairs: Vec<_> = pairs.iter().map(|(name, text)| format!("{name}=\"{}\"", escaped(text))).collect();
-    format!("{{{}}}", pairs.join(","))
+fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
+    let each = || shards.iter().map(|shard| (labels(&[("shard", &shard.id.0.to_string())]), shard));
+    let cpu = each().map(|(labels, it)| (labels, it.cpu_time.as_secs_f64()));
+    page.family("springhare_shard_cpu_seconds_total", "The shard's time on its core; its rate is the load", cpu);
+    let bytes = each().map(|(labels, it)| (labels, it.facts.message_bytes));
+    page.family("springhare_shard_message_bytes", "Messages that the shard's queues hold in memory", bytes);
+    let vitals = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.vitals));
+    page.histogram("springhare_sync_seconds", "How long a sync of the log takes", vitals.sync_micros, 1e6);
+    page.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", vitals.wait_millis, 1e3);
+    for reason in Reason::ALL {
+        let name = format!("rabbitmq_global_messages_dead_lettered_{}_total", reason.name());
+        page.single(&name, "Messages dead-lettered or dropped for this reason", vitals.deaths[reason as usize]);
+    }
+    let [memory, disk] = ShardSurvey::alarms(shards).map(u8::from);
+    page.single("rabbitmq_alarms_memory_used_watermark", "1 while memory is short", memory);
+    page.single("rabbitmq_alarms_free_disk_space_watermark", "1 while disk space is short", disk);
 }
 
-struct Page {
-    text: String,
-    per_object: bool,
-}
-
-impl Page {
-    fn line(&mut self, line: fmt::Arguments<'_>) {
-        writeln!(self.text, "{line}").expect("a string takes any text");
-    }
-
-    fn head(&mut self, name: &str, help: &str, kind: &str) {
-        self.line(format_args!("# HELP {name} {help}\n# TYPE {name} {kind}"));
-    }
-
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (impl Display, impl Display)>) {
-        self.head(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
-        samples.into_iter().for_each(|(labels, value)| self.line(format_args!("{name}{labels} {value}")));
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, help, [("", value)]);
-    }
-
-    /// A line for each object, or one for their sum.
-    fn objects<'a, K, T: 'a>(
-        &mut self,
-        metrics: &[Metric<T>],
-        objects: impl Iterator<Item = (K, &'a T)>,
-        label: impl Fn(K) -> String,
-    ) {
-        let objects: Vec<_> =
-            objects.map(|(key, it)| (if self.per_object { label(key) } else { String::new() }, it)).collect();
-        for (name, help, read) in metrics {
-            match self.per_object {
-                true => self.family(name, help, objects.iter().map(|(labels, it)| (labels, read(it)))),
-                false => self.single(name, help, objects.iter().map(|(_, it)| read(it)).sum::<u64>()),
-            }
-        }
-    }
-
-    fn histogram(&mut self, name: &str, help: &str, histogram: Histogram, units_per_second: f64) {
-        self.head(name, help, "histogram");
-        let mut below = 0;
-        for (bucket, count) in histogram.buckets[..histogram.buckets.len() - 1].iter().enumerate() {
-            below += count;
-            let bound = Histogram::bound(bucket) as f64 / units_per_second;
-            self.line(format_args!("{name}_bucket{{le=\"{bound}\"}} {below}"));
-        }
-        let (count, sum) = (histogram.count(), histogram.sum as f64 / units_per_second);
-        self.line(format_args!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}"));
-    }
-
-    fn shards(&mut self, shards: &[ShardSurvey]) {
-        let each = || shards.iter().map(|shard| (labels(&[("shard", &shard.id.0.to_string())]), shard));
-        let cpu = each().map(|(labels, it)| (labels, it.cpu_time.as_secs_f64()));
-        self.family("springhare_shard_cpu_seconds_total", "The shard's time on its core; its rate is the load", cpu);
-        let bytes = each().map(|(labels, it)| (labels, it.facts.message_bytes));
-        self.family("springhare_shard_message_bytes", "Messages that the shard's queues hold in memory", bytes);
-        let vitals = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.vitals));
-        self.histogram("springhare_sync_seconds", "How long a sync of the log takes", vitals.sync_micros, 1e6);
-        self.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", vitals.wait_millis, 1e3);
-        for reason in Reason::ALL {
-            let name = format!("rabbitmq_global_messages_dead_lettered_{}_total", reason.name());
-            self.single(&name, "Messages dead-lettered or dropped for this reason", vitals.deaths[reason as usize]);
-        }
-        let [memory, disk] = ShardSurvey::alarms(shards).map(u8::from);
-        self.single("rabbitmq_alarms_memory_used_watermark", "1 while memory is short", memory);
-        self.single("rabbitmq_alarms_free_disk_space_watermark", "1 while disk space is short", disk);
-    }
-
-    fn node(&mut self, node: &Node) {
-        let (options, process) = (&node.options, Process::measure(&node.options.data_dir));
-        let versions = [
-            ("rabbitmq_version", options.settings.version.as_str()),
-            ("springhare_version", env!("CARGO_PKG_VERSION")),
-        ];
-        self.family("rabbitmq_build_info", "The versions", [(labels(&versions), 1)]);
-        // RabbitMQ's dashboards select by the endpoint.
-        let endpoint = ("rabbitmq_endpoint", if self.per_object { "per-object" } else { "aggregated" });
-        let names = labels(&[("rabbitmq_node", node.name()), ("rabbitmq_cluster", &node.cluster_name()), endpoint]);
-        self.family("rabbitmq_identity_info", "The names of node and cluster", [(names, 1)]);
-        self.single("rabbitmq_erlang_uptime_seconds", "The time since the start", node.started.elapsed().as_secs_f64());
-        self.single("rabbitmq_process_resident_memory_bytes", "Memory in use", process.resident_bytes);
-        self.single("rabbitmq_resident_memory_limit_bytes", "The memory limit", options.memory_limit_bytes);
-        self.single("rabbitmq_disk_space_available_bytes", "Free disk space", process.free_disk_bytes);
-        self.single(
-            "rabbitmq_disk_space_available_limit_bytes",
-            "The limit of free disk space",
-            options.disk_free_limit_bytes,
-        );
-        self.single("rabbitmq_process_open_fds", "Open descriptors", process.descriptors);
-        self.single("rabbitmq_process_max_fds", "The limit of open descriptors", process.descriptor_limit);
-        for ((_, name), count) in CHURN_NAMES.into_iter().zip(node.churn()) {
-            self.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
-        }
+fn add_node(page: &mut Page, node: &Node) {
+    let (options, process) = (&node.options, Process::measure(&node.options.data_dir));
+    let versions =
+        [("rabbitmq_version", options.settings.version.as_str()), ("springhare_version", env!("CARGO_PKG_VERSION"))];
+    page.family("rabbitmq_build_info", "The versions", [(labels(&versions), 1)]);
+    // RabbitMQ's dashboards select by the endpoint.
+    let endpoint = ("rabbitmq_endpoint", if page.per_object { "per-object" } else { "aggregated" });
+    let names = labels(&[("rabbitmq_node", node.name()), ("rabbitmq_cluster", &node.cluster_name()), endpoint]);
+    page.family("rabbitmq_identity_info", "The names of node and cluster", [(names, 1)]);
+    page.single("rabbitmq_erlang_uptime_seconds", "The time since the start", node.started.elapsed().as_secs_f64());
+    page.single("rabbitmq_process_resident_memory_bytes", "Memory in use", process.resident_bytes);
+    page.single("rabbitmq_resident_memory_limit_bytes", "The memory limit", options.memory_limit_bytes);
+    page.single("rabbitmq_disk_space_available_bytes", "Free disk space", process.free_disk_bytes);
+    page.single(
+        "rabbitmq_disk_space_available_limit_bytes",
+        "The limit of free disk space",
+        options.disk_free_limit_bytes,
+    );
+    page.single("rabbitmq_process_open_fds", "Open descriptors", process.descriptors);
+    page.single("rabbitmq_process_max_fds", "The limit of open descriptors", process.descriptor_limit);
+    for ((_, name), count) in CHURN_NAMES.into_iter().zip(node.churn()) {
+        page.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
     }
 }

@@ -34,31 +34,20 @@ pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) 
     Ok(vhost)
 }
 
-/// A negative limit is none.
-pub fn set_vhost_limit(vhost: &mut VhostDefinition, name: &str, value: i64) -> Result<()> {
+pub fn vhost_limit<'a>(vhost: &'a mut VhostDefinition, name: &str) -> Result<&'a mut Option<u64>> {
     match name {
-        "max-connections" => vhost.max_connections = value.try_into().ok(),
-        "max-queues" => vhost.max_queues = value.try_into().ok(),
-        _ => {
-            return Err(Error::bad(format!(
-                "'{name}' is no limit of a vhost; there are max-connections and max-queues"
-            )));
-        }
+        "max-connections" => Ok(&mut vhost.max_connections),
+        "max-queues" => Ok(&mut vhost.max_queues),
+        _ => Err(Error::bad(format!("'{name}' is no limit of a vhost; there are max-connections and max-queues"))),
     }
-    Ok(())
 }
 
-pub fn set_user_limit(user: &mut User, name: &str, value: i64) -> Result<()> {
+pub fn user_limit<'a>(user: &'a mut User, name: &str) -> Result<&'a mut Option<u64>> {
     match name {
-        "max-connections" => user.max_connections = value.try_into().ok(),
-        "max-channels" => user.max_channels = value.try_into().ok(),
-        _ => {
-            return Err(Error::bad(format!(
-                "'{name}' is no limit of a user; there are max-connections and max-channels"
-            )));
-        }
+        "max-connections" => Ok(&mut user.max_connections),
+        "max-channels" => Ok(&mut user.max_channels),
+        _ => Err(Error::bad(format!("'{name}' is no limit of a user; there are max-connections and max-channels"))),
     }
-    Ok(())
 }
 
 pub fn new_password(password: &str, hashing: Hashing) -> Result<Password> {
@@ -85,7 +74,7 @@ pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -
     let current = catalog.user(name.as_bytes()).map(|user| (**user).clone()).unwrap_or_default();
     let (mut user, limits) = (User { name, password, tags, ..current }, fields.object("limits")?);
     for limit in limits.keys() {
-        set_user_limit(&mut user, limit, limits.integer(limit)?.unwrap_or(-1))?;
+        *user_limit(&mut user, limit)? = limits.limit(limit)?;
     }
     Ok(user)
 }

@@ -1,5 +1,7 @@
 //! The figures of all shards, gathered. Each survey also serves as a sample for the rates.
 
+use std::hash::Hash;
+use std::net::SocketAddr;
 use std::ops;
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ use super::trend::History;
 use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
 use crate::connection::{ConnectionFacts, Quota};
-use crate::id::{ChannelId, ConnectionId, Name, QueueId, ShardId};
+use crate::id::{ChannelId, Millis, Name, QueueId, ShardId};
 use crate::queue::{Pulse, QueueFacts, Vitals};
 use crate::statistics::Traffic;
 
@@ -50,12 +52,26 @@ pub const CHURN_NAMES: [(&str, &str); 7] = [
 /// An exchange, or with no name the whole vhost.
 pub type Site = (Name, Option<Name>);
 
+/// What tells a connection from all others. Unlike its id, this stays the same when it moves to another shard.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionKey {
+    peer: SocketAddr,
+    local: SocketAddr,
+    connected_at: Millis,
+}
+
+impl ConnectionKey {
+    pub fn of(ConnectionFacts { origin, introduction, .. }: &ConnectionFacts) -> Self {
+        Self { peer: origin.peer, local: origin.local, connected_at: introduction.connected_at }
+    }
+}
+
 #[derive(Default)]
 pub struct Histories {
     pub queues: History<QueueId, (Depth, Traffic)>,
     pub vhost_depths: History<Name, Depth>,
     /// The bytes received and sent.
-    pub connections: History<ConnectionId, [u64; 2]>,
+    pub connections: History<ConnectionKey, [u64; 2]>,
     pub channels: History<ChannelId, Traffic>,
     pub sites: History<Site, Traffic>,
     pub churn: History<(), [u64; CHURN_NAMES.len()]>,
@@ -87,46 +103,49 @@ impl Node {
     /// With the hidden ones.
     pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
         let queues = self.gather(|shard, from| shard.queues(from)).await?;
-        let mut histories = self.histories();
-        histories.queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
-        histories.vhost_depths.record(depths_by_vhost(&queues).into_iter());
+        self.histories().queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
         Ok(queues)
     }
 
-    /// This runs with nobody asking, so it takes no more than it needs.
-    async fn sample_queues(&self) -> Result<()> {
-        let (mut figures, mut vhosts) = (HashMap::default(), HashMap::<_, Depth>::default());
-        figures.reserve(self.histories().queues.len());
+    /// Of the vhosts that hold messages. This also runs with nobody asking, so it takes no more than it needs.
+    pub(super) async fn depths(&self) -> Result<HashMap<Name, Depth>> {
+        let (mut queues, mut vhosts) = (HashMap::default(), HashMap::<_, Depth>::default());
+        queues.reserve(self.histories().queues.len());
         let take = |Pulse { id, ready, unacked, traffic, vhost }| {
             let depth = Depth { ready, unacked };
-            figures.insert(id, (depth, traffic));
-            vhost.map(|vhost| vhosts.entry(vhost).or_default()).into_iter().for_each(|sum| *sum = *sum + depth);
+            queues.insert(id, (depth, traffic));
+            if let Some(vhost) = vhost {
+                add_to(&mut vhosts, vhost, depth);
+            }
         };
         self.visit(|shard, from| shard.pulses(from), take).await?;
         let mut histories = self.histories();
-        histories.queues.push(figures);
-        histories.vhost_depths.push(vhosts);
-        Ok(())
+        histories.queues.record_with(|| queues);
+        histories.vhost_depths.record_with(|| vhosts.clone());
+        Ok(vhosts)
     }
 
     pub(super) async fn connections(&self) -> Result<Vec<ConnectionFacts>> {
         let mut connections = self.gather(|shard, from| shard.connections(from)).await?;
-        connections.sort_by_key(|it| (it.origin.peer, it.origin.local));
+        connections.sort_by_key(ConnectionKey::of);
+        // One that has moved meanwhile may have been met on two shards.
+        connections.dedup_by(|one, other| {
+            ConnectionKey::of(one) == ConnectionKey::of(other) && one.id.shard != other.id.shard
+        });
         connections.iter_mut().for_each(|it| it.channels.sort_by_key(|channel| channel.id.number));
         let mut histories = self.histories();
-        histories.connections.record(connections.iter().map(|it| (it.id, [it.received_bytes, it.sent_bytes])));
+        histories
+            .connections
+            .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
         histories.channels.record(connections.iter().flat_map(|it| &it.channels).map(|it| (it.id, it.traffic)));
         Ok(connections)
     }
 
     /// Of the vhosts and exchanges that have had any.
     pub(super) async fn traffic(&self) -> Result<HashMap<Site, Traffic>> {
-        let mut sums = HashMap::<_, Traffic>::default();
-        for (site, traffic) in
-            self.gather(|shard, _| (shard.catalog().vhosts().flat_map(traffic_in).collect(), None)).await?
-        {
-            sums.entry(site).and_modify(|sum| *sum = *sum + traffic).or_insert(traffic);
-        }
+        let mut sums = HashMap::default();
+        let add = |(site, traffic)| add_to(&mut sums, site, traffic);
+        self.visit(|shard, _| (shard.catalog().vhosts().flat_map(traffic_in).collect(), None), add).await?;
         self.histories().sites.record(sums.iter().map(|(site, traffic)| (site.clone(), *traffic)));
         Ok(sums)
     }
@@ -135,8 +154,8 @@ impl Node {
         let mut shards = Vec::new();
         for id in self.remote.shards() {
             let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-            shards
-                .push(self.ask(id, move |shard| ShardSurvey { id, cpu_time: cpu_time(), facts: shard.shard() }).await?);
+            let survey = self.ask(id, move |shard| ShardSurvey { id, cpu_time: cpu_time(), facts: shard.shard() });
+            shards.push(survey.await?);
         }
         self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.vitals))));
         Ok(shards)
@@ -161,8 +180,8 @@ impl Node {
 
     pub(super) async fn sample_if_stale(&self) -> Result<()> {
         self.churn();
-        if self.histories().queues.is_stale() {
-            self.sample_queues().await?;
+        if self.histories().vhost_depths.is_stale() {
+            self.depths().await?;
         }
         if self.histories().connections.is_stale() {
             self.connections().await?;
@@ -177,20 +196,16 @@ impl Node {
     }
 }
 
-pub fn depths_by_vhost(queues: &[QueueFacts]) -> HashMap<Name, Depth> {
-    let mut depths = HashMap::<_, Depth>::default();
-    for queue in queues.iter().filter(|it| Depth::of(it) != Depth::default() && it.placed.definition.is_listed()) {
-        let sum = depths.entry(queue.placed.definition.vhost.clone()).or_default();
-        *sum = *sum + Depth::of(queue);
-    }
-    depths
+fn add_to<K: Hash + Eq, T: Copy + Default + ops::Add<Output = T>>(sums: &mut HashMap<K, T>, key: K, part: T) {
+    let sum = sums.entry(key).or_default();
+    *sum = *sum + part;
 }
 
+/// The default exchange is always among them.
 fn traffic_in(vhost: &Vhost) -> impl Iterator<Item = (Site, Traffic)> {
+    let site = |exchange: Option<&Name>| (vhost.definition.name.clone(), exchange.cloned());
     let named = vhost.topology.exchanges().map(|it| (Some(&it.definition.name), it.traffic.read()));
-    let all = named.chain([(None, vhost.traffic.read())]).filter(|(_, traffic)| *traffic != Traffic::default());
-    let default = (Some(Name::default()), vhost.topology.default_traffic.read());
-    all.map(|(name, traffic)| (name.cloned(), traffic))
-        .chain([default])
-        .map(|(name, traffic)| ((vhost.definition.name.clone(), name), traffic))
+    let used = named.chain([(None, vhost.traffic.read())]).filter(|(_, traffic)| *traffic != Traffic::default());
+    let default = (site(Some(&Name::default())), vhost.topology.default_traffic.read());
+    used.map(move |(exchange, traffic)| (site(exchange), traffic)).chain([default])
 }

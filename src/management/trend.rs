@@ -22,39 +22,42 @@ struct Sample<K, T> {
 }
 
 /// The last two samples of one kind of object.
-pub struct History<K, T>([Sample<K, T>; 2]);
+pub struct History<K, T> {
+    older: Sample<K, T>,
+    newer: Sample<K, T>,
+}
 
 impl<K, T> Default for History<K, T> {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Sample { at: Instant::now(), figures: HashMap::default() }))
+        let empty = || Sample { at: Instant::now(), figures: HashMap::default() };
+        Self { older: empty(), newer: empty() }
     }
 }
 
 impl<K: Hash + Eq, T: Copy + Default + PartialEq> History<K, T> {
     pub fn is_stale(&self) -> bool {
-        self.0[1].at.elapsed() >= LONGEST
+        self.newer.at.elapsed() >= LONGEST
     }
 
     /// Takes the figures of all objects as a sample, unless the last is too young.
     pub fn record(&mut self, figures: impl Iterator<Item = (K, T)>) {
-        if self.0[1].at.elapsed() >= SHORTEST {
-            self.push(figures.filter(|it| it.1 != T::default()).collect());
-        }
+        self.record_with(|| figures.filter(|(_, figure)| *figure != T::default()).collect());
     }
 
-    pub fn push(&mut self, figures: HashMap<K, T>) {
-        self.0.swap(0, 1);
-        self.0[1] = Sample { at: Instant::now(), figures };
+    pub fn record_with(&mut self, figures: impl FnOnce() -> HashMap<K, T>) {
+        if self.newer.at.elapsed() >= SHORTEST {
+            self.older = std::mem::replace(&mut self.newer, Sample { at: Instant::now(), figures: figures() });
+        }
     }
 
     /// How many objects the last sample has.
     pub fn len(&self) -> usize {
-        self.0[1].figures.len()
+        self.newer.figures.len()
     }
 
     /// What gives each object's figures their trend.
     pub fn trends(&self) -> impl Fn(&K, T) -> Trend<T> {
-        let before = &self.0[usize::from(self.0[1].at.elapsed() >= SHORTEST)];
+        let before = if self.newer.at.elapsed() >= SHORTEST { &self.newer } else { &self.older };
         let seconds = before.at.elapsed().max(SHORTEST).as_secs_f64();
         move |key, now| Trend { now, before: before.figures.get(key).copied().unwrap_or_default(), seconds }
     }

@@ -68,6 +68,28 @@ fn topic_permissions_cover_bindings_routing_keys_and_copies() {
 }
 
 #[test]
+fn a_topic_permission_on_the_default_exchange_can_be_cleared_alone() {
+    on_each_broker(|broker| {
+        let (api, path) = (broker.api(), "topic-permissions/%2F/guest");
+        for exchange in ["", "amq.topic"] {
+            api.put(path, json!({ "exchange": exchange, "write": "", "read": "" }));
+        }
+        api.delete(&format!("{path}/amq.default"));
+        assert_eq!(api.get(&format!("{path}?columns=exchange")), json!([{ "exchange": "amq.topic" }]));
+    });
+}
+
+#[test]
+fn deleting_users_in_bulk_takes_their_names_as_they_are() {
+    on_each_broker(|broker| {
+        let api = broker.api();
+        ["ann", "ann%20"].into_iter().for_each(|name| _ = api.add_user(name, ""));
+        api.call("POST", "users/bulk-delete", json!({ "users": ["ann "] }));
+        assert_eq!(api.get("users?columns=name"), json!([{ "name": "ann" }, { "name": "guest" }]));
+    });
+}
+
+#[test]
 fn dead_lettering_needs_the_right_to_write_to_its_exchange() {
     on_each_broker(|broker| {
         broker.api().add_user("ann", "");

@@ -4,7 +4,7 @@ use serde_json::Value;
 use springhare::protocol::Method::*;
 
 use crate::harness::methods::*;
-use crate::harness::{Broker, numbered, receives};
+use crate::harness::{Broker, eventually, numbered, receives};
 
 /// The shards of all connections.
 fn shards_of_connections(broker: &Broker) -> Vec<Value> {
@@ -68,4 +68,36 @@ fn an_operator_can_close_a_connection_that_has_moved() {
     client.call(consume("q3"));
     broker.api().call("DELETE", "connections/username/guest", Value::Null);
     receives!(client, ConnectionClose { reply_code: 320, .. });
+}
+
+#[test]
+fn no_connection_escapes_an_operator_by_moving() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    let mut clients = Vec::from_iter((0..100).map(|_| broker.connect()));
+    let (api, homes) = (broker.api(), ["q3", "q0", "q1", "q2"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| api.delete("connections/username/guest"));
+        for (client, queue) in clients.iter_mut().zip(homes.iter().cycle()) {
+            client.publish("", queue, "");
+            client.flush();
+        }
+    });
+    for client in &mut clients {
+        receives!(client, ConnectionClose { reply_code: 320, .. });
+    }
+}
+
+#[test]
+fn what_a_connection_sent_before_it_moved_does_not_count_towards_its_rate_again() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    let rate = || broker.api().get("connections")[0]["recv_oct_details"]["rate"].as_f64().unwrap();
+    let mut client = broker.connect();
+    (0..1000).for_each(|_| _ = client.call(prefetch(1)));
+    eventually("the rate is zero", || rate() == 0.0);
+    let before = shards_of_connections(&broker);
+    client.call(consume("q3"));
+    assert_ne!(shards_of_connections(&broker), before);
+    assert!(rate() < 100.0);
 }

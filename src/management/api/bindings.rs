@@ -142,5 +142,6 @@ pub async fn delete(call: Call) -> Reply {
             Method::ExchangeUnbind { destination, source, routing_key, nowait: false, arguments }
         }
     };
-    Agent::run(&call, &unbind).await.and_then(|()| done())
+    Agent::run(&call, &unbind).await?;
+    done()
 }

@@ -11,13 +11,14 @@ use crate::management::error::{Error, Result};
 use crate::management::export::merged;
 use crate::management::json::Shown;
 use crate::management::listing;
+use crate::management::survey::ConnectionKey;
 use crate::management::trend::{ALL_STATS, MessageStats};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol;
 
 /// Those that the path names, as far as the caller may see them.
 async fn find(call: &Call) -> Result<Vec<ConnectionFacts>> {
-    call.vhost_names()?;
+    call.check_vhost()?;
     let mut found = call.node.connections().await?;
     let fits = |part, own: &str| call.part(part).is_none_or(|name| name == own);
     found.retain(|it| fits("vhost", &it.vhost) && fits("user", &it.user));
@@ -42,7 +43,8 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
     let histories = call.node.histories();
     let trend = histories.connections.trends();
     let rows = connections.iter().map(|it| {
-        let (tls, bytes) = (it.origin.tls.as_deref(), trend(&it.id, [it.received_bytes, it.sent_bytes]));
+        let (tls, bytes) =
+            (it.origin.tls.as_deref(), trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]));
         let mut row = json!({
             "node": call.node.name(),
             "shard": it.id.shard.0,
@@ -88,8 +90,17 @@ pub async fn get(call: Call) -> Reply {
     listing::one(&call, &connection_rows(&call, &find(&call).await?)[0])
 }
 
+/// A connection that moves to another shard meanwhile escapes a pass. None moves twice, so none escapes two.
 pub async fn close(call: Call) -> Reply {
-    let connections = find(&call).await?;
+    let first = close_those_found(&call).await;
+    match close_those_found(&call).await {
+        Err(Error::NotFound) => first,
+        second => second,
+    }
+}
+
+async fn close_those_found(call: &Call) -> Reply {
+    let connections = find(call).await?;
     let mut owners = connections.iter().map(|connection| connection.user.as_str()).chain(call.part("user"));
     if !call.caller.is(Needs::Administrator)
         && owners.any(|owner| call.caller.name().is_none_or(|it| it.as_str() != owner))
@@ -107,11 +118,13 @@ pub async fn close(call: Call) -> Reply {
     done()
 }
 
-fn channel_name(connection: &ConnectionFacts, channel: &ChannelFacts) -> String {
+pub fn channel_name(connection: &ConnectionFacts, channel: &ChannelFacts) -> String {
     format!("{} ({})", connection.origin, channel.id.number)
 }
 
-fn with_channels(connections: &[ConnectionFacts]) -> impl Iterator<Item = (&ConnectionFacts, &ChannelFacts)> {
+pub fn with_channels(
+    connections: &[ConnectionFacts],
+) -> impl Iterator<Item = (&ConnectionFacts, &ChannelFacts)> + Clone {
     connections.iter().flat_map(|connection| connection.channels.iter().map(move |channel| (connection, channel)))
 }
 
@@ -159,6 +172,11 @@ pub async fn channel(call: Call) -> Reply {
     listing::one(&call, &merged(row, json!({ "consumer_details": consumers, "publishes": [], "deliveries": [] })))
 }
 
+/// All but those that wait for direct replies.
+pub fn listed_consumers(channel: &ChannelFacts) -> impl Iterator<Item = &ConsumerFacts> {
+    channel.consumers.iter().filter(|it| it.terms.queue.as_str() != DIRECT_REPLY_TO)
+}
+
 fn has_one_active(call: &Call, vhost: &str, queue: &str) -> bool {
     let catalog = call.node.catalog();
     let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));
@@ -172,11 +190,8 @@ pub async fn consumer_rows(
 ) -> Result<Vec<Value>> {
     let (mut rows, mut single_active) = (Vec::new(), HashMap::default());
     for (connection, channel) in with_channels(connections) {
-        for it in channel.consumers.iter().filter(|it| it.terms.queue.as_str() != DIRECT_REPLY_TO) {
+        for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
             let (queue, peer) = (it.queue, connection.origin.peer);
-            if !wanted(channel, it) {
-                continue;
-            }
             if !single_active.contains_key(&queue) && has_one_active(call, &connection.vhost, &it.terms.queue) {
                 let facts = call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?;
                 single_active.insert(queue, facts.and_then(|facts| facts.single_active));

@@ -23,7 +23,7 @@ pub async fn export(call: Call) -> Reply {
 }
 
 pub async fn import(call: Call) -> Reply {
-    call.vhost_names()?;
+    call.check_vhost()?;
     let left_out = management::import(&call.node, &file(&call).await?, call.part("vhost").map(Into::into)).await?;
     if left_out.is_empty() { done() } else { reply(json!({ "left_out": left_out })) }
 }

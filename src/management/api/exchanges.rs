@@ -52,16 +52,16 @@ async fn rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
     let rows = exchanges.into_iter().map(|(policies, queue, exchange)| {
         let (mut row, site) = (export::exchange(&exchange), (exchange.vhost.clone(), Some(exchange.name.clone())));
         let stats = traffic.get(&site).and_then(|traffic| MessageStats::if_any(trend(&site, *traffic), EXCHANGE_STATS));
-        let optional = [
-            ("message_stats", stats.map(|stats| json!(stats))),
-            ("policy", policies.regular.as_ref().map(|policy| json!(policy.name))),
-            ("effective_policy_definition", policies.regular.as_ref().map(|_| json!(Entries(policies.effective())))),
-            ("messages_delayed", queue.and_then(|queue| delayed.get(&queue)).map(|count| json!(count))),
-        ];
-        optional
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
-            .for_each(|(name, value)| row[name] = value);
+        if let Some(stats) = stats {
+            row["message_stats"] = json!(stats);
+        }
+        if let Some(policy) = &policies.regular {
+            row["policy"] = json!(policy.name);
+            row["effective_policy_definition"] = json!(Entries(policies.effective()));
+        }
+        if let Some(count) = queue.and_then(|queue| delayed.get(&queue)) {
+            row["messages_delayed"] = json!(count);
+        }
         row
     });
     Ok(rows.collect())
@@ -89,11 +89,13 @@ pub async fn put(call: Call) -> Reply {
         nowait: false,
         arguments: arguments.as_table(),
     };
-    Agent::run(&call, &declare).await.and_then(|()| created_if(is_new))
+    Agent::run(&call, &declare).await?;
+    created_if(is_new)
 }
 
 pub async fn delete(call: Call) -> Reply {
     check_exists(&call)?;
     let (exchange, if_unused) = (&call.exchange_name("exchange"), call.flag("if-unused"));
-    Agent::run(&call, &Method::ExchangeDelete { exchange, if_unused, nowait: false }).await.and_then(|()| done())
+    Agent::run(&call, &Method::ExchangeDelete { exchange, if_unused, nowait: false }).await?;
+    done()
 }

@@ -27,7 +27,7 @@ fn failed(reason: &str, details: Value) -> Reply {
 
 /// Sends a message through a queue, which goes with the agent's connection.
 pub async fn aliveness(mut call: Call) -> Reply {
-    call.vhost(&call.node.catalog())?;
+    call.check_vhost()?;
     // A probe's user often has no rights at all, or only to the one queue name that RabbitMQ once used.
     call.caller = Caller(None);
     let (mut agent, queue) = (Agent::open(&call).await?, &format!("aliveness-test-{:x}", fastrand::u64(..)));

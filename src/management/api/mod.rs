@@ -1,10 +1,13 @@
 //! The handlers, one file for each kind of thing. `routes` says which serves what.
 
 pub mod bindings;
+pub mod browsing;
 pub mod connections;
 pub mod definitions;
 pub mod exchanges;
+pub mod feature_flags;
 pub mod health;
+pub mod limits;
 pub mod messages;
 pub mod overview;
 pub mod parameters;

@@ -2,34 +2,20 @@
 
 use serde_json::{Value, json};
 
+use super::connections::listed_consumers;
 use super::queues::Depths;
-use crate::catalog::ExchangeDefinition;
+use crate::catalog::{ExchangeDefinition, Vhost};
 use crate::connection::{Churn, Quota};
-use crate::management::call::{Call, Reply, done, reply};
+use crate::management::call::{Call, Reply, reply};
 use crate::management::caller::Needs;
 use crate::management::error::{Error, Result};
 use crate::management::export::merged;
 use crate::management::listing::{self, Picked};
 use crate::management::node::Node;
 use crate::management::process::Process;
-use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey, depths_by_vhost};
+use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey};
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
 use crate::statistics::{Histogram, Traffic};
-
-/// Those of RabbitMQ's flags whose behaviour springhare has. Tools look for them.
-const FEATURE_FLAGS: [&str; 11] = [
-    "detailed_queues_endpoint",
-    "drop_unroutable_metric",
-    "empty_basic_get_metric",
-    "implicit_default_bindings",
-    "message_containers_deaths_v2",
-    "quorum_queue",
-    "rabbitmq_4.0.0",
-    "rabbitmq_4.1.0",
-    "rabbitmq_4.2.0",
-    "user_limits",
-    "virtual_host_metadata",
-];
 
 pub async fn overview(call: Call) -> Reply {
     let (node, settings) = (&call.node, &call.node.options.settings);
@@ -56,9 +42,10 @@ pub async fn overview(call: Call) -> Reply {
     });
     overview = merged(overview, totals(&call).await?);
     if call.caller.is(Needs::Monitoring) {
-        let figures = merged(shard_figures(node).await?, json!({ "churn_rates": churn(node) }));
-        overview =
-            merged(overview, merged(figures, json!({ "listeners": listeners(node), "contexts": contexts(node) })));
+        overview = merged(overview, shard_figures(node).await?);
+        overview["churn_rates"] = churn(node);
+        overview["listeners"] = listeners(node);
+        overview["contexts"] = contexts(node);
     }
     listing::one(&call, &overview)
 }
@@ -66,14 +53,17 @@ pub async fn overview(call: Call) -> Reply {
 /// Over what the caller may see.
 async fn totals(call: &Call) -> Result<Value> {
     let (node, vhosts) = (&call.node, call.vhost_names()?);
-    let (mut queues, mut connections, traffic) =
-        (node.queues().await?, node.connections().await?, node.traffic().await?);
-    queues.retain(|it| it.placed.definition.is_listed() && vhosts.binary_search(&it.placed.definition.vhost).is_ok());
+    let (depths, mut connections, traffic) = (node.depths().await?, node.connections().await?, node.traffic().await?);
+    let in_sight = connections.iter().filter(|connection| vhosts.binary_search(&connection.vhost).is_ok());
+    let consumers = in_sight.flat_map(|it| &it.channels).flat_map(listed_consumers).count();
     connections.retain(|connection| call.caller.sees_connections_of(&connection.user));
-    let exchanges: usize =
-        call.vhosts(&node.catalog())?.iter().map(|vhost| 1 + vhost.topology.exchanges().count()).sum();
+    let (mut exchanges, mut queues) = (0, 0);
+    for Vhost { topology, .. } in call.vhosts(&node.catalog())? {
+        exchanges += 1 + topology.exchanges().count();
+        queues += topology.queues().filter(|queue| queue.definition.is_listed()).count();
+    }
 
-    let (histories, depths) = (node.histories(), depths_by_vhost(&queues));
+    let histories = node.histories();
     let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
     let depth: Trend<Depth> =
         Trend::sum(vhosts.iter().map(|it| depth_trend(it, depths.get(it).copied().unwrap_or_default())));
@@ -86,9 +76,9 @@ async fn totals(call: &Call) -> Result<Value> {
         "object_totals": {
             "connections": connections.len(),
             "channels": connections.iter().map(|connection| connection.channels.len()).sum::<usize>(),
-            "consumers": queues.iter().map(|queue| queue.consumers).sum::<usize>(),
+            "consumers": consumers,
             "exchanges": exchanges,
-            "queues": queues.len(),
+            "queues": queues,
         },
     }))
 }
@@ -141,15 +131,15 @@ fn listeners(node: &Node) -> Value {
 
 fn contexts(node: &Node) -> Value {
     let listeners = node.listeners().into_iter().filter(|listener| matches!(listener.protocol, "http" | "https"));
-    listeners.map(|it| json!({ "node": node.name(), "description": "Management", "path": "/", "port": it.address.port().to_string() })).collect()
+    let ports = listeners.map(|listener| listener.address.port().to_string());
+    ports.map(|port| json!({ "node": node.name(), "description": "Management", "path": "/", "port": port })).collect()
 }
 
 pub async fn nodes(call: Call) -> Reply {
     let (node, options) = (&call.node, &call.node.options);
     let [mem_alarm, disk_free_alarm] = ShardSurvey::alarms(&node.shards().await?);
-    let (process, connections) =
-        (Process::measure(&options.data_dir), options.settings.census.churn(Quota::VhostConnections));
-    let Churn { opened, closed } = connections;
+    let process = Process::measure(&options.data_dir);
+    let Churn { opened, closed } = options.settings.census.churn(Quota::VhostConnections);
     let mechanisms = options
         .settings
         .mechanisms
@@ -203,15 +193,6 @@ pub async fn whoami(call: Call) -> Reply {
         Some(user) => json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }),
         None => json!({ "name": "", "tags": ["administrator"], "is_internal_user": false }),
     })
-}
-
-pub async fn feature_flags(call: Call) -> Reply {
-    let flag = |name| json!({ "name": name, "desc": "", "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "rabbit" });
-    listing::list(&call, FEATURE_FLAGS.map(flag))
-}
-
-pub async fn enable_feature_flag(call: Call) -> Reply {
-    if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(Error::bad("unsupported")) }
 }
 
 /// For the lists of things that springhare has none of.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::catalog::{Definition, Parameter};
-use crate::management::call::{Call, Reply, done, reply};
+use crate::management::call::{Call, Reply, reply};
 use crate::management::error::{Error, Result};
 use crate::management::fields::missing;
 use crate::management::{export, listing};
@@ -15,7 +15,7 @@ pub async fn cluster_name(call: Call) -> Reply {
 pub async fn put_cluster_name(call: Call) -> Reply {
     let parameter =
         Parameter { name: Parameter::CLUSTER_NAME.into(), value: call.fields()?.name("name")?.as_str().into() };
-    call.put(|_| Ok((Definition::Parameter(parameter.into()), false))).await.and_then(|_| done())
+    call.put(|_| Ok((Definition::Parameter(parameter.into()), false))).await
 }
 
 pub async fn list_global(call: Call) -> Reply {
@@ -62,7 +62,7 @@ pub async fn delete(call: Call) -> Reply {
 }
 
 pub async fn refuse(call: Call) -> Reply {
-    call.vhost_names()?;
+    call.check_vhost()?;
     let hint = "there are no plugins; limits and operator policies have routes of their own";
     Err(Error::bad(format!("parameters of {} cannot be changed: {hint}", call.name("component"))))
 }

@@ -25,7 +25,11 @@ fn permissions(call: &Call, catalog: &Catalog) -> Result<Vec<Arc<Permission>>> {
 
 fn topics(call: &Call, catalog: &Catalog) -> Result<Vec<Arc<TopicPermission>>> {
     let mut found: Vec<_> = grants(call, catalog)?.into_iter().flat_map(|grant| grant.topics.clone()).collect();
-    found.retain(|topic| call.part("exchange").is_none_or(|exchange| topic.exchange.as_str() == exchange));
+    if call.part("exchange").is_some() {
+        found.retain(|topic| {
+            topic.exchange == call.name("exchange") || topic.exchange == call.exchange_name("exchange")
+        });
+    }
     found.sort_by_key(|topic| [&topic.vhost, &topic.user, &topic.exchange].map(Clone::clone));
     Ok(found)
 }

@@ -56,8 +56,12 @@ impl Row for QueueRow<'_> {
         out.put("node", self.node)?;
         out.put("shard", placed.handle.shard.0)?;
         out.put("state", "running")?;
-        policies.regular.iter().try_for_each(|policy| out.put("policy", &policy.name))?;
-        policies.operator.iter().try_for_each(|policy| out.put("operator_policy", &policy.name))?;
+        if let Some(policy) = &policies.regular {
+            out.put("policy", &policy.name)?;
+        }
+        if let Some(policy) = &policies.operator {
+            out.put("operator_policy", &policy.name)?;
+        }
         out.put("effective_policy_definition", Entries(policies.effective()))?;
         out.put("consumers", self.facts.consumers)?;
         out.put("memory", self.facts.memory_bytes)?;
@@ -142,16 +146,17 @@ pub async fn put(call: Call) -> Reply {
         nowait: false,
         arguments: arguments.as_table(),
     };
-    Agent::run(&call, &declare).await.and_then(|()| created_if(is_new))
+    Agent::run(&call, &declare).await?;
+    created_if(is_new)
 }
 
 pub async fn delete(call: Call) -> Reply {
     let (queue, if_unused, if_empty) = (&call.queue()?.definition.name, call.flag("if-unused"), call.flag("if-empty"));
-    Agent::run(&call, &Method::QueueDelete { queue, if_unused, if_empty, nowait: false }).await.and_then(|()| done())
+    Agent::run(&call, &Method::QueueDelete { queue, if_unused, if_empty, nowait: false }).await?;
+    done()
 }
 
 pub async fn purge(call: Call) -> Reply {
-    Agent::run(&call, &Method::QueuePurge { queue: &call.queue()?.definition.name, nowait: false })
-        .await
-        .and_then(|()| done())
+    Agent::run(&call, &Method::QueuePurge { queue: &call.queue()?.definition.name, nowait: false }).await?;
+    done()
 }

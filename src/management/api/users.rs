@@ -1,4 +1,4 @@
-//! Users and their limits.
+//! Users.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub fn find<'a>(call: &Call, catalog: &'a Catalog) -> Result<&'a Arc<User>> {
     catalog.user(call.name("user").as_bytes()).ok_or(Error::NotFound)
 }
 
-fn sorted(catalog: &Catalog) -> Vec<&Arc<User>> {
+pub fn sorted(catalog: &Catalog) -> Vec<&Arc<User>> {
     let mut users = Vec::from_iter(catalog.users());
     users.sort_by_key(|user| &user.name);
     users
@@ -49,39 +49,16 @@ pub async fn delete(call: Call) -> Reply {
 }
 
 pub async fn bulk_delete(call: Call) -> Reply {
-    let names = call.fields()?.tags("users")?.ok_or_else(|| missing("users"))?;
+    let names = call.fields()?.names("users")?.ok_or_else(|| missing("users"))?;
     let edit = call.node.edit(|catalog| {
         let users = names.iter().filter_map(|name| catalog.user(name.as_bytes()));
         Ok(users.map(|user| Change::Remove(Definition::User(user.clone()))).collect())
     });
-    edit.await.and_then(|()| done())
+    edit.await?;
+    done()
 }
 
 pub async fn hash_password(call: Call) -> Reply {
     let password = parse::new_password(&call.name("password"), call.node.options.hashing)?;
     reply(json!({ "ok": BASE64_STANDARD.encode(password.hash) }))
-}
-
-pub async fn limits(call: Call) -> Reply {
-    let catalog = call.node.catalog();
-    let users = if call.part("user").is_some() { vec![find(&call, &catalog)?] } else { sorted(&catalog) };
-    let limited = users.into_iter().filter(|user| user.max_connections.or(user.max_channels).is_some());
-    listing::list(&call, limited.map(|user| json!({ "user": user.name, "value": export::user_limits(user) })))
-}
-
-pub async fn put_limit(call: Call) -> Reply {
-    set_limit(&call, call.fields()?.integer("value")?.ok_or_else(|| missing("value"))?).await
-}
-
-pub async fn delete_limit(call: Call) -> Reply {
-    set_limit(&call, -1).await
-}
-
-async fn set_limit(call: &Call, value: i64) -> Reply {
-    let edit = call.node.edit(|catalog| {
-        let mut user = (**find(call, catalog)?).clone();
-        parse::set_user_limit(&mut user, &call.name("limit"), value)?;
-        Ok(vec![Change::Put(Definition::User(user.into()))])
-    });
-    edit.await.and_then(|()| done())
 }

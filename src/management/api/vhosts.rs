@@ -1,21 +1,19 @@
-//! Vhosts and their limits.
+//! Vhosts.
 
 use serde_json::{Value, json};
 
 use super::queues::Depths;
 use crate::catalog::{Change, Definition, Permission, VhostDefinition};
-use crate::management::call::{Call, Reply, created_if, done};
+use crate::management::call::{Call, Reply, created_if};
 use crate::management::error::{Error, Result};
 use crate::management::export::{self, merged};
-use crate::management::fields::missing;
 use crate::management::listing::{self, Picked};
 use crate::management::parse;
-use crate::management::survey::depths_by_vhost;
 use crate::management::trend::{ALL_STATS, MessageStats};
 
 async fn rows(call: &Call) -> Result<Vec<Value>> {
     let node = &call.node;
-    let (depths, traffic) = (depths_by_vhost(&node.queues().await?), node.traffic().await?);
+    let (depths, traffic) = (node.depths().await?, node.traffic().await?);
     let (catalog, histories) = (node.catalog(), node.histories());
     let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
     let rows = call.vhosts(&catalog)?.into_iter().map(|vhost| {
@@ -69,27 +67,4 @@ pub async fn protect<const IS_PROTECTED: bool>(call: Call) -> Reply {
         Ok((Definition::Vhost(vhost.into()), false))
     });
     put.await
-}
-
-pub async fn limits(call: Call) -> Reply {
-    let catalog = call.node.catalog();
-    let vhosts = call.vhosts(&catalog)?.into_iter().map(|vhost| &vhost.definition);
-    listing::list(&call, vhosts.filter_map(|it| Some(json!({ "vhost": it.name, "value": export::vhost_limits(it)? }))))
-}
-
-pub async fn put_limit(call: Call) -> Reply {
-    set_limit(&call, call.fields()?.integer("value")?.ok_or_else(|| missing("value"))?).await
-}
-
-pub async fn delete_limit(call: Call) -> Reply {
-    set_limit(&call, -1).await
-}
-
-async fn set_limit(call: &Call, value: i64) -> Reply {
-    let edit = call.node.edit(|catalog| {
-        let mut vhost = (*call.vhost(catalog)?.definition).clone();
-        parse::set_vhost_limit(&mut vhost, &call.name("limit"), value)?;
-        Ok(vec![Change::Put(Definition::Vhost(vhost.into()))])
-    });
-    edit.await.and_then(|()| done())
 }

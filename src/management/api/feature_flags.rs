@@ -1,0 +1,40 @@
+//! RabbitMQ's feature flags. All that are listed are enabled, and stay so.
+
+use serde_json::json;
+
+use crate::management::call::{Call, Reply, done};
+use crate::management::error::Error;
+use crate::management::listing;
+
+/// Those of RabbitMQ's flags whose behaviour springhare has. Tools look for them.
+const FEATURE_FLAGS: [&str; 11] = [
+    "detailed_queues_endpoint",
+    "drop_unroutable_metric",
+    "empty_basic_get_metric",
+    "implicit_default_bindings",
+    "message_containers_deaths_v2",
+    "quorum_queue",
+    "rabbitmq_4.0.0",
+    "rabbitmq_4.1.0",
+    "rabbitmq_4.2.0",
+    "user_limits",
+    "virtual_host_metadata",
+];
+
+pub async fn list(call: Call) -> Reply {
+    let rows = FEATURE_FLAGS.map(|name| {
+        json!({
+            "name": name,
+            "desc": "",
+            "doc_url": "",
+            "state": "enabled",
+            "stability": "required",
+            "provided_by": "rabbit",
+        })
+    });
+    listing::list(&call, rows)
+}
+
+pub async fn enable(call: Call) -> Reply {
+    if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(Error::bad("unsupported")) }
+}

@@ -1,0 +1,126 @@
+//! From a request to its route's handler, by way of the login and the checks that all routes share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Path, Query, Request};
+use axum::http::header::{CACHE_CONTROL, HOST, ORIGIN, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use axum::{Router, middleware};
+
+use super::call::{Call, Reply};
+use super::caller::{Caller, Needs, Peer};
+use super::error::{Error, Result};
+use super::node::Node;
+use super::routes::{Route, metrics_routes, routes};
+use super::{fields, page};
+use crate::catalog::DEFAULT_EXCHANGE;
+use crate::limits;
+
+/// Everything. Each request must carry a [`Peer`].
+pub fn router(node: &Arc<Node>) -> Router {
+    tidying_paths(build(node, routes().into_iter().chain(metrics_routes(node))).merge(page::router()))
+}
+
+/// For a port that serves nothing else.
+pub fn metrics_router(node: &Arc<Node>) -> Router {
+    tidying_paths(build(node, metrics_routes(node).into_iter()))
+}
+
+fn build(node: &Arc<Node>, routes: impl Iterator<Item = Route>) -> Router {
+    routes.fold(Router::new().fallback(async || Error::NotFound), |router, route| {
+        let (node, filter) =
+            (node.clone(), MethodFilter::try_from(route.method.clone()).expect("it is a usual method"));
+        router.route(route.path, on(filter, |request| serve(node, route, request)))
+    })
+}
+
+/// Clients end paths with a slash, and name the default exchange by an empty part.
+fn tidying_paths(router: Router) -> Router {
+    Router::new().fallback_service(router).layer(middleware::map_request(async |mut request: Request| {
+        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+        if path.starts_with("/api/") {
+            let gap = if path.starts_with("/api/exchanges/") { &format!("/{DEFAULT_EXCHANGE}/") } else { "/" };
+            if let Ok(uri) = format!("{}?{query}", path.trim_end_matches('/').replace("//", gap)).parse() {
+                *request.uri_mut() = uri;
+            }
+        }
+        request
+    }))
+}
+
+async fn serve(node: Arc<Node>, route: Route, request: Request) -> Response {
+    // A script of the page has a login form of its own, and the browser should not remember what it sends.
+    let may_prompt = !request.headers().contains_key("x-requested-with");
+    let mut response = answer(node, route, request).await.into_response();
+    let is_refused = response.status() == StatusCode::UNAUTHORIZED;
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if is_refused && may_prompt {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"RabbitMQ Management\""));
+    }
+    response
+}
+
+async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
+    let (mut parts, body) = request.into_parts();
+    let peer = parts.extensions.get::<Peer>().cloned().unwrap_or(Peer::Stranger);
+    let caller = match route.needs {
+        Needs::Nothing => Caller(Some(Arc::default())),
+        _ => Caller::log_in(&node, &peer, &parts.headers)?,
+    };
+    caller.check(route.needs)?;
+    let changes = route.method != Method::GET;
+    if changes && is_from_another_site(&parts.headers) {
+        return Err(Error::CrossSite);
+    }
+    let (path, query) = read_uri(&mut parts, changes).await?;
+    let limit = route.body_limit_bytes();
+    let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
+    let body = body.await.map_err(|_| Error::bad("the body took too long"))?.map_err(|_| Error::TooLarge(limit))?;
+    let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));
+    let work = (route.handler)(Call { node, peer, caller, path, query, headers: parts.headers, body });
+    if !changes {
+        return work.await;
+    }
+    // A task of its own finishes what it has begun, even if the client hangs up.
+    let logged = async move {
+        let reply = work.await;
+        let (method, path) = (parts.method.as_str(), parts.uri.path());
+        match &reply {
+            Ok(_) => tracing::info!(peer = %address, ?user, method, path, "HTTP request carried out"),
+            Err(error) => {
+                tracing::info!(peer = %address, ?user, method, path, reason = ?error.to_string(), "HTTP request refused")
+            }
+        }
+        reply
+    };
+    tokio::spawn(logged).await.map_err(|_| Error::stopping())?
+}
+
+type Named = std::collections::HashMap<String, String>;
+
+async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(Named, Named)> {
+    let Path::<Named>(path) =
+        Path::from_request_parts(parts, &()).await.map_err(|error| Error::bad(error.body_text()))?;
+    let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| Error::bad(error.body_text()))?;
+    // The key of a binding's properties is longer than its routing key.
+    for (part, name) in path.iter().filter(|(part, _)| changes && *part != "properties") {
+        fields::short(part, name)?;
+    }
+    Ok((path, query))
+}
+
+/// Browsers say where a request comes from, and scripts cannot change that. Other clients say nothing.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
+        (Some(site), _) => !matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, host)| Some(host) != text(HOST.as_str())),
+        (None, None) => false,
+    }
+}

@@ -1,0 +1,49 @@
+//! A message as JSON, with its body as text or in Base64.
+
+use base64::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::error::{Error, Result};
+use super::json::Shown;
+use crate::message::Message;
+use crate::protocol::{Properties, Value};
+
+/// How bodies are shown.
+#[derive(Clone, Copy)]
+pub struct Encoding {
+    always_base64: bool,
+    /// A longer body is cut.
+    pub most_bytes: usize,
+}
+
+impl Encoding {
+    pub fn parse(name: &str, truncate: Option<u64>) -> Result<Self> {
+        let most_bytes = truncate.map_or(usize::MAX, |bytes| bytes as usize);
+        match name {
+            "auto" | "base64" => Ok(Self { always_base64: name == "base64", most_bytes }),
+            _ => Err(Error::bad("'encoding' must be auto or base64")),
+        }
+    }
+
+    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> Json {
+        let (body, (exchange, routing_key)) = (message.body(), message.address());
+        let shown = &body[..body.len().min(self.most_bytes)];
+        let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
+            Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
+            None => (BASE64_STANDARD.encode(shown), "base64"),
+        };
+        let without_bcc = message.properties_without_bcc();
+        let properties =
+            without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
+        json!({
+            "exchange": Shown(Value::String(exchange)),
+            "routing_key": Shown(Value::String(routing_key)),
+            "redelivered": redelivered,
+            "message_count": messages_left,
+            "properties": Shown::table(&properties.to_table()),
+            "payload": payload,
+            "payload_bytes": body.len(),
+            "payload_encoding": encoding,
+        })
+    }
+}
