@@ -38,14 +38,30 @@ const LISTS: [(&str, bool, Step); 10] = [
 
 /// Returns what was left out, and why. With `vhost`, the file is that of one vhost.
 pub async fn import(node: &Node, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
-    let (mut file, mut left_out) = (Fields::parse(file)?, Vec::new());
-    if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
-        return Err(Error::bad("these are no definitions: expected lists such as users, vhosts or queues"));
+    let (file, mut left_out) = (Import::parse(file, vhost)?, Vec::new());
+    node.edit(|catalog| file.plan(catalog, &node.options, &mut left_out)).await?;
+    Ok(left_out)
+}
+
+/// A definitions file that has yet to be tried on a catalog.
+pub struct Import {
+    file: Fields,
+    vhost: Option<Name>,
+}
+
+impl Import {
+    pub fn parse(file: &[u8], vhost: Option<Name>) -> Result<Self> {
+        let file = Fields::parse(file)?;
+        if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
+            return Err(Error::bad("these are no definitions: expected lists such as users, vhosts or queues"));
+        }
+        Ok(Self { file, vhost })
     }
-    let plan = |catalog: &Catalog| {
-        let (changes, absent) = Default::default();
-        let mut plan =
-            Plan { trial: catalog.duplicate(), options: &node.options, changes, absent, left_out: &mut left_out };
+
+    /// The changes that bring the file into `catalog`.
+    pub fn plan(self, catalog: &Catalog, options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Change>> {
+        let (Self { mut file, vhost }, (changes, absent)) = (self, Default::default());
+        let mut plan = Plan { trial: catalog.duplicate(), options, changes, absent, left_out };
         for (list, _, step) in LISTS.into_iter().filter(|(_, is_per_vhost, _)| *is_per_vhost || vhost.is_none()) {
             for (index, entry) in file.take_list(list)?.into_iter().enumerate() {
                 let name = entry["name"].as_str().map_or(String::new(), |name| format!(" ('{name:.255}')"));
@@ -57,9 +73,7 @@ pub async fn import(node: &Node, file: &[u8], vhost: Option<Name>) -> Result<Vec
             }
         }
         Ok(plan.changes)
-    };
-    node.edit(plan).await?;
-    Ok(left_out)
+    }
 }
 
 struct Plan<'a> {

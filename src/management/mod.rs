@@ -29,6 +29,7 @@ mod trend;
 pub use caller::{Needs, Peer};
 pub use dispatch::{metrics_router, router};
 pub use error::Error;
-pub use import::import;
+pub use export::definitions as export_definitions;
+pub use import::{Import, import};
 pub use node::{Listener, Node, Options};
 pub use routes::{Route, routes};

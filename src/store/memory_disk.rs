@@ -20,7 +20,7 @@ struct Inode {
 impl Inode {
     /// Brings the file's length to the disk, and the first `kept()` bytes of each dirty sector.
     fn write_back(&mut self, length: usize, mut kept: impl FnMut() -> usize) {
-        self.durable.resize(length, 0);
+        resize(&mut self.durable, length);
         for sector in std::mem::take(&mut self.dirty_sectors) {
             let start = sector * SECTOR_BYTES;
             let end = (start + kept()).min(length).min(self.cached.len());
@@ -29,6 +29,12 @@ impl Inode {
             }
         }
     }
+}
+
+/// `Vec::resize` goes byte by byte in a build with debug assertions, where it would take most of the time.
+fn resize(bytes: &mut Vec<u8>, length: usize) {
+    bytes.truncate(length);
+    bytes.extend_from_slice(&vec![0; length - bytes.len()]);
 }
 
 /// A change of the directory, which a crash keeps or loses whole.
@@ -146,7 +152,8 @@ impl MemoryDisk {
         let inode = self.inode(file)?;
         let end = (offset + bytes.len()).min(inode.cached.len().saturating_add(room as usize));
         if offset < end {
-            inode.cached.resize(end.max(inode.cached.len()), 0);
+            let length = end.max(inode.cached.len());
+            resize(&mut inode.cached, length);
             inode.cached[offset..end].copy_from_slice(&bytes[..end - offset]);
             inode.dirty_sectors.extend(offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
         }
@@ -181,7 +188,7 @@ impl Disk for MemoryDisk {
                 self.inode(file)?.dirty_sectors.split_off(&start.div_ceil(SECTOR_BYTES));
                 written?;
             }
-            Operation::Truncate { file, length } => self.inode(file)?.cached.resize(length as usize, 0),
+            Operation::Truncate { file, length } => resize(&mut self.inode(file)?.cached, length as usize),
             Operation::Sync(file) if self.fails_syncs => {
                 self.inode(file)?.dirty_sectors.clear();
                 return Err(io::Error::other("the sync failed"));
