@@ -55,7 +55,8 @@ impl DataDirectory {
 
     /// The format file comes last and at once, so a directory that has one is complete.
     fn create(path: &Path) -> Result<Self, DirectoryError> {
-        fs::create_dir_all(path)?;
+        // Unlike `create_dir_all`, this syncs every level that it makes.
+        FileDisk::open(path)?;
         let directory = Self::lock(path)?;
         FileDisk::open(&directory.log(0))?;
         if fs::read_dir(directory.log(0))?.next().is_some() {
