@@ -61,6 +61,9 @@ pub const HANDSHAKES: usize = 1024;
 pub const ENCRYPTED_BYTES: usize = 64 << 10;
 /// The connections of one HTTP port. More wait to be accepted.
 pub const HTTP_CONNECTIONS: usize = 1024;
+/// The files that one log keeps open, and the descriptors that AMQP leaves to management. Less with a low `ulimit -n`.
+pub const OPEN_LOG_FILES: u64 = 128;
+pub const MANAGEMENT_DESCRIPTORS: u64 = 256;
 /// For the head of an HTTP request.
 pub const REQUEST_HEAD_MILLIS: u64 = 30_000;
 /// For the body of an HTTP request, and for a client that takes nothing of its answer.

@@ -45,6 +45,9 @@ impl Agent {
             Err(_) => return Err(Error::Missing("vhost_not_found".into())),
         }
         let (ours, theirs) = BlockingStream::pair()?;
+        if !call.node.descriptors().management.admits(&theirs) {
+            return Err(Error::Unavailable("descriptors have run out".into()));
+        }
         ours.set_nonblocking(true).and(theirs.set_nonblocking(true))?;
         let entrance = Entrance::Management { origin: call.peer.origin(), user, vhost };
         call.node.remote.serve_on(ShardId::WRITER, Arrival::plain(theirs.into(), entrance));

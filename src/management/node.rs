@@ -15,7 +15,7 @@ use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Outcome, Queu
 use crate::command::{Answer, Callback};
 use crate::connection::{Churn, Settings};
 use crate::id::ShardId;
-use crate::shard::{CatalogFeed, Remote};
+use crate::shard::{CatalogFeed, Descriptors, Remote};
 
 /// How many changes a shard applies in one step.
 const BATCH_CHANGES: usize = 256;
@@ -72,6 +72,10 @@ impl Node {
         let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
         let (histories, listeners, editing) = Default::default();
         Arc::new(Self { options, remote, started: Instant::now(), mirror, histories, listeners, editing })
+    }
+
+    pub fn descriptors(&self) -> Descriptors {
+        self.remote.descriptors()
     }
 
     pub fn set_listeners(&self, listeners: Vec<Listener>) {

@@ -57,10 +57,11 @@ impl Acceptor {
     pub fn start(listener: TcpListener, preamble: Preamble, shards: Remote) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
-        let gate = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
+        let mut gate = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
         runtime.spawn(async move {
             loop {
-                let ((stream, origin, place), preamble, shards) = (gate.next().await, preamble.clone(), shards.clone());
+                let (stream, origin, place) = gate.next(|| shards.descriptors().amqp).await;
+                let (preamble, shards) = (preamble.clone(), shards.clone());
                 let is_plain = !preamble.has_proxy_header && preamble.tls.is_none();
                 let hand_over = async move {
                     preamble.go_through(stream, origin).await.into_iter().for_each(|arrival| shards.serve(arrival));

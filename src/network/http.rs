@@ -47,6 +47,7 @@ impl Default for HttpSettings {
 
 pub struct HttpServer {
     runtime: Runtime,
+    node: Arc<Node>,
     settings: HttpSettings,
 }
 
@@ -55,7 +56,7 @@ impl HttpServer {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("management").enable_all().build()?;
         runtime.spawn(node.clone().keep_current());
-        Ok(Self { runtime, settings })
+        Ok(Self { runtime, node: node.clone(), settings })
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
@@ -67,14 +68,15 @@ impl HttpServer {
         let HttpSettings { connections, head_patience, handshake_patience, headers } = self.settings.clone();
         // Connections inherit this. It frees the place of a client that does not read its answer.
         SockRef::from(&listener).set_tcp_user_timeout(Some(Duration::from_millis(limits::TRANSFER_MILLIS)))?;
-        let gate = Gate::new(listener, connections)?;
+        let (mut gate, node) = (Gate::new(listener, connections)?, self.node.clone());
         let router = router.layer(middleware::map_response(move |mut response: Response| {
             response.headers_mut().extend(headers.clone());
             std::future::ready(response)
         }));
         self.runtime.spawn(async move {
             loop {
-                let ((stream, origin, place), tls, router) = (gate.next().await, tls.clone(), router.clone());
+                let (stream, origin, place) = gate.next(|| node.descriptors().management).await;
+                let (tls, router) = (tls.clone(), router.clone());
                 tokio::spawn(async move {
                     let (address, peer, _place) = (origin.peer, Peer::Network(origin), place);
                     let Some(tls) = tls else { return converse(stream, peer, router, head_patience).await };
@@ -96,6 +98,7 @@ impl HttpServer {
         listener.set_nonblocking(true)?;
         let (listener, owners) = (UnixListener::from_std(listener)?, [0, rustix::process::geteuid().as_raw()]);
         let (places, patience) = (Arc::new(Semaphore::new(self.settings.connections)), self.settings.head_patience);
+        let node = self.node.clone();
         self.runtime.spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
@@ -105,6 +108,8 @@ impl HttpServer {
                 // Only strangers need a place, so that they cannot keep the owner out.
                 let (peer, place) = if stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid())) {
                     (Peer::Owner, None)
+                } else if !node.descriptors().management.admits(&stream) {
+                    continue;
                 } else {
                     let Ok(place) = places.clone().try_acquire_owned() else { continue };
                     (Peer::Stranger, Some(place))

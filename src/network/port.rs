@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
@@ -13,9 +13,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::Tls;
 use crate::connection::Origin;
 use crate::management::Listener;
+use crate::shard::Ceiling;
 
 /// How long an acceptor rests after a failure, such as having run out of descriptors.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
+/// How often a port says at most that it turns clients away.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A setting that can turn out to be bad when it is used, with the flag or line that gave it.
 #[derive(Clone, Debug, Default)]
@@ -120,20 +123,31 @@ impl Port {
 pub(super) struct Gate {
     listener: tokio::net::TcpListener,
     places: Arc<Semaphore>,
+    warned_at: Option<Instant>,
 }
 
 impl Gate {
     /// Must be called within a runtime.
     pub fn new(listener: TcpListener, places: usize) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: tokio::net::TcpListener::from_std(listener)?, places: Semaphore::new(places).into() })
+        Ok(Self {
+            listener: tokio::net::TcpListener::from_std(listener)?,
+            places: Semaphore::new(places).into(),
+            warned_at: None,
+        })
     }
 
-    /// The place is free again when the permit is dropped.
-    pub async fn next(&self) -> (TcpStream, Origin, OwnedSemaphorePermit) {
+    /// The place is free again when the permit is dropped. A socket above the ceiling is closed at once.
+    pub async fn next(&mut self, ceiling: impl Fn() -> Ceiling) -> (TcpStream, Origin, OwnedSemaphorePermit) {
         let place = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
         loop {
             match self.listener.accept().await {
+                Ok((stream, peer)) if !ceiling().admits(&stream) => {
+                    if self.warned_at.is_none_or(|then| then.elapsed() > WARNING_INTERVAL) {
+                        self.warned_at = Some(Instant::now());
+                        tracing::warn!(%peer, "turning clients away: descriptors have run out; raise `ulimit -n`");
+                    }
+                }
                 Ok((stream, peer)) => {
                     // This fails only for a peer that has already gone.
                     if let Ok(local) = stream.set_nodelay(true).and(stream.local_addr()) {

@@ -3,6 +3,7 @@
 //! A task owns all that the kernel uses on its behalf until the completion arrives. The store bounds the number of
 //! tasks.
 
+use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
@@ -19,8 +20,6 @@ use slab::Slab;
 
 use super::uring::Uring;
 use crate::store::{FileName, Operation, Request, RequestId};
-
-const OPEN_FILES: usize = 128;
 
 struct Descriptor {
     fd: Arc<OwnedFd>,
@@ -74,6 +73,7 @@ impl Task {
                 opcode::Write::new(fd, rest.as_ptr(), rest.len() as u32).offset(offset + done as u64).build()
             }
             (&Operation::Allocate { length, .. }, _) => opcode::Fallocate::new(fd, length).build(),
+            // This needs Linux 6.9. Only recovery truncates, and that does not come through the ring.
             (&Operation::Truncate { length, .. }, _) => opcode::Ftruncate::new(fd, length).build(),
             (Operation::Sync(_), _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
             (Operation::SyncDirectory, _) => opcode::Fsync::new(directory).build(),
@@ -105,12 +105,16 @@ pub struct DiskDriver {
     descriptors: HashMap<FileName, Descriptor>,
     uses: u64,
     tasks: Slab<Task>,
+    /// How many files are kept open. Each task may hold one more, so reads wait while there are as many tasks.
+    open_files: usize,
+    waiting_reads: VecDeque<Request>,
 }
 
 impl DiskDriver {
     /// The directory must exist. Keys are this driver's own, so a ring serves one driver.
-    pub fn open(directory: &Path) -> io::Result<Self> {
-        Ok(Self { directory: File::open(directory)?, descriptors: HashMap::default(), uses: 0, tasks: Slab::new() })
+    pub fn open(directory: &Path, open_files: usize) -> io::Result<Self> {
+        let (descriptors, uses, tasks, waiting_reads) = Default::default();
+        Ok(Self { directory: File::open(directory)?, descriptors, uses, tasks, open_files, waiting_reads })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -125,8 +129,12 @@ impl DiskDriver {
 
     /// An error here or from [`Self::advance`] is the ring's. The disk's errors are results for the store.
     pub fn start(&mut self, request: Request, uring: &mut Uring) -> io::Result<()> {
-        // Whoever lets go of a file last frees its blocks. Closing first leaves that to the kernel's worker.
         match request.operation {
+            Operation::Read { .. } if self.tasks.len() >= self.open_files => {
+                self.waiting_reads.push_back(request);
+                return Ok(());
+            }
+            // Whoever lets go of a file last frees its blocks. Closing first leaves that to the kernel's worker.
             Operation::Create(file) | Operation::Remove(file) => self.descriptors.retain(|name, _| *name != file),
             Operation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
             _ => {}
@@ -175,14 +183,16 @@ impl DiskDriver {
             }
             None => task.progress(result as usize),
         };
-        match outcome {
-            Some(outcome) => Ok(Some((self.tasks.remove(key).request.id, outcome))),
-            None => self.submit(key, uring).map(|()| None),
+        let Some(outcome) = outcome else { return self.submit(key, uring).map(|()| None) };
+        let request = self.tasks.remove(key).request.id;
+        if let Some(read) = self.waiting_reads.pop_front_if(|_| self.tasks.len() < self.open_files) {
+            self.start(read, uring)?;
         }
+        Ok(Some((request, outcome)))
     }
 
     fn remember(&mut self, file: FileName, fd: OwnedFd) {
-        if self.descriptors.len() >= OPEN_FILES && !self.descriptors.contains_key(&file) {
+        if self.descriptors.len() >= self.open_files && !self.descriptors.contains_key(&file) {
             let closable = self.descriptors.iter().filter(|(_, descriptor)| !descriptor.is_unsynced);
             if let Some((&oldest, _)) = closable.min_by_key(|(_, descriptor)| descriptor.last_use) {
                 self.descriptors.remove(&oldest);
@@ -219,6 +229,7 @@ mod tests {
             while let Some(request) = store.poll(now) {
                 driver.start(request, uring).unwrap();
             }
+            assert!(driver.tasks.len() <= driver.open_files + 2 && driver.descriptors.len() <= driver.open_files + 2);
             if !driver.is_idle() {
                 uring.enter(None).unwrap();
             }
@@ -241,7 +252,8 @@ mod tests {
         let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
         let mut disk = FileDisk::open(directory.path()).unwrap();
         let mut store = Store::open(&mut disk, Config { segment_bytes: 64 << 10, ..Config::default() }).unwrap();
-        let (mut driver, mut uring) = (DiskDriver::open(directory.path()).unwrap(), Uring::new(&doorbell).unwrap());
+        let (mut driver, mut uring) =
+            (DiskDriver::open(directory.path(), 128).unwrap(), Uring::new(&doorbell).unwrap());
         let stream = StreamId { owner: 1, lane: 0 };
         for byte in 0..=255 {
             let claim = Claim { stream, seq: store.reserve(stream), weight: 0, note: Note::new() };
@@ -254,5 +266,22 @@ mod tests {
         assert_eq!(run(&mut store, &mut driver, &mut uring), [vec![7; 2000], vec![200; 2000]]);
         let report = store::verify(&mut disk).unwrap();
         assert_eq!((report.records, report.problems), (2, Vec::new()));
+    }
+
+    #[test]
+    fn many_files_are_read_with_few_descriptors() {
+        let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
+        let mut disk = FileDisk::open(directory.path()).unwrap();
+        let mut store = Store::open(&mut disk, Config { segment_bytes: 4 << 10, ..Config::default() }).unwrap();
+        let (mut driver, mut uring) = (DiskDriver::open(directory.path(), 2).unwrap(), Uring::new(&doorbell).unwrap());
+        let streams = Vec::from_iter((1..=20).map(|owner| StreamId { owner, lane: 0 }));
+        for &stream in &streams {
+            let claim = Claim { stream, seq: store.reserve(stream), weight: 0, note: Note::new() };
+            store.append(&[claim], &[&[7; 9000]]);
+            run(&mut store, &mut driver, &mut uring);
+        }
+        streams.iter().for_each(|stream| store.fetch(*stream, 0..u64::MAX, 10_000));
+
+        assert_eq!(run(&mut store, &mut driver, &mut uring), vec![vec![7; 9000]; 20]);
     }
 }

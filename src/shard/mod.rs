@@ -5,6 +5,7 @@
 mod buffers;
 mod clock;
 mod data_directory;
+mod descriptors;
 mod disk;
 mod doorbell;
 mod kernel;
@@ -19,6 +20,7 @@ mod turn;
 mod uring;
 
 pub use data_directory::DataDirectory;
+pub use descriptors::{Ceiling, Descriptors};
 pub use mesh::{Link, mesh};
 pub(crate) use monitor::free_disk_bytes;
 pub use remote::{Arrival, Remote};

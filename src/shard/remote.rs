@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use super::descriptors::Descriptors;
 use super::doorbell::Doorbell;
 use super::turn::Order;
 use crate::broker::Operator;
@@ -40,6 +41,10 @@ impl Remote {
 
     pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
         ShardId::all(self.orders.len())
+    }
+
+    pub fn descriptors(&self) -> Descriptors {
+        Descriptors::now(self.orders.len())
     }
 
     /// Connections are dealt out in turn.

@@ -64,10 +64,13 @@ pub struct Shard {
 impl Shard {
     pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
         let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
-        if !wiring.spare_cores.is_empty() {
-            uring.confine_workers(&wiring.spare_cores)?;
+        // This is only for speed, and the kernel refuses it if the process has lost one of those cores meanwhile.
+        if !wiring.spare_cores.is_empty()
+            && let Err(error) = uring.confine_workers(&wiring.spare_cores)
+        {
+            tracing::warn!(%error, "the kernel's workers for the log may run on the shard's core");
         }
-        let disk = DiskDriver::open(&wiring.log)?;
+        let disk = DiskDriver::open(&wiring.log, wiring.remote.descriptors().files_per_log)?;
         Ok(Self {
             wiring,
             broker,

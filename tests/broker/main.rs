@@ -21,6 +21,7 @@ mod dead_letters;
 mod deduplication;
 mod definitions;
 mod delays;
+mod descriptors;
 mod expiry;
 mod flow;
 mod format_1;

@@ -60,7 +60,7 @@ pub async fn serving(call: Call) -> Reply {
 /// Descriptors are what limits the connections of a node.
 pub async fn descriptors(call: Call) -> Reply {
     let process = Process::measure(&call.node.options.data_dir);
-    let has_room = process.descriptors + 1 < process.descriptor_limit;
+    let has_room = process.descriptors < call.node.descriptors().amqp.0;
     if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
 }
 
