@@ -30,7 +30,7 @@ impl Liveness {
     }
 
     fn decode(fields: &mut Fields) -> Option<Self> {
-        let mut liveness = Self { end: fields.u64()?, weight: fields.u64()?, seqs: Ranges::default() };
+        let mut liveness = Self { end: fields.seq()?, weight: fields.u64()?, seqs: Ranges::default() };
         let mut floor = 0;
         for _ in 0..fields.u64()? {
             let run = fields.seqs().filter(|run| floor <= run.start && run.end <= liveness.end)?;
@@ -63,7 +63,7 @@ impl Checkpoint {
 
     pub fn decode(body: &[u8]) -> Option<Self> {
         let mut fields = Fields(body);
-        let fresh_seq = fields.u64()?;
+        let fresh_seq = fields.seq()?;
         let segments = (0..fields.u64()?).map(|_| fields.u64()).collect::<Option<_>>()?;
         let mut streams = Vec::new();
         while !fields.0.is_empty() {

@@ -31,20 +31,27 @@ impl Draft {
         }
     }
 
-    /// Copies a data record with those of its claims that are live. Fails if the record is malformed.
+    /// Copies a data record with those of its claims that are live. Fails if the record is malformed, or if a claim
+    /// is out of its stream's order, which then gets no entry in the footer.
     pub fn copy(&mut self, record: &RawRecord, is_live: impl Fn(&Claim) -> bool) -> Option<()> {
         let payload = record.data(&mut self.claims)?;
         self.claims.retain(is_live);
+        let mut is_in_order = true;
         if !self.claims.is_empty() {
             let extent = self.batch.put_data(&self.claims, &[payload]);
             for claim in &self.claims {
-                self.entries.entry(claim.stream).or_default().push(Entry::new(claim.seq, extent, self.claims.len()));
+                let entries = self.entries.entry(claim.stream).or_default();
+                if entries.last().is_none_or(|last| last.seq < claim.seq) {
+                    entries.push(Entry::new(claim.seq, extent, self.claims.len()));
+                } else {
+                    is_in_order = false;
+                }
             }
         }
         if self.batch.record_bytes() >= BATCH_BYTES {
             self.close_batch();
         }
-        Some(())
+        is_in_order.then_some(())
     }
 
     fn close_batch(&mut self) {
@@ -138,5 +145,24 @@ impl Compaction {
             (self.offset, bytes) = (header.next(), &bytes[length as usize..]);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Note;
+
+    #[test]
+    fn a_claim_that_is_out_of_order_is_reported_and_the_others_are_listed() {
+        let (stream, mut draft) = (StreamId { owner: 1, lane: 0 }, Draft::new(1));
+        let copied = [5, 7, 4, 7, 8].map(|seq| {
+            let mut batch = BatchBuilder::new(1, 0, BytesMut::new());
+            let offset = batch.put_data(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[]).offset;
+            let record = RawRecord::decode(1, offset, &batch.bytes()[offset as usize..]).unwrap();
+            draft.copy(&record, |_| true).is_some()
+        });
+        assert_eq!(copied, [true, true, false, false, true]);
+        assert_eq!(Vec::from_iter(draft.finish().listings.iter().map(|it| (it.first_seq, it.entries))), [(5, 3)]);
     }
 }

@@ -157,12 +157,17 @@ impl Fields<'_> {
         Some(StreamId { owner: self.u64()?, lane: self.u64()? })
     }
 
+    /// No log ever gets this far, so a higher one is damage, and counting on from any other cannot overflow.
+    pub fn seq(&mut self) -> Option<u64> {
+        self.u64().filter(|seq| *seq < 1 << 63)
+    }
+
     pub fn seqs(&mut self) -> Option<Range<u64>> {
         Some(self.u64()?..self.u64()?).filter(|seqs| !seqs.is_empty())
     }
 
     fn claim(&mut self) -> Option<Claim> {
-        let (stream, seq, weight) = (self.stream()?, self.u64().filter(|seq| *seq < u64::MAX)?, self.u32()?);
+        let (stream, seq, weight) = (self.stream()?, self.seq()?, self.u32()?);
         let length = self.0.try_get_u8().ok()?;
         Some(Claim { stream, seq, weight, note: Note::try_from(self.0.split_off(..length.into())?).ok()? })
     }

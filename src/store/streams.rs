@@ -181,7 +181,7 @@ impl Streams {
 
     /// How many live records are in no known segment.
     pub fn homeless(&self) -> u64 {
-        let live: u64 = self.table.values().map(|stream| stream.liveness().seqs.count()).sum();
+        let live = self.table.values().map(|stream| stream.liveness().seqs.count()).fold(0, u64::saturating_add);
         let housed: u64 = self.sealed.values().map(|sealed| u64::from(sealed.live.claims)).sum();
         live.saturating_sub(housed + u64::from(self.open_live.claims))
     }

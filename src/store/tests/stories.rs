@@ -188,3 +188,17 @@ fn a_log_in_real_files_survives_a_restart() {
     let mut store = Store::open(&mut disk, small_segments()).unwrap();
     assert!(contents(&mut store, &mut disk).0.0.into_values().map(|record| record.seq).eq(50..200));
 }
+
+#[test]
+fn a_seq_from_which_no_stream_could_count_on_is_damage_whatever_its_checksum() {
+    let mut log = Log::new();
+    log.append(ORDERS, 2);
+    log.store.reserve_at(AUDIT, u64::MAX - 1);
+    log.store.append(&[Claim { stream: AUDIT, seq: u64::MAX - 1, weight: 0, note: Note::new() }], &[]);
+    log.stop();
+    assert!(log.restart().is_err());
+
+    salvage(&mut log.disk).unwrap();
+    log.restart().unwrap();
+    assert_eq!(log.seqs(), [0, 1]);
+}
