@@ -126,7 +126,11 @@ pub fn recover<D: Disk + Send>(
     let mut definitions = read_definitions(&mut logs[0])?;
     let owners = logs.iter().flat_map(|log| log.store.streams()).map(|(stream, _)| stream.owner);
     let queue_ids = queues_in(&mut definitions).map(|(_, queue)| queue.handle.id.0);
-    let mut next_queue_id = layout.next_queue_id.max(owners.chain(queue_ids).max().unwrap_or(0) + 1);
+    let mut next_queue_id = layout.next_queue_id.max(owners.chain(queue_ids).max().unwrap_or(0).saturating_add(1));
+    // No broker ever gets this far, and counting on from here could overflow.
+    if next_queue_id >= 1 << 63 {
+        return Err(RecoveryError::UnknownDefinition);
+    }
     place_queues(&mut definitions, &mut logs, shards, layout.logs != shards, &mut next_queue_id)?;
 
     let (mut journal, mut catalog) = (Journal::default(), Catalog::new(shards, next_queue_id));
@@ -270,4 +274,21 @@ fn recover_queues(
     }
     stale.into_iter().chain(streams.into_values().flatten()).for_each(|stream| log.store.drop_stream(stream));
     log.sync().map(|()| recovered_queues)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{MemoryDisk, Note};
+
+    #[test]
+    fn a_log_with_a_queue_id_that_has_no_successor_is_refused() {
+        let (mut disks, config) = ([MemoryDisk::new(1)], store::Config::default());
+        let (mut store, stream) =
+            (Store::open(&mut disks[0], config.clone()).unwrap(), StreamId { owner: u64::MAX, lane: 0 });
+        let seq = store.reserve(stream);
+        store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[]);
+        store.drive(&mut disks[0]).unwrap();
+        assert!(matches!(recover(&mut disks, 1, 1, &config, &[]), Err(RecoveryError::UnknownDefinition)));
+    }
 }

@@ -89,7 +89,7 @@ impl Keys {
 
     /// When the oldest key leaves a window of this length.
     pub fn alarm(&self, window_millis: u64) -> Millis {
-        self.sightings.front().map_or(NEVER, |oldest| oldest.at + window_millis + 1)
+        self.sightings.front().map_or(NEVER, |oldest| oldest.at.saturating_add(window_millis + 1))
     }
 
     pub fn forget_oldest(&mut self, shelf: &mut Shelf<'_>) {
