@@ -4,6 +4,7 @@
 //! carries off the connections' output, the batches for other shards and the store's requests.
 
 mod alarms;
+mod capping;
 mod connections;
 mod holdings;
 mod inbox;

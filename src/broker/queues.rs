@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::alarms::Alarms;
+use super::capping::Capping;
 use super::looks::Looks;
 use super::operator::Part;
 use super::pager::Pager;
@@ -43,6 +44,7 @@ pub struct Queues {
     pub throttle: Throttle,
     alarms: Alarms,
     pager: Pager,
+    capping: Capping,
     looks: Looks,
     /// The first queue that may not have seen the latest policies.
     stale_from: Option<usize>,
@@ -65,6 +67,7 @@ impl Queues {
             throttle: Throttle::new(shard),
             alarms: Alarms::default(),
             pager: Pager::default(),
+            capping: Capping::default(),
             looks: Looks::default(),
             stale_from: None,
             also_to: Vec::new(),
@@ -277,6 +280,7 @@ impl Queues {
         let deadlines = [
             self.alarms.next(),
             self.stale_from.map(|_| 0),
+            self.capping.has_work(&self.storage.memory).then_some(0),
             self.storage.has_discarded().then_some(0),
             self.should_page_out().then_some(self.pager.rests_until),
             (!self.unswept.is_empty()).then_some(self.next_sweep),
@@ -290,6 +294,11 @@ impl Queues {
         for _ in 0..ALARMS_PER_TURN {
             let Some(key) = (outbox.effort() < until).then(|| self.alarms.pop_due(now)).flatten() else { break };
             self.act(key, outbox, |queue, context| queue.ring(catalog, context));
+        }
+        for key in self.capping.next_to_tell(&mut self.storage.memory, self.table.capacity()) {
+            if self.table.contains(key) {
+                self.act(key, outbox, Queue::follow_capping);
+            }
         }
         self.storage.free_discarded(FREED_PER_TURN);
         if self.should_page_out() && now >= self.pager.rests_until {

@@ -12,6 +12,7 @@ use slab::Slab;
 use crate::catalog::{QueueKind, QueueSettings};
 use crate::command::{ConsumerKey, Subscription, SubscriptionKey};
 use crate::id::ChannelId;
+use crate::limits;
 
 /// How many requests for a share of a global prefetch a consumer may have under way.
 const OPEN_ASKS: u8 = 8;
@@ -32,6 +33,8 @@ pub struct Consumer {
     holder: Holder,
     priority: i64,
     prefetch: u16,
+    /// Its prefetch, its cap, or more than it can ever have.
+    most_unacked: u32,
     unacked: u32,
     credit_bytes: isize,
     /// Each of these has reserved one ready message, so that a borrower does not lose its turn by asking.
@@ -46,8 +49,15 @@ pub struct Consumer {
 impl Consumer {
     #[inline]
     fn has_room(&self, promised: u8) -> bool {
-        let below_prefetch = self.prefetch == 0 || self.unacked + u32::from(promised) < self.prefetch.into();
-        below_prefetch && self.credit_bytes > 0 && !self.paused
+        self.unacked + u32::from(promised) < self.most_unacked && self.credit_bytes > 0 && !self.paused
+    }
+
+    fn set_most_unacked(&mut self, is_capping: bool) {
+        self.most_unacked = match self.prefetch {
+            0 if is_capping && !self.no_ack && !self.must_borrow => limits::UNACKED_CAP,
+            0 => u32::MAX,
+            prefetch => prefetch.into(),
+        };
     }
 
     #[inline]
@@ -115,7 +125,7 @@ impl Consumers {
     }
 
     /// Fails if the new consumer or the present one insists on being alone.
-    pub fn add(&mut self, channel: ChannelId, subscription: Subscription) -> Option<ConsumerKey> {
+    pub fn add(&mut self, channel: ChannelId, subscription: Subscription, is_capping: bool) -> Option<ConsumerKey> {
         if self.exclusive || subscription.exclusive && (self.single_active || !self.all.is_empty()) {
             return None;
         }
@@ -137,6 +147,7 @@ impl Consumers {
             holder,
             priority: subscription.priority,
             prefetch: subscription.prefetch,
+            most_unacked: 0,
             unacked: 0,
             credit_bytes: subscription.credit_bytes as isize,
             asks: 0,
@@ -145,7 +156,7 @@ impl Consumers {
             is_closing: false,
             in_line: false,
         });
-        self.update(key, |_| ());
+        self.update(key, |consumer| consumer.set_most_unacked(is_capping));
         self.choose_active();
         Some(key)
     }
@@ -237,8 +248,17 @@ impl Consumers {
         }
     }
 
-    pub fn set_must_borrow(&mut self, key: ConsumerKey, must_borrow: bool) {
-        self.update(key, |consumer| (consumer.must_borrow, consumer.denied) = (must_borrow, false));
+    pub fn set_must_borrow(&mut self, key: ConsumerKey, must_borrow: bool, is_capping: bool) {
+        self.update(key, |consumer| {
+            (consumer.must_borrow, consumer.denied) = (must_borrow, false);
+            consumer.set_most_unacked(is_capping);
+        });
+    }
+
+    pub fn follow_capping(&mut self, is_capping: bool) {
+        for key in 0..self.all.capacity() {
+            self.update(ConsumerKey(key as u32), |consumer| consumer.set_most_unacked(is_capping));
+        }
     }
 
     pub fn credit(&mut self, key: ConsumerKey, bytes: usize) {

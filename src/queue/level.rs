@@ -113,10 +113,23 @@ impl Level {
             Progress::Idle(alarm) => next = next.min(alarm),
             progress => return progress,
         }
+        // A returned entry knows its deadline, so its message need not be fetched for that.
+        let first_returned = self.returned.iter().next().map(|entry| (entry.deadline, entry.position));
+        if let Some((deadline, position)) = first_returned {
+            if deadline > now {
+                return Progress::Idle(next.min(deadline));
+            }
+            return self.returned.remove(position).map_or(Progress::Sorted(None), Progress::Due);
+        }
         match self.front(shelf).map_or(NEVER, |entry| entry.deadline) {
             deadline if deadline <= now => self.pop(shelf).map_or(Progress::Sorted(None), Progress::Due),
             deadline => Progress::Idle(next.min(deadline)),
         }
+    }
+
+    /// Whether the first entry is being fetched to learn its deadline.
+    pub fn awaits_front(&mut self, shelf: &mut Shelf<'_>) -> bool {
+        self.returned.tally().count == 0 && self.tally().count > 0 && self.front(shelf).is_none()
     }
 
     /// Returns whether a returned entry was waiting for this fetch.
@@ -129,10 +142,10 @@ impl Level {
         self.expiring.load(fetched, prepare, shelf);
     }
 
-    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+    pub fn page_out(&mut self, wanted_bytes: usize, spares_front: bool, shelf: &mut Shelf<'_>) -> usize {
         let mut freed = self.fresh.page_out(wanted_bytes, shelf);
         freed += self.expiring.page_out(wanted_bytes.saturating_sub(freed), shelf);
-        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), shelf)
+        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), spares_front, shelf)
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {

@@ -2,6 +2,10 @@
 //!
 //! A message that several queues share is counted by each, so the figures err on the high side.
 
+use crate::limits;
+
+/// About what an unacked message takes in its queue and its channel, even when it has been paged out.
+const UNACKED_BYTES: usize = 160;
 /// The most that is kept in memory although it is also in the log, if the budget is generous.
 const CACHE_BYTES: usize = 16 << 20;
 const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
@@ -15,11 +19,15 @@ pub struct Memory {
     pub(super) resident_bytes: usize,
     /// Those of them that are ready and also in the log, and what is being read ahead.
     pub(super) cached_bytes: usize,
+    /// The unacked messages of all queues.
+    pub(super) unacked: usize,
+    /// Whether consumers without a prefetch are held to [`limits::UNACKED_CAP`].
+    pub(crate) is_capping: bool,
 }
 
 impl Memory {
     pub fn new(budget_bytes: usize) -> Self {
-        Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0 }
+        Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0, unacked: 0, is_capping: false }
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -32,7 +40,7 @@ impl Memory {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.resident_bytes == 0 && self.cached_bytes == 0
+        self.resident_bytes == 0 && self.cached_bytes == 0 && self.unacked == 0
     }
 
     /// Whether messages should be paged out.
@@ -45,6 +53,12 @@ impl Memory {
     #[inline]
     pub fn is_exhausted(&self) -> bool {
         self.resident_bytes > self.budget_bytes + self.budget_bytes / 4 + self.cached_bytes
+    }
+
+    /// Capping ends only once an eighth has been settled, so that it does not come and go with each ack.
+    pub(crate) fn should_cap(&self) -> bool {
+        let most = limits::UNACKED_MESSAGES.max(self.budget_bytes / UNACKED_BYTES);
+        self.unacked > if self.is_capping { most - most / 8 } else { most }
     }
 
     fn cache_bytes(&self) -> usize {

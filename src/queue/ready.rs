@@ -148,9 +148,8 @@ impl Ready {
         Some(entry)
     }
 
-    /// Whether the first entry of this priority is being fetched.
     pub fn awaits_front(&mut self, priority: u8, shelf: &mut Shelf<'_>) -> bool {
-        self.change(priority, |level| level.tally().count > 0 && level.front(shelf).is_none())
+        self.change(priority, |level| level.awaits_front(shelf))
     }
 
     pub fn expire(&mut self, priority: u8, exactly: bool, shelf: &mut Shelf<'_>) -> Progress {
@@ -174,8 +173,9 @@ impl Ready {
         self.normal.as_deref_mut().into_iter().chain(self.urgent.values_mut().map(Box::as_mut))
     }
 
-    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
-        self.levels().fold(0, |freed, level| freed + level.page_out(wanted_bytes.saturating_sub(freed), shelf))
+    pub fn page_out(&mut self, wanted_bytes: usize, spares_front: bool, shelf: &mut Shelf<'_>) -> usize {
+        self.levels()
+            .fold(0, |freed, level| freed + level.page_out(wanted_bytes.saturating_sub(freed), spares_front, shelf))
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {

@@ -121,10 +121,9 @@ impl Returned {
         true
     }
 
-    /// Spares the first entry, which a consumer may be about to get.
-    pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
+    pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, shelf: &mut Shelf<'_>) -> usize {
         let Some((&first, _)) = self.entries.first_key_value() else { return 0 };
-        let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + 1), 0);
+        let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + u64::from(spares_first)), 0);
         for (seen, (&position, entry)) in self.entries.range_mut(start..).enumerate() {
             if freed >= wanted_bytes || seen == 8 * STEP_ENTRIES {
                 self.cursor = position;

@@ -2,27 +2,27 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::admission::{Admission, Claims};
-use super::consumers::{Consumer, Consumers};
+use super::consumers::Consumers;
 use super::delivered::Delivered;
+use super::deliveries::Deliveries;
 use super::entry::Entry;
 use super::features::Features;
 use super::ready::Ready;
 use super::recovered::Recovered;
 use super::run::{Fetched, Tally};
+use super::siding::Siding;
 use super::storage::{Shelf, Storage};
-use super::survey::{self, Pulse, QueueFacts, Strand, Survey};
-use super::unacked::Unacked;
-use crate::catalog::{Catalog, Change, Overflow, PlacedQueue, Policies, QueueKind, QueueSettings};
+use super::survey::{Pulse, QueueFacts, Strand, Survey};
+use crate::catalog::{Catalog, Change, PlacedQueue, Policies, QueueKind, QueueSettings};
 use crate::command::{
-    Answer, Custody, Delivery, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
+    Answer, ConsumerKey, Custody, Delivery, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
 };
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
 use crate::protocol::ReplyCode;
-use crate::statistics::{Stat, Traffic};
+use crate::statistics::Stat;
 
 /// A queue that holds more than this is not being drained, whatever its consumers do.
 const BACKLOG_BYTES: u64 = 4 << 20;
@@ -31,6 +31,8 @@ const STEPS_PER_COMMAND: u32 = 4;
 const STEPS_PER_ALARM: u32 = 256;
 /// How long a message with no time to live waits while its consumer borrows from a global prefetch.
 const BORROWING_MILLIS: u64 = 20;
+/// How long the deletion of a queue waits for its dead letters to be handed over.
+const ENDING_MILLIS: u64 = 1000;
 
 /// Where a queue's effects go.
 pub struct Context<'a> {
@@ -41,8 +43,13 @@ pub struct Context<'a> {
 #[derive(Debug)]
 enum Life {
     InUse,
-    /// It counts as gone, but has dead letters to hand over. Its last answer waits for that.
-    Ending(Option<Box<(ChannelId, Answer)>>),
+    /// It counts as gone, but has dead letters to hand over. The catalog and its last answer wait for that, for a while.
+    Ending {
+        until: Millis,
+        last_answer: Option<Box<(ChannelId, Answer)>>,
+    },
+    /// They have stopped waiting. The dead letters still leave, unless there is a crash.
+    Forgotten,
     Ended,
 }
 
@@ -51,7 +58,7 @@ pub struct Queue {
     placed: PlacedQueue,
     policies: Policies,
     ready: Ready,
-    unacked: Unacked,
+    deliveries: Deliveries,
     consumers: Consumers,
     features: Option<Box<Features>>,
     /// The channels whose `basic.get` waits for the disk.
@@ -62,7 +69,6 @@ pub struct Queue {
     is_swept: bool,
     last_used: Millis,
     life: Life,
-    traffic: Traffic,
 }
 
 impl Queue {
@@ -74,14 +80,14 @@ impl Queue {
             ready.recover(*lane, summary.clone());
         }
         let mut features =
-            (!settings.is_plain() || !recovered.is_plain()).then(|| Features::new(placed.clone(), Arc::new(settings)));
+            (!settings.is_plain() || !recovered.is_plain()).then(|| Features::new(placed.clone(), settings));
         features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: placed.handle.id }));
         Self {
             placed,
             policies,
             lingering: ready.next_position()..ready.next_position(),
             ready,
-            unacked: Unacked::default(),
+            deliveries: Deliveries::default(),
             consumers,
             features,
             getters: VecDeque::new(),
@@ -89,7 +95,6 @@ impl Queue {
             is_swept: true,
             last_used: storage.now,
             life: Life::InUse,
-            traffic: Traffic::default(),
         }
     }
 
@@ -100,7 +105,7 @@ impl Queue {
             return;
         };
         if policies != self.policies {
-            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
+            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Default::default()));
             features.reconfigure(QueueSettings::of(definition, &policies));
             self.policies = policies;
         }
@@ -131,15 +136,28 @@ impl Queue {
 
     /// Whether a stop now would cut something short.
     pub fn is_in_midst(&self) -> bool {
-        !self.is_in_use() || self.features.as_ref().is_some_and(|features| features.is_in_midst())
+        !self.is_in_use() || self.siding().is_some_and(Siding::is_in_midst)
     }
 
     /// Whether publishing to it adds to the memory or the disk space in use.
     pub fn has_backlog(&self) -> bool {
-        let parked = self.ready.tally() + self.features.as_ref().map_or(Tally::default(), |it| it.tally());
-        let held = parked + self.unacked.tally();
+        let parked = self.ready.tally() + self.on_siding();
+        let held = parked + self.deliveries.unacked.tally();
         parked.count > 0 && self.consumers.len() == 0
             || held.body_bytes + held.count * size_of::<Entry>() as u64 > BACKLOG_BYTES
+    }
+
+    #[inline]
+    fn siding(&self) -> Option<&Siding> {
+        self.features.as_ref().map(|features| &features.siding)
+    }
+
+    fn siding_mut(&mut self) -> Option<&mut Siding> {
+        self.features.as_mut().map(|features| &mut features.siding)
+    }
+
+    fn on_siding(&self) -> Tally {
+        self.siding().map(Siding::tally).unwrap_or_default()
     }
 
     #[inline]
@@ -160,8 +178,8 @@ impl Queue {
         self.is_swept = false;
         let mut shelf = self.shelf(storage);
         if self.features.is_some() || message.expires() {
-            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Arc::default()));
-            return features.admit(message, !ticket.keeps_refused(), &mut self.ready, claims, &mut shelf);
+            let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Default::default()));
+            return features.admit(message, ticket, &mut self.ready, claims, &mut shelf);
         }
         let is_stored = message.is_persistent() && self.placed.definition.durable;
         let mut entry = Entry::new(message, self.ready.take_position(shelf.now()));
@@ -176,22 +194,16 @@ impl Queue {
     pub fn enqueue(&mut self, entry: Entry, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         shelf.admit(&entry);
-        self.traffic.count(Stat::Publish, 1);
+        self.deliveries.traffic.count(Stat::Publish, 1);
         if self.ready.tally().count == 0
+            && !self.siding().is_some_and(Siding::limbo_is_full)
             && let Some(consumer) = self.consumers.next_turn()
         {
             if consumer.no_ack && entry.place.is_none() && self.features.is_none() {
-                return give_up(entry, consumer, &mut self.traffic, &mut shelf, context.outbox);
+                return self.deliveries.give_up(entry, consumer, &mut shelf, context.outbox);
             }
             if !consumer.must_borrow {
-                return deliver(
-                    entry,
-                    consumer,
-                    false,
-                    (&mut self.unacked, &mut self.traffic),
-                    &mut shelf,
-                    context.outbox,
-                );
+                return self.deliveries.deliver(entry, consumer, false, &mut shelf, context.outbox);
             }
             context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
         }
@@ -203,7 +215,7 @@ impl Queue {
         let mut shelf = self.shelf(context.storage);
         if let Some(features) = &mut self.features {
             if features.settings.kind == QueueKind::Delay {
-                return features.delay(entry, &mut shelf);
+                return features.siding.waiting.push(entry, false, &mut shelf);
             }
             if self.consumers.reserved() > 0 && entry.due == 0 && entry.deadline == shelf.now() {
                 entry.deadline += BORROWING_MILLIS;
@@ -214,55 +226,66 @@ impl Queue {
         self.dispatch(STEPS_PER_COMMAND, context);
     }
 
+    /// Inlined for the sake of settlements, of which there is one for each message. The long arms are kept out of line.
     #[inline(always)]
     pub fn handle(&mut self, command: ToQueue, context: &mut Context<'_>) {
-        let ToQueue::Settle(receipt, settlement) = command else { return self.handle_other(command, context) };
-        self.settle(receipt, settlement, &mut self.shelf(context.storage));
-        if self.ready.tally().count > 0 || self.features.is_some() {
-            self.dispatch(STEPS_PER_COMMAND, context);
+        let mut shelf = self.shelf(context.storage);
+        match command {
+            ToQueue::Settle(receipt, settlement) => {
+                self.settle(receipt, settlement, &mut shelf);
+                if self.ready.tally().count == 0 && self.features.is_none() {
+                    return;
+                }
+            }
+            ToQueue::Refused { number, by } => self.features.iter_mut().for_each(|it| it.siding.refused(number, by)),
+            ToQueue::Answered(number) => {
+                self.features.iter_mut().for_each(|it| it.siding.answered(number, &it.settings, &mut shelf));
+            }
+            _ if !self.is_in_use() => Self::handle_when_gone(command, context.outbox),
+            ToQueue::TakeBack(delivery) => self.take_back(*delivery, &mut shelf),
+            ToQueue::Credit(consumer, bytes) => self.consumers.credit(consumer, bytes),
+            ToQueue::MustBorrow(consumer, must_borrow) => {
+                self.consumers.set_must_borrow(consumer, must_borrow, shelf.storage.memory.is_capping);
+            }
+            ToQueue::Pause(consumer) => self.consumers.pause(consumer),
+            ToQueue::Deny(consumer) => self.consumers.deny(consumer),
+            ToQueue::Lend { consumer, lender, was_asked } => self.use_loan(consumer, lender, was_asked, context),
+            ToQueue::Request(channel, request) => self.answer(channel, request, context),
+        }
+        self.dispatch(STEPS_PER_COMMAND, context);
+    }
+
+    #[inline(never)]
+    fn take_back(&mut self, delivery: Delivery, shelf: &mut Shelf<'_>) {
+        if let Custody::GivenUp { position } = delivery.custody {
+            let entry = Entry::new(delivery.message, position);
+            shelf.admit(&entry);
+            self.ready.put_back(entry);
         }
     }
 
-    fn handle_other(&mut self, command: ToQueue, context: &mut Context<'_>) {
+    /// Delivers one message out of a global prefetch, or else repays the loan.
+    #[inline(never)]
+    fn use_loan(&mut self, consumer: ConsumerKey, lender: ChannelId, was_asked: bool, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
-        match (command, &mut self.features) {
-            (ToQueue::Refused { number, by }, Some(features)) => features.refused(number, by),
-            (ToQueue::Answered(number), Some(features)) => features.answered(number, &mut shelf),
-            (command, _) if !matches!(self.life, Life::InUse) => Self::handle_when_gone(command, context.outbox),
-            (ToQueue::Refused { .. } | ToQueue::Answered(_), None) | (ToQueue::Settle(..), _) => {}
-            (ToQueue::TakeBack(delivery), _) => {
-                if let Delivery { message, custody: Custody::GivenUp { position }, .. } = *delivery {
-                    let entry = Entry::new(message, position);
-                    shelf.admit(&entry);
-                    self.ready.put_back(entry);
-                }
+        let (mut is_used, has_next) = (false, self.has_next(&mut { STEPS_PER_COMMAND }, &mut shelf));
+        self.consumers.lend(consumer, was_asked, |consumer| {
+            if let Some(entry) = has_next.then(|| self.ready.pop(&mut shelf)).flatten() {
+                self.deliveries.deliver(entry, consumer, true, &mut shelf, context.outbox);
+                is_used = true;
             }
-            (ToQueue::Credit(consumer, bytes), _) => self.consumers.credit(consumer, bytes),
-            (ToQueue::MustBorrow(consumer, must_borrow), _) => self.consumers.set_must_borrow(consumer, must_borrow),
-            (ToQueue::Pause(consumer), _) => self.consumers.pause(consumer),
-            (ToQueue::Deny(consumer), _) => self.consumers.deny(consumer),
-            (ToQueue::Lend { consumer, lender, was_asked }, _) => {
-                let (mut used, has_next) = (false, self.has_next(&mut { STEPS_PER_COMMAND }, &mut shelf));
-                self.consumers.lend(consumer, was_asked, |consumer| {
-                    if let Some(entry) = has_next.then(|| self.ready.pop(&mut shelf)).flatten() {
-                        deliver(
-                            entry,
-                            consumer,
-                            true,
-                            (&mut self.unacked, &mut self.traffic),
-                            &mut shelf,
-                            context.outbox,
-                        );
-                        used = true;
-                    }
-                });
-                if !used {
-                    context.outbox.to_channel(lender, ToChannel::Repay);
-                }
-            }
-            (ToQueue::Request(channel, request), _) => self.answer(channel, request, context),
+        });
+        if !is_used {
+            context.outbox.to_channel(lender, ToChannel::Repay);
         }
-        self.dispatch(STEPS_PER_COMMAND, context);
+    }
+
+    /// Its shard has begun or ceased to cap consumers that have no prefetch.
+    pub(crate) fn follow_capping(&mut self, context: &mut Context<'_>) {
+        self.consumers.follow_capping(context.storage.memory.is_capping);
+        if self.consumers.has_line() {
+            self.dispatch(STEPS_PER_COMMAND, context);
+        }
     }
 
     /// What a command for a queue that no longer exists leads to.
@@ -288,7 +311,8 @@ impl Queue {
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
         self.features.as_ref().map(|features| match self.life {
-            Life::Ending(_) if features.tally().count == 0 => 0,
+            Life::Ending { .. } | Life::Forgotten if features.siding.tally().count == 0 => 0,
+            Life::Ending { until, .. } => features.alarm().min(until),
             _ => features.alarm().min(self.unused_at(features)),
         })
     }
@@ -305,7 +329,7 @@ impl Queue {
         self.dispatch(STEPS_PER_ALARM, context);
         let (mut shelf, is_ending) = (self.shelf(context.storage), !self.is_in_use());
         let Some(features) = &mut self.features else { return };
-        features.hand_over(catalog, is_ending, &mut shelf, context.outbox);
+        features.siding.hand_over(catalog, &features.settings, is_ending, &mut shelf, context.outbox);
         let (now, is_up_to_date) = (shelf.now(), features.alarm() > shelf.now());
         if is_ending {
             self.finish(context);
@@ -337,12 +361,11 @@ impl Queue {
             let answer = match self.has_next(&mut steps, &mut shelf).then(|| self.ready.pop(&mut shelf)).flatten() {
                 None if self.ready.tally().count > 0 => return,
                 None => {
-                    self.traffic.count(Stat::GetEmpty, 1);
+                    self.deliveries.traffic.count(Stat::GetEmpty, 1);
                     Answer::Empty
                 }
                 Some(entry) => {
-                    count(&entry, way, &mut self.traffic, &mut shelf);
-                    let delivery = self.unacked.hand_out(entry, None, &mut shelf);
+                    let delivery = self.deliveries.get(entry, way, &mut shelf);
                     Answer::Got { delivery, messages_left: saturated(self.ready.tally().count) }
                 }
             };
@@ -357,7 +380,7 @@ impl Queue {
             if consumer.must_borrow {
                 context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
             } else if let Some(entry) = self.ready.pop(&mut shelf) {
-                deliver(entry, consumer, false, (&mut self.unacked, &mut self.traffic), &mut shelf, context.outbox);
+                self.deliveries.deliver(entry, consumer, false, &mut shelf, context.outbox);
             }
         }
         if self.is_swept && self.ready.tally().count == 0 {
@@ -367,11 +390,11 @@ impl Queue {
 
     #[inline(always)]
     fn settle(&mut self, receipt: Receipt, settlement: Settlement, shelf: &mut Shelf<'_>) {
-        let Some((mut entry, holder)) = self.unacked.take(receipt) else { return };
+        let Some((mut entry, holder)) = self.deliveries.unacked.take(receipt, shelf) else { return };
         if let Some(holder) = holder {
             self.consumers.release(holder);
         }
-        self.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
+        self.deliveries.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
         match (&mut self.features, settlement) {
             (Some(features), _) => features.settle(entry, settlement, &mut self.ready, shelf),
             (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => shelf.release(entry),
@@ -382,19 +405,14 @@ impl Queue {
         }
     }
 
-    /// What is beyond a limit and about to be dropped does not count.
-    fn ready_count(&self) -> u64 {
-        let settings = self.features.as_ref().map(|it| &it.settings).filter(|it| it.overflow == Overflow::DropHead);
-        self.ready.tally().count.min(settings.and_then(|settings| settings.max_length).unwrap_or(u64::MAX))
-    }
-
+    #[inline(never)]
     fn answer(&mut self, channel: ChannelId, request: Request, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         self.last_used = shelf.now();
         self.features.iter_mut().for_each(|it| it.attend(&mut { STEPS_PER_ALARM }, &mut self.ready, &mut shelf));
         let is_quorum = self.features.as_ref().is_some_and(|it| it.settings.kind == QueueKind::Quorum);
-        let waiting = self.features.as_ref().map_or(0, |features| features.waiting().count);
-        let (messages, consumers) = (self.ready_count(), saturated(self.consumers.len() as u64));
+        let waiting = self.survey().waiting().count;
+        let (messages, consumers) = (self.survey().ready_count(), saturated(self.consumers.len() as u64));
         let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
         let resource = self.placed.definition.resource();
         let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
@@ -404,10 +422,12 @@ impl Queue {
             Request::Consume(subscription) if is_quorum && subscription.must_borrow => {
                 refused(ReplyCode::NotImplemented, "does not support global qos")
             }
-            Request::Consume(subscription) => match self.consumers.add(channel, subscription) {
-                Some(key) => Answer::Consuming(key),
-                None => refused(ReplyCode::AccessRefused, "in exclusive use"),
-            },
+            Request::Consume(subscription) => {
+                match self.consumers.add(channel, subscription, shelf.storage.memory.is_capping) {
+                    Some(key) => Answer::Consuming(key),
+                    None => refused(ReplyCode::AccessRefused, "in exclusive use"),
+                }
+            }
             Request::Cancel(consumer) => {
                 self.consumers.remove(consumer);
                 if self.placed.definition.auto_delete && self.consumers.len() == 0 {
@@ -438,12 +458,12 @@ impl Queue {
 
     fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.ready.purge(shelf);
-        self.features.iter_mut().for_each(|features| features.purge(shelf));
+        self.features.iter_mut().for_each(|features| features.siding.purge(shelf));
     }
 
     /// The last answer waits until every shard has forgotten the queue.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
-        self.life = Life::Ending(last_answer.map(Box::new));
+        self.life = Life::Ending { until: context.storage.now + ENDING_MILLIS, last_answer: last_answer.map(Box::new) };
         self.empty(context);
         self.finish(context);
     }
@@ -455,23 +475,30 @@ impl Queue {
         self.getters.drain(..).for_each(|(getter, _)| context.outbox.answer(getter, Answer::Gone));
         let mut shelf = self.shelf(context.storage);
         self.purge(&mut shelf);
-        self.unacked.discard(&mut shelf);
+        self.deliveries.unacked.discard(&mut shelf);
     }
 
     fn finish(&mut self, context: &mut Context<'_>) {
-        if self.features.as_ref().is_none_or(|features| features.tally().count == 0)
-            && let Life::Ending(last_answer) = std::mem::replace(&mut self.life, Life::Ended)
-        {
+        let is_done = self.on_siding().count == 0;
+        if is_done {
             self.drop_contents(context);
+        } else if matches!(self.life, Life::Ending { until, .. } if context.storage.now < until) {
+            return;
+        }
+        let next = if is_done { Life::Ended } else { Life::Forgotten };
+        if let Life::Ending { last_answer, .. } = std::mem::replace(&mut self.life, next) {
             let proposer = Proposer::Queue(self.placed.handle.shard, last_answer.map(|it| *it));
             context.outbox.propose(Change::ForgetQueue(self.placed.clone()), proposer);
         }
     }
 
-    /// Ends the queue at once, because the catalog has already forgotten it.
+    /// Ends the queue at once because the catalog has forgotten it, unless that was its own wish.
     pub fn abolish(&mut self, context: &mut Context<'_>) {
+        if matches!(self.life, Life::Forgotten) {
+            return;
+        }
         self.empty(context);
-        if let Life::Ending(Some(last)) = std::mem::replace(&mut self.life, Life::Ended) {
+        if let Life::Ending { last_answer: Some(last), .. } = std::mem::replace(&mut self.life, Life::Ended) {
             context.outbox.answer(last.0, last.1);
         }
         self.drop_contents(context);
@@ -479,66 +506,48 @@ impl Queue {
 
     fn drop_contents(&mut self, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
-        self.features.take().iter_mut().for_each(|features| features.discard(&mut shelf));
+        self.features.take().iter_mut().for_each(|features| features.siding.discard(&mut shelf));
         shelf.storage.store.drop_owner(shelf.queue.0);
     }
 
     /// What its rates are made from, unless it is all zero.
     pub fn pulse(&self) -> Option<Pulse> {
-        let (ready, unacked, queue) = (self.ready_count(), self.unacked.tally().count, &self.placed.definition);
-        let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
-        (ready > 0 || self.traffic != Traffic::default()).then_some(Pulse {
-            id: self.id(),
-            ready,
-            unacked,
-            traffic: self.traffic,
-            vhost,
-        })
-    }
-
-    pub fn survey(&self) -> Survey<'_> {
-        Survey { ready: &self.ready, features: self.features.as_deref(), delivered: &self.delivered_before_start }
+        self.survey().pulse()
     }
 
     pub fn facts(&self, storage: &Storage) -> QueueFacts {
-        let of_features = |tally: fn(&Features) -> Tally| self.features.as_deref().map(tally).unwrap_or_default();
-        QueueFacts {
-            placed: self.placed.clone(),
-            policies: self.policies.clone(),
-            ready: Tally { count: self.ready_count(), ..self.ready.tally() },
-            unacked: self.unacked.tally(),
-            waiting: of_features(Features::waiting),
-            outgoing: of_features(Features::outgoing),
-            persistent: survey::persistent(self.id(), storage),
-            memory_bytes: size_of::<Self>() + self.survey().resident_bytes(),
-            consumers: self.consumers.len(),
-            single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),
+        self.survey().facts(storage)
+    }
 
-            traffic: self.traffic,
-        }
+    pub fn survey(&self) -> Survey<'_> {
+        let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
+        Survey { placed, policies, ready, deliveries, consumers, features: self.features.as_deref(), delivered }
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.
     pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, storage: &mut Storage) -> u64 {
         let mut shelf = self.shelf(storage);
-        self.features.as_mut().map_or(0, |features| features.cancel(which, &mut shelf))
+        self.siding_mut().map_or(0, |siding| siding.cancel(which, &mut shelf))
     }
 
     /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.
     pub fn page_out(&mut self, wanted_bytes: usize, storage: &mut Storage) -> usize {
         let mut shelf = self.shelf(storage);
-        let mut freed = self.features.as_mut().map_or(0, |features| features.page_out(wanted_bytes, &mut shelf));
-        freed += self.ready.page_out(wanted_bytes.saturating_sub(freed), &mut shelf);
-        freed + self.unacked.page_out(wanted_bytes.saturating_sub(freed), &mut shelf)
+        let mut freed = self.siding_mut().map_or(0, |siding| siding.page_out(wanted_bytes, &mut shelf));
+        // A consumer that borrows from a global prefetch must find its message still there.
+        let spares_front = self.consumers.reserved() > 0;
+        freed += self.ready.page_out(wanted_bytes.saturating_sub(freed), spares_front, &mut shelf);
+        freed + self.deliveries.unacked.page_out(wanted_bytes.saturating_sub(freed), &mut shelf)
     }
 
     /// Notes in the log which messages have been delivered, because the broker stops.
     pub fn note_deliveries(&mut self, storage: &mut Storage) {
-        let parked = self.features.as_ref().map_or(Tally::default(), |features| features.tally());
-        if self.placed.definition.durable && (self.ready.tally() + self.unacked.tally() + parked).count > 0 {
+        if self.placed.definition.durable
+            && (self.ready.tally() + self.deliveries.unacked.tally() + self.on_siding()).count > 0
+        {
             let mut shelf = self.shelf(storage);
-            let seen = self.ready.returned().filter(|entry| entry.redelivered).chain(self.unacked.iter());
-            let seen = seen.chain(self.features.iter().flat_map(|features| features.limbo()));
+            let seen = self.ready.returned().filter(|entry| entry.redelivered).chain(self.deliveries.unacked.iter());
+            let seen = seen.chain(self.features.iter().flat_map(|features| features.siding.limbo()));
             self.delivered_before_start.write(seen, &mut shelf);
         }
     }
@@ -553,52 +562,14 @@ impl Queue {
     /// whether some may be left for the next sweep.
     pub fn sweep(&mut self, copier: &mut Copier) -> bool {
         self.ready.detach(&self.lingering, copier);
-        self.unacked.detach_before(self.lingering.end, copier);
+        self.deliveries.unacked.detach_before(self.lingering.end, copier);
         self.lingering = self.lingering.end..self.ready.next_position();
         self.is_swept = self.lingering.is_empty();
         if self.is_swept {
             self.ready.shrink();
-            self.unacked.shrink();
+            self.deliveries.unacked.shrink();
         }
         !self.is_swept
-    }
-}
-
-#[inline(always)]
-fn deliver(
-    entry: Entry,
-    consumer: &mut Consumer,
-    was_lent: bool,
-    (unacked, traffic): (&mut Unacked, &mut Traffic),
-    shelf: &mut Shelf<'_>,
-    outbox: &mut Outbox,
-) {
-    count(&entry, Stat::delivery(consumer.no_ack), traffic, shelf);
-    let delivery = unacked.hand_out(entry, Some(consumer.holder()), shelf);
-    consumer.charge(1, delivery.message.weight());
-    outbox.to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent });
-}
-
-/// Sends a message that has just arrived straight on, and keeps nothing of it.
-#[inline(always)]
-fn give_up(entry: Entry, consumer: &mut Consumer, traffic: &mut Traffic, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
-    count(&entry, Stat::DeliverNoAck, traffic, shelf);
-    shelf.storage.memory.resident_bytes -= entry.weight();
-    consumer.charge(0, entry.weight());
-    if let Entry { message: Some(message), position, .. } = entry {
-        let delivery = Delivery { message, custody: Custody::GivenUp { position }, redelivered: false };
-        outbox
-            .to_channel(consumer.channel, ToChannel::Deliver { to: consumer.subscription, delivery, was_lent: false });
-    }
-}
-
-#[inline(always)]
-fn count(entry: &Entry, way: Stat, traffic: &mut Traffic, shelf: &mut Shelf<'_>) {
-    traffic.count(way, 1);
-    if entry.redelivered {
-        traffic.count(Stat::Redeliver, 1);
-    } else {
-        shelf.storage.vitals.wait_millis.record(shelf.storage.now.saturating_sub(entry.arrived_at()));
     }
 }
 

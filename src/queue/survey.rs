@@ -2,14 +2,18 @@
 
 use std::ops::Range;
 
+use super::consumers::Consumers;
 use super::delivered::Delivered;
+use super::deliveries::Deliveries;
 use super::entry::Entry;
 use super::features::Features;
 use super::lane::Lane;
 use super::ready::Ready;
 use super::run::{Fetched, Run, Tally};
+use super::siding::Siding;
+use super::state::Queue;
 use super::storage::{Shelf, Storage};
-use crate::catalog::{PlacedQueue, Policies};
+use crate::catalog::{Overflow, PlacedQueue, Policies};
 use crate::command::SubscriptionKey;
 use crate::id::{ChannelId, Name, QueueId};
 use crate::statistics::Traffic;
@@ -33,7 +37,6 @@ pub struct QueueFacts {
     pub memory_bytes: usize,
     pub consumers: usize,
     pub single_active: Option<(ChannelId, SubscriptionKey)>,
-
     pub traffic: Traffic,
 }
 
@@ -77,24 +80,62 @@ impl Sight {
     }
 }
 
-/// A queue's messages, to be looked at and not changed.
+/// A queue, to be looked at and not changed.
 pub struct Survey<'a> {
+    pub(super) placed: &'a PlacedQueue,
+    pub(super) policies: &'a Policies,
     pub(super) ready: &'a Ready,
+    pub(super) deliveries: &'a Deliveries,
+    pub(super) consumers: &'a Consumers,
     pub(super) features: Option<&'a Features>,
     pub(super) delivered: &'a Delivered,
 }
 
 impl Survey<'_> {
+    /// What is beyond a limit and about to be dropped does not count.
+    pub(super) fn ready_count(&self) -> u64 {
+        let settings = self.features.map(|it| &it.settings).filter(|it| it.overflow == Overflow::DropHead);
+        self.ready.tally().count.min(settings.and_then(|settings| settings.max_length).unwrap_or(u64::MAX))
+    }
+
+    /// The messages that are delayed or wait for a retry.
+    pub(super) fn waiting(&self) -> Tally {
+        self.siding().map(|siding| siding.waiting.tally()).unwrap_or_default()
+    }
+
+    pub(super) fn pulse(&self) -> Option<Pulse> {
+        let (ready, unacked) = (self.ready_count(), self.deliveries.unacked.tally().count);
+        let (id, queue, traffic) = (self.placed.handle.id, &self.placed.definition, self.deliveries.traffic);
+        let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
+        (ready > 0 || traffic != Traffic::default()).then_some(Pulse { id, ready, unacked, traffic, vhost })
+    }
+
+    pub(super) fn facts(&self, storage: &Storage) -> QueueFacts {
+        QueueFacts {
+            placed: self.placed.clone(),
+            policies: self.policies.clone(),
+            ready: Tally { count: self.ready_count(), ..self.ready.tally() },
+            unacked: self.deliveries.unacked.tally(),
+            waiting: self.waiting(),
+            outgoing: self.siding().map(Siding::outgoing).unwrap_or_default(),
+            persistent: persistent(self.placed.handle.id, storage),
+            memory_bytes: size_of::<Queue>() + self.runs().map(Run::resident_bytes).sum::<usize>(),
+            consumers: self.consumers.len(),
+            single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),
+            traffic: self.deliveries.traffic,
+        }
+    }
+
+    fn siding(&self) -> Option<&Siding> {
+        self.features.map(|features| &features.siding)
+    }
+
     fn waiting_runs(&self) -> impl Iterator<Item = &Run> {
-        self.features.into_iter().flat_map(Features::waiting_runs)
+        self.siding().into_iter().flat_map(|siding| siding.waiting.runs())
     }
 
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.ready.levels_by_priority().flat_map(|(_, level)| level.runs()).chain(self.waiting_runs())
-    }
-
-    pub(super) fn resident_bytes(&self) -> usize {
-        self.runs().map(Run::resident_bytes).sum()
     }
 
     /// The groups of strands that hold the ready messages, in order, or else those that wait for their time.
@@ -134,7 +175,7 @@ impl Survey<'_> {
         let as_it_stands = |mut entry: Entry| {
             entry.redelivered |= was_seen(&entry);
             if let Some(features) = self.features {
-                features.restore_count(&mut entry);
+                features.siding.counts.restore(&mut entry);
             }
             entry
         };
@@ -142,7 +183,7 @@ impl Survey<'_> {
     }
 }
 
-pub(super) fn persistent(queue: QueueId, storage: &Storage) -> Tally {
+fn persistent(queue: QueueId, storage: &Storage) -> Tally {
     let lasts = |lane: Lane| Ready::holds(lane) && !lane.is_transient();
     let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| lasts(Lane(stream.lane)));
     summaries.fold(Tally::default(), |sum, (_, it)| sum + Tally { count: it.count, body_bytes: it.weight })

@@ -51,13 +51,17 @@ impl Unacked {
         }
         let delivery = Delivery { message, custody: Custody::Kept(receipt), redelivered: entry.redelivered };
         self.tally.add(&entry);
+        shelf.storage.memory.unacked += 1;
         self.entries.insert((entry, holder));
         delivery
     }
 
     #[inline]
-    pub fn take(&mut self, receipt: Receipt) -> Option<(Entry, Option<Holder>)> {
-        self.entries.try_remove(receipt.0 as usize).inspect(|(entry, _)| self.tally.remove(entry))
+    pub fn take(&mut self, receipt: Receipt, shelf: &mut Shelf<'_>) -> Option<(Entry, Option<Holder>)> {
+        self.entries.try_remove(receipt.0 as usize).inspect(|(entry, _)| {
+            self.tally.remove(entry);
+            shelf.storage.memory.unacked -= 1;
+        })
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
@@ -75,6 +79,7 @@ impl Unacked {
     /// For a queue that is deleted.
     pub fn discard(&mut self, shelf: &mut Shelf<'_>) {
         let entries = std::mem::take(self).entries;
+        shelf.storage.memory.unacked -= entries.len();
         if !entries.is_empty() {
             shelf.discard(entries.into_iter().map(|(_, (entry, _))| entry));
         }

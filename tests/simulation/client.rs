@@ -1,44 +1,19 @@
 //! A client in the simulated world, with channel 1 in confirm mode. Waiting for a reply is what moves the world.
 
-use std::collections::VecDeque;
-
 use springhare::connection::{Entrance, Origin};
 use springhare::protocol::Method::{self, *};
-use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, Table, frame};
+use springhare::protocol::{PROTOCOL_HEADER, Properties, Table, frame};
 
+use crate::replies::{FRAME_MAX, Replies, Reply};
 use crate::world::{Crashed, World};
 
-const FRAME_MAX: u32 = 8192;
 /// A reply that takes longer than this will never come.
 pub const PATIENCE_STEPS: usize = 20_000;
-
-#[derive(Default)]
-pub struct Reply {
-    method: Vec<u8>,
-    properties: Vec<u8>,
-    pub body: Vec<u8>,
-    missing_bytes: Option<u64>,
-}
-
-impl Reply {
-    pub fn method(&self) -> Method<'_> {
-        Method::decode(&self.method).unwrap()
-    }
-
-    pub fn headers(&self) -> Table<'_> {
-        Properties::decode(&self.properties).unwrap().headers.unwrap_or_default()
-    }
-
-    fn is_complete(&self) -> bool {
-        !matches!(self.method(), BasicDeliver { .. } | BasicGetOk { .. } | BasicReturn { .. })
-            || self.missing_bytes == Some(0)
-    }
-}
 
 pub struct Client {
     pub shard: usize,
     slot: u32,
-    replies: VecDeque<Reply>,
+    replies: Replies,
 }
 
 impl Client {
@@ -48,7 +23,7 @@ impl Client {
             slot: world.shards[shard]
                 .broker
                 .accept(Entrance::Network(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap()))),
-            replies: VecDeque::new(),
+            replies: Replies::default(),
         };
         client.socket(world).extend(PROTOCOL_HEADER);
         let (properties, response) = (Table::EMPTY, b"\0guest\0guest");
@@ -92,23 +67,8 @@ impl Client {
 
     /// The next reply, if it has come.
     pub fn try_receive(&mut self, world: &mut World) -> Option<Reply> {
-        let bytes = world.shards[self.shard].output.remove(&self.slot).unwrap_or_default();
-        let mut rest = &bytes[..];
-        while let Some(frame) = Frame::parse(rest, FRAME_MAX).unwrap() {
-            rest = &rest[frame.size()..];
-            match (frame.kind, self.replies.back_mut()) {
-                (FrameKind::Header, Some(reply)) => {
-                    let header = ContentHeader::decode(frame.payload).unwrap();
-                    (reply.properties, reply.missing_bytes) = (header.properties.into(), Some(header.body_size));
-                }
-                (FrameKind::Body, Some(reply)) => {
-                    reply.body.extend(frame.payload);
-                    reply.missing_bytes = reply.missing_bytes.map(|missing| missing - frame.payload.len() as u64);
-                }
-                _ => self.replies.push_back(Reply { method: frame.payload.into(), ..Reply::default() }),
-            }
-        }
-        self.replies.pop_front_if(|reply| reply.is_complete())
+        self.replies.read(&world.shards[self.shard].output.remove(&self.slot).unwrap_or_default());
+        self.replies.pop()
     }
 
     /// The names of the methods that have come since the client last looked.

@@ -3,6 +3,9 @@
 mod between_shards;
 mod client;
 mod crashes;
+mod crowd;
 mod disk;
 mod features;
+mod overload;
+mod replies;
 mod world;

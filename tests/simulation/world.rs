@@ -31,6 +31,16 @@ pub struct Shard {
     pub input: BTreeMap<u32, Vec<u8>>,
 }
 
+impl Shard {
+    pub fn ask_disk(&mut self, now: Millis) {
+        self.requested.extend(std::iter::from_fn(|| self.broker.store().poll(now)));
+    }
+
+    pub fn awaits_disk(&self) -> bool {
+        !self.requested.is_empty() || !self.performed.is_empty()
+    }
+}
+
 pub struct World {
     pub random: Rng,
     pub now: Millis,
@@ -131,6 +141,18 @@ impl World {
         self.steps_until_crash = self.steps_until_crash.checked_sub(1).ok_or(Crashed)?;
         self.now += self.random.u64(0..3);
         let index = self.random.usize(..self.shards.len());
+        self.work_disk(index);
+        for from in 0..self.shards.len() {
+            if self.random.u8(..4) > 0 {
+                self.carry(from, index);
+            }
+        }
+        self.turn(index);
+        Ok(())
+    }
+
+    /// A shard's disk does some of what it has been asked, in any order, and the shard hears of some of that.
+    pub fn work_disk(&mut self, index: usize) {
         let shard = &mut self.shards[index];
         while !shard.requested.is_empty() && self.random.u8(..4) > 0 {
             let request = shard.requested.swap_remove(self.random.usize(..shard.requested.len()));
@@ -139,13 +161,6 @@ impl World {
         for (request, result) in shard.performed.extract_if(.., |_| self.random.u8(..4) > 0) {
             shard.broker.store().complete(request, result);
         }
-        for from in 0..self.shards.len() {
-            if self.random.u8(..4) > 0 {
-                self.carry(from, index);
-            }
-        }
-        self.turn(index);
-        Ok(())
     }
 
     /// Hands over the next batch. Returns how many commands that was.

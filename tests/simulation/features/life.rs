@@ -9,8 +9,9 @@ use springhare::queue::Lane;
 
 use super::ledger::{Delivery, Ledger, Outcome, Publish};
 use super::plan::{DEDUPLICATION_MILLIS, LAST, Plan, QUEUES, one_in, pick, some_millis};
-use crate::client::{Client, PATIENCE_STEPS, Reply, declare};
+use crate::client::{Client, PATIENCE_STEPS, declare};
 use crate::crashes::{body, setting};
+use crate::replies::Reply;
 use crate::world::{Crashed, Shard, World};
 
 const DELAYED: &str = "delayed";

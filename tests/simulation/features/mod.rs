@@ -5,5 +5,5 @@
 
 mod ledger;
 mod life;
-mod plan;
+pub mod plan;
 mod stories;

@@ -1,0 +1,212 @@
+//! What `springhare::shard` does around each broker, in the same order, but with simulated sockets. A shard takes a
+//! turn only when something would wake it, so a lost wake-up shows as a client that is never served.
+
+use bytes::Bytes;
+use fastrand::Rng;
+use springhare::broker::{Batch, Broker};
+use springhare::connection::{Connection, Entrance, Origin, Residents};
+use springhare::id::{ConnectionId, ShardId};
+use springhare::limits::CONGESTED_BYTES;
+use springhare::shard::{Link, mesh};
+
+use super::sightings::Sightings;
+use super::sightings::Situation::*;
+use crate::features::plan::{one_in, pick};
+use crate::world::World;
+
+#[derive(Default)]
+pub struct Socket {
+    pub to_broker: Vec<u8>,
+    pub to_client: Vec<u8>,
+    /// The most that `to_client` holds.
+    pub buffer_bytes: usize,
+    pub client_is_gone: bool,
+    pub broker_is_gone: bool,
+    /// `None` while it moves, and once it is gone.
+    connection: Option<ConnectionId>,
+    is_receiving: bool,
+    awaits_writable: bool,
+}
+
+impl Socket {
+    fn is_on(&self, shard: usize) -> bool {
+        self.connection.is_some_and(|id| id.shard.index() == shard)
+    }
+
+    fn has_become_readable(&self) -> bool {
+        self.is_receiving && (!self.to_broker.is_empty() || self.client_is_gone)
+    }
+
+    fn has_become_writable(&self) -> bool {
+        self.awaits_writable && (self.to_client.len() < self.buffer_bytes || self.client_is_gone)
+    }
+
+    /// Tells the broker of some of what has happened. A read ends anywhere.
+    fn report(&mut self, slot: u32, broker: &mut Broker, random: &mut Rng) {
+        if self.has_become_writable() && !one_in(random, 4) {
+            self.awaits_writable = false;
+            broker.revisit(slot);
+        }
+        if self.has_become_readable() && !one_in(random, 4) {
+            self.is_receiving = false;
+            if self.to_broker.is_empty() {
+                return broker.hang_up(slot);
+            }
+            let all = self.to_broker.len().min(256 << 10);
+            let count = if one_in(random, 3) { random.usize(1..=all) } else { all };
+            broker.receive(slot, Bytes::copy_from_slice(&self.to_broker[..count]));
+            self.to_broker.drain(..count);
+        }
+    }
+
+    fn write(&mut self, connection: &mut Connection) {
+        let output = connection.output();
+        if self.client_is_gone && !output.is_empty() {
+            output.discard();
+        }
+        while !output.is_empty() && !self.awaits_writable && self.to_client.len() < self.buffer_bytes {
+            let before = self.to_client.len();
+            for slice in output.slices() {
+                let room = self.buffer_bytes - self.to_client.len();
+                self.to_client.extend_from_slice(&slice[..slice.len().min(room)]);
+            }
+            output.advance(self.to_client.len() - before);
+        }
+    }
+
+    /// Returns where the connection is to be taken now, if anywhere.
+    fn tend(&mut self, connection: &mut Connection, seen: &mut Sightings) -> Option<ShardId> {
+        self.write(connection);
+        self.broker_is_gone = connection.is_gone();
+        self.connection = Some(connection.id()).filter(|_| !self.broker_is_gone);
+        let destination = connection.destination().filter(|_| !self.is_receiving && !self.awaits_writable);
+        if destination.is_none() {
+            self.awaits_writable |= !connection.output().is_empty();
+            self.is_receiving |= connection.wants_input();
+        }
+        seen.note_if(self.awaits_writable, ShortWrite);
+        seen.note_if(connection.output().len() >= CONGESTED_BYTES, CongestedSocket);
+        seen.note_if(connection.held_back_by().is_some(), HeldBackPublisher);
+        destination.filter(|_| !self.broker_is_gone)
+    }
+}
+
+/// What a shard has besides its broker.
+struct Wiring {
+    links: Vec<(ShardId, Link<Batch>)>,
+    /// Sockets, each with its connection if that comes from another shard.
+    arrivals: Vec<(usize, Option<Connection>)>,
+    /// The connections that an operator has asked it to close.
+    evictions: Vec<ConnectionId>,
+    /// From a connection's slot to its socket.
+    keys: Vec<usize>,
+}
+
+pub struct Machine {
+    pub world: World,
+    pub sockets: Vec<Socket>,
+    pub seen: Sightings,
+    wirings: Vec<Wiring>,
+    residents: Residents,
+}
+
+impl Machine {
+    pub fn start(seed: u64) -> Self {
+        let mut world = World::new(seed);
+        let shards = pick(&mut world.random, [1, 2, 2, 3, 3, 4, 4]);
+        world.memory_bytes = pick(&mut world.random, [4 << 10, 256 << 10, 64 << 20]);
+        world.start(shards, u64::MAX).unwrap();
+        let wiring = |links| Wiring { links, arrivals: Vec::new(), evictions: Vec::new(), keys: Vec::new() };
+        let (sockets, seen, residents) = Default::default();
+        Self { world, sockets, seen, wirings: mesh(shards).into_iter().map(wiring).collect(), residents }
+    }
+
+    /// Returns the socket's key.
+    pub fn connect(&mut self) -> usize {
+        let (key, random) = (self.sockets.len(), &mut self.world.random);
+        self.sockets.push(Socket { buffer_bytes: pick(random, [500, 20_000, 1 << 20]), ..Socket::default() });
+        let shard = random.usize(..self.wirings.len());
+        self.wirings[shard].arrivals.push((key, None));
+        key
+    }
+
+    pub fn evict(&mut self, socket: usize) {
+        if let Some(id) = self.sockets[socket].connection {
+            self.wirings[id.shard.index()].evictions.push(id);
+        }
+    }
+
+    /// Returns whether the shard had anything to wake it.
+    pub fn turn(&mut self, index: usize) -> bool {
+        if !self.is_woken(index) {
+            return false;
+        }
+        self.take_in(index);
+        self.world.shards[index].broker.run();
+        self.give_out(index);
+        true
+    }
+
+    fn is_woken(&self, index: usize) -> bool {
+        let (shard, wiring) = (&self.world.shards[index], &self.wirings[index]);
+        let has_mail =
+            |(from, link): &(_, Link<_>)| link.can_catch_up() || link.has_incoming() && shard.broker.wants_batch(*from);
+        shard.awaits_disk()
+            || !wiring.arrivals.is_empty()
+            || !wiring.evictions.is_empty()
+            || wiring.links.iter().any(has_mail)
+            || shard.broker.next_deadline().is_some_and(|deadline| deadline <= self.world.now)
+            || self.sockets.iter().any(|it| it.is_on(index) && (it.has_become_readable() || it.has_become_writable()))
+    }
+
+    fn take_in(&mut self, index: usize) {
+        let World { shards, random, now, .. } = &mut self.world;
+        let (broker, wiring) = (&mut shards[index].broker, &mut self.wirings[index]);
+        for (from, link) in &mut wiring.links {
+            self.seen.note_if(!broker.wants_batch(*from), HeldBatch);
+            // What is sent while the shard goes round its rings reaches some of them too late for this turn.
+            if broker.wants_batch(*from) && !one_in(random, 4) {
+                link.receive(|batch| broker.accept_batch(*from, batch));
+            }
+        }
+        broker.set_time(*now);
+        for (key, traveller) in wiring.arrivals.drain(..) {
+            let slot = match traveller {
+                Some(connection) => broker.welcome(connection),
+                None => {
+                    let address = "127.0.0.1:5672".parse().unwrap();
+                    let slot = broker.accept(Entrance::Network(Origin::new(address, address)));
+                    broker.let_move(slot, self.residents.clone());
+                    slot
+                }
+            };
+            wiring.keys.resize(wiring.keys.len().max(slot as usize + 1), 0);
+            wiring.keys[slot as usize] = key;
+        }
+        wiring.evictions.drain(..).for_each(|id| broker.operator().close_connection(id, "evicted"));
+        for socket in self.sockets.iter_mut().filter(|socket| socket.is_on(index)) {
+            socket.report(socket.connection.unwrap().slot, broker, random);
+        }
+        self.world.work_disk(index);
+    }
+
+    fn give_out(&mut self, index: usize) {
+        let (shard, wiring) = (&mut self.world.shards[index], &mut self.wirings[index]);
+        for (to, link) in &mut wiring.links {
+            link.send(shard.broker.take_batch(*to));
+            shard.broker.set_backed_up(*to, link.is_backed_up());
+            self.seen.note_if(link.is_backed_up(), FullRing);
+        }
+        shard.ask_disk(self.world.now);
+        let mut leaving = Vec::new();
+        shard.broker.flush(|slot, connection| {
+            let key = wiring.keys[slot as usize];
+            leaving.extend(self.sockets[key].tend(connection, &mut self.seen).map(|to| (key, slot, to)));
+        });
+        for (key, slot, to) in leaving {
+            self.sockets[key].connection = None;
+            self.wirings[to.index()].arrivals.push((key, Some(shard.broker.send_off(slot))));
+            self.seen.note(Move);
+        }
+    }
+}
