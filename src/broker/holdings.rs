@@ -18,16 +18,17 @@ const MARGIN_BYTES: usize = 2 << 20;
 #[derive(Debug)]
 struct Holder {
     hold: Hold,
-    /// When it last let go of a good part, and the most that it has held since.
-    let_go_at: Millis,
+    /// The most that it has held since it last let go of a good part.
     peak_bytes: usize,
+    /// When it last let go or grew by much.
+    moved_at: Millis,
     /// When it last let go, or last had to wait for the broker.
     excused_at: Millis,
 }
 
 impl Holder {
     fn new(now: Millis) -> Self {
-        Self { hold: Hold::default(), let_go_at: now, peak_bytes: 0, excused_at: now }
+        Self { hold: Hold::default(), peak_bytes: 0, moved_at: now, excused_at: now }
     }
 
     /// Whether it is the broker that keeps it from letting go.
@@ -39,7 +40,10 @@ impl Holder {
     fn follow(&mut self, hold: Hold, now: Millis) -> bool {
         let has_let_go = hold.bytes < self.peak_bytes - self.peak_bytes / 8;
         if has_let_go {
-            (self.let_go_at, self.excused_at, self.peak_bytes) = (now, now, 0);
+            (self.excused_at, self.peak_bytes) = (now, 0);
+        }
+        if has_let_go || hold.bytes > self.hold.bytes + UNCOUNTED_BYTES {
+            self.moved_at = now;
         }
         (self.hold, self.peak_bytes) = (hold, self.peak_bytes.max(hold.bytes));
         has_let_go
@@ -192,11 +196,11 @@ impl Holdings {
         self.total_bytes > self.budget_bytes + self.budget_bytes / 2 + self.turn_bytes
     }
 
-    /// Those go first that have held the most for the longest, and those last that only wait for their turn.
+    /// Those go first that have sat on the most for the longest, and those last that only wait for their turn.
     fn choose_victims(&mut self, victims: &mut Vec<u32>, now: Millis) {
         let suspects = self.holders.iter().filter(|(_, holder)| !holder.hold.is_throttled).map(|(&slot, holder)| {
             let is_overdue = !holder.is_excused(self.has_turn(slot)) && now > holder.excused_at + HOLDING_MILLIS;
-            let burden = holder.hold.bytes as u64 * (now - holder.let_go_at + 1);
+            let burden = holder.hold.bytes as u64 * (now - holder.moved_at + 1);
             ((holder.hold.needs_turn(), Reverse(burden)), slot, is_overdue)
         });
         let mut suspects = Vec::from_iter(suspects);
@@ -264,6 +268,13 @@ mod tests {
         let mut holdings = holdings_of([stalled(1); 20]);
         [20, 21].into_iter().for_each(|slot| holdings.note(slot, sending(4), 0));
         assert_eq!(holdings.review(0), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn one_who_is_between_two_reads_outlives_a_crowd_that_has_stalled() {
+        let mut holdings = holdings_of([stalled(1); 22]);
+        holdings.note(21, stalled(5), 50);
+        assert_eq!(holdings.review(50), [0]);
     }
 
     #[test]
