@@ -19,15 +19,23 @@ pub struct LocalStream {
 }
 
 impl LocalSocket {
-    /// Also gives the process that listens. Fails if that is not trusted.
-    pub fn open(&self) -> io::Result<(UnixStream, Pid)> {
+    /// Also gives the process that listens, unless that is in another container. Fails if that is not trusted.
+    pub fn open(&self) -> io::Result<(UnixStream, Option<Pid>)> {
         let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
-        let listener = rustix::net::sockopt::socket_peercred(&stream)?;
-        if !trusts(rustix::process::geteuid().as_raw(), listener.uid.as_raw()) {
+        let listener = credentials_of_peer(&stream)?;
+        if !trusts(rustix::process::geteuid().as_raw(), listener.uid()) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        Ok((stream, listener.pid))
+        Ok((stream, listener.pid().and_then(Pid::from_raw)))
     }
+}
+
+/// rustix cannot be asked, because it takes for granted that the peer's pid is not 0, as it is in another namespace.
+fn credentials_of_peer(stream: &UnixStream) -> io::Result<tokio::net::unix::UCred> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    stream.set_nonblocking(true)?;
+    let credentials = runtime.block_on(async { tokio::net::UnixStream::from_std(stream.try_clone()?)?.peer_cred() });
+    stream.set_nonblocking(false).and(credentials)
 }
 
 impl Connector for LocalSocket {

@@ -103,7 +103,7 @@ fn await_startup(call: &Call<'_>, usual_timeout: Duration, process: Option<Proce
 fn own_broker(call: &Call<'_>) -> Result<Option<Pid>, Failure> {
     let is_named = call.optional("node").is_some() && call.optional("url").is_none();
     let mut names = call.target()?.sockets.into_iter().filter(|name| !is_named || name.starts_with("springhare/node/"));
-    Ok(names.find_map(|name| Some(LocalSocket(name).open().ok()?.1)))
+    Ok(names.find_map(|name| LocalSocket(name).open().ok()?.1))
 }
 
 /// Whether a broker may be there that this user cannot stop.
