@@ -230,6 +230,8 @@ impl Job {
         }
         self.records.retain(|record| live.contains(record.seq));
         self.records.sort_by_key(|record| record.seq);
+        // An index that is wrong in spite of its checksums may name a record twice.
+        self.records.dedup_by_key(|record| record.seq);
         let lost = count.saturating_sub(self.records.len() as u64);
         Ok(Event::Fetched { stream: self.want.stream, from, until, records: self.records, lost })
     }

@@ -1,5 +1,6 @@
 use super::harness::{AUDIT, Log, ORDERS, SEGMENT_BYTES, contents, small_segments};
 use crate::store::FileName::Segment;
+use crate::store::footer::{Directory, Entry, FooterBuilder, TRAILER_BYTES, Trailer, decode_page};
 use crate::store::{Claim, Config, Disk, Event, FileDisk, Note, Operation, Store, StreamId, salvage, verify};
 
 #[test]
@@ -201,4 +202,27 @@ fn a_seq_from_which_no_stream_could_count_on_is_damage_whatever_its_checksum() {
     salvage(&mut log.disk).unwrap();
     log.restart().unwrap();
     assert_eq!(log.seqs(), [0, 1]);
+}
+
+#[test]
+fn a_record_that_an_index_names_twice_is_fetched_once() {
+    let mut log = Log::new();
+    log.append(ORDERS, 100);
+    log.stop();
+    let bytes = log.disk.perform(Operation::Read { file: Segment(1), offset: 0, length: 1 << 20 }).unwrap();
+    let (from, trailer_offset) = (|offset: u32| &bytes[offset as usize..], bytes.len() as u32 - TRAILER_BYTES);
+    let trailer = Trailer::decode(1, trailer_offset, from(trailer_offset)).unwrap();
+    let listing = &Directory::decode(1, trailer, from(trailer.directory_offset)).unwrap().listings[0];
+    let page = decode_page(1, listing.offset, listing.first_seq, from(listing.offset)).unwrap();
+    let mut entries = Vec::from_iter(page.map(|(seq, extent)| Entry::new(seq, extent, 1)));
+    entries[1] = entries[0];
+    let mut footer = FooterBuilder::new(1, trailer.footer_offset);
+    footer.add(ORDERS, &entries);
+    let (file, offset, bytes) = (Segment(1), trailer.footer_offset.into(), footer.finish(trailer.full_bytes, 0).0);
+    log.disk.perform(Operation::Write { file, offset, bytes }).unwrap();
+
+    log.store.fetch(ORDERS, 0..3, 100_000);
+    log.run_for(0);
+    let Some(Event::Fetched { records, lost, .. }) = log.events.pop() else { panic!("the fetch is not answered") };
+    assert_eq!((Vec::from_iter(records.iter().map(|record| record.seq)), lost), (vec![0, 2], 1));
 }
