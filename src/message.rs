@@ -172,8 +172,10 @@ impl Message {
             Some(value) => value.as_integer().map(|it| it as f64).or_else(|| value.as_text()?.trim().parse().ok()),
         };
         let millis = millis.filter(|millis| *millis <= limits::EXPIRY_MILLIS as f64).ok_or_else(|| {
-            let reason =
-                format!("invalid header '{DELAY_HEADER}': expected at most {} milliseconds", limits::EXPIRY_MILLIS);
+            let reason = format!(
+                "invalid header '{DELAY_HEADER}': expected a number of milliseconds up to {}",
+                limits::EXPIRY_MILLIS
+            );
             ReplyCode::PreconditionFailed.because(reason)
         })?;
         Ok((millis > 0.0).then_some(millis.ceil() as u64))
