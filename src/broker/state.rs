@@ -20,7 +20,8 @@ use crate::store::{Event, Store};
 
 /// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
 const EFFORT_PER_STEP: usize = 512;
-/// The steps that one connection gets in a turn, and for a while after a short read, whose sender may be in a hurry.
+/// The steps that one connection gets in a turn, and for a while after another has made a short read, and so may be in a
+/// hurry.
 const STEPS_PER_TURN: usize = 8;
 const STEPS_PER_HURRIED_TURN: usize = 2;
 const SHORT_READ_BYTES: usize = 1024;
@@ -70,7 +71,8 @@ pub struct Broker {
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
     next_tick: Millis,
-    hurries_until: Millis,
+    /// The slot that made the last short read, and until when the others give way to it.
+    hurry: (u32, Millis),
     /// What every connection is told once the broker stops.
     stops_because: Option<String>,
 }
@@ -91,7 +93,7 @@ impl Broker {
             inbox: Inbox::new(shards),
             spares: Vec::new(),
             next_tick: now,
-            hurries_until: now,
+            hurry: (0, now),
             stops_because: None,
         }
     }
@@ -144,7 +146,7 @@ impl Broker {
     pub fn receive(&mut self, slot: u32, bytes: Bytes) {
         if let Some(connection) = self.connections.activate(slot) {
             if bytes.len() < SHORT_READ_BYTES {
-                self.hurries_until = self.commons.now + HURRY_MILLIS;
+                self.hurry = (slot, self.commons.now + HURRY_MILLIS);
             }
             connection.receive(bytes, self.commons.now);
         }
@@ -243,10 +245,11 @@ impl Broker {
         }
         self.take_store_events();
         self.execute_own();
-        let steps = if self.commons.now < self.hurries_until { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN };
+        let (hurried, until) = self.hurry;
         let mut index = 0;
         while index < self.connections.active_count() {
-            for _ in 0..steps {
+            let gives_way = self.commons.now < until && self.connections.nth_active(index).id().slot != hurried;
+            for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
                 self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());
                 self.execute_own();
                 if !self.connections.nth_active(index).can_advance() {
