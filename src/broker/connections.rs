@@ -136,12 +136,14 @@ impl Connections {
             tend(slot, connection);
             self.consumers =
                 self.consumers + connection.consumers() - std::mem::replace(consumers, connection.consumers());
-            self.holdings.note(slot, connection.hold(), now);
-            connection.set_rationed(self.holdings.is_rationed(slot));
+
             if connection.is_gone() {
+                self.holdings.forget(slot, now);
                 self.table.remove(slot as usize);
                 return false;
             }
+            self.holdings.note(slot, connection.hold(), now);
+            connection.set_rationed(self.holdings.is_rationed(slot));
             *is_active = connection.can_advance() || connection.held_back_by().is_some();
             *is_active
         });

@@ -67,6 +67,8 @@ pub struct Holdings {
     total_bytes: usize,
     /// By slot, those that hold more than [`UNCOUNTED_BYTES`].
     holders: BTreeMap<u32, Holder>,
+    /// By slot, when a holder last finished all that it had begun.
+    finished_at: BTreeMap<u32, Millis>,
     turn: Option<Turn>,
     next_review: Millis,
     /// Those that were rationed and may not be any more.
@@ -77,12 +79,13 @@ impl Holdings {
     /// The budget has room for at least one body of the largest size.
     pub fn new(budget_bytes: usize, body_bytes: usize) -> Self {
         let turn_bytes = body_bytes + MARGIN_BYTES;
-        let (total_bytes, holders, turn, next_review, released) = Default::default();
+        let (total_bytes, holders, finished_at, turn, next_review, released) = Default::default();
         Self {
             budget_bytes: budget_bytes.max(turn_bytes),
             turn_bytes,
             total_bytes,
             holders,
+            finished_at,
             turn,
             next_review,
             released,
@@ -111,6 +114,11 @@ impl Holdings {
         self.turn.is_some_and(|turn| turn.slot == slot)
     }
 
+    /// One that has lately finished something is likely to do so again. It is served first, and closed last.
+    fn is_proven(&self, slot: u32, now: Millis) -> bool {
+        self.finished_at.get(&slot).is_some_and(|then| now <= then + HOLDING_MILLIS)
+    }
+
     pub fn next_released(&mut self) -> Option<u32> {
         self.released.pop()
     }
@@ -124,8 +132,9 @@ impl Holdings {
     pub fn note(&mut self, slot: u32, hold: Hold, now: Millis) {
         if hold.bytes > UNCOUNTED_BYTES {
             self.update(slot, hold, now);
-        } else {
+        } else if self.holders.contains_key(&slot) {
             self.forget(slot, now);
+            self.finished_at.insert(slot, now);
         }
     }
 
@@ -161,8 +170,9 @@ impl Holdings {
 
     /// It goes round in the order of the slots.
     fn pass_turn(&mut self, from: u32, now: Millis) {
-        let mut round = self.holders.range(from + 1..).chain(self.holders.range(..=from));
-        let next = round.find(|(_, holder)| holder.hold.needs_turn());
+        let round = self.holders.range(from + 1..).chain(self.holders.range(..=from));
+        let waiting = round.filter(|(_, holder)| holder.hold.needs_turn());
+        let next = waiting.min_by_key(|(slot, _)| !self.is_proven(**slot, now));
         self.turn = next.map(|(&slot, holder)| Turn { slot, first_bytes: holder.hold.bytes, reviewed_bytes: None });
         if let Some(Turn { slot, .. }) = self.turn {
             self.holders.entry(slot).and_modify(|holder| holder.excused_at = now);
@@ -201,7 +211,7 @@ impl Holdings {
         let suspects = self.holders.iter().filter(|(_, holder)| !holder.hold.is_throttled).map(|(&slot, holder)| {
             let is_overdue = !holder.is_excused(self.has_turn(slot)) && now > holder.excused_at + HOLDING_MILLIS;
             let burden = holder.hold.bytes as u64 * (now - holder.moved_at + 1);
-            ((holder.hold.needs_turn(), Reverse(burden)), slot, is_overdue)
+            ((self.is_proven(slot, now), holder.hold.needs_turn(), Reverse(burden)), slot, is_overdue)
         });
         let mut suspects = Vec::from_iter(suspects);
         suspects.sort_unstable();
@@ -275,6 +285,17 @@ mod tests {
         let mut holdings = holdings_of([stalled(1); 22]);
         holdings.note(21, stalled(5), 50);
         assert_eq!(holdings.review(50), [0]);
+    }
+
+    #[test]
+    fn one_who_has_just_finished_a_message_outlives_a_crowd_that_waits_and_goes_before_it() {
+        let mut holdings = holdings_of([sending(1); 22]);
+        [stalled(0), stalled(5)].into_iter().for_each(|hold| holdings.note(21, hold, 0));
+        let victims = holdings.review(0);
+        assert!(!victims.is_empty() && !victims.contains(&21), "{victims:?}");
+        holdings.note(21, sending(5), 0);
+        holdings.review(REVIEW_MILLIS);
+        assert!(!holdings.is_rationed(21));
     }
 
     #[test]

@@ -130,9 +130,7 @@ impl Connection {
     #[inline]
     pub fn hold(&self) -> Hold {
         let Self { session, channels, input, .. } = self;
-        if self.is_gone() {
-            return Hold::default();
-        }
+
         let (unsent_bytes, unparsed_bytes) = (session.output.len(), input.unread_bytes());
         let unfinished_bytes = input.partial_bytes() + session.unfinished_bodies.used_bytes();
         let bytes = unsent_bytes + unfinished_bytes + channels.set_aside_bytes() + session.transactions.used_bytes();
