@@ -31,7 +31,7 @@ pub struct Connections {
 impl Connections {
     pub fn new(holdings: Holdings) -> Self {
         let (table, active, consumers) = Default::default();
-        Self { table, active, holdings, consumers, share_bytes: limits::CONSUMER_CREDIT_BYTES }
+        Self { share_bytes: share_bytes(&holdings, consumers), table, active, holdings, consumers }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -130,6 +130,7 @@ impl Connections {
 
     /// Lets `tend` look after the socket of each active connection. Those that are gone are dropped afterwards.
     pub fn flush(&mut self, now: Millis, mut tend: impl FnMut(u32, &mut Connection)) {
+        let consumers_before = self.consumers;
         self.active.retain(|&slot| {
             let Entry { connection, is_active, consumers } = &mut self.table[slot as usize];
             connection.finish_turn();
@@ -147,11 +148,16 @@ impl Connections {
             *is_active = connection.can_advance() || connection.held_back_by().is_some();
             *is_active
         });
-        self.share_bytes = (self.holdings.budget_bytes() / 8 / (self.consumers + 1))
-            .clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES);
+        if self.consumers != consumers_before {
+            self.share_bytes = share_bytes(&self.holdings, self.consumers);
+        }
         while let Some(slot) = self.holdings.next_released() {
             let is_rationed = self.holdings.is_rationed(slot);
             self.activate(slot).into_iter().for_each(|connection| connection.set_rationed(is_rationed));
         }
     }
+}
+
+fn share_bytes(holdings: &Holdings, consumers: usize) -> usize {
+    (holdings.budget_bytes() / 8 / (consumers + 1)).clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES)
 }

@@ -83,7 +83,7 @@ impl Broker {
         let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
         let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
         recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered, &catalog));
-        let holdings = Holdings::new(memory_bytes / 4 * 3, settings.body_bytes as usize);
+        let holdings = Holdings::new(queues.storage.memory.lendable_bytes(), settings.body_bytes as usize);
         Self {
             shard,
             writer,

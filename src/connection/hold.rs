@@ -15,12 +15,18 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// Whether a rationed connection may have this much unparsed, or unsent, and still go on.
+    #[inline]
+    pub(super) fn is_little(bytes: usize) -> bool {
+        bytes <= UNCOUNTED_BYTES
+    }
+
     pub fn all_bytes(&self) -> usize {
         self.bytes + self.unparsed_bytes
     }
 
     /// Whether a rationed connection has more to parse than it may, and nothing else holds it up.
     pub fn needs_turn(&self) -> bool {
-        self.unparsed_bytes > UNCOUNTED_BYTES && self.unsent_bytes <= UNCOUNTED_BYTES && !self.is_throttled
+        !Self::is_little(self.unparsed_bytes) && Self::is_little(self.unsent_bytes) && !self.is_throttled
     }
 }

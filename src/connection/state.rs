@@ -156,7 +156,7 @@ impl Connection {
         let reason = format!("the broker is short of memory, and this connection holds {} bytes", self.hold().bytes);
         (self.input, self.input_is_garbled) = (Input::default(), true);
         self.channels.drop_set_aside(&mut self.session, context);
-        if self.phase.is_open() && self.session.output.len() <= limits::UNCOUNTED_BYTES {
+        if self.phase.is_open() && Hold::is_little(self.session.output.len()) {
             return self.fail(ReplyCode::ResourceError.because(reason).into(), context);
         }
         self.session.output.discard();
@@ -305,17 +305,19 @@ impl Connection {
     #[inline]
     fn may_work(&self) -> bool {
         let must_read_first =
-            self.session.ignores_replies() || self.is_rationed && self.session.output.len() > limits::UNCOUNTED_BYTES;
-        self.held_back_by().is_none() && !(self.phase.is_open() && must_read_first)
+            self.session.ignores_replies() || self.is_rationed && !Hold::is_little(self.session.output.len());
+        self.held_back_by().is_none() && !(must_read_first && self.phase.is_open())
     }
 
-    #[inline]
     fn may_parse(&self) -> bool {
-        self.phase.takes_frames()
-            && !self.mobility.is_leaving()
-            && !(self.is_rationed && self.input.unread_bytes() > limits::UNCOUNTED_BYTES)
-            && self.may_work()
-            && !self.channels.has_too_much_set_aside()
+        let awaits_turn = self.is_rationed && !Hold::is_little(self.input.unread_bytes());
+        !awaits_turn && !self.mobility.is_leaving() && self.may_go_on_parsing()
+    }
+
+    /// That part of [`Connection::may_parse`] which a frame can change.
+    #[inline]
+    fn may_go_on_parsing(&self) -> bool {
+        self.phase.takes_frames() && self.may_work() && !self.channels.has_too_much_set_aside()
     }
 
     fn parse(&mut self, until: usize, context: &mut Context<'_>) -> Result<(), DecodeError> {
@@ -351,7 +353,7 @@ impl Connection {
             }
             at += self.take_frames(frame, &run, at, context);
             context.outbox.charge(1);
-            if !self.may_parse() || context.outbox.effort() >= until {
+            if context.outbox.effort() >= until || !self.may_go_on_parsing() {
                 self.input.give_back(run, at);
                 return Ok(());
             }

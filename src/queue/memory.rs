@@ -34,9 +34,14 @@ impl Memory {
         self.resident_bytes
     }
 
+    /// The part of the budget that connections may use.
+    pub(crate) fn lendable_bytes(&self) -> usize {
+        self.budget_bytes / 4 * 3
+    }
+
     /// Messages are paged out to make room for what connections hold.
     pub fn lend(&mut self, bytes: usize) {
-        self.lent_bytes = bytes.min(self.budget_bytes / 4 * 3);
+        self.lent_bytes = bytes.min(self.lendable_bytes());
     }
 
     pub fn is_empty(&self) -> bool {

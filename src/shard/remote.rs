@@ -62,10 +62,14 @@ impl Remote {
         self.order(shard, Order::Operate(Box::new(step)));
     }
 
+    pub(super) fn doorbell(&self, shard: ShardId) -> &Doorbell {
+        &self.doorbells[shard.index()]
+    }
+
     pub(super) fn order(&self, shard: ShardId, order: Order) {
         // A shard that has stopped needs no orders.
         let _ = self.orders[shard.index()].send(order);
-        self.doorbells[shard.index()].ring();
+        self.doorbell(shard).ring();
     }
 
     pub(super) fn order_all(&self, order: impl Fn() -> Order) {

@@ -1,7 +1,6 @@
 //! Starts and stops the shards.
 
 use std::path::PathBuf;
-
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, panic};
@@ -132,13 +131,11 @@ fn start_shards(
     let cores = core_affinity::get_core_ids().unwrap_or_default();
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
-    let (remote, residents, mut executors) =
-        (Remote::new(senders, doorbells.clone()), Residents::default(), Vec::new());
+    let (remote, residents, mut executors) = (Remote::new(senders, doorbells), Residents::default(), Vec::new());
     for (((id, links), inheritance), orders) in ShardId::all(count).zip(mesh(count)).zip(inheritances).zip(receivers) {
         let wiring = Wiring {
             id,
             links,
-            doorbells: doorbells.clone(),
             orders,
             remote: remote.clone(),
             residents: residents.clone(),

@@ -4,12 +4,11 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use super::clock::Clock;
 use super::disk::DiskDriver;
-use super::doorbell::Doorbell;
 use super::lull::Lull;
 use super::mesh::Link;
 use super::remote::{Arrival, Remote};
@@ -37,7 +36,6 @@ pub enum Order {
 pub struct Wiring {
     pub id: ShardId,
     pub links: Vec<(ShardId, Link<Batch>)>,
-    pub doorbells: Arc<[Doorbell]>,
     pub orders: mpsc::Receiver<Order>,
     pub remote: Remote,
     pub residents: Residents,
@@ -63,7 +61,7 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
-        let uring = Uring::new(&wiring.doorbells[wiring.id.index()])?;
+        let uring = Uring::new(wiring.remote.doorbell(wiring.id))?;
         // This is only for speed, and the kernel refuses it if the process has lost one of those cores meanwhile.
         if !wiring.spare_cores.is_empty()
             && let Err(error) = uring.confine_workers(&wiring.spare_cores)
@@ -154,7 +152,7 @@ impl Shard {
     fn receive_batches(&mut self) {
         for (shard, link) in &mut self.wiring.links {
             if self.broker.wants_batch(*shard) && link.receive(|batch| self.broker.accept_batch(*shard, batch)) {
-                self.wiring.doorbells[shard.index()].ring();
+                self.wiring.remote.doorbell(*shard).ring();
             }
         }
     }
@@ -162,7 +160,7 @@ impl Shard {
     fn send_batches(&mut self) {
         for (shard, link) in &mut self.wiring.links {
             if link.send(self.broker.take_batch(*shard)) {
-                self.wiring.doorbells[shard.index()].ring();
+                self.wiring.remote.doorbell(*shard).ring();
             }
             self.broker.set_backed_up(*shard, link.is_backed_up());
         }
@@ -174,7 +172,7 @@ impl Shard {
         if timeout == Some(Duration::ZERO) || self.sockets.has_starved() {
             return self.uring.enter(Some(Duration::ZERO));
         }
-        let doorbell = &self.wiring.doorbells[self.wiring.id.index()];
+        let doorbell = self.wiring.remote.doorbell(self.wiring.id);
         doorbell.announce_sleep();
         self.next_order = self.wiring.orders.try_recv().ok();
         let has_work = |(shard, link): &(_, Link<_>)| {
