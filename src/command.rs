@@ -13,7 +13,7 @@ use crate::id::{ChannelId, QueueHandle, QueueId, ShardId};
 use crate::message::Message;
 use crate::protocol::Refusal;
 
-/// Its tag is a whole word, because copying a command that begins at an odd byte stalls the processor.
+/// Its tag is a whole word, like those of the enums within it, because copying a command that begins at an odd byte stalls the processor.
 #[derive(Debug)]
 #[repr(u64)]
 pub enum Command {
@@ -56,6 +56,7 @@ impl<T> fmt::Debug for Callback<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Sender {
     Channel(ChannelId),
     /// A queue that passes a message on. One that `insists` will offer a refused message again.
@@ -101,6 +102,7 @@ pub struct SubscriptionKey(pub u32);
 pub struct Receipt(pub u32);
 
 #[derive(Debug)]
+#[repr(u64)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
     /// A message that was given up, and that no client has seen.
@@ -169,6 +171,7 @@ pub struct Subscription {
 }
 
 #[derive(Debug)]
+#[repr(u64)]
 pub enum ToChannel {
     Deliver {
         to: SubscriptionKey,
@@ -309,17 +312,28 @@ impl Outbox {
     }
 
     /// Sends a message once to each shard that has some of `queues`, which are sorted, and tells `sent` of each.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
+        &mut self,
+        message: Message,
+        queues: &[QueueHandle],
+        ticket: Ticket,
+        mut sent: impl FnMut(ShardId, &Self),
+    ) {
+        let &[only] = queues else { return self.fan_out(message, queues, ticket, sent) };
+        self.send(only.shard, Command::Publish { queue: only.id, message, ticket });
+        sent(only.shard, self);
+    }
+
+    #[inline(never)]
+    fn fan_out(
         &mut self,
         mut message: Message,
         queues: &[QueueHandle],
         ticket: Ticket,
         mut sent: impl FnMut(ShardId, &Self),
     ) {
-        if queues.len() > 1 {
-            message.fan_out();
-        }
+        message.fan_out();
         let mut send_last = |queue: QueueHandle, message, outbox: &mut Self| {
             outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });
             sent(queue.shard, outbox);

@@ -28,6 +28,8 @@ const NAMES_SENDER: u16 = 1 << 3;
 const BORROWED: u16 = 1 << 4;
 const FANNED_OUT: u16 = 1 << 5;
 const EXPIRES: u16 = 1 << 6;
+/// Between its properties and its body lie the end of a header frame and the head of a body frame.
+const FRAMED: u16 = 1 << 7;
 /// Dead-lettering has given it a new routing key, so its `CC` header no longer routes.
 const CC_IS_SPENT: u16 = 1 << 14;
 const HAS_DIED: u16 = 1 << 15;
@@ -59,27 +61,25 @@ impl Message {
         Self::checked(bytes, properties, body_at, BORROWED)
     }
 
-    #[inline]
-    fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, mut flags: u16) -> Result<Self, Refusal> {
-        let properties = Properties::decode(&bytes[span.clone()])?;
-        if properties.delivery_mode == Some(2) {
-            flags |= PERSISTENT;
-        }
-        if properties.user_id.is_some() || properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
-            flags |= NAMES_SENDER;
-        }
-        if let Some(expiration) = properties.expiration {
-            parse_expiration(expiration)?;
-            flags |= EXPIRES;
-        }
-        if let Some(headers) = properties.headers {
-            flags |= copy_flags(headers)?;
-            if flags & CC_IS_SPENT != 0 {
-                flags &= !HAS_CC;
-            }
-        }
+    /// The same for one whose content came as a header frame and one body frame.
+    #[inline(always)]
+    pub(crate) fn in_frames(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
+        Self::checked(
+            bytes,
+            properties.clone(),
+            body_at,
+            if body_at > properties.end { BORROWED | FRAMED } else { BORROWED },
+        )
+    }
+
+    #[inline(always)]
+    fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, flags: u16) -> Result<Self, Refusal> {
+        let (flags, priority) = match bytes[span.clone()] {
+            [0, 0] => (flags, 0),
+            [0x10, 0, delivery_mode] => (if delivery_mode == 2 { flags | PERSISTENT } else { flags }, 0),
+            _ => inspect(&bytes[span.clone()], flags).map_err(|refusal| *refusal)?,
+        };
         let (properties_at, properties_end) = (span.start as u16, span.end as u32);
-        let priority = properties.priority.unwrap_or(0);
         Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority })
     }
 
@@ -114,6 +114,12 @@ impl Message {
     #[inline]
     pub fn body(&self) -> &[u8] {
         &self.bytes[self.body_at as usize..]
+    }
+
+    /// Properties and body with the framing between them, if they can go to a consumer as they came.
+    #[inline]
+    pub(crate) fn framed_content(&self) -> Option<&[u8]> {
+        (self.flags & (FRAMED | HAS_BCC) == FRAMED).then(|| &self.bytes[self.properties_at.into()..])
     }
 
     pub fn shared_body(&self) -> Bytes {
@@ -265,6 +271,28 @@ impl Message {
     pub fn is_borrowed(&self) -> bool {
         self.flags & BORROWED != 0
     }
+}
+
+/// Adds to `flags` what the properties tell, and finds the priority. The box keeps the result in registers.
+fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>> {
+    let properties = Properties::decode(properties).map_err(Refusal::from)?;
+    if properties.delivery_mode == Some(2) {
+        flags |= PERSISTENT;
+    }
+    if properties.user_id.is_some() || properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
+        flags |= NAMES_SENDER;
+    }
+    if let Some(expiration) = properties.expiration {
+        parse_expiration(expiration)?;
+        flags |= EXPIRES;
+    }
+    if let Some(headers) = properties.headers {
+        flags |= copy_flags(headers)?;
+        if flags & CC_IS_SPENT != 0 {
+            flags &= !HAS_CC;
+        }
+    }
+    Ok((flags, properties.priority.unwrap_or(0)))
 }
 
 fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {

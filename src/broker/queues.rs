@@ -238,7 +238,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn confirm(&mut self, ticket: Ticket, verdict: &Verdict, outbox: &mut Outbox) {
         let Some(number) = ticket.number else { return };
         let (shard, reply) = match ticket.sender {

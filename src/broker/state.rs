@@ -296,6 +296,7 @@ impl Broker {
         }
     }
 
+    #[inline(never)]
     fn execute_all(&mut self, mut commands: Vec<Command>) {
         for command in commands.drain(..) {
             self.execute(command);
@@ -306,7 +307,7 @@ impl Broker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute(&mut self, command: Command) {
         let outbox = &mut self.commons.outbox;
         match command {
@@ -327,6 +328,7 @@ impl Broker {
         }
     }
 
+    #[inline(never)]
     fn execute_catalog(&mut self, command: CatalogCommand) {
         let outbox = &mut self.commons.outbox;
         match (command, &mut self.writer) {

@@ -34,7 +34,7 @@ impl Throttle {
         !self.disk_is_short && storage.store.unwritten_bytes() < storage.store.unwritten_limit_bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     fn pressure(
         &self,
         is_stored: bool,
@@ -56,7 +56,7 @@ impl Throttle {
         self.pressure(true, usize::MAX, || has_backlog, storage).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn published(
         &mut self,
         by: ChannelId,
@@ -67,11 +67,16 @@ impl Throttle {
         outbox: &mut Outbox,
     ) {
         if let Some(pressure) = self.pressure(is_stored, storage.store.unwritten_limit_bytes(), has_backlog, storage) {
-            self.throttled.entry(by).or_insert_with(|| {
-                outbox.to_channel(by, ToChannel::Throttle(self.shard, Some(pressure)));
-                Throttled { pressure, queue, is_stored }
-            });
+            self.hold(by, Throttled { pressure, queue, is_stored }, outbox);
         }
+    }
+
+    #[cold]
+    fn hold(&mut self, channel: ChannelId, why: Throttled, outbox: &mut Outbox) {
+        self.throttled.entry(channel).or_insert_with(|| {
+            outbox.to_channel(channel, ToChannel::Throttle(self.shard, Some(why.pressure)));
+            why
+        });
     }
 
     /// Lets go of those whose reason has passed. The log must have caught up by half.

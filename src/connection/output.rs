@@ -12,6 +12,7 @@ use crate::protocol::{FrameKind, Method, frame};
 
 /// From this size on, a slice of its own in a vectored write is cheaper than a copy.
 const UNCOPIED_BODY_BYTES: usize = 4096;
+const SURELY_ONE_FRAME_BYTES: usize = limits::FRAME_MIN_BYTES as usize - frame::OVERHEAD_BYTES;
 
 #[derive(Debug)]
 pub struct Output {
@@ -137,7 +138,12 @@ impl Output {
     #[inline(always)]
     pub(super) fn message(&mut self, channel: u16, method: &Method<'_>, message: &Message) {
         frame::put_method(&mut self.buffer, channel, method);
-        self.content(channel, message);
+        match (message.framed_content(), message.body().len()) {
+            (Some(framed), size @ ..=SURELY_ONE_FRAME_BYTES) => {
+                frame::put_framed_content(&mut self.buffer, channel, size, framed)
+            }
+            _ => self.content(channel, message),
+        }
     }
 
     fn content(&mut self, channel: u16, message: &Message) {

@@ -377,7 +377,7 @@ impl Connection {
     }
 
     /// Handles `frame`, which lies at `at`, or the whole publish that it starts. Returns how many bytes that was.
-    #[inline]
+    #[inline(always)]
     fn take_frames(&mut self, frame: Frame<'_>, run: &Bytes, at: usize, context: &mut Context<'_>) -> usize {
         let (mut size, session) = (frame.size(), &mut self.session);
         let result = match self.phase {
@@ -398,6 +398,7 @@ impl Connection {
         size
     }
 
+    #[inline(never)]
     fn take_control_frame(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), Fault> {
         let method = match (frame.kind, frame.channel) {
             (FrameKind::Heartbeat, 0) => return Ok(()),

@@ -26,7 +26,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The size of the frame that `input` starts with, once its head has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn announced_size(input: &[u8], frame_max: u32) -> Result<Option<usize>, DecodeError> {
         let Some(&[_, _, _, a, b, c, d]) = input.first_chunk::<HEAD_BYTES>() else { return Ok(None) };
         let payload = u32::from_be_bytes([a, b, c, d]);
@@ -41,7 +41,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The frame that `input` starts with, or `None` while a part of it is missing.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, DecodeError> {
         let Some(size) = Self::announced_size(input, frame_max)? else { return Ok(None) };
         let Some([kind, high, low, _, _, _, _, payload @ .., end]) = input.get(..size) else { return Ok(None) };
@@ -85,7 +85,7 @@ impl<'a> ContentHeader<'a> {
     /// The class, the unused weight and the body's size.
     pub const FIXED_BYTES: usize = 12;
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(payload);
         let (class_id, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
@@ -93,7 +93,7 @@ impl<'a> ContentHeader<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_head(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload_size: usize) {
     let ([high, low], [a, b, c, d]) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
     out.extend_from_slice(&[kind as u8, high, low, a, b, c, d]);
@@ -112,11 +112,26 @@ pub fn put_method(out: &mut Vec<u8>, channel: u16, method: &Method<'_>) {
 /// The header frame for `properties`, which are already encoded.
 #[inline]
 pub fn put_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties: &[u8]) {
-    put_head(out, FrameKind::Header, channel, ContentHeader::FIXED_BYTES + properties.len());
-    out.u32(u32::from(BASIC_CLASS) << 16);
-    out.u64(body_size as u64);
+    begin_header(out, channel, body_size, properties.len());
     out.extend_from_slice(properties);
     out.push(END);
+}
+
+/// A header frame and one body frame, from all that lay between a publisher's properties and the end of its body.
+#[inline(always)]
+pub(crate) fn put_framed_content(out: &mut Vec<u8>, channel: u16, body_size: usize, framed: &[u8]) {
+    begin_header(out, channel, body_size, framed.len() - body_size - OVERHEAD_BYTES);
+    out.extend_from_slice(framed);
+    let channel_at = out.len() - body_size - HEAD_BYTES + 1;
+    out[channel_at..channel_at + 2].copy_from_slice(&channel.to_be_bytes());
+    out.push(END);
+}
+
+#[inline(always)]
+fn begin_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties_size: usize) {
+    put_head(out, FrameKind::Header, channel, ContentHeader::FIXED_BYTES + properties_size);
+    out.u32(u32::from(BASIC_CLASS) << 16);
+    out.u64(body_size as u64);
 }
 
 /// As many body frames as `frame_max` makes necessary, and none for an empty body.

@@ -64,7 +64,7 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             #[inline(always)]
- pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+            pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
                 let mut reader = FieldReader::new(bytes);
                 let flags = reader.u16()?;
                 if flags & !($(1 << $bit)|*) != 0 {

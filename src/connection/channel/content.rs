@@ -36,11 +36,7 @@ impl<'a> WholePublish<'a> {
         // The second bit would be `immediate`.
         let &[bits @ (0 | 1)] = fields.rest() else { return None };
         let mandatory = bits == 1;
-        let frame_at = |offset: usize, kind| {
-            let frame = Frame::parse(&run[at + offset..], frame_max).ok()??;
-            (frame.kind == kind && frame.channel == first.channel).then_some(frame)
-        };
-        let second = frame_at(first.size(), FrameKind::Header)?;
+        let second = frame_of(&run[at + first.size()..], FrameKind::Header, first.channel, frame_max)?;
         let header = ContentHeader::decode(second.payload)
             .ok()
             .filter(|header| header.class_id == BASIC_CLASS && header.body_size <= max_body_bytes)?;
@@ -48,7 +44,8 @@ impl<'a> WholePublish<'a> {
         let properties_end = size - 1 - EXCHANGE_AT;
         let mut body = properties_end..properties_end;
         if header.body_size > 0 {
-            let third = frame_at(size, FrameKind::Body).filter(|it| it.payload.len() as u64 == header.body_size)?;
+            let third = frame_of(&run[at + size..], FrameKind::Body, first.channel, frame_max)
+                .filter(|it| it.payload.len() as u64 == header.body_size)?;
             size += third.size();
             body = size - 1 - EXCHANGE_AT - third.payload.len()..size - 1 - EXCHANGE_AT;
         }
@@ -64,16 +61,21 @@ impl<'a> WholePublish<'a> {
         self.channel
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Result<Message, Refusal> {
         let start = self.span.start + EXCHANGE_AT;
-        Message::in_place(self.run.slice(start..start + self.body.end), self.properties.clone(), self.body.start)
+        Message::in_frames(self.run.slice(start..start + self.body.end), self.properties.clone(), self.body.start)
     }
 
     pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
         let mut rest = &self.run[self.span.clone()];
         std::iter::from_fn(move || Frame::parse(rest, u32::MAX).ok()?.inspect(|frame| rest = &rest[frame.size()..]))
     }
+}
+
+#[inline(always)]
+fn frame_of(bytes: &[u8], kind: FrameKind, channel: u16, frame_max: u32) -> Option<Frame<'_>> {
+    Frame::parse(bytes, frame_max).ok()?.filter(|frame| frame.kind == kind && frame.channel == channel)
 }
 
 /// A publish whose content has not all arrived.

@@ -22,26 +22,36 @@ pub struct Route {
 }
 
 impl Route {
-    #[inline]
+    #[inline(always)]
     pub fn find(
         &mut self,
         message: &Message,
         session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<&[QueueHandle], Refusal> {
-        let (address, version) = (message.address_bytes(), Some(context.catalog.version()));
-        if self.catalog_version != version || self.address != address || message.has_more_keys() {
-            self.catalog_version = None;
-            let topology = session.topology(context.catalog)?;
-            session.rights.check_publish(message, topology)?;
-            self.exchange.follow(topology.route_published(message, &mut self.targets)?);
-            self.catalog_version = version.filter(|_| !self.targets.depend_on_headers());
-            address.clone_into(&mut self.address);
-            context.outbox.charge(self.targets.effort());
+        let is_current = self.catalog_version == Some(context.catalog.version());
+        if !is_current || self.address != message.address_bytes() || message.has_more_keys() {
+            self.find_anew(message, session, context)?;
         }
         self.exchange.count(Stat::Publish, 1);
         self.exchange.count(Stat::Route, self.targets.queues().len() as u64);
         Ok(self.targets.queues())
+    }
+
+    fn find_anew(
+        &mut self,
+        message: &Message,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        self.catalog_version = None;
+        let topology = session.topology(context.catalog)?;
+        session.rights.check_publish(message, topology)?;
+        self.exchange.follow(topology.route_published(message, &mut self.targets)?);
+        self.catalog_version = Some(context.catalog.version()).filter(|_| !self.targets.depend_on_headers());
+        message.address_bytes().clone_into(&mut self.address);
+        context.outbox.charge(self.targets.effort());
+        Ok(())
     }
 }
 
@@ -85,7 +95,7 @@ impl Publisher {
         Self { channel, confirms: None, news: News::None, reach: Reach::default(), meter }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         message: Message,

@@ -117,7 +117,10 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Fault> {
         self.current = MethodId::PUBLISH;
-        let result = publish.message().and_then(|message| self.publish(message, publish.mandatory, session, context));
+        let result = match publish.message() {
+            Ok(message) => self.publish(message, publish.mandatory, session, context),
+            Err(refusal) => Err(refusal),
+        };
         result.or_else(|refusal| self.fail(refusal, session, context))
     }
 
@@ -259,7 +262,7 @@ impl Channel {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(
         &mut self,
         mut message: Message,
@@ -312,6 +315,7 @@ impl Channel {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_answer(&mut self, answer: Answer, session: &mut Session, context: &mut Context<'_>) -> Result<(), Refusal> {
         match std::mem::replace(&mut self.phase, Phase::Ready) {
             Phase::OnErrand(errand) => return self.run(session, context, |runner| runner.finish(errand, answer)),
