@@ -8,8 +8,11 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
 use crate::catalog::{Change, Outcome};
-use crate::id::{ChannelId, QueueHandle, QueueId, ShardId};
+use crate::id::{ChannelId, Millis, NodeId, QueueHandle, QueueId, ShardId};
 use crate::message::Message;
 use crate::protocol::Refusal;
 
@@ -34,6 +37,18 @@ pub enum Command {
     Catalog(CatalogCommand),
     /// From a shard to itself, once the log is safe.
     Call(Callback<()>),
+    Cluster(ClusterCommand),
+}
+
+/// What the shards of one node of a cluster say to one another.
+#[derive(Debug)]
+pub enum ClusterCommand {
+    /// From another node, about a queue of this shard.
+    Letter(NodeId, QueueId, Bytes),
+    /// The node may route until this time.
+    Lease(Millis),
+    /// The node has had no lease for so long that the others have given it up.
+    CutOff,
 }
 
 /// The way back to the management API. It never leaves the process.
@@ -66,6 +81,30 @@ pub enum Sender {
     },
     /// It keeps what is refused.
     Operator,
+    /// One of those, by way of a proxy. It is answered as a channel is.
+    Guest(ChannelId, Role),
+}
+
+/// What a queue must know of the sender behind a proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Plain,
+    Insisting,
+    /// The queue itself, which insists.
+    Own,
+    Operator,
+}
+
+impl Sender {
+    pub fn role_towards(self, queue: QueueId) -> Role {
+        match self {
+            Self::Channel(_) | Self::Queue { insists: false, .. } => Role::Plain,
+            Self::Queue { handle, .. } if handle.id == queue => Role::Own,
+            Self::Queue { .. } => Role::Insisting,
+            Self::Operator => Role::Operator,
+            Self::Guest(_, role) => role,
+        }
+    }
 }
 
 /// Who has published.
@@ -79,7 +118,12 @@ pub struct Ticket {
 impl Ticket {
     /// Whether the sender still has a message that is refused.
     pub fn keeps_refused(&self) -> bool {
-        matches!(self.sender, Sender::Operator | Sender::Queue { insists: true, .. })
+        match self.sender {
+            Sender::Channel(_) => false,
+            Sender::Queue { insists, .. } => insists,
+            Sender::Operator => true,
+            Sender::Guest(_, role) => role != Role::Plain,
+        }
     }
 
     /// The queue that wants to hear of each refusal, and the message's number there.
@@ -90,18 +134,18 @@ impl Ticket {
 }
 
 /// A consumer's place in its queue's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConsumerKey(pub u32);
 
 /// A consumer's place in its channel's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubscriptionKey(pub u32);
 
 /// An unacked message's place in its queue's table. The channel that got it gives it back exactly once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt(pub u32);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[repr(u64)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
@@ -130,9 +174,27 @@ pub enum ToQueue {
     },
     /// The queues of one shard are done with a message that this one has passed on.
     Answered(NonZeroU64),
+    /// That shard will answer this many more times, because its queues are on other nodes.
+    MoreAnswers(NonZeroU64, u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl ToQueue {
+    /// Whether it is about a message that the queue has passed on, and so for the queue on this node.
+    pub(crate) fn is_for_courier(&self) -> bool {
+        matches!(self, Self::Refused { .. } | Self::Answered(_) | Self::MoreAnswers(..))
+    }
+
+    /// The consumer in whose name it is sent, if it needs no answer.
+    pub(crate) fn consumer_mut(&mut self) -> Option<&mut ConsumerKey> {
+        match self {
+            Self::Credit(key, _) | Self::MustBorrow(key, _) | Self::Deny(key) | Self::Pause(key) => Some(key),
+            Self::Lend { consumer, .. } => Some(consumer),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Settlement {
     Ack,
     /// A message that needs no ack has been handed to the socket.
@@ -148,7 +210,7 @@ pub enum Settlement {
 }
 
 /// What a channel waits for an [`Answer`] to.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Request {
     Count,
     Get { no_ack: bool },
@@ -158,7 +220,7 @@ pub enum Request {
     Delete { if_unused: bool, if_empty: bool },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     pub key: SubscriptionKey,
     pub no_ack: bool,
@@ -170,7 +232,7 @@ pub struct Subscription {
     pub must_borrow: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[repr(u64)]
 pub enum ToChannel {
     Deliver {
@@ -191,10 +253,12 @@ pub enum ToChannel {
     /// A shard asks the channel's connection to stop publishing, or lets it go on.
     Throttle(ShardId, Option<Pressure>),
     Answer(Answer),
+    /// A shard will confirm a publish this many more times, because its queues are on other nodes.
+    MoreConfirms(NonZeroU64, u32),
 }
 
 /// Why publishers must wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pressure {
     /// The log is behind, as it often is for a moment.
     Writing,
@@ -213,7 +277,7 @@ impl Pressure {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub message: Message,
     pub custody: Custody,
@@ -221,7 +285,7 @@ pub struct Delivery {
 }
 
 /// What a queue keeps of a message that it sends out.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Custody {
     Kept(Receipt),
     /// Nothing, because it needs no ack and is in no log. If it finds its consumer gone, it is sent back whole.
@@ -237,7 +301,7 @@ impl Custody {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     Changed(Outcome),
@@ -278,6 +342,17 @@ pub enum Proposer {
     Operator(Callback<Answer>),
 }
 
+impl Proposer {
+    pub(crate) fn answer(self, answer: Answer, outbox: &mut Outbox) {
+        match self {
+            Self::Channel(channel) => outbox.answer(channel, answer),
+            Self::Queue(shard, Some(last)) => outbox.send(shard, Command::Catalog(CatalogCommand::Relay(last.into()))),
+            Self::Queue(_, None) => {}
+            Self::Operator(callback) => callback.call(answer),
+        }
+    }
+}
+
 /// The commands that a shard has yet to send, to itself too.
 #[derive(Debug)]
 pub struct Outbox {
@@ -288,11 +363,16 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(shards: usize) -> Self {
-        Self { per_shard: (0..shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], effort: 0 }
+        Self { per_shard: (0..=shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], effort: 0 }
     }
 
     pub fn shards(&self) -> usize {
-        self.per_shard.len()
+        self.backed_up.len()
+    }
+
+    /// The shard that a queue's guests, the channels behind proxies, seem to be on. Their commands stay on this one.
+    pub fn gate(&self) -> ShardId {
+        ShardId(self.shards() as u16)
     }
 
     #[inline(always)]

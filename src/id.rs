@@ -7,12 +7,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::{fmt, ops};
 
+use serde::{Deserialize, Serialize};
+
 /// Milliseconds since 1970, on a clock that never jumps while the broker runs.
 pub type Millis = u64;
 
 pub const NEVER: Millis = u64::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ShardId(pub u16);
 
 impl ShardId {
@@ -28,17 +30,39 @@ impl ShardId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId(pub u64);
 
+/// A member of a cluster. A node that comes back without its disk gets a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u16);
+
+/// A member of a Raft group. A node that leaves a group and joins it again does so under another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ReplicaId(pub u64);
+
+impl ReplicaId {
+    pub fn new(node: NodeId, generation: u64) -> Self {
+        Self(generation << 16 | u64::from(node.0))
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId(self.0 as u16)
+    }
+
+    pub fn generation(self) -> u64 {
+        self.0 >> 16
+    }
+}
+
 /// A queue and where it lives. Sorting these groups them by shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueHandle {
     pub shard: ShardId,
     pub id: QueueId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConnectionId {
     pub shard: ShardId,
     /// The place in the shard's table of connections, which later connections reuse.
@@ -53,7 +77,7 @@ impl ConnectionId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ChannelId {
     pub shard: ShardId,
     /// The slot of the channel's connection.
@@ -104,9 +128,15 @@ impl Hash for Name {
     }
 }
 
-impl serde::Serialize for Name {
+impl Serialize for Name {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.serialize_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Deserialize::deserialize(input).map(Self)
     }
 }
 

@@ -6,9 +6,11 @@
 pub mod broker;
 pub mod catalog;
 pub mod cli;
+pub mod cluster;
 pub mod command;
 pub mod config;
 pub mod connection;
+mod copies;
 pub mod id;
 pub mod limits;
 pub mod logging;

@@ -74,3 +74,19 @@ pub const REQUEST_HEAD_MILLIS: u64 = 30_000;
 pub const TRANSFER_MILLIS: u64 = 120_000;
 /// The lines that wait for one output of the log. More are dropped.
 pub const LOG_LINES: usize = 4096;
+/// The nodes of a cluster.
+pub const NODES: usize = 64;
+/// The connections to the cluster's port that have yet to prove the secret. More wait to be accepted.
+pub const CLUSTER_HANDSHAKES: usize = 128;
+/// The replicas of a quorum queue that does not say how many it wants, and of a delayed exchange.
+pub const REPLICAS: usize = 3;
+/// A node that has been silent for this long counts as down.
+pub const SILENCE_MILLIS: u64 = 1200;
+/// How long a node may route without word from the catalog's leader, and how much later it closes its connections.
+pub const LEASE_MILLIS: u64 = 3000;
+pub const CUT_OFF_MILLIS: u64 = 4000;
+/// How long publishes and requests wait for a replicated queue to have a leader.
+pub const LEADERLESS_MILLIS: u64 = 10_000;
+/// The unconfirmed publishes that a shard has under way to one queue, and to all, before it throttles their senders.
+pub const FORWARDED_BYTES: usize = 8 << 20;
+pub const ALL_FORWARDED_BYTES: usize = 32 << 20;

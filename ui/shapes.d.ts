@@ -10,18 +10,27 @@ type Backlog = { messages?: number; messages_ready?: number; messages_unacknowle
 
 interface Overview {
   cluster_name: string;
+  node: string;
   springhare_version: string;
   rabbitmq_version: string;
   message_stats?: Rates;
   queue_totals: Backlog;
   object_totals: Record<"connections" | "channels" | "exchanges" | "queues" | "consumers", number>;
   exchange_types: { name: string }[];
-  listeners?: { protocol: string; ip_address: string; port: number }[];
+  listeners?: { node: string; protocol: string; ip_address: string; port: number }[];
   shards?: { id: number; load: number; message_bytes: number }[];
   latency?: { queue_ms: Quantiles; sync_ms: Quantiles };
 }
 
 interface BrokerNode {
+  name: string;
+  running: boolean;
+  being_drained: boolean;
+  has_lease?: boolean;
+  leads_catalog?: boolean;
+  queue_leaders?: number;
+  queue_replicas?: number;
+  replication_lag?: number;
   uptime: number;
   mem_used: number;
   mem_limit: number;
@@ -30,7 +39,12 @@ interface BrokerNode {
   disk_free_alarm: boolean;
 }
 
+type Replica = { node: string; state: string; membership: string; lag: number };
+
 interface Queue extends Named, Backlog {
+  state: string;
+  node: string;
+  replicas?: Replica[];
   type: string;
   durable: boolean;
   exclusive: boolean;

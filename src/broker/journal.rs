@@ -62,7 +62,7 @@ impl Journal {
                     self.adopt(definition, seq);
                     logged = true;
                 }
-                Effect::Added(_) => {}
+                Effect::Added(_) | Effect::Regrouped(_) => {}
                 Effect::Removed(definition) => {
                     logged |= self.seqs.remove(&definition).inspect(|seq| Self::erase(*seq, store)).is_some();
                 }

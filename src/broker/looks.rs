@@ -22,7 +22,7 @@ impl Looks {
         show: Callback<Vec<Entry>>,
         storage: &mut Storage,
     ) {
-        match queue.survey().look(queue.id(), strand, skip, count, storage) {
+        match queue.survey().look(queue.owner(), strand, skip, count, storage) {
             Sight::Here(entries) => show.call(entries),
             Sight::InLog(lane, seqs) => self.0.push(Look { awaits: (queue.id(), lane, seqs.start), strand, show }),
         }

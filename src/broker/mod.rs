@@ -10,6 +10,7 @@ mod holdings;
 mod inbox;
 mod journal;
 mod looks;
+mod membership;
 mod operator;
 mod pager;
 mod queues;
@@ -19,6 +20,7 @@ mod throttle;
 mod writer;
 
 pub use inbox::Batch;
+pub use membership::recover_member;
 pub use operator::{Operator, Part, ShardFacts};
 pub use recovery::{Inheritance, RecoveryError, recover};
 pub use state::{Broker, Setup};

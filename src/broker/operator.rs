@@ -1,7 +1,10 @@
 //! What the management API can ask of a shard. Each call is a bounded step between two turns.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use super::state::Broker;
 use crate::catalog::{Catalog, Change, LOG_EXCHANGE, Targets};
+use crate::cluster::{GroupFacts, Standing};
 use crate::command::{Answer, Callback, Command, Proposer, Sender, Ticket};
 use crate::connection::ConnectionFacts;
 use crate::id::{ConnectionId, QueueId};
@@ -20,6 +23,18 @@ pub struct ShardFacts {
     pub message_bytes: usize,
     pub memory_alarm: bool,
     pub disk_alarm: bool,
+}
+
+/// Tells them when the last has come.
+struct Verdicts {
+    taken: Vec<bool>,
+    tell: Option<Callback<Vec<bool>>>,
+}
+
+impl Drop for Verdicts {
+    fn drop(&mut self) {
+        self.tell.take().into_iter().for_each(|tell| tell.call(std::mem::take(&mut self.taken)));
+    }
 }
 
 pub struct Operator<'a>(pub(super) &'a mut Broker);
@@ -53,7 +68,27 @@ impl Operator<'_> {
     }
 
     pub fn queue(&self, id: QueueId) -> Option<QueueFacts> {
-        Some(self.0.queues.find(id)?.facts(&self.0.queues.storage))
+        let mut facts = self.0.queues.find(id)?.facts(&self.0.queues.storage);
+        if let Some((channel, _)) = facts.single_active.as_mut().filter(|it| it.0.shard == self.0.commons.outbox.gate())
+        {
+            *channel = self.0.member.as_ref().and_then(|member| member.channel_behind(*channel)).unwrap_or(*channel);
+        }
+        Some(facts)
+    }
+
+    /// From the first shard of a node in a cluster.
+    pub fn standing(&self) -> Option<Standing> {
+        self.0.member.as_ref()?.standing(self.0.queues.storage.now)
+    }
+
+    /// This shard's replicas, from the queue with the id `from` on.
+    pub fn groups(&self, from: usize) -> Part<GroupFacts> {
+        let mut groups = self.0.member.iter().flat_map(|member| member.groups(QueueId(from as u64)));
+        (groups.by_ref().take(STEP).collect(), groups.next().map(|next| next.queue.0 as usize))
+    }
+
+    pub fn group(&self, id: QueueId) -> Option<GroupFacts> {
+        self.0.member.as_ref()?.groups(id).next().filter(|group| group.queue == id)
     }
 
     pub fn connections(&self, from: usize) -> Part<ConnectionFacts> {
@@ -80,14 +115,28 @@ impl Operator<'_> {
     /// Drops waiting messages that [`Operator::look`] has shown, or all. Tells how many once that is safe.
     pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(Strand, Entry)>>, tell: Callback<u64>) {
         let count = self.0.queues.cancel(id, which, &mut self.0.commons.outbox);
-        self.after_sync(move || tell.call(count));
+        let call = Callback::new(move |is_safe: bool| _ = is_safe.then(|| tell.call(count)));
+        self.put_safely(id, None, call);
     }
 
     /// Adds messages to queues of this shard. Tells which were taken once those are safe.
     pub fn put(&mut self, messages: Vec<(QueueId, Message)>, tell: Callback<Vec<bool>>) {
-        let (queues, outbox) = (&mut self.0.queues, &mut self.0.commons.outbox);
-        let taken = messages.into_iter().map(|(queue, message)| queues.put(queue, message, outbox)).collect();
-        self.after_sync(move || tell.call(taken));
+        let verdicts = Arc::new(Mutex::new(Verdicts { taken: vec![false; messages.len()], tell: Some(tell) }));
+        for (index, (queue, message)) in messages.into_iter().enumerate() {
+            let verdicts = verdicts.clone();
+            let note = move |is_taken| verdicts.lock().unwrap_or_else(PoisonError::into_inner).taken[index] = is_taken;
+            self.put_safely(queue, Some(message), Callback::new(note));
+        }
+    }
+
+    /// Tells whether the queue has taken the message, if there is one, once all that it has done so far is safe.
+    fn put_safely(&mut self, queue: QueueId, message: Option<Message>, tell: Callback<bool>) {
+        let around = &mut self.0.commons.around(&mut self.0.queues);
+        if let Some(member) = self.0.member.as_mut().and_then(|member| member.proxying(queue, around.catalog)) {
+            return member.put(queue, message, tell, around);
+        }
+        let is_taken = message.is_none_or(|message| self.0.queues.put(queue, message, &mut self.0.commons.outbox));
+        self.after_sync(move || tell.call(is_taken));
     }
 
     fn after_sync(&mut self, call: impl FnOnce() + Send + 'static) {

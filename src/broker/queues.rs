@@ -12,7 +12,8 @@ use super::operator::Part;
 use super::pager::Pager;
 use super::throttle::Throttle;
 use crate::catalog::{Catalog, PlacedQueue};
-use crate::command::{Callback, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
+use crate::cluster::LocalQueues;
+use crate::command::{Callback, Command, Outbox, Role, Sender, Ticket, ToChannel, ToQueue};
 use crate::id::{Millis, QueueId, ShardId};
 use crate::message::{Copier, Message};
 use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered, Storage, Strand};
@@ -80,12 +81,7 @@ impl Queues {
     }
 
     pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered, catalog: &Catalog) {
-        let (id, definition) = (placed.handle.id, &placed.definition);
-        let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
-        let key =
-            self.table.insert(Queue::new(placed, policies.unwrap_or_default(), recovered, &mut self.storage).into());
-        self.keys.insert(id, key);
-        self.follow_up(key);
+        self.open(placed.clone(), placed.handle.id, recovered, catalog);
     }
 
     pub fn policies_have_changed(&mut self) {
@@ -207,7 +203,7 @@ impl Queues {
                 Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, ticket, outbox),
                 // What an operator moves may be the only copy that is left, so it stays where it is.
-                Admission::Duplicate if matches!(ticket.sender, Sender::Operator) => verdict.is_refused = true,
+                Admission::Duplicate if ticket.sender.role_towards(id) == Role::Operator => verdict.is_refused = true,
                 Admission::Duplicate => return verdict.needs_sync = true,
                 Admission::Refused => verdict.is_refused = true,
                 Admission::Diverted { is_stored } => {
@@ -220,6 +216,7 @@ impl Queues {
         if let Some((sender, number)) = ticket.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
+        verdict.is_refused |= matches!(ticket.sender, Sender::Guest(..)) && ticket.keeps_refused();
     }
 
     #[inline(always)]
@@ -233,7 +230,7 @@ impl Queues {
     /// Throttles a publisher who has just added to what is short.
     #[inline(always)]
     fn press(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
-        if let (Sender::Channel(by), queue) = (sender, &self.table[key]) {
+        if let (Sender::Channel(by) | Sender::Guest(by, _), queue) = (sender, &self.table[key]) {
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
     }
@@ -242,7 +239,7 @@ impl Queues {
     fn confirm(&mut self, ticket: Ticket, verdict: &Verdict, outbox: &mut Outbox) {
         let Some(number) = ticket.number else { return };
         let (shard, reply) = match ticket.sender {
-            Sender::Channel(channel) => {
+            Sender::Channel(channel) | Sender::Guest(channel, _) => {
                 (channel.shard, Command::Channel(channel, ToChannel::Confirm { number, taken: !verdict.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
@@ -276,9 +273,9 @@ impl Queues {
     }
 
     /// When [`Queues::tidy`] next has work.
-    pub fn next_deadline(&self) -> Option<Millis> {
+    pub fn next_deadline(&self, may_route: bool) -> Option<Millis> {
         let deadlines = [
-            self.alarms.next(),
+            self.alarms.next().filter(|_| may_route),
             self.stale_from.map(|_| 0),
             self.capping.has_work(&self.storage.memory).then_some(0),
             self.storage.has_discarded().then_some(0),
@@ -288,11 +285,14 @@ impl Queues {
         deadlines.into_iter().flatten().min()
     }
 
-    pub fn tidy(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
+    /// Alarms wait unless `may_route`, since a queue may pass messages on when its alarm rings.
+    pub fn tidy(&mut self, catalog: &Catalog, may_route: bool, outbox: &mut Outbox) {
         let now = self.storage.now;
         let until = outbox.effort() + ALARM_EFFORT_PER_TURN;
         for _ in 0..ALARMS_PER_TURN {
-            let Some(key) = (outbox.effort() < until).then(|| self.alarms.pop_due(now)).flatten() else { break };
+            let Some(key) = (may_route && outbox.effort() < until).then(|| self.alarms.pop_due(now)).flatten() else {
+                break;
+            };
             self.act(key, outbox, |queue, context| queue.ring(catalog, context));
         }
         for key in self.capping.next_to_tell(&mut self.storage.memory, self.table.capacity()) {
@@ -319,5 +319,43 @@ impl Queues {
         (self.next_sweep, self.unswept_bytes) = (now + SWEEP_MILLIS, 0);
         let mut copier = Copier::default();
         self.unswept.retain(|id| self.keys.get(id).is_some_and(|key| self.table[*key].sweep(&mut copier)));
+    }
+}
+
+impl LocalQueues for Queues {
+    fn storage(&mut self) -> &mut Storage {
+        &mut self.storage
+    }
+
+    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: &Recovered, catalog: &Catalog) {
+        let (id, definition) = (placed.handle.id, &placed.definition);
+        if !self.keys.contains_key(&id) {
+            let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
+            let queue = Queue::on_streams(owner, placed, policies.unwrap_or_default(), recovered, &mut self.storage);
+            let key = self.table.insert(queue.into());
+            self.keys.insert(id, key);
+            self.follow_up(key);
+        }
+    }
+
+    fn abdicate(&mut self, queue: QueueId, outbox: &mut Outbox) {
+        if let Some(&key) = self.keys.get(&queue) {
+            self.act(key, outbox, Queue::abdicate);
+        }
+    }
+
+    fn publish_to(&mut self, queues: &[QueueId], message: Message, ticket: Ticket, outbox: &mut Outbox) -> bool {
+        queues.split_last().is_none_or(|(last, others)| {
+            self.also_to.extend(others);
+            self.publish(*last, message, ticket, outbox)
+        })
+    }
+
+    fn tell(&mut self, queue: QueueId, command: ToQueue, outbox: &mut Outbox) {
+        self.handle(queue, command, outbox);
+    }
+
+    fn load_into(&mut self, queue: QueueId, fetched: &Fetched, outbox: &mut Outbox) {
+        self.load(queue, fetched, outbox);
     }
 }

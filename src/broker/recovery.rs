@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use super::journal::{self, Journal, Layout};
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, PlacedQueue};
+use crate::cluster::Heritage;
 use crate::id::{QueueHandle, QueueId, ShardId};
 use crate::queue::{Lane, Recovered};
 use crate::store::{self, Claim, Disk, Event, Record, Store, StreamId};
@@ -34,6 +35,10 @@ pub enum RecoveryError {
     MissingLog(usize),
     #[error("log-0 has a definition that this version cannot read")]
     UnknownDefinition,
+    #[error(
+        "log-{0} lacks what this node has promised its cluster; start with an empty directory, to join as a new member"
+    )]
+    Amnesia(usize),
 }
 
 /// What one shard starts with.
@@ -42,23 +47,30 @@ pub struct Inheritance {
     pub(super) catalog: Catalog,
     pub(super) writer: Option<Writer>,
     pub(super) queues: Vec<(PlacedQueue, Recovered)>,
+    pub(super) heritage: Option<Heritage>,
 }
 
 impl Inheritance {
     /// From the first shard's: a copy of the catalog, and every change of it from now on, before that is answered.
     pub fn watch_catalog(&mut self) -> Option<(Catalog, mpsc::Receiver<Arc<Change>>)> {
-        Some((self.catalog.duplicate(), self.writer.as_mut()?.watch()))
+        let of_council = self.heritage.as_mut().and_then(|it| it.council.as_mut()).map(|council| &mut council.copies);
+        let copies = self.writer.as_mut().map(|writer| &mut writer.copies).or(of_council)?;
+        Some((self.catalog.duplicate(), copies.watch()))
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 }
 
-struct Log<'a> {
-    index: usize,
+pub(super) struct Log<'a> {
+    pub index: usize,
     disk: &'a mut (dyn Disk + Send),
-    store: Store,
+    pub store: Store,
 }
 
 impl Log<'_> {
-    fn sync(&mut self) -> Result<(), RecoveryError> {
+    pub fn sync(&mut self) -> Result<(), RecoveryError> {
         self.store.drive(self.disk).map_err(|error| RecoveryError::Io(self.index, error))
     }
 
@@ -86,7 +98,7 @@ impl Log<'_> {
         Ok(())
     }
 
-    fn read_all(&mut self, stream: StreamId) -> Result<Vec<Record>, RecoveryError> {
+    pub fn read_all(&mut self, stream: StreamId) -> Result<Vec<Record>, RecoveryError> {
         let mut all = Vec::new();
         self.read(stream, |records| {
             all.extend(records);
@@ -150,15 +162,18 @@ pub fn recover<D: Disk + Send>(
     let mut inheritances = Vec::new();
     for (shard, mut log) in ShardId::all(shards).zip(logs) {
         let queues = queues_in(&mut definitions).map(|(_, queue)| queue.clone()).filter(|it| it.handle.shard == shard);
-        let queues = recover_queues(queues, &mut log)?;
+        let queues = recover_queues(queues, &[], &mut log)?;
         let mut catalog = Catalog::new(shards, next_queue_id);
         definitions.iter().for_each(|(_, definition)| _ = catalog.restore(definition));
-        inheritances.push(Inheritance { store: log.store, catalog, writer: writer.take(), queues });
+        inheritances.push(Inheritance { store: log.store, catalog, writer: writer.take(), queues, heritage: None });
     }
     Ok(inheritances)
 }
 
-fn open_logs<'a, D: Disk + Send>(disks: &'a mut [D], config: &store::Config) -> Result<Vec<Log<'a>>, RecoveryError> {
+pub(super) fn open_logs<'a, D: Disk + Send>(
+    disks: &'a mut [D],
+    config: &store::Config,
+) -> Result<Vec<Log<'a>>, RecoveryError> {
     let open = |index, disk: &'a mut D| {
         let store = Store::open(disk, config.clone()).map_err(|error| RecoveryError::Open(index, error))?;
         Ok(Log { index, disk, store })
@@ -174,7 +189,7 @@ fn open_logs<'a, D: Disk + Send>(disks: &'a mut [D], config: &store::Config) -> 
 }
 
 /// A crash in the middle of a move or a replacement can leave an entry in the journal twice. The later record counts.
-fn read_definitions(log: &mut Log<'_>) -> Result<Vec<(u64, Definition)>, RecoveryError> {
+pub(super) fn read_definitions(log: &mut Log<'_>) -> Result<Vec<(u64, Definition)>, RecoveryError> {
     let (mut definitions, mut names) = (Vec::new(), foldhash::HashSet::default());
     for record in log.read_all(journal::DEFINITIONS)?.into_iter().rev() {
         let definition = Definition::decode(&record.payload).ok_or(RecoveryError::UnknownDefinition)?;
@@ -252,12 +267,14 @@ fn copy(stream: StreamId, from: &mut Log<'_>, to: &mut Log<'_>, owner: QueueId) 
     })
 }
 
-/// Also drops from the log what belongs to no queue, and what was not meant to survive.
-fn recover_queues(
+/// Also drops from the log what belongs neither to a queue nor to `other_owners`, and what was not meant to survive.
+pub(super) fn recover_queues(
     queues: impl Iterator<Item = PlacedQueue>,
+    other_owners: &[u64],
     log: &mut Log<'_>,
 ) -> Result<Vec<(PlacedQueue, Recovered)>, RecoveryError> {
     let (mut streams, mut recovered_queues, mut stale) = (log.streams_by_queue(), Vec::new(), Vec::new());
+    other_owners.iter().for_each(|owner| _ = streams.remove(&QueueId(*owner)));
     for queue in queues {
         let mut recovered = Recovered::default();
         for stream in streams.remove(&queue.handle.id).unwrap_or_default() {

@@ -12,9 +12,10 @@ use super::queues::Queues;
 use super::recovery::Inheritance;
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, Effect};
-use crate::command::{Answer, CatalogCommand, Command, Outbox};
+use crate::cluster::{Mail, Member, News, Surroundings};
+use crate::command::{Answer, CatalogCommand, ClusterCommand, Command, Outbox};
 use crate::connection::{Connection, Context, Entrance, Names, Residents, Settings};
-use crate::id::{ConnectionId, Millis, QueueId, ShardId};
+use crate::id::{ConnectionId, Millis, NEVER, QueueId, ShardId};
 use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
 use crate::store::{Event, Store};
 
@@ -30,6 +31,8 @@ const HURRY_MILLIS: u64 = 20;
 const ROUNDS_PER_STEP: usize = 4;
 /// How often connections check their heartbeats and deadlines.
 const TICK_MILLIS: u64 = 250;
+const DRAINED: &str = "this node has been drained for maintenance";
+const CUT_OFF: &str = "this node cannot reach a majority of its cluster";
 
 /// What the connections of a shard all use.
 pub(super) struct Commons {
@@ -45,6 +48,10 @@ impl Commons {
     pub fn context(&mut self) -> Context<'_> {
         let Self { catalog, outbox, names, settings, now } = self;
         Context { catalog, outbox, names, settings, now: *now }
+    }
+
+    pub fn around<'a>(&'a mut self, queues: &'a mut Queues) -> Surroundings<'a> {
+        Surroundings { catalog: &self.catalog, outbox: &mut self.outbox, queues }
     }
 }
 
@@ -65,8 +72,10 @@ pub struct Broker {
     pub(super) commons: Commons,
     pub(super) connections: Connections,
     pub(super) queues: Queues,
-    /// Only on [`ShardId::WRITER`].
+    /// Only on [`ShardId::WRITER`] of a single node.
     writer: Option<Writer>,
+    /// Only in a cluster.
+    pub(super) member: Option<Box<Member>>,
     inbox: Inbox,
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
@@ -80,14 +89,20 @@ pub struct Broker {
 impl Broker {
     pub fn new(setup: Setup, inheritance: Inheritance) -> Self {
         let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
-        let Inheritance { store, catalog, writer, queues: recovered } = inheritance;
+        let Inheritance { store, catalog, writer, queues: recovered, heritage } = inheritance;
         let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
         recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered, &catalog));
         let holdings = Holdings::new(queues.storage.memory.lendable_bytes(), settings.body_bytes as usize);
+        let mut names = if heritage.is_some() { Names::for_cluster(seed) } else { Names::new(seed) };
+        let heritage = heritage.map(|heritage| (heritage, names.serial()));
+        let mut commons = Commons { catalog, outbox: Outbox::new(shards), names, settings, now };
+        let around = &mut commons.around(&mut queues);
+        let member = heritage.map(|(heritage, seed)| Member::new(heritage, shard, memory_bytes, seed, around).into());
         Self {
             shard,
             writer,
-            commons: Commons { catalog, outbox: Outbox::new(shards), names: Names::new(seed), settings, now },
+            member,
+            commons,
             connections: Connections::new(holdings),
             queues,
             inbox: Inbox::new(shards),
@@ -113,7 +128,8 @@ impl Broker {
     /// Returns the new connection's slot.
     pub fn accept(&mut self, entrance: Entrance) -> u32 {
         let id = self.next_connection_id();
-        self.connections.insert(Connection::new(id, entrance, &mut self.commons.context()));
+        let connection = Connection::new(id, entrance, &mut self.commons.context());
+        self.take_in(connection);
         id.slot
     }
 
@@ -135,8 +151,16 @@ impl Broker {
         if let Some(reason) = &self.stops_because {
             connection.force_close(reason, &mut self.commons.context());
         }
-        self.connections.insert(connection);
+        self.take_in(connection);
         id.slot
+    }
+
+    fn take_in(&mut self, mut connection: Connection) {
+        if self.member.as_ref().is_some_and(|member| member.is_cut_off()) {
+            connection.cut_off(CUT_OFF, &mut self.commons.context());
+        }
+        turn_away_if_drained(&mut connection, &mut self.commons);
+        self.connections.insert(connection);
     }
 
     fn next_connection_id(&mut self) -> ConnectionId {
@@ -165,6 +189,7 @@ impl Broker {
 
     pub fn close_connections(&mut self, reason: &str) {
         (self.queues.storage.is_stopping, self.stops_because) = (true, Some(reason.into()));
+        self.member.iter_mut().for_each(|member| member.begin_stopping(self.commons.now));
         self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
     }
 
@@ -194,6 +219,27 @@ impl Broker {
         })
     }
 
+    /// From the other nodes of a cluster.
+    pub fn accept_mail(&mut self, mail: Mail) {
+        if let Some(member) = &mut self.member {
+            member.receive(mail, &mut self.commons.around(&mut self.queues));
+        }
+    }
+
+    /// For the other nodes of a cluster. It must be taken after each run.
+    pub fn take_news(&mut self) -> Option<News> {
+        self.member.as_mut()?.next_news(self.commons.now)
+    }
+
+    fn may_route(&self) -> bool {
+        self.member.as_ref().is_none_or(|member| member.may_route(self.commons.now))
+    }
+
+    /// Connections wait while the node has no lease, unless all that is left to them is to close.
+    fn may_serve(&self) -> bool {
+        self.may_route() || self.stops_because.is_some() || self.member.as_ref().is_some_and(|it| it.is_cut_off())
+    }
+
     /// While the ring to a shard is full, those who publish to that shard are not read.
     pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
         self.commons.outbox.set_backed_up(shard, backed_up);
@@ -221,16 +267,24 @@ impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
         let Commons { outbox, catalog, now, .. } = &self.commons;
         if outbox.has_commands_for(self.shard)
-            || self.connections.can_advance(outbox)
+            || self.may_serve() && self.connections.can_advance(outbox)
             || ShardId::all(outbox.shards()).any(|from| self.inbox.is_due(from, catalog.version()))
         {
             return Some(*now);
         }
         let tick = self.has_connections().then_some(self.next_tick);
-        [self.queues.next_deadline(), self.queues.storage.store.next_deadline(), self.connections.next_deadline(), tick]
-            .into_iter()
-            .flatten()
-            .min()
+        let store = &self.queues.storage.store;
+        let of_cluster = self.member.as_ref().map(|it| it.next_deadline(store, outbox)).filter(|it| *it != NEVER);
+        [
+            self.queues.next_deadline(self.may_route()),
+            store.next_deadline(),
+            self.connections.next_deadline(),
+            tick,
+            of_cluster,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn run(&mut self) {
@@ -247,7 +301,7 @@ impl Broker {
         self.execute_own();
         let (hurried, until) = self.hurry;
         let mut index = 0;
-        while index < self.connections.active_count() {
+        while index < self.connections.active_count() && self.may_serve() {
             let gives_way = self.commons.now < until && self.connections.nth_active(index).id().slot != hurried;
             for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
                 self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());
@@ -263,23 +317,29 @@ impl Broker {
             self.queues.follow_policies(&self.commons.catalog);
             self.report_version();
         }
-        self.queues.tidy(&self.commons.catalog, &mut self.commons.outbox);
+        let may_route = self.may_route();
+        self.queues.tidy(&self.commons.catalog, may_route, &mut self.commons.outbox);
+        if let Some(member) = &mut self.member {
+            member.run(&mut self.commons.around(&mut self.queues));
+        }
     }
 
     fn take_store_events(&mut self) {
-        let outbox = &mut self.commons.outbox;
         while let Some(event) = self.queues.storage.store.next_event() {
             match event {
-                Event::Safe(mark) => self.queues.storage.synced(mark, outbox),
-                Event::Failed(mark) => self.queues.storage.sync_failed(mark, outbox),
+                Event::Safe(mark) => self.queues.storage.synced(mark, &mut self.commons.outbox),
+                Event::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.commons.outbox),
                 Event::Fetched { stream, from, until, records, lost } => {
                     let fetched = Fetched { lane: Lane(stream.lane), seqs: from..until, records, lost };
-                    self.queues.load(QueueId(stream.owner), &fetched, outbox);
+                    let around = &mut self.commons.around(&mut self.queues);
+                    if !self.member.as_mut().is_some_and(|member| member.load(stream.owner, &fetched, around)) {
+                        self.queues.load(QueueId(stream.owner), &fetched, &mut self.commons.outbox);
+                    }
                 }
             }
         }
         if let Some(writer) = &mut self.writer {
-            writer.publish(&self.queues.storage.store, outbox);
+            writer.publish(&self.queues.storage.store, &mut self.commons.outbox);
         }
     }
 
@@ -298,12 +358,23 @@ impl Broker {
 
     #[inline(never)]
     fn execute_all(&mut self, mut commands: Vec<Command>) {
+        if self.member.is_some() {
+            commands.drain(..).for_each(|command| self.execute_as_member(command));
+        }
         for command in commands.drain(..) {
             self.execute(command);
         }
         let is_of_ordinary_size = commands.capacity() <= 4 * EFFORT_PER_STEP * STEPS_PER_TURN;
         if is_of_ordinary_size && self.spares.len() < 4 {
             self.spares.push(commands);
+        }
+    }
+
+    #[inline(never)]
+    fn execute_as_member(&mut self, command: Command) {
+        let around = &mut self.commons.around(&mut self.queues);
+        if let Some(command) = self.member.as_mut().and_then(|member| member.execute(command, around)) {
+            self.execute(command);
         }
     }
 
@@ -325,6 +396,14 @@ impl Broker {
             }
             Command::Catalog(command) => self.execute_catalog(command),
             Command::Call(callback) => callback.call(()),
+            Command::Cluster(command) => self.execute_cluster(command),
+        }
+    }
+
+    #[cold]
+    fn execute_cluster(&mut self, command: ClusterCommand) {
+        if let ClusterCommand::CutOff = command {
+            self.connections.for_each(|connection| connection.cut_off(CUT_OFF, &mut self.commons.context()));
         }
     }
 
@@ -346,10 +425,17 @@ impl Broker {
         let (_, effects) = self.commons.catalog.apply(change).expect("every copy takes what the writer's catalog took");
         let mut concerns_connections = false;
         for effect in effects {
-            let (Effect::Added(definition) | Effect::Removed(definition)) = &effect;
-            concerns_connections |= definition.concerns_connections();
+            if let Effect::Added(definition) | Effect::Removed(definition) = &effect {
+                concerns_connections |= definition.concerns_connections();
+            }
+            concerns_connections |= effect == Effect::Regrouped(None);
+            if let Some(member) = &mut self.member {
+                member.follow(&effect, &mut self.commons.around(&mut self.queues));
+            }
             match effect {
-                Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard => {
+                Effect::Added(Definition::Queue(queue))
+                    if queue.handle.shard == self.shard && self.member.is_none() =>
+                {
                     self.queues.create(queue, &Recovered::default(), &self.commons.catalog);
                 }
                 Effect::Removed(Definition::Queue(queue)) => {
@@ -361,8 +447,14 @@ impl Broker {
                 _ => {}
             }
         }
+        if let Some(member) = &mut self.member {
+            member.open_early_letters(&mut self.commons.around(&mut self.queues));
+        }
         if concerns_connections {
-            self.connections.for_each(|connection| connection.review_access(&mut self.commons.context()));
+            self.connections.for_each(|connection| {
+                connection.review_access(&mut self.commons.context());
+                turn_away_if_drained(connection, &mut self.commons);
+            });
         }
         self.report_version();
     }
@@ -374,5 +466,13 @@ impl Broker {
         }
         let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
         self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));
+    }
+}
+
+fn turn_away_if_drained(connection: &mut Connection, commons: &mut Commons) {
+    if commons.catalog.roster().is_some_and(|roster| roster.members().is_drained(roster.me()))
+        && connection.is_clients()
+    {
+        connection.force_close(DRAINED, &mut commons.context());
     }
 }

@@ -4,11 +4,11 @@
 //! in the order of proposing. So no message can be confirmed into a queue that a crash would make vanish.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
 
 use super::journal::Journal;
 use crate::catalog::{Catalog, Change};
-use crate::command::{Answer, CatalogCommand, Command, Outbox, Proposer};
+use crate::command::{Answer, Outbox, Proposer};
+use crate::copies::Copies;
 use crate::id::ShardId;
 use crate::store::{Mark, Store};
 
@@ -17,23 +17,15 @@ pub struct Writer {
     journal: Journal,
     /// The changes that no shard has yet, each with what must be safe first.
     unpublished: VecDeque<(Option<Mark>, Change)>,
-    /// The version of each shard's copy, as far as the writer has heard.
-    applied: Vec<u64>,
+    pub(super) copies: Copies,
     /// The answers that wait, each with the version that it needs everywhere.
     unanswered: VecDeque<(u64, Proposer, Answer)>,
-    watcher: Option<mpsc::Sender<Arc<Change>>>,
 }
 
 impl Writer {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
-        let applied = vec![catalog.version(); shards];
-        Self { catalog, journal, unpublished: VecDeque::new(), applied, unanswered: VecDeque::new(), watcher: None }
-    }
-
-    pub(super) fn watch(&mut self) -> mpsc::Receiver<Arc<Change>> {
-        let (watcher, changes) = mpsc::channel();
-        self.watcher = Some(watcher);
-        changes
+        let copies = Copies::new(shards, catalog.version());
+        Self { catalog, journal, unpublished: VecDeque::new(), copies, unanswered: VecDeque::new() }
     }
 
     pub fn propose(&mut self, change: Change, proposer: Proposer, store: &mut Store, outbox: &mut Outbox) {
@@ -56,30 +48,19 @@ impl Writer {
     pub fn publish(&mut self, store: &Store, outbox: &mut Outbox) {
         while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| mark.is_none_or(|it| store.is_safe(it)))
         {
-            let change = Arc::new(change);
-            self.watcher.take_if(|watcher| watcher.send(change.clone()).is_err());
-            for shard in ShardId::all(self.applied.len()) {
-                outbox.send(shard, Command::Catalog(CatalogCommand::Apply(change.clone())));
-            }
+            self.copies.publish(change, outbox);
         }
     }
 
     pub fn applied(&mut self, shard: ShardId, version: u64, outbox: &mut Outbox) {
-        self.applied[shard.index()] = version;
+        self.copies.note(shard, version);
         self.answer(outbox);
     }
 
     fn answer(&mut self, outbox: &mut Outbox) {
-        let everywhere = self.applied.iter().copied().min().unwrap_or(0);
+        let everywhere = self.copies.least_version();
         while let Some((_, proposer, answer)) = self.unanswered.pop_front_if(|(needed, ..)| *needed <= everywhere) {
-            match proposer {
-                Proposer::Channel(channel) => outbox.answer(channel, answer),
-                Proposer::Queue(shard, Some(last)) => {
-                    outbox.send(shard, Command::Catalog(CatalogCommand::Relay(last.into())))
-                }
-                Proposer::Queue(_, None) => {}
-                Proposer::Operator(callback) => callback.call(answer),
-            }
+            proposer.answer(answer, outbox);
         }
     }
 }

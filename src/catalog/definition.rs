@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::policy::ALTERNATE_EXCHANGE;
 use super::{QueueKind, Resource, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
@@ -112,7 +114,7 @@ impl ExchangeDefinition {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct QueueDefinition {
     pub vhost: Name,
     pub name: Name,
@@ -143,6 +145,11 @@ impl QueueDefinition {
             let arguments = self.arguments.clone().with(arguments::QUEUE_TYPE.name, Value::text(kind.name()));
             Self { arguments, ..self.clone() }
         })
+    }
+
+    /// Whether a cluster keeps it on several nodes.
+    pub fn is_replicated(&self) -> bool {
+        self.kind() != QueueKind::Classic
     }
 
     /// Whether it is one that clients declare and operators see.
@@ -194,13 +201,13 @@ impl QueueDefinition {
 }
 
 /// A queue that exists.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PlacedQueue {
     pub handle: QueueHandle,
     pub definition: Arc<QueueDefinition>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Destination {
     Queue(Name),
     Exchange(Name),
@@ -225,7 +232,7 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Binding {
     pub vhost: Name,
     pub source: Name,

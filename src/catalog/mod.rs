@@ -6,11 +6,13 @@
 pub mod arguments;
 mod definition;
 mod entry;
+mod image;
 mod pattern;
 mod permission;
 mod placement;
 mod policy;
 mod resource;
+mod roster;
 mod route;
 mod settings;
 mod state;
@@ -21,10 +23,12 @@ mod vhost;
 
 pub use definition::{Binding, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition};
 pub use entry::{Definition, Parameter};
+pub use image::Image;
 pub use pattern::Pattern;
 pub use permission::{Grant, Permission, Right, TopicPermission};
 pub use policy::{ApplyTo, Policies, Policy, PolicySet};
 pub use resource::Resource;
+pub use roster::{Asker, ClusterChange, Hosts, Member, Members, Roster, Site};
 pub use route::Targets;
 pub use settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
 pub use state::{Catalog, Change, Effect, Outcome};

@@ -21,6 +21,14 @@ impl Placement {
         Self::new(self.shared_per_shard.len(), self.next_id)
     }
 
+    pub fn next_id(&self) -> u64 {
+        self.next_id
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shared_per_shard.len()
+    }
+
     /// Where the next queue would go.
     pub fn choose(&self, queue: &QueueDefinition) -> QueueHandle {
         let emptiest = || ShardId::all(self.shared_per_shard.len()).min_by_key(|it| self.shared_per_shard[it.index()]);

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::placement::Placement;
 use super::{
-    Binding, Definition, ExchangeDefinition, Grant, Parameter, Password, PlacedQueue, QueueDefinition, Topology, User,
-    Vhost, arguments,
+    Asker, Binding, ClusterChange, Definition, ExchangeDefinition, Grant, Hosts, Image, Members, Parameter, Password,
+    PlacedQueue, QueueDefinition, Roster, Topology, User, Vhost, arguments,
 };
-use crate::id::{ConnectionId, Name, QueueHandle};
+use crate::id::{ConnectionId, Name, NodeId, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
 
-#[derive(Clone, Debug)]
+/// A cluster stores these by their order, so a new one goes at the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     DeclareExchange(Arc<ExchangeDefinition>),
     DeleteExchange {
@@ -37,10 +39,15 @@ pub enum Change {
     Remove(Definition),
     /// Several, with one sync. One that is refused does not hold up the others.
     Batch(Vec<Change>),
+    /// How every change reaches the catalog of a cluster.
+    From(Asker, Box<Change>),
+    Cluster(ClusterChange),
+    /// For a node that has missed too many changes.
+    Restore(Arc<Image>),
 }
 
 /// What the proposer of a change learns.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
     QueueCreated(QueueHandle),
@@ -55,6 +62,8 @@ pub enum Outcome {
 pub enum Effect {
     Added(Definition),
     Removed(Definition),
+    /// This queue has other hosts, or else the cluster has other members.
+    Regrouped(Option<QueueId>),
 }
 
 pub struct Catalog {
@@ -63,6 +72,7 @@ pub struct Catalog {
     users: HashMap<Name, Arc<User>>,
     parameters: HashMap<Name, Arc<Parameter>>,
     placement: Placement,
+    roster: Option<Roster>,
 }
 
 impl Catalog {
@@ -72,14 +82,65 @@ impl Catalog {
 
     fn with_placement(placement: Placement) -> Self {
         let (vhosts, users, parameters) = Default::default();
-        Self { version: 0, vhosts, users, parameters, placement }
+        Self { version: 0, vhosts, users, parameters, placement, roster: None }
     }
 
     /// Another with the same contents, on which the same changes have the same effects.
     pub fn duplicate(&self) -> Self {
-        let mut copy = Self::with_placement(self.placement.emptied());
+        let mut copy = Self { roster: self.roster.clone(), ..Self::with_placement(self.placement.emptied()) };
         self.definitions().for_each(|definition| _ = copy.restore(&definition));
         copy
+    }
+
+    /// That of a node of a cluster, which has yet to hear of anything.
+    pub fn in_cluster(shards: usize, roster: Roster) -> Self {
+        Self { roster: Some(roster), ..Self::new(shards, 1) }
+    }
+
+    /// `None` outside a cluster.
+    pub fn roster(&self) -> Option<&Roster> {
+        self.roster.as_ref()
+    }
+
+    /// Whether the queue exists, or has existed.
+    pub fn has_heard_of(&self, queue: QueueId) -> bool {
+        queue.0 < self.placement.next_id()
+    }
+
+    pub fn image(&self) -> Image {
+        let sites = self.roster.iter().flat_map(Roster::sites);
+        Image {
+            next_queue_id: self.placement.next_id(),
+            members: self.roster.as_ref().map(|roster| roster.members.clone()).unwrap_or_default(),
+            hosts: sites.map(|site| (site.queue.handle.id, site.hosts.clone())).collect(),
+            definitions: self.definitions().collect(),
+        }
+    }
+
+    /// What a cluster begins with that grows from this catalog, on the node `founder`.
+    pub fn founding_image(&self, founder: NodeId, members: Members) -> Image {
+        let mut image = Image { members, ..self.image() };
+        for definition in &image.definitions {
+            if let Definition::Queue(queue) = definition {
+                image.hosts.push((queue.handle.id, Hosts::grown(&queue.definition, founder, &image.members)));
+            }
+        }
+        image
+    }
+
+    /// The outcome of a change that only declares what is there.
+    pub fn foresee(&self, change: &Change) -> Option<Outcome> {
+        match change {
+            Change::DeclareQueue(queue) => self.find_declared(queue).ok()?.err(),
+            Change::DeclareExchange(exchange) => {
+                let current = self.topology(&exchange.vhost).ok()?.exchange(&exchange.name).ok()?;
+                exchange.check_equivalent(current).ok().map(|()| Outcome::Done)
+            }
+            Change::Bind { binding, by } => {
+                self.topology(&binding.vhost).ok()?.has_binding(binding, *by).then_some(Outcome::Done)
+            }
+            _ => None,
+        }
     }
 
     /// How many changes have had an effect.
@@ -171,13 +232,60 @@ impl Catalog {
                 let refusals: Vec<_> = changes.iter().filter_map(|change| self.make(change, effects).err()).collect();
                 return Ok(refusals.into_iter().next().map_or(Outcome::Done, Outcome::PartlyRefused));
             }
+            Change::From(asker, change) => {
+                let roster = self.roster_mut()?;
+                if !roster.members.nodes.contains_key(&asker.node) {
+                    return Err(ReplyCode::ConnectionForced.because("this node has been removed from the cluster"));
+                }
+                roster.asker = asker.clone();
+                return self.make(change, effects);
+            }
+            Change::Cluster(change) => {
+                for queue in self.roster_mut()?.make(change, effects)? {
+                    self.topology_mut(&queue.definition.vhost)?.remove_queue(&queue, effects);
+                }
+            }
+            Change::Restore(image) => return self.replace(image, effects).map(|()| Outcome::Done),
         }
         for effect in &effects[earlier..] {
             if let Effect::Removed(Definition::Queue(queue)) = effect {
                 self.placement.remove(queue);
+                self.roster.as_mut().map(|roster| roster.remove(queue.handle.id));
             }
         }
         Ok(Outcome::Done)
+    }
+
+    fn roster_mut(&mut self) -> Result<&mut Roster, Refusal> {
+        self.roster.as_mut().ok_or_else(|| ReplyCode::PreconditionFailed.because("this node is in no cluster"))
+    }
+
+    /// Becomes what `image` shows. The effects are the differences.
+    fn replace(&mut self, image: &Image, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        let mut roster = self.roster_mut()?.emptied(image.members.clone());
+        let mut new = Self { version: self.version, ..Self::new(self.placement.shards(), image.next_queue_id) };
+        let (mut gone, hosts) = (HashSet::from_iter(self.definitions()), HashMap::from_iter(image.hosts.clone()));
+        let mut added = Vec::new();
+        for mut definition in image.definitions.iter().cloned() {
+            if let Definition::Queue(queue) = &mut definition
+                && let Some(hosts) = hosts.get(&queue.handle.id)
+            {
+                let id = queue.handle.id;
+                queue.handle.shard = roster.shard_for(id, &queue.definition, hosts);
+                roster.add(queue.clone(), hosts.clone());
+                let former = self.roster.as_ref().and_then(|roster| roster.site(id));
+                added.extend(former.filter(|site| site.hosts != *hosts).map(|_| Effect::Regrouped(Some(id))));
+            }
+            if new.restore(&definition) && !gone.remove(&definition) {
+                added.push(Effect::Added(definition));
+            }
+        }
+        for (name, vhost) in &mut new.vhosts {
+            self.vhosts.get(name).inspect(|former| vhost.traffic.follow(&former.traffic));
+        }
+        *self = Self { roster: Some(roster), ..new };
+        effects.extend(gone.into_iter().map(Effect::Removed).chain(added).chain([Effect::Regrouped(None)]));
+        Ok(())
     }
 
     /// Puts back what the log has kept. Fails for what a crash has left without something that it depends on.
@@ -188,7 +296,9 @@ impl Catalog {
                 self.topology_mut(&it.vhost).and_then(|there| there.declare_exchange(it, effects))
             }
             Definition::Queue(queue) => self.add_queue(queue.clone(), effects),
-            Definition::Binding(it) => self.topology_mut(&it.vhost).and_then(|there| there.bind(it, None, effects)),
+            Definition::Binding(it) => {
+                self.topology_mut(&it.vhost).and_then(|there| there.bind(it, there.owner_of(it), effects))
+            }
             _ => return self.put(definition).is_ok(),
         };
         restored.is_ok() && !effects.is_empty()
@@ -260,10 +370,24 @@ impl Catalog {
         self.topology_mut(&exchange.vhost)?.declare_exchange(exchange, &mut added)?;
         // The queue is logged first, so that no crash leaves the exchange without it.
         if let Some(queue) = exchange.delay_queue().filter(|_| !added.is_empty()) {
-            self.add_queue(PlacedQueue { handle: self.placement.choose(&queue), definition: queue.into() }, effects)?;
+            self.place_queue(queue.into(), effects)?;
         }
         effects.extend(added);
         Ok(())
+    }
+
+    fn place_queue(
+        &mut self,
+        definition: Arc<QueueDefinition>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<QueueHandle, Refusal> {
+        let mut handle = self.placement.choose(&definition);
+        if let (Some(roster), Some(vhost)) = (&mut self.roster, self.vhosts.get(&definition.vhost)) {
+            let hosts = roster.choose_hosts(&definition, &vhost.topology.policies().for_queue(&definition));
+            handle.shard = roster.shard_for(handle.id, &definition, &hosts);
+            roster.add(PlacedQueue { handle, definition: definition.clone() }, hosts);
+        }
+        self.add_queue(PlacedQueue { handle, definition }, effects).map(|()| handle)
     }
 
     fn add_queue(&mut self, queue: PlacedQueue, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
@@ -273,12 +397,22 @@ impl Catalog {
         Ok(())
     }
 
-    fn declare_queue(&mut self, queue: &Arc<QueueDefinition>, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    /// The definition that a new queue would have, or else what its declarer learns of the one that exists.
+    fn find_declared(&self, queue: &Arc<QueueDefinition>) -> Result<Result<Arc<QueueDefinition>, Outcome>, Refusal> {
         let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
         let definition = queue.with_default_type(vhost.default_queue_type).map_or_else(|| queue.clone(), Arc::new);
-        if let Some(current) = topology.find_queue(definition.name.as_bytes()) {
-            return Ok(Outcome::QueueExists(current.handle, definition.check_equivalent(&current.definition).err()));
-        }
+        Ok(match topology.find_queue(definition.name.as_bytes()) {
+            Some(it) => Err(Outcome::QueueExists(it.handle, definition.check_equivalent(&it.definition).err())),
+            None => Ok(definition),
+        })
+    }
+
+    fn declare_queue(&mut self, queue: &Arc<QueueDefinition>, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+        let definition = match self.find_declared(queue)? {
+            Ok(definition) => definition,
+            Err(exists) => return Ok(exists),
+        };
+        let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
         arguments::check(&definition)?;
         if let Some(limit) =
             vhost.max_queues.filter(|it| topology.queue_count() as u64 >= *it && !queue.is_for_replies())
@@ -288,9 +422,7 @@ impl Catalog {
                 format!("cannot declare queue \"{queue}\": queue limit in vhost \"{vhost}\" ({limit}) is reached");
             return Err(ReplyCode::PreconditionFailed.because(reason));
         }
-        let handle = self.placement.choose(&definition);
-        self.add_queue(PlacedQueue { handle, definition }, effects)?;
-        Ok(Outcome::QueueCreated(handle))
+        self.place_queue(definition, effects).map(Outcome::QueueCreated)
     }
 
     fn topology_mut(&mut self, vhost: &str) -> Result<&mut Topology, Refusal> {

@@ -255,7 +255,9 @@ impl Topology {
     /// Leaves a successor of the same name alone.
     pub(super) fn remove_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) {
         let name = &placed.definition.name;
-        let Some(queue) = self.queues.get(name).filter(|it| it.placed.handle == placed.handle) else { return };
+        let Some(queue) = self.queues.get(name).filter(|it| it.placed.handle.id == placed.handle.id) else { return };
+        // A proposer on another node has it on another shard.
+        let placed = &queue.placed.clone();
         let bindings: Vec<_> = queue.incoming.iter().cloned().collect();
         let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
         self.queues.remove(name);
@@ -297,6 +299,18 @@ impl Topology {
         let unused = self.remove_binding(binding, effects);
         self.remove_exchanges(unused.into_iter().collect(), effects);
         Ok(())
+    }
+
+    /// The connection that owns the binding's queue.
+    pub(super) fn owner_of(&self, binding: &Binding) -> Option<ConnectionId> {
+        let Destination::Queue(name) = &binding.destination else { return None };
+        self.queues.get(name)?.placed.definition.owner
+    }
+
+    /// Whether the binding is there, and `by` may make it.
+    pub(super) fn has_binding(&self, binding: &Binding, by: Option<ConnectionId>) -> bool {
+        let source = self.find_exchange(binding.source.as_bytes());
+        source.is_some_and(|it| it.outgoing.contains(binding)) && self.check_binder(binding, by).is_ok()
     }
 
     fn check_binder(&self, binding: &Binding, by: Option<ConnectionId>) -> Result<(), Refusal> {

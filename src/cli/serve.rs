@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 use crate::config::{Config, Sources};
 use crate::logging::Log;
 use crate::management::{self, Node};
-use crate::network::{Acceptor, Endpoint, HttpServer, Port, Preamble, Service};
+use crate::network::{Acceptor, Endpoint, HttpServer, Port, Preamble, Service, Switchboard};
 use crate::shard::{Options, Remote, Server};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -21,21 +21,34 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 pub fn serve(sources: &Sources) -> Result<()> {
     let (config, warnings) = sources.read(&|name| std::env::var(name).ok())?;
     // A mistake in these files shows before the recovery, which may take a while.
-    let (endpoints, definitions) = (config.endpoints()?, config.definitions()?);
+    let (endpoints, cluster, definitions) = (config.endpoints()?, config.cluster()?, config.definitions()?);
     let mut log = Log::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_soft_limits()?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
 
     let options = shard_options(&config)?;
-    let (server, feed) = Server::start(&options)?;
+    let switchboard = cluster.map(Switchboard::start).transpose()?;
+    let started = match &switchboard {
+        Some(switchboard) => switchboard.start_server(&options, || is_told_to_stop(&mut signals))?,
+        None => Some(Server::start(&options)?),
+    };
+    let Some((server, feed)) = started else { return Ok(()) };
     let serve = || -> Result<()> {
         let node = Node::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
+        if let Some(switchboard) = &switchboard
+            && !switchboard.await_readiness(&node, &http, || is_told_to_stop(&mut signals))?
+        {
+            return Ok(());
+        }
         http.block_on(load(definitions, &node))?;
         log.publish_through(server.remote(), &options.settings.node_name)?;
-        let (ports, acceptors) = open(&endpoints, &config, &node, &http, &server.remote())?;
-        announce(&ports, options.shards);
+        let (mut ports, acceptors) = open(&endpoints, &config, &node, &http, &server.remote())?;
+        let urls = Vec::from_iter(ports.iter().map(Port::url));
+        ports.extend(switchboard.as_ref().map(|switchboard| switchboard.port.clone()));
+        node.set_listeners(ports.iter().map(Port::describe).collect());
+        announce(&urls, options.shards);
         tell_systemd(&[NotifyState::Ready]);
         while signals.forever().next() == Some(SIGHUP) {
             tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
@@ -50,6 +63,10 @@ pub fn serve(sources: &Sources) -> Result<()> {
         Ok(())
     };
     serve().and(server.stop().map_err(Into::into))
+}
+
+fn is_told_to_stop(signals: &mut Signals) -> bool {
+    signals.pending().any(|signal| signal != SIGHUP)
 }
 
 /// Each connection takes a descriptor and each shard some locked memory, and the usual soft limits are low.
@@ -116,6 +133,7 @@ fn open(
             }
             Service::Management => http.serve(listener, tls, router.clone())?,
             Service::Metrics => http.serve(listener, tls, management::metrics_router(node))?,
+            Service::Cluster => unreachable!("the switchboard has that port"),
         }
     }
     let by_port =
@@ -128,8 +146,8 @@ fn open(
     Ok((ports, acceptors))
 }
 
-fn announce(ports: &[Port], shards: usize) {
-    let (version, urls) = (env!("CARGO_PKG_VERSION"), Vec::from_iter(ports.iter().map(Port::url)).join(" and "));
+fn announce(urls: &[String], shards: usize) {
+    let (version, urls) = (env!("CARGO_PKG_VERSION"), urls.join(" and "));
     // The broker serves just as well if nobody reads this.
     let _ = writeln!(io::stdout(), "springhare {version} is ready (shards: {shards}) on {urls}");
 }

@@ -33,7 +33,11 @@ impl Verify {
         }
         println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
         if problems > 0 && !self.salvage {
-            return Err("it is damaged; make a copy, and then keep what is intact with --salvage".into());
+            let remedy = match directory.is_members() {
+                true => "let the node rejoin with an empty directory, since a salvaged replica would pass its gaps on",
+                false => "make a copy, and then keep what is intact with --salvage",
+            };
+            return Err(format!("it is damaged; {remedy}").into());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! Each setting is one row of a table, from which its keys, its flag and its help come. No message about a file shows
 //! a value, since any value may be a secret.
 
+mod cluster;
 mod file;
 mod given;
 mod memory;

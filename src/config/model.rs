@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::cluster::Cluster;
 use super::file::files_at;
 use super::given::{Given, Objection};
 use super::memory::Memory;
@@ -12,7 +13,7 @@ use crate::catalog::{Definition, Hashing, Password, Pattern, Permission, QueueKi
 use crate::connection::Settings;
 use crate::id::Name;
 use crate::logging::LogSettings;
-use crate::network::{Address, Endpoint, HttpSettings, Preamble, Service, Sourced, Tls, TlsSettings};
+use crate::network::{Address, ClusterSettings, Endpoint, HttpSettings, Preamble, Service, Sourced, Tls, TlsSettings};
 use crate::store;
 
 pub const DEFAULT_DATA_DIR: &str = "springhare-data";
@@ -27,6 +28,7 @@ pub struct Config {
     pub(super) amqp_tls: TlsSettings,
     pub(super) management_tls: TlsSettings,
     pub(super) prometheus_tls: TlsSettings,
+    pub(super) cluster: Cluster,
     /// That of a port without TLS.
     pub preamble: Preamble,
     pub http_settings: HttpSettings,
@@ -57,6 +59,7 @@ impl Default for Config {
             amqp_tls: TlsSettings::default(),
             management_tls: TlsSettings::default(),
             prometheus_tls: TlsSettings::default(),
+            cluster: Cluster::default(),
             preamble: Preamble::default(),
             http_settings: HttpSettings::default(),
             metrics_need_login: false,
@@ -83,7 +86,12 @@ impl Config {
         if self.amqp.is_empty() && self.amqps.is_empty() {
             return Err("listeners.tcp and listeners.ssl leave no port for AMQP".into());
         }
-        Ok(())
+        Ok(self.cluster.check(self.store.sync_interval_millis.is_some())?)
+    }
+
+    /// `None` for a single node.
+    pub fn cluster(&self) -> Result<Option<ClusterSettings>, String> {
+        self.cluster.read()
     }
 
     /// With their certificates read. Those for plain AMQP come last.

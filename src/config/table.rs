@@ -113,6 +113,14 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "server_version", --"server-version" "VERSION" "The version that clients are told [default: 4.2.5]"
         => config.connections.version = it.text.into();
 
+    // The cluster
+    "cluster.listener", --"cluster" "ADDR" "Where to listen for the other nodes of a cluster, by convention on port 25672"
+        => config.cluster.address = Some(it.address()?);
+    "cluster.peers", --"peers" "NAME=ADDR,..." "The nodes that found the cluster, this one too, or members to join"
+        => config.cluster.add_peers(it)?;
+    "cluster.secret_file", --"cluster-secret-file" "FILE" "A file with the secret that all nodes of the cluster share"
+        => config.cluster.secret_file = Some(it.sourced(it.text.into()));
+
     // Logging in
     "auth_mechanisms.*", --"auth-mechanisms" "NAME,..."
         "The login mechanisms to offer, of PLAIN, AMQPLAIN, EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]"

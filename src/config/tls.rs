@@ -1,4 +1,4 @@
-//! The keys under `ssl_options`, `management.ssl` and `prometheus.ssl`.
+//! The keys under `ssl_options`, `management.ssl`, `prometheus.ssl` and `cluster.ssl`.
 
 use super::Config;
 use super::given::Objection;
@@ -7,15 +7,18 @@ use crate::network::{TlsSettings, cipher_named, version_named};
 
 /// The TLS settings that a key is about, and the rest of its words.
 pub fn section<'a, 'b>(config: &'a mut Config, words: &'b [String]) -> Option<(&'a mut TlsSettings, &'b [String])> {
-    let sections = [
-        (&["ssl_options"][..], &mut config.amqp_tls),
-        (&["management", "ssl"], &mut config.management_tls),
-        (&["prometheus", "ssl"], &mut config.prometheus_tls),
+    type Section = (&'static [&'static str], fn(&mut Config) -> &mut TlsSettings);
+    let sections: [Section; 4] = [
+        (&["ssl_options"], |config| &mut config.amqp_tls),
+        (&["management", "ssl"], |config| &mut config.management_tls),
+        (&["prometheus", "ssl"], |config| &mut config.prometheus_tls),
+        (&["cluster", "ssl"], |config| config.cluster.tls()),
     ];
-    sections.into_iter().find_map(|(prefix, settings)| {
+    let (settings, rest) = sections.into_iter().find_map(|(prefix, settings)| {
         let (start, rest) = words.split_at_checked(prefix.len())?;
         start.iter().zip(prefix).all(|(word, wanted)| word.eq_ignore_ascii_case(wanted)).then_some((settings, rest))
-    })
+    })?;
+    Some((settings(config), rest))
 }
 
 pub const SETTINGS: &[Setting<TlsSettings>] = settings! { |tls, it|

@@ -17,6 +17,12 @@ impl Names {
         Self { seed, count: 0 }
     }
 
+    /// With serial numbers that no other shard of a cluster has, now or after a restart.
+    pub(crate) fn for_cluster(seed: [u8; 32]) -> Self {
+        let start = Sha256::digest(seed).first_chunk().copied().map_or(0, u64::from_le_bytes);
+        Self { seed, count: start >> 2 }
+    }
+
     pub fn serial(&mut self) -> u64 {
         self.count += 1;
         self.count

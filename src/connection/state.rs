@@ -210,6 +210,17 @@ impl Connection {
         }
     }
 
+    /// The same, for a node that may not route what has been set aside.
+    pub(crate) fn cut_off(&mut self, reason: &str, context: &mut Context<'_>) {
+        self.channels.drop_set_aside(&mut self.session, context);
+        self.force_close(reason, context);
+    }
+
+    /// Whether it is not one of management's own.
+    pub(crate) fn is_clients(&self) -> bool {
+        self.session.role == Role::Client
+    }
+
     pub fn tick(&mut self, context: &mut Context<'_>) {
         self.session.output.shrink();
         // A peer that we do not read cannot be blamed for its silence, unless it is the one who does not read.

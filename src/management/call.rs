@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Serialize;
@@ -19,10 +19,12 @@ use crate::id::Name;
 
 pub type Reply = Result<Response>;
 
+#[derive(Clone)]
 pub struct Call {
     pub node: Arc<Node>,
     pub peer: Peer,
     pub caller: Caller,
+    pub uri: Uri,
     /// The named parts of the path, decoded.
     pub path: HashMap<String, String>,
     pub query: HashMap<String, String>,

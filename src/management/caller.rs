@@ -21,6 +21,8 @@ pub enum Peer {
     Owner,
     /// Any other system user.
     Stranger,
+    /// Another node of the cluster, for this user or else for its own system user.
+    Node(Option<Name>),
 }
 
 impl Peer {
@@ -47,7 +49,10 @@ pub struct Caller(pub Option<Arc<User>>);
 impl Caller {
     pub fn log_in(node: &Node, peer: &Peer, headers: &HeaderMap) -> Result<Self> {
         let origin = match peer {
-            Peer::Owner => return Ok(Self(None)),
+            Peer::Owner | Peer::Node(None) => return Ok(Self(None)),
+            Peer::Node(Some(name)) => {
+                return Ok(Self(Some(node.catalog().user(name.as_bytes()).ok_or(Error::NotLoggedIn)?.clone())));
+            }
             Peer::Stranger => return Err(Error::NotLoggedIn),
             Peer::Network(origin) => origin,
         };

@@ -83,7 +83,10 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
     let body = body.await.map_err(|_| Error::bad("the body took too long"))?.map_err(|_| Error::TooLarge(limit))?;
     let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));
-    let work = (route.handler)(Call { node, peer, caller, path, query, headers: parts.headers, body });
+    let work = carry_out(
+        route,
+        Call { node, peer, caller, uri: parts.uri.clone(), path, query, headers: parts.headers, body },
+    );
     if !changes {
         return work.await;
     }
@@ -100,6 +103,14 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
         reply
     };
     tokio::spawn(logged).await.map_err(|_| Error::stopping())?
+}
+
+async fn carry_out(route: Route, call: Call) -> Reply {
+    let kept = route.may_be_elsewhere().then(|| call.clone());
+    match ((route.handler)(call).await, kept) {
+        (Err(Error::NotFound), Some(call)) => call.pass_on(&route.method).await.ok_or(Error::NotFound),
+        (reply, _) => reply,
+    }
 }
 
 type Named = std::collections::HashMap<String, String>;

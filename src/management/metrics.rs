@@ -9,6 +9,7 @@ use super::node::Node;
 use super::process::Process;
 use super::prometheus::{Metric, Page, labels};
 use super::survey::{CHURN_NAMES, ShardSurvey};
+use crate::cluster::{GroupFacts, Standing};
 use crate::connection::{ChannelFacts, ConnectionFacts};
 use crate::queue::{QueueFacts, Reason};
 use crate::statistics::{Stat, Traffic};
@@ -96,6 +97,15 @@ const OF_CHANNELS: &[Metric<ChannelFacts>] = &[
     ("rabbitmq_channel_get_empty_total", "Gets that found no message", |it| it.traffic[Stat::GetEmpty]),
 ];
 
+const OF_GROUPS: &[Metric<GroupFacts>] = &[
+    ("rabbitmq_raft_term_total", "The replica's Raft term", |it| it.term),
+    ("rabbitmq_raft_log_last_written_index", "Its last entry", |it| it.last_index),
+    ("rabbitmq_raft_log_commit_index", "The last entry that it knows to be committed", |it| it.commit_index),
+    ("springhare_queue_replication_lag", "Entries that the slowest follower lacks, if this node leads", |it| {
+        it.peers.iter().filter_map(|peer| peer.lag).max().unwrap_or(0)
+    }),
+];
+
 pub async fn summed(call: Call) -> Reply {
     collect(&call.node, call.node.options.metrics_are_per_object).await
 }
@@ -109,6 +119,9 @@ async fn collect(node: &Node, per_object: bool) -> Reply {
     let mut page = Page { text: String::new(), per_object };
     add_shards(&mut page, &node.shards().await?);
     add_node(&mut page, node);
+    if let Some(standing) = node.standing().await {
+        add_cluster(&mut page, node, &standing, &node.groups().await?);
+    }
 
     let amqp = &labels(&[("protocol", "amqp091")]);
     let of_vhosts = traffic.iter().filter(|((_, exchange), _)| exchange.is_none());
@@ -189,4 +202,35 @@ fn add_node(page: &mut Page, node: &Node) {
     for ((_, name), count) in CHURN_NAMES.into_iter().zip(node.churn()) {
         page.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
     }
+}
+
+fn add_cluster(page: &mut Page, node: &Node, standing: &Standing, groups: &[GroupFacts]) {
+    let (members, catalog) = (node.members(), node.catalog());
+    let each = || members.nodes.iter().map(|(id, member)| (labels(&[("node", &member.name)]), *id));
+    let (me, peers) = (members.find(node.name()), groups.iter().flat_map(|group| &group.peers));
+    let reachable = each().map(|(labels, id)| (labels, u8::from(standing.reachable.contains(&id))));
+    page.family("springhare_cluster_node_reachable", "1 while this node and that one hear each other", reachable);
+    let unreachable = members.nodes.keys().filter(|id| !standing.reachable.contains(id)).count();
+    page.single("rabbitmq_unreachable_cluster_peers_count", "Members that are out of reach", unreachable);
+    page.single("springhare_cluster_lease", "1 while this node may serve clients", u8::from(standing.has_lease));
+    page.single(
+        "springhare_catalog_leader",
+        "1 while this node leads the catalog",
+        u8::from(standing.catalog.leader == me),
+    );
+    page.single("springhare_queue_replicas", "Replicas on this node", groups.len());
+    let leaders = each().map(|(labels, id)| (labels, groups.iter().filter(|group| group.leader == Some(id)).count()));
+    page.family("springhare_queue_leaders", "Those of their queues that a node leads", leaders);
+    page.single(
+        "springhare_queues_without_leader",
+        "Those that have none",
+        groups.iter().filter(|it| it.leader.is_none()).count(),
+    );
+    let lag = |id| peers.clone().filter(|peer| peer.node == id).filter_map(|peer| peer.lag).sum::<u64>();
+    let help = "Entries that a node lacks of the queues that this one leads";
+    page.family("springhare_node_replication_lag", help, each().map(|(labels, id)| (labels, lag(id))));
+    let named = groups.iter().filter_map(|group| Some((&catalog.roster()?.site(group.queue)?.queue.definition, group)));
+    page.objects(OF_GROUPS, named.filter(|(queue, _)| queue.is_listed()), |it| {
+        labels(&[("vhost", &it.vhost), ("queue", &it.name)])
+    });
 }

@@ -3,15 +3,17 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
 use super::error::{Error, Result};
+use super::others::Others;
 use super::survey::Histories;
 use crate::broker::{Operator, Part};
-use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Outcome, QueueKind};
+use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Members, Outcome, QueueKind};
+use crate::cluster::{GroupFacts, Standing};
 use crate::command::{Answer, Callback};
 use crate::connection::{Churn, Settings};
 use crate::id::ShardId;
@@ -36,7 +38,7 @@ pub struct Options {
 
 #[derive(Clone, Debug)]
 pub struct Listener {
-    /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus` or `https/prometheus`.
+    /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus`, `https/prometheus` or `clustering`.
     pub protocol: &'static str,
     pub address: SocketAddr,
     pub certificate_expiry: Option<SystemTime>,
@@ -65,13 +67,14 @@ pub struct Node {
     listeners: Mutex<Vec<Listener>>,
     /// Held from reading the catalog until the change that follows from it is made.
     editing: tokio::sync::Mutex<()>,
+    others: OnceLock<Arc<dyn Others>>,
 }
 
 impl Node {
     pub fn new(remote: Remote, (catalog, changes): CatalogFeed, options: Options) -> Arc<Self> {
         let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
-        let (histories, listeners, editing) = Default::default();
-        Arc::new(Self { options, remote, started: Instant::now(), mirror, histories, listeners, editing })
+        let (histories, listeners, editing, others) = Default::default();
+        Arc::new(Self { options, remote, started: Instant::now(), mirror, histories, listeners, editing, others })
     }
 
     pub fn descriptors(&self) -> Descriptors {
@@ -80,6 +83,31 @@ impl Node {
 
     pub fn set_listeners(&self, listeners: Vec<Listener>) {
         *lock(&self.listeners) = listeners;
+    }
+
+    /// For a node of a cluster.
+    pub fn set_others(&self, others: Arc<dyn Others>) {
+        self.others.get_or_init(|| others);
+    }
+
+    pub(super) fn others(&self) -> Option<&Arc<dyn Others>> {
+        self.others.get()
+    }
+
+    /// `None` outside a cluster.
+    pub(super) async fn standing(&self) -> Option<Standing> {
+        self.others()?;
+        self.ask(ShardId::WRITER, |shard| shard.standing()).await.ok()?
+    }
+
+    /// Those of which this node has a replica.
+    pub(super) async fn groups(&self) -> Result<Vec<GroupFacts>> {
+        if self.others().is_some() { self.gather(|shard, from| shard.groups(from)).await } else { Ok(Vec::new()) }
+    }
+
+    /// None outside a cluster.
+    pub(super) fn members(&self) -> Members {
+        self.catalog().roster().map(|roster| roster.members().clone()).unwrap_or_default()
     }
 
     /// Must run for as long as the shards do. It never ends.
@@ -132,8 +160,10 @@ impl Node {
         let changes = plan(&self.catalog())?;
         for batch in changes.chunks(BATCH_CHANGES).map(|changes| Change::Batch(changes.into())) {
             let answer = self.request(ShardId::WRITER, |mut shard, answer| shard.propose(batch, answer)).await;
-            if let Answer::Changed(Outcome::PartlyRefused(refusal)) = answer.ok_or_else(Error::stopping)? {
-                return Err(Error::bad(refusal.reason));
+            match answer.ok_or_else(Error::stopping)? {
+                Answer::Changed(Outcome::PartlyRefused(refusal)) => return Err(Error::bad(refusal.reason)),
+                Answer::Refused(refusal) => return Err(refusal.into()),
+                _ => {}
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use axum::http::Method;
 
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
-use super::api::{overview, parameters, permissions, policies, queues, transfer, users, vhosts};
+use super::api::{nodes, overview, parameters, permissions, policies, queues, replicas, transfer, users, vhosts};
 use super::call::{Call, Reply};
 use super::caller::Needs;
 use super::metrics;
@@ -24,6 +24,11 @@ impl Route {
     pub fn body_limit_bytes(&self) -> usize {
         let is_large = self.path.ends_with("/publish") || self.path.starts_with("/api/definitions");
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
+    }
+
+    /// Whether it names something that only one node of a cluster has.
+    pub(super) fn may_be_elsewhere(&self) -> bool {
+        ["{connection}", "{channel}", "/messages", "/delayed", "/status"].iter().any(|part| self.path.contains(part))
     }
 }
 
@@ -44,13 +49,18 @@ pub fn routes() -> Vec<Route> {
         GET Management overview::overview: "overview";
         GET Management overview::version: "version";
         GET Management overview::whoami: "whoami";
-        GET Monitoring overview::nodes: "nodes" "nodes/{node}";
+        GET Monitoring nodes::list: "nodes";
+        GET Monitoring nodes::get: "nodes/{node}";
+        DELETE Administrator nodes::remove: "nodes/{node}";
+        PUT Administrator nodes::drain::<true>: "nodes/{node}/drain";
+        DELETE Administrator nodes::drain::<false>: "nodes/{node}/drain";
         GET Management feature_flags::list: "feature-flags";
         PUT Administrator feature_flags::enable: "feature-flags/{name}/enable";
         GET Management overview::nothing: "deprecated-features" "deprecated-features/used" "extensions";
 
         GET Management health::aliveness: "aliveness-test/{vhost}";
-        GET Management health::alarms: "health/checks/alarms" "health/checks/local-alarms" "healthchecks/node";
+        GET Management health::alarms::<true>: "health/checks/alarms";
+        GET Management health::alarms::<false>: "health/checks/local-alarms" "healthchecks/node";
         GET Management health::serving: "health/checks/virtual-hosts" "health/checks/is-in-service"
             "health/checks/ready-to-serve-clients" "health/checks/metadata-store/initialized"
             "health/checks/metadata-store/initialized/with-data";
@@ -129,6 +139,12 @@ pub fn routes() -> Vec<Route> {
         GET Management browsing::show: "queues/{vhost}/{queue}/messages";
         POST Management transfer::move_all: "queues/{vhost}/{queue}/move";
         POST Management transfer::replay: "queues/{vhost}/{queue}/replay";
+        GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
+        POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
+        DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
+        POST Administrator replicas::grow: "queues/quorum/replicas/on/{node}/grow";
+        DELETE Administrator replicas::shrink: "queues/quorum/replicas/on/{node}/shrink";
+        POST Administrator replicas::rebalance: "rebalance/queues";
 
         GET Management bindings::list: "bindings" "bindings/{vhost}";
         GET Management bindings::to_queue: "queues/{vhost}/{queue}/bindings";

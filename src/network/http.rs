@@ -59,6 +59,10 @@ impl HttpServer {
         Ok(Self { runtime, node: node.clone(), settings })
     }
 
+    pub(super) fn handle(&self) -> runtime::Handle {
+        self.runtime.handle().clone()
+    }
+
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.runtime.block_on(work)
     }

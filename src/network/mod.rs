@@ -6,6 +6,7 @@
 mod amqp;
 mod certificate;
 mod http;
+mod nodes;
 mod port;
 mod proxy;
 mod tls;
@@ -13,5 +14,6 @@ mod tls;
 pub use amqp::{Acceptor, Preamble};
 pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
 pub use http::{HttpServer, HttpSettings};
+pub use nodes::{ClusterSettings, Switchboard};
 pub use port::{Address, Endpoint, Port, Service, Sourced};
 pub use tls::{Tls, TlsSettings, cipher_named, version_named};

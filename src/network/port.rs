@@ -51,6 +51,7 @@ pub enum Service {
     Amqp,
     Management,
     Metrics,
+    Cluster,
 }
 
 pub struct Endpoint {
@@ -99,7 +100,11 @@ pub struct Port {
 
 impl Port {
     pub fn url(&self) -> String {
-        let scheme = if self.service == Service::Amqp { "amqp" } else { "http" };
+        let scheme = match self.service {
+            Service::Amqp => "amqp",
+            Service::Management | Service::Metrics => "http",
+            Service::Cluster => "cluster",
+        };
         let path = if self.service == Service::Metrics { "/metrics" } else { "" };
         format!("{scheme}{}://{}{path}", if self.tls.is_some() { "s" } else { "" }, self.address)
     }
@@ -109,6 +114,7 @@ impl Port {
             Service::Amqp => ["amqp", "amqp/ssl"],
             Service::Management => ["http", "https"],
             Service::Metrics => ["http/prometheus", "https/prometheus"],
+            Service::Cluster => ["clustering"; 2],
         };
         let certificate_expiry = self.tls.as_deref().map(Tls::expiry);
         Listener {

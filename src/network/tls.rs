@@ -8,13 +8,16 @@ use std::time::SystemTime;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, cipher_suite as suite};
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig, ServerConnection, SupportedCipherSuite, SupportedProtocolVersion, version};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedCipherSuite, SupportedProtocolVersion,
+    version,
+};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::{CertificateLogin, Sourced};
@@ -80,6 +83,8 @@ impl Default for TlsSettings {
 /// The files, as they were when they were last read.
 struct Loaded {
     acceptor: TlsAcceptor,
+    /// With the same certificate, if it knows whom to trust.
+    connector: Option<TlsConnector>,
     expiry: SystemTime,
 }
 
@@ -109,6 +114,12 @@ impl TlsSettings {
             let source = self.ciphers.as_ref().map(|it| &it.source).or(self.versions.as_ref().map(|it| &it.source));
             format!("{}: these versions and ciphers leave none that springhare has", source.map_or(listener, |it| it))
         })?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.clone());
+        let as_client = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(versions);
+        let as_client = as_client
+            .and_then(|it| it.with_root_certificates(roots).with_client_auth_cert(chain.clone(), key.clone_key()));
+        let connector = as_client.ok().filter(|_| self.verifies_peer).map(|config| Arc::new(config).into());
         let builder = builder.with_client_cert_verifier(self.verifier(authorities, provider, listener)?);
         let mut config = builder.with_single_cert(chain, key).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => key_file.blame("the key is not that of the certificate"),
@@ -117,7 +128,7 @@ impl TlsSettings {
         // Connections last long, and each is to show a certificate that is valid now.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
         config.ignore_client_order = self.prefers_own_ciphers;
-        Ok(Loaded { acceptor: Arc::new(config).into(), expiry })
+        Ok(Loaded { acceptor: Arc::new(config).into(), connector, expiry })
     }
 
     fn verifier(
@@ -207,6 +218,13 @@ impl Tls {
             return Err(io::Error::other("the client's chain of certificates is longer than `depth` allows"));
         }
         Ok(stream)
+    }
+
+    /// As the client, to a server whose certificate must name `host`.
+    pub(super) async fn dial(&self, host: &str, stream: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
+        let connector = self.loaded.read().unwrap_or_else(PoisonError::into_inner).connector.clone();
+        let host = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        connector.ok_or_else(|| io::Error::other("it needs verify = verify_peer"))?.connect(host, stream).await
     }
 }
 

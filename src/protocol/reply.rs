@@ -1,10 +1,12 @@
 //! Reply codes, and the error that carries one to the client.
 
+use serde::{Deserialize, Serialize};
+
 use super::wire::DecodeError;
 
 macro_rules! reply_codes {
     ($($code:literal $variant:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum ReplyCode {
             $($variant = $code,)*
         }
@@ -55,7 +57,7 @@ impl ReplyCode {
 }
 
 /// Why the broker does not do what it was asked. It displays as the reply text.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{} - {reason}", code.name())]
 pub struct Refusal {
     pub code: ReplyCode,

@@ -28,6 +28,15 @@ const EFFORT_PER_RUN: usize = 1024;
 /// A target may have to rewrite the headers, so this many bytes of them count as one more command.
 const HEADER_BYTES_PER_EFFORT: usize = 128;
 
+fn key_of(number: NonZeroU64) -> usize {
+    number.get() as u32 as usize - 1
+}
+
+/// Each reign of a replicated queue has its streams under another owner.
+fn reign(shelf: &Shelf<'_>) -> u64 {
+    u64::from(shelf.queue.0 as u32)
+}
+
 /// Who sends, and how.
 pub struct Mission<'a> {
     pub from: QueueHandle,
@@ -41,7 +50,7 @@ pub struct Mission<'a> {
 #[derive(Debug)]
 struct Flight {
     entry: Entry,
-    open_answers: u16,
+    open_answers: u32,
     /// The queues that have it or are being sent it, if the courier insists. Sorted.
     served: Vec<QueueId>,
     /// What the targets that have yet to answer were given to do.
@@ -178,19 +187,28 @@ impl Courier {
         flight.effort = targets.queues().len() * (1 + header_effort);
         self.effort_in_flight += flight.effort;
         let sender = Sender::Queue { handle: mission.from, insists: mission.insists };
-        let ticket = Ticket { sender, number: NonZeroU64::new(key as u64 + 1) };
+        let ticket = Ticket { sender, number: NonZeroU64::new(reign(shelf) << 32 | (key as u64 + 1)) };
         outbox.publish(message, targets.queues(), ticket, |_, _| flight.open_answers += 1);
         self.finish_if_answered(key, mission.insists, shelf);
     }
 
+    /// An answer may be for the courier of an earlier reign of the queue on this node.
+    pub fn has_sent(number: NonZeroU64, shelf: &Shelf<'_>) -> bool {
+        number.get() >> 32 == reign(shelf)
+    }
+
+    pub fn expect(&mut self, number: NonZeroU64, more_answers: u32) {
+        self.flights[key_of(number)].open_answers += more_answers;
+    }
+
     pub fn refused(&mut self, number: NonZeroU64, by: QueueId) {
-        let flight = &mut self.flights[number.get() as usize - 1];
+        let flight = &mut self.flights[key_of(number)];
         flight.served.retain(|queue| *queue != by);
         flight.was_refused = true;
     }
 
     pub fn answered(&mut self, number: NonZeroU64, insists: bool, shelf: &mut Shelf<'_>) {
-        let key = number.get() as usize - 1;
+        let key = key_of(number);
         self.flights[key].open_answers -= 1;
         self.finish_if_answered(key, insists, shelf);
     }

@@ -15,7 +15,7 @@ use super::siding::Siding;
 use super::storage::Shelf;
 use super::timetable::Progress;
 use crate::catalog::{Overflow, PlacedQueue, QueueKind, QueueSettings};
-use crate::command::{Sender, Settlement, Ticket};
+use crate::command::{Role, Sender, Settlement, Ticket};
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
 use crate::store::Note;
@@ -140,7 +140,7 @@ impl Features {
 
     /// Held dead letters keep out everything but themselves, or a queue that is its own target could never take them.
     fn has_no_room_for(&self, entry: &Entry, sender: Sender, ready: &Ready) -> bool {
-        let is_own = matches!(sender, Sender::Queue { handle, .. } if handle == self.siding.placed.handle);
+        let is_own = sender.role_towards(self.siding.placed.handle.id) == Role::Own;
         let counts_held = self.settings.holds_dead_letters() && !is_own;
         let held = if counts_held { self.siding.courier().tally() } else { Tally::default() };
         let mut length = ready.tally() + self.siding.waiting.tally() + held;

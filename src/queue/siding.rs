@@ -179,6 +179,10 @@ impl Siding {
         self.courier.refused(number, by);
     }
 
+    pub fn expect(&mut self, number: NonZeroU64, more_answers: u32) {
+        self.courier.expect(number, more_answers);
+    }
+
     pub fn answered(&mut self, number: NonZeroU64, settings: &QueueSettings, shelf: &mut Shelf<'_>) {
         self.courier.answered(number, settings.holds_dead_letters(), shelf);
     }

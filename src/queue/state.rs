@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::admission::{Admission, Claims};
 use super::consumers::Consumers;
+use super::courier::Courier;
 use super::delivered::Delivered;
 use super::deliveries::Deliveries;
 use super::entry::Entry;
@@ -56,6 +57,8 @@ enum Life {
 #[derive(Debug)]
 pub struct Queue {
     placed: PlacedQueue,
+    /// The owner of its streams: its id, or a script if it is replicated.
+    owner: QueueId,
     policies: Policies,
     ready: Ready,
     deliveries: Deliveries,
@@ -73,6 +76,16 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(placed: PlacedQueue, policies: Policies, recovered: &Recovered, storage: &mut Storage) -> Self {
+        Self::on_streams(placed.handle.id, placed, policies, recovered, storage)
+    }
+
+    pub(crate) fn on_streams(
+        owner: QueueId,
+        placed: PlacedQueue,
+        policies: Policies,
+        recovered: &Recovered,
+        storage: &mut Storage,
+    ) -> Self {
         let settings = QueueSettings::of(&placed.definition, &policies);
         let consumers = Consumers::new(&settings);
         let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
@@ -81,9 +94,10 @@ impl Queue {
         }
         let mut features =
             (!settings.is_plain() || !recovered.is_plain()).then(|| Features::new(placed.clone(), settings));
-        features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: placed.handle.id }));
+        features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: owner }));
         Self {
             placed,
+            owner,
             policies,
             lingering: ready.next_position()..ready.next_position(),
             ready,
@@ -114,6 +128,10 @@ impl Queue {
     #[inline]
     pub fn id(&self) -> QueueId {
         self.placed.handle.id
+    }
+
+    pub(crate) fn owner(&self) -> QueueId {
+        self.owner
     }
 
     /// A queue that is not in use takes no publish.
@@ -162,7 +180,7 @@ impl Queue {
 
     #[inline]
     fn shelf<'a>(&self, storage: &'a mut Storage) -> Shelf<'a> {
-        Shelf { storage, queue: self.placed.handle.id }
+        Shelf { storage, queue: self.owner }
     }
 
     /// The first half of a publish. The caller appends what has been claimed, once for all its queues, before it calls
@@ -237,6 +255,9 @@ impl Queue {
                     return;
                 }
             }
+            ToQueue::Refused { number, .. } | ToQueue::Answered(number) | ToQueue::MoreAnswers(number, _)
+                if !Courier::has_sent(number, &shelf) => {}
+            ToQueue::MoreAnswers(number, more) => self.siding_mut().into_iter().for_each(|it| it.expect(number, more)),
             ToQueue::Refused { number, by } => self.features.iter_mut().for_each(|it| it.siding.refused(number, by)),
             ToQueue::Answered(number) => {
                 self.features.iter_mut().for_each(|it| it.siding.answered(number, &it.settings, &mut shelf));
@@ -504,6 +525,14 @@ impl Queue {
         self.drop_contents(context);
     }
 
+    /// Ends at once, because another node is to go on with it or it has been deleted.
+    pub(crate) fn abdicate(&mut self, context: &mut Context<'_>) {
+        if matches!(self.life, Life::Forgotten) {
+            self.life = Life::InUse;
+        }
+        self.abolish(context);
+    }
+
     fn drop_contents(&mut self, context: &mut Context<'_>) {
         let mut shelf = self.shelf(context.storage);
         self.features.take().iter_mut().for_each(|features| features.siding.discard(&mut shelf));
@@ -521,7 +550,8 @@ impl Queue {
 
     pub fn survey(&self) -> Survey<'_> {
         let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
-        Survey { placed, policies, ready, deliveries, consumers, features: self.features.as_deref(), delivered }
+        let (owner, features) = (self.owner, self.features.as_deref());
+        Survey { placed, owner, policies, ready, deliveries, consumers, features, delivered }
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.

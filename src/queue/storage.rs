@@ -89,6 +89,7 @@ impl Storage {
 /// One queue's view of the [`Storage`]. An entry's memory is counted from [`Shelf::admit`] to [`Shelf::release`].
 pub(super) struct Shelf<'a> {
     pub storage: &'a mut Storage,
+    /// The owner of the queue's streams.
     pub queue: QueueId,
 }
 
@@ -101,7 +102,9 @@ impl Shelf<'_> {
     /// Whether work that writes and can wait should do so.
     pub fn log_is_behind(&self) -> bool {
         let store = &self.storage.store;
-        store.is_failing() || store.unwritten_bytes() > store.unwritten_limit_bytes()
+        store.is_failing()
+            || store.unwritten_bytes() > store.unwritten_limit_bytes()
+            || store.script(self.queue.0).is_some_and(|script| script.is_behind)
     }
 
     pub fn is_live(&self, place: Place) -> bool {

@@ -83,6 +83,7 @@ impl Sight {
 /// A queue, to be looked at and not changed.
 pub struct Survey<'a> {
     pub(super) placed: &'a PlacedQueue,
+    pub(super) owner: QueueId,
     pub(super) policies: &'a Policies,
     pub(super) ready: &'a Ready,
     pub(super) deliveries: &'a Deliveries,
@@ -118,7 +119,7 @@ impl Survey<'_> {
             unacked: self.deliveries.unacked.tally(),
             waiting: self.waiting(),
             outgoing: self.siding().map(Siding::outgoing).unwrap_or_default(),
-            persistent: persistent(self.placed.handle.id, storage),
+            persistent: persistent(self.owner, storage),
             memory_bytes: size_of::<Queue>() + self.runs().map(Run::resident_bytes).sum::<usize>(),
             consumers: self.consumers.len(),
             single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),

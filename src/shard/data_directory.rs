@@ -1,13 +1,17 @@
-//! The data directory: a format version, a lock, and one log for each shard.
+//! The data directory: a format version, a lock, one log for each shard, and in a cluster the node's identity.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use crate::store::FileDisk;
+use super::identity::Identity;
+use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
 const FORMAT_VERSION: u32 = 1;
+/// A release that knows no clusters must not take a member's logs for its own.
+const MEMBER_FORMAT_PREFIX: &str = "springhare cluster data ";
+const IDENTITY: &str = "member.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
@@ -23,12 +27,15 @@ pub enum DirectoryError {
     NoFormat,
     #[error("log-{0} is missing; restore it, or create an empty directory of that name to go on without its contents")]
     MissingLog(usize),
+    #[error("cannot read its file `{IDENTITY}`: {0}; start with an empty directory, to join as a new member")]
+    Identity(String),
 }
 
 /// Holds the lock for as long as it lives.
 #[derive(Debug)]
 pub struct DataDirectory {
     path: PathBuf,
+    has_member_format: bool,
     _lock: File,
 }
 
@@ -46,8 +53,10 @@ impl DataDirectory {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(DirectoryError::NoFormat),
             format => format?,
         };
-        match String::from_utf8_lossy(&format).trim().strip_prefix(FORMAT_PREFIX).and_then(|it| it.parse().ok()) {
-            Some(FORMAT_VERSION) => Self::lock(path),
+        let format = String::from_utf8_lossy(&format);
+        let [single, member] = [FORMAT_PREFIX, MEMBER_FORMAT_PREFIX].map(|prefix| format.trim().strip_prefix(prefix));
+        match single.or(member).and_then(|it| it.parse().ok()) {
+            Some(FORMAT_VERSION) => Ok(Self { has_member_format: member.is_some(), ..Self::lock(path)? }),
             Some(version) if version > FORMAT_VERSION => Err(DirectoryError::NewerFormat(version)),
             _ => Err(DirectoryError::UnknownFormat),
         }
@@ -62,20 +71,53 @@ impl DataDirectory {
         if fs::read_dir(directory.log(0))?.next().is_some() {
             return Err(DirectoryError::NoFormat);
         }
-        let mut file = File::create(path.join("format.new"))?;
-        writeln!(file, "{FORMAT_PREFIX}{FORMAT_VERSION}")?;
-        file.sync_all()?;
-        fs::rename(path.join("format.new"), path.join("format"))?;
-        for ancestor in path.canonicalize()?.ancestors().take(2) {
-            File::open(ancestor)?.sync_all()?;
+        directory.replace("format", &format!("{FORMAT_PREFIX}{FORMAT_VERSION}"))?;
+        match path.canonicalize()?.parent().map(File::open) {
+            // Then the directory was made by somebody else.
+            Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {}
+            parent => parent.map_or(Ok(()), |parent| parent?.sync_all())?,
         }
         Ok(directory)
+    }
+
+    /// A crash leaves the old file or the new one.
+    fn replace(&self, name: &str, text: &str) -> io::Result<()> {
+        let draft = self.path.join(format!("{name}.new"));
+        let mut file = File::create(&draft)?;
+        writeln!(file, "{text}")?;
+        file.sync_all()?;
+        fs::rename(draft, self.path.join(name))?;
+        File::open(&self.path)?.sync_all()
+    }
+
+    pub fn is_members(&self) -> bool {
+        self.has_member_format
+    }
+
+    /// `None` unless it is a member's.
+    pub(super) fn identity(&self) -> Result<Option<Identity>, DirectoryError> {
+        match fs::read(self.path.join(IDENTITY)) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !self.has_member_format => Ok(None),
+            Err(error) => Err(DirectoryError::Identity(error.to_string())),
+            Ok(json) => serde_json::from_slice(&json).map_err(|error| DirectoryError::Identity(error.to_string())),
+        }
+    }
+
+    /// From now on it is a member's. On a full disk the first log's ballast makes room.
+    pub(super) fn set_identity(&self, identity: &Identity) -> io::Result<()> {
+        let json = serde_json::to_string_pretty(identity)?;
+        self.replace(IDENTITY, &json).or_else(|error| {
+            let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+            let has_room = is_full && fs::remove_file(self.log(0).join(FileName::Ballast.to_string())).is_ok();
+            if has_room { self.replace(IDENTITY, &json) } else { Err(error) }
+        })?;
+        self.replace("format", &format!("{MEMBER_FORMAT_PREFIX}{FORMAT_VERSION}"))
     }
 
     fn lock(path: &Path) -> Result<Self, DirectoryError> {
         let lock = File::options().create(true).append(true).open(path.join("lock"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Ok(()) => Ok(Self { path: path.into(), has_member_format: false, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(DirectoryError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -87,6 +129,11 @@ impl DataDirectory {
 
     pub fn log(&self, index: usize) -> PathBuf {
         self.path.join(format!("log-{index}"))
+    }
+
+    /// Makes those that are not there.
+    pub(super) fn disks(&self, count: usize) -> io::Result<Vec<FileDisk>> {
+        (0..count).map(|index| FileDisk::open(&self.log(index))).collect()
     }
 
     /// How many logs there are. Their numbers must have no gap.

@@ -8,6 +8,7 @@ mod data_directory;
 mod descriptors;
 mod disk;
 mod doorbell;
+mod identity;
 mod kernel;
 mod lull;
 mod mesh;
@@ -21,7 +22,8 @@ mod uring;
 
 pub use data_directory::DataDirectory;
 pub use descriptors::{Ceiling, Descriptors};
+pub use identity::{Applicant, Identity};
 pub use mesh::{Link, mesh};
 pub(crate) use monitor::free_disk_bytes;
 pub use remote::{Arrival, Remote};
-pub use server::{CatalogFeed, Options, Server, StartError};
+pub use server::{CatalogFeed, Options, Outlet, Server, StartError};

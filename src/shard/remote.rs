@@ -9,6 +9,7 @@ use super::descriptors::Descriptors;
 use super::doorbell::Doorbell;
 use super::turn::Order;
 use crate::broker::Operator;
+use crate::cluster::Mail;
 use crate::connection::Entrance;
 use crate::id::ShardId;
 
@@ -60,6 +61,10 @@ impl Remote {
     /// Runs `step` on the shard's thread, between two turns. A shard that has stopped drops it.
     pub fn operate(&self, shard: ShardId, step: impl FnOnce(Operator<'_>) + Send + 'static) {
         self.order(shard, Order::Operate(Box::new(step)));
+    }
+
+    pub fn mail(&self, shard: ShardId, mail: Mail) {
+        self.order(shard, Order::Mail(mail));
     }
 
     pub(super) fn doorbell(&self, shard: ShardId) -> &Doorbell {

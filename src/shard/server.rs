@@ -5,11 +5,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, panic};
 
+use core_affinity::CoreId;
 use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 
 use super::clock::Clock;
 use super::data_directory::DataDirectory;
 use super::doorbell::Doorbell;
+use super::identity::{Applicant, Identity};
 use super::kernel;
 use super::mesh::mesh;
 use super::monitor::Monitor;
@@ -17,14 +19,17 @@ use super::remote::Remote;
 use super::turn::{Order, Shard, Wiring};
 use crate::broker::{self, Broker, Inheritance, Setup};
 use crate::catalog::{Catalog, Change, Definition};
+use crate::cluster::News;
 use crate::connection::{Residents, Settings};
 use crate::id::ShardId;
-use crate::store::{self, FileDisk};
+use crate::store;
 
 /// How long clients get to take their `connection.close` when the broker stops.
 const GOODBYE: Duration = Duration::from_secs(2);
 /// How long the shards then get to finish what those clients began. It takes that long only if the disk fails.
 const SETTLING: Duration = Duration::from_secs(10);
+/// glommio sleeps for good if this runs out before it has first polled its task. A shard has no other task to make way for.
+const PREEMPTION: Duration = Duration::from_secs(24 * 3600);
 
 /// What a busy shard needs for receiving, for writing its log and for the index of its open segment.
 const SHARD_BUFFER_BYTES: usize = 48 << 20;
@@ -63,6 +68,9 @@ type Executor = ExecutorJoinHandle<io::Result<()>>;
 /// A copy of the catalog, and the changes that keep it current.
 pub type CatalogFeed = (Catalog, mpsc::Receiver<Arc<Change>>);
 
+/// Where the shards of a cluster's node leave what is for the other nodes.
+pub type Outlet = tokio::sync::mpsc::UnboundedSender<News>;
+
 /// The running shards.
 pub struct Server {
     remote: Remote,
@@ -75,10 +83,41 @@ impl Server {
     /// Returns once the shards can serve.
     pub fn start(options: &Options) -> Result<(Self, CatalogFeed), StartError> {
         kernel::check().map_err(StartError::Uring)?;
-        let (directory, mut inheritances) =
-            recover(options).map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        let open = || {
+            let directory = DataDirectory::open_or_create(&options.data_dir)?;
+            if directory.identity()?.is_some() {
+                return Err(
+                    "it belongs to a member of a cluster; start with --cluster and --cluster-secret-file".into()
+                );
+            }
+            Ok((recover(&directory, options)?, directory))
+        };
+        let (inheritances, directory) = open().map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        Self::run(options, directory, inheritances, None)
+    }
+
+    /// The shards serve nobody until they have said [`News::Ready`]. `address` is where the others find this node.
+    pub fn start_member(
+        options: &Options,
+        applicant: Applicant,
+        identity: &mut Identity,
+        address: &str,
+        outlet: Outlet,
+    ) -> Result<(Self, CatalogFeed), StartError> {
+        kernel::check().map_err(StartError::Uring)?;
+        let inheritances = applicant.recover(identity, address, options);
+        let inheritances = inheritances.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        Self::run(options, applicant.directory, inheritances, Some(outlet))
+    }
+
+    fn run(
+        options: &Options,
+        directory: DataDirectory,
+        mut inheritances: Vec<Inheritance>,
+        outlet: Option<Outlet>,
+    ) -> Result<(Self, CatalogFeed), StartError> {
         let feed = inheritances[0].watch_catalog().expect("the first shard has the catalog's writer");
-        let (remote, executors) = start_shards(options, &directory, inheritances)?;
+        let (remote, executors) = start_shards(options, &directory, inheritances, outlet)?;
         let monitor = Monitor::start(directory.path().into(), options.disk_free_limit_bytes, {
             let remote = remote.clone();
             move |is_short| remote.order_all(|| Order::DiskIsShort(is_short))
@@ -100,19 +139,16 @@ impl Server {
     }
 }
 
-fn recover(options: &Options) -> Result<(DataDirectory, Vec<Inheritance>), Box<dyn std::error::Error + Send + Sync>> {
-    let directory = DataDirectory::open_or_create(&options.data_dir)?;
+/// As a single node.
+pub(super) fn recover(
+    directory: &DataDirectory,
+    options: &Options,
+) -> Result<Vec<Inheritance>, Box<dyn std::error::Error + Send + Sync>> {
     let existing = directory.log_count()?;
-    let disks = (0..existing.max(options.shards)).map(|index| FileDisk::open(&directory.log(index)));
-    let inheritances = broker::recover(
-        &mut disks.collect::<io::Result<Vec<_>>>()?,
-        existing,
-        options.shards,
-        &options.store,
-        &options.seed,
-    )?;
+    let disks = &mut directory.disks(existing.max(options.shards))?;
+    let inheritances = broker::recover(disks, existing, options.shards, &options.store, &options.seed)?;
     directory.keep_logs(options.shards)?;
-    Ok((directory, inheritances))
+    Ok(inheritances)
 }
 
 /// What the messages in one shard's queues may take. The rest of the limit is for buffers, for the cache, for the
@@ -126,6 +162,7 @@ fn start_shards(
     options: &Options,
     directory: &DataDirectory,
     inheritances: Vec<Inheritance>,
+    outlet: Option<Outlet>,
 ) -> Result<(Remote, Vec<Executor>), StartError> {
     let (count, clock, settings) = (options.shards, Clock::start(), Arc::new(options.settings.clone()));
     let cores = core_affinity::get_core_ids().unwrap_or_default();
@@ -140,6 +177,7 @@ fn start_shards(
             remote: remote.clone(),
             residents: residents.clone(),
             clock,
+            outlet: outlet.clone(),
             log: directory.log(id.index()),
             spare_cores: cores.iter().skip(count).map(|core| core.id).collect(),
         };
@@ -155,9 +193,7 @@ fn start_shards(
             seed,
             now: clock.now(),
         };
-        let executor = spawn(id, core.map_or(Placement::Unbound, |core| Placement::Fixed(core.id)), move || {
-            Shard::new(wiring, Broker::new(setup, inheritance)).map_err(StartError::Uring)
-        });
+        let executor = spawn(id, core.copied(), move || Shard::new(wiring, Broker::new(setup, inheritance)));
         executors.push(executor.inspect_err(|_| remote.order_all(|| Order::Stop))?);
     }
     Ok((remote, executors))
@@ -166,12 +202,16 @@ fn start_shards(
 /// Runs a shard as the one task of an executor, and waits until it is ready.
 fn spawn(
     id: ShardId,
-    placement: Placement,
+    core: Option<CoreId>,
     build: impl FnOnce() -> Result<Shard, StartError> + Send + 'static,
 ) -> Result<Executor, StartError> {
     let (report, ready) = mpsc::channel();
-    let builder = LocalExecutorBuilder::new(placement).name(&format!("shard-{}", id.0)).io_memory(0).ring_depth(8);
-    let executor = builder.spawn(move || async move {
+    let builder = LocalExecutorBuilder::new(Placement::Unbound).name(&format!("shard-{}", id.0));
+    let executor = builder.io_memory(0).ring_depth(8).preempt_timer(PREEMPTION).spawn(move || async move {
+        // glommio's own pinning needs /sys.
+        if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
+            tracing::warn!(shard = id.0, "cannot pin a shard to its core");
+        }
         let shard = match build() {
             Ok(shard) => shard,
             Err(error) => {

@@ -12,9 +12,12 @@ use super::disk::DiskDriver;
 use super::lull::Lull;
 use super::mesh::Link;
 use super::remote::{Arrival, Remote};
+use super::server::Outlet;
+use super::server::StartError;
 use super::sockets::{Sockets, Traveller};
 use super::uring::{Event, Uring};
 use crate::broker::{Batch, Broker, Operator};
+use crate::cluster::Mail;
 use crate::connection::Residents;
 use crate::id::ShardId;
 use crate::store::FileDisk;
@@ -23,6 +26,7 @@ use crate::store::FileDisk;
 pub enum Order {
     Serve(Arrival),
     Welcome(Box<Traveller>),
+    Mail(Mail),
     Operate(Box<dyn FnOnce(Operator<'_>) + Send>),
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
@@ -40,6 +44,8 @@ pub struct Wiring {
     pub remote: Remote,
     pub residents: Residents,
     pub clock: Clock,
+    /// Only in a cluster.
+    pub outlet: Option<Outlet>,
     /// The directory of its log.
     pub log: PathBuf,
     /// The cores that the process may use and that have no shard.
@@ -60,15 +66,16 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(wiring: Wiring, broker: Broker) -> io::Result<Self> {
-        let uring = Uring::new(wiring.remote.doorbell(wiring.id))?;
+    pub fn new(wiring: Wiring, broker: Broker) -> Result<Self, StartError> {
+        let uring = Uring::new(wiring.remote.doorbell(wiring.id)).map_err(StartError::Uring)?;
         // This is only for speed, and the kernel refuses it if the process has lost one of those cores meanwhile.
         if !wiring.spare_cores.is_empty()
             && let Err(error) = uring.confine_workers(&wiring.spare_cores)
         {
             tracing::warn!(%error, "the kernel's workers for the log may run on the shard's core");
         }
-        let disk = DiskDriver::open(&wiring.log, wiring.remote.descriptors().files_per_log)?;
+        let disk = DiskDriver::open(&wiring.log, wiring.remote.descriptors().files_per_log)
+            .map_err(|error| StartError::Data(wiring.log.clone(), error.into()))?;
         Ok(Self {
             wiring,
             broker,
@@ -93,6 +100,7 @@ impl Shard {
                 match order {
                     Order::Serve(arrival) => self.sockets.accept(arrival, &self.wiring.residents, &mut self.broker),
                     Order::Welcome(traveller) => self.sockets.welcome(*traveller, &mut self.broker),
+                    Order::Mail(mail) => self.broker.accept_mail(mail),
                     Order::Operate(step) => step(self.broker.operator()),
                     Order::CloseConnections(done) => {
                         self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
@@ -106,6 +114,10 @@ impl Shard {
             self.take_events()?;
             self.broker.run();
             self.send_batches();
+            if let Some(outlet) = &self.wiring.outlet {
+                // The links outlast the shards.
+                std::iter::from_fn(|| self.broker.take_news()).for_each(|news| _ = outlet.send(news));
+            }
             let now = self.wiring.clock.now();
             while let Some(request) = self.broker.store().poll(now) {
                 self.disk.start(request, &mut self.uring)?;

@@ -4,7 +4,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::format::{Fields, put_stream};
 use super::ranges::Ranges;
-use super::record::StreamId;
+use super::record::{StreamId, Summary};
 
 pub struct Checkpoint {
     /// Above every seq that any stream has had.
@@ -14,7 +14,7 @@ pub struct Checkpoint {
 }
 
 /// All that a checkpoint holds of a stream.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Liveness {
     pub seqs: Ranges,
     /// The seq after the last that was appended.
@@ -27,6 +27,12 @@ impl Liveness {
         self.seqs.push(seq..seq + 1);
         self.end = seq + 1;
         self.weight = self.weight.saturating_add(weight.into());
+    }
+
+    /// `next` is the next seq that will be reserved.
+    pub fn summary(&self, next: u64) -> Summary {
+        let (count, first) = (self.seqs.count(), self.seqs.first_in(0..next));
+        Summary { seqs: first.unwrap_or(next)..next, count, weight: if count == 0 { 0 } else { self.weight } }
     }
 
     fn decode(fields: &mut Fields) -> Option<Self> {

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::checkpoint::Liveness;
 use super::disk::{Disk, Origin, Request, RequestId};
 use super::fetch::{Fetches, View};
 use super::footer::Entry;
@@ -14,6 +15,7 @@ use super::janitor::{Janitor, Task};
 use super::problem::OpenError;
 use super::record::{Claim, Event, Mark, StreamId, Summary};
 use super::recovery::Recovery;
+use super::script::{self, Script, Scripts};
 use super::streams::Streams;
 use super::tail::Tail;
 use super::writer::Writer;
@@ -59,6 +61,9 @@ pub struct Store {
     /// When the open batch is written even if nobody asks.
     lazy_at: Option<Millis>,
     now: Millis,
+    scripts: Scripts,
+    /// No batch may end just now.
+    is_atomic: bool,
 }
 
 impl Store {
@@ -80,6 +85,8 @@ impl Store {
             wanted: Mark::default(),
             lazy_at: None,
             now: 0,
+            scripts: Scripts::default(),
+            is_atomic: false,
         };
         if end.offset == 0 {
             store.tail.put_checkpoint(&store.streams, &mut store.writer);
@@ -95,26 +102,61 @@ impl Store {
     }
 
     pub fn summary(&self, stream: StreamId) -> Summary {
-        self.streams.summary(stream)
+        self.script(stream.owner).map_or_else(|| self.streams.summary(stream), |script| script.summary(stream.lane))
+    }
+
+    pub(super) fn liveness(&self, stream: StreamId) -> Option<&Liveness> {
+        match self.script(stream.owner) {
+            Some(script) => script.liveness(stream.lane),
+            None => Some(self.streams.get(stream)?.liveness()),
+        }
     }
 
     /// The seq of the live record that has `skip` others of `seqs` before it.
     pub fn nth_live(&self, stream: StreamId, seqs: Range<u64>, skip: u64) -> Option<u64> {
-        self.streams.get(stream)?.liveness().seqs.nth_in(seqs, skip)
+        self.liveness(stream)?.seqs.nth_in(seqs, skip)
     }
 
     pub fn streams_of(&self, owner: u64) -> impl Iterator<Item = (StreamId, Summary)> {
-        self.streams.owned_by(owner).map(|id| (id, self.summary(id)))
+        let scripted = self.script(owner).into_iter().flat_map(Script::lanes).map(move |lane| StreamId { owner, lane });
+        self.streams.owned_by(owner).chain(scripted).map(|id| (id, self.summary(id)))
     }
 
     pub fn is_live(&self, stream: StreamId, seq: u64) -> bool {
-        self.streams.is_live(stream, seq)
+        self.liveness(stream).is_some_and(|liveness| liveness.seqs.contains(seq))
+    }
+
+    /// Above every seq that the log has had.
+    pub(crate) fn fresh_seq(&self) -> u64 {
+        self.streams.fresh_seq()
+    }
+
+    /// Begins a [`Script`] that goes on from the streams of `original`. Returns the owner of its own streams.
+    pub(crate) fn begin_script(&mut self, original: u64, fresh_seq: u64) -> u64 {
+        let lanes = self.streams.owned_by(original).filter_map(|id| Some((id.lane, self.liveness(id)?.clone())));
+        self.scripts.begin(Script::new(lanes.collect(), fresh_seq))
+    }
+
+    #[inline]
+    pub(crate) fn script(&self, owner: u64) -> Option<&Script> {
+        self.scripts.get(owner)
+    }
+
+    pub(crate) fn has_used_scripts(&self) -> bool {
+        self.scripts.have_been_used()
+    }
+
+    pub(crate) fn scripts(&mut self) -> &mut Scripts {
+        &mut self.scripts
     }
 
     /// The stream's next seq, which must be appended before the next poll. Seqs are consecutive while the stream has
     /// live records or reservations; otherwise they may jump ahead.
     pub fn reserve(&mut self, stream: StreamId) -> u64 {
-        self.streams.reserve(stream)
+        match self.scripts.write(stream.owner) {
+            Some(script) => script.reserve(stream.lane),
+            None => self.streams.reserve(stream),
+        }
     }
 
     /// Reserves a chosen seq, for copying a stream to an id that this log has never had. Seqs must rise.
@@ -122,14 +164,33 @@ impl Store {
         self.streams.reserve_at(stream, seq);
     }
 
+    /// A crash keeps all that `work` appends and settles, or nothing of it.
+    pub(crate) fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.make_room();
+        let was_atomic = std::mem::replace(&mut self.is_atomic, true);
+        let result = work(self);
+        self.is_atomic = was_atomic;
+        result
+    }
+
+    #[inline]
+    fn make_room(&mut self) {
+        if !self.is_atomic {
+            self.tail.make_room(self.segment_bytes, &mut self.streams, &mut self.writer);
+        }
+    }
+
     /// Appends one payload for all `claims`, atomically. Each stream's seqs must come in the order reserved.
     pub fn append(&mut self, claims: &[Claim], payload: &[&[u8]]) {
-        self.tail.make_room(self.segment_bytes, &mut self.streams, &mut self.writer);
+        self.make_room();
         self.append_along(claims, payload);
     }
 
     /// Appends atomically with the append just before.
     pub fn append_along(&mut self, mut claims: &[Claim], payload: &[&[u8]]) {
+        if let Some(script) = claims.first().and_then(|claim| self.scripts.write(claim.stream.owner)) {
+            return claims.iter().for_each(|claim| script.append(claim, payload));
+        }
         // A fetch reads all claims of a record. Where they outweigh the payload, repeating that is the lesser evil.
         let group_bytes = payload.iter().map(|part| part.len()).sum::<usize>().max(2 * BLOCK_BYTES as usize);
         while !claims.is_empty() {
@@ -151,13 +212,23 @@ impl Store {
 
     /// Ends the life of `seqs`, which may be dead already or only reserved. `weight` is that of the ones that die.
     pub fn settle(&mut self, stream: StreamId, seqs: Range<u64>, weight: u64) {
-        self.tail.make_room(self.segment_bytes, &mut self.streams, &mut self.writer);
+        self.make_room();
         self.settle_in_batch(stream, seqs, weight);
     }
 
     fn settle_in_batch(&mut self, stream: StreamId, seqs: Range<u64>, weight: u64) {
-        if let Some(died) = self.streams.settle(stream, seqs, weight) {
+        if let Some(script) = self.scripts.write(stream.owner) {
+            script.settle(stream.lane, seqs, weight);
+        } else if let Some(died) = self.streams.settle(stream, seqs, weight) {
             self.tail.settle(stream, died);
+        }
+    }
+
+    /// The log learns a weight from any settlement, so this logs one of a seq that no record has.
+    pub(super) fn set_weight(&mut self, stream: StreamId, weight: u64) {
+        if self.streams.get(stream).is_some() && self.streams.weight(stream) != weight {
+            self.streams.set_weight(stream, weight);
+            self.tail.settle(stream, u64::MAX - 1..u64::MAX);
         }
     }
 
@@ -168,7 +239,7 @@ impl Store {
     }
 
     pub fn drop_owner(&mut self, owner: u64) {
-        for stream in self.streams.owned_by(owner).collect::<Vec<_>>() {
+        for (stream, _) in self.streams_of(owner).collect::<Vec<_>>() {
             self.settle_in_batch(stream, 0..u64::MAX, u64::MAX);
         }
         self.cancel_fetches(|id| id.owner == owner);
@@ -181,7 +252,10 @@ impl Store {
 
     /// Asks for the first live records of `seqs`. One [`Event::Fetched`] follows, with at least one if any is live.
     pub fn fetch(&mut self, stream: StreamId, seqs: Range<u64>, max_bytes: usize) {
-        self.fetches.push(stream, seqs, max_bytes);
+        match self.scripts.write(stream.owner) {
+            Some(script) => script.wishes.push(script::Wish { lane: stream.lane, seqs, max_bytes }),
+            None => self.fetches.push(stream, seqs, max_bytes),
+        }
     }
 
     /// Covers all that has been appended and settled, and asks for it to be made safe at once.

@@ -84,9 +84,11 @@ impl Streams {
         let Some(stream) = self.get(id) else {
             return Summary { seqs: self.fresh_seq..self.fresh_seq, count: 0, weight: 0 };
         };
-        let (Liveness { seqs, weight, .. }, next) = (stream.liveness(), stream.next_seq());
-        let weight = if seqs.count() == 0 { 0 } else { *weight };
-        Summary { seqs: seqs.first_in(0..next).unwrap_or(next)..next, count: seqs.count(), weight }
+        stream.liveness().summary(stream.next_seq())
+    }
+
+    pub fn fresh_seq(&self) -> u64 {
+        self.fresh_seq
     }
 
     pub fn reserve(&mut self, id: StreamId) -> u64 {
@@ -122,8 +124,12 @@ impl Streams {
 
     pub fn replay_settlement(&mut self, settlement: Settlement) {
         self.settle(settlement.stream, settlement.seqs, 0);
-        if let Some(stream) = self.table.get_mut(&settlement.stream) {
-            stream.set_weight(settlement.weight_left);
+        self.set_weight(settlement.stream, settlement.weight_left);
+    }
+
+    pub fn set_weight(&mut self, id: StreamId, weight: u64) {
+        if let Some(stream) = self.table.get_mut(&id) {
+            stream.set_weight(weight);
         }
     }
 

@@ -34,7 +34,8 @@ fn assert_answers(api: &Api, route: &Route, body: &[u8], expected: u16) {
 }
 
 fn with_bodies() -> impl Iterator<Item = Route> {
-    let takes_none = |route: &Route| route.path.contains("feature-flags") || route.path.starts_with("/api/parameters");
+    let takes_none =
+        |route: &Route| ["feature-flags", "/api/parameters", "/api/rebalance"].iter().any(|it| route.path.contains(it));
     routes().into_iter().filter(move |route| ["PUT", "POST"].contains(&route.method.as_str()) && !takes_none(route))
 }
 

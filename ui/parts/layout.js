@@ -33,7 +33,7 @@ export const empty = (text) => h("p", { class: "empty" }, text);
 /** @type {(text: string, kind?: "good" | "warning") => HTMLElement} */
 export const badge = (text, kind) => h("span", { class: `badge ${kind ?? ""}` }, text);
 
-/** @type {(texts: (string | false | null | undefined)[]) => Content} */
+/** @type {(texts: (string | false | null | undefined)[]) => (HTMLElement | null)[]} */
 export const badges = (texts) => texts.map((text) => (text ? badge(text) : null));
 
 /** @type {(kind: string, entries: Record<string, Content>) => HTMLElement} */

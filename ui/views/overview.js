@@ -5,6 +5,7 @@ import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { bytes, count, duration, percent } from "../format.js";
 import { chart } from "../parts/chart.js";
+import { nodeTable } from "../parts/cluster.js";
 import { countColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
 import { card, facts, figures, heading, sideBySide } from "../parts/layout.js";
 import { table } from "../parts/table.js";
@@ -59,9 +60,9 @@ const brokerFacts = (overview, node) =>
     Memory: node && `${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`,
     "Free disk": node && bytes(node.disk_free),
     Listeners: overview.listeners?.length
-      ? overview.listeners.map(({ protocol, ip_address, port }) =>
-          h("div", {}, `${protocol} on ${ip_address}, port ${port}`),
-        )
+      ? overview.listeners
+          .filter((listener) => listener.node === overview.node)
+          .map(({ protocol, ip_address, port }) => h("div", {}, `${protocol} on ${ip_address}, port ${port}`))
       : undefined,
   });
 
@@ -87,10 +88,13 @@ function addSamples({ queue_totals, message_stats, latency, shards = [] }) {
 /** @type {View} */
 export function overview(visit) {
   const monitoring = hasRole("monitoring");
-  const [name, totals, broker] = [h("span"), h("div"), h("div")];
+  const [name, totals, cluster, broker] = [h("span"), h("div"), h("div", { hidden: true }), h("div")];
   visit.poll(async () => {
     /** @type {[Overview, BrokerNode[]]} */
-    const [overview, [node]] = await Promise.all([get(["overview"]), monitoring ? get(["nodes"]) : []]);
+    const [overview, nodes] = await Promise.all([get(["overview"]), monitoring ? get(["nodes"]) : []]);
+    const node = nodes.find(({ name }) => name === overview.node);
+    cluster.hidden = nodes.length < 2;
+    update(cluster, !cluster.hidden && card("Nodes", nodeTable(nodes)));
     const objects = overview.object_totals;
     update(name, overview.cluster_name);
     update(
@@ -111,6 +115,7 @@ export function overview(visit) {
   return [
     heading("Overview", { above: name }),
     totals,
+    cluster,
     sideBySide(
       charts.traffic.nodes,
       monitoring && [charts.latency.node, charts.load.node],

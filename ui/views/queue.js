@@ -5,6 +5,7 @@ import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { bindingsTo } from "../parts/bindings.js";
+import { replicaTable } from "../parts/cluster.js";
 import { badges, button, card, facts, figures, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
 import { publish } from "../parts/publish.js";
@@ -51,6 +52,7 @@ const figuresOf = (queue) =>
 const settingsOf = (queue) =>
   facts({
     Traits: badges([
+      queue.state !== "running" && queue.state,
       queue.type,
       queue.durable ? "durable" : "transient",
       queue.exclusive && "exclusive",
@@ -60,6 +62,7 @@ const settingsOf = (queue) =>
     Policy: queue.policy ?? "None",
     "Operator policy": queue.operator_policy ?? undefined,
     "Effective policy": pairs(queue.effective_policy_definition),
+    Node: queue.node,
     Shard: queue.shard,
   });
 
@@ -67,6 +70,7 @@ const settingsOf = (queue) =>
 export function queue(visit, vhost, name) {
   const path = ["queues", vhost, name];
   const [totals, retries, settings] = [h("div"), h("div", { hidden: true }), h("div")];
+  const replicas = h("div", { hidden: true });
   const charts = traffic();
   const consumers = shortList(CONSUMERS);
   visit.poll(async () => {
@@ -74,6 +78,8 @@ export function queue(visit, vhost, name) {
     const queue = await get(path);
     update(totals, figuresOf(queue));
     update(settings, settingsOf(queue));
+    replicas.hidden = !queue.replicas;
+    update(replicas, queue.replicas && card("Replicas", replicaTable(queue.replicas)));
     charts.add(queue);
     consumers.show(queue.consumer_details ?? []);
     if (queue.messages_delayed && retries.hidden) {
@@ -97,6 +103,7 @@ export function queue(visit, vhost, name) {
     messages(visit, { title: "Ready messages", path: [...path, "messages"] }),
     retries,
     card("Consumers", consumers.node),
+    replicas,
     sideBySide(bindingsTo(visit, "queue", { vhost, name }), card("Settings", settings)),
   ];
 }

@@ -15,7 +15,9 @@ const VHOST_DEFAULT = "the vhost's default";
 /** What sets a queue apart from a durable classic one. @param {Queue} queue */
 const traits = (queue) =>
   badges([
+    queue.state !== "running" && queue.state,
     queue.type !== "classic" && queue.type,
+    queue.replicas && `led by ${queue.node}`,
     !queue.durable && "transient",
     queue.exclusive && "exclusive",
     queue.auto_delete && "auto-delete",
@@ -64,7 +66,7 @@ export const queues = (visit) => [
     path: (vhost) => (vhost ? ["queues", vhost] : ["queues"]),
     byVhost: true,
     columns: COLUMNS,
-    fields: ["type", "durable", "exclusive", "auto_delete", "policy"],
+    fields: ["type", "durable", "exclusive", "auto_delete", "policy", "state", "node", "replicas"],
     key: ({ vhost, name }) => [vhost, name],
     none: "No queues.",
   }),

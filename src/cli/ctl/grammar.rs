@@ -74,9 +74,11 @@ fn options() -> Vec<Arg> {
             .value_parser(value_parser!(i64))
             .allow_negative_numbers(true)
             .default_value("0"),
+        option("queue-pattern", "Only the queues whose names match").default_value(".*"),
         option("tags", "Tags, separated by commas"),
         option("unit", "The unit of sizes, or of --within"),
         option("user", "The user").default_value("guest"),
+        option("vhost-pattern", "Only in the vhosts whose names match").default_value(".*"),
         number("within", "How many units ahead to look").default_value("4"),
     ]
 }

@@ -12,7 +12,7 @@ use super::grammar::grammar;
 use super::verbs;
 
 /// A link to the binary under one of these names is `springhare ctl`.
-pub const LINKED_NAMES: [&str; 2] = ["rabbitmqctl", "rabbitmq-diagnostics"];
+pub const LINKED_NAMES: [&str; 4] = ["rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade"];
 
 pub fn main(name: &'static str, words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let matches = match grammar(name).no_binary_name(true).try_get_matches_from(words) {

@@ -7,7 +7,7 @@ use crate::protocol::Method;
 
 #[derive(Debug)]
 struct Open {
-    shards_to_answer: u16,
+    shards_to_answer: u32,
     refused: bool,
 }
 
@@ -33,8 +33,12 @@ impl Confirms {
     }
 
     #[inline]
-    pub fn add(&mut self, shards_to_answer: u16) {
+    pub fn add(&mut self, shards_to_answer: u32) {
         self.open.push_back(Open { shards_to_answer, refused: false });
+    }
+
+    pub fn expect(&mut self, number: u64, more_answers: u32) {
+        self.open[(number - self.decided - 1) as usize].shards_to_answer += more_answers;
     }
 
     #[inline]

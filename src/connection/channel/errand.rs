@@ -135,6 +135,7 @@ impl Runner<'_, '_> {
             Method::BasicGet { queue, no_ack } => {
                 let name = self.queue_name(queue)?;
                 let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
+                self.subscriber.reach.add(queue.shard);
                 self.ask(queue, Request::Get { no_ack }, Errand::Get { name, queue, no_ack, ack_timeout })
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
@@ -194,7 +195,7 @@ impl Runner<'_, '_> {
             }
             (Errand::Get { name, queue, no_ack, ack_timeout }, Answer::Got { delivery, messages_left }) => {
                 if self.session.is_traced {
-                    firehose::trace_delivery(&delivery, &name, self.channel, self.session, self.context);
+                    firehose::trace_delivery(&delivery, &name, self.subscriber, self.session, self.context);
                 }
                 self.subscriber.hand_over(
                     queue,

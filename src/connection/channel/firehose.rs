@@ -1,5 +1,8 @@
 //! Copies each publish and delivery of a traced vhost to `amq.rabbitmq.trace`.
 
+use super::publisher::Publisher;
+use super::reach::Reach;
+use super::subscriber::Subscriber;
 use crate::catalog::{TRACE_EXCHANGE, Targets};
 use crate::command::{Delivery, Sender, Ticket};
 use crate::connection::session::{Context, Session};
@@ -11,27 +14,47 @@ use crate::protocol::{ArrayBuf, Properties, TableBuf, Value};
 pub fn trace_publish(
     message: &Message,
     queues: &[QueueHandle],
-    by: ChannelId,
+    by: &mut Publisher,
     session: &Session,
     context: &mut Context<'_>,
 ) {
     let Ok(topology) = session.topology(context.catalog) else { return };
     let names: ArrayBuf = queues.iter().filter_map(|queue| topology.queue_name(queue.id)).map(Value::text).collect();
     let key = [b"publish.", message.address().0].concat();
-    trace(message, &key, ("routed_queues", Value::Array(names.as_array())), by, session, context);
+    trace(
+        message,
+        &key,
+        ("routed_queues", Value::Array(names.as_array())),
+        (by.channel, &mut by.reach),
+        session,
+        context,
+    );
 }
 
 #[cold]
-pub fn trace_delivery(delivery: &Delivery, queue: &str, to: ChannelId, session: &Session, context: &mut Context<'_>) {
+pub fn trace_delivery(
+    delivery: &Delivery,
+    queue: &str,
+    to: &mut Subscriber,
+    session: &Session,
+    context: &mut Context<'_>,
+) {
     let (key, redelivered) = (format!("deliver.{queue}"), Value::I32(delivery.redelivered.into()));
-    trace(&delivery.message, key.as_bytes(), ("redelivered", redelivered), to, session, context);
+    trace(
+        &delivery.message,
+        key.as_bytes(),
+        ("redelivered", redelivered),
+        (to.channel, &mut to.reach),
+        session,
+        context,
+    );
 }
 
 fn trace(
     message: &Message,
     key: &[u8],
     detail: (&str, Value<'_>),
-    channel: ChannelId,
+    (channel, reach): (ChannelId, &mut Reach),
     session: &Session,
     context: &mut Context<'_>,
 ) {
@@ -59,6 +82,6 @@ fn trace(
         let mut targets = Targets::default();
         topology.route_forwarded(None, &copy, &mut targets);
         let ticket = Ticket { sender: Sender::Channel(channel), number: None };
-        context.outbox.publish(copy, targets.queues(), ticket, |_, _| ());
+        context.outbox.publish(copy, targets.queues(), ticket, |shard, _| reach.add(shard));
     }
 }

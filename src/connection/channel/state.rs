@@ -275,7 +275,7 @@ impl Channel {
             message = publisher::sign(message, session, self.subscriber.reply_queue())?;
         }
         if session.is_traced {
-            firehose::trace_publish(&message, queues, self.id, session, context);
+            firehose::trace_publish(&message, queues, &mut self.publisher, session, context);
         }
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, mandatory, queues, session);
@@ -297,12 +297,16 @@ impl Channel {
                 Phase::Closing(..) => self.subscriber.bounce(to, delivery, context.outbox),
                 _ => {
                     if session.is_traced {
-                        firehose::trace_delivery(&delivery, self.subscriber.queue_of(to), self.id, session, context);
+                        let queue = self.subscriber.queue_of(to).clone();
+                        firehose::trace_delivery(&delivery, &queue, &mut self.subscriber, session, context);
                     }
                     self.subscriber.deliver(to, delivery, was_lent, session, context);
                 }
             },
             ToChannel::Confirm { number, taken } => self.publisher.answered(number.get(), taken),
+            ToChannel::MoreConfirms(number, more) => {
+                self.publisher.confirms.iter_mut().for_each(|confirms| confirms.expect(number.get(), more));
+            }
             ToChannel::Borrow(subscription) => self.subscriber.borrow(subscription, context.outbox),
             ToChannel::Repay => self.subscriber.repay(context.outbox),
             ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),

@@ -275,7 +275,6 @@ impl Subscriber {
         let (exchange, routing_key) = message.address();
         let method = Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count };
         session.output.message(self.channel.number, &method, &message);
-        self.reach.add(queue.shard);
         if let Some(receipt) = custody.receipt().filter(|_| no_ack) {
             outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Sent));
         }

@@ -71,6 +71,7 @@ fn delay_queue(call: &Call, right: Right) -> Result<QueueHandle> {
 
 pub async fn cancel_delayed(call: Call) -> Reply {
     let queue = delay_queue(&call, Right::Configure)?;
+    call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(Error::NotFound)?;
     if let Some(id) = call.part("id") {
         let id: u64 = id.parse().map_err(|_| Error::NotFound)?;
         let cancelled = cancel_where(&call, queue, id, |entry| entry.id() == id).await?;
@@ -110,5 +111,5 @@ async fn cancel_where(call: &Call, queue: QueueHandle, last_id: u64, is_meant: i
 /// Cancels these, or all, and returns how many that were.
 async fn cancel(call: &Call, queue: QueueHandle, which: Option<Vec<(Strand, Entry)>>) -> Result<u64> {
     let cancelled = call.node.request(queue.shard, move |mut shard, tell| shard.cancel(queue.id, which, tell));
-    cancelled.await.ok_or_else(Error::stopping)
+    cancelled.await.ok_or_else(|| Error::Unavailable("the broker is stopping, or the exchange has a new leader".into()))
 }

@@ -10,9 +10,9 @@ use crate::management::caller::Needs;
 use crate::management::error::{Error, Result};
 use crate::management::export::merged;
 use crate::management::json::Shown;
-use crate::management::listing;
 use crate::management::survey::ConnectionKey;
 use crate::management::trend::{ALL_STATS, MessageStats};
+use crate::management::{listing, others};
 use crate::message::DIRECT_REPLY_TO;
 use crate::protocol;
 
@@ -82,8 +82,19 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
     rows.collect()
 }
 
+/// In a cluster they are listed node by node, in the same order whichever is asked.
+async fn list_everywhere(call: &Call, mut rows: Vec<Value>) -> Reply {
+    if call.part("connection").is_none() {
+        rows.extend(call.rows_elsewhere().await);
+        rows.sort_by_cached_key(|row| {
+            row["node"].as_str().or(row["channel_details"]["node"].as_str()).map(String::from)
+        });
+    }
+    listing::list(call, rows)
+}
+
 pub async fn list(call: Call) -> Reply {
-    listing::list(&call, connection_rows(&call, &find(&call).await?))
+    list_everywhere(&call, connection_rows(&call, &find(&call).await?)).await
 }
 
 pub async fn get(call: Call) -> Reply {
@@ -93,6 +104,9 @@ pub async fn get(call: Call) -> Reply {
 /// A connection that moves to another shard meanwhile escapes a pass. None moves twice, so none escapes two.
 pub async fn close(call: Call) -> Reply {
     let first = close_those_found(&call).await;
+    if first.is_ok() && call.part("user").is_some() {
+        call.pass_on(&axum::http::Method::DELETE).await;
+    }
     match close_those_found(&call).await {
         Err(Error::NotFound) => first,
         second => second,
@@ -160,7 +174,7 @@ fn channel_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
 }
 
 pub async fn channels(call: Call) -> Reply {
-    listing::list(&call, channel_rows(&call, &find(&call).await?))
+    list_everywhere(&call, channel_rows(&call, &find(&call).await?)).await
 }
 
 pub async fn channel(call: Call) -> Reply {
@@ -193,12 +207,19 @@ pub async fn consumer_rows(
         for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
             let (queue, peer) = (it.queue, connection.origin.peer);
             if !single_active.contains_key(&queue) && has_one_active(call, &connection.vhost, &it.terms.queue) {
-                let facts = call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?;
-                single_active.insert(queue, facts.and_then(|facts| facts.single_active));
+                let active = match call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await? {
+                    Some(facts) => json!(facts.single_active.map(|(channel, key)| (channel.serial, key.0))),
+                    None => {
+                        let elsewhere =
+                            call.rows_at(&others::path(&["queues", &connection.vhost, &it.terms.queue])).await;
+                        elsewhere.first().map(|row| row["single_active"].clone()).unwrap_or_default()
+                    }
+                };
+                single_active.insert(queue, active);
             }
             let status = match single_active.get(&queue) {
                 None => "up",
-                Some(active) if *active == Some((channel.id, it.key)) => "single_active",
+                Some(active) if *active == json!((channel.id.serial, it.key.0)) => "single_active",
                 Some(_) => "waiting",
             };
             rows.push(json!({
@@ -227,5 +248,5 @@ pub async fn consumer_rows(
 }
 
 pub async fn consumers(call: Call) -> Reply {
-    listing::list(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?)
+    list_everywhere(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?).await
 }

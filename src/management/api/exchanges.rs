@@ -31,6 +31,12 @@ pub fn check_exists(call: &Call) -> Result<()> {
 }
 
 async fn rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
+    let mut rows = own_rows(call, only).await?;
+    call.add_figures_from_elsewhere(&mut rows).await;
+    Ok(rows)
+}
+
+async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
     let (node, mut exchanges, mut delayed) = (&call.node, Vec::new(), HashMap::default());
     for vhost in call.vhosts(&node.catalog())? {
         for exchange in definitions(vhost).into_iter().filter(|it| only.as_ref().is_none_or(|name| it.name == *name)) {

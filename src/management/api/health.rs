@@ -7,11 +7,13 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
+use crate::cluster::GroupFacts;
 use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, reply};
 use crate::management::caller::Caller;
 use crate::management::error::Error;
 use crate::management::export::merged;
+use crate::management::others;
 use crate::management::process::Process;
 use crate::management::survey::ShardSurvey;
 use crate::protocol::{Method, Table};
@@ -39,10 +41,17 @@ pub async fn aliveness(mut call: Call) -> Reply {
     if agent.get(queue).await?.is_none() { failed("the message did not arrive", json!({})) } else { passed(json!({})) }
 }
 
-pub async fn alarms(call: Call) -> Reply {
+pub async fn alarms<const OF_ALL_NODES: bool>(call: Call) -> Reply {
     let raised = ShardSurvey::alarms(&call.node.shards().await?).into_iter().zip(["memory", "disk"]).filter(|it| it.0);
-    let alarms: Vec<_> =
+    let mut alarms: Vec<_> =
         raised.map(|(_, resource)| json!({ "node": call.node.name(), "resource": resource })).collect();
+    // Any user may ask for this check, but not for the nodes themselves.
+    let as_owner = Call { caller: Caller(None), ..call };
+    for node in if OF_ALL_NODES { as_owner.rows_at(&others::path(&["nodes"])).await } else { Vec::new() } {
+        let raised =
+            [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);
+        alarms.extend(raised.map(|(_, resource)| json!({ "node": node["name"], "resource": resource })));
+    }
     if alarms.is_empty() {
         passed(json!({}))
     } else {
@@ -53,6 +62,13 @@ pub async fn alarms(call: Call) -> Reply {
 /// Every shard answers, and clients can connect.
 pub async fn serving(call: Call) -> Reply {
     call.node.shards().await?;
+    let members = call.node.members();
+    if call.node.standing().await.is_some_and(|standing| !standing.has_lease) {
+        return failed("the node cannot reach a majority of its cluster", json!({}));
+    }
+    if members.find(call.node.name()).is_some_and(|me| members.is_drained(me)) {
+        return failed("the node has been drained for maintenance", json!({}));
+    }
     let listens = call.node.listeners().iter().any(|listener| listener.protocol.starts_with("amqp"));
     if listens { passed(json!({})) } else { failed("the node has no AMQP listener", json!({})) }
 }
@@ -64,8 +80,33 @@ pub async fn descriptors(call: Call) -> Reply {
     if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
 }
 
-pub async fn quorum_critical(_: Call) -> Reply {
-    passed(json!({ "reason": "single node cluster" }))
+/// Fails if the catalog or a queue would have no majority without this node.
+pub async fn quorum_critical(call: Call) -> Reply {
+    let (members, vhosts) = (call.node.members(), call.vhost_names()?);
+    let Some(standing) = call.node.standing().await.filter(|_| members.nodes.len() > 1) else {
+        return passed(json!({ "reason": "single node cluster" }));
+    };
+    let (me, groups) = (members.find(call.node.name()), call.node.groups().await?);
+    let is_critical = |group: &&GroupFacts| {
+        let voters = group.peers.iter().filter(|peer| peer.is_voter);
+        let others = voters.clone().filter(|peer| peer.is_reachable && Some(peer.node) != me);
+        voters.clone().any(|peer| Some(peer.node) == me) && 2 * others.count() <= voters.count()
+    };
+    if !groups.iter().chain([&standing.catalog]).any(|group| is_critical(&group)) {
+        return passed(json!({}));
+    }
+    let catalog = call.node.catalog();
+    let queues = groups
+        .iter()
+        .filter(is_critical)
+        .filter_map(|group| Some(&catalog.roster()?.site(group.queue)?.queue.definition));
+    let queues = queues.filter(|queue| queue.is_listed() && vhosts.contains(&queue.vhost));
+    let queues: Value =
+        queues.map(|it| json!({ "name": it.name, "virtual_host": it.vhost, "type": "quorum" })).collect();
+    let first = queues[0]["name"]
+        .as_str()
+        .map_or("The catalog or a delayed exchange".into(), |name| format!("Quorum queue '{name}'"));
+    failed(&format!("{first} would lose its majority if this node stopped"), json!({ "queues": queues }))
 }
 
 pub async fn port_listener(call: Call) -> Reply {

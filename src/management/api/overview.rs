@@ -5,17 +5,27 @@ use serde_json::{Value, json};
 use super::connections::listed_consumers;
 use super::queues::Depths;
 use crate::catalog::{ExchangeDefinition, Vhost};
-use crate::connection::{Churn, Quota};
 use crate::management::call::{Call, Reply, reply};
 use crate::management::caller::Needs;
-use crate::management::error::{Error, Result};
+use crate::management::error::Result;
 use crate::management::export::merged;
 use crate::management::listing::{self, Picked};
 use crate::management::node::Node;
-use crate::management::process::Process;
+use crate::management::others::add;
 use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey};
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
 use crate::statistics::{Histogram, Traffic};
+
+/// What a node has a share of, in a cluster.
+const OF_EACH_NODE: [&str; 7] = [
+    "/message_stats",
+    "/queue_totals",
+    "/object_totals/connections",
+    "/object_totals/channels",
+    "/object_totals/consumers",
+    "/listeners",
+    "/contexts",
+];
 
 pub async fn overview(call: Call) -> Reply {
     let (node, settings) = (&call.node, &call.node.options.settings);
@@ -46,6 +56,11 @@ pub async fn overview(call: Call) -> Reply {
         overview["churn_rates"] = churn(node);
         overview["listeners"] = listeners(node);
         overview["contexts"] = contexts(node);
+    }
+    for other in call.rows_elsewhere().await {
+        for part in OF_EACH_NODE {
+            overview.pointer_mut(part).zip(other.pointer(part)).into_iter().for_each(|(sum, part)| add(sum, part));
+        }
     }
     listing::one(&call, &overview)
 }
@@ -102,7 +117,7 @@ async fn shard_figures(node: &Node) -> Result<Value> {
     Ok(json!({ "shards": loads.collect::<Value>(), "latency": { "queue_ms": queue_ms, "sync_ms": sync_ms } }))
 }
 
-fn churn(node: &Node) -> Value {
+pub fn churn(node: &Node) -> Value {
     let (counts, histories) = (node.churn(), node.histories());
     let trend = histories.churn.trends()(&(), counts);
     let figures = CHURN_NAMES.iter().enumerate().map(|(index, (name, _))| (*name, trend.map(|it| it[index])));
@@ -111,7 +126,7 @@ fn churn(node: &Node) -> Value {
         .collect()
 }
 
-fn exchange_types() -> Value {
+pub fn exchange_types() -> Value {
     ExchangeDefinition::type_names().map(|name| json!({ "name": name, "description": name, "enabled": true })).collect()
 }
 
@@ -129,59 +144,10 @@ fn listeners(node: &Node) -> Value {
     listeners.collect()
 }
 
-fn contexts(node: &Node) -> Value {
+pub fn contexts(node: &Node) -> Value {
     let listeners = node.listeners().into_iter().filter(|listener| matches!(listener.protocol, "http" | "https"));
     let ports = listeners.map(|listener| listener.address.port().to_string());
     ports.map(|port| json!({ "node": node.name(), "description": "Management", "path": "/", "port": port })).collect()
-}
-
-pub async fn nodes(call: Call) -> Reply {
-    let (node, options) = (&call.node, &call.node.options);
-    let [mem_alarm, disk_free_alarm] = ShardSurvey::alarms(&node.shards().await?);
-    let process = Process::measure(&options.data_dir);
-    let Churn { opened, closed } = options.settings.census.churn(Quota::VhostConnections);
-    let mechanisms = options
-        .settings
-        .mechanisms
-        .iter()
-        .map(|it| json!({ "name": it.name(), "description": it.name(), "enabled": true }));
-    let row = json!({
-        "name": node.name(),
-        "type": "disc",
-        "running": true,
-        "being_drained": false,
-        "partitions": [],
-        "cluster_links": [],
-        "os_pid": std::process::id().to_string(),
-        "uptime": node.started.elapsed().as_millis() as u64,
-        "processors": node.remote.shards().count(),
-        "rabbitmq_version": options.settings.version,
-        "springhare_version": env!("CARGO_PKG_VERSION"),
-        "mem_used": process.resident_bytes,
-        "mem_limit": options.memory_limit_bytes,
-        "mem_alarm": mem_alarm,
-        "mem_calculation_strategy": "rss",
-        "disk_free": process.free_disk_bytes,
-        "disk_free_limit": options.disk_free_limit_bytes,
-        "disk_free_alarm": disk_free_alarm,
-        "fd_used": process.descriptors,
-        "fd_total": process.descriptor_limit,
-        "sockets_used": opened - closed,
-        "sockets_total": process.descriptor_limit,
-        "db_dir": options.data_dir.display().to_string(),
-        "rates_mode": "basic",
-        "enabled_plugins": [],
-        "applications": [],
-        "auth_mechanisms": mechanisms.collect::<Value>(),
-        "exchange_types": exchange_types(),
-        "contexts": contexts(node),
-    });
-    let row = merged(row, churn(node));
-    match call.part("node") {
-        None => listing::list(&call, [row]),
-        Some(name) if name == node.name() => listing::one(&call, &row),
-        Some(_) => Err(Error::NotFound),
-    }
 }
 
 pub async fn version(call: Call) -> Reply {

@@ -1,21 +1,30 @@
 //! Queues. Their list can be long and is polled, so it is written straight out.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde::ser::SerializeMap;
 use serde_json::{Value, json};
 
-use super::connections;
-use crate::catalog::{QueueKind, QueueSettings};
+use super::{connections, replicas};
+use crate::catalog::{PlacedQueue, QueueDefinition, QueueKind, QueueSettings, Roster, Site};
+use crate::cluster::GroupFacts;
+use crate::id::{NodeId, QueueId};
 use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, created_if, done};
-use crate::management::error::Error;
-use crate::management::export;
+use crate::management::error::{self, Error};
 use crate::management::json::Entries;
 use crate::management::listing::{self, Cells, Picked, Row};
 use crate::management::survey::Depth;
 use crate::management::trend::{MessageStats, QUEUE_STATS, Trend, rated};
+use crate::management::{export, others};
 use crate::protocol::Method;
 use crate::queue::QueueFacts;
 use crate::statistics::Traffic;
+
+/// How often, and how far apart, a queue is looked for that may be about to have a leader.
+const ATTEMPTS: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// The three counts of messages that a queue, a vhost and the whole broker have.
 pub struct Depths(pub Trend<Depth>);
@@ -32,10 +41,32 @@ impl Row for Depths {
     }
 }
 
+/// What the catalog knows of a queue.
+struct Declared<'a>(&'a QueueDefinition);
+
+impl Row for Declared<'_> {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> Result<(), M::Error> {
+        let queue = self.0;
+        out.put("name", &queue.name)?;
+        out.put("vhost", &queue.vhost)?;
+        out.put("type", queue.kind().name())?;
+        out.put("durable", queue.durable)?;
+        out.put("auto_delete", queue.auto_delete)?;
+        out.put("exclusive", queue.owner.is_some())?;
+        out.put("arguments", export::queue_arguments(queue))
+    }
+}
+
 struct QueueRow<'a> {
     node: &'a str,
     facts: &'a QueueFacts,
     trend: Trend<(Depth, Traffic)>,
+    /// Only in a cluster.
+    replicas: Option<Vec<Value>>,
 }
 
 impl Row for QueueRow<'_> {
@@ -46,13 +77,7 @@ impl Row for QueueRow<'_> {
     fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> Result<(), M::Error> {
         let QueueFacts { placed, policies, ready, unacked, persistent, .. } = self.facts;
         let (queue, kind) = (&placed.definition, placed.definition.kind());
-        out.put("name", &queue.name)?;
-        out.put("vhost", &queue.vhost)?;
-        out.put("type", kind.name())?;
-        out.put("durable", queue.durable)?;
-        out.put("auto_delete", queue.auto_delete)?;
-        out.put("exclusive", queue.owner.is_some())?;
-        out.put("arguments", export::queue_arguments(queue))?;
+        Declared(queue).write(out)?;
         out.put("node", self.node)?;
         out.put("shard", placed.handle.shard.0)?;
         out.put("state", "running")?;
@@ -79,56 +104,142 @@ impl Row for QueueRow<'_> {
                 QueueSettings::of(queue, policies).delivery_limit.map_or(json!("unlimited"), Value::from),
             )?;
             out.put("leader", self.node)?;
-            out.put("members", [self.node])?;
-            out.put("online", [self.node])?;
+            match &self.replicas {
+                None => ["members", "online"].into_iter().try_for_each(|name| out.put(name, [self.node]))?,
+                Some(replicas) => {
+                    let online = replicas.iter().filter(|replica| replica["state"] != "down");
+                    out.put("members", Vec::from_iter(replicas.iter().map(|replica| &replica["node"])))?;
+                    out.put("online", Vec::from_iter(online.map(|replica| &replica["node"])))?;
+                    out.put("replicas", replicas)?;
+                }
+            }
         }
         MessageStats::if_any(self.trend.map(|it| it.1), QUEUE_STATS)
             .map_or(Ok(()), |stats| out.put("message_stats", stats))
     }
 }
 
-fn rows<'a>(call: &'a Call, queues: impl Iterator<Item = &'a QueueFacts>) -> Vec<QueueRow<'a>> {
+fn rows<'a>(call: &'a Call, queues: impl Iterator<Item = &'a QueueFacts>, groups: &[GroupFacts]) -> Vec<QueueRow<'a>> {
+    let (members, groups) = (call.node.members(), BTreeMap::from_iter(groups.iter().map(|it| (it.queue, it))));
     let histories = call.node.histories();
     let trend = histories.queues.trends();
     let row = |facts: &'a QueueFacts| QueueRow {
         node: call.node.name(),
         facts,
         trend: trend(&facts.placed.handle.id, (Depth::of(facts), facts.traffic)),
+        replicas: groups.get(&facts.placed.handle.id).map(|group| replicas::rows(group, &members)),
     };
     queues.map(row).collect()
 }
 
+/// For a queue that runs on no node within reach.
+fn down_row(site: &Site, roster: &Roster, reachable: &[NodeId]) -> Value {
+    let (hosts, name) = (site.hosts.all().map(|replica| replica.node()), |node| json!(roster.members().name(node)));
+    let mut row = json!(Picked(&Declared(&site.queue.definition), &[]));
+    (row["node"], row["state"]) = (name(site.hosts.first()), json!("down"));
+    if site.is_replicated {
+        let online = Vec::from_iter(hosts.clone().filter(|node| reachable.contains(node)).map(name));
+        if !online.is_empty() && 2 * online.len() <= hosts.clone().count() {
+            row["state"] = json!("minority");
+        }
+        (row["leader"], row["members"], row["online"]) = (Value::Null, hosts.map(name).collect(), online.into());
+    }
+    row
+}
+
 pub async fn list(call: Call) -> Reply {
-    let (vhosts, queues) = (call.vhost_names()?, call.node.queues().await?);
+    let newest = call.node.catalog().roster().and_then(|roster| Some(roster.sites().last()?.queue.handle.id));
+    let (vhosts, queues, groups) = (call.vhost_names()?, call.node.queues().await?, call.node.groups().await?);
     let keyed = queues.iter().filter(|it| it.placed.definition.is_listed()).filter_map(|it| {
         let queue = &it.placed.definition;
         Some(((vhosts.binary_search(&queue.vhost).ok()?, queue.name.as_str()), it))
     });
     let mut keyed = Vec::from_iter(keyed);
     keyed.sort_unstable_by_key(|(key, _)| *key);
-    listing::list(&call, rows(&call, keyed.into_iter().map(|(_, queue)| queue)))
+    let own = rows(&call, keyed.into_iter().map(|(_, queue)| queue), &groups);
+    match newest.filter(|_| !call.is_passed_on()) {
+        None => listing::list(&call, own),
+        Some(newest) => listing::list(&call, with_those_elsewhere(&call, &own, newest).await?),
+    }
 }
 
-pub async fn get(call: Call) -> Reply {
-    let queue = call.queue()?.handle;
-    let facts = call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(Error::NotFound)?;
-    let is_in_use = facts.consumers > 0 || facts.placed.definition.owner.is_some();
-    let all = if is_in_use { call.node.connections().await? } else { Vec::new() };
-    let consumers = connections::consumer_rows(&call, &all, |_, consumer| consumer.queue == queue).await?;
-    let tag_where = |flag: &str| consumers.iter().find(|it| it[flag] == true).map(|it| it["consumer_tag"].clone());
+/// A queue that is newer than `newest` may have come too late to be listed by its node, and is not down for that.
+async fn with_those_elsewhere(call: &Call, own: &[QueueRow<'_>], newest: QueueId) -> error::Result<Vec<Value>> {
+    let key = |row: &Value| ["vhost", "name"].map(|field| row[field].as_str().unwrap_or_default().to_owned());
+    let all = call.rows_elsewhere().await.into_iter().chain(own.iter().map(|row| json!(Picked(row, &[]))));
+    let mut rows = BTreeMap::from_iter(all.map(|row| (key(&row), row)));
+    let (vhosts, reachable, catalog) =
+        (call.vhost_names()?, replicas::reachable(&call.node).await, call.node.catalog());
+    for (roster, site) in catalog.roster().into_iter().flat_map(|roster| roster.sites().map(move |site| (roster, site)))
+    {
+        let PlacedQueue { handle, definition: queue } = &site.queue;
+        if handle.id <= newest && queue.is_listed() && vhosts.binary_search(&queue.vhost).is_ok() {
+            rows.entry([queue.vhost.to_string(), queue.name.to_string()])
+                .or_insert_with(|| down_row(site, roster, &reachable));
+        }
+    }
+    Ok(rows.into_values().collect())
+}
+
+/// With `single_active`, the serial number of that consumer's channel and its key there.
+async fn own_row(call: &Call, queue: &PlacedQueue) -> error::Result<Option<Value>> {
+    let PlacedQueue { handle, definition } = queue.clone();
+    let (facts, group) =
+        call.node.ask(handle.shard, move |shard| (shard.queue(handle.id), shard.group(handle.id))).await?;
+    let Some(facts) = facts else { return Ok(None) };
     let mut details = json!({
-        "exclusive_consumer_tag": tag_where("exclusive"),
-        "single_active_consumer_tag": facts.single_active.and_then(|_| tag_where("active")),
+        "single_active": facts.single_active.map(|(channel, key)| (channel.serial, key.0)),
         "policy": facts.policies.regular.as_ref().map(|policy| &policy.name),
         "operator_policy": facts.policies.operator.as_ref().map(|policy| &policy.name),
-        "consumer_details": consumers,
         "incoming": [],
         "deliveries": [],
     });
-    if let Some(owner) = all.iter().find(|connection| Some(connection.id) == facts.placed.definition.owner) {
+    let all = if definition.owner.is_some() { call.node.connections().await? } else { Vec::new() };
+    if let Some(owner) = all.iter().find(|connection| Some(connection.id) == definition.owner) {
         details["owner_pid_details"] = connections::connection_details(owner);
     }
-    listing::one(&call, &export::merged(json!(Picked(&rows(&call, [&facts].into_iter())[0], &[])), details))
+    Ok(Some(export::merged(json!(Picked(&rows(call, [&facts].into_iter(), group.as_slice())[0], &[])), details)))
+}
+
+async fn find_row(call: &Call, queue: &PlacedQueue) -> error::Result<Value> {
+    let mut attempts = 0;
+    loop {
+        let own = own_row(call, queue).await?;
+        if let Some(row) = if own.is_some() { own } else { call.rows_elsewhere().await.pop() } {
+            return Ok(row);
+        }
+        let reachable = replicas::reachable(&call.node).await;
+        let site_row = |roster: &Roster| Some(down_row(roster.site(queue.handle.id)?, roster, &reachable));
+        let row =
+            call.node.catalog().roster().and_then(site_row).filter(|_| !call.is_passed_on()).ok_or(Error::NotFound)?;
+        attempts += 1;
+        if attempts == ATTEMPTS || row["state"] == "minority" || row["online"][0].is_null() {
+            return Ok(row);
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+pub async fn get(call: Call) -> Reply {
+    let queue = call.queue()?;
+    let (mut row, mut consumers) = (find_row(&call, &queue).await?, Vec::new());
+    if call.is_passed_on() {
+        return listing::one(&call, &row);
+    }
+    if row["consumers"] != 0 {
+        let all = call.node.connections().await?;
+        consumers = connections::consumer_rows(&call, &all, |_, consumer| consumer.queue == queue.handle).await?;
+        let elsewhere = call.rows_at(&others::path(&["consumers", &queue.definition.vhost])).await;
+        consumers.extend(elsewhere.into_iter().filter(|consumer| consumer["queue"]["name"] == row["name"]));
+    }
+    let tag_where = |flag: &str| consumers.iter().find(|it| it[flag] == true).map(|it| it["consumer_tag"].clone());
+    let single_active = row.as_object_mut().and_then(|row| row.remove("single_active")).filter(|it| !it.is_null());
+    let details = json!({
+        "exclusive_consumer_tag": tag_where("exclusive"),
+        "single_active_consumer_tag": single_active.and_then(|_| tag_where("active")),
+        "consumer_details": consumers,
+    });
+    listing::one(&call, &export::merged(row, details))
 }
 
 pub async fn put(call: Call) -> Reply {

@@ -12,6 +12,12 @@ use crate::management::parse;
 use crate::management::trend::{ALL_STATS, MessageStats};
 
 async fn rows(call: &Call) -> Result<Vec<Value>> {
+    let mut rows = own_rows(call).await?;
+    call.add_figures_from_elsewhere(&mut rows).await;
+    Ok(rows)
+}
+
+async fn own_rows(call: &Call) -> Result<Vec<Value>> {
     let node = &call.node;
     let (depths, traffic) = (node.depths().await?, node.traffic().await?);
     let (catalog, histories) = (node.catalog(), node.histories());

@@ -1,5 +1,6 @@
 //! The verbs, in one table for each subject.
 
+mod cluster;
 mod connections;
 mod definitions;
 mod limits;
@@ -27,6 +28,7 @@ pub fn all() -> impl Iterator<Item = &'static Verb> {
         connections::VERBS,
         definitions::VERBS,
         status::VERBS,
+        cluster::VERBS,
         process::VERBS,
         probes::VERBS,
     ];

@@ -77,7 +77,7 @@ pub const VERBS: &[Verb] = &[
 ];
 
 /// Asks one of the API's health checks.
-fn check(call: &Call<'_>, name: &str, good_news: &str) -> Outcome {
+pub fn check(call: &Call<'_>, name: &str, good_news: &str) -> Outcome {
     call.get(&format!("health/checks/{name}"))?;
     passed(call, call.fill(good_news)?)
 }

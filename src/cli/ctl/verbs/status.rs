@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::listing::{Listing, Rows};
 use super::verb::{Action::*, Outcome, Verb};
 use crate::cli::ctl::call::Call;
-use crate::cli::ctl::cell::{plain, printable};
+use crate::cli::ctl::cell::plain;
 use crate::cli::ctl::failure::{Exit, Failure};
 use crate::cli::ctl::report::Report;
 
@@ -39,12 +39,6 @@ pub const VERBS: &[Verb] = &[
         action: Run(status),
     },
     Verb {
-        usage: "cluster_status",
-        about: "Show the cluster's name, and the version, alarms and listeners of its one node",
-        banner: "Cluster status of node {node} ...",
-        action: Run(cluster_status),
-    },
-    Verb {
         usage: "listeners",
         about: "Show where the node listens",
         banner: "Asking node {node} to report its protocol listeners ...",
@@ -73,7 +67,11 @@ pub const VERBS: &[Verb] = &[
 ];
 
 pub fn listeners(call: &Call<'_>) -> Result<Vec<Value>, Failure> {
-    let (all, node) = (call.overview()?["listeners"].as_array(), call.node()?);
+    listeners_of(call, call.node()?)
+}
+
+pub fn listeners_of(call: &Call<'_>, node: &str) -> Result<Vec<Value>, Failure> {
+    let all = call.overview()?["listeners"].as_array();
     let all = all.ok_or_else(|| Failure::new(Exit::Unavailable, "Only a monitoring user may see the listeners"))?;
     let own = all.iter().filter(|listener| listener["node"] == node).map(|listener| {
         let (address, protocol) = (plain(&listener["ip_address"]), plain(&listener["protocol"]));
@@ -90,7 +88,7 @@ pub fn listener_line(listener: &Value) -> String {
     format!("Interface: {interface}, port: {port}, protocol: {protocol}, purpose: {purpose}")
 }
 
-fn lines(items: &[Value], line: fn(&Value) -> String) -> String {
+pub fn lines(items: &[Value], line: fn(&Value) -> String) -> String {
     if items.is_empty() { "(none)".into() } else { Vec::from_iter(items.iter().map(line)).join("\n") }
 }
 
@@ -152,39 +150,13 @@ fn status(call: &Call<'_>) -> Outcome {
     Ok(Report::Either { text: text.join("\n"), json })
 }
 
-fn cluster_status(call: &Call<'_>) -> Outcome {
-    let (overview, name, listeners) = (call.overview()?, call.node()?, listeners(call)?);
-    let alarms = alarms(&call.get("nodes/{node}")?);
-    let [cluster, product, version] =
-        ["cluster_name", "product_name", "product_version"].map(|key| plain(&overview[key]));
-    let json = json!({
-        "cluster_name": cluster,
-        "disk_nodes": [name],
-        "running_nodes": [name],
-        "versions": {name: {"rabbitmq_name": product, "rabbitmq_version": version}},
-        "alarms": alarms,
-        "partitions": {},
-        "listeners": {name: listeners},
-    });
-    let text = [
-        format!("Basics\n\nCluster name: {}", printable(&cluster)),
-        format!("Disk Nodes\n\n{name}"),
-        format!("Running Nodes\n\n{name}"),
-        format!("Versions\n\n{name}: {product} {version}"),
-        format!("Alarms\n\n{}", lines(&alarms, alarm_line)),
-        "Network Partitions\n\n(none)".into(),
-        format!("Listeners\n\n{}", lines(&listeners, listener_line)),
-    ];
-    Ok(Report::Either { text: text.join("\n\n"), json })
-}
-
-fn alarms(node: &Value) -> Vec<Value> {
+pub fn alarms(node: &Value) -> Vec<Value> {
     let raised =
         [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);
     raised.map(|(_, resource)| json!({"type": "resource_limit", "resource": resource, "node": node["name"]})).collect()
 }
 
-fn alarm_line(alarm: &Value) -> String {
+pub fn alarm_line(alarm: &Value) -> String {
     let resource = if alarm["resource"] == "disk" { "Free disk space" } else { "Memory" };
     format!("{resource} alarm on node {}", plain(&alarm["node"]))
 }

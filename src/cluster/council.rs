@@ -1,0 +1,273 @@
+//! The catalog's writer in a cluster: this node's member of the group that puts all changes in order.
+//!
+//! A committed change reaches the shards only once a restart would know of it. So no log ever has a queue that its
+//! node's catalog has not heard of.
+
+use std::collections::VecDeque;
+
+use super::facts::Standing;
+use super::group::{self, Group};
+use super::leases::Leases;
+use super::letter::{CATALOG, Letter};
+use super::log::{self, Log, Owners};
+use super::member::{News, Seat};
+use super::minutes::Minutes;
+use super::post::Post;
+use super::proposals::Proposals;
+use super::steering::Plan;
+use super::tenure::Tenure;
+use crate::catalog::{Catalog, Change, ClusterChange, Image, Members};
+use crate::command::{Answer, Outbox, Proposer};
+use crate::copies::Copies;
+use crate::id::{Millis, NodeId, ReplicaId};
+use crate::protocol::{Refusal, ReplyCode};
+use crate::store::{Mark, Store};
+
+const REPORT_MILLIS: u64 = 250;
+/// The entries are folded into the base when they outweigh both that and this.
+const LEAST_LOG_BYTES: usize = 256 << 10;
+
+pub struct Council {
+    group: Group,
+    minutes: Minutes,
+    pub copies: Copies,
+    /// The changes that no shard has yet, each with what must be safe first.
+    unpublished: VecDeque<(Mark, Change)>,
+    /// The entry that led to each version of the catalog which some shard may lack.
+    unapplied: VecDeque<(u64, u64)>,
+    /// The last entry that had an effect, and the last that all nodes with a lease are known to have applied.
+    last_change: u64,
+    everywhere: u64,
+    log_bytes: usize,
+    proposals: Proposals,
+    tenure: Tenure,
+    leases: Option<Leases>,
+    /// The term and entry of the last report, and when the next is due.
+    reported: (u64, u64),
+    report_at: Millis,
+    announced: Members,
+    has_announced_readiness: bool,
+}
+
+impl Council {
+    /// Writes the log of a new cluster, whose one member is `founder`.
+    pub fn found(founder: NodeId, image: Image, store: &mut Store) -> Log {
+        Log::founded(Owners::of_catalog().log, &[ReplicaId::new(founder, 0)], Minutes::founding(image), store)
+    }
+
+    /// `catalog` is an empty one. `None` if the log cannot be read.
+    pub fn recover(seat: &Seat, log: Log, catalog: Catalog, shards: usize) -> Option<Self> {
+        let mut minutes = Minutes::new(catalog);
+        if log.base().index > 0 {
+            minutes.restore(log.base().index, &log.base().state)?;
+        }
+        log.since_base(log.commit()).for_each(|entry| _ = minutes.apply(entry));
+        // Like those of the shards, it counts its versions from here.
+        minutes.catalog = minutes.catalog.duplicate();
+        let mut proposals = Proposals::new(seat.boot);
+        let started = ClusterChange::Started { node: seat.node, boot: seat.boot, address: seat.address.clone() };
+        Some(Self {
+            group: Group::new(CATALOG, ReplicaId::new(seat.node, 0), log, seat.boot << 16 | u64::from(seat.node.0)),
+            last_change: minutes.index,
+            minutes,
+            copies: Copies::new(shards, 0),
+            unpublished: VecDeque::new(),
+            unapplied: VecDeque::new(),
+            everywhere: 0,
+            log_bytes: 0,
+            tenure: Tenure::new(proposals.add(Change::Cluster(started), None)),
+            proposals,
+            leases: None,
+            reported: (0, 0),
+            report_at: 0,
+            announced: Members::default(),
+            has_announced_readiness: false,
+        })
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.minutes.catalog
+    }
+
+    pub(super) fn standing(&self, now: Millis, post: &Post) -> Standing {
+        Standing { has_lease: self.tenure.has_lease(now), reachable: post.reachable(), catalog: self.group.facts(post) }
+    }
+
+    pub(super) fn propose(&mut self, change: Change, proposer: Proposer, now: Millis, outbox: &mut Outbox) {
+        match self.minutes.catalog.foresee(&change).filter(|_| self.tenure.has_lease(now)) {
+            Some(outcome) => self.proposals.answer_later(self.last_change, proposer, Answer::Changed(outcome)),
+            // A queue that has ended must be forgotten sooner or later.
+            None if self.tenure.is_cut_off && !matches!(proposer, Proposer::Queue(..)) => {
+                proposer.answer(Answer::Refused(no_majority()), outbox);
+            }
+            None => _ = self.proposals.add(change, Some(proposer)),
+        }
+    }
+
+    pub(super) fn receive(&mut self, from: NodeId, letter: Letter, now: Millis, outbox: &mut Outbox, post: &mut Post) {
+        match letter {
+            Letter::Raft(bytes) => group::parse(&bytes).into_iter().for_each(|message| self.group.step(message, now)),
+            Letter::Resign(leader, term) => self.group.take_resignation(leader, term),
+            Letter::Propose(proposal) => self.group.propose(Vec::new(), proposal.into()),
+            Letter::Report { term, applied, sent_at } => {
+                let is_member = members(&self.minutes).nodes.contains_key(&from);
+                if let Some(leases) =
+                    self.leases.as_mut().filter(|it| is_member && it.term == term && term == self.group.term())
+                {
+                    let is_current = leases.take_report(from, applied, now);
+                    if is_current && self.group.is_quorum(None, |node| leases.has_heard_lately(node, now)) {
+                        post.send(from, CATALOG, Letter::Grant(sent_at));
+                    }
+                    post.send(from, CATALOG, Letter::Everywhere(leases.everywhere));
+                }
+            }
+            Letter::Grant(asked_at) if !self.proposals.is_open(self.tenure.awaits) => {
+                self.tenure.renew(asked_at, now, outbox)
+            }
+            Letter::Everywhere(index) => self.everywhere = self.everywhere.max(index),
+            _ => {}
+        }
+    }
+
+    pub(super) fn doubt(&mut self, node: NodeId, post: &Post) {
+        if self.group.leader() == Some(node) {
+            self.proposals.resend_at = 0;
+        }
+        self.group.doubt(node, post);
+    }
+
+    pub(super) fn next_deadline(&self, store: &Store) -> Millis {
+        let awaited = self.group.awaited().into_iter().chain(self.unpublished.front().map(|(mark, _)| *mark));
+        if awaited.min().is_some_and(|mark| store.is_safe(mark)) {
+            return 0;
+        }
+        self.group.next_deadline().min(self.report_at).min(self.proposals.resend_at).min(self.tenure.cut_off_at())
+    }
+
+    pub(super) fn run(
+        &mut self,
+        is_stopping: bool,
+        now: Millis,
+        store: &mut Store,
+        outbox: &mut Outbox,
+        post: &mut Post,
+    ) {
+        self.deliberate(now, store, post);
+        while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| store.is_safe(*mark)) {
+            self.copies.publish(change, outbox);
+        }
+        while self.unapplied.pop_front_if(|(version, _)| *version <= self.copies.least_version()).is_some() {}
+        let applied = self.unapplied.front().map_or(self.group.applied(), |(_, index)| index - 1);
+        self.lead(now, post);
+        if now >= self.tenure.cut_off_at() {
+            self.tenure.cut_off(outbox);
+            self.tenure.awaits = self.proposals.add(Change::Cluster(ClusterChange::Evict(post.me)), None);
+        }
+        let leader = self.group.leader();
+        if std::mem::replace(&mut self.reported, (self.group.term(), applied)) != self.reported || now >= self.report_at
+        {
+            self.report_at = now + REPORT_MILLIS;
+            leader.inspect(|it| {
+                post.send(*it, CATALOG, Letter::Report { term: self.group.term(), applied, sent_at: now })
+            });
+        }
+        self.proposals.send(leader.map(|node| (node, self.group.term())), now, post);
+        // A node that stops does not wait for one that has stopped just before it.
+        self.proposals.answer(if is_stopping { applied } else { applied.min(self.everywhere) }, outbox);
+        if self.tenure.is_cut_off || is_stopping && !self.group.is_quorum(None, |node| post.reaches(node)) {
+            self.proposals.refuse_all(&no_majority(), outbox);
+        }
+    }
+
+    /// Moves the group on, and applies what it has committed.
+    fn deliberate(&mut self, now: Millis, store: &mut Store, post: &mut Post) {
+        let wanted = Vec::from_iter(members(&self.minutes).nodes.keys().map(|node| ReplicaId::new(*node, 0)));
+        let plan = Plan {
+            wanted: &wanted,
+            generation: 0,
+            members: members(&self.minutes),
+            is_sound: !store.is_failing(),
+            insists_on_first: false,
+        };
+        match plan.successor(&self.group, post) {
+            Some(successor) => self.group.hand_over(successor, now),
+            None => plan.steer(&mut self.group, post),
+        }
+        let outcome = self.group.advance(plan.turn(self.group.me(), post), now, store, post);
+        let (base, mut changes) = (self.group.log().base(), Vec::new());
+        if outcome.is_restored {
+            changes.extend(self.minutes.restore(base.index, &base.state).map(|change| (base.index, change)));
+            self.proposals.renew(self.minutes.latest_of(post.me));
+        }
+        for entry in &outcome.committed {
+            self.log_bytes += log::weight(entry);
+            let Some(decision) = self.minutes.apply(entry) else { continue };
+            changes.extend(decision.change.map(|change| (entry.index, change)));
+            if decision.node == post.me {
+                self.proposals.decide(decision.stamp, entry.index, decision.answer);
+            }
+        }
+        if !changes.is_empty() {
+            let (mark, before) = (self.group.save_commit(store), self.minutes.catalog.version() - changes.len() as u64);
+            for (version, (index, change)) in (before + 1..).zip(changes) {
+                self.unpublished.push_back((mark, change));
+                self.unapplied.push_back((version, index));
+                self.last_change = index;
+            }
+        }
+        if self.log_bytes > LEAST_LOG_BYTES.max(self.group.log().base().state.len()) {
+            self.compact(store);
+        }
+        while let Some(laggard) = self.group.next_laggard(now, post, |_| true) {
+            self.compact(store);
+            self.group.send_snapshot(laggard, Default::default(), post);
+        }
+        self.group.release(self.group.log().bytes() < 16 * LEAST_LOG_BYTES, post);
+    }
+
+    fn compact(&mut self, store: &mut Store) {
+        if self.group.applied() > self.group.log().base().index && self.group.applied() >= self.minutes.index {
+            self.group.compact(self.minutes.save(), store);
+            self.log_bytes = 0;
+        }
+    }
+
+    /// Keeps the leases, if this node leads.
+    fn lead(&mut self, now: Millis, post: &mut Post) {
+        let (members, term, applied) = (members(&self.minutes), self.group.term(), self.group.applied());
+        self.leases.take_if(|leases| leases.term != term || self.group.leader() != Some(post.me));
+        if self.leases.is_none() && self.group.is_in_charge() {
+            self.leases = Some(Leases::new(term, applied, members, now));
+        }
+        let Some(leases) = &mut self.leases else { return };
+        if leases.review(applied, members, now) {
+            post.reachable()
+                .into_iter()
+                .for_each(|node| post.send(node, CATALOG, Letter::Everywhere(leases.everywhere)));
+        }
+        if let Some(node) = self.group.is_in_charge().then(|| leases.next_to_evict(now)).flatten() {
+            self.proposals.add_as_leader(Change::Cluster(ClusterChange::Evict(node)), term);
+        }
+    }
+
+    /// A node that has been removed stays in contact for as long as the group may need its vote.
+    pub(super) fn next_news(&mut self, now: Millis) -> Option<News> {
+        let members = members(&self.minutes);
+        let needs_former =
+            || !self.group.has_saved_members() || self.group.members().any(|(id, _)| members.has_removed(id.node()));
+        if *members != self.announced && !needs_former() {
+            self.announced = members.clone();
+            return Some(News::Members(members.clone()));
+        }
+        let is_ready = self.tenure.has_lease(now) && self.group.is_voter(self.group.me()) && self.unapplied.is_empty();
+        (is_ready && !std::mem::replace(&mut self.has_announced_readiness, true)).then_some(News::Ready)
+    }
+}
+
+fn members(minutes: &Minutes) -> &Members {
+    minutes.catalog.roster().expect("a member's catalog has a roster").members()
+}
+
+fn no_majority() -> Refusal {
+    ReplyCode::ConnectionForced.because("this node cannot reach a majority of its cluster")
+}

@@ -1,0 +1,124 @@
+//! What nodes say to each other. Each letter is about one queue, or about the catalog.
+//!
+//! Letters are encoded by the order of their fields, so any change here needs a new version of the handshake.
+
+use std::num::NonZeroU64;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::command::{Answer, ConsumerKey, Pressure, Request, Role, Subscription, ToChannel, ToQueue};
+use crate::id::{ChannelId, Millis, NodeId, QueueId, ReplicaId};
+use crate::message::Message;
+use crate::store::Record;
+
+/// What letters about the catalog are addressed to. Queue ids start at 1.
+pub const CATALOG: QueueId = QueueId(0);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Letter {
+    Raft(Bytes),
+    /// The leader of this term leads no more.
+    Resign(ReplicaId, u64),
+    Catchup {
+        from: ReplicaId,
+        to: ReplicaId,
+        term: u64,
+        round: u64,
+        step: Step,
+    },
+    /// With the number of its session.
+    ToHost(u64, ToHost),
+    ToProxy(u64, ToProxy),
+    /// For the catalog's leader to append.
+    Propose(Bytes),
+    /// To the catalog's leader: all shards have applied the entries up to `applied`.
+    Report {
+        term: u64,
+        applied: u64,
+        sent_at: Millis,
+    },
+    /// A lease that counts from when the report was sent.
+    Grant(Millis),
+    /// Every node that holds a lease has applied the entries up to this one.
+    Everywhere(u64),
+}
+
+/// How a replica gets the records that a snapshot refers to.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    Offer,
+    /// How far it has applied the log, and where each of its lanes ends.
+    Have {
+        applied: u64,
+        ends: Vec<(u64, u64)>,
+    },
+    /// The next ones that were live once the entry `as_of` had been applied.
+    Records {
+        as_of: u64,
+        lane: u64,
+        records: Vec<Copied>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Copied {
+    pub seq: u64,
+    pub weight: u32,
+    pub note: Vec<u8>,
+    pub payload: Bytes,
+}
+
+impl Copied {
+    pub fn of(record: &Record) -> Self {
+        Self { seq: record.seq, weight: record.weight, note: record.note.to_vec(), payload: record.payload.clone() }
+    }
+}
+
+/// Notes and replies come in numbered bundles, and a gap ends the session.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHost {
+    Attach { boot: u64 },
+    Notes(u64, Vec<Note>),
+    Detach,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToProxy {
+    Attached,
+    Replies(u64, Vec<Reply>),
+    /// With the node that may host the queue instead.
+    Detached(Option<NodeId>),
+}
+
+/// The proxy numbers what needs an answer, and chooses the keys of its consumers.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Note {
+    Publish(NonZeroU64, Role, Message),
+    Request(NonZeroU64, Request),
+    Barrier(NonZeroU64, bool),
+    Consume(ConsumerKey, ChannelId, Subscription),
+    /// Anything that needs no answer.
+    Tell(ToQueue),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Verdict(NonZeroU64, bool),
+    Answer(NonZeroU64, Answer),
+    /// With the credit that the queue has charged for it.
+    ToConsumer(ConsumerKey, usize, ToChannel),
+    Repay,
+    Throttle(Option<Pressure>),
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data can be encoded")
+}
+
+/// Only a defect or damage makes this fail, since nodes that encode differently do not shake hands.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let what = std::any::type_name::<T>();
+    postcard::from_bytes(bytes).inspect_err(|error| tracing::error!(what, %error, "cannot decode")).ok()
+}

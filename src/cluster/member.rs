@@ -1,0 +1,374 @@
+//! All that a shard does because it is in a cluster, put together.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+
+use super::context::{Context, Surroundings};
+use super::council::Council;
+use super::facts::{GroupFacts, Standing};
+use super::letter::{CATALOG, Letter, ToHost, ToProxy, decode};
+use super::log::{Log, Owners};
+use super::post::Post;
+use super::proxies::Proxies;
+use super::proxy::Errand;
+use super::replicas::Replicas;
+use super::sessions::Sessions;
+use crate::catalog::{Catalog, Definition, Effect, Members, Roster};
+use crate::command::{Callback, CatalogCommand, ClusterCommand, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
+use crate::id::{ChannelId, Millis, NodeId, QueueId, ShardId};
+use crate::message::Message;
+use crate::queue::{Fetched, Recovered};
+use crate::store::Store;
+
+/// Letters to itself cause more letters. This many rounds of that make a turn.
+const ROUNDS_PER_TURN: usize = 3;
+/// The letters that wait for the catalog to hear of their queues. More are dropped, and will be sent again.
+const EARLY_LETTERS: usize = 4096;
+
+/// A node's place in its cluster.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub node: NodeId,
+    /// How often it has started, this time included.
+    pub boot: u64,
+    /// Where the others find it.
+    pub address: String,
+    /// How many logs it had at its last start.
+    pub logs: usize,
+    /// Itself alone, if it founds the cluster with what it had as a single node.
+    pub founding: Option<Members>,
+}
+
+/// From the links to a shard.
+#[derive(Debug)]
+pub enum Mail {
+    Letters(NodeId, Vec<(QueueId, Bytes)>),
+    /// For every shard: what [`super::Link::take_news`] has said.
+    Contact(NodeId, bool),
+}
+
+/// From a shard to the links.
+#[derive(Debug)]
+pub enum News {
+    Packet(NodeId, Vec<u8>),
+    Members(Members),
+    /// The node has caught up with the catalog, and may serve clients.
+    Ready,
+}
+
+/// What a shard of a member starts with.
+pub struct Heritage {
+    pub node: NodeId,
+    pub boot: u64,
+    pub council: Option<Council>,
+    pub logs: BTreeMap<QueueId, Log>,
+}
+
+pub struct Member {
+    shard: ShardId,
+    post: Post,
+    /// Only on [`ShardId::WRITER`].
+    council: Option<Council>,
+    replicas: Replicas,
+    sessions: Sessions,
+    proxies: Proxies,
+    /// The other queues of the publish that comes next.
+    also_to: Vec<QueueId>,
+    early_letters: VecDeque<(NodeId, QueueId, Bytes)>,
+    lease_until: Millis,
+    is_cut_off: bool,
+    is_stopping: bool,
+}
+
+impl Member {
+    pub fn new(
+        mut heritage: Heritage,
+        shard: ShardId,
+        memory_bytes: usize,
+        seed: u64,
+        around: &mut Surroundings<'_>,
+    ) -> Self {
+        let mut member = Self {
+            shard,
+            post: Post::new(heritage.node),
+            council: heritage.council,
+            replicas: Replicas::new(memory_bytes, seed),
+            sessions: Sessions::default(),
+            proxies: Proxies::new(shard, heritage.boot),
+            also_to: Vec::new(),
+            early_letters: VecDeque::new(),
+            lease_until: 0,
+            is_cut_off: false,
+            is_stopping: false,
+        };
+        let context = &mut Context::new(around, &mut member.post);
+        for site in context.roster.sites().filter(|site| site.queue.handle.shard == shard) {
+            let queue = site.queue.handle.id;
+            member.replicas.follow(queue, Some(site), heritage.logs.remove(&queue), &mut member.sessions, context);
+        }
+        member
+    }
+
+    pub fn may_route(&self, now: Millis) -> bool {
+        now < self.lease_until
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
+    pub fn begin_stopping(&mut self, now: Millis) {
+        self.is_stopping = true;
+        self.proxies.wake_all(now);
+    }
+
+    pub fn standing(&self, now: Millis) -> Option<Standing> {
+        Some(self.council.as_ref()?.standing(now, &self.post))
+    }
+
+    pub fn groups(&self, from: QueueId) -> impl Iterator<Item = GroupFacts> {
+        self.replicas.facts(from, &self.post)
+    }
+
+    pub fn channel_behind(&self, guest: ChannelId) -> Option<ChannelId> {
+        self.sessions.channel_behind(guest)
+    }
+
+    /// Returns the command if it is one for the shard's own queues or connections after all.
+    pub fn execute(&mut self, command: Command, around: &mut Surroundings<'_>) -> Option<Command> {
+        let context = &mut Context::new(around, &mut self.post);
+        match (command, &mut self.council) {
+            (Command::AlsoTo(queue), _) => self.also_to.push(queue),
+            (Command::Publish { queue, message, ticket }, _) => {
+                self.also_to.push(queue);
+                publish(&mut self.also_to, message, ticket, &mut self.proxies, context);
+            }
+            (Command::Queue(queue, command), _)
+                if !command.is_for_courier() && self.proxies.stands_in_for(queue, context.roster) =>
+            {
+                self.proxies.handle(queue, command, context);
+            }
+            (Command::Barrier { channel, after_sync }, _) => {
+                return self
+                    .proxies
+                    .pass_barrier(channel, after_sync, context)
+                    .then_some(Command::Barrier { channel, after_sync });
+            }
+            (Command::Catalog(CatalogCommand::Propose(proposal)), Some(council)) => {
+                council.propose(proposal.0, proposal.1, context.now, context.outbox);
+            }
+            (Command::Catalog(CatalogCommand::Applied(shard, version)), Some(council)) => {
+                council.copies.note(shard, version)
+            }
+            (Command::Cluster(ClusterCommand::Letter(from, queue, letter)), _) => {
+                self.open(from, queue, letter, around)
+            }
+            (Command::Cluster(ClusterCommand::Lease(until)), _) => (self.lease_until, self.is_cut_off) = (until, false),
+            (Command::Cluster(ClusterCommand::CutOff), _) => {
+                (self.lease_until, self.is_cut_off) = (0, true);
+                self.proxies.wake_all(context.now);
+                return Some(Command::Cluster(ClusterCommand::CutOff));
+            }
+            (command, _) => return Some(command),
+        }
+        None
+    }
+
+    /// Itself, if the queue is reached through a proxy.
+    pub fn proxying(&mut self, queue: QueueId, catalog: &Catalog) -> Option<&mut Self> {
+        self.proxies.stands_in_for(queue, catalog.roster()?).then_some(self)
+    }
+
+    /// An operator's publish, or with no message only the wait until all before it is safe.
+    pub fn put(
+        &mut self,
+        queue: QueueId,
+        message: Option<Message>,
+        tell: Callback<bool>,
+        around: &mut Surroundings<'_>,
+    ) {
+        let errand = match message {
+            Some(message) => Errand::Put(message, tell),
+            None => Errand::Sync(tell),
+        };
+        self.proxies.start(queue, errand, &mut Context::new(around, &mut self.post));
+    }
+
+    pub fn receive(&mut self, mail: Mail, around: &mut Surroundings<'_>) {
+        match mail {
+            Mail::Letters(from, letters) => {
+                letters.into_iter().for_each(|(queue, letter)| self.open(from, queue, letter, around))
+            }
+            Mail::Contact(node, is_up) => {
+                self.post.set_reachable(node, is_up);
+                self.council.iter_mut().for_each(|council| council.doubt(node, &self.post));
+                let context = &mut Context::new(around, &mut self.post);
+                self.sessions.close_all_of(node, context);
+                self.replicas.doubt(node, &mut self.sessions, context);
+                self.proxies.doubt(node, context);
+            }
+        }
+    }
+
+    fn open(&mut self, from: NodeId, queue: QueueId, letter: Bytes, around: &mut Surroundings<'_>) {
+        let shard = around.catalog.roster().filter(|_| queue != CATALOG).map_or(self.shard, |it| it.shard_of(queue));
+        if !around.catalog.has_heard_of(queue) {
+            if self.early_letters.len() < EARLY_LETTERS {
+                self.early_letters.push_back((from, queue, Bytes::copy_from_slice(&letter)));
+            }
+        } else if shard != self.shard {
+            around.outbox.send(shard, Command::Cluster(ClusterCommand::Letter(from, queue, letter)));
+        } else if let Some(letter) = decode(&letter) {
+            self.read(from, queue, letter, around);
+        }
+    }
+
+    fn read(&mut self, from: NodeId, queue: QueueId, letter: Letter, around: &mut Surroundings<'_>) {
+        let context = &mut Context::new(around, &mut self.post);
+        match (letter, &mut self.council) {
+            (letter, Some(council)) if queue == CATALOG => {
+                council.receive(from, letter, context.now, context.outbox, context.post)
+            }
+            (Letter::ToProxy(session, word), _) => self.proxies.receive(queue, from, session, word, context),
+            (Letter::ToHost(session, word), _) => self.host(from, queue, session, word, around),
+            (letter, _) => {
+                if let Some(replica) = self.replicas.wake(queue, context.now) {
+                    replica.receive(letter, &mut self.sessions, context);
+                }
+            }
+        }
+    }
+
+    fn host(&mut self, from: NodeId, queue: QueueId, session: u64, word: ToHost, around: &mut Surroundings<'_>) {
+        let context = &mut Context::new(around, &mut self.post);
+        let (is_open, leader) = (self.sessions.is_open(queue, from, session), self.replicas.leader_of(queue));
+        let mut replica = self.replicas.wake(queue, context.now);
+        let reign = replica.as_mut().and_then(|replica| replica.reign());
+        // Before its first lease, a node may still have the queues that should have gone with its last boot.
+        let is_home = is_classic_here(queue, context.roster) && (self.lease_until > 0 || self.is_cut_off);
+        match word {
+            ToHost::Attach { boot } if reign.is_some() || is_home => {
+                self.sessions.open(queue, from, boot, session, context)
+            }
+            ToHost::Notes(bundle, notes) if is_open => {
+                self.sessions.take_notes(
+                    (queue, from),
+                    (bundle, notes),
+                    reign.map(|reign| &mut reign.senders),
+                    context,
+                );
+                replica.into_iter().for_each(|replica| replica.propose_if_long(context.store()));
+            }
+            ToHost::Detach if is_open => self.sessions.close(queue, from, context),
+            ToHost::Detach => {}
+            _ => context.post.send(from, queue, Letter::ToProxy(session, ToProxy::Detached(leader))),
+        }
+    }
+
+    pub fn follow(&mut self, effect: &Effect, around: &mut Surroundings<'_>) {
+        let context = &mut Context::new(around, &mut self.post);
+        let queue = match effect {
+            Effect::Added(Definition::Queue(queue)) | Effect::Removed(Definition::Queue(queue)) => queue.handle.id,
+            Effect::Regrouped(Some(queue)) => *queue,
+            Effect::Regrouped(None) => return self.replicas.wake_all(context.now),
+            _ => return,
+        };
+        let site = context.roster.site(queue).filter(|site| site.queue.handle.shard == self.shard);
+        if let Some(site) = site.filter(|_| is_classic_here(queue, context.roster)) {
+            context.queues.open(site.queue.clone(), queue, &Recovered::default(), context.catalog);
+        }
+        // An exclusive queue was on its owner's shard, where no letter will find its sessions any more.
+        if context.roster.shard_of(queue) != self.shard {
+            self.sessions.wind_up(queue, context);
+        }
+        self.replicas.follow(queue, site, None, &mut self.sessions, context);
+        self.proxies.follow(queue, context);
+    }
+
+    /// After a change of the catalog.
+    pub fn open_early_letters(&mut self, around: &mut Surroundings<'_>) {
+        std::mem::take(&mut self.early_letters)
+            .into_iter()
+            .for_each(|(from, queue, letter)| self.open(from, queue, letter, around));
+    }
+
+    /// Returns false unless the fetch was a replica's.
+    pub fn load(&mut self, owner: u64, fetched: &Fetched, around: &mut Surroundings<'_>) -> bool {
+        let context = &mut Context::new(around, &mut self.post);
+        self.replicas
+            .wake(Owners::queue(owner), context.now)
+            .map(|replica| replica.load(owner, fetched, &mut self.sessions, context))
+            .is_some()
+    }
+
+    pub fn next_deadline(&self, store: &Store, outbox: &Outbox) -> Millis {
+        if self.post.has_own() || self.sessions.have_news() || outbox.has_commands_for(outbox.gate()) {
+            return 0;
+        }
+        let council = self.council.iter().map(|council| council.next_deadline(store));
+        council.fold(self.replicas.next_deadline(store).min(self.proxies.next_deadline()), Millis::min)
+    }
+
+    pub fn run(&mut self, around: &mut Surroundings<'_>) {
+        for _ in 0..ROUNDS_PER_TURN {
+            let context = &mut Context::new(around, &mut self.post);
+            self.proxies.run(|queue| self.replicas.leader_of(queue), self.is_cut_off || self.is_stopping, context);
+            while let Some((queue, letter)) = self.post.next_own() {
+                self.read(self.post.me, queue, letter, around);
+            }
+            let context = &mut Context::new(around, &mut self.post);
+            self.sessions.empty_gate(context);
+            while let Some(queue) = self.sessions.next_talkative() {
+                if self.replicas.wake(queue, context.now).is_none() {
+                    self.sessions.hold_replies(queue, 0);
+                    self.sessions.send_replies(queue, u64::MAX, context.post);
+                }
+            }
+            self.replicas.run(&mut self.sessions, context);
+            if let Some(council) = &mut self.council {
+                council.run(
+                    self.is_stopping,
+                    context.now,
+                    &mut context.queues.storage().store,
+                    context.outbox,
+                    context.post,
+                );
+            }
+            if !self.post.has_own() {
+                return;
+            }
+        }
+    }
+
+    pub fn next_news(&mut self, now: Millis) -> Option<News> {
+        let of_council = self.council.as_mut().and_then(|council| council.next_news(now));
+        of_council.or_else(|| self.post.next_packet().map(|(node, packet)| News::Packet(node, packet)))
+    }
+}
+
+fn is_classic_here(queue: QueueId, roster: &Roster) -> bool {
+    roster.site(queue).is_some_and(|site| !site.is_replicated && site.hosts.first() == roster.me())
+}
+
+/// Takes `queues`. The sender expects one answer from this shard, and is told if the proxies will make that more.
+fn publish(
+    queues: &mut Vec<QueueId>,
+    message: Message,
+    ticket: Ticket,
+    proxies: &mut Proxies,
+    context: &mut Context<'_>,
+) {
+    let own = Vec::from_iter(queues.extract_if(.., |queue| !proxies.stands_in_for(*queue, context.roster)));
+    match (ticket.sender, ticket.number, (queues.len() - usize::from(own.is_empty())) as u32) {
+        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Guest(..), ..) => {}
+        (Sender::Channel(channel), Some(number), more) => {
+            context.outbox.to_channel(channel, ToChannel::MoreConfirms(number, more))
+        }
+        (Sender::Queue { handle, .. }, Some(number), more) => {
+            context.outbox.to_queue(handle, ToQueue::MoreAnswers(number, more))
+        }
+    }
+    queues.drain(..).for_each(|queue| proxies.start(queue, Errand::Publish(message.clone(), ticket), context));
+    context.queues.publish_to(&own, message, ticket, context.outbox);
+}

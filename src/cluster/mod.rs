@@ -1,0 +1,45 @@
+//! One shard's part of a cluster: its Raft groups, and what it says to other nodes.
+//!
+//! ```text
+//! channel ─► proxy ─► (letter) ─► session ─► queue ─► script ─► group ─► (letters) ─► the other replicas
+//! ```
+//!
+//! A channel reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
+//! runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that writes to its log.
+
+mod catchup;
+mod context;
+mod council;
+mod facts;
+mod group;
+mod leases;
+mod letter;
+mod line;
+mod link;
+mod log;
+mod member;
+mod minutes;
+mod post;
+mod proposals;
+mod proxies;
+mod proxy;
+mod reign;
+mod replica;
+mod replicas;
+mod retreat;
+mod senders;
+mod session;
+mod sessions;
+mod steering;
+mod subscriptions;
+mod tenure;
+mod timers;
+
+pub(crate) use context::{LocalQueues, Surroundings};
+pub(crate) use council::Council;
+pub use facts::{GroupFacts, PeerFacts, Standing};
+pub use link::{Head, Link, PING_MILLIS};
+pub(crate) use log::{Log, Owners};
+pub(crate) use member::{Heritage, Member};
+pub use member::{Mail, News, Seat};
+pub use post::sort;

@@ -1,0 +1,344 @@
+//! This node's copy of one replicated queue.
+//!
+//! Committed entries are replayed into the real streams late and many at once. A message that has been acked by then
+//! is left out, so one that passes through is written once, as an entry.
+
+use bytes::Bytes;
+use raft::prelude::{Entry, Message, MessageType};
+use serde::{Deserialize, Serialize};
+
+use super::catchup::{Catchup, Traffic};
+use super::context::Context;
+use super::group::{self, Group};
+use super::letter::{Letter, decode, encode};
+use super::log::{self, Log, Owners};
+use super::reign::{Accession, Reign};
+use super::retreat::Retreat;
+use super::senders::Senders;
+use super::sessions::Sessions;
+use super::steering::Plan;
+use crate::catalog::{Change, ClusterChange, Hosts, Site};
+use crate::command::Proposer;
+use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId, ShardId};
+use crate::queue::Fetched;
+use crate::store::{Mark, Store, replay};
+
+/// Committed entries are replayed after this long, or when there are this many.
+const REPLAY_MILLIS: u64 = 1000;
+const REPLAY_BYTES: usize = 4 << 20;
+/// An entry ends after the letter that brings it to this size.
+const ENTRY_BYTES: usize = 1 << 20;
+/// With this many entries uncommitted, the queue puts off the work that can wait.
+const UNCOMMITTED_ENTRIES: u64 = 64;
+/// For how long a leader tries to hand over to the replica that an operator prefers.
+const PREFERENCE_MILLIS: u64 = 10_000;
+
+/// What the applied entries have led to, beside the real streams.
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    senders: Senders,
+    /// Above every seq that a replayed entry has used.
+    fresh_seq: u64,
+}
+
+enum Throne {
+    Vacant,
+    /// By a leader on its retreat.
+    Shunned,
+    Acceding(Box<Accession>),
+    Held(Box<Reign>),
+}
+
+pub struct Replica {
+    queue: QueueId,
+    owners: Owners,
+    pub group: Group,
+    state: State,
+    unreplayed_bytes: usize,
+    replay_at: Millis,
+    throne: Throne,
+    catchup: Catchup,
+    /// As it last saw them.
+    hosts: Hosts,
+    prefers_until: Millis,
+    /// The replicas that it has told the catalog are gone.
+    reported: Vec<ReplicaId>,
+    retreat: Retreat,
+}
+
+impl Replica {
+    /// `log` is what the disk has of it.
+    pub fn new(site: &Site, me: ReplicaId, log: Option<Log>, seed: u64, store: &mut Store) -> Self {
+        let queue = site.queue.handle.id;
+        let owners = Owners::of(queue, me);
+        if log.is_none() && me.generation() > 0 && site.hosts.founders.contains(&me) {
+            tracing::error!(queue = %site.queue.definition.resource(), "a queue has lost its only replica, and begins empty");
+        }
+        let log = log.unwrap_or_else(|| match site.hosts.founders.contains(&me) {
+            true => Log::founded(owners.log, &site.hosts.founders, encode(&State::default()).into(), store),
+            false => Log::empty(owners.log),
+        });
+        Self {
+            queue,
+            owners,
+            state: State::of(&log),
+            group: Group::new(queue, me, log, seed),
+            unreplayed_bytes: 0,
+            replay_at: NEVER,
+            throne: Throne::Vacant,
+            catchup: Catchup::new(queue, owners.contents),
+            hosts: site.hosts.clone(),
+            prefers_until: 0,
+            reported: Vec::new(),
+            retreat: Retreat::default(),
+        }
+    }
+
+    pub fn reign(&mut self) -> Option<&mut Reign> {
+        if let Throne::Held(reign) = &mut self.throne { Some(reign) } else { None }
+    }
+
+    pub fn next_deadline(&self) -> Millis {
+        let retreat_ends = if matches!(self.throne, Throne::Shunned) { self.retreat.until } else { NEVER };
+        self.group.next_deadline().min(self.replay_at).min(retreat_ends)
+    }
+
+    pub fn awaited(&self) -> Option<Mark> {
+        self.group.awaited().into_iter().chain(self.catchup.awaited()).min()
+    }
+
+    /// A change that leaves the same replicas can only be about which of them should lead.
+    pub fn follow_hosts(&mut self, hosts: &Hosts, now: Millis) {
+        if (hosts.generation, hosts.replicas.len(), &hosts.leaving)
+            == (self.hosts.generation, self.hosts.replicas.len(), &self.hosts.leaving)
+        {
+            self.prefers_until = now + PREFERENCE_MILLIS;
+        }
+        self.hosts = hosts.clone();
+    }
+
+    pub fn receive(&mut self, letter: Letter, sessions: &mut Sessions, context: &mut Context<'_>) {
+        let now = context.now;
+        match letter {
+            Letter::Raft(bytes) => match group::parse(&bytes) {
+                Some(message) if message.msg_type == MessageType::MsgSnapshot => self.restore(message, context),
+                Some(message) => self.group.step(message, now),
+                None => {}
+            },
+            Letter::Resign(leader, term) => self.group.take_resignation(leader, term),
+            letter => {
+                let (store, post) = context.store_and_post();
+                self.replay(store);
+                self.catchup.receive(letter, &mut self.group, now, store, post);
+            }
+        }
+        self.abdicate_if_deposed(sessions, context);
+    }
+
+    pub fn doubt(&mut self, node: NodeId, sessions: &mut Sessions, context: &mut Context<'_>) {
+        self.group.doubt(node, context.post);
+        self.abdicate_if_deposed(sessions, context);
+    }
+
+    /// The snapshot says what is live, and the records have come before it.
+    fn restore(&mut self, snapshot: Message, context: &mut Context<'_>) {
+        let Some(outlines) = decode(&snapshot.context) else { return };
+        self.advance(context);
+        let (now, turn) = (context.now, self.turn(context));
+        let (store, post) = context.store_and_post();
+        self.replay(store);
+        self.group.step(snapshot, now);
+        store.atomically(|store| {
+            let outcome = self.group.advance(turn, now, store, post);
+            if outcome.is_restored {
+                self.state = State::of(self.group.log());
+                replay::trim(store, self.owners.contents, &outlines);
+            }
+            self.apply(&outcome.committed, now);
+        });
+    }
+
+    fn turn(&self, context: &mut Context<'_>) -> u64 {
+        plan(&self.hosts, self.retreat, self.prefers_until, context).turn(self.group.me(), context.post)
+    }
+
+    fn advance(&mut self, context: &mut Context<'_>) {
+        let (now, turn) = (context.now, self.turn(context));
+        let (store, post) = context.store_and_post();
+        let outcome = self.group.advance(turn, now, store, post);
+        self.apply(&outcome.committed, now);
+    }
+
+    fn apply(&mut self, entries: &[Entry], now: Millis) {
+        self.unreplayed_bytes += entries.iter().map(log::weight).sum::<usize>();
+        if let Some(senders) = entries.iter().rfind(|it| !it.context.is_empty()).and_then(|it| decode(&it.context)) {
+            self.state.senders = senders;
+        }
+        if self.group.applied() > self.group.log().base().index {
+            self.replay_at = self.replay_at.min(now + REPLAY_MILLIS);
+        }
+    }
+
+    /// Brings the real streams up to the applied entries, which the log then no longer needs.
+    fn replay(&mut self, store: &mut Store) {
+        (self.unreplayed_bytes, self.replay_at) = (0, NEVER);
+        if self.group.applied() == self.group.log().base().index {
+            return;
+        }
+        store.atomically(|store| {
+            let texts = self.group.log().since_base(self.group.applied()).map(|entry| &*entry.data);
+            self.state.fresh_seq = replay::replay(store, self.owners.contents, texts).max(self.state.fresh_seq);
+            self.group.compact(Bytes::from(encode(&self.state)), store);
+        });
+    }
+
+    /// Ends an entry that has grown large in the midst of a turn.
+    pub fn propose_if_long(&mut self, store: &mut Store) {
+        if let Throne::Held(reign) = &mut self.throne
+            && reign.script(store).text_bytes() >= ENTRY_BYTES
+        {
+            reign.propose(&mut self.group, store);
+        }
+    }
+
+    /// Does all that is due. No reply leaves before the entries that it may depend on are committed.
+    pub fn tend(
+        &mut self,
+        is_short_of_memory: bool,
+        traffic: &mut Traffic,
+        sessions: &mut Sessions,
+        context: &mut Context<'_>,
+    ) {
+        if let Throne::Held(reign) = &mut self.throne {
+            reign.propose(&mut self.group, context.store());
+            sessions.hold_replies(self.queue, self.group.last_index());
+        }
+        self.advance(context);
+        self.abdicate_if_deposed(sessions, context);
+        sessions.send_replies(self.queue, self.group.applied(), context.post);
+        self.steer(sessions, context);
+        self.accede(context);
+        if self.catchup.is_gathering() && self.unreplayed_bytes < 2 * REPLAY_BYTES {
+            self.replay_at = self.replay_at.max(context.now + 1);
+        } else if is_short_of_memory || self.unreplayed_bytes >= REPLAY_BYTES || context.now >= self.replay_at {
+            self.replay(context.store());
+        }
+        self.serve_fetches(context);
+        let (now, (store, post)) = (context.now, context.store_and_post());
+        self.catchup.advance(&mut self.group, traffic, now, store, post);
+        self.group.release(!is_short_of_memory, post);
+    }
+
+    fn serve_fetches(&mut self, context: &mut Context<'_>) {
+        let is_behind = self.group.last_index() - self.group.applied() > UNCOMMITTED_ENTRIES;
+        let Some(reign) = self.reign() else { return };
+        reign.script(context.store()).is_behind = is_behind;
+        if reign.fetch(context) {
+            self.replay(context.store());
+            self.reign().map(|reign| reign.fetch(context));
+        }
+    }
+
+    fn steer(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+        if !self.group.may_change_members() {
+            return;
+        }
+        let is_gone = |id: &ReplicaId| !self.reported.contains(id) && self.group.members().all(|(it, _)| it != *id);
+        if let Some(gone) = self.hosts.leaving.iter().copied().find(is_gone) {
+            self.reported.push(gone);
+            let change = Change::Cluster(ClusterChange::Left(self.queue, gone));
+            context.outbox.propose(change, Proposer::Queue(ShardId::WRITER, None));
+        }
+        let plan = plan(&self.hosts, self.retreat, self.prefers_until, context);
+        match plan.successor(&self.group, context.post) {
+            None => plan.steer(&mut self.group, context.post),
+            Some(successor) => {
+                self.group.hand_over(successor, context.now);
+                self.prefers_until = 0;
+                self.abdicate_if_deposed(sessions, context);
+            }
+        }
+    }
+
+    fn accede(&mut self, context: &mut Context<'_>) {
+        let is_current = self.group.is_in_charge() && self.group.applied() == self.group.last_index();
+        let is_free = matches!(self.throne, Throne::Vacant | Throne::Shunned);
+        if is_free && !is_current {
+            self.throne = Throne::Vacant;
+        } else if is_free && self.retreat.holds_back(context.now) {
+            self.throne = Throne::Shunned;
+        } else if is_free {
+            self.replay(context.store());
+            self.throne =
+                Throne::Acceding(Accession::begin(self.group.term(), self.owners.contents, context.store()).into());
+        }
+        self.throne = match (std::mem::replace(&mut self.throne, Throne::Vacant), context.roster.site(self.queue)) {
+            (Throne::Acceding(accession), Some(site)) if accession.is_complete() => {
+                let State { senders, fresh_seq } = &self.state;
+                Throne::Held(accession.crown(site.queue.clone(), senders.clone(), *fresh_seq, context).into())
+            }
+            (throne, _) => throne,
+        };
+    }
+
+    fn abdicate_if_deposed(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+        let term = match &self.throne {
+            Throne::Vacant | Throne::Shunned => return,
+            Throne::Acceding(accession) => accession.term,
+            Throne::Held(reign) => reign.term,
+        };
+        if !self.group.is_in_charge() || self.group.term() != term {
+            sessions.dismiss(self.queue, context.post);
+            self.abdicate(context);
+        }
+    }
+
+    fn abdicate(&mut self, context: &mut Context<'_>) {
+        if let Throne::Held(reign) = std::mem::replace(&mut self.throne, Throne::Vacant) {
+            reign.end(context);
+        }
+    }
+
+    pub fn load(&mut self, owner: u64, fetched: &Fetched, sessions: &mut Sessions, context: &mut Context<'_>) {
+        if owner != self.owners.contents {
+            return;
+        }
+        let is_refuge =
+            |id: ReplicaId| id != self.group.me() && self.group.is_voter(id) && context.post.reaches(id.node());
+        // Neither the queue nor a follower should hear of a gap, or it would become everybody's.
+        if fetched.lost > 0 && self.group.members().any(|(id, _)| is_refuge(id)) && self.retreat.begin(context.now) {
+            self.catchup.abandon();
+            sessions.dismiss(self.queue, context.post);
+            return self.abdicate(context);
+        }
+        match &mut self.throne {
+            Throne::Vacant | Throne::Shunned => {}
+            Throne::Acceding(accession) => accession.load(fetched, context.store()),
+            Throne::Held(reign) => reign.load(fetched, context),
+        }
+        let (store, post) = context.store_and_post();
+        self.catchup.load(fetched, &mut self.group, store, post);
+    }
+
+    /// The queue has been deleted, or this replica has left its group.
+    pub fn destroy(mut self, context: &mut Context<'_>) {
+        self.abdicate(context);
+        [self.owners.log, self.owners.contents].into_iter().for_each(|owner| context.store().drop_owner(owner));
+    }
+}
+
+impl State {
+    fn of(log: &Log) -> Self {
+        if log.base().index == 0 { Self::default() } else { decode(&log.base().state).unwrap_or_default() }
+    }
+}
+
+fn plan<'a, 'b: 'a>(hosts: &'a Hosts, retreat: Retreat, prefers_until: Millis, context: &mut Context<'b>) -> Plan<'a> {
+    Plan {
+        wanted: &hosts.replicas,
+        generation: hosts.generation,
+        members: context.roster.members(),
+        is_sound: context.now >= retreat.until && !context.store().is_failing(),
+        insists_on_first: context.now < prefers_until,
+    }
+}

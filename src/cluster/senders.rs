@@ -1,0 +1,72 @@
+//! How far a replicated queue has got with each node's publishes, so that one which is sent again is applied once.
+//!
+//! A node sends its publishes in the order of their numbers, and after a break begins again with the first that has no
+//! verdict. So whatever is not above the last number has been seen.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::NodeId;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Sender {
+    boot: u64,
+    last: u64,
+    last_refused: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Senders {
+    by_node: BTreeMap<NodeId, Sender>,
+    #[serde(skip)]
+    has_changed: bool,
+}
+
+impl Senders {
+    /// Calls `publish` if the number is new. Returns whether the message is sure to have been taken.
+    pub fn admit(&mut self, node: NodeId, boot: u64, number: u64, publish: impl FnOnce() -> bool) -> bool {
+        let sender = self.by_node.entry(node).or_default();
+        if boot > sender.boot {
+            *sender = Sender { boot, ..Sender::default() };
+        }
+        if boot == sender.boot && number > sender.last {
+            (sender.last, self.has_changed) = (number, true);
+            sender.last_refused = if publish() { sender.last_refused } else { number };
+        }
+        boot == sender.boot && number > sender.last_refused
+    }
+
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NODE: NodeId = NodeId(1);
+
+    #[test]
+    fn a_publish_that_comes_again_is_confirmed_without_being_applied() {
+        let mut senders = Senders::default();
+        assert!(senders.admit(NODE, 1, 7, || true));
+        assert!(senders.admit(NODE, 1, 7, || unreachable!()));
+    }
+
+    #[test]
+    fn a_refused_publish_that_comes_again_is_not_confirmed() {
+        let mut senders = Senders::default();
+        assert!(!senders.admit(NODE, 1, 7, || false) && senders.admit(NODE, 1, 8, || true));
+        assert!(!senders.admit(NODE, 1, 7, || unreachable!()) && senders.admit(NODE, 1, 8, || unreachable!()));
+    }
+
+    #[test]
+    fn a_node_counts_anew_after_a_restart() {
+        let (mut senders, mut is_applied) = (Senders::default(), false);
+        senders.admit(NODE, 1, 7, || true);
+        senders.admit(NODE, 2, 1, || !std::mem::replace(&mut is_applied, true));
+        assert!(is_applied);
+    }
+}

@@ -1,0 +1,194 @@
+//! One proxy, as the node that hosts its queue serves it. To the queue, its consumers and requests look like channels.
+//!
+//! Those guests have ids on the outbox's gate, where their commands are picked up and become replies. When a session
+//! is closed, its consumers are cancelled and what they had is requeued.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU64;
+
+use foldhash::HashSet;
+
+use super::context::Context;
+use super::letter::{Letter, Note, Reply, ToProxy};
+use super::post::Post;
+use super::senders::Senders;
+use crate::command::{Answer, ConsumerKey, Custody, Receipt, Request, Sender, Settlement, Ticket, ToChannel, ToQueue};
+use crate::id::{ChannelId, NodeId, QueueId, ShardId};
+use crate::queue::Queue;
+
+/// A guest's slot is its session's key. Its number says what its serial is: a request's number or a consumer's key.
+const REQUEST: u16 = 0;
+const CONSUMER: u16 = 1;
+
+pub struct Session {
+    /// The guest that publishes, from which the others are made.
+    guest: ChannelId,
+    pub queue: QueueId,
+    node: NodeId,
+    boot: u64,
+    pub number: u64,
+    bundles_in: u64,
+    bundles_out: u64,
+    /// By the proxy's key: the queue's key once that has answered, and the channel behind it.
+    consumers: BTreeMap<ConsumerKey, (Option<ConsumerKey>, ChannelId)>,
+    receipts: HashSet<u32>,
+    pub open_requests: usize,
+    /// It only waits for the answers to its requests.
+    pub is_closed: bool,
+    replies: Vec<Reply>,
+    /// Each with the entry that must be committed first.
+    held: VecDeque<(u64, Vec<Reply>)>,
+}
+
+impl Session {
+    pub fn new(gate: ShardId, key: u32, (queue, node): (QueueId, NodeId), boot: u64, number: u64) -> Self {
+        Self {
+            guest: ChannelId { shard: gate, slot: key, number: REQUEST, serial: 0 },
+            queue,
+            node,
+            boot,
+            number,
+            bundles_in: 0,
+            bundles_out: 0,
+            consumers: BTreeMap::new(),
+            receipts: HashSet::default(),
+            open_requests: 0,
+            is_closed: false,
+            replies: Vec::new(),
+            held: VecDeque::new(),
+        }
+    }
+
+    /// Whether no bundle of notes is missing before this one.
+    pub fn expects(&mut self, bundle: u64) -> bool {
+        self.bundles_in += 1;
+        self.bundles_in == bundle
+    }
+
+    pub fn channel_behind(&self, guest: ChannelId) -> Option<ChannelId> {
+        Some(self.consumers.get(&ConsumerKey(guest.serial as u32))?.1)
+    }
+
+    /// The replies so far wait for the entry `index`.
+    pub fn hold_replies(&mut self, index: u64) {
+        if !self.replies.is_empty() {
+            self.held.push_back((index, std::mem::take(&mut self.replies)));
+        }
+    }
+
+    pub fn send_replies(&mut self, committed: u64, post: &mut Post) {
+        while let Some((_, replies)) = self.held.pop_front_if(|(index, _)| *index <= committed) {
+            self.bundles_out += 1;
+            self.send(ToProxy::Replies(self.bundles_out, replies), post);
+        }
+    }
+
+    fn guest(&self, number: u16, serial: u64) -> ChannelId {
+        ChannelId { number, serial, ..self.guest }
+    }
+
+    pub fn send(&self, word: ToProxy, post: &mut Post) {
+        post.send(self.node, self.queue, Letter::ToProxy(self.number, word));
+    }
+
+    pub fn take_note(&mut self, note: Note, senders: Option<&mut Senders>, context: &mut Context<'_>) {
+        match note {
+            Note::Publish(number, role, message) => {
+                let sender = Sender::Guest(self.guest, role);
+                let publish = |number| {
+                    context.queues.publish_to(&[self.queue], message, Ticket { sender, number }, context.outbox)
+                };
+                match senders {
+                    None => _ = publish(Some(number)),
+                    Some(senders) => {
+                        let is_taken = senders.admit(self.node, self.boot, number.get(), || publish(None));
+                        self.replies.push(Reply::Verdict(number, is_taken));
+                    }
+                }
+            }
+            Note::Barrier(number, after_sync) => {
+                let guest = self.guest(REQUEST, number.get());
+                self.open_requests += 1;
+                if after_sync && senders.is_none() {
+                    context.queues.storage().answer_after_sync(guest, Answer::Done, context.outbox);
+                } else {
+                    context.outbox.answer(guest, Answer::Done);
+                }
+            }
+            Note::Request(number, Request::Cancel(key)) => match self.consumers.remove(&key) {
+                Some((Some(key), _)) => self.ask(self.guest(REQUEST, number.get()), Request::Cancel(key), context),
+                _ => self.take_note(Note::Barrier(number, false), None, context),
+            },
+            Note::Request(number, request) => self.ask(self.guest(REQUEST, number.get()), request, context),
+            Note::Consume(key, channel, subscription) => {
+                self.consumers.insert(key, (None, channel));
+                self.ask(self.guest(CONSUMER, key.0.into()), Request::Consume(subscription), context);
+            }
+            Note::Tell(command) => self.tell(command, context),
+        }
+    }
+
+    fn ask(&mut self, guest: ChannelId, request: Request, context: &mut Context<'_>) {
+        self.open_requests += 1;
+        context.tell(self.queue, ToQueue::Request(guest, request));
+    }
+
+    fn tell(&mut self, mut command: ToQueue, context: &mut Context<'_>) {
+        match &mut command {
+            ToQueue::Settle(receipt, _) if !self.receipts.remove(&receipt.0) => return,
+            ToQueue::Lend { lender, .. } => *lender = self.guest,
+            _ => {}
+        }
+        if let Some(key) = command.consumer_mut() {
+            match self.consumers.get(key) {
+                Some((Some(own), _)) => *key = *own,
+                _ => return Queue::handle_when_gone(command, context.outbox),
+            }
+        }
+        context.tell(self.queue, command);
+    }
+
+    pub fn take_command(&mut self, guest: ChannelId, command: ToChannel, context: &mut Context<'_>) {
+        self.open_requests -= usize::from(matches!(command, ToChannel::Answer(_)));
+        let mut charged = 0;
+        if let ToChannel::Deliver { delivery, .. } | ToChannel::Answer(Answer::Got { delivery, .. }) = &command {
+            charged = delivery.message.weight();
+            match delivery.custody {
+                Custody::Kept(receipt) if self.is_closed => {
+                    context.tell(self.queue, ToQueue::Settle(receipt, Settlement::Unseen))
+                }
+                Custody::Kept(receipt) => _ = self.receipts.insert(receipt.0),
+                Custody::GivenUp { .. } => {}
+            }
+        }
+        let key = ConsumerKey(guest.serial as u32);
+        let reply = match (guest.number, NonZeroU64::new(guest.serial), command) {
+            (_, _, ToChannel::Confirm { number, taken }) => Reply::Verdict(number, taken),
+            (_, _, ToChannel::Throttle(_, pressure)) => Reply::Throttle(pressure),
+            (_, _, ToChannel::Repay) => Reply::Repay,
+            (REQUEST, Some(number), ToChannel::Answer(answer)) => Reply::Answer(number, answer),
+            (REQUEST, ..) => return,
+            (_, _, command) => {
+                match command {
+                    ToChannel::Answer(Answer::Consuming(own)) => {
+                        _ = self.consumers.entry(key).and_modify(|it| it.0 = Some(own))
+                    }
+                    ToChannel::Answer(_) | ToChannel::Cancelled(_) => _ = self.consumers.remove(&key),
+                    _ => {}
+                }
+                Reply::ToConsumer(key, charged, command)
+            }
+        };
+        self.replies.push(reply);
+    }
+
+    pub fn close(&mut self, context: &mut Context<'_>) {
+        self.is_closed = true;
+        let consumers = Vec::from_iter(std::mem::take(&mut self.consumers).into_values().filter_map(|(key, _)| key));
+        consumers.iter().for_each(|key| context.tell(self.queue, ToQueue::Pause(*key)));
+        for receipt in BTreeSet::from_iter(self.receipts.drain()) {
+            context.tell(self.queue, ToQueue::Settle(Receipt(receipt), Settlement::Requeue { has_failed: false }));
+        }
+        consumers.into_iter().for_each(|key| self.ask(self.guest, Request::Cancel(key), context));
+    }
+}

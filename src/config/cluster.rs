@@ -1,0 +1,81 @@
+//! The settings that make a node a member of a cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::given::{Given, Objection};
+use crate::id::Name;
+use crate::limits;
+use crate::network::{Address, ClusterSettings, Endpoint, Service, Sourced, Tls, TlsSettings};
+
+#[derive(Default)]
+pub(super) struct Cluster {
+    pub address: Option<Sourced<Address>>,
+    pub peers: Vec<(Name, String)>,
+    pub secret_file: Option<Sourced<PathBuf>>,
+    pub tls: Option<TlsSettings>,
+}
+
+impl Cluster {
+    /// From `NAME=HOST:PORT,...`.
+    pub fn add_peers(&mut self, given: &Given<'_>) -> Result<(), Objection> {
+        let peers = given.list(&mut self.peers);
+        for peer in given.text.split(',').map(str::trim).filter(|peer| !peer.is_empty()) {
+            let has_port = |address: &str| {
+                address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+            };
+            let parts =
+                peer.split_once('=').map(|(name, address)| (name.trim(), address.trim())).filter(|it| has_port(it.1));
+            let (name, address) = parts.ok_or("expected NAME=HOST:PORT, with commas between several")?;
+            let name = Given { text: name, ..*given }.name()?;
+            if peers.iter().any(|(other, at)| *other == name || at == address) {
+                return Err("two peers have the same name or address".into());
+            }
+            peers.push((name, address.into()));
+        }
+        if peers.len() > limits::NODES {
+            Err(format!("expected at most {} peers", limits::NODES).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn tls(&mut self) -> &mut TlsSettings {
+        self.tls.get_or_insert_with(|| TlsSettings { verifies_peer: true, ..TlsSettings::default() })
+    }
+
+    pub fn check(&self, has_sync_interval: bool) -> Result<(), &'static str> {
+        let is_mutual =
+            |tls: &TlsSettings| tls.verifies_peer && tls.needs_peer_certificate.as_ref().is_none_or(|it| it.value);
+        Err(match (&self.address, &self.secret_file) {
+            (None, None) if self.peers.is_empty() && self.tls.is_none() => return Ok(()),
+            (None, _) => {
+                "the settings of a cluster need --cluster, the address at which this node listens for the others"
+            }
+            (_, None) => "--cluster needs --cluster-secret-file",
+            _ if has_sync_interval => {
+                "--cluster cannot be used with --sync-interval: a replica must sync what it vouches for"
+            }
+            _ if self.tls.as_ref().is_some_and(|tls| !is_mutual(tls)) => {
+                "cluster.ssl always checks the certificates of both nodes"
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// With the secret and the certificates read. `None` for a single node.
+    pub fn read(&self) -> Result<Option<ClusterSettings>, String> {
+        let Some((address, file)) = self.address.clone().zip(self.secret_file.as_ref()) else { return Ok(None) };
+        let path = file.value.display();
+        let contents =
+            std::fs::read(&file.value).map_err(|error| file.blame(format!("cannot read {path}: {error}")))?;
+        let secret = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents).trim_ascii().to_vec();
+        if secret.is_empty() {
+            return Err(file.blame(format!("{path} is empty")));
+        }
+        let tls =
+            self.tls.clone().map(|value| Tls::load(Sourced { value, source: "cluster.ssl".into() }).map(Arc::new));
+        let endpoint = Endpoint { service: Service::Cluster, address, tls: tls.transpose()? };
+        Ok(Some(ClusterSettings { endpoint, peers: self.peers.clone(), secret }))
+    }
+}

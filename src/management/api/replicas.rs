@@ -1,0 +1,159 @@
+//! Where the replicas of quorum queues are, and which of them lead. A change is answered when the catalog has it, and
+//! the queues' leaders then carry it out.
+
+use std::collections::BTreeMap;
+
+use axum::http::Method;
+use serde_json::{Value, json};
+
+use super::nodes;
+use crate::catalog::{Catalog, Change, ClusterChange, Members, Pattern, Roster, Site};
+use crate::cluster::GroupFacts;
+use crate::id::{NodeId, QueueId};
+use crate::management::call::{Call, Reply, done, reply};
+use crate::management::error::{Error, Result};
+use crate::management::node::Node;
+
+pub async fn reachable(node: &Node) -> Vec<NodeId> {
+    node.standing().await.map(|standing| standing.reachable).unwrap_or_default()
+}
+
+pub fn replicated(catalog: &Catalog) -> impl Iterator<Item = &Site> {
+    catalog.roster().into_iter().flat_map(Roster::sites).filter(|site| site.is_replicated)
+}
+
+fn is_on(site: &Site, node: NodeId) -> bool {
+    site.hosts.replicas.iter().any(|replica| replica.node() == node)
+}
+
+/// Each replica, as the leader sees it.
+pub fn rows(group: &GroupFacts, members: &Members) -> Vec<Value> {
+    let rows = group.peers.iter().map(|peer| {
+        let state = match (Some(peer.node) == group.leader, peer.is_reachable) {
+            (true, _) => "leader",
+            (false, true) => "follower",
+            (false, false) => "down",
+        };
+        let membership = if peer.is_voter { "voter" } else { "promotable" };
+        json!({ "node": members.name(peer.node), "state": state, "membership": membership, "term": group.term, "lag": peer.lag })
+    });
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|row| row["node"].to_string());
+    rows
+}
+
+/// The leader answers, if there is one.
+pub async fn status(call: Call) -> Reply {
+    let (queue, members) = (call.queue()?, call.node.members());
+    if !queue.definition.is_replicated() || members.nodes.is_empty() {
+        return Err(Error::bad(format!("{} is not replicated", queue.definition.resource())));
+    }
+    let group = call.node.ask(queue.handle.shard, move |shard| shard.group(queue.handle.id)).await?;
+    match group.filter(|it| it.leader == members.find(call.node.name())) {
+        Some(group) => return reply(rows(&group, &members)),
+        None if call.is_passed_on() => return Err(Error::NotFound),
+        None => {}
+    }
+    if let Some(answer) = call.pass_on(&Method::GET).await {
+        return Ok(answer);
+    }
+    let (reachable, catalog) = (reachable(&call.node).await, call.node.catalog());
+    let site = catalog.roster().and_then(|roster| roster.site(queue.handle.id)).ok_or(Error::NotFound)?;
+    let row = |node| json!({ "node": members.name(node), "state": if reachable.contains(&node) { "candidate" } else { "down" } });
+    reply(Vec::from_iter(site.hosts.all().map(|replica| row(replica.node()))))
+}
+
+pub async fn add(call: Call) -> Reply {
+    change_one(&call, ClusterChange::AddReplica).await
+}
+
+pub async fn delete(call: Call) -> Reply {
+    change_one(&call, ClusterChange::RemoveReplica).await
+}
+
+async fn change_one(call: &Call, change: fn(QueueId, NodeId) -> ClusterChange) -> Reply {
+    let node = nodes::find(&call.node, &call.fields()?.name("node")?)?;
+    let change = Change::Cluster(change(call.queue()?.handle.id, node));
+    call.node.edit(|_| Ok(vec![change])).await?;
+    done()
+}
+
+pub async fn grow(call: Call) -> Reply {
+    let fields = call.fields()?;
+    let pattern = |name| -> Result<_> { Ok(Pattern::new(&fields.short(name)?.unwrap_or_default())?) };
+    let (node, vhosts, queues) =
+        (nodes::find(&call.node, &call.name("node"))?, pattern("vhost_pattern")?, pattern("queue_pattern")?);
+    let only_even = match fields.short("strategy")?.as_deref() {
+        None | Some("all") => false,
+        Some("even") => true,
+        Some(_) => return Err(Error::bad("'strategy' must be all or even")),
+    };
+    let is_meant = |site: &&Site| {
+        let queue = &site.queue.definition;
+        let is_named = vhosts.matches(&queue.vhost) && queues.matches(queue.delaying_exchange().unwrap_or(&queue.name));
+        is_named && !is_on(site, node) && (!only_even || site.hosts.replicas.len().is_multiple_of(2))
+    };
+    let add = |site: &Site| Change::Cluster(ClusterChange::AddReplica(site.queue.handle.id, node));
+    call.node.edit(|catalog| Ok(replicated(catalog).filter(is_meant).map(add).collect())).await?;
+    done()
+}
+
+/// A queue's last replica stays.
+pub async fn shrink(call: Call) -> Reply {
+    let node = nodes::find(&call.node, &call.name("node"))?;
+    let is_meant = |site: &&Site| is_on(site, node) && site.hosts.replicas.len() > 1;
+    let remove = |site: &Site| Change::Cluster(ClusterChange::RemoveReplica(site.queue.handle.id, node));
+    call.node.edit(|catalog| Ok(replicated(catalog).filter(is_meant).map(remove).collect())).await?;
+    done()
+}
+
+/// The changes that move each replica of `leaving` to the node with the fewest that has none of that queue.
+pub fn replacements(catalog: &Catalog, leaving: NodeId, reachable: &[NodeId]) -> Vec<Change> {
+    let others = reachable.iter().copied().filter(|node| *node != leaving);
+    let mut counts =
+        BTreeMap::from_iter(others.map(|node| (node, replicated(catalog).filter(|site| is_on(site, node)).count())));
+    let mut changes = Vec::new();
+    for site in replicated(catalog).filter(|site| is_on(site, leaving)) {
+        // A replica that is down and has no other beside it has nothing to hand over.
+        if site.hosts.replicas.len() > 1 || reachable.contains(&leaving) {
+            let (queue, free) =
+                (site.queue.handle.id, counts.iter_mut().filter(|(node, _)| site.hosts.on(**node).is_none()));
+            if let Some((heir, count)) = free.min_by_key(|(_, count)| **count) {
+                *count += 1;
+                changes.push(ClusterChange::AddReplica(queue, *heir));
+            }
+            changes.push(ClusterChange::RemoveReplica(queue, leaving));
+        }
+    }
+    changes.into_iter().map(Change::Cluster).collect()
+}
+
+/// Spreads the leaders evenly. A leader stays where it is until its node has its share.
+pub async fn rebalance(call: Call) -> Reply {
+    call.fields()?;
+    let (members, mut fit) = (call.node.members(), reachable(&call.node).await);
+    fit.retain(|node| !members.is_drained(*node));
+    let leaders = BTreeMap::from_iter(call.node.groups().await?.into_iter().map(|group| (group.queue, group.leader)));
+    let plan = |catalog: &Catalog| {
+        let (share, mut counts) =
+            (replicated(catalog).count() / fit.len().max(1), BTreeMap::from_iter(fit.iter().map(|node| (*node, 0))));
+        let leader = |site: &Site| leaders.get(&site.queue.handle.id).copied().flatten();
+        let mut stays = |site: &&Site| {
+            let count = leader(site).and_then(|node| counts.get_mut(&node)).filter(|count| **count < share);
+            count.map(|count| *count += 1).is_some()
+        };
+        let mut changes = Vec::new();
+        for site in Vec::from_iter(replicated(catalog).filter(|site| !stays(site))) {
+            let able = counts.iter_mut().filter(|(node, _)| is_on(site, **node));
+            if let Some((node, count)) = able.min_by_key(|(node, count)| (**count, Some(**node) != leader(site))) {
+                *count += 1;
+                changes.extend(
+                    (Some(*node) != leader(site)).then_some(ClusterChange::Prefer(site.queue.handle.id, *node)),
+                );
+            }
+        }
+        Ok(changes.into_iter().map(Change::Cluster).collect())
+    };
+    call.node.edit(plan).await?;
+    done()
+}

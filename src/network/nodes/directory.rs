@@ -1,0 +1,190 @@
+//! The other members, as a node that has joined knows them: where they are, and the trunk to each.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustix::process::{Signal, getpid, kill_process};
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use super::handshake::{self, Card, Credentials, PATIENCE, Purpose, Stream, Verdict};
+use super::trunk::{Packets, Trunk};
+use crate::catalog::Members;
+use crate::cluster::News;
+use crate::id::{Name, NodeId};
+use crate::management::{Answered, Others, Question};
+use crate::shard::Remote;
+
+const REDIAL: Duration = Duration::from_millis(200);
+
+/// How far a node has got with its start.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    CatchingUp,
+    Ready,
+    TurnedAway(String),
+}
+
+struct Peer {
+    trunk: Arc<Trunk>,
+    address: String,
+    sending: AbortHandle,
+    receiving: Option<AbortHandle>,
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.receiving.iter().chain([&self.sending]).for_each(AbortHandle::abort);
+        self.trunk.lose();
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    members: Members,
+    peers: BTreeMap<NodeId, Peer>,
+}
+
+pub struct Directory {
+    pub card: Card,
+    pub shards: Remote,
+    pub progress: watch::Sender<Progress>,
+    credentials: Arc<Credentials>,
+    /// The addresses that this node has been given. They count for more than those which the members give.
+    given: Vec<(Name, String)>,
+    known: Mutex<Known>,
+}
+
+impl Directory {
+    pub fn new(card: Card, shards: Remote, credentials: Arc<Credentials>, given: Vec<(Name, String)>) -> Arc<Self> {
+        let (progress, known) = (watch::Sender::new(Progress::CatchingUp), Mutex::default());
+        Arc::new(Self { card, shards, progress, credentials, given, known })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take_news(self: &Arc<Self>, news: News) {
+        let mut known = self.known();
+        match news {
+            News::Packet(node, packet) => _ = known.peers.get(&node).map(|peer| peer.trunk.packets.send(packet)),
+            News::Ready => _ = self.progress.send_replace(Progress::Ready),
+            // A new node's catalog begins with older members than those that it was told of.
+            News::Members(members) if members.last < known.members.last => {}
+            News::Members(members) => {
+                known.peers.retain(|node, _| !members.has_removed(*node));
+                for (node, member) in members.nodes.iter().filter(|(node, _)| **node != self.card.node) {
+                    self.meet(*node, &member.name, &member.address, &mut known);
+                }
+                known.members = members;
+            }
+        }
+    }
+
+    fn meet<'a>(self: &Arc<Self>, node: NodeId, name: &Name, address: &str, known: &'a mut Known) -> &'a mut Peer {
+        let peer = known.peers.entry(node).or_insert_with(|| {
+            let (trunk, packets) = Trunk::new(node, name.clone(), self.card.boot, self.shards.clone());
+            let (trunk, directory) = (Arc::new(trunk), self.clone());
+            let sending = tokio::spawn(directory.keep_in_touch(node, trunk.clone(), packets)).abort_handle();
+            Peer { trunk, address: String::new(), sending, receiving: None }
+        });
+        peer.address =
+            self.given.iter().find(|(given, _)| given == name).map_or(address, |(_, address)| address).into();
+        peer
+    }
+
+    async fn keep_in_touch(self: Arc<Self>, node: NodeId, trunk: Arc<Trunk>, mut packets: Packets) {
+        let dial = async {
+            let mut last_complaint = String::new();
+            loop {
+                trunk.discard(&mut packets);
+                let (complaint, pause) = match self.link(node).await {
+                    Ok(stream) => (trunk.send(stream, &mut packets).await.unwrap_or_default().into(), REDIAL),
+                    Err(error) => (error.to_string(), REDIAL.max(handshake::pause_after(&error))),
+                };
+                if !complaint.is_empty() && complaint != last_complaint {
+                    tracing::warn!(node = ?trunk.name, reason = complaint, "cannot connect to a node");
+                }
+                last_complaint = complaint;
+                let _ = tokio::time::timeout(pause, trunk.is_back.notified()).await;
+            }
+        };
+        tokio::select! {
+            () = dial => {}
+            () = trunk.keep_time() => {}
+        }
+    }
+
+    async fn dial(&self, node: NodeId, purpose: Purpose) -> io::Result<Stream> {
+        let address = self.known().peers.get(&node).map(|peer| peer.address.clone());
+        self.credentials.dial(&address.ok_or(io::ErrorKind::NotFound)?, &purpose).await
+    }
+
+    async fn link(&self, node: NodeId) -> io::Result<Stream> {
+        let mut stream = self.dial(node, Purpose::Link(self.card.clone(), node)).await?;
+        match tokio::time::timeout(PATIENCE, handshake::receive(&mut stream)).await?? {
+            Verdict::Welcome => Ok(stream),
+            Verdict::Never(reason) => {
+                if self.progress.send_replace(Progress::TurnedAway(reason.clone())) == Progress::Ready {
+                    tracing::error!(reason, "turned away by the cluster: stopping");
+                    kill_process(getpid(), Signal::TERM)?;
+                }
+                Err(io::Error::other(reason))
+            }
+            Verdict::NotNow(reason) => Err(io::Error::other(reason)),
+            other => Err(io::Error::other(format!("it has answered {other:?}"))),
+        }
+    }
+
+    /// Why the member that has dialled `meant` is not let in, if it is not.
+    pub fn objection(&self, card: &Card, meant: NodeId) -> Option<Verdict> {
+        let (members, name, own) = (&self.known().members, &card.name, &self.card.name);
+        let remedy = "start it with an empty data directory, to join as a new member";
+        Some(if card.cluster != self.card.cluster {
+            Verdict::NotNow(format!("{name} and {own} belong to different clusters"))
+        } else if members.has_removed(card.node) {
+            Verdict::Never(format!("{name} has been removed from the cluster; {remedy}"))
+        } else if members.nodes.get(&card.node).is_some_and(|member| card.boot < member.boot) {
+            Verdict::Never(format!("{name} has an older data directory than it had before; {remedy}"))
+        } else if meant != self.card.node {
+            Verdict::NotNow(format!("another member is at this address now, named {own}"))
+        } else {
+            return None;
+        })
+    }
+
+    /// Takes packets from this connection from now on.
+    pub fn listen_to(self: &Arc<Self>, card: &Card, stream: Stream) {
+        let mut known = self.known();
+        let peer = self.meet(card.node, &card.name, &card.address, &mut known);
+        let trunk = peer.trunk.clone();
+        trunk.is_back.notify_one();
+        let receiving = tokio::spawn(async move {
+            let _ = trunk.receive(stream).await;
+            trunk.lose();
+        });
+        peer.receiving.replace(receiving.abort_handle()).inspect(AbortHandle::abort);
+    }
+
+    pub fn is_running(&self, name: &Name) -> bool {
+        self.card.name == *name
+            || self.known().peers.values().any(|peer| peer.trunk.name == *name && peer.trunk.is_up())
+    }
+}
+
+impl Others for Directory {
+    fn ask(self: Arc<Self>, node: NodeId, question: Question) -> Answered {
+        Box::pin(async move {
+            let mut stream = self.dial(node, Purpose::Ask(self.card.clone(), node, question)).await.ok()?;
+            let Verdict::Answered(status, length) = handshake::receive(&mut stream).await.ok()? else { return None };
+            let mut body = Vec::new();
+            (stream.take(length).read_to_end(&mut body).await.ok()? as u64 == length)
+                .then(|| (status, Bytes::from(body)))
+        })
+    }
+}

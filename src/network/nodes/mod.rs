@@ -1,0 +1,12 @@
+//! The connections between the nodes of a cluster, on a thread of their own.
+//!
+//! A node dials each other one for the packets that it sends. Further connections are made to join the cluster, and for
+//! each question of management.
+
+mod directory;
+mod enrolment;
+mod handshake;
+mod switchboard;
+mod trunk;
+
+pub use switchboard::{ClusterSettings, Switchboard};

@@ -1,0 +1,85 @@
+//! Who a node is in its cluster. This lives and dies with its data directory, so a node that has lost its disk can only
+//! come back as another.
+
+use std::error::Error;
+
+use serde::{Deserialize, Serialize};
+
+use super::data_directory::DataDirectory;
+use super::server::{self, Options, StartError};
+use crate::broker::{self, Inheritance};
+use crate::catalog::{Definition, Members};
+use crate::cluster::Seat;
+use crate::id::{Name, NodeId};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    /// Tells its cluster from any other.
+    pub cluster: u64,
+    pub node: NodeId,
+    pub name: Name,
+    /// How often it has started.
+    pub boot: u64,
+    /// How many logs it had then.
+    pub logs: usize,
+    pub is_founder: bool,
+    /// As they were when it joined.
+    pub members: Members,
+}
+
+/// The data directory of a node that is to run in a cluster.
+pub struct Applicant {
+    pub(super) directory: DataDirectory,
+    /// `None` if it has yet to join.
+    pub identity: Option<Identity>,
+    /// Whether it has been a single node that was given more than its first user and vhost.
+    pub has_data: bool,
+}
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+impl Applicant {
+    pub fn open(options: &Options) -> Result<Self, StartError> {
+        let open = || -> Result<Self, Failure> {
+            let directory = DataDirectory::open_or_create(&options.data_dir)?;
+            let (identity, mut has_data) = (directory.identity()?, false);
+            match &identity {
+                Some(Identity { name, .. }) if name.as_str() != options.settings.node_name => {
+                    return Err(format!("it belongs to the node {name:?}; give that as --node-name").into());
+                }
+                Some(_) => {}
+                None => {
+                    let is_seed = |it: &Definition| options.seed.iter().any(|seed| seed.identity() == it.identity());
+                    has_data = !server::recover(&directory, options)?[0].catalog().definitions().all(|it| is_seed(&it));
+                }
+            }
+            Ok(Self { directory, identity, has_data })
+        };
+        open().map_err(|error| StartError::Data(options.data_dir.clone(), error))
+    }
+
+    /// Counts this start in `identity`, and has that on disk before any other node can hear of it.
+    pub(super) fn recover(
+        &self,
+        identity: &mut Identity,
+        address: &str,
+        options: &Options,
+    ) -> Result<Vec<Inheritance>, Failure> {
+        let existing = self.directory.log_count()?.max(identity.logs);
+        if options.shards < existing {
+            return Err(format!(
+                "a member of a cluster cannot have fewer shards than before; give --shards {existing}"
+            )
+            .into());
+        }
+        identity.boot += 1;
+        self.directory.set_identity(identity)?;
+        let founding = (identity.is_founder && identity.logs == 0).then(|| identity.members.clone());
+        let seat =
+            Seat { node: identity.node, boot: identity.boot, address: address.into(), logs: identity.logs, founding };
+        let inheritances = broker::recover_member(&mut self.directory.disks(options.shards)?, &seat, &options.store)?;
+        identity.logs = options.shards;
+        self.directory.set_identity(identity)?;
+        Ok(inheritances)
+    }
+}
