@@ -36,7 +36,15 @@ impl Client {
     }
 
     pub fn connect(world: &mut World, shard: usize) -> Self {
-        let mut client = Self::log_in(world, shard, "127.0.0.1:1");
+        let mut client = Self::dial(world, shard);
+        world.turn(shard);
+        assert_eq!(client.heard(world).last(), Some(&"ChannelOpenOk"));
+        client
+    }
+
+    /// The same, without waiting for any reply.
+    pub fn dial(world: &mut World, shard: usize) -> Self {
+        let client = Self::log_in(world, shard, "127.0.0.1:1");
         frame::put_method(
             client.socket(world),
             0,
@@ -45,9 +53,22 @@ impl Client {
         frame::put_method(client.socket(world), 0, &ConnectionOpen { vhost: "/" });
         client.send(world, ChannelOpen {});
         client.send(world, ConfirmSelect { nowait: true });
-        world.turn(shard);
-        assert_eq!(client.heard(world).last(), Some(&"ChannelOpenOk"));
         client
+    }
+
+    pub fn hang_up(&self, world: &mut World) {
+        world.shards[self.shard].input.remove(&self.slot);
+        world.shards[self.shard].broker.hang_up(self.slot);
+    }
+
+    /// True once, when the broker has closed the socket.
+    pub fn finds_socket_closed(&self, world: &mut World) -> bool {
+        let shard = &mut world.shards[self.shard];
+        let is_closed = shard.closed.remove(&self.slot);
+        if is_closed {
+            shard.input.remove(&self.slot);
+        }
+        is_closed
     }
 
     fn socket<'a>(&self, world: &'a mut World) -> &'a mut Vec<u8> {

@@ -2,6 +2,7 @@
 
 mod between_shards;
 mod client;
+mod cluster;
 mod crashes;
 mod crowd;
 mod disk;

@@ -1,12 +1,13 @@
 //! Shards, their disks and the batches between them, moved one step at a time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::broker::{self, Batch, Broker, RecoveryError, Setup};
+use springhare::broker::{self, Batch, Broker, Inheritance, RecoveryError, Setup};
 use springhare::catalog::Definition;
+use springhare::cluster::Seat;
 use springhare::connection::Connection;
 use springhare::id::{Millis, ShardId};
 use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
@@ -29,6 +30,8 @@ pub struct Shard {
     pub output: BTreeMap<u32, Vec<u8>>,
     /// What each client has written and its connection has not read.
     pub input: BTreeMap<u32, Vec<u8>>,
+    /// The connections whose sockets have been closed.
+    pub closed: BTreeSet<u32>,
 }
 
 impl Shard {
@@ -38,6 +41,10 @@ impl Shard {
 
     pub fn awaits_disk(&self) -> bool {
         !self.requested.is_empty() || !self.performed.is_empty()
+    }
+
+    pub fn awaits_batches(&self) -> bool {
+        self.on_the_way.iter().any(|batches| !batches.is_empty())
     }
 }
 
@@ -65,8 +72,8 @@ impl World {
             || Drive { disk: MemoryDisk::new(self.random.u64(..)), power: 0, skips_syncs: self.skips_syncs };
         self.drives.resize_with(existing.max(shards), new_drive);
         self.drives.iter_mut().for_each(|drive| drive.power = power);
-        let config = Config { segment_bytes: 64 << 10, ..Config::default() };
-        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config, &Definition::defaults()) {
+        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config(), &Definition::defaults())
+        {
             Ok(inheritances) => inheritances,
             Err(RecoveryError::Open(index, _) | RecoveryError::Io(index, _)) if self.drives[index].power == 0 => {
                 return Err(Crashed);
@@ -75,6 +82,18 @@ impl World {
         };
         self.drives.truncate(shards);
         self.drives.iter_mut().for_each(|drive| drive.power = u64::MAX);
+        self.launch(inheritances);
+        Ok(())
+    }
+
+    /// Starts as a node of a cluster, with as many shards as before.
+    pub fn start_member(&mut self, seat: &Seat) {
+        let inheritances = broker::recover_member(&mut self.drives, seat, &config()).unwrap();
+        self.launch(inheritances);
+    }
+
+    fn launch(&mut self, inheritances: Vec<Inheritance>) {
+        let shards = inheritances.len();
         for (shard, inheritance) in ShardId::all(shards).zip(inheritances) {
             let seed = std::array::from_fn(|_| self.random.u8(..));
             let setup = Setup {
@@ -85,7 +104,7 @@ impl World {
                 seed,
                 now: self.now,
             };
-            let (requested, performed, output, input) = Default::default();
+            let (requested, performed, output, input, closed) = Default::default();
             let on_the_way = (0..shards).map(|_| VecDeque::new()).collect();
             self.shards.push(Shard {
                 broker: Broker::new(setup, inheritance),
@@ -94,9 +113,9 @@ impl World {
                 on_the_way,
                 output,
                 input,
+                closed,
             });
         }
-        Ok(())
     }
 
     /// Starts with any memory budget, and now and then another number of shards. Returns how often the power failed.
@@ -110,6 +129,14 @@ impl World {
             (crashes, power) = (crashes + 1, power * 2 + self.random.u64(1..20));
         }
         crashes
+    }
+
+    pub fn pretend_to_sync(&mut self, pretends: bool) {
+        self.drives.iter_mut().for_each(|drive| drive.skips_syncs = pretends);
+    }
+
+    pub fn fail_syncs(&mut self, fails: bool) {
+        self.drives.iter_mut().for_each(|drive| drive.disk.fail_syncs(fails));
     }
 
     pub fn cut_power(&mut self) {
@@ -173,7 +200,7 @@ impl World {
     }
 
     pub fn turn(&mut self, index: usize) {
-        let Shard { broker, requested, output, input, .. } = &mut self.shards[index];
+        let Shard { broker, requested, output, input, closed, .. } = &mut self.shards[index];
         broker.set_time(self.now);
         let mut reading = Vec::new();
         let mut tend = |slot, connection: &mut Connection, reading: &mut Vec<u32>| {
@@ -182,6 +209,7 @@ impl World {
                 connection.output().advance(bytes.len());
                 output.entry(slot).or_default().extend(bytes);
             }
+            closed.extend(connection.is_gone().then_some(slot));
             reading.extend(connection.wants_input().then_some(slot));
         };
         input.keys().for_each(|slot| broker.revisit(*slot));
@@ -197,4 +225,8 @@ impl World {
             self.shards[to].on_the_way[index].extend(batch);
         }
     }
+}
+
+fn config() -> Config {
+    Config { segment_bytes: 64 << 10, ..Config::default() }
 }

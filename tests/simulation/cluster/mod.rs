@@ -1,0 +1,14 @@
+//! Three or five nodes under clients, on a network that loses, delays, doubles and reorders packets and is cut in one
+//! direction or both. Nodes freeze, crash with torn writes and lose their disks, and an operator moves replicas about.
+//!
+//! After each round of that everything heals, and every open publish must get its verdict. In the end the queues are
+//! drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's order.
+//!
+//! `SPRINGHARE_CLUSTERS` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
+
+mod ledger;
+mod network;
+mod nodes;
+mod run;
+mod stories;
+mod user;

@@ -1,0 +1,205 @@
+//! The nodes of a cluster, each a [`World`] of its own with a link to every other, on one clock.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+
+use fastrand::Rng;
+use springhare::catalog::{Change, ClusterChange, Members, Roster};
+use springhare::cluster::{self, Link, Mail, News, PING_MILLIS, Seat};
+use springhare::command::{Answer, Callback};
+use springhare::id::{Millis, NodeId};
+
+use super::network::{Network, Packet};
+use crate::world::World;
+
+pub struct Node {
+    pub world: World,
+    seat: Seat,
+    links: BTreeMap<NodeId, Link>,
+    pub is_ready: bool,
+    pub frozen_until: Millis,
+    /// The packets that have come while it was frozen.
+    unread: Vec<Packet>,
+}
+
+impl Node {
+    pub fn is_running(&self) -> bool {
+        !self.world.shards.is_empty()
+    }
+
+    pub fn boot(&self) -> u64 {
+        self.seat.boot
+    }
+
+    pub fn start(&mut self) {
+        self.seat.boot += 1;
+        self.world.start_member(&self.seat);
+        (self.seat.logs, self.seat.founding) = (self.world.shards.len(), None);
+    }
+
+    pub fn crash(&mut self) {
+        self.world.cut_power();
+        (self.links, self.unread, self.is_ready, self.frozen_until) = Default::default();
+    }
+
+    pub fn roster<T>(&mut self, read: impl FnOnce(&Roster) -> T) -> T {
+        read(self.world.shards[0].broker.operator().catalog().roster().unwrap())
+    }
+
+    pub fn propose(&mut self, change: Change) -> mpsc::Receiver<Answer> {
+        let (tell, answer) = mpsc::channel();
+        self.world.shards[0].broker.operator().propose(change, Callback::new(move |answer| _ = tell.send(answer)));
+        answer
+    }
+
+    fn pass_on_news(&mut self, of: NodeId) {
+        if let Some(is_up) = self.links.get_mut(&of).and_then(Link::take_news) {
+            self.world.shards.iter_mut().for_each(|shard| shard.broker.accept_mail(Mail::Contact(of, is_up)));
+        }
+    }
+
+    fn read_packets(&mut self, now: Millis) {
+        for Packet { from, head, letters, .. } in std::mem::take(&mut self.unread) {
+            let counts = self.links.get_mut(&from).is_some_and(|link| link.receive(head, now));
+            self.pass_on_news(from);
+            for (shard, mail) in cluster::sort(from, letters, self.world.shards.len()).filter(|_| counts) {
+                self.world.shards[shard.index()].broker.accept_mail(mail);
+            }
+        }
+    }
+
+    /// Lets the shards run before the links have told them anything, as threads may after a freeze.
+    pub fn run_ahead_of_links(&mut self, network: &mut Network) {
+        let now = self.world.now;
+        self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
+        (0..self.world.shards.len()).for_each(|index| self.turn(index, network));
+    }
+
+    /// The shards get what is unread only after the news that its sender is gone. Returns whether there was any.
+    pub fn read_late(&mut self, sender: NodeId) -> bool {
+        self.pass_on_news(sender);
+        let late = Vec::from_iter(self.unread.extract_if(.., |it| it.from == sender));
+        for (shard, mail) in late.iter().flat_map(|it| cluster::sort(sender, it.letters.clone(), 1)) {
+            self.world.shards[shard.index()].broker.accept_mail(mail);
+        }
+        late.iter().any(|it| !it.letters.is_empty())
+    }
+
+    fn send(&mut self, to: NodeId, letters: Vec<u8>, network: &mut Network) {
+        if let Some(link) = self.links.get_mut(&to) {
+            let packet = Packet { from: self.seat.node, to, head: link.stamp(self.world.now), letters: letters.into() };
+            network.send(packet, self.world.now, &mut self.world.random);
+        }
+    }
+
+    /// Each shard that has something to do may take a turn. Returns when there is next something to do.
+    fn step(&mut self, others: &[NodeId], network: &mut Network) -> Millis {
+        let (now, has_mail) = (self.world.now, !self.unread.is_empty());
+        self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
+        for other in others.iter().filter(|other| **other != self.seat.node) {
+            self.links.entry(*other).or_insert_with(|| Link::new(self.seat.boot));
+        }
+        self.read_packets(now);
+        for other in Vec::from_iter(self.links.keys().copied()) {
+            self.links.entry(other).and_modify(|link| link.tick(now));
+            self.pass_on_news(other);
+            if self.links[&other].wants_ping(now) {
+                self.send(other, Vec::new(), network);
+            }
+        }
+        for index in 0..self.world.shards.len() {
+            if has_mail || self.deadline(index) <= now {
+                self.turn(index, network);
+            }
+        }
+        (0..self.world.shards.len()).map(|index| self.deadline(index)).fold(now + PING_MILLIS / 2, Millis::min)
+    }
+
+    fn deadline(&self, index: usize) -> Millis {
+        let shard = &self.world.shards[index];
+        let is_busy = shard.awaits_disk() || shard.awaits_batches() || self.is_ready && !shard.input.is_empty();
+        if is_busy { 0 } else { shard.broker.next_deadline().unwrap_or(Millis::MAX) }
+    }
+
+    fn turn(&mut self, index: usize, network: &mut Network) {
+        self.world.work_disk(index);
+        (0..self.world.shards.len()).for_each(|from| _ = self.world.carry(from, index));
+        self.world.turn(index);
+        while let Some(news) = self.world.shards[index].broker.take_news() {
+            match news {
+                News::Packet(to, letters) => self.send(to, letters, network),
+                News::Ready => self.is_ready = true,
+                News::Members(_) => {}
+            }
+        }
+    }
+}
+
+pub struct Nodes {
+    pub random: Rng,
+    pub now: Millis,
+    pub all: BTreeMap<NodeId, Node>,
+    pub network: Network,
+}
+
+impl Nodes {
+    /// With only its founder.
+    pub fn found(seed: u64) -> Self {
+        let (random, now) = (Rng::with_seed(seed), World::new(0).now);
+        let mut nodes = Self { random, now, all: BTreeMap::new(), network: Network::default() };
+        let mut members = Members::default();
+        let founder = members.add("1".into(), String::new(), 0).unwrap();
+        nodes.add(founder, Some(members));
+        nodes
+    }
+
+    /// Starts a node on a new disk.
+    pub fn add(&mut self, node: NodeId, founding: Option<Members>) {
+        let mut world = World::new(self.random.u64(..));
+        world.now = self.now;
+        world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][self.random.usize(..3)];
+        world.start(self.random.usize(1..=2), u64::MAX).unwrap();
+        world.shards.clear();
+        let seat = Seat { node, boot: 0, address: String::new(), logs: 0, founding };
+        let (links, is_ready, frozen_until, unread) = Default::default();
+        self.all.entry(node).or_insert(Node { world, seat, links, is_ready, frozen_until, unread }).start();
+    }
+
+    pub fn admission(&mut self, name: &str) -> Change {
+        Change::Cluster(ClusterChange::Admit { name: name.into(), address: String::new(), disk: self.random.u64(..) })
+    }
+
+    pub fn node(&mut self, node: NodeId) -> &mut Node {
+        self.all.get_mut(&node).unwrap()
+    }
+
+    pub fn any(&mut self, fits: impl Fn(&Node) -> bool) -> Option<NodeId> {
+        self.random.choice(Vec::from_iter(self.all.iter().filter(|(_, node)| fits(node)).map(|(id, _)| *id)))
+    }
+
+    /// The others notice at once if `hangs_up`, as when a process is killed on a host that lives on.
+    pub fn crash(&mut self, victim: NodeId, hangs_up: bool) {
+        self.node(victim).crash();
+        self.all.values_mut().filter_map(|node| node.links.get_mut(&victim).filter(|_| hangs_up)).for_each(Link::lose);
+    }
+
+    /// Lets time pass until something happens, but for at most `most_millis`.
+    pub fn step(&mut self, most_millis: u64) {
+        while let Some(packet) = self.network.receive(self.now) {
+            self.all
+                .get_mut(&packet.to)
+                .filter(|node| node.is_running())
+                .into_iter()
+                .for_each(|it| it.unread.push(packet.clone()));
+        }
+        let (ids, mut next) = (Vec::from_iter(self.all.keys().copied()), self.now + most_millis);
+        for node in self.all.values_mut() {
+            node.world.now = self.now;
+            if node.is_running() && self.now >= node.frozen_until {
+                next = next.min(node.step(&ids, &mut self.network));
+            }
+        }
+        self.now =
+            self.network.next_arrival().map_or(next, |arrival| next.min(arrival)).max(self.now + self.random.u64(1..3));
+    }
+}

@@ -1,0 +1,383 @@
+//! One cluster's life, from its founding to the drained queues.
+
+use std::collections::BTreeSet;
+
+use springhare::catalog::{Change, ClusterChange, Site};
+use springhare::command::Answer;
+use springhare::id::{NodeId, QueueId};
+use springhare::protocol::Method::*;
+use springhare::protocol::{Table, TableBuf, Value};
+
+use super::ledger::{Check, LATER, Ledger, QUEUES};
+use super::network::Weather;
+use super::nodes::Nodes;
+use super::user::User;
+use crate::client::declare;
+
+const RUNS: u64 = 24;
+/// What has not happened after this long in a healthy cluster never will.
+const PATIENCE_MILLIS: u64 = 40_000;
+const TARGETS: [&str; 7] = ["orders", "orders", "orders", "payments", "passage", "classic", LATER];
+const SOURCES: [&str; 4] = ["orders", "payments", "landing", "classic"];
+
+pub struct Run {
+    pub nodes: Nodes,
+    pub users: Vec<User>,
+    pub ledger: Ledger,
+    connections: usize,
+}
+
+impl Run {
+    /// A cluster at rest, with its queues.
+    pub fn begin(seed: u64, size: usize) -> Result<Self, String> {
+        let mut run = Self { nodes: Nodes::found(seed), users: Vec::new(), ledger: Ledger::default(), connections: 0 };
+        // The queues of a cluster that grows get their replicas from snapshots.
+        let before_queues = if run.nodes.random.u8(..4) == 0 { 1 } else { size };
+        run.settle()?;
+        (2..=before_queues).try_for_each(|number| run.admit(&number.to_string()))?;
+        run.settle()?;
+        run.declare_queues()?;
+        (before_queues + 1..=size).try_for_each(|number| run.admit(&number.to_string()))?;
+        run.settle().map(|()| run)
+    }
+
+    fn admit(&mut self, name: &str) -> Check {
+        let (admission, sponsor) =
+            (self.nodes.admission(name), self.nodes.any(|node| node.is_ready).ok_or("no node is ready")?);
+        self.decide(sponsor, admission)?;
+        let node =
+            self.nodes.node(sponsor).roster(|roster| roster.members().find(name)).ok_or("it was not admitted")?;
+        self.nodes.add(node, None);
+        Ok(())
+    }
+
+    pub fn decide(&mut self, node: NodeId, change: Change) -> Check {
+        let answer = self.nodes.node(node).propose(change);
+        self.wait_until("a change is made", |_| matches!(answer.try_recv(), Ok(Answer::Changed(_))))
+    }
+
+    fn declare_queues(&mut self) -> Check {
+        let (user, quorum) = (self.connect(NodeId(1)), TableBuf::default().with("x-queue-type", Value::text("quorum")));
+        let quorum = quorum.with("x-delivery-limit", Value::I64(-1));
+        let passing = [
+            ("x-dead-letter-exchange", ""),
+            ("x-dead-letter-routing-key", "landing"),
+            ("x-dead-letter-strategy", "at-least-once"),
+            ("x-overflow", "reject-publish"),
+        ];
+        let passing =
+            passing.into_iter().fold(quorum.clone(), |table, (name, text)| table.with(name, Value::text(text)));
+        let (client, world) = (&self.users[user].client, &mut self.nodes.node(NodeId(1)).world);
+        for queue in QUEUES {
+            let arguments = match queue {
+                "passage" => passing.clone().with("x-message-ttl", Value::I64(300)),
+                "classic" => TableBuf::default(),
+                _ => quorum.clone(),
+            };
+            client.send(world, declare(queue, true, arguments.as_table()));
+        }
+        let (kind, routing) = ("x-delayed-message", TableBuf::default().with("x-delayed-type", Value::text("fanout")));
+        let (passive, auto_delete, internal, nowait, arguments) = (false, false, false, false, routing.as_table());
+        client.send(
+            world,
+            ExchangeDeclare { exchange: LATER, kind, passive, durable: true, auto_delete, internal, nowait, arguments },
+        );
+        client.send(
+            world,
+            QueueBind { queue: "landing", exchange: LATER, routing_key: "", nowait, arguments: Table::EMPTY },
+        );
+        self.wait_until("the queues are declared", |run| run.users[user].heard.contains(&"QueueBindOk"))
+    }
+
+    /// Returns the user's place, which holds until a user goes.
+    pub fn connect(&mut self, node: NodeId) -> usize {
+        self.connections += 1;
+        self.users.push(User::connect(self.connections, node, self.nodes.node(node)));
+        self.users.len() - 1
+    }
+
+    pub fn step(&mut self, most_millis: u64) -> Check {
+        self.nodes.step(most_millis);
+        for user in &mut self.users {
+            match self.nodes.all.get_mut(&user.node).filter(|node| node.is_running() && node.boot() == user.boot) {
+                Some(node) => user.read(&mut self.ledger, &mut node.world)?,
+                None => user.is_gone = true,
+            }
+        }
+        self.users.retain(|user| !user.is_gone);
+        Ok(())
+    }
+
+    pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) -> Check {
+        let deadline = self.nodes.now + PATIENCE_MILLIS;
+        while !holds(self) {
+            if self.nodes.now > deadline {
+                return Err(format!("it never happened that {what}: {}", self.describe()));
+            }
+            self.step(100)?;
+        }
+        Ok(())
+    }
+
+    pub fn pass(&mut self, millis: u64) -> Check {
+        let until = self.nodes.now + millis;
+        self.wait_until("time passes", |run| run.nodes.now >= until)
+    }
+
+    fn describe(&mut self) -> String {
+        let mut lines = Vec::from_iter(
+            self.users.iter().map(|it| format!("user on {:?}: {} open, {:?}", it.node, it.open.len(), it.heard.last())),
+        );
+        for (id, node) in self.nodes.all.iter_mut().filter(|(_, node)| node.is_running()) {
+            lines.push(format!(
+                "{id:?}, ready: {}, {:?}",
+                node.is_ready,
+                node.world.shards[0].broker.operator().standing()
+            ));
+            let groups = node.world.shards.iter_mut().flat_map(|shard| shard.broker.operator().groups(0).0);
+            lines.extend(groups.map(|group| format!("    {group:?}")));
+        }
+        lines.extend(self.sites().iter().map(|site| format!("{:?}: {:?}", site.queue.handle.id, site.hosts)));
+        lines.join("\n")
+    }
+
+    /// As some node that runs has them.
+    pub fn sites(&mut self) -> Vec<Site> {
+        let node = self.nodes.all.values_mut().filter(|node| node.is_running()).max_by_key(|node| node.is_ready);
+        node.map(|node| node.roster(|roster| roster.sites().cloned().collect())).unwrap_or_default()
+    }
+
+    pub fn leader_of(&mut self, queue: QueueId) -> Option<NodeId> {
+        self.nodes.all.iter_mut().find_map(|(id, node)| {
+            node.world.shards.iter_mut().any(|shard| shard.broker.operator().queue(queue).is_some()).then_some(*id)
+        })
+    }
+
+    /// Whether every node serves, and every queue runs with just the replicas that it should have, all up to date.
+    fn is_settled(&mut self) -> bool {
+        let (size, mut groups) = (self.nodes.all.len(), Vec::new());
+        for (id, node) in &mut self.nodes.all {
+            let standing = node.world.shards[0].broker.operator().standing().unwrap();
+            let is_whole = standing.catalog.peers.len() == size
+                && standing.catalog.peers.iter().all(|it| it.is_voter && it.lag.unwrap_or(0) == 0);
+            if !(node.is_ready
+                && standing.has_lease
+                && is_whole
+                && standing.catalog.commit_index == standing.catalog.last_index)
+            {
+                return false;
+            }
+            groups.extend(
+                node.world
+                    .shards
+                    .iter_mut()
+                    .flat_map(|shard| shard.broker.operator().groups(0).0)
+                    .filter(|it| it.leader == Some(*id)),
+            );
+        }
+        self.sites().iter().filter(|site| site.is_replicated).all(|site| {
+            let (queue, wanted) =
+                (site.queue.handle.id, BTreeSet::from_iter(site.hosts.replicas.iter().map(|it| it.node())));
+            let peers = groups.iter().filter(|group| group.queue == queue).flat_map(|group| &group.peers);
+            let is_current = peers.clone().all(|peer| peer.is_voter && peer.lag == Some(0));
+            site.hosts.leaving.is_empty()
+                && is_current
+                && wanted == peers.map(|it| it.node).collect()
+                && self.leader_of(queue).is_some()
+        })
+    }
+
+    pub fn settle(&mut self) -> Check {
+        let mut next_look = 0;
+        self.wait_until("the cluster settles", |run| {
+            let is_due = run.nodes.now >= next_look;
+            next_look = if is_due { run.nodes.now + 100 } else { next_look };
+            is_due && run.is_settled()
+        })
+    }
+
+    pub fn heal(&mut self) -> Check {
+        (self.nodes.network.weather, self.nodes.network.cuts) = Default::default();
+        for node in self.nodes.all.values_mut() {
+            node.frozen_until = 0;
+            if !node.is_running() {
+                node.start();
+            }
+        }
+        // What is late on its way, or was proposed and not decided, may still change things.
+        self.pass(2500)?;
+        self.settle()?;
+        for node in Vec::from_iter(self.nodes.all.keys().copied()) {
+            if self.nodes.node(node).roster(|roster| roster.members().is_drained(node)) {
+                self.decide(node, Change::Cluster(ClusterChange::Drain(node, false)))?;
+            }
+        }
+        self.wait_until("every publish has its verdict", |run| {
+            run.users.iter().all(|user| user.has_hung_up || user.open.is_empty())
+        })
+    }
+
+    fn act_as_user(&mut self, consumes: bool) {
+        let (random, count) = (&mut self.nodes.random, self.users.len());
+        let (dice, place, source) = (random.u8(..100), random.usize(..count.max(1)), *random.choice(&SOURCES).unwrap());
+        if count == 0 || dice < 6 && count < 6 {
+            let Some(node) = self.nodes.any(|node| node.is_ready) else { return };
+            let place = self.connect(node);
+            if consumes && dice % 2 == 0 {
+                self.users[place].consume(source, u16::from(dice) * 4, &mut self.nodes.node(node).world);
+            }
+            return;
+        }
+        let (target, burst) = (*random.choice(&TARGETS).unwrap(), if dice == 99 { 40 } else { 2 });
+        let user = &mut self.users[place];
+        let world = &mut self.nodes.node(user.node).world;
+        match dice {
+            _ if user.has_hung_up || world.shards.is_empty() => {}
+            0..7 if dice % 4 == 0 => user.hang_up(world),
+            7..10 if consumes => user.get(source, world),
+            10..45 => (0..3).for_each(|_| user.settle_one(&mut self.ledger, world)),
+            _ => (0..burst).for_each(|_| user.publish(target, &mut self.ledger, world)),
+        }
+    }
+
+    fn cause_trouble(&mut self) {
+        let nodes = &mut self.nodes;
+        let [Some(one), Some(other)] = [(); 2].map(|()| nodes.any(|_| true)) else { return };
+        let (ids, random) = (Vec::from_iter(nodes.all.keys().copied()), &mut nodes.random);
+        match random.u8(..14) {
+            0..2 => {
+                let hangs_up = random.bool();
+                nodes.crash(one, hangs_up);
+            }
+            2 if random.u8(..4) == 0 => ids.into_iter().for_each(|node| nodes.crash(node, false)),
+            2 => nodes.node(one).frozen_until = nodes.now + nodes.random.u64(..9000),
+            3 => _ = nodes.network.cuts.insert((one, other)),
+            4 => nodes.network.cuts.extend(ids.into_iter().flat_map(|other| [(one, other), (other, one)])),
+            5 => nodes.network.cuts.extend(ids.into_iter().map(|other| (one, other))),
+            6 => {
+                let [lost, doubled, delayed, overtaken] = [(); 4].map(|()| [0, 0, 5, 40][random.usize(..4)]);
+                nodes.network.weather = Weather { lost, doubled, delayed, overtaken };
+            }
+            7..10 => nodes.network.cuts.clear(),
+            _ => nodes.any(|node| !node.is_running()).into_iter().for_each(|node| nodes.node(node).start()),
+        }
+    }
+
+    fn act_as_operator(&mut self, may_shrink: bool) {
+        let sites = Vec::from_iter(self.sites().into_iter().filter(|site| site.is_replicated));
+        let (asker, node) = (self.nodes.any(|node| node.is_ready), self.nodes.any(|_| true).unwrap());
+        let Some((asker, queue)) = asker.zip(self.nodes.random.choice(sites).map(|site| site.queue.handle.id)) else {
+            return;
+        };
+        let change = match self.nodes.random.u8(..8) {
+            0..3 => ClusterChange::AddReplica(queue, node),
+            3..5 if may_shrink => ClusterChange::RemoveReplica(queue, node),
+            5 => ClusterChange::Drain(node, self.nodes.random.bool()),
+            _ => ClusterChange::Prefer(queue, node),
+        };
+        self.nodes.node(asker).propose(Change::Cluster(change));
+    }
+
+    /// Throws a node's disk away, if every queue can spare it. It comes back empty, or is removed.
+    fn lose_disk(&mut self) -> Result<bool, String> {
+        let (victim, sites) = (self.nodes.any(|_| true).unwrap(), self.sites());
+        let mut hosted = sites.iter().filter(|site| site.hosts.on(victim).is_some());
+        if hosted.clone().any(|site| site.is_replicated && site.hosts.replicas.len() < 3) {
+            return Ok(false);
+        }
+        let name = self.nodes.node(victim).roster(|roster| roster.members().name(victim).to_owned());
+        let has_classic = hosted.any(|site| !site.is_replicated);
+        self.nodes.crash(victim, true);
+        self.nodes.all.remove(&victim);
+        self.step(1)?;
+        if has_classic {
+            self.ledger.excuse_classic();
+        }
+        match self.nodes.any(|_| true).filter(|_| !has_classic && self.nodes.all.len() > 3) {
+            Some(asker) => self.decide(asker, Change::Cluster(ClusterChange::Forget(victim))),
+            None => self.admit(&name),
+        }
+        .map(|()| true)
+    }
+
+    fn round(&mut self) -> Check {
+        let may_shrink = !(self.nodes.random.u8(..4) == 0 && self.lose_disk()?);
+        let (until, consumes) = (self.nodes.now + self.nodes.random.u64(1000..9000), self.nodes.random.u8(..3) > 0);
+        let (mut next_act, mut next_trouble, mut next_change) = (0, 0, 0);
+        while self.nodes.now < until {
+            let (now, random) = (self.nodes.now, &mut self.nodes.random);
+            let pauses = [random.u64(..50), random.u64(..900), random.u64(..1500)];
+            if now >= next_act {
+                self.act_as_user(consumes);
+                next_act = now + pauses[0];
+            }
+            if now >= next_trouble {
+                self.cause_trouble();
+                next_trouble = now + pauses[1];
+            }
+            if now >= next_change {
+                self.act_as_operator(may_shrink);
+                next_change = now + pauses[2];
+            }
+            self.step(next_act.saturating_sub(now))?;
+        }
+        self.heal()
+    }
+
+    /// Takes all that the queues still have, and then deletes them.
+    pub fn finish(&mut self) -> Check {
+        self.users.iter_mut().for_each(|user| user.hang_up(&mut self.nodes.node(user.node).world));
+        self.wait_until("the connections are gone", |run| run.users.is_empty())?;
+        // The delays run out.
+        self.pass(3500)?;
+        let node = self.nodes.any(|_| true).unwrap();
+        self.connect(node);
+        SOURCES.into_iter().for_each(|queue| self.users[0].consume(queue, 50, &mut self.nodes.node(node).world));
+        let mut quiet_since = (0, self.nodes.now);
+        self.wait_until("the queues are empty", |run| {
+            let user = &mut run.users[0];
+            user.ack_all(&mut run.ledger, &mut run.nodes.node(node).world);
+            quiet_since =
+                if user.received.len() == quiet_since.0 { quiet_since } else { (user.received.len(), run.nodes.now) };
+            run.nodes.now > quiet_since.1 + 1000
+        })?;
+        self.ledger.check_order(&self.users[0].received)?;
+        self.ledger.check_nothing_is_lost()?;
+        let (client, world) = (&self.users[0].client, &mut self.nodes.node(node).world);
+        QUEUES.into_iter().for_each(|queue| {
+            client.send(world, QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })
+        });
+        client.send(world, ExchangeDelete { exchange: LATER, if_unused: false, nowait: false });
+        self.wait_until("nothing is left of the queues", |run| {
+            let is_of_a_queue = |owner: u64| owner as u32 != 0;
+            let mut shards = run.nodes.all.values_mut().flat_map(|node| &mut node.world.shards);
+            shards.all(|it| {
+                it.broker.memory().is_empty()
+                    && !it.broker.store().streams().any(|(stream, _)| is_of_a_queue(stream.owner))
+            })
+        })
+    }
+}
+
+fn live(seed: u64) -> Result<usize, String> {
+    let mut run = Run::begin(seed, if seed.is_multiple_of(3) { 5 } else { 3 })?;
+    (0..2).try_for_each(|_| run.round())?;
+    run.finish().map(|()| run.ledger.confirmed)
+}
+
+#[test]
+fn a_cluster_loses_no_confirmed_message_and_invents_none() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
+    let (first, runs) = (setting("SPRINGHARE_SEED", 1), setting("SPRINGHARE_CLUSTERS", RUNS));
+    let (mut confirmed, mut faults) = (0, Vec::new());
+    for seed in first..first + runs {
+        match std::panic::catch_unwind(|| live(seed)).unwrap_or(Err("a panic".into())) {
+            Ok(count) => confirmed += count,
+            Err(fault) => faults.push(format!("with SPRINGHARE_SEED={seed}: {fault}")),
+        }
+    }
+    let first_lines = Vec::from_iter(faults.iter().filter_map(|fault| fault.lines().next()));
+    assert!(faults.is_empty(), "{}\n\n{}", faults[0], first_lines.join("\n"));
+    println!("{runs} runs, {confirmed} confirmed messages");
+    assert!(confirmed as u64 > 20 * (runs - 1), "the clients got too little done");
+}
