@@ -28,7 +28,7 @@ fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
         copy_directory(broker.data().path(), &backup);
 
         for shards in [1, 3] {
-            let restored = Broker::restore(&backup, shards);
+            let restored = Broker::restore(&backup, shards, &[]);
             assert_eq!(restored.api().get("definitions"), definitions);
             let mut client = restored.connect_as("ann", "/").unwrap();
             QUEUES.iter().for_each(|queue| assert_same(&client.drain(queue), &bodies[1..]));
@@ -63,7 +63,7 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
         });
 
         for ((snapshot, count), shards) in snapshots.into_iter().zip([1, 2, 4]) {
-            let mut restored = Broker::restore(&snapshot, shards);
+            let mut restored = Broker::restore(&snapshot, shards, &[]);
             for found in QUEUES.map(|queue| restored.connect().drain(queue)) {
                 assert_same(&found, &bodies[..found.len().max(count)]);
             }

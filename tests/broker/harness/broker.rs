@@ -70,10 +70,10 @@ impl Broker {
     }
 
     /// Starts on a copy of a data directory.
-    pub fn restore(backup: &Path, shards: usize) -> Self {
+    pub fn restore(backup: &Path, shards: usize, options: &[&str]) -> Self {
         let directory = TempDir::new().unwrap();
         copy_directory(backup, &directory.path().join("data"));
-        Self::start_in(directory, shards, &[])
+        Self::start_in(directory, shards, options)
     }
 
     fn start_in(directory: TempDir, shards: usize, options: &[&str]) -> Self {

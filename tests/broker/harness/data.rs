@@ -11,7 +11,7 @@ use memchr::memmem;
 pub struct DataDirectory(PathBuf);
 
 impl DataDirectory {
-    pub(super) fn new(path: PathBuf) -> Self {
+    pub fn new(path: PathBuf) -> Self {
         Self(path)
     }
 

@@ -6,6 +6,7 @@ mod broker;
 mod client;
 mod data;
 pub mod methods;
+pub mod nodes;
 mod site;
 mod stream;
 

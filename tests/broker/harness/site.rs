@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use base64::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
@@ -71,17 +71,27 @@ impl Site {
     }
 
     fn launch(&mut self) -> bool {
+        self.spawn();
+        self.comes_to_serve()
+    }
+
+    /// Does not wait for the broker, which may itself wait for others.
+    pub fn spawn(&mut self) {
         self.kill();
         let mut command = Command::new(env!("CARGO_BIN_EXE_springhare"));
         command.current_dir(&self.directory).env_clear().envs(self.environment.clone());
         command.args(["--config", "ports.conf", "--config", "rabbitmq.conf"]).args(&self.flags);
         command.stdout(Stdio::piped()).stderr(File::create(self.path("stderr")).unwrap());
-        let output = self.process.insert(command.spawn().unwrap()).stdout.as_mut().unwrap();
+        self.process = Some(command.spawn().unwrap());
+    }
+
+    pub fn comes_to_serve(&mut self) -> bool {
+        let output = self.process.as_mut().unwrap().stdout.as_mut().unwrap();
         self.ready_line.clear();
         BufReader::new(output).read_line(&mut self.ready_line).unwrap() > 0
     }
 
-    fn kill(&mut self) {
+    pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             _ = process.kill();
             _ = process.wait();
@@ -119,6 +129,15 @@ impl Site {
 
     pub fn connect(&self) -> Client {
         self.dial("amqp").into_guest()
+    }
+
+    /// What `springhare ctl` prints, or else its complaint. Words are separated by spaces.
+    pub fn ctl(&self, line: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_springhare"));
+        command.env("SPRINGHARE_URL", format!("http://{}", self.addresses("http")[0]));
+        let Output { status, stdout, stderr } = command.arg("ctl").args(line.split(' ')).output().unwrap();
+        let [out, err] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        if status.success() { Ok(out) } else { Err(err) }
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! The data directories in `tests/fixtures/format-1`, which the first release wrote and every later one must open.
+//! The data directories in `tests/fixtures`, which earlier releases wrote and every later one must open.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,31 +10,41 @@ use crate::harness::methods::*;
 use crate::harness::{Broker, Client, Stop, assert_same, numbered};
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
-fn recorded(name: &str) -> serde_json::Map<String, Value> {
-    serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap()
+fn recorded(file: &Path) -> serde_json::Map<String, Value> {
+    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
 }
 
+/// Two shards wrote it, so with any other number its queues move.
 #[test]
 fn what_the_first_release_left_at_a_clean_stop_opens_whole() {
-    opens_whole("stopped", Stop::Clean);
+    opens_whole(&fixture("format-1"), Stop::Clean, &[2, 1, 3], &[]);
 }
 
 #[test]
 fn what_the_first_release_left_at_a_kill_opens_whole() {
-    opens_whole("killed", Stop::Kill);
+    opens_whole(&fixture("format-1"), Stop::Kill, &[2, 1, 3], &[]);
 }
 
-/// Two shards wrote it, so with any other number its queues move.
-fn opens_whole(name: &str, stop: Stop) {
-    for shards in [2, 1, 3] {
-        eprintln!("with --shards {shards}:");
-        let mut broker = Broker::restore(&fixture(name), shards);
+#[test]
+fn what_the_first_member_of_a_cluster_left_opens_whole() {
+    let secret = fixture("cluster-1/secret");
+    let options = ["--node-name", "a", "--cluster", "127.0.0.1:0", "--cluster-secret-file", secret.to_str().unwrap()];
+    for stop in [Stop::Clean, Stop::Kill] {
+        opens_whole(&fixture("cluster-1"), stop, &[2, 3], &options);
+    }
+}
+
+fn opens_whole(fixture: &Path, stop: Stop, shard_counts: &[usize], options: &[&str]) {
+    let data = fixture.join(if stop == Stop::Clean { "stopped" } else { "killed" });
+    for &shards in shard_counts {
+        eprintln!("{} with --shards {shards}:", data.display());
+        let mut broker = Broker::restore(&data, shards, options);
         let mut client = broker.connect();
-        has_its_definitions(&broker);
-        shows_its_messages_as_they_were(&broker);
+        has_its_definitions(&broker, fixture);
+        shows_its_messages_as_they_were(&broker, fixture);
         flags_what_may_have_been_delivered(&mut client, stop);
         does_what_has_become_due(&mut client);
         delivers_all_that_it_held_and_no_more(&mut client);
@@ -53,9 +63,9 @@ fn includes(found: &Value, expected: &Value) -> bool {
     expected.as_object().unwrap().iter().all(|(field, value)| found[field] == *value)
 }
 
-fn has_its_definitions(broker: &Broker) {
+fn has_its_definitions(broker: &Broker, fixture: &Path) {
     let export = broker.api().get("definitions");
-    for (kind, expected) in recorded("definitions.json") {
+    for (kind, expected) in recorded(&fixture.join("definitions.json")) {
         let (found, expected) = (export[&kind].as_array().unwrap(), expected.as_array().unwrap());
         for entry in expected {
             assert!(found.iter().any(|found| includes(found, entry)), "{entry} is not in {}", export[&kind]);
@@ -70,8 +80,8 @@ fn has_its_definitions(broker: &Broker) {
 }
 
 /// With their properties, deadlines, due times and delivery counts.
-fn shows_its_messages_as_they_were(broker: &Broker) {
-    for (view, expected) in recorded("messages.json") {
+fn shows_its_messages_as_they_were(broker: &Broker, fixture: &Path) {
+    for (view, expected) in recorded(&fixture.join("messages.json")) {
         let answer = broker.api().get(&view);
         let (found, expected) = (answer["messages"].as_array().unwrap(), expected.as_array().unwrap());
         assert_eq!(found.len(), expected.len(), "{view}: {answer}");

@@ -1,0 +1,206 @@
+//! How nodes come to be a cluster, whom they refuse, and what an operator does with them.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use rcgen::CertificateParams;
+
+use crate::harness::authority::Authority;
+use crate::harness::methods::*;
+use crate::harness::{Site, assert_same, eventually, nodes, numbered, receives, table};
+
+#[test]
+fn a_single_node_grows_into_a_cluster_with_all_that_it_has() {
+    let (mut sites, bodies) = (nodes::planned::<3>(), numbered(100, 1000));
+    let as_member = sites[2].read("rabbitmq.conf");
+    sites[2].write("rabbitmq.conf", "");
+    sites[2].start();
+    sites[2].lead("quorum");
+    sites[2].connect().put("quorum", persistent(), &bodies);
+    sites[2].connect().store("classic", &bodies);
+
+    sites[2].write("rabbitmq.conf", as_member);
+    nodes::start_all(&mut sites);
+    let [a, _b, mut c] = sites;
+    assert_same(&a.connect().drain("classic"), &bodies);
+    a.await_replicas("quorum", "abc");
+    c.write("rabbitmq.conf", "");
+    assert!(c.refusal().contains("cluster"));
+    assert_same(&a.connect().drain("quorum"), &bodies);
+}
+
+#[test]
+fn a_node_that_lost_its_disk_takes_its_old_place_as_a_new_member() {
+    let ([mut a, mut b, c], bodies) = (nodes::running(), numbered(100, 1000));
+    a.lead("orders");
+    a.connect().put("orders", persistent(), &bodies);
+    let id_of = |site: &Site| site.await_log("a cluster").split("id=").nth(1).unwrap().to_owned();
+    let former = id_of(&a);
+
+    a.lose_disk();
+    a.start();
+    assert_ne!(id_of(&a), former);
+    c.await_replicas("orders", "abc");
+    c.ctl("await_online_quorum_plus_one").unwrap();
+    b.kill();
+    assert_same(&a.connect().drain("orders"), &bodies);
+}
+
+#[test]
+fn the_replicas_of_a_forgotten_node_move_to_one_that_has_joined_later() {
+    let mut sites = nodes::planned::<4>();
+    nodes::start_all(&mut sites[..3]);
+    let [a, mut b, _c, mut d] = sites;
+    b.lead("orders");
+    b.connect().put("orders", persistent(), &["kept"]);
+    d.start();
+
+    b.kill();
+    a.ctl("forget_cluster_node b").unwrap();
+    a.await_replicas("orders", "acd");
+    assert_eq!(a.api("guest:guest", "nodes").as_array().unwrap().len(), 3);
+    assert_eq!(d.connect().drain("orders"), ["kept"]);
+    b.spawn();
+    assert!(!b.comes_to_serve());
+    b.await_log("removed");
+}
+
+#[test]
+fn a_running_node_is_removed_only_when_nothing_would_be_lost_and_then_stops() {
+    let [a, b, mut c] = nodes::running();
+    b.connect().store("classic", &["kept"]);
+    assert!(a.ctl("forget_cluster_node b").unwrap_err().contains("durable classic queues"));
+    a.connect().call(delete("classic"));
+    c.kill();
+    a.await_running(2);
+    assert!(a.ctl("forget_cluster_node b").unwrap_err().contains("'c' is down"));
+    c.start();
+    a.await_running(3);
+    a.ctl("forget_cluster_node b").unwrap();
+    eventually("b stops", || b.ctl("ping").is_err() && b.read("stderr").contains("turned away"));
+}
+
+#[test]
+fn a_drained_node_leads_nothing_until_it_is_revived_and_the_leaders_are_rebalanced() {
+    let [a, b, _c] = nodes::running();
+    let queues = ["q0", "q1", "q2"];
+    queues.iter().for_each(|queue| a.lead(queue));
+    let leaders = || queues.map(|queue| b.queue(queue)["leader"].as_str().unwrap_or_default().to_owned());
+    let mut client = a.connect();
+
+    a.ctl("drain").unwrap();
+    receives!(client, springhare::protocol::Method::ConnectionClose { reply_code: 320, .. });
+    eventually("a leads nothing", || leaders().iter().all(|leader| leader == "b" || leader == "c"));
+    a.ctl("revive").unwrap();
+    b.ctl("rebalance").unwrap();
+    eventually("each node leads one", || ["a", "b", "c"].iter().all(|node| leaders().iter().any(|it| it == node)));
+    assert!(a.connect().offer("q0", persistent(), "served again"));
+}
+
+#[test]
+fn replicas_are_as_many_as_was_asked_and_come_and_go_by_hand() {
+    let [a, b, _c] = nodes::running();
+    let arguments = table!("x-queue-type": "quorum", "x-queue-leader-locator": "client-local");
+    b.connect().create("orders", arguments.with("x-quorum-initial-group-size", springhare::protocol::Value::I64(1)));
+    a.await_replicas("orders", "b");
+    assert!(b.ctl("check_if_node_is_quorum_critical").is_err());
+    assert!(a.ctl("delete_member orders b").is_err());
+    assert!(a.ctl("add_member orders nobody").unwrap_err().contains("nobody"));
+    for (line, nodes) in [("add_member orders c", "bc"), ("grow a all", "abc"), ("shrink b", "ac")] {
+        a.ctl(line).unwrap();
+        a.await_replicas("orders", nodes);
+    }
+    assert!(b.ctl("quorum_status orders").unwrap().contains("leader"));
+}
+
+#[test]
+fn any_node_shows_the_connections_and_messages_of_all() {
+    let [a, b, c] = nodes::running();
+    b.lead("orders");
+    let mut client = c.connect();
+    client.put("orders", persistent(), &["1", "2"]);
+    eventually("a shows the messages", || a.api("guest:guest", "overview")["queue_totals"]["messages"] == 2);
+    assert_eq!(a.queue("orders")["leader"], "b");
+    eventually("a shows the connection", || a.api("guest:guest", "connections")[0]["node"] == "c");
+    assert!(a.dial("http").get("guest:guest", "/metrics").contains("rabbitmq_unreachable_cluster_peers_count 0"));
+}
+
+#[test]
+fn a_node_with_another_secret_is_told_so_and_line_ends_are_no_part_of_a_secret() {
+    let mut sites = nodes::planned::<3>();
+    sites[1].write("secret", format!("\u{feff}{}\r\n", nodes::SECRET));
+    sites[2].write("secret", "a guess");
+    sites[2].spawn();
+    nodes::start_all(&mut sites[..2]);
+    sites[2].await_log("another cluster secret");
+    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_member_of_another_cluster_is_refused() {
+    let ([mut a, mut b], [theirs]) = (nodes::running(), nodes::running());
+    b.kill();
+    let (old, new) = (b.cluster_address().to_string(), theirs.cluster_address().to_string());
+    a.write("rabbitmq.conf", a.read("rabbitmq.conf").replace(&old, &new));
+    a.spawn();
+    a.await_log("different clusters");
+}
+
+#[test]
+fn a_node_of_another_version_is_refused_and_learns_nothing_of_the_secret() {
+    let [mut a, b] = nodes::planned();
+    let stranger = TcpListener::bind(b.cluster_address()).unwrap();
+    a.spawn();
+    let (mut socket, mut heard) = (stranger.accept().unwrap().0, Vec::new());
+    socket.write_all(b"springhare\r\n\0\0\0\x63").unwrap();
+    socket.read_to_end(&mut heard).unwrap();
+    assert_eq!(heard.len(), 12 + 4 + 32, "only the greeting, with its nonce");
+    a.await_log("speaks version 99");
+}
+
+#[test]
+fn nodes_with_tls_take_in_only_those_whose_certificate_they_trust() {
+    let (mut sites, ours, other) = (nodes::planned::<3>(), Authority::new("ours", None), Authority::new("other", None));
+    for (site, issuer) in sites.iter().zip([&ours, &ours, &other]) {
+        let identity = issuer.issue(&CertificateParams::new([site.cluster_address().ip().to_string()]).unwrap());
+        site.write("ca.pem", ours.certificate.pem());
+        site.write("cert.pem", identity.certificate.pem());
+        site.write("key.pem", identity.key.serialize_pem());
+        site.configure(
+            "cluster.ssl.cacertfile = ca.pem\ncluster.ssl.certfile = cert.pem\ncluster.ssl.keyfile = key.pem",
+        );
+    }
+    sites[2].spawn();
+    nodes::start_all(&mut sites[..2]);
+    sites[0].lead("orders");
+    assert!(sites[1].connect().offer("orders", persistent(), "sealed"));
+    sites[0].await_log("certificate");
+    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn settings_that_cannot_make_a_member_are_refused_with_their_cause() {
+    for (lines, cause) in [
+        ("cluster.peers = a=localhost:1", "need --cluster"),
+        ("cluster.listener = 127.0.0.1:0", "needs --cluster-secret-file"),
+        ("cluster.peers = a=localhost", "NAME=HOST:PORT"),
+        ("cluster.peers = a=localhost:1,a=localhost:2", "same name"),
+        ("cluster.listener = 127.0.0.1:0\ncluster.secret_file = missing", "cannot read missing"),
+        ("cluster.listener = 127.0.0.1:0\ncluster.secret_file = blank", "blank is empty"),
+    ] {
+        let mut site = Site::new(lines);
+        site.write("blank", "\r\n");
+        let refusal = site.refusal();
+        assert!(refusal.contains(cause), "{lines}: {refusal}");
+    }
+}
+
+#[test]
+fn a_member_keeps_its_name_and_its_shards() {
+    let [mut a] = nodes::running();
+    for (flags, cause) in [(["--node-name", "z"], "belongs to the node \"a\""), (["--shards", "1"], "--shards 2")] {
+        a.flags = flags.into();
+        let refusal = a.refusal();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
