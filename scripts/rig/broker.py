@@ -23,9 +23,11 @@ GUEST = "Basic " + b64encode(b"guest:guest").decode()
 class Broker:
     """The binary under test, through all its runs on one data directory."""
 
-    def __init__(self, command: list[str], scratch: Path) -> None:
+    def __init__(
+        self, command: list[str], scratch: Path, amqp: int = 0, http: int = 0
+    ) -> None:
         self.data, self.log = scratch / "data", scratch / "log"
-        addresses = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        addresses = ["--amqp", f"127.0.0.1:{amqp}", "--http", f"127.0.0.1:{http}"]
         self.command = [*command, *addresses, "--data-dir", str(self.data)]
         self.start()
 

@@ -24,8 +24,11 @@ export const browser = await chromium.launch({
 
 const data = await mkdtemp(join(tmpdir(), "springhare-page-"));
 const program = process.env.SPRINGHARE ?? fileURLToPath(new URL("../../target/debug/springhare", import.meta.url));
-const options = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--shards", "2", "--data-dir", data];
-const broker = spawn(program, options, { stdio: ["ignore", "pipe", "pipe"] });
+const cluster = fileURLToPath(new URL("../../scripts/cluster", import.meta.url));
+const [command, ...options] = process.argv[1].endsWith("cluster.test.js")
+  ? [cluster, "--binary", program, "--port", "0", "--dir", data]
+  : [program, "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir", data];
+const broker = spawn(command, [...options, "--shards", "2"], { stdio: ["ignore", "pipe", "pipe"] });
 const ended = once(broker, "close");
 let log = "";
 broker.stderr.on("data", (text) => (log += text));

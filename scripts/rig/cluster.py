@@ -1,0 +1,70 @@
+"""Three nodes on one machine."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .broker import Broker
+
+NAMES = ("a", "b", "c")
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        listeners = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
+        return [stack.enter_context(it).getsockname()[1] for it in listeners]
+
+
+def own_cores(node: int) -> list[str]:
+    """What goes before a node's command, so that no two pin shards to one core."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < len(NAMES):
+        return []
+    return ["taskset", "--cpu-list", ",".join(map(str, cores[node :: len(NAMES)]))]
+
+
+@contextmanager
+def three_nodes(
+    command: list[str],
+    directory: Path,
+    ports: Sequence[int],
+    route: Callable[[int, int], int] | None = None,
+) -> Iterator[list[Broker]]:
+    """Yields them once all serve.
+
+    `ports` has those for AMQP, then those for HTTP, then those for the cluster.
+    `route` gives the port by which one node reaches another, if that is not its own.
+    """
+    secret, own = directory / "secret", ports[6:]
+    if not secret.exists():
+        secret.touch(0o600)
+        secret.write_text(secrets.token_hex())
+    with ExitStack() as stack:
+        nodes = []
+        for node, name in enumerate(NAMES):
+            ways = [
+                route(node, it) if route and it != node else own[it] for it in range(3)
+            ]
+            peers = (
+                f"{it}=127.0.0.1:{port}" for it, port in zip(NAMES, ways, strict=True)
+            )
+            flags = [
+                f"--node-name={name}",
+                f"--cluster=127.0.0.1:{own[node]}",
+                f"--peers={','.join(peers)}",
+                f"--cluster-secret-file={secret}",
+            ]
+            (directory / name).mkdir(exist_ok=True)
+            broker = Broker(
+                [*own_cores(node), *command, *flags],
+                directory / name,
+                ports[node],
+                ports[3 + node],
+            )
+            nodes.append(stack.enter_context(broker))
+        for broker in nodes:
+            broker.connect().close()
+        yield nodes
