@@ -12,7 +12,9 @@ RUN groupadd --system --gid 999 springhare \
     && install -d -o springhare -g springhare -m 0700 /var/lib/springhare \
     && mkdir -p /etc/springhare/conf.d \
     && ln -s springhare /usr/local/bin/rabbitmqctl \
-    && ln -s springhare /usr/local/bin/rabbitmq-diagnostics
+    && ln -s springhare /usr/local/bin/rabbitmq-diagnostics \
+    && ln -s springhare /usr/local/bin/rabbitmq-queues \
+    && ln -s springhare /usr/local/bin/rabbitmq-upgrade
 COPY --chown=999:999 packaging/docker/springhare.conf /etc/springhare/
 COPY --from=build /source/target/release/springhare /source/target/release/springhare-loadgen /usr/local/bin/
 
