@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::session::Session;
 use super::{Mechanism, Origin};
 use crate::command::SubscriptionKey;
 use crate::id::{ChannelId, ConnectionId, Millis, Name, QueueHandle};
@@ -32,6 +33,25 @@ pub struct ConnectionFacts {
     pub sent_bytes: u64,
     pub unsent_bytes: usize,
     pub channels: Vec<ChannelFacts>,
+}
+
+impl ConnectionFacts {
+    pub(super) fn of(session: &Session, channels: Vec<ChannelFacts>) -> Self {
+        Self {
+            id: session.id,
+            origin: session.origin.clone(),
+            user: session.user.clone(),
+            vhost: session.vhost.clone(),
+            introduction: session.introduction.clone(),
+            channel_max: session.channel_max,
+            frame_max: session.output.frame_max(),
+            state: session.throttles.state(),
+            received_bytes: session.received_bytes,
+            sent_bytes: session.output.total_sent(),
+            unsent_bytes: session.output.len(),
+            channels,
+        }
+    }
 }
 
 #[derive(Debug)]

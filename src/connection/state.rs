@@ -91,21 +91,7 @@ impl Connection {
 
     /// `None` unless it is a client's, and open.
     pub fn facts(&self) -> Option<ConnectionFacts> {
-        let session = &self.session;
-        (self.phase.is_open() && session.role == Role::Client).then(|| ConnectionFacts {
-            id: session.id,
-            origin: session.origin.clone(),
-            user: session.user.clone(),
-            vhost: session.vhost.clone(),
-            introduction: session.introduction.clone(),
-            channel_max: session.channel_max,
-            frame_max: session.output.frame_max(),
-            state: session.throttles.state(),
-            received_bytes: session.received_bytes,
-            sent_bytes: session.output.total_sent(),
-            unsent_bytes: session.output.len(),
-            channels: self.channels.facts(),
-        })
+        (self.phase.is_open() && self.is_clients()).then(|| ConnectionFacts::of(&self.session, self.channels.facts()))
     }
 
     /// Users, vhosts or permissions have changed.
