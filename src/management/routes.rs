@@ -28,7 +28,7 @@ impl Route {
 
     /// Whether it names something that only one node of a cluster has.
     pub(super) fn may_be_elsewhere(&self) -> bool {
-        ["{connection}", "{channel}", "/messages", "/delayed", "/status"].iter().any(|part| self.path.contains(part))
+        ["{connection}", "{channel}", "/delayed"].iter().any(|part| self.path.contains(part))
     }
 }
 

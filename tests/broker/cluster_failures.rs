@@ -112,11 +112,14 @@ fn a_classic_queue_is_down_with_its_node_and_an_exclusive_one_is_gone() {
     let (mut owner, mut client) = (b.connect(), a.connect());
     owner.store("classic", &["before"]);
     owner.call(exclusive(declare("own")));
+    assert_eq!(a.api("guest:guest", "queues/%2F/classic/messages")["messages"][0]["payload"], "before");
 
     b.kill();
     eventually("the queue is shown as down", || a.queue("classic")["state"] == "down");
     assert!(!client.offer("classic", persistent(), "meanwhile"));
     assert_eq!(client.refusal(get("classic")), 404);
+    let browsed = a.dial("http").get("guest:guest", "/api/queues/%2F/classic/messages");
+    assert!(browsed.starts_with("HTTP/1.0 503"), "{browsed}");
     eventually("the exclusive queue is gone", || client.refusal(passive(declare("own"))) == 404);
 
     b.start();

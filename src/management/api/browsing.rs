@@ -1,5 +1,6 @@
 //! Showing messages where they lie, and cancelling delayed ones there.
 
+use axum::http::Method;
 use serde_json::{Value, json};
 
 use crate::catalog::Right;
@@ -37,8 +38,14 @@ async fn show_page(call: &Call, queue: QueueHandle, waiting: bool) -> Reply {
         return Err(Error::bad(format!("count must be at most {MOST_SHOWN}")));
     }
     let encoding = Encoding::parse(&call.option("encoding")?.unwrap_or("auto".to_string()), call.option("truncate")?)?;
-    let (mut reader, mut shown, mut bytes) =
-        (Reader::open(&call.node, queue, waiting, offset).await?, Vec::<Value>::new(), 0);
+    let mut reader = match Reader::open(&call.node, queue, waiting, offset).await {
+        Err(Error::NotFound) if call.node.others().is_some() && !call.is_passed_on() => {
+            let is_down = || Error::Unavailable("the messages are on a node that is down, or have no leader".into());
+            return call.pass_on(&Method::GET).await.ok_or_else(is_down);
+        }
+        reader => reader?,
+    };
+    let (mut shown, mut bytes) = (Vec::<Value>::new(), 0);
     while shown.len() < count
         && bytes < limits::SHOWN_BODY_BYTES
         && let Some((_, entry)) = reader.next().await?
