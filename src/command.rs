@@ -213,11 +213,18 @@ pub enum Settlement {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Request {
     Count,
-    Get { no_ack: bool },
+    Get {
+        no_ack: bool,
+    },
     Consume(Subscription),
     Cancel(ConsumerKey),
     Purge,
-    Delete { if_unused: bool, if_empty: bool },
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// A get that is to be acked, from a channel with at least [`crate::limits::UNACKED_CAP`] unacked messages.
+    GetBeyondCap,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -44,7 +44,8 @@ pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
 pub const CONSUMER_MIN_CREDIT_BYTES: usize = 2 << 10;
 /// The unacked messages of a shard beyond which it caps consumers, however small its memory budget is.
 pub const UNACKED_MESSAGES: usize = 100_000;
-/// The unacked messages that a consumer without a prefetch may have while its shard caps them.
+/// The unacked messages that a consumer without a prefetch, or a channel that gets, may have while the queue's shard
+/// caps them.
 pub const UNACKED_CAP: u32 = 1000;
 /// A name or key, also where AMQP does not carry it.
 pub const NAME_BYTES: usize = 255;

@@ -104,7 +104,7 @@ impl Proxies {
                 self.with(queue, context.now, |proxy| proxy.consume(key, channel, subscription, context));
             }
             ToQueue::Request(channel, request) => {
-                if let Request::Get { .. } = request {
+                if let Request::Get { .. } | Request::GetBeyondCap = request {
                     self.note_use(queue, channel);
                 }
                 self.start(queue, Errand::Request(channel, request), context);

@@ -10,15 +10,17 @@ use super::delivered::Delivered;
 use super::deliveries::Deliveries;
 use super::entry::Entry;
 use super::features::Features;
+use super::life::Life;
+use super::objection::Circumstances;
 use super::ready::Ready;
 use super::recovered::Recovered;
 use super::run::{Fetched, Tally};
 use super::siding::Siding;
 use super::storage::{Shelf, Storage};
 use super::survey::{Pulse, QueueFacts, Strand, Survey};
-use crate::catalog::{Catalog, Change, PlacedQueue, Policies, QueueKind, QueueSettings};
+use crate::catalog::{Catalog, PlacedQueue, Policies, QueueKind, QueueSettings};
 use crate::command::{
-    Answer, ConsumerKey, Custody, Delivery, Outbox, Proposer, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
+    Answer, ConsumerKey, Custody, Delivery, Outbox, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
 };
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
@@ -32,26 +34,11 @@ const STEPS_PER_COMMAND: u32 = 4;
 const STEPS_PER_ALARM: u32 = 256;
 /// How long a message with no time to live waits while its consumer borrows from a global prefetch.
 const BORROWING_MILLIS: u64 = 20;
-/// How long the deletion of a queue waits for its dead letters to be handed over.
-const ENDING_MILLIS: u64 = 1000;
 
 /// Where a queue's effects go.
 pub struct Context<'a> {
     pub outbox: &'a mut Outbox,
     pub storage: &'a mut Storage,
-}
-
-#[derive(Debug)]
-enum Life {
-    InUse,
-    /// It counts as gone, but has dead letters to hand over. The catalog and its last answer wait for that, for a while.
-    Ending {
-        until: Millis,
-        last_answer: Option<Box<(ChannelId, Answer)>>,
-    },
-    /// They have stopped waiting. The dead letters still leave, unless there is a crash.
-    Forgotten,
-    Ended,
 }
 
 #[derive(Debug)]
@@ -331,10 +318,12 @@ impl Queue {
     /// When [`Queue::ring`] next has something to do.
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
-        self.features.as_ref().map(|features| match self.life {
-            Life::Ending { .. } | Life::Forgotten if features.siding.tally().count == 0 => 0,
-            Life::Ending { until, .. } => features.alarm().min(until),
-            _ => features.alarm().min(self.unused_at(features)),
+        self.features.as_ref().map(|features| {
+            let end = match self.life {
+                Life::InUse => self.unused_at(features),
+                _ => self.life.alarm(features.siding.tally().count == 0),
+            };
+            features.alarm().min(end)
         })
     }
 
@@ -431,24 +420,25 @@ impl Queue {
         let mut shelf = self.shelf(context.storage);
         self.last_used = shelf.now();
         self.features.iter_mut().for_each(|it| it.attend(&mut { STEPS_PER_ALARM }, &mut self.ready, &mut shelf));
+        let (ready, consumers) = (self.survey().ready_count(), saturated(self.consumers.len() as u64));
+        let (messages, is_capping) = (ready + self.survey().waiting().count, shelf.storage.memory.is_capping);
         let is_quorum = self.features.as_ref().is_some_and(|it| it.settings.kind == QueueKind::Quorum);
-        let waiting = self.survey().waiting().count;
-        let (messages, consumers) = (self.survey().ready_count(), saturated(self.consumers.len() as u64));
+        let circumstances =
+            Circumstances { is_quorum, has_messages: messages > 0, has_consumers: consumers > 0, is_capping };
         let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
         let resource = self.placed.definition.resource();
         let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
+        if let Some((code, state)) = circumstances.objection_to(request) {
+            return context.outbox.answer(channel, refused(code, &state));
+        }
         let answer = match request {
-            Request::Count => counted(messages),
+            Request::Count => counted(ready),
             Request::Get { no_ack } => return self.getters.push_back((channel, Stat::get(no_ack))),
-            Request::Consume(subscription) if is_quorum && subscription.must_borrow => {
-                refused(ReplyCode::NotImplemented, "does not support global qos")
-            }
-            Request::Consume(subscription) => {
-                match self.consumers.add(channel, subscription, shelf.storage.memory.is_capping) {
-                    Some(key) => Answer::Consuming(key),
-                    None => refused(ReplyCode::AccessRefused, "in exclusive use"),
-                }
-            }
+            Request::GetBeyondCap => return self.getters.push_back((channel, Stat::get(false))),
+            Request::Consume(subscription) => match self.consumers.add(channel, subscription, is_capping) {
+                Some(key) => Answer::Consuming(key),
+                None => refused(ReplyCode::AccessRefused, "in exclusive use"),
+            },
             Request::Cancel(consumer) => {
                 self.consumers.remove(consumer);
                 if self.placed.definition.auto_delete && self.consumers.len() == 0 {
@@ -459,20 +449,11 @@ impl Queue {
             Request::Purge => {
                 self.purge(&mut shelf);
                 if self.placed.definition.durable {
-                    return context.storage.answer_after_sync(channel, counted(messages + waiting), context.outbox);
+                    return context.storage.answer_after_sync(channel, counted(messages), context.outbox);
                 }
-                counted(messages + waiting)
+                counted(messages)
             }
-            Request::Delete { if_empty, if_unused } if is_quorum && (if_empty || if_unused) => {
-                refused(ReplyCode::NotImplemented, "is a quorum queue, which takes neither if-empty nor if-unused")
-            }
-            Request::Delete { if_empty: true, .. } if messages + waiting > 0 => {
-                refused(ReplyCode::PreconditionFailed, "not empty")
-            }
-            Request::Delete { if_unused: true, .. } if consumers > 0 => {
-                refused(ReplyCode::PreconditionFailed, "in use")
-            }
-            Request::Delete { .. } => return self.end(Some((channel, counted(messages + waiting))), context),
+            Request::Delete { .. } => return self.end(Some((channel, counted(messages))), context),
         };
         context.outbox.answer(channel, answer);
     }
@@ -482,9 +463,8 @@ impl Queue {
         self.features.iter_mut().for_each(|features| features.siding.purge(shelf));
     }
 
-    /// The last answer waits until every shard has forgotten the queue.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
-        self.life = Life::Ending { until: context.storage.now + ENDING_MILLIS, last_answer: last_answer.map(Box::new) };
+        self.life = Life::ending(last_answer, context.storage.now);
         self.empty(context);
         self.finish(context);
     }
@@ -503,14 +483,8 @@ impl Queue {
         let is_done = self.on_siding().count == 0;
         if is_done {
             self.drop_contents(context);
-        } else if matches!(self.life, Life::Ending { until, .. } if context.storage.now < until) {
-            return;
         }
-        let next = if is_done { Life::Ended } else { Life::Forgotten };
-        if let Life::Ending { last_answer, .. } = std::mem::replace(&mut self.life, next) {
-            let proposer = Proposer::Queue(self.placed.handle.shard, last_answer.map(|it| *it));
-            context.outbox.propose(Change::ForgetQueue(self.placed.clone()), proposer);
-        }
+        self.life.go_on(is_done, &self.placed, context.storage.now, context.outbox);
     }
 
     /// Ends the queue at once because the catalog has forgotten it, unless that was its own wish.
@@ -519,9 +493,7 @@ impl Queue {
             return;
         }
         self.empty(context);
-        if let Life::Ending { last_answer: Some(last), .. } = std::mem::replace(&mut self.life, Life::Ended) {
-            context.outbox.answer(last.0, last.1);
-        }
+        self.life.cut_short(context.outbox);
         self.drop_contents(context);
     }
 

@@ -82,6 +82,25 @@ fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
 }
 
 #[test]
+fn gets_that_are_never_acked_are_refused_once_memory_is_short_and_lose_nothing() {
+    let (world, hog) = &mut begin_with(8 << 20);
+    let (mut modest, total) = (Client::connect(world, 0), UNACKED_MESSAGES + 10_000);
+    let get = BasicGet { queue: "jobs", no_ack: false };
+    declare_with(world, &mut modest, "jobs", &[]);
+    let publisher = Client::connect(world, 0);
+    publish(world, &publisher, "jobs", total, Properties::default());
+    run(world, 1000);
+    while ready_and_unacked(world, "jobs").1 <= UNACKED_MESSAGES as u64 {
+        assert!(matches!(hog.call(world, get).unwrap().method(), BasicGetOk { .. }));
+    }
+    run(world, 10);
+
+    assert!(matches!(modest.call(world, get).unwrap().method(), BasicGetOk { .. }));
+    assert!(matches!(hog.call(world, get).unwrap().method(), ChannelClose { reply_code: 406, .. }));
+    assert_eq!(ready_and_unacked(world, "jobs"), (total as u64 - 1, 1));
+}
+
+#[test]
 fn requeued_messages_leave_memory_though_each_is_the_first_of_its_queue() {
     for arguments in [&[][..], &[("x-message-ttl", Value::I64(60_000))]] {
         let (world, client) = &mut begin_with(64 << 10);

@@ -136,7 +136,11 @@ impl Runner<'_, '_> {
                 let name = self.queue_name(queue)?;
                 let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
                 self.subscriber.reach.add(queue.shard);
-                self.ask(queue, Request::Get { no_ack }, Errand::Get { name, queue, no_ack, ack_timeout })
+                self.ask(
+                    queue,
+                    self.subscriber.request_for_get(no_ack),
+                    Errand::Get { name, queue, no_ack, ack_timeout },
+                )
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
                 self.subscriber.check_tag_is_free(consumer_tag)?;

@@ -89,6 +89,11 @@ impl Subscriber {
         }
     }
 
+    pub fn request_for_get(&self, no_ack: bool) -> Request {
+        let is_beyond_cap = !no_ack && self.deliveries.unsettled_count() >= limits::UNACKED_CAP as usize;
+        if is_beyond_cap { Request::GetBeyondCap } else { Request::Get { no_ack } }
+    }
+
     pub fn queue_of(&self, consumer: SubscriptionKey) -> &Name {
         &self.consumers[consumer.0 as usize].terms.queue
     }
