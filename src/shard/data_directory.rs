@@ -162,3 +162,26 @@ impl DataDirectory {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::id::NodeId;
+
+    #[test]
+    fn a_member_whose_disk_is_full_gives_up_its_ballast_to_count_its_start() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = DataDirectory::open_or_create(scratch.path()).unwrap();
+        // So the draft finds no room for as long as the ballast is there.
+        let ballast = directory.log(0).join(FileName::Ballast.to_string());
+        symlink("/dev/full", &ballast).unwrap();
+        symlink(&ballast, scratch.path().join(format!("{IDENTITY}.new"))).unwrap();
+
+        let (name, members) = ("a".into(), Default::default());
+        let identity = Identity { cluster: 1, node: NodeId(1), name, boot: 7, logs: 1, is_founder: true, members };
+        directory.set_identity(&identity).unwrap();
+        assert_eq!(directory.identity().unwrap().unwrap().boot, 7);
+    }
+}

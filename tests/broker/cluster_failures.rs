@@ -93,6 +93,21 @@ fn a_node_that_returns_catches_up_on_more_than_its_memory() {
 }
 
 #[test]
+fn a_node_that_returns_catches_up_on_more_queues_than_are_sent_at_once() {
+    let [a, _b, mut c] = nodes::running();
+    let queues = Vec::from_iter((0..100).map(|number| format!("orders-{number}")));
+    queues.iter().for_each(|queue| a.lead(queue));
+    c.kill();
+    let mut publisher = a.connect();
+    queues.iter().for_each(|queue| publisher.put(queue, persistent(), &["missed"]));
+    // By then the entries are gone, and only a transfer can bring the messages.
+    sleep_millis(1500);
+
+    c.start();
+    queues.iter().for_each(|queue| a.await_replicas(queue, "abc"));
+}
+
+#[test]
 fn all_that_was_confirmed_is_there_when_every_node_was_killed() {
     let (mut sites, bodies) = (nodes::running::<3>(), numbered(100, 100));
     sites[1].lead("quorum");

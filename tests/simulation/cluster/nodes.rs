@@ -18,6 +18,8 @@ pub struct Node {
     links: BTreeMap<NodeId, Link>,
     pub is_ready: bool,
     pub frozen_until: Millis,
+    /// Its disk neither fails nor answers.
+    pub is_disk_stuck: bool,
     /// The packets that have come while it was frozen.
     unread: Vec<Packet>,
 }
@@ -122,7 +124,9 @@ impl Node {
     }
 
     fn turn(&mut self, index: usize, network: &mut Network) {
-        self.world.work_disk(index);
+        if !self.is_disk_stuck {
+            self.world.work_disk(index);
+        }
         (0..self.world.shards.len()).for_each(|from| _ = self.world.carry(from, index));
         self.world.turn(index);
         while let Some(news) = self.world.shards[index].broker.take_news() {
@@ -161,8 +165,11 @@ impl Nodes {
         world.start(self.random.usize(1..=2), u64::MAX).unwrap();
         world.shards.clear();
         let seat = Seat { node, boot: 0, address: String::new(), logs: 0, founding };
-        let (links, is_ready, frozen_until, unread) = Default::default();
-        self.all.entry(node).or_insert(Node { world, seat, links, is_ready, frozen_until, unread }).start();
+        let (links, is_ready, frozen_until, is_disk_stuck, unread) = Default::default();
+        self.all
+            .entry(node)
+            .or_insert(Node { world, seat, links, is_ready, frozen_until, is_disk_stuck, unread })
+            .start();
     }
 
     pub fn admission(&mut self, name: &str) -> Change {

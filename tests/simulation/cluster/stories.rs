@@ -237,3 +237,19 @@ fn the_last_replica_leads_after_a_crash_just_when_the_others_have_left() {
         run.heal().unwrap();
     }
 }
+
+#[test]
+fn a_follower_whose_disk_is_stuck_piles_up_no_answers() {
+    let bytes_after_a_stall_of = |millis| {
+        let mut run = Run::of_three(1);
+        let user = run.connect(NodeId(1));
+        run.pass(100).unwrap();
+        run.nodes.node(NodeId(3)).is_disk_stuck = true;
+        run.publish(user, "orders", 1);
+        run.pass(millis).unwrap();
+        (run.nodes.node(NodeId(3)).is_disk_stuck, run.nodes.network.letter_bytes) = (false, 0);
+        run.pass(100).map(|()| run.nodes.network.letter_bytes).unwrap()
+    };
+    let (short, long) = (bytes_after_a_stall_of(2000), bytes_after_a_stall_of(30_000));
+    assert!(long < short + 1000, "{short} and {long} bytes");
+}
