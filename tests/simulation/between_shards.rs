@@ -72,6 +72,28 @@ fn a_full_ring_holds_back_only_those_who_publish_into_it() {
 }
 
 #[test]
+fn a_global_prefetch_gets_back_what_it_has_lent_to_a_queue_that_is_gone() {
+    let world = &mut world_of(2);
+    let (mut consumer, owner) = (Client::connect(world, 0), Client::connect(world, 1));
+    consumer.call(world, Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: true }).unwrap();
+    for queue in ["on shard 0", "on shard 1"] {
+        let ((no_local, no_ack, exclusive, nowait), arguments) = (Default::default(), Table::EMPTY);
+        let consume =
+            Method::BasicConsume { queue, consumer_tag: queue, no_local, no_ack, exclusive, nowait, arguments };
+        consumer.call(world, declare(queue, false, arguments)).and_then(|_| consumer.call(world, consume)).unwrap();
+    }
+    publish(world, &owner, "on shard 1", 1);
+    tell(world, 1, 0);
+    owner.send(world, Method::QueueDelete { queue: "on shard 1", if_unused: false, if_empty: false, nowait: false });
+    world.turn(1);
+    tell(world, 0, 1);
+    tell(world, 1, 0);
+
+    publish(world, &consumer, "on shard 0", 1);
+    assert!(consumer.heard(world).contains(&"BasicDeliver"));
+}
+
+#[test]
 fn a_durable_queue_takes_no_message_before_its_definition_is_synced() {
     let world = &mut world_of(1);
     let (mut declarer, mut other) = (Client::connect(world, 0), Client::connect(world, 0));
