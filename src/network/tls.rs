@@ -38,6 +38,11 @@ static CIPHERS: [(&str, &SupportedCipherSuite); 9] = [
     ("ECDHE-RSA-CHACHA20-POLY1305", &suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256),
 ];
 
+#[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange, as the manual does")]
+pub(super) fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
 pub fn version_named(name: &str) -> Option<&'static SupportedProtocolVersion> {
     VERSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, version)| *version)
 }
@@ -102,8 +107,7 @@ impl TlsSettings {
             .map(|(_, leaf)| leaf.validity().not_after.to_datetime().into())
             .map_err(|error| certificate.blame(error))?;
 
-        #[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange, as the manual does")]
-        let mut provider = ring::default_provider();
+        let mut provider = provider();
         if let Some(ciphers) = &self.ciphers {
             provider.cipher_suites.clone_from(&ciphers.value);
         }

@@ -1,11 +1,5 @@
 //! How nodes come to be a cluster, whom they refuse, and what an operator does with them.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
-
-use rcgen::CertificateParams;
-
-use crate::harness::authority::Authority;
 use crate::harness::methods::*;
 use crate::harness::{Site, assert_same, eventually, nodes, numbered, receives, table};
 
@@ -126,17 +120,6 @@ fn any_node_shows_the_connections_and_messages_of_all() {
 }
 
 #[test]
-fn a_node_with_another_secret_is_told_so_and_line_ends_are_no_part_of_a_secret() {
-    let mut sites = nodes::planned::<3>();
-    sites[1].write("secret", format!("\u{feff}{}\r\n", nodes::SECRET));
-    sites[2].write("secret", "a guess");
-    sites[2].spawn();
-    nodes::start_all(&mut sites[..2]);
-    sites[2].await_log("another cluster secret");
-    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
-}
-
-#[test]
 fn a_member_of_another_cluster_is_refused() {
     let ([mut a, mut b], [theirs]) = (nodes::running(), nodes::running());
     b.kill();
@@ -144,38 +127,6 @@ fn a_member_of_another_cluster_is_refused() {
     a.write("rabbitmq.conf", a.read("rabbitmq.conf").replace(&old, &new));
     a.spawn();
     a.await_log("different clusters");
-}
-
-#[test]
-fn a_node_of_another_version_is_refused_and_learns_nothing_of_the_secret() {
-    let [mut a, b] = nodes::planned();
-    let stranger = TcpListener::bind(b.cluster_address()).unwrap();
-    a.spawn();
-    let (mut socket, mut heard) = (stranger.accept().unwrap().0, Vec::new());
-    socket.write_all(b"springhare\r\n\0\0\0\x63").unwrap();
-    socket.read_to_end(&mut heard).unwrap();
-    assert_eq!(heard.len(), 12 + 4 + 32, "only the greeting, with its nonce");
-    a.await_log("speaks version 99");
-}
-
-#[test]
-fn nodes_with_tls_take_in_only_those_whose_certificate_they_trust() {
-    let (mut sites, ours, other) = (nodes::planned::<3>(), Authority::new("ours", None), Authority::new("other", None));
-    for (site, issuer) in sites.iter().zip([&ours, &ours, &other]) {
-        let identity = issuer.issue(&CertificateParams::new([site.cluster_address().ip().to_string()]).unwrap());
-        site.write("ca.pem", ours.certificate.pem());
-        site.write("cert.pem", identity.certificate.pem());
-        site.write("key.pem", identity.key.serialize_pem());
-        site.configure(
-            "cluster.ssl.cacertfile = ca.pem\ncluster.ssl.certfile = cert.pem\ncluster.ssl.keyfile = key.pem",
-        );
-    }
-    sites[2].spawn();
-    nodes::start_all(&mut sites[..2]);
-    sites[0].lead("orders");
-    assert!(sites[1].connect().offer("orders", persistent(), "sealed"));
-    sites[0].await_log("certificate");
-    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
 }
 
 #[test]

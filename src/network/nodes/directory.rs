@@ -11,7 +11,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::handshake::{self, Card, Credentials, PATIENCE, Purpose, Stream, Verdict};
+use super::handshake::{self, Credentials, PATIENCE, Stream};
+use super::messages::{Card, Purpose, Verdict};
 use super::trunk::{Packets, Trunk};
 use crate::catalog::Members;
 use crate::cluster::News;

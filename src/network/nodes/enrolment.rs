@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::directory::Directory;
-use super::handshake::{self, Credentials, Purpose, Verdict};
+use super::handshake::{self, Credentials};
+use super::messages::{Purpose, Verdict};
 use crate::catalog::{Change, ClusterChange, Members};
 use crate::command::{Answer, Callback};
 use crate::id::{Name, ShardId};

@@ -5,7 +5,10 @@
 
 mod directory;
 mod enrolment;
+mod ephemeral_tls;
 mod handshake;
+mod messages;
+mod secret;
 mod switchboard;
 mod trunk;
 

@@ -12,7 +12,8 @@ use tokio::sync::mpsc;
 
 use super::directory::{Directory, Progress};
 use super::enrolment::{self, Candidate};
-use super::handshake::{self, Card, Credentials, PATIENCE, Purpose, Stream, Verdict};
+use super::handshake::{self, Credentials, PATIENCE, Stream};
+use super::messages::{Card, Purpose, Verdict};
 use crate::cluster::News;
 use crate::id::Name;
 use crate::limits;
@@ -57,7 +58,7 @@ impl Switchboard {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("cluster").enable_all().build()?;
         let (has_data, is_member, directory, management) = Default::default();
-        let credentials = Arc::new(Credentials { secret, tls: endpoint.tls });
+        let credentials = Arc::new(Credentials::new(&secret, endpoint.tls)?);
         let desk = Arc::new(Desk { credentials, has_data, is_member, directory, management });
         runtime.block_on(async { desk.clone().serve(listener) })?;
         Ok(Self { runtime, desk, peers, port })

@@ -7,6 +7,7 @@ mod client;
 mod data;
 pub mod methods;
 pub mod nodes;
+pub mod relay;
 mod site;
 mod stream;
 

@@ -1,0 +1,49 @@
+//! What two nodes say after the handshake: why one has dialled, and the other's answer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Members;
+use crate::id::{Name, NodeId};
+use crate::management::Question;
+
+/// A member, as it introduces itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub cluster: u64,
+    pub node: NodeId,
+    pub boot: u64,
+    pub name: Name,
+    pub address: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    Enrol {
+        name: Name,
+        address: String,
+        disk: u64,
+        has_data: bool,
+    },
+    /// Each with the member that the dialler means to reach.
+    Link(Card, NodeId),
+    Ask(Card, NodeId, Question),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    Welcome,
+    /// The status of the answer, and the length of its body, which follows.
+    Answered(u16, u64),
+    /// This node is in no cluster either.
+    Undecided {
+        has_data: bool,
+    },
+    Admitted {
+        cluster: u64,
+        members: Members,
+    },
+    /// It may be otherwise later.
+    NotNow(String),
+    /// The dialler cannot go on as it is.
+    Never(String),
+}
