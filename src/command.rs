@@ -9,7 +9,6 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Change, Outcome};
 use crate::id::{ChannelId, Millis, NodeId, QueueHandle, QueueId, ShardId};
@@ -86,7 +85,7 @@ pub enum Sender {
 }
 
 /// What a queue must know of the sender behind a proxy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Plain,
     Insisting,
@@ -134,18 +133,18 @@ impl Ticket {
 }
 
 /// A consumer's place in its queue's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConsumerKey(pub u32);
 
 /// A consumer's place in its channel's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubscriptionKey(pub u32);
 
 /// An unacked message's place in its queue's table. The channel that got it gives it back exactly once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt(pub u32);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 #[repr(u64)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
@@ -194,7 +193,7 @@ impl ToQueue {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     Ack,
     /// A message that needs no ack has been handed to the socket.
@@ -210,7 +209,7 @@ pub enum Settlement {
 }
 
 /// What a channel waits for an [`Answer`] to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum Request {
     Count,
     Get {
@@ -227,7 +226,7 @@ pub enum Request {
     GetBeyondCap,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Subscription {
     pub key: SubscriptionKey,
     pub no_ack: bool,
@@ -239,7 +238,7 @@ pub struct Subscription {
     pub must_borrow: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 #[repr(u64)]
 pub enum ToChannel {
     Deliver {
@@ -265,7 +264,7 @@ pub enum ToChannel {
 }
 
 /// Why publishers must wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pressure {
     /// The log is behind, as it often is for a moment.
     Writing,
@@ -284,7 +283,7 @@ impl Pressure {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Delivery {
     pub message: Message,
     pub custody: Custody,
@@ -292,7 +291,7 @@ pub struct Delivery {
 }
 
 /// What a queue keeps of a message that it sends out.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum Custody {
     Kept(Receipt),
     /// Nothing, because it needs no ack and is in no log. If it finds its consumer gone, it is sent back whole.
@@ -308,7 +307,7 @@ impl Custody {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Answer {
     Done,
     Changed(Outcome),

@@ -14,7 +14,7 @@ pub type Millis = u64;
 
 pub const NEVER: Millis = u64::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u16);
 
 impl ShardId {
@@ -30,7 +30,7 @@ impl ShardId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u64);
 
 /// A member of a cluster. A node that comes back without its disk gets a new one.
@@ -38,7 +38,7 @@ pub struct QueueId(pub u64);
 pub struct NodeId(pub u16);
 
 /// A member of a Raft group. A node that leaves a group and joins it again does so under another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReplicaId(pub u64);
 
 impl ReplicaId {
@@ -56,13 +56,13 @@ impl ReplicaId {
 }
 
 /// A queue and where it lives. Sorting these groups them by shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueHandle {
     pub shard: ShardId,
     pub id: QueueId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConnectionId {
     pub shard: ShardId,
     /// The place in the shard's table of connections, which later connections reuse.
@@ -77,7 +77,7 @@ impl ConnectionId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChannelId {
     pub shard: ShardId,
     /// The slot of the channel's connection.

@@ -273,21 +273,6 @@ impl Message {
     }
 }
 
-/// In its stored form.
-impl serde::Serialize for Message {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let mut stored = Vec::new();
-        self.with_stored_form(|pieces| stored = pieces.concat());
-        out.serialize_bytes(&stored)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for Message {
-    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Self::from_stored(serde::Deserialize::deserialize(input)?).ok_or(serde::de::Error::custom("not a message"))
-    }
-}
-
 /// Adds to `flags` what the properties tell, and finds the priority. The box keeps the result in registers.
 fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>> {
     let properties = Properties::decode(properties).map_err(Refusal::from)?;

@@ -30,7 +30,7 @@ pub fn recover_member<D: Disk + Send>(
     }
     let catalog = Catalog::in_cluster(shards, Roster::new(seat.node, shards, pinned));
     let council = Council::recover(seat, catalog_log(seat, &mut logs[0])?, catalog, shards);
-    let mut council = Some(council.ok_or(RecoveryError::UnknownDefinition)?);
+    let mut council = Some(council.map_err(|error| RecoveryError::Undecodable(error.to_string()))?);
     let catalogs = Vec::from_iter(council.iter().flat_map(|it| (0..shards).map(|_| it.catalog().duplicate())));
     logs.into_iter().zip(catalogs).map(|(log, catalog)| inherit(seat, log, catalog, council.take())).collect()
 }

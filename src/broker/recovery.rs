@@ -35,6 +35,8 @@ pub enum RecoveryError {
     MissingLog(usize),
     #[error("log-0 has a definition that this version cannot read")]
     UnknownDefinition,
+    #[error("cannot decode the cluster's catalog in log-0: {0}")]
+    Undecodable(String),
     #[error(
         "log-{0} lacks what this node has promised its cluster; start with an empty directory, to join as a new member"
     )]

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::policy::ALTERNATE_EXCHANGE;
 use super::{QueueKind, Resource, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
@@ -114,7 +112,7 @@ impl ExchangeDefinition {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct QueueDefinition {
     pub vhost: Name,
     pub name: Name,
@@ -201,13 +199,13 @@ impl QueueDefinition {
 }
 
 /// A queue that exists.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PlacedQueue {
     pub handle: QueueHandle,
     pub definition: Arc<QueueDefinition>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
     Queue(Name),
     Exchange(Name),
@@ -232,7 +230,7 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Binding {
     pub vhost: Name,
     pub source: Name,

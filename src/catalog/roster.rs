@@ -5,14 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Effect, PlacedQueue, Policies, QueueDefinition, arguments};
 use crate::id::{Name, NodeId, QueueId, ReplicaId, ShardId};
 use crate::limits;
 use crate::protocol::{Refusal, ReplyCode, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub name: Name,
     /// A host and a port.
@@ -24,7 +22,7 @@ pub struct Member {
     pub is_drained: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
     pub nodes: BTreeMap<NodeId, Member>,
     /// The highest id that has been given out. A node up to this that is not listed has been removed.
@@ -55,7 +53,7 @@ impl Members {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hosts {
     /// The first is meant to lead. A queue that is not replicated has one.
     pub replicas: Vec<ReplicaId>,
@@ -107,13 +105,13 @@ pub struct Site {
 }
 
 /// The node that has proposed a change, and those that it could reach then.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Asker {
     pub node: NodeId,
     pub reachable: Vec<NodeId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum ClusterChange {
     /// It takes the place of any member of that name that had another disk.
     Admit {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
 use super::placement::Placement;
 use super::{
@@ -13,8 +12,7 @@ use super::{
 use crate::id::{ConnectionId, Name, NodeId, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
 
-/// A cluster stores these by their order, so a new one goes at the end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Change {
     DeclareExchange(Arc<ExchangeDefinition>),
     DeleteExchange {
@@ -47,7 +45,7 @@ pub enum Change {
 }
 
 /// What the proposer of a change learns.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
     QueueCreated(QueueHandle),

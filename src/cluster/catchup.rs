@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::format::encode;
 use super::group::Group;
-use super::letter::{Copied, Letter, Step, encode};
+use super::letter::{Copied, Letter, Step};
 use super::post::Post;
 use crate::id::{Millis, NodeId, QueueId, ReplicaId};
 use crate::queue::Fetched;
@@ -117,9 +118,7 @@ impl Catchup {
             // What it has applied by itself may have settled these since.
             Step::Records { as_of, lane, records, .. } if as_of > group.applied() => {
                 for Copied { seq, weight, note, payload } in records {
-                    let (stream, note) =
-                        (StreamId { owner: self.owner, lane }, note[..].try_into().unwrap_or_default());
-                    replay::adopt(store, stream, seq, weight, note, &payload);
+                    replay::adopt(store, StreamId { owner: self.owner, lane }, seq, weight, note, &payload);
                 }
             }
             Step::Records { .. } | Step::Offer => {}

@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 
 use super::facts::Standing;
-use super::group::{self, Group};
+use super::format::FormatError;
+use super::group::{self, Group, Outcome};
 use super::leases::Leases;
 use super::letter::{CATALOG, Letter};
 use super::log::{self, Log, Owners};
@@ -19,7 +20,7 @@ use super::tenure::Tenure;
 use crate::catalog::{Catalog, Change, ClusterChange, Image, Members};
 use crate::command::{Answer, Outbox, Proposer};
 use crate::copies::Copies;
-use crate::id::{Millis, NodeId, ReplicaId};
+use crate::id::{Millis, NEVER, NodeId, ReplicaId};
 use crate::protocol::{Refusal, ReplyCode};
 use crate::store::{Mark, Store};
 
@@ -47,6 +48,8 @@ pub struct Council {
     report_at: Millis,
     announced: Members,
     has_announced_readiness: bool,
+    /// Why the node must stop, until that has been passed on as news.
+    failure: Option<String>,
 }
 
 impl Council {
@@ -55,18 +58,20 @@ impl Council {
         Log::founded(Owners::of_catalog().log, &[ReplicaId::new(founder, 0)], Minutes::founding(image), store)
     }
 
-    /// `catalog` is an empty one. `None` if the log cannot be read.
-    pub fn recover(seat: &Seat, log: Log, catalog: Catalog, shards: usize) -> Option<Self> {
+    /// `catalog` is an empty one.
+    pub fn recover(seat: &Seat, log: Log, catalog: Catalog, shards: usize) -> Result<Self, FormatError> {
         let mut minutes = Minutes::new(catalog);
         if log.base().index > 0 {
             minutes.restore(log.base().index, &log.base().state)?;
         }
-        log.since_base(log.commit()).for_each(|entry| _ = minutes.apply(entry));
+        for entry in log.since_base(log.commit()) {
+            minutes.apply(entry)?;
+        }
         // Like those of the shards, it counts its versions from here.
         minutes.catalog = minutes.catalog.duplicate();
         let mut proposals = Proposals::new(seat.boot);
         let started = ClusterChange::Started { node: seat.node, boot: seat.boot, address: seat.address.clone() };
-        Some(Self {
+        Ok(Self {
             group: Group::new(CATALOG, ReplicaId::new(seat.node, 0), log, seat.boot << 16 | u64::from(seat.node.0)),
             last_change: minutes.index,
             minutes,
@@ -82,6 +87,7 @@ impl Council {
             report_at: 0,
             announced: Members::default(),
             has_announced_readiness: false,
+            failure: None,
         })
     }
 
@@ -137,6 +143,9 @@ impl Council {
     }
 
     pub(super) fn next_deadline(&self, store: &Store) -> Millis {
+        if self.group.is_halted() {
+            return NEVER;
+        }
         let awaited = self.group.awaited().into_iter().chain(self.unpublished.front().map(|(mark, _)| *mark));
         if awaited.min().is_some_and(|mark| store.is_safe(mark)) {
             return 0;
@@ -152,7 +161,12 @@ impl Council {
         outbox: &mut Outbox,
         post: &mut Post,
     ) {
-        self.deliberate(now, store, post);
+        if !self.group.is_halted() {
+            self.deliberate(now, store, post);
+        }
+        if self.group.is_halted() {
+            return self.proposals.refuse_all(&no_majority(), outbox);
+        }
         while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| store.is_safe(*mark)) {
             self.copies.publish(change, outbox);
         }
@@ -194,19 +208,13 @@ impl Council {
             None => plan.steer(&mut self.group, post),
         }
         let outcome = self.group.advance(plan.turn(self.group.me(), post), now, store, post);
-        let (base, mut changes) = (self.group.log().base(), Vec::new());
-        if outcome.is_restored {
-            changes.extend(self.minutes.restore(base.index, &base.state).map(|change| (base.index, change)));
-            self.proposals.renew(self.minutes.latest_of(post.me));
-        }
-        for entry in &outcome.committed {
-            self.log_bytes += log::weight(entry);
-            let Some(decision) = self.minutes.apply(entry) else { continue };
-            changes.extend(decision.change.map(|change| (entry.index, change)));
-            if decision.node == post.me {
-                self.proposals.decide(decision.stamp, entry.index, decision.answer);
+        let changes = match self.apply(&outcome, post.me) {
+            Ok(changes) => changes,
+            Err(error) => {
+                self.failure = Some(format!("cannot decode an entry of the cluster's catalog: {error}"));
+                return self.group.halt(post);
             }
-        }
+        };
         if !changes.is_empty() {
             let (mark, before) = (self.group.save_commit(store), self.minutes.catalog.version() - changes.len() as u64);
             for (version, (index, change)) in (before + 1..).zip(changes) {
@@ -223,6 +231,25 @@ impl Council {
             self.group.send_snapshot(laggard, Default::default(), post);
         }
         self.group.release(self.group.log().bytes() < 16 * LEAST_LOG_BYTES, post);
+    }
+
+    /// Returns the changes that had an effect, each with the index of its entry.
+    fn apply(&mut self, outcome: &Outcome, me: NodeId) -> Result<Vec<(u64, Change)>, FormatError> {
+        outcome.check()?;
+        let (base, mut changes) = (self.group.log().base(), Vec::new());
+        if outcome.is_restored {
+            changes.push((base.index, self.minutes.restore(base.index, &base.state)?));
+            self.proposals.decide_by_snapshot(self.minutes.latest_of(me), base.index, &self.minutes.catalog);
+        }
+        for entry in &outcome.committed {
+            self.log_bytes += log::weight(entry);
+            let Some(decision) = self.minutes.apply(entry)? else { continue };
+            changes.extend(decision.change.map(|change| (entry.index, change)));
+            if decision.node == me {
+                self.proposals.decide(decision.stamp, entry.index, decision.answer);
+            }
+        }
+        Ok(changes)
     }
 
     fn compact(&mut self, store: &mut Store) {
@@ -252,6 +279,9 @@ impl Council {
 
     /// A node that has been removed stays in contact for as long as the group may need its vote.
     pub(super) fn next_news(&mut self, now: Millis) -> Option<News> {
+        if self.group.is_halted() {
+            return self.failure.take().map(News::Failed);
+        }
         let members = members(&self.minutes);
         let needs_former =
             || !self.group.has_saved_members() || self.group.members().any(|(id, _)| members.has_removed(id.node()));

@@ -1,22 +1,18 @@
 //! What nodes say to each other. Each letter is about one queue, or about the catalog.
-//!
-//! Letters are encoded by the order of their fields, so any change here needs a new version of the handshake.
 
 use std::num::NonZeroU64;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::command::{Answer, ConsumerKey, Pressure, Request, Role, Subscription, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NodeId, QueueId, ReplicaId};
 use crate::message::Message;
-use crate::store::Record;
+use crate::store::{self, Record};
 
 /// What letters about the catalog are addressed to. Queue ids start at 1.
 pub const CATALOG: QueueId = QueueId(0);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Letter {
     Raft(Bytes),
     /// The leader of this term leads no more.
@@ -46,7 +42,7 @@ pub enum Letter {
 }
 
 /// How a replica gets the records that a snapshot refers to.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Step {
     Offer,
     /// How far it has applied the log, and where each of its lanes ends.
@@ -62,29 +58,29 @@ pub enum Step {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Copied {
     pub seq: u64,
     pub weight: u32,
-    pub note: Vec<u8>,
+    pub note: store::Note,
     pub payload: Bytes,
 }
 
 impl Copied {
     pub fn of(record: &Record) -> Self {
-        Self { seq: record.seq, weight: record.weight, note: record.note.to_vec(), payload: record.payload.clone() }
+        Self { seq: record.seq, weight: record.weight, note: record.note.clone(), payload: record.payload.clone() }
     }
 }
 
 /// Notes and replies come in numbered bundles, and a gap ends the session.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum ToHost {
     Attach { boot: u64 },
     Notes(u64, Vec<Note>),
     Detach,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum ToProxy {
     Attached,
     Replies(u64, Vec<Reply>),
@@ -93,7 +89,7 @@ pub enum ToProxy {
 }
 
 /// The proxy numbers what needs an answer, and chooses the keys of its consumers.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Note {
     Publish(NonZeroU64, Role, Message),
     Request(NonZeroU64, Request),
@@ -103,7 +99,7 @@ pub enum Note {
     Tell(ToQueue),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Reply {
     Verdict(NonZeroU64, bool),
     Answer(NonZeroU64, Answer),
@@ -111,14 +107,4 @@ pub enum Reply {
     ToConsumer(ConsumerKey, usize, ToChannel),
     Repay,
     Throttle(Option<Pressure>),
-}
-
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plain data can be encoded")
-}
-
-/// Only a defect or damage makes this fail, since nodes that encode differently do not shake hands.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    let what = std::any::type_name::<T>();
-    postcard::from_bytes(bytes).inspect_err(|error| tracing::error!(what, %error, "cannot decode")).ok()
 }

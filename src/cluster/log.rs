@@ -8,9 +8,9 @@ use bytes::{Buf, Bytes};
 use protobuf::ProtobufEnum;
 use raft::prelude::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use serde::{Deserialize, Serialize};
 
-use super::letter::{CATALOG, decode, encode};
+use super::format::{Encodable, decode, encode};
+use super::letter::CATALOG;
 use crate::id::{QueueId, ReplicaId};
 use crate::store::{Claim, Note, Record, Store, StreamId};
 
@@ -47,20 +47,20 @@ impl Owners {
     }
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Ballot {
-    term: u64,
-    vote: u64,
-    commit: u64,
+#[derive(Clone, Copy, Default)]
+pub struct Ballot {
+    pub(super) term: u64,
+    pub(super) vote: u64,
+    pub(super) commit: u64,
 }
 
 /// What the entries up to `index` have led to.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Base {
     pub index: u64,
-    term: u64,
-    voters: Vec<u64>,
-    learners: Vec<u64>,
+    pub(super) term: u64,
+    pub(super) voters: Vec<u64>,
+    pub(super) learners: Vec<u64>,
     pub state: Bytes,
 }
 
@@ -100,9 +100,9 @@ impl Log {
         let (mut log, mut commit) = (Self::empty(owner), 0);
         for (lane, record) in records {
             match lane {
-                BALLOT => log.ballot = decode(&record.payload)?,
+                BALLOT => log.ballot = decode(&record.payload).ok()?,
                 BASE => {
-                    log.base = decode(&record.payload)?;
+                    log.base = decode(&record.payload).ok()?;
                     log.floor = (log.base.index, log.base.term);
                 }
                 _ => {
@@ -279,7 +279,7 @@ fn read_entry(record: &Record) -> Option<(Entry, u64)> {
 }
 
 /// The stream's last record counts.
-fn replace(stream: StreamId, value: &impl Serialize, store: &mut Store) {
+fn replace(stream: StreamId, value: &impl Encodable, store: &mut Store) {
     let seq = store.reserve(stream);
     store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&encode(value)]);
     store.settle(stream, 0..seq, 0);

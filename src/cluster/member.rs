@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::context::{Context, Surroundings};
 use super::council::Council;
 use super::facts::{GroupFacts, Standing};
-use super::letter::{CATALOG, Letter, ToHost, ToProxy, decode};
+use super::format::decode;
+use super::letter::{CATALOG, Letter, ToHost, ToProxy};
 use super::log::{Log, Owners};
 use super::post::Post;
 use super::proxies::Proxies;
@@ -55,6 +56,8 @@ pub enum News {
     Members(Members),
     /// The node has caught up with the catalog, and may serve clients.
     Ready,
+    /// The node cannot follow the catalog any more, and must stop.
+    Failed(String),
 }
 
 /// What a shard of a member starts with.
@@ -219,8 +222,16 @@ impl Member {
             }
         } else if shard != self.shard {
             around.outbox.send(shard, Command::Cluster(ClusterCommand::Letter(from, queue, letter)));
-        } else if let Some(letter) = decode(&letter) {
-            self.read(from, queue, letter, around);
+        } else {
+            match decode(&letter) {
+                Ok(letter) => self.read(from, queue, letter, around),
+                Err(error) => {
+                    let name = around.catalog.roster().map(|roster| roster.members().name(from));
+                    tracing::error!(node = name, %error, "cannot decode what a node has sent");
+                    // This counts as a loss on the link, after which everything open is sent again.
+                    self.receive(Mail::Contact(from, self.post.reaches(from)), around);
+                }
+            }
         }
     }
 

@@ -5,22 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use raft::prelude::Entry;
-use serde::{Deserialize, Serialize};
 
-use super::letter::{decode, encode};
+use super::format::{FormatError, decode, encode};
 use crate::catalog::{Catalog, Change, Image};
 use crate::command::Answer;
 use crate::id::NodeId;
 
 /// A node numbers its proposals from 1 in each boot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub boot: u64,
     pub number: u64,
 }
 
 /// What an entry holds.
-#[derive(Serialize, Deserialize)]
 pub struct Proposal {
     pub node: NodeId,
     pub stamp: Stamp,
@@ -54,12 +52,16 @@ impl Minutes {
     }
 
     /// A proposal counts only as the direct successor of its node's last, so it may be sent any number of times.
-    pub fn apply(&mut self, entry: &Entry) -> Option<Decision> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<Option<Decision>, FormatError> {
         if entry.index <= self.index || entry.data.is_empty() {
-            return None;
+            return Ok(None);
         }
+        let proposal = decode(&entry.data)?;
         self.index = entry.index;
-        let Proposal { node, stamp, term, change } = decode(&entry.data)?;
+        Ok(self.decide(proposal, entry.term))
+    }
+
+    fn decide(&mut self, Proposal { node, stamp, term, change }: Proposal, entry_term: u64) -> Option<Decision> {
         let latest = self.latest_of(node);
         let expected = if stamp.boot > latest.boot {
             Stamp { number: 1, ..stamp }
@@ -70,7 +72,7 @@ impl Minutes {
             return None;
         }
         self.latest.insert(node, stamp);
-        if term.is_some_and(|term| term != entry.term) {
+        if term.is_some_and(|term| term != entry_term) {
             return Some(Decision { node, stamp, answer: Answer::Done, change: None });
         }
         Some(match self.catalog.apply(&change) {
@@ -85,7 +87,7 @@ impl Minutes {
     }
 
     pub fn save(&self) -> Bytes {
-        encode(&(self.catalog.image(), &self.latest)).into()
+        encode(&(self.catalog.image(), self.latest.clone())).into()
     }
 
     pub fn founding(image: Image) -> Bytes {
@@ -93,9 +95,11 @@ impl Minutes {
     }
 
     /// Returns the change that does the same to a copy of the catalog.
-    pub fn restore(&mut self, index: u64, saved: &[u8]) -> Option<Change> {
+    pub fn restore(&mut self, index: u64, saved: &[u8]) -> Result<Change, FormatError> {
         let image: Image;
         ((image, self.latest), self.index) = (decode(saved)?, index);
-        Some(Change::Restore(Arc::new(image))).filter(|change| self.catalog.apply(change).is_ok())
+        let change = Change::Restore(Arc::new(image));
+        self.catalog.apply(&change).map_err(|_| FormatError::Invalid("the catalog of a cluster"))?;
+        Ok(change)
     }
 }

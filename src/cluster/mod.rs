@@ -11,6 +11,7 @@ mod catchup;
 mod context;
 mod council;
 mod facts;
+pub(crate) mod format;
 mod group;
 mod leases;
 mod letter;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::format;
 use super::letter::Letter;
 use super::member::Mail;
 use crate::catalog::Roster;
@@ -46,7 +47,7 @@ impl Post {
             packet.put_u64_le(queue.0);
             packet.put_u64_le(0);
             let start = packet.len();
-            postcard::to_io(&letter, &mut *packet).expect("plain data can be encoded");
+            format::encode_into(&letter, packet);
             let length = (packet.len() - start) as u64;
             packet[start - 8..start].copy_from_slice(&length.to_le_bytes());
         }

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::letter::{CATALOG, Letter, encode};
+use super::format::encode;
+use super::letter::{CATALOG, Letter};
 use super::minutes::{Proposal, Stamp};
 use super::post::Post;
-use crate::catalog::{Asker, Change};
+use crate::catalog::{Asker, Catalog, Change};
 use crate::command::{Answer, Outbox, Proposer};
 use crate::id::{Millis, NEVER, NodeId};
-use crate::protocol::Refusal;
+use crate::protocol::{Refusal, ReplyCode};
 
 /// After this long without a decision, all that is open is sent again.
 const RESEND_MILLIS: u64 = 1000;
@@ -79,14 +80,20 @@ impl Proposals {
         self.decided.insert(self.decided.partition_point(|(other, ..)| *other <= index), (index, proposer, answer));
     }
 
-    /// A snapshot has taken in those up to `latest` without telling their outcomes, so they are proposed anew.
-    pub fn renew(&mut self, latest: Stamp) {
+    /// The snapshot at `index` covers the proposals up to `latest`, but does not tell their outcomes. Proposing them
+    /// again could undo what others have changed since, so they are answered from the catalog as it is now.
+    pub fn decide_by_snapshot(&mut self, latest: Stamp, index: u64, catalog: &Catalog) {
         while let Some(open) =
             self.open.pop_front_if(|open| latest.boot == self.last.boot && open.number <= latest.number)
         {
-            if open.proposer.is_some() {
-                self.add(open.change, open.proposer);
-            }
+            let Some(proposer) = open.proposer else { continue };
+            let answer = match catalog.foresee(&open.change) {
+                Some(outcome) => Answer::Changed(outcome),
+                None => Answer::Refused(ReplyCode::InternalError.because(
+                    "the change was decided while this node lagged behind its cluster, and its outcome is not known",
+                )),
+            };
+            self.answer_later(index, proposer, answer);
         }
     }
 

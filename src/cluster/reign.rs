@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::context::Context;
+use super::format::encode;
 use super::group::Group;
-use super::letter::encode;
 use super::senders::Senders;
 use crate::catalog::PlacedQueue;
 use crate::id::QueueId;

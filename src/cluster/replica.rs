@@ -4,13 +4,13 @@
 //! is left out, so one that passes through is written once, as an entry.
 
 use bytes::Bytes;
-use raft::prelude::{Entry, Message, MessageType};
-use serde::{Deserialize, Serialize};
+use raft::prelude::{Message, MessageType};
 
 use super::catchup::{Catchup, Traffic};
 use super::context::Context;
-use super::group::{self, Group};
-use super::letter::{Letter, decode, encode};
+use super::format::{FormatError, decode, encode};
+use super::group::{self, Group, Outcome};
+use super::letter::Letter;
 use super::log::{self, Log, Owners};
 use super::reign::{Accession, Reign};
 use super::retreat::Retreat;
@@ -34,11 +34,11 @@ const UNCOMMITTED_ENTRIES: u64 = 64;
 const PREFERENCE_MILLIS: u64 = 10_000;
 
 /// What the applied entries have led to, beside the real streams.
-#[derive(Default, Serialize, Deserialize)]
-struct State {
-    senders: Senders,
+#[derive(Default)]
+pub struct State {
+    pub(super) senders: Senders,
     /// Above every seq that a replayed entry has used.
-    fresh_seq: u64,
+    pub(super) fresh_seq: u64,
 }
 
 enum Throne {
@@ -68,8 +68,8 @@ pub struct Replica {
 
 impl Replica {
     /// `log` is what the disk has of it.
-    pub fn new(site: &Site, me: ReplicaId, log: Option<Log>, seed: u64, store: &mut Store) -> Self {
-        let queue = site.queue.handle.id;
+    pub fn new(site: &Site, me: ReplicaId, log: Option<Log>, seed: u64, context: &mut Context<'_>) -> Self {
+        let (queue, store) = (site.queue.handle.id, context.store());
         let owners = Owners::of(queue, me);
         if log.is_none() && me.generation() > 0 && site.hosts.founders.contains(&me) {
             tracing::error!(queue = %site.queue.definition.resource(), "a queue has lost its only replica, and begins empty");
@@ -78,10 +78,10 @@ impl Replica {
             true => Log::founded(owners.log, &site.hosts.founders, encode(&State::default()).into(), store),
             false => Log::empty(owners.log),
         });
-        Self {
+        let mut replica = Self {
             queue,
             owners,
-            state: State::of(&log),
+            state: State::default(),
             group: Group::new(queue, me, log, seed),
             unreplayed_bytes: 0,
             replay_at: NEVER,
@@ -91,6 +91,26 @@ impl Replica {
             prefers_until: 0,
             reported: Vec::new(),
             retreat: Retreat::default(),
+        };
+        let outcome = replica.load_state();
+        replica.halt_on_error(outcome, context);
+        replica
+    }
+
+    /// Takes the state from the log's base. A replica that waits for its first snapshot has none.
+    fn load_state(&mut self) -> Result<(), FormatError> {
+        let base = self.group.log().base();
+        if base.index > 0 {
+            self.state = decode(&base.state)?;
+        }
+        Ok(())
+    }
+
+    fn halt_on_error(&mut self, outcome: Result<(), FormatError>, context: &mut Context<'_>) {
+        if let Err(error) = outcome {
+            let queue = context.roster.site(self.queue).map(|site| site.queue.definition.resource().to_string());
+            tracing::error!(queue, %error, "cannot decode an entry: this node's replica of the queue has stopped");
+            self.group.halt(context.post);
         }
     }
 
@@ -99,12 +119,15 @@ impl Replica {
     }
 
     pub fn next_deadline(&self) -> Millis {
+        if self.group.is_halted() {
+            return NEVER;
+        }
         let retreat_ends = if matches!(self.throne, Throne::Shunned) { self.retreat.until } else { NEVER };
         self.group.next_deadline().min(self.replay_at).min(retreat_ends)
     }
 
     pub fn awaited(&self) -> Option<Mark> {
-        self.group.awaited().into_iter().chain(self.catchup.awaited()).min()
+        self.group.awaited().into_iter().chain(self.catchup.awaited()).min().filter(|_| !self.group.is_halted())
     }
 
     /// A change that leaves the same replicas can only be about which of them should lead.
@@ -120,6 +143,7 @@ impl Replica {
     pub fn receive(&mut self, letter: Letter, sessions: &mut Sessions, context: &mut Context<'_>) {
         let now = context.now;
         match letter {
+            _ if self.group.is_halted() => {}
             Letter::Raft(bytes) => match group::parse(&bytes) {
                 Some(message) if message.msg_type == MessageType::MsgSnapshot => self.restore(message, context),
                 Some(message) => self.group.step(message, now),
@@ -142,20 +166,24 @@ impl Replica {
 
     /// The snapshot says what is live, and the records have come before it.
     fn restore(&mut self, snapshot: Message, context: &mut Context<'_>) {
-        let Some(outlines) = decode(&snapshot.context) else { return };
         self.advance(context);
+        let outlines = match decode(&snapshot.context) {
+            Ok(outlines) => outlines,
+            Err(error) => return self.halt_on_error(Err(error), context),
+        };
         let (now, turn) = (context.now, self.turn(context));
         let (store, post) = context.store_and_post();
         self.replay(store);
         self.group.step(snapshot, now);
-        store.atomically(|store| {
+        let applied = store.atomically(|store| {
             let outcome = self.group.advance(turn, now, store, post);
             if outcome.is_restored {
-                self.state = State::of(self.group.log());
                 replay::trim(store, self.owners.contents, &outlines);
+                self.load_state()?;
             }
-            self.apply(&outcome.committed, now);
+            self.apply(&outcome, now)
         });
+        self.halt_on_error(applied, context);
     }
 
     fn turn(&self, context: &mut Context<'_>) -> u64 {
@@ -166,23 +194,30 @@ impl Replica {
         let (now, turn) = (context.now, self.turn(context));
         let (store, post) = context.store_and_post();
         let outcome = self.group.advance(turn, now, store, post);
-        self.apply(&outcome.committed, now);
+        let applied = self.apply(&outcome, now);
+        self.halt_on_error(applied, context);
     }
 
-    fn apply(&mut self, entries: &[Entry], now: Millis) {
+    fn apply(&mut self, outcome: &Outcome, now: Millis) -> Result<(), FormatError> {
+        outcome.check()?;
+        let entries = &outcome.committed;
+        if !entries.iter().all(|entry| replay::is_readable(&entry.data)) {
+            return Err(FormatError::Invalid("a list of changes to a queue"));
+        }
         self.unreplayed_bytes += entries.iter().map(log::weight).sum::<usize>();
-        if let Some(senders) = entries.iter().rfind(|it| !it.context.is_empty()).and_then(|it| decode(&it.context)) {
-            self.state.senders = senders;
+        if let Some(latest) = entries.iter().rfind(|entry| !entry.context.is_empty()) {
+            self.state.senders = decode(&latest.context)?;
         }
         if self.group.applied() > self.group.log().base().index {
             self.replay_at = self.replay_at.min(now + REPLAY_MILLIS);
         }
+        Ok(())
     }
 
     /// Brings the real streams up to the applied entries, which the log then no longer needs.
     fn replay(&mut self, store: &mut Store) {
         (self.unreplayed_bytes, self.replay_at) = (0, NEVER);
-        if self.group.applied() == self.group.log().base().index {
+        if self.group.applied() == self.group.log().base().index || self.group.is_halted() {
             return;
         }
         store.atomically(|store| {
@@ -215,6 +250,9 @@ impl Replica {
         }
         self.advance(context);
         self.abdicate_if_deposed(sessions, context);
+        if self.group.is_halted() {
+            return traffic.forget(self.queue);
+        }
         sessions.send_replies(self.queue, self.group.applied(), context.post);
         self.steer(sessions, context);
         self.accede(context);
@@ -324,12 +362,6 @@ impl Replica {
     pub fn destroy(mut self, context: &mut Context<'_>) {
         self.abdicate(context);
         [self.owners.log, self.owners.contents].into_iter().for_each(|owner| context.store().drop_owner(owner));
-    }
-}
-
-impl State {
-    fn of(log: &Log) -> Self {
-        if log.base().index == 0 { Self::default() } else { decode(&log.base().state).unwrap_or_default() }
     }
 }
 

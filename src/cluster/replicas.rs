@@ -83,7 +83,7 @@ impl Replicas {
             self.total_bytes -= self.log_bytes.remove(&queue).unwrap_or(0);
         }
         if let Some((site, me)) = site.zip(wanted) {
-            self.table.insert(queue, Replica::new(site, me, log, self.random.u64(..), context.store()).into());
+            self.table.insert(queue, Replica::new(site, me, log, self.random.u64(..), context).into());
             self.timers.ring_by(queue, context.now);
         }
     }

@@ -5,22 +5,19 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::id::NodeId;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Sender {
-    boot: u64,
-    last: u64,
-    last_refused: u64,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sender {
+    pub(super) boot: u64,
+    pub(super) last: u64,
+    pub(super) last_refused: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Senders {
-    by_node: BTreeMap<NodeId, Sender>,
-    #[serde(skip)]
-    has_changed: bool,
+    pub(super) by_node: BTreeMap<NodeId, Sender>,
+    pub(super) has_changed: bool,
 }
 
 impl Senders {

@@ -1,12 +1,10 @@
 //! Reply codes, and the error that carries one to the client.
 
-use serde::{Deserialize, Serialize};
-
 use super::wire::DecodeError;
 
 macro_rules! reply_codes {
     ($($code:literal $variant:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum ReplyCode {
             $($variant = $code,)*
         }
@@ -57,7 +55,7 @@ impl ReplyCode {
 }
 
 /// Why the broker does not do what it was asked. It displays as the reply text.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} - {reason}", code.name())]
 pub struct Refusal {
     pub code: ReplyCode,

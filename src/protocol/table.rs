@@ -244,18 +244,6 @@ impl<'a, K: AsRef<[u8]>> FromIterator<(K, Value<'a>)> for TableBuf {
     }
 }
 
-impl serde::Serialize for TableBuf {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_bytes(&self.0)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for TableBuf {
-    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Table::decode(serde::Deserialize::deserialize(input)?).map(Table::to_buf).map_err(serde::de::Error::custom)
-    }
-}
-
 impl fmt::Debug for TableBuf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_table().fmt(f)

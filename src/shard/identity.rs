@@ -9,7 +9,7 @@ use super::data_directory::DataDirectory;
 use super::server::{self, Options, StartError};
 use crate::broker::{self, Inheritance};
 use crate::catalog::{Definition, Members};
-use crate::cluster::Seat;
+use crate::cluster::{Seat, format};
 use crate::id::{Name, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +24,7 @@ pub struct Identity {
     pub logs: usize,
     pub is_founder: bool,
     /// As they were when it joined.
+    #[serde(with = "format")]
     pub members: Members,
 }
 

@@ -6,20 +6,30 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
+use super::format::Fields;
 use super::ranges::Ranges;
 use super::record::{Claim, Note, StreamId};
-use super::script::{Step, steps};
+use super::script::{Step, next_step, steps};
 use super::state::Store;
 
 /// What is live in one lane.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Outline {
-    seqs: Vec<Range<u64>>,
-    weight: u64,
+    pub seqs: Vec<Range<u64>>,
+    pub weight: u64,
     /// The first seq that is yet to be replayed. Another replica may have copied records from there on already.
-    next_born: Option<u64>,
+    pub next_born: Option<u64>,
+}
+
+/// Whether every step of `text` can be decoded. Only such a text may be replayed.
+pub fn is_readable(text: &[u8]) -> bool {
+    let mut rest = Fields(text);
+    while !rest.0.is_empty() {
+        if next_step(&mut rest).is_none() {
+            return false;
+        }
+    }
+    true
 }
 
 /// Writes only those records that outlive all of `texts`. Returns a seq above all that they use.

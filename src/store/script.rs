@@ -34,20 +34,23 @@ pub(super) enum Step<'a> {
 
 pub(super) fn steps(text: &[u8]) -> impl Iterator<Item = (u64, Step<'_>)> {
     let mut fields = Fields(text);
-    std::iter::from_fn(move || {
-        let (kind, lane) = (fields.0.try_get_u8().ok()?, fields.u64()?);
-        let step = match kind {
-            APPEND => {
-                let (seq, weight, lengths) = (fields.seq()?, fields.u32()?, [fields.u32()?, fields.u32()?]);
-                let [note, payload] = lengths.map(|length| fields.0.split_off(..length as usize));
-                Step::Append { seq, weight, note: note?.try_into().ok()?, payload: payload? }
-            }
-            SETTLE => Step::Settle(fields.seqs()?),
-            WEIGH => Step::Weigh(fields.u64()?),
-            _ => return None,
-        };
-        Some((lane, step))
-    })
+    std::iter::from_fn(move || next_step(&mut fields))
+}
+
+/// `None` at the end of the text, and for a step that cannot be decoded.
+pub(super) fn next_step<'a>(fields: &mut Fields<'a>) -> Option<(u64, Step<'a>)> {
+    let (kind, lane) = (fields.0.try_get_u8().ok()?, fields.u64()?);
+    let step = match kind {
+        APPEND => {
+            let (seq, weight, lengths) = (fields.seq()?, fields.u32()?, [fields.u32()?, fields.u32()?]);
+            let [note, payload] = lengths.map(|length| fields.0.split_off(..length as usize));
+            Step::Append { seq, weight, note: note?.try_into().ok()?, payload: payload? }
+        }
+        SETTLE => Step::Settle(fields.seqs()?),
+        WEIGH => Step::Weigh(fields.u64()?),
+        _ => return None,
+    };
+    Some((lane, step))
 }
 
 /// A fetch, which must be served from the real streams.

@@ -11,6 +11,7 @@ use raft::prelude::{ConfChange, ConfChangeType, Entry, EntryType, Message, Messa
 use raft::{Config, INVALID_ID, Progress, RawNode, StateRole};
 
 use super::facts::{GroupFacts, PeerFacts};
+use super::format::FormatError;
 use super::letter::{CATALOG, Letter};
 use super::log::Log;
 use super::post::Post;
@@ -33,6 +34,14 @@ pub struct Outcome {
     /// The log has a new base, from a snapshot.
     pub is_restored: bool,
     pub committed: Vec<Entry>,
+    /// A committed change of members could not be decoded, so the group must be halted.
+    is_undecodable: bool,
+}
+
+impl Outcome {
+    pub fn check(&self) -> Result<(), FormatError> {
+        if self.is_undecodable { Err(FormatError::Invalid("a change of members")) } else { Ok(()) }
+    }
 }
 
 pub struct Group {
@@ -55,6 +64,7 @@ pub struct Group {
     stalls_at: Millis,
     offers_due: BTreeMap<u64, Millis>,
     random: fastrand::Rng,
+    is_halted: bool,
 }
 
 impl Group {
@@ -86,6 +96,7 @@ impl Group {
             stalls_at: NEVER,
             offers_due: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
+            is_halted: false,
         }
     }
 
@@ -178,7 +189,7 @@ impl Group {
         // The crate would panic at these. A commit beyond the log means that this node was restored from a backup.
         let is_untimely = kind == MessageType::MsgTimeoutNow && !self.is_synced()
             || kind == MessageType::MsgHeartbeat && message.commit > self.last_index();
-        if message.to != raft.id || is_untimely {
+        if message.to != raft.id || is_untimely || self.is_halted {
             return;
         }
         if kind == MessageType::MsgRequestPreVote && self.is_leader() {
@@ -199,6 +210,9 @@ impl Group {
 
     /// Does what is due. `turn` is how many others should stand for election before this one.
     pub fn advance(&mut self, turn: u64, now: Millis, store: &mut Store, post: &mut Post) -> Outcome {
+        if self.is_halted {
+            return Outcome::default();
+        }
         while let Some(write) = self.unsynced.pop_front_if(|write| store.is_safe(write.mark)) {
             self.node.on_persist_ready(write.ready);
             self.send(write.messages, post);
@@ -208,13 +222,30 @@ impl Group {
         self.take_readies(&mut outcome, store, post);
         self.keep_time(turn, now, post);
         self.take_readies(&mut outcome, store, post);
+        self.announce_resignation(post);
+        outcome
+    }
+
+    /// Takes this member out of its group until the node restarts, because it cannot apply a committed entry. To skip
+    /// that entry would make this replica differ from the others.
+    pub fn halt(&mut self, post: &mut Post) {
+        self.follow_nobody();
+        self.announce_resignation(post);
+        (self.is_halted, self.members_mark) = (true, None);
+        self.unsynced.clear();
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted
+    }
+
+    fn announce_resignation(&mut self, post: &mut Post) {
         let leading = self.is_leader().then_some(self.term());
         if let Some(term) = std::mem::replace(&mut self.led_term, leading).filter(|term| Some(*term) != leading) {
             for (peer, _) in self.members().filter(|(id, _)| *id != self.me()) {
                 post.send(peer.node(), self.queue, Letter::Resign(self.me(), term));
             }
         }
-        outcome
     }
 
     fn take_readies(&mut self, outcome: &mut Outcome, store: &mut Store, post: &mut Post) {
@@ -266,8 +297,12 @@ impl Group {
         if entry.entry_type == EntryType::EntryNormal {
             return outcome.committed.push(entry);
         }
-        let change = ConfChange::parse_from_bytes(&entry.data).map_err(raft::Error::from);
-        if let Err(error) = change.and_then(|change| self.node.apply_conf_change(&change)) {
+        let Ok(change) = ConfChange::parse_from_bytes(&entry.data) else {
+            outcome.is_undecodable = true;
+            return;
+        };
+        // Every member refuses the same changes, so a refusal leaves them in agreement.
+        if let Err(error) = self.node.apply_conf_change(&change) {
             tracing::error!(queue = self.queue.0, %error, "cannot change the members of a group");
         }
         self.members_mark = Some(self.save_commit(store));

@@ -75,6 +75,7 @@ impl Directory {
         match news {
             News::Packet(node, packet) => _ = known.peers.get(&node).map(|peer| peer.trunk.packets.send(packet)),
             News::Ready => _ = self.progress.send_replace(Progress::Ready),
+            News::Failed(reason) => _ = self.stop(reason),
             // A new node's catalog begins with older members than those that it was told of.
             News::Members(members) if members.last < known.members.last => {}
             News::Members(members) => {
@@ -131,15 +132,21 @@ impl Directory {
         match tokio::time::timeout(PATIENCE, handshake::receive(&mut stream)).await?? {
             Verdict::Welcome => Ok(stream),
             Verdict::Never(reason) => {
-                if self.progress.send_replace(Progress::TurnedAway(reason.clone())) == Progress::Ready {
-                    tracing::error!(reason, "turned away by the cluster: stopping");
-                    kill_process(getpid(), Signal::TERM)?;
-                }
+                self.stop(reason.clone())?;
                 Err(io::Error::other(reason))
             }
             Verdict::NotNow(reason) => Err(io::Error::other(reason)),
             other => Err(io::Error::other(format!("it has answered {other:?}"))),
         }
+    }
+
+    /// Ends this node's start with `reason`, or stops the node if it has started.
+    fn stop(&self, reason: String) -> io::Result<()> {
+        if self.progress.send_replace(Progress::TurnedAway(reason.clone())) == Progress::Ready {
+            tracing::error!(reason, "turned away by the cluster: stopping");
+            kill_process(getpid(), Signal::TERM)?;
+        }
+        Ok(())
     }
 
     /// Why the member that has dialled `meant` is not let in, if it is not.

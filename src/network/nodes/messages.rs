@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Members;
+use crate::cluster::format;
 use crate::id::{Name, NodeId};
 use crate::management::Question;
 
@@ -40,6 +41,7 @@ pub enum Verdict {
     },
     Admitted {
         cluster: u64,
+        #[serde(with = "format")]
         members: Members,
     },
     /// It may be otherwise later.

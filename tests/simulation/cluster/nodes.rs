@@ -134,6 +134,7 @@ impl Node {
                 News::Packet(to, letters) => self.send(to, letters, network),
                 News::Ready => self.is_ready = true,
                 News::Members(_) => {}
+                News::Failed(reason) => panic!("{reason}"),
             }
         }
     }

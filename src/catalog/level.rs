@@ -1,0 +1,26 @@
+//! Format levels, by which nodes of different versions agree on what they may store and send.
+
+use std::fmt;
+
+/// A node can decode everything up to its own level. A cluster has the highest level that all its members have had
+/// at one time, and uses nothing above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level(pub u16);
+
+impl Level {
+    pub const FIRST: Self = Self(1);
+    /// The level of this version of springhare.
+    pub const LATEST: Self = Self(2);
+}
+
+impl Default for Level {
+    fn default() -> Self {
+        Self::FIRST
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

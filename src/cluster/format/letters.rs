@@ -1,0 +1,198 @@
+//! What nodes send each other.
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::basic::{ChannelId, QueueHandle};
+use super::{Encodable, FormatError};
+use crate::cluster::letter;
+use crate::protocol::ReplyCode;
+use crate::{catalog, command, message, protocol, store};
+
+format_enum!(Letter for letter::Letter {
+    Raft(message: Bytes),
+    Resign(leader: u64, term: u64),
+    Catchup { from: u64, to: u64, term: u64, round: u64, step: Step },
+    ToHost(session: u64, word: ToHost),
+    ToProxy(session: u64, word: ToProxy),
+    Propose(proposal: Bytes),
+    Report { term: u64, applied: u64, sent_at: u64 },
+    Grant(asked_at: u64),
+    Everywhere(index: u64),
+});
+
+format_enum!(Step for letter::Step {
+    Offer,
+    Have { applied: u64, ends: Vec<(u64, u64)> },
+    Records { as_of: u64, lane: u64, records: Vec<Copied> },
+});
+
+format_struct!(Copied for letter::Copied { seq: u64, weight: u32, note: Vec<u8>, payload: Bytes });
+
+impl Encodable for store::Note {
+    type Format = Vec<u8>;
+
+    fn to_format(&self) -> Vec<u8> {
+        self.to_vec()
+    }
+
+    fn from_format(bytes: Vec<u8>) -> Result<Self, FormatError> {
+        bytes[..].try_into().map_err(|_| FormatError::Invalid("a record's note"))
+    }
+}
+
+format_enum!(ToHost for letter::ToHost {
+    Attach { boot: u64 },
+    Notes(bundle: u64, notes: Vec<Note>),
+    Detach,
+});
+
+format_enum!(ToProxy for letter::ToProxy {
+    Attached,
+    Replies(bundle: u64, replies: Vec<Reply>),
+    Detached(hint: Option<u16>),
+});
+
+format_enum!(Note for letter::Note {
+    Publish(number: u64, role: Role, message: Message),
+    Request(number: u64, request: Request),
+    Barrier(number: u64, after_sync: bool),
+    Consume(consumer: u32, channel: ChannelId, subscription: Subscription),
+    Tell(command: ToQueue),
+});
+
+format_enum!(Reply for letter::Reply {
+    Verdict(number: u64, is_taken: bool),
+    Answer(number: u64, answer: Answer),
+    ToConsumer(consumer: u32, charged_bytes: u64, command: ToChannel),
+    Repay,
+    Throttle(pressure: Option<Pressure>),
+});
+
+format_numbers! {
+    command::ConsumerKey => u32,
+    command::SubscriptionKey => u32,
+    command::Receipt => u32,
+}
+
+format_enum!(Role for command::Role { Plain, Insisting, Own, Operator, });
+
+format_enum!(ToQueue for command::ToQueue {
+    Settle(receipt: u32, settlement: Settlement),
+    TakeBack(delivery: Box<Delivery>),
+    Credit(consumer: u32, bytes: u64),
+    MustBorrow(consumer: u32, must_borrow: bool),
+    Lend { consumer: u32, lender: ChannelId, was_asked: bool },
+    Deny(consumer: u32),
+    Pause(consumer: u32),
+} memory_only { Request, Refused, Answered, MoreAnswers });
+
+format_enum!(Settlement for command::Settlement {
+    Ack,
+    Sent,
+    Discard,
+    Requeue { has_failed: bool },
+    Unseen,
+});
+
+format_enum!(Request for command::Request {
+    Count,
+    Get { no_ack: bool },
+    Consume(subscription: Subscription),
+    Cancel(consumer: u32),
+    Purge,
+    Delete { if_unused: bool, if_empty: bool },
+    GetBeyondCap,
+});
+
+format_struct!(Subscription for command::Subscription {
+    key: u32,
+    no_ack: bool,
+    exclusive: bool,
+    priority: i64,
+    prefetch: u16,
+    credit_bytes: u64,
+    must_borrow: bool,
+});
+
+format_enum!(ToChannel for command::ToChannel {
+    Deliver { to: u32, delivery: Delivery, was_lent: bool },
+    Confirm { number: u64, taken: bool },
+    Borrow(subscription: u32),
+    Repay,
+    Cancelled(subscription: u32),
+    Throttle(shard: u16, pressure: Option<Pressure>),
+    Answer(answer: Answer),
+    MoreConfirms(number: u64, more: u32),
+});
+
+format_enum!(Pressure for command::Pressure { Writing, LowOnMemory, LowOnDisk, });
+
+format_struct!(Delivery for command::Delivery { message: Message, custody: Custody, redelivered: bool });
+
+format_enum!(Custody for command::Custody {
+    Kept(receipt: u32),
+    GivenUp { position: u64 },
+});
+
+format_enum!(Answer for command::Answer {
+    Done,
+    Changed(outcome: Outcome),
+    Counted { messages: u32, consumers: u32 },
+    Got { delivery: Delivery, messages_left: u32 },
+    Empty,
+    Consuming(consumer: u32),
+    Gone,
+    Refused(refusal: Refusal),
+});
+
+format_enum!(Outcome for catalog::Outcome {
+    Done,
+    QueueCreated(queue: QueueHandle),
+    QueueExists(queue: QueueHandle, refusal: Option<Refusal>),
+    PartlyRefused(refusal: Refusal),
+});
+
+format_struct!(Refusal for protocol::Refusal { code: u16, reason: Box<str> });
+
+impl Encodable for ReplyCode {
+    type Format = u16;
+
+    fn to_format(&self) -> u16 {
+        *self as u16
+    }
+
+    fn from_format(number: u16) -> Result<Self, FormatError> {
+        Self::from_number(number).ok_or(FormatError::Invalid("a reply code"))
+    }
+}
+
+/// A message travels as the bytes that the log has for it, which `docs/storage.md` describes.
+pub struct Message(message::Message);
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut stored = Vec::new();
+        self.0.with_stored_form(|pieces| stored = pieces.concat());
+        out.serialize_bytes(&stored)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let message = message::Message::from_stored(Deserialize::deserialize(input)?);
+        message.map(Self).ok_or_else(|| serde::de::Error::custom("not a message"))
+    }
+}
+
+impl Encodable for message::Message {
+    type Format = Message;
+
+    fn to_format(&self) -> Message {
+        Message(self.clone())
+    }
+
+    fn from_format(format: Message) -> Result<Self, FormatError> {
+        Ok(format.0)
+    }
+}

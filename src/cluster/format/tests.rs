@@ -1,0 +1,156 @@
+//! Holds the format to the samples in `tests/fixtures/formats`. A sample that has been released is never changed.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::{Encodable, decode, encode};
+use crate::catalog::*;
+use crate::cluster::letter::{Copied, Letter, Note, Reply, Step, ToHost, ToProxy};
+use crate::cluster::log::{Ballot, Base};
+use crate::cluster::minutes::{Proposal, Stamp};
+use crate::cluster::replica::State;
+use crate::cluster::senders::Senders;
+use crate::command::*;
+use crate::id::*;
+use crate::message::Message;
+use crate::protocol::{ReplyCode, TableBuf, Value};
+use crate::routing::ExchangeKind;
+
+/// A line of hexadecimal digits, after checking that the value survives being decoded.
+fn sample<T: Encodable>(value: T) -> String {
+    let bytes = encode(&value);
+    assert_eq!(encode(&decode::<T>(&bytes).unwrap()), bytes);
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[track_caller]
+fn assert_matches_file(samples: Vec<String>, file: &str) {
+    assert!(samples == Vec::from_iter(file.lines()), "the samples are now:\n{}\n", samples.join("\n"));
+}
+
+fn proposal(change: Change) -> String {
+    let change = Change::From(Asker { node: NodeId(2), reachable: vec![NodeId(1), NodeId(2)] }, change.into());
+    sample(Proposal { node: NodeId(2), stamp: Stamp { boot: 3, number: 400 }, term: Some(5), change })
+}
+
+const CONNECTION: ConnectionId = ConnectionId { shard: ShardId(1), slot: 2, serial: 300 };
+const HANDLE: QueueHandle = QueueHandle { shard: ShardId(1), id: QueueId(7) };
+
+fn queue() -> PlacedQueue {
+    let arguments = TableBuf::default().with("x-max-length", Value::I64(9));
+    let (vhost, name, owner) = ("/".into(), "orders".into(), Some(CONNECTION));
+    let definition = QueueDefinition { vhost, name, durable: true, auto_delete: false, owner, arguments };
+    PlacedQueue { handle: HANDLE, definition: definition.into() }
+}
+
+fn binding(destination: Destination) -> Arc<Binding> {
+    let arguments = TableBuf::default().with("colour", Value::text("red"));
+    Binding::new("/".into(), "source".into(), destination, "key".into(), arguments.as_table()).into()
+}
+
+#[test]
+fn what_a_member_stores_at_level_1_has_not_changed() {
+    let exchange = ExchangeDefinition::predeclared("/".into(), "events", ExchangeKind::Topic);
+    let vhost = Definition::Vhost(VhostDefinition { name: "shop".into(), tracing: true, ..Default::default() }.into());
+    let (node, address) = (NodeId(3), String::from("host:1"));
+    let changes = [
+        Change::DeclareExchange(exchange.into()),
+        Change::DeleteExchange { vhost: "/".into(), name: "events".into(), if_unused: true },
+        Change::DeclareQueue(queue().definition),
+        Change::ForgetQueue(queue()),
+        Change::Bind { binding: binding(Destination::Queue("orders".into())), by: Some(CONNECTION) },
+        Change::Unbind { binding: binding(Destination::Exchange("events".into())), by: None },
+        Change::Remove(vhost.clone()),
+        Change::Batch(Definition::defaults().into_iter().map(Change::Put).collect()),
+    ];
+    let cluster_changes = [
+        ClusterChange::Admit { name: "c".into(), address: address.clone(), disk: 1000 },
+        ClusterChange::Forget(node),
+        ClusterChange::Started { node, boot: 4, address: address.clone() },
+        ClusterChange::Evict(node),
+        ClusterChange::Drain(node, true),
+        ClusterChange::AddReplica(QueueId(7), node),
+        ClusterChange::RemoveReplica(QueueId(7), node),
+        ClusterChange::Left(QueueId(7), ReplicaId::new(node, 2)),
+        ClusterChange::Prefer(QueueId(7), node),
+    ];
+    let mut samples = Vec::from_iter(changes.into_iter().chain(cluster_changes.map(Change::Cluster)).map(proposal));
+
+    let mut image = Catalog::new(1, 8).image();
+    let [first, second, third] = [1, 2, 3].map(|generation| vec![ReplicaId::new(node, generation)]);
+    let mut hosts = Hosts::default();
+    (hosts.replicas, hosts.leaving, hosts.founders, hosts.generation) = (first, second, third, 4);
+    image.members.add("c".into(), address, 1000);
+    (image.hosts, image.definitions) = (vec![(HANDLE.id, hosts)], vec![vhost, Definition::Queue(queue())]);
+    samples.push(sample((image, BTreeMap::from([(node, Stamp { boot: 4, number: 5 })]))));
+
+    let mut senders = Senders::default();
+    senders.admit(node, 4, 5, || false);
+    senders.admit(node, 4, 6, || true);
+    samples.push(sample(State { senders, fresh_seq: 700 }));
+    samples.push(sample(Ballot { term: 1, vote: 2, commit: 300 }));
+    samples.push(sample(Base { index: 1, term: 2, voters: vec![3, 4], learners: vec![5], state: "state".into() }));
+    assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-1.hex"));
+}
+
+#[test]
+fn what_nodes_send_at_level_2_has_not_changed() {
+    let (number, key, subscribed) = (NonZeroU64::new(9).unwrap(), ConsumerKey(4), SubscriptionKey(5));
+    let (channel, refusal) = (CONNECTION.control_channel(), ReplyCode::NotFound.because("no queue"));
+    let message = Message::new(b"events", b"key", &[0x10, 0, 2], b"body").unwrap();
+    let delivery = |custody| Delivery { message: message.clone(), custody, redelivered: true };
+    let subscription = Subscription {
+        key: subscribed,
+        no_ack: true,
+        exclusive: false,
+        priority: -1,
+        prefetch: 10,
+        credit_bytes: 1000,
+        must_borrow: true,
+    };
+    let notes = vec![
+        Note::Publish(number, Role::Operator, message.clone()),
+        Note::Request(number, Request::Get { no_ack: true }),
+        Note::Request(number, Request::Delete { if_unused: true, if_empty: false }),
+        Note::Barrier(number, true),
+        Note::Consume(key, channel, subscription),
+        Note::Tell(ToQueue::Settle(Receipt(6), Settlement::Requeue { has_failed: true })),
+        Note::Tell(ToQueue::TakeBack(delivery(Custody::GivenUp { position: 8 }).into())),
+        Note::Tell(ToQueue::Lend { consumer: key, lender: channel, was_asked: true }),
+        Note::Tell(ToQueue::Pause(key)),
+    ];
+    let deliver = ToChannel::Deliver { to: subscribed, delivery: delivery(Custody::Kept(Receipt(6))), was_lent: false };
+    let replies = vec![
+        Reply::Verdict(number, true),
+        Reply::Answer(number, Answer::Counted { messages: 1, consumers: 2 }),
+        Reply::Answer(number, Answer::Refused(refusal)),
+        Reply::ToConsumer(key, 200, deliver),
+        Reply::ToConsumer(key, 0, ToChannel::Cancelled(subscribed)),
+        Reply::Repay,
+        Reply::Throttle(Some(Pressure::LowOnDisk)),
+    ];
+    let records = vec![Copied { seq: 1, weight: 2, note: [3].into_iter().collect(), payload: "payload".into() }];
+    let catchup = |step| Letter::Catchup { from: ReplicaId(1), to: ReplicaId(2), term: 3, round: 4, step };
+    let letters = [
+        Letter::Raft("message".into()),
+        Letter::Resign(ReplicaId(1), 2),
+        catchup(Step::Have { applied: 5, ends: vec![(6, 7)] }),
+        catchup(Step::Records { as_of: 5, lane: 6, records }),
+        Letter::ToHost(1, ToHost::Attach { boot: 2 }),
+        Letter::ToHost(1, ToHost::Notes(2, notes)),
+        Letter::ToProxy(1, ToProxy::Replies(2, replies)),
+        Letter::ToProxy(1, ToProxy::Detached(Some(NodeId(2)))),
+        Letter::Propose("proposal".into()),
+        Letter::Report { term: 1, applied: 2, sent_at: 3 },
+        Letter::Grant(1),
+        Letter::Everywhere(1),
+    ];
+    assert_matches_file(letters.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-2.hex"));
+}
+
+#[test]
+fn bytes_after_a_value_are_refused_since_a_later_level_may_have_put_them_there() {
+    let bytes = encode(&Ballot::default());
+    assert!(decode::<Ballot>(&bytes).is_ok() && decode::<Ballot>(&[&bytes[..], &[0]].concat()).is_err());
+}
