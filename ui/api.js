@@ -84,13 +84,13 @@ export async function create(path, body) {
   throw new Error(`“${path.at(-1)}” exists already.`);
 }
 
-/** @type {(authorization: string) => Promise<User>} */
+/** @type {(authorization: string) => Promise<User & { login_session_timeout?: number }>} */
 const whoami = (authorization) => call("GET", ["whoami"], { headers: { Authorization: authorization } });
 
 /** @param {string} authorization */
 export async function logIn(authorization) {
-  const { name, tags } = await whoami(authorization);
-  setSession({ name, tags, authorization });
+  const { name, tags, login_session_timeout: minutes } = await whoami(authorization);
+  setSession({ name, tags, authorization, ...(minutes ? { endsAt: Date.now() + minutes * 60_000 } : {}) });
 }
 
 /** Takes up a change of the user's tags, and logs out if the credentials no longer hold. */

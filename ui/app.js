@@ -7,7 +7,7 @@ import { onKey } from "./keyboard.js";
 import { heading } from "./parts/layout.js";
 import { menu } from "./parts/menu.js";
 import { sections } from "./sections.js";
-import { session } from "./session.js";
+import { endExpiredSession, session } from "./session.js";
 import { applyTheme } from "./theme.js";
 import { login } from "./views/login.js";
 import { Visit } from "./visit.js";
@@ -40,6 +40,8 @@ function render() {
   scrollTo(0, 0);
 }
 
+endExpiredSession();
+setInterval(endExpiredSession, 1000);
 addEventListener("hashchange", render);
 addEventListener("session", render);
 addEventListener("keydown", onKey);

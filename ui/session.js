@@ -3,7 +3,7 @@
 
 import { utf8Bytes } from "./format.js";
 
-/** @typedef {{ name: string, tags: string[], authorization: string }} Session */
+/** @typedef {{ name: string, tags: string[], authorization: string, endsAt?: number }} Session */
 
 /** The tags that grant each role. */
 const ROLES = {
@@ -25,6 +25,11 @@ export function setSession(next) {
   if (text === JSON.stringify(session())) return;
   sessionStorage.setItem(KEY, text);
   dispatchEvent(new Event("session"));
+}
+
+/** Logs out if the login has lasted as long as the broker allows. */
+export function endExpiredSession() {
+  if (Date.now() >= (session()?.endsAt ?? Infinity)) setSession(null);
 }
 
 /** @type {(role: Role) => boolean} */

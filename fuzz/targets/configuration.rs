@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_int};
 
 use clap::{Args, Command, FromArgMatches};
 use serde_json::Value;
-use springhare::catalog::{Catalog, Definition, Hashing, QueueKind};
+use springhare::catalog::{Catalog, Definition};
 use springhare::config::Sources;
 use springhare::management::{Error, Import, Options, export_definitions};
 use tempfile::NamedTempFile;
@@ -42,7 +42,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| if bytes.starts_with(b"{") { definiti
 fn settings(bytes: &[u8]) {
     FILE.with(|(file, sources)| {
         std::fs::write(file, bytes).unwrap();
-        let Ok((config, _)) = sources.read(&|name| (name == "A").then(|| "$(A)".into())) else { return };
+        let Ok((config, _)) = sources.read(&[("A", "$(A)")].into_iter().collect()) else { return };
         config.seed().unwrap().iter().for_each(check_that_it_can_be_stored);
     });
 }
@@ -60,18 +60,8 @@ fn definitions(bytes: &[u8]) {
 
 fn import(bytes: &[u8]) -> Result<Catalog, Error> {
     let file = Import::parse(bytes, None)?;
-    let options = Options {
-        settings: Default::default(),
-        data_dir: Default::default(),
-        memory_limit_bytes: 0,
-        disk_free_limit_bytes: 0,
-        default_queue_type: QueueKind::Classic,
-        hashing: Hashing::Sha256,
-        metrics_need_login: false,
-        metrics_are_per_object: false,
-    };
     let mut catalog = NEW_CATALOG.with(Catalog::duplicate);
-    for change in file.plan(&catalog, &options, &mut Vec::new())? {
+    for change in file.plan(&catalog, &Options::default(), &mut Vec::new())? {
         catalog.apply(&change).unwrap();
     }
     Ok(catalog)

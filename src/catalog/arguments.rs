@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::{QueueDefinition, QueueKind};
 use crate::limits;
-use crate::protocol::{Refusal, Value};
+use crate::protocol::{Refusal, Table, TableBuf, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
@@ -157,12 +157,33 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     if is_quorum { queue.check_fit_for_quorum() } else { Ok(()) }
 }
 
+/// Whether declaring the queue again needs the same value. As in RabbitMQ, what only other types take is ignored.
+fn is_compared(argument: &Argument, current: &QueueDefinition) -> bool {
+    let is = |others: [Argument; 2]| others.iter().any(|other| other.name == argument.name);
+    let takers = if current.kind() == QueueKind::Quorum { Takers::Quorum } else { Takers::Classic };
+    if is([QUEUE_TYPE, CONSUMER_TIMEOUT]) {
+        false
+    } else if takers == Takers::Classic && is([DEAD_LETTER_STRATEGY, DELIVERY_LIMIT]) {
+        // In RabbitMQ only quorum queues take these, so they count only for a classic queue that uses them.
+        argument.of(current).is_some()
+    } else {
+        [Takers::All, takers].contains(&argument.takers)
+    }
+}
+
+/// The arguments of `queue.declare` as a queue keeps them. Tools copy the type `undefined` from a vhost's settings, and
+/// it means the same as no type.
+pub fn as_declared(arguments: Table<'_>) -> TableBuf {
+    let no_type = (QUEUE_TYPE.name.as_bytes(), Value::text("undefined"));
+    arguments.iter().filter(|field| *field != no_type).collect()
+}
+
 pub(super) fn check_equivalent(received: &QueueDefinition, current: &QueueDefinition) -> Result<(), Refusal> {
     let resource = received.resource();
     let [received_type, current_type] =
         [received, current].map(|queue| QUEUE_TYPE.of(queue).unwrap_or(Value::text("classic")));
     resource.check_same(QUEUE_TYPE.name, received_type, current_type)?;
-    ALL.iter().filter(|argument| argument.name != QUEUE_TYPE.name).try_for_each(|argument| {
+    ALL.iter().filter(|argument| is_compared(argument, current)).try_for_each(|argument| {
         resource.check_same_argument(argument.name, received.arguments.as_table(), current.arguments.as_table())
     })
 }

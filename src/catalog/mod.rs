@@ -21,6 +21,7 @@ mod stored;
 mod topology;
 mod user;
 mod vhost;
+mod vhost_defaults;
 
 pub use definition::{Binding, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition};
 pub use entry::{Definition, Parameter};
@@ -38,3 +39,4 @@ pub(crate) use topology::DEFAULT_EXCHANGE;
 pub use topology::{Exchange, LOG_EXCHANGE, TRACE_EXCHANGE, Topology};
 pub use user::{Hashing, Password, User};
 pub use vhost::{Vhost, VhostDefinition};
+pub use vhost_defaults::{DefaultLimits, DefaultPolicy, VhostDefaults};

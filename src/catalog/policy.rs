@@ -34,22 +34,22 @@ pub enum ApplyTo {
 }
 
 impl ApplyTo {
-    const NAMES: [(Self, &str); 6] = [
-        (Self::All, "all"),
-        (Self::Exchanges, "exchanges"),
-        (Self::Queues, "queues"),
-        (Self::ClassicQueues, "classic_queues"),
-        (Self::QuorumQueues, "quorum_queues"),
-        (Self::Streams, "streams"),
+    pub const NAMES: [(&str, Self); 6] = [
+        ("all", Self::All),
+        ("exchanges", Self::Exchanges),
+        ("queues", Self::Queues),
+        ("classic_queues", Self::ClassicQueues),
+        ("quorum_queues", Self::QuorumQueues),
+        ("streams", Self::Streams),
     ];
 
     pub fn parse(name: &str) -> Result<Self, Refusal> {
-        let found = Self::NAMES.into_iter().find(|(_, known)| *known == name).map(|(apply_to, _)| apply_to);
-        found.ok_or_else(|| invalid(format!("apply-to must be one of {}", Self::NAMES.map(|it| it.1).join(", "))))
+        let found = Self::NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, apply_to)| apply_to);
+        found.ok_or_else(|| invalid(format!("apply-to must be one of {}", Self::NAMES.map(|it| it.0).join(", "))))
     }
 
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+        Self::NAMES[self as usize].0
     }
 }
 

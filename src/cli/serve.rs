@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,7 +18,7 @@ use crate::shard::{Options, Remote, Server};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub fn serve(sources: &Sources) -> Result<()> {
-    let (config, warnings) = sources.read(&|name| std::env::var(name).ok())?;
+    let (config, warnings) = sources.read(&std::env::vars_os().collect())?;
     // A mistake in these files shows before the recovery, which may take a while.
     let (endpoints, cluster, definitions) = (config.endpoints()?, config.cluster()?, config.definitions()?);
     let mut log = Log::start(&config.log)?;
@@ -42,7 +41,7 @@ pub fn serve(sources: &Sources) -> Result<()> {
         {
             return Ok(());
         }
-        http.block_on(load(definitions, &node))?;
+        http.block_on(definitions.load(&node))?;
         log.publish_through(server.remote(), &options.settings.node_name)?;
         let (mut ports, acceptors) = open(&endpoints, &config, &node, &http, &server.remote())?;
         let urls = Vec::from_iter(ports.iter().map(Port::url));
@@ -98,20 +97,11 @@ fn management_options(config: &Config, options: &Options) -> management::Options
         disk_free_limit_bytes: options.disk_free_limit_bytes,
         default_queue_type: config.default_queue_type,
         hashing: config.hashing,
+        vhost_defaults: config.vhost_defaults.clone(),
+        restrictions: config.restrictions.clone(),
         metrics_need_login: config.metrics_need_login,
         metrics_are_per_object: config.metrics_per_object,
     }
-}
-
-async fn load(definitions: Vec<(PathBuf, Vec<u8>)>, node: &Node) -> Result<()> {
-    for (path, contents) in definitions {
-        let (file, imported) = (path.display(), management::import(node, &contents, None).await);
-        for what in imported.map_err(|error| format!("cannot load the definitions in {file}: {error}"))? {
-            tracing::warn!(%file, what, "left out of the definitions");
-        }
-        tracing::info!(%file, "definitions loaded");
-    }
-    Ok(())
 }
 
 /// Nothing is served unless every address can be had.

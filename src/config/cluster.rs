@@ -1,5 +1,6 @@
 //! The settings that make a node a member of a cluster.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +12,8 @@ use crate::network::{Address, ClusterSettings, Endpoint, Service, Sourced, Tls, 
 #[derive(Default)]
 pub(super) struct Cluster {
     pub address: Option<Sourced<Address>>,
+    /// The interface to listen on, if `address` is a port alone.
+    pub ip: Option<IpAddr>,
     pub peers: Vec<(Name, String)>,
     pub secret_file: Option<Sourced<PathBuf>>,
     pub tls: Option<TlsSettings>,

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::Environment;
+
 #[derive(Debug)]
 pub struct Line {
     /// Such as `rabbitmq.conf:12`.
@@ -14,6 +16,10 @@ pub struct Line {
 }
 
 impl Line {
+    pub fn new(place: &str, key: &str, value: &str) -> Self {
+        Self { place: place.into(), key: key.into(), value: value.into(), doubt: None }
+    }
+
     /// The words of the key. A dot with a backslash before it is a part of its word.
     pub fn words(&self) -> Vec<String> {
         self.key.replace("\\.", "\0").split('.').map(|word| word.replace('\0', ".")).collect()
@@ -31,7 +37,7 @@ pub fn files_at(path: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub fn read(path: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Line>, String> {
+pub fn read(path: &Path, environment: &Environment) -> Result<Vec<Line>, String> {
     let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
     let mut lines = Vec::new();
     for file in files_at(path, "conf").map_err(|error| unreadable(path, error))? {
@@ -40,7 +46,7 @@ pub fn read(path: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<Ve
         for (line, number) in text.split(['\n', '\r']).map(str::trim).zip(1..) {
             if !line.is_empty() && !line.starts_with('#') {
                 let place = format!("{}:{number}", file.display());
-                let (key, value) = parse(line, variable).map_err(|cause| format!("{place}: {cause}"))?;
+                let (key, value) = parse(line, environment).map_err(|cause| format!("{place}: {cause}"))?;
                 lines.push(Line { place, key: key.into(), value, doubt: doubt(line) });
             }
         }
@@ -48,7 +54,7 @@ pub fn read(path: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<Ve
     Ok(lines)
 }
 
-fn parse<'a>(line: &'a str, variable: &dyn Fn(&str) -> Option<String>) -> Result<(&'a str, String), String> {
+fn parse<'a>(line: &'a str, environment: &Environment) -> Result<(&'a str, String), String> {
     if line.split_whitespace().next() == Some("include") {
         return Err("there is no `include`; give --config once for each file or directory".into());
     }
@@ -68,7 +74,7 @@ fn parse<'a>(line: &'a str, variable: &dyn Fn(&str) -> Option<String>) -> Result
     if rest.is_empty() || rest.starts_with('#') {
         return Err("the value is missing".into());
     }
-    Ok((key, expand(value, variable).ok_or("the value has a $(VARIABLE) that is not set in the environment")?))
+    Ok((key, expand(value, environment).ok_or("the value has a $(VARIABLE) that is not set in the environment")?))
 }
 
 fn doubt(line: &str) -> Option<&'static str> {
@@ -81,12 +87,12 @@ fn doubt(line: &str) -> Option<&'static str> {
     }
 }
 
-fn expand(mut rest: &str, variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+fn expand(mut rest: &str, environment: &Environment) -> Option<String> {
     let mut value = String::new();
     while let Some((before, name, after)) =
         rest.split_once("$(").and_then(|(before, it)| it.split_once(')').map(|(name, after)| (before, name, after)))
     {
-        value.extend([before, &variable(name.trim())?]);
+        value.extend([before, environment.get(name.trim())?]);
         rest = after;
     }
     Some(value + rest)

@@ -62,6 +62,31 @@ impl Given<'_> {
         if range.contains(&bytes) { Ok(bytes) } else { Err(format!("expected a size from {least} to {most}").into()) }
     }
 
+    /// A count that may be `infinity`.
+    pub fn limit(&self) -> Read<Option<u64>> {
+        if self.is("infinity") {
+            return Ok(None);
+        }
+        self.text.parse().map(Some).map_err(|_| "expected a number of at least 0, or infinity".into())
+    }
+
+    /// Milliseconds, from a number of them or from a time with units, such as `1d12h`.
+    pub fn duration(&self, range: RangeInclusive<u64>) -> Read<u64> {
+        let millis = self.text.parse().ok().or_else(|| millis_in(self.text)).filter(|millis| range.contains(millis));
+        millis.ok_or_else(|| "expected a time of up to ten years, such as 500ms, 30s or 1d12h".into())
+    }
+
+    /// A size for one of RabbitMQ's keys in which `KB`, `MB` and `GB` count in 1024s.
+    pub fn binary_size(&self, range: RangeInclusive<u64>) -> Read<u64> {
+        let text = self.text.to_ascii_uppercase().replace("KB", "KiB").replace("MB", "MiB").replace("GB", "GiB");
+        Given { text: &text, ..*self }.size(range)
+    }
+
+    /// The word that stands for the `*` of the key, as a name.
+    pub fn id(&self) -> Read<Name> {
+        Given { text: self.word, ..*self }.name()
+    }
+
     pub fn name(&self) -> Read<Name> {
         let fits = (1..=limits::NAME_BYTES).contains(&self.text.len());
         fits.then(|| self.text.into()).ok_or_else(|| format!("expected 1 to {} bytes", limits::NAME_BYTES).into())
@@ -130,4 +155,18 @@ impl Given<'_> {
             Err(format!("cannot be honoured: {lack}").into())
         }
     }
+}
+
+fn millis_in(mut rest: &str) -> Option<u64> {
+    const DAY: f64 = 86_400_000.0;
+    const UNITS: [(&str, f64); 7] =
+        [("ms", 1.0), ("s", 1e3), ("m", 60e3), ("h", 3600e3), ("d", DAY), ("w", 7.0 * DAY), ("f", 14.0 * DAY)];
+    let mut millis = 0.0;
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|it: char| !it.is_ascii_digit() && it != '.')?);
+        let (unit, factor) = UNITS.into_iter().find(|(unit, _)| after.starts_with(unit))?;
+        millis += number.parse::<f64>().ok()? * factor;
+        rest = &after[unit.len()..];
+    }
+    Some(millis.ceil() as u64)
 }

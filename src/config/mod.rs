@@ -4,6 +4,7 @@
 //! a value, since any value may be a secret.
 
 mod cluster;
+mod environment;
 mod file;
 mod given;
 mod memory;
@@ -14,6 +15,8 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod validator;
 
+pub use environment::Environment;
 pub use model::{Config, DEFAULT_DATA_DIR};
 pub use sources::Sources;

@@ -9,10 +9,14 @@ use super::cluster::Cluster;
 use super::file::files_at;
 use super::given::{Given, Objection};
 use super::memory::Memory;
-use crate::catalog::{Definition, Hashing, Password, Pattern, Permission, QueueKind, User, VhostDefinition};
+use super::validator::Validator;
+use crate::catalog::{
+    Definition, Hashing, Password, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
+};
 use crate::connection::Settings;
 use crate::id::Name;
 use crate::logging::LogSettings;
+use crate::management::{DefinitionFiles, Restrictions};
 use crate::network::{Address, ClusterSettings, Endpoint, HttpSettings, Preamble, Service, Sourced, Tls, TlsSettings};
 use crate::store;
 
@@ -21,6 +25,8 @@ pub const DEFAULT_DATA_DIR: &str = "springhare-data";
 pub struct Config {
     pub(super) amqp: Vec<Sourced<Address>>,
     pub(super) amqps: Vec<Sourced<Address>>,
+    /// The interface for those of `amqp` that are a port alone.
+    pub(super) amqp_ip: Option<IpAddr>,
     pub(super) http: HttpPorts,
     pub(super) https: HttpPorts,
     pub(super) metrics: HttpPorts,
@@ -43,6 +49,10 @@ pub struct Config {
     pub default_queue_type: QueueKind,
     pub(super) first: FirstUser,
     pub(super) definitions: Option<Sourced<PathBuf>>,
+    pub(super) skips_unchanged_definitions: bool,
+    pub(super) validator: Validator,
+    pub restrictions: Restrictions,
+    pub vhost_defaults: VhostDefaults,
     pub log: LogSettings,
 }
 
@@ -52,6 +62,7 @@ impl Default for Config {
         Self {
             amqp: vec![on_loopback(5672, "--amqp")],
             amqps: Vec::new(),
+            amqp_ip: None,
             http: HttpPorts::default(),
             https: HttpPorts::default(),
             metrics: HttpPorts::default(),
@@ -73,13 +84,44 @@ impl Default for Config {
             default_queue_type: QueueKind::default(),
             first: FirstUser::default(),
             definitions: None,
+            skips_unchanged_definitions: false,
+            validator: Validator::default(),
+            restrictions: Restrictions::default(),
+            vhost_defaults: VhostDefaults::default(),
             log: LogSettings::default(),
         }
     }
 }
 
 impl Config {
-    pub(super) fn check(&self) -> Result<(), String> {
+    /// Works out what follows from several settings, once all have been read.
+    pub(super) fn complete(&mut self) -> Result<(), String> {
+        for Sourced { value: address, .. } in &mut self.amqp {
+            address.ip = address.ip.or(self.amqp_ip);
+        }
+        if let Some(Sourced { value: address, .. }) = &mut self.cluster.address {
+            address.ip = address.ip.or(self.cluster.ip);
+        }
+        self.restrictions.passwords = self.validator.rules()?;
+        self.check()
+    }
+
+    /// Whether a new broker would have a first user with the password `guest` who can log in from other hosts.
+    pub(super) fn admits_others_with_guests_password(&self) -> bool {
+        self.definitions.is_none()
+            && self.first.password.is_none()
+            && !self.connections.loopback_users.contains(&self.first.user)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if let Some(password) = &self.first.password
+            && let Some(rule) = self.restrictions.passwords.broken_by(&password.value)
+        {
+            return Err(password.blame(rule));
+        }
+        if let Some((name, _)) = self.vhost_defaults.operator_policies.iter().find(|(_, it)| it.definition.is_empty()) {
+            return Err(format!("default_policies.operator.{name} sets no limit"));
+        }
         if self.connections.mechanisms.is_empty() {
             return Err("auth_mechanisms names no mechanism that springhare has".into());
         }
@@ -125,20 +167,22 @@ impl Config {
             return Ok(Vec::new());
         }
         let FirstUser { vhost, user, password, tags, configure, write, read } = self.first.clone();
+        let password = password.map_or("guest".into(), |password| password.value);
         let password = Password::new(password.as_bytes(), getrandom::u32()?.to_ne_bytes(), self.hashing);
         let (description, default_queue_type) = ("Default virtual host".into(), self.default_queue_type);
-        Ok(vec![
-            Definition::Vhost(
-                VhostDefinition { name: vhost.clone(), description, default_queue_type, ..Default::default() }.into(),
-            ),
+        let first_vhost =
+            VhostDefinition { name: vhost.clone(), description, default_queue_type, ..Default::default() };
+        let mut seed = self.vhost_defaults.applied_to(first_vhost);
+        seed.extend([
             Definition::User(User { name: user.clone(), password, tags, ..User::default() }.into()),
             Definition::Permission(Permission { vhost, user, configure, write, read }.into()),
-        ])
+        ]);
+        Ok(seed)
     }
 
     /// The files of definitions to load, with their contents.
-    pub fn definitions(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, String> {
-        let Some(Sourced { value: path, source }) = &self.definitions else { return Ok(Vec::new()) };
+    pub fn definitions(&self) -> Result<DefinitionFiles, String> {
+        let Some(Sourced { value: path, source }) = &self.definitions else { return Ok(DefinitionFiles::default()) };
         let unreadable =
             |path: &PathBuf, error: io::Error| format!("{source}: cannot read {}: {error}", path.display());
         let files = files_at(path, "json").map_err(|error| unreadable(path, error))?;
@@ -146,7 +190,8 @@ impl Config {
             return Err(format!("{source}: {} has no .json file", path.display()));
         }
         let read = |file| std::fs::read(&file).map_err(|error| unreadable(&file, error)).map(|bytes| (file, bytes));
-        files.into_iter().map(read).collect()
+        let files = files.into_iter().map(read).collect::<Result<_, _>>()?;
+        Ok(DefinitionFiles { files, skips_unchanged: self.skips_unchanged_definitions })
     }
 }
 
@@ -179,7 +224,8 @@ impl HttpPorts {
 pub(super) struct FirstUser {
     pub vhost: Name,
     pub user: Name,
-    pub password: String,
+    /// `None` stands for `guest`.
+    pub password: Option<Sourced<String>>,
     pub tags: Vec<Name>,
     pub configure: Pattern,
     pub write: Pattern,
@@ -190,6 +236,6 @@ impl Default for FirstUser {
     fn default() -> Self {
         let [configure, write, read] = std::array::from_fn(|_| Pattern::everything());
         let tags = vec!["administrator".into()];
-        Self { vhost: "/".into(), user: "guest".into(), password: "guest".into(), tags, configure, write, read }
+        Self { vhost: "/".into(), user: "guest".into(), password: None, tags, configure, write, read }
     }
 }

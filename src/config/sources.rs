@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 
 use super::file::{self, Line};
 use super::given::{Given, Objection};
-use super::table::{SETTINGS, VARIABLES};
-use super::{Config, tls};
+use super::table::SETTINGS;
+use super::{Config, Environment, tls};
 
 pub const NO_MEANING: &str = "springhare has no such setting";
 
@@ -22,31 +22,34 @@ pub struct Sources {
 
 impl Sources {
     /// Returns the configuration and the warnings about it, or why the broker cannot start.
-    pub fn read(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<(Config, Vec<String>), String> {
-        let mut reading = Reading::default();
-        for line in self.lines(variable)? {
+    pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
+        let mut reading = Reading { warnings: environment.check()?, ..Reading::default() };
+        for line in [environment.fallbacks()?, self.lines(environment)?, environment.overrides()?].iter().flatten() {
             let hint = line.doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
-            reading.take_line(&line).map_err(|refusal| refusal + &hint)?;
-        }
-        for (name, key) in VARIABLES {
-            if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
-                reading.take_line(&Line { place: name.into(), key: key.into(), value, doubt: None })?;
-            }
+            reading.take_line(line).map_err(|refusal| refusal + &hint)?;
         }
         reading.rows_seen.clear();
         for (row, text) in &self.flags {
             let source = String::from_iter(SETTINGS[*row].flag.iter().flat_map(|flag| ["--", flag.name]));
             reading.take(*row, text, "", &source)?;
         }
-        reading.config.check()?;
+        reading.config.complete()?;
+        if let Some(name) = environment.blank_password().filter(|_| reading.config.admits_others_with_guests_password())
+        {
+            return Err(format!("{name} is empty, which would let other hosts log in with the password `guest`"));
+        }
         Ok((reading.config, reading.warnings))
     }
 
     /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.
-    fn lines(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Line>, String> {
+    fn lines(&self, environment: &Environment) -> Result<Vec<Line>, String> {
         let mut by_key = IndexMap::<_, _, foldhash::fast::RandomState>::default();
         for path in &self.files {
-            by_key.extend(file::read(path, variable)?.into_iter().map(|line| (line.key.clone(), line)));
+            by_key.extend(file::read(path, environment)?.into_iter().map(|line| (line.key.clone(), line)));
+        }
+        for (variable, path) in environment.config_files()? {
+            let lines = file::read(&path, environment).map_err(|cause| format!("{variable}: {cause}"))?;
+            by_key.extend(lines.into_iter().map(|line| (line.key.clone(), line)));
         }
         let mut lines = Vec::from_iter(by_key.into_values());
         // The general level comes first, so that the particular ones can differ from it.

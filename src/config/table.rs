@@ -7,17 +7,12 @@ use tracing::level_filters::LevelFilter;
 use super::Config;
 use super::given::{Given, Objection};
 use super::setting::{Setting, settings};
-use crate::catalog::{Hashing, QueueKind};
+use super::sources::NO_MEANING;
+use super::validator::Validator;
+use crate::catalog::{ApplyTo, DefaultLimits, DefaultPolicy, Hashing, QueueKind};
 use crate::limits;
 use crate::logging::Format;
 use crate::network::{AlternativeName, LoginFrom};
-
-/// Those variables of the environment that stand for a key.
-pub const VARIABLES: [(&str, &str); 3] = [
-    ("RABBITMQ_DEFAULT_USER", "default_user"),
-    ("RABBITMQ_DEFAULT_PASS", "default_pass"),
-    ("RABBITMQ_DEFAULT_VHOST", "default_vhost"),
-];
 
 const LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
@@ -30,6 +25,7 @@ const LEVELS: &[(&str, LevelFilter)] = &[
 ];
 const FORMATS: &[(&str, Format)] = &[("text", Format::Text), ("plaintext", Format::Text), ("json", Format::Json)];
 const ANY_SIZE: std::ops::RangeInclusive<u64> = 0..=u64::MAX;
+const ANY_COUNT: std::ops::RangeInclusive<u64> = 0..=i64::MAX as u64;
 const DAY_MILLIS: u64 = 86_400_000;
 
 pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
@@ -40,6 +36,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "listeners.ssl" | "listeners.ssl.*", --"amqps" "ADDR"
         "Where to listen for AMQP over TLS; may be repeated"
         => it.add_address(&mut config.amqps)?;
+    "listeners.ip" => config.amqp_ip = Some(it.ip()?);
     "management.tcp.listener", --"http" "ADDR"
         "Where to serve the HTTP API and the web page; may be repeated [default: 127.0.0.1:15672]"
         => config.http.add(it)?;
@@ -64,6 +61,13 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
         => config.http_settings.connections = it.number(1..=1_000_000)?;
     "management.tcp.request_timeout" | "management.ssl.request_timeout"
         => config.http_settings.head_patience = patience(it)?;
+    "management.http.max_body_size"
+        => config.restrictions.max_body_bytes = Some(it.size(1..=u32::MAX.into())? as usize);
+    "management.login_session_timeout" => config.restrictions.login_minutes = Some(it.number(1..=u32::MAX.into())?);
+    "management.restrictions.operator_policy_changes.disabled"
+        => config.restrictions.forbids_operator_policy_changes = it.switch()?;
+    "management.restrictions.quorum_queue_replica_operations.disabled"
+        => config.restrictions.forbids_replica_changes = it.switch()?;
     "prometheus.authentication.enabled" => config.metrics_need_login = it.switch()?;
     "prometheus.return_per_object_metrics" => config.metrics_per_object = it.switch()?;
     "management.hsts.policy" => add_header(config, "strict-transport-security", it)?;
@@ -98,6 +102,8 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     // Connections
     "heartbeat" => config.connections.heartbeat_seconds = it.number(0..=u16::MAX)?;
     "frame_max" => config.connections.frame_max = it.number(limits::FRAME_MIN_BYTES..=limits::LARGEST_FRAME_BYTES)?;
+    "initial_frame_max" => config.connections.initial_frame_max =
+        it.binary_size(limits::FRAME_MIN_BYTES.into()..=limits::LARGEST_FRAME_BYTES.into())? as u32;
     "channel_max" | "max_channels_per_connection" => config.connections.channel_max = it.number(0..=u16::MAX)?;
     "max_message_size" => config.connections.body_bytes = it.size(1..=limits::LARGEST_BODY_BYTES)?;
     "handshake_timeout" => config.connections.handshake_millis = it.number(1..=DAY_MILLIS)?;
@@ -113,7 +119,38 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "server_version", --"server-version" "VERSION" "The version that clients are told [default: 4.2.5]"
         => config.connections.version = it.text.into();
 
+    // Limits on how many there are
+    "connection_max" | "max_connections" | "ranch_connection_max" => {
+        let limit = &mut config.connections.node_limits.connections;
+        *limit = limit.iter().copied().chain(it.limit()?).min()
+    };
+    "channel_max_per_node" => config.connections.node_limits.channels = it.limit()?;
+    "consumer_max_per_channel" => config.connections.node_limits.consumers_per_channel = it.limit()?;
+    "cluster_queue_limit" => config.connections.node_limits.queues = it.limit()?;
+    "cluster_exchange_limit" => config.connections.node_limits.exchanges = it.limit()?;
+    "vhost_max" => config.restrictions.max_vhosts = it.limit()?;
+
+    // What each new vhost gets
+    "default_limits.vhosts.*.pattern" => default_limits(config, it)?.vhosts = Some(it.pattern()?);
+    "default_limits.vhosts.*.max_connections" => default_limits(config, it)?.max_connections = Some(it.number(ANY_COUNT)?);
+    "default_limits.vhosts.*.max_queues" => default_limits(config, it)?.max_queues = Some(it.number(ANY_COUNT)?);
+    "default_policies.operator.*.vhost_pattern" => default_policy(config, it)?.vhosts = Some(it.pattern()?);
+    "default_policies.operator.*.queue_pattern" => default_policy(config, it)?.queues = Some(it.pattern()?);
+    "default_policies.operator.*.apply_to" => default_policy(config, it)?.apply_to = Some(it.choice(&ApplyTo::NAMES)?);
+    "default_policies.operator.*.expires" => define(config, it, "expires", it.duration(1..=limits::EXPIRY_MILLIS)?)?;
+    "default_policies.operator.*.message_ttl"
+        => define(config, it, "message-ttl", it.duration(0..=limits::EXPIRY_MILLIS)?)?;
+    "default_policies.operator.*.max_length" => define(config, it, "max-length", it.number(ANY_COUNT)?)?;
+    "default_policies.operator.*.max_length_bytes" => define(config, it, "max-length-bytes", it.binary_size(ANY_COUNT)?)?;
+    "default_policies.operator.*.max_in_memory_length"
+        => define(config, it, "max-in-memory-length", it.number(ANY_COUNT)?)?;
+    "default_policies.operator.*.max_in_memory_bytes"
+        => define(config, it, "max-in-memory-bytes", it.binary_size(ANY_COUNT)?)?;
+    "default_policies.operator.*.delivery_limit" => define(config, it, "delivery-limit", it.number(ANY_COUNT)?)?;
+    "default_policies.operator.*.classic_queues.queue_version" => define(config, it, "queue-version", it.number(1..=2)?)?;
+
     // The cluster
+    "distribution.listener.interface" => config.cluster.ip = Some(it.ip()?);
     "cluster.listener", --"cluster" "ADDR" "Where to listen for the other nodes of a cluster, by convention on port 25672"
         => config.cluster.address = Some(it.address()?);
     "cluster.peers", --"peers" "NAME=ADDR,..." "The nodes that found the cluster, this one too, or members to join"
@@ -142,11 +179,14 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "password_hashing_module" => config.hashing = it.choice(
         &[Hashing::Sha256, Hashing::Sha512, Hashing::Md5].map(|hashing| (hashing.name(), hashing)),
     )?;
+    "credential_validator.validation_backend" => config.validator.backend = Some(it.choice(Validator::BACKENDS)?);
+    "credential_validator.min_length" => config.validator.min_bytes = Some(it.number(0..=65535)?);
+    "credential_validator.regexp" => config.validator.pattern = Some(it.pattern()?);
 
     // What a broker begins with
     "default_vhost" => config.first.vhost = it.name()?;
     "default_user" => config.first.user = it.name()?;
-    "default_pass" => config.first.password = it.password()?;
+    "default_pass" => config.first.password = Some(it.sourced(it.password()?));
     "default_user_tags.*" => it.enlist(&mut config.first.tags)?;
     "default_permissions.configure" => config.first.configure = it.pattern()?;
     "default_permissions.write" => config.first.write = it.pattern()?;
@@ -157,6 +197,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "load_definitions" | "definitions.local.path" | "management.load_definitions", --"definitions" "PATH"
         "A file of definitions, or a directory of them, to import before clients can connect"
         => config.definitions = (!it.is("none")).then(|| it.sourced(it.text.into()));
+    "definitions.skip_if_unchanged" => config.skips_unchanged_definitions = it.switch()?;
     "definitions.import_backend" => it.choice(
         &[("local_filesystem", ()), ("local", ()), ("rabbit_definitions_import_local_filesystem", ())],
     )?;
@@ -178,25 +219,42 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "log.exchange.formatter" => config.log.exchange.format = it.choice(FORMATS)?;
 
     // Protection that an operator would wrongly count on, if these only gave a warning
-    "auth_backends.**" => it.only(&["internal", "rabbit_auth_backend_internal"], ONLY_OWN_USERS)?;
+    "auth_backends.**" | "http_dispatch.auth_backends.**"
+        => it.only(&["internal", "rabbit_auth_backend_internal"], ONLY_OWN_USERS)?;
     "auth_ldap.**" | "auth_http.**" | "auth_oauth2.**" | "auth_cache.**" | "rabbitmq_auth_backend_ldap.**"
         => it.only(&[], ONLY_OWN_USERS)?;
     "management.oauth_enabled" | "management.disable_basic_auth" => it.only(&["false"], ONLY_OWN_USERS)?;
     "trust_store.**" => it.only(&[], "springhare trusts the authorities in ssl_options.cacertfile")?;
-    "credential_validator.**" => it.only(
-        &["rabbit_credential_validator_accept_everything"], "springhare has no rules for passwords",
-    )?;
-    "management.restrictions.operator_policy_changes.disabled"
-        => it.only(&["false"], "administrators can always change operator policies")?;
+    "queue_types.classic.enabled" | "queue_types.quorum.enabled"
+        => it.only(&["true"], "springhare cannot turn a queue type off")?;
+    "prevent_startup_if_node_was_reset" => it.only(&["false"], "a single node always starts on an empty directory")?;
     "management.listener.ssl" | "management.listener.ssl_opts.**"
         => it.only(&["false"], "use management.ssl.port and the keys beside it")?;
     "definitions.https.**" => it.only(&[], "definitions are loaded only from files")?;
+    // A misspelt key of these families must not pass with a warning either.
+    "auth_backends" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
+        | "default_permissions.**" | "default_policies.**" | "http_dispatch.**" | "loopback_users.**"
+        | "management.restrictions.**" | "prometheus.authentication.**" => it.only(&[], NO_MEANING)?;
 };
 
-const ONLY_OWN_USERS: &str = "springhare logs in only its own users, by password or certificate";
+pub const ONLY_OWN_USERS: &str = "springhare logs in only its own users, by password or certificate";
 
 fn patience(it: &Given<'_>) -> Result<Duration, Objection> {
     it.number(1..=DAY_MILLIS).map(Duration::from_millis)
+}
+
+fn default_limits<'a>(config: &'a mut Config, it: &Given<'_>) -> Result<&'a mut DefaultLimits, Objection> {
+    Ok(config.vhost_defaults.limits.entry(it.id()?).or_default())
+}
+
+fn default_policy<'a>(config: &'a mut Config, it: &Given<'_>) -> Result<&'a mut DefaultPolicy, Objection> {
+    Ok(config.vhost_defaults.operator_policies.entry(it.id()?).or_default())
+}
+
+/// Adds a key to the definition of a default policy.
+fn define(config: &mut Config, it: &Given<'_>, key: &'static str, number: u64) -> Result<(), Objection> {
+    default_policy(config, it)?.definition.insert(key, number as i64);
+    Ok(())
 }
 
 fn add_header(config: &mut Config, name: &'static str, it: &Given<'_>) -> Result<(), Objection> {

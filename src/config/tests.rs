@@ -2,9 +2,13 @@ use super::table::SETTINGS;
 use super::{Config, Sources, tls};
 
 fn read(text: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
+    read_with(text, &[])
+}
+
+fn read_with(text: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<(Config, Vec<String>), String> {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("a.conf"), text).unwrap();
-    Sources { files: vec![directory.path().into()], flags: Vec::new() }.read(&|_| None)
+    Sources { files: vec![directory.path().into()], flags: Vec::new() }.read(&variables.iter().copied().collect())
 }
 
 fn addresses(text: &str) -> Vec<String> {
@@ -54,7 +58,17 @@ fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
         ("auth_ldap.dn_lookup_bind.password = hunter2", "cannot be honoured"),
         ("auth_oauth2.resource_server_id = hunter2", "cannot be honoured"),
         ("management.oauth_enabled = true", "cannot be honoured"),
-        ("credential_validator.min_length = 30", "cannot be honoured"),
+        ("http_dispatch.auth_backends.1 = ldap", "cannot be honoured"),
+        ("http_dispatch.auth_backends.1.authz = http", "cannot be honoured"),
+        ("management.disable_basic_auth = true", "cannot be honoured"),
+        ("queue_types.classic.enabled = false", "cannot be honoured"),
+        ("credential_validator.validation_backend = hunter2", "expected rabbit_credential_validator"),
+        ("credential_validator.min_lenght = 30", "no such setting"),
+        ("default_limits.vhosts.1.max_conections = 30", "no such setting"),
+        ("default_policies.operator.a.classic_queues.ha_mode = all", "no such setting"),
+        ("default_policies.operator.a.expires = 1x", "expected a time"),
+        ("loopback_users.ada.l = true", "no such setting"),
+        ("connection_max = -1", "or infinity"),
         ("ssl_options.crl_check = peer", "revocation"),
         ("management.ssl.verfiy = verify_peer", "no such TLS option"),
     ] {
@@ -69,14 +83,15 @@ fn a_value_that_may_not_be_what_was_meant_gives_a_warning() {
     for (value, meaning, doubt) in [("\"hunter2\"", "\"hunter2\"", "double quotes"), ("hunter#2", "hunter", "ends at")]
     {
         let (config, warnings) = read(format!("default_pass = {value}")).unwrap();
-        assert_eq!(config.first.password, meaning);
+        assert_eq!(config.first.password.unwrap().value, meaning);
         assert!(warnings[0].contains(doubt) && !warnings[0].contains("hunter"), "{warnings:?}");
     }
 }
 
 #[test]
 fn settings_that_ask_for_what_springhare_does_anyway_pass() {
-    let text = "auth_backends.1 = internal\nssl_options.crl_check = false\nmanagement.listener.ssl = false";
+    let text = "auth_backends.1 = internal\nssl_options.crl_check = false\nmanagement.listener.ssl = false
+        http_dispatch.auth_backends.1 = internal\nconnection_max = infinity";
     assert_eq!(read(text).unwrap().1, [""; 0]);
 }
 
@@ -110,6 +125,97 @@ fn the_manual_names_every_key_and_flag() {
     let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/limits.md")].concat();
     let keys = SETTINGS.iter().map(|it| it.keys[0]).chain(tls::SETTINGS.iter().map(|it| it.keys[0]));
     let flags = SETTINGS.iter().flat_map(|it| &it.flag).map(|flag| flag.name);
-    let names = keys.map(|key| key.trim_end_matches(['.', '*'])).chain(flags);
+    let names = keys.map(|key| key.trim_end_matches(['.', '*']).rsplit("*.").next().unwrap()).chain(flags);
     assert_eq!(Vec::from_iter(names.filter(|name| !manual.contains(name))), [""; 0]);
+}
+
+fn file_with(text: &str) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
+}
+
+fn first_login(text: &str, variables: &[(&str, &str)]) -> String {
+    let first = read_with(text, variables).unwrap().0.first;
+    format!("{}:{}", first.user, first.password.map_or("guest".into(), |password| password.value))
+}
+
+#[test]
+fn a_secret_in_a_file_reads_the_same_however_it_was_saved() {
+    for text in ["a #b", "a #b\n", "\u{feff}a #b\r\n", "a #b\n\n"] {
+        let file = file_with(text);
+        let path = file.path().to_str().unwrap();
+        let variables = [("RABBITMQ_DEFAULT_USER_FILE", path), ("RABBITMQ_DEFAULT_PASS_FILE", path)];
+        assert_eq!(first_login("default_pass = other", &variables), "a #b:a #b", "{text:?}");
+    }
+}
+
+#[test]
+fn bitnamis_user_counts_only_with_a_password_and_unless_a_setting_names_another() {
+    let (user, password) = (("RABBITMQ_USERNAME", "ada"), ("RABBITMQ_PASSWORD", "engine"));
+    assert_eq!(first_login("", &[user, password]), "ada:engine");
+    assert_eq!(first_login("", &[user]), "guest:guest");
+    assert_eq!(first_login("default_user = bob\ndefault_pass = mill", &[user, password]), "bob:mill");
+}
+
+#[test]
+fn a_variable_whose_protection_would_be_lost_stops_the_start_and_is_named() {
+    let files = [file_with(""), file_with("hunter2\nhunter3")];
+    let [empty, two_lines] = files.each_ref().map(|file| file.path().to_str().unwrap());
+    for variables in [
+        [("RABBITMQ_DEFAULT_PASS_FILE", "/nowhere")].as_slice(),
+        &[("RABBITMQ_DEFAULT_PASS_FILE", empty)],
+        &[("RABBITMQ_DEFAULT_PASS_FILE", two_lines)],
+        &[("RABBITMQ_DEFAULT_PASS_FILE", two_lines), ("RABBITMQ_DEFAULT_PASS", "hunter2")],
+        &[("RABBITMQ_DEFAULT_PASS", ""), ("RABBITMQ_DEFAULT_USER", "admin")],
+        &[("RABBITMQ_CONFIG_FILE", "/nowhere")],
+        &[("RABBITMQ_ADVANCED_CONFIG_FILE", empty)],
+        &[("RABBITMQ_CONF_ENV_FILE", empty)],
+        &[("RABBITMQ_SSL_VERIFY", "verify_peer")],
+        &[("RABBITMQ_MANAGEMENT_SSL_CERTFILE", empty)],
+        &[("RABBITMQ_ENABLE_LDAP", "yes")],
+        &[("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+P 9 -rabbit default_pass <<hunter2>>")],
+    ] {
+        let complaint = read_with("", variables).err().expect(variables[0].0);
+        assert!(complaint.contains(variables[0].0) && !complaint.contains("hunter2"), "{complaint}");
+    }
+}
+
+#[test]
+fn variables_that_protect_nothing_let_the_broker_start() {
+    let variables = [
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit log_levels [{connection,error}]"),
+        // Kubernetes sets these for services named rabbitmq and rabbitmq-ssl.
+        ("RABBITMQ_PORT", "tcp://192.0.2.1:5672"),
+        ("RABBITMQ_SSL_SERVICE_PORT", "5671"),
+        ("RABBITMQ_DEFAULT_PASS", ""),
+        ("RABBITMQ_PID_FILE", "/run/pid"),
+    ];
+    let warnings = read_with("", &variables).unwrap().1;
+    assert_eq!(warnings, ["RABBITMQ_PID_FILE has no effect: springhare has no such file"]);
+}
+
+#[test]
+fn the_environment_can_name_a_configuration_file_an_interface_and_the_memory_limit() {
+    let file = file_with("heartbeat = 7");
+    let variables = [("RABBITMQ_CONFIG_FILE", file.path().to_str().unwrap()), ("RABBITMQ_NODE_IP_ADDRESS", "::1")];
+    let config = read_with("heartbeat = 1\nlisteners.tcp.default = 9", &variables).unwrap().0;
+    assert_eq!((config.connections.heartbeat_seconds, config.amqp[0].value.ip), (7, "::1".parse().ok()));
+    for watermark in ["0.25", "25%", "250MB"] {
+        let variables = [("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", watermark)];
+        let config = read_with("total_memory_available_override_value = 1GB", &variables).unwrap().0;
+        assert_eq!(config.memory.limit_bytes().unwrap(), 250_000_000, "{watermark}");
+    }
+}
+
+#[test]
+fn settings_that_contradict_each_other_or_are_incomplete_stop_the_start() {
+    for (text, cause) in [
+        ("credential_validator.min_length = 8\ndefault_pass = hunter2", "default_pass: minimum required password"),
+        ("credential_validator.validation_backend = rabbit_credential_validator_password_regexp", "needs"),
+        ("default_policies.operator.cap.queue_pattern = ^q", "operator.cap sets no limit"),
+    ] {
+        let complaint = read(text).err().expect(text);
+        assert!(complaint.contains(cause), "{complaint}");
+    }
 }

@@ -21,6 +21,19 @@ pub struct Churn {
     pub closed: u64,
 }
 
+impl Churn {
+    pub fn open(self) -> u64 {
+        self.opened - self.closed
+    }
+}
+
+/// The limit that keeps one more from being opened.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reached {
+    OwnLimit(u64),
+    NodeLimit(u64),
+}
+
 #[derive(Debug, Default)]
 struct Counts {
     taken: HashMap<(Quota, Name), u64>,
@@ -32,11 +45,20 @@ struct Counts {
 pub struct Census(Arc<Mutex<Counts>>);
 
 impl Census {
-    /// Fails with the limit, if that is reached.
-    pub(super) fn take(&self, quota: Quota, name: &Name, limit: Option<u64>) -> Result<Seat, u64> {
+    /// `limit` is that of the named vhost or user, and `node_limit` that for all of them together.
+    pub(super) fn take(
+        &self,
+        quota: Quota,
+        name: &Name,
+        limit: Option<u64>,
+        node_limit: Option<u64>,
+    ) -> Result<Seat, Reached> {
         let (mut counts, key) = (self.counts(), (quota, name.clone()));
+        if let Some(limit) = node_limit.filter(|limit| counts.churn[quota as usize].open() >= *limit) {
+            return Err(Reached::NodeLimit(limit));
+        }
         if let Some(limit) = limit.filter(|limit| counts.taken.get(&key).unwrap_or(&0) >= limit) {
-            return Err(limit);
+            return Err(Reached::OwnLimit(limit));
         }
         *counts.taken.entry(key.clone()).or_default() += 1;
         counts.churn[quota as usize].opened += 1;

@@ -38,6 +38,7 @@ impl Handshake {
             session.output.raw(PROTOCOL_HEADER);
             return Err(Failure::Silent(format!("unsupported protocol header \"{}\"", header.escape_ascii())));
         }
+        session.output.set_frame_max(context.settings.initial_frame_max);
         let properties = context.settings.server_properties(context.catalog);
         let mechanisms =
             context.settings.mechanisms_for(&session.origin).map(|it| it.name()).collect::<Vec<_>>().join(" ");
@@ -130,6 +131,7 @@ fn log_in(
         }
         Some(user) => {
             (session.user, session.introduction.mechanism) = (user.name.clone(), Some(mechanism));
+            session.password = password.map(|_| user.password.clone());
             let Settings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *context.settings;
             session.output.method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat });
             return Ok(Handshake::TuneOk);
@@ -146,6 +148,22 @@ fn log_in(
     } else {
         Failure::Silent("login refused".into())
     })
+}
+
+/// Answers `connection.update-secret`.
+///
+/// A password does not expire, so RabbitMQ takes any secret from a user who logged in by one, and client libraries
+/// count on that. Here it holds only until the password is changed or cleared. After that the secret must be the new one.
+pub fn update_secret(secret: &[u8], session: &mut Session, context: &Context<'_>) -> Result<(), Refusal> {
+    if let Some(at_login) = &session.password {
+        let current = context.catalog.user(session.user.as_bytes()).map(|user| &user.password);
+        let Some(current) = current.filter(|current| *current == at_login || current.is(secret)) else {
+            return Err(ReplyCode::NotAllowed.because("New secret was refused by one of the backends"));
+        };
+        session.password = Some(current.clone());
+    }
+    session.output.method(0, &Method::ConnectionUpdateSecretOk {});
+    Ok(())
 }
 
 fn check_tuning(name: &str, value: u32, min: u32, max: u32) -> Result<(), Failure> {

@@ -1,11 +1,11 @@
 //! What the channels of a connection share.
 
-use super::census::{Quota, Seat};
+use super::census::{Quota, Reached, Seat};
 use super::facts::Introduction;
 use super::rights::Rights;
 use super::throttles::Throttles;
 use super::{Names, Origin, Output, Settings};
-use crate::catalog::{Catalog, Grant, Permission, Topology};
+use crate::catalog::{Catalog, Grant, Password, Permission, Topology};
 use crate::command::Outbox;
 use crate::id::{ConnectionId, Millis, Name, ShardId};
 use crate::limits;
@@ -43,6 +43,8 @@ pub struct Session {
     pub origin: Origin,
     pub role: Role,
     pub user: Name,
+    /// The user's password when the client last proved that it knows it. `None` after a login by certificate.
+    pub password: Option<Password>,
     pub vhost: Name,
     pub rights: Rights,
     pub may_impersonate: bool,
@@ -81,6 +83,7 @@ impl Session {
             introduction: Introduction { connected_at: now, ..Introduction::default() },
             received_bytes: 0,
             user: Name::default(),
+            password: None,
             vhost: Name::default(),
             capabilities: Capabilities::default(),
             channel_max: limits::CHANNEL_MAX,
@@ -109,8 +112,12 @@ impl Session {
         let account =
             context.catalog.user(user.as_bytes()).filter(|_| vhost.admits(user)).ok_or_else(|| refusal(""))?;
         let seat = |quota, name, limit, whose| {
-            let seat = context.settings.census.take(quota, name, limit);
-            seat.map_err(|limit| refusal(&format!(": {whose}connection limit ({limit}) is reached")))
+            let seat = context.settings.census.take(quota, name, limit, context.settings.node_limits.connections);
+            seat.map_err(|reached| match reached {
+                Reached::OwnLimit(limit) => refusal(&format!(": {whose}connection limit ({limit}) is reached")),
+                Reached::NodeLimit(limit) => ReplyCode::NotAllowed
+                    .because(format!("connection refused: node connection limit ({limit}) is reached")),
+            })
         };
         let of_user = seat(Quota::UserConnections, user, account.max_connections, "user ")?;
         self.seats = Some([of_user, seat(Quota::VhostConnections, &name, vhost.definition.max_connections, "")?]);
@@ -121,14 +128,18 @@ impl Session {
     /// A client's place among the channels of its user.
     pub fn seat_channel(&self, context: &Context<'_>) -> Result<Option<Seat>, Refusal> {
         let limit = context.catalog.user(self.user.as_bytes()).and_then(|user| user.max_channels);
-        let seat =
-            (self.role == Role::Client).then(|| context.settings.census.take(Quota::UserChannels, &self.user, limit));
-        seat.transpose().map_err(|limit| {
-            let reason = format!(
-                "number of channels opened for user '{}' has reached the maximum allowed user limit of ({limit})",
-                self.user
-            );
-            ReplyCode::NotAllowed.because(reason)
+        let Settings { census, node_limits, node_name, .. } = context.settings;
+        let take = || census.take(Quota::UserChannels, &self.user, limit, node_limits.channels);
+        (self.role == Role::Client).then(take).transpose().map_err(|reached| {
+            ReplyCode::NotAllowed.because(match reached {
+                Reached::OwnLimit(limit) => format!(
+                    "number of channels opened for user '{}' has reached the maximum allowed user limit of ({limit})",
+                    self.user
+                ),
+                Reached::NodeLimit(limit) => format!(
+                    "number of channels opened on node '{node_name}' has reached the maximum allowed limit of ({limit})"
+                ),
+            })
         })
     }
 

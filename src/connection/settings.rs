@@ -1,6 +1,6 @@
 //! What holds for all connections of a broker.
 
-use super::{Census, Mechanism, Origin};
+use super::{Census, Mechanism, NodeLimits, Origin};
 use crate::catalog::Catalog;
 use crate::id::Name;
 use crate::limits;
@@ -31,12 +31,15 @@ pub struct Settings {
     /// Those who may connect from this host alone.
     pub loopback_users: Vec<Name>,
     pub census: Census,
+    pub node_limits: NodeLimits,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise. 0 is for ever.
     pub consumer_timeout_millis: u64,
     /// These three are offered in `connection.tune`. With a `channel_max` of 0 the client has a free choice.
     pub channel_max: u16,
     pub frame_max: u32,
     pub heartbeat_seconds: u16,
+    /// The largest frame that a client may send before `connection.tune-ok`.
+    pub initial_frame_max: u32,
     pub handshake_millis: u64,
     /// The largest body of a message.
     pub body_bytes: u64,
@@ -52,10 +55,12 @@ impl Default for Settings {
             node_name: "springhare@localhost".into(),
             loopback_users: vec!["guest".into()],
             census: Census::default(),
+            node_limits: NodeLimits::default(),
             consumer_timeout_millis: 30 * 60_000,
             channel_max: limits::CHANNEL_MAX,
             frame_max: limits::FRAME_MAX_BYTES,
             heartbeat_seconds: limits::HEARTBEAT_SECONDS,
+            initial_frame_max: limits::FRAME_MAX_BYTES,
             handshake_millis: limits::HANDSHAKE_MILLIS,
             body_bytes: limits::BODY_BYTES,
         }

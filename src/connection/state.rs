@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::channel::WholePublish;
 use super::channels::Channels;
 use super::fault::{Farewell, Fault};
-use super::handshake::{Failure, Handshake, Progress};
+use super::handshake::{Failure, Handshake, Progress, update_secret};
 use super::heartbeat::Heartbeat;
 use super::home::{Mobility, Residents};
 use super::input::Input;
@@ -408,8 +408,9 @@ impl Connection {
             (Phase::Open | Phase::Handshake(_), Method::ConnectionClose { .. }) => {
                 self.close(Farewell::CloseOk, context)
             }
-            (Phase::Open, Method::ConnectionUpdateSecret { .. }) => {
-                self.session.output.method(0, &Method::ConnectionUpdateSecretOk {});
+            (Phase::Open, Method::ConnectionUpdateSecret { secret, .. }) => {
+                update_secret(secret, &mut self.session, context)
+                    .map_err(|refusal| Fault { refusal, method: method.id() })?;
             }
             (Phase::Open, _) => {
                 let reason = format!("unexpected method {} on channel 0", method.name());

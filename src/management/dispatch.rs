@@ -22,12 +22,14 @@ use crate::limits;
 
 /// Everything. Each request must carry a [`Peer`].
 pub fn router(node: &Arc<Node>) -> Router {
-    tidying_paths(build(node, routes().into_iter().chain(metrics_routes(node))).merge(page::router()))
+    tidying_paths(
+        build(node, routes().into_iter().chain(metrics_routes(node, Needs::Monitoring))).merge(page::router()),
+    )
 }
 
-/// For a port that serves nothing else.
+/// For a port that serves nothing else. As in RabbitMQ, it names the queues without a login.
 pub fn metrics_router(node: &Arc<Node>) -> Router {
-    tidying_paths(build(node, metrics_routes(node).into_iter()))
+    tidying_paths(build(node, metrics_routes(node, Needs::Nothing).into_iter()))
 }
 
 fn build(node: &Arc<Node>, routes: impl Iterator<Item = Route>) -> Router {
@@ -74,12 +76,16 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
         _ => Caller::log_in(&node, &peer, &parts.headers)?,
     };
     caller.check(route.needs)?;
+    let restrictions = &node.options.restrictions;
+    if caller.name().is_some() {
+        restrictions.check_route(&route)?;
+    }
     let changes = route.method != Method::GET;
     if changes && is_from_another_site(&parts.headers) {
         return Err(Error::CrossSite);
     }
     let (path, query) = read_uri(&mut parts, changes).await?;
-    let limit = route.body_limit_bytes();
+    let limit = route.body_limit_bytes().min(restrictions.max_body_bytes.unwrap_or(usize::MAX));
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
     let body = body.await.map_err(|_| Error::bad("the body took too long"))?.map_err(|_| Error::TooLarge(limit))?;
     let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));

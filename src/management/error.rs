@@ -32,6 +32,8 @@ pub enum Error {
     Missing(String),
     #[error("vhost '{0}' is protected from deletion")]
     Protected(Name),
+    #[error("Broker settings disallow {0}.")]
+    TurnedOff(&'static str),
     #[error("the body is larger than {0} bytes")]
     TooLarge(usize),
     #[error("{0}")]
@@ -78,6 +80,7 @@ impl IntoResponse for Error {
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
             Self::Missing(_) => (StatusCode::NOT_FOUND, "not_found"),
             Self::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
+            Self::TurnedOff(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "bad_request"),
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable"),
         };

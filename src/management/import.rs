@@ -19,6 +19,9 @@ use crate::id::Name;
 use crate::protocol::Value;
 use crate::routing::ExchangeKind;
 
+/// The global parameter that tells which files were last loaded at a start.
+pub(super) const IMPORTED_HASH: &str = "imported_definition_hash_value";
+
 type Step = fn(&mut Plan<'_>, Fields) -> Result<()>;
 
 /// The lists of a file, each after those that it depends on, and whether the file of one vhost has it. Limits come
@@ -60,8 +63,8 @@ impl Import {
 
     /// The changes that bring the file into `catalog`.
     pub fn plan(self, catalog: &Catalog, options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Change>> {
-        let (Self { mut file, vhost }, (changes, absent)) = (self, Default::default());
-        let mut plan = Plan { trial: catalog.duplicate(), options, changes, absent, left_out };
+        let (Self { mut file, vhost }, (changes, absent, new_vhosts)) = (self, Default::default());
+        let mut plan = Plan { trial: catalog.duplicate(), options, changes, absent, new_vhosts, left_out };
         for (list, _, step) in LISTS.into_iter().filter(|(_, is_per_vhost, _)| *is_per_vhost || vhost.is_none()) {
             for (index, entry) in file.take_list(list)?.into_iter().enumerate() {
                 let name = entry["name"].as_str().map_or(String::new(), |name| format!(" ('{name:.255}')"));
@@ -72,6 +75,7 @@ impl Import {
                 result.map_err(|error| Error::bad(format!("entry {} of '{list}'{name}: {error}", index + 1)))?;
             }
         }
+        plan.add_vhost_defaults()?;
         Ok(plan.changes)
     }
 }
@@ -83,10 +87,17 @@ struct Plan<'a> {
     left_out: &'a mut Vec<String>,
     /// The exchanges and queues that were left out, each with its vhost.
     absent: HashSet<(Name, Destination)>,
+    new_vhosts: Vec<Name>,
 }
 
 impl Plan<'_> {
     fn make(&mut self, change: Change) -> Result<()> {
+        let limits = &self.options.settings.node_limits;
+        match &change {
+            Change::DeclareQueue(queue) => limits.check_queue(queue, &self.trial)?,
+            Change::DeclareExchange(exchange) => limits.check_exchange(exchange, &self.trial)?,
+            _ => {}
+        }
         match self.trial.apply(&change)? {
             (Outcome::QueueExists(_, Some(difference)), _) => self.keep_current(&difference.reason),
             (_, effects) if effects.is_empty() => {}
@@ -119,7 +130,23 @@ impl Plan<'_> {
             fields.set("metadata", metadata);
             fields.set("default_queue_type", "");
         }
+        if self.trial.vhost(&name).is_err() {
+            self.new_vhosts.push(name.clone());
+        }
         self.put(Definition::Vhost(parse::vhost(name, &fields, &self.trial, self.options)?.into()))
+    }
+
+    /// The file's own limits and operator policies go before the defaults.
+    fn add_vhost_defaults(&mut self) -> Result<()> {
+        for name in std::mem::take(&mut self.new_vhosts) {
+            let vhost = self.trial.vhost(&name)?;
+            let own =
+                HashSet::from_iter(vhost.topology.policies().iter().filter(|it| it.is_operator).map(|it| &it.name));
+            let mut defaults = self.options.vhost_defaults.applied_to((*vhost.definition).clone());
+            defaults.retain(|it| !matches!(it, Definition::Policy(policy) if own.contains(&policy.name)));
+            defaults.into_iter().try_for_each(|definition| self.put(definition))?;
+        }
+        Ok(())
     }
 
     fn user(&mut self, mut fields: Fields) -> Result<()> {
@@ -138,7 +165,7 @@ impl Plan<'_> {
     fn global_parameter(&mut self, fields: Fields) -> Result<()> {
         let (name, value) = (fields.name("name")?, fields.get("value").cloned().unwrap_or_default());
         // These belong to the cluster that wrote the file.
-        if matches!(name.as_str(), "internal_cluster_id" | "imported_definition_hash_value") {
+        if matches!(name.as_str(), "internal_cluster_id" | IMPORTED_HASH) {
             return Ok(());
         }
         self.put(Definition::Parameter(Arc::new(Parameter { name, value })))

@@ -23,7 +23,9 @@ mod parse;
 mod process;
 mod prometheus;
 mod reader;
+mod restrictions;
 mod routes;
+mod startup;
 mod survey;
 mod trend;
 
@@ -34,4 +36,6 @@ pub use export::definitions as export_definitions;
 pub use import::{Import, import};
 pub use node::{Listener, Node, Options};
 pub use others::{Answered, Others, Question, answer};
+pub use restrictions::{PasswordRules, Restrictions};
 pub use routes::{Route, routes};
+pub use startup::DefinitionFiles;

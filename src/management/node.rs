@@ -10,9 +10,10 @@ use tokio::sync::oneshot;
 
 use super::error::{Error, Result};
 use super::others::Others;
+use super::restrictions::Restrictions;
 use super::survey::Histories;
 use crate::broker::{Operator, Part};
-use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Members, Outcome, QueueKind};
+use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Members, Outcome, QueueKind, VhostDefaults};
 use crate::cluster::{GroupFacts, Standing};
 use crate::command::{Answer, Callback};
 use crate::connection::{Churn, Settings};
@@ -22,7 +23,7 @@ use crate::shard::{CatalogFeed, Descriptors, Remote};
 /// How many changes a shard applies in one step.
 const BATCH_CHANGES: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub settings: Settings,
     pub data_dir: PathBuf,
@@ -31,6 +32,8 @@ pub struct Options {
     /// For new vhosts and new passwords.
     pub default_queue_type: QueueKind,
     pub hashing: Hashing,
+    pub vhost_defaults: VhostDefaults,
+    pub restrictions: Restrictions,
     pub metrics_need_login: bool,
     /// Whether `/metrics` is `/metrics/per-object`.
     pub metrics_are_per_object: bool,

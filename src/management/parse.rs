@@ -16,6 +16,9 @@ use crate::id::Name;
 /// What is left out stays as it is.
 pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -> Result<VhostDefinition> {
     let current = catalog.vhost(&name).map(|vhost| (*vhost.definition).clone());
+    if current.is_err() {
+        options.restrictions.check_new_vhost(&name, catalog)?;
+    }
     let mut vhost = current.unwrap_or(VhostDefinition {
         name,
         default_queue_type: options.default_queue_type,
@@ -64,7 +67,10 @@ pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -
     let given = |key| fields.text(key).map(|text| text.filter(|text| !text.is_empty()));
     let password = match (given("password")?, given("password_hash")?) {
         (Some(_), Some(_)) => return Err(Error::bad("both_password_and_password_hash_are_provided")),
-        (Some(password), None) => new_password(password, hashing)?,
+        (Some(password), None) => match options.restrictions.passwords.broken_by(password) {
+            Some(rule) => return Err(Error::bad(format!("credential_validation_failed: {rule}"))),
+            None => new_password(password, hashing)?,
+        },
         (None, hash) => {
             let hash = BASE64_STANDARD.decode(hash.unwrap_or_default());
             Password { hashing, hash: hash.map_err(|_| Error::bad("'password_hash' is not base64"))? }

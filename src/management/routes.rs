@@ -167,14 +167,24 @@ pub fn routes() -> Vec<Route> {
     }
 }
 
-pub(super) fn metrics_routes(node: &Node) -> [Route; 2] {
-    let needs = if node.options.metrics_need_login { Needs::Monitoring } else { Needs::Nothing };
+/// `naming` is what a page that names queues and connections needs, if the metrics need no login otherwise.
+pub(super) fn metrics_routes(node: &Node, naming: Needs) -> [Route; 2] {
+    let needs = |is_per_object| match (node.options.metrics_need_login, is_per_object) {
+        (true, _) => Needs::Monitoring,
+        (false, true) => naming,
+        (false, false) => Needs::Nothing,
+    };
     [
-        Route { method: Method::GET, path: "/metrics", needs, handler: |call| Box::pin(metrics::summed(call)) },
+        Route {
+            method: Method::GET,
+            path: "/metrics",
+            needs: needs(node.options.metrics_are_per_object),
+            handler: |call| Box::pin(metrics::summed(call)),
+        },
         Route {
             method: Method::GET,
             path: "/metrics/per-object",
-            needs,
+            needs: needs(true),
             handler: |call| Box::pin(metrics::per_object(call)),
         },
     ]

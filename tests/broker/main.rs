@@ -44,6 +44,7 @@ mod policies;
 mod prefetch;
 mod priorities;
 mod process;
+mod protection;
 mod quorum;
 mod restarts;
 mod retries;

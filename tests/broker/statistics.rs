@@ -84,10 +84,8 @@ fn metrics_come_summed_and_per_object_and_a_name_stays_a_label() {
         client.get("b");
         assert_eq!(metric(&scraper, "/metrics", "rabbitmq_queue_messages_ready"), 5.0);
         assert_eq!(metric(&scraper, "/metrics", "rabbitmq_global_messages_received_total{protocol=\"amqp091\"}"), 6.0);
-        assert_eq!(
-            metric(&scraper, "/metrics/per-object", r#"rabbitmq_queue_messages_ready{vhost="/",queue="a\"} 9 \\"}"#),
-            2.0
-        );
+        let of_queue = r#"rabbitmq_queue_messages_ready{vhost="/",queue="a\"} 9 \\"}"#;
+        assert_eq!(metric(&broker.api(), "/metrics/per-object", of_queue), 2.0);
         assert_eq!(metric(&scraper, "/metrics", "springhare_time_in_queue_seconds_bucket{le=\"+Inf\"}"), 1.0);
         assert!(metric(&scraper, "/metrics", "springhare_sync_seconds_count") >= 2.0);
         assert!(metric(&scraper, "/metrics", "springhare_shard_cpu_seconds_total{shard=\"0\"}") > 0.0);

@@ -77,6 +77,7 @@ impl Runner<'_, '_> {
                     self.session.rights.on_exchange(Right::Read, exchange.name.as_bytes())?;
                     self.session.rights.on_exchange(Right::Write, alternate)?;
                 }
+                self.context.settings.node_limits.check_exchange(&exchange, self.context.catalog)?;
                 self.propose(Change::DeclareExchange(exchange.into()), Errand::Change(Method::ExchangeDeclareOk {}))
             }
             Method::ExchangeDelete { exchange, if_unused, .. } => {
@@ -114,9 +115,10 @@ impl Runner<'_, '_> {
             Method::QueueDeclare { queue, durable, exclusive, auto_delete, arguments, .. } => {
                 self.context.settings.census.count_declare();
                 let (name, owner) = (self.new_queue_name(queue)?, exclusive.then_some(self.session.id));
-                let (durable, arguments) = (durable && !exclusive, arguments.to_buf());
+                let (durable, arguments) = (durable && !exclusive, arguments::as_declared(arguments));
                 let queue = QueueDefinition { vhost, name, durable, auto_delete, owner, arguments };
                 self.check_right_to_declare(&queue)?;
+                self.context.settings.node_limits.check_queue(&queue, self.context.catalog)?;
                 self.declare(queue.into())
             }
             Method::QueuePurge { queue, .. } => {
@@ -144,6 +146,7 @@ impl Runner<'_, '_> {
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
                 self.subscriber.check_tag_is_free(consumer_tag)?;
+                self.context.settings.node_limits.check_consume(|| self.subscriber.queues().count())?;
                 let tag = if consumer_tag.is_empty() {
                     self.context.names.generate("amq.ctag-")
                 } else {

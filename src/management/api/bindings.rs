@@ -26,7 +26,8 @@ fn quote(text: &str) -> String {
 
 /// What tells a binding from the others between the same two ends.
 fn properties_key(binding: &Binding) -> String {
-    match (quote(&binding.key), binding.arguments.as_table().as_bytes()) {
+    // RabbitMQ writes a space in this key as a form does.
+    match (quote(&binding.key).replace("%20", "+"), binding.arguments.as_table().as_bytes()) {
         (key, []) if key.is_empty() => "~".into(),
         (key, []) => key,
         (key, arguments) => format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments)[..9])),

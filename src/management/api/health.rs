@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use crate::cluster::GroupFacts;
+use crate::connection::{Quota, Settings};
 use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, reply};
 use crate::management::caller::Caller;
@@ -73,10 +74,12 @@ pub async fn serving(call: Call) -> Reply {
     if listens { passed(json!({})) } else { failed("the node has no AMQP listener", json!({})) }
 }
 
-/// Descriptors are what limits the connections of a node.
+/// Descriptors limit the connections of a node, and so may `connection_max`.
 pub async fn descriptors(call: Call) -> Reply {
     let process = Process::measure(&call.node.options.data_dir);
-    let has_room = process.descriptors < call.node.descriptors().amqp.0;
+    let Settings { census, node_limits, .. } = &call.node.options.settings;
+    let has_room = process.descriptors < call.node.descriptors().amqp.0
+        && node_limits.connections.is_none_or(|limit| census.churn(Quota::VhostConnections).open() < limit);
     if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
 }
 

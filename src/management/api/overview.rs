@@ -156,7 +156,13 @@ pub async fn version(call: Call) -> Reply {
 
 pub async fn whoami(call: Call) -> Reply {
     reply(match &call.caller.0 {
-        Some(user) => json!({ "name": user.name, "tags": user.tags, "is_internal_user": true }),
+        Some(user) => {
+            let mut shown = json!({ "name": user.name, "tags": user.tags, "is_internal_user": true });
+            if let Some(minutes) = call.node.options.restrictions.login_minutes {
+                shown["login_session_timeout"] = minutes.into();
+            }
+            shown
+        }
         None => json!({ "name": "", "tags": ["administrator"], "is_internal_user": false }),
     })
 }

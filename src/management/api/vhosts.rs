@@ -46,11 +46,15 @@ pub async fn put(call: Call) -> Reply {
     let (name, fields, mut is_new) = (call.name("vhost"), call.fields()?, false);
     let edit = call.node.edit(|catalog| {
         is_new = catalog.vhost(&name).is_err();
-        let vhost = Definition::Vhost(parse::vhost(name.clone(), &fields, catalog, &call.node.options)?.into());
+        let vhost = parse::vhost(name.clone(), &fields, catalog, &call.node.options)?;
+        let definitions = match is_new {
+            true => call.node.options.vhost_defaults.applied_to(vhost),
+            false => vec![Definition::Vhost(vhost.into())],
+        };
         let creator = call.caller.name().filter(|_| is_new);
         let permission =
             creator.map(|user| Definition::Permission(Permission::full(name.clone(), user.clone()).into()));
-        Ok([vhost].into_iter().chain(permission).map(Change::Put).collect())
+        Ok(definitions.into_iter().chain(permission).map(Change::Put).collect())
     });
     edit.await?;
     created_if(is_new)

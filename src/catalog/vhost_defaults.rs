@@ -1,0 +1,61 @@
+//! The limits and operator policies that the configuration gives to each new vhost whose name matches.
+
+use std::collections::BTreeMap;
+
+use super::{ApplyTo, Definition, Pattern, Policy, VhostDefinition};
+use crate::id::Name;
+use crate::protocol::{TableBuf, Value};
+
+/// Both maps are keyed by the names in the configuration.
+#[derive(Clone, Debug, Default)]
+pub struct VhostDefaults {
+    /// Only the first that matches a vhost counts.
+    pub limits: BTreeMap<Name, DefaultLimits>,
+    pub operator_policies: BTreeMap<Name, DefaultPolicy>,
+}
+
+/// A pattern that is not given matches everything.
+#[derive(Clone, Debug, Default)]
+pub struct DefaultLimits {
+    pub vhosts: Option<Pattern>,
+    pub max_connections: Option<u64>,
+    pub max_queues: Option<u64>,
+}
+
+/// A pattern that is not given matches everything.
+#[derive(Clone, Debug, Default)]
+pub struct DefaultPolicy {
+    pub vhosts: Option<Pattern>,
+    pub queues: Option<Pattern>,
+    pub apply_to: Option<ApplyTo>,
+    pub definition: BTreeMap<&'static str, i64>,
+}
+
+impl VhostDefaults {
+    /// The new vhost with the default limits where it has none of its own, and then its operator policies.
+    pub fn applied_to(&self, mut vhost: VhostDefinition) -> Vec<Definition> {
+        let name = vhost.name.clone();
+        let matches = |pattern: &Option<Pattern>| pattern.as_ref().is_none_or(|pattern| pattern.matches(&name));
+        if let Some(limits) = self.limits.values().find(|limits| matches(&limits.vhosts)) {
+            vhost.max_connections = vhost.max_connections.or(limits.max_connections);
+            vhost.max_queues = vhost.max_queues.or(limits.max_queues);
+        }
+        let policies = self.operator_policies.iter().filter(|(_, policy)| matches(&policy.vhosts));
+        let policies = policies.map(|(id, policy)| Definition::Policy(policy.named(&name, id).into()));
+        [Definition::Vhost(vhost.into())].into_iter().chain(policies).collect()
+    }
+}
+
+impl DefaultPolicy {
+    fn named(&self, vhost: &Name, name: &Name) -> Policy {
+        Policy {
+            vhost: vhost.clone(),
+            name: name.clone(),
+            is_operator: true,
+            pattern: self.queues.clone().unwrap_or_else(Pattern::everything),
+            apply_to: self.apply_to.unwrap_or(ApplyTo::All),
+            priority: 0,
+            definition: TableBuf::from_iter(self.definition.iter().map(|(key, number)| (*key, Value::I64(*number)))),
+        }
+    }
+}

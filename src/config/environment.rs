@@ -1,0 +1,177 @@
+//! The variables of the environment that RabbitMQ and its container images read.
+//!
+//! A variable that protects the broker is either turned into a setting or stops the start.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::file::Line;
+
+/// Variables that stand for a key and override the files. With `_FILE` appended, each names a file with the value.
+const OVERRIDES: [(&str, &str); 6] = [
+    ("RABBITMQ_DEFAULT_USER", "default_user"),
+    ("RABBITMQ_DEFAULT_PASS", "default_pass"),
+    ("RABBITMQ_DEFAULT_VHOST", "default_vhost"),
+    ("RABBITMQ_NODE_IP_ADDRESS", "listeners.ip"),
+    ("RABBITMQ_DISK_FREE_ABSOLUTE_LIMIT", "disk_free_limit.absolute"),
+    ("RABBITMQ_DISK_FREE_RELATIVE_LIMIT", "disk_free_limit.relative"),
+];
+
+/// Bitnami's image names its first user by these. Clients use them too, so any setting overrides them.
+const FALLBACK_USER: &str = "RABBITMQ_USERNAME";
+const FALLBACK_PASSWORD: &str = "RABBITMQ_PASSWORD";
+
+const CONFIG_FILE: &str = "RABBITMQ_CONFIG_FILE";
+const DEFINITIONS_FILE: &str = "RABBITMQ_DEFINITIONS_FILE";
+const MEMORY_WATERMARK: &str = "RABBITMQ_VM_MEMORY_HIGH_WATERMARK";
+
+/// Files that protect nothing in springhare. Their variables give a warning.
+const UNUSED_FILES: [&str; 5] = [
+    "RABBITMQ_ENABLED_PLUGINS_FILE",
+    "RABBITMQ_ERLANG_COOKIE_FILE",
+    "RABBITMQ_FEATURE_FLAGS_FILE",
+    "RABBITMQ_MOTD_FILE",
+    "RABBITMQ_PID_FILE",
+];
+
+/// The arguments of the Erlang runtime, which may hold settings as `-rabbit KEY VALUE`.
+const ERLANG_ARGUMENTS: [&str; 3] =
+    ["RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "RABBITMQ_SERVER_ERL_ARGS", "RABBITMQ_SERVER_START_ARGS"];
+
+/// What follows `RABBITMQ_SSL_` or `RABBITMQ_MANAGEMENT_SSL_` in the variables that once turned TLS on.
+const TLS_OPTIONS: [&str; 6] = ["CACERTFILE", "CERTFILE", "KEYFILE", "DEPTH", "VERIFY", "FAIL_IF_NO_PEER_CERT"];
+
+#[derive(Debug, Default)]
+pub struct Environment(BTreeMap<String, OsString>);
+
+impl<Name: Into<OsString>, Value: Into<OsString>> FromIterator<(Name, Value)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (Name, Value)>>(variables: I) -> Self {
+        let named = |(name, value): (Name, Value)| Some((name.into().into_string().ok()?, value.into()));
+        Self(variables.into_iter().filter_map(named).collect())
+    }
+}
+
+impl Environment {
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.to_str()
+    }
+
+    /// As in RabbitMQ, an empty variable counts as not set.
+    fn text(&self, name: &str) -> Result<Option<&str>, String> {
+        let value = self.0.get(name).filter(|value| !value.is_empty());
+        value.map(|value| value.to_str().ok_or_else(|| format!("{name}: expected UTF-8"))).transpose()
+    }
+
+    /// The configuration files and directories that the environment names, each with its variable.
+    pub(super) fn config_files(&self) -> Result<Vec<(&'static str, PathBuf)>, String> {
+        let mut files = Vec::new();
+        if let Some(path) = self.text(CONFIG_FILE)? {
+            // RabbitMQ lets the extension be left out.
+            let with_extension = PathBuf::from(format!("{path}.conf"));
+            files.push((CONFIG_FILE, if with_extension.exists() { with_extension } else { path.into() }));
+        }
+        let directory = "RABBITMQ_CONFIG_FILES";
+        if let Some(path) = self.text(directory)? {
+            files.push((directory, path.strip_suffix("/*.conf").unwrap_or(path).into()));
+        }
+        Ok(files)
+    }
+
+    /// The settings that count unless a file has their keys.
+    pub(super) fn fallbacks(&self) -> Result<Vec<Line>, String> {
+        // A name without a password would open the broker to that name with the password `guest`.
+        let Some(password) = self.line(FALLBACK_PASSWORD, "default_pass")? else { return Ok(Vec::new()) };
+        Ok(self.line(FALLBACK_USER, "default_user")?.into_iter().chain([password]).collect())
+    }
+
+    /// The settings that override the files.
+    pub(super) fn overrides(&self) -> Result<Vec<Line>, String> {
+        let mut lines = Vec::new();
+        for (name, key) in OVERRIDES {
+            lines.extend(self.line(name, key)?);
+        }
+        if let Some(path) = self.text(DEFINITIONS_FILE)? {
+            lines.push(Line::new(DEFINITIONS_FILE, "load_definitions", path));
+        }
+        if let Some(value) = self.text(MEMORY_WATERMARK)? {
+            lines.push(memory_watermark(value));
+        }
+        Ok(lines)
+    }
+
+    /// The value of the variable `name`, or the contents of the file that `name_FILE` names.
+    fn line(&self, name: &str, key: &str) -> Result<Option<Line>, String> {
+        let file_variable = format!("{name}_FILE");
+        let path = match (self.text(name)?, self.text(&file_variable)?) {
+            (Some(_), Some(_)) => return Err(format!("{name} and {file_variable} are both set; keep one")),
+            (value, None) => return Ok(value.map(|value| Line::new(name, key, value))),
+            (None, Some(path)) => path,
+        };
+        let text =
+            std::fs::read_to_string(path).map_err(|error| format!("{file_variable}: cannot read {path}: {error}"))?;
+        let value = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        if value.is_empty() || value.contains(['\r', '\n', '\0']) {
+            return Err(format!("{file_variable}: expected one line of UTF-8 in {path}"));
+        }
+        Ok(Some(Line::new(&file_variable, key, value)))
+    }
+
+    /// The variable that should give the first user's password, if it is set and empty.
+    pub(super) fn blank_password(&self) -> Option<&'static str> {
+        ["RABBITMQ_DEFAULT_PASS", "RABBITMQ_DEFAULT_PASS_FILE"].into_iter().find(|name| self.get(name) == Some(""))
+    }
+
+    /// Fails for a variable whose protection springhare cannot give. Returns the warnings about the others.
+    pub(super) fn check(&self) -> Result<Vec<String>, String> {
+        let mut warnings = Vec::new();
+        for (name, value) in self.0.iter().filter(|(name, value)| name.starts_with("RABBITMQ_") && !value.is_empty()) {
+            if UNUSED_FILES.contains(&name.as_str()) {
+                warnings.push(format!("{name} has no effect: springhare has no such file"));
+            } else if let Some(remedy) = remedy_for(name, &value.to_string_lossy()) {
+                return Err(format!("{name}: cannot be honoured: {remedy}"));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+/// What to do in place of a variable, if it asks for protection that springhare does not take from it.
+fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
+    let is_tls_option = |prefix| name.strip_prefix(prefix).is_some_and(|option| TLS_OPTIONS.contains(&option));
+    if is_tls_option("RABBITMQ_SSL_") {
+        Some("give listeners.ssl and ssl_options in a configuration file")
+    } else if is_tls_option("RABBITMQ_MANAGEMENT_SSL_") {
+        Some("give management.ssl.port and the keys beside it in a configuration file")
+    } else if name == "RABBITMQ_ENABLE_LDAP" && ["yes", "true", "1"].iter().any(|it| value.eq_ignore_ascii_case(it)) {
+        Some(super::table::ONLY_OWN_USERS)
+    } else if ERLANG_ARGUMENTS.contains(&name) && has_erlang_settings(value) {
+        Some("give these settings in rabbitmq.conf's format")
+    } else if name.ends_with("_FILE") && !is_honoured_file(name) {
+        Some("springhare does not read this file; give its settings in rabbitmq.conf's format")
+    } else {
+        None
+    }
+}
+
+fn is_honoured_file(name: &str) -> bool {
+    let mut with_files = OVERRIDES.iter().map(|(name, _)| *name).chain([FALLBACK_USER, FALLBACK_PASSWORD]);
+    [CONFIG_FILE, DEFINITIONS_FILE].contains(&name) || with_files.any(|it| name.strip_suffix("_FILE") == Some(it))
+}
+
+/// Whether the arguments set anything of RabbitMQ's other than its logging.
+fn has_erlang_settings(arguments: &str) -> bool {
+    let words = Vec::from_iter(arguments.split_whitespace());
+    words
+        .array_windows()
+        .any(|[flag, key]| *flag == "-config" || flag.starts_with("-rabbit") && !key.starts_with("log"))
+}
+
+/// The variable holds a share, as in `0.4` or `40%`, or else a size.
+fn memory_watermark(value: &str) -> Line {
+    let percent = value.strip_suffix('%').and_then(|percent| percent.trim().parse::<f64>().ok());
+    match percent.map(|percent| percent / 100.0).or(value.parse().ok().filter(|share| *share <= 1.0)) {
+        Some(share) => Line::new(MEMORY_WATERMARK, "vm_memory_high_watermark.relative", &share.to_string()),
+        None => Line::new(MEMORY_WATERMARK, "vm_memory_high_watermark.absolute", value),
+    }
+}
