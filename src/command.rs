@@ -13,7 +13,7 @@ use bytes::Bytes;
 use crate::catalog::{Change, Outcome};
 use crate::id::{ChannelId, Millis, NodeId, QueueHandle, QueueId, ShardId};
 use crate::message::Message;
-use crate::protocol::Refusal;
+use crate::protocol::{Refusal, ReplyCode};
 
 /// Its tag is a whole word, like those of the enums within it, because copying a command that begins at an odd byte stalls the processor.
 #[derive(Debug)]
@@ -31,12 +31,23 @@ pub enum Command {
     /// Answered with [`Answer::Done`], and so only after everything that the channel sent to that shard before.
     Barrier {
         channel: ChannelId,
-        after_sync: bool,
+        kind: BarrierKind,
     },
     Catalog(CatalogCommand),
     /// From a shard to itself, once the log is safe.
     Call(Callback<()>),
     Cluster(ClusterCommand),
+}
+
+/// Why a channel sends a [`Command::Barrier`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BarrierKind {
+    /// It has many settlements to send, and lets the queues catch up.
+    Pace,
+    /// It commits a transaction. The answer also waits for the sync.
+    Commit,
+    /// It closes, and will use no queue again.
+    Close,
 }
 
 /// What the shards of one node of a cluster say to one another.
@@ -352,7 +363,16 @@ impl Proposer {
     pub(crate) fn answer(self, answer: Answer, outbox: &mut Outbox) {
         match self {
             Self::Channel(channel) => outbox.answer(channel, answer),
-            Self::Queue(shard, Some(last)) => outbox.send(shard, Command::Catalog(CatalogCommand::Relay(last.into()))),
+            Self::Queue(shard, Some((channel, last))) => {
+                let last = match (answer, last) {
+                    // A cancel has succeeded whatever becomes of the queue.
+                    (_, Answer::Done) => Answer::Done,
+                    // The deletion is not durable, unless the refusal is for a vhost that has been deleted.
+                    (Answer::Refused(refusal), _) if refusal.code != ReplyCode::NotAllowed => Answer::Refused(refusal),
+                    (_, last) => last,
+                };
+                outbox.send(shard, Command::Catalog(CatalogCommand::Relay(Box::new((channel, last)))));
+            }
             Self::Queue(_, None) => {}
             Self::Operator(callback) => callback.call(answer),
         }

@@ -7,6 +7,7 @@ pub mod broker;
 pub mod catalog;
 pub mod cli;
 pub mod cluster;
+mod collections;
 pub mod command;
 pub mod config;
 pub mod connection;

@@ -3,9 +3,8 @@
 //! Each definition is one record, which is settled when the definition goes. So the log's compaction keeps the journal
 //! short, and recovery reads only what exists. A record is a field table, which leaves room for more fields.
 
-use foldhash::HashMap;
-
 use crate::catalog::{Catalog, Definition, Destination, Effect};
+use crate::collections::GradualMap;
 use crate::protocol::{Table, TableBuf, Value};
 use crate::store::{Claim, Note, Record, Store, StreamId};
 
@@ -32,7 +31,7 @@ impl Layout {
 
 #[derive(Debug, Default)]
 pub struct Journal {
-    seqs: HashMap<Definition, u64>,
+    seqs: GradualMap<Definition, u64>,
     layout: Layout,
 }
 
@@ -63,6 +62,16 @@ impl Journal {
                     logged = true;
                 }
                 Effect::Added(_) | Effect::Regrouped(_) => {}
+                Effect::Hidden(queue) => {
+                    let hidden = Definition::Queue(queue.hidden());
+                    let Some(old) = self.seqs.remove(&Definition::Queue(queue)) else { continue };
+                    let seq = store.atomically(|store| {
+                        Self::erase(old, store);
+                        Self::write(&hidden, store)
+                    });
+                    self.adopt(hidden, seq);
+                    logged = true;
+                }
                 Effect::Removed(definition) => {
                     logged |= self.seqs.remove(&definition).inspect(|seq| Self::erase(*seq, store)).is_some();
                 }

@@ -141,6 +141,13 @@ impl Queues {
         }
     }
 
+    /// For a queue that the catalog has hidden, if it is here.
+    pub fn hide(&mut self, id: QueueId, outbox: &mut Outbox) {
+        if let Some(&key) = self.keys.get(&id) {
+            self.act(key, outbox, Queue::hide);
+        }
+    }
+
     #[inline]
     fn act(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut Context<'_>)) {
         action(&mut self.table[key], &mut Context { outbox, storage: &mut self.storage });
@@ -212,11 +219,22 @@ impl Queues {
                 }
             }
             self.follow_up(key);
+        } else if !ticket.keeps_refused() {
+            verdict.needs_sync |= self.store_while_deleted(id, message, ticket.sender, outbox);
         }
         if let Some((sender, number)) = ticket.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
         verdict.is_refused |= matches!(ticket.sender, Sender::Guest(..)) && ticket.keeps_refused();
+    }
+
+    /// Returns whether the message has been written.
+    #[cold]
+    fn store_while_deleted(&mut self, id: QueueId, message: Message, sender: Sender, outbox: &mut Outbox) -> bool {
+        let Some(&key) = self.keys.get(&id) else { return false };
+        let is_stored = self.table[key].store_while_deleted(message, &mut self.storage);
+        self.press(key, is_stored, sender, outbox);
+        is_stored
     }
 
     #[inline(always)]
@@ -265,7 +283,7 @@ impl Queues {
 
     /// Whether a stop now would cut nothing short.
     pub fn are_settled(&self) -> bool {
-        !self.table.iter().any(|(_, queue)| queue.is_in_midst())
+        !self.storage.is_purging() && !self.table.iter().any(|(_, queue)| queue.is_in_midst())
     }
 
     pub fn note_deliveries(&mut self) {
@@ -300,7 +318,7 @@ impl Queues {
                 self.act(key, outbox, Queue::follow_capping);
             }
         }
-        self.storage.free_discarded(FREED_PER_TURN);
+        self.storage.free_discarded(FREED_PER_TURN, outbox);
         if self.should_page_out() && now >= self.pager.rests_until {
             self.pager.run(&mut self.table, &mut self.storage);
         }
@@ -339,9 +357,7 @@ impl LocalQueues for Queues {
     }
 
     fn abdicate(&mut self, queue: QueueId, outbox: &mut Outbox) {
-        if let Some(&key) = self.keys.get(&queue) {
-            self.act(key, outbox, Queue::abdicate);
-        }
+        self.abolish(queue, outbox);
     }
 
     fn publish_to(&mut self, queues: &[QueueId], message: Message, ticket: Ticket, outbox: &mut Outbox) -> bool {

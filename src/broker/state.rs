@@ -13,7 +13,7 @@ use super::recovery::Inheritance;
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, Effect};
 use crate::cluster::{Mail, Member, News, Surroundings};
-use crate::command::{Answer, CatalogCommand, ClusterCommand, Command, Outbox};
+use crate::command::{Answer, BarrierKind, CatalogCommand, ClusterCommand, Command, Outbox};
 use crate::connection::{Connection, Context, Entrance, Names, Residents, Settings};
 use crate::id::{ConnectionId, Millis, NEVER, QueueId, ShardId};
 use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
@@ -27,6 +27,10 @@ const STEPS_PER_TURN: usize = 8;
 const STEPS_PER_HURRIED_TURN: usize = 2;
 const SHORT_READ_BYTES: usize = 1024;
 const HURRY_MILLIS: u64 = 20;
+/// The effort that all connections may spend in a turn on long jobs, such as requeueing what a closed channel had. Each
+/// gets at most a part of that, and a little even when it is used up, so that no short job waits for the long ones.
+const JOB_EFFORT_PER_TURN: usize = 8192;
+const JOB_EFFORT_PER_CONNECTION: std::ops::RangeInclusive<usize> = 16..=2048;
 /// Commands cause commands: a publish a delivery, and that its settlement. This many rounds follow each step.
 const ROUNDS_PER_STEP: usize = 4;
 /// How often connections check their heartbeats and deadlines.
@@ -267,6 +271,8 @@ impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
         let Commons { outbox, catalog, now, .. } = &self.commons;
         if outbox.has_commands_for(self.shard)
+            || catalog.needs_sweep()
+            || self.writer.as_ref().is_some_and(Writer::needs_sweep)
             || self.may_serve() && self.connections.can_advance(outbox)
             || ShardId::all(outbox.shards()).any(|from| self.inbox.is_due(from, catalog.version()))
         {
@@ -299,19 +305,8 @@ impl Broker {
         }
         self.take_store_events();
         self.execute_own();
-        let (hurried, until) = self.hurry;
-        let mut index = 0;
-        while index < self.connections.active_count() && self.may_serve() {
-            let gives_way = self.commons.now < until && self.connections.nth_active(index).id().slot != hurried;
-            for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
-                self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut self.commons.context());
-                self.execute_own();
-                if !self.connections.nth_active(index).can_advance() {
-                    break;
-                }
-            }
-            index += 1;
-        }
+        self.advance_connections();
+        self.sweep_catalog();
         self.connections.make_room(&mut self.commons.context());
         if !self.queues.have_current_policies() {
             self.queues.follow_policies(&self.commons.catalog);
@@ -322,6 +317,40 @@ impl Broker {
         if let Some(member) = &mut self.member {
             member.run(&mut self.commons.around(&mut self.queues));
         }
+    }
+
+    fn advance_connections(&mut self) {
+        let (hurried, until) = self.hurry;
+        let (mut index, mut job_effort) = (0, JOB_EFFORT_PER_TURN);
+        while index < self.connections.active_count() && self.may_serve() {
+            let gives_way = self.commons.now < until && self.connections.nth_active(index).id().slot != hurried;
+            let granted = job_effort.clamp(*JOB_EFFORT_PER_CONNECTION.start(), *JOB_EFFORT_PER_CONNECTION.end());
+            let mut job_share = granted;
+            for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
+                self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut job_share, &mut self.commons.context());
+                self.execute_own();
+                if !self.connections.nth_active(index).can_advance() {
+                    break;
+                }
+            }
+            job_effort = job_effort.saturating_sub(granted - job_share);
+            index += 1;
+        }
+    }
+
+    /// Goes on with what large deletions have left to do.
+    fn sweep_catalog(&mut self) {
+        if let Some(writer) = self.writer.as_mut().filter(|writer| writer.needs_sweep()) {
+            writer.sweep(&mut self.queues.storage.store, &mut self.commons.outbox);
+        }
+        if self.commons.catalog.needs_sweep() {
+            self.commons.catalog.sweep().into_iter().for_each(|effect| self.follow(effect));
+        }
+    }
+
+    /// The work that this shard has done since its start, measured in commands.
+    pub fn effort(&self) -> usize {
+        self.commons.outbox.effort()
     }
 
     fn take_store_events(&mut self) {
@@ -390,10 +419,10 @@ impl Broker {
                     connection.handle(channel, command, &mut self.commons.context());
                 }
             }
-            Command::Barrier { channel, after_sync: false } => outbox.answer(channel, Answer::Done),
-            Command::Barrier { channel, after_sync: true } => {
+            Command::Barrier { channel, kind: BarrierKind::Commit } => {
                 self.queues.storage.answer_after_sync(channel, Answer::Done, outbox);
             }
+            Command::Barrier { channel, .. } => outbox.answer(channel, Answer::Done),
             Command::Catalog(command) => self.execute_catalog(command),
             Command::Call(callback) => callback.call(()),
             Command::Cluster(command) => self.execute_cluster(command),
@@ -422,13 +451,30 @@ impl Broker {
     }
 
     fn apply(&mut self, change: &Change) {
-        let (_, effects) = self.commons.catalog.apply(change).expect("every copy takes what the writer's catalog took");
+        let (_, effects) = self.commons.catalog.begin(change).expect("every copy takes what the writer's catalog took");
         let mut concerns_connections = false;
         for effect in effects {
             if let Effect::Added(definition) | Effect::Removed(definition) = &effect {
                 concerns_connections |= definition.concerns_connections();
             }
             concerns_connections |= effect == Effect::Regrouped(None);
+            self.follow(effect);
+        }
+        if let Some(member) = &mut self.member {
+            member.open_early_letters(&mut self.commons.around(&mut self.queues));
+        }
+        if concerns_connections {
+            self.connections.for_each(|connection| {
+                connection.review_access(&mut self.commons.context());
+                turn_away_if_drained(connection, &mut self.commons);
+            });
+        }
+        self.report_version();
+    }
+
+    /// Has the queues of this shard follow the catalog.
+    fn follow(&mut self, effect: Effect) {
+ self.commons.outbox.charge(1);
             if let Some(member) = &mut self.member {
                 member.follow(&effect, &mut self.commons.around(&mut self.queues));
             }
@@ -441,22 +487,12 @@ impl Broker {
                 Effect::Removed(Definition::Queue(queue)) => {
                     self.queues.abolish(queue.handle.id, &mut self.commons.outbox)
                 }
+                Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.commons.outbox),
                 Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {
                     self.queues.policies_have_changed();
                 }
                 _ => {}
             }
-        }
-        if let Some(member) = &mut self.member {
-            member.open_early_letters(&mut self.commons.around(&mut self.queues));
-        }
-        if concerns_connections {
-            self.connections.for_each(|connection| {
-                connection.review_access(&mut self.commons.context());
-                turn_away_if_drained(connection, &mut self.commons);
-            });
-        }
-        self.report_version();
     }
 
     /// A change of policies counts as applied once it has reached every queue.

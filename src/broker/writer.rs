@@ -20,16 +20,22 @@ pub struct Writer {
     pub(super) copies: Copies,
     /// The answers that wait, each with the version that it needs everywhere.
     unanswered: VecDeque<(u64, Proposer, Answer)>,
+    /// The proposals that would reuse a name whose old bindings are still in the journal. A crash would give those
+    /// bindings to the new queue or exchange.
+    postponed: Vec<(Change, Proposer)>,
 }
 
 impl Writer {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
         let copies = Copies::new(shards, catalog.version());
-        Self { catalog, journal, unpublished: VecDeque::new(), copies, unanswered: VecDeque::new() }
+        Self { catalog, journal, unpublished: VecDeque::new(), copies, unanswered: VecDeque::new(), postponed: Vec::new() }
     }
 
     pub fn propose(&mut self, change: Change, proposer: Proposer, store: &mut Store, outbox: &mut Outbox) {
-        let answer = match self.catalog.apply(&change) {
+        if self.catalog.reuses_name_being_removed(&change) {
+            return self.postponed.push((change, proposer));
+        }
+        let answer = match self.catalog.begin(&change) {
             Err(refusal) => Answer::Refused(refusal),
             Ok((outcome, effects)) => {
                 if !effects.is_empty() {
@@ -42,6 +48,20 @@ impl Writer {
         self.unanswered.push_back((self.catalog.version(), proposer, answer));
         self.publish(store, outbox);
         self.answer(outbox);
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        self.catalog.needs_sweep() || !self.postponed.is_empty()
+    }
+
+    /// Erases some of what deleted queues, exchanges and vhosts have left in the journal.
+    pub fn sweep(&mut self, store: &mut Store, outbox: &mut Outbox) {
+        let effects = self.catalog.sweep();
+        outbox.charge(effects.len());
+        self.journal.record(effects, &self.catalog, store);
+        for (change, proposer) in std::mem::take(&mut self.postponed) {
+            self.propose(change, proposer, store, outbox);
+        }
     }
 
     /// Hands every shard the changes that are safe by now.

@@ -4,7 +4,9 @@
 //! to a copy of its own, so routing reads only local memory. A change that is refused leaves no trace.
 
 pub mod arguments;
+mod bindings;
 mod definition;
+mod deleted_queue;
 mod entry;
 mod image;
 mod level;
@@ -18,6 +20,7 @@ mod route;
 mod settings;
 mod state;
 mod stored;
+mod sweep;
 mod topology;
 mod user;
 mod vhost;

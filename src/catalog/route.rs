@@ -124,8 +124,8 @@ impl Topology {
         if message.has_more_keys() { all_keys(message).for_each(visit) } else { visit(message.address().1) }
     }
 
-    fn step(&self, exchange: u32, message: &Message, targets: &mut Targets) {
-        let exchange = self.exchange_at(exchange);
+    fn step(&self, exchange_key: u32, message: &Message, targets: &mut Targets) {
+        let exchange = self.exchange_at(exchange_key);
         if let Some(queue) = &exchange.delay_queue {
             targets.depend_on_headers = true;
             match message.delay() {
@@ -136,16 +136,19 @@ impl Topology {
         }
         let (kind, mut matched, mut keys) = (exchange.definition.kind, false, 0);
         let (depends_on_headers, effort) = match kind {
-            ExchangeKind::Headers => (true, exchange.outgoing.len()),
+            ExchangeKind::Headers => (true, exchange.binding_count),
             ExchangeKind::ConsistentHash => {
-                (exchange.definition.hashed() != Hashed::RoutingKey, 1 + exchange.outgoing.len() / 64)
+                (exchange.definition.hashed() != Hashed::RoutingKey, 1 + exchange.binding_count / 64)
             }
             _ => (false, 1),
         };
         targets.depend_on_headers |= depends_on_headers;
+        let exists = |hop| exchange.deleted_hops.is_empty() || !exchange.deleted_hops.contains(&hop);
         let mut visit = |hop| {
-            matched = true;
-            targets.add(hop);
+            if exists(hop) {
+                matched = true;
+                targets.add(hop);
+            }
         };
         match kind {
             ExchangeKind::Headers => exchange.router.route(b"", message.headers(), &mut visit),
@@ -153,7 +156,7 @@ impl Topology {
             ExchangeKind::ConsistentHash => exchange.definition.hashed().with_key(
                 message.address().1,
                 || message.properties(),
-                |key| exchange.router.route(key, Table::EMPTY, &mut visit),
+                |key| exchange.router.route_among(key, exists, &mut visit),
             ),
             _ if message.has_more_keys() => {
                 exchange.router.route_all(all_keys(message).inspect(|_| keys += 1), &mut visit)
@@ -164,7 +167,7 @@ impl Topology {
         if matched {
             return;
         }
-        match exchange.alternate.as_deref() {
+        match self.alternate_of(exchange_key).as_deref() {
             Some(b"") => self.step_default(message, targets),
             alternate => {
                 if let Some(key) = alternate.and_then(|name| self.find_exchange_key(name)) {

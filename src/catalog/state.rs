@@ -5,8 +5,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::placement::Placement;
+use super::sweep::Sweeps;
 use super::{
-    Asker, Binding, ClusterChange, Definition, ExchangeDefinition, Grant, Hosts, Image, Members, Parameter, Password,
+    Asker, Binding, ClusterChange, Definition, Destination, ExchangeDefinition, Grant, Hosts, Image, Members, Parameter, Password,
     PlacedQueue, QueueDefinition, Roster, Topology, User, Vhost, arguments,
 };
 use crate::id::{ConnectionId, Name, NodeId, QueueHandle, QueueId};
@@ -23,6 +24,8 @@ pub enum Change {
     DeclareQueue(Arc<QueueDefinition>),
     /// Proposed only by the queue's own shard, once the queue has ended.
     ForgetQueue(PlacedQueue),
+    /// The same for a queue that still has dead letters to hand over. It lives on as [`PlacedQueue::hidden`].
+    HideQueue(PlacedQueue),
     Bind {
         binding: Arc<Binding>,
         by: Option<ConnectionId>,
@@ -60,6 +63,8 @@ pub enum Outcome {
 pub enum Effect {
     Added(Definition),
     Removed(Definition),
+    /// This queue has become [`PlacedQueue::hidden`].
+    Hidden(PlacedQueue),
     /// This queue has other hosts, or else the cluster has other members.
     Regrouped(Option<QueueId>),
 }
@@ -71,6 +76,7 @@ pub struct Catalog {
     parameters: HashMap<Name, Arc<Parameter>>,
     placement: Placement,
     roster: Option<Roster>,
+    sweeps: Sweeps,
 }
 
 impl Catalog {
@@ -80,7 +86,7 @@ impl Catalog {
 
     fn with_placement(placement: Placement) -> Self {
         let (vhosts, users, parameters) = Default::default();
-        Self { version: 0, vhosts, users, parameters, placement, roster: None }
+        Self { version: 0, vhosts, users, parameters, placement, roster: None, sweeps: Sweeps::default() }
     }
 
     /// Another with the same contents, on which the same changes have the same effects.
@@ -198,11 +204,44 @@ impl Catalog {
         self.placement.owned_by(owner)
     }
 
+    /// Makes a change, with all the work that follows from it. That may take long, so a shard uses [`Catalog::begin`].
     pub fn apply(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
+        let (outcome, mut effects) = self.begin(change)?;
+        while self.needs_sweep() {
+            effects.extend(self.sweep());
+        }
+        Ok((outcome, effects))
+    }
+
+    /// Makes a change. Of a large deletion, most effects are left for [`Catalog::sweep`] to report.
+    pub fn begin(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
         let mut effects = Vec::new();
         let outcome = self.make(change, &mut effects)?;
         self.version += u64::from(!effects.is_empty());
+        self.sweeps.begin(&mut self.vhosts, &mut effects);
         Ok((outcome, effects))
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        !self.sweeps.is_empty()
+    }
+
+    /// Does a bounded part of the work that changes have left.
+    pub fn sweep(&mut self) -> Vec<Effect> {
+        self.sweeps.go_on(&mut self.vhosts)
+    }
+
+    /// Whether the change declares a name of which [`Catalog::sweep`] has yet to report some bindings as removed.
+    pub fn reuses_name_being_removed(&self, change: &Change) -> bool {
+        let is_removing = |vhost: &Name, name| self.topology(vhost).is_ok_and(|it| it.is_removing(&name));
+        self.needs_sweep()
+            && match change {
+                Change::DeclareExchange(it) => is_removing(&it.vhost, Destination::Exchange(it.name.clone())),
+                Change::DeclareQueue(it) => is_removing(&it.vhost, Destination::Queue(it.name.clone())),
+                Change::Put(Definition::Vhost(it)) => self.sweeps.has_deleted_vhost(&it.name),
+                Change::Batch(changes) => changes.iter().any(|change| self.reuses_name_being_removed(change)),
+                _ => false,
+            }
     }
 
     fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
@@ -214,6 +253,7 @@ impl Catalog {
             }
             Change::DeclareQueue(queue) => return self.declare_queue(queue, effects),
             Change::ForgetQueue(queue) => self.topology_mut(&queue.definition.vhost)?.remove_queue(queue, effects),
+            Change::HideQueue(queue) => self.topology_mut(&queue.definition.vhost)?.hide_queue(queue, effects),
             Change::Bind { binding, by } => self.topology_mut(&binding.vhost)?.bind(binding, *by, effects)?,
             Change::Unbind { binding, by } => self.topology_mut(&binding.vhost)?.unbind(binding, *by, effects)?,
             Change::Put(definition) => {
@@ -246,12 +286,26 @@ impl Catalog {
             Change::Restore(image) => return self.replace(image, effects).map(|()| Outcome::Done),
         }
         for effect in &effects[earlier..] {
-            if let Effect::Removed(Definition::Queue(queue)) = effect {
-                self.placement.remove(queue);
-                self.roster.as_mut().map(|roster| roster.remove(queue.handle.id));
+            match effect {
+                Effect::Removed(Definition::Queue(queue)) => self.unplace(queue),
+                Effect::Hidden(queue) => {
+                    if let Some(roster) = &mut self.roster
+                        && let Some(site) = roster.remove(queue.handle.id)
+                    {
+                        roster.add(queue.hidden(), site.hosts);
+                    }
+                }
+                _ => {}
             }
         }
         Ok(Outcome::Done)
+    }
+
+    fn unplace(&mut self, queue: &PlacedQueue) {
+        self.placement.remove(queue);
+        if let Some(roster) = &mut self.roster {
+            roster.remove(queue.handle.id);
+        }
     }
 
     fn roster_mut(&mut self) -> Result<&mut Roster, Refusal> {
@@ -275,15 +329,24 @@ impl Catalog {
                 added.extend(former.filter(|site| site.hosts != *hosts).map(|_| Effect::Regrouped(Some(id))));
             }
             if new.restore(&definition) && !gone.remove(&definition) {
-                added.push(Effect::Added(definition));
+                added.push(match self.listed_before(&definition) {
+                    Some(queue) if gone.remove(&Definition::Queue(queue.clone())) => Effect::Hidden(queue.clone()),
+                    _ => Effect::Added(definition),
+                });
             }
         }
         for (name, vhost) in &mut new.vhosts {
             self.vhosts.get(name).inspect(|former| vhost.traffic.follow(&former.traffic));
         }
-        *self = Self { roster: Some(roster), ..new };
+        *self = Self { roster: Some(roster), sweeps: std::mem::take(&mut self.sweeps), ..new };
         effects.extend(gone.into_iter().map(Effect::Removed).chain(added).chain([Effect::Regrouped(None)]));
         Ok(())
+    }
+
+    /// What a hidden queue of a cluster is in this catalog.
+    fn listed_before(&self, definition: &Definition) -> Option<&PlacedQueue> {
+        let Definition::Queue(queue) = definition else { return None };
+        Some(&self.roster.as_ref()?.site(queue.handle.id)?.queue).filter(|_| queue.definition.is_deleted())
     }
 
     /// Puts back what the log has kept. Fails for what a crash has left without something that it depends on.
@@ -308,7 +371,6 @@ impl Catalog {
             Definition::Vhost(new) => {
                 let old = self.vhosts.get(&new.name).map(|vhost| vhost.definition.clone());
                 let vhost = self.vhosts.entry(new.name.clone()).or_insert_with(|| Vhost::new(new.clone()));
-                vhost.topology.index_queue_names(new.tracing);
                 vhost.definition = new;
                 old.map(Definition::Vhost)
             }
@@ -335,7 +397,11 @@ impl Catalog {
         let gone = match like {
             Definition::Vhost(like) => {
                 let Some(vhost) = self.vhosts.remove(&like.name) else { return Ok(Vec::new()) };
-                return Ok([Definition::Vhost(vhost.definition.clone())].into_iter().chain(vhost.contents()).collect());
+                let gone = [Definition::Vhost(vhost.definition.clone())].into_iter().chain(vhost.grants_and_policies());
+                let gone = gone.collect();
+                vhost.topology.all_queues().for_each(|queue| self.unplace(queue));
+                self.sweeps.add_deleted_vhost(vhost.topology);
+                return Ok(gone);
             }
             Definition::User(like) => {
                 let grants: Vec<_> =

@@ -52,7 +52,11 @@ impl Vhost {
 
     /// All that is in it, each after what it depends on.
     pub fn contents(&self) -> impl Iterator<Item = Definition> {
+        self.grants_and_policies().chain(self.topology.definitions())
+    }
+
+    pub(super) fn grants_and_policies(&self) -> impl Iterator<Item = Definition> {
         let policies = self.topology.policies().iter().cloned().map(Definition::Policy);
-        self.grants().flat_map(Definition::of_grant).chain(policies).chain(self.topology.definitions())
+        self.grants().flat_map(Definition::of_grant).chain(policies)
     }
 }

@@ -147,7 +147,7 @@ impl Council {
             return NEVER;
         }
         let awaited = self.group.awaited().into_iter().chain(self.unpublished.front().map(|(mark, _)| *mark));
-        if awaited.min().is_some_and(|mark| store.is_safe(mark)) {
+        if awaited.min().is_some_and(|mark| store.is_safe(mark)) || self.minutes.catalog.needs_sweep() {
             return 0;
         }
         self.group.next_deadline().min(self.report_at).min(self.proposals.resend_at).min(self.tenure.cut_off_at())
@@ -163,6 +163,7 @@ impl Council {
     ) {
         if !self.group.is_halted() {
             self.deliberate(now, store, post);
+            self.minutes.catalog.sweep();
         }
         if self.group.is_halted() {
             return self.proposals.refuse_all(&no_majority(), outbox);

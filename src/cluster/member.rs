@@ -152,11 +152,11 @@ impl Member {
             {
                 self.proxies.handle(queue, command, context);
             }
-            (Command::Barrier { channel, after_sync }, _) => {
+            (Command::Barrier { channel, kind }, _) => {
                 return self
                     .proxies
-                    .pass_barrier(channel, after_sync, context)
-                    .then_some(Command::Barrier { channel, after_sync });
+                    .pass_barrier(channel, kind, context)
+                    .then_some(Command::Barrier { channel, kind });
             }
             (Command::Catalog(CatalogCommand::Propose(proposal)), Some(council)) => {
                 council.propose(proposal.0, proposal.1, context.now, context.outbox);

@@ -75,7 +75,7 @@ impl Minutes {
         if term.is_some_and(|term| term != entry_term) {
             return Some(Decision { node, stamp, answer: Answer::Done, change: None });
         }
-        Some(match self.catalog.apply(&change) {
+        Some(match self.catalog.begin(&change) {
             Ok((outcome, effects)) => Decision {
                 node,
                 stamp,

@@ -10,7 +10,7 @@ use super::letter::{Letter, ToHost, ToProxy};
 use super::proxy::{Errand, Proxy};
 use super::timers::Timers;
 use crate::catalog::Roster;
-use crate::command::{ConsumerKey, Outbox, Pressure, Request, Sender, Ticket, ToChannel, ToQueue};
+use crate::command::{BarrierKind, ConsumerKey, Outbox, Pressure, Request, Sender, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NodeId, QueueId, ShardId};
 use crate::limits::{ALL_FORWARDED_BYTES, FORWARDED_BYTES};
 
@@ -114,19 +114,18 @@ impl Proxies {
     }
 
     /// Sends a channel's barrier through the proxies that it has used. Returns whether it is back from them all.
-    pub fn pass_barrier(&mut self, channel: ChannelId, after_sync: bool, context: &mut Context<'_>) -> bool {
+    pub fn pass_barrier(&mut self, channel: ChannelId, kind: BarrierKind, context: &mut Context<'_>) -> bool {
         let open = match self.barriers.remove(&channel) {
             Some(open) => open - 1,
             None => {
                 let used = self.used.range((channel.serial, QueueId(0))..=(channel.serial, QueueId(u64::MAX)));
                 let mut queues = Vec::from_iter(used.map(|(_, queue)| *queue));
-                // Only a channel that closes does not ask for a sync.
-                for queue in queues.iter().filter(|_| !after_sync) {
+                for queue in queues.iter().filter(|_| kind == BarrierKind::Close) {
                     self.used.remove(&(channel.serial, *queue));
                     self.table.get_mut(queue).map(|entry| entry.users.remove(&channel.serial));
                 }
                 queues.retain(|queue| self.table[queue].proxy.needs_barrier());
-                queues.iter().for_each(|queue| self.start(*queue, Errand::Barrier { channel, after_sync }, context));
+                queues.iter().for_each(|queue| self.start(*queue, Errand::Barrier { channel, kind }, context));
                 queues.len()
             }
         };

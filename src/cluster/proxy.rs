@@ -12,7 +12,7 @@ use super::line::Line;
 use super::subscriptions::Subscriptions;
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::catalog::{Change, Site};
-use crate::command::{Answer, Callback, Command, ConsumerKey, Outbox, Pressure, Proposer, Request, Role, Sender};
+use crate::command::{Answer, BarrierKind, Callback, Command, ConsumerKey, Outbox, Pressure, Proposer, Request, Role, Sender};
 use crate::command::{Subscription, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NEVER, NodeId, QueueHandle};
 use crate::limits;
@@ -32,7 +32,7 @@ pub enum Errand {
     /// It comes back to the shard once it has been through the queue.
     Barrier {
         channel: ChannelId,
-        after_sync: bool,
+        kind: BarrierKind,
     },
 }
 
@@ -114,7 +114,7 @@ impl Proxy {
             Errand::Put(message, _) => Note::Publish(number, Role::Operator, message.clone()),
             Errand::Sync(_) => Note::Barrier(number, true),
             Errand::Request(_, request) => Note::Request(number, *request),
-            Errand::Barrier { after_sync, .. } => Note::Barrier(number, *after_sync),
+            Errand::Barrier { kind, .. } => Note::Barrier(number, *kind == BarrierKind::Commit),
         }
     }
 
@@ -208,8 +208,8 @@ impl Proxy {
                 outbox.answer(channel, Answer::Done);
             }
             Errand::Request(channel, _) => outbox.answer(channel, answer),
-            Errand::Barrier { channel, after_sync } => {
-                outbox.send(self.queue.shard, Command::Barrier { channel, after_sync })
+            Errand::Barrier { channel, kind } => {
+                outbox.send(self.queue.shard, Command::Barrier { channel, kind })
             }
             Errand::Publish(_, ticket) => {
                 self.judge(errand, matches!(answer, Answer::Gone) && !ticket.keeps_refused(), outbox)

@@ -11,7 +11,7 @@ use super::facts::ChannelFacts;
 use super::fault::Fault;
 use super::session::{Context, Session};
 use super::set_aside::SetAside;
-use crate::command::ToChannel;
+use crate::command::{Outbox, ToChannel};
 use crate::id::{ChannelId, ConnectionId, Millis};
 use crate::limits;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode, method};
@@ -78,9 +78,9 @@ impl Channels {
     }
 
     /// For a connection that is about to close without working them off.
-    pub fn drop_set_aside(&mut self, session: &mut Session, context: &mut Context<'_>) {
+    pub fn drop_set_aside(&mut self, session: &mut Session) {
         for number in self.slots.keys().copied().collect::<Vec<_>>() {
-            self.review(number, true, session, context);
+            self.review(number, true, session);
         }
     }
 
@@ -167,7 +167,7 @@ impl Channels {
         let result = slot.channel.handle(command, session, context);
         note_confirms(&mut self.confirming, &mut slot.channel);
         if is_answer {
-            self.review(to.number, result.is_err(), session, context);
+            self.review(to.number, result.is_err(), session);
         }
         result
     }
@@ -187,12 +187,25 @@ impl Channels {
             slot.channel.take_frame(frame, session, context)
         };
         note_confirms(&mut self.confirming, &mut slot.channel);
-        self.review(number, result.is_err(), session, context);
+        self.review(number, result.is_err(), session);
         result
     }
 
+    /// Gives the channels that have a job their steps in turn, until the outbox's effort has reached `until`.
+    pub fn work(&mut self, until: usize, session: &mut Session, outbox: &mut Outbox) {
+        while outbox.effort() < until
+            && let Some(number) = session.working.pop_front()
+        {
+            if let Some(slot) = self.slots.get_mut(&number) {
+                slot.channel.work(until - outbox.effort(), session, outbox);
+            }
+            outbox.charge(1);
+            self.review(number, false, session);
+        }
+    }
+
     /// Decides what comes next for a channel that may have stopped waiting.
-    fn review(&mut self, number: u16, failed: bool, session: &mut Session, context: &mut Context<'_>) {
+    fn review(&mut self, number: u16, failed: bool, session: &mut Session) {
         let Some(slot) = self.slots.get_mut(&number) else { return };
         if failed {
             self.set_aside_bytes -= std::mem::take(&mut slot.set_aside).bytes();
@@ -202,7 +215,7 @@ impl Channels {
             return;
         }
         if self.closing {
-            slot.channel.close_silently(session, context);
+            slot.channel.close_silently(session);
         }
         if slot.channel.is_closed() {
             self.slots.remove(&number);
@@ -213,14 +226,14 @@ impl Channels {
     pub fn time_out_acks(&mut self, session: &mut Session, context: &mut Context<'_>) {
         if context.now > session.first_ack_deadline {
             session.first_ack_deadline = Millis::MAX;
-            // A channel that closes for this waits for its queues, and is reviewed when they answer.
+            // A channel that closes for this is reviewed after each step of its closing.
             self.slots.values_mut().for_each(|slot| slot.channel.time_out_acks(session, context));
         }
     }
 
     /// Closes the channels that consume from a queue which they may no longer read.
-    pub fn review_consumers(&mut self, session: &mut Session, context: &mut Context<'_>) {
-        self.slots.values_mut().for_each(|slot| slot.channel.review_consumers(session, context.outbox));
+    pub fn review_consumers(&mut self, session: &mut Session) {
+        self.slots.values_mut().for_each(|slot| slot.channel.review_consumers(session));
     }
 
     pub fn facts(&self) -> Vec<ChannelFacts> {
@@ -232,10 +245,10 @@ impl Channels {
         self.slots.values_mut().for_each(|slot| slot.list_as_resumable(&mut self.resumable));
     }
 
-    pub fn close_all(&mut self, session: &mut Session, context: &mut Context<'_>) {
+    pub fn close_all(&mut self, session: &mut Session) {
         self.closing = true;
         for number in self.slots.keys().copied().collect::<Vec<_>>() {
-            self.review(number, false, session, context);
+            self.review(number, false, session);
         }
     }
 

@@ -6,6 +6,7 @@
 mod census;
 mod channel;
 mod channels;
+mod exclusive_queues;
 mod facts;
 mod fault;
 mod handshake;

@@ -1,5 +1,6 @@
 //! The phases of a connection, in the order in which it goes through them.
 
+use super::exclusive_queues::ExclusiveQueues;
 use super::fault::Farewell;
 use super::handshake::Handshake;
 
@@ -9,8 +10,7 @@ pub enum Phase {
     Handshake(Handshake),
     Open,
     ClosingChannels(Farewell),
-    /// With the number of its exclusive queues that have yet to answer.
-    DeletingQueues(Farewell, usize),
+    DeletingQueues(Farewell, ExclusiveQueues),
     AwaitingCloseOk,
     /// The client has its `close-ok`, and is the one to close the socket. Some take it for an error if we are first.
     AwaitingHangUp,

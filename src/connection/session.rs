@@ -1,5 +1,7 @@
 //! What the channels of a connection share.
 
+use std::collections::VecDeque;
+
 use super::census::{Quota, Reached, Seat};
 use super::facts::Introduction;
 use super::rights::Rights;
@@ -68,6 +70,8 @@ pub struct Session {
     /// A shard whose ring was full when this connection last published to it.
     pub held_back_by: Option<ShardId>,
     pub throttles: Throttles,
+    /// The numbers of the channels whose jobs have a step due, in the order in which they get it.
+    pub working: VecDeque<u16>,
 }
 
 impl Session {
@@ -96,6 +100,7 @@ impl Session {
             withholds_credit: false,
             held_back_by: None,
             throttles: Throttles::default(),
+            working: VecDeque::new(),
         }
     }
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::channel::WholePublish;
 use super::channels::Channels;
+use super::exclusive_queues::ExclusiveQueues;
 use super::fault::{Farewell, Fault};
 use super::handshake::{Failure, Handshake, Progress, update_secret};
 use super::heartbeat::Heartbeat;
@@ -15,10 +16,13 @@ use super::input::Input;
 use super::phase::Phase;
 use super::session::{Role, Session};
 use super::{ConnectionFacts, Context, Entrance, Hold, Output};
-use crate::command::{Pressure, Request, ToChannel, ToQueue};
+use crate::command::{Pressure, ToChannel};
 use crate::id::{ChannelId, ConnectionId, Millis, ShardId};
 use crate::limits;
 use crate::protocol::{DecodeError, Frame, FrameKind, Method, Refusal, ReplyCode};
+
+/// A connection that closes does this much at once, which is enough to pause the consumers of most.
+const EFFORT_AT_CLOSE: usize = 16;
 
 #[derive(Debug)]
 pub struct Connection {
@@ -98,7 +102,7 @@ impl Connection {
     pub fn review_access(&mut self, context: &mut Context<'_>) {
         if self.phase.is_open() {
             match self.session.follow_catalog(context.catalog) {
-                Ok(true) => self.channels.review_consumers(&mut self.session, context),
+                Ok(true) => self.channels.review_consumers(&mut self.session),
                 Ok(false) => {}
                 Err(refusal) => self.fail(refusal.into(), context),
             }
@@ -141,7 +145,7 @@ impl Connection {
     pub fn evict(&mut self, context: &mut Context<'_>) {
         let reason = format!("the broker is short of memory, and this connection holds {} bytes", self.hold().bytes);
         (self.input, self.input_is_garbled) = (Input::default(), true);
-        self.channels.drop_set_aside(&mut self.session, context);
+        self.channels.drop_set_aside(&mut self.session);
         if self.phase.is_open() && Hold::is_little(self.session.output.len()) {
             return self.fail(ReplyCode::ResourceError.because(reason).into(), context);
         }
@@ -198,7 +202,7 @@ impl Connection {
 
     /// The same, for a node that may not route what has been set aside.
     pub(crate) fn cut_off(&mut self, reason: &str, context: &mut Context<'_>) {
-        self.channels.drop_set_aside(&mut self.session, context);
+        self.channels.drop_set_aside(&mut self.session);
         self.force_close(reason, context);
     }
 
@@ -237,8 +241,8 @@ impl Connection {
             if let Err(fault) = self.channels.handle(to, command, &mut self.session, context) {
                 self.fail(fault, context);
             }
-        } else if let Phase::DeletingQueues(_, open_answers) = &mut self.phase {
-            *open_answers -= 1;
+        } else if let Phase::DeletingQueues(_, queues) = &mut self.phase {
+            queues.answered();
         }
     }
 
@@ -266,19 +270,24 @@ impl Connection {
     /// Whether [`Connection::advance`] has something to do.
     pub fn can_advance(&self) -> bool {
         let returns_credit = self.session.withholds_credit && !self.session.output.is_congested();
-        let closes = match self.phase {
+        let closes = match &self.phase {
             Phase::ClosingChannels(_) => self.channels.is_empty(),
-            Phase::DeletingQueues(_, open_answers) => open_answers == 0,
+            Phase::DeletingQueues(_, queues) => !queues.awaits_answers(),
             _ => false,
         };
         returns_credit
             || closes
+            || !self.session.working.is_empty()
             || self.channels.can_resume() && self.may_work()
             || !self.input.is_used_up() && self.may_parse()
     }
 
-    /// Works until there is nothing to do, or until it has spent about `share` of effort.
-    pub fn advance(&mut self, share: usize, context: &mut Context<'_>) {
+    /// Works until there is nothing to do, or until it has spent about `share` of effort. Long jobs, such as
+    /// closing, are paid for out of `job_share` instead.
+    pub fn advance(&mut self, share: usize, job_share: &mut usize, context: &mut Context<'_>) {
+        if !self.session.working.is_empty() || !self.phase.takes_frames() {
+            self.do_jobs(job_share, context);
+        }
         let until = context.outbox.effort() + share;
         self.session.held_back_by.take_if(|shard| !context.outbox.is_backed_up(*shard));
         if self.session.withholds_credit && !self.session.output.is_congested() {
@@ -290,7 +299,6 @@ impl Connection {
                 self.fail(fault, context);
             }
         }
-        self.go_on_closing(context);
         while !self.input.is_used_up() && self.may_parse() && context.outbox.effort() < until {
             if let Err(error) = self.parse(until, context) {
                 self.input_is_garbled = true;
@@ -475,23 +483,29 @@ impl Connection {
         self.mobility.stay();
         // What it has set aside is little, and is all that it will ever publish.
         self.session.throttles = Default::default();
-        self.channels.close_all(&mut self.session, context);
+        self.channels.close_all(&mut self.session);
+        self.channels.work(context.outbox.effort() + EFFORT_AT_CLOSE, &mut self.session, context.outbox);
     }
 
-    fn go_on_closing(&mut self, context: &mut Context<'_>) {
+    #[inline(never)]
+    fn do_jobs(&mut self, share: &mut usize, context: &mut Context<'_>) {
+        let until = context.outbox.effort() + *share;
+        self.channels.work(until, &mut self.session, context.outbox);
+        self.go_on_closing(until, context);
+        *share = until.saturating_sub(context.outbox.effort());
+    }
+
+    fn go_on_closing(&mut self, until: usize, context: &mut Context<'_>) {
         if let Phase::ClosingChannels(farewell) = &self.phase
             && self.channels.is_empty()
         {
-            let (asker, mut open_answers) = (self.session.id.control_channel(), 0);
-            for queue in context.catalog.exclusive_queues(self.session.id) {
-                context
-                    .outbox
-                    .to_queue(queue, ToQueue::Request(asker, Request::Delete { if_unused: false, if_empty: false }));
-                open_answers += 1;
-            }
-            self.phase = Phase::DeletingQueues(farewell.clone(), open_answers);
+            let queues = ExclusiveQueues::new(context.catalog.exclusive_queues(self.session.id));
+            self.phase = Phase::DeletingQueues(farewell.clone(), queues);
         }
-        let Phase::DeletingQueues(farewell, 0) = &self.phase else { return };
+        let Phase::DeletingQueues(farewell, queues) = &mut self.phase else { return };
+        if !queues.delete_some(self.session.id.control_channel(), until, context.outbox) {
+            return;
+        }
         self.deadline = context.now + limits::CLOSE_MILLIS;
         if self.peer_hung_up {
             self.phase = Phase::Gone;

@@ -1,12 +1,15 @@
 //! The delivery counts of requeued messages. Each is a small record of its own, so that no message is written again.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::storage::Shelf;
+use crate::collections::ChunkedMap;
 use crate::protocol::wire::Reader;
 use crate::store::{Note, Record};
+
+const CHECKS_PER_STEP: usize = 8;
 
 #[derive(Debug)]
 struct Count {
@@ -14,21 +17,30 @@ struct Count {
     seq: u64,
 }
 
-/// By the place of the message.
 #[derive(Debug, Default)]
-pub struct Counts(HashMap<Place, Count>);
+pub struct Counts {
+    /// By the lane and then the seq of the message. No lane is empty.
+    lanes: BTreeMap<Lane, ChunkedMap<Count>>,
+    /// The counts from this place on may be those of purged messages.
+    unchecked_from: Option<Place>,
+}
 
 impl Counts {
     pub fn recover(&mut self, record: &Record, shelf: &mut Shelf<'_>) {
         let mut fields = Reader::new(&record.note);
         if let (Ok(lane), Ok(seq), Ok(deliveries)) = (fields.u64(), fields.u64(), fields.u32()) {
-            self.insert(Place { lane: Lane(lane), seq }, Count { deliveries, seq: record.seq }, shelf);
+            let place = Place { lane: Lane(lane), seq };
+            if shelf.is_live(place) {
+                self.insert(place, Count { deliveries, seq: record.seq }, shelf);
+            } else {
+                shelf.settle_note(Lane::COUNTS, record.seq);
+            }
         }
     }
 
     /// Gives an entry that has been read the count that it had.
     pub fn restore(&self, entry: &mut Entry) {
-        if let Some(count) = entry.place.and_then(|place| self.0.get(&place)) {
+        if let Some(count) = entry.place.and_then(|place| self.lanes.get(&place.lane)?.get(place.seq)) {
             (entry.delivery_count, entry.redelivered) = (count.deliveries, true);
         }
     }
@@ -42,7 +54,7 @@ impl Counts {
     }
 
     fn insert(&mut self, place: Place, count: Count, shelf: &mut Shelf<'_>) {
-        if let Some(old) = self.0.insert(place, count) {
+        if let Some(old) = self.lanes.entry(place.lane).or_default().insert(place.seq, count) {
             shelf.settle_note(Lane::COUNTS, old.seq);
         }
     }
@@ -50,17 +62,35 @@ impl Counts {
     /// The message has left this place.
     #[inline]
     pub fn forget(&mut self, place: Option<Place>, shelf: &mut Shelf<'_>) {
-        if let Some(count) = place.filter(|_| !self.0.is_empty()).and_then(|place| self.0.remove(&place)) {
+        let Some(place) = place else { return };
+        let Some(counts) = self.lanes.get_mut(&place.lane) else { return };
+        if let Some(count) = counts.remove(place.seq) {
             shelf.settle_note(Lane::COUNTS, count.seq);
-            if self.0.is_empty() {
-                self.0.shrink_to(64);
-            }
+        }
+        if counts.is_empty() {
+            self.lanes.remove(&place.lane);
         }
     }
 
-    /// Forgets the counts of all messages that are gone.
-    pub fn prune(&mut self, shelf: &mut Shelf<'_>) {
-        let gone: Vec<_> = self.0.keys().copied().filter(|place| !shelf.is_live(*place)).collect();
-        gone.into_iter().for_each(|place| self.forget(Some(place), shelf));
+    /// Any of the messages may be gone. [`Counts::prune_step`] finds out which.
+    pub fn begin_pruning(&mut self) {
+        self.unchecked_from = self.lanes.keys().next().map(|&lane| Place { lane, seq: 0 });
+    }
+
+    pub fn is_pruning(&self) -> bool {
+        self.unchecked_from.is_some()
+    }
+
+    /// Checks a few counts, and forgets those whose messages are gone.
+    pub fn prune_step(&mut self, shelf: &mut Shelf<'_>) {
+        for _ in 0..CHECKS_PER_STEP {
+            let Some(from) = self.unchecked_from.take() else { return };
+            let next = self.lanes.range_mut(from.lane..).find_map(|(&lane, counts)| {
+                let (seq, _) = counts.iter_mut_from(if lane == from.lane { from.seq } else { 0 }).next()?;
+                Some(Place { lane, seq })
+            });
+            self.forget(next.filter(|place| !shelf.is_live(*place)), shelf);
+            self.unchecked_from = next.and_then(|place| Some(Place { seq: place.seq.checked_add(1)?, ..place }));
+        }
     }
 }

@@ -42,6 +42,8 @@ pub struct Entry {
     pub redelivered: bool,
     /// Why it is about to be dead-lettered.
     pub death: Option<Reason>,
+    /// It is forwarded to several queues. A copy that is held for one of them must not go to another.
+    pub has_other_targets: bool,
 }
 
 impl Entry {
@@ -58,6 +60,7 @@ impl Entry {
             priority: 0,
             redelivered: false,
             death: None,
+            has_other_targets: false,
         }
     }
 
@@ -93,7 +96,8 @@ impl Entry {
         note[10..18].copy_from_slice(&deadline.to_be_bytes());
         note[18..26].copy_from_slice(&self.due.to_be_bytes());
         note[26..30].copy_from_slice(&self.delivery_count.to_be_bytes());
-        note.truncate(note[..30].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+        note[30] = self.has_other_targets.into();
+        note.truncate(note[..31].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
         note
     }
 
@@ -110,6 +114,7 @@ impl Entry {
             deadline: Some(fields.u64().ok()?).filter(|deadline| *deadline != 0).unwrap_or(NEVER),
             due: fields.u64().ok()?,
             delivery_count: fields.u32().ok()?,
+            has_other_targets: fields.u8().ok()? != 0,
             ..Self::new(Message::from_stored(&record.payload)?, position)
         })
     }

@@ -7,7 +7,7 @@ use super::admission::{Admission, Claims};
 use super::death::{self, Reason};
 use super::entry::Entry;
 use super::keys::{Key, Keys};
-use super::lane::Lane;
+use super::lane::{Lane, Purpose};
 use super::ready::Ready;
 use super::recovered::Recovered;
 use super::run::{Fetched, Tally};
@@ -197,9 +197,9 @@ impl Features {
         self.move_on(entry, ready, shelf);
     }
 
-    fn put_back(&mut self, entry: Entry, ready: &mut Ready, shelf: &Shelf<'_>) {
+    fn put_back(&mut self, entry: Entry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         self.watch(&entry, shelf.now());
-        ready.put_back(entry);
+        ready.put_back(entry, shelf);
     }
 
     fn kill(&mut self, entry: Entry, reason: Reason, ready: &mut Ready, shelf: &mut Shelf<'_>) {
@@ -282,6 +282,27 @@ impl Features {
         while self.next_forgetting() <= now && self.may_step(steps, shelf) {
             self.keys.forget_oldest(shelf);
         }
+        if self.siding.counts.is_pruning() {
+            self.prune_counts(steps, shelf);
+        }
+    }
+
+    /// Drops the messages that wait for a retry, after the ready ones have been purged.
+    pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
+        self.siding.purge(shelf);
+        self.resume_at = self.resume_at.min(shelf.now());
+    }
+
+    /// A count shows as that of a purged message only once the log has heard of the purge.
+    #[cold]
+    fn prune_counts(&mut self, steps: &mut u32, shelf: &mut Shelf<'_>) {
+        if shelf.storage.is_purging() {
+            self.resume_at = self.resume_at.min(shelf.now() + PAUSE_MILLIS);
+            return;
+        }
+        while self.siding.counts.is_pruning() && self.may_step(steps, shelf) {
+            self.siding.counts.prune_step(shelf);
+        }
     }
 
     fn end_wait(&mut self, mut entry: Entry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
@@ -331,6 +352,21 @@ impl Features {
         self.siding.load(fetched, prepare, ready, shelf);
         self.review_deadlines(0);
     }
+}
+
+/// Writes a message as a queue with these settings would, and keeps nothing of it in memory. Returns whether it is stored.
+pub fn store_only(message: Message, settings: &QueueSettings, position: u64, shelf: &mut Shelf<'_>) -> bool {
+    if !message.is_persistent() && settings.kind == QueueKind::Classic {
+        return false;
+    }
+    let deadline = settings.ttl_of(&message).map_or(NEVER, |ttl| after(shelf.now(), ttl));
+    if deadline != NEVER && shelf.is_empty(Lane::DEADLINES) {
+        shelf.append_note(Lane::DEADLINES, Note::new());
+    }
+    let priority = settings.priority_of(&message);
+    let mut entry = Entry { priority, deadline, ..Entry::new(message, position) };
+    shelf.write(&mut entry, Lane::new(Purpose::Ready, priority.into()));
+    true
 }
 
 /// The clock leaves out the part of a millisecond that has passed, so one more keeps a wait from ending early.

@@ -18,6 +18,8 @@ use crate::store::{Claim, Record};
 
 const HEADER: &str = "x-deduplication-header";
 const NOT_LOGGED: u64 = u64::MAX;
+/// The keys are spread over this many hash tables, so that growing one does not take long.
+const TABLES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key([u64; 2]);
@@ -30,6 +32,10 @@ impl Key {
             None => Sha256::digest(properties.message_id?),
         };
         Self::read(&mut Reader::new(&digest))
+    }
+
+    fn table(self) -> usize {
+        self.0[1] as usize % TABLES
     }
 
     fn read(reader: &mut Reader<'_>) -> Option<Self> {
@@ -49,7 +55,8 @@ pub struct Keys {
     /// The oldest first. They are numbered in this order, from `first_number` on.
     sightings: VecDeque<Sighting>,
     first_number: u32,
-    numbers: HashTable<u32>,
+    /// By [`Key::table`]. There are no tables until there is a key.
+    numbers: Vec<HashTable<u32>>,
 }
 
 impl Keys {
@@ -65,7 +72,7 @@ impl Keys {
             let sighting = &self.sightings[number.wrapping_sub(self.first_number) as usize];
             sighting.key == key && sighting.at >= since
         };
-        self.numbers.find(key.0[0], is_match).is_some()
+        self.numbers.get(key.table()).is_some_and(|numbers| numbers.find(key.0[0], is_match).is_some())
     }
 
     /// Returns the claim to append along with the message, if that is stored.
@@ -81,10 +88,11 @@ impl Keys {
     }
 
     fn push(&mut self, sighting: Sighting) {
-        let (hash, number) = (sighting.key.0[0], self.first_number.wrapping_add(self.sightings.len() as u32));
+        let (key, number) = (sighting.key, self.first_number.wrapping_add(self.sightings.len() as u32));
         self.sightings.push_back(sighting);
         let hash_of = |number: &u32| self.sightings[number.wrapping_sub(self.first_number) as usize].key.0[0];
-        self.numbers.insert_unique(hash, number, hash_of);
+        self.numbers.resize_with(TABLES, HashTable::new);
+        self.numbers[key.table()].insert_unique(key.0[0], number, hash_of);
     }
 
     /// When the oldest key leaves a window of this length.
@@ -94,7 +102,7 @@ impl Keys {
 
     pub fn forget_oldest(&mut self, shelf: &mut Shelf<'_>) {
         let Some(Sighting { key, seq, .. }) = self.sightings.pop_front() else { return };
-        if let Ok(entry) = self.numbers.find_entry(key.0[0], |number| *number == self.first_number) {
+        if let Ok(entry) = self.numbers[key.table()].find_entry(key.0[0], |number| *number == self.first_number) {
             entry.remove();
         }
         self.first_number = self.first_number.wrapping_add(1);

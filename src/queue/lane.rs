@@ -17,6 +17,8 @@ pub enum Purpose {
     Waiting = 3,
     /// Messages on their way to other queues.
     Outgoing = 4,
+    /// Messages that wait for room in one other queue. The index is a hash of that queue's name.
+    Held = 5,
 }
 
 impl Lane {
@@ -30,6 +32,8 @@ impl Lane {
     pub const COUNTS: Self = Self::new(Purpose::Notes, 3);
     /// Deduplication keys.
     pub const KEYS: Self = Self::new(Purpose::Notes, 4);
+    /// One empty record, which a deleted queue writes after its last dead letters.
+    pub const DELETION: Self = Self::new(Purpose::Notes, 5).transient();
     pub const OUTGOING: Self = Self::new(Purpose::Outgoing, 0);
 
     pub const fn new(purpose: Purpose, index: u64) -> Self {

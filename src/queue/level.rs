@@ -65,8 +65,8 @@ impl Level {
         }
     }
 
-    pub fn put_back(&mut self, entry: Entry) {
-        self.returned.insert(entry);
+    pub fn put_back(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+        self.returned.insert(entry, shelf);
     }
 
     #[inline]
@@ -105,7 +105,7 @@ impl Level {
         let (now, mut next) = (shelf.now(), NEVER);
         if let Some((deadline, position)) = self.returned.first_to_expire().filter(|_| exactly) {
             if deadline <= now {
-                return self.returned.remove(position).map_or(Progress::Sorted(None), Progress::Due);
+                return self.returned.remove(position, shelf).map_or(Progress::Sorted(None), Progress::Due);
             }
             next = deadline;
         }
@@ -119,7 +119,7 @@ impl Level {
             if deadline > now {
                 return Progress::Idle(next.min(deadline));
             }
-            return self.returned.remove(position).map_or(Progress::Sorted(None), Progress::Due);
+            return self.returned.remove(position, shelf).map_or(Progress::Sorted(None), Progress::Due);
         }
         match self.front(shelf).map_or(NEVER, |entry| entry.deadline) {
             deadline if deadline <= now => self.pop(shelf).map_or(Progress::Sorted(None), Progress::Due),

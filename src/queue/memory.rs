@@ -4,8 +4,8 @@
 
 use crate::limits;
 
-/// About what an unacked message takes in its queue and its channel, even when it has been paged out.
-const UNACKED_BYTES: usize = 160;
+/// About what an unacked or requeued message takes in its queue and its channel, even when it has been paged out.
+const TRACKED_BYTES: usize = 160;
 /// The most that is kept in memory although it is also in the log, if the budget is generous.
 const CACHE_BYTES: usize = 16 << 20;
 const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
@@ -13,21 +13,22 @@ const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
 #[derive(Debug)]
 pub struct Memory {
     budget_bytes: usize,
-    /// The part of the budget that connections use.
+    /// The part of the budget that connections and tracked messages use.
     lent_bytes: usize,
     /// All messages that queues hold in memory.
     pub(super) resident_bytes: usize,
     /// Those of them that are ready and also in the log, and what is being read ahead.
     pub(super) cached_bytes: usize,
-    /// The unacked messages of all queues.
-    pub(super) unacked: usize,
+    /// The messages of all queues that have an entry in memory wherever their bodies are: the unacked ones, and those
+    /// that have come back from consumers.
+    pub(super) tracked: usize,
     /// Whether consumers without a prefetch are held to [`limits::UNACKED_CAP`].
     pub(crate) is_capping: bool,
 }
 
 impl Memory {
     pub fn new(budget_bytes: usize) -> Self {
-        Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0, unacked: 0, is_capping: false }
+        Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0, tracked: 0, is_capping: false }
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -39,13 +40,13 @@ impl Memory {
         self.budget_bytes / 4 * 3
     }
 
-    /// Messages are paged out to make room for what connections hold.
+    /// Messages are paged out to make room for what connections hold, and for the entries of tracked messages.
     pub fn lend(&mut self, bytes: usize) {
-        self.lent_bytes = bytes.min(self.lendable_bytes());
+        self.lent_bytes = (bytes + self.tracked * TRACKED_BYTES).min(self.lendable_bytes());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.resident_bytes == 0 && self.cached_bytes == 0 && self.unacked == 0
+        self.resident_bytes == 0 && self.cached_bytes == 0 && self.tracked == 0
     }
 
     /// Whether messages should be paged out.
@@ -62,8 +63,8 @@ impl Memory {
 
     /// Capping ends only once an eighth has been settled, so that it does not come and go with each ack.
     pub(crate) fn should_cap(&self) -> bool {
-        let most = limits::UNACKED_MESSAGES.max(self.budget_bytes / UNACKED_BYTES);
-        self.unacked > if self.is_capping { most - most / 8 } else { most }
+        let most = limits::UNACKED_MESSAGES.max(self.budget_bytes / TRACKED_BYTES);
+        self.tracked > if self.is_capping { most - most / 8 } else { most }
     }
 
     fn cache_bytes(&self) -> usize {

@@ -14,6 +14,7 @@ mod delivered;
 mod deliveries;
 mod entry;
 mod features;
+mod held;
 mod keys;
 mod lane;
 mod level;
@@ -31,6 +32,7 @@ mod storage;
 mod survey;
 mod timetable;
 mod unacked;
+mod unroutable;
 
 pub use admission::{Admission, Claims};
 pub use death::Reason;

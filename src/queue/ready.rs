@@ -119,8 +119,8 @@ impl Ready {
         self.change(entry.priority, |level| level.push(entry, has_consumers, shelf));
     }
 
-    pub fn put_back(&mut self, entry: Entry) {
-        self.change(entry.priority, |level| level.put_back(entry));
+    pub fn put_back(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+        self.change(entry.priority, |level| level.put_back(entry, shelf));
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What the log has of a queue at the start.
 
+use super::courier::Courier;
 use super::lane::Lane;
 use super::ready::Ready;
 use crate::store::{Record, Summary};
@@ -19,6 +20,11 @@ impl Recovered {
     /// Whether it is all ready messages without deadlines or counts.
     pub(super) fn is_plain(&self) -> bool {
         self.lanes.iter().all(|(lane, _)| Ready::holds(*lane)) && self.records.iter().all(|it| it.0 == Lane::DELIVERED)
+    }
+
+    /// All that a deleted queue goes on with.
+    pub(super) fn only_dead_letters(&self) -> Self {
+        Self { lanes: self.lanes.iter().filter(|(lane, _)| Courier::keeps(*lane)).cloned().collect(), records: Vec::new() }
     }
 
     pub(super) fn records_in(&self, lane: Lane) -> impl Iterator<Item = &Record> {

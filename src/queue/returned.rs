@@ -1,12 +1,13 @@
 //! Messages that have come back from consumers, by position. Their bodies may have left memory one by one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::entry::{Entry, Place};
 use super::lane::Lane;
 use super::run::{Fetched, Tally};
 use super::storage::Shelf;
 use super::survey::Sight;
+use crate::collections::ChunkedMap;
 use crate::id::{Millis, NEVER};
 use crate::message::{Copier, Message};
 
@@ -15,7 +16,7 @@ const STEP_ENTRIES: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Returned {
-    entries: BTreeMap<u64, Entry>,
+    entries: ChunkedMap<Entry>,
     /// The deadlines and positions of those that have a deadline.
     deadlines: BTreeSet<(Millis, u64)>,
     tally: Tally,
@@ -35,11 +36,12 @@ impl Returned {
         self.entries.values()
     }
 
-    pub fn insert(&mut self, mut entry: Entry) {
+    pub fn insert(&mut self, mut entry: Entry, shelf: &mut Shelf<'_>) {
         entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
         self.tally.add(&entry);
+        shelf.storage.memory.tracked += 1;
         // A clock that went back between two runs of the broker can have given out a position twice.
-        while self.entries.contains_key(&entry.position) {
+        while self.entries.get(entry.position).is_some() {
             entry.position += 1;
         }
         self.deadlines.extend((entry.deadline != NEVER).then_some((entry.deadline, entry.position)));
@@ -47,7 +49,7 @@ impl Returned {
     }
 
     pub fn look(&self, skip: u64, count: usize) -> Sight {
-        let mut entries = self.iter().skip(skip as usize).peekable();
+        let mut entries = self.entries.values_after(skip as usize).peekable();
         match entries.peek().filter(|first| first.message.is_none()).and_then(|first| first.place) {
             Some(Place { lane, seq }) => Sight::InLog(lane, seq..seq + 1),
             None => Sight::of(entries, count),
@@ -59,15 +61,9 @@ impl Returned {
         self.deadlines.first().copied()
     }
 
-    /// Takes out those that are not about to be dead-lettered.
-    pub fn take_retries(&mut self) -> Vec<Entry> {
-        let positions: Vec<_> = self.iter().filter(|entry| entry.death.is_none()).map(|it| it.position).collect();
-        positions.into_iter().filter_map(|position| self.remove(position)).collect()
-    }
-
     /// The first entry, if its message is in memory. If not, that is fetched.
     pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
-        let (_, first) = self.entries.first_key_value()?;
+        let (_, first) = self.entries.first()?;
         if first.message.is_some() {
             return Some(first);
         }
@@ -91,11 +87,15 @@ impl Returned {
 
     pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
         let position = self.front(shelf)?.position;
-        self.remove(position)
+        self.remove(position, shelf)
     }
 
-    pub fn remove(&mut self, position: u64) -> Option<Entry> {
-        let entry = self.entries.remove(&position)?;
+    pub fn remove(&mut self, position: u64, shelf: &mut Shelf<'_>) -> Option<Entry> {
+        let entry = self.entries.remove(position)?;
+        if self.entries.is_empty() {
+            self.entries.shrink();
+        }
+        shelf.storage.memory.tracked -= 1;
         self.deadlines.remove(&(entry.deadline, position));
         self.tally.remove(&entry);
         Some(entry)
@@ -106,7 +106,7 @@ impl Returned {
         let start = Place { lane: fetched.lane, seq: fetched.seqs.start };
         let Some((_, positions)) = self.fetching.take_if(|(awaited, _)| *awaited == start) else { return false };
         for position in positions {
-            let Some(entry) = self.entries.get_mut(&position).filter(|entry| entry.message.is_none()) else { continue };
+            let Some(entry) = self.entries.get_mut(position).filter(|entry| entry.message.is_none()) else { continue };
             let Some(place) = entry.place.filter(|it| it.lane == fetched.lane && fetched.seqs.contains(&it.seq)) else {
                 continue;
             };
@@ -115,16 +115,16 @@ impl Returned {
             shelf.admit(entry);
             if entry.message.is_none() {
                 // The store has reported the damage.
-                self.remove(position);
+                self.remove(position, shelf);
             }
         }
         true
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, shelf: &mut Shelf<'_>) -> usize {
-        let Some((&first, _)) = self.entries.first_key_value() else { return 0 };
+        let Some((first, _)) = self.entries.first() else { return 0 };
         let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + u64::from(spares_first)), 0);
-        for (seen, (&position, entry)) in self.entries.range_mut(start..).enumerate() {
+        for (seen, (position, entry)) in self.entries.iter_mut_from(start).enumerate() {
             if freed >= wanted_bytes || seen == 8 * STEP_ENTRIES {
                 self.cursor = position;
                 break;
@@ -135,10 +135,10 @@ impl Returned {
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
-        let entries = std::mem::take(self).entries;
+        let Self { entries, mut deadlines, .. } = std::mem::take(self);
+        shelf.storage.memory.tracked -= entries.len();
         if !entries.is_empty() {
-            entries.values().for_each(|entry| shelf.settle(entry));
-            shelf.discard(entries.into_values());
+            shelf.settle_and_discard(entries.into_values().inspect(move |_| _ = deadlines.pop_first()));
         }
     }
 }

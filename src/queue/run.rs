@@ -53,6 +53,10 @@ impl Tally {
         self.body_bytes = self.body_bytes.saturating_sub(other.body_bytes);
     }
 
+    pub fn is_below(self, limit: Self) -> bool {
+        self.count < limit.count && self.body_bytes < limit.body_bytes
+    }
+
     /// A part of it has changed.
     #[inline]
     pub fn replace(&mut self, before: Self, after: Self) {

@@ -4,10 +4,11 @@
 use std::num::NonZeroU64;
 
 use super::counts::Counts;
-use super::courier::{Courier, Mission};
+use super::courier::{Courier, Mission, Promise};
 use super::death::{self, Reason};
 use super::entry::Entry;
 use super::lane::{Lane, Purpose};
+use super::life::{DeadLetters, Life};
 use super::ready::Ready;
 use super::recovered::Recovered;
 use super::returned::Returned;
@@ -15,7 +16,7 @@ use super::run::{Fetched, Tally};
 use super::storage::Shelf;
 use super::survey::Strand;
 use super::timetable::Timetable;
-use crate::catalog::{Catalog, PlacedQueue, QueueSettings};
+use crate::catalog::{Catalog, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::Outbox;
 use crate::id::QueueId;
 use crate::message::Message;
@@ -28,8 +29,9 @@ pub struct Siding {
     pub placed: PlacedQueue,
     /// Delayed messages and retries.
     pub waiting: Timetable,
-    /// Those that are to be dead-lettered or retried, once their messages are back in memory.
-    limbo: Returned,
+    /// These two are the limbo: those that are to be dead-lettered, and retried, once their messages are back in memory.
+    to_dead_letter: Returned,
+    to_retry: Returned,
     courier: Courier,
     /// Of all the queue's messages. A count is forgotten when its message leaves or is written anew.
     pub counts: Counts,
@@ -37,20 +39,19 @@ pub struct Siding {
 
 impl Siding {
     pub fn new(placed: PlacedQueue) -> Self {
-        let (limbo, counts) = Default::default();
-        Self { placed, waiting: Timetable::new(Purpose::Waiting, 0), limbo, courier: Courier::new(), counts }
+        let (to_dead_letter, to_retry, counts) = Default::default();
+        Self { placed, waiting: Timetable::new(Purpose::Waiting, 0), to_dead_letter, to_retry, courier: Courier::new(), counts }
     }
 
     pub fn recover(&mut self, recovered: &Recovered, shelf: &mut Shelf<'_>) {
         for (lane, summary) in recovered.lanes.iter().cloned() {
             if lane.is_for(Purpose::Waiting) {
                 self.waiting.recover(lane, summary);
-            } else if lane == Lane::OUTGOING {
-                self.courier.recover(summary);
+            } else if Courier::keeps(lane) {
+                self.courier.recover(lane, summary);
             }
         }
         recovered.records_in(Lane::COUNTS).for_each(|record| self.counts.recover(record, shelf));
-        self.counts.prune(shelf);
     }
 
     pub fn tally(&self) -> Tally {
@@ -58,7 +59,7 @@ impl Siding {
     }
 
     pub fn outgoing(&self) -> Tally {
-        self.limbo.tally() + self.courier.tally()
+        self.in_limbo() + self.courier.tally()
     }
 
     pub fn courier(&self) -> &Courier {
@@ -66,23 +67,36 @@ impl Siding {
     }
 
     pub fn limbo(&self) -> impl Iterator<Item = &Entry> {
-        self.limbo.iter()
+        self.to_dead_letter.iter().chain(self.to_retry.iter())
+    }
+
+    #[inline]
+    fn in_limbo(&self) -> Tally {
+        self.to_dead_letter.tally() + self.to_retry.tally()
+    }
+
+    pub fn dead_letters(&self) -> DeadLetters {
+        match (self.to_dead_letter.tally().count, self.courier.tally().count) {
+            (0, 0) => DeadLetters::Gone,
+            (0, _) => DeadLetters::OnTheirWay,
+            _ => DeadLetters::Unwritten,
+        }
     }
 
     #[inline]
     pub fn limbo_is_full(&self) -> bool {
-        let Tally { count, body_bytes } = self.limbo.tally();
+        let Tally { count, body_bytes } = self.in_limbo();
         count >= FULL_LIMBO.count || body_bytes >= FULL_LIMBO.body_bytes
     }
 
     /// Whether a stop now could double a message, or undo its rejection.
     pub fn is_in_midst(&self) -> bool {
-        self.limbo.tally().count > 0 || self.courier.awaits_answers()
+        self.in_limbo().count > 0 || self.courier.has_flights()
     }
 
     /// Whether it has dead letters that will be gone in a moment.
     pub fn is_at_work(&self) -> bool {
-        self.limbo.tally().count > 0 || self.courier.is_at_work()
+        self.in_limbo().count > 0 || self.courier.is_at_work()
     }
 
     /// The entry leaves the queue for good.
@@ -94,22 +108,24 @@ impl Siding {
 
     /// Dead-letters the entry or lets it wait for its retry. Returns false if it has gone into limbo until its turn.
     pub fn take(&mut self, entry: Entry, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) -> bool {
-        let is_its_turn = entry.message.is_some() && self.limbo.tally().count == 0;
+        let is_its_turn = entry.message.is_some() && self.in_limbo().count == 0;
         if is_its_turn {
             self.move_on(entry, settings, ready, shelf);
+        } else if entry.death.is_some() {
+            self.to_dead_letter.insert(entry, shelf);
         } else {
-            self.limbo.insert(entry);
+            self.to_retry.insert(entry, shelf);
         }
         is_its_turn
     }
 
     /// Whether the first in limbo is in memory. If not, it is fetched.
     pub fn can_leave_limbo(&mut self, shelf: &mut Shelf<'_>) -> bool {
-        self.limbo.front(shelf).is_some()
+        self.to_dead_letter.front(shelf).is_some() || self.to_retry.front(shelf).is_some()
     }
 
     pub fn leave_limbo(&mut self, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) {
-        if let Some(entry) = self.limbo.pop(shelf) {
+        if let Some(entry) = self.to_dead_letter.pop(shelf).or_else(|| self.to_retry.pop(shelf)) {
             self.move_on(entry, settings, ready, shelf);
         }
     }
@@ -153,26 +169,34 @@ impl Siding {
         self.courier.push(entry, shelf);
     }
 
-    /// Lets the courier go out, unless the broker stops. That of a queue which `is_ending` holds nothing back.
+    /// Lets the courier go out, unless the broker stops. That of a deleted queue drops what a target refuses.
     pub fn hand_over(
         &mut self,
         catalog: &Catalog,
         settings: &QueueSettings,
-        is_ending: bool,
+        life: &Life,
         shelf: &mut Shelf<'_>,
         outbox: &mut Outbox,
     ) {
-        if shelf.storage.is_stopping && !is_ending {
-            return self.courier.rest();
-        }
         let definition = &self.placed.definition;
+        let promise = match settings.kind {
+            _ if !life.is_in_use() => Promise::Nothing,
+            QueueKind::Delay => Promise::Room,
+            _ if settings.holds_dead_letters() => Promise::TargetAndRoom,
+            _ => Promise::Nothing,
+        };
         let mission = Mission {
             from: self.placed.handle,
             vhost: catalog.topology(&definition.vhost).ok(),
+            catalog_version: catalog.version(),
             exchange: definition.delaying_exchange(),
-            insists: settings.holds_dead_letters() && !is_ending,
+            promise,
         };
-        self.courier.run(&mission, shelf, outbox);
+        if shelf.storage.is_stopping && !life.delays_stop() {
+            self.courier.rest(&mission, shelf);
+        } else {
+            self.courier.run(&mission, shelf, outbox);
+        }
     }
 
     pub fn refused(&mut self, number: NonZeroU64, by: QueueId) {
@@ -183,15 +207,20 @@ impl Siding {
         self.courier.expect(number, more_answers);
     }
 
-    pub fn answered(&mut self, number: NonZeroU64, settings: &QueueSettings, shelf: &mut Shelf<'_>) {
-        self.courier.answered(number, settings.holds_dead_letters(), shelf);
+    pub fn answered(&mut self, number: NonZeroU64, shelf: &mut Shelf<'_>) {
+        self.courier.answered(number, shelf);
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.
     pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, shelf: &mut Shelf<'_>) -> u64 {
-        let before = self.waiting.tally().count;
+        let mut before = self.waiting.tally().count;
         match which {
-            None => self.waiting.purge(shelf),
+            None => {
+                self.waiting.purge(shelf);
+                if self.placed.definition.kind() == QueueKind::Delay {
+                    before += self.courier.purge_held(shelf);
+                }
+            }
             Some(shown) => {
                 shown.iter().for_each(|(strand, it)| _ = strand.lane.map(|lane| self.waiting.cancel(lane, it, shelf)))
             }
@@ -211,7 +240,7 @@ impl Siding {
             prepare(entry);
             self.counts.restore(entry);
         };
-        if !self.limbo.load(fetched, shelf) {
+        if !self.to_dead_letter.load(fetched, shelf) && !self.to_retry.load(fetched, shelf) {
             ready.load(fetched, &mut prepare, shelf);
             self.waiting.load(fetched, prepare, shelf);
             self.courier.load(fetched, shelf);
@@ -223,19 +252,20 @@ impl Siding {
         freed + self.courier.page_out(wanted_bytes.saturating_sub(freed), shelf)
     }
 
-    /// After the ready messages have been purged. Dead letters go on their way, unless they are being held.
+    /// Drops the messages that wait for their time, after the ready ones have been purged.
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.waiting.purge(shelf);
-        self.limbo.take_retries().into_iter().for_each(|entry| shelf.release(entry));
-        if self.courier.is_holding() {
-            self.courier.purge(shelf);
-        }
-        self.counts.prune(shelf);
+        self.to_retry.purge(shelf);
+        self.counts.begin_pruning();
+    }
+
+    pub fn purge_held(&mut self, shelf: &mut Shelf<'_>) {
+        self.courier.purge_held(shelf);
     }
 
     /// For a queue that is dropped.
     pub fn discard(&mut self, shelf: &mut Shelf<'_>) {
-        self.limbo.purge(shelf);
+        self.to_dead_letter.purge(shelf);
         self.courier.discard(shelf);
     }
 }

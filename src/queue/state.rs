@@ -9,8 +9,9 @@ use super::courier::Courier;
 use super::delivered::Delivered;
 use super::deliveries::Deliveries;
 use super::entry::Entry;
-use super::features::Features;
-use super::life::Life;
+use super::features::{self, Features};
+use super::lane::Lane;
+use super::life::{DeadLetters, Life};
 use super::objection::Circumstances;
 use super::ready::Ready;
 use super::recovered::Recovered;
@@ -73,16 +74,22 @@ impl Queue {
         recovered: &Recovered,
         storage: &mut Storage,
     ) -> Self {
+        let dead_letters = placed.definition.is_deleted().then(|| recovered.only_dead_letters());
+        if dead_letters.is_some() {
+            drop_all_but_dead_letters(&mut Shelf { storage, queue: owner });
+        }
+        let recovered = dead_letters.as_ref().unwrap_or(recovered);
         let settings = QueueSettings::of(&placed.definition, &policies);
         let consumers = Consumers::new(&settings);
         let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
         for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
             ready.recover(*lane, summary.clone());
         }
-        let mut features =
-            (!settings.is_plain() || !recovered.is_plain()).then(|| Features::new(placed.clone(), settings));
+        let is_plain = settings.is_plain() && recovered.is_plain() && dead_letters.is_none();
+        let mut features = (!is_plain).then(|| Features::new(placed.clone(), settings));
         features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: owner }));
         Self {
+            life: Life::of(&placed),
             placed,
             owner,
             policies,
@@ -95,7 +102,6 @@ impl Queue {
             delivered_before_start: Delivered::recover(recovered),
             is_swept: true,
             last_used: storage.now,
-            life: Life::InUse,
         }
     }
 
@@ -105,7 +111,7 @@ impl Queue {
         let Ok(policies) = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition)) else {
             return;
         };
-        if policies != self.policies {
+        if policies != self.policies && self.life.is_in_use() {
             let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Default::default()));
             features.reconfigure(QueueSettings::of(definition, &policies));
             self.policies = policies;
@@ -121,16 +127,16 @@ impl Queue {
         self.owner
     }
 
-    /// A queue that is not in use takes no publish.
+    /// A publish to a queue that is not in use goes to [`Queue::store_while_deleted`].
     #[inline]
     pub fn is_in_use(&self) -> bool {
-        matches!(self.life, Life::InUse)
+        self.life.is_in_use()
     }
 
     /// A queue that has ended must be dropped, and given no further command.
     #[inline]
     pub fn has_ended(&self) -> bool {
-        matches!(self.life, Life::Ended)
+        self.life.has_ended()
     }
 
     /// Whether it has ended, or may have an alarm.
@@ -141,7 +147,7 @@ impl Queue {
 
     /// Whether a stop now would cut something short.
     pub fn is_in_midst(&self) -> bool {
-        !self.is_in_use() || self.siding().is_some_and(Siding::is_in_midst)
+        self.life.delays_stop() || self.siding().is_some_and(Siding::is_in_midst)
     }
 
     /// Whether publishing to it adds to the memory or the disk space in use.
@@ -193,6 +199,17 @@ impl Queue {
             claims.on_message.push(shelf.claim(&mut entry, lane));
         }
         Admission::Taken(entry)
+    }
+
+    /// A crash brings the queue back until its deletion is durable, and then with every message that was confirmed.
+    /// Returns whether the message has been written.
+    #[cold]
+    pub fn store_while_deleted(&mut self, message: Message, storage: &mut Storage) -> bool {
+        self.placed.definition.durable && !self.life.is_gone_for_good() && {
+            let settings = QueueSettings::of(&self.placed.definition, &self.policies);
+            let position = self.ready.take_position(storage.now);
+            features::store_only(message, &settings, position, &mut self.shelf(storage))
+        }
     }
 
     #[inline(always)]
@@ -247,7 +264,10 @@ impl Queue {
             ToQueue::MoreAnswers(number, more) => self.siding_mut().into_iter().for_each(|it| it.expect(number, more)),
             ToQueue::Refused { number, by } => self.features.iter_mut().for_each(|it| it.siding.refused(number, by)),
             ToQueue::Answered(number) => {
-                self.features.iter_mut().for_each(|it| it.siding.answered(number, &it.settings, &mut shelf));
+                self.features.iter_mut().for_each(|it| it.siding.answered(number, &mut shelf));
+            }
+            ToQueue::Request(channel, request) if !self.is_in_use() && !matches!(request, Request::Cancel(_)) => {
+                self.life.answer_gone(channel, &self.placed, &mut shelf, context.outbox);
             }
             _ if !self.is_in_use() => Self::handle_when_gone(command, context.outbox),
             ToQueue::TakeBack(delivery) => self.take_back(*delivery, &mut shelf),
@@ -268,7 +288,7 @@ impl Queue {
         if let Custody::GivenUp { position } = delivery.custody {
             let entry = Entry::new(delivery.message, position);
             shelf.admit(&entry);
-            self.ready.put_back(entry);
+            self.ready.put_back(entry, shelf);
         }
     }
 
@@ -307,6 +327,9 @@ impl Queue {
 
     pub fn load(&mut self, fetched: &Fetched, context: &mut Context<'_>) {
         let (mut shelf, delivered) = (self.shelf(context.storage), &self.delivered_before_start);
+        if fetched.lane == Lane::DELETION {
+            return self.life.committed(&self.placed, &mut shelf, context.outbox);
+        }
         let prepare = |entry: &mut Entry| entry.redelivered |= entry.place.is_some_and(|it| delivered.contains(it));
         match &mut self.features {
             None => self.ready.load(fetched, prepare, &mut shelf),
@@ -319,9 +342,9 @@ impl Queue {
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
         self.features.as_ref().map(|features| {
-            let end = match self.life {
-                Life::InUse => self.unused_at(features),
-                _ => self.life.alarm(features.siding.tally().count == 0),
+            let end = match self.is_in_use() {
+                true => self.unused_at(features),
+                false => self.life.alarm(features.siding.dead_letters()),
             };
             features.alarm().min(end)
         })
@@ -339,10 +362,10 @@ impl Queue {
         self.dispatch(STEPS_PER_ALARM, context);
         let (mut shelf, is_ending) = (self.shelf(context.storage), !self.is_in_use());
         let Some(features) = &mut self.features else { return };
-        features.siding.hand_over(catalog, &features.settings, is_ending, &mut shelf, context.outbox);
+        features.siding.hand_over(catalog, &features.settings, &self.life, &mut shelf, context.outbox);
         let (now, is_up_to_date) = (shelf.now(), features.alarm() > shelf.now());
         if is_ending {
-            self.finish(context);
+            self.go_on_ending(context);
         } else if is_up_to_date && self.features.as_ref().is_some_and(|features| self.unused_at(features) <= now) {
             self.end(None, context);
         }
@@ -410,7 +433,7 @@ impl Queue {
             (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => shelf.release(entry),
             (None, Settlement::Requeue { .. } | Settlement::Unseen) => {
                 entry.redelivered |= settlement != Settlement::Unseen;
-                self.ready.put_back(entry);
+                self.ready.put_back(entry, shelf);
             }
         }
     }
@@ -448,8 +471,11 @@ impl Queue {
             }
             Request::Purge => {
                 self.purge(&mut shelf);
+                if let Some(siding) = self.siding_mut() {
+                    siding.purge_held(&mut shelf);
+                }
                 if self.placed.definition.durable {
-                    return context.storage.answer_after_sync(channel, counted(messages), context.outbox);
+                    return context.storage.answer_after_purge(channel, counted(messages), context.outbox);
                 }
                 counted(messages)
             }
@@ -460,49 +486,59 @@ impl Queue {
 
     fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.ready.purge(shelf);
-        self.features.iter_mut().for_each(|features| features.siding.purge(shelf));
+        self.features.iter_mut().for_each(|features| features.purge(shelf));
     }
 
+    /// The messages go at once, because a full disk must get their room back before it can take the deletion.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
-        self.life = Life::ending(last_answer, context.storage.now);
+        self.life.begin_deletion(last_answer, context.storage.now);
         self.empty(context);
-        self.finish(context);
+        if self.dead_letters() == DeadLetters::Gone {
+            self.drop_contents(context);
+        }
+        self.go_on_ending(context);
+    }
+
+    fn dead_letters(&self) -> DeadLetters {
+        self.siding().map_or(DeadLetters::Gone, Siding::dead_letters)
     }
 
     fn empty(&mut self, context: &mut Context<'_>) {
         for consumer in std::mem::take(&mut self.consumers).iter() {
             context.outbox.to_channel(consumer.channel, ToChannel::Cancelled(consumer.subscription));
         }
-        self.getters.drain(..).for_each(|(getter, _)| context.outbox.answer(getter, Answer::Gone));
         let mut shelf = self.shelf(context.storage);
+        for (getter, _) in self.getters.drain(..) {
+            self.life.answer_gone(getter, &self.placed, &mut shelf, context.outbox);
+        }
         self.purge(&mut shelf);
         self.deliveries.unacked.discard(&mut shelf);
     }
 
-    fn finish(&mut self, context: &mut Context<'_>) {
-        let is_done = self.on_siding().count == 0;
-        if is_done {
+    fn go_on_ending(&mut self, context: &mut Context<'_>) {
+        let mut shelf = self.shelf(context.storage);
+        self.life.go_on(self.dead_letters(), &self.placed, &mut shelf, context.outbox);
+        if self.has_ended() {
             self.drop_contents(context);
         }
-        self.life.go_on(is_done, &self.placed, context.storage.now, context.outbox);
     }
 
-    /// Ends the queue at once because the catalog has forgotten it, unless that was its own wish.
-    pub fn abolish(&mut self, context: &mut Context<'_>) {
-        if matches!(self.life, Life::Forgotten) {
-            return;
-        }
+    /// The catalog has hidden the queue, which has only its dead letters left to hand over.
+    pub fn hide(&mut self, context: &mut Context<'_>) {
         self.empty(context);
-        self.life.cut_short(context.outbox);
-        self.drop_contents(context);
+        self.life.hidden(context.outbox);
+        self.placed = self.placed.hidden();
+        drop_all_but_dead_letters(&mut self.shelf(context.storage));
+        self.go_on_ending(context);
     }
 
-    /// Ends at once, because another node is to go on with it or it has been deleted.
-    pub(crate) fn abdicate(&mut self, context: &mut Context<'_>) {
-        if matches!(self.life, Life::Forgotten) {
-            self.life = Life::InUse;
+    /// The catalog has forgotten the queue, or another node is to go on with it.
+    pub fn abolish(&mut self, context: &mut Context<'_>) {
+        self.empty(context);
+        self.life.forgotten(self.dead_letters(), context.outbox);
+        if self.has_ended() {
+            self.drop_contents(context);
         }
-        self.abolish(context);
     }
 
     fn drop_contents(&mut self, context: &mut Context<'_>) {
@@ -572,6 +608,16 @@ impl Queue {
             self.deliveries.unacked.shrink();
         }
         !self.is_swept
+    }
+}
+
+fn drop_all_but_dead_letters(shelf: &mut Shelf<'_>) {
+    let store = &mut shelf.storage.store;
+    for (stream, _) in Vec::from_iter(store.streams_of(shelf.queue.0)) {
+        // Transient dead letters that were refused may have been paged out among the strays.
+        if !Courier::keeps(Lane(stream.lane)) && Lane(stream.lane) != Lane::STRAYS {
+            store.drop_stream(stream);
+        }
     }
 }
 

@@ -10,6 +10,9 @@ use crate::id::{ChannelId, Millis, QueueId, ShardId};
 use crate::statistics::Histogram;
 use crate::store::{Claim, Mark, Note, Store, StreamId};
 
+/// A purge of so few requeued messages does not wait for those of other queues.
+const SETTLED_AT_ONCE: usize = 64;
+
 /// What is measured over all queues of a shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Vitals {
@@ -30,13 +33,23 @@ pub struct Storage {
     pub is_stopping: bool,
     awaiting_sync: VecDeque<(Mark, ShardId, Command)>,
     /// Purged messages. They are freed a few at a time, so that a long queue holds up nobody.
-    discarded: Vec<Box<dyn Iterator<Item = Entry> + Send>>,
+    discarded: VecDeque<Discarded>,
+    unsettled_purges: usize,
+}
+
+enum Discarded {
+    /// The log has been told that these are gone.
+    Settled(Box<dyn Iterator<Item = Entry> + Send>),
+    /// These are scattered over the streams of this owner, and are settled one by one.
+    Unsettled(QueueId, Box<dyn Iterator<Item = Entry> + Send>),
+    /// The answer to a purge. It is sent once all that was discarded before is settled, and that is safe.
+    Answer(ChannelId, Answer),
 }
 
 impl Storage {
     pub fn new(store: Store, memory: Memory, now: Millis) -> Self {
         let (vitals, awaiting_sync, discarded) = Default::default();
-        Self { store, memory, vitals, now, is_stopping: false, awaiting_sync, discarded }
+        Self { store, memory, vitals, now, is_stopping: false, awaiting_sync, discarded, unsettled_purges: 0 }
     }
 
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.
@@ -75,12 +88,36 @@ impl Storage {
         !self.discarded.is_empty()
     }
 
-    pub fn free_discarded(&mut self, at_most: usize) {
+    /// Whether the log has yet to hear of some purged messages.
+    pub fn is_purging(&self) -> bool {
+        self.unsettled_purges > 0
+    }
+
+    pub(super) fn answer_after_purge(&mut self, channel: ChannelId, answer: Answer, outbox: &mut Outbox) {
+        if self.is_purging() {
+            self.discarded.push_back(Discarded::Answer(channel, answer));
+        } else {
+            self.answer_after_sync(channel, answer, outbox);
+        }
+    }
+
+    pub fn free_discarded(&mut self, at_most: usize, outbox: &mut Outbox) {
         for _ in 0..at_most {
-            let Some(entries) = self.discarded.last_mut() else { return };
-            match entries.next() {
-                Some(entry) => self.memory.resident_bytes -= entry.weight(),
-                None => drop(self.discarded.pop()),
+            let (owner, entry) = match self.discarded.front_mut() {
+                None => return,
+                Some(Discarded::Settled(entries)) => (None, entries.next()),
+                Some(Discarded::Unsettled(owner, entries)) => (Some(*owner), entries.next()),
+                Some(Discarded::Answer(..)) => (None, None),
+            };
+            outbox.charge(1);
+            match (owner, entry) {
+                (Some(queue), Some(entry)) => Shelf { storage: self, queue }.release(entry),
+                (None, Some(entry)) => self.memory.resident_bytes -= entry.weight(),
+                (_, None) => match self.discarded.pop_front() {
+                    Some(Discarded::Unsettled(..)) => self.unsettled_purges -= 1,
+                    Some(Discarded::Answer(channel, answer)) => self.answer_after_sync(channel, answer, outbox),
+                    _ => {}
+                },
             }
         }
     }
@@ -191,6 +228,16 @@ impl Shelf<'_> {
 
     /// Frees entries that the log has been told of, bit by bit.
     pub fn discard(&mut self, entries: impl Iterator<Item = Entry> + Send + 'static) {
-        self.storage.discarded.push(Box::new(entries));
+        self.storage.discarded.push_back(Discarded::Settled(Box::new(entries)));
+    }
+
+    /// Settles entries and frees them, bit by bit. A few are done at once.
+    pub fn settle_and_discard(&mut self, entries: impl Iterator<Item = Entry> + Send + 'static) {
+        let mut entries = entries.peekable();
+        entries.by_ref().take(SETTLED_AT_ONCE).for_each(|entry| self.release(entry));
+        if entries.peek().is_some() {
+            self.storage.unsettled_purges += 1;
+            self.storage.discarded.push_back(Discarded::Unsettled(self.queue, Box::new(entries)));
+        }
     }
 }

@@ -2,13 +2,12 @@
 //!
 //! A no-ack delivery that is stored passes through here too. Its channel settles it when it hands it to the socket.
 
-use slab::Slab;
-
 use super::consumers::Holder;
 use super::entry::Entry;
 use super::lane::Lane;
 use super::run::Tally;
 use super::storage::Shelf;
+use crate::collections::ChunkedSlab;
 use crate::command::{Custody, Delivery, Receipt};
 use crate::message::Copier;
 use crate::message::DELIVERY_COUNT_HEADER;
@@ -19,7 +18,7 @@ const STEP_ENTRIES: usize = 8192;
 
 #[derive(Debug, Default)]
 pub struct Unacked {
-    entries: Slab<(Entry, Option<Holder>)>,
+    entries: ChunkedSlab<(Entry, Option<Holder>)>,
     tally: Tally,
     /// The receipts and positions of those that may still lie in a receive buffer.
     borrowed: Vec<(Receipt, u64)>,
@@ -39,33 +38,35 @@ impl Unacked {
     /// `holder` is `None` for `basic.get`. The entry's message must be in memory.
     #[inline(always)]
     pub fn hand_out(&mut self, mut entry: Entry, holder: Option<Holder>, shelf: &mut Shelf<'_>) -> Delivery {
-        let receipt = Receipt(self.entries.vacant_key() as u32);
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
-        if entry.place.is_some() && !shelf.storage.memory.may_keep_unacked() {
+        let is_paged_out = entry.place.is_some() && !shelf.storage.memory.may_keep_unacked();
+        if is_paged_out {
             shelf.page_out(&mut entry, Lane::STRAYS);
-        } else if message.is_borrowed() {
-            self.borrowed.push((receipt, entry.position));
         }
+        let is_borrowed = !is_paged_out && message.is_borrowed();
         if entry.delivery_count > 0 {
             message = message.with_header(DELIVERY_COUNT_HEADER, Value::I64(entry.delivery_count.into()));
         }
-        let delivery = Delivery { message, custody: Custody::Kept(receipt), redelivered: entry.redelivered };
         self.tally.add(&entry);
-        shelf.storage.memory.unacked += 1;
-        self.entries.insert((entry, holder));
-        delivery
+        shelf.storage.memory.tracked += 1;
+        let Entry { position, redelivered, .. } = entry;
+        let receipt = Receipt(self.entries.insert((entry, holder)) as u32);
+        if is_borrowed {
+            self.borrowed.push((receipt, position));
+        }
+        Delivery { message, custody: Custody::Kept(receipt), redelivered }
     }
 
     #[inline]
     pub fn take(&mut self, receipt: Receipt, shelf: &mut Shelf<'_>) -> Option<(Entry, Option<Holder>)> {
-        self.entries.try_remove(receipt.0 as usize).inspect(|(entry, _)| {
+        self.entries.remove(receipt.0 as usize).inspect(|(entry, _)| {
             self.tally.remove(entry);
-            shelf.storage.memory.unacked -= 1;
+            shelf.storage.memory.tracked -= 1;
         })
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
-        let (size, mut freed) = (self.entries.capacity(), 0);
+        let (size, mut freed) = (self.entries.key_bound(), 0);
         for _ in 0..size.min(STEP_ENTRIES) {
             if freed >= wanted_bytes {
                 break;
@@ -79,9 +80,9 @@ impl Unacked {
     /// For a queue that is deleted.
     pub fn discard(&mut self, shelf: &mut Shelf<'_>) {
         let entries = std::mem::take(self).entries;
-        shelf.storage.memory.unacked -= entries.len();
+        shelf.storage.memory.tracked -= entries.len();
         if !entries.is_empty() {
-            shelf.discard(entries.into_iter().map(|(_, (entry, _))| entry));
+            shelf.discard(entries.into_values().map(|(entry, _)| entry));
         }
     }
 
@@ -100,7 +101,7 @@ impl Unacked {
     pub fn shrink(&mut self) {
         self.borrowed.shrink_to_fit();
         if self.entries.is_empty() {
-            self.entries = Slab::new();
+            self.entries = ChunkedSlab::default();
         }
     }
 }

@@ -113,7 +113,7 @@ impl<D: Copy + Eq + Hash> ConsistentHash<D> {
         }
     }
 
-    pub fn route(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+    pub fn route(&self, key: &[u8], is_eligible: impl Fn(D) -> bool, visit: &mut impl FnMut(D)) {
         let hash = xxh3_64(key);
         let (mut winner, mut earliest) = (None, (f64::INFINITY, 0));
         for ((destination, _), candidate) in &self.0 {
@@ -123,7 +123,7 @@ impl<D: Copy + Eq + Hash> ConsistentHash<D> {
                 continue;
             }
             let waiting = (-(-draw).ln_1p() / candidate.weight, candidate.seed);
-            if waiting < earliest {
+            if waiting < earliest && is_eligible(*destination) {
                 (winner, earliest) = (Some(*destination), waiting);
             }
         }
@@ -151,7 +151,7 @@ mod tests {
 
     fn choices(exchange: &ConsistentHash<usize>) -> Vec<usize> {
         let mut chosen = Vec::new();
-        (0..10_000).for_each(|key| exchange.route(key.to_string().as_bytes(), &mut |queue| chosen.push(queue)));
+        (0..10_000).for_each(|key| exchange.route(key.to_string().as_bytes(), |_| true, &mut |queue| chosen.push(queue)));
         assert_eq!(chosen.len(), 10_000);
         chosen
     }

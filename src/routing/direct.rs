@@ -2,16 +2,15 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
-
 use super::destinations::Destinations;
+use crate::collections::GradualMap;
 
 /// Holds no key without a destination.
-pub struct Direct<D>(HashMap<Box<[u8]>, Destinations<D>>);
+pub struct Direct<D>(GradualMap<Box<[u8]>, Destinations<D>>);
 
 impl<D: Copy + Eq + Hash> Direct<D> {
     pub fn new() -> Self {
-        Self(HashMap::default())
+        Self(GradualMap::default())
     }
 
     pub fn bind(&mut self, key: &[u8], destination: D) {

@@ -64,7 +64,19 @@ impl<D: Copy + Eq + Hash> Router<D> {
             Bindings::Fanout(destinations) => destinations.visit(visit),
             Bindings::Topic(trie) => trie.route(key, visit),
             Bindings::Headers(bindings) => bindings.route(headers, visit),
-            Bindings::ConsistentHash(hash) => hash.route(key, visit),
+            Bindings::ConsistentHash(hash) => hash.route(key, |_| true, visit),
+        }
+    }
+
+    /// The same as if the bindings to destinations that are not eligible were gone.
+    pub(crate) fn route_among(&self, key: &[u8], is_eligible: impl Fn(D) -> bool, visit: &mut impl FnMut(D)) {
+        match &self.0 {
+            Bindings::ConsistentHash(hash) => hash.route(key, is_eligible, visit),
+            _ => self.route(key, Table::EMPTY, &mut |destination| {
+                if is_eligible(destination) {
+                    visit(destination);
+                }
+            }),
         }
     }
 

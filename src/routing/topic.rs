@@ -3,18 +3,16 @@
 //! Every node but the root leads to a destination, because an unbind prunes the rest. A match enters each `#` once, at
 //! the earliest word that reaches it, so it looks at no node twice for the same word of the key.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::num::NonZeroU32;
 
 use arrayvec::ArrayVec;
 use foldhash::HashSet;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use slab::Slab;
 use smallvec::SmallVec;
 
 use super::destinations::Destinations;
 use super::kind::KEY_BYTES;
+use crate::collections::{ChunkedSlab, GradualMap};
 
 /// The words of a key. The empty key has none, but `a.` has two.
 fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -61,44 +59,49 @@ impl<D> Node<D> {
 /// The edges for ordinary words, of all nodes in one table, so that a step reads one entry and follows no pointer.
 #[derive(Default)]
 struct LiteralEdges {
-    table: HashTable<Edge>,
-    hasher: RandomState,
+    table: GradualMap<Edge, NodeId>,
 }
 
+#[derive(PartialEq, Eq)]
 struct Edge {
     parent: NodeId,
     word: SmallVec<[u8; 16]>,
-    child: NodeId,
+}
+
+/// This is the hash of its borrowed parts, so that a lookup need not build an edge.
+impl Hash for Edge {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.parent, &*self.word).hash(state);
+    }
 }
 
 impl LiteralEdges {
     #[inline]
     fn get(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
-        let hash = self.hasher.hash_one((parent, word));
-        self.table.find(hash, |edge| edge.parent == parent && *edge.word == *word).map(|edge| edge.child)
+        let hash = self.table.hasher().hash_one((parent, word));
+        let found = self.table.raw_entry().from_hash(hash, |edge| edge.parent == parent && *edge.word == *word);
+        found.map(|(_, child)| *child)
     }
 
     fn insert(&mut self, parent: NodeId, word: &[u8], child: NodeId) {
-        let hash = |edge: &Edge| self.hasher.hash_one((edge.parent, &*edge.word));
-        let edge = Edge { parent, word: word.into(), child };
-        self.table.insert_unique(hash(&edge), edge, hash);
+        self.table.insert(Edge { parent, word: word.into() }, child);
     }
 
-    fn remove(&mut self, parent: NodeId, word: &[u8], child: NodeId) {
-        if let Ok(entry) = self.table.find_entry(self.hasher.hash_one((parent, word)), |edge| edge.child == child) {
-            entry.remove();
-        }
+    fn remove(&mut self, parent: NodeId, word: &[u8]) {
+        self.table.remove(&Edge { parent, word: word.into() });
     }
 }
 
 pub struct Trie<D> {
-    nodes: Slab<Node<D>>,
+    nodes: ChunkedSlab<Node<D>>,
     literals: LiteralEdges,
 }
 
 impl<D: Copy + Eq + Hash> Trie<D> {
     pub fn new() -> Self {
-        Self { nodes: Slab::from_iter([(NodeId::ROOT.index(), Node::EMPTY)]), literals: LiteralEdges::default() }
+        let mut nodes = ChunkedSlab::default();
+        assert_eq!(nodes.insert(Node::EMPTY), NodeId::ROOT.index());
+        Self { nodes, literals: LiteralEdges::default() }
     }
 
     pub fn bind(&mut self, pattern: &[u8], destination: D) {
@@ -187,7 +190,7 @@ impl<D: Copy + Eq + Hash> Trie<D> {
             b"#" => node.any_words = None,
             _ => {
                 node.literal_count -= 1;
-                self.literals.remove(parent, word, child);
+                self.literals.remove(parent, word);
             }
         }
     }

@@ -2,63 +2,15 @@
 
 use springhare::limits::{UNACKED_CAP, UNACKED_MESSAGES};
 use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, TableBuf, Value};
-use springhare::queue::QueueFacts;
+use springhare::protocol::{Properties, Table, Value};
 
-use crate::client::{Client, declare};
+use crate::client::Client;
+use crate::steps::*;
 use crate::world::World;
-
-/// A broker of one shard with this memory budget, and a client.
-fn begin_with(memory_bytes: usize) -> (World, Client) {
-    let mut world = World::new(1);
-    world.memory_bytes = memory_bytes;
-    world.start(1, u64::MAX).unwrap();
-    let client = Client::connect(&mut world, 0);
-    (world, client)
-}
-
-fn declare_with(world: &mut World, client: &mut Client, queue: &str, arguments: &[(&str, Value<'_>)]) {
-    let arguments: TableBuf = arguments.iter().copied().collect();
-    client.call(world, declare(queue, true, arguments.as_table())).unwrap();
-}
-
-fn dead_letters_to(queue: &str) -> [(&str, Value<'_>); 2] {
-    [("x-dead-letter-exchange", Value::text("")), ("x-dead-letter-routing-key", Value::text(queue))]
-}
-
-fn publish(world: &mut World, client: &Client, key: &str, count: usize, properties: Properties<'_>) {
-    (0..count).for_each(|_| client.publish(world, "", key, properties, b""));
-}
-
-fn persistent() -> Properties<'static> {
-    Properties { delivery_mode: Some(2), ..Properties::default() }
-}
-
-fn consume(world: &mut World, queue: &str, prefetch_count: u16, no_ack: bool) -> Client {
-    let client = Client::connect(world, 0);
-    client.send(world, BasicQos { prefetch_size: 0, prefetch_count, global: false });
-    let ([no_local, exclusive, nowait], arguments) = ([false; 3], Table::EMPTY);
-    client.send(world, BasicConsume { queue, consumer_tag: "", no_local, no_ack, exclusive, nowait, arguments });
-    client
-}
-
-fn facts(world: &mut World, queue: &str) -> QueueFacts {
-    let mut all = world.shards.iter_mut().flat_map(|shard| shard.broker.operator().queues(0).0);
-    all.find(|facts| facts.placed.definition.name.as_str() == queue).unwrap()
-}
-
-fn ready_and_unacked(world: &mut World, queue: &str) -> (u64, u64) {
-    let facts = facts(world, queue);
-    (facts.ready.count, facts.unacked.count)
-}
-
-fn run(world: &mut World, steps: usize) {
-    (0..steps).for_each(|_| world.step().unwrap());
-}
 
 #[test]
 fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
-    let (world, client) = &mut begin_with(8 << 20);
+    let (world, client) = &mut begin(1, 8 << 20);
     let queues = ["hog", "no prefetch", "prefetch", "no ack"];
     queues.into_iter().for_each(|queue| declare_with(world, client, queue, &[]));
     let hog = consume(world, "hog", 0, false);
@@ -83,7 +35,7 @@ fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
 
 #[test]
 fn gets_that_are_never_acked_are_refused_once_memory_is_short_and_lose_nothing() {
-    let (world, hog) = &mut begin_with(8 << 20);
+    let (world, hog) = &mut begin(1, 8 << 20);
     let (mut modest, total) = (Client::connect(world, 0), UNACKED_MESSAGES + 10_000);
     let get = BasicGet { queue: "jobs", no_ack: false };
     declare_with(world, &mut modest, "jobs", &[]);
@@ -103,7 +55,7 @@ fn gets_that_are_never_acked_are_refused_once_memory_is_short_and_lose_nothing()
 #[test]
 fn requeued_messages_leave_memory_though_each_is_the_first_of_its_queue() {
     for arguments in [&[][..], &[("x-message-ttl", Value::I64(60_000))]] {
-        let (world, client) = &mut begin_with(64 << 10);
+        let (world, client) = &mut begin(1, 64 << 10);
         for queue in ["a", "b", "c"] {
             declare_with(world, client, queue, arguments);
             client.publish(world, "", queue, Properties::default(), &[0; 50_000]);
@@ -122,7 +74,7 @@ fn requeued_messages_leave_memory_though_each_is_the_first_of_its_queue() {
 
 /// One rejected message has to be read back, and the disk does nothing. Returns how many dead letters then wait for it.
 fn pile_up_behind_a_slow_disk(expiration: Option<&[u8]>, mut cause_deaths: impl FnMut(&mut World)) -> u64 {
-    let (world, client) = &mut begin_with(4 << 20);
+    let (world, client) = &mut begin(1, 4 << 20);
     declare_with(world, client, "dead", &[]);
     declare_with(world, client, "source", &dead_letters_to("dead"));
     // So large that it leaves memory when it is delivered.
@@ -163,7 +115,7 @@ fn a_consumer_that_rejects_everything_gets_no_more_than_can_be_dead_lettered() {
 
 #[test]
 fn a_full_queue_that_is_its_own_target_takes_its_dead_letters_back() {
-    let (world, client) = &mut begin_with(4 << 20);
+    let (world, client) = &mut begin(1, 4 << 20);
     let holds = [
         ("x-max-length", Value::I64(2)),
         ("x-overflow", Value::text("reject-publish")),
@@ -178,53 +130,9 @@ fn a_full_queue_that_is_its_own_target_takes_its_dead_letters_back() {
     assert_eq!((facts.ready.count, facts.outgoing.count), (2, 0));
 }
 
-/// Deletes a queue whose dead letters cannot be handed over, since the shard of their target gets no turn.
-fn delete_beside_a_stalled_shard() -> World {
-    let mut world = World::new(1);
-    world.start(2, u64::MAX).unwrap();
-    let mut client = Client::connect(&mut world, 0);
-    let arguments = [&dead_letters_to("dead")[..], &[("x-max-length", Value::I64(0))]].concat();
-    declare_with(&mut world, &mut client, "source", &arguments);
-    declare_with(&mut world, &mut client, "dead", &[]);
-    let run_first_shard = |world: &mut World| {
-        for _ in 0..1100 {
-            world.now += 1;
-            world.work_disk(0);
-            world.turn(0);
-        }
-    };
-    publish(&mut world, &client, "source", 3000, persistent());
-    run_first_shard(&mut world);
-    client.send(&mut world, QueueDelete { queue: "source", if_unused: false, if_empty: false, nowait: false });
-    run_first_shard(&mut world);
-    assert!(world.shards[0].broker.operator().catalog().topology("/").unwrap().find_queue(b"source").is_none());
-    world
-}
-
-fn first_shard_is_empty(world: &mut World) -> bool {
-    let broker = &mut world.shards[0].broker;
-    broker.memory().is_empty() && broker.store().streams().all(|(stream, _)| stream.owner == 0)
-}
-
-#[test]
-fn dead_letters_still_leave_a_queue_whose_deletion_has_stopped_waiting_for_them() {
-    let world = &mut delete_beside_a_stalled_shard();
-    run(world, 1000);
-    assert_eq!(facts(world, "dead").ready.count, 3000);
-    assert!(first_shard_is_empty(world));
-}
-
-#[test]
-fn a_crash_leaves_nothing_behind_of_a_queue_whose_deletion_has_stopped_waiting() {
-    let world = &mut delete_beside_a_stalled_shard();
-    world.cut_power();
-    world.start(2, u64::MAX).unwrap();
-    assert!(first_shard_is_empty(world));
-}
-
 #[test]
 fn deleting_a_queue_in_a_dead_letter_loop_is_answered_while_the_loop_goes_on() {
-    let (world, client) = &mut begin_with(64 << 20);
+    let (world, client) = &mut begin(1, 64 << 20);
     let arguments = [("x-dead-letter-exchange", Value::text("amq.fanout")), ("x-max-length", Value::I64(0))];
     for queue in (0..12).map(|number| number.to_string()) {
         declare_with(world, client, &queue, &arguments);

@@ -25,6 +25,7 @@ format_enum!(Change for catalog::Change {
     Batch(changes: Vec<Change>),
     From(asker: Asker, change: Box<Change>),
     Cluster(change: ClusterChange),
+    HideQueue(queue: PlacedQueue) since 2,
 } memory_only { Restore });
 
 format_enum!(ClusterChange for catalog::ClusterChange {

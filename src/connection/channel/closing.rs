@@ -1,43 +1,78 @@
-//! A channel closes in two rounds. First it pauses its consumers, requeues what is unacked, and sends back the
-//! deliveries that were under way. Then it cancels its consumers, whose successors so find everything in its place.
+//! How a channel closes. It pauses its consumers, requeues what is unacked, and sends back the deliveries that were
+//! under way. Only then does it cancel its consumers, so that their successors find every message in its place.
+//!
+//! A channel may have any number of consumers and deliveries, so each stage goes in steps.
+
+use std::ops::Range;
 
 use super::reach::Reach;
+use super::settling::{Progress, Settling};
 use super::subscriber::Subscriber;
-use crate::command::{Outbox, Settlement};
-use crate::connection::session::{Role, Session};
+use super::transaction::Transaction;
+use crate::command::{BarrierKind, Outbox, Settlement};
+use crate::connection::session::Session;
+
+/// The stages, in order. The numbers are keys in the channel's table of consumers.
+#[derive(Debug)]
+enum Stage {
+    Pausing { from: usize },
+    RollingBack,
+    Requeueing(Settling),
+    Cancelling { answered: Range<usize> },
+}
 
 #[derive(Debug)]
 pub struct Closing {
-    open_answers: usize,
-    has_cancelled: bool,
+    stage: Stage,
+    /// What becomes of the unacked messages.
+    settlement: Settlement,
+    /// Where the channel's publishes have gone.
+    published: Reach,
 }
 
 impl Closing {
-    /// `published` is where the channel's publishes have gone.
-    pub fn begin(subscriber: &mut Subscriber, published: Reach, role: Role, outbox: &mut Outbox) -> Self {
-        subscriber.pause_all(outbox);
-        // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
-        let settlement =
-            if role == Role::Client { Settlement::Requeue { has_failed: true } } else { Settlement::Unseen };
-        subscriber.settle_all(settlement, outbox);
-        let open_answers = published.with(subscriber.reach).send_barriers(subscriber.channel, false, outbox);
-        Self { open_answers, has_cancelled: false }
+    pub fn new(settlement: Settlement, published: Reach) -> Self {
+        Self { stage: Stage::Pausing { from: 0 }, settlement, published }
     }
 
-    pub fn answered(self) -> Self {
-        Self { open_answers: self.open_answers - 1, ..self }
-    }
-
-    /// Returns whether both rounds are over.
-    pub fn go_on(&mut self, subscriber: &mut Subscriber, session: &mut Session, outbox: &mut Outbox) -> bool {
-        if self.open_answers == 0 && !self.has_cancelled {
-            let consumers = subscriber.all();
-            consumers.iter().for_each(|consumer| subscriber.cancel(*consumer, outbox));
-            (self.open_answers, self.has_cancelled) = (consumers.len(), true);
+    /// Deals with at most `most` consumers or deliveries.
+    pub fn step(
+        &mut self,
+        most: usize,
+        subscriber: &mut Subscriber,
+        transaction: Option<&mut Transaction>,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> Progress {
+        match &mut self.stage {
+            Stage::Pausing { from } => {
+                let keys = subscriber.consumer_keys(*from, most);
+                subscriber.pause(keys.clone(), outbox);
+                self.stage = if keys.len() < most { Stage::RollingBack } else { Stage::Pausing { from: keys.end } };
+            }
+            Stage::RollingBack => {
+                if transaction.is_none_or(|it| it.roll_back(most, subscriber, session, outbox)) {
+                    self.stage = Stage::Requeueing(Settling::new(subscriber.deliveries.last_tag(), self.settlement));
+                }
+            }
+            Stage::Requeueing(settling) => {
+                if let unfinished @ Progress::Unfinished { .. } = settling.step(most, subscriber, outbox) {
+                    return unfinished;
+                }
+                self.stage = Stage::Cancelling { answered: 0..0 };
+                let reach = self.published.with(subscriber.reach);
+                let open_answers = reach.send_barriers(subscriber.channel, BarrierKind::Close, outbox);
+                return Progress::Unfinished { open_answers };
+            }
+            Stage::Cancelling { answered } => {
+                subscriber.forget_all(answered.clone(), session);
+                if !subscriber.has_consumers() {
+                    return Progress::Done;
+                }
+                *answered = subscriber.consumer_keys(answered.end, most);
+                return Progress::Unfinished { open_answers: subscriber.cancel_all(answered.clone(), outbox) };
+            }
         }
-        if self.open_answers == 0 {
-            subscriber.all().into_iter().for_each(|consumer| _ = subscriber.forget(consumer, session));
-        }
-        self.open_answers == 0
+        Progress::GO_ON
     }
 }

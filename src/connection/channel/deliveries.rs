@@ -1,11 +1,13 @@
 //! A channel's delivery tags, and which of them the client has yet to settle.
 
-use std::collections::VecDeque;
-
 use super::ack_timeout::AckDeadline;
+use crate::collections::ChunkedMap;
 use crate::command::Receipt;
 use crate::id::QueueHandle;
 use crate::protocol::{Refusal, ReplyCode};
+
+/// How many deliveries an ack or nack with `multiple` settles at once. The others follow in later turns.
+const SETTLED_AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Unsettled {
@@ -19,97 +21,68 @@ pub struct Unsettled {
 #[derive(Debug, Default)]
 pub struct Deliveries {
     last_tag: u64,
-    /// In order of tag. One that is settled out of order leaves a gap, but never at the front.
-    unsettled: VecDeque<(u64, Option<Unsettled>)>,
-    gaps: usize,
+    unsettled: ChunkedMap<Unsettled>,
 }
 
 impl Deliveries {
     pub fn unsettled_count(&self) -> usize {
-        self.unsettled.len() - self.gaps
+        self.unsettled.len()
+    }
+
+    pub fn last_tag(&self) -> u64 {
+        self.last_tag
     }
 
     /// Gives out the next tag. `unsettled` is `None` for a delivery that needs no ack.
     #[inline]
     pub fn add(&mut self, unsettled: Option<Unsettled>) -> u64 {
         self.last_tag += 1;
-        if unsettled.is_some() {
-            self.unsettled.push_back((self.last_tag, unsettled));
+        if let Some(unsettled) = unsettled {
+            self.unsettled.push(self.last_tag, unsettled);
         }
         self.last_tag
     }
 
-    /// Removes what an ack, nack or reject covers. With `multiple`, tag 0 means everything.
+    /// Removes what an ack, nack or reject covers. With `multiple`, tag 0 means everything. If that is too much at
+    /// once, this returns the last tag that is covered, for [`Deliveries::take_through`].
     #[inline]
-    pub fn take(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(u64, Unsettled)) -> Result<(), Refusal> {
-        let covered = match (tag, multiple) {
-            (0, true) => 0..self.unsettled.len(),
-            (_, true) => 0..self.index_of(tag)? + 1,
-            (_, false) => self.index_of(tag).map(|index| index..index + 1)?,
-        };
-        for (tag, unsettled) in self.unsettled.range_mut(covered) {
-            if let Some(unsettled) = unsettled.take() {
-                self.gaps += 1;
-                each(*tag, unsettled);
-            }
+    pub fn take(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        mut each: impl FnMut(u64, Unsettled),
+    ) -> Result<Option<u64>, Refusal> {
+        let unknown = || ReplyCode::PreconditionFailed.because(format!("unknown delivery tag {tag}"));
+        if !multiple {
+            each(tag, self.unsettled.remove(tag).ok_or_else(unknown)?);
+            return Ok(None);
         }
-        while self.unsettled.pop_front_if(|(_, unsettled)| unsettled.is_none()).is_some() {
-            self.gaps -= 1;
-        }
-        if 2 * self.gaps > self.unsettled.len() {
-            self.remove_gaps();
-        }
-        Ok(())
+        let last = if tag == 0 { self.last_tag } else { self.unsettled.get(tag).map(|_| tag).ok_or_else(unknown)? };
+        Ok((!self.take_through(last, SETTLED_AT_ONCE, each)).then_some(last))
     }
 
-    /// Undoes [`Deliveries::take`], for a rollback.
-    pub fn restore(&mut self, taken: impl Iterator<Item = (u64, Unsettled)>) {
-        self.remove_gaps();
-        self.unsettled.extend(taken.map(|(tag, unsettled)| (tag, Some(unsettled))));
-        self.unsettled.make_contiguous().sort_by_key(|(tag, _)| *tag);
+    /// Removes at most `most` of the deliveries up to the tag `last`. Returns whether that was all of them.
+    #[inline]
+    pub fn take_through(&mut self, last: u64, most: usize, mut each: impl FnMut(u64, Unsettled)) -> bool {
+        let mut taken = 0;
+        while self.unsettled.first().is_some_and(|(tag, _)| tag <= last) {
+            if taken == most {
+                return false;
+            }
+            if let Some((tag, unsettled)) = self.unsettled.pop_first() {
+                each(tag, unsettled);
+            }
+            taken += 1;
+        }
+        true
+    }
+
+    /// Undoes [`Deliveries::take`] for one delivery, for a rollback.
+    pub fn restore(&mut self, tag: u64, unsettled: Unsettled) {
+        self.unsettled.insert(tag, unsettled);
     }
 
     pub fn first_deadline(&self) -> Option<AckDeadline> {
-        self.unsettled.iter().filter_map(|(_, unsettled)| Some(unsettled.as_ref()?.deadline)).min()
-    }
-
-    fn remove_gaps(&mut self) {
-        self.unsettled.retain(|(_, unsettled)| unsettled.is_some());
-        self.gaps = 0;
-    }
-
-    #[inline]
-    fn index_of(&self, tag: u64) -> Result<usize, Refusal> {
-        if self.unsettled.front().is_some_and(|(oldest, _)| *oldest == tag) {
-            return Ok(0);
-        }
-        let index = self.unsettled.binary_search_by_key(&tag, |(tag, _)| *tag).ok();
-        index
-            .filter(|index| self.unsettled[*index].1.is_some())
-            .ok_or_else(|| ReplyCode::PreconditionFailed.because(format!("unknown delivery tag {tag}")))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::connection::channel::ack_timeout::AckTimeout;
-    use crate::id::{QueueId, ShardId};
-
-    #[test]
-    fn one_old_unacked_delivery_does_not_make_the_list_grow() {
-        let queue = QueueHandle { shard: ShardId(0), id: QueueId(1) };
-        let deadline = AckTimeout::NONE.starting(0);
-        let (mut deliveries, unsettled) =
-            (Deliveries::default(), Unsettled { queue, receipt: Receipt(0), is_prefetched: true, deadline });
-        deliveries.add(Some(unsettled));
-        for _ in 0..1000 {
-            let tag = deliveries.add(Some(unsettled));
-            deliveries.take(tag, false, |_, _| ()).unwrap();
-        }
-        assert!(deliveries.unsettled.len() <= 3);
-        let mut left = Vec::new();
-        deliveries.take(0, true, |tag, _| left.push(tag)).unwrap();
-        assert_eq!(left, [1]);
+        self.unsettled.values().map(|unsettled| unsettled.deadline).min()
     }
 }

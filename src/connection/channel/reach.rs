@@ -1,6 +1,6 @@
 //! The shards that a channel has sent something to, and so must hear from before it says that all is done.
 
-use crate::command::{Command, Outbox};
+use crate::command::{BarrierKind, Command, Outbox};
 use crate::id::{ChannelId, ShardId};
 
 /// One bit for each shard. Beyond 64 shards several share a bit, which costs only a needless question.
@@ -18,10 +18,10 @@ impl Reach {
     }
 
     /// Returns how many answers to expect.
-    pub fn send_barriers(self, channel: ChannelId, after_sync: bool, outbox: &mut Outbox) -> usize {
+    pub fn send_barriers(self, channel: ChannelId, kind: BarrierKind, outbox: &mut Outbox) -> usize {
         let mut count = 0;
         for shard in ShardId::all(outbox.shards()).filter(|shard| self.0 & bit(*shard) != 0) {
-            outbox.send(shard, Command::Barrier { channel, after_sync });
+            outbox.send(shard, Command::Barrier { channel, kind });
             count += 1;
         }
         count

@@ -4,7 +4,9 @@ use super::closing::Closing;
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
 use super::firehose;
+use super::job::Job;
 use super::publisher::{self, Publisher, Route};
+use super::settling::{Progress, Settling};
 use super::subscriber::Subscriber;
 use super::transaction::Transaction;
 use crate::catalog::Right;
@@ -12,7 +14,7 @@ use crate::command::{Answer, Outbox, Settlement, ToChannel};
 use crate::connection::census::Seat;
 use crate::connection::facts::ChannelFacts;
 use crate::connection::fault::{Farewell, Fault};
-use crate::connection::session::{Context, Session};
+use crate::connection::session::{Context, Role, Session};
 use crate::id::ChannelId;
 use crate::message::Message;
 use crate::protocol::{Frame, FrameKind, Method, MethodId, Refusal, ReplyCode};
@@ -24,7 +26,8 @@ enum Phase {
     Assembling(Assembly),
     OnErrand(Errand),
     Committing { open_answers: usize },
-    Closing(Closing, Farewell),
+    /// With no answer open, the channel is in [`Session::working`].
+    Working { job: Job, open_answers: usize },
     AwaitingCloseOk,
     Closed,
 }
@@ -88,10 +91,10 @@ impl Channel {
         self.id
     }
 
-    /// Whether the channel can take no frame until an answer has come.
+    /// Whether the channel can take no frame until an answer has come or a job is done.
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        matches!(self.phase, Phase::OnErrand(_) | Phase::Committing { .. } | Phase::Closing(..))
+        matches!(self.phase, Phase::OnErrand(_) | Phase::Committing { .. } | Phase::Working { .. })
     }
 
     #[inline]
@@ -121,7 +124,7 @@ impl Channel {
             Ok(message) => self.publish(message, publish.mandatory, session, context),
             Err(refusal) => Err(refusal),
         };
-        result.or_else(|refusal| self.fail(refusal, session, context))
+        result.or_else(|refusal| self.fail(refusal, session))
     }
 
     #[inline]
@@ -155,7 +158,7 @@ impl Channel {
                     .into());
             }
         };
-        result.or_else(|refusal| self.fail(refusal, session, context))
+        result.or_else(|refusal| self.fail(refusal, session))
     }
 
     #[inline]
@@ -180,10 +183,28 @@ impl Channel {
                 return Ok(());
             }
         };
-        match &mut self.transaction {
-            None => self.subscriber.settle(tag, multiple, settlement, context.outbox),
-            Some(transaction) => transaction.settle(tag, multiple, settlement, &mut self.subscriber),
+        let Some(transaction) = &mut self.transaction else {
+            return self.settle(tag, multiple, settlement, session, context.outbox);
+        };
+        if let Some(last_tag) = transaction.settle(tag, multiple, settlement, &mut self.subscriber, context.outbox)? {
+            self.await_step(Job::SettleInTransaction { last_tag, settlement }, 0, session);
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        settlement: Settlement,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        if let Some(last_tag) = self.subscriber.settle(tag, multiple, settlement, outbox)? {
+            self.await_step(Job::Settle(Settling::new(last_tag, settlement)), 0, session);
+        }
+        Ok(())
     }
 
     /// Returns the reply, if there is one at once.
@@ -210,7 +231,7 @@ impl Channel {
                 not_implemented("requeue=false")
             }
             (Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. }, _) => {
-                self.subscriber.settle_all(Settlement::Requeue { has_failed: false }, context.outbox);
+                self.settle(0, true, Settlement::Requeue { has_failed: false }, session, context.outbox)?;
                 Ok(matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {}))
             }
             // Some clients answer the broker's `basic.cancel`, though it asks for no answer.
@@ -230,16 +251,16 @@ impl Channel {
             }
             (Method::TxCommit {} | Method::TxRollback {}, None) => precondition("channel is not transactional"),
             (Method::TxCommit {}, Some(_)) => self.commit(0, true, session, context.outbox).map(|()| None),
-            (Method::TxRollback {}, Some(transaction)) => {
-                transaction.roll_back(&mut self.subscriber, session);
-                Ok(Some(Method::TxRollbackOk {}))
+            (Method::TxRollback {}, Some(_)) => {
+                self.await_step(Job::RollBack, 0, session);
+                Ok(None)
             }
             (Method::AccessRequest { .. }, _) => Ok(Some(Method::AccessRequestOk { ticket: 1 })),
             (Method::ChannelFlow { active: true }, _) => Ok(Some(Method::ChannelFlowOk { active: true })),
             (Method::ChannelFlow { active: false }, _) => not_implemented("active=false"),
             (Method::ChannelOpen {}, _) => Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
             (Method::ChannelClose { .. }, _) => {
-                self.close(Farewell::CloseOk, session, context.outbox);
+                self.close(Farewell::CloseOk, session);
                 Ok(None)
             }
             _ => self.run(session, context, |runner| runner.start(method)).map(|()| None),
@@ -294,7 +315,7 @@ impl Channel {
     ) -> Result<(), Fault> {
         match command {
             ToChannel::Deliver { to, delivery, was_lent } => match self.phase {
-                Phase::Closing(..) => self.subscriber.bounce(to, delivery, context.outbox),
+                Phase::Working { job: Job::Close(..), .. } => self.subscriber.bounce(to, delivery, context.outbox),
                 _ => {
                     if session.is_traced {
                         let queue = self.subscriber.queue_of(to).clone();
@@ -312,8 +333,8 @@ impl Channel {
             ToChannel::Cancelled(subscription) => self.subscriber.cancelled_by_queue(subscription, session),
             ToChannel::Throttle(..) => unreachable!("the connection takes these"),
             ToChannel::Answer(answer) => {
-                self.take_answer(answer, session, context).or_else(|refusal| self.fail(refusal, session, context))?;
-                self.close_if_doomed(session, context.outbox);
+                self.take_answer(answer, session, context).or_else(|refusal| self.fail(refusal, session))?;
+                self.close_if_doomed(session);
             }
         }
         Ok(())
@@ -326,9 +347,7 @@ impl Channel {
             Phase::Committing { open_answers } => {
                 return self.commit(open_answers - 1, false, session, context.outbox);
             }
-            Phase::Closing(closing, farewell) => {
-                self.go_on_closing(closing.answered(), farewell, session, context.outbox)
-            }
+            Phase::Working { job, open_answers } => self.await_step(job, open_answers - 1, session),
             other => unreachable!("{answer:?} came to a channel that is {other:?}"),
         }
         Ok(())
@@ -388,73 +407,91 @@ impl Channel {
     /// Closes the channel if a delivery is overdue, and else tells the session when one will be.
     pub fn time_out_acks(&mut self, session: &mut Session, context: &mut Context<'_>) {
         match self.subscriber.deliveries.first_deadline() {
+            // The overdue delivery may be among those that are being settled.
+            Some(deadline) if matches!(self.phase, Phase::Working { .. }) => session.expect_ack_by(deadline.at),
             Some(deadline) if context.now > deadline.at => {
                 self.doom = Some(deadline.timeout.exceeded_on(self.id.number))
             }
             Some(deadline) => session.expect_ack_by(deadline.at),
             None => {}
         }
-        self.close_if_doomed(session, context.outbox);
+        self.close_if_doomed(session);
     }
 
-    pub fn review_consumers(&mut self, session: &mut Session, outbox: &mut Outbox) {
+    pub fn review_consumers(&mut self, session: &mut Session) {
         let verdict = self.subscriber.queues().try_for_each(|queue| session.rights.on_queue(Right::Read, queue));
         if let Err(refusal) = verdict {
             self.doom = Some(refusal);
-            self.close_if_doomed(session, outbox);
+            self.close_if_doomed(session);
         }
     }
 
-    fn close_if_doomed(&mut self, session: &mut Session, outbox: &mut Outbox) {
+    fn close_if_doomed(&mut self, session: &mut Session) {
         if let Some(refusal) = self.doom.take_if(|_| matches!(self.phase, Phase::Ready | Phase::Assembling(_))) {
-            self.close_for(refusal.into(), session, outbox);
+            self.close_for(refusal.into(), session);
         }
     }
 
     #[cold]
-    fn fail(&mut self, refusal: Refusal, session: &mut Session, context: &mut Context<'_>) -> Result<(), Fault> {
+    fn fail(&mut self, refusal: Refusal, session: &mut Session) -> Result<(), Fault> {
         let fault = Fault { refusal, method: self.current };
         if fault.refusal.code.closes_connection() {
             return Err(fault);
         }
-        self.close_for(fault, session, context.outbox);
+        self.close_for(fault, session);
         Ok(())
     }
 
-    fn close_for(&mut self, fault: Fault, session: &mut Session, outbox: &mut Outbox) {
+    fn close_for(&mut self, fault: Fault, session: &mut Session) {
         let reason = fault.refusal.to_string();
         tracing::warn!(peer = %session.origin.peer, user = ?session.user, channel = self.id.number, reason, "closing channel");
-        self.close(Farewell::Close(fault), session, outbox);
+        self.close(Farewell::Close(fault), session);
     }
 
     /// Closes a channel that is not waiting, because its connection closes.
-    pub fn close_silently(&mut self, session: &mut Session, context: &mut Context<'_>) {
+    pub fn close_silently(&mut self, session: &mut Session) {
         match self.phase {
             Phase::AwaitingCloseOk | Phase::Closed => self.phase = Phase::Closed,
-            _ => self.close(Farewell::Nothing, session, context.outbox),
+            _ => self.close(Farewell::Nothing, session),
         }
     }
 
-    fn close(&mut self, farewell: Farewell, session: &mut Session, outbox: &mut Outbox) {
+    fn close(&mut self, farewell: Farewell, session: &mut Session) {
         if let Phase::Assembling(assembly) = std::mem::replace(&mut self.phase, Phase::Closed) {
             assembly.release(&mut session.unfinished_bodies);
         }
-        if let Some(transaction) = &mut self.transaction {
-            transaction.roll_back(&mut self.subscriber, session);
-        }
         self.seat = None;
-        let closing = Closing::begin(&mut self.subscriber, self.publisher.reach, session.role, outbox);
-        self.go_on_closing(closing, farewell, session, outbox);
+        // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
+        let settlement =
+            if session.role == Role::Client { Settlement::Requeue { has_failed: true } } else { Settlement::Unseen };
+        self.await_step(Job::Close(Closing::new(settlement, self.publisher.reach), farewell), 0, session);
     }
 
-    fn go_on_closing(&mut self, mut closing: Closing, farewell: Farewell, session: &mut Session, outbox: &mut Outbox) {
-        if !closing.go_on(&mut self.subscriber, session, outbox) {
-            self.phase = Phase::Closing(closing, farewell);
-            return;
+    /// The job's next step is due once `open_answers` have come.
+    #[cold]
+    fn await_step(&mut self, job: Job, open_answers: usize, session: &mut Session) {
+        self.phase = Phase::Working { job, open_answers };
+        if open_answers == 0 {
+            session.working.push_back(self.id.number);
         }
-        self.send_confirms(session);
-        self.publisher.confirms = None;
-        farewell.say(self.id.number, &mut session.output);
-        self.phase = if matches!(farewell, Farewell::Close(_)) { Phase::AwaitingCloseOk } else { Phase::Closed };
+    }
+
+    /// Does the step that is due. It deals with at most `most` deliveries, publishes or consumers.
+    pub fn work(&mut self, most: usize, session: &mut Session, outbox: &mut Outbox) {
+        let Phase::Working { mut job, .. } = std::mem::replace(&mut self.phase, Phase::Ready) else {
+            unreachable!("only a channel with a job is listed as working");
+        };
+        match (job.step(most, &mut self.subscriber, self.transaction.as_mut(), session, outbox), job) {
+            (Progress::Unfinished { open_answers }, job) => self.await_step(job, open_answers, session),
+            (Progress::Done, Job::Settle(_) | Job::SettleInTransaction { .. }) => {}
+            (Progress::Done, Job::RollBack) => session.output.method(self.id.number, &Method::TxRollbackOk {}),
+            (Progress::Done, Job::Close(_, farewell)) => {
+                self.send_confirms(session);
+                self.publisher.confirms = None;
+                farewell.say(self.id.number, &mut session.output);
+                self.phase = if matches!(farewell, Farewell::Close(_)) { Phase::AwaitingCloseOk } else { Phase::Closed };
+            }
+        }
+        self.close_if_doomed(session);
     }
 }

@@ -3,13 +3,13 @@
 //! A queue sends a consumer only as many bytes as it has credit for. Credit goes back while the socket keeps up, and is
 //! withheld while it does not, so a consumer that stops reading holds a bounded amount and delays nobody.
 
-use foldhash::HashMap;
-use slab::Slab;
+use std::ops::Range;
 
 use super::ack_timeout::AckTimeout;
 use super::deliveries::{Deliveries, Unsettled};
 use super::global_prefetch::GlobalPrefetch;
 use super::reach::Reach;
+use crate::collections::{ChunkedSlab, GradualMap};
 use crate::command::{
     ConsumerKey, Custody, Delivery, Outbox, Request, Settlement, Subscription, SubscriptionKey, ToQueue,
 };
@@ -50,8 +50,8 @@ impl Consumer {
 #[derive(Debug)]
 pub struct Subscriber {
     pub channel: ChannelId,
-    consumers: Slab<Consumer>,
-    by_tag: HashMap<Name, SubscriptionKey>,
+    consumers: ChunkedSlab<Consumer>,
+    by_tag: GradualMap<Name, SubscriptionKey>,
     /// For the consumers that start from now on.
     prefetch: u16,
     global: GlobalPrefetch,
@@ -171,15 +171,40 @@ impl Subscriber {
         self.by_tag.get(tag.as_bytes()).copied()
     }
 
-    pub fn all(&self) -> Vec<SubscriptionKey> {
-        self.consumers.iter().map(|(key, _)| SubscriptionKey(key as u32)).collect()
+    pub fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
     }
 
-    /// Stops all deliveries, for a channel that closes.
-    pub fn pause_all(&self, outbox: &mut Outbox) {
-        for (_, consumer) in &self.consumers {
+    /// At most `most` keys from `from` on, which may or may not have consumers.
+    pub fn consumer_keys(&self, from: usize, most: usize) -> Range<usize> {
+        from..self.consumers.key_bound().min(from + most)
+    }
+
+    /// Stops the deliveries to the consumers with these keys, for a channel that closes.
+    pub fn pause(&self, keys: Range<usize>, outbox: &mut Outbox) {
+        for consumer in keys.filter_map(|key| self.consumers.get(key)) {
             if let Some(key) = consumer.key {
                 outbox.to_queue(consumer.queue, ToQueue::Pause(key));
+            }
+        }
+    }
+
+    /// Returns how many answers to expect.
+    pub fn cancel_all(&mut self, keys: Range<usize>, outbox: &mut Outbox) -> usize {
+        let mut count = 0;
+        for key in keys {
+            if self.consumers.get(key).is_some_and(|consumer| consumer.key.is_some()) {
+                self.cancel(SubscriptionKey(key as u32), outbox);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    pub fn forget_all(&mut self, keys: Range<usize>, session: &mut Session) {
+        for key in keys {
+            if self.consumers.get(key).is_some() {
+                self.forget(SubscriptionKey(key as u32), session);
             }
         }
     }
@@ -195,7 +220,7 @@ impl Subscriber {
 
     /// Returns the consumer's tag.
     pub fn forget(&mut self, subscription: SubscriptionKey, session: &mut Session) -> Name {
-        let consumer = self.consumers.remove(subscription.0 as usize);
+        let consumer = self.consumers.remove(subscription.0 as usize).expect("a consumer is forgotten once");
         self.by_tag.remove(&consumer.terms.tag);
         self.replies.take_if(|(key, _)| *key == subscription);
         self.global.leave_line(consumer.place_in_line);
@@ -285,6 +310,7 @@ impl Subscriber {
         }
     }
 
+    /// Returns what [`Deliveries::take`] does.
     #[inline]
     pub fn settle(
         &mut self,
@@ -292,12 +318,21 @@ impl Subscriber {
         multiple: bool,
         settlement: Settlement,
         outbox: &mut Outbox,
-    ) -> Result<(), Refusal> {
-        self.deliveries.take(tag, multiple, |_, unsettled| {
+    ) -> Result<Option<u64>, Refusal> {
+        let unfinished = self.deliveries.take(tag, multiple, |_, unsettled| {
             send_settlement(unsettled, settlement, &mut self.global, &mut self.meter, outbox)
         })?;
         self.lend_to_waiting(outbox);
-        Ok(())
+        Ok(unfinished)
+    }
+
+    /// Returns whether no delivery up to `last_tag` is left.
+    pub fn settle_through(&mut self, last_tag: u64, most: usize, settlement: Settlement, outbox: &mut Outbox) -> bool {
+        let is_done = self.deliveries.take_through(last_tag, most, |_, unsettled| {
+            send_settlement(unsettled, settlement, &mut self.global, &mut self.meter, outbox)
+        });
+        self.lend_to_waiting(outbox);
+        is_done
     }
 
     /// Settles a delivery that a transaction has taken.
@@ -306,12 +341,8 @@ impl Subscriber {
         self.lend_to_waiting(outbox);
     }
 
-    pub fn settle_all(&mut self, settlement: Settlement, outbox: &mut Outbox) {
-        self.settle(0, true, settlement, outbox).expect("tag 0 is always known");
-    }
-
     pub fn return_credit(&mut self, session: &mut Session, outbox: &mut Outbox) {
-        self.consumers.iter_mut().for_each(|(_, consumer)| consumer.return_credit(session, outbox));
+        self.consumers.values_mut().for_each(|consumer| consumer.return_credit(session, outbox));
     }
 
     /// A queue asks for a share of the global prefetch.

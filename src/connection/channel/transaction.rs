@@ -1,11 +1,10 @@
 //! The publishes and settlements that a transactional channel holds until it commits.
 
-use std::collections::VecDeque;
-
 use super::deliveries::Unsettled;
 use super::publisher::Publisher;
 use super::subscriber::Subscriber;
-use crate::command::{Outbox, Settlement};
+use crate::collections::ChunkedMap;
+use crate::command::{BarrierKind, Outbox, Settlement};
 use crate::connection::session::Session;
 use crate::id::QueueHandle;
 use crate::message::{Copier, Message};
@@ -29,10 +28,19 @@ impl Publish {
     }
 }
 
+#[derive(Debug)]
+struct HeldSettlement {
+    tag: u64,
+    delivery: Unsettled,
+    settlement: Settlement,
+}
+
 #[derive(Debug, Default)]
 pub struct Transaction {
-    publishes: VecDeque<Publish>,
-    settlements: VecDeque<(u64, Unsettled, Settlement)>,
+    /// The keys of both maps are places in the order of arrival.
+    publishes: ChunkedMap<Publish>,
+    settlements: ChunkedMap<HeldSettlement>,
+    last_place: u64,
     held_bytes: usize,
 }
 
@@ -53,20 +61,40 @@ impl Transaction {
         let publish = Publish { message, mandatory, queues: queues.into() };
         session.transactions.take(publish.bytes())?;
         self.held_bytes += publish.bytes();
-        self.publishes.push_back(publish);
+        self.last_place += 1;
+        self.publishes.push(self.last_place, publish);
         Ok(())
     }
 
+    /// Returns what [`super::deliveries::Deliveries::take`] does.
     pub fn settle(
         &mut self,
         tag: u64,
         multiple: bool,
         settlement: Settlement,
         subscriber: &mut Subscriber,
-    ) -> Result<(), Refusal> {
-        subscriber
-            .deliveries
-            .take(tag, multiple, |tag, unsettled| self.settlements.push_back((tag, unsettled, settlement)))
+        outbox: &mut Outbox,
+    ) -> Result<Option<u64>, Refusal> {
+        subscriber.deliveries.take(tag, multiple, |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox))
+    }
+
+    /// Returns whether no delivery up to `last_tag` is left.
+    pub fn settle_through(
+        &mut self,
+        last_tag: u64,
+        most: usize,
+        settlement: Settlement,
+        subscriber: &mut Subscriber,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let hold = |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox);
+        subscriber.deliveries.take_through(last_tag, most, hold)
+    }
+
+    fn hold(&mut self, settlement: HeldSettlement, outbox: &mut Outbox) {
+        outbox.charge(1);
+        self.last_place += 1;
+        self.settlements.push(self.last_place, settlement);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -84,11 +112,11 @@ impl Transaction {
         let (until, held_before) = (outbox.effort() + STEP_EFFORT, self.held_bytes);
         while outbox.effort() < until && held_before - self.held_bytes < STEP_BYTES {
             outbox.charge(1);
-            if let Some(publish) = self.publishes.pop_front() {
+            if let Some((_, publish)) = self.publishes.pop_first() {
                 self.held_bytes -= publish.bytes();
                 publisher.send(publish.message, publish.mandatory, &publish.queues, session, outbox);
-            } else if let Some((_, unsettled, settlement)) = self.settlements.pop_front() {
-                subscriber.settle_taken(unsettled, settlement, outbox);
+            } else if let Some((_, held)) = self.settlements.pop_first() {
+                subscriber.settle_taken(held.delivery, held.settlement, outbox);
             } else {
                 break;
             }
@@ -100,16 +128,25 @@ impl Transaction {
             // The next step needs an answer to wait for, even if this one has reached no queue.
             publisher.reach.add(publisher.channel.shard);
         }
-        publisher.reach.with(subscriber.reach).send_barriers(publisher.channel, true, outbox)
+        publisher.reach.with(subscriber.reach).send_barriers(publisher.channel, BarrierKind::Commit, outbox)
     }
 
-    /// The deliveries that it had settled are unacked again, under their old tags.
-    pub fn roll_back(&mut self, subscriber: &mut Subscriber, session: &mut Session) {
-        let Self { settlements, held_bytes, .. } = std::mem::take(self);
-        session.transactions.give_back(held_bytes);
-        if !settlements.is_empty() {
-            settlements.iter().for_each(|(_, unsettled, _)| session.expect_ack_by(unsettled.deadline.at));
-            subscriber.deliveries.restore(settlements.into_iter().map(|(tag, unsettled, _)| (tag, unsettled)));
+    /// Undoes at most `most` publishes and settlements, and returns whether that was all. The deliveries that the
+    /// transaction had settled are unacked again, under their old tags.
+    pub fn roll_back(&mut self, most: usize, subscriber: &mut Subscriber, session: &mut Session, outbox: &mut Outbox) -> bool {
+        for _ in 0..most {
+            if let Some((_, publish)) = self.publishes.pop_first() {
+                self.held_bytes -= publish.bytes();
+                session.transactions.give_back(publish.bytes());
+            } else if let Some((_, HeldSettlement { tag, delivery, .. })) = self.settlements.pop_first() {
+                session.expect_ack_by(delivery.deadline.at);
+                subscriber.deliveries.restore(tag, delivery);
+            } else {
+                *self = Self::default();
+                return true;
+            }
+            outbox.charge(1);
         }
+        false
     }
 }

@@ -108,7 +108,7 @@ impl<'a> Life<'a> {
     fn publish(&mut self, queue: usize) {
         let (random, plan) = (&mut self.world.random, self.ledger.plans[queue]);
         let repeats = random.choice(&self.ledger.repeatable[queue]).filter(|_| plan.deduplicates && one_in(random, 4));
-        let is_delayed = repeats.is_none() && !plan.drops_when_full() && one_in(random, 5);
+        let is_delayed = repeats.is_none() && one_in(random, 5);
         let publish = Publish {
             queue,
             sent_at: self.world.now,

@@ -1,15 +1,21 @@
 //! The exchanges, queues and bindings of one vhost, and the policies that bear on them.
 //!
-//! Every binding is in three places, which change together: its source's router, its source's `outgoing` set and its
-//! destination's `incoming` set. So no removal has to search.
+//! A binding is in its source's router, and among its source's `outgoing` bindings to its destination. That destination
+//! has the source among its `sources`. So no removal has to search.
 
+mod removal;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use slab::Slab;
+use foldhash::HashSet;
 
+use self::removal::Task;
+use super::bindings::Bindings;
 use super::policy::ALTERNATE_EXCHANGE;
-use super::{Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, Resource};
+use super::{Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, QueueDefinition, Resource};
+use crate::collections::{ChunkedSlab, GradualMap};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
 use crate::routing::{ExchangeKind, Router};
@@ -30,6 +36,9 @@ const PREDECLARED: [(&str, ExchangeKind); 7] = [
     (LOG_EXCHANGE, ExchangeKind::Topic),
 ];
 
+/// How many exchanges follow a change of policies at once. The others do so in later sweeps.
+const ALTERNATES_AT_ONCE: usize = 64;
+
 /// A [`Destination`] with its name resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Hop {
@@ -43,46 +52,63 @@ pub struct Exchange {
     /// That of the channels on the shard which has this copy.
     pub traffic: SharedTraffic,
     /// By its argument, or else by its policy.
-    pub(super) alternate: Option<Box<[u8]>>,
+    alternate: Option<Box<[u8]>>,
     pub(super) router: Router<Hop>,
-    pub(super) outgoing: HashSet<Arc<Binding>>,
-    incoming: HashSet<Arc<Binding>>,
+    /// The destinations that have been deleted, and that the router still has.
+    pub(super) deleted_hops: HashSet<Hop>,
+    outgoing: GradualMap<Hop, Bindings>,
+    pub(super) binding_count: usize,
+    /// The keys of the exchanges that are bound to it. Some may be deleted ones.
+    sources: HashSet<u32>,
+    /// A deleted exchange keeps its key until the tasks that refer to it are done.
+    is_deleted: bool,
+    open_tasks: usize,
 }
 
 impl Exchange {
     pub fn outgoing(&self) -> impl Iterator<Item = &Arc<Binding>> {
-        self.outgoing.iter()
+        self.outgoing.values().flat_map(Bindings::iter)
     }
 
-    fn find_alternate(&mut self, policies: &PolicySet) {
-        let policies = policies.for_exchange(&self.definition.name);
-        let by_policy = || policies.get(ALTERNATE_EXCHANGE.as_bytes())?.as_string();
-        self.alternate = self.definition.alternate().or_else(by_policy).map(Box::from);
+    fn is_unused_auto_delete(&self) -> bool {
+        self.definition.auto_delete && self.binding_count == 0
     }
+}
+
+fn find_alternate(exchange: &ExchangeDefinition, policies: &PolicySet) -> Option<Box<[u8]>> {
+    let policies = policies.for_exchange(&exchange.name);
+    let by_policy = || policies.get(ALTERNATE_EXCHANGE.as_bytes())?.as_string();
+    exchange.alternate().or_else(by_policy).map(Box::from)
 }
 
 struct Queue {
     placed: PlacedQueue,
-    incoming: HashSet<Arc<Binding>>,
+    /// The keys of the exchanges that are bound to it. Some may be deleted ones.
+    sources: HashSet<u32>,
 }
 
+#[derive(Default)]
 pub struct Topology {
     name: Name,
-    exchanges: Slab<Exchange>,
-    exchange_keys: HashMap<Name, u32>,
-    queues: HashMap<Name, Queue>,
-    /// Kept only for the firehose.
-    queue_names: Option<HashMap<QueueId, Name>>,
+    exchanges: ChunkedSlab<Exchange>,
+    exchange_keys: GradualMap<Name, u32>,
+    queues: GradualMap<Name, Queue>,
+    /// Every queue that a message can be routed to.
+    queues_by_id: GradualMap<QueueId, Arc<QueueDefinition>>,
+    /// The deleted queues that still have dead letters to hand over, under their hidden names.
+    deleted_queues: BTreeMap<QueueId, PlacedQueue>,
     policies: PolicySet,
+    /// The exchanges from this key on may not have seen the latest policies.
+    stale_alternates_from: Option<usize>,
+    tasks: Vec<Task>,
+    being_removed: HashSet<Destination>,
     /// That of the default exchange.
     pub default_traffic: SharedTraffic,
 }
 
 impl Topology {
     pub(super) fn new(name: Name) -> Self {
-        let (exchanges, exchange_keys, queues, policies, default_traffic) = Default::default();
-        let mut topology =
-            Self { name, exchanges, exchange_keys, queues, queue_names: None, policies, default_traffic };
+        let mut topology = Self { name, ..Self::default() };
         for (name, kind) in PREDECLARED {
             if name != LOG_EXCHANGE || topology.name.as_str() == "/" {
                 topology.add_exchange(ExchangeDefinition::predeclared(topology.name.clone(), name, kind).into());
@@ -94,17 +120,16 @@ impl Topology {
     /// All that has been declared, each after what it depends on.
     pub(super) fn definitions(&self) -> impl Iterator<Item = Definition> {
         let declared = self.exchanges().filter(|it| !it.definition.name.starts_with("amq."));
-        let queues = self.queues().chain(self.exchanges().filter_map(|it| it.delay_queue.as_ref()));
         let bindings = self.exchanges().flat_map(Exchange::outgoing).cloned().map(Definition::Binding);
         declared
             .map(|it| Definition::Exchange(it.definition.clone()))
-            .chain(queues.cloned().map(Definition::Queue))
+            .chain(self.all_queues().cloned().map(Definition::Queue))
             .chain(bindings)
     }
 
     /// All but the default one.
     pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
-        self.exchanges.iter().map(|(_, exchange)| exchange)
+        self.exchanges.iter().map(|(_, exchange)| exchange).filter(|exchange| !exchange.is_deleted)
     }
 
     pub fn find_exchange(&self, name: &[u8]) -> Option<&Exchange> {
@@ -115,16 +140,29 @@ impl Topology {
         self.queues.values().map(|queue| &queue.placed)
     }
 
+    /// With the hidden ones.
+    pub(super) fn all_queues(&self) -> impl Iterator<Item = &PlacedQueue> {
+        self.queues().chain(self.exchanges().filter_map(|it| it.delay_queue.as_ref())).chain(self.deleted_queues.values())
+    }
+
+    pub(super) fn name(&self) -> &Name {
+        &self.name
+    }
+
     pub fn queue_count(&self) -> usize {
         self.queues.len()
     }
 
     pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Arc<Binding>> + use<'_> {
-        let incoming = match destination {
-            Destination::Queue(name) => self.queues.get(name).map(|queue| &queue.incoming),
-            Destination::Exchange(name) => self.find_exchange(name.as_bytes()).map(|exchange| &exchange.incoming),
+        let found = match destination {
+            Destination::Queue(name) => self.queues.get(name).map(|it| (Hop::Queue(it.placed.handle), &it.sources)),
+            Destination::Exchange(name) => {
+                self.find_exchange_key(name.as_bytes()).map(|key| (Hop::Exchange(key), &self.exchange_at(key).sources))
+            }
         };
-        incoming.into_iter().flatten()
+        found.into_iter().flat_map(move |(hop, sources)| {
+            sources.iter().filter_map(move |key| self.exchange_at(*key).outgoing.get(&hop)).flat_map(Bindings::iter)
+        })
     }
 
     pub fn policies(&self) -> &PolicySet {
@@ -133,17 +171,35 @@ impl Topology {
 
     pub(super) fn change_policies<T>(&mut self, change: impl FnOnce(&mut PolicySet) -> T) -> T {
         let result = change(&mut self.policies);
-        self.exchanges.iter_mut().for_each(|(_, exchange)| exchange.find_alternate(&self.policies));
+        self.stale_alternates_from = Some(0);
+        (0..ALTERNATES_AT_ONCE).for_each(|_| self.refresh_next_alternate());
         result
     }
 
-    pub(super) fn index_queue_names(&mut self, wanted: bool) {
-        self.queue_names = wanted.then(|| self.queues().map(|it| (it.handle.id, it.definition.name.clone())).collect());
+    fn refresh_next_alternate(&mut self) {
+        let Some(key) = self.stale_alternates_from else { return };
+        if let Some(exchange) = self.exchanges.get_mut(key) {
+            exchange.alternate = find_alternate(&exchange.definition, &self.policies);
+        }
+        self.stale_alternates_from = Some(key + 1).filter(|next| *next < self.exchanges.key_bound());
     }
 
-    /// Known while the vhost is traced.
+    pub(super) fn alternate_of(&self, key: u32) -> Option<Cow<'_, [u8]>> {
+        let exchange = self.exchange_at(key);
+        if self.stale_alternates_from.is_some_and(|from| from <= key as usize) {
+            return find_alternate(&exchange.definition, &self.policies).map(|name| Cow::Owned(name.into()));
+        }
+        exchange.alternate.as_deref().map(Cow::Borrowed)
+    }
+
+    /// Any queue that a message can be routed to.
+    pub fn queue_by_id(&self, id: QueueId) -> Option<&QueueDefinition> {
+        self.queues_by_id.get(&id).map(Arc::as_ref)
+    }
+
+    /// `None` for the hidden queue of a delayed exchange.
     pub fn queue_name(&self, id: QueueId) -> Option<&str> {
-        Some(self.queue_names.as_ref()?.get(&id)?)
+        Some(&self.queue_by_id(id).filter(|queue| queue.delaying_exchange().is_none())?.name)
     }
 
     pub fn find_queue(&self, name: &[u8]) -> Option<&PlacedQueue> {
@@ -198,74 +254,38 @@ impl Topology {
     }
 
     fn add_exchange(&mut self, definition: Arc<ExchangeDefinition>) {
-        let (name, router) = (definition.name.clone(), Router::new(definition.kind));
-        let (delay_queue, traffic, alternate, outgoing, incoming) = Default::default();
-        let mut exchange = Exchange { definition, delay_queue, traffic, alternate, router, outgoing, incoming };
-        exchange.find_alternate(&self.policies);
+        let name = definition.name.clone();
+        let exchange = Exchange {
+            delay_queue: None,
+            traffic: SharedTraffic::default(),
+            alternate: find_alternate(&definition, &self.policies),
+            router: Router::new(definition.kind),
+            deleted_hops: HashSet::default(),
+            outgoing: GradualMap::default(),
+            binding_count: 0,
+            sources: HashSet::default(),
+            is_deleted: false,
+            open_tasks: 0,
+            definition,
+        };
         self.exchange_keys.insert(name, self.exchanges.insert(exchange) as u32);
-    }
-
-    pub(super) fn delete_exchange(
-        &mut self,
-        name: &Name,
-        if_unused: bool,
-        effects: &mut Vec<Effect>,
-    ) -> Result<(), Refusal> {
-        check_not_default(name)?;
-        let resource = Resource { kind: "exchange", name, vhost: &self.name };
-        if name.starts_with("amq.") {
-            return Err(ReplyCode::AccessRefused.because(format!("deletion of system {resource} not allowed")));
-        }
-        let key = self.find_exchange_key(name.as_bytes());
-        if if_unused && key.is_some_and(|key| !self.exchange_at(key).outgoing.is_empty()) {
-            return Err(ReplyCode::PreconditionFailed.because(format!("{resource} in use")));
-        }
-        self.remove_exchanges(vec![name.clone()], effects);
-        Ok(())
-    }
-
-    /// Removes the exchanges with their bindings, and then every auto-delete exchange that this leaves unused.
-    fn remove_exchanges(&mut self, mut doomed: Vec<Name>, effects: &mut Vec<Effect>) {
-        while let Some(name) = doomed.pop() {
-            let Some(key) = self.find_exchange_key(name.as_bytes()) else { continue };
-            let exchange = self.exchange_at(key);
-            let bindings: Vec<_> = exchange.outgoing.union(&exchange.incoming).cloned().collect();
-            doomed.extend(bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)));
-            self.exchange_keys.remove(&name);
-            let Exchange { definition, delay_queue, .. } = self.exchanges.remove(key as usize);
-            effects.push(Effect::Removed(Definition::Exchange(definition)));
-            effects.extend(delay_queue.map(|queue| Effect::Removed(Definition::Queue(queue))));
-        }
     }
 
     /// Fails for a hidden queue whose exchange is not there.
     pub(super) fn add_queue(&mut self, placed: PlacedQueue) -> Result<(), Refusal> {
-        if let Some(exchange) = placed.definition.delaying_exchange() {
+        let (id, definition) = (placed.handle.id, placed.definition.clone());
+        if definition.is_deleted() {
+            self.deleted_queues.insert(id, placed);
+            return Ok(());
+        }
+        if let Some(exchange) = definition.delaying_exchange() {
             let key = self.exchange_key(exchange.as_bytes())?;
             self.exchanges[key as usize].delay_queue = Some(placed);
         } else {
-            if let Some(names) = &mut self.queue_names {
-                names.insert(placed.handle.id, placed.definition.name.clone());
-            }
-            self.queues.insert(placed.definition.name.clone(), Queue { placed, incoming: HashSet::default() });
+            self.queues.insert(definition.name.clone(), Queue { placed, sources: HashSet::default() });
         }
+        self.queues_by_id.insert(id, definition);
         Ok(())
-    }
-
-    /// Leaves a successor of the same name alone.
-    pub(super) fn remove_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) {
-        let name = &placed.definition.name;
-        let Some(queue) = self.queues.get(name).filter(|it| it.placed.handle.id == placed.handle.id) else { return };
-        // A proposer on another node has it on another shard.
-        let placed = &queue.placed.clone();
-        let bindings: Vec<_> = queue.incoming.iter().cloned().collect();
-        let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
-        self.queues.remove(name);
-        if let Some(names) = &mut self.queue_names {
-            names.remove(&placed.handle.id);
-        }
-        effects.push(Effect::Removed(Definition::Queue(placed.clone())));
-        self.remove_exchanges(unused, effects);
     }
 
     pub(super) fn bind(
@@ -278,14 +298,18 @@ impl Topology {
         let source = self.exchange_key(binding.source.as_bytes())?;
         let (key, arguments) = (binding.key.as_bytes(), binding.arguments.as_table());
         let kind = self.exchange_at(source).definition.kind;
-        let (hop, incoming) = self.destination(&binding.destination)?;
+        let (hop, sources) = self.destination(&binding.destination)?;
         kind.check_binding(key, arguments)?;
-        if incoming.insert(binding.clone()) {
-            let source = &mut self.exchanges[source as usize];
-            source.outgoing.insert(binding.clone());
-            source.router.bind(key, arguments, hop, binding.destination.lasting_name());
-            effects.push(Effect::Added(Definition::Binding(binding.clone())));
+        sources.insert(source);
+        let source = &mut self.exchanges[source as usize];
+        match source.outgoing.get_mut(&hop) {
+            Some(bindings) if bindings.get(binding).is_some() => return Ok(()),
+            Some(bindings) => bindings.add(binding.clone()),
+            None => _ = source.outgoing.insert(hop, Bindings::One(binding.clone())),
         }
+        source.binding_count += 1;
+        source.router.bind(key, arguments, hop, binding.destination.lasting_name());
+        effects.push(Effect::Added(Definition::Binding(binding.clone())));
         Ok(())
     }
 
@@ -309,8 +333,17 @@ impl Topology {
 
     /// Whether the binding is there, and `by` may make it.
     pub(super) fn has_binding(&self, binding: &Binding, by: Option<ConnectionId>) -> bool {
-        let source = self.find_exchange(binding.source.as_bytes());
-        source.is_some_and(|it| it.outgoing.contains(binding)) && self.check_binder(binding, by).is_ok()
+        self.find_binding(binding).is_some() && self.check_binder(binding, by).is_ok()
+    }
+
+    /// The key of its source, its destination, and the binding as it was made.
+    fn find_binding(&self, like: &Binding) -> Option<(u32, Hop, &Arc<Binding>)> {
+        let source = self.find_exchange_key(like.source.as_bytes())?;
+        let hop = match &like.destination {
+            Destination::Exchange(name) => Hop::Exchange(self.find_exchange_key(name.as_bytes())?),
+            Destination::Queue(name) => Hop::Queue(self.queues.get(name)?.placed.handle),
+        };
+        Some((source, hop, self.exchange_at(source).outgoing.get(&hop)?.get(like)?))
     }
 
     fn check_binder(&self, binding: &Binding, by: Option<ConnectionId>) -> Result<(), Refusal> {
@@ -325,24 +358,26 @@ impl Topology {
 
     /// Returns the binding's source if that is an auto-delete exchange with no binding left.
     fn remove_binding(&mut self, binding: &Binding, effects: &mut Vec<Effect>) -> Option<Name> {
-        let source = self.find_exchange_key(binding.source.as_bytes())?;
-        let (hop, incoming) = self.destination(&binding.destination).ok()?;
-        let binding = incoming.take(binding)?;
-        let source = &mut self.exchanges[source as usize];
-        source.outgoing.remove(&binding);
+        let (key, hop, binding) = self.find_binding(binding).map(|(key, hop, found)| (key, hop, found.clone()))?;
+        if self.exchanges[key as usize].outgoing.get_mut(&hop)?.remove_unless_last(&binding) {
+            self.exchanges[key as usize].outgoing.remove(&hop);
+            self.destination(&binding.destination).ok()?.1.remove(&key);
+        }
+        let source = &mut self.exchanges[key as usize];
+        source.binding_count -= 1;
         source.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop);
         effects.push(Effect::Removed(Definition::Binding(binding)));
-        (source.definition.auto_delete && source.outgoing.is_empty()).then(|| source.definition.name.clone())
+        source.is_unused_auto_delete().then(|| source.definition.name.clone())
     }
 
-    fn destination(&mut self, destination: &Destination) -> Result<(Hop, &mut HashSet<Arc<Binding>>), Refusal> {
+    fn destination(&mut self, destination: &Destination) -> Result<(Hop, &mut HashSet<u32>), Refusal> {
         match destination {
             Destination::Exchange(name) => {
                 let key = self.exchange_key(name.as_bytes())?;
-                Ok((Hop::Exchange(key), &mut self.exchanges[key as usize].incoming))
+                Ok((Hop::Exchange(key), &mut self.exchanges[key as usize].sources))
             }
             Destination::Queue(name) => match self.queues.get_mut(name) {
-                Some(queue) => Ok((Hop::Queue(queue.placed.handle), &mut queue.incoming)),
+                Some(queue) => Ok((Hop::Queue(queue.placed.handle), &mut queue.sources)),
                 None => Err(Resource { kind: "queue", name, vhost: &self.name }.not_found()),
             },
         }

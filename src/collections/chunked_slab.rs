@@ -1,0 +1,148 @@
+//! A slab that grows and shrinks a chunk at a time. While it is small, it is one plain slab.
+
+use std::collections::BTreeSet;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+const CHUNK_ITEMS: usize = 4096;
+
+#[derive(Debug)]
+pub struct ChunkedSlab<T> {
+    /// The items with keys below [`CHUNK_ITEMS`].
+    first: Slab<T>,
+    rest: Vec<Slab<T>>,
+    /// The chunks of `rest` that have room. The lowest is filled first, so that the others can empty.
+    with_room: BTreeSet<usize>,
+    len_of_rest: usize,
+}
+
+impl<T> Default for ChunkedSlab<T> {
+    fn default() -> Self {
+        Self { first: Slab::new(), rest: Vec::new(), with_room: BTreeSet::new(), len_of_rest: 0 }
+    }
+}
+
+impl<T> ChunkedSlab<T> {
+    pub fn len(&self) -> usize {
+        self.first.len() + self.len_of_rest
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A number above every key.
+    pub fn key_bound(&self) -> usize {
+        if self.rest.is_empty() { self.first.capacity() } else { (1 + self.rest.len()) * CHUNK_ITEMS }
+    }
+
+    #[inline]
+    pub fn get(&self, key: usize) -> Option<&T> {
+        match key.checked_sub(CHUNK_ITEMS) {
+            None => self.first.get(key),
+            Some(key) => self.rest.get(key / CHUNK_ITEMS)?.get(key % CHUNK_ITEMS),
+        }
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: usize) -> Option<&mut T> {
+        match key.checked_sub(CHUNK_ITEMS) {
+            None => self.first.get_mut(key),
+            Some(key) => self.rest.get_mut(key / CHUNK_ITEMS)?.get_mut(key % CHUNK_ITEMS),
+        }
+    }
+
+    /// Returns the item's key.
+    #[inline(always)]
+    pub fn insert(&mut self, item: T) -> usize {
+        if self.first.len() < CHUNK_ITEMS { self.first.insert(item) } else { self.insert_into_rest(item) }
+    }
+
+    #[inline(never)]
+    fn insert_into_rest(&mut self, item: T) -> usize {
+        let number = self.with_room.first().copied().unwrap_or(self.rest.len());
+        if number == self.rest.len() {
+            self.rest.push(Slab::new());
+            self.with_room.insert(number);
+        }
+        let chunk = &mut self.rest[number];
+        let index = chunk.insert(item);
+        if chunk.len() == CHUNK_ITEMS {
+            self.with_room.remove(&number);
+        }
+        self.len_of_rest += 1;
+        (1 + number) * CHUNK_ITEMS + index
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: usize) -> Option<T> {
+        match key.checked_sub(CHUNK_ITEMS) {
+            None => self.first.try_remove(key),
+            Some(key) => self.remove_from_rest(key / CHUNK_ITEMS, key % CHUNK_ITEMS),
+        }
+    }
+
+    #[inline(never)]
+    fn remove_from_rest(&mut self, number: usize, index: usize) -> Option<T> {
+        let chunk = self.rest.get_mut(number)?;
+        let item = chunk.try_remove(index)?;
+        if chunk.is_empty() {
+            *chunk = Slab::new();
+        } else if chunk.len() == CHUNK_ITEMS - 1 {
+            self.with_room.insert(number);
+        }
+        self.len_of_rest -= 1;
+        Some(item)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        let chunks = [&self.first].into_iter().chain(&self.rest).enumerate();
+        chunks.flat_map(|(number, chunk)| chunk.iter().map(move |(index, item)| (number * CHUNK_ITEMS + index, item)))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        [&mut self.first].into_iter().chain(&mut self.rest).flatten().map(|(_, item)| item)
+    }
+
+    /// Frees each chunk once its items have been taken.
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        [self.first].into_iter().chain(self.rest).flatten().map(|(_, item)| item)
+    }
+}
+
+impl<T> Index<usize> for ChunkedSlab<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, key: usize) -> &T {
+        self.get(key).expect("the key is in use")
+    }
+}
+
+impl<T> IndexMut<usize> for ChunkedSlab<T> {
+    #[inline]
+    fn index_mut(&mut self, key: usize) -> &mut T {
+        self.get_mut(key).expect("the key is in use")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_stay_valid_while_chunks_are_freed_and_filled_again() {
+        let mut slab = ChunkedSlab::default();
+        let keys = Vec::from_iter((0..20_000).map(|item| slab.insert(item)));
+        assert!((100..19_000).all(|item| slab.remove(keys[item]) == Some(item)));
+        assert_eq!(slab.rest.iter().filter(|chunk| chunk.capacity() > 0).count(), 1);
+
+        let bound = slab.key_bound();
+        let new_keys = Vec::from_iter((100..19_000).map(|item| slab.insert(item)));
+        assert!(new_keys.iter().map(|key| slab[*key]).eq(100..19_000));
+        assert!((19_000..20_000).all(|item| slab[keys[item]] == item));
+        assert!(slab.iter().all(|(key, item)| key < bound && slab[key] == *item));
+        assert_eq!((slab.len(), slab.into_values().count()), (20_000, 20_000));
+    }
+}

@@ -1,0 +1,11 @@
+//! Containers for as many items as a client likes. No single operation on one takes long, not even when it grows.
+
+mod chunked_map;
+mod chunked_slab;
+
+pub use chunked_map::ChunkedMap;
+pub use chunked_slab::ChunkedSlab;
+
+/// A hash map that grows by moving a few entries with each insert.
+pub type GradualMap<K, V> = griddle::HashMap<K, V, foldhash::fast::RandomState>;
+pub type GradualSet<T> = griddle::HashSet<T, foldhash::fast::RandomState>;

@@ -1,0 +1,44 @@
+//! The work of a channel whose amount the client decides. It is done in steps, and the channel's later frames wait.
+
+use super::closing::Closing;
+use super::settling::{Progress, Settling};
+use super::subscriber::Subscriber;
+use super::transaction::Transaction;
+use crate::command::{Outbox, Settlement};
+use crate::connection::fault::Farewell;
+use crate::connection::session::Session;
+
+#[derive(Debug)]
+pub enum Job {
+    Settle(Settling),
+    /// An ack or nack with `multiple`, which the open transaction is to hold.
+    SettleInTransaction {
+        last_tag: u64,
+        settlement: Settlement,
+    },
+    RollBack,
+    Close(Closing, Farewell),
+}
+
+impl Job {
+    /// Deals with at most `most` deliveries, publishes or consumers, and charges the outbox for them.
+    pub fn step(
+        &mut self,
+        most: usize,
+        subscriber: &mut Subscriber,
+        transaction: Option<&mut Transaction>,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> Progress {
+        match self {
+            Self::Settle(settling) => settling.step(most, subscriber, outbox),
+            Self::SettleInTransaction { last_tag, settlement } => Progress::done_if(
+                transaction.is_none_or(|it| it.settle_through(*last_tag, most, *settlement, subscriber, outbox)),
+            ),
+            Self::RollBack => {
+                Progress::done_if(transaction.is_none_or(|it| it.roll_back(most, subscriber, session, outbox)))
+            }
+            Self::Close(closing, _) => closing.step(most, subscriber, transaction, session, outbox),
+        }
+    }
+}
