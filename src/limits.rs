@@ -83,6 +83,8 @@ pub const CLUSTER_HANDSHAKES: usize = 128;
 pub const REPLICAS: usize = 3;
 /// A node that has been silent for this long counts as down.
 pub const SILENCE_MILLIS: u64 = 1200;
+/// A node whose shard or disk has kept it waiting for this long leaves its work to the others.
+pub const STALL_MILLIS: u64 = 1800;
 /// How long a node may route without word from the catalog's leader, and how much later it closes its connections.
 pub const LEASE_MILLIS: u64 = 3000;
 pub const CUT_OFF_MILLIS: u64 = 4000;

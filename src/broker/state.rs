@@ -375,7 +375,8 @@ impl Broker {
     /// Calls `tend` for each connection whose socket may need writing, reading or closing.
     pub fn flush(&mut self, tend: impl FnMut(u32, &mut Connection)) {
         self.connections.flush(self.commons.now, tend);
-        self.queues.storage.memory.lend(self.connections.held_bytes());
+        let for_other_nodes = self.member.as_ref().map_or(0, |member| member.unsent_bytes());
+        self.queues.storage.memory.lend(self.connections.held_bytes() + for_other_nodes);
     }
 
     fn execute_own(&mut self) {

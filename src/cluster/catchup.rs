@@ -74,15 +74,16 @@ impl Catchup {
         while let Some(follower) = group.next_laggard(now, post, |node| traffic.has_room(node, self.queue)) {
             traffic.0.insert((follower.node(), self.queue));
             self.transfers.insert(follower, Transfer::default());
-            self.send(follower, Step::Offer, group, post);
+            let offer = self.letter(follower, Step::Offer, group);
+            group.send_bulk(follower, &[offer], post);
         }
     }
 
-    fn send(&mut self, to: ReplicaId, step: Step, group: &Group, post: &mut Post) {
+    fn letter(&mut self, to: ReplicaId, step: Step, group: &Group) -> Letter {
         self.rounds += 1;
         self.transfers.entry(to).and_modify(|transfer| transfer.round = self.rounds);
         let (from, term, round) = (group.me(), group.term(), self.rounds);
-        post.send(to.node(), self.queue, Letter::Catchup { from, to, term, round, step });
+        Letter::Catchup { from, to, term, round, step }
     }
 
     /// Each transfer begins anew when its offer is due again.
@@ -110,7 +111,7 @@ impl Catchup {
                     group.note_catching_up(from, now);
                     match applied < group.applied() {
                         true => self.go_on(from, group, store, post),
-                        false => self.finish(from, group, store, post),
+                        false => self.finish(from, Vec::new(), group, store, post),
                     }
                 }
                 return;
@@ -140,16 +141,18 @@ impl Catchup {
             return store.fetch(stream, seqs, STEP_BYTES);
         }
         transfer.gathered_bytes = 0;
-        std::mem::take(&mut transfer.gathered).into_iter().for_each(|step| self.send(to, step, group, post));
-        if missing.is_none() {
-            self.finish(to, group, store, post);
+        let steps = std::mem::take(&mut transfer.gathered);
+        let records = Vec::from_iter(steps.into_iter().map(|step| self.letter(to, step, group)));
+        match missing {
+            Some(_) => group.send_bulk(to, &records, post),
+            None => self.finish(to, records, group, store, post),
         }
     }
 
-    fn finish(&mut self, to: ReplicaId, group: &mut Group, store: &Store, post: &mut Post) {
+    fn finish(&mut self, to: ReplicaId, records: Vec<Letter>, group: &mut Group, store: &Store, post: &mut Post) {
         self.transfers.entry(to).and_modify(|transfer| transfer.round = 0);
         let outline = replay::outline(store, self.owner, group.log().since_base(u64::MAX).map(|it| &*it.data));
-        group.send_snapshot(to, encode(&outline).into(), post);
+        group.send_snapshot(to, records, encode(&outline).into(), post);
     }
 
     pub fn load(&mut self, fetched: &Fetched, group: &mut Group, store: &mut Store, post: &mut Post) {

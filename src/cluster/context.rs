@@ -39,6 +39,7 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(shard: &'a mut Surroundings<'_>, post: &'a mut Post) -> Self {
         let (catalog, now) = (shard.catalog, shard.queues.storage().now);
+        post.set_time(now);
         let roster = catalog.roster().expect("a member's catalog has a roster");
         Self { catalog, roster, outbox: shard.outbox, queues: shard.queues, post, now }
     }

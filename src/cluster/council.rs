@@ -229,7 +229,7 @@ impl Council {
         }
         while let Some(laggard) = self.group.next_laggard(now, post, |_| true) {
             self.compact(store);
-            self.group.send_snapshot(laggard, Default::default(), post);
+            self.group.send_snapshot(laggard, Vec::new(), Default::default(), post);
         }
         self.group.release(self.group.log().bytes() < 16 * LEAST_LOG_BYTES, post);
     }

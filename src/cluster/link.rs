@@ -1,158 +1,333 @@
-//! One node's view of its contact with another.
+//! One node's view of its contact with another, over a control connection and a bulk connection in each direction.
 //!
-//! Whatever happens to packets on their way, the shards get letters in order and at most once, and both nodes hear of
-//! every loss. That is what lets an idle group do without heartbeats of its own.
+//! Whatever happens to packets on their way, the shards get the letters of each class in order and at most once, and
+//! both nodes hear of every loss. That is what lets an idle group do without heartbeats of its own. The link is up only
+//! while all four connections work and neither node has stalled.
+
+use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut};
 
+use super::packet::{BulkTag, TrafficClass};
+use super::stall::Health;
 use crate::id::Millis;
 use crate::limits::SILENCE_MILLIS;
 
-/// How often a packet is sent, even with no letter in it.
+/// How often a packet is sent, even with no letter in it. While the link is up, the bulk connection needs fewer.
 pub const PING_MILLIS: u64 = 200;
+const BULK_PING_MILLIS: u64 = 1000;
+/// A connection that has been silent for this long is broken, even though the other one works.
+const BROKEN_MILLIS: u64 = 3000;
 
 /// What precedes the letters of a packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Head {
     boot: u64,
+    /// Counts the packets of this class.
     number: u64,
-    /// How often the sender has missed something.
+    /// How often the sender has missed something, or has changed whether it takes letters.
     misses: u64,
-    /// The boot of the receiver that the sender hears, or 0.
+    /// The boot of the receiver that the sender hears on both connections, or 0.
     hears: u64,
+    /// The number of the last bulk packet that the sender has had from that boot.
+    acknowledged: u64,
+    /// Otherwise the acknowledgement goes with the next packet that the receiver sends anyway.
+    awaits_acknowledgement: bool,
+    health: Health,
 }
 
 impl Head {
-    pub const BYTES: usize = 32;
+    pub const BYTES: usize = 42;
 
     pub fn write(self, out: &mut impl BufMut) {
-        [self.boot, self.number, self.misses, self.hears].into_iter().for_each(|field| out.put_u64_le(field));
+        [self.boot, self.number, self.misses, self.hears, self.acknowledged]
+            .into_iter()
+            .for_each(|it| out.put_u64_le(it));
+        out.put_u8(self.awaits_acknowledgement.into());
+        out.put_u8(match self.health {
+            Health::Sound => 0,
+            Health::Slow => 1,
+            Health::Stalled => 2,
+        });
     }
 
     pub fn read(bytes: &[u8; Self::BYTES]) -> Self {
         let mut fields = &bytes[..];
-        let [boot, number, misses, hears] = std::array::from_fn(|_| fields.get_u64_le());
-        Self { boot, number, misses, hears }
+        let [boot, number, misses, hears, acknowledged] = std::array::from_fn(|_| fields.get_u64_le());
+        let awaits_acknowledgement = fields.get_u8() != 0;
+        let health = match fields.get_u8() {
+            0 => Health::Sound,
+            1 => Health::Slow,
+            _ => Health::Stalled,
+        };
+        Self { boot, number, misses, hears, acknowledged, awaits_acknowledgement, health }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Outgoing {
+    number: u64,
+    ping_at: Millis,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Incoming {
+    number: u64,
+    heard_at: Millis,
+    is_working: bool,
 }
 
 #[derive(Debug)]
 pub struct Link {
-    sent: Head,
-    ping_at: Millis,
-    heard: Head,
-    heard_at: Millis,
-    is_up: bool,
+    /// What this node says of itself, and the latest that the other has said.
+    own: Head,
+    peer: Head,
+    /// By [`TrafficClass`].
+    outgoing: [Outgoing; 2],
+    incoming: [Incoming; 2],
+    /// The shards' bulk packets that the shards still count as in flight, each with its number on the link.
+    in_flight: VecDeque<(u64, BulkTag)>,
+    acknowledged: u64,
     has_news: bool,
 }
 
 impl Link {
     /// `boot` counts this node's starts from 1.
     pub fn new(boot: u64) -> Self {
-        let sent = Head { boot, ..Head::default() };
-        Self { sent, ping_at: 0, heard: Head::default(), heard_at: 0, is_up: false, has_news: false }
+        let own = Head { boot, ..Head::default() };
+        let (peer, outgoing, incoming, in_flight, acknowledged, has_news) = Default::default();
+        Self { own, peer, outgoing, incoming, in_flight, acknowledged, has_news }
     }
 
     /// The head of the next packet. One that is then dropped counts as lost.
-    pub fn stamp(&mut self, now: Millis) -> Head {
-        (self.sent.number, self.ping_at) = (self.sent.number + 1, now + PING_MILLIS);
-        self.sent
+    pub fn stamp(&mut self, class: TrafficClass, tag: Option<BulkTag>, now: Millis) -> Head {
+        let pause = if class == TrafficClass::Bulk && self.is_connected() { BULK_PING_MILLIS } else { PING_MILLIS };
+        let outgoing = &mut self.outgoing[class as usize];
+        *outgoing = Outgoing { number: outgoing.number + 1, ping_at: now + pause };
+        if let Some(tag) = tag {
+            self.in_flight.push_back((outgoing.number, tag));
+        }
+        Head {
+            number: outgoing.number,
+            acknowledged: self.incoming[TrafficClass::Bulk as usize].number,
+            awaits_acknowledgement: tag.is_some_and(|tag| tag.awaits_acknowledgement),
+            ..self.own
+        }
     }
 
-    /// Whether each node hears the other.
+    /// Whether each node hears the other on both connections.
+    pub fn is_connected(&self) -> bool {
+        self.own.hears != 0 && self.peer.hears == self.own.boot
+    }
+
+    /// Whether letters pass.
     pub fn is_up(&self) -> bool {
-        self.is_up
+        self.is_connected() && self.own.health != Health::Stalled && self.peer.health != Health::Stalled
     }
 
-    pub fn wants_ping(&self, now: Millis) -> bool {
-        now >= self.ping_at
+    /// `None` unless the nodes are connected.
+    pub fn peer_health(&self) -> Option<Health> {
+        self.is_connected().then_some(self.peer.health)
+    }
+
+    pub fn set_health(&mut self, health: Health) {
+        let was_up = self.is_up();
+        let before = std::mem::replace(&mut self.own.health, health);
+        if (before == Health::Stalled) != (health == Health::Stalled) {
+            self.miss(was_up);
+        }
+    }
+
+    pub fn wants_ping(&self, class: TrafficClass, now: Millis) -> bool {
+        now >= self.outgoing[class as usize].ping_at
     }
 
     /// Returns whether the packet's letters count. If so, they must follow [`Link::take_news`].
-    pub fn receive(&mut self, head: Head, now: Millis) -> bool {
-        if (head.boot, head.number) <= (self.heard.boot, self.heard.number) {
+    pub fn receive(&mut self, class: TrafficClass, head: Head, now: Millis) -> bool {
+        if (head.boot, head.number) <= (self.peer.boot, self.incoming[class as usize].number) {
             return false;
         }
-        if (head.boot, head.number - 1) != (self.sent.hears, self.heard.number) {
-            self.miss(head.boot);
+        let was_up = self.is_up();
+        if head.boot > self.peer.boot {
+            (self.peer, self.incoming) = (Head { boot: head.boot, ..Head::default() }, Default::default());
         }
-        let is_up = head.hears == self.sent.boot;
-        self.has_news |= is_up != self.is_up || is_up && head.misses != self.heard.misses;
-        (self.heard, self.heard_at, self.is_up) = (head, now, is_up);
-        is_up
+        let incoming = Incoming { number: head.number, heard_at: now, is_working: true };
+        let has_gap = std::mem::replace(&mut self.incoming[class as usize], incoming).number + 1 != head.number;
+        let has_peer_missed = head.misses > self.peer.misses;
+        // Control packets come in the order in which the peer's state has changed. A bulk packet may be far older.
+        if has_peer_missed || head.misses == self.peer.misses && class == TrafficClass::Control {
+            self.peer = head;
+        }
+        let hears = if self.incoming.iter().all(|it| it.is_working) { head.boot } else { 0 };
+        if std::mem::replace(&mut self.own.hears, hears) != hears || has_gap {
+            self.miss(was_up);
+        } else if has_peer_missed {
+            self.note_break(was_up);
+        }
+        if head.hears == self.own.boot {
+            self.acknowledged = self.acknowledged.max(head.acknowledged);
+        }
+        if head.awaits_acknowledgement {
+            self.outgoing[TrafficClass::Control as usize].ping_at = 0;
+        }
+        // Letters from before a loss that the shards have already been told of are lost with it.
+        self.is_up() && head.misses == self.peer.misses
+    }
+
+    /// The next bulk packet that has arrived, or that a later one has shown to be lost.
+    pub fn next_acknowledged(&mut self) -> Option<BulkTag> {
+        self.in_flight.pop_front_if(|(number, _)| *number <= self.acknowledged).map(|(_, tag)| tag)
     }
 
     /// A part of a long packet has come.
-    pub fn note_progress(&mut self, now: Millis) {
-        self.heard_at = now;
+    pub fn note_progress(&mut self, class: TrafficClass, now: Millis) {
+        self.incoming[class as usize].heard_at = now;
     }
 
     pub fn tick(&mut self, now: Millis) {
-        if now > self.heard_at + SILENCE_MILLIS {
-            self.lose();
+        let is_silent = self.incoming.iter().all(|it| now > it.heard_at + SILENCE_MILLIS);
+        for class in TrafficClass::ALL {
+            if is_silent || now > self.incoming[class as usize].heard_at + BROKEN_MILLIS {
+                self.lose_connection(class);
+            }
         }
     }
 
     /// The other node has hung up.
     pub fn lose(&mut self) {
-        if self.sent.hears != 0 {
-            self.miss(0);
-            self.is_up = false;
+        TrafficClass::ALL.into_iter().for_each(|class| self.lose_connection(class));
+    }
+
+    pub fn lose_connection(&mut self, class: TrafficClass) {
+        let was_up = self.is_up();
+        self.incoming[class as usize].is_working = false;
+        if std::mem::take(&mut self.own.hears) != 0 {
+            self.miss(was_up);
         }
     }
 
-    fn miss(&mut self, hears: u64) {
-        (self.sent.misses, self.sent.hears, self.ping_at) = (self.sent.misses + 1, hears, 0);
-        self.has_news |= self.is_up;
+    fn miss(&mut self, was_up: bool) {
+        self.own.misses += 1;
+        self.note_break(was_up);
+    }
+
+    fn note_break(&mut self, was_up: bool) {
+        self.has_news |= was_up || self.is_up();
+        self.outgoing.iter_mut().for_each(|outgoing| outgoing.ping_at = 0);
     }
 
     /// If letters may have been lost, or the contact has come or gone: whether it [is up](Link::is_up).
     pub fn take_news(&mut self) -> Option<bool> {
-        std::mem::take(&mut self.has_news).then_some(self.is_up)
+        std::mem::take(&mut self.has_news).then_some(self.is_up())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::TrafficClass::{Bulk, Control};
     use super::*;
+    use crate::id::ShardId;
+
+    /// Returns whether the packet counts.
+    fn pass(class: TrafficClass, from: &mut Link, to: &mut Link, now: Millis) -> bool {
+        to.receive(class, from.stamp(class, None, now), now)
+    }
+
+    /// Returns the news that both nodes have after that.
+    fn exchange_pings(classes: &[TrafficClass], a: &mut Link, b: &mut Link, now: Millis) -> [Option<bool>; 2] {
+        for class in classes.repeat(2) {
+            pass(class, a, b, now);
+            pass(class, b, a, now);
+        }
+        [a.take_news(), b.take_news()]
+    }
 
     fn in_contact() -> (Link, Link) {
         let (mut a, mut b) = (Link::new(1), Link::new(1));
-        for _ in 0..2 {
-            b.receive(a.stamp(0), 0);
-            a.receive(b.stamp(0), 0);
-        }
-        assert_eq!((a.take_news(), b.take_news()), (Some(true), Some(true)));
+        assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 0), [None; 2]);
+        assert_eq!(exchange_pings(&[Bulk], &mut a, &mut b, 0), [Some(true); 2]);
         (a, b)
     }
 
     #[test]
     fn both_nodes_hear_of_a_lost_packet_and_it_cannot_come_late() {
-        let (mut a, mut b) = in_contact();
-        let lost = a.stamp(1);
-        assert!(b.receive(a.stamp(1), 1) && a.receive(b.stamp(1), 1));
-        assert_eq!((a.take_news(), b.take_news()), (Some(true), Some(true)));
-        assert!(!b.receive(lost, 2));
+        for class in TrafficClass::ALL {
+            let (mut a, mut b) = in_contact();
+            let lost = a.stamp(class, None, 1);
+            assert!(pass(class, &mut a, &mut b, 1) && pass(Control, &mut b, &mut a, 1));
+            assert_eq!((a.take_news(), b.take_news()), (Some(true), Some(true)));
+            assert!(!b.receive(class, lost, 2));
+        }
     }
 
     #[test]
     fn a_doubled_packet_counts_once_and_is_no_news() {
         let (mut a, mut b) = in_contact();
-        let head = a.stamp(1);
-        assert_eq!((b.receive(head, 1), b.receive(head, 1), b.take_news()), (true, false, None));
+        let head = a.stamp(Control, None, 1);
+        assert_eq!((b.receive(Control, head, 1), b.receive(Control, head, 1), b.take_news()), (true, false, None));
     }
 
     #[test]
     fn a_cut_in_one_direction_takes_the_link_down_at_both_ends() {
         let (mut a, mut b) = in_contact();
         b.tick(SILENCE_MILLIS + 1);
-        assert!(!a.receive(b.stamp(SILENCE_MILLIS + 1), SILENCE_MILLIS + 1));
+        assert!(!pass(Control, &mut b, &mut a, SILENCE_MILLIS + 1));
         assert_eq!((a.take_news(), b.take_news()), (Some(false), Some(false)));
     }
 
     #[test]
+    fn a_link_stays_down_for_as_long_as_one_of_its_connections_is_silent() {
+        for (working, silent) in [(Control, Bulk), (Bulk, Control)] {
+            let (mut a, mut b) = in_contact();
+            assert_eq!(exchange_pings(&[working], &mut a, &mut b, BROKEN_MILLIS), [None; 2]);
+            b.tick(BROKEN_MILLIS + 1);
+            assert_eq!(exchange_pings(&[working], &mut a, &mut b, BROKEN_MILLIS + 1), [Some(false); 2]);
+            assert_eq!(exchange_pings(&[silent], &mut a, &mut b, BROKEN_MILLIS + 2), [Some(true); 2]);
+        }
+    }
+
+    #[test]
     fn letters_for_a_nodes_earlier_boot_do_not_count() {
-        let (mut a, _) = in_contact();
-        assert!(!Link::new(2).receive(a.stamp(1), 1));
+        let ((mut a, _), mut b) = (in_contact(), Link::new(2));
+        assert!(!pass(Control, &mut a, &mut b, 1) && !pass(Bulk, &mut a, &mut b, 1));
+    }
+
+    #[test]
+    fn a_bulk_packet_may_be_overtaken_but_not_by_the_news_of_a_loss() {
+        let (mut a, mut b) = in_contact();
+        let [first, second] = [(); 2].map(|()| a.stamp(Bulk, None, 1));
+        assert!(pass(Control, &mut a, &mut b, 2) && b.receive(Bulk, first, 2));
+        assert_eq!(b.take_news(), None);
+
+        b.stamp(Control, None, 3);
+        assert!(pass(Control, &mut b, &mut a, 3) && pass(Control, &mut a, &mut b, 3));
+        assert_eq!(b.take_news(), Some(true));
+        assert_eq!((b.receive(Bulk, second, 4), b.take_news()), (false, None));
+    }
+
+    #[test]
+    fn a_bulk_packet_is_acknowledged_once_it_or_a_later_one_has_arrived() {
+        let (mut a, mut b) = in_contact();
+        let [lost, large] = [1, 2].map(|number| BulkTag { shard: ShardId(0), number, awaits_acknowledgement: true });
+        a.stamp(Bulk, Some(lost), 1);
+        pass(Control, &mut b, &mut a, 1);
+        assert_eq!(a.next_acknowledged(), None);
+        b.receive(Bulk, a.stamp(Bulk, Some(large), 2), 2);
+        assert!(b.wants_ping(Control, 2));
+        pass(Control, &mut b, &mut a, 2);
+        assert_eq!([(); 3].map(|()| a.next_acknowledged()), [Some(lost), Some(large), None]);
+    }
+
+    #[test]
+    fn the_link_of_a_stalled_node_is_down_though_it_stays_connected() {
+        let (mut a, mut b) = in_contact();
+        a.set_health(Health::Slow);
+        assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 1), [None; 2]);
+        assert_eq!(b.peer_health(), Some(Health::Slow));
+        a.set_health(Health::Stalled);
+        assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 2), [Some(false); 2]);
+        assert!(a.is_connected() && b.is_connected());
+        a.set_health(Health::Sound);
+        assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 3), [Some(true); 2]);
     }
 }

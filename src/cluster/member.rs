@@ -10,6 +10,7 @@ use super::facts::{GroupFacts, Standing};
 use super::format::decode;
 use super::letter::{CATALOG, Letter, ToHost, ToProxy};
 use super::log::{Log, Owners};
+use super::packet::Packet;
 use super::post::Post;
 use super::proxies::Proxies;
 use super::proxy::Errand;
@@ -17,10 +18,11 @@ use super::replicas::Replicas;
 use super::sessions::Sessions;
 use crate::catalog::{Catalog, Definition, Effect, Members, Roster};
 use crate::command::{Callback, CatalogCommand, ClusterCommand, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
-use crate::id::{ChannelId, Millis, NodeId, QueueId, ShardId};
+use crate::id::{ChannelId, Millis, NEVER, NodeId, QueueId, ShardId};
+use crate::limits::CUT_OFF_MILLIS;
 use crate::message::Message;
 use crate::queue::{Fetched, Recovered};
-use crate::store::Store;
+use crate::store::{DiskActivity, Store};
 
 /// Letters to itself cause more letters. This many rounds of that make a turn.
 const ROUNDS_PER_TURN: usize = 3;
@@ -47,12 +49,18 @@ pub enum Mail {
     Letters(NodeId, Vec<(QueueId, Bytes)>),
     /// For every shard: what [`super::Link::take_news`] has said.
     Contact(NodeId, bool),
+    /// This shard's bulk packets to the node, up to this number, have left the link.
+    Acknowledged(NodeId, u64),
+    /// From the [`super::StallDetector`], which expects [`News::Running`].
+    Probe,
 }
 
 /// From a shard to the links.
 #[derive(Debug)]
 pub enum News {
-    Packet(NodeId, Vec<u8>),
+    Packet(Packet),
+    /// The answer to [`Mail::Probe`].
+    Running(ShardId, DiskActivity),
     Members(Members),
     /// The node has caught up with the catalog, and may serve clients.
     Ready,
@@ -82,6 +90,7 @@ pub struct Member {
     lease_until: Millis,
     is_cut_off: bool,
     is_stopping: bool,
+    probe_answer: Option<DiskActivity>,
 }
 
 impl Member {
@@ -94,7 +103,7 @@ impl Member {
     ) -> Self {
         let mut member = Self {
             shard,
-            post: Post::new(heritage.node),
+            post: Post::new(heritage.node, shard, around.outbox.shards(), memory_bytes),
             council: heritage.council,
             replicas: Replicas::new(memory_bytes, seed),
             sessions: Sessions::default(),
@@ -104,6 +113,7 @@ impl Member {
             lease_until: 0,
             is_cut_off: false,
             is_stopping: false,
+            probe_answer: None,
         };
         let context = &mut Context::new(around, &mut member.post);
         for site in context.roster.sites().filter(|site| site.queue.handle.shard == shard) {
@@ -119,6 +129,16 @@ impl Member {
 
     pub fn is_cut_off(&self) -> bool {
         self.is_cut_off
+    }
+
+    /// The first shard tells the others when the node is cut off. If it has stalled, each must notice that by itself.
+    fn cut_off_at(&self) -> Millis {
+        if self.lease_until == 0 || self.council.is_some() { NEVER } else { self.lease_until + CUT_OFF_MILLIS }
+    }
+
+    /// The memory that letters to other nodes take.
+    pub fn unsent_bytes(&self) -> usize {
+        self.post.bulk_bytes()
     }
 
     pub fn begin_stopping(&mut self, now: Millis) {
@@ -203,6 +223,13 @@ impl Member {
             Mail::Letters(from, letters) => {
                 letters.into_iter().for_each(|(queue, letter)| self.open(from, queue, letter, around))
             }
+            Mail::Acknowledged(node, number) => {
+                let now = around.queues.storage().now;
+                for queue in self.post.acknowledge(node, number) {
+                    self.replicas.wake(queue, now);
+                }
+            }
+            Mail::Probe => self.probe_answer = Some(around.queues.storage().store.disk_activity()),
             Mail::Contact(node, is_up) => {
                 self.post.set_reachable(node, is_up);
                 self.council.iter_mut().for_each(|council| council.doubt(node, &self.post));
@@ -318,10 +345,15 @@ impl Member {
             return 0;
         }
         let council = self.council.iter().map(|council| council.next_deadline(store));
-        council.fold(self.replicas.next_deadline(store).min(self.proxies.next_deadline()), Millis::min)
+        council
+            .fold(self.replicas.next_deadline(store).min(self.proxies.next_deadline()), Millis::min)
+            .min(self.cut_off_at())
     }
 
     pub fn run(&mut self, around: &mut Surroundings<'_>) {
+        if around.queues.storage().now >= self.cut_off_at() {
+            around.outbox.send(self.shard, Command::Cluster(ClusterCommand::CutOff));
+        }
         for _ in 0..ROUNDS_PER_TURN {
             let context = &mut Context::new(around, &mut self.post);
             self.proxies.run(|queue| self.replicas.leader_of(queue), self.is_cut_off || self.is_stopping, context);
@@ -353,8 +385,11 @@ impl Member {
     }
 
     pub fn next_news(&mut self, now: Millis) -> Option<News> {
+        if let Some(disk) = self.probe_answer.take() {
+            return Some(News::Running(self.shard, disk));
+        }
         let of_council = self.council.as_mut().and_then(|council| council.next_news(now));
-        of_council.or_else(|| self.post.next_packet().map(|(node, packet)| News::Packet(node, packet)))
+        of_council.or_else(|| self.post.next_packet().map(News::Packet))
     }
 }
 

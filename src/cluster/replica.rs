@@ -146,6 +146,8 @@ impl Replica {
             _ if self.group.is_halted() => {}
             Letter::Raft(bytes) => match group::parse(&bytes) {
                 Some(message) if message.msg_type == MessageType::MsgSnapshot => self.restore(message, context),
+                // The leader sends it again once this node has answered a heartbeat, which waits for the disk.
+                Some(message) if message.msg_type == MessageType::MsgAppend && is_far_behind(context.store()) => {}
                 Some(message) => self.group.step(message, now),
                 None => {}
             },
@@ -363,6 +365,11 @@ impl Replica {
         self.abdicate(context);
         [self.owners.log, self.owners.contents].into_iter().for_each(|owner| context.store().drop_owner(owner));
     }
+}
+
+/// Whether so much waits to be written that a follower must take no more, since no publisher is throttled for its sake.
+fn is_far_behind(store: &Store) -> bool {
+    store.unwritten_bytes() > 8 * store.unwritten_limit_bytes()
 }
 
 fn plan<'a, 'b: 'a>(hosts: &'a Hosts, retreat: Retreat, prefers_until: Millis, context: &mut Context<'b>) -> Plan<'a> {

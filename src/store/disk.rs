@@ -85,6 +85,18 @@ pub(super) enum Origin {
     Fetch(usize),
 }
 
+/// What a store awaits of its disk. A number that stays the same from one look to the next shows that the disk has made
+/// no progress. Compaction is left out, since nobody waits for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskActivity {
+    /// While a write or sync of the log is under way, how many have completed before it.
+    pub write: Option<u64>,
+    /// What that write or sync covers.
+    pub write_bytes: usize,
+    /// While any read is under way, how many have completed.
+    pub read: Option<u64>,
+}
+
 /// One log's directory, with blocking calls.
 pub trait Disk {
     /// The log's files and their lengths, sorted. Other files are left out.

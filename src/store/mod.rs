@@ -28,7 +28,7 @@ mod tail;
 mod tests;
 mod writer;
 
-pub use disk::{Disk, FileName, Operation, Request, RequestId};
+pub use disk::{Disk, DiskActivity, FileName, Operation, Request, RequestId};
 pub use file_disk::FileDisk;
 pub use memory_disk::MemoryDisk;
 pub use problem::{Cause, OpenError, Problem};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::checkpoint::Liveness;
-use super::disk::{Disk, Origin, Request, RequestId};
+use super::disk::{Disk, DiskActivity, Origin, Request, RequestId};
 use super::fetch::{Fetches, View};
 use super::footer::Entry;
 use super::format::{BLOCK_BYTES, claim_bytes};
@@ -64,6 +64,8 @@ pub struct Store {
     scripts: Scripts,
     /// No batch may end just now.
     is_atomic: bool,
+    completed_writes: u64,
+    completed_reads: u64,
 }
 
 impl Store {
@@ -87,6 +89,8 @@ impl Store {
             now: 0,
             scripts: Scripts::default(),
             is_atomic: false,
+            completed_writes: 0,
+            completed_reads: 0,
         };
         if end.offset == 0 {
             store.tail.put_checkpoint(&store.streams, &mut store.writer);
@@ -282,6 +286,14 @@ impl Store {
         self.writer.is_failing()
     }
 
+    pub fn disk_activity(&self) -> DiskActivity {
+        DiskActivity {
+            write: self.writer.is_busy().then_some(self.completed_writes),
+            write_bytes: self.writer.bytes_under_way(),
+            read: self.fetches.is_busy().then_some(self.completed_reads),
+        }
+    }
+
     /// The next thing to ask of the disk. Requests may be carried out together and complete in any order.
     pub fn poll(&mut self, now: Millis) -> Option<Request> {
         self.now = now;
@@ -337,6 +349,11 @@ impl Store {
     }
 
     pub fn complete(&mut self, request: RequestId, result: io::Result<Bytes>) {
+        match request.0 {
+            Origin::Writer => self.completed_writes += 1,
+            Origin::Fetch(_) => self.completed_reads += 1,
+            Origin::Janitor => {}
+        }
         self.take_result(request, result.as_ref());
     }
 

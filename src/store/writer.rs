@@ -109,6 +109,15 @@ impl Writer {
         self.under_way.is_some()
     }
 
+    /// The size of the write or sync that the disk is at work on.
+    pub fn bytes_under_way(&self) -> usize {
+        match self.under_way {
+            Some(Step::Write) => self.batches[self.written].bytes.len(),
+            Some(Step::Sync) => self.written_bytes,
+            _ => 0,
+        }
+    }
+
     /// Whether one more batch would be written at once.
     pub fn is_hungry(&self) -> bool {
         !self.is_busy() && self.written == self.batches.len()

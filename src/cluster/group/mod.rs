@@ -1,5 +1,6 @@
 //! One member of one Raft group: the `raft` crate's state machine, joined to the shard's log and post.
 
+mod flow;
 mod laggards;
 mod office;
 
@@ -10,6 +11,7 @@ use protobuf::Message as _;
 use raft::prelude::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{Config, INVALID_ID, Progress, RawNode, StateRole};
 
+use self::flow::FollowerFlow;
 use super::facts::{GroupFacts, PeerFacts};
 use super::format::FormatError;
 use super::letter::{CATALOG, Letter};
@@ -54,6 +56,8 @@ pub struct Group {
     members_mark: Option<Mark>,
     /// The term in which the others take it for their leader.
     led_term: Option<u64>,
+    /// The latest term whose leader has resigned. Appends that its resignation has overtaken must not reinstate it.
+    resigned_term: u64,
     /// When a leader next sends heartbeats, or another stands for election.
     timer: Millis,
     failed_elections: u32,
@@ -63,6 +67,7 @@ pub struct Group {
     /// When a leader steps down, unless it has applied an entry by then. A majority may be within reach and unable to write.
     stalls_at: Millis,
     offers_due: BTreeMap<u64, Millis>,
+    flows: BTreeMap<u64, FollowerFlow>,
     random: fastrand::Rng,
     is_halted: bool,
 }
@@ -89,12 +94,14 @@ impl Group {
             ballot_mark: Mark::default(),
             members_mark: None,
             led_term: None,
+            resigned_term: 0,
             timer: NEVER,
             failed_elections: 0,
             handover_ends: NEVER,
             failed_handovers: 0,
             stalls_at: NEVER,
             offers_due: BTreeMap::new(),
+            flows: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
             is_halted: false,
         }
@@ -189,7 +196,9 @@ impl Group {
         // The crate would panic at these. A commit beyond the log means that this node was restored from a backup.
         let is_untimely = kind == MessageType::MsgTimeoutNow && !self.is_synced()
             || kind == MessageType::MsgHeartbeat && message.commit > self.last_index();
-        if message.to != raft.id || is_untimely || self.is_halted {
+        let is_outdated = self.is_early_heartbeat_response(&message)
+            || matches!(kind, MessageType::MsgAppend | MessageType::MsgSnapshot) && message.term <= self.resigned_term;
+        if message.to != raft.id || is_untimely || is_outdated || self.is_halted {
             return;
         }
         if kind == MessageType::MsgRequestPreVote && self.is_leader() {
@@ -218,6 +227,7 @@ impl Group {
             self.send(write.messages, post);
         }
         self.members_mark.take_if(|mark| store.is_safe(*mark));
+        self.resume_appends(post);
         let mut outcome = Outcome::default();
         self.take_readies(&mut outcome, store, post);
         self.keep_time(turn, now, post);
@@ -242,6 +252,7 @@ impl Group {
     fn announce_resignation(&mut self, post: &mut Post) {
         let leading = self.is_leader().then_some(self.term());
         if let Some(term) = std::mem::replace(&mut self.led_term, leading).filter(|term| Some(*term) != leading) {
+            self.flows.clear();
             for (peer, _) in self.members().filter(|(id, _)| *id != self.me()) {
                 post.send(peer.node(), self.queue, Letter::Resign(self.me(), term));
             }
@@ -312,22 +323,21 @@ impl Group {
     }
 
     /// The crate's own snapshots are dropped (see [`Group::next_laggard`]), and so is what would undo a resignation.
-    fn send(&self, messages: Vec<Message>, post: &mut Post) {
-        for message in messages {
+    fn send(&mut self, messages: Vec<Message>, post: &mut Post) {
+        for mut message in messages {
+            let to = ReplicaId(message.to).node();
             match message.msg_type {
+                _ if !post.reaches(to) => {}
                 MessageType::MsgSnapshot => {}
                 MessageType::MsgAppend | MessageType::MsgHeartbeat | MessageType::MsgTimeoutNow
                     if !self.is_leader() => {}
-                _ => self.post(&message, post),
+                MessageType::MsgAppend => self.send_append(&message, post),
+                MessageType::MsgHeartbeat => {
+                    message.context = self.heartbeat_context(message.to, post);
+                    post.send(to, self.queue, to_letter(&message));
+                }
+                _ => post.send(to, self.queue, to_letter(&message)),
             }
-        }
-    }
-
-    fn post(&self, message: &Message, post: &mut Post) {
-        let to = ReplicaId(message.to).node();
-        if post.reaches(to) {
-            let bytes = message.write_to_bytes().expect("it has no required fields");
-            post.send(to, self.queue, Letter::Raft(bytes.into()));
         }
     }
 
@@ -348,6 +358,10 @@ impl Group {
         let conf = self.node.raft.prs().conf().to_conf_state();
         store.atomically(|store| self.node.mut_store().compact(self.applied, conf, state, store));
     }
+}
+
+fn to_letter(message: &Message) -> Letter {
+    Letter::Raft(message.write_to_bytes().expect("it has no required fields").into())
 }
 
 pub fn parse(bytes: &Bytes) -> Option<Message> {

@@ -29,6 +29,7 @@ impl Group {
     }
 
     pub fn take_resignation(&mut self, leader: ReplicaId, term: u64) {
+        self.resigned_term = self.resigned_term.max(term);
         if leader.0 == self.node.raft.leader_id && term >= self.term() {
             self.follow_nobody();
         }
@@ -63,7 +64,7 @@ impl Group {
         if self.leader().is_some_and(|leader| !post.reaches(leader)) || self.is_leader() && now >= self.stalls_at {
             self.follow_nobody();
         }
-        let awaits_commit = self.is_leader() && self.applied < self.last_index();
+        let awaits_commit = self.is_leader() && self.applied < self.last_index() && !self.is_slowed_by_links(now, post);
         self.stalls_at = if awaits_commit { self.stalls_at.min(now + LEADERLESS_MILLIS) } else { NEVER };
         self.review_handover(now);
         if self.leader().is_some() {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use bytes::Bytes;
 use rustix::process::{Signal, getpid, kill_process};
@@ -13,14 +12,13 @@ use tokio::task::AbortHandle;
 
 use super::handshake::{self, Credentials, PATIENCE, Stream};
 use super::messages::{Card, Purpose, Verdict};
-use super::trunk::{Packets, Trunk};
+use super::trunk::Trunk;
+use super::watchdog::Watchdog;
 use crate::catalog::Members;
-use crate::cluster::News;
+use crate::cluster::{News, TrafficClass};
 use crate::id::{Name, NodeId};
 use crate::management::{Answered, Others, Question};
 use crate::shard::Remote;
-
-const REDIAL: Duration = Duration::from_millis(200);
 
 /// How far a node has got with its start.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,12 +32,13 @@ struct Peer {
     trunk: Arc<Trunk>,
     address: String,
     sending: AbortHandle,
-    receiving: Option<AbortHandle>,
+    /// By [`TrafficClass`].
+    receiving: [Option<AbortHandle>; 2],
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        self.receiving.iter().chain([&self.sending]).for_each(AbortHandle::abort);
+        self.receiving.iter().flatten().chain([&self.sending]).for_each(AbortHandle::abort);
         self.trunk.lose();
     }
 }
@@ -58,12 +57,14 @@ pub struct Directory {
     /// The addresses that this node has been given. They count for more than those which the members give.
     given: Vec<(Name, String)>,
     known: Mutex<Known>,
+    watchdog: Watchdog,
 }
 
 impl Directory {
     pub fn new(card: Card, shards: Remote, credentials: Arc<Credentials>, given: Vec<(Name, String)>) -> Arc<Self> {
         let (progress, known) = (watch::Sender::new(Progress::CatchingUp), Mutex::default());
-        Arc::new(Self { card, shards, progress, credentials, given, known })
+        let watchdog = Watchdog::new(shards.clone());
+        Arc::new(Self { card, shards, progress, credentials, given, known, watchdog })
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -73,7 +74,8 @@ impl Directory {
     pub fn take_news(self: &Arc<Self>, news: News) {
         let mut known = self.known();
         match news {
-            News::Packet(node, packet) => _ = known.peers.get(&node).map(|peer| peer.trunk.packets.send(packet)),
+            News::Packet(packet) => _ = known.peers.get(&packet.to).map(|peer| peer.trunk.enqueue(packet)),
+            News::Running(shard, disk) => self.watchdog.take_answer(shard, disk),
             News::Ready => _ = self.progress.send_replace(Progress::Ready),
             News::Failed(reason) => _ = self.stop(reason),
             // A new node's catalog begins with older members than those that it was told of.
@@ -90,36 +92,19 @@ impl Directory {
 
     fn meet<'a>(self: &Arc<Self>, node: NodeId, name: &Name, address: &str, known: &'a mut Known) -> &'a mut Peer {
         let peer = known.peers.entry(node).or_insert_with(|| {
-            let (trunk, packets) = Trunk::new(node, name.clone(), self.card.boot, self.shards.clone());
-            let (trunk, directory) = (Arc::new(trunk), self.clone());
-            let sending = tokio::spawn(directory.keep_in_touch(node, trunk.clone(), packets)).abort_handle();
-            Peer { trunk, address: String::new(), sending, receiving: None }
+            let (trunk, unsent) = Trunk::new(node, name.clone(), self.card.boot, self.shards.clone());
+            let trunk = Arc::new(trunk);
+            let (sender, directory) = (trunk.clone(), self.clone());
+            let sending = tokio::spawn(async move { sender.run(unsent, |class| directory.link(node, class)).await });
+            Peer { trunk, address: String::new(), sending: sending.abort_handle(), receiving: [None, None] }
         });
         peer.address =
             self.given.iter().find(|(given, _)| given == name).map_or(address, |(_, address)| address).into();
         peer
     }
 
-    async fn keep_in_touch(self: Arc<Self>, node: NodeId, trunk: Arc<Trunk>, mut packets: Packets) {
-        let dial = async {
-            let mut last_complaint = String::new();
-            loop {
-                trunk.discard(&mut packets);
-                let (complaint, pause) = match self.link(node).await {
-                    Ok(stream) => (trunk.send(stream, &mut packets).await.unwrap_or_default().into(), REDIAL),
-                    Err(error) => (error.to_string(), REDIAL.max(handshake::pause_after(&error))),
-                };
-                if !complaint.is_empty() && complaint != last_complaint {
-                    tracing::warn!(node = ?trunk.name, reason = complaint, "cannot connect to a node");
-                }
-                last_complaint = complaint;
-                let _ = tokio::time::timeout(pause, trunk.is_back.notified()).await;
-            }
-        };
-        tokio::select! {
-            () = dial => {}
-            () = trunk.keep_time() => {}
-        }
+    pub async fn watch_for_stalls(self: Arc<Self>) {
+        self.watchdog.run(|| self.known().peers.values().map(|peer| peer.trunk.clone()).collect()).await
     }
 
     async fn dial(&self, node: NodeId, purpose: Purpose) -> io::Result<Stream> {
@@ -127,8 +112,8 @@ impl Directory {
         self.credentials.dial(&address.ok_or(io::ErrorKind::NotFound)?, &purpose).await
     }
 
-    async fn link(&self, node: NodeId) -> io::Result<Stream> {
-        let mut stream = self.dial(node, Purpose::Link(self.card.clone(), node)).await?;
+    async fn link(&self, node: NodeId, class: TrafficClass) -> io::Result<Stream> {
+        let mut stream = self.dial(node, Purpose::Link(self.card.clone(), node, class)).await?;
         match tokio::time::timeout(PATIENCE, handshake::receive(&mut stream)).await?? {
             Verdict::Welcome => Ok(stream),
             Verdict::Never(reason) => {
@@ -167,21 +152,17 @@ impl Directory {
     }
 
     /// Takes packets from this connection from now on.
-    pub fn listen_to(self: &Arc<Self>, card: &Card, stream: Stream) {
+    pub fn listen_to(self: &Arc<Self>, card: &Card, class: TrafficClass, stream: Stream) {
         let mut known = self.known();
         let peer = self.meet(card.node, &card.name, &card.address, &mut known);
         let trunk = peer.trunk.clone();
-        trunk.is_back.notify_one();
-        let receiving = tokio::spawn(async move {
-            let _ = trunk.receive(stream).await;
-            trunk.lose();
-        });
-        peer.receiving.replace(receiving.abort_handle()).inspect(AbortHandle::abort);
+        let receiving = tokio::spawn(async move { trunk.receive(class, stream).await });
+        peer.receiving[class as usize].replace(receiving.abort_handle()).inspect(AbortHandle::abort);
     }
 
     pub fn is_running(&self, name: &Name) -> bool {
         self.card.name == *name
-            || self.known().peers.values().any(|peer| peer.trunk.name == *name && peer.trunk.is_up())
+            || self.known().peers.values().any(|peer| peer.trunk.name == *name && peer.trunk.is_connected())
     }
 }
 

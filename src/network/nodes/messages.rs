@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Members;
+use crate::cluster::TrafficClass;
 use crate::cluster::format;
 use crate::id::{Name, NodeId};
 use crate::management::Question;
@@ -26,7 +27,7 @@ pub enum Purpose {
         has_data: bool,
     },
     /// Each with the member that the dialler means to reach.
-    Link(Card, NodeId),
+    Link(Card, NodeId, TrafficClass),
     Ask(Card, NodeId, Question),
 }
 

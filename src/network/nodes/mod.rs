@@ -1,6 +1,6 @@
 //! The connections between the nodes of a cluster, on a thread of their own.
 //!
-//! A node dials each other one for the packets that it sends. Further connections are made to join the cluster, and for
+//! A node dials each other one twice, for its control and its bulk packets. Further connections are made to join the cluster, and for
 //! each question of management.
 
 mod directory;
@@ -11,5 +11,6 @@ mod messages;
 mod secret;
 mod switchboard;
 mod trunk;
+mod watchdog;
 
 pub use switchboard::{ClusterSettings, Switchboard};

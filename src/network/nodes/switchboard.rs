@@ -91,6 +91,7 @@ impl Switchboard {
             Card { cluster: identity.cluster, node: identity.node, boot: identity.boot, name: identity.name, address };
         let directory = Directory::new(card, server.remote(), self.desk.credentials.clone(), self.peers.clone());
         self.desk.directory.get_or_init(|| directory.clone());
+        self.runtime.spawn(directory.clone().watch_for_stalls());
         self.runtime.spawn(async move {
             while let Some(news) = news.recv().await {
                 directory.take_news(news);
@@ -169,12 +170,12 @@ impl Desk {
             (Purpose::Enrol { name, address, disk, has_data }, Some(directory), _) => {
                 enrolment::admit(name, address, disk, has_data, directory).await
             }
-            (Purpose::Link(card, meant), Some(directory), _) => match directory.objection(&card, meant) {
+            (Purpose::Link(card, meant, class), Some(directory), _) => match directory.objection(&card, meant) {
                 Some(objection) => objection,
                 None => {
                     return handshake::send(&mut stream, &Verdict::Welcome)
                         .await
-                        .map(|()| directory.listen_to(&card, stream));
+                        .map(|()| directory.listen_to(&card, class, stream));
                 }
             },
             (Purpose::Ask(card, meant, question), Some(directory), _) => match directory.objection(&card, meant) {

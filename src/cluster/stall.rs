@@ -1,0 +1,193 @@
+//! Decides when a node counts as stalled, because one of its shards does not run or its disk does not answer.
+//!
+//! The links' thread probes every shard, and each answers with what it awaits of its disk. A stalled node takes its
+//! links down. The others then elect new leaders as if it had failed, and it comes back as after a partition.
+//!
+//! To spare the cluster needless failovers, only a wait without any progress counts, and only while the links' thread
+//! itself gets to run. A node also holds on for longer if the others are no better off, as on shared storage.
+
+use std::fmt;
+
+use super::link::PING_MILLIS;
+use crate::id::{Millis, ShardId};
+use crate::limits::STALL_MILLIS;
+use crate::store::DiskActivity;
+
+/// A node whose wait has been this long tells the others that it is slow, and goes on to say so for a while.
+const SLOW_MILLIS: u64 = 800;
+const SLOW_AFTERWARDS_MILLIS: u64 = 600;
+/// After this long a node is stalled even if no sound majority can take over, so that nobody waits for it for ever.
+const LONGEST_WAIT_MILLIS: u64 = 10_000;
+/// A write or sync of more than this gets a further millisecond for each `BYTES_PER_MILLI`.
+const ORDINARY_WRITE_BYTES: usize = 16 << 20;
+const BYTES_PER_MILLI: usize = 16 << 10;
+
+/// What a node tells the others of its shards and its disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Sound,
+    /// It works, but no other node should make way for it.
+    Slow,
+    Stalled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Awaited {
+    Turn,
+    Write,
+    Read,
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Turn => "the shard's thread does not run",
+            Self::Write => "a write or sync does not return",
+            Self::Read => "a read does not return",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct ShardProgress {
+    probed_at: Millis,
+    has_open_probe: bool,
+    answered_at: Millis,
+    disk: DiskActivity,
+    /// When the shard first reported the write and the read that it awaits.
+    write_seen_at: Millis,
+    read_seen_at: Millis,
+}
+
+impl ShardProgress {
+    fn longest_wait(&self, now: Millis) -> (u64, Awaited) {
+        let allowance = (self.disk.write_bytes.saturating_sub(ORDINARY_WRITE_BYTES) / BYTES_PER_MILLI) as u64;
+        let turn = (if self.has_open_probe { now - self.probed_at } else { 0 }, Awaited::Turn);
+        let write = ((self.answered_at - self.write_seen_at).saturating_sub(allowance), Awaited::Write);
+        turn.max(write).max((self.answered_at - self.read_seen_at, Awaited::Read))
+    }
+}
+
+pub struct StallDetector {
+    shards: Vec<ShardProgress>,
+    /// The time for which the detector has been running. It stands still while the whole process does.
+    clock: Millis,
+    ticked_at: Millis,
+    slow_until: Millis,
+    health: Health,
+}
+
+impl StallDetector {
+    pub fn new(shards: usize) -> Self {
+        let (clock, ticked_at, slow_until, health) = Default::default();
+        Self { shards: vec![ShardProgress::default(); shards], clock, ticked_at, slow_until, health }
+    }
+
+    /// Must be called at least every `PING_MILLIS`, with the health of each other member that is connected.
+    pub fn tick(&mut self, now: Millis, peers: impl Iterator<Item = Option<Health>>) -> Health {
+        self.clock += now.saturating_sub(std::mem::replace(&mut self.ticked_at, now)).min(PING_MILLIS);
+        let waits = self.shards.iter().enumerate().map(|(shard, progress)| (progress.longest_wait(self.clock), shard));
+        let Some(((wait, awaited), shard)) = waits.max() else { return self.health };
+        if wait >= SLOW_MILLIS {
+            self.slow_until = self.clock + SLOW_AFTERWARDS_MILLIS;
+        }
+        let was_stalled = self.health == Health::Stalled;
+        let is_stalled =
+            wait >= STALL_MILLIS && (was_stalled || wait >= LONGEST_WAIT_MILLIS || is_sound_majority(peers));
+        match (was_stalled, is_stalled) {
+            (false, true) => {
+                tracing::error!(shard, reason = %awaited, "this node has stalled, and leaves its work to the others")
+            }
+            (true, false) => tracing::warn!("this node has recovered from its stall"),
+            _ => {}
+        }
+        self.health = match is_stalled {
+            true => Health::Stalled,
+            false if self.clock < self.slow_until => Health::Slow,
+            false => Health::Sound,
+        };
+        self.health
+    }
+
+    /// The next shard that must be sent a probe.
+    pub fn next_probe(&mut self) -> Option<ShardId> {
+        let is_due = |shard: &ShardProgress| !shard.has_open_probe && self.clock >= shard.probed_at + PING_MILLIS;
+        let index = self.shards.iter().position(is_due)?;
+        (self.shards[index].probed_at, self.shards[index].has_open_probe) = (self.clock, true);
+        Some(ShardId(index as u16))
+    }
+
+    pub fn take_answer(&mut self, shard: ShardId, disk: DiskActivity) {
+        let shard = &mut self.shards[shard.index()];
+        if disk.write.is_none() || disk.write != shard.disk.write {
+            shard.write_seen_at = self.clock;
+        }
+        if disk.read.is_none() || disk.read != shard.disk.read {
+            shard.read_seen_at = self.clock;
+        }
+        (shard.has_open_probe, shard.answered_at, shard.disk) = (false, self.clock, disk);
+    }
+}
+
+/// Whether the sound peers outnumber this node and the other peers.
+fn is_sound_majority(peers: impl Iterator<Item = Option<Health>>) -> bool {
+    peers.map(|health| if health == Some(Health::Sound) { 1 } else { -1 }).sum::<i32>() > 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOUND: [Option<Health>; 2] = [Some(Health::Sound); 2];
+    const IDLE: DiskActivity = DiskActivity { write: None, write_bytes: 0, read: None };
+
+    /// Runs a node of two shards, of which the second answers as `answer` says. Returns when it counts as stalled.
+    fn stalls_at(peers: [Option<Health>; 2], answer: impl Fn(Millis) -> Option<DiskActivity>) -> Option<Millis> {
+        let mut detector = StallDetector::new(2);
+        (0..30_000).step_by(100).find(|now| {
+            let health = detector.tick(*now, peers.into_iter());
+            while let Some(shard) = detector.next_probe() {
+                if let Some(disk) = if shard.0 == 0 { Some(IDLE) } else { answer(*now) } {
+                    detector.take_answer(shard, disk);
+                }
+            }
+            health == Health::Stalled
+        })
+    }
+
+    #[test]
+    fn a_shard_that_does_not_answer_or_a_disk_that_does_not_return_is_a_stall() {
+        assert_eq!(stalls_at(SOUND, |_| None), Some(2000));
+        assert_eq!(stalls_at(SOUND, |_| Some(DiskActivity { write: Some(7), ..IDLE })), Some(2100));
+        assert_eq!(stalls_at(SOUND, |_| Some(DiskActivity { read: Some(7), ..IDLE })), Some(2100));
+    }
+
+    #[test]
+    fn reads_that_complete_do_not_hide_a_sync_that_does_not() {
+        assert_eq!(stalls_at(SOUND, |now| Some(DiskActivity { write: Some(7), read: Some(now), ..IDLE })), Some(2100));
+    }
+
+    #[test]
+    fn a_disk_that_is_always_busy_and_slow_is_no_stall() {
+        let busy =
+            |millis, write_bytes| move |now| Some(DiskActivity { write: Some(now / millis), write_bytes, ..IDLE });
+        assert_eq!(stalls_at(SOUND, busy(1700, 8 << 20)), None);
+        assert_eq!(stalls_at(SOUND, busy(5000, 128 << 20)), None);
+    }
+
+    #[test]
+    fn a_node_holds_on_for_longer_if_no_sound_majority_could_take_over() {
+        for other in [None, Some(Health::Slow), Some(Health::Stalled)] {
+            assert_eq!(stalls_at([Some(Health::Sound), other], |_| None), Some(200 + LONGEST_WAIT_MILLIS));
+        }
+    }
+
+    #[test]
+    fn the_time_for_which_the_whole_process_stood_still_does_not_count() {
+        let mut detector = StallDetector::new(1);
+        detector.tick(200, SOUND.into_iter());
+        assert_eq!(detector.next_probe(), Some(ShardId(0)));
+        assert_eq!(detector.tick(60_000, SOUND.into_iter()), Health::Sound);
+    }
+}
