@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 use super::journal::{self, Layout};
 use super::recovery::{self, Inheritance, Log, RecoveryError};
 use crate::catalog::{Catalog, Members, Roster};
-use crate::cluster::{self, Council, Heritage, Owners, Seat};
-use crate::id::{QueueId, ShardId};
-use crate::store::{self, Claim, Disk, Note, StreamId};
-
-/// Its one record tells a member's log from an empty directory in its place.
-const SEAL: StreamId = StreamId { owner: journal::DEFINITIONS.owner, lane: 4 };
+use crate::cluster::format::{self, Encodable, FormatError};
+use crate::cluster::history::{self, History, Position};
+use crate::cluster::{self, Council, Heritage, Introduction, Owners, PeerPositions, Seat};
+use crate::id::{NodeId, ShardId};
+use crate::store::{self, Disk, Record, StreamId};
 
 /// `disks` has a log for each shard.
 pub fn recover_member<D: Disk + Send>(
@@ -21,18 +20,46 @@ pub fn recover_member<D: Disk + Send>(
     config: &store::Config,
 ) -> Result<Vec<Inheritance>, RecoveryError> {
     let (shards, mut logs) = (disks.len(), recovery::open_logs(disks, config)?);
-    if let Some(unsealed) = logs.iter().take(seat.logs).find(|log| log.store.summary(SEAL).count == 0) {
-        return Err(RecoveryError::Amnesia(unsealed.index));
+    let write_counts = Vec::from_iter(logs.iter().map(|log| history::write_count(&log.store)));
+    if let Some(replaced) = write_counts.iter().take(seat.logs).position(|count| *count == 0) {
+        return Err(RecoveryError::Amnesia(replaced));
     }
+    let (catalog, first) = (empty_catalog(seat.node, &logs), &mut logs[0]);
+    let peers = PeerPositions::new(read_last(cluster::PEER_POSITIONS, first)?);
+    let council = Council::recover(seat, catalog_log(seat, first)?, peers, catalog, shards).map_err(undecodable(0))?;
+    let mut history: History = read_last(history::HISTORY, first)?;
+    history.record_start(Position { boot: seat.boot, token: seat.token, write_counts }, &mut first.store);
+
+    let introduction = Introduction { node: seat.node, boot: seat.boot, level: seat.level, history };
+    let catalogs = Vec::from_iter((0..shards).map(|_| council.catalog().duplicate()));
+    let (mut council, mut inheritances) = (Some(council), Vec::new());
+    for (log, catalog) in logs.into_iter().zip(catalogs) {
+        let (introduction, council) = (introduction.clone(), council.take());
+        let heritage = Heritage { introduction, token: seat.token, council, logs: BTreeMap::new() };
+        inheritances.push(inherit(log, catalog, heritage)?);
+    }
+    Ok(inheritances)
+}
+
+/// It will place each queue on the shard whose log has the queue's records.
+pub(super) fn empty_catalog(node: NodeId, logs: &[Log<'_>]) -> Catalog {
     let mut pinned = BTreeMap::new();
-    for log in &logs {
+    for log in logs {
         pinned.extend(log.store.streams().map(|(stream, _)| (Owners::queue(stream.owner), ShardId(log.index as u16))));
     }
-    let catalog = Catalog::in_cluster(shards, Roster::new(seat.node, shards, pinned));
-    let council = Council::recover(seat, catalog_log(seat, &mut logs[0])?, catalog, shards);
-    let mut council = Some(council.map_err(|error| RecoveryError::Undecodable(error.to_string()))?);
-    let catalogs = Vec::from_iter(council.iter().flat_map(|it| (0..shards).map(|_| it.catalog().duplicate())));
-    logs.into_iter().zip(catalogs).map(|(log, catalog)| inherit(seat, log, catalog, council.take())).collect()
+    Catalog::in_cluster(logs.len(), Roster::new(node, logs.len(), pinned))
+}
+
+pub(super) fn undecodable(log: usize) -> impl Fn(FormatError) -> RecoveryError {
+    move |error| RecoveryError::Undecodable(log, error.to_string())
+}
+
+/// The value in the stream's last record, or the default if it has none.
+fn read_last<T: Encodable + Default>(stream: StreamId, log: &mut Log<'_>) -> Result<T, RecoveryError> {
+    match log.read_all(stream)?.last() {
+        Some(record) => format::decode(&record.payload).map_err(undecodable(log.index)),
+        None => Ok(T::default()),
+    }
 }
 
 /// At a member's first start, this takes the place of a single node's journal.
@@ -52,42 +79,39 @@ fn found(seat: &Seat, members: Members, log: &mut Log<'_>) -> Result<cluster::Lo
     let (mut catalog, mut definitions) = (Catalog::new(1, layout.next_queue_id), recovery::read_definitions(log)?);
     definitions.sort_by_key(|(_, definition)| definition.rank());
     definitions.iter().for_each(|(_, definition)| _ = catalog.restore(definition));
-    Ok(Council::found(seat.node, catalog.founding_image(seat.node, members), &mut log.store))
+    Ok(Council::found(seat.node, catalog.founding_image(seat.node, members, seat.level), &mut log.store))
 }
 
-fn read_group(owner: u64, log: &mut Log<'_>) -> Result<Option<cluster::Log>, RecoveryError> {
+/// The records of a Raft log, each with its lane.
+pub(super) fn read_group_records(owner: u64, log: &mut Log<'_>) -> Result<Vec<(u64, Record)>, RecoveryError> {
     let mut records = Vec::new();
     for (stream, _) in Vec::from_iter(log.store.streams_of(owner)) {
         records.extend(log.read_all(stream)?.into_iter().map(|record| (stream.lane, record)));
     }
+    Ok(records)
+}
+
+fn read_group(owner: u64, log: &mut Log<'_>) -> Result<Option<cluster::Log>, RecoveryError> {
+    let records = read_group_records(owner, log)?;
     let recover = |records| cluster::Log::recover(owner, records).ok_or(RecoveryError::Amnesia(log.index));
     (!records.is_empty()).then_some(records).map(recover).transpose()
 }
 
-fn inherit(
-    seat: &Seat,
-    mut log: Log<'_>,
-    catalog: Catalog,
-    council: Option<Council>,
-) -> Result<Inheritance, RecoveryError> {
-    let (mut classic, mut logs, mut kept) = (Vec::new(), BTreeMap::<QueueId, _>::new(), vec![Owners::of_catalog().log]);
+fn inherit(mut log: Log<'_>, catalog: Catalog, mut heritage: Heritage) -> Result<Inheritance, RecoveryError> {
+    let (mut classic, mut kept) = (Vec::new(), vec![Owners::of_catalog().log]);
     for site in catalog.roster().into_iter().flat_map(Roster::sites) {
         let handle = site.queue.handle;
-        match site.hosts.on(seat.node).filter(|_| handle.shard.index() == log.index) {
+        match site.hosts.on(heritage.introduction.node).filter(|_| handle.shard.index() == log.index) {
             Some(replica) if site.is_replicated => {
                 let owners = Owners::of(handle.id, replica);
-                logs.extend(read_group(owners.log, &mut log)?.map(|recovered| (handle.id, recovered)));
+                heritage.logs.extend(read_group(owners.log, &mut log)?.map(|recovered| (handle.id, recovered)));
                 kept.extend([owners.log, owners.contents]);
             }
             Some(_) => classic.push(site.queue.clone()),
             None => {}
         }
     }
-    if log.store.summary(SEAL).count == 0 {
-        let seal = Claim { stream: SEAL, seq: log.store.reserve(SEAL), weight: 0, note: Note::new() };
-        log.store.append(&[seal], &[]);
-    }
+    history::raise_write_count(&mut log.store);
     let queues = recovery::recover_queues(classic.into_iter(), &kept, &mut log)?;
-    let heritage = Some(Heritage { node: seat.node, boot: seat.boot, council, logs });
-    Ok(Inheritance { store: log.store, catalog, writer: None, queues, heritage })
+    Ok(Inheritance { store: log.store, catalog, writer: None, queues, heritage: Some(heritage) })
 }

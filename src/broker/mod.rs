@@ -16,6 +16,7 @@ mod pager;
 mod queues;
 mod recovery;
 mod state;
+mod survivor;
 mod throttle;
 mod writer;
 
@@ -24,3 +25,4 @@ pub use membership::recover_member;
 pub use operator::{Operator, Part, ShardFacts};
 pub use recovery::{Inheritance, RecoveryError, recover};
 pub use state::{Broker, Setup};
+pub use survivor::{Losses, Survivor};

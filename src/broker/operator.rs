@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::state::Broker;
 use crate::catalog::{Catalog, Change, LOG_EXCHANGE, Targets};
-use crate::cluster::{GroupFacts, Standing};
+use crate::cluster::{GroupFacts, Introduction, Objection, Standing};
 use crate::command::{Answer, Callback, Command, Proposer, Sender, Ticket};
 use crate::connection::ConnectionFacts;
 use crate::id::{ConnectionId, QueueId};
@@ -79,6 +79,11 @@ impl Operator<'_> {
     /// From the first shard of a node in a cluster.
     pub fn standing(&self) -> Option<Standing> {
         self.0.member.as_ref()?.standing(self.0.queues.storage.now)
+    }
+
+    /// From the first shard of a node in a cluster: why a member that connects must be refused, if it must.
+    pub fn objection_to(&self, peer: &Introduction) -> Option<Objection> {
+        self.0.member.as_ref()?.objection_to(peer)
     }
 
     /// This shard's replicas, from the queue with the id `from` on.

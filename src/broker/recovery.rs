@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::journal::{self, Journal, Layout};
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, PlacedQueue};
-use crate::cluster::Heritage;
+use crate::cluster::{Heritage, Introduction};
 use crate::id::{QueueHandle, QueueId, ShardId};
 use crate::queue::{Lane, Recovered};
 use crate::store::{self, Claim, Disk, Event, Record, Store, StreamId};
@@ -35,12 +35,15 @@ pub enum RecoveryError {
     MissingLog(usize),
     #[error("log-0 has a definition that this version cannot read")]
     UnknownDefinition,
-    #[error("cannot decode the cluster's catalog in log-0: {0}")]
-    Undecodable(String),
+    #[error("log-{0} has a record of the cluster that cannot be decoded: {1}")]
+    Undecodable(usize, String),
     #[error(
-        "log-{0} lacks what this node has promised its cluster; start with an empty directory, to join as a new member"
+        "log-{0} lacks what this node has acknowledged to its cluster; put the right data back, or run \
+         `springhare ctl replace_cluster_node` on another node and start this one with an empty directory"
     )]
     Amnesia(usize),
+    #[error("log-0 has no complete copy of the cluster's definitions with this node among the members")]
+    IncompleteCatalog,
 }
 
 /// What one shard starts with.
@@ -58,6 +61,11 @@ impl Inheritance {
         let of_council = self.heritage.as_mut().and_then(|it| it.council.as_mut()).map(|council| &mut council.copies);
         let copies = self.writer.as_mut().map(|writer| &mut writer.copies).or(of_council)?;
         Some((self.catalog.duplicate(), copies.watch()))
+    }
+
+    /// What the node says of itself to other members, if it is in a cluster.
+    pub fn introduction(&self) -> Option<Introduction> {
+        Some(self.heritage.as_ref()?.introduction.clone())
     }
 
     pub fn catalog(&self) -> &Catalog {

@@ -327,7 +327,11 @@ impl Broker {
             let granted = job_effort.clamp(*JOB_EFFORT_PER_CONNECTION.start(), *JOB_EFFORT_PER_CONNECTION.end());
             let mut job_share = granted;
             for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
-                self.connections.nth_active(index).advance(EFFORT_PER_STEP, &mut job_share, &mut self.commons.context());
+                self.connections.nth_active(index).advance(
+                    EFFORT_PER_STEP,
+                    &mut job_share,
+                    &mut self.commons.context(),
+                );
                 self.execute_own();
                 if !self.connections.nth_active(index).can_advance() {
                     break;
@@ -475,25 +479,21 @@ impl Broker {
 
     /// Has the queues of this shard follow the catalog.
     fn follow(&mut self, effect: Effect) {
- self.commons.outbox.charge(1);
-            if let Some(member) = &mut self.member {
-                member.follow(&effect, &mut self.commons.around(&mut self.queues));
+        self.commons.outbox.charge(1);
+        if let Some(member) = &mut self.member {
+            member.follow(&effect, &mut self.commons.around(&mut self.queues));
+        }
+        match effect {
+            Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard && self.member.is_none() => {
+                self.queues.create(queue, &Recovered::default(), &self.commons.catalog);
             }
-            match effect {
-                Effect::Added(Definition::Queue(queue))
-                    if queue.handle.shard == self.shard && self.member.is_none() =>
-                {
-                    self.queues.create(queue, &Recovered::default(), &self.commons.catalog);
-                }
-                Effect::Removed(Definition::Queue(queue)) => {
-                    self.queues.abolish(queue.handle.id, &mut self.commons.outbox)
-                }
-                Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.commons.outbox),
-                Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {
-                    self.queues.policies_have_changed();
-                }
-                _ => {}
+            Effect::Removed(Definition::Queue(queue)) => self.queues.abolish(queue.handle.id, &mut self.commons.outbox),
+            Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.commons.outbox),
+            Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {
+                self.queues.policies_have_changed();
             }
+            _ => {}
+        }
     }
 
     /// A change of policies counts as applied once it has reached every queue.

@@ -28,7 +28,14 @@ pub struct Writer {
 impl Writer {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
         let copies = Copies::new(shards, catalog.version());
-        Self { catalog, journal, unpublished: VecDeque::new(), copies, unanswered: VecDeque::new(), postponed: Vec::new() }
+        Self {
+            catalog,
+            journal,
+            unpublished: VecDeque::new(),
+            copies,
+            unanswered: VecDeque::new(),
+            postponed: Vec::new(),
+        }
     }
 
     pub fn propose(&mut self, change: Change, proposer: Proposer, store: &mut Store, outbox: &mut Outbox) {

@@ -128,6 +128,14 @@ impl QueueDefinition {
         Resource { kind: "queue", name: &self.name, vhost: &self.vhost }
     }
 
+    /// How an operator knows it: as a queue, or as the delayed exchange whose messages it keeps.
+    pub fn description(&self) -> String {
+        match self.delaying_exchange() {
+            Some(name) => Resource { kind: "delayed exchange", name, vhost: &self.vhost }.to_string(),
+            None => self.resource().to_string(),
+        }
+    }
+
     pub fn kind(&self) -> QueueKind {
         match arguments::QUEUE_TYPE.of(self).and_then(Value::as_text) {
             Some("quorum") => QueueKind::Quorum,

@@ -1,7 +1,7 @@
 //! The whole catalog of a cluster as one value, which is what a snapshot of its Raft group holds.
 
-use super::{Definition, Hosts, Members};
-use crate::id::QueueId;
+use super::{Definition, Hosts, Level, Members};
+use crate::id::{NodeId, QueueId};
 
 #[derive(Debug)]
 pub struct Image {
@@ -9,4 +9,15 @@ pub struct Image {
     pub(crate) members: Members,
     pub(crate) hosts: Vec<(QueueId, Hosts)>,
     pub(crate) definitions: Vec<Definition>,
+    pub(crate) additions: Additions,
+}
+
+/// The part of an image that the format of level 1 has no place for.
+#[derive(Debug, Default)]
+pub struct Additions {
+    pub(crate) level: Level,
+    /// The members that an empty node of the same name may replace.
+    pub(crate) replaceable: Vec<NodeId>,
+    /// [`Hosts::forced_at`] of each queue that has been forced.
+    pub(crate) forced_at: Vec<(QueueId, u64)>,
 }

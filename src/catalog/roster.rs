@@ -2,100 +2,16 @@
 //!
 //! This says where replicas are wanted. The leader of each Raft group then brings its group in line, a step at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Effect, PlacedQueue, Policies, QueueDefinition, arguments};
+use super::hosts::wanted_replicas;
+use super::{
+    Additions, Effect, Hosts, Image, Level, Member, Members, PlacedQueue, Policies, QueueDefinition, arguments,
+};
 use crate::id::{Name, NodeId, QueueId, ReplicaId, ShardId};
 use crate::limits;
 use crate::protocol::{Refusal, ReplyCode, Value};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    pub name: Name,
-    /// A host and a port.
-    pub address: String,
-    /// Tells its data directory from any other.
-    pub disk: u64,
-    /// How often it has started.
-    pub boot: u64,
-    pub is_drained: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Members {
-    pub nodes: BTreeMap<NodeId, Member>,
-    /// The highest id that has been given out. A node up to this that is not listed has been removed.
-    pub last: NodeId,
-}
-
-impl Members {
-    pub fn find(&self, name: &str) -> Option<NodeId> {
-        self.nodes.iter().find(|(_, member)| member.name.as_str() == name).map(|(id, _)| *id)
-    }
-
-    pub fn name(&self, node: NodeId) -> &str {
-        self.nodes.get(&node).map_or("(removed)", |member| &member.name)
-    }
-
-    pub fn has_removed(&self, node: NodeId) -> bool {
-        node <= self.last && !self.nodes.contains_key(&node)
-    }
-
-    pub fn is_drained(&self, node: NodeId) -> bool {
-        self.nodes.get(&node).is_some_and(|member| member.is_drained)
-    }
-
-    pub fn add(&mut self, name: Name, address: String, disk: u64) -> Option<NodeId> {
-        self.last = NodeId(self.last.0.checked_add(1)?);
-        self.nodes.insert(self.last, Member { name, address, disk, boot: 0, is_drained: false });
-        Some(self.last)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hosts {
-    /// The first is meant to lead. A queue that is not replicated has one.
-    pub replicas: Vec<ReplicaId>,
-    /// No longer wanted, but still in the group.
-    pub leaving: Vec<ReplicaId>,
-    /// Those that the group began with. All others begin with a snapshot.
-    pub founders: Vec<ReplicaId>,
-    /// That of the latest replica.
-    pub generation: u64,
-}
-
-impl Hosts {
-    fn founded_by(nodes: &[NodeId], generation: u64) -> Self {
-        let replicas = Vec::from_iter(nodes.iter().map(|node| ReplicaId::new(*node, generation)));
-        Self { founders: replicas.clone(), replicas, leaving: Vec::new(), generation }
-    }
-
-    /// For a queue that `founder` had as a single node.
-    pub(super) fn grown(queue: &QueueDefinition, founder: NodeId, members: &Members) -> Self {
-        let mut hosts = Self::founded_by(&[founder], 0);
-        let others = members.nodes.keys().filter(|node| **node != founder);
-        others.take(wanted_replicas(queue) - 1).for_each(|node| hosts.add(*node));
-        hosts
-    }
-
-    pub fn first(&self) -> NodeId {
-        self.replicas[0].node()
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = ReplicaId> + Clone {
-        self.replicas.iter().chain(&self.leaving).copied()
-    }
-
-    pub fn on(&self, node: NodeId) -> Option<ReplicaId> {
-        self.all().find(|replica| replica.node() == node)
-    }
-
-    fn add(&mut self, node: NodeId) {
-        self.generation += 1;
-        self.replicas.push(ReplicaId::new(node, self.generation));
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -113,7 +29,7 @@ pub struct Asker {
 
 #[derive(Clone, Debug)]
 pub enum ClusterChange {
-    /// It takes the place of any member of that name that had another disk.
+    /// It takes the place of a member of that name that had another disk, if [`Roster::check_admission`] allows that.
     Admit {
         name: Name,
         address: String,
@@ -134,6 +50,14 @@ pub enum ClusterChange {
     /// The queue's group has let go of it.
     Left(QueueId, ReplicaId),
     Prefer(QueueId, NodeId),
+    /// Every member has reported this level or a higher one.
+    RaiseLevel(Level),
+    /// An operator has said that the member's data is lost. That holds until the member starts again.
+    AllowReplacement(NodeId),
+    /// The queue has lost its majority for good, and goes on with what its replica on this node has.
+    ForceReplica(QueueId, NodeId),
+    /// The cluster has lost its majority for good, and this node goes on as its only member.
+    GoOnAlone,
 }
 
 /// How many queues a node is meant to lead, and how many it has a copy of.
@@ -150,6 +74,8 @@ pub struct Roster {
     /// The shards whose logs had these queues at the start.
     pinned: Arc<BTreeMap<QueueId, ShardId>>,
     pub(super) members: Members,
+    level: Level,
+    replaceable: BTreeSet<NodeId>,
     sites: BTreeMap<QueueId, Site>,
     loads: BTreeMap<NodeId, Load>,
     pub(super) asker: Asker,
@@ -157,12 +83,33 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(me: NodeId, shards: usize, pinned: BTreeMap<QueueId, ShardId>) -> Self {
-        let (members, sites, loads, asker) = Default::default();
-        Self { me, shards, pinned: pinned.into(), members, sites, loads, asker }
+        let (members, level, replaceable, sites, loads, asker) = Default::default();
+        Self { me, shards, pinned: pinned.into(), members, level, replaceable, sites, loads, asker }
     }
 
-    pub(super) fn emptied(&self, members: Members) -> Self {
-        Self { members, pinned: self.pinned.clone(), ..Self::new(self.me, self.shards, BTreeMap::new()) }
+    /// This node's roster as `image` has it, but without any queue.
+    pub(super) fn emptied(&self, image: &Image) -> Self {
+        Self {
+            members: image.members.clone(),
+            level: image.additions.level,
+            replaceable: image.additions.replaceable.iter().copied().collect(),
+            pinned: self.pinned.clone(),
+            ..Self::new(self.me, self.shards, BTreeMap::new())
+        }
+    }
+
+    pub(super) fn additions(&self) -> Additions {
+        let forced = self.sites().filter(|site| site.hosts.forced_at > 0);
+        Additions {
+            level: self.level,
+            replaceable: self.replaceable.iter().copied().collect(),
+            forced_at: forced.map(|site| (site.queue.handle.id, site.hosts.forced_at)).collect(),
+        }
+    }
+
+    /// The highest format level that the cluster may use.
+    pub fn level(&self) -> Level {
+        self.level
     }
 
     pub fn me(&self) -> NodeId {
@@ -257,13 +204,14 @@ impl Roster {
         change: &ClusterChange,
         effects: &mut Vec<Effect>,
     ) -> Result<Vec<PlacedQueue>, Refusal> {
-        let before = self.members.clone();
+        let before = (self.members.clone(), self.level, self.replaceable.clone());
         let doomed = match *change {
             ClusterChange::Admit { ref name, ref address, disk } => self.admit(name, address, disk, effects)?,
             ClusterChange::Forget(node) => self.forget(node, effects)?,
             ClusterChange::Started { node, boot, ref address } => {
                 let member = self.member(node)?;
                 (member.boot, member.address, member.is_drained) = (boot, address.clone(), false);
+                self.replaceable.remove(&node);
                 self.classic_queues_on(node, |queue| !queue.durable)
             }
             ClusterChange::Evict(node) => {
@@ -273,19 +221,46 @@ impl Roster {
                 self.member(node)?.is_drained = is_drained;
                 Vec::new()
             }
+            ClusterChange::RaiseLevel(level) => {
+                self.level = self.level.max(level);
+                Vec::new()
+            }
+            ClusterChange::AllowReplacement(node) => {
+                self.member(node)?;
+                self.replaceable.insert(node);
+                Vec::new()
+            }
+            ClusterChange::GoOnAlone => self.go_on_alone(effects),
             ClusterChange::AddReplica(queue, _)
+            | ClusterChange::ForceReplica(queue, _)
             | ClusterChange::RemoveReplica(queue, _)
             | ClusterChange::Left(queue, _)
             | ClusterChange::Prefer(queue, _) => {
                 return self.change_replicas(queue, change, effects).map(|()| Vec::new());
             }
         };
-        effects.extend((self.members != before).then_some(Effect::Regrouped(None)));
+        if (&self.members, self.level, &self.replaceable) != (&before.0, before.1, &before.2) {
+            effects.push(Effect::Regrouped(None));
+        }
         Ok(doomed)
     }
 
     fn member(&mut self, node: NodeId) -> Result<&mut Member, Refusal> {
         self.members.nodes.get_mut(&node).ok_or_else(|| refusal("the node is no member of the cluster"))
+    }
+
+    /// A node with an empty directory takes the place of a member only on an operator's word, because its real
+    /// directory may just not be mounted. A member that has never started has nothing to lose.
+    pub fn check_admission(&self, name: &str, disk: u64) -> Result<(), Refusal> {
+        let Some(node) = self.members.find(name) else { return Ok(()) };
+        let member = &self.members.nodes[&node];
+        if member.disk == disk || member.boot == 0 || self.replaceable.contains(&node) {
+            return Ok(());
+        }
+        Err(refusal(&format!(
+            "{name} is a member of this cluster, but has started with an empty data directory; start it with its own \
+             directory, or if that is lost, first run `springhare ctl replace_cluster_node {name}` on another node"
+        )))
     }
 
     /// A new node gets a replica of each queue that has too few.
@@ -296,6 +271,10 @@ impl Roster {
         disk: u64,
         effects: &mut Vec<Effect>,
     ) -> Result<Vec<PlacedQueue>, Refusal> {
+        // Entries of level 1 have replaced members without that word, and must do the same when they are applied again.
+        if self.level > Level::FIRST {
+            self.check_admission(name, disk)?;
+        }
         let former = self.members.find(name);
         match former {
             Some(node) if self.members.nodes[&node].disk == disk => return Ok(Vec::new()),
@@ -332,10 +311,27 @@ impl Roster {
         Ok(doomed)
     }
 
+    /// Durable queues that have no copy on this node keep their definitions, and begin empty.
+    fn go_on_alone(&mut self, effects: &mut Vec<Effect>) -> Vec<PlacedQueue> {
+        let me = self.me;
+        let doomed = self.queues_where(|site| !site.queue.definition.durable || site.queue.definition.owner.is_some());
+        self.members.nodes.retain(|node, _| *node == me);
+        self.replaceable.clear();
+        for queue in self.queues_where(|_| true) {
+            self.regroup(queue.handle.id, effects, |hosts| {
+                let replica = hosts.on(me).unwrap_or(ReplicaId::new(me, hosts.generation + 1));
+                let generation = hosts.generation + 1;
+                *hosts = Hosts { replicas: vec![replica], founders: vec![replica], generation, ..Hosts::default() };
+            });
+        }
+        doomed
+    }
+
     /// A queue that had no other copy begins anew on `heir`. A successor of the same name takes over every replica.
     fn retire(&mut self, node: NodeId, heir: NodeId, effects: &mut Vec<Effect>) {
         let is_successor = self.members.name(node) == self.members.name(heir);
         self.members.nodes.remove(&node);
+        self.replaceable.remove(&node);
         for queue in self.queues_where(|site| site.hosts.on(node).is_some()) {
             self.regroup(queue.handle.id, effects, |hosts| {
                 let was_wanted = hosts.replicas.iter().any(|replica| replica.node() == node);
@@ -374,6 +370,9 @@ impl Roster {
                 Some(place) => hosts.leaving.push(hosts.replicas.remove(place)),
             },
             ClusterChange::Left(_, replica) => hosts.leaving.retain(|leaving| *leaving != replica),
+            ClusterChange::ForceReplica(_, node) => {
+                hosts.force(hosts.on(node).ok_or_else(|| refusal("the node has no replica of the queue"))?);
+            }
             ClusterChange::Prefer(_, node) => {
                 let place = place_of(node).ok_or_else(|| refusal("the node has no replica of the queue"))?;
                 hosts.replicas[..=place].rotate_right(1);
@@ -383,11 +382,6 @@ impl Roster {
         self.regroup(queue, effects, |current| *current = hosts);
         Ok(())
     }
-}
-
-fn wanted_replicas(queue: &QueueDefinition) -> usize {
-    let asked = arguments::QUORUM_INITIAL_GROUP_SIZE.of(queue).and_then(Value::as_integer);
-    if queue.is_replicated() { asked.map_or(limits::REPLICAS, |count| count as usize) } else { 1 }
 }
 
 fn refusal(reason: &str) -> Refusal {

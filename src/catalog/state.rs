@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use super::placement::Placement;
 use super::sweep::Sweeps;
 use super::{
-    Asker, Binding, ClusterChange, Definition, Destination, ExchangeDefinition, Grant, Hosts, Image, Members, Parameter, Password,
-    PlacedQueue, QueueDefinition, Roster, Topology, User, Vhost, arguments,
+    Asker, Binding, ClusterChange, Definition, Destination, ExchangeDefinition, Grant, Hosts, Image, Level, Members,
+    Parameter, Password, PlacedQueue, QueueDefinition, Roster, Topology, User, Vhost, arguments,
 };
 use crate::id::{ConnectionId, Name, NodeId, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
@@ -118,12 +118,14 @@ impl Catalog {
             members: self.roster.as_ref().map(|roster| roster.members.clone()).unwrap_or_default(),
             hosts: sites.map(|site| (site.queue.handle.id, site.hosts.clone())).collect(),
             definitions: self.definitions().collect(),
+            additions: self.roster.as_ref().map(Roster::additions).unwrap_or_default(),
         }
     }
 
     /// What a cluster begins with that grows from this catalog, on the node `founder`.
-    pub fn founding_image(&self, founder: NodeId, members: Members) -> Image {
+    pub fn founding_image(&self, founder: NodeId, members: Members, level: Level) -> Image {
         let mut image = Image { members, ..self.image() };
+        image.additions.level = level;
         for definition in &image.definitions {
             if let Definition::Queue(queue) = definition {
                 image.hosts.push((queue.handle.id, Hosts::grown(&queue.definition, founder, &image.members)));
@@ -314,9 +316,12 @@ impl Catalog {
 
     /// Becomes what `image` shows. The effects are the differences.
     fn replace(&mut self, image: &Image, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        let mut roster = self.roster_mut()?.emptied(image.members.clone());
+        let mut roster = self.roster_mut()?.emptied(image);
         let mut new = Self { version: self.version, ..Self::new(self.placement.shards(), image.next_queue_id) };
-        let (mut gone, hosts) = (HashSet::from_iter(self.definitions()), HashMap::from_iter(image.hosts.clone()));
+        let (mut gone, mut hosts) = (HashSet::from_iter(self.definitions()), HashMap::from_iter(image.hosts.clone()));
+        for (queue, forced_at) in &image.additions.forced_at {
+            hosts.entry(*queue).and_modify(|hosts| hosts.forced_at = *forced_at);
+        }
         let mut added = Vec::new();
         for mut definition in image.definitions.iter().cloned() {
             if let Definition::Queue(queue) = &mut definition

@@ -8,6 +8,7 @@ use clap::builder::Resettable;
 use clap::{Command, CommandFactory, Parser, Subcommand};
 
 use super::ctl;
+use super::recover::Recover;
 use super::reference::Reference;
 use super::serve::serve;
 use super::verify::Verify;
@@ -35,6 +36,8 @@ enum Verb {
     },
     /// Check a data directory that no broker is using
     Verify(Verify),
+    /// Let a stopped member go on alone, when most of its cluster is lost for good
+    Recover(Recover),
     #[command(flatten)]
     Reference(Reference),
 }
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
         Verb::Serve(sources) => serve(&sources),
         Verb::Ctl { words } => return ctl::main("springhare ctl", words),
         Verb::Verify(verify) => verify.run(),
+        Verb::Recover(recover) => recover.run(),
         Verb::Reference(reference) => reference.write(whole_grammar()).map_err(Into::into),
     };
     result.map_or_else(

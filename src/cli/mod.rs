@@ -2,6 +2,7 @@
 
 mod command_line;
 mod ctl;
+mod recover;
 mod reference;
 mod serve;
 mod verify;

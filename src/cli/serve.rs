@@ -36,17 +36,27 @@ pub fn serve(sources: &Sources) -> Result<()> {
     let serve = || -> Result<()> {
         let node = Node::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
-        if let Some(switchboard) = &switchboard
-            && !switchboard.await_readiness(&node, &http, || is_told_to_stop(&mut signals))?
-        {
-            return Ok(());
+        let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());
+        let mut ports = Vec::new();
+        if let Some(switchboard) = &switchboard {
+            // An operator needs health checks, metrics and definitions most when the cluster has no majority.
+            switchboard.connect_management(&node, &http)?;
+            (ports, _) = open(|service| service != Service::Amqp)?;
+            if !switchboard.await_readiness(|| is_told_to_stop(&mut signals))? {
+                return Ok(());
+            }
         }
         http.block_on(definitions.load(&node))?;
         log.publish_through(server.remote(), &options.settings.node_name)?;
-        let (mut ports, acceptors) = open(&endpoints, &config, &node, &http, &server.remote())?;
+        let (opened, acceptors) = match switchboard {
+            Some(_) => open(|service| service == Service::Amqp)?,
+            None => open(|_| true)?,
+        };
+        ports.extend(opened);
         let urls = Vec::from_iter(ports.iter().map(Port::url));
         ports.extend(switchboard.as_ref().map(|switchboard| switchboard.port.clone()));
         node.set_listeners(ports.iter().map(Port::describe).collect());
+        node.note_start();
         announce(&urls, options.shards);
         tell_systemd(&[NotifyState::Ready]);
         while signals.forever().next() == Some(SIGHUP) {
@@ -104,17 +114,18 @@ fn management_options(config: &Config, options: &Options) -> management::Options
     }
 }
 
-/// Nothing is served unless every address can be had.
+/// Opens the endpoints of the `wanted` services. None of them is served unless all their addresses can be had.
 fn open(
     endpoints: &[Endpoint],
+    wanted: fn(Service) -> bool,
     config: &Config,
     node: &Arc<Node>,
     http: &HttpServer,
     shards: &Remote,
 ) -> Result<(Vec<Port>, Vec<Acceptor>)> {
-    let listening = endpoints.iter().map(|endpoint| Ok(endpoint.listen(endpoints)?));
+    let listening = endpoints.iter().filter(|it| wanted(it.service)).map(|endpoint| Ok(endpoint.listen(endpoints)?));
     let (ports, listeners): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
-    node.set_listeners(ports.iter().map(Port::describe).collect());
+    node.add_listeners(ports.iter().map(Port::describe));
     let (router, mut acceptors) = (management::router(node), Vec::new());
     for (Port { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
         match service {
@@ -125,6 +136,9 @@ fn open(
             Service::Metrics => http.serve(listener, tls, management::metrics_router(node))?,
             Service::Cluster => unreachable!("the switchboard has that port"),
         }
+    }
+    if !wanted(Service::Management) {
+        return Ok((ports, acceptors));
     }
     let by_port =
         ports.iter().filter(|it| it.service == Service::Management).map(|it| format!("port/{}", it.address.port()));

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use crate::config::DEFAULT_DATA_DIR;
-use crate::shard::DataDirectory;
+use crate::shard::{DataDirectory, Unfitness};
 use crate::store::{self, FileDisk};
 
 #[derive(clap::Args)]
@@ -27,6 +27,10 @@ impl Verify {
         let (mut records, mut problems) = (0, 0);
         for log in (0..directory.log_count()?).map(|index| directory.log(index)) {
             let mut disk = FileDisk::open(&log)?;
+            // The mark comes first, so that no crash leaves a salvaged member that could vote.
+            if self.salvage && directory.is_members() && !store::verify(&mut disk)?.problems.is_empty() {
+                directory.mark_unfit(Unfitness::Salvaged)?;
+            }
             let report = if self.salvage { store::salvage(&mut disk)? } else { store::verify(&mut disk)? };
             report.problems.iter().for_each(|problem| println!("{}/{problem}", log.display()));
             (records, problems) = (records + report.records, problems + report.problems.len());
@@ -34,7 +38,10 @@ impl Verify {
         println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
         if problems > 0 && !self.salvage {
             let remedy = match directory.is_members() {
-                true => "let the node rejoin with an empty directory, since a salvaged replica would pass its gaps on",
+                true => {
+                    "replace the node with `springhare ctl replace_cluster_node`; --salvage keeps what is intact for \
+                         `springhare dump` or `springhare recover`, but the node cannot rejoin with it"
+                }
                 false => "make a copy, and then keep what is intact with --salvage",
             };
             return Err(format!("it is damaged; {remedy}").into());

@@ -5,11 +5,14 @@
 
 use std::collections::VecDeque;
 
+use super::admission::{Introduction, Objection, PeerPositions};
+use super::events;
 use super::facts::Standing;
-use super::format::FormatError;
+use super::format::{Encodable, FormatError};
 use super::group::{self, Group, Outcome};
 use super::leases::Leases;
 use super::letter::{CATALOG, Letter};
+use super::levels::ReportedLevels;
 use super::log::{self, Log, Owners};
 use super::member::{News, Seat};
 use super::minutes::Minutes;
@@ -43,11 +46,14 @@ pub struct Council {
     proposals: Proposals,
     tenure: Tenure,
     leases: Option<Leases>,
+    levels: ReportedLevels,
+    peers: PeerPositions,
     /// The term and entry of the last report, and when the next is due.
     reported: (u64, u64),
     report_at: Millis,
     announced: Members,
-    has_announced_readiness: bool,
+    /// The leader and the members that the log has last named.
+    logged: (Option<NodeId>, Members),
     /// Why the node must stop, until that has been passed on as news.
     failure: Option<String>,
 }
@@ -59,8 +65,14 @@ impl Council {
     }
 
     /// `catalog` is an empty one.
-    pub fn recover(seat: &Seat, log: Log, catalog: Catalog, shards: usize) -> Result<Self, FormatError> {
-        let mut minutes = Minutes::new(catalog);
+    pub fn recover(
+        seat: &Seat,
+        log: Log,
+        peers: PeerPositions,
+        catalog: Catalog,
+        shards: usize,
+    ) -> Result<Self, FormatError> {
+        let mut minutes = Minutes::new(catalog, seat.level);
         if log.base().index > 0 {
             minutes.restore(log.base().index, &log.base().state)?;
         }
@@ -69,7 +81,7 @@ impl Council {
         }
         // Like those of the shards, it counts its versions from here.
         minutes.catalog = minutes.catalog.duplicate();
-        let mut proposals = Proposals::new(seat.boot);
+        let (mut proposals, logged) = (Proposals::new(seat.boot), (None, members(&minutes).clone()));
         let started = ClusterChange::Started { node: seat.node, boot: seat.boot, address: seat.address.clone() };
         Ok(Self {
             group: Group::new(CATALOG, ReplicaId::new(seat.node, 0), log, seat.boot << 16 | u64::from(seat.node.0)),
@@ -83,10 +95,12 @@ impl Council {
             tenure: Tenure::new(proposals.add(Change::Cluster(started), None)),
             proposals,
             leases: None,
+            levels: ReportedLevels::default(),
+            peers,
             reported: (0, 0),
             report_at: 0,
             announced: Members::default(),
-            has_announced_readiness: false,
+            logged,
             failure: None,
         })
     }
@@ -99,7 +113,19 @@ impl Council {
         Standing { has_lease: self.tenure.has_lease(now), reachable: post.reachable(), catalog: self.group.facts(post) }
     }
 
+    pub(super) fn objection_to(&self, peer: &Introduction) -> Option<Objection> {
+        self.peers.objection_to(peer, self.minutes.roster())
+    }
+
+    /// Whether this node has caught up with the catalog, and votes in its group.
+    pub(super) fn is_ready(&self, now: Millis) -> bool {
+        self.tenure.has_lease(now) && self.group.is_voter(self.group.me()) && self.unapplied.is_empty()
+    }
+
     pub(super) fn propose(&mut self, change: Change, proposer: Proposer, now: Millis, outbox: &mut Outbox) {
+        if change.level() > self.minutes.roster().level() {
+            return proposer.answer(Answer::Refused(needs_upgrade()), outbox);
+        }
         match self.minutes.catalog.foresee(&change).filter(|_| self.tenure.has_lease(now)) {
             Some(outcome) => self.proposals.answer_later(self.last_change, proposer, Answer::Changed(outcome)),
             // A queue that has ended must be forgotten sooner or later.
@@ -115,7 +141,9 @@ impl Council {
             Letter::Raft(bytes) => group::parse(&bytes).into_iter().for_each(|message| self.group.step(message, now)),
             Letter::Resign(leader, term) => self.group.take_resignation(leader, term),
             Letter::Propose(proposal) => self.group.propose(Vec::new(), proposal.into()),
-            Letter::Report { term, applied, sent_at } => {
+            Letter::Synced { boot, token, shard, count } => self.peers.note(from, (boot, token), shard, count, now),
+            Letter::Report { term, applied, sent_at, level } => {
+                self.levels.note(from, level);
                 let is_member = members(&self.minutes).nodes.contains_key(&from);
                 if let Some(leases) =
                     self.leases.as_mut().filter(|it| is_member && it.term == term && term == self.group.term())
@@ -139,6 +167,7 @@ impl Council {
         if self.group.leader() == Some(node) {
             self.proposals.resend_at = 0;
         }
+        self.levels.forget(node);
         self.group.doubt(node, post);
     }
 
@@ -150,7 +179,9 @@ impl Council {
         if awaited.min().is_some_and(|mark| store.is_safe(mark)) || self.minutes.catalog.needs_sweep() {
             return 0;
         }
-        self.group.next_deadline().min(self.report_at).min(self.proposals.resend_at).min(self.tenure.cut_off_at())
+        let deadlines =
+            [self.report_at, self.proposals.resend_at, self.tenure.cut_off_at(), self.peers.next_deadline()];
+        deadlines.into_iter().fold(self.group.next_deadline(), Millis::min)
     }
 
     pub(super) fn run(
@@ -174,6 +205,8 @@ impl Council {
         while self.unapplied.pop_front_if(|(version, _)| *version <= self.copies.least_version()).is_some() {}
         let applied = self.unapplied.front().map_or(self.group.applied(), |(_, index)| index - 1);
         self.lead(now, post);
+        self.log_changes();
+        self.peers.save_if_due(is_stopping, now, members(&self.minutes), store);
         if now >= self.tenure.cut_off_at() {
             self.tenure.cut_off(outbox);
             self.tenure.awaits = self.proposals.add(Change::Cluster(ClusterChange::Evict(post.me)), None);
@@ -183,7 +216,11 @@ impl Council {
         {
             self.report_at = now + REPORT_MILLIS;
             leader.inspect(|it| {
-                post.send(*it, CATALOG, Letter::Report { term: self.group.term(), applied, sent_at: now })
+                post.send(
+                    *it,
+                    CATALOG,
+                    Letter::Report { term: self.group.term(), applied, sent_at: now, level: self.minutes.level() },
+                )
             });
         }
         self.proposals.send(leader.map(|node| (node, self.group.term())), now, post);
@@ -209,6 +246,7 @@ impl Council {
             None => plan.steer(&mut self.group, post),
         }
         let outcome = self.group.advance(plan.turn(self.group.me(), post), now, store, post);
+        events::log_outcome(&outcome, &self.group, self.minutes.roster());
         let changes = match self.apply(&outcome, post.me) {
             Ok(changes) => changes,
             Err(error) => {
@@ -276,10 +314,27 @@ impl Council {
         if let Some(node) = self.group.is_in_charge().then(|| leases.next_to_evict(now)).flatten() {
             self.proposals.add_as_leader(Change::Cluster(ClusterChange::Evict(node)), term);
         }
+        if let Some(level) = self.levels.next_raise(term, self.minutes.roster()) {
+            tracing::info!(%level, "every member has a higher format level: the cluster goes up to it");
+            self.proposals.add_as_leader(Change::Cluster(ClusterChange::RaiseLevel(level)), term);
+        }
+    }
+
+    fn log_changes(&mut self) {
+        let (leader, members) = (self.group.leader(), members(&self.minutes));
+        if *members != self.logged.1 {
+            events::log_membership(&self.logged.1, members);
+            self.logged.1 = members.clone();
+        }
+        // A new node has a leader before it knows that leader's name.
+        if leader != self.logged.0 && !members.nodes.is_empty() {
+            events::log_catalog_leader(leader, self.group.term(), members);
+            self.logged.0 = leader;
+        }
     }
 
     /// A node that has been removed stays in contact for as long as the group may need its vote.
-    pub(super) fn next_news(&mut self, now: Millis) -> Option<News> {
+    pub(super) fn next_news(&mut self) -> Option<News> {
         if self.group.is_halted() {
             return self.failure.take().map(News::Failed);
         }
@@ -290,13 +345,17 @@ impl Council {
             self.announced = members.clone();
             return Some(News::Members(members.clone()));
         }
-        let is_ready = self.tenure.has_lease(now) && self.group.is_voter(self.group.me()) && self.unapplied.is_empty();
-        (is_ready && !std::mem::replace(&mut self.has_announced_readiness, true)).then_some(News::Ready)
+        None
     }
 }
 
 fn members(minutes: &Minutes) -> &Members {
-    minutes.catalog.roster().expect("a member's catalog has a roster").members()
+    minutes.roster().members()
+}
+
+fn needs_upgrade() -> Refusal {
+    ReplyCode::PreconditionFailed
+        .because("this needs a newer springhare on every member of the cluster; upgrade or forget those that lack it")
 }
 
 fn no_majority() -> Refusal {

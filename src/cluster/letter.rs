@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 
+use crate::catalog::Level;
 use crate::command::{Answer, ConsumerKey, Pressure, Request, Role, Subscription, ToChannel, ToQueue};
-use crate::id::{ChannelId, Millis, NodeId, QueueId, ReplicaId};
+use crate::id::{ChannelId, Millis, NodeId, QueueId, ReplicaId, ShardId};
 use crate::message::Message;
 use crate::store::{self, Record};
 
@@ -34,11 +35,20 @@ pub enum Letter {
         term: u64,
         applied: u64,
         sent_at: Millis,
+        /// The highest that the sender can decode.
+        level: Level,
     },
     /// A lease that counts from when the report was sent.
     Grant(Millis),
     /// Every node that holds a lease has applied the entries up to this one.
     Everywhere(u64),
+    /// To every node: the sender's start, and the synced write count of one of its shards.
+    Synced {
+        boot: u64,
+        token: u64,
+        shard: ShardId,
+        count: u64,
+    },
 }
 
 /// How a replica gets the records that a snapshot refers to.

@@ -9,7 +9,7 @@ use protobuf::ProtobufEnum;
 use raft::prelude::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use super::format::{Encodable, decode, encode};
+use super::format::{Encodable, FormatError, decode, encode};
 use super::letter::CATALOG;
 use crate::id::{QueueId, ReplicaId};
 use crate::store::{Claim, Note, Record, Store, StreamId};
@@ -95,6 +95,17 @@ impl Log {
         log
     }
 
+    /// Writes the log that follows this one when `survivor` goes on as the only voter. `state` must be what all
+    /// entries of this one lead to, committed or not.
+    pub fn continued_alone(&self, survivor: ReplicaId, state: Bytes, store: &mut Store) -> Self {
+        let (index, term) = (self.last() + 1, self.ballot.term.max(self.base.term) + 1);
+        let mut log = Self { floor: (index, term), ..Self::empty(self.owner) };
+        store.settle(self.stream(ENTRIES), 0..u64::MAX, 0);
+        log.set_base(Base { index, term, voters: vec![survivor.0], learners: Vec::new(), state }, store);
+        log.set_ballot(&HardState { term, commit: index, ..HardState::default() }, store);
+        log
+    }
+
     /// From the live records of its streams, each with its lane. `None` if they do not fit together.
     pub fn recover(owner: u64, records: Vec<(u64, Record)>) -> Option<Self> {
         let (mut log, mut commit) = (Self::empty(owner), 0);
@@ -114,6 +125,32 @@ impl Log {
         }
         log.ballot.commit = log.ballot.commit.max(commit);
         (log.ballot.commit <= log.last()).then_some(log)
+    }
+
+    /// For a log that may have been salvaged. The entries are numbered anew, so the result is only good for applying
+    /// them all. Also returns whether the log has a base, and no gap after it.
+    pub fn recover_despite_gaps(owner: u64, records: Vec<(u64, Record)>) -> Result<(Self, bool), FormatError> {
+        let (mut log, mut entries) = (Self::empty(owner), Vec::<(Entry, u64)>::new());
+        for (lane, record) in records {
+            match lane {
+                BALLOT => log.ballot = decode(&record.payload)?,
+                BASE => log.base = decode(&record.payload)?,
+                _ => {
+                    let (entry, _) = read_entry(&record).ok_or(FormatError::Invalid("an entry of a Raft log"))?;
+                    entries.truncate(entries.partition_point(|(earlier, _)| earlier.index < entry.index));
+                    entries.push((entry, record.seq));
+                }
+            }
+        }
+        let (base, mut is_complete) = (log.base.index, log.base.index > 0);
+        log.floor = (base, log.base.term);
+        for (entry, seq) in entries.into_iter().filter(|(entry, _)| entry.index > base) {
+            let index = log.last() + 1;
+            is_complete &= entry.index == index;
+            log.push(Entry { index, ..entry }, seq);
+        }
+        is_complete &= log.ballot.commit <= log.last();
+        Ok((log, is_complete))
     }
 
     pub fn base(&self) -> &Base {
@@ -279,7 +316,7 @@ fn read_entry(record: &Record) -> Option<(Entry, u64)> {
 }
 
 /// The stream's last record counts.
-fn replace(stream: StreamId, value: &impl Encodable, store: &mut Store) {
+pub fn replace(stream: StreamId, value: &impl Encodable, store: &mut Store) {
     let seq = store.reserve(stream);
     store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&encode(value)]);
     store.settle(stream, 0..seq, 0);

@@ -4,19 +4,22 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
+use super::admission::{Introduction, Objection};
 use super::context::{Context, Surroundings};
 use super::council::Council;
 use super::facts::{GroupFacts, Standing};
 use super::format::decode;
+use super::history::WriteCounter;
 use super::letter::{CATALOG, Letter, ToHost, ToProxy};
 use super::log::{Log, Owners};
 use super::packet::Packet;
 use super::post::Post;
 use super::proxies::Proxies;
 use super::proxy::Errand;
+use super::readiness::Readiness;
 use super::replicas::Replicas;
 use super::sessions::Sessions;
-use crate::catalog::{Catalog, Definition, Effect, Members, Roster};
+use crate::catalog::{Catalog, Definition, Effect, Level, Members, Roster};
 use crate::command::{Callback, CatalogCommand, ClusterCommand, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NEVER, NodeId, QueueId, ShardId};
 use crate::limits::CUT_OFF_MILLIS;
@@ -35,6 +38,10 @@ pub struct Seat {
     pub node: NodeId,
     /// How often it has started, this time included.
     pub boot: u64,
+    /// A random number that tells this start from any other.
+    pub token: u64,
+    /// The highest format level that it can decode.
+    pub level: Level,
     /// Where the others find it.
     pub address: String,
     /// How many logs it had at its last start.
@@ -62,7 +69,7 @@ pub enum News {
     /// The answer to [`Mail::Probe`].
     Running(ShardId, DiskActivity),
     Members(Members),
-    /// The node has caught up with the catalog, and may serve clients.
+    /// This shard has caught up. The node may serve clients once every shard has said so.
     Ready,
     /// The node cannot follow the catalog any more, and must stop.
     Failed(String),
@@ -70,8 +77,8 @@ pub enum News {
 
 /// What a shard of a member starts with.
 pub struct Heritage {
-    pub node: NodeId,
-    pub boot: u64,
+    pub introduction: Introduction,
+    pub token: u64,
     pub council: Option<Council>,
     pub logs: BTreeMap<QueueId, Log>,
 }
@@ -84,6 +91,8 @@ pub struct Member {
     replicas: Replicas,
     sessions: Sessions,
     proxies: Proxies,
+    writes: WriteCounter,
+    readiness: Readiness,
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
     early_letters: VecDeque<(NodeId, QueueId, Bytes)>,
@@ -101,13 +110,16 @@ impl Member {
         seed: u64,
         around: &mut Surroundings<'_>,
     ) -> Self {
+        let Introduction { node, boot, .. } = heritage.introduction;
         let mut member = Self {
             shard,
-            post: Post::new(heritage.node, shard, around.outbox.shards(), memory_bytes),
+            post: Post::new(node, shard, around.outbox.shards(), memory_bytes),
             council: heritage.council,
             replicas: Replicas::new(memory_bytes, seed),
             sessions: Sessions::default(),
-            proxies: Proxies::new(shard, heritage.boot),
+            proxies: Proxies::new(shard, boot),
+            writes: WriteCounter::new(shard, boot, heritage.token, &around.queues.storage().store),
+            readiness: Readiness::new(),
             also_to: Vec::new(),
             early_letters: VecDeque::new(),
             lease_until: 0,
@@ -150,6 +162,11 @@ impl Member {
         Some(self.council.as_ref()?.standing(now, &self.post))
     }
 
+    /// Only [`ShardId::WRITER`] can have an objection.
+    pub fn objection_to(&self, peer: &Introduction) -> Option<Objection> {
+        self.council.as_ref()?.objection_to(peer)
+    }
+
     pub fn groups(&self, from: QueueId) -> impl Iterator<Item = GroupFacts> {
         self.replicas.facts(from, &self.post)
     }
@@ -173,10 +190,7 @@ impl Member {
                 self.proxies.handle(queue, command, context);
             }
             (Command::Barrier { channel, kind }, _) => {
-                return self
-                    .proxies
-                    .pass_barrier(channel, kind, context)
-                    .then_some(Command::Barrier { channel, kind });
+                return self.proxies.pass_barrier(channel, kind, context).then_some(Command::Barrier { channel, kind });
             }
             (Command::Catalog(CatalogCommand::Propose(proposal)), Some(council)) => {
                 council.propose(proposal.0, proposal.1, context.now, context.outbox);
@@ -187,7 +201,10 @@ impl Member {
             (Command::Cluster(ClusterCommand::Letter(from, queue, letter)), _) => {
                 self.open(from, queue, letter, around)
             }
-            (Command::Cluster(ClusterCommand::Lease(until)), _) => (self.lease_until, self.is_cut_off) = (until, false),
+            (Command::Cluster(ClusterCommand::Lease(until)), _) => {
+                (self.lease_until, self.is_cut_off) = (until, false);
+                self.readiness.note_lease(context.now);
+            }
             (Command::Cluster(ClusterCommand::CutOff), _) => {
                 (self.lease_until, self.is_cut_off) = (0, true);
                 self.proxies.wake_all(context.now);
@@ -232,6 +249,7 @@ impl Member {
             Mail::Probe => self.probe_answer = Some(around.queues.storage().store.disk_activity()),
             Mail::Contact(node, is_up) => {
                 self.post.set_reachable(node, is_up);
+                self.writes.announce_again();
                 self.council.iter_mut().for_each(|council| council.doubt(node, &self.post));
                 let context = &mut Context::new(around, &mut self.post);
                 self.sessions.close_all_of(node, context);
@@ -345,9 +363,13 @@ impl Member {
             return 0;
         }
         let council = self.council.iter().map(|council| council.next_deadline(store));
-        council
-            .fold(self.replicas.next_deadline(store).min(self.proxies.next_deadline()), Millis::min)
-            .min(self.cut_off_at())
+        let others = [
+            self.proxies.next_deadline(),
+            self.writes.next_deadline(),
+            self.readiness.next_deadline(),
+            self.cut_off_at(),
+        ];
+        council.chain(others).fold(self.replicas.next_deadline(store), Millis::min)
     }
 
     pub fn run(&mut self, around: &mut Surroundings<'_>) {
@@ -379,16 +401,22 @@ impl Member {
                 );
             }
             if !self.post.has_own() {
-                return;
+                break;
             }
         }
+        let storage = around.queues.storage();
+        self.writes.run(storage.now, &mut storage.store, &mut self.post);
     }
 
     pub fn next_news(&mut self, now: Millis) -> Option<News> {
         if let Some(disk) = self.probe_answer.take() {
             return Some(News::Running(self.shard, disk));
         }
-        let of_council = self.council.as_mut().and_then(|council| council.next_news(now));
+        let has_catalog = self.council.as_ref().is_none_or(|council| council.is_ready(now));
+        if self.readiness.check(now, || has_catalog.then(|| self.replicas.new_replicas())) {
+            return Some(News::Ready);
+        }
+        let of_council = self.council.as_mut().and_then(Council::next_news);
         of_council.or_else(|| self.post.next_packet().map(News::Packet))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use raft::prelude::Entry;
 
-use super::format::{FormatError, decode, encode};
-use crate::catalog::{Catalog, Change, Image};
+use super::format::{Encodable, FormatError, decode, decode_prefix, encode, encode_into};
+use crate::catalog::{Catalog, Change, Image, Level, Roster};
 use crate::command::Answer;
 use crate::id::NodeId;
 
@@ -37,14 +37,28 @@ pub struct Decision {
 
 pub struct Minutes {
     pub catalog: Catalog,
+    /// The highest that this node can decode.
+    level: Level,
     latest: BTreeMap<NodeId, Stamp>,
     /// Of the last entry that it has taken.
     pub index: u64,
 }
 
 impl Minutes {
-    pub fn new(catalog: Catalog) -> Self {
-        Self { catalog, latest: BTreeMap::new(), index: 0 }
+    pub fn new(catalog: Catalog, level: Level) -> Self {
+        Self { catalog, level, latest: BTreeMap::new(), index: 0 }
+    }
+
+    pub fn roster(&self) -> &Roster {
+        self.catalog.roster().expect("a member's catalog has a roster")
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    fn check_level(&self, needed: Level) -> Result<(), FormatError> {
+        if needed <= self.level { Ok(()) } else { Err(FormatError::UnknownLevel(needed)) }
     }
 
     pub fn latest_of(&self, node: NodeId) -> Stamp {
@@ -56,9 +70,11 @@ impl Minutes {
         if entry.index <= self.index || entry.data.is_empty() {
             return Ok(None);
         }
-        let proposal = decode(&entry.data)?;
+        let proposal: Proposal = decode(&entry.data)?;
+        self.check_level(proposal.level())?;
         self.index = entry.index;
-        Ok(self.decide(proposal, entry.term))
+        let decision = self.decide(proposal, entry.term);
+        self.check_level(self.roster().level()).map(|()| decision)
     }
 
     fn decide(&mut self, Proposal { node, stamp, term, change }: Proposal, entry_term: u64) -> Option<Decision> {
@@ -87,19 +103,33 @@ impl Minutes {
     }
 
     pub fn save(&self) -> Bytes {
-        encode(&(self.catalog.image(), self.latest.clone())).into()
+        snapshot(self.catalog.image(), self.latest.clone())
     }
 
     pub fn founding(image: Image) -> Bytes {
-        encode(&(image, BTreeMap::<NodeId, Stamp>::new())).into()
+        snapshot(image, BTreeMap::new())
     }
 
     /// Returns the change that does the same to a copy of the catalog.
     pub fn restore(&mut self, index: u64, saved: &[u8]) -> Result<Change, FormatError> {
-        let image: Image;
-        ((image, self.latest), self.index) = (decode(saved)?, index);
+        let ((mut image, latest), additions): ((Image, _), _) = decode_prefix(saved)?;
+        if !additions.is_empty() {
+            // The level comes first, since what follows it may be unknown to this version.
+            self.check_level(decode_prefix(additions)?.0)?;
+            image.additions = decode(additions)?;
+        }
+        (self.latest, self.index) = (latest, index);
         let change = Change::Restore(Arc::new(image));
         self.catalog.apply(&change).map_err(|_| FormatError::Invalid("the catalog of a cluster"))?;
         Ok(change)
     }
+}
+
+fn snapshot(mut image: Image, latest: BTreeMap<NodeId, Stamp>) -> Bytes {
+    let additions = std::mem::take(&mut image.additions);
+    let mut bytes = encode(&(image, latest));
+    if additions.level > Level::FIRST {
+        encode_into(&additions, &mut bytes);
+    }
+    bytes.into()
 }

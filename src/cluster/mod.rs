@@ -7,14 +7,18 @@
 //! A channel reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
 //! runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that writes to its log.
 
+mod admission;
 mod catchup;
 mod context;
 mod council;
+mod events;
 mod facts;
 pub(crate) mod format;
 mod group;
+pub(crate) mod history;
 mod leases;
 mod letter;
+mod levels;
 mod line;
 mod link;
 mod log;
@@ -25,8 +29,10 @@ mod post;
 mod proposals;
 mod proxies;
 mod proxy;
+mod readiness;
 mod reign;
 mod replica;
+mod replica_state;
 mod replicas;
 mod retreat;
 mod send_window;
@@ -36,9 +42,12 @@ mod sessions;
 mod stall;
 mod steering;
 mod subscriptions;
+pub(crate) mod survivor;
 mod tenure;
 mod timers;
 
+pub use admission::{Introduction, Objection};
+pub(crate) use admission::{PEER_POSITIONS, PeerPositions};
 pub(crate) use context::{LocalQueues, Surroundings};
 pub(crate) use council::Council;
 pub use facts::{GroupFacts, PeerFacts, Standing};

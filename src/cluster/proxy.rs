@@ -12,7 +12,9 @@ use super::line::Line;
 use super::subscriptions::Subscriptions;
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::catalog::{Change, Site};
-use crate::command::{Answer, BarrierKind, Callback, Command, ConsumerKey, Outbox, Pressure, Proposer, Request, Role, Sender};
+use crate::command::{
+    Answer, BarrierKind, Callback, Command, ConsumerKey, Outbox, Pressure, Proposer, Request, Role, Sender,
+};
 use crate::command::{Subscription, Ticket, ToChannel, ToQueue};
 use crate::id::{ChannelId, Millis, NEVER, NodeId, QueueHandle};
 use crate::limits;
@@ -208,9 +210,7 @@ impl Proxy {
                 outbox.answer(channel, Answer::Done);
             }
             Errand::Request(channel, _) => outbox.answer(channel, answer),
-            Errand::Barrier { channel, kind } => {
-                outbox.send(self.queue.shard, Command::Barrier { channel, kind })
-            }
+            Errand::Barrier { channel, kind } => outbox.send(self.queue.shard, Command::Barrier { channel, kind }),
             Errand::Publish(_, ticket) => {
                 self.judge(errand, matches!(answer, Answer::Gone) && !ticket.keeps_refused(), outbox)
             }

@@ -8,13 +8,14 @@ use raft::prelude::{Message, MessageType};
 
 use super::catchup::{Catchup, Traffic};
 use super::context::Context;
+use super::events;
 use super::format::{FormatError, decode, encode};
 use super::group::{self, Group, Outcome};
 use super::letter::Letter;
 use super::log::{self, Log, Owners};
 use super::reign::{Accession, Reign};
+use super::replica_state::ReplicaState;
 use super::retreat::Retreat;
-use super::senders::Senders;
 use super::sessions::Sessions;
 use super::steering::Plan;
 use crate::catalog::{Change, ClusterChange, Hosts, Site};
@@ -33,14 +34,6 @@ const UNCOMMITTED_ENTRIES: u64 = 64;
 /// For how long a leader tries to hand over to the replica that an operator prefers.
 const PREFERENCE_MILLIS: u64 = 10_000;
 
-/// What the applied entries have led to, beside the real streams.
-#[derive(Default)]
-pub struct State {
-    pub(super) senders: Senders,
-    /// Above every seq that a replayed entry has used.
-    pub(super) fresh_seq: u64,
-}
-
 enum Throne {
     Vacant,
     /// By a leader on its retreat.
@@ -53,7 +46,7 @@ pub struct Replica {
     queue: QueueId,
     owners: Owners,
     pub group: Group,
-    state: State,
+    state: ReplicaState,
     unreplayed_bytes: usize,
     replay_at: Millis,
     throne: Throne,
@@ -75,13 +68,13 @@ impl Replica {
             tracing::error!(queue = %site.queue.definition.resource(), "a queue has lost its only replica, and begins empty");
         }
         let log = log.unwrap_or_else(|| match site.hosts.founders.contains(&me) {
-            true => Log::founded(owners.log, &site.hosts.founders, encode(&State::default()).into(), store),
+            true => Log::founded(owners.log, &site.hosts.founders, encode(&ReplicaState::default()).into(), store),
             false => Log::empty(owners.log),
         });
         let mut replica = Self {
             queue,
             owners,
-            state: State::default(),
+            state: ReplicaState::default(),
             group: Group::new(queue, me, log, seed),
             unreplayed_bytes: 0,
             replay_at: NEVER,
@@ -92,18 +85,9 @@ impl Replica {
             reported: Vec::new(),
             retreat: Retreat::default(),
         };
-        let outcome = replica.load_state();
-        replica.halt_on_error(outcome, context);
+        let loaded = ReplicaState::at_base(replica.group.log()).map(|state| replica.state = state);
+        replica.halt_on_error(loaded, context);
         replica
-    }
-
-    /// Takes the state from the log's base. A replica that waits for its first snapshot has none.
-    fn load_state(&mut self) -> Result<(), FormatError> {
-        let base = self.group.log().base();
-        if base.index > 0 {
-            self.state = decode(&base.state)?;
-        }
-        Ok(())
     }
 
     fn halt_on_error(&mut self, outcome: Result<(), FormatError>, context: &mut Context<'_>) {
@@ -173,7 +157,7 @@ impl Replica {
             Ok(outlines) => outlines,
             Err(error) => return self.halt_on_error(Err(error), context),
         };
-        let (now, turn) = (context.now, self.turn(context));
+        let (now, turn, roster) = (context.now, self.turn(context), context.roster);
         let (store, post) = context.store_and_post();
         self.replay(store);
         self.group.step(snapshot, now);
@@ -181,8 +165,9 @@ impl Replica {
             let outcome = self.group.advance(turn, now, store, post);
             if outcome.is_restored {
                 replay::trim(store, self.owners.contents, &outlines);
-                self.load_state()?;
+                self.state = ReplicaState::at_base(self.group.log())?;
             }
+            events::log_outcome(&outcome, &self.group, roster);
             self.apply(&outcome, now)
         });
         self.halt_on_error(applied, context);
@@ -196,20 +181,15 @@ impl Replica {
         let (now, turn) = (context.now, self.turn(context));
         let (store, post) = context.store_and_post();
         let outcome = self.group.advance(turn, now, store, post);
+        events::log_outcome(&outcome, &self.group, context.roster);
         let applied = self.apply(&outcome, now);
         self.halt_on_error(applied, context);
     }
 
     fn apply(&mut self, outcome: &Outcome, now: Millis) -> Result<(), FormatError> {
         outcome.check()?;
-        let entries = &outcome.committed;
-        if !entries.iter().all(|entry| replay::is_readable(&entry.data)) {
-            return Err(FormatError::Invalid("a list of changes to a queue"));
-        }
-        self.unreplayed_bytes += entries.iter().map(log::weight).sum::<usize>();
-        if let Some(latest) = entries.iter().rfind(|entry| !entry.context.is_empty()) {
-            self.state.senders = decode(&latest.context)?;
-        }
+        self.state.apply(outcome.committed.iter())?;
+        self.unreplayed_bytes += outcome.committed.iter().map(log::weight).sum::<usize>();
         if self.group.applied() > self.group.log().base().index {
             self.replay_at = self.replay_at.min(now + REPLAY_MILLIS);
         }
@@ -246,6 +226,9 @@ impl Replica {
         sessions: &mut Sessions,
         context: &mut Context<'_>,
     ) {
+        if self.is_forced_to_go_on() {
+            self.go_on_alone(sessions, context);
+        }
         if let Throne::Held(reign) = &mut self.throne {
             reign.propose(&mut self.group, context.store());
             sessions.hold_replies(self.queue, self.group.last_index());
@@ -267,6 +250,28 @@ impl Replica {
         let (now, (store, post)) = (context.now, context.store_and_post());
         self.catchup.advance(&mut self.group, traffic, now, store, post);
         self.group.release(!is_short_of_memory, post);
+    }
+
+    /// Whether an operator has chosen this replica to outlive the others, and its group still has some of those.
+    fn is_forced_to_go_on(&self) -> bool {
+        let (me, forced_at) = (self.group.me(), self.hosts.forced_at);
+        let has_former_members = || self.group.members().any(|(id, _)| id != me && id.generation() < forced_at);
+        forced_at > 0
+            && self.hosts.founders == [me]
+            && !self.group.is_halted()
+            && (self.group.log().base().index == 0 || has_former_members())
+    }
+
+    fn go_on_alone(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+        sessions.dismiss(self.queue, context.post);
+        self.abdicate(context);
+        let me = self.group.me();
+        let continued =
+            ReplicaState::go_on_alone(self.group.log(), me, self.owners, context.store()).map(|(log, state)| {
+                (self.group, self.state) = (Group::new(self.queue, me, log, me.0), state);
+                (self.unreplayed_bytes, self.replay_at) = (0, NEVER);
+            });
+        self.halt_on_error(continued, context);
     }
 
     fn serve_fetches(&mut self, context: &mut Context<'_>) {
@@ -314,8 +319,8 @@ impl Replica {
         }
         self.throne = match (std::mem::replace(&mut self.throne, Throne::Vacant), context.roster.site(self.queue)) {
             (Throne::Acceding(accession), Some(site)) if accession.is_complete() => {
-                let State { senders, fresh_seq } = &self.state;
-                Throne::Held(accession.crown(site.queue.clone(), senders.clone(), *fresh_seq, context).into())
+                let (senders, first_seq) = (self.state.senders.clone(), self.state.first_seq_of_next_leader());
+                Throne::Held(accession.crown(site.queue.clone(), senders, first_seq, context).into())
             }
             (throne, _) => throne,
         };

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::facts::GroupFacts;
 use super::log::Log;
 use super::post::Post;
+use super::readiness::NewReplicas;
 use super::replica::Replica;
 use super::sessions::Sessions;
 use super::timers::Timers;
@@ -46,6 +47,14 @@ impl Replicas {
 
     pub fn facts(&self, from: QueueId, post: &Post) -> impl Iterator<Item = GroupFacts> {
         self.table.range(from..).map(|(_, replica)| replica.group.facts(post))
+    }
+
+    pub fn new_replicas(&self) -> NewReplicas {
+        let groups = self.table.values().map(|replica| &replica.group);
+        let new = groups.filter(|group| !group.is_voter(group.me()) && !group.is_halted());
+        let states =
+            new.map(|it| if it.leader().is_some() { NewReplicas::CatchingUp } else { NewReplicas::WithoutLeader });
+        states.max().unwrap_or(NewReplicas::None)
     }
 
     /// It will be tended in this turn.

@@ -69,6 +69,10 @@ async fn serve(node: Arc<Node>, route: Route, request: Request) -> Response {
 }
 
 async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
+    // A new member has no definitions yet, and would refuse every login and export an empty broker.
+    if node.is_waiting_for_cluster() && (route.needs_majority() || node.members().nodes.is_empty()) {
+        return Err(Error::Unavailable("the node is starting, and waits for a majority of its cluster".into()));
+    }
     let (mut parts, body) = request.into_parts();
     let peer = parts.extensions.get::<Peer>().cloned().unwrap_or(Peer::Stranger);
     let caller = match route.needs {

@@ -147,7 +147,9 @@ async fn collect(node: &Node, per_object: bool) -> Reply {
         .iter()
         .filter_map(|it| Some(((it.placed.definition.vhost.as_str(), it.placed.definition.delaying_exchange()?), it)));
     let delayed: Metric<QueueFacts> =
-        ("springhare_exchange_messages_delayed", "Messages that a delayed exchange holds", |it| it.waiting.count + it.outgoing.count);
+        ("springhare_exchange_messages_delayed", "Messages that a delayed exchange holds", |it| {
+            it.waiting.count + it.outgoing.count
+        });
     page.objects(&[delayed], delaying, |(vhost, exchange)| labels(&[("vhost", vhost), ("exchange", exchange)]));
     let exchanges = traffic.iter().filter_map(|((vhost, exchange), it)| Some(((vhost, exchange.as_ref()?), it)));
     let published: Metric<Traffic> =

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -71,13 +72,24 @@ pub struct Node {
     /// Held from reading the catalog until the change that follows from it is made.
     editing: tokio::sync::Mutex<()>,
     others: OnceLock<Arc<dyn Others>>,
+    has_started: AtomicBool,
 }
 
 impl Node {
     pub fn new(remote: Remote, (catalog, changes): CatalogFeed, options: Options) -> Arc<Self> {
         let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
-        let (histories, listeners, editing, others) = Default::default();
-        Arc::new(Self { options, remote, started: Instant::now(), mirror, histories, listeners, editing, others })
+        let (histories, listeners, editing, others, has_started) = Default::default();
+        Arc::new(Self {
+            options,
+            remote,
+            started: Instant::now(),
+            mirror,
+            histories,
+            listeners,
+            editing,
+            others,
+            has_started,
+        })
     }
 
     pub fn descriptors(&self) -> Descriptors {
@@ -86,6 +98,20 @@ impl Node {
 
     pub fn set_listeners(&self, listeners: Vec<Listener>) {
         *lock(&self.listeners) = listeners;
+    }
+
+    pub fn add_listeners(&self, listeners: impl Iterator<Item = Listener>) {
+        lock(&self.listeners).extend(listeners);
+    }
+
+    /// The node has opened all its ports.
+    pub fn note_start(&self) {
+        self.has_started.store(true, Ordering::Release);
+    }
+
+    /// A member of a cluster answers some requests before this, while it waits for a majority.
+    pub(super) fn is_waiting_for_cluster(&self) -> bool {
+        self.others().is_some() && !self.has_started.load(Ordering::Acquire)
     }
 
     /// For a node of a cluster.

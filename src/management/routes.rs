@@ -26,6 +26,11 @@ impl Route {
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
     }
 
+    /// Whether it cannot be answered from what a member has on its own disk.
+    pub(super) fn needs_majority(&self) -> bool {
+        self.method != Method::GET || self.path.starts_with("/api/aliveness-test")
+    }
+
     /// Whether it names something that only one node of a cluster has.
     pub(super) fn may_be_elsewhere(&self) -> bool {
         ["{connection}", "{channel}", "/delayed"].iter().any(|part| self.path.contains(part))
@@ -52,6 +57,7 @@ pub fn routes() -> Vec<Route> {
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
         DELETE Administrator nodes::remove: "nodes/{node}";
+        POST Administrator nodes::allow_replacement: "nodes/{node}/replace";
         PUT Administrator nodes::drain::<true>: "nodes/{node}/drain";
         DELETE Administrator nodes::drain::<false>: "nodes/{node}/drain";
         GET Management feature_flags::list: "feature-flags";
@@ -62,7 +68,8 @@ pub fn routes() -> Vec<Route> {
         GET Management health::alarms::<true>: "health/checks/alarms";
         GET Management health::alarms::<false>: "health/checks/local-alarms" "healthchecks/node";
         GET Management health::serving: "health/checks/virtual-hosts" "health/checks/is-in-service"
-            "health/checks/ready-to-serve-clients" "health/checks/metadata-store/initialized"
+            "health/checks/ready-to-serve-clients";
+        GET Management health::started: "health/checks/metadata-store/initialized"
             "health/checks/metadata-store/initialized/with-data";
         GET Management health::descriptors: "health/checks/below-node-connection-limit";
         GET Management health::quorum_critical: "health/checks/node-is-quorum-critical";
@@ -142,6 +149,7 @@ pub fn routes() -> Vec<Route> {
         GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
         POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
         DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
+        POST Administrator replicas::force: "queues/quorum/{vhost}/{queue}/replicas/force";
         POST Administrator replicas::grow: "queues/quorum/replicas/on/{node}/grow";
         DELETE Administrator replicas::shrink: "queues/quorum/replicas/on/{node}/shrink";
         POST Administrator replicas::rebalance: "rebalance/queues";

@@ -86,7 +86,9 @@ impl Mission<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Offer {
     /// To all targets at once. It has a place in the window, where it takes this much effort.
-    First { effort: usize },
+    First {
+        effort: usize,
+    },
     /// A first offer that has lost its place in the window.
     Overdue,
     Repeated(TargetKey),

@@ -26,12 +26,16 @@ pub enum DeadLetters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     InUse,
-    HandingOver { until: Millis },
+    HandingOver {
+        until: Millis,
+    },
     /// It waits to read back a record that it has written after its dead letters. In a replicated queue, that shows
     /// that a majority has them.
     Committing,
     /// It waits for the catalog to hide it. A cluster refuses that until all its nodes can do it, so it asks again.
-    Hiding { until: Millis },
+    Hiding {
+        until: Millis,
+    },
     /// It waits for the catalog to forget it.
     Forgetting,
     /// In this stage and the later ones, its deletion is durable.
@@ -75,14 +79,19 @@ impl Life {
     }
 
     pub fn begin_deletion(&mut self, last_answer: Option<(ChannelId, Answer)>, now: Millis) {
-        *self = Self { stage: Stage::HandingOver { until: now + HANDING_OVER_MILLIS }, answers: Vec::from_iter(last_answer) };
+        *self = Self {
+            stage: Stage::HandingOver { until: now + HANDING_OVER_MILLIS },
+            answers: Vec::from_iter(last_answer),
+        };
     }
 
     /// Tells a channel that the queue is gone, once that is durable and every shard knows it.
     pub fn answer_gone(&mut self, channel: ChannelId, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
         match self.stage {
             Stage::InUse | Stage::HandingOver { .. } | Stage::Committing => self.answers.push((channel, Answer::Gone)),
-            Stage::Hiding { .. } | Stage::Forgetting => self.propose(Some((channel, Answer::Gone)), queue, shelf, outbox),
+            Stage::Hiding { .. } | Stage::Forgetting => {
+                self.propose(Some((channel, Answer::Gone)), queue, shelf, outbox)
+            }
             _ => outbox.answer(channel, Answer::Gone),
         }
     }
@@ -96,7 +105,13 @@ impl Life {
         }
     }
 
-    pub fn go_on(&mut self, dead_letters: DeadLetters, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
+    pub fn go_on(
+        &mut self,
+        dead_letters: DeadLetters,
+        queue: &PlacedQueue,
+        shelf: &mut Shelf<'_>,
+        outbox: &mut Outbox,
+    ) {
         if shelf.now() < self.alarm(dead_letters) {
             return;
         }
@@ -134,7 +149,13 @@ impl Life {
     }
 
     /// Proposing the change once more has no effect, but is answered only after the first time.
-    fn propose(&self, answer: Option<(ChannelId, Answer)>, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
+    fn propose(
+        &self,
+        answer: Option<(ChannelId, Answer)>,
+        queue: &PlacedQueue,
+        shelf: &mut Shelf<'_>,
+        outbox: &mut Outbox,
+    ) {
         let proposer = Proposer::Queue(queue.handle.shard, answer);
         if let Stage::Hiding { .. } = self.stage {
             // A hidden queue keeps nothing but its dead letters, so those must be safe first.

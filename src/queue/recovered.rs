@@ -24,7 +24,10 @@ impl Recovered {
 
     /// All that a deleted queue goes on with.
     pub(super) fn only_dead_letters(&self) -> Self {
-        Self { lanes: self.lanes.iter().filter(|(lane, _)| Courier::keeps(*lane)).cloned().collect(), records: Vec::new() }
+        Self {
+            lanes: self.lanes.iter().filter(|(lane, _)| Courier::keeps(*lane)).cloned().collect(),
+            records: Vec::new(),
+        }
     }
 
     pub(super) fn records_in(&self, lane: Lane) -> impl Iterator<Item = &Record> {

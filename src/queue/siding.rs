@@ -40,7 +40,14 @@ pub struct Siding {
 impl Siding {
     pub fn new(placed: PlacedQueue) -> Self {
         let (to_dead_letter, to_retry, counts) = Default::default();
-        Self { placed, waiting: Timetable::new(Purpose::Waiting, 0), to_dead_letter, to_retry, courier: Courier::new(), counts }
+        Self {
+            placed,
+            waiting: Timetable::new(Purpose::Waiting, 0),
+            to_dead_letter,
+            to_retry,
+            courier: Courier::new(),
+            counts,
+        }
     }
 
     pub fn recover(&mut self, recovered: &Recovered, shelf: &mut Shelf<'_>) {

@@ -151,7 +151,8 @@ mod tests {
 
     fn choices(exchange: &ConsistentHash<usize>) -> Vec<usize> {
         let mut chosen = Vec::new();
-        (0..10_000).for_each(|key| exchange.route(key.to_string().as_bytes(), |_| true, &mut |queue| chosen.push(queue)));
+        (0..10_000)
+            .for_each(|key| exchange.route(key.to_string().as_bytes(), |_| true, &mut |queue| chosen.push(queue)));
         assert_eq!(chosen.len(), 10_000);
         chosen
     }

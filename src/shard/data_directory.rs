@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::identity::Identity;
+use super::identity::{Identity, Unfitness};
 use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
@@ -27,7 +27,7 @@ pub enum DirectoryError {
     NoFormat,
     #[error("log-{0} is missing; restore it, or create an empty directory of that name to go on without its contents")]
     MissingLog(usize),
-    #[error("cannot read its file `{IDENTITY}`: {0}; start with an empty directory, to join as a new member")]
+    #[error("cannot read its file `{IDENTITY}`: {0}; put it back, or replace the node")]
     Identity(String),
 }
 
@@ -95,7 +95,7 @@ impl DataDirectory {
     }
 
     /// `None` unless it is a member's.
-    pub(super) fn identity(&self) -> Result<Option<Identity>, DirectoryError> {
+    pub fn identity(&self) -> Result<Option<Identity>, DirectoryError> {
         match fs::read(self.path.join(IDENTITY)) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.has_member_format => Ok(None),
             Err(error) => Err(DirectoryError::Identity(error.to_string())),
@@ -104,7 +104,7 @@ impl DataDirectory {
     }
 
     /// From now on it is a member's. On a full disk the first log's ballast makes room.
-    pub(super) fn set_identity(&self, identity: &Identity) -> io::Result<()> {
+    pub fn set_identity(&self, identity: &Identity) -> io::Result<()> {
         let json = serde_json::to_string_pretty(identity)?;
         self.replace(IDENTITY, &json).or_else(|error| {
             let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
@@ -112,6 +112,14 @@ impl DataDirectory {
             if has_room { self.replace(IDENTITY, &json) } else { Err(error) }
         })?;
         self.replace("format", &format!("{MEMBER_FORMAT_PREFIX}{FORMAT_VERSION}"))
+    }
+
+    /// Keeps a member from taking part in its cluster with this directory again. A single node's is left as it is.
+    pub fn mark_unfit(&self, unfitness: Unfitness) -> Result<(), DirectoryError> {
+        match self.identity()? {
+            Some(identity) => Ok(self.set_identity(&Identity { unfit: Some(unfitness), ..identity })?),
+            None => Ok(()),
+        }
     }
 
     fn lock(path: &Path) -> Result<Self, DirectoryError> {
@@ -132,7 +140,7 @@ impl DataDirectory {
     }
 
     /// Makes those that are not there.
-    pub(super) fn disks(&self, count: usize) -> io::Result<Vec<FileDisk>> {
+    pub fn disks(&self, count: usize) -> io::Result<Vec<FileDisk>> {
         (0..count).map(|index| FileDisk::open(&self.log(index))).collect()
     }
 
@@ -179,8 +187,7 @@ mod tests {
         symlink("/dev/full", &ballast).unwrap();
         symlink(&ballast, scratch.path().join(format!("{IDENTITY}.new"))).unwrap();
 
-        let (name, members) = ("a".into(), Default::default());
-        let identity = Identity { cluster: 1, node: NodeId(1), name, boot: 7, logs: 1, is_founder: true, members };
+        let identity = Identity { boot: 7, ..Identity::new(1, NodeId(1), "a".into(), true, Default::default()) };
         directory.set_identity(&identity).unwrap();
         assert_eq!(directory.identity().unwrap().unwrap().boot, 7);
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::data_directory::DataDirectory;
 use super::server::{self, Options, StartError};
 use crate::broker::{self, Inheritance};
-use crate::catalog::{Definition, Members};
+use crate::catalog::{Definition, Level, Members};
 use crate::cluster::{Seat, format};
 use crate::id::{Name, NodeId};
 
@@ -26,6 +26,47 @@ pub struct Identity {
     /// As they were when it joined.
     #[serde(with = "format")]
     pub members: Members,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfit: Option<Unfitness>,
+}
+
+impl Identity {
+    /// That of a node which has yet to start as a member.
+    pub fn new(cluster: u64, node: NodeId, name: Name, is_founder: bool, members: Members) -> Self {
+        Self { cluster, node, name, boot: 0, logs: 0, is_founder, members, unfit: None }
+    }
+}
+
+/// Why a member must not start with its data directory: it may lack what it has acknowledged to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unfitness {
+    OlderCopy,
+    Salvaged,
+    HalfRecovered,
+}
+
+impl Unfitness {
+    /// What is said of the directory.
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::OlderCopy => "is an older copy of the one that its cluster last saw",
+            Self::Salvaged => "has been salvaged",
+            Self::HalfRecovered => "was left by an interrupted `springhare recover`",
+        }
+    }
+
+    /// The cause and the remedy.
+    pub fn explain(self, name: &Name) -> String {
+        let remedy = match self {
+            Self::HalfRecovered => "run that again".into(),
+            Self::OlderCopy | Self::Salvaged => format!(
+                "start it with its current directory, or run `springhare ctl replace_cluster_node {name}` on another \
+                 node and start it with an empty one; if the other nodes are lost, run `springhare recover`"
+            ),
+        };
+        format!("the data directory of {name} {}; {remedy}", self.cause())
+    }
 }
 
 /// The data directory of a node that is to run in a cluster.
@@ -48,6 +89,7 @@ impl Applicant {
                 Some(Identity { name, .. }) if name.as_str() != options.settings.node_name => {
                     return Err(format!("it belongs to the node {name:?}; give that as --node-name").into());
                 }
+                Some(Identity { name, unfit: Some(unfitness), .. }) => return Err(unfitness.explain(name).into()),
                 Some(_) => {}
                 None => {
                     let is_seed = |it: &Definition| options.seed.iter().any(|seed| seed.identity() == it.identity());
@@ -76,8 +118,15 @@ impl Applicant {
         identity.boot += 1;
         self.directory.set_identity(identity)?;
         let founding = (identity.is_founder && identity.logs == 0).then(|| identity.members.clone());
-        let seat =
-            Seat { node: identity.node, boot: identity.boot, address: address.into(), logs: identity.logs, founding };
+        let seat = Seat {
+            node: identity.node,
+            boot: identity.boot,
+            token: getrandom::u64().map_err(|error| format!("cannot make a token: {error}"))?,
+            level: Level::LATEST,
+            address: address.into(),
+            logs: identity.logs,
+            founding,
+        };
         let inheritances = broker::recover_member(&mut self.directory.disks(options.shards)?, &seat, &options.store)?;
         identity.logs = options.shards;
         self.directory.set_identity(identity)?;

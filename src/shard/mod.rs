@@ -22,7 +22,7 @@ mod uring;
 
 pub use data_directory::DataDirectory;
 pub use descriptors::{Ceiling, Descriptors};
-pub use identity::{Applicant, Identity};
+pub use identity::{Applicant, Identity, Unfitness};
 pub use mesh::{Link, mesh};
 pub(crate) use monitor::free_disk_bytes;
 pub use remote::{Arrival, Remote};

@@ -19,7 +19,7 @@ use super::remote::Remote;
 use super::turn::{Order, Shard, Wiring};
 use crate::broker::{self, Broker, Inheritance, Setup};
 use crate::catalog::{Catalog, Change, Definition};
-use crate::cluster::News;
+use crate::cluster::{Introduction, News};
 use crate::connection::{Residents, Settings};
 use crate::id::ShardId;
 use crate::store;
@@ -76,7 +76,7 @@ pub struct Server {
     remote: Remote,
     executors: Vec<Executor>,
     _monitor: Monitor,
-    _directory: DataDirectory,
+    directory: Arc<DataDirectory>,
 }
 
 impl Server {
@@ -103,11 +103,13 @@ impl Server {
         identity: &mut Identity,
         address: &str,
         outlet: Outlet,
-    ) -> Result<(Self, CatalogFeed), StartError> {
+    ) -> Result<(Self, CatalogFeed, Introduction), StartError> {
         kernel::check().map_err(StartError::Uring)?;
         let inheritances = applicant.recover(identity, address, options);
         let inheritances = inheritances.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
-        Self::run(options, applicant.directory, inheritances, Some(outlet))
+        let introduction = inheritances[0].introduction().expect("it has been recovered as a member");
+        let (server, feed) = Self::run(options, applicant.directory, inheritances, Some(outlet))?;
+        Ok((server, feed, introduction))
     }
 
     fn run(
@@ -122,7 +124,11 @@ impl Server {
             let remote = remote.clone();
             move |is_short| remote.order_all(|| Order::DiskIsShort(is_short))
         })?;
-        Ok((Self { remote, executors, _monitor: monitor, _directory: directory }, feed))
+        Ok((Self { remote, executors, _monitor: monitor, directory: directory.into() }, feed))
+    }
+
+    pub fn directory(&self) -> Arc<DataDirectory> {
+        self.directory.clone()
     }
 
     pub fn remote(&self) -> Remote {

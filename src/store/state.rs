@@ -268,6 +268,11 @@ impl Store {
         self.wanted
     }
 
+    /// The latest mark that anyone has asked for.
+    pub(crate) fn wanted(&self) -> Mark {
+        self.wanted
+    }
+
     pub fn is_safe(&self, mark: Mark) -> bool {
         mark <= self.writer.safe()
     }

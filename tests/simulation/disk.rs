@@ -5,6 +5,7 @@ use std::io;
 use bytes::Bytes;
 use springhare::store::{Disk, FileName, MemoryDisk, Operation};
 
+#[derive(Clone)]
 pub struct Drive {
     pub disk: MemoryDisk,
     /// Operations fail once this has run down.

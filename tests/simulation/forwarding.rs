@@ -69,7 +69,9 @@ fn drain(world: &mut World, queue: &str) -> Vec<u32> {
 
 fn assert_all_empty(world: &mut World) {
     let is_message = |(_, summary): (_, springhare::store::Summary)| summary.weight > 0;
-    assert!(world.shards.iter_mut().all(|it| it.broker.memory().is_empty() && !it.broker.store().streams().any(is_message)));
+    assert!(
+        world.shards.iter_mut().all(|it| it.broker.memory().is_empty() && !it.broker.store().streams().any(is_message))
+    );
 }
 
 #[test]

@@ -197,7 +197,9 @@ fn a_vhost_with_many_queues_is_deleted() {
     let (world, client) = &mut begin(1, 64 << 20);
     declare_many_queues(world, client);
     propose(world, Change::Remove(default_vhost()));
-    run_in_short_turns(world, |world| client.finds_socket_closed(world) || is_at_rest(world) && count_queues(world) == 0);
+    run_in_short_turns(world, |world| {
+        client.finds_socket_closed(world) || is_at_rest(world) && count_queues(world) == 0
+    });
     assert_eq!(count_queues(world), 0);
 }
 
@@ -212,7 +214,13 @@ fn bind_many(kind: &str, auto_delete: bool) -> (World, Client) {
     for keys in keys.chunks(1000) {
         let bindings = keys.iter().map(|key| {
             let destination = springhare::catalog::Destination::Queue("bound".into());
-            let binding = springhare::catalog::Binding::new("/".into(), "wide".into(), destination, key.as_str().into(), Table::EMPTY);
+            let binding = springhare::catalog::Binding::new(
+                "/".into(),
+                "wide".into(),
+                destination,
+                key.as_str().into(),
+                Table::EMPTY,
+            );
             Change::Bind { binding: binding.into(), by: None }
         });
         propose(&mut world, Change::Batch(bindings.collect()));
@@ -231,7 +239,9 @@ fn is_sweeping(world: &mut World) -> bool {
 
 #[test]
 fn a_deleted_queue_is_routed_to_no_more_while_its_bindings_are_removed() {
-    for (kind, exchange, key) in [("direct", "amq.fanout", ""), ("topic", "amq.fanout", ""), ("x-consistent-hash", "wide", "1")] {
+    for (kind, exchange, key) in
+        [("direct", "amq.fanout", ""), ("topic", "amq.fanout", ""), ("x-consistent-hash", "wide", "1")]
+    {
         let (world, client) = &mut bind_many(kind, false);
         client.call(world, bind("other", exchange, key)).unwrap();
         call_in_short_turns(world, client, delete("bound"), "QueueDeleteOk");

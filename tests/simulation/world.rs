@@ -5,11 +5,11 @@ use std::io;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::broker::{self, Batch, Broker, Inheritance, RecoveryError, Setup};
+use springhare::broker::{self, Batch, Broker, Inheritance, Losses, RecoveryError, Setup, Survivor};
 use springhare::catalog::Definition;
-use springhare::cluster::Seat;
+use springhare::cluster::{Introduction, Seat};
 use springhare::connection::Connection;
-use springhare::id::{Millis, ShardId};
+use springhare::id::{Millis, NodeId, ShardId};
 use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
 
 use crate::disk::Drive;
@@ -52,7 +52,7 @@ pub struct World {
     pub random: Rng,
     pub now: Millis,
     pub shards: Vec<Shard>,
-    drives: Vec<Drive>,
+    pub drives: Vec<Drive>,
     pub steps_until_crash: u64,
     pub memory_bytes: usize,
     pub skips_syncs: bool,
@@ -87,9 +87,19 @@ impl World {
     }
 
     /// Starts as a node of a cluster, with as many shards as before.
-    pub fn start_member(&mut self, seat: &Seat) {
+    pub fn start_member(&mut self, seat: &Seat) -> Option<Introduction> {
         let inheritances = broker::recover_member(&mut self.drives, seat, &config()).unwrap();
+        let introduction = inheritances[0].introduction();
         self.launch(inheritances);
+        introduction
+    }
+
+    /// Does to a stopped member what `springhare recover` does.
+    pub fn go_on_alone(&mut self, node: NodeId) -> Losses {
+        let mut survivor = Survivor::open(&mut self.drives, node, &config()).unwrap();
+        let losses = std::mem::take(&mut survivor.losses);
+        survivor.go_on_alone().unwrap();
+        losses
     }
 
     fn launch(&mut self, inheritances: Vec<Inheritance>) {

@@ -14,7 +14,9 @@ use foldhash::HashSet;
 use self::removal::Task;
 use super::bindings::Bindings;
 use super::policy::ALTERNATE_EXCHANGE;
-use super::{Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, QueueDefinition, Resource};
+use super::{
+    Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, QueueDefinition, Resource,
+};
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
 use crate::protocol::{Refusal, ReplyCode};
@@ -142,7 +144,9 @@ impl Topology {
 
     /// With the hidden ones.
     pub(super) fn all_queues(&self) -> impl Iterator<Item = &PlacedQueue> {
-        self.queues().chain(self.exchanges().filter_map(|it| it.delay_queue.as_ref())).chain(self.deleted_queues.values())
+        self.queues()
+            .chain(self.exchanges().filter_map(|it| it.delay_queue.as_ref()))
+            .chain(self.deleted_queues.values())
     }
 
     pub(super) fn name(&self) -> &Name {

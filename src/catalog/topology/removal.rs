@@ -17,14 +17,23 @@ type Rest<T> = Box<dyn Iterator<Item = T> + Send + Sync>;
 /// The work that a deletion leaves. It is on a stack, so a small deletion does not wait for a large one.
 pub(super) enum Task {
     /// The bindings from one exchange to one destination, of which one is deleted.
-    Unbind { source: u32, hop: Hop, bindings: Rest<Arc<Binding>> },
+    Unbind {
+        source: u32,
+        hop: Hop,
+        bindings: Rest<Arc<Binding>>,
+    },
     /// The destinations of a deleted exchange.
-    Destinations { source: u32, rest: Rest<(Hop, Bindings)> },
+    Destinations {
+        source: u32,
+        rest: Rest<(Hop, Bindings)>,
+    },
     /// It lies below the other tasks of a deletion, and so is reached when those are done.
     Finish(Destination),
     /// These two are for a deleted vhost.
     Queues(Rest<PlacedQueue>),
-    Exchanges { from: usize },
+    Exchanges {
+        from: usize,
+    },
 }
 
 impl Topology {
@@ -60,7 +69,8 @@ impl Topology {
                 self.queues_by_id.remove(&queue.handle.id);
                 effects.push(Effect::Removed(Definition::Queue(queue)));
             }
-            let (sources, destinations) = (std::mem::take(&mut exchange.sources), std::mem::take(&mut exchange.outgoing));
+            let (sources, destinations) =
+                (std::mem::take(&mut exchange.sources), std::mem::take(&mut exchange.outgoing));
             // This task keeps the exchange's key in use until those above it have cleared it from other routers.
             exchange.open_tasks += 1;
             self.tasks.push(Task::Destinations { source: key, rest: Box::new(destinations.into_iter()) });
@@ -85,7 +95,12 @@ impl Topology {
         }
     }
 
-    fn unlist_queue(&mut self, like: &PlacedQueue, effect: impl FnOnce(PlacedQueue) -> Effect, effects: &mut Vec<Effect>) {
+    fn unlist_queue(
+        &mut self,
+        like: &PlacedQueue,
+        effect: impl FnOnce(PlacedQueue) -> Effect,
+        effects: &mut Vec<Effect>,
+    ) {
         let name = &like.definition.name;
         // A proposer on another node has it on another shard, so only the ids are compared.
         let is_meant = self.queues.get(name).is_some_and(|it| it.placed.handle.id == like.handle.id);
@@ -170,9 +185,9 @@ impl Topology {
                 return self.unbind_later(source, hop, bindings);
             }
             Task::Finish(name) => {
-self.being_removed.remove(name);
-return;
-}
+                self.being_removed.remove(name);
+                return;
+            }
             Task::Queues(queues) => {
                 let Some(queue) = queues.next() else { return };
                 self.queues_by_id.remove(&queue.handle.id);

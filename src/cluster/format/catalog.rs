@@ -38,7 +38,11 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     RemoveReplica(queue: u64, node: u16),
     Left(queue: u64, replica: u64),
     Prefer(queue: u64, node: u16),
-});
+    // Every version that speaks the present protocol decodes this, whatever its level.
+    RaiseLevel(level: u16),
+    AllowReplacement(node: u16) since 2,
+    ForceReplica(queue: u64, node: u16) since 2,
+} memory_only { GoOnAlone });
 
 format_struct!(Asker for catalog::Asker { node: u16, reachable: Vec<u16> });
 
@@ -47,13 +51,17 @@ format_struct!(Image for catalog::Image {
     members: Members,
     hosts: Vec<(u64, Hosts)>,
     definitions: Vec<Definition>,
-});
+} memory_only { additions });
+
+// From level 2 on, a snapshot ends with this.
+format_struct!(Additions for catalog::Additions { level: u16, replaceable: Vec<u16>, forced_at: Vec<(u64, u64)> });
 
 // `member.json` has these two as JSON, so the names of their fields are a part of the format.
 format_struct!(Members for catalog::Members { nodes: BTreeMap<u16, Member>, last: u16 });
 format_struct!(Member for catalog::Member { name: String, address: String, disk: u64, boot: u64, is_drained: bool });
 
-format_struct!(Hosts for catalog::Hosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 });
+format_struct!(Hosts for catalog::Hosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 }
+    memory_only { forced_at });
 
 format_struct!(QueueDefinition for catalog::QueueDefinition {
     vhost: String,

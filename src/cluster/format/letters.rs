@@ -4,8 +4,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::basic::{ChannelId, QueueHandle};
+use super::log::History;
 use super::{Encodable, FormatError};
-use crate::cluster::letter;
+use crate::cluster::{admission, letter};
 use crate::protocol::ReplyCode;
 use crate::{catalog, command, message, protocol, store};
 
@@ -16,10 +17,14 @@ format_enum!(Letter for letter::Letter {
     ToHost(session: u64, word: ToHost),
     ToProxy(session: u64, word: ToProxy),
     Propose(proposal: Bytes),
-    Report { term: u64, applied: u64, sent_at: u64 },
+    Report { term: u64, applied: u64, sent_at: u64, level: u16 },
     Grant(asked_at: u64),
     Everywhere(index: u64),
+    Synced { boot: u64, token: u64, shard: u16, count: u64 },
 });
+
+// The handshake has this as JSON, so the names of its fields are a part of the format.
+format_struct!(Introduction for admission::Introduction { node: u16, boot: u64, level: u16, history: History });
 
 format_enum!(Step for letter::Step {
     Offer,

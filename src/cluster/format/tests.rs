@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::{Encodable, decode, encode};
 use crate::catalog::*;
+use crate::cluster::history::{History, Position};
 use crate::cluster::letter::{Copied, Letter, Note, Reply, Step, ToHost, ToProxy};
 use crate::cluster::log::{Ballot, Base};
 use crate::cluster::minutes::{Proposal, Stamp};
-use crate::cluster::replica::State;
+use crate::cluster::replica_state::ReplicaState;
 use crate::cluster::senders::Senders;
 use crate::command::*;
 use crate::id::*;
@@ -88,10 +89,26 @@ fn what_a_member_stores_at_level_1_has_not_changed() {
     let mut senders = Senders::default();
     senders.admit(node, 4, 5, || false);
     senders.admit(node, 4, 6, || true);
-    samples.push(sample(State { senders, fresh_seq: 700 }));
+    samples.push(sample(ReplicaState { senders, fresh_seq: 700 }));
     samples.push(sample(Ballot { term: 1, vote: 2, commit: 300 }));
     samples.push(sample(Base { index: 1, term: 2, voters: vec![3, 4], learners: vec![5], state: "state".into() }));
     assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-1.hex"));
+}
+
+#[test]
+fn what_a_member_stores_at_level_2_has_not_changed() {
+    let (queue, node) = (HANDLE.id, NodeId(3));
+    let changes = [
+        ClusterChange::RaiseLevel(Level(2)),
+        ClusterChange::AllowReplacement(node),
+        ClusterChange::ForceReplica(queue, node),
+    ];
+    let mut samples = Vec::from(changes.map(Change::Cluster).map(proposal));
+    let position = Position { boot: 1, token: 2, write_counts: vec![3, 4] };
+    samples.push(sample(Additions { level: Level(2), replaceable: vec![node], forced_at: vec![(queue, 4)] }));
+    samples.push(sample(History { starts: vec![position.clone()] }));
+    samples.push(sample(BTreeMap::from([(node, position)])));
+    assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-2.hex"));
 }
 
 #[test]
@@ -142,7 +159,8 @@ fn what_nodes_send_at_level_2_has_not_changed() {
         Letter::ToProxy(1, ToProxy::Replies(2, replies)),
         Letter::ToProxy(1, ToProxy::Detached(Some(NodeId(2)))),
         Letter::Propose("proposal".into()),
-        Letter::Report { term: 1, applied: 2, sent_at: 3 },
+        Letter::Report { term: 1, applied: 2, sent_at: 3, level: Level(4) },
+        Letter::Synced { boot: 1, token: 2, shard: ShardId(3), count: 4 },
         Letter::Grant(1),
         Letter::Everywhere(1),
     ];

@@ -36,6 +36,9 @@ pub struct Outcome {
     /// The log has a new base, from a snapshot.
     pub is_restored: bool,
     pub committed: Vec<Entry>,
+    /// These two are only for the log.
+    pub has_won_election: bool,
+    pub changes_made_as_leader: Vec<(ConfChangeType, ReplicaId)>,
     /// A committed change of members could not be decoded, so the group must be halted.
     is_undecodable: bool,
 }
@@ -109,6 +112,10 @@ impl Group {
 
     pub fn me(&self) -> ReplicaId {
         ReplicaId(self.node.raft.id)
+    }
+
+    pub fn queue(&self) -> QueueId {
+        self.queue
     }
 
     pub fn log(&self) -> &Log {
@@ -232,6 +239,7 @@ impl Group {
         self.take_readies(&mut outcome, store, post);
         self.keep_time(turn, now, post);
         self.take_readies(&mut outcome, store, post);
+        outcome.has_won_election = self.is_leader() && self.led_term != Some(self.term());
         self.announce_resignation(post);
         outcome
     }
@@ -315,6 +323,8 @@ impl Group {
         // Every member refuses the same changes, so a refusal leaves them in agreement.
         if let Err(error) = self.node.apply_conf_change(&change) {
             tracing::error!(queue = self.queue.0, %error, "cannot change the members of a group");
+        } else if self.is_leader() {
+            outcome.changes_made_as_leader.push((change.change_type, ReplicaId(change.node_id)));
         }
         self.members_mark = Some(self.save_commit(store));
         if !self.node.raft.promotable() && self.node.raft.state != StateRole::Follower {

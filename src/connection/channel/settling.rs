@@ -21,7 +21,9 @@ pub struct Settling {
 pub enum Progress {
     Done,
     /// The next step follows when this many answers have come.
-    Unfinished { open_answers: usize },
+    Unfinished {
+        open_answers: usize,
+    },
 }
 
 impl Progress {

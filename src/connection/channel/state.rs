@@ -25,9 +25,14 @@ enum Phase {
     Ready,
     Assembling(Assembly),
     OnErrand(Errand),
-    Committing { open_answers: usize },
+    Committing {
+        open_answers: usize,
+    },
     /// With no answer open, the channel is in [`Session::working`].
-    Working { job: Job, open_answers: usize },
+    Working {
+        job: Job,
+        open_answers: usize,
+    },
     AwaitingCloseOk,
     Closed,
 }
@@ -489,7 +494,8 @@ impl Channel {
                 self.send_confirms(session);
                 self.publisher.confirms = None;
                 farewell.say(self.id.number, &mut session.output);
-                self.phase = if matches!(farewell, Farewell::Close(_)) { Phase::AwaitingCloseOk } else { Phase::Closed };
+                self.phase =
+                    if matches!(farewell, Farewell::Close(_)) { Phase::AwaitingCloseOk } else { Phase::Closed };
             }
         }
         self.close_if_doomed(session);

@@ -75,7 +75,9 @@ impl Transaction {
         subscriber: &mut Subscriber,
         outbox: &mut Outbox,
     ) -> Result<Option<u64>, Refusal> {
-        subscriber.deliveries.take(tag, multiple, |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox))
+        subscriber
+            .deliveries
+            .take(tag, multiple, |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox))
     }
 
     /// Returns whether no delivery up to `last_tag` is left.
@@ -133,7 +135,13 @@ impl Transaction {
 
     /// Undoes at most `most` publishes and settlements, and returns whether that was all. The deliveries that the
     /// transaction had settled are unacked again, under their old tags.
-    pub fn roll_back(&mut self, most: usize, subscriber: &mut Subscriber, session: &mut Session, outbox: &mut Outbox) -> bool {
+    pub fn roll_back(
+        &mut self,
+        most: usize,
+        subscriber: &mut Subscriber,
+        session: &mut Session,
+        outbox: &mut Outbox,
+    ) -> bool {
         for _ in 0..most {
             if let Some((_, publish)) = self.publishes.pop_first() {
                 self.held_bytes -= publish.bytes();

@@ -50,7 +50,9 @@ async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
     }
     for queue in exchanges.iter().filter_map(|(_, queue, _)| *queue) {
         delayed.extend(
-            node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.map(|it| (queue, it.waiting.count + it.outgoing.count)),
+            node.ask(queue.shard, move |shard| shard.queue(queue.id))
+                .await?
+                .map(|it| (queue, it.waiting.count + it.outgoing.count)),
         );
     }
     let (traffic, histories) = (node.traffic().await?, node.histories());

@@ -60,12 +60,23 @@ pub async fn alarms<const OF_ALL_NODES: bool>(call: Call) -> Reply {
     }
 }
 
+/// The node has its definitions, and has opened its ports.
+pub async fn started(call: Call) -> Reply {
+    if call.node.is_waiting_for_cluster() {
+        return failed("the node is starting, and waits for a majority of its cluster", json!({}));
+    }
+    passed(json!({}))
+}
+
 /// Every shard answers, and clients can connect.
 pub async fn serving(call: Call) -> Reply {
     call.node.shards().await?;
     let members = call.node.members();
     if call.node.standing().await.is_some_and(|standing| !standing.has_lease) {
         return failed("the node cannot reach a majority of its cluster", json!({}));
+    }
+    if call.node.is_waiting_for_cluster() {
+        return failed("the node is catching up with its cluster", json!({}));
     }
     if members.find(call.node.name()).is_some_and(|me| members.is_drained(me)) {
         return failed("the node has been drained for maintenance", json!({}));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::overview::{churn, contexts, exchange_types};
 use super::replicas;
-use crate::catalog::{Change, ClusterChange};
+use crate::catalog::{Change, ClusterChange, Roster};
 use crate::connection::{Churn, Quota};
 use crate::id::NodeId;
 use crate::management::call::{Call, Reply, done};
@@ -73,11 +73,13 @@ async fn part_in_cluster(node: &Node) -> Result<Value> {
     for peer in groups.iter().chain([&standing.catalog]).flat_map(|group| &group.peers) {
         *lags.entry(members.name(peer.node)).or_default() += peer.lag.unwrap_or(0);
     }
+    let level = node.catalog().roster().map(Roster::level);
     let led = groups.iter().filter(|group| group.leader == me);
     let unreachable = members.nodes.iter().filter(|(id, _)| !standing.reachable.contains(id));
     Ok(json!({
         "being_drained": me.is_some_and(|me| members.is_drained(me)),
         "has_lease": standing.has_lease,
+        "format_level": level.map(|level| level.0),
         "leads_catalog": standing.catalog.leader == me,
         "queue_replicas": groups.len(),
         "queue_leaders": led.clone().count(),
@@ -160,6 +162,18 @@ pub async fn remove(call: Call) -> Reply {
         wait(began, "the node's replicas are still being moved; ask again").await?;
     }
     call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::Forget(node))])).await?;
+    done()
+}
+
+/// Lets an empty node of the same name take the place of a member whose data is lost.
+pub async fn allow_replacement(call: Call) -> Reply {
+    call.fields()?;
+    let name = call.name("node");
+    let node = find(&call.node, &name)?;
+    if replicas::reachable(&call.node).await.contains(&node) {
+        return Err(Error::bad(format!("'{name}' is running with its data; stop it first")));
+    }
+    call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::AllowReplacement(node))])).await?;
     done()
 }
 

@@ -71,6 +71,26 @@ pub async fn delete(call: Call) -> Reply {
     change_one(&call, ClusterChange::RemoveReplica).await
 }
 
+/// Lets a queue whose majority is lost for good go on with the replica on this node.
+pub async fn force(call: Call) -> Reply {
+    call.fields()?;
+    let (queue, members) = (call.queue()?, call.node.members());
+    let me = nodes::find(&call.node, call.node.name())?;
+    let group = call.node.ask(queue.handle.shard, move |shard| shard.group(queue.handle.id)).await?;
+    let peers = group.map(|group| group.peers).unwrap_or_default();
+    let voters = Vec::from_iter(peers.iter().filter(|peer| peer.is_voter).map(|peer| peer.node));
+    if !voters.contains(&me) {
+        return Err(Error::bad("this node has no complete replica of the queue; ask a node that has one"));
+    }
+    if 2 * voters.iter().filter(|node| !members.has_removed(**node)).count() > voters.len() {
+        return Err(Error::bad(
+            "most of the queue's replicas are on members of the cluster; start those, or replace or forget the lost ones",
+        ));
+    }
+    call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::ForceReplica(queue.handle.id, me))])).await?;
+    done()
+}
+
 async fn change_one(call: &Call, change: fn(QueueId, NodeId) -> ClusterChange) -> Reply {
     let node = nodes::find(&call.node, &call.fields()?.name("node")?)?;
     let change = Change::Cluster(change(call.queue()?.handle.id, node));

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::directory::Directory;
+use super::directory::{Directory, older_version};
 use super::handshake::{self, Credentials};
 use super::messages::{Purpose, Verdict};
-use crate::catalog::{Change, ClusterChange, Members};
+use crate::catalog::{Change, ClusterChange, Level, Members};
 use crate::command::{Answer, Callback};
 use crate::id::{Name, ShardId};
 use crate::shard::Identity;
@@ -21,6 +21,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
 /// An admission may have to wait for the lease of a node that is down.
 const ADMISSION: Duration = Duration::from_secs(10);
+const NO_MAJORITY: &str = "the cluster has no majority just now";
 
 pub struct Candidate<'a> {
     pub name: Name,
@@ -35,7 +36,8 @@ impl Candidate<'_> {
     pub async fn enrol(&self) -> Result<Identity, String> {
         let (disk, began, mut complaints) = (random()?, Instant::now(), BTreeMap::new());
         let (name, address, has_data) = (self.name.clone(), self.address.clone(), self.has_data);
-        let (purpose, mut has_met_member) = (Purpose::Enrol { name, address, disk, has_data }, false);
+        let (purpose, mut has_met_member) =
+            (Purpose::Enrol { name, address, disk, has_data, level: Level::LATEST }, false);
         loop {
             let (mut undecided, mut pause) = (BTreeMap::from([(&self.name, self.has_data)]), PAUSE);
             for (peer, address) in &self.peers {
@@ -89,17 +91,29 @@ impl Candidate<'_> {
     fn identity(&self, cluster: u64, members: Members, is_founder: bool) -> Result<Identity, String> {
         let node = members.find(&self.name).ok_or("this node was removed as soon as it had joined")?;
         tracing::info!(id = node.0, "{}", if is_founder { "founded a cluster" } else { "joined a cluster" });
-        Ok(Identity { cluster, node, name: self.name.clone(), boot: 0, logs: 0, is_founder, members })
+        Ok(Identity::new(cluster, node, self.name.clone(), is_founder, members))
     }
 }
 
 /// A member's side.
-pub async fn admit(name: Name, address: String, disk: u64, has_data: bool, directory: &Directory) -> Verdict {
-    if has_data {
-        return Verdict::Never(has_data_of_its_own(&name));
-    }
+pub async fn admit(name: Name, address: String, disk: u64, level: Level, directory: &Directory) -> Verdict {
     if directory.is_running(&name) {
         return Verdict::NotNow(format!("a member named {name} is running"));
+    }
+    let asked_name = name.clone();
+    let objection = directory.ask_catalog(move |shard| {
+        let (roster, has_lease) = (shard.catalog().roster()?, shard.standing()?.has_lease);
+        let reason = match roster.check_admission(&asked_name, disk) {
+            Err(refusal) => refusal.reason.into(),
+            Ok(()) if level < roster.level() => older_version(&asked_name, roster.level()),
+            Ok(()) if has_lease => return None,
+            Ok(()) => NO_MAJORITY.into(),
+        };
+        // Without a lease, this node's catalog may be out of date.
+        Some(if has_lease { Verdict::Never(reason) } else { Verdict::NotNow(reason) })
+    });
+    if let Some(verdict) = objection.await.unwrap_or(Some(Verdict::NotNow("it is stopping".into()))) {
+        return verdict;
     }
     let ((tell, told), shards) = (oneshot::channel(), directory.shards.clone());
     let (cluster, change) = (directory.card.cluster, Change::Cluster(ClusterChange::Admit { name, address, disk }));
@@ -112,10 +126,10 @@ pub async fn admit(name: Name, address: String, disk: u64, has_data: bool, direc
     };
     directory.shards.operate(ShardId::WRITER, |mut shard| shard.propose(change, Callback::new(conclude)));
     let verdict = tokio::time::timeout(ADMISSION - handshake::PATIENCE, told).await.ok().and_then(Result::ok);
-    verdict.unwrap_or_else(|| Verdict::NotNow("the cluster has no majority just now".into()))
+    verdict.unwrap_or_else(|| Verdict::NotNow(NO_MAJORITY.into()))
 }
 
-fn has_data_of_its_own(name: &Name) -> String {
+pub fn has_data_of_its_own(name: &Name) -> String {
     format!(
         "{name} has data of its own, and so can only found a cluster: start it first, beside nodes whose data directories are empty"
     )

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Members;
-use crate::cluster::TrafficClass;
-use crate::cluster::format;
+use crate::catalog::{Level, Members};
+use crate::cluster::{Introduction, TrafficClass, format};
 use crate::id::{Name, NodeId};
 use crate::management::Question;
 
@@ -12,10 +11,10 @@ use crate::management::Question;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
     pub cluster: u64,
-    pub node: NodeId,
-    pub boot: u64,
     pub name: Name,
     pub address: String,
+    #[serde(with = "format")]
+    pub member: Introduction,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +24,8 @@ pub enum Purpose {
         address: String,
         disk: u64,
         has_data: bool,
+        #[serde(with = "format")]
+        level: Level,
     },
     /// Each with the member that the dialler means to reach.
     Link(Card, NodeId, TrafficClass),
@@ -49,4 +50,6 @@ pub enum Verdict {
     NotNow(String),
     /// The dialler cannot go on as it is.
     Never(String),
+    /// The dialler has an older data directory than this node has seen it with.
+    OlderCopy,
 }

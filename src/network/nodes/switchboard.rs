@@ -85,11 +85,13 @@ impl Switchboard {
         };
         self.desk.is_member.get_or_init(|| ());
         let (outlet, mut news) = mpsc::unbounded_channel();
-        let _ = outlet.send(News::Members(identity.members.clone()));
-        let (server, feed) = Server::start_member(options, applicant, &mut identity, &address, outlet)?;
-        let card =
-            Card { cluster: identity.cluster, node: identity.node, boot: identity.boot, name: identity.name, address };
-        let directory = Directory::new(card, server.remote(), self.desk.credentials.clone(), self.peers.clone());
+        let (server, feed, member) = Server::start_member(options, applicant, &mut identity, &address, outlet)?;
+        let card = Card { cluster: identity.cluster, name: identity.name, address, member };
+        let directory = Directory::new(card, &server, self.desk.credentials.clone(), self.peers.clone());
+        // A new node's catalog is empty or behind, and any other node's knows better than its identity.
+        let recovered = feed.0.roster().map(|roster| roster.members().clone()).unwrap_or_default();
+        let members = if recovered.last >= identity.members.last { recovered } else { identity.members };
+        self.runtime.block_on(async { directory.take_news(News::Members(members)) });
         self.desk.directory.get_or_init(|| directory.clone());
         self.runtime.spawn(directory.clone().watch_for_stalls());
         self.runtime.spawn(async move {
@@ -109,19 +111,21 @@ impl Switchboard {
         }
     }
 
-    /// Lets management here and on the other nodes ask each other, and waits until this node has caught up with the
-    /// catalog. Returns false if `is_interrupted` comes first.
-    pub fn await_readiness(
-        &self,
-        node: &Arc<Node>,
-        http: &HttpServer,
-        is_interrupted: impl FnMut() -> bool,
-    ) -> Result<bool> {
-        let directory = self.desk.directory.get().ok_or("the shards have not been started")?;
-        node.set_others(directory.clone());
+    fn directory(&self) -> Result<&Arc<Directory>> {
+        Ok(self.desk.directory.get().ok_or("the shards have not been started")?)
+    }
+
+    /// Lets management here and on the other nodes ask each other.
+    pub fn connect_management(&self, node: &Arc<Node>, http: &HttpServer) -> Result<()> {
+        node.set_others(self.directory()?.clone());
         self.desk.management.get_or_init(|| (http.handle(), management::router(node)));
+        Ok(())
+    }
+
+    /// Waits until this node has caught up with its cluster. Returns false if `is_interrupted` comes first.
+    pub fn await_readiness(&self, is_interrupted: impl FnMut() -> bool) -> Result<bool> {
         tracing::info!("waiting for a majority of the cluster");
-        let mut progress = directory.progress.subscribe();
+        let mut progress = self.directory()?.progress.subscribe();
         let decided = async { progress.wait_for(|it| *it != Progress::CatchingUp).await.map(|it| it.clone()) };
         match self.wait(decided, is_interrupted).transpose()? {
             Some(Progress::TurnedAway(reason)) => Err(reason.into()),
@@ -167,10 +171,13 @@ impl Desk {
             // To say more could make the dialler take this node for a member.
             (Purpose::Enrol { .. }, None, None) if is_undecided => return Ok(()),
             (_, None, _) => Verdict::NotNow("it is still starting".into()),
-            (Purpose::Enrol { name, address, disk, has_data }, Some(directory), _) => {
-                enrolment::admit(name, address, disk, has_data, directory).await
+            (Purpose::Enrol { name, has_data: true, .. }, Some(_), _) => {
+                Verdict::Never(enrolment::has_data_of_its_own(&name))
             }
-            (Purpose::Link(card, meant, class), Some(directory), _) => match directory.objection(&card, meant) {
+            (Purpose::Enrol { name, address, disk, level, .. }, Some(directory), _) => {
+                enrolment::admit(name, address, disk, level, directory).await
+            }
+            (Purpose::Link(card, meant, class), Some(directory), _) => match directory.objection(&card, meant).await {
                 Some(objection) => objection,
                 None => {
                     return handshake::send(&mut stream, &Verdict::Welcome)
@@ -178,10 +185,12 @@ impl Desk {
                         .map(|()| directory.listen_to(&card, class, stream));
                 }
             },
-            (Purpose::Ask(card, meant, question), Some(directory), _) => match directory.objection(&card, meant) {
-                Some(objection) => objection,
-                None => return self.pass_on(question, stream).await,
-            },
+            (Purpose::Ask(card, meant, question), Some(directory), _) => {
+                match directory.objection(&card, meant).await {
+                    Some(objection) => objection,
+                    None => return self.pass_on(question, stream).await,
+                }
+            }
         };
         handshake::send(&mut stream, &verdict).await
     }

@@ -1,12 +1,16 @@
 //! Three or five nodes under clients, on a network that loses, delays, doubles and reorders packets and is cut in one
 //! direction or both. Nodes freeze, crash with torn writes and lose their disks, and an operator moves replicas about.
+//! Clusters grow from a used single node, have nodes of two format levels, and meet empty and outdated directories.
 //!
 //! After each round of that everything heals, and every open publish must get its verdict. In the end the queues are
 //! drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's order.
 //!
 //! `SPRINGHARE_CLUSTERS` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
 
+mod directories;
+mod flapping;
 mod ledger;
+mod levels;
 mod network;
 mod nodes;
 mod run;

@@ -4,18 +4,30 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 
 use fastrand::Rng;
-use springhare::catalog::{Change, ClusterChange, Members, Roster};
-use springhare::cluster::{self, Link, Mail, News, PING_MILLIS, Seat};
+use springhare::broker::Losses;
+use springhare::catalog::{Change, Level, Members, Roster};
+use springhare::cluster::{self, Introduction, Link, Mail, News, Objection, PING_MILLIS, Seat};
 use springhare::command::{Answer, Callback};
 use springhare::id::{Millis, NodeId};
 
 use super::network::{Network, Packet};
+use crate::disk::Drive;
 use crate::world::World;
 
 pub struct Node {
     pub world: World,
-    seat: Seat,
+    pub seat: Seat,
+    /// `None` for a single node.
+    pub introduction: Option<Introduction>,
+    /// The token of the start with which each other node has been let in.
+    admitted: BTreeMap<NodeId, u64>,
+    /// Only a node with an older copy of its directory may be refused. It then stops.
+    pub has_older_copy: bool,
+    pub refusal: Option<Objection>,
+    pub may_fail: bool,
+    pub failure: Option<String>,
     links: BTreeMap<NodeId, Link>,
+    ready_shards: usize,
     pub is_ready: bool,
     pub frozen_until: Millis,
     /// Its disk neither fails nor answers.
@@ -24,7 +36,50 @@ pub struct Node {
     unread: Vec<Packet>,
 }
 
+/// A node's logs, and what it keeps beside them.
+pub struct Directory(Vec<Drive>, Seat);
+
 impl Node {
+    /// As a single node that has just started on a new disk.
+    fn new(node: NodeId, level: Level, now: Millis, random: &mut Rng) -> Self {
+        let mut world = World::new(random.u64(..));
+        world.now = now;
+        world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][random.usize(..3)];
+        world.start(random.usize(1..=2), u64::MAX).unwrap();
+        Self {
+            world,
+            seat: Seat { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
+            introduction: None,
+            admitted: BTreeMap::new(),
+            has_older_copy: false,
+            refusal: None,
+            may_fail: false,
+            failure: None,
+            links: BTreeMap::new(),
+            ready_shards: 0,
+            is_ready: true,
+            frozen_until: 0,
+            is_disk_stuck: false,
+            unread: Vec::new(),
+        }
+    }
+
+    /// As a snapshot of its file system would have it.
+    pub fn copy_directory(&self) -> Directory {
+        let mut drives = self.world.drives.clone();
+        drives.iter_mut().for_each(|drive| drive.disk.crash());
+        Directory(drives, self.seat.clone())
+    }
+
+    /// Returns the directory that it had.
+    pub fn swap_directory(&mut self, Directory(drives, seat): Directory) -> Directory {
+        Directory(std::mem::replace(&mut self.world.drives, drives), std::mem::replace(&mut self.seat, seat))
+    }
+
+    pub fn go_on_alone(&mut self) -> Losses {
+        self.world.go_on_alone(self.seat.node)
+    }
+
     pub fn is_running(&self) -> bool {
         !self.world.shards.is_empty()
     }
@@ -34,14 +89,15 @@ impl Node {
     }
 
     pub fn start(&mut self) {
-        self.seat.boot += 1;
-        self.world.start_member(&self.seat);
+        (self.seat.boot, self.seat.token) = (self.seat.boot + 1, self.world.random.u64(..));
+        self.introduction = self.world.start_member(&self.seat);
         (self.seat.logs, self.seat.founding) = (self.world.shards.len(), None);
     }
 
     pub fn crash(&mut self) {
         self.world.cut_power();
         (self.links, self.unread, self.is_ready, self.frozen_until) = Default::default();
+        (self.admitted, self.ready_shards) = Default::default();
     }
 
     pub fn roster<T>(&mut self, read: impl FnOnce(&Roster) -> T) -> T {
@@ -132,8 +188,12 @@ impl Node {
         while let Some(news) = self.world.shards[index].broker.take_news() {
             match news {
                 News::Packet(to, letters) => self.send(to, letters, network),
-                News::Ready => self.is_ready = true,
+                News::Ready => {
+                    self.ready_shards += 1;
+                    self.is_ready = self.ready_shards == self.world.shards.len();
+                }
                 News::Members(_) => {}
+                News::Failed(reason) if self.may_fail => self.failure = Some(reason),
                 News::Failed(reason) => panic!("{reason}"),
             }
         }
@@ -145,36 +205,65 @@ pub struct Nodes {
     pub now: Millis,
     pub all: BTreeMap<NodeId, Node>,
     pub network: Network,
+    /// That of the next node that is added.
+    pub level_of_next: Level,
 }
 
 impl Nodes {
-    /// With only its founder.
-    pub fn found(seed: u64) -> Self {
-        let (random, now) = (Rng::with_seed(seed), World::new(0).now);
-        let mut nodes = Self { random, now, all: BTreeMap::new(), network: Network::default() };
+    /// With one node, which is in no cluster yet.
+    pub fn single(seed: u64) -> Self {
+        let (mut random, now) = (Rng::with_seed(seed), World::new(0).now);
+        let all = BTreeMap::from([(NodeId(1), Node::new(NodeId(1), Level::LATEST, now, &mut random))]);
+        Self { random, now, all, network: Network::default(), level_of_next: Level::LATEST }
+    }
+
+    /// Kills the single node, and starts it as the founder of a cluster.
+    pub fn found(&mut self, level: Level) {
         let mut members = Members::default();
-        let founder = members.add("1".into(), String::new(), 0).unwrap();
-        nodes.add(founder, Some(members));
-        nodes
+        let founder = self.node(members.add("1".into(), String::new(), 0).unwrap());
+        let shards = founder.world.shards.len();
+        founder.crash();
+        // A founder first opens its data as a single node, to see whether it has any.
+        founder.world.start(shards, u64::MAX).unwrap();
+        founder.crash();
+        (founder.seat.level, founder.seat.founding) = (level, Some(members));
+        founder.start();
     }
 
-    /// Starts a node on a new disk.
-    pub fn add(&mut self, node: NodeId, founding: Option<Members>) {
-        let mut world = World::new(self.random.u64(..));
-        world.now = self.now;
-        world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][self.random.usize(..3)];
-        world.start(self.random.usize(1..=2), u64::MAX).unwrap();
-        world.shards.clear();
-        let seat = Seat { node, boot: 0, address: String::new(), logs: 0, founding };
-        let (links, is_ready, frozen_until, is_disk_stuck, unread) = Default::default();
-        self.all
-            .entry(node)
-            .or_insert(Node { world, seat, links, is_ready, frozen_until, is_disk_stuck, unread })
-            .start();
+    /// Starts a member on a new disk.
+    pub fn add(&mut self, id: NodeId) {
+        let mut node = Node::new(id, self.level_of_next, self.now, &mut self.random);
+        node.crash();
+        node.start();
+        self.all.insert(id, node);
     }
 
-    pub fn admission(&mut self, name: &str) -> Change {
-        Change::Cluster(ClusterChange::Admit { name: name.into(), address: String::new(), disk: self.random.u64(..) })
+    /// The connections between the two break, and both notice at once.
+    pub fn hang_up_on(&mut self, one: NodeId, other: NodeId) {
+        for (node, peer) in [(one, other), (other, one)] {
+            self.node(node).links.entry(peer).and_modify(Link::lose);
+        }
+    }
+
+    /// Each node that runs decides on those that have started since it last saw them, before it reads their packets.
+    fn check_introductions(&mut self) {
+        let running = self.all.iter().filter(|(_, node)| node.is_running());
+        let mut unchecked = Vec::new();
+        for (judge, node) in running.clone().filter(|(_, node)| self.now >= node.frozen_until) {
+            let new = running.clone().filter(|(id, it)| *id != judge && node.admitted.get(id) != Some(&it.seat.token));
+            unchecked.extend(new.map(|(id, it)| (*judge, *id, it.seat.token, it.introduction.clone().unwrap())));
+        }
+        for (judge, peer, token, introduction) in unchecked {
+            let Some(shard) = self.node(judge).world.shards.first_mut() else { continue };
+            match shard.broker.operator().objection_to(&introduction) {
+                None => _ = self.node(judge).admitted.insert(peer, token),
+                Some(objection) => {
+                    assert!(self.node(peer).has_older_copy, "{judge:?} refuses {peer:?}: {objection:?}");
+                    self.node(peer).refusal = Some(objection);
+                    self.crash(peer, true);
+                }
+            }
+        }
     }
 
     pub fn node(&mut self, node: NodeId) -> &mut Node {
@@ -193,6 +282,7 @@ impl Nodes {
 
     /// Lets time pass until something happens, but for at most `most_millis`.
     pub fn step(&mut self, most_millis: u64) {
+        self.check_introductions();
         while let Some(packet) = self.network.receive(self.now) {
             self.all
                 .get_mut(&packet.to)

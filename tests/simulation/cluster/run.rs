@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use springhare::catalog::{Change, ClusterChange, Site};
+use springhare::catalog::{Change, ClusterChange, Level, Site};
 use springhare::command::Answer;
 use springhare::id::{NodeId, QueueId};
 use springhare::protocol::Method::*;
@@ -28,27 +28,66 @@ pub struct Run {
 }
 
 impl Run {
-    /// A cluster at rest, with its queues.
-    pub fn begin(seed: u64, size: usize) -> Result<Self, String> {
-        let mut run = Self { nodes: Nodes::found(seed), users: Vec::new(), ledger: Ledger::default(), connections: 0 };
+    fn with(nodes: Nodes) -> Self {
+        Self { nodes, users: Vec::new(), ledger: Ledger::default(), connections: 0 }
+    }
+
+    /// A cluster at rest, with its queues. Its founder has `level`, and each other node that or the latest.
+    pub fn of_level(seed: u64, size: usize, level: Level) -> Result<Self, String> {
+        let mut run = Self::with(Nodes::single(seed));
+        run.nodes.found(level);
         // The queues of a cluster that grows get their replicas from snapshots.
         let before_queues = if run.nodes.random.u8(..4) == 0 { 1 } else { size };
-        run.settle()?;
-        (2..=before_queues).try_for_each(|number| run.admit(&number.to_string()))?;
-        run.settle()?;
+        run.grow_to(before_queues, level)?;
         run.declare_queues()?;
-        (before_queues + 1..=size).try_for_each(|number| run.admit(&number.to_string()))?;
-        run.settle().map(|()| run)
+        run.grow_to(size, level).map(|()| run)
+    }
+
+    /// The same, from a single node that has been used and then killed.
+    pub fn grown(seed: u64, size: usize) -> Result<Self, String> {
+        let mut run = Self::with(Nodes::single(seed));
+        run.declare_queues()?;
+        run.use_single_node()?;
+        run.nodes.found(Level::LATEST);
+        run.grow_to(size, Level::LATEST).map(|()| run)
+    }
+
+    fn grow_to(&mut self, size: usize, least_level: Level) -> Check {
+        self.settle()?;
+        for number in self.nodes.all.len() + 1..=size {
+            self.nodes.level_of_next = if self.nodes.random.bool() { least_level } else { Level::LATEST };
+            self.admit(&number.to_string())?;
+        }
+        self.nodes.level_of_next = Level::LATEST;
+        self.settle()
     }
 
     fn admit(&mut self, name: &str) -> Check {
-        let (admission, sponsor) =
-            (self.nodes.admission(name), self.nodes.any(|node| node.is_ready).ok_or("no node is ready")?);
-        self.decide(sponsor, admission)?;
+        let sponsor = self.nodes.any(|node| node.is_ready).ok_or("no node is ready")?;
+        self.admit_through(sponsor, name)
+    }
+
+    /// Starts a node with an empty directory, if the member that it asks has no objection.
+    pub fn admit_through(&mut self, sponsor: NodeId, name: &str) -> Check {
+        let disk = self.nodes.random.u64(..);
+        self.nodes.node(sponsor).roster(|roster| roster.check_admission(name, disk)).map_err(|it| it.to_string())?;
+        self.decide(
+            sponsor,
+            Change::Cluster(ClusterChange::Admit { name: name.into(), address: String::new(), disk }),
+        )?;
         let node =
             self.nodes.node(sponsor).roster(|roster| roster.members().find(name)).ok_or("it was not admitted")?;
-        self.nodes.add(node, None);
+        self.nodes.add(node);
         Ok(())
+    }
+
+    pub fn name_of(&mut self, node: NodeId) -> String {
+        self.nodes.node(node).roster(|roster| roster.members().name(node).to_owned())
+    }
+
+    pub fn hang_up_all(&mut self) -> Check {
+        self.users.iter_mut().for_each(|user| user.hang_up(&mut self.nodes.node(user.node).world));
+        self.wait_until("the connections are gone", |run| run.users.is_empty())
     }
 
     pub fn decide(&mut self, node: NodeId, change: Change) -> Check {
@@ -269,9 +308,12 @@ impl Run {
         let Some((asker, queue)) = asker.zip(self.nodes.random.choice(sites).map(|site| site.queue.handle.id)) else {
             return;
         };
-        let change = match self.nodes.random.u8(..8) {
+        let change = match self.nodes.random.u8(..9) {
             0..3 => ClusterChange::AddReplica(queue, node),
             3..5 if may_shrink => ClusterChange::RemoveReplica(queue, node),
+            8 if self.nodes.all.values().any(|it| it.seat.level == Level::FIRST) => {
+                ClusterChange::AllowReplacement(node)
+            }
             5 => ClusterChange::Drain(node, self.nodes.random.bool()),
             _ => ClusterChange::Prefer(queue, node),
         };
@@ -282,10 +324,12 @@ impl Run {
     fn lose_disk(&mut self) -> Result<bool, String> {
         let (victim, sites) = (self.nodes.any(|_| true).unwrap(), self.sites());
         let mut hosted = sites.iter().filter(|site| site.hosts.on(victim).is_some());
-        if hosted.clone().any(|site| site.is_replicated && site.hosts.replicas.len() < 3) {
+        if hosted.clone().any(|site| site.is_replicated && site.hosts.replicas.len() < 3)
+            || self.level() == Level::FIRST
+        {
             return Ok(false);
         }
-        let name = self.nodes.node(victim).roster(|roster| roster.members().name(victim).to_owned());
+        let name = self.name_of(victim);
         let has_classic = hosted.any(|site| !site.is_replicated);
         self.nodes.crash(victim, true);
         self.nodes.all.remove(&victim);
@@ -293,15 +337,25 @@ impl Run {
         if has_classic {
             self.ledger.excuse_classic();
         }
-        match self.nodes.any(|_| true).filter(|_| !has_classic && self.nodes.all.len() > 3) {
-            Some(asker) => self.decide(asker, Change::Cluster(ClusterChange::Forget(victim))),
-            None => self.admit(&name),
+        let asker = self.nodes.any(|_| true).unwrap();
+        if !has_classic && self.nodes.all.len() > 3 {
+            self.decide(asker, Change::Cluster(ClusterChange::Forget(victim)))?;
+        } else {
+            self.decide(asker, Change::Cluster(ClusterChange::AllowReplacement(victim)))?;
+            self.admit_through(asker, &name)?;
         }
-        .map(|()| true)
+        Ok(true)
     }
 
     fn round(&mut self) -> Check {
-        let may_shrink = !(self.nodes.random.u8(..4) == 0 && self.lose_disk()?);
+        let (dice, cut_millis) = (self.nodes.random.u8(..16), self.nodes.random.u64(1..2500));
+        match dice {
+            0..2 => self.start_without_volume()?,
+            2..4 => self.start_from_older_copy()?,
+            4..6 => self.flap_link(4, cut_millis)?,
+            _ => {}
+        }
+        let may_shrink = !(dice >= 12 && self.lose_disk()?);
         let (until, consumes) = (self.nodes.now + self.nodes.random.u64(1000..9000), self.nodes.random.u8(..3) > 0);
         let (mut next_act, mut next_trouble, mut next_change) = (0, 0, 0);
         while self.nodes.now < until {
@@ -326,8 +380,7 @@ impl Run {
 
     /// Takes all that the queues still have, and then deletes them.
     pub fn finish(&mut self) -> Check {
-        self.users.iter_mut().for_each(|user| user.hang_up(&mut self.nodes.node(user.node).world));
-        self.wait_until("the connections are gone", |run| run.users.is_empty())?;
+        self.hang_up_all()?;
         // The delays run out.
         self.pass(3500)?;
         let node = self.nodes.any(|_| true).unwrap();
@@ -360,8 +413,15 @@ impl Run {
 }
 
 fn live(seed: u64) -> Result<usize, String> {
-    let mut run = Run::begin(seed, if seed.is_multiple_of(3) { 5 } else { 3 })?;
-    (0..2).try_for_each(|_| run.round())?;
+    let size = if seed.is_multiple_of(3) { 5 } else { 3 };
+    let mut run = match seed % 4 {
+        0 => Run::grown(seed, size)?,
+        1 => Run::of_level(seed, size, Level::FIRST)?,
+        _ => Run::of_level(seed, size, Level::LATEST)?,
+    };
+    run.round()?;
+    run.upgrade()?;
+    run.round()?;
     run.finish().map(|()| run.ledger.confirmed)
 }
 

@@ -1,6 +1,6 @@
 //! Single faults, each with the one thing that must follow.
 
-use springhare::catalog::{Change, ClusterChange};
+use springhare::catalog::{Change, ClusterChange, Level};
 use springhare::id::{NEVER, NodeId};
 use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
 use springhare::protocol::Method::QueueDeclare;
@@ -11,17 +11,16 @@ use super::run::Run;
 
 impl Run {
     /// Has the queue `orders` led by the founder.
-    fn of_three(seed: u64) -> Self {
-        let mut run = Self::begin(seed, 3).unwrap();
+    pub fn of_three(seed: u64) -> Self {
+        let mut run = Self::of_level(seed, 3, Level::LATEST).unwrap();
         let orders = run.sites()[0].queue.handle.id;
         run.decide(NodeId(1), Change::Cluster(ClusterChange::Prefer(orders, NodeId(1)))).unwrap();
         run.wait_until("the founder leads", |run| run.leader_of(orders) == Some(NodeId(1))).unwrap();
-        run.users.iter_mut().for_each(|user| user.hang_up(&mut run.nodes.node(user.node).world));
-        run.wait_until("nobody is connected", |run| run.users.is_empty()).unwrap();
+        run.hang_up_all().unwrap();
         run
     }
 
-    fn publish(&mut self, user: usize, target: &'static str, count: usize) {
+    pub fn publish(&mut self, user: usize, target: &'static str, count: usize) {
         let user = &mut self.users[user];
         (0..count).for_each(|_| user.publish(target, &mut self.ledger, &mut self.nodes.node(user.node).world));
     }

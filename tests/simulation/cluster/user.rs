@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::world::World;
 
 pub struct User {
-    id: usize,
+    pub id: usize,
     pub node: NodeId,
     pub boot: u64,
     pub client: Client,
@@ -78,7 +78,12 @@ impl User {
     }
 
     pub fn ack_all(&mut self, ledger: &mut Ledger, world: &mut World) {
-        for (delivery_tag, id) in self.unacked.drain(..) {
+        self.ack_all_but(0, ledger, world);
+    }
+
+    /// Leaves the oldest `kept` unacked.
+    pub fn ack_all_but(&mut self, kept: usize, ledger: &mut Ledger, world: &mut World) {
+        for (delivery_tag, id) in self.unacked.drain(kept..) {
             ledger.ack(id);
             self.client.send(world, BasicAck { delivery_tag, multiple: false });
         }

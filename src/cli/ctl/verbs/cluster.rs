@@ -44,6 +44,12 @@ pub const VERBS: &[Verb] = &[
         action: Run(|call| send(call, Method::DELETE, "nodes/{member}", json!({}))),
     },
     Verb {
+        usage: "replace_cluster_node <member>",
+        about: "Let a node whose data is lost come back with an empty directory, and take over its replicas",
+        banner: "Allowing node {member} to rejoin the cluster with an empty data directory",
+        action: Run(|call| send(call, Method::POST, "nodes/{member}/replace", json!({}))),
+    },
+    Verb {
         usage: "drain",
         about: "Close the node's connections, take no more, and hand over the queues that it leads",
         banner: "Will put node {node} into maintenance mode. The node will no longer serve any client traffic!",
@@ -100,6 +106,12 @@ pub const VERBS: &[Verb] = &[
                 json!({"node": call.word("member")}),
             )
         }),
+    },
+    Verb {
+        usage: "force_quorum_queue <queue>",
+        about: "Let a quorum queue whose majority is lost for good go on with the replica on this node",
+        banner: "Queue {queue} will go on with its replica on node {node}, and may lack the last confirmed messages",
+        action: Run(|call| send(call, Method::POST, "queues/quorum/{vhost}/{queue}/replicas/force", json!({}))),
     },
     Verb {
         usage: "grow <member> <strategy> --vhost-pattern --queue-pattern",
@@ -159,7 +171,9 @@ fn cluster_status(call: &Call<'_>) -> Outcome {
         "cluster_name": cluster,
         "disk_nodes": Vec::from_iter(nodes.iter().map(name)),
         "running_nodes": Vec::from_iter(running.iter().map(name)),
-        "versions": by_node(&running, &|node| json!({"rabbitmq_name": product, "rabbitmq_version": node["rabbitmq_version"]})),
+        "versions": by_node(&running, &|node| json!({"rabbitmq_name": product, "rabbitmq_version": node["rabbitmq_version"],
+            "springhare_version": node["springhare_version"]})),
+        "nodes_without_majority": Vec::from_iter(running.iter().filter(|node| node["has_lease"] == false).map(name)),
         "maintenance_status": by_node(&running, &|node| maintenance(node).into()),
         "replication": by_node(&nodes, &|node| {
             json!({"leaders": node["queue_leaders"], "replicas": node["queue_replicas"], "lag": node["replication_lag"]})
@@ -168,7 +182,10 @@ fn cluster_status(call: &Call<'_>) -> Outcome {
         "partitions": by_node(&split, &|node| node["partitions"].clone()),
         "listeners": listeners,
     });
-    let versions = running.iter().map(|node| format!("{}: {product} {}", name(node), plain(&node["rabbitmq_version"])));
+    let versions = running.iter().map(|node| {
+        let [behaves_as, own] = ["rabbitmq_version", "springhare_version"].map(|key| plain(&node[key]));
+        format!("{}: {product} {behaves_as}, springhare {own}", name(node))
+    });
     let listeners = Vec::from_iter(listeners.values().filter_map(Value::as_array).flatten().cloned());
     let in_cluster = Vec::from_iter(nodes.iter().filter(|node| !node["replication_lag"].is_null()).cloned());
     let text = [
@@ -205,6 +222,7 @@ fn maintenance(node: &Value) -> &'static str {
 fn replication_line(node: &Value) -> String {
     let state = match (node["running"] == true, node["leads_catalog"] == true) {
         (false, _) => "down".into(),
+        (true, _) if node["has_lease"] == false => "no majority".into(),
         (true, leads) => format!(
             "leads {} of its {} queues{}",
             node["queue_leaders"],

@@ -19,6 +19,7 @@ const AWAIT_STARTUP_TIMEOUT: Duration = Duration::from_secs(300);
 const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(100);
+const HAS_STARTED: &str = "health/checks/metadata-store/initialized";
 
 pub const VERBS: &[Verb] = &[
     Verb {
@@ -76,12 +77,12 @@ fn no_own_broker() -> Failure {
     Failure::new(Exit::Unavailable, "No such broker runs on this host, or this is neither its system user nor root")
 }
 
-/// The API answers only once the broker serves. A refusal will not change by waiting, so it ends the wait too.
+/// A refusal will not change by waiting, so it ends the wait too.
 fn await_startup(call: &Call<'_>, usual_timeout: Duration, process: Option<Process>) -> Outcome {
     let (target, deadline) = (call.target()?, Instant::now() + call.timeout().unwrap_or(usual_timeout));
     loop {
         let left = deadline.saturating_duration_since(Instant::now()).max(PAUSE);
-        let text = match Api::connect(&target, left).and_then(|api| api.send(Method::GET, "whoami", None, &[])) {
+        let text = match Api::connect(&target, left).and_then(|api| api.send(Method::GET, HAS_STARTED, None, &[])) {
             Ok(answer) if answer.status.is_success() || answer.status == StatusCode::UNAUTHORIZED => {
                 return call.get("whoami").map(|_| Report::Done);
             }

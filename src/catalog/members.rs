@@ -1,0 +1,48 @@
+//! The nodes of a cluster.
+
+use std::collections::BTreeMap;
+
+use crate::id::{Name, NodeId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: Name,
+    /// A host and a port.
+    pub address: String,
+    /// Tells its data directory from any other.
+    pub disk: u64,
+    /// How often it has started.
+    pub boot: u64,
+    pub is_drained: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Members {
+    pub nodes: BTreeMap<NodeId, Member>,
+    /// The highest id that has been given out. A node up to this that is not listed has been removed.
+    pub last: NodeId,
+}
+
+impl Members {
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().find(|(_, member)| member.name.as_str() == name).map(|(id, _)| *id)
+    }
+
+    pub fn name(&self, node: NodeId) -> &str {
+        self.nodes.get(&node).map_or("(removed)", |member| &member.name)
+    }
+
+    pub fn has_removed(&self, node: NodeId) -> bool {
+        node <= self.last && !self.nodes.contains_key(&node)
+    }
+
+    pub fn is_drained(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|member| member.is_drained)
+    }
+
+    pub fn add(&mut self, name: Name, address: String, disk: u64) -> Option<NodeId> {
+        self.last = NodeId(self.last.0.checked_add(1)?);
+        self.nodes.insert(self.last, Member { name, address, disk, boot: 0, is_drained: false });
+        Some(self.last)
+    }
+}

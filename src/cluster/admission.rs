@@ -1,0 +1,84 @@
+//! Which nodes a member lets in. For that it keeps how far it has seen each other member's data directory get.
+
+use std::collections::BTreeMap;
+
+use super::history::{History, Position};
+use super::log::replace;
+use crate::catalog::{Level, Members, Roster};
+use crate::id::{Millis, NEVER, NodeId, ShardId};
+use crate::store::{Store, StreamId};
+
+/// In the first log. Its last record has the [`PeerPositions`].
+pub const PEER_POSITIONS: StreamId = StreamId { owner: 0, lane: 8 };
+
+/// Write counts that have risen are saved after this long. A new start is saved at once.
+const SAVE_MILLIS: u64 = 1000;
+
+/// What a member says of itself when it connects to another.
+#[derive(Clone, Debug)]
+pub struct Introduction {
+    pub node: NodeId,
+    pub boot: u64,
+    pub level: Level,
+    pub history: History,
+}
+
+/// Why a member may not take part in its cluster any more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    OlderCopy,
+    /// The cluster has this level, which is above the node's.
+    OlderVersion(Level),
+}
+
+/// The latest position that this node has heard of for each other member.
+pub struct PeerPositions {
+    by_node: BTreeMap<NodeId, Position>,
+    save_at: Millis,
+}
+
+impl PeerPositions {
+    pub fn new(by_node: BTreeMap<NodeId, Position>) -> Self {
+        Self { by_node, save_at: NEVER }
+    }
+
+    pub fn objection_to(&self, peer: &Introduction, roster: &Roster) -> Option<Objection> {
+        let has_started_more_often =
+            roster.members().nodes.get(&peer.node).is_some_and(|member| peer.boot < member.boot);
+        let was_further = self.by_node.get(&peer.node).is_some_and(|seen| !peer.history.includes(seen));
+        if has_started_more_often || was_further {
+            Some(Objection::OlderCopy)
+        } else if peer.level < roster.level() {
+            Some(Objection::OlderVersion(roster.level()))
+        } else {
+            None
+        }
+    }
+
+    /// One shard of `node` has synced `count` writes, in the run that has this boot and token.
+    pub fn note(&mut self, node: NodeId, (boot, token): (u64, u64), shard: ShardId, count: u64, now: Millis) {
+        let seen = self.by_node.entry(node).or_default();
+        if boot > seen.boot {
+            *seen = Position { boot, token, write_counts: Vec::new() };
+            self.save_at = now;
+        }
+        if seen.token == token && seen.write_counts.get(shard.index()).is_none_or(|known| *known < count) {
+            seen.write_counts.resize(seen.write_counts.len().max(shard.index() + 1), 0);
+            seen.write_counts[shard.index()] = count;
+            self.save_at = self.save_at.min(now + SAVE_MILLIS);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Millis {
+        self.save_at
+    }
+
+    /// It asks for no sync. A sync would raise this node's own count, and idle nodes would keep each other writing.
+    pub fn save_if_due(&mut self, is_stopping: bool, now: Millis, members: &Members, store: &mut Store) {
+        if now >= self.save_at || is_stopping && self.save_at != NEVER {
+            self.by_node.retain(|node, _| !members.has_removed(*node));
+            replace(PEER_POSITIONS, &self.by_node, store);
+            self.save_at = NEVER;
+        }
+    }
+}

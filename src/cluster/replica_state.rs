@@ -1,0 +1,67 @@
+//! What the entries of a queue's Raft log lead to, apart from the messages in the replica's streams.
+
+use raft::prelude::Entry;
+
+use super::format::{FormatError, decode, encode};
+use super::log::{Log, Owners};
+use super::senders::Senders;
+use crate::id::ReplicaId;
+use crate::store::{Store, replay};
+
+/// No leader uses a seq below this one, and no single node ever reaches it.
+///
+/// A replica takes a record only if its seq is above all that its stream has had. The streams of a queue that grew
+/// from a single node have had seqs that the other replicas never hear of, because their records were settled before.
+const FIRST_REPLICATED_SEQ: u64 = 1 << 56;
+
+#[derive(Default)]
+pub struct ReplicaState {
+    pub senders: Senders,
+    /// Above every seq that a replayed entry has used.
+    pub fresh_seq: u64,
+}
+
+impl ReplicaState {
+    /// A replica that waits for its first snapshot has the default.
+    pub fn at_base(log: &Log) -> Result<Self, FormatError> {
+        if log.base().index == 0 { Ok(Self::default()) } else { decode(&log.base().state) }
+    }
+
+    pub fn first_seq_of_next_leader(&self) -> u64 {
+        self.fresh_seq.max(FIRST_REPLICATED_SEQ)
+    }
+
+    /// Takes the senders from `entries`, and checks that the entries can be replayed later.
+    pub fn apply<'a>(&mut self, entries: impl Iterator<Item = &'a Entry>) -> Result<(), FormatError> {
+        let mut senders = None;
+        for entry in entries {
+            if !replay::is_readable(&entry.data) {
+                return Err(FormatError::Invalid("a list of changes to a queue"));
+            }
+            if !entry.context.is_empty() {
+                senders = Some(&entry.context);
+            }
+        }
+        if let Some(senders) = senders {
+            self.senders = decode(senders)?;
+        }
+        Ok(())
+    }
+
+    /// Replays all entries of `log`, committed or not, and begins a log in which `survivor` is the only voter.
+    pub fn go_on_alone(
+        log: &Log,
+        survivor: ReplicaId,
+        owners: Owners,
+        store: &mut Store,
+    ) -> Result<(Log, Self), FormatError> {
+        let (mut state, entries) = (Self::at_base(log)?, log.since_base(u64::MAX));
+        state.apply(entries.clone())?;
+        store.atomically(|store| {
+            let fresh_seq = replay::replay(store, owners.contents, entries.map(|entry| &*entry.data));
+            // A replica that was catching up may have copied records that no entry of its own mentions.
+            state.fresh_seq = state.fresh_seq.max(fresh_seq).max(store.fresh_seq());
+            Ok((log.continued_alone(survivor, encode(&state).into(), store), state))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! A link that breaks again and again, between a consumer's node and its queue's node.
+
+use springhare::id::NodeId;
+use springhare::protocol::Method::{BasicCancel, QueueDeclare, QueueDelete};
+use springhare::protocol::{TableBuf, Value};
+
+use super::ledger::Check;
+use super::run::Run;
+
+/// A quorum queue that drops a message at its third failed delivery, and an auto-delete classic queue.
+const LIMITED: &str = "limited";
+const AUTO_DELETE: &str = "auto-delete";
+const MESSAGES: usize = 5;
+
+impl Run {
+    /// A consumer that rejects nothing must lose no message and no queue. `cut_millis` is how long a break lasts.
+    pub fn flap_link(&mut self, breaks: usize, cut_millis: u64) -> Check {
+        let mut ids = Vec::from_iter(self.nodes.all.keys().copied());
+        // Both keep their leases, so neither closes its connections.
+        ids.retain(|id| {
+            self.nodes.node(*id).world.shards[0].broker.operator().standing().unwrap().catalog.leader != Some(*id)
+        });
+        self.nodes.random.shuffle(&mut ids);
+        let (host, guest) = (ids[0], ids[1]);
+        self.hang_up_all()?;
+        let (publisher, consumer) = (self.connect(host), self.connect(guest));
+        self.declare_on(host, publisher)?;
+        for queue in [LIMITED, AUTO_DELETE] {
+            self.publish(publisher, queue, MESSAGES);
+            self.users[consumer].consume(queue, 0, &mut self.nodes.node(guest).world);
+        }
+        self.wait_until("all are delivered", |run| run.users[consumer].received.len() == 2 * MESSAGES)?;
+
+        for _ in 0..breaks {
+            let before = self.users[consumer].received.len();
+            self.nodes.network.cuts.extend([(host, guest), (guest, host)]);
+            self.nodes.hang_up_on(guest, host);
+            self.pass(cut_millis)?;
+            self.nodes.network.cuts.clear();
+            self.wait_until("all are delivered again", |run| {
+                run.users[consumer].received.len() >= before + 2 * MESSAGES
+            })?;
+        }
+
+        let world = &mut self.nodes.node(guest).world;
+        self.users[consumer].ack_all(&mut self.ledger, world);
+        let client = &self.users[consumer].client;
+        client.send(world, BasicCancel { consumer_tag: AUTO_DELETE, nowait: false });
+        client.send(world, QueueDelete { queue: LIMITED, if_unused: false, if_empty: false, nowait: false });
+        self.wait_until("both queues are deleted", |run| !run.has_queue(LIMITED) && !run.has_queue(AUTO_DELETE))
+    }
+
+    fn declare_on(&mut self, host: NodeId, user: usize) -> Check {
+        let quorum = TableBuf::default()
+            .with("x-queue-type", Value::text("quorum"))
+            .with("x-queue-leader-locator", Value::text("client-local"))
+            .with("x-delivery-limit", Value::I64(2));
+        for (queue, auto_delete, arguments) in [(LIMITED, false, quorum), (AUTO_DELETE, true, TableBuf::default())] {
+            let (passive, exclusive, nowait, arguments) = (false, false, false, arguments.as_table());
+            let declare = QueueDeclare { queue, passive, durable: true, exclusive, auto_delete, nowait, arguments };
+            self.users[user].client.send(&mut self.nodes.node(host).world, declare);
+        }
+        self.wait_until("they are declared", |run| {
+            run.users[user].heard.iter().filter(|method| **method == "QueueDeclareOk").count() == 2
+        })
+    }
+
+    fn has_queue(&mut self, name: &str) -> bool {
+        self.sites().iter().any(|site| site.queue.definition.name.as_str() == name)
+    }
+}
+
+#[test]
+fn breaks_of_a_link_count_as_no_delivery_and_delete_no_queue() {
+    for (seed, breaks, cut_millis) in [(1, 25, 1), (2, 5, 2000), (3, 1, 30_000)] {
+        let mut run = Run::of_three(seed);
+        assert_eq!(run.flap_link(breaks, cut_millis), Ok(()));
+    }
+}
+
+#[test]
+fn an_auto_delete_queue_goes_when_its_consumers_have_gone_during_a_break() {
+    for does_node_die in [false, true] {
+        let (mut run, host, guest) = (Run::of_three(1), NodeId(2), NodeId(3));
+        let (publisher, consumer) = (run.connect(host), run.connect(guest));
+        run.declare_on(host, publisher).unwrap();
+        run.users[consumer].consume(AUTO_DELETE, 0, &mut run.nodes.node(guest).world);
+        run.wait_until("it consumes", |run| run.users[consumer].heard.contains(&"BasicConsumeOk")).unwrap();
+        run.nodes.network.cuts.extend([(host, guest), (guest, host)]);
+        run.pass(3000).unwrap();
+        assert!(run.has_queue(AUTO_DELETE));
+
+        if does_node_die {
+            run.nodes.crash(guest, false);
+        } else {
+            run.users[consumer].hang_up(&mut run.nodes.node(guest).world);
+            run.pass(1000).unwrap();
+            run.nodes.network.cuts.clear();
+        }
+        run.wait_until("it is deleted", |run| !run.has_queue(AUTO_DELETE)).unwrap();
+    }
+}
