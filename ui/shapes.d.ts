@@ -57,6 +57,7 @@ interface Queue extends Named, Backlog {
   consumer_details?: Consumer[];
   message_bytes?: number;
   messages_delayed?: number;
+  messages_dlx?: number;
   message_stats?: Rates;
   shard?: number;
 }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::caller::{Caller, Peer};
 use super::error::{Error, Result};
 use super::fields::Fields;
+use super::last_administrator;
 use super::node::Node;
 use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
 use crate::id::Name;
@@ -95,6 +96,19 @@ impl Call {
         queue.filter(|queue| queue.definition.is_listed()).cloned().ok_or(Error::NotFound)
     }
 
+    /// [`Node::edit`] for changes that may concern users. The broker's own system user needs no login, so it cannot
+    /// lock itself out, and it may delete `guest` before it adds another administrator, as scripts for RabbitMQ do.
+    pub async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
+        let checked = |catalog: &Catalog| {
+            let changes = plan(catalog)?;
+            if self.caller.name().is_some() {
+                last_administrator::check_one_remains(catalog, &changes)?;
+            }
+            Ok(changes)
+        };
+        self.node.edit(checked).await
+    }
+
     /// Puts what `build` makes, which also says whether that is new.
     pub async fn put(&self, build: impl FnOnce(&Catalog) -> Result<(Definition, bool)>) -> Reply {
         let mut is_new = false;
@@ -103,7 +117,7 @@ impl Call {
             (definition, is_new) = build(catalog)?;
             Ok(vec![Change::Put(definition)])
         };
-        self.node.edit(plan).await?;
+        self.edit(plan).await?;
         created_if(is_new)
     }
 
@@ -113,7 +127,7 @@ impl Call {
             found if found.is_empty() => Err(Error::NotFound),
             found => Ok(found.into_iter().map(Change::Remove).collect()),
         };
-        self.node.edit(plan).await?;
+        self.edit(plan).await?;
         done()
     }
 }

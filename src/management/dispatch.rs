@@ -40,15 +40,27 @@ fn build(node: &Arc<Node>, routes: impl Iterator<Item = Route>) -> Router {
     })
 }
 
+/// Marks a request whose path had an empty part before it was tidied.
+#[derive(Clone, Copy, PartialEq)]
+enum EmptyPart {
+    Inner,
+    Last,
+}
+
 /// Clients end paths with a slash, and name the default exchange by an empty part.
 fn tidying_paths(router: Router) -> Router {
     Router::new().fallback_service(router).layer(middleware::map_request(async |mut request: Request| {
         let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
-        if path.starts_with("/api/") {
+        if let Some(rest) = path.strip_prefix("/api/") {
             let gap = if path.starts_with("/api/exchanges/") { &format!("/{DEFAULT_EXCHANGE}/") } else { "/" };
+            let empty_part = match rest.trim_end_matches('/').contains("//") {
+                true => Some(EmptyPart::Inner),
+                false => rest.ends_with('/').then_some(EmptyPart::Last),
+            };
             if let Ok(uri) = format!("{}?{query}", path.trim_end_matches('/').replace("//", gap)).parse() {
                 *request.uri_mut() = uri;
             }
+            request.extensions_mut().insert(empty_part);
         }
         request
     }))
@@ -88,6 +100,7 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
     if changes && is_from_another_site(&parts.headers) {
         return Err(Error::CrossSite);
     }
+    check_names_are_complete(&route, &parts)?;
     let (path, query) = read_uri(&mut parts, changes).await?;
     let limit = route.body_limit_bytes().min(restrictions.max_body_bytes.unwrap_or(usize::MAX));
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
@@ -115,7 +128,21 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
     tokio::spawn(logged).await.map_err(|_| Error::stopping())?
 }
 
+/// A name that a script has left empty makes the path of something else, such as that of all delayed messages for that
+/// of one. RabbitMQ's tools do end paths with a slash, so its routes go on accepting that.
+fn check_names_are_complete(route: &Route, parts: &Parts) -> Result<()> {
+    match parts.extensions.get::<Option<EmptyPart>>().copied().flatten().filter(|_| route.method == Method::DELETE) {
+        Some(EmptyPart::Inner) => Err(Error::NotFound),
+        Some(EmptyPart::Last) if route.known_inputs.is_some() => Err(Error::bad("the path ends with an empty name")),
+        _ => Ok(()),
+    }
+}
+
 async fn carry_out(route: Route, call: Call) -> Reply {
+    if let Some(known_inputs) = route.known_inputs {
+        call.check_vhost()?;
+        known_inputs.check(&call)?;
+    }
     let kept = route.may_be_elsewhere().then(|| call.clone());
     match ((route.handler)(call).await, kept) {
         (Err(Error::NotFound), Some(call)) => call.pass_on(&route.method).await.ok_or(Error::NotFound),

@@ -14,6 +14,8 @@ mod export;
 mod fields;
 mod import;
 mod json;
+mod known_inputs;
+mod last_administrator;
 mod listing;
 mod metrics;
 mod node;

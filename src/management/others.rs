@@ -61,12 +61,20 @@ impl Call {
         matches!(self.peer, Peer::Node(_))
     }
 
+    fn question(&self, method: &Method, uri: &str) -> Question {
+        let reason = self.headers.get("x-reason").map(|reason| reason.as_bytes().into());
+        Question { method: method.to_string(), uri: uri.into(), user: self.caller.name().cloned(), reason }
+    }
+
+    /// The status and the body of one node's answer, however long that takes.
+    pub async fn ask_node(&self, node: NodeId, method: &Method, uri: &str) -> Option<(u16, Bytes)> {
+        self.node.others()?.clone().ask(node, self.question(method, uri)).await
+    }
+
     /// The answers of the nodes within reach, in the order of their ids.
     async fn ask_others(&self, method: &Method, uri: &str) -> Vec<(u16, Bytes)> {
         let Some((others, standing)) = self.node.others().zip(self.node.standing().await) else { return Vec::new() };
-        let reason = self.headers.get("x-reason").map(|reason| reason.as_bytes().into());
-        let question =
-            Question { method: method.to_string(), uri: uri.into(), user: self.caller.name().cloned(), reason };
+        let question = self.question(method, uri);
         let (me, mut asked) = (self.node.catalog().roster().map(|roster| roster.me()), JoinSet::new());
         for node in standing.reachable.into_iter().filter(|node| Some(*node) != me) {
             let answered = others.clone().ask(node, question.clone());

@@ -5,9 +5,11 @@ use std::pin::Pin;
 use axum::http::Method;
 
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
-use super::api::{nodes, overview, parameters, permissions, policies, queues, replicas, transfer, users, vhosts};
+use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
+use super::api::{users, vhosts};
 use super::call::{Call, Reply};
 use super::caller::Needs;
+use super::known_inputs::KnownInputs;
 use super::metrics;
 use super::node::Node;
 use crate::limits::{LARGE_REQUEST_BYTES, REQUEST_BYTES};
@@ -17,6 +19,8 @@ pub struct Route {
     pub method: Method,
     pub path: &'static str,
     pub needs: Needs,
+    /// Set for springhare's own routes. RabbitMQ's routes ignore what they do not know, because its tools rely on that.
+    pub known_inputs: Option<KnownInputs>,
     pub(super) handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
 }
 
@@ -37,14 +41,23 @@ impl Route {
     }
 }
 
+/// A row ends with `, only [QUERY PARAMETERS] [BODY FIELDS]` if the route is springhare's own.
 macro_rules! routes {
-    ($($method:ident $needs:ident $handler:path: $($path:literal)+;)*) => {
-        vec![$($(Route {
-            method: Method::$method,
-            path: concat!("/api/", $path),
-            needs: Needs::$needs,
-            handler: |call| Box::pin($handler(call)),
-        },)+)*]
+    (@known) => { None };
+    (@known [$($query:literal)*] [$($body:literal)*]) => {
+        Some(KnownInputs { query: &[$($query),*], body: &[$($body),*] })
+    };
+    ($($method:ident $needs:ident $handler:path: $($path:literal)+ $(, only $query:tt $body:tt)?;)*) => {
+        [$({
+            let known_inputs = routes!(@known $($query $body)?);
+            vec![$(Route {
+                method: Method::$method,
+                path: concat!("/api/", $path),
+                needs: Needs::$needs,
+                known_inputs,
+                handler: |call| Box::pin($handler(call)),
+            },)+]
+        },)*].concat()
     };
 }
 
@@ -56,10 +69,10 @@ pub fn routes() -> Vec<Route> {
         GET Management overview::whoami: "whoami";
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
-        DELETE Administrator nodes::remove: "nodes/{node}";
-        POST Administrator nodes::allow_replacement: "nodes/{node}/replace";
-        PUT Administrator nodes::drain::<true>: "nodes/{node}/drain";
-        DELETE Administrator nodes::drain::<false>: "nodes/{node}/drain";
+        DELETE Administrator nodes::remove: "nodes/{node}", only [] [];
+        POST Administrator nodes::allow_replacement: "nodes/{node}/replace", only [] [];
+        PUT Administrator nodes::drain::<true>: "nodes/{node}/drain", only [] [];
+        DELETE Administrator nodes::drain::<false>: "nodes/{node}/drain", only [] [];
         GET Management feature_flags::list: "feature-flags";
         PUT Administrator feature_flags::enable: "feature-flags/{name}/enable";
         GET Management overview::nothing: "deprecated-features" "deprecated-features/used" "extensions";
@@ -133,19 +146,22 @@ pub fn routes() -> Vec<Route> {
         PUT Management exchanges::put: "exchanges/{vhost}/{exchange}";
         DELETE Management exchanges::delete: "exchanges/{vhost}/{exchange}";
         POST Management messages::publish: "exchanges/{vhost}/{exchange}/publish";
-        GET Management browsing::show_delayed: "exchanges/{vhost}/{exchange}/delayed";
-        DELETE Management browsing::cancel_delayed: "exchanges/{vhost}/{exchange}/delayed"
-            "exchanges/{vhost}/{exchange}/delayed/{id}";
+        GET Management browsing::show_delayed: "exchanges/{vhost}/{exchange}/delayed",
+            only ["offset" "count" "encoding" "truncate"] [];
+        DELETE Management browsing::cancel_delayed: "exchanges/{vhost}/{exchange}/delayed", only ["message_id"] [];
+        DELETE Management browsing::cancel_delayed: "exchanges/{vhost}/{exchange}/delayed/{id}", only [] [];
 
         GET Management queues::list: "queues" "queues/detailed" "queues/{vhost}";
         GET Management queues::get: "queues/{vhost}/{queue}";
         PUT Management queues::put: "queues/{vhost}/{queue}";
         DELETE Management queues::delete: "queues/{vhost}/{queue}";
-        DELETE Management queues::purge: "queues/{vhost}/{queue}/contents";
+        DELETE Management purge::contents: "queues/{vhost}/{queue}/contents";
         POST Management messages::get: "queues/{vhost}/{queue}/get";
-        GET Management browsing::show: "queues/{vhost}/{queue}/messages";
-        POST Management transfer::move_all: "queues/{vhost}/{queue}/move";
-        POST Management transfer::replay: "queues/{vhost}/{queue}/replay";
+        GET Management browsing::show: "queues/{vhost}/{queue}/messages",
+            only ["state" "offset" "count" "encoding" "truncate"] [];
+        DELETE Management purge::messages: "queues/{vhost}/{queue}/messages", only ["state"] [];
+        POST Management transfer::move_all: "queues/{vhost}/{queue}/move", only [] ["destination" "count"];
+        POST Management transfer::replay: "queues/{vhost}/{queue}/replay", only [] ["count"];
         GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
         POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
         DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
@@ -187,12 +203,14 @@ pub(super) fn metrics_routes(node: &Node, naming: Needs) -> [Route; 2] {
             method: Method::GET,
             path: "/metrics",
             needs: needs(node.options.metrics_are_per_object),
+            known_inputs: None,
             handler: |call| Box::pin(metrics::summed(call)),
         },
         Route {
             method: Method::GET,
             path: "/metrics/per-object",
             needs: needs(true),
+            known_inputs: None,
             handler: |call| Box::pin(metrics::per_object(call)),
         },
     ]

@@ -57,6 +57,51 @@ story("a new user sees what the tags allow, until the account is deleted", async
   await sees(tab, "Log in", "button");
 });
 
+story("the last administrator cannot give up the tag", async (tab, open) => {
+  await open("users/guest");
+  await press(card(tab, "Account"), "Edit");
+  await submit(tab, { administrator: false });
+  await sees(tab, "'guest' is the last administrator", "dialog .problem");
+  assert.deepEqual((await api("GET", "users/guest")).tags, ["administrator"]);
+});
+
+story("granting replaces no permissions, and editing starts from those that are there", async (tab, open) => {
+  await api("PUT", "users/narrow", { password: "x", tags: [] });
+  await api("PUT", "permissions/%2F/narrow", { configure: "", write: "^own", read: "^own" });
+  await api("PUT", "topic-permissions/%2F/narrow", { exchange: "amq.topic", write: "^own", read: "" });
+  const granted = () => Promise.all(["", "topic-"].map((kind) => api("GET", `users/narrow/${kind}permissions`)));
+  const before = await granted();
+  /** @type {[string, string, Record<string, string>][]} */
+  const attempts = [
+    ["users/narrow", "Permissions", { Vhost: "/" }],
+    ["vhosts/%2F", "Permissions", { User: "narrow" }],
+    ["users/narrow", "Topic permissions", { Vhost: "/", Exchange: "amq.topic" }],
+  ];
+  for (const [place, title, fields] of attempts) {
+    await open(place);
+    await sees(tab, decodeURIComponent(place.split("/")[1]), "h1");
+    await press(card(tab, title), "Grant");
+    await submit(tab, fields);
+    await sees(tab, "Change them with Edit.", "dialog .problem");
+    await tab.keyboard.press("Escape");
+  }
+  assert.deepEqual(await granted(), before);
+
+  await perform(card(tab, "Permissions"), "Edit", { Read: "^more" });
+  assert.deepEqual(await api("GET", "permissions/%2F/narrow"), { ...before[0][0], read: "^more" });
+});
+
+story("a policy is not saved with a blank pattern", async (tab, open) => {
+  await open("policies");
+  for (const kind of ["policy", "operator policy"]) {
+    await press(tab, `New ${kind}`);
+    await submit(tab, { Name: "cap", Vhost: "/" }, { "max-length": "1" });
+    await sees(tab, "The pattern is blank.", "dialog .problem");
+    await tab.keyboard.press("Escape");
+  }
+  assert.deepEqual([await names("policies"), await names("operator-policies")], [[], []]);
+});
+
 story("editing a user keeps the password, and adding one replaces nobody", async (tab, open) => {
   await api("PUT", "users/ann", { password: "old", tags: ["management", "custom"] });
   const before = await api("GET", "users/ann");

@@ -52,6 +52,37 @@ story("browsing at a far position consumes nothing, and moving takes from the fr
   await sees(tab, "order 1;", "details:first-child");
 });
 
+story("a move that stops at the target's limit says so, and loses nothing", async (tab, open) => {
+  await api("PUT", "queues/%2F/plenty", { durable: true });
+  await api("PUT", "queues/%2F/tight", { durable: true, arguments: { "x-max-length": 2 } });
+  for (let number = 1; number <= 5; number++) await enqueue("plenty", `order ${number};`);
+  await open("queues/%2F/plenty");
+  await press(tab, "Move");
+  await submit(tab, { "To queue": "tight" });
+  await sees(tab, "Moved 2 messages and left 3 here: queue 'tight' has reached its length limit.", "dialog .problem");
+  await seesFigure(tab, "Ready", "3");
+});
+
+story("a purge names its counts, and takes messages that await a retry only when asked", async (tab, open) => {
+  const retries = { "x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000 };
+  await api("PUT", "queues/%2F/retrying", { durable: true, arguments: retries });
+  for (const body of ["retried", "ready", "ready"]) await enqueue("retrying", body);
+  await api("POST", "queues/%2F/retrying/get", { count: 1, ackmode: "reject_requeue_true", encoding: "auto" });
+  await open("queues/%2F/retrying");
+  await press(tab, "Delete");
+  await sees(tab, "its 3 messages are lost", "dialog");
+  await tab.keyboard.press("Escape");
+  await press(tab, "Purge");
+  await sees(tab, "It has 2 ready messages.", "dialog");
+  await submit(tab);
+  await sees(tab, "Purged 2 messages.", "#notices");
+  assert.equal((await api("GET", "queues/%2F/retrying")).messages_delayed, 1);
+
+  await perform(tab, "Purge", { "Also purge 1 message awaiting a retry": true });
+  await sees(tab, "Purged 1 message.", "#notices");
+  assert.equal((await api("GET", "queues/%2F/retrying")).messages_delayed, 0);
+});
+
 story("a dead letter shows why it died, and is replayed", async (tab, open) => {
   const deadLetters = { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" };
   await api("PUT", "queues/%2F/work", { durable: true, arguments: deadLetters });
@@ -96,7 +127,13 @@ story("delayed messages are listed and dropped", async (tab, open) => {
     messages.map((/** @type {Message} */ { payload }) => payload),
     ["first", "third"],
   );
-  await perform(tab, "Drop many");
+  await press(tab, "Delete");
+  await sees(tab, "2 delayed messages are lost", "dialog");
+  await tab.keyboard.press("Escape");
+  await press(tab, "Drop many");
+  await submit(tab);
+  await sees(tab, "Either give a message id or choose all", "dialog .problem");
+  await submit(tab, { "All messages": true });
   await sees(tab, "Dropped 2 messages.");
 });
 

@@ -1,5 +1,6 @@
 // Every change is made in a dialog, which stays open with the broker's reason if that refuses.
 
+import { get } from "../api.js";
 import { h } from "../dom.js";
 import { reason } from "../format.js";
 import { announceChange } from "../visit.js";
@@ -65,3 +66,12 @@ export function ask({ title, text, fields = [], verb, danger, act }) {
   document.body.append(dialog);
   dialog.showModal();
 }
+
+/**
+ * Opens a dialog that names what would be lost, with the figures of this moment.
+ * @template Subject
+ * @param {string[]} path
+ * @param {(subject: Subject) => void} open
+ */
+export const withCurrent = (path, open) =>
+  /** @type {Promise<Subject>} */ (get(path)).then(open, (error) => notify(reason(error)));

@@ -38,6 +38,19 @@ const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
 const fixedIfKnown = (label, value) => text(label, { required: true, value, disabled: value !== undefined });
 
 /**
+ * The API would replace what the user has with the new patterns, which start as “.*”.
+ * @param {string} path
+ * @param {Grant} wanted
+ */
+async function refuseToReplace(path, { user, vhost = "", exchange }) {
+  /** @type {Grant[]} */
+  const grants = await get(["vhosts", vhost, path]);
+  if (grants.some((grant) => grant.user === user && grant.exchange === exchange)) {
+    throw new Error(`“${user}” has such permissions in “${vhost}” already. Change them with Edit.`);
+  }
+}
+
+/**
  * @param {Kind} kind
  * @param {Grant} grant
  */
@@ -55,6 +68,9 @@ function edit({ title, path, byExchange, rights, about }, grant) {
     fields: [row(user, vhost), ...fields.map(([, field]) => field)],
     verb: "Save",
     async act() {
+      if (grant.user === undefined || grant.vhost === undefined) {
+        await refuseToReplace(path, { user: user.value(), vhost: vhost.value(), exchange: scope.exchange?.value() });
+      }
       await put(
         [path, vhost.value(), user.value()],
         Object.fromEntries(fields.map(([name, field]) => [name, field.value()])),
@@ -69,9 +85,10 @@ function edit({ title, path, byExchange, rights, about }, grant) {
  * @param {Grant} grant
  */
 function clear({ title, path }, { vhost = "", user = "", exchange }) {
+  const outcome = exchange === undefined ? "has no access to" : `may use any routing key on ${exchange} in`;
   ask({
     title: `Clear ${title.toLowerCase()}?`,
-    text: `This concerns ${user} in ${vhost}, and applies to open connections too.`,
+    text: `Then ${user} ${outcome} ${vhost}. This applies to open connections too.`,
     verb: "Clear",
     danger: true,
     act: () =>

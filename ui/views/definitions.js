@@ -20,7 +20,7 @@ function exporting() {
 
 function importing() {
   const about =
-    "Takes a file from springhare or RabbitMQ, and merges it with what is here. An invalid file changes nothing.";
+    "Takes a file from springhare or RabbitMQ, and merges it with what is here. Its users, permissions and policies replace those of the same name. An invalid file changes nothing.";
   const chosen = file("File");
   const report = h("div", { role: "status" });
   const upload = async () => {

@@ -6,17 +6,18 @@ import { h, update } from "../dom.js";
 import { count, plural, rate, rateOf } from "../format.js";
 import { bindingsFrom, bindingsTo } from "../parts/bindings.js";
 import { chart } from "../parts/chart.js";
-import { ask } from "../parts/dialog.js";
-import { text } from "../parts/fields.js";
+import { ask, withCurrent } from "../parts/dialog.js";
+import { check, text } from "../parts/fields.js";
 import { badges, button, card, empty, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
 import { publish } from "../parts/publish.js";
 
-/** @param {Named} exchange */
-function remove({ vhost, name }) {
+/** @param {Exchange} exchange */
+function remove({ vhost, name, messages_delayed }) {
+  const delayed = messages_delayed ? ` and ${plural(messages_delayed, "delayed message")}` : "";
   ask({
     title: `Delete ${name}?`,
-    text: "Its bindings are lost, and so are any messages that it delays.",
+    text: `Its bindings${delayed} are lost for good.`,
     verb: "Delete",
     danger: true,
     async act() {
@@ -40,14 +41,16 @@ function cancelOne(path) {
 
 /** @param {string[]} path */
 function cancelMany(path) {
-  const id = text("Only those with this message id", { placeholder: "All messages" });
+  const id = text("Those with this message id");
+  const all = check("All messages");
   ask({
     title: "Drop delayed messages?",
     text: "They will never be routed.",
-    fields: [id],
+    fields: [id, all],
     verb: "Drop",
     danger: true,
     async act() {
+      if (all.value() === (id.value() !== "")) throw new Error("Either give a message id or choose all messages.");
       /** @type {{ cancelled: number }} */
       const { cancelled } = await call("DELETE", path, { query: id.value() ? { message_id: id.value() } : {} });
       return `Dropped ${plural(cancelled, "message")}.`;
@@ -95,7 +98,7 @@ export function exchange(visit, vhost, name) {
   });
   const buttons = [
     button("Publish", () => publish({ vhost, name }), "primary"),
-    !name.startsWith("amq.") && button("Delete", () => remove({ vhost, name }), "danger"),
+    !name.startsWith("amq.") && button("Delete", () => withCurrent(path, remove), "danger"),
   ];
   return [
     heading(name, { above: [link("Exchanges", "exchanges"), ` in vhost ${vhost}`], buttons }),

@@ -48,6 +48,8 @@ function edit({ noun, path, keys, targets }, policy) {
     fields: [row(name, vhost), row(pattern, target, priority), definition],
     verb: "Save",
     async act() {
+      // To the API, as to RabbitMQ's, an empty pattern matches every name.
+      if (pattern.value().trim() === "") throw new Error("The pattern is blank. To match every name, write “.*”.");
       const body = {
         pattern: pattern.value(),
         "apply-to": target.value(),

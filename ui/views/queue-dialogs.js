@@ -4,18 +4,22 @@ import { go } from "../address.js";
 import { call, send } from "../api.js";
 import { count, plural } from "../format.js";
 import { ask } from "../parts/dialog.js";
-import { number, text } from "../parts/fields.js";
+import { check, number, text } from "../parts/fields.js";
+import { announceChange } from "../visit.js";
 
 const howMany = () => number("How many", { min: 1, placeholder: "All that are ready" });
 
 /**
+ * If messages are left, the dialog stays open and says why.
  * @param {string[]} path
  * @param {{ count?: number, destination?: string }} body
  */
 async function transfer(path, body) {
-  /** @type {{ moved: number, left: number }} */
-  const { moved, left } = await call("POST", path, { body });
-  return `Moved ${plural(moved, "message")}.${left ? ` ${count(left)} could not be moved.` : ""}`;
+  /** @type {{ moved: number, left: number, reason?: string }} */
+  const { moved, left, reason } = await call("POST", path, { body });
+  if (reason === undefined) return `Moved ${plural(moved, "message")}.`;
+  announceChange();
+  throw new Error(`Moved ${plural(moved, "message")} and left ${count(left)} here: ${reason}.`);
 }
 
 /** @param {Named} queue */
@@ -24,7 +28,7 @@ export function move({ vhost, name }) {
   const amount = howMany();
   ask({
     title: `Move messages from ${name}`,
-    text: "A message leaves this queue only once the other has it.",
+    text: "A message leaves this queue only once the other has it. The move stops at the other queue’s length limit.",
     fields: [destination, amount],
     verb: "Move",
     act: () => transfer(["queues", vhost, name, "move"], { destination: destination.value(), count: amount.value() }),
@@ -43,22 +47,35 @@ export function replay({ vhost, name }) {
   });
 }
 
-/** @param {Named} queue */
-export function purge({ vhost, name }) {
+/** @param {Queue} queue */
+export function purge({ vhost, name, messages_ready = 0, messages_delayed = 0, messages_dlx = 0 }) {
+  const others = [
+    messages_delayed > 0 && `${plural(messages_delayed, "message")} awaiting a retry`,
+    messages_dlx > 0 && `${plural(messages_dlx, "dead letter")} that it holds`,
+  ].filter(Boolean);
+  const all = check(`Also purge ${others.join(" and ")}`);
   ask({
     title: `Purge ${name}?`,
-    text: "All its ready messages are lost for good.",
+    text: `It has ${plural(messages_ready, "ready message")}. What is purged is lost for good.`,
+    fields: others.length > 0 ? [all] : [],
     verb: "Purge",
     danger: true,
-    act: () => send("DELETE", ["queues", vhost, name, "contents"]).then(() => "Purged."),
+    async act() {
+      const query = { state: all.value() ? "all" : "ready" };
+      /** @type {{ purged: number }} */
+      const { purged } = await call("DELETE", ["queues", vhost, name, "messages"], { query });
+      return `Purged ${plural(purged, "message")}.`;
+    },
   });
 }
 
-/** @param {Named} queue */
-export function remove({ vhost, name }) {
+/** @param {Queue} queue */
+export function remove({ vhost, name, messages, messages_delayed = 0, messages_dlx = 0 }) {
+  // A queue that is down has no figures.
+  const held = messages === undefined ? "messages" : plural(messages + messages_delayed + messages_dlx, "message");
   ask({
     title: `Delete ${name}?`,
-    text: "Its messages and bindings are lost for good, and its consumers are cancelled.",
+    text: `Its bindings and its ${held} are lost for good, and its consumers are cancelled.`,
     verb: "Delete",
     danger: true,
     async act() {

@@ -21,7 +21,6 @@ export function editVhost(vhost) {
     async act() {
       const body = {
         description: description.value(),
-        tags: vhost?.tags ?? [],
         default_queue_type: type.value(),
         tracing: tracing.value(),
       };

@@ -1,13 +1,14 @@
 //! Requests to the HTTP API, over a local socket or TCP.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use ureq::http::{Method, Request, StatusCode};
+use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::{Agent, Error};
+use ureq::{Agent, Body, Error};
 
 use super::failure::{Exit, Failure};
 use super::local::LocalSocket;
@@ -56,7 +57,10 @@ impl Api {
 
     /// Fails if no answer comes or the user is not let in. Any other status is for the caller to judge.
     pub fn request(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
-        let answer = self.send(method, path, reason, body)?;
+        self.check_login(self.send(method, path, reason, body)?)
+    }
+
+    fn check_login(&self, answer: Answer) -> Result<Answer, Failure> {
         if answer.status == StatusCode::UNAUTHORIZED {
             let advice = "Run this as the broker's system user, or name an administrator in --url";
             return Err(Failure::new(
@@ -69,6 +73,26 @@ impl Api {
 
     /// Fails only if no answer comes.
     pub fn send(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+        self.read(self.agent.run(self.build(method, path, reason, body)?).map_err(|error| self.explain(error))?)
+    }
+
+    /// The body of the answer to a `POST`, as it arrives.
+    pub fn download(&self, path: &str, timeout: Option<Duration>) -> Result<impl Read + use<>, Failure> {
+        let request = self.agent.configure_request(self.build(Method::POST, path, None, &[])?).timeout_global(timeout);
+        let response = self.agent.run(request.build()).map_err(|error| self.explain(error))?;
+        if response.status() == StatusCode::OK {
+            return Ok(response.into_body().into_reader());
+        }
+        Err(Failure::new(Exit::Unavailable, self.check_login(self.read(response)?)?.reason()))
+    }
+
+    fn build<'a>(
+        &self,
+        method: Method,
+        path: &str,
+        reason: Option<&str>,
+        body: &'a [u8],
+    ) -> Result<Request<&'a [u8]>, Failure> {
         let mut request = Request::builder().method(method).uri(format!("{}/api/{path}", self.base));
         let content_type = (!body.is_empty()).then_some("application/json");
         let authorization = self.authorization.as_deref();
@@ -77,9 +101,10 @@ impl Api {
                 request = request.header(name, value.as_bytes());
             }
         }
-        let request =
-            request.body(body).map_err(|error| Failure::new(Exit::BadData, format!("Cannot send that: {error}")))?;
-        let mut response = self.agent.run(request).map_err(|error| self.explain(error))?;
+        request.body(body).map_err(|error| Failure::new(Exit::BadData, format!("Cannot send that: {error}")))
+    }
+
+    fn read(&self, mut response: Response<Body>) -> Result<Answer, Failure> {
         let bytes = response.body_mut().with_config().read_to_vec().map_err(|error| self.explain(error))?;
         let status = response.status();
         match serde_json::from_slice(&bytes) {

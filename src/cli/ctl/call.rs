@@ -3,6 +3,7 @@
 //! In banners and paths, `{word}` stands for the argument of that name, and `{node}` for the broker's node.
 
 use std::cell::OnceCell;
+use std::io::Read;
 use std::time::Duration;
 
 use clap::ArgMatches;
@@ -114,7 +115,12 @@ impl Call<'_> {
     }
 
     pub fn get(&self, path: &str) -> Result<Value, Failure> {
-        self.judge(path, self.ask(Method::GET, path, None, &[])?)
+        self.send(Method::GET, path)
+    }
+
+    /// A request without a body, which must succeed.
+    pub fn send(&self, method: Method, path: &str) -> Result<Value, Failure> {
+        self.judge(path, self.ask(method, path, None, &[])?)
     }
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>, Failure> {
@@ -146,7 +152,16 @@ impl Call<'_> {
             "" => Err(Failure::new(Exit::BadData, format!("Bad argument: {name} cannot be an empty string"))),
             value => Ok(encode(value)),
         })?;
-        once(&self.api, || Api::connect(&self.target()?, self.patience()))?.request(method, &path, reason, body)
+        self.api()?.request(method, &path, reason, body)
+    }
+
+    /// The body of the answer to a `POST`, which may take any time unless `--timeout` is given.
+    pub fn download(&self, path: &str) -> Result<impl Read + use<>, Failure> {
+        self.api()?.download(path, self.timeout())
+    }
+
+    fn api(&self) -> Result<&Api, Failure> {
+        once(&self.api, || Api::connect(&self.target()?, self.patience()))
     }
 
     fn judge(&self, path: &str, answer: Answer) -> Result<Value, Failure> {

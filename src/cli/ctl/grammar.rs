@@ -55,6 +55,7 @@ fn general_options() -> [Arg; 10] {
 fn options() -> Vec<Arg> {
     vec![
         option("address", "The host to connect to").short('a'),
+        switch("all", "Also the messages that await a retry, and the dead letters that the queue holds"),
         option("apply-to", "What the policy is for").default_value("all"),
         option("default-queue-type", "The type of a queue that names none"),
         option("description", "What the vhost is for").short('d'),

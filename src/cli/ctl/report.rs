@@ -10,6 +10,8 @@ use super::failure::{Exit, Failure};
 
 pub enum Report {
     Done,
+    /// The verb has used the standard output for its data.
+    Nothing,
     /// Under `message` in JSON.
     Message(String),
     /// Under `value` in JSON.
@@ -30,13 +32,13 @@ pub enum Report {
 
 impl Report {
     pub fn print(self, call: &Call<'_>) -> Result<(), Failure> {
-        let text = if call.wants_json() { Some(self.into_json(call)?) } else { self.into_text() };
+        let text = if call.wants_json() { self.into_json(call)? } else { self.into_text() };
         text.map_or(Ok(()), |text| print_line(&text))
     }
 
     fn into_text(self) -> Option<String> {
         match self {
-            Self::Done => None,
+            Self::Done | Self::Nothing => None,
             Self::Message(text) | Self::Value(text) | Self::Document(text) => Some(text),
             Self::Either { text, .. } => Some(text).filter(|text| !text.is_empty()),
             Self::Table { rows, .. } if rows.is_empty() => None,
@@ -48,8 +50,9 @@ impl Report {
         }
     }
 
-    fn into_json(self, call: &Call<'_>) -> Result<String, Failure> {
-        Ok(match self {
+    fn into_json(self, call: &Call<'_>) -> Result<Option<String>, Failure> {
+        Ok(Some(match self {
+            Self::Nothing => return Ok(None),
             Self::Done => json!({"node": call.node()?, "result": "ok"}).to_string(),
             Self::Message(text) => json!({"message": text}).to_string(),
             Self::Value(text) => json!({"node": call.node()?, "result": "ok", "value": text}).to_string(),
@@ -63,7 +66,7 @@ impl Report {
                 });
                 format!("[\n{}]", Vec::from_iter(lines).join(","))
             }
-        })
+        }))
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::management::call::{Call, Reply, done, reply};
 use crate::management::error::{Error, Result};
 use crate::management::fields::missing;
-use crate::management::{self, export};
+use crate::management::{Import, export};
 
 pub async fn export(call: Call) -> Reply {
     let (catalog, settings) = (call.node.catalog(), &call.node.options.settings);
@@ -24,7 +24,8 @@ pub async fn export(call: Call) -> Reply {
 
 pub async fn import(call: Call) -> Reply {
     call.check_vhost()?;
-    let left_out = management::import(&call.node, &file(&call).await?, call.part("vhost").map(Into::into)).await?;
+    let (file, mut left_out) = (Import::parse(&file(&call).await?, call.part("vhost").map(Into::into))?, Vec::new());
+    call.edit(|catalog| file.plan(catalog, &call.node.options, &mut left_out)).await?;
     if left_out.is_empty() { done() } else { reply(json!({ "left_out": left_out })) }
 }
 

@@ -1,18 +1,26 @@
 //! Moves messages from one queue to others. Each is got, put into its target, and acked only once that has synced it.
+//!
+//! A target refuses what would exceed its length limit, whatever its overflow setting is, so nothing is pushed out.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::catalog::{DEFAULT_EXCHANGE, Right};
-use crate::id::{Name, QueueHandle};
+use crate::catalog::{DEFAULT_EXCHANGE, PlacedQueue, QueueSettings, Right};
+use crate::id::Name;
 use crate::management::agent::{Agent, Got};
 use crate::management::call::{Call, Reply, reply};
 use crate::management::error::{Error, Result};
+use crate::management::others;
 use crate::message::{DELIVERY_COUNT_HEADER, Message};
 use crate::protocol::{Method, Properties, TableBuf, Value};
+use crate::queue::Tally;
 
 /// Messages share one sync until they reach either of these.
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
+/// An answer names no more reasons than this for the messages that were left.
+const REASONS: usize = 10;
 
 pub async fn move_all(call: Call) -> Reply {
     let (source, destination) = (call.queue()?.definition, call.fields()?.name("destination")?);
@@ -20,17 +28,29 @@ pub async fn move_all(call: Call) -> Reply {
     if destination == source.name {
         return Err(Error::bad("'destination' must be another queue"));
     }
-    transfer(&call, true, |message| Some((destination.clone(), readdressed(message, message.address())))).await
+    Transfer::new(&call, Route::To(destination)).run().await
 }
 
 pub async fn replay(call: Call) -> Reply {
-    transfer(&call, false, |message| {
+    Transfer::new(&call, Route::ToLastDeath).run().await
+}
+
+enum Route {
+    To(Name),
+    ToLastDeath,
+}
+
+impl Route {
+    /// The message's target queue, and the form that it takes there.
+    fn of(&self, message: &Message) -> Option<(Name, Message)> {
+        if let Self::To(destination) = self {
+            return Some((destination.clone(), readdressed(message, message.address())));
+        }
         let death = message.deaths().next()?;
         let Value::Array(keys) = death.get("routing-keys")? else { return None };
         let address = (death.get("exchange")?.as_string()?, keys.iter().next()?.as_string()?);
         Some((death.get("queue")?.as_text()?.into(), readdressed(message, address)))
-    })
-    .await
+    }
 }
 
 /// It keeps its deaths, so that they go on being counted, and loses the delivery count that the get has added.
@@ -44,50 +64,157 @@ fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
     if has_deaths { message.into_dead(false) } else { message }
 }
 
-/// `aim` gives a message's target queue and its new form, if it has one.
-async fn transfer(call: &Call, stops_at_refusal: bool, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Reply {
-    let (source, mut wanted) = (call.queue()?.definition, call.fields()?.count("count")?.unwrap_or(u64::MAX));
-    call.caller.check_right(Right::Write, "exchange", DEFAULT_EXCHANGE, call.vhost(&call.node.catalog())?)?;
-    let (mut agent, mut seen, mut moved) = (Agent::open(call).await?, 0, 0);
-    while seen < wanted && (moved == seen || !stops_at_refusal) {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while seen < wanted && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-            let got = agent.get(&source.name).await?;
-            // What arrives meanwhile may be what has just been replayed.
-            wanted = wanted.min(seen + got.as_ref().map_or(0, |got| 1 + got.messages_left));
-            let Some(got) = got else { break };
-            (seen, bytes) = (seen + 1, bytes + got.message.weight());
-            batch.push(got);
-        }
-        for delivery_tag in put(call, batch, &aim).await? {
-            agent.send(&Method::BasicAck { delivery_tag, multiple: false });
-            moved += 1;
-        }
-    }
-    agent.close().await?;
-    reply(json!({ "moved": moved, "left": wanted - moved }))
+/// A message on its way, with the delivery tag that it has in the source.
+struct Pending {
+    delivery_tag: u64,
+    message: Message,
 }
 
-/// Returns the tags of the messages that are safe in their targets.
-async fn put(call: &Call, batch: Vec<Got>, aim: impl Fn(&Message) -> Option<(Name, Message)>) -> Result<Vec<u64>> {
-    let mut aimed: Vec<(QueueHandle, u64, Message)> = {
-        let catalog = call.node.catalog();
-        let topology = &call.vhost(&catalog)?.topology;
-        let aimed = batch.iter().filter_map(|got| {
-            let (queue, message) = aim(&got.message)?;
-            // A publisher can make up a history, which must not lead into the broker's own queues.
-            let target = topology.find_queue(queue.as_bytes()).filter(|it| it.definition.is_listed())?;
-            Some((target.handle, got.tag, message))
-        });
-        aimed.collect()
-    };
-    aimed.sort_by_key(|(queue, ..)| queue.shard);
-    let mut safe = Vec::new();
-    for share in aimed.chunk_by(|one, other| one.0.shard == other.0.shard) {
-        let messages = share.iter().map(|(queue, _, message)| (queue.id, message.clone())).collect();
-        let taken = call.node.request(share[0].0.shard, |mut shard, tell| shard.put(messages, tell)).await;
-        let verdicts = share.iter().zip(taken.ok_or_else(Error::stopping)?);
-        safe.extend(verdicts.filter_map(|((_, tag, _), is_taken)| is_taken.then_some(*tag)));
+struct Transfer<'a> {
+    call: &'a Call,
+    route: Route,
+    moved: u64,
+    /// The targets that are offered nothing more, so that no later message overtakes one that was left.
+    stopped: BTreeSet<Name>,
+    reasons: BTreeSet<String>,
+}
+
+impl<'a> Transfer<'a> {
+    fn new(call: &'a Call, route: Route) -> Self {
+        Self { call, route, moved: 0, stopped: BTreeSet::new(), reasons: BTreeSet::new() }
     }
-    Ok(safe)
+
+    async fn run(mut self) -> Reply {
+        let (call, mut wanted) = (self.call, self.call.fields()?.count("count")?.unwrap_or(u64::MAX));
+        call.caller.check_right(Right::Write, "exchange", DEFAULT_EXCHANGE, call.vhost(&call.node.catalog())?)?;
+        match self.transfer(&mut wanted).await {
+            Err(error) if self.moved == 0 => return Err(error),
+            Err(error) => self.note(error.to_string()),
+            Ok(()) => {}
+        }
+        let mut answer = json!({ "moved": self.moved, "left": wanted - self.moved });
+        if !self.reasons.is_empty() {
+            answer["reason"] = Vec::from_iter(self.reasons).join("; ").into();
+        }
+        reply(answer)
+    }
+
+    /// Lowers `wanted` to the number of messages that were ready at the start.
+    async fn transfer(&mut self, wanted: &mut u64) -> Result<()> {
+        let (source, mut agent, mut seen) = (self.call.queue()?.definition, Agent::open(self.call).await?, 0);
+        while seen < *wanted && !matches!(&self.route, Route::To(only) if self.stopped.contains(only)) {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while seen < *wanted && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+                let got = agent.get(&source.name).await?;
+                // What arrives meanwhile may be what has just been replayed.
+                *wanted = (*wanted).min(seen + got.as_ref().map_or(0, |got| 1 + got.messages_left));
+                let Some(got) = got else { break };
+                (seen, bytes) = (seen + 1, bytes + got.message.weight());
+                batch.push(got);
+            }
+            for (target, messages) in self.by_target(batch) {
+                self.offer(target, messages, &mut agent).await?;
+            }
+        }
+        agent.close().await
+    }
+
+    fn by_target(&mut self, batch: Vec<Got>) -> BTreeMap<Name, Vec<Pending>> {
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for got in batch {
+            match self.route.of(&got.message) {
+                Some((target, _)) if self.stopped.contains(&target) => {}
+                Some((target, message)) => {
+                    targets.entry(target).or_default().push(Pending { delivery_tag: got.tag, message });
+                }
+                None => self.note("some messages are no dead letters".into()),
+            }
+        }
+        targets
+    }
+
+    /// Acks those of `messages` that the target takes.
+    async fn offer(&mut self, target: Name, mut messages: Vec<Pending>, agent: &mut Agent) -> Result<()> {
+        let Some((queue, settings)) = self.find(&target) else {
+            self.stop(target, "does not exist");
+            return Ok(());
+        };
+        while !messages.is_empty() {
+            let fitting = self.count_fitting(&queue, &settings, &messages).await?;
+            if fitting == 0 {
+                self.stop(target, "has reached its length limit");
+                break;
+            }
+            let (tags, offered): (Vec<_>, _) =
+                messages.drain(..fitting).map(|it| (it.delivery_tag, (queue.handle.id, it.message))).unzip();
+            let put = self.call.node.request(queue.handle.shard, |mut shard, tell| shard.put(offered, tell));
+            let verdicts = put.await.ok_or_else(Error::stopping)?;
+            for (delivery_tag, _) in tags.into_iter().zip(&verdicts).filter(|(_, is_taken)| **is_taken) {
+                agent.send(&Method::BasicAck { delivery_tag, multiple: false });
+                self.moved += 1;
+            }
+            if !verdicts.contains(&false) {
+                continue;
+            }
+            if settings.deduplication_window.is_none() {
+                self.stop(target, "has refused a message: it is full, down, or short of memory or disk");
+                break;
+            }
+            self.note(format!("queue '{target}' has refused messages, as it does duplicates"));
+            if !verdicts.contains(&true) && matches!(self.route, Route::To(_)) {
+                self.stopped.insert(target);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, name: &Name) -> Option<(PlacedQueue, QueueSettings)> {
+        let catalog = self.call.node.catalog();
+        let topology = &self.call.vhost(&catalog).ok()?.topology;
+        // A publisher can make up a history, which must not lead into the broker's own queues.
+        let queue = topology.find_queue(name.as_bytes()).filter(|it| it.definition.is_listed())?;
+        Some((queue.clone(), QueueSettings::of(&queue.definition, &topology.policies().for_queue(&queue.definition))))
+    }
+
+    /// How many of the first `messages` the queue has room for. The queue has the last word, but without this count it
+    /// would take a small message after it has refused a large one.
+    async fn count_fitting(
+        &self,
+        queue: &PlacedQueue,
+        settings: &QueueSettings,
+        messages: &[Pending],
+    ) -> Result<usize> {
+        if settings.max_length.or(settings.max_length_bytes).is_none() {
+            return Ok(messages.len());
+        }
+        let mut length = self.length_of(queue).await?;
+        let fits = |pending: &&Pending| {
+            length = length + Tally { count: 1, body_bytes: pending.message.body().len() as u64 };
+            !settings.is_exceeded_by(length.count, length.body_bytes)
+        };
+        Ok(messages.iter().take_while(fits).count())
+    }
+
+    async fn length_of(&self, PlacedQueue { handle, definition }: &PlacedQueue) -> Result<Tally> {
+        let id = handle.id;
+        if let Some(facts) = self.call.node.ask(handle.shard, move |shard| shard.queue(id)).await? {
+            return Ok(facts.ready + facts.waiting);
+        }
+        let rows = self.call.rows_at(&others::path(&["queues", &definition.vhost, &definition.name])).await;
+        let figure = |name| rows.first().and_then(|row| row[name].as_u64()).unwrap_or(0);
+        let count = figure("messages_ready") + figure("messages_delayed");
+        Ok(Tally { count, body_bytes: figure("message_bytes_ready") })
+    }
+
+    fn stop(&mut self, target: Name, why: &str) {
+        self.note(format!("queue '{target}' {why}"));
+        self.stopped.insert(target);
+    }
+
+    fn note(&mut self, reason: String) {
+        if self.reasons.len() < REASONS {
+            self.reasons.insert(reason);
+        }
+    }
 }

@@ -50,7 +50,7 @@ pub async fn delete(call: Call) -> Reply {
 
 pub async fn bulk_delete(call: Call) -> Reply {
     let names = call.fields()?.names("users")?.ok_or_else(|| missing("users"))?;
-    let edit = call.node.edit(|catalog| {
+    let edit = call.edit(|catalog| {
         let users = names.iter().filter_map(|name| catalog.user(name.as_bytes()));
         Ok(users.map(|user| Change::Remove(Definition::User(user.clone()))).collect())
     });

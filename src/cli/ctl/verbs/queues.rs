@@ -1,11 +1,10 @@
 //! Queues, exchanges and bindings.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use ureq::http::{Method, StatusCode};
 
 use super::listing::{Listing, Rows};
 use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::api::NOT_FOUND;
 use crate::cli::ctl::call::{Call, encode};
 use crate::cli::ctl::cell::plain;
 use crate::cli::ctl::failure::{Exit, Failure};
@@ -32,13 +31,10 @@ pub const VERBS: &[Verb] = &[
         }),
     },
     Verb {
-        usage: "purge_queue <queue>",
+        usage: "purge_queue <queue> --all",
         about: "Drop a queue's ready messages",
         banner: "Purging queue '{queue}' in vhost '{vhost}' ...",
-        action: Run(|call| {
-            let was_there = call.delete("queues/{vhost}/{queue}/contents")?;
-            was_there.then_some(Report::Done).ok_or_else(|| Failure::new(Exit::BadData, NOT_FOUND))
-        }),
+        action: Run(purge),
     },
     Verb {
         usage: "delete_queue <queue> --if-empty --if-unused",
@@ -97,6 +93,13 @@ fn add_users(call: &Call<'_>, queue: &mut Value) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+fn purge(call: &Call<'_>) -> Outcome {
+    let path = format!("{QUEUE}/messages?state={}", if call.has("all") { "all" } else { "ready" });
+    let purged = call.send(Method::DELETE, &path)?["purged"].take();
+    let text = if call.is_quiet() { String::new() } else { format!("Messages purged: {purged}") };
+    Ok(Report::Either { text, json: json!({"node": call.node()?, "result": "ok", "purged": purged}) })
 }
 
 fn delete(call: &Call<'_>) -> Outcome {

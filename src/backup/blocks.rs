@@ -1,0 +1,170 @@
+//! A backup as bytes: a line that names the format, and then blocks of whole records.
+//!
+//! A block's checksum covers the records of all blocks so far, so a block that is lost, repeated or moved is noticed
+//! too. Its length has a checksum of its own, which tells a damaged file from a truncated one.
+
+use std::io::Read;
+
+use bytes::{BufMut, Bytes};
+
+use super::error::{Error, Result};
+use super::record::{Record, VERSION};
+
+const FIRST_WORDS: &str = "springhare backup ";
+/// A block ends with the record that brings it to this size.
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
+
+/// Turns the records of each block into the next bytes of a file.
+#[derive(Default)]
+pub struct Framer {
+    /// `None` before the first block.
+    checksum: Option<crc32fast::Hasher>,
+}
+
+impl Framer {
+    pub fn frame(&mut self, records: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(records.len() + 64);
+        if self.checksum.is_none() {
+            bytes.put_slice(format!("{FIRST_WORDS}{VERSION}\n").as_bytes());
+        }
+        let (length, checksum) = ((records.len() as u32).to_le_bytes(), self.checksum.get_or_insert_default());
+        checksum.update(records);
+        bytes.put_slice(&length);
+        bytes.put_u32_le(crc32fast::hash(&length));
+        bytes.put_slice(records);
+        bytes.put_u32_le(checksum.clone().finalize());
+        bytes
+    }
+}
+
+/// Gives out no record before its block has been checked.
+pub struct Reader<R> {
+    input: R,
+    offset: u64,
+    checksum: crc32fast::Hasher,
+    /// The records of the current block that have yet to be given out.
+    block: Bytes,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn open(input: R) -> Result<Self> {
+        let mut reader = Self { input, offset: 0, checksum: crc32fast::Hasher::new(), block: Bytes::new() };
+        for expected in FIRST_WORDS.bytes() {
+            if reader.read(1)? != [expected] {
+                return Err(Error::NotABackup);
+            }
+        }
+        match reader.read_version()? {
+            VERSION => Ok(reader),
+            0 => Err(Error::NotABackup),
+            newer => Err(Error::NewerFormat(newer)),
+        }
+    }
+
+    fn read_version(&mut self) -> Result<u32> {
+        let mut digits = String::new();
+        loop {
+            match self.read(1)?[0] {
+                b'\n' => return digits.parse().map_err(|_| Error::NotABackup),
+                digit @ b'0'..=b'9' if digits.len() < 9 => digits.push(digit.into()),
+                _ => return Err(Error::NotABackup),
+            }
+        }
+    }
+
+    /// `None` once the backup has ended as a complete one does.
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
+        while self.block.is_empty() {
+            self.block = self.read_block()?.into();
+        }
+        match Record::take(&mut self.block)? {
+            Record::Abandoned(reason) => Err(Error::Abandoned(reason)),
+            Record::End => {
+                let end = self.offset;
+                match self.read(1) {
+                    Err(Error::Truncated(_)) if self.block.is_empty() => Ok(None),
+                    Err(error @ Error::Io(_)) => Err(error),
+                    _ => Err(Error::TrailingData(end)),
+                }
+            }
+            record => Ok(Some(record)),
+        }
+    }
+
+    fn read_block(&mut self) -> Result<Vec<u8>> {
+        let (start, length) = (self.offset, self.read_u32()?);
+        if self.read_u32()? != crc32fast::hash(&length.to_le_bytes()) {
+            return Err(Error::Damaged(start));
+        }
+        let records = self.read(length)?;
+        self.checksum.update(&records);
+        if self.read_u32()? == self.checksum.clone().finalize() { Ok(records) } else { Err(Error::Damaged(start)) }
+    }
+
+    fn read_u32(&mut self) -> Result<u32> {
+        Ok(u32::from_le_bytes(self.read(4)?.try_into().expect("four bytes have been read")))
+    }
+
+    fn read(&mut self, length: u32) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity((length as usize).min(2 * BLOCK_BYTES));
+        self.offset += self.input.by_ref().take(length.into()).read_to_end(&mut bytes)? as u64;
+        if bytes.len() == length as usize { Ok(bytes) } else { Err(Error::Truncated(self.offset)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blocks(last: Record) -> Vec<Vec<u8>> {
+        let (mut framer, records) = (Framer::default(), [Record::Queue { id: 1 }, Record::Queue { id: 2 }, last]);
+        records.iter().map(|record| framer.frame(&record.to_block())).collect()
+    }
+
+    fn count_records(file: &[u8]) -> Result<usize> {
+        let mut reader = Reader::open(file)?;
+        std::iter::from_fn(|| reader.next_record().transpose()).try_fold(0, |count, record| record.map(|_| count + 1))
+    }
+
+    #[test]
+    fn a_file_that_is_cut_at_any_byte_is_truncated() {
+        let file = blocks(Record::End).concat();
+        assert_eq!(count_records(&file).unwrap(), 2);
+        for length in 0..file.len() {
+            assert!(matches!(count_records(&file[..length]), Err(Error::Truncated(at)) if at == length as u64));
+        }
+    }
+
+    #[test]
+    fn a_file_with_any_bit_flipped_after_its_first_line_is_damaged() {
+        let file = blocks(Record::End).concat();
+        for bit in 0..file.len() * 8 {
+            let mut spoilt = file.clone();
+            spoilt[bit / 8] ^= 1 << (bit % 8);
+            match count_records(&spoilt) {
+                Err(Error::NotABackup | Error::NewerFormat(_)) => assert!(bit / 8 < FIRST_WORDS.len() + 2),
+                result => assert!(matches!(result, Err(Error::Damaged(_))), "bit {bit}: {result:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_block_that_is_missing_or_repeated_is_noticed_and_so_is_a_second_backup() {
+        let blocks = blocks(Record::End);
+        let file = |order: &[usize]| Vec::from_iter(order.iter().flat_map(|index| blocks[*index].clone()));
+        assert!(matches!(count_records(&file(&[0, 2])), Err(Error::Damaged(_))));
+        assert!(matches!(count_records(&file(&[0, 1, 1, 2])), Err(Error::Damaged(_))));
+        assert!(matches!(count_records(&file(&[0, 1, 2, 0, 1, 2])), Err(Error::TrailingData(_))));
+    }
+
+    #[test]
+    fn a_backup_that_its_writer_gave_up_is_refused_with_the_reason() {
+        let error = count_records(&blocks(Record::Abandoned("node b is gone".into())).concat()).unwrap_err();
+        assert_eq!(error.to_string(), "the backup was not completed: node b is gone");
+    }
+
+    #[test]
+    fn a_newer_format_is_named() {
+        assert!(matches!(count_records(b"springhare backup 12\n"), Err(Error::NewerFormat(12))));
+    }
+}

@@ -1,0 +1,25 @@
+//! Backups: their file format, writing one from a node's logs, and making a data directory from one.
+//!
+//! A stopped broker and a running one are read in the same way. The running one first makes a [`Snapshot`] of its files,
+//! so reading a backlog costs its shards nothing. `docs/backup.md` describes the format.
+
+mod blocks;
+mod dump;
+mod error;
+mod logs;
+mod plan;
+mod read_only_disk;
+mod record;
+mod restore;
+mod snapshot;
+mod summary;
+
+pub use blocks::{Framer, Reader};
+pub use dump::dump;
+pub use error::Error;
+pub use logs::{Inventory, Logs};
+pub use plan::Plan;
+pub use record::{Record, VERSION};
+pub use restore::{Restored, check, restore};
+pub use snapshot::Snapshot;
+pub use summary::Summary;

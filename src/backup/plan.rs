@@ -1,0 +1,98 @@
+//! What goes into a backup, from which node each queue is read, and what the nodes at hand cannot supply.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::blocks::BLOCK_BYTES;
+use super::logs::Inventory;
+use super::record::Record;
+use super::summary::describe;
+use crate::broker::outlives_restart;
+use crate::catalog::{Catalog, Definition, Members, Site};
+use crate::id::{Millis, NodeId, QueueId};
+
+pub struct Plan {
+    /// All records that come before the first queue's.
+    head: Vec<Record>,
+    /// The queues that each node is to read. A node outside a cluster has the default id.
+    pub queues: BTreeMap<NodeId, Vec<QueueId>>,
+}
+
+impl Plan {
+    /// `inventories` has one for each node that can be read.
+    pub fn new(catalog: &Catalog, inventories: &BTreeMap<NodeId, Inventory>, now: Millis) -> Self {
+        let start = Record::Start { created_at: now, springhare_version: env!("CARGO_PKG_VERSION").into() };
+        let mut plan = Self { head: vec![start], queues: BTreeMap::new() };
+        let mut definitions = Vec::from_iter(catalog.definitions());
+        definitions.sort_by_cached_key(|it| (it.rank(), it.identity(), it.encode()));
+        for definition in definitions {
+            let is_kept = outlives_restart(&definition, catalog);
+            if is_kept {
+                plan.head.push(Record::Definition(Bytes::copy_from_slice(definition.encode().as_table().as_bytes())));
+            }
+            let Definition::Queue(queue) = definition else { continue };
+            match catalog.roster().and_then(|roster| Some((roster.site(queue.handle.id)?, roster.members()))) {
+                // An exclusive queue ends with its connection, so nobody expects it in a backup.
+                _ if !is_kept && queue.definition.owner.is_some() => {}
+                _ if !is_kept => {
+                    plan.head.push(Record::LeftOut(format!("{}, which is not durable", describe(&queue.definition))));
+                }
+                Some((site, members)) => plan.choose_node(site, members, inventories),
+                None => plan.queues.entry(NodeId::default()).or_default().push(queue.handle.id),
+            }
+        }
+        if catalog.roster().is_some_and(|roster| 2 * inventories.len() <= roster.members().nodes.len()) {
+            plan.note_missing("perhaps the latest changes to definitions, if a majority of other nodes made any".into());
+        }
+        for (node, _) in inventories.iter().filter(|(_, inventory)| inventory.lacks_transient_messages) {
+            let node = catalog.roster().map_or("the broker", |roster| roster.members().name(*node));
+            plan.note_missing(format!("transient messages that {node} had no disk space or no time to write"));
+        }
+        plan
+    }
+
+    /// Of a majority of replicas, the one whose log is the most up to date has every entry that was committed.
+    fn choose_node(&mut self, site: &Site, members: &Members, inventories: &BTreeMap<NodeId, Inventory>) {
+        let (id, queue) = (site.queue.handle.id, describe(&site.queue.definition));
+        let hosts = Vec::from_iter(site.hosts.all().map(|replica| replica.node()));
+        let last_entry = |node: &NodeId| match inventories.get(node)? {
+            inventory if site.is_replicated => inventory.replicas.get(&id.0).copied(),
+            _ => Some((0, 0)),
+        };
+        let found = Vec::from_iter(hosts.iter().filter_map(|node| Some((last_entry(node)?, *node))));
+        let absent = Vec::from_iter(hosts.iter().filter(|it| !inventories.contains_key(it)).map(|it| members.name(*it)));
+        let at_hand = hosts.iter().copied().find(|node| inventories.contains_key(node));
+        // A queue that a single node had is without a Raft log until that node has founded its cluster.
+        if let Some(node) = found.iter().max().map(|(_, node)| *node).or(at_hand) {
+            self.queues.entry(node).or_default().push(id);
+        }
+        if absent.is_empty() || 2 * found.len() > hosts.len() {
+            return;
+        }
+        let others = absent.join(", ");
+        self.note_missing(match (site.is_replicated, found.is_empty()) {
+            (false, _) => format!("the messages of {queue}, a classic queue on node {others}"),
+            (true, true) => format!("the messages of {queue}, whose replicas are on {others}"),
+            (true, false) => format!("perhaps the latest messages of {queue}, if its replicas on {others} have more"),
+        });
+    }
+
+    pub(super) fn note_missing(&mut self, what: String) {
+        self.head.push(Record::Missing(what));
+    }
+
+    /// The blocks that come before the first queue's.
+    pub fn head_blocks(&self) -> impl Iterator<Item = Vec<u8>> + Send {
+        let mut records = self.head.iter();
+        std::iter::from_fn(move || {
+            let mut block = records.next()?.to_block();
+            while block.len() < BLOCK_BYTES
+                && let Some(record) = records.next()
+            {
+                record.append_to(&mut block);
+            }
+            Some(block)
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! A log's directory that is never changed: what a store writes to it stays in memory.
+//!
+//! A store that is opened on this cuts off a torn tail and replays Raft entries as it would at a start. It sees each
+//! file with the length that the file had when this was made, so a broker may go on appending to it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::store::{Disk, FileDisk, FileName, Operation};
+
+/// The start of a real file, and what follows it in memory.
+#[derive(Default)]
+struct Overlay {
+    real_bytes: u64,
+    written: Vec<u8>,
+}
+
+impl Overlay {
+    fn truncate(&mut self, length: u64) {
+        self.real_bytes = self.real_bytes.min(length);
+        self.written.resize((length - self.real_bytes) as usize, 0);
+    }
+}
+
+pub struct ReadOnlyDisk {
+    real: FileDisk,
+    files: BTreeMap<FileName, Overlay>,
+}
+
+impl ReadOnlyDisk {
+    /// `directory` must exist. Only the files in `lengths` are seen.
+    pub fn new(directory: &Path, lengths: Vec<(FileName, u64)>) -> io::Result<Self> {
+        let files = lengths.into_iter().map(|(file, real_bytes)| (file, Overlay { real_bytes, written: Vec::new() }));
+        Ok(Self { real: FileDisk::open(directory)?, files: files.collect() })
+    }
+
+    fn overlay(&mut self, file: FileName) -> io::Result<&mut Overlay> {
+        self.files.get_mut(&file).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn read(&mut self, file: FileName, offset: u64, length: usize) -> io::Result<Bytes> {
+        let (end, overlay) = (offset + length as u64, self.overlay(file)?);
+        let in_memory = |offset: u64| (offset.saturating_sub(overlay.real_bytes) as usize).min(overlay.written.len());
+        let written = Bytes::copy_from_slice(&overlay.written[in_memory(offset)..in_memory(end)]);
+        let real = match end.min(overlay.real_bytes).saturating_sub(offset) as usize {
+            0 => return Ok(written),
+            length => self.real.perform(Operation::Read { file, offset, length })?,
+        };
+        Ok(if written.is_empty() { real } else { [real, written].concat().into() })
+    }
+}
+
+impl Disk for ReadOnlyDisk {
+    fn list(&mut self) -> io::Result<Vec<(FileName, u64)>> {
+        Ok(self.files.iter().map(|(file, it)| (*file, it.real_bytes + it.written.len() as u64)).collect())
+    }
+
+    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+        match operation {
+            Operation::Read { file, offset, length } => return self.read(file, offset, length),
+            Operation::Create(file) => _ = self.files.insert(file, Overlay::default()),
+            Operation::Remove(file) => _ = self.files.remove(&file),
+            Operation::Truncate { file, length } => self.overlay(file)?.truncate(length),
+            // A store writes only at the end of a segment, or writes that end again.
+            Operation::Write { file, offset, bytes } => {
+                let overlay = self.overlay(file)?;
+                overlay.truncate(offset);
+                overlay.written.extend_from_slice(&bytes);
+            }
+            Operation::Sync(_) | Operation::SyncDirectory => {}
+            // Only compaction and the ballast need these, and a store that is merely driven has neither.
+            Operation::Allocate { .. } | Operation::Rename { .. } => return Err(io::ErrorKind::Unsupported.into()),
+        }
+        Ok(Bytes::new())
+    }
+}

@@ -1,0 +1,133 @@
+//! The records of a backup. These types are its format: they are encoded by the order of their variants and fields, so
+//! any change needs a new [`VERSION`].
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::error::{Error, Result};
+use crate::id::NEVER;
+use crate::message::Message;
+use crate::queue::{Entry, MessageState};
+
+pub const VERSION: u32 = 1;
+/// No deadline or due time is this late. A queue could not store one that is.
+const LATEST_MILLIS: u64 = 1 << 44;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// The first record.
+    Start { created_at: u64, springhare_version: String },
+    /// A vhost, user, exchange, queue and so on, as a field table. Each comes after those that it depends on.
+    Definition(Bytes),
+    /// The messages and keys that follow belong to the queue whose definition has this id.
+    Queue { id: u64 },
+    Message(MessageRecord),
+    /// The first 16 bytes of a deduplication key's SHA-256, and when the queue took the key.
+    Key { digest: [u8; 16], seen_at: u64 },
+    /// This many of the queue's records could not be read.
+    Unreadable { count: u64 },
+    /// Says what no backup holds, because no restart would keep it.
+    LeftOut(String),
+    /// Says what this backup lacks or may lack.
+    Missing(String),
+    /// The last record of a backup that failed, with the reason.
+    Abandoned(String),
+    /// The last record of a backup that is complete.
+    End,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum State {
+    Ready,
+    Waiting,
+    Outgoing,
+    Held { target: u64 },
+}
+
+/// Times are milliseconds since 1970.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MessageRecord {
+    state: State,
+    id: u64,
+    priority: u8,
+    redelivered: bool,
+    delivery_count: u32,
+    deadline: Option<u64>,
+    due: Option<u64>,
+    has_died: bool,
+    cc_is_spent: bool,
+    exchange: Bytes,
+    routing_key: Bytes,
+    properties: Bytes,
+    body: Bytes,
+}
+
+impl Record {
+    pub fn append_to(&self, block: &mut Vec<u8>) {
+        postcard::to_io(self, block).expect("plain data can be encoded");
+    }
+
+    /// A block that has this record alone.
+    pub fn to_block(&self) -> Vec<u8> {
+        let mut block = Vec::new();
+        self.append_to(&mut block);
+        block
+    }
+
+    /// Takes the first record off `block`.
+    pub(super) fn take(block: &mut Bytes) -> Result<Self> {
+        let (record, rest) = postcard::take_from_bytes(block).map_err(|_| Error::Invalid("a malformed record"))?;
+        *block = block.slice(block.len() - rest.len()..);
+        Ok(record)
+    }
+}
+
+impl MessageRecord {
+    pub(super) fn of(state: MessageState, entry: &Entry, message: &Message) -> Self {
+        let (exchange, routing_key) = message.address();
+        Self {
+            state: match state {
+                MessageState::Ready => State::Ready,
+                MessageState::Waiting => State::Waiting,
+                MessageState::Outgoing => State::Outgoing,
+                MessageState::Held { target } => State::Held { target },
+            },
+            id: entry.id(),
+            priority: entry.priority,
+            redelivered: entry.redelivered,
+            delivery_count: entry.delivery_count,
+            deadline: (entry.deadline != NEVER).then_some(entry.deadline),
+            due: (state == MessageState::Waiting).then_some(entry.due),
+            has_died: message.has_died(),
+            cc_is_spent: message.cc_is_spent(),
+            exchange: Bytes::copy_from_slice(exchange),
+            routing_key: Bytes::copy_from_slice(routing_key),
+            properties: Bytes::copy_from_slice(message.property_bytes()),
+            body: message.shared_body(),
+        }
+    }
+
+    pub(super) fn into_entry(self) -> Result<(MessageState, Entry)> {
+        let has_short_names = self.exchange.len().max(self.routing_key.len()) <= u8::MAX.into();
+        let has_possible_times = self.deadline.max(self.due).unwrap_or(0).max(self.id >> 19) < LATEST_MILLIS;
+        let message = (has_short_names && has_possible_times)
+            .then(|| Message::new(&self.exchange, &self.routing_key, &self.properties, &self.body).ok())
+            .flatten()
+            .ok_or(Error::Invalid("a message that no broker would have taken"))?;
+        let state = match self.state {
+            State::Ready => MessageState::Ready,
+            State::Waiting => MessageState::Waiting,
+            State::Outgoing => MessageState::Outgoing,
+            State::Held { target } => MessageState::Held { target },
+        };
+        let entry = Entry {
+            priority: self.priority,
+            redelivered: self.redelivered,
+            delivery_count: self.delivery_count,
+            deadline: self.deadline.unwrap_or(NEVER),
+            due: self.due.unwrap_or(0),
+            ..Entry::new(if self.has_died { message.into_dead(self.cc_is_spent) } else { message }, self.id)
+        };
+        Ok((state, entry))
+    }
+}

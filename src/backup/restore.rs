@@ -1,0 +1,201 @@
+//! Makes a single node's data directory from a backup.
+//!
+//! Messages go straight into the logs, so no limit or deduplication window can turn one away. The directory gets its
+//! `format` file last, and no broker starts on it before that.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::blocks::Reader;
+use super::error::{Error, Result};
+use super::record::Record;
+use super::summary::{self, Summary};
+use crate::broker;
+use crate::catalog::{Catalog, Definition, Overflow, PlacedQueue, QueueSettings};
+use crate::id::{Millis, QueueId};
+use crate::queue::{Entry, MessageState, Restorer, Tally};
+use crate::shard::DataDirectory;
+use crate::store::{self, FileDisk, Store};
+
+/// A log is synced whenever this much waits to be written.
+const UNWRITTEN_BYTES: usize = 8 << 20;
+/// A cluster has room for no higher queue id.
+const QUEUE_IDS: std::ops::Range<u64> = 1..1 << 43;
+
+#[derive(Default)]
+pub struct Restored {
+    pub summary: Summary,
+    /// What the queues' own rules will do to restored messages once a broker starts.
+    pub warnings: Vec<String>,
+}
+
+/// Reads a backup as [`restore`] does, and writes nothing.
+pub fn check(input: impl Read, now: Millis) -> Result<Restored> {
+    Loader::new(Vec::new(), now).load(Reader::open(input)?)
+}
+
+/// A restore that fails leaves no data behind.
+pub fn restore(input: impl Read, data_dir: &Path, shards: usize, now: Millis) -> Result<Restored> {
+    let (reader, directory) = (Reader::open(input)?, DataDirectory::begin_restore(data_dir)?);
+    let logs = (0..shards).map(|index| Log::create(&directory.log(index))).collect::<Result<_>>();
+    let restored = logs.and_then(|logs| Loader::new(logs, now).load(reader));
+    if restored.is_ok() {
+        directory.finish_restore()?;
+    } else {
+        // The first error says more, and the next restore removes whatever this one leaves.
+        let _ = directory.abandon_restore();
+    }
+    restored
+}
+
+struct Log {
+    store: Store,
+    disk: FileDisk,
+}
+
+impl Log {
+    fn create(directory: &Path) -> Result<Self> {
+        let mut disk = FileDisk::open(directory)?;
+        Ok(Self { store: Store::open(&mut disk, store::Config::default()).map_err(io::Error::other)?, disk })
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.store.drive(&mut self.disk)?;
+        while self.store.next_event().is_some() {}
+        Ok(())
+    }
+}
+
+/// The queue whose records are being read, and what its own rules will make of them.
+struct Current {
+    restorer: Restorer,
+    name: String,
+    settings: QueueSettings,
+    expired: u64,
+    /// The ready messages that have not expired.
+    ready: Tally,
+}
+
+impl Current {
+    fn count(&mut self, state: MessageState, entry: &Entry, now: Millis) {
+        match state {
+            MessageState::Ready | MessageState::Waiting if entry.deadline <= now => self.expired += 1,
+            MessageState::Ready => self.ready.add(entry),
+            _ => {}
+        }
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let Self { name, settings, expired, ready, .. } = self;
+        let fate = if settings.dead_letter.is_some() { "dead-letter" } else { "drop" };
+        let is_too_long =
+            settings.overflow == Overflow::DropHead && settings.is_exceeded_by(ready.count, ready.body_bytes);
+        let of_expiry = (*expired > 0).then(|| format!("{name} will {fate} messages whose TTL has ended: {expired}"));
+        let of_length = is_too_long.then(|| {
+            format!(
+                "{name} will {fate} its oldest messages, because with those that were unacked it has {} ({} bytes), \
+                 which is over its length limit",
+                ready.count, ready.body_bytes
+            )
+        });
+        of_expiry.into_iter().chain(of_length)
+    }
+}
+
+struct Loader {
+    catalog: Catalog,
+    definitions: Vec<Definition>,
+    queue_ids: HashSet<QueueId>,
+    /// The queues are dealt out to these in turn. There are none if the backup is only checked.
+    logs: Vec<Log>,
+    current_log: usize,
+    current: Option<Current>,
+    restored: Restored,
+    now: Millis,
+}
+
+impl Loader {
+    fn new(logs: Vec<Log>, now: Millis) -> Self {
+        let (definitions, queue_ids, current_log, current, restored) = Default::default();
+        Self { catalog: Catalog::new(1, 1), definitions, queue_ids, logs, current_log, current, restored, now }
+    }
+
+    fn load(mut self, mut reader: Reader<impl Read>) -> Result<Restored> {
+        while let Some(record) = reader.next_record()? {
+            self.restored.summary.take(&record)?;
+            self.take(record)?;
+            if let Some(log) = self.logs.get_mut(self.current_log)
+                && log.store.unwritten_bytes() >= UNWRITTEN_BYTES
+            {
+                log.sync()?;
+            }
+        }
+        self.end_queue();
+        if let (shards, Some(first)) = (self.logs.len(), self.logs.first_mut()) {
+            broker::write_journal(&self.definitions, shards, &mut first.store);
+        }
+        self.logs.iter_mut().try_for_each(Log::sync)?;
+        Ok(self.restored)
+    }
+
+    fn take(&mut self, record: Record) -> Result<()> {
+        let store = self.logs.get_mut(self.current_log).map(|log| &mut log.store);
+        match (record, &mut self.current) {
+            (Record::Definition(fields), _) => self.define(summary::decode(&fields)?)?,
+            (Record::Queue { .. }, _) => self.begin_queue()?,
+            (Record::Message(record), Some(current)) => {
+                let (state, entry) = record.into_entry()?;
+                current.count(state, &entry, self.now);
+                if let Some(store) = store {
+                    current.restorer.add_message(state, entry, store);
+                }
+            }
+            (Record::Key { digest, seen_at }, Some(current)) => {
+                if let Some(store) = store {
+                    current.restorer.add_key(digest, seen_at, store);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, definition: Definition) -> Result<()> {
+        if let Definition::Queue(PlacedQueue { handle, .. }) = &definition
+            && !(QUEUE_IDS.contains(&handle.id.0) && self.queue_ids.insert(handle.id))
+        {
+            return Err(Error::Invalid("a queue with an impossible or repeated id"));
+        }
+        if !self.catalog.restore(&definition) {
+            return Err(Error::Invalid("a definition that is repeated, or depends on one that it lacks"));
+        }
+        self.definitions.push(definition);
+        Ok(())
+    }
+
+    fn begin_queue(&mut self) -> Result<()> {
+        self.end_queue();
+        let PlacedQueue { handle, definition } = self.restored.summary.current()?;
+        let policies = self.catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
+        let settings = QueueSettings::of(definition, &policies.unwrap_or_default());
+        self.current_log = (self.current_log + 1) % self.logs.len().max(1);
+        self.current = Some(Current {
+            restorer: Restorer::new(handle.id, &settings, self.now),
+            name: summary::describe(definition),
+            settings,
+            expired: 0,
+            ready: Tally::default(),
+        });
+        Ok(())
+    }
+
+    fn end_queue(&mut self) {
+        let Some(current) = self.current.take() else { return };
+        self.restored.warnings.extend(current.warnings());
+        if let Some(log) = self.logs.get_mut(self.current_log) {
+            current.restorer.finish(&mut log.store);
+        }
+    }
+}

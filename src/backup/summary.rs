@@ -1,0 +1,78 @@
+//! What a backup holds and lacks, for the operator to read.
+
+use std::fmt;
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::error::{Error, Result};
+use super::record::Record;
+use crate::catalog::{Definition, PlacedQueue, QueueDefinition};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Summary {
+    pub definitions: u64,
+    pub messages: u64,
+    /// What no restart would keep.
+    pub left_out: Vec<String>,
+    /// What the backup lacks or may lack.
+    pub missing: Vec<String>,
+    #[serde(skip)]
+    pub has_unreadable_records: bool,
+    /// The queues whose messages have yet to come, by id.
+    #[serde(skip)]
+    unread: HashMap<u64, PlacedQueue>,
+    #[serde(skip)]
+    current: Option<PlacedQueue>,
+}
+
+impl Summary {
+    /// Fails for a record that is out of place.
+    pub fn take(&mut self, record: &Record) -> Result<()> {
+        match record {
+            Record::Definition(fields) => {
+                self.definitions += 1;
+                if let Definition::Queue(queue) = decode(fields)? {
+                    self.unread.insert(queue.handle.id.0, queue);
+                }
+            }
+            Record::Queue { id } => {
+                self.current = Some(self.unread.remove(id).ok_or(Error::Invalid("an unknown or repeated queue"))?);
+            }
+            Record::Message(_) => self.messages += self.current().map(|_| 1)?,
+            Record::Key { .. } => _ = self.current()?,
+            Record::Unreadable { count } => {
+                let queue = describe(&self.current()?.definition);
+                self.missing.push(format!("{count} of the records of {queue}, which are damaged on disk"));
+                self.has_unreadable_records = true;
+            }
+            Record::LeftOut(what) => self.left_out.push(what.clone()),
+            Record::Missing(what) => self.missing.push(what.clone()),
+            Record::Start { .. } | Record::Abandoned(_) | Record::End => {}
+        }
+        Ok(())
+    }
+
+    /// The queue that the last [`Record::Queue`] named.
+    pub(super) fn current(&self) -> Result<&PlacedQueue> {
+        self.current.as_ref().ok_or(Error::Invalid("a message that belongs to no queue"))
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "definitions: {}; messages: {}", self.definitions, self.messages)?;
+        self.left_out.iter().try_for_each(|what| write!(out, "\nleft out: {what}"))?;
+        self.missing.iter().try_for_each(|what| write!(out, "\nmissing: {what}"))
+    }
+}
+
+pub(super) fn decode(fields: &[u8]) -> Result<Definition> {
+    Definition::decode(fields).ok_or(Error::Invalid("a definition that this version cannot read"))
+}
+
+/// Names are quoted with their control characters escaped, since a client may have chosen them.
+pub(super) fn describe(queue: &QueueDefinition) -> String {
+    let (kind, name) = queue.delaying_exchange().map_or(("queue", &*queue.name), |name| ("delayed exchange", name));
+    format!("{kind} '{}' in vhost '{}'", name.escape_debug(), queue.vhost.escape_debug())
+}

@@ -1,0 +1,28 @@
+//! The catalog of a data directory on which no broker runs, for making and restoring backups.
+
+use super::journal::{self, Journal, Layout};
+use super::recovery::{self, RecoveryError};
+use crate::catalog::{Catalog, Definition};
+use crate::store::{self, Disk, Store};
+
+/// The catalog in a single node's first log, and the number of its logs. `None` if no such node has started on it.
+pub fn read_journal(disk: &mut (impl Disk + Send)) -> Result<Option<(Catalog, usize)>, RecoveryError> {
+    let log = &mut recovery::open_logs(std::slice::from_mut(disk), &store::Config::default())?[0];
+    let Some(layout) = log.read_all(journal::LAYOUT)?.last().and_then(Layout::decode) else { return Ok(None) };
+    let (mut catalog, mut definitions) = (Catalog::new(1, layout.next_queue_id), recovery::read_definitions(log)?);
+    definitions.sort_by_key(|(_, definition)| definition.rank());
+    definitions.iter().for_each(|(_, definition)| _ = catalog.restore(definition));
+    Ok(Some((catalog, layout.logs)))
+}
+
+/// Gives a new first log the journal of a single node that has these definitions and this many logs.
+pub fn write_journal(definitions: &[Definition], logs: usize, store: &mut Store) {
+    let mut next_queue_id = 1;
+    for definition in definitions {
+        Journal::write(definition, store);
+        if let Definition::Queue(queue) = definition {
+            next_queue_id = next_queue_id.max(queue.handle.id.0 + 1);
+        }
+    }
+    Journal::default().set_layout(Layout { logs, next_queue_id }, store);
+}

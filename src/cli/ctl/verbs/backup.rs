@@ -1,0 +1,69 @@
+//! A backup of the running broker or cluster, which is checked as it arrives.
+
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+
+use serde_json::json;
+
+use super::verb::{Action::*, Outcome, Verb};
+use crate::backup::{self, Reader, Summary};
+use crate::cli::backup_file::BackupFile;
+use crate::cli::ctl::call::Call;
+use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::report::Report;
+
+pub const VERBS: &[Verb] = &[Verb {
+    usage: "backup <file>",
+    about: "Write all definitions and messages to a new file, or with \"-\" to the standard output",
+    banner: "",
+    action: Run(write),
+}];
+
+fn write(call: &Call<'_>) -> Outcome {
+    let path = call.word("file");
+    let cannot_write = |error| Failure::new(Exit::BadData, format!("Could not write to file {path}: {error}"));
+    let mut file = BackupFile::create(Path::new(path)).map_err(cannot_write)?;
+    let is_piped = file.is_stdout();
+    call.announce(if is_piped { "" } else { "Backing up definitions and messages to \"{file}\" ..." })?;
+
+    let mut copy = Tee { input: call.download("backup")?, output: &mut file, write_error: None };
+    let summary = summarise(&mut copy).map_err(|error| match copy.write_error {
+        Some(error) => cannot_write(error),
+        None => Failure::new(Exit::Unavailable, format!("Could not receive the backup: {error}")),
+    })?;
+    file.finish().map_err(cannot_write)?;
+
+    if !summary.missing.is_empty() {
+        let text = format!("The backup has been written and can be restored, but it is not complete.\n{summary}");
+        return Err(Failure::new(Exit::Unavailable, text));
+    }
+    if is_piped {
+        // The backup is as good if nobody reads this.
+        let _ = writeln!(io::stderr(), "{summary}");
+        return Ok(Report::Nothing);
+    }
+    Ok(Report::Either { text: summary.to_string(), json: json!({"result": "ok", "backup": summary}) })
+}
+
+fn summarise(input: impl Read) -> Result<Summary, backup::Error> {
+    let (mut reader, mut summary) = (Reader::open(BufReader::new(input))?, Summary::default());
+    while let Some(record) = reader.next_record()? {
+        summary.take(&record)?;
+    }
+    Ok(summary)
+}
+
+/// Writes all that is read through it.
+struct Tee<R, W> {
+    input: R,
+    output: W,
+    write_error: Option<io::Error>,
+}
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        self.write_error = self.output.write_all(&buffer[..length]).err();
+        self.write_error.as_ref().map_or(Ok(length), |error| Err(error.kind().into()))
+    }
+}

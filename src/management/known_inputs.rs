@@ -1,0 +1,30 @@
+//! What one of springhare's own routes accepts. All else is refused, because a misspelt `count` or `message_id` that is
+//! ignored turns a request for one message into one for all.
+
+use super::call::Call;
+use super::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct KnownInputs {
+    pub query: &'static [&'static str],
+    pub body: &'static [&'static str],
+}
+
+impl KnownInputs {
+    pub(super) fn check(self, call: &Call) -> Result<()> {
+        let fields = call.fields()?;
+        refuse_unknown("query parameter", call.query.keys().map(String::as_str), self.query)?;
+        refuse_unknown("field", fields.keys(), self.body)?;
+        // A script whose variable is unset sends null, and does not mean "all" by that.
+        match fields.keys().find(|key| fields.get(key).is_none()) {
+            Some(key) => Err(Error::bad(format!("'{key}' is null; give it a value or leave it out"))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn refuse_unknown<'a>(kind: &str, mut given: impl Iterator<Item = &'a str>, known: &[&str]) -> Result<()> {
+    let Some(unknown) = given.find(|name| !known.contains(name)) else { return Ok(()) };
+    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+    Err(Error::bad(format!("unknown {kind} '{unknown:.255}'; this route takes {known}")))
+}

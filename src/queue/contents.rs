@@ -1,0 +1,212 @@
+//! All that a log has of one queue, read in flat memory while no queue is using that log. [`super::Restorer`] writes
+//! it back.
+//!
+//! Messages come in order of arrival, whatever their state is. Each lane is in that order, so the lanes are merged.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::io;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::delivered::Delivered;
+use super::entry::{Entry, Place};
+use super::lane::{Lane, Purpose};
+use super::ready::Ready;
+use super::recovered::Recovered;
+use crate::message::Message;
+use crate::protocol::wire::Reader;
+use crate::store::{Disk, Record, Store, StreamId};
+
+/// What is read ahead, over all lanes.
+const READ_AHEAD_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageState {
+    /// An unacked message counts as ready, since the log does not know of deliveries.
+    Ready,
+    /// Delayed, or awaiting a retry.
+    Waiting,
+    /// A dead letter or a due message on its way to other queues.
+    Outgoing,
+    /// The same, while it waits for room in the one target whose name has this hash.
+    Held { target: u64 },
+}
+
+impl MessageState {
+    /// `None` for a lane that holds no messages.
+    fn of(lane: Lane) -> Option<Self> {
+        match lane {
+            _ if Ready::holds(lane) || lane == Lane::STRAYS => Some(Self::Ready),
+            _ if lane.is_for(Purpose::Waiting) => Some(Self::Waiting),
+            _ if lane.is_for(Purpose::Outgoing) => Some(Self::Outgoing),
+            _ if lane.is_for(Purpose::Held) => Some(Self::Held { target: lane.index() }),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the transient messages that have been paged out are read too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transients {
+    Included,
+    LeftOut,
+}
+
+pub enum Item {
+    /// The entry comes without its message.
+    Message(MessageState, Entry, Message),
+    Key { digest: [u8; 16], seen_at: u64 },
+    /// The last item, if any records were damaged.
+    Unreadable { count: u64 },
+}
+
+struct Cursor {
+    lane: Lane,
+    state: MessageState,
+    unread: Range<u64>,
+    /// An entry whose message would take too much room is here without it, and is read again when its turn comes.
+    ahead: VecDeque<Entry>,
+}
+
+/// Reads the records of one owner, and counts those that are damaged.
+struct Source {
+    owner: u64,
+    unreadable: u64,
+}
+
+impl Source {
+    fn stream(&self, lane: Lane) -> StreamId {
+        StreamId { owner: self.owner, lane: lane.0 }
+    }
+
+    /// Takes the first records off `seqs`.
+    fn read(&mut self, lane: Lane, seqs: &mut Range<u64>, bytes: usize, log: &mut Log<'_>) -> io::Result<Vec<Record>> {
+        let (records, damaged) = log.store.read_next(self.stream(lane), seqs, bytes, log.disk)?;
+        self.unreadable += damaged;
+        Ok(records)
+    }
+
+    fn read_all(&mut self, lane: Lane, log: &mut Log<'_>, take: impl FnMut(Record)) -> io::Result<()> {
+        self.unreadable += log.store.read_each(self.stream(lane), log.disk, take)?;
+        Ok(())
+    }
+
+    fn decode(&mut self, lane: Lane, record: &Record) -> Option<Entry> {
+        let entry = Entry::from_record(lane, record, true);
+        self.unreadable += u64::from(entry.is_none());
+        entry
+    }
+}
+
+struct Log<'a> {
+    store: &'a mut Store,
+    disk: &'a mut dyn Disk,
+}
+
+pub struct Contents {
+    source: Source,
+    cursors: Vec<Cursor>,
+    /// The position at the front of each cursor that has one, with the cursor's index.
+    fronts: BinaryHeap<Reverse<(u64, usize)>>,
+    delivered: Delivered,
+    delivery_counts: HashMap<Place, u32>,
+    unread_keys: Range<u64>,
+    keys: VecDeque<Record>,
+}
+
+impl Contents {
+    pub fn open(owner: u64, transients: Transients, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
+        let (mut source, mut recovered) = (Source { owner, unreadable: 0 }, Recovered::default());
+        let lanes = store.streams_of(owner).map(|(stream, summary)| (Lane(stream.lane), summary));
+        recovered.lanes.extend(lanes.filter(|(lane, _)| transients == Transients::Included || !lane.is_transient()));
+        let (log, mut delivery_counts) = (&mut Log { store, disk }, HashMap::default());
+        source.read_all(Lane::DELIVERED, log, |record| recovered.records.push((Lane::DELIVERED, record)))?;
+        source.read_all(Lane::COUNTS, log, |record| delivery_counts.extend(delivery_count_in(&record)))?;
+        let cursors = recovered.lanes.iter().filter_map(|(lane, summary)| {
+            let state = MessageState::of(*lane)?;
+            Some(Cursor { lane: *lane, state, unread: summary.seqs.clone(), ahead: VecDeque::new() })
+        });
+        let mut contents = Self {
+            cursors: cursors.collect(),
+            fronts: BinaryHeap::new(),
+            delivered: Delivered::recover(&recovered),
+            delivery_counts,
+            unread_keys: log.store.summary(source.stream(Lane::KEYS)).seqs,
+            keys: VecDeque::new(),
+            source,
+        };
+        (0..contents.cursors.len()).try_for_each(|index| contents.advance(index, log))?;
+        Ok(contents)
+    }
+
+    /// For damage that was met before the queue's own records were read.
+    pub fn count_unreadable(&mut self, count: u64) {
+        self.source.unreadable += count;
+    }
+
+    pub fn next(&mut self, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Option<Item>> {
+        let log = &mut Log { store, disk };
+        while let Some(Reverse((_, index))) = self.fronts.pop() {
+            let message = self.take_front(index, log)?;
+            self.advance(index, log)?;
+            if message.is_some() {
+                return Ok(message);
+            }
+        }
+        while !self.keys.is_empty() || !self.unread_keys.is_empty() {
+            match self.keys.pop_front().map(|record| key_in(&record)) {
+                Some(None) => self.source.unreadable += 1,
+                Some(key) => return Ok(key),
+                None => self.keys = self.source.read(Lane::KEYS, &mut self.unread_keys, READ_AHEAD_BYTES, log)?.into(),
+            }
+        }
+        let count = std::mem::take(&mut self.source.unreadable);
+        Ok((count > 0).then_some(Item::Unreadable { count }))
+    }
+
+    /// Reads ahead if the cursor needs that, and lines up its front.
+    fn advance(&mut self, index: usize, log: &mut Log<'_>) -> io::Result<()> {
+        let (share, cursor) = (READ_AHEAD_BYTES / self.cursors.len(), &mut self.cursors[index]);
+        // The strays are in no order, so all of them are sorted at once. The broker kept an entry for each as well.
+        let is_unordered = cursor.lane == Lane::STRAYS;
+        while (cursor.ahead.is_empty() || is_unordered) && !cursor.unread.is_empty() {
+            for record in self.source.read(cursor.lane, &mut cursor.unread, share, log)? {
+                let Some(mut entry) = self.source.decode(cursor.lane, &record) else { continue };
+                entry.message.take_if(|_| is_unordered || record.payload.len() > share);
+                cursor.ahead.push_back(entry);
+            }
+            if is_unordered && cursor.unread.is_empty() {
+                cursor.ahead.make_contiguous().sort_by_key(|entry| entry.position);
+            }
+        }
+        self.fronts.extend(cursor.ahead.front().map(|entry| Reverse((entry.position, index))));
+        Ok(())
+    }
+
+    fn take_front(&mut self, index: usize, log: &mut Log<'_>) -> io::Result<Option<Item>> {
+        let cursor = &mut self.cursors[index];
+        let mut entry = cursor.ahead.pop_front().expect("only a cursor with a front is lined up");
+        let place = entry.place.expect("an entry that was read has a place");
+        if entry.message.is_none() {
+            let records = self.source.read(place.lane, &mut (place.seq..place.seq + 1), 1, log)?;
+            entry.message = records.first().and_then(|record| self.source.decode(place.lane, record)?.message);
+        }
+        entry.redelivered |= self.delivered.contains(place);
+        if let Some(count) = self.delivery_counts.get(&place) {
+            (entry.delivery_count, entry.redelivered) = (*count, true);
+        }
+        Ok(entry.message.take().map(|message| Item::Message(cursor.state, entry, message)))
+    }
+}
+
+fn delivery_count_in(record: &Record) -> Option<(Place, u32)> {
+    let mut fields = Reader::new(&record.note);
+    Some((Place { lane: Lane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?))
+}
+
+fn key_in(record: &Record) -> Option<Item> {
+    let (digest, time) = record.note.split_first_chunk()?;
+    Some(Item::Key { digest: *digest, seen_at: Reader::new(time).u64().ok()? })
+}
