@@ -5,7 +5,7 @@ use std::pin::Pin;
 use axum::http::Method;
 
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
-use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
+use super::api::{nodes, overview, parameters, permissions, policies, queues, replicas, transfer};
 use super::api::{users, vhosts};
 use super::call::{Call, Reply};
 use super::caller::Needs;
@@ -155,17 +155,16 @@ pub fn routes() -> Vec<Route> {
         GET Management queues::get: "queues/{vhost}/{queue}";
         PUT Management queues::put: "queues/{vhost}/{queue}";
         DELETE Management queues::delete: "queues/{vhost}/{queue}";
-        DELETE Management purge::contents: "queues/{vhost}/{queue}/contents";
+        DELETE Management queues::purge: "queues/{vhost}/{queue}/contents";
         POST Management messages::get: "queues/{vhost}/{queue}/get";
         GET Management browsing::show: "queues/{vhost}/{queue}/messages",
             only ["state" "offset" "count" "encoding" "truncate"] [];
-        DELETE Management purge::messages: "queues/{vhost}/{queue}/messages", only ["state"] [];
         POST Management transfer::move_all: "queues/{vhost}/{queue}/move", only [] ["destination" "count"];
         POST Management transfer::replay: "queues/{vhost}/{queue}/replay", only [] ["count"];
         GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
         POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
         DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
-        POST Administrator replicas::force: "queues/quorum/{vhost}/{queue}/replicas/force";
+        POST Administrator replicas::force: "queues/quorum/{vhost}/{queue}/replicas/force", only [] [];
         POST Administrator replicas::grow: "queues/quorum/replicas/on/{node}/grow";
         DELETE Administrator replicas::shrink: "queues/quorum/replicas/on/{node}/shrink";
         POST Administrator replicas::rebalance: "rebalance/queues";

@@ -14,7 +14,6 @@ pub mod overview;
 pub mod parameters;
 pub mod permissions;
 pub mod policies;
-pub mod purge;
 pub mod queues;
 pub mod replicas;
 pub mod transfer;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::cluster::Head;
+use springhare::cluster::{Head, TrafficClass};
 use springhare::id::{Millis, NodeId};
 
 #[derive(Clone)]
 pub struct Packet {
     pub from: NodeId,
     pub to: NodeId,
+    pub class: TrafficClass,
     pub head: Head,
     pub letters: Bytes,
 }

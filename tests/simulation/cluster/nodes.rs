@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use fastrand::Rng;
 use springhare::broker::Losses;
 use springhare::catalog::{Change, Level, Members, Roster};
-use springhare::cluster::{self, Introduction, Link, Mail, News, Objection, PING_MILLIS, Seat};
+use springhare::cluster::{self, BulkTag, Introduction, Link, Mail, News, Objection, PING_MILLIS, Seat, TrafficClass};
 use springhare::command::{Answer, Callback};
 use springhare::id::{Millis, NodeId};
 
@@ -114,11 +114,14 @@ impl Node {
         if let Some(is_up) = self.links.get_mut(&of).and_then(Link::take_news) {
             self.world.shards.iter_mut().for_each(|shard| shard.broker.accept_mail(Mail::Contact(of, is_up)));
         }
+        while let Some(tag) = self.links.get_mut(&of).and_then(Link::next_acknowledged) {
+            self.world.shards[tag.shard.index()].broker.accept_mail(Mail::Acknowledged(of, tag.number));
+        }
     }
 
     fn read_packets(&mut self, now: Millis) {
-        for Packet { from, head, letters, .. } in std::mem::take(&mut self.unread) {
-            let counts = self.links.get_mut(&from).is_some_and(|link| link.receive(head, now));
+        for Packet { from, class, head, letters, .. } in std::mem::take(&mut self.unread) {
+            let counts = self.links.get_mut(&from).is_some_and(|link| link.receive(class, head, now));
             self.pass_on_news(from);
             for (shard, mail) in cluster::sort(from, letters, self.world.shards.len()).filter(|_| counts) {
                 self.world.shards[shard.index()].broker.accept_mail(mail);
@@ -143,9 +146,15 @@ impl Node {
         late.iter().any(|it| !it.letters.is_empty())
     }
 
-    fn send(&mut self, to: NodeId, letters: Vec<u8>, network: &mut Network) {
+    fn send(&mut self, to: NodeId, class: TrafficClass, tag: Option<BulkTag>, letters: Vec<u8>, network: &mut Network) {
         if let Some(link) = self.links.get_mut(&to) {
-            let packet = Packet { from: self.seat.node, to, head: link.stamp(self.world.now), letters: letters.into() };
+            let packet = Packet {
+                from: self.seat.node,
+                to,
+                class,
+                head: link.stamp(class, tag, self.world.now),
+                letters: letters.into(),
+            };
             network.send(packet, self.world.now, &mut self.world.random);
         }
     }
@@ -161,8 +170,10 @@ impl Node {
         for other in Vec::from_iter(self.links.keys().copied()) {
             self.links.entry(other).and_modify(|link| link.tick(now));
             self.pass_on_news(other);
-            if self.links[&other].wants_ping(now) {
-                self.send(other, Vec::new(), network);
+            for class in TrafficClass::ALL {
+                if self.links[&other].wants_ping(class, now) {
+                    self.send(other, class, None, Vec::new(), network);
+                }
             }
         }
         for index in 0..self.world.shards.len() {
@@ -187,12 +198,12 @@ impl Node {
         self.world.turn(index);
         while let Some(news) = self.world.shards[index].broker.take_news() {
             match news {
-                News::Packet(to, letters) => self.send(to, letters, network),
+                News::Packet(packet) => self.send(packet.to, packet.class(), packet.bulk, packet.letters, network),
                 News::Ready => {
                     self.ready_shards += 1;
                     self.is_ready = self.ready_shards == self.world.shards.len();
                 }
-                News::Members(_) => {}
+                News::Members(_) | News::Running(..) => {}
                 News::Failed(reason) if self.may_fail => self.failure = Some(reason),
                 News::Failed(reason) => panic!("{reason}"),
             }
