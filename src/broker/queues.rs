@@ -27,8 +27,9 @@ const FREED_PER_TURN: usize = 4096;
 /// A turn rings no further alarm after this many, or once they have caused this much effort.
 const ALARMS_PER_TURN: usize = 8;
 const ALARM_EFFORT_PER_TURN: usize = 1024;
-/// How many queues look up their policies in one turn.
+/// How many queues look up their policies in one turn, and after how many tried patterns no further one does.
 const POLICY_LOOKUPS_PER_TURN: usize = 256;
+const PATTERNS_PER_TURN: usize = 8192;
 
 /// What the queues of this shard have made of one publish.
 #[derive(Default)]
@@ -92,12 +93,14 @@ impl Queues {
         self.stale_from.is_none()
     }
 
-    pub fn follow_policies(&mut self, catalog: &Catalog) {
-        let Some(from) = self.stale_from else { return };
-        let keys = from..from + POLICY_LOOKUPS_PER_TURN;
-        self.stale_from = (keys.end < self.table.capacity()).then_some(keys.end);
-        for key in keys {
+    pub fn follow_policies(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
+        let until = outbox.effort() + PATTERNS_PER_TURN;
+        for _ in 0..POLICY_LOOKUPS_PER_TURN {
+            let Some(key) = self.stale_from.filter(|_| outbox.effort() < until) else { return };
+            self.stale_from = Some(key + 1).filter(|next| *next < self.table.capacity());
             if let Some(queue) = self.table.get_mut(key) {
+                let topology = catalog.topology(&queue.placed().definition.vhost);
+                outbox.charge(topology.map_or(0, |topology| topology.policies().iter().count()));
                 queue.follow_policies(catalog);
                 self.follow_up(key);
             }

@@ -309,7 +309,7 @@ impl Broker {
         self.sweep_catalog();
         self.connections.make_room(&mut self.commons.context());
         if !self.queues.have_current_policies() {
-            self.queues.follow_policies(&self.commons.catalog);
+            self.queues.follow_policies(&self.commons.catalog, &mut self.commons.outbox);
             self.report_version();
         }
         let may_route = self.may_route();

@@ -5,7 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
-const CHUNK_ITEMS: usize = 4096;
+/// More than the unacked messages of a busy queue, which thus stay in the first chunk.
+const CHUNK_ITEMS: usize = 16_384;
 
 #[derive(Debug)]
 pub struct ChunkedSlab<T> {
@@ -134,15 +135,15 @@ mod tests {
     #[test]
     fn keys_stay_valid_while_chunks_are_freed_and_filled_again() {
         let mut slab = ChunkedSlab::default();
-        let keys = Vec::from_iter((0..20_000).map(|item| slab.insert(item)));
-        assert!((100..19_000).all(|item| slab.remove(keys[item]) == Some(item)));
+        let keys = Vec::from_iter((0..80_000).map(|item| slab.insert(item)));
+        assert!((100..79_000).all(|item| slab.remove(keys[item]) == Some(item)));
         assert_eq!(slab.rest.iter().filter(|chunk| chunk.capacity() > 0).count(), 1);
 
         let bound = slab.key_bound();
-        let new_keys = Vec::from_iter((100..19_000).map(|item| slab.insert(item)));
-        assert!(new_keys.iter().map(|key| slab[*key]).eq(100..19_000));
-        assert!((19_000..20_000).all(|item| slab[keys[item]] == item));
+        let new_keys = Vec::from_iter((100..79_000).map(|item| slab.insert(item)));
+        assert!(new_keys.iter().map(|key| slab[*key]).eq(100..79_000));
+        assert!((79_000..80_000).all(|item| slab[keys[item]] == item));
         assert!(slab.iter().all(|(key, item)| key < bound && slab[key] == *item));
-        assert_eq!((slab.len(), slab.into_values().count()), (20_000, 20_000));
+        assert_eq!((slab.len(), slab.into_values().count()), (80_000, 80_000));
     }
 }

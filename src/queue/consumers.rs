@@ -92,6 +92,8 @@ pub struct Consumers {
     /// Whether the active consumer makes way for one of a higher priority.
     makes_way: bool,
     active: Option<ConsumerKey>,
+    /// In a queue that is being deleted, the consumers with lower keys have been cancelled.
+    cancelled_below: u32,
 }
 
 impl Consumers {
@@ -102,10 +104,6 @@ impl Consumers {
 
     pub fn len(&self) -> usize {
         self.all.len()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Consumer> {
-        self.all.iter().map(|(_, consumer)| consumer)
     }
 
     pub fn single_active(&self) -> Option<&Consumer> {
@@ -173,6 +171,19 @@ impl Consumers {
             self.standing_by.remove(&(Reverse(gone.priority), gone.holder));
         }
         self.choose_active();
+    }
+
+    /// Removes up to `most` consumers of a queue that is being deleted, and shows each to `tell`.
+    pub fn cancel(&mut self, most: usize, mut tell: impl FnMut(&Consumer)) {
+        let left = self.all.len().saturating_sub(most);
+        while self.all.len() > left {
+            let key = ConsumerKey(self.cancelled_below);
+            if let Some(consumer) = self.all.get(key.0 as usize) {
+                tell(consumer);
+                self.remove(key);
+            }
+            self.cancelled_below += 1;
+        }
     }
 
     /// One who makes way gets no more messages, and stays active until it has settled its own. That keeps their order.

@@ -33,6 +33,8 @@ const BACKLOG_BYTES: u64 = 4 << 20;
 /// How many messages may be expired, dropped or moved on the occasion of one command, and of one alarm or fetch.
 const STEPS_PER_COMMAND: u32 = 4;
 const STEPS_PER_ALARM: u32 = 256;
+/// How many consumers of a queue that is being deleted are cancelled at once.
+const CANCELLED_AT_ONCE: usize = 1024;
 /// How long a message with no time to live waits while its consumer borrows from a global prefetch.
 const BORROWING_MILLIS: u64 = 20;
 
@@ -123,6 +125,10 @@ impl Queue {
         self.placed.handle.id
     }
 
+    pub(crate) fn placed(&self) -> &PlacedQueue {
+        &self.placed
+    }
+
     pub(crate) fn owner(&self) -> QueueId {
         self.owner
     }
@@ -139,10 +145,10 @@ impl Queue {
         self.life.has_ended()
     }
 
-    /// Whether it has ended, or may have an alarm.
+    /// Whether it may have ended, or may have an alarm.
     #[inline]
     pub fn needs_follow_up(&self) -> bool {
-        self.features.is_some() || self.has_ended()
+        self.features.is_some() || !self.is_in_use()
     }
 
     /// Whether a stop now would cut something short.
@@ -269,7 +275,7 @@ impl Queue {
             ToQueue::Request(channel, request) if !self.is_in_use() && !matches!(request, Request::Cancel(_)) => {
                 self.life.answer_gone(channel, &self.placed, &mut shelf, context.outbox);
             }
-            _ if !self.is_in_use() => Self::handle_when_gone(command, context.outbox),
+            _ if !self.is_in_use() => self.handle_while_deleted(command, context.outbox),
             ToQueue::TakeBack(delivery) => self.take_back(*delivery, &mut shelf),
             ToQueue::Credit(consumer, bytes) => self.consumers.credit(consumer, bytes),
             ToQueue::MustBorrow(consumer, must_borrow) => {
@@ -316,6 +322,15 @@ impl Queue {
         }
     }
 
+    /// A consumer that cancels itself must not be told afterwards that its queue is gone.
+    #[cold]
+    fn handle_while_deleted(&mut self, command: ToQueue, outbox: &mut Outbox) {
+        if let ToQueue::Request(_, Request::Cancel(consumer)) = command {
+            self.consumers.remove(consumer);
+        }
+        Self::handle_when_gone(command, outbox);
+    }
+
     /// What a command for a queue that no longer exists leads to.
     pub fn handle_when_gone(command: ToQueue, outbox: &mut Outbox) {
         match command {
@@ -341,6 +356,9 @@ impl Queue {
     /// When [`Queue::ring`] next has something to do.
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
+        if !self.is_in_use() && self.consumers.len() > 0 {
+            return Some(0);
+        }
         self.features.as_ref().map(|features| {
             let end = match self.is_in_use() {
                 true => self.unused_at(features),
@@ -359,6 +377,10 @@ impl Queue {
     }
 
     pub fn ring(&mut self, catalog: &Catalog, context: &mut Context<'_>) {
+        if !self.is_in_use() && (self.consumers.len() > 0 || self.features.is_none()) {
+            self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
+            return self.go_on_ending(context);
+        }
         self.dispatch(STEPS_PER_ALARM, context);
         let (mut shelf, is_ending) = (self.shelf(context.storage), !self.is_in_use());
         let Some(features) = &mut self.features else { return };
@@ -492,6 +514,7 @@ impl Queue {
     /// The messages go at once, because a full disk must get their room back before it can take the deletion.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
         self.life.begin_deletion(last_answer, context.storage.now);
+        self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
         self.empty(context);
         if self.dead_letters() == DeadLetters::Gone {
             self.drop_contents(context);
@@ -503,10 +526,11 @@ impl Queue {
         self.siding().map_or(DeadLetters::Gone, Siding::dead_letters)
     }
 
+    fn cancel_consumers(&mut self, most: usize, outbox: &mut Outbox) {
+        self.consumers.cancel(most, |it| outbox.to_channel(it.channel, ToChannel::Cancelled(it.subscription)));
+    }
+
     fn empty(&mut self, context: &mut Context<'_>) {
-        for consumer in std::mem::take(&mut self.consumers).iter() {
-            context.outbox.to_channel(consumer.channel, ToChannel::Cancelled(consumer.subscription));
-        }
         let mut shelf = self.shelf(context.storage);
         for (getter, _) in self.getters.drain(..) {
             self.life.answer_gone(getter, &self.placed, &mut shelf, context.outbox);
@@ -515,7 +539,11 @@ impl Queue {
         self.deliveries.unacked.discard(&mut shelf);
     }
 
+    /// The catalog is asked only when every consumer has been cancelled, so that no answer overtakes a cancel.
     fn go_on_ending(&mut self, context: &mut Context<'_>) {
+        if self.consumers.len() > 0 {
+            return;
+        }
         let mut shelf = self.shelf(context.storage);
         self.life.go_on(self.dead_letters(), &self.placed, &mut shelf, context.outbox);
         if self.has_ended() {
@@ -525,6 +553,7 @@ impl Queue {
 
     /// The catalog has hidden the queue, which has only its dead letters left to hand over.
     pub fn hide(&mut self, context: &mut Context<'_>) {
+        self.cancel_consumers(usize::MAX, context.outbox);
         self.empty(context);
         self.life.hidden(context.outbox);
         self.placed = self.placed.hidden();
@@ -534,6 +563,7 @@ impl Queue {
 
     /// The catalog has forgotten the queue, or another node is to go on with it.
     pub fn abolish(&mut self, context: &mut Context<'_>) {
+        self.cancel_consumers(usize::MAX, context.outbox);
         self.empty(context);
         self.life.forgotten(self.dead_letters(), context.outbox);
         if self.has_ended() {

@@ -146,15 +146,49 @@ fn a_purge_leaves_no_delivery_count_behind() {
     run_in_short_turns(world, |world| is_empty(world, 0));
 }
 
+fn consume_many_times() -> (World, Client) {
+    let (mut world, mut client) = begin(1, 64 << 20);
+    declare_with(&mut world, &mut client, "work", &[]);
+    (0..LENGTH / 2).for_each(|_| client.send(&mut world, consumer("work", "")));
+    client.send(&mut world, QOS);
+    while !client.heard(&mut world).contains(&"BasicQosOk") {
+        run(&mut world, 10);
+    }
+    (world, client)
+}
+
+#[test]
+fn a_global_prefetch_reaches_many_consumers() {
+    let (world, client) = &mut consume_many_times();
+    let qos = |prefetch_count| BasicQos { prefetch_size: 0, prefetch_count, global: true };
+    call_in_short_turns(world, client, qos(3), "BasicQosOk");
+    publish(world, client, "work", 10, Properties::default());
+    run(world, 100);
+    assert_eq!(ready_and_unacked(world, "work"), (7, 3));
+    call_in_short_turns(world, client, qos(0), "BasicQosOk");
+    run_in_short_turns(world, |world| ready_and_unacked(world, "work") == (0, 10));
+}
+
+#[test]
+fn a_queue_with_many_consumers_is_deleted_while_their_channel_closes_or_stays() {
+    for closes in [false, true] {
+        let (world, client) = &mut consume_many_times();
+        if closes {
+            client.send(world, CLOSE);
+        }
+        let deleter = &mut Client::connect(world, 0);
+        call_in_short_turns(world, deleter, delete("work"), "QueueDeleteOk");
+        run_in_short_turns(world, |world| {
+            let (connections, _) = world.shards[0].broker.operator().connections(0);
+            connections.iter().flat_map(|it| &it.channels).all(|channel| channel.consumers.is_empty())
+        });
+        run_in_short_turns(world, |world| !closes || client.heard(world).contains(&"ChannelCloseOk"));
+    }
+}
+
 #[test]
 fn a_channel_with_many_consumers_closes() {
-    let (world, client) = &mut begin(1, 64 << 20);
-    declare_with(world, client, "work", &[]);
-    (0..LENGTH).for_each(|_| client.send(world, consumer("work", "")));
-    client.send(world, QOS);
-    while !client.heard(world).contains(&"BasicQosOk") {
-        run(world, 10);
-    }
+    let (world, client) = &mut consume_many_times();
     call_in_short_turns(world, client, CLOSE, "ChannelCloseOk");
     assert_eq!(facts(world, "work").consumers, 0);
 }

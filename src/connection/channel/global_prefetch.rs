@@ -60,10 +60,10 @@ impl GlobalPrefetch {
         }
     }
 
-    /// The next waiting consumer that can have a loan, which is thereby granted.
+    /// The next waiting consumer that can have a loan, which is thereby granted. With no limit, none needs one.
     #[inline]
     pub fn next_borrower(&mut self) -> Option<SubscriptionKey> {
-        if self.denied.is_empty() || !self.try_lend() {
+        if self.denied.is_empty() || !self.is_on() || !self.try_lend() {
             None
         } else {
             self.denied.pop_first().map(|(_, consumer)| consumer)

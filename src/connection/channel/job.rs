@@ -17,6 +17,10 @@ pub enum Job {
         settlement: Settlement,
     },
     RollBack,
+    /// The global prefetch has come or gone. The consumers from this key on have yet to be switched.
+    SwitchPrefetch {
+        from: usize,
+    },
     Close(Closing, Farewell),
 }
 
@@ -37,6 +41,12 @@ impl Job {
             ),
             Self::RollBack => {
                 Progress::done_if(transaction.is_none_or(|it| it.roll_back(most, subscriber, session, outbox)))
+            }
+            Self::SwitchPrefetch { from } => {
+                let keys = subscriber.consumer_keys(*from, most);
+                *from = keys.end;
+                subscriber.announce_global_prefetch(keys.clone(), outbox);
+                Progress::done_if(keys.len() < most)
             }
             Self::Close(closing, _) => closing.step(most, subscriber, transaction, session, outbox),
         }

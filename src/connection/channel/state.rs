@@ -229,7 +229,12 @@ impl Channel {
             }
             (Method::BasicQos { prefetch_size: 1.., .. }, _) => not_implemented("prefetch_size!=0"),
             (Method::BasicQos { prefetch_count, global, .. }, _) => {
-                self.subscriber.set_prefetch(prefetch_count, global, context.outbox);
+                if self.subscriber.set_prefetch(prefetch_count, global, context.outbox)
+                    && self.subscriber.has_consumers()
+                {
+                    self.await_step(Job::SwitchPrefetch { from: 0 }, 0, session);
+                    return Ok(None);
+                }
                 Ok(Some(Method::BasicQosOk {}))
             }
             (Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false }, _) => {
@@ -489,6 +494,9 @@ impl Channel {
         match (job.step(most, &mut self.subscriber, self.transaction.as_mut(), session, outbox), job) {
             (Progress::Unfinished { open_answers }, job) => self.await_step(job, open_answers, session),
             (Progress::Done, Job::Settle(_) | Job::SettleInTransaction { .. }) => {}
+            (Progress::Done, Job::SwitchPrefetch { .. }) => {
+                session.output.method(self.id.number, &Method::BasicQosOk {})
+            }
             (Progress::Done, Job::RollBack) => session.output.method(self.id.number, &Method::TxRollbackOk {}),
             (Progress::Done, Job::Close(_, farewell)) => {
                 self.send_confirms(session);

@@ -111,21 +111,30 @@ impl Subscriber {
         self.replies = Some((consumer, queue));
     }
 
-    /// As in RabbitMQ, setting a prefetch per consumer lifts the global one.
-    pub fn set_prefetch(&mut self, count: u16, global: bool, outbox: &mut Outbox) {
+    /// As in RabbitMQ, setting a prefetch per consumer lifts the global one. Returns whether the global one has come or
+    /// gone, of which [`Subscriber::announce_global_prefetch`] must then tell the queues.
+    pub fn set_prefetch(&mut self, count: u16, global: bool, outbox: &mut Outbox) -> bool {
         let was_on = self.global.is_on();
         self.global.set_limit(if global { count } else { 0 });
         if !global {
             self.prefetch = count;
         }
-        if was_on != self.global.is_on() {
-            for (_, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.terms.no_ack) {
-                if let Some(key) = consumer.key {
-                    outbox.to_queue(consumer.queue, ToQueue::MustBorrow(key, self.global.is_on()));
+        self.lend_to_waiting(outbox);
+        was_on != self.global.is_on()
+    }
+
+    /// Tells the queues of the consumers with these keys whether they must borrow from a global prefetch.
+    pub fn announce_global_prefetch(&mut self, keys: Range<usize>, outbox: &mut Outbox) {
+        for key in keys {
+            if let Some(consumer) = self.consumers.get_mut(key).filter(|consumer| !consumer.terms.no_ack)
+                && let Some(key) = consumer.key
+            {
+                if !self.global.is_on() {
+                    self.global.leave_line(consumer.place_in_line.take());
                 }
+                outbox.to_queue(consumer.queue, ToQueue::MustBorrow(key, self.global.is_on()));
             }
         }
-        self.lend_to_waiting(outbox);
     }
 
     pub fn check_tag_is_free(&self, tag: &str) -> Result<(), Refusal> {
