@@ -89,8 +89,10 @@ pub enum Sender {
         handle: QueueHandle,
         insists: bool,
     },
-    /// It keeps what is refused.
+    /// It keeps what is refused, and pushes no message out of a queue.
     Operator,
+    /// The broker, with a line of its own log.
+    Log,
     /// One of those, by way of a proxy. It is answered as a channel is.
     Guest(ChannelId, Role),
 }
@@ -108,7 +110,7 @@ pub enum Role {
 impl Sender {
     pub fn role_towards(self, queue: QueueId) -> Role {
         match self {
-            Self::Channel(_) | Self::Queue { insists: false, .. } => Role::Plain,
+            Self::Channel(_) | Self::Log | Self::Queue { insists: false, .. } => Role::Plain,
             Self::Queue { handle, .. } if handle.id == queue => Role::Own,
             Self::Queue { .. } => Role::Insisting,
             Self::Operator => Role::Operator,
@@ -129,7 +131,7 @@ impl Ticket {
     /// Whether the sender still has a message that is refused.
     pub fn keeps_refused(&self) -> bool {
         match self.sender {
-            Sender::Channel(_) => false,
+            Sender::Channel(_) | Sender::Log => false,
             Sender::Queue { insists, .. } => insists,
             Sender::Operator => true,
             Sender::Guest(_, role) => role != Role::Plain,

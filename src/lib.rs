@@ -3,6 +3,7 @@
 //! Each module imports only those that `docs/architecture.md` lists before it. All before [`shard`] are plain
 //! state machines: they open no socket and read no clock.
 
+mod backup;
 pub mod broker;
 pub mod catalog;
 pub mod cli;

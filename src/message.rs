@@ -162,6 +162,11 @@ impl Message {
         self.flags & HAS_DIED != 0
     }
 
+    /// Whether dead-lettering has given it a new routing key, so that its `CC` header no longer routes.
+    pub fn cc_is_spent(&self) -> bool {
+        self.flags & CC_IS_SPENT != 0
+    }
+
     /// The entries of its `x-death` header, the latest first. Unless it [has died](Self::has_died), they are its
     /// publisher's word.
     pub(crate) fn deaths(&self) -> impl Iterator<Item = Table<'_>> {

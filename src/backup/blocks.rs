@@ -117,7 +117,8 @@ mod tests {
     use super::*;
 
     fn blocks(last: Record) -> Vec<Vec<u8>> {
-        let (mut framer, records) = (Framer::default(), [Record::Queue { id: 1 }, Record::Queue { id: 2 }, last]);
+        let (mut framer, records) =
+            (Framer::default(), [Record::Unreadable { count: 1 }, Record::Unreadable { count: 2 }, last]);
         records.iter().map(|record| framer.frame(&record.to_block())).collect()
     }
 

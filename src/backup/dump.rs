@@ -1,8 +1,8 @@
 //! Writes a backup of a data directory that no broker is using, and changes nothing in that directory.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -17,34 +17,18 @@ use crate::broker::{self, RecoveryError};
 use crate::catalog::{Catalog, Roster};
 use crate::id::Millis;
 use crate::queue::Transients;
-use crate::shard::{DataDirectory, DirectoryError};
-use crate::store::{Disk, FileDisk};
+use crate::shard::{DataDirectory, DirectoryError, Unfitness};
+use crate::store::{self, Disk, FileDisk, OpenError};
 
 pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Summary> {
     let directory = match DataDirectory::open_to_read(data_dir) {
         Err(DirectoryError::Locked) => return Err(Error::InUse),
         opened => opened?,
     };
-    let disk = |index| ReadOnlyDisk::new(&directory.log(index), FileDisk::open(&directory.log(index))?.list()?);
-    let (log_count, member) = (directory.log_count()?, directory.member()?);
-    // The transient messages in a stopped broker's logs are only those that happened to be paged out.
-    let mut logs = Logs::open((0..log_count).map(disk).collect::<io::Result<_>>()?, Transients::LeftOut)?;
-    let catalog_log = logs.catalog_log()?;
-    let (catalog, expected_logs) = match (member, &catalog_log) {
-        (Some((node, expected_logs)), Some(log)) => {
-            let empty = Catalog::in_cluster(1, Roster::new(node, 1, BTreeMap::new()));
-            (log.catalog(empty).map_err(|error| RecoveryError::Undecodable(error.to_string()))?, expected_logs)
-        }
-        _ => broker::read_journal(&mut disk(0)?)?.ok_or(Error::NeverStarted)?,
-    };
-    if expected_logs > log_count {
-        return Err(DirectoryError::MissingLog(log_count).into());
-    }
+    let Stored { mut logs, catalog, missing, has_met_damage } = Stored::read(&directory)?;
     let node = catalog.roster().map(Roster::me).unwrap_or_default();
     let mut plan = Plan::new(&catalog, &BTreeMap::from([(node, logs.inventory())]), now);
-    if let Some(count @ 1..) = catalog_log.map(|log| log.unreadable) {
-        plan.note_missing(format!("{count} of the changes to definitions, which are damaged on disk"));
-    }
+    missing.into_iter().for_each(|what| plan.note_missing(what));
 
     let (mut framer, mut summary) = (Framer::default(), Summary::default());
     let mut write = |block: Vec<u8>| -> Result<()> {
@@ -61,5 +45,66 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Summ
         write(block)?;
     }
     write(Record::End.to_block())?;
+    summary.has_met_damage |= has_met_damage;
     Ok(summary)
+}
+
+/// What a data directory has.
+struct Stored {
+    logs: Logs,
+    catalog: Catalog,
+    /// What the directory as a whole lacks or may lack.
+    missing: Vec<String>,
+    has_met_damage: bool,
+}
+
+impl Stored {
+    /// A directory on which no broker would start is salvaged first, in memory only.
+    fn read(directory: &DataDirectory) -> Result<Self> {
+        let open = |log: PathBuf| Ok(ReadOnlyDisk::new(&log, FileDisk::open(&log)?.list()?));
+        let mut disks =
+            (0..directory.log_count()?).map(|index| open(directory.log(index))).collect::<Result<Vec<_>>>()?;
+        match Self::read_disks(directory, disks.clone()) {
+            Err(Error::Recovery(RecoveryError::Open(_, OpenError::Refused(_)) | RecoveryError::Damaged(_))) => {}
+            result => return result,
+        }
+        let mut missing = Vec::new();
+        for (index, disk) in disks.iter_mut().enumerate() {
+            let problems = store::salvage(disk)?.problems;
+            missing.extend(problems.iter().map(|problem| format!("what was at log-{index}/{problem}")));
+        }
+        let mut stored = Self::read_disks(directory, disks)?;
+        stored.missing.extend(missing);
+        Ok(Self { has_met_damage: true, ..stored })
+    }
+
+    fn read_disks(directory: &DataDirectory, disks: Vec<ReadOnlyDisk>) -> Result<Self> {
+        let (mut first_disk, log_count, identity) = (disks[0].clone(), disks.len(), directory.identity()?);
+        // The transient messages in a stopped broker's logs are only those that happened to be paged out.
+        let mut logs = Logs::open(disks, Transients::LeftOut)?;
+        let (catalog_log, mut missing) = (logs.catalog_log()?, Vec::new());
+        let has_met_damage = catalog_log.unreadable > 0;
+        let (catalog, expected_logs) = match &identity {
+            Some(identity) if catalog_log.has_base() => {
+                if !catalog_log.is_complete || has_met_damage {
+                    missing.push("some changes to definitions, and the messages of queues that they declared".into());
+                }
+                let catalog =
+                    catalog_log.into_catalog(Catalog::in_cluster(1, Roster::new(identity.node, 1, [].into())));
+                (catalog.map_err(|error| RecoveryError::Undecodable(0, error.to_string()))?, identity.logs)
+            }
+            Some(identity) if catalog_log.exists || identity.logs > 0 => return Err(Error::NoCatalog),
+            // A founder has a single node's journal until its first start as a member.
+            _ => broker::read_journal(&mut first_disk)?.ok_or(Error::NeverStarted)?,
+        };
+        if expected_logs > log_count {
+            return Err(DirectoryError::MissingLog(log_count).into());
+        }
+        match identity.and_then(|identity| identity.unfit) {
+            Some(Unfitness::OlderCopy) => missing.push("all that came after this older copy was made".into()),
+            Some(Unfitness::Salvaged) => missing.push("what was damaged when the directory was salvaged".into()),
+            Some(Unfitness::HalfRecovered) | None => {}
+        }
+        Ok(Self { logs, catalog, missing, has_met_damage })
+    }
 }

@@ -20,6 +20,8 @@ pub enum Error {
     InUse,
     #[error("the directory has no definitions: no broker has finished a start on it")]
     NeverStarted,
+    #[error("the directory has no copy of the cluster's definitions; dump another member")]
+    NoCatalog,
     #[error("the file is not a springhare backup, which begins with the line `springhare backup {VERSION}`")]
     NotABackup,
     #[error("the backup has format {0}, and this springhare reads only format {VERSION}; use a newer springhare")]

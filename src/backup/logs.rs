@@ -19,7 +19,7 @@ use crate::store::{self, Store};
 /// What one node can add to a backup. Nodes send this to each other as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
-    /// By the id of each replicated queue, the term and the index of the last entry in this node's Raft log.
+    /// By the id of each queue of which the node has a complete replica, the term and the index of its last entry.
     pub replicas: BTreeMap<u64, (u64, u64)>,
     /// The node could not write all of its transient messages to its logs.
     pub lacks_transient_messages: bool,
@@ -36,15 +36,19 @@ impl Log {
     }
 }
 
-struct Replica {
+/// Where this node has the messages of one queue.
+struct Source {
+    /// Of its Raft log, as [`StoredLog::last_entry`] gives it.
     last_entry: (u64, u64),
+    /// It is a replica that has yet to catch up, or whose Raft log has a gap.
+    is_incomplete: bool,
     log: usize,
     owners: Owners,
 }
 
 pub struct Logs {
     logs: Vec<Log>,
-    replicas: BTreeMap<QueueId, Replica>,
+    sources: BTreeMap<QueueId, Source>,
     transients: Transients,
     wanted: VecDeque<QueueId>,
     /// The queue that is being read, and the index of its log.
@@ -54,39 +58,44 @@ pub struct Logs {
 
 impl Logs {
     pub fn of_snapshot(snapshot: Snapshot) -> Result<Self> {
-        let logs = Self::open(snapshot.disks()?, Transients::Included)?;
+        let logs = Self::open(snapshot.disks(), Transients::Included)?;
         Ok(Self { _snapshot: Some(snapshot), ..logs })
     }
 
     pub(super) fn open(disks: Vec<ReadOnlyDisk>, transients: Transients) -> Result<Self> {
-        let (mut logs, mut replicas) = (Vec::new(), BTreeMap::<_, Replica>::new());
+        let (mut logs, mut sources) = (Vec::new(), BTreeMap::<_, Source>::new());
         for (index, mut disk) in disks.into_iter().enumerate() {
             // The store would log that it cuts off a torn tail, which here happens only in memory.
             let open = || Store::open(&mut disk, store::Config::default());
             let store = tracing::subscriber::with_default(NoSubscriber::new(), open);
             let mut log = Log { store: store.map_err(|error| RecoveryError::Open(index, error))?, disk };
-            let all_owners = BTreeSet::from_iter(log.store.streams().map(|(stream, _)| stream.owner));
-            for owners in all_owners.into_iter().filter_map(Owners::with_log) {
+            let owners = log.store.streams().map(|(stream, _)| Owners::including(stream.owner).contents);
+            for owners in BTreeSet::from_iter(owners).into_iter().map(Owners::including) {
+                if owners.log == Owners::of_catalog().log {
+                    continue;
+                }
+                let (queue, raft_log) = (Owners::queue(owners.log), log.raft_log(owners)?);
+                // A classic queue has no Raft log, and nor has the queue of a single node that is founding a cluster.
+                let is_incomplete = !raft_log.is_complete && (raft_log.exists || owners.contents != queue.0);
+                let source = Source { last_entry: raft_log.last_entry(), is_incomplete, log: index, owners };
                 // A crash can leave a former replica of a queue beside the present one.
-                if let (queue, Some(last_entry)) = (Owners::queue(owners.log), log.raft_log(owners)?.last_entry())
-                    && replicas.get(&queue).is_none_or(|other| other.last_entry < last_entry)
-                {
-                    replicas.insert(queue, Replica { last_entry, log: index, owners });
+                if sources.get(&queue).is_none_or(|other| other.last_entry < source.last_entry) {
+                    sources.insert(queue, source);
                 }
             }
             logs.push(log);
         }
-        Ok(Self { logs, replicas, transients, wanted: VecDeque::new(), current: None, _snapshot: None })
+        Ok(Self { logs, sources, transients, wanted: VecDeque::new(), current: None, _snapshot: None })
     }
 
-    /// `None` outside a cluster, and for a node that has yet to hear from its cluster.
-    pub(super) fn catalog_log(&mut self) -> Result<Option<StoredLog>> {
-        Ok(Some(self.logs[0].raft_log(Owners::of_catalog())?).filter(|log| log.last_entry().is_some()))
+    pub(super) fn catalog_log(&mut self) -> Result<StoredLog> {
+        self.logs[0].raft_log(Owners::of_catalog())
     }
 
     pub fn inventory(&self) -> Inventory {
-        let replicas = self.replicas.iter().map(|(queue, replica)| (queue.0, replica.last_entry));
-        Inventory { replicas: replicas.collect(), lacks_transient_messages: false }
+        let replicas = self.sources.iter().filter(|(_, source)| !source.is_incomplete && source.last_entry.1 > 0);
+        let replicas = replicas.map(|(queue, source)| (queue.0, source.last_entry)).collect();
+        Inventory { replicas, lacks_transient_messages: false }
     }
 
     /// Adds to the queues that [`Logs::next_block`] goes through.
@@ -118,30 +127,15 @@ impl Logs {
             }
         }
         while let Some(queue) = self.wanted.pop_front() {
-            self.current = self.open_queue(queue)?;
-            if self.current.is_some() {
-                return Ok(Some(Record::Queue { id: queue.0 }));
-            }
+            let Some(Source { log, owners, is_incomplete, .. }) = self.sources.get(&queue) else { continue };
+            let mut raft_log = self.logs[*log].raft_log(*owners)?;
+            let Log { store, disk } = &mut self.logs[*log];
+            raft_log.replay(store);
+            let mut contents = Contents::open(owners.contents, self.transients, store, disk)?;
+            contents.count_unreadable(raft_log.unreadable);
+            self.current = Some((*log, contents));
+            return Ok(Some(Record::Queue { id: queue.0, is_incomplete: *is_incomplete }));
         }
         Ok(None)
-    }
-
-    /// `None` if no log has anything of the queue.
-    fn open_queue(&mut self, queue: QueueId) -> Result<Option<(usize, Contents)>> {
-        let (index, owner, unreadable) = match self.replicas.get(&queue) {
-            Some(Replica { log, owners, .. }) => {
-                let mut raft_log = self.logs[*log].raft_log(*owners)?;
-                raft_log.replay(&mut self.logs[*log].store);
-                (*log, owners.contents, raft_log.unreadable)
-            }
-            None => match self.logs.iter().position(|log| log.store.streams_of(queue.0).next().is_some()) {
-                Some(index) => (index, queue.0, 0),
-                None => return Ok(None),
-            },
-        };
-        let Log { store, disk } = &mut self.logs[index];
-        let mut contents = Contents::open(owner, self.transients, store, disk)?;
-        contents.count_unreadable(unreadable);
-        Ok(Some((index, contents)))
     }
 }

@@ -33,8 +33,8 @@ impl Plan {
             }
             let Definition::Queue(queue) = definition else { continue };
             match catalog.roster().and_then(|roster| Some((roster.site(queue.handle.id)?, roster.members()))) {
-                // An exclusive queue ends with its connection, so nobody expects it in a backup.
-                _ if !is_kept && queue.definition.owner.is_some() => {}
+                // Nobody expects a queue in a backup that ends with its connection, or that has been deleted.
+                _ if !is_kept && (queue.definition.owner.is_some() || queue.definition.is_deleted()) => {}
                 _ if !is_kept => {
                     plan.head.push(Record::LeftOut(format!("{}, which is not durable", describe(&queue.definition))));
                 }
@@ -43,7 +43,9 @@ impl Plan {
             }
         }
         if catalog.roster().is_some_and(|roster| 2 * inventories.len() <= roster.members().nodes.len()) {
-            plan.note_missing("perhaps the latest changes to definitions, if a majority of other nodes made any".into());
+            plan.note_missing(
+                "perhaps the latest changes to definitions, if a majority of other nodes made any".into(),
+            );
         }
         for (node, _) in inventories.iter().filter(|(_, inventory)| inventory.lacks_transient_messages) {
             let node = catalog.roster().map_or("the broker", |roster| roster.members().name(*node));
@@ -61,7 +63,8 @@ impl Plan {
             _ => Some((0, 0)),
         };
         let found = Vec::from_iter(hosts.iter().filter_map(|node| Some((last_entry(node)?, *node))));
-        let absent = Vec::from_iter(hosts.iter().filter(|it| !inventories.contains_key(it)).map(|it| members.name(*it)));
+        let absent =
+            Vec::from_iter(hosts.iter().filter(|it| !inventories.contains_key(it)).map(|it| members.name(*it)));
         let at_hand = hosts.iter().copied().find(|node| inventories.contains_key(node));
         // A queue that a single node had is without a Raft log until that node has founded its cluster.
         if let Some(node) = found.iter().max().map(|(_, node)| *node).or(at_hand) {

@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use crate::store::{Disk, FileDisk, FileName, Operation};
 
 /// The start of a real file, and what follows it in memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Overlay {
     real_bytes: u64,
     written: Vec<u8>,
@@ -25,16 +25,17 @@ impl Overlay {
     }
 }
 
+#[derive(Clone)]
 pub struct ReadOnlyDisk {
-    real: FileDisk,
+    directory: PathBuf,
     files: BTreeMap<FileName, Overlay>,
 }
 
 impl ReadOnlyDisk {
-    /// `directory` must exist. Only the files in `lengths` are seen.
-    pub fn new(directory: &Path, lengths: Vec<(FileName, u64)>) -> io::Result<Self> {
+    /// Only the files in `lengths` are seen.
+    pub fn new(directory: &Path, lengths: Vec<(FileName, u64)>) -> Self {
         let files = lengths.into_iter().map(|(file, real_bytes)| (file, Overlay { real_bytes, written: Vec::new() }));
-        Ok(Self { real: FileDisk::open(directory)?, files: files.collect() })
+        Self { directory: directory.into(), files: files.collect() }
     }
 
     fn overlay(&mut self, file: FileName) -> io::Result<&mut Overlay> {
@@ -47,7 +48,7 @@ impl ReadOnlyDisk {
         let written = Bytes::copy_from_slice(&overlay.written[in_memory(offset)..in_memory(end)]);
         let real = match end.min(overlay.real_bytes).saturating_sub(offset) as usize {
             0 => return Ok(written),
-            length => self.real.perform(Operation::Read { file, offset, length })?,
+            length => FileDisk::read(&self.directory, file, offset, length)?,
         };
         Ok(if written.is_empty() { real } else { [real, written].concat().into() })
     }
@@ -71,8 +72,13 @@ impl Disk for ReadOnlyDisk {
                 overlay.written.extend_from_slice(&bytes);
             }
             Operation::Sync(_) | Operation::SyncDirectory => {}
-            // Only compaction and the ballast need these, and a store that is merely driven has neither.
-            Operation::Allocate { .. } | Operation::Rename { .. } => return Err(io::ErrorKind::Unsupported.into()),
+            // Only drafts are renamed, and all of a draft is in memory.
+            Operation::Rename { from, to } => {
+                let draft = self.files.remove(&from).ok_or(io::ErrorKind::NotFound)?;
+                self.files.insert(to, draft);
+            }
+            // Only the ballast needs this, and a store that is merely driven makes none.
+            Operation::Allocate { .. } => return Err(io::ErrorKind::Unsupported.into()),
         }
         Ok(Bytes::new())
     }

@@ -16,16 +16,28 @@ const LATEST_MILLIS: u64 = 1 << 44;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
     /// The first record.
-    Start { created_at: u64, springhare_version: String },
+    Start {
+        created_at: u64,
+        springhare_version: String,
+    },
     /// A vhost, user, exchange, queue and so on, as a field table. Each comes after those that it depends on.
     Definition(Bytes),
-    /// The messages and keys that follow belong to the queue whose definition has this id.
-    Queue { id: u64 },
+    /// The messages and keys that follow belong to the queue whose definition has this id. An incomplete one was read
+    /// from a replica that had yet to catch up, or whose Raft log has a gap.
+    Queue {
+        id: u64,
+        is_incomplete: bool,
+    },
     Message(MessageRecord),
     /// The first 16 bytes of a deduplication key's SHA-256, and when the queue took the key.
-    Key { digest: [u8; 16], seen_at: u64 },
+    Key {
+        digest: [u8; 16],
+        seen_at: u64,
+    },
     /// This many of the queue's records could not be read.
-    Unreadable { count: u64 },
+    Unreadable {
+        count: u64,
+    },
     /// Says what no backup holds, because no restart would keep it.
     LeftOut(String),
     /// Says what this backup lacks or may lack.
@@ -56,6 +68,7 @@ pub struct MessageRecord {
     due: Option<u64>,
     has_died: bool,
     cc_is_spent: bool,
+    has_other_targets: bool,
     exchange: Bytes,
     routing_key: Bytes,
     properties: Bytes,
@@ -100,6 +113,7 @@ impl MessageRecord {
             due: (state == MessageState::Waiting).then_some(entry.due),
             has_died: message.has_died(),
             cc_is_spent: message.cc_is_spent(),
+            has_other_targets: entry.has_other_targets,
             exchange: Bytes::copy_from_slice(exchange),
             routing_key: Bytes::copy_from_slice(routing_key),
             properties: Bytes::copy_from_slice(message.property_bytes()),
@@ -126,6 +140,7 @@ impl MessageRecord {
             delivery_count: self.delivery_count,
             deadline: self.deadline.unwrap_or(NEVER),
             due: self.due.unwrap_or(0),
+            has_other_targets: self.has_other_targets,
             ..Entry::new(if self.has_died { message.into_dead(self.cc_is_spent) } else { message }, self.id)
         };
         Ok((state, entry))

@@ -5,6 +5,7 @@
 //! are therefore taken last, and the result is what a crash at that moment would have left.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -23,7 +24,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(data_dir: &Path, logs: usize) -> io::Result<Self> {
-        let links = tempfile::Builder::new().prefix(PREFIX).tempdir_in(data_dir)?;
+        let links = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(data_dir)?;
         let link_log = |index| {
             let [source, target] = [data_dir, links.path()].map(|it| it.join(format!("log-{index}")));
             fs::create_dir(&target)?;
@@ -44,7 +48,7 @@ impl Snapshot {
         Ok(())
     }
 
-    pub(super) fn disks(&self) -> io::Result<Vec<ReadOnlyDisk>> {
+    pub(super) fn disks(&self) -> Vec<ReadOnlyDisk> {
         self.logs.iter().map(|(directory, lengths)| ReadOnlyDisk::new(directory, lengths.clone())).collect()
     }
 }

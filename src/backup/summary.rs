@@ -18,7 +18,7 @@ pub struct Summary {
     /// What the backup lacks or may lack.
     pub missing: Vec<String>,
     #[serde(skip)]
-    pub has_unreadable_records: bool,
+    pub has_met_damage: bool,
     /// The queues whose messages have yet to come, by id.
     #[serde(skip)]
     unread: HashMap<u64, PlacedQueue>,
@@ -36,15 +36,19 @@ impl Summary {
                     self.unread.insert(queue.handle.id.0, queue);
                 }
             }
-            Record::Queue { id } => {
+            Record::Queue { id, is_incomplete } => {
                 self.current = Some(self.unread.remove(id).ok_or(Error::Invalid("an unknown or repeated queue"))?);
+                if *is_incomplete {
+                    let queue = describe(&self.current()?.definition);
+                    self.missing.push(format!("perhaps any message of {queue}, whose replica is not complete"));
+                }
             }
             Record::Message(_) => self.messages += self.current().map(|_| 1)?,
             Record::Key { .. } => _ = self.current()?,
             Record::Unreadable { count } => {
                 let queue = describe(&self.current()?.definition);
                 self.missing.push(format!("{count} of the records of {queue}, which are damaged on disk"));
-                self.has_unreadable_records = true;
+                self.has_met_damage = true;
             }
             Record::LeftOut(what) => self.left_out.push(what.clone()),
             Record::Missing(what) => self.missing.push(what.clone()),
@@ -73,6 +77,9 @@ pub(super) fn decode(fields: &[u8]) -> Result<Definition> {
 
 /// Names are quoted with their control characters escaped, since a client may have chosen them.
 pub(super) fn describe(queue: &QueueDefinition) -> String {
+    if queue.is_deleted() {
+        return format!("a deleted queue in vhost '{}'", queue.vhost.escape_debug());
+    }
     let (kind, name) = queue.delaying_exchange().map_or(("queue", &*queue.name), |name| ("delayed exchange", name));
     format!("{kind} '{}' in vhost '{}'", name.escape_debug(), queue.vhost.escape_debug())
 }

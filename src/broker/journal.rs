@@ -96,7 +96,7 @@ fn append(stream: StreamId, table: &TableBuf, store: &mut Store) -> u64 {
 }
 
 /// As in RabbitMQ 4, exchanges survive whether they are durable or not.
-fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
+pub fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
     match definition {
         Definition::Queue(queue) => queue.definition.durable,
         Definition::Binding(binding) => match &binding.destination {

@@ -11,6 +11,7 @@ mod inbox;
 mod journal;
 mod looks;
 mod membership;
+mod offline;
 mod operator;
 mod pager;
 mod queues;
@@ -21,7 +22,9 @@ mod throttle;
 mod writer;
 
 pub use inbox::Batch;
+pub use journal::outlives_restart;
 pub use membership::recover_member;
+pub use offline::{read_journal, write_journal};
 pub use operator::{Operator, Part, ShardFacts};
 pub use recovery::{Inheritance, RecoveryError, recover};
 pub use state::{Broker, Setup};

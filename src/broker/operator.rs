@@ -9,7 +9,7 @@ use crate::command::{Answer, Callback, Command, Proposer, Sender, Ticket};
 use crate::connection::ConnectionFacts;
 use crate::id::{ConnectionId, QueueId};
 use crate::message::Message;
-use crate::queue::{Entry, Pulse, Queue, QueueFacts, Strand, Vitals};
+use crate::queue::{Entry, Pulse, PurgeScope, Queue, QueueFacts, Storage, Strand, Vitals};
 
 /// How many queues or connections one step looks at.
 const STEP: usize = 512;
@@ -119,9 +119,54 @@ impl Operator<'_> {
 
     /// Drops waiting messages that [`Operator::look`] has shown, or all. Tells how many once that is safe.
     pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(Strand, Entry)>>, tell: Callback<u64>) {
-        let count = self.0.queues.cancel(id, which, &mut self.0.commons.outbox);
-        let call = Callback::new(move |is_safe: bool| _ = is_safe.then(|| tell.call(count)));
-        self.put_safely(id, None, call);
+        let count = self.change_queue(id, |queue, storage| queue.cancel(which, storage)).unwrap_or(0);
+        self.sync_queue(id, Callback::new(move |()| tell.call(count)));
+    }
+
+    /// Returns how many messages are gone, if the queue runs here. That is safe after a [`Operator::sync_queue`] which
+    /// is called when [`Operator::is_purging`] no longer holds.
+    pub fn purge(&mut self, id: QueueId, scope: PurgeScope) -> Option<u64> {
+        self.change_queue(id, |queue, storage| queue.purge_only(scope, storage))
+    }
+
+    /// Whether the log has yet to hear of some purged messages.
+    pub fn is_purging(&self) -> bool {
+        self.0.queues.storage.is_purging()
+    }
+
+    /// Calls `done` once all that the queue has done so far is safe, and drops it if that cannot be known.
+    pub fn sync_queue(&mut self, id: QueueId, done: Callback<()>) {
+        self.put_safely(id, None, Callback::new(move |is_safe: bool| _ = is_safe.then(|| done.call(()))));
+    }
+
+    /// Calls `done` once all that is in this shard's log so far is safe.
+    pub fn sync(&mut self, done: Callback<()>) {
+        self.after_sync(move || done.call(()));
+    }
+
+    /// See [`Queue::paging_steps`].
+    pub fn paging_steps(&self, id: QueueId) -> usize {
+        self.0.queues.find(id).map_or(0, Queue::paging_steps)
+    }
+
+    /// Returns how much memory was freed.
+    pub fn page_out(&mut self, id: QueueId, wanted_bytes: usize) -> usize {
+        self.change_queue(id, |queue, storage| queue.page_out(wanted_bytes, storage)).unwrap_or(0)
+    }
+
+    /// For this long, no queue of this shard passes a message on to another. Zero ends a pause.
+    pub fn pause_forwarding(&mut self, millis: u64) {
+        let storage = &mut self.0.queues.storage;
+        storage.forwarding_paused_until = storage.now + millis;
+    }
+
+    /// The queues that have passed on a message which a target has yet to answer for.
+    pub fn forwarding(&self, from: usize) -> Part<QueueId> {
+        self.0.queues.forwarding(from..from + 2 * STEP)
+    }
+
+    fn change_queue<T>(&mut self, id: QueueId, change: impl FnOnce(&mut Queue, &mut Storage) -> T) -> Option<T> {
+        self.0.queues.change(id, &mut self.0.commons.outbox, change)
     }
 
     /// Adds messages to queues of this shard. Tells which were taken once those are safe.
@@ -158,7 +203,7 @@ impl Operator<'_> {
         self.0.commons.outbox.publish(
             message,
             targets.queues(),
-            Ticket { sender: Sender::Operator, number: None },
+            Ticket { sender: Sender::Log, number: None },
             |_, _| (),
         );
     }

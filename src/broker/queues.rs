@@ -122,12 +122,22 @@ impl Queues {
         }
     }
 
-    pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(Strand, Entry)>>, outbox: &mut Outbox) -> u64 {
-        let mut count = 0;
-        if let Some(&key) = self.keys.get(&id) {
-            self.act(key, outbox, |queue, context| count = queue.cancel(which, context.storage));
-        }
-        count
+    /// An operator's change to a queue. `None` unless the queue is here and in use.
+    pub fn change<T>(
+        &mut self,
+        id: QueueId,
+        outbox: &mut Outbox,
+        change: impl FnOnce(&mut Queue, &mut Storage) -> T,
+    ) -> Option<T> {
+        let (key, mut result) = (self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use())?, None);
+        self.act(key, outbox, |queue, context| result = Some(change(queue, context.storage)));
+        result
+    }
+
+    /// Those that have a message on its way to another queue. Deleted queues are among them.
+    pub fn forwarding(&self, keys: Range<usize>) -> Part<QueueId> {
+        let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_forwarding());
+        (queues.map(|queue| queue.id()).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
     /// An operator's publish. Returns whether the queue has taken it.
@@ -264,7 +274,7 @@ impl Queues {
                 (channel.shard, Command::Channel(channel, ToChannel::Confirm { number, taken: !verdict.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
-            Sender::Operator => return,
+            Sender::Operator | Sender::Log => return,
         };
         if verdict.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
     }

@@ -8,8 +8,10 @@ use clap::builder::Resettable;
 use clap::{Command, CommandFactory, Parser, Subcommand};
 
 use super::ctl;
+use super::dump::Dump;
 use super::recover::Recover;
 use super::reference::Reference;
+use super::restore::Restore;
 use super::serve::serve;
 use super::verify::Verify;
 use crate::config::Sources;
@@ -36,6 +38,10 @@ enum Verb {
     },
     /// Check a data directory that no broker is using
     Verify(Verify),
+    /// Write the definitions and messages of a data directory that no broker is using to a file
+    Dump(Dump),
+    /// Make a new data directory from what `dump` or `ctl backup` has written
+    Restore(Restore),
     /// Let a stopped member go on alone, when most of its cluster is lost for good
     Recover(Recover),
     #[command(flatten)]
@@ -53,6 +59,8 @@ pub fn main() -> ExitCode {
         Verb::Serve(sources) => serve(&sources),
         Verb::Ctl { words } => return ctl::main("springhare ctl", words),
         Verb::Verify(verify) => verify.run(),
+        Verb::Dump(dump) => dump.run(),
+        Verb::Restore(restore) => restore.run(),
         Verb::Recover(recover) => recover.run(),
         Verb::Reference(reference) => reference.write(whole_grammar()).map_err(Into::into),
     };

@@ -35,6 +35,6 @@ impl Dump {
         file.finish()?;
         // The backup is as good if nobody reads this.
         let _ = writeln!(report, "{summary}");
-        Ok(!summary.has_unreadable_records)
+        Ok(!summary.has_met_damage)
     }
 }

@@ -1,9 +1,12 @@
 //! The command line.
 
+mod backup_file;
 mod command_line;
 mod ctl;
+mod dump;
 mod recover;
 mod reference;
+mod restore;
 mod serve;
 mod verify;
 

@@ -9,6 +9,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::backup::Snapshot;
 use crate::config::{Config, Sources};
 use crate::logging::Log;
 use crate::management::{self, Node};
@@ -34,6 +35,7 @@ pub fn serve(sources: &Sources) -> Result<()> {
     };
     let Some((server, feed)) = started else { return Ok(()) };
     let serve = || -> Result<()> {
+        Snapshot::remove_leftovers(&options.data_dir)?;
         let node = Node::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
         let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());

@@ -23,7 +23,8 @@ impl Verify {
     }
 
     fn check(&self) -> Result<(), Box<dyn Error>> {
-        let directory = DataDirectory::open(&self.data_dir)?;
+        let open = if self.salvage { DataDirectory::open } else { DataDirectory::open_to_read };
+        let directory = open(&self.data_dir)?;
         let (mut records, mut problems) = (0, 0);
         for log in (0..directory.log_count()?).map(|index| directory.log(index)) {
             let mut disk = FileDisk::open(&log)?;

@@ -38,6 +38,11 @@ impl Owners {
         Self { log: Self::LOG | contents, contents }
     }
 
+    /// The pair to which either of its owners belongs.
+    pub fn including(owner: u64) -> Self {
+        Self { log: Self::LOG | owner, contents: owner & !Self::LOG }
+    }
+
     pub fn of_catalog() -> Self {
         Self::of(CATALOG, ReplicaId(0))
     }

@@ -435,7 +435,7 @@ fn publish(
 ) {
     let own = Vec::from_iter(queues.extract_if(.., |queue| !proxies.stands_in_for(*queue, context.roster)));
     match (ticket.sender, ticket.number, (queues.len() - usize::from(own.is_empty())) as u32) {
-        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Guest(..), ..) => {}
+        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Log | Sender::Guest(..), ..) => {}
         (Sender::Channel(channel), Some(number), more) => {
             context.outbox.to_channel(channel, ToChannel::MoreConfirms(number, more))
         }

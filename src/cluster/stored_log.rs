@@ -1,72 +1,61 @@
 //! A Raft log as a backup reads it: with no group running, and past any gap that damage has left.
+//!
+//! Every entry counts as committed. A node hears of a commit only later and stores that later still, so an entry that it
+//! does not know to be committed may have been confirmed all the same.
 
 use std::io;
 
-use raft::prelude::{Entry, EntryType};
+use raft::Storage;
 
-use super::format::{FormatError, decode};
-use super::log::{self, Ballot, Base, Owners};
-use super::minutes::Minutes;
+use super::format::FormatError;
+use super::log::{Log, Owners};
+use super::survivor::SurvivingCatalog;
 use crate::catalog::Catalog;
-use crate::store::{Disk, Store, StreamId, replay};
+use crate::store::{Disk, Store, replay};
 
 pub struct StoredLog {
     owners: Owners,
-    base: Base,
-    /// Those after the base.
-    entries: Vec<Entry>,
-    commit: u64,
-    /// How many entries are damaged or missing.
+    log: Log,
+    /// Whether the store has any record of it.
+    pub exists: bool,
+    /// Whether it has a base, and no gap after that.
+    pub is_complete: bool,
+    /// How many of its records are damaged.
     pub unreadable: u64,
 }
 
 impl StoredLog {
     pub fn read(owners: Owners, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
-        let stream = |lane| StreamId { owner: owners.log, lane };
-        let (mut base, mut entries, mut commit) = (Base::default(), Vec::<Entry>::new(), 0);
-        store.read_each(stream(log::BASE), disk, |record| base = decode(&record.payload).unwrap_or_default())?;
-        store.read_each(stream(log::BALLOT), disk, |record| {
-            commit = decode::<Ballot>(&record.payload).map_or(commit, |ballot| ballot.commit);
-        })?;
-        let damaged = store.read_each(stream(log::ENTRIES), disk, |record| {
-            if let Some((entry, committed)) = log::read_entry(&record).filter(|(it, _)| it.index > base.index) {
-                // Salvaging can bring back entries that a later leader had replaced.
-                entries.truncate(entries.partition_point(|earlier| earlier.index < entry.index));
-                entries.push(entry);
-                commit = commit.max(committed);
-            }
-        })?;
-        let gaps = entries.last().map_or(0, |last| last.index - base.index - entries.len() as u64);
-        Ok(Self { owners, base, entries, commit, unreadable: gaps.max(damaged) })
+        let (mut records, mut unreadable) = (Vec::new(), 0);
+        for (stream, _) in Vec::from_iter(store.streams_of(owners.log)) {
+            unreadable += store.read_each(stream, disk, |record| records.push((stream.lane, record)))?;
+        }
+        let exists = !records.is_empty() || unreadable > 0;
+        let (log, is_complete) = Log::recover_despite_gaps(owners.log, records)
+            .map_err(|error| io::Error::other(format!("a record of the cluster cannot be decoded: {error}")))?;
+        Ok(Self { owners, log, exists, is_complete, unreadable })
     }
 
-    /// The term and the index of its last entry, by which Raft compares logs. `None` before its first snapshot.
-    pub fn last_entry(&self) -> Option<(u64, u64)> {
-        let last = self.entries.last().map_or((self.base.term, self.base.index), |entry| (entry.term, entry.index));
-        (last.1 > 0).then_some(last)
+    pub fn has_base(&self) -> bool {
+        self.log.base().index > 0
     }
 
-    fn changes(&self) -> impl Iterator<Item = &Entry> + Clone {
-        self.entries.iter().filter(|entry| entry.entry_type == EntryType::EntryNormal)
+    /// The term and the index of its last entry, by which Raft compares logs. Both are 0 for an empty log.
+    pub fn last_entry(&self) -> (u64, u64) {
+        let index = self.log.last_index().unwrap_or(0);
+        (self.log.term(index).unwrap_or(0), index)
     }
 
-    /// Brings a queue's contents up to the last entry. An entry that this replica does not know to be committed may
-    /// have been confirmed all the same, since a follower hears of that only later.
+    /// Brings a queue's contents up to the last entry.
     pub fn replay(&mut self, store: &mut Store) {
-        let texts = self.changes().map(|entry| &*entry.data);
+        let texts = self.log.since_base(u64::MAX).map(|entry| &*entry.data);
         let malformed = texts.clone().filter(|text| !replay::is_readable(text)).count();
         replay::replay(store, self.owners.contents, texts.filter(|text| replay::is_readable(text)));
         self.unreadable += malformed as u64;
     }
 
-    /// For the catalog's log. `catalog` is an empty one. A node acts only on changes that it knows to be committed, so
-    /// no later entry can have a queue with messages here, and none has deleted one.
-    pub fn catalog(&self, catalog: Catalog) -> Result<Catalog, FormatError> {
-        let mut minutes = Minutes::new(catalog);
-        minutes.restore(self.base.index, &self.base.state)?;
-        for entry in self.changes().take_while(|entry| entry.index <= self.commit) {
-            minutes.apply(entry)?;
-        }
-        Ok(minutes.catalog)
+    /// For the catalog's log. `empty` is the catalog of a member that has yet to hear of anything.
+    pub fn into_catalog(self, empty: Catalog) -> Result<Catalog, FormatError> {
+        Ok(SurvivingCatalog::read(self.log, empty)?.catalog().duplicate())
     }
 }

@@ -5,6 +5,7 @@
 
 mod agent;
 mod api;
+mod backup;
 mod call;
 mod caller;
 mod dispatch;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
+use super::backup::Participant;
 use super::error::{Error, Result};
 use super::others::Others;
 use super::restrictions::Restrictions;
@@ -66,6 +67,7 @@ pub struct Node {
     pub(super) options: Options,
     pub(super) remote: Remote,
     pub(super) started: Instant,
+    pub(super) backup: Participant,
     mirror: Mutex<Mirror>,
     histories: Mutex<Histories>,
     listeners: Mutex<Vec<Listener>>,
@@ -83,6 +85,7 @@ impl Node {
             options,
             remote,
             started: Instant::now(),
+            backup: Participant::default(),
             mirror,
             histories,
             listeners,
@@ -146,6 +149,7 @@ impl Node {
 
             // This also catches up with the catalog. It fails only while the broker stops.
             let _ = self.sample_if_stale().await;
+            self.backup.end_if_idle().await;
         }
     }
 

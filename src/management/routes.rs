@@ -5,8 +5,9 @@ use std::pin::Pin;
 use axum::http::Method;
 
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
-use super::api::{nodes, overview, parameters, permissions, policies, queues, replicas, transfer};
+use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{users, vhosts};
+use super::backup;
 use super::call::{Call, Reply};
 use super::caller::Needs;
 use super::known_inputs::KnownInputs;
@@ -155,10 +156,11 @@ pub fn routes() -> Vec<Route> {
         GET Management queues::get: "queues/{vhost}/{queue}";
         PUT Management queues::put: "queues/{vhost}/{queue}";
         DELETE Management queues::delete: "queues/{vhost}/{queue}";
-        DELETE Management queues::purge: "queues/{vhost}/{queue}/contents";
+        DELETE Management purge::contents: "queues/{vhost}/{queue}/contents";
         POST Management messages::get: "queues/{vhost}/{queue}/get";
         GET Management browsing::show: "queues/{vhost}/{queue}/messages",
             only ["state" "offset" "count" "encoding" "truncate"] [];
+        DELETE Management purge::messages: "queues/{vhost}/{queue}/messages", only ["state"] [];
         POST Management transfer::move_all: "queues/{vhost}/{queue}/move", only [] ["destination" "count"];
         POST Management transfer::replay: "queues/{vhost}/{queue}/replay", only [] ["count"];
         GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
@@ -187,6 +189,8 @@ pub fn routes() -> Vec<Route> {
 
         GET Administrator definitions::export: "all-configuration" "definitions" "definitions/{vhost}";
         POST Administrator definitions::import: "definitions" "definitions/{vhost}";
+        POST Administrator backup::download: "backup", only [] [];
+        GET Administrator backup::serve_step: "backup/{id}", only ["step"] [];
     }
 }
 

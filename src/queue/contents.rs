@@ -57,9 +57,14 @@ pub enum Transients {
 pub enum Item {
     /// The entry comes without its message.
     Message(MessageState, Entry, Message),
-    Key { digest: [u8; 16], seen_at: u64 },
+    Key {
+        digest: [u8; 16],
+        seen_at: u64,
+    },
     /// The last item, if any records were damaged.
-    Unreadable { count: u64 },
+    Unreadable {
+        count: u64,
+    },
 }
 
 struct Cursor {

@@ -123,7 +123,8 @@ pub struct Courier {
     /// Until this time, waiting messages do not pass first offers that may yet be refused. That keeps their order.
     keeps_order_until: Millis,
     overdue_at: Millis,
-    is_resting: bool,
+    /// Nothing is offered before this time.
+    rests_until: Millis,
 }
 
 impl Courier {
@@ -140,7 +141,7 @@ impl Courier {
             resume_at: 0,
             keeps_order_until: 0,
             overdue_at: NEVER,
-            is_resting: false,
+            rests_until: 0,
         }
     }
 
@@ -170,8 +171,7 @@ impl Courier {
         let first_offers = if self.waiting.tally().count > 0 { self.resume_at } else { NEVER };
         match self.refused.is_empty() {
             false => 0,
-            true if self.is_resting => NEVER,
-            true => first_offers.min(self.held.next_due()),
+            true => first_offers.min(self.held.next_due()).max(self.rests_until),
         }
     }
 
@@ -181,14 +181,14 @@ impl Courier {
         self.resume_at = 0;
     }
 
-    /// For a broker that stops. What is left goes out after the next start.
-    pub fn rest(&mut self, mission: &Mission<'_>, shelf: &mut Shelf<'_>) {
+    /// Takes the place of a run while the broker stops or takes a snapshot. What is left goes out afterwards.
+    pub fn rest(&mut self, until: Millis, mission: &Mission<'_>, shelf: &mut Shelf<'_>) {
         self.hold_refused(mission, shelf);
-        self.is_resting = true;
+        self.rests_until = until;
     }
 
     pub fn run(&mut self, mission: &Mission<'_>, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
-        self.is_resting = false;
+        self.rests_until = 0;
         self.hold_refused(mission, shelf);
         let (targets, until) = (&mut Targets::default(), outbox.effort() + EFFORT_PER_RUN / 2);
         while outbox.effort() < until

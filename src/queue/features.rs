@@ -139,13 +139,15 @@ impl Features {
     }
 
     /// Held dead letters keep out everything but themselves, or a queue that is its own target could never take them.
+    /// What an operator moves is refused at the limit even by a queue that otherwise drops its head.
     fn has_no_room_for(&self, entry: &Entry, sender: Sender, ready: &Ready) -> bool {
-        let is_own = sender.role_towards(self.siding.placed.handle.id) == Role::Own;
-        let counts_held = self.settings.holds_dead_letters() && !is_own;
+        let role = sender.role_towards(self.siding.placed.handle.id);
+        let counts_held = self.settings.holds_dead_letters() && role != Role::Own;
         let held = if counts_held { self.siding.courier().tally() } else { Tally::default() };
         let mut length = ready.tally() + self.siding.waiting.tally() + held;
         length.add(entry);
-        self.settings.overflow != Overflow::DropHead && self.settings.is_exceeded_by(length.count, length.body_bytes)
+        (self.settings.overflow != Overflow::DropHead || role == Role::Operator)
+            && self.settings.is_exceeded_by(length.count, length.body_bytes)
     }
 
     /// Whether messages must be dropped. `promised` of them are as good as delivered.
@@ -290,7 +292,12 @@ impl Features {
     /// Drops the messages that wait for a retry, after the ready ones have been purged.
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.siding.purge(shelf);
-        self.resume_at = self.resume_at.min(shelf.now());
+        self.resume_now(shelf.now());
+    }
+
+    /// Has [`Features::attend`] called soon, as a purge needs.
+    pub fn resume_now(&mut self, now: Millis) {
+        self.resume_at = self.resume_at.min(now);
     }
 
     /// A count shows as that of a purged message only once the log has heard of the purge.

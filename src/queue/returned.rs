@@ -121,6 +121,11 @@ impl Returned {
         true
     }
 
+    /// How many steps of paging out look at every entry, wherever the first begins.
+    pub fn paging_steps(&self) -> usize {
+        (self.tally.count as usize).div_ceil(8 * STEP_ENTRIES) + 1
+    }
+
     pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, shelf: &mut Shelf<'_>) -> usize {
         let Some((first, _)) = self.entries.first() else { return 0 };
         let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + u64::from(spares_first)), 0);

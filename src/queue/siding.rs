@@ -13,16 +13,19 @@ use super::ready::Ready;
 use super::recovered::Recovered;
 use super::returned::Returned;
 use super::run::{Fetched, Tally};
+use super::state::PurgeScope;
 use super::storage::Shelf;
 use super::survey::Strand;
 use super::timetable::Timetable;
 use crate::catalog::{Catalog, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::Outbox;
-use crate::id::QueueId;
+use crate::id::{NEVER, QueueId};
 use crate::message::Message;
 
 /// Each entry in limbo takes memory. With this much there, the queue lets no more messages expire or go to clients.
 const FULL_LIMBO: Tally = Tally { count: 1024, body_bytes: 32 << 20 };
+/// How often a queue checks whether a backup has ended its pause early.
+const PAUSE_CHECK_MILLIS: u64 = 10;
 
 #[derive(Debug)]
 pub struct Siding {
@@ -176,7 +179,7 @@ impl Siding {
         self.courier.push(entry, shelf);
     }
 
-    /// Lets the courier go out, unless the broker stops. That of a deleted queue drops what a target refuses.
+    /// Lets the courier go out, unless the broker stops or a backup pauses it. That of a deleted queue drops what a target refuses.
     pub fn hand_over(
         &mut self,
         catalog: &Catalog,
@@ -200,7 +203,9 @@ impl Siding {
             promise,
         };
         if shelf.storage.is_stopping && !life.delays_stop() {
-            self.courier.rest(&mission, shelf);
+            self.courier.rest(NEVER, &mission, shelf);
+        } else if shelf.now() < shelf.storage.forwarding_paused_until {
+            self.courier.rest(shelf.now() + PAUSE_CHECK_MILLIS, &mission, shelf);
         } else {
             self.courier.run(&mission, shelf, outbox);
         }
@@ -264,6 +269,17 @@ impl Siding {
         self.waiting.purge(shelf);
         self.to_retry.purge(shelf);
         self.counts.begin_pruning();
+    }
+
+    /// The siding's part of an operator's purge, after the ready messages have gone. Returns how many it has dropped.
+    pub fn purge_only(&mut self, scope: PurgeScope, shelf: &mut Shelf<'_>) -> u64 {
+        let retries = self.waiting.tally().count + self.to_retry.tally().count;
+        if scope == PurgeScope::Ready {
+            self.counts.begin_pruning();
+            return 0;
+        }
+        self.purge(shelf);
+        retries + if scope == PurgeScope::All { self.courier.purge_held(shelf) } else { 0 }
     }
 
     pub fn purge_held(&mut self, shelf: &mut Shelf<'_>) {

@@ -38,6 +38,16 @@ const CANCELLED_AT_ONCE: usize = 1024;
 /// How long a message with no time to live waits while its consumer borrows from a global prefetch.
 const BORROWING_MILLIS: u64 = 20;
 
+/// The messages that an operator's purge removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PurgeScope {
+    Ready,
+    /// Those that await a retry.
+    Waiting,
+    /// Both kinds, and the dead letters that the queue holds.
+    All,
+}
+
 /// Where a queue's effects go.
 pub struct Context<'a> {
     pub outbox: &'a mut Outbox,
@@ -154,6 +164,11 @@ impl Queue {
     /// Whether a stop now would cut something short.
     pub fn is_in_midst(&self) -> bool {
         self.life.delays_stop() || self.siding().is_some_and(Siding::is_in_midst)
+    }
+
+    /// Whether it has passed on a message that a target has yet to answer for.
+    pub fn is_forwarding(&self) -> bool {
+        self.siding().is_some_and(|siding| siding.courier().has_flights())
     }
 
     /// Whether publishing to it adds to the memory or the disk space in use.
@@ -596,6 +611,27 @@ impl Queue {
     pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, storage: &mut Storage) -> u64 {
         let mut shelf = self.shelf(storage);
         self.siding_mut().map_or(0, |siding| siding.cancel(which, &mut shelf))
+    }
+
+    /// Returns how many messages are gone.
+    pub fn purge_only(&mut self, scope: PurgeScope, storage: &mut Storage) -> u64 {
+        let (mut shelf, mut count) = (self.shelf(storage), 0);
+        if scope != PurgeScope::Waiting {
+            count += self.survey().ready_count();
+            self.ready.purge(&mut shelf);
+        }
+        if let Some(features) = &mut self.features {
+            count += features.siding.purge_only(scope, &mut shelf);
+            features.resume_now(shelf.now());
+        }
+        count
+    }
+
+    /// After this many calls of [`Queue::page_out`] that free less than they are asked for, every message that was in
+    /// memory before the first has been paged out.
+    pub fn paging_steps(&self) -> usize {
+        let returned = self.ready.levels_by_priority().map(|(_, level)| level.returned().paging_steps());
+        returned.fold(self.deliveries.unacked.paging_steps(), usize::max).max(1)
     }
 
     /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.

@@ -31,6 +31,8 @@ pub struct Storage {
     pub now: Millis,
     /// The broker stops, so no more messages are passed from queue to queue.
     pub is_stopping: bool,
+    /// Nor are any before this time, which a backup sets while it takes its snapshot.
+    pub forwarding_paused_until: Millis,
     awaiting_sync: VecDeque<(Mark, ShardId, Command)>,
     /// Purged messages. They are freed a few at a time, so that a long queue holds up nobody.
     discarded: VecDeque<Discarded>,
@@ -49,7 +51,17 @@ enum Discarded {
 impl Storage {
     pub fn new(store: Store, memory: Memory, now: Millis) -> Self {
         let (vitals, awaiting_sync, discarded) = Default::default();
-        Self { store, memory, vitals, now, is_stopping: false, awaiting_sync, discarded, unsettled_purges: 0 }
+        Self {
+            store,
+            memory,
+            vitals,
+            now,
+            is_stopping: false,
+            forwarding_paused_until: 0,
+            awaiting_sync,
+            discarded,
+            unsettled_purges: 0,
+        }
     }
 
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.

@@ -65,6 +65,13 @@ fn width(rank: u8) -> Millis {
     1 << (RANK_BITS * u32::from(rank))
 }
 
+/// The lane for a message that a backup brings back. The messages of a backup come in order of position and not of
+/// time, so it is one that will be dealt out. Overdue messages share wide buckets too, or each could need its own.
+pub fn lane_for_restored(purpose: Purpose, priority: u8, due: Millis, now: Millis) -> Lane {
+    let rank = (1..HIGHEST_RANK).find(|rank| due.abs_diff(now) < 2 * width(rank + 1)).unwrap_or(HIGHEST_RANK);
+    Slot::new(due, rank, rank, false).lane(purpose, priority)
+}
+
 #[derive(Debug)]
 struct Line {
     backlog: Backlog,

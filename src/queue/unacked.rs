@@ -65,6 +65,11 @@ impl Unacked {
         })
     }
 
+    /// How many steps of paging out look at every entry.
+    pub fn paging_steps(&self) -> usize {
+        self.entries.key_bound().div_ceil(STEP_ENTRIES)
+    }
+
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
         let (size, mut freed) = (self.entries.key_bound(), 0);
         for _ in 0..size.min(STEP_ENTRIES) {

@@ -12,6 +12,8 @@ const FORMAT_VERSION: u32 = 1;
 /// A release that knows no clusters must not take a member's logs for its own.
 const MEMBER_FORMAT_PREFIX: &str = "springhare cluster data ";
 const IDENTITY: &str = "member.json";
+/// This file is there from the start of a restore to its end.
+const RESTORING: &str = "restoring";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
@@ -29,6 +31,10 @@ pub enum DirectoryError {
     MissingLog(usize),
     #[error("cannot read its file `{IDENTITY}`: {0}; put it back, or replace the node")]
     Identity(String),
+    #[error("a restore into it has not finished; run `springhare restore` again")]
+    HalfRestored,
+    #[error("it holds a broker's data already; move that away, or choose another directory with --data-dir")]
+    Occupied,
 }
 
 /// Holds the lock for as long as it lives.
@@ -36,7 +42,8 @@ pub enum DirectoryError {
 pub struct DataDirectory {
     path: PathBuf,
     has_member_format: bool,
-    _lock: File,
+    /// `None` only for a reader of a directory that has no file to lock.
+    _lock: Option<File>,
 }
 
 impl DataDirectory {
@@ -49,6 +56,25 @@ impl DataDirectory {
 
     /// Touches nothing unless the format is ours.
     pub fn open(path: &Path) -> Result<Self, DirectoryError> {
+        let has_member_format = Self::read_format(path)?;
+        Ok(Self { has_member_format, ..Self::lock(path)? })
+    }
+
+    /// Changes nothing, so the directory may be read-only. Its lock keeps a broker from starting meanwhile.
+    pub fn open_to_read(path: &Path) -> Result<Self, DirectoryError> {
+        let has_member_format = Self::read_format(path)?;
+        let lock = match File::open(path.join("lock")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            file => Some(locked(file?, File::try_lock_shared)?),
+        };
+        Ok(Self { path: path.into(), has_member_format, _lock: lock })
+    }
+
+    /// Returns whether the format is a member's.
+    fn read_format(path: &Path) -> Result<bool, DirectoryError> {
+        if path.join(RESTORING).exists() {
+            return Err(DirectoryError::HalfRestored);
+        }
         let format = match fs::read(path.join("format")) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(DirectoryError::NoFormat),
             format => format?,
@@ -56,7 +82,7 @@ impl DataDirectory {
         let format = String::from_utf8_lossy(&format);
         let [single, member] = [FORMAT_PREFIX, MEMBER_FORMAT_PREFIX].map(|prefix| format.trim().strip_prefix(prefix));
         match single.or(member).and_then(|it| it.parse().ok()) {
-            Some(FORMAT_VERSION) => Ok(Self { has_member_format: member.is_some(), ..Self::lock(path)? }),
+            Some(FORMAT_VERSION) => Ok(member.is_some()),
             Some(version) if version > FORMAT_VERSION => Err(DirectoryError::NewerFormat(version)),
             _ => Err(DirectoryError::UnknownFormat),
         }
@@ -71,13 +97,53 @@ impl DataDirectory {
         if fs::read_dir(directory.log(0))?.next().is_some() {
             return Err(DirectoryError::NoFormat);
         }
-        directory.replace("format", &format!("{FORMAT_PREFIX}{FORMAT_VERSION}"))?;
-        match path.canonicalize()?.parent().map(File::open) {
-            // Then the directory was made by somebody else.
-            Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {}
-            parent => parent.map_or(Ok(()), |parent| parent?.sync_all())?,
-        }
+        directory.write_format()?;
         Ok(directory)
+    }
+
+    fn write_format(&self) -> io::Result<()> {
+        self.replace("format", &format!("{FORMAT_PREFIX}{FORMAT_VERSION}"))?;
+        match self.path.canonicalize()?.parent().map(File::open) {
+            // Then the directory was made by somebody else.
+            Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            parent => parent.map_or(Ok(()), |parent| parent?.sync_all()),
+        }
+    }
+
+    /// Takes a directory that has no broker's data, or only what an unfinished restore has left, which is removed. No
+    /// broker starts on it before [`DataDirectory::finish_restore`].
+    pub fn begin_restore(path: &Path) -> Result<Self, DirectoryError> {
+        FileDisk::open(path)?;
+        let (directory, has) = (Self::lock(path)?, |name| path.join(name).exists());
+        if !has(RESTORING) && (has("format") || has(IDENTITY) || !directory.log_indexes()?.is_empty()) {
+            return Err(DirectoryError::Occupied);
+        }
+        directory.replace(RESTORING, "`springhare restore` has not finished")?;
+        directory.remove_restored()?;
+        Ok(directory)
+    }
+
+    pub fn finish_restore(self) -> io::Result<()> {
+        self.write_format()?;
+        self.end_restore()
+    }
+
+    pub fn abandon_restore(self) -> io::Result<()> {
+        self.remove_restored()?;
+        self.end_restore()
+    }
+
+    fn remove_restored(&self) -> io::Result<()> {
+        self.log_indexes()?.into_iter().try_for_each(|index| fs::remove_dir_all(self.log(index)))?;
+        match fs::remove_file(self.path.join("format")) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => File::open(&self.path)?.sync_all(),
+        }
+    }
+
+    fn end_restore(&self) -> io::Result<()> {
+        fs::remove_file(self.path.join(RESTORING))?;
+        File::open(&self.path)?.sync_all()
     }
 
     /// A crash leaves the old file or the new one.
@@ -124,11 +190,7 @@ impl DataDirectory {
 
     fn lock(path: &Path) -> Result<Self, DirectoryError> {
         let lock = File::options().create(true).append(true).open(path.join("lock"))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), has_member_format: false, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(DirectoryError::Locked),
-            Err(TryLockError::Error(error)) => Err(error.into()),
-        }
+        Ok(Self { path: path.into(), has_member_format: false, _lock: Some(locked(lock, File::try_lock)?) })
     }
 
     pub fn path(&self) -> &Path {
@@ -144,13 +206,15 @@ impl DataDirectory {
         (0..count).map(|index| FileDisk::open(&self.log(index))).collect()
     }
 
+    fn log_indexes(&self) -> io::Result<Vec<usize>> {
+        let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        let indexes = names.iter().filter_map(|name| name.to_str()?.strip_prefix("log-")?.parse::<u16>().ok());
+        Ok(indexes.map(usize::from).collect())
+    }
+
     /// How many logs there are. Their numbers must have no gap.
     pub fn log_count(&self) -> Result<usize, DirectoryError> {
-        let mut count = 1;
-        for entry in fs::read_dir(&self.path)? {
-            let index = entry?.file_name().to_str().and_then(|name| name.strip_prefix("log-")?.parse::<u16>().ok());
-            count = count.max(index.map_or(0, |index| usize::from(index) + 1));
-        }
+        let count = self.log_indexes()?.into_iter().max().unwrap_or(0) + 1;
         (0..count)
             .find(|index| !self.log(*index).is_dir())
             .map_or(Ok(count), |index| Err(DirectoryError::MissingLog(index)))
@@ -168,6 +232,14 @@ impl DataDirectory {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
         }
+    }
+}
+
+fn locked(file: File, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File, DirectoryError> {
+    match try_lock(&file) {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(DirectoryError::Locked),
+        Err(TryLockError::Error(error)) => Err(error.into()),
     }
 }
 

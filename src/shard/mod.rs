@@ -20,7 +20,7 @@ mod tls;
 mod turn;
 mod uring;
 
-pub use data_directory::DataDirectory;
+pub use data_directory::{DataDirectory, DirectoryError};
 pub use descriptors::{Ceiling, Descriptors};
 pub use identity::{Applicant, Identity, Unfitness};
 pub use mesh::{Link, mesh};

@@ -31,7 +31,12 @@ impl Store {
     }
 
     /// Hands over every intact record of a stream. Returns how many are damaged.
-    pub fn read_each(&mut self, stream: StreamId, disk: &mut dyn Disk, mut take: impl FnMut(Record)) -> io::Result<u64> {
+    pub fn read_each(
+        &mut self,
+        stream: StreamId,
+        disk: &mut dyn Disk,
+        mut take: impl FnMut(Record),
+    ) -> io::Result<u64> {
         let (mut seqs, mut damaged) = (self.summary(stream).seqs, 0);
         while !seqs.is_empty() {
             let (records, passed) = self.read_next(stream, &mut seqs, usize::MAX, disk)?;

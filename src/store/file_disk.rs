@@ -1,8 +1,8 @@
 //! A log's directory in the file system, with blocking calls: for recovery, for a stop, and for offline tools.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -17,15 +17,25 @@ pub struct FileDisk {
 }
 
 impl FileDisk {
-    /// Creates the directory, durably, if it is not there.
+    /// Creates the directory, durably, if it is not there. Only its owner can enter it, since a log has messages and
+    /// password hashes.
     pub fn open(directory: &Path) -> io::Result<Self> {
         let directory = std::path::absolute(directory)?;
         let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        fs::create_dir_all(&directory)?;
+        directory.parent().map_or(Ok(()), fs::create_dir_all)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
         for parent in directory.ancestors().skip(1).take(missing) {
             File::open(parent)?.sync_all()?;
         }
         Ok(Self { directory, written: None })
+    }
+
+    /// The result is shorter than `length` if the file ends before that.
+    pub fn read(directory: &Path, file: FileName, offset: u64, length: usize) -> io::Result<Bytes> {
+        let (mut handle, mut bytes) = (File::open(directory.join(file.to_string()))?, Vec::with_capacity(length));
+        handle.seek(SeekFrom::Start(offset))?;
+        handle.take(length as u64).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
     }
 
     fn path(&self, file: FileName) -> PathBuf {
@@ -56,12 +66,7 @@ impl Disk for FileDisk {
 
     fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
         match operation {
-            Operation::Read { file, offset, length } => {
-                let (mut handle, mut bytes) = (File::open(self.path(file))?, Vec::with_capacity(length));
-                handle.seek(SeekFrom::Start(offset))?;
-                handle.take(length as u64).read_to_end(&mut bytes)?;
-                return Ok(bytes.into());
-            }
+            Operation::Read { file, offset, length } => return Self::read(&self.directory, file, offset, length),
             Operation::Create(file) => drop(File::create(self.path(file))?),
             Operation::Write { file, offset, bytes } => self.writable(file)?.write_all_at(&bytes, offset)?,
             Operation::Allocate { file, length } => {

@@ -3,6 +3,7 @@
 //! The [`Store`] reads no clock and does no I/O: it hands out [`Request`]s and is told their results. After a crash it
 //! holds a prefix of what was appended and settled, which includes everything that it has called safe.
 
+mod blocking;
 mod checkpoint;
 mod compaction;
 mod disk;

@@ -118,7 +118,9 @@ fn furnish(api: &Api, client: &mut Client) {
     client.settle_next("unacked", ack);
     client.await_message("unacked");
     // A purge is answered once its queue's log is synced, and these have nothing to purge.
-    for path in ["unacked/messages?state=delayed", "quorum/messages?state=delayed", "retrying/messages", "holding/messages"] {
+    for path in
+        ["unacked/messages?state=delayed", "quorum/messages?state=delayed", "retrying/messages", "holding/messages"]
+    {
         assert_eq!(api.delete(&format!("queues/%2F/{path}"))["purged"], 0);
     }
 }
@@ -293,7 +295,8 @@ fn a_dump_of_a_member_has_what_is_only_in_its_raft_log_and_says_what_other_nodes
     let [mut a, mut b, mut c] = nodes::running();
     let bodies = numbered(100, 100);
     a.lead("replicated");
-    let alone = table!("x-queue-type": "quorum", "x-quorum-initial-group-size": 1, "x-queue-leader-locator": "client-local");
+    let alone =
+        table!("x-queue-type": "quorum", "x-quorum-initial-group-size": 1, "x-queue-leader-locator": "client-local");
     a.connect().create("alone", alone);
     a.connect().store("of-a", &["theirs"]);
     b.connect().store("of-b", &["ours"]);
@@ -454,6 +457,100 @@ fn a_dump_of_a_damaged_directory_has_all_that_is_intact_and_fails() {
 }
 
 #[test]
+fn a_dump_gets_past_damage_that_stops_a_start_and_changes_nothing() {
+    let (mut broker, scratch) = (Broker::start(1, &[]), Scratch::new());
+    let mut bodies = numbered(20, 1000);
+    broker.connect().store("q", &bodies);
+    broker.stop(Stop::Clean);
+    broker.data().spoil_from("<000007>", |bytes| bytes[20] ^= 1);
+    assert!(broker.refusal_to_start().contains("damaged"));
+
+    let files = broker.data().contents();
+    let complaint = scratch.dump(broker.data().path()).unwrap_err();
+    assert!(complaint.contains("missing: what was at log-0/") && complaint.contains("can be restored"), "{complaint}");
+    assert!(broker.data().contents() == files, "the dump has changed the directory");
+    bodies.remove(7);
+    assert_same(&scratch.restored_broker().connect().drain("q"), &bodies);
+}
+
+#[test]
+fn a_dump_of_a_salvaged_member_has_what_follows_the_gap_in_its_raft_log() {
+    let ([mut a], scratch) = (nodes::running(), Scratch::new());
+    let mut client = a.connect();
+    a.lead("q");
+    // Entries are replayed after a second at the earliest, so a message is then in the log only once, as an entry.
+    let data = DataDirectory::new(a.path("springhare-data"));
+    for attempt in 0.. {
+        let bodies = ["before", "damaged", "after"].map(|name| format!("<{name} {attempt}>"));
+        bodies.iter().for_each(|body| client.put("q", persistent(), &[body]));
+        client.store("later", &["x"; 2]);
+        a.kill();
+        if data.places_of(&bodies[1]).len() == 1 {
+            data.spoil_from(&bodies[1], |bytes| bytes[1] ^= 1);
+            assert_eq!(data.verify(&["--salvage"]).0, 0);
+            let report = scratch.dump(data.path()).unwrap();
+            assert!(report.contains("missing: what was damaged when the directory was salvaged"), "{report}");
+            assert!(report.contains("missing: perhaps any message of queue 'q' in vhost '/'"), "{report}");
+            let found = scratch.restored_broker().connect().drain("q");
+            return assert_eq!(found[3 * attempt..], [&*bodies[0], &*bodies[2]]);
+        }
+        a.start();
+        client = a.connect();
+    }
+}
+
+#[test]
+fn a_dump_of_a_member_has_the_queue_that_it_declared_last() {
+    let ([_a, mut b, _c], scratch) = (nodes::running(), Scratch::new());
+    b.connect().store("latest", &["confirmed"]);
+    b.kill();
+    scratch.dump(&b.path("springhare-data")).unwrap();
+    assert_eq!(scratch.restored_broker().connect().drain("latest"), ["confirmed"]);
+}
+
+#[test]
+fn a_due_message_that_is_held_for_a_full_target_reaches_only_that_one_after_a_restore() {
+    let (broker, scratch) = (Broker::start(2, &[]), Scratch::new());
+    let (mut client, bodies) = (broker.connect(), numbered(5, 10));
+    let delayed = json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "fanout" } });
+    broker.api().put("exchanges/%2F/later", delayed);
+    client.create("roomy", table!());
+    client.create("gone", table!("x-max-length": 0, "x-overflow": "reject-publish"));
+    client.create("full", table!("x-max-length": 1, "x-overflow": "reject-publish"));
+    ["roomy", "gone", "full"].into_iter().for_each(|queue| _ = client.call(bind(queue, "later", "")));
+    let headers = table!("x-delay": 1);
+    client.confirmed(5, |client, number| client.publish_with("later", "", with_headers(&headers), &bodies[number]));
+    client.await_depth("roomy", 5);
+    scratch.back_up(&url_of(&broker)).unwrap();
+
+    let restored = scratch.restored_broker();
+    let mut client = restored.connect();
+    restored.api().delete("queues/%2F/gone");
+    assert_eq!(Vec::from_iter(bodies.iter().map(|_| client.settle_next("full", ack).text())), bodies);
+    eventually("nothing is held", || restored.api().get("exchanges/%2F/later")["messages_delayed"] == 0);
+    assert_eq!(client.drain("roomy"), bodies);
+}
+
+#[test]
+fn the_dead_letters_of_a_deleted_queue_are_in_a_dump_until_they_have_left() {
+    let ([mut a, _b, mut c], scratch) = (nodes::running(), Scratch::new());
+    c.connect().create("dead", table!());
+    let mut client = a.connect();
+    client.create_leading_to("dead", "deleted", table!());
+    client.put("deleted", persistent(), &["rejected", "ready"]);
+    c.kill();
+    a.await_running(2);
+    client.settle_next("deleted", discard);
+    api_of(&a).delete("queues/%2F/deleted");
+    a.kill();
+
+    assert!(scratch.dump(&a.path("springhare-data")).unwrap().contains("messages: 1\n"));
+    let restored = scratch.restored_broker();
+    assert_eq!(restored.connect().await_message("dead").deaths(), ["deleted rejected 1"]);
+    assert_eq!(restored.api().get("queues?columns=name"), json!([{ "name": "dead" }]));
+}
+
+#[test]
 fn only_an_administrator_gets_a_backup_and_none_replaces_a_file() {
     let (broker, scratch) = (Broker::start(1, &[]), Scratch::new());
     broker.api().add_user("ann", "monitoring,policymaker");
@@ -471,10 +568,12 @@ fn a_backup_that_is_cut_short_frees_its_snapshot() {
     let mut broker = Broker::start(1, &[]);
     broker.connect().store("q", &numbered(40, 1_000_000));
     let data = broker.data().path().to_owned();
-    let has_snapshot = || fs::read_dir(&data).unwrap().any(|it| it.unwrap().file_name().to_str().unwrap().starts_with("backup"));
+    let has_snapshot =
+        || fs::read_dir(&data).unwrap().any(|it| it.unwrap().file_name().to_str().unwrap().starts_with("backup"));
     let begin = |broker: &Broker| {
         let mut ctl = Command::new(BINARY);
-        let mut ctl = ctl.args(["ctl", "--url", &url_of(broker), "backup", "-"]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut ctl =
+            ctl.args(["ctl", "--url", &url_of(broker), "backup", "-"]).stdout(Stdio::piped()).spawn().unwrap();
         ctl.stdout.as_mut().unwrap().read_exact(&mut [0; 100]).unwrap();
         assert!(has_snapshot());
         ctl

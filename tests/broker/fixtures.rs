@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use springhare::protocol::Properties;
 
+use crate::dump_and_restore::Scratch;
 use crate::harness::methods::*;
-use crate::harness::{Broker, Client, Stop, assert_same, numbered};
+use crate::harness::{Broker, Client, DataDirectory, Stop, assert_same, numbered};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -37,11 +38,41 @@ fn what_the_first_member_of_a_cluster_left_opens_whole() {
     }
 }
 
+#[test]
+fn a_dump_of_each_has_all_of_it() {
+    for fixture in ["format-1", "cluster-1"].map(fixture) {
+        for stop in [Stop::Clean, Stop::Kill] {
+            let (data, scratch) = (DataDirectory::new(data_of(&fixture, stop)), Scratch::new());
+            let files = data.contents();
+            let report = scratch.dump(data.path()).unwrap();
+            assert!(!report.contains("missing"), "{report}");
+            assert!(data.contents() == files, "the dump has changed the directory");
+            scratch.restore().unwrap();
+            has_all_of(&fixture, &scratch.path("data"), stop, &[2, 3], &[]);
+        }
+    }
+}
+
+#[test]
+fn a_backup_of_the_first_format_is_restored_whole() {
+    let scratch = Scratch::new();
+    fs::copy(fixture("backup-1"), scratch.path("backup")).unwrap();
+    scratch.restore().unwrap();
+    has_all_of(&fixture("format-1"), &scratch.path("data"), Stop::Clean, &[2], &[]);
+}
+
+fn data_of(fixture: &Path, stop: Stop) -> PathBuf {
+    fixture.join(if stop == Stop::Clean { "stopped" } else { "killed" })
+}
+
 fn opens_whole(fixture: &Path, stop: Stop, shard_counts: &[usize], options: &[&str]) {
-    let data = fixture.join(if stop == Stop::Clean { "stopped" } else { "killed" });
+    has_all_of(fixture, &data_of(fixture, stop), stop, shard_counts, options);
+}
+
+fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], options: &[&str]) {
     for &shards in shard_counts {
         eprintln!("{} with --shards {shards}:", data.display());
-        let mut broker = Broker::restore(&data, shards, options);
+        let mut broker = Broker::restore(data, shards, options);
         let mut client = broker.connect();
         has_its_definitions(&broker, fixture);
         shows_its_messages_as_they_were(&broker, fixture);

@@ -1,5 +1,7 @@
 //! The API and `ctl` destroy no more than they were asked to.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::{Value, json};
 use springhare::protocol::{Properties, TableBuf};
 
@@ -40,6 +42,10 @@ fn our_own_routes_refuse_what_they_do_not_know_and_change_nothing() {
         ("DELETE", "exchanges/%2F/later/delayed", json!({ "message_id": "1" }), "unknown field 'message_id'"),
         ("DELETE", "exchanges/%2F/later/delayed/", Value::Null, "empty name"),
         ("DELETE", "nodes/b?dry_run=true", Value::Null, "query parameter 'dry_run'"),
+        ("POST", "nodes/b/replace", json!({ "dry_run": true }), "unknown field 'dry_run'"),
+        ("PUT", "nodes/b/drain", json!({ "timeout": 1 }), "unknown field 'timeout'"),
+        ("DELETE", "nodes/b/drain?timeout=1", Value::Null, "query parameter 'timeout'"),
+        ("POST", "queues/quorum/%2F/q/replicas/force", json!({ "node": "b" }), "unknown field 'node'"),
         ("POST", "backup?vhost=x", Value::Null, "query parameter 'vhost'"),
     ] {
         let reason = refusal(&api, method, path, body);
@@ -129,6 +135,19 @@ fn a_move_pushes_nothing_out_of_a_queue_that_others_fill_meanwhile() {
 }
 
 #[test]
+fn a_queue_for_the_brokers_log_still_drops_its_oldest_lines() {
+    let site = Site::running("log.exchange = true");
+    let mut client = site.connect();
+    client.create("lines", table!("x-max-length": 1));
+    client.call(bind("lines", "amq.rabbitmq.log", "#"));
+    client.put("lines", persistent(), &["oldest"]);
+    api_of(&site).put("vhosts/logged", json!({}));
+    eventually("a line has pushed the oldest out", || {
+        api_of(&site).get("queues/%2F/lines/messages")["messages"][0]["payload"] != "oldest"
+    });
+}
+
+#[test]
 fn no_small_message_overtakes_the_large_one_at_which_a_move_stops() {
     let broker = Broker::start(2, &[]);
     let mut client = broker.connect();
@@ -199,9 +218,19 @@ fn a_purge_keeps_out_of_an_exclusive_queue() {
     client.call(exclusive(declare("mine")));
     client.put("mine", Properties::default(), &["kept"]);
     for path in ["contents", "messages"] {
-        assert!(refusal(&broker.api(), "DELETE", &format!("queues/%2F/mine/{path}"), Value::Null).contains("exclusive"));
+        assert!(
+            refusal(&broker.api(), "DELETE", &format!("queues/%2F/mine/{path}"), Value::Null).contains("exclusive")
+        );
     }
     assert_eq!(client.drain("mine"), ["kept"]);
+}
+
+#[test]
+fn only_its_owner_can_enter_a_new_data_directory() {
+    let site = Site::running("");
+    for directory in ["springhare-data", "springhare-data/log-0", "springhare-data/log-1"] {
+        assert_eq!(site.path(directory).metadata().unwrap().permissions().mode() & 0o777, 0o700, "{directory}");
+    }
 }
 
 #[test]

@@ -14,6 +14,7 @@ pub mod overview;
 pub mod parameters;
 pub mod permissions;
 pub mod policies;
+pub mod purge;
 pub mod queues;
 pub mod replicas;
 pub mod transfer;

@@ -266,8 +266,3 @@ pub async fn delete(call: Call) -> Reply {
     Agent::run(&call, &Method::QueueDelete { queue, if_unused, if_empty, nowait: false }).await?;
     done()
 }
-
-pub async fn purge(call: Call) -> Reply {
-    Agent::run(&call, &Method::QueuePurge { queue: &call.queue()?.definition.name, nowait: false }).await?;
-    done()
-}

@@ -148,7 +148,11 @@ impl Backup {
     async fn ask(&self, node: NodeId, step: Step) -> Result<Bytes> {
         let is_long = matches!(step, Step::Begin { .. } | Step::Open | Step::Read { .. });
         let answer = async {
-            if node == self.me { Participant::take(&self.call.node, self.id, step).await } else { self.send(node, step).await }
+            if node == self.me {
+                Participant::take(&self.call.node, self.id, step).await
+            } else {
+                self.send(node, step).await
+            }
         };
         match tokio::time::timeout(if is_long { PATIENCE } else { SHORT_PATIENCE }, answer).await {
             Ok(answer) => answer.map_err(|error| self.failure(node, error)),

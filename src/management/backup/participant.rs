@@ -23,14 +23,18 @@ pub const PAUSE_LIMIT: Duration = Duration::from_secs(20);
 /// In the order in which they are taken. Nodes send these to each other as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
-    Begin { format: u32 },
+    Begin {
+        format: u32,
+    },
     Pause,
     Snapshot,
     Resume,
     /// Answered with the node's [`Inventory`].
     Open,
     /// Adds these to the queues that are read, and is answered with the next block. An empty block ends them.
-    Read { queues: Vec<u64> },
+    Read {
+        queues: Vec<u64>,
+    },
     KeepAlive,
     End,
 }

@@ -1,5 +1,6 @@
 //! The verbs, in one table for each subject.
 
+mod backup;
 mod cluster;
 mod connections;
 mod definitions;
@@ -27,6 +28,7 @@ pub fn all() -> impl Iterator<Item = &'static Verb> {
         queues::VERBS,
         connections::VERBS,
         definitions::VERBS,
+        backup::VERBS,
         status::VERBS,
         cluster::VERBS,
         process::VERBS,
