@@ -253,6 +253,9 @@ impl Courier {
         entry.has_other_targets = targets.queues().len() > 1;
         let mut lines_up_for = Vec::new();
         if !is_routable && mission.promise == Promise::TargetAndRoom {
+            if !self.held.has(TargetKey::NONE) {
+                self.scan = UnroutableScan::beginning_at(mission.catalog_version);
+            }
             lines_up_for.push(TargetKey::NONE);
         } else if !self.held.is_unused() {
             let held_key = |target: QueueHandle| mission.key_of(target.id).filter(|key| self.held.has(*key));

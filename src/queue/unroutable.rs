@@ -25,6 +25,11 @@ impl UnroutableScan {
         Self { scanned_version: None, left: 0, begins_at: NEVER, rests_until: 0 }
     }
 
+    /// For the first message that has found no target in this version of the catalog.
+    pub fn beginning_at(catalog_version: u64) -> Self {
+        Self { scanned_version: Some(catalog_version), ..Self::new() }
+    }
+
     /// The first message has found a target.
     pub fn passed(&mut self) {
         self.left = self.left.saturating_sub(1);

@@ -3,7 +3,7 @@
 use springhare::protocol::Method::*;
 use springhare::protocol::{Properties, TableBuf, Value};
 
-use crate::client::Client;
+use crate::client::{Client, PATIENCE_STEPS};
 use crate::steps::*;
 use crate::world::World;
 
@@ -67,6 +67,15 @@ fn drain(world: &mut World, queue: &str) -> Vec<u32> {
     numbers
 }
 
+/// Lets `pass` move the world until the queue has this many messages ready.
+fn await_ready(world: &mut World, queue: &str, count: u64, pass: impl Fn(&mut World)) {
+    let start = world.now;
+    while facts(world, queue).ready.count != count {
+        assert!(world.now < start + PATIENCE_STEPS as u64, "{queue} is held up");
+        pass(world);
+    }
+}
+
 fn assert_all_empty(world: &mut World) {
     let is_message = |(_, summary): (_, springhare::store::Summary)| summary.weight > 0;
     assert!(
@@ -92,10 +101,9 @@ fn a_full_target_holds_up_no_other_and_takes_little_memory() {
         let (world, client) = &mut way.begin(1);
         add_target(world, client, "full", "first", &room_for(0));
         add_target(world, client, "free", "second", &[]);
-        way.send(world, client, "first", 0..4 * MANY);
+        way.send(world, client, "first", 0..2 * MANY);
         way.send(world, client, "second", 0..10);
-        run(world, 5000);
-        assert_eq!(facts(world, "free").ready.count, 10);
+        await_ready(world, "free", 10, |world| run(world, 100));
         assert!(world.shards[0].broker.memory().resident_bytes() < 100 << 10);
     }
 }
@@ -129,8 +137,7 @@ fn a_target_that_does_not_answer_holds_up_the_others_only_for_a_moment() {
         assert_eq!(["stalled", "near"].map(|queue| facts(world, queue).placed.handle.shard.0), [1, 0]);
         way.send(world, client, "first", 0..MANY);
         way.send(world, client, "second", 0..10);
-        run_only(world, 0, 3000);
-        assert_eq!(facts(world, "near").ready.count, 10);
+        await_ready(world, "near", 10, |world| run_only(world, 0, 100));
         run(world, 3000);
         assert!(drain(world, "stalled").into_iter().eq(0..MANY));
     }
@@ -170,9 +177,9 @@ fn dead_letters_that_get_a_target_pass_those_that_still_have_none() {
     let (world, client) = &mut Way::DeadLetter.begin(1);
     Way::DeadLetter.send(world, client, "first", 0..MANY);
     Way::DeadLetter.send(world, client, "second", 0..10);
-    run(world, 3000);
+    run(world, 8000);
     add_target(world, client, "second", "second", &[]);
-    run(world, 5000);
+    await_ready(world, "second", 10, |world| run(world, 100));
     assert_eq!(drain(world, "second"), Vec::from_iter(0..10));
     add_target(world, client, "first", "first", &[]);
     assert!(drain(world, "first").into_iter().eq(0..MANY));

@@ -184,8 +184,11 @@ impl Ledger {
     /// A message that has yet to turn up. With a queue, one of those that it must let go of without being asked.
     pub fn missing(&self, expiring_from: Option<usize>) -> Option<String> {
         let expires = |story: &Story, queue: usize| {
-            let Plan { ttl, expires_exactly, .. } = self.plans[queue];
-            story.publish.queue == queue && (ttl.is_some() || expires_exactly && story.publish.expiration.is_some())
+            let Plan { ttl, expires_exactly, limit, overflow, .. } = self.plans[queue];
+            // A delayed message waits for room, and its expiration counts only from its arrival.
+            let may_wait_for_room = story.publish.delay > 0 && limit.is_some() && overflow != "drop-head";
+            let expires_by_itself = expires_exactly && story.publish.expiration.is_some() && !may_wait_for_room;
+            story.publish.queue == queue && (ttl.is_some() || expires_by_itself)
         };
         let mut owed = self.stories.iter().filter(|(_, story)| story.is_owed());
         let found = owed.find(|(_, story)| expiring_from.is_none_or(|queue| expires(story, queue)));
