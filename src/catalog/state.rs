@@ -112,12 +112,18 @@ impl Catalog {
     }
 
     pub fn image(&self) -> Image {
+        let mut image = self.image_without_bindings();
+        image.definitions.extend(self.bindings().cloned().map(Definition::Binding));
+        image
+    }
+
+    pub fn image_without_bindings(&self) -> Image {
         let sites = self.roster.iter().flat_map(Roster::sites);
         Image {
             next_queue_id: self.placement.next_id(),
             members: self.roster.as_ref().map(|roster| roster.members.clone()).unwrap_or_default(),
             hosts: sites.map(|site| (site.queue.handle.id, site.hosts.clone())).collect(),
-            definitions: self.definitions().collect(),
+            definitions: self.definitions_without_bindings().collect(),
             additions: self.roster.as_ref().map(Roster::additions).unwrap_or_default(),
         }
     }
@@ -156,8 +162,18 @@ impl Catalog {
 
     /// Everything, each after what it depends on.
     pub fn definitions(&self) -> impl Iterator<Item = Definition> {
-        let vhosts =
-            self.vhosts().flat_map(|it| [Definition::Vhost(it.definition.clone())].into_iter().chain(it.contents()));
+        self.definitions_without_bindings().chain(self.bindings().cloned().map(Definition::Binding))
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.vhosts().flat_map(|vhost| vhost.topology.bindings())
+    }
+
+    fn definitions_without_bindings(&self) -> impl Iterator<Item = Definition> {
+        let vhosts = self.vhosts().flat_map(|vhost| {
+            let contents = vhost.grants_and_policies().chain(vhost.topology.exchanges_and_queues());
+            [Definition::Vhost(vhost.definition.clone())].into_iter().chain(contents)
+        });
         let parameters = self.parameters().cloned().map(Definition::Parameter);
         self.users().cloned().map(Definition::User).chain(parameters).chain(vhosts)
     }

@@ -15,7 +15,7 @@ use super::letter::{CATALOG, Letter};
 use super::levels::ReportedLevels;
 use super::log::{self, Log, Owners};
 use super::member::{News, Seat};
-use super::minutes::Minutes;
+use super::minutes::{CatalogCompaction, LEAST_LOG_BYTES, Minutes};
 use super::post::Post;
 use super::proposals::Proposals;
 use super::steering::Plan;
@@ -28,8 +28,6 @@ use crate::protocol::{Refusal, ReplyCode};
 use crate::store::{Mark, Store};
 
 const REPORT_MILLIS: u64 = 250;
-/// The entries are folded into the base when they outweigh both that and this.
-const LEAST_LOG_BYTES: usize = 256 << 10;
 
 pub struct Council {
     group: Group,
@@ -42,7 +40,7 @@ pub struct Council {
     /// The last entry that had an effect, and the last that all nodes with a lease are known to have applied.
     last_change: u64,
     everywhere: u64,
-    log_bytes: usize,
+    compaction: CatalogCompaction,
     proposals: Proposals,
     tenure: Tenure,
     leases: Option<Leases>,
@@ -79,8 +77,7 @@ impl Council {
         for entry in log.since_base(log.commit()) {
             minutes.apply(entry)?;
         }
-        // Like those of the shards, it counts its versions from here.
-        minutes.catalog = minutes.catalog.duplicate();
+        minutes.restart_versions();
         let (mut proposals, logged) = (Proposals::new(seat.boot), (None, members(&minutes).clone()));
         let started = ClusterChange::Started { node: seat.node, boot: seat.boot, address: seat.address.clone() };
         Ok(Self {
@@ -91,7 +88,7 @@ impl Council {
             unpublished: VecDeque::new(),
             unapplied: VecDeque::new(),
             everywhere: 0,
-            log_bytes: 0,
+            compaction: CatalogCompaction::default(),
             tenure: Tenure::new(proposals.add(Change::Cluster(started), None)),
             proposals,
             leases: None,
@@ -176,7 +173,8 @@ impl Council {
             return NEVER;
         }
         let awaited = self.group.awaited().into_iter().chain(self.unpublished.front().map(|(mark, _)| *mark));
-        if awaited.min().is_some_and(|mark| store.is_safe(mark)) || self.minutes.catalog.needs_sweep() {
+        let has_work = self.minutes.catalog.needs_sweep() || self.compaction.can_go_on(store);
+        if has_work || awaited.min().is_some_and(|mark| store.is_safe(mark)) {
             return 0;
         }
         let deadlines =
@@ -194,11 +192,13 @@ impl Council {
     ) {
         if !self.group.is_halted() {
             self.deliberate(now, store, post);
-            self.minutes.catalog.sweep();
         }
         if self.group.is_halted() {
             return self.proposals.refuse_all(&no_majority(), outbox);
         }
+        outbox.charge(self.minutes.sweep());
+        outbox.charge(self.compaction.run(&mut self.group, &mut self.minutes, now, store, post));
+        self.group.release(self.group.log().bytes() < 16 * LEAST_LOG_BYTES, post);
         while let Some((_, change)) = self.unpublished.pop_front_if(|(mark, _)| store.is_safe(*mark)) {
             self.copies.publish(change, outbox);
         }
@@ -262,14 +262,6 @@ impl Council {
                 self.last_change = index;
             }
         }
-        if self.log_bytes > LEAST_LOG_BYTES.max(self.group.log().base().state.len()) {
-            self.compact(store);
-        }
-        while let Some(laggard) = self.group.next_laggard(now, post, |_| true) {
-            self.compact(store);
-            self.group.send_snapshot(laggard, Vec::new(), Default::default(), post);
-        }
-        self.group.release(self.group.log().bytes() < 16 * LEAST_LOG_BYTES, post);
     }
 
     /// Returns the changes that had an effect, each with the index of its entry.
@@ -277,11 +269,12 @@ impl Council {
         outcome.check()?;
         let (base, mut changes) = (self.group.log().base(), Vec::new());
         if outcome.is_restored {
+            self.compaction.abandon();
             changes.push((base.index, self.minutes.restore(base.index, &base.state)?));
             self.proposals.decide_by_snapshot(self.minutes.latest_of(me), base.index, &self.minutes.catalog);
         }
         for entry in &outcome.committed {
-            self.log_bytes += log::weight(entry);
+            self.compaction.log_bytes += log::weight(entry);
             let Some(decision) = self.minutes.apply(entry)? else { continue };
             changes.extend(decision.change.map(|change| (entry.index, change)));
             if decision.node == me {
@@ -289,13 +282,6 @@ impl Council {
             }
         }
         Ok(changes)
-    }
-
-    fn compact(&mut self, store: &mut Store) {
-        if self.group.applied() > self.group.log().base().index && self.group.applied() >= self.minutes.index {
-            self.group.compact(self.minutes.save(), store);
-            self.log_bytes = 0;
-        }
     }
 
     /// Keeps the leases, if this node leads.

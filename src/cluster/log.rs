@@ -1,8 +1,9 @@
-//! A group's Raft log, as three streams in its shard's log. `docs/storage.md` describes their records.
+//! A group's Raft log, as streams in its shard's log. `docs/storage.md` describes their records.
 //!
 //! The entries after the base are on disk and in memory. Earlier ones stay in memory for a while if a follower lags.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 use protobuf::ProtobufEnum;
@@ -17,6 +18,9 @@ use crate::store::{Claim, Note, Record, Store, StreamId};
 const BALLOT: u64 = 0;
 const BASE: u64 = 2;
 const ENTRIES: u64 = 4;
+const BASE_PARTS: u64 = 6;
+/// How many entries are freed at once.
+const RELEASED_AT_ONCE: usize = 16_384;
 /// What an entry takes in memory beside its data.
 const ENTRY_BYTES: usize = 192;
 
@@ -73,12 +77,35 @@ impl Base {
     fn conf(&self) -> ConfState {
         (self.voters.clone(), self.learners.clone()).into()
     }
+
+    /// Takes the last base, with its parts, out of the records of a log.
+    pub(super) fn take_from(records: &mut Vec<(u64, Record)>) -> Result<Self, FormatError> {
+        let own = Vec::from_iter(records.extract_if(.., |(lane, _)| matches!(*lane, BASE | BASE_PARTS)));
+        let in_lane = |wanted| own.iter().filter(move |(lane, _)| *lane == wanted).map(|(_, record)| record);
+        let Some(record) = in_lane(BASE).next_back() else { return Ok(Self::default()) };
+        let (base, mut note): (Self, _) = (decode(&record.payload)?, &record.note[..]);
+        let seqs = note.try_get_u64_le().unwrap_or(0)..note.try_get_u64_le().unwrap_or(0);
+        let mut parts = Vec::from_iter(in_lane(BASE_PARTS).filter(|it| seqs.contains(&it.seq)).map(|it| &*it.payload));
+        if parts.len() as u64 != seqs.end.saturating_sub(seqs.start) {
+            return Err(FormatError::Invalid("the whole base of a Raft log"));
+        }
+        parts.push(&base.state);
+        Ok(Self { state: parts.concat().into(), ..base })
+    }
+}
+
+/// The records with the beginning of a base's state, which are written ahead of the base.
+#[derive(Default)]
+struct BaseParts {
+    seqs: Range<u64>,
+    bytes: usize,
 }
 
 pub struct Log {
     owner: u64,
     ballot: Ballot,
     base: Base,
+    next_base: BaseParts,
     /// The index and term of the entry before the first one here.
     floor: (u64, u64),
     /// Each with the seq of its record.
@@ -89,7 +116,8 @@ pub struct Log {
 impl Log {
     /// For a replica that waits for its first snapshot.
     pub fn empty(owner: u64) -> Self {
-        Self { owner, ballot: Ballot::default(), base: Base::default(), floor: (0, 0), entries: [].into(), bytes: 0 }
+        let (ballot, base, next_base, entries) = Default::default();
+        Self { owner, ballot, base, next_base, floor: (0, 0), entries, bytes: 0 }
     }
 
     /// It begins after a first entry that nobody has, so that all who come later need a snapshot.
@@ -112,15 +140,13 @@ impl Log {
     }
 
     /// From the live records of its streams, each with its lane. `None` if they do not fit together.
-    pub fn recover(owner: u64, records: Vec<(u64, Record)>) -> Option<Self> {
+    pub fn recover(owner: u64, mut records: Vec<(u64, Record)>) -> Option<Self> {
         let (mut log, mut commit) = (Self::empty(owner), 0);
+        log.base = Base::take_from(&mut records).ok()?;
+        log.floor = (log.base.index, log.base.term);
         for (lane, record) in records {
             match lane {
                 BALLOT => log.ballot = decode(&record.payload).ok()?,
-                BASE => {
-                    log.base = decode(&record.payload).ok()?;
-                    log.floor = (log.base.index, log.base.term);
-                }
                 _ => {
                     let (entry, committed) = read_entry(&record).filter(|(it, _)| it.index == log.last() + 1)?;
                     log.push(entry, record.seq);
@@ -134,12 +160,12 @@ impl Log {
 
     /// For a log that may have been salvaged. The entries are numbered anew, so the result is only good for applying
     /// them all. Also returns whether the log has a base, and no gap after it.
-    pub fn recover_despite_gaps(owner: u64, records: Vec<(u64, Record)>) -> Result<(Self, bool), FormatError> {
+    pub fn recover_despite_gaps(owner: u64, mut records: Vec<(u64, Record)>) -> Result<(Self, bool), FormatError> {
         let (mut log, mut entries) = (Self::empty(owner), Vec::<(Entry, u64)>::new());
+        log.base = Base::take_from(&mut records)?;
         for (lane, record) in records {
             match lane {
                 BALLOT => log.ballot = decode(&record.payload)?,
-                BASE => log.base = decode(&record.payload)?,
                 _ => {
                     let (entry, _) = read_entry(&record).ok_or(FormatError::Invalid("an entry of a Raft log"))?;
                     entries.truncate(entries.partition_point(|(earlier, _)| earlier.index < entry.index));
@@ -228,8 +254,18 @@ impl Log {
         self.set_base(Base { index, term: entry.term, voters: conf.voters, learners: conf.learners, state }, store);
     }
 
-    /// Forgets the entries up to `index`, as far as the base covers them.
+    /// `state` is how the state of the next compaction begins. This writes what an earlier call has not.
+    pub fn write_next_base_so_far(&mut self, state: &[u8], store: &mut Store) {
+        let stream = self.stream(BASE_PARTS);
+        let (seq, written) = (store.reserve(stream), &self.next_base);
+        store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&state[written.bytes..]]);
+        let first = if written.seqs.is_empty() { seq } else { written.seqs.start };
+        self.next_base = BaseParts { seqs: first..seq + 1, bytes: state.len() };
+    }
+
+    /// Forgets the entries up to `index`, as far as the base covers them. Of very many, some are left for the next call.
     pub fn release(&mut self, index: u64) {
+        let index = index.min(self.floor.0 + RELEASED_AT_ONCE as u64);
         while let Some((entry, _)) = self.entries.pop_front_if(|(it, _)| it.index <= index.min(self.base.index)) {
             (self.floor, self.bytes) = ((entry.index, entry.term), self.bytes - weight(&entry));
         }
@@ -242,13 +278,20 @@ impl Log {
         let (index, term) = (snapshot.get_metadata().index, snapshot.get_metadata().term);
         let ConfState { voters, learners, .. } = snapshot.get_metadata().get_conf_state().clone();
         (self.floor, self.entries, self.bytes) = ((index, term), VecDeque::new(), 0);
+        self.next_base = BaseParts::default();
         store.settle(self.stream(ENTRIES), 0..u64::MAX, 0);
         self.set_base(Base { index, term, voters, learners, state: snapshot.data.clone() }, store);
     }
 
-    fn set_base(&mut self, base: Base, store: &mut Store) {
-        replace(self.stream(BASE), &base, store);
-        self.base = base;
+    fn set_base(&mut self, mut base: Base, store: &mut Store) {
+        let (BaseParts { seqs, bytes }, stream) = (std::mem::take(&mut self.next_base), self.stream(BASE));
+        let note = [seqs.start, seqs.end].into_iter().filter(|_| !seqs.is_empty()).flat_map(u64::to_le_bytes).collect();
+        let (seq, state) = (store.reserve(stream), base.state.clone());
+        base.state.advance(bytes);
+        store.append(&[Claim { stream, seq, weight: 0, note }], &[&encode(&base)]);
+        store.settle(stream, 0..seq, 0);
+        store.settle(self.stream(BASE_PARTS), 0..if seqs.is_empty() { u64::MAX } else { seqs.start }, 0);
+        self.base = Base { state, ..base };
     }
 
     pub fn to_snapshot(&self) -> Snapshot {

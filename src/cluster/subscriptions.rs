@@ -4,9 +4,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use slab::Slab;
-
 use super::letter::Note;
+use crate::collections::ChunkedSlab;
 use crate::command::{Answer, ConsumerKey, Custody, Delivery, Outbox, Receipt, Subscription, ToChannel, ToQueue};
 use crate::id::ChannelId;
 
@@ -30,7 +29,7 @@ struct Consumer {
 pub struct Subscriptions {
     consumers: BTreeMap<ConsumerKey, Consumer>,
     /// The queue's receipts, each with the count of `breaks` at its time.
-    receipts: Slab<(u64, Receipt)>,
+    receipts: ChunkedSlab<(u64, Receipt)>,
     /// The channels whose loans the queue has neither used nor repaid, in order.
     lenders: VecDeque<ChannelId>,
     breaks: u64,
@@ -68,7 +67,7 @@ impl Subscriptions {
         let consumer = command.consumer_mut().and_then(|key| self.consumers.get_mut(key));
         match (&mut command, consumer) {
             (ToQueue::Settle(receipt, _), _) => {
-                *receipt = self.receipts.try_remove(receipt.0 as usize).filter(|it| it.0 == self.breaks)?.1;
+                *receipt = self.receipts.remove(receipt.0 as usize).filter(|it| it.0 == self.breaks)?.1;
             }
             (ToQueue::TakeBack(_), _) => {}
             (ToQueue::Credit(_, bytes), Some(consumer)) => {

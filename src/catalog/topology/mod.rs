@@ -121,12 +121,18 @@ impl Topology {
 
     /// All that has been declared, each after what it depends on.
     pub(super) fn definitions(&self) -> impl Iterator<Item = Definition> {
+        self.exchanges_and_queues().chain(self.bindings().cloned().map(Definition::Binding))
+    }
+
+    pub(super) fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.exchanges().flat_map(Exchange::outgoing)
+    }
+
+    pub(super) fn exchanges_and_queues(&self) -> impl Iterator<Item = Definition> {
         let declared = self.exchanges().filter(|it| !it.definition.name.starts_with("amq."));
-        let bindings = self.exchanges().flat_map(Exchange::outgoing).cloned().map(Definition::Binding);
         declared
             .map(|it| Definition::Exchange(it.definition.clone()))
             .chain(self.all_queues().cloned().map(Definition::Queue))
-            .chain(bindings)
     }
 
     /// All but the default one.

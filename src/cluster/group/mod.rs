@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use protobuf::Message as _;
-use raft::prelude::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
+use raft::prelude::{ConfChange, ConfChangeType, ConfState, Entry, EntryType, Message, MessageType};
 use raft::{Config, INVALID_ID, Progress, RawNode, StateRole};
 
 use self::flow::FollowerFlow;
@@ -365,8 +365,22 @@ impl Group {
 
     /// Makes `state`, which all applied entries have led to, the log's base.
     pub fn compact(&mut self, state: Bytes, store: &mut Store) {
-        let conf = self.node.raft.prs().conf().to_conf_state();
-        store.atomically(|store| self.node.mut_store().compact(self.applied, conf, state, store));
+        self.compact_to(self.applied, self.configuration(), state, store);
+    }
+
+    /// The same for an earlier entry, at which the group had these `members`.
+    pub fn compact_to(&mut self, index: u64, members: ConfState, state: Bytes, store: &mut Store) {
+        store.atomically(|store| self.node.mut_store().compact(index, members, state, store));
+    }
+
+    /// The members as of the last applied entry.
+    pub fn configuration(&self) -> ConfState {
+        self.node.raft.prs().conf().to_conf_state()
+    }
+
+    /// `state` is how the state of the next compaction begins.
+    pub fn write_next_base_so_far(&mut self, state: &[u8], store: &mut Store) {
+        self.node.mut_store().write_next_base_so_far(state, store);
     }
 }
 

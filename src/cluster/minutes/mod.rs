@@ -1,13 +1,18 @@
 //! The state machine of the catalog's group: the catalog itself, and how far it has got with each node's proposals.
 
+mod compaction;
+mod snapshot_encoder;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use raft::prelude::Entry;
 
+pub use self::compaction::{CatalogCompaction, LEAST_LOG_BYTES};
+use self::snapshot_encoder::SnapshotEncoder;
 use super::format::{Encodable, FormatError, decode, decode_prefix, encode, encode_into};
-use crate::catalog::{Catalog, Change, Image, Level, Roster};
+use crate::catalog::{Additions, Catalog, Change, Image, Level, Roster};
 use crate::command::Answer;
 use crate::id::NodeId;
 
@@ -37,6 +42,7 @@ pub struct Decision {
 
 pub struct Minutes {
     pub catalog: Catalog,
+    encoder: SnapshotEncoder,
     /// The highest that this node can decode.
     level: Level,
     latest: BTreeMap<NodeId, Stamp>,
@@ -46,7 +52,7 @@ pub struct Minutes {
 
 impl Minutes {
     pub fn new(catalog: Catalog, level: Level) -> Self {
-        Self { catalog, level, latest: BTreeMap::new(), index: 0 }
+        Self { encoder: SnapshotEncoder::of(&catalog), catalog, level, latest: BTreeMap::new(), index: 0 }
     }
 
     pub fn roster(&self) -> &Roster {
@@ -91,7 +97,7 @@ impl Minutes {
         if term.is_some_and(|term| term != entry_term) {
             return Some(Decision { node, stamp, answer: Answer::Done, change: None });
         }
-        Some(match self.catalog.begin(&change) {
+        Some(match self.catalog.begin(&change).inspect(|(_, effects)| self.encoder.follow(effects)) {
             Ok((outcome, effects)) => Decision {
                 node,
                 stamp,
@@ -102,12 +108,32 @@ impl Minutes {
         })
     }
 
+    /// Goes on with what large deletions have left to do, and returns how many effects that had.
+    pub fn sweep(&mut self) -> usize {
+        let effects = self.catalog.sweep();
+        self.encoder.follow(&effects);
+        effects.len()
+    }
+
+    /// Has the catalog count its versions from here, as the copies of the shards do after a start.
+    pub fn restart_versions(&mut self) {
+        self.catalog = self.catalog.duplicate();
+        self.encoder = SnapshotEncoder::of(&self.catalog);
+    }
+
+    /// Has the encoder begin on what [`Minutes::save`] would return now. The catalog must need no sweep.
+    fn begin_snapshot(&mut self, expected_bytes: usize) {
+        let image = self.catalog.image_without_bindings();
+        let ending = ending(&self.latest, &image.additions);
+        self.encoder.begin(image, ending, expected_bytes);
+    }
+
     pub fn save(&self) -> Bytes {
-        snapshot(self.catalog.image(), self.latest.clone())
+        snapshot(&self.catalog.image(), &self.latest)
     }
 
     pub fn founding(image: Image) -> Bytes {
-        snapshot(image, BTreeMap::new())
+        snapshot(&image, &BTreeMap::new())
     }
 
     /// Returns the change that does the same to a copy of the catalog.
@@ -121,15 +147,22 @@ impl Minutes {
         (self.latest, self.index) = (latest, index);
         let change = Change::Restore(Arc::new(image));
         self.catalog.apply(&change).map_err(|_| FormatError::Invalid("the catalog of a cluster"))?;
+        self.encoder = SnapshotEncoder::of(&self.catalog);
         Ok(change)
     }
 }
 
-fn snapshot(mut image: Image, latest: BTreeMap<NodeId, Stamp>) -> Bytes {
-    let additions = std::mem::take(&mut image.additions);
-    let mut bytes = encode(&(image, latest));
-    if additions.level > Level::FIRST {
-        encode_into(&additions, &mut bytes);
-    }
+fn snapshot(image: &Image, latest: &BTreeMap<NodeId, Stamp>) -> Bytes {
+    let mut bytes = encode(image);
+    bytes.extend(ending(latest, &image.additions));
     bytes.into()
+}
+
+/// What follows the image in a snapshot.
+fn ending(latest: &BTreeMap<NodeId, Stamp>, additions: &Additions) -> Vec<u8> {
+    let mut bytes = encode(latest);
+    if additions.level > Level::FIRST {
+        encode_into(additions, &mut bytes);
+    }
+    bytes
 }

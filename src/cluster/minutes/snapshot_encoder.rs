@@ -1,0 +1,151 @@
+//! Encodes a snapshot of the catalog in steps, while the catalog goes on changing.
+//!
+//! Bindings may be millions, too many even to list in one turn. So a list of them is kept up to date, and a binding
+//! that is removed before its turn has come is still encoded.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::catalog::{Binding, Catalog, Definition, Effect, Hosts, Image};
+use crate::cluster::format::encode_into;
+use crate::collections::{ChunkedMap, GradualMap};
+use crate::id::QueueId;
+
+/// The snapshot that is under way. Its bytes are those of an [`Image`], and then `ending`.
+struct Draft {
+    bytes: Vec<u8>,
+    hosts: std::vec::IntoIter<(QueueId, Hosts)>,
+    /// Until it has been encoded, which is after the last of the hosts.
+    definition_count: Option<usize>,
+    definitions: VecDeque<Definition>,
+    /// The keys of the listed bindings that have yet to be encoded.
+    bindings: Range<u64>,
+    ending: Vec<u8>,
+}
+
+/// What a step has led to.
+pub enum Encoded<'a> {
+    SoFar(&'a [u8]),
+    Whole(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct SnapshotEncoder {
+    bindings: ChunkedMap<Arc<Binding>>,
+    /// By the binding's address, since an equal one may be added before the removal of the first is reported.
+    keys: GradualMap<usize, u64>,
+    next_key: u64,
+    draft: Option<Draft>,
+}
+
+impl SnapshotEncoder {
+    /// `catalog` must need no sweep.
+    pub fn of(catalog: &Catalog) -> Self {
+        let mut encoder = Self::default();
+        catalog.bindings().for_each(|binding| encoder.add(binding));
+        encoder
+    }
+
+    /// Must be shown every effect of the catalog's changes and sweeps.
+    pub fn follow(&mut self, effects: &[Effect]) {
+        for effect in effects {
+            match effect {
+                Effect::Added(Definition::Binding(binding)) => self.add(binding),
+                Effect::Removed(Definition::Binding(binding)) => self.remove(binding),
+                _ => {}
+            }
+        }
+    }
+
+    fn add(&mut self, binding: &Arc<Binding>) {
+        self.keys.insert(Arc::as_ptr(binding).addr(), self.next_key);
+        self.bindings.push(self.next_key, binding.clone());
+        self.next_key += 1;
+    }
+
+    fn remove(&mut self, binding: &Arc<Binding>) {
+        let key = self.keys.remove(&Arc::as_ptr(binding).addr()).expect("only a listed binding is removed");
+        self.bindings.remove(key);
+        if let Some(draft) = self.draft.as_mut().filter(|draft| draft.bindings.contains(&key)) {
+            draft.definitions.push_back(Definition::Binding(binding.clone()));
+        }
+    }
+
+    /// `image` lacks only the bindings, and its catalog must need no sweep. Room for `expected_bytes` is reserved.
+    pub fn begin(&mut self, image: Image, ending: Vec<u8>, expected_bytes: usize) {
+        let mut bytes = Vec::with_capacity(expected_bytes);
+        encode_into(&image.next_queue_id, &mut bytes);
+        encode_into(&image.members, &mut bytes);
+        encode_into(&image.hosts.len(), &mut bytes);
+        self.draft = Some(Draft {
+            bytes,
+            hosts: image.hosts.into_iter(),
+            definition_count: Some(image.definitions.len() + self.bindings.len()),
+            definitions: image.definitions.into(),
+            bindings: 0..self.next_key,
+            ending,
+        });
+    }
+
+    /// Encodes at most `most` items, and counts them down. `None` if no snapshot has been begun.
+    pub fn step(&mut self, most: &mut usize) -> Option<Encoded<'_>> {
+        let draft = self.draft.as_mut()?;
+        let mut listed = self.bindings.iter_mut_from(draft.bindings.start);
+        while *most > 0 {
+            *most -= 1;
+            if let Some(hosts) = draft.hosts.next() {
+                encode_into(&hosts, &mut draft.bytes);
+            } else if let Some(count) = draft.definition_count.take() {
+                encode_into(&count, &mut draft.bytes);
+            } else if let Some(definition) = draft.definitions.pop_front() {
+                encode_into(&definition, &mut draft.bytes);
+            } else if let Some((key, binding)) = listed.next().filter(|(key, _)| draft.bindings.contains(key)) {
+                encode_into(&Definition::Binding(binding.clone()), &mut draft.bytes);
+                draft.bindings.start = key + 1;
+            } else {
+                let Draft { mut bytes, ending, .. } = self.draft.take()?;
+                bytes.extend(ending);
+                return Some(Encoded::Whole(bytes));
+            }
+        }
+        self.draft.as_ref().map(|draft| Encoded::SoFar(&draft.bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use foldhash::HashSet;
+
+    use super::*;
+    use crate::catalog::{Change, Destination};
+    use crate::cluster::format::decode;
+    use crate::protocol::Table;
+
+    fn binding(number: usize) -> Arc<Binding> {
+        let (destination, key) = (Destination::Exchange("amq.topic".into()), number.to_string());
+        Binding::new("/".into(), "amq.direct".into(), destination, key.as_str().into(), Table::EMPTY).into()
+    }
+
+    #[test]
+    fn a_snapshot_has_the_catalog_as_it_was_at_its_beginning() {
+        let mut catalog = Catalog::new(1, 1);
+        assert!(Definition::defaults().iter().all(|definition| catalog.restore(definition)));
+        assert!((0..300).all(|number| catalog.restore(&Definition::Binding(binding(number)))));
+        let (mut encoder, before) = (SnapshotEncoder::of(&catalog), HashSet::from_iter(catalog.definitions()));
+        encoder.begin(catalog.image_without_bindings(), Vec::new(), 0);
+
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes = loop {
+            let unbind = Change::Unbind { binding: binding(random.usize(..400)), by: None };
+            for change in [unbind, Change::Bind { binding: binding(random.usize(..400)), by: None }] {
+                encoder.follow(&catalog.apply(&change).unwrap().1);
+            }
+            if let Encoded::Whole(bytes) = encoder.step(&mut 2).unwrap() {
+                break bytes;
+            }
+        };
+        let definitions = decode::<Image>(&bytes).unwrap().definitions;
+        assert_eq!((definitions.len(), HashSet::from_iter(definitions)), (before.len(), before));
+    }
+}
