@@ -47,7 +47,8 @@ impl Head {
         out.put_u8(match self.health {
             Health::Sound => 0,
             Health::Slow => 1,
-            Health::Stalled => 2,
+            Health::Blocked => 2,
+            Health::Stalled => 3,
         });
     }
 
@@ -58,6 +59,7 @@ impl Head {
         let health = match fields.get_u8() {
             0 => Health::Sound,
             1 => Health::Slow,
+            2 => Health::Blocked,
             _ => Health::Stalled,
         };
         Self { boot, number, misses, hears, acknowledged, awaits_acknowledgement, health }

@@ -89,9 +89,9 @@ impl Post {
         self.bulk.get(&to).map_or(NEVER, SendWindow::oldest) <= sent_at
     }
 
-    /// The memory that bulk letters take until they have arrived.
+    /// The memory that bulk letters take until they have arrived. The link drops those to a node that is out of reach.
     pub fn bulk_bytes(&self) -> usize {
-        self.bulk.values().map(SendWindow::bytes).sum()
+        self.bulk.iter().filter(|(node, _)| self.reaches(**node)).map(|(_, window)| window.bytes()).sum()
     }
 
     pub fn has_own(&self) -> bool {

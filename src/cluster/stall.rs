@@ -4,7 +4,8 @@
 //! links down. The others then elect new leaders as if it had failed, and it comes back as after a partition.
 //!
 //! To spare the cluster needless failovers, only a wait without any progress counts, and only while the links' thread
-//! itself gets to run. A node also holds on for longer if the others are no better off, as on shared storage.
+//! itself gets to run. A node stays in contact if the others could not go on without it, as when storage that they share
+//! has stalled: taking the links down would then only cost every node its lease and its clients.
 
 use std::fmt;
 
@@ -16,8 +17,10 @@ use crate::store::DiskActivity;
 /// A node whose wait has been this long tells the others that it is slow, and goes on to say so for a while.
 const SLOW_MILLIS: u64 = 800;
 const SLOW_AFTERWARDS_MILLIS: u64 = 600;
-/// After this long a node is stalled even if no sound majority can take over, so that nobody waits for it for ever.
-const LONGEST_WAIT_MILLIS: u64 = 10_000;
+/// After this long a node makes way for slow ones too, which leaves them time to renew their leases.
+const WAIT_AMONG_SLOW_MILLIS: u64 = 2 * STALL_MILLIS;
+/// A shard that has not run for this long is a stall whatever the others do, since its letters pile up.
+const LONGEST_TURN_MILLIS: u64 = 10_000;
 /// A write or sync of more than this gets a further millisecond for each `BYTES_PER_MILLI`.
 const ORDINARY_WRITE_BYTES: usize = 16 << 20;
 const BYTES_PER_MILLI: usize = 16 << 10;
@@ -27,8 +30,11 @@ const BYTES_PER_MILLI: usize = 16 << 10;
 pub enum Health {
     #[default]
     Sound,
-    /// It works, but no other node should make way for it.
+    /// It works, but has lately waited long for a shard or its disk.
     Slow,
+    /// It has waited long enough to be stalled, but stays in contact because no majority could take over.
+    Blocked,
+    /// It has taken its links down.
     Stalled,
 }
 
@@ -61,9 +67,13 @@ struct ShardProgress {
 }
 
 impl ShardProgress {
+    fn turn_wait(&self, now: Millis) -> u64 {
+        if self.has_open_probe { now - self.probed_at } else { 0 }
+    }
+
     fn longest_wait(&self, now: Millis) -> (u64, Awaited) {
         let allowance = (self.disk.write_bytes.saturating_sub(ORDINARY_WRITE_BYTES) / BYTES_PER_MILLI) as u64;
-        let turn = (if self.has_open_probe { now - self.probed_at } else { 0 }, Awaited::Turn);
+        let turn = (self.turn_wait(now), Awaited::Turn);
         let write = ((self.answered_at - self.write_seen_at).saturating_sub(allowance), Awaited::Write);
         turn.max(write).max((self.answered_at - self.read_seen_at, Awaited::Read))
     }
@@ -84,7 +94,7 @@ impl StallDetector {
         Self { shards: vec![ShardProgress::default(); shards], clock, ticked_at, slow_until, health }
     }
 
-    /// Must be called at least every `PING_MILLIS`, with the health of each other member that is connected.
+    /// Must be called at least every `PING_MILLIS`, with the health of each other member (`None` if it is not connected).
     pub fn tick(&mut self, now: Millis, peers: impl Iterator<Item = Option<Health>>) -> Health {
         self.clock += now.saturating_sub(std::mem::replace(&mut self.ticked_at, now)).min(PING_MILLIS);
         let waits = self.shards.iter().enumerate().map(|(shard, progress)| (progress.longest_wait(self.clock), shard));
@@ -93,17 +103,26 @@ impl StallDetector {
             self.slow_until = self.clock + SLOW_AFTERWARDS_MILLIS;
         }
         let was_stalled = self.health == Health::Stalled;
-        let is_stalled =
-            wait >= STALL_MILLIS && (was_stalled || wait >= LONGEST_WAIT_MILLIS || is_sound_majority(peers));
+        let successors: &[_] = if was_stalled || wait >= WAIT_AMONG_SLOW_MILLIS {
+            &[Health::Sound, Health::Slow]
+        } else {
+            &[Health::Sound]
+        };
+        let has_dead_shard = self.shards.iter().any(|shard| shard.turn_wait(self.clock) >= LONGEST_TURN_MILLIS);
+        let is_stalled = has_dead_shard || wait >= STALL_MILLIS && is_majority(peers, successors);
         match (was_stalled, is_stalled) {
             (false, true) => {
                 tracing::error!(shard, reason = %awaited, "this node has stalled, and leaves its work to the others")
+            }
+            (true, false) if wait >= STALL_MILLIS => {
+                tracing::warn!("this node is still stalled, but takes part again: the others have no majority")
             }
             (true, false) => tracing::warn!("this node has recovered from its stall"),
             _ => {}
         }
         self.health = match is_stalled {
             true => Health::Stalled,
+            false if wait >= STALL_MILLIS => Health::Blocked,
             false if self.clock < self.slow_until => Health::Slow,
             false => Health::Sound,
         };
@@ -130,9 +149,9 @@ impl StallDetector {
     }
 }
 
-/// Whether the sound peers outnumber this node and the other peers.
-fn is_sound_majority(peers: impl Iterator<Item = Option<Health>>) -> bool {
-    peers.map(|health| if health == Some(Health::Sound) { 1 } else { -1 }).sum::<i32>() > 1
+/// Whether the peers with one of `healths` outnumber this node and the other peers.
+fn is_majority(peers: impl Iterator<Item = Option<Health>>, healths: &[Health]) -> bool {
+    peers.map(|health| if health.is_some_and(|it| healths.contains(&it)) { 1 } else { -1 }).sum::<i32>() > 1
 }
 
 #[cfg(test)]
@@ -177,10 +196,28 @@ mod tests {
     }
 
     #[test]
-    fn a_node_holds_on_for_longer_if_no_sound_majority_could_take_over() {
-        for other in [None, Some(Health::Slow), Some(Health::Stalled)] {
-            assert_eq!(stalls_at([Some(Health::Sound), other], |_| None), Some(200 + LONGEST_WAIT_MILLIS));
+    fn a_node_waits_for_longer_before_it_makes_way_for_a_slow_one() {
+        assert_eq!(stalls_at([Some(Health::Sound), Some(Health::Slow)], |_| None), Some(200 + WAIT_AMONG_SLOW_MILLIS));
+    }
+
+    #[test]
+    fn without_a_majority_to_take_over_only_a_shard_that_never_runs_is_a_stall() {
+        for other in [None, Some(Health::Blocked), Some(Health::Stalled)] {
+            let peers = [Some(Health::Sound), other];
+            assert_eq!(stalls_at(peers, |_| Some(DiskActivity { write: Some(7), ..IDLE })), None);
+            assert_eq!(stalls_at(peers, |_| None), Some(200 + LONGEST_TURN_MILLIS));
         }
+    }
+
+    #[test]
+    fn a_stalled_node_takes_part_again_when_the_others_lose_their_majority() {
+        let mut detector = StallDetector::new(1);
+        for now in (0..3000).step_by(100) {
+            detector.tick(now, SOUND.into_iter());
+            detector.next_probe();
+        }
+        let mut beside = |other| detector.tick(3000, [Some(Health::Sound), other].into_iter());
+        assert_eq!([beside(Some(Health::Slow)), beside(None)], [Health::Stalled, Health::Blocked]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::enrolment::{self, Candidate};
 use super::handshake::{self, Credentials, PATIENCE, Stream};
 use super::messages::{Card, Purpose, Verdict};
 use crate::cluster::News;
-use crate::id::Name;
+use crate::id::{Name, NodeId};
 use crate::limits;
 use crate::management::{self, Node, Question};
 use crate::network::port::{Gate, patiently};
@@ -177,7 +177,7 @@ impl Desk {
             (Purpose::Enrol { name, address, disk, level, .. }, Some(directory), _) => {
                 enrolment::admit(name, address, disk, level, directory).await
             }
-            (Purpose::Link(card, meant, class), Some(directory), _) => match directory.objection(&card, meant).await {
+            (Purpose::Link(card, meant, class), Some(directory), _) => match objection(directory, &card, meant).await {
                 Some(objection) => objection,
                 None => {
                     return handshake::send(&mut stream, &Verdict::Welcome)
@@ -186,7 +186,7 @@ impl Desk {
                 }
             },
             (Purpose::Ask(card, meant, question), Some(directory), _) => {
-                match directory.objection(&card, meant).await {
+                match objection(directory, &card, meant).await {
                     Some(objection) => objection,
                     None => return self.pass_on(question, stream).await,
                 }
@@ -202,4 +202,10 @@ impl Desk {
         handshake::send(&mut stream, &Verdict::Answered(status, body.len() as u64)).await?;
         handshake::send_bytes(&mut stream, &body).await
     }
+}
+
+/// The first shard decides. If it has stalled, the dialler's attempts must not pile up here, each with its socket.
+async fn objection(directory: &Directory, card: &Card, meant: NodeId) -> Option<Verdict> {
+    let decision = tokio::time::timeout(PATIENCE, directory.objection(card, meant)).await;
+    decision.unwrap_or_else(|_| Some(Verdict::NotNow("its first shard does not answer".into())))
 }

@@ -1,5 +1,6 @@
 //! Three or five nodes under clients, on a network that loses, delays, doubles and reorders packets and is cut in one
 //! direction or both. Nodes freeze, crash with torn writes and lose their disks, and an operator moves replicas about.
+//! Shards and disks stall, and links are slow.
 //! Clusters grow from a used single node, have nodes of two format levels, and meet empty and outdated directories.
 //!
 //! After each round of that everything heals, and every open publish must get its verdict. In the end the queues are
@@ -11,8 +12,11 @@ mod directories;
 mod flapping;
 mod ledger;
 mod levels;
+mod links;
 mod network;
 mod nodes;
 mod run;
+mod slow_links;
+mod stalls;
 mod stories;
 mod user;

@@ -6,11 +6,12 @@ use std::sync::mpsc;
 use fastrand::Rng;
 use springhare::broker::Losses;
 use springhare::catalog::{Change, Level, Members, Roster};
-use springhare::cluster::{self, BulkTag, Introduction, Link, Mail, News, Objection, PING_MILLIS, Seat, TrafficClass};
+use springhare::cluster::{Introduction, News, Objection, PING_MILLIS, Seat, Standing};
 use springhare::command::{Answer, Callback};
-use springhare::id::{Millis, NodeId};
+use springhare::id::{Millis, NEVER, NodeId};
 
-use super::network::{Network, Packet};
+use super::links::Links;
+use super::network::Network;
 use crate::disk::Drive;
 use crate::world::World;
 
@@ -26,14 +27,23 @@ pub struct Node {
     pub refusal: Option<Objection>,
     pub may_fail: bool,
     pub failure: Option<String>,
-    links: BTreeMap<NodeId, Link>,
+    pub links: Links,
     ready_shards: usize,
     pub is_ready: bool,
     pub frozen_until: Millis,
-    /// Its disk neither fails nor answers.
-    pub is_disk_stuck: bool,
-    /// The packets that have come while it was frozen.
-    unread: Vec<Packet>,
+    pub stalls: Stalls,
+    /// By shard: when its disk gets to what it has been asked, or `NEVER` if it is idle.
+    disks_due: Vec<Millis>,
+}
+
+/// What holds up a node whose process runs.
+#[derive(Default)]
+pub struct Stalls {
+    /// A shard that takes no turn, and until when.
+    pub shard: Option<(usize, Millis)>,
+    /// Until then its disk neither fails nor answers.
+    pub disk_until: Millis,
+    pub disk_latency_millis: u64,
 }
 
 /// A node's logs, and what it keeps beside them.
@@ -45,7 +55,8 @@ impl Node {
         let mut world = World::new(random.u64(..));
         world.now = now;
         world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][random.usize(..3)];
-        world.start(random.usize(1..=2), u64::MAX).unwrap();
+        let shards = random.usize(1..=2);
+        world.start(shards, u64::MAX).unwrap();
         Self {
             world,
             seat: Seat { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
@@ -55,12 +66,12 @@ impl Node {
             refusal: None,
             may_fail: false,
             failure: None,
-            links: BTreeMap::new(),
+            links: Links::new(node, 0, shards),
             ready_shards: 0,
             is_ready: true,
             frozen_until: 0,
-            is_disk_stuck: false,
-            unread: Vec::new(),
+            stalls: Stalls::default(),
+            disks_due: vec![NEVER; shards],
         }
     }
 
@@ -92,11 +103,13 @@ impl Node {
         (self.seat.boot, self.seat.token) = (self.seat.boot + 1, self.world.random.u64(..));
         self.introduction = self.world.start_member(&self.seat);
         (self.seat.logs, self.seat.founding) = (self.world.shards.len(), None);
+        self.links = Links::new(self.seat.node, self.seat.boot, self.seat.logs);
+        self.disks_due = vec![NEVER; self.seat.logs];
     }
 
     pub fn crash(&mut self) {
         self.world.cut_power();
-        (self.links, self.unread, self.is_ready, self.frozen_until) = Default::default();
+        (self.stalls, self.is_ready, self.frozen_until) = Default::default();
         (self.admitted, self.ready_shards) = Default::default();
     }
 
@@ -110,100 +123,70 @@ impl Node {
         answer
     }
 
-    fn pass_on_news(&mut self, of: NodeId) {
-        if let Some(is_up) = self.links.get_mut(&of).and_then(Link::take_news) {
-            self.world.shards.iter_mut().for_each(|shard| shard.broker.accept_mail(Mail::Contact(of, is_up)));
-        }
-        while let Some(tag) = self.links.get_mut(&of).and_then(Link::next_acknowledged) {
-            self.world.shards[tag.shard.index()].broker.accept_mail(Mail::Acknowledged(of, tag.number));
-        }
-    }
-
-    fn read_packets(&mut self, now: Millis) {
-        for Packet { from, class, head, letters, .. } in std::mem::take(&mut self.unread) {
-            let counts = self.links.get_mut(&from).is_some_and(|link| link.receive(class, head, now));
-            self.pass_on_news(from);
-            for (shard, mail) in cluster::sort(from, letters, self.world.shards.len()).filter(|_| counts) {
-                self.world.shards[shard.index()].broker.accept_mail(mail);
-            }
-        }
+    pub fn standing(&mut self) -> Standing {
+        self.world.shards[0].broker.operator().standing().unwrap()
     }
 
     /// Lets the shards run before the links have told them anything, as threads may after a freeze.
     pub fn run_ahead_of_links(&mut self, network: &mut Network) {
         let now = self.world.now;
         self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
-        (0..self.world.shards.len()).for_each(|index| self.turn(index, network));
-    }
-
-    /// The shards get what is unread only after the news that its sender is gone. Returns whether there was any.
-    pub fn read_late(&mut self, sender: NodeId) -> bool {
-        self.pass_on_news(sender);
-        let late = Vec::from_iter(self.unread.extract_if(.., |it| it.from == sender));
-        for (shard, mail) in late.iter().flat_map(|it| cluster::sort(sender, it.letters.clone(), 1)) {
-            self.world.shards[shard.index()].broker.accept_mail(mail);
-        }
-        late.iter().any(|it| !it.letters.is_empty())
-    }
-
-    fn send(&mut self, to: NodeId, class: TrafficClass, tag: Option<BulkTag>, letters: Vec<u8>, network: &mut Network) {
-        if let Some(link) = self.links.get_mut(&to) {
-            let packet = Packet {
-                from: self.seat.node,
-                to,
-                class,
-                head: link.stamp(class, tag, self.world.now),
-                letters: letters.into(),
-            };
-            network.send(packet, self.world.now, &mut self.world.random);
-        }
+        (0..self.world.shards.len()).for_each(|index| self.turn(index));
+        self.links.flush(network, now, &mut self.world.random);
     }
 
     /// Each shard that has something to do may take a turn. Returns when there is next something to do.
-    fn step(&mut self, others: &[NodeId], network: &mut Network) -> Millis {
-        let (now, has_mail) = (self.world.now, !self.unread.is_empty());
+    fn step(&mut self, members: &[NodeId], network: &mut Network) -> Millis {
+        let now = self.world.now;
         self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
-        for other in others.iter().filter(|other| **other != self.seat.node) {
-            self.links.entry(*other).or_insert_with(|| Link::new(self.seat.boot));
-        }
-        self.read_packets(now);
-        for other in Vec::from_iter(self.links.keys().copied()) {
-            self.links.entry(other).and_modify(|link| link.tick(now));
-            self.pass_on_news(other);
-            for class in TrafficClass::ALL {
-                if self.links[&other].wants_ping(class, now) {
-                    self.send(other, class, None, Vec::new(), network);
-                }
-            }
+        if self.introduction.is_some() {
+            self.links.run(members, now);
         }
         for index in 0..self.world.shards.len() {
-            if has_mail || self.deadline(index) <= now {
-                self.turn(index, network);
+            if self.deadline(index) <= now {
+                self.turn(index);
             }
         }
+        self.links.flush(network, now, &mut self.world.random);
         (0..self.world.shards.len()).map(|index| self.deadline(index)).fold(now + PING_MILLIS / 2, Millis::min)
+    }
+
+    fn disk_deadline(&self, index: usize) -> Millis {
+        self.disks_due[index].max(self.stalls.disk_until)
     }
 
     fn deadline(&self, index: usize) -> Millis {
         let shard = &self.world.shards[index];
-        let is_busy = shard.awaits_disk() || shard.awaits_batches() || self.is_ready && !shard.input.is_empty();
-        if is_busy { 0 } else { shard.broker.next_deadline().unwrap_or(Millis::MAX) }
+        let has_input = !self.links.mailboxes[index].is_empty() || self.is_ready && !shard.input.is_empty();
+        let due = if has_input || shard.awaits_batches() { 0 } else { shard.broker.next_deadline().unwrap_or(NEVER) };
+        let stalled_until = self.stalls.shard.filter(|(stalled, _)| *stalled == index).map_or(0, |(_, until)| until);
+        due.min(self.disk_deadline(index)).max(stalled_until)
     }
 
-    fn turn(&mut self, index: usize, network: &mut Network) {
-        if !self.is_disk_stuck {
+    fn turn(&mut self, index: usize) {
+        let now = self.world.now;
+        // A slow disk does all that it has been asked at once, so that nothing waits for it twice.
+        while now >= self.disk_deadline(index) {
             self.world.work_disk(index);
+            if self.stalls.disk_latency_millis == 0 || !self.world.shards[index].awaits_disk() {
+                self.disks_due[index] = NEVER;
+            }
         }
         (0..self.world.shards.len()).for_each(|from| _ = self.world.carry(from, index));
+        self.links.mailboxes[index].drain(..).for_each(|mail| self.world.shards[index].broker.accept_mail(mail));
         self.world.turn(index);
+        if self.world.shards[index].awaits_disk() {
+            self.disks_due[index] = self.disks_due[index].min(now + self.stalls.disk_latency_millis);
+        }
         while let Some(news) = self.world.shards[index].broker.take_news() {
             match news {
-                News::Packet(packet) => self.send(packet.to, packet.class(), packet.bulk, packet.letters, network),
+                News::Packet(packet) => self.links.send(packet, now),
+                News::Running(shard, disk) => self.links.detector.take_answer(shard, disk),
                 News::Ready => {
                     self.ready_shards += 1;
                     self.is_ready = self.ready_shards == self.world.shards.len();
                 }
-                News::Members(_) | News::Running(..) => {}
+                News::Members(_) => {}
                 News::Failed(reason) if self.may_fail => self.failure = Some(reason),
                 News::Failed(reason) => panic!("{reason}"),
             }
@@ -252,7 +235,7 @@ impl Nodes {
     /// The connections between the two break, and both notice at once.
     pub fn hang_up_on(&mut self, one: NodeId, other: NodeId) {
         for (node, peer) in [(one, other), (other, one)] {
-            self.node(node).links.entry(peer).and_modify(Link::lose);
+            self.node(node).links.lose(peer);
         }
     }
 
@@ -288,18 +271,18 @@ impl Nodes {
     /// The others notice at once if `hangs_up`, as when a process is killed on a host that lives on.
     pub fn crash(&mut self, victim: NodeId, hangs_up: bool) {
         self.node(victim).crash();
-        self.all.values_mut().filter_map(|node| node.links.get_mut(&victim).filter(|_| hangs_up)).for_each(Link::lose);
+        self.network.close_connections_of(victim);
+        self.all.values_mut().filter(|_| hangs_up).for_each(|node| node.links.lose(victim));
     }
 
     /// Lets time pass until something happens, but for at most `most_millis`.
     pub fn step(&mut self, most_millis: u64) {
         self.check_introductions();
+        self.network.drain_send_buffers(self.now, &mut self.random);
         while let Some(packet) = self.network.receive(self.now) {
-            self.all
-                .get_mut(&packet.to)
-                .filter(|node| node.is_running())
-                .into_iter()
-                .for_each(|it| it.unread.push(packet.clone()));
+            if let Some(node) = self.all.get_mut(&packet.connection.to).filter(|node| node.is_running()) {
+                node.links.unread.push(packet);
+            }
         }
         let (ids, mut next) = (Vec::from_iter(self.all.keys().copied()), self.now + most_millis);
         for node in self.all.values_mut() {
@@ -309,6 +292,6 @@ impl Nodes {
             }
         }
         self.now =
-            self.network.next_arrival().map_or(next, |arrival| next.min(arrival)).max(self.now + self.random.u64(1..3));
+            self.network.next_event().map_or(next, |event| next.min(event)).max(self.now + self.random.u64(1..3));
     }
 }

@@ -10,7 +10,8 @@ use springhare::protocol::{Table, TableBuf, Value};
 
 use super::ledger::{Check, LATER, Ledger, QUEUES};
 use super::network::Weather;
-use super::nodes::Nodes;
+use super::nodes::{Nodes, Stalls};
+use super::stalls::Part;
 use super::user::User;
 use crate::client::declare;
 
@@ -237,8 +238,9 @@ impl Run {
 
     pub fn heal(&mut self) -> Check {
         (self.nodes.network.weather, self.nodes.network.cuts) = Default::default();
+        self.nodes.network.bandwidths.clear();
         for node in self.nodes.all.values_mut() {
-            node.frozen_until = 0;
+            (node.frozen_until, node.stalls) = (0, Stalls::default());
             if !node.is_running() {
                 node.start();
             }
@@ -283,7 +285,7 @@ impl Run {
         let nodes = &mut self.nodes;
         let [Some(one), Some(other)] = [(); 2].map(|()| nodes.any(|_| true)) else { return };
         let (ids, random) = (Vec::from_iter(nodes.all.keys().copied()), &mut nodes.random);
-        match random.u8(..14) {
+        match random.u8(..17) {
             0..2 => {
                 let hangs_up = random.bool();
                 nodes.crash(one, hangs_up);
@@ -298,6 +300,12 @@ impl Run {
                 nodes.network.weather = Weather { lost, doubled, delayed, overtaken };
             }
             7..10 => nodes.network.cuts.clear(),
+            10 => {
+                let (part, millis) = (random.choice(Part::ALL).unwrap(), random.u64(..9000));
+                nodes.stall(one, part, millis);
+            }
+            11 => nodes.node(one).stalls.disk_latency_millis = [0, 20, 300, 2000][random.usize(..4)],
+            12 => nodes.network.bandwidths.extend(ids.into_iter().map(|other| ((one, other), random.u64(5..200)))),
             _ => nodes.any(|node| !node.is_running()).into_iter().for_each(|node| nodes.node(node).start()),
         }
     }
@@ -353,6 +361,8 @@ impl Run {
             0..2 => self.start_without_volume()?,
             2..4 => self.start_from_older_copy()?,
             4..6 => self.flap_link(4, cut_millis)?,
+            6..9 => self.stall_leader(Part::ALL[usize::from(dice) - 6], 3 * cut_millis)?,
+            9 => self.publish_over_slow_links(3, cut_millis)?,
             _ => {}
         }
         let may_shrink = !(dice >= 12 && self.lose_disk()?);

@@ -2,7 +2,7 @@
 
 use springhare::catalog::{Change, ClusterChange, Level};
 use springhare::id::{NEVER, NodeId};
-use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
+use springhare::limits::{CUT_OFF_MILLIS, LEADERLESS_MILLIS, LEASE_MILLIS};
 use springhare::protocol::Method::QueueDeclare;
 use springhare::protocol::Table;
 
@@ -13,11 +13,15 @@ impl Run {
     /// Has the queue `orders` led by the founder.
     pub fn of_three(seed: u64) -> Self {
         let mut run = Self::of_level(seed, 3, Level::LATEST).unwrap();
-        let orders = run.sites()[0].queue.handle.id;
-        run.decide(NodeId(1), Change::Cluster(ClusterChange::Prefer(orders, NodeId(1)))).unwrap();
-        run.wait_until("the founder leads", |run| run.leader_of(orders) == Some(NodeId(1))).unwrap();
+        run.lead_orders_from(NodeId(1));
         run.hang_up_all().unwrap();
         run
+    }
+
+    pub fn lead_orders_from(&mut self, node: NodeId) {
+        let orders = self.sites()[0].queue.handle.id;
+        self.decide(node, Change::Cluster(ClusterChange::Prefer(orders, node))).unwrap();
+        self.wait_until("it leads", |run| run.leader_of(orders) == Some(node)).unwrap();
     }
 
     pub fn publish(&mut self, user: usize, target: &'static str, count: usize) {
@@ -173,7 +177,7 @@ fn a_dead_leaders_last_letters_do_not_keep_it_in_office() {
     run.isolate(NodeId(1));
     run.pass(40).unwrap();
     run.nodes.crash(NodeId(1), true);
-    assert!(run.nodes.node(NodeId(3)).read_late(NodeId(1)));
+    assert!(run.nodes.node(NodeId(3)).links.read_late(NodeId(1)));
     run.wait_until("another leads", |run| run.leader_of(orders).is_some()).unwrap();
 }
 
@@ -243,12 +247,13 @@ fn a_follower_whose_disk_is_stuck_piles_up_no_answers() {
         let mut run = Run::of_three(1);
         let user = run.connect(NodeId(1));
         run.pass(100).unwrap();
-        run.nodes.node(NodeId(3)).is_disk_stuck = true;
+        // With both stuck neither counts as stalled, so they get heartbeats until the leader steps down.
+        (2..=3).for_each(|node| run.nodes.node(NodeId(node)).stalls.disk_until = run.nodes.now + millis);
         run.publish(user, "orders", 1);
-        run.pass(millis).unwrap();
-        (run.nodes.node(NodeId(3)).is_disk_stuck, run.nodes.network.letter_bytes) = (false, 0);
-        run.pass(100).map(|()| run.nodes.network.letter_bytes).unwrap()
+        run.pass(millis - 100).unwrap();
+        run.nodes.network.letter_bytes = 0;
+        run.pass(300).map(|()| run.nodes.network.letter_bytes).unwrap()
     };
-    let (short, long) = (bytes_after_a_stall_of(2000), bytes_after_a_stall_of(30_000));
+    let (short, long) = (bytes_after_a_stall_of(2000), bytes_after_a_stall_of(LEADERLESS_MILLIS - 500));
     assert!(long < short + 1000, "{short} and {long} bytes");
 }

@@ -39,7 +39,11 @@ impl User {
     }
 
     pub fn publish(&mut self, target: &'static str, ledger: &mut Ledger, world: &mut World) {
-        let (id, body) = ledger.issue(target, self.id, [8, 64, 512, 6000][world.random.usize(..4)]);
+        self.publish_bytes(target, [8, 64, 512, 6000][world.random.usize(..4)], ledger, world);
+    }
+
+    pub fn publish_bytes(&mut self, target: &'static str, body_bytes: usize, ledger: &mut Ledger, world: &mut World) {
+        let (id, body) = ledger.issue(target, self.id, body_bytes);
         let delay = TableBuf::default().with("x-delay", Value::I64(world.random.i64(1..3000)));
         let (exchange, headers) = if target == LATER { (LATER, Some(delay.as_table())) } else { ("", None) };
         self.client.publish(
