@@ -87,10 +87,15 @@ fn watching_a_vhost_gives_no_right_to_its_messages() {
     let watcher = api.add_user("watcher", "monitoring");
     watcher.get("queues/x/x");
     let get = json!({ "count": 1, "ackmode": "ack_requeue_false", "encoding": "auto" }).to_string();
-    for (method, path) in
-        [("GET", "/messages"), ("POST", "/get"), ("POST", "/replay"), ("DELETE", "/contents"), ("DELETE", "")]
-    {
-        assert_eq!(watcher.send(method, &format!("queues/x/x{path}"), &get).status, 401, "{method} {path}");
+    for (method, path, body) in [
+        ("GET", "/messages", ""),
+        ("POST", "/get", &get),
+        ("POST", "/replay", ""),
+        ("DELETE", "/contents", ""),
+        ("DELETE", "/messages", ""),
+        ("DELETE", "", ""),
+    ] {
+        assert_eq!(watcher.send(method, &format!("queues/x/x{path}"), body).status, 401, "{method} {path}");
     }
 }
 
