@@ -137,6 +137,12 @@ impl Given<'_> {
         Ok(())
     }
 
+    /// Like [`Given::enlist`], but the names that the list has by default stay unless a line takes them out.
+    pub fn amend(&self, names: &mut Vec<Name>) -> Read<()> {
+        names.retain(|name| name.as_str() != self.word);
+        Given { is_first: false, ..*self }.enlist(names)
+    }
+
     /// For a list of addresses, which `none` empties.
     pub fn add_address(&self, addresses: &mut Vec<Sourced<Address>>) -> Read<()> {
         if self.is("none") {

@@ -113,6 +113,17 @@ impl Config {
             && !self.connections.loopback_users.contains(&self.first.user)
     }
 
+    /// The same for a user with another name than `guest`, if a port is open to other hosts and the user has yet to be
+    /// created. A misspelt or forgotten password would otherwise go unnoticed.
+    pub(super) fn would_expose_first_user(&self) -> bool {
+        let http = [&self.http, &self.https].into_iter().flat_map(|ports| ports.addresses(0));
+        let mut addresses = http.chain(self.amqp.iter().chain(&self.amqps).cloned());
+        self.admits_others_with_guests_password()
+            && self.first.user.as_str() != "guest"
+            && addresses.any(|address| address.value.ip.is_none_or(|ip| !ip.is_loopback()))
+            && !self.data_dir.join("format").exists()
+    }
+
     fn check(&self) -> Result<(), String> {
         if let Some(password) = &self.first.password
             && let Some(rule) = self.restrictions.passwords.broken_by(&password.value)

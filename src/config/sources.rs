@@ -38,6 +38,13 @@ impl Sources {
         {
             return Err(format!("{name} is empty, which would let other hosts log in with the password `guest`"));
         }
+        if reading.config.would_expose_first_user() {
+            let user = &reading.config.first.user;
+            return Err(format!(
+                "the first user '{user}' has no password, which would let other hosts log in with the password \
+                 `guest`; give default_pass or RABBITMQ_DEFAULT_PASS"
+            ));
+        }
         Ok((reading.config, reading.warnings))
     }
 

@@ -162,7 +162,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "auth_mechanisms.*", --"auth-mechanisms" "NAME,..."
         "The login mechanisms to offer, of PLAIN, AMQPLAIN, EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]"
         => add_mechanisms(config, it)?;
-    "loopback_users" | "loopback_users.*" => it.enlist(&mut config.connections.loopback_users)?;
+    "loopback_users" | "loopback_users.*" => it.amend(&mut config.connections.loopback_users)?;
     "ssl_cert_login_from" => config.preamble.login.from = it.choice(&[
         ("distinguished_name", LoginFrom::DistinguishedName),
         ("common_name", LoginFrom::CommonName),

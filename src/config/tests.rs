@@ -117,7 +117,35 @@ fn loopback_users_are_those_listed_and_a_proxy_from_afar_cannot_vouch_for_them()
     let origin = |peer, proxy| crate::connection::Origin { proxy, ..crate::connection::Origin::new(peer, near) };
     let origins = [origin(near, None), origin(far, None), origin(near, Some(far.ip()))];
     assert_eq!(origins.each_ref().map(|origin| settings.lets_in(&"Ada.L".into(), origin)), [true, false, false]);
-    assert!(settings.lets_in(&"guest".into(), &origins[1]));
+    assert!(settings.lets_in(&"bob".into(), &origins[1]));
+}
+
+#[test]
+fn guest_stays_a_loopback_user_until_a_line_says_otherwise() {
+    for (text, is_listed) in [
+        ("loopback_users.ada = true", true),
+        ("loopback_users.admin = false", true),
+        ("loopback_users.ada = true\nloopback_users.guest = false", false),
+        ("loopback_users = none", false),
+    ] {
+        assert_eq!(read(text).unwrap().0.connections.loopback_users.contains(&"guest".into()), is_listed, "{text}");
+    }
+}
+
+#[test]
+fn a_new_first_user_whom_other_hosts_can_reach_needs_a_password() {
+    let data = tempfile::tempdir().unwrap();
+    let with = |lines: &str| read(format!("data_dir = {}\ndefault_user = admin\n{lines}", data.path().display()));
+    for lines in ["listeners.tcp.default = 5672", "management.tcp.port = 15672\ndefault_password = misspelt"] {
+        assert!(with(lines).err().expect(lines).contains("default_pass"));
+    }
+    for lines in ["", "listeners.tcp.a = 5672\ndefault_pass = x", "listeners.tcp.a = 5672\nloopback_users.admin = true"]
+    {
+        with(lines).unwrap();
+    }
+    // The settings for the first user do not count for a directory that exists.
+    crate::shard::DataDirectory::open_or_create(data.path()).unwrap();
+    with("listeners.tcp.default = 5672").unwrap();
 }
 
 #[test]
