@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::arguments::{self, Argument, Merge, Rule, Takers};
+use super::arguments::{self, Argument, Merge, Rule};
 use super::{Pattern, QueueDefinition, QueueKind};
 use crate::id::Name;
 use crate::protocol::{Refusal, ReplyCode, TableBuf, Value};
@@ -13,12 +13,20 @@ use crate::protocol::{Refusal, ReplyCode, TableBuf, Value};
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// The keys that no queue argument stands behind.
-const OTHER_KEYS: [(&str, Rule, Takers); 4] = [
-    (ALTERNATE_EXCHANGE, Rule::ShortText, Takers::All),
-    ("target-group-size", Rule::Integer { min: 1, max: i64::MAX }, Takers::Quorum),
-    ("queue-master-locator", Rule::ShortText, Takers::Classic),
-    ("stream-filter-size-bytes", Rule::Integer { min: 16, max: 255 }, Takers::Stream),
+const OTHER_KEYS: [(&str, Rule); 4] = [
+    (ALTERNATE_EXCHANGE, Rule::ShortText),
+    ("target-group-size", Rule::Integer { min: 1, max: i64::MAX }),
+    ("queue-master-locator", Rule::ShortText),
+    ("stream-filter-size-bytes", Rule::Integer { min: 16, max: 255 }),
 ];
+
+// A policy with one of these keys passes the queues of other types by. The lists are those of RabbitMQ 4.2, and
+// differ from the arguments that each type takes.
+const CLASSIC_KEYS: [&str; 2] = ["queue-mode", "queue-master-locator"];
+const QUORUM_KEYS: [&str; 3] = ["max-in-memory-length", "max-in-memory-bytes", "target-group-size"];
+const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+/// RabbitMQ has these for quorum queues only. Here they also reach classic queues, if `apply-to` names those.
+const EXTENDED_KEYS: [&str; 2] = ["dead-letter-strategy", "delivery-limit"];
 
 /// What an operator policy takes besides limits.
 const OPERATOR_KEYS: [&str; 3] = ["overflow", "queue-version", "target-group-size"];
@@ -53,6 +61,14 @@ impl ApplyTo {
     }
 }
 
+/// The rules for which queues a policy reaches, and for whether it goes before their arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PolicyRules {
+    /// Those under which the first release stored its policies. They hold until [`super::upgrade_policies`] has run.
+    FirstRelease,
+    Current,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Policy {
     pub vhost: Name,
@@ -62,6 +78,7 @@ pub struct Policy {
     pub apply_to: ApplyTo,
     pub priority: i64,
     pub definition: TableBuf,
+    pub rules: PolicyRules,
 }
 
 impl Policy {
@@ -83,7 +100,7 @@ impl Policy {
         }
         for (key, value) in definition.iter().map(|(key, value)| (String::from_utf8_lossy(key), value)) {
             let known = rule_of(key.as_bytes()).filter(|_| !self.is_operator || is_for_operators(&key));
-            let Some((rule, _)) = known else {
+            let Some(rule) = known else {
                 let sort = if self.is_operator { "operator policy" } else { "policy" };
                 let reason = Policy::lack_of(&key).map_or(String::new(), |lack| format!(": {lack}"));
                 return Err(invalid(format!("'{key}' is not a recognised {sort} setting{reason}")));
@@ -104,20 +121,45 @@ impl Policy {
         Ok(())
     }
 
-    /// As in RabbitMQ, a policy with a key that the queue cannot take passes it by.
-    fn fits(&self, queue: &QueueDefinition) -> bool {
-        let (own_type, takers) = match queue.kind() {
-            QueueKind::Classic if !queue.is_for_replies() => (ApplyTo::ClassicQueues, Takers::Classic),
-            QueueKind::Quorum => (ApplyTo::QuorumQueues, Takers::Quorum),
-            _ => return false,
+    pub fn has(&self, key: &str) -> bool {
+        self.definition.as_table().get(key).is_some()
+    }
+
+    /// As in RabbitMQ, a policy with a key for another type of queue passes this type by.
+    pub fn reaches(&self, kind: QueueKind) -> bool {
+        let has_any = |keys: &[&str]| keys.iter().any(|key| self.has(key));
+        let (own_type, has_keys_of_other_type) = match kind {
+            QueueKind::Classic => (ApplyTo::ClassicQueues, has_any(&QUORUM_KEYS)),
+            QueueKind::Quorum => (ApplyTo::QuorumQueues, has_any(&CLASSIC_KEYS)),
+            QueueKind::Delay => return false,
         };
-        let definition = self.definition.as_table();
-        let has = |argument: Argument| definition.get(argument.policy_key()).is_some();
-        let retries = has(arguments::DELAYED_RETRY_TYPE) || arguments::DELAYED_RETRY_TYPE.of(queue).is_some();
+        let passes_by = match self.rules {
+            PolicyRules::Current => kind == QueueKind::Classic && self.apply_to != own_type && self.has_extended_key(),
+            PolicyRules::FirstRelease => {
+                self.has("stream-filter-size-bytes") || kind == QueueKind::Quorum && self.has("queue-version")
+            }
+        };
         [ApplyTo::All, ApplyTo::Queues, own_type].contains(&self.apply_to)
-            && definition.iter().filter_map(|(key, _)| rule_of(key)).all(|it| it.1 == Takers::All || it.1 == takers)
-            && (takers == Takers::Quorum || retries || !has(arguments::DELIVERY_LIMIT))
-            && self.pattern.matches(&queue.name)
+            && !(has_keys_of_other_type || has_any(&STREAM_KEYS) || passes_by)
+    }
+
+    /// Whether it has a key that RabbitMQ keeps from classic queues and springhare does not.
+    pub fn has_extended_key(&self) -> bool {
+        EXTENDED_KEYS.iter().any(|key| self.has(key))
+    }
+
+    fn fits(&self, queue: &QueueDefinition) -> bool {
+        let has = |argument: Argument| self.has(argument.policy_key());
+        let retries = has(arguments::DELAYED_RETRY_TYPE) || arguments::DELAYED_RETRY_TYPE.of(queue).is_some();
+        // A classic queue takes a delivery limit only beside retries.
+        let takes_keys = queue.kind() == QueueKind::Quorum || retries || !has(arguments::DELIVERY_LIMIT);
+        !queue.is_for_replies() && self.reaches(queue.kind()) && takes_keys && self.pattern.matches(&queue.name)
+    }
+
+    /// A definition that changes nothing, for a policy whose only job is to hide those of lower priority. RabbitMQ
+    /// refuses an empty one.
+    pub fn neutral_definition() -> TableBuf {
+        TableBuf::default().with(arguments::QUEUE_VERSION.policy_key(), Value::I64(2))
     }
 }
 
@@ -125,9 +167,9 @@ fn argument_of(key: &[u8]) -> Option<&'static Argument> {
     arguments::ALL.iter().find(|argument| argument.merge != Merge::NoPolicy && argument.policy_key().as_bytes() == key)
 }
 
-fn rule_of(key: &[u8]) -> Option<(Rule, Takers)> {
-    let other = || OTHER_KEYS.into_iter().find(|it| it.0.as_bytes() == key).map(|(_, rule, takers)| (rule, takers));
-    argument_of(key).map(|argument| (argument.rule, argument.takers)).or_else(other)
+fn rule_of(key: &[u8]) -> Option<Rule> {
+    let other = || OTHER_KEYS.into_iter().find(|(known, _)| known.as_bytes() == key).map(|(_, rule)| rule);
+    argument_of(key).map(|argument| argument.rule).or_else(other)
 }
 
 fn is_limit(key: &[u8]) -> bool {
@@ -173,19 +215,28 @@ impl Policies {
         keys.filter_map(|(key, _)| Some((key, self.get(key)?)))
     }
 
-    /// What holds for a queue: of two limits the lower, and otherwise its own argument.
+    /// What holds for a queue: of two limits the lower, and otherwise its own argument. As in RabbitMQ, the
+    /// exception is a quorum queue's overflow.
     pub fn resolve<'a>(&'a self, argument: &Argument, queue: &'a QueueDefinition) -> Option<Value<'a>> {
         let (own, key) = (argument.of(queue), argument.policy_key().as_bytes());
         match argument.merge {
             Merge::NoPolicy => own,
             Merge::Lowest => lowest(own, self.get(key)),
+            Merge::OwnFirst if argument.name == arguments::OVERFLOW.name && self.override_overflow_of(queue) => {
+                self.get(key).or(own)
+            }
             Merge::OwnFirst => own.or_else(|| self.get(key)),
         }
+    }
+
+    fn override_overflow_of(&self, queue: &QueueDefinition) -> bool {
+        let mut policies = self.regular.iter().chain(&self.operator);
+        queue.kind() == QueueKind::Quorum && policies.all(|policy| policy.rules == PolicyRules::Current)
     }
 }
 
 /// The policies of a vhost, the highest priority first.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PolicySet(Vec<Arc<Policy>>);
 
 impl PolicySet {

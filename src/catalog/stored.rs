@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     ApplyTo, Binding, Definition, Destination, ExchangeDefinition, Hashing, Parameter, Password, Pattern, Permission,
-    PlacedQueue, Policy, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
+    PlacedQueue, Policy, PolicyRules, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
 };
 use crate::id::{Name, QueueHandle, QueueId, ShardId};
 use crate::protocol::{ArrayBuf, Table, TableBuf, Value};
@@ -36,6 +36,13 @@ impl Fields {
     /// As bytes, so that they do not come out one level deeper than they were allowed in.
     fn arguments(self, arguments: &TableBuf) -> Self {
         self.with("arguments", Value::Bytes(arguments.as_table().as_bytes()))
+    }
+
+    fn rules(self, rules: PolicyRules) -> Self {
+        match rules {
+            PolicyRules::FirstRelease => self,
+            PolicyRules::Current => self.with("rules", Value::I64(2)),
+        }
     }
 
     fn tags(self, tags: &[Name]) -> Self {
@@ -74,6 +81,14 @@ impl<'a> Stored<'a> {
 
     fn arguments(self) -> Option<TableBuf> {
         Some(Table::decode(self.bytes("arguments")?).ok()?.to_buf())
+    }
+
+    fn rules(self) -> Option<PolicyRules> {
+        match self.number("rules") {
+            None => Some(PolicyRules::FirstRelease),
+            Some(2) => Some(PolicyRules::Current),
+            Some(_) => None,
+        }
     }
 
     fn tags(self) -> Option<Vec<Name>> {
@@ -122,7 +137,8 @@ impl Definition {
                 .text("pattern", policy.pattern.as_str())
                 .text("apply_to", policy.apply_to.name())
                 .with("priority", Value::I64(policy.priority))
-                .arguments(&policy.definition),
+                .arguments(&policy.definition)
+                .rules(policy.rules),
             Self::Exchange(exchange) => Fields::of("exchange")
                 .text("vhost", &exchange.vhost)
                 .text("name", &exchange.name)
@@ -192,6 +208,7 @@ impl Definition {
                 apply_to: ApplyTo::parse(it.text("apply_to")?).ok()?,
                 priority: it.number("priority")? as i64,
                 definition: it.arguments()?,
+                rules: it.rules()?,
             })),
             "exchange" => {
                 let arguments = it.arguments()?;

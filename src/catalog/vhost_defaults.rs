@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ApplyTo, Definition, Pattern, Policy, VhostDefinition};
+use super::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
 use crate::id::Name;
 use crate::protocol::{TableBuf, Value};
 
@@ -56,6 +56,7 @@ impl DefaultPolicy {
             apply_to: self.apply_to.unwrap_or(ApplyTo::All),
             priority: 0,
             definition: TableBuf::from_iter(self.definition.iter().map(|(key, number)| (*key, Value::I64(*number)))),
+            rules: PolicyRules::Current,
         }
     }
 }

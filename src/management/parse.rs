@@ -8,8 +8,8 @@ use super::error::{Error, Result};
 use super::fields::{Fields, missing};
 use super::node::Options;
 use crate::catalog::{
-    ApplyTo, Catalog, Definition, Hashing, Password, Pattern, Permission, Policy, QueueKind, TopicPermission, User,
-    VhostDefinition,
+    ApplyTo, Catalog, Definition, Hashing, Password, Pattern, Permission, Policy, PolicyRules, QueueKind,
+    TopicPermission, User, VhostDefinition,
 };
 use crate::id::Name;
 
@@ -108,5 +108,6 @@ pub fn policy(vhost: Name, name: Name, is_operator: bool, fields: &Fields) -> Re
         apply_to: ApplyTo::parse(fields.text("apply-to")?.unwrap_or("all"))?,
         priority: fields.integer("priority")?.unwrap_or(0),
         definition: fields.table("definition")?,
+        rules: PolicyRules::Current,
     })
 }

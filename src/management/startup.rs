@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::import::{IMPORTED_HASH, import};
 use super::node::Node;
-use crate::catalog::{Change, Definition, Parameter};
+use crate::catalog::{Change, Definition, Parameter, PolicyUpgrade, upgrade_policies};
 
 /// The definitions files that the configuration names.
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub struct DefinitionFiles {
 
 impl DefinitionFiles {
     pub async fn load(self, node: &Node) -> Result<(), String> {
+        // This comes first, because a file may replace the policies from which the queues have their limits.
+        upgrade_stored_policies(node).await?;
         let hash = self.skips_unchanged.then(|| self.hash());
         if hash.is_some() && node.catalog().parameter(IMPORTED_HASH) == hash.as_ref() {
             tracing::info!("the definitions are unchanged, and not loaded again");
@@ -42,4 +44,16 @@ impl DefinitionFiles {
         let hash = self.files.iter().fold(Sha256::new(), |hash, (_, contents)| hash.chain_update(contents));
         Arc::new(Parameter { name: IMPORTED_HASH.into(), value: BASE64_STANDARD.encode(hash.finalize()).into() })
     }
+}
+
+async fn upgrade_stored_policies(node: &Node) -> Result<(), String> {
+    let upgraded = node.edit(|catalog| {
+        let PolicyUpgrade { added, rewritten } = upgrade_policies(catalog)?;
+        for policy in &added {
+            let (vhost, name) = (policy.vhost.as_str(), policy.name.as_str());
+            tracing::warn!(vhost, name, "adding a policy, so that queues keep their limits after the upgrade");
+        }
+        Ok(added.into_iter().chain(rewritten).map(|policy| Change::Put(Definition::Policy(policy))).collect())
+    });
+    upgraded.await.map_err(|error| format!("cannot upgrade the policies: {error}"))
 }

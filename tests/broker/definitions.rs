@@ -131,8 +131,70 @@ fn what_cannot_be_carried_over_is_named_and_the_rest_imported() {
         }
         assert!(!left_out.contains("secret"));
         let queues = broker.api().get("queues/shop?columns=name,effective_policy_definition");
-        assert_eq!(queues, json!([{ "name": "orders", "effective_policy_definition": { "max-length": 5 } }]));
+        let effective = json!({ "max-length": 5, "queue-mode": "default" });
+        assert_eq!(queues, json!([{ "name": "orders", "effective_policy_definition": effective }]));
     });
+}
+
+/// Imports these policies, the first with the highest priority, and a queue of each type. Returns the TTL that the
+/// classic and the quorum queue have then, and again once an export of them has been imported elsewhere.
+fn ttls_after_import(version: &str, is_operator: bool, policies: &[(&str, Value)]) -> [Option<u64>; 2] {
+    let entries = policies.iter().zip(1..).map(|((apply_to, definition), number): (_, i64)| {
+        let name = format!("p{number}");
+        let policy = json!({ "vhost": "shop", "name": name, "pattern": "", "apply-to": apply_to, "priority": -number,
+            "definition": definition });
+        match is_operator {
+            true => json!({ "vhost": "shop", "name": name, "component": "operator_policy", "value": policy }),
+            false => policy,
+        }
+    });
+    let queues = ["classic", "quorum"].map(|kind| queue(kind, json!({ "x-queue-type": kind })));
+    let mut file = json!({ "rabbit_version": version, "vhosts": [{ "name": "shop" }], "queues": queues });
+    file[if is_operator { "parameters" } else { "policies" }] = entries.collect();
+    let [first, second] = [(); 2].map(|()| {
+        let broker = Broker::start(1, &[]);
+        import(&broker.api(), &file);
+        file = broker.api().get("definitions");
+        let policy_of = |queue| broker.api().get(&format!("queues/shop/{queue}"))["effective_policy_definition"].take();
+        ["classic", "quorum"].map(|queue| policy_of(queue)["message-ttl"].as_u64())
+    });
+    assert_eq!(first, second);
+    first
+}
+
+#[test]
+fn a_policy_that_loses_all_its_keys_still_hides_those_of_lower_priority() {
+    let ttl = ("queues", json!({ "message-ttl": 50 }));
+    for is_operator in [false, true] {
+        let mirror = ("all", json!({ "ha-mode": "all" }));
+        assert_eq!(ttls_after_import("3.13.7", is_operator, &[mirror, ttl.clone()]), [None, Some(50)]);
+    }
+    let federate = ("all", json!({ "federation-upstream-set": "all" }));
+    assert_eq!(ttls_after_import("4.2.5", false, &[federate, ttl]), [None, None]);
+}
+
+#[test]
+fn an_imported_policy_passes_by_the_queues_that_it_passed_by_in_rabbitmq() {
+    let mirror = json!({ "ha-mode": "all", "message-ttl": 50 });
+    for is_operator in [false, true] {
+        assert_eq!(ttls_after_import("3.13.7", is_operator, &[("queues", mirror.clone())]), [Some(50), None]);
+        assert_eq!(ttls_after_import("3.13.7", is_operator, &[("quorum_queues", mirror.clone())]), [None, None]);
+    }
+    let locate = [("all", json!({ "queue-leader-locator": "balanced", "message-ttl": 50 }))];
+    assert_eq!(ttls_after_import("3.13.7", false, &locate), [None, Some(50)]);
+    assert_eq!(ttls_after_import("4.2.5", false, &locate), [Some(50), Some(50)]);
+    let extended = [("classic_queues", json!({ "dead-letter-strategy": "at-least-once", "message-ttl": 50 }))];
+    assert_eq!(ttls_after_import("4.2.5", false, &extended), [None, None]);
+}
+
+#[test]
+fn our_own_export_keeps_a_policy_with_an_extension_to_classic_queues() {
+    let [broker, other] = [(); 2].map(|()| Broker::start(1, &[]));
+    let definition = json!({ "dead-letter-strategy": "at-least-once" });
+    let policy = json!({ "pattern": ".*", "apply-to": "classic_queues", "definition": definition });
+    broker.api().put("policies/%2F/p", policy);
+    assert_eq!(import(&other.api(), &broker.api().get("definitions")), [""; 0]);
+    assert_eq!(other.api().get("policies/%2F/p")["definition"], definition);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Names, arguments and properties: from so few that they meet, mostly valid, and with the extremes of each range.
 
 use springhare::catalog::arguments::{self, Rule};
-use springhare::catalog::{ApplyTo, Definition, Pattern, Policy, VhostDefinition};
+use springhare::catalog::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
 use springhare::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
 use springhare_fuzz::Dice;
 
@@ -107,7 +107,17 @@ pub fn policy(dice: &mut Dice<'_>) -> Definition {
     let (vhost, name, pattern) = ("/".into(), "p".into(), Pattern::new(dice.pick(&["", "a"])).unwrap());
     let (is_operator, definition) = (dice.rarely(), queue_arguments(dice, true));
     Definition::Policy(
-        Policy { vhost, name, is_operator, pattern, apply_to: ApplyTo::All, priority: 0, definition }.into(),
+        Policy {
+            vhost,
+            name,
+            is_operator,
+            pattern,
+            apply_to: ApplyTo::All,
+            priority: 0,
+            definition,
+            rules: PolicyRules::Current,
+        }
+        .into(),
     )
 }
 

@@ -1,6 +1,6 @@
 //! The life of a broker that leaves records of every kind in its log.
 
-use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy};
+use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy, PolicyRules};
 use springhare::protocol::Method::*;
 use springhare::protocol::{Properties, Table, TableBuf, Value};
 use springhare_fuzz::{Client, Rig};
@@ -12,7 +12,16 @@ pub fn live() -> Rig {
     let (vhost, name, pattern) = ("/".into(), "dead".into(), Pattern::new("^[qre]").unwrap());
     let route = [("dead-letter-exchange", Value::text("")), ("dead-letter-routing-key", Value::text("plain"))];
     let (apply_to, definition) = (ApplyTo::Queues, TableBuf::from_iter(route));
-    let policy = Policy { vhost, name, is_operator: false, pattern, apply_to, priority: 0, definition };
+    let policy = Policy {
+        vhost,
+        name,
+        is_operator: false,
+        pattern,
+        apply_to,
+        priority: 0,
+        definition,
+        rules: PolicyRules::Current,
+    };
     rig.propose(Change::Put(Definition::Policy(policy.into())));
     let client = rig.connect();
     rig.clients[client].log_in(Table::EMPTY, 0);

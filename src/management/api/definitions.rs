@@ -15,6 +15,7 @@ pub async fn export(call: Call) -> Reply {
     let head = json!({
         "rabbit_version": settings.version,
         "rabbitmq_version": settings.version,
+        "springhare_version": env!("CARGO_PKG_VERSION"),
         "product_name": settings.product,
         "product_version": settings.version,
         "rabbitmq_definition_format": if vhost.is_some() { "single_virtual_host" } else { "cluster" },

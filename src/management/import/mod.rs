@@ -3,10 +3,13 @@
 //! As in RabbitMQ, users, permissions and policies replace those of the same name, and an exchange or queue that
 //! exists stays as it is.
 
+mod policy;
+
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use self::policy::Exporter;
 use super::error::{Error, Result};
 use super::fields::{Fields, missing};
 use super::node::{Node, Options};
@@ -64,7 +67,8 @@ impl Import {
     /// The changes that bring the file into `catalog`.
     pub fn plan(self, catalog: &Catalog, options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Change>> {
         let (Self { mut file, vhost }, (changes, absent, new_vhosts)) = (self, Default::default());
-        let mut plan = Plan { trial: catalog.duplicate(), options, changes, absent, new_vhosts, left_out };
+        let exporter = Exporter::of(&file);
+        let mut plan = Plan { trial: catalog.duplicate(), options, exporter, changes, absent, new_vhosts, left_out };
         for (list, _, step) in LISTS.into_iter().filter(|(_, is_per_vhost, _)| *is_per_vhost || vhost.is_none()) {
             for (index, entry) in file.take_list(list)?.into_iter().enumerate() {
                 let name = entry["name"].as_str().map_or(String::new(), |name| format!(" ('{name:.255}')"));
@@ -83,6 +87,7 @@ impl Import {
 struct Plan<'a> {
     trial: Catalog,
     options: &'a Options,
+    exporter: Exporter,
     changes: Vec<Change>,
     left_out: &'a mut Vec<String>,
     /// The exchanges and queues that were left out, each with its vhost.
@@ -172,17 +177,10 @@ impl Plan<'_> {
     }
 
     fn policy(&mut self, policy: Policy) -> Result<()> {
-        let (all, name, vhost) = (policy.definition.as_table(), &policy.name, &policy.vhost);
-        let lack = |key: &[u8]| Policy::lack_of(&String::from_utf8_lossy(key));
-        for (key, reason) in all.iter().filter_map(|(key, _)| Some((String::from_utf8_lossy(key), lack(key)?))) {
-            self.left_out.push(format!("key '{key}' of policy '{name}' in vhost '{vhost}': {reason}"));
+        match policy::translate(policy, self.exporter, self.left_out) {
+            Some(policy) => self.put(Definition::Policy(policy.into())),
+            None => Ok(()),
         }
-        let kept = Policy { definition: all.iter().filter(|(key, _)| lack(key).is_none()).collect(), ..policy.clone() };
-        if kept.definition.as_table().is_empty() && !all.is_empty() {
-            self.left_out.push(format!("policy '{name}' in vhost '{vhost}': it has no other key"));
-            return Ok(());
-        }
-        self.put(Definition::Policy(kept.into()))
     }
 
     fn exchange(&mut self, fields: Fields) -> Result<()> {
