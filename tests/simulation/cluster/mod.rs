@@ -19,4 +19,5 @@ mod run;
 mod slow_links;
 mod stalls;
 mod stories;
+mod turns;
 mod user;
