@@ -1,8 +1,12 @@
-"""The way from one node to another, which can be cut."""
+"""The way from one node to another, which can be cut or slowed down."""
 
 import socket
+import time
 from contextlib import suppress
-from threading import Event, Thread
+from threading import Event, Lock, Thread
+
+# A thread that wakes late may make up for this much.
+BURST_S = 0.02
 
 
 class Relay:
@@ -12,6 +16,9 @@ class Relay:
         self.target, self.is_open = target, Event()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self.listener.getsockname()[1]
+        # A limit that all connections share, and when it next lets anything pass.
+        self.megabits: int | None = None
+        self.free_at, self.lock = 0.0, Lock()
         self.is_open.set()
         Thread(target=self.accept, daemon=True).start()
 
@@ -26,10 +33,18 @@ class Relay:
             for ends in (near, far), (far, near):
                 Thread(target=self.carry, args=ends, daemon=True).start()
 
+    def await_turn(self, size: int) -> None:
+        if megabits := self.megabits:
+            with self.lock:
+                start = max(self.free_at, time.monotonic() - BURST_S)
+                self.free_at = end = start + size * 8e-6 / megabits
+            time.sleep(max(0, end - time.monotonic()))
+
     def carry(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while (data := source.recv(1 << 18)) and self.is_open.wait():
+            while (data := source.recv(1 << 16)) and self.is_open.wait():
+                self.await_turn(len(data))
                 sink.sendall(data)
         self.is_open.wait()
         with suppress(OSError):
