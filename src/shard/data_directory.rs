@@ -8,7 +8,8 @@ use super::identity::{Identity, Unfitness};
 use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
-const FORMAT_VERSION: u32 = 1;
+/// Every earlier version is read as it is, since later ones only add kinds of records.
+const FORMAT_VERSION: u32 = 2;
 /// A release that knows no clusters must not take a member's logs for its own.
 const MEMBER_FORMAT_PREFIX: &str = "springhare cluster data ";
 const IDENTITY: &str = "member.json";
@@ -21,7 +22,7 @@ pub enum DirectoryError {
     Io(#[from] io::Error),
     #[error("another springhare holds its lock; stop that one, or choose another directory with --data-dir")]
     Locked,
-    #[error("it has format {0}, and this springhare reads only format {FORMAT_VERSION}; use a newer springhare")]
+    #[error("it has format {0}, and this springhare reads formats up to {FORMAT_VERSION}; use a newer springhare")]
     NewerFormat(u32),
     #[error("its file `format` should say `{FORMAT_PREFIX}{FORMAT_VERSION}`")]
     UnknownFormat,
@@ -82,7 +83,7 @@ impl DataDirectory {
         let format = String::from_utf8_lossy(&format);
         let [single, member] = [FORMAT_PREFIX, MEMBER_FORMAT_PREFIX].map(|prefix| format.trim().strip_prefix(prefix));
         match single.or(member).and_then(|it| it.parse().ok()) {
-            Some(FORMAT_VERSION) => Ok(member.is_some()),
+            Some(1..=FORMAT_VERSION) => Ok(member.is_some()),
             Some(version) if version > FORMAT_VERSION => Err(DirectoryError::NewerFormat(version)),
             _ => Err(DirectoryError::UnknownFormat),
         }
@@ -156,6 +157,24 @@ impl DataDirectory {
         File::open(&self.path)?.sync_all()
     }
 
+    /// On a full disk the first log's ballast makes room.
+    fn replace_even_if_full(&self, name: &str, text: &str) -> io::Result<()> {
+        self.replace(name, text).or_else(|error| {
+            let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+            let has_room = is_full && fs::remove_file(self.log(0).join(FileName::Ballast.to_string())).is_ok();
+            if has_room { self.replace(name, text) } else { Err(error) }
+        })
+    }
+
+    /// A single node must do this before it writes a record that an earlier springhare would misread.
+    pub fn raise_format(&self) -> io::Result<()> {
+        let latest = format!("{FORMAT_PREFIX}{FORMAT_VERSION}");
+        if fs::read_to_string(self.path.join("format"))?.trim() == latest {
+            return Ok(());
+        }
+        self.replace_even_if_full("format", &latest)
+    }
+
     pub fn is_members(&self) -> bool {
         self.has_member_format
     }
@@ -169,14 +188,9 @@ impl DataDirectory {
         }
     }
 
-    /// From now on it is a member's. On a full disk the first log's ballast makes room.
+    /// From now on it is a member's, of the latest format.
     pub fn set_identity(&self, identity: &Identity) -> io::Result<()> {
-        let json = serde_json::to_string_pretty(identity)?;
-        self.replace(IDENTITY, &json).or_else(|error| {
-            let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-            let has_room = is_full && fs::remove_file(self.log(0).join(FileName::Ballast.to_string())).is_ok();
-            if has_room { self.replace(IDENTITY, &json) } else { Err(error) }
-        })?;
+        self.replace_even_if_full(IDENTITY, &serde_json::to_string_pretty(identity)?)?;
         self.replace("format", &format!("{MEMBER_FORMAT_PREFIX}{FORMAT_VERSION}"))
     }
 

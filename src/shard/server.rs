@@ -154,6 +154,7 @@ pub(super) fn recover(
     let disks = &mut directory.disks(existing.max(options.shards))?;
     let inheritances = broker::recover(disks, existing, options.shards, &options.store, &options.seed)?;
     directory.keep_logs(options.shards)?;
+    directory.raise_format()?;
     Ok(inheritances)
 }
 

@@ -24,8 +24,8 @@ fn a_newer_format_is_refused_untouched() {
         broker.connect().store("q", &["kept"]);
         broker.stop(Stop::Kill);
         let (data, format) = (broker.data(), broker.data().path().join("format"));
-        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 1\n");
-        fs::write(&format, "springhare data 2\n").unwrap();
+        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 2\n");
+        fs::write(&format, "springhare data 3\n").unwrap();
         let before = data.contents();
 
         let complaint = broker.refusal_to_start();
