@@ -111,3 +111,35 @@ impl Proposals {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::catalog::{Definition, VhostDefinition};
+    use crate::command::Callback;
+    use crate::id::ShardId;
+
+    #[test]
+    fn a_proposal_that_a_snapshot_covers_is_answered_and_never_sent_again() {
+        let (mut proposals, (tell, answers)) = (Proposals::new(1), mpsc::channel());
+        let vhost = Definition::Vhost(VhostDefinition { name: "shop".into(), ..Default::default() }.into());
+        let proposer = Proposer::Operator(Callback::new(move |answer| _ = tell.send(answer)));
+        let covered = proposals.add(Change::Put(vhost.clone()), Some(proposer));
+        let later = proposals.add(Change::Remove(vhost), None);
+
+        // Another node has deleted the vhost again, so the snapshot's catalog lacks it.
+        proposals.decide_by_snapshot(Stamp { boot: 1, number: covered }, 7, &Catalog::new(1, 1));
+        proposals.answer(7, &mut Outbox::new(1));
+        assert!(matches!(answers.try_recv(), Ok(Answer::Refused(_))));
+
+        let mut post = Post::new(NodeId(1), ShardId::WRITER, 1, 1 << 20);
+        proposals.send(Some((NodeId(1), 2)), 0, &mut post);
+        let sent = std::iter::from_fn(|| post.next_own()).map(|(_, letter)| match letter {
+            Letter::Propose(bytes) => crate::cluster::format::decode::<Proposal>(&bytes).unwrap().stamp.number,
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(Vec::from_iter(sent), [later]);
+    }
+}

@@ -65,3 +65,17 @@ impl ReplicaState {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_cannot_be_decoded_is_an_error() {
+        let unknown_step = Entry { data: vec![0xff; 9].into(), ..Entry::default() };
+        let unknown_context = Entry { context: vec![0xff; 3].into(), ..Entry::default() };
+        let outcomes = [Entry::default(), unknown_step, unknown_context]
+            .map(|entry| ReplicaState::default().apply([&entry].into_iter()).is_ok());
+        assert_eq!(outcomes, [true, false, false]);
+    }
+}

@@ -24,23 +24,6 @@ fn a_single_node_grows_into_a_cluster_with_all_that_it_has() {
 }
 
 #[test]
-fn a_node_that_lost_its_disk_takes_its_old_place_as_a_new_member() {
-    let ([mut a, mut b, c], bodies) = (nodes::running(), numbered(100, 1000));
-    a.lead("orders");
-    a.connect().put("orders", persistent(), &bodies);
-    let id_of = |site: &Site| site.await_log("a cluster").split("id=").nth(1).unwrap().to_owned();
-    let former = id_of(&a);
-
-    a.lose_disk();
-    a.start();
-    assert_ne!(id_of(&a), former);
-    c.await_replicas("orders", "abc");
-    c.ctl("await_online_quorum_plus_one").unwrap();
-    b.kill();
-    assert_same(&a.connect().drain("orders"), &bodies);
-}
-
-#[test]
 fn the_replicas_of_a_forgotten_node_move_to_one_that_has_joined_later() {
     let mut sites = nodes::planned::<4>();
     nodes::start_all(&mut sites[..3]);

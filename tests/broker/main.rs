@@ -16,6 +16,7 @@ mod catalog;
 mod cluster_encryption;
 mod cluster_failures;
 mod cluster_membership;
+mod cluster_recovery;
 mod configuration;
 mod consistent_hash;
 mod ctl;
