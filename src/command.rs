@@ -188,6 +188,8 @@ pub enum ToQueue {
     Answered(NonZeroU64),
     /// That shard will answer this many more times, because its queues are on other nodes.
     MoreAnswers(NonZeroU64, u32),
+    /// Whether it has lost consumers with a link to another node, who may come back. It is in use while it has.
+    HasAbsentConsumers(bool),
 }
 
 impl ToQueue {
@@ -219,6 +221,8 @@ pub enum Settlement {
     },
     /// The client never saw the message, so it returns to its place unflagged.
     Unseen,
+    /// A link between nodes has broken. The message is flagged as redelivered, but the delivery does not count.
+    Interrupted,
 }
 
 /// What a channel waits for an [`Answer`] to.

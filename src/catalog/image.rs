@@ -18,6 +18,8 @@ pub struct Additions {
     pub(crate) level: Level,
     /// The members that an empty node of the same name may replace.
     pub(crate) replaceable: Vec<NodeId>,
+    /// The members that the others have evicted, and that have not come back.
+    pub(crate) evicted: Vec<NodeId>,
     /// [`Hosts::forced_at`] of each queue that has been forced.
     pub(crate) forced_at: Vec<(QueueId, u64)>,
 }

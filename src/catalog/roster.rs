@@ -56,6 +56,8 @@ pub enum ClusterChange {
     AllowReplacement(NodeId),
     /// The queue has lost its majority for good, and goes on with what its replica on this node has.
     ForceReplica(QueueId, NodeId),
+    /// A node that was evicted has a lease again.
+    Return(NodeId),
     /// The cluster has lost its majority for good, and this node goes on as its only member.
     GoOnAlone,
 }
@@ -76,6 +78,7 @@ pub struct Roster {
     pub(super) members: Members,
     level: Level,
     replaceable: BTreeSet<NodeId>,
+    evicted: BTreeSet<NodeId>,
     sites: BTreeMap<QueueId, Site>,
     loads: BTreeMap<NodeId, Load>,
     pub(super) asker: Asker,
@@ -83,8 +86,8 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(me: NodeId, shards: usize, pinned: BTreeMap<QueueId, ShardId>) -> Self {
-        let (members, level, replaceable, sites, loads, asker) = Default::default();
-        Self { me, shards, pinned: pinned.into(), members, level, replaceable, sites, loads, asker }
+        let (members, level, replaceable, evicted, sites, loads, asker) = Default::default();
+        Self { me, shards, pinned: pinned.into(), members, level, replaceable, evicted, sites, loads, asker }
     }
 
     /// This node's roster as `image` has it, but without any queue.
@@ -93,6 +96,7 @@ impl Roster {
             members: image.members.clone(),
             level: image.additions.level,
             replaceable: image.additions.replaceable.iter().copied().collect(),
+            evicted: image.additions.evicted.iter().copied().collect(),
             pinned: self.pinned.clone(),
             ..Self::new(self.me, self.shards, BTreeMap::new())
         }
@@ -103,6 +107,7 @@ impl Roster {
         Additions {
             level: self.level,
             replaceable: self.replaceable.iter().copied().collect(),
+            evicted: self.evicted.iter().copied().collect(),
             forced_at: forced.map(|site| (site.queue.handle.id, site.hosts.forced_at)).collect(),
         }
     }
@@ -118,6 +123,11 @@ impl Roster {
 
     pub fn members(&self) -> &Members {
         &self.members
+    }
+
+    /// False for a node that is known to have no connections, because it has been evicted or removed.
+    pub fn may_have_clients(&self, node: NodeId) -> bool {
+        !self.evicted.contains(&node) && !self.members.has_removed(node)
     }
 
     pub fn site(&self, queue: QueueId) -> Option<&Site> {
@@ -204,7 +214,8 @@ impl Roster {
         change: &ClusterChange,
         effects: &mut Vec<Effect>,
     ) -> Result<Vec<PlacedQueue>, Refusal> {
-        let before = (self.members.clone(), self.level, self.replaceable.clone());
+        let state = |it: &Self| (it.members.clone(), it.level, it.replaceable.clone(), it.evicted.clone());
+        let before = state(self);
         let doomed = match *change {
             ClusterChange::Admit { ref name, ref address, disk } => self.admit(name, address, disk, effects)?,
             ClusterChange::Forget(node) => self.forget(node, effects)?,
@@ -215,6 +226,10 @@ impl Roster {
                 self.classic_queues_on(node, |queue| !queue.durable)
             }
             ClusterChange::Evict(node) => {
+                // At the first level, the node could not say that it has returned.
+                if self.level > Level::FIRST && self.members.nodes.contains_key(&node) {
+                    self.evicted.insert(node);
+                }
                 self.classic_queues_on(node, |queue| queue.owner.is_some() || !queue.durable && node != self.asker.node)
             }
             ClusterChange::Drain(node, is_drained) => {
@@ -230,6 +245,10 @@ impl Roster {
                 self.replaceable.insert(node);
                 Vec::new()
             }
+            ClusterChange::Return(node) => {
+                self.evicted.remove(&node);
+                Vec::new()
+            }
             ClusterChange::GoOnAlone => self.go_on_alone(effects),
             ClusterChange::AddReplica(queue, _)
             | ClusterChange::ForceReplica(queue, _)
@@ -239,7 +258,7 @@ impl Roster {
                 return self.change_replicas(queue, change, effects).map(|()| Vec::new());
             }
         };
-        if (&self.members, self.level, &self.replaceable) != (&before.0, before.1, &before.2) {
+        if state(self) != before {
             effects.push(Effect::Regrouped(None));
         }
         Ok(doomed)
@@ -317,6 +336,7 @@ impl Roster {
         let doomed = self.queues_where(|site| !site.queue.definition.durable || site.queue.definition.owner.is_some());
         self.members.nodes.retain(|node, _| *node == me);
         self.replaceable.clear();
+        self.evicted.clear();
         for queue in self.queues_where(|_| true) {
             self.regroup(queue.handle.id, effects, |hosts| {
                 let replica = hosts.on(me).unwrap_or(ReplicaId::new(me, hosts.generation + 1));
@@ -331,6 +351,7 @@ impl Roster {
     fn retire(&mut self, node: NodeId, heir: NodeId, effects: &mut Vec<Effect>) {
         let is_successor = self.members.name(node) == self.members.name(heir);
         self.members.nodes.remove(&node);
+        self.evicted.remove(&node);
         self.replaceable.remove(&node);
         for queue in self.queues_where(|site| site.hosts.on(node).is_some()) {
             self.regroup(queue.handle.id, effects, |hosts| {

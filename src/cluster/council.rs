@@ -42,6 +42,8 @@ pub struct Council {
     everywhere: u64,
     compaction: CatalogCompaction,
     proposals: Proposals,
+    /// The number of the last proposal that said that this node has returned.
+    return_proposal: u64,
     tenure: Tenure,
     leases: Option<Leases>,
     levels: ReportedLevels,
@@ -91,6 +93,7 @@ impl Council {
             compaction: CatalogCompaction::default(),
             tenure: Tenure::new(proposals.add(Change::Cluster(started), None)),
             proposals,
+            return_proposal: 0,
             leases: None,
             levels: ReportedLevels::default(),
             peers,
@@ -211,6 +214,7 @@ impl Council {
             self.tenure.cut_off(outbox);
             self.tenure.awaits = self.proposals.add(Change::Cluster(ClusterChange::Evict(post.me)), None);
         }
+        self.announce_return(now, post.me);
         let leader = self.group.leader();
         if std::mem::replace(&mut self.reported, (self.group.term(), applied)) != self.reported || now >= self.report_at
         {
@@ -228,6 +232,13 @@ impl Council {
         self.proposals.answer(if is_stopping { applied } else { applied.min(self.everywhere) }, outbox);
         if self.tenure.is_cut_off || is_stopping && !self.group.is_quorum(None, |node| post.reaches(node)) {
             self.proposals.refuse_all(&no_majority(), outbox);
+        }
+    }
+
+    fn announce_return(&mut self, now: Millis, me: NodeId) {
+        let is_evicted = !self.minutes.roster().may_have_clients(me) && !members(&self.minutes).has_removed(me);
+        if is_evicted && self.tenure.has_lease(now) && !self.proposals.is_open(self.return_proposal) {
+            self.return_proposal = self.proposals.add(Change::Cluster(ClusterChange::Return(me)), None);
         }
     }
 

@@ -20,7 +20,9 @@ use super::readiness::Readiness;
 use super::replicas::Replicas;
 use super::sessions::Sessions;
 use crate::catalog::{Catalog, Definition, Effect, Level, Members, Roster};
-use crate::command::{Callback, CatalogCommand, ClusterCommand, Command, Outbox, Sender, Ticket, ToChannel, ToQueue};
+use crate::command::{
+    Callback, CatalogCommand, ClusterCommand, Command, Outbox, Sender, Settlement, Ticket, ToChannel, ToQueue,
+};
 use crate::id::{ChannelId, Millis, NEVER, NodeId, QueueId, ShardId};
 use crate::limits::CUT_OFF_MILLIS;
 use crate::message::Message;
@@ -184,9 +186,15 @@ impl Member {
                 self.also_to.push(queue);
                 publish(&mut self.also_to, message, ticket, &mut self.proxies, context);
             }
-            (Command::Queue(queue, command), _)
+            (Command::Queue(queue, mut command), _)
                 if !command.is_for_courier() && self.proxies.stands_in_for(queue, context.roster) =>
             {
+                // A node that is cut off closes its connections, which is not their consumers' failure.
+                if self.is_cut_off
+                    && let ToQueue::Settle(_, settlement @ Settlement::Requeue { .. }) = &mut command
+                {
+                    *settlement = Settlement::Interrupted;
+                }
                 self.proxies.handle(queue, command, context);
             }
             (Command::Barrier { channel, kind }, _) => {
@@ -253,6 +261,7 @@ impl Member {
                 self.council.iter_mut().for_each(|council| council.doubt(node, &self.post));
                 let context = &mut Context::new(around, &mut self.post);
                 self.sessions.close_all_of(node, context);
+                self.sessions.absent.review(|other| other == node, context);
                 self.replicas.doubt(node, &mut self.sessions, context);
                 self.proxies.doubt(node, context);
             }
@@ -327,7 +336,11 @@ impl Member {
         let queue = match effect {
             Effect::Added(Definition::Queue(queue)) | Effect::Removed(Definition::Queue(queue)) => queue.handle.id,
             Effect::Regrouped(Some(queue)) => *queue,
-            Effect::Regrouped(None) => return self.replicas.wake_all(context.now),
+            Effect::Regrouped(None) => {
+                self.sessions.absent.review(|node| !context.roster.may_have_clients(node), context);
+                self.proxies.wake_all(context.now);
+                return self.replicas.wake_all(context.now);
+            }
             _ => return,
         };
         let site = context.roster.site(queue).filter(|site| site.queue.handle.shard == self.shard);
@@ -359,12 +372,13 @@ impl Member {
     }
 
     pub fn next_deadline(&self, store: &Store, outbox: &Outbox) -> Millis {
-        if self.post.has_own() || self.sessions.have_news() || outbox.has_commands_for(outbox.gate()) {
+        if self.post.has_own() || outbox.has_commands_for(outbox.gate()) {
             return 0;
         }
         let council = self.council.iter().map(|council| council.next_deadline(store));
         let others = [
             self.proxies.next_deadline(),
+            self.sessions.next_deadline(),
             self.writes.next_deadline(),
             self.readiness.next_deadline(),
             self.cut_off_at(),
@@ -376,6 +390,7 @@ impl Member {
         if around.queues.storage().now >= self.cut_off_at() {
             around.outbox.send(self.shard, Command::Cluster(ClusterCommand::CutOff));
         }
+        self.sessions.run(&mut Context::new(around, &mut self.post));
         for _ in 0..ROUNDS_PER_TURN {
             let context = &mut Context::new(around, &mut self.post);
             self.proxies.run(|queue| self.replicas.leader_of(queue), self.is_cut_off || self.is_stopping, context);

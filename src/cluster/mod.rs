@@ -7,6 +7,7 @@
 //! A channel reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
 //! runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that writes to its log.
 
+mod absent_consumers;
 mod admission;
 mod catchup;
 mod context;

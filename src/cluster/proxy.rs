@@ -67,7 +67,7 @@ pub struct Proxy {
     /// Why the host asks publishers to wait.
     pub pressure: Option<Pressure>,
     gives_up_at: Millis,
-    has_single_active_consumer: bool,
+    delays_standbys: bool,
     renews_standbys_at: Millis,
 }
 
@@ -75,6 +75,7 @@ impl Proxy {
     pub fn new(site: &Site) -> Self {
         let (queue, is_replicated) = (site.queue.handle, site.is_replicated);
         let (errands, subscriptions, bytes, pressure) = Default::default();
+        let has_single_active_consumer = SINGLE_ACTIVE_CONSUMER.of(&site.queue.definition) == Some(Value::Bool(true));
         Self {
             queue,
             is_replicated,
@@ -84,7 +85,8 @@ impl Proxy {
             bytes,
             pressure,
             gives_up_at: NEVER,
-            has_single_active_consumer: SINGLE_ACTIVE_CONSUMER.of(&site.queue.definition) == Some(Value::Bool(true)),
+            // An auto-delete queue must hear of all its consumers at once.
+            delays_standbys: has_single_active_consumer && !site.queue.definition.auto_delete,
             renews_standbys_at: NEVER,
         }
     }
@@ -143,10 +145,9 @@ impl Proxy {
             ToProxy::Attached => {
                 self.line.attach();
                 self.gives_up_at = NEVER;
-                self.renews_standbys_at =
-                    if self.has_single_active_consumer { context.now + STANDBY_MILLIS } else { NEVER };
+                self.renews_standbys_at = if self.delays_standbys { context.now + STANDBY_MILLIS } else { NEVER };
                 self.subscriptions.begin_session();
-                self.renew(!self.has_single_active_consumer, context);
+                self.renew(!self.delays_standbys, context);
                 for (number, errand) in &self.errands {
                     self.line.note(self.note_for(*number, errand), context.post);
                 }
@@ -283,7 +284,8 @@ impl Proxy {
         self.gives_up_at.min(self.line.retry_at)
     }
 
-    /// The consumers of a replicated queue wait on. A queue that is down can still be deleted, through the catalog.
+    /// The consumers of a replicated queue wait on. So do those of an auto-delete queue whose node may be alive, since
+    /// cancelling them would delete it. A queue that is down can still be deleted, through the catalog.
     fn give_up(&mut self, site: &Site, is_hasty: bool, context: &mut Context<'_>) {
         let (queue, home) = (site.queue.definition.resource(), context.roster.members().name(site.hosts.first()));
         let refusal = match site.is_replicated {
@@ -299,7 +301,9 @@ impl Proxy {
                 context.outbox.propose(Change::ForgetQueue(site.queue.clone()), proposer);
             }
         }
-        self.subscriptions.end_all(!site.is_replicated, || Answer::Refused(refusal.clone()), context.outbox);
+        let consumers_wait = site.is_replicated
+            || site.queue.definition.auto_delete && context.roster.may_have_clients(site.hosts.first());
+        self.subscriptions.end_all(!consumers_wait, || Answer::Refused(refusal.clone()), context.outbox);
         self.finish_where(Errand::may_fail, || Answer::Refused(refusal.clone()), context.outbox);
         self.gives_up_at = NEVER;
     }

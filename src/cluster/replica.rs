@@ -18,7 +18,7 @@ use super::replica_state::ReplicaState;
 use super::retreat::Retreat;
 use super::sessions::Sessions;
 use super::steering::Plan;
-use crate::catalog::{Change, ClusterChange, Hosts, Site};
+use crate::catalog::{Change, ClusterChange, Hosts, QueueSettings, Site};
 use crate::command::Proposer;
 use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId, ShardId};
 use crate::queue::Fetched;
@@ -33,6 +33,8 @@ const ENTRY_BYTES: usize = 1 << 20;
 const UNCOMMITTED_ENTRIES: u64 = 64;
 /// For how long a leader tries to hand over to the replica that an operator prefers.
 const PREFERENCE_MILLIS: u64 = 10_000;
+/// A group is founded in term 1.
+const FIRST_ELECTED_TERM: u64 = 2;
 
 enum Throne {
     Vacant,
@@ -240,7 +242,7 @@ impl Replica {
         }
         sessions.send_replies(self.queue, self.group.applied(), context.post);
         self.steer(sessions, context);
-        self.accede(context);
+        self.accede(sessions, context);
         if self.catchup.is_gathering() && self.unreplayed_bytes < 2 * REPLAY_BYTES {
             self.replay_at = self.replay_at.max(context.now + 1);
         } else if is_short_of_memory || self.unreplayed_bytes >= REPLAY_BYTES || context.now >= self.replay_at {
@@ -305,7 +307,7 @@ impl Replica {
         }
     }
 
-    fn accede(&mut self, context: &mut Context<'_>) {
+    fn accede(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
         let is_current = self.group.is_in_charge() && self.group.applied() == self.group.last_index();
         let is_free = matches!(self.throne, Throne::Vacant | Throne::Shunned);
         if is_free && !is_current {
@@ -320,7 +322,11 @@ impl Replica {
         self.throne = match (std::mem::replace(&mut self.throne, Throne::Vacant), context.roster.site(self.queue)) {
             (Throne::Acceding(accession), Some(site)) if accession.is_complete() => {
                 let (senders, first_seq) = (self.state.senders.clone(), self.state.first_seq_of_next_leader());
-                Throne::Held(accession.crown(site.queue.clone(), senders, first_seq, context).into())
+                let reign = accession.crown(site.queue.clone(), senders, first_seq, context);
+                if self.group.term() > FIRST_ELECTED_TERM {
+                    await_former_consumers(site, sessions, context);
+                }
+                Throne::Held(reign.into())
             }
             (throne, _) => throne,
         };
@@ -369,6 +375,17 @@ impl Replica {
     pub fn destroy(mut self, context: &mut Context<'_>) {
         self.abdicate(context);
         [self.owners.log, self.owners.contents].into_iter().for_each(|owner| context.store().drop_owner(owner));
+    }
+}
+
+/// A new leader cannot know where the last one had consumers, so a queue that would expire waits for every node.
+fn await_former_consumers(site: &Site, sessions: &mut Sessions, context: &mut Context<'_>) {
+    let (definition, roster) = (&site.queue.definition, context.roster);
+    let Ok(topology) = context.catalog.topology(&definition.vhost) else { return };
+    if QueueSettings::of(definition, &topology.policies().for_queue(definition)).expires.is_some() {
+        for node in roster.members().nodes.keys() {
+            sessions.absent.add(site.queue.handle.id, *node, context);
+        }
     }
 }
 

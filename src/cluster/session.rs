@@ -6,8 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroU64;
 
-use foldhash::HashSet;
-
 use super::context::Context;
 use super::letter::{Letter, Note, Reply, ToProxy};
 use super::post::Post;
@@ -19,6 +17,8 @@ use crate::queue::Queue;
 /// A guest's slot is its session's key. Its number says what its serial is: a request's number or a consumer's key.
 const REQUEST: u16 = 0;
 const CONSUMER: u16 = 1;
+/// How many deliveries a closed session requeues at a time.
+const REQUEUES_PER_STEP: usize = 4096;
 
 pub struct Session {
     /// The guest that publishes, from which the others are made.
@@ -31,9 +31,9 @@ pub struct Session {
     bundles_out: u64,
     /// By the proxy's key: the queue's key once that has answered, and the channel behind it.
     consumers: BTreeMap<ConsumerKey, (Option<ConsumerKey>, ChannelId)>,
-    receipts: HashSet<u32>,
-    pub open_requests: usize,
-    /// It only waits for the answers to its requests.
+    receipts: BTreeSet<u32>,
+    open_requests: usize,
+    /// It only requeues its deliveries, and waits for the answers to its requests.
     pub is_closed: bool,
     replies: Vec<Reply>,
     /// Each with the entry that must be committed first.
@@ -51,7 +51,7 @@ impl Session {
             bundles_in: 0,
             bundles_out: 0,
             consumers: BTreeMap::new(),
-            receipts: HashSet::default(),
+            receipts: BTreeSet::new(),
             open_requests: 0,
             is_closed: false,
             replies: Vec::new(),
@@ -182,13 +182,34 @@ impl Session {
         self.replies.push(reply);
     }
 
+    pub fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    /// [`Session::requeue_some`] must follow.
     pub fn close(&mut self, context: &mut Context<'_>) {
         self.is_closed = true;
-        let consumers = Vec::from_iter(std::mem::take(&mut self.consumers).into_values().filter_map(|(key, _)| key));
-        consumers.iter().for_each(|key| context.tell(self.queue, ToQueue::Pause(*key)));
-        for receipt in BTreeSet::from_iter(self.receipts.drain()) {
-            context.tell(self.queue, ToQueue::Settle(Receipt(receipt), Settlement::Requeue { has_failed: false }));
+        for key in self.consumers.values().filter_map(|(key, _)| *key) {
+            context.tell(self.queue, ToQueue::Pause(key));
         }
-        consumers.into_iter().for_each(|key| self.ask(self.guest, Request::Cancel(key), context));
+    }
+
+    /// Returns whether all deliveries have been requeued. The consumers are cancelled then.
+    pub fn requeue_some(&mut self, context: &mut Context<'_>) -> bool {
+        for receipt in std::iter::from_fn(|| self.receipts.pop_first()).take(REQUEUES_PER_STEP) {
+            context.tell(self.queue, ToQueue::Settle(Receipt(receipt), Settlement::Interrupted));
+        }
+        if !self.receipts.is_empty() {
+            return false;
+        }
+        for key in std::mem::take(&mut self.consumers).into_values().filter_map(|(key, _)| key) {
+            self.ask(self.guest, Request::Cancel(key), context);
+        }
+        true
+    }
+
+    /// Whether a closed session may be dropped.
+    pub fn is_finished(&self) -> bool {
+        self.open_requests == 0 && self.receipts.is_empty()
     }
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use super::absent_consumers::AbsentConsumers;
 use super::context::Context;
-use super::letter::{Note, ToProxy};
+use super::letter::{Letter, Note, ToProxy};
 use super::post::Post;
 use super::senders::Senders;
 use super::session::Session;
 use crate::command::Command;
-use crate::id::{ChannelId, NodeId, QueueId};
+use crate::id::{ChannelId, Millis, NodeId, QueueId};
 
 #[derive(Default)]
 pub struct Sessions {
@@ -19,15 +20,22 @@ pub struct Sessions {
     open: BTreeMap<(QueueId, NodeId), u32>,
     /// The keys of those that are closed, and wait for answers.
     closed: BTreeSet<(QueueId, u32)>,
+    /// The closed sessions that have more deliveries to requeue than one turn may.
+    requeueing: BTreeMap<(QueueId, NodeId), u32>,
+    pub absent: AbsentConsumers,
     last_key: u32,
     /// The queues whose sessions have new replies.
     talkative: BTreeSet<QueueId>,
 }
 
 impl Sessions {
-    /// It takes the place of any that the node has with the queue.
+    /// It takes the place of any that the node has with the queue. The node must ask again if that one is still being
+    /// requeued, so that its consumers get their messages in order.
     pub fn open(&mut self, queue: QueueId, node: NodeId, boot: u64, number: u64, context: &mut Context<'_>) {
         self.close(queue, node, context);
+        if self.requeueing.contains_key(&(queue, node)) {
+            return context.post.send(node, queue, Letter::ToProxy(number, ToProxy::Detached(None)));
+        }
         self.last_key = self.last_key.wrapping_add(1);
         let session = Session::new(context.outbox.gate(), self.last_key, (queue, node), boot, number);
         session.send(ToProxy::Attached, context.post);
@@ -51,13 +59,19 @@ impl Sessions {
         if self.table.get_mut(&key).is_some_and(|it| !it.expects(bundle)) {
             return self.close(queue, node, context);
         }
+        let mut has_consumed = false;
         for note in notes {
             let is_consume = matches!(note, Note::Consume(..));
+            has_consumed |= is_consume;
             self.table.entry(key).and_modify(|session| session.take_note(note, senders.as_deref_mut(), context));
             // The next note may be about the consumer, whose key is in the answer.
             if is_consume {
                 self.empty_gate(context);
             }
+        }
+        // A proxy brings all its consumers back in one bundle.
+        if has_consumed {
+            self.absent.remove(queue, node, context);
         }
         self.talkative.insert(queue);
     }
@@ -73,7 +87,7 @@ impl Sessions {
                     let queue = session.queue;
                     if !session.is_closed {
                         self.talkative.insert(queue);
-                    } else if session.open_requests == 0 {
+                    } else if session.is_finished() {
                         self.table.remove(&guest.slot);
                         self.closed.remove(&(queue, guest.slot));
                     }
@@ -86,8 +100,16 @@ impl Sessions {
         self.talkative.pop_first()
     }
 
-    pub fn have_news(&self) -> bool {
-        !self.talkative.is_empty()
+    pub fn next_deadline(&self) -> Millis {
+        if self.talkative.is_empty() && self.requeueing.is_empty() { self.absent.next_deadline() } else { 0 }
+    }
+
+    /// Does the work that no letter asks for.
+    pub fn run(&mut self, context: &mut Context<'_>) {
+        if let Some(((queue, node), key)) = self.requeueing.pop_first() {
+            self.go_on_closing(queue, node, key, context);
+        }
+        self.absent.remove_overdue(context);
     }
 
     fn for_each_of(&mut self, queue: QueueId, mut visit: impl FnMut(&mut Session)) {
@@ -111,10 +133,22 @@ impl Sessions {
             return;
         };
         session.send(ToProxy::Detached(None), context.post);
+        if session.has_consumers() {
+            self.absent.add(queue, node, context);
+        }
         session.close(context);
-        if session.open_requests > 0 {
-            self.table.insert(key, session);
-            self.closed.insert((queue, key));
+        self.table.insert(key, session);
+        self.closed.insert((queue, key));
+        self.go_on_closing(queue, node, key, context);
+    }
+
+    fn go_on_closing(&mut self, queue: QueueId, node: NodeId, key: u32, context: &mut Context<'_>) {
+        let Some(session) = self.table.get_mut(&key) else { return };
+        if !session.requeue_some(context) {
+            self.requeueing.insert((queue, node), key);
+        } else if session.is_finished() {
+            self.table.remove(&key);
+            self.closed.remove(&(queue, key));
         }
     }
 
@@ -140,6 +174,7 @@ impl Sessions {
         for (_, key) in self.closed.extract_if((queue, 0)..=(queue, u32::MAX), |_| true) {
             self.table.remove(&key);
         }
+        self.absent.forget(queue);
     }
 
     /// The channel behind a guest that consumes.

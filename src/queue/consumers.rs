@@ -87,6 +87,8 @@ pub struct Consumers {
     standing_by: BTreeSet<(Reverse<i64>, Holder)>,
     turns: u64,
     reserved: usize,
+    /// Consumers on other nodes have been cut off, and may come back.
+    has_absent: bool,
     exclusive: bool,
     single_active: bool,
     /// Whether the active consumer makes way for one of a higher priority.
@@ -104,6 +106,15 @@ impl Consumers {
 
     pub fn len(&self) -> usize {
         self.all.len()
+    }
+
+    /// Whether the queue has no consumer, not even an absent one.
+    pub fn are_all_gone(&self) -> bool {
+        self.len() == 0 && !self.has_absent
+    }
+
+    pub fn set_has_absent(&mut self, has_absent: bool) {
+        self.has_absent = has_absent;
     }
 
     pub fn single_active(&self) -> Option<&Consumer> {

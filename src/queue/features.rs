@@ -181,6 +181,7 @@ impl Features {
             Settlement::Ack | Settlement::Sent => return self.siding.release(entry, shelf),
             Settlement::Discard => return self.kill(entry, Reason::Rejected, ready, shelf),
             Settlement::Unseen => return self.put_back(entry, ready, shelf),
+            Settlement::Interrupted => return self.put_back(Entry { redelivered: true, ..entry }, ready, shelf),
             Settlement::Requeue { has_failed } => has_failed,
         };
         entry.redelivered = true;

@@ -297,6 +297,7 @@ impl Queue {
                 self.consumers.set_must_borrow(consumer, must_borrow, shelf.storage.memory.is_capping);
             }
             ToQueue::Pause(consumer) => self.consumers.pause(consumer),
+            ToQueue::HasAbsentConsumers(has_absent) => self.follow_absence(has_absent, context),
             ToQueue::Deny(consumer) => self.consumers.deny(consumer),
             ToQueue::Lend { consumer, lender, was_asked } => self.use_loan(consumer, lender, was_asked, context),
             ToQueue::Request(channel, request) => self.answer(channel, request, context),
@@ -310,6 +311,14 @@ impl Queue {
             let entry = Entry::new(delivery.message, position);
             shelf.admit(&entry);
             self.ready.put_back(entry, shelf);
+        }
+    }
+
+    #[cold]
+    fn follow_absence(&mut self, has_absent: bool, context: &mut Context<'_>) {
+        self.consumers.set_has_absent(has_absent);
+        if self.placed.definition.auto_delete && self.consumers.are_all_gone() {
+            self.end(None, context);
         }
     }
 
@@ -385,7 +394,7 @@ impl Queue {
 
     /// When `x-expires` ends the queue.
     fn unused_at(&self, features: &Features) -> Millis {
-        let is_idle = self.is_in_use() && self.consumers.len() == 0 && self.getters.is_empty();
+        let is_idle = self.is_in_use() && self.consumers.are_all_gone() && self.getters.is_empty();
         // Its last dead letters leave first, so that a crash cannot lose them with it.
         let lease = features.settings.expires.filter(|_| is_idle && !features.is_handing_over());
         lease.map_or(NEVER, |millis| self.last_used + millis + 1)
@@ -468,7 +477,7 @@ impl Queue {
         match (&mut self.features, settlement) {
             (Some(features), _) => features.settle(entry, settlement, &mut self.ready, shelf),
             (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => shelf.release(entry),
-            (None, Settlement::Requeue { .. } | Settlement::Unseen) => {
+            (None, Settlement::Requeue { .. } | Settlement::Interrupted | Settlement::Unseen) => {
                 entry.redelivered |= settlement != Settlement::Unseen;
                 self.ready.put_back(entry, shelf);
             }
@@ -483,8 +492,12 @@ impl Queue {
         let (ready, consumers) = (self.survey().ready_count(), saturated(self.consumers.len() as u64));
         let (messages, is_capping) = (ready + self.survey().waiting().count, shelf.storage.memory.is_capping);
         let is_quorum = self.features.as_ref().is_some_and(|it| it.settings.kind == QueueKind::Quorum);
-        let circumstances =
-            Circumstances { is_quorum, has_messages: messages > 0, has_consumers: consumers > 0, is_capping };
+        let circumstances = Circumstances {
+            is_quorum,
+            has_messages: messages > 0,
+            has_consumers: !self.consumers.are_all_gone(),
+            is_capping,
+        };
         let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
         let resource = self.placed.definition.resource();
         let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
@@ -501,7 +514,7 @@ impl Queue {
             },
             Request::Cancel(consumer) => {
                 self.consumers.remove(consumer);
-                if self.placed.definition.auto_delete && self.consumers.len() == 0 {
+                if self.placed.definition.auto_delete && self.consumers.are_all_gone() {
                     return self.end(Some((channel, Answer::Done)), context);
                 }
                 Answer::Done

@@ -42,6 +42,7 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     RaiseLevel(level: u16),
     AllowReplacement(node: u16) since 2,
     ForceReplica(queue: u64, node: u16) since 2,
+    Return(node: u16) since 2,
 } memory_only { GoOnAlone });
 
 format_struct!(Asker for catalog::Asker { node: u16, reachable: Vec<u16> });
@@ -54,7 +55,7 @@ format_struct!(Image for catalog::Image {
 } memory_only { additions });
 
 // From level 2 on, a snapshot ends with this.
-format_struct!(Additions for catalog::Additions { level: u16, replaceable: Vec<u16>, forced_at: Vec<(u64, u64)> });
+format_struct!(Additions for catalog::Additions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
 
 // `member.json` has these two as JSON, so the names of their fields are a part of the format.
 format_struct!(Members for catalog::Members { nodes: BTreeMap<u16, Member>, last: u16 });

@@ -90,7 +90,7 @@ format_enum!(ToQueue for command::ToQueue {
     Lend { consumer: u32, lender: ChannelId, was_asked: bool },
     Deny(consumer: u32),
     Pause(consumer: u32),
-} memory_only { Request, Refused, Answered, MoreAnswers });
+} memory_only { Request, Refused, Answered, MoreAnswers, HasAbsentConsumers });
 
 format_enum!(Settlement for command::Settlement {
     Ack,
@@ -98,6 +98,7 @@ format_enum!(Settlement for command::Settlement {
     Discard,
     Requeue { has_failed: bool },
     Unseen,
+    Interrupted,
 });
 
 format_enum!(Request for command::Request {

@@ -102,10 +102,16 @@ fn what_a_member_stores_at_level_2_has_not_changed() {
         ClusterChange::RaiseLevel(Level(2)),
         ClusterChange::AllowReplacement(node),
         ClusterChange::ForceReplica(queue, node),
+        ClusterChange::Return(node),
     ];
     let mut samples = Vec::from(changes.map(Change::Cluster).map(proposal));
     let position = Position { boot: 1, token: 2, write_counts: vec![3, 4] };
-    samples.push(sample(Additions { level: Level(2), replaceable: vec![node], forced_at: vec![(queue, 4)] }));
+    samples.push(sample(Additions {
+        level: Level(2),
+        replaceable: vec![node],
+        evicted: vec![NodeId(5)],
+        forced_at: vec![(queue, 4)],
+    }));
     samples.push(sample(History { starts: vec![position.clone()] }));
     samples.push(sample(BTreeMap::from([(node, position)])));
     assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-2.hex"));

@@ -1,11 +1,13 @@
 //! A link that breaks again and again, between a consumer's node and its queue's node.
 
+use springhare::catalog::{Change, ClusterChange};
 use springhare::id::NodeId;
 use springhare::protocol::Method::{BasicCancel, QueueDeclare, QueueDelete};
 use springhare::protocol::{TableBuf, Value};
 
 use super::ledger::Check;
 use super::run::Run;
+use crate::client::declare;
 
 /// A quorum queue that drops a message at its third failed delivery, and an auto-delete classic queue.
 const LIMITED: &str = "limited";
@@ -99,4 +101,45 @@ fn an_auto_delete_queue_goes_when_its_consumers_have_gone_during_a_break() {
         }
         run.wait_until("it is deleted", |run| !run.has_queue(AUTO_DELETE)).unwrap();
     }
+}
+
+#[test]
+fn a_queue_does_not_expire_while_its_consumer_is_cut_off_from_a_new_leader() {
+    let (mut run, host, guest) = (Run::of_three(1), NodeId(2), NodeId(3));
+    let (publisher, consumer) = (run.connect(host), run.connect(guest));
+    let arguments = TableBuf::default()
+        .with("x-queue-type", Value::text("quorum"))
+        .with("x-queue-leader-locator", Value::text("client-local"))
+        .with("x-expires", Value::I64(1000));
+    run.users[publisher].client.send(&mut run.nodes.node(host).world, declare(LIMITED, true, arguments.as_table()));
+    run.wait_until("it is declared", |run| run.users[publisher].heard.contains(&"QueueDeclareOk")).unwrap();
+    run.users[consumer].consume(LIMITED, 0, &mut run.nodes.node(guest).world);
+    run.wait_until("it consumes", |run| run.users[consumer].heard.contains(&"BasicConsumeOk")).unwrap();
+
+    let queue = run.sites().last().unwrap().queue.handle.id;
+    for leader in [NodeId(1), host] {
+        run.nodes.network.cuts.extend([(host, guest), (guest, host)]);
+        run.decide(NodeId(1), Change::Cluster(ClusterChange::Prefer(queue, leader))).unwrap();
+        run.wait_until("it has moved", |run| run.leader_of(queue) == Some(leader)).unwrap();
+    }
+    run.pass(30_000).unwrap();
+    assert!(run.has_queue(LIMITED));
+
+    run.nodes.network.cuts.clear();
+    run.users[consumer].hang_up(&mut run.nodes.node(guest).world);
+    run.wait_until("it expires", |run| !run.has_queue(LIMITED)).unwrap();
+}
+
+#[test]
+fn more_unacked_messages_than_one_turn_requeues_come_again_in_order() {
+    let (mut run, host, guest, count) = (Run::of_three(1), NodeId(2), NodeId(3), 5000);
+    let (publisher, consumer) = (run.connect(host), run.connect(guest));
+    run.declare_on(host, publisher).unwrap();
+    run.users[consumer].consume(LIMITED, u16::MAX, &mut run.nodes.node(guest).world);
+    run.publish(publisher, LIMITED, count);
+    run.wait_until("all are delivered", |run| run.users[consumer].received.len() == count).unwrap();
+    run.nodes.hang_up_on(guest, host);
+    run.wait_until("all are delivered again", |run| run.users[consumer].received.len() == 2 * count).unwrap();
+    let (first, again) = run.users[consumer].received.split_at(count);
+    assert!(first == again);
 }
