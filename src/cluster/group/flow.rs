@@ -74,11 +74,15 @@ impl Group {
     }
 
     /// A follower returns the context of a heartbeat in its answer.
-    pub(super) fn heartbeat_context(&self, follower: u64, post: &Post) -> Bytes {
-        match self.is_under_way(follower, post) {
-            true => Bytes::new(),
-            false => Bytes::copy_from_slice(&self.flow(follower).sent.to_le_bytes()),
+    pub(super) fn send_heartbeat(&self, mut heartbeat: Message, post: &mut Post) {
+        let follower = heartbeat.to;
+        if !self.is_under_way(follower, post) {
+            heartbeat.context = Bytes::copy_from_slice(&self.flow(follower).sent.to_le_bytes());
+        } else if self.node.raft.prs().get(follower).is_some_and(|it| it.state == ProgressState::Replicate) {
+            // This follower knows its leader. The heartbeats of many busy queues could fill a slow link by themselves.
+            return;
         }
+        post.send(ReplicaId(follower).node(), self.queue, to_letter(&heartbeat));
     }
 
     /// Whether this answers a heartbeat that the follower may have had before the last append.

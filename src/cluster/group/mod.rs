@@ -334,7 +334,7 @@ impl Group {
 
     /// The crate's own snapshots are dropped (see [`Group::next_laggard`]), and so is what would undo a resignation.
     fn send(&mut self, messages: Vec<Message>, post: &mut Post) {
-        for mut message in messages {
+        for message in messages {
             let to = ReplicaId(message.to).node();
             match message.msg_type {
                 _ if !post.reaches(to) => {}
@@ -342,10 +342,7 @@ impl Group {
                 MessageType::MsgAppend | MessageType::MsgHeartbeat | MessageType::MsgTimeoutNow
                     if !self.is_leader() => {}
                 MessageType::MsgAppend => self.send_append(&message, post),
-                MessageType::MsgHeartbeat => {
-                    message.context = self.heartbeat_context(message.to, post);
-                    post.send(to, self.queue, to_letter(&message));
-                }
+                MessageType::MsgHeartbeat => self.send_heartbeat(message, post),
                 _ => post.send(to, self.queue, to_letter(&message)),
             }
         }

@@ -10,6 +10,15 @@ use super::stalls::LONG_MILLIS;
 const BYTES_PER_MILLI: u64 = 20;
 
 impl Run {
+    /// A send window is at most half of a shard's memory.
+    fn with_memory(bytes: usize) -> Self {
+        let mut run = Self::of_three(1);
+        run.nodes.all.values_mut().for_each(|node| node.world.memory_bytes = bytes);
+        (1..=3).for_each(|node| run.nodes.crash(NodeId(node), true));
+        run.heal().unwrap();
+        run
+    }
+
     fn slow_down_all_links(&mut self) -> Vec<NodeId> {
         let nodes = Vec::from_iter(self.nodes.all.keys().copied());
         for from in &nodes {
@@ -46,31 +55,45 @@ fn messages_that_take_longer_than_a_lease_to_cross_a_link_cost_no_lease() {
 }
 
 #[test]
-fn a_slow_link_carries_each_message_once() {
-    let mut run = Run::of_three(1);
-    run.nodes.all.values_mut().for_each(|node| node.world.memory_bytes = 1 << 20);
-    (1..=3).for_each(|node| run.nodes.crash(NodeId(node), true));
-    run.heal().unwrap();
+fn a_slow_link_is_kept_busy_and_carries_each_message_once() {
+    let mut run = Run::with_memory(1 << 20);
     let orders = run.sites()[0].queue.handle.id;
     let (leader, nodes) = (run.leader_of(orders).unwrap(), run.slow_down_all_links());
     run.connect_only_to(&[leader]).unwrap();
     run.nodes.network.letter_bytes = 0;
     run.nodes.network.bandwidths.values_mut().for_each(|bytes_per_milli| *bytes_per_milli = 200);
+    let began = run.nodes.now;
     for _ in 0..100 {
         run.users[0].publish_bytes("orders", 10_000, &mut run.ledger, &mut run.nodes.node(leader).world);
         run.pass(5).unwrap();
     }
-    run.await_confirms_through(&[leader]).and_then(|()| run.settle()).unwrap();
+    run.await_confirms_through(&[leader]).unwrap();
+    assert!(run.nodes.now - began < 100 * 10_000 / 200 * 11 / 10, "{} ms", run.nodes.now - began);
+    run.settle().unwrap();
     let (sent, needed) = (run.nodes.network.letter_bytes, 100 * 10_000 * (nodes.len() - 1));
     assert!((needed..needed * 11 / 10).contains(&sent), "{sent} bytes");
 }
 
 #[test]
+fn a_leader_sends_no_heartbeats_while_an_append_is_on_its_way() {
+    let mut run = Run::with_memory(1 << 20);
+    run.lead_orders_from(NodeId(1));
+    run.connect_only_to(&[NodeId(1)]).unwrap();
+    let bytes_in_five_seconds = |run: &mut Run| {
+        run.pass(2000).unwrap();
+        run.nodes.network.letter_bytes = 0;
+        run.pass(5000).map(|()| run.nodes.network.letter_bytes).unwrap()
+    };
+    let at_rest = bytes_in_five_seconds(&mut run);
+    run.slow_down_all_links();
+    run.users[0].publish_bytes("orders", 200_000, &mut run.ledger, &mut run.nodes.node(NodeId(1)).world);
+    assert!(bytes_in_five_seconds(&mut run) < at_rest * 12 / 10);
+    assert_eq!(run.ledger.confirmed, 0);
+}
+
+#[test]
 fn a_quiet_queue_does_not_wait_for_the_backlog_of_a_busy_one() {
-    let mut run = Run::of_three(1);
-    run.nodes.all.values_mut().for_each(|node| node.world.memory_bytes = 64 << 10);
-    (1..=3).for_each(|node| run.nodes.crash(NodeId(node), true));
-    run.heal().unwrap();
+    let mut run = Run::with_memory(64 << 10);
     // Both queues are reached over the link from the second node to the first.
     run.lead_orders_from(NodeId(1));
     run.connect_only_to(&[NodeId(2), NodeId(2)]).unwrap();
