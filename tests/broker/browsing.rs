@@ -90,7 +90,7 @@ fn what_a_full_queue_refuses_stays_where_it_was_and_uses_up_no_delivery() {
         client.create("small", with("x-max-length", 2).with("x-overflow", protocol::Value::text("reject-publish")));
         client.put("q", persistent(), &["a", "b", "c", "d", "e"]);
         let moved = broker.api().call("POST", "queues/%2F/q/move", json!({ "destination": "small" }));
-        assert_eq!(moved, json!({ "moved": 2, "left": 3 }));
+        assert_eq!(moved, json!({ "moved": 2, "left": 3, "reason": "queue 'small' has reached its length limit" }));
         assert_eq!([client.drain("small"), client.drain("q")].concat(), ["a", "b", "c", "d", "e"]);
     });
 }
@@ -104,7 +104,8 @@ fn a_message_that_is_moved_back_within_its_deduplication_window_is_not_lost() {
         client.put("q", Properties { message_id: Some(b"1"), ..persistent() }, &["payment"]);
         api.call("POST", "queues/%2F/q/move", json!({ "destination": "parked" }));
         let back = api.call("POST", "queues/%2F/parked/move", json!({ "destination": "q" }));
-        assert_eq!(back, json!({ "moved": 0, "left": 1 }));
+        let reason = "queue 'q' has refused messages, as it does duplicates";
+        assert_eq!(back, json!({ "moved": 0, "left": 1, "reason": reason }));
         assert_eq!(client.drain("parked"), ["payment"]);
     });
 }
@@ -124,7 +125,8 @@ fn dead_letters_are_replayed_to_their_own_queues_alone() {
             client.settle_next("fails", discard);
             client.await_depth("dead", 2);
             let replayed = broker.api().call("POST", "queues/%2F/dead/replay", json!({}));
-            assert_eq!((round, replayed), (round, json!({ "moved": 1, "left": 1 })));
+            let reason = "some messages are not dead letters";
+            assert_eq!((round, replayed), (round, json!({ "moved": 1, "left": 1, "reason": reason })));
         }
         let task = client.get("fails").unwrap();
         assert!(matches!(task.method(), BasicGetOk { exchange: b"amq.direct", routing_key: b"job", .. }));

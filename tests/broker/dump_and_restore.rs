@@ -339,6 +339,36 @@ fn a_backup_of_a_cluster_with_a_node_down_is_written_and_fails_for_what_it_lacks
     assert_eq!(scratch.restored_broker().connect().drain("replicated"), ["safe"]);
 }
 
+#[test]
+fn a_node_that_has_lost_its_majority_backs_up_what_it_has() {
+    let ([a, mut b, mut c], scratch) = (nodes::running(), Scratch::new());
+    a.lead("replicated");
+    a.connect().put("replicated", persistent(), &["safe"]);
+    b.kill();
+    c.kill();
+    a.await_running(1);
+
+    let complaint = scratch.back_up(&url_of_site(&a)).unwrap_err();
+    assert!(complaint.contains("missing: perhaps the latest messages of queue 'replicated'"), "{complaint}");
+    assert_eq!(scratch.restored_broker().connect().drain("replicated"), ["safe"]);
+}
+
+#[test]
+fn a_backup_has_a_dead_letter_whose_target_is_down() {
+    let ([a, _b, mut c], scratch) = (nodes::running(), Scratch::new());
+    c.connect().create("dead", table!());
+    let mut client = a.connect();
+    client.create_leading_to("dead", "q", table!());
+    client.put("q", persistent(), &["rejected"]);
+    c.kill();
+    a.await_running(2);
+    client.settle_next("q", discard);
+    assert_eq!(client.depth("q"), 0);
+
+    assert!(scratch.back_up(&url_of_site(&a)).unwrap_err().contains("messages: 1\n"));
+    assert_eq!(scratch.restored_broker().connect().await_message("dead").deaths(), ["q rejected 1"]);
+}
+
 fn scratch_with_backup(bodies: &[String]) -> Scratch {
     let (broker, scratch) = (Broker::start(2, &[]), Scratch::new());
     broker.connect().store("q", bodies);

@@ -73,6 +73,7 @@ fn a_made_up_history_replays_nothing_into_a_delayed_exchange() {
         let message = json!({ "routing_key": "dead", "payload": "", "payload_encoding": "string",
             "properties": { "headers": { "x-death": [death], "x-delay": 60_000 } } });
         api.call("POST", "exchanges/%2F/amq.default/publish", message);
-        assert_eq!(api.call("POST", "queues/%2F/dead/replay", json!({})), json!({ "moved": 0, "left": 1 }));
+        let expected = json!({ "moved": 0, "left": 1, "reason": "queue '\nlater' does not exist" });
+        assert_eq!(api.call("POST", "queues/%2F/dead/replay", json!({})), expected);
     });
 }

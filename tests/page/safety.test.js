@@ -70,8 +70,8 @@ story("purging a queue named “.” does not delete the one named “contents�
   await api("POST", "definitions", { queues: [".", "contents"].map((name) => ({ vhost: "/", name, durable: true })) });
   await open("queues/%2F/.");
   await press(tab, "Purge");
-  await submit(tab);
-  await sees(tab, "cannot address the name", "dialog");
+  await sees(tab, "cannot address the name", "#notices");
+  assert.equal(await tab.getByRole("dialog").count(), 0);
   assert.ok((await names("queues")).includes("contents"));
 });
 

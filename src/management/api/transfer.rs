@@ -127,7 +127,7 @@ impl<'a> Transfer<'a> {
                 Some((target, message)) => {
                     targets.entry(target).or_default().push(Pending { delivery_tag: got.tag, message });
                 }
-                None => self.note("some messages are no dead letters".into()),
+                None => self.note("some messages are not dead letters".into()),
             }
         }
         targets
