@@ -160,8 +160,8 @@ impl Operator<'_> {
         storage.forwarding_paused_until = storage.now + millis;
     }
 
-    /// The queues that have passed on a message which a target has yet to answer for.
-    pub fn forwarding(&self, from: usize) -> Part<QueueId> {
+    /// The queues that have passed on messages which a target has yet to answer for, and how many.
+    pub fn forwarding(&self, from: usize) -> Part<(QueueId, usize)> {
         self.0.queues.forwarding(from..from + 2 * STEP)
     }
 

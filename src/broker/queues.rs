@@ -134,10 +134,10 @@ impl Queues {
         result
     }
 
-    /// Those that have a message on its way to another queue. Deleted queues are among them.
-    pub fn forwarding(&self, keys: Range<usize>) -> Part<QueueId> {
-        let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_forwarding());
-        (queues.map(|queue| queue.id()).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
+    /// Those that have messages on their way to other queues, and how many. Deleted queues are among them.
+    pub fn forwarding(&self, keys: Range<usize>) -> Part<(QueueId, usize)> {
+        let counts = keys.clone().filter_map(|key| self.table.get(key)).map(|it| (it.id(), it.unanswered_forwards()));
+        (counts.filter(|(_, count)| *count > 0).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
     /// An operator's publish. Returns whether the queue has taken it.

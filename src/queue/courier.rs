@@ -158,6 +158,10 @@ impl Courier {
         self.waiting.tally() + self.in_flight + self.held.tally()
     }
 
+    pub fn flight_count(&self) -> usize {
+        self.flights.len()
+    }
+
     pub fn has_flights(&self) -> bool {
         !self.flights.is_empty()
     }

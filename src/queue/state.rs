@@ -166,9 +166,9 @@ impl Queue {
         self.life.delays_stop() || self.siding().is_some_and(Siding::is_in_midst)
     }
 
-    /// Whether it has passed on a message that a target has yet to answer for.
-    pub fn is_forwarding(&self) -> bool {
-        self.siding().is_some_and(|siding| siding.courier().has_flights())
+    /// How many messages it has passed on that a target has yet to answer for.
+    pub fn unanswered_forwards(&self) -> usize {
+        self.siding().map_or(0, |siding| siding.courier().flight_count())
     }
 
     /// Whether publishing to it adds to the memory or the disk space in use.

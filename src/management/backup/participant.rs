@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::preparation;
+use super::preparation::{self, Unanswered};
 use crate::backup::{self, Inventory, Logs, Snapshot};
 use crate::id::QueueId;
 use crate::management::call::{Call, Reply};
@@ -51,6 +51,8 @@ struct Session {
     id: u64,
     last_step: Instant,
     paused_at: Option<Instant>,
+    /// What was still on its way between queues when the snapshots began.
+    unanswered: Unanswered,
     lacks_transient_messages: bool,
     /// Used and dropped only on threads that may block.
     files: Arc<Mutex<Files>>,
@@ -79,10 +81,11 @@ impl Participant {
             Step::Pause => {
                 participant.change(id, |session| session.paused_at = Some(Instant::now()))?;
                 preparation::pause_forwarding(node, PAUSE_LIMIT).await?;
-                preparation::await_forwarded(node).await?;
+                let unanswered = preparation::await_forwarded(node).await?;
+                participant.change(id, |session| session.unanswered = unanswered)?;
             }
             Step::Snapshot => participant.snapshot(node, id).await?,
-            Step::Resume => preparation::pause_forwarding(node, Duration::ZERO).await?,
+            Step::Resume => participant.resume(node, id).await?,
             Step::Open => return participant.open(id).await,
             Step::Read { queues } => return participant.read(id, queues).await,
             Step::KeepAlive => {}
@@ -115,8 +118,9 @@ impl Participant {
         if session.is_some() {
             return Err(Error::Unavailable("another backup is under way".into()));
         }
-        let (paused_at, lacks_transient_messages, files) = Default::default();
-        *session = Some(Session { id, last_step: Instant::now(), paused_at, lacks_transient_messages, files });
+        let (paused_at, unanswered, lacks_transient_messages, files) = Default::default();
+        *session =
+            Some(Session { id, last_step: Instant::now(), paused_at, unanswered, lacks_transient_messages, files });
         Ok(())
     }
 
@@ -152,6 +156,17 @@ impl Participant {
         match paused_at {
             Some(at) if at.elapsed() < PAUSE_LIMIT / 2 => Ok(()),
             _ => Err(Error::Unavailable("its snapshot has taken too long; its disk may be overloaded".into())),
+        }
+    }
+
+    /// A message that a target has taken while the snapshots were made may have reached the target after the target's
+    /// snapshot, and have left its source before the source's.
+    async fn resume(&self, node: &Node, id: u64) -> Result<()> {
+        let unanswered = preparation::unanswered_forwards(node).await?;
+        preparation::pause_forwarding(node, Duration::ZERO).await?;
+        match self.change(id, |session| session.unanswered == unanswered)? {
+            true => Ok(()),
+            false => Err(Error::Unavailable("a slow queue has taken messages during the snapshots; try again".into())),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::catalog::QueueKind;
-use crate::id::QueueHandle;
+use crate::id::{QueueHandle, QueueId};
 use crate::management::error::{Error, Result};
 use crate::management::node::Node;
 use crate::queue::QueueFacts;
@@ -54,12 +54,23 @@ pub async fn pause_forwarding(node: &Node, duration: Duration) -> Result<()> {
     Ok(())
 }
 
-pub async fn await_forwarded(node: &Node) -> Result<()> {
+/// The queues that wait for targets to answer, each with its number of messages.
+pub type Unanswered = Vec<(QueueId, usize)>;
+
+pub async fn unanswered_forwards(node: &Node) -> Result<Unanswered> {
+    node.gather(|shard, from| shard.forwarding(from)).await
+}
+
+/// Returns what is still unanswered when its patience ends.
+pub async fn await_forwarded(node: &Node) -> Result<Unanswered> {
     let deadline = Instant::now() + FORWARDING_PATIENCE;
-    while Instant::now() < deadline && !node.gather(|shard, from| shard.forwarding(from)).await?.is_empty() {
+    loop {
+        let unanswered = unanswered_forwards(node).await?;
+        if unanswered.is_empty() || Instant::now() >= deadline {
+            return Ok(unanswered);
+        }
         sleep(POLL_INTERVAL).await;
     }
-    Ok(())
 }
 
 /// Afterwards the logs have every ack so far.
