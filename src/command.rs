@@ -44,6 +44,8 @@ pub enum Command {
 pub enum BarrierKind {
     /// It has many settlements to send, and lets the queues catch up.
     Pace,
+    /// It sends a message to very many queues, and lets their shards catch up. This one passes through no proxy.
+    FanOut,
     /// It commits a transaction. The answer also waits for the sync.
     Commit,
     /// It closes, and will use no queue again.

@@ -313,6 +313,7 @@ impl Broker {
             self.report_version();
         }
         let may_route = self.may_route();
+        self.queues.storage.renew_copying();
         self.queues.tidy(&self.commons.catalog, may_route, &mut self.commons.outbox);
         if let Some(member) = &mut self.member {
             member.run(&mut self.commons.around(&mut self.queues));
@@ -355,6 +356,11 @@ impl Broker {
     /// The work that this shard has done since its start, measured in commands.
     pub fn effort(&self) -> usize {
         self.commons.outbox.effort()
+    }
+
+    /// The bytes of the dead letters and due messages that this shard has copied since its start.
+    pub fn copied_bytes(&self) -> u64 {
+        self.queues.storage.copied_bytes()
     }
 
     fn take_store_events(&mut self) {

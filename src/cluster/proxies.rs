@@ -116,6 +116,7 @@ impl Proxies {
     /// Sends a channel's barrier through the proxies that it has used. Returns whether it is back from them all.
     pub fn pass_barrier(&mut self, channel: ChannelId, kind: BarrierKind, context: &mut Context<'_>) -> bool {
         let open = match self.barriers.remove(&channel) {
+            None if kind == BarrierKind::FanOut => 0,
             Some(open) => open - 1,
             None => {
                 let used = self.used.range((channel.serial, QueueId(0))..=(channel.serial, QueueId(u64::MAX)));

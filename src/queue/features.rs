@@ -227,7 +227,7 @@ impl Features {
             self.resume_at = shelf.now() + PAUSE_MILLIS;
             return false;
         }
-        if *steps == 0 {
+        if *steps == 0 || self.settings.moves_messages() && !shelf.storage.may_copy() {
             self.resume_at = shelf.now();
             return false;
         }

@@ -118,7 +118,7 @@ impl Siding {
 
     /// Dead-letters the entry or lets it wait for its retry. Returns false if it has gone into limbo until its turn.
     pub fn take(&mut self, entry: Entry, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) -> bool {
-        let is_its_turn = entry.message.is_some() && self.in_limbo().count == 0;
+        let is_its_turn = entry.message.is_some() && self.in_limbo().count == 0 && shelf.storage.may_copy();
         if is_its_turn {
             self.move_on(entry, settings, ready, shelf);
         } else if entry.death.is_some() {
@@ -173,6 +173,7 @@ impl Siding {
     pub fn send(&mut self, message: Message, is_lasting: bool, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         let mut entry = Entry::new(message, ready.take_position(shelf.now()));
         shelf.admit(&entry);
+        shelf.storage.note_copy(entry.weight());
         if is_lasting {
             shelf.write(&mut entry, Lane::OUTGOING);
         }

@@ -13,6 +13,9 @@ use crate::store::{Claim, Mark, Note, Store, StreamId};
 /// A purge of so few requeued messages does not wait for those of other queues.
 const SETTLED_AT_ONCE: usize = 64;
 
+/// Dead letters and due messages are copied as they leave. After this much of that, the others wait for the next turn.
+const COPIED_BYTES_PER_TURN: u64 = 8 << 20;
+
 /// What is measured over all queues of a shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Vitals {
@@ -37,6 +40,9 @@ pub struct Storage {
     /// Purged messages. They are freed a few at a time, so that a long queue holds up nobody.
     discarded: VecDeque<Discarded>,
     unsettled_purges: usize,
+    /// Since the shard's start, and by the beginning of this turn.
+    copied_bytes: u64,
+    copied_before_turn: u64,
 }
 
 enum Discarded {
@@ -61,6 +67,8 @@ impl Storage {
             awaiting_sync,
             discarded,
             unsettled_purges: 0,
+            copied_bytes: 0,
+            copied_before_turn: 0,
         }
     }
 
@@ -94,6 +102,23 @@ impl Storage {
             }
             _ => true,
         });
+    }
+
+    /// Once a turn.
+    pub fn renew_copying(&mut self) {
+        self.copied_before_turn = self.copied_bytes;
+    }
+
+    pub fn copied_bytes(&self) -> u64 {
+        self.copied_bytes
+    }
+
+    pub(super) fn may_copy(&self) -> bool {
+        self.copied_bytes - self.copied_before_turn < COPIED_BYTES_PER_TURN
+    }
+
+    pub(super) fn note_copy(&mut self, bytes: usize) {
+        self.copied_bytes += bytes as u64;
     }
 
     pub fn has_discarded(&self) -> bool {

@@ -1,9 +1,11 @@
 //! Jobs whose length a client decides. However long one is, no turn of a shard does more than a small part of it.
 
-use springhare::catalog::{Change, Definition};
+use springhare::catalog::{Binding, Change, Definition, Destination, QueueDefinition};
 use springhare::command::Callback;
+use springhare::id::Name;
 use springhare::protocol::Method::{self, *};
 use springhare::protocol::{Properties, Table, TableBuf, Value};
+use springhare::queue::QueueFacts;
 
 use crate::client::{Client, declare};
 use crate::steps::*;
@@ -111,6 +113,25 @@ fn one_ack_nack_or_recover_settles_everything_before_the_next_method() {
 }
 
 #[test]
+fn a_turn_copies_only_some_of_many_large_dead_letters() {
+    let (world, client) = &mut begin(1, 256 << 20);
+    declare_with(world, client, "dead", &[]);
+    declare_with(world, client, "work", &dead_letters_to("dead"));
+    client.send(world, consumer("work", ""));
+    (0..48).for_each(|_| client.publish(world, "", "work", Properties::default(), &vec![0; 1 << 20]));
+    run_in_short_turns(world, |world| ready_and_unacked(world, "work") == (0, 48));
+    client.send(world, BasicNack { delivery_tag: 0, multiple: true, requeue: false });
+    client.send(world, QOS);
+    let mut most_copied = 0;
+    while facts(world, "dead").ready.count < 48 {
+        let before = world.shards[0].broker.copied_bytes();
+        run(world, 1);
+        most_copied = most_copied.max(world.shards[0].broker.copied_bytes() - before);
+    }
+    assert!((1 << 20..20 << 20).contains(&most_copied), "a turn copied {most_copied} bytes");
+}
+
+#[test]
 fn a_transaction_holds_rolls_back_and_commits_an_ack_of_everything() {
     let (world, hoarder) = &mut hoard(1, &[]);
     hoarder.send(world, CLOSE);
@@ -193,10 +214,17 @@ fn a_channel_with_many_consumers_closes() {
     assert_eq!(facts(world, "work").consumers, 0);
 }
 
+fn all_queues(world: &mut World) -> Vec<QueueFacts> {
+    let mut all = Vec::new();
+    for operator in world.shards.iter_mut().map(|shard| shard.broker.operator()) {
+        let parts = std::iter::successors(Some(operator.queues(0)), |(_, next)| next.map(|from| operator.queues(from)));
+        all.extend(parts.flat_map(|(queues, _)| queues));
+    }
+    all
+}
+
 fn count_queues(world: &mut World) -> usize {
-    let operator = world.shards[0].broker.operator();
-    let parts = std::iter::successors(Some(operator.queues(0)), |(_, next)| next.map(|from| operator.queues(from)));
-    parts.map(|(queues, _)| queues.len()).sum()
+    all_queues(world).len()
 }
 
 fn declare_many_queues(world: &mut World, client: &mut Client) {
@@ -216,6 +244,34 @@ fn a_connection_with_many_exclusive_queues_closes() {
     client.hang_up(world);
     run_in_short_turns(world, |world| client.finds_socket_closed(world));
     assert_eq!(count_queues(world), 0);
+}
+
+#[test]
+fn a_message_reaches_many_queues_before_it_is_confirmed_or_committed() {
+    let (world, client) = &mut begin(2, 64 << 20);
+    for first in (0..MOST_EFFORT + 1000).step_by(1000) {
+        let changes = (first..first + 1000).flat_map(|number| {
+            let (vhost, name) = (Name::from("/"), Name::from(number.to_string().as_str()));
+            let (destination, arguments) = (Destination::Queue(name.clone()), TableBuf::default());
+            let binding = Binding::new(vhost.clone(), "amq.fanout".into(), destination, "".into(), Table::EMPTY);
+            let queue = QueueDefinition { vhost, name, durable: false, auto_delete: false, owner: None, arguments };
+            [Change::DeclareQueue(queue.into()), Change::Bind { binding: binding.into(), by: None }]
+        });
+        propose(world, Change::Batch(changes.collect()));
+    }
+    declare_with(world, client, "last", &[]);
+    let count_messages = |world: &mut World| all_queues(world).iter().map(|it| it.ready.count as usize).sum::<usize>();
+
+    client.publish(world, "amq.fanout", "", Properties::default(), b"");
+    run_in_short_turns(world, |world| client.heard(world) == ["BasicAck"]);
+    assert_eq!(count_messages(world), MOST_EFFORT + 1000);
+
+    client.send(world, CLOSE);
+    client.send(world, ChannelOpen {});
+    client.send(world, TxSelect {});
+    client.publish(world, "amq.fanout", "", Properties::default(), b"");
+    call_in_short_turns(world, client, TxCommit {}, "TxCommitOk");
+    assert_eq!(count_messages(world), 2 * (MOST_EFFORT + 1000));
 }
 
 fn propose(world: &mut World, change: Change) {
@@ -247,14 +303,8 @@ fn bind_many(kind: &str, auto_delete: bool) -> (World, Client) {
     let keys = Vec::from_iter((1..=LENGTH / 2).map(|number| number.to_string()));
     for keys in keys.chunks(1000) {
         let bindings = keys.iter().map(|key| {
-            let destination = springhare::catalog::Destination::Queue("bound".into());
-            let binding = springhare::catalog::Binding::new(
-                "/".into(),
-                "wide".into(),
-                destination,
-                key.as_str().into(),
-                Table::EMPTY,
-            );
+            let destination = Destination::Queue("bound".into());
+            let binding = Binding::new("/".into(), "wide".into(), destination, key.as_str().into(), Table::EMPTY);
             Change::Bind { binding: binding.into(), by: None }
         });
         propose(&mut world, Change::Batch(bindings.collect()));

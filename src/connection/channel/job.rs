@@ -1,10 +1,12 @@
 //! The work of a channel whose amount the client decides. It is done in steps, and the channel's later frames wait.
 
 use super::closing::Closing;
+use super::fan_out::FanOut;
+use super::publisher::Publisher;
 use super::settling::{Progress, Settling};
 use super::subscriber::Subscriber;
 use super::transaction::Transaction;
-use crate::command::{Outbox, Settlement};
+use crate::command::{BarrierKind, Outbox, Settlement};
 use crate::connection::fault::Farewell;
 use crate::connection::session::Session;
 
@@ -17,6 +19,7 @@ pub enum Job {
         settlement: Settlement,
     },
     RollBack,
+    Publish(Box<FanOut>),
     /// The global prefetch has come or gone. The consumers from this key on have yet to be switched.
     SwitchPrefetch {
         from: usize,
@@ -29,6 +32,7 @@ impl Job {
     pub fn step(
         &mut self,
         most: usize,
+        publisher: &mut Publisher,
         subscriber: &mut Subscriber,
         transaction: Option<&mut Transaction>,
         session: &mut Session,
@@ -41,6 +45,13 @@ impl Job {
             ),
             Self::RollBack => {
                 Progress::done_if(transaction.is_none_or(|it| it.roll_back(most, subscriber, session, outbox)))
+            }
+            Self::Publish(fan_out) => {
+                if fan_out.send_some(publisher, outbox) {
+                    return Progress::Done;
+                }
+                let open_answers = publisher.reach.send_barriers(publisher.channel, BarrierKind::FanOut, outbox);
+                Progress::Unfinished { open_answers }
             }
             Self::SwitchPrefetch { from } => {
                 let keys = subscriber.consumer_keys(*from, most);

@@ -6,6 +6,7 @@ mod confirms;
 mod content;
 mod deliveries;
 mod errand;
+mod fan_out;
 mod firehose;
 mod global_prefetch;
 mod job;

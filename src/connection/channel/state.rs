@@ -3,6 +3,7 @@
 use super::closing::Closing;
 use super::content::{Assembly, WholePublish};
 use super::errand::{Errand, Notes, Runner};
+use super::fan_out::FanOut;
 use super::firehose;
 use super::job::Job;
 use super::publisher::{self, Publisher, Route};
@@ -311,9 +312,20 @@ impl Channel {
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, mandatory, queues, session);
         }
-        self.publisher.send(message, mandatory, queues, session, context.outbox);
-
+        if FanOut::is_needed_for(queues) {
+            let fan_out = FanOut::begin(message, queues, &mut self.publisher);
+            self.publish_in_steps(fan_out, session);
+        } else {
+            self.publisher.send(message, mandatory, queues, session, context.outbox);
+        }
         Ok(())
+    }
+
+    /// Kept out of line, so that a job takes no room in the frame of a publish.
+    #[cold]
+    #[inline(never)]
+    fn publish_in_steps(&mut self, fan_out: Box<FanOut>, session: &mut Session) {
+        self.await_step(Job::Publish(fan_out), 0, session);
     }
 
     #[inline]
@@ -491,9 +503,12 @@ impl Channel {
         let Phase::Working { mut job, .. } = std::mem::replace(&mut self.phase, Phase::Ready) else {
             unreachable!("only a channel with a job is listed as working");
         };
-        match (job.step(most, &mut self.subscriber, self.transaction.as_mut(), session, outbox), job) {
+        match (
+            job.step(most, &mut self.publisher, &mut self.subscriber, self.transaction.as_mut(), session, outbox),
+            job,
+        ) {
             (Progress::Unfinished { open_answers }, job) => self.await_step(job, open_answers, session),
-            (Progress::Done, Job::Settle(_) | Job::SettleInTransaction { .. }) => {}
+            (Progress::Done, Job::Settle(_) | Job::SettleInTransaction { .. } | Job::Publish(_)) => {}
             (Progress::Done, Job::SwitchPrefetch { .. }) => {
                 session.output.method(self.id.number, &Method::BasicQosOk {})
             }

@@ -1,6 +1,7 @@
 //! The publishes and settlements that a transactional channel holds until it commits.
 
 use super::deliveries::Unsettled;
+use super::fan_out::FanOut;
 use super::publisher::Publisher;
 use super::subscriber::Subscriber;
 use crate::collections::ChunkedMap;
@@ -42,6 +43,8 @@ pub struct Transaction {
     settlements: ChunkedMap<HeldSettlement>,
     last_place: u64,
     held_bytes: usize,
+    /// The publish in whose midst a commit is.
+    fan_out: Option<Box<FanOut>>,
 }
 
 impl Transaction {
@@ -100,7 +103,7 @@ impl Transaction {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.size() == (0, 0)
+        self.size() == (0, 0) && self.fan_out.is_none()
     }
 
     /// Sends off the next part of it, publishes first. Returns how many shards will say that they have it safe.
@@ -114,9 +117,15 @@ impl Transaction {
         let (until, held_before) = (outbox.effort() + STEP_EFFORT, self.held_bytes);
         while outbox.effort() < until && held_before - self.held_bytes < STEP_BYTES {
             outbox.charge(1);
-            if let Some((_, publish)) = self.publishes.pop_first() {
+            if self.fan_out.is_some() {
+                self.fan_out.take_if(|fan_out| fan_out.send_some(publisher, outbox));
+            } else if let Some((_, publish)) = self.publishes.pop_first() {
                 self.held_bytes -= publish.bytes();
-                publisher.send(publish.message, publish.mandatory, &publish.queues, session, outbox);
+                if FanOut::is_needed_for(&publish.queues) {
+                    self.fan_out = Some(FanOut::begin(publish.message, &publish.queues, publisher));
+                } else {
+                    publisher.send(publish.message, publish.mandatory, &publish.queues, session, outbox);
+                }
             } else if let Some((_, held)) = self.settlements.pop_first() {
                 subscriber.settle_taken(held.delivery, held.settlement, outbox);
             } else {
