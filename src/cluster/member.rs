@@ -101,6 +101,7 @@ pub struct Member {
     lease_until: Millis,
     is_cut_off: bool,
     is_stopping: bool,
+    is_probed: bool,
     probe_answer: Option<DiskActivity>,
 }
 
@@ -127,6 +128,7 @@ impl Member {
             lease_until: 0,
             is_cut_off: false,
             is_stopping: false,
+            is_probed: false,
             probe_answer: None,
         };
         let context = &mut Context::new(around, &mut member.post);
@@ -254,7 +256,7 @@ impl Member {
                     self.replicas.wake(queue, now);
                 }
             }
-            Mail::Probe => self.probe_answer = Some(around.queues.storage().store.disk_activity()),
+            Mail::Probe => self.is_probed = true,
             Mail::Contact(node, is_up) => {
                 self.post.set_reachable(node, is_up);
                 self.writes.announce_again();
@@ -421,6 +423,10 @@ impl Member {
         }
         let storage = around.queues.storage();
         self.writes.run(storage.now, &mut storage.store, &mut self.post);
+        // Only now has the store heard of all that the disk completed during the turn before, which may have been long.
+        if std::mem::take(&mut self.is_probed) {
+            self.probe_answer = Some(storage.store.disk_activity());
+        }
     }
 
     pub fn next_news(&mut self, now: Millis) -> Option<News> {

@@ -271,9 +271,10 @@ impl Run {
         }
         let (target, burst) = (*random.choice(&TARGETS).unwrap(), if dice == 99 { 40 } else { 2 });
         let user = &mut self.users[place];
-        let world = &mut self.nodes.node(user.node).world;
+        let node = self.nodes.node(user.node);
+        let (is_connected, world) = (node.is_running() && node.boot() == user.boot, &mut node.world);
         match dice {
-            _ if user.has_hung_up || world.shards.is_empty() => {}
+            _ if user.has_hung_up || !is_connected => {}
             0..7 if dice % 4 == 0 => user.hang_up(world),
             7..10 if consumes => user.get(source, world),
             10..45 => (0..3).for_each(|_| user.settle_one(&mut self.ledger, world)),
