@@ -17,6 +17,7 @@ mod cluster_encryption;
 mod cluster_failures;
 mod cluster_membership;
 mod cluster_recovery;
+mod cluster_stalls;
 mod configuration;
 mod consistent_hash;
 mod ctl;

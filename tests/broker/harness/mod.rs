@@ -9,6 +9,7 @@ pub mod methods;
 pub mod nodes;
 pub mod relay;
 mod site;
+mod stopped_thread;
 mod stream;
 
 pub use api::Api;

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use springhare::limits::FRAME_MAX_BYTES;
 use tempfile::TempDir;
 
+use super::stopped_thread::StoppedThread;
 use super::{Client, Stream, eventually};
 
 /// It comes before each story's own file, so that no story takes a usual port.
@@ -100,6 +101,10 @@ impl Site {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn stop_shard(&self, shard: usize) -> StoppedThread {
+        StoppedThread::new(Pid::from_child(self.process.as_ref().unwrap()), &format!("shard-{shard}-"))
     }
 
     /// Waits for a line with this text in a file, and returns it.
