@@ -110,10 +110,15 @@ impl Environment {
         };
         let text =
             std::fs::read_to_string(path).map_err(|error| format!("{file_variable}: cannot read {path}: {error}"))?;
-        let value = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        if value.is_empty() || value.contains(['\r', '\n', '\0']) {
-            return Err(format!("{file_variable}: expected one line of UTF-8 in {path}"));
-        }
+        let lines =
+            Vec::from_iter(text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|it| !it.trim().is_empty()));
+        let value = match lines[..] {
+            [value] if value != value.trim() => {
+                return Err(format!("{file_variable}: the line in {path} begins or ends with a space; remove that"));
+            }
+            [value] if !value.contains('\0') => value,
+            _ => return Err(format!("{file_variable}: expected one line of UTF-8 in {path}")),
+        };
         Ok(Some(Line::new(&file_variable, key, value)))
     }
 

@@ -170,7 +170,7 @@ fn first_login(text: &str, variables: &[(&str, &str)]) -> String {
 
 #[test]
 fn a_secret_in_a_file_reads_the_same_however_it_was_saved() {
-    for text in ["a #b", "a #b\n", "\u{feff}a #b\r\n", "a #b\n\n"] {
+    for text in ["a #b", "a #b\n", "\u{feff}a #b\r\n", "a #b\n\n", "\na #b\n  \n"] {
         let file = file_with(text);
         let path = file.path().to_str().unwrap();
         let variables = [("RABBITMQ_DEFAULT_USER_FILE", path), ("RABBITMQ_DEFAULT_PASS_FILE", path)];
@@ -188,12 +188,13 @@ fn bitnamis_user_counts_only_with_a_password_and_unless_a_setting_names_another(
 
 #[test]
 fn a_variable_whose_protection_would_be_lost_stops_the_start_and_is_named() {
-    let files = [file_with(""), file_with("hunter2\nhunter3")];
-    let [empty, two_lines] = files.each_ref().map(|file| file.path().to_str().unwrap());
+    let files = [file_with(""), file_with("hunter2\nhunter3"), file_with("hunter2 \r\n")];
+    let [empty, two_lines, padded] = files.each_ref().map(|file| file.path().to_str().unwrap());
     for variables in [
         [("RABBITMQ_DEFAULT_PASS_FILE", "/nowhere")].as_slice(),
         &[("RABBITMQ_DEFAULT_PASS_FILE", empty)],
         &[("RABBITMQ_DEFAULT_PASS_FILE", two_lines)],
+        &[("RABBITMQ_DEFAULT_PASS_FILE", padded)],
         &[("RABBITMQ_DEFAULT_PASS_FILE", two_lines), ("RABBITMQ_DEFAULT_PASS", "hunter2")],
         &[("RABBITMQ_DEFAULT_PASS", ""), ("RABBITMQ_DEFAULT_USER", "admin")],
         &[("RABBITMQ_CONFIG_FILE", "/nowhere")],
