@@ -1,7 +1,10 @@
 //! `springhare serve`: runs the broker until a signal stops it.
 
 use std::error::Error;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,6 +39,7 @@ pub fn serve(sources: &Sources) -> Result<()> {
     let Some((server, feed)) = started else { return Ok(()) };
     let serve = || -> Result<()> {
         Snapshot::remove_leftovers(&options.data_dir)?;
+        (0..options.shards).for_each(|shard| close_to_others(&server.directory().log(shard)));
         let node = Node::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
         let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());
@@ -74,6 +78,17 @@ pub fn serve(sources: &Sources) -> Result<()> {
         Ok(())
     };
     serve().and(server.stop().map_err(Into::into))
+}
+
+/// A log that the first release or a copy made may be open to every user of the host. Its group keeps its access.
+fn close_to_others(log: &Path) {
+    let closed = fs::metadata(log).map(|it| it.permissions().mode()).and_then(|mode| match mode & 0o007 {
+        0 => Ok(()),
+        _ => fs::set_permissions(log, Permissions::from_mode(mode & 0o7770)),
+    });
+    if let Err(error) = closed {
+        tracing::warn!(log = %log.display(), %error, "cannot keep other users of this host from the messages");
+    }
 }
 
 fn is_told_to_stop(signals: &mut Signals) -> bool {

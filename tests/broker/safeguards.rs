@@ -234,6 +234,17 @@ fn only_its_owner_can_enter_a_new_data_directory() {
 }
 
 #[test]
+fn a_log_that_other_users_could_read_is_closed_to_them_at_the_start() {
+    let mut site = Site::running("");
+    let logs = ["springhare-data/log-0", "springhare-data/log-1"].map(|log| site.path(log));
+    for log in &logs {
+        std::fs::set_permissions(log, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    site.start();
+    assert_eq!(logs.map(|log| log.metadata().unwrap().permissions().mode() & 0o777), [0o750; 2]);
+}
+
+#[test]
 fn the_last_administrator_cannot_be_removed_in_any_way() {
     let broker = Broker::start(1, &[]);
     let ann = broker.api().add_user("ann", "administrator");
