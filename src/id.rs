@@ -9,7 +9,8 @@ use std::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since 1970, on a clock that never jumps while the broker runs.
+/// Milliseconds since 1970, on a clock that never jumps while the broker runs. It differs from the wall clock once that
+/// has been set, and each queue has its own.
 pub type Millis = u64;
 
 pub const NEVER: Millis = u64::MAX;

@@ -106,12 +106,13 @@ def jumps(scene: Scene) -> None:
         for hours in 5, -5:
             jump_among_timers(scene, clock, hours)
 
-    clock.restart_at(-3)
+    # The last jump was to -5 h, so this is three hours before the stop.
+    clock.restart_at(-8)
     with scene.watched():
         session = scene.connect()
         expect_due(scene, session, schedule(scene, session, "moment", MOMENT_MS))
 
     # Only the wall clock can tell how long a broker was stopped.
-    clock.restart_at(3)
+    clock.restart_at(-2)
     with scene.watched():
         expect_due(scene, scene.connect(), in_an_hour)

@@ -97,7 +97,11 @@ impl Operator<'_> {
     }
 
     pub fn connections(&self, from: usize) -> Part<ConnectionFacts> {
-        self.0.connections.facts(from, STEP)
+        let (mut connections, next) = self.0.connections.facts(from, STEP);
+        for connected_at in connections.iter_mut().map(|it| &mut it.introduction.connected_at) {
+            *connected_at = connected_at.saturating_add_signed(self.0.queues.storage.wall_offset);
+        }
+        (connections, next)
     }
 
     pub fn close_connection(&mut self, id: ConnectionId, reason: &str) {

@@ -48,7 +48,7 @@ pub struct Queues {
     pager: Pager,
     capping: Capping,
     looks: Looks,
-    /// The first queue that may not have seen the latest policies.
+    /// The first queue that may not have seen the latest policies, or the last step of the wall clock.
     stale_from: Option<usize>,
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
@@ -89,6 +89,10 @@ impl Queues {
         self.stale_from = Some(0);
     }
 
+    pub fn wall_clock_was_set(&mut self, wall_offset: i64) {
+        (self.storage.wall_offset, self.stale_from) = (wall_offset, Some(0));
+    }
+
     pub fn have_current_policies(&self) -> bool {
         self.stale_from.is_none()
     }
@@ -102,6 +106,7 @@ impl Queues {
                 let topology = catalog.topology(&queue.placed().definition.vhost);
                 outbox.charge(topology.map_or(0, |topology| topology.policies().iter().count()));
                 queue.follow_policies(catalog);
+                queue.follow_wall_clock(&mut self.storage);
                 self.follow_up(key);
             }
         }

@@ -121,6 +121,11 @@ impl Broker {
         (self.commons.now, self.queues.storage.now) = (now, now);
     }
 
+    /// `wall_offset` is the wall clock minus the time of [`Broker::set_time`].
+    pub fn wall_clock_was_set(&mut self, wall_offset: i64) {
+        self.queues.wall_clock_was_set(wall_offset);
+    }
+
     pub fn operator(&mut self) -> Operator<'_> {
         Operator(self)
     }

@@ -150,6 +150,13 @@ impl QueueSettings {
         self.dead_letter.is_some() || self.retry.is_some() || self.exact_expiry || self.kind == QueueKind::Delay
     }
 
+    /// Whether the queue stores times at which something is due, even for messages without an expiration of their own.
+    pub fn sets_deadlines(&self) -> bool {
+        self.message_ttl.or(self.deduplication_window).is_some()
+            || self.retry.is_some()
+            || self.kind == QueueKind::Delay
+    }
+
     pub fn counts_deliveries(&self) -> bool {
         self.kind == QueueKind::Quorum || self.retry.is_some() || self.delivery_limit.is_some()
     }

@@ -2,6 +2,7 @@
 //! it back.
 //!
 //! Messages come in order of arrival, whatever their state is. Each lane is in that order, so the lanes are merged.
+//! All times are turned from the queue's own into those of the wall clock.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -119,6 +120,8 @@ pub struct Contents {
     delivery_counts: HashMap<Place, u32>,
     unread_keys: Range<u64>,
     keys: VecDeque<Record>,
+    /// The wall clock minus the queue's time.
+    clock_offset: i64,
 }
 
 impl Contents {
@@ -128,6 +131,7 @@ impl Contents {
         recovered.lanes.extend(lanes.filter(|(lane, _)| transients == Transients::Included || !lane.is_transient()));
         let (log, mut delivery_counts) = (&mut Log { store, disk }, HashMap::default());
         source.read_all(Lane::DELIVERED, log, |record| recovered.records.push((Lane::DELIVERED, record)))?;
+        source.read_all(Lane::CLOCK, log, |record| recovered.records.push((Lane::CLOCK, record)))?;
         source.read_all(Lane::COUNTS, log, |record| delivery_counts.extend(delivery_count_in(&record)))?;
         let cursors = recovered.lanes.iter().filter_map(|(lane, summary)| {
             let state = MessageState::of(*lane)?;
@@ -140,6 +144,7 @@ impl Contents {
             delivery_counts,
             unread_keys: log.store.summary(source.stream(Lane::KEYS)).seqs,
             keys: VecDeque::new(),
+            clock_offset: recovered.clock_note().unwrap_or_default().offset,
             source,
         };
         (0..contents.cursors.len()).try_for_each(|index| contents.advance(index, log))?;
@@ -161,7 +166,7 @@ impl Contents {
             }
         }
         while !self.keys.is_empty() || !self.unread_keys.is_empty() {
-            match self.keys.pop_front().map(|record| key_in(&record)) {
+            match self.keys.pop_front().map(|record| key_in(&record, self.clock_offset)) {
                 Some(None) => self.source.unreadable += 1,
                 Some(key) => return Ok(key),
                 None => self.keys = self.source.read(Lane::KEYS, &mut self.unread_keys, READ_AHEAD_BYTES, log)?.into(),
@@ -198,6 +203,7 @@ impl Contents {
             let records = self.source.read(place.lane, &mut (place.seq..place.seq + 1), 1, log)?;
             entry.message = records.first().and_then(|record| self.source.decode(place.lane, record)?.message);
         }
+        entry.shift_times(self.clock_offset);
         entry.redelivered |= self.delivered.contains(place);
         if let Some(count) = self.delivery_counts.get(&place) {
             (entry.delivery_count, entry.redelivered) = (*count, true);
@@ -211,7 +217,7 @@ fn delivery_count_in(record: &Record) -> Option<(Place, u32)> {
     Some((Place { lane: Lane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?))
 }
 
-fn key_in(record: &Record) -> Option<Item> {
+fn key_in(record: &Record, clock_offset: i64) -> Option<Item> {
     let (digest, time) = record.note.split_first_chunk()?;
-    Some(Item::Key { digest: *digest, seen_at: Reader::new(time).u64().ok()? })
+    Some(Item::Key { digest: *digest, seen_at: Reader::new(time).u64().ok()?.saturating_add_signed(clock_offset) })
 }

@@ -55,7 +55,7 @@ impl Deliveries {
         if entry.redelivered {
             self.traffic.count(Stat::Redeliver, 1);
         } else {
-            shelf.storage.vitals.wait_millis.record(shelf.storage.now.saturating_sub(entry.arrived_at()));
+            shelf.storage.vitals.wait_millis.record(shelf.now().saturating_sub(entry.arrived_at()));
         }
     }
 }

@@ -75,6 +75,17 @@ impl Entry {
         self.id() >> 20
     }
 
+    /// Moves all its times, its arrival included.
+    pub(super) fn shift_times(&mut self, millis: i64) {
+        self.position = self.position.saturating_add_signed(millis.saturating_mul(1 << 20));
+        if self.deadline != NEVER {
+            self.deadline = self.deadline.saturating_add_signed(millis).max(1);
+        }
+        if self.due != 0 {
+            self.due = self.due.saturating_add_signed(millis).max(1);
+        }
+    }
+
     /// What it takes in memory beyond the entry itself.
     #[inline]
     pub fn weight(&self) -> usize {

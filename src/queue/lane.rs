@@ -34,6 +34,8 @@ impl Lane {
     pub const KEYS: Self = Self::new(Purpose::Notes, 4);
     /// One empty record, which a deleted queue writes after its last dead letters.
     pub const DELETION: Self = Self::new(Purpose::Notes, 5).transient();
+    /// One record with how the queue's time differs from the wall clock.
+    pub const CLOCK: Self = Self::new(Purpose::Notes, 6);
     pub const OUTGOING: Self = Self::new(Purpose::Outgoing, 0);
 
     pub const fn new(purpose: Purpose, index: u64) -> Self {

@@ -6,6 +6,7 @@
 
 mod admission;
 mod backlog;
+mod clock;
 mod consumers;
 mod contents;
 mod counts;

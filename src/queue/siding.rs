@@ -163,7 +163,8 @@ impl Siding {
         shelf: &mut Shelf<'_>,
     ) {
         if let (Some(message), Some(route)) = (&entry.message, &settings.dead_letter) {
-            let letter = death::dead_letter(message, &self.placed.definition.name, reason, route, shelf.now());
+            let letter =
+                death::dead_letter(message, &self.placed.definition.name, reason, route, shelf.storage.wall_time());
             self.send(letter, is_lasting, ready, shelf);
         }
         shelf.release(entry);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::admission::{Admission, Claims};
+use super::clock::QueueClock;
 use super::consumers::Consumers;
 use super::courier::Courier;
 use super::delivered::Delivered;
@@ -26,7 +27,7 @@ use crate::command::{
 use crate::id::{ChannelId, Millis, NEVER, QueueId};
 use crate::message::{Copier, Message};
 use crate::protocol::ReplyCode;
-use crate::statistics::Stat;
+use crate::statistics::{Stat, Traffic};
 
 /// A queue that holds more than this is not being drained, whatever its consumers do.
 const BACKLOG_BYTES: u64 = 4 << 20;
@@ -71,6 +72,7 @@ pub struct Queue {
     lingering: Range<u64>,
     is_swept: bool,
     last_used: Millis,
+    clock: QueueClock,
     life: Life,
 }
 
@@ -86,20 +88,26 @@ impl Queue {
         recovered: &Recovered,
         storage: &mut Storage,
     ) -> Self {
+        let note = recovered.clock_note();
+        let mut clock = QueueClock::open(note.unwrap_or_default(), storage);
+        let mut shelf = Shelf { storage, queue: owner, skew: clock.skew() };
         let dead_letters = placed.definition.is_deleted().then(|| recovered.only_dead_letters());
         if dead_letters.is_some() {
-            drop_all_but_dead_letters(&mut Shelf { storage, queue: owner });
+            drop_all_but_dead_letters(&mut shelf);
+        } else if note.is_none() && !recovered.is_plain() {
+            // Deadlines that come from a backup or from the first release have no note yet.
+            clock.write_note(&mut shelf);
         }
         let recovered = dead_letters.as_ref().unwrap_or(recovered);
         let settings = QueueSettings::of(&placed.definition, &policies);
         let consumers = Consumers::new(&settings);
-        let mut ready = Ready::new(settings.kind == QueueKind::Quorum, storage.now);
+        let mut ready = Ready::new(settings.kind == QueueKind::Quorum, shelf.now());
         for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
             ready.recover(*lane, summary.clone());
         }
         let is_plain = settings.is_plain() && recovered.is_plain() && dead_letters.is_none();
         let mut features = (!is_plain).then(|| Features::new(placed.clone(), settings));
-        features.iter_mut().for_each(|it| it.recover(recovered, &mut Shelf { storage, queue: owner }));
+        features.iter_mut().for_each(|it| it.recover(recovered, &mut shelf));
         Self {
             life: Life::of(&placed),
             placed,
@@ -113,7 +121,8 @@ impl Queue {
             getters: VecDeque::new(),
             delivered_before_start: Delivered::recover(recovered),
             is_swept: true,
-            last_used: storage.now,
+            last_used: shelf.now(),
+            clock,
         }
     }
 
@@ -127,6 +136,17 @@ impl Queue {
             let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Default::default()));
             features.reconfigure(QueueSettings::of(definition, &policies));
             self.policies = policies;
+        }
+    }
+
+    /// Does nothing unless the wall clock has been set since the last call.
+    pub fn follow_wall_clock(&mut self, storage: &mut Storage) {
+        let idle_millis = self.clock.now(storage) - self.last_used;
+        let has_been_used = self.deliveries.traffic != Traffic::default();
+        let must_log = self.clock.follow_wall_clock(has_been_used && self.features.is_some(), storage);
+        self.last_used = self.clock.now(storage) - idle_millis;
+        if must_log && self.placed.definition.durable && self.is_in_use() {
+            self.clock.write_note(&mut self.shelf(storage));
         }
     }
 
@@ -194,7 +214,7 @@ impl Queue {
 
     #[inline]
     fn shelf<'a>(&self, storage: &'a mut Storage) -> Shelf<'a> {
-        Shelf { storage, queue: self.owner }
+        Shelf { storage, queue: self.owner, skew: self.clock.skew() }
     }
 
     /// The first half of a publish. The caller appends what has been claimed, once for all its queues, before it calls
@@ -211,6 +231,12 @@ impl Queue {
         let mut shelf = self.shelf(storage);
         if self.features.is_some() || message.expires() {
             let features = self.features.get_or_insert_with(|| Features::new(self.placed.clone(), Default::default()));
+            if self.clock.needs_renewal(shelf.storage)
+                && self.placed.definition.durable
+                && (message.expires() || features.settings.sets_deadlines())
+            {
+                self.clock.write_note(&mut shelf);
+            }
             return features.admit(message, ticket, &mut self.ready, claims, &mut shelf);
         }
         let is_stored = message.is_persistent() && self.placed.definition.durable;
@@ -228,7 +254,7 @@ impl Queue {
     pub fn store_while_deleted(&mut self, message: Message, storage: &mut Storage) -> bool {
         self.placed.definition.durable && !self.life.is_gone_for_good() && {
             let settings = QueueSettings::of(&self.placed.definition, &self.policies);
-            let position = self.ready.take_position(storage.now);
+            let position = self.ready.take_position(self.clock.now(storage));
             features::store_only(message, &settings, position, &mut self.shelf(storage))
         }
     }
@@ -377,7 +403,7 @@ impl Queue {
         self.dispatch(STEPS_PER_ALARM, context);
     }
 
-    /// When [`Queue::ring`] next has something to do.
+    /// When [`Queue::ring`] next has something to do, in the shard's time.
     #[inline]
     pub fn alarm(&self) -> Option<Millis> {
         if !self.is_in_use() && self.consumers.len() > 0 {
@@ -388,7 +414,7 @@ impl Queue {
                 true => self.unused_at(features),
                 false => self.life.alarm(features.siding.dead_letters()),
             };
-            features.alarm().min(end)
+            self.clock.to_shard_time(features.alarm().min(end))
         })
     }
 
@@ -541,7 +567,7 @@ impl Queue {
 
     /// The messages go at once, because a full disk must get their room back before it can take the deletion.
     fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
-        self.life.begin_deletion(last_answer, context.storage.now);
+        self.life.begin_deletion(last_answer, self.clock.now(context.storage));
         self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
         self.empty(context);
         if self.dead_letters() == DeadLetters::Gone {
@@ -617,7 +643,7 @@ impl Queue {
     pub fn survey(&self) -> Survey<'_> {
         let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
         let (owner, features) = (self.owner, self.features.as_deref());
-        Survey { placed, owner, policies, ready, deliveries, consumers, features, delivered }
+        Survey { placed, owner, policies, ready, deliveries, consumers, features, delivered, clock: self.clock }
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.

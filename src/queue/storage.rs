@@ -32,6 +32,8 @@ pub struct Storage {
     pub vitals: Vitals,
     /// The time of this turn.
     pub now: Millis,
+    /// The wall clock minus [`Storage::now`]. It changes whenever the wall clock is set.
+    pub wall_offset: i64,
     /// The broker stops, so no more messages are passed from queue to queue.
     pub is_stopping: bool,
     /// Nor are any before this time, which a backup sets while it takes its snapshot.
@@ -62,6 +64,7 @@ impl Storage {
             memory,
             vitals,
             now,
+            wall_offset: 0,
             is_stopping: false,
             forwarding_paused_until: 0,
             awaiting_sync,
@@ -70,6 +73,10 @@ impl Storage {
             copied_bytes: 0,
             copied_before_turn: 0,
         }
+    }
+
+    pub fn wall_time(&self) -> Millis {
+        self.now.saturating_add_signed(self.wall_offset)
     }
 
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.
@@ -148,7 +155,7 @@ impl Storage {
             };
             outbox.charge(1);
             match (owner, entry) {
-                (Some(queue), Some(entry)) => Shelf { storage: self, queue }.release(entry),
+                (Some(queue), Some(entry)) => Shelf { storage: self, queue, skew: 0 }.release(entry),
                 (None, Some(entry)) => self.memory.resident_bytes -= entry.weight(),
                 (_, None) => match self.discarded.pop_front() {
                     Some(Discarded::Unsettled(..)) => self.unsettled_purges -= 1,
@@ -165,12 +172,15 @@ pub(super) struct Shelf<'a> {
     pub storage: &'a mut Storage,
     /// The owner of the queue's streams.
     pub queue: QueueId,
+    /// The queue's time minus the shard's.
+    pub skew: i64,
 }
 
 impl Shelf<'_> {
+    /// In the queue's own time.
     #[inline]
     pub fn now(&self) -> Millis {
-        self.storage.now
+        self.storage.now.wrapping_add_signed(self.skew)
     }
 
     /// Whether work that writes and can wait should do so.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::clock::QueueClock;
 use super::consumers::Consumers;
 use super::delivered::Delivered;
 use super::deliveries::Deliveries;
@@ -38,6 +39,8 @@ pub struct QueueFacts {
     pub consumers: usize,
     pub single_active: Option<(ChannelId, SubscriptionKey)>,
     pub traffic: Traffic,
+    /// What to add to the times of its messages to get those of the wall clock.
+    pub clock_offset: i64,
 }
 
 /// The figures of a queue that have a rate.
@@ -90,6 +93,7 @@ pub struct Survey<'a> {
     pub(super) consumers: &'a Consumers,
     pub(super) features: Option<&'a Features>,
     pub(super) delivered: &'a Delivered,
+    pub(super) clock: QueueClock,
 }
 
 impl Survey<'_> {
@@ -124,6 +128,7 @@ impl Survey<'_> {
             consumers: self.consumers.len(),
             single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),
             traffic: self.deliveries.traffic,
+            clock_offset: self.clock.display_offset(storage),
         }
     }
 
@@ -154,7 +159,7 @@ impl Survey<'_> {
 
     /// Starts the fetch, if one is needed. Its answer is for [`Survey::read`].
     pub fn look(&self, queue: QueueId, strand: Strand, skip: u64, count: usize, storage: &mut Storage) -> Sight {
-        let shelf = Shelf { storage, queue };
+        let shelf = Shelf { storage, queue, skew: self.clock.skew() };
         let sight = match strand.lane {
             None => self.ready.level(strand.priority).map(|level| level.returned().look(skip, count)),
             Some(lane) => self.runs().find(|run| run.lane() == lane).map(|run| run.look(skip, count, &shelf)),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::clock::Clock;
+use super::clock::{Clock, WALL_CLOCK_INTERVAL};
 use super::disk::DiskDriver;
 use super::lull::Lull;
 use super::mesh::Link;
@@ -95,7 +95,7 @@ impl Shard {
             self.wait()?;
             self.receive_batches();
             // Read after everything has arrived, so that no delay is counted from before its message was sent.
-            self.broker.set_time(self.wiring.clock.now());
+            self.read_clocks();
             while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
                 match order {
                     Order::Serve(arrival) => self.sockets.accept(arrival, &self.wiring.residents, &mut self.broker),
@@ -130,6 +130,17 @@ impl Shard {
             self.settling.take_if(|_| self.broker.is_settled());
             if self.lull.begins(now) {
                 mimalloc::collect(true);
+            }
+        }
+    }
+
+    fn read_clocks(&mut self) {
+        let now = self.wiring.clock.now();
+        self.broker.set_time(now);
+        if let Some(offset_millis) = self.wiring.clock.detect_step(now) {
+            self.broker.wall_clock_was_set(offset_millis);
+            if self.wiring.id == ShardId::WRITER {
+                tracing::info!(offset_millis, "the wall clock has been set; TTLs and delays keep their length");
             }
         }
     }
@@ -180,8 +191,8 @@ impl Shard {
 
     fn wait(&mut self) -> io::Result<()> {
         let deadline = self.broker.next_deadline().into_iter().chain(self.lull.deadline()).min();
-        let mut timeout = deadline.map(|deadline| self.wiring.clock.until(deadline));
-        if timeout == Some(Duration::ZERO) || self.sockets.has_starved() {
+        let mut timeout = deadline.map_or(Duration::MAX, |deadline| self.wiring.clock.until(deadline));
+        if timeout.is_zero() || self.sockets.has_starved() {
             return self.uring.enter(Some(Duration::ZERO));
         }
         let doorbell = self.wiring.remote.doorbell(self.wiring.id);
@@ -191,9 +202,9 @@ impl Shard {
             link.can_catch_up() || link.has_incoming() && self.broker.wants_batch(*shard)
         };
         if self.next_order.is_some() || self.wiring.links.iter().any(has_work) {
-            timeout = Some(Duration::ZERO);
+            timeout = Duration::ZERO;
         }
-        let result = self.uring.enter(timeout);
+        let result = self.uring.enter(Some(timeout.min(WALL_CLOCK_INTERVAL)));
         doorbell.announce_waking();
         result
     }

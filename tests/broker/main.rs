@@ -13,6 +13,7 @@ mod bad_input;
 mod blocking;
 mod browsing;
 mod catalog;
+mod clock;
 mod cluster_encryption;
 mod cluster_failures;
 mod cluster_membership;

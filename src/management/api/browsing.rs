@@ -4,7 +4,7 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use crate::catalog::Right;
-use crate::id::{NEVER, QueueHandle};
+use crate::id::{Millis, NEVER, QueueHandle};
 use crate::limits;
 use crate::management::call::{Call, Reply, done, reply};
 use crate::management::encoding::Encoding;
@@ -45,6 +45,8 @@ async fn show_page(call: &Call, queue: QueueHandle, waiting: bool) -> Reply {
         }
         reader => reader?,
     };
+    let facts = call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(Error::NotFound)?;
+    let by_wall_clock = |time: Millis| time.saturating_add_signed(facts.clock_offset);
     let (mut shown, mut bytes) = (Vec::<Value>::new(), 0);
     while shown.len() < count
         && bytes < limits::SHOWN_BODY_BYTES
@@ -58,9 +60,9 @@ async fn show_page(call: &Call, queue: QueueHandle, waiting: bool) -> Reply {
             "id": entry.id().to_string(),
             "offset": offset,
             "delivery_count": entry.delivery_count,
-            "arrived_at": entry.arrived_at(),
-            "expires_at": (entry.deadline != NEVER).then_some(entry.deadline),
-            "due_at": waiting.then_some(entry.due),
+            "arrived_at": by_wall_clock(entry.arrived_at()),
+            "expires_at": (entry.deadline != NEVER).then(|| by_wall_clock(entry.deadline)),
+            "due_at": waiting.then(|| by_wall_clock(entry.due)),
         });
         shown.push(merged(encoding.show(message, entry.redelivered, reader.total.saturating_sub(offset + 1)), place));
     }
