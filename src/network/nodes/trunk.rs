@@ -175,7 +175,7 @@ impl Trunk {
         let is_stuck = async {
             let mut was_connected_at = Instant::now();
             while was_connected_at.elapsed() < PATIENCE {
-                tokio::time::sleep(TICK).await;
+                tokio::time::sleep(PATIENCE / 4).await;
                 was_connected_at = if self.is_connected() { Instant::now() } else { was_connected_at };
             }
         };
