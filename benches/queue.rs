@@ -24,7 +24,7 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     let store = Store::open(&mut MemoryDisk::new(0), Default::default()).unwrap();
     let storage = &mut Storage::new(store, Memory::new(1 << 30), 0);
     let placed = PlacedQueue { handle, definition: Default::default() };
-    let mut queue = Queue::new(placed, Default::default(), &Default::default(), storage);
+    let mut queue = Queue::new(placed, Default::default(), Default::default(), storage);
     let mut context = Context { outbox: &mut Outbox::new(1), storage };
     let channel = ChannelId { shard: SHARD, slot: 0, number: 1, serial: 1 };
     for key in (0..consumers).map(SubscriptionKey) {

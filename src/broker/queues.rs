@@ -22,6 +22,8 @@ use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered,
 /// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
 const SWEEP_MILLIS: u64 = 50;
 const SWEEP_BYTES: usize = 2 << 20;
+/// How many queues one turn sweeps.
+const SWEPT_PER_TURN: usize = 4096;
 /// How many purged messages are freed in one turn.
 const FREED_PER_TURN: usize = 4096;
 /// A turn rings no further alarm after this many, or once they have caused this much effort.
@@ -55,7 +57,9 @@ pub struct Queues {
     /// The entries that wait for their message to be appended, with the claims on it.
     unwritten: Vec<(usize, Entry)>,
     claims: Claims,
+    /// The queues that the next sweep visits, and those that the present one has yet to.
     unswept: Vec<QueueId>,
+    being_swept: Vec<QueueId>,
     unswept_bytes: usize,
     next_sweep: Millis,
 }
@@ -76,12 +80,13 @@ impl Queues {
             unwritten: Vec::new(),
             claims: Claims::default(),
             unswept: Vec::new(),
+            being_swept: Vec::new(),
             unswept_bytes: 0,
             next_sweep: 0,
         }
     }
 
-    pub fn create(&mut self, placed: PlacedQueue, recovered: &Recovered, catalog: &Catalog) {
+    pub fn create(&mut self, placed: PlacedQueue, recovered: Recovered, catalog: &Catalog) {
         self.open(placed.clone(), placed.handle.id, recovered, catalog);
     }
 
@@ -317,6 +322,7 @@ impl Queues {
             self.storage.has_discarded().then_some(0),
             self.should_page_out().then_some(self.pager.rests_until),
             (!self.unswept.is_empty()).then_some(self.next_sweep),
+            (!self.being_swept.is_empty()).then_some(0),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -340,7 +346,7 @@ impl Queues {
         if self.should_page_out() && now >= self.pager.rests_until {
             self.pager.run(&mut self.table, &mut self.storage);
         }
-        if now >= self.next_sweep || self.unswept_bytes >= SWEEP_BYTES {
+        if now >= self.next_sweep || self.unswept_bytes >= SWEEP_BYTES || !self.being_swept.is_empty() {
             self.sweep(now);
         }
         let has_backlog = |id| self.keys.get(&id).is_some_and(|key| self.table[*key].has_backlog());
@@ -352,9 +358,14 @@ impl Queues {
     }
 
     fn sweep(&mut self, now: Millis) {
-        (self.next_sweep, self.unswept_bytes) = (now + SWEEP_MILLIS, 0);
+        if self.being_swept.is_empty() {
+            (self.next_sweep, self.unswept_bytes) = (now + SWEEP_MILLIS, 0);
+            std::mem::swap(&mut self.unswept, &mut self.being_swept);
+        }
         let mut copier = Copier::default();
-        self.unswept.retain(|id| self.keys.get(id).is_some_and(|key| self.table[*key].sweep(&mut copier)));
+        let visited = self.being_swept.drain(self.being_swept.len().saturating_sub(SWEPT_PER_TURN)..);
+        self.unswept
+            .extend(visited.filter(|id| self.keys.get(id).is_some_and(|key| self.table[*key].sweep(&mut copier))));
     }
 }
 
@@ -363,7 +374,7 @@ impl LocalQueues for Queues {
         &mut self.storage
     }
 
-    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: &Recovered, catalog: &Catalog) {
+    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: Recovered, catalog: &Catalog) {
         let (id, definition) = (placed.handle.id, &placed.definition);
         if !self.keys.contains_key(&id) {
             let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));

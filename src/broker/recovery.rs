@@ -88,7 +88,7 @@ impl Log<'_> {
     fn read(
         &mut self,
         stream: StreamId,
-        mut take: impl FnMut(Vec<Record>) -> Result<(), RecoveryError>,
+        mut take: impl FnMut(Vec<Record>, &Store) -> Result<(), RecoveryError>,
     ) -> Result<(), RecoveryError> {
         let mut seqs = self.store.summary(stream).seqs;
         while !seqs.is_empty() {
@@ -99,7 +99,7 @@ impl Log<'_> {
                     Event::Fetched { lost: 1.., .. } => return Err(RecoveryError::Damaged(self.index)),
                     Event::Fetched { until, records, .. } => {
                         seqs.start = until;
-                        take(records)?;
+                        take(records, &self.store)?;
                     }
                     Event::Safe(_) | Event::Failed(_) => {}
                 }
@@ -110,7 +110,7 @@ impl Log<'_> {
 
     pub fn read_all(&mut self, stream: StreamId) -> Result<Vec<Record>, RecoveryError> {
         let mut all = Vec::new();
-        self.read(stream, |records| {
+        self.read(stream, |records, _| {
             all.extend(records);
             Ok(())
         })?;
@@ -268,7 +268,7 @@ fn copy(stream: StreamId, from: &mut Log<'_>, to: &mut Log<'_>, owner: QueueId) 
         return Ok(());
     }
     let copy = StreamId { owner: owner.0, ..stream };
-    from.read(stream, |records| {
+    from.read(stream, |records, _| {
         for Record { seq, weight, note, payload } in records {
             to.store.reserve_at(copy, seq);
             to.store.append(&[Claim { stream: copy, seq, weight, note }], &[&payload]);
@@ -290,7 +290,10 @@ pub(super) fn recover_queues(
         for stream in streams.remove(&queue.handle.id).unwrap_or_default() {
             let lane = Lane(stream.lane);
             if Recovered::is_read_at_start(lane) {
-                recovered.records.extend(log.read_all(stream)?.into_iter().map(|record| (lane, record)));
+                log.read(stream, |records, store| {
+                    records.iter().for_each(|record| recovered.add(stream, record, store));
+                    Ok(())
+                })?;
             } else if !lane.is_transient() {
                 recovered.lanes.push((lane, log.store.summary(stream)));
             }

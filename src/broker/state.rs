@@ -95,7 +95,7 @@ impl Broker {
         let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
         let Inheritance { store, catalog, writer, queues: recovered, heritage } = inheritance;
         let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
-        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, &recovered, &catalog));
+        recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, recovered, &catalog));
         let holdings = Holdings::new(queues.storage.memory.lendable_bytes(), settings.body_bytes as usize);
         let mut names = if heritage.is_some() { Names::for_cluster(seed) } else { Names::new(seed) };
         let heritage = heritage.map(|heritage| (heritage, names.serial()));
@@ -496,7 +496,7 @@ impl Broker {
         }
         match effect {
             Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard && self.member.is_none() => {
-                self.queues.create(queue, &Recovered::default(), &self.commons.catalog);
+                self.queues.create(queue, Recovered::default(), &self.commons.catalog);
             }
             Effect::Removed(Definition::Queue(queue)) => self.queues.abolish(queue.handle.id, &mut self.commons.outbox),
             Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.commons.outbox),

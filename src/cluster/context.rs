@@ -12,7 +12,7 @@ use crate::store::Store;
 pub trait LocalQueues {
     fn storage(&mut self) -> &mut Storage;
     /// Starts a queue on the streams of `owner`, unless it runs already.
-    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: &Recovered, catalog: &Catalog);
+    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: Recovered, catalog: &Catalog);
     /// Ends a queue without a word to the catalog.
     fn abdicate(&mut self, queue: QueueId, outbox: &mut Outbox);
     /// Returns whether none of `queues` has refused it.

@@ -347,7 +347,7 @@ impl Member {
         };
         let site = context.roster.site(queue).filter(|site| site.queue.handle.shard == self.shard);
         if let Some(site) = site.filter(|_| is_classic_here(queue, context.roster)) {
-            context.queues.open(site.queue.clone(), queue, &Recovered::default(), context.catalog);
+            context.queues.open(site.queue.clone(), queue, Recovered::default(), context.catalog);
         }
         // An exclusive queue was on its owner's shard, where no letter will find its sessions any more.
         if context.roster.shard_of(queue) != self.shard {

@@ -44,7 +44,8 @@ impl Accession {
         let is_awaited =
             |(lane, seqs): &mut (Lane, Range<u64>)| (*lane, seqs.start) == (fetched.lane, fetched.seqs.start);
         if let Some((lane, seqs)) = self.unread.pop_if(is_awaited) {
-            self.recovered.records.extend(fetched.records.iter().map(|record| (lane, record.clone())));
+            let stream = StreamId { owner: self.owner, lane: lane.0 };
+            fetched.records.iter().for_each(|record| self.recovered.add(stream, record, store));
             self.unread.extend((fetched.seqs.end < seqs.end).then_some((lane, fetched.seqs.end..seqs.end)));
             self.fetch(store);
         }
@@ -60,7 +61,7 @@ impl Accession {
         let lanes = store.streams_of(script).map(|(stream, summary)| (Lane(stream.lane), summary));
         self.recovered.lanes =
             lanes.filter(|(it, _)| !Recovered::is_read_at_start(*it) && !it.is_transient()).collect();
-        context.queues.open(placed, QueueId(script), &self.recovered, context.catalog);
+        context.queues.open(placed, QueueId(script), self.recovered, context.catalog);
         Reign { queue, term: self.term, owner: self.owner, script, senders, fetches: Vec::new() }
     }
 }

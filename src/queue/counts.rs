@@ -26,16 +26,16 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn recover(&mut self, record: &Record, shelf: &mut Shelf<'_>) {
+    /// Returns the seq of a record that is of no use any more: this one, or the one that it replaces.
+    pub fn recover(&mut self, record: &Record, is_live: impl Fn(Place) -> bool) -> Option<u64> {
         let mut fields = Reader::new(&record.note);
-        if let (Ok(lane), Ok(seq), Ok(deliveries)) = (fields.u64(), fields.u64(), fields.u32()) {
-            let place = Place { lane: Lane(lane), seq };
-            if shelf.is_live(place) {
-                self.insert(place, Count { deliveries, seq: record.seq }, shelf);
-            } else {
-                shelf.settle_note(Lane::COUNTS, record.seq);
-            }
-        }
+        let (place, deliveries) =
+            (Place { lane: Lane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?);
+        if is_live(place) { self.insert(place, Count { deliveries, seq: record.seq }) } else { Some(record.seq) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
     }
 
     /// Gives an entry that has been read the count that it had.
@@ -50,13 +50,14 @@ impl Counts {
         let fields = [place.lane.0, place.seq].into_iter().flat_map(u64::to_be_bytes);
         let note: Note = fields.chain(entry.delivery_count.to_be_bytes()).collect();
         let seq = shelf.append_note(Lane::COUNTS, note);
-        self.insert(place, Count { deliveries: entry.delivery_count, seq }, shelf);
+        if let Some(replaced) = self.insert(place, Count { deliveries: entry.delivery_count, seq }) {
+            shelf.settle_note(Lane::COUNTS, replaced);
+        }
     }
 
-    fn insert(&mut self, place: Place, count: Count, shelf: &mut Shelf<'_>) {
-        if let Some(old) = self.lanes.entry(place.lane).or_default().insert(place.seq, count) {
-            shelf.settle_note(Lane::COUNTS, old.seq);
-        }
+    /// Returns the seq of the count that it replaces.
+    fn insert(&mut self, place: Place, count: Count) -> Option<u64> {
+        self.lanes.entry(place.lane).or_default().insert(place.seq, count).map(|replaced| replaced.seq)
     }
 
     /// The message has left this place.

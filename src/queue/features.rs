@@ -55,9 +55,10 @@ impl Features {
         })
     }
 
-    pub fn recover(&mut self, recovered: &Recovered, shelf: &mut Shelf<'_>) {
+    /// Takes the counts and keys out of `recovered`.
+    pub fn recover(&mut self, recovered: &mut Recovered, shelf: &mut Shelf<'_>) {
         self.siding.recover(recovered, shelf);
-        recovered.records_in(Lane::KEYS).for_each(|record| self.keys.recover(record));
+        self.keys = std::mem::take(&mut recovered.keys);
         self.deadlines_are_noted = recovered.records_in(Lane::DEADLINES).next().is_some();
         self.has_deadlines = self.deadlines_are_noted;
         self.review_deadlines(0);

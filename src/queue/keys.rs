@@ -67,6 +67,10 @@ impl Keys {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.sightings.is_empty()
+    }
+
     pub fn has_seen(&self, key: Key, since: Millis) -> bool {
         let is_match = |number: &u32| {
             let sighting = &self.sightings[number.wrapping_sub(self.first_number) as usize];

@@ -53,7 +53,7 @@ impl Siding {
         }
     }
 
-    pub fn recover(&mut self, recovered: &Recovered, shelf: &mut Shelf<'_>) {
+    pub fn recover(&mut self, recovered: &mut Recovered, shelf: &mut Shelf<'_>) {
         for (lane, summary) in recovered.lanes.iter().cloned() {
             if lane.is_for(Purpose::Waiting) {
                 self.waiting.recover(lane, summary);
@@ -61,7 +61,8 @@ impl Siding {
                 self.courier.recover(lane, summary);
             }
         }
-        recovered.records_in(Lane::COUNTS).for_each(|record| self.counts.recover(record, shelf));
+        self.counts = std::mem::take(&mut recovered.counts);
+        recovered.stale_counts.drain(..).for_each(|seq| shelf.settle_note(Lane::COUNTS, seq));
     }
 
     pub fn tally(&self) -> Tally {

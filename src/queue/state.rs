@@ -77,7 +77,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(placed: PlacedQueue, policies: Policies, recovered: &Recovered, storage: &mut Storage) -> Self {
+    pub fn new(placed: PlacedQueue, policies: Policies, recovered: Recovered, storage: &mut Storage) -> Self {
         Self::on_streams(placed.handle.id, placed, policies, recovered, storage)
     }
 
@@ -85,29 +85,29 @@ impl Queue {
         owner: QueueId,
         placed: PlacedQueue,
         policies: Policies,
-        recovered: &Recovered,
+        recovered: Recovered,
         storage: &mut Storage,
     ) -> Self {
         let note = recovered.clock_note();
         let mut clock = QueueClock::open(note.unwrap_or_default(), storage);
         let mut shelf = Shelf { storage, queue: owner, skew: clock.skew() };
-        let dead_letters = placed.definition.is_deleted().then(|| recovered.only_dead_letters());
-        if dead_letters.is_some() {
+        let is_deleted = placed.definition.is_deleted();
+        if is_deleted {
             drop_all_but_dead_letters(&mut shelf);
         } else if note.is_none() && !recovered.is_plain() {
             // Deadlines that come from a backup or from the first release have no note yet.
             clock.write_note(&mut shelf);
         }
-        let recovered = dead_letters.as_ref().unwrap_or(recovered);
+        let mut recovered = if is_deleted { recovered.only_dead_letters() } else { recovered };
         let settings = QueueSettings::of(&placed.definition, &policies);
         let consumers = Consumers::new(&settings);
         let mut ready = Ready::new(settings.kind == QueueKind::Quorum, shelf.now());
         for (lane, summary) in recovered.lanes.iter().filter(|(lane, _)| Ready::holds(*lane)) {
             ready.recover(*lane, summary.clone());
         }
-        let is_plain = settings.is_plain() && recovered.is_plain() && dead_letters.is_none();
+        let is_plain = settings.is_plain() && recovered.is_plain() && !is_deleted;
         let mut features = (!is_plain).then(|| Features::new(placed.clone(), settings));
-        features.iter_mut().for_each(|it| it.recover(recovered, &mut shelf));
+        features.iter_mut().for_each(|it| it.recover(&mut recovered, &mut shelf));
         Self {
             life: Life::of(&placed),
             placed,
@@ -119,7 +119,7 @@ impl Queue {
             consumers,
             features,
             getters: VecDeque::new(),
-            delivered_before_start: Delivered::recover(recovered),
+            delivered_before_start: Delivered::recover(&recovered),
             is_swept: true,
             last_used: shelf.now(),
             clock,
