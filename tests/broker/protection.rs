@@ -16,6 +16,15 @@ fn attempt(site: &Site, method: &str, path: &str, body: Value) -> (u16, String) 
     (response.status, response.text)
 }
 
+/// The reply code and text with which the broker closes the connection.
+#[track_caller]
+fn connection_closure(client: &mut Client) -> (u16, String) {
+    match client.receive().method() {
+        ConnectionClose { reply_code, reply_text, .. } => (reply_code, String::from_utf8_lossy(reply_text).into()),
+        other => panic!("expected the connection to close, got {other:?}"),
+    }
+}
+
 #[track_caller]
 fn assert_refused((status, reason): (u16, String), expected_status: u16, expected_reason: &str) {
     assert!(status == expected_status && reason.contains(expected_reason), "{status} {reason}");
@@ -92,7 +101,7 @@ fn a_node_takes_only_so_many_channels_and_a_channel_so_many_consumers() {
     let site = Site::running("channel_max_per_node = 2\nconsumer_max_per_channel = 1");
     let [mut first, mut second] = [site.connect(), site.connect()];
     first.on(2).send(ChannelOpen {});
-    assert_refused(first.closure(), 530, "maximum allowed limit of (2)");
+    assert_refused(connection_closure(&mut first), 530, "maximum allowed limit of (2)");
     second.call(declare("q"));
     second.call(consume("q"));
     second.send(BasicConsume {
@@ -104,7 +113,7 @@ fn a_node_takes_only_so_many_channels_and_a_channel_so_many_consumers() {
         nowait: false,
         arguments: Default::default(),
     });
-    assert_refused(second.closure(), 530, "maximum (1) of consumers");
+    assert_refused(connection_closure(&mut second), 530, "maximum (1) of consumers");
 }
 
 #[test]
