@@ -221,10 +221,12 @@ impl<'a> Life<'a> {
         }
         wait_acking(self, &|life| {
             let unconfirmed = life.unconfirmed.front().map(|number| format!("message {number} is not confirmed"));
-            unconfirmed.or_else(|| life.ledger.missing(None)).or_else(|| life.leftover(&[Lane::DEADLINES, Lane::KEYS]))
+            unconfirmed
+                .or_else(|| life.ledger.missing(None))
+                .or_else(|| life.leftover(&[Lane::CLOCK, Lane::DEADLINES, Lane::KEYS]))
         })?;
         self.world.now += DEDUPLICATION_MILLIS;
-        wait_acking(self, &|life| life.leftover(&[Lane::DEADLINES]))?;
+        wait_acking(self, &|life| life.leftover(&[Lane::CLOCK, Lane::DEADLINES]))?;
         self.wait(0, Self::unrest)
     }
 
