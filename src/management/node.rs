@@ -16,7 +16,7 @@ use super::restrictions::Restrictions;
 use super::survey::Histories;
 use crate::broker::{Operator, Part};
 use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Members, Outcome, QueueKind, VhostDefaults};
-use crate::cluster::{GroupFacts, Standing};
+use crate::cluster::{GroupFacts, Standing, format};
 use crate::command::{Answer, Callback};
 use crate::connection::{Churn, Settings};
 use crate::id::ShardId;
@@ -24,6 +24,8 @@ use crate::shard::{CatalogFeed, Descriptors, Remote};
 
 /// How many changes a shard applies in one step.
 const BATCH_CHANGES: usize = 256;
+/// A batch ends with the change that brings it to this size. In a cluster, leases wait for it to cross each link.
+const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -190,8 +192,8 @@ impl Node {
     /// Makes the changes that `plan` comes up with, and returns when they are safe and every shard has them.
     pub(super) async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
         let _editing = self.editing.lock().await;
-        let changes = plan(&self.catalog())?;
-        for batch in changes.chunks(BATCH_CHANGES).map(|changes| Change::Batch(changes.into())) {
+        let mut changes = plan(&self.catalog())?.into_iter();
+        while let Some(batch) = next_batch(&mut changes) {
             let answer = self.request(ShardId::WRITER, |mut shard, answer| shard.propose(batch, answer)).await;
             match answer.ok_or_else(Error::stopping)? {
                 Answer::Changed(Outcome::PartlyRefused(refusal)) => return Err(Error::bad(refusal.reason)),
@@ -246,4 +248,16 @@ impl Node {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn next_batch(changes: &mut impl Iterator<Item = Change>) -> Option<Change> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while batch.len() < BATCH_CHANGES
+        && bytes < BATCH_BYTES
+        && let Some(change) = changes.next()
+    {
+        bytes += format::encode(&change).len();
+        batch.push(change);
+    }
+    (!batch.is_empty()).then_some(Change::Batch(batch))
 }

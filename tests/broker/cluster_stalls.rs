@@ -5,6 +5,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
 
 use crate::harness::methods::*;
@@ -90,4 +91,26 @@ fn three_messages_of_15_mb_over_40_mbit_close_no_connection() {
 #[test]
 fn eight_publishers_of_100_kb_over_100_mbit_close_no_connection() {
     publish_over_slow_links(100, 8, &numbered(125, 100_000));
+}
+
+#[test]
+fn an_import_of_large_definitions_over_4_mbit_closes_no_connection() {
+    let mut sites: [Site; 3] = nodes::planned();
+    let relays = Relays::between(&sites);
+    nodes::start_all(&mut sites);
+    let mut bystanders = sites.each_ref().map(Site::connect);
+    let parameter = |number| json!({ "name": format!("note-{number}"), "value": "x".repeat(20_000) });
+    let file = json!({
+        "global_parameters": Vec::from_iter((0..250).map(parameter)),
+        "queues": [{ "vhost": "/", "name": "imported" }],
+    });
+    sites[0].write("definitions.json", file.to_string());
+
+    relays.limit(Some(4));
+    let began = Instant::now();
+    sites[0].ctl(&format!("import_definitions {}", sites[0].path("definitions.json").display())).unwrap();
+    assert!(began.elapsed() > LONG, "the links were not slow");
+    for bystander in &mut bystanders {
+        assert_eq!(bystander.depth("imported"), 0);
+    }
 }
