@@ -42,7 +42,9 @@ impl MessageState {
             _ if Ready::holds(lane) || lane == Lane::STRAYS => Some(Self::Ready),
             _ if lane.is_for(Purpose::Waiting) => Some(Self::Waiting),
             _ if lane.is_for(Purpose::Outgoing) => Some(Self::Outgoing),
-            _ if lane.is_for(Purpose::Held) => Some(Self::Held { target: lane.index() }),
+            _ if lane.is_for(Purpose::Held) || lane.is_for(Purpose::Offered) => {
+                Some(Self::Held { target: lane.index() })
+            }
             _ => None,
         }
     }
@@ -179,8 +181,8 @@ impl Contents {
     /// Reads ahead if the cursor needs that, and lines up its front.
     fn advance(&mut self, index: usize, log: &mut Log<'_>) -> io::Result<()> {
         let (share, cursor) = (READ_AHEAD_BYTES / self.cursors.len(), &mut self.cursors[index]);
-        // The strays are in no order, so all of them are sorted at once. The broker kept an entry for each as well.
-        let is_unordered = cursor.lane == Lane::STRAYS;
+        // All entries of a lane without order are sorted at once. The broker kept an entry for each as well.
+        let is_unordered = cursor.lane.is_unordered();
         while (cursor.ahead.is_empty() || is_unordered) && !cursor.unread.is_empty() {
             for record in self.source.read(cursor.lane, &mut cursor.unread, share, log)? {
                 let Some(mut entry) = self.source.decode(cursor.lane, &record) else { continue };

@@ -146,7 +146,7 @@ impl Courier {
     }
 
     pub fn keeps(lane: Lane) -> bool {
-        lane.is_for(Purpose::Outgoing) || lane.is_for(Purpose::Held)
+        [Purpose::Outgoing, Purpose::Held, Purpose::Offered].into_iter().any(|purpose| lane.is_for(purpose))
     }
 
     pub fn recover(&mut self, lane: Lane, summary: Summary) {
@@ -428,8 +428,20 @@ impl Courier {
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
-        let freed = self.held.page_out(wanted_bytes, shelf);
-        freed + self.waiting.page_out(wanted_bytes.saturating_sub(freed), shelf)
+        let mut freed = self.held.page_out(wanted_bytes, shelf);
+        freed += self.waiting.page_out(wanted_bytes.saturating_sub(freed), shelf);
+        if freed < wanted_bytes {
+            self.write_flights(shelf);
+        }
+        freed
+    }
+
+    /// They stay in memory. A backup must find them in the log, since a target that is down never answers.
+    fn write_flights(&mut self, shelf: &mut Shelf<'_>) {
+        for (_, flight) in self.flights.iter_mut().filter(|(_, it)| it.entry.place.is_none()) {
+            let key = if let Offer::Repeated(key) = flight.offer { key } else { TargetKey::NONE };
+            shelf.write(&mut flight.entry, key.offered_lane());
+        }
     }
 
     /// Drops the held messages, and returns how many they were. One that is being offered again may still arrive.

@@ -38,6 +38,10 @@ impl TargetKey {
     fn lane(self) -> Lane {
         Lane::new(Purpose::Held, self.0)
     }
+
+    pub fn offered_lane(self) -> Lane {
+        Lane::new(Purpose::Offered, self.0).transient()
+    }
 }
 
 #[derive(Debug)]
@@ -218,14 +222,10 @@ impl Held {
     }
 
     pub fn load(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) {
-        let keys = match TargetKey(fetched.lane.index()) {
-            _ if fetched.lane == Lane::STRAYS => Vec::from_iter(self.targets.keys().copied()),
-            key if fetched.lane.is_for(Purpose::Held) && self.has(key) => vec![key],
-            _ => return,
-        };
-        for key in keys {
+        let key = TargetKey(fetched.lane.index());
+        if (fetched.lane.lasting() == key.lane() || fetched.lane == key.offered_lane()) && self.has(key) {
             let has_waited = self.change(key, |target| {
-                if !target.refused.load(fetched, shelf) {
+                if !target.refused.load(fetched, shelf) && fetched.lane.is_for(Purpose::Held) {
                     target.backlog.load(fetched, |_| (), shelf);
                 }
                 target.open_offers == 0 && target.due == NEVER
@@ -238,9 +238,9 @@ impl Held {
 
     pub fn page_out(&mut self, wanted_bytes: usize, shelf: &mut Shelf<'_>) -> usize {
         let mut freed = 0;
-        for target in self.targets.values_mut() {
+        for (key, target) in &mut self.targets {
             freed += target.backlog.page_out(wanted_bytes.saturating_sub(freed), shelf);
-            freed += target.refused.page_out(wanted_bytes.saturating_sub(freed), true, shelf);
+            freed += target.refused.page_out(wanted_bytes.saturating_sub(freed), true, key.offered_lane(), shelf);
             if freed >= wanted_bytes {
                 break;
             }

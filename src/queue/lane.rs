@@ -19,6 +19,9 @@ pub enum Purpose {
     Outgoing = 4,
     /// Messages that wait for room in one other queue. The index is a hash of that queue's name.
     Held = 5,
+    /// Transient messages that were written while or after they were offered, in no particular order. The index is
+    /// that of their held lane.
+    Offered = 6,
 }
 
 impl Lane {
@@ -56,6 +59,11 @@ impl Lane {
 
     pub fn is_for(self, purpose: Purpose) -> bool {
         self.0 >> 1 & 7 == purpose as u64
+    }
+
+    /// Whether its records are not in the order of their messages' positions.
+    pub fn is_unordered(self) -> bool {
+        self == Self::STRAYS || self.is_for(Purpose::Offered)
     }
 
     pub fn index(self) -> u64 {

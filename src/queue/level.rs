@@ -145,7 +145,7 @@ impl Level {
     pub fn page_out(&mut self, wanted_bytes: usize, spares_front: bool, shelf: &mut Shelf<'_>) -> usize {
         let mut freed = self.fresh.page_out(wanted_bytes, shelf);
         freed += self.expiring.page_out(wanted_bytes.saturating_sub(freed), shelf);
-        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), spares_front, shelf)
+        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), spares_front, Lane::STRAYS, shelf)
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {

@@ -126,15 +126,19 @@ impl Returned {
         (self.tally.count as usize).div_ceil(8 * STEP_ENTRIES) + 1
     }
 
-    pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, shelf: &mut Shelf<'_>) -> usize {
+    /// Those that the log lacks are written to `lane`. That goes for a spared one too, since a backup must find it there.
+    pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, lane: Lane, shelf: &mut Shelf<'_>) -> usize {
         let Some((first, _)) = self.entries.first() else { return 0 };
+        if let Some(entry) = self.entries.get_mut(first).filter(|it| spares_first && it.place.is_none()) {
+            shelf.write(entry, lane);
+        }
         let (start, mut freed) = (std::mem::take(&mut self.cursor).max(first + u64::from(spares_first)), 0);
         for (seen, (position, entry)) in self.entries.iter_mut_from(start).enumerate() {
             if freed >= wanted_bytes || seen == 8 * STEP_ENTRIES {
                 self.cursor = position;
                 break;
             }
-            freed += shelf.page_out(entry, Lane::STRAYS);
+            freed += shelf.page_out(entry, lane);
         }
         freed
     }

@@ -719,8 +719,7 @@ impl Queue {
 fn drop_all_but_dead_letters(shelf: &mut Shelf<'_>) {
     let store = &mut shelf.storage.store;
     for (stream, _) in Vec::from_iter(store.streams_of(shelf.queue.0)) {
-        // Transient dead letters that were refused may have been paged out among the strays.
-        if !Courier::keeps(Lane(stream.lane)) && Lane(stream.lane) != Lane::STRAYS {
+        if !Courier::keeps(Lane(stream.lane)) {
             store.drop_stream(stream);
         }
     }

@@ -359,14 +359,21 @@ fn a_backup_has_a_dead_letter_whose_target_is_down() {
     c.connect().create("dead", table!());
     let mut client = a.connect();
     client.create_leading_to("dead", "q", table!());
-    client.put("q", persistent(), &["rejected"]);
+    client.put("q", persistent(), &["persistent"]);
+    client.put("q", Properties::default(), &["transient"]);
     c.kill();
     a.await_running(2);
-    client.settle_next("q", discard);
+    (0..2).for_each(|_| _ = client.settle_next("q", discard));
     assert_eq!(client.depth("q"), 0);
 
-    assert!(scratch.back_up(&url_of_site(&a)).unwrap_err().contains("messages: 1\n"));
-    assert_eq!(scratch.restored_broker().connect().await_message("dead").deaths(), ["q rejected 1"]);
+    assert!(scratch.back_up(&url_of_site(&a)).unwrap_err().contains("messages: 2\n"));
+    let restored = scratch.restored_broker();
+    let mut client = restored.connect();
+    let letters = [(); 2].map(|()| client.await_message("dead"));
+    letters.iter().for_each(|letter| assert_eq!(letter.deaths(), ["q rejected 1"]));
+    let mut bodies = letters.each_ref().map(|letter| letter.text());
+    bodies.sort();
+    assert_eq!(bodies, ["persistent", "transient"]);
 }
 
 fn scratch_with_backup(bodies: &[String]) -> Scratch {
@@ -559,6 +566,28 @@ fn a_due_message_that_is_held_for_a_full_target_reaches_only_that_one_after_a_re
     assert_eq!(Vec::from_iter(bodies.iter().map(|_| client.settle_next("full", ack).text())), bodies);
     eventually("nothing is held", || restored.api().get("exchanges/%2F/later")["messages_delayed"] == 0);
     assert_eq!(client.drain("roomy"), bodies);
+}
+
+#[test]
+fn transient_dead_letters_that_a_target_keeps_refusing_are_still_held_after_a_restore() {
+    let (broker, scratch, bodies) = (Broker::start(2, &[]), Scratch::new(), numbered(40, 10));
+    let mut client = broker.connect();
+    client.create("full", table!("x-max-length": 1, "x-overflow": "reject-publish"));
+    client.create_leading_to("full", "q", table!("x-dead-letter-strategy": "at-least-once"));
+    client.put("q", Properties::default(), &bodies);
+    bodies.iter().for_each(|_| _ = client.settle_next("q", discard));
+    // The second has been held, and was taken from a batch of which the target refused the rest.
+    client.await_depth("full", 1);
+    assert_eq!(client.settle_next("full", ack).text(), bodies[0]);
+    client.await_depth("full", 1);
+    let report = scratch.back_up(&url_of(&broker)).unwrap();
+    assert!(report.contains("messages: 39\n"), "{report}");
+
+    let restored = scratch.restored_broker();
+    for mut client in [restored.connect(), client] {
+        assert_eq!(client.depth("q"), 0);
+        assert_eq!(Vec::from_iter(bodies[1..].iter().map(|_| client.settle_next("full", ack).text())), bodies[1..]);
+    }
 }
 
 #[test]
