@@ -2,8 +2,9 @@
 
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
-use springhare::limits::FRAME_MAX_BYTES;
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, Properties, TableBuf, Value, frame};
+use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
+use wire::value::{TableBuf, Value};
 
 const MESSAGES: usize = 256;
 

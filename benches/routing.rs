@@ -2,8 +2,8 @@
 
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
-use springhare::protocol::Table;
 use springhare::routing::{ExchangeKind, Router};
+use wire::value::Table;
 
 const BINDINGS: [usize; 3] = [1_000, 10_000, 100_000];
 /// Enough different keys that the larger tries do not stay in the cache.

@@ -1,4 +1,4 @@
-//! What channels, queues and the catalog's writer say to one another.
+//! What sessions, queues and the catalog's writer say to one another.
 //!
 //! A command is plain data and takes the same way whether its receiver is on this shard or on another. All commands
 //! from one shard to another arrive in the order sent, and much relies on that: an answer comes after every delivery
@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::catalog::{Change, Outcome};
-use crate::id::{ChannelId, Millis, NodeId, QueueHandle, QueueId, ShardId};
+use crate::catalog::{Change, ChangeOutcome};
+use crate::id::{Millis, NodeId, QueueHandle, QueueId, SessionId, ShardId};
 use crate::message::Message;
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// Its tag is a whole word, like those of the enums within it, because copying a command that begins at an odd byte stalls the processor.
 #[derive(Debug)]
@@ -24,13 +24,13 @@ pub enum Command {
     Publish {
         queue: QueueId,
         message: Message,
-        ticket: Ticket,
+        source: PublishSource,
     },
     Queue(QueueId, ToQueue),
-    Channel(ChannelId, ToChannel),
-    /// Answered with [`Answer::Done`], and so only after everything that the channel sent to that shard before.
+    Session(SessionId, ToSession),
+    /// Answered with [`Answer::Done`], and so only after everything that the session sent to that shard before.
     Barrier {
-        channel: ChannelId,
+        session: SessionId,
         kind: BarrierKind,
     },
     Catalog(CatalogCommand),
@@ -39,7 +39,7 @@ pub enum Command {
     Cluster(ClusterCommand),
 }
 
-/// Why a channel sends a [`Command::Barrier`].
+/// Why a session sends a [`Command::Barrier`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BarrierKind {
     /// It has many settlements to send, and lets the queues catch up.
@@ -85,7 +85,7 @@ impl<T> fmt::Debug for Callback<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Sender {
-    Channel(ChannelId),
+    Session(SessionId),
     /// A queue that passes a message on. One that `insists` will offer a refused message again.
     Queue {
         handle: QueueHandle,
@@ -95,13 +95,13 @@ pub enum Sender {
     Operator,
     /// The broker, with a line of its own log.
     Log,
-    /// One of those, by way of a proxy. It is answered as a channel is.
-    Guest(ChannelId, Role),
+    /// One of those, by way of a proxy. It is answered as a session is.
+    Guest(SessionId, SenderRole),
 }
 
 /// What a queue must know of the sender behind a proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum SenderRole {
     Plain,
     Insisting,
     /// The queue itself, which insists.
@@ -110,12 +110,12 @@ pub enum Role {
 }
 
 impl Sender {
-    pub fn role_towards(self, queue: QueueId) -> Role {
+    pub fn role_towards(self, queue: QueueId) -> SenderRole {
         match self {
-            Self::Channel(_) | Self::Log | Self::Queue { insists: false, .. } => Role::Plain,
-            Self::Queue { handle, .. } if handle.id == queue => Role::Own,
-            Self::Queue { .. } => Role::Insisting,
-            Self::Operator => Role::Operator,
+            Self::Session(_) | Self::Log | Self::Queue { insists: false, .. } => SenderRole::Plain,
+            Self::Queue { handle, .. } if handle.id == queue => SenderRole::Own,
+            Self::Queue { .. } => SenderRole::Insisting,
+            Self::Operator => SenderRole::Operator,
             Self::Guest(_, role) => role,
         }
     }
@@ -123,20 +123,20 @@ impl Sender {
 
 /// Who has published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct PublishSource {
     pub sender: Sender,
     /// The number to confirm, if the sender wants that.
     pub number: Option<NonZeroU64>,
 }
 
-impl Ticket {
+impl PublishSource {
     /// Whether the sender still has a message that is refused.
     pub fn keeps_refused(&self) -> bool {
         match self.sender {
-            Sender::Channel(_) | Sender::Log => false,
+            Sender::Session(_) | Sender::Log => false,
             Sender::Queue { insists, .. } => insists,
             Sender::Operator => true,
-            Sender::Guest(_, role) => role != Role::Plain,
+            Sender::Guest(_, role) => role != SenderRole::Plain,
         }
     }
 
@@ -151,11 +151,11 @@ impl Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConsumerKey(pub u32);
 
-/// A consumer's place in its channel's table.
+/// A consumer's place in its session's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubscriptionKey(pub u32);
 
-/// An unacked message's place in its queue's table. The channel that got it gives it back exactly once.
+/// An unacked message's place in its queue's table. The session that got it gives it back exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt(pub u32);
 
@@ -166,21 +166,25 @@ pub enum ToQueue {
     /// A message that was given up, and that no client has seen.
     TakeBack(Box<Delivery>),
     /// The consumer's socket has room for this many more bytes.
-    Credit(ConsumerKey, usize),
-    /// Whether the consumer's channel has a global prefetch, from which every delivery must be borrowed.
+    CreditBytes(ConsumerKey, usize),
+    /// The consumer may have this many deliveries in all, counted from its start. See [`Credit::UpTo`].
+    SetCredit(ConsumerKey, u64),
+    /// The queue is to deliver what is ready, give up the rest of the consumer's credit, and send [`ToSession::Drained`].
+    Drain(ConsumerKey),
+    /// Whether the consumer's session has a global prefetch, from which every delivery must be borrowed.
     MustBorrow(ConsumerKey, bool),
     /// One delivery from the global prefetch. It is used or repaid at once.
     Lend {
         consumer: ConsumerKey,
-        lender: ChannelId,
+        lender: SessionId,
         was_asked: bool,
     },
-    /// The global prefetch is used up. The channel will lend without being asked when the consumer's turn comes.
+    /// The global prefetch is used up. The session will lend without being asked when the consumer's turn comes.
     Deny(ConsumerKey),
-    /// The consumer's channel is closing. It gets nothing more, but stays the single active consumer until it is
+    /// The consumer's session is closing. It gets nothing more, but stays the single active consumer until it is
     /// cancelled, so that its successor starts with what it gives back.
     Pause(ConsumerKey),
-    Request(ChannelId, Request),
+    Request(SessionId, QueueRequest),
     /// A queue has not taken a message that this one insists on passing on. [`ToQueue::Answered`] still follows.
     Refused {
         number: NonZeroU64,
@@ -203,7 +207,12 @@ impl ToQueue {
     /// The consumer in whose name it is sent, if it needs no answer.
     pub(crate) fn consumer_mut(&mut self) -> Option<&mut ConsumerKey> {
         match self {
-            Self::Credit(key, _) | Self::MustBorrow(key, _) | Self::Deny(key) | Self::Pause(key) => Some(key),
+            Self::Drain(key)
+            | Self::SetCredit(key, _)
+            | Self::CreditBytes(key, _)
+            | Self::MustBorrow(key, _)
+            | Self::Deny(key)
+            | Self::Pause(key) => Some(key),
             Self::Lend { consumer, .. } => Some(consumer),
             _ => None,
         }
@@ -217,7 +226,7 @@ pub enum Settlement {
     Sent,
     /// `basic.reject` or `basic.nack` without requeueing.
     Discard,
-    /// A reject or a lost channel counts as a failure, and a nack or a recover does not.
+    /// A reject or a lost session counts as a failure, and a nack or a recover does not.
     Requeue {
         has_failed: bool,
     },
@@ -227,9 +236,9 @@ pub enum Settlement {
     Interrupted,
 }
 
-/// What a channel waits for an [`Answer`] to.
+/// What a session waits for an [`Answer`] to.
 #[derive(Clone, Copy, Debug)]
-pub enum Request {
+pub enum QueueRequest {
     Count,
     Get {
         no_ack: bool,
@@ -241,8 +250,21 @@ pub enum Request {
         if_unused: bool,
         if_empty: bool,
     },
-    /// A get that is to be acked, from a channel with at least [`crate::limits::UNACKED_CAP`] unacked messages.
+    /// A get that is to be acked, from a session with at least [`crate::limits::UNACKED_CAP`] unacked messages.
     GetBeyondCap,
+}
+
+/// How many messages a queue may send to a consumer.
+///
+/// The queue counts a consumer's deliveries, and sends while that count is below a limit. Both numbers are absolute, so a
+/// new limit means the same thing however many deliveries are under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Credit {
+    Unlimited,
+    /// The limit starts at this, and each settlement raises it by one.
+    Prefetch(u16),
+    /// The limit is this, until [`ToQueue::SetCredit`] changes it.
+    UpTo(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -251,15 +273,14 @@ pub struct Subscription {
     pub no_ack: bool,
     pub exclusive: bool,
     pub priority: i64,
-    /// The most unacked messages, or 0 for any number.
-    pub prefetch: u16,
+    pub credit: Credit,
     pub credit_bytes: usize,
     pub must_borrow: bool,
 }
 
 #[derive(Debug)]
 #[repr(u64)]
-pub enum ToChannel {
+pub enum ToSession {
     Deliver {
         to: SubscriptionKey,
         delivery: Delivery,
@@ -275,7 +296,9 @@ pub enum ToChannel {
     Repay,
     /// The consumer's queue is gone.
     Cancelled(SubscriptionKey),
-    /// A shard asks the channel's connection to stop publishing, or lets it go on.
+    /// A drain has ended, and has raised the consumer's count of deliveries to this.
+    Drained(SubscriptionKey, u64),
+    /// A shard asks the session's connection to stop publishing, or lets it go on.
     Throttle(ShardId, Option<Pressure>),
     Answer(Answer),
     /// A shard will confirm a publish this many more times, because its queues are on other nodes.
@@ -305,13 +328,13 @@ impl Pressure {
 #[derive(Debug)]
 pub struct Delivery {
     pub message: Message,
-    pub custody: Custody,
+    pub tracking: DeliveryTracking,
     pub redelivered: bool,
 }
 
 /// What a queue keeps of a message that it sends out.
 #[derive(Clone, Copy, Debug)]
-pub enum Custody {
+pub enum DeliveryTracking {
     Kept(Receipt),
     /// Nothing, because it needs no ack and is in no log. If it finds its consumer gone, it is sent back whole.
     GivenUp {
@@ -319,7 +342,7 @@ pub enum Custody {
     },
 }
 
-impl Custody {
+impl DeliveryTracking {
     #[inline]
     pub fn receipt(self) -> Option<Receipt> {
         if let Self::Kept(receipt) = self { Some(receipt) } else { None }
@@ -329,7 +352,7 @@ impl Custody {
 #[derive(Debug)]
 pub enum Answer {
     Done,
-    Changed(Outcome),
+    Changed(ChangeOutcome),
     Counted {
         messages: u32,
         consumers: u32,
@@ -354,32 +377,34 @@ pub enum CatalogCommand {
     /// Back to the writer: this shard's copy has reached this version.
     Applied(ShardId, u64),
     /// From the writer to a queue's shard, which passes it on. See [`Proposer::Queue`].
-    Relay(Box<(ChannelId, Answer)>),
+    Relay(Box<(SessionId, Answer)>),
 }
 
 /// Who waits for a change to be applied everywhere.
 #[derive(Debug)]
 pub enum Proposer {
-    Channel(ChannelId),
+    Session(SessionId),
     /// A queue that has ended, with its last answer. That answer goes back through the queue's shard, or it could
     /// overtake the queue's last deliveries.
-    Queue(ShardId, Option<(ChannelId, Answer)>),
+    Queue(ShardId, Option<(SessionId, Answer)>),
     Operator(Callback<Answer>),
 }
 
 impl Proposer {
     pub(crate) fn answer(self, answer: Answer, outbox: &mut Outbox) {
         match self {
-            Self::Channel(channel) => outbox.answer(channel, answer),
-            Self::Queue(shard, Some((channel, last))) => {
+            Self::Session(session) => outbox.answer(session, answer),
+            Self::Queue(shard, Some((session, last))) => {
                 let last = match (answer, last) {
                     // A cancel has succeeded whatever becomes of the queue.
                     (_, Answer::Done) => Answer::Done,
                     // The deletion is not durable, unless the refusal is for a vhost that has been deleted.
-                    (Answer::Refused(refusal), _) if refusal.code != ReplyCode::NotAllowed => Answer::Refused(refusal),
+                    (Answer::Refused(refusal), _) if refusal.kind != RefusalKind::NotAllowed => {
+                        Answer::Refused(refusal)
+                    }
                     (_, last) => last,
                 };
-                outbox.send(shard, Command::Catalog(CatalogCommand::Relay(Box::new((channel, last)))));
+                outbox.send(shard, Command::Catalog(CatalogCommand::Relay(Box::new((session, last)))));
             }
             Self::Queue(_, None) => {}
             Self::Operator(callback) => callback.call(answer),
@@ -404,7 +429,7 @@ impl Outbox {
         self.backed_up.len()
     }
 
-    /// The shard that a queue's guests, the channels behind proxies, seem to be on. Their commands stay on this one.
+    /// The shard that a queue's guests, the sessions behind proxies, seem to be on. Their commands stay on this one.
     pub fn gate(&self) -> ShardId {
         ShardId(self.shards() as u16)
     }
@@ -421,8 +446,8 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub fn to_channel(&mut self, channel: ChannelId, command: ToChannel) {
-        self.send(channel.shard, Command::Channel(channel, command));
+    pub fn to_session(&mut self, session: SessionId, command: ToSession) {
+        self.send(session.shard, Command::Session(session, command));
     }
 
     /// Sends a message once to each shard that has some of `queues`, which are sorted, and tells `sent` of each.
@@ -431,11 +456,11 @@ impl Outbox {
         &mut self,
         message: Message,
         queues: &[QueueHandle],
-        ticket: Ticket,
+        source: PublishSource,
         mut sent: impl FnMut(ShardId, &Self),
     ) {
-        let &[only] = queues else { return self.fan_out(message, queues, ticket, sent) };
-        self.send(only.shard, Command::Publish { queue: only.id, message, ticket });
+        let &[only] = queues else { return self.fan_out(message, queues, source, sent) };
+        self.send(only.shard, Command::Publish { queue: only.id, message, source });
         sent(only.shard, self);
     }
 
@@ -444,12 +469,12 @@ impl Outbox {
         &mut self,
         mut message: Message,
         queues: &[QueueHandle],
-        ticket: Ticket,
+        source: PublishSource,
         mut sent: impl FnMut(ShardId, &Self),
     ) {
         message.fan_out();
         let mut send_last = |queue: QueueHandle, message, outbox: &mut Self| {
-            outbox.send(queue.shard, Command::Publish { queue: queue.id, message, ticket });
+            outbox.send(queue.shard, Command::Publish { queue: queue.id, message, source });
             sent(queue.shard, outbox);
         };
         for &[queue, next] in queues.array_windows() {
@@ -464,8 +489,8 @@ impl Outbox {
         }
     }
 
-    pub fn answer(&mut self, channel: ChannelId, answer: Answer) {
-        self.to_channel(channel, ToChannel::Answer(answer));
+    pub fn answer(&mut self, session: SessionId, answer: Answer) {
+        self.to_session(session, ToSession::Answer(answer));
     }
 
     pub fn propose(&mut self, change: Change, proposer: Proposer) {

@@ -72,19 +72,20 @@ pub struct ConnectionId {
 }
 
 impl ConnectionId {
-    /// Channel 0, which stands for the connection itself.
-    pub fn control_channel(self) -> ChannelId {
-        ChannelId { shard: self.shard, slot: self.slot, number: 0, serial: self.serial }
+    /// Session number 0 stands for the connection itself.
+    pub fn as_session(self) -> SessionId {
+        SessionId { shard: self.shard, slot: self.slot, number: 0, serial: self.serial }
     }
 }
 
+/// A session is one ordered line of a client's work. In AMQP 0-9-1 it is a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ChannelId {
+pub struct SessionId {
     pub shard: ShardId,
-    /// The slot of the channel's connection.
+    /// The slot of the session's connection.
     pub slot: u32,
     pub number: u16,
-    /// Tells apart the channels that have had this slot and number.
+    /// Tells apart the sessions that have had this slot and number.
     pub serial: u64,
 }
 

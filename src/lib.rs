@@ -3,24 +3,26 @@
 //! Each module imports only those that `docs/architecture.md` lists before it. All before [`shard`] are plain
 //! state machines: they open no socket and read no clock.
 
+pub mod auth;
 mod backup;
 pub mod broker;
 pub mod catalog;
 pub mod cli;
+pub mod client;
 pub mod cluster;
 mod collections;
 pub mod command;
 pub mod config;
-pub mod connection;
 mod copies;
+pub mod frontend;
 pub mod id;
 pub mod limits;
 pub mod logging;
 pub mod management;
 pub mod message;
 pub mod network;
-pub mod protocol;
 pub mod queue;
+pub mod refusal;
 pub mod routing;
 pub mod shard;
 pub mod statistics;

@@ -1,26 +1,18 @@
-//! Every limit that a client can run into. `docs/limits.md` says what it then sees, and of which this
-//! is only the default.
+//! The limits that a client can run into, apart from those of one protocol. `docs/limits.md` says what the client then
+//! sees, and which of these are only defaults.
 
-/// The highest channel number offered in `connection.tune`.
-pub const CHANNEL_MAX: u16 = 2047;
-/// The frame size offered in `connection.tune`.
-pub const FRAME_MAX_BYTES: u32 = 128 << 10;
-/// The largest `frame_max` that can be configured.
-pub const LARGEST_FRAME_BYTES: u32 = 16 << 20;
-/// The smallest `frame_max` that a client may choose, as the specification has it.
-pub const FRAME_MIN_BYTES: u32 = 4096;
 /// The heartbeat interval offered in `connection.tune`.
 pub const HEARTBEAT_SECONDS: u16 = 60;
 /// From the accepted socket to `connection.open`.
 pub const HANDSHAKE_MILLIS: u64 = 10_000;
 /// How long a closing connection waits for its peer.
 pub const CLOSE_MILLIS: u64 = 10_000;
-/// Tables and arrays inside one another, the outermost included.
-pub const TABLE_DEPTH: usize = 64;
 /// The body of one message, by default and at most.
 pub const BODY_BYTES: u64 = 16 << 20;
 pub const LARGEST_BODY_BYTES: u64 = 128 << 20;
-/// The bodies that the channels of one connection have begun and not finished.
+/// The properties of a message that is published over HTTP. Any client with the default settings can receive this much.
+pub const PROPERTY_BYTES: usize = (128 << 10) - 20;
+/// The bodies that the sessions of one connection have begun and not finished.
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// What the uncommitted transactions of one connection hold.
 pub const TRANSACTION_BYTES: usize = 256 << 20;
@@ -32,8 +24,8 @@ pub const HOLDING_MILLIS: u64 = 3000;
 pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
 /// The deduplication keys that one queue remembers. Beyond this the oldest are forgotten early.
 pub const DEDUPLICATION_KEYS: usize = 1_000_000;
-/// The frames that a connection sets aside for channels that wait. Beyond this it is not read.
-pub const SET_ASIDE_BYTES: usize = 1 << 20;
+/// The input that a connection defers for sessions that are busy or throttled. Beyond this it is not read.
+pub const DEFERRED_INPUT_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.
 pub const CONGESTED_BYTES: usize = 1 << 20;
 /// The unsent replies and returns at which a connection is no longer read.
@@ -44,7 +36,7 @@ pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
 pub const CONSUMER_MIN_CREDIT_BYTES: usize = 2 << 10;
 /// The unacked messages of a shard beyond which it caps consumers, however small its memory budget is.
 pub const UNACKED_MESSAGES: usize = 100_000;
-/// The unacked messages that a consumer without a prefetch, or a channel that gets, may have while the queue's shard
+/// The unacked messages that a consumer without a prefetch, or a session that gets, may have while the queue's shard
 /// caps them.
 pub const UNACKED_CAP: u32 = 1000;
 /// A name or key, also where AMQP does not carry it.

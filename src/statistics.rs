@@ -62,7 +62,7 @@ impl ops::Add for Traffic {
     }
 }
 
-/// [`Traffic`] that several channels of one shard count. It is atomic only so that it can be built before the shard.
+/// [`Traffic`] that several sessions of one shard count. It is atomic only so that it can be built before the shard.
 #[derive(Clone, Debug, Default)]
 pub struct SharedTraffic(Arc<[AtomicU64; STATS]>);
 
@@ -85,7 +85,7 @@ impl SharedTraffic {
     }
 }
 
-/// Counts for a channel and for its vhost.
+/// Counts for a session and for its vhost.
 #[derive(Debug)]
 pub struct Meter {
     pub own: Traffic,

@@ -1,6 +1,7 @@
 //! Holds the source to the table of modules in `docs/architecture.md`: each imports only those above it, and none
-//! before `shard` uses a socket, a clock or an executor.
+//! before `shard` uses a socket, a clock or an executor. None before `frontend` knows a protocol's framing.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +29,9 @@ const OUTSIDE_WORLD: &[&str] = &[
     "thread::sleep",
     "tokio",
 ];
+
+/// The words of a protocol's framing. No name below `frontend` has one of them in it.
+const PROTOCOL_WORDS: &[&str] = &["frame", "framing", "channel", "replycode", "reply_code", "methodid"];
 
 /// The segments of a path, such as `crate`, `queue` and `Entry`.
 type Segments = Vec<String>;
@@ -139,7 +143,7 @@ fn a_violation_is_found_however_it_is_written() {
     for (source, path) in [
         ("use crate::shard::Remote;", "crate::shard::Remote"),
         ("use crate::{id::Name, broker::{Batch}};", "crate::broker::Batch"),
-        ("use super::super::connection::Origin;", "crate::connection::Origin"),
+        ("use super::super::auth::Origin;", "crate::auth::Origin"),
         ("use super::{Entry, super::broker};", "crate::broker"),
         ("mod tests { use super::super::super::cli; }", "crate::cli"),
         ("fn f(it: crate::config::Config) {}", "crate::config::Config"),
@@ -162,4 +166,58 @@ fn comments_texts_and_a_modules_own_parts_are_no_violation() {
         mod tests { use super::*; use super::super::Entry; use crate::{catalog::Catalog, queue::Lane}; }
     "#;
     assert_eq!(violations(&["queue".into(), "state".into()], source), [""; 0]);
+}
+
+/// The names in `source` that belong to a protocol's framing.
+fn protocol_names(source: &str) -> Vec<String> {
+    let is_of_framing = |path: &Segments| {
+        let is_method = path.iter().any(|name| name == "Method");
+        let has_word = path.iter().any(|name| PROTOCOL_WORDS.iter().any(|word| name.to_lowercase().contains(word)));
+        // Texts are exempt, since some errors must have RabbitMQ's words. So is the channel between threads.
+        (is_method || has_word) && !path[0].ends_with('"') && *path != ["mpsc", "channel"]
+    };
+    let all = paths(source.parse().unwrap(), &["a".into(), "b".into(), "c".into(), "d".into()], &[]);
+    all.into_iter().filter(is_of_framing).map(|path| path.join("::")).collect()
+}
+
+#[test]
+fn nothing_below_the_front_ends_names_a_frame_a_channel_or_a_reply_code() {
+    let below = Vec::from_iter(rows().into_iter().flatten().take_while(|module| module != "frontend"));
+    assert!(["queue", "auth", "client", "cluster"].iter().all(|module| below.contains(&module.to_string())));
+    let mut found = Vec::new();
+    for (file, _) in modules().into_iter().filter(|(_, module)| below.contains(&module[0])) {
+        let source = fs::read_to_string(in_repository("src").join(&file)).unwrap();
+        found.extend(protocol_names(&source).iter().map(|name| format!("src/{} names {name}", file.display())));
+    }
+    assert!(found.is_empty(), "{}", found.join("\n"));
+}
+
+#[test]
+fn a_name_of_the_framing_is_found_in_any_form_but_not_in_a_text() {
+    let source = r#"
+        use wire::amqp091::{Method, Properties};
+        const FRAME_MAX: u32 = 1;
+        fn f(channel: ChannelId) { ReplyCode::NotFound.because("channel is not transactional"); mpsc::channel(); }
+    "#;
+    assert_eq!(
+        protocol_names(source),
+        ["wire::amqp091::Method", "FRAME_MAX", "channel", "ChannelId", "ReplyCode::NotFound"]
+    );
+}
+
+#[test]
+fn no_two_types_have_one_name() {
+    let mut files_by_name = BTreeMap::<String, Vec<String>>::new();
+    // The types that say how a value is stored or sent are named for the types in memory that they stand for.
+    for (file, _) in modules().into_iter().filter(|(_, module)| !module.iter().any(|name| name == "format")) {
+        let source = fs::read_to_string(in_repository("src").join(&file)).unwrap();
+        let tokens = Vec::from_iter(source.parse::<TokenStream>().unwrap().into_iter().map(|token| token.to_string()));
+        for [keyword, name] in tokens.array_windows() {
+            if ["struct", "enum", "trait", "type"].contains(&keyword.as_str()) && name != "Result" {
+                files_by_name.entry(name.clone()).or_default().push(file.display().to_string());
+            }
+        }
+    }
+    files_by_name.retain(|_, files| files.len() > 1);
+    assert!(files_by_name.is_empty(), "{files_by_name:#?}");
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, Table, frame};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, frame};
+use wire::value::{Table};
 
 pub const FRAME_MAX: u32 = 4096;
 

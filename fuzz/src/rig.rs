@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use springhare::broker::{self, Broker, RecoveryError, Setup};
+use springhare::broker::{self, Broker, RecoveryError, BrokerSetup};
 use springhare::catalog::{Change, Definition};
 use springhare::command::Callback;
-use springhare::connection::{Connection, Entrance, Origin, Residents, Settings};
+use springhare::frontend::{Connection};
+use springhare::auth::{Origin};
+use springhare::client::{ShardPopulation, ClientSettings};
 use springhare::id::{Millis, ShardId};
 use springhare::queue::QueueFacts;
-use springhare::store::{Config, Disk, MemoryDisk};
+use springhare::store::{StoreConfig, Disk, MemoryDisk};
 
 use crate::Client;
 
-const STORE: Config = Config { segment_bytes: 32 << 10, garbage_percent: 50, sync_interval_millis: None };
+const STORE: StoreConfig = StoreConfig { segment_bytes: 32 << 10, garbage_percent: 50, sync_interval_millis: None };
 /// Work that causes more work, such as a consumer that is fed by its own dead letters, is cut off after this.
 const TURNS: usize = 40;
 
@@ -31,10 +33,10 @@ struct Shard {
 pub struct Rig {
     pub now: Millis,
     pub clients: Vec<Client>,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<ClientSettings>,
     shards: Vec<Shard>,
     disks: Vec<MemoryDisk>,
-    residents: Residents,
+    population: ShardPopulation,
 }
 
 impl Rig {
@@ -46,25 +48,25 @@ impl Rig {
         memory_bytes: usize,
         now: Millis,
     ) -> Result<Self, RecoveryError> {
-        let (existing, settings) = (disks.len(), Arc::new(Settings::default()));
+        let (existing, settings) = (disks.len(), Arc::new(ClientSettings::default()));
         disks.resize_with(existing.max(shards), || MemoryDisk::new(0));
-        let inheritances = broker::recover(&mut disks, existing, shards, &STORE, &Definition::defaults())?;
+        let recovered_shards = broker::recover(&mut disks, existing, shards, &STORE, &Definition::defaults())?;
         disks.truncate(shards);
-        let shards = ShardId::all(shards).zip(inheritances).map(|(shard, inheritance)| {
+        let shards = ShardId::all(shards).zip(recovered_shards).map(|(shard, recovered_shard)| {
             let seed = [shard.0 as u8; 32];
-            let setup = Setup { shard, shards, settings: settings.clone(), memory_bytes, seed, now };
-            Shard { broker: Broker::new(setup, inheritance), sockets: BTreeMap::new() }
+            let setup = BrokerSetup { amqp091: Default::default(), shard, shards, settings: settings.clone(), memory_bytes, seed, now };
+            Shard { broker: Broker::new(setup, recovered_shard), sockets: BTreeMap::new() }
         });
         let shards = shards.collect();
-        Ok(Self { now, clients: Vec::new(), settings, shards, disks, residents: Residents::default() })
+        Ok(Self { now, clients: Vec::new(), settings, shards, disks, population: ShardPopulation::default() })
     }
 
     /// Returns the new client's index.
     pub fn connect(&mut self) -> usize {
         let (client, count) = (self.clients.len(), self.shards.len());
         let (shard, address) = (&mut self.shards[client % count], ([127, 0, 0, 1], 5672).into());
-        let slot = shard.broker.accept(Entrance::Network(Origin::new(address, address)));
-        shard.broker.let_move(slot, self.residents.clone());
+        let slot = shard.broker.accept(Origin::new(address, address));
+        shard.broker.allow_migration(slot, self.population.clone());
         shard.sockets.insert(slot, Socket { client, is_receiving: false });
         self.clients.push(Client::default());
         client
@@ -137,9 +139,9 @@ impl Rig {
         });
         for &(slot, destination) in &leaving {
             let from = &mut self.shards[index];
-            let (socket, connection) = (from.sockets.remove(&slot).unwrap(), from.broker.send_off(slot));
+            let (socket, connection) = (from.sockets.remove(&slot).unwrap(), from.broker.remove_migrating(slot));
             let to = &mut self.shards[destination.index()];
-            to.sockets.insert(to.broker.welcome(connection), socket);
+            to.sockets.insert(to.broker.insert_migrated(connection), socket);
         }
         is_busy || !leaving.is_empty()
     }

@@ -7,8 +7,8 @@ use std::ffi::{c_char, c_int};
 use clap::{Args, Command, FromArgMatches};
 use serde_json::Value;
 use springhare::catalog::{Catalog, Definition};
-use springhare::config::Sources;
-use springhare::management::{Error, Import, Options, export_definitions};
+use springhare::config::ConfigSources;
+use springhare::management::{ApiError, Import, ManagementOptions, export_definitions};
 use tempfile::NamedTempFile;
 
 /// Takes the place of the C library's, so that the host names which the fuzzer makes up never reach a name server.
@@ -23,11 +23,11 @@ extern "C" fn getaddrinfo(
 }
 
 thread_local! {
-    static FILE: (NamedTempFile, Sources) = {
+    static FILE: (NamedTempFile, ConfigSources) = {
         let file = NamedTempFile::new().unwrap();
         let arguments = ["serve".as_ref(), "--config".as_ref(), file.path().as_os_str()];
-        let matches = Sources::augment_args(Command::new("serve")).get_matches_from(arguments);
-        (file, Sources::from_arg_matches(&matches).unwrap())
+        let matches = ConfigSources::augment_args(Command::new("serve")).get_matches_from(arguments);
+        (file, ConfigSources::from_arg_matches(&matches).unwrap())
     };
     static NEW_CATALOG: Catalog = {
         let mut catalog = Catalog::new(2, 1);
@@ -58,10 +58,10 @@ fn definitions(bytes: &[u8]) {
     assert_eq!(counts(&again), counts(&export), "{export} became {again}");
 }
 
-fn import(bytes: &[u8]) -> Result<Catalog, Error> {
+fn import(bytes: &[u8]) -> Result<Catalog, ApiError> {
     let file = Import::parse(bytes, None)?;
     let mut catalog = NEW_CATALOG.with(Catalog::duplicate);
-    for change in file.plan(&catalog, &Options::default(), &mut Vec::new())? {
+    for change in file.plan(&catalog, &ManagementOptions::default(), &mut Vec::new())? {
         catalog.apply(&change).unwrap();
     }
     Ok(catalog)

@@ -2,9 +2,8 @@
 
 #![no_main]
 
-use springhare::protocol::{
-    ArrayBuf, ContentHeader, Frame, FrameKind, Method, Properties, Table, TableBuf, Value, frame,
-};
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
+use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
 
 const FRAME_MAX: u32 = 4096;
 

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use springhare::protocol::{Frame, FrameKind, Method, frame};
+use wire::amqp091::{Frame, FrameKind, Method, frame};
 
 use crate::schedule::Clock;
 use crate::session::{CHANNEL, CLOSE_CHANNEL, CLOSE_CONNECTION, MAX_FRAME_BYTES, Session};

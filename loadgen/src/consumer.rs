@@ -1,6 +1,7 @@
 //! A consumer: reads the stamps off its deliveries, acknowledges them, and enters them in the ledger once per turn.
 
-use springhare::protocol::{Frame, FrameKind, Method, Table, frame};
+use wire::amqp091::{Frame, FrameKind, Method, frame};
+use wire::value::Table;
 
 use crate::connection::{Role, Turn, Wake};
 use crate::incoming::Incoming;

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use springhare::protocol::{DecodeError, Method};
+use wire::DecodeError;
+use wire::amqp091::Method;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,6 +1,6 @@
 //! The message whose frames are coming in. Of its body, only the stamp is kept.
 
-use springhare::protocol::{ContentHeader, Frame, FrameKind};
+use wire::amqp091::{ContentHeader, Frame, FrameKind};
 
 use crate::Error;
 use crate::stamp::Stamp;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use manual::Reference;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use springhare::cli::Reference;
 use springhare_loadgen::{Broker, Comparison, Error, Workload, run};
 
 /// Puts an AMQP 0-9-1 broker under load, measures it, and checks that it loses, doubles and reorders nothing.

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use springhare::message::DIRECT_REPLY_TO;
-use springhare::protocol::{Frame, FrameKind, Method, Properties, frame};
+use wire::amqp091::DIRECT_REPLY_TO;
+use wire::amqp091::{Frame, FrameKind, Method, Properties, frame};
 
 use crate::confirms::Confirms;
 use crate::connection::{Role, Turn, Wake};

@@ -1,7 +1,8 @@
 //! Calls and replies by direct reply-to. A reply is as large as its call, and carries the same stamp.
 
-use springhare::message::DIRECT_REPLY_TO;
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, Properties, Table, frame};
+use wire::amqp091::DIRECT_REPLY_TO;
+use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
+use wire::value::Table;
 
 use crate::session::{CHANNEL, Session};
 use crate::stamp::Stamp;

@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use springhare::protocol::method::CONNECTION_CLASS;
-use springhare::protocol::{Frame, FrameKind, Method, PROTOCOL_HEADER, TableBuf, Value, frame};
+use wire::amqp091::method::CONNECTION_CLASS;
+use wire::amqp091::{Frame, FrameKind, Method, PROTOCOL_HEADER, frame};
+use wire::value::{TableBuf, Value};
 
 use crate::{Broker, Error, Workload};
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use springhare::protocol::{Method, Table, TableBuf, Value};
+use wire::amqp091::Method;
+use wire::value::{Table, TableBuf, Value};
 
 use crate::session::Session;
 use crate::{Error, ExchangeType, Workload};

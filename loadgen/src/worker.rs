@@ -1,4 +1,4 @@
-//! One thread of the load: an event loop over its share of the connections, steered through a [`Remote`].
+//! One thread of the load: an event loop over its share of the connections, steered through a [`ShardHandles`].
 
 use std::io;
 use std::sync::atomic::AtomicBool;

@@ -7,8 +7,8 @@ use std::io::Read;
 
 use bytes::{BufMut, Bytes};
 
-use super::error::{Error, Result};
-use super::record::{Record, VERSION};
+use super::error::{BackupError, Result};
+use super::record::{BackupRecord, VERSION};
 
 const FIRST_WORDS: &str = "springhare backup ";
 /// A block ends with the record that brings it to this size.
@@ -16,12 +16,12 @@ pub(super) const BLOCK_BYTES: usize = 1 << 20;
 
 /// Turns the records of each block into the next bytes of a file.
 #[derive(Default)]
-pub struct Framer {
+pub struct BlockWriter {
     /// `None` before the first block.
     checksum: Option<crc32fast::Hasher>,
 }
 
-impl Framer {
+impl BlockWriter {
     pub fn frame(&mut self, records: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(records.len() + 64);
         if self.checksum.is_none() {
@@ -38,7 +38,7 @@ impl Framer {
 }
 
 /// Gives out no record before its block has been checked.
-pub struct Reader<R> {
+pub struct BackupReader<R> {
     input: R,
     offset: u64,
     checksum: crc32fast::Hasher,
@@ -46,18 +46,18 @@ pub struct Reader<R> {
     block: Bytes,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> BackupReader<R> {
     pub fn open(input: R) -> Result<Self> {
         let mut reader = Self { input, offset: 0, checksum: crc32fast::Hasher::new(), block: Bytes::new() };
         for expected in FIRST_WORDS.bytes() {
             if reader.read(1)? != [expected] {
-                return Err(Error::NotABackup);
+                return Err(BackupError::NotABackup);
             }
         }
         match reader.read_version()? {
             VERSION => Ok(reader),
-            0 => Err(Error::NotABackup),
-            newer => Err(Error::NewerFormat(newer)),
+            0 => Err(BackupError::NotABackup),
+            newer => Err(BackupError::NewerFormat(newer)),
         }
     }
 
@@ -65,26 +65,26 @@ impl<R: Read> Reader<R> {
         let mut digits = String::new();
         loop {
             match self.read(1)?[0] {
-                b'\n' => return digits.parse().map_err(|_| Error::NotABackup),
+                b'\n' => return digits.parse().map_err(|_| BackupError::NotABackup),
                 digit @ b'0'..=b'9' if digits.len() < 9 => digits.push(digit.into()),
-                _ => return Err(Error::NotABackup),
+                _ => return Err(BackupError::NotABackup),
             }
         }
     }
 
     /// `None` once the backup has ended as a complete one does.
-    pub fn next_record(&mut self) -> Result<Option<Record>> {
+    pub fn next_record(&mut self) -> Result<Option<BackupRecord>> {
         while self.block.is_empty() {
             self.block = self.read_block()?.into();
         }
-        match Record::take(&mut self.block)? {
-            Record::Abandoned(reason) => Err(Error::Abandoned(reason)),
-            Record::End => {
+        match BackupRecord::take(&mut self.block)? {
+            BackupRecord::Abandoned(reason) => Err(BackupError::Abandoned(reason)),
+            BackupRecord::End => {
                 let end = self.offset;
                 match self.read(1) {
-                    Err(Error::Truncated(_)) if self.block.is_empty() => Ok(None),
-                    Err(error @ Error::Io(_)) => Err(error),
-                    _ => Err(Error::TrailingData(end)),
+                    Err(BackupError::Truncated(_)) if self.block.is_empty() => Ok(None),
+                    Err(error @ BackupError::Io(_)) => Err(error),
+                    _ => Err(BackupError::TrailingData(end)),
                 }
             }
             record => Ok(Some(record)),
@@ -94,11 +94,15 @@ impl<R: Read> Reader<R> {
     fn read_block(&mut self) -> Result<Vec<u8>> {
         let (start, length) = (self.offset, self.read_u32()?);
         if self.read_u32()? != crc32fast::hash(&length.to_le_bytes()) {
-            return Err(Error::Damaged(start));
+            return Err(BackupError::Damaged(start));
         }
         let records = self.read(length)?;
         self.checksum.update(&records);
-        if self.read_u32()? == self.checksum.clone().finalize() { Ok(records) } else { Err(Error::Damaged(start)) }
+        if self.read_u32()? == self.checksum.clone().finalize() {
+            Ok(records)
+        } else {
+            Err(BackupError::Damaged(start))
+        }
     }
 
     fn read_u32(&mut self) -> Result<u32> {
@@ -108,7 +112,7 @@ impl<R: Read> Reader<R> {
     fn read(&mut self, length: u32) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity((length as usize).min(2 * BLOCK_BYTES));
         self.offset += self.input.by_ref().take(length.into()).read_to_end(&mut bytes)? as u64;
-        if bytes.len() == length as usize { Ok(bytes) } else { Err(Error::Truncated(self.offset)) }
+        if bytes.len() == length as usize { Ok(bytes) } else { Err(BackupError::Truncated(self.offset)) }
     }
 }
 
@@ -116,56 +120,58 @@ impl<R: Read> Reader<R> {
 mod tests {
     use super::*;
 
-    fn blocks(last: Record) -> Vec<Vec<u8>> {
-        let (mut framer, records) =
-            (Framer::default(), [Record::Unreadable { count: 1 }, Record::Unreadable { count: 2 }, last]);
+    fn blocks(last: BackupRecord) -> Vec<Vec<u8>> {
+        let (mut framer, records) = (
+            BlockWriter::default(),
+            [BackupRecord::Unreadable { count: 1 }, BackupRecord::Unreadable { count: 2 }, last],
+        );
         records.iter().map(|record| framer.frame(&record.to_block())).collect()
     }
 
     fn count_records(file: &[u8]) -> Result<usize> {
-        let mut reader = Reader::open(file)?;
+        let mut reader = BackupReader::open(file)?;
         std::iter::from_fn(|| reader.next_record().transpose()).try_fold(0, |count, record| record.map(|_| count + 1))
     }
 
     #[test]
     fn a_file_that_is_cut_at_any_byte_is_truncated() {
-        let file = blocks(Record::End).concat();
+        let file = blocks(BackupRecord::End).concat();
         assert_eq!(count_records(&file).unwrap(), 2);
         for length in 0..file.len() {
-            assert!(matches!(count_records(&file[..length]), Err(Error::Truncated(at)) if at == length as u64));
+            assert!(matches!(count_records(&file[..length]), Err(BackupError::Truncated(at)) if at == length as u64));
         }
     }
 
     #[test]
     fn a_file_with_any_bit_flipped_after_its_first_line_is_damaged() {
-        let file = blocks(Record::End).concat();
+        let file = blocks(BackupRecord::End).concat();
         for bit in 0..file.len() * 8 {
             let mut spoilt = file.clone();
             spoilt[bit / 8] ^= 1 << (bit % 8);
             match count_records(&spoilt) {
-                Err(Error::NotABackup | Error::NewerFormat(_)) => assert!(bit / 8 < FIRST_WORDS.len() + 2),
-                result => assert!(matches!(result, Err(Error::Damaged(_))), "bit {bit}: {result:?}"),
+                Err(BackupError::NotABackup | BackupError::NewerFormat(_)) => assert!(bit / 8 < FIRST_WORDS.len() + 2),
+                result => assert!(matches!(result, Err(BackupError::Damaged(_))), "bit {bit}: {result:?}"),
             }
         }
     }
 
     #[test]
     fn a_block_that_is_missing_or_repeated_is_noticed_and_so_is_a_second_backup() {
-        let blocks = blocks(Record::End);
+        let blocks = blocks(BackupRecord::End);
         let file = |order: &[usize]| Vec::from_iter(order.iter().flat_map(|index| blocks[*index].clone()));
-        assert!(matches!(count_records(&file(&[0, 2])), Err(Error::Damaged(_))));
-        assert!(matches!(count_records(&file(&[0, 1, 1, 2])), Err(Error::Damaged(_))));
-        assert!(matches!(count_records(&file(&[0, 1, 2, 0, 1, 2])), Err(Error::TrailingData(_))));
+        assert!(matches!(count_records(&file(&[0, 2])), Err(BackupError::Damaged(_))));
+        assert!(matches!(count_records(&file(&[0, 1, 1, 2])), Err(BackupError::Damaged(_))));
+        assert!(matches!(count_records(&file(&[0, 1, 2, 0, 1, 2])), Err(BackupError::TrailingData(_))));
     }
 
     #[test]
     fn a_backup_that_its_writer_gave_up_is_refused_with_the_reason() {
-        let error = count_records(&blocks(Record::Abandoned("node b is gone".into())).concat()).unwrap_err();
+        let error = count_records(&blocks(BackupRecord::Abandoned("node b is gone".into())).concat()).unwrap_err();
         assert_eq!(error.to_string(), "the backup was not completed: node b is gone");
     }
 
     #[test]
     fn a_newer_format_is_named() {
-        assert!(matches!(count_records(b"springhare backup 12\n"), Err(Error::NewerFormat(12))));
+        assert!(matches!(count_records(b"springhare backup 12\n"), Err(BackupError::NewerFormat(12))));
     }
 }

@@ -6,36 +6,36 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::blocks::Framer;
-use super::error::{Error, Result};
-use super::logs::Logs;
-use super::plan::Plan;
+use super::blocks::BlockWriter;
+use super::error::{BackupError, Result};
+use super::logs::StoredLogs;
+use super::plan::BackupPlan;
 use super::read_only_disk::ReadOnlyDisk;
-use super::record::Record;
-use super::summary::Summary;
+use super::record::BackupRecord;
+use super::summary::BackupSummary;
 use crate::broker::{self, RecoveryError};
-use crate::catalog::{Catalog, Roster};
+use crate::catalog::{Catalog, Membership};
 use crate::id::Millis;
 use crate::queue::Transients;
 use crate::shard::{DataDirectory, DirectoryError, Unfitness};
 use crate::store::{self, Disk, FileDisk, OpenError};
 
-pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Summary> {
+pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<BackupSummary> {
     let directory = match DataDirectory::open_to_read(data_dir) {
-        Err(DirectoryError::Locked) => return Err(Error::InUse),
+        Err(DirectoryError::Locked) => return Err(BackupError::InUse),
         opened => opened?,
     };
     let Stored { mut logs, catalog, missing, has_met_damage } = Stored::read(&directory)?;
-    let node = catalog.roster().map(Roster::me).unwrap_or_default();
-    let mut plan = Plan::new(&catalog, &BTreeMap::from([(node, logs.inventory())]), now);
+    let node = catalog.membership().map(Membership::me).unwrap_or_default();
+    let mut plan = BackupPlan::new(&catalog, &BTreeMap::from([(node, logs.inventory())]), now);
     missing.into_iter().for_each(|what| plan.note_missing(what));
 
-    let (mut framer, mut summary) = (Framer::default(), Summary::default());
+    let (mut framer, mut summary) = (BlockWriter::default(), BackupSummary::default());
     let mut write = |block: Vec<u8>| -> Result<()> {
         output.write_all(&framer.frame(&block))?;
         let mut records = Bytes::from(block);
         while !records.is_empty() {
-            summary.take(&Record::take(&mut records)?)?;
+            summary.take(&BackupRecord::take(&mut records)?)?;
         }
         Ok(())
     };
@@ -44,14 +44,14 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Summ
     while let Some(block) = Some(logs.next_block()?).filter(|block| !block.is_empty()) {
         write(block)?;
     }
-    write(Record::End.to_block())?;
+    write(BackupRecord::End.to_block())?;
     summary.has_met_damage |= has_met_damage;
     Ok(summary)
 }
 
 /// What a data directory has.
 struct Stored {
-    logs: Logs,
+    logs: StoredLogs,
     catalog: Catalog,
     /// What the directory as a whole lacks or may lack.
     missing: Vec<String>,
@@ -65,7 +65,7 @@ impl Stored {
         let mut disks =
             (0..directory.log_count()?).map(|index| open(directory.log(index))).collect::<Result<Vec<_>>>()?;
         match Self::read_disks(directory, disks.clone()) {
-            Err(Error::Recovery(RecoveryError::Open(_, OpenError::Refused(_)) | RecoveryError::Damaged(_))) => {}
+            Err(BackupError::Recovery(RecoveryError::Open(_, OpenError::Refused(_)) | RecoveryError::Damaged(_))) => {}
             result => return result,
         }
         let mut missing = Vec::new();
@@ -81,7 +81,7 @@ impl Stored {
     fn read_disks(directory: &DataDirectory, disks: Vec<ReadOnlyDisk>) -> Result<Self> {
         let (mut first_disk, log_count, identity) = (disks[0].clone(), disks.len(), directory.identity()?);
         // The transient messages in a stopped broker's logs are only those that happened to be paged out.
-        let mut logs = Logs::open(disks, Transients::LeftOut)?;
+        let mut logs = StoredLogs::open(disks, Transients::LeftOut)?;
         let (catalog_log, mut missing) = (logs.catalog_log()?, Vec::new());
         let has_met_damage = catalog_log.unreadable > 0;
         let (catalog, expected_logs) = match &identity {
@@ -90,12 +90,12 @@ impl Stored {
                     missing.push("some changes to definitions, and the messages of queues that they declared".into());
                 }
                 let catalog =
-                    catalog_log.into_catalog(Catalog::in_cluster(1, Roster::new(identity.node, 1, [].into())));
+                    catalog_log.into_catalog(Catalog::in_cluster(1, Membership::new(identity.node, 1, [].into())));
                 (catalog.map_err(|error| RecoveryError::Undecodable(0, error.to_string()))?, identity.logs)
             }
-            Some(identity) if catalog_log.exists || identity.logs > 0 => return Err(Error::NoCatalog),
+            Some(identity) if catalog_log.exists || identity.logs > 0 => return Err(BackupError::NoCatalog),
             // A founder has a single node's journal until its first start as a member.
-            _ => broker::read_journal(&mut first_disk)?.ok_or(Error::NeverStarted)?,
+            _ => broker::read_journal(&mut first_disk)?.ok_or(BackupError::NeverStarted)?,
         };
         if expected_logs > log_count {
             return Err(DirectoryError::MissingLog(log_count).into());

@@ -6,10 +6,10 @@ use super::record::VERSION;
 use crate::broker::RecoveryError;
 use crate::shard::DirectoryError;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, BackupError>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum BackupError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]

@@ -8,12 +8,12 @@ use tracing::subscriber::NoSubscriber;
 use super::blocks::BLOCK_BYTES;
 use super::error::Result;
 use super::read_only_disk::ReadOnlyDisk;
-use super::record::{MessageRecord, Record};
-use super::snapshot::Snapshot;
+use super::record::{BackupRecord, MessageRecord};
+use super::snapshot::LogSnapshot;
 use crate::broker::RecoveryError;
-use crate::cluster::{Owners, StoredLog};
+use crate::cluster::{ReplicaOwners, StoredLog};
 use crate::id::QueueId;
-use crate::queue::{Contents, Item, Transients};
+use crate::queue::{ContentsItem, QueueContents, Transients};
 use crate::store::{self, Store};
 
 /// What one node can add to a backup. Nodes send this to each other as JSON.
@@ -31,7 +31,7 @@ struct Log {
 }
 
 impl Log {
-    fn raft_log(&mut self, owners: Owners) -> Result<StoredLog> {
+    fn raft_log(&mut self, owners: ReplicaOwners) -> Result<StoredLog> {
         Ok(StoredLog::read(owners, &mut self.store, &mut self.disk)?)
     }
 }
@@ -43,21 +43,21 @@ struct Source {
     /// It is a replica that has yet to catch up, or whose Raft log has a gap.
     is_incomplete: bool,
     log: usize,
-    owners: Owners,
+    owners: ReplicaOwners,
 }
 
-pub struct Logs {
+pub struct StoredLogs {
     logs: Vec<Log>,
     sources: BTreeMap<QueueId, Source>,
     transients: Transients,
     wanted: VecDeque<QueueId>,
     /// The queue that is being read, and the index of its log.
-    current: Option<(usize, Contents)>,
-    _snapshot: Option<Snapshot>,
+    current: Option<(usize, QueueContents)>,
+    _snapshot: Option<LogSnapshot>,
 }
 
-impl Logs {
-    pub fn of_snapshot(snapshot: Snapshot) -> Result<Self> {
+impl StoredLogs {
+    pub fn of_snapshot(snapshot: LogSnapshot) -> Result<Self> {
         let logs = Self::open(snapshot.disks(), Transients::Included)?;
         Ok(Self { _snapshot: Some(snapshot), ..logs })
     }
@@ -66,15 +66,15 @@ impl Logs {
         let (mut logs, mut sources) = (Vec::new(), BTreeMap::<_, Source>::new());
         for (index, mut disk) in disks.into_iter().enumerate() {
             // The store would log that it cuts off a torn tail, which here happens only in memory.
-            let open = || Store::open(&mut disk, store::Config::default());
+            let open = || Store::open(&mut disk, store::StoreConfig::default());
             let store = tracing::subscriber::with_default(NoSubscriber::new(), open);
             let mut log = Log { store: store.map_err(|error| RecoveryError::Open(index, error))?, disk };
-            let owners = log.store.streams().map(|(stream, _)| Owners::including(stream.owner).contents);
-            for owners in BTreeSet::from_iter(owners).into_iter().map(Owners::including) {
-                if owners.log == Owners::of_catalog().log {
+            let owners = log.store.streams().map(|(stream, _)| ReplicaOwners::including(stream.owner).contents);
+            for owners in BTreeSet::from_iter(owners).into_iter().map(ReplicaOwners::including) {
+                if owners.log == ReplicaOwners::of_catalog().log {
                     continue;
                 }
-                let (queue, raft_log) = (Owners::queue(owners.log), log.raft_log(owners)?);
+                let (queue, raft_log) = (ReplicaOwners::queue(owners.log), log.raft_log(owners)?);
                 // A classic queue has no Raft log, and nor has the queue of a single node that is founding a cluster.
                 let is_incomplete = !raft_log.is_complete && (raft_log.exists || owners.contents != queue.0);
                 let source = Source { last_entry: raft_log.last_entry(), is_incomplete, log: index, owners };
@@ -89,7 +89,7 @@ impl Logs {
     }
 
     pub(super) fn catalog_log(&mut self) -> Result<StoredLog> {
-        self.logs[0].raft_log(Owners::of_catalog())
+        self.logs[0].raft_log(ReplicaOwners::of_catalog())
     }
 
     pub fn inventory(&self) -> Inventory {
@@ -98,7 +98,7 @@ impl Logs {
         Inventory { replicas, lacks_transient_messages: false }
     }
 
-    /// Adds to the queues that [`Logs::next_block`] goes through.
+    /// Adds to the queues that [`StoredLogs::next_block`] goes through.
     pub fn want(&mut self, queues: impl IntoIterator<Item = QueueId>) {
         self.wanted.extend(queues);
     }
@@ -114,15 +114,15 @@ impl Logs {
         Ok(block)
     }
 
-    fn next_record(&mut self) -> Result<Option<Record>> {
+    fn next_record(&mut self) -> Result<Option<BackupRecord>> {
         if let Some((index, contents)) = &mut self.current {
             let Log { store, disk } = &mut self.logs[*index];
             match contents.next(store, disk)? {
-                Some(Item::Message(state, entry, message)) => {
-                    return Ok(Some(Record::Message(MessageRecord::of(state, &entry, &message))));
+                Some(ContentsItem::Message(state, entry, message)) => {
+                    return Ok(Some(BackupRecord::Message(MessageRecord::of(state, &entry, &message))));
                 }
-                Some(Item::Key { digest, seen_at }) => return Ok(Some(Record::Key { digest, seen_at })),
-                Some(Item::Unreadable { count }) => return Ok(Some(Record::Unreadable { count })),
+                Some(ContentsItem::Key { digest, seen_at }) => return Ok(Some(BackupRecord::Key { digest, seen_at })),
+                Some(ContentsItem::Unreadable { count }) => return Ok(Some(BackupRecord::Unreadable { count })),
                 None => self.current = None,
             }
         }
@@ -131,10 +131,10 @@ impl Logs {
             let mut raft_log = self.logs[*log].raft_log(*owners)?;
             let Log { store, disk } = &mut self.logs[*log];
             raft_log.replay(store);
-            let mut contents = Contents::open(owners.contents, self.transients, store, disk)?;
+            let mut contents = QueueContents::open(owners.contents, self.transients, store, disk)?;
             contents.count_unreadable(raft_log.unreadable);
             self.current = Some((*log, contents));
-            return Ok(Some(Record::Queue { id: queue.0, is_incomplete: *is_incomplete }));
+            return Ok(Some(BackupRecord::Queue { id: queue.0, is_incomplete: *is_incomplete }));
         }
         Ok(None)
     }

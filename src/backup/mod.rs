@@ -1,6 +1,6 @@
 //! Backups: their file format, writing one from a node's logs, and making a data directory from one.
 //!
-//! A stopped broker and a running one are read in the same way. The running one first makes a [`Snapshot`] of its files,
+//! A stopped broker and a running one are read in the same way. The running one first makes a [`LogSnapshot`] of its files,
 //! so reading a backlog costs its shards nothing. `docs/backup.md` describes the format.
 
 mod blocks;
@@ -14,12 +14,12 @@ mod restore;
 mod snapshot;
 mod summary;
 
-pub use blocks::{Framer, Reader};
+pub use blocks::{BackupReader, BlockWriter};
 pub use dump::dump;
-pub use error::Error;
-pub use logs::{Inventory, Logs};
-pub use plan::Plan;
-pub use record::{Record, VERSION};
+pub use error::BackupError;
+pub use logs::{Inventory, StoredLogs};
+pub use plan::BackupPlan;
+pub use record::{BackupRecord, VERSION};
 pub use restore::{Restored, check, restore};
-pub use snapshot::Snapshot;
-pub use summary::Summary;
+pub use snapshot::LogSnapshot;
+pub use summary::BackupSummary;

@@ -6,60 +6,70 @@ use bytes::Bytes;
 
 use super::blocks::BLOCK_BYTES;
 use super::logs::Inventory;
-use super::record::Record;
+use super::record::BackupRecord;
 use super::summary::describe;
 use crate::broker::outlives_restart;
-use crate::catalog::{Catalog, Definition, Members, Site};
+use crate::catalog::{Catalog, Definition, Members, QueuePlacement};
 use crate::id::{Millis, NodeId, QueueId};
 
-pub struct Plan {
+pub struct BackupPlan {
     /// All records that come before the first queue's.
-    head: Vec<Record>,
+    head: Vec<BackupRecord>,
     /// The queues that each node is to read. A node outside a cluster has the default id.
     pub queues: BTreeMap<NodeId, Vec<QueueId>>,
 }
 
-impl Plan {
+impl BackupPlan {
     /// `inventories` has one for each node that can be read.
     pub fn new(catalog: &Catalog, inventories: &BTreeMap<NodeId, Inventory>, now: Millis) -> Self {
-        let start = Record::Start { created_at: now, springhare_version: env!("CARGO_PKG_VERSION").into() };
+        let start = BackupRecord::Start { created_at: now, springhare_version: env!("CARGO_PKG_VERSION").into() };
         let mut plan = Self { head: vec![start], queues: BTreeMap::new() };
         let mut definitions = Vec::from_iter(catalog.definitions());
         definitions.sort_by_cached_key(|it| (it.rank(), it.identity(), it.encode()));
         for definition in definitions {
             let is_kept = outlives_restart(&definition, catalog);
             if is_kept {
-                plan.head.push(Record::Definition(Bytes::copy_from_slice(definition.encode().as_table().as_bytes())));
+                plan.head
+                    .push(BackupRecord::Definition(Bytes::copy_from_slice(definition.encode().as_table().as_bytes())));
             }
             let Definition::Queue(queue) = definition else { continue };
-            match catalog.roster().and_then(|roster| Some((roster.site(queue.handle.id)?, roster.members()))) {
+            match catalog
+                .membership()
+                .and_then(|membership| Some((membership.placement(queue.handle.id)?, membership.members())))
+            {
                 // Nobody expects a queue in a backup that ends with its connection, or that has been deleted.
                 _ if !is_kept && (queue.definition.owner.is_some() || queue.definition.is_deleted()) => {}
                 _ if !is_kept => {
-                    plan.head.push(Record::LeftOut(format!("{}, which is not durable", describe(&queue.definition))));
+                    plan.head
+                        .push(BackupRecord::LeftOut(format!("{}, which is not durable", describe(&queue.definition))));
                 }
-                Some((site, members)) => plan.choose_node(site, members, inventories),
+                Some((placement, members)) => plan.choose_node(placement, members, inventories),
                 None => plan.queues.entry(NodeId::default()).or_default().push(queue.handle.id),
             }
         }
-        if catalog.roster().is_some_and(|roster| 2 * inventories.len() <= roster.members().nodes.len()) {
+        if catalog.membership().is_some_and(|membership| 2 * inventories.len() <= membership.members().nodes.len()) {
             plan.note_missing(
                 "perhaps the latest changes to definitions, if a majority of other nodes made any".into(),
             );
         }
         for (node, _) in inventories.iter().filter(|(_, inventory)| inventory.lacks_transient_messages) {
-            let node = catalog.roster().map_or("the broker", |roster| roster.members().name(*node));
+            let node = catalog.membership().map_or("the broker", |membership| membership.members().name(*node));
             plan.note_missing(format!("transient messages that {node} had no disk space or no time to write"));
         }
         plan
     }
 
     /// Of a majority of replicas, the one whose log is the most up to date has every entry that was committed.
-    fn choose_node(&mut self, site: &Site, members: &Members, inventories: &BTreeMap<NodeId, Inventory>) {
-        let (id, queue) = (site.queue.handle.id, describe(&site.queue.definition));
-        let hosts = Vec::from_iter(site.hosts.all().map(|replica| replica.node()));
+    fn choose_node(
+        &mut self,
+        placement: &QueuePlacement,
+        members: &Members,
+        inventories: &BTreeMap<NodeId, Inventory>,
+    ) {
+        let (id, queue) = (placement.queue.handle.id, describe(&placement.queue.definition));
+        let hosts = Vec::from_iter(placement.hosts.all().map(|replica| replica.node()));
         let last_entry = |node: &NodeId| match inventories.get(node)? {
-            inventory if site.is_replicated => inventory.replicas.get(&id.0).copied(),
+            inventory if placement.is_replicated => inventory.replicas.get(&id.0).copied(),
             _ => Some((0, 0)),
         };
         let found = Vec::from_iter(hosts.iter().filter_map(|node| Some((last_entry(node)?, *node))));
@@ -74,7 +84,7 @@ impl Plan {
             return;
         }
         let others = absent.join(", ");
-        self.note_missing(match (site.is_replicated, found.is_empty()) {
+        self.note_missing(match (placement.is_replicated, found.is_empty()) {
             (false, _) => format!("the messages of {queue}, a classic queue on node {others}"),
             (true, true) => format!("the messages of {queue}, whose replicas are on {others}"),
             (true, false) => format!("perhaps the latest messages of {queue}, if its replicas on {others} have more"),
@@ -82,7 +92,7 @@ impl Plan {
     }
 
     pub(super) fn note_missing(&mut self, what: String) {
-        self.head.push(Record::Missing(what));
+        self.head.push(BackupRecord::Missing(what));
     }
 
     /// The blocks that come before the first queue's.

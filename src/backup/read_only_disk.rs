@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::store::{Disk, FileDisk, FileName, Operation};
+use crate::store::{Disk, DiskOperation, FileDisk, FileName};
 
 /// The start of a real file, and what follows it in memory.
 #[derive(Clone, Default)]
@@ -59,26 +59,26 @@ impl Disk for ReadOnlyDisk {
         Ok(self.files.iter().map(|(file, it)| (*file, it.real_bytes + it.written.len() as u64)).collect())
     }
 
-    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+    fn perform(&mut self, operation: DiskOperation) -> io::Result<Bytes> {
         match operation {
-            Operation::Read { file, offset, length } => return self.read(file, offset, length),
-            Operation::Create(file) => _ = self.files.insert(file, Overlay::default()),
-            Operation::Remove(file) => _ = self.files.remove(&file),
-            Operation::Truncate { file, length } => self.overlay(file)?.truncate(length),
+            DiskOperation::Read { file, offset, length } => return self.read(file, offset, length),
+            DiskOperation::Create(file) => _ = self.files.insert(file, Overlay::default()),
+            DiskOperation::Remove(file) => _ = self.files.remove(&file),
+            DiskOperation::Truncate { file, length } => self.overlay(file)?.truncate(length),
             // A store writes only at the end of a segment, or writes that end again.
-            Operation::Write { file, offset, bytes } => {
+            DiskOperation::Write { file, offset, bytes } => {
                 let overlay = self.overlay(file)?;
                 overlay.truncate(offset);
                 overlay.written.extend_from_slice(&bytes);
             }
-            Operation::Sync(_) | Operation::SyncDirectory => {}
+            DiskOperation::Sync(_) | DiskOperation::SyncDirectory => {}
             // Only drafts are renamed, and all of a draft is in memory.
-            Operation::Rename { from, to } => {
+            DiskOperation::Rename { from, to } => {
                 let draft = self.files.remove(&from).ok_or(io::ErrorKind::NotFound)?;
                 self.files.insert(to, draft);
             }
             // Only the ballast needs this, and a store that is merely driven makes none.
-            Operation::Allocate { .. } => return Err(io::ErrorKind::Unsupported.into()),
+            DiskOperation::Allocate { .. } => return Err(io::ErrorKind::Unsupported.into()),
         }
         Ok(Bytes::new())
     }

@@ -4,17 +4,17 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result};
+use super::error::{BackupError, Result};
 use crate::id::NEVER;
-use crate::message::Message;
-use crate::queue::{Entry, MessageState};
+use crate::message::{Encoding, Message};
+use crate::queue::{MessageState, QueueEntry};
 
 pub const VERSION: u32 = 1;
 /// No deadline or due time is this late. A queue could not store one that is.
 const LATEST_MILLIS: u64 = 1 << 44;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Record {
+pub enum BackupRecord {
     /// The first record.
     Start {
         created_at: u64,
@@ -66,6 +66,7 @@ pub struct MessageRecord {
     delivery_count: u32,
     deadline: Option<u64>,
     due: Option<u64>,
+    encoding: u8,
     has_died: bool,
     cc_is_spent: bool,
     has_other_targets: bool,
@@ -75,7 +76,7 @@ pub struct MessageRecord {
     body: Bytes,
 }
 
-impl Record {
+impl BackupRecord {
     pub fn append_to(&self, block: &mut Vec<u8>) {
         postcard::to_io(self, block).expect("plain data can be encoded");
     }
@@ -89,14 +90,15 @@ impl Record {
 
     /// Takes the first record off `block`.
     pub(super) fn take(block: &mut Bytes) -> Result<Self> {
-        let (record, rest) = postcard::take_from_bytes(block).map_err(|_| Error::Invalid("a malformed record"))?;
+        let (record, rest) =
+            postcard::take_from_bytes(block).map_err(|_| BackupError::Invalid("a malformed record"))?;
         *block = block.slice(block.len() - rest.len()..);
         Ok(record)
     }
 }
 
 impl MessageRecord {
-    pub(super) fn of(state: MessageState, entry: &Entry, message: &Message) -> Self {
+    pub(super) fn of(state: MessageState, entry: &QueueEntry, message: &Message) -> Self {
         let (exchange, routing_key) = message.address();
         Self {
             state: match state {
@@ -111,6 +113,7 @@ impl MessageRecord {
             delivery_count: entry.delivery_count,
             deadline: (entry.deadline != NEVER).then_some(entry.deadline),
             due: (state == MessageState::Waiting).then_some(entry.due),
+            encoding: message.encoding() as u8,
             has_died: message.has_died(),
             cc_is_spent: message.cc_is_spent(),
             has_other_targets: entry.has_other_targets,
@@ -121,27 +124,28 @@ impl MessageRecord {
         }
     }
 
-    pub(super) fn into_entry(self) -> Result<(MessageState, Entry)> {
+    pub(super) fn into_entry(self) -> Result<(MessageState, QueueEntry)> {
         let has_short_names = self.exchange.len().max(self.routing_key.len()) <= u8::MAX.into();
         let has_possible_times = self.deadline.max(self.due).unwrap_or(0).max(self.id >> 19) < LATEST_MILLIS;
         let message = (has_short_names && has_possible_times)
             .then(|| Message::new(&self.exchange, &self.routing_key, &self.properties, &self.body).ok())
             .flatten()
-            .ok_or(Error::Invalid("a message that no broker would have taken"))?;
+            .and_then(|message| Some(message.in_encoding(Encoding::from_tag(self.encoding.into())?)))
+            .ok_or(BackupError::Invalid("a message that no broker would have taken"))?;
         let state = match self.state {
             State::Ready => MessageState::Ready,
             State::Waiting => MessageState::Waiting,
             State::Outgoing => MessageState::Outgoing,
             State::Held { target } => MessageState::Held { target },
         };
-        let entry = Entry {
+        let entry = QueueEntry {
             priority: self.priority,
             redelivered: self.redelivered,
             delivery_count: self.delivery_count,
             deadline: self.deadline.unwrap_or(NEVER),
             due: self.due.unwrap_or(0),
             has_other_targets: self.has_other_targets,
-            ..Entry::new(if self.has_died { message.into_dead(self.cc_is_spent) } else { message }, self.id)
+            ..QueueEntry::new(if self.has_died { message.into_dead(self.cc_is_spent) } else { message }, self.id)
         };
         Ok((state, entry))
     }

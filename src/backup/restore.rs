@@ -8,14 +8,14 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::blocks::Reader;
-use super::error::{Error, Result};
-use super::record::Record;
-use super::summary::{self, Summary};
+use super::blocks::BackupReader;
+use super::error::{BackupError, Result};
+use super::record::BackupRecord;
+use super::summary::{self, BackupSummary};
 use crate::broker;
 use crate::catalog::{Catalog, Definition, Overflow, PlacedQueue, QueueSettings};
 use crate::id::{Millis, QueueId};
-use crate::queue::{Entry, MessageState, Restorer, Tally};
+use crate::queue::{MessageCount, MessageState, QueueEntry, Restorer};
 use crate::shard::DataDirectory;
 use crate::store::{self, FileDisk, Store};
 
@@ -26,19 +26,19 @@ const QUEUE_IDS: std::ops::Range<u64> = 1..1 << 43;
 
 #[derive(Default)]
 pub struct Restored {
-    pub summary: Summary,
+    pub summary: BackupSummary,
     /// What the queues' own rules will do to restored messages once a broker starts.
     pub warnings: Vec<String>,
 }
 
 /// Reads a backup as [`restore`] does, and writes nothing.
 pub fn check(input: impl Read, now: Millis) -> Result<Restored> {
-    Loader::new(Vec::new(), now).load(Reader::open(input)?)
+    Loader::new(Vec::new(), now).load(BackupReader::open(input)?)
 }
 
 /// A restore that fails leaves no data behind.
 pub fn restore(input: impl Read, data_dir: &Path, shards: usize, now: Millis) -> Result<Restored> {
-    let (reader, directory) = (Reader::open(input)?, DataDirectory::begin_restore(data_dir)?);
+    let (reader, directory) = (BackupReader::open(input)?, DataDirectory::begin_restore(data_dir)?);
     let logs = (0..shards).map(|index| Log::create(&directory.log(index))).collect::<Result<_>>();
     let restored = logs.and_then(|logs| Loader::new(logs, now).load(reader));
     if restored.is_ok() {
@@ -58,7 +58,7 @@ struct Log {
 impl Log {
     fn create(directory: &Path) -> Result<Self> {
         let mut disk = FileDisk::open(directory)?;
-        Ok(Self { store: Store::open(&mut disk, store::Config::default()).map_err(io::Error::other)?, disk })
+        Ok(Self { store: Store::open(&mut disk, store::StoreConfig::default()).map_err(io::Error::other)?, disk })
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -75,11 +75,11 @@ struct Current {
     settings: QueueSettings,
     expired: u64,
     /// The ready messages that have not expired.
-    ready: Tally,
+    ready: MessageCount,
 }
 
 impl Current {
-    fn count(&mut self, state: MessageState, entry: &Entry, now: Millis) {
+    fn count(&mut self, state: MessageState, entry: &QueueEntry, now: Millis) {
         match state {
             MessageState::Ready | MessageState::Waiting if entry.deadline <= now => self.expired += 1,
             MessageState::Ready => self.ready.add(entry),
@@ -122,7 +122,7 @@ impl Loader {
         Self { catalog: Catalog::new(1, 1), definitions, queue_ids, logs, current_log, current, restored, now }
     }
 
-    fn load(mut self, mut reader: Reader<impl Read>) -> Result<Restored> {
+    fn load(mut self, mut reader: BackupReader<impl Read>) -> Result<Restored> {
         while let Some(record) = reader.next_record()? {
             self.restored.summary.take(&record)?;
             self.take(record)?;
@@ -140,19 +140,19 @@ impl Loader {
         Ok(self.restored)
     }
 
-    fn take(&mut self, record: Record) -> Result<()> {
+    fn take(&mut self, record: BackupRecord) -> Result<()> {
         let store = self.logs.get_mut(self.current_log).map(|log| &mut log.store);
         match (record, &mut self.current) {
-            (Record::Definition(fields), _) => self.define(summary::decode(&fields)?)?,
-            (Record::Queue { .. }, _) => self.begin_queue()?,
-            (Record::Message(record), Some(current)) => {
+            (BackupRecord::Definition(fields), _) => self.define(summary::decode(&fields)?)?,
+            (BackupRecord::Queue { .. }, _) => self.begin_queue()?,
+            (BackupRecord::Message(record), Some(current)) => {
                 let (state, entry) = record.into_entry()?;
                 current.count(state, &entry, self.now);
                 if let Some(store) = store {
                     current.restorer.add_message(state, entry, store);
                 }
             }
-            (Record::Key { digest, seen_at }, Some(current)) => {
+            (BackupRecord::Key { digest, seen_at }, Some(current)) => {
                 if let Some(store) = store {
                     current.restorer.add_key(digest, seen_at, store);
                 }
@@ -166,10 +166,10 @@ impl Loader {
         if let Definition::Queue(PlacedQueue { handle, .. }) = &definition
             && !(QUEUE_IDS.contains(&handle.id.0) && self.queue_ids.insert(handle.id))
         {
-            return Err(Error::Invalid("a queue with an impossible or repeated id"));
+            return Err(BackupError::Invalid("a queue with an impossible or repeated id"));
         }
         if !self.catalog.restore(&definition) {
-            return Err(Error::Invalid("a definition that is repeated, or depends on one that it lacks"));
+            return Err(BackupError::Invalid("a definition that is repeated, or depends on one that it lacks"));
         }
         self.definitions.push(definition);
         Ok(())
@@ -186,7 +186,7 @@ impl Loader {
             name: summary::describe(definition),
             settings,
             expired: 0,
-            ready: Tally::default(),
+            ready: MessageCount::default(),
         });
         Ok(())
     }

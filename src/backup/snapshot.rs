@@ -17,12 +17,12 @@ use crate::store::FileName;
 const PREFIX: &str = "backup-in-progress-";
 
 /// Dropping it removes the links, which frees the segments that the broker no longer needs.
-pub struct Snapshot {
+pub struct LogSnapshot {
     _links: TempDir,
     logs: Vec<(PathBuf, Vec<(FileName, u64)>)>,
 }
 
-impl Snapshot {
+impl LogSnapshot {
     pub fn take(data_dir: &Path, logs: usize) -> io::Result<Self> {
         let links = tempfile::Builder::new()
             .prefix(PREFIX)

@@ -5,12 +5,12 @@ use std::fmt;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::error::{Error, Result};
-use super::record::Record;
+use super::error::{BackupError, Result};
+use super::record::BackupRecord;
 use crate::catalog::{Definition, PlacedQueue, QueueDefinition};
 
 #[derive(Debug, Default, Serialize)]
-pub struct Summary {
+pub struct BackupSummary {
     pub definitions: u64,
     pub messages: u64,
     /// What no restart would keep.
@@ -26,44 +26,45 @@ pub struct Summary {
     current: Option<PlacedQueue>,
 }
 
-impl Summary {
+impl BackupSummary {
     /// Fails for a record that is out of place.
-    pub fn take(&mut self, record: &Record) -> Result<()> {
+    pub fn take(&mut self, record: &BackupRecord) -> Result<()> {
         match record {
-            Record::Definition(fields) => {
+            BackupRecord::Definition(fields) => {
                 self.definitions += 1;
                 if let Definition::Queue(queue) = decode(fields)? {
                     self.unread.insert(queue.handle.id.0, queue);
                 }
             }
-            Record::Queue { id, is_incomplete } => {
-                self.current = Some(self.unread.remove(id).ok_or(Error::Invalid("an unknown or repeated queue"))?);
+            BackupRecord::Queue { id, is_incomplete } => {
+                self.current =
+                    Some(self.unread.remove(id).ok_or(BackupError::Invalid("an unknown or repeated queue"))?);
                 if *is_incomplete {
                     let queue = describe(&self.current()?.definition);
                     self.missing.push(format!("perhaps any message of {queue}, whose replica is not complete"));
                 }
             }
-            Record::Message(_) => self.messages += self.current().map(|_| 1)?,
-            Record::Key { .. } => _ = self.current()?,
-            Record::Unreadable { count } => {
+            BackupRecord::Message(_) => self.messages += self.current().map(|_| 1)?,
+            BackupRecord::Key { .. } => _ = self.current()?,
+            BackupRecord::Unreadable { count } => {
                 let queue = describe(&self.current()?.definition);
                 self.missing.push(format!("{count} of the records of {queue}, which are damaged on disk"));
                 self.has_met_damage = true;
             }
-            Record::LeftOut(what) => self.left_out.push(what.clone()),
-            Record::Missing(what) => self.missing.push(what.clone()),
-            Record::Start { .. } | Record::Abandoned(_) | Record::End => {}
+            BackupRecord::LeftOut(what) => self.left_out.push(what.clone()),
+            BackupRecord::Missing(what) => self.missing.push(what.clone()),
+            BackupRecord::Start { .. } | BackupRecord::Abandoned(_) | BackupRecord::End => {}
         }
         Ok(())
     }
 
-    /// The queue that the last [`Record::Queue`] named.
+    /// The queue that the last [`BackupRecord::Queue`] named.
     pub(super) fn current(&self) -> Result<&PlacedQueue> {
-        self.current.as_ref().ok_or(Error::Invalid("a message that belongs to no queue"))
+        self.current.as_ref().ok_or(BackupError::Invalid("a message that belongs to no queue"))
     }
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for BackupSummary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "definitions: {}; messages: {}", self.definitions, self.messages)?;
         self.left_out.iter().try_for_each(|what| write!(out, "\nleft out: {what}"))?;
@@ -72,7 +73,7 @@ impl fmt::Display for Summary {
 }
 
 pub(super) fn decode(fields: &[u8]) -> Result<Definition> {
-    Definition::decode(fields).ok_or(Error::Invalid("a definition that this version cannot read"))
+    Definition::decode(fields).ok_or(BackupError::Invalid("a definition that this version cannot read"))
 }
 
 /// Names are quoted with their control characters escaped, since a client may have chosen them.

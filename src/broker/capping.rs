@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::queue::Memory;
+use crate::queue::MessageMemory;
 
 const QUEUES_PER_TURN: usize = 1024;
 
@@ -13,12 +13,12 @@ pub struct Capping {
 }
 
 impl Capping {
-    pub fn has_work(&self, memory: &Memory) -> bool {
+    pub fn has_work(&self, memory: &MessageMemory) -> bool {
         self.untold_from.is_some() || memory.should_cap() != memory.is_capping
     }
 
     /// The places in the shard's table whose queues are to be told in this turn.
-    pub fn next_to_tell(&mut self, memory: &mut Memory, places: usize) -> Range<usize> {
+    pub fn next_to_tell(&mut self, memory: &mut MessageMemory, places: usize) -> Range<usize> {
         if memory.should_cap() != memory.is_capping {
             (memory.is_capping, self.untold_from) = (!memory.is_capping, Some(0));
         }

@@ -3,9 +3,11 @@
 use slab::Slab;
 
 use super::holdings::Holdings;
-use super::operator::Part;
+use super::operator::FactsPage;
+use crate::client::ClientContext;
 use crate::command::Outbox;
-use crate::connection::{Connection, ConnectionFacts, Context};
+use crate::frontend::SocketConnection;
+use crate::frontend::{Connection, ConnectionFacts};
 use crate::id::Millis;
 use crate::limits;
 
@@ -43,10 +45,12 @@ impl Connections {
     }
 
     /// Closes those that hold too much for too long.
-    pub fn make_room(&mut self, context: &mut Context<'_>) {
+    pub fn make_room(&mut self, context: &mut ClientContext<'_>) {
         if self.holdings.is_short() {
             for slot in self.holdings.review(context.now) {
-                self.activate(slot).into_iter().for_each(|connection| connection.evict(context));
+                if let Some(mut connection) = self.activate(slot).and_then(Connection::on_socket) {
+                    connection.evict(context);
+                }
             }
         }
     }
@@ -60,14 +64,14 @@ impl Connections {
     }
 
     /// Goes on until it has looked at about `most` connections, channels and consumers.
-    pub fn facts(&self, from: usize, most: usize) -> Part<ConnectionFacts> {
+    pub fn facts(&self, from: usize, most: usize) -> FactsPage<ConnectionFacts> {
         let (mut found, mut seen) = (Vec::new(), 0);
         for slot in from..self.table.capacity() {
             if seen >= most {
                 return (found, Some(slot));
             }
             let facts = self.table.get(slot).and_then(|entry| entry.connection.facts());
-            seen += 1 + facts.iter().flat_map(|it| &it.channels).map(|it| 1 + it.consumers.len()).sum::<usize>();
+            seen += 1 + facts.iter().flat_map(|it| &it.client.sessions).map(|it| 1 + it.consumers.len()).sum::<usize>();
             found.extend(facts);
         }
         (found, None)
@@ -94,7 +98,9 @@ impl Connections {
         let entry = self.table.get_mut(slot as usize)?;
         if !entry.is_active {
             entry.is_active = true;
-            entry.connection.set_share(self.share_bytes);
+            if let Some(mut connection) = entry.connection.on_socket() {
+                connection.set_share(self.share_bytes);
+            }
             self.active.push(slot);
         }
         Some(&mut entry.connection)
@@ -105,8 +111,8 @@ impl Connections {
         for (slot, entry) in &mut self.table {
             let connection = &mut entry.connection;
             visit(connection);
-            if !entry.is_active && (!connection.output().is_empty() || connection.can_advance() || connection.is_gone())
-            {
+            let has_output = connection.on_socket().is_some_and(|mut connection| !connection.output().is_empty());
+            if !entry.is_active && (has_output || connection.can_advance() || connection.is_gone()) {
                 entry.is_active = true;
                 self.active.push(slot as u32);
             }
@@ -124,28 +130,32 @@ impl Connections {
     /// Whether an active connection could go on right now.
     pub fn can_advance(&self, outbox: &Outbox) -> bool {
         self.active.iter().map(|slot| &self.table[*slot as usize].connection).any(|connection| {
-            connection.can_advance() || connection.held_back_by().is_some_and(|shard| !outbox.is_backed_up(shard))
+            connection.can_advance() || connection.client().full_ring().is_some_and(|shard| !outbox.is_backed_up(shard))
         })
     }
 
     /// Lets `tend` look after the socket of each active connection. Those that are gone are dropped afterwards.
-    pub fn flush(&mut self, now: Millis, mut tend: impl FnMut(u32, &mut Connection)) {
+    pub fn flush(&mut self, now: Millis, mut tend: impl FnMut(u32, &mut SocketConnection<'_>)) {
         let consumers_before = self.consumers;
         self.active.retain(|&slot| {
             let Entry { connection, is_active, consumers } = &mut self.table[slot as usize];
             connection.finish_turn();
-            tend(slot, connection);
-            self.consumers =
-                self.consumers + connection.consumers() - std::mem::replace(consumers, connection.consumers());
-
+            if let Some(mut connection) = connection.on_socket() {
+                tend(slot, &mut connection);
+            }
+            self.consumers -= *consumers;
+            *consumers = connection.client().consumers();
+            self.consumers += *consumers;
             if connection.is_gone() {
                 self.holdings.forget(slot, now);
                 self.table.remove(slot as usize);
                 return false;
             }
-            self.holdings.note(slot, connection.hold(), now);
-            connection.set_rationed(self.holdings.is_rationed(slot));
-            *is_active = connection.can_advance() || connection.held_back_by().is_some();
+            if let Some(mut connection) = connection.on_socket() {
+                self.holdings.note(slot, connection.memory(), now);
+                connection.set_rationed(self.holdings.is_rationed(slot));
+            }
+            *is_active = connection.can_advance() || connection.client().full_ring().is_some();
             *is_active
         });
         if self.consumers != consumers_before {
@@ -153,7 +163,9 @@ impl Connections {
         }
         while let Some(slot) = self.holdings.next_released() {
             let is_rationed = self.holdings.is_rationed(slot);
-            self.activate(slot).into_iter().for_each(|connection| connection.set_rationed(is_rationed));
+            if let Some(mut connection) = self.activate(slot).and_then(Connection::on_socket) {
+                connection.set_rationed(is_rationed);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::connection::Hold;
+use crate::client::ConnectionMemory;
 use crate::id::Millis;
 use crate::limits::{HOLDING_MILLIS, UNCOUNTED_BYTES};
 
@@ -17,7 +17,7 @@ const MARGIN_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 struct Holder {
-    hold: Hold,
+    hold: ConnectionMemory,
     /// The most that it has held since it last let go of a good part.
     peak_bytes: usize,
     /// When it last let go or grew by much.
@@ -28,7 +28,7 @@ struct Holder {
 
 impl Holder {
     fn new(now: Millis) -> Self {
-        Self { hold: Hold::default(), peak_bytes: 0, moved_at: now, excused_at: now }
+        Self { hold: ConnectionMemory::default(), peak_bytes: 0, moved_at: now, excused_at: now }
     }
 
     /// Whether it is the broker that keeps it from letting go.
@@ -37,7 +37,7 @@ impl Holder {
     }
 
     /// Returns whether it has let go.
-    fn follow(&mut self, hold: Hold, now: Millis) -> bool {
+    fn follow(&mut self, hold: ConnectionMemory, now: Millis) -> bool {
         let has_let_go = hold.bytes < self.peak_bytes - self.peak_bytes / 8;
         if has_let_go {
             (self.excused_at, self.peak_bytes) = (now, 0);
@@ -129,7 +129,7 @@ impl Holdings {
 
     /// Takes note of what a connection holds now.
     #[inline]
-    pub fn note(&mut self, slot: u32, hold: Hold, now: Millis) {
+    pub fn note(&mut self, slot: u32, hold: ConnectionMemory, now: Millis) {
         if hold.bytes > UNCOUNTED_BYTES {
             self.update(slot, hold, now);
         } else if self.holders.contains_key(&slot) {
@@ -138,7 +138,7 @@ impl Holdings {
         }
     }
 
-    fn update(&mut self, slot: u32, hold: Hold, now: Millis) {
+    fn update(&mut self, slot: u32, hold: ConnectionMemory, now: Millis) {
         let (was_short, has_turn) = (self.is_short(), self.has_turn(slot));
         let holder = self.holders.entry(slot).or_insert_with(|| Holder::new(now));
         self.total_bytes = self.total_bytes - holder.hold.all_bytes() + hold.all_bytes();
@@ -232,16 +232,16 @@ mod tests {
     const NOBODY: [u32; 0] = [];
 
     /// It has sent nothing further.
-    fn stalled(mebibytes: usize) -> Hold {
-        Hold { bytes: mebibytes * MIB, ..Hold::default() }
+    fn stalled(mebibytes: usize) -> ConnectionMemory {
+        ConnectionMemory { bytes: mebibytes * MIB, ..ConnectionMemory::default() }
     }
 
-    fn sending(mebibytes: usize) -> Hold {
-        Hold { unparsed_bytes: 100_000, ..stalled(mebibytes) }
+    fn sending(mebibytes: usize) -> ConnectionMemory {
+        ConnectionMemory { unparsed_bytes: 100_000, ..stalled(mebibytes) }
     }
 
     /// With a budget of 10 MiB.
-    fn holdings_of<const N: usize>(holds: [Hold; N]) -> Holdings {
+    fn holdings_of<const N: usize>(holds: [ConnectionMemory; N]) -> Holdings {
         let mut holdings = Holdings::new(10 * MIB, 8 * MIB);
         (0..).zip(holds).for_each(|(slot, hold)| holdings.note(slot, hold, 0));
         holdings
@@ -249,7 +249,12 @@ mod tests {
 
     #[test]
     fn holders_take_turns_while_memory_is_short_and_others_are_not_rationed() {
-        let mut holdings = holdings_of([sending(4), sending(4), sending(4), Hold { bytes: 100, ..Hold::default() }]);
+        let mut holdings = holdings_of([
+            sending(4),
+            sending(4),
+            sending(4),
+            ConnectionMemory { bytes: 100, ..ConnectionMemory::default() },
+        ]);
         let rationed = |holdings: &Holdings| [0, 1, 2, 3].map(|slot| holdings.is_rationed(slot));
         assert_eq!(rationed(&holdings), [false, true, true, false]);
         holdings.note(0, sending(3), 0);
@@ -315,7 +320,7 @@ mod tests {
 
     #[test]
     fn a_blocked_publisher_is_not_closed() {
-        let mut holdings = holdings_of([Hold { is_throttled: true, ..stalled(100) }]);
+        let mut holdings = holdings_of([ConnectionMemory { is_throttled: true, ..stalled(100) }]);
         assert_eq!(holdings.review(3_600_000), NOBODY);
     }
 }

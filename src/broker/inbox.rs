@@ -7,7 +7,7 @@ use crate::id::ShardId;
 
 /// All that one shard has had to say to another in a turn.
 #[derive(Debug)]
-pub struct Batch {
+pub struct CommandBatch {
     /// The sender's catalog version. A shard that is behind holds the batch, so that a command never meets a shard
     /// that has not heard of its queue.
     pub catalog_version: u64,
@@ -16,7 +16,7 @@ pub struct Batch {
 
 #[derive(Debug)]
 pub struct Inbox {
-    per_shard: Vec<VecDeque<Batch>>,
+    per_shard: Vec<VecDeque<CommandBatch>>,
 }
 
 impl Inbox {
@@ -24,7 +24,7 @@ impl Inbox {
         Self { per_shard: (0..shards).map(|_| VecDeque::new()).collect() }
     }
 
-    pub fn push(&mut self, from: ShardId, batch: Batch) {
+    pub fn push(&mut self, from: ShardId, batch: CommandBatch) {
         self.per_shard[from.index()].push_back(batch);
     }
 
@@ -38,7 +38,7 @@ impl Inbox {
         next.is_some_and(|batch| from == ShardId::WRITER || batch.catalog_version <= catalog_version)
     }
 
-    pub fn pop_due(&mut self, from: ShardId, catalog_version: u64) -> Option<Batch> {
+    pub fn pop_due(&mut self, from: ShardId, catalog_version: u64) -> Option<CommandBatch> {
         self.is_due(from, catalog_version).then(|| self.per_shard[from.index()].pop_front())?
     }
 }

@@ -3,15 +3,16 @@
 //! Each definition is one record, which is settled when the definition goes. So the log's compaction keeps the journal
 //! short, and recovery reads only what exists. A record is a field table, which leaves room for more fields.
 
+use wire::value::{Table, TableBuf, Value};
+
 use crate::catalog::{Catalog, Definition, Destination, Effect};
 use crate::collections::GradualMap;
-use crate::protocol::{Table, TableBuf, Value};
-use crate::store::{Claim, Note, Record, Store, StreamId};
+use crate::store::{LaneEntry, LaneId, Record, RecordNote, Store};
 
 /// Queue ids start at 1.
-pub const DEFINITIONS: StreamId = StreamId { owner: 0, lane: 0 };
+pub const DEFINITIONS: LaneId = LaneId { owner: 0, lane: 0 };
 /// Its last record is the [`Layout`].
-pub const LAYOUT: StreamId = StreamId { owner: 0, lane: 2 };
+pub const LAYOUT: LaneId = LaneId { owner: 0, lane: 2 };
 
 /// What must be known about the data directory as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,9 +90,9 @@ impl Journal {
     }
 }
 
-fn append(stream: StreamId, table: &TableBuf, store: &mut Store) -> u64 {
+fn append(stream: LaneId, table: &TableBuf, store: &mut Store) -> u64 {
     let seq = store.reserve(stream);
-    store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[table.as_table().as_bytes()]);
+    store.append(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[table.as_table().as_bytes()]);
     seq
 }
 

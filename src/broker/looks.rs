@@ -2,13 +2,13 @@
 
 use crate::command::Callback;
 use crate::id::QueueId;
-use crate::queue::{Entry, Fetched, Lane, Queue, Sight, Storage, Strand};
+use crate::queue::{FetchedRecords, Queue, QueueEntry, QueueLane, ShardStorage, Sight, Strand};
 
 struct Look {
     /// The fetch that it waits for: its queue, lane and first record.
-    awaits: (QueueId, Lane, u64),
+    awaits: (QueueId, QueueLane, u64),
     strand: Strand,
-    show: Callback<Vec<Entry>>,
+    show: Callback<Vec<QueueEntry>>,
 }
 
 #[derive(Default)]
@@ -19,8 +19,8 @@ impl Looks {
         &mut self,
         queue: &Queue,
         (strand, skip, count): (Strand, u64, usize),
-        show: Callback<Vec<Entry>>,
-        storage: &mut Storage,
+        show: Callback<Vec<QueueEntry>>,
+        storage: &mut ShardStorage,
     ) {
         match queue.survey().look(queue.owner(), strand, skip, count, storage) {
             Sight::Here(entries) => show.call(entries),
@@ -29,7 +29,7 @@ impl Looks {
     }
 
     /// The queue's own fetch from the same place serves as well.
-    pub fn finish(&mut self, queue: &Queue, fetched: &Fetched) {
+    pub fn finish(&mut self, queue: &Queue, fetched: &FetchedRecords) {
         for look in self.0.extract_if(.., |look| look.awaits == (queue.id(), fetched.lane, fetched.seqs.start)) {
             look.show.call(queue.survey().read(look.strand, fetched));
         }

@@ -3,7 +3,6 @@
 //! The caller feeds it received bytes, batches from other shards and the time, lets it [`Broker::run`], and then
 //! carries off the connections' output, the batches for other shards and the store's requests.
 
-mod alarms;
 mod capping;
 mod connections;
 mod holdings;
@@ -21,11 +20,11 @@ mod survivor;
 mod throttle;
 mod writer;
 
-pub use inbox::Batch;
+pub use inbox::CommandBatch;
 pub use journal::outlives_restart;
 pub use membership::recover_member;
 pub use offline::{read_journal, write_journal};
-pub use operator::{Operator, Part, ShardFacts};
-pub use recovery::{Inheritance, RecoveryError, recover};
-pub use state::{Broker, Setup};
-pub use survivor::{Losses, Survivor};
+pub use operator::{FactsPage, Operator, ShardFacts};
+pub use recovery::{RecoveredShard, RecoveryError, recover};
+pub use state::{Broker, BrokerSetup};
+pub use survivor::{RecoveryLosses, Survivor};

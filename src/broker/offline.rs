@@ -7,7 +7,7 @@ use crate::store::{self, Disk, Store};
 
 /// The catalog in a single node's first log, and the number of its logs. `None` if no such node has started on it.
 pub fn read_journal(disk: &mut (impl Disk + Send)) -> Result<Option<(Catalog, usize)>, RecoveryError> {
-    let log = &mut recovery::open_logs(std::slice::from_mut(disk), &store::Config::default())?[0];
+    let log = &mut recovery::open_logs(std::slice::from_mut(disk), &store::StoreConfig::default())?[0];
     let Some(layout) = log.read_all(journal::LAYOUT)?.last().and_then(Layout::decode) else { return Ok(None) };
     let (mut catalog, mut definitions) = (Catalog::new(1, layout.next_queue_id), recovery::read_definitions(log)?);
     definitions.sort_by_key(|(_, definition)| definition.rank());

@@ -3,7 +3,7 @@
 use slab::Slab;
 
 use crate::id::Millis;
-use crate::queue::{Queue, Storage};
+use crate::queue::{Queue, ShardStorage};
 
 /// How much is paged out in one turn, and how many queues are asked for it.
 const BYTES_PER_TURN: usize = 1 << 20;
@@ -20,7 +20,7 @@ pub struct Pager {
 
 impl Pager {
     /// Queues that are being drained are spared for as long as the others have enough.
-    pub fn run(&mut self, queues: &mut Slab<Box<Queue>>, storage: &mut Storage) {
+    pub fn run(&mut self, queues: &mut Slab<Box<Queue>>, storage: &mut ShardStorage) {
         let (mut freed, spares_drained) = (0, !storage.memory.is_exhausted());
         for _ in 0..QUEUES_PER_TURN {
             let queue = queues.get_mut(self.cursor).filter(|queue| queue.has_backlog() || !spares_drained);

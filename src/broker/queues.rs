@@ -5,18 +5,20 @@ use std::ops::Range;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::alarms::Alarms;
 use super::capping::Capping;
 use super::looks::Looks;
-use super::operator::Part;
+use super::operator::FactsPage;
 use super::pager::Pager;
 use super::throttle::Throttle;
 use crate::catalog::{Catalog, PlacedQueue};
 use crate::cluster::LocalQueues;
-use crate::command::{Callback, Command, Outbox, Role, Sender, Ticket, ToChannel, ToQueue};
-use crate::id::{Millis, QueueId, ShardId};
+use crate::collections::Timers;
+use crate::command::{Callback, Command, Outbox, PublishSource, Sender, SenderRole, ToQueue, ToSession};
+use crate::id::{Millis, NEVER, QueueId, ShardId};
 use crate::message::{Copier, Message};
-use crate::queue::{Admission, Claims, Context, Entry, Fetched, Queue, Recovered, Storage, Strand};
+use crate::queue::{
+    Admission, Claims, FetchedRecords, Queue, QueueContext, QueueEntry, RecoveredQueue, ShardStorage, Strand,
+};
 
 /// Messages that outlast two sweeps are copied out of their receive buffers. A sweep comes after this much time or
 /// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
@@ -44,9 +46,10 @@ pub struct Queues {
     /// Boxed, so that growing moves little.
     table: Slab<Box<Queue>>,
     keys: HashMap<QueueId, usize>,
-    pub storage: Storage,
+    pub storage: ShardStorage,
     pub throttle: Throttle,
-    alarms: Alarms,
+    /// By the queue's key in the table.
+    timers: Timers<usize>,
     pager: Pager,
     capping: Capping,
     looks: Looks,
@@ -55,7 +58,7 @@ pub struct Queues {
     /// The other queues of the publish that comes next.
     also_to: Vec<QueueId>,
     /// The entries that wait for their message to be appended, with the claims on it.
-    unwritten: Vec<(usize, Entry)>,
+    unwritten: Vec<(usize, QueueEntry)>,
     claims: Claims,
     /// The queues that the next sweep visits, and those that the present one has yet to.
     unswept: Vec<QueueId>,
@@ -65,13 +68,13 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn new(shard: ShardId, storage: Storage) -> Self {
+    pub fn new(shard: ShardId, storage: ShardStorage) -> Self {
         Self {
             table: Slab::new(),
             keys: HashMap::default(),
             storage,
             throttle: Throttle::new(shard),
-            alarms: Alarms::default(),
+            timers: Timers::default(),
             pager: Pager::default(),
             capping: Capping::default(),
             looks: Looks::default(),
@@ -86,7 +89,7 @@ impl Queues {
         }
     }
 
-    pub fn create(&mut self, placed: PlacedQueue, recovered: Recovered, catalog: &Catalog) {
+    pub fn create(&mut self, placed: PlacedQueue, recovered: RecoveredQueue, catalog: &Catalog) {
         self.open(placed.clone(), placed.handle.id, recovered, catalog);
     }
 
@@ -121,12 +124,12 @@ impl Queues {
         Some(&*self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
     }
 
-    pub fn describe<T>(&self, keys: Range<usize>, describe: impl Fn(&Queue) -> Option<T>) -> Part<T> {
+    pub fn describe<T>(&self, keys: Range<usize>, describe: impl Fn(&Queue) -> Option<T>) -> FactsPage<T> {
         let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
         (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, show: Callback<Vec<Entry>>) {
+    pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, show: Callback<Vec<QueueEntry>>) {
         if let Some(&key) = self.keys.get(&id) {
             self.looks.start(&self.table[key], (strand, skip, count), show, &mut self.storage);
         }
@@ -137,7 +140,7 @@ impl Queues {
         &mut self,
         id: QueueId,
         outbox: &mut Outbox,
-        change: impl FnOnce(&mut Queue, &mut Storage) -> T,
+        change: impl FnOnce(&mut Queue, &mut ShardStorage) -> T,
     ) -> Option<T> {
         let (key, mut result) = (self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use())?, None);
         self.act(key, outbox, |queue, context| result = Some(change(queue, context.storage)));
@@ -145,7 +148,7 @@ impl Queues {
     }
 
     /// Those that have messages on their way to other queues, and how many. Deleted queues are among them.
-    pub fn forwarding(&self, keys: Range<usize>) -> Part<(QueueId, usize)> {
+    pub fn forwarding(&self, keys: Range<usize>) -> FactsPage<(QueueId, usize)> {
         let counts = keys.clone().filter_map(|key| self.table.get(key)).map(|it| (it.id(), it.unanswered_forwards()));
         (counts.filter(|(_, count)| *count > 0).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
@@ -154,7 +157,7 @@ impl Queues {
     pub fn put(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
         let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
         self.find(id).is_some_and(has_room)
-            && self.publish(id, message, Ticket { sender: Sender::Operator, number: None }, outbox)
+            && self.publish(id, message, PublishSource { sender: Sender::Operator, number: None }, outbox)
     }
 
     /// For a queue that the catalog has forgotten, if it is here.
@@ -172,8 +175,8 @@ impl Queues {
     }
 
     #[inline]
-    fn act(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut Context<'_>)) {
-        action(&mut self.table[key], &mut Context { outbox, storage: &mut self.storage });
+    fn act(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut QueueContext<'_>)) {
+        action(&mut self.table[key], &mut QueueContext { outbox, storage: &mut self.storage });
         self.follow_up(key);
     }
 
@@ -190,9 +193,10 @@ impl Queues {
             let id = self.table.remove(key).id();
             self.keys.remove(&id);
             self.looks.forget(id);
-            self.alarms.cancel(key);
+            self.timers.cancel(key);
         } else if let Some(alarm) = queue.alarm() {
-            self.alarms.ring_by(key, alarm, self.storage.now);
+            // A queue that is overdue lines up behind those that have been overdue for longer.
+            self.timers.schedule(key, alarm.max(self.storage.now));
         }
     }
 
@@ -203,52 +207,61 @@ impl Queues {
 
     /// Returns whether no queue has refused it.
     #[inline(always)]
-    pub fn publish(&mut self, queue: QueueId, message: Message, ticket: Ticket, outbox: &mut Outbox) -> bool {
+    pub fn publish(&mut self, queue: QueueId, message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {
         self.unswept_bytes += message.weight();
         let mut verdict = Verdict::default();
         while let Some(other) = self.also_to.pop() {
-            self.offer(other, message.clone(), &ticket, &mut verdict, outbox);
+            self.offer(other, message.clone(), &source, &mut verdict, outbox);
         }
-        self.offer(queue, message, &ticket, &mut verdict, outbox);
+        self.offer(queue, message, &source, &mut verdict, outbox);
         if let Some(message) = self.unwritten.first().and_then(|(_, entry)| entry.message.as_ref()) {
             self.claims.append(message, &mut self.storage.store);
             verdict.needs_sync = true;
             while let Some((key, entry)) = self.unwritten.pop() {
-                self.enqueue(key, entry, &ticket, outbox);
+                self.enqueue(key, entry, &source, outbox);
             }
         }
-        self.confirm(ticket, &verdict, outbox);
+        self.confirm(source, &verdict, outbox);
         !verdict.is_refused
     }
 
     /// A queue that is gone counts as having taken the message, unless its sender insists.
     #[inline(always)]
-    fn offer(&mut self, id: QueueId, message: Message, ticket: &Ticket, verdict: &mut Verdict, outbox: &mut Outbox) {
+    fn offer(
+        &mut self,
+        id: QueueId,
+        message: Message,
+        source: &PublishSource,
+        verdict: &mut Verdict,
+        outbox: &mut Outbox,
+    ) {
         if let Some(key) = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use()) {
             let queue = &mut self.table[key];
             if queue.is_swept() {
                 self.unswept.push(id);
             }
-            match queue.admit(message, ticket, &mut self.claims, &mut self.storage) {
+            match queue.admit(message, source, &mut self.claims, &mut self.storage) {
                 Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
-                Admission::Taken(entry) => return self.enqueue(key, entry, ticket, outbox),
+                Admission::Taken(entry) => return self.enqueue(key, entry, source, outbox),
                 // What an operator moves may be the only copy that is left, so it stays where it is.
-                Admission::Duplicate if ticket.sender.role_towards(id) == Role::Operator => verdict.is_refused = true,
+                Admission::Duplicate if source.sender.role_towards(id) == SenderRole::Operator => {
+                    verdict.is_refused = true
+                }
                 Admission::Duplicate => return verdict.needs_sync = true,
                 Admission::Refused => verdict.is_refused = true,
                 Admission::Diverted { is_stored } => {
                     (verdict.is_refused, verdict.needs_sync) = (true, verdict.needs_sync || is_stored);
-                    self.press(key, is_stored, ticket.sender, outbox);
+                    self.press(key, is_stored, source.sender, outbox);
                 }
             }
             self.follow_up(key);
-        } else if !ticket.keeps_refused() {
-            verdict.needs_sync |= self.store_while_deleted(id, message, ticket.sender, outbox);
+        } else if !source.keeps_refused() {
+            verdict.needs_sync |= self.store_while_deleted(id, message, source.sender, outbox);
         }
-        if let Some((sender, number)) = ticket.insisting_queue() {
+        if let Some((sender, number)) = source.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
-        verdict.is_refused |= matches!(ticket.sender, Sender::Guest(..)) && ticket.keeps_refused();
+        verdict.is_refused |= matches!(source.sender, Sender::Guest(..)) && source.keeps_refused();
     }
 
     /// Returns whether the message has been written.
@@ -261,27 +274,27 @@ impl Queues {
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, key: usize, entry: Entry, ticket: &Ticket, outbox: &mut Outbox) {
+    fn enqueue(&mut self, key: usize, entry: QueueEntry, source: &PublishSource, outbox: &mut Outbox) {
         let is_stored = entry.place.is_some();
-        self.table[key].enqueue(entry, &mut Context { outbox, storage: &mut self.storage });
-        self.press(key, is_stored, ticket.sender, outbox);
+        self.table[key].enqueue(entry, &mut QueueContext { outbox, storage: &mut self.storage });
+        self.press(key, is_stored, source.sender, outbox);
         self.follow_up(key);
     }
 
     /// Throttles a publisher who has just added to what is short.
     #[inline(always)]
     fn press(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
-        if let (Sender::Channel(by) | Sender::Guest(by, _), queue) = (sender, &self.table[key]) {
+        if let (Sender::Session(by) | Sender::Guest(by, _), queue) = (sender, &self.table[key]) {
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
     }
 
     #[inline(always)]
-    fn confirm(&mut self, ticket: Ticket, verdict: &Verdict, outbox: &mut Outbox) {
-        let Some(number) = ticket.number else { return };
-        let (shard, reply) = match ticket.sender {
-            Sender::Channel(channel) | Sender::Guest(channel, _) => {
-                (channel.shard, Command::Channel(channel, ToChannel::Confirm { number, taken: !verdict.is_refused }))
+    fn confirm(&mut self, source: PublishSource, verdict: &Verdict, outbox: &mut Outbox) {
+        let Some(number) = source.number else { return };
+        let (shard, reply) = match source.sender {
+            Sender::Session(session) | Sender::Guest(session, _) => {
+                (session.shard, Command::Session(session, ToSession::Confirm { number, taken: !verdict.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
             Sender::Operator | Sender::Log => return,
@@ -297,7 +310,7 @@ impl Queues {
         }
     }
 
-    pub fn load(&mut self, id: QueueId, fetched: &Fetched, outbox: &mut Outbox) {
+    pub fn load(&mut self, id: QueueId, fetched: &FetchedRecords, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
             self.looks.finish(&self.table[key], fetched);
             self.act(key, outbox, |queue, context| queue.load(fetched, context));
@@ -316,7 +329,7 @@ impl Queues {
     /// When [`Queues::tidy`] next has work.
     pub fn next_deadline(&self, may_route: bool) -> Option<Millis> {
         let deadlines = [
-            self.alarms.next().filter(|_| may_route),
+            Some(self.timers.next_deadline()).filter(|deadline| may_route && *deadline != NEVER),
             self.stale_from.map(|_| 0),
             self.capping.has_work(&self.storage.memory).then_some(0),
             self.storage.has_discarded().then_some(0),
@@ -332,7 +345,7 @@ impl Queues {
         let now = self.storage.now;
         let until = outbox.effort() + ALARM_EFFORT_PER_TURN;
         for _ in 0..ALARMS_PER_TURN {
-            let Some(key) = (may_route && outbox.effort() < until).then(|| self.alarms.pop_due(now)).flatten() else {
+            let Some(key) = (may_route && outbox.effort() < until).then(|| self.timers.pop_due(now)).flatten() else {
                 break;
             };
             self.act(key, outbox, |queue, context| queue.ring(catalog, context));
@@ -370,11 +383,11 @@ impl Queues {
 }
 
 impl LocalQueues for Queues {
-    fn storage(&mut self) -> &mut Storage {
+    fn storage(&mut self) -> &mut ShardStorage {
         &mut self.storage
     }
 
-    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: Recovered, catalog: &Catalog) {
+    fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: RecoveredQueue, catalog: &Catalog) {
         let (id, definition) = (placed.handle.id, &placed.definition);
         if !self.keys.contains_key(&id) {
             let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
@@ -389,10 +402,10 @@ impl LocalQueues for Queues {
         self.abolish(queue, outbox);
     }
 
-    fn publish_to(&mut self, queues: &[QueueId], message: Message, ticket: Ticket, outbox: &mut Outbox) -> bool {
+    fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {
         queues.split_last().is_none_or(|(last, others)| {
             self.also_to.extend(others);
-            self.publish(*last, message, ticket, outbox)
+            self.publish(*last, message, source, outbox)
         })
     }
 
@@ -400,7 +413,7 @@ impl LocalQueues for Queues {
         self.handle(queue, command, outbox);
     }
 
-    fn load_into(&mut self, queue: QueueId, fetched: &Fetched, outbox: &mut Outbox) {
+    fn load_into(&mut self, queue: QueueId, fetched: &FetchedRecords, outbox: &mut Outbox) {
         self.load(queue, fetched, outbox);
     }
 }

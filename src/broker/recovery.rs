@@ -13,10 +13,10 @@ use foldhash::HashMap;
 use super::journal::{self, Journal, Layout};
 use super::writer::Writer;
 use crate::catalog::{Catalog, Change, Definition, PlacedQueue};
-use crate::cluster::{Heritage, Introduction};
+use crate::cluster::{PeerIntroduction, RecoveredMember};
 use crate::id::{QueueHandle, QueueId, ShardId};
-use crate::queue::{Lane, Recovered};
-use crate::store::{self, Claim, Disk, Event, Record, Store, StreamId};
+use crate::queue::{QueueLane, RecoveredQueue};
+use crate::store::{self, Disk, LaneEntry, LaneId, Record, Store, StoreEvent};
 
 /// How much of a stream is read at once.
 const READ_BYTES: usize = 8 << 20;
@@ -47,25 +47,29 @@ pub enum RecoveryError {
 }
 
 /// What one shard starts with.
-pub struct Inheritance {
+pub struct RecoveredShard {
     pub(super) store: Store,
     pub(super) catalog: Catalog,
     pub(super) writer: Option<Writer>,
-    pub(super) queues: Vec<(PlacedQueue, Recovered)>,
-    pub(super) heritage: Option<Heritage>,
+    pub(super) queues: Vec<(PlacedQueue, RecoveredQueue)>,
+    pub(super) recovered_member: Option<RecoveredMember>,
 }
 
-impl Inheritance {
+impl RecoveredShard {
     /// From the first shard's: a copy of the catalog, and every change of it from now on, before that is answered.
     pub fn watch_catalog(&mut self) -> Option<(Catalog, mpsc::Receiver<Arc<Change>>)> {
-        let of_council = self.heritage.as_mut().and_then(|it| it.council.as_mut()).map(|council| &mut council.copies);
-        let copies = self.writer.as_mut().map(|writer| &mut writer.copies).or(of_council)?;
+        let of_catalog_replica = self
+            .recovered_member
+            .as_mut()
+            .and_then(|it| it.catalog_replica.as_mut())
+            .map(|catalog_replica| &mut catalog_replica.copies);
+        let copies = self.writer.as_mut().map(|writer| &mut writer.copies).or(of_catalog_replica)?;
         Some((self.catalog.duplicate(), copies.watch()))
     }
 
     /// What the node says of itself to other members, if it is in a cluster.
-    pub fn introduction(&self) -> Option<Introduction> {
-        Some(self.heritage.as_ref()?.introduction.clone())
+    pub fn introduction(&self) -> Option<PeerIntroduction> {
+        Some(self.recovered_member.as_ref()?.introduction.clone())
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -87,7 +91,7 @@ impl Log<'_> {
     /// Hands over all live records of a stream, a batch at a time.
     fn read(
         &mut self,
-        stream: StreamId,
+        stream: LaneId,
         mut take: impl FnMut(Vec<Record>, &Store) -> Result<(), RecoveryError>,
     ) -> Result<(), RecoveryError> {
         let mut seqs = self.store.summary(stream).seqs;
@@ -96,19 +100,19 @@ impl Log<'_> {
             self.sync()?;
             while let Some(event) = self.store.next_event() {
                 match event {
-                    Event::Fetched { lost: 1.., .. } => return Err(RecoveryError::Damaged(self.index)),
-                    Event::Fetched { until, records, .. } => {
+                    StoreEvent::Fetched { lost: 1.., .. } => return Err(RecoveryError::Damaged(self.index)),
+                    StoreEvent::Fetched { until, records, .. } => {
                         seqs.start = until;
                         take(records, &self.store)?;
                     }
-                    Event::Safe(_) | Event::Failed(_) => {}
+                    StoreEvent::Safe(_) | StoreEvent::Failed(_) => {}
                 }
             }
         }
         Ok(())
     }
 
-    pub fn read_all(&mut self, stream: StreamId) -> Result<Vec<Record>, RecoveryError> {
+    pub fn read_all(&mut self, stream: LaneId) -> Result<Vec<Record>, RecoveryError> {
         let mut all = Vec::new();
         self.read(stream, |records, _| {
             all.extend(records);
@@ -118,7 +122,7 @@ impl Log<'_> {
     }
 
     /// The streams of each queue that has any.
-    fn streams_by_queue(&self) -> BTreeMap<QueueId, Vec<StreamId>> {
+    fn streams_by_queue(&self) -> BTreeMap<QueueId, Vec<LaneId>> {
         let mut streams = BTreeMap::<_, Vec<_>>::new();
         for (stream, _) in self.store.streams().filter(|(stream, _)| stream.owner != journal::DEFINITIONS.owner) {
             streams.entry(QueueId(stream.owner)).or_default().push(stream);
@@ -133,9 +137,9 @@ pub fn recover<D: Disk + Send>(
     disks: &mut [D],
     existing: usize,
     shards: usize,
-    config: &store::Config,
+    config: &store::StoreConfig,
     seed: &[Definition],
-) -> Result<Vec<Inheritance>, RecoveryError> {
+) -> Result<Vec<RecoveredShard>, RecoveryError> {
     let mut logs = open_logs(disks, config)?;
     let layout = logs[0].read_all(journal::LAYOUT)?.last().and_then(Layout::decode).unwrap_or_default();
     if layout.logs > existing {
@@ -169,20 +173,26 @@ pub fn recover<D: Disk + Send>(
     journal.set_layout(Layout { logs: shards, next_queue_id }, &mut logs[0].store);
     let mut writer = Some(Writer::new(catalog, journal, shards));
 
-    let mut inheritances = Vec::new();
+    let mut recovered_shards = Vec::new();
     for (shard, mut log) in ShardId::all(shards).zip(logs) {
         let queues = queues_in(&mut definitions).map(|(_, queue)| queue.clone()).filter(|it| it.handle.shard == shard);
         let queues = recover_queues(queues, &[], &mut log)?;
         let mut catalog = Catalog::new(shards, next_queue_id);
         definitions.iter().for_each(|(_, definition)| _ = catalog.restore(definition));
-        inheritances.push(Inheritance { store: log.store, catalog, writer: writer.take(), queues, heritage: None });
+        recovered_shards.push(RecoveredShard {
+            store: log.store,
+            catalog,
+            writer: writer.take(),
+            queues,
+            recovered_member: None,
+        });
     }
-    Ok(inheritances)
+    Ok(recovered_shards)
 }
 
 pub(super) fn open_logs<'a, D: Disk + Send>(
     disks: &'a mut [D],
-    config: &store::Config,
+    config: &store::StoreConfig,
 ) -> Result<Vec<Log<'a>>, RecoveryError> {
     let open = |index, disk: &'a mut D| {
         let store = Store::open(disk, config.clone()).map_err(|error| RecoveryError::Open(index, error))?;
@@ -263,15 +273,15 @@ fn place_queues(
 }
 
 /// Records keep their numbers, because a queue's notes refer to them.
-fn copy(stream: StreamId, from: &mut Log<'_>, to: &mut Log<'_>, owner: QueueId) -> Result<(), RecoveryError> {
-    if Lane(stream.lane).is_transient() {
+fn copy(stream: LaneId, from: &mut Log<'_>, to: &mut Log<'_>, owner: QueueId) -> Result<(), RecoveryError> {
+    if QueueLane(stream.lane).is_transient() {
         return Ok(());
     }
-    let copy = StreamId { owner: owner.0, ..stream };
+    let copy = LaneId { owner: owner.0, ..stream };
     from.read(stream, |records, _| {
         for Record { seq, weight, note, payload } in records {
             to.store.reserve_at(copy, seq);
-            to.store.append(&[Claim { stream: copy, seq, weight, note }], &[&payload]);
+            to.store.append(&[LaneEntry { stream: copy, seq, weight, note }], &[&payload]);
         }
         if to.store.unwritten_bytes() < READ_BYTES { Ok(()) } else { to.sync() }
     })
@@ -282,14 +292,14 @@ pub(super) fn recover_queues(
     queues: impl Iterator<Item = PlacedQueue>,
     other_owners: &[u64],
     log: &mut Log<'_>,
-) -> Result<Vec<(PlacedQueue, Recovered)>, RecoveryError> {
+) -> Result<Vec<(PlacedQueue, RecoveredQueue)>, RecoveryError> {
     let (mut streams, mut recovered_queues, mut stale) = (log.streams_by_queue(), Vec::new(), Vec::new());
     other_owners.iter().for_each(|owner| _ = streams.remove(&QueueId(*owner)));
     for queue in queues {
-        let mut recovered = Recovered::default();
+        let mut recovered = RecoveredQueue::default();
         for stream in streams.remove(&queue.handle.id).unwrap_or_default() {
-            let lane = Lane(stream.lane);
-            if Recovered::is_read_at_start(lane) {
+            let lane = QueueLane(stream.lane);
+            if RecoveredQueue::is_read_at_start(lane) {
                 log.read(stream, |records, store| {
                     records.iter().for_each(|record| recovered.add(stream, record, store));
                     Ok(())
@@ -298,7 +308,7 @@ pub(super) fn recover_queues(
                 recovered.lanes.push((lane, log.store.summary(stream)));
             }
             // The note of a clean stop holds only until the next delivery.
-            stale.extend((lane.is_transient() || lane == Lane::DELIVERED).then_some(stream));
+            stale.extend((lane.is_transient() || lane == QueueLane::DELIVERED).then_some(stream));
         }
         recovered_queues.push((queue, recovered));
     }
@@ -309,15 +319,15 @@ pub(super) fn recover_queues(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{MemoryDisk, Note};
+    use crate::store::{MemoryDisk, RecordNote};
 
     #[test]
     fn a_log_with_a_queue_id_that_has_no_successor_is_refused() {
-        let (mut disks, config) = ([MemoryDisk::new(1)], store::Config::default());
+        let (mut disks, config) = ([MemoryDisk::new(1)], store::StoreConfig::default());
         let (mut store, stream) =
-            (Store::open(&mut disks[0], config.clone()).unwrap(), StreamId { owner: u64::MAX, lane: 0 });
+            (Store::open(&mut disks[0], config.clone()).unwrap(), LaneId { owner: u64::MAX, lane: 0 });
         let seq = store.reserve(stream);
-        store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[]);
+        store.append(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[]);
         store.drive(&mut disks[0]).unwrap();
         assert!(matches!(recover(&mut disks, 1, 1, &config, &[]), Err(RecoveryError::UnknownDefinition)));
     }

@@ -6,18 +6,25 @@ use bytes::Bytes;
 
 use super::connections::Connections;
 use super::holdings::Holdings;
-use super::inbox::{Batch, Inbox};
+use super::inbox::{CommandBatch, Inbox};
 use super::operator::Operator;
 use super::queues::Queues;
-use super::recovery::Inheritance;
+use super::recovery::RecoveredShard;
 use super::writer::Writer;
+use crate::auth::Origin;
 use crate::catalog::{Catalog, Change, Definition, Effect};
-use crate::cluster::{Mail, Member, News, Surroundings};
+use crate::client::ClientKind;
+use crate::client::{ClientContext, ClientSettings, NameGenerator, ShardPopulation};
+use crate::cluster::{ClusterShard, LinkEvent, ShardAccess, ShardEvent};
 use crate::command::{Answer, BarrierKind, CatalogCommand, ClusterCommand, Command, Outbox};
-use crate::connection::{Connection, Context, Entrance, Names, Residents, Settings};
+use crate::frontend::Connection;
+use crate::frontend::SocketConnection;
+use crate::frontend::amqp091::{Amqp091Connection, Amqp091Settings};
+use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
 use crate::id::{ConnectionId, Millis, NEVER, QueueId, ShardId};
-use crate::queue::{Fetched, Lane, Memory, Recovered, Storage};
-use crate::store::{Event, Store};
+use crate::queue::{FetchedRecords, MessageMemory, QueueLane, RecoveredQueue, ShardStorage};
+use crate::refusal::Refusal;
+use crate::store::{Store, StoreEvent};
 
 /// A connection stops after this much effort, so that its commands are carried out while they are still in the cache.
 const EFFORT_PER_STEP: usize = 512;
@@ -27,7 +34,7 @@ const STEPS_PER_TURN: usize = 8;
 const STEPS_PER_HURRIED_TURN: usize = 2;
 const SHORT_READ_BYTES: usize = 1024;
 const HURRY_MILLIS: u64 = 20;
-/// The effort that all connections may spend in a turn on long jobs, such as requeueing what a closed channel had. Each
+/// The effort that all connections may spend in a turn on long jobs, such as requeueing what a closed session had. Each
 /// gets at most a part of that, and a little even when it is used up, so that no short job waits for the long ones.
 const JOB_EFFORT_PER_TURN: usize = 8192;
 const JOB_EFFORT_PER_CONNECTION: std::ops::RangeInclusive<usize> = 16..=2048;
@@ -39,31 +46,32 @@ const DRAINED: &str = "this node has been drained for maintenance";
 const CUT_OFF: &str = "this node cannot reach a majority of its cluster";
 
 /// What the connections of a shard all use.
-pub(super) struct Commons {
+pub(super) struct ShardResources {
     pub catalog: Catalog,
     pub outbox: Outbox,
-    names: Names,
-    settings: Arc<Settings>,
+    names: NameGenerator,
+    settings: Arc<ClientSettings>,
     now: Millis,
 }
 
-impl Commons {
+impl ShardResources {
     #[inline]
-    pub fn context(&mut self) -> Context<'_> {
+    pub fn context(&mut self) -> ClientContext<'_> {
         let Self { catalog, outbox, names, settings, now } = self;
-        Context { catalog, outbox, names, settings, now: *now }
+        ClientContext { catalog, outbox, names, settings, now: *now }
     }
 
-    pub fn around<'a>(&'a mut self, queues: &'a mut Queues) -> Surroundings<'a> {
-        Surroundings { catalog: &self.catalog, outbox: &mut self.outbox, queues }
+    pub fn around<'a>(&'a mut self, queues: &'a mut Queues) -> ShardAccess<'a> {
+        ShardAccess { catalog: &self.catalog, outbox: &mut self.outbox, queues }
     }
 }
 
 /// What a shard is told at its start.
-pub struct Setup {
+pub struct BrokerSetup {
     pub shard: ShardId,
     pub shards: usize,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<ClientSettings>,
+    pub amqp091: Amqp091Settings,
     /// What the messages in its queues may take before they are paged out. Connections may take three quarters of it.
     pub memory_bytes: usize,
     /// Must be secret, and differ from shard to shard.
@@ -73,13 +81,14 @@ pub struct Setup {
 
 pub struct Broker {
     pub(super) shard: ShardId,
-    pub(super) commons: Commons,
+    pub(super) resources: ShardResources,
+    amqp091: Amqp091Settings,
     pub(super) connections: Connections,
     pub(super) queues: Queues,
     /// Only on [`ShardId::WRITER`] of a single node.
     writer: Option<Writer>,
     /// Only in a cluster.
-    pub(super) member: Option<Box<Member>>,
+    pub(super) member: Option<Box<ClusterShard>>,
     inbox: Inbox,
     /// Emptied batches, to be filled again.
     spares: Vec<Vec<Command>>,
@@ -91,22 +100,26 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(setup: Setup, inheritance: Inheritance) -> Self {
-        let Setup { shard, shards, settings, memory_bytes, seed, now } = setup;
-        let Inheritance { store, catalog, writer, queues: recovered, heritage } = inheritance;
-        let mut queues = Queues::new(shard, Storage::new(store, Memory::new(memory_bytes), now));
+    pub fn new(setup: BrokerSetup, recovered_shard: RecoveredShard) -> Self {
+        let BrokerSetup { shard, shards, settings, amqp091, memory_bytes, seed, now } = setup;
+        let RecoveredShard { store, catalog, writer, queues: recovered, recovered_member } = recovered_shard;
+        let mut queues = Queues::new(shard, ShardStorage::new(store, MessageMemory::new(memory_bytes), now));
         recovered.into_iter().for_each(|(queue, recovered)| queues.create(queue, recovered, &catalog));
         let holdings = Holdings::new(queues.storage.memory.lendable_bytes(), settings.body_bytes as usize);
-        let mut names = if heritage.is_some() { Names::for_cluster(seed) } else { Names::new(seed) };
-        let heritage = heritage.map(|heritage| (heritage, names.serial()));
-        let mut commons = Commons { catalog, outbox: Outbox::new(shards), names, settings, now };
-        let around = &mut commons.around(&mut queues);
-        let member = heritage.map(|(heritage, seed)| Member::new(heritage, shard, memory_bytes, seed, around).into());
+        let mut names =
+            if recovered_member.is_some() { NameGenerator::for_cluster(seed) } else { NameGenerator::new(seed) };
+        let recovered_member = recovered_member.map(|recovered_member| (recovered_member, names.serial()));
+        let mut resources = ShardResources { catalog, outbox: Outbox::new(shards), names, settings, now };
+        let around = &mut resources.around(&mut queues);
+        let member = recovered_member.map(|(recovered_member, seed)| {
+            ClusterShard::new(recovered_member, shard, memory_bytes, seed, around).into()
+        });
         Self {
             shard,
             writer,
             member,
-            commons,
+            resources,
+            amqp091,
             connections: Connections::new(holdings),
             queues,
             inbox: Inbox::new(shards),
@@ -118,7 +131,7 @@ impl Broker {
     }
 
     pub fn set_time(&mut self, now: Millis) {
-        (self.commons.now, self.queues.storage.now) = (now, now);
+        (self.resources.now, self.queues.storage.now) = (now, now);
     }
 
     /// `wall_offset` is the wall clock minus the time of [`Broker::set_time`].
@@ -131,34 +144,48 @@ impl Broker {
     }
 
     pub fn note_sync(&mut self, micros: u64) {
-        self.queues.storage.vitals.sync_micros.record(micros);
+        self.queues.storage.statistics.sync_micros.record(micros);
     }
 
-    /// Returns the new connection's slot.
-    pub fn accept(&mut self, entrance: Entrance) -> u32 {
+    /// Takes a new connection of AMQP 0-9-1, and returns its slot.
+    pub fn accept(&mut self, origin: Origin) -> u32 {
         let id = self.next_connection_id();
-        let connection = Connection::new(id, entrance, &mut self.commons.context());
-        self.take_in(connection);
+        self.take_in(Connection::Amqp091(Amqp091Connection::new(id, origin, self.amqp091, self.resources.now)));
         id.slot
     }
 
-    /// From now on the connection may name a [`Connection::destination`], and must then be taken there.
-    pub fn let_move(&mut self, slot: u32, residents: Residents) {
-        if let Some(connection) = self.connections.activate(slot) {
-            connection.let_move(residents);
+    pub(super) fn connect_internal(
+        &mut self,
+        login: InternalLogin,
+        events: EventSink,
+    ) -> Result<ConnectionId, Refusal> {
+        let id = self.next_connection_id();
+        let connection = InternalConnection::open(id, login, events, &mut self.resources.context())?;
+        self.take_in(Connection::Internal(connection.into()));
+        Ok(id)
+    }
+
+    /// From now on the connection may name a [`SocketConnection::destination`], and must then be taken there.
+    pub fn allow_migration(&mut self, slot: u32, population: ShardPopulation) {
+        if let Some(mut connection) = self.connections.activate(slot).and_then(Connection::on_socket) {
+            connection.allow_migration(population);
         }
     }
 
-    pub fn send_off(&mut self, slot: u32) -> Connection {
-        self.connections.remove(slot, self.commons.now)
+    /// Takes out a connection that migrates to another shard.
+    pub fn remove_migrating(&mut self, slot: u32) -> Connection {
+        self.connections.remove(slot, self.resources.now)
     }
 
-    /// Takes in a connection that another shard has sent off. Returns its new slot.
-    pub fn welcome(&mut self, mut connection: Connection) -> u32 {
+    /// Takes in a connection that has migrated from another shard, and returns its new slot.
+    pub fn insert_migrated(&mut self, mut connection: Connection) -> u32 {
         let id = self.next_connection_id();
-        connection.arrive(id, &mut self.commons.context());
+        connection
+            .on_socket()
+            .expect("only a connection with a socket migrates")
+            .arrive(id, &mut self.resources.context());
         if let Some(reason) = &self.stops_because {
-            connection.force_close(reason, &mut self.commons.context());
+            connection.force_close(reason, &mut self.resources.context());
         }
         self.take_in(connection);
         id.slot
@@ -166,28 +193,28 @@ impl Broker {
 
     fn take_in(&mut self, mut connection: Connection) {
         if self.member.as_ref().is_some_and(|member| member.is_cut_off()) {
-            connection.cut_off(CUT_OFF, &mut self.commons.context());
+            connection.cut_off(CUT_OFF, &mut self.resources.context());
         }
-        turn_away_if_drained(&mut connection, &mut self.commons);
+        turn_away_if_drained(&mut connection, &mut self.resources);
         self.connections.insert(connection);
     }
 
     fn next_connection_id(&mut self) -> ConnectionId {
-        ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.commons.names.serial() }
+        ConnectionId { shard: self.shard, slot: self.connections.next_slot(), serial: self.resources.names.serial() }
     }
 
     pub fn receive(&mut self, slot: u32, bytes: Bytes) {
-        if let Some(connection) = self.connections.activate(slot) {
+        if let Some(mut connection) = self.connections.activate(slot).and_then(Connection::on_socket) {
             if bytes.len() < SHORT_READ_BYTES {
-                self.hurry = (slot, self.commons.now + HURRY_MILLIS);
+                self.hurry = (slot, self.resources.now + HURRY_MILLIS);
             }
-            connection.receive(bytes, self.commons.now);
+            connection.receive(bytes, self.resources.now);
         }
     }
 
     pub fn hang_up(&mut self, slot: u32) {
         if let Some(connection) = self.connections.activate(slot) {
-            connection.hang_up(&mut self.commons.context());
+            connection.hang_up(&mut self.resources.context());
         }
     }
 
@@ -198,8 +225,8 @@ impl Broker {
 
     pub fn close_connections(&mut self, reason: &str) {
         (self.queues.storage.is_stopping, self.stops_because) = (true, Some(reason.into()));
-        self.member.iter_mut().for_each(|member| member.begin_stopping(self.commons.now));
-        self.connections.for_each(|connection| connection.force_close(reason, &mut self.commons.context()));
+        self.member.iter_mut().for_each(|member| member.begin_stopping(self.resources.now));
+        self.connections.for_each(|connection| connection.force_close(reason, &mut self.resources.context()));
     }
 
     /// Whether every connection has requeued what it held and said its last word, though its peer may not have answered.
@@ -216,32 +243,32 @@ impl Broker {
         self.inbox.is_empty(from)
     }
 
-    pub fn accept_batch(&mut self, from: ShardId, batch: Batch) {
+    pub fn accept_batch(&mut self, from: ShardId, batch: CommandBatch) {
         self.inbox.push(from, batch);
     }
 
-    pub fn take_batch(&mut self, to: ShardId) -> Option<Batch> {
-        let Commons { outbox, catalog, .. } = &mut self.commons;
-        outbox.has_commands_for(to).then(|| Batch {
+    pub fn take_batch(&mut self, to: ShardId) -> Option<CommandBatch> {
+        let ShardResources { outbox, catalog, .. } = &mut self.resources;
+        outbox.has_commands_for(to).then(|| CommandBatch {
             catalog_version: catalog.version(),
             commands: outbox.take(to, self.spares.pop().unwrap_or_default()),
         })
     }
 
     /// From the other nodes of a cluster.
-    pub fn accept_mail(&mut self, mail: Mail) {
+    pub fn accept_mail(&mut self, mail: LinkEvent) {
         if let Some(member) = &mut self.member {
-            member.receive(mail, &mut self.commons.around(&mut self.queues));
+            member.receive(mail, &mut self.resources.around(&mut self.queues));
         }
     }
 
     /// For the other nodes of a cluster. It must be taken after each run.
-    pub fn take_news(&mut self) -> Option<News> {
-        self.member.as_mut()?.next_news(self.commons.now)
+    pub fn take_news(&mut self) -> Option<ShardEvent> {
+        self.member.as_mut()?.next_news(self.resources.now)
     }
 
     fn may_route(&self) -> bool {
-        self.member.as_ref().is_none_or(|member| member.may_route(self.commons.now))
+        self.member.as_ref().is_none_or(|member| member.may_route(self.resources.now))
     }
 
     /// Connections wait while the node has no lease, unless all that is left to them is to close.
@@ -251,7 +278,7 @@ impl Broker {
 
     /// While the ring to a shard is full, those who publish to that shard are not read.
     pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
-        self.commons.outbox.set_backed_up(shard, backed_up);
+        self.resources.outbox.set_backed_up(shard, backed_up);
     }
 
     pub fn set_disk_is_short(&mut self, is_short: bool) {
@@ -263,7 +290,7 @@ impl Broker {
         &mut self.queues.storage.store
     }
 
-    pub fn memory(&self) -> &Memory {
+    pub fn memory(&self) -> &MessageMemory {
         &self.queues.storage.memory
     }
 
@@ -274,7 +301,7 @@ impl Broker {
 
     /// When there is next something to run, even with no further input.
     pub fn next_deadline(&self) -> Option<Millis> {
-        let Commons { outbox, catalog, now, .. } = &self.commons;
+        let ShardResources { outbox, catalog, now, .. } = &self.resources;
         if outbox.has_commands_for(self.shard)
             || catalog.needs_sweep()
             || self.writer.as_ref().is_some_and(Writer::needs_sweep)
@@ -299,12 +326,12 @@ impl Broker {
     }
 
     pub fn run(&mut self) {
-        if self.commons.now >= self.next_tick {
-            self.next_tick = self.commons.now + TICK_MILLIS;
-            self.connections.for_each(|connection| connection.tick(&mut self.commons.context()));
+        if self.resources.now >= self.next_tick {
+            self.next_tick = self.resources.now + TICK_MILLIS;
+            self.connections.for_each(|connection| connection.tick(&mut self.resources.context()));
         }
-        for from in ShardId::all(self.commons.outbox.shards()) {
-            while let Some(batch) = self.inbox.pop_due(from, self.commons.catalog.version()) {
+        for from in ShardId::all(self.resources.outbox.shards()) {
+            while let Some(batch) = self.inbox.pop_due(from, self.resources.catalog.version()) {
                 self.execute_all(batch.commands);
             }
         }
@@ -312,16 +339,16 @@ impl Broker {
         self.execute_own();
         self.advance_connections();
         self.sweep_catalog();
-        self.connections.make_room(&mut self.commons.context());
+        self.connections.make_room(&mut self.resources.context());
         if !self.queues.have_current_policies() {
-            self.queues.follow_policies(&self.commons.catalog, &mut self.commons.outbox);
+            self.queues.follow_policies(&self.resources.catalog, &mut self.resources.outbox);
             self.report_version();
         }
         let may_route = self.may_route();
         self.queues.storage.renew_copying();
-        self.queues.tidy(&self.commons.catalog, may_route, &mut self.commons.outbox);
+        self.queues.tidy(&self.resources.catalog, may_route, &mut self.resources.outbox);
         if let Some(member) = &mut self.member {
-            member.run(&mut self.commons.around(&mut self.queues));
+            member.run(&mut self.resources.around(&mut self.queues));
         }
     }
 
@@ -329,14 +356,14 @@ impl Broker {
         let (hurried, until) = self.hurry;
         let (mut index, mut job_effort) = (0, JOB_EFFORT_PER_TURN);
         while index < self.connections.active_count() && self.may_serve() {
-            let gives_way = self.commons.now < until && self.connections.nth_active(index).id().slot != hurried;
+            let gives_way = self.resources.now < until && self.connections.nth_active(index).id().slot != hurried;
             let granted = job_effort.clamp(*JOB_EFFORT_PER_CONNECTION.start(), *JOB_EFFORT_PER_CONNECTION.end());
             let mut job_share = granted;
             for _ in 0..if gives_way { STEPS_PER_HURRIED_TURN } else { STEPS_PER_TURN } {
                 self.connections.nth_active(index).advance(
                     EFFORT_PER_STEP,
                     &mut job_share,
-                    &mut self.commons.context(),
+                    &mut self.resources.context(),
                 );
                 self.execute_own();
                 if !self.connections.nth_active(index).can_advance() {
@@ -351,16 +378,16 @@ impl Broker {
     /// Goes on with what large deletions have left to do.
     fn sweep_catalog(&mut self) {
         if let Some(writer) = self.writer.as_mut().filter(|writer| writer.needs_sweep()) {
-            writer.sweep(&mut self.queues.storage.store, &mut self.commons.outbox);
+            writer.sweep(&mut self.queues.storage.store, &mut self.resources.outbox);
         }
-        if self.commons.catalog.needs_sweep() {
-            self.commons.catalog.sweep().into_iter().for_each(|effect| self.follow(effect));
+        if self.resources.catalog.needs_sweep() {
+            self.resources.catalog.sweep().into_iter().for_each(|effect| self.follow(effect));
         }
     }
 
     /// The work that this shard has done since its start, measured in commands.
     pub fn effort(&self) -> usize {
-        self.commons.outbox.effort()
+        self.resources.outbox.effort()
     }
 
     /// The bytes of the dead letters and due messages that this shard has copied since its start.
@@ -371,25 +398,25 @@ impl Broker {
     fn take_store_events(&mut self) {
         while let Some(event) = self.queues.storage.store.next_event() {
             match event {
-                Event::Safe(mark) => self.queues.storage.synced(mark, &mut self.commons.outbox),
-                Event::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.commons.outbox),
-                Event::Fetched { stream, from, until, records, lost } => {
-                    let fetched = Fetched { lane: Lane(stream.lane), seqs: from..until, records, lost };
-                    let around = &mut self.commons.around(&mut self.queues);
+                StoreEvent::Safe(mark) => self.queues.storage.synced(mark, &mut self.resources.outbox),
+                StoreEvent::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.resources.outbox),
+                StoreEvent::Fetched { stream, from, until, records, lost } => {
+                    let fetched = FetchedRecords { lane: QueueLane(stream.lane), seqs: from..until, records, lost };
+                    let around = &mut self.resources.around(&mut self.queues);
                     if !self.member.as_mut().is_some_and(|member| member.load(stream.owner, &fetched, around)) {
-                        self.queues.load(QueueId(stream.owner), &fetched, &mut self.commons.outbox);
+                        self.queues.load(QueueId(stream.owner), &fetched, &mut self.resources.outbox);
                     }
                 }
             }
         }
         if let Some(writer) = &mut self.writer {
-            writer.publish(&self.queues.storage.store, &mut self.commons.outbox);
+            writer.publish(&self.queues.storage.store, &mut self.resources.outbox);
         }
     }
 
     /// Calls `tend` for each connection whose socket may need writing, reading or closing.
-    pub fn flush(&mut self, tend: impl FnMut(u32, &mut Connection)) {
-        self.connections.flush(self.commons.now, tend);
+    pub fn flush(&mut self, tend: impl FnMut(u32, &mut SocketConnection<'_>)) {
+        self.connections.flush(self.resources.now, tend);
         let for_other_nodes = self.member.as_ref().map_or(0, |member| member.unsent_bytes());
         self.queues.storage.memory.lend(self.connections.held_bytes() + for_other_nodes);
     }
@@ -417,7 +444,7 @@ impl Broker {
 
     #[inline(never)]
     fn execute_as_member(&mut self, command: Command) {
-        let around = &mut self.commons.around(&mut self.queues);
+        let around = &mut self.resources.around(&mut self.queues);
         if let Some(command) = self.member.as_mut().and_then(|member| member.execute(command, around)) {
             self.execute(command);
         }
@@ -425,20 +452,20 @@ impl Broker {
 
     #[inline(always)]
     fn execute(&mut self, command: Command) {
-        let outbox = &mut self.commons.outbox;
+        let outbox = &mut self.resources.outbox;
         match command {
             Command::AlsoTo(queue) => self.queues.also_to(queue),
-            Command::Publish { queue, message, ticket } => _ = self.queues.publish(queue, message, ticket, outbox),
+            Command::Publish { queue, message, source } => _ = self.queues.publish(queue, message, source, outbox),
             Command::Queue(queue, command) => self.queues.handle(queue, command, outbox),
-            Command::Channel(channel, command) => {
-                if let Some(connection) = self.connections.activate(channel.slot) {
-                    connection.handle(channel, command, &mut self.commons.context());
+            Command::Session(session, command) => {
+                if let Some(connection) = self.connections.activate(session.slot) {
+                    connection.handle(session, command, &mut self.resources.context());
                 }
             }
-            Command::Barrier { channel, kind: BarrierKind::Commit } => {
-                self.queues.storage.answer_after_sync(channel, Answer::Done, outbox);
+            Command::Barrier { session, kind: BarrierKind::Commit } => {
+                self.queues.storage.answer_after_sync(session, Answer::Done, outbox);
             }
-            Command::Barrier { channel, .. } => outbox.answer(channel, Answer::Done),
+            Command::Barrier { session, .. } => outbox.answer(session, Answer::Done),
             Command::Catalog(command) => self.execute_catalog(command),
             Command::Call(callback) => callback.call(()),
             Command::Cluster(command) => self.execute_cluster(command),
@@ -448,13 +475,13 @@ impl Broker {
     #[cold]
     fn execute_cluster(&mut self, command: ClusterCommand) {
         if let ClusterCommand::CutOff = command {
-            self.connections.for_each(|connection| connection.cut_off(CUT_OFF, &mut self.commons.context()));
+            self.connections.for_each(|connection| connection.cut_off(CUT_OFF, &mut self.resources.context()));
         }
     }
 
     #[inline(never)]
     fn execute_catalog(&mut self, command: CatalogCommand) {
-        let outbox = &mut self.commons.outbox;
+        let outbox = &mut self.resources.outbox;
         match (command, &mut self.writer) {
             (CatalogCommand::Apply(change), _) => self.apply(&change),
             (CatalogCommand::Relay(last), _) => outbox.answer(last.0, last.1),
@@ -467,7 +494,8 @@ impl Broker {
     }
 
     fn apply(&mut self, change: &Change) {
-        let (_, effects) = self.commons.catalog.begin(change).expect("every copy takes what the writer's catalog took");
+        let (_, effects) =
+            self.resources.catalog.begin(change).expect("every copy takes what the writer's catalog took");
         let mut concerns_connections = false;
         for effect in effects {
             if let Effect::Added(definition) | Effect::Removed(definition) = &effect {
@@ -477,12 +505,12 @@ impl Broker {
             self.follow(effect);
         }
         if let Some(member) = &mut self.member {
-            member.open_early_letters(&mut self.commons.around(&mut self.queues));
+            member.open_early_letters(&mut self.resources.around(&mut self.queues));
         }
         if concerns_connections {
             self.connections.for_each(|connection| {
-                connection.review_access(&mut self.commons.context());
-                turn_away_if_drained(connection, &mut self.commons);
+                connection.review_access(&mut self.resources.context());
+                turn_away_if_drained(connection, &mut self.resources);
             });
         }
         self.report_version();
@@ -490,16 +518,18 @@ impl Broker {
 
     /// Has the queues of this shard follow the catalog.
     fn follow(&mut self, effect: Effect) {
-        self.commons.outbox.charge(1);
+        self.resources.outbox.charge(1);
         if let Some(member) = &mut self.member {
-            member.follow(&effect, &mut self.commons.around(&mut self.queues));
+            member.follow(&effect, &mut self.resources.around(&mut self.queues));
         }
         match effect {
             Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard && self.member.is_none() => {
-                self.queues.create(queue, Recovered::default(), &self.commons.catalog);
+                self.queues.create(queue, RecoveredQueue::default(), &self.resources.catalog);
             }
-            Effect::Removed(Definition::Queue(queue)) => self.queues.abolish(queue.handle.id, &mut self.commons.outbox),
-            Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.commons.outbox),
+            Effect::Removed(Definition::Queue(queue)) => {
+                self.queues.abolish(queue.handle.id, &mut self.resources.outbox)
+            }
+            Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.resources.outbox),
             Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {
                 self.queues.policies_have_changed();
             }
@@ -512,15 +542,15 @@ impl Broker {
         if !self.queues.have_current_policies() {
             return;
         }
-        let applied = CatalogCommand::Applied(self.shard, self.commons.catalog.version());
-        self.commons.outbox.send(ShardId::WRITER, Command::Catalog(applied));
+        let applied = CatalogCommand::Applied(self.shard, self.resources.catalog.version());
+        self.resources.outbox.send(ShardId::WRITER, Command::Catalog(applied));
     }
 }
 
-fn turn_away_if_drained(connection: &mut Connection, commons: &mut Commons) {
-    if commons.catalog.roster().is_some_and(|roster| roster.members().is_drained(roster.me()))
-        && connection.is_clients()
+fn turn_away_if_drained(connection: &mut Connection, resources: &mut ShardResources) {
+    if resources.catalog.membership().is_some_and(|membership| membership.members().is_drained(membership.me()))
+        && connection.client().kind() == ClientKind::Network
     {
-        connection.force_close(DRAINED, &mut commons.context());
+        connection.force_close(DRAINED, &mut resources.context());
     }
 }

@@ -4,15 +4,15 @@
 
 use super::membership::{empty_catalog, read_group_records, undecodable};
 use super::recovery::{self, Log, RecoveryError};
-use crate::catalog::{PlacedQueue, Roster};
+use crate::catalog::{Membership, PlacedQueue};
 use crate::cluster::survivor::{self, SurvivingCatalog};
-use crate::cluster::{self, Owners};
+use crate::cluster::{self, ReplicaOwners};
 use crate::id::{Name, NodeId};
 use crate::store::{self, Disk};
 
 /// What going on alone means for the members and for the durable queues.
 #[derive(Debug, Default)]
-pub struct Losses {
+pub struct RecoveryLosses {
     pub removed_members: Vec<Name>,
     /// This node has the only copy of these, and so all of their messages.
     pub whole: Vec<PlacedQueue>,
@@ -28,8 +28,8 @@ pub struct Survivor<'a> {
     logs: Vec<Log<'a>>,
     catalog: SurvivingCatalog,
     /// The Raft log of each replica on this node.
-    replicas: Vec<(PlacedQueue, cluster::Log)>,
-    pub losses: Losses,
+    replicas: Vec<(PlacedQueue, cluster::RaftLog)>,
+    pub losses: RecoveryLosses,
 }
 
 impl<'a> Survivor<'a> {
@@ -37,29 +37,32 @@ impl<'a> Survivor<'a> {
     pub fn open<D: Disk + Send>(
         disks: &'a mut [D],
         node: NodeId,
-        config: &store::Config,
+        config: &store::StoreConfig,
     ) -> Result<Self, RecoveryError> {
         let mut logs = recovery::open_logs(disks, config)?;
-        let catalog = match read_group(Owners::of_catalog().log, &mut logs[0])? {
+        let catalog = match read_group(ReplicaOwners::of_catalog().log, &mut logs[0])? {
             (log, true) => SurvivingCatalog::read(log, empty_catalog(node, &logs)).map_err(undecodable(0))?,
             (_, false) => return Err(RecoveryError::IncompleteCatalog),
         };
-        let roster = catalog.catalog().roster().filter(|roster| roster.members().nodes.contains_key(&node));
-        let roster = roster.ok_or(RecoveryError::IncompleteCatalog)?;
-        let (mut losses, mut replicas) = (Losses::default(), Vec::new());
-        for (_, other) in roster.members().nodes.iter().filter(|(id, _)| **id != node) {
+        let membership =
+            catalog.catalog().membership().filter(|membership| membership.members().nodes.contains_key(&node));
+        let membership = membership.ok_or(RecoveryError::IncompleteCatalog)?;
+        let (mut losses, mut replicas) = (RecoveryLosses::default(), Vec::new());
+        for (_, other) in membership.members().nodes.iter().filter(|(id, _)| **id != node) {
             losses.removed_members.push(other.name.clone());
         }
-        for site in roster.sites().filter(|it| it.queue.definition.durable && it.queue.definition.owner.is_none()) {
-            let (queue, handle) = (site.queue.clone(), site.queue.handle);
-            match site.hosts.on(node) {
+        for placement in
+            membership.placements().filter(|it| it.queue.definition.durable && it.queue.definition.owner.is_none())
+        {
+            let (queue, handle) = (placement.queue.clone(), placement.queue.handle);
+            match placement.hosts.on(node) {
                 None => losses.emptied.push(queue),
-                Some(_) if !site.is_replicated => losses.whole.push(queue),
+                Some(_) if !placement.is_replicated => losses.whole.push(queue),
                 Some(replica) => {
-                    let owner = Owners::of(handle.id, replica).log;
+                    let owner = ReplicaOwners::of(handle.id, replica).log;
                     let (log, is_complete) = read_group(owner, &mut logs[handle.shard.index()])?;
                     replicas.push((queue.clone(), log));
-                    match (is_complete, site.hosts.all().count()) {
+                    match (is_complete, placement.hosts.all().count()) {
                         (false, _) => losses.incomplete.push(queue),
                         (true, 1) => losses.whole.push(queue),
                         (true, _) => losses.maybe_behind.push(queue),
@@ -71,12 +74,13 @@ impl<'a> Survivor<'a> {
     }
 
     pub fn go_on_alone(mut self) -> Result<(), RecoveryError> {
-        let roster = self.catalog.catalog().roster();
-        let replica_of = |roster: &Roster, queue| roster.site(queue)?.hosts.on(roster.me());
+        let membership = self.catalog.catalog().membership();
+        let replica_of = |membership: &Membership, queue| membership.placement(queue)?.hosts.on(membership.me());
         for (PlacedQueue { handle, .. }, raft_log) in &self.replicas {
-            let replica = roster.and_then(|it| replica_of(it, handle.id)).expect("the queue was found in this roster");
+            let replica =
+                membership.and_then(|it| replica_of(it, handle.id)).expect("the queue was found in this roster");
             let log = &mut self.logs[handle.shard.index()];
-            survivor::continue_queue(raft_log, replica, Owners::of(handle.id, replica), &mut log.store)
+            survivor::continue_queue(raft_log, replica, ReplicaOwners::of(handle.id, replica), &mut log.store)
                 .map_err(undecodable(log.index))?;
         }
         self.logs.iter_mut().try_for_each(Log::sync)?;
@@ -90,7 +94,7 @@ impl<'a> Survivor<'a> {
 }
 
 /// Also returns whether the Raft log has a base, and no gap after it.
-fn read_group(owner: u64, log: &mut Log<'_>) -> Result<(cluster::Log, bool), RecoveryError> {
+fn read_group(owner: u64, log: &mut Log<'_>) -> Result<(cluster::RaftLog, bool), RecoveryError> {
     let records = read_group_records(owner, log)?;
-    cluster::Log::recover_despite_gaps(owner, records).map_err(undecodable(log.index))
+    cluster::RaftLog::recover_despite_gaps(owner, records).map_err(undecodable(log.index))
 }

@@ -5,9 +5,9 @@
 
 use foldhash::HashMap;
 
-use crate::command::{Outbox, Pressure, ToChannel};
-use crate::id::{ChannelId, QueueId, ShardId};
-use crate::queue::Storage;
+use crate::command::{Outbox, Pressure, ToSession};
+use crate::id::{QueueId, SessionId, ShardId};
+use crate::queue::ShardStorage;
 
 #[derive(Debug)]
 struct Throttled {
@@ -20,8 +20,8 @@ struct Throttled {
 pub struct Throttle {
     shard: ShardId,
     pub disk_is_short: bool,
-    /// By the channel that has published. Its whole connection waits.
-    throttled: HashMap<ChannelId, Throttled>,
+    /// By the session that has published. Its whole connection waits.
+    throttled: HashMap<SessionId, Throttled>,
 }
 
 impl Throttle {
@@ -30,7 +30,7 @@ impl Throttle {
     }
 
     /// Whether paging out would be of any use now.
-    pub fn lets_page_out(&self, storage: &Storage) -> bool {
+    pub fn lets_page_out(&self, storage: &ShardStorage) -> bool {
         !self.disk_is_short && storage.store.unwritten_bytes() < storage.store.unwritten_limit_bytes()
     }
 
@@ -40,7 +40,7 @@ impl Throttle {
         is_stored: bool,
         unwritten_limit: usize,
         has_backlog: impl Fn() -> bool,
-        storage: &Storage,
+        storage: &ShardStorage,
     ) -> Option<Pressure> {
         if is_stored && storage.store.is_failing() || self.disk_is_short && has_backlog() {
             Some(Pressure::LowOnDisk)
@@ -52,18 +52,18 @@ impl Throttle {
     }
 
     /// Whether a publisher to such a queue would be blocked.
-    pub fn is_alarmed(&self, has_backlog: bool, storage: &Storage) -> bool {
+    pub fn is_alarmed(&self, has_backlog: bool, storage: &ShardStorage) -> bool {
         self.pressure(true, usize::MAX, || has_backlog, storage).is_some()
     }
 
     #[inline(always)]
     pub fn published(
         &mut self,
-        by: ChannelId,
+        by: SessionId,
         queue: QueueId,
         is_stored: bool,
         has_backlog: impl Fn() -> bool,
-        storage: &Storage,
+        storage: &ShardStorage,
         outbox: &mut Outbox,
     ) {
         if let Some(pressure) = self.pressure(is_stored, storage.store.unwritten_limit_bytes(), has_backlog, storage) {
@@ -72,20 +72,20 @@ impl Throttle {
     }
 
     #[cold]
-    fn hold(&mut self, channel: ChannelId, why: Throttled, outbox: &mut Outbox) {
-        self.throttled.entry(channel).or_insert_with(|| {
-            outbox.to_channel(channel, ToChannel::Throttle(self.shard, Some(why.pressure)));
+    fn hold(&mut self, session: SessionId, why: Throttled, outbox: &mut Outbox) {
+        self.throttled.entry(session).or_insert_with(|| {
+            outbox.to_session(session, ToSession::Throttle(self.shard, Some(why.pressure)));
             why
         });
     }
 
     /// Lets go of those whose reason has passed. The log must have caught up by half.
-    pub fn review(&mut self, has_backlog: impl Fn(QueueId) -> bool, storage: &Storage, outbox: &mut Outbox) {
+    pub fn review(&mut self, has_backlog: impl Fn(QueueId) -> bool, storage: &ShardStorage, outbox: &mut Outbox) {
         if self.throttled.is_empty() {
             return;
         }
         let mut throttled = std::mem::take(&mut self.throttled);
-        throttled.retain(|channel, entry| {
+        throttled.retain(|session, entry| {
             let pressure = self.pressure(
                 entry.is_stored,
                 storage.store.unwritten_limit_bytes() / 2,
@@ -93,7 +93,7 @@ impl Throttle {
                 storage,
             );
             if pressure != Some(entry.pressure) {
-                outbox.to_channel(*channel, ToChannel::Throttle(self.shard, pressure));
+                outbox.to_session(*session, ToSession::Throttle(self.shard, pressure));
             }
             pressure.inspect(|pressure| entry.pressure = *pressure).is_some()
         });

@@ -10,13 +10,13 @@ use crate::catalog::{Catalog, Change};
 use crate::command::{Answer, Outbox, Proposer};
 use crate::copies::Copies;
 use crate::id::ShardId;
-use crate::store::{Mark, Store};
+use crate::store::{LogPosition, Store};
 
 pub struct Writer {
     catalog: Catalog,
     journal: Journal,
     /// The changes that no shard has yet, each with what must be safe first.
-    unpublished: VecDeque<(Option<Mark>, Change)>,
+    unpublished: VecDeque<(Option<LogPosition>, Change)>,
     pub(super) copies: Copies,
     /// The answers that wait, each with the version that it needs everywhere.
     unanswered: VecDeque<(u64, Proposer, Answer)>,

@@ -4,9 +4,11 @@
 
 use std::fmt;
 
+use wire::value::{Table, TableBuf, Value};
+
 use super::{QueueDefinition, QueueKind};
 use crate::limits;
-use crate::protocol::{Refusal, Table, TableBuf, Value};
+use crate::refusal::Refusal;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {

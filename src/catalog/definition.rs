@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use wire::value::{Table, TableBuf, Value};
+
 use super::policy::ALTERNATE_EXCHANGE;
 use super::{QueueKind, Resource, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
-use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
+use crate::refusal::{Refusal, RefusalKind};
 use crate::routing::{ExchangeKind, Hashed};
 
 const DELAYED_MESSAGE: &str = "x-delayed-message";
@@ -55,7 +57,7 @@ impl ExchangeDefinition {
 
     /// The `kind` and `is_delayed` of a declared type.
     pub fn parse_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
-        let refusal = |reason| ReplyCode::PreconditionFailed.because(reason);
+        let refusal = |reason| RefusalKind::Invalid.because(reason);
         if name != DELAYED_MESSAGE {
             let kind = ExchangeKind::parse(name).ok_or_else(|| refusal(format!("unknown exchange type '{name}'")))?;
             return Ok((kind, false));
@@ -176,10 +178,10 @@ impl QueueDefinition {
             (self.name.starts_with("amq.gen-"), "server-named"),
         ];
         let Some((_, property)) = properties.into_iter().find(|(has, _)| *has) else { return Ok(()) };
-        Err(ReplyCode::PreconditionFailed.because(format!("invalid property '{property}' for {}", self.resource())))
+        Err(RefusalKind::Invalid.because(format!("invalid property '{property}' for {}", self.resource())))
     }
 
-    /// Whether the queue carries the direct replies of one channel.
+    /// Whether the queue carries the direct replies of one session.
     pub fn is_for_replies(&self) -> bool {
         self.name.starts_with(DIRECT_REPLY_TO)
     }
@@ -189,7 +191,7 @@ impl QueueDefinition {
     }
 
     fn locked(&self) -> Refusal {
-        ReplyCode::ResourceLocked.because(format!(
+        RefusalKind::Locked.because(format!(
             "cannot obtain exclusive access to locked {}: another connection owns it, or it was declared with another \
              exclusive flag",
             self.resource()

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Binding, ExchangeDefinition, Grant, Hashing, Password, Permission, PlacedQueue, Policy, TopicPermission, User,
-    VhostDefinition,
+    Binding, ExchangeDefinition, Grant, Password, PasswordHashing, Permission, PlacedQueue, Policy, TopicPermission,
+    User, VhostDefinition,
 };
 use crate::id::Name;
 use crate::limits;
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// A value that operators keep in the broker. springhare reads only the cluster's name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +41,7 @@ impl Definition {
         let (root, guest) = (Name::from("/"), Name::from("guest"));
         let vhost =
             VhostDefinition { name: root.clone(), description: "Default virtual host".into(), ..Default::default() };
-        let (password, tags) = (Password::new(b"guest", [0; 4], Hashing::Sha256), vec!["administrator".into()]);
+        let (password, tags) = (Password::new(b"guest", [0; 4], PasswordHashing::Sha256), vec!["administrator".into()]);
         let user = User { name: guest.clone(), password, tags, ..User::default() };
         vec![Self::Vhost(vhost.into()), Self::User(user.into()), Self::Permission(Permission::full(root, guest).into())]
     }
@@ -89,7 +89,7 @@ impl Definition {
         if names.iter().any(|name| name.len() > limits::NAME_BYTES) || names.iter().take(2).any(|name| name.is_empty())
         {
             let reason = format!("the name of a {kind} must have 1 to {} bytes", limits::NAME_BYTES);
-            return Err(ReplyCode::PreconditionFailed.because(reason));
+            return Err(RefusalKind::Invalid.because(reason));
         }
         if let Self::Policy(policy) = self { policy.check() } else { Ok(()) }
     }

@@ -1,12 +1,13 @@
 //! The nodes that are meant to have one queue.
 
+use wire::value::Value;
+
 use super::{Members, QueueDefinition, arguments};
 use crate::id::{NodeId, ReplicaId};
 use crate::limits;
-use crate::protocol::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hosts {
+pub struct QueueHosts {
     /// The first is meant to lead. A queue that is not replicated has one.
     pub replicas: Vec<ReplicaId>,
     /// No longer wanted, but still in the group.
@@ -20,7 +21,7 @@ pub struct Hosts {
     pub forced_at: u64,
 }
 
-impl Hosts {
+impl QueueHosts {
     pub(super) fn founded_by(nodes: &[NodeId], generation: u64) -> Self {
         let replicas = Vec::from_iter(nodes.iter().map(|node| ReplicaId::new(*node, generation)));
         Self { founders: replicas.clone(), replicas, leaving: Vec::new(), generation, forced_at: 0 }

@@ -1,25 +1,25 @@
 //! The whole catalog of a cluster as one value, which is what a snapshot of its Raft group holds.
 
-use super::{Definition, Hosts, Level, Members};
+use super::{Definition, FormatLevel, Members, QueueHosts};
 use crate::id::{NodeId, QueueId};
 
 #[derive(Debug)]
-pub struct Image {
+pub struct CatalogSnapshot {
     pub(crate) next_queue_id: u64,
     pub(crate) members: Members,
-    pub(crate) hosts: Vec<(QueueId, Hosts)>,
+    pub(crate) hosts: Vec<(QueueId, QueueHosts)>,
     pub(crate) definitions: Vec<Definition>,
-    pub(crate) additions: Additions,
+    pub(crate) additions: SnapshotAdditions,
 }
 
 /// The part of an image that the format of level 1 has no place for.
 #[derive(Debug, Default)]
-pub struct Additions {
-    pub(crate) level: Level,
+pub struct SnapshotAdditions {
+    pub(crate) level: FormatLevel,
     /// The members that an empty node of the same name may replace.
     pub(crate) replaceable: Vec<NodeId>,
     /// The members that the others have evicted, and that have not come back.
     pub(crate) evicted: Vec<NodeId>,
-    /// [`Hosts::forced_at`] of each queue that has been forced.
+    /// [`QueueHosts::forced_at`] of each queue that has been forced.
     pub(crate) forced_at: Vec<(QueueId, u64)>,
 }

@@ -5,21 +5,21 @@ use std::fmt;
 /// A node can decode everything up to its own level. A cluster has the highest level that all its members have had
 /// at one time, and uses nothing above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Level(pub u16);
+pub struct FormatLevel(pub u16);
 
-impl Level {
+impl FormatLevel {
     pub const FIRST: Self = Self(1);
     /// The level of this version of springhare.
     pub const LATEST: Self = Self(2);
 }
 
-impl Default for Level {
+impl Default for FormatLevel {
     fn default() -> Self {
         Self::FIRST
     }
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for FormatLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

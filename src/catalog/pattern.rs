@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use fancy_regex::{Regex, RegexBuilder};
 
 use crate::limits;
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -16,8 +16,7 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, Refusal> {
-        let invalid =
-            |reason: &str| ReplyCode::PreconditionFailed.because(format!("invalid regular expression: {reason}"));
+        let invalid = |reason: &str| RefusalKind::Invalid.because(format!("invalid regular expression: {reason}"));
         if text.len() > limits::PATTERN_BYTES {
             return Err(invalid(&format!("it is longer than {} bytes", limits::PATTERN_BYTES)));
         }

@@ -5,10 +5,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use wire::value::{TableBuf, Value};
+
 use super::arguments::{self, Argument, Merge, Rule};
 use super::{Pattern, QueueDefinition, QueueKind};
 use crate::id::Name;
-use crate::protocol::{Refusal, ReplyCode, TableBuf, Value};
+use crate::refusal::{Refusal, RefusalKind};
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
@@ -181,7 +183,7 @@ fn is_for_operators(key: &str) -> bool {
 }
 
 fn invalid(reason: String) -> Refusal {
-    ReplyCode::PreconditionFailed.because(format!("Validation failed: {reason}"))
+    RefusalKind::Invalid.because(format!("Validation failed: {reason}"))
 }
 
 /// A negative limit is none.
@@ -191,12 +193,12 @@ fn lowest<'a>(one: Option<Value<'a>>, other: Option<Value<'a>>) -> Option<Value<
 
 /// The policies that apply to one queue or exchange.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Policies {
+pub struct EffectivePolicies {
     pub regular: Option<Arc<Policy>>,
     pub operator: Option<Arc<Policy>>,
 }
 
-impl Policies {
+impl EffectivePolicies {
     /// Of two limits the lower counts, and otherwise the operator's word.
     pub fn get(&self, key: &[u8]) -> Option<Value<'_>> {
         let [regular, operator] = [&self.regular, &self.operator].map(|it| it.as_ref()?.definition.as_table().get(key));
@@ -258,17 +260,17 @@ impl PolicySet {
         Some(self.0.remove(place))
     }
 
-    pub fn for_queue(&self, queue: &QueueDefinition) -> Policies {
+    pub fn for_queue(&self, queue: &QueueDefinition) -> EffectivePolicies {
         self.find(|policy| policy.fits(queue))
     }
 
-    pub fn for_exchange(&self, name: &str) -> Policies {
+    pub fn for_exchange(&self, name: &str) -> EffectivePolicies {
         self.find(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges) && policy.pattern.matches(name))
     }
 
-    fn find(&self, fits: impl Fn(&Policy) -> bool) -> Policies {
+    fn find(&self, fits: impl Fn(&Policy) -> bool) -> EffectivePolicies {
         let [regular, operator] = [false, true]
             .map(|is_operator| self.0.iter().find(|it| it.is_operator == is_operator && fits(it)).cloned());
-        Policies { regular, operator }
+        EffectivePolicies { regular, operator }
     }
 }

@@ -7,13 +7,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wire::value::TableBuf;
+
 use super::{
-    ApplyTo, Catalog, Pattern, Policies, Policy, PolicyRules, PolicySet, QueueDefinition, QueueKind, QueueSettings,
-    Topology, arguments,
+    ApplyTo, Catalog, EffectivePolicies, Pattern, Policy, PolicyRules, PolicySet, QueueDefinition, QueueKind,
+    QueueSettings, Topology, arguments,
 };
 use crate::id::Name;
 use crate::limits;
-use crate::protocol::{Refusal, TableBuf};
+use crate::refusal::Refusal;
 
 /// The policies to put. `added` goes first, so that a crash in between changes no queue.
 #[derive(Debug, Default)]
@@ -50,8 +52,8 @@ struct Trial<'a> {
 /// A queue that would change.
 struct Changed<'a> {
     queue: &'a QueueDefinition,
-    before: Policies,
-    after: Policies,
+    before: EffectivePolicies,
+    after: EffectivePolicies,
 }
 
 impl<'a> Trial<'a> {
@@ -65,7 +67,7 @@ impl<'a> Trial<'a> {
 
     /// In the order of their names.
     fn changed_queues(&self) -> Vec<Changed<'a>> {
-        let limits_of = |queue: &QueueDefinition, policies: &Policies| {
+        let limits_of = |queue: &QueueDefinition, policies: &EffectivePolicies| {
             let ack_timeout = policies.resolve(&arguments::CONSUMER_TIMEOUT, queue).and_then(|it| it.as_integer());
             (QueueSettings::of(queue, policies), ack_timeout)
         };
@@ -163,7 +165,7 @@ fn patterns_for(names: &[&Name]) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::catalog::{Change, Definition};
-    use crate::protocol::Value;
+    use wire::value::Value;
 
     fn put(catalog: &mut Catalog, policy: Arc<Policy>) {
         let stored = Definition::Policy(policy).encode();

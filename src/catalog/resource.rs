@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::protocol::{Refusal, ReplyCode, Table};
+use wire::value::Table;
+
+use crate::refusal::{Refusal, RefusalKind};
 
 /// An exchange or queue as reply texts name it. Clients match on these words.
 #[derive(Clone, Copy)]
@@ -20,7 +22,7 @@ impl fmt::Display for Resource<'_> {
 
 impl Resource<'_> {
     pub fn not_found(self) -> Refusal {
-        ReplyCode::NotFound.because(format!("no {self}"))
+        RefusalKind::NotFound.because(format!("no {self}"))
     }
 
     pub fn check_same<T: PartialEq + fmt::Display>(self, field: &str, received: T, current: T) -> Result<(), Refusal> {
@@ -37,11 +39,11 @@ impl Resource<'_> {
 
     fn inequivalent<T: fmt::Display>(self, field: &str, received: Option<T>, current: Option<T>) -> Refusal {
         let [received, current] = [received, current].map(|value| value.map_or("none".into(), |it| format!("'{it}'")));
-        ReplyCode::PreconditionFailed
+        RefusalKind::Inequivalent
             .because(format!("inequivalent arg '{field}' for {self}: received {received} but current is {current}"))
     }
 
     pub fn invalid_argument(self, name: &str, expected: impl fmt::Display) -> Refusal {
-        ReplyCode::PreconditionFailed.because(format!("invalid arg '{name}' for {self}: expected {expected}"))
+        RefusalKind::Invalid.because(format!("invalid arg '{name}' for {self}: expected {expected}"))
     }
 }

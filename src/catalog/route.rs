@@ -2,18 +2,19 @@
 
 use arrayvec::ArrayVec;
 use foldhash::HashSet;
+use wire::value::Table;
 
 use super::Topology;
 use super::topology::Hop;
 use crate::id::QueueHandle;
 use crate::message::Message;
-use crate::protocol::{Refusal, ReplyCode, Table};
+use crate::refusal::{Refusal, RefusalKind};
 use crate::routing::{ExchangeKind, Hashed};
 use crate::statistics::SharedTraffic;
 
 /// The queues that a message reaches: each once, and grouped by shard. It is meant to be reused.
 #[derive(Debug, Default)]
-pub struct Targets {
+pub struct RouteTargets {
     few: ArrayVec<QueueHandle, 4>,
     /// All of them, once they have outgrown `few`.
     many: Vec<QueueHandle>,
@@ -27,7 +28,7 @@ pub struct Targets {
     ahead: Vec<u32>,
 }
 
-impl Targets {
+impl RouteTargets {
     #[inline]
     pub fn queues(&self) -> &[QueueHandle] {
         if self.many.is_empty() { &self.few } else { &self.many }
@@ -74,14 +75,14 @@ impl Targets {
 
 impl Topology {
     /// Routes a message that a client has published. Returns the counts of its exchange.
-    pub fn route_published(&self, message: &Message, targets: &mut Targets) -> Result<&SharedTraffic, Refusal> {
+    pub fn route_published(&self, message: &Message, targets: &mut RouteTargets) -> Result<&SharedTraffic, Refusal> {
         let exchange = match message.address() {
             (b"", _) => None,
             (name, _) => Some(self.exchange_key(name)?),
         };
         if let Some(internal) = exchange.map(|key| &self.exchange_at(key).definition).filter(|it| it.internal) {
             let reason = format!("cannot publish to internal {}", internal.resource());
-            return Err(ReplyCode::AccessRefused.because(reason));
+            return Err(RefusalKind::AccessRefused.because(reason));
         }
         self.route_from(exchange, message, targets);
         let traffic = exchange.map_or(&self.default_traffic, |key| &self.exchange_at(key).traffic);
@@ -89,7 +90,7 @@ impl Topology {
     }
 
     /// Routes a message that a queue passes on, from `exchange` or else its own. That may be internal, or missing.
-    pub fn route_forwarded(&self, exchange: Option<&str>, message: &Message, targets: &mut Targets) {
+    pub fn route_forwarded(&self, exchange: Option<&str>, message: &Message, targets: &mut RouteTargets) {
         match exchange.map_or(message.address().0, str::as_bytes) {
             b"" => self.route_from(None, message, targets),
             name => match self.find_exchange_key(name) {
@@ -100,7 +101,7 @@ impl Topology {
     }
 
     /// `None` is the default exchange.
-    fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut Targets) {
+    fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut RouteTargets) {
         targets.clear();
         targets.depend_on_headers = message.has_more_keys();
         match start {
@@ -115,7 +116,7 @@ impl Topology {
         targets.remove_doubles();
     }
 
-    fn step_default(&self, message: &Message, targets: &mut Targets) {
+    fn step_default(&self, message: &Message, targets: &mut RouteTargets) {
         let mut visit = |key| {
             if let Some(queue) = self.find_queue(key) {
                 targets.add(Hop::Queue(queue.handle));
@@ -124,7 +125,7 @@ impl Topology {
         if message.has_more_keys() { all_keys(message).for_each(visit) } else { visit(message.address().1) }
     }
 
-    fn step(&self, exchange_key: u32, message: &Message, targets: &mut Targets) {
+    fn step(&self, exchange_key: u32, message: &Message, targets: &mut RouteTargets) {
         let exchange = self.exchange_at(exchange_key);
         if let Some(queue) = &exchange.delay_queue {
             targets.depend_on_headers = true;

@@ -1,9 +1,10 @@
 //! How a queue behaves, as its arguments and policies have it.
 
+use wire::value::Value;
+
 use super::arguments::{self, Argument};
-use super::{Policies, QueueDefinition};
+use super::{EffectivePolicies, QueueDefinition};
 use crate::message::Message;
-use crate::protocol::Value;
 
 /// A quorum queue's delivery limit, unless it is given one.
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
@@ -76,7 +77,7 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    pub fn of(queue: &QueueDefinition, policies: &Policies) -> Self {
+    pub fn of(queue: &QueueDefinition, policies: &EffectivePolicies) -> Self {
         let value = |argument: Argument| policies.resolve(&argument, queue);
         let integer = |argument| value(argument)?.as_integer();
         let number = |argument| u64::try_from(integer(argument)?).ok();

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::placement::Placement;
+use super::shard_assignment::ShardAssignment;
 use super::sweep::Sweeps;
 use super::{
-    Asker, Binding, ClusterChange, Definition, Destination, ExchangeDefinition, Grant, Hosts, Image, Level, Members,
-    Parameter, Password, PlacedQueue, QueueDefinition, Roster, Topology, User, Vhost, arguments,
+    Binding, CatalogSnapshot, ClusterChange, Definition, Destination, ExchangeDefinition, FormatLevel, Grant, Members,
+    Membership, Parameter, Password, PlacedQueue, ProposingNode, QueueDefinition, QueueHosts, Topology, User, Vhost,
+    arguments,
 };
 use crate::id::{ConnectionId, Name, NodeId, QueueHandle, QueueId};
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -41,15 +42,15 @@ pub enum Change {
     /// Several, with one sync. One that is refused does not hold up the others.
     Batch(Vec<Change>),
     /// How every change reaches the catalog of a cluster.
-    From(Asker, Box<Change>),
+    From(ProposingNode, Box<Change>),
     Cluster(ClusterChange),
     /// For a node that has missed too many changes.
-    Restore(Arc<Image>),
+    Restore(Arc<CatalogSnapshot>),
 }
 
 /// What the proposer of a change learns.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ChangeOutcome {
     Done,
     QueueCreated(QueueHandle),
     /// With the refusal, if it differs from the one declared. That holds only if the queue proves to be alive.
@@ -74,82 +75,83 @@ pub struct Catalog {
     vhosts: HashMap<Name, Vhost>,
     users: HashMap<Name, Arc<User>>,
     parameters: HashMap<Name, Arc<Parameter>>,
-    placement: Placement,
-    roster: Option<Roster>,
+    shard_assignment: ShardAssignment,
+    membership: Option<Membership>,
     sweeps: Sweeps,
 }
 
 impl Catalog {
     pub fn new(shards: usize, next_queue_id: u64) -> Self {
-        Self::with_placement(Placement::new(shards, next_queue_id))
+        Self::with_placement(ShardAssignment::new(shards, next_queue_id))
     }
 
-    fn with_placement(placement: Placement) -> Self {
+    fn with_placement(shard_assignment: ShardAssignment) -> Self {
         let (vhosts, users, parameters) = Default::default();
-        Self { version: 0, vhosts, users, parameters, placement, roster: None, sweeps: Sweeps::default() }
+        Self { version: 0, vhosts, users, parameters, shard_assignment, membership: None, sweeps: Sweeps::default() }
     }
 
     /// Another with the same contents, on which the same changes have the same effects.
     pub fn duplicate(&self) -> Self {
-        let mut copy = Self { roster: self.roster.clone(), ..Self::with_placement(self.placement.emptied()) };
+        let mut copy =
+            Self { membership: self.membership.clone(), ..Self::with_placement(self.shard_assignment.emptied()) };
         self.definitions().for_each(|definition| _ = copy.restore(&definition));
         copy
     }
 
     /// That of a node of a cluster, which has yet to hear of anything.
-    pub fn in_cluster(shards: usize, roster: Roster) -> Self {
-        Self { roster: Some(roster), ..Self::new(shards, 1) }
+    pub fn in_cluster(shards: usize, membership: Membership) -> Self {
+        Self { membership: Some(membership), ..Self::new(shards, 1) }
     }
 
     /// `None` outside a cluster.
-    pub fn roster(&self) -> Option<&Roster> {
-        self.roster.as_ref()
+    pub fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
     }
 
     /// Whether the queue exists, or has existed.
     pub fn has_heard_of(&self, queue: QueueId) -> bool {
-        queue.0 < self.placement.next_id()
+        queue.0 < self.shard_assignment.next_id()
     }
 
-    pub fn image(&self) -> Image {
+    pub fn image(&self) -> CatalogSnapshot {
         let mut image = self.image_without_bindings();
         image.definitions.extend(self.bindings().cloned().map(Definition::Binding));
         image
     }
 
-    pub fn image_without_bindings(&self) -> Image {
-        let sites = self.roster.iter().flat_map(Roster::sites);
-        Image {
-            next_queue_id: self.placement.next_id(),
-            members: self.roster.as_ref().map(|roster| roster.members.clone()).unwrap_or_default(),
-            hosts: sites.map(|site| (site.queue.handle.id, site.hosts.clone())).collect(),
+    pub fn image_without_bindings(&self) -> CatalogSnapshot {
+        let placements = self.membership.iter().flat_map(Membership::placements);
+        CatalogSnapshot {
+            next_queue_id: self.shard_assignment.next_id(),
+            members: self.membership.as_ref().map(|membership| membership.members.clone()).unwrap_or_default(),
+            hosts: placements.map(|placement| (placement.queue.handle.id, placement.hosts.clone())).collect(),
             definitions: self.definitions_without_bindings().collect(),
-            additions: self.roster.as_ref().map(Roster::additions).unwrap_or_default(),
+            additions: self.membership.as_ref().map(Membership::additions).unwrap_or_default(),
         }
     }
 
     /// What a cluster begins with that grows from this catalog, on the node `founder`.
-    pub fn founding_image(&self, founder: NodeId, members: Members, level: Level) -> Image {
-        let mut image = Image { members, ..self.image() };
+    pub fn founding_image(&self, founder: NodeId, members: Members, level: FormatLevel) -> CatalogSnapshot {
+        let mut image = CatalogSnapshot { members, ..self.image() };
         image.additions.level = level;
         for definition in &image.definitions {
             if let Definition::Queue(queue) = definition {
-                image.hosts.push((queue.handle.id, Hosts::grown(&queue.definition, founder, &image.members)));
+                image.hosts.push((queue.handle.id, QueueHosts::grown(&queue.definition, founder, &image.members)));
             }
         }
         image
     }
 
     /// The outcome of a change that only declares what is there.
-    pub fn foresee(&self, change: &Change) -> Option<Outcome> {
+    pub fn foresee(&self, change: &Change) -> Option<ChangeOutcome> {
         match change {
             Change::DeclareQueue(queue) => self.find_declared(queue).ok()?.err(),
             Change::DeclareExchange(exchange) => {
                 let current = self.topology(&exchange.vhost).ok()?.exchange(&exchange.name).ok()?;
-                exchange.check_equivalent(current).ok().map(|()| Outcome::Done)
+                exchange.check_equivalent(current).ok().map(|()| ChangeOutcome::Done)
             }
             Change::Bind { binding, by } => {
-                self.topology(&binding.vhost).ok()?.has_binding(binding, *by).then_some(Outcome::Done)
+                self.topology(&binding.vhost).ok()?.has_binding(binding, *by).then_some(ChangeOutcome::Done)
             }
             _ => None,
         }
@@ -219,11 +221,11 @@ impl Catalog {
     }
 
     pub fn exclusive_queues(&self, owner: ConnectionId) -> impl Iterator<Item = QueueHandle> {
-        self.placement.owned_by(owner)
+        self.shard_assignment.owned_by(owner)
     }
 
     /// Makes a change, with all the work that follows from it. That may take long, so a shard uses [`Catalog::begin`].
-    pub fn apply(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
+    pub fn apply(&mut self, change: &Change) -> Result<(ChangeOutcome, Vec<Effect>), Refusal> {
         let (outcome, mut effects) = self.begin(change)?;
         while self.needs_sweep() {
             effects.extend(self.sweep());
@@ -232,7 +234,7 @@ impl Catalog {
     }
 
     /// Makes a change. Of a large deletion, most effects are left for [`Catalog::sweep`] to report.
-    pub fn begin(&mut self, change: &Change) -> Result<(Outcome, Vec<Effect>), Refusal> {
+    pub fn begin(&mut self, change: &Change) -> Result<(ChangeOutcome, Vec<Effect>), Refusal> {
         let mut effects = Vec::new();
         let outcome = self.make(change, &mut effects)?;
         self.version += u64::from(!effects.is_empty());
@@ -262,7 +264,7 @@ impl Catalog {
             }
     }
 
-    fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<ChangeOutcome, Refusal> {
         let earlier = effects.len();
         match change {
             Change::DeclareExchange(exchange) => self.declare_exchange(exchange, effects)?,
@@ -286,54 +288,54 @@ impl Catalog {
             Change::Remove(definition) => effects.extend(self.remove(definition)?.into_iter().map(Effect::Removed)),
             Change::Batch(changes) => {
                 let refusals: Vec<_> = changes.iter().filter_map(|change| self.make(change, effects).err()).collect();
-                return Ok(refusals.into_iter().next().map_or(Outcome::Done, Outcome::PartlyRefused));
+                return Ok(refusals.into_iter().next().map_or(ChangeOutcome::Done, ChangeOutcome::PartlyRefused));
             }
             Change::From(asker, change) => {
-                let roster = self.roster_mut()?;
-                if !roster.members.nodes.contains_key(&asker.node) {
-                    return Err(ReplyCode::ConnectionForced.because("this node has been removed from the cluster"));
+                let membership = self.membership_mut()?;
+                if !membership.members.nodes.contains_key(&asker.node) {
+                    return Err(RefusalKind::Disconnected.because("this node has been removed from the cluster"));
                 }
-                roster.asker = asker.clone();
+                membership.asker = asker.clone();
                 return self.make(change, effects);
             }
             Change::Cluster(change) => {
-                for queue in self.roster_mut()?.make(change, effects)? {
+                for queue in self.membership_mut()?.make(change, effects)? {
                     self.topology_mut(&queue.definition.vhost)?.remove_queue(&queue, effects);
                 }
             }
-            Change::Restore(image) => return self.replace(image, effects).map(|()| Outcome::Done),
+            Change::Restore(image) => return self.replace(image, effects).map(|()| ChangeOutcome::Done),
         }
         for effect in &effects[earlier..] {
             match effect {
                 Effect::Removed(Definition::Queue(queue)) => self.unplace(queue),
                 Effect::Hidden(queue) => {
-                    if let Some(roster) = &mut self.roster
-                        && let Some(site) = roster.remove(queue.handle.id)
+                    if let Some(membership) = &mut self.membership
+                        && let Some(placement) = membership.remove(queue.handle.id)
                     {
-                        roster.add(queue.hidden(), site.hosts);
+                        membership.add(queue.hidden(), placement.hosts);
                     }
                 }
                 _ => {}
             }
         }
-        Ok(Outcome::Done)
+        Ok(ChangeOutcome::Done)
     }
 
     fn unplace(&mut self, queue: &PlacedQueue) {
-        self.placement.remove(queue);
-        if let Some(roster) = &mut self.roster {
-            roster.remove(queue.handle.id);
+        self.shard_assignment.remove(queue);
+        if let Some(membership) = &mut self.membership {
+            membership.remove(queue.handle.id);
         }
     }
 
-    fn roster_mut(&mut self) -> Result<&mut Roster, Refusal> {
-        self.roster.as_mut().ok_or_else(|| ReplyCode::PreconditionFailed.because("this node is in no cluster"))
+    fn membership_mut(&mut self) -> Result<&mut Membership, Refusal> {
+        self.membership.as_mut().ok_or_else(|| RefusalKind::Conflict.because("this node is in no cluster"))
     }
 
     /// Becomes what `image` shows. The effects are the differences.
-    fn replace(&mut self, image: &Image, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        let mut roster = self.roster_mut()?.emptied(image);
-        let mut new = Self { version: self.version, ..Self::new(self.placement.shards(), image.next_queue_id) };
+    fn replace(&mut self, image: &CatalogSnapshot, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        let mut membership = self.membership_mut()?.emptied(image);
+        let mut new = Self { version: self.version, ..Self::new(self.shard_assignment.shards(), image.next_queue_id) };
         let (mut gone, mut hosts) = (HashSet::from_iter(self.definitions()), HashMap::from_iter(image.hosts.clone()));
         for (queue, forced_at) in &image.additions.forced_at {
             hosts.entry(*queue).and_modify(|hosts| hosts.forced_at = *forced_at);
@@ -344,10 +346,10 @@ impl Catalog {
                 && let Some(hosts) = hosts.get(&queue.handle.id)
             {
                 let id = queue.handle.id;
-                queue.handle.shard = roster.shard_for(id, &queue.definition, hosts);
-                roster.add(queue.clone(), hosts.clone());
-                let former = self.roster.as_ref().and_then(|roster| roster.site(id));
-                added.extend(former.filter(|site| site.hosts != *hosts).map(|_| Effect::Regrouped(Some(id))));
+                queue.handle.shard = membership.shard_for(id, &queue.definition, hosts);
+                membership.add(queue.clone(), hosts.clone());
+                let former = self.membership.as_ref().and_then(|membership| membership.placement(id));
+                added.extend(former.filter(|placement| placement.hosts != *hosts).map(|_| Effect::Regrouped(Some(id))));
             }
             if new.restore(&definition) && !gone.remove(&definition) {
                 added.push(match self.listed_before(&definition) {
@@ -359,7 +361,7 @@ impl Catalog {
         for (name, vhost) in &mut new.vhosts {
             self.vhosts.get(name).inspect(|former| vhost.traffic.follow(&former.traffic));
         }
-        *self = Self { roster: Some(roster), sweeps: std::mem::take(&mut self.sweeps), ..new };
+        *self = Self { membership: Some(membership), sweeps: std::mem::take(&mut self.sweeps), ..new };
         effects.extend(gone.into_iter().map(Effect::Removed).chain(added).chain([Effect::Regrouped(None)]));
         Ok(())
     }
@@ -367,7 +369,7 @@ impl Catalog {
     /// What a hidden queue of a cluster is in this catalog.
     fn listed_before(&self, definition: &Definition) -> Option<&PlacedQueue> {
         let Definition::Queue(queue) = definition else { return None };
-        Some(&self.roster.as_ref()?.site(queue.handle.id)?.queue).filter(|_| queue.definition.is_deleted())
+        Some(&self.membership.as_ref()?.placement(queue.handle.id)?.queue).filter(|_| queue.definition.is_deleted())
     }
 
     /// Puts back what the log has kept. Fails for what a crash has left without something that it depends on.
@@ -466,33 +468,40 @@ impl Catalog {
         definition: Arc<QueueDefinition>,
         effects: &mut Vec<Effect>,
     ) -> Result<QueueHandle, Refusal> {
-        let mut handle = self.placement.choose(&definition);
-        if let (Some(roster), Some(vhost)) = (&mut self.roster, self.vhosts.get(&definition.vhost)) {
-            let hosts = roster.choose_hosts(&definition, &vhost.topology.policies().for_queue(&definition));
-            handle.shard = roster.shard_for(handle.id, &definition, &hosts);
-            roster.add(PlacedQueue { handle, definition: definition.clone() }, hosts);
+        let mut handle = self.shard_assignment.choose(&definition);
+        if let (Some(membership), Some(vhost)) = (&mut self.membership, self.vhosts.get(&definition.vhost)) {
+            let hosts = membership.choose_hosts(&definition, &vhost.topology.policies().for_queue(&definition));
+            handle.shard = membership.shard_for(handle.id, &definition, &hosts);
+            membership.add(PlacedQueue { handle, definition: definition.clone() }, hosts);
         }
         self.add_queue(PlacedQueue { handle, definition }, effects).map(|()| handle)
     }
 
     fn add_queue(&mut self, queue: PlacedQueue, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
         self.topology_mut(&queue.definition.vhost)?.add_queue(queue.clone())?;
-        self.placement.add(&queue);
+        self.shard_assignment.add(&queue);
         effects.push(Effect::Added(Definition::Queue(queue)));
         Ok(())
     }
 
     /// The definition that a new queue would have, or else what its declarer learns of the one that exists.
-    fn find_declared(&self, queue: &Arc<QueueDefinition>) -> Result<Result<Arc<QueueDefinition>, Outcome>, Refusal> {
+    fn find_declared(
+        &self,
+        queue: &Arc<QueueDefinition>,
+    ) -> Result<Result<Arc<QueueDefinition>, ChangeOutcome>, Refusal> {
         let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
         let definition = queue.with_default_type(vhost.default_queue_type).map_or_else(|| queue.clone(), Arc::new);
         Ok(match topology.find_queue(definition.name.as_bytes()) {
-            Some(it) => Err(Outcome::QueueExists(it.handle, definition.check_equivalent(&it.definition).err())),
+            Some(it) => Err(ChangeOutcome::QueueExists(it.handle, definition.check_equivalent(&it.definition).err())),
             None => Ok(definition),
         })
     }
 
-    fn declare_queue(&mut self, queue: &Arc<QueueDefinition>, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    fn declare_queue(
+        &mut self,
+        queue: &Arc<QueueDefinition>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<ChangeOutcome, Refusal> {
         let definition = match self.find_declared(queue)? {
             Ok(definition) => definition,
             Err(exists) => return Ok(exists),
@@ -505,9 +514,9 @@ impl Catalog {
             let (queue, vhost) = (&queue.name, &vhost.name);
             let reason =
                 format!("cannot declare queue \"{queue}\": queue limit in vhost \"{vhost}\" ({limit}) is reached");
-            return Err(ReplyCode::PreconditionFailed.because(reason));
+            return Err(RefusalKind::OverLimit.because(reason));
         }
-        self.place_queue(definition, effects).map(Outcome::QueueCreated)
+        self.place_queue(definition, effects).map(ChangeOutcome::QueueCreated)
     }
 
     fn topology_mut(&mut self, vhost: &str) -> Result<&mut Topology, Refusal> {
@@ -522,7 +531,7 @@ impl Catalog {
         change: impl FnOnce(&mut Grant) -> T,
     ) -> Result<T, Refusal> {
         if !self.users.contains_key(user) {
-            return Err(ReplyCode::NotAllowed.because(format!("user {user} not found")));
+            return Err(RefusalKind::NotAllowed.because(format!("user {user} not found")));
         }
         let grants = &mut self.vhosts.get_mut(vhost.as_bytes()).ok_or_else(|| no_vhost(vhost))?.grants;
         let mut grant = grants.remove(user).unwrap_or_default();
@@ -535,11 +544,11 @@ impl Catalog {
 }
 
 fn no_vhost(name: &str) -> Refusal {
-    ReplyCode::NotAllowed.because(format!("vhost {name} not found"))
+    RefusalKind::NotAllowed.because(format!("vhost {name} not found"))
 }
 
 fn declared_only() -> Refusal {
-    ReplyCode::InternalError.because("exchanges, queues and bindings are declared and deleted")
+    RefusalKind::Internal.because("exchanges, queues and bindings are declared and deleted")
 }
 
 #[cfg(test)]

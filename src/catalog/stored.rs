@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
+
 use super::{
-    ApplyTo, Binding, Definition, Destination, ExchangeDefinition, Hashing, Parameter, Password, Pattern, Permission,
-    PlacedQueue, Policy, PolicyRules, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
+    ApplyTo, Binding, Definition, Destination, ExchangeDefinition, Parameter, Password, PasswordHashing, Pattern,
+    Permission, PlacedQueue, Policy, PolicyRules, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
 };
 use crate::id::{Name, QueueHandle, QueueId, ShardId};
-use crate::protocol::{ArrayBuf, Table, TableBuf, Value};
 
 /// A record that is being written.
 struct Fields(TableBuf);
@@ -114,7 +115,7 @@ impl Definition {
                 .with("hash", Value::Bytes(&user.password.hash))
                 .tags(&user.tags)
                 .limit("max_connections", user.max_connections)
-                .limit("max_channels", user.max_channels),
+                .limit("max_channels", user.max_sessions),
             Self::Parameter(parameter) => {
                 Fields::of("parameter").text("name", &parameter.name).text("json", &parameter.value.to_string())
             }
@@ -179,10 +180,13 @@ impl Definition {
             })),
             "user" => Self::User(Arc::new(User {
                 name: it.name("name")?,
-                password: Password { hashing: Hashing::parse(it.text("hashing")?)?, hash: it.bytes("hash")?.into() },
+                password: Password {
+                    hashing: PasswordHashing::parse(it.text("hashing")?)?,
+                    hash: it.bytes("hash")?.into(),
+                },
                 tags: it.tags()?,
                 max_connections: it.number("max_connections"),
-                max_channels: it.number("max_channels"),
+                max_sessions: it.number("max_channels"),
             })),
             "parameter" => {
                 Self::Parameter(Arc::new(Parameter { name: it.name("name")?, value: it.text("json")?.parse().ok()? }))

@@ -16,7 +16,7 @@ pub struct User {
     pub password: Password,
     pub tags: Vec<Name>,
     pub max_connections: Option<u64>,
-    pub max_channels: Option<u64>,
+    pub max_sessions: Option<u64>,
 }
 
 impl User {
@@ -26,7 +26,7 @@ impl User {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Hashing {
+pub enum PasswordHashing {
     #[default]
     Sha256,
     Sha512,
@@ -34,7 +34,7 @@ pub enum Hashing {
     Md5,
 }
 
-impl Hashing {
+impl PasswordHashing {
     pub fn parse(name: &str) -> Option<Self> {
         [Self::Sha256, Self::Sha512, Self::Md5].into_iter().find(|hashing| hashing.name() == name)
     }
@@ -51,18 +51,18 @@ impl Hashing {
 /// As RabbitMQ keeps it. The default lets nobody in.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Password {
-    pub hashing: Hashing,
+    pub hashing: PasswordHashing,
     /// The salt, and then the digest of salt and password.
     pub hash: Vec<u8>,
 }
 
 impl Password {
-    pub fn new(password: &[u8], salt: [u8; SALT_BYTES], hashing: Hashing) -> Self {
+    pub fn new(password: &[u8], salt: [u8; SALT_BYTES], hashing: PasswordHashing) -> Self {
         let salted = [&salt, password].concat();
         let digest = match hashing {
-            Hashing::Sha256 => Sha256::digest(salted).to_vec(),
-            Hashing::Sha512 => Sha512::digest(salted).to_vec(),
-            Hashing::Md5 => Md5::digest(salted).to_vec(),
+            PasswordHashing::Sha256 => Sha256::digest(salted).to_vec(),
+            PasswordHashing::Sha512 => Sha512::digest(salted).to_vec(),
+            PasswordHashing::Md5 => Md5::digest(salted).to_vec(),
         };
         Self { hashing, hash: [&salt, &digest[..]].concat() }
     }
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn a_hash_that_rabbitmq_exported_takes_its_password_and_no_other() {
         let hash = BASE64_STANDARD.decode("e2GMxMsvl4iifKD/ueWci0qJQHMzpcAsXogiqgkJ04SOZuMn").unwrap();
-        let password = Password { hashing: Hashing::Sha256, hash };
+        let password = Password { hashing: PasswordHashing::Sha256, hash };
         assert!(password.is(b"guest") && !password.is(b"Guest"));
     }
 

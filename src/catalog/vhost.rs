@@ -27,7 +27,7 @@ pub struct Vhost {
     pub topology: Topology,
     /// By user.
     pub(super) grants: HashMap<Name, Grant>,
-    /// That of the channels on the shard which has this copy.
+    /// That of the sessions on the shard which has this copy.
     pub traffic: SharedTraffic,
 }
 

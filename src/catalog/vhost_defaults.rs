@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use wire::value::{TableBuf, Value};
+
 use super::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
 use crate::id::Name;
-use crate::protocol::{TableBuf, Value};
 
 /// Both maps are keyed by the names in the configuration.
 #[derive(Clone, Debug, Default)]

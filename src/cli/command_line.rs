@@ -6,15 +6,15 @@ use std::process::ExitCode;
 
 use clap::builder::Resettable;
 use clap::{Command, CommandFactory, Parser, Subcommand};
+use manual::Reference;
 
 use super::ctl;
 use super::dump::Dump;
 use super::recover::Recover;
-use super::reference::Reference;
 use super::restore::Restore;
 use super::serve::serve;
 use super::verify::Verify;
-use crate::config::Sources;
+use crate::config::ConfigSources;
 
 /// An AMQP 0-9-1 message broker that takes RabbitMQ's place.
 #[derive(Parser)]
@@ -23,13 +23,13 @@ struct CommandLine {
     #[command(subcommand)]
     verb: Option<Verb>,
     #[command(flatten)]
-    sources: Sources,
+    sources: ConfigSources,
 }
 
 #[derive(Subcommand)]
 enum Verb {
     /// Run the broker (the default)
-    Serve(Sources),
+    Serve(ConfigSources),
     /// Operate a running broker, with the verbs of rabbitmqctl
     #[command(disable_help_flag = true)]
     Ctl {

@@ -5,10 +5,8 @@ mod command_line;
 mod ctl;
 mod dump;
 mod recover;
-mod reference;
 mod restore;
 mod serve;
 mod verify;
 
 pub use command_line::main;
-pub use reference::Reference;

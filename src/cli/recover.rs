@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-use crate::broker::{Losses, Survivor};
+use crate::broker::{RecoveryLosses, Survivor};
 use crate::catalog::PlacedQueue;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::shard::{DataDirectory, Unfitness};
@@ -34,7 +34,7 @@ impl Recover {
             );
         }
         let mut disks = directory.disks(count)?;
-        let survivor = Survivor::open(&mut disks, identity.node, &store::Config::default())?;
+        let survivor = Survivor::open(&mut disks, identity.node, &store::StoreConfig::default())?;
         println!("{:?} would go on as the only member of its cluster.", identity.name);
         if let Some(unfitness) = identity.unfit {
             println!("Its data directory {}, so any queue may lack messages.", unfitness.cause());
@@ -55,7 +55,7 @@ impl Recover {
     }
 }
 
-fn report(losses: &Losses) {
+fn report(losses: &RecoveryLosses) {
     if !losses.removed_members.is_empty() {
         println!("\nThese members would be removed, and must never start with their old data again:");
         losses.removed_members.iter().for_each(|name| println!("  {name:?}"));

@@ -12,56 +12,56 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::backup::Snapshot;
-use crate::config::{Config, Sources};
-use crate::logging::Log;
-use crate::management::{self, Node};
-use crate::network::{Acceptor, Endpoint, HttpServer, Port, Preamble, Service, Switchboard};
-use crate::shard::{Options, Remote, Server};
+use crate::backup::LogSnapshot;
+use crate::config::{Config, ConfigSources};
+use crate::logging::Logger;
+use crate::management::{self, ManagedNode};
+use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
+use crate::shard::{Server, ServerOptions, ShardHandles};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub fn serve(sources: &Sources) -> Result<()> {
+pub fn serve(sources: &ConfigSources) -> Result<()> {
     let (config, warnings) = sources.read(&std::env::vars_os().collect())?;
     // A mistake in these files shows before the recovery, which may take a while.
     let (endpoints, cluster, definitions) = (config.endpoints()?, config.cluster()?, config.definitions()?);
-    let mut log = Log::start(&config.log)?;
+    let mut log = Logger::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_soft_limits()?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
 
     let options = shard_options(&config)?;
-    let switchboard = cluster.map(Switchboard::start).transpose()?;
-    let started = match &switchboard {
-        Some(switchboard) => switchboard.start_server(&options, || is_told_to_stop(&mut signals))?,
+    let peer_listener = cluster.map(PeerListener::start).transpose()?;
+    let started = match &peer_listener {
+        Some(peer_listener) => peer_listener.start_server(&options, || is_told_to_stop(&mut signals))?,
         None => Some(Server::start(&options)?),
     };
     let Some((server, feed)) = started else { return Ok(()) };
     let serve = || -> Result<()> {
-        Snapshot::remove_leftovers(&options.data_dir)?;
+        LogSnapshot::remove_leftovers(&options.data_dir)?;
         (0..options.shards).for_each(|shard| close_to_others(&server.directory().log(shard)));
-        let node = Node::new(server.remote(), feed, management_options(&config, &options));
+        let node = ManagedNode::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
         let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());
         let mut ports = Vec::new();
-        if let Some(switchboard) = &switchboard {
+        if let Some(peer_listener) = &peer_listener {
             // An operator needs health checks, metrics and definitions most when the cluster has no majority.
-            switchboard.connect_management(&node, &http)?;
+            peer_listener.connect_management(&node, &http)?;
             (ports, _) = open(|service| service != Service::Amqp)?;
-            if !switchboard.await_readiness(|| is_told_to_stop(&mut signals))? {
+            if !peer_listener.await_readiness(|| is_told_to_stop(&mut signals))? {
                 return Ok(());
             }
         }
         http.block_on(definitions.load(&node))?;
         log.publish_through(server.remote(), &options.settings.node_name)?;
-        let (opened, acceptors) = match switchboard {
+        let (opened, acceptors) = match peer_listener {
             Some(_) => open(|service| service == Service::Amqp)?,
             None => open(|_| true)?,
         };
         ports.extend(opened);
-        let urls = Vec::from_iter(ports.iter().map(Port::url));
-        ports.extend(switchboard.as_ref().map(|switchboard| switchboard.port.clone()));
-        node.set_listeners(ports.iter().map(Port::describe).collect());
+        let urls = Vec::from_iter(ports.iter().map(OpenPort::url));
+        ports.extend(peer_listener.as_ref().map(|peer_listener| peer_listener.port.clone()));
+        node.set_listeners(ports.iter().map(OpenPort::describe).collect());
         node.note_start();
         announce(&urls, options.shards);
         tell_systemd(&[NotifyState::Ready]);
@@ -104,10 +104,11 @@ fn raise_soft_limits() -> io::Result<()> {
     Ok(())
 }
 
-fn shard_options(config: &Config) -> Result<Options> {
-    Ok(Options {
+fn shard_options(config: &Config) -> Result<ServerOptions> {
+    Ok(ServerOptions {
         shards: config.shards.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?,
-        settings: config.connections.clone(),
+        settings: config.clients.clone(),
+        amqp091: config.amqp091,
         data_dir: config.data_dir.clone(),
         memory_limit_bytes: config.memory.limit_bytes()?,
         disk_free_limit_bytes: config.memory.disk_free_limit_bytes()?,
@@ -116,8 +117,8 @@ fn shard_options(config: &Config) -> Result<Options> {
     })
 }
 
-fn management_options(config: &Config, options: &Options) -> management::Options {
-    management::Options {
+fn management_options(config: &Config, options: &ServerOptions) -> management::ManagementOptions {
+    management::ManagementOptions {
         settings: options.settings.clone(),
         data_dir: options.data_dir.clone(),
         memory_limit_bytes: options.memory_limit_bytes,
@@ -136,15 +137,15 @@ fn open(
     endpoints: &[Endpoint],
     wanted: fn(Service) -> bool,
     config: &Config,
-    node: &Arc<Node>,
+    node: &Arc<ManagedNode>,
     http: &HttpServer,
-    shards: &Remote,
-) -> Result<(Vec<Port>, Vec<Acceptor>)> {
+    shards: &ShardHandles,
+) -> Result<(Vec<OpenPort>, Vec<Acceptor>)> {
     let listening = endpoints.iter().filter(|it| wanted(it.service)).map(|endpoint| Ok(endpoint.listen(endpoints)?));
     let (ports, listeners): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
-    node.add_listeners(ports.iter().map(Port::describe));
+    node.add_listeners(ports.iter().map(OpenPort::describe));
     let (router, mut acceptors) = (management::router(node), Vec::new());
-    for (Port { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
+    for (OpenPort { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
         match service {
             Service::Amqp => {
                 acceptors.push(Acceptor::start(listener, Preamble { tls, ..config.preamble.clone() }, shards.clone())?);
@@ -159,7 +160,7 @@ fn open(
     }
     let by_port =
         ports.iter().filter(|it| it.service == Service::Management).map(|it| format!("port/{}", it.address.port()));
-    for name in by_port.chain([format!("node/{}", config.connections.node_name)]) {
+    for name in by_port.chain([format!("node/{}", config.clients.node_name)]) {
         if let Err(error) = http.serve_owner(&format!("springhare/{name}"), router.clone()) {
             tracing::debug!("ctl cannot reach this broker by its {name}: {error}");
         }
@@ -180,10 +181,10 @@ fn tell_systemd(states: &[NotifyState<'_>]) {
     }
 }
 
-fn reload_certificates(ports: &[Port], node: &Node) {
+fn reload_certificates(ports: &[OpenPort], node: &ManagedNode) {
     for (url, tls) in ports.iter().filter_map(|port| Some((port.url(), port.tls.as_ref()?))) {
         let reloaded = tls.reload();
-        node.set_listeners(ports.iter().map(Port::describe).collect());
+        node.set_listeners(ports.iter().map(OpenPort::describe).collect());
         match reloaded {
             Ok(()) => tracing::info!(url, "certificates reloaded"),
             Err(reason) => tracing::error!(url, reason, "keeping the old certificates"),

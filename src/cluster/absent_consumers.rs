@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use super::context::Context;
+use super::context::ClusterContext;
 use crate::command::ToQueue;
 use crate::id::{Millis, NEVER, NodeId, QueueId};
 
@@ -22,12 +22,12 @@ pub struct AbsentConsumers {
 }
 
 impl AbsentConsumers {
-    pub fn add(&mut self, queue: QueueId, node: NodeId, context: &mut Context<'_>) {
+    pub fn add(&mut self, queue: QueueId, node: NodeId, context: &mut ClusterContext<'_>) {
         self.set_deadline(queue, node, context);
         context.tell(queue, ToQueue::HasAbsentConsumers(true));
     }
 
-    pub fn remove(&mut self, queue: QueueId, node: NodeId, context: &mut Context<'_>) {
+    pub fn remove(&mut self, queue: QueueId, node: NodeId, context: &mut ClusterContext<'_>) {
         let Some(deadline) = self.deadlines.remove(&(queue, node)) else { return };
         self.by_time.remove(&(deadline, queue, node));
         if self.deadlines.range(keys_of(queue)).next().is_none() {
@@ -43,14 +43,14 @@ impl AbsentConsumers {
     }
 
     /// Starts the wait anew for each node that has come or gone.
-    pub fn review(&mut self, has_changed: impl Fn(NodeId) -> bool, context: &Context<'_>) {
+    pub fn review(&mut self, has_changed: impl Fn(NodeId) -> bool, context: &ClusterContext<'_>) {
         for (queue, node) in Vec::from_iter(self.deadlines.keys().copied().filter(|(_, node)| has_changed(*node))) {
             self.set_deadline(queue, node, context);
         }
     }
 
-    fn set_deadline(&mut self, queue: QueueId, node: NodeId, context: &Context<'_>) {
-        let deadline = if !context.roster.may_have_clients(node) {
+    fn set_deadline(&mut self, queue: QueueId, node: NodeId, context: &ClusterContext<'_>) {
+        let deadline = if !context.membership.may_have_clients(node) {
             context.now
         } else if context.post.reaches(node) {
             context.now + RETURN_MILLIS
@@ -67,7 +67,7 @@ impl AbsentConsumers {
         self.by_time.first().map_or(NEVER, |(deadline, ..)| *deadline)
     }
 
-    pub fn remove_overdue(&mut self, context: &mut Context<'_>) {
+    pub fn remove_overdue(&mut self, context: &mut ClusterContext<'_>) {
         let overdue = self.by_time.iter().take_while(|(deadline, ..)| *deadline <= context.now);
         for (_, queue, node) in Vec::from_iter(overdue.take(ENDS_PER_TURN).copied()) {
             self.remove(queue, node, context);

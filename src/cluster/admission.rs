@@ -4,31 +4,31 @@ use std::collections::BTreeMap;
 
 use super::history::{History, Position};
 use super::log::replace;
-use crate::catalog::{Level, Members, Roster};
+use crate::catalog::{FormatLevel, Members, Membership};
 use crate::id::{Millis, NEVER, NodeId, ShardId};
-use crate::store::{Store, StreamId};
+use crate::store::{LaneId, Store};
 
 /// In the first log. Its last record has the [`PeerPositions`].
-pub const PEER_POSITIONS: StreamId = StreamId { owner: 0, lane: 8 };
+pub const PEER_POSITIONS: LaneId = LaneId { owner: 0, lane: 8 };
 
 /// Write counts that have risen are saved after this long. A new start is saved at once.
 const SAVE_MILLIS: u64 = 1000;
 
 /// What a member says of itself when it connects to another.
 #[derive(Clone, Debug)]
-pub struct Introduction {
+pub struct PeerIntroduction {
     pub node: NodeId,
     pub boot: u64,
-    pub level: Level,
+    pub level: FormatLevel,
     pub history: History,
 }
 
 /// Why a member may not take part in its cluster any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objection {
+pub enum AdmissionRefusal {
     OlderCopy,
     /// The cluster has this level, which is above the node's.
-    OlderVersion(Level),
+    OlderVersion(FormatLevel),
 }
 
 /// The latest position that this node has heard of for each other member.
@@ -42,14 +42,14 @@ impl PeerPositions {
         Self { by_node, save_at: NEVER }
     }
 
-    pub fn objection_to(&self, peer: &Introduction, roster: &Roster) -> Option<Objection> {
+    pub fn objection_to(&self, peer: &PeerIntroduction, membership: &Membership) -> Option<AdmissionRefusal> {
         let has_started_more_often =
-            roster.members().nodes.get(&peer.node).is_some_and(|member| peer.boot < member.boot);
+            membership.members().nodes.get(&peer.node).is_some_and(|member| peer.boot < member.boot);
         let was_further = self.by_node.get(&peer.node).is_some_and(|seen| !peer.history.includes(seen));
         if has_started_more_often || was_further {
-            Some(Objection::OlderCopy)
-        } else if peer.level < roster.level() {
-            Some(Objection::OlderVersion(roster.level()))
+            Some(AdmissionRefusal::OlderCopy)
+        } else if peer.level < membership.level() {
+            Some(AdmissionRefusal::OlderVersion(membership.level()))
         } else {
             None
         }

@@ -10,8 +10,8 @@ use super::group::Group;
 use super::letter::{Copied, Letter, Step};
 use super::post::Post;
 use crate::id::{Millis, NodeId, QueueId, ReplicaId};
-use crate::queue::Fetched;
-use crate::store::{Mark, Store, StreamId, replay};
+use crate::queue::FetchedRecords;
+use crate::store::{LaneId, LogPosition, Store, replay};
 
 const STEP_BYTES: usize = 1 << 20;
 const TRANSFERS_PER_NODE: usize = 32;
@@ -52,7 +52,7 @@ pub struct Catchup {
     transfers: BTreeMap<ReplicaId, Transfer>,
     rounds: u64,
     /// The follower's next letter, which vouches for all that it has written.
-    reply: Option<(Mark, ReplicaId, Letter)>,
+    reply: Option<(LogPosition, ReplicaId, Letter)>,
 }
 
 impl Catchup {
@@ -60,7 +60,7 @@ impl Catchup {
         Self { queue, owner, transfers: BTreeMap::new(), rounds: 0, reply: None }
     }
 
-    pub fn awaited(&self) -> Option<Mark> {
+    pub fn awaited(&self) -> Option<LogPosition> {
         self.reply.as_ref().map(|(mark, ..)| *mark)
     }
 
@@ -119,7 +119,7 @@ impl Catchup {
             // What it has applied by itself may have settled these since.
             Step::Records { as_of, lane, records, .. } if as_of > group.applied() => {
                 for Copied { seq, weight, note, payload } in records {
-                    replay::adopt(store, StreamId { owner: self.owner, lane }, seq, weight, note, &payload);
+                    replay::adopt(store, LaneId { owner: self.owner, lane }, seq, weight, note, &payload);
                 }
             }
             Step::Records { .. } | Step::Offer => {}
@@ -155,12 +155,12 @@ impl Catchup {
         group.send_snapshot(to, records, encode(&outline).into(), post);
     }
 
-    pub fn load(&mut self, fetched: &Fetched, group: &mut Group, store: &mut Store, post: &mut Post) {
+    pub fn load(&mut self, fetched: &FetchedRecords, group: &mut Group, store: &mut Store, post: &mut Post) {
         let (lane, mut served) = (fetched.lane.0, Vec::new());
         for (follower, transfer) in self.transfers.iter_mut().filter(|(it, _)| group.needs_snapshot(**it)) {
             if transfer.awaits.take_if(|awaits| *awaits == (lane, fetched.seqs.start)).is_some() {
                 let live =
-                    fetched.records.iter().filter(|it| store.is_live(StreamId { owner: self.owner, lane }, it.seq));
+                    fetched.records.iter().filter(|it| store.is_live(LaneId { owner: self.owner, lane }, it.seq));
                 let records = Vec::from_iter(live.map(Copied::of));
                 transfer.gathered_bytes +=
                     records.iter().map(|it| size_of::<Copied>() + it.payload.len()).sum::<usize>();

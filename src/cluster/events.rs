@@ -3,18 +3,18 @@
 use raft::prelude::ConfChangeType;
 
 use super::group::{Group, Outcome};
-use crate::catalog::{Members, Roster};
+use crate::catalog::{Members, Membership};
 use crate::id::{NodeId, QueueId};
 
 /// A new group elects its first leader in this term. Logging that would add a line for every queue that is declared.
 const FIRST_TERM: u64 = 2;
 
-fn group_name(queue: QueueId, roster: &Roster) -> String {
-    roster.site(queue).map_or("catalog".into(), |site| site.queue.definition.description())
+fn group_name(queue: QueueId, membership: &Membership) -> String {
+    membership.placement(queue).map_or("catalog".into(), |placement| placement.queue.definition.description())
 }
 
-pub fn log_outcome(outcome: &Outcome, group: &Group, roster: &Roster) {
-    let name = || group_name(group.queue(), roster);
+pub fn log_outcome(outcome: &Outcome, group: &Group, membership: &Membership) {
+    let name = || group_name(group.queue(), membership);
     if outcome.has_won_election && group.term() > FIRST_TERM {
         tracing::info!(group = ?name(), term = group.term(), "this node has been elected leader");
     }
@@ -27,7 +27,7 @@ pub fn log_outcome(outcome: &Outcome, group: &Group, roster: &Roster) {
             ConfChangeType::AddNode => "a replica has caught up, and now votes",
             ConfChangeType::RemoveNode => "a replica has been removed",
         };
-        tracing::info!(group = ?name(), node = ?roster.members().name(replica.node()), "{what}");
+        tracing::info!(group = ?name(), node = ?membership.members().name(replica.node()), "{what}");
     }
 }
 

@@ -23,7 +23,7 @@ pub struct PeerFacts {
 }
 
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct ClusterStatus {
     pub has_lease: bool,
     /// This node among them.
     pub reachable: Vec<NodeId>,

@@ -10,12 +10,12 @@ use super::letter::{CATALOG, Letter};
 use super::log::replace;
 use super::post::Post;
 use crate::id::{Millis, NEVER, ShardId};
-use crate::store::{Claim, Mark, Note, Store, StreamId};
+use crate::store::{LaneEntry, LaneId, LogPosition, RecordNote, Store};
 
 /// It always has one live record, whose seq counts the writes to this log. A log without one is not a member's.
-pub const WRITE_COUNT: StreamId = StreamId { owner: 0, lane: 4 };
+pub const WRITE_COUNT: LaneId = LaneId { owner: 0, lane: 4 };
 /// In the first log. Its last record is the [`History`].
-pub const HISTORY: StreamId = StreamId { owner: 0, lane: 6 };
+pub const HISTORY: LaneId = LaneId { owner: 0, lane: 6 };
 
 /// How many starts a history has at most.
 const STARTS: usize = 256;
@@ -67,7 +67,7 @@ pub fn write_count(store: &Store) -> u64 {
 
 pub fn raise_write_count(store: &mut Store) {
     let seq = store.reserve(WRITE_COUNT);
-    store.append(&[Claim { stream: WRITE_COUNT, seq, weight: 0, note: Note::new() }], &[]);
+    store.append(&[LaneEntry { stream: WRITE_COUNT, seq, weight: 0, note: RecordNote::new() }], &[]);
     store.settle(WRITE_COUNT, 0..seq, 0);
 }
 
@@ -77,8 +77,8 @@ pub struct WriteCounter {
     boot: u64,
     token: u64,
     /// The mark of the last record that raised the count.
-    counted: Mark,
-    unsynced: VecDeque<(Mark, u64)>,
+    counted: LogPosition,
+    unsynced: VecDeque<(LogPosition, u64)>,
     synced: u64,
     is_announced: bool,
     may_announce_at: Millis,

@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 
-use crate::catalog::Level;
-use crate::command::{Answer, ConsumerKey, Pressure, Request, Role, Subscription, ToChannel, ToQueue};
-use crate::id::{ChannelId, Millis, NodeId, QueueId, ReplicaId, ShardId};
+use crate::catalog::FormatLevel;
+use crate::command::{Answer, ConsumerKey, Pressure, QueueRequest, SenderRole, Subscription, ToQueue, ToSession};
+use crate::id::{Millis, NodeId, QueueId, ReplicaId, SessionId, ShardId};
 use crate::message::Message;
 use crate::store::{self, Record};
 
@@ -36,7 +36,7 @@ pub enum Letter {
         applied: u64,
         sent_at: Millis,
         /// The highest that the sender can decode.
-        level: Level,
+        level: FormatLevel,
     },
     /// A lease that counts from when the report was sent.
     Grant(Millis),
@@ -72,7 +72,7 @@ pub enum Step {
 pub struct Copied {
     pub seq: u64,
     pub weight: u32,
-    pub note: store::Note,
+    pub note: store::RecordNote,
     pub payload: Bytes,
 }
 
@@ -101,10 +101,10 @@ pub enum ToProxy {
 /// The proxy numbers what needs an answer, and chooses the keys of its consumers.
 #[derive(Debug)]
 pub enum Note {
-    Publish(NonZeroU64, Role, Message),
-    Request(NonZeroU64, Request),
+    Publish(NonZeroU64, SenderRole, Message),
+    Request(NonZeroU64, QueueRequest),
     Barrier(NonZeroU64, bool),
-    Consume(ConsumerKey, ChannelId, Subscription),
+    Consume(ConsumerKey, SessionId, Subscription),
     /// Anything that needs no answer.
     Tell(ToQueue),
 }
@@ -114,7 +114,7 @@ pub enum Reply {
     Verdict(NonZeroU64, bool),
     Answer(NonZeroU64, Answer),
     /// With the credit that the queue has charged for it.
-    ToConsumer(ConsumerKey, usize, ToChannel),
+    ToConsumer(ConsumerKey, usize, ToSession),
     Repay,
     Throttle(Option<Pressure>),
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::{Level, Roster};
+use crate::catalog::{FormatLevel, Membership};
 use crate::id::NodeId;
 
 /// The level that each node has reported since its link last came up.
 #[derive(Default)]
 pub struct ReportedLevels {
-    by_node: BTreeMap<NodeId, Level>,
+    by_node: BTreeMap<NodeId, FormatLevel>,
     /// The term in which this node last proposed a level, and that level.
-    proposed: Option<(u64, Level)>,
+    proposed: Option<(u64, FormatLevel)>,
 }
 
 impl ReportedLevels {
-    pub fn note(&mut self, node: NodeId, level: Level) {
+    pub fn note(&mut self, node: NodeId, level: FormatLevel) {
         self.by_node.insert(node, level);
     }
 
@@ -24,9 +24,10 @@ impl ReportedLevels {
     }
 
     /// The level that the leader of `term` should now propose, if there is one.
-    pub fn next_raise(&mut self, term: u64, roster: &Roster) -> Option<Level> {
-        let reported = roster.members().nodes.keys().map(|node| self.by_node.get(node).copied().unwrap_or_default());
-        let shared = reported.min().filter(|shared| *shared > roster.level())?;
+    pub fn next_raise(&mut self, term: u64, membership: &Membership) -> Option<FormatLevel> {
+        let reported =
+            membership.members().nodes.keys().map(|node| self.by_node.get(node).copied().unwrap_or_default());
+        let shared = reported.min().filter(|shared| *shared > membership.level())?;
         (self.proposed.replace((term, shared)) != Some((term, shared))).then_some(shared)
     }
 }

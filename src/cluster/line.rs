@@ -2,7 +2,7 @@
 
 use super::letter::{Letter, Note, ToHost};
 use super::post::Post;
-use crate::catalog::Hosts;
+use crate::catalog::QueueHosts;
 use crate::id::{Millis, NEVER, NodeId, QueueId};
 
 /// How long a node gets to answer, and the longest pause between two attempts.
@@ -14,7 +14,7 @@ const BUNDLE_BYTES: usize = 256 << 10;
 pub struct Line {
     queue: QueueId,
     /// The node that has been asked, and the number of that session.
-    session: Option<(NodeId, u64)>,
+    proxy_session: Option<(NodeId, u64)>,
     is_attached: bool,
     bundles_in: u64,
     bundles_out: u64,
@@ -28,23 +28,23 @@ pub struct Line {
 
 impl Line {
     pub fn new(queue: QueueId) -> Self {
-        let (session, is_attached, bundles_in, bundles_out, notes, note_bytes, retry_at, attempts, hint) =
+        let (proxy_session, is_attached, bundles_in, bundles_out, notes, note_bytes, retry_at, attempts, hint) =
             Default::default();
-        Self { queue, session, is_attached, bundles_in, bundles_out, notes, note_bytes, retry_at, attempts, hint }
+        Self { queue, proxy_session, is_attached, bundles_in, bundles_out, notes, note_bytes, retry_at, attempts, hint }
     }
 
     pub fn is_attached(&self) -> bool {
         self.is_attached
     }
 
-    pub fn session(&self) -> Option<(NodeId, u64)> {
-        self.session
+    pub fn proxy_session(&self) -> Option<(NodeId, u64)> {
+        self.proxy_session
     }
 
     /// Asks `leader`, or else the node that it has been pointed to, or else the hosts in turn.
     pub fn seek(
         &mut self,
-        hosts: &Hosts,
+        hosts: &QueueHosts,
         leader: Option<NodeId>,
         (boot, number): (u64, u64),
         now: Millis,
@@ -53,9 +53,9 @@ impl Line {
         self.hang_up(None, now, post);
         let reachable = Vec::from_iter(hosts.all().map(|replica| replica.node()).filter(|node| post.reaches(*node)));
         let known = leader.into_iter().chain(self.hint.take()).find(|node| post.reaches(*node));
-        self.session =
+        self.proxy_session =
             known.or_else(|| reachable.get(self.attempts % reachable.len().max(1)).copied()).map(|node| (node, number));
-        self.retry_at = if self.session.is_some() { now + ATTACH_MILLIS } else { NEVER };
+        self.retry_at = if self.proxy_session.is_some() { now + ATTACH_MILLIS } else { NEVER };
         self.attempts += 1;
         self.send(ToHost::Attach { boot }, post);
     }
@@ -97,7 +97,7 @@ impl Line {
     }
 
     fn send(&self, word: ToHost, post: &mut Post) {
-        if let Some((node, number)) = self.session {
+        if let Some((node, number)) = self.proxy_session {
             post.send(node, self.queue, Letter::ToHost(number, word));
         }
     }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use bytes::{Buf, BufMut};
 
 use super::packet::{BulkTag, TrafficClass};
-use super::stall::Health;
+use super::stall::NodeHealth;
 use crate::id::Millis;
 use crate::limits::SILENCE_MILLIS;
 
@@ -21,7 +21,7 @@ const BROKEN_MILLIS: u64 = 3000;
 
 /// What precedes the letters of a packet.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Head {
+pub struct PacketHeader {
     boot: u64,
     /// Counts the packets of this class.
     number: u64,
@@ -33,10 +33,10 @@ pub struct Head {
     acknowledged: u64,
     /// Otherwise the acknowledgement goes with the next packet that the receiver sends anyway.
     awaits_acknowledgement: bool,
-    health: Health,
+    health: NodeHealth,
 }
 
-impl Head {
+impl PacketHeader {
     pub const BYTES: usize = 42;
 
     pub fn write(self, out: &mut impl BufMut) {
@@ -45,10 +45,10 @@ impl Head {
             .for_each(|it| out.put_u64_le(it));
         out.put_u8(self.awaits_acknowledgement.into());
         out.put_u8(match self.health {
-            Health::Sound => 0,
-            Health::Slow => 1,
-            Health::Blocked => 2,
-            Health::Stalled => 3,
+            NodeHealth::Sound => 0,
+            NodeHealth::Slow => 1,
+            NodeHealth::Blocked => 2,
+            NodeHealth::Stalled => 3,
         });
     }
 
@@ -57,10 +57,10 @@ impl Head {
         let [boot, number, misses, hears, acknowledged] = std::array::from_fn(|_| fields.get_u64_le());
         let awaits_acknowledgement = fields.get_u8() != 0;
         let health = match fields.get_u8() {
-            0 => Health::Sound,
-            1 => Health::Slow,
-            2 => Health::Blocked,
-            _ => Health::Stalled,
+            0 => NodeHealth::Sound,
+            1 => NodeHealth::Slow,
+            2 => NodeHealth::Blocked,
+            _ => NodeHealth::Stalled,
         };
         Self { boot, number, misses, hears, acknowledged, awaits_acknowledgement, health }
     }
@@ -82,8 +82,8 @@ struct Incoming {
 #[derive(Debug)]
 pub struct Link {
     /// What this node says of itself, and the latest that the other has said.
-    own: Head,
-    peer: Head,
+    own: PacketHeader,
+    peer: PacketHeader,
     /// By [`TrafficClass`].
     outgoing: [Outgoing; 2],
     incoming: [Incoming; 2],
@@ -96,20 +96,20 @@ pub struct Link {
 impl Link {
     /// `boot` counts this node's starts from 1.
     pub fn new(boot: u64) -> Self {
-        let own = Head { boot, ..Head::default() };
+        let own = PacketHeader { boot, ..PacketHeader::default() };
         let (peer, outgoing, incoming, in_flight, acknowledged, has_news) = Default::default();
         Self { own, peer, outgoing, incoming, in_flight, acknowledged, has_news }
     }
 
     /// The head of the next packet. One that is then dropped counts as lost.
-    pub fn stamp(&mut self, class: TrafficClass, tag: Option<BulkTag>, now: Millis) -> Head {
+    pub fn stamp(&mut self, class: TrafficClass, tag: Option<BulkTag>, now: Millis) -> PacketHeader {
         let pause = if class == TrafficClass::Bulk && self.is_connected() { BULK_PING_MILLIS } else { PING_MILLIS };
         let outgoing = &mut self.outgoing[class as usize];
         *outgoing = Outgoing { number: outgoing.number + 1, ping_at: now + pause };
         if let Some(tag) = tag {
             self.in_flight.push_back((outgoing.number, tag));
         }
-        Head {
+        PacketHeader {
             number: outgoing.number,
             acknowledged: self.incoming[TrafficClass::Bulk as usize].number,
             awaits_acknowledgement: tag.is_some_and(|tag| tag.awaits_acknowledgement),
@@ -124,18 +124,18 @@ impl Link {
 
     /// Whether letters pass.
     pub fn is_up(&self) -> bool {
-        self.is_connected() && self.own.health != Health::Stalled && self.peer.health != Health::Stalled
+        self.is_connected() && self.own.health != NodeHealth::Stalled && self.peer.health != NodeHealth::Stalled
     }
 
     /// `None` unless the nodes are connected.
-    pub fn peer_health(&self) -> Option<Health> {
+    pub fn peer_health(&self) -> Option<NodeHealth> {
         self.is_connected().then_some(self.peer.health)
     }
 
-    pub fn set_health(&mut self, health: Health) {
+    pub fn set_health(&mut self, health: NodeHealth) {
         let was_up = self.is_up();
         let before = std::mem::replace(&mut self.own.health, health);
-        if (before == Health::Stalled) != (health == Health::Stalled) {
+        if (before == NodeHealth::Stalled) != (health == NodeHealth::Stalled) {
             self.miss(was_up);
         }
     }
@@ -145,13 +145,14 @@ impl Link {
     }
 
     /// Returns whether the packet's letters count. If so, they must follow [`Link::take_news`].
-    pub fn receive(&mut self, class: TrafficClass, head: Head, now: Millis) -> bool {
+    pub fn receive(&mut self, class: TrafficClass, head: PacketHeader, now: Millis) -> bool {
         if (head.boot, head.number) <= (self.peer.boot, self.incoming[class as usize].number) {
             return false;
         }
         let was_up = self.is_up();
         if head.boot > self.peer.boot {
-            (self.peer, self.incoming) = (Head { boot: head.boot, ..Head::default() }, Default::default());
+            (self.peer, self.incoming) =
+                (PacketHeader { boot: head.boot, ..PacketHeader::default() }, Default::default());
         }
         let incoming = Incoming { number: head.number, heard_at: now, is_working: true };
         let has_gap = std::mem::replace(&mut self.incoming[class as usize], incoming).number + 1 != head.number;
@@ -323,13 +324,13 @@ mod tests {
     #[test]
     fn the_link_of_a_stalled_node_is_down_though_it_stays_connected() {
         let (mut a, mut b) = in_contact();
-        a.set_health(Health::Slow);
+        a.set_health(NodeHealth::Slow);
         assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 1), [None; 2]);
-        assert_eq!(b.peer_health(), Some(Health::Slow));
-        a.set_health(Health::Stalled);
+        assert_eq!(b.peer_health(), Some(NodeHealth::Slow));
+        a.set_health(NodeHealth::Stalled);
         assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 2), [Some(false); 2]);
         assert!(a.is_connected() && b.is_connected());
-        a.set_health(Health::Sound);
+        a.set_health(NodeHealth::Sound);
         assert_eq!(exchange_pings(&[Control], &mut a, &mut b, 3), [Some(true); 2]);
     }
 }

@@ -13,7 +13,7 @@ use raft::{GetEntriesContext, RaftState, StorageError};
 use super::format::{Encodable, FormatError, decode, encode};
 use super::letter::CATALOG;
 use crate::id::{QueueId, ReplicaId};
-use crate::store::{Claim, Note, Record, Store, StreamId};
+use crate::store::{LaneEntry, LaneId, Record, RecordNote, Store};
 
 const BALLOT: u64 = 0;
 const BASE: u64 = 2;
@@ -26,13 +26,13 @@ const ENTRY_BYTES: usize = 192;
 
 /// The owners of a replica's streams. No two replicas that a node ever has of one queue share them.
 #[derive(Clone, Copy, Debug)]
-pub struct Owners {
+pub struct ReplicaOwners {
     pub log: u64,
     /// For a founder this is the queue's id, as on a single node.
     pub contents: u64,
 }
 
-impl Owners {
+impl ReplicaOwners {
     const QUEUE_BITS: u32 = 44;
     const GENERATIONS: u64 = 1 << 17;
     const LOG: u64 = 1 << 62;
@@ -101,7 +101,7 @@ struct BaseParts {
     bytes: usize,
 }
 
-pub struct Log {
+pub struct RaftLog {
     owner: u64,
     ballot: Ballot,
     base: Base,
@@ -113,7 +113,7 @@ pub struct Log {
     bytes: usize,
 }
 
-impl Log {
+impl RaftLog {
     /// For a replica that waits for its first snapshot.
     pub fn empty(owner: u64) -> Self {
         let (ballot, base, next_base, entries) = Default::default();
@@ -212,8 +212,8 @@ impl Log {
         (index - self.floor.0) as usize
     }
 
-    fn stream(&self, lane: u64) -> StreamId {
-        StreamId { owner: self.owner, lane }
+    fn stream(&self, lane: u64) -> LaneId {
+        LaneId { owner: self.owner, lane }
     }
 
     pub fn has_ballot_of(&self, state: &HardState) -> bool {
@@ -237,7 +237,7 @@ impl Log {
             let kind = entry.entry_type.value() as u64;
             let fields = [entry.index, entry.term, commit.min(entry.index), kind, entry.context.len() as u64];
             let (seq, note) = (store.reserve(stream), fields.into_iter().flat_map(u64::to_le_bytes).collect());
-            store.append(&[Claim { stream, seq, weight: 0, note }], &[&entry.context, &entry.data]);
+            store.append(&[LaneEntry { stream, seq, weight: 0, note }], &[&entry.context, &entry.data]);
             self.push(entry, seq);
         }
     }
@@ -258,7 +258,7 @@ impl Log {
     pub fn write_next_base_so_far(&mut self, state: &[u8], store: &mut Store) {
         let stream = self.stream(BASE_PARTS);
         let (seq, written) = (store.reserve(stream), &self.next_base);
-        store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&state[written.bytes..]]);
+        store.append(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[&state[written.bytes..]]);
         let first = if written.seqs.is_empty() { seq } else { written.seqs.start };
         self.next_base = BaseParts { seqs: first..seq + 1, bytes: state.len() };
     }
@@ -288,7 +288,7 @@ impl Log {
         let note = [seqs.start, seqs.end].into_iter().filter(|_| !seqs.is_empty()).flat_map(u64::to_le_bytes).collect();
         let (seq, state) = (store.reserve(stream), base.state.clone());
         base.state.advance(bytes);
-        store.append(&[Claim { stream, seq, weight: 0, note }], &[&encode(&base)]);
+        store.append(&[LaneEntry { stream, seq, weight: 0, note }], &[&encode(&base)]);
         store.settle(stream, 0..seq, 0);
         store.settle(self.stream(BASE_PARTS), 0..if seqs.is_empty() { u64::MAX } else { seqs.start }, 0);
         self.base = Base { state, ..base };
@@ -303,7 +303,7 @@ impl Log {
     }
 }
 
-impl raft::Storage for Log {
+impl raft::Storage for RaftLog {
     fn initial_state(&self) -> raft::Result<RaftState> {
         let (term, vote) = (self.ballot.term.max(self.base.term), self.ballot.vote);
         Ok(RaftState::new(HardState { term, vote, commit: self.commit(), ..HardState::default() }, self.base.conf()))
@@ -364,8 +364,8 @@ fn read_entry(record: &Record) -> Option<(Entry, u64)> {
 }
 
 /// The stream's last record counts.
-pub fn replace(stream: StreamId, value: &impl Encodable, store: &mut Store) {
+pub fn replace(stream: LaneId, value: &impl Encodable, store: &mut Store) {
     let seq = store.reserve(stream);
-    store.append(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[&encode(value)]);
+    store.append(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[&encode(value)]);
     store.settle(stream, 0..seq, 0);
 }

@@ -1,17 +1,17 @@
 //! One shard's part of a cluster: its Raft groups, and what it says to other nodes.
 //!
 //! ```text
-//! channel ─► proxy ─► (letter) ─► session ─► queue ─► script ─► group ─► (letters) ─► the other replicas
+//! session ─► proxy ─► (letter) ─► session ─► queue ─► script ─► group ─► (letters) ─► the other replicas
 //! ```
 //!
-//! A channel reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
+//! A session reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
 //! runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that writes to its log.
 
 mod absent_consumers;
 mod admission;
+mod catalog_replica;
 mod catchup;
 mod context;
-mod council;
 mod events;
 mod facts;
 pub(crate) mod format;
@@ -46,17 +46,16 @@ mod stored_log;
 mod subscriptions;
 pub(crate) mod survivor;
 mod tenure;
-mod timers;
 
-pub use admission::{Introduction, Objection};
+pub use admission::{AdmissionRefusal, PeerIntroduction};
 pub(crate) use admission::{PEER_POSITIONS, PeerPositions};
-pub(crate) use context::{LocalQueues, Surroundings};
-pub(crate) use council::Council;
-pub use facts::{GroupFacts, PeerFacts, Standing};
-pub use link::{Head, Link, PING_MILLIS};
-pub(crate) use log::{Log, Owners};
-pub(crate) use member::{Heritage, Member};
-pub use member::{Mail, News, Seat};
+pub(crate) use catalog_replica::CatalogReplica;
+pub(crate) use context::{LocalQueues, ShardAccess};
+pub use facts::{ClusterStatus, GroupFacts, PeerFacts};
+pub use link::{Link, PING_MILLIS, PacketHeader};
+pub(crate) use log::{RaftLog, ReplicaOwners};
+pub(crate) use member::{ClusterShard, RecoveredMember};
+pub use member::{LinkEvent, NodeStart, ShardEvent};
 pub use packet::{BulkTag, Packet, TrafficClass, sort};
-pub use stall::{Health, StallDetector};
+pub use stall::{NodeHealth, StallDetector};
 pub(crate) use stored_log::StoredLog;

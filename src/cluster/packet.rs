@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::format;
 use super::letter::Letter;
-use super::member::Mail;
-use crate::catalog::Roster;
+use super::member::LinkEvent;
+use crate::catalog::Membership;
 use crate::id::{NodeId, QueueId, ShardId};
 
 /// Each class has a connection of its own. Letters keep their order within a class, and may overtake those of the other.
@@ -60,11 +60,11 @@ pub fn append(queue: QueueId, letter: &Letter, packet: &mut Vec<u8>) {
 }
 
 /// Splits a packet among the shards of the node that has received it.
-pub fn sort(from: NodeId, mut packet: Bytes, shards: usize) -> impl Iterator<Item = (ShardId, Mail)> {
+pub fn sort(from: NodeId, mut packet: Bytes, shards: usize) -> impl Iterator<Item = (ShardId, LinkEvent)> {
     let mut sorted = BTreeMap::<_, Vec<_>>::new();
     while let (Ok(queue), Ok(length)) = (packet.try_get_u64_le().map(QueueId), packet.try_get_u64_le()) {
         let letter = packet.split_to(packet.len().min(length as usize));
-        sorted.entry(Roster::usual_shard(queue, shards)).or_default().push((queue, letter));
+        sorted.entry(Membership::usual_shard(queue, shards)).or_default().push((queue, letter));
     }
-    sorted.into_iter().map(move |(shard, letters)| (shard, Mail::Letters(from, letters)))
+    sorted.into_iter().map(move |(shard, letters)| (shard, LinkEvent::Letters(from, letters)))
 }

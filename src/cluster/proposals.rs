@@ -6,10 +6,10 @@ use super::format::encode;
 use super::letter::{CATALOG, Letter};
 use super::minutes::{Proposal, Stamp};
 use super::post::Post;
-use crate::catalog::{Asker, Catalog, Change};
+use crate::catalog::{Catalog, Change, ProposingNode};
 use crate::command::{Answer, Outbox, Proposer};
 use crate::id::{Millis, NEVER, NodeId};
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// After this long without a decision, all that is open is sent again.
 const RESEND_MILLIS: u64 = 1000;
@@ -60,7 +60,8 @@ impl Proposals {
         }
         let Some((leader, _)) = leader.filter(|_| !self.open.is_empty()) else { return };
         for open in self.open.range(self.open.partition_point(|open| open.number <= self.last_sent)..) {
-            let change = Change::From(Asker { node: post.me, reachable: post.reachable() }, open.change.clone().into());
+            let change =
+                Change::From(ProposingNode { node: post.me, reachable: post.reachable() }, open.change.clone().into());
             let proposal =
                 Proposal { node: post.me, stamp: Stamp { number: open.number, ..self.last }, term: open.term, change };
             post.send(leader, CATALOG, Letter::Propose(encode(&proposal).into()));
@@ -89,7 +90,7 @@ impl Proposals {
             let Some(proposer) = open.proposer else { continue };
             let answer = match catalog.foresee(&open.change) {
                 Some(outcome) => Answer::Changed(outcome),
-                None => Answer::Refused(ReplyCode::InternalError.because(
+                None => Answer::Refused(RefusalKind::Unavailable.because(
                     "the change was decided while this node lagged behind its cluster, and its outcome is not known",
                 )),
             };

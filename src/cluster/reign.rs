@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use super::context::Context;
+use super::context::ClusterContext;
 use super::format::encode;
 use super::group::Group;
 use super::senders::Senders;
 use crate::catalog::PlacedQueue;
 use crate::id::QueueId;
-use crate::queue::{Fetched, Lane, Recovered};
-use crate::store::{Script, Store, StreamId, Wish, replay};
+use crate::queue::{FetchedRecords, QueueLane, RecoveredQueue};
+use crate::store::{FetchRequest, LaneId, Store, WriteBatch, replay};
 
 const NOTES_BYTES: usize = 1 << 20;
 
@@ -20,31 +20,31 @@ const NOTES_BYTES: usize = 1 << 20;
 pub struct Accession {
     pub term: u64,
     owner: u64,
-    recovered: Recovered,
+    recovered: RecoveredQueue,
     /// The last is being fetched.
-    unread: Vec<(Lane, Range<u64>)>,
+    unread: Vec<(QueueLane, Range<u64>)>,
 }
 
 impl Accession {
     pub fn begin(term: u64, owner: u64, store: &mut Store) -> Self {
-        let lanes = store.streams_of(owner).map(|(stream, summary)| (Lane(stream.lane), summary.seqs));
-        let unread = lanes.filter(|(lane, _)| Recovered::is_read_at_start(*lane) && *lane != Lane::DELIVERED);
-        let accession = Self { term, owner, recovered: Recovered::default(), unread: unread.collect() };
+        let lanes = store.streams_of(owner).map(|(stream, summary)| (QueueLane(stream.lane), summary.seqs));
+        let unread = lanes.filter(|(lane, _)| RecoveredQueue::is_read_at_start(*lane) && *lane != QueueLane::DELIVERED);
+        let accession = Self { term, owner, recovered: RecoveredQueue::default(), unread: unread.collect() };
         accession.fetch(store);
         accession
     }
 
     fn fetch(&self, store: &mut Store) {
         if let Some((lane, seqs)) = self.unread.last() {
-            store.fetch(StreamId { owner: self.owner, lane: lane.0 }, seqs.clone(), NOTES_BYTES);
+            store.fetch(LaneId { owner: self.owner, lane: lane.0 }, seqs.clone(), NOTES_BYTES);
         }
     }
 
-    pub fn load(&mut self, fetched: &Fetched, store: &mut Store) {
+    pub fn load(&mut self, fetched: &FetchedRecords, store: &mut Store) {
         let is_awaited =
-            |(lane, seqs): &mut (Lane, Range<u64>)| (*lane, seqs.start) == (fetched.lane, fetched.seqs.start);
+            |(lane, seqs): &mut (QueueLane, Range<u64>)| (*lane, seqs.start) == (fetched.lane, fetched.seqs.start);
         if let Some((lane, seqs)) = self.unread.pop_if(is_awaited) {
-            let stream = StreamId { owner: self.owner, lane: lane.0 };
+            let stream = LaneId { owner: self.owner, lane: lane.0 };
             fetched.records.iter().for_each(|record| self.recovered.add(stream, record, store));
             self.unread.extend((fetched.seqs.end < seqs.end).then_some((lane, fetched.seqs.end..seqs.end)));
             self.fetch(store);
@@ -55,12 +55,18 @@ impl Accession {
         self.unread.is_empty()
     }
 
-    pub fn crown(mut self, placed: PlacedQueue, senders: Senders, fresh_seq: u64, context: &mut Context<'_>) -> Reign {
+    pub fn crown(
+        mut self,
+        placed: PlacedQueue,
+        senders: Senders,
+        fresh_seq: u64,
+        context: &mut ClusterContext<'_>,
+    ) -> Reign {
         let (queue, store) = (placed.handle.id, context.store());
         let script = store.begin_script(self.owner, fresh_seq.max(store.fresh_seq()));
-        let lanes = store.streams_of(script).map(|(stream, summary)| (Lane(stream.lane), summary));
+        let lanes = store.streams_of(script).map(|(stream, summary)| (QueueLane(stream.lane), summary));
         self.recovered.lanes =
-            lanes.filter(|(it, _)| !Recovered::is_read_at_start(*it) && !it.is_transient()).collect();
+            lanes.filter(|(it, _)| !RecoveredQueue::is_read_at_start(*it) && !it.is_transient()).collect();
         context.queues.open(placed, QueueId(script), self.recovered, context.catalog);
         Reign { queue, term: self.term, owner: self.owner, script, senders, fetches: Vec::new() }
     }
@@ -74,11 +80,11 @@ pub struct Reign {
     pub script: u64,
     pub senders: Senders,
     /// The queue's fetches that the store is at work on, each with the seq at which it has started.
-    fetches: Vec<(Wish, u64)>,
+    fetches: Vec<(FetchRequest, u64)>,
 }
 
 impl Reign {
-    pub fn script<'a>(&self, store: &'a mut Store) -> &'a mut Script {
+    pub fn script<'a>(&self, store: &'a mut Store) -> &'a mut WriteBatch {
         store.scripts().get_mut(self.script).expect("a script lasts as long as its reign")
     }
 
@@ -92,7 +98,7 @@ impl Reign {
     }
 
     /// Starts the queue's fetches. Returns whether any has to wait for records to reach the real streams.
-    pub fn fetch(&mut self, context: &mut Context<'_>) -> bool {
+    pub fn fetch(&mut self, context: &mut ClusterContext<'_>) -> bool {
         let mut waiting = Vec::new();
         for wish in std::mem::take(&mut self.script(context.store()).wishes) {
             let ([scripted, real], store) = (self.streams(wish.lane), context.store());
@@ -104,8 +110,12 @@ impl Reign {
                 Some(_) => waiting.push(wish),
                 None => {
                     let end = wish.seqs.end.min(store.summary(scripted).seqs.end).max(wish.seqs.start + 1);
-                    let nothing =
-                        Fetched { lane: Lane(wish.lane), seqs: wish.seqs.start..end, records: Vec::new(), lost: 0 };
+                    let nothing = FetchedRecords {
+                        lane: QueueLane(wish.lane),
+                        seqs: wish.seqs.start..end,
+                        records: Vec::new(),
+                        lost: 0,
+                    };
                     context.queues.load_into(self.queue, &nothing, context.outbox);
                 }
             }
@@ -116,9 +126,9 @@ impl Reign {
     }
 
     /// Gives the queue those of the records that it has not settled meanwhile.
-    pub fn load(&mut self, fetched: &Fetched, context: &mut Context<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, context: &mut ClusterContext<'_>) {
         let ([scripted, _], lane, lost) = (self.streams(fetched.lane.0), fetched.lane, fetched.lost);
-        let is_answered = |(wish, first): &mut (Wish, u64)| (wish.lane, *first) == (lane.0, fetched.seqs.start);
+        let is_answered = |(wish, first): &mut (FetchRequest, u64)| (wish.lane, *first) == (lane.0, fetched.seqs.start);
         for (wish, _) in Vec::from_iter(self.fetches.extract_if(.., is_answered)) {
             let (seqs, store) = (wish.seqs.start..wish.seqs.end.min(fetched.seqs.end), context.store());
             let live = fetched.records.iter().filter(|it| seqs.contains(&it.seq) && store.is_live(scripted, it.seq));
@@ -126,17 +136,17 @@ impl Reign {
             if records.is_empty() && lost == 0 {
                 store.fetch(scripted, wish.seqs, wish.max_bytes);
             } else {
-                context.queues.load_into(self.queue, &Fetched { lane, seqs, records, lost }, context.outbox);
+                context.queues.load_into(self.queue, &FetchedRecords { lane, seqs, records, lost }, context.outbox);
             }
         }
     }
 
-    fn streams(&self, lane: u64) -> [StreamId; 2] {
-        [self.script, self.owner].map(|owner| StreamId { owner, lane })
+    fn streams(&self, lane: u64) -> [LaneId; 2] {
+        [self.script, self.owner].map(|owner| LaneId { owner, lane })
     }
 
     /// What the queue writes in ending is not proposed.
-    pub fn end(self, context: &mut Context<'_>) {
+    pub fn end(self, context: &mut ClusterContext<'_>) {
         context.queues.abdicate(self.queue, context.outbox);
         context.store().scripts().end(self.script);
     }

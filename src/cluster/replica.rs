@@ -7,22 +7,22 @@ use bytes::Bytes;
 use raft::prelude::{Message, MessageType};
 
 use super::catchup::{Catchup, Traffic};
-use super::context::Context;
+use super::context::ClusterContext;
 use super::events;
 use super::format::{FormatError, decode, encode};
 use super::group::{self, Group, Outcome};
 use super::letter::Letter;
-use super::log::{self, Log, Owners};
+use super::log::{self, RaftLog, ReplicaOwners};
 use super::reign::{Accession, Reign};
 use super::replica_state::ReplicaState;
 use super::retreat::Retreat;
-use super::sessions::Sessions;
+use super::sessions::ProxySessions;
 use super::steering::Plan;
-use crate::catalog::{Change, ClusterChange, Hosts, QueueSettings, Site};
+use crate::catalog::{Change, ClusterChange, QueueHosts, QueuePlacement, QueueSettings};
 use crate::command::Proposer;
 use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId, ShardId};
-use crate::queue::Fetched;
-use crate::store::{Mark, Store, replay};
+use crate::queue::FetchedRecords;
+use crate::store::{LogPosition, Store, replay};
 
 /// Committed entries are replayed after this long, or when there are this many.
 const REPLAY_MILLIS: u64 = 1000;
@@ -46,7 +46,7 @@ enum Throne {
 
 pub struct Replica {
     queue: QueueId,
-    owners: Owners,
+    owners: ReplicaOwners,
     pub group: Group,
     state: ReplicaState,
     unreplayed_bytes: usize,
@@ -54,7 +54,7 @@ pub struct Replica {
     throne: Throne,
     catchup: Catchup,
     /// As it last saw them.
-    hosts: Hosts,
+    hosts: QueueHosts,
     prefers_until: Millis,
     /// The replicas that it has told the catalog are gone.
     reported: Vec<ReplicaId>,
@@ -63,15 +63,23 @@ pub struct Replica {
 
 impl Replica {
     /// `log` is what the disk has of it.
-    pub fn new(site: &Site, me: ReplicaId, log: Option<Log>, seed: u64, context: &mut Context<'_>) -> Self {
-        let (queue, store) = (site.queue.handle.id, context.store());
-        let owners = Owners::of(queue, me);
-        if log.is_none() && me.generation() > 0 && site.hosts.founders.contains(&me) {
-            tracing::error!(queue = %site.queue.definition.resource(), "a queue has lost its only replica, and begins empty");
+    pub fn new(
+        placement: &QueuePlacement,
+        me: ReplicaId,
+        log: Option<RaftLog>,
+        seed: u64,
+        context: &mut ClusterContext<'_>,
+    ) -> Self {
+        let (queue, store) = (placement.queue.handle.id, context.store());
+        let owners = ReplicaOwners::of(queue, me);
+        if log.is_none() && me.generation() > 0 && placement.hosts.founders.contains(&me) {
+            tracing::error!(queue = %placement.queue.definition.resource(), "a queue has lost its only replica, and begins empty");
         }
-        let log = log.unwrap_or_else(|| match site.hosts.founders.contains(&me) {
-            true => Log::founded(owners.log, &site.hosts.founders, encode(&ReplicaState::default()).into(), store),
-            false => Log::empty(owners.log),
+        let log = log.unwrap_or_else(|| match placement.hosts.founders.contains(&me) {
+            true => {
+                RaftLog::founded(owners.log, &placement.hosts.founders, encode(&ReplicaState::default()).into(), store)
+            }
+            false => RaftLog::empty(owners.log),
         });
         let mut replica = Self {
             queue,
@@ -82,7 +90,7 @@ impl Replica {
             replay_at: NEVER,
             throne: Throne::Vacant,
             catchup: Catchup::new(queue, owners.contents),
-            hosts: site.hosts.clone(),
+            hosts: placement.hosts.clone(),
             prefers_until: 0,
             reported: Vec::new(),
             retreat: Retreat::default(),
@@ -92,9 +100,12 @@ impl Replica {
         replica
     }
 
-    fn halt_on_error(&mut self, outcome: Result<(), FormatError>, context: &mut Context<'_>) {
+    fn halt_on_error(&mut self, outcome: Result<(), FormatError>, context: &mut ClusterContext<'_>) {
         if let Err(error) = outcome {
-            let queue = context.roster.site(self.queue).map(|site| site.queue.definition.resource().to_string());
+            let queue = context
+                .membership
+                .placement(self.queue)
+                .map(|placement| placement.queue.definition.resource().to_string());
             tracing::error!(queue, %error, "cannot decode an entry: this node's replica of the queue has stopped");
             self.group.halt(context.post);
         }
@@ -112,12 +123,12 @@ impl Replica {
         self.group.next_deadline().min(self.replay_at).min(retreat_ends)
     }
 
-    pub fn awaited(&self) -> Option<Mark> {
+    pub fn awaited(&self) -> Option<LogPosition> {
         self.group.awaited().into_iter().chain(self.catchup.awaited()).min().filter(|_| !self.group.is_halted())
     }
 
     /// A change that leaves the same replicas can only be about which of them should lead.
-    pub fn follow_hosts(&mut self, hosts: &Hosts, now: Millis) {
+    pub fn follow_hosts(&mut self, hosts: &QueueHosts, now: Millis) {
         if (hosts.generation, hosts.replicas.len(), &hosts.leaving)
             == (self.hosts.generation, self.hosts.replicas.len(), &self.hosts.leaving)
         {
@@ -126,7 +137,7 @@ impl Replica {
         self.hosts = hosts.clone();
     }
 
-    pub fn receive(&mut self, letter: Letter, sessions: &mut Sessions, context: &mut Context<'_>) {
+    pub fn receive(&mut self, letter: Letter, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         let now = context.now;
         match letter {
             _ if self.group.is_halted() => {}
@@ -147,19 +158,19 @@ impl Replica {
         self.abdicate_if_deposed(sessions, context);
     }
 
-    pub fn doubt(&mut self, node: NodeId, sessions: &mut Sessions, context: &mut Context<'_>) {
+    pub fn doubt(&mut self, node: NodeId, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         self.group.doubt(node, context.post);
         self.abdicate_if_deposed(sessions, context);
     }
 
     /// The snapshot says what is live, and the records have come before it.
-    fn restore(&mut self, snapshot: Message, context: &mut Context<'_>) {
+    fn restore(&mut self, snapshot: Message, context: &mut ClusterContext<'_>) {
         self.advance(context);
         let outlines = match decode(&snapshot.context) {
             Ok(outlines) => outlines,
             Err(error) => return self.halt_on_error(Err(error), context),
         };
-        let (now, turn, roster) = (context.now, self.turn(context), context.roster);
+        let (now, turn, membership) = (context.now, self.turn(context), context.membership);
         let (store, post) = context.store_and_post();
         self.replay(store);
         self.group.step(snapshot, now);
@@ -169,21 +180,21 @@ impl Replica {
                 replay::trim(store, self.owners.contents, &outlines);
                 self.state = ReplicaState::at_base(self.group.log())?;
             }
-            events::log_outcome(&outcome, &self.group, roster);
+            events::log_outcome(&outcome, &self.group, membership);
             self.apply(&outcome, now)
         });
         self.halt_on_error(applied, context);
     }
 
-    fn turn(&self, context: &mut Context<'_>) -> u64 {
+    fn turn(&self, context: &mut ClusterContext<'_>) -> u64 {
         plan(&self.hosts, self.retreat, self.prefers_until, context).turn(self.group.me(), context.post)
     }
 
-    fn advance(&mut self, context: &mut Context<'_>) {
+    fn advance(&mut self, context: &mut ClusterContext<'_>) {
         let (now, turn) = (context.now, self.turn(context));
         let (store, post) = context.store_and_post();
         let outcome = self.group.advance(turn, now, store, post);
-        events::log_outcome(&outcome, &self.group, context.roster);
+        events::log_outcome(&outcome, &self.group, context.membership);
         let applied = self.apply(&outcome, now);
         self.halt_on_error(applied, context);
     }
@@ -225,8 +236,8 @@ impl Replica {
         &mut self,
         is_short_of_memory: bool,
         traffic: &mut Traffic,
-        sessions: &mut Sessions,
-        context: &mut Context<'_>,
+        sessions: &mut ProxySessions,
+        context: &mut ClusterContext<'_>,
     ) {
         if self.is_forced_to_go_on() {
             self.go_on_alone(sessions, context);
@@ -264,7 +275,7 @@ impl Replica {
             && (self.group.log().base().index == 0 || has_former_members())
     }
 
-    fn go_on_alone(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+    fn go_on_alone(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         sessions.dismiss(self.queue, context.post);
         self.abdicate(context);
         let me = self.group.me();
@@ -276,7 +287,7 @@ impl Replica {
         self.halt_on_error(continued, context);
     }
 
-    fn serve_fetches(&mut self, context: &mut Context<'_>) {
+    fn serve_fetches(&mut self, context: &mut ClusterContext<'_>) {
         let is_behind = self.group.last_index() - self.group.applied() > UNCOMMITTED_ENTRIES;
         let Some(reign) = self.reign() else { return };
         reign.script(context.store()).is_behind = is_behind;
@@ -286,7 +297,7 @@ impl Replica {
         }
     }
 
-    fn steer(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+    fn steer(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         if !self.group.may_change_members() {
             return;
         }
@@ -307,7 +318,7 @@ impl Replica {
         }
     }
 
-    fn accede(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+    fn accede(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         let is_current = self.group.is_in_charge() && self.group.applied() == self.group.last_index();
         let is_free = matches!(self.throne, Throne::Vacant | Throne::Shunned);
         if is_free && !is_current {
@@ -319,20 +330,21 @@ impl Replica {
             self.throne =
                 Throne::Acceding(Accession::begin(self.group.term(), self.owners.contents, context.store()).into());
         }
-        self.throne = match (std::mem::replace(&mut self.throne, Throne::Vacant), context.roster.site(self.queue)) {
-            (Throne::Acceding(accession), Some(site)) if accession.is_complete() => {
-                let (senders, first_seq) = (self.state.senders.clone(), self.state.first_seq_of_next_leader());
-                let reign = accession.crown(site.queue.clone(), senders, first_seq, context);
-                if self.group.term() > FIRST_ELECTED_TERM {
-                    await_former_consumers(site, sessions, context);
+        self.throne =
+            match (std::mem::replace(&mut self.throne, Throne::Vacant), context.membership.placement(self.queue)) {
+                (Throne::Acceding(accession), Some(placement)) if accession.is_complete() => {
+                    let (senders, first_seq) = (self.state.senders.clone(), self.state.first_seq_of_next_leader());
+                    let reign = accession.crown(placement.queue.clone(), senders, first_seq, context);
+                    if self.group.term() > FIRST_ELECTED_TERM {
+                        await_former_consumers(placement, sessions, context);
+                    }
+                    Throne::Held(reign.into())
                 }
-                Throne::Held(reign.into())
-            }
-            (throne, _) => throne,
-        };
+                (throne, _) => throne,
+            };
     }
 
-    fn abdicate_if_deposed(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+    fn abdicate_if_deposed(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         let term = match &self.throne {
             Throne::Vacant | Throne::Shunned => return,
             Throne::Acceding(accession) => accession.term,
@@ -344,13 +356,19 @@ impl Replica {
         }
     }
 
-    fn abdicate(&mut self, context: &mut Context<'_>) {
+    fn abdicate(&mut self, context: &mut ClusterContext<'_>) {
         if let Throne::Held(reign) = std::mem::replace(&mut self.throne, Throne::Vacant) {
             reign.end(context);
         }
     }
 
-    pub fn load(&mut self, owner: u64, fetched: &Fetched, sessions: &mut Sessions, context: &mut Context<'_>) {
+    pub fn load(
+        &mut self,
+        owner: u64,
+        fetched: &FetchedRecords,
+        sessions: &mut ProxySessions,
+        context: &mut ClusterContext<'_>,
+    ) {
         if owner != self.owners.contents {
             return;
         }
@@ -372,19 +390,19 @@ impl Replica {
     }
 
     /// The queue has been deleted, or this replica has left its group.
-    pub fn destroy(mut self, context: &mut Context<'_>) {
+    pub fn destroy(mut self, context: &mut ClusterContext<'_>) {
         self.abdicate(context);
         [self.owners.log, self.owners.contents].into_iter().for_each(|owner| context.store().drop_owner(owner));
     }
 }
 
 /// A new leader cannot know where the last one had consumers, so a queue that would expire waits for every node.
-fn await_former_consumers(site: &Site, sessions: &mut Sessions, context: &mut Context<'_>) {
-    let (definition, roster) = (&site.queue.definition, context.roster);
+fn await_former_consumers(placement: &QueuePlacement, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
+    let (definition, membership) = (&placement.queue.definition, context.membership);
     let Ok(topology) = context.catalog.topology(&definition.vhost) else { return };
     if QueueSettings::of(definition, &topology.policies().for_queue(definition)).expires.is_some() {
-        for node in roster.members().nodes.keys() {
-            sessions.absent.add(site.queue.handle.id, *node, context);
+        for node in membership.members().nodes.keys() {
+            sessions.absent.add(placement.queue.handle.id, *node, context);
         }
     }
 }
@@ -394,11 +412,16 @@ fn is_far_behind(store: &Store) -> bool {
     store.unwritten_bytes() > 8 * store.unwritten_limit_bytes()
 }
 
-fn plan<'a, 'b: 'a>(hosts: &'a Hosts, retreat: Retreat, prefers_until: Millis, context: &mut Context<'b>) -> Plan<'a> {
+fn plan<'a, 'b: 'a>(
+    hosts: &'a QueueHosts,
+    retreat: Retreat,
+    prefers_until: Millis,
+    context: &mut ClusterContext<'b>,
+) -> Plan<'a> {
     Plan {
         wanted: &hosts.replicas,
         generation: hosts.generation,
-        members: context.roster.members(),
+        members: context.membership.members(),
         is_sound: context.now >= retreat.until && !context.store().is_failing(),
         insists_on_first: context.now < prefers_until,
     }

@@ -3,7 +3,7 @@
 use raft::prelude::Entry;
 
 use super::format::{FormatError, decode, encode};
-use super::log::{Log, Owners};
+use super::log::{RaftLog, ReplicaOwners};
 use super::senders::Senders;
 use crate::id::ReplicaId;
 use crate::store::{Store, replay};
@@ -23,7 +23,7 @@ pub struct ReplicaState {
 
 impl ReplicaState {
     /// A replica that waits for its first snapshot has the default.
-    pub fn at_base(log: &Log) -> Result<Self, FormatError> {
+    pub fn at_base(log: &RaftLog) -> Result<Self, FormatError> {
         if log.base().index == 0 { Ok(Self::default()) } else { decode(&log.base().state) }
     }
 
@@ -50,11 +50,11 @@ impl ReplicaState {
 
     /// Replays all entries of `log`, committed or not, and begins a log in which `survivor` is the only voter.
     pub fn go_on_alone(
-        log: &Log,
+        log: &RaftLog,
         survivor: ReplicaId,
-        owners: Owners,
+        owners: ReplicaOwners,
         store: &mut Store,
-    ) -> Result<(Log, Self), FormatError> {
+    ) -> Result<(RaftLog, Self), FormatError> {
         let (mut state, entries) = (Self::at_base(log)?, log.since_base(u64::MAX));
         state.apply(entries.clone())?;
         store.atomically(|store| {

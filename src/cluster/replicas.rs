@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::catchup::Traffic;
-use super::context::Context;
+use super::context::ClusterContext;
 use super::facts::GroupFacts;
-use super::log::Log;
+use super::log::RaftLog;
 use super::post::Post;
 use super::readiness::NewReplicas;
 use super::replica::Replica;
-use super::sessions::Sessions;
-use super::timers::Timers;
-use crate::catalog::Site;
+use super::sessions::ProxySessions;
+use crate::catalog::QueuePlacement;
+use crate::collections::Timers;
 use crate::id::{Millis, NodeId, QueueId};
-use crate::store::{Mark, Store};
+use crate::store::{LogPosition, Store};
 
 const REPLICAS_PER_TURN: usize = 512;
 /// The most that the entries of all groups take in memory, once they are committed.
@@ -23,8 +23,8 @@ const LOG_BYTES: usize = 64 << 20;
 
 pub struct Replicas {
     table: BTreeMap<QueueId, Box<Replica>>,
-    timers: Timers,
-    awaiting_sync: BTreeSet<(Mark, QueueId)>,
+    timers: Timers<QueueId>,
+    awaiting_sync: BTreeSet<(LogPosition, QueueId)>,
     by_script: HashMap<u64, QueueId>,
     traffic: Traffic,
     /// What each log took when it was last tended, if anything, and their sum.
@@ -59,31 +59,33 @@ impl Replicas {
 
     /// It will be tended in this turn.
     pub fn wake(&mut self, queue: QueueId, now: Millis) -> Option<&mut Replica> {
-        self.table.get_mut(&queue).map(|replica| &mut **replica).inspect(|_| self.timers.ring_by(queue, now))
+        self.table.get_mut(&queue).map(|replica| &mut **replica).inspect(|_| self.timers.schedule(queue, now))
     }
 
     pub fn wake_all(&mut self, now: Millis) {
-        self.table.keys().for_each(|queue| self.timers.ring_by(*queue, now));
+        self.table.keys().for_each(|queue| self.timers.schedule(*queue, now));
     }
 
-    /// Creates, keeps or destroys this node's replica, as `site` has it.
+    /// Creates, keeps or destroys this node's replica, as `placement` has it.
     pub fn follow(
         &mut self,
         queue: QueueId,
-        site: Option<&Site>,
-        log: Option<Log>,
-        sessions: &mut Sessions,
-        context: &mut Context<'_>,
+        placement: Option<&QueuePlacement>,
+        log: Option<RaftLog>,
+        sessions: &mut ProxySessions,
+        context: &mut ClusterContext<'_>,
     ) {
-        let wanted = site.filter(|site| site.is_replicated).and_then(|site| site.hosts.on(context.post.me));
+        let wanted = placement
+            .filter(|placement| placement.is_replicated)
+            .and_then(|placement| placement.hosts.on(context.post.me));
         if let Some(mut replica) = self.table.remove(&queue) {
-            if let Some(site) = site.filter(|_| wanted == Some(replica.group.me())) {
-                replica.follow_hosts(&site.hosts, context.now);
+            if let Some(placement) = placement.filter(|_| wanted == Some(replica.group.me())) {
+                replica.follow_hosts(&placement.hosts, context.now);
                 self.table.insert(queue, replica);
-                return self.timers.ring_by(queue, context.now);
+                return self.timers.schedule(queue, context.now);
             }
-            // The sessions of a deleted queue go on, and hear from it what a channel would.
-            if site.is_some() {
+            // The sessions of a deleted queue go on, and hear from it what a session would.
+            if placement.is_some() {
                 sessions.dismiss(queue, context.post);
             }
             sessions.send_replies(queue, u64::MAX, context.post);
@@ -91,35 +93,35 @@ impl Replicas {
             self.traffic.forget(queue);
             self.total_bytes -= self.log_bytes.remove(&queue).unwrap_or(0);
         }
-        if let Some((site, me)) = site.zip(wanted) {
-            self.table.insert(queue, Replica::new(site, me, log, self.random.u64(..), context).into());
-            self.timers.ring_by(queue, context.now);
+        if let Some((placement, me)) = placement.zip(wanted) {
+            self.table.insert(queue, Replica::new(placement, me, log, self.random.u64(..), context).into());
+            self.timers.schedule(queue, context.now);
         }
     }
 
-    pub fn doubt(&mut self, node: NodeId, sessions: &mut Sessions, context: &mut Context<'_>) {
+    pub fn doubt(&mut self, node: NodeId, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         self.table.values_mut().for_each(|replica| replica.doubt(node, sessions, context));
         self.wake_all(context.now);
     }
 
     pub fn next_deadline(&self, store: &Store) -> Millis {
         let is_synced = self.awaiting_sync.first().is_some_and(|(mark, _)| store.is_safe(*mark));
-        if is_synced || store.has_used_scripts() { 0 } else { self.timers.next() }
+        if is_synced || store.has_used_scripts() { 0 } else { self.timers.next_deadline() }
     }
 
-    pub fn run(&mut self, sessions: &mut Sessions, context: &mut Context<'_>) {
+    pub fn run(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         let (now, store) = (context.now, context.store());
         while let Some(script) = store.scripts().next_used() {
-            self.by_script.get(&script).inspect(|queue| self.timers.ring_by(**queue, now));
+            self.by_script.get(&script).inspect(|queue| self.timers.schedule(**queue, now));
         }
         while let Some(&(_, queue)) = self.awaiting_sync.first().filter(|(mark, _)| store.is_safe(*mark)) {
             self.awaiting_sync.pop_first();
-            self.timers.ring_by(queue, now);
+            self.timers.schedule(queue, now);
         }
         for queue in self.timers.take_due(now, REPLICAS_PER_TURN) {
             let Some(replica) = self.table.get_mut(&queue) else { continue };
             replica.tend(self.total_bytes > self.budget_bytes, &mut self.traffic, sessions, context);
-            self.timers.ring_by(queue, replica.next_deadline().max(now));
+            self.timers.schedule(queue, replica.next_deadline().max(now));
             self.awaiting_sync.extend(replica.awaited().map(|mark| (mark, queue)));
             let bytes = replica.group.log().bytes();
             let before = if bytes == 0 { self.log_bytes.remove(&queue) } else { self.log_bytes.insert(queue, bytes) };

@@ -1,4 +1,4 @@
-//! One proxy, as the node that hosts its queue serves it. To the queue, its consumers and requests look like channels.
+//! One proxy, as the node that hosts its queue serves it. To the queue, its consumers and requests look like sessions.
 //!
 //! Those guests have ids on the outbox's gate, where their commands are picked up and become replies. When a session
 //! is closed, its consumers are cancelled and what they had is requeued.
@@ -6,12 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroU64;
 
-use super::context::Context;
+use super::context::ClusterContext;
 use super::letter::{Letter, Note, Reply, ToProxy};
 use super::post::Post;
 use super::senders::Senders;
-use crate::command::{Answer, ConsumerKey, Custody, Receipt, Request, Sender, Settlement, Ticket, ToChannel, ToQueue};
-use crate::id::{ChannelId, NodeId, QueueId, ShardId};
+use crate::command::{
+    Answer, ConsumerKey, DeliveryTracking, PublishSource, QueueRequest, Receipt, Sender, Settlement, ToQueue, ToSession,
+};
+use crate::id::{NodeId, QueueId, SessionId, ShardId};
 use crate::queue::Queue;
 
 /// A guest's slot is its session's key. Its number says what its serial is: a request's number or a consumer's key.
@@ -20,17 +22,17 @@ const CONSUMER: u16 = 1;
 /// How many deliveries a closed session requeues at a time.
 const REQUEUES_PER_STEP: usize = 4096;
 
-pub struct Session {
+pub struct ProxySession {
     /// The guest that publishes, from which the others are made.
-    guest: ChannelId,
+    guest: SessionId,
     pub queue: QueueId,
     node: NodeId,
     boot: u64,
     pub number: u64,
     bundles_in: u64,
     bundles_out: u64,
-    /// By the proxy's key: the queue's key once that has answered, and the channel behind it.
-    consumers: BTreeMap<ConsumerKey, (Option<ConsumerKey>, ChannelId)>,
+    /// By the proxy's key: the queue's key once that has answered, and the session behind it.
+    consumers: BTreeMap<ConsumerKey, (Option<ConsumerKey>, SessionId)>,
     receipts: BTreeSet<u32>,
     open_requests: usize,
     /// It only requeues its deliveries, and waits for the answers to its requests.
@@ -40,10 +42,10 @@ pub struct Session {
     held: VecDeque<(u64, Vec<Reply>)>,
 }
 
-impl Session {
+impl ProxySession {
     pub fn new(gate: ShardId, key: u32, (queue, node): (QueueId, NodeId), boot: u64, number: u64) -> Self {
         Self {
-            guest: ChannelId { shard: gate, slot: key, number: REQUEST, serial: 0 },
+            guest: SessionId { shard: gate, slot: key, number: REQUEST, serial: 0 },
             queue,
             node,
             boot,
@@ -65,7 +67,7 @@ impl Session {
         self.bundles_in == bundle
     }
 
-    pub fn channel_behind(&self, guest: ChannelId) -> Option<ChannelId> {
+    pub fn session_behind(&self, guest: SessionId) -> Option<SessionId> {
         Some(self.consumers.get(&ConsumerKey(guest.serial as u32))?.1)
     }
 
@@ -83,20 +85,20 @@ impl Session {
         }
     }
 
-    fn guest(&self, number: u16, serial: u64) -> ChannelId {
-        ChannelId { number, serial, ..self.guest }
+    fn guest(&self, number: u16, serial: u64) -> SessionId {
+        SessionId { number, serial, ..self.guest }
     }
 
     pub fn send(&self, word: ToProxy, post: &mut Post) {
         post.send(self.node, self.queue, Letter::ToProxy(self.number, word));
     }
 
-    pub fn take_note(&mut self, note: Note, senders: Option<&mut Senders>, context: &mut Context<'_>) {
+    pub fn take_note(&mut self, note: Note, senders: Option<&mut Senders>, context: &mut ClusterContext<'_>) {
         match note {
             Note::Publish(number, role, message) => {
                 let sender = Sender::Guest(self.guest, role);
                 let publish = |number| {
-                    context.queues.publish_to(&[self.queue], message, Ticket { sender, number }, context.outbox)
+                    context.queues.publish_to(&[self.queue], message, PublishSource { sender, number }, context.outbox)
                 };
                 match senders {
                     None => _ = publish(Some(number)),
@@ -115,25 +117,25 @@ impl Session {
                     context.outbox.answer(guest, Answer::Done);
                 }
             }
-            Note::Request(number, Request::Cancel(key)) => match self.consumers.remove(&key) {
-                Some((Some(key), _)) => self.ask(self.guest(REQUEST, number.get()), Request::Cancel(key), context),
+            Note::Request(number, QueueRequest::Cancel(key)) => match self.consumers.remove(&key) {
+                Some((Some(key), _)) => self.ask(self.guest(REQUEST, number.get()), QueueRequest::Cancel(key), context),
                 _ => self.take_note(Note::Barrier(number, false), None, context),
             },
             Note::Request(number, request) => self.ask(self.guest(REQUEST, number.get()), request, context),
-            Note::Consume(key, channel, subscription) => {
-                self.consumers.insert(key, (None, channel));
-                self.ask(self.guest(CONSUMER, key.0.into()), Request::Consume(subscription), context);
+            Note::Consume(key, session, subscription) => {
+                self.consumers.insert(key, (None, session));
+                self.ask(self.guest(CONSUMER, key.0.into()), QueueRequest::Consume(subscription), context);
             }
             Note::Tell(command) => self.tell(command, context),
         }
     }
 
-    fn ask(&mut self, guest: ChannelId, request: Request, context: &mut Context<'_>) {
+    fn ask(&mut self, guest: SessionId, request: QueueRequest, context: &mut ClusterContext<'_>) {
         self.open_requests += 1;
         context.tell(self.queue, ToQueue::Request(guest, request));
     }
 
-    fn tell(&mut self, mut command: ToQueue, context: &mut Context<'_>) {
+    fn tell(&mut self, mut command: ToQueue, context: &mut ClusterContext<'_>) {
         match &mut command {
             ToQueue::Settle(receipt, _) if !self.receipts.remove(&receipt.0) => return,
             ToQueue::Lend { lender, .. } => *lender = self.guest,
@@ -148,32 +150,32 @@ impl Session {
         context.tell(self.queue, command);
     }
 
-    pub fn take_command(&mut self, guest: ChannelId, command: ToChannel, context: &mut Context<'_>) {
-        self.open_requests -= usize::from(matches!(command, ToChannel::Answer(_)));
+    pub fn take_command(&mut self, guest: SessionId, command: ToSession, context: &mut ClusterContext<'_>) {
+        self.open_requests -= usize::from(matches!(command, ToSession::Answer(_)));
         let mut charged = 0;
-        if let ToChannel::Deliver { delivery, .. } | ToChannel::Answer(Answer::Got { delivery, .. }) = &command {
+        if let ToSession::Deliver { delivery, .. } | ToSession::Answer(Answer::Got { delivery, .. }) = &command {
             charged = delivery.message.weight();
-            match delivery.custody {
-                Custody::Kept(receipt) if self.is_closed => {
+            match delivery.tracking {
+                DeliveryTracking::Kept(receipt) if self.is_closed => {
                     context.tell(self.queue, ToQueue::Settle(receipt, Settlement::Unseen))
                 }
-                Custody::Kept(receipt) => _ = self.receipts.insert(receipt.0),
-                Custody::GivenUp { .. } => {}
+                DeliveryTracking::Kept(receipt) => _ = self.receipts.insert(receipt.0),
+                DeliveryTracking::GivenUp { .. } => {}
             }
         }
         let key = ConsumerKey(guest.serial as u32);
         let reply = match (guest.number, NonZeroU64::new(guest.serial), command) {
-            (_, _, ToChannel::Confirm { number, taken }) => Reply::Verdict(number, taken),
-            (_, _, ToChannel::Throttle(_, pressure)) => Reply::Throttle(pressure),
-            (_, _, ToChannel::Repay) => Reply::Repay,
-            (REQUEST, Some(number), ToChannel::Answer(answer)) => Reply::Answer(number, answer),
+            (_, _, ToSession::Confirm { number, taken }) => Reply::Verdict(number, taken),
+            (_, _, ToSession::Throttle(_, pressure)) => Reply::Throttle(pressure),
+            (_, _, ToSession::Repay) => Reply::Repay,
+            (REQUEST, Some(number), ToSession::Answer(answer)) => Reply::Answer(number, answer),
             (REQUEST, ..) => return,
             (_, _, command) => {
                 match command {
-                    ToChannel::Answer(Answer::Consuming(own)) => {
+                    ToSession::Answer(Answer::Consuming(own)) => {
                         _ = self.consumers.entry(key).and_modify(|it| it.0 = Some(own))
                     }
-                    ToChannel::Answer(_) | ToChannel::Cancelled(_) => _ = self.consumers.remove(&key),
+                    ToSession::Answer(_) | ToSession::Cancelled(_) => _ = self.consumers.remove(&key),
                     _ => {}
                 }
                 Reply::ToConsumer(key, charged, command)
@@ -186,8 +188,8 @@ impl Session {
         !self.consumers.is_empty()
     }
 
-    /// [`Session::requeue_some`] must follow.
-    pub fn close(&mut self, context: &mut Context<'_>) {
+    /// [`ProxySession::requeue_some`] must follow.
+    pub fn close(&mut self, context: &mut ClusterContext<'_>) {
         self.is_closed = true;
         for key in self.consumers.values().filter_map(|(key, _)| *key) {
             context.tell(self.queue, ToQueue::Pause(key));
@@ -195,7 +197,7 @@ impl Session {
     }
 
     /// Returns whether all deliveries have been requeued. The consumers are cancelled then.
-    pub fn requeue_some(&mut self, context: &mut Context<'_>) -> bool {
+    pub fn requeue_some(&mut self, context: &mut ClusterContext<'_>) -> bool {
         for receipt in std::iter::from_fn(|| self.receipts.pop_first()).take(REQUEUES_PER_STEP) {
             context.tell(self.queue, ToQueue::Settle(Receipt(receipt), Settlement::Interrupted));
         }
@@ -203,7 +205,7 @@ impl Session {
             return false;
         }
         for key in std::mem::take(&mut self.consumers).into_values().filter_map(|(key, _)| key) {
-            self.ask(self.guest, Request::Cancel(key), context);
+            self.ask(self.guest, QueueRequest::Cancel(key), context);
         }
         true
     }

@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::absent_consumers::AbsentConsumers;
-use super::context::Context;
+use super::context::ClusterContext;
 use super::letter::{Letter, Note, ToProxy};
 use super::post::Post;
 use super::senders::Senders;
-use super::session::Session;
+use super::session::ProxySession;
 use crate::command::Command;
-use crate::id::{ChannelId, Millis, NodeId, QueueId};
+use crate::id::{Millis, NodeId, QueueId, SessionId};
 
 #[derive(Default)]
-pub struct Sessions {
-    table: HashMap<u32, Session>,
+pub struct ProxySessions {
+    table: HashMap<u32, ProxySession>,
     /// The keys of those that are open.
     open: BTreeMap<(QueueId, NodeId), u32>,
     /// The keys of those that are closed, and wait for answers.
@@ -28,16 +28,16 @@ pub struct Sessions {
     talkative: BTreeSet<QueueId>,
 }
 
-impl Sessions {
+impl ProxySessions {
     /// It takes the place of any that the node has with the queue. The node must ask again if that one is still being
     /// requeued, so that its consumers get their messages in order.
-    pub fn open(&mut self, queue: QueueId, node: NodeId, boot: u64, number: u64, context: &mut Context<'_>) {
+    pub fn open(&mut self, queue: QueueId, node: NodeId, boot: u64, number: u64, context: &mut ClusterContext<'_>) {
         self.close(queue, node, context);
         if self.requeueing.contains_key(&(queue, node)) {
             return context.post.send(node, queue, Letter::ToProxy(number, ToProxy::Detached(None)));
         }
         self.last_key = self.last_key.wrapping_add(1);
-        let session = Session::new(context.outbox.gate(), self.last_key, (queue, node), boot, number);
+        let session = ProxySession::new(context.outbox.gate(), self.last_key, (queue, node), boot, number);
         session.send(ToProxy::Attached, context.post);
         self.table.insert(self.last_key, session);
         self.open.insert((queue, node), self.last_key);
@@ -53,7 +53,7 @@ impl Sessions {
         (queue, node): (QueueId, NodeId),
         (bundle, notes): (u64, Vec<Note>),
         mut senders: Option<&mut Senders>,
-        context: &mut Context<'_>,
+        context: &mut ClusterContext<'_>,
     ) {
         let key = self.open[&(queue, node)];
         if self.table.get_mut(&key).is_some_and(|it| !it.expects(bundle)) {
@@ -76,11 +76,11 @@ impl Sessions {
         self.talkative.insert(queue);
     }
 
-    pub fn empty_gate(&mut self, context: &mut Context<'_>) {
+    pub fn empty_gate(&mut self, context: &mut ClusterContext<'_>) {
         let gate = context.outbox.gate();
         while context.outbox.has_commands_for(gate) {
             for command in context.outbox.take(gate, Vec::new()) {
-                if let Command::Channel(guest, command) = command
+                if let Command::Session(guest, command) = command
                     && let Some(session) = self.table.get_mut(&guest.slot)
                 {
                     session.take_command(guest, command, context);
@@ -105,14 +105,14 @@ impl Sessions {
     }
 
     /// Does the work that no letter asks for.
-    pub fn run(&mut self, context: &mut Context<'_>) {
+    pub fn run(&mut self, context: &mut ClusterContext<'_>) {
         if let Some(((queue, node), key)) = self.requeueing.pop_first() {
             self.go_on_closing(queue, node, key, context);
         }
         self.absent.remove_overdue(context);
     }
 
-    fn for_each_of(&mut self, queue: QueueId, mut visit: impl FnMut(&mut Session)) {
+    fn for_each_of(&mut self, queue: QueueId, mut visit: impl FnMut(&mut ProxySession)) {
         for (_, key) in self.open.range((queue, NodeId(0))..=(queue, NodeId(u16::MAX))) {
             self.table.entry(*key).and_modify(&mut visit);
         }
@@ -126,7 +126,7 @@ impl Sessions {
         self.for_each_of(queue, |session| session.send_replies(committed, post));
     }
 
-    pub fn close(&mut self, queue: QueueId, node: NodeId, context: &mut Context<'_>) {
+    pub fn close(&mut self, queue: QueueId, node: NodeId, context: &mut ClusterContext<'_>) {
         self.empty_gate(context);
         let Some((key, mut session)) = self.open.remove(&(queue, node)).and_then(|key| self.table.remove_entry(&key))
         else {
@@ -142,7 +142,7 @@ impl Sessions {
         self.go_on_closing(queue, node, key, context);
     }
 
-    fn go_on_closing(&mut self, queue: QueueId, node: NodeId, key: u32, context: &mut Context<'_>) {
+    fn go_on_closing(&mut self, queue: QueueId, node: NodeId, key: u32, context: &mut ClusterContext<'_>) {
         let Some(session) = self.table.get_mut(&key) else { return };
         if !session.requeue_some(context) {
             self.requeueing.insert((queue, node), key);
@@ -152,14 +152,14 @@ impl Sessions {
         }
     }
 
-    pub fn close_all_of(&mut self, node: NodeId, context: &mut Context<'_>) {
+    pub fn close_all_of(&mut self, node: NodeId, context: &mut ClusterContext<'_>) {
         for (queue, _) in Vec::from_iter(self.open.keys().copied().filter(|(_, from)| *from == node)) {
             self.close(queue, node, context);
         }
     }
 
     /// The same as [`Self::dismiss`], after the last replies of a classic queue.
-    pub fn wind_up(&mut self, queue: QueueId, context: &mut Context<'_>) {
+    pub fn wind_up(&mut self, queue: QueueId, context: &mut ClusterContext<'_>) {
         self.empty_gate(context);
         self.hold_replies(queue, 0);
         self.send_replies(queue, u64::MAX, context.post);
@@ -177,8 +177,8 @@ impl Sessions {
         self.absent.forget(queue);
     }
 
-    /// The channel behind a guest that consumes.
-    pub fn channel_behind(&self, guest: ChannelId) -> Option<ChannelId> {
-        self.table.get(&guest.slot)?.channel_behind(guest)
+    /// The session behind a guest that consumes.
+    pub fn session_behind(&self, guest: SessionId) -> Option<SessionId> {
+        self.table.get(&guest.slot)?.session_behind(guest)
     }
 }

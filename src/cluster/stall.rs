@@ -27,7 +27,7 @@ const BYTES_PER_MILLI: usize = 16 << 10;
 
 /// What a node tells the others of its shards and its disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Health {
+pub enum NodeHealth {
     #[default]
     Sound,
     /// It works, but has lately waited long for a shard or its disk.
@@ -85,7 +85,7 @@ pub struct StallDetector {
     clock: Millis,
     ticked_at: Millis,
     slow_until: Millis,
-    health: Health,
+    health: NodeHealth,
 }
 
 impl StallDetector {
@@ -95,18 +95,18 @@ impl StallDetector {
     }
 
     /// Must be called at least every `PING_MILLIS`, with the health of each other member (`None` if it is not connected).
-    pub fn tick(&mut self, now: Millis, peers: impl Iterator<Item = Option<Health>>) -> Health {
+    pub fn tick(&mut self, now: Millis, peers: impl Iterator<Item = Option<NodeHealth>>) -> NodeHealth {
         self.clock += now.saturating_sub(std::mem::replace(&mut self.ticked_at, now)).min(PING_MILLIS);
         let waits = self.shards.iter().enumerate().map(|(shard, progress)| (progress.longest_wait(self.clock), shard));
         let Some(((wait, awaited), shard)) = waits.max() else { return self.health };
         if wait >= SLOW_MILLIS {
             self.slow_until = self.clock + SLOW_AFTERWARDS_MILLIS;
         }
-        let was_stalled = self.health == Health::Stalled;
+        let was_stalled = self.health == NodeHealth::Stalled;
         let successors: &[_] = if was_stalled || wait >= WAIT_AMONG_SLOW_MILLIS {
-            &[Health::Sound, Health::Slow]
+            &[NodeHealth::Sound, NodeHealth::Slow]
         } else {
-            &[Health::Sound]
+            &[NodeHealth::Sound]
         };
         let has_dead_shard = self.shards.iter().any(|shard| shard.turn_wait(self.clock) >= LONGEST_TURN_MILLIS);
         let is_stalled = has_dead_shard || wait >= STALL_MILLIS && is_majority(peers, successors);
@@ -121,10 +121,10 @@ impl StallDetector {
             _ => {}
         }
         self.health = match is_stalled {
-            true => Health::Stalled,
-            false if wait >= STALL_MILLIS => Health::Blocked,
-            false if self.clock < self.slow_until => Health::Slow,
-            false => Health::Sound,
+            true => NodeHealth::Stalled,
+            false if wait >= STALL_MILLIS => NodeHealth::Blocked,
+            false if self.clock < self.slow_until => NodeHealth::Slow,
+            false => NodeHealth::Sound,
         };
         self.health
     }
@@ -150,7 +150,7 @@ impl StallDetector {
 }
 
 /// Whether the peers with one of `healths` outnumber this node and the other peers.
-fn is_majority(peers: impl Iterator<Item = Option<Health>>, healths: &[Health]) -> bool {
+fn is_majority(peers: impl Iterator<Item = Option<NodeHealth>>, healths: &[NodeHealth]) -> bool {
     peers.map(|health| if health.is_some_and(|it| healths.contains(&it)) { 1 } else { -1 }).sum::<i32>() > 1
 }
 
@@ -158,11 +158,11 @@ fn is_majority(peers: impl Iterator<Item = Option<Health>>, healths: &[Health]) 
 mod tests {
     use super::*;
 
-    const SOUND: [Option<Health>; 2] = [Some(Health::Sound); 2];
+    const SOUND: [Option<NodeHealth>; 2] = [Some(NodeHealth::Sound); 2];
     const IDLE: DiskActivity = DiskActivity { write: None, write_bytes: 0, read: None };
 
     /// Runs a node of two shards, of which the second answers as `answer` says. Returns when it counts as stalled.
-    fn stalls_at(peers: [Option<Health>; 2], answer: impl Fn(Millis) -> Option<DiskActivity>) -> Option<Millis> {
+    fn stalls_at(peers: [Option<NodeHealth>; 2], answer: impl Fn(Millis) -> Option<DiskActivity>) -> Option<Millis> {
         let mut detector = StallDetector::new(2);
         (0..30_000).step_by(100).find(|now| {
             let health = detector.tick(*now, peers.into_iter());
@@ -171,7 +171,7 @@ mod tests {
                     detector.take_answer(shard, disk);
                 }
             }
-            health == Health::Stalled
+            health == NodeHealth::Stalled
         })
     }
 
@@ -197,13 +197,16 @@ mod tests {
 
     #[test]
     fn a_node_waits_for_longer_before_it_makes_way_for_a_slow_one() {
-        assert_eq!(stalls_at([Some(Health::Sound), Some(Health::Slow)], |_| None), Some(200 + WAIT_AMONG_SLOW_MILLIS));
+        assert_eq!(
+            stalls_at([Some(NodeHealth::Sound), Some(NodeHealth::Slow)], |_| None),
+            Some(200 + WAIT_AMONG_SLOW_MILLIS)
+        );
     }
 
     #[test]
     fn without_a_majority_to_take_over_only_a_shard_that_never_runs_is_a_stall() {
-        for other in [None, Some(Health::Blocked), Some(Health::Stalled)] {
-            let peers = [Some(Health::Sound), other];
+        for other in [None, Some(NodeHealth::Blocked), Some(NodeHealth::Stalled)] {
+            let peers = [Some(NodeHealth::Sound), other];
             assert_eq!(stalls_at(peers, |_| Some(DiskActivity { write: Some(7), ..IDLE })), None);
             assert_eq!(stalls_at(peers, |_| None), Some(200 + LONGEST_TURN_MILLIS));
         }
@@ -216,8 +219,8 @@ mod tests {
             detector.tick(now, SOUND.into_iter());
             detector.next_probe();
         }
-        let mut beside = |other| detector.tick(3000, [Some(Health::Sound), other].into_iter());
-        assert_eq!([beside(Some(Health::Slow)), beside(None)], [Health::Stalled, Health::Blocked]);
+        let mut beside = |other| detector.tick(3000, [Some(NodeHealth::Sound), other].into_iter());
+        assert_eq!([beside(Some(NodeHealth::Slow)), beside(None)], [NodeHealth::Stalled, NodeHealth::Blocked]);
     }
 
     #[test]
@@ -225,6 +228,6 @@ mod tests {
         let mut detector = StallDetector::new(1);
         detector.tick(200, SOUND.into_iter());
         assert_eq!(detector.next_probe(), Some(ShardId(0)));
-        assert_eq!(detector.tick(60_000, SOUND.into_iter()), Health::Sound);
+        assert_eq!(detector.tick(60_000, SOUND.into_iter()), NodeHealth::Sound);
     }
 }

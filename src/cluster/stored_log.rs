@@ -8,14 +8,14 @@ use std::io;
 use raft::Storage;
 
 use super::format::FormatError;
-use super::log::{Log, Owners};
+use super::log::{RaftLog, ReplicaOwners};
 use super::survivor::SurvivingCatalog;
 use crate::catalog::Catalog;
 use crate::store::{Disk, Store, replay};
 
 pub struct StoredLog {
-    owners: Owners,
-    log: Log,
+    owners: ReplicaOwners,
+    log: RaftLog,
     /// Whether the store has any record of it.
     pub exists: bool,
     /// Whether it has a base, and no gap after that.
@@ -25,13 +25,13 @@ pub struct StoredLog {
 }
 
 impl StoredLog {
-    pub fn read(owners: Owners, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
+    pub fn read(owners: ReplicaOwners, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
         let (mut records, mut unreadable) = (Vec::new(), 0);
         for (stream, _) in Vec::from_iter(store.streams_of(owners.log)) {
             unreadable += store.read_each(stream, disk, |record| records.push((stream.lane, record)))?;
         }
         let exists = !records.is_empty() || unreadable > 0;
-        let (log, is_complete) = Log::recover_despite_gaps(owners.log, records)
+        let (log, is_complete) = RaftLog::recover_despite_gaps(owners.log, records)
             .map_err(|error| io::Error::other(format!("a record of the cluster cannot be decoded: {error}")))?;
         Ok(Self { owners, log, exists, is_complete, unreadable })
     }

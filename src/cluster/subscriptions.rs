@@ -1,4 +1,4 @@
-//! The consumers behind one proxy, and what they have been given. They outlast sessions, and channels notice nothing.
+//! The consumers behind one proxy, and what they have been given. They outlast sessions, and sessions notice nothing.
 //!
 //! A delivery from an earlier session has been requeued by now, so its settlement is dropped.
 
@@ -6,23 +6,29 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::letter::Note;
 use crate::collections::ChunkedSlab;
-use crate::command::{Answer, ConsumerKey, Custody, Delivery, Outbox, Receipt, Subscription, ToChannel, ToQueue};
-use crate::id::ChannelId;
+use crate::command::{
+    Answer, ConsumerKey, Credit, Delivery, DeliveryTracking, Outbox, Receipt, Subscription, ToQueue, ToSession,
+};
+use crate::id::SessionId;
 
 struct Consumer {
-    channel: ChannelId,
+    session: SessionId,
     subscription: Subscription,
-    /// The channel has had its answer.
+    /// The session has had its answer.
     is_confirmed: bool,
     is_paused: bool,
     has_been_served: bool,
     /// This session's queue has yet to hear of it.
     is_unknown: bool,
-    /// The credit that is left by the channel's count, and by the queue's. They weigh a message differently.
+    /// The credit that is left by the session's count, and by the queue's. They weigh a message differently.
     credit_bytes: isize,
     credit_at_host: isize,
     /// How often this session's queue has asked for a loan without an answer yet.
     open_asks: u32,
+    /// Its deliveries as its session counts them, now and when the queue last heard of it anew.
+    delivery_count: u64,
+    count_at_renewal: u64,
+    is_draining: bool,
 }
 
 #[derive(Default)]
@@ -30,8 +36,8 @@ pub struct Subscriptions {
     consumers: BTreeMap<ConsumerKey, Consumer>,
     /// The queue's receipts, each with the count of `breaks` at its time.
     receipts: ChunkedSlab<(u64, Receipt)>,
-    /// The channels whose loans the queue has neither used nor repaid, in order.
-    lenders: VecDeque<ChannelId>,
+    /// The sessions whose loans the queue has neither used nor repaid, in order.
+    lenders: VecDeque<SessionId>,
     breaks: u64,
 }
 
@@ -40,11 +46,11 @@ impl Subscriptions {
         self.consumers.is_empty() && self.lenders.is_empty()
     }
 
-    pub fn add(&mut self, key: ConsumerKey, channel: ChannelId, subscription: Subscription) -> Note {
+    pub fn add(&mut self, key: ConsumerKey, session: SessionId, subscription: Subscription) -> Note {
         let credit = subscription.credit_bytes as isize;
         let (is_confirmed, is_paused, has_been_served, is_unknown, open_asks) = Default::default();
         let consumer = Consumer {
-            channel,
+            session,
             subscription,
             is_confirmed,
             is_paused,
@@ -53,16 +59,19 @@ impl Subscriptions {
             credit_bytes: credit,
             credit_at_host: credit,
             open_asks,
+            delivery_count: 0,
+            count_at_renewal: 0,
+            is_draining: false,
         };
         self.consumers.insert(key, consumer);
-        Note::Consume(key, channel, subscription)
+        Note::Consume(key, session, subscription)
     }
 
     pub fn remove(&mut self, key: ConsumerKey) {
         self.consumers.remove(&key);
     }
 
-    /// Makes a channel's command one for the queue, if that has to hear of it.
+    /// Makes a session's command one for the queue, if that has to hear of it.
     pub fn translate(&mut self, mut command: ToQueue, is_attached: bool, outbox: &mut Outbox) -> Option<ToQueue> {
         let consumer = command.consumer_mut().and_then(|key| self.consumers.get_mut(key));
         match (&mut command, consumer) {
@@ -70,11 +79,16 @@ impl Subscriptions {
                 *receipt = self.receipts.remove(receipt.0 as usize).filter(|it| it.0 == self.breaks)?.1;
             }
             (ToQueue::TakeBack(_), _) => {}
-            (ToQueue::Credit(_, bytes), Some(consumer)) => {
+            (ToQueue::CreditBytes(_, bytes), Some(consumer)) => {
                 consumer.credit_bytes += *bytes as isize;
                 *bytes = usize::try_from(consumer.credit_bytes - consumer.credit_at_host).ok()?;
                 consumer.credit_at_host = consumer.credit_bytes;
             }
+            (ToQueue::SetCredit(_, limit), Some(consumer)) => {
+                consumer.subscription.credit = Credit::UpTo(*limit);
+                *limit = limit.saturating_sub(consumer.count_at_renewal);
+            }
+            (ToQueue::Drain(_), Some(consumer)) => consumer.is_draining = true,
             (ToQueue::MustBorrow(_, must_borrow), Some(consumer)) => consumer.subscription.must_borrow = *must_borrow,
             (ToQueue::Pause(_), Some(consumer)) => consumer.is_paused = true,
             (ToQueue::Deny(_), Some(consumer)) => consumer.open_asks = consumer.open_asks.checked_sub(1)?,
@@ -84,7 +98,7 @@ impl Subscriptions {
                 self.lenders.push_back(*lender);
             }
             (ToQueue::Lend { lender, .. }, _) => {
-                outbox.to_channel(*lender, ToChannel::Repay);
+                outbox.to_session(*lender, ToSession::Repay);
                 return None;
             }
             _ => return None,
@@ -94,42 +108,47 @@ impl Subscriptions {
 
     /// Gives a delivery a receipt of the proxy's own.
     pub fn keep(&mut self, delivery: &mut Delivery) {
-        if let Custody::Kept(receipt) = &mut delivery.custody {
+        if let DeliveryTracking::Kept(receipt) = &mut delivery.tracking {
             *receipt = Receipt(self.receipts.insert((self.breaks, *receipt)) as u32);
         }
     }
 
     pub fn repay(&mut self, outbox: &mut Outbox) {
-        self.lenders.pop_front().inspect(|lender| outbox.to_channel(*lender, ToChannel::Repay));
+        self.lenders.pop_front().inspect(|lender| outbox.to_session(*lender, ToSession::Repay));
     }
 
     /// Passes on what the queue says to a consumer.
-    pub fn relay(&mut self, key: ConsumerKey, charged: usize, mut command: ToChannel, outbox: &mut Outbox) {
-        if let ToChannel::Deliver { delivery, was_lent, .. } = &mut command {
+    pub fn relay(&mut self, key: ConsumerKey, charged: usize, mut command: ToSession, outbox: &mut Outbox) {
+        if let ToSession::Deliver { delivery, was_lent, .. } = &mut command {
             self.keep(delivery);
             self.lenders.pop_front_if(|_| *was_lent);
         }
         let Some(consumer) = self.consumers.get_mut(&key) else { return };
         match &mut command {
-            ToChannel::Deliver { delivery, .. } => {
+            ToSession::Deliver { delivery, .. } => {
                 consumer.credit_bytes -= delivery.message.weight() as isize;
                 consumer.credit_at_host -= charged as isize;
                 consumer.has_been_served = true;
+                consumer.delivery_count += 1;
             }
-            ToChannel::Borrow(_) => consumer.open_asks += 1,
-            ToChannel::Answer(Answer::Consuming(_)) if consumer.is_confirmed => return,
-            ToChannel::Answer(Answer::Consuming(given)) => (*given, consumer.is_confirmed) = (key, true),
-            ToChannel::Answer(answer) => return self.end(key, std::mem::replace(answer, Answer::Done), outbox),
+            ToSession::Drained(_, delivery_count) => {
+                *delivery_count += consumer.count_at_renewal;
+                (consumer.delivery_count, consumer.is_draining) = (*delivery_count, false);
+            }
+            ToSession::Borrow(_) => consumer.open_asks += 1,
+            ToSession::Answer(Answer::Consuming(_)) if consumer.is_confirmed => return,
+            ToSession::Answer(Answer::Consuming(given)) => (*given, consumer.is_confirmed) = (key, true),
+            ToSession::Answer(answer) => return self.end(key, std::mem::replace(answer, Answer::Done), outbox),
             _ => return self.end(key, Answer::Gone, outbox),
         }
-        outbox.to_channel(consumer.channel, command);
+        outbox.to_session(consumer.session, command);
     }
 
     /// The consumer is cancelled, or gets `answer` if it has had none yet.
     fn end(&mut self, key: ConsumerKey, answer: Answer, outbox: &mut Outbox) {
         match self.consumers.remove(&key) {
-            Some(it) if it.is_confirmed => outbox.to_channel(it.channel, ToChannel::Cancelled(it.subscription.key)),
-            Some(it) => outbox.answer(it.channel, answer),
+            Some(it) if it.is_confirmed => outbox.to_session(it.session, ToSession::Cancelled(it.subscription.key)),
+            Some(it) => outbox.answer(it.session, answer),
             None => {}
         }
     }
@@ -142,7 +161,7 @@ impl Subscriptions {
 
     pub fn note_break(&mut self, outbox: &mut Outbox) {
         self.breaks += 1;
-        self.lenders.drain(..).for_each(|lender| outbox.to_channel(lender, ToChannel::Repay));
+        self.lenders.drain(..).for_each(|lender| outbox.to_session(lender, ToSession::Repay));
         self.consumers.values_mut().for_each(|consumer| consumer.open_asks = 0);
     }
 
@@ -157,18 +176,27 @@ impl Subscriptions {
         {
             consumer.is_unknown = false;
             consumer.credit_at_host = consumer.credit_bytes.max(0);
-            let (wanted, credit_bytes) = (consumer.subscription, consumer.credit_at_host as usize);
+            consumer.count_at_renewal = consumer.delivery_count;
+            let (mut wanted, credit_bytes) = (consumer.subscription, consumer.credit_at_host as usize);
+            if let Credit::UpTo(limit) = &mut wanted.credit {
+                *limit = limit.saturating_sub(consumer.delivery_count);
+            }
             // A quorum queue refuses a consumer that begins with a global prefetch, but not one that comes to have it.
             let must_borrow = wanted.must_borrow && !consumer.is_confirmed;
             if must_borrow == wanted.must_borrow {
-                notes.push(Note::Consume(*key, consumer.channel, Subscription { credit_bytes, ..wanted }));
+                notes.push(Note::Consume(*key, consumer.session, Subscription { credit_bytes, ..wanted }));
             } else {
                 notes.push(Note::Consume(
                     *key,
-                    consumer.channel,
+                    consumer.session,
                     Subscription { credit_bytes: 0, must_borrow, ..wanted },
                 ));
-                notes.extend([ToQueue::MustBorrow(*key, true), ToQueue::Credit(*key, credit_bytes)].map(Note::Tell));
+                notes.extend(
+                    [ToQueue::MustBorrow(*key, true), ToQueue::CreditBytes(*key, credit_bytes)].map(Note::Tell),
+                );
+            }
+            if consumer.is_draining {
+                notes.push(Note::Tell(ToQueue::Drain(*key)));
             }
         }
         notes

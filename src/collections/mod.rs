@@ -2,9 +2,11 @@
 
 mod chunked_map;
 mod chunked_slab;
+mod timers;
 
 pub use chunked_map::ChunkedMap;
 pub use chunked_slab::ChunkedSlab;
+pub use timers::Timers;
 
 /// A hash map that grows by moving a few entries with each insert.
 pub type GradualMap<K, V> = griddle::HashMap<K, V, foldhash::fast::RandomState>;

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::given::{Given, Objection};
 use crate::id::Name;
 use crate::limits;
-use crate::network::{Address, ClusterSettings, Endpoint, Service, Sourced, Tls, TlsSettings};
+use crate::network::{ClusterSettings, Endpoint, ListenAddress, ServerTls, Service, Sourced, TlsSettings};
 
 #[derive(Default)]
 pub(super) struct Cluster {
-    pub address: Option<Sourced<Address>>,
+    pub address: Option<Sourced<ListenAddress>>,
     /// The interface to listen on, if `address` is a port alone.
     pub ip: Option<IpAddr>,
     pub peers: Vec<(Name, String)>,
@@ -76,8 +76,10 @@ impl Cluster {
         if secret.is_empty() {
             return Err(file.blame(format!("{path} is empty")));
         }
-        let tls =
-            self.tls.clone().map(|value| Tls::load(Sourced { value, source: "cluster.ssl".into() }).map(Arc::new));
+        let tls = self
+            .tls
+            .clone()
+            .map(|value| ServerTls::load(Sourced { value, source: "cluster.ssl".into() }).map(Arc::new));
         let endpoint = Endpoint { service: Service::Cluster, address, tls: tls.transpose()? };
         Ok(Some(ClusterSettings { endpoint, peers: self.peers.clone(), secret }))
     }

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use crate::catalog::Pattern;
 use crate::id::Name;
 use crate::limits;
-use crate::network::{Address, Sourced};
+use crate::network::{ListenAddress, Sourced};
 
 pub struct Given<'a> {
     pub text: &'a str,
@@ -109,10 +109,10 @@ impl Given<'_> {
     }
 
     /// A port on all interfaces, or a host and a port. As in RabbitMQ, an IPv6 address needs no brackets.
-    pub fn address(&self) -> Read<Sourced<Address>> {
+    pub fn address(&self) -> Read<Sourced<ListenAddress>> {
         let address = match self.text.parse() {
-            Ok(port) => Some(Address { ip: None, port }),
-            Err(_) => self.text.to_socket_addrs().ok().and_then(|mut found| found.next()).map(Address::from),
+            Ok(port) => Some(ListenAddress { ip: None, port }),
+            Err(_) => self.text.to_socket_addrs().ok().and_then(|mut found| found.next()).map(ListenAddress::from),
         };
         Ok(self.sourced(address.ok_or("expected a port, or an address such as 127.0.0.1:5672 or [::1]:5672")?))
     }
@@ -144,7 +144,7 @@ impl Given<'_> {
     }
 
     /// For a list of addresses, which `none` empties.
-    pub fn add_address(&self, addresses: &mut Vec<Sourced<Address>>) -> Read<()> {
+    pub fn add_address(&self, addresses: &mut Vec<Sourced<ListenAddress>>) -> Read<()> {
         if self.is("none") {
             addresses.clear();
         } else {

@@ -19,4 +19,4 @@ mod validator;
 
 pub use environment::Environment;
 pub use model::{Config, DEFAULT_DATA_DIR};
-pub use sources::Sources;
+pub use sources::ConfigSources;

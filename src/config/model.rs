@@ -11,20 +11,23 @@ use super::given::{Given, Objection};
 use super::memory::Memory;
 use super::validator::Validator;
 use crate::catalog::{
-    Definition, Hashing, Password, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
+    Definition, Password, PasswordHashing, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
 };
-use crate::connection::Settings;
+use crate::client::ClientSettings;
+use crate::frontend::amqp091::Amqp091Settings;
 use crate::id::Name;
 use crate::logging::LogSettings;
 use crate::management::{DefinitionFiles, Restrictions};
-use crate::network::{Address, ClusterSettings, Endpoint, HttpSettings, Preamble, Service, Sourced, Tls, TlsSettings};
+use crate::network::{
+    ClusterSettings, Endpoint, HttpSettings, ListenAddress, Preamble, ServerTls, Service, Sourced, TlsSettings,
+};
 use crate::store;
 
 pub const DEFAULT_DATA_DIR: &str = "springhare-data";
 
 pub struct Config {
-    pub(super) amqp: Vec<Sourced<Address>>,
-    pub(super) amqps: Vec<Sourced<Address>>,
+    pub(super) amqp: Vec<Sourced<ListenAddress>>,
+    pub(super) amqps: Vec<Sourced<ListenAddress>>,
     /// The interface for those of `amqp` that are a port alone.
     pub(super) amqp_ip: Option<IpAddr>,
     pub(super) http: HttpPorts,
@@ -43,9 +46,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub shards: Option<usize>,
     pub memory: Memory,
-    pub store: store::Config,
-    pub connections: Settings,
-    pub hashing: Hashing,
+    pub store: store::StoreConfig,
+    pub clients: ClientSettings,
+    pub amqp091: Amqp091Settings,
+    pub hashing: PasswordHashing,
     pub default_queue_type: QueueKind,
     pub(super) first: FirstUser,
     pub(super) definitions: Option<Sourced<PathBuf>>,
@@ -78,9 +82,10 @@ impl Default for Config {
             data_dir: DEFAULT_DATA_DIR.into(),
             shards: None,
             memory: Memory { limit_share: 0.6, ..Memory::default() },
-            store: store::Config::default(),
-            connections: Settings { cluster_name: node.clone(), node_name: node, ..Settings::default() },
-            hashing: Hashing::default(),
+            store: store::StoreConfig::default(),
+            amqp091: Amqp091Settings::default(),
+            clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
+            hashing: PasswordHashing::default(),
             default_queue_type: QueueKind::default(),
             first: FirstUser::default(),
             definitions: None,
@@ -110,7 +115,7 @@ impl Config {
     pub(super) fn admits_others_with_guests_password(&self) -> bool {
         self.definitions.is_none()
             && self.first.password.is_none()
-            && !self.connections.loopback_users.contains(&self.first.user)
+            && !self.clients.login.loopback_users.contains(&self.first.user)
     }
 
     /// The same for a user with another name than `guest`, if a port is open to other hosts and the user has yet to be
@@ -133,7 +138,7 @@ impl Config {
         if let Some((name, _)) = self.vhost_defaults.operator_policies.iter().find(|(_, it)| it.definition.is_empty()) {
             return Err(format!("default_policies.operator.{name} sets no limit"));
         }
-        if self.connections.mechanisms.is_empty() {
+        if self.clients.login.mechanisms.is_empty() {
             return Err("auth_mechanisms names no mechanism that springhare has".into());
         }
         if self.amqp.is_empty() && self.amqps.is_empty() {
@@ -165,7 +170,8 @@ impl Config {
         ];
         let endpoints = groups.into_iter().flat_map(|(service, tls, addresses)| {
             addresses.into_iter().map(move |address| {
-                let tls = tls.map(|tls| Tls::load(Sourced { value: tls.clone(), source: address.source.clone() }));
+                let tls =
+                    tls.map(|tls| ServerTls::load(Sourced { value: tls.clone(), source: address.source.clone() }));
                 Ok(Endpoint { service, tls: tls.transpose()?.map(Arc::new), address })
             })
         });
@@ -206,8 +212,8 @@ impl Config {
     }
 }
 
-fn on_loopback(port: u16, flag: &str) -> Sourced<Address> {
-    Sourced { value: Address { ip: Some(Ipv4Addr::LOCALHOST.into()), port }, source: flag.into() }
+fn on_loopback(port: u16, flag: &str) -> Sourced<ListenAddress> {
+    Sourced { value: ListenAddress { ip: Some(Ipv4Addr::LOCALHOST.into()), port }, source: flag.into() }
 }
 
 /// RabbitMQ has one key for the address and one for the port. A list, such as the flags give, overrides both.
@@ -215,7 +221,7 @@ fn on_loopback(port: u16, flag: &str) -> Sourced<Address> {
 pub(super) struct HttpPorts {
     pub ip: Option<Sourced<IpAddr>>,
     pub port: Option<Sourced<u16>>,
-    listed: Option<Vec<Sourced<Address>>>,
+    listed: Option<Vec<Sourced<ListenAddress>>>,
 }
 
 impl HttpPorts {
@@ -223,9 +229,9 @@ impl HttpPorts {
         given.add_address(self.listed.get_or_insert_default())
     }
 
-    fn addresses(&self, usual_port: u16) -> Vec<Sourced<Address>> {
+    fn addresses(&self, usual_port: u16) -> Vec<Sourced<ListenAddress>> {
         let (ip, port) = (self.ip.as_ref(), self.port.as_ref());
-        let value = Address { ip: ip.map(|it| it.value), port: port.map_or(usual_port, |it| it.value) };
+        let value = ListenAddress { ip: ip.map(|it| it.value), port: port.map_or(usual_port, |it| it.value) };
         let source = port.map(|it| &it.source).or(ip.map(|it| &it.source)).cloned();
         self.listed.clone().unwrap_or_else(|| Vec::from_iter(source.map(|source| Sourced { value, source })))
     }

@@ -14,13 +14,13 @@ pub const NO_MEANING: &str = "springhare has no such setting";
 
 /// The command line of `serve`.
 #[derive(Debug, Default)]
-pub struct Sources {
+pub struct ConfigSources {
     pub(super) files: Vec<PathBuf>,
     /// Each value with its row in the table.
     pub(super) flags: Vec<(usize, String)>,
 }
 
-impl Sources {
+impl ConfigSources {
     /// Returns the configuration and the warnings about it, or why the broker cannot start.
     pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
         let mut reading = Reading { warnings: environment.check()?, ..Reading::default() };
@@ -105,7 +105,7 @@ impl Reading {
     }
 }
 
-impl clap::Args for Sources {
+impl clap::Args for ConfigSources {
     fn augment_args(command: Command) -> Command {
         let option = |name, value_name| Arg::new(name).long(name).value_name(value_name).action(ArgAction::Append);
         let help = "A file in rabbitmq.conf's format, or a directory of them; may be repeated; flags override it";
@@ -120,7 +120,7 @@ impl clap::Args for Sources {
     }
 }
 
-impl clap::FromArgMatches for Sources {
+impl clap::FromArgMatches for ConfigSources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut sources = Self::default();
         sources.update_from_arg_matches(matches).map(|()| sources)

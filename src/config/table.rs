@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
+use wire::amqp091::FRAME_MIN_BYTES;
 
 use super::Config;
 use super::given::{Given, Objection};
 use super::setting::{Setting, settings};
 use super::sources::NO_MEANING;
 use super::validator::Validator;
-use crate::catalog::{ApplyTo, DefaultLimits, DefaultPolicy, Hashing, QueueKind};
+use crate::catalog::{ApplyTo, DefaultLimits, DefaultPolicy, PasswordHashing, QueueKind};
+use crate::frontend::amqp091::LARGEST_FRAME_BYTES;
 use crate::limits;
-use crate::logging::Format;
+use crate::logging::LogFormat;
 use crate::network::{AlternativeName, LoginFrom};
 
 const LEVELS: &[(&str, LevelFilter)] = &[
@@ -23,7 +25,8 @@ const LEVELS: &[(&str, LevelFilter)] = &[
     ("critical", LevelFilter::ERROR),
     ("none", LevelFilter::OFF),
 ];
-const FORMATS: &[(&str, Format)] = &[("text", Format::Text), ("plaintext", Format::Text), ("json", Format::Json)];
+const FORMATS: &[(&str, LogFormat)] =
+    &[("text", LogFormat::Text), ("plaintext", LogFormat::Text), ("json", LogFormat::Json)];
 const ANY_SIZE: std::ops::RangeInclusive<u64> = 0..=u64::MAX;
 const ANY_COUNT: std::ops::RangeInclusive<u64> = 0..=i64::MAX as u64;
 const DAY_MILLIS: u64 = 86_400_000;
@@ -100,34 +103,34 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
         => config.store.garbage_percent = it.number(1..=99)?;
 
     // Connections
-    "heartbeat" => config.connections.heartbeat_seconds = it.number(0..=u16::MAX)?;
-    "frame_max" => config.connections.frame_max = it.number(limits::FRAME_MIN_BYTES..=limits::LARGEST_FRAME_BYTES)?;
-    "initial_frame_max" => config.connections.initial_frame_max =
-        it.binary_size(limits::FRAME_MIN_BYTES.into()..=limits::LARGEST_FRAME_BYTES.into())? as u32;
-    "channel_max" | "max_channels_per_connection" => config.connections.channel_max = it.number(0..=u16::MAX)?;
-    "max_message_size" => config.connections.body_bytes = it.size(1..=limits::LARGEST_BODY_BYTES)?;
-    "handshake_timeout" => config.connections.handshake_millis = it.number(1..=DAY_MILLIS)?;
+    "heartbeat" => config.amqp091.heartbeat_seconds = it.number(0..=u16::MAX)?;
+    "frame_max" => config.amqp091.frame_max = it.number(FRAME_MIN_BYTES..=LARGEST_FRAME_BYTES)?;
+    "initial_frame_max" => config.amqp091.initial_frame_max =
+        it.binary_size(wire::amqp091::FRAME_MIN_BYTES.into()..=LARGEST_FRAME_BYTES.into())? as u32;
+    "channel_max" | "max_channels_per_connection" => config.amqp091.channel_max = it.number(0..=u16::MAX)?;
+    "max_message_size" => config.clients.body_bytes = it.size(1..=limits::LARGEST_BODY_BYTES)?;
+    "handshake_timeout" => config.amqp091.handshake_millis = it.number(1..=DAY_MILLIS)?;
     "consumer_timeout", --"consumer-timeout" "MILLIS"
         "Close a channel that leaves a delivery unacked for this long; 0 for never [default: 1800000]"
-        => config.connections.consumer_timeout_millis = it.number(0..=limits::EXPIRY_MILLIS)?;
+        => config.clients.consumer_timeout_millis = it.number(0..=limits::EXPIRY_MILLIS)?;
     "node_name", --"node-name" "NAME" "This node's name [default: springhare@HOST]"
-        => config.connections.node_name = it.name()?.to_string();
-    "cluster_name" => config.connections.cluster_name = it.name()?.to_string();
+        => config.clients.node_name = it.name()?.to_string();
+    "cluster_name" => config.clients.cluster_name = it.name()?.to_string();
     "server_product", --"server-product" "NAME"
         "The product that clients are told; they choose their behaviour by it [default: RabbitMQ]"
-        => config.connections.product = it.text.into();
+        => config.clients.product = it.text.into();
     "server_version", --"server-version" "VERSION" "The version that clients are told [default: 4.2.5]"
-        => config.connections.version = it.text.into();
+        => config.clients.version = it.text.into();
 
     // Limits on how many there are
     "connection_max" | "max_connections" | "ranch_connection_max" => {
-        let limit = &mut config.connections.node_limits.connections;
+        let limit = &mut config.clients.node_limits.connections;
         *limit = limit.iter().copied().chain(it.limit()?).min()
     };
-    "channel_max_per_node" => config.connections.node_limits.channels = it.limit()?;
-    "consumer_max_per_channel" => config.connections.node_limits.consumers_per_channel = it.limit()?;
-    "cluster_queue_limit" => config.connections.node_limits.queues = it.limit()?;
-    "cluster_exchange_limit" => config.connections.node_limits.exchanges = it.limit()?;
+    "channel_max_per_node" => config.clients.node_limits.sessions = it.limit()?;
+    "consumer_max_per_channel" => config.clients.node_limits.consumers_per_session = it.limit()?;
+    "cluster_queue_limit" => config.clients.node_limits.queues = it.limit()?;
+    "cluster_exchange_limit" => config.clients.node_limits.exchanges = it.limit()?;
     "vhost_max" => config.restrictions.max_vhosts = it.limit()?;
 
     // What each new vhost gets
@@ -162,7 +165,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "auth_mechanisms.*", --"auth-mechanisms" "NAME,..."
         "The login mechanisms to offer, of PLAIN, AMQPLAIN, EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]"
         => add_mechanisms(config, it)?;
-    "loopback_users" | "loopback_users.*" => it.amend(&mut config.connections.loopback_users)?;
+    "loopback_users" | "loopback_users.*" => it.amend(&mut config.clients.login.loopback_users)?;
     "ssl_cert_login_from" => config.preamble.login.from = it.choice(&[
         ("distinguished_name", LoginFrom::DistinguishedName),
         ("common_name", LoginFrom::CommonName),
@@ -177,7 +180,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     ])?;
     "ssl_cert_login_san_index" => config.preamble.login.index = it.number(0..=1000)?;
     "password_hashing_module" => config.hashing = it.choice(
-        &[Hashing::Sha256, Hashing::Sha512, Hashing::Md5].map(|hashing| (hashing.name(), hashing)),
+        &[PasswordHashing::Sha256, PasswordHashing::Sha512, PasswordHashing::Md5].map(|hashing| (hashing.name(), hashing)),
     )?;
     "credential_validator.validation_backend" => config.validator.backend = Some(it.choice(Validator::BACKENDS)?);
     "credential_validator.min_length" => config.validator.min_bytes = Some(it.number(0..=65535)?);
@@ -264,7 +267,7 @@ fn add_header(config: &mut Config, name: &'static str, it: &Given<'_>) -> Result
 }
 
 fn add_mechanisms(config: &mut Config, it: &Given<'_>) -> Result<(), Objection> {
-    let mechanisms = it.list(&mut config.connections.mechanisms);
+    let mechanisms = it.list(&mut config.clients.login.mechanisms);
     if it.is("ANONYMOUS") {
         return Err(Objection::Unused("springhare has no anonymous login"));
     }

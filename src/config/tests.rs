@@ -1,5 +1,5 @@
 use super::table::SETTINGS;
-use super::{Config, Sources, tls};
+use super::{Config, ConfigSources, tls};
 
 fn read(text: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
     read_with(text, &[])
@@ -8,7 +8,7 @@ fn read(text: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
 fn read_with(text: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<(Config, Vec<String>), String> {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("a.conf"), text).unwrap();
-    Sources { files: vec![directory.path().into()], flags: Vec::new() }.read(&variables.iter().copied().collect())
+    ConfigSources { files: vec![directory.path().into()], flags: Vec::new() }.read(&variables.iter().copied().collect())
 }
 
 fn addresses(text: &str) -> Vec<String> {
@@ -31,7 +31,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "heartbeat = 1\nproxy_protocol = true\nheartbeat = 7",
     ] {
         let (config, warnings) = read(text).unwrap();
-        assert!(config.connections.heartbeat_seconds == 7 && config.preamble.has_proxy_header, "{text:?}");
+        assert!(config.amqp091.heartbeat_seconds == 7 && config.preamble.has_proxy_header, "{text:?}");
         assert_eq!(warnings, [""; 0]);
     }
 }
@@ -112,12 +112,12 @@ fn none_overrules_a_list_wherever_it_stands() {
 
 #[test]
 fn loopback_users_are_those_listed_and_a_proxy_from_afar_cannot_vouch_for_them() {
-    let settings = read(r"loopback_users.Ada\.L = true").unwrap().0.connections;
+    let settings = read(r"loopback_users.Ada\.L = true").unwrap().0.clients;
     let (near, far) = ("127.0.0.1:1".parse().unwrap(), "192.0.2.1:1".parse::<std::net::SocketAddr>().unwrap());
-    let origin = |peer, proxy| crate::connection::Origin { proxy, ..crate::connection::Origin::new(peer, near) };
+    let origin = |peer, proxy| crate::auth::Origin { proxy, ..crate::auth::Origin::new(peer, near) };
     let origins = [origin(near, None), origin(far, None), origin(near, Some(far.ip()))];
-    assert_eq!(origins.each_ref().map(|origin| settings.lets_in(&"Ada.L".into(), origin)), [true, false, false]);
-    assert!(settings.lets_in(&"bob".into(), &origins[1]));
+    assert_eq!(origins.each_ref().map(|origin| settings.login.lets_in(&"Ada.L".into(), origin)), [true, false, false]);
+    assert!(settings.login.lets_in(&"bob".into(), &origins[1]));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn guest_stays_a_loopback_user_until_a_line_says_otherwise() {
         ("loopback_users.ada = true\nloopback_users.guest = false", false),
         ("loopback_users = none", false),
     ] {
-        assert_eq!(read(text).unwrap().0.connections.loopback_users.contains(&"guest".into()), is_listed, "{text}");
+        assert_eq!(read(text).unwrap().0.clients.login.loopback_users.contains(&"guest".into()), is_listed, "{text}");
     }
 }
 
@@ -229,7 +229,7 @@ fn the_environment_can_name_a_configuration_file_an_interface_and_the_memory_lim
     let file = file_with("heartbeat = 7");
     let variables = [("RABBITMQ_CONFIG_FILE", file.path().to_str().unwrap()), ("RABBITMQ_NODE_IP_ADDRESS", "::1")];
     let config = read_with("heartbeat = 1\nlisteners.tcp.default = 9", &variables).unwrap().0;
-    assert_eq!((config.connections.heartbeat_seconds, config.amqp[0].value.ip), (7, "::1".parse().ok()));
+    assert_eq!((config.amqp091.heartbeat_seconds, config.amqp[0].value.ip), (7, "::1".parse().ok()));
     for watermark in ["0.25", "25%", "250MB"] {
         let variables = [("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", watermark)];
         let config = read_with("total_memory_available_override_value = 1GB", &variables).unwrap().0;

@@ -10,14 +10,15 @@ use std::time::{Duration, SystemTime};
 
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
-use super::Format;
+use super::LogFormat;
 use crate::catalog::LOG_EXCHANGE;
 use crate::id::ShardId;
 use crate::limits;
 use crate::message::Message;
-use crate::protocol::{Properties, TableBuf, Value};
-use crate::shard::Remote;
+use crate::shard::ShardHandles;
 
 const BATCH_LINES: usize = 256;
 const PAUSE: Duration = Duration::from_millis(20);
@@ -36,10 +37,10 @@ pub struct Inlet {
 
 pub struct Outlet {
     lines: Receiver<Line>,
-    format: Format,
+    format: LogFormat,
 }
 
-pub fn pipe(format: Format) -> (Inlet, Outlet) {
+pub fn pipe(format: LogFormat) -> (Inlet, Outlet) {
     let (sender, receiver) = mpsc::sync_channel(limits::LOG_LINES);
     (Inlet { lines: sender, level: Level::INFO }, Outlet { lines: receiver, format })
 }
@@ -68,7 +69,7 @@ impl Write for Inlet {
 }
 
 impl Outlet {
-    pub fn start(self, shards: Remote, node: &str) -> io::Result<()> {
+    pub fn start(self, shards: ShardHandles, node: &str) -> io::Result<()> {
         let headers = TableBuf::default().with("node", Value::text(node));
         let publish = move || {
             for first in &self.lines {
@@ -94,7 +95,7 @@ impl Outlet {
             _ => "debug",
         };
         let properties = Properties {
-            content_type: Some(if self.format == Format::Json { b"application/json" } else { b"text/plain" }),
+            content_type: Some(if self.format == LogFormat::Json { b"application/json" } else { b"text/plain" }),
             timestamp: line.at.duration_since(SystemTime::UNIX_EPOCH).ok().map(|since| since.as_secs()),
             headers: Some(headers.as_table()),
             ..Properties::default()

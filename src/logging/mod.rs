@@ -8,4 +8,4 @@ mod file;
 mod line;
 mod outputs;
 
-pub use outputs::{Format, Log, LogSettings};
+pub use outputs::{LogFormat, LogSettings, Logger};

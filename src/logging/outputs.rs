@@ -15,10 +15,10 @@ use super::file::LogFile;
 use super::line::OneLine;
 use crate::limits;
 use crate::network::Sourced;
-use crate::shard::Remote;
+use crate::shard::ShardHandles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
@@ -27,7 +27,7 @@ pub enum Format {
 pub struct Output {
     pub is_on: bool,
     pub level: LevelFilter,
-    pub format: Format,
+    pub format: LogFormat,
 }
 
 impl Output {
@@ -40,8 +40,8 @@ impl Output {
         let filter =
             Targets::new().with_default(self.level.min(LevelFilter::WARN)).with_target("springhare", self.level);
         match self.format {
-            Format::Text => layer.with_filter(filter).boxed(),
-            Format::Json => layer.json().flatten_event(true).with_filter(filter).boxed(),
+            LogFormat::Text => layer.with_filter(filter).boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).with_filter(filter).boxed(),
         }
     }
 }
@@ -57,7 +57,7 @@ pub struct LogSettings {
 
 impl Default for LogSettings {
     fn default() -> Self {
-        let on = Output { is_on: true, level: LevelFilter::INFO, format: Format::Text };
+        let on = Output { is_on: true, level: LevelFilter::INFO, format: LogFormat::Text };
         let (directory, file_name) = Default::default();
         Self { console: on, file: Output { is_on: false, ..on }, exchange: on, directory, file_name }
     }
@@ -71,13 +71,13 @@ impl LogSettings {
 
 /// What is queued is written when this is dropped.
 #[derive(Default)]
-pub struct Log {
+pub struct Logger {
     file: Option<LogFile>,
     outlet: Option<Outlet>,
     writers: Vec<WorkerGuard>,
 }
 
-impl Log {
+impl Logger {
     /// Becomes the log of the process.
     pub fn start(settings: &LogSettings) -> Result<Self, String> {
         let (mut log, mut layers) = (Self::default(), Vec::new());
@@ -106,7 +106,7 @@ impl Log {
     }
 
     /// Lines wait for the exchange until this is called.
-    pub fn publish_through(&mut self, shards: Remote, node: &str) -> io::Result<()> {
+    pub fn publish_through(&mut self, shards: ShardHandles, node: &str) -> io::Result<()> {
         self.outlet.take().map_or(Ok(()), |outlet| outlet.start(shards, node))
     }
 

@@ -10,11 +10,12 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::caller::{Caller, Peer};
-use super::error::{Error, Result};
+use super::caller::{Caller, RequestPeer};
+use super::error::{ApiError, Result};
 use super::fields::Fields;
 use super::last_administrator;
-use super::node::Node;
+use super::node::ManagedNode;
+use crate::auth::Permissions;
 use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
 use crate::id::Name;
 
@@ -22,8 +23,8 @@ pub type Reply = Result<Response>;
 
 #[derive(Clone)]
 pub struct Call {
-    pub node: Arc<Node>,
-    pub peer: Peer,
+    pub node: Arc<ManagedNode>,
+    pub peer: RequestPeer,
     pub caller: Caller,
     pub uri: Uri,
     /// The named parts of the path, decoded.
@@ -49,7 +50,13 @@ impl Call {
 
     pub fn option<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let value = self.query.get(name).filter(|value| !value.is_empty());
-        value.map(|value| value.parse().map_err(|_| Error::bad(format!("'{value}' is no valid {name}")))).transpose()
+        value.map(|value| value.parse().map_err(|_| ApiError::bad(format!("'{value}' is no valid {name}")))).transpose()
+    }
+
+    /// The caller's permissions in the vhost of the path, for a request that goes through no connection.
+    pub fn permissions(&self) -> Result<Permissions> {
+        let catalog = self.node.catalog();
+        Ok(Permissions::of(&self.caller.principal(), self.vhost(&catalog)?, &catalog)?)
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -65,7 +72,7 @@ impl Call {
         match catalog.vhost(&self.name("vhost")) {
             Ok(vhost) if self.caller.sees(vhost) => Ok(vhost),
             Ok(_) => Err(no_access_to_vhost()),
-            Err(_) => Err(Error::NotFound),
+            Err(_) => Err(ApiError::NotFound),
         }
     }
 
@@ -93,10 +100,10 @@ impl Call {
     pub fn queue(&self) -> Result<PlacedQueue> {
         let catalog = self.node.catalog();
         let queue = self.vhost(&catalog)?.topology.find_queue(self.name("queue").as_bytes());
-        queue.filter(|queue| queue.definition.is_listed()).cloned().ok_or(Error::NotFound)
+        queue.filter(|queue| queue.definition.is_listed()).cloned().ok_or(ApiError::NotFound)
     }
 
-    /// [`Node::edit`] for changes that may concern users. The broker's own system user needs no login, so it cannot
+    /// [`ManagedNode::edit`] for changes that may concern users. The broker's own system user needs no login, so it cannot
     /// lock itself out, and it may delete `guest` before it adds another administrator, as scripts for RabbitMQ do.
     pub async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
         let checked = |catalog: &Catalog| {
@@ -124,7 +131,7 @@ impl Call {
     /// Removes what `find` finds, which must be something.
     pub async fn remove(&self, find: impl FnOnce(&Catalog) -> Result<Vec<Definition>>) -> Reply {
         let plan = |catalog: &Catalog| match find(catalog)? {
-            found if found.is_empty() => Err(Error::NotFound),
+            found if found.is_empty() => Err(ApiError::NotFound),
             found => Ok(found.into_iter().map(Change::Remove).collect()),
         };
         self.edit(plan).await?;
@@ -132,8 +139,8 @@ impl Call {
     }
 }
 
-pub fn no_access_to_vhost() -> Error {
-    Error::NotAuthorised("User not authorised to access virtual host".into())
+pub fn no_access_to_vhost() -> ApiError {
+    ApiError::NotAuthorised("User not authorised to access virtual host".into())
 }
 
 pub fn reply(value: impl Serialize) -> Reply {
@@ -143,7 +150,7 @@ pub fn reply(value: impl Serialize) -> Reply {
 /// A long list is written faster into a vector that has room than through axum's `Json`.
 pub fn reply_of_about(bytes: usize, value: impl Serialize) -> Reply {
     let mut json = Vec::with_capacity(bytes);
-    serde_json::to_writer(&mut json, &value).map_err(|error| Error::Unavailable(error.to_string()))?;
+    serde_json::to_writer(&mut json, &value).map_err(|error| ApiError::Unavailable(error.to_string()))?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 

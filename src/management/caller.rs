@@ -7,15 +7,15 @@ use axum::http::HeaderMap;
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 
-use super::error::{Error, Result};
-use super::node::Node;
-use crate::catalog::{Resource, Right, User, Vhost};
-use crate::connection::Origin;
+use super::error::{ApiError, Result};
+use super::node::ManagedNode;
+use crate::auth::{Credentials, LoginError, Origin, Principal};
+use crate::catalog::{User, Vhost};
 use crate::id::Name;
 
 /// Where a request comes from. Each must carry this as an extension.
 #[derive(Clone, Debug)]
-pub enum Peer {
+pub enum RequestPeer {
     Network(Origin),
     /// The system user that the broker runs as, or root.
     Owner,
@@ -25,7 +25,7 @@ pub enum Peer {
     Node(Option<Name>),
 }
 
-impl Peer {
+impl RequestPeer {
     pub(super) fn origin(&self) -> Origin {
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         if let Self::Network(origin) = self { origin.clone() } else { Origin::new(nowhere, nowhere) }
@@ -34,7 +34,7 @@ impl Peer {
 
 /// The least tag that a route needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Needs {
+pub enum RequiredTag {
     Nothing,
     Management,
     Policymaker,
@@ -47,23 +47,27 @@ pub enum Needs {
 pub struct Caller(pub Option<Arc<User>>);
 
 impl Caller {
-    pub fn log_in(node: &Node, peer: &Peer, headers: &HeaderMap) -> Result<Self> {
+    pub fn log_in(node: &ManagedNode, peer: &RequestPeer, headers: &HeaderMap) -> Result<Self> {
         let origin = match peer {
-            Peer::Owner | Peer::Node(None) => return Ok(Self(None)),
-            Peer::Node(Some(name)) => {
-                return Ok(Self(Some(node.catalog().user(name.as_bytes()).ok_or(Error::NotLoggedIn)?.clone())));
+            RequestPeer::Owner | RequestPeer::Node(None) => return Ok(Self(None)),
+            RequestPeer::Node(Some(name)) => {
+                return Ok(Self(Some(node.catalog().user(name.as_bytes()).ok_or(ApiError::NotLoggedIn)?.clone())));
             }
-            Peer::Stranger => return Err(Error::NotLoggedIn),
-            Peer::Network(origin) => origin,
+            RequestPeer::Stranger => return Err(ApiError::NotLoggedIn),
+            RequestPeer::Network(origin) => origin,
         };
-        let given = headers.typed_get::<Authorization<Basic>>().ok_or(Error::NotLoggedIn)?;
-        let user = node.catalog().log_in(given.username().as_bytes(), given.password().as_bytes()).cloned();
-        let error = match user {
-            Some(user) if node.options.settings.lets_in(&user.name, origin) => return Ok(Self(Some(user))),
-            Some(_) => Error::NotAuthorised("User can only log in via localhost".into()),
-            None => Error::NotLoggedIn,
+        let given = headers.typed_get::<Authorization<Basic>>().ok_or(ApiError::NotLoggedIn)?;
+        let credentials =
+            Credentials::Password { user: given.username().as_bytes(), password: given.password().as_bytes() };
+        let catalog = node.catalog();
+        let error = match node.options.settings.login.log_in(credentials, origin, &catalog) {
+            Ok(principal) => {
+                return Ok(Self(Some(catalog.user(principal.name().as_bytes()).ok_or(ApiError::NotLoggedIn)?.clone())));
+            }
+            Err(LoginError::NotLocal) => ApiError::NotAuthorised("User can only log in via localhost".into()),
+            Err(LoginError::InvalidCredentials | LoginError::NoCertificate) => ApiError::NotLoggedIn,
         };
-        let user = &given.username()[..given.username().floor_char_boundary(255)];
+        let user = credentials.claimed_user(origin);
         tracing::warn!(peer = %origin.peer, ?user, "HTTP login refused: {error}");
         Err(error)
     }
@@ -72,26 +76,26 @@ impl Caller {
         self.0.as_ref().map(|user| &user.name)
     }
 
-    pub fn is(&self, needs: Needs) -> bool {
+    pub fn is(&self, needs: RequiredTag) -> bool {
         let tags: &[&str] = match needs {
-            Needs::Nothing => return true,
-            Needs::Management => &["management", "policymaker", "monitoring"],
-            Needs::Policymaker => &["policymaker"],
-            Needs::Monitoring => &["monitoring"],
-            Needs::Administrator => &[],
+            RequiredTag::Nothing => return true,
+            RequiredTag::Management => &["management", "policymaker", "monitoring"],
+            RequiredTag::Policymaker => &["policymaker"],
+            RequiredTag::Monitoring => &["monitoring"],
+            RequiredTag::Administrator => &[],
         };
         self.0.as_ref().is_none_or(|user| tags.iter().chain(&["administrator"]).any(|tag| user.has_tag(tag)))
     }
 
-    pub fn check(&self, needs: Needs) -> Result<()> {
+    pub fn check(&self, needs: RequiredTag) -> Result<()> {
         let reason = match needs {
             _ if self.is(needs) => return Ok(()),
-            _ if !self.is(Needs::Management) => "Not management user",
-            Needs::Policymaker => "Not policymaker user",
-            Needs::Monitoring => "Not monitor user",
+            _ if !self.is(RequiredTag::Management) => "Not management user",
+            RequiredTag::Policymaker => "Not policymaker user",
+            RequiredTag::Monitoring => "Not monitor user",
             _ => "Not administrator user",
         };
-        Err(Error::NotAuthorised(reason.into()))
+        Err(ApiError::NotAuthorised(reason.into()))
     }
 
     pub fn may_connect_to(&self, vhost: &Vhost) -> bool {
@@ -99,20 +103,14 @@ impl Caller {
     }
 
     pub fn sees(&self, vhost: &Vhost) -> bool {
-        self.is(Needs::Monitoring) || self.may_connect_to(vhost)
+        self.is(RequiredTag::Monitoring) || self.may_connect_to(vhost)
     }
 
     pub fn sees_connections_of(&self, user: &Name) -> bool {
-        self.is(Needs::Monitoring) || self.name() == Some(user)
+        self.is(RequiredTag::Monitoring) || self.name() == Some(user)
     }
 
-    /// For what goes beyond AMQP, and so is not checked by a connection.
-    pub fn check_right(&self, right: Right, kind: &'static str, name: &str, vhost: &Vhost) -> Result<()> {
-        let Some(user) = self.name() else { return Ok(()) };
-        if vhost.grant(user).and_then(|it| it.permission.as_ref()).is_some_and(|it| it.pattern(right).grants(name)) {
-            return Ok(());
-        }
-        let resource = Resource { kind, name, vhost: &vhost.definition.name };
-        Err(Error::NotAuthorised(format!("{} access to {resource} refused for user '{user}'", right.name())))
+    pub fn principal(&self) -> Principal {
+        self.name().cloned().map_or_else(Principal::system, Principal::trusted)
     }
 }

@@ -12,28 +12,28 @@ use axum::routing::{MethodFilter, on};
 use axum::{Router, middleware};
 
 use super::call::{Call, Reply};
-use super::caller::{Caller, Needs, Peer};
-use super::error::{Error, Result};
-use super::node::Node;
-use super::routes::{Route, metrics_routes, routes};
+use super::caller::{Caller, RequestPeer, RequiredTag};
+use super::error::{ApiError, Result};
+use super::node::ManagedNode;
+use super::routes::{ApiRoute, metrics_routes, routes};
 use super::{fields, page};
 use crate::catalog::DEFAULT_EXCHANGE;
 use crate::limits;
 
-/// Everything. Each request must carry a [`Peer`].
-pub fn router(node: &Arc<Node>) -> Router {
+/// Everything. Each request must carry a [`RequestPeer`].
+pub fn router(node: &Arc<ManagedNode>) -> Router {
     tidying_paths(
-        build(node, routes().into_iter().chain(metrics_routes(node, Needs::Monitoring))).merge(page::router()),
+        build(node, routes().into_iter().chain(metrics_routes(node, RequiredTag::Monitoring))).merge(page::router()),
     )
 }
 
 /// For a port that serves nothing else. As in RabbitMQ, it names the queues without a login.
-pub fn metrics_router(node: &Arc<Node>) -> Router {
-    tidying_paths(build(node, metrics_routes(node, Needs::Nothing).into_iter()))
+pub fn metrics_router(node: &Arc<ManagedNode>) -> Router {
+    tidying_paths(build(node, metrics_routes(node, RequiredTag::Nothing).into_iter()))
 }
 
-fn build(node: &Arc<Node>, routes: impl Iterator<Item = Route>) -> Router {
-    routes.fold(Router::new().fallback(async || Error::NotFound), |router, route| {
+fn build(node: &Arc<ManagedNode>, routes: impl Iterator<Item = ApiRoute>) -> Router {
+    routes.fold(Router::new().fallback(async || ApiError::NotFound), |router, route| {
         let (node, filter) =
             (node.clone(), MethodFilter::try_from(route.method.clone()).expect("it is a usual method"));
         router.route(route.path, on(filter, |request| serve(node, route, request)))
@@ -66,7 +66,7 @@ fn tidying_paths(router: Router) -> Router {
     }))
 }
 
-async fn serve(node: Arc<Node>, route: Route, request: Request) -> Response {
+async fn serve(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Response {
     // A script of the page has a login form of its own, and the browser should not remember what it sends.
     let may_prompt = !request.headers().contains_key("x-requested-with");
     let mut response = answer(node, route, request).await.into_response();
@@ -80,15 +80,15 @@ async fn serve(node: Arc<Node>, route: Route, request: Request) -> Response {
     response
 }
 
-async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
+async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Reply {
     // A new member has no definitions yet, and would refuse every login and export an empty broker.
     if node.is_waiting_for_cluster() && (route.needs_majority() || node.members().nodes.is_empty()) {
-        return Err(Error::Unavailable("the node is starting, and waits for a majority of its cluster".into()));
+        return Err(ApiError::Unavailable("the node is starting, and waits for a majority of its cluster".into()));
     }
     let (mut parts, body) = request.into_parts();
-    let peer = parts.extensions.get::<Peer>().cloned().unwrap_or(Peer::Stranger);
+    let peer = parts.extensions.get::<RequestPeer>().cloned().unwrap_or(RequestPeer::Stranger);
     let caller = match route.needs {
-        Needs::Nothing => Caller(Some(Arc::default())),
+        RequiredTag::Nothing => Caller(Some(Arc::default())),
         _ => Caller::log_in(&node, &peer, &parts.headers)?,
     };
     caller.check(route.needs)?;
@@ -98,13 +98,14 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
     }
     let changes = route.method != Method::GET;
     if changes && is_from_another_site(&parts.headers) {
-        return Err(Error::CrossSite);
+        return Err(ApiError::CrossSite);
     }
     check_names_are_complete(&route, &parts)?;
     let (path, query) = read_uri(&mut parts, changes).await?;
     let limit = route.body_limit_bytes().min(restrictions.max_body_bytes.unwrap_or(usize::MAX));
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
-    let body = body.await.map_err(|_| Error::bad("the body took too long"))?.map_err(|_| Error::TooLarge(limit))?;
+    let body =
+        body.await.map_err(|_| ApiError::bad("the body took too long"))?.map_err(|_| ApiError::TooLarge(limit))?;
     let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));
     let work = carry_out(
         route,
@@ -125,27 +126,27 @@ async fn answer(node: Arc<Node>, route: Route, request: Request) -> Reply {
         }
         reply
     };
-    tokio::spawn(logged).await.map_err(|_| Error::stopping())?
+    tokio::spawn(logged).await.map_err(|_| ApiError::stopping())?
 }
 
 /// A name that a script has left empty makes the path of something else, such as that of all delayed messages for that
 /// of one. RabbitMQ's tools do end paths with a slash, so its routes go on accepting that.
-fn check_names_are_complete(route: &Route, parts: &Parts) -> Result<()> {
+fn check_names_are_complete(route: &ApiRoute, parts: &Parts) -> Result<()> {
     match parts.extensions.get::<Option<EmptyPart>>().copied().flatten().filter(|_| route.method == Method::DELETE) {
-        Some(EmptyPart::Inner) => Err(Error::NotFound),
-        Some(EmptyPart::Last) if route.known_inputs.is_some() => Err(Error::bad("the path ends with an empty name")),
+        Some(EmptyPart::Inner) => Err(ApiError::NotFound),
+        Some(EmptyPart::Last) if route.known_inputs.is_some() => Err(ApiError::bad("the path ends with an empty name")),
         _ => Ok(()),
     }
 }
 
-async fn carry_out(route: Route, call: Call) -> Reply {
+async fn carry_out(route: ApiRoute, call: Call) -> Reply {
     if let Some(known_inputs) = route.known_inputs {
         call.check_vhost()?;
         known_inputs.check(&call)?;
     }
     let kept = route.may_be_elsewhere().then(|| call.clone());
     match ((route.handler)(call).await, kept) {
-        (Err(Error::NotFound), Some(call)) => call.pass_on(&route.method).await.ok_or(Error::NotFound),
+        (Err(ApiError::NotFound), Some(call)) => call.pass_on(&route.method).await.ok_or(ApiError::NotFound),
         (reply, _) => reply,
     }
 }
@@ -154,8 +155,8 @@ type Named = std::collections::HashMap<String, String>;
 
 async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(Named, Named)> {
     let Path::<Named>(path) =
-        Path::from_request_parts(parts, &()).await.map_err(|error| Error::bad(error.body_text()))?;
-    let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| Error::bad(error.body_text()))?;
+        Path::from_request_parts(parts, &()).await.map_err(|error| ApiError::bad(error.body_text()))?;
+    let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad(error.body_text()))?;
     // The key of a binding's properties is longer than its routing key.
     for (part, name) in path.iter().filter(|(part, _)| changes && *part != "properties") {
         fields::short(part, name)?;

@@ -2,11 +2,12 @@
 
 use base64::prelude::*;
 use serde_json::{Value as Json, json};
+use wire::amqp091::Properties;
+use wire::value::Value;
 
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use super::json::Shown;
 use crate::message::Message;
-use crate::protocol::{Properties, Value};
 
 /// How bodies are shown.
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ impl Encoding {
         let most_bytes = truncate.map_or(usize::MAX, |bytes| bytes as usize);
         match name {
             "auto" | "base64" => Ok(Self { always_base64: name == "base64", most_bytes }),
-            _ => Err(Error::bad("'encoding' must be auto or base64")),
+            _ => Err(ApiError::bad("'encoding' must be auto or base64")),
         }
     }
 
@@ -32,7 +33,7 @@ impl Encoding {
             Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
             None => (BASE64_STANDARD.encode(shown), "base64"),
         };
-        let without_bcc = message.properties_without_bcc();
+        let without_bcc = message.properties_for_consumer();
         let properties =
             without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
         json!({

@@ -6,12 +6,12 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use crate::id::Name;
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum ApiError {
     #[error("{0}")]
     BadRequest(String),
     #[error("{0}")]
@@ -40,7 +40,7 @@ pub enum Error {
     Unavailable(String),
 }
 
-impl Error {
+impl ApiError {
     pub(super) fn bad(reason: impl Into<String>) -> Self {
         Self::BadRequest(reason.into())
     }
@@ -50,24 +50,26 @@ impl Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { code, reason }: Refusal) -> Self {
-        match code {
-            ReplyCode::AccessRefused => Self::NotAuthorised(reason.into()),
-            ReplyCode::NotFound => Self::Missing(reason.into()),
-            ReplyCode::ConnectionForced | ReplyCode::InternalError => Self::Unavailable(reason.into()),
-            _ => Self::BadRequest(reason.into()),
+impl From<Refusal> for ApiError {
+    fn from(Refusal { kind, reason }: Refusal) -> Self {
+        use RefusalKind::*;
+        match kind {
+            AccessRefused => Self::NotAuthorised(reason.into()),
+            NotFound => Self::Missing(reason.into()),
+            Unavailable | Disconnected | Internal => Self::Unavailable(reason.into()),
+            Locked | Inequivalent | Invalid | Conflict | OverLimit | OverQuota | NotAllowed | Unsupported
+            | Malformed => Self::BadRequest(reason.into()),
         }
     }
 }
 
-impl From<std::io::Error> for Error {
+impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
         Self::Unavailable(error.to_string())
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for ApiError {
     /// Clients match on these words, RabbitMQ's two spellings included.
     fn into_response(self) -> Response {
         let (status, error) = match self {

@@ -11,7 +11,6 @@ use crate::catalog::{
     Binding, Catalog, Definition, Destination, ExchangeDefinition, Parameter, Permission, Policy, QueueDefinition,
     TopicPermission, User, Vhost, VhostDefinition, arguments,
 };
-use crate::protocol;
 
 pub fn user(user: &User) -> Value {
     json!({
@@ -28,7 +27,7 @@ fn limits(limits: [(&str, Option<u64>); 2]) -> Value {
 }
 
 pub fn user_limits(user: &User) -> Value {
-    limits([("max-connections", user.max_connections), ("max-channels", user.max_channels)])
+    limits([("max-connections", user.max_connections), ("max-channels", user.max_sessions)])
 }
 
 pub fn vhost_limits(vhost: &VhostDefinition) -> Option<Value> {
@@ -97,7 +96,7 @@ pub fn exchange(exchange: &ExchangeDefinition) -> Value {
 
 /// They always name the type.
 pub fn queue_arguments(queue: &QueueDefinition) -> impl Serialize {
-    let (name, kind) = (arguments::QUEUE_TYPE.name.as_bytes(), protocol::Value::text(queue.kind().name()));
+    let (name, kind) = (arguments::QUEUE_TYPE.name.as_bytes(), wire::value::Value::text(queue.kind().name()));
     Entries(queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]))
 }
 

@@ -1,12 +1,12 @@
 //! A JSON object from a request or a definitions file. Like RabbitMQ, it takes numbers and booleans as strings too.
 
 use serde_json::{Map, Value};
+use wire::value::TableBuf;
 
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use super::json;
 use crate::id::Name;
 use crate::limits;
-use crate::protocol::TableBuf;
 
 #[derive(Debug, Default)]
 pub struct Fields(Map<String, Value>);
@@ -14,10 +14,10 @@ pub struct Fields(Map<String, Value>);
 impl Fields {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes {
-            return Err(Error::bad("this is UTF-16; save it as UTF-8"));
+            return Err(ApiError::bad("this is UTF-16; save it as UTF-8"));
         }
         let value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
-        Self::of(value.map_err(|error| Error::bad(format!("not_json: {error}")))?)
+        Self::of(value.map_err(|error| ApiError::bad(format!("not_json: {error}")))?)
     }
 
     /// Old versions of RabbitMQ write an empty object as `[]`.
@@ -25,7 +25,7 @@ impl Fields {
         match value {
             Value::Object(fields) => Ok(Self(fields)),
             Value::Array(items) if items.is_empty() => Ok(Self::default()),
-            _ => Err(Error::bad("expected a JSON object")),
+            _ => Err(ApiError::bad("expected a JSON object")),
         }
     }
 
@@ -48,7 +48,7 @@ impl Fields {
         read: impl FnOnce(&'a Value) -> Option<T>,
     ) -> Result<Option<T>> {
         self.get(key)
-            .map(|value| read(value).ok_or_else(|| Error::bad(format!("'{key}' must be {expected}"))))
+            .map(|value| read(value).ok_or_else(|| ApiError::bad(format!("'{key}' must be {expected}"))))
             .transpose()
     }
 
@@ -108,7 +108,7 @@ impl Fields {
     }
 
     pub fn table(&self, key: &str) -> Result<TableBuf> {
-        json::to_table(&self.object(key)?.0).map_err(|reason| Error::bad(format!("'{key}' {reason}")))
+        json::to_table(&self.object(key)?.0).map_err(|reason| ApiError::bad(format!("'{key}' {reason}")))
     }
 
     /// One that is left out is empty.
@@ -116,18 +116,18 @@ impl Fields {
         match self.0.remove(key) {
             None | Some(Value::Null) => Ok(Vec::new()),
             Some(Value::Array(items)) => Ok(items),
-            Some(_) => Err(Error::bad(format!("'{key}' must be a list"))),
+            Some(_) => Err(ApiError::bad(format!("'{key}' must be a list"))),
         }
     }
 }
 
-pub fn missing(key: &str) -> Error {
-    Error::bad(format!("'{key}' is missing"))
+pub fn missing(key: &str) -> ApiError {
+    ApiError::bad(format!("'{key}' is missing"))
 }
 
 pub fn short(what: &str, text: &str) -> Result<Name> {
     if text.len() > limits::NAME_BYTES {
-        return Err(Error::bad(format!("'{what}' is longer than {} bytes", limits::NAME_BYTES)));
+        return Err(ApiError::bad(format!("'{what}' is longer than {} bytes", limits::NAME_BYTES)));
     }
     Ok(text.into())
 }

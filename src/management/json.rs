@@ -3,12 +3,13 @@
 use base64::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value as Json};
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
 
+use crate::frontend::amqp091::FRAME_MAX_BYTES;
 use crate::limits;
-use crate::protocol::{ArrayBuf, Table, TableBuf, Value};
 
 /// Leaves room in a frame for the names beside a table.
-const TABLE_BYTES: usize = limits::FRAME_MAX_BYTES as usize - 4096;
+const TABLE_BYTES: usize = FRAME_MAX_BYTES as usize - 4096;
 
 #[derive(Clone, Copy)]
 pub struct Shown<'a>(pub Value<'a>);
@@ -51,7 +52,7 @@ impl<'a, I: Iterator<Item = (&'a [u8], Value<'a>)> + Clone> Serialize for Entrie
 pub fn to_table(fields: &Map<String, Json>) -> Result<TableBuf, String> {
     let table = build_table(fields)?;
     let bytes = table.as_table().as_bytes();
-    Table::decode(bytes).map_err(|_| format!("is nested deeper than {}", limits::TABLE_DEPTH))?;
+    Table::decode(bytes).map_err(|_| format!("is nested deeper than {}", wire::value::TABLE_DEPTH))?;
     if bytes.len() > TABLE_BYTES { Err(format!("takes more than {TABLE_BYTES} bytes")) } else { Ok(table) }
 }
 

@@ -2,7 +2,7 @@
 //! ignored turns a request for one message into one for all.
 
 use super::call::Call;
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub struct KnownInputs {
@@ -17,7 +17,7 @@ impl KnownInputs {
         refuse_unknown("field", fields.keys(), self.body)?;
         // A script whose variable is unset sends null, and does not mean "all" by that.
         match fields.keys().find(|key| fields.get(key).is_none()) {
-            Some(key) => Err(Error::bad(format!("'{key}' is null; give it a value or leave it out"))),
+            Some(key) => Err(ApiError::bad(format!("'{key}' is null; give it a value or leave it out"))),
             None => Ok(()),
         }
     }
@@ -26,5 +26,5 @@ impl KnownInputs {
 fn refuse_unknown<'a>(kind: &str, mut given: impl Iterator<Item = &'a str>, known: &[&str]) -> Result<()> {
     let Some(unknown) = given.find(|name| !known.contains(name)) else { return Ok(()) };
     let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-    Err(Error::bad(format!("unknown {kind} '{unknown:.255}'; this route takes {known}")))
+    Err(ApiError::bad(format!("unknown {kind} '{unknown:.255}'; this route takes {known}")))
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use crate::catalog::{Catalog, Change, Definition, User};
 
 /// Only the outcome of all `changes` counts, so one import may replace an administrator with another.
@@ -19,7 +19,7 @@ pub fn check_one_remains(catalog: &Catalog, changes: &[Change]) -> Result<()> {
         }
     }
     match last_removed {
-        Some(name) if administrators.is_empty() => Err(Error::bad(format!(
+        Some(name) if administrators.is_empty() => Err(ApiError::bad(format!(
             "'{name}' is the last administrator who can log in; first give another user that tag and a password"
         ))),
         _ => Ok(()),

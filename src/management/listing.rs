@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::call::{Call, Reply, reply, reply_of_about};
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use crate::catalog::Pattern;
 
 /// More than most rows take.
@@ -117,7 +117,7 @@ pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
     let (filtered_count, start) = (items.len(), (page - 1).saturating_mul(page_size));
     if page > 1 && start >= filtered_count {
         let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {filtered_count}");
-        return Err(Error::PageOutOfRange(reason));
+        return Err(ApiError::PageOutOfRange(reason));
     }
     let items: Vec<_> = items.into_iter().skip(start).take(page_size).collect();
     let (item_count, page_count) = (items.len(), filtered_count.div_ceil(page_size));
@@ -128,7 +128,7 @@ fn paging(call: &Call) -> Result<Option<(usize, usize)>> {
     match (call.option("page"), call.option("page_size").map(|size| size.unwrap_or(PAGE_SIZE))) {
         (Ok(None), _) => Ok(None),
         (Ok(Some(page @ 1..)), Ok(size @ 1..=LARGEST_PAGE)) => Ok(Some((page, size))),
-        _ => Err(Error::BadPage(format!("page must be at least 1, and page_size from 1 to {LARGEST_PAGE}"))),
+        _ => Err(ApiError::BadPage(format!("page must be at least 1, and page_size from 1 to {LARGEST_PAGE}"))),
     }
 }
 

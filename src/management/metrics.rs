@@ -5,13 +5,14 @@ use axum::response::IntoResponse;
 
 use super::api::connections::{channel_name, with_channels};
 use super::call::{Call, Reply};
-use super::node::Node;
+use super::node::ManagedNode;
 use super::process::Process;
 use super::prometheus::{Metric, Page, labels};
 use super::survey::{CHURN_NAMES, ShardSurvey};
-use crate::cluster::{GroupFacts, Standing};
-use crate::connection::{ChannelFacts, ConnectionFacts};
-use crate::queue::{QueueFacts, Reason};
+use crate::client::SessionFacts;
+use crate::cluster::{ClusterStatus, GroupFacts};
+use crate::frontend::ConnectionFacts;
+use crate::queue::{DeathReason, QueueFacts};
 use crate::statistics::{Stat, Traffic};
 
 const OF_TRAFFIC: &[Metric<Traffic>] = &[
@@ -61,12 +62,12 @@ const OF_QUEUES: &[Metric<QueueFacts>] = &[
 ];
 
 const OF_CONNECTIONS: &[Metric<ConnectionFacts>] = &[
-    ("rabbitmq_connection_channels", "Channels of the connection", |it| it.channels.len() as u64),
+    ("rabbitmq_connection_channels", "Channels of the connection", |it| it.client.sessions.len() as u64),
     ("rabbitmq_connection_incoming_bytes_total", "Bytes received", |it| it.received_bytes),
     ("rabbitmq_connection_outgoing_bytes_total", "Bytes sent", |it| it.sent_bytes),
 ];
 
-const OF_CHANNELS: &[Metric<ChannelFacts>] = &[
+const OF_CHANNELS: &[Metric<SessionFacts>] = &[
     ("rabbitmq_channel_consumers", "Consumers on the channel", |it| it.consumers.len() as u64),
     ("rabbitmq_consumer_prefetch", "The limit of unacked messages for each new consumer", |it| it.prefetch.into()),
     ("rabbitmq_channel_prefetch", "The limit of unacked messages for all consumers together", |it| {
@@ -114,7 +115,7 @@ pub async fn per_object(call: Call) -> Reply {
     collect(&call.node, true).await
 }
 
-async fn collect(node: &Node, per_object: bool) -> Reply {
+async fn collect(node: &ManagedNode, per_object: bool) -> Reply {
     let (queues, connections, traffic) = (node.queues().await?, node.connections().await?, node.traffic().await?);
     let mut page = Page { text: String::new(), per_object };
     add_shards(&mut page, &node.shards().await?);
@@ -156,7 +157,7 @@ async fn collect(node: &Node, per_object: bool) -> Reply {
         ("rabbitmq_exchange_messages_published_total", "Messages published to the exchange", |it| it[Stat::Publish]);
     page.objects(&[published], exchanges, |(vhost, exchange)| labels(&[("vhost", vhost), ("exchange", exchange)]));
     page.objects(OF_CONNECTIONS, connections.iter().map(|it| (it, it)), |it| {
-        labels(&[("channel", &it.origin.to_string())])
+        labels(&[("channel", &it.client.origin.to_string())])
     });
     let named = channels.map(|(connection, channel)| ((connection, channel), channel));
     page.objects(OF_CHANNELS, named, |(connection, it)| labels(&[("channel", &channel_name(connection, it))]));
@@ -169,19 +170,19 @@ fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
     page.family("springhare_shard_cpu_seconds_total", "The shard's time on its core; its rate is the load", cpu);
     let bytes = each().map(|(labels, it)| (labels, it.facts.message_bytes));
     page.family("springhare_shard_message_bytes", "Messages that the shard's queues hold in memory", bytes);
-    let vitals = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.vitals));
-    page.histogram("springhare_sync_seconds", "How long a sync of the log takes", vitals.sync_micros, 1e6);
-    page.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", vitals.wait_millis, 1e3);
-    for reason in Reason::ALL {
+    let statistics = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.statistics));
+    page.histogram("springhare_sync_seconds", "How long a sync of the log takes", statistics.sync_micros, 1e6);
+    page.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", statistics.wait_millis, 1e3);
+    for reason in DeathReason::ALL {
         let name = format!("rabbitmq_global_messages_dead_lettered_{}_total", reason.name());
-        page.single(&name, "Messages dead-lettered or dropped for this reason", vitals.deaths[reason as usize]);
+        page.single(&name, "Messages dead-lettered or dropped for this reason", statistics.deaths[reason as usize]);
     }
     let [memory, disk] = ShardSurvey::alarms(shards).map(u8::from);
     page.single("rabbitmq_alarms_memory_used_watermark", "1 while memory is short", memory);
     page.single("rabbitmq_alarms_free_disk_space_watermark", "1 while disk space is short", disk);
 }
 
-fn add_node(page: &mut Page, node: &Node) {
+fn add_node(page: &mut Page, node: &ManagedNode) {
     let (options, process) = (&node.options, Process::measure(&node.options.data_dir));
     let versions =
         [("rabbitmq_version", options.settings.version.as_str()), ("springhare_version", env!("CARGO_PKG_VERSION"))];
@@ -206,7 +207,7 @@ fn add_node(page: &mut Page, node: &Node) {
     }
 }
 
-fn add_cluster(page: &mut Page, node: &Node, standing: &Standing, groups: &[GroupFacts]) {
+fn add_cluster(page: &mut Page, node: &ManagedNode, standing: &ClusterStatus, groups: &[GroupFacts]) {
     let (members, catalog) = (node.members(), node.catalog());
     let each = || members.nodes.iter().map(|(id, member)| (labels(&[("node", &member.name)]), *id));
     let (me, peers) = (members.find(node.name()), groups.iter().flat_map(|group| &group.peers));
@@ -231,7 +232,9 @@ fn add_cluster(page: &mut Page, node: &Node, standing: &Standing, groups: &[Grou
     let lag = |id| peers.clone().filter(|peer| peer.node == id).filter_map(|peer| peer.lag).sum::<u64>();
     let help = "Entries that a node lacks of the queues that this one leads";
     page.family("springhare_node_replication_lag", help, each().map(|(labels, id)| (labels, lag(id))));
-    let named = groups.iter().filter_map(|group| Some((&catalog.roster()?.site(group.queue)?.queue.definition, group)));
+    let named = groups
+        .iter()
+        .filter_map(|group| Some((&catalog.membership()?.placement(group.queue)?.queue.definition, group)));
     page.objects(OF_GROUPS, named.filter(|(queue, _)| queue.is_listed()), |it| {
         labels(&[("vhost", &it.vhost), ("queue", &it.name)])
     });

@@ -3,7 +3,6 @@
 //! All of it runs off the shards. It reads definitions from a copy of the catalog, asks the shards for their figures in
 //! bounded steps, and does what a client could do through an AMQP connection of its own, so that the same rules hold.
 
-mod agent;
 mod api;
 mod backup;
 mod call;
@@ -14,6 +13,7 @@ mod error;
 mod export;
 mod fields;
 mod import;
+mod internal_client;
 mod json;
 mod known_inputs;
 mod last_administrator;
@@ -32,13 +32,13 @@ mod startup;
 mod survey;
 mod trend;
 
-pub use caller::{Needs, Peer};
+pub use caller::{RequestPeer, RequiredTag};
 pub use dispatch::{metrics_router, router};
-pub use error::Error;
+pub use error::ApiError;
 pub use export::definitions as export_definitions;
 pub use import::{Import, import};
-pub use node::{Listener, Node, Options};
-pub use others::{Answered, Others, Question, answer};
+pub use node::{ListenerFacts, ManagedNode, ManagementOptions};
+pub use others::{ForwardedRequest, ForwardedResponse, OtherNodes, answer};
 pub use restrictions::{PasswordRules, Restrictions};
-pub use routes::{Route, routes};
+pub use routes::{ApiRoute, routes};
 pub use startup::DefinitionFiles;

@@ -10,17 +10,19 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 
 use super::backup::Participant;
-use super::error::{Error, Result};
-use super::others::Others;
+use super::error::{ApiError, Result};
+use super::others::OtherNodes;
 use super::restrictions::Restrictions;
 use super::survey::Histories;
-use crate::broker::{Operator, Part};
-use crate::catalog::{Catalog, Change, Definition, Effect, Hashing, Members, Outcome, QueueKind, VhostDefaults};
-use crate::cluster::{GroupFacts, Standing, format};
+use crate::broker::{FactsPage, Operator};
+use crate::catalog::{
+    Catalog, Change, ChangeOutcome, Definition, Effect, Members, PasswordHashing, QueueKind, VhostDefaults,
+};
+use crate::client::{Churn, ClientSettings};
+use crate::cluster::{ClusterStatus, GroupFacts, format};
 use crate::command::{Answer, Callback};
-use crate::connection::{Churn, Settings};
 use crate::id::ShardId;
-use crate::shard::{CatalogFeed, Descriptors, Remote};
+use crate::shard::{CatalogFeed, Descriptors, ShardHandles};
 
 /// How many changes a shard applies in one step.
 const BATCH_CHANGES: usize = 256;
@@ -28,14 +30,14 @@ const BATCH_CHANGES: usize = 256;
 const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub settings: Settings,
+pub struct ManagementOptions {
+    pub settings: ClientSettings,
     pub data_dir: PathBuf,
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
     /// For new vhosts and new passwords.
     pub default_queue_type: QueueKind,
-    pub hashing: Hashing,
+    pub hashing: PasswordHashing,
     pub vhost_defaults: VhostDefaults,
     pub restrictions: Restrictions,
     pub metrics_need_login: bool,
@@ -44,7 +46,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug)]
-pub struct Listener {
+pub struct ListenerFacts {
     /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus`, `https/prometheus` or `clustering`.
     pub protocol: &'static str,
     pub address: SocketAddr,
@@ -65,22 +67,22 @@ impl Deref for Mirror {
     }
 }
 
-pub struct Node {
-    pub(super) options: Options,
-    pub(super) remote: Remote,
+pub struct ManagedNode {
+    pub(super) options: ManagementOptions,
+    pub(super) remote: ShardHandles,
     pub(super) started: Instant,
     pub(super) backup: Participant,
     mirror: Mutex<Mirror>,
     histories: Mutex<Histories>,
-    listeners: Mutex<Vec<Listener>>,
+    listeners: Mutex<Vec<ListenerFacts>>,
     /// Held from reading the catalog until the change that follows from it is made.
     editing: tokio::sync::Mutex<()>,
-    others: OnceLock<Arc<dyn Others>>,
+    others: OnceLock<Arc<dyn OtherNodes>>,
     has_started: AtomicBool,
 }
 
-impl Node {
-    pub fn new(remote: Remote, (catalog, changes): CatalogFeed, options: Options) -> Arc<Self> {
+impl ManagedNode {
+    pub fn new(remote: ShardHandles, (catalog, changes): CatalogFeed, options: ManagementOptions) -> Arc<Self> {
         let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
         let (histories, listeners, editing, others, has_started) = Default::default();
         Arc::new(Self {
@@ -101,11 +103,11 @@ impl Node {
         self.remote.descriptors()
     }
 
-    pub fn set_listeners(&self, listeners: Vec<Listener>) {
+    pub fn set_listeners(&self, listeners: Vec<ListenerFacts>) {
         *lock(&self.listeners) = listeners;
     }
 
-    pub fn add_listeners(&self, listeners: impl Iterator<Item = Listener>) {
+    pub fn add_listeners(&self, listeners: impl Iterator<Item = ListenerFacts>) {
         lock(&self.listeners).extend(listeners);
     }
 
@@ -120,16 +122,16 @@ impl Node {
     }
 
     /// For a node of a cluster.
-    pub fn set_others(&self, others: Arc<dyn Others>) {
+    pub fn set_others(&self, others: Arc<dyn OtherNodes>) {
         self.others.get_or_init(|| others);
     }
 
-    pub(super) fn others(&self) -> Option<&Arc<dyn Others>> {
+    pub(super) fn others(&self) -> Option<&Arc<dyn OtherNodes>> {
         self.others.get()
     }
 
     /// `None` outside a cluster.
-    pub(super) async fn standing(&self) -> Option<Standing> {
+    pub(super) async fn standing(&self) -> Option<ClusterStatus> {
         self.others()?;
         self.ask(ShardId::WRITER, |shard| shard.standing()).await.ok()?
     }
@@ -141,7 +143,7 @@ impl Node {
 
     /// None outside a cluster.
     pub(super) fn members(&self) -> Members {
-        self.catalog().roster().map(|roster| roster.members().clone()).unwrap_or_default()
+        self.catalog().membership().map(|membership| membership.members().clone()).unwrap_or_default()
     }
 
     /// Must run for as long as the shards do. It never ends.
@@ -163,7 +165,7 @@ impl Node {
         self.catalog().cluster_name().unwrap_or(&self.options.settings.cluster_name).into()
     }
 
-    pub(super) fn listeners(&self) -> Vec<Listener> {
+    pub(super) fn listeners(&self) -> Vec<ListenerFacts> {
         lock(&self.listeners).clone()
     }
 
@@ -195,8 +197,8 @@ impl Node {
         let mut changes = plan(&self.catalog())?.into_iter();
         while let Some(batch) = next_batch(&mut changes) {
             let answer = self.request(ShardId::WRITER, |mut shard, answer| shard.propose(batch, answer)).await;
-            match answer.ok_or_else(Error::stopping)? {
-                Answer::Changed(Outcome::PartlyRefused(refusal)) => return Err(Error::bad(refusal.reason)),
+            match answer.ok_or_else(ApiError::stopping)? {
+                Answer::Changed(ChangeOutcome::PartlyRefused(refusal)) => return Err(ApiError::bad(refusal.reason)),
                 Answer::Refused(refusal) => return Err(refusal.into()),
                 _ => {}
             }
@@ -220,13 +222,13 @@ impl Node {
         shard: ShardId,
         question: impl FnOnce(Operator<'_>) -> T + Send + 'static,
     ) -> Result<T> {
-        self.request(shard, |operator, answer| answer.call(question(operator))).await.ok_or_else(Error::stopping)
+        self.request(shard, |operator, answer| answer.call(question(operator))).await.ok_or_else(ApiError::stopping)
     }
 
     /// Goes through a list on all shards, a part at a time.
     pub(super) async fn visit<T: Send + 'static>(
         &self,
-        part: fn(Operator<'_>, usize) -> Part<T>,
+        part: fn(Operator<'_>, usize) -> FactsPage<T>,
         mut take: impl FnMut(T),
     ) -> Result<()> {
         for shard in self.remote.shards() {
@@ -240,7 +242,10 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn gather<T: Send + 'static>(&self, part: fn(Operator<'_>, usize) -> Part<T>) -> Result<Vec<T>> {
+    pub(super) async fn gather<T: Send + 'static>(
+        &self,
+        part: fn(Operator<'_>, usize) -> FactsPage<T>,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.visit(part, |item| all.push(item)).await.map(|()| all)
     }

@@ -19,14 +19,14 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::call::Call;
-use super::caller::Peer;
+use super::caller::RequestPeer;
 use crate::id::{Name, NodeId};
 
 /// A node that takes longer is left out.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Question {
+pub struct ForwardedRequest {
     method: String,
     uri: String,
     /// `None` for the broker's own system user.
@@ -35,15 +35,15 @@ pub struct Question {
 }
 
 /// The status and the body, if the node has answered.
-pub type Answered = Pin<Box<dyn Future<Output = Option<(u16, Bytes)>> + Send>>;
+pub type ForwardedResponse = Pin<Box<dyn Future<Output = Option<(u16, Bytes)>> + Send>>;
 
-pub trait Others: Send + Sync {
-    fn ask(self: Arc<Self>, node: NodeId, question: Question) -> Answered;
+pub trait OtherNodes: Send + Sync {
+    fn ask(self: Arc<Self>, node: NodeId, question: ForwardedRequest) -> ForwardedResponse;
 }
 
 /// For another node that asks.
-pub async fn answer(router: Router, Question { method, uri, user, reason }: Question) -> (u16, Bytes) {
-    let request = Request::builder().method(&*method).uri(uri).extension(Peer::Node(user));
+pub async fn answer(router: Router, ForwardedRequest { method, uri, user, reason }: ForwardedRequest) -> (u16, Bytes) {
+    let request = Request::builder().method(&*method).uri(uri).extension(RequestPeer::Node(user));
     let request = reason.into_iter().fold(request, |request, reason| request.header("x-reason", reason));
     let Ok(request) = request.body(Body::empty()) else { return (StatusCode::BAD_REQUEST.as_u16(), Bytes::new()) };
     let Ok(response) = TowerToHyperService::new(router).call(request).await;
@@ -58,12 +58,12 @@ pub fn path(parts: &[&str]) -> String {
 impl Call {
     /// Whether another node has passed it on. It is then answered from this node alone.
     pub fn is_passed_on(&self) -> bool {
-        matches!(self.peer, Peer::Node(_))
+        matches!(self.peer, RequestPeer::Node(_))
     }
 
-    fn question(&self, method: &Method, uri: &str) -> Question {
+    fn question(&self, method: &Method, uri: &str) -> ForwardedRequest {
         let reason = self.headers.get("x-reason").map(|reason| reason.as_bytes().into());
-        Question { method: method.to_string(), uri: uri.into(), user: self.caller.name().cloned(), reason }
+        ForwardedRequest { method: method.to_string(), uri: uri.into(), user: self.caller.name().cloned(), reason }
     }
 
     /// The status and the body of one node's answer, however long that takes.
@@ -75,7 +75,7 @@ impl Call {
     async fn ask_others(&self, method: &Method, uri: &str) -> Vec<(u16, Bytes)> {
         let Some((others, standing)) = self.node.others().zip(self.node.standing().await) else { return Vec::new() };
         let question = self.question(method, uri);
-        let (me, mut asked) = (self.node.catalog().roster().map(|roster| roster.me()), JoinSet::new());
+        let (me, mut asked) = (self.node.catalog().membership().map(|membership| membership.me()), JoinSet::new());
         for node in standing.reachable.into_iter().filter(|node| Some(*node) != me) {
             let answered = others.clone().ask(node, question.clone());
             asked.spawn(async move { (node, tokio::time::timeout(PATIENCE, answered).await.ok().flatten()) });

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use super::fields::{Fields, missing};
-use super::node::Options;
+use super::node::ManagementOptions;
 use crate::catalog::{
-    ApplyTo, Catalog, Definition, Hashing, Password, Pattern, Permission, Policy, PolicyRules, QueueKind,
+    ApplyTo, Catalog, Definition, Password, PasswordHashing, Pattern, Permission, Policy, PolicyRules, QueueKind,
     TopicPermission, User, VhostDefinition,
 };
 use crate::id::Name;
 
 /// What is left out stays as it is.
-pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -> Result<VhostDefinition> {
+pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &ManagementOptions) -> Result<VhostDefinition> {
     let current = catalog.vhost(&name).map(|vhost| (*vhost.definition).clone());
     if current.is_err() {
         options.restrictions.check_new_vhost(&name, catalog)?;
@@ -30,7 +30,7 @@ pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) 
         vhost.tracing = fields.flag("tracing")?.unwrap_or(vhost.tracing);
         vhost.is_protected = fields.flag("protected_from_deletion")?.unwrap_or(vhost.is_protected);
         if let Some(kind) = fields.text("default_queue_type")?.filter(|kind| !matches!(*kind, "" | "undefined")) {
-            let unknown = || Error::bad("'default_queue_type' must be classic or quorum");
+            let unknown = || ApiError::bad("'default_queue_type' must be classic or quorum");
             vhost.default_queue_type = QueueKind::parse(kind).ok_or_else(unknown)?;
         }
     }
@@ -41,42 +41,42 @@ pub fn vhost_limit<'a>(vhost: &'a mut VhostDefinition, name: &str) -> Result<&'a
     match name {
         "max-connections" => Ok(&mut vhost.max_connections),
         "max-queues" => Ok(&mut vhost.max_queues),
-        _ => Err(Error::bad(format!("'{name}' is no limit of a vhost; there are max-connections and max-queues"))),
+        _ => Err(ApiError::bad(format!("'{name}' is no limit of a vhost; there are max-connections and max-queues"))),
     }
 }
 
 pub fn user_limit<'a>(user: &'a mut User, name: &str) -> Result<&'a mut Option<u64>> {
     match name {
         "max-connections" => Ok(&mut user.max_connections),
-        "max-channels" => Ok(&mut user.max_channels),
-        _ => Err(Error::bad(format!("'{name}' is no limit of a user; there are max-connections and max-channels"))),
+        "max-channels" => Ok(&mut user.max_sessions),
+        _ => Err(ApiError::bad(format!("'{name}' is no limit of a user; there are max-connections and max-channels"))),
     }
 }
 
-pub fn new_password(password: &str, hashing: Hashing) -> Result<Password> {
+pub fn new_password(password: &str, hashing: PasswordHashing) -> Result<Password> {
     let mut salt = [0; _];
-    getrandom::fill(&mut salt).map_err(|error| Error::Unavailable(error.to_string()))?;
+    getrandom::fill(&mut salt).map_err(|error| ApiError::Unavailable(error.to_string()))?;
     Ok(Password::new(password.as_bytes(), salt, hashing))
 }
 
 /// As in RabbitMQ, a user who is given no password has none afterwards.
-pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &Options) -> Result<User> {
-    let unknown = || Error::bad("'hashing_algorithm' must be rabbit_password_hashing_sha256, _sha512 or _md5");
+pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &ManagementOptions) -> Result<User> {
+    let unknown = || ApiError::bad("'hashing_algorithm' must be rabbit_password_hashing_sha256, _sha512 or _md5");
     let hashing =
-        fields.text("hashing_algorithm")?.map_or(Some(options.hashing), Hashing::parse).ok_or_else(unknown)?;
+        fields.text("hashing_algorithm")?.map_or(Some(options.hashing), PasswordHashing::parse).ok_or_else(unknown)?;
     let given = |key| fields.text(key).map(|text| text.filter(|text| !text.is_empty()));
     let password = match (given("password")?, given("password_hash")?) {
-        (Some(_), Some(_)) => return Err(Error::bad("both_password_and_password_hash_are_provided")),
+        (Some(_), Some(_)) => return Err(ApiError::bad("both_password_and_password_hash_are_provided")),
         (Some(password), None) => match options.restrictions.passwords.broken_by(password) {
-            Some(rule) => return Err(Error::bad(format!("credential_validation_failed: {rule}"))),
+            Some(rule) => return Err(ApiError::bad(format!("credential_validation_failed: {rule}"))),
             None => new_password(password, hashing)?,
         },
         (None, hash) => {
             let hash = BASE64_STANDARD.decode(hash.unwrap_or_default());
-            Password { hashing, hash: hash.map_err(|_| Error::bad("'password_hash' is not base64"))? }
+            Password { hashing, hash: hash.map_err(|_| ApiError::bad("'password_hash' is not base64"))? }
         }
     };
-    let tags = fields.tags("tags")?.ok_or_else(|| Error::bad("tags_not_present"))?;
+    let tags = fields.tags("tags")?.ok_or_else(|| ApiError::bad("tags_not_present"))?;
     let current = catalog.user(name.as_bytes()).map(|user| (**user).clone()).unwrap_or_default();
     let (mut user, limits) = (User { name, password, tags, ..current }, fields.object("limits")?);
     for limit in limits.keys() {

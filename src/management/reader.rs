@@ -4,10 +4,10 @@
 
 use std::collections::VecDeque;
 
-use super::error::{Error, Result};
-use super::node::Node;
+use super::error::{ApiError, Result};
+use super::node::ManagedNode;
 use crate::id::QueueHandle;
-use crate::queue::{Entry, Strand};
+use crate::queue::{QueueEntry, Strand};
 
 /// How many messages are read ahead, over all strands of a group.
 const READ_AHEAD: usize = 512;
@@ -16,11 +16,11 @@ struct Cursor {
     strand: Strand,
     /// How many have been passed over or read into `ahead`.
     read: u64,
-    ahead: VecDeque<Entry>,
+    ahead: VecDeque<QueueEntry>,
 }
 
 pub struct Reader<'a> {
-    node: &'a Node,
+    node: &'a ManagedNode,
     queue: QueueHandle,
     groups: VecDeque<Vec<Cursor>>,
     pub total: u64,
@@ -28,9 +28,9 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// At the ready message, or else the waiting one, that has `offset` others before it.
-    pub async fn open(node: &'a Node, queue: QueueHandle, waiting: bool, mut offset: u64) -> Result<Self> {
+    pub async fn open(node: &'a ManagedNode, queue: QueueHandle, waiting: bool, mut offset: u64) -> Result<Self> {
         let outline =
-            node.ask(queue.shard, move |shard| shard.outline(queue.id, waiting)).await?.ok_or(Error::NotFound)?;
+            node.ask(queue.shard, move |shard| shard.outline(queue.id, waiting)).await?.ok_or(ApiError::NotFound)?;
         let total = outline.iter().flatten().map(|strand| strand.count).sum();
         let cursor = |strand| Cursor { strand, read: 0, ahead: VecDeque::new() };
         let groups = outline.into_iter().map(|group| group.into_iter().filter(|it| it.count > 0).map(cursor).collect());
@@ -48,7 +48,7 @@ impl<'a> Reader<'a> {
         Ok(reader)
     }
 
-    pub async fn next(&mut self) -> Result<Option<(Strand, Entry)>> {
+    pub async fn next(&mut self) -> Result<Option<(Strand, QueueEntry)>> {
         while let Some(group) = self.groups.front_mut() {
             let count = (READ_AHEAD / group.len().max(1)).max(4);
             for cursor in group.iter_mut().filter(|it| it.ahead.is_empty() && it.read < it.strand.count) {
@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
                 let look = self
                     .node
                     .request(self.queue.shard, move |mut shard, show| shard.look(id, strand, skip, count, show));
-                cursor.ahead = look.await.ok_or(Error::NotFound)?.into();
+                cursor.ahead = look.await.ok_or(ApiError::NotFound)?.into();
                 cursor.read += cursor.ahead.len() as u64;
             }
             group.retain(|cursor| !cursor.ahead.is_empty());

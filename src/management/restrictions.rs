@@ -2,8 +2,8 @@
 
 use axum::http::Method;
 
-use super::error::{Error, Result};
-use super::routes::Route;
+use super::error::{ApiError, Result};
+use super::routes::ApiRoute;
 use crate::catalog::{Catalog, Pattern};
 
 #[derive(Clone, Debug, Default)]
@@ -19,13 +19,13 @@ pub struct Restrictions {
 
 impl Restrictions {
     /// Fails if the route is turned off for users. `springhare ctl` on the broker's host can still use it.
-    pub(super) fn check_route(&self, route: &Route) -> Result<()> {
+    pub(super) fn check_route(&self, route: &ApiRoute) -> Result<()> {
         let changes = |prefix| route.method != Method::GET && route.path.starts_with(prefix);
         if self.forbids_operator_policy_changes && changes("/api/operator-policies/") {
-            return Err(Error::TurnedOff("editing of operator policies"));
+            return Err(ApiError::TurnedOff("editing of operator policies"));
         }
         if self.forbids_replica_changes && changes("/api/queues/quorum/") {
-            return Err(Error::TurnedOff("quorum queue replica operations"));
+            return Err(ApiError::TurnedOff("quorum queue replica operations"));
         }
         Ok(())
     }
@@ -33,7 +33,7 @@ impl Restrictions {
     pub(super) fn check_new_vhost(&self, name: &str, catalog: &Catalog) -> Result<()> {
         match self.max_vhosts {
             Some(limit) if catalog.vhosts().count() as u64 >= limit => {
-                Err(Error::bad(format!("cannot create vhost '{name}': vhost limit of {limit} is reached")))
+                Err(ApiError::bad(format!("cannot create vhost '{name}': vhost limit of {limit} is reached")))
             }
             _ => Ok(()),
         }

@@ -9,23 +9,23 @@ use super::api::{nodes, overview, parameters, permissions, policies, purge, queu
 use super::api::{users, vhosts};
 use super::backup;
 use super::call::{Call, Reply};
-use super::caller::Needs;
+use super::caller::RequiredTag;
 use super::known_inputs::KnownInputs;
 use super::metrics;
-use super::node::Node;
+use super::node::ManagedNode;
 use crate::limits::{LARGE_REQUEST_BYTES, REQUEST_BYTES};
 
 #[derive(Clone)]
-pub struct Route {
+pub struct ApiRoute {
     pub method: Method,
     pub path: &'static str,
-    pub needs: Needs,
+    pub needs: RequiredTag,
     /// Set for springhare's own routes. RabbitMQ's routes ignore what they do not know, because its tools rely on that.
     pub known_inputs: Option<KnownInputs>,
     pub(super) handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
 }
 
-impl Route {
+impl ApiRoute {
     pub fn body_limit_bytes(&self) -> usize {
         let is_large = self.path.ends_with("/publish") || self.path.starts_with("/api/definitions");
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
@@ -51,10 +51,10 @@ macro_rules! routes {
     ($($method:ident $needs:ident $handler:path: $($path:literal)+ $(, only $query:tt $body:tt)?;)*) => {
         [$({
             let known_inputs = routes!(@known $($query $body)?);
-            vec![$(Route {
+            vec![$(ApiRoute {
                 method: Method::$method,
                 path: concat!("/api/", $path),
-                needs: Needs::$needs,
+                needs: RequiredTag::$needs,
                 known_inputs,
                 handler: |call| Box::pin($handler(call)),
             },)+]
@@ -63,7 +63,7 @@ macro_rules! routes {
 }
 
 /// Those below `/api`.
-pub fn routes() -> Vec<Route> {
+pub fn routes() -> Vec<ApiRoute> {
     routes! {
         GET Management overview::overview: "overview";
         GET Management overview::version: "version";
@@ -195,21 +195,21 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// `naming` is what a page that names queues and connections needs, if the metrics need no login otherwise.
-pub(super) fn metrics_routes(node: &Node, naming: Needs) -> [Route; 2] {
+pub(super) fn metrics_routes(node: &ManagedNode, naming: RequiredTag) -> [ApiRoute; 2] {
     let needs = |is_per_object| match (node.options.metrics_need_login, is_per_object) {
-        (true, _) => Needs::Monitoring,
+        (true, _) => RequiredTag::Monitoring,
         (false, true) => naming,
-        (false, false) => Needs::Nothing,
+        (false, false) => RequiredTag::Nothing,
     };
     [
-        Route {
+        ApiRoute {
             method: Method::GET,
             path: "/metrics",
             needs: needs(node.options.metrics_are_per_object),
             known_inputs: None,
             handler: |call| Box::pin(metrics::summed(call)),
         },
-        Route {
+        ApiRoute {
             method: Method::GET,
             path: "/metrics/per-object",
             needs: needs(true),

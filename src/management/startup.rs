@@ -7,7 +7,7 @@ use base64::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::import::{IMPORTED_HASH, import};
-use super::node::Node;
+use super::node::ManagedNode;
 use crate::catalog::{Change, Definition, Parameter, PolicyUpgrade, upgrade_policies};
 
 /// The definitions files that the configuration names.
@@ -20,7 +20,7 @@ pub struct DefinitionFiles {
 }
 
 impl DefinitionFiles {
-    pub async fn load(self, node: &Node) -> Result<(), String> {
+    pub async fn load(self, node: &ManagedNode) -> Result<(), String> {
         // This comes first, because a file may replace the policies from which the queues have their limits.
         upgrade_stored_policies(node).await?;
         let hash = self.skips_unchanged.then(|| self.hash());
@@ -46,7 +46,7 @@ impl DefinitionFiles {
     }
 }
 
-async fn upgrade_stored_policies(node: &Node) -> Result<(), String> {
+async fn upgrade_stored_policies(node: &ManagedNode) -> Result<(), String> {
     let upgraded = node.edit(|catalog| {
         let PolicyUpgrade { added, rewritten } = upgrade_policies(catalog)?;
         for policy in &added {

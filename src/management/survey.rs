@@ -9,13 +9,14 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Result;
-use super::node::Node;
+use super::node::ManagedNode;
 use super::trend::History;
 use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
-use crate::connection::{ConnectionFacts, Quota};
-use crate::id::{ChannelId, Millis, Name, QueueId, ShardId};
-use crate::queue::{Pulse, QueueFacts, Vitals};
+use crate::client::Quota;
+use crate::frontend::ConnectionFacts;
+use crate::id::{Millis, Name, QueueId, SessionId, ShardId};
+use crate::queue::{QueueFacts, QueueSample, StorageStatistics};
 use crate::statistics::Traffic;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -61,8 +62,8 @@ pub struct ConnectionKey {
 }
 
 impl ConnectionKey {
-    pub fn of(ConnectionFacts { origin, introduction, .. }: &ConnectionFacts) -> Self {
-        Self { peer: origin.peer, local: origin.local, connected_at: introduction.connected_at }
+    pub fn of(ConnectionFacts { client, .. }: &ConnectionFacts) -> Self {
+        Self { peer: client.origin.peer, local: client.origin.local, connected_at: client.connected_at }
     }
 }
 
@@ -72,10 +73,10 @@ pub struct Histories {
     pub vhost_depths: History<Name, Depth>,
     /// The bytes received and sent.
     pub connections: History<ConnectionKey, [u64; 2]>,
-    pub channels: History<ChannelId, Traffic>,
+    pub channels: History<SessionId, Traffic>,
     pub sites: History<Site, Traffic>,
     pub churn: History<(), [u64; CHURN_NAMES.len()]>,
-    pub shards: History<ShardId, (Duration, Vitals)>,
+    pub shards: History<ShardId, (Duration, StorageStatistics)>,
 }
 
 pub struct ShardSurvey {
@@ -85,8 +86,8 @@ pub struct ShardSurvey {
 }
 
 impl ShardSurvey {
-    pub fn sum(vitals: impl Iterator<Item = Vitals>) -> Vitals {
-        vitals.fold(Vitals::default(), |sum, it| Vitals {
+    pub fn sum(statistics: impl Iterator<Item = StorageStatistics>) -> StorageStatistics {
+        statistics.fold(StorageStatistics::default(), |sum, it| StorageStatistics {
             wait_millis: sum.wait_millis + it.wait_millis,
             sync_micros: sum.sync_micros + it.sync_micros,
             deaths: std::array::from_fn(|reason| sum.deaths[reason] + it.deaths[reason]),
@@ -99,7 +100,7 @@ impl ShardSurvey {
     }
 }
 
-impl Node {
+impl ManagedNode {
     /// With the hidden ones.
     pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
         let queues = self.gather(|shard, from| shard.queues(from)).await?;
@@ -111,14 +112,14 @@ impl Node {
     pub(super) async fn depths(&self) -> Result<HashMap<Name, Depth>> {
         let (mut queues, mut vhosts) = (HashMap::default(), HashMap::<_, Depth>::default());
         queues.reserve(self.histories().queues.len());
-        let take = |Pulse { id, ready, unacked, traffic, vhost }| {
+        let take = |QueueSample { id, ready, unacked, traffic, vhost }| {
             let depth = Depth { ready, unacked };
             queues.insert(id, (depth, traffic));
             if let Some(vhost) = vhost {
                 add_to(&mut vhosts, vhost, depth);
             }
         };
-        self.visit(|shard, from| shard.pulses(from), take).await?;
+        self.visit(|shard, from| shard.samples(from), take).await?;
         let mut histories = self.histories();
         histories.queues.record_with(|| queues);
         histories.vhost_depths.record_with(|| vhosts.clone());
@@ -130,14 +131,14 @@ impl Node {
         connections.sort_by_key(ConnectionKey::of);
         // One that has moved meanwhile may have been met on two shards.
         connections.dedup_by(|one, other| {
-            ConnectionKey::of(one) == ConnectionKey::of(other) && one.id.shard != other.id.shard
+            ConnectionKey::of(one) == ConnectionKey::of(other) && one.client.id.shard != other.client.id.shard
         });
-        connections.iter_mut().for_each(|it| it.channels.sort_by_key(|channel| channel.id.number));
+        connections.iter_mut().for_each(|it| it.client.sessions.sort_by_key(|channel| channel.id.number));
         let mut histories = self.histories();
         histories
             .connections
             .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
-        histories.channels.record(connections.iter().flat_map(|it| &it.channels).map(|it| (it.id, it.traffic)));
+        histories.channels.record(connections.iter().flat_map(|it| &it.client.sessions).map(|it| (it.id, it.traffic)));
         Ok(connections)
     }
 
@@ -157,14 +158,14 @@ impl Node {
             let survey = self.ask(id, move |shard| ShardSurvey { id, cpu_time: cpu_time(), facts: shard.shard() });
             shards.push(survey.await?);
         }
-        self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.vitals))));
+        self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.statistics))));
         Ok(shards)
     }
 
     /// In the order of [`CHURN_NAMES`].
     pub(super) fn churn(&self) -> [u64; CHURN_NAMES.len()] {
-        let (census, queues) = (&self.options.settings.census, self.catalog().queue_churn);
-        let [connections, channels] = [Quota::VhostConnections, Quota::UserChannels].map(|quota| census.churn(quota));
+        let (quotas, queues) = (&self.options.settings.quotas, self.catalog().queue_churn);
+        let [connections, channels] = [Quota::VhostConnections, Quota::UserSessions].map(|quota| quotas.churn(quota));
         let churn = [
             connections.opened,
             connections.closed,
@@ -172,7 +173,7 @@ impl Node {
             channels.closed,
             queues.opened,
             queues.closed,
-            census.declares(),
+            quotas.declares(),
         ];
         self.histories().churn.record([((), churn)].into_iter());
         churn

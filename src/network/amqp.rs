@@ -9,16 +9,16 @@ use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 
 use super::port::{Gate, patiently};
-use super::{CertificateLogin, Tls, proxy, tls};
-use crate::connection::{Entrance, Origin};
+use super::{CertificateLogin, ServerTls, proxy, tls};
+use crate::auth::Origin;
 use crate::limits;
-use crate::shard::{Arrival, Remote};
+use crate::shard::{AcceptedSocket, ShardHandles};
 
 /// What a client goes through before it speaks AMQP.
 #[derive(Clone)]
 pub struct Preamble {
     pub has_proxy_header: bool,
-    pub tls: Option<Arc<Tls>>,
+    pub tls: Option<Arc<ServerTls>>,
     pub login: CertificateLogin,
     /// For the header, and again for the handshake.
     pub patience: Duration,
@@ -32,7 +32,7 @@ impl Default for Preamble {
 }
 
 impl Preamble {
-    async fn go_through(&self, mut stream: TcpStream, mut origin: Origin) -> Option<Arrival> {
+    async fn go_through(&self, mut stream: TcpStream, mut origin: Origin) -> Option<AcceptedSocket> {
         if self.has_proxy_header {
             let (peer, header) = (origin.peer, proxy::read_header(&mut stream, origin));
             origin = patiently("the PROXY header", peer, self.patience, header).await?;
@@ -44,7 +44,7 @@ impl Preamble {
             origin.tls = Some(tls::facts(&established, &self.login).into());
             (stream, session) = (socket, Some(established.into()));
         }
-        Some(Arrival { socket: stream.into_std().ok()?.into(), entrance: Entrance::Network(origin), tls: session })
+        Some(AcceptedSocket { socket: stream.into_std().ok()?.into(), origin, tls: session })
     }
 }
 
@@ -54,7 +54,7 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn start(listener: TcpListener, preamble: Preamble, shards: Remote) -> io::Result<Self> {
+    pub fn start(listener: TcpListener, preamble: Preamble, shards: ShardHandles) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
         let mut gate = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use x509_parser::prelude::*;
 
-use crate::connection::TlsFacts;
+use crate::auth::TlsFacts;
 
 /// Which of a certificate's names is the user's.
 #[derive(Clone, Copy, Debug, Default)]

@@ -18,10 +18,10 @@ use tokio::net::UnixListener;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 
-use super::Tls;
+use super::ServerTls;
 use super::port::{Gate, RETRY, patiently};
 use crate::limits;
-use crate::management::{Node, Peer};
+use crate::management::{ManagedNode, RequestPeer};
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
@@ -47,12 +47,12 @@ impl Default for HttpSettings {
 
 pub struct HttpServer {
     runtime: Runtime,
-    node: Arc<Node>,
+    node: Arc<ManagedNode>,
     settings: HttpSettings,
 }
 
 impl HttpServer {
-    pub fn start(node: &Arc<Node>, settings: HttpSettings) -> io::Result<Self> {
+    pub fn start(node: &Arc<ManagedNode>, settings: HttpSettings) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("management").enable_all().build()?;
         runtime.spawn(node.clone().keep_current());
@@ -67,7 +67,7 @@ impl HttpServer {
         self.runtime.block_on(work)
     }
 
-    pub fn serve(&self, listener: net::TcpListener, tls: Option<Arc<Tls>>, router: Router) -> io::Result<()> {
+    pub fn serve(&self, listener: net::TcpListener, tls: Option<Arc<ServerTls>>, router: Router) -> io::Result<()> {
         let _within = self.runtime.enter();
         let HttpSettings { connections, head_patience, handshake_patience, headers } = self.settings.clone();
         // Connections inherit this. It frees the place of a client that does not read its answer.
@@ -82,7 +82,7 @@ impl HttpServer {
                 let (stream, origin, place) = gate.next(|| node.descriptors().management).await;
                 let (tls, router) = (tls.clone(), router.clone());
                 tokio::spawn(async move {
-                    let (address, peer, _place) = (origin.peer, Peer::Network(origin), place);
+                    let (address, peer, _place) = (origin.peer, RequestPeer::Network(origin), place);
                     let Some(tls) = tls else { return converse(stream, peer, router, head_patience).await };
                     let handshake =
                         patiently("the TLS handshake", address, handshake_patience, tls.shake_hands(stream));
@@ -111,12 +111,12 @@ impl HttpServer {
                 };
                 // Only strangers need a place, so that they cannot keep the owner out.
                 let (peer, place) = if stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid())) {
-                    (Peer::Owner, None)
+                    (RequestPeer::Owner, None)
                 } else if !node.descriptors().management.admits(&stream) {
                     continue;
                 } else {
                     let Ok(place) = places.clone().try_acquire_owned() else { continue };
-                    (Peer::Stranger, Some(place))
+                    (RequestPeer::Stranger, Some(place))
                 };
                 let conversation = converse(stream, peer, router.clone(), patience);
                 tokio::spawn(async move { (conversation.await, drop(place)) });
@@ -130,7 +130,7 @@ impl HttpServer {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, router: Router, patience: Duration) {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: RequestPeer, router: Router, patience: Duration) {
     let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(peer), router));
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience);

@@ -10,10 +10,10 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Tls;
-use crate::connection::Origin;
-use crate::management::Listener;
-use crate::shard::Ceiling;
+use super::ServerTls;
+use crate::auth::Origin;
+use crate::management::ListenerFacts;
+use crate::shard::DescriptorLimit;
 
 /// How long an acceptor rests after a failure, such as having run out of descriptors.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
@@ -34,13 +34,13 @@ impl<T> Sourced<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct ListenAddress {
     /// `None` for all interfaces, by IPv4 and IPv6.
     pub ip: Option<IpAddr>,
     pub port: u16,
 }
 
-impl From<SocketAddr> for Address {
+impl From<SocketAddr> for ListenAddress {
     fn from(address: SocketAddr) -> Self {
         Self { ip: Some(address.ip()), port: address.port() }
     }
@@ -56,15 +56,16 @@ pub enum Service {
 
 pub struct Endpoint {
     pub service: Service,
-    pub address: Sourced<Address>,
-    pub tls: Option<Arc<Tls>>,
+    pub address: Sourced<ListenAddress>,
+    pub tls: Option<Arc<ServerTls>>,
 }
 
 impl Endpoint {
     /// An IPv6 address also takes IPv4, unless another of `all` does that on the same port.
-    pub fn listen(&self, all: &[Self]) -> Result<(Port, TcpListener), String> {
-        let Address { ip, port } = self.address.value;
-        let is_rival = |other: Address| port != 0 && other.port == port && other.ip.is_some_and(|ip| ip.is_ipv4());
+    pub fn listen(&self, all: &[Self]) -> Result<(OpenPort, TcpListener), String> {
+        let ListenAddress { ip, port } = self.address.value;
+        let is_rival =
+            |other: ListenAddress| port != 0 && other.port == port && other.ip.is_some_and(|ip| ip.is_ipv4());
         let only_v6 = all.iter().any(|other| is_rival(other.address.value));
         let has_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
         let ip =
@@ -80,7 +81,7 @@ impl Endpoint {
             // A crowd that reconnects needs a long backlog. The kernel caps it.
             socket.listen(i32::MAX)?;
             let listener = TcpListener::from(socket);
-            Ok((Port { service: self.service, address: listener.local_addr()?, tls: self.tls.clone() }, listener))
+            Ok((OpenPort { service: self.service, address: listener.local_addr()?, tls: self.tls.clone() }, listener))
         };
         listen().map_err(|error: io::Error| {
             let is_taken = error.kind() == io::ErrorKind::AddrInUse;
@@ -92,13 +93,13 @@ impl Endpoint {
 
 /// An endpoint that listens.
 #[derive(Clone)]
-pub struct Port {
+pub struct OpenPort {
     pub service: Service,
     pub address: SocketAddr,
-    pub tls: Option<Arc<Tls>>,
+    pub tls: Option<Arc<ServerTls>>,
 }
 
-impl Port {
+impl OpenPort {
     pub fn url(&self) -> String {
         let scheme = match self.service {
             Service::Amqp => "amqp",
@@ -109,15 +110,15 @@ impl Port {
         format!("{scheme}{}://{}{path}", if self.tls.is_some() { "s" } else { "" }, self.address)
     }
 
-    pub fn describe(&self) -> Listener {
+    pub fn describe(&self) -> ListenerFacts {
         let [plain, secure] = match self.service {
             Service::Amqp => ["amqp", "amqp/ssl"],
             Service::Management => ["http", "https"],
             Service::Metrics => ["http/prometheus", "https/prometheus"],
             Service::Cluster => ["clustering"; 2],
         };
-        let certificate_expiry = self.tls.as_deref().map(Tls::expiry);
-        Listener {
+        let certificate_expiry = self.tls.as_deref().map(ServerTls::expiry);
+        ListenerFacts {
             protocol: if self.tls.is_some() { secure } else { plain },
             address: self.address,
             certificate_expiry,
@@ -144,7 +145,7 @@ impl Gate {
     }
 
     /// The place is free again when the permit is dropped. A socket above the ceiling is closed at once.
-    pub async fn next(&mut self, ceiling: impl Fn() -> Ceiling) -> (TcpStream, Origin, OwnedSemaphorePermit) {
+    pub async fn next(&mut self, ceiling: impl Fn() -> DescriptorLimit) -> (TcpStream, Origin, OwnedSemaphorePermit) {
         let place = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
         loop {
             match self.listener.accept().await {

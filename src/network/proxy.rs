@@ -5,7 +5,7 @@ use std::io;
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::connection::Origin;
+use crate::auth::Origin;
 
 /// The part that every header of version 2 has. It ends in the length of the rest.
 const FIXED_BYTES: usize = 16;

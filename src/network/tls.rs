@@ -21,7 +21,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::{CertificateLogin, Sourced};
-use crate::connection::TlsFacts;
+use crate::auth::TlsFacts;
 
 static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];
 
@@ -193,12 +193,12 @@ fn complete(chain: &mut Vec<CertificateDer<'static>>, authorities: &[Certificate
     }
 }
 
-pub struct Tls {
+pub struct ServerTls {
     settings: Sourced<TlsSettings>,
     loaded: RwLock<Loaded>,
 }
 
-impl Tls {
+impl ServerTls {
     pub fn load(settings: Sourced<TlsSettings>) -> Result<Self, String> {
         Ok(Self { loaded: settings.value.load(&settings.source)?.into(), settings })
     }

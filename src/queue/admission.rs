@@ -1,12 +1,12 @@
 //! What a queue says to a publish, before the message is written.
 
-use super::entry::Entry;
+use super::entry::QueueEntry;
 use crate::message::Message;
-use crate::store::{Claim, Store};
+use crate::store::{LaneEntry, Store};
 
 #[derive(Debug)]
 pub enum Admission {
-    Taken(Entry),
+    Taken(QueueEntry),
     /// It is confirmed, once the first of its kind is safe, and dropped.
     Duplicate,
     Refused,
@@ -19,9 +19,9 @@ pub enum Admission {
 /// What the queues of a shard want written for one message.
 #[derive(Debug, Default)]
 pub struct Claims {
-    pub(super) on_message: Vec<Claim>,
+    pub(super) on_message: Vec<LaneEntry>,
     /// Records that are all note.
-    pub(super) beside_message: Vec<Claim>,
+    pub(super) beside_message: Vec<LaneEntry>,
 }
 
 impl Claims {

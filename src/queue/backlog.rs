@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::entry::Entry;
-use super::lane::Lane;
-use super::run::{Fetched, Front, Run, Tally};
+use super::entry::QueueEntry;
+use super::lane::QueueLane;
+use super::run::{FetchedRecords, Front, MessageCount, Run};
 use super::storage::Shelf;
 use crate::message::Copier;
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 const PERSISTENT: usize = 0;
 const TRANSIENT: usize = 1;
@@ -18,21 +18,21 @@ const TRANSIENT: usize = 1;
 #[derive(Debug)]
 pub struct Backlog {
     runs: [Run; 2],
-    tally: Tally,
+    tally: MessageCount,
 }
 
 impl Backlog {
-    pub fn new(lane: Lane) -> Self {
-        Self { runs: [Run::new(lane), Run::new(lane.transient())], tally: Tally::default() }
+    pub fn new(lane: QueueLane) -> Self {
+        Self { runs: [Run::new(lane), Run::new(lane.transient())], tally: MessageCount::default() }
     }
 
     /// The lane of its persistent messages.
-    pub fn lane(&self) -> Lane {
+    pub fn lane(&self) -> QueueLane {
         self.runs[PERSISTENT].lane()
     }
 
     #[inline]
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.tally
     }
 
@@ -41,7 +41,7 @@ impl Backlog {
     }
 
     /// Drops an entry that a look into `lane` has shown, if it is still there.
-    pub fn cancel(&mut self, lane: Lane, entry: &Entry, shelf: &mut Shelf<'_>) -> bool {
+    pub fn cancel(&mut self, lane: QueueLane, entry: &QueueEntry, shelf: &mut Shelf<'_>) -> bool {
         let was_there = self.runs.iter_mut().any(|run| run.lane() == lane && run.cancel(entry, shelf));
         if was_there {
             self.tally.remove(entry);
@@ -49,13 +49,13 @@ impl Backlog {
         was_there
     }
 
-    pub fn recover(&mut self, summary: Summary) {
+    pub fn recover(&mut self, summary: LaneSummary) {
         self.tally = self.runs[PERSISTENT].recover(summary);
     }
 
     /// A persistent entry already has its place in [`Backlog::lane`].
     #[inline]
-    pub fn push(&mut self, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    pub fn push(&mut self, entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         self.tally.add(&entry);
         self.runs[if entry.place.is_some() { PERSISTENT } else { TRANSIENT }].push(entry, has_consumers, shelf);
     }
@@ -82,18 +82,18 @@ impl Backlog {
     }
 
     #[inline]
-    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&QueueEntry> {
         if let Front::Here(entry) = self.first_run(shelf)?.front() { Some(entry) } else { None }
     }
 
     #[inline]
-    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         let entry = self.first_run(shelf)?.pop(shelf)?;
         self.tally.remove(&entry);
         Some(entry)
     }
 
-    pub fn load(&mut self, fetched: &Fetched, prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, prepare: impl FnMut(&mut QueueEntry), shelf: &mut Shelf<'_>) {
         if let Some(run) = self.runs.iter_mut().find(|run| run.lane() == fetched.lane) {
             self.tally.subtract(run.load(fetched, prepare, shelf));
         }
@@ -105,7 +105,7 @@ impl Backlog {
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {
         self.runs.iter_mut().for_each(|run| run.purge(shelf));
-        self.tally = Tally::default();
+        self.tally = MessageCount::default();
     }
 
     pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {

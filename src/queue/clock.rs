@@ -4,10 +4,11 @@
 //! instead logs how far the two now differ. After a restart, or on another node, it finds its time again from the wall
 //! clock and that difference, so no stored message has to be rewritten.
 
-use super::lane::Lane;
-use super::storage::{Shelf, Storage};
+use wire::codec::Reader;
+
+use super::lane::QueueLane;
+use super::storage::{ShardStorage, Shelf};
 use crate::id::{Millis, NEVER};
-use crate::protocol::wire::Reader;
 use crate::store::Record;
 
 /// A queue that keeps setting deadlines renews its [`ClockNote`] this often.
@@ -15,7 +16,7 @@ const RENEWAL_MILLIS: u64 = 60_000;
 /// The clocks of two nodes may differ by this much without either being wrong.
 const TOLERANCE_MILLIS: u64 = 1000;
 
-/// The record in [`Lane::CLOCK`]. A queue without one has the wall clock's time.
+/// The record in [`QueueLane::CLOCK`]. A queue without one has the wall clock's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct ClockNote {
     /// The wall clock minus the queue's time.
@@ -40,13 +41,13 @@ impl ClockNote {
 pub(super) struct QueueClock {
     /// The queue's time minus the shard's.
     skew: i64,
-    /// [`Storage::wall_offset`] as the queue last saw it.
+    /// [`ShardStorage::wall_offset`] as the queue last saw it.
     seen_wall_offset: i64,
     note: ClockNote,
 }
 
 impl QueueClock {
-    pub fn open(note: ClockNote, storage: &Storage) -> Self {
+    pub fn open(note: ClockNote, storage: &ShardStorage) -> Self {
         let now = note.time_at(storage.wall_time()).max(note.written_at);
         Self { skew: now.wrapping_sub(storage.now) as i64, seen_wall_offset: storage.wall_offset, note }
     }
@@ -57,7 +58,7 @@ impl QueueClock {
     }
 
     #[inline]
-    pub fn now(&self, storage: &Storage) -> Millis {
+    pub fn now(&self, storage: &ShardStorage) -> Millis {
         storage.now.wrapping_add_signed(self.skew)
     }
 
@@ -67,7 +68,7 @@ impl QueueClock {
     }
 
     /// What to add to one of the queue's times to show it by the wall clock.
-    pub fn display_offset(&self, storage: &Storage) -> i64 {
+    pub fn display_offset(&self, storage: &ShardStorage) -> i64 {
         storage.wall_offset - self.skew
     }
 
@@ -75,7 +76,7 @@ impl QueueClock {
     ///
     /// A wall clock that was behind the queue's note, as on a host that sets it only after boot, has now been put right.
     /// The queue's time then catches up, unless the queue `has_new_deadlines` that would come early by that.
-    pub fn follow_wall_clock(&mut self, has_new_deadlines: bool, storage: &Storage) -> bool {
+    pub fn follow_wall_clock(&mut self, has_new_deadlines: bool, storage: &ShardStorage) -> bool {
         let former_offset = std::mem::replace(&mut self.seen_wall_offset, storage.wall_offset);
         if former_offset == storage.wall_offset {
             return false;
@@ -91,7 +92,7 @@ impl QueueClock {
     }
 
     #[inline]
-    pub fn needs_renewal(&self, storage: &Storage) -> bool {
+    pub fn needs_renewal(&self, storage: &ShardStorage) -> bool {
         self.now(storage) >= self.note.written_at + RENEWAL_MILLIS
     }
 
@@ -99,10 +100,10 @@ impl QueueClock {
     #[cold]
     pub fn write_note(&mut self, shelf: &mut Shelf<'_>) {
         self.note.written_at = shelf.now();
-        let stream = shelf.stream(Lane::CLOCK);
+        let stream = shelf.stream(QueueLane::CLOCK);
         let former = shelf.storage.store.summary(stream).seqs;
         let fields = [self.note.offset as u64, self.note.written_at];
-        shelf.append_note(Lane::CLOCK, fields.into_iter().flat_map(u64::to_be_bytes).collect());
+        shelf.append_note(QueueLane::CLOCK, fields.into_iter().flat_map(u64::to_be_bytes).collect());
         if !former.is_empty() {
             shelf.storage.store.settle(stream, former, 0);
         }

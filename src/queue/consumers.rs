@@ -10,8 +10,8 @@ use std::collections::{BTreeSet, BinaryHeap};
 use slab::Slab;
 
 use crate::catalog::{QueueKind, QueueSettings};
-use crate::command::{ConsumerKey, Subscription, SubscriptionKey};
-use crate::id::ChannelId;
+use crate::command::{ConsumerKey, Credit, Outbox, Subscription, SubscriptionKey, ToSession};
+use crate::id::SessionId;
 use crate::limits;
 
 /// How many requests for a share of a global prefetch a consumer may have under way.
@@ -26,21 +26,26 @@ pub struct Holder {
 
 #[derive(Debug)]
 pub struct Consumer {
-    pub channel: ChannelId,
+    pub session: SessionId,
     pub subscription: SubscriptionKey,
     pub no_ack: bool,
     pub must_borrow: bool,
     holder: Holder,
     priority: i64,
-    prefetch: u16,
-    /// Its prefetch, its cap, or more than it can ever have.
+    /// Its deliveries so far, and the credit that drains have given up.
+    delivery_count: u64,
+    /// It gets messages while its delivery count is below this. See [`Credit`].
+    delivery_limit: u64,
+    /// Whether each settlement raises its delivery limit.
+    has_prefetch: bool,
+    /// The cap that its shard sets when it has too many unacked messages, or else more than it can ever have.
     most_unacked: u32,
     unacked: u32,
     credit_bytes: isize,
     /// Each of these has reserved one ready message, so that a borrower does not lose its turn by asking.
     asks: u8,
     denied: bool,
-    /// It is not the single active consumer, it is making way for the next, or its channel is closing.
+    /// It is not the single active consumer, it is making way for the next, or its session is closing.
     paused: bool,
     is_closing: bool,
     in_line: bool,
@@ -49,15 +54,15 @@ pub struct Consumer {
 impl Consumer {
     #[inline]
     fn has_room(&self, promised: u8) -> bool {
-        self.unacked + u32::from(promised) < self.most_unacked && self.credit_bytes > 0 && !self.paused
+        self.delivery_count + u64::from(promised) < self.delivery_limit
+            && self.unacked + u32::from(promised) < self.most_unacked
+            && self.credit_bytes > 0
+            && !self.paused
     }
 
     fn set_most_unacked(&mut self, is_capping: bool) {
-        self.most_unacked = match self.prefetch {
-            0 if is_capping && !self.no_ack && !self.must_borrow => limits::UNACKED_CAP,
-            0 => u32::MAX,
-            prefetch => prefetch.into(),
-        };
+        let is_capped = is_capping && !self.has_prefetch && !self.no_ack && !self.must_borrow;
+        self.most_unacked = if is_capped { limits::UNACKED_CAP } else { u32::MAX };
     }
 
     #[inline]
@@ -73,6 +78,8 @@ impl Consumer {
     /// Counts a delivery of this weight, and how many settlements it will bring.
     #[inline]
     pub fn charge(&mut self, unacked: u32, weight: usize) {
+        debug_assert!(self.delivery_count < self.delivery_limit, "a consumer gets nothing beyond its credit");
+        self.delivery_count += 1;
         self.unacked += unacked;
         self.credit_bytes -= weight as isize;
     }
@@ -85,6 +92,8 @@ pub struct Consumers {
     line: BinaryHeap<(i64, Reverse<u64>, Holder)>,
     /// Those who wait to become the single active consumer, the next one first.
     standing_by: BTreeSet<(Reverse<i64>, Holder)>,
+    /// The consumers whose drain has yet to end.
+    draining: Vec<Holder>,
     turns: u64,
     reserved: usize,
     /// Consumers on other nodes have been cut off, and may come back.
@@ -127,14 +136,14 @@ impl Consumers {
         !self.line.is_empty()
     }
 
-    /// How many ready messages are promised to consumers that are asking their channels.
+    /// How many ready messages are promised to consumers that are asking their sessions.
     #[inline]
     pub fn reserved(&self) -> usize {
         self.reserved
     }
 
     /// Fails if the new consumer or the present one insists on being alone.
-    pub fn add(&mut self, channel: ChannelId, subscription: Subscription, is_capping: bool) -> Option<ConsumerKey> {
+    pub fn add(&mut self, session: SessionId, subscription: Subscription, is_capping: bool) -> Option<ConsumerKey> {
         if self.exclusive || subscription.exclusive && (self.single_active || !self.all.is_empty()) {
             return None;
         }
@@ -149,13 +158,19 @@ impl Consumers {
             self.standing_by.insert((Reverse(subscription.priority), holder));
         }
         self.all.insert(Consumer {
-            channel,
+            session,
             subscription: subscription.key,
             no_ack: subscription.no_ack,
             must_borrow: subscription.must_borrow,
             holder,
             priority: subscription.priority,
-            prefetch: subscription.prefetch,
+            delivery_count: 0,
+            delivery_limit: match subscription.credit {
+                Credit::Unlimited => u64::MAX,
+                Credit::Prefetch(count) => count.into(),
+                Credit::UpTo(limit) => limit,
+            },
+            has_prefetch: matches!(subscription.credit, Credit::Prefetch(_)),
             most_unacked: 0,
             unacked: 0,
             credit_bytes: subscription.credit_bytes as isize,
@@ -223,7 +238,7 @@ impl Consumers {
         }
     }
 
-    /// Gives the next consumer its turn. The caller delivers a message to it or, if it must borrow, asks its channel.
+    /// Gives the next consumer its turn. The caller delivers a message to it or, if it must borrow, asks its session.
     #[inline(always)]
     pub fn next_turn(&mut self) -> Option<&mut Consumer> {
         let key = loop {
@@ -245,7 +260,7 @@ impl Consumers {
         Some(consumer)
     }
 
-    /// Lets `serve` deliver to a consumer whose channel has lent it a delivery, if the consumer has room.
+    /// Lets `serve` deliver to a consumer whose session has lent it a delivery, if the consumer has room.
     pub fn lend(&mut self, key: ConsumerKey, was_asked: bool, serve: impl FnOnce(&mut Consumer)) {
         if was_asked {
             self.close_ask(key);
@@ -283,14 +298,52 @@ impl Consumers {
         }
     }
 
-    pub fn credit(&mut self, key: ConsumerKey, bytes: usize) {
+    pub fn set_credit(&mut self, key: ConsumerKey, delivery_limit: u64) {
+        self.update(key, |consumer| consumer.delivery_limit = delivery_limit);
+    }
+
+    pub fn begin_drain(&mut self, key: ConsumerKey) {
+        if let Some(consumer) =
+            self.all.get(key.0 as usize).filter(|consumer| !self.draining.contains(&consumer.holder))
+        {
+            self.draining.push(consumer.holder);
+        }
+    }
+
+    #[inline]
+    pub fn has_draining(&self) -> bool {
+        !self.draining.is_empty()
+    }
+
+    /// Ends the drain of each consumer that has used its credit, or for which there is no message.
+    #[cold]
+    pub fn end_drains(&mut self, ready_messages: u64, outbox: &mut Outbox) {
+        self.draining.retain(|holder| {
+            let Some(consumer) = self.all.get_mut(holder.key.0 as usize).filter(|it| it.holder == *holder) else {
+                return false;
+            };
+            if consumer.delivery_count < consumer.delivery_limit && ready_messages > 0 && !consumer.paused {
+                return true;
+            }
+            consumer.delivery_count = consumer.delivery_count.max(consumer.delivery_limit);
+            outbox.to_session(consumer.session, ToSession::Drained(consumer.subscription, consumer.delivery_count));
+            false
+        });
+    }
+
+    pub fn add_credit_bytes(&mut self, key: ConsumerKey, bytes: usize) {
         self.update(key, |consumer| consumer.credit_bytes += bytes as isize);
     }
 
     /// A message that `holder` had is settled.
     #[inline]
     pub fn release(&mut self, holder: Holder) {
-        self.update(holder.key, |consumer| consumer.unacked -= u32::from(consumer.holder == holder));
+        self.update(holder.key, |consumer| {
+            if consumer.holder == holder {
+                consumer.unacked -= 1;
+                consumer.delivery_limit += u64::from(consumer.has_prefetch);
+            }
+        });
         if self.makes_way {
             self.choose_active();
         }

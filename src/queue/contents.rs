@@ -10,15 +10,15 @@ use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use wire::codec::Reader;
 
 use super::delivered::Delivered;
-use super::entry::{Entry, Place};
-use super::lane::{Lane, Purpose};
+use super::entry::{Place, QueueEntry};
+use super::lane::{Purpose, QueueLane};
 use super::ready::Ready;
-use super::recovered::Recovered;
+use super::recovered::RecoveredQueue;
 use crate::message::Message;
-use crate::protocol::wire::Reader;
-use crate::store::{Disk, Record, Store, StreamId};
+use crate::store::{Disk, LaneId, Record, Store};
 
 /// What is read ahead, over all lanes.
 const READ_AHEAD_BYTES: usize = 4 << 20;
@@ -37,9 +37,9 @@ pub enum MessageState {
 
 impl MessageState {
     /// `None` for a lane that holds no messages.
-    fn of(lane: Lane) -> Option<Self> {
+    fn of(lane: QueueLane) -> Option<Self> {
         match lane {
-            _ if Ready::holds(lane) || lane == Lane::STRAYS => Some(Self::Ready),
+            _ if Ready::holds(lane) || lane == QueueLane::STRAYS => Some(Self::Ready),
             _ if lane.is_for(Purpose::Waiting) => Some(Self::Waiting),
             _ if lane.is_for(Purpose::Outgoing) => Some(Self::Outgoing),
             _ if lane.is_for(Purpose::Held) || lane.is_for(Purpose::Offered) => {
@@ -57,9 +57,9 @@ pub enum Transients {
     LeftOut,
 }
 
-pub enum Item {
+pub enum ContentsItem {
     /// The entry comes without its message.
-    Message(MessageState, Entry, Message),
+    Message(MessageState, QueueEntry, Message),
     Key {
         digest: [u8; 16],
         seen_at: u64,
@@ -71,11 +71,11 @@ pub enum Item {
 }
 
 struct Cursor {
-    lane: Lane,
+    lane: QueueLane,
     state: MessageState,
     unread: Range<u64>,
     /// An entry whose message would take too much room is here without it, and is read again when its turn comes.
-    ahead: VecDeque<Entry>,
+    ahead: VecDeque<QueueEntry>,
 }
 
 /// Reads the records of one owner, and counts those that are damaged.
@@ -85,24 +85,30 @@ struct Source {
 }
 
 impl Source {
-    fn stream(&self, lane: Lane) -> StreamId {
-        StreamId { owner: self.owner, lane: lane.0 }
+    fn stream(&self, lane: QueueLane) -> LaneId {
+        LaneId { owner: self.owner, lane: lane.0 }
     }
 
     /// Takes the first records off `seqs`.
-    fn read(&mut self, lane: Lane, seqs: &mut Range<u64>, bytes: usize, log: &mut Log<'_>) -> io::Result<Vec<Record>> {
+    fn read(
+        &mut self,
+        lane: QueueLane,
+        seqs: &mut Range<u64>,
+        bytes: usize,
+        log: &mut Log<'_>,
+    ) -> io::Result<Vec<Record>> {
         let (records, damaged) = log.store.read_next(self.stream(lane), seqs, bytes, log.disk)?;
         self.unreadable += damaged;
         Ok(records)
     }
 
-    fn read_all(&mut self, lane: Lane, log: &mut Log<'_>, take: impl FnMut(Record)) -> io::Result<()> {
+    fn read_all(&mut self, lane: QueueLane, log: &mut Log<'_>, take: impl FnMut(Record)) -> io::Result<()> {
         self.unreadable += log.store.read_each(self.stream(lane), log.disk, take)?;
         Ok(())
     }
 
-    fn decode(&mut self, lane: Lane, record: &Record) -> Option<Entry> {
-        let entry = Entry::from_record(lane, record, true);
+    fn decode(&mut self, lane: QueueLane, record: &Record) -> Option<QueueEntry> {
+        let entry = QueueEntry::from_record(lane, record, true);
         self.unreadable += u64::from(entry.is_none());
         entry
     }
@@ -113,7 +119,7 @@ struct Log<'a> {
     disk: &'a mut dyn Disk,
 }
 
-pub struct Contents {
+pub struct QueueContents {
     source: Source,
     cursors: Vec<Cursor>,
     /// The position at the front of each cursor that has one, with the cursor's index.
@@ -126,15 +132,15 @@ pub struct Contents {
     clock_offset: i64,
 }
 
-impl Contents {
+impl QueueContents {
     pub fn open(owner: u64, transients: Transients, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
-        let (mut source, mut recovered) = (Source { owner, unreadable: 0 }, Recovered::default());
-        let lanes = store.streams_of(owner).map(|(stream, summary)| (Lane(stream.lane), summary));
+        let (mut source, mut recovered) = (Source { owner, unreadable: 0 }, RecoveredQueue::default());
+        let lanes = store.streams_of(owner).map(|(stream, summary)| (QueueLane(stream.lane), summary));
         recovered.lanes.extend(lanes.filter(|(lane, _)| transients == Transients::Included || !lane.is_transient()));
         let (log, mut delivery_counts) = (&mut Log { store, disk }, HashMap::default());
-        source.read_all(Lane::DELIVERED, log, |record| recovered.records.push((Lane::DELIVERED, record)))?;
-        source.read_all(Lane::CLOCK, log, |record| recovered.records.push((Lane::CLOCK, record)))?;
-        source.read_all(Lane::COUNTS, log, |record| delivery_counts.extend(delivery_count_in(&record)))?;
+        source.read_all(QueueLane::DELIVERED, log, |record| recovered.records.push((QueueLane::DELIVERED, record)))?;
+        source.read_all(QueueLane::CLOCK, log, |record| recovered.records.push((QueueLane::CLOCK, record)))?;
+        source.read_all(QueueLane::COUNTS, log, |record| delivery_counts.extend(delivery_count_in(&record)))?;
         let cursors = recovered.lanes.iter().filter_map(|(lane, summary)| {
             let state = MessageState::of(*lane)?;
             Some(Cursor { lane: *lane, state, unread: summary.seqs.clone(), ahead: VecDeque::new() })
@@ -144,7 +150,7 @@ impl Contents {
             fronts: BinaryHeap::new(),
             delivered: Delivered::recover(&recovered),
             delivery_counts,
-            unread_keys: log.store.summary(source.stream(Lane::KEYS)).seqs,
+            unread_keys: log.store.summary(source.stream(QueueLane::KEYS)).seqs,
             keys: VecDeque::new(),
             clock_offset: recovered.clock_note().unwrap_or_default().offset,
             source,
@@ -158,7 +164,7 @@ impl Contents {
         self.source.unreadable += count;
     }
 
-    pub fn next(&mut self, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Option<Item>> {
+    pub fn next(&mut self, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Option<ContentsItem>> {
         let log = &mut Log { store, disk };
         while let Some(Reverse((_, index))) = self.fronts.pop() {
             let message = self.take_front(index, log)?;
@@ -171,11 +177,13 @@ impl Contents {
             match self.keys.pop_front().map(|record| key_in(&record, self.clock_offset)) {
                 Some(None) => self.source.unreadable += 1,
                 Some(key) => return Ok(key),
-                None => self.keys = self.source.read(Lane::KEYS, &mut self.unread_keys, READ_AHEAD_BYTES, log)?.into(),
+                None => {
+                    self.keys = self.source.read(QueueLane::KEYS, &mut self.unread_keys, READ_AHEAD_BYTES, log)?.into()
+                }
             }
         }
         let count = std::mem::take(&mut self.source.unreadable);
-        Ok((count > 0).then_some(Item::Unreadable { count }))
+        Ok((count > 0).then_some(ContentsItem::Unreadable { count }))
     }
 
     /// Reads ahead if the cursor needs that, and lines up its front.
@@ -197,7 +205,7 @@ impl Contents {
         Ok(())
     }
 
-    fn take_front(&mut self, index: usize, log: &mut Log<'_>) -> io::Result<Option<Item>> {
+    fn take_front(&mut self, index: usize, log: &mut Log<'_>) -> io::Result<Option<ContentsItem>> {
         let cursor = &mut self.cursors[index];
         let mut entry = cursor.ahead.pop_front().expect("only a cursor with a front is lined up");
         let place = entry.place.expect("an entry that was read has a place");
@@ -210,16 +218,19 @@ impl Contents {
         if let Some(count) = self.delivery_counts.get(&place) {
             (entry.delivery_count, entry.redelivered) = (*count, true);
         }
-        Ok(entry.message.take().map(|message| Item::Message(cursor.state, entry, message)))
+        Ok(entry.message.take().map(|message| ContentsItem::Message(cursor.state, entry, message)))
     }
 }
 
 fn delivery_count_in(record: &Record) -> Option<(Place, u32)> {
     let mut fields = Reader::new(&record.note);
-    Some((Place { lane: Lane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?))
+    Some((Place { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?))
 }
 
-fn key_in(record: &Record, clock_offset: i64) -> Option<Item> {
+fn key_in(record: &Record, clock_offset: i64) -> Option<ContentsItem> {
     let (digest, time) = record.note.split_first_chunk()?;
-    Some(Item::Key { digest: *digest, seen_at: Reader::new(time).u64().ok()?.saturating_add_signed(clock_offset) })
+    Some(ContentsItem::Key {
+        digest: *digest,
+        seen_at: Reader::new(time).u64().ok()?.saturating_add_signed(clock_offset),
+    })
 }

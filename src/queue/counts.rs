@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Place};
-use super::lane::Lane;
+use wire::codec::Reader;
+
+use super::entry::{Place, QueueEntry};
+use super::lane::QueueLane;
 use super::storage::Shelf;
 use crate::collections::ChunkedMap;
-use crate::protocol::wire::Reader;
-use crate::store::{Note, Record};
+use crate::store::{Record, RecordNote};
 
 const CHECKS_PER_STEP: usize = 8;
 
@@ -20,7 +21,7 @@ struct Count {
 #[derive(Debug, Default)]
 pub struct Counts {
     /// By the lane and then the seq of the message. No lane is empty.
-    lanes: BTreeMap<Lane, ChunkedMap<Count>>,
+    lanes: BTreeMap<QueueLane, ChunkedMap<Count>>,
     /// The counts from this place on may be those of purged messages.
     unchecked_from: Option<Place>,
 }
@@ -30,7 +31,7 @@ impl Counts {
     pub fn recover(&mut self, record: &Record, is_live: impl Fn(Place) -> bool) -> Option<u64> {
         let mut fields = Reader::new(&record.note);
         let (place, deliveries) =
-            (Place { lane: Lane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?);
+            (Place { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?);
         if is_live(place) { self.insert(place, Count { deliveries, seq: record.seq }) } else { Some(record.seq) }
     }
 
@@ -39,19 +40,19 @@ impl Counts {
     }
 
     /// Gives an entry that has been read the count that it had.
-    pub fn restore(&self, entry: &mut Entry) {
+    pub fn restore(&self, entry: &mut QueueEntry) {
         if let Some(count) = entry.place.and_then(|place| self.lanes.get(&place.lane)?.get(place.seq)) {
             (entry.delivery_count, entry.redelivered) = (count.deliveries, true);
         }
     }
 
-    pub fn record(&mut self, entry: &Entry, shelf: &mut Shelf<'_>) {
+    pub fn record(&mut self, entry: &QueueEntry, shelf: &mut Shelf<'_>) {
         let Some(place) = entry.place.filter(|_| entry.is_lasting()) else { return };
         let fields = [place.lane.0, place.seq].into_iter().flat_map(u64::to_be_bytes);
-        let note: Note = fields.chain(entry.delivery_count.to_be_bytes()).collect();
-        let seq = shelf.append_note(Lane::COUNTS, note);
+        let note: RecordNote = fields.chain(entry.delivery_count.to_be_bytes()).collect();
+        let seq = shelf.append_note(QueueLane::COUNTS, note);
         if let Some(replaced) = self.insert(place, Count { deliveries: entry.delivery_count, seq }) {
-            shelf.settle_note(Lane::COUNTS, replaced);
+            shelf.settle_note(QueueLane::COUNTS, replaced);
         }
     }
 
@@ -66,7 +67,7 @@ impl Counts {
         let Some(place) = place else { return };
         let Some(counts) = self.lanes.get_mut(&place.lane) else { return };
         if let Some(count) = counts.remove(place.seq) {
-            shelf.settle_note(Lane::COUNTS, count.seq);
+            shelf.settle_note(QueueLane::COUNTS, count.seq);
         }
         if counts.is_empty() {
             self.lanes.remove(&place.lane);

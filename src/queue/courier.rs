@@ -10,19 +10,19 @@ use smallvec::SmallVec;
 
 use super::backlog::Backlog;
 use super::death;
-use super::entry::Entry;
+use super::entry::QueueEntry;
 use super::held::{Held, LONGEST_WAIT_MILLIS, TargetKey};
-use super::lane::{Lane, Purpose};
-use super::run::{Fetched, Tally};
+use super::lane::{Purpose, QueueLane};
+use super::run::{FetchedRecords, MessageCount};
 use super::storage::Shelf;
 use super::unroutable::UnroutableScan;
-use crate::catalog::{Targets, Topology};
-use crate::command::{Outbox, Sender, Ticket};
+use crate::catalog::{RouteTargets, Topology};
+use crate::command::{Outbox, PublishSource, Sender};
 use crate::id::{Millis, NEVER, QueueHandle, QueueId};
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 /// The first offers that may be under way at once.
-const WINDOW: Tally = Tally { count: 2048, body_bytes: 4 << 20 };
+const WINDOW: MessageCount = MessageCount { count: 2048, body_bytes: 4 << 20 };
 /// The same for what they cost their targets, because another shard may take all of them up in one turn.
 const WINDOW_EFFORT: usize = 8192;
 /// When a full window has had no answer for this long, its targets count as down, and the others go on without them.
@@ -64,7 +64,7 @@ pub struct Mission<'a> {
 
 impl Mission<'_> {
     /// Returns whether the message matches any queue. Those that it must not return to are left out of `targets`.
-    fn route(&self, entry: &Entry, targets: &mut Targets, outbox: &mut Outbox) -> bool {
+    fn route(&self, entry: &QueueEntry, targets: &mut RouteTargets, outbox: &mut Outbox) -> bool {
         targets.clear();
         outbox.charge(1);
         let (Some(vhost), Some(message)) = (self.vhost, &entry.message) else { return false };
@@ -96,7 +96,7 @@ enum Offer {
 
 #[derive(Debug)]
 struct Flight {
-    entry: Entry,
+    entry: QueueEntry,
     offer: Offer,
     open_answers: u32,
     /// Both are kept only under a promise. A refusal is listed until a copy is held for it.
@@ -113,8 +113,8 @@ pub struct Courier {
     held: Held,
     scan: UnroutableScan,
     flights: Slab<Flight>,
-    in_flight: Tally,
-    in_window: Tally,
+    in_flight: MessageCount,
+    in_window: MessageCount,
     effort_in_window: usize,
     /// The first offers with refusals for which no copy is held yet.
     refused: Vec<usize>,
@@ -130,12 +130,12 @@ pub struct Courier {
 impl Courier {
     pub fn new() -> Self {
         Self {
-            waiting: Backlog::new(Lane::OUTGOING),
+            waiting: Backlog::new(QueueLane::OUTGOING),
             held: Held::default(),
             scan: UnroutableScan::new(),
             flights: Slab::new(),
-            in_flight: Tally::default(),
-            in_window: Tally::default(),
+            in_flight: MessageCount::default(),
+            in_window: MessageCount::default(),
             effort_in_window: 0,
             refused: Vec::new(),
             resume_at: 0,
@@ -145,16 +145,16 @@ impl Courier {
         }
     }
 
-    pub fn keeps(lane: Lane) -> bool {
+    pub fn keeps(lane: QueueLane) -> bool {
         [Purpose::Outgoing, Purpose::Held, Purpose::Offered].into_iter().any(|purpose| lane.is_for(purpose))
     }
 
-    pub fn recover(&mut self, lane: Lane, summary: Summary) {
-        if lane == Lane::OUTGOING { self.waiting.recover(summary) } else { self.held.recover(lane, summary) }
+    pub fn recover(&mut self, lane: QueueLane, summary: LaneSummary) {
+        if lane == QueueLane::OUTGOING { self.waiting.recover(summary) } else { self.held.recover(lane, summary) }
     }
 
     /// A held message counts once for each target that it waits for.
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.waiting.tally() + self.in_flight + self.held.tally()
     }
 
@@ -179,8 +179,8 @@ impl Courier {
         }
     }
 
-    /// An entry with a place has it in [`Lane::OUTGOING`].
-    pub fn push(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+    /// An entry with a place has it in [`QueueLane::OUTGOING`].
+    pub fn push(&mut self, entry: QueueEntry, shelf: &mut Shelf<'_>) {
         self.waiting.push(entry, true, shelf);
         self.resume_at = 0;
     }
@@ -194,7 +194,7 @@ impl Courier {
     pub fn run(&mut self, mission: &Mission<'_>, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
         self.rests_until = 0;
         self.hold_refused(mission, shelf);
-        let (targets, until) = (&mut Targets::default(), outbox.effort() + EFFORT_PER_RUN / 2);
+        let (targets, until) = (&mut RouteTargets::default(), outbox.effort() + EFFORT_PER_RUN / 2);
         while outbox.effort() < until
             && let Some(key) = self.held.take_due(shelf.now())
         {
@@ -240,17 +240,17 @@ impl Courier {
             flight.offer = Offer::Overdue;
             flight.targets.iter().filter_map(|target| mission.key_of(*target)).for_each(|key| self.held.open(key));
         }
-        (self.in_window, self.effort_in_window, self.overdue_at) = (Tally::default(), 0, NEVER);
+        (self.in_window, self.effort_in_window, self.overdue_at) = (MessageCount::default(), 0, NEVER);
         Ok(())
     }
 
     /// Offers a message that has been routed to `targets`. For those that have held messages, it lines up behind them.
     fn offer_first(
         &mut self,
-        mut entry: Entry,
+        mut entry: QueueEntry,
         is_routable: bool,
         mission: &Mission<'_>,
-        targets: &mut Targets,
+        targets: &mut RouteTargets,
         shelf: &mut Shelf<'_>,
         outbox: &mut Outbox,
     ) {
@@ -282,7 +282,7 @@ impl Courier {
         &mut self,
         key: TargetKey,
         mission: &Mission<'_>,
-        targets: &mut Targets,
+        targets: &mut RouteTargets,
         shelf: &mut Shelf<'_>,
         outbox: &mut Outbox,
     ) {
@@ -309,7 +309,7 @@ impl Courier {
         &mut self,
         until: usize,
         mission: &Mission<'_>,
-        targets: &mut Targets,
+        targets: &mut RouteTargets,
         shelf: &mut Shelf<'_>,
         outbox: &mut Outbox,
     ) {
@@ -334,7 +334,7 @@ impl Courier {
     /// `targets` is not empty.
     fn send(
         &mut self,
-        entry: Entry,
+        entry: QueueEntry,
         offer: Offer,
         targets: &[QueueHandle],
         mission: &Mission<'_>,
@@ -345,9 +345,9 @@ impl Courier {
         let insists = mission.promise != Promise::Nothing;
         outbox.charge(targets.len() * (effort_per_target(&entry) - 1));
         let number = NonZeroU64::new(reign(shelf) << 32 | (self.flights.vacant_key() as u64 + 1));
-        let ticket = Ticket { sender: Sender::Queue { handle: mission.from, insists }, number };
+        let source = PublishSource { sender: Sender::Queue { handle: mission.from, insists }, number };
         let mut open_answers = 0;
-        outbox.publish(message, targets, ticket, |_, _| open_answers += 1);
+        outbox.publish(message, targets, source, |_, _| open_answers += 1);
         self.in_flight.add(&entry);
         let targets = targets.iter().filter(|_| insists).map(|target| target.id).collect();
         self.flights.insert(Flight { entry, offer, open_answers, targets, refused_by: Vec::new(), is_purged: false });
@@ -418,8 +418,8 @@ impl Courier {
         }
     }
 
-    pub fn load(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) {
-        if fetched.lane.lasting() == Lane::OUTGOING {
+    pub fn load(&mut self, fetched: &FetchedRecords, shelf: &mut Shelf<'_>) {
+        if fetched.lane.lasting() == QueueLane::OUTGOING {
             self.waiting.load(fetched, |_| (), shelf);
             self.resume_at = 0;
         } else {
@@ -462,6 +462,6 @@ impl Courier {
     }
 }
 
-fn effort_per_target(entry: &Entry) -> usize {
+fn effort_per_target(entry: &QueueEntry) -> usize {
     1 + entry.message.as_ref().map_or(0, |message| message.headers().as_bytes().len() / HEADER_BYTES_PER_EFFORT)
 }

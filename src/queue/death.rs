@@ -1,22 +1,24 @@
 //! What dead-lettering does to a message: a new address, and its history in the `x-death` header.
 
+use wire::amqp091::Properties;
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
+
 use crate::catalog::DeadLetterRoute;
 use crate::id::Millis;
 use crate::message::{DEATHS_HEADER, Message};
-use crate::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
 
 const FIRST: [&str; 3] = ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
 const LAST: [&str; 3] = ["x-last-death-exchange", "x-last-death-queue", "x-last-death-reason"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum DeathReason {
     Rejected,
     Expired,
     MaxLength,
     DeliveryLimit,
 }
 
-impl Reason {
+impl DeathReason {
     pub const ALL: [Self; 4] = [Self::Rejected, Self::Expired, Self::MaxLength, Self::DeliveryLimit];
 
     pub fn name(self) -> &'static str {
@@ -44,11 +46,17 @@ pub fn has_died_in(message: &Message, queue: &str) -> bool {
 
 /// The queues that the message has left since a client last rejected it. Going there again would be an endless loop.
 pub fn cycle(message: &Message) -> impl Iterator<Item = &[u8]> {
-    let automatic = history(message).take_while(|death| death.get("reason") != Some(Reason::Rejected.as_value()));
+    let automatic = history(message).take_while(|death| death.get("reason") != Some(DeathReason::Rejected.as_value()));
     automatic.filter_map(|death| death.get("queue")?.as_string())
 }
 
-pub fn dead_letter(message: &Message, queue: &str, reason: Reason, route: &DeadLetterRoute, now: Millis) -> Message {
+pub fn dead_letter(
+    message: &Message,
+    queue: &str,
+    reason: DeathReason,
+    route: &DeadLetterRoute,
+    now: Millis,
+) -> Message {
     let ((exchange, routing_key), properties) = (message.address(), message.properties());
     let (queue, reason) = (Value::text(queue), reason.as_value());
     let is_repeated = |death: &Table<'_>| death.get("queue") == Some(queue) && death.get("reason") == Some(reason);

@@ -4,21 +4,22 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Place};
-use super::lane::Lane;
-use super::recovered::Recovered;
+use wire::codec::{Reader, Writer};
+
+use super::entry::{Place, QueueEntry};
+use super::lane::QueueLane;
+use super::recovered::RecoveredQueue;
 use super::storage::Shelf;
 use crate::limits;
-use crate::protocol::wire::{Reader, Writer};
 
 /// Ranges of records, as the first place and the end of each.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Delivered(BTreeMap<Place, u64>);
 
 impl Delivered {
-    pub fn recover(recovered: &Recovered) -> Self {
+    pub fn recover(recovered: &RecoveredQueue) -> Self {
         let lanes = recovered.lanes.iter().map(|(lane, summary)| (*lane, summary.seqs.clone()));
-        let Some(note) = recovered.records_in(Lane::DELIVERED).next() else {
+        let Some(note) = recovered.records_in(QueueLane::DELIVERED).next() else {
             return Self(lanes.map(|(lane, seqs)| (Place { lane, seq: seqs.start }, seqs.end)).collect());
         };
         // In a queue that has moved to another log, new messages take the numbers of the last ones that were acked.
@@ -28,7 +29,7 @@ impl Delivered {
     }
 
     /// Leaves the note of a clean stop, at which clients have `seen` these entries as well.
-    pub fn write<'a>(&mut self, seen: impl Iterator<Item = &'a Entry>, shelf: &mut Shelf<'_>) {
+    pub fn write<'a>(&mut self, seen: impl Iterator<Item = &'a QueueEntry>, shelf: &mut Shelf<'_>) {
         let mut places: Vec<_> = seen.filter(|entry| entry.is_lasting()).filter_map(|entry| entry.place).collect();
         places.sort_unstable();
         places.into_iter().for_each(|place| self.insert(place, place.seq + 1));
@@ -36,7 +37,7 @@ impl Delivered {
         let note = self.encode();
         // A note too long for a record is left out, which flags every message.
         if note.len() as u64 <= limits::BODY_BYTES {
-            let claim = shelf.claim_note(Lane::DELIVERED, Default::default());
+            let claim = shelf.claim_note(QueueLane::DELIVERED, Default::default());
             shelf.storage.store.append(&[claim], &[&note]);
         }
     }
@@ -53,7 +54,7 @@ impl Delivered {
     }
 
     /// Keeps of each lane's ranges only what lies within `live`.
-    fn trim(&mut self, live: impl Fn(Lane) -> std::ops::Range<u64>) {
+    fn trim(&mut self, live: impl Fn(QueueLane) -> std::ops::Range<u64>) {
         self.0.retain(|first, end| {
             let live = live(first.lane);
             *end = live.end.min(*end);
@@ -71,7 +72,7 @@ impl Delivered {
     fn decode(bytes: &[u8]) -> Self {
         let mut reader = Reader::new(bytes);
         let mut range =
-            || Some((Place { lane: Lane(reader.u64().ok()?), seq: reader.u64().ok()? }, reader.u64().ok()?));
+            || Some((Place { lane: QueueLane(reader.u64().ok()?), seq: reader.u64().ok()? }, reader.u64().ok()?));
         Self(std::iter::from_fn(&mut range).collect())
     }
 }

@@ -1,11 +1,12 @@
 //! A message in a queue, and its form in the log.
 
-use super::death::Reason;
-use super::lane::Lane;
+use wire::codec::Reader;
+
+use super::death::DeathReason;
+use super::lane::QueueLane;
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
-use crate::protocol::wire::Reader;
-use crate::store::{Note, Record};
+use crate::store::{Record, RecordNote};
 
 /// Set in the positions that were given out since the start, so that they follow all others whatever the clock did.
 const SINCE_START: u64 = 1 << 63;
@@ -19,12 +20,12 @@ pub fn first_position(now: Millis) -> u64 {
 /// Where a message is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
-    pub lane: Lane,
+    pub lane: QueueLane,
     pub seq: u64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct QueueEntry {
     /// `None` once it has left memory, which only one with a place does.
     pub message: Option<Message>,
     pub place: Option<Place>,
@@ -41,12 +42,12 @@ pub struct Entry {
     pub priority: u8,
     pub redelivered: bool,
     /// Why it is about to be dead-lettered.
-    pub death: Option<Reason>,
+    pub death: Option<DeathReason>,
     /// It is forwarded to several queues. A copy that is held for one of them must not go to another.
     pub has_other_targets: bool,
 }
 
-impl Entry {
+impl QueueEntry {
     #[inline]
     pub fn new(message: Message, position: u64) -> Self {
         Self {
@@ -99,9 +100,9 @@ impl Entry {
 
     /// Big-endian fields. Zeros at the end are left out, so a plain message pays for its position alone.
     #[inline]
-    pub fn note(&self) -> Note {
+    pub fn note(&self) -> RecordNote {
         let deadline = if self.deadline == NEVER { 0 } else { self.deadline };
-        let mut note = Note::from([0; _]);
+        let mut note = RecordNote::from([0; _]);
         note[..8].copy_from_slice(&self.position.to_be_bytes());
         (note[8], note[9]) = (self.priority, self.redelivered.into());
         note[10..18].copy_from_slice(&deadline.to_be_bytes());
@@ -113,8 +114,8 @@ impl Entry {
     }
 
     /// `None` for a record that holds no message.
-    pub fn from_record(lane: Lane, record: &Record, is_from_before_start: bool) -> Option<Self> {
-        let mut note = Note::from([0; _]);
+    pub fn from_record(lane: QueueLane, record: &Record, is_from_before_start: bool) -> Option<Self> {
+        let mut note = RecordNote::from([0; _]);
         note[..record.note.len()].copy_from_slice(&record.note);
         let mut fields = Reader::new(&note);
         let position = fields.u64().ok()? & if is_from_before_start { !SINCE_START } else { u64::MAX };

@@ -4,21 +4,21 @@
 //! meanwhile. Work that the clock causes is done a few steps at a time, so that it holds up no other queue.
 
 use super::admission::{Admission, Claims};
-use super::death::{self, Reason};
-use super::entry::Entry;
+use super::death::{self, DeathReason};
+use super::entry::QueueEntry;
 use super::keys::{Key, Keys};
-use super::lane::{Lane, Purpose};
+use super::lane::{Purpose, QueueLane};
 use super::ready::Ready;
-use super::recovered::Recovered;
-use super::run::{Fetched, Tally};
+use super::recovered::RecoveredQueue;
+use super::run::{FetchedRecords, MessageCount};
 use super::siding::Siding;
 use super::storage::Shelf;
 use super::timetable::Progress;
 use crate::catalog::{Overflow, PlacedQueue, QueueKind, QueueSettings};
-use crate::command::{Role, Sender, Settlement, Ticket};
+use crate::command::{PublishSource, Sender, SenderRole, Settlement};
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
-use crate::store::Note;
+use crate::store::RecordNote;
 
 /// Retries that are due go to the front of the queue, where each takes memory. Beyond this many they go to the back.
 const RETRIES_IN_FRONT: u64 = 16_384;
@@ -56,10 +56,10 @@ impl Features {
     }
 
     /// Takes the counts and keys out of `recovered`.
-    pub fn recover(&mut self, recovered: &mut Recovered, shelf: &mut Shelf<'_>) {
+    pub fn recover(&mut self, recovered: &mut RecoveredQueue, shelf: &mut Shelf<'_>) {
         self.siding.recover(recovered, shelf);
         self.keys = std::mem::take(&mut recovered.keys);
-        self.deadlines_are_noted = recovered.records_in(Lane::DEADLINES).next().is_some();
+        self.deadlines_are_noted = recovered.records_in(QueueLane::DEADLINES).next().is_some();
         self.has_deadlines = self.deadlines_are_noted;
         self.review_deadlines(0);
     }
@@ -90,7 +90,7 @@ impl Features {
     pub fn admit(
         &mut self,
         message: Message,
-        ticket: &Ticket,
+        source: &PublishSource,
         ready: &mut Ready,
         claims: &mut Claims,
         shelf: &mut Shelf<'_>,
@@ -105,11 +105,11 @@ impl Features {
         }
         let (priority, ttl) = (settings.priority_of(&message), settings.ttl_of(&message));
         let delay = (settings.kind == QueueKind::Delay).then(|| message.delay().ok().flatten().unwrap_or(0));
-        let mut entry = Entry { priority, ..Entry::new(message, ready.take_position(now)) };
-        if self.has_no_room_for(&entry, ticket.sender, ready) {
-            if settings.overflow == Overflow::RejectPublishDlx && !ticket.keeps_refused() {
+        let mut entry = QueueEntry { priority, ..QueueEntry::new(message, ready.take_position(now)) };
+        if self.has_no_room_for(&entry, source.sender, ready) {
+            if settings.overflow == Overflow::RejectPublishDlx && !source.keeps_refused() {
                 shelf.admit(&entry);
-                self.siding.send_dead_letter(entry, Reason::MaxLength, is_stored, settings, ready, shelf);
+                self.siding.send_dead_letter(entry, DeathReason::MaxLength, is_stored, settings, ready, shelf);
                 return Admission::Diverted { is_stored };
             }
             return Admission::Refused;
@@ -127,7 +127,7 @@ impl Features {
         };
         if is_stored {
             if ttl.is_some() && !std::mem::replace(&mut self.deadlines_are_noted, true) {
-                shelf.append_note(Lane::DEADLINES, Note::new());
+                shelf.append_note(QueueLane::DEADLINES, RecordNote::new());
             }
             claims.on_message.push(shelf.claim(&mut entry, lane));
         }
@@ -135,26 +135,26 @@ impl Features {
         Admission::Taken(entry)
     }
 
-    fn due_when_ready(&self, entry: &Entry) -> Millis {
+    fn due_when_ready(&self, entry: &QueueEntry) -> Millis {
         if self.settings.exact_expiry && entry.deadline != NEVER { entry.deadline } else { 0 }
     }
 
     /// Held dead letters keep out everything but themselves, or a queue that is its own target could never take them.
     /// What an operator moves is refused at the limit even by a queue that otherwise drops its head.
-    fn has_no_room_for(&self, entry: &Entry, sender: Sender, ready: &Ready) -> bool {
+    fn has_no_room_for(&self, entry: &QueueEntry, sender: Sender, ready: &Ready) -> bool {
         let role = sender.role_towards(self.siding.placed.handle.id);
-        let counts_held = self.settings.holds_dead_letters() && role != Role::Own;
-        let held = if counts_held { self.siding.courier().tally() } else { Tally::default() };
+        let counts_held = self.settings.holds_dead_letters() && role != SenderRole::Own;
+        let held = if counts_held { self.siding.courier().tally() } else { MessageCount::default() };
         let mut length = ready.tally() + self.siding.waiting.tally() + held;
         length.add(entry);
-        (self.settings.overflow != Overflow::DropHead || role == Role::Operator)
+        (self.settings.overflow != Overflow::DropHead || role == SenderRole::Operator)
             && self.settings.is_exceeded_by(length.count, length.body_bytes)
     }
 
     /// Whether messages must be dropped. `promised` of them are as good as delivered.
     #[inline]
     pub fn is_too_long(&self, ready: &Ready, promised: usize) -> bool {
-        let Tally { count, body_bytes } = ready.tally();
+        let MessageCount { count, body_bytes } = ready.tally();
         self.settings.overflow == Overflow::DropHead
             && count > promised as u64
             && self.settings.is_exceeded_by(count - promised as u64, body_bytes)
@@ -162,7 +162,7 @@ impl Features {
 
     /// The entry is about to be ready.
     #[inline]
-    pub fn watch(&mut self, entry: &Entry, now: Millis) {
+    pub fn watch(&mut self, entry: &QueueEntry, now: Millis) {
         if entry.deadline != NEVER {
             self.has_deadlines = true;
             // A timetable may have sorting to do long before the deadline.
@@ -177,12 +177,12 @@ impl Features {
         }
     }
 
-    pub fn settle(&mut self, mut entry: Entry, settlement: Settlement, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+    pub fn settle(&mut self, mut entry: QueueEntry, settlement: Settlement, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         let has_failed = match settlement {
             Settlement::Ack | Settlement::Sent => return self.siding.release(entry, shelf),
-            Settlement::Discard => return self.kill(entry, Reason::Rejected, ready, shelf),
+            Settlement::Discard => return self.kill(entry, DeathReason::Rejected, ready, shelf),
             Settlement::Unseen => return self.put_back(entry, ready, shelf),
-            Settlement::Interrupted => return self.put_back(Entry { redelivered: true, ..entry }, ready, shelf),
+            Settlement::Interrupted => return self.put_back(QueueEntry { redelivered: true, ..entry }, ready, shelf),
             Settlement::Requeue { has_failed } => has_failed,
         };
         entry.redelivered = true;
@@ -191,7 +191,7 @@ impl Features {
         }
         entry.delivery_count = entry.delivery_count.saturating_add(1);
         if self.settings.delivery_limit.is_some_and(|limit| u64::from(entry.delivery_count) > limit) {
-            return self.kill(entry, Reason::DeliveryLimit, ready, shelf);
+            return self.kill(entry, DeathReason::DeliveryLimit, ready, shelf);
         }
         let Some(wait) = self.settings.retry_wait(has_failed, entry.delivery_count) else {
             self.siding.counts.record(&entry, shelf);
@@ -201,21 +201,21 @@ impl Features {
         self.move_on(entry, ready, shelf);
     }
 
-    fn put_back(&mut self, entry: Entry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+    fn put_back(&mut self, entry: QueueEntry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         self.watch(&entry, shelf.now());
         ready.put_back(entry, shelf);
     }
 
-    fn kill(&mut self, entry: Entry, reason: Reason, ready: &mut Ready, shelf: &mut Shelf<'_>) {
-        shelf.storage.vitals.deaths[reason as usize] += 1;
+    fn kill(&mut self, entry: QueueEntry, reason: DeathReason, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+        shelf.storage.statistics.deaths[reason as usize] += 1;
         match self.settings.dead_letter {
             None => self.siding.release(entry, shelf),
-            Some(_) => self.move_on(Entry { death: Some(reason), ..entry }, ready, shelf),
+            Some(_) => self.move_on(QueueEntry { death: Some(reason), ..entry }, ready, shelf),
         }
     }
 
     /// Dead-letters the entry or lets it wait for its retry, in its turn.
-    fn move_on(&mut self, entry: Entry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+    fn move_on(&mut self, entry: QueueEntry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         if !self.siding.take(entry, &self.settings, ready, shelf) {
             // Nothing else may come to fetch its message.
             self.resume_at = self.resume_at.min(shelf.now());
@@ -256,8 +256,8 @@ impl Features {
             let is_too_long = self.is_too_long(ready, promised);
             let reason = match ready.front(shelf) {
                 None => return false,
-                Some(entry) if entry.deadline <= now => Reason::Expired,
-                Some(_) if is_too_long => Reason::MaxLength,
+                Some(entry) if entry.deadline <= now => DeathReason::Expired,
+                Some(_) if is_too_long => DeathReason::MaxLength,
                 Some(_) => return true,
             };
             let Some(entry) = self.may_step(steps, shelf).then(|| ready.pop(shelf)).flatten() else { return false };
@@ -314,7 +314,7 @@ impl Features {
         }
     }
 
-    fn end_wait(&mut self, mut entry: Entry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+    fn end_wait(&mut self, mut entry: QueueEntry, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         if let Some(message) = entry.message.as_ref().filter(|_| self.settings.kind == QueueKind::Delay) {
             self.siding.send(message.with_delay_served(), entry.is_lasting(), ready, shelf);
             return shelf.release(entry);
@@ -338,7 +338,7 @@ impl Features {
                     return;
                 }
                 match ready.expire(priority, self.settings.exact_expiry, shelf) {
-                    Progress::Due(entry) => self.kill(entry, Reason::Expired, ready, shelf),
+                    Progress::Due(entry) => self.kill(entry, DeathReason::Expired, ready, shelf),
                     Progress::Sorted(left) => self.siding.counts.forget(left, shelf),
                     Progress::Idle(alarm) => {
                         (next_expiry, *steps) = (next_expiry.min(alarm), *steps + 1);
@@ -353,8 +353,8 @@ impl Features {
 
     pub fn load(
         &mut self,
-        fetched: &Fetched,
-        prepare: impl FnMut(&mut Entry),
+        fetched: &FetchedRecords,
+        prepare: impl FnMut(&mut QueueEntry),
         ready: &mut Ready,
         shelf: &mut Shelf<'_>,
     ) {
@@ -369,12 +369,12 @@ pub fn store_only(message: Message, settings: &QueueSettings, position: u64, she
         return false;
     }
     let deadline = settings.ttl_of(&message).map_or(NEVER, |ttl| after(shelf.now(), ttl));
-    if deadline != NEVER && shelf.is_empty(Lane::DEADLINES) {
-        shelf.append_note(Lane::DEADLINES, Note::new());
+    if deadline != NEVER && shelf.is_empty(QueueLane::DEADLINES) {
+        shelf.append_note(QueueLane::DEADLINES, RecordNote::new());
     }
     let priority = settings.priority_of(&message);
-    let mut entry = Entry { priority, deadline, ..Entry::new(message, position) };
-    shelf.write(&mut entry, Lane::new(Purpose::Ready, priority.into()));
+    let mut entry = QueueEntry { priority, deadline, ..QueueEntry::new(message, position) };
+    shelf.write(&mut entry, QueueLane::new(Purpose::Ready, priority.into()));
     true
 }
 

@@ -9,17 +9,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::backlog::Backlog;
-use super::entry::{self, Entry};
-use super::lane::{Lane, Purpose};
+use super::entry::{self, QueueEntry};
+use super::lane::{Purpose, QueueLane};
 use super::returned::Returned;
-use super::run::{Fetched, Tally};
+use super::run::{FetchedRecords, MessageCount};
 use super::storage::Shelf;
 use crate::id::{Millis, NEVER};
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 /// A target is offered a batch at a time. The smallest has several, since the first may be too large to ever fit.
-const SMALL_BATCH: Tally = Tally { count: 16, body_bytes: 256 << 10 };
-const LARGE_BATCH: Tally = Tally { count: 512, body_bytes: 1 << 20 };
+const SMALL_BATCH: MessageCount = MessageCount { count: 16, body_bytes: 256 << 10 };
+const LARGE_BATCH: MessageCount = MessageCount { count: 512, body_bytes: 1 << 20 };
 /// The wait after a refusal doubles up to this while the target takes nothing.
 pub const LONGEST_WAIT_MILLIS: u64 = 100;
 
@@ -35,12 +35,12 @@ impl TargetKey {
         Self((xxh3_64(queue.as_bytes()) >> 4).max(1))
     }
 
-    fn lane(self) -> Lane {
-        Lane::new(Purpose::Held, self.0)
+    fn lane(self) -> QueueLane {
+        QueueLane::new(Purpose::Held, self.0)
     }
 
-    pub fn offered_lane(self) -> Lane {
-        Lane::new(Purpose::Offered, self.0).transient()
+    pub fn offered_lane(self) -> QueueLane {
+        QueueLane::new(Purpose::Offered, self.0).transient()
     }
 }
 
@@ -64,7 +64,7 @@ impl Target {
         Self { refused, backlog: Backlog::new(key.lane()), open_offers, taken, has_refused, wait_millis, due: NEVER }
     }
 
-    fn tally(&self) -> Tally {
+    fn tally(&self) -> MessageCount {
         self.refused.tally() + self.backlog.tally()
     }
 }
@@ -74,18 +74,18 @@ pub struct Held {
     targets: BTreeMap<TargetKey, Box<Target>>,
     schedule: BTreeSet<(Millis, TargetKey)>,
     /// Without the messages that are being offered.
-    tally: Tally,
+    tally: MessageCount,
     last_position: u64,
 }
 
 impl Held {
-    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+    pub fn recover(&mut self, lane: QueueLane, summary: LaneSummary) {
         let key = TargetKey(lane.index());
         self.change(key, |target| target.backlog.recover(summary));
         self.set_due(key, 0);
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.tally
     }
 
@@ -108,11 +108,13 @@ impl Held {
     }
 
     /// Adds a copy of the entry's message for each of `keys`. A lasting one is written once for all of them.
-    pub fn add(&mut self, original: &Entry, keys: &[TargetKey], shelf: &mut Shelf<'_>) {
+    pub fn add(&mut self, original: &QueueEntry, keys: &[TargetKey], shelf: &mut Shelf<'_>) {
         let Some(message) = original.message.as_ref().filter(|_| !keys.is_empty()) else { return };
         self.last_position = entry::first_position(shelf.now()).max(self.last_position + 1);
-        let copy =
-            Entry { has_other_targets: original.has_other_targets, ..Entry::new(message.clone(), self.last_position) };
+        let copy = QueueEntry {
+            has_other_targets: original.has_other_targets,
+            ..QueueEntry::new(message.clone(), self.last_position)
+        };
         let mut copies = vec![copy; keys.len()];
         if original.is_lasting() {
             let claims = Vec::from_iter(copies.iter_mut().zip(keys).map(|(copy, key)| shelf.claim(copy, key.lane())));
@@ -150,26 +152,26 @@ impl Held {
     }
 
     /// The next message, if it is in memory. If not, it is fetched, and the target is due when it has come.
-    pub fn pop(&mut self, key: TargetKey, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, key: TargetKey, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         self.change(key, |target| match target.refused.tally().count {
             0 => target.backlog.pop(shelf),
             _ => target.refused.pop(shelf),
         })
     }
 
-    pub fn put_back(&mut self, key: TargetKey, entry: Entry, shelf: &mut Shelf<'_>) {
+    pub fn put_back(&mut self, key: TargetKey, entry: QueueEntry, shelf: &mut Shelf<'_>) {
         self.change(key, |target| target.refused.insert(entry, shelf));
     }
 
     /// The messages to offer now: if `may_grow`, twice as many as the target took last time. Each is then given to
     /// [`Held::end_offer`].
-    pub fn begin_batch(&mut self, key: TargetKey, may_grow: bool, shelf: &mut Shelf<'_>) -> Vec<Entry> {
+    pub fn begin_batch(&mut self, key: TargetKey, may_grow: bool, shelf: &mut Shelf<'_>) -> Vec<QueueEntry> {
         let wanted = self.change(key, |target| 2 * std::mem::take(&mut target.taken));
         let most = match may_grow && wanted > SMALL_BATCH.count {
-            true => Tally { count: wanted.min(LARGE_BATCH.count), ..LARGE_BATCH },
+            true => MessageCount { count: wanted.min(LARGE_BATCH.count), ..LARGE_BATCH },
             false => SMALL_BATCH,
         };
-        let (mut batch, mut size) = (Vec::new(), Tally::default());
+        let (mut batch, mut size) = (Vec::new(), MessageCount::default());
         while size.is_below(most)
             && let Some(entry) = self.pop(key, shelf)
         {
@@ -182,7 +184,7 @@ impl Held {
     }
 
     /// `refused` is the offered entry, if it has to be offered again.
-    pub fn end_offer(&mut self, key: TargetKey, refused: Option<Entry>, shelf: &mut Shelf<'_>) {
+    pub fn end_offer(&mut self, key: TargetKey, refused: Option<QueueEntry>, shelf: &mut Shelf<'_>) {
         let wait_millis = self.change(key, |target| {
             target.open_offers -= 1;
             target.taken += u64::from(refused.is_none());
@@ -221,7 +223,7 @@ impl Held {
         result
     }
 
-    pub fn load(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, shelf: &mut Shelf<'_>) {
         let key = TargetKey(fetched.lane.index());
         if (fetched.lane.lasting() == key.lane() || fetched.lane == key.offered_lane()) && self.has(key) {
             let has_waited = self.change(key, |target| {

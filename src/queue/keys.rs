@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 
 use hashbrown::HashTable;
 use sha2::{Digest, Sha256};
+use wire::codec::Reader;
 
-use super::lane::Lane;
+use super::lane::QueueLane;
 use super::storage::Shelf;
 use crate::id::{Millis, NEVER};
 use crate::limits;
 use crate::message::Message;
-use crate::protocol::wire::Reader;
-use crate::store::{Claim, Record};
+use crate::store::{LaneEntry, Record};
 
 const HEADER: &str = "x-deduplication-header";
 const NOT_LOGGED: u64 = u64::MAX;
@@ -80,13 +80,13 @@ impl Keys {
     }
 
     /// Returns the claim to append along with the message, if that is stored.
-    pub fn remember(&mut self, key: Key, is_stored: bool, shelf: &mut Shelf<'_>) -> Option<Claim> {
+    pub fn remember(&mut self, key: Key, is_stored: bool, shelf: &mut Shelf<'_>) -> Option<LaneEntry> {
         if self.sightings.len() >= limits::DEDUPLICATION_KEYS {
             self.forget_oldest(shelf);
         }
         let (at, [high, low]) = (shelf.now(), key.0);
         let note = [high, low, at].into_iter().flat_map(u64::to_be_bytes).collect();
-        let claim = is_stored.then(|| shelf.claim_note(Lane::KEYS, note));
+        let claim = is_stored.then(|| shelf.claim_note(QueueLane::KEYS, note));
         self.push(Sighting { key, at, seq: claim.as_ref().map_or(NOT_LOGGED, |claim| claim.seq) });
         claim
     }
@@ -111,7 +111,7 @@ impl Keys {
         }
         self.first_number = self.first_number.wrapping_add(1);
         if seq != NOT_LOGGED {
-            shelf.settle_note(Lane::KEYS, seq);
+            shelf.settle_note(QueueLane::KEYS, seq);
         }
         if self.sightings.is_empty() {
             *self = Self::default();

@@ -3,7 +3,7 @@
 /// The lowest bit marks a lane whose records must not survive a restart, the next three say what the lane is for, and
 /// the rest tell apart the lanes with one purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Lane(pub u64);
+pub struct QueueLane(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -24,7 +24,7 @@ pub enum Purpose {
     Offered = 6,
 }
 
-impl Lane {
+impl QueueLane {
     /// Transient messages that were paged out while unacked or after a requeue, in no particular order.
     pub const STRAYS: Self = Self::new(Purpose::Notes, 0).transient();
     /// Which messages had been delivered at a clean stop.

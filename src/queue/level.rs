@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use super::backlog::Backlog;
-use super::entry::Entry;
-use super::lane::{Lane, Purpose};
+use super::entry::QueueEntry;
+use super::lane::{Purpose, QueueLane};
 use super::returned::Returned;
-use super::run::{Fetched, Run, Tally};
+use super::run::{FetchedRecords, MessageCount, Run};
 use super::storage::Shelf;
 use super::timetable::{Progress, Timetable};
 use crate::id::NEVER;
 use crate::message::Copier;
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 enum Source {
     Returned,
@@ -30,16 +30,16 @@ pub struct Level {
 
 impl Level {
     pub fn new(priority: u8) -> Self {
-        let fresh = Backlog::new(Lane::new(Purpose::Ready, priority.into()));
+        let fresh = Backlog::new(QueueLane::new(Purpose::Ready, priority.into()));
         Self { returned: Returned::default(), fresh, expiring: Timetable::new(Purpose::Expiring, priority) }
     }
 
-    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+    pub fn recover(&mut self, lane: QueueLane, summary: LaneSummary) {
         if lane.is_for(Purpose::Ready) { self.fresh.recover(summary) } else { self.expiring.recover(lane, summary) }
     }
 
     #[inline]
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.returned.tally() + self.fresh.tally() + self.expiring.tally()
     }
 
@@ -52,12 +52,12 @@ impl Level {
     }
 
     #[inline]
-    pub fn lane_for(&self, entry: &Entry, shelf: &Shelf<'_>) -> Lane {
+    pub fn lane_for(&self, entry: &QueueEntry, shelf: &Shelf<'_>) -> QueueLane {
         if entry.due == 0 { self.fresh.lane() } else { self.expiring.lane_for(entry.due, shelf) }
     }
 
     #[inline]
-    pub fn push(&mut self, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    pub fn push(&mut self, entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         if entry.due == 0 {
             self.fresh.push(entry, has_consumers, shelf);
         } else {
@@ -65,7 +65,7 @@ impl Level {
         }
     }
 
-    pub fn put_back(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+    pub fn put_back(&mut self, entry: QueueEntry, shelf: &mut Shelf<'_>) {
         self.returned.insert(entry, shelf);
     }
 
@@ -83,7 +83,7 @@ impl Level {
 
     /// The next entry, if it is in memory. If not, it is fetched.
     #[inline]
-    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&QueueEntry> {
         match self.source(shelf)? {
             Source::Returned => self.returned.front(shelf),
             Source::Fresh => self.fresh.front(shelf),
@@ -92,7 +92,7 @@ impl Level {
     }
 
     #[inline]
-    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         match self.source(shelf)? {
             Source::Returned => self.returned.pop(shelf),
             Source::Fresh => self.fresh.pop(shelf),
@@ -133,11 +133,11 @@ impl Level {
     }
 
     /// Returns whether a returned entry was waiting for this fetch.
-    pub fn load_returned(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) -> bool {
+    pub fn load_returned(&mut self, fetched: &FetchedRecords, shelf: &mut Shelf<'_>) -> bool {
         self.returned.load(fetched, shelf)
     }
 
-    pub fn load(&mut self, fetched: &Fetched, mut prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, mut prepare: impl FnMut(&mut QueueEntry), shelf: &mut Shelf<'_>) {
         self.fresh.load(fetched, &mut prepare, shelf);
         self.expiring.load(fetched, prepare, shelf);
     }
@@ -145,7 +145,7 @@ impl Level {
     pub fn page_out(&mut self, wanted_bytes: usize, spares_front: bool, shelf: &mut Shelf<'_>) -> usize {
         let mut freed = self.fresh.page_out(wanted_bytes, shelf);
         freed += self.expiring.page_out(wanted_bytes.saturating_sub(freed), shelf);
-        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), spares_front, Lane::STRAYS, shelf)
+        freed + self.returned.page_out(wanted_bytes.saturating_sub(freed), spares_front, QueueLane::STRAYS, shelf)
     }
 
     pub fn purge(&mut self, shelf: &mut Shelf<'_>) {

@@ -4,12 +4,12 @@
 //! queue is gone, and what is published to it is still stored. Its dead letters leave first. If they take too long, the
 //! catalog keeps the queue under a hidden name until they have left.
 
-use super::lane::Lane;
+use super::lane::QueueLane;
 use super::storage::Shelf;
 use crate::catalog::{Change, PlacedQueue};
 use crate::command::{Answer, CatalogCommand, Command, Outbox, Proposer};
-use crate::id::{ChannelId, Millis, NEVER, ShardId};
-use crate::store::Note;
+use crate::id::{Millis, NEVER, SessionId, ShardId};
+use crate::store::RecordNote;
 
 /// How long the deletion of a queue waits for its dead letters to be handed over.
 const HANDING_OVER_MILLIS: u64 = 1000;
@@ -50,7 +50,7 @@ enum Stage {
 pub struct Life {
     stage: Stage,
     /// The answers that wait until the catalog is asked.
-    answers: Vec<(ChannelId, Answer)>,
+    answers: Vec<(SessionId, Answer)>,
 }
 
 impl Life {
@@ -78,21 +78,21 @@ impl Life {
         matches!(self.stage, Stage::HandingOver { .. } | Stage::Committing | Stage::Forgotten)
     }
 
-    pub fn begin_deletion(&mut self, last_answer: Option<(ChannelId, Answer)>, now: Millis) {
+    pub fn begin_deletion(&mut self, last_answer: Option<(SessionId, Answer)>, now: Millis) {
         *self = Self {
             stage: Stage::HandingOver { until: now + HANDING_OVER_MILLIS },
             answers: Vec::from_iter(last_answer),
         };
     }
 
-    /// Tells a channel that the queue is gone, once that is durable and every shard knows it.
-    pub fn answer_gone(&mut self, channel: ChannelId, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
+    /// Tells a session that the queue is gone, once that is durable and every shard knows it.
+    pub fn answer_gone(&mut self, session: SessionId, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
         match self.stage {
-            Stage::InUse | Stage::HandingOver { .. } | Stage::Committing => self.answers.push((channel, Answer::Gone)),
+            Stage::InUse | Stage::HandingOver { .. } | Stage::Committing => self.answers.push((session, Answer::Gone)),
             Stage::Hiding { .. } | Stage::Forgetting => {
-                self.propose(Some((channel, Answer::Gone)), queue, shelf, outbox)
+                self.propose(Some((session, Answer::Gone)), queue, shelf, outbox)
             }
-            _ => outbox.answer(channel, Answer::Gone),
+            _ => outbox.answer(session, Answer::Gone),
         }
     }
 
@@ -124,13 +124,13 @@ impl Life {
             Stage::Hiding { .. } => self.ask_to_be_hidden(queue, shelf, outbox),
             _ => {
                 self.stage = Stage::Committing;
-                let seq = shelf.append_note(Lane::DELETION, Note::new());
-                shelf.storage.store.fetch(shelf.stream(Lane::DELETION), seq..seq + 1, 1);
+                let seq = shelf.append_note(QueueLane::DELETION, RecordNote::new());
+                shelf.storage.store.fetch(shelf.stream(QueueLane::DELETION), seq..seq + 1, 1);
             }
         }
     }
 
-    /// The record in [`Lane::DELETION`] has been read back.
+    /// The record in [`QueueLane::DELETION`] has been read back.
     pub fn committed(&mut self, queue: &PlacedQueue, shelf: &mut Shelf<'_>, outbox: &mut Outbox) {
         if self.stage == Stage::Committing {
             self.ask_to_be_hidden(queue, shelf, outbox);
@@ -151,7 +151,7 @@ impl Life {
     /// Proposing the change once more has no effect, but is answered only after the first time.
     fn propose(
         &self,
-        answer: Option<(ChannelId, Answer)>,
+        answer: Option<(SessionId, Answer)>,
         queue: &PlacedQueue,
         shelf: &mut Shelf<'_>,
         outbox: &mut Outbox,
@@ -179,6 +179,6 @@ impl Life {
 
     fn leave(&mut self, stage: Stage, outbox: &mut Outbox) {
         self.stage = stage;
-        self.answers.drain(..).for_each(|(channel, answer)| outbox.answer(channel, answer));
+        self.answers.drain(..).for_each(|(session, answer)| outbox.answer(session, answer));
     }
 }

@@ -4,14 +4,14 @@
 
 use crate::limits;
 
-/// About what an unacked or requeued message takes in its queue and its channel, even when it has been paged out.
+/// About what an unacked or requeued message takes in its queue and its session, even when it has been paged out.
 const TRACKED_BYTES: usize = 160;
 /// The most that is kept in memory although it is also in the log, if the budget is generous.
 const CACHE_BYTES: usize = 16 << 20;
 const FETCH_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=512 << 10;
 
 #[derive(Debug)]
-pub struct Memory {
+pub struct MessageMemory {
     budget_bytes: usize,
     /// The part of the budget that connections and tracked messages use.
     lent_bytes: usize,
@@ -26,7 +26,7 @@ pub struct Memory {
     pub(crate) is_capping: bool,
 }
 
-impl Memory {
+impl MessageMemory {
     pub fn new(budget_bytes: usize) -> Self {
         Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0, tracked: 0, is_capping: false }
     }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::entry::Entry;
+use super::entry::QueueEntry;
 use crate::message::Copier;
 
 const CHUNK_ENTRIES: usize = 512;
@@ -12,9 +12,9 @@ const CHUNK_ENTRIES: usize = 512;
 #[derive(Debug, Default)]
 pub struct Pile {
     /// Empty only if everything is. A short pile lives here alone and allocates nothing in steady state.
-    front: VecDeque<Entry>,
+    front: VecDeque<QueueEntry>,
     /// None of these is empty.
-    rest: VecDeque<VecDeque<Entry>>,
+    rest: VecDeque<VecDeque<QueueEntry>>,
     weight: usize,
     body_bytes: u64,
 }
@@ -29,7 +29,7 @@ impl Pile {
     }
 
     #[inline]
-    pub fn front(&self) -> Option<&Entry> {
+    pub fn front(&self) -> Option<&QueueEntry> {
         self.front.front()
     }
 
@@ -37,12 +37,12 @@ impl Pile {
         self.chunks().map(VecDeque::len).sum()
     }
 
-    fn chunks(&self) -> impl Iterator<Item = &VecDeque<Entry>> {
+    fn chunks(&self) -> impl Iterator<Item = &VecDeque<QueueEntry>> {
         [&self.front].into_iter().chain(&self.rest)
     }
 
     /// Passes over whole chunks at once.
-    pub fn iter_from(&self, mut skip: usize) -> impl Iterator<Item = &Entry> {
+    pub fn iter_from(&self, mut skip: usize) -> impl Iterator<Item = &QueueEntry> {
         self.chunks().flat_map(move |chunk| {
             let start = skip.min(chunk.len());
             skip -= start;
@@ -50,7 +50,7 @@ impl Pile {
         })
     }
 
-    pub fn remove(&mut self, position: u64) -> Option<Entry> {
+    pub fn remove(&mut self, position: u64) -> Option<QueueEntry> {
         let index = self.chunks().position(|chunk| chunk.back().is_some_and(|last| position <= last.position))?;
         let chunk = if index == 0 { &mut self.front } else { &mut self.rest[index - 1] };
         let entry = chunk.remove(chunk.binary_search_by_key(&position, |entry| entry.position).ok()?)?;
@@ -70,7 +70,7 @@ impl Pile {
     }
 
     #[inline]
-    pub fn push(&mut self, entry: Entry) {
+    pub fn push(&mut self, entry: QueueEntry) {
         self.weight += entry.weight();
         self.body_bytes += u64::from(entry.body_bytes);
         let last = self.rest.back_mut().unwrap_or(&mut self.front);
@@ -84,7 +84,7 @@ impl Pile {
     }
 
     #[inline]
-    pub fn pop(&mut self) -> Option<Entry> {
+    pub fn pop(&mut self) -> Option<QueueEntry> {
         let entry = self.front.pop_front()?;
         self.weight -= entry.weight();
         self.body_bytes -= u64::from(entry.body_bytes);
@@ -112,7 +112,7 @@ impl Pile {
         }
     }
 
-    pub fn into_entries(mut self) -> impl Iterator<Item = Entry> + Send {
+    pub fn into_entries(mut self) -> impl Iterator<Item = QueueEntry> + Send {
         std::iter::from_fn(move || self.pop())
     }
 }
@@ -125,9 +125,9 @@ mod tests {
     #[test]
     fn order_holds_across_chunks() {
         let (mut pile, message) = (Pile::default(), Message::new(b"", b"", &[0, 0], b"body").unwrap());
-        (0..2000).for_each(|position| pile.push(Entry::new(message.clone(), position)));
+        (0..2000).for_each(|position| pile.push(QueueEntry::new(message.clone(), position)));
         assert!((0..700).all(|position| pile.pop().unwrap().position == position));
-        (2000..3000).for_each(|position| pile.push(Entry::new(message.clone(), position)));
+        (2000..3000).for_each(|position| pile.push(QueueEntry::new(message.clone(), position)));
         assert_eq!(pile.body_bytes(), 4 * 2300);
         assert!(pile.into_entries().map(|entry| entry.position).eq(700..3000));
     }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::entry::{self, Entry};
-use super::lane::{Lane, Purpose};
+use super::entry::{self, QueueEntry};
+use super::lane::{Purpose, QueueLane};
 use super::level::Level;
-use super::run::{Fetched, Tally};
+use super::run::{FetchedRecords, MessageCount};
 use super::storage::Shelf;
 use super::timetable::Progress;
 use crate::id::Millis;
 use crate::message::Copier;
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 /// How many urgent messages a quorum queue serves for each normal one.
 const URGENT_PER_NORMAL: u8 = 2;
@@ -22,7 +22,7 @@ pub struct Ready {
     normal: Option<Box<Level>>,
     /// None of these is empty.
     urgent: BTreeMap<u8, Box<Level>>,
-    tally: Tally,
+    tally: MessageCount,
     /// How many urgent messages have gone in a row, if normal ones get their share.
     streak: Option<u8>,
     next_position: u64,
@@ -33,22 +33,22 @@ impl Ready {
         Self {
             normal: None,
             urgent: BTreeMap::new(),
-            tally: Tally::default(),
+            tally: MessageCount::default(),
             streak: shares_turns.then_some(0),
             next_position: entry::first_position(now),
         }
     }
 
-    pub fn holds(lane: Lane) -> bool {
+    pub fn holds(lane: QueueLane) -> bool {
         lane.is_for(Purpose::Ready) || lane.is_for(Purpose::Expiring)
     }
 
-    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+    pub fn recover(&mut self, lane: QueueLane, summary: LaneSummary) {
         self.change(lane.priority(), |level| level.recover(lane, summary));
     }
 
     #[inline]
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.tally
     }
 
@@ -71,7 +71,7 @@ impl Ready {
         if priority == 0 { self.normal.as_deref() } else { self.urgent.get(&priority).map(Box::as_ref) }
     }
 
-    pub fn returned(&self) -> impl Iterator<Item = &Entry> {
+    pub fn returned(&self) -> impl Iterator<Item = &QueueEntry> {
         self.urgent.values().map(Box::as_ref).chain(self.normal.as_deref()).flat_map(|level| level.returned().iter())
     }
 
@@ -106,20 +106,20 @@ impl Ready {
 
     /// The lane that an entry must have its place in, if it has one, to be pushed.
     #[inline]
-    pub fn lane_for(&self, entry: &Entry, shelf: &Shelf<'_>) -> Lane {
+    pub fn lane_for(&self, entry: &QueueEntry, shelf: &Shelf<'_>) -> QueueLane {
         match self.level(entry.priority) {
             Some(level) => level.lane_for(entry, shelf),
-            None if entry.due == 0 => Lane::new(Purpose::Ready, entry.priority.into()),
+            None if entry.due == 0 => QueueLane::new(Purpose::Ready, entry.priority.into()),
             None => Level::new(entry.priority).lane_for(entry, shelf),
         }
     }
 
     #[inline]
-    pub fn push(&mut self, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    pub fn push(&mut self, entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         self.change(entry.priority, |level| level.push(entry, has_consumers, shelf));
     }
 
-    pub fn put_back(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+    pub fn put_back(&mut self, entry: QueueEntry, shelf: &mut Shelf<'_>) {
         self.change(entry.priority, |level| level.put_back(entry, shelf));
     }
 
@@ -132,7 +132,7 @@ impl Ready {
 
     /// The next entry, if it is in memory. If not, it is fetched.
     #[inline]
-    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&QueueEntry> {
         match self.whose_turn() {
             0 => self.normal.as_mut()?.front(shelf),
             priority => self.urgent.get_mut(&priority)?.front(shelf),
@@ -140,7 +140,7 @@ impl Ready {
     }
 
     #[inline]
-    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         let entry = self.change(self.whose_turn(), |level| level.pop(shelf))?;
         if let Some(streak) = &mut self.streak {
             *streak = if entry.priority == 0 { 0 } else { URGENT_PER_NORMAL.min(*streak + 1) };
@@ -156,14 +156,14 @@ impl Ready {
         self.change(priority, |level| level.expire(exactly, shelf))
     }
 
-    pub fn load(&mut self, fetched: &Fetched, prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, prepare: impl FnMut(&mut QueueEntry), shelf: &mut Shelf<'_>) {
         if Self::holds(fetched.lane) {
             self.change(fetched.lane.priority(), |level| {
                 if !level.load_returned(fetched, shelf) {
                     level.load(fetched, prepare, shelf);
                 }
             });
-        } else if fetched.lane == Lane::STRAYS || fetched.lane.is_for(Purpose::Waiting) {
+        } else if fetched.lane == QueueLane::STRAYS || fetched.lane.is_for(Purpose::Waiting) {
             self.priorities().into_iter().any(|it| self.change(it, |level| level.load_returned(fetched, shelf)));
         }
     }

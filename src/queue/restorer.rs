@@ -1,12 +1,12 @@
-//! Writes the [`super::Contents`] of one queue into a new log, where the queue finds them at its start.
+//! Writes the [`super::QueueContents`] of one queue into a new log, where the queue finds them at its start.
 
 use super::contents::MessageState;
-use super::entry::Entry;
-use super::lane::{Lane, Purpose};
+use super::entry::QueueEntry;
+use super::lane::{Purpose, QueueLane};
 use super::timetable;
 use crate::catalog::QueueSettings;
 use crate::id::{Millis, NEVER, QueueId};
-use crate::store::{Claim, Note, Store, StreamId};
+use crate::store::{LaneEntry, LaneId, RecordNote, Store};
 
 pub struct Restorer {
     queue: QueueId,
@@ -25,7 +25,7 @@ impl Restorer {
     }
 
     /// Messages must come in order of arrival.
-    pub fn add_message(&mut self, state: MessageState, mut entry: Entry, store: &mut Store) {
+    pub fn add_message(&mut self, state: MessageState, mut entry: QueueEntry, store: &mut Store) {
         entry.position = entry.position.max(self.next_position);
         self.next_position = entry.position + 1;
         self.has_messages = true;
@@ -35,10 +35,10 @@ impl Restorer {
                 entry.due = entry.deadline;
                 timetable::lane_for_restored(Purpose::Expiring, entry.priority, entry.due, self.now)
             }
-            MessageState::Ready => Lane::new(Purpose::Ready, entry.priority.into()),
+            MessageState::Ready => QueueLane::new(Purpose::Ready, entry.priority.into()),
             MessageState::Waiting => timetable::lane_for_restored(Purpose::Waiting, 0, entry.due, self.now),
-            MessageState::Outgoing => Lane::OUTGOING,
-            MessageState::Held { target } => Lane::new(Purpose::Held, target),
+            MessageState::Outgoing => QueueLane::OUTGOING,
+            MessageState::Held { target } => QueueLane::new(Purpose::Held, target),
         };
         if let Some(message) = &entry.message {
             message.with_stored_form(|payload| self.append(lane, entry.body_bytes, entry.note(), payload, store));
@@ -46,22 +46,22 @@ impl Restorer {
     }
 
     pub fn add_key(&self, digest: [u8; 16], seen_at: Millis, store: &mut Store) {
-        self.append(Lane::KEYS, 0, digest.into_iter().chain(seen_at.to_be_bytes()).collect(), &[], store);
+        self.append(QueueLane::KEYS, 0, digest.into_iter().chain(seen_at.to_be_bytes()).collect(), &[], store);
     }
 
     pub fn finish(self, store: &mut Store) {
         if self.has_deadlines {
-            self.append(Lane::DEADLINES, 0, Note::new(), &[], store);
+            self.append(QueueLane::DEADLINES, 0, RecordNote::new(), &[], store);
         }
         // With an empty list of deliveries, only those messages count as redelivered whose own notes say so.
         if self.has_messages {
-            self.append(Lane::DELIVERED, 0, Note::new(), &[], store);
+            self.append(QueueLane::DELIVERED, 0, RecordNote::new(), &[], store);
         }
     }
 
-    fn append(&self, lane: Lane, weight: u32, note: Note, payload: &[&[u8]], store: &mut Store) {
-        let stream = StreamId { owner: self.queue.0, lane: lane.0 };
+    fn append(&self, lane: QueueLane, weight: u32, note: RecordNote, payload: &[&[u8]], store: &mut Store) {
+        let stream = LaneId { owner: self.queue.0, lane: lane.0 };
         let seq = store.reserve(stream);
-        store.append(&[Claim { stream, seq, weight, note }], payload);
+        store.append(&[LaneEntry { stream, seq, weight, note }], payload);
     }
 }

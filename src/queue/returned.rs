@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::{Entry, Place};
-use super::lane::Lane;
-use super::run::{Fetched, Tally};
+use super::entry::{Place, QueueEntry};
+use super::lane::QueueLane;
+use super::run::{FetchedRecords, MessageCount};
 use super::storage::Shelf;
 use super::survey::Sight;
 use crate::collections::ChunkedMap;
@@ -16,10 +16,10 @@ const STEP_ENTRIES: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Returned {
-    entries: ChunkedMap<Entry>,
+    entries: ChunkedMap<QueueEntry>,
     /// The deadlines and positions of those that have a deadline.
     deadlines: BTreeSet<(Millis, u64)>,
-    tally: Tally,
+    tally: MessageCount,
     /// Where the fetch under way starts, and the positions that it is for.
     fetching: Option<(Place, Vec<u64>)>,
     /// Where paging out goes on.
@@ -28,15 +28,15 @@ pub struct Returned {
 
 impl Returned {
     #[inline]
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.tally
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+    pub fn iter(&self) -> impl Iterator<Item = &QueueEntry> {
         self.entries.values()
     }
 
-    pub fn insert(&mut self, mut entry: Entry, shelf: &mut Shelf<'_>) {
+    pub fn insert(&mut self, mut entry: QueueEntry, shelf: &mut Shelf<'_>) {
         entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
         self.tally.add(&entry);
         shelf.storage.memory.tracked += 1;
@@ -62,7 +62,7 @@ impl Returned {
     }
 
     /// The first entry, if its message is in memory. If not, that is fetched.
-    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+    pub fn front(&mut self, shelf: &mut Shelf<'_>) -> Option<&QueueEntry> {
         let (_, first) = self.entries.first()?;
         if first.message.is_some() {
             return Some(first);
@@ -70,7 +70,7 @@ impl Returned {
         let start = first.place.filter(|_| self.fetching.is_none())?;
         // Its successors come along for as long as they follow it in the log.
         let mut end = start.seq;
-        let follows = |entry: &&Entry| {
+        let follows = |entry: &&QueueEntry| {
             let place = entry.place.filter(|place| place.lane == start.lane && (end..end + 16).contains(&place.seq));
             place.inspect(|place| end = place.seq + 1).is_some()
         };
@@ -85,12 +85,12 @@ impl Returned {
         None
     }
 
-    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         let position = self.front(shelf)?.position;
         self.remove(position, shelf)
     }
 
-    pub fn remove(&mut self, position: u64, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn remove(&mut self, position: u64, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         let entry = self.entries.remove(position)?;
         if self.entries.is_empty() {
             self.entries.shrink();
@@ -102,7 +102,7 @@ impl Returned {
     }
 
     /// Returns whether this was the fetch that it waited for.
-    pub fn load(&mut self, fetched: &Fetched, shelf: &mut Shelf<'_>) -> bool {
+    pub fn load(&mut self, fetched: &FetchedRecords, shelf: &mut Shelf<'_>) -> bool {
         let start = Place { lane: fetched.lane, seq: fetched.seqs.start };
         let Some((_, positions)) = self.fetching.take_if(|(awaited, _)| *awaited == start) else { return false };
         for position in positions {
@@ -127,7 +127,13 @@ impl Returned {
     }
 
     /// Those that the log lacks are written to `lane`. That goes for a spared one too, since a backup must find it there.
-    pub fn page_out(&mut self, wanted_bytes: usize, spares_first: bool, lane: Lane, shelf: &mut Shelf<'_>) -> usize {
+    pub fn page_out(
+        &mut self,
+        wanted_bytes: usize,
+        spares_first: bool,
+        lane: QueueLane,
+        shelf: &mut Shelf<'_>,
+    ) -> usize {
         let Some((first, _)) = self.entries.first() else { return 0 };
         if let Some(entry) = self.entries.get_mut(first).filter(|it| spares_first && it.place.is_none()) {
             shelf.write(entry, lane);

@@ -4,17 +4,17 @@
 
 use std::ops::{self, Range};
 
-use super::entry::{Entry, Place};
-use super::lane::Lane;
+use super::entry::{Place, QueueEntry};
+use super::lane::QueueLane;
 use super::pile::Pile;
 use super::storage::Shelf;
 use super::survey::Sight;
 use crate::message::Copier;
-use crate::store::{Record, Summary};
+use crate::store::{LaneSummary, Record};
 
 /// The answer to a fetch.
-pub struct Fetched {
-    pub lane: Lane,
+pub struct FetchedRecords {
+    pub lane: QueueLane,
     pub seqs: Range<u64>,
     pub records: Vec<Record>,
     /// How many messages in that range were damaged.
@@ -25,25 +25,25 @@ pub struct Fetched {
 pub enum Front<'a> {
     Nothing,
     InLog,
-    Here(&'a Entry),
+    Here(&'a QueueEntry),
 }
 
 /// How many messages there are, and the size of their bodies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct MessageCount {
     pub count: u64,
     pub body_bytes: u64,
 }
 
-impl Tally {
+impl MessageCount {
     #[inline]
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &QueueEntry) {
         self.count += 1;
         self.body_bytes += u64::from(entry.body_bytes);
     }
 
     #[inline]
-    pub fn remove(&mut self, entry: &Entry) {
+    pub fn remove(&mut self, entry: &QueueEntry) {
         self.subtract(Self { count: 1, body_bytes: entry.body_bytes.into() });
     }
 
@@ -65,7 +65,7 @@ impl Tally {
     }
 }
 
-impl ops::Add for Tally {
+impl ops::Add for MessageCount {
     type Output = Self;
 
     #[inline]
@@ -76,11 +76,11 @@ impl ops::Add for Tally {
 
 #[derive(Debug)]
 pub struct Run {
-    lane: Lane,
+    lane: QueueLane,
     /// In memory and in the log.
     head: Pile,
     stored_seqs: Range<u64>,
-    stored: Tally,
+    stored: MessageCount,
     /// In memory only.
     tail: Pile,
     /// The size of the last fetch. While that is under way, it is reserved in the cache.
@@ -93,13 +93,13 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(lane: Lane) -> Self {
+    pub fn new(lane: QueueLane) -> Self {
         let (head, stored, tail) = Default::default();
         let (fetch_bytes, is_fetching, has_cancelled, recovered_until) = Default::default();
         Self { lane, head, stored_seqs: 0..0, stored, tail, fetch_bytes, is_fetching, has_cancelled, recovered_until }
     }
 
-    pub fn lane(&self) -> Lane {
+    pub fn lane(&self) -> QueueLane {
         self.lane
     }
 
@@ -123,12 +123,12 @@ impl Run {
         if start < end { Sight::InLog(self.lane, start..end) } else { Sight::Here(Vec::new()) }
     }
 
-    pub fn decode(&self, record: &Record) -> Option<Entry> {
-        Entry::from_record(self.lane, record, record.seq < self.recovered_until)
+    pub fn decode(&self, record: &Record) -> Option<QueueEntry> {
+        QueueEntry::from_record(self.lane, record, record.seq < self.recovered_until)
     }
 
     /// Drops an entry that a look has shown, if it is still here.
-    pub fn cancel(&mut self, shown: &Entry, shelf: &mut Shelf<'_>) -> bool {
+    pub fn cancel(&mut self, shown: &QueueEntry, shelf: &mut Shelf<'_>) -> bool {
         let cached = self.head.remove(shown.position).inspect(|it| shelf.storage.memory.cached_bytes -= it.weight());
         if let Some(entry) = cached.or_else(|| self.tail.remove(shown.position)) {
             shelf.release(entry);
@@ -147,8 +147,8 @@ impl Run {
         true
     }
 
-    pub fn recover(&mut self, summary: Summary) -> Tally {
-        self.stored = Tally { count: summary.count, body_bytes: summary.weight };
+    pub fn recover(&mut self, summary: LaneSummary) -> MessageCount {
+        self.stored = MessageCount { count: summary.count, body_bytes: summary.weight };
         (self.recovered_until, self.stored_seqs) = (summary.seqs.end, summary.seqs);
         self.stored
     }
@@ -164,7 +164,7 @@ impl Run {
 
     /// Takes the entry that [`Run::front`] shows.
     #[inline]
-    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         let Some(entry) = self.head.pop() else { return self.tail.pop() };
         shelf.storage.memory.cached_bytes -= entry.weight();
         if self.stored.count > 0 && shelf.storage.memory.should_read_ahead(self.head.weight(), self.fetch_bytes) {
@@ -179,7 +179,7 @@ impl Run {
 
     /// An entry with a place must be the lane's latest record.
     #[inline]
-    pub fn push(&mut self, mut entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    pub fn push(&mut self, mut entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         let memory = &mut shelf.storage.memory;
         if entry.place.is_none() {
             self.tail.push(entry);
@@ -192,7 +192,7 @@ impl Run {
         }
     }
 
-    fn store(&mut self, entry: &mut Entry, shelf: &mut Shelf<'_>) -> usize {
+    fn store(&mut self, entry: &mut QueueEntry, shelf: &mut Shelf<'_>) -> usize {
         let freed = shelf.page_out(entry, self.lane);
         let seq = entry.place.expect("paging out gives a place").seq;
         self.stored_seqs = if self.stored.count == 0 { seq } else { self.stored_seqs.start }..seq + 1;
@@ -221,12 +221,17 @@ impl Run {
     }
 
     /// Refills the head if this is the fetch that it waits for. Returns what has turned out to be lost.
-    pub fn load(&mut self, fetched: &Fetched, mut prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) -> Tally {
+    pub fn load(
+        &mut self,
+        fetched: &FetchedRecords,
+        mut prepare: impl FnMut(&mut QueueEntry),
+        shelf: &mut Shelf<'_>,
+    ) -> MessageCount {
         if self.stored.count == 0 || fetched.seqs.start != self.stored_seqs.start {
-            return Tally::default();
+            return MessageCount::default();
         }
         self.stop_fetching(shelf);
-        let mut lost = Tally { count: fetched.lost, body_bytes: 0 };
+        let mut lost = MessageCount { count: fetched.lost, body_bytes: 0 };
         self.head.reserve(fetched.records.len());
         for record in &fetched.records {
             if self.has_cancelled && !shelf.is_live(Place { lane: self.lane, seq: record.seq }) {
@@ -247,7 +252,7 @@ impl Run {
         self.stored_seqs.start = fetched.seqs.end;
         if self.stored.count == 0 || self.stored_seqs.is_empty() {
             let rest = std::mem::take(&mut self.stored);
-            lost = Tally { count: lost.count + rest.count, body_bytes: rest.body_bytes };
+            lost = MessageCount { count: lost.count + rest.count, body_bytes: rest.body_bytes };
         }
         lost
     }

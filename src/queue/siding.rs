@@ -5,14 +5,14 @@ use std::num::NonZeroU64;
 
 use super::counts::Counts;
 use super::courier::{Courier, Mission, Promise};
-use super::death::{self, Reason};
-use super::entry::Entry;
-use super::lane::{Lane, Purpose};
+use super::death::{self, DeathReason};
+use super::entry::QueueEntry;
+use super::lane::{Purpose, QueueLane};
 use super::life::{DeadLetters, Life};
 use super::ready::Ready;
-use super::recovered::Recovered;
+use super::recovered::RecoveredQueue;
 use super::returned::Returned;
-use super::run::{Fetched, Tally};
+use super::run::{FetchedRecords, MessageCount};
 use super::state::PurgeScope;
 use super::storage::Shelf;
 use super::survey::Strand;
@@ -23,7 +23,7 @@ use crate::id::{NEVER, QueueId};
 use crate::message::Message;
 
 /// Each entry in limbo takes memory. With this much there, the queue lets no more messages expire or go to clients.
-const FULL_LIMBO: Tally = Tally { count: 1024, body_bytes: 32 << 20 };
+const FULL_LIMBO: MessageCount = MessageCount { count: 1024, body_bytes: 32 << 20 };
 /// How often a queue checks whether a backup has ended its pause early.
 const PAUSE_CHECK_MILLIS: u64 = 10;
 
@@ -53,7 +53,7 @@ impl Siding {
         }
     }
 
-    pub fn recover(&mut self, recovered: &mut Recovered, shelf: &mut Shelf<'_>) {
+    pub fn recover(&mut self, recovered: &mut RecoveredQueue, shelf: &mut Shelf<'_>) {
         for (lane, summary) in recovered.lanes.iter().cloned() {
             if lane.is_for(Purpose::Waiting) {
                 self.waiting.recover(lane, summary);
@@ -62,14 +62,14 @@ impl Siding {
             }
         }
         self.counts = std::mem::take(&mut recovered.counts);
-        recovered.stale_counts.drain(..).for_each(|seq| shelf.settle_note(Lane::COUNTS, seq));
+        recovered.stale_counts.drain(..).for_each(|seq| shelf.settle_note(QueueLane::COUNTS, seq));
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.waiting.tally() + self.outgoing()
     }
 
-    pub fn outgoing(&self) -> Tally {
+    pub fn outgoing(&self) -> MessageCount {
         self.in_limbo() + self.courier.tally()
     }
 
@@ -77,12 +77,12 @@ impl Siding {
         &self.courier
     }
 
-    pub fn limbo(&self) -> impl Iterator<Item = &Entry> {
+    pub fn limbo(&self) -> impl Iterator<Item = &QueueEntry> {
         self.to_dead_letter.iter().chain(self.to_retry.iter())
     }
 
     #[inline]
-    fn in_limbo(&self) -> Tally {
+    fn in_limbo(&self) -> MessageCount {
         self.to_dead_letter.tally() + self.to_retry.tally()
     }
 
@@ -96,7 +96,7 @@ impl Siding {
 
     #[inline]
     pub fn limbo_is_full(&self) -> bool {
-        let Tally { count, body_bytes } = self.in_limbo();
+        let MessageCount { count, body_bytes } = self.in_limbo();
         count >= FULL_LIMBO.count || body_bytes >= FULL_LIMBO.body_bytes
     }
 
@@ -111,14 +111,20 @@ impl Siding {
     }
 
     /// The entry leaves the queue for good.
-    pub fn release(&mut self, entry: Entry, shelf: &mut Shelf<'_>) {
+    pub fn release(&mut self, entry: QueueEntry, shelf: &mut Shelf<'_>) {
         let place = entry.place;
         shelf.release(entry);
         self.counts.forget(place, shelf);
     }
 
     /// Dead-letters the entry or lets it wait for its retry. Returns false if it has gone into limbo until its turn.
-    pub fn take(&mut self, entry: Entry, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) -> bool {
+    pub fn take(
+        &mut self,
+        entry: QueueEntry,
+        settings: &QueueSettings,
+        ready: &mut Ready,
+        shelf: &mut Shelf<'_>,
+    ) -> bool {
         let is_its_turn = entry.message.is_some() && self.in_limbo().count == 0 && shelf.storage.may_copy();
         if is_its_turn {
             self.move_on(entry, settings, ready, shelf);
@@ -141,7 +147,7 @@ impl Siding {
         }
     }
 
-    fn move_on(&mut self, mut entry: Entry, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) {
+    fn move_on(&mut self, mut entry: QueueEntry, settings: &QueueSettings, ready: &mut Ready, shelf: &mut Shelf<'_>) {
         let (place, is_lasting) = (entry.place, entry.is_lasting());
         if let Some(reason) = entry.death {
             self.send_dead_letter(entry, reason, is_lasting, settings, ready, shelf);
@@ -156,8 +162,8 @@ impl Siding {
 
     pub fn send_dead_letter(
         &mut self,
-        entry: Entry,
-        reason: Reason,
+        entry: QueueEntry,
+        reason: DeathReason,
         is_lasting: bool,
         settings: &QueueSettings,
         ready: &mut Ready,
@@ -173,11 +179,11 @@ impl Siding {
 
     /// Gives the courier a message.
     pub fn send(&mut self, message: Message, is_lasting: bool, ready: &mut Ready, shelf: &mut Shelf<'_>) {
-        let mut entry = Entry::new(message, ready.take_position(shelf.now()));
+        let mut entry = QueueEntry::new(message, ready.take_position(shelf.now()));
         shelf.admit(&entry);
         shelf.storage.note_copy(entry.weight());
         if is_lasting {
-            shelf.write(&mut entry, Lane::OUTGOING);
+            shelf.write(&mut entry, QueueLane::OUTGOING);
         }
         self.courier.push(entry, shelf);
     }
@@ -227,7 +233,7 @@ impl Siding {
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.
-    pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, shelf: &mut Shelf<'_>) -> u64 {
+    pub fn cancel(&mut self, which: Option<Vec<(Strand, QueueEntry)>>, shelf: &mut Shelf<'_>) -> u64 {
         let mut before = self.waiting.tally().count;
         match which {
             None => {
@@ -246,12 +252,12 @@ impl Siding {
     /// Gives what has been fetched to the place that waits for it, which may be `ready`.
     pub fn load(
         &mut self,
-        fetched: &Fetched,
-        mut prepare: impl FnMut(&mut Entry),
+        fetched: &FetchedRecords,
+        mut prepare: impl FnMut(&mut QueueEntry),
         ready: &mut Ready,
         shelf: &mut Shelf<'_>,
     ) {
-        let mut prepare = |entry: &mut Entry| {
+        let mut prepare = |entry: &mut QueueEntry| {
             prepare(entry);
             self.counts.restore(entry);
         };

@@ -9,24 +9,25 @@ use super::consumers::Consumers;
 use super::courier::Courier;
 use super::delivered::Delivered;
 use super::deliveries::Deliveries;
-use super::entry::Entry;
+use super::entry::QueueEntry;
 use super::features::{self, Features};
-use super::lane::Lane;
+use super::lane::QueueLane;
 use super::life::{DeadLetters, Life};
 use super::objection::Circumstances;
 use super::ready::Ready;
-use super::recovered::Recovered;
-use super::run::{Fetched, Tally};
+use super::recovered::RecoveredQueue;
+use super::run::{FetchedRecords, MessageCount};
 use super::siding::Siding;
-use super::storage::{Shelf, Storage};
-use super::survey::{Pulse, QueueFacts, Strand, Survey};
-use crate::catalog::{Catalog, PlacedQueue, Policies, QueueKind, QueueSettings};
+use super::storage::{ShardStorage, Shelf};
+use super::survey::{QueueFacts, QueueSample, QueueView, Strand};
+use crate::catalog::{Catalog, EffectivePolicies, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::{
-    Answer, ConsumerKey, Custody, Delivery, Outbox, Receipt, Request, Settlement, Ticket, ToChannel, ToQueue,
+    Answer, ConsumerKey, Delivery, DeliveryTracking, Outbox, PublishSource, QueueRequest, Receipt, Settlement, ToQueue,
+    ToSession,
 };
-use crate::id::{ChannelId, Millis, NEVER, QueueId};
+use crate::id::{Millis, NEVER, QueueId, SessionId};
 use crate::message::{Copier, Message};
-use crate::protocol::ReplyCode;
+use crate::refusal::RefusalKind;
 use crate::statistics::{Stat, Traffic};
 
 /// A queue that holds more than this is not being drained, whatever its consumers do.
@@ -50,9 +51,9 @@ pub enum PurgeScope {
 }
 
 /// Where a queue's effects go.
-pub struct Context<'a> {
+pub struct QueueContext<'a> {
     pub outbox: &'a mut Outbox,
-    pub storage: &'a mut Storage,
+    pub storage: &'a mut ShardStorage,
 }
 
 #[derive(Debug)]
@@ -60,13 +61,13 @@ pub struct Queue {
     placed: PlacedQueue,
     /// The owner of its streams: its id, or a script if it is replicated.
     owner: QueueId,
-    policies: Policies,
+    policies: EffectivePolicies,
     ready: Ready,
     deliveries: Deliveries,
     consumers: Consumers,
     features: Option<Box<Features>>,
-    /// The channels whose `basic.get` waits for the disk.
-    getters: VecDeque<(ChannelId, Stat)>,
+    /// The sessions whose `basic.get` waits for the disk.
+    getters: VecDeque<(SessionId, Stat)>,
     delivered_before_start: Delivered,
     /// The positions that the next sweep copies out of their receive buffers.
     lingering: Range<u64>,
@@ -77,16 +78,21 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(placed: PlacedQueue, policies: Policies, recovered: Recovered, storage: &mut Storage) -> Self {
+    pub fn new(
+        placed: PlacedQueue,
+        policies: EffectivePolicies,
+        recovered: RecoveredQueue,
+        storage: &mut ShardStorage,
+    ) -> Self {
         Self::on_streams(placed.handle.id, placed, policies, recovered, storage)
     }
 
     pub(crate) fn on_streams(
         owner: QueueId,
         placed: PlacedQueue,
-        policies: Policies,
-        recovered: Recovered,
-        storage: &mut Storage,
+        policies: EffectivePolicies,
+        recovered: RecoveredQueue,
+        storage: &mut ShardStorage,
     ) -> Self {
         let note = recovered.clock_note();
         let mut clock = QueueClock::open(note.unwrap_or_default(), storage);
@@ -140,7 +146,7 @@ impl Queue {
     }
 
     /// Does nothing unless the wall clock has been set since the last call.
-    pub fn follow_wall_clock(&mut self, storage: &mut Storage) {
+    pub fn follow_wall_clock(&mut self, storage: &mut ShardStorage) {
         let idle_millis = self.clock.now(storage) - self.last_used;
         let has_been_used = self.deliveries.traffic != Traffic::default();
         let must_log = self.clock.follow_wall_clock(has_been_used && self.features.is_some(), storage);
@@ -196,7 +202,7 @@ impl Queue {
         let parked = self.ready.tally() + self.on_siding();
         let held = parked + self.deliveries.unacked.tally();
         parked.count > 0 && self.consumers.len() == 0
-            || held.body_bytes + held.count * size_of::<Entry>() as u64 > BACKLOG_BYTES
+            || held.body_bytes + held.count * size_of::<QueueEntry>() as u64 > BACKLOG_BYTES
     }
 
     #[inline]
@@ -208,12 +214,12 @@ impl Queue {
         self.features.as_mut().map(|features| &mut features.siding)
     }
 
-    fn on_siding(&self) -> Tally {
+    fn on_siding(&self) -> MessageCount {
         self.siding().map(Siding::tally).unwrap_or_default()
     }
 
     #[inline]
-    fn shelf<'a>(&self, storage: &'a mut Storage) -> Shelf<'a> {
+    fn shelf<'a>(&self, storage: &'a mut ShardStorage) -> Shelf<'a> {
         Shelf { storage, queue: self.owner, skew: self.clock.skew() }
     }
 
@@ -223,9 +229,9 @@ impl Queue {
     pub fn admit(
         &mut self,
         message: Message,
-        ticket: &Ticket,
+        source: &PublishSource,
         claims: &mut Claims,
-        storage: &mut Storage,
+        storage: &mut ShardStorage,
     ) -> Admission {
         self.is_swept = false;
         let mut shelf = self.shelf(storage);
@@ -237,10 +243,10 @@ impl Queue {
             {
                 self.clock.write_note(&mut shelf);
             }
-            return features.admit(message, ticket, &mut self.ready, claims, &mut shelf);
+            return features.admit(message, source, &mut self.ready, claims, &mut shelf);
         }
         let is_stored = message.is_persistent() && self.placed.definition.durable;
-        let mut entry = Entry::new(message, self.ready.take_position(shelf.now()));
+        let mut entry = QueueEntry::new(message, self.ready.take_position(shelf.now()));
         if is_stored {
             let lane = self.ready.lane_for(&entry, &shelf);
             claims.on_message.push(shelf.claim(&mut entry, lane));
@@ -251,7 +257,7 @@ impl Queue {
     /// A crash brings the queue back until its deletion is durable, and then with every message that was confirmed.
     /// Returns whether the message has been written.
     #[cold]
-    pub fn store_while_deleted(&mut self, message: Message, storage: &mut Storage) -> bool {
+    pub fn store_while_deleted(&mut self, message: Message, storage: &mut ShardStorage) -> bool {
         self.placed.definition.durable && !self.life.is_gone_for_good() && {
             let settings = QueueSettings::of(&self.placed.definition, &self.policies);
             let position = self.ready.take_position(self.clock.now(storage));
@@ -260,7 +266,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn enqueue(&mut self, entry: Entry, context: &mut Context<'_>) {
+    pub fn enqueue(&mut self, entry: QueueEntry, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         shelf.admit(&entry);
         self.deliveries.traffic.count(Stat::Publish, 1);
@@ -274,13 +280,13 @@ impl Queue {
             if !consumer.must_borrow {
                 return self.deliveries.deliver(entry, consumer, false, &mut shelf, context.outbox);
             }
-            context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
+            context.outbox.to_session(consumer.session, ToSession::Borrow(consumer.subscription));
         }
         self.keep(entry, context);
     }
 
     /// For an entry that no consumer can take at once.
-    fn keep(&mut self, mut entry: Entry, context: &mut Context<'_>) {
+    fn keep(&mut self, mut entry: QueueEntry, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         if let Some(features) = &mut self.features {
             if features.settings.kind == QueueKind::Delay {
@@ -297,7 +303,7 @@ impl Queue {
 
     /// Inlined for the sake of settlements, of which there is one for each message. The long arms are kept out of line.
     #[inline(always)]
-    pub fn handle(&mut self, command: ToQueue, context: &mut Context<'_>) {
+    pub fn handle(&mut self, command: ToQueue, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         match command {
             ToQueue::Settle(receipt, settlement) => {
@@ -313,12 +319,14 @@ impl Queue {
             ToQueue::Answered(number) => {
                 self.features.iter_mut().for_each(|it| it.siding.answered(number, &mut shelf));
             }
-            ToQueue::Request(channel, request) if !self.is_in_use() && !matches!(request, Request::Cancel(_)) => {
-                self.life.answer_gone(channel, &self.placed, &mut shelf, context.outbox);
+            ToQueue::Request(session, request) if !self.is_in_use() && !matches!(request, QueueRequest::Cancel(_)) => {
+                self.life.answer_gone(session, &self.placed, &mut shelf, context.outbox);
             }
             _ if !self.is_in_use() => self.handle_while_deleted(command, context.outbox),
             ToQueue::TakeBack(delivery) => self.take_back(*delivery, &mut shelf),
-            ToQueue::Credit(consumer, bytes) => self.consumers.credit(consumer, bytes),
+            ToQueue::CreditBytes(consumer, bytes) => self.consumers.add_credit_bytes(consumer, bytes),
+            ToQueue::SetCredit(consumer, limit) => self.consumers.set_credit(consumer, limit),
+            ToQueue::Drain(consumer) => self.consumers.begin_drain(consumer),
             ToQueue::MustBorrow(consumer, must_borrow) => {
                 self.consumers.set_must_borrow(consumer, must_borrow, shelf.storage.memory.is_capping);
             }
@@ -326,22 +334,22 @@ impl Queue {
             ToQueue::HasAbsentConsumers(has_absent) => self.follow_absence(has_absent, context),
             ToQueue::Deny(consumer) => self.consumers.deny(consumer),
             ToQueue::Lend { consumer, lender, was_asked } => self.use_loan(consumer, lender, was_asked, context),
-            ToQueue::Request(channel, request) => self.answer(channel, request, context),
+            ToQueue::Request(session, request) => self.answer(session, request, context),
         }
         self.dispatch(STEPS_PER_COMMAND, context);
     }
 
     #[inline(never)]
     fn take_back(&mut self, delivery: Delivery, shelf: &mut Shelf<'_>) {
-        if let Custody::GivenUp { position } = delivery.custody {
-            let entry = Entry::new(delivery.message, position);
+        if let DeliveryTracking::GivenUp { position } = delivery.tracking {
+            let entry = QueueEntry::new(delivery.message, position);
             shelf.admit(&entry);
             self.ready.put_back(entry, shelf);
         }
     }
 
     #[cold]
-    fn follow_absence(&mut self, has_absent: bool, context: &mut Context<'_>) {
+    fn follow_absence(&mut self, has_absent: bool, context: &mut QueueContext<'_>) {
         self.consumers.set_has_absent(has_absent);
         if self.placed.definition.auto_delete && self.consumers.are_all_gone() {
             self.end(None, context);
@@ -350,7 +358,7 @@ impl Queue {
 
     /// Delivers one message out of a global prefetch, or else repays the loan.
     #[inline(never)]
-    fn use_loan(&mut self, consumer: ConsumerKey, lender: ChannelId, was_asked: bool, context: &mut Context<'_>) {
+    fn use_loan(&mut self, consumer: ConsumerKey, lender: SessionId, was_asked: bool, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         let (mut is_used, has_next) = (false, self.has_next(&mut { STEPS_PER_COMMAND }, &mut shelf));
         self.consumers.lend(consumer, was_asked, |consumer| {
@@ -360,12 +368,12 @@ impl Queue {
             }
         });
         if !is_used {
-            context.outbox.to_channel(lender, ToChannel::Repay);
+            context.outbox.to_session(lender, ToSession::Repay);
         }
     }
 
     /// Its shard has begun or ceased to cap consumers that have no prefetch.
-    pub(crate) fn follow_capping(&mut self, context: &mut Context<'_>) {
+    pub(crate) fn follow_capping(&mut self, context: &mut QueueContext<'_>) {
         self.consumers.follow_capping(context.storage.memory.is_capping);
         if self.consumers.has_line() {
             self.dispatch(STEPS_PER_COMMAND, context);
@@ -375,7 +383,7 @@ impl Queue {
     /// A consumer that cancels itself must not be told afterwards that its queue is gone.
     #[cold]
     fn handle_while_deleted(&mut self, command: ToQueue, outbox: &mut Outbox) {
-        if let ToQueue::Request(_, Request::Cancel(consumer)) = command {
+        if let ToQueue::Request(_, QueueRequest::Cancel(consumer)) = command {
             self.consumers.remove(consumer);
         }
         Self::handle_when_gone(command, outbox);
@@ -384,18 +392,19 @@ impl Queue {
     /// What a command for a queue that no longer exists leads to.
     pub fn handle_when_gone(command: ToQueue, outbox: &mut Outbox) {
         match command {
-            ToQueue::Request(channel, _) => outbox.answer(channel, Answer::Gone),
-            ToQueue::Lend { lender, .. } => outbox.to_channel(lender, ToChannel::Repay),
+            ToQueue::Request(session, _) => outbox.answer(session, Answer::Gone),
+            ToQueue::Lend { lender, .. } => outbox.to_session(lender, ToSession::Repay),
             _ => {}
         }
     }
 
-    pub fn load(&mut self, fetched: &Fetched, context: &mut Context<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, context: &mut QueueContext<'_>) {
         let (mut shelf, delivered) = (self.shelf(context.storage), &self.delivered_before_start);
-        if fetched.lane == Lane::DELETION {
+        if fetched.lane == QueueLane::DELETION {
             return self.life.committed(&self.placed, &mut shelf, context.outbox);
         }
-        let prepare = |entry: &mut Entry| entry.redelivered |= entry.place.is_some_and(|it| delivered.contains(it));
+        let prepare =
+            |entry: &mut QueueEntry| entry.redelivered |= entry.place.is_some_and(|it| delivered.contains(it));
         match &mut self.features {
             None => self.ready.load(fetched, prepare, &mut shelf),
             Some(features) => features.load(fetched, prepare, &mut self.ready, &mut shelf),
@@ -426,7 +435,7 @@ impl Queue {
         lease.map_or(NEVER, |millis| self.last_used + millis + 1)
     }
 
-    pub fn ring(&mut self, catalog: &Catalog, context: &mut Context<'_>) {
+    pub fn ring(&mut self, catalog: &Catalog, context: &mut QueueContext<'_>) {
         if !self.is_in_use() && (self.consumers.len() > 0 || self.features.is_none()) {
             self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
             return self.go_on_ending(context);
@@ -454,7 +463,7 @@ impl Queue {
 
     /// Hands out ready messages until there are none, nobody wants one, or the next must be fetched.
     #[inline]
-    fn dispatch(&mut self, mut steps: u32, context: &mut Context<'_>) {
+    fn dispatch(&mut self, mut steps: u32, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         if let Some(features) = &mut self.features {
             features.attend(&mut steps, &mut self.ready, &mut shelf);
@@ -483,10 +492,13 @@ impl Queue {
             && let Some(consumer) = self.consumers.next_turn()
         {
             if consumer.must_borrow {
-                context.outbox.to_channel(consumer.channel, ToChannel::Borrow(consumer.subscription));
+                context.outbox.to_session(consumer.session, ToSession::Borrow(consumer.subscription));
             } else if let Some(entry) = self.ready.pop(&mut shelf) {
                 self.deliveries.deliver(entry, consumer, false, &mut shelf, context.outbox);
             }
+        }
+        if self.consumers.has_draining() {
+            self.consumers.end_drains(self.ready.tally().count, context.outbox);
         }
         if self.is_swept && self.ready.tally().count == 0 {
             self.ready.shrink();
@@ -511,7 +523,7 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn answer(&mut self, channel: ChannelId, request: Request, context: &mut Context<'_>) {
+    fn answer(&mut self, session: SessionId, request: QueueRequest, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         self.last_used = shelf.now();
         self.features.iter_mut().for_each(|it| it.attend(&mut { STEPS_PER_ALARM }, &mut self.ready, &mut shelf));
@@ -526,38 +538,38 @@ impl Queue {
         };
         let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
         let resource = self.placed.definition.resource();
-        let refused = |code: ReplyCode, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
+        let refused = |code: RefusalKind, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
         if let Some((code, state)) = circumstances.objection_to(request) {
-            return context.outbox.answer(channel, refused(code, &state));
+            return context.outbox.answer(session, refused(code, &state));
         }
         let answer = match request {
-            Request::Count => counted(ready),
-            Request::Get { no_ack } => return self.getters.push_back((channel, Stat::get(no_ack))),
-            Request::GetBeyondCap => return self.getters.push_back((channel, Stat::get(false))),
-            Request::Consume(subscription) => match self.consumers.add(channel, subscription, is_capping) {
+            QueueRequest::Count => counted(ready),
+            QueueRequest::Get { no_ack } => return self.getters.push_back((session, Stat::get(no_ack))),
+            QueueRequest::GetBeyondCap => return self.getters.push_back((session, Stat::get(false))),
+            QueueRequest::Consume(subscription) => match self.consumers.add(session, subscription, is_capping) {
                 Some(key) => Answer::Consuming(key),
-                None => refused(ReplyCode::AccessRefused, "in exclusive use"),
+                None => refused(RefusalKind::AccessRefused, "in exclusive use"),
             },
-            Request::Cancel(consumer) => {
+            QueueRequest::Cancel(consumer) => {
                 self.consumers.remove(consumer);
                 if self.placed.definition.auto_delete && self.consumers.are_all_gone() {
-                    return self.end(Some((channel, Answer::Done)), context);
+                    return self.end(Some((session, Answer::Done)), context);
                 }
                 Answer::Done
             }
-            Request::Purge => {
+            QueueRequest::Purge => {
                 self.purge(&mut shelf);
                 if let Some(siding) = self.siding_mut() {
                     siding.purge_held(&mut shelf);
                 }
                 if self.placed.definition.durable {
-                    return context.storage.answer_after_purge(channel, counted(messages), context.outbox);
+                    return context.storage.answer_after_purge(session, counted(messages), context.outbox);
                 }
                 counted(messages)
             }
-            Request::Delete { .. } => return self.end(Some((channel, counted(messages))), context),
+            QueueRequest::Delete { .. } => return self.end(Some((session, counted(messages))), context),
         };
-        context.outbox.answer(channel, answer);
+        context.outbox.answer(session, answer);
     }
 
     fn purge(&mut self, shelf: &mut Shelf<'_>) {
@@ -566,7 +578,7 @@ impl Queue {
     }
 
     /// The messages go at once, because a full disk must get their room back before it can take the deletion.
-    fn end(&mut self, last_answer: Option<(ChannelId, Answer)>, context: &mut Context<'_>) {
+    fn end(&mut self, last_answer: Option<(SessionId, Answer)>, context: &mut QueueContext<'_>) {
         self.life.begin_deletion(last_answer, self.clock.now(context.storage));
         self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
         self.empty(context);
@@ -581,10 +593,10 @@ impl Queue {
     }
 
     fn cancel_consumers(&mut self, most: usize, outbox: &mut Outbox) {
-        self.consumers.cancel(most, |it| outbox.to_channel(it.channel, ToChannel::Cancelled(it.subscription)));
+        self.consumers.cancel(most, |it| outbox.to_session(it.session, ToSession::Cancelled(it.subscription)));
     }
 
-    fn empty(&mut self, context: &mut Context<'_>) {
+    fn empty(&mut self, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         for (getter, _) in self.getters.drain(..) {
             self.life.answer_gone(getter, &self.placed, &mut shelf, context.outbox);
@@ -594,7 +606,7 @@ impl Queue {
     }
 
     /// The catalog is asked only when every consumer has been cancelled, so that no answer overtakes a cancel.
-    fn go_on_ending(&mut self, context: &mut Context<'_>) {
+    fn go_on_ending(&mut self, context: &mut QueueContext<'_>) {
         if self.consumers.len() > 0 {
             return;
         }
@@ -606,7 +618,7 @@ impl Queue {
     }
 
     /// The catalog has hidden the queue, which has only its dead letters left to hand over.
-    pub fn hide(&mut self, context: &mut Context<'_>) {
+    pub fn hide(&mut self, context: &mut QueueContext<'_>) {
         self.cancel_consumers(usize::MAX, context.outbox);
         self.empty(context);
         self.life.hidden(context.outbox);
@@ -616,7 +628,7 @@ impl Queue {
     }
 
     /// The catalog has forgotten the queue, or another node is to go on with it.
-    pub fn abolish(&mut self, context: &mut Context<'_>) {
+    pub fn abolish(&mut self, context: &mut QueueContext<'_>) {
         self.cancel_consumers(usize::MAX, context.outbox);
         self.empty(context);
         self.life.forgotten(self.dead_letters(), context.outbox);
@@ -625,35 +637,35 @@ impl Queue {
         }
     }
 
-    fn drop_contents(&mut self, context: &mut Context<'_>) {
+    fn drop_contents(&mut self, context: &mut QueueContext<'_>) {
         let mut shelf = self.shelf(context.storage);
         self.features.take().iter_mut().for_each(|features| features.siding.discard(&mut shelf));
         shelf.storage.store.drop_owner(shelf.queue.0);
     }
 
     /// What its rates are made from, unless it is all zero.
-    pub fn pulse(&self) -> Option<Pulse> {
-        self.survey().pulse()
+    pub fn sample(&self) -> Option<QueueSample> {
+        self.survey().sample()
     }
 
-    pub fn facts(&self, storage: &Storage) -> QueueFacts {
+    pub fn facts(&self, storage: &ShardStorage) -> QueueFacts {
         self.survey().facts(storage)
     }
 
-    pub fn survey(&self) -> Survey<'_> {
+    pub fn survey(&self) -> QueueView<'_> {
         let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
         let (owner, features) = (self.owner, self.features.as_deref());
-        Survey { placed, owner, policies, ready, deliveries, consumers, features, delivered, clock: self.clock }
+        QueueView { placed, owner, policies, ready, deliveries, consumers, features, delivered, clock: self.clock }
     }
 
     /// Drops waiting messages that a look has shown, or all. Returns how many.
-    pub fn cancel(&mut self, which: Option<Vec<(Strand, Entry)>>, storage: &mut Storage) -> u64 {
+    pub fn cancel(&mut self, which: Option<Vec<(Strand, QueueEntry)>>, storage: &mut ShardStorage) -> u64 {
         let mut shelf = self.shelf(storage);
         self.siding_mut().map_or(0, |siding| siding.cancel(which, &mut shelf))
     }
 
     /// Returns how many messages are gone.
-    pub fn purge_only(&mut self, scope: PurgeScope, storage: &mut Storage) -> u64 {
+    pub fn purge_only(&mut self, scope: PurgeScope, storage: &mut ShardStorage) -> u64 {
         let (mut shelf, mut count) = (self.shelf(storage), 0);
         if scope != PurgeScope::Waiting {
             count += self.survey().ready_count();
@@ -674,7 +686,7 @@ impl Queue {
     }
 
     /// Returns how much memory was freed: about `wanted_bytes`, if there is that much.
-    pub fn page_out(&mut self, wanted_bytes: usize, storage: &mut Storage) -> usize {
+    pub fn page_out(&mut self, wanted_bytes: usize, storage: &mut ShardStorage) -> usize {
         let mut shelf = self.shelf(storage);
         let mut freed = self.siding_mut().map_or(0, |siding| siding.page_out(wanted_bytes, &mut shelf));
         // A consumer that borrows from a global prefetch must find its message still there.
@@ -684,7 +696,7 @@ impl Queue {
     }
 
     /// Notes in the log which messages have been delivered, because the broker stops.
-    pub fn note_deliveries(&mut self, storage: &mut Storage) {
+    pub fn note_deliveries(&mut self, storage: &mut ShardStorage) {
         if self.placed.definition.durable
             && (self.ready.tally() + self.deliveries.unacked.tally() + self.on_siding()).count > 0
         {
@@ -719,7 +731,7 @@ impl Queue {
 fn drop_all_but_dead_letters(shelf: &mut Shelf<'_>) {
     let store = &mut shelf.storage.store;
     for (stream, _) in Vec::from_iter(store.streams_of(shelf.queue.0)) {
-        if !Courier::keeps(Lane(stream.lane)) {
+        if !Courier::keeps(QueueLane(stream.lane)) {
             store.drop_stream(stream);
         }
     }

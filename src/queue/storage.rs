@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::entry::{Entry, Place};
-use super::lane::Lane;
-use super::memory::Memory;
-use crate::command::{Answer, Command, Outbox, ToChannel};
-use crate::id::{ChannelId, Millis, QueueId, ShardId};
+use super::entry::{Place, QueueEntry};
+use super::lane::QueueLane;
+use super::memory::MessageMemory;
+use crate::command::{Answer, Command, Outbox, ToSession};
+use crate::id::{Millis, QueueId, SessionId, ShardId};
 use crate::statistics::Histogram;
-use crate::store::{Claim, Mark, Note, Store, StreamId};
+use crate::store::{LaneEntry, LaneId, LogPosition, RecordNote, Store};
 
 /// A purge of so few requeued messages does not wait for those of other queues.
 const SETTLED_AT_ONCE: usize = 64;
@@ -18,27 +18,27 @@ const COPIED_BYTES_PER_TURN: u64 = 8 << 20;
 
 /// What is measured over all queues of a shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Vitals {
+pub struct StorageStatistics {
     /// From a message's arrival to its first delivery.
     pub wait_millis: Histogram,
     pub sync_micros: Histogram,
-    /// By [`super::Reason`].
+    /// By [`super::DeathReason`].
     pub deaths: [u64; 4],
 }
 
-pub struct Storage {
+pub struct ShardStorage {
     pub store: Store,
-    pub memory: Memory,
-    pub vitals: Vitals,
+    pub memory: MessageMemory,
+    pub statistics: StorageStatistics,
     /// The time of this turn.
     pub now: Millis,
-    /// The wall clock minus [`Storage::now`]. It changes whenever the wall clock is set.
+    /// The wall clock minus [`ShardStorage::now`]. It changes whenever the wall clock is set.
     pub wall_offset: i64,
     /// The broker stops, so no more messages are passed from queue to queue.
     pub is_stopping: bool,
     /// Nor are any before this time, which a backup sets while it takes its snapshot.
     pub forwarding_paused_until: Millis,
-    awaiting_sync: VecDeque<(Mark, ShardId, Command)>,
+    awaiting_sync: VecDeque<(LogPosition, ShardId, Command)>,
     /// Purged messages. They are freed a few at a time, so that a long queue holds up nobody.
     discarded: VecDeque<Discarded>,
     unsettled_purges: usize,
@@ -49,20 +49,20 @@ pub struct Storage {
 
 enum Discarded {
     /// The log has been told that these are gone.
-    Settled(Box<dyn Iterator<Item = Entry> + Send>),
+    Settled(Box<dyn Iterator<Item = QueueEntry> + Send>),
     /// These are scattered over the streams of this owner, and are settled one by one.
-    Unsettled(QueueId, Box<dyn Iterator<Item = Entry> + Send>),
+    Unsettled(QueueId, Box<dyn Iterator<Item = QueueEntry> + Send>),
     /// The answer to a purge. It is sent once all that was discarded before is settled, and that is safe.
-    Answer(ChannelId, Answer),
+    Answer(SessionId, Answer),
 }
 
-impl Storage {
-    pub fn new(store: Store, memory: Memory, now: Millis) -> Self {
-        let (vitals, awaiting_sync, discarded) = Default::default();
+impl ShardStorage {
+    pub fn new(store: Store, memory: MessageMemory, now: Millis) -> Self {
+        let (statistics, awaiting_sync, discarded) = Default::default();
         Self {
             store,
             memory,
-            vitals,
+            statistics,
             now,
             wall_offset: 0,
             is_stopping: false,
@@ -90,21 +90,21 @@ impl Storage {
         }
     }
 
-    pub fn answer_after_sync(&mut self, channel: ChannelId, answer: Answer, outbox: &mut Outbox) {
-        self.reply_after_sync(channel.shard, Command::Channel(channel, ToChannel::Answer(answer)), outbox);
+    pub fn answer_after_sync(&mut self, session: SessionId, answer: Answer, outbox: &mut Outbox) {
+        self.reply_after_sync(session.shard, Command::Session(session, ToSession::Answer(answer)), outbox);
     }
 
-    pub fn synced(&mut self, safe: Mark, outbox: &mut Outbox) {
+    pub fn synced(&mut self, safe: LogPosition, outbox: &mut Outbox) {
         while let Some((_, shard, reply)) = self.awaiting_sync.pop_front_if(|(mark, ..)| *mark <= safe) {
             outbox.send(shard, reply);
         }
     }
 
     /// Nacks the publishes that a failed write covered. Other replies wait until the store's retry succeeds.
-    pub fn sync_failed(&mut self, failed: Mark, outbox: &mut Outbox) {
+    pub fn sync_failed(&mut self, failed: LogPosition, outbox: &mut Outbox) {
         self.awaiting_sync.retain(|(mark, _, reply)| match *reply {
-            Command::Channel(channel, ToChannel::Confirm { number, .. }) if *mark <= failed => {
-                outbox.to_channel(channel, ToChannel::Confirm { number, taken: false });
+            Command::Session(session, ToSession::Confirm { number, .. }) if *mark <= failed => {
+                outbox.to_session(session, ToSession::Confirm { number, taken: false });
                 false
             }
             _ => true,
@@ -137,11 +137,11 @@ impl Storage {
         self.unsettled_purges > 0
     }
 
-    pub(super) fn answer_after_purge(&mut self, channel: ChannelId, answer: Answer, outbox: &mut Outbox) {
+    pub(super) fn answer_after_purge(&mut self, session: SessionId, answer: Answer, outbox: &mut Outbox) {
         if self.is_purging() {
-            self.discarded.push_back(Discarded::Answer(channel, answer));
+            self.discarded.push_back(Discarded::Answer(session, answer));
         } else {
-            self.answer_after_sync(channel, answer, outbox);
+            self.answer_after_sync(session, answer, outbox);
         }
     }
 
@@ -159,7 +159,7 @@ impl Storage {
                 (None, Some(entry)) => self.memory.resident_bytes -= entry.weight(),
                 (_, None) => match self.discarded.pop_front() {
                     Some(Discarded::Unsettled(..)) => self.unsettled_purges -= 1,
-                    Some(Discarded::Answer(channel, answer)) => self.answer_after_sync(channel, answer, outbox),
+                    Some(Discarded::Answer(session, answer)) => self.answer_after_sync(session, answer, outbox),
                     _ => {}
                 },
             }
@@ -167,9 +167,9 @@ impl Storage {
     }
 }
 
-/// One queue's view of the [`Storage`]. An entry's memory is counted from [`Shelf::admit`] to [`Shelf::release`].
+/// One queue's view of the [`ShardStorage`]. An entry's memory is counted from [`Shelf::admit`] to [`Shelf::release`].
 pub(super) struct Shelf<'a> {
-    pub storage: &'a mut Storage,
+    pub storage: &'a mut ShardStorage,
     /// The owner of the queue's streams.
     pub queue: QueueId,
     /// The queue's time minus the shard's.
@@ -195,50 +195,50 @@ impl Shelf<'_> {
         self.storage.store.is_live(self.stream(place.lane), place.seq)
     }
 
-    pub fn is_empty(&self, lane: Lane) -> bool {
+    pub fn is_empty(&self, lane: QueueLane) -> bool {
         self.storage.store.summary(self.stream(lane)).count == 0
     }
 
-    pub fn stream(&self, lane: Lane) -> StreamId {
-        StreamId { owner: self.queue.0, lane: lane.0 }
+    pub fn stream(&self, lane: QueueLane) -> LaneId {
+        LaneId { owner: self.queue.0, lane: lane.0 }
     }
 
     #[inline]
-    pub fn admit(&mut self, entry: &Entry) {
+    pub fn admit(&mut self, entry: &QueueEntry) {
         self.storage.memory.resident_bytes += entry.weight();
     }
 
     /// The entry leaves the queue for good.
     #[inline]
-    pub fn release(&mut self, entry: Entry) {
+    pub fn release(&mut self, entry: QueueEntry) {
         self.storage.memory.resident_bytes -= entry.weight();
         self.settle(&entry);
     }
 
     #[inline]
-    pub fn settle(&mut self, entry: &Entry) {
+    pub fn settle(&mut self, entry: &QueueEntry) {
         if let Some(Place { lane, seq }) = entry.place {
             self.storage.store.settle(self.stream(lane), seq..seq + 1, entry.body_bytes.into());
         }
     }
 
     /// Gives the entry the next place in `lane`. The caller appends its message under the claim.
-    pub fn claim(&mut self, entry: &mut Entry, lane: Lane) -> Claim {
+    pub fn claim(&mut self, entry: &mut QueueEntry, lane: QueueLane) -> LaneEntry {
         let stream = self.stream(lane);
         let seq = self.storage.store.reserve(stream);
         entry.place = Some(Place { lane, seq });
-        Claim { stream, seq, weight: entry.body_bytes, note: entry.note() }
+        LaneEntry { stream, seq, weight: entry.body_bytes, note: entry.note() }
     }
 
     /// Gives the entry, which is in memory, the next place in `lane`.
-    pub fn write(&mut self, entry: &mut Entry, lane: Lane) {
+    pub fn write(&mut self, entry: &mut QueueEntry, lane: QueueLane) {
         let (claim, message) = (self.claim(entry, lane), entry.message.as_ref());
         let message = message.expect("only what is in memory is written");
         message.with_stored_form(|payload| self.storage.store.append(&[claim], payload));
     }
 
     /// Moves the entry to `lane` if it is lasting, and else out of the log. A crash leaves it in at least one place.
-    pub fn relocate(&mut self, entry: &mut Entry, lane: Lane) {
+    pub fn relocate(&mut self, entry: &mut QueueEntry, lane: QueueLane) {
         let (is_lasting, Some(old)) = (entry.is_lasting(), entry.place.take()) else { return };
         if is_lasting {
             self.write(entry, lane);
@@ -247,7 +247,7 @@ impl Shelf<'_> {
     }
 
     /// Takes the entry's message out of memory, and writes it to `lane` unless it has a place. Returns what that frees.
-    pub fn page_out(&mut self, entry: &mut Entry, lane: Lane) -> usize {
+    pub fn page_out(&mut self, entry: &mut QueueEntry, lane: QueueLane) -> usize {
         if entry.place.is_none() {
             self.write(entry, lane);
         }
@@ -257,29 +257,29 @@ impl Shelf<'_> {
     }
 
     /// The claim on the next record of `lane`, which is all note. The caller appends it.
-    pub fn claim_note(&mut self, lane: Lane, note: Note) -> Claim {
+    pub fn claim_note(&mut self, lane: QueueLane, note: RecordNote) -> LaneEntry {
         let stream = self.stream(lane);
-        Claim { stream, seq: self.storage.store.reserve(stream), weight: 0, note }
+        LaneEntry { stream, seq: self.storage.store.reserve(stream), weight: 0, note }
     }
 
     /// Returns the record's number.
-    pub fn append_note(&mut self, lane: Lane, note: Note) -> u64 {
+    pub fn append_note(&mut self, lane: QueueLane, note: RecordNote) -> u64 {
         let claims = [self.claim_note(lane, note)];
         self.storage.store.append(&claims, &[]);
         claims[0].seq
     }
 
-    pub fn settle_note(&mut self, lane: Lane, seq: u64) {
+    pub fn settle_note(&mut self, lane: QueueLane, seq: u64) {
         self.storage.store.settle(self.stream(lane), seq..seq + 1, 0);
     }
 
     /// Frees entries that the log has been told of, bit by bit.
-    pub fn discard(&mut self, entries: impl Iterator<Item = Entry> + Send + 'static) {
+    pub fn discard(&mut self, entries: impl Iterator<Item = QueueEntry> + Send + 'static) {
         self.storage.discarded.push_back(Discarded::Settled(Box::new(entries)));
     }
 
     /// Settles entries and frees them, bit by bit. A few are done at once.
-    pub fn settle_and_discard(&mut self, entries: impl Iterator<Item = Entry> + Send + 'static) {
+    pub fn settle_and_discard(&mut self, entries: impl Iterator<Item = QueueEntry> + Send + 'static) {
         let mut entries = entries.peekable();
         entries.by_ref().take(SETTLED_AT_ONCE).for_each(|entry| self.release(entry));
         if entries.peek().is_some() {

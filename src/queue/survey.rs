@@ -6,17 +6,17 @@ use super::clock::QueueClock;
 use super::consumers::Consumers;
 use super::delivered::Delivered;
 use super::deliveries::Deliveries;
-use super::entry::Entry;
+use super::entry::QueueEntry;
 use super::features::Features;
-use super::lane::Lane;
+use super::lane::QueueLane;
 use super::ready::Ready;
-use super::run::{Fetched, Run, Tally};
+use super::run::{FetchedRecords, MessageCount, Run};
 use super::siding::Siding;
 use super::state::Queue;
-use super::storage::{Shelf, Storage};
-use crate::catalog::{Overflow, PlacedQueue, Policies};
+use super::storage::{ShardStorage, Shelf};
+use crate::catalog::{EffectivePolicies, Overflow, PlacedQueue};
 use crate::command::SubscriptionKey;
-use crate::id::{ChannelId, Name, QueueId};
+use crate::id::{Name, QueueId, SessionId};
 use crate::statistics::Traffic;
 
 /// The most that one look copies, beyond its first message.
@@ -25,19 +25,19 @@ const LOOK_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub struct QueueFacts {
     pub placed: PlacedQueue,
-    pub policies: Policies,
-    pub ready: Tally,
-    pub unacked: Tally,
+    pub policies: EffectivePolicies,
+    pub ready: MessageCount,
+    pub unacked: MessageCount,
     /// Delayed, or waiting for a retry.
-    pub waiting: Tally,
+    pub waiting: MessageCount,
     /// Dead letters on their way or held.
-    pub outgoing: Tally,
+    pub outgoing: MessageCount,
     /// Those of the ready and unacked that survive a restart.
-    pub persistent: Tally,
+    pub persistent: MessageCount,
     /// The queue itself and its ready messages in memory.
     pub memory_bytes: usize,
     pub consumers: usize,
-    pub single_active: Option<(ChannelId, SubscriptionKey)>,
+    pub single_active: Option<(SessionId, SubscriptionKey)>,
     pub traffic: Traffic,
     /// What to add to the times of its messages to get those of the wall clock.
     pub clock_offset: i64,
@@ -45,7 +45,7 @@ pub struct QueueFacts {
 
 /// The figures of a queue that have a rate.
 #[derive(Debug)]
-pub struct Pulse {
+pub struct QueueSample {
     pub id: QueueId,
     pub ready: u64,
     pub unacked: u64,
@@ -59,22 +59,22 @@ pub struct Pulse {
 pub struct Strand {
     pub priority: u8,
     /// `None` for those that have come back from consumers.
-    pub lane: Option<Lane>,
+    pub lane: Option<QueueLane>,
     pub count: u64,
 }
 
 /// Some messages of a strand.
 #[derive(Debug)]
 pub enum Sight {
-    Here(Vec<Entry>),
-    InLog(Lane, Range<u64>),
+    Here(Vec<QueueEntry>),
+    InLog(QueueLane, Range<u64>),
 }
 
 impl Sight {
     /// Ends before the first that is not in memory.
-    pub(super) fn of<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Self {
+    pub(super) fn of<'a>(entries: impl Iterator<Item = &'a QueueEntry>, count: usize) -> Self {
         let mut bytes = 0;
-        let fits = |entry: &&Entry| {
+        let fits = |entry: &&QueueEntry| {
             let has_room = bytes < LOOK_BYTES;
             bytes += entry.weight();
             has_room && entry.message.is_some()
@@ -84,10 +84,10 @@ impl Sight {
 }
 
 /// A queue, to be looked at and not changed.
-pub struct Survey<'a> {
+pub struct QueueView<'a> {
     pub(super) placed: &'a PlacedQueue,
     pub(super) owner: QueueId,
-    pub(super) policies: &'a Policies,
+    pub(super) policies: &'a EffectivePolicies,
     pub(super) ready: &'a Ready,
     pub(super) deliveries: &'a Deliveries,
     pub(super) consumers: &'a Consumers,
@@ -96,7 +96,7 @@ pub struct Survey<'a> {
     pub(super) clock: QueueClock,
 }
 
-impl Survey<'_> {
+impl QueueView<'_> {
     /// What is beyond a limit and about to be dropped does not count.
     pub(super) fn ready_count(&self) -> u64 {
         let settings = self.features.map(|it| &it.settings).filter(|it| it.overflow == Overflow::DropHead);
@@ -104,29 +104,29 @@ impl Survey<'_> {
     }
 
     /// The messages that are delayed or wait for a retry.
-    pub(super) fn waiting(&self) -> Tally {
+    pub(super) fn waiting(&self) -> MessageCount {
         self.siding().map(|siding| siding.waiting.tally()).unwrap_or_default()
     }
 
-    pub(super) fn pulse(&self) -> Option<Pulse> {
+    pub(super) fn sample(&self) -> Option<QueueSample> {
         let (ready, unacked) = (self.ready_count(), self.deliveries.unacked.tally().count);
         let (id, queue, traffic) = (self.placed.handle.id, &self.placed.definition, self.deliveries.traffic);
         let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
-        (ready > 0 || traffic != Traffic::default()).then_some(Pulse { id, ready, unacked, traffic, vhost })
+        (ready > 0 || traffic != Traffic::default()).then_some(QueueSample { id, ready, unacked, traffic, vhost })
     }
 
-    pub(super) fn facts(&self, storage: &Storage) -> QueueFacts {
+    pub(super) fn facts(&self, storage: &ShardStorage) -> QueueFacts {
         QueueFacts {
             placed: self.placed.clone(),
             policies: self.policies.clone(),
-            ready: Tally { count: self.ready_count(), ..self.ready.tally() },
+            ready: MessageCount { count: self.ready_count(), ..self.ready.tally() },
             unacked: self.deliveries.unacked.tally(),
             waiting: self.waiting(),
             outgoing: self.siding().map(Siding::outgoing).unwrap_or_default(),
             persistent: persistent(self.owner, storage),
             memory_bytes: size_of::<Queue>() + self.runs().map(Run::resident_bytes).sum::<usize>(),
             consumers: self.consumers.len(),
-            single_active: self.consumers.single_active().map(|consumer| (consumer.channel, consumer.subscription)),
+            single_active: self.consumers.single_active().map(|consumer| (consumer.session, consumer.subscription)),
             traffic: self.deliveries.traffic,
             clock_offset: self.clock.display_offset(storage),
         }
@@ -157,8 +157,8 @@ impl Survey<'_> {
         groups.collect()
     }
 
-    /// Starts the fetch, if one is needed. Its answer is for [`Survey::read`].
-    pub fn look(&self, queue: QueueId, strand: Strand, skip: u64, count: usize, storage: &mut Storage) -> Sight {
+    /// Starts the fetch, if one is needed. Its answer is for [`QueueView::read`].
+    pub fn look(&self, queue: QueueId, strand: Strand, skip: u64, count: usize, storage: &mut ShardStorage) -> Sight {
         let shelf = Shelf { storage, queue, skew: self.clock.skew() };
         let sight = match strand.lane {
             None => self.ready.level(strand.priority).map(|level| level.returned().look(skip, count)),
@@ -170,15 +170,15 @@ impl Survey<'_> {
         sight.unwrap_or(Sight::Here(Vec::new()))
     }
 
-    pub fn read(&self, strand: Strand, fetched: &Fetched) -> Vec<Entry> {
+    pub fn read(&self, strand: Strand, fetched: &FetchedRecords) -> Vec<QueueEntry> {
         let run = self.runs().find(|run| run.lane() == fetched.lane);
         let entries = fetched.records.iter().filter_map(|record| match run {
             Some(run) => run.decode(record),
-            None => Entry::from_record(fetched.lane, record, false),
+            None => QueueEntry::from_record(fetched.lane, record, false),
         });
         let was_seen =
-            |entry: &Entry| strand.lane.is_none() || entry.place.is_some_and(|it| self.delivered.contains(it));
-        let as_it_stands = |mut entry: Entry| {
+            |entry: &QueueEntry| strand.lane.is_none() || entry.place.is_some_and(|it| self.delivered.contains(it));
+        let as_it_stands = |mut entry: QueueEntry| {
             entry.redelivered |= was_seen(&entry);
             if let Some(features) = self.features {
                 features.siding.counts.restore(&mut entry);
@@ -189,8 +189,9 @@ impl Survey<'_> {
     }
 }
 
-fn persistent(queue: QueueId, storage: &Storage) -> Tally {
-    let lasts = |lane: Lane| Ready::holds(lane) && !lane.is_transient();
-    let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| lasts(Lane(stream.lane)));
-    summaries.fold(Tally::default(), |sum, (_, it)| sum + Tally { count: it.count, body_bytes: it.weight })
+fn persistent(queue: QueueId, storage: &ShardStorage) -> MessageCount {
+    let lasts = |lane: QueueLane| Ready::holds(lane) && !lane.is_transient();
+    let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| lasts(QueueLane(stream.lane)));
+    summaries
+        .fold(MessageCount::default(), |sum, (_, it)| sum + MessageCount { count: it.count, body_bytes: it.weight })
 }

@@ -10,13 +10,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::backlog::Backlog;
-use super::entry::{Entry, Place};
-use super::lane::{Lane, Purpose};
-use super::run::{Fetched, Run, Tally};
+use super::entry::{Place, QueueEntry};
+use super::lane::{Purpose, QueueLane};
+use super::run::{FetchedRecords, MessageCount, Run};
 use super::storage::Shelf;
 use crate::id::{Millis, NEVER};
 use crate::message::Copier;
-use crate::store::Summary;
+use crate::store::LaneSummary;
 
 /// A bucket of rank n is 64ⁿ milliseconds wide.
 const RANK_BITS: u32 = 6;
@@ -24,7 +24,7 @@ const HIGHEST_RANK: u8 = 6;
 
 /// What one step has done.
 pub enum Progress {
-    Due(Entry),
+    Due(QueueEntry),
     /// A message may have left this place for another.
     Sorted(Option<Place>),
     /// Nothing is to do before this time, unless a fetch is answered.
@@ -50,12 +50,12 @@ impl Slot {
         Self { opens_at, start, rank, first_rank, is_sorted }
     }
 
-    fn lane(self, purpose: Purpose, priority: u8) -> Lane {
+    fn lane(self, purpose: Purpose, priority: u8) -> QueueLane {
         let shape = u64::from(self.rank << 4 | self.first_rank << 1 | u8::from(self.is_sorted));
-        Lane::new(purpose, (self.start << 7 | shape) << 8 | u64::from(priority))
+        QueueLane::new(purpose, (self.start << 7 | shape) << 8 | u64::from(priority))
     }
 
-    fn of(lane: Lane) -> Self {
+    fn of(lane: QueueLane) -> Self {
         let shape = (lane.index() >> 8) as u8;
         Self::new(lane.index() >> 15, shape >> 4 & 7, shape >> 1 & 7, shape & 1 == 1)
     }
@@ -67,7 +67,7 @@ fn width(rank: u8) -> Millis {
 
 /// The lane for a message that a backup brings back. The messages of a backup come in order of position and not of
 /// time, so it is one that will be dealt out. Overdue messages share wide buckets too, or each could need its own.
-pub fn lane_for_restored(purpose: Purpose, priority: u8, due: Millis, now: Millis) -> Lane {
+pub fn lane_for_restored(purpose: Purpose, priority: u8, due: Millis, now: Millis) -> QueueLane {
     let rank = (1..HIGHEST_RANK).find(|rank| due.abs_diff(now) < 2 * width(rank + 1)).unwrap_or(HIGHEST_RANK);
     Slot::new(due, rank, rank, false).lane(purpose, priority)
 }
@@ -87,7 +87,7 @@ pub struct Timetable {
     /// None of these is empty.
     lines: BTreeMap<Slot, Box<Line>>,
     by_position: BTreeSet<(u64, Slot)>,
-    tally: Tally,
+    tally: MessageCount,
     /// [`Timetable::advance`] has nothing to do before this time.
     alarm: Millis,
 }
@@ -99,7 +99,7 @@ impl Timetable {
     }
 
     #[inline]
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MessageCount {
         self.tally
     }
 
@@ -111,12 +111,12 @@ impl Timetable {
         self.lines.values().flat_map(|line| line.backlog.runs())
     }
 
-    pub fn cancel(&mut self, lane: Lane, entry: &Entry, shelf: &mut Shelf<'_>) -> bool {
+    pub fn cancel(&mut self, lane: QueueLane, entry: &QueueEntry, shelf: &mut Shelf<'_>) -> bool {
         self.alarm = 0;
         self.change(Slot::of(lane), |line| line.backlog.cancel(lane, entry, shelf))
     }
 
-    pub fn recover(&mut self, lane: Lane, summary: Summary) {
+    pub fn recover(&mut self, lane: QueueLane, summary: LaneSummary) {
         let slot = Slot::of(lane);
         self.change(slot, |line| {
             line.backlog.recover(summary);
@@ -126,7 +126,7 @@ impl Timetable {
     }
 
     /// The lane that an entry which is due at this time must have its place in, if it has one.
-    pub fn lane_for(&self, due: Millis, shelf: &Shelf<'_>) -> Lane {
+    pub fn lane_for(&self, due: Millis, shelf: &Shelf<'_>) -> QueueLane {
         self.first_slot(due, shelf).lane(self.purpose, self.priority)
     }
 
@@ -147,13 +147,13 @@ impl Timetable {
         Slot::new(due, rank, first_rank, is_in_order)
     }
 
-    pub fn push(&mut self, mut entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    pub fn push(&mut self, mut entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         entry.message.iter_mut().for_each(|message| Copier::default().detach(message));
         let slot = entry.place.map_or_else(|| self.first_slot(entry.due, shelf), |place| Slot::of(place.lane));
         self.put(slot, entry, has_consumers, shelf);
     }
 
-    fn put(&mut self, slot: Slot, entry: Entry, has_consumers: bool, shelf: &mut Shelf<'_>) {
+    fn put(&mut self, slot: Slot, entry: QueueEntry, has_consumers: bool, shelf: &mut Shelf<'_>) {
         self.alarm = self.alarm.min(if slot.is_sorted { entry.due } else { slot.opens_at });
         self.change(slot, |line| {
             line.latest_due = line.latest_due.max(entry.due);
@@ -223,12 +223,12 @@ impl Timetable {
         left
     }
 
-    fn pop(&mut self, slot: Slot, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    fn pop(&mut self, slot: Slot, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         self.change(slot, |line| line.backlog.pop(shelf))
     }
 
     /// The entry with the lowest position, if that is known and in memory. If not, it is fetched.
-    pub fn oldest(&mut self, shelf: &mut Shelf<'_>) -> Option<&Entry> {
+    pub fn oldest(&mut self, shelf: &mut Shelf<'_>) -> Option<&QueueEntry> {
         loop {
             let &(floor, slot) = self.by_position.first()?;
             let line = self.lines.get_mut(&slot)?;
@@ -241,12 +241,12 @@ impl Timetable {
         }
     }
 
-    pub fn pop_oldest(&mut self, shelf: &mut Shelf<'_>) -> Option<Entry> {
+    pub fn pop_oldest(&mut self, shelf: &mut Shelf<'_>) -> Option<QueueEntry> {
         self.oldest(shelf)?;
         self.pop(self.by_position.first()?.1, shelf)
     }
 
-    pub fn load(&mut self, fetched: &Fetched, prepare: impl FnMut(&mut Entry), shelf: &mut Shelf<'_>) {
+    pub fn load(&mut self, fetched: &FetchedRecords, prepare: impl FnMut(&mut QueueEntry), shelf: &mut Shelf<'_>) {
         let slot = Slot::of(fetched.lane);
         if fetched.lane.is_for(self.purpose) && self.lines.contains_key(&slot) {
             self.change(slot, |line| line.backlog.load(fetched, prepare, shelf));

@@ -11,9 +11,11 @@ use std::num::NonZeroU64;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::protocol::{Properties, Refusal, ReplyCode, Table, TableBuf, Value};
+use crate::refusal::{Refusal, RefusalKind};
 
 const HEADER_ARGUMENT: &str = "hash-header";
 const PROPERTY_ARGUMENT: &str = "hash-property";
@@ -76,7 +78,7 @@ impl<'a> Hashed<'a> {
 /// The weight that a binding key stands for.
 pub fn weight(key: &[u8]) -> Result<NonZeroU64, Refusal> {
     str::from_utf8(key).ok().and_then(|key| key.parse().ok()).ok_or_else(|| {
-        ReplyCode::PreconditionFailed.because(format!(
+        RefusalKind::Invalid.because(format!(
             "The binding key must be an integer greater than 0 and below 2^64, which is the binding's weight: got '{}'",
             String::from_utf8_lossy(key)
         ))

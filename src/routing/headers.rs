@@ -8,9 +8,10 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
+use wire::value::{Table, TableBuf, Value};
 
 use super::destinations::Destinations;
-use crate::protocol::{Refusal, ReplyCode, Table, TableBuf, Value};
+use crate::refusal::{Refusal, RefusalKind};
 
 const MODE_ARGUMENT: &[u8] = b"x-match";
 
@@ -29,7 +30,7 @@ impl Mode {
             Some("any") => Ok(Self { any: true, with_x: false }),
             Some("all-with-x") => Ok(Self { any: false, with_x: true }),
             Some("any-with-x") => Ok(Self { any: true, with_x: true }),
-            _ => Err(ReplyCode::PreconditionFailed
+            _ => Err(RefusalKind::Invalid
                 .because(format!("Invalid x-match field value {value}; expected all, any, all-with-x, or any-with-x"))),
         }
     }

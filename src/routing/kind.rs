@@ -1,8 +1,10 @@
 //! The types of exchange, and the bindings that each accepts.
 
+use wire::value::Table;
+
 use super::consistent_hash;
 use super::headers::Mode;
-use crate::protocol::{Refusal, ReplyCode, Table};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// A binding key is a short string. This also bounds the depth of a topic trie.
 pub(super) const KEY_BYTES: usize = u8::MAX as usize;
@@ -36,7 +38,7 @@ impl ExchangeKind {
     /// Only a binding that passes may be given to [`super::Router::bind`].
     pub fn check_binding(self, key: &[u8], arguments: Table<'_>) -> Result<(), Refusal> {
         if key.len() > KEY_BYTES {
-            return Err(ReplyCode::PreconditionFailed.because(format!("binding key is longer than {KEY_BYTES} bytes")));
+            return Err(RefusalKind::Invalid.because(format!("binding key is longer than {KEY_BYTES} bytes")));
         }
         match self {
             Self::Headers => Mode::of(arguments).map(drop),

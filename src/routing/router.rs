@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::hash::Hash;
 
+use wire::value::Table;
+
 use super::ExchangeKind;
 use super::consistent_hash::ConsistentHash;
 use super::destinations::Destinations;
 use super::direct::Direct;
 use super::headers::Headers;
 use super::topic::Trie;
-use crate::protocol::Table;
 
 /// A multiset of bindings: what was bound twice stays until it is unbound twice.
 pub struct Router<D>(Bindings<D>);

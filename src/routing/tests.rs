@@ -6,10 +6,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use wire::value::{Table, TableBuf, Value};
 
 use super::ExchangeKind::{self, Direct, Fanout, Headers, Topic};
 use super::Router;
-use crate::protocol::{ReplyCode, Table, TableBuf, Value};
+use crate::refusal::RefusalKind;
 
 type Fields = Vec<(&'static str, Value<'static>)>;
 
@@ -101,7 +102,7 @@ fn with_nothing_to_compare_all_matches_and_any_does_not() {
 fn an_unknown_x_match_is_refused_by_a_headers_exchange_alone() {
     for mode in [Value::text("some"), Value::I32(1)] {
         let arguments = table(&[("x-match", mode)]);
-        assert_eq!(Headers.check_binding(b"", arguments.as_table()).unwrap_err().code, ReplyCode::PreconditionFailed);
+        assert_eq!(Headers.check_binding(b"", arguments.as_table()).unwrap_err().kind, RefusalKind::Invalid);
         assert_eq!(Topic.check_binding(b"", arguments.as_table()), Ok(()));
     }
 }
@@ -109,7 +110,7 @@ fn an_unknown_x_match_is_refused_by_a_headers_exchange_alone() {
 #[test]
 fn a_binding_key_must_fit_a_short_string() {
     assert_eq!(Topic.check_binding(&[b'.'; 255], Table::EMPTY), Ok(()));
-    assert_eq!(Topic.check_binding(&[b'.'; 256], Table::EMPTY).unwrap_err().code, ReplyCode::PreconditionFailed);
+    assert_eq!(Topic.check_binding(&[b'.'; 256], Table::EMPTY).unwrap_err().kind, RefusalKind::Invalid);
 }
 
 #[derive(Clone, Debug)]

@@ -18,15 +18,15 @@ const SPARE: u64 = 16;
 pub struct Descriptors {
     /// How many files each log keeps open, and how many it may read at once.
     pub(super) files_per_log: usize,
-    pub management: Ceiling,
-    pub amqp: Ceiling,
+    pub management: DescriptorLimit,
+    pub amqp: DescriptorLimit,
 }
 
 /// The lowest number that a kind of socket may not have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ceiling(pub u64);
+pub struct DescriptorLimit(pub u64);
 
-impl Ceiling {
+impl DescriptorLimit {
     pub fn admits(self, socket: &impl AsFd) -> bool {
         (socket.as_fd().as_raw_fd() as u64) < self.0
     }
@@ -42,7 +42,11 @@ impl Descriptors {
         let files_per_log = (limit / 8 / shards).clamp(2, limits::OPEN_LOG_FILES);
         let management = limit - (shards * (2 * files_per_log + SPARE_PER_LOG) + SPARE).min(limit / 2);
         let amqp = management - (limit / 16).min(limits::MANAGEMENT_DESCRIPTORS);
-        Self { files_per_log: files_per_log as usize, management: Ceiling(management), amqp: Ceiling(amqp) }
+        Self {
+            files_per_log: files_per_log as usize,
+            management: DescriptorLimit(management),
+            amqp: DescriptorLimit(amqp),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use io_uring::{opcode, squeue};
 use slab::Slab;
 
 use super::uring::Uring;
-use crate::store::{FileName, Operation, Request, RequestId};
+use crate::store::{DiskOperation, DiskRequest, DiskRequestId, FileName};
 
 struct Descriptor {
     fd: Arc<OwnedFd>,
@@ -29,7 +29,7 @@ struct Descriptor {
 }
 
 struct Task {
-    request: Request,
+    request: DiskRequest,
     /// `None` while the file is being opened, and for operations on the directory.
     fd: Option<Arc<OwnedFd>>,
     paths: Vec<CString>,
@@ -42,13 +42,13 @@ impl Task {
     /// The file that must be open for the operation.
     fn file(&self) -> Option<FileName> {
         match self.request.operation {
-            Operation::Create(file)
-            | Operation::Read { file, .. }
-            | Operation::Write { file, .. }
-            | Operation::Allocate { file, .. }
-            | Operation::Truncate { file, .. }
-            | Operation::Sync(file) => Some(file),
-            Operation::SyncDirectory | Operation::Rename { .. } | Operation::Remove(_) => None,
+            DiskOperation::Create(file)
+            | DiskOperation::Read { file, .. }
+            | DiskOperation::Write { file, .. }
+            | DiskOperation::Allocate { file, .. }
+            | DiskOperation::Truncate { file, .. }
+            | DiskOperation::Sync(file) => Some(file),
+            DiskOperation::SyncDirectory | DiskOperation::Rename { .. } | DiskOperation::Remove(_) => None,
         }
     }
 
@@ -61,26 +61,28 @@ impl Task {
         let (fd, done) = (self.fd.as_ref().map_or(directory, |fd| Fd(fd.as_raw_fd())), self.done_bytes);
         let open = |path, flags| opcode::OpenAt::new(directory, path).flags(libc::O_RDWR | libc::O_CLOEXEC | flags);
         Ok(match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
-            (&Operation::Create(file), _) => open(self.path(file)?, libc::O_CREAT | libc::O_TRUNC).mode(0o666).build(),
+            (&DiskOperation::Create(file), _) => {
+                open(self.path(file)?, libc::O_CREAT | libc::O_TRUNC).mode(0o666).build()
+            }
             (_, Some(file)) => open(self.path(file)?, 0).build(),
-            (&Operation::Read { offset, length, .. }, _) => {
+            (&DiskOperation::Read { offset, length, .. }, _) => {
                 self.buffer.resize(length, 0);
                 let rest = &mut self.buffer[done..];
                 opcode::Read::new(fd, rest.as_mut_ptr(), rest.len() as u32).offset(offset + done as u64).build()
             }
-            (Operation::Write { offset, bytes, .. }, _) => {
+            (DiskOperation::Write { offset, bytes, .. }, _) => {
                 let rest = &bytes[done..];
                 opcode::Write::new(fd, rest.as_ptr(), rest.len() as u32).offset(offset + done as u64).build()
             }
-            (&Operation::Allocate { length, .. }, _) => opcode::Fallocate::new(fd, length).build(),
+            (&DiskOperation::Allocate { length, .. }, _) => opcode::Fallocate::new(fd, length).build(),
             // This needs Linux 6.9. Only recovery truncates, and that does not come through the ring.
-            (&Operation::Truncate { length, .. }, _) => opcode::Ftruncate::new(fd, length).build(),
-            (Operation::Sync(_), _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
-            (Operation::SyncDirectory, _) => opcode::Fsync::new(directory).build(),
-            (&Operation::Rename { from, to }, _) => {
+            (&DiskOperation::Truncate { length, .. }, _) => opcode::Ftruncate::new(fd, length).build(),
+            (DiskOperation::Sync(_), _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+            (DiskOperation::SyncDirectory, _) => opcode::Fsync::new(directory).build(),
+            (&DiskOperation::Rename { from, to }, _) => {
                 opcode::RenameAt::new(directory, self.path(from)?, directory, self.path(to)?).build()
             }
-            (&Operation::Remove(file), _) => opcode::UnlinkAt::new(directory, self.path(file)?).build(),
+            (&DiskOperation::Remove(file), _) => opcode::UnlinkAt::new(directory, self.path(file)?).build(),
         })
     }
 
@@ -88,8 +90,8 @@ impl Task {
     fn progress(&mut self, bytes: usize) -> Option<io::Result<Bytes>> {
         self.done_bytes += bytes;
         match &self.request.operation {
-            Operation::Read { length, .. } if bytes > 0 && self.done_bytes < *length => None,
-            Operation::Write { bytes: all, .. } if self.done_bytes < all.len() => {
+            DiskOperation::Read { length, .. } if bytes > 0 && self.done_bytes < *length => None,
+            DiskOperation::Write { bytes: all, .. } if self.done_bytes < all.len() => {
                 (bytes == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
             }
             _ => {
@@ -107,7 +109,7 @@ pub struct DiskDriver {
     tasks: Slab<Task>,
     /// How many files are kept open. Each task may hold one more, so reads wait while there are as many tasks.
     open_files: usize,
-    waiting_reads: VecDeque<Request>,
+    waiting_reads: VecDeque<DiskRequest>,
 }
 
 impl DiskDriver {
@@ -124,19 +126,21 @@ impl DiskDriver {
     /// How long the task has taken, if it is a sync.
     pub fn sync_time(&self, key: u32) -> Option<Duration> {
         let task = &self.tasks[key as usize];
-        (matches!(task.request.operation, Operation::Sync(_)) && task.fd.is_some()).then(|| task.started.elapsed())
+        (matches!(task.request.operation, DiskOperation::Sync(_)) && task.fd.is_some()).then(|| task.started.elapsed())
     }
 
     /// An error here or from [`Self::advance`] is the ring's. The disk's errors are results for the store.
-    pub fn start(&mut self, request: Request, uring: &mut Uring) -> io::Result<()> {
+    pub fn start(&mut self, request: DiskRequest, uring: &mut Uring) -> io::Result<()> {
         match request.operation {
-            Operation::Read { .. } if self.tasks.len() >= self.open_files => {
+            DiskOperation::Read { .. } if self.tasks.len() >= self.open_files => {
                 self.waiting_reads.push_back(request);
                 return Ok(());
             }
             // Whoever lets go of a file last frees its blocks. Closing first leaves that to the kernel's worker.
-            Operation::Create(file) | Operation::Remove(file) => self.descriptors.retain(|name, _| *name != file),
-            Operation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
+            DiskOperation::Create(file) | DiskOperation::Remove(file) => {
+                self.descriptors.retain(|name, _| *name != file)
+            }
+            DiskOperation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
             _ => {}
         }
         let task =
@@ -151,8 +155,8 @@ impl DiskDriver {
             self.uses += 1;
             descriptor.last_use = self.uses;
             match task.request.operation {
-                Operation::Write { .. } => descriptor.is_unsynced = true,
-                Operation::Sync(_) => descriptor.is_unsynced = false,
+                DiskOperation::Write { .. } => descriptor.is_unsynced = true,
+                DiskOperation::Sync(_) => descriptor.is_unsynced = false,
                 _ => {}
             }
             task.fd = Some(Arc::clone(&descriptor.fd));
@@ -169,14 +173,14 @@ impl DiskDriver {
         key: u32,
         result: i32,
         uring: &mut Uring,
-    ) -> io::Result<Option<(RequestId, io::Result<Bytes>)>> {
+    ) -> io::Result<Option<(DiskRequestId, io::Result<Bytes>)>> {
         let key = key as usize;
         let task = &mut self.tasks[key];
         let outcome = match task.file().filter(|_| task.fd.is_none()) {
             _ if result == -libc::EINTR => None,
             _ if result < 0 => Some(Err(io::Error::from_raw_os_error(-result))),
             Some(file) => {
-                let is_done = matches!(task.request.operation, Operation::Create(_));
+                let is_done = matches!(task.request.operation, DiskOperation::Create(_));
                 // SAFETY: The task was opening its file, so the result is a new descriptor that nothing else owns.
                 self.remember(file, unsafe { OwnedFd::from_raw_fd(result) });
                 is_done.then(|| Ok(Bytes::new()))
@@ -219,7 +223,7 @@ mod tests {
 
     use super::*;
     use crate::shard::uring::Event;
-    use crate::store::{self, Claim, Config, FileDisk, Note, Store, StreamId};
+    use crate::store::{self, FileDisk, LaneEntry, LaneId, RecordNote, Store, StoreConfig};
 
     /// Runs the store, on a clock that jumps to each deadline, until it is idle. Returns the payloads fetched.
     fn run(store: &mut Store, driver: &mut DiskDriver, uring: &mut Uring) -> Vec<Bytes> {
@@ -239,7 +243,7 @@ mod tests {
                 }
             }
             while let Some(event) = store.next_event() {
-                if let store::Event::Fetched { records, .. } = event {
+                if let store::StoreEvent::Fetched { records, .. } = event {
                     payloads.extend(records.into_iter().map(|record| record.payload));
                 }
             }
@@ -251,12 +255,13 @@ mod tests {
     fn a_log_is_written_compacted_and_read_through_the_ring() {
         let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
         let mut disk = FileDisk::open(directory.path()).unwrap();
-        let mut store = Store::open(&mut disk, Config { segment_bytes: 64 << 10, ..Config::default() }).unwrap();
+        let mut store =
+            Store::open(&mut disk, StoreConfig { segment_bytes: 64 << 10, ..StoreConfig::default() }).unwrap();
         let (mut driver, mut uring) =
             (DiskDriver::open(directory.path(), 128).unwrap(), Uring::new(&doorbell).unwrap());
-        let stream = StreamId { owner: 1, lane: 0 };
+        let stream = LaneId { owner: 1, lane: 0 };
         for byte in 0..=255 {
-            let claim = Claim { stream, seq: store.reserve(stream), weight: 0, note: Note::new() };
+            let claim = LaneEntry { stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
             store.append(&[claim], &[&[byte; 2000]]);
         }
         [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(stream, seqs, 0));
@@ -272,11 +277,12 @@ mod tests {
     fn many_files_are_read_with_few_descriptors() {
         let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
         let mut disk = FileDisk::open(directory.path()).unwrap();
-        let mut store = Store::open(&mut disk, Config { segment_bytes: 4 << 10, ..Config::default() }).unwrap();
+        let mut store =
+            Store::open(&mut disk, StoreConfig { segment_bytes: 4 << 10, ..StoreConfig::default() }).unwrap();
         let (mut driver, mut uring) = (DiskDriver::open(directory.path(), 2).unwrap(), Uring::new(&doorbell).unwrap());
-        let streams = Vec::from_iter((1..=20).map(|owner| StreamId { owner, lane: 0 }));
+        let streams = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
         for &stream in &streams {
-            let claim = Claim { stream, seq: store.reserve(stream), weight: 0, note: Note::new() };
+            let claim = LaneEntry { stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
             store.append(&[claim], &[&[7; 9000]]);
             run(&mut store, &mut driver, &mut uring);
         }

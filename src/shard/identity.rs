@@ -6,10 +6,10 @@ use std::error::Error;
 use serde::{Deserialize, Serialize};
 
 use super::data_directory::DataDirectory;
-use super::server::{self, Options, StartError};
-use crate::broker::{self, Inheritance};
-use crate::catalog::{Definition, Level, Members};
-use crate::cluster::{Seat, format};
+use super::server::{self, ServerOptions, StartError};
+use crate::broker::{self, RecoveredShard};
+use crate::catalog::{Definition, FormatLevel, Members};
+use crate::cluster::{NodeStart, format};
 use crate::id::{Name, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Unfitness {
 }
 
 /// The data directory of a node that is to run in a cluster.
-pub struct Applicant {
+pub struct MemberDirectory {
     pub(super) directory: DataDirectory,
     /// `None` if it has yet to join.
     pub identity: Option<Identity>,
@@ -80,8 +80,8 @@ pub struct Applicant {
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-impl Applicant {
-    pub fn open(options: &Options) -> Result<Self, StartError> {
+impl MemberDirectory {
+    pub fn open(options: &ServerOptions) -> Result<Self, StartError> {
         let open = || -> Result<Self, Failure> {
             let directory = DataDirectory::open_or_create(&options.data_dir)?;
             let (identity, mut has_data) = (directory.identity()?, false);
@@ -106,8 +106,8 @@ impl Applicant {
         &self,
         identity: &mut Identity,
         address: &str,
-        options: &Options,
-    ) -> Result<Vec<Inheritance>, Failure> {
+        options: &ServerOptions,
+    ) -> Result<Vec<RecoveredShard>, Failure> {
         let existing = self.directory.log_count()?.max(identity.logs);
         if options.shards < existing {
             return Err(format!(
@@ -118,18 +118,19 @@ impl Applicant {
         identity.boot += 1;
         self.directory.set_identity(identity)?;
         let founding = (identity.is_founder && identity.logs == 0).then(|| identity.members.clone());
-        let seat = Seat {
+        let seat = NodeStart {
             node: identity.node,
             boot: identity.boot,
             token: getrandom::u64().map_err(|error| format!("cannot make a token: {error}"))?,
-            level: Level::LATEST,
+            level: FormatLevel::LATEST,
             address: address.into(),
             logs: identity.logs,
             founding,
         };
-        let inheritances = broker::recover_member(&mut self.directory.disks(options.shards)?, &seat, &options.store)?;
+        let recovered_shards =
+            broker::recover_member(&mut self.directory.disks(options.shards)?, &seat, &options.store)?;
         identity.logs = options.shards;
         self.directory.set_identity(identity)?;
-        Ok(inheritances)
+        Ok(recovered_shards)
     }
 }

@@ -13,13 +13,13 @@ const RING_BATCHES: usize = 4;
 
 /// One shard's two rings to and from another.
 #[derive(Debug)]
-pub struct Link<T> {
+pub struct ShardLink<T> {
     outgoing: Producer<T>,
     overflow: VecDeque<T>,
     incoming: Consumer<T>,
 }
 
-impl<T> Link<T> {
+impl<T> ShardLink<T> {
     /// Sends the overflow and then `item`, as far as there is room. Returns whether anything went.
     pub fn send(&mut self, item: Option<T>) -> bool {
         self.overflow.extend(item);
@@ -37,7 +37,7 @@ impl<T> Link<T> {
         !self.overflow.is_empty()
     }
 
-    /// Whether [`Link::send`] could move some of the overflow.
+    /// Whether [`ShardLink::send`] could move some of the overflow.
     pub fn can_catch_up(&self) -> bool {
         self.is_backed_up() && !self.outgoing.is_full()
     }
@@ -55,12 +55,12 @@ impl<T> Link<T> {
 }
 
 /// For each shard, its links to all others.
-pub fn mesh<T>(shards: usize) -> Vec<Vec<(ShardId, Link<T>)>> {
+pub fn mesh<T>(shards: usize) -> Vec<Vec<(ShardId, ShardLink<T>)>> {
     let mut links: Vec<Vec<_>> = (0..shards).map(|_| Vec::new()).collect();
     for (low, high) in ShardId::all(shards).flat_map(|high| ShardId::all(high.index()).map(move |low| (low, high))) {
         let ((up, from_below), (down, from_above)) = (RingBuffer::new(RING_BATCHES), RingBuffer::new(RING_BATCHES));
-        links[low.index()].push((high, Link { outgoing: up, overflow: VecDeque::new(), incoming: from_above }));
-        links[high.index()].push((low, Link { outgoing: down, overflow: VecDeque::new(), incoming: from_below }));
+        links[low.index()].push((high, ShardLink { outgoing: up, overflow: VecDeque::new(), incoming: from_above }));
+        links[high.index()].push((low, ShardLink { outgoing: down, overflow: VecDeque::new(), incoming: from_below }));
     }
     links
 }

@@ -21,9 +21,9 @@ mod turn;
 mod uring;
 
 pub use data_directory::{DataDirectory, DirectoryError};
-pub use descriptors::{Ceiling, Descriptors};
-pub use identity::{Applicant, Identity, Unfitness};
-pub use mesh::{Link, mesh};
+pub use descriptors::{DescriptorLimit, Descriptors};
+pub use identity::{Identity, MemberDirectory, Unfitness};
+pub use mesh::{ShardLink, mesh};
 pub(crate) use monitor::free_disk_bytes;
-pub use remote::{Arrival, Remote};
-pub use server::{CatalogFeed, Options, Outlet, Server, StartError};
+pub use remote::{AcceptedSocket, ShardHandles};
+pub use server::{CatalogFeed, Outlet, Server, ServerOptions, StartError};

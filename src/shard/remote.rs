@@ -8,34 +8,28 @@ use std::time::Duration;
 use super::descriptors::Descriptors;
 use super::doorbell::Doorbell;
 use super::turn::Order;
+use crate::auth::Origin;
 use crate::broker::Operator;
-use crate::cluster::Mail;
-use crate::connection::Entrance;
+use crate::cluster::LinkEvent;
 use crate::id::ShardId;
 
 /// A connected, non-blocking socket that a shard is to serve.
 #[derive(Debug)]
-pub struct Arrival {
+pub struct AcceptedSocket {
     pub socket: OwnedFd,
-    pub entrance: Entrance,
+    pub origin: Origin,
     /// Its handshake is done.
     pub tls: Option<Box<rustls::ServerConnection>>,
 }
 
-impl Arrival {
-    pub fn plain(socket: OwnedFd, entrance: Entrance) -> Self {
-        Self { socket, entrance, tls: None }
-    }
-}
-
 #[derive(Clone)]
-pub struct Remote {
+pub struct ShardHandles {
     orders: Arc<[mpsc::Sender<Order>]>,
     doorbells: Arc<[Doorbell]>,
     arrivals: Arc<AtomicUsize>,
 }
 
-impl Remote {
+impl ShardHandles {
     pub(super) fn new(orders: Vec<mpsc::Sender<Order>>, doorbells: Arc<[Doorbell]>) -> Self {
         Self { orders: orders.into(), doorbells, arrivals: Arc::default() }
     }
@@ -49,13 +43,9 @@ impl Remote {
     }
 
     /// Connections are dealt out in turn.
-    pub fn serve(&self, arrival: Arrival) {
+    pub fn serve(&self, arrival: AcceptedSocket) {
         let turn = self.arrivals.fetch_add(1, Ordering::Relaxed) % self.orders.len();
-        self.serve_on(ShardId(turn as u16), arrival);
-    }
-
-    pub fn serve_on(&self, shard: ShardId, arrival: Arrival) {
-        self.order(shard, Order::Serve(arrival));
+        self.order(ShardId(turn as u16), Order::Serve(arrival));
     }
 
     /// Runs `step` on the shard's thread, between two turns. A shard that has stopped drops it.
@@ -63,7 +53,7 @@ impl Remote {
         self.order(shard, Order::Operate(Box::new(step)));
     }
 
-    pub fn mail(&self, shard: ShardId, mail: Mail) {
+    pub fn mail(&self, shard: ShardId, mail: LinkEvent) {
         self.order(shard, Order::Mail(mail));
     }
 

@@ -11,16 +11,17 @@ use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 use super::clock::Clock;
 use super::data_directory::DataDirectory;
 use super::doorbell::Doorbell;
-use super::identity::{Applicant, Identity};
+use super::identity::{Identity, MemberDirectory};
 use super::kernel;
 use super::mesh::mesh;
 use super::monitor::Monitor;
-use super::remote::Remote;
+use super::remote::ShardHandles;
 use super::turn::{Order, Shard, Wiring};
-use crate::broker::{self, Broker, Inheritance, Setup};
+use crate::broker::{self, Broker, BrokerSetup, RecoveredShard};
 use crate::catalog::{Catalog, Change, Definition};
-use crate::cluster::{Introduction, News};
-use crate::connection::{Residents, Settings};
+use crate::client::{ClientSettings, ShardPopulation};
+use crate::cluster::{PeerIntroduction, ShardEvent};
+use crate::frontend::amqp091::Amqp091Settings;
 use crate::id::ShardId;
 use crate::store;
 
@@ -35,13 +36,14 @@ const PREEMPTION: Duration = Duration::from_secs(24 * 3600);
 const SHARD_BUFFER_BYTES: usize = 48 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct ServerOptions {
     pub shards: usize,
-    pub settings: Settings,
+    pub settings: ClientSettings,
+    pub amqp091: Amqp091Settings,
     pub data_dir: PathBuf,
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
-    pub store: store::Config,
+    pub store: store::StoreConfig,
     /// What a new data directory begins with.
     pub seed: Vec<Definition>,
 }
@@ -69,11 +71,11 @@ type Executor = ExecutorJoinHandle<io::Result<()>>;
 pub type CatalogFeed = (Catalog, mpsc::Receiver<Arc<Change>>);
 
 /// Where the shards of a cluster's node leave what is for the other nodes.
-pub type Outlet = tokio::sync::mpsc::UnboundedSender<News>;
+pub type Outlet = tokio::sync::mpsc::UnboundedSender<ShardEvent>;
 
 /// The running shards.
 pub struct Server {
-    remote: Remote,
+    remote: ShardHandles,
     executors: Vec<Executor>,
     _monitor: Monitor,
     directory: Arc<DataDirectory>,
@@ -81,7 +83,7 @@ pub struct Server {
 
 impl Server {
     /// Returns once the shards can serve.
-    pub fn start(options: &Options) -> Result<(Self, CatalogFeed), StartError> {
+    pub fn start(options: &ServerOptions) -> Result<(Self, CatalogFeed), StartError> {
         kernel::check().map_err(StartError::Uring)?;
         let open = || {
             let directory = DataDirectory::open_or_create(&options.data_dir)?;
@@ -92,34 +94,35 @@ impl Server {
             }
             Ok((recover(&directory, options)?, directory))
         };
-        let (inheritances, directory) = open().map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
-        Self::run(options, directory, inheritances, None)
+        let (recovered_shards, directory) =
+            open().map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        Self::run(options, directory, recovered_shards, None)
     }
 
-    /// The shards serve nobody until they have said [`News::Ready`]. `address` is where the others find this node.
+    /// The shards serve nobody until they have said [`ShardEvent::Ready`]. `address` is where the others find this node.
     pub fn start_member(
-        options: &Options,
-        applicant: Applicant,
+        options: &ServerOptions,
+        member_directory: MemberDirectory,
         identity: &mut Identity,
         address: &str,
         outlet: Outlet,
-    ) -> Result<(Self, CatalogFeed, Introduction), StartError> {
+    ) -> Result<(Self, CatalogFeed, PeerIntroduction), StartError> {
         kernel::check().map_err(StartError::Uring)?;
-        let inheritances = applicant.recover(identity, address, options);
-        let inheritances = inheritances.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
-        let introduction = inheritances[0].introduction().expect("it has been recovered as a member");
-        let (server, feed) = Self::run(options, applicant.directory, inheritances, Some(outlet))?;
+        let recovered_shards = member_directory.recover(identity, address, options);
+        let recovered_shards = recovered_shards.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
+        let introduction = recovered_shards[0].introduction().expect("it has been recovered as a member");
+        let (server, feed) = Self::run(options, member_directory.directory, recovered_shards, Some(outlet))?;
         Ok((server, feed, introduction))
     }
 
     fn run(
-        options: &Options,
+        options: &ServerOptions,
         directory: DataDirectory,
-        mut inheritances: Vec<Inheritance>,
+        mut recovered_shards: Vec<RecoveredShard>,
         outlet: Option<Outlet>,
     ) -> Result<(Self, CatalogFeed), StartError> {
-        let feed = inheritances[0].watch_catalog().expect("the first shard has the catalog's writer");
-        let (remote, executors) = start_shards(options, &directory, inheritances, outlet)?;
+        let feed = recovered_shards[0].watch_catalog().expect("the first shard has the catalog's writer");
+        let (remote, executors) = start_shards(options, &directory, recovered_shards, outlet)?;
         let monitor = Monitor::start(directory.path().into(), options.disk_free_limit_bytes, {
             let remote = remote.clone();
             move |is_short| remote.order_all(|| Order::DiskIsShort(is_short))
@@ -131,7 +134,7 @@ impl Server {
         self.directory.clone()
     }
 
-    pub fn remote(&self) -> Remote {
+    pub fn remote(&self) -> ShardHandles {
         self.remote.clone()
     }
 
@@ -148,41 +151,44 @@ impl Server {
 /// As a single node.
 pub(super) fn recover(
     directory: &DataDirectory,
-    options: &Options,
-) -> Result<Vec<Inheritance>, Box<dyn std::error::Error + Send + Sync>> {
+    options: &ServerOptions,
+) -> Result<Vec<RecoveredShard>, Box<dyn std::error::Error + Send + Sync>> {
     let existing = directory.log_count()?;
     let disks = &mut directory.disks(existing.max(options.shards))?;
-    let inheritances = broker::recover(disks, existing, options.shards, &options.store, &options.seed)?;
+    let recovered_shards = broker::recover(disks, existing, options.shards, &options.store, &options.seed)?;
     directory.keep_logs(options.shards)?;
     directory.raise_format()?;
-    Ok(inheritances)
+    Ok(recovered_shards)
 }
 
 /// What the messages in one shard's queues may take. The rest of the limit is for buffers, for the cache, for the
 /// margin before publishers are blocked, and for what the allocator cannot give back at once.
-fn message_budget(options: &Options) -> usize {
+fn message_budget(options: &ServerOptions) -> usize {
     let share = (options.memory_limit_bytes / options.shards as u64) as usize;
     (share.saturating_sub(SHARD_BUFFER_BYTES) / 2).max(share / 16)
 }
 
 fn start_shards(
-    options: &Options,
+    options: &ServerOptions,
     directory: &DataDirectory,
-    inheritances: Vec<Inheritance>,
+    recovered_shards: Vec<RecoveredShard>,
     outlet: Option<Outlet>,
-) -> Result<(Remote, Vec<Executor>), StartError> {
+) -> Result<(ShardHandles, Vec<Executor>), StartError> {
     let (count, clock, settings) = (options.shards, Clock::start(), Arc::new(options.settings.clone()));
     let cores = core_affinity::get_core_ids().unwrap_or_default();
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
-    let (remote, residents, mut executors) = (Remote::new(senders, doorbells), Residents::default(), Vec::new());
-    for (((id, links), inheritance), orders) in ShardId::all(count).zip(mesh(count)).zip(inheritances).zip(receivers) {
+    let (remote, population, mut executors) =
+        (ShardHandles::new(senders, doorbells), ShardPopulation::default(), Vec::new());
+    for (((id, links), recovered_shard), orders) in
+        ShardId::all(count).zip(mesh(count)).zip(recovered_shards).zip(receivers)
+    {
         let wiring = Wiring {
             id,
             links,
             orders,
             remote: remote.clone(),
-            residents: residents.clone(),
+            population: population.clone(),
             clock,
             outlet: outlet.clone(),
             log: directory.log(id.index()),
@@ -192,7 +198,8 @@ fn start_shards(
         getrandom::fill(&mut seed).map_err(|error| StartError::Shard(error.to_string()))?;
         // Shards that outnumber the cores are left to the scheduler.
         let core = cores.get(id.index()).filter(|_| count <= cores.len());
-        let setup = Setup {
+        let setup = BrokerSetup {
+            amqp091: options.amqp091,
             shard: id,
             shards: count,
             settings: settings.clone(),
@@ -200,7 +207,7 @@ fn start_shards(
             seed,
             now: clock.now(),
         };
-        let executor = spawn(id, core.copied(), move || Shard::new(wiring, Broker::new(setup, inheritance)));
+        let executor = spawn(id, core.copied(), move || Shard::new(wiring, Broker::new(setup, recovered_shard)));
         executors.push(executor.inspect_err(|_| remote.order_all(|| Order::Stop))?);
     }
     Ok((remote, executors))

@@ -10,11 +10,13 @@ use rustix::net::{Shutdown, shutdown};
 use slab::Slab;
 
 use super::buffers;
-use super::remote::Arrival;
+use super::remote::AcceptedSocket;
 use super::tls::Tls;
 use super::uring::{Event, Uring};
 use crate::broker::Broker;
-use crate::connection::{Connection, Entrance, Output, Residents};
+use crate::client::ShardPopulation;
+use crate::frontend::SocketConnection;
+use crate::frontend::{Connection, SocketOutput};
 use crate::id::ShardId;
 
 #[derive(Debug)]
@@ -41,7 +43,7 @@ impl Socket {
     }
 
     /// Returns whether output is left.
-    fn write(&mut self, output: &mut Output) -> bool {
+    fn write(&mut self, output: &mut SocketOutput) -> bool {
         if let Some(tls) = &mut self.tls {
             return self.awaits_writable || tls.write(&self.stream, output);
         }
@@ -67,7 +69,7 @@ impl Socket {
     }
 
     /// Says what TLS has to say at the end. Returns whether some of that is left.
-    fn finish(&mut self, output: &mut Output) -> bool {
+    fn finish(&mut self, output: &mut SocketOutput) -> bool {
         self.tls.as_mut().map(Tls::finish).is_some() && self.write(output)
     }
 
@@ -91,7 +93,7 @@ impl Socket {
 }
 
 /// A connection on its way to another shard, with its socket.
-pub struct Traveller {
+pub struct MigratingConnection {
     socket: Socket,
     connection: Connection,
 }
@@ -108,12 +110,9 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn accept(&mut self, arrival: Arrival, residents: &Residents, broker: &mut Broker) {
-        let is_client = matches!(arrival.entrance, Entrance::Network(_));
-        let slot = broker.accept(arrival.entrance);
-        if is_client {
-            broker.let_move(slot, residents.clone());
-        }
+    pub fn accept(&mut self, arrival: AcceptedSocket, population: &ShardPopulation, broker: &mut Broker) {
+        let slot = broker.accept(arrival.origin);
+        broker.allow_migration(slot, population.clone());
         let socket = self.insert(slot, Socket::new(arrival.socket, arrival.tls.map(Tls::new)));
         if socket.tls.is_some() {
             // The handshake's last read may have brought the start of AMQP.
@@ -121,14 +120,14 @@ impl Sockets {
         }
     }
 
-    pub fn next_traveller(&mut self, broker: &mut Broker) -> Option<(ShardId, Traveller)> {
+    pub fn next_migrating(&mut self, broker: &mut Broker) -> Option<(ShardId, MigratingConnection)> {
         let (slot, destination) = self.leaving.pop()?;
         let socket = self.table.remove(self.keys[slot as usize] as usize);
-        Some((destination, Traveller { socket, connection: broker.send_off(slot) }))
+        Some((destination, MigratingConnection { socket, connection: broker.remove_migrating(slot) }))
     }
 
-    pub fn welcome(&mut self, traveller: Traveller, broker: &mut Broker) {
-        self.insert(broker.welcome(traveller.connection), traveller.socket);
+    pub fn welcome(&mut self, migrating: MigratingConnection, broker: &mut Broker) {
+        self.insert(broker.insert_migrated(migrating.connection), migrating.socket);
     }
 
     fn insert(&mut self, slot: u32, socket: Socket) -> &mut Socket {
@@ -172,13 +171,14 @@ impl Sockets {
         let mut result = Ok(());
         broker.flush(|slot, connection| {
             if result.is_ok() {
-                result = self.tend(self.keys[slot as usize], connection, uring);
+                result = self.tend(slot, connection, uring);
             }
         });
         result
     }
 
-    fn tend(&mut self, key: u32, connection: &mut Connection, uring: &mut Uring) -> io::Result<()> {
+    fn tend(&mut self, slot: u32, connection: &mut SocketConnection<'_>, uring: &mut Uring) -> io::Result<()> {
+        let key = self.keys[slot as usize];
         let socket = &mut self.table[key as usize];
         let mut has_output = socket.write(connection.output());
         if !has_output && (connection.has_said_all() || connection.is_gone()) && !socket.is_shut_for_writing {
@@ -192,7 +192,7 @@ impl Sockets {
             return Ok(());
         }
         if let Some(destination) = connection.destination().filter(|_| socket.is_unused()) {
-            self.leaving.push((connection.id().slot, destination));
+            self.leaving.push((slot, destination));
             return Ok(());
         }
         if has_output && !std::mem::replace(&mut socket.awaits_writable, true) {

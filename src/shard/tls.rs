@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use bytes::Bytes;
 use rustls::ServerConnection;
 
-use crate::connection::Output;
+use crate::frontend::SocketOutput;
 use crate::limits;
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl Tls {
     }
 
     /// Returns whether something is left, for which the socket has no room.
-    pub fn write(&mut self, socket: &OwnedFd, output: &mut Output) -> bool {
+    pub fn write(&mut self, socket: &OwnedFd, output: &mut SocketOutput) -> bool {
         while !self.is_broken {
             let result = if self.session.wants_write() {
                 self.session.write_tls(&mut Socket(socket))

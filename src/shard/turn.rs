@@ -10,23 +10,23 @@ use std::time::Duration;
 use super::clock::{Clock, WALL_CLOCK_INTERVAL};
 use super::disk::DiskDriver;
 use super::lull::Lull;
-use super::mesh::Link;
-use super::remote::{Arrival, Remote};
+use super::mesh::ShardLink;
+use super::remote::{AcceptedSocket, ShardHandles};
 use super::server::Outlet;
 use super::server::StartError;
-use super::sockets::{Sockets, Traveller};
+use super::sockets::{MigratingConnection, Sockets};
 use super::uring::{Event, Uring};
-use crate::broker::{Batch, Broker, Operator};
-use crate::cluster::Mail;
-use crate::connection::Residents;
+use crate::broker::{Broker, CommandBatch, Operator};
+use crate::client::ShardPopulation;
+use crate::cluster::LinkEvent;
 use crate::id::ShardId;
 use crate::store::FileDisk;
 
 /// What the other threads of the process ask of a shard.
 pub enum Order {
-    Serve(Arrival),
-    Welcome(Box<Traveller>),
-    Mail(Mail),
+    Serve(AcceptedSocket),
+    Welcome(Box<MigratingConnection>),
+    Mail(LinkEvent),
     Operate(Box<dyn FnOnce(Operator<'_>) + Send>),
     /// Closes every connection. The sender is dropped once they are gone.
     CloseConnections(mpsc::Sender<()>),
@@ -39,10 +39,10 @@ pub enum Order {
 /// How a shard is joined to the rest of the process.
 pub struct Wiring {
     pub id: ShardId,
-    pub links: Vec<(ShardId, Link<Batch>)>,
+    pub links: Vec<(ShardId, ShardLink<CommandBatch>)>,
     pub orders: mpsc::Receiver<Order>,
-    pub remote: Remote,
-    pub residents: Residents,
+    pub remote: ShardHandles,
+    pub population: ShardPopulation,
     pub clock: Clock,
     /// Only in a cluster.
     pub outlet: Option<Outlet>,
@@ -98,8 +98,8 @@ impl Shard {
             self.read_clocks();
             while let Some(order) = self.next_order.take().or_else(|| self.wiring.orders.try_recv().ok()) {
                 match order {
-                    Order::Serve(arrival) => self.sockets.accept(arrival, &self.wiring.residents, &mut self.broker),
-                    Order::Welcome(traveller) => self.sockets.welcome(*traveller, &mut self.broker),
+                    Order::Serve(arrival) => self.sockets.accept(arrival, &self.wiring.population, &mut self.broker),
+                    Order::Welcome(migrating) => self.sockets.welcome(*migrating, &mut self.broker),
                     Order::Mail(mail) => self.broker.accept_mail(mail),
                     Order::Operate(step) => step(self.broker.operator()),
                     Order::CloseConnections(done) => {
@@ -123,8 +123,8 @@ impl Shard {
                 self.disk.start(request, &mut self.uring)?;
             }
             self.sockets.flush(&mut self.broker, &mut self.uring)?;
-            while let Some((destination, traveller)) = self.sockets.next_traveller(&mut self.broker) {
-                self.wiring.remote.order(destination, Order::Welcome(traveller.into()));
+            while let Some((destination, migrating)) = self.sockets.next_migrating(&mut self.broker) {
+                self.wiring.remote.order(destination, Order::Welcome(migrating.into()));
             }
             self.closing.take_if(|_| !self.broker.has_connections());
             self.settling.take_if(|_| self.broker.is_settled());
@@ -198,7 +198,7 @@ impl Shard {
         let doorbell = self.wiring.remote.doorbell(self.wiring.id);
         doorbell.announce_sleep();
         self.next_order = self.wiring.orders.try_recv().ok();
-        let has_work = |(shard, link): &(_, Link<_>)| {
+        let has_work = |(shard, link): &(_, ShardLink<_>)| {
             link.can_catch_up() || link.has_incoming() && self.broker.wants_batch(*shard)
         };
         if self.next_order.is_some() || self.wiring.links.iter().any(has_work) {

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::disk::Disk;
-use super::record::{Event, Record, StreamId};
+use super::record::{LaneId, Record, StoreEvent};
 use super::state::Store;
 
 impl Store {
@@ -12,7 +12,7 @@ impl Store {
     /// returns how many damaged records it has passed.
     pub fn read_next(
         &mut self,
-        stream: StreamId,
+        stream: LaneId,
         seqs: &mut Range<u64>,
         max_bytes: usize,
         disk: &mut dyn Disk,
@@ -22,7 +22,7 @@ impl Store {
             self.fetch(stream, seqs.clone(), max_bytes);
             self.drive(disk)?;
             while let Some(event) = self.next_event() {
-                if let Event::Fetched { until, records, lost, .. } = event {
+                if let StoreEvent::Fetched { until, records, lost, .. } = event {
                     (seqs.start, intact, damaged) = (until, records, damaged + lost);
                 }
             }
@@ -31,12 +31,7 @@ impl Store {
     }
 
     /// Hands over every intact record of a stream. Returns how many are damaged.
-    pub fn read_each(
-        &mut self,
-        stream: StreamId,
-        disk: &mut dyn Disk,
-        mut take: impl FnMut(Record),
-    ) -> io::Result<u64> {
+    pub fn read_each(&mut self, stream: LaneId, disk: &mut dyn Disk, mut take: impl FnMut(Record)) -> io::Result<u64> {
         let (mut seqs, mut damaged) = (self.summary(stream).seqs, 0);
         while !seqs.is_empty() {
             let (records, passed) = self.read_next(stream, &mut seqs, usize::MAX, disk)?;

@@ -4,13 +4,13 @@ use bytes::{BufMut, BytesMut};
 
 use super::format::{Fields, put_stream};
 use super::ranges::Ranges;
-use super::record::{StreamId, Summary};
+use super::record::{LaneId, LaneSummary};
 
 pub struct Checkpoint {
     /// Above every seq that any stream has had.
     pub fresh_seq: u64,
     pub segments: Vec<u64>,
-    pub streams: Vec<(StreamId, Liveness)>,
+    pub streams: Vec<(LaneId, Liveness)>,
 }
 
 /// All that a checkpoint holds of a stream.
@@ -30,9 +30,9 @@ impl Liveness {
     }
 
     /// `next` is the next seq that will be reserved.
-    pub fn summary(&self, next: u64) -> Summary {
+    pub fn summary(&self, next: u64) -> LaneSummary {
         let (count, first) = (self.seqs.count(), self.seqs.first_in(0..next));
-        Summary { seqs: first.unwrap_or(next)..next, count, weight: if count == 0 { 0 } else { self.weight } }
+        LaneSummary { seqs: first.unwrap_or(next)..next, count, weight: if count == 0 { 0 } else { self.weight } }
     }
 
     fn decode(fields: &mut Fields) -> Option<Self> {
@@ -52,7 +52,7 @@ impl Checkpoint {
         body: &mut BytesMut,
         fresh_seq: u64,
         segments: impl ExactSizeIterator<Item = u64>,
-        streams: impl Iterator<Item = (StreamId, &'a Liveness)>,
+        streams: impl Iterator<Item = (LaneId, &'a Liveness)>,
     ) {
         body.put_u64_le(fresh_seq);
         body.put_u64_le(segments.len() as u64);

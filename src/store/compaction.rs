@@ -6,19 +6,19 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Bytes, BytesMut};
 
-use super::disk::{FileName, Operation};
+use super::disk::{DiskOperation, FileName};
 use super::footer::{Directory, Entry, FooterBuilder};
 use super::format::{BATCH_BYTES, BLOCK_BYTES, BatchBuilder, BatchHeader, Kind, RawRecord};
-use super::problem::{Cause, Problem};
-use super::record::{Claim, StreamId};
-use super::streams::Streams;
+use super::problem::{Problem, ProblemCause};
+use super::record::{LaneEntry, LaneId};
+use super::streams::Lanes;
 
 /// A segment that is being written anew, and the operations that will put it on the disk.
 pub struct Draft {
     batch: BatchBuilder,
-    entries: BTreeMap<StreamId, Vec<Entry>>,
-    claims: Vec<Claim>,
-    operations: VecDeque<Operation>,
+    entries: BTreeMap<LaneId, Vec<Entry>>,
+    claims: Vec<LaneEntry>,
+    operations: VecDeque<DiskOperation>,
 }
 
 impl Draft {
@@ -27,13 +27,13 @@ impl Draft {
             batch: BatchBuilder::new(segment, 0, BytesMut::new()),
             entries: BTreeMap::new(),
             claims: Vec::new(),
-            operations: [Operation::Create(FileName::Draft(segment))].into(),
+            operations: [DiskOperation::Create(FileName::Draft(segment))].into(),
         }
     }
 
     /// Copies a data record with those of its claims that are live. Fails if the record is malformed, or if a claim
     /// is out of its stream's order, which then gets no entry in the footer.
-    pub fn copy(&mut self, record: &RawRecord, is_live: impl Fn(&Claim) -> bool) -> Option<()> {
+    pub fn copy(&mut self, record: &RawRecord, is_live: impl Fn(&LaneEntry) -> bool) -> Option<()> {
         let payload = record.data(&mut self.claims)?;
         self.claims.retain(is_live);
         let mut is_in_order = true;
@@ -63,7 +63,7 @@ impl Draft {
 
     fn write(&mut self, offset: u32, bytes: Bytes) {
         let file = FileName::Draft(self.batch.segment());
-        self.operations.push_back(Operation::Write { file, offset: offset.into(), bytes });
+        self.operations.push_back(DiskOperation::Write { file, offset: offset.into(), bytes });
     }
 
     pub fn finish(&mut self) -> Directory {
@@ -79,11 +79,11 @@ impl Draft {
         // A draft is synced whole before it becomes a segment, so none of it can be a torn tail.
         let (bytes, directory) = footer.finish(full_bytes, offset);
         self.write(offset, bytes);
-        self.operations.push_back(Operation::Sync(FileName::Draft(segment)));
+        self.operations.push_back(DiskOperation::Sync(FileName::Draft(segment)));
         directory
     }
 
-    pub fn next_operation(&mut self) -> Option<Operation> {
+    pub fn next_operation(&mut self) -> Option<DiskOperation> {
         self.operations.pop_front()
     }
 }
@@ -113,11 +113,11 @@ impl Compaction {
         self.directory.as_ref().filter(|_| self.draft.operations.is_empty())
     }
 
-    pub fn next_operation(&mut self) -> Option<Operation> {
+    pub fn next_operation(&mut self) -> Option<DiskOperation> {
         if self.draft.operations.is_empty() && self.directory.is_none() {
             if self.offset < self.footer_offset {
                 let length = self.read_bytes.min(self.footer_offset - self.offset);
-                return Some(Operation::read(self.segment, self.offset, length));
+                return Some(DiskOperation::read(self.segment, self.offset, length));
             }
             self.directory = Some(self.draft.finish());
         }
@@ -125,10 +125,10 @@ impl Compaction {
     }
 
     /// Takes the result of a read.
-    pub fn take(&mut self, mut bytes: &[u8], streams: &Streams) -> Result<(), Problem> {
+    pub fn take(&mut self, mut bytes: &[u8], streams: &Lanes) -> Result<(), Problem> {
         let (segment, start) = (self.segment, self.offset);
         if bytes.len() < self.read_bytes.min(self.footer_offset - start) as usize {
-            return Err(Problem::at(segment, start, Cause::Batch));
+            return Err(Problem::at(segment, start, ProblemCause::Batch));
         }
         while !bytes.is_empty() {
             let header = BatchHeader::decode(segment, self.offset, bytes)?;
@@ -140,7 +140,7 @@ impl Compaction {
             }
             for record in header.records(segment, bytes)?.iter().filter(|record| record.kind == Kind::Data) {
                 let copied = self.draft.copy(record, |claim| streams.is_live(claim.stream, claim.seq));
-                copied.ok_or(Problem::at(segment, record.extent.offset, Cause::Record))?;
+                copied.ok_or(Problem::at(segment, record.extent.offset, ProblemCause::Record))?;
             }
             (self.offset, bytes) = (header.next(), &bytes[length as usize..]);
         }
@@ -151,14 +151,14 @@ impl Compaction {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Note;
+    use crate::store::RecordNote;
 
     #[test]
     fn a_claim_that_is_out_of_order_is_reported_and_the_others_are_listed() {
-        let (stream, mut draft) = (StreamId { owner: 1, lane: 0 }, Draft::new(1));
+        let (stream, mut draft) = (LaneId { owner: 1, lane: 0 }, Draft::new(1));
         let copied = [5, 7, 4, 7, 8].map(|seq| {
             let mut batch = BatchBuilder::new(1, 0, BytesMut::new());
-            let offset = batch.put_data(&[Claim { stream, seq, weight: 0, note: Note::new() }], &[]).offset;
+            let offset = batch.put_data(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[]).offset;
             let record = RawRecord::decode(1, offset, &batch.bytes()[offset as usize..]).unwrap();
             draft.copy(&record, |_| true).is_some()
         });

@@ -32,7 +32,7 @@ impl fmt::Display for FileName {
 
 /// Only `Read` yields bytes. A file is never renamed, replaced or removed while another operation uses it.
 #[derive(Clone, Debug)]
-pub enum Operation {
+pub enum DiskOperation {
     /// Makes an empty file, or empties an existing one.
     Create(FileName),
     /// Yields fewer bytes only at the end of the file.
@@ -63,20 +63,20 @@ pub enum Operation {
     Remove(FileName),
 }
 
-impl Operation {
+impl DiskOperation {
     pub(super) fn read(segment: u64, offset: u32, length: u32) -> Self {
         Self::Read { file: FileName::Segment(segment), offset: offset.into(), length: length as usize }
     }
 }
 
 #[derive(Debug)]
-pub struct Request {
-    pub id: RequestId,
-    pub operation: Operation,
+pub struct DiskRequest {
+    pub id: DiskRequestId,
+    pub operation: DiskOperation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RequestId(pub(super) Origin);
+pub struct DiskRequestId(pub(super) Origin);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -101,5 +101,5 @@ pub struct DiskActivity {
 pub trait Disk {
     /// The log's files and their lengths, sorted. Other files are left out.
     fn list(&mut self) -> io::Result<Vec<(FileName, u64)>>;
-    fn perform(&mut self, operation: Operation) -> io::Result<Bytes>;
+    fn perform(&mut self, operation: DiskOperation) -> io::Result<Bytes>;
 }

@@ -10,14 +10,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::disk::{FileName, Request};
+use super::disk::{DiskRequest, FileName};
 use super::footer::decode_page;
 use super::format::{Extent, RawRecord};
-use super::problem::{Cause, Problem};
+use super::problem::{Problem, ProblemCause};
 use super::reads::{GAP_BYTES, Read, Reads};
-use super::record::{Claim, Event, Record, StreamId};
-use super::stream::{Page, Stream};
-use super::streams::Streams;
+use super::record::{LaneEntry, LaneId, Record, StoreEvent};
+use super::stream::{Lane, Page};
+use super::streams::Lanes;
 use super::tail::Tail;
 use super::writer::{RETRY_MILLIS, Writer};
 use crate::id::Millis;
@@ -31,7 +31,7 @@ const FETCH_BYTES: usize = 1 << 20;
 /// The rest of the store, as a fetch sees it.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    pub streams: &'a Streams,
+    pub streams: &'a Lanes,
     pub tail: &'a Tail,
     pub writer: &'a Writer,
 }
@@ -43,7 +43,7 @@ impl View<'_> {
 }
 
 struct Want {
-    stream: StreamId,
+    stream: LaneId,
     seqs: Range<u64>,
     max_bytes: usize,
 }
@@ -106,7 +106,7 @@ impl Job {
         job
     }
 
-    fn choose_pages(&mut self, stream: &Stream, view: View) {
+    fn choose_pages(&mut self, stream: &Lane, view: View) {
         let (mut covered, mut records, mut bytes) = (self.seqs.start, 0, 0);
         while self.segments.len() < FETCH_PAGES
             && records < FETCH_RECORDS as u64
@@ -130,7 +130,7 @@ impl Job {
     fn take_page(&mut self, Page { segment, extent, first_seq, .. }: Page, bytes: &[u8]) {
         match decode_page(segment, extent.offset, first_seq, bytes) {
             Some(entries) => self.places.extend(entries.map(|(seq, extent)| Place { seq, segment, extent })),
-            None => report(Problem::at(segment, extent.offset, Cause::Footer)),
+            None => report(Problem::at(segment, extent.offset, ProblemCause::Footer)),
         }
     }
 
@@ -207,22 +207,22 @@ impl Job {
         }
     }
 
-    fn take_record(&mut self, place: Place, bytes: &[u8], claims: &mut Vec<Claim>, keep: impl Fn(&[u8]) -> Bytes) {
+    fn take_record(&mut self, place: Place, bytes: &[u8], claims: &mut Vec<LaneEntry>, keep: impl Fn(&[u8]) -> Bytes) {
         let payload = RawRecord::decode(place.segment, place.extent.offset, bytes).and_then(|raw| raw.data(claims));
         let claim = claims.drain(..).find(|claim| claim.stream == self.want.stream && claim.seq == place.seq);
         match payload.zip(claim) {
-            Some((payload, Claim { seq, weight, note, .. })) => {
+            Some((payload, LaneEntry { seq, weight, note, .. })) => {
                 self.records.push(Record { seq, weight, note, payload: keep(payload) });
             }
-            None => report(Problem::at(place.segment, place.extent.offset, Cause::Record)),
+            None => report(Problem::at(place.segment, place.extent.offset, ProblemCause::Record)),
         }
     }
 
     /// The answer, unless all that was read has died meanwhile and there is more to look at.
-    fn finish(mut self, streams: &Streams) -> Result<Event, Want> {
+    fn finish(mut self, streams: &Lanes) -> Result<StoreEvent, Want> {
         let (from, until) = (self.want.seqs.start, self.seqs.end.max(self.want.seqs.start.saturating_add(1)));
         let Some(live) = streams.get(self.want.stream).map(|stream| &stream.liveness().seqs) else {
-            return Ok(Event::Fetched { stream: self.want.stream, from, until, records: Vec::new(), lost: 0 });
+            return Ok(StoreEvent::Fetched { stream: self.want.stream, from, until, records: Vec::new(), lost: 0 });
         };
         let count = live.count_in(self.seqs);
         if count == 0 && live.first_in(self.want.seqs.clone()).is_some() {
@@ -233,7 +233,7 @@ impl Job {
         // An index that is wrong in spite of its checksums may name a record twice.
         self.records.dedup_by_key(|record| record.seq);
         let lost = count.saturating_sub(self.records.len() as u64);
-        Ok(Event::Fetched { stream: self.want.stream, from, until, records: self.records, lost })
+        Ok(StoreEvent::Fetched { stream: self.want.stream, from, until, records: self.records, lost })
     }
 }
 
@@ -251,11 +251,11 @@ pub struct Fetches {
 }
 
 impl Fetches {
-    pub fn push(&mut self, stream: StreamId, seqs: Range<u64>, max_bytes: usize) {
+    pub fn push(&mut self, stream: LaneId, seqs: Range<u64>, max_bytes: usize) {
         self.waiting.push_back(Want { stream, seqs, max_bytes: max_bytes.clamp(1, FETCH_BYTES) });
     }
 
-    pub fn cancel(&mut self, is_dropped: impl Fn(StreamId) -> bool) {
+    pub fn cancel(&mut self, is_dropped: impl Fn(LaneId) -> bool) {
         self.waiting.retain(|want| !is_dropped(want.stream));
         self.failed.retain(|want| !is_dropped(want.stream));
         self.jobs.iter_mut().for_each(|(_, job)| job.is_cancelled |= is_dropped(job.want.stream));
@@ -279,7 +279,13 @@ impl Fetches {
         self.waiting.extend(self.failed.drain(..));
     }
 
-    pub fn poll(&mut self, now: Millis, may_start: bool, view: View, events: &mut VecDeque<Event>) -> Option<Request> {
+    pub fn poll(
+        &mut self,
+        now: Millis,
+        may_start: bool,
+        view: View,
+        events: &mut VecDeque<StoreEvent>,
+    ) -> Option<DiskRequest> {
         if self.retry_at.is_some_and(|retry_at| retry_at <= now) {
             self.retry();
         }
@@ -294,7 +300,7 @@ impl Fetches {
     }
 
     /// Moves on a job that awaits no read.
-    fn proceed(&mut self, key: usize, view: View, events: &mut VecDeque<Event>) {
+    fn proceed(&mut self, key: usize, view: View, events: &mut VecDeque<StoreEvent>) {
         let job = &mut self.jobs[key];
         if job.parts.is_empty() && !job.knows_places {
             job.choose_records(view);
@@ -318,7 +324,7 @@ impl Fetches {
         result: Result<&Bytes, &io::Error>,
         now: Millis,
         view: View,
-        events: &mut VecDeque<Event>,
+        events: &mut VecDeque<StoreEvent>,
     ) {
         for (read, bytes) in self.reads.finish(key, result.cloned().unwrap_or_default()) {
             self.complete_part(read, result.map(|_| &bytes), now, view, events);
@@ -331,7 +337,7 @@ impl Fetches {
         result: Result<&Bytes, &io::Error>,
         now: Millis,
         view: View,
-        events: &mut VecDeque<Event>,
+        events: &mut VecDeque<StoreEvent>,
     ) {
         let job = &mut self.jobs[key];
         match result {

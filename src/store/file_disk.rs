@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::disk::{Disk, FileName, Operation};
+use super::disk::{Disk, DiskOperation, FileName};
 
 pub struct FileDisk {
     directory: PathBuf,
@@ -64,25 +64,25 @@ impl Disk for FileDisk {
         Ok(files)
     }
 
-    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+    fn perform(&mut self, operation: DiskOperation) -> io::Result<Bytes> {
         match operation {
-            Operation::Read { file, offset, length } => return Self::read(&self.directory, file, offset, length),
-            Operation::Create(file) => drop(File::create(self.path(file))?),
-            Operation::Write { file, offset, bytes } => self.writable(file)?.write_all_at(&bytes, offset)?,
-            Operation::Allocate { file, length } => {
+            DiskOperation::Read { file, offset, length } => return Self::read(&self.directory, file, offset, length),
+            DiskOperation::Create(file) => drop(File::create(self.path(file))?),
+            DiskOperation::Write { file, offset, bytes } => self.writable(file)?.write_all_at(&bytes, offset)?,
+            DiskOperation::Allocate { file, length } => {
                 fallocate(self.writable(file)?, FallocateFlags::empty(), 0, length)?
             }
-            Operation::Truncate { file, length } => self.writable(file)?.set_len(length)?,
-            Operation::Sync(file) => {
+            DiskOperation::Truncate { file, length } => self.writable(file)?.set_len(length)?,
+            DiskOperation::Sync(file) => {
                 self.writable(file)?.sync_data()?;
                 self.written = None;
             }
-            Operation::SyncDirectory => File::open(&self.directory)?.sync_all()?,
-            Operation::Rename { from, to } => {
+            DiskOperation::SyncDirectory => File::open(&self.directory)?.sync_all()?,
+            DiskOperation::Rename { from, to } => {
                 self.written = None;
                 fs::rename(self.path(from), self.path(to))?;
             }
-            Operation::Remove(file) => {
+            DiskOperation::Remove(file) => {
                 self.written = None;
                 fs::remove_file(self.path(file))?;
             }

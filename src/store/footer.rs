@@ -4,7 +4,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::format::{BLOCK_BYTES, BatchBuilder, Extent, Fields, Kind, RECORD_HEADER_BYTES, RawRecord, put_stream};
-use super::record::StreamId;
+use super::record::LaneId;
 
 const PAGE_ENTRIES: usize = 512;
 const ENTRY_BYTES: u32 = 12;
@@ -27,7 +27,7 @@ impl Entry {
 
 /// What the directory says of a page.
 pub struct Listing {
-    pub stream: StreamId,
+    pub stream: LaneId,
     pub first_seq: u64,
     /// The last seq, less the first.
     pub span: u32,
@@ -111,7 +111,7 @@ impl FooterBuilder {
         Self { batch: BatchBuilder::new(segment, offset, BytesMut::new()), listings: Vec::new() }
     }
 
-    pub fn add(&mut self, stream: StreamId, mut entries: &[Entry]) {
+    pub fn add(&mut self, stream: LaneId, mut entries: &[Entry]) {
         while let Some(&Entry { seq: first_seq, .. }) = entries.first() {
             let near = entries.partition_point(|entry| entry.seq - first_seq <= u32::MAX.into());
             let page;

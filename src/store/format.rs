@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use super::problem::{Cause, Problem};
-use super::record::{Claim, Note, StreamId};
+use super::problem::{Problem, ProblemCause};
+use super::record::{LaneEntry, LaneId, RecordNote};
 
 const MAGIC: &[u8; 4] = b"SHLG";
 const VERSION: u32 = 1;
@@ -100,7 +100,7 @@ impl BatchBuilder {
         Extent { offset, length }
     }
 
-    pub fn put_data(&mut self, claims: &[Claim], payload: &[&[u8]]) -> Extent {
+    pub fn put_data(&mut self, claims: &[LaneEntry], payload: &[&[u8]]) -> Extent {
         self.put(Kind::Data, |body| {
             body.put_u32_le(claims.len() as u32);
             for claim in claims {
@@ -131,12 +131,12 @@ impl BatchBuilder {
     }
 }
 
-pub fn put_stream(body: &mut BytesMut, stream: StreamId) {
+pub fn put_stream(body: &mut BytesMut, stream: LaneId) {
     body.put_u64_le(stream.owner);
     body.put_u64_le(stream.lane);
 }
 
-pub fn claim_bytes(claim: &Claim) -> usize {
+pub fn claim_bytes(claim: &LaneEntry) -> usize {
     29 + claim.note.len()
 }
 
@@ -153,8 +153,8 @@ impl Fields<'_> {
         self.0.try_get_u64_le().ok()
     }
 
-    pub fn stream(&mut self) -> Option<StreamId> {
-        Some(StreamId { owner: self.u64()?, lane: self.u64()? })
+    pub fn stream(&mut self) -> Option<LaneId> {
+        Some(LaneId { owner: self.u64()?, lane: self.u64()? })
     }
 
     /// No log ever gets this far, so a higher one is damage, and counting on from any other cannot overflow.
@@ -166,10 +166,10 @@ impl Fields<'_> {
         Some(self.u64()?..self.u64()?).filter(|seqs| !seqs.is_empty())
     }
 
-    fn claim(&mut self) -> Option<Claim> {
+    fn claim(&mut self) -> Option<LaneEntry> {
         let (stream, seq, weight) = (self.stream()?, self.seq()?, self.u32()?);
         let length = self.0.try_get_u8().ok()?;
-        Some(Claim { stream, seq, weight, note: Note::try_from(self.0.split_off(..length.into())?).ok()? })
+        Some(LaneEntry { stream, seq, weight, note: RecordNote::try_from(self.0.split_off(..length.into())?).ok()? })
     }
 }
 
@@ -191,8 +191,8 @@ impl BatchHeader {
         };
         match fields() {
             Some((VERSION, header)) => Ok(header),
-            Some((version, _)) => Err(Problem::at(segment, offset, Cause::NewerFormat(version))),
-            None => Err(Problem::at(segment, offset, Cause::Batch)),
+            Some((version, _)) => Err(Problem::at(segment, offset, ProblemCause::NewerFormat(version))),
+            None => Err(Problem::at(segment, offset, ProblemCause::Batch)),
         }
     }
 
@@ -205,12 +205,12 @@ impl BatchHeader {
     pub fn records<'a>(&self, segment: u64, bytes: &'a [u8]) -> Result<Vec<RawRecord<'a>>, Problem> {
         let Extent { offset: start, length } = self.extent;
         if bytes.len() < (self.next() - start) as usize {
-            return Err(Problem::at(segment, start, Cause::Batch));
+            return Err(Problem::at(segment, start, ProblemCause::Batch));
         }
         let (mut records, mut offset) = (Vec::new(), start + BATCH_HEADER_BYTES);
         while offset < self.extent.end() {
             let record = RawRecord::decode(segment, offset, &bytes[(offset - start) as usize..length as usize]);
-            let record = record.ok_or(Problem::at(segment, offset, Cause::Record))?;
+            let record = record.ok_or(Problem::at(segment, offset, ProblemCause::Record))?;
             offset = record.extent.end();
             records.push(record);
         }
@@ -236,7 +236,7 @@ impl<'a> RawRecord<'a> {
     }
 
     /// The payload of a data record. Its claims replace the contents of `claims`.
-    pub fn data(&self, claims: &mut Vec<Claim>) -> Option<&'a [u8]> {
+    pub fn data(&self, claims: &mut Vec<LaneEntry>) -> Option<&'a [u8]> {
         claims.clear();
         let mut fields = Fields(self.body);
         for _ in 0..fields.u32().filter(|_| self.kind == Kind::Data)? {
@@ -255,7 +255,7 @@ impl<'a> RawRecord<'a> {
 }
 
 pub struct Settlement {
-    pub stream: StreamId,
+    pub stream: LaneId,
     pub seqs: Range<u64>,
     /// The weight of the stream at the end of the batch.
     pub weight_left: u64,

@@ -9,12 +9,12 @@ use std::io;
 use bytes::Bytes;
 
 use super::compaction::Compaction;
-use super::disk::{FileName, Operation};
+use super::disk::{DiskOperation, FileName};
 use super::fetch::{Fetches, View};
 use super::format::BLOCK_BYTES;
-use super::record::Mark;
-use super::state::Config;
-use super::streams::{Sealed, Streams};
+use super::record::LogPosition;
+use super::state::StoreConfig;
+use super::streams::{Lanes, Sealed};
 use crate::id::Millis;
 
 const SWEEP_MILLIS: Millis = 1000;
@@ -46,18 +46,18 @@ enum Ballast {
 }
 
 pub enum Task {
-    Perform(Operation),
+    Perform(DiskOperation),
     Seal,
 }
 
 struct Doomed {
     segment: u64,
     bytes: u32,
-    after: Mark,
+    after: LogPosition,
 }
 
 pub struct Janitor {
-    config: Config,
+    config: StoreConfig,
     under_way: Option<Chore>,
     ballast: Ballast,
     doomed: VecDeque<Doomed>,
@@ -68,16 +68,16 @@ pub struct Janitor {
     damaged: BTreeSet<u64>,
     compaction: Option<Compaction>,
     /// Covers the settlements that the compaction has relied on.
-    compacted_at: Mark,
+    compacted_at: LogPosition,
     abandoned: Option<u64>,
     sweep_at: Option<Millis>,
     /// The end of the log at the last sweep.
-    swept_at: Option<Mark>,
+    swept_at: Option<LogPosition>,
     is_idle: bool,
 }
 
 impl Janitor {
-    pub fn new(config: Config, ballast_bytes: u64) -> Self {
+    pub fn new(config: StoreConfig, ballast_bytes: u64) -> Self {
         Self {
             ballast: if ballast_bytes >= config.ballast_bytes() { Ballast::Held } else { Ballast::Absent },
             config,
@@ -88,7 +88,7 @@ impl Janitor {
             due: Vec::new(),
             damaged: BTreeSet::new(),
             compaction: None,
-            compacted_at: Mark::default(),
+            compacted_at: LogPosition::default(),
             abandoned: None,
             sweep_at: None,
             swept_at: None,
@@ -116,7 +116,7 @@ impl Janitor {
         self.sweep_at.is_none() && has_garbage && self.swept_at != Some(view.tail.mark())
     }
 
-    pub fn doom(&mut self, streams: &mut Streams, after: Mark) {
+    pub fn doom(&mut self, streams: &mut Lanes, after: LogPosition) {
         for (segment, bytes) in streams.take_dead() {
             self.doomed_bytes += u64::from(bytes);
             self.doomed.push_back(Doomed { segment, bytes, after });
@@ -212,28 +212,27 @@ impl Janitor {
             let mut chore = self.next_chore(view, fetches)?;
             let operation = match chore {
                 Chore::Seal => return Some(Task::Seal),
-                Chore::CreateBallast => Some(Operation::Create(FileName::Ballast)),
+                Chore::CreateBallast => Some(DiskOperation::Create(FileName::Ballast)),
                 Chore::AllocateBallast => {
-                    Some(Operation::Allocate { file: FileName::Ballast, length: self.config.ballast_bytes() })
+                    Some(DiskOperation::Allocate { file: FileName::Ballast, length: self.config.ballast_bytes() })
                 }
-                Chore::ReleaseBallast => Some(Operation::Remove(FileName::Ballast)),
+                Chore::ReleaseBallast => Some(DiskOperation::Remove(FileName::Ballast)),
                 Chore::RemoveSegment => self.doomed.pop_front().map(|Doomed { segment, bytes, .. }| {
                     self.doomed_bytes -= u64::from(bytes);
-                    Operation::Remove(FileName::Segment(segment))
+                    DiskOperation::Remove(FileName::Segment(segment))
                 }),
-                Chore::RemoveDraft(segment) => Some(Operation::Remove(FileName::Draft(segment))),
+                Chore::RemoveDraft(segment) => Some(DiskOperation::Remove(FileName::Draft(segment))),
                 Chore::Abandon => {
                     self.abandon();
                     None
                 }
                 Chore::Read | Chore::Copy => self.continue_compaction(view.streams),
-                Chore::Replace => self.compaction.as_ref().map(Compaction::segment).map(|segment| Operation::Rename {
-                    from: FileName::Draft(segment),
-                    to: FileName::Segment(segment),
+                Chore::Replace => self.compaction.as_ref().map(Compaction::segment).map(|segment| {
+                    DiskOperation::Rename { from: FileName::Draft(segment), to: FileName::Segment(segment) }
                 }),
             };
             if let Some(operation) = operation {
-                if matches!(operation, Operation::Read { .. }) {
+                if matches!(operation, DiskOperation::Read { .. }) {
                     chore = Chore::Read;
                 }
                 self.under_way = Some(chore);
@@ -242,7 +241,7 @@ impl Janitor {
         }
     }
 
-    fn continue_compaction(&mut self, streams: &Streams) -> Option<Operation> {
+    fn continue_compaction(&mut self, streams: &Lanes) -> Option<DiskOperation> {
         if self.compaction.is_none() {
             let segment = self.due.pop()?;
             let Sealed { live, trailer } = streams.sealed().get(&segment)?;
@@ -257,7 +256,7 @@ impl Janitor {
     }
 
     /// Returns whether room has been made. `mark` is the end of the log.
-    pub fn complete(&mut self, result: Result<&Bytes, &io::Error>, mark: Mark, streams: &mut Streams) -> bool {
+    pub fn complete(&mut self, result: Result<&Bytes, &io::Error>, mark: LogPosition, streams: &mut Lanes) -> bool {
         let Some(chore) = self.under_way.take() else { return false };
         if let Err(error) = result
             && error.kind() != io::ErrorKind::NotFound

@@ -6,7 +6,7 @@ use std::io;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::disk::{Disk, FileName, Operation};
+use super::disk::{Disk, DiskOperation, FileName};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -166,41 +166,41 @@ impl Disk for MemoryDisk {
         Ok(self.names.iter().map(|(file, inode)| (*file, self.inodes[inode].cached.len() as u64)).collect())
     }
 
-    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+    fn perform(&mut self, operation: DiskOperation) -> io::Result<Bytes> {
         if let Some(left) = &mut self.operations_left {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the disk is dead"))?;
         }
         match operation {
-            Operation::Read { file, offset, length } => {
+            DiskOperation::Read { file, offset, length } => {
                 let rest = self.inode(file)?.cached.get(offset as usize..).unwrap_or_default();
                 return Ok(Bytes::copy_from_slice(&rest[..length.min(rest.len())]));
             }
-            Operation::Create(file) if self.names.contains_key(&file) => self.inode(file)?.cached.clear(),
-            Operation::Create(file) => {
+            DiskOperation::Create(file) if self.names.contains_key(&file) => self.inode(file)?.cached.clear(),
+            DiskOperation::Create(file) => {
                 let number = self.inodes.last_key_value().map_or(0, |(last, _)| last + 1);
                 self.inodes.insert(number, Inode::default());
                 self.relink(None, Some((file, number)));
             }
-            Operation::Write { file, offset, bytes } => self.write(file, offset as usize, &bytes)?,
-            Operation::Allocate { file, length } => {
+            DiskOperation::Write { file, offset, bytes } => self.write(file, offset as usize, &bytes)?,
+            DiskOperation::Allocate { file, length } => {
                 let start = self.inode(file)?.cached.len();
                 let written = self.write(file, start, &vec![0; (length as usize).saturating_sub(start)]);
                 self.inode(file)?.dirty_sectors.split_off(&start.div_ceil(SECTOR_BYTES));
                 written?;
             }
-            Operation::Truncate { file, length } => resize(&mut self.inode(file)?.cached, length as usize),
-            Operation::Sync(file) if self.fails_syncs => {
+            DiskOperation::Truncate { file, length } => resize(&mut self.inode(file)?.cached, length as usize),
+            DiskOperation::Sync(file) if self.fails_syncs => {
                 self.inode(file)?.dirty_sectors.clear();
                 return Err(io::Error::other("the sync failed"));
             }
-            Operation::Sync(file) => {
+            DiskOperation::Sync(file) => {
                 let inode = self.inode(file)?;
                 inode.write_back(inode.cached.len(), || SECTOR_BYTES);
             }
-            Operation::SyncDirectory if self.fails_syncs => return Err(io::Error::other("the sync failed")),
-            Operation::SyncDirectory => self.sync_directory(),
-            Operation::Rename { from, to } => self.relink(Some(from), Some((to, self.number(from)?))),
-            Operation::Remove(file) => {
+            DiskOperation::SyncDirectory if self.fails_syncs => return Err(io::Error::other("the sync failed")),
+            DiskOperation::SyncDirectory => self.sync_directory(),
+            DiskOperation::Rename { from, to } => self.relink(Some(from), Some((to, self.number(from)?))),
+            DiskOperation::Remove(file) => {
                 self.number(file)?;
                 self.relink(Some(file), None);
             }

@@ -1,6 +1,6 @@
 //! One append-only log of opaque records in many streams. `docs/storage.md` describes its format and its faults.
 //!
-//! The [`Store`] reads no clock and does no I/O: it hands out [`Request`]s and is told their results. After a crash it
+//! The [`Store`] reads no clock and does no I/O: it hands out [`DiskRequest`]s and is told their results. After a crash it
 //! holds a prefix of what was appended and settled, which includes everything that it has called safe.
 
 mod blocking;
@@ -29,11 +29,11 @@ mod tail;
 mod tests;
 mod writer;
 
-pub use disk::{Disk, DiskActivity, FileName, Operation, Request, RequestId};
+pub use disk::{Disk, DiskActivity, DiskOperation, DiskRequest, DiskRequestId, FileName};
 pub use file_disk::FileDisk;
 pub use memory_disk::MemoryDisk;
-pub use problem::{Cause, OpenError, Problem};
-pub use record::{Claim, Event, Mark, Note, Record, StreamId, Summary};
-pub use salvage::{Report, salvage, verify};
-pub(crate) use script::{Script, Wish};
-pub use state::{Config, Store};
+pub use problem::{OpenError, Problem, ProblemCause};
+pub use record::{LaneEntry, LaneId, LaneSummary, LogPosition, Record, RecordNote, StoreEvent};
+pub use salvage::{VerifyReport, salvage, verify};
+pub(crate) use script::{FetchRequest, WriteBatch};
+pub use state::{Store, StoreConfig};

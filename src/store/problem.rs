@@ -9,17 +9,17 @@ use super::disk::FileName;
 pub struct Problem {
     pub file: FileName,
     pub offset: u64,
-    pub cause: Cause,
+    pub cause: ProblemCause,
 }
 
 impl Problem {
-    pub(super) fn at(segment: u64, offset: u32, cause: Cause) -> Self {
+    pub(super) fn at(segment: u64, offset: u32, cause: ProblemCause) -> Self {
         Self { file: FileName::Segment(segment), offset: offset.into(), cause }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum ProblemCause {
     #[error("damaged or missing batch")]
     Batch,
     #[error("damaged record")]

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use slab::Slab;
 
-use super::disk::{Operation, Origin, Request, RequestId};
+use super::disk::{DiskOperation, DiskRequest, DiskRequestId, Origin};
 use super::format::Extent;
 
 const READS_UNDER_WAY: usize = 128;
@@ -42,7 +42,7 @@ impl Reads {
         self.gathering.len() + self.sorted.len() > 0 && self.under_way.len() < READS_UNDER_WAY
     }
 
-    pub fn start(&mut self) -> Option<Request> {
+    pub fn start(&mut self) -> Option<DiskRequest> {
         if !self.can_start() {
             return None;
         }
@@ -60,8 +60,8 @@ impl Reads {
             end = end.max(next.extent.end());
             joint.push(next);
         }
-        let id = RequestId(Origin::Fetch(self.under_way.insert(joint)));
-        Some(Request { id, operation: Operation::read(first.segment, start, end - start) })
+        let id = DiskRequestId(Origin::Fetch(self.under_way.insert(joint)));
+        Some(DiskRequest { id, operation: DiskOperation::read(first.segment, start, end - start) })
     }
 
     /// Each read that this request was for, with its own bytes. They are fewer if the file is too short.

@@ -7,11 +7,11 @@ use std::io;
 use bytes::Bytes;
 
 use super::checkpoint::Checkpoint;
-use super::disk::{Disk, FileName, Operation};
+use super::disk::{Disk, DiskOperation, FileName};
 use super::footer::{Directory, Entry, TRAILER_BYTES, Trailer};
 use super::format::{BLOCK_BYTES, BatchHeader, Kind, RawRecord};
-use super::problem::{Cause, OpenError, Problem};
-use super::streams::Streams;
+use super::problem::{OpenError, Problem, ProblemCause};
+use super::streams::Lanes;
 use super::tail::End;
 
 const FIRST_SEGMENT: u64 = 1;
@@ -27,7 +27,7 @@ pub fn segments(files: &[(FileName, u64)]) -> Vec<(u64, u32)> {
 
 /// A segment's intact batches, up to its footer or a torn tail.
 struct Replay {
-    streams: Streams,
+    streams: Lanes,
     /// The segments that the checkpoint lists.
     listed: Vec<u64>,
     end: End,
@@ -39,11 +39,11 @@ struct Replay {
 impl Replay {
     fn empty(segment: u64) -> Self {
         let end = End { segment, offset: 0, checkpoint_bytes: 0, is_vouched_for: false };
-        Self { streams: Streams::default(), listed: Vec::new(), end, unvouched: Bytes::new(), is_sealed: false }
+        Self { streams: Lanes::default(), listed: Vec::new(), end, unvouched: Bytes::new(), is_sealed: false }
     }
 
     fn read(disk: &mut dyn Disk, (segment, length): (u64, u32)) -> Result<Self, OpenError> {
-        let bytes = disk.perform(Operation::read(segment, 0, length))?;
+        let bytes = disk.perform(DiskOperation::read(segment, 0, length))?;
         let (mut replay, mut synced) = (Self::empty(segment), 0);
         while (replay.end.offset as usize) < bytes.len() && !replay.is_sealed {
             let rest = &bytes[replay.end.offset as usize..];
@@ -70,10 +70,11 @@ impl Replay {
         if self.end.offset == 0 {
             let record = records.first().filter(|record| record.kind == Kind::Checkpoint);
             // Only compaction leaves a segment without a checkpoint, and only once there is a later segment.
-            let record = record.ok_or(Problem::at(segment + 1, 0, Cause::MissingFile))?;
-            let mut checkpoint = Checkpoint::decode(record.body).ok_or(Problem::at(segment, 0, Cause::Checkpoint))?;
+            let record = record.ok_or(Problem::at(segment + 1, 0, ProblemCause::MissingFile))?;
+            let mut checkpoint =
+                Checkpoint::decode(record.body).ok_or(Problem::at(segment, 0, ProblemCause::Checkpoint))?;
             self.listed = std::mem::take(&mut checkpoint.segments);
-            self.streams = Streams::restore(checkpoint);
+            self.streams = Lanes::restore(checkpoint);
             self.end.checkpoint_bytes = header.next();
         } else if records.last().is_some_and(|record| record.kind == Kind::Trailer) {
             self.is_sealed = true;
@@ -90,7 +91,7 @@ impl Replay {
                         claims.iter().try_for_each(|claim| self.streams.replay_claim(claim, entry(claim.seq)))
                     }),
                 };
-                applied.ok_or(Problem::at(segment, record.extent.offset, Cause::Record))?;
+                applied.ok_or(Problem::at(segment, record.extent.offset, ProblemCause::Record))?;
             }
         }
         (self.end.offset, self.end.is_vouched_for) = (header.next(), records.is_empty());
@@ -105,7 +106,7 @@ fn is_torn(segment: u64, bad: u32, bytes: &[u8]) -> Result<bool, Problem> {
         offset = match BatchHeader::decode(segment, offset, rest) {
             Ok(header) if header.synced > bad => return Ok(false),
             Ok(header) => header.next(),
-            Err(problem @ Problem { cause: Cause::NewerFormat(_), .. }) => return Err(problem),
+            Err(problem @ Problem { cause: ProblemCause::NewerFormat(_), .. }) => return Err(problem),
             Err(_) => offset + BLOCK_BYTES,
         };
     }
@@ -114,11 +115,11 @@ fn is_torn(segment: u64, bad: u32, bytes: &[u8]) -> Result<bool, Problem> {
 
 pub fn read_directory(disk: &mut dyn Disk, (segment, length): (u64, u32)) -> Result<Directory, OpenError> {
     let offset = length.saturating_sub(TRAILER_BYTES);
-    let trailer = Trailer::decode(segment, offset, &disk.perform(Operation::read(segment, offset, TRAILER_BYTES))?);
-    let trailer = trailer.ok_or(Problem::at(segment, offset, Cause::Footer))?;
+    let trailer = Trailer::decode(segment, offset, &disk.perform(DiskOperation::read(segment, offset, TRAILER_BYTES))?);
+    let trailer = trailer.ok_or(Problem::at(segment, offset, ProblemCause::Footer))?;
     let start = trailer.directory_offset;
-    let bytes = disk.perform(Operation::read(segment, start, offset.saturating_sub(start)))?;
-    Ok(Directory::decode(segment, trailer, &bytes).ok_or(Problem::at(segment, start, Cause::Footer))?)
+    let bytes = disk.perform(DiskOperation::read(segment, start, offset.saturating_sub(start)))?;
+    Ok(Directory::decode(segment, trailer, &bytes).ok_or(Problem::at(segment, start, ProblemCause::Footer))?)
 }
 
 pub struct Recovery {
@@ -137,18 +138,18 @@ impl Recovery {
         };
         let (mut replay, mut stillborn) = (Replay::read(disk, last)?, None);
         if replay.is_sealed {
-            return Err(Problem::at(last.0 + 1, 0, Cause::MissingFile).into());
+            return Err(Problem::at(last.0 + 1, 0, ProblemCause::MissingFile).into());
         }
         if replay.end.offset == 0 && last.0 != FIRST_SEGMENT {
-            let no_checkpoint = Problem::at(last.0, 0, Cause::Checkpoint);
+            let no_checkpoint = Problem::at(last.0, 0, ProblemCause::Checkpoint);
             let previous = sealed.pop().filter(|previous| previous.0 + 1 == last.0).ok_or(no_checkpoint.clone())?;
             replay = match Replay::read(disk, previous) {
-                Err(OpenError::Refused(Problem { cause: Cause::MissingFile, .. })) => Err(no_checkpoint.into()),
+                Err(OpenError::Refused(Problem { cause: ProblemCause::MissingFile, .. })) => Err(no_checkpoint.into()),
                 other => other,
             }?;
             // Nothing is written to a segment before the previous one is synced whole.
             if replay.end.offset == 0 || (last.1 > 0 && !replay.is_sealed) {
-                return Err(Problem::at(previous.0, replay.end.offset, Cause::Batch).into());
+                return Err(Problem::at(previous.0, replay.end.offset, ProblemCause::Batch).into());
             }
             stillborn = Some(last.0);
         }
@@ -158,7 +159,7 @@ impl Recovery {
         if let count @ 1.. = replay.streams.homeless() {
             let is_missing = |id: &&u64| sealed.binary_search_by_key(*id, |segment| segment.0).is_err();
             let suspect = replay.listed.iter().rfind(is_missing).unwrap_or(&replay.end.segment);
-            return Err(Problem::at(*suspect, 0, Cause::MissingRecords(count)).into());
+            return Err(Problem::at(*suspect, 0, ProblemCause::MissingRecords(count)).into());
         }
         Ok(Self { files, replay, stillborn })
     }
@@ -170,22 +171,26 @@ impl Recovery {
         let stillborn = self.stillborn.map(FileName::Segment);
         let mut steps = Vec::new();
         if let Some(file) = stillborn {
-            steps.extend([Operation::Truncate { file, length: 0 }, Operation::Sync(file)]);
+            steps.extend([DiskOperation::Truncate { file, length: 0 }, DiskOperation::Sync(file)]);
         }
         if length == 0 {
-            steps.push(Operation::Create(file));
+            steps.push(DiskOperation::Create(file));
         } else {
             if let Some((_, found)) = self.files.iter().find(|found| found.0 == file && found.1 > length) {
                 tracing::warn!(%file, offset = length, bytes = found - length, "cutting off an unfinished write");
-                steps.push(Operation::Truncate { file, length });
+                steps.push(DiskOperation::Truncate { file, length });
             }
             // After a failed sync the kernel may show data that it will never write, unless it is given it again.
-            steps.push(Operation::Write { file, offset: length - unvouched.len() as u64, bytes: unvouched.clone() });
+            steps.push(DiskOperation::Write {
+                file,
+                offset: length - unvouched.len() as u64,
+                bytes: unvouched.clone(),
+            });
         }
-        steps.push(Operation::Sync(file));
+        steps.push(DiskOperation::Sync(file));
         let drafts = self.files.iter().map(|(file, _)| *file).filter(|file| matches!(file, FileName::Draft(_)));
-        steps.extend(drafts.chain(stillborn).map(Operation::Remove));
-        steps.push(Operation::SyncDirectory);
+        steps.extend(drafts.chain(stillborn).map(DiskOperation::Remove));
+        steps.push(DiskOperation::SyncDirectory);
         steps.into_iter().try_for_each(|step| disk.perform(step).map(drop))
     }
 
@@ -197,7 +202,7 @@ impl Recovery {
         self.files.iter().find(|(file, _)| *file == FileName::Ballast).map_or(0, |(_, length)| *length)
     }
 
-    pub fn into_streams(self) -> Streams {
+    pub fn into_streams(self) -> Lanes {
         self.replay.streams
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::format::Fields;
 use super::ranges::Ranges;
-use super::record::{Claim, Note, StreamId};
+use super::record::{LaneEntry, LaneId, RecordNote};
 use super::script::{Step, next_step, steps};
 use super::state::Store;
 
@@ -53,29 +53,29 @@ pub fn replay<'a>(store: &mut Store, owner: u64, texts: impl Iterator<Item = &'a
         if let Step::Append { seq, weight, note, payload } = step
             && born[&lane].contains(seq)
         {
-            adopt(store, StreamId { owner, lane }, seq, weight, note, payload);
+            adopt(store, LaneId { owner, lane }, seq, weight, note, payload);
         }
     }
-    settled.into_iter().for_each(|(lane, seqs)| store.settle(StreamId { owner, lane }, seqs, 0));
-    weights.into_iter().for_each(|(lane, weight)| store.set_weight(StreamId { owner, lane }, weight));
+    settled.into_iter().for_each(|(lane, seqs)| store.settle(LaneId { owner, lane }, seqs, 0));
+    weights.into_iter().for_each(|(lane, weight)| store.set_weight(LaneId { owner, lane }, weight));
     fresh_seq
 }
 
 /// The seq after the last that the stream has had, or 0 if nothing in it is live.
-pub fn end_of(store: &Store, stream: StreamId) -> u64 {
+pub fn end_of(store: &Store, stream: LaneId) -> u64 {
     store.liveness(stream).map_or(0, |liveness| liveness.end)
 }
 
-pub fn adopt(store: &mut Store, stream: StreamId, seq: u64, weight: u32, note: Note, payload: &[u8]) {
+pub fn adopt(store: &mut Store, stream: LaneId, seq: u64, weight: u32, note: RecordNote, payload: &[u8]) {
     if seq >= end_of(store, stream) {
         store.reserve_at(stream, seq);
-        store.append(&[Claim { stream, seq, weight, note }], &[payload]);
+        store.append(&[LaneEntry { stream, seq, weight, note }], &[payload]);
     }
 }
 
 /// By lane. `later` has the texts that follow those which have been replayed.
 pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u8]>) -> BTreeMap<u64, Outline> {
-    let describe = |(stream, _): (StreamId, _)| {
+    let describe = |(stream, _): (LaneId, _)| {
         let liveness = store.liveness(stream)?;
         Some((stream.lane, Outline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None }))
     };

@@ -7,22 +7,22 @@ use bytes::{Bytes, BytesMut};
 
 use super::checkpoint::{Checkpoint, Liveness};
 use super::compaction::Draft;
-use super::disk::{Disk, FileName, Operation};
+use super::disk::{Disk, DiskOperation, FileName};
 use super::format::{BATCH_HEADER_BYTES, BLOCK_BYTES, BatchBuilder, BatchHeader, Kind, RawRecord};
-use super::problem::{Cause, OpenError, Problem};
-use super::record::{Claim, StreamId};
+use super::problem::{OpenError, Problem, ProblemCause};
+use super::record::{LaneEntry, LaneId};
 use super::recovery::{Recovery, read_directory, segments};
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct VerifyReport {
     /// The intact data records, whether live or not.
     pub records: u64,
     pub problems: Vec<Problem>,
 }
 
 /// Finds all damage, and changes nothing. A torn tail is no damage.
-pub fn verify(disk: &mut dyn Disk) -> io::Result<Report> {
-    let mut report = Report::default();
+pub fn verify(disk: &mut dyn Disk) -> io::Result<VerifyReport> {
+    let mut report = VerifyReport::default();
     let (end, refusal) = match Recovery::read(disk) {
         Ok(recovery) => (Some((recovery.end().segment, recovery.end().offset)), None),
         Err(OpenError::Refused(problem)) => (None, Some(problem)),
@@ -34,7 +34,7 @@ pub fn verify(disk: &mut dyn Disk) -> io::Result<Report> {
             Some((last, offset)) if segment == last => offset,
             _ => length,
         };
-        let bytes = disk.perform(Operation::read(segment, 0, length))?;
+        let bytes = disk.perform(DiskOperation::read(segment, 0, length))?;
         let scan = Scan::new(segment, &bytes);
         report.records += scan.of(Kind::Data).count() as u64;
         report.problems.extend(scan.problems);
@@ -45,9 +45,9 @@ pub fn verify(disk: &mut dyn Disk) -> io::Result<Report> {
 }
 
 /// Makes a damaged log whole again, with every intact record that is not known to be settled. Reports what was wrong.
-pub fn salvage(disk: &mut dyn Disk) -> io::Result<Report> {
+pub fn salvage(disk: &mut dyn Disk) -> io::Result<VerifyReport> {
     let report = verify(disk)?;
-    if let Some(newer) = report.problems.iter().find(|problem| matches!(problem.cause, Cause::NewerFormat(_))) {
+    if let Some(newer) = report.problems.iter().find(|problem| matches!(problem.cause, ProblemCause::NewerFormat(_))) {
         return Err(io::Error::new(io::ErrorKind::Unsupported, newer.clone()));
     }
     let segments = segments(&disk.list()?);
@@ -60,13 +60,13 @@ pub fn salvage(disk: &mut dyn Disk) -> io::Result<Report> {
     let (file, bytes) = (FileName::Draft(last + 1), batch.finish(0));
     let length = bytes.len() as u32;
     let voucher = BatchBuilder::new(last + 1, length, BytesMut::new()).finish(length);
-    let write = Operation::Write { file, offset: 0, bytes: [bytes, voucher].concat().into() };
-    publish(disk, last + 1, [Operation::Create(file), write, Operation::Sync(file)].into_iter())?;
+    let write = DiskOperation::Write { file, offset: 0, bytes: [bytes, voucher].concat().into() };
+    publish(disk, last + 1, [DiskOperation::Create(file), write, DiskOperation::Sync(file)].into_iter())?;
 
     for (segment, length) in segments {
         let file = FileName::Segment(segment);
         if !survivors.segments.contains(&segment) {
-            disk.perform(Operation::Remove(file))?;
+            disk.perform(DiskOperation::Remove(file))?;
         } else if report.problems.iter().any(|problem| problem.file == file)
             || read_directory(disk, (segment, length)).is_err()
         {
@@ -78,28 +78,28 @@ pub fn salvage(disk: &mut dyn Disk) -> io::Result<Report> {
             publish(disk, segment, std::iter::from_fn(|| draft.next_operation()))?;
         }
     }
-    disk.perform(Operation::SyncDirectory)?;
+    disk.perform(DiskOperation::SyncDirectory)?;
     Ok(report)
 }
 
 fn read(disk: &mut dyn Disk, (segment, length): (u64, u32)) -> io::Result<Bytes> {
-    disk.perform(Operation::read(segment, 0, length))
+    disk.perform(DiskOperation::read(segment, 0, length))
 }
 
 /// Writes a draft, and gives it the segment's name.
-fn publish(disk: &mut dyn Disk, segment: u64, draft: impl Iterator<Item = Operation>) -> io::Result<()> {
-    let rename = Operation::Rename { from: FileName::Draft(segment), to: FileName::Segment(segment) };
-    draft.chain([rename, Operation::SyncDirectory]).try_for_each(|operation| disk.perform(operation).map(drop))
+fn publish(disk: &mut dyn Disk, segment: u64, draft: impl Iterator<Item = DiskOperation>) -> io::Result<()> {
+    let rename = DiskOperation::Rename { from: FileName::Draft(segment), to: FileName::Segment(segment) };
+    draft.chain([rename, DiskOperation::SyncDirectory]).try_for_each(|operation| disk.perform(operation).map(drop))
 }
 
-fn is_among(streams: &BTreeMap<StreamId, Liveness>, claim: &Claim) -> bool {
+fn is_among(streams: &BTreeMap<LaneId, Liveness>, claim: &LaneEntry) -> bool {
     streams.get(&claim.stream).is_some_and(|liveness| liveness.seqs.contains(claim.seq))
 }
 
 /// The records that are both live and intact.
 #[derive(Default)]
 struct Survivors {
-    streams: BTreeMap<StreamId, Liveness>,
+    streams: BTreeMap<LaneId, Liveness>,
     segments: BTreeSet<u64>,
     fresh_seq: u64,
 }
@@ -125,7 +125,7 @@ impl Survivors {
     }
 
     /// What is live according to the last intact checkpoint and all that is intact after it.
-    fn replay(&mut self, disk: &mut dyn Disk, segments: &[(u64, u32)]) -> io::Result<BTreeMap<StreamId, Liveness>> {
+    fn replay(&mut self, disk: &mut dyn Disk, segments: &[(u64, u32)]) -> io::Result<BTreeMap<LaneId, Liveness>> {
         let (mut live, mut claims) = (BTreeMap::new(), Vec::new());
         for &segment in segments {
             let bytes = read(disk, segment)?;
@@ -159,7 +159,7 @@ impl Survivors {
     }
 }
 
-fn add(streams: &mut BTreeMap<StreamId, Liveness>, claim: &Claim) {
+fn add(streams: &mut BTreeMap<LaneId, Liveness>, claim: &LaneEntry) {
     let liveness = streams.entry(claim.stream).or_default();
     if claim.seq >= liveness.end {
         liveness.push(claim.seq, claim.weight);
@@ -189,8 +189,8 @@ impl<'a> Scan<'a> {
             let batch = &bytes[..end.min(length) as usize];
             let damage = scan.add_records(segment, offset + BATCH_HEADER_BYTES, batch);
             if header(offset).is_ok() {
-                scan.problems.extend(damage.into_iter().map(|at| Problem::at(segment, at, Cause::Record)));
-                scan.problems.extend((next > length).then(|| Problem::at(segment, offset, Cause::Batch)));
+                scan.problems.extend(damage.into_iter().map(|at| Problem::at(segment, at, ProblemCause::Record)));
+                scan.problems.extend((next > length).then(|| Problem::at(segment, offset, ProblemCause::Batch)));
             }
             offset = next;
         }

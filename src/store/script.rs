@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut};
 
 use super::checkpoint::Liveness;
 use super::format::Fields;
-use super::record::{Claim, Note, Summary};
+use super::record::{LaneEntry, LaneSummary, RecordNote};
 
 /// Set in the owner of a script's streams.
 const SCRIPTED: u64 = 1 << 63;
@@ -24,7 +24,7 @@ pub(super) enum Step<'a> {
     Append {
         seq: u64,
         weight: u32,
-        note: Note,
+        note: RecordNote,
         payload: &'a [u8],
     },
     Settle(Range<u64>),
@@ -55,14 +55,14 @@ pub(super) fn next_step<'a>(fields: &mut Fields<'a>) -> Option<(u64, Step<'a>)> 
 
 /// A fetch, which must be served from the real streams.
 #[derive(Debug)]
-pub struct Wish {
+pub struct FetchRequest {
     pub lane: u64,
     pub seqs: Range<u64>,
     pub max_bytes: usize,
 }
 
 #[derive(Debug, Default)]
-pub struct Script {
+pub struct WriteBatch {
     /// None of these is empty.
     lanes: BTreeMap<u64, Liveness>,
     fresh_seq: u64,
@@ -71,12 +71,12 @@ pub struct Script {
     settled: Option<(u64, Range<u64>)>,
     changed_lanes: BTreeSet<u64>,
     is_listed: bool,
-    pub wishes: Vec<Wish>,
+    pub wishes: Vec<FetchRequest>,
     /// So much has yet to reach a majority that work which can wait should.
     pub is_behind: bool,
 }
 
-impl Script {
+impl WriteBatch {
     pub(super) fn new(lanes: BTreeMap<u64, Liveness>, fresh_seq: u64) -> Self {
         let fresh_seq = lanes.values().map(|lane| lane.end).fold(fresh_seq, u64::max);
         // The real streams never saw what died young, so they may end before seqs that have been used.
@@ -92,7 +92,7 @@ impl Script {
         self.lanes.get(&lane)
     }
 
-    pub(super) fn summary(&self, lane: u64) -> Summary {
+    pub(super) fn summary(&self, lane: u64) -> LaneSummary {
         self.lanes.get(&lane).map_or_else(|| Liveness::default().summary(self.fresh_seq), |it| it.summary(it.end))
     }
 
@@ -105,7 +105,7 @@ impl Script {
         seq
     }
 
-    pub(super) fn append(&mut self, claim: &Claim, payload: &[&[u8]]) {
+    pub(super) fn append(&mut self, claim: &LaneEntry, payload: &[&[u8]]) {
         self.lanes.entry(claim.stream.lane).and_modify(|lane| lane.weight += u64::from(claim.weight));
         self.changed_lanes.insert(claim.stream.lane);
         self.put(APPEND, &[claim.stream.lane, claim.seq]);
@@ -158,15 +158,15 @@ impl Script {
 }
 
 #[derive(Debug, Default)]
-pub struct Scripts {
-    by_owner: BTreeMap<u64, Script>,
+pub struct WriteBatches {
+    by_owner: BTreeMap<u64, WriteBatch>,
     begun: u64,
     /// The owners of those that have been used since they were last taken from here.
     used: Vec<u64>,
 }
 
-impl Scripts {
-    pub(super) fn begin(&mut self, script: Script) -> u64 {
+impl WriteBatches {
+    pub(super) fn begin(&mut self, script: WriteBatch) -> u64 {
         self.begun += 1;
         self.by_owner.insert(SCRIPTED | self.begun, script);
         SCRIPTED | self.begun
@@ -177,16 +177,16 @@ impl Scripts {
     }
 
     #[inline]
-    pub(super) fn get(&self, owner: u64) -> Option<&Script> {
+    pub(super) fn get(&self, owner: u64) -> Option<&WriteBatch> {
         if owner & SCRIPTED == 0 { None } else { self.by_owner.get(&owner) }
     }
 
-    pub fn get_mut(&mut self, owner: u64) -> Option<&mut Script> {
+    pub fn get_mut(&mut self, owner: u64) -> Option<&mut WriteBatch> {
         self.by_owner.get_mut(&owner)
     }
 
     #[inline]
-    pub(super) fn write(&mut self, owner: u64) -> Option<&mut Script> {
+    pub(super) fn write(&mut self, owner: u64) -> Option<&mut WriteBatch> {
         let script = if owner & SCRIPTED == 0 { None } else { self.by_owner.get_mut(&owner) }?;
         if !std::mem::replace(&mut script.is_listed, true) {
             self.used.push(owner);

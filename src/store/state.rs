@@ -7,16 +7,16 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::checkpoint::Liveness;
-use super::disk::{Disk, DiskActivity, Origin, Request, RequestId};
+use super::disk::{Disk, DiskActivity, DiskRequest, DiskRequestId, Origin};
 use super::fetch::{Fetches, View};
 use super::footer::Entry;
 use super::format::{BLOCK_BYTES, claim_bytes};
 use super::janitor::{Janitor, Task};
 use super::problem::OpenError;
-use super::record::{Claim, Event, Mark, StreamId, Summary};
+use super::record::{LaneEntry, LaneId, LaneSummary, LogPosition, StoreEvent};
 use super::recovery::Recovery;
-use super::script::{self, Script, Scripts};
-use super::streams::Streams;
+use super::script::{self, WriteBatch, WriteBatches};
+use super::streams::Lanes;
 use super::tail::Tail;
 use super::writer::Writer;
 use crate::id::Millis;
@@ -25,7 +25,7 @@ use crate::id::Millis;
 const LAZY_MILLIS: Millis = 20;
 
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct StoreConfig {
     /// At least 4 KiB and at most 1 GiB; other values count as the nearest of these.
     pub segment_bytes: u64,
     /// A segment is compacted when more than this much of it is garbage.
@@ -34,13 +34,13 @@ pub struct Config {
     pub sync_interval_millis: Option<u64>,
 }
 
-impl Default for Config {
+impl Default for StoreConfig {
     fn default() -> Self {
         Self { segment_bytes: 32 << 20, garbage_percent: 50, sync_interval_millis: None }
     }
 }
 
-impl Config {
+impl StoreConfig {
     /// A full disk recovers by itself as long as [`Store::unwritten_bytes`] stays well below this.
     pub fn ballast_bytes(&self) -> u64 {
         (self.segment_bytes / 2).max(256 << 10)
@@ -50,18 +50,18 @@ impl Config {
 pub struct Store {
     unwritten_limit_bytes: usize,
     segment_bytes: u64,
-    streams: Streams,
+    streams: Lanes,
     tail: Tail,
     writer: Writer,
     fetches: Fetches,
     janitor: Janitor,
-    events: VecDeque<Event>,
+    events: VecDeque<StoreEvent>,
     /// The latest mark that was asked for.
-    wanted: Mark,
+    wanted: LogPosition,
     /// When the open batch is written even if nobody asks.
     lazy_at: Option<Millis>,
     now: Millis,
-    scripts: Scripts,
+    scripts: WriteBatches,
     /// No batch may end just now.
     is_atomic: bool,
     completed_writes: u64,
@@ -70,7 +70,7 @@ pub struct Store {
 
 impl Store {
     /// Recovers the log on `disk`, or begins one if there is none. A log that is refused is left untouched.
-    pub fn open(disk: &mut dyn Disk, mut config: Config) -> Result<Self, OpenError> {
+    pub fn open(disk: &mut dyn Disk, mut config: StoreConfig) -> Result<Self, OpenError> {
         config.segment_bytes = config.segment_bytes.clamp(BLOCK_BYTES.into(), 1 << 30);
         let recovery = Recovery::read(disk)?;
         recovery.repair(disk)?;
@@ -84,10 +84,10 @@ impl Store {
             fetches: Fetches::default(),
             janitor: Janitor::new(config, ballast_bytes),
             events: VecDeque::new(),
-            wanted: Mark::default(),
+            wanted: LogPosition::default(),
             lazy_at: None,
             now: 0,
-            scripts: Scripts::default(),
+            scripts: WriteBatches::default(),
             is_atomic: false,
             completed_writes: 0,
             completed_reads: 0,
@@ -101,15 +101,15 @@ impl Store {
     }
 
     /// The streams that have live records, sorted.
-    pub fn streams(&self) -> impl Iterator<Item = (StreamId, Summary)> {
+    pub fn streams(&self) -> impl Iterator<Item = (LaneId, LaneSummary)> {
         self.streams.ids().map(|id| (id, self.summary(id))).filter(|(_, summary)| summary.count > 0)
     }
 
-    pub fn summary(&self, stream: StreamId) -> Summary {
+    pub fn summary(&self, stream: LaneId) -> LaneSummary {
         self.script(stream.owner).map_or_else(|| self.streams.summary(stream), |script| script.summary(stream.lane))
     }
 
-    pub(super) fn liveness(&self, stream: StreamId) -> Option<&Liveness> {
+    pub(super) fn liveness(&self, stream: LaneId) -> Option<&Liveness> {
         match self.script(stream.owner) {
             Some(script) => script.liveness(stream.lane),
             None => Some(self.streams.get(stream)?.liveness()),
@@ -117,16 +117,17 @@ impl Store {
     }
 
     /// The seq of the live record that has `skip` others of `seqs` before it.
-    pub fn nth_live(&self, stream: StreamId, seqs: Range<u64>, skip: u64) -> Option<u64> {
+    pub fn nth_live(&self, stream: LaneId, seqs: Range<u64>, skip: u64) -> Option<u64> {
         self.liveness(stream)?.seqs.nth_in(seqs, skip)
     }
 
-    pub fn streams_of(&self, owner: u64) -> impl Iterator<Item = (StreamId, Summary)> {
-        let scripted = self.script(owner).into_iter().flat_map(Script::lanes).map(move |lane| StreamId { owner, lane });
+    pub fn streams_of(&self, owner: u64) -> impl Iterator<Item = (LaneId, LaneSummary)> {
+        let scripted =
+            self.script(owner).into_iter().flat_map(WriteBatch::lanes).map(move |lane| LaneId { owner, lane });
         self.streams.owned_by(owner).chain(scripted).map(|id| (id, self.summary(id)))
     }
 
-    pub fn is_live(&self, stream: StreamId, seq: u64) -> bool {
+    pub fn is_live(&self, stream: LaneId, seq: u64) -> bool {
         self.liveness(stream).is_some_and(|liveness| liveness.seqs.contains(seq))
     }
 
@@ -135,14 +136,14 @@ impl Store {
         self.streams.fresh_seq()
     }
 
-    /// Begins a [`Script`] that goes on from the streams of `original`. Returns the owner of its own streams.
+    /// Begins a [`WriteBatch`] that goes on from the streams of `original`. Returns the owner of its own streams.
     pub(crate) fn begin_script(&mut self, original: u64, fresh_seq: u64) -> u64 {
         let lanes = self.streams.owned_by(original).filter_map(|id| Some((id.lane, self.liveness(id)?.clone())));
-        self.scripts.begin(Script::new(lanes.collect(), fresh_seq))
+        self.scripts.begin(WriteBatch::new(lanes.collect(), fresh_seq))
     }
 
     #[inline]
-    pub(crate) fn script(&self, owner: u64) -> Option<&Script> {
+    pub(crate) fn script(&self, owner: u64) -> Option<&WriteBatch> {
         self.scripts.get(owner)
     }
 
@@ -150,13 +151,13 @@ impl Store {
         self.scripts.have_been_used()
     }
 
-    pub(crate) fn scripts(&mut self) -> &mut Scripts {
+    pub(crate) fn scripts(&mut self) -> &mut WriteBatches {
         &mut self.scripts
     }
 
     /// The stream's next seq, which must be appended before the next poll. Seqs are consecutive while the stream has
     /// live records or reservations; otherwise they may jump ahead.
-    pub fn reserve(&mut self, stream: StreamId) -> u64 {
+    pub fn reserve(&mut self, stream: LaneId) -> u64 {
         match self.scripts.write(stream.owner) {
             Some(script) => script.reserve(stream.lane),
             None => self.streams.reserve(stream),
@@ -164,7 +165,7 @@ impl Store {
     }
 
     /// Reserves a chosen seq, for copying a stream to an id that this log has never had. Seqs must rise.
-    pub fn reserve_at(&mut self, stream: StreamId, seq: u64) {
+    pub fn reserve_at(&mut self, stream: LaneId, seq: u64) {
         self.streams.reserve_at(stream, seq);
     }
 
@@ -185,13 +186,13 @@ impl Store {
     }
 
     /// Appends one payload for all `claims`, atomically. Each stream's seqs must come in the order reserved.
-    pub fn append(&mut self, claims: &[Claim], payload: &[&[u8]]) {
+    pub fn append(&mut self, claims: &[LaneEntry], payload: &[&[u8]]) {
         self.make_room();
         self.append_along(claims, payload);
     }
 
     /// Appends atomically with the append just before.
-    pub fn append_along(&mut self, mut claims: &[Claim], payload: &[&[u8]]) {
+    pub fn append_along(&mut self, mut claims: &[LaneEntry], payload: &[&[u8]]) {
         if let Some(script) = claims.first().and_then(|claim| self.scripts.write(claim.stream.owner)) {
             return claims.iter().for_each(|claim| script.append(claim, payload));
         }
@@ -215,12 +216,12 @@ impl Store {
     }
 
     /// Ends the life of `seqs`, which may be dead already or only reserved. `weight` is that of the ones that die.
-    pub fn settle(&mut self, stream: StreamId, seqs: Range<u64>, weight: u64) {
+    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>, weight: u64) {
         self.make_room();
         self.settle_in_batch(stream, seqs, weight);
     }
 
-    fn settle_in_batch(&mut self, stream: StreamId, seqs: Range<u64>, weight: u64) {
+    fn settle_in_batch(&mut self, stream: LaneId, seqs: Range<u64>, weight: u64) {
         if let Some(script) = self.scripts.write(stream.owner) {
             script.settle(stream.lane, seqs, weight);
         } else if let Some(died) = self.streams.settle(stream, seqs, weight) {
@@ -229,7 +230,7 @@ impl Store {
     }
 
     /// The log learns a weight from any settlement, so this logs one of a seq that no record has.
-    pub(super) fn set_weight(&mut self, stream: StreamId, weight: u64) {
+    pub(super) fn set_weight(&mut self, stream: LaneId, weight: u64) {
         if self.streams.get(stream).is_some() && self.streams.weight(stream) != weight {
             self.streams.set_weight(stream, weight);
             self.tail.settle(stream, u64::MAX - 1..u64::MAX);
@@ -237,7 +238,7 @@ impl Store {
     }
 
     /// Settles all of a stream. None of its fetches is answered any more.
-    pub fn drop_stream(&mut self, stream: StreamId) {
+    pub fn drop_stream(&mut self, stream: LaneId) {
         self.settle(stream, 0..u64::MAX, u64::MAX);
         self.cancel_fetches(|id| id == stream);
     }
@@ -249,31 +250,31 @@ impl Store {
         self.cancel_fetches(|id| id.owner == owner);
     }
 
-    fn cancel_fetches(&mut self, is_dropped: impl Fn(StreamId) -> bool) {
-        self.events.retain(|event| !matches!(event, Event::Fetched { stream, .. } if is_dropped(*stream)));
+    fn cancel_fetches(&mut self, is_dropped: impl Fn(LaneId) -> bool) {
+        self.events.retain(|event| !matches!(event, StoreEvent::Fetched { stream, .. } if is_dropped(*stream)));
         self.fetches.cancel(is_dropped);
     }
 
-    /// Asks for the first live records of `seqs`. One [`Event::Fetched`] follows, with at least one if any is live.
-    pub fn fetch(&mut self, stream: StreamId, seqs: Range<u64>, max_bytes: usize) {
+    /// Asks for the first live records of `seqs`. One [`StoreEvent::Fetched`] follows, with at least one if any is live.
+    pub fn fetch(&mut self, stream: LaneId, seqs: Range<u64>, max_bytes: usize) {
         match self.scripts.write(stream.owner) {
-            Some(script) => script.wishes.push(script::Wish { lane: stream.lane, seqs, max_bytes }),
+            Some(script) => script.wishes.push(script::FetchRequest { lane: stream.lane, seqs, max_bytes }),
             None => self.fetches.push(stream, seqs, max_bytes),
         }
     }
 
     /// Covers all that has been appended and settled, and asks for it to be made safe at once.
-    pub fn mark(&mut self) -> Mark {
+    pub fn mark(&mut self) -> LogPosition {
         self.wanted = self.tail.mark();
         self.wanted
     }
 
     /// The latest mark that anyone has asked for.
-    pub(crate) fn wanted(&self) -> Mark {
+    pub(crate) fn wanted(&self) -> LogPosition {
         self.wanted
     }
 
-    pub fn is_safe(&self, mark: Mark) -> bool {
+    pub fn is_safe(&self, mark: LogPosition) -> bool {
         mark <= self.writer.safe()
     }
 
@@ -300,7 +301,7 @@ impl Store {
     }
 
     /// The next thing to ask of the disk. Requests may be carried out together and complete in any order.
-    pub fn poll(&mut self, now: Millis) -> Option<Request> {
+    pub fn poll(&mut self, now: Millis) -> Option<DiskRequest> {
         self.now = now;
         if self.tail.closed() < self.tail.mark() {
             self.lazy_at.get_or_insert(now.saturating_add(LAZY_MILLIS));
@@ -313,14 +314,14 @@ impl Store {
         })
     }
 
-    fn poll_writer(&mut self) -> Option<Request> {
+    fn poll_writer(&mut self) -> Option<DiskRequest> {
         let operation = self.writer.poll(self.now).or_else(|| {
             self.close_at().filter(|close_at| *close_at <= self.now)?;
             self.tail.close(&self.streams, &mut self.writer);
             self.lazy_at = None;
             self.writer.poll(self.now)
         })?;
-        Some(Request { id: RequestId(Origin::Writer), operation })
+        Some(DiskRequest { id: DiskRequestId(Origin::Writer), operation })
     }
 
     /// The open batch grows for as long as the writer has other work, which is all there is to group commit.
@@ -330,12 +331,12 @@ impl Store {
         (closed < self.tail.mark() && self.writer.is_hungry() && !self.writer.is_failing()).then_some(close_at)
     }
 
-    fn poll_janitor(&mut self) -> Option<Request> {
+    fn poll_janitor(&mut self) -> Option<DiskRequest> {
         loop {
             self.janitor.doom(&mut self.streams, self.tail.mark());
             let view = View { streams: &self.streams, tail: &self.tail, writer: &self.writer };
             match self.janitor.poll(self.now, view, &self.fetches)? {
-                Task::Perform(operation) => return Some(Request { id: RequestId(Origin::Janitor), operation }),
+                Task::Perform(operation) => return Some(DiskRequest { id: DiskRequestId(Origin::Janitor), operation }),
                 Task::Seal => self.tail.seal(&mut self.streams, &mut self.writer),
             }
             if let Some(request) = self.poll_writer() {
@@ -344,7 +345,7 @@ impl Store {
         }
     }
 
-    fn poll_fetches(&mut self, may_start: bool) -> Option<Request> {
+    fn poll_fetches(&mut self, may_start: bool) -> Option<DiskRequest> {
         let view = View { streams: &self.streams, tail: &self.tail, writer: &self.writer };
         self.fetches.poll(self.now, may_start, view, &mut self.events)
     }
@@ -353,7 +354,7 @@ impl Store {
         View { streams: &self.streams, tail: &self.tail, writer: &self.writer }
     }
 
-    pub fn complete(&mut self, request: RequestId, result: io::Result<Bytes>) {
+    pub fn complete(&mut self, request: DiskRequestId, result: io::Result<Bytes>) {
         match request.0 {
             Origin::Writer => self.completed_writes += 1,
             Origin::Fetch(_) => self.completed_reads += 1,
@@ -362,18 +363,18 @@ impl Store {
         self.take_result(request, result.as_ref());
     }
 
-    fn take_result(&mut self, request: RequestId, result: Result<&Bytes, &io::Error>) {
+    fn take_result(&mut self, request: DiskRequestId, result: Result<&Bytes, &io::Error>) {
         match (request.0, result) {
             (Origin::Writer, Ok(_)) => {
                 let before = self.writer.safe();
                 self.writer.succeed(self.now);
                 if self.writer.safe() > before {
-                    self.events.push_back(Event::Safe(self.writer.safe()));
+                    self.events.push_back(StoreEvent::Safe(self.writer.safe()));
                 }
             }
             (Origin::Writer, Err(error)) => {
                 self.writer.fail(error, self.now);
-                self.events.push_back(Event::Failed(self.tail.mark()));
+                self.events.push_back(StoreEvent::Failed(self.tail.mark()));
             }
             (Origin::Janitor, _) => {
                 if self.janitor.complete(result, self.tail.mark(), &mut self.streams) && self.writer.is_failing() {
@@ -387,7 +388,7 @@ impl Store {
         }
     }
 
-    pub fn next_event(&mut self) -> Option<Event> {
+    pub fn next_event(&mut self) -> Option<StoreEvent> {
         self.events.pop_front()
     }
 
@@ -410,7 +411,7 @@ impl Store {
         }
         self.mark();
         self.fetches.retry();
-        while let Some(Request { id, operation }) = self.poll_fetches(true).or_else(|| self.flush()) {
+        while let Some(DiskRequest { id, operation }) = self.poll_fetches(true).or_else(|| self.flush()) {
             let result = disk.perform(operation);
             self.take_result(id, result.as_ref());
             result?;
@@ -419,7 +420,7 @@ impl Store {
     }
 
     /// Syncs everything, and then an empty batch which says so: damage to the last records is then no torn tail.
-    fn flush(&mut self) -> Option<Request> {
+    fn flush(&mut self) -> Option<DiskRequest> {
         self.writer.hurry();
         self.poll_writer().or_else(|| {
             (!self.tail.is_vouched_for()).then(|| self.tail.close(&self.streams, &mut self.writer))?;

@@ -44,7 +44,7 @@ pub struct Page {
 }
 
 #[derive(Debug, Default)]
-pub struct Stream {
+pub struct Lane {
     liveness: Liveness,
     /// The seqs from the end of `liveness` up to here are reserved.
     next_seq: u64,
@@ -55,7 +55,7 @@ pub struct Stream {
     open_live: Tally,
 }
 
-impl Stream {
+impl Lane {
     /// Gives a new or spent stream its state.
     pub fn begin(&mut self, liveness: Liveness) {
         self.next_seq = liveness.end;

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::checkpoint::{Checkpoint, Liveness};
 use super::footer::{Directory, Entry, FooterBuilder, Trailer};
 use super::format::Settlement;
-use super::record::{Claim, StreamId, Summary};
-use super::stream::{Stream, Tally};
+use super::record::{LaneEntry, LaneId, LaneSummary};
+use super::stream::{Lane, Tally};
 
 /// Streams of consumers that keep up come and go all the time. This many are kept to spare them allocations.
 const SPARE_STREAMS: usize = 256;
@@ -24,11 +24,11 @@ pub struct Sealed {
 }
 
 #[derive(Default)]
-pub struct Streams {
-    table: HashMap<StreamId, Box<Stream>>,
-    order: BTreeSet<StreamId>,
+pub struct Lanes {
+    table: HashMap<LaneId, Box<Lane>>,
+    order: BTreeSet<LaneId>,
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
-    spare: Vec<Box<Stream>>,
+    spare: Vec<Box<Lane>>,
     fresh_seq: u64,
     /// The sealed segments that have live records.
     sealed: BTreeMap<u64, Sealed>,
@@ -37,7 +37,7 @@ pub struct Streams {
     open_live: Tally,
 }
 
-impl Streams {
+impl Lanes {
     pub fn restore(checkpoint: Checkpoint) -> Self {
         let mut streams = Self { fresh_seq: checkpoint.fresh_seq, ..Self::default() };
         for (id, liveness) in checkpoint.streams {
@@ -51,11 +51,11 @@ impl Streams {
         Checkpoint::encode(body, self.fresh_seq, self.sealed.keys().copied(), streams);
     }
 
-    pub fn get(&self, id: StreamId) -> Option<&Stream> {
+    pub fn get(&self, id: LaneId) -> Option<&Lane> {
         self.table.get(&id).map(Box::as_ref)
     }
 
-    fn get_or_begin(&mut self, id: StreamId) -> &mut Stream {
+    fn get_or_begin(&mut self, id: LaneId) -> &mut Lane {
         self.table.entry(id).or_insert_with(|| {
             self.order.insert(id);
             let mut stream = self.spare.pop().unwrap_or_default();
@@ -64,25 +64,25 @@ impl Streams {
         })
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = StreamId> {
+    pub fn ids(&self) -> impl Iterator<Item = LaneId> {
         self.order.iter().copied()
     }
 
-    pub fn owned_by(&self, owner: u64) -> impl Iterator<Item = StreamId> {
-        self.order.range(StreamId { owner, lane: 0 }..=StreamId { owner, lane: u64::MAX }).copied()
+    pub fn owned_by(&self, owner: u64) -> impl Iterator<Item = LaneId> {
+        self.order.range(LaneId { owner, lane: 0 }..=LaneId { owner, lane: u64::MAX }).copied()
     }
 
-    pub fn is_live(&self, id: StreamId, seq: u64) -> bool {
+    pub fn is_live(&self, id: LaneId, seq: u64) -> bool {
         self.get(id).is_some_and(|stream| stream.liveness().seqs.contains(seq))
     }
 
-    pub fn weight(&self, id: StreamId) -> u64 {
+    pub fn weight(&self, id: LaneId) -> u64 {
         self.get(id).map_or(0, |stream| stream.liveness().weight)
     }
 
-    pub fn summary(&self, id: StreamId) -> Summary {
+    pub fn summary(&self, id: LaneId) -> LaneSummary {
         let Some(stream) = self.get(id) else {
-            return Summary { seqs: self.fresh_seq..self.fresh_seq, count: 0, weight: 0 };
+            return LaneSummary { seqs: self.fresh_seq..self.fresh_seq, count: 0, weight: 0 };
         };
         stream.liveness().summary(stream.next_seq())
     }
@@ -91,13 +91,13 @@ impl Streams {
         self.fresh_seq
     }
 
-    pub fn reserve(&mut self, id: StreamId) -> u64 {
+    pub fn reserve(&mut self, id: LaneId) -> u64 {
         let seq = self.get_or_begin(id).reserve();
         self.fresh_seq = self.fresh_seq.max(seq + 1);
         seq
     }
 
-    pub fn reserve_at(&mut self, id: StreamId, seq: u64) {
+    pub fn reserve_at(&mut self, id: LaneId, seq: u64) {
         if !self.table.contains_key(&id) {
             self.get_or_begin(id).begin(Liveness::default());
         }
@@ -105,7 +105,7 @@ impl Streams {
     }
 
     /// Returns the stream's settlements that were waiting for this claim.
-    pub fn add(&mut self, claim: &Claim, entry: Entry) -> Vec<(Range<u64>, u64)> {
+    pub fn add(&mut self, claim: &LaneEntry, entry: Entry) -> Vec<(Range<u64>, u64)> {
         let stream = self.get_or_begin(claim.stream);
         let (added, early) = (stream.add(entry, claim.weight), stream.take_early());
         self.open_live.add(added);
@@ -113,7 +113,7 @@ impl Streams {
     }
 
     /// Adds a claim that was read from the log, unless it is out of order.
-    pub fn replay_claim(&mut self, claim: &Claim, entry: Entry) -> Option<()> {
+    pub fn replay_claim(&mut self, claim: &LaneEntry, entry: Entry) -> Option<()> {
         if self.get(claim.stream).is_some_and(|stream| claim.seq < stream.next_seq()) {
             return None;
         }
@@ -127,14 +127,14 @@ impl Streams {
         self.set_weight(settlement.stream, settlement.weight_left);
     }
 
-    pub fn set_weight(&mut self, id: StreamId, weight: u64) {
+    pub fn set_weight(&mut self, id: LaneId, weight: u64) {
         if let Some(stream) = self.table.get_mut(&id) {
             stream.set_weight(weight);
         }
     }
 
     /// Returns the span of the seqs that died.
-    pub fn settle(&mut self, id: StreamId, seqs: Range<u64>, weight: u64) -> Option<Range<u64>> {
+    pub fn settle(&mut self, id: LaneId, seqs: Range<u64>, weight: u64) -> Option<Range<u64>> {
         let stream = self.table.get_mut(&id)?;
         let died = stream.settle(seqs, weight, |segment, freed| {
             let Some(segment) = segment else { return self.open_live.subtract(freed) };
@@ -151,7 +151,7 @@ impl Streams {
         died
     }
 
-    fn forget(&mut self, id: StreamId) {
+    fn forget(&mut self, id: LaneId) {
         self.order.remove(&id);
         let stream = self.table.remove(&id);
         self.spare.extend(stream.filter(|stream| stream.is_small() && self.spare.len() < SPARE_STREAMS));

@@ -8,8 +8,8 @@ use bytes::BytesMut;
 
 use super::footer::FooterBuilder;
 use super::format::{BATCH_BYTES, BLOCK_BYTES, BatchBuilder, Extent, Kind, Settlement};
-use super::record::{Claim, Mark, StreamId};
-use super::streams::Streams;
+use super::record::{LaneEntry, LaneId, LogPosition};
+use super::streams::Lanes;
 use super::writer::{Batch, Writer};
 
 /// Where recovery found the log to end.
@@ -24,10 +24,10 @@ pub struct End {
 
 pub struct Tail {
     batch: BatchBuilder,
-    settlements: Vec<(StreamId, Range<u64>)>,
-    mark: Mark,
+    settlements: Vec<(LaneId, Range<u64>)>,
+    mark: LogPosition,
     /// The mark of the last closed batch.
-    closed: Mark,
+    closed: LogPosition,
     checkpoint_bytes: u32,
     is_vouched_for: bool,
 }
@@ -37,8 +37,8 @@ impl Tail {
         Self {
             batch: BatchBuilder::new(segment, offset, BytesMut::new()),
             settlements: Vec::new(),
-            mark: Mark::default(),
-            closed: Mark::default(),
+            mark: LogPosition::default(),
+            closed: LogPosition::default(),
             checkpoint_bytes,
             is_vouched_for,
         }
@@ -48,11 +48,11 @@ impl Tail {
         self.batch.segment()
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> LogPosition {
         self.mark
     }
 
-    pub fn closed(&self) -> Mark {
+    pub fn closed(&self) -> LogPosition {
         self.closed
     }
 
@@ -70,7 +70,7 @@ impl Tail {
     }
 
     /// Seals the segment or closes the batch, if it is full.
-    pub fn make_room(&mut self, segment_bytes: u64, streams: &mut Streams, writer: &mut Writer) {
+    pub fn make_room(&mut self, segment_bytes: u64, streams: &mut Lanes, writer: &mut Writer) {
         // With very many streams, segments grow so that the log is not mostly checkpoints.
         let for_checkpoint = 2 * u64::from(self.checkpoint_bytes.saturating_sub(BLOCK_BYTES));
         if self.segment_bytes() >= segment_bytes.max(for_checkpoint.min(1 << 30)) {
@@ -80,12 +80,12 @@ impl Tail {
         }
     }
 
-    pub fn append(&mut self, claims: &[Claim], payload: &[&[u8]]) -> Extent {
+    pub fn append(&mut self, claims: &[LaneEntry], payload: &[&[u8]]) -> Extent {
         self.mark.advance();
         self.batch.put_data(claims, payload)
     }
 
-    pub fn settle(&mut self, stream: StreamId, seqs: Range<u64>) {
+    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>) {
         self.mark.advance();
         match self.settlements.last_mut() {
             Some((last, run)) if *last == stream && run.end == seqs.start => run.end = seqs.end,
@@ -99,7 +99,7 @@ impl Tail {
         self.batch.bytes().get(start..start + extent.length as usize)
     }
 
-    pub fn close(&mut self, streams: &Streams, writer: &mut Writer) {
+    pub fn close(&mut self, streams: &Lanes, writer: &mut Writer) {
         if !self.settlements.is_empty() {
             self.batch.put(Kind::Settlements, |body| {
                 for (stream, seqs) in self.settlements.drain(..) {
@@ -115,7 +115,7 @@ impl Tail {
         self.closed = self.mark;
     }
 
-    pub fn seal(&mut self, streams: &mut Streams, writer: &mut Writer) {
+    pub fn seal(&mut self, streams: &mut Lanes, writer: &mut Writer) {
         if self.closed < self.mark {
             self.close(streams, writer);
         }
@@ -130,7 +130,7 @@ impl Tail {
     }
 
     /// Begins an empty segment.
-    pub fn put_checkpoint(&mut self, streams: &Streams, writer: &mut Writer) {
+    pub fn put_checkpoint(&mut self, streams: &Lanes, writer: &mut Writer) {
         self.mark.advance();
         self.batch.put(Kind::Checkpoint, |body| streams.checkpoint(body));
         self.close(streams, writer);

@@ -9,9 +9,9 @@ use std::io;
 
 use bytes::{Bytes, BytesMut};
 
-use super::disk::{FileName, Operation};
+use super::disk::{DiskOperation, FileName};
 use super::format::{BATCH_BYTES, Extent};
-use super::record::Mark;
+use super::record::LogPosition;
 use crate::id::Millis;
 
 pub const RETRY_MILLIS: Millis = 200;
@@ -23,7 +23,7 @@ pub struct Batch {
     pub segment: u64,
     pub offset: u32,
     pub bytes: Bytes,
-    pub mark: Mark,
+    pub mark: LogPosition,
     pub is_footer: bool,
 }
 
@@ -45,8 +45,8 @@ pub struct Writer {
     /// The next step towards writing a footer.
     footer_step: Step,
     under_way: Option<Step>,
-    safe: Mark,
-    synced: Mark,
+    safe: LogPosition,
+    synced: LogPosition,
     /// The segment and offset before which all is synced.
     synced_place: (u64, u32),
     sync_at: Option<Millis>,
@@ -66,8 +66,8 @@ impl Writer {
             unwritten_bytes: 0,
             footer_step: Step::CreateSuccessor,
             under_way: None,
-            safe: Mark::default(),
-            synced: Mark::default(),
+            safe: LogPosition::default(),
+            synced: LogPosition::default(),
             synced_place: (segment, offset),
             sync_at: None,
             retry_at: 0,
@@ -76,11 +76,11 @@ impl Writer {
         }
     }
 
-    pub fn safe(&self) -> Mark {
+    pub fn safe(&self) -> LogPosition {
         self.safe
     }
 
-    pub fn synced(&self) -> Mark {
+    pub fn synced(&self) -> LogPosition {
         self.synced
     }
 
@@ -159,7 +159,7 @@ impl Writer {
         next.map(|batch| if batch.is_footer { self.footer_step } else { Step::Write })
     }
 
-    pub fn poll(&mut self, now: Millis) -> Option<Operation> {
+    pub fn poll(&mut self, now: Millis) -> Option<DiskOperation> {
         if self.is_busy() || now < self.retry_at {
             return None;
         }
@@ -168,10 +168,10 @@ impl Writer {
         let batch = &self.batches[if step == Step::Sync { 0 } else { self.written }];
         let file = FileName::Segment(batch.segment);
         Some(match step {
-            Step::CreateSuccessor => Operation::Create(FileName::Segment(batch.segment + 1)),
-            Step::SyncDirectory => Operation::SyncDirectory,
-            Step::Write => Operation::Write { file, offset: batch.offset.into(), bytes: batch.bytes.clone() },
-            Step::Sync => Operation::Sync(file),
+            Step::CreateSuccessor => DiskOperation::Create(FileName::Segment(batch.segment + 1)),
+            Step::SyncDirectory => DiskOperation::SyncDirectory,
+            Step::Write => DiskOperation::Write { file, offset: batch.offset.into(), bytes: batch.bytes.clone() },
+            Step::Sync => DiskOperation::Sync(file),
         })
     }
 

@@ -5,8 +5,9 @@ mod rig;
 use std::alloc::System;
 
 use rig::{BURST, Workload};
-use springhare::protocol::{Properties, TableBuf, Value};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;

@@ -1,14 +1,15 @@
 //! Shards with no sockets and no disks. Each has one connection, which publishes to a queue of its own and consumes it.
 
 use bytes::Bytes;
-use springhare::broker::{self, Broker, Setup};
+use springhare::auth::Origin;
+use springhare::broker::{self, Broker, BrokerSetup};
 use springhare::catalog::Definition;
-use springhare::connection::{Entrance, Origin};
+use springhare::frontend::amqp091::FRAME_MAX_BYTES;
 use springhare::id::{Millis, ShardId};
-use springhare::limits::FRAME_MAX_BYTES;
-use springhare::protocol::Method::*;
-use springhare::protocol::{PROTOCOL_HEADER, Properties, Table, frame};
 use springhare::store::MemoryDisk;
+use wire::amqp091::Method::*;
+use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
+use wire::value::Table;
 
 /// The messages in one read.
 pub const BURST: usize = 500;
@@ -32,18 +33,22 @@ pub struct Shard {
 
 pub fn start(shards: usize, workload: Workload) -> Vec<Shard> {
     let mut disks: Vec<_> = (0..shards).map(|_| MemoryDisk::new(0)).collect();
-    let inheritances = broker::recover(&mut disks, 0, shards, &Default::default(), &Definition::defaults()).unwrap();
-    let connect = |(shard, inheritance): (ShardId, _)| {
+    let recovered_shards =
+        broker::recover(&mut disks, 0, shards, &Default::default(), &Definition::defaults()).unwrap();
+    let connect = |(shard, recovered_shard): (ShardId, _)| {
         let (settings, seed, now) = (Default::default(), [shard.0 as u8; 32], 1_800_000_000_000);
-        let mut broker = Broker::new(Setup { shard, shards, settings, memory_bytes: 1 << 30, seed, now }, inheritance);
+        let mut broker = Broker::new(
+            BrokerSetup { amqp091: Default::default(), shard, shards, settings, memory_bytes: 1 << 30, seed, now },
+            recovered_shard,
+        );
         let (address, queue) = ("127.0.0.1:1".parse().unwrap(), format!("q{}", shard.0));
-        let slot = broker.accept(Entrance::Network(Origin::new(address, address)));
+        let slot = broker.accept(Origin::new(address, address));
         broker.receive(slot, opening(&queue, workload));
         let mut ack_all = Vec::new();
         frame::put_method(&mut ack_all, 1, &BasicAck { delivery_tag: 0, multiple: true });
         Shard { broker, slot, now, burst: burst(&queue, workload), ack_all: workload.acks.then(|| ack_all.into()) }
     };
-    let mut all: Vec<_> = ShardId::all(shards).zip(inheritances).map(connect).collect();
+    let mut all: Vec<_> = ShardId::all(shards).zip(recovered_shards).map(connect).collect();
     for from in (0..100).flat_map(|_| ShardId::all(shards)) {
         all[from.index()].turn();
         for to in ShardId::all(shards).filter(|to| *to != from) {

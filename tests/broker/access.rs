@@ -1,8 +1,9 @@
 //! Users, vhosts, permissions and limits, as AMQP clients meet them.
 
 use serde_json::json;
-use springhare::protocol::Method::*;
-use springhare::protocol::{ArrayBuf, Properties, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{ArrayBuf, TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{eventually, on_each_broker, receives, with_each_stop};

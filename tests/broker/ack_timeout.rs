@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, on_each_broker, on_each_broker_with, receives, sleep_millis, table};

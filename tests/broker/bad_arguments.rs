@@ -1,6 +1,7 @@
 //! A bad argument is refused with 406, in words that name it and say what it expects.
 
-use springhare::protocol::{Method, TableBuf};
+use wire::amqp091::Method;
+use wire::value::TableBuf;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, on_each_broker, table};

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{FrameKind, PROTOCOL_HEADER, Properties};
+use wire::amqp091::Method::*;
+use wire::amqp091::{FrameKind, PROTOCOL_HEADER, Properties};
 
 use crate::harness::methods::*;
 use crate::harness::{Client, eventually, on_each_broker, receives};

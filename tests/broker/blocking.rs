@@ -1,6 +1,6 @@
 //! Who is blocked while the disk is short of room, and who goes on.
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, on_each_broker_with, receives};

@@ -1,8 +1,9 @@
 //! Looking into queues, moving and replaying messages, and cancelling delayed ones.
 
 use serde_json::{Value, json};
-use springhare::protocol::Method::*;
-use springhare::protocol::{self, Properties, TableBuf};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::TableBuf;
 
 use crate::harness::methods::*;
 use crate::harness::{Api, Broker, Client, Stop, assert_same, numbered, on_each_broker, on_each_broker_with};
@@ -16,7 +17,7 @@ fn shown(api: &Api, offset: usize, count: usize) -> Vec<String> {
 }
 
 fn with(name: &str, number: i32) -> TableBuf {
-    TableBuf::from_iter([(name, protocol::Value::I32(number))])
+    TableBuf::from_iter([(name, wire::value::Value::I32(number))])
 }
 
 #[test]
@@ -86,8 +87,8 @@ fn moved_messages_keep_their_order_and_address_and_survive_a_kill() {
 fn what_a_full_queue_refuses_stays_where_it_was_and_uses_up_no_delivery() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        client.create("q", with("x-delivery-limit", 0).with("x-queue-type", protocol::Value::text("quorum")));
-        client.create("small", with("x-max-length", 2).with("x-overflow", protocol::Value::text("reject-publish")));
+        client.create("q", with("x-delivery-limit", 0).with("x-queue-type", wire::value::Value::text("quorum")));
+        client.create("small", with("x-max-length", 2).with("x-overflow", wire::value::Value::text("reject-publish")));
         client.put("q", persistent(), &["a", "b", "c", "d", "e"]);
         let moved = broker.api().call("POST", "queues/%2F/q/move", json!({ "destination": "small" }));
         assert_eq!(moved, json!({ "moved": 2, "left": 3, "reason": "queue 'small' has reached its length limit" }));

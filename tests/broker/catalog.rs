@@ -1,7 +1,7 @@
 //! Queues and bindings that come and go while other connections use them.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::value::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{eventually, on_each_broker, receives};

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use serde_json::Value;
-use springhare::protocol::{self, Properties};
+use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{HOUR, Site, eventually, nodes, table};
@@ -104,9 +104,9 @@ fn after_a_step_short_waits_end_and_timestamps_are_the_wall_clocks() {
     step_to(&site, 0);
     client.put("timed", Properties { expiration: Some(b"50"), ..persistent() }, &["brief"]);
     let dead = client.await_message("due");
-    let Some(protocol::Value::Array(deaths)) = dead.header("x-death") else { panic!("no x-death") };
-    let Some(protocol::Value::Table(death)) = deaths.iter().next() else { panic!("no death") };
-    let Some(protocol::Value::Timestamp(seconds)) = death.get("time") else { panic!("no time") };
+    let Some(wire::value::Value::Array(deaths)) = dead.header("x-death") else { panic!("no x-death") };
+    let Some(wire::value::Value::Table(death)) = deaths.iter().next() else { panic!("no death") };
+    let Some(wire::value::Value::Timestamp(seconds)) = death.get("time") else { panic!("no time") };
     assert_eq!(hours_from_now(&(seconds * 1000).into()), 0);
     assert_eq!(hours_from_now(&site.api("guest:guest", "connections")[0]["connected_at"]), 0);
     assert_eq!(client.depth("unused"), 0);

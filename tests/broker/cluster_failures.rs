@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{DataDirectory, HOUR, assert_same, eventually, nodes, numbered, receives, sleep_millis, table};
@@ -178,7 +178,7 @@ fn a_message_that_is_damaged_on_the_leader_comes_from_another_replica() {
     for (file, offset) in data.places_of("<000100>") {
         File::options().write(true).open(file).unwrap().write_all_at(b"spoilt", offset as u64).unwrap();
     }
-    assert!(data.verify(&[]).1.contains("let the node rejoin"));
+    assert!(data.verify(&[]).1.contains("replace_cluster_node"));
 
     sites[0].start();
     sites[1].await_replicas("orders", "abc");

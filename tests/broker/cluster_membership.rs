@@ -66,7 +66,7 @@ fn a_drained_node_leads_nothing_until_it_is_revived_and_the_leaders_are_rebalanc
     let mut client = a.connect();
 
     a.ctl("drain").unwrap();
-    receives!(client, springhare::protocol::Method::ConnectionClose { reply_code: 320, .. });
+    receives!(client, wire::amqp091::Method::ConnectionClose { reply_code: 320, .. });
     eventually("a leads nothing", || leaders().iter().all(|leader| leader == "b" || leader == "c"));
     a.ctl("revive").unwrap();
     b.ctl("rebalance").unwrap();
@@ -78,7 +78,7 @@ fn a_drained_node_leads_nothing_until_it_is_revived_and_the_leaders_are_rebalanc
 fn replicas_are_as_many_as_was_asked_and_come_and_go_by_hand() {
     let [a, b, _c] = nodes::running();
     let arguments = table!("x-queue-type": "quorum", "x-queue-leader-locator": "client-local");
-    b.connect().create("orders", arguments.with("x-quorum-initial-group-size", springhare::protocol::Value::I64(1)));
+    b.connect().create("orders", arguments.with("x-quorum-initial-group-size", wire::value::Value::I64(1)));
     a.await_replicas("orders", "b");
     assert!(b.ctl("check_if_node_is_quorum_critical").is_err());
     assert!(a.ctl("delete_member orders b").is_err());

@@ -1,7 +1,7 @@
 //! What a `rabbitmq.conf` does to a running broker.
 
 use serde_json::json;
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, Site, receives};

@@ -1,7 +1,8 @@
 //! Spreading one flow over several queues, with each key kept to one of them.
 
-use springhare::protocol::Method::ExchangeDelete;
-use springhare::protocol::{Properties, TableBuf};
+use wire::amqp091::Method::ExchangeDelete;
+use wire::amqp091::Properties;
+use wire::value::TableBuf;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, Stop, on_each_broker, table};

@@ -7,8 +7,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use springhare::protocol::Method::*;
-use springhare::protocol::Properties;
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, eventually, on_each_broker, on_each_broker_with, table};

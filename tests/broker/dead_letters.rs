@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{Stop, assert_same, eventually, numbered, on_each_broker, sleep_millis, table, with_each_stop};

@@ -1,6 +1,6 @@
 //! Queues that take each key once, so that a publisher can resend without care.
 
-use springhare::protocol::Properties;
+use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, HOUR, Stop, assert_same, numbered, on_each_broker, sleep_millis, table, with_each_stop};

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use serde_json::{Value, json};
-use springhare::protocol::{Method, Properties};
 use tempfile::TempDir;
+use wire::amqp091::{Method, Properties};
 
 use crate::harness::methods::*;
 use crate::harness::{Api, Broker, Client, DataDirectory, HOUR, Site, Stop, assert_same, eventually, nodes, numbered};

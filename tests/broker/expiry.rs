@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{

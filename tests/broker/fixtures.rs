@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use springhare::protocol::Properties;
+use wire::amqp091::Properties;
 
 use crate::dump_and_restore::Scratch;
 use crate::harness::methods::*;

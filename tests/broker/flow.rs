@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use springhare::limits::UNSENT_REPLY_BYTES;
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{eventually, on_each_broker, receives};

@@ -1,6 +1,6 @@
 //! Opening a connection, and closing it.
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{on_each_broker, on_each_broker_with, receives};

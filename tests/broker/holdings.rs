@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::Properties;
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, PATIENCE, assert_same, eventually, numbered, on_each_broker, receives};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, mem, thread};
 
 use fastrand::Rng;
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, Stop, eventually};

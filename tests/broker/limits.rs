@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
+use springhare::frontend::amqp091::CHANNEL_MAX;
 use springhare::limits::*;
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{TABLE_DEPTH, TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{on_each_broker, receives};
@@ -93,7 +95,7 @@ fn a_transaction_is_limited_and_a_rollback_frees_its_room() {
 fn more_than_can_be_set_aside_may_follow_a_method_that_waits() {
     on_each_broker(|broker| {
         let (mut client, body) = (broker.connect(), [0; 1024]);
-        let count = 3 * SET_ASIDE_BYTES / body.len();
+        let count = 3 * DEFERRED_INPUT_BYTES / body.len();
         for queue in ["a", "b", "c", "d"] {
             client.send(nowait(declare(queue)));
             (0..count).for_each(|_| client.publish("", queue, body));

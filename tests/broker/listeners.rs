@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use ppp::v2::{Builder, Command, Protocol, Type, Version};
-use springhare::protocol::Method::*;
-use springhare::protocol::PROTOCOL_HEADER;
+use wire::amqp091::Method::*;
+use wire::amqp091::PROTOCOL_HEADER;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, PATIENCE, Site, Stream, receives};

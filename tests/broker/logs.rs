@@ -1,8 +1,8 @@
 //! The log: its formats, levels and ways out.
 
 use rustix::process::Signal;
-use springhare::protocol::Method::*;
-use springhare::protocol::Properties;
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, Site};

@@ -1,7 +1,7 @@
 //! A connection moves to the shard of the first queue that it uses, and its client notices nothing.
 
 use serde_json::Value;
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, eventually, numbered, receives};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::value::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{Client, on_each_broker, receives};

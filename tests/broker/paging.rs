@@ -1,6 +1,6 @@
 //! What goes to the disk, what comes back from it, and when its room is given back.
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, Stop, assert_same, eventually, numbered, on_each_broker_with, with_each_stop};

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use springhare::catalog::{ApplyTo, Definition, Pattern, PlacedQueue, Policy, PolicyRules, QueueDefinition};
 use springhare::id::{QueueHandle, QueueId, ShardId};
-use springhare::protocol::Method::*;
-use springhare::protocol::{self, Properties, TableBuf};
 use springhare::shard::DataDirectory;
 use springhare::store::FileDisk;
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::TableBuf;
 
 use crate::harness::methods::*;
 use crate::harness::{Api, Broker, Site, nodes, on_each_broker, receives, table, with_each_stop};
@@ -19,7 +20,7 @@ fn set(api: &Api, path: &str, definition: Value) {
 fn an_operator_policy_caps_both_policy_and_argument() {
     on_each_broker(|broker| {
         let (api, mut client) = (broker.api(), broker.connect());
-        client.create("q", TableBuf::from_iter([("x-max-length", protocol::Value::I32(4))]));
+        client.create("q", TableBuf::from_iter([("x-max-length", wire::value::Value::I32(4))]));
         set(&api, "policies/%2F/p", json!({ "max-length": 3, "message-ttl": 60_000 }));
         set(&api, "operator-policies/%2F/o", json!({ "max-length": 2, "message-ttl": 90_000 }));
         client.put("q", persistent(), &["a", "b", "c", "d"]);

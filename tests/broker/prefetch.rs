@@ -1,6 +1,6 @@
 //! One prefetch window for a channel whose queues live on different shards.
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, eventually, on_each_broker, receives};

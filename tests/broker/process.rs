@@ -1,6 +1,6 @@
 //! Starting and stopping, as an operator sees them.
 
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, on_each_broker, receives};

@@ -1,7 +1,7 @@
 //! The settings that keep clients and administrators within bounds, on a running broker.
 
 use serde_json::{Value, json};
-use springhare::protocol::Method::*;
+use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
 use crate::harness::{Api, Client, Site, eventually, receives};

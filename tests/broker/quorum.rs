@@ -1,6 +1,7 @@
 //! What sets a quorum queue apart from a classic one.
 
-use springhare::protocol::{Properties, Value};
+use wire::amqp091::Properties;
+use wire::value::Value;
 
 use crate::harness::methods::*;
 use crate::harness::{Stop, on_each_broker, table, with_each_stop};

@@ -1,7 +1,8 @@
 //! What is still there after a clean stop or a kill, and what is not.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::Value;
+use wire::amqp091::Method::*;
+use wire::value::Value;
 
 use crate::harness::methods::*;
 use crate::harness::{HOUR, on_each_broker, table, with_each_stop};

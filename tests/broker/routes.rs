@@ -1,7 +1,7 @@
 //! Every route of the API, asked by those who may not and with what they must not send.
 
 use serde_json::json;
-use springhare::management::{Needs, Route, routes};
+use springhare::management::{ApiRoute, RequiredTag, routes};
 
 use crate::harness::{Api, Broker};
 
@@ -16,7 +16,7 @@ fn furnished() -> (Broker, Api) {
     (broker, api)
 }
 
-fn path(route: &Route) -> String {
+fn path(route: &ApiRoute) -> String {
     let part = |part| match part {
         "{kind}" => "q",
         "{limit}" => "max-connections",
@@ -27,15 +27,16 @@ fn path(route: &Route) -> String {
 }
 
 #[track_caller]
-fn assert_answers(api: &Api, route: &Route, body: &[u8], expected: u16) {
+fn assert_answers(api: &Api, route: &ApiRoute, body: &[u8], expected: u16) {
     let response = api.send(route.method.as_str(), &path(route), body);
     assert_eq!(response.status, expected, "{} {}: {}", route.method, route.path, response.text);
     assert!(response.json()["reason"].is_string());
 }
 
-fn with_bodies() -> impl Iterator<Item = Route> {
-    let takes_none =
-        |route: &Route| ["feature-flags", "/api/parameters", "/api/rebalance"].iter().any(|it| route.path.contains(it));
+fn with_bodies() -> impl Iterator<Item = ApiRoute> {
+    let takes_none = |route: &ApiRoute| {
+        ["feature-flags", "/api/parameters", "/api/rebalance"].iter().any(|it| route.path.contains(it))
+    };
     routes().into_iter().filter(move |route| ["PUT", "POST"].contains(&route.method.as_str()) && !takes_none(route))
 }
 
@@ -50,12 +51,14 @@ fn every_route_refuses_whoever_has_no_password_or_no_tag() {
 #[test]
 fn every_route_refuses_the_tags_below_its_own() {
     let (_broker, api) = furnished();
-    for (tag, has) in
-        [("management", Needs::Management), ("policymaker", Needs::Policymaker), ("monitoring", Needs::Monitoring)]
-    {
+    for (tag, has) in [
+        ("management", RequiredTag::Management),
+        ("policymaker", RequiredTag::Policymaker),
+        ("monitoring", RequiredTag::Monitoring),
+    ] {
         let user = api.add_user(tag, tag);
         api.put(&format!("permissions/x/{tag}"), json!({ "configure": ".*", "write": ".*", "read": ".*" }));
-        let beyond = routes().into_iter().filter(|route| ![Needs::Management, has].contains(&route.needs));
+        let beyond = routes().into_iter().filter(|route| ![RequiredTag::Management, has].contains(&route.needs));
         beyond.for_each(|route| assert_answers(&user, &route, b"{}", 401));
     }
 }
@@ -64,7 +67,7 @@ fn every_route_refuses_the_tags_below_its_own() {
 fn only_an_administrator_gets_at_users_permissions_and_definitions() {
     let is_delicate = |path: &str| ["user", "permissions", "definitions"].iter().any(|word| path.contains(word));
     for route in routes().iter().filter(|route| is_delicate(route.path) && !route.path.contains("connections")) {
-        assert_eq!(route.needs, Needs::Administrator, "{}", route.path);
+        assert_eq!(route.needs, RequiredTag::Administrator, "{}", route.path);
     }
 }
 

@@ -3,7 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use springhare::protocol::{Properties, TableBuf};
+use wire::amqp091::Properties;
+use wire::value::TableBuf;
 
 use crate::harness::methods::*;
 use crate::harness::{Api, Broker, Client, HOUR, Site, eventually, nodes, numbered, on_each_broker, table};
@@ -83,7 +84,7 @@ fn moves_and_replays_stop_at_the_limit(api: &Api, client: &mut Client) {
     client.create("dead", table!());
     for (number, arguments) in small_queues().into_iter().enumerate() {
         let small = &format!("small-{number}");
-        let arguments = arguments.with("x-queue-leader-locator", springhare::protocol::Value::text("client-local"));
+        let arguments = arguments.with("x-queue-leader-locator", wire::value::Value::text("client-local"));
         client.create_leading_to("dead", small, arguments);
         client.call(bind(small, "amq.direct", small));
         let reason = format!("queue '{small}' has reached its length limit");

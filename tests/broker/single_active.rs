@@ -1,7 +1,7 @@
 //! Which consumer is the single active one, when their priorities differ.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::value::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, on_each_broker};

@@ -1,8 +1,8 @@
 //! The figures in the API and in the metrics.
 
 use serde_json::json;
-use springhare::protocol::Method::*;
-use springhare::protocol::{TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::value::{TableBuf, Value};
 
 use crate::harness::methods::*;
 use crate::harness::{Api, eventually, on_each_broker, on_each_broker_with, receives};

@@ -5,9 +5,9 @@ use std::net::Shutdown;
 
 use rustix::process::Signal;
 use rustls::version::{TLS12, TLS13};
-use springhare::limits::FRAME_MAX_BYTES;
-use springhare::protocol::Method::*;
-use springhare::protocol::PROTOCOL_HEADER;
+use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use wire::amqp091::Method::*;
+use wire::amqp091::PROTOCOL_HEADER;
 
 use crate::harness::authority::{Authority, Identity, named};
 use crate::harness::methods::*;

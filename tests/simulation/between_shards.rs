@@ -1,7 +1,8 @@
 //! The rules between shards that need a chosen order of events. Here the test decides when a batch arrives.
 
 use springhare::id::ShardId;
-use springhare::protocol::{Method, Properties, Table};
+use wire::amqp091::{Method, Properties};
+use wire::value::Table;
 
 use crate::client::{Client, declare};
 use crate::world::World;

@@ -1,8 +1,9 @@
 //! A client in the simulated world, with channel 1 in confirm mode. Waiting for a reply is what moves the world.
 
-use springhare::connection::{Entrance, Origin};
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{PROTOCOL_HEADER, Properties, Table, frame};
+use springhare::auth::Origin;
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
+use wire::value::Table;
 
 use crate::replies::{FRAME_MAX, Replies, Reply};
 use crate::world::{Crashed, World};
@@ -22,7 +23,7 @@ impl Client {
             shard,
             slot: world.shards[shard]
                 .broker
-                .accept(Entrance::Network(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap()))),
+                .accept(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap())),
             replies: Replies::default(),
         };
         client.socket(world).extend(PROTOCOL_HEADER);

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::Table;
 
 use crate::client::{Client, declare};
 use crate::world::{Crashed, World};

@@ -1,7 +1,8 @@
 //! What clients are told of a queue that is being deleted, and what a crash then leaves of it and its dead letters.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{Table, Value};
 
 use crate::client::{Client, declare};
 use crate::steps::*;

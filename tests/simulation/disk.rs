@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use springhare::store::{Disk, FileName, MemoryDisk, Operation};
+use springhare::store::{Disk, DiskOperation, FileName, MemoryDisk};
 
 #[derive(Clone)]
 pub struct Drive {
@@ -18,10 +18,10 @@ impl Disk for Drive {
         self.disk.list()
     }
 
-    fn perform(&mut self, operation: Operation) -> io::Result<Bytes> {
+    fn perform(&mut self, operation: DiskOperation) -> io::Result<Bytes> {
         self.power = self.power.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
         match operation {
-            Operation::Sync(_) if self.skips_syncs => Ok(Bytes::new()),
+            DiskOperation::Sync(_) if self.skips_syncs => Ok(Bytes::new()),
             operation => self.disk.perform(operation),
         }
     }

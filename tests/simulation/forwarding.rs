@@ -1,7 +1,8 @@
 //! Delayed messages and at-least-once dead letters whose targets have no room, do not answer, or do not exist.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
 use crate::client::{Client, PATIENCE_STEPS};
 use crate::steps::*;
@@ -77,7 +78,7 @@ fn await_ready(world: &mut World, queue: &str, count: u64, pass: impl Fn(&mut Wo
 }
 
 fn assert_all_empty(world: &mut World) {
-    let is_message = |(_, summary): (_, springhare::store::Summary)| summary.weight > 0;
+    let is_message = |(_, summary): (_, springhare::store::LaneSummary)| summary.weight > 0;
     assert!(
         world.shards.iter_mut().all(|it| it.broker.memory().is_empty() && !it.broker.store().streams().any(is_message))
     );

@@ -9,6 +9,7 @@ mod deletion;
 mod disk;
 mod features;
 mod forwarding;
+mod internal;
 mod overload;
 mod replies;
 mod steps;

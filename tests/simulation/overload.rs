@@ -1,8 +1,9 @@
 //! Clients and queues that ask for more and more. What that takes in memory or time stays bounded.
 
 use springhare::limits::{UNACKED_CAP, UNACKED_MESSAGES};
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{Table, Value};
 
 use crate::client::Client;
 use crate::steps::*;

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Properties, Table};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{ContentHeader, Frame, FrameKind, Properties};
+use wire::value::Table;
 
 pub const FRAME_MAX: u32 = 8192;
 
@@ -21,8 +22,12 @@ impl Reply {
         Method::decode(&self.method).unwrap()
     }
 
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::decode(&self.properties).unwrap()
+    }
+
     pub fn headers(&self) -> Table<'_> {
-        Properties::decode(&self.properties).unwrap().headers.unwrap_or_default()
+        self.properties().headers.unwrap_or_default()
     }
 
     fn is_complete(&self) -> bool {

@@ -1,8 +1,9 @@
 //! What the stories about one broker share: declaring, publishing, and looking at a queue.
 
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf, Value};
 use springhare::queue::QueueFacts;
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use crate::client::{Client, declare};
 use crate::world::World;

@@ -3,9 +3,10 @@
 use springhare::catalog::{Binding, Change, Definition, Destination, QueueDefinition};
 use springhare::command::Callback;
 use springhare::id::Name;
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf, Value};
 use springhare::queue::QueueFacts;
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use crate::client::{Client, declare};
 use crate::steps::*;
@@ -201,7 +202,7 @@ fn a_queue_with_many_consumers_is_deleted_while_their_channel_closes_or_stays() 
         call_in_short_turns(world, deleter, delete("work"), "QueueDeleteOk");
         run_in_short_turns(world, |world| {
             let (connections, _) = world.shards[0].broker.operator().connections(0);
-            connections.iter().flat_map(|it| &it.channels).all(|channel| channel.consumers.is_empty())
+            connections.iter().flat_map(|it| &it.client.sessions).all(|channel| channel.consumers.is_empty())
         });
         run_in_short_turns(world, |world| !closes || client.heard(world).contains(&"ChannelCloseOk"));
     }

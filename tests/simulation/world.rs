@@ -5,12 +5,14 @@ use std::io;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::broker::{self, Batch, Broker, Inheritance, Losses, RecoveryError, Setup, Survivor};
+use springhare::broker::{
+    self, Broker, BrokerSetup, CommandBatch, RecoveredShard, RecoveryError, RecoveryLosses, Survivor,
+};
 use springhare::catalog::Definition;
-use springhare::cluster::{Introduction, Seat};
-use springhare::connection::Connection;
+use springhare::cluster::{NodeStart, PeerIntroduction};
+use springhare::frontend::SocketConnection;
 use springhare::id::{Millis, NodeId, ShardId};
-use springhare::store::{Config, Disk, MemoryDisk, Request, RequestId};
+use springhare::store::{Disk, DiskRequest, DiskRequestId, MemoryDisk, StoreConfig};
 
 use crate::disk::Drive;
 
@@ -22,10 +24,10 @@ pub struct Crashed;
 
 pub struct Shard {
     pub broker: Broker,
-    requested: Vec<Request>,
-    performed: Vec<(RequestId, io::Result<Bytes>)>,
+    requested: Vec<DiskRequest>,
+    performed: Vec<(DiskRequestId, io::Result<Bytes>)>,
     /// By sender.
-    on_the_way: Vec<VecDeque<Batch>>,
+    on_the_way: Vec<VecDeque<CommandBatch>>,
     /// What each connection has been sent and its client has not read.
     pub output: BTreeMap<u32, Vec<u8>>,
     /// What each client has written and its connection has not read.
@@ -72,41 +74,42 @@ impl World {
             || Drive { disk: MemoryDisk::new(self.random.u64(..)), power: 0, skips_syncs: self.skips_syncs };
         self.drives.resize_with(existing.max(shards), new_drive);
         self.drives.iter_mut().for_each(|drive| drive.power = power);
-        let inheritances = match broker::recover(&mut self.drives, existing, shards, &config(), &Definition::defaults())
-        {
-            Ok(inheritances) => inheritances,
-            Err(RecoveryError::Open(index, _) | RecoveryError::Io(index, _)) if self.drives[index].power == 0 => {
-                return Err(Crashed);
-            }
-            Err(error) => panic!("{error}"),
-        };
+        let recovered_shards =
+            match broker::recover(&mut self.drives, existing, shards, &config(), &Definition::defaults()) {
+                Ok(recovered_shards) => recovered_shards,
+                Err(RecoveryError::Open(index, _) | RecoveryError::Io(index, _)) if self.drives[index].power == 0 => {
+                    return Err(Crashed);
+                }
+                Err(error) => panic!("{error}"),
+            };
         self.drives.truncate(shards);
         self.drives.iter_mut().for_each(|drive| drive.power = u64::MAX);
-        self.launch(inheritances);
+        self.launch(recovered_shards);
         Ok(())
     }
 
     /// Starts as a node of a cluster, with as many shards as before.
-    pub fn start_member(&mut self, seat: &Seat) -> Option<Introduction> {
-        let inheritances = broker::recover_member(&mut self.drives, seat, &config()).unwrap();
-        let introduction = inheritances[0].introduction();
-        self.launch(inheritances);
+    pub fn start_member(&mut self, seat: &NodeStart) -> Option<PeerIntroduction> {
+        let recovered_shards = broker::recover_member(&mut self.drives, seat, &config()).unwrap();
+        let introduction = recovered_shards[0].introduction();
+        self.launch(recovered_shards);
         introduction
     }
 
     /// Does to a stopped member what `springhare recover` does.
-    pub fn go_on_alone(&mut self, node: NodeId) -> Losses {
+    pub fn go_on_alone(&mut self, node: NodeId) -> RecoveryLosses {
         let mut survivor = Survivor::open(&mut self.drives, node, &config()).unwrap();
         let losses = std::mem::take(&mut survivor.losses);
         survivor.go_on_alone().unwrap();
         losses
     }
 
-    fn launch(&mut self, inheritances: Vec<Inheritance>) {
-        let shards = inheritances.len();
-        for (shard, inheritance) in ShardId::all(shards).zip(inheritances) {
+    fn launch(&mut self, recovered_shards: Vec<RecoveredShard>) {
+        let shards = recovered_shards.len();
+        for (shard, recovered_shard) in ShardId::all(shards).zip(recovered_shards) {
             let seed = std::array::from_fn(|_| self.random.u8(..));
-            let setup = Setup {
+            let setup = BrokerSetup {
+                amqp091: Default::default(),
                 shard,
                 shards,
                 settings: Default::default(),
@@ -117,7 +120,7 @@ impl World {
             let (requested, performed, output, input, closed) = Default::default();
             let on_the_way = (0..shards).map(|_| VecDeque::new()).collect();
             self.shards.push(Shard {
-                broker: Broker::new(setup, inheritance),
+                broker: Broker::new(setup, recovered_shard),
                 requested,
                 performed,
                 on_the_way,
@@ -213,7 +216,7 @@ impl World {
         let Shard { broker, requested, output, input, closed, .. } = &mut self.shards[index];
         broker.set_time(self.now);
         let mut reading = Vec::new();
-        let mut tend = |slot, connection: &mut Connection, reading: &mut Vec<u32>| {
+        let mut tend = |slot, connection: &mut SocketConnection<'_>, reading: &mut Vec<u32>| {
             while !connection.output().is_empty() {
                 let bytes = connection.output().slices().iter().map(|slice| &**slice).collect::<Vec<_>>().concat();
                 connection.output().advance(bytes.len());
@@ -237,6 +240,6 @@ impl World {
     }
 }
 
-fn config() -> Config {
-    Config { segment_bytes: 64 << 10, ..Config::default() }
+fn config() -> StoreConfig {
+    StoreConfig { segment_bytes: 64 << 10, ..StoreConfig::default() }
 }

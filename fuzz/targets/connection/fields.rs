@@ -2,7 +2,8 @@
 
 use springhare::catalog::arguments::{self, Rule};
 use springhare::catalog::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
-use springhare::protocol::{ArrayBuf, Properties, Table, TableBuf, Value};
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
+use wire::amqp091::{Properties};
 use springhare_fuzz::Dice;
 
 /// Queues, exchanges and routing keys share their names.

@@ -7,8 +7,9 @@ mod fields;
 mod methods;
 
 use springhare::catalog::{Change, Definition};
-use springhare::connection::Quota;
-use springhare::protocol::{PROTOCOL_HEADER, TableBuf, Value};
+use springhare::client::{Quota};
+use wire::amqp091::{PROTOCOL_HEADER};
+use wire::value::{TableBuf, Value};
 use springhare::store;
 use springhare_fuzz::{Dice, Rig};
 
@@ -92,8 +93,8 @@ fn restart(rig: Rig, dice: &mut Dice<'_>, memory_bytes: usize) -> Rig {
 fn check_that_nothing_is_left(mut rig: Rig) {
     rig.brokers().for_each(|broker| broker.set_disk_is_short(false));
     rig.hang_up_all();
-    for quota in [Quota::VhostConnections, Quota::UserConnections, Quota::UserChannels] {
-        let churn = rig.settings.census.churn(quota);
+    for quota in [Quota::VhostConnections, Quota::UserConnections, Quota::UserSessions] {
+        let churn = rig.settings.quotas.churn(quota);
         assert_eq!(churn.opened, churn.closed, "{quota:?}");
     }
     rig.wait_until("no queue has a trace of a client", |rig| {

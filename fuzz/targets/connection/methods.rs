@@ -1,7 +1,8 @@
 //! What a client may send next.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Frame, FrameKind, Table, TableBuf, Value, frame};
+use wire::amqp091::Method::{*};
+use wire::amqp091::{Frame, FrameKind, frame};
+use wire::value::{Table, TableBuf, Value};
 use springhare_fuzz::{Client, Dice};
 
 use crate::fields::{self, name};

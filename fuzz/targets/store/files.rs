@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use springhare::store::{Disk, FileName, MemoryDisk, Operation};
+use springhare::store::{Disk, FileName, MemoryDisk, DiskOperation};
 use springhare_fuzz::Dice;
 
 const BLOCK_BYTES: usize = 4096;
@@ -23,7 +23,7 @@ impl Files {
         let mut files = Self { segments: Vec::new(), parts: Vec::new(), is_forged: false };
         for (file, length) in disk.list().unwrap() {
             let FileName::Segment(id) = file else { continue };
-            let bytes = disk.perform(Operation::Read { file, offset: 0, length: length as usize }).unwrap();
+            let bytes = disk.perform(DiskOperation::Read { file, offset: 0, length: length as usize }).unwrap();
             files.parts.extend(parts(&bytes).into_iter().map(|part| (files.segments.len(), part)));
             files.segments.push((id, bytes.into()));
         }
@@ -35,8 +35,8 @@ impl Files {
         let mut disk = MemoryDisk::new(0);
         for (id, bytes) in self.segments.iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let file = FileName::Segment(*id);
-            disk.perform(Operation::Create(file)).unwrap();
-            disk.perform(Operation::Write { file, offset: 0, bytes: bytes.clone().into() }).unwrap();
+            disk.perform(DiskOperation::Create(file)).unwrap();
+            disk.perform(DiskOperation::Write { file, offset: 0, bytes: bytes.clone().into() }).unwrap();
         }
         disk
     }

@@ -8,11 +8,10 @@ mod story;
 
 use std::sync::LazyLock;
 
-use springhare::protocol::Method::*;
-use springhare::protocol::Table;
-use springhare::store::{self, Cause, MemoryDisk};
+use wire::amqp091::Method::{*};
+use wire::value::{Table};
+use springhare::store::{self, ProblemCause, MemoryDisk};
 use springhare_fuzz::{Dice, Rig};
-
 use files::Files;
 
 static LOGS: LazyLock<[Files; 2]> =
@@ -28,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if salvages {
         let Ok(report) = store::salvage(&mut disk) else {
             let problems = store::verify(&mut disk).unwrap().problems;
-            return assert!(problems.iter().any(|problem| matches!(problem.cause, Cause::NewerFormat(_))));
+            return assert!(problems.iter().any(|problem| matches!(problem.cause, ProblemCause::NewerFormat(_))));
         };
         if !files.is_forged {
             assert_eq!(store::verify(&mut disk).unwrap().problems, [], "after mending {:?}", report.problems);

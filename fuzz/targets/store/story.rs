@@ -1,8 +1,9 @@
 //! The life of a broker that leaves records of every kind in its log.
 
 use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy, PolicyRules};
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, TableBuf, Value};
+use wire::amqp091::Method::{*};
+use wire::amqp091::{Properties};
+use wire::value::{Table, TableBuf, Value};
 use springhare_fuzz::{Client, Rig};
 
 pub const QUEUES: [&str; 6] = ["plain", "priorities", "quorum", "retries", "expiring", "unique"];

@@ -3,9 +3,8 @@
 use std::net::TcpListener;
 
 use springhare::catalog::Definition;
-use springhare::connection::Settings;
 use springhare::network::{Acceptor, Preamble};
-use springhare::shard::{Options, Server};
+use springhare::shard::{Server, ServerOptions};
 use tempfile::TempDir;
 
 pub struct Springhare {
@@ -16,10 +15,11 @@ pub struct Springhare {
 impl Springhare {
     pub fn start(shards: usize) -> Self {
         let data = TempDir::new().unwrap();
-        let options = Options {
+        let options = ServerOptions {
             seed: Definition::defaults(),
             shards,
-            settings: Settings::default(),
+            settings: Default::default(),
+            amqp091: Default::default(),
             data_dir: data.path().into(),
             memory_limit_bytes: 1 << 30,
             disk_free_limit_bytes: 0,

@@ -7,8 +7,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use springhare::protocol::method::CONNECTION_CLASS;
-use springhare::protocol::{ContentHeader, Frame, FrameKind, Method, TableBuf, Value, frame};
+use wire::amqp091::method::CONNECTION_CLASS;
+use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, frame};
+use wire::value::{TableBuf, Value};
 
 const FRAME_MAX: u32 = 4096;
 /// Faults strike at this message of a channel or of the first queue.

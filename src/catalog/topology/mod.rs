@@ -19,7 +19,7 @@ use super::{
 };
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 use crate::routing::{ExchangeKind, Router};
 use crate::statistics::SharedTraffic;
 
@@ -51,7 +51,7 @@ pub(super) enum Hop {
 pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
     pub delay_queue: Option<PlacedQueue>,
-    /// That of the channels on the shard which has this copy.
+    /// That of the sessions on the shard which has this copy.
     pub traffic: SharedTraffic,
     /// By its argument, or else by its policy.
     alternate: Option<Box<[u8]>>,
@@ -255,7 +255,7 @@ impl Topology {
         }
         if definition.name.starts_with("amq.") {
             let reason = format!("exchange name '{}' contains reserved prefix 'amq.*'", definition.name);
-            return Err(ReplyCode::AccessRefused.because(reason));
+            return Err(RefusalKind::AccessRefused.because(reason));
         }
         definition.check()?;
         self.add_exchange(definition.clone());
@@ -396,7 +396,7 @@ impl Topology {
 
 fn check_not_default(exchange: &str) -> Result<(), Refusal> {
     if exchange.is_empty() {
-        return Err(ReplyCode::AccessRefused.because("operation not permitted on the default exchange"));
+        return Err(RefusalKind::AccessRefused.because("operation not permitted on the default exchange"));
     }
     Ok(())
 }

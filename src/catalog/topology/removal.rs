@@ -10,7 +10,7 @@ use super::{Hop, Topology, check_not_default};
 use crate::catalog::bindings::Bindings;
 use crate::catalog::{Binding, Definition, Destination, Effect, PlacedQueue, Resource};
 use crate::id::Name;
-use crate::protocol::{Refusal, ReplyCode};
+use crate::refusal::{Refusal, RefusalKind};
 
 type Rest<T> = Box<dyn Iterator<Item = T> + Send + Sync>;
 
@@ -46,10 +46,10 @@ impl Topology {
         check_not_default(name)?;
         let resource = Resource { kind: "exchange", name, vhost: &self.name };
         if name.starts_with("amq.") {
-            return Err(ReplyCode::AccessRefused.because(format!("deletion of system {resource} not allowed")));
+            return Err(RefusalKind::AccessRefused.because(format!("deletion of system {resource} not allowed")));
         }
         if if_unused && self.find_exchange(name.as_bytes()).is_some_and(|exchange| exchange.binding_count > 0) {
-            return Err(ReplyCode::PreconditionFailed.because(format!("{resource} in use")));
+            return Err(RefusalKind::Conflict.because(format!("{resource} in use")));
         }
         self.remove_exchanges(vec![name.clone()], effects);
         Ok(())

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use wire::value::{Table, TableBuf};
 
 use super::{Encodable, FormatError};
-use crate::catalog::Level;
+use crate::catalog::FormatLevel;
 use crate::id;
-use crate::protocol::{Table, TableBuf};
 
 macro_rules! encoded_as_themselves {
     ($($kind:ty),*) => {$(
@@ -35,12 +35,12 @@ format_numbers! {
     id::ShardId => u16,
     id::QueueId => u64,
     id::ReplicaId => u64,
-    Level => u16,
+    FormatLevel => u16,
 }
 
 format_struct!(QueueHandle for id::QueueHandle { shard: u16, id: u64 });
 format_struct!(ConnectionId for id::ConnectionId { shard: u16, slot: u32, serial: u64 });
-format_struct!(ChannelId for id::ChannelId { shard: u16, slot: u32, number: u16, serial: u64 });
+format_struct!(SessionId for id::SessionId { shard: u16, slot: u32, number: u16, serial: u64 });
 format_struct!(SeqRange for Range<u64> { start: u64, end: u64 });
 
 impl Encodable for usize {
@@ -102,7 +102,7 @@ impl<T: Encodable> Encodable for Arc<T> {
         T::from_format(format).map(Self::new)
     }
 
-    fn level(&self) -> Level {
+    fn level(&self) -> FormatLevel {
         T::level(self)
     }
 }
@@ -118,7 +118,7 @@ impl<T: Encodable> Encodable for Box<T> {
         T::from_format(*format).map(Self::new)
     }
 
-    fn level(&self) -> Level {
+    fn level(&self) -> FormatLevel {
         T::level(self)
     }
 }
@@ -134,8 +134,8 @@ impl<T: Encodable> Encodable for Option<T> {
         format.map(T::from_format).transpose()
     }
 
-    fn level(&self) -> Level {
-        self.as_ref().map_or(Level::FIRST, T::level)
+    fn level(&self) -> FormatLevel {
+        self.as_ref().map_or(FormatLevel::FIRST, T::level)
     }
 }
 
@@ -150,8 +150,8 @@ impl<T: Encodable> Encodable for Vec<T> {
         items.into_iter().map(T::from_format).collect()
     }
 
-    fn level(&self) -> Level {
-        self.iter().map(T::level).fold(Level::FIRST, Level::max)
+    fn level(&self) -> FormatLevel {
+        self.iter().map(T::level).fold(FormatLevel::FIRST, FormatLevel::max)
     }
 }
 
@@ -166,8 +166,8 @@ impl<K: Encodable<Format: Ord> + Ord, V: Encodable> Encodable for BTreeMap<K, V>
         entries.into_iter().map(<(K, V)>::from_format).collect()
     }
 
-    fn level(&self) -> Level {
-        self.values().map(V::level).fold(Level::FIRST, Level::max)
+    fn level(&self) -> FormatLevel {
+        self.values().map(V::level).fold(FormatLevel::FIRST, FormatLevel::max)
     }
 }
 
@@ -182,7 +182,7 @@ impl<A: Encodable, B: Encodable> Encodable for (A, B) {
         Ok((A::from_format(first)?, B::from_format(second)?))
     }
 
-    fn level(&self) -> Level {
+    fn level(&self) -> FormatLevel {
         self.0.level().max(self.1.level())
     }
 }

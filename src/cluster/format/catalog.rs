@@ -45,9 +45,9 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     Return(node: u16) since 2,
 } memory_only { GoOnAlone });
 
-format_struct!(Asker for catalog::Asker { node: u16, reachable: Vec<u16> });
+format_struct!(Asker for catalog::ProposingNode { node: u16, reachable: Vec<u16> });
 
-format_struct!(Image for catalog::Image {
+format_struct!(Image for catalog::CatalogSnapshot {
     next_queue_id: u64,
     members: Members,
     hosts: Vec<(u64, Hosts)>,
@@ -55,13 +55,13 @@ format_struct!(Image for catalog::Image {
 } memory_only { additions });
 
 // From level 2 on, a snapshot ends with this.
-format_struct!(Additions for catalog::Additions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
+format_struct!(Additions for catalog::SnapshotAdditions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
 
 // `member.json` has these two as JSON, so the names of their fields are a part of the format.
 format_struct!(Members for catalog::Members { nodes: BTreeMap<u16, Member>, last: u16 });
 format_struct!(Member for catalog::Member { name: String, address: String, disk: u64, boot: u64, is_drained: bool });
 
-format_struct!(Hosts for catalog::Hosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 }
+format_struct!(Hosts for catalog::QueueHosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 }
     memory_only { forced_at });
 
 format_struct!(QueueDefinition for catalog::QueueDefinition {

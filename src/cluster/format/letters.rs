@@ -3,12 +3,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::basic::{ChannelId, QueueHandle};
+use super::basic::{QueueHandle, SessionId};
 use super::log::History;
 use super::{Encodable, FormatError};
 use crate::cluster::{admission, letter};
-use crate::protocol::ReplyCode;
-use crate::{catalog, command, message, protocol, store};
+use crate::{catalog, command, message, refusal, store};
 
 format_enum!(Letter for letter::Letter {
     Raft(message: Bytes),
@@ -24,7 +23,7 @@ format_enum!(Letter for letter::Letter {
 });
 
 // The handshake has this as JSON, so the names of its fields are a part of the format.
-format_struct!(Introduction for admission::Introduction { node: u16, boot: u64, level: u16, history: History });
+format_struct!(Introduction for admission::PeerIntroduction { node: u16, boot: u64, level: u16, history: History });
 
 format_enum!(Step for letter::Step {
     Offer,
@@ -34,7 +33,7 @@ format_enum!(Step for letter::Step {
 
 format_struct!(Copied for letter::Copied { seq: u64, weight: u32, note: Vec<u8>, payload: Bytes });
 
-impl Encodable for store::Note {
+impl Encodable for store::RecordNote {
     type Format = Vec<u8>;
 
     fn to_format(&self) -> Vec<u8> {
@@ -62,14 +61,14 @@ format_enum!(Note for letter::Note {
     Publish(number: u64, role: Role, message: Message),
     Request(number: u64, request: Request),
     Barrier(number: u64, after_sync: bool),
-    Consume(consumer: u32, channel: ChannelId, subscription: Subscription),
+    Consume(consumer: u32, session: SessionId, subscription: Subscription),
     Tell(command: ToQueue),
 });
 
 format_enum!(Reply for letter::Reply {
     Verdict(number: u64, is_taken: bool),
     Answer(number: u64, answer: Answer),
-    ToConsumer(consumer: u32, charged_bytes: u64, command: ToChannel),
+    ToConsumer(consumer: u32, charged_bytes: u64, command: ToSession),
     Repay,
     Throttle(pressure: Option<Pressure>),
 });
@@ -80,16 +79,18 @@ format_numbers! {
     command::Receipt => u32,
 }
 
-format_enum!(Role for command::Role { Plain, Insisting, Own, Operator, });
+format_enum!(Role for command::SenderRole { Plain, Insisting, Own, Operator, });
 
 format_enum!(ToQueue for command::ToQueue {
     Settle(receipt: u32, settlement: Settlement),
     TakeBack(delivery: Box<Delivery>),
-    Credit(consumer: u32, bytes: u64),
+    CreditBytes(consumer: u32, bytes: u64),
     MustBorrow(consumer: u32, must_borrow: bool),
-    Lend { consumer: u32, lender: ChannelId, was_asked: bool },
+    Lend { consumer: u32, lender: SessionId, was_asked: bool },
     Deny(consumer: u32),
     Pause(consumer: u32),
+    SetCredit(consumer: u32, limit: u64),
+    Drain(consumer: u32),
 } memory_only { Request, Refused, Answered, MoreAnswers, HasAbsentConsumers });
 
 format_enum!(Settlement for command::Settlement {
@@ -101,7 +102,7 @@ format_enum!(Settlement for command::Settlement {
     Interrupted,
 });
 
-format_enum!(Request for command::Request {
+format_enum!(Request for command::QueueRequest {
     Count,
     Get { no_ack: bool },
     Consume(subscription: Subscription),
@@ -116,12 +117,14 @@ format_struct!(Subscription for command::Subscription {
     no_ack: bool,
     exclusive: bool,
     priority: i64,
-    prefetch: u16,
+    credit: Credit,
     credit_bytes: u64,
     must_borrow: bool,
 });
 
-format_enum!(ToChannel for command::ToChannel {
+format_enum!(Credit for command::Credit { Unlimited, Prefetch(count: u16), UpTo(limit: u64), });
+
+format_enum!(ToSession for command::ToSession {
     Deliver { to: u32, delivery: Delivery, was_lent: bool },
     Confirm { number: u64, taken: bool },
     Borrow(subscription: u32),
@@ -130,13 +133,14 @@ format_enum!(ToChannel for command::ToChannel {
     Throttle(shard: u16, pressure: Option<Pressure>),
     Answer(answer: Answer),
     MoreConfirms(number: u64, more: u32),
+    Drained(subscription: u32, delivery_count: u64),
 });
 
 format_enum!(Pressure for command::Pressure { Writing, LowOnMemory, LowOnDisk, });
 
-format_struct!(Delivery for command::Delivery { message: Message, custody: Custody, redelivered: bool });
+format_struct!(Delivery for command::Delivery { message: Message, tracking: Custody, redelivered: bool });
 
-format_enum!(Custody for command::Custody {
+format_enum!(Custody for command::DeliveryTracking {
     Kept(receipt: u32),
     GivenUp { position: u64 },
 });
@@ -152,26 +156,31 @@ format_enum!(Answer for command::Answer {
     Refused(refusal: Refusal),
 });
 
-format_enum!(Outcome for catalog::Outcome {
+format_enum!(Outcome for catalog::ChangeOutcome {
     Done,
     QueueCreated(queue: QueueHandle),
     QueueExists(queue: QueueHandle, refusal: Option<Refusal>),
     PartlyRefused(refusal: Refusal),
 });
 
-format_struct!(Refusal for protocol::Refusal { code: u16, reason: Box<str> });
+format_struct!(Refusal for refusal::Refusal { kind: RefusalKind, reason: Box<str> });
 
-impl Encodable for ReplyCode {
-    type Format = u16;
-
-    fn to_format(&self) -> u16 {
-        *self as u16
-    }
-
-    fn from_format(number: u16) -> Result<Self, FormatError> {
-        Self::from_number(number).ok_or(FormatError::Invalid("a reply code"))
-    }
-}
+format_enum!(RefusalKind for refusal::RefusalKind {
+    NotFound,
+    Locked,
+    AccessRefused,
+    Inequivalent,
+    Invalid,
+    Conflict,
+    OverLimit,
+    OverQuota,
+    NotAllowed,
+    Unsupported,
+    Malformed,
+    Unavailable,
+    Disconnected,
+    Internal,
+});
 
 /// A message travels as the bytes that the log has for it, which `docs/storage.md` describes.
 pub struct Message(message::Message);

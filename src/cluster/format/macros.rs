@@ -22,8 +22,8 @@ macro_rules! format_struct {
                 })
             }
 
-            fn level(&self) -> crate::catalog::Level {
-                crate::catalog::Level::FIRST $(.max(self.$field.level()))*
+            fn level(&self) -> crate::catalog::FormatLevel {
+                crate::catalog::FormatLevel::FIRST $(.max(self.$field.level()))*
             }
         }
     };
@@ -61,15 +61,15 @@ macro_rules! format_enum {
                 })
             }
 
-            fn level(&self) -> crate::catalog::Level {
+            fn level(&self) -> crate::catalog::FormatLevel {
                 match self {
                     $(Self::$variant $(($($item),*))? $({ $($field),* })? => {
-                        crate::catalog::Level::FIRST
-                            $(.max(crate::catalog::Level($level)))?
+                        crate::catalog::FormatLevel::FIRST
+                            $(.max(crate::catalog::FormatLevel($level)))?
                             $($(.max($item.level()))*)?
                             $($(.max($field.level()))*)?
                     })*
-                    $($(Self::$local { .. } => crate::catalog::Level::FIRST,)*)?
+                    $($(Self::$local { .. } => crate::catalog::FormatLevel::FIRST,)*)?
                 }
             }
         }

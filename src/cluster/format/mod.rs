@@ -5,7 +5,7 @@
 //! renamed, reordered or extended without changing a byte.
 //!
 //! What has been released is never edited. A new variant goes at the end of its enum, marked with the next
-//! [`Level`], and a cluster uses it only once every member has that level. `tests/fixtures/formats` has samples of each
+//! [`FormatLevel`], and a cluster uses it only once every member has that level. `tests/fixtures/formats` has samples of each
 //! level.
 
 #[macro_use]
@@ -21,7 +21,7 @@ mod tests;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::catalog::Level;
+use crate::catalog::FormatLevel;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -30,7 +30,7 @@ pub enum FormatError {
     #[error("it is not {0}")]
     Invalid(&'static str),
     #[error("it has format level {0}, which this version of springhare does not know")]
-    UnknownLevel(Level),
+    UnknownLevel(FormatLevel),
 }
 
 /// A type in memory that has a counterpart in this folder.
@@ -42,8 +42,8 @@ pub trait Encodable: Sized {
     fn from_format(format: Self::Format) -> Result<Self, FormatError>;
 
     /// The lowest level at which a node can decode this value.
-    fn level(&self) -> Level {
-        Level::FIRST
+    fn level(&self) -> FormatLevel {
+        FormatLevel::FIRST
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use wire::value::{TableBuf, Value};
+
 use super::{Encodable, decode, encode};
 use crate::catalog::*;
 use crate::cluster::history::{History, Position};
@@ -15,7 +17,7 @@ use crate::cluster::senders::Senders;
 use crate::command::*;
 use crate::id::*;
 use crate::message::Message;
-use crate::protocol::{ReplyCode, TableBuf, Value};
+use crate::refusal::RefusalKind;
 use crate::routing::ExchangeKind;
 
 /// A line of hexadecimal digits, after checking that the value survives being decoded.
@@ -31,7 +33,7 @@ fn assert_matches_file(samples: Vec<String>, file: &str) {
 }
 
 fn proposal(change: Change) -> String {
-    let change = Change::From(Asker { node: NodeId(2), reachable: vec![NodeId(1), NodeId(2)] }, change.into());
+    let change = Change::From(ProposingNode { node: NodeId(2), reachable: vec![NodeId(1), NodeId(2)] }, change.into());
     sample(Proposal { node: NodeId(2), stamp: Stamp { boot: 3, number: 400 }, term: Some(5), change })
 }
 
@@ -80,7 +82,7 @@ fn what_a_member_stores_at_level_1_has_not_changed() {
 
     let mut image = Catalog::new(1, 8).image();
     let [first, second, third] = [1, 2, 3].map(|generation| vec![ReplicaId::new(node, generation)]);
-    let mut hosts = Hosts::default();
+    let mut hosts = QueueHosts::default();
     (hosts.replicas, hosts.leaving, hosts.founders, hosts.generation) = (first, second, third, 4);
     image.members.add("c".into(), address, 1000);
     (image.hosts, image.definitions) = (vec![(HANDLE.id, hosts)], vec![vhost, Definition::Queue(queue())]);
@@ -99,15 +101,16 @@ fn what_a_member_stores_at_level_1_has_not_changed() {
 fn what_a_member_stores_at_level_2_has_not_changed() {
     let (queue, node) = (HANDLE.id, NodeId(3));
     let changes = [
-        ClusterChange::RaiseLevel(Level(2)),
+        ClusterChange::RaiseLevel(FormatLevel(2)),
         ClusterChange::AllowReplacement(node),
         ClusterChange::ForceReplica(queue, node),
         ClusterChange::Return(node),
     ];
     let mut samples = Vec::from(changes.map(Change::Cluster).map(proposal));
+    samples.push(proposal(Change::HideQueue(self::queue())));
     let position = Position { boot: 1, token: 2, write_counts: vec![3, 4] };
-    samples.push(sample(Additions {
-        level: Level(2),
+    samples.push(sample(SnapshotAdditions {
+        level: FormatLevel(2),
         replaceable: vec![node],
         evicted: vec![NodeId(5)],
         forced_at: vec![(queue, 4)],
@@ -120,36 +123,40 @@ fn what_a_member_stores_at_level_2_has_not_changed() {
 #[test]
 fn what_nodes_send_at_level_2_has_not_changed() {
     let (number, key, subscribed) = (NonZeroU64::new(9).unwrap(), ConsumerKey(4), SubscriptionKey(5));
-    let (channel, refusal) = (CONNECTION.control_channel(), ReplyCode::NotFound.because("no queue"));
+    let (session, refusal) = (CONNECTION.as_session(), RefusalKind::NotFound.because("no queue"));
     let message = Message::new(b"events", b"key", &[0x10, 0, 2], b"body").unwrap();
-    let delivery = |custody| Delivery { message: message.clone(), custody, redelivered: true };
+    let delivery = |tracking| Delivery { message: message.clone(), tracking, redelivered: true };
     let subscription = Subscription {
         key: subscribed,
         no_ack: true,
         exclusive: false,
         priority: -1,
-        prefetch: 10,
+        credit: Credit::Prefetch(10),
         credit_bytes: 1000,
         must_borrow: true,
     };
     let notes = vec![
-        Note::Publish(number, Role::Operator, message.clone()),
-        Note::Request(number, Request::Get { no_ack: true }),
-        Note::Request(number, Request::Delete { if_unused: true, if_empty: false }),
+        Note::Publish(number, SenderRole::Operator, message.clone()),
+        Note::Request(number, QueueRequest::Get { no_ack: true }),
+        Note::Request(number, QueueRequest::Delete { if_unused: true, if_empty: false }),
         Note::Barrier(number, true),
-        Note::Consume(key, channel, subscription),
+        Note::Consume(key, session, subscription),
         Note::Tell(ToQueue::Settle(Receipt(6), Settlement::Requeue { has_failed: true })),
-        Note::Tell(ToQueue::TakeBack(delivery(Custody::GivenUp { position: 8 }).into())),
-        Note::Tell(ToQueue::Lend { consumer: key, lender: channel, was_asked: true }),
+        Note::Tell(ToQueue::TakeBack(delivery(DeliveryTracking::GivenUp { position: 8 }).into())),
+        Note::Tell(ToQueue::Lend { consumer: key, lender: session, was_asked: true }),
         Note::Tell(ToQueue::Pause(key)),
+        Note::Tell(ToQueue::SetCredit(key, 300)),
+        Note::Tell(ToQueue::Drain(key)),
     ];
-    let deliver = ToChannel::Deliver { to: subscribed, delivery: delivery(Custody::Kept(Receipt(6))), was_lent: false };
+    let deliver =
+        ToSession::Deliver { to: subscribed, delivery: delivery(DeliveryTracking::Kept(Receipt(6))), was_lent: false };
     let replies = vec![
         Reply::Verdict(number, true),
         Reply::Answer(number, Answer::Counted { messages: 1, consumers: 2 }),
         Reply::Answer(number, Answer::Refused(refusal)),
         Reply::ToConsumer(key, 200, deliver),
-        Reply::ToConsumer(key, 0, ToChannel::Cancelled(subscribed)),
+        Reply::ToConsumer(key, 0, ToSession::Cancelled(subscribed)),
+        Reply::ToConsumer(key, 0, ToSession::Drained(subscribed, 300)),
         Reply::Repay,
         Reply::Throttle(Some(Pressure::LowOnDisk)),
     ];
@@ -165,7 +172,7 @@ fn what_nodes_send_at_level_2_has_not_changed() {
         Letter::ToProxy(1, ToProxy::Replies(2, replies)),
         Letter::ToProxy(1, ToProxy::Detached(Some(NodeId(2)))),
         Letter::Propose("proposal".into()),
-        Letter::Report { term: 1, applied: 2, sent_at: 3, level: Level(4) },
+        Letter::Report { term: 1, applied: 2, sent_at: 3, level: FormatLevel(4) },
         Letter::Synced { boot: 1, token: 2, shard: ShardId(3), count: 4 },
         Letter::Grant(1),
         Letter::Everywhere(1),

@@ -15,17 +15,17 @@ use self::flow::FollowerFlow;
 use super::facts::{GroupFacts, PeerFacts};
 use super::format::FormatError;
 use super::letter::{CATALOG, Letter};
-use super::log::Log;
+use super::log::RaftLog;
 use super::post::Post;
 use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId};
-use crate::store::{Mark, Store};
+use crate::store::{LogPosition, Store};
 
 const APPEND_BYTES: u64 = 1 << 20;
 const APPENDS_UNDER_WAY: usize = 64;
 
 /// A write that is not yet safe, and the messages that vouch for it.
 struct Unsynced {
-    mark: Mark,
+    mark: LogPosition,
     ready: u64,
     messages: Vec<Message>,
 }
@@ -51,12 +51,12 @@ impl Outcome {
 
 pub struct Group {
     queue: QueueId,
-    node: RawNode<Log>,
+    node: RawNode<RaftLog>,
     applied: u64,
     unsynced: VecDeque<Unsynced>,
-    ballot_mark: Mark,
+    ballot_mark: LogPosition,
     /// Until this is safe, a restart would forget the last change of members, and could miss the vote of one who has left.
-    members_mark: Option<Mark>,
+    members_mark: Option<LogPosition>,
     /// The term in which the others take it for their leader.
     led_term: Option<u64>,
     /// The latest term whose leader has resigned. Appends that its resignation has overtaken must not reinstate it.
@@ -76,7 +76,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(queue: QueueId, me: ReplicaId, log: Log, seed: u64) -> Self {
+    pub fn new(queue: QueueId, me: ReplicaId, log: RaftLog, seed: u64) -> Self {
         let applied = log.base().index;
         let config = Config {
             applied,
@@ -94,7 +94,7 @@ impl Group {
             node: node.expect("the settings are valid, and the log has been checked"),
             applied,
             unsynced: VecDeque::new(),
-            ballot_mark: Mark::default(),
+            ballot_mark: LogPosition::default(),
             members_mark: None,
             led_term: None,
             resigned_term: 0,
@@ -118,7 +118,7 @@ impl Group {
         self.queue
     }
 
-    pub fn log(&self) -> &Log {
+    pub fn log(&self) -> &RaftLog {
         self.node.store()
     }
 
@@ -349,12 +349,12 @@ impl Group {
     }
 
     /// The write that it must next hear of.
-    pub fn awaited(&self) -> Option<Mark> {
+    pub fn awaited(&self) -> Option<LogPosition> {
         self.unsynced.front().map(|write| write.mark).into_iter().chain(self.members_mark).min()
     }
 
     /// Returns the mark from which on a restart knows of every entry that has been applied.
-    pub fn save_commit(&mut self, store: &mut Store) -> Mark {
+    pub fn save_commit(&mut self, store: &mut Store) -> LogPosition {
         let state = self.node.raft.hard_state();
         self.node.mut_store().set_ballot(&state, store);
         store.mark()

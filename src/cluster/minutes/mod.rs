@@ -12,7 +12,7 @@ use raft::prelude::Entry;
 pub use self::compaction::{CatalogCompaction, LEAST_LOG_BYTES};
 use self::snapshot_encoder::SnapshotEncoder;
 use super::format::{Encodable, FormatError, decode, decode_prefix, encode, encode_into};
-use crate::catalog::{Additions, Catalog, Change, Image, Level, Roster};
+use crate::catalog::{Catalog, CatalogSnapshot, Change, FormatLevel, Membership, SnapshotAdditions};
 use crate::command::Answer;
 use crate::id::NodeId;
 
@@ -44,26 +44,26 @@ pub struct Minutes {
     pub catalog: Catalog,
     encoder: SnapshotEncoder,
     /// The highest that this node can decode.
-    level: Level,
+    level: FormatLevel,
     latest: BTreeMap<NodeId, Stamp>,
     /// Of the last entry that it has taken.
     pub index: u64,
 }
 
 impl Minutes {
-    pub fn new(catalog: Catalog, level: Level) -> Self {
+    pub fn new(catalog: Catalog, level: FormatLevel) -> Self {
         Self { encoder: SnapshotEncoder::of(&catalog), catalog, level, latest: BTreeMap::new(), index: 0 }
     }
 
-    pub fn roster(&self) -> &Roster {
-        self.catalog.roster().expect("a member's catalog has a roster")
+    pub fn membership(&self) -> &Membership {
+        self.catalog.membership().expect("a member's catalog has a roster")
     }
 
-    pub fn level(&self) -> Level {
+    pub fn level(&self) -> FormatLevel {
         self.level
     }
 
-    fn check_level(&self, needed: Level) -> Result<(), FormatError> {
+    fn check_level(&self, needed: FormatLevel) -> Result<(), FormatError> {
         if needed <= self.level { Ok(()) } else { Err(FormatError::UnknownLevel(needed)) }
     }
 
@@ -80,7 +80,7 @@ impl Minutes {
         self.check_level(proposal.level())?;
         self.index = entry.index;
         let decision = self.decide(proposal, entry.term);
-        self.check_level(self.roster().level()).map(|()| decision)
+        self.check_level(self.membership().level()).map(|()| decision)
     }
 
     fn decide(&mut self, Proposal { node, stamp, term, change }: Proposal, entry_term: u64) -> Option<Decision> {
@@ -132,13 +132,13 @@ impl Minutes {
         snapshot(&self.catalog.image(), &self.latest)
     }
 
-    pub fn founding(image: Image) -> Bytes {
+    pub fn founding(image: CatalogSnapshot) -> Bytes {
         snapshot(&image, &BTreeMap::new())
     }
 
     /// Returns the change that does the same to a copy of the catalog.
     pub fn restore(&mut self, index: u64, saved: &[u8]) -> Result<Change, FormatError> {
-        let ((mut image, latest), additions): ((Image, _), _) = decode_prefix(saved)?;
+        let ((mut image, latest), additions): ((CatalogSnapshot, _), _) = decode_prefix(saved)?;
         if !additions.is_empty() {
             // The level comes first, since what follows it may be unknown to this version.
             self.check_level(decode_prefix(additions)?.0)?;
@@ -152,16 +152,16 @@ impl Minutes {
     }
 }
 
-fn snapshot(image: &Image, latest: &BTreeMap<NodeId, Stamp>) -> Bytes {
+fn snapshot(image: &CatalogSnapshot, latest: &BTreeMap<NodeId, Stamp>) -> Bytes {
     let mut bytes = encode(image);
     bytes.extend(ending(latest, &image.additions));
     bytes.into()
 }
 
 /// What follows the image in a snapshot.
-fn ending(latest: &BTreeMap<NodeId, Stamp>, additions: &Additions) -> Vec<u8> {
+fn ending(latest: &BTreeMap<NodeId, Stamp>, additions: &SnapshotAdditions) -> Vec<u8> {
     let mut bytes = encode(latest);
-    if additions.level > Level::FIRST {
+    if additions.level > FormatLevel::FIRST {
         encode_into(additions, &mut bytes);
     }
     bytes

@@ -7,15 +7,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::catalog::{Binding, Catalog, Definition, Effect, Hosts, Image};
+use crate::catalog::{Binding, Catalog, CatalogSnapshot, Definition, Effect, QueueHosts};
 use crate::cluster::format::encode_into;
 use crate::collections::{ChunkedMap, GradualMap};
 use crate::id::QueueId;
 
-/// The snapshot that is under way. Its bytes are those of an [`Image`], and then `ending`.
+/// The snapshot that is under way. Its bytes are those of an [`CatalogSnapshot`], and then `ending`.
 struct Draft {
     bytes: Vec<u8>,
-    hosts: std::vec::IntoIter<(QueueId, Hosts)>,
+    hosts: std::vec::IntoIter<(QueueId, QueueHosts)>,
     /// Until it has been encoded, which is after the last of the hosts.
     definition_count: Option<usize>,
     definitions: VecDeque<Definition>,
@@ -73,7 +73,7 @@ impl SnapshotEncoder {
     }
 
     /// `image` lacks only the bindings, and its catalog must need no sweep. Room for `expected_bytes` is reserved.
-    pub fn begin(&mut self, image: Image, ending: Vec<u8>, expected_bytes: usize) {
+    pub fn begin(&mut self, image: CatalogSnapshot, ending: Vec<u8>, expected_bytes: usize) {
         let mut bytes = Vec::with_capacity(expected_bytes);
         encode_into(&image.next_queue_id, &mut bytes);
         encode_into(&image.members, &mut bytes);
@@ -120,7 +120,7 @@ mod tests {
     use super::*;
     use crate::catalog::{Change, Destination};
     use crate::cluster::format::decode;
-    use crate::protocol::Table;
+    use wire::value::Table;
 
     fn binding(number: usize) -> Arc<Binding> {
         let (destination, key) = (Destination::Exchange("amq.topic".into()), number.to_string());
@@ -145,7 +145,7 @@ mod tests {
                 break bytes;
             }
         };
-        let definitions = decode::<Image>(&bytes).unwrap().definitions;
+        let definitions = decode::<CatalogSnapshot>(&bytes).unwrap().definitions;
         assert_eq!((definitions.len(), HashSet::from_iter(definitions)), (before.len(), before));
     }
 }

@@ -9,14 +9,15 @@ use base64::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use wire::value::Table;
 
 use super::exchanges;
 use crate::catalog::{Binding, Destination, Exchange, PlacedQueue, Topology};
-use crate::management::agent::Agent;
+use crate::client::{BindingRequest, Operation};
 use crate::management::call::{Call, Reply, done};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
+use crate::management::internal_client::InternalClient;
 use crate::management::{export, listing};
-use crate::protocol::{Method, Table};
 
 const QUOTED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -92,7 +93,7 @@ fn destination(call: &Call) -> Result<Destination> {
     match call.part("kind") {
         Some("q") => Ok(Destination::Queue(call.name("destination"))),
         Some("e") => Ok(Destination::Exchange(call.exchange_name("destination"))),
-        _ => Err(Error::NotFound),
+        _ => Err(ApiError::NotFound),
     }
 }
 
@@ -111,7 +112,7 @@ fn find(call: &Call) -> Result<Arc<Binding>> {
     let (catalog, key) = (call.node.catalog(), call.name("properties"));
     let found = joining(call, &destination(call)?, &call.vhost(&catalog)?.topology);
     let unquoted = || found.iter().find(|it| it.key == key && it.arguments.as_table().is_empty());
-    found.iter().find(|it| properties_key(it) == *key).or_else(unquoted).cloned().ok_or(Error::NotFound)
+    found.iter().find(|it| properties_key(it) == *key).or_else(unquoted).cloned().ok_or(ApiError::NotFound)
 }
 
 pub async fn get(call: Call) -> Reply {
@@ -122,27 +123,23 @@ pub async fn post(call: Call) -> Reply {
     let (fields, source) = (call.fields()?, call.exchange_name("exchange"));
     let (key, arguments) = (fields.short("routing_key")?.unwrap_or_default(), fields.table("arguments")?);
     let binding = Binding::new(call.name("vhost"), source, destination(&call)?, key, arguments.as_table());
-    let (source, routing_key, arguments, nowait) = (&*binding.source, &*binding.key, arguments.as_table(), false);
-    let bind = match &binding.destination {
-        Destination::Queue(queue) => Method::QueueBind { queue, exchange: source, routing_key, nowait, arguments },
-        Destination::Exchange(destination) => {
-            Method::ExchangeBind { destination, source, routing_key, nowait, arguments }
-        }
-    };
-    Agent::run(&call, &bind).await?;
+    InternalClient::run(&call, Operation::Bind(request_for(&binding))).await?;
     let location = format!("{}/{}", quote(&call.name("destination")), properties_key(&binding).replace('%', "%25"));
     Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
 }
 
+fn request_for(binding: &Binding) -> BindingRequest {
+    let Binding { source, destination, key, arguments, .. } = binding;
+    BindingRequest {
+        source: source.clone(),
+        destination: destination.clone(),
+        key: key.clone(),
+        arguments: arguments.clone(),
+    }
+}
+
 pub async fn delete(call: Call) -> Reply {
     let binding = find(&call)?;
-    let (source, routing_key, arguments) = (&*binding.source, &*binding.key, binding.arguments.as_table());
-    let unbind = match &binding.destination {
-        Destination::Queue(queue) => Method::QueueUnbind { queue, exchange: source, routing_key, arguments },
-        Destination::Exchange(destination) => {
-            Method::ExchangeUnbind { destination, source, routing_key, nowait: false, arguments }
-        }
-    };
-    Agent::run(&call, &unbind).await?;
+    InternalClient::run(&call, Operation::Unbind(request_for(&binding))).await?;
     done()
 }

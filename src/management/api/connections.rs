@@ -4,38 +4,38 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
-use crate::connection::{ChannelFacts, ConnectionFacts, ConsumerFacts};
+use crate::client::{ConsumerFacts, SessionFacts};
+use crate::frontend::ConnectionFacts;
 use crate::management::call::{Call, Reply, done};
-use crate::management::caller::Needs;
-use crate::management::error::{Error, Result};
+use crate::management::caller::RequiredTag;
+use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
 use crate::management::json::Shown;
 use crate::management::survey::ConnectionKey;
 use crate::management::trend::{ALL_STATS, MessageStats};
 use crate::management::{listing, others};
 use crate::message::DIRECT_REPLY_TO;
-use crate::protocol;
 
 /// Those that the path names, as far as the caller may see them.
 async fn find(call: &Call) -> Result<Vec<ConnectionFacts>> {
     call.check_vhost()?;
     let mut found = call.node.connections().await?;
     let fits = |part, own: &str| call.part(part).is_none_or(|name| name == own);
-    found.retain(|it| fits("vhost", &it.vhost) && fits("user", &it.user));
+    found.retain(|it| fits("vhost", &it.client.vhost) && fits("user", &it.client.user));
     if let Some(name) = call.part("connection").or(call.part("channel").and_then(|it| Some(it.rsplit_once(" (")?.0))) {
-        let named = found.into_iter().find(|it| it.origin.to_string() == name).ok_or(Error::NotFound)?;
-        return if call.caller.sees_connections_of(&named.user) { Ok(vec![named]) } else { Err(not_own()) };
+        let named = found.into_iter().find(|it| it.client.origin.to_string() == name).ok_or(ApiError::NotFound)?;
+        return if call.caller.sees_connections_of(&named.client.user) { Ok(vec![named]) } else { Err(not_own()) };
     }
-    found.retain(|connection| call.caller.sees_connections_of(&connection.user));
+    found.retain(|connection| call.caller.sees_connections_of(&connection.client.user));
     Ok(found)
 }
 
-fn not_own() -> Error {
-    Error::NotAuthorised("User not authorised to access object".into())
+fn not_own() -> ApiError {
+    ApiError::NotAuthorised("User not authorised to access object".into())
 }
 
 pub fn connection_details(connection: &ConnectionFacts) -> Value {
-    let origin = &connection.origin;
+    let origin = &connection.client.origin;
     json!({ "name": origin.to_string(), "peer_host": origin.peer.ip(), "peer_port": origin.peer.port() })
 }
 
@@ -44,24 +44,24 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
     let trend = histories.connections.trends();
     let rows = connections.iter().map(|it| {
         let (tls, bytes) =
-            (it.origin.tls.as_deref(), trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]));
+            (it.client.origin.tls.as_deref(), trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]));
         let mut row = json!({
             "node": call.node.name(),
-            "shard": it.id.shard.0,
+            "shard": it.client.id.shard.0,
             "type": "network",
             "protocol": "AMQP 0-9-1",
-            "state": it.state,
-            "user": it.user,
-            "vhost": it.vhost,
-            "host": it.origin.local.ip(),
-            "port": it.origin.local.port(),
-            "auth_mechanism": it.introduction.mechanism.map(|mechanism| mechanism.name()),
-            "client_properties": Shown::table(&it.introduction.properties),
-            "connected_at": it.introduction.connected_at,
-            "timeout": it.introduction.heartbeat_seconds,
-            "frame_max": it.frame_max,
-            "channel_max": it.channel_max,
-            "channels": it.channels.len(),
+            "state": it.client.state,
+            "user": it.client.user,
+            "vhost": it.client.vhost,
+            "host": it.client.origin.local.ip(),
+            "port": it.client.origin.local.port(),
+            "auth_mechanism": it.protocol.mechanism.map(|mechanism| mechanism.name()),
+            "client_properties": Shown::table(&it.protocol.client_properties),
+            "connected_at": it.client.connected_at,
+            "timeout": it.protocol.heartbeat_seconds,
+            "frame_max": it.protocol.frame_max,
+            "channel_max": it.protocol.channel_max,
+            "channels": it.client.sessions.len(),
             "recv_oct": it.received_bytes,
             "recv_oct_details": bytes.map(|it| it[0]).details(),
             "send_oct": it.sent_bytes,
@@ -74,7 +74,7 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
             "peer_cert_issuer": tls.map(|tls| &tls.issuer),
             "peer_cert_validity": tls.map(|tls| &tls.validity),
         });
-        if let Some(name) = it.introduction.properties.as_table().get("connection_name") {
+        if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
             row["user_provided_name"] = json!(Shown(name));
         }
         merged(row, connection_details(it))
@@ -108,15 +108,15 @@ pub async fn close(call: Call) -> Reply {
         call.pass_on(&axum::http::Method::DELETE).await;
     }
     match close_those_found(&call).await {
-        Err(Error::NotFound) => first,
+        Err(ApiError::NotFound) => first,
         second => second,
     }
 }
 
 async fn close_those_found(call: &Call) -> Reply {
     let connections = find(call).await?;
-    let mut owners = connections.iter().map(|connection| connection.user.as_str()).chain(call.part("user"));
-    if !call.caller.is(Needs::Administrator)
+    let mut owners = connections.iter().map(|connection| connection.client.user.as_str()).chain(call.part("user"));
+    if !call.caller.is(RequiredTag::Administrator)
         && owners.any(|owner| call.caller.name().is_none_or(|it| it.as_str() != owner))
     {
         return Err(not_own());
@@ -125,21 +125,23 @@ async fn close_those_found(call: &Call) -> Reply {
         .headers
         .get("x-reason")
         .map_or("Closed via management plugin".into(), |it| String::from_utf8_lossy(it.as_bytes()));
-    for id in connections.iter().map(|connection| connection.id) {
+    for id in connections.iter().map(|connection| connection.client.id) {
         let reason = reason.to_string();
         call.node.ask(id.shard, move |mut shard| shard.close_connection(id, &reason)).await?;
     }
     done()
 }
 
-pub fn channel_name(connection: &ConnectionFacts, channel: &ChannelFacts) -> String {
-    format!("{} ({})", connection.origin, channel.id.number)
+pub fn channel_name(connection: &ConnectionFacts, channel: &SessionFacts) -> String {
+    format!("{} ({})", connection.client.origin, channel.id.number)
 }
 
 pub fn with_channels(
     connections: &[ConnectionFacts],
-) -> impl Iterator<Item = (&ConnectionFacts, &ChannelFacts)> + Clone {
-    connections.iter().flat_map(|connection| connection.channels.iter().map(move |channel| (connection, channel)))
+) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
+    connections
+        .iter()
+        .flat_map(|connection| connection.client.sessions.iter().map(move |channel| (connection, channel)))
 }
 
 fn channel_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
@@ -151,9 +153,9 @@ fn channel_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
             "name": channel_name(connection, it),
             "number": it.id.number,
             "node": call.node.name(),
-            "user": connection.user,
-            "vhost": connection.vhost,
-            "state": if connection.state == "running" { "running" } else { "flow" },
+            "user": connection.client.user,
+            "vhost": connection.client.vhost,
+            "state": if connection.client.state == "running" { "running" } else { "flow" },
             "connection_details": connection_details(connection),
             "confirm": it.confirms,
             "transactional": it.uncommitted.is_some(),
@@ -180,38 +182,40 @@ pub async fn channels(call: Call) -> Reply {
 pub async fn channel(call: Call) -> Reply {
     let (connections, name) = (find(&call).await?, call.name("channel"));
     let (_, channel) =
-        with_channels(&connections).find(|it| channel_name(it.0, it.1) == *name).ok_or(Error::NotFound)?;
+        with_channels(&connections).find(|it| channel_name(it.0, it.1) == *name).ok_or(ApiError::NotFound)?;
     let consumers = consumer_rows(&call, &connections, |on, _| on.id == channel.id).await?;
-    let row = channel_rows(&call, &connections).into_iter().find(|row| row["name"] == *name).ok_or(Error::NotFound)?;
+    let row =
+        channel_rows(&call, &connections).into_iter().find(|row| row["name"] == *name).ok_or(ApiError::NotFound)?;
     listing::one(&call, &merged(row, json!({ "consumer_details": consumers, "publishes": [], "deliveries": [] })))
 }
 
 /// All but those that wait for direct replies.
-pub fn listed_consumers(channel: &ChannelFacts) -> impl Iterator<Item = &ConsumerFacts> {
-    channel.consumers.iter().filter(|it| it.terms.queue.as_str() != DIRECT_REPLY_TO)
+pub fn listed_consumers(channel: &SessionFacts) -> impl Iterator<Item = &ConsumerFacts> {
+    channel.consumers.iter().filter(|it| it.options.queue.as_str() != DIRECT_REPLY_TO)
 }
 
 fn has_one_active(call: &Call, vhost: &str, queue: &str) -> bool {
     let catalog = call.node.catalog();
     let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));
-    queue.is_ok_and(|it| SINGLE_ACTIVE_CONSUMER.of(&it.definition) == Some(protocol::Value::Bool(true)))
+    queue.is_ok_and(|it| SINGLE_ACTIVE_CONSUMER.of(&it.definition) == Some(wire::value::Value::Bool(true)))
 }
 
 pub async fn consumer_rows(
     call: &Call,
     connections: &[ConnectionFacts],
-    wanted: impl Fn(&ChannelFacts, &ConsumerFacts) -> bool,
+    wanted: impl Fn(&SessionFacts, &ConsumerFacts) -> bool,
 ) -> Result<Vec<Value>> {
     let (mut rows, mut single_active) = (Vec::new(), HashMap::default());
     for (connection, channel) in with_channels(connections) {
         for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
-            let (queue, peer) = (it.queue, connection.origin.peer);
-            if !single_active.contains_key(&queue) && has_one_active(call, &connection.vhost, &it.terms.queue) {
+            let (queue, peer) = (it.queue, connection.client.origin.peer);
+            if !single_active.contains_key(&queue) && has_one_active(call, &connection.client.vhost, &it.options.queue)
+            {
                 let active = match call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await? {
                     Some(facts) => json!(facts.single_active.map(|(channel, key)| (channel.serial, key.0))),
                     None => {
                         let elsewhere =
-                            call.rows_at(&others::path(&["queues", &connection.vhost, &it.terms.queue])).await;
+                            call.rows_at(&others::path(&["queues", &connection.client.vhost, &it.options.queue])).await;
                         elsewhere.first().map(|row| row["single_active"].clone()).unwrap_or_default()
                     }
                 };
@@ -223,23 +227,23 @@ pub async fn consumer_rows(
                 Some(_) => "waiting",
             };
             rows.push(json!({
-                "consumer_tag": it.terms.tag,
-                "queue": { "name": it.terms.queue, "vhost": connection.vhost },
-                "ack_required": !it.terms.no_ack,
-                "exclusive": it.terms.exclusive,
+                "consumer_tag": it.options.tag,
+                "queue": { "name": it.options.queue, "vhost": connection.client.vhost },
+                "ack_required": !it.options.no_ack,
+                "exclusive": it.options.exclusive,
                 "prefetch_count": it.prefetch,
-                "consumer_timeout": it.terms.ack_timeout.millis(),
-                "arguments": Shown::table(&it.terms.arguments),
+                "consumer_timeout": it.ack_timeout.millis(),
+                "arguments": Shown::table(&it.options.arguments),
                 "active": status != "waiting",
                 "activity_status": status,
                 "channel_details": {
                     "name": channel_name(connection, channel),
                     "number": channel.id.number,
-                    "connection_name": connection.origin.to_string(),
+                    "connection_name": connection.client.origin.to_string(),
                     "node": call.node.name(),
                     "peer_host": peer.ip(),
                     "peer_port": peer.port(),
-                    "user": connection.user,
+                    "user": connection.client.user,
                 },
             }));
         }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde_json::json;
 
 use crate::management::call::{Call, Reply, done, reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::fields::missing;
 use crate::management::{Import, export};
 
@@ -35,7 +35,7 @@ async fn file(call: &Call) -> Result<Bytes> {
     let content_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let Ok(boundary) = multer::parse_boundary(content_type.unwrap_or_default()) else { return Ok(call.body.clone()) };
     let mut form = multer::Multipart::new(axum::body::Body::from(call.body.clone()).into_data_stream(), boundary);
-    let invalid = |error: multer::Error| Error::bad(error.to_string());
+    let invalid = |error: multer::Error| ApiError::bad(error.to_string());
     while let Some(field) = form.next_field().await.map_err(invalid)? {
         if field.name() == Some("file") {
             return field.bytes().await.map_err(invalid);

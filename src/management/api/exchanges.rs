@@ -6,14 +6,14 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::catalog::{ExchangeDefinition, Vhost};
+use crate::client::{ExchangeDeclaration, Operation};
 use crate::id::Name;
-use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, created_if, done};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
+use crate::management::internal_client::InternalClient;
 use crate::management::json::Entries;
 use crate::management::trend::{EXCHANGE_STATS, MessageStats};
 use crate::management::{export, listing};
-use crate::protocol::Method;
 use crate::routing::ExchangeKind;
 
 /// The default exchange too, which the catalog does not keep.
@@ -27,7 +27,7 @@ fn definitions(vhost: &Vhost) -> Vec<Arc<ExchangeDefinition>> {
 pub fn check_exists(call: &Call) -> Result<()> {
     let (catalog, name) = (call.node.catalog(), call.exchange_name("exchange"));
     let exists = call.vhost(&catalog)?.topology.find_exchange(name.as_bytes()).is_some() || name.is_empty();
-    exists.then_some(()).ok_or(Error::NotFound)
+    exists.then_some(()).ok_or(ApiError::NotFound)
 }
 
 async fn rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
@@ -58,8 +58,10 @@ async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
     let (traffic, histories) = (node.traffic().await?, node.histories());
     let trend = histories.sites.trends();
     let rows = exchanges.into_iter().map(|(policies, queue, exchange)| {
-        let (mut row, site) = (export::exchange(&exchange), (exchange.vhost.clone(), Some(exchange.name.clone())));
-        let stats = traffic.get(&site).and_then(|traffic| MessageStats::if_any(trend(&site, *traffic), EXCHANGE_STATS));
+        let (mut row, placement) = (export::exchange(&exchange), (exchange.vhost.clone(), Some(exchange.name.clone())));
+        let stats = traffic
+            .get(&placement)
+            .and_then(|traffic| MessageStats::if_any(trend(&placement, *traffic), EXCHANGE_STATS));
         if let Some(stats) = stats {
             row["message_stats"] = json!(stats);
         }
@@ -80,30 +82,28 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn get(call: Call) -> Reply {
-    let row = rows(&call, Some(call.exchange_name("exchange"))).await?.pop().ok_or(Error::NotFound)?;
+    let row = rows(&call, Some(call.exchange_name("exchange"))).await?.pop().ok_or(ApiError::NotFound)?;
     listing::one(&call, &export::merged(row, json!({ "incoming": [], "outgoing": [] })))
 }
 
 pub async fn put(call: Call) -> Reply {
     let (fields, is_new) = (call.fields()?, check_exists(&call).is_err());
     let (kind, arguments) = (fields.short("type")?.unwrap_or("direct".into()), fields.table("arguments")?);
-    let declare = Method::ExchangeDeclare {
-        exchange: &call.exchange_name("exchange"),
-        kind: &kind,
-        passive: false,
+    let declare = ExchangeDeclaration {
+        name: call.exchange_name("exchange"),
+        kind,
         durable: fields.flag("durable")?.unwrap_or(false),
         auto_delete: fields.flag("auto_delete")?.unwrap_or(false),
         internal: fields.flag("internal")?.unwrap_or(false),
-        nowait: false,
-        arguments: arguments.as_table(),
+        arguments,
     };
-    Agent::run(&call, &declare).await?;
+    InternalClient::run(&call, Operation::DeclareExchange(declare)).await?;
     created_if(is_new)
 }
 
 pub async fn delete(call: Call) -> Reply {
     check_exists(&call)?;
     let (exchange, if_unused) = (&call.exchange_name("exchange"), call.flag("if-unused"));
-    Agent::run(&call, &Method::ExchangeDelete { exchange, if_unused, nowait: false }).await?;
+    InternalClient::run(&call, Operation::DeleteExchange { name: exchange.clone(), if_unused }).await?;
     done()
 }

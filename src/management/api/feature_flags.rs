@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::management::call::{Call, Reply, done};
-use crate::management::error::Error;
+use crate::management::error::ApiError;
 use crate::management::listing;
 
 /// Those of RabbitMQ's flags whose behaviour springhare has. Tools look for them.
@@ -36,5 +36,5 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn enable(call: Call) -> Reply {
-    if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(Error::bad("unsupported")) }
+    if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(ApiError::bad("unsupported")) }
 }

@@ -7,17 +7,19 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
+use crate::client::{ClientSettings, Quota};
+use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
-use crate::connection::{Quota, Settings};
-use crate::management::agent::Agent;
+use crate::id::Name;
 use crate::management::call::{Call, Reply, reply};
 use crate::management::caller::Caller;
-use crate::management::error::Error;
+use crate::management::error::ApiError;
 use crate::management::export::merged;
+use crate::management::internal_client::InternalClient;
 use crate::management::others;
 use crate::management::process::Process;
 use crate::management::survey::ShardSurvey;
-use crate::protocol::{Method, Table};
+use crate::message::Message;
 
 fn passed(details: Value) -> Reply {
     reply(merged(json!({ "status": "ok" }), details))
@@ -28,18 +30,20 @@ fn failed(reason: &str, details: Value) -> Reply {
     Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
 }
 
-/// Sends a message through a queue, which goes with the agent's connection.
+/// Sends a message through a queue, which is exclusive and so is deleted afterwards.
 pub async fn aliveness(mut call: Call) -> Reply {
     call.check_vhost()?;
     // A probe's user often has no rights at all, or only to the one queue name that RabbitMQ once used.
     call.caller = Caller(None);
-    let (mut agent, queue) = (Agent::open(&call).await?, &format!("aliveness-test-{:x}", fastrand::u64(..)));
-    let (passive, durable, auto_delete, nowait, arguments) = (false, false, false, false, Table::EMPTY);
-    agent
-        .call(&Method::QueueDeclare { queue, passive, durable, exclusive: true, auto_delete, nowait, arguments })
-        .await?;
-    agent.publish(b"", queue.as_bytes(), &[0, 0], b"test_message").await?;
-    if agent.get(queue).await?.is_none() { failed("the message did not arrive", json!({})) } else { passed(json!({})) }
+    let mut client = InternalClient::open(&call).await?;
+    let name = Name::from(format!("aliveness-test-{:x}", fastrand::u64(..)).as_str());
+    let queue = QueueDeclaration { name: name.clone(), exclusive: true, ..Default::default() };
+    client.call(Operation::DeclareQueue(queue)).await?;
+    client.publish(Message::new(b"", name.as_bytes(), &[0, 0], b"test_message")?).await?;
+    match client.get(&name).await? {
+        Some(_) => passed(json!({})),
+        None => failed("the message did not arrive", json!({})),
+    }
 }
 
 pub async fn alarms<const OF_ALL_NODES: bool>(call: Call) -> Reply {
@@ -88,9 +92,9 @@ pub async fn serving(call: Call) -> Reply {
 /// Descriptors limit the connections of a node, and so may `connection_max`.
 pub async fn descriptors(call: Call) -> Reply {
     let process = Process::measure(&call.node.options.data_dir);
-    let Settings { census, node_limits, .. } = &call.node.options.settings;
+    let ClientSettings { quotas, node_limits, .. } = &call.node.options.settings;
     let has_room = process.descriptors < call.node.descriptors().amqp.0
-        && node_limits.connections.is_none_or(|limit| census.churn(Quota::VhostConnections).open() < limit);
+        && node_limits.connections.is_none_or(|limit| quotas.churn(Quota::VhostConnections).open() < limit);
     if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
 }
 
@@ -113,7 +117,7 @@ pub async fn quorum_critical(call: Call) -> Reply {
     let queues = groups
         .iter()
         .filter(is_critical)
-        .filter_map(|group| Some(&catalog.roster()?.site(group.queue)?.queue.definition));
+        .filter_map(|group| Some(&catalog.membership()?.placement(group.queue)?.queue.definition));
     let queues = queues.filter(|queue| queue.is_listed() && vhosts.contains(&queue.vhost));
     let queues: Value =
         queues.map(|it| json!({ "name": it.name, "virtual_host": it.vhost, "type": "quorum" })).collect();
@@ -124,7 +128,7 @@ pub async fn quorum_critical(call: Call) -> Reply {
 }
 
 pub async fn port_listener(call: Call) -> Reply {
-    let port: u16 = call.name("port").parse().map_err(|_| Error::bad("Invalid port"))?;
+    let port: u16 = call.name("port").parse().map_err(|_| ApiError::bad("Invalid port"))?;
     let ports: Vec<_> = call.node.listeners().iter().map(|listener| listener.address.port()).collect();
     if ports.contains(&port) {
         passed(json!({ "port": port }))
@@ -157,9 +161,9 @@ pub async fn certificates(call: Call) -> Reply {
         "weeks" => 7,
         "months" => 30,
         "years" => 365,
-        _ => return Err(Error::bad("the unit must be days, weeks, months or years")),
+        _ => return Err(ApiError::bad("the unit must be days, weeks, months or years")),
     };
-    let within: u16 = call.name("within").parse().map_err(|_| Error::bad("the time must be a whole number"))?;
+    let within: u16 = call.name("within").parse().map_err(|_| ApiError::bad("the time must be a whole number"))?;
     let deadline = SystemTime::now() + Duration::from_secs(u64::from(within) * days * 86_400);
     let expiring =
         call.node.listeners().into_iter().filter(|it| it.certificate_expiry.is_some_and(|expiry| expiry < deadline));

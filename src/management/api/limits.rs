@@ -18,7 +18,7 @@ pub async fn of_vhosts(call: Call) -> Reply {
 pub async fn of_users(call: Call) -> Reply {
     let catalog = call.node.catalog();
     let users = if call.part("user").is_some() { vec![users::find(&call, &catalog)?] } else { users::sorted(&catalog) };
-    let limited = users.into_iter().filter(|user| user.max_connections.or(user.max_channels).is_some());
+    let limited = users.into_iter().filter(|user| user.max_connections.or(user.max_sessions).is_some());
     listing::list(&call, limited.map(|user| json!({ "user": user.name, "value": export::user_limits(user) })))
 }
 

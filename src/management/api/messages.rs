@@ -2,36 +2,40 @@
 
 use base64::prelude::*;
 use serde_json::json;
+use wire::amqp091::Properties;
+use wire::value::TableBuf;
 
 use super::exchanges;
+use crate::client::DeliveryTags;
+use crate::command::Settlement;
 use crate::limits;
-use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, reply};
 use crate::management::encoding::Encoding;
-use crate::management::error::Error;
+use crate::management::error::ApiError;
 use crate::management::fields::missing;
-use crate::protocol::{self, Method, Properties, TableBuf};
+use crate::management::internal_client::InternalClient;
+use crate::message::Message;
 
 pub async fn publish(call: Call) -> Reply {
     exchanges::check_exists(&call).map_err(|error| match error {
-        Error::NotFound => Error::Missing("exchange_not_found".into()),
+        ApiError::NotFound => ApiError::Missing("exchange_not_found".into()),
         other => other,
     })?;
     let fields = call.fields()?;
     let (key, payload, table) = (fields.name("routing_key")?, fields.required("payload")?, fields.table("properties")?);
     let body = match fields.required("payload_encoding")? {
         "string" => payload.into(),
-        "base64" => BASE64_STANDARD.decode(payload).map_err(|_| Error::bad("'payload' is not base64"))?,
-        _ => return Err(Error::bad("'payload_encoding' must be string or base64")),
+        "base64" => BASE64_STANDARD.decode(payload).map_err(|_| ApiError::bad("'payload' is not base64"))?,
+        _ => return Err(ApiError::bad("'payload_encoding' must be string or base64")),
     };
     // An empty object may come as `[]`.
-    let is_empty_list = |value: &protocol::Value<'_>| *value == protocol::Value::Array(Default::default());
+    let is_empty_list = |value: &wire::value::Value<'_>| *value == wire::value::Value::Array(Default::default());
     let table: TableBuf = table.as_table().iter().filter(|(_, value)| !is_empty_list(value)).collect();
     let properties = Properties::from_table(table.as_table())
-        .map_err(|name| Error::bad(format!("the property '{name}' has an invalid value")))?;
+        .map_err(|name| ApiError::bad(format!("the property '{name}' has an invalid value")))?;
     let exchange = call.exchange_name("exchange");
-    let routed =
-        Agent::open(&call).await?.publish(exchange.as_bytes(), key.as_bytes(), &properties.to_bytes(), &body).await?;
+    let message = Message::new(exchange.as_bytes(), key.as_bytes(), &properties.to_bytes(), &body)?;
+    let routed = InternalClient::open(&call).await?.publish(message).await?;
     reply(json!({ "routed": routed }))
 }
 
@@ -39,27 +43,26 @@ pub async fn get(call: Call) -> Reply {
     let (queue, fields) = (call.queue()?.definition, call.fields()?);
     let count = fields.count("count")?.ok_or_else(|| missing("count"))?;
     let encoding = Encoding::parse(fields.required("encoding")?, fields.count("truncate")?)?;
-    let (delivery_tag, multiple) = (0, true);
     let settlement = match fields.required("ackmode")? {
-        "ack_requeue_false" => Method::BasicAck { delivery_tag, multiple },
-        "reject_requeue_false" => Method::BasicNack { delivery_tag, multiple, requeue: false },
-        "ack_requeue_true" | "reject_requeue_true" => Method::BasicNack { delivery_tag, multiple, requeue: true },
+        "ack_requeue_false" => Settlement::Ack,
+        "reject_requeue_false" => Settlement::Discard,
+        "ack_requeue_true" | "reject_requeue_true" => Settlement::Requeue { has_failed: false },
         _ => {
-            return Err(Error::bad(
+            return Err(ApiError::bad(
                 "'ackmode' must be ack_requeue_true, ack_requeue_false, reject_requeue_true or reject_requeue_false",
             ));
         }
     };
-    let (mut agent, mut shown, mut bytes) = (Agent::open(&call).await?, Vec::new(), 0);
+    let (mut client, mut shown, mut bytes) = (InternalClient::open(&call).await?, Vec::new(), 0);
     while (shown.len() as u64) < count
         && bytes < limits::SHOWN_BODY_BYTES
-        && let Some(got) = agent.get(&queue.name).await?
+        && let Some(got) = client.get(&queue.name).await?
     {
         // Its JSON takes more than a small message does.
         bytes += got.message.weight() + 1024;
-        shown.push(encoding.show(&got.message, got.redelivered, got.messages_left));
+        shown.push(encoding.show(&got.message, got.redelivered, got.messages_left.into()));
     }
-    agent.send(&settlement);
-    agent.close().await?;
+    client.settle(DeliveryTags::All, settlement);
+    client.close().await?;
     reply(shown)
 }

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::overview::{churn, contexts, exchange_types};
 use super::replicas;
-use crate::catalog::{Change, ClusterChange, Roster};
-use crate::connection::{Churn, Quota};
+use crate::catalog::{Change, ClusterChange, Membership};
+use crate::client::{Churn, Quota};
 use crate::id::NodeId;
 use crate::management::call::{Call, Reply, done};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
-use crate::management::node::Node;
+use crate::management::node::ManagedNode;
 use crate::management::process::Process;
 use crate::management::survey::ShardSurvey;
 use crate::management::{listing, others};
@@ -22,13 +22,14 @@ use crate::management::{listing, others};
 const PATIENCE: Duration = Duration::from_secs(50);
 const GLANCE: Duration = Duration::from_millis(100);
 
-async fn own_row(node: &Node) -> Result<Value> {
+async fn own_row(node: &ManagedNode) -> Result<Value> {
     let options = &node.options;
     let [mem_alarm, disk_free_alarm] = ShardSurvey::alarms(&node.shards().await?);
     let process = Process::measure(&options.data_dir);
-    let Churn { opened, closed } = options.settings.census.churn(Quota::VhostConnections);
+    let Churn { opened, closed } = options.settings.quotas.churn(Quota::VhostConnections);
     let mechanisms = options
         .settings
+        .login
         .mechanisms
         .iter()
         .map(|it| json!({ "name": it.name(), "description": it.name(), "enabled": true }));
@@ -66,14 +67,14 @@ async fn own_row(node: &Node) -> Result<Value> {
     Ok(merged(merged(row, churn(node)), part_in_cluster(node).await?))
 }
 
-async fn part_in_cluster(node: &Node) -> Result<Value> {
+async fn part_in_cluster(node: &ManagedNode) -> Result<Value> {
     let Some(standing) = node.standing().await else { return Ok(json!({})) };
     let (members, groups) = (node.members(), node.groups().await?);
     let (me, mut lags) = (members.find(node.name()), BTreeMap::<_, u64>::new());
     for peer in groups.iter().chain([&standing.catalog]).flat_map(|group| &group.peers) {
         *lags.entry(members.name(peer.node)).or_default() += peer.lag.unwrap_or(0);
     }
-    let level = node.catalog().roster().map(Roster::level);
+    let level = node.catalog().membership().map(Membership::level);
     let led = groups.iter().filter(|group| group.leader == me);
     let unreachable = members.nodes.iter().filter(|(id, _)| !standing.reachable.contains(id));
     Ok(json!({
@@ -122,13 +123,13 @@ pub async fn get(call: Call) -> Reply {
 }
 
 async fn row(call: &Call) -> Result<Value> {
-    rows(call).await?.into_iter().find(|row| row["name"] == *call.name("node")).ok_or(Error::NotFound)
+    rows(call).await?.into_iter().find(|row| row["name"] == *call.name("node")).ok_or(ApiError::NotFound)
 }
 
 /// The member of this name.
-pub fn find(node: &Node, name: &str) -> Result<NodeId> {
-    node.others().ok_or_else(|| Error::bad("this node is in no cluster"))?;
-    node.members().find(name).ok_or_else(|| Error::Missing(format!("the cluster has no node '{name}'")))
+pub fn find(node: &ManagedNode, name: &str) -> Result<NodeId> {
+    node.others().ok_or_else(|| ApiError::bad("this node is in no cluster"))?;
+    node.members().find(name).ok_or_else(|| ApiError::Missing(format!("the cluster has no node '{name}'")))
 }
 
 /// Answers once the node leads no queue that another could lead.
@@ -148,15 +149,16 @@ pub async fn drain<const IS_DRAINED: bool>(call: Call) -> Reply {
 pub async fn remove(call: Call) -> Reply {
     let (name, began) = (call.name("node"), Instant::now());
     let (node, reachable) = (find(&call.node, &name)?, replicas::reachable(&call.node).await);
-    let has_replicas = || replicas::replicated(&call.node.catalog()).any(|site| site.hosts.on(node).is_some());
+    let has_replicas =
+        || replicas::replicated(&call.node.catalog()).any(|placement| placement.hosts.on(node).is_some());
     if name.as_str() == call.node.name() {
-        return Err(Error::bad("a node cannot remove itself; ask another"));
+        return Err(ApiError::bad("a node cannot remove itself; ask another"));
     }
     let (members, is_running) = (call.node.members(), reachable.contains(&node));
     if let Some((_, down)) = members.nodes.iter().find(|(id, _)| is_running && !reachable.contains(id)) {
-        return Err(Error::bad(format!("'{}' is down; start or remove it before a node that runs", down.name)));
+        return Err(ApiError::bad(format!("'{}' is down; start or remove it before a node that runs", down.name)));
     }
-    call.node.catalog().roster().map_or(Ok(()), |roster| roster.check_removal(node, is_running))?;
+    call.node.catalog().membership().map_or(Ok(()), |membership| membership.check_removal(node, is_running))?;
     call.node.edit(|catalog| Ok(replicas::replacements(catalog, node, &reachable))).await?;
     while is_running && has_replicas() {
         wait(began, "the node's replicas are still being moved; ask again").await?;
@@ -171,7 +173,7 @@ pub async fn allow_replacement(call: Call) -> Reply {
     let name = call.name("node");
     let node = find(&call.node, &name)?;
     if replicas::reachable(&call.node).await.contains(&node) {
-        return Err(Error::bad(format!("'{name}' is running with its data; stop it first")));
+        return Err(ApiError::bad(format!("'{name}' is running with its data; stop it first")));
     }
     call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::AllowReplacement(node))])).await?;
     done()
@@ -179,5 +181,5 @@ pub async fn allow_replacement(call: Call) -> Reply {
 
 async fn wait(began: Instant, excuse: &str) -> Result<()> {
     tokio::time::sleep(GLANCE).await;
-    if began.elapsed() < PATIENCE { Ok(()) } else { Err(Error::Unavailable(excuse.into())) }
+    if began.elapsed() < PATIENCE { Ok(()) } else { Err(ApiError::Unavailable(excuse.into())) }
 }

@@ -6,11 +6,11 @@ use super::connections::listed_consumers;
 use super::queues::Depths;
 use crate::catalog::{ExchangeDefinition, Vhost};
 use crate::management::call::{Call, Reply, reply};
-use crate::management::caller::Needs;
+use crate::management::caller::RequiredTag;
 use crate::management::error::Result;
 use crate::management::export::merged;
 use crate::management::listing::{self, Picked};
-use crate::management::node::Node;
+use crate::management::node::ManagedNode;
 use crate::management::others::add;
 use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey};
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
@@ -51,7 +51,7 @@ pub async fn overview(call: Call) -> Reply {
         "exchange_types": exchange_types(),
     });
     overview = merged(overview, totals(&call).await?);
-    if call.caller.is(Needs::Monitoring) {
+    if call.caller.is(RequiredTag::Monitoring) {
         overview = merged(overview, shard_figures(node).await?);
         overview["churn_rates"] = churn(node);
         overview["listeners"] = listeners(node);
@@ -69,9 +69,9 @@ pub async fn overview(call: Call) -> Reply {
 async fn totals(call: &Call) -> Result<Value> {
     let (node, vhosts) = (&call.node, call.vhost_names()?);
     let (depths, mut connections, traffic) = (node.depths().await?, node.connections().await?, node.traffic().await?);
-    let in_sight = connections.iter().filter(|connection| vhosts.binary_search(&connection.vhost).is_ok());
-    let consumers = in_sight.flat_map(|it| &it.channels).flat_map(listed_consumers).count();
-    connections.retain(|connection| call.caller.sees_connections_of(&connection.user));
+    let in_sight = connections.iter().filter(|connection| vhosts.binary_search(&connection.client.vhost).is_ok());
+    let consumers = in_sight.flat_map(|it| &it.client.sessions).flat_map(listed_consumers).count();
+    connections.retain(|connection| call.caller.sees_connections_of(&connection.client.user));
     let (mut exchanges, mut queues) = (0, 0);
     for Vhost { topology, .. } in call.vhosts(&node.catalog())? {
         exchanges += 1 + topology.exchanges().count();
@@ -82,15 +82,15 @@ async fn totals(call: &Call) -> Result<Value> {
     let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
     let depth: Trend<Depth> =
         Trend::sum(vhosts.iter().map(|it| depth_trend(it, depths.get(it).copied().unwrap_or_default())));
-    let sites = vhosts.iter().map(|vhost| (vhost.clone(), None));
+    let placements = vhosts.iter().map(|vhost| (vhost.clone(), None));
     let traffic: Trend<Traffic> =
-        Trend::sum(sites.map(|it| traffic_trend(&it, traffic.get(&it).copied().unwrap_or_default())));
+        Trend::sum(placements.map(|it| traffic_trend(&it, traffic.get(&it).copied().unwrap_or_default())));
     Ok(json!({
         "message_stats": MessageStats(traffic, ALL_STATS),
         "queue_totals": Picked(&Depths(depth), &[]),
         "object_totals": {
             "connections": connections.len(),
-            "channels": connections.iter().map(|connection| connection.channels.len()).sum::<usize>(),
+            "channels": connections.iter().map(|connection| connection.client.sessions.len()).sum::<usize>(),
             "consumers": consumers,
             "exchanges": exchanges,
             "queues": queues,
@@ -98,10 +98,11 @@ async fn totals(call: &Call) -> Result<Value> {
     }))
 }
 
-async fn shard_figures(node: &Node) -> Result<Value> {
+async fn shard_figures(node: &ManagedNode) -> Result<Value> {
     let (shards, histories) = (node.shards().await?, node.histories());
     let trend = histories.shards.trends();
-    let trends: Vec<_> = shards.iter().map(|shard| trend(&shard.id, (shard.cpu_time, shard.facts.vitals))).collect();
+    let trends: Vec<_> =
+        shards.iter().map(|shard| trend(&shard.id, (shard.cpu_time, shard.facts.statistics))).collect();
     let loads = shards.iter().zip(&trends).map(|(shard, trend)| {
         let load = trend.now.0.saturating_sub(trend.before.0).as_secs_f64() / trend.seconds;
         json!({ "id": shard.id.0, "load": load.min(1.0), "message_bytes": shard.facts.message_bytes })
@@ -117,7 +118,7 @@ async fn shard_figures(node: &Node) -> Result<Value> {
     Ok(json!({ "shards": loads.collect::<Value>(), "latency": { "queue_ms": queue_ms, "sync_ms": sync_ms } }))
 }
 
-pub fn churn(node: &Node) -> Value {
+pub fn churn(node: &ManagedNode) -> Value {
     let (counts, histories) = (node.churn(), node.histories());
     let trend = histories.churn.trends()(&(), counts);
     let figures = CHURN_NAMES.iter().enumerate().map(|(index, (name, _))| (*name, trend.map(|it| it[index])));
@@ -130,7 +131,7 @@ pub fn exchange_types() -> Value {
     ExchangeDefinition::type_names().map(|name| json!({ "name": name, "description": name, "enabled": true })).collect()
 }
 
-fn listeners(node: &Node) -> Value {
+fn listeners(node: &ManagedNode) -> Value {
     let listeners = node.listeners().into_iter().map(|it| {
         json!({
             "node": node.name(),
@@ -144,7 +145,7 @@ fn listeners(node: &Node) -> Value {
     listeners.collect()
 }
 
-pub fn contexts(node: &Node) -> Value {
+pub fn contexts(node: &ManagedNode) -> Value {
     let listeners = node.listeners().into_iter().filter(|listener| matches!(listener.protocol, "http" | "https"));
     let ports = listeners.map(|listener| listener.address.port().to_string());
     ports.map(|port| json!({ "node": node.name(), "description": "Management", "path": "/", "port": port })).collect()

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::{Definition, Parameter};
 use crate::management::call::{Call, Reply, reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::fields::missing;
 use crate::management::{export, listing};
 
@@ -25,7 +25,7 @@ pub async fn list_global(call: Call) -> Reply {
 }
 
 pub async fn get_global(call: Call) -> Reply {
-    reply(export::global_parameter(call.node.catalog().parameter(&call.name("name")).ok_or(Error::NotFound)?))
+    reply(export::global_parameter(call.node.catalog().parameter(&call.name("name")).ok_or(ApiError::NotFound)?))
 }
 
 pub async fn put_global(call: Call) -> Reply {
@@ -54,15 +54,15 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn get(call: Call) -> Reply {
-    listing::one(&call, find(&call)?.first().ok_or(Error::NotFound)?)
+    listing::one(&call, find(&call)?.first().ok_or(ApiError::NotFound)?)
 }
 
 pub async fn delete(call: Call) -> Reply {
-    if find(&call)?.is_empty() { Err(Error::NotFound) } else { refuse(call).await }
+    if find(&call)?.is_empty() { Err(ApiError::NotFound) } else { refuse(call).await }
 }
 
 pub async fn refuse(call: Call) -> Reply {
     call.check_vhost()?;
     let hint = "there are no plugins; limits and operator policies have routes of their own";
-    Err(Error::bad(format!("parameters of {} cannot be changed: {hint}", call.name("component"))))
+    Err(ApiError::bad(format!("parameters of {} cannot be changed: {hint}", call.name("component"))))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::users;
 use crate::catalog::{Catalog, Definition, Grant, Permission, TopicPermission};
 use crate::management::call::{Call, Reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::{export, listing, parse};
 
 /// Those of the vhost and the user in the path, as far as it has them.
@@ -34,8 +34,8 @@ fn topics(call: &Call, catalog: &Catalog) -> Result<Vec<Arc<TopicPermission>>> {
     Ok(found)
 }
 
-fn no_such_pair(_: Error) -> Error {
-    Error::bad("vhost_or_user_not_found")
+fn no_such_pair(_: ApiError) -> ApiError {
+    ApiError::bad("vhost_or_user_not_found")
 }
 
 pub async fn list(call: Call) -> Reply {
@@ -43,7 +43,10 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn get(call: Call) -> Reply {
-    listing::one(&call, &export::permission(permissions(&call, &call.node.catalog())?.first().ok_or(Error::NotFound)?))
+    listing::one(
+        &call,
+        &export::permission(permissions(&call, &call.node.catalog())?.first().ok_or(ApiError::NotFound)?),
+    )
 }
 
 pub async fn put(call: Call) -> Reply {
@@ -61,7 +64,7 @@ pub async fn delete(call: Call) -> Reply {
 pub async fn list_topics(call: Call) -> Reply {
     let found = topics(&call, &call.node.catalog())?;
     if found.is_empty() && call.part("vhost").and(call.part("user")).is_some() {
-        return Err(Error::NotFound);
+        return Err(ApiError::NotFound);
     }
     listing::list(&call, found.iter().map(|it| export::topic_permission(it)))
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::catalog::{Catalog, Definition, Policy};
 use crate::management::call::{Call, Reply, no_access_to_vhost};
-use crate::management::caller::Needs;
-use crate::management::error::{Error, Result};
+use crate::management::caller::RequiredTag;
+use crate::management::error::{ApiError, Result};
 use crate::management::{export, listing, parse};
 
 pub async fn list<const OPERATOR: bool>(call: Call) -> Reply {
@@ -19,14 +19,14 @@ pub async fn list<const OPERATOR: bool>(call: Call) -> Reply {
 /// To see a vhost by the monitoring tag is not enough here.
 fn find(call: &Call, catalog: &Catalog, is_operator: bool) -> Result<Option<Arc<Policy>>> {
     let (vhost, name) = (call.vhost(catalog)?, call.name("name"));
-    if !call.caller.is(Needs::Administrator) && !call.caller.may_connect_to(vhost) {
+    if !call.caller.is(RequiredTag::Administrator) && !call.caller.may_connect_to(vhost) {
         return Err(no_access_to_vhost());
     }
     Ok(vhost.topology.policies().iter().find(|it| it.is_operator == is_operator && it.name == name).cloned())
 }
 
 pub async fn get<const OPERATOR: bool>(call: Call) -> Reply {
-    listing::one(&call, &export::policy(&*find(&call, &call.node.catalog(), OPERATOR)?.ok_or(Error::NotFound)?))
+    listing::one(&call, &export::policy(&*find(&call, &call.node.catalog(), OPERATOR)?.ok_or(ApiError::NotFound)?))
 }
 
 pub async fn put<const OPERATOR: bool>(call: Call) -> Reply {

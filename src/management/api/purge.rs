@@ -6,11 +6,11 @@ use axum::http::{Method, StatusCode};
 use serde_json::json;
 
 use crate::catalog::Right;
+use crate::client::Operation;
 use crate::id::QueueHandle;
-use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, done, reply};
-use crate::management::error::Error;
-use crate::protocol::{self, Table};
+use crate::management::error::ApiError;
+use crate::management::internal_client::InternalClient;
 use crate::queue::PurgeScope;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -26,22 +26,23 @@ pub async fn messages(call: Call) -> Reply {
         None | Some("ready") => PurgeScope::Ready,
         Some("delayed") => PurgeScope::Waiting,
         Some("all") => PurgeScope::All,
-        Some(_) => return Err(Error::bad("state must be ready, delayed or all")),
+        Some(_) => return Err(ApiError::bad("state must be ready, delayed or all")),
     };
     purge(&call, scope).await
 }
 
 async fn purge(call: &Call, scope: PurgeScope) -> Reply {
-    let (queue, no_leader) = (call.queue()?, || Error::Unavailable("the queue has lost its leader; try again".into()));
-    call.caller.check_right(Right::Read, "queue", &queue.definition.name, call.vhost(&call.node.catalog())?)?;
+    let (queue, no_leader) =
+        (call.queue()?, || ApiError::Unavailable("the queue has lost its leader; try again".into()));
+    call.permissions()?.check_queue(Right::Read, &queue.definition.name)?;
     if !call.is_passed_on() {
         // This is refused for another connection's exclusive queue, and waits for a quorum queue to have a leader.
-        Agent::run(call, &passive_declare(&queue.definition.name)).await?;
+        InternalClient::run(call, Operation::CheckQueue(queue.definition.name.clone())).await?;
     }
     let (node, QueueHandle { shard, id }) = (&call.node, queue.handle);
     let purged = match node.ask(shard, move |mut shard| shard.purge(id, scope)).await? {
         Some(purged) => purged,
-        None if call.is_passed_on() || node.others().is_none() => return Err(Error::NotFound),
+        None if call.is_passed_on() || node.others().is_none() => return Err(ApiError::NotFound),
         None => return call.pass_on(&Method::DELETE).await.ok_or_else(no_leader),
     };
     while node.ask(shard, |shard| shard.is_purging()).await? {
@@ -49,10 +50,4 @@ async fn purge(call: &Call, scope: PurgeScope) -> Reply {
     }
     node.request(shard, move |mut shard, done| shard.sync_queue(id, done)).await.ok_or_else(no_leader)?;
     reply(json!({ "purged": purged }))
-}
-
-fn passive_declare(queue: &str) -> protocol::Method<'_> {
-    let (durable, exclusive, auto_delete, nowait) = Default::default();
-    let arguments = Table::EMPTY;
-    protocol::Method::QueueDeclare { queue, passive: true, durable, exclusive, auto_delete, nowait, arguments }
 }

@@ -7,18 +7,18 @@ use serde::ser::SerializeMap;
 use serde_json::{Value, json};
 
 use super::{connections, replicas};
-use crate::catalog::{PlacedQueue, QueueDefinition, QueueKind, QueueSettings, Roster, Site};
+use crate::catalog::{Membership, PlacedQueue, QueueDefinition, QueueKind, QueuePlacement, QueueSettings};
+use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
-use crate::management::agent::Agent;
 use crate::management::call::{Call, Reply, created_if, done};
-use crate::management::error::{self, Error};
+use crate::management::error::{self, ApiError};
+use crate::management::internal_client::InternalClient;
 use crate::management::json::Entries;
 use crate::management::listing::{self, Cells, Picked, Row};
 use crate::management::survey::Depth;
 use crate::management::trend::{MessageStats, QUEUE_STATS, Trend, rated};
 use crate::management::{export, others};
-use crate::protocol::Method;
 use crate::queue::QueueFacts;
 use crate::statistics::Traffic;
 
@@ -133,11 +133,12 @@ fn rows<'a>(call: &'a Call, queues: impl Iterator<Item = &'a QueueFacts>, groups
 }
 
 /// For a queue that runs on no node within reach.
-fn down_row(site: &Site, roster: &Roster, reachable: &[NodeId]) -> Value {
-    let (hosts, name) = (site.hosts.all().map(|replica| replica.node()), |node| json!(roster.members().name(node)));
-    let mut row = json!(Picked(&Declared(&site.queue.definition), &[]));
-    (row["node"], row["state"]) = (name(site.hosts.first()), json!("down"));
-    if site.is_replicated {
+fn down_row(placement: &QueuePlacement, membership: &Membership, reachable: &[NodeId]) -> Value {
+    let (hosts, name) =
+        (placement.hosts.all().map(|replica| replica.node()), |node| json!(membership.members().name(node)));
+    let mut row = json!(Picked(&Declared(&placement.queue.definition), &[]));
+    (row["node"], row["state"]) = (name(placement.hosts.first()), json!("down"));
+    if placement.is_replicated {
         let online = Vec::from_iter(hosts.clone().filter(|node| reachable.contains(node)).map(name));
         if !online.is_empty() && 2 * online.len() <= hosts.clone().count() {
             row["state"] = json!("minority");
@@ -148,7 +149,8 @@ fn down_row(site: &Site, roster: &Roster, reachable: &[NodeId]) -> Value {
 }
 
 pub async fn list(call: Call) -> Reply {
-    let newest = call.node.catalog().roster().and_then(|roster| Some(roster.sites().last()?.queue.handle.id));
+    let newest =
+        call.node.catalog().membership().and_then(|membership| Some(membership.placements().last()?.queue.handle.id));
     let (vhosts, queues, groups) = (call.vhost_names()?, call.node.queues().await?, call.node.groups().await?);
     let keyed = queues.iter().filter(|it| it.placed.definition.is_listed()).filter_map(|it| {
         let queue = &it.placed.definition;
@@ -170,12 +172,15 @@ async fn with_those_elsewhere(call: &Call, own: &[QueueRow<'_>], newest: QueueId
     let mut rows = BTreeMap::from_iter(all.map(|row| (key(&row), row)));
     let (vhosts, reachable, catalog) =
         (call.vhost_names()?, replicas::reachable(&call.node).await, call.node.catalog());
-    for (roster, site) in catalog.roster().into_iter().flat_map(|roster| roster.sites().map(move |site| (roster, site)))
+    for (membership, placement) in catalog
+        .membership()
+        .into_iter()
+        .flat_map(|membership| membership.placements().map(move |placement| (membership, placement)))
     {
-        let PlacedQueue { handle, definition: queue } = &site.queue;
+        let PlacedQueue { handle, definition: queue } = &placement.queue;
         if handle.id <= newest && queue.is_listed() && vhosts.binary_search(&queue.vhost).is_ok() {
             rows.entry([queue.vhost.to_string(), queue.name.to_string()])
-                .or_insert_with(|| down_row(site, roster, &reachable));
+                .or_insert_with(|| down_row(placement, membership, &reachable));
         }
     }
     Ok(rows.into_values().collect())
@@ -195,7 +200,7 @@ async fn own_row(call: &Call, queue: &PlacedQueue) -> error::Result<Option<Value
         "deliveries": [],
     });
     let all = if definition.owner.is_some() { call.node.connections().await? } else { Vec::new() };
-    if let Some(owner) = all.iter().find(|connection| Some(connection.id) == definition.owner) {
+    if let Some(owner) = all.iter().find(|connection| Some(connection.client.id) == definition.owner) {
         details["owner_pid_details"] = connections::connection_details(owner);
     }
     Ok(Some(export::merged(json!(Picked(&rows(call, [&facts].into_iter(), group.as_slice())[0], &[])), details)))
@@ -209,9 +214,15 @@ async fn find_row(call: &Call, queue: &PlacedQueue) -> error::Result<Value> {
             return Ok(row);
         }
         let reachable = replicas::reachable(&call.node).await;
-        let site_row = |roster: &Roster| Some(down_row(roster.site(queue.handle.id)?, roster, &reachable));
-        let row =
-            call.node.catalog().roster().and_then(site_row).filter(|_| !call.is_passed_on()).ok_or(Error::NotFound)?;
+        let site_row =
+            |membership: &Membership| Some(down_row(membership.placement(queue.handle.id)?, membership, &reachable));
+        let row = call
+            .node
+            .catalog()
+            .membership()
+            .and_then(site_row)
+            .filter(|_| !call.is_passed_on())
+            .ok_or(ApiError::NotFound)?;
         attempts += 1;
         if attempts == ATTEMPTS || row["state"] == "minority" || row["online"][0].is_null() {
             return Ok(row);
@@ -246,23 +257,21 @@ pub async fn put(call: Call) -> Reply {
     let (fields, is_new) = (call.fields()?, call.queue().is_err());
     let (queue, arguments) = (&call.name("queue"), fields.table("arguments")?);
     if queue.starts_with("amq.") {
-        return Err(Error::NotAuthorised(format!("queue name '{queue}' contains reserved prefix 'amq.*'")));
+        return Err(ApiError::NotAuthorised(format!("queue name '{queue}' contains reserved prefix 'amq.*'")));
     }
-    let declare = Method::QueueDeclare {
-        queue,
-        passive: false,
+    let declare = QueueDeclaration {
+        name: queue.clone(),
         durable: fields.flag("durable")?.unwrap_or(false),
         exclusive: false,
         auto_delete: fields.flag("auto_delete")?.unwrap_or(false),
-        nowait: false,
-        arguments: arguments.as_table(),
+        arguments,
     };
-    Agent::run(&call, &declare).await?;
+    InternalClient::run(&call, Operation::DeclareQueue(declare)).await?;
     created_if(is_new)
 }
 
 pub async fn delete(call: Call) -> Reply {
     let (queue, if_unused, if_empty) = (&call.queue()?.definition.name, call.flag("if-unused"), call.flag("if-empty"));
-    Agent::run(&call, &Method::QueueDelete { queue, if_unused, if_empty, nowait: false }).await?;
+    InternalClient::run(&call, Operation::DeleteQueue { name: queue.clone(), if_unused, if_empty }).await?;
     done()
 }

@@ -7,23 +7,23 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::nodes;
-use crate::catalog::{Catalog, Change, ClusterChange, Members, Pattern, Roster, Site};
+use crate::catalog::{Catalog, Change, ClusterChange, Members, Membership, Pattern, QueuePlacement};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
 use crate::management::call::{Call, Reply, done, reply};
-use crate::management::error::{Error, Result};
-use crate::management::node::Node;
+use crate::management::error::{ApiError, Result};
+use crate::management::node::ManagedNode;
 
-pub async fn reachable(node: &Node) -> Vec<NodeId> {
+pub async fn reachable(node: &ManagedNode) -> Vec<NodeId> {
     node.standing().await.map(|standing| standing.reachable).unwrap_or_default()
 }
 
-pub fn replicated(catalog: &Catalog) -> impl Iterator<Item = &Site> {
-    catalog.roster().into_iter().flat_map(Roster::sites).filter(|site| site.is_replicated)
+pub fn replicated(catalog: &Catalog) -> impl Iterator<Item = &QueuePlacement> {
+    catalog.membership().into_iter().flat_map(Membership::placements).filter(|placement| placement.is_replicated)
 }
 
-fn is_on(site: &Site, node: NodeId) -> bool {
-    site.hosts.replicas.iter().any(|replica| replica.node() == node)
+fn is_on(placement: &QueuePlacement, node: NodeId) -> bool {
+    placement.hosts.replicas.iter().any(|replica| replica.node() == node)
 }
 
 /// Each replica, as the leader sees it.
@@ -46,21 +46,22 @@ pub fn rows(group: &GroupFacts, members: &Members) -> Vec<Value> {
 pub async fn status(call: Call) -> Reply {
     let (queue, members) = (call.queue()?, call.node.members());
     if !queue.definition.is_replicated() || members.nodes.is_empty() {
-        return Err(Error::bad(format!("{} is not replicated", queue.definition.resource())));
+        return Err(ApiError::bad(format!("{} is not replicated", queue.definition.resource())));
     }
     let group = call.node.ask(queue.handle.shard, move |shard| shard.group(queue.handle.id)).await?;
     match group.filter(|it| it.leader == members.find(call.node.name())) {
         Some(group) => return reply(rows(&group, &members)),
-        None if call.is_passed_on() => return Err(Error::NotFound),
+        None if call.is_passed_on() => return Err(ApiError::NotFound),
         None => {}
     }
     if let Some(answer) = call.pass_on(&Method::GET).await {
         return Ok(answer);
     }
     let (reachable, catalog) = (reachable(&call.node).await, call.node.catalog());
-    let site = catalog.roster().and_then(|roster| roster.site(queue.handle.id)).ok_or(Error::NotFound)?;
+    let placement =
+        catalog.membership().and_then(|membership| membership.placement(queue.handle.id)).ok_or(ApiError::NotFound)?;
     let row = |node| json!({ "node": members.name(node), "state": if reachable.contains(&node) { "candidate" } else { "down" } });
-    reply(Vec::from_iter(site.hosts.all().map(|replica| row(replica.node()))))
+    reply(Vec::from_iter(placement.hosts.all().map(|replica| row(replica.node()))))
 }
 
 pub async fn add(call: Call) -> Reply {
@@ -80,10 +81,10 @@ pub async fn force(call: Call) -> Reply {
     let peers = group.map(|group| group.peers).unwrap_or_default();
     let voters = Vec::from_iter(peers.iter().filter(|peer| peer.is_voter).map(|peer| peer.node));
     if !voters.contains(&me) {
-        return Err(Error::bad("this node has no complete replica of the queue; ask a node that has one"));
+        return Err(ApiError::bad("this node has no complete replica of the queue; ask a node that has one"));
     }
     if 2 * voters.iter().filter(|node| !members.has_removed(**node)).count() > voters.len() {
-        return Err(Error::bad(
+        return Err(ApiError::bad(
             "most of the queue's replicas are on members of the cluster; start those, or replace or forget the lost ones",
         ));
     }
@@ -106,14 +107,14 @@ pub async fn grow(call: Call) -> Reply {
     let only_even = match fields.short("strategy")?.as_deref() {
         None | Some("all") => false,
         Some("even") => true,
-        Some(_) => return Err(Error::bad("'strategy' must be all or even")),
+        Some(_) => return Err(ApiError::bad("'strategy' must be all or even")),
     };
-    let is_meant = |site: &&Site| {
-        let queue = &site.queue.definition;
+    let is_meant = |placement: &&QueuePlacement| {
+        let queue = &placement.queue.definition;
         let is_named = vhosts.matches(&queue.vhost) && queues.matches(queue.delaying_exchange().unwrap_or(&queue.name));
-        is_named && !is_on(site, node) && (!only_even || site.hosts.replicas.len().is_multiple_of(2))
+        is_named && !is_on(placement, node) && (!only_even || placement.hosts.replicas.len().is_multiple_of(2))
     };
-    let add = |site: &Site| Change::Cluster(ClusterChange::AddReplica(site.queue.handle.id, node));
+    let add = |placement: &QueuePlacement| Change::Cluster(ClusterChange::AddReplica(placement.queue.handle.id, node));
     call.node.edit(|catalog| Ok(replicated(catalog).filter(is_meant).map(add).collect())).await?;
     done()
 }
@@ -121,8 +122,9 @@ pub async fn grow(call: Call) -> Reply {
 /// A queue's last replica stays.
 pub async fn shrink(call: Call) -> Reply {
     let node = nodes::find(&call.node, &call.name("node"))?;
-    let is_meant = |site: &&Site| is_on(site, node) && site.hosts.replicas.len() > 1;
-    let remove = |site: &Site| Change::Cluster(ClusterChange::RemoveReplica(site.queue.handle.id, node));
+    let is_meant = |placement: &&QueuePlacement| is_on(placement, node) && placement.hosts.replicas.len() > 1;
+    let remove =
+        |placement: &QueuePlacement| Change::Cluster(ClusterChange::RemoveReplica(placement.queue.handle.id, node));
     call.node.edit(|catalog| Ok(replicated(catalog).filter(is_meant).map(remove).collect())).await?;
     done()
 }
@@ -130,14 +132,15 @@ pub async fn shrink(call: Call) -> Reply {
 /// The changes that move each replica of `leaving` to the node with the fewest that has none of that queue.
 pub fn replacements(catalog: &Catalog, leaving: NodeId, reachable: &[NodeId]) -> Vec<Change> {
     let others = reachable.iter().copied().filter(|node| *node != leaving);
-    let mut counts =
-        BTreeMap::from_iter(others.map(|node| (node, replicated(catalog).filter(|site| is_on(site, node)).count())));
+    let mut counts = BTreeMap::from_iter(
+        others.map(|node| (node, replicated(catalog).filter(|placement| is_on(placement, node)).count())),
+    );
     let mut changes = Vec::new();
-    for site in replicated(catalog).filter(|site| is_on(site, leaving)) {
+    for placement in replicated(catalog).filter(|placement| is_on(placement, leaving)) {
         // A replica that is down and has no other beside it has nothing to hand over.
-        if site.hosts.replicas.len() > 1 || reachable.contains(&leaving) {
+        if placement.hosts.replicas.len() > 1 || reachable.contains(&leaving) {
             let (queue, free) =
-                (site.queue.handle.id, counts.iter_mut().filter(|(node, _)| site.hosts.on(**node).is_none()));
+                (placement.queue.handle.id, counts.iter_mut().filter(|(node, _)| placement.hosts.on(**node).is_none()));
             if let Some((heir, count)) = free.min_by_key(|(_, count)| **count) {
                 *count += 1;
                 changes.push(ClusterChange::AddReplica(queue, *heir));
@@ -157,18 +160,19 @@ pub async fn rebalance(call: Call) -> Reply {
     let plan = |catalog: &Catalog| {
         let (share, mut counts) =
             (replicated(catalog).count() / fit.len().max(1), BTreeMap::from_iter(fit.iter().map(|node| (*node, 0))));
-        let leader = |site: &Site| leaders.get(&site.queue.handle.id).copied().flatten();
-        let mut stays = |site: &&Site| {
-            let count = leader(site).and_then(|node| counts.get_mut(&node)).filter(|count| **count < share);
+        let leader = |placement: &QueuePlacement| leaders.get(&placement.queue.handle.id).copied().flatten();
+        let mut stays = |placement: &&QueuePlacement| {
+            let count = leader(placement).and_then(|node| counts.get_mut(&node)).filter(|count| **count < share);
             count.map(|count| *count += 1).is_some()
         };
         let mut changes = Vec::new();
-        for site in Vec::from_iter(replicated(catalog).filter(|site| !stays(site))) {
-            let able = counts.iter_mut().filter(|(node, _)| is_on(site, **node));
-            if let Some((node, count)) = able.min_by_key(|(node, count)| (**count, Some(**node) != leader(site))) {
+        for placement in Vec::from_iter(replicated(catalog).filter(|placement| !stays(placement))) {
+            let able = counts.iter_mut().filter(|(node, _)| is_on(placement, **node));
+            if let Some((node, count)) = able.min_by_key(|(node, count)| (**count, Some(**node) != leader(placement))) {
                 *count += 1;
                 changes.extend(
-                    (Some(*node) != leader(site)).then_some(ClusterChange::Prefer(site.queue.handle.id, *node)),
+                    (Some(*node) != leader(placement))
+                        .then_some(ClusterChange::Prefer(placement.queue.handle.id, *node)),
                 );
             }
         }

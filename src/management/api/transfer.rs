@@ -5,16 +5,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
 use crate::catalog::{DEFAULT_EXCHANGE, PlacedQueue, QueueSettings, Right};
+use crate::client::{DeliveryTags, GotMessage};
+use crate::command::Settlement;
 use crate::id::Name;
-use crate::management::agent::{Agent, Got};
 use crate::management::call::{Call, Reply, reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
+use crate::management::internal_client::InternalClient;
 use crate::management::others;
 use crate::message::{DELIVERY_COUNT_HEADER, Message};
-use crate::protocol::{Method, Properties, TableBuf, Value};
-use crate::queue::Tally;
+use crate::queue::MessageCount;
 
 /// Messages share one sync until they reach either of these.
 const BATCH_MESSAGES: usize = 256;
@@ -26,7 +29,7 @@ pub async fn move_all(call: Call) -> Reply {
     let (source, destination) = (call.queue()?.definition, call.fields()?.name("destination")?);
     call.vhost(&call.node.catalog())?.topology.queue(&destination)?;
     if destination == source.name {
-        return Err(Error::bad("'destination' must be another queue"));
+        return Err(ApiError::bad("'destination' must be another queue"));
     }
     Transfer::new(&call, Route::To(destination)).run().await
 }
@@ -86,7 +89,7 @@ impl<'a> Transfer<'a> {
 
     async fn run(mut self) -> Reply {
         let (call, mut wanted) = (self.call, self.call.fields()?.count("count")?.unwrap_or(u64::MAX));
-        call.caller.check_right(Right::Write, "exchange", DEFAULT_EXCHANGE, call.vhost(&call.node.catalog())?)?;
+        call.permissions()?.check_exchange(Right::Write, DEFAULT_EXCHANGE.as_bytes())?;
         match self.transfer(&mut wanted).await {
             Err(error) if self.moved == 0 => return Err(error),
             Err(error) => self.note(error.to_string()),
@@ -101,31 +104,31 @@ impl<'a> Transfer<'a> {
 
     /// Lowers `wanted` to the number of messages that were ready at the start.
     async fn transfer(&mut self, wanted: &mut u64) -> Result<()> {
-        let (source, mut agent, mut seen) = (self.call.queue()?.definition, Agent::open(self.call).await?, 0);
+        let (source, mut client, mut seen) = (self.call.queue()?.definition, InternalClient::open(self.call).await?, 0);
         while seen < *wanted && !matches!(&self.route, Route::To(only) if self.stopped.contains(only)) {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while seen < *wanted && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-                let got = agent.get(&source.name).await?;
+                let got = client.get(&source.name).await?;
                 // What arrives meanwhile may be what has just been replayed.
-                *wanted = (*wanted).min(seen + got.as_ref().map_or(0, |got| 1 + got.messages_left));
+                *wanted = (*wanted).min(seen + got.as_ref().map_or(0, |got| 1 + u64::from(got.messages_left)));
                 let Some(got) = got else { break };
                 (seen, bytes) = (seen + 1, bytes + got.message.weight());
                 batch.push(got);
             }
             for (target, messages) in self.by_target(batch) {
-                self.offer(target, messages, &mut agent).await?;
+                self.offer(target, messages, &mut client).await?;
             }
         }
-        agent.close().await
+        client.close().await
     }
 
-    fn by_target(&mut self, batch: Vec<Got>) -> BTreeMap<Name, Vec<Pending>> {
+    fn by_target(&mut self, batch: Vec<GotMessage>) -> BTreeMap<Name, Vec<Pending>> {
         let mut targets = BTreeMap::<_, Vec<_>>::new();
         for got in batch {
             match self.route.of(&got.message) {
                 Some((target, _)) if self.stopped.contains(&target) => {}
                 Some((target, message)) => {
-                    targets.entry(target).or_default().push(Pending { delivery_tag: got.tag, message });
+                    targets.entry(target).or_default().push(Pending { delivery_tag: got.delivery_tag, message });
                 }
                 None => self.note("some messages are not dead letters".into()),
             }
@@ -134,7 +137,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Acks those of `messages` that the target takes.
-    async fn offer(&mut self, target: Name, mut messages: Vec<Pending>, agent: &mut Agent) -> Result<()> {
+    async fn offer(&mut self, target: Name, mut messages: Vec<Pending>, client: &mut InternalClient) -> Result<()> {
         let Some((queue, settings)) = self.find(&target) else {
             self.stop(target, "does not exist");
             return Ok(());
@@ -148,9 +151,9 @@ impl<'a> Transfer<'a> {
             let (tags, offered): (Vec<_>, _) =
                 messages.drain(..fitting).map(|it| (it.delivery_tag, (queue.handle.id, it.message))).unzip();
             let put = self.call.node.request(queue.handle.shard, |mut shard, tell| shard.put(offered, tell));
-            let verdicts = put.await.ok_or_else(Error::stopping)?;
+            let verdicts = put.await.ok_or_else(ApiError::stopping)?;
             for (delivery_tag, _) in tags.into_iter().zip(&verdicts).filter(|(_, is_taken)| **is_taken) {
-                agent.send(&Method::BasicAck { delivery_tag, multiple: false });
+                client.settle(DeliveryTags::One(delivery_tag), Settlement::Ack);
                 self.moved += 1;
             }
             if !verdicts.contains(&false) {
@@ -190,13 +193,13 @@ impl<'a> Transfer<'a> {
         }
         let mut length = self.length_of(queue).await?;
         let fits = |pending: &&Pending| {
-            length = length + Tally { count: 1, body_bytes: pending.message.body().len() as u64 };
+            length = length + MessageCount { count: 1, body_bytes: pending.message.body().len() as u64 };
             !settings.is_exceeded_by(length.count, length.body_bytes)
         };
         Ok(messages.iter().take_while(fits).count())
     }
 
-    async fn length_of(&self, PlacedQueue { handle, definition }: &PlacedQueue) -> Result<Tally> {
+    async fn length_of(&self, PlacedQueue { handle, definition }: &PlacedQueue) -> Result<MessageCount> {
         let id = handle.id;
         if let Some(facts) = self.call.node.ask(handle.shard, move |shard| shard.queue(id)).await? {
             return Ok(facts.ready + facts.waiting);
@@ -204,7 +207,7 @@ impl<'a> Transfer<'a> {
         let rows = self.call.rows_at(&others::path(&["queues", &definition.vhost, &definition.name])).await;
         let figure = |name| rows.first().and_then(|row| row[name].as_u64()).unwrap_or(0);
         let count = figure("messages_ready") + figure("messages_delayed");
-        Ok(Tally { count, body_bytes: figure("message_bytes_ready") })
+        Ok(MessageCount { count, body_bytes: figure("message_bytes_ready") })
     }
 
     fn stop(&mut self, target: Name, why: &str) {

@@ -7,12 +7,12 @@ use serde_json::json;
 
 use crate::catalog::{Catalog, Change, Definition, User};
 use crate::management::call::{Call, Reply, done, reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::fields::missing;
 use crate::management::{export, listing, parse};
 
 pub fn find<'a>(call: &Call, catalog: &'a Catalog) -> Result<&'a Arc<User>> {
-    catalog.user(call.name("user").as_bytes()).ok_or(Error::NotFound)
+    catalog.user(call.name("user").as_bytes()).ok_or(ApiError::NotFound)
 }
 
 pub fn sorted(catalog: &Catalog) -> Vec<&Arc<User>> {

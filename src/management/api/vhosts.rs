@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::queues::Depths;
 use crate::catalog::{Change, Definition, Permission, VhostDefinition};
 use crate::management::call::{Call, Reply, created_if};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 use crate::management::export::{self, merged};
 use crate::management::listing::{self, Picked};
 use crate::management::parse;
@@ -23,11 +23,11 @@ async fn own_rows(call: &Call) -> Result<Vec<Value>> {
     let (catalog, histories) = (node.catalog(), node.histories());
     let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
     let rows = call.vhosts(&catalog)?.into_iter().map(|vhost| {
-        let (vhost, site) = (&vhost.definition, (vhost.definition.name.clone(), None));
+        let (vhost, placement) = (&vhost.definition, (vhost.definition.name.clone(), None));
         let depths = Depths(depth_trend(&vhost.name, depths.get(&vhost.name).copied().unwrap_or_default()));
         let mut row = merged(export::vhost(vhost), json!(Picked(&depths, &[])));
-        if let Some(traffic) = traffic.get(&site) {
-            row["message_stats"] = json!(MessageStats(traffic_trend(&site, *traffic), ALL_STATS));
+        if let Some(traffic) = traffic.get(&placement) {
+            row["message_stats"] = json!(MessageStats(traffic_trend(&placement, *traffic), ALL_STATS));
         }
         merged(row, json!({ "tracing": vhost.tracing, "cluster_state": { node.name(): "running" } }))
     });
@@ -39,7 +39,7 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn get(call: Call) -> Reply {
-    listing::one(&call, rows(&call).await?.first().ok_or(Error::NotFound)?)
+    listing::one(&call, rows(&call).await?.first().ok_or(ApiError::NotFound)?)
 }
 
 pub async fn put(call: Call) -> Reply {
@@ -62,7 +62,7 @@ pub async fn put(call: Call) -> Reply {
 
 pub async fn delete(call: Call) -> Reply {
     let remove = call.remove(|catalog| match call.vhost(catalog)?.definition.clone() {
-        vhost if vhost.is_protected => Err(Error::Protected(vhost.name.clone())),
+        vhost if vhost.is_protected => Err(ApiError::Protected(vhost.name.clone())),
         vhost => Ok(vec![Definition::Vhost(vhost)]),
     });
     remove.await
@@ -70,7 +70,7 @@ pub async fn delete(call: Call) -> Reply {
 
 pub async fn protect<const IS_PROTECTED: bool>(call: Call) -> Reply {
     if let Some(key) = call.fields()?.keys().next() {
-        return Err(Error::bad(format!("'{key}' has no meaning here; the method says what to do")));
+        return Err(ApiError::bad(format!("'{key}' has no meaning here; the method says what to do")));
     }
     let put = call.put(|catalog| {
         let vhost = VhostDefinition { is_protected: IS_PROTECTED, ..(*call.vhost(catalog)?.definition).clone() };

@@ -15,10 +15,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::participant::{IDLE_LIMIT, Participant, Step};
-use crate::backup::{self, Framer, Plan, Record};
+use crate::backup::{self, BackupPlan, BackupRecord, BlockWriter};
 use crate::id::NodeId;
 use crate::management::call::{Call, Reply};
-use crate::management::error::{Error, Result};
+use crate::management::error::{ApiError, Result};
 
 /// How long a node may take to page out its transient messages, to open its logs or to read a block.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -37,7 +37,7 @@ pub async fn download(call: Call) -> Reply {
         }
     };
     let (sender, mut receiver) = mpsc::channel(1);
-    tokio::spawn(backup.stream(plan, Output { framer: Framer::default(), sender }));
+    tokio::spawn(backup.stream(plan, Output { framer: BlockWriter::default(), sender }));
     let blocks = futures_lite::stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|block| block.map(Ok::<_, Infallible>))
     });
@@ -45,13 +45,16 @@ pub async fn download(call: Call) -> Reply {
 }
 
 struct Output {
-    framer: Framer,
+    framer: BlockWriter,
     sender: mpsc::Sender<Vec<u8>>,
 }
 
 impl Output {
     async fn write(&mut self, block: &[u8]) -> Result<()> {
-        self.sender.send(self.framer.frame(block)).await.map_err(|_| Error::Unavailable("the client has left".into()))
+        self.sender
+            .send(self.framer.frame(block))
+            .await
+            .map_err(|_| ApiError::Unavailable("the client has left".into()))
     }
 }
 
@@ -66,15 +69,15 @@ struct Backup {
 
 impl Backup {
     async fn new(call: Call) -> Result<Self> {
-        let id = getrandom::u64().map_err(|error| Error::Unavailable(error.to_string()))?;
-        let me = call.node.catalog().roster().map(|roster| roster.me()).unwrap_or_default();
+        let id = getrandom::u64().map_err(|error| ApiError::Unavailable(error.to_string()))?;
+        let me = call.node.catalog().membership().map(|membership| membership.me()).unwrap_or_default();
         let reachable = call.node.standing().await.map(|standing| standing.reachable).unwrap_or_default();
         let nodes = reachable.into_iter().filter(|node| *node != me).chain([me]).collect();
         Ok(Self { call, id, me, nodes })
     }
 
     /// Every node has paused before any takes its snapshot, and none resumes before all have theirs.
-    async fn prepare(&self) -> Result<Plan> {
+    async fn prepare(&self) -> Result<BackupPlan> {
         self.ask_all(Step::Begin { format: backup::VERSION }).await?;
         self.ask_all(Step::Pause).await?;
         // A queue that is deleted between this and the snapshots comes out empty.
@@ -86,16 +89,16 @@ impl Backup {
         for (node, json) in self.ask_all(Step::Open).await? {
             inventories.insert(node, serde_json::from_slice(&json).map_err(|error| self.failure(node, error))?);
         }
-        let plan = tokio::task::spawn_blocking(move || Plan::new(&catalog, &inventories, now));
-        plan.await.map_err(|_| Error::stopping())
+        let plan = tokio::task::spawn_blocking(move || BackupPlan::new(&catalog, &inventories, now));
+        plan.await.map_err(|_| ApiError::stopping())
     }
 
-    async fn stream(self, plan: Plan, mut output: Output) {
+    async fn stream(self, plan: BackupPlan, mut output: Output) {
         let last = match self.while_keeping_alive(self.write_blocks(&plan, &mut output)).await {
-            Ok(()) => Record::End,
+            Ok(()) => BackupRecord::End,
             Err(error) => {
                 tracing::warn!(reason = error.to_string(), "a backup has failed");
-                Record::Abandoned(error.to_string())
+                BackupRecord::Abandoned(error.to_string())
             }
         };
         // The nodes are free for another backup by the time that the client has this one.
@@ -103,7 +106,7 @@ impl Backup {
         let _ = output.write(&last.to_block()).await;
     }
 
-    async fn write_blocks(&self, plan: &Plan, output: &mut Output) -> Result<()> {
+    async fn write_blocks(&self, plan: &BackupPlan, output: &mut Output) -> Result<()> {
         for block in plan.head_blocks() {
             output.write(&block).await?;
         }
@@ -168,15 +171,15 @@ impl Backup {
             Some((status, body)) if status == StatusCode::OK => Ok(body),
             Some((status, body)) => {
                 let answer = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-                Err(Error::Unavailable(answer["reason"].as_str().map_or(format!("status {status}"), String::from)))
+                Err(ApiError::Unavailable(answer["reason"].as_str().map_or(format!("status {status}"), String::from)))
             }
-            None => Err(Error::Unavailable("it cannot be reached".into())),
+            None => Err(ApiError::Unavailable("it cannot be reached".into())),
         }
     }
 
-    fn failure(&self, node: NodeId, reason: impl std::fmt::Display) -> Error {
+    fn failure(&self, node: NodeId, reason: impl std::fmt::Display) -> ApiError {
         let members = self.call.node.members();
         let name = if node == self.me { self.call.node.name() } else { members.name(node) };
-        Error::Unavailable(format!("cannot back up node {name}: {reason}"))
+        ApiError::Unavailable(format!("cannot back up node {name}: {reason}"))
     }
 }

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::preparation::{self, Unanswered};
-use crate::backup::{self, Inventory, Logs, Snapshot};
+use crate::backup::{self, Inventory, LogSnapshot, StoredLogs};
 use crate::id::QueueId;
 use crate::management::call::{Call, Reply};
-use crate::management::error::{Error, Result};
-use crate::management::node::Node;
+use crate::management::error::{ApiError, Result};
+use crate::management::node::ManagedNode;
 
 /// A backup is given up after this long without a step.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(30);
@@ -43,8 +43,8 @@ pub enum Step {
 enum Files {
     #[default]
     None,
-    Linked(Snapshot),
-    Open(Box<Logs>),
+    Linked(LogSnapshot),
+    Open(Box<StoredLogs>),
 }
 
 struct Session {
@@ -63,14 +63,14 @@ pub struct Participant(Mutex<Option<Session>>);
 
 /// The route by which a coordinator reaches the other nodes.
 pub async fn serve_step(call: Call) -> Reply {
-    let id = call.name("id").parse().ok().filter(|_| call.is_passed_on()).ok_or(Error::NotFound)?;
-    let step = serde_json::from_str(call.query.get("step").ok_or(Error::NotFound)?);
-    let step = step.map_err(|_| Error::bad("its springhare does not know this step of a backup"))?;
+    let id = call.name("id").parse().ok().filter(|_| call.is_passed_on()).ok_or(ApiError::NotFound)?;
+    let step = serde_json::from_str(call.query.get("step").ok_or(ApiError::NotFound)?);
+    let step = step.map_err(|_| ApiError::bad("its springhare does not know this step of a backup"))?;
     Ok(Participant::take(&call.node, id, step).await?.into_response())
 }
 
 impl Participant {
-    pub(super) async fn take(node: &Node, id: u64, step: Step) -> Result<Bytes> {
+    pub(super) async fn take(node: &ManagedNode, id: u64, step: Step) -> Result<Bytes> {
         let participant = &node.backup;
         if let Step::Begin { format } = step {
             participant.begin(id, format)?;
@@ -113,10 +113,10 @@ impl Participant {
     fn begin(&self, id: u64, format: u32) -> Result<()> {
         let mut session = lock(&self.0);
         if format != backup::VERSION {
-            return Err(Error::Unavailable("its springhare writes another format of backup".into()));
+            return Err(ApiError::Unavailable("its springhare writes another format of backup".into()));
         }
         if session.is_some() {
-            return Err(Error::Unavailable("another backup is under way".into()));
+            return Err(ApiError::Unavailable("another backup is under way".into()));
         }
         let (paused_at, unanswered, lacks_transient_messages, files) = Default::default();
         *session =
@@ -125,27 +125,28 @@ impl Participant {
     }
 
     fn change<T>(&self, id: u64, change: impl FnOnce(&mut Session) -> T) -> Result<T> {
-        let is_gone = || Error::Unavailable("it has restarted, or has waited too long for the backup to go on".into());
+        let is_gone =
+            || ApiError::Unavailable("it has restarted, or has waited too long for the backup to go on".into());
         lock(&self.0).as_mut().filter(|session| session.id == id).map(change).ok_or_else(is_gone)
     }
 
     async fn with_files<T: Send + 'static>(
         &self,
         id: u64,
-        work: impl FnOnce(&mut Files) -> std::result::Result<T, backup::Error> + Send + 'static,
+        work: impl FnOnce(&mut Files) -> std::result::Result<T, backup::BackupError> + Send + 'static,
     ) -> Result<T> {
         let files = self.change(id, |session| session.files.clone())?;
-        let result = spawn_blocking(move || work(&mut lock(&files))).await.map_err(|_| Error::stopping())?;
-        result.map_err(|error| Error::Unavailable(error.to_string()))
+        let result = spawn_blocking(move || work(&mut lock(&files))).await.map_err(|_| ApiError::stopping())?;
+        result.map_err(|error| ApiError::Unavailable(error.to_string()))
     }
 
-    async fn snapshot(&self, node: &Node, id: u64) -> Result<()> {
+    async fn snapshot(&self, node: &ManagedNode, id: u64) -> Result<()> {
         // The first round has left little to do, so the pause stays short.
         let has_all = preparation::page_out_transient_messages(node).await?;
         preparation::sync_logs(node).await?;
         let (data_dir, logs) = (node.options.data_dir.clone(), node.remote.shards().count());
         let link = move |files: &mut Files| {
-            *files = Files::Linked(Snapshot::take(&data_dir, logs)?);
+            *files = Files::Linked(LogSnapshot::take(&data_dir, logs)?);
             Ok(())
         };
         self.with_files(id, link).await?;
@@ -155,25 +156,27 @@ impl Participant {
         })?;
         match paused_at {
             Some(at) if at.elapsed() < PAUSE_LIMIT / 2 => Ok(()),
-            _ => Err(Error::Unavailable("its snapshot has taken too long; its disk may be overloaded".into())),
+            _ => Err(ApiError::Unavailable("its snapshot has taken too long; its disk may be overloaded".into())),
         }
     }
 
     /// A message that a target has taken while the snapshots were made may have reached the target after the target's
     /// snapshot, and have left its source before the source's.
-    async fn resume(&self, node: &Node, id: u64) -> Result<()> {
+    async fn resume(&self, node: &ManagedNode, id: u64) -> Result<()> {
         let unanswered = preparation::unanswered_forwards(node).await?;
         preparation::pause_forwarding(node, Duration::ZERO).await?;
         match self.change(id, |session| session.unanswered == unanswered)? {
             true => Ok(()),
-            false => Err(Error::Unavailable("a slow queue has taken messages during the snapshots; try again".into())),
+            false => {
+                Err(ApiError::Unavailable("a slow queue has taken messages during the snapshots; try again".into()))
+            }
         }
     }
 
     async fn open(&self, id: u64) -> Result<Bytes> {
         let open = |files: &mut Files| {
             let Files::Linked(snapshot) = std::mem::take(files) else { return Err(out_of_order()) };
-            let logs = Logs::of_snapshot(snapshot)?;
+            let logs = StoredLogs::of_snapshot(snapshot)?;
             let inventory = logs.inventory();
             *files = Files::Open(logs.into());
             Ok(inventory)
@@ -193,8 +196,8 @@ impl Participant {
     }
 }
 
-fn out_of_order() -> backup::Error {
-    backup::Error::Abandoned("its steps came out of order".into())
+fn out_of_order() -> backup::BackupError {
+    backup::BackupError::Abandoned("its steps came out of order".into())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -8,18 +8,18 @@ mod policy;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use wire::value::Value;
 
 use self::policy::Exporter;
-use super::error::{Error, Result};
+use super::error::{ApiError, Result};
 use super::fields::{Fields, missing};
-use super::node::{Node, Options};
+use super::node::{ManagedNode, ManagementOptions};
 use super::parse;
 use crate::catalog::{
-    Binding, Catalog, Change, Definition, Destination, ExchangeDefinition, Outcome, Parameter, Policy, QueueDefinition,
-    arguments,
+    Binding, Catalog, Change, ChangeOutcome, Definition, Destination, ExchangeDefinition, Parameter, Policy,
+    QueueDefinition, arguments,
 };
 use crate::id::Name;
-use crate::protocol::Value;
 use crate::routing::ExchangeKind;
 
 /// The global parameter that tells which files were last loaded at a start.
@@ -43,7 +43,7 @@ const LISTS: [(&str, bool, Step); 10] = [
 ];
 
 /// Returns what was left out, and why. With `vhost`, the file is that of one vhost.
-pub async fn import(node: &Node, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
+pub async fn import(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
     let (file, mut left_out) = (Import::parse(file, vhost)?, Vec::new());
     node.edit(|catalog| file.plan(catalog, &node.options, &mut left_out)).await?;
     Ok(left_out)
@@ -59,13 +59,18 @@ impl Import {
     pub fn parse(file: &[u8], vhost: Option<Name>) -> Result<Self> {
         let file = Fields::parse(file)?;
         if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
-            return Err(Error::bad("these are no definitions: expected lists such as users, vhosts or queues"));
+            return Err(ApiError::bad("these are no definitions: expected lists such as users, vhosts or queues"));
         }
         Ok(Self { file, vhost })
     }
 
     /// The changes that bring the file into `catalog`.
-    pub fn plan(self, catalog: &Catalog, options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Change>> {
+    pub fn plan(
+        self,
+        catalog: &Catalog,
+        options: &ManagementOptions,
+        left_out: &mut Vec<String>,
+    ) -> Result<Vec<Change>> {
         let (Self { mut file, vhost }, (changes, absent, new_vhosts)) = (self, Default::default());
         let exporter = Exporter::of(&file);
         let mut plan = Plan { trial: catalog.duplicate(), options, exporter, changes, absent, new_vhosts, left_out };
@@ -76,7 +81,7 @@ impl Import {
                     vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
                     step(&mut plan, fields)
                 });
-                result.map_err(|error| Error::bad(format!("entry {} of '{list}'{name}: {error}", index + 1)))?;
+                result.map_err(|error| ApiError::bad(format!("entry {} of '{list}'{name}: {error}", index + 1)))?;
             }
         }
         plan.add_vhost_defaults()?;
@@ -86,7 +91,7 @@ impl Import {
 
 struct Plan<'a> {
     trial: Catalog,
-    options: &'a Options,
+    options: &'a ManagementOptions,
     exporter: Exporter,
     changes: Vec<Change>,
     left_out: &'a mut Vec<String>,
@@ -104,7 +109,7 @@ impl Plan<'_> {
             _ => {}
         }
         match self.trial.apply(&change)? {
-            (Outcome::QueueExists(_, Some(difference)), _) => self.keep_current(&difference.reason),
+            (ChangeOutcome::QueueExists(_, Some(difference)), _) => self.keep_current(&difference.reason),
             (_, effects) if effects.is_empty() => {}
             _ => self.changes.push(change),
         }
@@ -249,7 +254,7 @@ impl Plan<'_> {
         let destination = match fields.required("destination_type")? {
             "queue" => Destination::Queue(name),
             "exchange" => Destination::Exchange(name),
-            _ => return Err(Error::bad("'destination_type' must be queue or exchange")),
+            _ => return Err(ApiError::bad("'destination_type' must be queue or exchange")),
         };
         let ends = [Destination::Exchange(source.clone()), destination.clone()];
         if source.is_empty() || ends.into_iter().any(|end| self.absent.contains(&(vhost.clone(), end))) {

@@ -3,9 +3,10 @@
 //! To drop a key is not enough: the key may have kept the policy from a type of queue, and a policy with no other key
 //! still hid those of lower priority.
 
+use wire::value::Value;
+
 use crate::catalog::{ApplyTo, Policy, QueueKind, arguments};
 use crate::management::fields::Fields;
-use crate::protocol::Value;
 
 /// What wrote a definitions file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

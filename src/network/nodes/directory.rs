@@ -10,16 +10,16 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 
-use super::handshake::{self, Credentials, PATIENCE, Stream};
+use super::handshake::{self, PATIENCE, PeerCredentials, Stream};
 use super::messages::{Card, Purpose, Verdict};
 use super::trunk::Trunk;
 use super::watchdog::Watchdog;
 use crate::broker::Operator;
-use crate::catalog::{Level, Members};
-use crate::cluster::{News, Objection, TrafficClass};
+use crate::catalog::{FormatLevel, Members};
+use crate::cluster::{AdmissionRefusal, ShardEvent, TrafficClass};
 use crate::id::{Name, NodeId, ShardId};
-use crate::management::{Answered, Others, Question};
-use crate::shard::{DataDirectory, Remote, Server, Unfitness};
+use crate::management::{ForwardedRequest, ForwardedResponse, OtherNodes};
+use crate::shard::{DataDirectory, Server, ShardHandles, Unfitness};
 
 /// How far a node has got with its start.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,9 +53,9 @@ struct Known {
 
 pub struct Directory {
     pub card: Card,
-    pub shards: Remote,
+    pub shards: ShardHandles,
     pub progress: watch::Sender<Progress>,
-    credentials: Arc<Credentials>,
+    credentials: Arc<PeerCredentials>,
     /// The addresses that this node has been given. They count for more than those which the members give.
     given: Vec<(Name, String)>,
     known: Mutex<Known>,
@@ -67,7 +67,12 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(card: Card, server: &Server, credentials: Arc<Credentials>, given: Vec<(Name, String)>) -> Arc<Self> {
+    pub fn new(
+        card: Card,
+        server: &Server,
+        credentials: Arc<PeerCredentials>,
+        given: Vec<(Name, String)>,
+    ) -> Arc<Self> {
         let (progress, known) = (watch::Sender::new(Progress::CatchingUp), Mutex::default());
         let (shards, data, unasked) = (server.remote(), server.directory(), watch::Sender::default());
         let watchdog = Watchdog::new(shards.clone());
@@ -78,22 +83,22 @@ impl Directory {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take_news(self: &Arc<Self>, news: News) {
+    pub fn take_news(self: &Arc<Self>, news: ShardEvent) {
         let mut known = self.known();
         match news {
-            News::Packet(packet) => _ = known.peers.get(&packet.to).map(|peer| peer.trunk.enqueue(packet)),
-            News::Running(shard, disk) => self.watchdog.take_answer(shard, disk),
-            News::Ready => {
+            ShardEvent::Packet(packet) => _ = known.peers.get(&packet.to).map(|peer| peer.trunk.enqueue(packet)),
+            ShardEvent::Running(shard, disk) => self.watchdog.take_answer(shard, disk),
+            ShardEvent::Ready => {
                 known.ready_shards += 1;
                 if known.ready_shards == self.shards.shards().count() && *self.progress.borrow() == Progress::CatchingUp
                 {
                     self.progress.send_replace(Progress::Ready);
                 }
             }
-            News::Failed(reason) => _ = self.stop(reason),
+            ShardEvent::Failed(reason) => _ = self.stop(reason),
             // A new node's catalog begins with older members than those that it was told of.
-            News::Members(members) if members.last < known.members.last => {}
-            News::Members(members) => {
+            ShardEvent::Members(members) if members.last < known.members.last => {}
+            ShardEvent::Members(members) => {
                 known.peers.retain(|node, _| !members.has_removed(*node));
                 let others = members.nodes.iter().filter(|(node, _)| **node != self.card.member.node);
                 let is_first_news = known.members.nodes.is_empty();
@@ -183,11 +188,11 @@ impl Directory {
         }
         let verdict = match self.ask_catalog(move |shard| shard.objection_to(&peer)).await {
             None => Verdict::NotNow("it is stopping".into()),
-            Some(Some(Objection::OlderCopy)) => {
+            Some(Some(AdmissionRefusal::OlderCopy)) => {
                 tracing::error!(node = ?name, "refused a member whose data directory is an older copy");
                 Verdict::OlderCopy
             }
-            Some(Some(Objection::OlderVersion(level))) => Verdict::Never(older_version(name, level)),
+            Some(Some(AdmissionRefusal::OlderVersion(level))) => Verdict::Never(older_version(name, level)),
             Some(None) if meant != self.card.member.node => {
                 Verdict::NotNow(format!("another member is at this address now, named {own}"))
             }
@@ -221,12 +226,12 @@ impl Directory {
     }
 }
 
-pub fn older_version(name: &Name, level: Level) -> String {
+pub fn older_version(name: &Name, level: FormatLevel) -> String {
     format!("the cluster uses format level {level}, which the springhare on {name} does not know; upgrade it")
 }
 
-impl Others for Directory {
-    fn ask(self: Arc<Self>, node: NodeId, question: Question) -> Answered {
+impl OtherNodes for Directory {
+    fn ask(self: Arc<Self>, node: NodeId, question: ForwardedRequest) -> ForwardedResponse {
         Box::pin(async move {
             let mut stream = self.dial(node, Purpose::Ask(self.card.clone(), node, question)).await.ok()?;
             let Verdict::Answered(status, length) = handshake::receive(&mut stream).await.ok()? else { return None };

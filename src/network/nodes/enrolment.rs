@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::directory::{Directory, older_version};
-use super::handshake::{self, Credentials};
+use super::handshake::{self, PeerCredentials};
 use super::messages::{Purpose, Verdict};
-use crate::catalog::{Change, ClusterChange, Level, Members};
+use crate::catalog::{Change, ClusterChange, FormatLevel, Members};
 use crate::command::{Answer, Callback};
 use crate::id::{Name, ShardId};
 use crate::shard::Identity;
@@ -29,7 +29,7 @@ pub struct Candidate<'a> {
     pub has_data: bool,
     /// Without itself.
     pub peers: Vec<(Name, String)>,
-    pub credentials: &'a Credentials,
+    pub credentials: &'a PeerCredentials,
 }
 
 impl Candidate<'_> {
@@ -37,7 +37,7 @@ impl Candidate<'_> {
         let (disk, began, mut complaints) = (random()?, Instant::now(), BTreeMap::new());
         let (name, address, has_data) = (self.name.clone(), self.address.clone(), self.has_data);
         let (purpose, mut has_met_member) =
-            (Purpose::Enrol { name, address, disk, has_data, level: Level::LATEST }, false);
+            (Purpose::Enrol { name, address, disk, has_data, level: FormatLevel::LATEST }, false);
         loop {
             let (mut undecided, mut pause) = (BTreeMap::from([(&self.name, self.has_data)]), PAUSE);
             for (peer, address) in &self.peers {
@@ -96,16 +96,16 @@ impl Candidate<'_> {
 }
 
 /// A member's side.
-pub async fn admit(name: Name, address: String, disk: u64, level: Level, directory: &Directory) -> Verdict {
+pub async fn admit(name: Name, address: String, disk: u64, level: FormatLevel, directory: &Directory) -> Verdict {
     if directory.is_running(&name) {
         return Verdict::NotNow(format!("a member named {name} is running"));
     }
     let asked_name = name.clone();
     let objection = directory.ask_catalog(move |shard| {
-        let (roster, has_lease) = (shard.catalog().roster()?, shard.standing()?.has_lease);
-        let reason = match roster.check_admission(&asked_name, disk) {
+        let (membership, has_lease) = (shard.catalog().membership()?, shard.standing()?.has_lease);
+        let reason = match membership.check_admission(&asked_name, disk) {
             Err(refusal) => refusal.reason.into(),
-            Ok(()) if level < roster.level() => older_version(&asked_name, roster.level()),
+            Ok(()) if level < membership.level() => older_version(&asked_name, membership.level()),
             Ok(()) if has_lease => return None,
             Ok(()) => NO_MAJORITY.into(),
         };
@@ -120,7 +120,8 @@ pub async fn admit(name: Name, address: String, disk: u64, level: Level, directo
     let conclude = move |answer| match answer {
         Answer::Refused(refusal) => _ = tell.send(Verdict::NotNow(refusal.reason.into())),
         _ => shards.operate(ShardId::WRITER, move |shard| {
-            let members = shard.catalog().roster().map(|roster| roster.members().clone()).unwrap_or_default();
+            let members =
+                shard.catalog().membership().map(|membership| membership.members().clone()).unwrap_or_default();
             _ = tell.send(Verdict::Admitted { cluster, members });
         }),
     };

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::ephemeral_tls::EphemeralTls;
 use super::messages::Purpose;
 use super::secret::{self, Secret};
-use crate::network::Tls;
+use crate::network::ServerTls;
 
 const MAGIC: [u8; 12] = *b"springhare\r\n";
 /// The version of the handshake and of the packets' framing.
@@ -33,17 +33,17 @@ pub type Stream = Box<dyn Duplex>;
 
 enum Encryption {
     /// Both nodes show a certificate, as `cluster.ssl` configures it.
-    Certificates(Arc<Tls>),
+    Certificates(Arc<ServerTls>),
     Ephemeral(EphemeralTls),
 }
 
-pub struct Credentials {
+pub struct PeerCredentials {
     secret: Secret,
     encryption: Encryption,
 }
 
-impl Credentials {
-    pub fn new(secret: &[u8], certificates: Option<Arc<Tls>>) -> io::Result<Self> {
+impl PeerCredentials {
+    pub fn new(secret: &[u8], certificates: Option<Arc<ServerTls>>) -> io::Result<Self> {
         let encryption = match certificates {
             Some(tls) => Encryption::Certificates(tls),
             None => Encryption::Ephemeral(EphemeralTls::generate()?),

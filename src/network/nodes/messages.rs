@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Level, Members};
-use crate::cluster::{Introduction, TrafficClass, format};
+use crate::catalog::{FormatLevel, Members};
+use crate::cluster::{PeerIntroduction, TrafficClass, format};
 use crate::id::{Name, NodeId};
-use crate::management::Question;
+use crate::management::ForwardedRequest;
 
 /// A member, as it introduces itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Card {
     pub name: Name,
     pub address: String,
     #[serde(with = "format")]
-    pub member: Introduction,
+    pub member: PeerIntroduction,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,11 +25,11 @@ pub enum Purpose {
         disk: u64,
         has_data: bool,
         #[serde(with = "format")]
-        level: Level,
+        level: FormatLevel,
     },
     /// Each with the member that the dialler means to reach.
     Link(Card, NodeId, TrafficClass),
-    Ask(Card, NodeId, Question),
+    Ask(Card, NodeId, ForwardedRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ mod enrolment;
 mod ephemeral_tls;
 mod handshake;
 mod messages;
+mod peer_listener;
 mod secret;
-mod switchboard;
 mod trunk;
 mod watchdog;
 
-pub use switchboard::{ClusterSettings, Switchboard};
+pub use peer_listener::{ClusterSettings, PeerListener};

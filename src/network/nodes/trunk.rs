@@ -10,12 +10,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::sync::{Notify, mpsc};
 
 use super::handshake::{self, PATIENCE, Stream};
-use crate::cluster::{self, Head, Health, Link, Mail, PING_MILLIS, Packet, TrafficClass};
+use crate::cluster::{self, Link, LinkEvent, NodeHealth, PING_MILLIS, Packet, PacketHeader, TrafficClass};
 use crate::id::{Millis, Name, NodeId};
-use crate::shard::Remote;
+use crate::shard::ShardHandles;
 
 /// Each packet begins with its head and the length of its letters.
-const PREFIX_BYTES: usize = Head::BYTES + 8;
+const PREFIX_BYTES: usize = PacketHeader::BYTES + 8;
 const READ_BYTES: usize = 256 << 10;
 pub const TICK: Duration = Duration::from_millis(PING_MILLIS / 2);
 const REDIAL: Duration = Duration::from_millis(200);
@@ -32,7 +32,7 @@ struct Outbound {
 pub struct Trunk {
     node: NodeId,
     pub name: Name,
-    shards: Remote,
+    shards: ShardHandles,
     began: Instant,
     /// The shards are told under this lock, so that they hear things in their order.
     link: Mutex<Link>,
@@ -48,7 +48,7 @@ type Packets = mpsc::UnboundedReceiver<Packet>;
 pub struct Unsent([Packets; 2]);
 
 impl Trunk {
-    pub fn new(node: NodeId, name: Name, boot: u64, shards: Remote) -> (Self, Unsent) {
+    pub fn new(node: NodeId, name: Name, boot: u64, shards: ShardHandles) -> (Self, Unsent) {
         let [(control, unsent_control), (bulk, unsent_bulk)] = TrafficClass::ALL.map(|_| mpsc::unbounded_channel());
         let outbound =
             [control, bulk].map(|packets| Outbound { packets, wants_ping: Notify::new(), is_back: Notify::new() });
@@ -69,11 +69,11 @@ impl Trunk {
         self.lock().is_connected()
     }
 
-    pub fn peer_health(&self) -> Option<Health> {
+    pub fn peer_health(&self) -> Option<NodeHealth> {
         self.lock().peer_health()
     }
 
-    pub fn set_health(&self, health: Health) {
+    pub fn set_health(&self, health: NodeHealth) {
         self.update(|link| link.set_health(health));
     }
 
@@ -98,10 +98,10 @@ impl Trunk {
         let mut link = self.lock();
         let (was_up, letters) = (link.is_up(), change(&mut link));
         if let Some(is_up) = link.take_news() {
-            self.shards.shards().for_each(|shard| self.shards.mail(shard, Mail::Contact(self.node, is_up)));
+            self.shards.shards().for_each(|shard| self.shards.mail(shard, LinkEvent::Contact(self.node, is_up)));
         }
         while let Some(packet) = link.next_acknowledged() {
-            self.shards.mail(packet.shard, Mail::Acknowledged(self.node, packet.number));
+            self.shards.mail(packet.shard, LinkEvent::Acknowledged(self.node, packet.number));
         }
         for (shard, mail) in cluster::sort(self.node, letters.unwrap_or_default(), self.shards.shards().count()) {
             self.shards.mail(shard, mail);
@@ -112,7 +112,7 @@ impl Trunk {
         }
         match (was_up, link.is_up()) {
             (false, true) => tracing::info!(node = ?self.name, "in contact with a node"),
-            (true, false) if link.peer_health() == Some(Health::Stalled) => {
+            (true, false) if link.peer_health() == Some(NodeHealth::Stalled) => {
                 tracing::warn!(node = ?self.name, "a node has stalled, and counts as down");
             }
             (true, false) => tracing::warn!(node = ?self.name, "lost contact with a node"),
@@ -217,7 +217,7 @@ impl Trunk {
         let mut input = BytesMut::new();
         loop {
             while let Some((head, mut rest)) = input.split_first_chunk().filter(|_| input.len() >= PREFIX_BYTES)
-                && let (head, length) = (Head::read(head), rest.get_u64_le() as usize)
+                && let (head, length) = (PacketHeader::read(head), rest.get_u64_le() as usize)
                 && rest.len() >= length
             {
                 let letters = input.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..);

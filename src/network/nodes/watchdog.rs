@@ -4,18 +4,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::trunk::{TICK, Trunk};
-use crate::cluster::{Mail, StallDetector};
+use crate::cluster::{LinkEvent, StallDetector};
 use crate::id::{Millis, ShardId};
-use crate::shard::Remote;
+use crate::shard::ShardHandles;
 use crate::store::DiskActivity;
 
 pub struct Watchdog {
-    shards: Remote,
+    shards: ShardHandles,
     detector: Mutex<StallDetector>,
 }
 
 impl Watchdog {
-    pub fn new(shards: Remote) -> Self {
+    pub fn new(shards: ShardHandles) -> Self {
         Self { detector: Mutex::new(StallDetector::new(shards.shards().count())), shards }
     }
 
@@ -41,7 +41,7 @@ impl Watchdog {
         let health = detector.tick(now, trunks.iter().map(|trunk| trunk.peer_health()));
         trunks.iter().for_each(|trunk| trunk.set_health(health));
         while let Some(shard) = detector.next_probe() {
-            self.shards.mail(shard, Mail::Probe);
+            self.shards.mail(shard, LinkEvent::Probe);
         }
     }
 }

@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use super::model::Model;
 use crate::id::Millis;
-use crate::store::{Claim, Config, Disk, Event, FileName, MemoryDisk, Note, OpenError, Store, StreamId};
+use crate::store::{
+    Disk, FileName, LaneEntry, LaneId, MemoryDisk, OpenError, RecordNote, Store, StoreConfig, StoreEvent,
+};
 
-pub const ORDERS: StreamId = StreamId { owner: 1, lane: 0 };
-pub const AUDIT: StreamId = StreamId { owner: 2, lane: 0 };
+pub const ORDERS: LaneId = LaneId { owner: 1, lane: 0 };
+pub const AUDIT: LaneId = LaneId { owner: 2, lane: 0 };
 pub const SEGMENT_BYTES: u64 = 64 << 10;
 
-pub fn small_segments() -> Config {
-    Config { segment_bytes: SEGMENT_BYTES, ..Config::default() }
+pub fn small_segments() -> StoreConfig {
+    StoreConfig { segment_bytes: SEGMENT_BYTES, ..StoreConfig::default() }
 }
 
 /// Reads everything back, and checks the summaries against it. Also returns how many records were damaged.
@@ -23,7 +25,7 @@ pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (Model, u64) {
             store.fetch(stream, from..summary.seqs.end, 100_000);
             store.drive(disk).unwrap();
             while let Some(event) = store.next_event() {
-                if let Event::Fetched { until, records, lost, .. } = event {
+                if let StoreEvent::Fetched { until, records, lost, .. } = event {
                     model.0.extend(records.into_iter().map(|record| ((stream, record.seq), record)));
                     (from, all_lost) = (until, all_lost + lost);
                 }
@@ -41,7 +43,7 @@ pub struct Log {
     pub store: Store,
     pub disk: MemoryDisk,
     pub now: Millis,
-    pub events: Vec<Event>,
+    pub events: Vec<StoreEvent>,
 }
 
 impl Log {
@@ -49,22 +51,22 @@ impl Log {
         Self::with(small_segments())
     }
 
-    pub fn with(config: Config) -> Self {
+    pub fn with(config: StoreConfig) -> Self {
         let mut disk = MemoryDisk::new(1);
         Self { store: Store::open(&mut disk, config).unwrap(), disk, now: 1, events: Vec::new() }
     }
 
     /// Appends records of 1,000 bytes.
-    pub fn append(&mut self, stream: StreamId, count: u64) -> Range<u64> {
+    pub fn append(&mut self, stream: LaneId, count: u64) -> Range<u64> {
         let first = self.store.summary(stream).seqs.end;
         for _ in 0..count {
             let seq = self.store.reserve(stream);
-            self.store.append(&[Claim { stream, seq, weight: 1, note: Note::new() }], &[&[seq as u8; 1000]]);
+            self.store.append(&[LaneEntry { stream, seq, weight: 1, note: RecordNote::new() }], &[&[seq as u8; 1000]]);
         }
         first..first + count
     }
 
-    pub fn settle(&mut self, stream: StreamId, seqs: Range<u64>) {
+    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>) {
         self.store.settle(stream, seqs.clone(), seqs.end - seqs.start);
     }
 

@@ -5,22 +5,22 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::store::{Claim, Record, StreamId};
+use crate::store::{LaneEntry, LaneId, Record};
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    Append(Vec<Claim>, Bytes),
-    Settle(StreamId, Range<u64>),
+    Append(Vec<LaneEntry>, Bytes),
+    Settle(LaneId, Range<u64>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Model(pub BTreeMap<(StreamId, u64), Record>);
+pub struct Model(pub BTreeMap<(LaneId, u64), Record>);
 
 impl Model {
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::Append(claims, payload) => {
-                for Claim { stream, seq, weight, note } in claims.iter().cloned() {
+                for LaneEntry { stream, seq, weight, note } in claims.iter().cloned() {
                     self.0.insert((stream, seq), Record { seq, weight, note, payload: payload.clone() });
                 }
             }
@@ -28,11 +28,11 @@ impl Model {
         }
     }
 
-    pub fn records(&self, stream: StreamId, seqs: Range<u64>) -> impl Iterator<Item = &Record> {
+    pub fn records(&self, stream: LaneId, seqs: Range<u64>) -> impl Iterator<Item = &Record> {
         self.0.range((stream, seqs.start)..(stream, seqs.end)).map(|(_, record)| record)
     }
 
-    pub fn weight(&self, stream: StreamId, seqs: Range<u64>) -> u64 {
+    pub fn weight(&self, stream: LaneId, seqs: Range<u64>) -> u64 {
         self.records(stream, seqs).map(|record| u64::from(record.weight)).sum()
     }
 }

@@ -12,7 +12,8 @@ use super::harness::contents;
 use super::model::{Change, Model};
 use crate::id::Millis;
 use crate::store::{
-    Claim, Config, Disk, Event, Mark, MemoryDisk, Operation, Request, RequestId, Store, StreamId, salvage, verify,
+    Disk, DiskOperation, DiskRequest, DiskRequestId, LaneEntry, LaneId, LogPosition, MemoryDisk, Store, StoreConfig,
+    StoreEvent, salvage, verify,
 };
 
 const CRASHES: usize = 12;
@@ -25,28 +26,28 @@ fn seeds() -> Range<u64> {
 
 struct Simulation {
     rng: Rng,
-    config: Config,
+    config: StoreConfig,
     disk: MemoryDisk,
     store: Store,
     now: Millis,
     /// Requests that the disk has not begun, and results that the store has not heard.
-    requests: Vec<Request>,
-    results: Vec<(RequestId, io::Result<Bytes>)>,
-    fetches: Vec<(StreamId, Range<u64>)>,
+    requests: Vec<DiskRequest>,
+    results: Vec<(DiskRequestId, io::Result<Bytes>)>,
+    fetches: Vec<(LaneId, Range<u64>)>,
     model: Model,
     /// The state at the last start, and the changes since. A crash must keep the first `safe_changes` of them.
     base: Model,
     changes: Vec<Change>,
     safe_changes: usize,
-    marks: Vec<(Mark, usize)>,
+    marks: Vec<(LogPosition, usize)>,
     /// A deliberate fault: these operations are reported as done without being done.
-    skips: fn(&Operation) -> bool,
+    skips: fn(&DiskOperation) -> bool,
 }
 
 impl Simulation {
     fn new(seed: u64) -> Self {
         let (mut rng, mut disk) = (Rng::with_seed(seed), MemoryDisk::new(seed));
-        let config = Config {
+        let config = StoreConfig {
             segment_bytes: 8 << rng.u32(10..15),
             garbage_percent: rng.u8(10..90),
             sync_interval_millis: (seed % 4 == 3).then(|| rng.u64(..500)),
@@ -119,11 +120,11 @@ impl Simulation {
         assert_eq!(summary.weight, self.model.weight(stream, 0..u64::MAX));
     }
 
-    fn any_stream(&mut self) -> StreamId {
-        StreamId { owner: self.rng.u64(..3), lane: self.rng.u64(..2) }
+    fn any_stream(&mut self) -> LaneId {
+        LaneId { owner: self.rng.u64(..3), lane: self.rng.u64(..2) }
     }
 
-    fn any_seqs(&mut self, stream: StreamId) -> Range<u64> {
+    fn any_seqs(&mut self, stream: LaneId) -> Range<u64> {
         let seqs = self.store.summary(stream).seqs;
         let start = if self.rng.bool() { seqs.start } else { self.rng.u64(seqs.start.saturating_sub(2)..=seqs.end) };
         start..start + [1, 1, 1, 3, 8, 40][self.rng.usize(..6)]
@@ -134,12 +135,12 @@ impl Simulation {
         for _ in 0..[1, 1, 2, 4][self.rng.usize(..4)] {
             let stream = self.any_stream();
             let note = (0..self.rng.u8(..=48)).collect();
-            claims.push(Claim { stream, seq: self.store.reserve(stream), weight: self.rng.u32(..1000), note });
+            claims.push(LaneEntry { stream, seq: self.store.reserve(stream), weight: self.rng.u32(..1000), note });
         }
         let longest = [10, 500, 500, 6000][self.rng.usize(..4)];
         let mut payload = vec![0; self.rng.usize(..longest)];
         self.rng.fill(&mut payload);
-        let Claim { stream, seq, weight, .. } = claims[0];
+        let LaneEntry { stream, seq, weight, .. } = claims[0];
         let is_settled_early = self.rng.u8(..10) == 0;
         if is_settled_early {
             self.store.settle(stream, seq..seq + 1, weight.into());
@@ -160,7 +161,7 @@ impl Simulation {
     /// Carries out any one request, and reports any one result.
     fn work(&mut self) {
         if !self.requests.is_empty() {
-            let Request { id, operation } = self.requests.swap_remove(self.rng.usize(..self.requests.len()));
+            let DiskRequest { id, operation } = self.requests.swap_remove(self.rng.usize(..self.requests.len()));
             let result = match operation {
                 _ if (self.skips)(&operation) => Ok(Bytes::new()),
                 _ if self.rng.u8(..100) == 0 => Err(io::Error::other("a passing fault")),
@@ -186,20 +187,20 @@ impl Simulation {
         }
     }
 
-    fn check(&mut self, event: Event) {
+    fn check(&mut self, event: StoreEvent) {
         match event {
-            Event::Fetched { stream, from, until, records, lost } => {
+            StoreEvent::Fetched { stream, from, until, records, lost } => {
                 let asked = self.fetches.iter().position(|fetch| (fetch.0, fetch.1.start) == (stream, from));
                 let (_, seqs) = self.fetches.swap_remove(asked.expect("an answer has a question"));
                 assert!(from < until && until <= seqs.end && lost == 0);
                 assert!(records.iter().eq(self.model.records(stream, from..until)));
                 assert_eq!(records.is_empty(), self.model.records(stream, seqs).next().is_none());
             }
-            Event::Safe(safe) if self.config.sync_interval_millis.is_none() => {
+            StoreEvent::Safe(safe) if self.config.sync_interval_millis.is_none() => {
                 let covered = self.marks.iter().rfind(|(mark, _)| *mark <= safe);
                 self.safe_changes = covered.map_or(self.safe_changes, |(_, changes)| *changes);
             }
-            Event::Safe(_) | Event::Failed(_) => {}
+            StoreEvent::Safe(_) | StoreEvent::Failed(_) => {}
         }
     }
 
@@ -267,10 +268,10 @@ fn a_crash_at_any_step_keeps_all_that_was_safe() {
 #[test]
 fn the_simulation_notices_each_kind_of_sync_being_left_out() {
     use crate::store::FileName::{Draft, Segment};
-    let faults: [fn(&Operation) -> bool; 3] = [
-        |operation| matches!(operation, Operation::Sync(Segment(_))),
-        |operation| matches!(operation, Operation::Sync(Draft(_))),
-        |operation| matches!(operation, Operation::SyncDirectory),
+    let faults: [fn(&DiskOperation) -> bool; 3] = [
+        |operation| matches!(operation, DiskOperation::Sync(Segment(_))),
+        |operation| matches!(operation, DiskOperation::Sync(Draft(_))),
+        |operation| matches!(operation, DiskOperation::SyncDirectory),
     ];
     for skips in faults {
         let fails = |seed| std::panic::catch_unwind(|| Simulation { skips, ..Simulation::new(seed) }.run()).is_err();

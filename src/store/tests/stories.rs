@@ -1,7 +1,9 @@
 use super::harness::{AUDIT, Log, ORDERS, SEGMENT_BYTES, contents, small_segments};
 use crate::store::FileName::Segment;
 use crate::store::footer::{Directory, Entry, FooterBuilder, TRAILER_BYTES, Trailer, decode_page};
-use crate::store::{Claim, Config, Disk, Event, FileDisk, Note, Operation, Store, StreamId, salvage, verify};
+use crate::store::{
+    Disk, DiskOperation, FileDisk, LaneEntry, LaneId, RecordNote, Store, StoreConfig, StoreEvent, salvage, verify,
+};
 
 #[test]
 fn a_mark_is_safe_only_after_the_sync() {
@@ -13,13 +15,13 @@ fn a_mark_is_safe_only_after_the_sync() {
     assert!(!log.store.is_safe(mark));
 
     log.run_for(0);
-    assert_eq!(log.events, [Event::Safe(mark)]);
+    assert_eq!(log.events, [StoreEvent::Safe(mark)]);
     assert_eq!(log.store.next_deadline(), None);
 }
 
 #[test]
 fn with_an_interval_a_mark_is_safe_once_written_and_synced_within_that_time() {
-    let mut log = Log::with(Config { sync_interval_millis: Some(100), ..small_segments() });
+    let mut log = Log::with(StoreConfig { sync_interval_millis: Some(100), ..small_segments() });
     log.append(ORDERS, 3);
     let mark = log.store.mark();
     log.run_for(0);
@@ -38,7 +40,7 @@ fn a_failed_sync_confirms_nothing_until_the_data_is_written_again() {
     let mark = log.store.mark();
     log.disk.fail_syncs(true);
     log.run_for(0);
-    assert_eq!(log.events, [Event::Failed(mark)]);
+    assert_eq!(log.events, [StoreEvent::Failed(mark)]);
 
     log.disk.fail_syncs(false);
     log.run_for(1000);
@@ -81,7 +83,7 @@ fn a_few_old_records_do_not_pin_the_disk() {
 
 #[test]
 fn an_idle_log_gives_back_its_open_segment() {
-    let mut log = Log::with(Config::default());
+    let mut log = Log::with(StoreConfig::default());
     let seqs = log.append(ORDERS, 3000);
     log.settle(ORDERS, seqs);
     log.run_for(5000);
@@ -90,8 +92,8 @@ fn an_idle_log_gives_back_its_open_segment() {
 
 #[test]
 fn a_long_stream_and_a_huge_record_come_back_after_compaction() {
-    let mut log = Log::with(Config { segment_bytes: 8 << 20, ..Config::default() });
-    let claim = Claim { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: Note::new() };
+    let mut log = Log::with(StoreConfig { segment_bytes: 8 << 20, ..StoreConfig::default() });
+    let claim = LaneEntry { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: RecordNote::new() };
     log.store.append(&[claim], &[&vec![7; 2 << 20]]);
     let seqs = log.append(ORDERS, 9000);
     seqs.clone().step_by(10).for_each(|seq| log.settle(ORDERS, seq..seq + 9));
@@ -103,9 +105,10 @@ fn a_long_stream_and_a_huge_record_come_back_after_compaction() {
 #[test]
 fn a_payload_for_many_streams_is_stored_once() {
     let mut log = Log::new();
-    let streams = (0..500).map(|owner| StreamId { owner, lane: 0 });
-    let claims: Vec<_> =
-        streams.map(|stream| Claim { stream, seq: log.store.reserve(stream), weight: 1, note: Note::new() }).collect();
+    let streams = (0..500).map(|owner| LaneId { owner, lane: 0 });
+    let claims: Vec<_> = streams
+        .map(|stream| LaneEntry { stream, seq: log.store.reserve(stream), weight: 1, note: RecordNote::new() })
+        .collect();
     log.store.append(&claims, &[&[7; 30_000]]);
     log.stop();
     assert_eq!(verify(&mut log.disk).unwrap().records, 1);
@@ -153,8 +156,8 @@ fn a_missing_segment_is_noticed_and_salvage_keeps_the_others() {
         let mut log = Log::new();
         log.append(ORDERS, 150);
         log.stop();
-        log.disk.perform(Operation::Remove(Segment(missing))).unwrap();
-        log.disk.perform(Operation::SyncDirectory).unwrap();
+        log.disk.perform(DiskOperation::Remove(Segment(missing))).unwrap();
+        log.disk.perform(DiskOperation::SyncDirectory).unwrap();
         assert!(log.restart().unwrap_err().to_string().starts_with(&Segment(missing).to_string()));
 
         let intact = salvage(&mut log.disk).unwrap().records;
@@ -166,15 +169,15 @@ fn a_missing_segment_is_noticed_and_salvage_keeps_the_others() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let mut log = Log::new();
-    let mut header = log.disk.perform(Operation::read(1, 0, 28)).unwrap().to_vec();
+    let mut header = log.disk.perform(DiskOperation::read(1, 0, 28)).unwrap().to_vec();
     header[4] = 2;
     header.extend(crc32fast::hash(&header).to_le_bytes());
-    log.disk.perform(Operation::Write { file: Segment(1), offset: 0, bytes: header.clone().into() }).unwrap();
-    log.disk.perform(Operation::Sync(Segment(1))).unwrap();
+    log.disk.perform(DiskOperation::Write { file: Segment(1), offset: 0, bytes: header.clone().into() }).unwrap();
+    log.disk.perform(DiskOperation::Sync(Segment(1))).unwrap();
 
     assert!(log.restart().unwrap_err().to_string().contains("format 2"));
     assert!(salvage(&mut log.disk).is_err());
-    assert_eq!(log.disk.perform(Operation::read(1, 0, 32)).unwrap(), header);
+    assert_eq!(log.disk.perform(DiskOperation::read(1, 0, 32)).unwrap(), header);
 }
 
 #[test]
@@ -195,7 +198,7 @@ fn a_seq_from_which_no_stream_could_count_on_is_damage_whatever_its_checksum() {
     let mut log = Log::new();
     log.append(ORDERS, 2);
     log.store.reserve_at(AUDIT, u64::MAX - 1);
-    log.store.append(&[Claim { stream: AUDIT, seq: u64::MAX - 1, weight: 0, note: Note::new() }], &[]);
+    log.store.append(&[LaneEntry { stream: AUDIT, seq: u64::MAX - 1, weight: 0, note: RecordNote::new() }], &[]);
     log.stop();
     assert!(log.restart().is_err());
 
@@ -209,7 +212,7 @@ fn a_record_that_an_index_names_twice_is_fetched_once() {
     let mut log = Log::new();
     log.append(ORDERS, 100);
     log.stop();
-    let bytes = log.disk.perform(Operation::Read { file: Segment(1), offset: 0, length: 1 << 20 }).unwrap();
+    let bytes = log.disk.perform(DiskOperation::Read { file: Segment(1), offset: 0, length: 1 << 20 }).unwrap();
     let (from, trailer_offset) = (|offset: u32| &bytes[offset as usize..], bytes.len() as u32 - TRAILER_BYTES);
     let trailer = Trailer::decode(1, trailer_offset, from(trailer_offset)).unwrap();
     let listing = &Directory::decode(1, trailer, from(trailer.directory_offset)).unwrap().listings[0];
@@ -219,10 +222,10 @@ fn a_record_that_an_index_names_twice_is_fetched_once() {
     let mut footer = FooterBuilder::new(1, trailer.footer_offset);
     footer.add(ORDERS, &entries);
     let (file, offset, bytes) = (Segment(1), trailer.footer_offset.into(), footer.finish(trailer.full_bytes, 0).0);
-    log.disk.perform(Operation::Write { file, offset, bytes }).unwrap();
+    log.disk.perform(DiskOperation::Write { file, offset, bytes }).unwrap();
 
     log.store.fetch(ORDERS, 0..3, 100_000);
     log.run_for(0);
-    let Some(Event::Fetched { records, lost, .. }) = log.events.pop() else { panic!("the fetch is not answered") };
+    let Some(StoreEvent::Fetched { records, lost, .. }) = log.events.pop() else { panic!("the fetch is not answered") };
     assert_eq!((Vec::from_iter(records.iter().map(|record| record.seq)), lost), (vec![0, 2], 1));
 }

@@ -7,9 +7,10 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
-use springhare::limits::{CHANNEL_MAX, FRAME_MAX_BYTES};
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, TableBuf, Value, frame};
+use springhare::frontend::amqp091::{CHANNEL_MAX, FRAME_MAX_BYTES};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, frame};
+use wire::value::{TableBuf, Value};
 
 use super::methods::{self, CLOSE_CONNECTION, declare, passive};
 use super::{PATIENCE, Stream, receives};

@@ -1,7 +1,8 @@
 //! The methods and properties that stories send most, with their usual flags.
 
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf};
 
 pub const CLOSE_CHANNEL: Method<'_> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
 pub const CLOSE_CONNECTION: Method<'_> =

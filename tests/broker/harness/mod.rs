@@ -17,7 +17,8 @@ pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_st
 pub use client::Client;
 pub use data::{DataDirectory, copy_directory};
 pub use site::Site;
-use springhare::protocol::Value;
+use wire::value::Value;
+
 pub use stream::Stream;
 
 /// How long anything may take before a story fails.
@@ -42,7 +43,7 @@ pub(crate) use receives;
 /// A table of arguments or headers, such as `table!("x-max-length": 5, "x-overflow": "drop-head")`.
 macro_rules! table {
     ($($name:literal: $value:expr),* $(,)?) => {
-        springhare::protocol::TableBuf::default()$(.with($name, $crate::harness::Plain::value($value)))*
+        wire::value::TableBuf::default()$(.with($name, $crate::harness::Plain::value($value)))*
     };
 }
 pub(crate) use table;

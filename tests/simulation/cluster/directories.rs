@@ -2,7 +2,7 @@
 //! from a copy, and a majority of them is lost for good.
 
 use springhare::catalog::{Change, ClusterChange};
-use springhare::cluster::Objection;
+use springhare::cluster::AdmissionRefusal;
 use springhare::id::NodeId;
 use springhare::limits::LEADERLESS_MILLIS;
 
@@ -72,7 +72,7 @@ impl Run {
         for _ in 0..3 {
             self.nodes.node(victim).start();
             self.pass(1000)?;
-            if self.nodes.node(victim).refusal.take() != Some(Objection::OlderCopy) {
+            if self.nodes.node(victim).refusal.take() != Some(AdmissionRefusal::OlderCopy) {
                 return Err("a member with an older copy of its directory has been let in".into());
             }
         }
@@ -91,7 +91,7 @@ impl Run {
 fn a_founder_that_leads_again_has_what_was_confirmed_under_another_leader() {
     for seed in 1..=4 {
         let mut run = Run::grown(seed, 3).unwrap();
-        let orders = run.sites()[0].queue.handle.id;
+        let orders = run.placements()[0].queue.handle.id;
         for leader in [NodeId(2), FOUNDER] {
             run.decide(FOUNDER, Change::Cluster(ClusterChange::Prefer(orders, leader))).unwrap();
             run.wait_until("it leads", |run| run.leader_of(orders) == Some(leader)).unwrap();
@@ -167,7 +167,11 @@ fn a_survivor_goes_on_alone_with_all_that_it_has_and_grows_again() {
         run.heal().unwrap();
         ["1", "3"].into_iter().for_each(|name| run.admit_through(survivor, name).unwrap());
         run.settle().and_then(|()| run.publish_through(NodeId(4), 5)).unwrap();
-        assert!(run.sites().iter().all(|site| site.hosts.replicas.len() == if site.is_replicated { 3 } else { 1 }));
+        assert!(
+            run.placements()
+                .iter()
+                .all(|placement| placement.hosts.replicas.len() == if placement.is_replicated { 3 } else { 1 })
+        );
         assert_eq!((run.finish(), run.ledger.confirmed), (Ok(()), 55));
     }
 }
@@ -176,7 +180,7 @@ fn a_survivor_goes_on_alone_with_all_that_it_has_and_grows_again() {
 fn a_queue_that_has_lost_its_majority_goes_on_with_the_replica_that_an_operator_names() {
     for seed in 1..=4 {
         let mut run = Run::of_three(seed);
-        let orders = run.sites()[0].queue.handle.id;
+        let orders = run.placements()[0].queue.handle.id;
         run.decide(FOUNDER, Change::Cluster(ClusterChange::RemoveReplica(orders, NodeId(2)))).unwrap();
         run.settle().and_then(|()| run.publish_through(FOUNDER, 50)).unwrap();
         run.lose_for_good(NodeId(3));

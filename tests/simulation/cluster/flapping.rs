@@ -2,8 +2,8 @@
 
 use springhare::catalog::{Change, ClusterChange};
 use springhare::id::NodeId;
-use springhare::protocol::Method::{BasicCancel, QueueDeclare, QueueDelete};
-use springhare::protocol::{TableBuf, Value};
+use wire::amqp091::Method::{BasicCancel, QueueDeclare, QueueDelete};
+use wire::value::{TableBuf, Value};
 
 use super::ledger::Check;
 use super::run::Run;
@@ -68,7 +68,7 @@ impl Run {
     }
 
     fn has_queue(&mut self, name: &str) -> bool {
-        self.sites().iter().any(|site| site.queue.definition.name.as_str() == name)
+        self.placements().iter().any(|placement| placement.queue.definition.name.as_str() == name)
     }
 }
 
@@ -116,7 +116,7 @@ fn a_queue_does_not_expire_while_its_consumer_is_cut_off_from_a_new_leader() {
     run.users[consumer].consume(LIMITED, 0, &mut run.nodes.node(guest).world);
     run.wait_until("it consumes", |run| run.users[consumer].heard.contains(&"BasicConsumeOk")).unwrap();
 
-    let queue = run.sites().last().unwrap().queue.handle.id;
+    let queue = run.placements().last().unwrap().queue.handle.id;
     for leader in [NodeId(1), host] {
         run.nodes.network.cuts.extend([(host, guest), (guest, host)]);
         run.decide(NodeId(1), Change::Cluster(ClusterChange::Prefer(queue, leader))).unwrap();

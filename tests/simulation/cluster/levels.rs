@@ -1,7 +1,7 @@
 //! Nodes of two format levels in one cluster. A node that meets an entry above its level fails the run.
 
-use springhare::catalog::{Change, ClusterChange, Level};
-use springhare::cluster::Objection;
+use springhare::catalog::{Change, ClusterChange, FormatLevel};
+use springhare::cluster::AdmissionRefusal;
 use springhare::command::Answer;
 use springhare::id::NodeId;
 
@@ -9,28 +9,28 @@ use super::ledger::Check;
 use super::run::Run;
 
 impl Run {
-    pub fn level(&mut self) -> Level {
+    pub fn level(&mut self) -> FormatLevel {
         let running = self.nodes.all.values_mut().filter(|node| node.is_running());
-        running.map(|node| node.roster(|roster| roster.level())).max().unwrap_or_default()
+        running.map(|node| node.membership(|membership| membership.level())).max().unwrap_or_default()
     }
 
     /// Restarts the nodes of the first level as the latest version, one at a time.
     pub fn upgrade(&mut self) -> Check {
-        while let Some(node) = self.nodes.any(|node| node.seat.level < Level::LATEST) {
-            if self.level() > Level::FIRST {
+        while let Some(node) = self.nodes.any(|node| node.seat.level < FormatLevel::LATEST) {
+            if self.level() > FormatLevel::FIRST {
                 return Err("the cluster has a level that a member lacks".into());
             }
             self.nodes.crash(node, true);
-            self.nodes.node(node).seat.level = Level::LATEST;
+            self.nodes.node(node).seat.level = FormatLevel::LATEST;
             self.heal()?;
         }
-        self.wait_until("the cluster has the latest level", |run| run.level() == Level::LATEST)
+        self.wait_until("the cluster has the latest level", |run| run.level() == FormatLevel::LATEST)
     }
 }
 
 #[test]
 fn a_feature_of_a_new_level_begins_when_the_last_node_has_it_and_an_older_node_is_then_refused() {
-    let mut run = Run::of_level(1, 3, Level::FIRST).unwrap();
+    let mut run = Run::of_level(1, 3, FormatLevel::FIRST).unwrap();
     let of_level_2 = || Change::Cluster(ClusterChange::AllowReplacement(NodeId(3)));
     let answer = run.nodes.node(NodeId(2)).propose(of_level_2());
     run.pass(2000).unwrap();
@@ -39,17 +39,17 @@ fn a_feature_of_a_new_level_begins_when_the_last_node_has_it_and_an_older_node_i
     run.upgrade().and_then(|()| run.settle()).unwrap();
     run.decide(NodeId(2), of_level_2()).unwrap();
     let mut older = run.nodes.node(NodeId(3)).introduction.clone().unwrap();
-    older.level = Level::FIRST;
+    older.level = FormatLevel::FIRST;
     let objection = run.nodes.node(NodeId(2)).world.shards[0].broker.operator().objection_to(&older);
-    assert_eq!(objection, Some(Objection::OlderVersion(Level::LATEST)));
+    assert_eq!(objection, Some(AdmissionRefusal::OlderVersion(FormatLevel::LATEST)));
 }
 
 #[test]
 fn a_node_stops_at_an_entry_that_it_cannot_decode_and_does_not_skip_it() {
-    let mut run = Run::of_level(1, 3, Level::FIRST).unwrap();
+    let mut run = Run::of_level(1, 3, FormatLevel::FIRST).unwrap();
     let older = run.nodes.node(NodeId(1));
     older.may_fail = true;
-    let _answer = older.propose(Change::Cluster(ClusterChange::RaiseLevel(Level::LATEST)));
+    let _answer = older.propose(Change::Cluster(ClusterChange::RaiseLevel(FormatLevel::LATEST)));
     run.wait_until("it fails", |run| run.nodes.node(NodeId(1)).failure.is_some()).unwrap();
     assert!(run.nodes.node(NodeId(1)).failure.as_ref().unwrap().contains("format level 2"));
 }

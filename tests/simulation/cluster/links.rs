@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use springhare::cluster::{self, BulkTag, Health, Link, Mail, StallDetector, TrafficClass};
+use springhare::cluster::{self, BulkTag, Link, LinkEvent, NodeHealth, StallDetector, TrafficClass};
 use springhare::id::{Millis, NodeId};
 
 use super::network::{Connection, Network, Packet};
@@ -14,11 +14,11 @@ pub struct Links {
     boot: u64,
     links: BTreeMap<NodeId, Link>,
     pub detector: StallDetector,
-    pub health: Health,
+    pub health: NodeHealth,
     /// The packets that have come while the node was frozen.
     pub unread: Vec<Packet>,
     /// By shard.
-    pub mailboxes: Vec<Vec<Mail>>,
+    pub mailboxes: Vec<Vec<LinkEvent>>,
     /// The packets that the network has yet to be given.
     unsent: Vec<Packet>,
 }
@@ -46,7 +46,7 @@ impl Links {
         }
         self.health = self.detector.tick(now, peers.map(|peer| self.links[peer].peer_health()));
         while let Some(shard) = self.detector.next_probe() {
-            self.mailboxes[shard.index()].push(Mail::Probe);
+            self.mailboxes[shard.index()].push(LinkEvent::Probe);
         }
         for peer in Vec::from_iter(self.links.keys().copied()) {
             let link = self.links.get_mut(&peer).unwrap();
@@ -90,10 +90,10 @@ impl Links {
     fn pass_on_news(&mut self, peer: NodeId) {
         let Some(link) = self.links.get_mut(&peer) else { return };
         if let Some(is_up) = link.take_news() {
-            self.mailboxes.iter_mut().for_each(|mailbox| mailbox.push(Mail::Contact(peer, is_up)));
+            self.mailboxes.iter_mut().for_each(|mailbox| mailbox.push(LinkEvent::Contact(peer, is_up)));
         }
         while let Some(tag) = link.next_acknowledged() {
-            self.mailboxes[tag.shard.index()].push(Mail::Acknowledged(peer, tag.number));
+            self.mailboxes[tag.shard.index()].push(LinkEvent::Acknowledged(peer, tag.number));
         }
     }
 

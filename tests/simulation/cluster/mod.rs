@@ -8,6 +8,7 @@
 //!
 //! `SPRINGHARE_CLUSTERS` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
 
+mod credit;
 mod directories;
 mod flapping;
 mod ledger;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::cluster::{Head, TrafficClass};
+use springhare::cluster::{PacketHeader, TrafficClass};
 use springhare::id::{Millis, NodeId};
 
 /// How often the receiver of a long packet gets a part of it.
@@ -21,13 +21,13 @@ pub struct Connection {
 pub struct Packet {
     pub connection: Connection,
     /// `None` if this is only a part of a packet that a slow link has yet to finish.
-    pub head: Option<Head>,
+    pub head: Option<PacketHeader>,
     pub letters: Bytes,
 }
 
 impl Packet {
     fn bytes(&self) -> u64 {
-        (Head::BYTES + self.letters.len()) as u64
+        (PacketHeader::BYTES + self.letters.len()) as u64
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 
 use fastrand::Rng;
-use springhare::broker::Losses;
-use springhare::catalog::{Change, Level, Members, Roster};
-use springhare::cluster::{Introduction, News, Objection, PING_MILLIS, Seat, Standing};
+use springhare::broker::RecoveryLosses;
+use springhare::catalog::{Change, FormatLevel, Members, Membership};
+use springhare::cluster::{AdmissionRefusal, ClusterStatus, NodeStart, PING_MILLIS, PeerIntroduction, ShardEvent};
 use springhare::command::{Answer, Callback};
 use springhare::id::{Millis, NEVER, NodeId};
 
@@ -17,14 +17,14 @@ use crate::world::World;
 
 pub struct Node {
     pub world: World,
-    pub seat: Seat,
+    pub seat: NodeStart,
     /// `None` for a single node.
-    pub introduction: Option<Introduction>,
+    pub introduction: Option<PeerIntroduction>,
     /// The token of the start with which each other node has been let in.
     admitted: BTreeMap<NodeId, u64>,
     /// Only a node with an older copy of its directory may be refused. It then stops.
     pub has_older_copy: bool,
-    pub refusal: Option<Objection>,
+    pub refusal: Option<AdmissionRefusal>,
     pub may_fail: bool,
     pub failure: Option<String>,
     pub links: Links,
@@ -47,11 +47,11 @@ pub struct Stalls {
 }
 
 /// A node's logs, and what it keeps beside them.
-pub struct Directory(Vec<Drive>, Seat);
+pub struct Directory(Vec<Drive>, NodeStart);
 
 impl Node {
     /// As a single node that has just started on a new disk.
-    fn new(node: NodeId, level: Level, now: Millis, random: &mut Rng) -> Self {
+    fn new(node: NodeId, level: FormatLevel, now: Millis, random: &mut Rng) -> Self {
         let mut world = World::new(random.u64(..));
         world.now = now;
         world.memory_bytes = [4 << 10, 64 << 10, 64 << 20][random.usize(..3)];
@@ -59,7 +59,7 @@ impl Node {
         world.start(shards, u64::MAX).unwrap();
         Self {
             world,
-            seat: Seat { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
+            seat: NodeStart { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
             introduction: None,
             admitted: BTreeMap::new(),
             has_older_copy: false,
@@ -87,7 +87,7 @@ impl Node {
         Directory(std::mem::replace(&mut self.world.drives, drives), std::mem::replace(&mut self.seat, seat))
     }
 
-    pub fn go_on_alone(&mut self) -> Losses {
+    pub fn go_on_alone(&mut self) -> RecoveryLosses {
         self.world.go_on_alone(self.seat.node)
     }
 
@@ -113,8 +113,8 @@ impl Node {
         (self.admitted, self.ready_shards) = Default::default();
     }
 
-    pub fn roster<T>(&mut self, read: impl FnOnce(&Roster) -> T) -> T {
-        read(self.world.shards[0].broker.operator().catalog().roster().unwrap())
+    pub fn membership<T>(&mut self, read: impl FnOnce(&Membership) -> T) -> T {
+        read(self.world.shards[0].broker.operator().catalog().membership().unwrap())
     }
 
     pub fn propose(&mut self, change: Change) -> mpsc::Receiver<Answer> {
@@ -123,7 +123,7 @@ impl Node {
         answer
     }
 
-    pub fn standing(&mut self) -> Standing {
+    pub fn standing(&mut self) -> ClusterStatus {
         self.world.shards[0].broker.operator().standing().unwrap()
     }
 
@@ -180,15 +180,15 @@ impl Node {
         }
         while let Some(news) = self.world.shards[index].broker.take_news() {
             match news {
-                News::Packet(packet) => self.links.send(packet, now),
-                News::Running(shard, disk) => self.links.detector.take_answer(shard, disk),
-                News::Ready => {
+                ShardEvent::Packet(packet) => self.links.send(packet, now),
+                ShardEvent::Running(shard, disk) => self.links.detector.take_answer(shard, disk),
+                ShardEvent::Ready => {
                     self.ready_shards += 1;
                     self.is_ready = self.ready_shards == self.world.shards.len();
                 }
-                News::Members(_) => {}
-                News::Failed(reason) if self.may_fail => self.failure = Some(reason),
-                News::Failed(reason) => panic!("{reason}"),
+                ShardEvent::Members(_) => {}
+                ShardEvent::Failed(reason) if self.may_fail => self.failure = Some(reason),
+                ShardEvent::Failed(reason) => panic!("{reason}"),
             }
         }
     }
@@ -200,19 +200,19 @@ pub struct Nodes {
     pub all: BTreeMap<NodeId, Node>,
     pub network: Network,
     /// That of the next node that is added.
-    pub level_of_next: Level,
+    pub level_of_next: FormatLevel,
 }
 
 impl Nodes {
     /// With one node, which is in no cluster yet.
     pub fn single(seed: u64) -> Self {
         let (mut random, now) = (Rng::with_seed(seed), World::new(0).now);
-        let all = BTreeMap::from([(NodeId(1), Node::new(NodeId(1), Level::LATEST, now, &mut random))]);
-        Self { random, now, all, network: Network::default(), level_of_next: Level::LATEST }
+        let all = BTreeMap::from([(NodeId(1), Node::new(NodeId(1), FormatLevel::LATEST, now, &mut random))]);
+        Self { random, now, all, network: Network::default(), level_of_next: FormatLevel::LATEST }
     }
 
     /// Kills the single node, and starts it as the founder of a cluster.
-    pub fn found(&mut self, level: Level) {
+    pub fn found(&mut self, level: FormatLevel) {
         let mut members = Members::default();
         let founder = self.node(members.add("1".into(), String::new(), 0).unwrap());
         let shards = founder.world.shards.len();

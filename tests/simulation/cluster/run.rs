@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use springhare::catalog::{Change, ClusterChange, Level, Site};
+use springhare::catalog::{Change, ClusterChange, FormatLevel, QueuePlacement};
 use springhare::command::Answer;
 use springhare::id::{NodeId, QueueId};
-use springhare::protocol::Method::*;
-use springhare::protocol::{Table, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Check, LATER, Ledger, QUEUES};
 use super::network::Weather;
@@ -34,7 +34,7 @@ impl Run {
     }
 
     /// A cluster at rest, with its queues. Its founder has `level`, and each other node that or the latest.
-    pub fn of_level(seed: u64, size: usize, level: Level) -> Result<Self, String> {
+    pub fn of_level(seed: u64, size: usize, level: FormatLevel) -> Result<Self, String> {
         let mut run = Self::with(Nodes::single(seed));
         run.nodes.found(level);
         // The queues of a cluster that grows get their replicas from snapshots.
@@ -49,17 +49,17 @@ impl Run {
         let mut run = Self::with(Nodes::single(seed));
         run.declare_queues()?;
         run.use_single_node()?;
-        run.nodes.found(Level::LATEST);
-        run.grow_to(size, Level::LATEST).map(|()| run)
+        run.nodes.found(FormatLevel::LATEST);
+        run.grow_to(size, FormatLevel::LATEST).map(|()| run)
     }
 
-    fn grow_to(&mut self, size: usize, least_level: Level) -> Check {
+    fn grow_to(&mut self, size: usize, least_level: FormatLevel) -> Check {
         self.settle()?;
         for number in self.nodes.all.len() + 1..=size {
-            self.nodes.level_of_next = if self.nodes.random.bool() { least_level } else { Level::LATEST };
+            self.nodes.level_of_next = if self.nodes.random.bool() { least_level } else { FormatLevel::LATEST };
             self.admit(&number.to_string())?;
         }
-        self.nodes.level_of_next = Level::LATEST;
+        self.nodes.level_of_next = FormatLevel::LATEST;
         self.settle()
     }
 
@@ -71,19 +71,25 @@ impl Run {
     /// Starts a node with an empty directory, if the member that it asks has no objection.
     pub fn admit_through(&mut self, sponsor: NodeId, name: &str) -> Check {
         let disk = self.nodes.random.u64(..);
-        self.nodes.node(sponsor).roster(|roster| roster.check_admission(name, disk)).map_err(|it| it.to_string())?;
+        self.nodes
+            .node(sponsor)
+            .membership(|membership| membership.check_admission(name, disk))
+            .map_err(|it| it.to_string())?;
         self.decide(
             sponsor,
             Change::Cluster(ClusterChange::Admit { name: name.into(), address: String::new(), disk }),
         )?;
-        let node =
-            self.nodes.node(sponsor).roster(|roster| roster.members().find(name)).ok_or("it was not admitted")?;
+        let node = self
+            .nodes
+            .node(sponsor)
+            .membership(|membership| membership.members().find(name))
+            .ok_or("it was not admitted")?;
         self.nodes.add(node);
         Ok(())
     }
 
     pub fn name_of(&mut self, node: NodeId) -> String {
-        self.nodes.node(node).roster(|roster| roster.members().name(node).to_owned())
+        self.nodes.node(node).membership(|membership| membership.members().name(node).to_owned())
     }
 
     pub fn hang_up_all(&mut self) -> Check {
@@ -177,14 +183,16 @@ impl Run {
             let groups = node.world.shards.iter_mut().flat_map(|shard| shard.broker.operator().groups(0).0);
             lines.extend(groups.map(|group| format!("    {group:?}")));
         }
-        lines.extend(self.sites().iter().map(|site| format!("{:?}: {:?}", site.queue.handle.id, site.hosts)));
+        lines.extend(
+            self.placements().iter().map(|placement| format!("{:?}: {:?}", placement.queue.handle.id, placement.hosts)),
+        );
         lines.join("\n")
     }
 
     /// As some node that runs has them.
-    pub fn sites(&mut self) -> Vec<Site> {
+    pub fn placements(&mut self) -> Vec<QueuePlacement> {
         let node = self.nodes.all.values_mut().filter(|node| node.is_running()).max_by_key(|node| node.is_ready);
-        node.map(|node| node.roster(|roster| roster.sites().cloned().collect())).unwrap_or_default()
+        node.map(|node| node.membership(|membership| membership.placements().cloned().collect())).unwrap_or_default()
     }
 
     pub fn leader_of(&mut self, queue: QueueId) -> Option<NodeId> {
@@ -215,12 +223,12 @@ impl Run {
                     .filter(|it| it.leader == Some(*id)),
             );
         }
-        self.sites().iter().filter(|site| site.is_replicated).all(|site| {
+        self.placements().iter().filter(|placement| placement.is_replicated).all(|placement| {
             let (queue, wanted) =
-                (site.queue.handle.id, BTreeSet::from_iter(site.hosts.replicas.iter().map(|it| it.node())));
+                (placement.queue.handle.id, BTreeSet::from_iter(placement.hosts.replicas.iter().map(|it| it.node())));
             let peers = groups.iter().filter(|group| group.queue == queue).flat_map(|group| &group.peers);
             let is_current = peers.clone().all(|peer| peer.is_voter && peer.lag == Some(0));
-            site.hosts.leaving.is_empty()
+            placement.hosts.leaving.is_empty()
                 && is_current
                 && wanted == peers.map(|it| it.node).collect()
                 && self.leader_of(queue).is_some()
@@ -249,7 +257,7 @@ impl Run {
         self.pass(2500)?;
         self.settle()?;
         for node in Vec::from_iter(self.nodes.all.keys().copied()) {
-            if self.nodes.node(node).roster(|roster| roster.members().is_drained(node)) {
+            if self.nodes.node(node).membership(|membership| membership.members().is_drained(node)) {
                 self.decide(node, Change::Cluster(ClusterChange::Drain(node, false)))?;
             }
         }
@@ -312,15 +320,17 @@ impl Run {
     }
 
     fn act_as_operator(&mut self, may_shrink: bool) {
-        let sites = Vec::from_iter(self.sites().into_iter().filter(|site| site.is_replicated));
+        let placements = Vec::from_iter(self.placements().into_iter().filter(|placement| placement.is_replicated));
         let (asker, node) = (self.nodes.any(|node| node.is_ready), self.nodes.any(|_| true).unwrap());
-        let Some((asker, queue)) = asker.zip(self.nodes.random.choice(sites).map(|site| site.queue.handle.id)) else {
+        let Some((asker, queue)) =
+            asker.zip(self.nodes.random.choice(placements).map(|placement| placement.queue.handle.id))
+        else {
             return;
         };
         let change = match self.nodes.random.u8(..9) {
             0..3 => ClusterChange::AddReplica(queue, node),
             3..5 if may_shrink => ClusterChange::RemoveReplica(queue, node),
-            8 if self.nodes.all.values().any(|it| it.seat.level == Level::FIRST) => {
+            8 if self.nodes.all.values().any(|it| it.seat.level == FormatLevel::FIRST) => {
                 ClusterChange::AllowReplacement(node)
             }
             5 => ClusterChange::Drain(node, self.nodes.random.bool()),
@@ -331,15 +341,15 @@ impl Run {
 
     /// Throws a node's disk away, if every queue can spare it. It comes back empty, or is removed.
     fn lose_disk(&mut self) -> Result<bool, String> {
-        let (victim, sites) = (self.nodes.any(|_| true).unwrap(), self.sites());
-        let mut hosted = sites.iter().filter(|site| site.hosts.on(victim).is_some());
-        if hosted.clone().any(|site| site.is_replicated && site.hosts.replicas.len() < 3)
-            || self.level() == Level::FIRST
+        let (victim, placements) = (self.nodes.any(|_| true).unwrap(), self.placements());
+        let mut hosted = placements.iter().filter(|placement| placement.hosts.on(victim).is_some());
+        if hosted.clone().any(|placement| placement.is_replicated && placement.hosts.replicas.len() < 3)
+            || self.level() == FormatLevel::FIRST
         {
             return Ok(false);
         }
         let name = self.name_of(victim);
-        let has_classic = hosted.any(|site| !site.is_replicated);
+        let has_classic = hosted.any(|placement| !placement.is_replicated);
         self.nodes.crash(victim, true);
         self.nodes.all.remove(&victim);
         self.step(1)?;
@@ -427,8 +437,8 @@ fn live(seed: u64) -> Result<usize, String> {
     let size = if seed.is_multiple_of(3) { 5 } else { 3 };
     let mut run = match seed % 4 {
         0 => Run::grown(seed, size)?,
-        1 => Run::of_level(seed, size, Level::FIRST)?,
-        _ => Run::of_level(seed, size, Level::LATEST)?,
+        1 => Run::of_level(seed, size, FormatLevel::FIRST)?,
+        _ => Run::of_level(seed, size, FormatLevel::LATEST)?,
     };
     run.round()?;
     run.upgrade()?;

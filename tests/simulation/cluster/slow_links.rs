@@ -57,7 +57,7 @@ fn messages_that_take_longer_than_a_lease_to_cross_a_link_cost_no_lease() {
 #[test]
 fn a_slow_link_is_kept_busy_and_carries_each_message_once() {
     let mut run = Run::with_memory(1 << 20);
-    let orders = run.sites()[0].queue.handle.id;
+    let orders = run.placements()[0].queue.handle.id;
     let (leader, nodes) = (run.leader_of(orders).unwrap(), run.slow_down_all_links());
     run.connect_only_to(&[leader]).unwrap();
     run.nodes.network.letter_bytes = 0;

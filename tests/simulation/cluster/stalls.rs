@@ -1,7 +1,7 @@
 //! Shards that do not run, and disks that answer late or not at all.
 
-use springhare::catalog::Level;
-use springhare::cluster::Health;
+use springhare::catalog::FormatLevel;
+use springhare::cluster::NodeHealth;
 use springhare::id::{NEVER, NodeId, QueueId};
 use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
 
@@ -74,10 +74,12 @@ impl Run {
     /// lead all that it has led, and their users must notice nothing but the wait.
     pub fn stall_leader(&mut self, part: Part, millis: u64) -> Check {
         self.settle()?;
-        let mut sites = self.sites();
-        sites.retain(|site| site.is_replicated && site.hosts.replicas.len() >= 3);
-        let orders = sites.iter().find(|site| site.queue.definition.name.as_str() == "orders");
-        let Some(victim) = orders.and_then(|site| self.leader_of(site.queue.handle.id)) else { return Ok(()) };
+        let mut placements = self.placements();
+        placements.retain(|placement| placement.is_replicated && placement.hosts.replicas.len() >= 3);
+        let orders = placements.iter().find(|placement| placement.queue.definition.name.as_str() == "orders");
+        let Some(victim) = orders.and_then(|placement| self.leader_of(placement.queue.handle.id)) else {
+            return Ok(());
+        };
         let healthy = Vec::from_iter(self.nodes.all.keys().copied().filter(|node| *node != victim));
         self.connect_only_to(&healthy)?;
 
@@ -88,8 +90,10 @@ impl Run {
             self.step(began + FAILOVER_MILLIS - self.nodes.now)?;
             self.check_leases(&healthy)?;
         }
-        if let Some(site) = sites.iter().find(|site| !self.is_led_by_one_of(&healthy, site.queue.handle.id)) {
-            return Err(format!("{:?} has not failed over from a stalled {part:?}", site.queue.definition.name));
+        if let Some(placement) =
+            placements.iter().find(|placement| !self.is_led_by_one_of(&healthy, placement.queue.handle.id))
+        {
+            return Err(format!("{:?} has not failed over from a stalled {part:?}", placement.queue.definition.name));
         }
         if healthy.iter().any(|node| self.catalog_leader_for(*node).is_none_or(|leader| leader == victim)) {
             return Err(format!("the catalog has not failed over from a stalled {part:?}"));
@@ -119,7 +123,7 @@ impl Run {
                 next_publish = self.nodes.now + 200;
             }
             self.step(100).and_then(|()| self.check_leases(nodes)).unwrap();
-            assert!(self.nodes.all.values().all(|node| node.links.health != Health::Stalled));
+            assert!(self.nodes.all.values().all(|node| node.links.health != NodeHealth::Stalled));
         }
     }
 }
@@ -188,7 +192,7 @@ fn a_stalled_node_makes_way_for_slow_ones_before_they_close_their_connections() 
 #[test]
 fn a_cluster_of_one_node_goes_on_after_a_stall() {
     for part in Part::ALL {
-        let mut run = Run::of_level(1, 1, Level::LATEST).unwrap();
+        let mut run = Run::of_level(1, 1, FormatLevel::LATEST).unwrap();
         run.connect_only_to(&[NodeId(1)]).unwrap();
         run.nodes.stall(NodeId(1), part, 5000);
         run.publish(0, "orders", 5);

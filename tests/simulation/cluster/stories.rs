@@ -1,10 +1,10 @@
 //! Single faults, each with the one thing that must follow.
 
-use springhare::catalog::{Change, ClusterChange, Level};
+use springhare::catalog::{Change, ClusterChange, FormatLevel};
 use springhare::id::{NEVER, NodeId};
 use springhare::limits::{CUT_OFF_MILLIS, LEADERLESS_MILLIS, LEASE_MILLIS};
-use springhare::protocol::Method::QueueDeclare;
-use springhare::protocol::Table;
+use wire::amqp091::Method::QueueDeclare;
+use wire::value::Table;
 
 use super::ledger::Check;
 use super::run::Run;
@@ -12,14 +12,14 @@ use super::run::Run;
 impl Run {
     /// Has the queue `orders` led by the founder.
     pub fn of_three(seed: u64) -> Self {
-        let mut run = Self::of_level(seed, 3, Level::LATEST).unwrap();
+        let mut run = Self::of_level(seed, 3, FormatLevel::LATEST).unwrap();
         run.lead_orders_from(NodeId(1));
         run.hang_up_all().unwrap();
         run
     }
 
     pub fn lead_orders_from(&mut self, node: NodeId) {
-        let orders = self.sites()[0].queue.handle.id;
+        let orders = self.placements()[0].queue.handle.id;
         self.decide(node, Change::Cluster(ClusterChange::Prefer(orders, node))).unwrap();
         self.wait_until("it leads", |run| run.leader_of(orders) == Some(node)).unwrap();
     }
@@ -119,18 +119,18 @@ fn a_publish_to_a_classic_queue_whose_node_is_down_is_nacked() {
 #[test]
 fn exclusive_and_transient_queues_go_with_their_node() {
     let mut run = Run::of_three(1);
-    let before = run.sites().len();
+    let before = run.placements().len();
     run.declare_transient(NodeId(3), "mine", true);
     run.declare_transient(NodeId(3), "anybodys", false);
     run.nodes.crash(NodeId(3), false);
-    assert_eq!(run.sites().len(), before + 2);
-    run.wait_until("it is gone", |run| run.sites().len() == before).unwrap();
+    assert_eq!(run.placements().len(), before + 2);
+    run.wait_until("it is gone", |run| run.placements().len() == before).unwrap();
 }
 
 #[test]
 fn a_node_that_was_away_catches_up_on_more_than_memory_holds_and_can_then_lead() {
     let mut run = Run::of_three(1);
-    let (user, orders) = (run.connect(NodeId(2)), run.sites()[0].queue.handle.id);
+    let (user, orders) = (run.connect(NodeId(2)), run.placements()[0].queue.handle.id);
     run.nodes.crash(NodeId(3), true);
     run.nodes.node(NodeId(3)).world.memory_bytes = 4 << 10;
     run.publish(user, "orders", 2000);
@@ -158,18 +158,18 @@ fn idle_queues_add_nothing_to_what_nodes_say_to_each_other() {
 fn a_leader_that_wakes_from_a_freeze_evicts_nobody() {
     let mut run = Run::of_three(1);
     run.declare_transient(NodeId(2), "mine", true);
-    let before = run.sites().len();
+    let before = run.placements().len();
     run.nodes.node(NodeId(1)).frozen_until = NEVER;
     run.pass(2 * (LEASE_MILLIS + CUT_OFF_MILLIS)).unwrap();
     (0..3).for_each(|_| run.nodes.all.get_mut(&NodeId(1)).unwrap().run_ahead_of_links(&mut run.nodes.network));
     run.heal().unwrap();
-    assert_eq!(run.sites().len(), before);
+    assert_eq!(run.placements().len(), before);
 }
 
 #[test]
 fn a_dead_leaders_last_letters_do_not_keep_it_in_office() {
     let mut run = Run::of_three(1);
-    let (user, orders) = (run.connect(NodeId(1)), run.sites()[0].queue.handle.id);
+    let (user, orders) = (run.connect(NodeId(1)), run.placements()[0].queue.handle.id);
     run.pass(100).unwrap();
     run.nodes.node(NodeId(3)).frozen_until = run.nodes.now + 300;
     run.publish(user, "orders", 1);
@@ -185,7 +185,7 @@ fn a_dead_leaders_last_letters_do_not_keep_it_in_office() {
 fn a_leader_that_should_make_way_passes_over_a_follower_whose_disk_has_failed() {
     for (failing, sound) in [(2, 3), (3, 2)].map(|(one, other)| (NodeId(one), NodeId(other))) {
         let mut run = Run::of_three(1);
-        let orders = run.sites()[0].queue.handle.id;
+        let orders = run.placements()[0].queue.handle.id;
         run.nodes.node(failing).world.fail_syncs(true);
         let _answer = run.nodes.node(NodeId(1)).propose(Change::Cluster(ClusterChange::Drain(NodeId(1), true)));
         run.wait_until("the sound one leads", |run| run.leader_of(orders) == Some(sound)).unwrap();
@@ -195,7 +195,7 @@ fn a_leader_that_should_make_way_passes_over_a_follower_whose_disk_has_failed() 
 #[test]
 fn a_slow_node_that_was_away_catches_up_while_the_publishers_never_pause() {
     let mut run = Run::of_three(1);
-    let (user, orders) = (run.connect(NodeId(1)), run.sites()[0].queue.handle.id);
+    let (user, orders) = (run.connect(NodeId(1)), run.placements()[0].queue.handle.id);
     run.nodes.crash(NodeId(3), true);
     run.publish(user, "orders", 100);
     run.pass(3000).unwrap();
@@ -231,11 +231,11 @@ fn publishes_are_nacked_if_a_majority_is_within_reach_but_cannot_write() {
 fn the_last_replica_leads_after_a_crash_just_when_the_others_have_left() {
     for seed in 1..=4 {
         let mut run = Run::of_three(seed);
-        let orders = run.sites()[0].queue.handle.id;
+        let orders = run.placements()[0].queue.handle.id;
         let removal = |node| Change::Cluster(ClusterChange::RemoveReplica(orders, NodeId(node)));
         run.decide(NodeId(2), removal(3)).and_then(|()| run.settle()).unwrap();
         let _answer = run.nodes.node(NodeId(2)).propose(removal(2));
-        run.wait_until("the other has left", |run| run.sites()[0].hosts.all().count() == 1).unwrap();
+        run.wait_until("the other has left", |run| run.placements()[0].hosts.all().count() == 1).unwrap();
         run.nodes.crash(NodeId(1), true);
         run.heal().unwrap();
     }

@@ -2,8 +2,9 @@
 
 use springhare::catalog::{Binding, Change, Destination};
 use springhare::id::NodeId;
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf, Value};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::LATER;
 use super::run::Run;
@@ -169,6 +170,7 @@ fn the_dead_letters_of_a_deleted_quorum_queue_outlast_a_power_cut() {
     run.pass(3000).unwrap();
     run.cut_all_power();
     run.await_counts("classic", (100, 0));
-    let is_forgotten = |run: &mut Run| !run.sites().iter().any(|site| site.queue.definition.is_deleted());
+    let is_forgotten =
+        |run: &mut Run| !run.placements().iter().any(|placement| placement.queue.definition.is_deleted());
     run.wait_until("the hidden queue is forgotten", is_forgotten).unwrap();
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use springhare::id::NodeId;
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, Table, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Check, LATER, Ledger};
 use super::nodes::Node;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 use fastrand::Rng;
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf, Value, frame};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{Properties, frame};
+use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Fate, Ledger, Order, Queue};
 use super::sightings::Situation;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{PROTOCOL_HEADER, TableBuf, Value, frame};
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::{PROTOCOL_HEADER, frame};
+use wire::value::{TableBuf, Value};
 
 use super::channel::{Channel, Mode};
 use super::ledger::Ledger;

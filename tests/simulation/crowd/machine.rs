@@ -3,11 +3,13 @@
 
 use bytes::Bytes;
 use fastrand::Rng;
-use springhare::broker::{Batch, Broker};
-use springhare::connection::{Connection, Entrance, Origin, Residents};
+use springhare::auth::Origin;
+use springhare::broker::{Broker, CommandBatch};
+use springhare::client::ShardPopulation;
+use springhare::frontend::{Connection, SocketConnection};
 use springhare::id::{ConnectionId, ShardId};
 use springhare::limits::CONGESTED_BYTES;
-use springhare::shard::{Link, mesh};
+use springhare::shard::{ShardLink, mesh};
 
 use super::sightings::Sightings;
 use super::sightings::Situation::*;
@@ -59,7 +61,7 @@ impl Socket {
         }
     }
 
-    fn write(&mut self, connection: &mut Connection) {
+    fn write(&mut self, connection: &mut SocketConnection<'_>) {
         let output = connection.output();
         if self.client_is_gone && !output.is_empty() {
             output.discard();
@@ -75,10 +77,10 @@ impl Socket {
     }
 
     /// Returns where the connection is to be taken now, if anywhere.
-    fn tend(&mut self, connection: &mut Connection, seen: &mut Sightings) -> Option<ShardId> {
+    fn tend(&mut self, connection: &mut SocketConnection<'_>, seen: &mut Sightings) -> Option<ShardId> {
         self.write(connection);
         self.broker_is_gone = connection.is_gone();
-        self.connection = Some(connection.id()).filter(|_| !self.broker_is_gone);
+        self.connection = Some(connection.client().id()).filter(|_| !self.broker_is_gone);
         let destination = connection.destination().filter(|_| !self.is_receiving && !self.awaits_writable);
         if destination.is_none() {
             self.awaits_writable |= !connection.output().is_empty();
@@ -86,14 +88,14 @@ impl Socket {
         }
         seen.note_if(self.awaits_writable, ShortWrite);
         seen.note_if(connection.output().len() >= CONGESTED_BYTES, CongestedSocket);
-        seen.note_if(connection.held_back_by().is_some(), HeldBackPublisher);
+        seen.note_if(connection.client().full_ring().is_some(), HeldBackPublisher);
         destination.filter(|_| !self.broker_is_gone)
     }
 }
 
 /// What a shard has besides its broker.
 struct Wiring {
-    links: Vec<(ShardId, Link<Batch>)>,
+    links: Vec<(ShardId, ShardLink<CommandBatch>)>,
     /// Sockets, each with its connection if that comes from another shard.
     arrivals: Vec<(usize, Option<Connection>)>,
     /// The connections that an operator has asked it to close.
@@ -107,7 +109,7 @@ pub struct Machine {
     pub sockets: Vec<Socket>,
     pub seen: Sightings,
     wirings: Vec<Wiring>,
-    residents: Residents,
+    population: ShardPopulation,
 }
 
 impl Machine {
@@ -117,8 +119,8 @@ impl Machine {
         world.memory_bytes = pick(&mut world.random, [4 << 10, 256 << 10, 64 << 20]);
         world.start(shards, u64::MAX).unwrap();
         let wiring = |links| Wiring { links, arrivals: Vec::new(), evictions: Vec::new(), keys: Vec::new() };
-        let (sockets, seen, residents) = Default::default();
-        Self { world, sockets, seen, wirings: mesh(shards).into_iter().map(wiring).collect(), residents }
+        let (sockets, seen, population) = Default::default();
+        Self { world, sockets, seen, wirings: mesh(shards).into_iter().map(wiring).collect(), population }
     }
 
     /// Returns the socket's key.
@@ -149,8 +151,9 @@ impl Machine {
 
     fn is_woken(&self, index: usize) -> bool {
         let (shard, wiring) = (&self.world.shards[index], &self.wirings[index]);
-        let has_mail =
-            |(from, link): &(_, Link<_>)| link.can_catch_up() || link.has_incoming() && shard.broker.wants_batch(*from);
+        let has_mail = |(from, link): &(_, ShardLink<_>)| {
+            link.can_catch_up() || link.has_incoming() && shard.broker.wants_batch(*from)
+        };
         shard.awaits_disk()
             || !wiring.arrivals.is_empty()
             || !wiring.evictions.is_empty()
@@ -170,13 +173,13 @@ impl Machine {
             }
         }
         broker.set_time(*now);
-        for (key, traveller) in wiring.arrivals.drain(..) {
-            let slot = match traveller {
-                Some(connection) => broker.welcome(connection),
+        for (key, migrating) in wiring.arrivals.drain(..) {
+            let slot = match migrating {
+                Some(connection) => broker.insert_migrated(connection),
                 None => {
                     let address = "127.0.0.1:5672".parse().unwrap();
-                    let slot = broker.accept(Entrance::Network(Origin::new(address, address)));
-                    broker.let_move(slot, self.residents.clone());
+                    let slot = broker.accept(Origin::new(address, address));
+                    broker.allow_migration(slot, self.population.clone());
                     slot
                 }
             };
@@ -205,7 +208,7 @@ impl Machine {
         });
         for (key, slot, to) in leaving {
             self.sockets[key].connection = None;
-            self.wirings[to.index()].arrivals.push((key, Some(shard.broker.send_off(slot))));
+            self.wirings[to.index()].arrivals.push((key, Some(shard.broker.remove_migrating(slot))));
             self.seen.note(Move);
         }
     }

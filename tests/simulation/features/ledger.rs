@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use springhare::id::Millis;
-use springhare::protocol::{Table, Value};
+use wire::value::{Table, Value};
 
 use super::plan::{LAST, Plan, QUEUES};
 

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use springhare::id::Millis;
-use springhare::protocol::Method::{self, *};
-use springhare::protocol::{Properties, Table, TableBuf, Value};
-use springhare::queue::Lane;
+use springhare::queue::QueueLane;
+use wire::amqp091::Method::{self, *};
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Delivery, Ledger, Outcome, Publish};
 use super::plan::{DEDUPLICATION_MILLIS, LAST, Plan, QUEUES, one_in, pick, some_millis};
@@ -223,17 +224,17 @@ impl<'a> Life<'a> {
             let unconfirmed = life.unconfirmed.front().map(|number| format!("message {number} is not confirmed"));
             unconfirmed
                 .or_else(|| life.ledger.missing(None))
-                .or_else(|| life.leftover(&[Lane::CLOCK, Lane::DEADLINES, Lane::KEYS]))
+                .or_else(|| life.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES, QueueLane::KEYS]))
         })?;
         self.world.now += DEDUPLICATION_MILLIS;
-        wait_acking(self, &|life| life.leftover(&[Lane::CLOCK, Lane::DEADLINES]))?;
+        wait_acking(self, &|life| life.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES]))?;
         self.wait(0, Self::unrest)
     }
 
-    fn leftover(&mut self, allowed: &[Lane]) -> Option<String> {
+    fn leftover(&mut self, allowed: &[QueueLane]) -> Option<String> {
         self.world.shards.iter_mut().find_map(|shard| {
             let in_log =
-                shard.broker.store().streams().find(|(it, _)| it.owner > 0 && !allowed.contains(&Lane(it.lane)));
+                shard.broker.store().streams().find(|(it, _)| it.owner > 0 && !allowed.contains(&QueueLane(it.lane)));
             let in_memory = Some(shard.broker.memory()).filter(|memory| !memory.is_empty());
             (in_log.is_some() || in_memory.is_some()).then(|| format!("left over: {in_log:?}, {in_memory:?}"))
         })

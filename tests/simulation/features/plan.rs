@@ -1,7 +1,7 @@
 //! A random mix of arguments for one queue. Dead letters only ever go to a later queue, and the last one keeps all.
 
 use fastrand::Rng;
-use springhare::protocol::{TableBuf, Value};
+use wire::value::{TableBuf, Value};
 
 pub const QUEUES: [&str; 4] = ["a", "b", "c", "last"];
 pub const LAST: usize = QUEUES.len() - 1;

@@ -1,7 +1,8 @@
 //! Orders of events that the random runs seldom or never reach.
 
-use springhare::protocol::Method::*;
-use springhare::protocol::{Properties, TableBuf, Value};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{TableBuf, Value};
 
 use crate::client::{Client, declare};
 use crate::world::World;

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::verb::{Action::*, Outcome, Verb};
-use crate::backup::{self, Reader, Summary};
+use crate::backup::{self, BackupReader, BackupSummary};
 use crate::cli::backup_file::BackupFile;
 use crate::cli::ctl::call::Call;
 use crate::cli::ctl::failure::{Exit, Failure};
@@ -45,8 +45,8 @@ fn write(call: &Call<'_>) -> Outcome {
     Ok(Report::Either { text: summary.to_string(), json: json!({"result": "ok", "backup": summary}) })
 }
 
-fn summarise(input: impl Read) -> Result<Summary, backup::Error> {
-    let (mut reader, mut summary) = (Reader::open(BufReader::new(input))?, Summary::default());
+fn summarise(input: impl Read) -> Result<BackupSummary, backup::BackupError> {
+    let (mut reader, mut summary) = (BackupReader::open(BufReader::new(input))?, BackupSummary::default());
     while let Some(record) = reader.next_record()? {
         summary.take(&record)?;
     }

@@ -8,7 +8,7 @@ use ureq::http::{Method, StatusCode};
 
 use super::listing::Listing;
 use super::verb::{Action::*, Outcome, Verb};
-use crate::catalog::{Hashing, Password};
+use crate::catalog::{Password, PasswordHashing};
 use crate::cli::ctl::call::Call;
 use crate::cli::ctl::failure::{Exit, Failure};
 use crate::cli::ctl::report::Report;
@@ -110,7 +110,7 @@ fn authenticate(call: &Call<'_>) -> Outcome {
     let password = password(call)?;
     let answer = call.ask(Method::GET, USER, None, &[])?;
     let user = if answer.status == StatusCode::NOT_FOUND { Value::Null } else { answer.accept()? };
-    let hashing = user["hashing_algorithm"].as_str().and_then(Hashing::parse);
+    let hashing = user["hashing_algorithm"].as_str().and_then(PasswordHashing::parse);
     let hash = user["password_hash"].as_str().and_then(|hash| BASE64_STANDARD.decode(hash).ok());
     if hashing.zip(hash).is_some_and(|(hashing, hash)| Password { hashing, hash }.is(password.as_bytes())) {
         return Ok(Report::Message("Success".into()));
@@ -124,6 +124,6 @@ fn hash(call: &Call<'_>) -> Outcome {
         return Err(Failure::new(Exit::BadData, "Bad argument: password cannot be an empty string"));
     }
     let salt = getrandom::u32().map_err(|error| Failure::new(Exit::Unavailable, format!("No salt: {error}")))?;
-    let Password { hash, .. } = Password::new(password.as_bytes(), salt.to_ne_bytes(), Hashing::default());
+    let Password { hash, .. } = Password::new(password.as_bytes(), salt.to_ne_bytes(), PasswordHashing::default());
     Ok(Report::Message(BASE64_STANDARD.encode(hash)))
 }

@@ -1,0 +1,72 @@
+//! The SASL mechanisms with which a client can present its credentials.
+
+use std::str::FromStr;
+
+use wire::value::Table;
+
+use super::Credentials;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    AmqPlain,
+    /// RabbitMQ's example of a challenge: the name comes first, and the password is asked for.
+    RabbitCrDemo,
+    /// The user is the one whom the client's TLS certificate names.
+    External,
+}
+
+impl Mechanism {
+    const ALL: [Self; 4] = [Self::Plain, Self::AmqPlain, Self::RabbitCrDemo, Self::External];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::RabbitCrDemo => "RABBIT-CR-DEMO",
+            Self::External => "EXTERNAL",
+        }
+    }
+
+    /// Reads a client's first response. `None` if it is malformed.
+    pub fn read(self, response: &[u8]) -> Option<SaslResponse<'_>> {
+        match self {
+            Self::Plain => {
+                let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
+                Some(SaslResponse::Credentials(Credentials::Password { user: parts.next()?, password: parts.next()? }))
+            }
+            Self::AmqPlain => {
+                let table = Table::decode(response).ok()?;
+                Some(SaslResponse::Credentials(Credentials::Password {
+                    user: table.get("LOGIN")?.as_string()?,
+                    password: table.get("PASSWORD")?.as_string()?,
+                }))
+            }
+            Self::RabbitCrDemo => Some(SaslResponse::UserOnly(response)),
+            Self::External => Some(SaslResponse::Credentials(Credentials::Certificate)),
+        }
+    }
+}
+
+impl FromStr for Mechanism {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name));
+        known.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// What a client says in its first response.
+pub enum SaslResponse<'a> {
+    Credentials(Credentials<'a>),
+    /// The client has named its user, and waits for [`CHALLENGE`].
+    UserOnly(&'a [u8]),
+}
+
+pub const CHALLENGE: &[u8] = b"Please tell me your password";
+
+/// The password in the answer to [`CHALLENGE`].
+pub fn challenged_password(response: &[u8]) -> Option<&[u8]> {
+    response.strip_prefix(b"My password is ")
+}

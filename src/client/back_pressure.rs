@@ -1,0 +1,103 @@
+//! The reasons for which a connection must stop publishing.
+
+use foldhash::HashMap;
+
+use crate::command::{Outbox, Pressure};
+use crate::id::{SessionId, ShardId};
+
+/// What a client should be told when a memory or disk alarm begins or ends. A short pause for the log is not announced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockingChange {
+    Blocked { reason: &'static str },
+    Unblocked,
+}
+
+#[derive(Debug, Default)]
+pub struct BackPressure {
+    /// By the shard that throttles and the session whose publish it took. That session may have closed since.
+    throttles: HashMap<(ShardId, SessionId), Pressure>,
+    /// How many of the throttles are for an alarm.
+    alarms: usize,
+    /// A shard whose ring was full when the connection last published to it.
+    full_ring: Option<ShardId>,
+}
+
+impl BackPressure {
+    #[inline]
+    pub fn is_throttled(&self) -> bool {
+        !self.throttles.is_empty()
+    }
+
+    /// The connection's state, as RabbitMQ's management API names it.
+    pub fn state(&self) -> &'static str {
+        match (self.alarms, self.is_throttled()) {
+            (1.., _) => "blocked",
+            (0, true) => "flow",
+            (0, false) => "running",
+        }
+    }
+
+    /// A shard begins to throttle a session or, without a `pressure`, stops.
+    pub fn set_throttle(
+        &mut self,
+        shard: ShardId,
+        session: SessionId,
+        pressure: Option<Pressure>,
+    ) -> Option<BlockingChange> {
+        let former = match pressure {
+            Some(pressure) => self.throttles.insert((shard, session), pressure),
+            None => self.throttles.remove(&(shard, session)),
+        };
+        let was_blocked = self.alarms > 0;
+        let alarm = pressure.and_then(Pressure::alarm);
+        self.alarms += usize::from(alarm.is_some());
+        self.alarms -= usize::from(former.and_then(Pressure::alarm).is_some());
+        match alarm {
+            Some(reason) if !was_blocked => Some(BlockingChange::Blocked { reason }),
+            None if was_blocked && self.alarms == 0 => Some(BlockingChange::Unblocked),
+            _ => None,
+        }
+    }
+
+    pub fn clear_throttles(&mut self) {
+        *self = Self { full_ring: self.full_ring, ..Self::default() };
+    }
+
+    #[inline]
+    pub fn full_ring(&self) -> Option<ShardId> {
+        self.full_ring
+    }
+
+    #[inline]
+    pub fn wait_for_ring(&mut self, shard: ShardId) {
+        self.full_ring = Some(shard);
+    }
+
+    /// Ends the wait if the ring has room again.
+    #[inline]
+    pub fn check_ring(&mut self, outbox: &Outbox) {
+        self.full_ring.take_if(|shard| !outbox.is_backed_up(*shard));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_hears_of_the_first_alarm_and_of_the_end_of_the_last() {
+        let mut back_pressure = BackPressure::default();
+        let session = SessionId { shard: ShardId(0), slot: 0, number: 1, serial: 1 };
+        let steps = [
+            (0, Some(Pressure::Writing)),
+            (0, Some(Pressure::LowOnDisk)),
+            (1, Some(Pressure::LowOnMemory)),
+            (0, None),
+            (1, Some(Pressure::Writing)),
+        ];
+        let changes = steps.map(|(shard, pressure)| back_pressure.set_throttle(ShardId(shard), session, pressure));
+        let blocked = BlockingChange::Blocked { reason: "low on disk" };
+        assert_eq!(changes, [None, Some(blocked), None, None, Some(BlockingChange::Unblocked)]);
+        assert_eq!(back_pressure.state(), "flow");
+    }
+}

@@ -1,0 +1,303 @@
+//! One client's connection, as far as it is the same in every protocol.
+//!
+//! However a connection ends, its front end first closes all its sessions, then lets it delete its exclusive queues,
+//! and only then says its last word. So a client that reconnects at once finds everything settled.
+
+use std::collections::VecDeque;
+
+use super::back_pressure::{BackPressure, BlockingChange};
+use super::delivery_window::DeliveryWindow;
+use super::exclusive_queues::ExclusiveQueues;
+use super::quotas::{LimitReached, Quota, QuotaGuard};
+use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
+use crate::auth::{Origin, Permissions, Principal};
+use crate::catalog::{Catalog, Topology};
+use crate::command::{Outbox, Pressure};
+use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
+use crate::limits;
+use crate::refusal::{Refusal, RefusalKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientKind {
+    Network,
+    /// A part of the broker that acts for a user. It is not listed, and counts towards no quota.
+    Internal,
+}
+
+/// The user, vhost and limits that all sessions of one connection share.
+#[derive(Debug)]
+pub struct Client {
+    id: ConnectionId,
+    origin: Origin,
+    kind: ClientKind,
+    connected_at: Millis,
+    principal: Principal,
+    vhost: Name,
+    is_traced: bool,
+    /// Counts this connection against the vhost's and the user's connection limits.
+    quota_guards: Option<[QuotaGuard; 2]>,
+    /// No unsettled delivery times out before this.
+    first_ack_deadline: Millis,
+    /// The numbers of the sessions whose jobs have a step due, in the order in which they get it.
+    due_jobs: VecDeque<u16>,
+    /// Present once the connection has begun to delete them.
+    exclusive_queues: Option<ExclusiveQueues>,
+    pub(super) permissions: Permissions,
+    pub(super) back_pressure: BackPressure,
+    pub(super) delivery_window: DeliveryWindow,
+    pub(super) transaction_memory: MemoryAllowance,
+}
+
+impl Client {
+    /// A client that has yet to log in, and to enter a vhost.
+    pub fn new(id: ConnectionId, origin: Origin, kind: ClientKind, now: Millis) -> Self {
+        Self {
+            id,
+            origin,
+            kind,
+            connected_at: now,
+            principal: Principal::default(),
+            vhost: Name::default(),
+            is_traced: false,
+            quota_guards: None,
+            first_ack_deadline: NEVER,
+            due_jobs: VecDeque::new(),
+            exclusive_queues: None,
+            permissions: Permissions::default(),
+            back_pressure: BackPressure::default(),
+            delivery_window: DeliveryWindow::default(),
+            transaction_memory: MemoryAllowance::new(limits::TRANSACTION_BYTES, "uncommitted transactions"),
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> ConnectionId {
+        self.id
+    }
+
+    /// The connection has moved to another shard, and has a new id there.
+    pub fn set_id(&mut self, id: ConnectionId) {
+        self.id = id;
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    pub fn kind(&self) -> ClientKind {
+        self.kind
+    }
+
+    pub fn user(&self) -> &Name {
+        self.principal.name()
+    }
+
+    pub fn vhost(&self) -> &Name {
+        &self.vhost
+    }
+
+    pub fn topology<'a>(&self, catalog: &'a Catalog) -> Result<&'a Topology, Refusal> {
+        catalog.topology(&self.vhost)
+    }
+
+    #[inline]
+    pub(super) fn is_traced(&self) -> bool {
+        self.is_traced
+    }
+
+    pub fn facts(&self, sessions: Vec<SessionFacts>) -> ClientFacts {
+        ClientFacts {
+            id: self.id,
+            origin: self.origin.clone(),
+            user: self.user().clone(),
+            vhost: self.vhost.clone(),
+            connected_at: self.connected_at,
+            state: self.back_pressure.state(),
+            sessions,
+        }
+    }
+
+    pub fn set_principal(&mut self, principal: Principal) {
+        self.principal = principal;
+    }
+
+    pub fn update_secret(&mut self, secret: &[u8], catalog: &Catalog) -> Result<(), Refusal> {
+        self.principal.update_secret(secret, catalog)
+    }
+
+    /// Lets a client that has logged in use a vhost, if its user may and the quotas allow it.
+    pub fn enter_vhost(&mut self, name: Name, context: &ClientContext<'_>) -> Result<(), Refusal> {
+        let vhost = context.catalog.vhost(&name)?;
+        let user = self.principal.name();
+        let refused = format!("access to vhost '{name}' refused for user '{user}'");
+        let account = context.catalog.user(user.as_bytes()).filter(|_| vhost.admits(user));
+        if account.is_none() && !self.principal.is_system() {
+            return Err(RefusalKind::NotAllowed.because(refused));
+        }
+        if self.kind == ClientKind::Network {
+            let ClientSettings { quotas, node_limits, .. } = context.settings;
+            let take = |quota, name, limit, whose| {
+                quotas.take(quota, name, limit, node_limits.connections).map_err(|reached| {
+                    RefusalKind::OverQuota.because(match reached {
+                        LimitReached::Own(limit) => format!("{refused}: {whose}connection limit ({limit}) is reached"),
+                        LimitReached::Node(limit) => {
+                            format!("connection refused: node connection limit ({limit}) is reached")
+                        }
+                    })
+                })
+            };
+            let of_user = take(Quota::UserConnections, user, account.and_then(|user| user.max_connections), "user ")?;
+            let of_vhost = take(Quota::VhostConnections, &name, vhost.definition.max_connections, "")?;
+            self.quota_guards = Some([of_user, of_vhost]);
+        }
+        self.vhost = name;
+        self.follow_catalog(context.catalog).map(drop)
+    }
+
+    /// Counts one more session against the limits of the user and the node, until the guard is dropped.
+    pub(super) fn take_session_quota(&self, context: &ClientContext<'_>) -> Result<Option<QuotaGuard>, Refusal> {
+        if self.kind == ClientKind::Internal {
+            return Ok(None);
+        }
+        let ClientSettings { quotas, node_limits, node_name, .. } = context.settings;
+        let user = self.user();
+        let limit = context.catalog.user(user.as_bytes()).and_then(|user| user.max_sessions);
+        let reason = match quotas.take(Quota::UserSessions, user, limit, node_limits.sessions) {
+            Ok(guard) => return Ok(Some(guard)),
+            Err(LimitReached::Own(limit)) => format!(
+                "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
+            ),
+            Err(LimitReached::Node(limit)) => format!(
+                "number of channels opened on node '{node_name}' has reached the maximum allowed limit of ({limit})"
+            ),
+        };
+        Err(RefusalKind::OverQuota.because(reason))
+    }
+
+    /// Takes over what the catalog now says of the user and the vhost. Returns whether the permissions have changed.
+    /// If they have, each session must [check its consumers](super::Session::check_consumers).
+    pub fn follow_catalog(&mut self, catalog: &Catalog) -> Result<bool, Refusal> {
+        let Ok(vhost) = catalog.vhost(&self.vhost) else {
+            return Err(RefusalKind::Disconnected.because(format!("vhost '{}' is deleted", self.vhost)));
+        };
+        self.is_traced = vhost.definition.tracing;
+        self.permissions.refresh(&self.principal, vhost, catalog)
+    }
+
+    /// Whether a shard has told the connection to stop publishing. It may go on settling.
+    #[inline]
+    pub fn is_throttled(&self) -> bool {
+        self.back_pressure.is_throttled()
+    }
+
+    /// Takes a [`ToSession::Throttle`](crate::command::ToSession::Throttle) that was sent to `session`.
+    pub fn set_throttle(
+        &mut self,
+        shard: ShardId,
+        session: SessionId,
+        pressure: Option<Pressure>,
+    ) -> Option<BlockingChange> {
+        // Serial numbers only rise, so a lower one belongs to a session of an earlier connection in this slot.
+        if session.serial <= self.id.serial {
+            return None;
+        }
+        self.back_pressure.set_throttle(shard, session, pressure)
+    }
+
+    /// The shard whose full ring the connection waits for. It must do no work meanwhile.
+    #[inline]
+    pub fn full_ring(&self) -> Option<ShardId> {
+        self.back_pressure.full_ring()
+    }
+
+    /// Ends the wait for a full ring, if that ring has room again.
+    #[inline]
+    pub fn check_ring(&mut self, outbox: &Outbox) {
+        self.back_pressure.check_ring(outbox);
+    }
+
+    pub fn consumers(&self) -> usize {
+        self.delivery_window.consumers()
+    }
+
+    /// Bounds the byte credit of the consumers that start from now on.
+    #[inline]
+    pub fn set_share(&mut self, bytes: usize) {
+        self.delivery_window.set_share(bytes);
+    }
+
+    /// The most unsent output that can be due to deliveries, rather than to replies that the client has not read.
+    #[inline]
+    pub fn undelivered_bytes(&self) -> usize {
+        self.delivery_window.owed_bytes()
+    }
+
+    /// Whether some byte credit waits for the congestion to end.
+    #[inline]
+    pub fn is_withholding_credit(&self) -> bool {
+        self.delivery_window.is_withholding()
+    }
+
+    /// The congestion has ended. Each session must now [return its credit](super::Session::return_all_byte_credit).
+    pub fn stop_withholding_credit(&mut self) {
+        self.delivery_window.stop_withholding();
+    }
+
+    /// The memory that the open transactions of its sessions take.
+    pub fn transaction_bytes(&self) -> usize {
+        self.transaction_memory.used_bytes()
+    }
+
+    #[inline]
+    pub(super) fn expect_ack_by(&mut self, deadline: Millis) {
+        self.first_ack_deadline = self.first_ack_deadline.min(deadline);
+    }
+
+    /// Whether a delivery may be overdue. If so, each session must [check](super::Session::check_ack_timeout).
+    pub fn take_ack_deadline(&mut self, now: Millis) -> bool {
+        let has_passed = now > self.first_ack_deadline;
+        if has_passed {
+            self.first_ack_deadline = NEVER;
+        }
+        has_passed
+    }
+
+    pub(super) fn schedule_job(&mut self, session_number: u16) {
+        self.due_jobs.push_back(session_number);
+    }
+
+    #[inline]
+    pub fn has_due_jobs(&self) -> bool {
+        !self.due_jobs.is_empty()
+    }
+
+    /// The number of the session that should [work](super::Session::work) next.
+    pub fn next_due_job(&mut self) -> Option<u16> {
+        self.due_jobs.pop_front()
+    }
+
+    /// Frees the connection's quotas. It is no longer throttled, so that it can publish the little that it has read.
+    pub fn begin_closing(&mut self) {
+        self.quota_guards = None;
+        self.back_pressure.clear_throttles();
+    }
+
+    /// Deletes exclusive queues until the outbox's effort has reached `until`. Returns whether all of them are gone.
+    pub fn delete_exclusive_queues(&mut self, until: usize, context: &mut ClientContext<'_>) -> bool {
+        let queues = self
+            .exclusive_queues
+            .get_or_insert_with(|| ExclusiveQueues::new(context.catalog.exclusive_queues(self.id)));
+        queues.delete_some(self.id.as_session(), until, context.outbox)
+    }
+
+    pub fn awaits_deletions(&self) -> bool {
+        self.exclusive_queues.as_ref().is_some_and(ExclusiveQueues::awaits_answers)
+    }
+
+    /// Takes an answer that was sent to the connection itself, and so is for the deletion of an exclusive queue.
+    pub fn note_deletion(&mut self) {
+        if let Some(queues) = &mut self.exclusive_queues {
+            queues.answered();
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! What a client's connection borrows from its shard for one step.
+
+use super::{ClientSettings, NameGenerator};
+use crate::catalog::Catalog;
+use crate::command::Outbox;
+use crate::id::Millis;
+
+pub struct ClientContext<'a> {
+    pub catalog: &'a Catalog,
+    pub outbox: &'a mut Outbox,
+    pub names: &'a mut NameGenerator,
+    pub settings: &'a ClientSettings,
+    pub now: Millis,
+}

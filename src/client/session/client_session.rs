@@ -1,0 +1,500 @@
+//! One ordered line of a client's work, such as a channel of AMQP 0-9-1.
+//!
+//! A session does one [`Operation`] at a time. While it [is busy](Session::is_busy), its front end must hold back the
+//! client's later requests. Deliveries and confirms go on meanwhile.
+
+use super::bulk_settlement::BulkSettlement;
+use super::closing::SessionClosing;
+use super::fan_out::FanOut;
+use super::job::{JobProgress, SessionJob};
+use super::operation_runner::{OperationRunner, OperationStep, PendingOperation};
+use super::publisher::{self, Publisher};
+use super::route_cache::RouteCache;
+use super::subscriber::Subscriber;
+use super::transaction::Transaction;
+use super::{Completion, Confirm, CreditChange, DeliveryTags, IfUnroutable, Operation, PrefetchScope, firehose};
+use crate::catalog::Right;
+use crate::client::quotas::QuotaGuard;
+use crate::client::{Client, ClientContext, ClientKind, Congestion, SessionFacts};
+use crate::command::{Answer, Delivery, Outbox, Settlement, SubscriptionKey, ToSession};
+use crate::id::{Millis, Name, SessionId};
+use crate::message::Message;
+use crate::refusal::{Refusal, RefusalKind};
+use crate::statistics::{Meter, SharedTraffic};
+
+/// What a front end must pass on to its client, apart from deliveries, confirms and returned messages.
+#[derive(Debug)]
+pub enum SessionEvent {
+    Completed(Completion),
+    /// The consumer's queue has been deleted, or its node is down.
+    Cancelled {
+        tag: Name,
+    },
+    /// The consumer's [drain](CreditChange::Drain) has ended.
+    Drained {
+        tag: Name,
+    },
+}
+
+#[derive(Debug)]
+enum Activity {
+    Idle,
+    Awaiting(PendingOperation),
+    Committing {
+        open_answers: usize,
+    },
+    /// When no answer is open, the session is among its client's due jobs.
+    Working {
+        job: SessionJob,
+        open_answers: usize,
+    },
+    Closed,
+}
+
+/// `Ok(None)` means that the session is busy, and that the completion will follow.
+type CompletionResult = Result<Option<Completion>, Refusal>;
+
+#[derive(Debug)]
+pub struct Session {
+    id: SessionId,
+    activity: Activity,
+    route_cache: RouteCache,
+    publisher: Publisher,
+    subscriber: Subscriber,
+    transaction: Option<Transaction>,
+    /// Why the session must close, although the client has asked for nothing wrong just now.
+    failure: Option<Refusal>,
+    /// Counts the session against its user's limit, until it begins to close. An internal session has none.
+    quota_guard: Option<QuotaGuard>,
+}
+
+impl Session {
+    /// `number` tells it from the other sessions of its connection, and is not 0.
+    pub fn open(number: u16, client: &Client, context: &mut ClientContext<'_>) -> Result<Self, Refusal> {
+        debug_assert_ne!(number, 0, "0 stands for the connection itself");
+        let quota_guard = client.take_session_quota(context)?;
+        let vhost_traffic = &context.catalog.vhost(client.vhost())?.traffic;
+        let id = SessionId { number, serial: context.names.serial(), ..client.id().as_session() };
+        Ok(Self {
+            id,
+            activity: Activity::Idle,
+            route_cache: RouteCache::default(),
+            publisher: Publisher::new(id, Meter::new(vhost_traffic.clone())),
+            subscriber: Subscriber::new(id, Meter::new(vhost_traffic.clone())),
+            transaction: None,
+            failure: None,
+            quota_guard,
+        })
+    }
+
+    /// The session's connection has moved to another shard, before it used any queue.
+    pub fn move_to(&mut self, id: SessionId, vhost_traffic: &SharedTraffic) {
+        self.id = id;
+        self.publisher.move_to(id, Meter::new(vhost_traffic.clone()));
+        self.subscriber.move_to(id, Meter::new(vhost_traffic.clone()));
+    }
+
+    #[inline]
+    pub fn id(&self) -> SessionId {
+        self.id
+    }
+
+    /// `None` once it is closing, and for an internal session.
+    pub fn facts(&self) -> Option<SessionFacts> {
+        self.quota_guard.as_ref()?;
+        let facts = self.subscriber.facts();
+        let unconfirmed = self.publisher.unconfirmed_count().filter(|_| !self.is_transactional());
+        Some(SessionFacts {
+            confirms: unconfirmed.is_some(),
+            unconfirmed: unconfirmed.unwrap_or(0),
+            uncommitted: self.transaction.as_ref().map(Transaction::size),
+            traffic: facts.traffic + self.publisher.traffic(),
+            ..facts
+        })
+    }
+
+    /// Whether it waits for an answer, or has a job to finish.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !matches!(self.activity, Activity::Idle | Activity::Closed)
+    }
+
+    #[inline]
+    pub fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub fn enable_confirms(&mut self) -> Result<(), Refusal> {
+        if self.is_transactional() {
+            return Err(RefusalKind::Conflict.because("cannot switch from tx to confirm mode"));
+        }
+        self.publisher.track_confirms();
+        Ok(())
+    }
+
+    pub fn enable_transactions(&mut self) -> Result<(), Refusal> {
+        if !self.is_transactional() && self.publisher.unconfirmed_count().is_some() {
+            return Err(RefusalKind::Conflict.because("cannot switch from confirm to tx mode"));
+        }
+        self.transaction.get_or_insert_default();
+        self.publisher.track_confirms();
+        Ok(())
+    }
+
+    /// Checks and routes a message. Afterwards the session may [have a returned message](Session::has_returned).
+    /// If the message goes to very many queues, the session is busy, and ends with [`Completion::Done`].
+    #[inline(always)]
+    pub fn publish(
+        &mut self,
+        mut message: Message,
+        if_unroutable: IfUnroutable,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> Result<(), Refusal> {
+        debug_assert!(matches!(self.activity, Activity::Idle));
+        let queues = self.route_cache.route(&message, client, context)?;
+        if message.names_sender() {
+            message = publisher::identify_sender(message, client, self.subscriber.reply_queue())?;
+        }
+        if client.is_traced() {
+            firehose::trace_publish(&message, queues, &mut self.publisher, client, context);
+        }
+        if let Some(transaction) = &mut self.transaction {
+            return transaction.publish(message, if_unroutable, queues, client);
+        }
+        if FanOut::is_needed_for(queues) {
+            let fan_out = FanOut::begin(message, queues, &mut self.publisher);
+            self.publish_in_steps(fan_out, client);
+        } else {
+            self.publisher.send(message, if_unroutable, queues, client, context.outbox);
+        }
+        Ok(())
+    }
+
+    /// This is kept out of line, so that a job takes no room on the stack of every publish.
+    #[cold]
+    #[inline(never)]
+    fn publish_in_steps(&mut self, fan_out: Box<FanOut>, client: &mut Client) {
+        self.begin_job(SessionJob::Publish(fan_out), client);
+    }
+
+    /// A publish or a commit can return messages. The client must get those before any later confirm or completion.
+    #[inline]
+    pub fn has_returned(&self) -> bool {
+        self.publisher.has_returned()
+    }
+
+    pub fn next_returned(&mut self) -> Option<Message> {
+        self.publisher.next_returned()
+    }
+
+    /// True once when [`Session::next_confirm`] may have something new. Taking confirms once a turn makes them fewer.
+    #[inline]
+    pub fn take_confirm_notice(&mut self) -> bool {
+        self.publisher.take_confirm_notice() && !self.is_transactional()
+    }
+
+    pub fn next_confirm(&mut self) -> Option<Confirm> {
+        if self.is_transactional() { None } else { self.publisher.next_confirm() }
+    }
+
+    /// If that is very many deliveries, the session is busy afterwards, and ends with [`Completion::Done`].
+    #[inline(always)]
+    pub fn settle(
+        &mut self,
+        tags: DeliveryTags,
+        settlement: Settlement,
+        client: &mut Client,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        let Some(transaction) = &mut self.transaction else {
+            return self.settle_at_once(tags, settlement, client, outbox);
+        };
+        if let Some(last_tag) = transaction.settle(tags, settlement, &mut self.subscriber, outbox)? {
+            self.begin_job(SessionJob::SettleInTransaction { last_tag, settlement }, client);
+        }
+        Ok(())
+    }
+
+    /// Like [`Session::settle`], but never as a part of a transaction.
+    #[inline(always)]
+    pub fn settle_at_once(
+        &mut self,
+        tags: DeliveryTags,
+        settlement: Settlement,
+        client: &mut Client,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        debug_assert!(matches!(self.activity, Activity::Idle));
+        if let Some(last_tag) = self.subscriber.settle(tags, settlement, outbox)? {
+            self.begin_job(SessionJob::Settle(BulkSettlement::new(last_tag, settlement)), client);
+        }
+        Ok(())
+    }
+
+    pub fn change_credit(&mut self, tag: &str, change: CreditChange, outbox: &mut Outbox) -> Result<(), Refusal> {
+        self.subscriber.change_credit(tag, change, outbox)
+    }
+
+    pub fn start(
+        &mut self,
+        operation: Operation,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> CompletionResult {
+        debug_assert!(matches!(self.activity, Activity::Idle));
+        let mut runner = OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context };
+        let step = match operation {
+            Operation::DeclareExchange(request) => runner.declare_exchange(request),
+            Operation::CheckExchange(name) => runner.check_exchange(&name),
+            Operation::DeleteExchange { name, if_unused } => runner.delete_exchange(&name, if_unused),
+            Operation::Bind(request) => runner.bind(request),
+            Operation::Unbind(request) => runner.unbind(request),
+            Operation::DeclareQueue(request) => runner.declare_queue(request),
+            Operation::CheckQueue(name) => runner.check_queue(&name),
+            Operation::PurgeQueue(name) => runner.purge_queue(&name),
+            Operation::DeleteQueue { name, if_unused, if_empty } => runner.delete_queue(&name, if_unused, if_empty),
+            Operation::Get { queue, no_ack } => runner.get(&queue, no_ack),
+            Operation::Consume(options) => runner.consume(options),
+            Operation::Cancel { tag } => runner.cancel(tag),
+            Operation::SetPrefetch { count, scope } => {
+                return Ok(self.set_prefetch(count, scope, client, context.outbox));
+            }
+            Operation::Commit | Operation::RollBack if !self.is_transactional() => {
+                Err(RefusalKind::Conflict.because("channel is not transactional"))
+            }
+            Operation::Commit => return self.commit_step(client, context.outbox),
+            Operation::RollBack => {
+                self.begin_job(SessionJob::RollBack, client);
+                return Ok(None);
+            }
+        };
+        Ok(self.follow(step?))
+    }
+
+    fn follow(&mut self, step: OperationStep) -> Option<Completion> {
+        match step {
+            OperationStep::Completed(completion) => Some(completion),
+            OperationStep::Pending(pending) => {
+                self.activity = Activity::Awaiting(pending);
+                None
+            }
+        }
+    }
+
+    fn set_prefetch(
+        &mut self,
+        count: u16,
+        scope: PrefetchScope,
+        client: &mut Client,
+        outbox: &mut Outbox,
+    ) -> Option<Completion> {
+        if self.subscriber.set_prefetch(count, scope, outbox) && self.subscriber.has_consumers() {
+            self.begin_job(SessionJob::SwitchPrefetch { from: 0 }, client);
+            return None;
+        }
+        Some(Completion::Done)
+    }
+
+    /// Sends the next part of the transaction. Each part is sent when the queues have made the one before it safe.
+    fn commit_step(&mut self, client: &mut Client, outbox: &mut Outbox) -> CompletionResult {
+        let transaction = self.transaction.as_mut().expect("only a transactional session commits");
+        match transaction.commit_step(&mut self.publisher, &mut self.subscriber, client, outbox) {
+            0 => self.finish_commit(),
+            open_answers => {
+                self.activity = Activity::Committing { open_answers };
+                Ok(None)
+            }
+        }
+    }
+
+    fn finish_commit(&mut self) -> CompletionResult {
+        if self.publisher.take_transaction_confirms() {
+            return Err(RefusalKind::Conflict.because("partial tx completion"));
+        }
+        Ok(Some(Completion::Done))
+    }
+
+    /// Whether a delivery that arrives must be [sent back](Session::send_back), because the session is closing.
+    #[inline]
+    pub fn refuses_deliveries(&self) -> bool {
+        matches!(self.activity, Activity::Working { job: SessionJob::Close(_), .. })
+    }
+
+    pub fn send_back(&mut self, subscription: SubscriptionKey, delivery: Delivery, outbox: &mut Outbox) {
+        self.subscriber.send_back(subscription, delivery, outbox);
+    }
+
+    /// Takes a [`ToSession::Deliver`], and returns the consumer's tag and the delivery tag. The front end then passes
+    /// the message on, and calls [`Session::return_byte_credit`].
+    #[inline(always)]
+    pub fn deliver(
+        &mut self,
+        subscription: SubscriptionKey,
+        delivery: &Delivery,
+        was_lent: bool,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> (&Name, u64) {
+        if client.is_traced() {
+            let queue = self.subscriber.queue_of(subscription).clone();
+            firehose::trace_delivery(delivery, &queue, &mut self.subscriber, client, context);
+        }
+        self.subscriber.deliver(subscription, delivery, was_lent, client, context)
+    }
+
+    #[inline(always)]
+    pub fn return_byte_credit(
+        &mut self,
+        subscription: SubscriptionKey,
+        congestion: Congestion,
+        client: &mut Client,
+        outbox: &mut Outbox,
+    ) {
+        self.subscriber.return_byte_credit(subscription, congestion, client, outbox);
+    }
+
+    /// Returns the byte credit that was withheld while the connection was congested.
+    pub fn return_all_byte_credit(&mut self, client: &mut Client, outbox: &mut Outbox) {
+        self.subscriber.return_all_byte_credit(client, outbox);
+    }
+
+    /// Takes a [`ToSession::Confirm`].
+    #[inline]
+    pub fn note_confirm(&mut self, number: u64, is_taken: bool) {
+        if !matches!(self.activity, Activity::Closed) {
+            self.publisher.answered(number, is_taken);
+        }
+    }
+
+    /// Takes any command except a delivery and a throttle. An error is the refusal of the operation under way.
+    #[inline(never)]
+    pub fn handle(
+        &mut self,
+        command: ToSession,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> Result<Option<SessionEvent>, Refusal> {
+        match command {
+            ToSession::Confirm { number, taken } => self.note_confirm(number.get(), taken),
+            ToSession::MoreConfirms(number, more) => self.publisher.expect_more_answers(number.get(), more),
+            ToSession::Borrow(subscription) => self.subscriber.lend(subscription, context.outbox),
+            ToSession::Repay => self.subscriber.take_repayment(context.outbox),
+            ToSession::Cancelled(subscription) => {
+                let tag = self.subscriber.cancelled_by_queue(subscription, client);
+                return Ok(tag.map(|tag| SessionEvent::Cancelled { tag }));
+            }
+            ToSession::Drained(subscription, delivery_count) => {
+                return Ok(Some(SessionEvent::Drained { tag: self.subscriber.drained(subscription, delivery_count) }));
+            }
+            ToSession::Answer(answer) => {
+                return Ok(self.take_answer(answer, client, context)?.map(SessionEvent::Completed));
+            }
+            ToSession::Deliver { .. } | ToSession::Throttle(..) => unreachable!("the front end takes {command:?}"),
+        }
+        Ok(None)
+    }
+
+    fn take_answer(
+        &mut self,
+        answer: Answer,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> CompletionResult {
+        match std::mem::replace(&mut self.activity, Activity::Idle) {
+            Activity::Awaiting(pending) => {
+                let mut runner =
+                    OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context };
+                let step = runner.finish(pending, answer)?;
+                return Ok(self.follow(step));
+            }
+            Activity::Committing { open_answers: 1 }
+                if self.transaction.as_ref().is_some_and(Transaction::is_empty) =>
+            {
+                return self.finish_commit();
+            }
+            Activity::Committing { open_answers: 1 } => return self.commit_step(client, context.outbox),
+            Activity::Committing { open_answers } => {
+                self.activity = Activity::Committing { open_answers: open_answers - 1 }
+            }
+            Activity::Working { job, open_answers } => self.continue_job(job, open_answers - 1, client),
+            activity @ (Activity::Idle | Activity::Closed) => {
+                unreachable!("{answer:?} came to a session that is {activity:?}")
+            }
+        }
+        Ok(None)
+    }
+
+    /// Notes a [failure](Session::take_failure) if a delivery is overdue. Otherwise tells the client when one will be.
+    pub fn check_ack_timeout(&mut self, client: &mut Client, now: Millis) {
+        let Some(deadline) = self.subscriber.unsettled.first_deadline() else { return };
+        // A job may be about to settle the overdue delivery.
+        if now > deadline.at && !matches!(self.activity, Activity::Working { .. }) {
+            self.failure = Some(deadline.timeout.exceeded_on(self.id.number));
+        } else {
+            client.expect_ack_by(deadline.at);
+        }
+    }
+
+    /// Notes a [failure](Session::take_failure) if the session consumes from a queue that its user may no longer read.
+    pub fn check_consumers(&mut self, client: &mut Client) {
+        let verdict = self.subscriber.queues().try_for_each(|queue| client.permissions.check_queue(Right::Read, queue));
+        if let Err(refusal) = verdict {
+            self.failure = Some(refusal);
+        }
+    }
+
+    /// Why the front end must close the session. A busy session tells that only once it is idle again.
+    pub fn take_failure(&mut self) -> Option<Refusal> {
+        self.failure.take_if(|_| matches!(self.activity, Activity::Idle))
+    }
+
+    /// Begins to close an idle session. It requeues what is unsettled, cancels its consumers, and ends with
+    /// [`Completion::Closed`].
+    pub fn close(&mut self, client: &mut Client) {
+        debug_assert!(matches!(self.activity, Activity::Idle));
+        self.quota_guard = None;
+        let settlement = match client.kind() {
+            ClientKind::Network => Settlement::Requeue { has_failed: true },
+            // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
+            ClientKind::Internal => Settlement::Unseen,
+        };
+        self.begin_job(SessionJob::Close(SessionClosing::new(settlement, self.publisher.used_shards)), client);
+    }
+
+    #[cold]
+    fn begin_job(&mut self, job: SessionJob, client: &mut Client) {
+        self.continue_job(job, 0, client);
+    }
+
+    /// The job's next step is due once `open_answers` have come.
+    fn continue_job(&mut self, job: SessionJob, open_answers: usize, client: &mut Client) {
+        self.activity = Activity::Working { job, open_answers };
+        if open_answers == 0 {
+            client.schedule_job(self.id.number);
+        }
+    }
+
+    /// Does the step of its job that [is due](Client::next_due_job), for at most `most` deliveries, publishes or
+    /// consumers. Returns the completion if that was the last step.
+    pub fn work(&mut self, most: usize, client: &mut Client, outbox: &mut Outbox) -> Option<Completion> {
+        let Activity::Working { mut job, .. } = std::mem::replace(&mut self.activity, Activity::Idle) else {
+            unreachable!("only a session with a job is due to work");
+        };
+        match (
+            job.step(most, &mut self.publisher, &mut self.subscriber, self.transaction.as_mut(), client, outbox),
+            job,
+        ) {
+            (JobProgress::Unfinished { open_answers }, job) => {
+                self.continue_job(job, open_answers, client);
+                None
+            }
+            (JobProgress::Done, SessionJob::Close(_)) => {
+                debug_assert_eq!(self.subscriber.unsettled.len(), 0, "a closed session has requeued everything");
+                self.activity = Activity::Closed;
+                Some(Completion::Closed)
+            }
+            (JobProgress::Done, _) => Some(Completion::Done),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What a front end can ask of a session that may take time, and what it gets back.
+
+use wire::value::TableBuf;
+
+use super::ConsumerOptions;
+use crate::catalog::Destination;
+use crate::id::Name;
+use crate::message::Message;
+
+/// A session does one operation at a time. Each variant names the [`Completion`] that it ends with, unless that is
+/// [`Completion::Done`].
+#[derive(Debug)]
+pub enum Operation {
+    DeclareExchange(ExchangeDeclaration),
+    /// Is refused if the exchange does not exist.
+    CheckExchange(Name),
+    DeleteExchange {
+        name: Name,
+        if_unused: bool,
+    },
+    Bind(BindingRequest),
+    Unbind(BindingRequest),
+    /// Ends with [`Completion::Queue`].
+    DeclareQueue(QueueDeclaration),
+    /// Ends with [`Completion::Queue`], and is refused if the queue does not exist.
+    CheckQueue(Name),
+    /// Ends with [`Completion::Purged`].
+    PurgeQueue(Name),
+    /// Ends with [`Completion::Deleted`].
+    DeleteQueue {
+        name: Name,
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// Ends with [`Completion::Got`] or [`Completion::Empty`].
+    Get {
+        queue: Name,
+        no_ack: bool,
+    },
+    /// Ends with [`Completion::Consuming`].
+    Consume(ConsumerOptions),
+    /// Ends with [`Completion::Cancelled`], also if there is no such consumer.
+    Cancel {
+        tag: Name,
+    },
+    /// A count of 0 means no limit.
+    SetPrefetch {
+        count: u16,
+        scope: PrefetchScope,
+    },
+    Commit,
+    RollBack,
+}
+
+#[derive(Debug)]
+pub struct ExchangeDeclaration {
+    pub name: Name,
+    /// Such as `topic` or `x-delayed-message`.
+    pub kind: Name,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: TableBuf,
+}
+
+#[derive(Debug, Default)]
+pub struct QueueDeclaration {
+    /// If it is empty, the broker chooses a name.
+    pub name: Name,
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: TableBuf,
+}
+
+#[derive(Debug)]
+pub struct BindingRequest {
+    pub source: Name,
+    pub destination: Destination,
+    pub key: Name,
+    pub arguments: TableBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrefetchScope {
+    /// For each consumer that starts from now on.
+    EachConsumer,
+    /// For all consumers of the session together.
+    Global,
+}
+
+/// The outcome of an operation that has succeeded.
+#[derive(Debug)]
+pub enum Completion {
+    Done,
+    Queue {
+        name: Name,
+        messages: u32,
+        consumers: u32,
+    },
+    Purged {
+        messages: u32,
+    },
+    Deleted {
+        messages: u32,
+    },
+    Got(GotMessage),
+    Empty,
+    Consuming {
+        tag: Name,
+    },
+    Cancelled {
+        tag: Name,
+    },
+    /// The outcome of [`Session::close`](super::Session::close).
+    Closed,
+}
+
+/// The message that a get has taken from its queue.
+#[derive(Debug)]
+pub struct GotMessage {
+    pub message: Message,
+    pub delivery_tag: u64,
+    pub redelivered: bool,
+    pub messages_left: u32,
+}

@@ -1,0 +1,328 @@
+//! Carries out the operations that need an answer from the catalog or a queue: declaring, binding, purging, deleting,
+//! getting, consuming and cancelling. Each is checked against the client's permissions and the node's limits first.
+
+use std::sync::Arc;
+
+use wire::value::Table;
+
+use super::consumer::ConsumerTerms;
+use super::subscriber::Subscriber;
+use super::{
+    AckTimeout, BindingRequest, Completion, ConsumerOptions, ExchangeDeclaration, GotMessage, QueueDeclaration,
+    firehose,
+};
+use crate::catalog::{
+    Binding, Change, ChangeOutcome, Destination, ExchangeDefinition, QueueDefinition, Right, arguments,
+};
+use crate::client::{Client, ClientContext};
+use crate::command::{Answer, Proposer, QueueRequest, SubscriptionKey, ToQueue};
+use crate::id::{Name, QueueHandle, SessionId};
+use crate::message::DIRECT_REPLY_TO;
+use crate::refusal::{Refusal, RefusalKind};
+
+/// An operation that waits for an answer, with what is needed to finish it.
+#[derive(Debug)]
+pub enum PendingOperation {
+    /// A change of the catalog whose answer tells nothing more.
+    Change,
+    Declare(Arc<QueueDefinition>),
+    /// The catalog has a queue of this name, which is asked whether it still lives. The refusal says how it differs.
+    Redeclare(Arc<QueueDefinition>, Option<Refusal>),
+    Check(Name),
+    Purge(Name),
+    Delete,
+    Get {
+        name: Name,
+        queue: QueueHandle,
+        no_ack: bool,
+        ack_timeout: AckTimeout,
+    },
+    /// A consumer of direct replies gets a queue of its own first.
+    DeclareReplyQueue(Name, ConsumerTerms),
+    Consume(Name, SubscriptionKey),
+    Cancel(SubscriptionKey),
+}
+
+pub enum OperationStep {
+    Completed(Completion),
+    Pending(PendingOperation),
+}
+
+type StepResult = Result<OperationStep, Refusal>;
+
+/// Everything that an operation touches.
+pub struct OperationRunner<'a, 'b> {
+    pub session: SessionId,
+    pub subscriber: &'a mut Subscriber,
+    pub client: &'a mut Client,
+    pub context: &'a mut ClientContext<'b>,
+}
+
+impl OperationRunner<'_, '_> {
+    pub fn check_exchange(&mut self, name: &str) -> StepResult {
+        self.client.topology(self.context.catalog)?.exchange(&Name::tidy(name))?;
+        Ok(OperationStep::Completed(Completion::Done))
+    }
+
+    pub fn declare_exchange(&mut self, request: ExchangeDeclaration) -> StepResult {
+        let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } = request;
+        let (kind, is_delayed) = ExchangeDefinition::parse_type(&kind, arguments.as_table())?;
+        let (vhost, name) = (self.client.vhost().clone(), Name::tidy(&name));
+        let exchange = ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
+        let permissions = &mut self.client.permissions;
+        permissions.check_exchange(Right::Configure, exchange.name.as_bytes())?;
+        if let Some(alternate) = exchange.alternate() {
+            permissions.check_exchange(Right::Read, exchange.name.as_bytes())?;
+            permissions.check_exchange(Right::Write, alternate)?;
+        }
+        self.context.settings.node_limits.check_exchange(&exchange, self.context.catalog)?;
+        self.propose(Change::DeclareExchange(exchange.into()), PendingOperation::Change)
+    }
+
+    pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> StepResult {
+        let (vhost, name) = (self.client.vhost().clone(), Name::tidy(name));
+        self.client.permissions.check_exchange(Right::Configure, name.as_bytes())?;
+        self.propose(Change::DeleteExchange { vhost, name, if_unused }, PendingOperation::Change)
+    }
+
+    pub fn bind(&mut self, request: BindingRequest) -> StepResult {
+        let binding = self.permitted_binding(request)?;
+        self.propose(Change::Bind { binding, by: Some(self.client.id()) }, PendingOperation::Change)
+    }
+
+    pub fn unbind(&mut self, request: BindingRequest) -> StepResult {
+        let binding = self.permitted_binding(request)?;
+        self.propose(Change::Unbind { binding, by: Some(self.client.id()) }, PendingOperation::Change)
+    }
+
+    fn permitted_binding(&mut self, request: BindingRequest) -> Result<Arc<Binding>, Refusal> {
+        let destination = match &request.destination {
+            Destination::Queue(name) => Destination::Queue(Name::tidy(name)),
+            Destination::Exchange(name) => Destination::Exchange(Name::tidy(name)),
+        };
+        match &destination {
+            Destination::Queue(name) => self.client.permissions.check_queue(Right::Write, name)?,
+            Destination::Exchange(name) => self.client.permissions.check_exchange(Right::Write, name.as_bytes())?,
+        }
+        let source = Name::tidy(&request.source);
+        let topology = self.client.topology(self.context.catalog)?;
+        self.client.permissions.check_bind(&source, &request.key, topology)?;
+        let vhost = self.client.vhost().clone();
+        Ok(Binding::new(vhost, source, destination, request.key, request.arguments.as_table()).into())
+    }
+
+    pub fn check_queue(&mut self, name: &str) -> StepResult {
+        if name.starts_with(DIRECT_REPLY_TO) {
+            return self.check_reply_queue(name);
+        }
+        let name = Name::tidy(name);
+        self.ask(self.accessible(&name)?, QueueRequest::Count, PendingOperation::Check(name))
+    }
+
+    /// A server declares a reply address to learn whether its client is still there.
+    fn check_reply_queue(&self, name: &str) -> StepResult {
+        if name != DIRECT_REPLY_TO {
+            self.client.topology(self.context.catalog)?.queue(name)?;
+        }
+        Ok(OperationStep::Completed(Completion::Queue { name: name.into(), messages: 0, consumers: 1 }))
+    }
+
+    pub fn declare_queue(&mut self, request: QueueDeclaration) -> StepResult {
+        if request.name.starts_with(DIRECT_REPLY_TO) {
+            return self.check_reply_queue(&request.name);
+        }
+        self.context.settings.quotas.count_declare();
+        let queue = QueueDefinition {
+            vhost: self.client.vhost().clone(),
+            name: self.new_queue_name(&request.name)?,
+            durable: request.durable && !request.exclusive,
+            auto_delete: request.auto_delete,
+            owner: request.exclusive.then_some(self.client.id()),
+            arguments: arguments::as_declared(request.arguments.as_table()),
+        };
+        self.check_right_to_declare(&queue)?;
+        self.context.settings.node_limits.check_queue(&queue, self.context.catalog)?;
+        self.propose_queue(queue.into())
+    }
+
+    fn new_queue_name(&mut self, given: &str) -> Result<Name, Refusal> {
+        let name = Name::tidy(given);
+        if name.starts_with("amq.") {
+            let reason = format!("queue name '{name}' contains reserved prefix 'amq.*'");
+            return Err(RefusalKind::AccessRefused.because(reason));
+        }
+        Ok(if name.is_empty() { self.context.names.generate("amq.gen-") } else { name })
+    }
+
+    /// Dead-lettering reads from the queue and writes to the exchange in the name of the user who creates the queue.
+    fn check_right_to_declare(&mut self, queue: &QueueDefinition) -> Result<(), Refusal> {
+        self.client.permissions.check_queue(Right::Configure, &queue.name)?;
+        if let Some(exchange) = arguments::DEAD_LETTER_EXCHANGE.of(queue).and_then(|name| name.as_string())
+            && self.client.topology(self.context.catalog)?.find_queue(queue.name.as_bytes()).is_none()
+        {
+            self.client.permissions.check_queue(Right::Read, &queue.name)?;
+            self.client.permissions.check_exchange(Right::Write, exchange)?;
+        }
+        Ok(())
+    }
+
+    fn propose_queue(&mut self, queue: Arc<QueueDefinition>) -> StepResult {
+        self.propose(Change::DeclareQueue(queue.clone()), PendingOperation::Declare(queue))
+    }
+
+    pub fn purge_queue(&mut self, name: &str) -> StepResult {
+        let name = Name::tidy(name);
+        self.client.permissions.check_queue(Right::Read, &name)?;
+        self.ask(self.accessible(&name)?, QueueRequest::Purge, PendingOperation::Purge(name))
+    }
+
+    /// As in RabbitMQ, deleting a queue that does not exist succeeds.
+    pub fn delete_queue(&mut self, name: &str, if_unused: bool, if_empty: bool) -> StepResult {
+        let name = Name::tidy(name);
+        self.client.permissions.check_queue(Right::Configure, &name)?;
+        match self.accessible(&name) {
+            Err(refusal) if refusal.kind == RefusalKind::NotFound => {
+                self.finish(PendingOperation::Delete, Answer::Gone)
+            }
+            queue => self.ask(queue?, QueueRequest::Delete { if_unused, if_empty }, PendingOperation::Delete),
+        }
+    }
+
+    pub fn get(&mut self, queue: &str, no_ack: bool) -> StepResult {
+        let name = Name::tidy(queue);
+        let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
+        let request = self.subscriber.begin_get(queue, no_ack);
+        self.ask(queue, request, PendingOperation::Get { name, queue, no_ack, ack_timeout })
+    }
+
+    pub fn consume(&mut self, mut options: ConsumerOptions) -> StepResult {
+        self.subscriber.check_tag_is_free(&options.tag)?;
+        self.context.settings.node_limits.check_consume(|| self.subscriber.queues().count())?;
+        if options.tag.is_empty() {
+            options.tag = self.context.names.generate("amq.ctag-");
+        }
+        let priority = consumer_priority(options.arguments.as_table())?;
+        if options.queue.as_str() == DIRECT_REPLY_TO {
+            return self.consume_replies(ConsumerTerms { options, priority, ack_timeout: AckTimeout::NONE });
+        }
+        let name = Name::tidy(&options.queue);
+        let (queue, ack_timeout) = self.readable(&name, options.arguments.as_table())?;
+        options.queue = name.clone();
+        let terms = ConsumerTerms { options, priority, ack_timeout };
+        let subscription = self.subscriber.subscribe(queue, terms, self.client, self.context.outbox);
+        Ok(OperationStep::Pending(PendingOperation::Consume(name, subscription)))
+    }
+
+    fn consume_replies(&mut self, terms: ConsumerTerms) -> StepResult {
+        if !terms.options.no_ack {
+            return Err(RefusalKind::Invalid.because("reply consumer cannot acknowledge"));
+        }
+        if self.subscriber.reply_queue().is_some() {
+            return Err(RefusalKind::Conflict.because("reply consumer already set"));
+        }
+        let name = self.context.names.generate(&format!("{DIRECT_REPLY_TO}."));
+        let (vhost, owner) = (self.client.vhost().clone(), Some(self.client.id()));
+        let queue = QueueDefinition { vhost, name: name.clone(), auto_delete: true, owner, ..Default::default() };
+        self.propose(Change::DeclareQueue(queue.into()), PendingOperation::DeclareReplyQueue(name, terms))
+    }
+
+    pub fn cancel(&mut self, tag: Name) -> StepResult {
+        let Some(subscription) = self.subscriber.find(&tag) else {
+            return Ok(OperationStep::Completed(Completion::Cancelled { tag }));
+        };
+        self.subscriber.cancel(subscription, self.context.outbox);
+        Ok(OperationStep::Pending(PendingOperation::Cancel(subscription)))
+    }
+
+    /// Goes on with an operation whose answer has come.
+    pub fn finish(&mut self, pending: PendingOperation, answer: Answer) -> StepResult {
+        use PendingOperation::*;
+        if let (Consume(_, subscription), Answer::Gone | Answer::Refused(_)) = (&pending, &answer) {
+            self.subscriber.forget(*subscription, self.client);
+        }
+        let completion = match (pending, answer) {
+            (_, Answer::Refused(refusal)) | (Redeclare(_, Some(refusal)), Answer::Counted { .. }) => {
+                return Err(refusal);
+            }
+            (Change, _) => Completion::Done,
+            (Declare(queue), Answer::Changed(ChangeOutcome::QueueCreated(_))) => {
+                Completion::Queue { name: queue.name.clone(), messages: 0, consumers: 0 }
+            }
+            (Declare(queue), Answer::Changed(ChangeOutcome::QueueExists(existing, difference))) => {
+                return self.ask(existing, QueueRequest::Count, Redeclare(queue, difference));
+            }
+            (Redeclare(queue, None), Answer::Counted { messages, consumers }) => {
+                Completion::Queue { name: queue.name.clone(), messages, consumers }
+            }
+            // The existing queue was being deleted, so this declare makes a new one.
+            (Redeclare(queue, _), Answer::Gone) => return self.propose_queue(queue),
+            (Check(name), Answer::Counted { messages, consumers }) => Completion::Queue { name, messages, consumers },
+            (Purge(_), Answer::Counted { messages, .. }) => Completion::Purged { messages },
+            (Delete, Answer::Counted { messages, .. }) => Completion::Deleted { messages },
+            (Delete, Answer::Gone) => Completion::Deleted { messages: 0 },
+            (Get { .. }, Answer::Empty) => {
+                self.subscriber.count_empty_get();
+                Completion::Empty
+            }
+            (Get { name, queue, no_ack, ack_timeout }, Answer::Got { delivery, messages_left }) => {
+                if self.client.is_traced() {
+                    firehose::trace_delivery(&delivery, &name, self.subscriber, self.client, self.context);
+                }
+                let delivery_tag =
+                    self.subscriber.finish_get(queue, &delivery, no_ack, ack_timeout, self.client, self.context);
+                let (message, redelivered) = (delivery.message, delivery.redelivered);
+                Completion::Got(GotMessage { message, delivery_tag, redelivered, messages_left })
+            }
+            (DeclareReplyQueue(name, terms), Answer::Changed(ChangeOutcome::QueueCreated(queue))) => {
+                let subscription = self.subscriber.subscribe(queue, terms, self.client, self.context.outbox);
+                self.subscriber.set_reply_queue(subscription, name.clone());
+                return Ok(OperationStep::Pending(Consume(name, subscription)));
+            }
+            (Consume(_, subscription), Answer::Consuming(key)) => {
+                Completion::Consuming { tag: self.subscriber.confirm(subscription, key) }
+            }
+            (Cancel(subscription), _) => {
+                Completion::Cancelled { tag: self.subscriber.forget(subscription, self.client) }
+            }
+            (Check(name) | Purge(name) | Get { name, .. } | Consume(name, _), Answer::Gone) => {
+                return Err(self.client.topology(self.context.catalog)?.no_queue(&name));
+            }
+            (pending, answer) => {
+                return Err(RefusalKind::Internal.because(format!("{answer:?} is no answer to {pending:?}")));
+            }
+        };
+        Ok(OperationStep::Completed(completion))
+    }
+
+    /// Finds a queue that is not exclusive to another connection.
+    fn accessible(&self, name: &str) -> Result<QueueHandle, Refusal> {
+        let queue = self.client.topology(self.context.catalog)?.queue(name)?;
+        queue.definition.check_access(Some(self.client.id()))?;
+        Ok(queue.handle)
+    }
+
+    /// Finds a queue to consume or get from, and the time within which its deliveries must be settled.
+    fn readable(&mut self, name: &str, arguments: Table<'_>) -> Result<(QueueHandle, AckTimeout), Refusal> {
+        self.client.permissions.check_queue(Right::Read, name)?;
+        let topology = self.client.topology(self.context.catalog)?;
+        let queue = topology.queue(name)?;
+        queue.definition.check_access(Some(self.client.id()))?;
+        Ok((queue.handle, AckTimeout::find(arguments, &queue.definition, topology, self.context.settings)?))
+    }
+
+    fn propose(&mut self, change: Change, pending: PendingOperation) -> StepResult {
+        self.context.outbox.propose(change, Proposer::Session(self.session));
+        Ok(OperationStep::Pending(pending))
+    }
+
+    fn ask(&mut self, queue: QueueHandle, request: QueueRequest, pending: PendingOperation) -> StepResult {
+        self.context.outbox.to_queue(queue, ToQueue::Request(self.session, request));
+        Ok(OperationStep::Pending(pending))
+    }
+}
+
+fn consumer_priority(arguments: Table<'_>) -> Result<i64, Refusal> {
+    let Some(value) = arguments.get("x-priority") else { return Ok(0) };
+    let invalid = || RefusalKind::Invalid.because("invalid arg 'x-priority' for a consumer: expected an integer");
+    value.as_integer().ok_or_else(invalid)
+}

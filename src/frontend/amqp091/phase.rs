@@ -1,0 +1,37 @@
+//! The phases of a connection, in the order in which it goes through them.
+
+use super::exception::CloseReason;
+use super::handshake::Handshake;
+
+#[derive(Debug)]
+pub enum ConnectionPhase {
+    Handshake(Handshake),
+    Open,
+    ClosingChannels(CloseReason),
+    DeletingQueues(CloseReason),
+    AwaitingCloseOk,
+    /// The client has its `close-ok`, and is the one to close the socket. Some clients report an error if we are first.
+    AwaitingHangUp,
+    /// Nothing more will be sent. The socket stays open until the peer hangs up, because closing it with unread input
+    /// would reset it, and could destroy our last frame.
+    Lingering,
+    Gone,
+}
+
+impl ConnectionPhase {
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Open)
+    }
+
+    /// A connection reads nothing while it closes its channels and deletes its queues.
+    #[inline]
+    pub fn takes_frames(&self) -> bool {
+        !matches!(self, Self::ClosingChannels(_) | Self::DeletingQueues(_) | Self::Gone)
+    }
+
+    /// Whether the connection has requeued its deliveries and deleted its exclusive queues.
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::AwaitingCloseOk | Self::AwaitingHangUp | Self::Lingering | Self::Gone)
+    }
+}

@@ -1,0 +1,335 @@
+//! The front end for the broker's own parts, such as the management API. It has no wire format.
+//!
+//! Its user sends [`InternalRequest`]s from another thread, and gets [`InternalEvent`]s back. The connection has one
+//! session, in confirm mode. So each request meets the same permissions, limits and back-pressure as a client's does.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use crate::auth::{Origin, Principal};
+use crate::client::{
+    Client, ClientContext, ClientKind, Completion, Confirm, Congestion, CreditChange, DeliveryTags, IfUnroutable,
+    Operation, Session, SessionEvent,
+};
+use crate::command::{Settlement, ToSession};
+use crate::id::{ConnectionId, Name, SessionId};
+use crate::message::{Copier, Message};
+use crate::refusal::{Refusal, RefusalKind};
+
+const SESSION_NUMBER: u16 = 1;
+
+/// For whom a connection acts, and in which vhost.
+#[derive(Debug)]
+pub struct InternalLogin {
+    pub principal: Principal,
+    pub origin: Origin,
+    pub vhost: Name,
+}
+
+/// Requests are carried out in order. The first that is refused closes the connection.
+#[derive(Debug)]
+pub enum InternalRequest {
+    /// Leads to [`InternalEvent::Completed`].
+    Operation(Operation),
+    /// Leads to [`InternalEvent::Confirmed`], and before that to [`InternalEvent::Returned`] if no queue is bound for it.
+    Publish(Message),
+    Settle(DeliveryTags, Settlement),
+    ChangeCredit {
+        consumer_tag: Name,
+        change: CreditChange,
+    },
+    /// Leads to [`InternalEvent::Closed`].
+    Close,
+}
+
+#[derive(Debug)]
+pub enum InternalEvent {
+    Completed(Completion),
+    Returned(Message),
+    Confirmed(Confirm),
+    Delivered {
+        consumer_tag: Name,
+        delivery_tag: u64,
+        redelivered: bool,
+        message: Message,
+    },
+    Cancelled {
+        consumer_tag: Name,
+    },
+    Drained {
+        consumer_tag: Name,
+    },
+    /// The last event. The queues have applied every settlement, and have back what was not settled.
+    Closed(Result<(), Refusal>),
+}
+
+/// Takes a connection's events on the shard's thread, and so must not block.
+pub struct EventSink(Box<dyn FnMut(InternalEvent) + Send>);
+
+impl EventSink {
+    pub fn new(take: impl FnMut(InternalEvent) + Send + 'static) -> Self {
+        Self(Box::new(take))
+    }
+}
+
+impl fmt::Debug for EventSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("EventSink")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum InternalPhase {
+    Open,
+    /// The session is to close as soon as it is no longer busy.
+    AwaitingSession,
+    ClosingSession,
+    DeletingQueues,
+    Gone,
+}
+
+/// [`Connection`](super::Connection) describes the methods that every front end has.
+#[derive(Debug)]
+pub struct InternalConnection {
+    phase: InternalPhase,
+    client: Client,
+    session: Session,
+    requests: VecDeque<InternalRequest>,
+    /// Whether the session is busy with an operation, rather than with a long settlement, which has no event.
+    awaits_completion: bool,
+    /// Why it closes, unless its user has asked for that.
+    refusal: Option<Refusal>,
+    events: EventSink,
+}
+
+impl InternalConnection {
+    pub fn open(
+        id: ConnectionId,
+        login: InternalLogin,
+        events: EventSink,
+        context: &mut ClientContext<'_>,
+    ) -> Result<Self, Refusal> {
+        let mut client = Client::new(id, login.origin, ClientKind::Internal, context.now);
+        client.set_principal(login.principal);
+        client.enter_vhost(login.vhost, context)?;
+        let mut session = Session::open(SESSION_NUMBER, &client, context)?;
+        session.enable_confirms()?;
+        let (phase, requests) = (InternalPhase::Open, VecDeque::new());
+        Ok(Self { phase, client, session, requests, awaits_completion: false, refusal: None, events })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// [`InternalConnection::advance`] does the work.
+    pub fn submit(&mut self, request: InternalRequest) {
+        if self.phase == InternalPhase::Open {
+            self.requests.push_back(request);
+        }
+    }
+
+    fn emit(&mut self, event: InternalEvent) {
+        self.events.0(event);
+    }
+
+    fn can_take_request(&self) -> bool {
+        let is_ready = match self.requests.front() {
+            None => false,
+            Some(InternalRequest::Publish(_)) => !self.client.is_throttled(),
+            Some(_) => true,
+        };
+        is_ready && !self.session.is_busy() && self.client.full_ring().is_none()
+    }
+
+    pub fn can_advance(&self) -> bool {
+        self.client.has_due_jobs()
+            || match self.phase {
+                InternalPhase::Open => self.can_take_request(),
+                InternalPhase::AwaitingSession => !self.session.is_busy(),
+                InternalPhase::DeletingQueues => !self.client.awaits_deletions(),
+                InternalPhase::ClosingSession | InternalPhase::Gone => false,
+            }
+    }
+
+    pub fn advance(&mut self, share: usize, job_share: &mut usize, context: &mut ClientContext<'_>) {
+        self.do_jobs(job_share, context);
+        let until = context.outbox.effort() + share;
+        self.client.check_ring(context.outbox);
+        while context.outbox.effort() < until
+            && self.can_take_request()
+            && let Some(request) = self.requests.pop_front()
+        {
+            context.outbox.charge(1);
+            let result = self.take_request(request, context);
+            self.close_on_error(result);
+        }
+    }
+
+    fn take_request(&mut self, request: InternalRequest, context: &mut ClientContext<'_>) -> Result<(), Refusal> {
+        let (session, client) = (&mut self.session, &mut self.client);
+        match request {
+            InternalRequest::Operation(operation) => {
+                self.awaits_completion = true;
+                if let Some(completion) = session.start(operation, client, context)? {
+                    self.complete(completion);
+                }
+            }
+            InternalRequest::Publish(message) => {
+                context.settings.check_body_size(message.body().len() as u64)?;
+                session.publish(message, IfUnroutable::Return, client, context)?;
+                while let Some(message) = self.session.next_returned() {
+                    self.emit(InternalEvent::Returned(message));
+                }
+            }
+            InternalRequest::Settle(tags, settlement) => session.settle(tags, settlement, client, context.outbox)?,
+            InternalRequest::ChangeCredit { consumer_tag, change } => {
+                session.change_credit(&consumer_tag, change, context.outbox)?;
+            }
+            InternalRequest::Close => self.close(None),
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, mut completion: Completion) {
+        match &mut completion {
+            Completion::Closed => self.phase = InternalPhase::DeletingQueues,
+            Completion::Got(got) => prepare_for_consumer(&mut got.message),
+            _ => {}
+        }
+        if std::mem::take(&mut self.awaits_completion) {
+            self.emit(InternalEvent::Completed(completion));
+        }
+    }
+
+    pub fn handle(&mut self, to: SessionId, command: ToSession, context: &mut ClientContext<'_>) {
+        match command {
+            ToSession::Throttle(shard, pressure) => _ = self.client.set_throttle(shard, to, pressure),
+            _ if to == self.client.id().as_session() => self.client.note_deletion(),
+            // This is a late confirm for an earlier connection in the same slot.
+            _ if to != self.session.id() => {}
+            ToSession::Deliver { to, delivery, .. } if self.session.refuses_deliveries() => {
+                self.session.send_back(to, delivery, context.outbox);
+            }
+            ToSession::Deliver { to, delivery, was_lent } => {
+                let (tag, delivery_tag) = self.session.deliver(to, &delivery, was_lent, &mut self.client, context);
+                let (consumer_tag, redelivered, mut message) = (tag.clone(), delivery.redelivered, delivery.message);
+                prepare_for_consumer(&mut message);
+                self.emit(InternalEvent::Delivered { consumer_tag, delivery_tag, redelivered, message });
+                // With no socket to fill up, only the consumer's credit or prefetch bounds what it is sent.
+                self.session.return_byte_credit(to, Congestion::Clear, &mut self.client, context.outbox);
+            }
+            command => match self.session.handle(command, &mut self.client, context) {
+                Ok(Some(SessionEvent::Completed(completion))) => self.complete(completion),
+                Ok(Some(SessionEvent::Cancelled { tag })) => self.emit(InternalEvent::Cancelled { consumer_tag: tag }),
+                Ok(Some(SessionEvent::Drained { tag })) => self.emit(InternalEvent::Drained { consumer_tag: tag }),
+                Ok(None) => {}
+                Err(refusal) => self.close_on_error(Err(refusal)),
+            },
+        }
+        self.close_if_failed();
+    }
+
+    pub fn finish_turn(&mut self) {
+        while let Some(confirm) = self.session.next_confirm() {
+            self.emit(InternalEvent::Confirmed(confirm));
+        }
+    }
+
+    pub fn tick(&mut self, context: &mut ClientContext<'_>) {
+        if self.client.take_ack_deadline(context.now) {
+            self.session.check_ack_timeout(&mut self.client, context.now);
+            self.close_if_failed();
+        }
+    }
+
+    pub fn review_access(&mut self, context: &mut ClientContext<'_>) {
+        match self.client.follow_catalog(context.catalog) {
+            Ok(true) => self.session.check_consumers(&mut self.client),
+            Ok(false) => {}
+            Err(refusal) => self.close(Some(refusal)),
+        }
+        self.close_if_failed();
+    }
+
+    /// Its user has gone. The requests before that are still carried out, except publishes that wait for a throttle.
+    pub fn hang_up(&mut self, _: &mut ClientContext<'_>) {
+        if self.client.is_throttled() {
+            self.requests.retain(|request| !matches!(request, InternalRequest::Publish(_)));
+        }
+        self.submit(InternalRequest::Close);
+    }
+
+    /// Settlements that have been submitted are still applied, so that a message which was moved is not doubled.
+    pub fn force_close(&mut self, reason: &str, _: &mut ClientContext<'_>) {
+        if self.phase == InternalPhase::Open {
+            self.requests.retain(|request| matches!(request, InternalRequest::Settle(..)));
+            self.requests.push_back(InternalRequest::Close);
+            self.refusal = Some(RefusalKind::Disconnected.because(reason));
+        }
+    }
+
+    pub fn cut_off(&mut self, reason: &str, _: &mut ClientContext<'_>) {
+        self.close(Some(RefusalKind::Disconnected.because(reason)));
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_gone()
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.phase == InternalPhase::Gone
+    }
+
+    fn close_if_failed(&mut self) {
+        if let Some(refusal) = self.session.take_failure() {
+            self.close(Some(refusal));
+        }
+    }
+
+    fn close_on_error(&mut self, result: Result<(), Refusal>) {
+        if let Err(refusal) = result {
+            self.awaits_completion = false;
+            self.close(Some(refusal));
+        }
+    }
+
+    fn close(&mut self, refusal: Option<Refusal>) {
+        if self.phase == InternalPhase::Open {
+            self.phase = InternalPhase::AwaitingSession;
+            self.refusal = self.refusal.take().or(refusal);
+            self.requests.clear();
+            self.client.begin_closing();
+        }
+    }
+
+    fn do_jobs(&mut self, share: &mut usize, context: &mut ClientContext<'_>) {
+        let until = context.outbox.effort() + *share;
+        if self.phase == InternalPhase::AwaitingSession && !self.session.is_busy() {
+            self.phase = InternalPhase::ClosingSession;
+            self.session.close(&mut self.client);
+        }
+        while context.outbox.effort() < until && self.client.next_due_job().is_some() {
+            if let Some(completion) =
+                self.session.work(until - context.outbox.effort(), &mut self.client, context.outbox)
+            {
+                self.complete(completion);
+            }
+            context.outbox.charge(1);
+        }
+        self.close_if_failed();
+        if self.phase == InternalPhase::DeletingQueues && self.client.delete_exclusive_queues(until, context) {
+            self.finish_turn();
+            self.phase = InternalPhase::Gone;
+            let outcome = self.refusal.take().map_or(Ok(()), Err);
+            self.emit(InternalEvent::Closed(outcome));
+        }
+        *share = until.saturating_sub(context.outbox.effort());
+    }
+}
+
+/// Hides `BCC`, as every front end does, and lets go of the shard's receive buffer.
+fn prepare_for_consumer(message: &mut Message) {
+    message.remove_bcc();
+    Copier::default().detach(message);
+}

@@ -1,0 +1,128 @@
+//! Management's end of a connection to the [internal front end](crate::frontend::internal). A request that goes through
+//! it is held to the caller's permissions, and to every rule and limit that a client meets.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::call::{Call, no_access_to_vhost};
+use super::error::{ApiError, Result};
+use crate::client::{Completion, DeliveryTags, GotMessage, Operation};
+use crate::command::Settlement;
+use crate::frontend::internal::{EventSink, InternalEvent, InternalLogin, InternalRequest};
+use crate::id::{ConnectionId, Name, ShardId};
+use crate::limits;
+use crate::message::Message;
+use crate::shard::ShardHandles;
+
+/// A shard takes this long only for a blocked publish or a failing disk.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct InternalClient {
+    connection: ConnectionGuard,
+    events: mpsc::UnboundedReceiver<InternalEvent>,
+}
+
+/// Hangs up when it is dropped, also if the HTTP request is abandoned while the connection is being opened.
+struct ConnectionGuard {
+    id: ConnectionId,
+    remote: ShardHandles,
+}
+
+impl Drop for ConnectionGuard {
+    fn drop(&mut self) {
+        let id = self.id;
+        self.remote.operate(id.shard, move |mut shard| shard.hang_up(id));
+    }
+}
+
+impl InternalClient {
+    /// Connects to the vhost in the call's path.
+    pub async fn open(call: &Call) -> Result<Self> {
+        let vhost = call.name("vhost");
+        match call.node.catalog().vhost(&vhost) {
+            Ok(vhost) if call.caller.may_connect_to(vhost) => {}
+            Ok(_) => return Err(no_access_to_vhost()),
+            Err(_) => return Err(ApiError::Missing("vhost_not_found".into())),
+        }
+        let login = InternalLogin { principal: call.caller.principal(), origin: call.peer.origin(), vhost };
+        let (sender, events) = mpsc::unbounded_channel();
+        let sink = EventSink::new(move |event| _ = sender.send(event));
+        let remote = call.node.remote.clone();
+        let opened = call
+            .node
+            .ask(ShardId::WRITER, move |mut shard| shard.connect(login, sink).map(|id| ConnectionGuard { id, remote }));
+        Ok(Self { connection: opened.await??, events })
+    }
+
+    /// Opens a connection for one operation.
+    pub async fn run(call: &Call, operation: Operation) -> Result<Completion> {
+        Self::open(call).await?.call(operation).await
+    }
+
+    pub async fn call(&mut self, operation: Operation) -> Result<Completion> {
+        self.submit(InternalRequest::Operation(operation));
+        match self.next_event().await? {
+            InternalEvent::Completed(completion) => Ok(completion),
+            event => Err(unexpected(&event)),
+        }
+    }
+
+    /// Returns whether the message was routed, once it is confirmed.
+    pub async fn publish(&mut self, message: Message) -> Result<bool> {
+        if message.property_bytes().len() > limits::PROPERTY_BYTES {
+            return Err(ApiError::bad(format!("the properties are larger than {} bytes", limits::PROPERTY_BYTES)));
+        }
+        self.submit(InternalRequest::Publish(message));
+        let mut is_routed = true;
+        loop {
+            match self.next_event().await? {
+                InternalEvent::Returned(_) => is_routed = false,
+                InternalEvent::Confirmed(confirm) if confirm.is_accepted => return Ok(is_routed),
+                InternalEvent::Confirmed(_) => {
+                    return Err(ApiError::bad("Unable to publish message. Check queue limits."));
+                }
+                event => return Err(unexpected(&event)),
+            }
+        }
+    }
+
+    /// Takes the next message, and leaves it unacked.
+    pub async fn get(&mut self, queue: &Name) -> Result<Option<GotMessage>> {
+        match self.call(Operation::Get { queue: queue.clone(), no_ack: false }).await? {
+            Completion::Got(got) => Ok(Some(got)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn settle(&mut self, tags: DeliveryTags, settlement: Settlement) {
+        self.submit(InternalRequest::Settle(tags, settlement));
+    }
+
+    /// Returns once the queues have applied every settlement, and have back what was not settled.
+    pub async fn close(mut self) -> Result<()> {
+        self.submit(InternalRequest::Close);
+        self.next_event().await.map(drop)
+    }
+
+    fn submit(&self, request: InternalRequest) {
+        let id = self.connection.id;
+        self.connection.remote.operate(id.shard, move |mut shard| shard.submit(id, request));
+    }
+
+    /// The refusal that has closed the connection comes as an error.
+    async fn next_event(&mut self) -> Result<InternalEvent> {
+        match tokio::time::timeout(TIMEOUT, self.events.recv()).await {
+            Ok(Some(InternalEvent::Closed(Err(refusal)))) => Err(refusal.into()),
+            Ok(Some(event)) => Ok(event),
+            Ok(None) => Err(ApiError::stopping()),
+            Err(_) => Err(ApiError::Unavailable(
+                "the broker has not answered in time; it may be short of memory or disk".into(),
+            )),
+        }
+    }
+}
+
+fn unexpected(event: &InternalEvent) -> ApiError {
+    ApiError::Unavailable(format!("the shard has answered out of turn: {event:?}"))
+}

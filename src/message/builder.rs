@@ -1,0 +1,73 @@
+//! Collects a message that arrives in pieces.
+
+use std::ops::Range;
+
+use wire::codec::Writer;
+
+use super::Message;
+use crate::refusal::Refusal;
+
+#[derive(Debug)]
+pub struct MessageBuilder {
+    bytes: Vec<u8>,
+    properties: Range<usize>,
+    final_size: usize,
+}
+
+impl MessageBuilder {
+    pub fn new(exchange: &[u8], routing_key: &[u8]) -> Self {
+        let mut bytes = Vec::with_capacity(2 + exchange.len() + routing_key.len());
+        bytes.short(exchange);
+        bytes.short(routing_key);
+        Self { properties: bytes.len()..bytes.len(), bytes, final_size: 0 }
+    }
+
+    pub fn set_properties(&mut self, properties: &[u8], body_size: usize) {
+        self.properties = self.bytes.len()..self.bytes.len() + properties.len();
+        self.final_size = self.properties.end + body_size;
+        self.append(properties);
+    }
+
+    pub fn extend_body(&mut self, piece: &[u8]) {
+        self.append(piece);
+    }
+
+    /// Grows towards the announced size only in proportion to what has really arrived.
+    fn append(&mut self, piece: &[u8]) {
+        let needed = self.bytes.len() + piece.len();
+        if needed > self.bytes.capacity() {
+            self.bytes.reserve_exact((8 * needed).min(self.final_size).max(needed) - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(piece);
+    }
+
+    pub fn body_size(&self) -> usize {
+        self.bytes.len() - self.properties.end
+    }
+
+    pub fn missing_size(&self) -> usize {
+        self.final_size - self.bytes.len()
+    }
+
+    pub fn finish(self) -> Result<Message, Refusal> {
+        self.finish_with(0)
+    }
+
+    pub(super) fn finish_with(self, flags: u16) -> Result<Message, Refusal> {
+        let body_at = self.properties.end;
+        Message::checked(self.bytes.into(), self.properties, body_at, flags)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_announced_body_size_reserves_no_memory() {
+        let mut builder = MessageBuilder::new(b"", b"key");
+        builder.set_properties(&[0, 0], 16 << 20);
+        builder.extend_body(&[0; 100]);
+        assert!(builder.bytes.capacity() < 1000);
+    }
+}

@@ -1,0 +1,351 @@
+//! A message: exchange, routing key, properties and body, in one run of shared bytes.
+//!
+//! A message is checked once, when it is made. The few facts that every step asks for are kept as flags, and all else
+//! is decoded only where a feature needs it.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use wire::amqp091::Properties;
+use wire::codec::Reader;
+use wire::value::{Table, TableBuf, Value};
+
+use super::{DIRECT_REPLY_TO, Encoding, MessageBuilder};
+use crate::limits;
+use crate::refusal::{Refusal, RefusalKind};
+
+pub(crate) const DEATHS_HEADER: &str = "x-death";
+pub(crate) const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
+const DELAY_HEADER: &str = "x-delay";
+
+const PERSISTENT: u16 = 1;
+const HAS_CC: u16 = 1 << 1;
+const HAS_BCC: u16 = 1 << 2;
+/// It has a `user-id`, or asks for a direct reply.
+const NAMES_SENDER: u16 = 1 << 3;
+/// Its bytes are a part of a receive buffer, and keep all of that alive.
+pub(super) const BORROWED: u16 = 1 << 4;
+pub(super) const FANNED_OUT: u16 = 1 << 5;
+const EXPIRES: u16 = 1 << 6;
+/// Its properties and its body lie as they were received, with the protocol's own bytes between them.
+const AS_RECEIVED: u16 = 1 << 7;
+/// Three bits for its [`Encoding`].
+const ENCODING_SHIFT: u16 = 11;
+const ENCODING: u16 = 0b111 << ENCODING_SHIFT;
+/// Dead-lettering has given it a new routing key, so its `CC` header no longer routes.
+const CC_IS_SPENT: u16 = 1 << 14;
+const HAS_DIED: u16 = 1 << 15;
+/// The flags that cannot be derived from its bytes. The log keeps these in the top bits of the properties' length.
+const STORED_FLAGS: u16 = ENCODING | CC_IS_SPENT | HAS_DIED;
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Starts with exchange and routing key as short strings, and ends with the body. Bytes of the protocol may lie in between.
+    pub(super) bytes: Bytes,
+    properties_at: u16,
+    properties_end: u32,
+    body_at: u32,
+    pub(super) flags: u16,
+    priority: u8,
+}
+
+impl Message {
+    pub fn new(exchange: &[u8], routing_key: &[u8], properties: &[u8], body: &[u8]) -> Result<Self, Refusal> {
+        let mut builder = MessageBuilder::new(exchange, routing_key);
+        builder.set_properties(properties, body.len());
+        builder.extend_body(body);
+        builder.finish()
+    }
+
+    /// A message that stays where it was received. `bytes` starts at the exchange and ends with the body.
+    #[inline]
+    pub fn in_place(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
+        Self::checked(bytes, properties, body_at, BORROWED)
+    }
+
+    /// The same for one whose properties and body can be sent on together, with what lies between them.
+    #[inline(always)]
+    pub(crate) fn as_received(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
+        Self::checked(
+            bytes,
+            properties.clone(),
+            body_at,
+            if body_at > properties.end { BORROWED | AS_RECEIVED } else { BORROWED },
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, flags: u16) -> Result<Self, Refusal> {
+        let (flags, priority) = match bytes[span.clone()] {
+            [0, 0] => (flags, 0),
+            [0x10, 0, delivery_mode] => (if delivery_mode == 2 { flags | PERSISTENT } else { flags }, 0),
+            _ => inspect(&bytes[span.clone()], flags).map_err(|refusal| *refusal)?,
+        };
+        let (properties_at, properties_end) = (span.start as u16, span.end as u32);
+        Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority })
+    }
+
+    /// The exchange and the routing key.
+    #[inline]
+    pub fn address(&self) -> (&[u8], &[u8]) {
+        let (exchange, rest) = self.bytes[1..].split_at(self.bytes[0].into());
+        (exchange, &rest[1..=rest[0].into()])
+    }
+
+    /// The exchange and the routing key as they are on the wire.
+    #[inline]
+    pub fn address_bytes(&self) -> &[u8] {
+        let (exchange, routing_key) = self.address();
+        &self.bytes[..2 + exchange.len() + routing_key.len()]
+    }
+
+    #[inline]
+    pub fn property_bytes(&self) -> &[u8] {
+        &self.bytes[self.properties_at.into()..self.properties_end as usize]
+    }
+
+    #[inline(never)]
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::decode(self.property_bytes()).unwrap_or_default()
+    }
+
+    pub fn headers(&self) -> Table<'_> {
+        self.properties().headers.unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.bytes[self.body_at as usize..]
+    }
+
+    /// Properties and body with the bytes between them, if they can go to a consumer as they came.
+    #[inline]
+    pub(crate) fn content_as_received(&self) -> Option<&[u8]> {
+        (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then(|| &self.bytes[self.properties_at.into()..])
+    }
+
+    pub fn shared_body(&self) -> Bytes {
+        self.bytes.slice(self.body_at as usize..)
+    }
+
+    /// Roughly what the message takes in memory or on the wire.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + 96
+    }
+
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        self.flags & PERSISTENT != 0
+    }
+
+    #[inline]
+    pub fn names_sender(&self) -> bool {
+        self.flags & NAMES_SENDER != 0
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.priority
+    }
+
+    #[inline]
+    pub fn expires(&self) -> bool {
+        self.flags & EXPIRES != 0
+    }
+
+    #[inline]
+    pub fn expiration(&self) -> Option<u64> {
+        if self.expires() { parse_expiration(self.properties().expiration?).ok() } else { None }
+    }
+
+    /// Whether this broker has dead-lettered it.
+    pub fn has_died(&self) -> bool {
+        self.flags & HAS_DIED != 0
+    }
+
+    /// Whether dead-lettering has given it a new routing key, so that its `CC` header no longer routes.
+    pub fn cc_is_spent(&self) -> bool {
+        self.flags & CC_IS_SPENT != 0
+    }
+
+    /// The entries of its `x-death` header, the latest first. Unless it [has died](Self::has_died), they are its
+    /// publisher's word.
+    pub(crate) fn deaths(&self) -> impl Iterator<Item = Table<'_>> {
+        self.array_in(DEATHS_HEADER)
+            .filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
+    }
+
+    /// How many milliseconds a delayed exchange is to keep it, if any.
+    pub fn delay(&self) -> Result<Option<u64>, Refusal> {
+        let millis = match self.headers().get(DELAY_HEADER) {
+            None | Some(Value::Void) => return Ok(None),
+            Some(Value::F32(millis)) => Some(millis.into()),
+            Some(Value::F64(millis)) => Some(millis),
+            Some(value) => value.as_integer().map(|it| it as f64).or_else(|| value.as_text()?.trim().parse().ok()),
+        };
+        let millis = millis.filter(|millis| *millis <= limits::EXPIRY_MILLIS as f64).ok_or_else(|| {
+            let reason = format!(
+                "invalid header '{DELAY_HEADER}': expected a number of milliseconds up to {}",
+                limits::EXPIRY_MILLIS
+            );
+            RefusalKind::Invalid.because(reason)
+        })?;
+        Ok((millis > 0.0).then_some(millis.ceil() as u64))
+    }
+
+    /// With its delay negated, which tells consumers and further exchanges that it has been served.
+    pub fn with_delay_served(&self) -> Self {
+        self.with_header(DELAY_HEADER, Value::I64(-(self.delay().ok().flatten().unwrap_or(0) as i64)))
+    }
+
+    /// Whether a `CC` or `BCC` header adds routing keys.
+    #[inline]
+    pub fn has_more_keys(&self) -> bool {
+        self.flags & (HAS_CC | HAS_BCC) != 0
+    }
+
+    /// The routing keys in the header `CC` or `BCC`.
+    pub fn keys_in(&self, header: &str) -> impl Iterator<Item = &[u8]> {
+        self.array_in(header).filter_map(Value::as_string)
+    }
+
+    fn array_in(&self, header: &str) -> impl Iterator<Item = Value<'_>> + use<'_> {
+        let items = match self.headers().get(header) {
+            Some(Value::Array(items)) => items,
+            _ => Default::default(),
+        };
+        items.iter()
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        Encoding::from_tag((self.flags & ENCODING) >> ENCODING_SHIFT).expect("a message is made with a known encoding")
+    }
+
+    /// Declares that the body is a whole message in this encoding.
+    pub fn in_encoding(mut self, encoding: Encoding) -> Self {
+        self.flags = self.flags & !(ENCODING | AS_RECEIVED) | (encoding as u16) << ENCODING_SHIFT;
+        self
+    }
+
+    /// The properties for a consumer of AMQP 0-9-1, if they differ from those that are kept.
+    #[inline]
+    pub fn properties_for_consumer(&self) -> Option<Vec<u8>> {
+        (self.flags & (HAS_BCC | ENCODING) != 0).then(|| {
+            let (mut properties, headers) = (self.properties(), self.headers_without_bcc());
+            properties.headers = properties.headers.map(|_| headers.as_table());
+            properties.kind = self.encoding().type_property().map(str::as_bytes).or(properties.kind);
+            properties.to_bytes()
+        })
+    }
+
+    /// `BCC` stays in a message until it is delivered, because it counts again when the message is routed anew.
+    pub fn remove_bcc(&mut self) {
+        if self.flags & HAS_BCC != 0 {
+            let headers = self.headers_without_bcc();
+            *self =
+                self.rewritten(self.address(), &Properties { headers: Some(headers.as_table()), ..self.properties() });
+        }
+    }
+
+    fn headers_without_bcc(&self) -> TableBuf {
+        self.headers().iter().filter(|(name, _)| *name != b"BCC").collect()
+    }
+
+    pub fn with_header(&self, name: &str, value: Value<'_>) -> Self {
+        let headers = self.headers().with_replaced(name, value);
+        self.rewritten(self.address(), &Properties { headers: Some(headers.as_table()), ..self.properties() })
+    }
+
+    /// The same body and history under another address and other properties, which must be valid.
+    pub fn rewritten(&self, (exchange, routing_key): (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
+        let mut builder = MessageBuilder::new(exchange, routing_key);
+        builder.set_properties(&properties.to_bytes(), self.body().len());
+        builder.extend_body(self.body());
+        builder.finish_with(self.flags & STORED_FLAGS).expect("the broker changes valid properties into valid ones")
+    }
+
+    pub fn into_dead(mut self, has_new_key: bool) -> Self {
+        self.flags |= HAS_DIED;
+        if has_new_key {
+            self.flags = (self.flags | CC_IS_SPENT) & !HAS_CC;
+        }
+        self
+    }
+
+    /// Hands `write` the pieces of the message as the log keeps it: exchange and routing key as short strings, the
+    /// properties as a long string, and the body.
+    #[inline]
+    pub fn with_stored_form(&self, write: impl FnOnce(&[&[u8]])) {
+        let properties = self.property_bytes();
+        let length = properties.len() as u32 | u32::from(self.flags & STORED_FLAGS) << 16;
+        write(&[self.address_bytes(), &length.to_be_bytes(), properties, self.body()]);
+    }
+
+    /// Copies the message, so that it does not keep a read buffer alive.
+    pub fn from_stored(stored: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(stored);
+        let (_exchange, _routing_key, length) = (reader.short().ok()?, reader.short().ok()?, reader.u32().ok()?);
+        let (flags, properties_at) = ((length >> 16) as u16 & STORED_FLAGS, stored.len() - reader.rest().len());
+        let body_at = properties_at + (length & !(u32::from(STORED_FLAGS) << 16)) as usize;
+        stored.get(..body_at)?;
+        Encoding::from_tag((flags & ENCODING) >> ENCODING_SHIFT)?;
+        Self::checked(Bytes::copy_from_slice(stored), properties_at..body_at, body_at, flags).ok()
+    }
+
+    /// Notes that several queues are about to hold the message, so that they go on sharing one copy.
+    #[inline]
+    pub fn fan_out(&mut self) {
+        self.flags |= FANNED_OUT;
+    }
+
+    #[inline]
+    pub fn is_borrowed(&self) -> bool {
+        self.flags & BORROWED != 0
+    }
+}
+
+/// Adds to `flags` what the properties tell, and finds the priority. The box keeps the result in registers.
+fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>> {
+    let properties =
+        Properties::decode(properties).map_err(|error| RefusalKind::Malformed.because(error.to_string()))?;
+    if properties.delivery_mode == Some(2) {
+        flags |= PERSISTENT;
+    }
+    if properties.user_id.is_some() || properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
+        flags |= NAMES_SENDER;
+    }
+    if let Some(expiration) = properties.expiration {
+        parse_expiration(expiration)?;
+        flags |= EXPIRES;
+    }
+    if let Some(headers) = properties.headers {
+        flags |= copy_flags(headers)?;
+        if flags & CC_IS_SPENT != 0 {
+            flags &= !HAS_CC;
+        }
+    }
+    Ok((flags, properties.priority.unwrap_or(0)))
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+    let millis = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    millis.filter(|millis| *millis <= limits::EXPIRY_MILLIS).ok_or_else(|| {
+        RefusalKind::Invalid.because(format!(
+            "invalid expiration '{}': expected milliseconds from 0 to {}",
+            String::from_utf8_lossy(text),
+            limits::EXPIRY_MILLIS
+        ))
+    })
+}
+
+fn copy_flags(headers: Table<'_>) -> Result<u16, Refusal> {
+    headers.iter().try_fold(0, |flags, field| match field {
+        (b"CC", Value::Array(_)) => Ok(flags | HAS_CC),
+        (b"BCC", Value::Array(_)) => Ok(flags | HAS_BCC),
+        (b"CC" | b"BCC", _) => {
+            Err(RefusalKind::Invalid.because("invalid message: the headers CC and BCC must be arrays"))
+        }
+        _ => Ok(flags),
+    })
+}

@@ -1,0 +1,58 @@
+//! Copies messages out of their receive buffers, so that a message which waits keeps no whole buffer alive.
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::Message;
+use super::contents::{BORROWED, FANNED_OUT};
+
+/// Messages that shared their bytes before share them afterwards.
+#[derive(Default)]
+pub struct Copier {
+    /// By the address of the original, which is kept so that the address cannot come to mean another message.
+    copies: HashMap<usize, (Bytes, Bytes)>,
+}
+
+impl Copier {
+    pub fn detach(&mut self, message: &mut Message) {
+        if !message.is_borrowed() {
+            return;
+        }
+        message.flags &= !BORROWED;
+        let original = &message.bytes;
+        message.bytes = if message.flags & FANNED_OUT == 0 {
+            Bytes::copy_from_slice(original)
+        } else {
+            let known = self.copies.entry(original.as_ptr().addr());
+            known.or_insert_with(|| (original.clone(), Bytes::copy_from_slice(original))).1.clone()
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn borrowed(buffer: &Bytes) -> Message {
+        Message::in_place(buffer.clone(), 4..6, 6).unwrap()
+    }
+
+    #[test]
+    fn a_detached_message_lets_go_of_its_receive_buffer() {
+        let buffer = Bytes::copy_from_slice(b"\x01x\x01k\0\0body");
+        let mut message = borrowed(&buffer);
+        Copier::default().detach(&mut message);
+        assert!(buffer.is_unique());
+        assert_eq!((message.address(), message.body()), ((&b"x"[..], &b"k"[..]), &b"body"[..]));
+    }
+
+    #[test]
+    fn the_copies_of_a_fan_out_stay_one() {
+        let mut first = borrowed(&Bytes::copy_from_slice(b"\x01x\x01k\0\0body"));
+        first.fan_out();
+        let (mut second, mut copier) = (first.clone(), Copier::default());
+        copier.detach(&mut first);
+        copier.detach(&mut second);
+        assert_eq!(first.body().as_ptr(), second.body().as_ptr());
+    }
+}

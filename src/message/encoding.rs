@@ -1,0 +1,59 @@
+//! The encodings in which a message can be kept.
+
+/// A message stays in the encoding of the protocol that brought it, so a consumer of that protocol gets the same bytes.
+///
+/// In any encoding but [`Encoding::Amqp091`], the message's body is the whole original message. Its properties then hold
+/// only what queues and exchanges need to know of it, and what the broker adds, such as its deaths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Amqp091 = 0,
+    Amqp10 = 1,
+}
+
+impl Encoding {
+    /// The log keeps the tag in three bits.
+    pub fn from_tag(tag: u16) -> Option<Self> {
+        [Self::Amqp091, Self::Amqp10].into_iter().find(|encoding| *encoding as u16 == tag)
+    }
+
+    /// The property `type` that tells a consumer of AMQP 0-9-1 how the body is encoded, as in RabbitMQ.
+    pub(super) fn type_property(self) -> Option<&'static str> {
+        match self {
+            Self::Amqp091 => None,
+            Self::Amqp10 => Some("amqp-1.0"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wire::amqp091::Properties;
+    use wire::value::Value;
+
+    use super::*;
+    use crate::message::Message;
+
+    fn stored(message: &Message) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        message.with_stored_form(|pieces| bytes = pieces.concat());
+        bytes
+    }
+
+    #[test]
+    fn a_message_keeps_its_encoding_and_its_bytes_through_dead_lettering_and_the_log() {
+        let message = Message::new(b"", b"key", &[0, 0], b"sections").unwrap().in_encoding(Encoding::Amqp10);
+        let dead = message.with_header("x-death", Value::Void).into_dead(true);
+        let read = Message::from_stored(&stored(&dead)).unwrap();
+        assert_eq!((read.encoding(), read.body(), read.has_died()), (Encoding::Amqp10, &b"sections"[..], true));
+        let properties = read.properties_for_consumer().unwrap();
+        assert_eq!(Properties::decode(&properties).unwrap().kind, Some(&b"amqp-1.0"[..]));
+    }
+
+    #[test]
+    fn a_stored_message_of_an_unknown_encoding_is_not_misread() {
+        let mut bytes = stored(&Message::new(b"", b"", &[0, 0], b"body").unwrap());
+        assert_eq!(Message::from_stored(&bytes).unwrap().encoding(), Encoding::Amqp091);
+        bytes[2] |= 0b0011_1000;
+        assert!(Message::from_stored(&bytes).is_none());
+    }
+}

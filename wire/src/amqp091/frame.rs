@@ -1,0 +1,147 @@
+//! Frames: a type, a channel, a sized payload and an end marker.
+
+use super::method::{BASIC_CLASS, Method};
+use crate::codec::{DecodeError, Reader, Writer};
+
+/// The type, the channel and the payload's size.
+pub const HEAD_BYTES: usize = 7;
+/// What a frame adds to its payload.
+pub const OVERHEAD_BYTES: usize = HEAD_BYTES + 1;
+pub const END: u8 = 0xCE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameKind {
+    Method = 1,
+    Header = 2,
+    Body = 3,
+    Heartbeat = 8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    pub kind: FrameKind,
+    pub channel: u16,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The size of the frame that `input` starts with, once its head has arrived.
+    #[inline(always)]
+    pub fn announced_size(input: &[u8], frame_max: u32) -> Result<Option<usize>, DecodeError> {
+        let Some(&[_, _, _, a, b, c, d]) = input.first_chunk::<HEAD_BYTES>() else { return Ok(None) };
+        let payload = u32::from_be_bytes([a, b, c, d]);
+        // Like RabbitMQ, this forgives clients that leave the overhead out of their count.
+        if payload > frame_max {
+            return Err(DecodeError::FrameTooLarge {
+                size: u64::from(payload) + OVERHEAD_BYTES as u64,
+                max: frame_max,
+            });
+        }
+        Ok(Some(payload as usize + OVERHEAD_BYTES))
+    }
+
+    /// The frame that `input` starts with, or `None` while a part of it is missing.
+    #[inline(always)]
+    pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, DecodeError> {
+        let Some(size) = Self::announced_size(input, frame_max)? else { return Ok(None) };
+        let Some([kind, high, low, _, _, _, _, payload @ .., end]) = input.get(..size) else { return Ok(None) };
+        if *end != END {
+            return Err(DecodeError::BadFrameEnd(*end));
+        }
+        let kind = match kind {
+            1 => FrameKind::Method,
+            2 => FrameKind::Header,
+            3 => FrameKind::Body,
+            8 => FrameKind::Heartbeat,
+            other => return Err(DecodeError::UnknownFrameType(*other)),
+        };
+        Ok(Some(Self { kind, channel: u16::from_be_bytes([*high, *low]), payload }))
+    }
+
+    /// The frame's size on the wire.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.payload.len() + OVERHEAD_BYTES
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_head(out, self.kind, self.channel, self.payload.len());
+        out.extend_from_slice(self.payload);
+        out.push(END);
+    }
+}
+
+/// The payload of a header frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContentHeader<'a> {
+    pub class_id: u16,
+    pub body_size: u64,
+    /// What [`super::Properties::decode`] takes.
+    pub properties: &'a [u8],
+}
+
+impl<'a> ContentHeader<'a> {
+    /// The class, the unused weight and the body's size.
+    pub const FIXED_BYTES: usize = 12;
+
+    #[inline(always)]
+    pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
+        let mut reader = Reader::new(payload);
+        let (class_id, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
+        Ok(Self { class_id, body_size, properties: reader.rest() })
+    }
+}
+
+#[inline(always)]
+pub fn put_head(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload_size: usize) {
+    let ([high, low], [a, b, c, d]) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
+    out.extend_from_slice(&[kind as u8, high, low, a, b, c, d]);
+}
+
+#[inline(always)]
+pub fn put_method(out: &mut Vec<u8>, channel: u16, method: &Method<'_>) {
+    put_head(out, FrameKind::Method, channel, 0);
+    let start = out.len();
+    method.encode(out);
+    let size = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&size.to_be_bytes());
+    out.push(END);
+}
+
+/// The header frame for `properties`, which are already encoded.
+#[inline]
+pub fn put_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties: &[u8]) {
+    begin_header(out, channel, body_size, properties.len());
+    out.extend_from_slice(properties);
+    out.push(END);
+}
+
+/// A header frame and one body frame, from all that lay between a publisher's properties and the end of its body.
+#[inline(always)]
+pub fn put_framed_content(out: &mut Vec<u8>, channel: u16, body_size: usize, framed: &[u8]) {
+    begin_header(out, channel, body_size, framed.len() - body_size - OVERHEAD_BYTES);
+    out.extend_from_slice(framed);
+    let channel_at = out.len() - body_size - HEAD_BYTES + 1;
+    out[channel_at..channel_at + 2].copy_from_slice(&channel.to_be_bytes());
+    out.push(END);
+}
+
+#[inline(always)]
+fn begin_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties_size: usize) {
+    put_head(out, FrameKind::Header, channel, ContentHeader::FIXED_BYTES + properties_size);
+    out.u32(u32::from(BASIC_CLASS) << 16);
+    out.u64(body_size as u64);
+}
+
+/// As many body frames as `frame_max` makes necessary, and none for an empty body.
+#[inline]
+pub fn put_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: u32) {
+    for payload in body.chunks(frame_max as usize - OVERHEAD_BYTES) {
+        Frame { kind: FrameKind::Body, channel, payload }.encode(out);
+    }
+}
+
+pub fn put_heartbeat(out: &mut Vec<u8>) {
+    Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] }.encode(out);
+}
