@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-from .client import PATIENCE_S, BrokerError
+from .client import TIMEOUT_S, BrokerError
 
 
 def wait_until(state: str, is_reached: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not is_reached():
         if time.monotonic() > deadline:
-            raise BrokerError(f"waited {PATIENCE_S} s in vain until {state}")
+            raise BrokerError(f"waited {TIMEOUT_S} s in vain until {state}")
         time.sleep(0.1)

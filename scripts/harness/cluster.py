@@ -1,4 +1,4 @@
-"""Three nodes on one machine."""
+"""Starts a cluster of three nodes on this machine."""
 
 import os
 import secrets
@@ -19,7 +19,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def own_cores(node: int) -> list[str]:
-    """What goes before a node's command, so that no two pin shards to one core."""
+    """A prefix for the node's command, so that no two nodes pin shards to one core."""
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < len(NAMES):
         return []
@@ -33,10 +33,10 @@ def three_nodes(
     ports: Sequence[int],
     route: Callable[[int, int], int] | None = None,
 ) -> Iterator[list[Broker]]:
-    """Yields them once all serve.
+    """Starts the nodes, and yields them once all accept clients.
 
-    `ports` has those for AMQP, then those for HTTP, then those for the cluster.
-    `route` gives the port by which one node reaches another, if that is not its own.
+    `ports` lists three ports for AMQP, three for HTTP and three for the cluster.
+    `route` gives the port by which one node reaches another, to put a relay between.
     """
     secret, own = directory / "secret", ports[6:]
     if not secret.exists():
@@ -45,11 +45,12 @@ def three_nodes(
     with ExitStack() as stack:
         nodes = []
         for node, name in enumerate(NAMES):
-            ways = [
+            peer_ports = [
                 route(node, it) if route and it != node else own[it] for it in range(3)
             ]
             peers = (
-                f"{it}=127.0.0.1:{port}" for it, port in zip(NAMES, ways, strict=True)
+                f"{it}=127.0.0.1:{port}"
+                for it, port in zip(NAMES, peer_ports, strict=True)
             )
             flags = [
                 f"--node-name={name}",

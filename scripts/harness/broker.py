@@ -1,4 +1,4 @@
-"""A broker process on ports of its own, and what it uses of the machine."""
+"""Starts and stops a broker process, and reads its use of CPU, memory and disk."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Self
 
-from .client import PATIENCE_S, BrokerError, Client
+from .client import TIMEOUT_S, BrokerError, Client
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
 MIB = 1 << 20
@@ -21,7 +21,7 @@ GUEST = "Basic " + b64encode(b"guest:guest").decode()
 
 
 class Broker:
-    """The binary under test, through all its runs on one data directory."""
+    """The broker under test. It can be stopped and started again on the same data."""
 
     def __init__(
         self, command: list[str], scratch: Path, amqp: int = 0, http: int = 0
@@ -38,7 +38,7 @@ class Broker:
             )
 
     def connect(self) -> Client:
-        """Waits until a broker that was just started listens."""
+        """Waits until a broker that was just started listens, and connects to it."""
         assert self.process.stdout
         self.announcement = self.process.stdout.readline()
         self.uri = f"amqp://127.0.0.1:{self.port('amqp')}"
@@ -54,9 +54,9 @@ class Broker:
         return self.request("GET", path)
 
     def request(self, verb: str, path: str, content: object = None) -> bytes:
-        """Asks the HTTP API."""
+        """Sends a request to the HTTP API as `guest`, and returns the body."""
         body = None if content is None else json.dumps(content)
-        http = HTTPConnection("127.0.0.1", self.port("http"), PATIENCE_S)
+        http = HTTPConnection("127.0.0.1", self.port("http"), TIMEOUT_S)
         with closing(http):
             http.request(verb, path, body, {"Authorization": GUEST})
             response = http.getresponse()
@@ -66,7 +66,7 @@ class Broker:
 
     def stop(self, how: signal.Signals) -> None:
         self.process.send_signal(how)
-        status = self.process.wait(PATIENCE_S)
+        status = self.process.wait(TIMEOUT_S)
         if status != (0 if how == signal.SIGTERM else -how):
             raise BrokerError(f"the broker exited with {status}")
 
@@ -80,7 +80,7 @@ class Broker:
             print(*self.log.read_text().splitlines()[-10:], sep="\n", file=sys.stderr)
 
     def cpu_s(self) -> float:
-        """The time of all its threads, exactly: /proc counts in hundredths."""
+        """The CPU time of all threads. This clock is finer than the 10 ms of /proc."""
         # This is the id that clock_getcpuclockid(3) gives, which Python lacks.
         return time.clock_gettime(~self.process.pid << 3 | 2)
 
@@ -88,7 +88,7 @@ class Broker:
         return len(self.open_files())
 
     def open_files(self) -> list[Path]:
-        """What each descriptor leads to, as /proc names it."""
+        """The file behind each of the broker's descriptors, as /proc names it."""
         targets = []
         for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
             with suppress(FileNotFoundError):

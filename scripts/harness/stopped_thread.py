@@ -1,4 +1,4 @@
-"""Holds one thread of a broker still while its other threads run, as a debugger does."""
+"""Stops one thread of a broker while its other threads run, as a debugger does."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""A client that looks at every message and confirm, for trials of correctness."""
+"""An AMQP client that parses every delivery and confirm, to check correctness."""
 
 import struct
 from collections import deque
@@ -20,8 +20,8 @@ class Delivery(NamedTuple):
     body: bytes
 
 
-class Session(Client):
-    """Deliveries and confirms may arrive between a request and its reply."""
+class CheckingClient(Client):
+    """Collects the deliveries and confirms that arrive while it waits for a reply."""
 
     def __init__(self, uri: str, heartbeat_s: int = 0) -> None:
         self.deliveries: deque[Delivery] = deque()
@@ -33,15 +33,15 @@ class Session(Client):
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        """Closes in good order, unless something has gone wrong."""
+        """Closes with `connection.close`, unless an error is being raised."""
         try:
             if not error:
                 self.call(wire.method(10, 50, b"\0\xc8" + bytes(5)), 10, 51)
         finally:
             self.close()
 
-    def cut(self) -> None:
-        """Also wakes a thread that waits for this socket."""
+    def abort(self) -> None:
+        """Closes the socket at once, which also wakes a thread that is reading it."""
         with suppress(OSError):
             self.socket.shutdown(SHUT_RDWR)
         self.close()
@@ -96,7 +96,7 @@ class Session(Client):
         self.call(wire.bind(queue, exchange, key), 50, 21)
 
     def delete(self, queue: str) -> int:
-        """Returns how many messages went with it."""
+        """Returns how many messages the queue held."""
         return int.from_bytes(self.call(wire.delete(queue), 50, 41))
 
     def delete_exchange(self, name: str) -> None:
@@ -110,7 +110,7 @@ class Session(Client):
         self.call(wire.method(60, 30, wire.short(queue) + b"\0"), 60, 31)
 
     def publish(self, publishes: Iterable[bytes]) -> None:
-        """Returns when all are confirmed."""
+        """Sends the publishes, and returns when all are confirmed."""
         if not self.published:
             self.call(wire.method(85, 10, b"\0"), 85, 11)
         for publish in publishes:
@@ -135,13 +135,13 @@ class Session(Client):
         return self.deliveries.popleft()
 
     def next_body(self) -> bytes:
-        """Acks it."""
+        """Acks the next delivery, and returns its body."""
         delivery = self.next_delivery()
         self.socket.sendall(wire.ack(delivery.tag))
         return delivery.body
 
     def take(self, queue: str, count: int) -> list[bytes]:
-        """Consumes and acks so many messages, which must be all that are ready."""
+        """Consumes and acks `count` messages, and checks that no more are ready."""
         self.consume(queue)
         bodies = [self.next_body() for _ in range(count)]
         self.expect_depth([queue], 0)

@@ -1,4 +1,4 @@
-"""Bodies that are all different, and the account of what became of them."""
+"""Makes unique message bodies, and checks that each one arrives."""
 
 from collections import Counter
 from itertools import count
@@ -7,19 +7,21 @@ from threading import Lock
 from .client import BrokerError
 
 
-class Ledger:
+class MessageTracker:
+    """Counts the messages and bytes that have arrived intact."""
+
     def __init__(self) -> None:
         self.numbers, self.lock = count(), Lock()
         self.messages = self.bytes = 0
 
-    def issue(self, messages: int, size: int = 256) -> list[bytes]:
-        """Each body repeats its number, so that no part of it fits another."""
+    def new_bodies(self, messages: int, size: int = 256) -> list[bytes]:
+        """Each body repeats its own number, so that a mix of two bodies is noticed."""
         with self.lock:
             numbers = [next(self.numbers) for _ in range(messages)]
         return [number.to_bytes(8) * (size // 8) for number in numbers]
 
-    def settle(self, expected: list[bytes], received: list[bytes]) -> None:
-        """Every body must have come once, whole, and in this order."""
+    def check(self, expected: list[bytes], received: list[bytes]) -> None:
+        """Checks that every body has arrived once, whole, and in the expected order."""
         if received != expected:
             lost = (Counter(expected) - Counter(received)).total()
             extra = (Counter(received) - Counter(expected)).total()

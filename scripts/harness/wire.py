@@ -3,7 +3,7 @@
 import struct
 
 KIB, MIB = 1 << 10, 1 << 20
-GREETING = b"AMQP\0\0\x09\x01"
+PROTOCOL_HEADER = b"AMQP\0\0\x09\x01"
 FRAME_BYTES_MAX = 128 * KIB
 
 # Deliveries are counted by this mark, because Python is too slow to parse them.

@@ -1,4 +1,4 @@
-"""The flags and the start that the trials share."""
+"""The flags and the process settings that the scripts share."""
 
 import argparse
 import math
@@ -21,7 +21,7 @@ def program(path: str) -> str:
     return path
 
 
-def trial_parser(description: str) -> argparse.ArgumentParser:
+def common_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )

@@ -1,22 +1,22 @@
-"""The way from one node to another, which can be cut or slowed down."""
+"""A TCP relay between two nodes, which can be cut or slowed down."""
 
 import socket
 import time
 from contextlib import suppress
 from threading import Event, Lock, Thread
 
-# A thread that wakes late may make up for this much.
+# A thread that wakes late may send a burst that makes up for this much time.
 BURST_S = 0.02
 
 
 class Relay:
-    """While it is cut nothing passes and nobody is told, as with a pulled cable."""
+    """A relay that is cut passes no bytes and closes nothing, like a pulled cable."""
 
     def __init__(self, target: int) -> None:
         self.target, self.is_open = target, Event()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self.listener.getsockname()[1]
-        # A limit that all connections share, and when it next lets anything pass.
+        # The bandwidth that all connections share, and when the next bytes may pass.
         self.megabits: int | None = None
         self.free_at, self.lock = 0.0, Lock()
         self.is_open.set()
@@ -31,7 +31,7 @@ class Relay:
                 near.close()
                 continue
             for ends in (near, far), (far, near):
-                Thread(target=self.carry, args=ends, daemon=True).start()
+                Thread(target=self.forward, args=ends, daemon=True).start()
 
     def await_turn(self, size: int) -> None:
         if megabits := self.megabits:
@@ -40,7 +40,7 @@ class Relay:
                 self.free_at = end = start + size * 8e-6 / megabits
             time.sleep(max(0, end - time.monotonic()))
 
-    def carry(self, source: socket.socket, sink: socket.socket) -> None:
+    def forward(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(1 << 16)) and self.is_open.wait():

@@ -1,4 +1,4 @@
-"""An AMQP client that does little enough for each message to keep up with the broker."""
+"""An AMQP client for benchmarks. To keep up, it counts deliveries without parsing."""
 
 import re
 import socket
@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 from .wire import (
     BODY,
     END_OF_BODY,
-    GREETING,
     NO_WAIT,
     PASSIVE,
+    PROTOCOL_HEADER,
     TRANSIENT,
     close_channel,
     consume,
@@ -27,7 +27,7 @@ from .wire import (
     tune_and_open,
 )
 
-PATIENCE_S = 120
+TIMEOUT_S = 120
 BATCH_MESSAGES = 1_000
 UNCONFIRMED_MAX = 10_000
 UNACKED_MAX = 10_000
@@ -41,20 +41,20 @@ CLOSE_BYTES_MAX = 274
 
 
 class BrokerError(Exception):
-    """The broker did something that ends a case."""
+    """The broker misbehaved, so the case cannot go on."""
 
 
 class Client:
     """A connection with one channel, which moves messages in whole batches."""
 
     def __init__(self, uri: str, heartbeat_s: int = 0) -> None:
-        """It sends no heartbeats, so with them it lasts for two intervals."""
+        """The client sends no heartbeats: if it asks for them, it is closed after two."""
         parts = urlsplit(uri)
         address = (parts.hostname, parts.port or 5672)
-        self.socket = socket.create_connection(address, PATIENCE_S)
+        self.socket = socket.create_connection(address, TIMEOUT_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
-        self.call(GREETING, 10, 10)
+        self.call(PROTOCOL_HEADER, 10, 10)
         user, password = parts.username or "guest", parts.password or "guest"
         self.call(start_ok(unquote(user), unquote(password)), 10, 30)
         self.call(tune_and_open(unquote(parts.path[1:]) or "/", heartbeat_s), 10, 41)
@@ -83,7 +83,7 @@ class Client:
         return self.expect(class_id, method_id)
 
     def arrivals(self, mark: bytes, count: int) -> Iterator[int]:
-        """Reads until so many frames have ended in `mark`, and yields each new total."""
+        """Reads until `count` frames have ended in `mark`, and yields each new total."""
         mark, rest, received = mark + b"\xce", b"", 0
         while received < count:
             data = self.input.read1(READ_BYTES)
@@ -115,7 +115,7 @@ class Client:
             raise BrokerError(f"the queues hold {depth:,} messages, not {expected:,}")
 
     def peek(self, queue: str) -> None:
-        """Gets a message and gives it back."""
+        """Gets a message and requeues it."""
         self.call(get(queue, no_ack=False), 60, 71)
         self.read_frame()
         if self.read_frame() != BODY:
@@ -123,7 +123,7 @@ class Client:
         self.renew_channel()
 
     def round_trip_ms(self, queue: str) -> float:
-        """Times a transient message to this client, which must be its consumer."""
+        """Times one transient message through a queue that this client consumes."""
         message, start = publish(queue, TRANSIENT), time.monotonic()
         self.call(message, 60, 60)
         self.read_frame()
@@ -131,7 +131,7 @@ class Client:
         return (time.monotonic() - start) * 1000
 
     def fill(self, publishes: Iterator[bytes], count: int) -> None:
-        """Returns when so many messages are confirmed."""
+        """Publishes `count` messages, and returns when all are confirmed."""
         self.call(method(85, 10, b"\0"), 85, 11)
         sent = confirmed = 0
         early: set[int] = set()
@@ -152,7 +152,7 @@ class Client:
                 early.remove(confirmed)
 
     def drain(self, queues: list[str], count: int) -> None:
-        """Consumes from all queues at once, and acks so many messages."""
+        """Consumes from all queues at once, and acks `count` messages."""
         prefetch = max(10, UNACKED_MAX // len(queues))
         self.call(qos(prefetch), 60, 11)
         self.socket.sendall(b"".join(consume(queue, NO_WAIT) for queue in queues))

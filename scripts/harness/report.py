@@ -1,4 +1,4 @@
-"""Figures beside their targets."""
+"""Prints measured figures beside their targets."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ class Report:
 
     @contextmanager
     def case(self, title: str) -> Iterator[None]:
-        """A case that breaks off counts as a miss, and the next one still runs."""
+        """A case that raises an error counts as a miss, and the next one still runs."""
         print(title, flush=True)
         try:
             yield

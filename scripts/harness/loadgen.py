@@ -4,7 +4,7 @@ import re
 import subprocess
 from typing import Self
 
-from .client import PATIENCE_S, BrokerError
+from .client import TIMEOUT_S, BrokerError
 
 
 class Load:
@@ -25,7 +25,7 @@ class Load:
 
     def finish(self) -> tuple[int, int]:
         """Waits for the end. Returns the messages sent, in all and in a second."""
-        output, _ = self.process.communicate(timeout=PATIENCE_S)
+        output, _ = self.process.communicate(timeout=TIMEOUT_S)
         sent = re.search(r"^sent +([1-9]\d*) +(\d+)$", output, re.MULTILINE)
         if self.process.returncode != 0 or not sent:
             raise BrokerError(f"the load generator failed:\n{output}")

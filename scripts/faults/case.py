@@ -1,4 +1,4 @@
-"""One case's broker, its bystander, and the clients that misbehave beside them."""
+"""What each case works with: a broker, a healthy client, and ways to misbehave."""
 
 import argparse
 import math
@@ -10,27 +10,29 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
-from rig.broker import Broker
-from rig.bystander import Bystander
-from rig.client import PATIENCE_S, READ_BYTES, BrokerError
-from rig.ledger import Ledger
-from rig.report import Report
-from rig.session import Session
+from harness.broker import Broker
+from harness.checking_client import CheckingClient
+from harness.client import READ_BYTES, TIMEOUT_S, BrokerError
+from harness.healthy_client import HealthyClient
+from harness.message_tracker import MessageTracker
+from harness.report import Report
 
 SHARDS = 2
 MEMORY_LIMIT_MIB = 256
 # A broker that ignores its limit is killed here, to spare the machine.
-RUNAWAY_MIB = 4 * MEMORY_LIMIT_MIB
+KILL_AT_MIB = 4 * MEMORY_LIMIT_MIB
 
 
-class Scene:
+class Case:
+    """One run of a case. All that it starts is ended by `cleanup`."""
+
     broker: Broker
 
     def __init__(
         self, arguments: argparse.Namespace, report: Report, cleanup: ExitStack
     ) -> None:
         self.arguments, self.report, self.cleanup = arguments, report, cleanup
-        self.ledger, self.has_run_away = Ledger(), False
+        self.tracker, self.was_killed = MessageTracker(), False
         self.scratch = Path(
             cleanup.enter_context(TemporaryDirectory(dir=arguments.scratch))
         )
@@ -46,46 +48,46 @@ class Scene:
         self.broker.connect().close()
 
     @contextmanager
-    def watched(self) -> Iterator[Bystander]:
-        """Judges how the bystander and the memory fared meanwhile."""
+    def watched(self) -> Iterator[HealthyClient]:
+        """Runs a healthy client meanwhile, then checks its waits and the peak memory."""
         is_over = Event()
         Thread(target=self.guard_memory, args=[is_over], daemon=True).start()
         try:
-            with Bystander(self.broker.uri, self.ledger, pause_s=0.2) as bystander:
-                bystander.await_laps(1)
-                yield bystander
-                bystander.await_laps(2)
+            with HealthyClient(self.broker.uri, self.tracker, pause_s=0.2) as healthy:
+                healthy.await_batches(1)
+                yield healthy
+                healthy.await_batches(2)
         except (BrokerError, OSError) as error:
-            if self.has_run_away:
-                raise BrokerError(f"the broker took over {RUNAWAY_MIB} MiB") from error
+            if self.was_killed:
+                raise BrokerError(f"the broker took over {KILL_AT_MIB} MiB") from error
             raise
         finally:
             is_over.set()
         peak_mib, at_most = self.broker.peak_resident_mib(), self.report.at_most
         at_most("peak resident", peak_mib, "MiB", MEMORY_LIMIT_MIB)
-        name = f"bystander, longest of {bystander.laps} laps"
-        at_most(name, bystander.longest_s, "s", self.arguments.longest_lap)
+        name = f"healthy client, slowest of {healthy.batches}"
+        at_most(name, healthy.longest_s, "s", self.arguments.longest_wait)
 
     def guard_memory(self, is_over: Event) -> None:
         with suppress(BrokerError, OSError):
             while not is_over.wait(0.1):
-                if self.broker.resident_mib() > RUNAWAY_MIB:
-                    self.has_run_away = True
+                if self.broker.resident_mib() > KILL_AT_MIB:
+                    self.was_killed = True
                     self.broker.process.kill()
 
-    def connect(self, heartbeat_s: int = 0) -> Session:
-        session = Session(self.broker.uri, heartbeat_s)
-        self.cleanup.callback(session.cut)
-        return session
+    def connect(self, heartbeat_s: int = 0) -> CheckingClient:
+        client = CheckingClient(self.broker.uri, heartbeat_s)
+        self.cleanup.callback(client.abort)
+        return client
 
-    def dial(self, opening: bytes, scheme: str = "amqp") -> socket.socket:
+    def open_socket(self, opening: bytes, scheme: str = "amqp") -> socket.socket:
         address = ("127.0.0.1", self.broker.port(scheme))
-        peer = self.cleanup.enter_context(socket.create_connection(address, PATIENCE_S))
+        peer = self.cleanup.enter_context(socket.create_connection(address, TIMEOUT_S))
         peer.sendall(opening)
         return peer
 
     def in_background(self, misbehave: Callable[[], object]) -> Thread:
-        """The broker is free to stop reading such a client, or to drop it."""
+        """Runs a bad client, which the broker may stop reading or disconnect."""
 
         def run() -> None:
             with suppress(OSError, ValueError):
@@ -95,26 +97,26 @@ class Scene:
         thread.start()
         return thread
 
-    def push(self, session: Session, chunks: Iterable[bytes]) -> Thread:
+    def push(self, client: CheckingClient, chunks: Iterable[bytes]) -> Thread:
         def send() -> None:
             for chunk in chunks:
-                session.socket.sendall(chunk)
+                client.socket.sendall(chunk)
 
         return self.in_background(send)
 
-    def endure(self, senders: Iterable[Thread] = ()) -> None:
-        """Lets the clients do their worst, and then has a newcomer served."""
+    def let_run(self, senders: Iterable[Thread] = ()) -> None:
+        """Lets the bad clients run, then checks that a new client is served."""
         deadline = time.monotonic() + self.arguments.seconds
         for sender in senders:
             sender.join(max(0, deadline - time.monotonic()))
         time.sleep(self.arguments.seconds / 4)
-        self.serve_newcomer()
+        self.serve_new_client()
 
-    def serve_newcomer(self) -> None:
-        with Session(self.broker.uri) as session:
-            session.declare("newcomer")
-            session.send(bodies := self.ledger.issue(10), "newcomer")
-            self.ledger.settle(bodies, session.take("newcomer", len(bodies)))
+    def serve_new_client(self) -> None:
+        with CheckingClient(self.broker.uri) as client:
+            client.declare("newcomer")
+            client.send(bodies := self.tracker.new_bodies(10), "newcomer")
+            self.tracker.check(bodies, client.take("newcomer", len(bodies)))
         self.broker.get("/api/overview")
 
 

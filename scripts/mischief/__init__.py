@@ -1,1 +1,0 @@
-"""What unruly clients and hosts do to a broker. Each case is given a `Scene`."""

@@ -1,0 +1,1 @@
+"""The workloads of `soak`. Each checks its messages and removes what it declared."""
