@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use springhare::broker::{self, Broker, RecoveryError, BrokerSetup};
+use springhare::auth::Origin;
+use springhare::broker::{self, Broker, BrokerSetup, RecoveryError};
 use springhare::catalog::{Change, Definition};
+use springhare::client::{ClientSettings, ShardPopulation};
 use springhare::command::Callback;
-use springhare::frontend::{Connection};
-use springhare::auth::{Origin};
-use springhare::client::{ShardPopulation, ClientSettings};
+use springhare::frontend::SocketConnection;
 use springhare::id::{Millis, ShardId};
 use springhare::queue::QueueFacts;
-use springhare::store::{StoreConfig, Disk, MemoryDisk};
+use springhare::store::{Disk, MemoryDisk, StoreConfig};
 
 use crate::Client;
 
@@ -54,7 +54,15 @@ impl Rig {
         disks.truncate(shards);
         let shards = ShardId::all(shards).zip(recovered_shards).map(|(shard, recovered_shard)| {
             let seed = [shard.0 as u8; 32];
-            let setup = BrokerSetup { amqp091: Default::default(), shard, shards, settings: settings.clone(), memory_bytes, seed, now };
+            let setup = BrokerSetup {
+                amqp091: Default::default(),
+                shard,
+                shards,
+                settings: settings.clone(),
+                memory_bytes,
+                seed,
+                now,
+            };
             Shard { broker: Broker::new(setup, recovered_shard), sockets: BTreeMap::new() }
         });
         let shards = shards.collect();
@@ -189,7 +197,7 @@ impl Rig {
     }
 }
 
-fn write(connection: &mut Connection, client: &mut Client) -> bool {
+fn write(connection: &mut SocketConnection<'_>, client: &mut Client) -> bool {
     let output = connection.output();
     let writes = !output.is_empty() && (!client.is_deaf || client.hangs_up);
     while writes && !output.is_empty() {

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use wire::value::{ArrayBuf, Table, TableBuf, Value};
 use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
 
 const FRAME_MAX: u32 = 4096;
 

@@ -2,15 +2,15 @@
 //!
 //! A turn reads once and writes once, so that no connection starves the others of its thread.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
-use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use wire::amqp091::{Frame, FrameKind, Method, frame};
+use wire::amqp091::{Method, frame};
+use wire::client::amqp091::{CLOSE_CHANNEL, CLOSE_CONNECTION, Content, Decoder, Event};
 
 use crate::schedule::Clock;
-use crate::session::{CHANNEL, CLOSE_CHANNEL, CLOSE_CONNECTION, MAX_FRAME_BYTES, Session};
+use crate::session::{CHANNEL, MAX_FRAME_BYTES, Session};
 use crate::{Error, Tally};
 
 const INPUT_BYTES: usize = 4 * MAX_FRAME_BYTES as usize;
@@ -57,7 +57,7 @@ pub trait Role {
     fn accepts_input(&self, turn: &Turn<'_>) -> bool;
     fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error>;
     /// A header or a body frame.
-    fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
+    fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
     /// Acts on the input of this turn, and on the time. `turn.out` is empty once the socket has taken everything.
     fn act(&mut self, turn: &mut Turn<'_>) -> Wake;
     /// The load is over, and what is under way should arrive.
@@ -86,8 +86,7 @@ pub struct Connection<R> {
     socket: TcpStream,
     role: R,
     state: State,
-    input: Box<[u8]>,
-    unparsed: std::ops::Range<usize>,
+    decoder: Decoder,
     output: Vec<u8>,
     written: usize,
     readable: bool,
@@ -102,15 +101,15 @@ pub struct Connection<R> {
 impl<R: Role> Connection<R> {
     pub fn new(name: String, session: Session, role: R) -> io::Result<Self> {
         let heartbeat_ns = u64::from(session.heartbeat_s()) * 1_000_000_000;
-        let socket = session.into_socket();
+        let (socket, mut decoder) = session.into_parts();
+        decoder.reserve(INPUT_BYTES);
         socket.set_nonblocking(true)?;
         Ok(Self {
             name,
             socket: TcpStream::from_std(socket),
             role,
             state: State::Open,
-            input: vec![0; INPUT_BYTES].into(),
-            unparsed: 0..0,
+            decoder,
             output: Vec::new(),
             written: 0,
             readable: true,
@@ -126,7 +125,7 @@ impl<R: Role> Connection<R> {
         registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)
     }
 
-    pub fn on_event(&mut self, event: &Event) {
+    pub fn on_event(&mut self, event: &mio::event::Event) {
         self.hung_up |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.hung_up;
         self.writable |= event.is_writable();
@@ -159,7 +158,7 @@ impl<R: Role> Connection<R> {
             return Ok(Wake::default());
         }
         // Whole frames that the role has not accepted yet wait here, and the rest in the socket.
-        let backlogged = Frame::parse(&self.input[self.unparsed.clone()], MAX_FRAME_BYTES)?.is_some();
+        let backlogged = self.decoder.has_frame()?;
         if backlogged {
             self.last_read_ns = *now_ns;
         } else if self.readable && self.read()? {
@@ -181,14 +180,11 @@ impl<R: Role> Connection<R> {
 
     /// Returns whether anything came.
     fn read(&mut self) -> Result<bool, Error> {
-        self.input.copy_within(self.unparsed.clone(), 0);
-        self.unparsed = 0..self.unparsed.len();
-        match self.socket.read(&mut self.input[self.unparsed.end..]) {
+        match self.decoder.read_from(&mut self.socket) {
             Ok(0) => Err(Error::Dropped),
-            Ok(count) => {
-                self.unparsed.end += count;
+            Ok(_) => {
                 // A short read has emptied the socket (see epoll(7)), which saves the read that would say so.
-                self.readable = self.unparsed.end == INPUT_BYTES || self.hung_up;
+                self.readable = self.decoder.is_full() || self.hung_up;
                 Ok(true)
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -202,19 +198,16 @@ impl<R: Role> Connection<R> {
     /// Also returns whether the role left frames for later.
     fn dispatch(&mut self, now_ns: u64, tally: &mut Tally) -> Result<(Wake, bool), Error> {
         let mut turn = Turn { now_ns, out: &mut self.output, tally };
-        let mut input = &self.input[self.unparsed.clone()];
-        let mut paused = false;
-        while let Some(frame) = Frame::parse(input, MAX_FRAME_BYTES)? {
+        let paused = loop {
             if !self.role.accepts_input(&turn) {
-                paused = true;
-                break;
+                break self.decoder.has_frame()?;
             }
-            input = &input[frame.size()..];
-            match frame.kind {
-                FrameKind::Heartbeat => {}
-                FrameKind::Header | FrameKind::Body => self.role.on_content(frame, &mut turn)?,
+            let Some(event) = self.decoder.next_event()? else { break false };
+            match event {
+                Event::Heartbeat { .. } => {}
+                Event::Content(content) => self.role.on_content(content, &mut turn)?,
                 // By reference: moving the method out of its result costs a fifth of the rate for small messages.
-                FrameKind::Method => match Method::decode(frame.payload).as_ref().map_err(|error| *error)? {
+                Event::Method { payload, .. } => match Method::decode(payload).as_ref().map_err(|error| *error)? {
                     &Method::BasicAck { delivery_tag, multiple } => {
                         self.role.on_confirm(delivery_tag, multiple, true, &mut turn)?;
                     }
@@ -228,8 +221,7 @@ impl<R: Role> Connection<R> {
                     method => self.role.on_method(method)?,
                 },
             }
-        }
-        self.unparsed.start = self.unparsed.end - input.len();
+        };
         Ok((self.role.act(&mut turn), paused))
     }
 

@@ -1,15 +1,15 @@
 //! A consumer: reads the stamps off its deliveries, acknowledges them, and enters them in the ledger once per turn.
 
-use wire::amqp091::{Frame, FrameKind, Method, frame};
+use wire::amqp091::{Method, frame};
+use wire::client::amqp091::Content;
 use wire::value::Table;
 
 use crate::connection::{Role, Turn, Wake};
-use crate::incoming::Incoming;
 use crate::ledger::{Cursor, Delivery, Ledger, QueueAccount};
 use crate::rpc::Responder;
 use crate::schedule::Pace;
 use crate::session::{CHANNEL, Session};
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, StampReader};
 use crate::topology::Topology;
 use crate::{Error, Workload};
 
@@ -21,7 +21,8 @@ pub struct Consumer<'a> {
     body_bytes: u64,
     /// Each one's index is its consumer tag.
     subscriptions: Vec<Subscription<'a>>,
-    incoming: Incoming,
+    incoming: IncomingDelivery,
+    stamp_reader: StampReader,
     responder: Option<Responder>,
     /// `None` without acknowledgements.
     ack_every: Option<u32>,
@@ -31,6 +32,14 @@ pub struct Consumer<'a> {
     /// How many more messages to take.
     quota: u64,
     leaving: bool,
+}
+
+/// The `basic.deliver` whose content is arriving.
+#[derive(Clone, Copy, Default)]
+struct IncomingDelivery {
+    subscription: usize,
+    tag: u64,
+    redelivered: bool,
 }
 
 struct Subscription<'a> {
@@ -62,16 +71,17 @@ impl<'a> Consumer<'a> {
                 exclusive: false,
                 nowait: false,
                 arguments: Table::EMPTY,
-            })?;
+            });
             subscriptions.push(Subscription { queue, cursor: queue.cursor(), deliveries: Vec::new(), foreign: 0 });
         }
         // Deliveries may come between the other answers, so those are left to the load.
-        session.answer("BasicConsume")?;
+        session.await_reply("BasicConsume")?;
         Ok(Self {
             run: ledger.run,
             body_bytes: workload.body_bytes() as u64,
             subscriptions,
-            incoming: Incoming::default(),
+            incoming: IncomingDelivery::default(),
+            stamp_reader: StampReader::default(),
             responder: workload.rpc.map(|_| Responder::new(workload, session.frame_max())),
             ack_every: (!workload.autoack).then_some(workload.multi_ack_every),
             unacked: 0,
@@ -84,8 +94,10 @@ impl<'a> Consumer<'a> {
 
     #[inline]
     fn take(&mut self, turn: &mut Turn<'_>) {
-        let Incoming { subscription, tag, redelivered, size, stamp, .. } = self.incoming;
-        let (subscription, stamp) = (&mut self.subscriptions[subscription], Stamp::from_bytes(stamp));
+        let IncomingDelivery { subscription, tag, redelivered } = self.incoming;
+        let subscription = &mut self.subscriptions[subscription];
+        let size = self.stamp_reader.body_size();
+        let stamp = self.stamp_reader.stamp();
         if size < Stamp::BYTES as u64 || stamp.run != self.run {
             subscription.foreign += 1;
         } else {
@@ -129,17 +141,14 @@ impl Role for Consumer<'_> {
     #[inline]
     fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
         match *method {
-            Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, .. }
-                if self.incoming.expected.is_none() =>
-            {
+            Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, .. } => {
                 let index = consumer_tag.iter().try_fold(0, |index: usize, digit| {
                     index.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as usize)
                 });
                 let Some(subscription) = index.filter(|index| *index < self.subscriptions.len()) else {
                     return Err(Error::Unexpected("consumer tag"));
                 };
-                let expected = Some(FrameKind::Header);
-                self.incoming = Incoming { expected, subscription, tag: delivery_tag, redelivered, ..self.incoming };
+                self.incoming = IncomingDelivery { subscription, tag: delivery_tag, redelivered };
                 Ok(())
             }
             Method::BasicConsumeOk { .. } | Method::ConnectionBlocked { .. } | Method::ConnectionUnblocked {} => Ok(()),
@@ -148,11 +157,12 @@ impl Role for Consumer<'_> {
     }
 
     #[inline]
-    fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
+    fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
         if let Some(responder) = &mut self.responder {
-            responder.note_address(frame)?;
+            responder.note_address(content)?;
         }
-        if self.incoming.push(frame)? && self.quota > 0 {
+        self.stamp_reader.push(content);
+        if content.is_last() && self.quota > 0 {
             self.take(turn);
         }
         Ok(())

@@ -4,7 +4,8 @@ use std::io;
 use std::path::PathBuf;
 
 use wire::DecodeError;
-use wire::amqp091::Method;
+use wire::amqp091::{FrameKind, Method};
+use wire::client::amqp091::{ClientError, ProtocolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,21 +44,38 @@ pub enum Error {
 impl Error {
     /// The error for a method that its receiver has no use for.
     pub(crate) fn from_method(method: Method<'_>) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match method {
-            Method::ConnectionClose { reply_code: code, reply_text, .. } => {
-                Self::ConnectionClosed { code, text: text(reply_text) }
-            }
-            Method::ChannelClose { reply_code: code, reply_text, .. } => {
-                Self::ChannelClosed { code, text: text(reply_text) }
-            }
             Method::BasicCancel { .. } => Self::Cancelled,
-            other => Self::Unexpected(other.name()),
+            other => ClientError::unexpected(&other).into(),
         }
     }
 
     pub(crate) fn from_socket(error: io::Error) -> Self {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) { Self::Dropped } else { error.into() }
+    }
+}
+
+impl From<ProtocolError> for Error {
+    fn from(error: ProtocolError) -> Self {
+        match error {
+            ProtocolError::Malformed(error) => Self::Malformed(error),
+            ProtocolError::UnexpectedFrame(FrameKind::Method) => Self::Unexpected("method frame"),
+            ProtocolError::UnexpectedFrame(_) => Self::Unexpected("content frame"),
+            ProtocolError::BodyTooLong => Self::Unexpected("excess of body"),
+        }
+    }
+}
+
+impl From<ClientError> for Error {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Protocol(error) => error.into(),
+            ClientError::ConnectionClosed { code, text } => Self::ConnectionClosed { code, text },
+            ClientError::ChannelClosed { code, text } => Self::ChannelClosed { code, text },
+            ClientError::UnexpectedMethod(name) => Self::Unexpected(name),
+            ClientError::NoReply(request) => Self::NoAnswer(request),
+            ClientError::Io(error) => Self::from_socket(error),
+        }
     }
 }

@@ -10,7 +10,6 @@ mod confirms;
 mod connection;
 mod consumer;
 mod error;
-mod incoming;
 mod ledger;
 mod process;
 mod producer;

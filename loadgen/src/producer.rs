@@ -2,16 +2,15 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use wire::amqp091::DIRECT_REPLY_TO;
-use wire::amqp091::{Frame, FrameKind, Method, Properties, frame};
+use wire::amqp091::{ContentHeader, DIRECT_REPLY_TO, Method, Properties, frame};
+use wire::client::amqp091::{ChannelWriter, Content};
 
 use crate::confirms::Confirms;
 use crate::connection::{Role, Turn, Wake};
-use crate::incoming::Incoming;
 use crate::ledger::{Ledger, ProducerAccount, QueueAccount};
 use crate::schedule::Schedule;
 use crate::session::{CHANNEL, Session};
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, StampReader};
 use crate::topology::Topology;
 use crate::{Error, Flag, Workload, rpc};
 
@@ -27,8 +26,8 @@ pub struct Producer<'a> {
     quota: u64,
     confirms: Confirms,
     max_unconfirmed: Option<u64>,
-    /// A reply stands in for the confirm of its call.
-    reply: Incoming,
+    /// The RPC reply whose content is arriving. A reply stands in for the confirm of its call.
+    reply: Option<StampReader>,
     max_in_flight: Option<u64>,
     /// The queues from which this run consumes the producer's messages.
     queues: Vec<&'a QueueAccount>,
@@ -67,10 +66,11 @@ impl Template {
         let mut body = vec![0; workload.body_bytes()];
         fastrand::fill(&mut body);
 
+        let properties = properties.to_bytes();
         let mut content = Vec::new();
-        frame::put_header(&mut content, CHANNEL, body.len(), &properties.to_bytes());
-        let stamp_offset = content.len() + frame::HEAD_BYTES;
-        frame::put_body(&mut content, CHANNEL, &body, frame_max);
+        ChannelWriter::new(&mut content, CHANNEL, frame_max).content(&properties, &body);
+        let header_frame_bytes = frame::OVERHEAD_BYTES + ContentHeader::FIXED_BYTES + properties.len();
+        let stamp_offset = header_frame_bytes + frame::HEAD_BYTES;
         Self { publishes: routing_keys.iter().map(publish).collect(), next_publish: 0, content, stamp_offset }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Producer<'a> {
             quota: workload.producer_messages.map_or(u64::MAX, u64::from),
             confirms: Confirms::default(),
             max_unconfirmed: workload.max_unanswered().map(u64::from),
-            reply: Incoming::default(),
+            reply: None,
             max_in_flight: workload.in_flight_per_producer(),
             queues: ledger.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
             blocked: false,
@@ -129,8 +129,8 @@ impl<'a> Producer<'a> {
         self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
     }
 
-    fn take_reply(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let (stamp, stray) = (Stamp::from_bytes(self.reply.stamp), || Error::Unexpected("reply to no open call"));
+    fn take_reply(&mut self, stamp: Stamp, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let stray = || Error::Unexpected("reply to no open call");
         let is_ours = (stamp.run, stamp.producer) == (self.run, self.index);
         let sequence = stamp.sequence_among(self.account.sent.get()).filter(|_| is_ours).ok_or_else(stray)?;
         let record = |intended_ns| turn.tally.round_trip.record(turn.now_ns - intended_ns, 1);
@@ -175,9 +175,7 @@ impl Role for Producer<'_> {
 
     fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
         match *method {
-            Method::BasicDeliver { .. } if self.reply.expected.is_none() => {
-                self.reply.expected = Some(FrameKind::Header)
-            }
+            Method::BasicDeliver { .. } => self.reply = Some(StampReader::default()),
             Method::BasicReturn { .. } => self.returned += 1,
             Method::ConnectionBlocked { reason } => {
                 (self.blocked, *self.account.blocked()) = (true, Some(reason.into()))
@@ -189,9 +187,13 @@ impl Role for Producer<'_> {
     }
 
     /// The content of a returned message is of no interest.
-    fn on_content(&mut self, frame: Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if self.reply.expected.is_some() && self.reply.push(frame)? {
-            self.take_reply(turn)?;
+    fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let Some(reply) = &mut self.reply else { return Ok(()) };
+        reply.push(content);
+        if content.is_last() {
+            let stamp = reply.stamp();
+            self.reply = None;
+            self.take_reply(stamp, turn)?;
         }
         Ok(())
     }

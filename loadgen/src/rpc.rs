@@ -1,7 +1,7 @@
 //! Calls and replies by direct reply-to. A reply is as large as its call, and carries the same stamp.
 
-use wire::amqp091::DIRECT_REPLY_TO;
-use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
+use wire::amqp091::{DIRECT_REPLY_TO, Method, Properties};
+use wire::client::amqp091::{ChannelWriter, Content};
 use wire::value::Table;
 
 use crate::session::{CHANNEL, Session};
@@ -36,9 +36,9 @@ impl Responder {
         Self { address: Vec::new(), properties, body, frame_max }
     }
 
-    pub fn note_address(&mut self, frame: Frame<'_>) -> Result<(), Error> {
-        if frame.kind == FrameKind::Header {
-            let properties = Properties::decode(ContentHeader::decode(frame.payload)?.properties)?;
+    pub fn note_address(&mut self, content: Content<'_>) -> Result<(), Error> {
+        if let Content::Header { properties, .. } = content {
+            let properties = Properties::decode(properties)?;
             properties.reply_to.unwrap_or_default().clone_into(&mut self.address);
         }
         Ok(())
@@ -48,8 +48,8 @@ impl Responder {
         let publish =
             Method::BasicPublish { exchange: b"", routing_key: &self.address, mandatory: false, immediate: false };
         self.body[..Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
-        frame::put_method(out, CHANNEL, &publish);
-        frame::put_header(out, CHANNEL, self.body.len(), &self.properties);
-        frame::put_body(out, CHANNEL, &self.body, self.frame_max);
+        let mut writer = ChannelWriter::new(out, CHANNEL, self.frame_max);
+        writer.method(&publish);
+        writer.content(&self.properties, &self.body);
     }
 }

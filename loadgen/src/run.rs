@@ -15,7 +15,7 @@ use crate::ledger::{Ledger, QueueAccount};
 use crate::process::Meter;
 use crate::producer::Producer;
 use crate::schedule::Clock;
-use crate::session::{CLOSE_CONNECTION, Session};
+use crate::session::Session;
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Doorbell, Remote, Worker};
@@ -51,7 +51,7 @@ pub(crate) fn in_session<T>(
 ) -> Result<T, Error> {
     let mut session = Session::open(broker, workload, name)?;
     let result = work(&mut session)?;
-    session.call(&CLOSE_CONNECTION)?;
+    session.close()?;
     Ok(result)
 }
 

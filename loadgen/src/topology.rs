@@ -228,15 +228,9 @@ impl Topology {
             for batch in self.binding_keys(index).chunks(BINDINGS_PER_ANSWER) {
                 for (number, routing_key) in (1..).zip(batch) {
                     let nowait = number < batch.len();
-                    session.send(&Method::QueueBind {
-                        queue,
-                        exchange,
-                        routing_key,
-                        nowait,
-                        arguments: Table::EMPTY,
-                    })?;
+                    session.send(&Method::QueueBind { queue, exchange, routing_key, nowait, arguments: Table::EMPTY });
                 }
-                session.answer("QueueBind")?;
+                session.await_reply("QueueBind")?;
             }
         }
         Ok(())
@@ -271,8 +265,10 @@ fn declare<'a>(
     method: impl Fn(bool) -> Method<'a>,
 ) -> Result<Option<String>, Error> {
     match session.call(&method(may_exist)) {
-        Ok(Method::QueueDeclareOk { queue, .. }) => Ok(Some(queue.into())),
-        Ok(_) => Ok(None),
+        Ok(reply) => match reply.method() {
+            Method::QueueDeclareOk { queue, .. } => Ok(Some(queue.into())),
+            _ => Ok(None),
+        },
         Err(Error::ChannelClosed { code: 404, .. }) if may_exist => {
             session.reopen_channel()?;
             declare(session, false, method)

@@ -8,7 +8,8 @@ use springhare::frontend::amqp091::FRAME_MAX_BYTES;
 use springhare::id::{Millis, ShardId};
 use springhare::store::MemoryDisk;
 use wire::amqp091::Method::*;
-use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
+use wire::amqp091::{Properties, frame};
+use wire::client::amqp091::{ChannelWriter, Login};
 use wire::value::Table;
 
 /// The messages in one read.
@@ -61,11 +62,10 @@ pub fn start(shards: usize, workload: Workload) -> Vec<Shard> {
 }
 
 fn opening(queue: &str, Workload { exchange, acks, confirms, .. }: Workload) -> Bytes {
-    let (mut bytes, arguments, nowait) = (PROTOCOL_HEADER.to_vec(), Table::EMPTY, true);
-    let log_in =
-        ConnectionStartOk { properties: arguments, mechanism: "PLAIN", response: b"\0guest\0guest", locale: "" };
-    let tune = ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX_BYTES, heartbeat: 0 };
-    [log_in, tune, ConnectionOpen { vhost: "/" }].iter().for_each(|method| frame::put_method(&mut bytes, 0, method));
+    let mut bytes = Vec::new();
+    Login { frame_max: FRAME_MAX_BYTES, ..Login::GUEST }.write_all(&mut bytes);
+    let arguments = Table::EMPTY;
+    let nowait = true;
     let routing_key = &format!("{queue}.*");
     let methods = [
         Some(ChannelOpen {}),
@@ -99,10 +99,7 @@ fn burst(queue: &str, Workload { exchange, properties, body_bytes, .. }: Workloa
     let mut bytes = Vec::new();
     for number in 0..BURST {
         let key = if exchange.is_empty() { queue.into() } else { format!("{queue}.{number}") };
-        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
-        frame::put_method(&mut bytes, 1, &BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
-        frame::put_header(&mut bytes, 1, body_bytes, &properties.to_bytes());
-        frame::put_body(&mut bytes, 1, &vec![0; body_bytes], FRAME_MAX_BYTES);
+        ChannelWriter::new(&mut bytes, 1, FRAME_MAX_BYTES).publish(exchange, &key, &properties, &vec![0; body_bytes]);
     }
     bytes.into()
 }

@@ -52,7 +52,7 @@ fn a_letter_keeps_its_key_and_headers_and_loses_its_expiration() {
         for target in targets {
             let letter = client.await_message(target);
             assert!(matches!(letter.method(), BasicGetOk { exchange: b"amq.fanout", routing_key: b"a.b", .. }));
-            assert_eq!(Properties::decode(&letter.properties).unwrap().expiration, None);
+            assert_eq!(letter.properties().expiration, None);
             for (name, text) in [
                 ("colour", "red"),
                 ("x-first-death-exchange", "amq.topic"),

@@ -2,7 +2,6 @@
 
 use rustix::process::Signal;
 use wire::amqp091::Method::*;
-use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
 use crate::harness::{Client, Site};
@@ -77,7 +76,7 @@ fn lines_are_published_with_their_level_as_the_key_and_cause_no_more() {
     let line = reader.await_message("log");
     assert!(matches!(line.method(), BasicGetOk { routing_key: b"warning", .. }), "{:?}", line.method());
     assert!(line.text().contains("lost") && line.header("node").is_some());
-    assert_eq!(Properties::decode(&line.properties).unwrap().content_type.unwrap(), b"application/json");
+    assert_eq!(line.properties().content_type.unwrap(), b"application/json");
 
     reader.call(bind("log", "amq.rabbitmq.log", "#"));
     crate::harness::eventually("the log falls silent", || {

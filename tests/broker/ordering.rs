@@ -75,7 +75,7 @@ fn every_queue_keeps_the_order_of_every_publisher() {
         for consumer in &mut consumers {
             let mut received = [const { Vec::new() }; 4];
             for _ in 0..4 * 250 {
-                let body = consumer.receive().body;
+                let body = consumer.receive().0.body;
                 received[usize::from(body[0])].push(body[1]);
             }
             received.into_iter().for_each(|numbers| assert_eq!(numbers, Vec::from_iter(0..250)));

@@ -102,7 +102,7 @@ fn a_message_keeps_its_route_its_properties_and_a_body_of_any_size() {
         for body in &bodies {
             let message = client.get("q").unwrap();
             assert!(matches!(message.method(), BasicGetOk { exchange: b"amq.topic", routing_key: b"a.b", .. }));
-            assert_eq!(message.properties, properties.to_bytes());
+            assert_eq!(message.encoded_properties(), properties.to_bytes());
             assert!(message.body == *body, "the body of {} bytes has changed", body.len());
         }
     });

@@ -2,19 +2,21 @@
 
 use springhare::auth::Origin;
 use wire::amqp091::Method::{self, *};
-use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
+use wire::amqp091::{PROTOCOL_HEADER, Properties};
+use wire::client::amqp091::{ChannelWriter, Login, Reply, ReplyReader};
 use wire::value::Table;
 
-use crate::replies::{FRAME_MAX, Replies, Reply};
 use crate::world::{Crashed, World};
 
+pub const FRAME_MAX: u32 = 8192;
+const LOGIN: Login<'_> = Login { frame_max: FRAME_MAX, ..Login::GUEST };
 /// A reply that takes longer than this will never come.
 pub const PATIENCE_STEPS: usize = 20_000;
 
 pub struct Client {
     pub shard: usize,
     slot: u32,
-    replies: Replies,
+    replies: ReplyReader,
 }
 
 impl Client {
@@ -24,15 +26,10 @@ impl Client {
             slot: world.shards[shard]
                 .broker
                 .accept(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap())),
-            replies: Replies::default(),
+            replies: ReplyReader::new(FRAME_MAX),
         };
         client.socket(world).extend(PROTOCOL_HEADER);
-        let (properties, response) = (Table::EMPTY, b"\0guest\0guest");
-        frame::put_method(
-            client.socket(world),
-            0,
-            &ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: "en_US" },
-        );
+        LOGIN.write_start_ok(client.socket(world));
         client
     }
 
@@ -46,12 +43,7 @@ impl Client {
     /// The same, without waiting for any reply.
     pub fn dial(world: &mut World, shard: usize) -> Self {
         let client = Self::log_in(world, shard, "127.0.0.1:1");
-        frame::put_method(
-            client.socket(world),
-            0,
-            &ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 },
-        );
-        frame::put_method(client.socket(world), 0, &ConnectionOpen { vhost: "/" });
+        LOGIN.write_open(client.socket(world));
         client.send(world, ChannelOpen {});
         client.send(world, ConfirmSelect { nowait: true });
         client
@@ -77,20 +69,17 @@ impl Client {
     }
 
     pub fn send(&self, world: &mut World, method: Method<'_>) {
-        frame::put_method(self.socket(world), 1, &method);
+        ChannelWriter::new(self.socket(world), 1, FRAME_MAX).method(&method);
     }
 
     pub fn publish(&self, world: &mut World, exchange: &str, key: &str, properties: Properties<'_>, body: &[u8]) {
-        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
-        self.send(world, BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
-        frame::put_header(self.socket(world), 1, body.len(), &properties.to_bytes());
-        frame::put_body(self.socket(world), 1, body, FRAME_MAX);
+        ChannelWriter::new(self.socket(world), 1, FRAME_MAX).publish(exchange, key, &properties, body);
     }
 
     /// The next reply, if it has come.
     pub fn try_receive(&mut self, world: &mut World) -> Option<Reply> {
-        self.replies.read(&world.shards[self.shard].output.remove(&self.slot).unwrap_or_default());
-        self.replies.pop()
+        self.replies.feed(&world.shards[self.shard].output.remove(&self.slot).unwrap_or_default());
+        self.replies.next_reply().unwrap()
     }
 
     /// The names of the methods that have come since the client last looked.

@@ -11,7 +11,6 @@ mod features;
 mod forwarding;
 mod internal;
 mod overload;
-mod replies;
 mod steps;
 mod turns;
 mod world;

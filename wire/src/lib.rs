@@ -1,10 +1,11 @@
-//! The wire formats that springhare speaks. This crate knows nothing of the broker, so the load generator, the tests and
-//! the fuzzers use it too.
+//! The wire formats that springhare speaks, and a small client. This crate knows nothing of the broker, so the load
+//! generator, the tests and the fuzzers use it too.
 //!
 //! Decoding borrows from the input and allocates nothing, so no declared size is ever trusted with memory. Encoding
 //! appends to a `Vec<u8>`.
 
 pub mod amqp091;
+pub mod client;
 pub mod codec;
 pub mod value;
 

@@ -2,9 +2,9 @@
 
 use springhare::catalog::arguments::{self, Rule};
 use springhare::catalog::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
-use wire::value::{ArrayBuf, Table, TableBuf, Value};
-use wire::amqp091::{Properties};
 use springhare_fuzz::Dice;
+use wire::amqp091::Properties;
+use wire::value::{ArrayBuf, Table, TableBuf, Value};
 
 /// Queues, exchanges and routing keys share their names.
 pub fn name(dice: &mut Dice<'_>) -> &'static str {

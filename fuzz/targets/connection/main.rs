@@ -7,11 +7,11 @@ mod fields;
 mod methods;
 
 use springhare::catalog::{Change, Definition};
-use springhare::client::{Quota};
-use wire::amqp091::{PROTOCOL_HEADER};
-use wire::value::{TableBuf, Value};
+use springhare::client::Quota;
 use springhare::store;
 use springhare_fuzz::{Dice, Rig};
+use wire::amqp091::PROTOCOL_HEADER;
+use wire::client::amqp091::client_properties;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let dice = &mut Dice::new(bytes);
@@ -60,9 +60,8 @@ fn connect(rig: &mut Rig, dice: &mut Dice<'_>) -> usize {
         client.written.extend(&PROTOCOL_HEADER[..dice.pick(&[8, 4, 0])]);
         methods::shake_hands_oddly(client, dice);
     } else {
-        let capabilities = ["consumer_cancel_notify", "connection.blocked"].map(|name| (name, Value::Bool(true)));
-        let capabilities = TableBuf::from_iter(capabilities.into_iter().take(dice.pick(&[2, 0])));
-        let properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
+        let capabilities = ["consumer_cancel_notify", "connection.blocked"];
+        let properties = client_properties(capabilities.into_iter().take(dice.pick(&[2, 0])));
         client.log_in(properties.as_table(), dice.pick(&[0, 0, 1, 60]));
     }
     index
@@ -76,7 +75,12 @@ fn operate(rig: &mut Rig, dice: &mut Dice<'_>) {
         3 => rig.propose(Change::Put(fields::vhost(dice))),
         _ => {
             let mut operator = rig.broker(dice.below(2)).operator();
-            operator.connections(0).0.first().into_iter().for_each(|facts| operator.close_connection(facts.id, "go"));
+            operator
+                .connections(0)
+                .0
+                .first()
+                .into_iter()
+                .for_each(|facts| operator.close_connection(facts.client.id, "go"));
         }
     }
 }

@@ -1,9 +1,9 @@
 //! What a client may send next.
 
-use wire::amqp091::Method::{*};
+use springhare_fuzz::{Client, Dice};
+use wire::amqp091::Method::*;
 use wire::amqp091::{Frame, FrameKind, frame};
 use wire::value::{Table, TableBuf, Value};
-use springhare_fuzz::{Client, Dice};
 
 use crate::fields::{self, name};
 

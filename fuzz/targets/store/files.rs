@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use springhare::store::{Disk, FileName, MemoryDisk, DiskOperation};
+use springhare::store::{Disk, DiskOperation, FileName, MemoryDisk};
 use springhare_fuzz::Dice;
 
 const BLOCK_BYTES: usize = 4096;

@@ -8,11 +8,11 @@ mod story;
 
 use std::sync::LazyLock;
 
-use wire::amqp091::Method::{*};
-use wire::value::{Table};
-use springhare::store::{self, ProblemCause, MemoryDisk};
-use springhare_fuzz::{Dice, Rig};
 use files::Files;
+use springhare::store::{self, MemoryDisk, ProblemCause};
+use springhare_fuzz::{Dice, Rig};
+use wire::amqp091::Method::*;
+use wire::value::Table;
 
 static LOGS: LazyLock<[Files; 2]> =
     LazyLock::new(|| [story::live().stop(), story::live().kill()].map(|mut disks| Files::read(&mut disks[0])));

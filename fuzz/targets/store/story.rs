@@ -1,10 +1,10 @@
 //! The life of a broker that leaves records of every kind in its log.
 
 use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy, PolicyRules};
-use wire::amqp091::Method::{*};
-use wire::amqp091::{Properties};
-use wire::value::{Table, TableBuf, Value};
 use springhare_fuzz::{Client, Rig};
+use wire::amqp091::Method::*;
+use wire::amqp091::Properties;
+use wire::value::{Table, TableBuf, Value};
 
 pub const QUEUES: [&str; 6] = ["plain", "priorities", "quorum", "retries", "expiring", "unique"];
 
@@ -72,7 +72,8 @@ fn declare(client: &mut Client) {
 }
 
 pub fn publish(client: &mut Client, channel: u16, exchange: &str, key: &str, properties: Properties<'_>) {
-    let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+    let exchange = exchange.as_bytes();
+    let routing_key = key.as_bytes();
     client.send(channel, BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
     client.send_content(channel, &Properties { delivery_mode: Some(2), ..properties }.to_bytes(), b"body");
 }

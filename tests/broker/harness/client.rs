@@ -1,69 +1,26 @@
-//! A blocking client that does nothing unasked.
+//! The tests' client: `wire`'s blocking client, with ways to send wrong frames and with the steps that tests share.
 //!
-//! What it sends is held back until it reads or is flushed, so that the broker gets it in one piece.
+//! It sends nothing unasked. Output is buffered until it reads or is flushed, so that the broker gets it in one piece.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use springhare::frontend::amqp091::{CHANNEL_MAX, FRAME_MAX_BYTES};
 use wire::amqp091::Method::{self, *};
-use wire::amqp091::{ContentHeader, Frame, FrameKind, PROTOCOL_HEADER, Properties, frame};
+use wire::amqp091::{Frame, FrameKind, PROTOCOL_HEADER, Properties, frame};
+use wire::client::amqp091::{BlockingClient, ChannelWriter, ClientError, Login, client_properties};
 use wire::value::{TableBuf, Value};
 
 use super::methods::{self, CLOSE_CONNECTION, declare, passive};
+use super::reply::Reply;
 use super::{PATIENCE, Stream, receives};
 
-/// A method, with its body if it has one.
-pub struct Reply {
-    pub channel: u16,
-    pub body: Vec<u8>,
-    /// As they are on the wire.
-    pub properties: Vec<u8>,
-    payload: Vec<u8>,
-}
-
-impl Reply {
-    pub fn method(&self) -> Method<'_> {
-        Method::decode(&self.payload).unwrap()
-    }
-
-    pub fn text(&self) -> String {
-        String::from_utf8(self.body.clone()).unwrap()
-    }
-
-    pub fn header(&self, name: &str) -> Option<Value<'_>> {
-        Properties::decode(&self.properties).unwrap().headers?.get(name)
-    }
-
-    /// The entries of `x-death`, each as its queue, reason and count.
-    #[track_caller]
-    pub fn deaths(&self) -> Vec<String> {
-        let Some(Value::Array(deaths)) = self.header("x-death") else { panic!("the message has not died") };
-        let describe = |death| {
-            let Value::Table(death) = death else { panic!("a death is {death:?}") };
-            let [queue, reason] = ["queue", "reason"].map(|name| death.get(name).unwrap().as_text().unwrap());
-            format!("{queue} {reason} {}", death.get("count").unwrap().as_integer().unwrap())
-        };
-        deaths.iter().map(describe).collect()
-    }
-
-    /// The delivery tag and the redelivered flag.
-    #[track_caller]
-    pub fn delivery(&self) -> (u64, bool) {
-        match self.method() {
-            BasicDeliver { delivery_tag, redelivered, .. } | BasicGetOk { delivery_tag, redelivered, .. } => {
-                (delivery_tag, redelivered)
-            }
-            other => panic!("expected a message, got {other:?}"),
-        }
-    }
-}
+const LOGIN: Login<'_> = Login { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX_BYTES, ..Login::GUEST };
 
 pub struct Client {
-    socket: BufReader<Stream>,
-    unsent: Vec<u8>,
+    connection: BlockingClient<Stream>,
     channel: u16,
     frame_max: u32,
     capabilities: &'static [&'static str],
@@ -76,12 +33,16 @@ impl Client {
     }
 
     pub fn over(stream: Stream) -> Self {
-        let socket = BufReader::new(stream);
-        Self { socket, unsent: Vec::new(), channel: 0, frame_max: FRAME_MAX_BYTES, capabilities: &[] }
+        let connection = BlockingClient::new(stream, max_payload(FRAME_MAX_BYTES));
+        Self { connection, channel: 0, frame_max: FRAME_MAX_BYTES, capabilities: &[] }
     }
 
     pub fn stream(&mut self) -> &mut Stream {
-        self.socket.get_mut()
+        self.connection.stream_mut()
+    }
+
+    fn writer(&mut self) -> ChannelWriter<'_> {
+        ChannelWriter::new(self.connection.output(), self.channel, self.frame_max)
     }
 
     /// Chooses the channel for all that is sent from now on.
@@ -91,37 +52,36 @@ impl Client {
     }
 
     pub fn send(&mut self, method: Method<'_>) {
-        frame::put_method(&mut self.unsent, self.channel, &method);
+        self.writer().method(&method);
     }
 
     pub fn send_frame(&mut self, kind: FrameKind, payload: &[u8]) {
-        Frame { kind, channel: self.channel, payload }.encode(&mut self.unsent);
+        Frame { kind, channel: self.channel, payload }.encode(self.connection.output());
     }
 
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        self.unsent.extend_from_slice(bytes);
+        self.connection.output().extend_from_slice(bytes);
     }
 
     pub fn send_header(&mut self, body_bytes: usize, properties: Properties<'_>) {
-        frame::put_header(&mut self.unsent, self.channel, body_bytes, &properties.to_bytes());
+        frame::put_header(self.connection.output(), self.channel, body_bytes, &properties.to_bytes());
     }
 
     pub fn send_body(&mut self, body: &[u8]) {
-        frame::put_body(&mut self.unsent, self.channel, body, self.frame_max);
+        frame::put_body(self.connection.output(), self.channel, body, self.frame_max);
     }
 
     pub fn take_unsent(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.unsent)
+        std::mem::take(self.connection.output())
     }
 
     /// Fails if the broker takes nothing for so long.
     pub fn try_flush(&mut self, patience: Duration) -> io::Result<()> {
-        if self.unsent.is_empty() {
+        if self.connection.output().is_empty() {
             return Ok(());
         }
-        let bytes = self.take_unsent();
         self.stream().tcp.set_write_timeout(Some(patience))?;
-        self.stream().write_all(&bytes)
+        self.connection.flush()
     }
 
     #[track_caller]
@@ -129,38 +89,15 @@ impl Client {
         self.try_flush(PATIENCE).expect("the broker reads");
     }
 
-    /// Checks the frame against the negotiated size, and skips heartbeats.
-    #[track_caller]
-    fn read_frame(&mut self, expected: FrameKind) -> io::Result<(u16, Vec<u8>)> {
-        loop {
-            let mut bytes = vec![0; frame::HEAD_BYTES];
-            self.socket.read_exact(&mut bytes)?;
-            bytes.resize(Frame::announced_size(&bytes, self.frame_max).unwrap().unwrap(), 0);
-            assert!(bytes.len() <= self.frame_max as usize, "a frame of {} bytes exceeds frame_max", bytes.len());
-            self.socket.read_exact(&mut bytes[frame::HEAD_BYTES..])?;
-            let frame = Frame::parse(&bytes, self.frame_max).unwrap().unwrap();
-            if frame.kind != FrameKind::Heartbeat {
-                assert_eq!(frame.kind, expected);
-                return Ok((frame.channel, frame.payload.to_vec()));
-            }
-        }
-    }
-
     /// Fails if the broker is gone or silent.
     #[track_caller]
     pub fn try_receive(&mut self) -> io::Result<Reply> {
         self.try_flush(PATIENCE)?;
-        let (channel, payload) = self.read_frame(FrameKind::Method)?;
-        let mut reply = Reply { channel, payload, properties: Vec::new(), body: Vec::new() };
-        if let BasicDeliver { .. } | BasicGetOk { .. } | BasicReturn { .. } = reply.method() {
-            let (_, header) = self.read_frame(FrameKind::Header)?;
-            let header = ContentHeader::decode(&header).unwrap();
-            reply.properties = header.properties.to_vec();
-            while reply.body.len() < header.body_size as usize {
-                reply.body.append(&mut self.read_frame(FrameKind::Body)?.1);
-            }
+        match self.connection.receive() {
+            Ok(reply) => Ok(Reply(reply)),
+            Err(ClientError::Io(error)) => Err(error),
+            Err(error) => panic!("the broker broke the protocol: {error}"),
         }
-        Ok(reply)
     }
 
     #[track_caller]
@@ -172,8 +109,11 @@ impl Client {
     #[track_caller]
     pub fn is_dropped(&mut self) -> bool {
         self.flush();
-        match self.socket.fill_buf() {
-            Ok(bytes) => bytes.is_empty(),
+        if !self.connection.decoder_mut().unparsed().is_empty() {
+            return false;
+        }
+        match self.stream().read(&mut [0]) {
+            Ok(count) => count == 0,
             Err(error) => error.kind() == ErrorKind::ConnectionReset,
         }
     }
@@ -182,8 +122,8 @@ impl Client {
     #[track_caller]
     pub fn rest(&mut self) -> Vec<u8> {
         self.flush();
-        let mut bytes = Vec::new();
-        if let Err(error) = self.socket.read_to_end(&mut bytes) {
+        let mut bytes = self.connection.decoder_mut().unparsed().to_vec();
+        if let Err(error) = self.stream().read_to_end(&mut bytes) {
             assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the broker keeps the socket open");
         }
         bytes
@@ -222,35 +162,39 @@ impl Client {
     }
 
     pub fn send_start_ok(&mut self, mechanism: &str, response: &[u8]) {
-        let capabilities = ["authentication_failure_close"].iter().chain(self.capabilities);
-        let capabilities = TableBuf::from_iter(capabilities.map(|&name| (name, Value::Bool(true))));
-        let properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
-        self.send(ConnectionStartOk { properties: properties.as_table(), mechanism, response, locale: "en_US" });
+        let properties = client_properties(["authentication_failure_close"].iter().chain(self.capabilities).copied());
+        Login { client_properties: properties.as_table(), mechanism, response, ..LOGIN }
+            .write_start_ok(self.connection.output());
     }
 
     pub fn log_in(&mut self) {
-        self.send_start_ok("PLAIN", b"\0guest\0guest");
+        self.send_start_ok(LOGIN.mechanism, LOGIN.response);
         receives!(self, ConnectionTune { .. });
     }
 
     /// Finishes the handshake and opens channel 1.
     pub fn open(&mut self, frame_max: u32) {
         self.frame_max = frame_max;
-        self.send(ConnectionTuneOk { channel_max: CHANNEL_MAX, frame_max, heartbeat: 0 });
-        self.call(ConnectionOpen { vhost: "/" });
+        self.connection.decoder_mut().set_frame_max(max_payload(frame_max));
+        Login { frame_max, ..LOGIN }.write_open(self.connection.output());
+        receives!(self, ConnectionOpenOk {});
         self.on(1).call(ChannelOpen {});
     }
 
     /// Finishes the handshake from `start-ok` on and opens channel 1, or returns the text of the refusal.
     pub fn open_vhost(&mut self, vhost: &str) -> Result<(), String> {
-        let tune_ok = ConnectionTuneOk { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX_BYTES, heartbeat: 0 };
-        for (channel, answers) in [(0, &[tune_ok, ConnectionOpen { vhost }][..]), (1, &[ChannelOpen {}]), (1, &[])] {
-            if let ConnectionClose { reply_text, .. } = self.receive().method() {
-                return Err(String::from_utf8_lossy(reply_text).into());
-            }
-            answers.iter().for_each(|method| self.on(channel).send(*method));
+        self.receive_unless_closed()?;
+        Login { vhost, ..LOGIN }.write_open(self.connection.output());
+        self.receive_unless_closed()?;
+        self.on(1).send(ChannelOpen {});
+        self.receive_unless_closed()
+    }
+
+    fn receive_unless_closed(&mut self) -> Result<(), String> {
+        match self.receive().method() {
+            ConnectionClose { reply_text, .. } => Err(String::from_utf8_lossy(reply_text).into()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     pub fn close(mut self) {
@@ -258,19 +202,15 @@ impl Client {
     }
 
     pub fn send_content(&mut self, body: impl AsRef<[u8]>) {
-        self.send_header(body.as_ref().len(), Properties::default());
-        self.send_body(body.as_ref());
+        self.writer().content(&Properties::default().to_bytes(), body.as_ref());
     }
 
     pub fn publish(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
-        self.send(methods::publish(exchange, key));
-        self.send_content(body);
+        self.publish_with(exchange, key, Properties::default(), body);
     }
 
     pub fn publish_with(&mut self, exchange: &str, key: &str, properties: Properties<'_>, body: impl AsRef<[u8]>) {
-        self.send(methods::publish(exchange, key));
-        self.send_header(body.as_ref().len(), properties);
-        self.send_body(body.as_ref());
+        self.writer().publish(exchange, key, &properties, body.as_ref());
     }
 
     pub fn publish_persistent(&mut self, exchange: &str, key: &str, body: impl AsRef<[u8]>) {
@@ -407,4 +347,9 @@ impl Client {
     pub fn drain(&mut self, queue: &str) -> Vec<String> {
         std::iter::from_fn(|| self.get(queue).map(|reply| reply.text())).collect()
     }
+}
+
+/// The decoder counts only a frame's payload against its limit, but the broker must keep whole frames within `frame_max`.
+fn max_payload(frame_max: u32) -> u32 {
+    frame_max - frame::OVERHEAD_BYTES as u32
 }

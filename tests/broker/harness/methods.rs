@@ -2,11 +2,9 @@
 
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::Properties;
+pub use wire::client::amqp091::{CLOSE_CHANNEL, CLOSE_CONNECTION};
 use wire::value::{Table, TableBuf};
 
-pub const CLOSE_CHANNEL: Method<'_> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
-pub const CLOSE_CONNECTION: Method<'_> =
-    ConnectionClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
 pub const CONFIRM: Method<'_> = ConfirmSelect { nowait: false };
 
 pub fn declare(queue: &str) -> Method<'_> {

@@ -8,6 +8,7 @@ mod data;
 pub mod methods;
 pub mod nodes;
 pub mod relay;
+mod reply;
 mod site;
 mod stopped_thread;
 mod stream;

@@ -5,13 +5,14 @@ use std::mem::take;
 
 use fastrand::Rng;
 use wire::amqp091::Method::{self, *};
-use wire::amqp091::{Properties, frame};
+use wire::amqp091::Properties;
+use wire::client::amqp091::{CLOSE_CHANNEL, ChannelWriter, Reply};
 use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Fate, Ledger, Order, Queue};
 use super::sightings::Situation;
+use crate::client::FRAME_MAX;
 use crate::features::plan::{one_in, pick};
-use crate::replies::{FRAME_MAX, Reply};
 
 const FANOUT: &str = "amq.fanout";
 
@@ -103,8 +104,12 @@ impl Channel {
         !self.is_closing && !self.is_closed
     }
 
+    fn writer(&mut self) -> ChannelWriter<'_> {
+        ChannelWriter::new(&mut self.output, self.number, FRAME_MAX)
+    }
+
     fn send(&mut self, method: Method<'_>) {
-        frame::put_method(&mut self.output, self.number, &method);
+        self.writer().method(&method);
     }
 
     fn call(&mut self, method: Method<'_>, call: Call) {
@@ -147,11 +152,8 @@ impl Channel {
         let fate = if self.mode == Mode::Transactions { Fate::Withheld } else { Fate::Sent };
         let number = ledger.publish(self.serial, queue, body_bytes, fate);
         let (exchange, key) = queue.map_or((FANOUT, ""), |queue| ("", &ledger.queues[queue].name));
-        let (exchange, routing_key, body) = (exchange.as_bytes(), key.as_bytes(), ledger.body(number));
-        self.send(BasicPublish { exchange, routing_key, mandatory: false, immediate: false });
         let properties = Properties { delivery_mode: Some(1 + u8::from(is_persistent)), ..Properties::default() };
-        frame::put_header(&mut self.output, self.number, body.len(), &properties.to_bytes());
-        frame::put_body(&mut self.output, self.number, &body, FRAME_MAX);
+        self.writer().publish(exchange, key, &properties, &ledger.body(number));
         self.published += 1;
         match self.mode {
             Mode::Plain => {}
@@ -246,7 +248,7 @@ impl Channel {
 
     pub fn close(&mut self) {
         self.is_closing = true;
-        self.call(ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 }, Call::Close);
+        self.call(CLOSE_CHANNEL, Call::Close);
     }
 
     /// Its client is gone, and will not see what was sent to it without a need for acks.

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use wire::amqp091::Method::{self, *};
-use wire::amqp091::{PROTOCOL_HEADER, frame};
-use wire::value::{TableBuf, Value};
+use wire::amqp091::frame;
+use wire::client::amqp091::{CLOSE_CONNECTION, Login, Reply, ReplyReader, client_properties};
 
 use super::channel::{Channel, Mode};
 use super::ledger::Ledger;
 use super::machine::Socket;
 use super::sightings::Situation;
+use crate::client::FRAME_MAX;
 use crate::features::plan::{one_in, pick};
-use crate::replies::{FRAME_MAX, Replies, Reply};
 
 const CHANNELS: u16 = 3;
 /// Clients use only the latest queues, so that each of these is busy.
@@ -76,26 +76,21 @@ pub struct Client {
     /// It reads only at one in so many of its chances.
     pub sloth: u8,
     pub is_logged_in: bool,
-    replies: Replies,
+    replies: ReplyReader,
     is_leaving: bool,
 }
 
 impl Client {
     pub fn log_in(key: usize, socket: &mut Socket, random: &mut Rng) -> Self {
-        let wishes = ["consumer_cancel_notify", "connection.blocked"].map(|name| (name, Value::Bool(true)));
-        let properties = TableBuf::default().with("capabilities", Value::Table(TableBuf::from_iter(wishes).as_table()));
-        let (properties, response) = (properties.as_table(), b"\0guest\0guest");
-        socket.to_broker.extend(PROTOCOL_HEADER);
-        send(socket, ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: "en_US" });
-        send(socket, ConnectionTuneOk { channel_max: 100, frame_max: FRAME_MAX, heartbeat: 0 });
-        send(socket, ConnectionOpen { vhost: "/" });
-        let (channels, replies) = Default::default();
+        let properties = client_properties(["consumer_cancel_notify", "connection.blocked"]);
+        Login { client_properties: properties.as_table(), channel_max: 100, frame_max: FRAME_MAX, ..Login::GUEST }
+            .write_all(&mut socket.to_broker);
         Self {
             socket: key,
-            channels,
+            channels: BTreeMap::new(),
             sloth: pick(random, [1, 1, 3, 100]),
             is_logged_in: false,
-            replies,
+            replies: ReplyReader::new(FRAME_MAX),
             is_leaving: false,
         }
     }
@@ -133,7 +128,7 @@ impl Client {
             self.channels.values().for_each(|channel| channel.vanish(ledger));
             ledger.seen.note(Situation::Vanishing);
         } else if !self.is_leaving {
-            send(socket, ConnectionClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 });
+            send(socket, CLOSE_CONNECTION);
         }
         self.is_leaving = true;
     }
@@ -141,9 +136,9 @@ impl Client {
     /// Reads at most so much. Returns whether there was anything.
     pub fn read(&mut self, most_bytes: usize, socket: &mut Socket, ledger: &mut Ledger) -> bool {
         let count = if socket.client_is_gone { 0 } else { most_bytes.min(socket.to_client.len()) };
-        self.replies.read(&socket.to_client[..count]);
+        self.replies.feed(&socket.to_client[..count]);
         socket.to_client.drain(..count);
-        while let Some(reply) = self.replies.pop() {
+        while let Some(reply) = self.replies.next_reply().unwrap() {
             self.hear(&reply, socket, ledger);
         }
         count > 0

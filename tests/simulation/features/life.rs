@@ -6,13 +6,13 @@ use springhare::id::Millis;
 use springhare::queue::QueueLane;
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::Properties;
+use wire::client::amqp091::Reply;
 use wire::value::{Table, TableBuf, Value};
 
 use super::ledger::{Delivery, Ledger, Outcome, Publish};
 use super::plan::{DEDUPLICATION_MILLIS, LAST, Plan, QUEUES, one_in, pick, some_millis};
 use crate::client::{Client, PATIENCE_STEPS, declare};
 use crate::crashes::{body, setting};
-use crate::replies::Reply;
 use crate::world::{Crashed, Shard, World};
 
 const DELAYED: &str = "delayed";

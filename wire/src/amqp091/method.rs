@@ -22,7 +22,13 @@ impl MethodId {
         Some(Self(u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])))
     }
 
-    /// Whether it is `basic.ack`, `basic.reject` or `basic.nack`.
+    /// Whether a message follows the method: `basic.publish`, `basic.return`, `basic.deliver` or `basic.get-ok`.
+    #[inline]
+    pub fn has_content(self) -> bool {
+        matches!(self, Self(BASIC_CLASS, 40 | 50 | 60 | 71))
+    }
+
+    /// Whether the method is `basic.ack`, `basic.reject` or `basic.nack`.
     pub fn settles_delivery(self) -> bool {
         matches!(self, Self(BASIC_CLASS, 80 | 90 | 120))
     }

@@ -1,0 +1,185 @@
+//! Splits the bytes from a broker into frames, and checks that each message's frames come in order.
+//!
+//! The load generator's speed depends on this module. Frames are read in place, and once the buffer has its size nothing
+//! is allocated.
+
+use std::io::{self, Read};
+
+use super::ProtocolError;
+use crate::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
+
+/// The size of the buffer at the first read, unless more was reserved.
+const FIRST_BUFFER_BYTES: usize = 8 << 10;
+
+/// One frame from the broker. It borrows from the [`Decoder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Heartbeat {
+        channel: u16,
+    },
+    /// The caller passes the payload to `Method::decode`. A decoded method is large, and moving it costs the load
+    /// generator a fifth of its rate for small messages.
+    Method {
+        channel: u16,
+        payload: &'a [u8],
+    },
+    Content(Content<'a>),
+}
+
+/// A part of the message that the latest `basic.deliver`, `basic.get-ok` or `basic.return` announced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    Header { body_size: u64, properties: &'a [u8] },
+    Body { offset: u64, bytes: &'a [u8], is_last: bool },
+}
+
+impl Content<'_> {
+    /// Whether this part completes the message.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        match *self {
+            Self::Header { body_size, .. } => body_size == 0,
+            Self::Body { is_last, .. } => is_last,
+        }
+    }
+}
+
+/// The frame that must come next. Heartbeats and the methods of channel 0 may come at any time.
+#[derive(Clone, Copy, Debug)]
+enum Expected {
+    Method,
+    Header { channel: u16 },
+    Body { channel: u16, received: u64, size: u64 },
+}
+
+/// Buffers the input of one connection, and hands it out frame by frame.
+///
+/// It follows one message at a time, so it refuses a broker that interleaves the content of several channels.
+#[derive(Debug)]
+pub struct Decoder {
+    buffer: Vec<u8>,
+    /// `buffer[start..end]` has been received and not yet decoded.
+    start: usize,
+    end: usize,
+    frame_max: u32,
+    expected: Expected,
+}
+
+impl Decoder {
+    /// As in [`Frame::parse`], only a frame's payload counts against `frame_max`.
+    pub fn new(frame_max: u32) -> Self {
+        Self { buffer: Vec::new(), start: 0, end: 0, frame_max, expected: Expected::Method }
+    }
+
+    pub fn set_frame_max(&mut self, frame_max: u32) {
+        self.frame_max = frame_max;
+    }
+
+    /// Grows the buffer to at least `capacity` bytes.
+    pub fn reserve(&mut self, capacity: usize) {
+        if self.buffer.len() < capacity {
+            // Unlike `resize`, this leaves the pages untouched until they are needed.
+            let mut buffer = vec![0; capacity];
+            buffer[..self.end].copy_from_slice(&self.buffer[..self.end]);
+            self.buffer = buffer;
+        }
+    }
+
+    /// Adds bytes that the caller has received.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.discard_decoded();
+        let end = self.end + bytes.len();
+        if end > self.buffer.len() {
+            self.reserve(end.next_power_of_two());
+        }
+        self.buffer[self.end..end].copy_from_slice(bytes);
+        self.end = end;
+    }
+
+    /// Reads once, straight into the buffer, and returns the number of bytes. The buffer grows only if it is full.
+    pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
+        self.discard_decoded();
+        if self.is_full() {
+            self.reserve(FIRST_BUFFER_BYTES.max(2 * self.end));
+        }
+        let count = source.read(&mut self.buffer[self.end..])?;
+        self.end += count;
+        Ok(count)
+    }
+
+    fn discard_decoded(&mut self) {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            self.end -= self.start;
+            self.start = 0;
+        }
+    }
+
+    /// Whether the last read filled the buffer, so that the source may have more.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.end == self.buffer.len()
+    }
+
+    /// The bytes that have been received and not yet decoded.
+    #[inline]
+    pub fn unparsed(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Whether a whole frame waits to be decoded.
+    #[inline]
+    pub fn has_frame(&self) -> Result<bool, ProtocolError> {
+        Ok(Frame::parse(self.unparsed(), self.frame_max)?.is_some())
+    }
+
+    /// Whether a message has begun and is not complete.
+    #[inline]
+    pub fn awaits_content(&self) -> bool {
+        !matches!(self.expected, Expected::Method)
+    }
+
+    /// Decodes the next frame, or returns `None` while a part of it is missing.
+    #[inline(always)]
+    pub fn next_event(&mut self) -> Result<Option<Event<'_>>, ProtocolError> {
+        let Some(frame) = Frame::parse(&self.buffer[self.start..self.end], self.frame_max)? else { return Ok(None) };
+        self.start += frame.size();
+        let Frame { kind, channel, payload } = frame;
+        let event = match (kind, self.expected) {
+            (FrameKind::Method, Expected::Method) => {
+                if MethodId::of(kind, payload).is_some_and(MethodId::has_content) {
+                    self.expected = Expected::Header { channel };
+                }
+                Event::Method { channel, payload }
+            }
+            (FrameKind::Header, Expected::Header { channel: expected }) if channel == expected => {
+                let ContentHeader { body_size, properties, .. } = ContentHeader::decode(payload)?;
+                self.expected = Expected::rest_of_body(channel, 0, body_size);
+                Event::Content(Content::Header { body_size, properties })
+            }
+            (FrameKind::Body, Expected::Body { channel: expected, received: offset, size }) if channel == expected => {
+                let received = offset + payload.len() as u64;
+                if received > size {
+                    return Err(ProtocolError::BodyTooLong);
+                }
+                self.expected = Expected::rest_of_body(channel, received, size);
+                Event::Content(Content::Body { offset, bytes: payload, is_last: received == size })
+            }
+            (FrameKind::Heartbeat, _) => Event::Heartbeat { channel },
+            (FrameKind::Method, _)
+                if channel == 0 && !MethodId::of(kind, payload).is_some_and(MethodId::has_content) =>
+            {
+                Event::Method { channel, payload }
+            }
+            _ => return Err(ProtocolError::UnexpectedFrame(kind)),
+        };
+        Ok(Some(event))
+    }
+}
+
+impl Expected {
+    #[inline]
+    fn rest_of_body(channel: u16, received: u64, size: u64) -> Self {
+        if received < size { Self::Body { channel, received, size } } else { Self::Method }
+    }
+}

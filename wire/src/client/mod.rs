@@ -1,0 +1,4 @@
+//! One small client for each protocol that the project needs to speak. The load generator, the tests, the benchmarks and
+//! the fuzzers share them.
+
+pub mod amqp091;
