@@ -1,51 +1,28 @@
-//! A queue: its ready messages, its unacked messages and its consumers.
+//! A queue: its ready messages, its unacked messages and its consumers. Start at [`Queue`], in `state_machine`.
 //!
-//! Every message has a position, which tells its place in line. After each command the queue makes sure that no ready
-//! message waits beside a consumer that could take it. The log is told outcomes only: that a message was added, and
-//! that it is gone. All that goes beyond first in, first out is in `features`.
+//! Every message has a position, which orders it within its queue. After each command, no ready message waits while a
+//! consumer could take it. The log records only outcomes: that a message was added, and that it is gone.
 
 mod admission;
-mod backlog;
-mod clock;
 mod consumers;
-mod contents;
-mod counts;
-mod courier;
-mod death;
-mod delivered;
-mod deliveries;
-mod entry;
+mod dead_letters;
 mod features;
-mod held;
-mod keys;
-mod lane;
-mod level;
-mod life;
-mod memory;
-mod objection;
-mod pile;
+mod inspection;
+mod message_count;
+mod paging;
+mod queue_entry;
+mod queue_lane;
 mod ready;
-mod recovered;
-mod restorer;
-mod returned;
-mod run;
-mod siding;
-mod state;
-mod storage;
-mod survey;
-mod timetable;
-mod unacked;
-mod unroutable;
+mod recovery;
+mod state_machine;
+mod time;
 
 pub use admission::{Admission, Claims};
-pub use contents::{ContentsItem, MessageState, QueueContents, Transients};
-pub use death::DeathReason;
-pub use entry::QueueEntry;
-pub use lane::QueueLane;
-pub use memory::MessageMemory;
-pub use recovered::RecoveredQueue;
-pub use restorer::Restorer;
-pub use run::{FetchedRecords, MessageCount};
-pub use state::{PurgeScope, Queue, QueueContext};
-pub use storage::{ShardStorage, StorageStatistics};
-pub use survey::{QueueFacts, QueueSample, Sight, Strand};
+pub use dead_letters::DeathReason;
+pub use inspection::{QueueFacts, QueueSample, Sight, Strand};
+pub use message_count::MessageCount;
+pub use paging::{FetchedRecords, MessageMemory, ShardStorage, StorageStatistics};
+pub use queue_entry::QueueEntry;
+pub use queue_lane::QueueLane;
+pub use recovery::{ContentsItem, MessageState, QueueContents, RecoveredQueue, Restorer, Transients};
+pub use state_machine::{PurgeScope, Queue, QueueContext};

@@ -2,21 +2,23 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::format::{Fields, put_stream};
-use super::ranges::Ranges;
+use super::format::{FieldReader, put_lane_id};
 use super::record::{LaneId, LaneSummary};
+use super::seq_set::SeqSet;
 
+/// A decoded checkpoint.
 pub struct Checkpoint {
-    /// Above every seq that any stream has had.
+    /// Above every seq that any lane has had.
     pub fresh_seq: u64,
+    /// The sealed segments that had live records.
     pub segments: Vec<u64>,
-    pub streams: Vec<(LaneId, Liveness)>,
+    pub lanes: Vec<(LaneId, Liveness)>,
 }
 
-/// All that a checkpoint holds of a stream.
+/// The live seqs of one lane and their total weight, which is all that a checkpoint holds of the lane.
 #[derive(Clone, Debug, Default)]
 pub struct Liveness {
-    pub seqs: Ranges,
+    pub seqs: SeqSet,
     /// The seq after the last that was appended.
     pub end: u64,
     pub weight: u64,
@@ -24,6 +26,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn push(&mut self, seq: u64, weight: u32) {
+        assert!(seq >= self.end, "seqs rise within a lane");
         self.seqs.push(seq..seq + 1);
         self.end = seq + 1;
         self.weight = self.weight.saturating_add(weight.into());
@@ -31,12 +34,13 @@ impl Liveness {
 
     /// `next` is the next seq that will be reserved.
     pub fn summary(&self, next: u64) -> LaneSummary {
-        let (count, first) = (self.seqs.count(), self.seqs.first_in(0..next));
+        let count = self.seqs.count();
+        let first = self.seqs.first_in(0..next);
         LaneSummary { seqs: first.unwrap_or(next)..next, count, weight: if count == 0 { 0 } else { self.weight } }
     }
 
-    fn decode(fields: &mut Fields) -> Option<Self> {
-        let mut liveness = Self { end: fields.seq()?, weight: fields.u64()?, seqs: Ranges::default() };
+    fn decode(fields: &mut FieldReader) -> Option<Self> {
+        let mut liveness = Self { end: fields.seq()?, weight: fields.u64()?, seqs: SeqSet::default() };
         let mut floor = 0;
         for _ in 0..fields.u64()? {
             let run = fields.seqs().filter(|run| floor <= run.start && run.end <= liveness.end)?;
@@ -52,13 +56,15 @@ impl Checkpoint {
         body: &mut BytesMut,
         fresh_seq: u64,
         segments: impl ExactSizeIterator<Item = u64>,
-        streams: impl Iterator<Item = (LaneId, &'a Liveness)>,
+        lanes: impl Iterator<Item = (LaneId, &'a Liveness)>,
     ) {
         body.put_u64_le(fresh_seq);
         body.put_u64_le(segments.len() as u64);
-        segments.for_each(|segment| body.put_u64_le(segment));
-        for (stream, liveness) in streams.filter(|(_, liveness)| liveness.seqs.count() > 0) {
-            put_stream(body, stream);
+        for segment in segments {
+            body.put_u64_le(segment);
+        }
+        for (stream, liveness) in lanes.filter(|(_, liveness)| liveness.seqs.count() > 0) {
+            put_lane_id(body, stream);
             let fields = [liveness.end, liveness.weight, liveness.seqs.all().count() as u64];
             body.extend_from_slice(fields.map(u64::to_le_bytes).as_flattened());
             for run in liveness.seqs.all() {
@@ -68,13 +74,13 @@ impl Checkpoint {
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
-        let mut fields = Fields(body);
+        let mut fields = FieldReader(body);
         let fresh_seq = fields.seq()?;
         let segments = (0..fields.u64()?).map(|_| fields.u64()).collect::<Option<_>>()?;
-        let mut streams = Vec::new();
+        let mut lanes = Vec::new();
         while !fields.0.is_empty() {
-            streams.push((fields.stream()?, Liveness::decode(&mut fields)?));
+            lanes.push((fields.stream()?, Liveness::decode(&mut fields)?));
         }
-        Some(Self { fresh_seq, segments, streams })
+        Some(Self { fresh_seq, segments, lanes })
     }
 }

@@ -1,15 +1,17 @@
 //! What the store asks of the directory that holds its log.
 
-use std::{fmt, io};
+use std::fmt;
+use std::io;
 
 use bytes::Bytes;
 
+/// The name of a file in a log's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FileName {
     Segment(u64),
     /// The compacted copy of a segment, until it takes that segment's name.
     Draft(u64),
-    /// Room that is given up when the disk is full.
+    /// A file that reserves space, and is removed when the disk is full.
     Ballast,
 }
 
@@ -30,7 +32,8 @@ impl fmt::Display for FileName {
     }
 }
 
-/// Only `Read` yields bytes. A file is never renamed, replaced or removed while another operation uses it.
+/// One operation on the log's files. Only `PlannedRead` yields bytes. A file is never renamed, replaced or removed
+/// while another operation uses it.
 #[derive(Clone, Debug)]
 pub enum DiskOperation {
     /// Makes an empty file, or empties an existing one.
@@ -69,6 +72,7 @@ impl DiskOperation {
     }
 }
 
+/// An operation, and the id under which its result is reported to the store.
 #[derive(Debug)]
 pub struct DiskRequest {
     pub id: DiskRequestId,
@@ -76,22 +80,23 @@ pub struct DiskRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DiskRequestId(pub(super) Origin);
+pub struct DiskRequestId(pub(super) DiskRequester);
 
+/// The part of the store that has made a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum DiskRequester {
     Writer,
-    Janitor,
+    Compactor,
     Fetch(usize),
 }
 
-/// What a store awaits of its disk. A number that stays the same from one look to the next shows that the disk has made
-/// no progress. Compaction is left out, since nobody waits for it.
+/// The disk operations that a store is waiting for. A number that stays the same between two samples shows that the
+/// disk has made no progress. Compaction is left out, since nobody waits for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskActivity {
     /// While a write or sync of the log is under way, how many have completed before it.
     pub write: Option<u64>,
-    /// What that write or sync covers.
+    /// The number of bytes that this write or sync covers.
     pub write_bytes: usize,
     /// While any read is under way, how many have completed.
     pub read: Option<u64>,

@@ -10,9 +10,10 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::disk::{Disk, DiskOperation, FileName};
 
+/// The [`Disk`] that uses real files.
 pub struct FileDisk {
     directory: PathBuf,
-    /// The file last written stays open, so that its sync is sure to hear of any error since.
+    /// The file last written stays open, so that its sync reports any write error since.
     written: Option<(FileName, File)>,
 }
 
@@ -32,7 +33,8 @@ impl FileDisk {
 
     /// The result is shorter than `length` if the file ends before that.
     pub fn read(directory: &Path, file: FileName, offset: u64, length: usize) -> io::Result<Bytes> {
-        let (mut handle, mut bytes) = (File::open(directory.join(file.to_string()))?, Vec::with_capacity(length));
+        let mut handle = File::open(directory.join(file.to_string()))?;
+        let mut bytes = Vec::with_capacity(length);
         handle.seek(SeekFrom::Start(offset))?;
         handle.take(length as u64).read_to_end(&mut bytes)?;
         Ok(bytes.into())

@@ -1,32 +1,34 @@
-//! The last batch of a sealed segment: pages that say where each stream's records are, a directory of the pages, and
+//! The last batch of a sealed segment: pages that say where each lane's records are, a directory of the pages, and
 //! a trailer at the very end of the file that points to the directory.
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::format::{BLOCK_BYTES, BatchBuilder, Extent, Fields, Kind, RECORD_HEADER_BYTES, RawRecord, put_stream};
+use super::format::{
+    BLOCK_BYTES, BatchBuilder, Extent, FieldReader, RECORD_HEADER_BYTES, RawRecord, RecordKind, put_lane_id,
+};
 use super::record::LaneId;
 
 const PAGE_ENTRIES: usize = 512;
 const ENTRY_BYTES: u32 = 12;
 pub const TRAILER_BYTES: u32 = RECORD_HEADER_BYTES + 12;
 
-/// Where one claim's record is.
+/// The location of the record that one lane entry refers to.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct IndexEntry {
     pub seq: u64,
     pub extent: Extent,
-    /// The record's length, divided among its claims.
+    /// The record's length, divided among its lane entries.
     pub share_bytes: u32,
 }
 
-impl Entry {
-    pub fn new(seq: u64, extent: Extent, claims: usize) -> Self {
-        Self { seq, extent, share_bytes: extent.length.div_ceil(claims as u32) }
+impl IndexEntry {
+    pub fn new(seq: u64, extent: Extent, lane_entries: usize) -> Self {
+        Self { seq, extent, share_bytes: extent.length.div_ceil(lane_entries as u32) }
     }
 }
 
-/// What the directory says of a page.
-pub struct Listing {
+/// The directory's description of one index page.
+pub struct PageListing {
     pub stream: LaneId,
     pub first_seq: u64,
     /// The last seq, less the first.
@@ -36,12 +38,12 @@ pub struct Listing {
     pub share_bytes: u32,
 }
 
-impl Listing {
+impl PageListing {
     pub fn extent(&self) -> Extent {
         Extent { offset: self.offset, length: RECORD_HEADER_BYTES + self.entries * ENTRY_BYTES }
     }
 
-    fn decode(fields: &mut Fields) -> Option<Self> {
+    fn decode(fields: &mut FieldReader) -> Option<Self> {
         Some(Self {
             stream: fields.stream()?,
             first_seq: fields.u64()?,
@@ -53,57 +55,63 @@ impl Listing {
     }
 }
 
+/// The last record of a sealed segment, which locates its footer.
 #[derive(Clone, Copy, Debug)]
-pub struct Trailer {
+pub struct FooterTrailer {
     pub footer_offset: u32,
     pub directory_offset: u32,
-    /// What the live bytes are measured against to tell how much is garbage.
+    /// The size against which the live bytes are measured to tell how much of the segment is garbage.
     pub full_bytes: u32,
 }
 
-impl Trailer {
+impl FooterTrailer {
     pub fn decode(segment: u64, offset: u32, bytes: &[u8]) -> Option<Self> {
-        let mut fields = body(Kind::Trailer, segment, offset, bytes)?;
+        let mut fields = body(RecordKind::Trailer, segment, offset, bytes)?;
         Some(Self { footer_offset: fields.u32()?, directory_offset: fields.u32()?, full_bytes: fields.u32()? })
     }
 }
 
-pub struct Directory {
-    /// By stream, then by seq.
-    pub listings: Vec<Listing>,
-    pub trailer: Trailer,
+/// The list of a sealed segment's index pages.
+pub struct FooterDirectory {
+    /// By lane, then by seq.
+    pub listings: Vec<PageListing>,
+    pub trailer: FooterTrailer,
 }
 
-impl Directory {
-    pub fn decode(segment: u64, trailer: Trailer, bytes: &[u8]) -> Option<Self> {
-        let mut fields = body(Kind::Directory, segment, trailer.directory_offset, bytes)?;
+impl FooterDirectory {
+    pub fn decode(segment: u64, trailer: FooterTrailer, bytes: &[u8]) -> Option<Self> {
+        let mut fields = body(RecordKind::Directory, segment, trailer.directory_offset, bytes)?;
         let mut listings = Vec::new();
         while !fields.0.is_empty() {
-            listings.push(Listing::decode(&mut fields)?);
+            listings.push(PageListing::decode(&mut fields)?);
         }
         Some(Self { listings, trailer })
     }
 }
 
+/// The seq and extent of each entry of an index page, or `None` if the page is damaged.
 pub fn decode_page(
     segment: u64,
     offset: u32,
     first_seq: u64,
     bytes: &[u8],
 ) -> Option<impl Iterator<Item = (u64, Extent)>> {
-    let mut fields = body(Kind::Page, segment, offset, bytes)?;
+    let mut fields = body(RecordKind::Page, segment, offset, bytes)?;
     Some(std::iter::from_fn(move || {
         Some((first_seq.checked_add(fields.u32()?.into())?, Extent { offset: fields.u32()?, length: fields.u32()? }))
     }))
 }
 
-fn body(kind: Kind, segment: u64, offset: u32, bytes: &[u8]) -> Option<Fields<'_>> {
-    RawRecord::decode(segment, offset, bytes).filter(|record| record.kind == kind).map(|record| Fields(record.body))
+fn body(kind: RecordKind, segment: u64, offset: u32, bytes: &[u8]) -> Option<FieldReader<'_>> {
+    RawRecord::decode(segment, offset, bytes)
+        .filter(|record| record.kind == kind)
+        .map(|record| FieldReader(record.body))
 }
 
+/// Encodes a segment's footer.
 pub struct FooterBuilder {
     batch: BatchBuilder,
-    listings: Vec<Listing>,
+    listings: Vec<PageListing>,
 }
 
 impl FooterBuilder {
@@ -111,18 +119,19 @@ impl FooterBuilder {
         Self { batch: BatchBuilder::new(segment, offset, BytesMut::new()), listings: Vec::new() }
     }
 
-    pub fn add(&mut self, stream: LaneId, mut entries: &[Entry]) {
-        while let Some(&Entry { seq: first_seq, .. }) = entries.first() {
+    /// Adds the index pages of one lane. `entries` must be in order of seq.
+    pub fn add(&mut self, stream: LaneId, mut entries: &[IndexEntry]) {
+        while let Some(&IndexEntry { seq: first_seq, .. }) = entries.first() {
             let near = entries.partition_point(|entry| entry.seq - first_seq <= u32::MAX.into());
-            let page;
-            (page, entries) = entries.split_at(near.min(PAGE_ENTRIES));
-            let extent = self.batch.put(Kind::Page, |body| {
+            let (page, rest) = entries.split_at(near.min(PAGE_ENTRIES));
+            entries = rest;
+            let extent = self.batch.put(RecordKind::Page, |body| {
                 for entry in page {
                     let fields = [(entry.seq - first_seq) as u32, entry.extent.offset, entry.extent.length];
                     body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());
                 }
             });
-            self.listings.push(Listing {
+            self.listings.push(PageListing {
                 stream,
                 first_seq,
                 span: (page[page.len() - 1].seq - first_seq) as u32,
@@ -133,10 +142,10 @@ impl FooterBuilder {
         }
     }
 
-    pub fn finish(mut self, full_bytes: u32, synced: u32) -> (Bytes, Directory) {
-        let directory = self.batch.put(Kind::Directory, |body| {
+    pub fn finish(mut self, full_bytes: u32, synced: u32) -> (Bytes, FooterDirectory) {
+        let directory = self.batch.put(RecordKind::Directory, |body| {
             for listing in &self.listings {
-                put_stream(body, listing.stream);
+                put_lane_id(body, listing.stream);
                 body.put_u64_le(listing.first_seq);
                 let fields = [listing.span, listing.offset, listing.entries, listing.share_bytes];
                 body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());
@@ -144,10 +153,11 @@ impl FooterBuilder {
         });
         let unpadded = self.batch.end() + RECORD_HEADER_BYTES + TRAILER_BYTES;
         let padding = unpadded.next_multiple_of(BLOCK_BYTES) - unpadded;
-        self.batch.put(Kind::Padding, |body| body.put_bytes(0, padding as usize));
-        let trailer = Trailer { footer_offset: self.batch.offset(), directory_offset: directory.offset, full_bytes };
+        self.batch.put(RecordKind::Padding, |body| body.put_bytes(0, padding as usize));
+        let trailer =
+            FooterTrailer { footer_offset: self.batch.offset(), directory_offset: directory.offset, full_bytes };
         let fields = [trailer.footer_offset, trailer.directory_offset, full_bytes];
-        self.batch.put(Kind::Trailer, |body| body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened()));
-        (self.batch.finish(synced), Directory { listings: self.listings, trailer })
+        self.batch.put(RecordKind::Trailer, |body| body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened()));
+        (self.batch.finish(synced), FooterDirectory { listings: self.listings, trailer })
     }
 }

@@ -1,6 +1,7 @@
-//! Batches and records as bytes. This is a promise to every existing log: see `docs/storage.md` before changing it.
+//! The encoding of batches and records. Every existing log depends on it: see `docs/storage.md` before changing it.
 //!
-//! Decoding trusts nothing. Checksums depend on the segment and the offset, so bytes pass only where they were put.
+//! Decoding trusts nothing. Checksums depend on the segment and the offset, so bytes are valid only where they were
+//! written.
 
 use std::ops::Range;
 
@@ -17,8 +18,9 @@ pub const RECORD_HEADER_BYTES: u32 = 9;
 /// A batch is closed once it is this long, which bounds the work of writing or compacting one.
 pub const BATCH_BYTES: usize = 512 << 10;
 
+/// The type byte of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RecordKind {
     Data = 1,
     Settlements = 2,
     Checkpoint = 3,
@@ -28,9 +30,9 @@ pub enum Kind {
     Trailer = 7,
 }
 
-impl Kind {
+impl RecordKind {
     fn from_byte(byte: u8) -> Option<Self> {
-        use Kind::*;
+        use RecordKind::*;
         [Data, Settlements, Checkpoint, Page, Directory, Padding, Trailer].into_iter().find(|kind| *kind as u8 == byte)
     }
 }
@@ -88,8 +90,9 @@ impl BatchBuilder {
         self.buffer.len() - BATCH_HEADER_BYTES as usize
     }
 
-    pub fn put(&mut self, kind: Kind, body: impl FnOnce(&mut BytesMut)) -> Extent {
-        let (start, offset) = (self.buffer.len(), self.end());
+    pub fn put(&mut self, kind: RecordKind, body: impl FnOnce(&mut BytesMut)) -> Extent {
+        let start = self.buffer.len();
+        let offset = self.end();
         self.buffer.extend_from_slice(&[0, 0, 0, 0, 0, 0, 0, 0, kind as u8]);
         body(&mut self.buffer);
         let record = &mut self.buffer[start..];
@@ -100,22 +103,25 @@ impl BatchBuilder {
         Extent { offset, length }
     }
 
-    pub fn put_data(&mut self, claims: &[LaneEntry], payload: &[&[u8]]) -> Extent {
-        self.put(Kind::Data, |body| {
-            body.put_u32_le(claims.len() as u32);
-            for claim in claims {
-                put_stream(body, claim.stream);
-                body.put_u64_le(claim.seq);
-                body.put_u32_le(claim.weight);
-                body.extend_from_slice(&[claim.note.len() as u8]);
-                body.extend_from_slice(&claim.note);
+    pub fn put_data(&mut self, lane_entries: &[LaneEntry], payload: &[&[u8]]) -> Extent {
+        self.put(RecordKind::Data, |body| {
+            body.put_u32_le(lane_entries.len() as u32);
+            for lane_entry in lane_entries {
+                put_lane_id(body, lane_entry.stream);
+                body.put_u64_le(lane_entry.seq);
+                body.put_u32_le(lane_entry.weight);
+                body.extend_from_slice(&[lane_entry.note.len() as u8]);
+                body.extend_from_slice(&lane_entry.note);
             }
-            payload.iter().for_each(|part| body.extend_from_slice(part));
+            for part in payload {
+                body.extend_from_slice(part);
+            }
         })
     }
 
     /// Pads the batch to whole blocks. `synced` is how much of the segment is known to be on the disk.
     pub fn finish(mut self, synced: u32) -> Bytes {
+        assert!(synced <= self.offset, "a batch reports only earlier bytes as synced");
         let length = self.buffer.len() as u32;
         self.buffer.resize(length.next_multiple_of(BLOCK_BYTES) as usize, 0);
         let mut fields = &mut self.buffer[..28];
@@ -131,20 +137,20 @@ impl BatchBuilder {
     }
 }
 
-pub fn put_stream(body: &mut BytesMut, stream: LaneId) {
+pub fn put_lane_id(body: &mut BytesMut, stream: LaneId) {
     body.put_u64_le(stream.owner);
     body.put_u64_le(stream.lane);
 }
 
-pub fn claim_bytes(claim: &LaneEntry) -> usize {
-    29 + claim.note.len()
+pub fn lane_entry_bytes(lane_entry: &LaneEntry) -> usize {
+    29 + lane_entry.note.len()
 }
 
 /// Takes fields off the front of a record's body.
 #[derive(Clone)]
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl Fields<'_> {
+impl FieldReader<'_> {
     pub fn u32(&mut self) -> Option<u32> {
         self.0.try_get_u32_le().ok()
     }
@@ -157,7 +163,8 @@ impl Fields<'_> {
         Some(LaneId { owner: self.u64()?, lane: self.u64()? })
     }
 
-    /// No log ever gets this far, so a higher one is damage, and counting on from any other cannot overflow.
+    /// Reads a seq. No log ever reaches 2⁶³, so a higher one is damage, and counting on from a lower one cannot
+    /// overflow.
     pub fn seq(&mut self) -> Option<u64> {
         self.u64().filter(|seq| *seq < 1 << 63)
     }
@@ -166,15 +173,19 @@ impl Fields<'_> {
         Some(self.u64()?..self.u64()?).filter(|seqs| !seqs.is_empty())
     }
 
-    fn claim(&mut self) -> Option<LaneEntry> {
-        let (stream, seq, weight) = (self.stream()?, self.seq()?, self.u32()?);
+    fn lane_entry(&mut self) -> Option<LaneEntry> {
+        let stream = self.stream()?;
+        let seq = self.seq()?;
+        let weight = self.u32()?;
         let length = self.0.try_get_u8().ok()?;
         Some(LaneEntry { stream, seq, weight, note: RecordNote::try_from(self.0.split_off(..length.into())?).ok()? })
     }
 }
 
+/// The decoded header of a batch.
 pub struct BatchHeader {
     pub extent: Extent,
+    /// How much of the segment was synced when the batch was closed.
     pub synced: u32,
 }
 
@@ -182,10 +193,11 @@ impl BatchHeader {
     /// `bytes` begin at `offset`.
     pub fn decode(segment: u64, offset: u32, bytes: &[u8]) -> Result<Self, Problem> {
         let fields = || {
-            let mut fields = Fields(bytes.strip_prefix(MAGIC)?);
-            let (version, place) = (fields.u32()?, (fields.u64()?, fields.u32()?));
+            let mut fields = FieldReader(bytes.strip_prefix(MAGIC)?);
+            let version = fields.u32()?;
+            let location = (fields.u64()?, fields.u32()?);
             let header = Self { extent: Extent { offset, length: fields.u32()? }, synced: fields.u32()? };
-            let is_intact = fields.u32()? == crc32fast::hash(&bytes[..28]) && place == (segment, offset);
+            let is_intact = fields.u32()? == crc32fast::hash(&bytes[..28]) && location == (segment, offset);
             let fits = header.extent.length >= BATCH_HEADER_BYTES && header.extent.end() <= u32::MAX - BLOCK_BYTES;
             (is_intact && fits).then_some((version, header))
         };
@@ -207,7 +219,8 @@ impl BatchHeader {
         if bytes.len() < (self.next() - start) as usize {
             return Err(Problem::at(segment, start, ProblemCause::Batch));
         }
-        let (mut records, mut offset) = (Vec::new(), start + BATCH_HEADER_BYTES);
+        let mut records = Vec::new();
+        let mut offset = start + BATCH_HEADER_BYTES;
         while offset < self.extent.end() {
             let record = RawRecord::decode(segment, offset, &bytes[(offset - start) as usize..length as usize]);
             let record = record.ok_or(Problem::at(segment, offset, ProblemCause::Record))?;
@@ -220,7 +233,7 @@ impl BatchHeader {
 
 /// A record whose checksum is right.
 pub struct RawRecord<'a> {
-    pub kind: Kind,
+    pub kind: RecordKind,
     pub extent: Extent,
     pub body: &'a [u8],
 }
@@ -228,44 +241,54 @@ pub struct RawRecord<'a> {
 impl<'a> RawRecord<'a> {
     /// `bytes` begin at `offset`.
     pub fn decode(segment: u64, offset: u32, bytes: &'a [u8]) -> Option<Self> {
-        let mut fields = Fields(bytes);
-        let (sum, length, kind) = (fields.u32()?, fields.u32()?, Kind::from_byte(*fields.0.first()?)?);
+        let mut fields = FieldReader(bytes);
+        let sum = fields.u32()?;
+        let length = fields.u32()?;
+        let kind = RecordKind::from_byte(*fields.0.first()?)?;
         let body = bytes.get(RECORD_HEADER_BYTES as usize..length as usize)?;
         let is_intact = sum == checksum(segment, offset, &bytes[4..length as usize]);
         is_intact.then_some(Self { kind, extent: Extent { offset, length }, body })
     }
 
-    /// The payload of a data record. Its claims replace the contents of `claims`.
-    pub fn data(&self, claims: &mut Vec<LaneEntry>) -> Option<&'a [u8]> {
-        claims.clear();
-        let mut fields = Fields(self.body);
-        for _ in 0..fields.u32().filter(|_| self.kind == Kind::Data)? {
-            claims.push(fields.claim()?);
+    /// The payload of a data record. Its lane entries replace the contents of `lane_entries`.
+    pub fn data(&self, lane_entries: &mut Vec<LaneEntry>) -> Option<&'a [u8]> {
+        lane_entries.clear();
+        let mut fields = FieldReader(self.body);
+        for _ in 0..fields.u32().filter(|_| self.kind == RecordKind::Data)? {
+            lane_entries.push(fields.lane_entry()?);
         }
         Some(fields.0)
     }
 
-    pub fn settlements(&self) -> Option<Vec<Settlement>> {
-        let (mut fields, mut settlements) = (Fields(self.body), Vec::new());
+    pub fn settlements(&self) -> Option<Vec<LoggedSettlement>> {
+        let mut fields = FieldReader(self.body);
+        let mut settlements = Vec::new();
         while !fields.0.is_empty() {
-            settlements.push(Settlement { stream: fields.stream()?, seqs: fields.seqs()?, weight_left: fields.u64()? });
+            settlements.push(LoggedSettlement {
+                stream: fields.stream()?,
+                seqs: fields.seqs()?,
+                weight_left: fields.u64()?,
+            });
         }
         Some(settlements)
     }
 }
 
-pub struct Settlement {
+/// The log's record that a range of a lane's seqs is no longer live.
+pub struct LoggedSettlement {
     pub stream: LaneId,
     pub seqs: Range<u64>,
-    /// The weight of the stream at the end of the batch.
+    /// The weight of the lane at the end of the batch.
     pub weight_left: u64,
 }
 
-impl Settlement {
+impl LoggedSettlement {
     pub const BYTES: usize = 40;
 
     pub fn encode(&self, body: &mut BytesMut) {
-        put_stream(body, self.stream);
-        [self.seqs.start, self.seqs.end, self.weight_left].into_iter().for_each(|field| body.put_u64_le(field));
+        put_lane_id(body, self.stream);
+        for field in [self.seqs.start, self.seqs.end, self.weight_left] {
+            body.put_u64_le(field);
+        }
     }
 }

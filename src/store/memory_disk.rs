@@ -1,4 +1,4 @@
-//! A disk in memory that keeps no more promises than Linux makes. One seed decides all its faults.
+//! A simulated disk for tests, which guarantees no more than Linux does. One seed decides all its faults.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,6 +10,7 @@ use super::disk::{Disk, DiskOperation, FileName};
 
 const SECTOR_BYTES: usize = 512;
 
+/// A file's contents in the page cache and on the disk.
 #[derive(Clone, Default)]
 struct Inode {
     cached: Vec<u8>,
@@ -49,10 +50,13 @@ impl Relink {
         if let Some(removed) = &self.removed {
             names.remove(removed);
         }
-        names.extend(self.added);
+        if let Some((file, inode)) = self.added {
+            names.insert(file, inode);
+        }
     }
 }
 
+/// The [`Disk`] that keeps its files in memory, and can crash, fill up and fail.
 #[derive(Clone)]
 pub struct MemoryDisk {
     rng: Rng,
@@ -83,7 +87,7 @@ impl MemoryDisk {
         self.names.values().map(|inode| self.inodes[inode].cached.len() as u64).sum()
     }
 
-    /// Files cannot grow beyond this in all.
+    /// Limits the total size of all files.
     pub fn set_capacity(&mut self, bytes: Option<u64>) {
         self.capacity_bytes = bytes;
     }
@@ -113,20 +117,27 @@ impl MemoryDisk {
         self.relinks.retain(|_| self.rng.bool());
         self.sync_directory();
         for inode in self.inodes.values_mut() {
-            let (old, new) = (inode.durable.len(), inode.cached.len());
+            let old = inode.durable.len();
+            let new = inode.cached.len();
             let length = [old, new, new, self.rng.usize(old.min(new)..=old.max(new))][self.rng.usize(..4)];
             let harmed_percent = [0, 3, 50, 100][self.rng.usize(..4)];
-            inode.write_back(length, || match self.rng.u8(..100) < harmed_percent {
-                true if self.rng.bool() => 0,
-                true => self.rng.usize(..SECTOR_BYTES),
-                false => SECTOR_BYTES,
+            inode.write_back(length, || {
+                if self.rng.u8(..100) >= harmed_percent {
+                    SECTOR_BYTES
+                } else if self.rng.bool() {
+                    0
+                } else {
+                    self.rng.usize(..SECTOR_BYTES)
+                }
             });
             inode.cached.clone_from(&inode.durable);
         }
     }
 
     fn sync_directory(&mut self) {
-        self.relinks.drain(..).for_each(|relink| relink.apply(&mut self.durable_names));
+        for relink in self.relinks.drain(..) {
+            relink.apply(&mut self.durable_names);
+        }
         self.names.clone_from(&self.durable_names);
         let linked: BTreeSet<_> = self.names.values().collect();
         self.inodes.retain(|number, _| linked.contains(number));

@@ -1,39 +1,43 @@
-//! One append-only log of opaque records in many streams. `docs/storage.md` describes its format and its faults.
+//! A shard's append-only log of opaque records. `docs/storage.md` describes its format and how it handles faults.
 //!
-//! The [`Store`] reads no clock and does no I/O: it hands out [`DiskRequest`]s and is told their results. After a crash it
-//! holds a prefix of what was appended and settled, which includes everything that it has called safe.
+//! Records belong to lanes. Within a lane, each record has a rising sequence number (seq). A record is live from its
+//! append until it is settled. A log position is safe once all before it is synced or, with a sync interval, written.
+//!
+//! The [`Store`] reads no clock and does no I/O: it returns [`DiskRequest`]s and is given their results. After a crash
+//! it holds a prefix of the appends and settlements, which includes everything that it has synced.
 
-mod blocking;
 mod checkpoint;
-mod compaction;
+mod compactor;
+mod config;
 mod disk;
-mod fetch;
+mod fetches;
 mod file_disk;
 mod footer;
 mod format;
-mod janitor;
+mod lane;
+mod lanes;
+mod log_tail;
+mod log_writer;
 mod memory_disk;
 mod problem;
-mod ranges;
-mod reads;
+mod read_scheduler;
 mod record;
 mod recovery;
 pub(crate) mod replay;
 mod salvage;
-mod script;
-mod state;
-mod stream;
-mod streams;
-mod tail;
+mod segment_compaction;
+mod seq_set;
+mod state_machine;
 #[cfg(test)]
 mod tests;
-mod writer;
+mod write_batch;
 
+pub use config::StoreConfig;
 pub use disk::{Disk, DiskActivity, DiskOperation, DiskRequest, DiskRequestId, FileName};
 pub use file_disk::FileDisk;
 pub use memory_disk::MemoryDisk;
 pub use problem::{OpenError, Problem, ProblemCause};
 pub use record::{LaneEntry, LaneId, LaneSummary, LogPosition, Record, RecordNote, StoreEvent};
 pub use salvage::{VerifyReport, salvage, verify};
-pub(crate) use script::{FetchRequest, WriteBatch};
-pub use state::{Store, StoreConfig};
+pub use state_machine::Store;
+pub(crate) use write_batch::{FetchRequest, WriteBatch};

@@ -4,6 +4,7 @@ use std::io;
 
 use super::disk::FileName;
 
+/// Damage, or an unknown format, at one offset of one file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}, offset {offset}: {cause}")]
 pub struct Problem {
@@ -18,6 +19,7 @@ impl Problem {
     }
 }
 
+/// What is wrong at the offset of a [`Problem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProblemCause {
     #[error("damaged or missing batch")]
@@ -36,6 +38,7 @@ pub enum ProblemCause {
     NewerFormat(u32),
 }
 
+/// Why a log could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]

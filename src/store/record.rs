@@ -1,28 +1,32 @@
-//! What the store is given, and what it gives back.
+//! The types that callers pass to the store and get back from it.
 
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use bytes::Bytes;
 
+/// Identifies a lane: an ordered series of records. An owner, such as a queue, may have many lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId {
     pub owner: u64,
     pub lane: u64,
 }
 
-/// A stream's own opaque bytes about a record.
+/// A few opaque bytes that one lane stores with a record.
 pub type RecordNote = ArrayVec<u8, 48>;
 
-/// One stream's hold on a payload.
+/// Enters a payload in one lane. Several lanes can share a payload, which stays on disk until each has settled its
+/// entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneEntry {
     pub stream: LaneId,
     pub seq: u64,
+    /// A size that the caller chooses. The store sums it over the lane's live records.
     pub weight: u32,
     pub note: RecordNote,
 }
 
+/// A record as one lane reads it back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub seq: u64,
@@ -31,7 +35,7 @@ pub struct Record {
     pub payload: Bytes,
 }
 
-/// The live records of a stream.
+/// The live records of a lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneSummary {
     /// From the first live seq to the next that will be reserved.
@@ -50,12 +54,13 @@ impl LogPosition {
     }
 }
 
+/// What the store reports to its caller.
 #[derive(Debug, PartialEq, Eq)]
 pub enum StoreEvent {
     /// All live records in `from..until` that are intact, in order. `lost` more were damaged, and stay live.
     Fetched { stream: LaneId, from: u64, until: u64, records: Vec<Record>, lost: u64 },
-    /// Everything before this mark is synced, or with a sync interval, written.
+    /// Everything before this position is synced or, with a sync interval, written.
     Safe(LogPosition),
-    /// What is not yet safe before this mark has met a failed write or sync. The store retries, so `Safe` follows.
+    /// A write or sync has failed for what is not yet safe before this position. The store retries, so `Safe` follows.
     Failed(LogPosition),
 }

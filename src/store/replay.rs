@@ -1,18 +1,18 @@
-//! Brings the real streams of a replica up to date: from the texts of scripts, or from another replica's records.
+//! Brings the stored lanes of a replica up to date, from encoded write batches or from another replica's records.
 //!
-//! A seq stands for the same record on every replica, and a stream only grows at its end. So a record that a stream
+//! A seq stands for the same record on every replica, and a lane only grows at its end. So a record that a lane
 //! already has, or has passed, is left out.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::format::Fields;
-use super::ranges::Ranges;
+use super::format::FieldReader;
 use super::record::{LaneEntry, LaneId, RecordNote};
-use super::script::{Step, next_step, steps};
-use super::state::Store;
+use super::seq_set::SeqSet;
+use super::state_machine::Store;
+use super::write_batch::{WriteOperation, next_step, operations};
 
-/// What is live in one lane.
+/// The live records of one lane, as one replica describes them to another during catch-up.
 #[derive(Debug, Default)]
 pub struct Outline {
     pub seqs: Vec<Range<u64>>,
@@ -21,9 +21,9 @@ pub struct Outline {
     pub next_born: Option<u64>,
 }
 
-/// Whether every step of `text` can be decoded. Only such a text may be replayed.
-pub fn is_readable(text: &[u8]) -> bool {
-    let mut rest = Fields(text);
+/// Whether every operation of an encoded write batch can be decoded. Only such a batch may be replayed.
+pub fn is_readable(encoded: &[u8]) -> bool {
+    let mut rest = FieldReader(encoded);
     while !rest.0.is_empty() {
         if next_step(&mut rest).is_none() {
             return false;
@@ -32,40 +32,50 @@ pub fn is_readable(text: &[u8]) -> bool {
     true
 }
 
-/// Writes only those records that outlive all of `texts`. Returns a seq above all that they use.
-pub fn replay<'a>(store: &mut Store, owner: u64, texts: impl Iterator<Item = &'a [u8]> + Clone) -> u64 {
-    let (mut born, mut settled, mut weights) = (BTreeMap::<_, Ranges>::new(), Vec::new(), BTreeMap::new());
+/// Applies encoded write batches, but writes only the records that none of them settles. Returns a seq above all that
+/// they use.
+pub fn replay<'a>(store: &mut Store, owner: u64, batches: impl Iterator<Item = &'a [u8]> + Clone) -> u64 {
+    let mut appended: BTreeMap<u64, SeqSet> = BTreeMap::new();
+    let mut settled = Vec::new();
+    let mut weights = BTreeMap::new();
     let mut fresh_seq = 0;
-    for (lane, step) in texts.clone().flat_map(steps) {
+    for (lane, step) in batches.clone().flat_map(operations) {
         match step {
-            Step::Append { seq, .. } => {
-                born.entry(lane).or_default().push(seq..seq + 1);
+            WriteOperation::Append { seq, .. } => {
+                appended.entry(lane).or_default().push(seq..seq + 1);
                 fresh_seq = fresh_seq.max(seq + 1);
             }
-            Step::Settle(seqs) => settled.push((lane, seqs)),
-            Step::Weigh(weight) => _ = weights.insert(lane, weight),
+            WriteOperation::Settle(seqs) => settled.push((lane, seqs)),
+            WriteOperation::SetWeight(weight) => {
+                weights.insert(lane, weight);
+            }
         }
     }
     for (lane, seqs) in &settled {
-        born.entry(*lane).or_default().remove(seqs.clone());
+        appended.entry(*lane).or_default().remove(seqs.clone());
     }
-    for (lane, step) in texts.flat_map(steps) {
-        if let Step::Append { seq, weight, note, payload } = step
-            && born[&lane].contains(seq)
+    for (lane, step) in batches.flat_map(operations) {
+        if let WriteOperation::Append { seq, weight, note, payload } = step
+            && appended[&lane].contains(seq)
         {
             adopt(store, LaneId { owner, lane }, seq, weight, note, payload);
         }
     }
-    settled.into_iter().for_each(|(lane, seqs)| store.settle(LaneId { owner, lane }, seqs, 0));
-    weights.into_iter().for_each(|(lane, weight)| store.set_weight(LaneId { owner, lane }, weight));
+    for (lane, seqs) in settled {
+        store.settle(LaneId { owner, lane }, seqs, 0);
+    }
+    for (lane, weight) in weights {
+        store.set_weight(LaneId { owner, lane }, weight);
+    }
     fresh_seq
 }
 
-/// The seq after the last that the stream has had, or 0 if nothing in it is live.
+/// The seq after the last that the lane has had, or 0 if nothing in it is live.
 pub fn end_of(store: &Store, stream: LaneId) -> u64 {
     store.liveness(stream).map_or(0, |liveness| liveness.end)
 }
 
+/// Appends a record under the seq that it has on other replicas, unless the lane has already reached that seq.
 pub fn adopt(store: &mut Store, stream: LaneId, seq: u64, weight: u32, note: RecordNote, payload: &[u8]) {
     if seq >= end_of(store, stream) {
         store.reserve_at(stream, seq);
@@ -73,25 +83,26 @@ pub fn adopt(store: &mut Store, stream: LaneId, seq: u64, weight: u32, note: Rec
     }
 }
 
-/// By lane. `later` has the texts that follow those which have been replayed.
+/// Describes each lane of `owner`. `later` has the write batches that follow those which have been replayed.
 pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u8]>) -> BTreeMap<u64, Outline> {
     let describe = |(stream, _): (LaneId, _)| {
         let liveness = store.liveness(stream)?;
         Some((stream.lane, Outline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None }))
     };
     let mut outlines = BTreeMap::from_iter(store.streams_of(owner).filter_map(describe));
-    for (lane, step) in later.flat_map(steps) {
-        if let Step::Append { seq, .. } = step {
+    for (lane, step) in later.flat_map(operations) {
+        if let WriteOperation::Append { seq, .. } = step {
             outlines.entry(lane).or_default().next_born.get_or_insert(seq);
         }
     }
     outlines
 }
 
-/// Settles all that has died by another replica's `outlines`.
+/// Settles every record that another replica's `outlines` show to be settled.
 pub fn trim(store: &mut Store, owner: u64, outlines: &BTreeMap<u64, Outline>) {
     for (stream, _) in Vec::from_iter(store.streams_of(owner)) {
-        let (empty, mut start) = (Outline::default(), 0);
+        let empty = Outline::default();
+        let mut start = 0;
         let Outline { seqs, weight, next_born } = outlines.get(&stream.lane).unwrap_or(&empty);
         let end = next_born.unwrap_or(u64::MAX);
         for live in seqs.iter().take_while(|live| live.start < end).chain([&(end..end)]) {

@@ -6,13 +6,14 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 
 use super::checkpoint::{Checkpoint, Liveness};
-use super::compaction::Draft;
 use super::disk::{Disk, DiskOperation, FileName};
-use super::format::{BATCH_HEADER_BYTES, BLOCK_BYTES, BatchBuilder, BatchHeader, Kind, RawRecord};
+use super::format::{BATCH_HEADER_BYTES, BLOCK_BYTES, BatchBuilder, BatchHeader, RawRecord, RecordKind};
 use super::problem::{OpenError, Problem, ProblemCause};
 use super::record::{LaneEntry, LaneId};
-use super::recovery::{Recovery, read_directory, segments};
+use super::recovery::{LogRecovery, SegmentFile, read_directory, segments};
+use super::segment_compaction::SegmentDraft;
 
+/// What a check of a log has found.
 #[derive(Debug, Default)]
 pub struct VerifyReport {
     /// The intact data records, whether live or not.
@@ -23,56 +24,62 @@ pub struct VerifyReport {
 /// Finds all damage, and changes nothing. A torn tail is no damage.
 pub fn verify(disk: &mut dyn Disk) -> io::Result<VerifyReport> {
     let mut report = VerifyReport::default();
-    let (end, refusal) = match Recovery::read(disk) {
+    let (end, refusal) = match LogRecovery::read(disk) {
         Ok(recovery) => (Some((recovery.end().segment, recovery.end().offset)), None),
         Err(OpenError::Refused(problem)) => (None, Some(problem)),
         Err(OpenError::Io(error)) => return Err(error),
     };
-    for (segment, length) in segments(&disk.list()?) {
+    for SegmentFile { segment, length } in segments(&disk.list()?) {
         let length = match end {
             Some((last, _)) if segment > last => continue,
             Some((last, offset)) if segment == last => offset,
             _ => length,
         };
         let bytes = disk.perform(DiskOperation::read(segment, 0, length))?;
-        let scan = Scan::new(segment, &bytes);
-        report.records += scan.of(Kind::Data).count() as u64;
+        let scan = SegmentScan::new(segment, &bytes);
+        report.records += scan.of(RecordKind::Data).count() as u64;
         report.problems.extend(scan.problems);
     }
     let is_known = |new: &Problem| report.problems.iter().any(|old| (old.file, old.offset) == (new.file, new.offset));
-    report.problems.extend(refusal.filter(|refusal| !is_known(refusal)));
+    if let Some(refusal) = refusal.filter(|refusal| !is_known(refusal)) {
+        report.problems.push(refusal);
+    }
     Ok(report)
 }
 
-/// Makes a damaged log whole again, with every intact record that is not known to be settled. Reports what was wrong.
+/// Repairs a damaged log, and keeps every intact record that is not known to be settled. Reports what was wrong.
 pub fn salvage(disk: &mut dyn Disk) -> io::Result<VerifyReport> {
     let report = verify(disk)?;
     if let Some(newer) = report.problems.iter().find(|problem| matches!(problem.cause, ProblemCause::NewerFormat(_))) {
         return Err(io::Error::new(io::ErrorKind::Unsupported, newer.clone()));
     }
     let segments = segments(&disk.list()?);
-    let Some(&(last, _)) = segments.last().filter(|_| !report.problems.is_empty()) else { return Ok(report) };
-    let survivors = Survivors::find(disk, &segments)?;
+    let Some(&SegmentFile { segment: last, .. }) = segments.last().filter(|_| !report.problems.is_empty()) else {
+        return Ok(report);
+    };
+    let intact = IntactRecords::find(disk, &segments)?;
 
     // The new checkpoint comes first, because the rewritten segments lose their own and their settlements.
     let mut batch = BatchBuilder::new(last + 1, 0, BytesMut::new());
-    batch.put(Kind::Checkpoint, |body| survivors.checkpoint(body));
-    let (file, bytes) = (FileName::Draft(last + 1), batch.finish(0));
+    batch.put(RecordKind::Checkpoint, |body| intact.checkpoint(body));
+    let file = FileName::Draft(last + 1);
+    let bytes = batch.finish(0);
     let length = bytes.len() as u32;
-    let voucher = BatchBuilder::new(last + 1, length, BytesMut::new()).finish(length);
-    let write = DiskOperation::Write { file, offset: 0, bytes: [bytes, voucher].concat().into() };
+    let sync_marker = BatchBuilder::new(last + 1, length, BytesMut::new()).finish(length);
+    let write = DiskOperation::Write { file, offset: 0, bytes: [bytes, sync_marker].concat().into() };
     publish(disk, last + 1, [DiskOperation::Create(file), write, DiskOperation::Sync(file)].into_iter())?;
 
-    for (segment, length) in segments {
+    for SegmentFile { segment, length } in segments {
         let file = FileName::Segment(segment);
-        if !survivors.segments.contains(&segment) {
+        if !intact.segments.contains(&segment) {
             disk.perform(DiskOperation::Remove(file))?;
         } else if report.problems.iter().any(|problem| problem.file == file)
-            || read_directory(disk, (segment, length)).is_err()
+            || read_directory(disk, SegmentFile { segment, length }).is_err()
         {
-            let (bytes, mut draft) = (read(disk, (segment, length))?, Draft::new(segment));
-            for record in Scan::new(segment, &bytes).of(Kind::Data) {
-                draft.copy(record, |claim| is_among(&survivors.streams, claim));
+            let bytes = read(disk, SegmentFile { segment, length })?;
+            let mut draft = SegmentDraft::new(segment);
+            for record in SegmentScan::new(segment, &bytes).of(RecordKind::Data) {
+                draft.copy(record, |lane_entry| is_among(&intact.lanes, lane_entry));
             }
             draft.finish();
             publish(disk, segment, std::iter::from_fn(|| draft.next_operation()))?;
@@ -82,66 +89,73 @@ pub fn salvage(disk: &mut dyn Disk) -> io::Result<VerifyReport> {
     Ok(report)
 }
 
-fn read(disk: &mut dyn Disk, (segment, length): (u64, u32)) -> io::Result<Bytes> {
+fn read(disk: &mut dyn Disk, SegmentFile { segment, length }: SegmentFile) -> io::Result<Bytes> {
     disk.perform(DiskOperation::read(segment, 0, length))
 }
 
 /// Writes a draft, and gives it the segment's name.
 fn publish(disk: &mut dyn Disk, segment: u64, draft: impl Iterator<Item = DiskOperation>) -> io::Result<()> {
     let rename = DiskOperation::Rename { from: FileName::Draft(segment), to: FileName::Segment(segment) };
-    draft.chain([rename, DiskOperation::SyncDirectory]).try_for_each(|operation| disk.perform(operation).map(drop))
+    for operation in draft.chain([rename, DiskOperation::SyncDirectory]) {
+        disk.perform(operation)?;
+    }
+    Ok(())
 }
 
-fn is_among(streams: &BTreeMap<LaneId, Liveness>, claim: &LaneEntry) -> bool {
-    streams.get(&claim.stream).is_some_and(|liveness| liveness.seqs.contains(claim.seq))
+fn is_among(lanes: &BTreeMap<LaneId, Liveness>, lane_entry: &LaneEntry) -> bool {
+    lanes.get(&lane_entry.stream).is_some_and(|liveness| liveness.seqs.contains(lane_entry.seq))
 }
 
 /// The records that are both live and intact.
 #[derive(Default)]
-struct Survivors {
-    streams: BTreeMap<LaneId, Liveness>,
+struct IntactRecords {
+    lanes: BTreeMap<LaneId, Liveness>,
     segments: BTreeSet<u64>,
     fresh_seq: u64,
 }
 
-impl Survivors {
-    fn find(disk: &mut dyn Disk, segments: &[(u64, u32)]) -> io::Result<Self> {
-        let (mut survivors, mut claims) = (Self::default(), Vec::new());
-        let live = survivors.replay(disk, segments)?;
-        for &segment in segments {
-            let bytes = read(disk, segment)?;
-            for record in Scan::new(segment.0, &bytes).of(Kind::Data) {
-                if record.data(&mut claims).is_some() {
-                    for claim in claims.iter().filter(|claim| is_among(&live, claim)) {
-                        survivors.segments.insert(segment.0);
-                        add(&mut survivors.streams, claim);
+impl IntactRecords {
+    fn find(disk: &mut dyn Disk, segments: &[SegmentFile]) -> io::Result<Self> {
+        let mut intact = Self::default();
+        let mut lane_entries = Vec::new();
+        let live = intact.replay(disk, segments)?;
+        for &file in segments {
+            let bytes = read(disk, file)?;
+            for record in SegmentScan::new(file.segment, &bytes).of(RecordKind::Data) {
+                if record.data(&mut lane_entries).is_some() {
+                    for lane_entry in lane_entries.iter().filter(|lane_entry| is_among(&live, lane_entry)) {
+                        intact.segments.insert(file.segment);
+                        add(&mut intact.lanes, lane_entry);
                     }
                 }
             }
         }
-        // A stream must not hand out again the seqs of settled or damaged records.
-        survivors.streams.values_mut().for_each(|liveness| liveness.end = survivors.fresh_seq);
-        Ok(survivors)
+        // A lane must not hand out again the seqs of settled or damaged records.
+        for liveness in intact.lanes.values_mut() {
+            liveness.end = intact.fresh_seq;
+        }
+        Ok(intact)
     }
 
     /// What is live according to the last intact checkpoint and all that is intact after it.
-    fn replay(&mut self, disk: &mut dyn Disk, segments: &[(u64, u32)]) -> io::Result<BTreeMap<LaneId, Liveness>> {
-        let (mut live, mut claims) = (BTreeMap::new(), Vec::new());
-        for &segment in segments {
-            let bytes = read(disk, segment)?;
-            for record in Scan::new(segment.0, &bytes).records {
+    fn replay(&mut self, disk: &mut dyn Disk, segments: &[SegmentFile]) -> io::Result<BTreeMap<LaneId, Liveness>> {
+        let mut live = BTreeMap::new();
+        let mut lane_entries = Vec::new();
+        for &file in segments {
+            let bytes = read(disk, file)?;
+            for record in SegmentScan::new(file.segment, &bytes).records {
                 match record.kind {
-                    Kind::Checkpoint if let Some(checkpoint) = Checkpoint::decode(record.body) => {
+                    RecordKind::Checkpoint if let Some(checkpoint) = Checkpoint::decode(record.body) => {
                         self.fresh_seq = self.fresh_seq.max(checkpoint.fresh_seq);
-                        live = checkpoint.streams.into_iter().collect();
+                        live = checkpoint.lanes.into_iter().collect();
                     }
-                    Kind::Data if record.data(&mut claims).is_some() => {
-                        for claim in &claims {
-                            self.fresh_seq = self.fresh_seq.max(claim.seq + 1);
-                            add(&mut live, claim);
+                    RecordKind::Data if record.data(&mut lane_entries).is_some() => {
+                        for lane_entry in &lane_entries {
+                            self.fresh_seq = self.fresh_seq.max(lane_entry.seq + 1);
+                            add(&mut live, lane_entry);
                         }
                     }
-                    Kind::Settlements => {
+                    RecordKind::Settlements => {
                         for settlement in record.settlements().unwrap_or_default() {
                             live.entry(settlement.stream).and_modify(|liveness| liveness.seqs.remove(settlement.seqs));
                         }
@@ -154,28 +168,29 @@ impl Survivors {
     }
 
     fn checkpoint(&self, body: &mut BytesMut) {
-        let streams = self.streams.iter().map(|(id, liveness)| (*id, liveness));
-        Checkpoint::encode(body, self.fresh_seq, self.segments.iter().copied(), streams);
+        let lanes = self.lanes.iter().map(|(id, liveness)| (*id, liveness));
+        Checkpoint::encode(body, self.fresh_seq, self.segments.iter().copied(), lanes);
     }
 }
 
-fn add(streams: &mut BTreeMap<LaneId, Liveness>, claim: &LaneEntry) {
-    let liveness = streams.entry(claim.stream).or_default();
-    if claim.seq >= liveness.end {
-        liveness.push(claim.seq, claim.weight);
+fn add(lanes: &mut BTreeMap<LaneId, Liveness>, lane_entry: &LaneEntry) {
+    let liveness = lanes.entry(lane_entry.stream).or_default();
+    if lane_entry.seq >= liveness.end {
+        liveness.push(lane_entry.seq, lane_entry.weight);
     }
 }
 
 /// All intact records of a segment, and where each stretch of damage begins.
-struct Scan<'a> {
+struct SegmentScan<'a> {
     records: Vec<RawRecord<'a>>,
     problems: Vec<Problem>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> SegmentScan<'a> {
     fn new(segment: u64, bytes: &'a [u8]) -> Self {
         let mut scan = Self { records: Vec::new(), problems: Vec::new() };
-        let (mut offset, length) = (0, bytes.len() as u32);
+        let mut offset = 0;
+        let length = bytes.len() as u32;
         let header = |offset: u32| BatchHeader::decode(segment, offset, &bytes[offset as usize..]);
         while offset < length {
             let (end, next) = match header(offset) {
@@ -190,7 +205,9 @@ impl<'a> Scan<'a> {
             let damage = scan.add_records(segment, offset + BATCH_HEADER_BYTES, batch);
             if header(offset).is_ok() {
                 scan.problems.extend(damage.into_iter().map(|at| Problem::at(segment, at, ProblemCause::Record)));
-                scan.problems.extend((next > length).then(|| Problem::at(segment, offset, ProblemCause::Batch)));
+                if next > length {
+                    scan.problems.push(Problem::at(segment, offset, ProblemCause::Batch));
+                }
             }
             offset = next;
         }
@@ -199,18 +216,23 @@ impl<'a> Scan<'a> {
 
     /// After damage, the next record is looked for at every byte. Returns the offsets at which damage began.
     fn add_records(&mut self, segment: u64, mut offset: u32, bytes: &'a [u8]) -> Vec<u32> {
-        let (mut damage, mut is_lost) = (Vec::new(), false);
+        let mut damage = Vec::new();
+        let mut is_lost = false;
         while (offset as usize) < bytes.len() {
             let record = RawRecord::decode(segment, offset, &bytes[offset as usize..]);
-            damage.extend((record.is_none() && !is_lost).then_some(offset));
+            if record.is_none() && !is_lost {
+                damage.push(offset);
+            }
             is_lost = record.is_none();
             offset += record.as_ref().map_or(1, |record| record.extent.length);
-            self.records.extend(record);
+            if let Some(record) = record {
+                self.records.push(record);
+            }
         }
         damage
     }
 
-    fn of(&self, kind: Kind) -> impl Iterator<Item = &RawRecord<'a>> {
+    fn of(&self, kind: RecordKind) -> impl Iterator<Item = &RawRecord<'a>> {
         self.records.iter().filter(move |record| record.kind == kind)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::model::Model;
+use super::model::StoreModel;
 use crate::id::Millis;
 use crate::store::{
     Disk, FileName, LaneEntry, LaneId, MemoryDisk, OpenError, RecordNote, Store, StoreConfig, StoreEvent,
@@ -17,8 +17,9 @@ pub fn small_segments() -> StoreConfig {
 }
 
 /// Reads everything back, and checks the summaries against it. Also returns how many records were damaged.
-pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (Model, u64) {
-    let (mut model, mut all_lost) = (Model::default(), 0);
+pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (StoreModel, u64) {
+    let mut model = StoreModel::default();
+    let mut all_lost = 0;
     for (stream, summary) in store.streams().collect::<Vec<_>>() {
         let mut from = summary.seqs.start;
         while from < summary.seqs.end {
@@ -27,7 +28,8 @@ pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (Model, u64) {
             while let Some(event) = store.next_event() {
                 if let StoreEvent::Fetched { until, records, lost, .. } = event {
                     model.0.extend(records.into_iter().map(|record| ((stream, record.seq), record)));
-                    (from, all_lost) = (until, all_lost + lost);
+                    from = until;
+                    all_lost += lost;
                 }
             }
         }
@@ -39,14 +41,15 @@ pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (Model, u64) {
     (model, all_lost)
 }
 
-pub struct Log {
+/// A store, its disk and its clock.
+pub struct TestLog {
     pub store: Store,
     pub disk: MemoryDisk,
     pub now: Millis,
     pub events: Vec<StoreEvent>,
 }
 
-impl Log {
+impl TestLog {
     pub fn new() -> Self {
         Self::with(small_segments())
     }

@@ -7,24 +7,25 @@ use bytes::Bytes;
 
 use crate::store::{LaneEntry, LaneId, Record};
 
+/// An operation that changes what a store holds.
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum ModelChange {
     Append(Vec<LaneEntry>, Bytes),
     Settle(LaneId, Range<u64>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Model(pub BTreeMap<(LaneId, u64), Record>);
+pub struct StoreModel(pub BTreeMap<(LaneId, u64), Record>);
 
-impl Model {
-    pub fn apply(&mut self, change: &Change) {
+impl StoreModel {
+    pub fn apply(&mut self, change: &ModelChange) {
         match change {
-            Change::Append(claims, payload) => {
-                for LaneEntry { stream, seq, weight, note } in claims.iter().cloned() {
+            ModelChange::Append(lane_entries, payload) => {
+                for LaneEntry { stream, seq, weight, note } in lane_entries.iter().cloned() {
                     self.0.insert((stream, seq), Record { seq, weight, note, payload: payload.clone() });
                 }
             }
-            Change::Settle(stream, seqs) => self.0.retain(|(id, seq), _| id != stream || !seqs.contains(seq)),
+            ModelChange::Settle(stream, seqs) => self.0.retain(|(id, seq), _| id != stream || !seqs.contains(seq)),
         }
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::harness::contents;
-use super::model::{Change, Model};
+use super::model::{ModelChange, StoreModel};
 use crate::id::Millis;
 use crate::store::{
     Disk, DiskOperation, DiskRequest, DiskRequestId, LaneEntry, LaneId, LogPosition, MemoryDisk, Store, StoreConfig,
@@ -24,7 +24,8 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-struct Simulation {
+/// One seeded run.
+struct StoreSimulation {
     rng: Rng,
     config: StoreConfig,
     disk: MemoryDisk,
@@ -34,19 +35,20 @@ struct Simulation {
     requests: Vec<DiskRequest>,
     results: Vec<(DiskRequestId, io::Result<Bytes>)>,
     fetches: Vec<(LaneId, Range<u64>)>,
-    model: Model,
+    model: StoreModel,
     /// The state at the last start, and the changes since. A crash must keep the first `safe_changes` of them.
-    base: Model,
-    changes: Vec<Change>,
+    base: StoreModel,
+    changes: Vec<ModelChange>,
     safe_changes: usize,
-    marks: Vec<(LogPosition, usize)>,
+    positions: Vec<(LogPosition, usize)>,
     /// A deliberate fault: these operations are reported as done without being done.
     skips: fn(&DiskOperation) -> bool,
 }
 
-impl Simulation {
+impl StoreSimulation {
     fn new(seed: u64) -> Self {
-        let (mut rng, mut disk) = (Rng::with_seed(seed), MemoryDisk::new(seed));
+        let mut rng = Rng::with_seed(seed);
+        let mut disk = MemoryDisk::new(seed);
         let config = StoreConfig {
             segment_bytes: 8 << rng.u32(10..15),
             garbage_percent: rng.u8(10..90),
@@ -64,11 +66,11 @@ impl Simulation {
             requests: Vec::new(),
             results: Vec::new(),
             fetches: Vec::new(),
-            model: Model::default(),
-            base: Model::default(),
+            model: StoreModel::default(),
+            base: StoreModel::default(),
             changes: Vec::new(),
             safe_changes: 0,
-            marks: Vec::new(),
+            positions: Vec::new(),
             skips: |_| false,
         }
     }
@@ -86,18 +88,18 @@ impl Simulation {
     }
 
     fn step(&mut self) {
-        let stream = self.any_stream();
+        let stream = self.any_lane();
         match self.rng.u8(..100) {
             0..25 => self.append(),
             25..40 => {
                 let seqs = self.any_seqs(stream);
                 self.store.settle(stream, seqs.clone(), self.model.weight(stream, seqs.clone()));
-                self.change(Change::Settle(stream, seqs));
+                self.change(ModelChange::Settle(stream, seqs));
             }
             40 if self.rng.bool() => {
                 self.store.drop_stream(stream);
                 self.fetches.retain(|fetch| fetch.0 != stream);
-                self.change(Change::Settle(stream, 0..u64::MAX));
+                self.change(ModelChange::Settle(stream, 0..u64::MAX));
             }
             41..48 => {
                 let seqs = self.any_seqs(stream);
@@ -106,13 +108,17 @@ impl Simulation {
                     self.fetches.push((stream, seqs));
                 }
             }
-            48..56 => self.marks.push((self.store.mark(), self.changes.len())),
+            48..56 => self.positions.push((self.store.mark(), self.changes.len())),
             56..62 => self.now += [1, 30, 1100][self.rng.usize(..3)],
             62 => self.disk.fail_syncs(self.rng.u8(..3) == 0),
             63 => {
                 self.disk.set_capacity((self.rng.u8(..3) == 0).then(|| self.disk.used_bytes() + self.rng.u64(..9000)))
             }
-            _ => (0..self.rng.u8(1..8)).for_each(|_| self.work()),
+            _ => {
+                for _ in 0..self.rng.u8(1..8) {
+                    self.work();
+                }
+            }
         }
         self.turn();
         let summary = self.store.summary(stream);
@@ -120,7 +126,7 @@ impl Simulation {
         assert_eq!(summary.weight, self.model.weight(stream, 0..u64::MAX));
     }
 
-    fn any_stream(&mut self) -> LaneId {
+    fn any_lane(&mut self) -> LaneId {
         LaneId { owner: self.rng.u64(..3), lane: self.rng.u64(..2) }
     }
 
@@ -131,29 +137,34 @@ impl Simulation {
     }
 
     fn append(&mut self) {
-        let mut claims = Vec::new();
+        let mut lane_entries = Vec::new();
         for _ in 0..[1, 1, 2, 4][self.rng.usize(..4)] {
-            let stream = self.any_stream();
+            let stream = self.any_lane();
             let note = (0..self.rng.u8(..=48)).collect();
-            claims.push(LaneEntry { stream, seq: self.store.reserve(stream), weight: self.rng.u32(..1000), note });
+            lane_entries.push(LaneEntry {
+                stream,
+                seq: self.store.reserve(stream),
+                weight: self.rng.u32(..1000),
+                note,
+            });
         }
         let longest = [10, 500, 500, 6000][self.rng.usize(..4)];
         let mut payload = vec![0; self.rng.usize(..longest)];
         self.rng.fill(&mut payload);
-        let LaneEntry { stream, seq, weight, .. } = claims[0];
+        let LaneEntry { stream, seq, weight, .. } = lane_entries[0];
         let is_settled_early = self.rng.u8(..10) == 0;
         if is_settled_early {
             self.store.settle(stream, seq..seq + 1, weight.into());
         }
         let (head, body) = payload.split_at(payload.len() / 3);
-        self.store.append(&claims, &[head, body]);
-        self.change(Change::Append(claims, payload.into()));
+        self.store.append(&lane_entries, &[head, body]);
+        self.change(ModelChange::Append(lane_entries, payload.into()));
         if is_settled_early {
-            self.change(Change::Settle(stream, seq..seq + 1));
+            self.change(ModelChange::Settle(stream, seq..seq + 1));
         }
     }
 
-    fn change(&mut self, change: Change) {
+    fn change(&mut self, change: ModelChange) {
         self.model.apply(&change);
         self.changes.push(change);
     }
@@ -197,7 +208,7 @@ impl Simulation {
                 assert_eq!(records.is_empty(), self.model.records(stream, seqs).next().is_none());
             }
             StoreEvent::Safe(safe) if self.config.sync_interval_millis.is_none() => {
-                let covered = self.marks.iter().rfind(|(mark, _)| *mark <= safe);
+                let covered = self.positions.iter().rfind(|(position, _)| *position <= safe);
                 self.safe_changes = covered.map_or(self.safe_changes, |(_, changes)| *changes);
             }
             StoreEvent::Safe(_) | StoreEvent::Failed(_) => {}
@@ -243,19 +254,26 @@ impl Simulation {
         assert_eq!(lost, 0);
 
         let (safe, unsafe_changes) = self.changes.split_at(self.safe_changes);
-        safe.iter().for_each(|change| self.base.apply(change));
+        for change in safe {
+            self.base.apply(change);
+        }
         let mut later = unsafe_changes.iter();
         while self.base != found {
             self.base.apply(later.next().expect("a crash keeps a prefix of the changes, with all that were safe"));
         }
-        (self.model, self.safe_changes) = (found, 0);
-        (self.changes, self.marks, self.fetches, self.requests, self.results) = Default::default();
+        self.model = found;
+        self.safe_changes = 0;
+        self.changes.clear();
+        self.positions.clear();
+        self.fetches.clear();
+        self.requests.clear();
+        self.results.clear();
     }
 }
 
-fn for_each_seed(run: impl Fn(Simulation) + std::panic::RefUnwindSafe) {
+fn for_each_seed(run: impl Fn(StoreSimulation) + std::panic::RefUnwindSafe) {
     for seed in seeds() {
-        let outcome = std::panic::catch_unwind(|| run(Simulation::new(seed)));
+        let outcome = std::panic::catch_unwind(|| run(StoreSimulation::new(seed)));
         assert!(outcome.is_ok(), "STORE_SEEDS={seed}..{} fails", seed + 1);
     }
 }
@@ -274,7 +292,8 @@ fn the_simulation_notices_each_kind_of_sync_being_left_out() {
         |operation| matches!(operation, DiskOperation::SyncDirectory),
     ];
     for skips in faults {
-        let fails = |seed| std::panic::catch_unwind(|| Simulation { skips, ..Simulation::new(seed) }.run()).is_err();
+        let fails =
+            |seed| std::panic::catch_unwind(|| StoreSimulation { skips, ..StoreSimulation::new(seed) }.run()).is_err();
         assert!((0..50).any(fails));
     }
 }
@@ -282,9 +301,11 @@ fn the_simulation_notices_each_kind_of_sync_being_left_out() {
 #[test]
 fn a_flipped_bit_is_reported_or_harmless_and_salvage_keeps_all_other_records() {
     for_each_seed(|mut simulation| {
-        (0..800).for_each(|_| simulation.step());
+        for _ in 0..800 {
+            simulation.step();
+        }
         simulation.stop();
-        let Simulation { mut rng, mut disk, mut store, config, model, .. } = simulation;
+        let StoreSimulation { mut rng, mut disk, mut store, config, model, .. } = simulation;
         store.drive(&mut disk).unwrap();
         let files = disk.list().unwrap();
         for _ in 0..10 {

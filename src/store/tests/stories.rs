@@ -1,31 +1,33 @@
-use super::harness::{AUDIT, Log, ORDERS, SEGMENT_BYTES, contents, small_segments};
+//! Single scenarios of the store on a disk: syncs, full disks, compaction and damage.
+
+use super::harness::{AUDIT, ORDERS, SEGMENT_BYTES, TestLog, contents, small_segments};
 use crate::store::FileName::Segment;
-use crate::store::footer::{Directory, Entry, FooterBuilder, TRAILER_BYTES, Trailer, decode_page};
+use crate::store::footer::{FooterBuilder, FooterDirectory, FooterTrailer, IndexEntry, TRAILER_BYTES, decode_page};
 use crate::store::{
     Disk, DiskOperation, FileDisk, LaneEntry, LaneId, RecordNote, Store, StoreConfig, StoreEvent, salvage, verify,
 };
 
 #[test]
-fn a_mark_is_safe_only_after_the_sync() {
-    let mut log = Log::new();
+fn a_position_is_safe_only_after_the_sync() {
+    let mut log = TestLog::new();
     log.append(ORDERS, 3);
-    let mark = log.store.mark();
+    let position = log.store.mark();
     let write = log.store.poll(1).unwrap();
     log.store.complete(write.id, log.disk.perform(write.operation));
-    assert!(!log.store.is_safe(mark));
+    assert!(!log.store.is_safe(position));
 
     log.run_for(0);
-    assert_eq!(log.events, [StoreEvent::Safe(mark)]);
+    assert_eq!(log.events, [StoreEvent::Safe(position)]);
     assert_eq!(log.store.next_deadline(), None);
 }
 
 #[test]
-fn with_an_interval_a_mark_is_safe_once_written_and_synced_within_that_time() {
-    let mut log = Log::with(StoreConfig { sync_interval_millis: Some(100), ..small_segments() });
+fn with_an_interval_a_position_is_safe_once_written_and_synced_within_that_time() {
+    let mut log = TestLog::with(StoreConfig { sync_interval_millis: Some(100), ..small_segments() });
     log.append(ORDERS, 3);
-    let mark = log.store.mark();
+    let position = log.store.mark();
     log.run_for(0);
-    assert!(log.store.is_safe(mark));
+    assert!(log.store.is_safe(position));
     assert_eq!(log.store.next_deadline(), Some(log.now + 100));
 
     log.run_for(100);
@@ -35,23 +37,23 @@ fn with_an_interval_a_mark_is_safe_once_written_and_synced_within_that_time() {
 
 #[test]
 fn a_failed_sync_confirms_nothing_until_the_data_is_written_again() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     log.append(ORDERS, 3);
-    let mark = log.store.mark();
+    let position = log.store.mark();
     log.disk.fail_syncs(true);
     log.run_for(0);
-    assert_eq!(log.events, [StoreEvent::Failed(mark)]);
+    assert_eq!(log.events, [StoreEvent::Failed(position)]);
 
     log.disk.fail_syncs(false);
     log.run_for(1000);
-    assert!(log.store.is_safe(mark) && !log.store.is_failing());
+    assert!(log.store.is_safe(position) && !log.store.is_failing());
     log.restart().unwrap();
     assert_eq!(log.seqs(), [0, 1, 2]);
 }
 
 #[test]
 fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     log.disk.set_capacity(Some(20 * SEGMENT_BYTES));
     for _ in 0..3 {
         while !log.store.is_failing() {
@@ -69,7 +71,7 @@ fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
 
 #[test]
 fn a_few_old_records_do_not_pin_the_disk() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     let kept = [(); 10].map(|()| (log.append(AUDIT, 1).start, log.append(ORDERS, 200)).0);
     log.run_for(100);
     log.store.drop_owner(ORDERS.owner);
@@ -83,7 +85,7 @@ fn a_few_old_records_do_not_pin_the_disk() {
 
 #[test]
 fn an_idle_log_gives_back_its_open_segment() {
-    let mut log = Log::with(StoreConfig::default());
+    let mut log = TestLog::with(StoreConfig::default());
     let seqs = log.append(ORDERS, 3000);
     log.settle(ORDERS, seqs);
     log.run_for(5000);
@@ -91,33 +93,35 @@ fn an_idle_log_gives_back_its_open_segment() {
 }
 
 #[test]
-fn a_long_stream_and_a_huge_record_come_back_after_compaction() {
-    let mut log = Log::with(StoreConfig { segment_bytes: 8 << 20, ..StoreConfig::default() });
-    let claim = LaneEntry { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: RecordNote::new() };
-    log.store.append(&[claim], &[&vec![7; 2 << 20]]);
+fn a_long_lane_and_a_huge_record_come_back_after_compaction() {
+    let mut log = TestLog::with(StoreConfig { segment_bytes: 8 << 20, ..StoreConfig::default() });
+    let lane_entry = LaneEntry { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: RecordNote::new() };
+    log.store.append(&[lane_entry], &[&vec![7; 2 << 20]]);
     let seqs = log.append(ORDERS, 9000);
-    seqs.clone().step_by(10).for_each(|seq| log.settle(ORDERS, seq..seq + 9));
+    for seq in seqs.clone().step_by(10) {
+        log.settle(ORDERS, seq..seq + 9);
+    }
     log.run_for(5000);
     assert!(log.segment_bytes() < 4 << 20);
     assert!(log.seqs().into_iter().eq(seqs.skip(9).step_by(10).chain([0])));
 }
 
 #[test]
-fn a_payload_for_many_streams_is_stored_once() {
-    let mut log = Log::new();
-    let streams = (0..500).map(|owner| LaneId { owner, lane: 0 });
-    let claims: Vec<_> = streams
+fn a_payload_for_many_lanes_is_stored_once() {
+    let mut log = TestLog::new();
+    let lanes = (0..500).map(|owner| LaneId { owner, lane: 0 });
+    let lane_entries: Vec<_> = lanes
         .map(|stream| LaneEntry { stream, seq: log.store.reserve(stream), weight: 1, note: RecordNote::new() })
         .collect();
-    log.store.append(&claims, &[&[7; 30_000]]);
+    log.store.append(&lane_entries, &[&[7; 30_000]]);
     log.stop();
     assert_eq!(verify(&mut log.disk).unwrap().records, 1);
     assert_eq!(log.seqs().len(), 500);
 }
 
 #[test]
-fn a_stream_that_begins_again_never_repeats_a_seq() {
-    let mut log = Log::new();
+fn a_lane_that_begins_again_never_repeats_a_seq() {
+    let mut log = TestLog::new();
     let old = log.append(ORDERS, 100);
     log.store.drop_stream(ORDERS);
     log.stop();
@@ -128,7 +132,7 @@ fn a_stream_that_begins_again_never_repeats_a_seq() {
 
 #[test]
 fn damage_to_the_last_batch_after_a_clean_stop_is_no_torn_tail() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     log.append(ORDERS, 3);
     log.stop();
     log.disk.flip_bit(Segment(1), 9600, 0).unwrap();
@@ -141,7 +145,7 @@ fn damage_to_the_last_batch_after_a_clean_stop_is_no_torn_tail() {
 
 #[test]
 fn a_damaged_record_in_a_sealed_segment_is_counted_and_never_delivered() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     log.append(ORDERS, 100);
     log.stop();
     log.disk.flip_bit(Segment(1), 9600, 0).unwrap();
@@ -153,7 +157,7 @@ fn a_damaged_record_in_a_sealed_segment_is_counted_and_never_delivered() {
 #[test]
 fn a_missing_segment_is_noticed_and_salvage_keeps_the_others() {
     for missing in 1..=3 {
-        let mut log = Log::new();
+        let mut log = TestLog::new();
         log.append(ORDERS, 150);
         log.stop();
         log.disk.perform(DiskOperation::Remove(Segment(missing))).unwrap();
@@ -168,7 +172,7 @@ fn a_missing_segment_is_noticed_and_salvage_keeps_the_others() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     let mut header = log.disk.perform(DiskOperation::read(1, 0, 28)).unwrap().to_vec();
     header[4] = 2;
     header.extend(crc32fast::hash(&header).to_le_bytes());
@@ -184,7 +188,7 @@ fn a_newer_format_is_refused_untouched() {
 fn a_log_in_real_files_survives_a_restart() {
     let directory = tempfile::tempdir().unwrap();
     let mut disk = FileDisk::open(&directory.path().join("logs/0")).unwrap();
-    let mut log = Log { store: Store::open(&mut disk, small_segments()).unwrap(), ..Log::new() };
+    let mut log = TestLog { store: Store::open(&mut disk, small_segments()).unwrap(), ..TestLog::new() };
     log.append(ORDERS, 200);
     log.settle(ORDERS, 0..50);
     log.store.drive(&mut disk).unwrap();
@@ -194,8 +198,8 @@ fn a_log_in_real_files_survives_a_restart() {
 }
 
 #[test]
-fn a_seq_from_which_no_stream_could_count_on_is_damage_whatever_its_checksum() {
-    let mut log = Log::new();
+fn a_seq_from_which_no_lane_could_count_on_is_damage_whatever_its_checksum() {
+    let mut log = TestLog::new();
     log.append(ORDERS, 2);
     log.store.reserve_at(AUDIT, u64::MAX - 1);
     log.store.append(&[LaneEntry { stream: AUDIT, seq: u64::MAX - 1, weight: 0, note: RecordNote::new() }], &[]);
@@ -209,19 +213,22 @@ fn a_seq_from_which_no_stream_could_count_on_is_damage_whatever_its_checksum() {
 
 #[test]
 fn a_record_that_an_index_names_twice_is_fetched_once() {
-    let mut log = Log::new();
+    let mut log = TestLog::new();
     log.append(ORDERS, 100);
     log.stop();
     let bytes = log.disk.perform(DiskOperation::Read { file: Segment(1), offset: 0, length: 1 << 20 }).unwrap();
-    let (from, trailer_offset) = (|offset: u32| &bytes[offset as usize..], bytes.len() as u32 - TRAILER_BYTES);
-    let trailer = Trailer::decode(1, trailer_offset, from(trailer_offset)).unwrap();
-    let listing = &Directory::decode(1, trailer, from(trailer.directory_offset)).unwrap().listings[0];
+    let from = |offset: u32| &bytes[offset as usize..];
+    let trailer_offset = bytes.len() as u32 - TRAILER_BYTES;
+    let trailer = FooterTrailer::decode(1, trailer_offset, from(trailer_offset)).unwrap();
+    let listing = &FooterDirectory::decode(1, trailer, from(trailer.directory_offset)).unwrap().listings[0];
     let page = decode_page(1, listing.offset, listing.first_seq, from(listing.offset)).unwrap();
-    let mut entries = Vec::from_iter(page.map(|(seq, extent)| Entry::new(seq, extent, 1)));
+    let mut entries = Vec::from_iter(page.map(|(seq, extent)| IndexEntry::new(seq, extent, 1)));
     entries[1] = entries[0];
     let mut footer = FooterBuilder::new(1, trailer.footer_offset);
     footer.add(ORDERS, &entries);
-    let (file, offset, bytes) = (Segment(1), trailer.footer_offset.into(), footer.finish(trailer.full_bytes, 0).0);
+    let file = Segment(1);
+    let offset = trailer.footer_offset.into();
+    let bytes = footer.finish(trailer.full_bytes, 0).0;
     log.disk.perform(DiskOperation::Write { file, offset, bytes }).unwrap();
 
     log.store.fetch(ORDERS, 0..3, 100_000);

@@ -1,0 +1,77 @@
+//! The ways in which a message leaves a queue for a client, and what the queue keeps and counts of each.
+
+use super::queue_consumers::QueueConsumer;
+use super::unacked_messages::UnackedMessages;
+use crate::command::{Delivery, DeliveryTracking, Outbox, ToSession};
+use crate::queue::paging::QueueStore;
+use crate::queue::queue_entry::QueueEntry;
+use crate::statistics::{Stat, Traffic};
+
+/// A queue's unacked messages and its traffic counters.
+/// Whose credit pays for a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeliveryOrigin {
+    OwnCredit,
+    /// The session has lent the delivery from its global prefetch.
+    Borrowed,
+}
+
+#[derive(Debug, Default)]
+pub struct Deliveries {
+    pub unacked: UnackedMessages,
+    pub traffic: Traffic,
+}
+
+impl Deliveries {
+    /// Sends a message to a consumer, and keeps it until the consumer settles it.
+    #[inline(always)]
+    pub fn deliver(
+        &mut self,
+        entry: QueueEntry,
+        consumer: &mut QueueConsumer,
+        origin: DeliveryOrigin,
+        store: &mut QueueStore<'_>,
+        outbox: &mut Outbox,
+    ) {
+        self.count(&entry, Stat::delivery(consumer.no_ack), store);
+        let delivery = self.unacked.insert_delivery(entry, Some(consumer.holder()), store);
+        consumer.charge(1, delivery.message.weight());
+        let was_lent = origin == DeliveryOrigin::Borrowed;
+        outbox.to_session(consumer.session, ToSession::Deliver { to: consumer.subscription, delivery, was_lent });
+    }
+
+    /// Sends a transient message that has just arrived to a no-ack consumer, and keeps nothing of it.
+    #[inline(always)]
+    pub fn give_up(
+        &mut self,
+        entry: QueueEntry,
+        consumer: &mut QueueConsumer,
+        store: &mut QueueStore<'_>,
+        outbox: &mut Outbox,
+    ) {
+        self.count(&entry, Stat::DeliverNoAck, store);
+        store.storage.memory.remove_resident(entry.weight());
+        consumer.charge(0, entry.weight());
+        if let QueueEntry { message: Some(message), position, .. } = entry {
+            let delivery = Delivery { message, tracking: DeliveryTracking::GivenUp { position }, redelivered: false };
+            let to = consumer.subscription;
+            outbox.to_session(consumer.session, ToSession::Deliver { to, delivery, was_lent: false });
+        }
+    }
+
+    /// Makes the delivery that answers a `basic.get`. The message is kept until it is settled.
+    pub fn get(&mut self, entry: QueueEntry, stat: Stat, store: &mut QueueStore<'_>) -> Delivery {
+        self.count(&entry, stat, store);
+        self.unacked.insert_delivery(entry, None, store)
+    }
+
+    #[inline(always)]
+    fn count(&mut self, entry: &QueueEntry, stat: Stat, store: &mut QueueStore<'_>) {
+        self.traffic.count(stat, 1);
+        if entry.redelivered {
+            self.traffic.count(Stat::Redeliver, 1);
+        } else {
+            store.storage.statistics.wait_millis.record(store.now().saturating_sub(entry.arrived_at()));
+        }
+    }
+}

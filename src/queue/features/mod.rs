@@ -1,0 +1,9 @@
+//! Everything that a queue does beyond first in, first out. A plain queue allocates none of this.
+
+mod deduplication_keys;
+mod deferred_messages;
+mod queue_features;
+
+pub use deduplication_keys::DeduplicationKeys;
+pub use deferred_messages::DeferredMessages;
+pub use queue_features::{QueueFeatures, store_only};

@@ -1,0 +1,141 @@
+//! A read-only view of a queue, from which its figures are computed and its messages are browsed.
+
+use super::peek::{PEEK_BYTES, Sight, Strand};
+use super::queue_facts::{QueueFacts, QueueSample};
+use crate::catalog::{EffectivePolicies, Overflow, PlacedQueue};
+use crate::id::QueueId;
+use crate::queue::consumers::{DeliveredRanges, Deliveries, QueueConsumers};
+use crate::queue::features::{DeferredMessages, QueueFeatures};
+use crate::queue::message_count::MessageCount;
+use crate::queue::paging::{FetchedRecords, PagedLane, QueueStore, ShardStorage};
+use crate::queue::queue_entry::{QueueEntry, RecordAge};
+use crate::queue::queue_lane::QueueLane;
+use crate::queue::ready::ReadyMessages;
+use crate::queue::state_machine::Queue;
+use crate::queue::time::QueueClock;
+use crate::statistics::Traffic;
+
+/// Borrows the parts of a queue that operators can see.
+pub struct QueueView<'a> {
+    pub(in crate::queue) placed: &'a PlacedQueue,
+    pub(in crate::queue) owner: QueueId,
+    pub(in crate::queue) policies: &'a EffectivePolicies,
+    pub(in crate::queue) ready: &'a ReadyMessages,
+    pub(in crate::queue) deliveries: &'a Deliveries,
+    pub(in crate::queue) consumers: &'a QueueConsumers,
+    pub(in crate::queue) features: Option<&'a QueueFeatures>,
+    pub(in crate::queue) delivered: &'a DeliveredRanges,
+    pub(in crate::queue) clock: QueueClock,
+}
+
+impl QueueView<'_> {
+    /// The number of ready messages, without those that exceed the length limit and are about to be dropped.
+    pub(in crate::queue) fn ready_count(&self) -> u64 {
+        let settings =
+            self.features.map(|features| &features.settings).filter(|settings| settings.overflow == Overflow::DropHead);
+        self.ready.totals().count.min(settings.and_then(|settings| settings.max_length).unwrap_or(u64::MAX))
+    }
+
+    /// The messages that are delayed or wait for a retry.
+    pub(in crate::queue) fn waiting(&self) -> MessageCount {
+        self.deferred().map(|deferred| deferred.waiting.totals()).unwrap_or_default()
+    }
+
+    pub(in crate::queue) fn sample(&self) -> Option<QueueSample> {
+        let ready = self.ready_count();
+        let unacked = self.deliveries.unacked.totals().count;
+        let id = self.placed.handle.id;
+        let queue = &self.placed.definition;
+        let traffic = self.deliveries.traffic;
+        let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
+        (ready > 0 || traffic != Traffic::default()).then_some(QueueSample { id, ready, unacked, traffic, vhost })
+    }
+
+    pub(in crate::queue) fn facts(&self, storage: &ShardStorage) -> QueueFacts {
+        QueueFacts {
+            placed: self.placed.clone(),
+            policies: self.policies.clone(),
+            ready: MessageCount { count: self.ready_count(), ..self.ready.totals() },
+            unacked: self.deliveries.unacked.totals(),
+            waiting: self.waiting(),
+            outgoing: self.deferred().map(DeferredMessages::outgoing).unwrap_or_default(),
+            persistent: persistent_totals(self.owner, storage),
+            memory_bytes: size_of::<Queue>() + self.paged_lanes().map(PagedLane::resident_bytes).sum::<usize>(),
+            consumers: self.consumers.len(),
+            single_active: self.consumers.single_active().map(|consumer| (consumer.session, consumer.subscription)),
+            traffic: self.deliveries.traffic,
+            clock_offset: self.clock.display_offset(storage),
+        }
+    }
+
+    fn deferred(&self) -> Option<&DeferredMessages> {
+        self.features.map(|features| &features.deferred)
+    }
+
+    fn waiting_lanes(&self) -> impl Iterator<Item = &PagedLane> {
+        self.deferred().into_iter().flat_map(|deferred| deferred.waiting.paged_lanes())
+    }
+
+    fn paged_lanes(&self) -> impl Iterator<Item = &PagedLane> {
+        self.ready.levels_by_priority().flat_map(|(_, level)| level.paged_lanes()).chain(self.waiting_lanes())
+    }
+
+    /// The groups of sequences that hold the ready messages, in order of delivery. With `waiting`, those that hold the
+    /// delayed messages and retries.
+    pub fn outline(&self, waiting: bool) -> Vec<Vec<Strand>> {
+        let sequence =
+            |priority, paged: &PagedLane| Strand { priority, lane: Some(paged.lane()), count: paged.count() };
+        if waiting {
+            return vec![self.waiting_lanes().map(|paged| sequence(0, paged)).collect()];
+        }
+        let groups = self.ready.levels_by_priority().flat_map(|(priority, level)| {
+            let requeued = Strand { priority, lane: None, count: level.requeued().totals().count };
+            [vec![requeued], level.paged_lanes().map(|paged| sequence(priority, paged)).collect()]
+        });
+        groups.collect()
+    }
+
+    /// Peeks at up to `count` messages after the first `skip`. If they must be fetched, this starts the fetch, whose
+    /// result goes to [`QueueView::read`].
+    pub fn look(&self, owner: QueueId, sequence: Strand, skip: u64, count: usize, storage: &mut ShardStorage) -> Sight {
+        let mut store = QueueStore { storage, owner, skew: self.clock.skew() };
+        let result = match sequence.lane {
+            None => self.ready.level(sequence.priority).map(|level| level.requeued().look(skip, count)),
+            Some(lane) => {
+                self.paged_lanes().find(|paged| paged.lane() == lane).map(|paged| paged.look(skip, count, &store))
+            }
+        };
+        if let Some(Sight::InLog(lane, seqs)) = &result {
+            store.fetch(*lane, seqs.clone(), PEEK_BYTES);
+        }
+        result.unwrap_or(Sight::Here(Vec::new()))
+    }
+
+    /// Decodes the records that were fetched for a peek.
+    pub fn read(&self, sequence: Strand, fetched: &FetchedRecords) -> Vec<QueueEntry> {
+        let paged = self.paged_lanes().find(|paged| paged.lane() == fetched.lane);
+        let entries = fetched.records.iter().filter_map(|record| match paged {
+            Some(paged) => paged.decode(record),
+            None => QueueEntry::from_record(fetched.lane, record, RecordAge::SinceStart),
+        });
+        let was_seen = |entry: &QueueEntry| {
+            sequence.lane.is_none() || entry.place.is_some_and(|place| self.delivered.contains(place))
+        };
+        let as_it_stands = |mut entry: QueueEntry| {
+            entry.redelivered |= was_seen(&entry);
+            if let Some(features) = self.features {
+                features.deferred.counts.restore(&mut entry);
+            }
+            entry
+        };
+        entries.map(as_it_stands).collect()
+    }
+}
+
+fn persistent_totals(queue: QueueId, storage: &ShardStorage) -> MessageCount {
+    let is_persistent_ready = |lane: QueueLane| ReadyMessages::holds(lane) && !lane.is_transient();
+    let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| is_persistent_ready(QueueLane(stream.lane)));
+    summaries.fold(MessageCount::default(), |sum, (_, summary)| {
+        sum + MessageCount { count: summary.count, body_bytes: summary.weight }
+    })
+}

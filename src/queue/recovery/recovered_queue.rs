@@ -1,0 +1,72 @@
+//! What a queue finds in the log at its start.
+
+use crate::queue::consumers::DeliveryCounts;
+use crate::queue::dead_letters::Forwarder;
+use crate::queue::features::DeduplicationKeys;
+use crate::queue::queue_entry::RecordLocation;
+use crate::queue::queue_lane::QueueLane;
+use crate::queue::ready::ReadyMessages;
+use crate::queue::time::ClockNote;
+use crate::store::{LaneId, LaneSummary, Record, Store};
+
+/// The summaries of a queue's lanes, and its metadata records. The messages themselves are read on demand.
+#[derive(Debug, Default)]
+pub struct RecoveredQueue {
+    pub lanes: Vec<(QueueLane, LaneSummary)>,
+    /// There may be millions of counts and keys, so these two are built while their records are read.
+    pub(in crate::queue) counts: DeliveryCounts,
+    pub(in crate::queue) keys: DeduplicationKeys,
+    /// The seqs of the counts that a later one has replaced, or whose messages are gone.
+    pub(in crate::queue) stale_counts: Vec<u64>,
+    /// The records of the other lanes for which [`RecoveredQueue::is_read_at_start`] holds.
+    pub(in crate::queue) records: Vec<(QueueLane, Record)>,
+}
+
+impl RecoveredQueue {
+    pub fn is_read_at_start(lane: QueueLane) -> bool {
+        matches!(
+            lane,
+            QueueLane::DELIVERED | QueueLane::DEADLINES | QueueLane::COUNTS | QueueLane::KEYS | QueueLane::CLOCK
+        )
+    }
+
+    /// Takes the next record of a lane that is read at the start.
+    pub fn add(&mut self, stream: LaneId, record: &Record, store: &Store) {
+        match QueueLane(stream.lane) {
+            QueueLane::COUNTS => {
+                let is_live = |place: RecordLocation| store.is_live(LaneId { lane: place.lane.0, ..stream }, place.seq);
+                if let Some(stale) = self.counts.recover(record, is_live) {
+                    self.stale_counts.push(stale);
+                }
+            }
+            QueueLane::KEYS => self.keys.recover(record),
+            lane => self.records.push((lane, record.clone())),
+        }
+    }
+
+    /// Whether the queue has only ready messages, without deadlines, delivery counts or deduplication keys.
+    pub(in crate::queue) fn is_plain(&self) -> bool {
+        self.lanes.iter().all(|(lane, _)| ReadyMessages::holds(*lane))
+            && self.counts.is_empty()
+            && self.stale_counts.is_empty()
+            && self.keys.is_empty()
+            && self.records.iter().all(|(lane, _)| matches!(*lane, QueueLane::DELIVERED | QueueLane::CLOCK))
+    }
+
+    /// The part that a deleted queue still needs.
+    pub(in crate::queue) fn only_dead_letters(&self) -> Self {
+        Self {
+            lanes: self.lanes.iter().filter(|(lane, _)| Forwarder::keeps(*lane)).cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The latest clock note. A crash may have left an older one beside it.
+    pub(in crate::queue) fn clock_note(&self) -> Option<ClockNote> {
+        self.records_in(QueueLane::CLOCK).filter_map(ClockNote::decode).last()
+    }
+
+    pub(in crate::queue) fn records_in(&self, lane: QueueLane) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |(found_in, _)| *found_in == lane).map(|(_, record)| record)
+    }
+}
