@@ -1,4 +1,4 @@
-// The part of the address after `#`, which names a view, its object and the state of its list.
+// Reads and builds the part of the URL after `#`, which names a view, its object and the state of its list.
 
 import { exchangeInPath } from "./api.js";
 import { h } from "./dom.js";
@@ -18,7 +18,7 @@ export function currentAddress() {
 }
 
 /**
- * Notes a list's state in the address, so that a link, a reload and the back button bring it back.
+ * Stores a list's state in the URL, so that a link, a reload and the back button restore it.
  * @param {Record<string, string>} state
  */
 export function remember(state) {

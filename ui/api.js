@@ -50,7 +50,7 @@ export async function send(method, path, { query = {}, body, headers } = {}) {
     throw new Error("The broker does not answer.", { cause });
   });
   if (response.ok) return response;
-  // 401 stands for missing rights as well, and only wrong credentials end the session.
+  // A 401 may also mean missing permissions. Only wrong credentials end the session.
   if (response.status === 401 && path[0] !== "whoami") await confirmSession();
   const answer = await response.json().catch(() => ({}));
   throw new Refusal(response.status, answer.reason ?? `The request failed with status ${response.status}.`);
@@ -70,7 +70,7 @@ export const put = (path, body) => send("PUT", path, { body });
 export const isRefusal = (error, status) => error instanceof Refusal && error.status === status;
 
 /**
- * Like `put`, but does not replace what is there.
+ * Like `put`, but fails if the object already exists.
  * @param {string[]} path
  * @param {unknown} body
  */
@@ -93,7 +93,7 @@ export async function logIn(authorization) {
   setSession({ name, tags, authorization, ...(minutes ? { endsAt: Date.now() + minutes * 60_000 } : {}) });
 }
 
-/** Takes up a change of the user's tags, and logs out if the credentials no longer hold. */
+/** Reloads the user's tags, and logs out if the credentials are no longer valid. */
 export async function confirmSession() {
   const asked = session();
   if (!asked) return;

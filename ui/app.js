@@ -10,10 +10,10 @@ import { sections } from "./sections.js";
 import { endExpiredSession, session } from "./session.js";
 import { applyTheme } from "./theme.js";
 import { login } from "./views/login.js";
-import { Visit } from "./visit.js";
+import { Refresher } from "./refresher.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
-let visit = new Visit();
+let refresher = new Refresher();
 
 const nowhere = () => [
   heading("No such page"),
@@ -21,8 +21,8 @@ const nowhere = () => [
 ];
 
 function render() {
-  visit.leave();
-  visit = new Visit();
+  refresher.leave();
+  refresher = new Refresher();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   if (!session()) {
     document.title = "Log in · springhare";
@@ -33,7 +33,7 @@ function render() {
   const [first, ...names] = currentAddress().path ?? [];
   const section = sections().find(({ path }) => path === first);
   const view = section?.views[names.length] ?? nowhere;
-  root.replaceChildren(menu(sections(), section), h("main", {}, visit.banner, view(visit, ...names)));
+  root.replaceChildren(menu(sections(), section), h("main", {}, refresher.banner, view(refresher, ...names)));
   const title = root.querySelector("h1");
   document.title = `${title?.textContent} · springhare`;
   title?.focus();

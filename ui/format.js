@@ -1,4 +1,4 @@
-// Figures as people read them. One that is not known is a dash.
+// Formats counts, sizes and times for people to read. An unknown value is shown as a dash.
 
 /** @typedef {(value: number | null | undefined) => string} Format */
 

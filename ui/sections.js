@@ -21,7 +21,7 @@ import { vhosts } from "./views/vhosts.js";
  * @property {string} title
  * @property {string} key What leads here after `g`
  * @property {import("./session.js").Role} [role]
- * @property {Record<number, import("./visit.js").View | undefined>} views By the number of names that follow the path
+ * @property {Record<number, import("./refresher.js").View | undefined>} views By the number of names that follow the path
  */
 
 /** @type {Section[]} */
@@ -36,5 +36,5 @@ const SECTIONS = [
   { path: "definitions", title: "Definitions", key: "d", role: "administrator", views: { 0: definitions } },
 ];
 
-/** Those that the user's tags allow. */
+/** The sections that the user's tags allow. */
 export const sections = () => SECTIONS.filter(({ role }) => !role || hasRole(role));

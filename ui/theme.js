@@ -1,4 +1,4 @@
-// Light or dark: as the system has it, until the user chooses.
+// The light or dark theme. It follows the system's setting until the user chooses one.
 
 export function applyTheme() {
   document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";

@@ -53,11 +53,11 @@ function bind(otherEnd, ends) {
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {string[]} path
  * @param {import("./table.js").Column<Binding>} otherEnd
  */
-function list(visit, path, otherEnd) {
+function list(refresher, path, otherEnd) {
   const { node, show } = shortList({
     columns: [
       otherEnd,
@@ -68,31 +68,31 @@ function list(visit, path, otherEnd) {
     key: (binding) => [...pathOf(binding), binding.properties_key],
     none: "No bindings.",
   });
-  visit.poll(async () => show(await get(path)), POLL_MS);
+  refresher.poll(async () => show(await get(path)), POLL_MS);
   return node;
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {Binding["destination_type"]} type
  * @param {Named} destination
  */
-export function bindingsTo(visit, type, { vhost, name }) {
+export function bindingsTo(refresher, type, { vhost, name }) {
   const path =
     type === "queue" ? ["queues", vhost, name, "bindings"] : ["exchanges", vhost, name, "bindings", "destination"];
   const add = () => {
     const source = text("From exchange", { required: true });
     bind(source, () => ({ vhost, source: source.value(), destination: name, destination_type: type }));
   };
-  const rows = list(visit, path, { title: "From", cell: ({ source }) => exchangeLink({ vhost, name: source }) });
+  const rows = list(refresher, path, { title: "From", cell: ({ source }) => exchangeLink({ vhost, name: source }) });
   return card("Incoming bindings", rows, button("Bind", add));
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {Named} source
  */
-export function bindingsFrom(visit, { vhost, name }) {
+export function bindingsFrom(refresher, { vhost, name }) {
   const add = () => {
     const type = choice("To", ["queue", "exchange"]);
     const destination = text("Name", { required: true });
@@ -103,7 +103,7 @@ export function bindingsFrom(visit, { vhost, name }) {
       destination_type: /** @type {Binding["destination_type"]} */ (type.value()),
     }));
   };
-  const rows = list(visit, ["exchanges", vhost, name, "bindings", "source"], {
+  const rows = list(refresher, ["exchanges", vhost, name, "bindings", "source"], {
     title: "To",
     cell: ({ destination, destination_type }) =>
       destination_type === "queue"

@@ -2,7 +2,7 @@
 
 import { h, svg, update } from "../dom.js";
 import { compact, duration } from "../format.js";
-import { POLL_MS } from "../visit.js";
+import { POLL_MS } from "../refresher.js";
 import { card } from "./layout.js";
 
 /** @import { Format } from "../format.js" */
@@ -19,7 +19,7 @@ function roundUp(value) {
 }
 
 /**
- * The path of one series in a box of 100 by 100. It breaks where nothing was measured.
+ * The path of one series in a box of 100 by 100. It has gaps where nothing was measured.
  * @param {Sample[]} samples
  * @param {string} name
  * @param {{ end: number, span: number, top: number }} scale

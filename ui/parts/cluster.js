@@ -5,7 +5,7 @@ import { badge, badges } from "./layout.js";
 import { table } from "./table.js";
 
 /** @param {BrokerNode} node */
-const troubles = (node) =>
+const problemsOf = (node) =>
   [
     !node.running && "down",
     node.has_lease === false && "cut off",
@@ -21,7 +21,7 @@ const NODES = {
     {
       title: "State",
       cell: (node) => [
-        troubles(node).length ? troubles(node) : badge("running", "good"),
+        problemsOf(node).length ? problemsOf(node) : badge("running", "good"),
         badges([node.leads_catalog && "leads the catalog"]),
       ],
     },

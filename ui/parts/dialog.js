@@ -1,9 +1,9 @@
-// Every change is made in a dialog, which stays open with the broker's reason if that refuses.
+// The dialogs in which all changes are made. If the broker refuses a change, the dialog stays open and shows why.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { reason } from "../format.js";
-import { announceChange } from "../visit.js";
+import { announceChange } from "../refresher.js";
 import { actions, button } from "./layout.js";
 
 const NOTICE_MS = 6000;
@@ -16,7 +16,7 @@ export function notify(text) {
 }
 
 /**
- * A form that runs `submit` once at a time, and shows what that throws.
+ * A form that runs `submit`, never twice at once, and shows any error that it throws.
  * @param {import("../dom.js").Content} content
  * @param {HTMLElement[]} buttons
  * @param {() => Promise<unknown>} submit
@@ -68,7 +68,7 @@ export function ask({ title, text, fields = [], verb, danger, act }) {
 }
 
 /**
- * Opens a dialog that names what would be lost, with the figures of this moment.
+ * Opens a dialog that names what would be lost, with freshly loaded figures.
  * @template Subject
  * @param {string[]} path
  * @param {(subject: Subject) => void} open

@@ -1,4 +1,4 @@
-// The arguments and policy keys that forms offer. Any other can be typed, and the broker is the judge.
+// The arguments and policy keys that forms offer. Other keys can be typed in, and the broker validates them.
 
 /** @import { Keys } from "./table-field.js" */
 

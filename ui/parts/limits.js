@@ -8,15 +8,15 @@ import { number } from "./fields.js";
 import { button, card, facts } from "./layout.js";
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {string[]} path
  * @param {Record<string, string>} labels By the limits' names in the API
  */
-export function limits(visit, path, labels) {
+export function limits(refresher, path, labels) {
   /** @type {Record<string, number>} */
   let values = {};
   const shown = h("div");
-  visit.poll(async () => {
+  refresher.poll(async () => {
     values = /** @type {{ value: typeof values }[]} */ (await get(path))[0]?.value ?? {};
     const texts = Object.entries(labels).map(([key, label]) => [
       label,

@@ -1,5 +1,5 @@
-// Looks into a queue or a delayed exchange at any position, which changes nothing there. It holds still while the
-// user reads, and loads only when asked to or after a change.
+// Shows the messages of a queue or a delayed exchange from any position, without taking them. The list does not
+// refresh while the user reads it; it loads only on request or after a change.
 
 import { exchangeLink } from "../address.js";
 import { get } from "../api.js";
@@ -65,7 +65,7 @@ function details(vhost, message, buttons) {
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {object} source
  * @param {string} source.title
  * @param {string[]} source.path Its second part is the vhost.
@@ -73,13 +73,13 @@ function details(vhost, message, buttons) {
  * @param {HTMLElement} [source.buttons]
  * @param {(message: Message) => Content} [source.buttonsOf]
  */
-export function messages(visit, { title, path, query, buttons, buttonsOf }) {
+export function messages(refresher, { title, path, query, buttons, buttonsOf }) {
   const list = h("div");
   const pages = h("div");
   const position = h("input", { type: "number", min: 1, value: 1, required: true });
   let offset = 0;
 
-  const reload = visit.watch(async () => {
+  const reload = refresher.watch(async () => {
     try {
       /** @type {{ total: number, messages: Message[] }} */
       const { total, messages } = await get(path, { ...query, offset, count: PAGE_SIZE, truncate: SHOWN_BYTES });
@@ -89,7 +89,7 @@ export function messages(visit, { title, path, query, buttons, buttonsOf }) {
       );
       update(pages, pager({ offset, size: PAGE_SIZE, total }, turnTo));
     } catch (error) {
-      // A user may see a queue without the right to read it, and the rest of the view holds then.
+      // A user may see a queue without permission to read it. The rest of the view still works then.
       list.replaceChildren(empty(reason(error)));
       update(pages);
     }

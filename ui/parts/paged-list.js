@@ -10,11 +10,11 @@ const PAGE_SIZE = 50;
 
 /**
  * @template Row
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {import("./table.js").Layout<Row> & { path: (vhost: string) => string[], fields: string[], alsoSearched?: string[], byVhost?: boolean }} list
  *   `fields` are those that it needs beside the ones by which it sorts.
  */
-export function pagedList(visit, list) {
+export function pagedList(refresher, list) {
   const state = {
     name: "",
     regex: "",
@@ -63,7 +63,7 @@ export function pagedList(visit, list) {
       ),
     );
   }
-  const reload = visit.poll(load);
+  const reload = refresher.poll(load);
 
   const search = h("input", {
     type: "search",
@@ -74,20 +74,20 @@ export function pagedList(visit, list) {
   search.oninput = () => change({ name: search.value });
   const regex = h("input", { type: "checkbox", checked: Boolean(state.regex) });
   regex.onchange = () => change({ regex: regex.checked ? "yes" : "" });
-  const vhost = list.byVhost && vhostChoice(visit, state.vhost, (vhost) => change({ vhost }));
+  const vhost = list.byVhost && vhostChoice(refresher, state.vhost, (vhost) => change({ vhost }));
   const tools = h("div", { class: "tools" }, search, h("label", { class: "check" }, regex, "Regex"), vhost, total);
   return h("section", { class: "card list" }, tools, rows);
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {string} first
  * @param {(vhost: string) => void} choose
  */
-function vhostChoice(visit, first, choose) {
+function vhostChoice(refresher, first, choose) {
   const select = h("select", { "aria-label": "Vhost" });
   select.onchange = () => choose(select.value);
-  visit.poll(async () => {
+  refresher.poll(async () => {
     const names = ["", ...(await vhostNames())];
     update(
       select,

@@ -99,11 +99,11 @@ function clear({ title, path }, { vhost = "", user = "", exchange }) {
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {"user" | "vhost"} owner
  * @param {string} name
  */
-export function permissions(visit, owner, name) {
+export function permissions(refresher, owner, name) {
   const other = owner === "user" ? "vhost" : "user";
   return KINDS.map((kind) => {
     /** @type {(field: keyof Grant) => import("./table.js").Column<Grant>} */
@@ -125,7 +125,7 @@ export function permissions(visit, owner, name) {
       key: (grant) => [grant[other], grant.exchange],
       none: kind.none,
     });
-    visit.poll(async () => show(await get([`${owner}s`, name, kind.path])));
+    refresher.poll(async () => show(await get([`${owner}s`, name, kind.path])));
     return card(
       kind.title,
       node,

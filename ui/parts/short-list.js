@@ -1,4 +1,4 @@
-// A list that arrives whole, such as a queue's consumers. It gains a search and pages if it turns out long.
+// A list that is loaded whole, such as a queue's consumers. If it is long, it gets a search field and pages.
 
 import { h, update } from "../dom.js";
 import { pager, table } from "./table.js";

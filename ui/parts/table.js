@@ -1,4 +1,4 @@
-// A table of rows from a table of columns, and the buttons that turn its pages.
+// Builds an HTML table from column descriptions and rows, and the buttons that turn its pages.
 
 import { h } from "../dom.js";
 import { count } from "../format.js";

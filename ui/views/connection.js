@@ -1,4 +1,4 @@
-// One connection: its traffic, its channels, and what the client says of itself.
+// One connection: its traffic, its channels, and the client's properties.
 
 import { go, link } from "../address.js";
 import { get, send } from "../api.js";
@@ -63,8 +63,8 @@ const factsOf = (connection) =>
     "Largest frame": bytes(connection.frame_max),
   });
 
-/** @type {import("../visit.js").View} */
-export function connection(visit, name) {
+/** @type {import("../refresher.js").View} */
+export function connection(refresher, name) {
   const [about, client] = [h("div"), h("div")];
   const rates = chart("Traffic", byteRate, {
     axis: bytes,
@@ -72,7 +72,7 @@ export function connection(visit, name) {
     round: (value) => 2 ** Math.ceil(Math.log2(value)),
   });
   const channels = shortList(CHANNELS);
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {Connection} */
     const connection = await get(["connections", name]);
     update(about, factsOf(connection));

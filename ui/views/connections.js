@@ -40,10 +40,10 @@ const COLUMNS = [
   { title: "Since", sort: "connected_at", numeric: true, cell: (row) => moment(row.connected_at) },
 ];
 
-/** @type {import("../visit.js").View} */
-export const connections = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const connections = (refresher) => [
   heading("Connections"),
-  pagedList(visit, {
+  pagedList(refresher, {
     path: (vhost) => (vhost ? ["vhosts", vhost, "connections"] : ["connections"]),
     byVhost: true,
     alsoSearched: ["user_provided_name", "user"],

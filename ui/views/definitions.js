@@ -45,5 +45,5 @@ function importing() {
   );
 }
 
-/** @type {import("../visit.js").View} */
+/** @type {import("../refresher.js").View} */
 export const definitions = () => [heading("Definitions"), sideBySide(exporting(), importing())];

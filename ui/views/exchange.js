@@ -58,9 +58,9 @@ function cancelMany(path) {
   });
 }
 
-/** @type {(visit: import("../visit.js").Visit, path: string[]) => HTMLElement} */
-const delayedMessages = (visit, path) =>
-  messages(visit, {
+/** @type {(refresher: import("../refresher.js").Refresher, path: string[]) => HTMLElement} */
+const delayedMessages = (refresher, path) =>
+  messages(refresher, {
     title: "Delayed messages",
     path,
     buttons: button("Drop many", () => cancelMany(path), "danger"),
@@ -81,18 +81,18 @@ const settingsOf = (exchange) =>
     "Messages held": exchange.type === "x-delayed-message" ? count(exchange.messages_delayed) : undefined,
   });
 
-/** @type {import("../visit.js").View} */
-export function exchange(visit, vhost, name) {
+/** @type {import("../refresher.js").View} */
+export function exchange(refresher, vhost, name) {
   const path = ["exchanges", vhost, name];
   const [settings, delayed] = [h("div"), h("div", { hidden: true })];
   const rates = chart("Message rates", rate);
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {Exchange} */
     const exchange = await get(path);
     update(settings, settingsOf(exchange));
     rates.add({ In: rateOf(exchange, "publish_in"), Out: rateOf(exchange, "publish_out") });
     if (exchange.type === "x-delayed-message" && delayed.hidden) {
-      delayed.append(delayedMessages(visit, [...path, "delayed"]));
+      delayed.append(delayedMessages(refresher, [...path, "delayed"]));
       delayed.hidden = false;
     }
   });
@@ -106,6 +106,6 @@ export function exchange(visit, vhost, name) {
     delayed,
     name === "amq.default"
       ? card("Bindings", empty("The default exchange routes to the queue that the routing key names."))
-      : [bindingsFrom(visit, { vhost, name }), bindingsTo(visit, "exchange", { vhost, name })],
+      : [bindingsFrom(refresher, { vhost, name }), bindingsTo(refresher, "exchange", { vhost, name })],
   ];
 }

@@ -55,10 +55,10 @@ const COLUMNS = [
   rateColumn("Out", "publish_out"),
 ];
 
-/** @type {import("../visit.js").View} */
-export const exchanges = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const exchanges = (refresher) => [
   heading("Exchanges", { buttons: button("New exchange", declare, "primary") }),
-  pagedList(visit, {
+  pagedList(refresher, {
     path: (vhost) => (vhost ? ["exchanges", vhost] : ["exchanges"]),
     byVhost: true,
     columns: COLUMNS,

@@ -1,4 +1,4 @@
-// The login.
+// The login form.
 
 import { logIn, Refusal } from "../api.js";
 import { h } from "../dom.js";

@@ -1,4 +1,4 @@
-// The broker at a glance. Latency, the shards and the machine are shown to monitoring users.
+// The overview of the broker. Latency, the shards and the machine are shown to monitoring users.
 
 import { link, queueLink } from "../address.js";
 import { get } from "../api.js";
@@ -12,7 +12,7 @@ import { table } from "../parts/table.js";
 import { traffic } from "../parts/traffic.js";
 import { hasRole } from "../session.js";
 
-/** @import { View, Visit } from "../visit.js" */
+/** @import { View, Refresher } from "../refresher.js" */
 
 /** Time in a queue is measured in whole milliseconds. @type {import("../format.js").Format} */
 const latencyText = (ms) => (ms === 0 ? "<1 ms" : duration(ms));
@@ -23,7 +23,7 @@ const newCharts = () => ({
   load: chart("Load per shard", percent, { axis: percent, least: 1 }),
 });
 
-// These outlive a visit, so that their history is still there after a look at a queue.
+// The charts are kept when the user leaves this view, so that their history is still there on return.
 let charts = newCharts();
 addEventListener("session", () => (charts = newCharts()));
 
@@ -34,11 +34,11 @@ const LONGEST = {
   none: "No queue holds a message.",
 };
 
-/** @param {Visit} visit */
-function longestQueues(visit) {
+/** @param {Refresher} refresher */
+function longestQueues(refresher) {
   const rows = h("div", { class: "list" });
   const columns = "vhost,name,messages,messages_ready,messages_unacknowledged,consumers";
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {Page<Queue>} */
     const { items } = await get(["queues"], { columns, page: 1, page_size: 5, sort: "messages", sort_reverse: true });
     update(
@@ -86,10 +86,10 @@ function addSamples({ queue_totals, message_stats, latency, shards = [] }) {
 }
 
 /** @type {View} */
-export function overview(visit) {
+export function overview(refresher) {
   const monitoring = hasRole("monitoring");
   const [name, totals, cluster, broker] = [h("span"), h("div"), h("div", { hidden: true }), h("div")];
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {[Overview, BrokerNode[]]} */
     const [overview, nodes] = await Promise.all([get(["overview"]), monitoring ? get(["nodes"]) : []]);
     const node = nodes.find(({ name }) => name === overview.node);
@@ -119,7 +119,7 @@ export function overview(visit) {
     sideBySide(
       charts.traffic.nodes,
       monitoring && [charts.latency.node, charts.load.node],
-      longestQueues(visit),
+      longestQueues(refresher),
       card("Broker", broker),
     ),
   ];

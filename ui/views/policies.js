@@ -77,10 +77,10 @@ function remove({ noun, path }, { vhost, name }) {
 }
 
 /**
- * @param {import("../visit.js").Visit} visit
+ * @param {import("../refresher.js").Refresher} refresher
  * @param {typeof ORDINARY} kind
  */
-function list(visit, kind) {
+function list(refresher, kind) {
   /** @type {import("../parts/table.js").Column<Policy>[]} */
   const columns = [
     { title: "Name", cell: ({ name }) => name },
@@ -99,7 +99,7 @@ function list(visit, kind) {
     },
   ];
   const { node, show } = shortList({ columns, key: ({ vhost, name }) => [vhost, name], none: "None." });
-  visit.poll(async () => show(await get([kind.path])));
+  refresher.poll(async () => show(await get([kind.path])));
   return card(
     kind.title,
     node,
@@ -107,9 +107,9 @@ function list(visit, kind) {
   );
 }
 
-/** @type {import("../visit.js").View} */
-export const policies = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const policies = (refresher) => [
   heading("Policies"),
-  list(visit, ORDINARY),
-  hasRole("administrator") && list(visit, OPERATOR),
+  list(refresher, ORDINARY),
+  hasRole("administrator") && list(refresher, OPERATOR),
 ];

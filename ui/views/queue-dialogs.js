@@ -1,11 +1,11 @@
-// The dialogs that take messages out of a queue, or remove it.
+// The dialogs that move, replay or purge the messages of a queue, or delete the queue.
 
 import { go } from "../address.js";
 import { call, send } from "../api.js";
 import { count, plural } from "../format.js";
 import { ask } from "../parts/dialog.js";
 import { check, number, text } from "../parts/fields.js";
-import { announceChange } from "../visit.js";
+import { announceChange } from "../refresher.js";
 
 const howMany = () => number("How many", { min: 1, placeholder: "All that are ready" });
 

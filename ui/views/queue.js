@@ -67,14 +67,14 @@ const settingsOf = (queue) =>
     Shard: queue.shard,
   });
 
-/** @type {import("../visit.js").View} */
-export function queue(visit, vhost, name) {
+/** @type {import("../refresher.js").View} */
+export function queue(refresher, vhost, name) {
   const path = ["queues", vhost, name];
   const [totals, retries, settings] = [h("div"), h("div", { hidden: true }), h("div")];
   const replicas = h("div", { hidden: true });
   const charts = traffic();
   const consumers = shortList(CONSUMERS);
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {Queue} */
     const queue = await get(path);
     update(totals, figuresOf(queue));
@@ -85,7 +85,7 @@ export function queue(visit, vhost, name) {
     consumers.show(queue.consumer_details ?? []);
     if (queue.messages_delayed && retries.hidden) {
       retries.append(
-        messages(visit, { title: "Awaiting a retry", path: [...path, "messages"], query: { state: "delayed" } }),
+        messages(refresher, { title: "Awaiting a retry", path: [...path, "messages"], query: { state: "delayed" } }),
       );
       retries.hidden = false;
     }
@@ -101,10 +101,10 @@ export function queue(visit, vhost, name) {
     heading(name, { above: [link("Queues", "queues"), ` in vhost ${vhost}`], buttons }),
     totals,
     sideBySide(charts.nodes),
-    messages(visit, { title: "Ready messages", path: [...path, "messages"] }),
+    messages(refresher, { title: "Ready messages", path: [...path, "messages"] }),
     retries,
     card("Consumers", consumers.node),
     replicas,
-    sideBySide(bindingsTo(visit, "queue", { vhost, name }), card("Settings", settings)),
+    sideBySide(bindingsTo(refresher, "queue", { vhost, name }), card("Settings", settings)),
   ];
 }

@@ -13,7 +13,7 @@ import { tableField } from "../parts/table-field.js";
 const VHOST_DEFAULT = "the vhost's default";
 
 /** What sets a queue apart from a durable classic one. @param {Queue} queue */
-const traits = (queue) =>
+const features = (queue) =>
   badges([
     queue.state !== "running" && queue.state,
     queue.type !== "classic" && queue.type,
@@ -51,7 +51,7 @@ function declare() {
 const COLUMNS = [
   { title: "Name", sort: "name", cell: queueLink },
   VHOST,
-  { title: "Traits", cell: traits },
+  { title: "Traits", cell: features },
   READY,
   UNACKED,
   countColumn("Consumers", "consumers"),
@@ -59,10 +59,10 @@ const COLUMNS = [
   rateColumn("Delivered", "deliver_get"),
 ];
 
-/** @type {import("../visit.js").View} */
-export const queues = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const queues = (refresher) => [
   heading("Queues", { buttons: button("New queue", declare, "primary") }),
-  pagedList(visit, {
+  pagedList(refresher, {
     path: (vhost) => (vhost ? ["queues", vhost] : ["queues"]),
     byVhost: true,
     columns: COLUMNS,

@@ -25,11 +25,11 @@ function remove(name) {
   });
 }
 
-/** @type {import("../visit.js").View} */
-export function user(visit, name) {
+/** @type {import("../refresher.js").View} */
+export function user(refresher, name) {
   const about = h("div");
   const edit = h("div");
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {User} */
     const user = await get(["users", name]);
     update(
@@ -45,8 +45,8 @@ export function user(visit, name) {
     heading(name, { above: link("Users", "users"), buttons: button("Delete", () => remove(name), "danger") }),
     sideBySide(
       card("Account", about, edit),
-      limits(visit, ["user-limits", name], { "max-connections": "Connections", "max-channels": "Channels" }),
+      limits(refresher, ["user-limits", name], { "max-connections": "Connections", "max-channels": "Channels" }),
     ),
-    permissions(visit, "user", name),
+    permissions(refresher, "user", name),
   ];
 }

@@ -49,10 +49,10 @@ const COLUMNS = [
   { title: "Tags", cell: ({ tags }) => badges(tags) },
 ];
 
-/** @type {import("../visit.js").View} */
-export const users = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const users = (refresher) => [
   heading("Users", { buttons: button("New user", () => editUser(), "primary") }),
-  pagedList(visit, {
+  pagedList(refresher, {
     path: () => ["users"],
     columns: COLUMNS,
     fields: ["tags"],

@@ -28,11 +28,11 @@ function remove(name) {
   });
 }
 
-/** @type {import("../visit.js").View} */
-export function vhost(visit, name) {
+/** @type {import("../refresher.js").View} */
+export function vhost(refresher, name) {
   const about = h("div");
   const edit = h("div");
-  visit.poll(async () => {
+  refresher.poll(async () => {
     /** @type {Vhost} */
     const vhost = await get(["vhosts", name]);
     const { description, default_queue_type, tracing } = vhost;
@@ -53,8 +53,8 @@ export function vhost(visit, name) {
     heading(name, { above: link("Vhosts", "vhosts"), buttons: button("Delete", () => remove(name), "danger") }),
     sideBySide(
       card("Settings", about, edit),
-      limits(visit, ["vhost-limits", name], { "max-connections": "Connections", "max-queues": "Queues" }),
+      limits(refresher, ["vhost-limits", name], { "max-connections": "Connections", "max-queues": "Queues" }),
     ),
-    permissions(visit, "vhost", name),
+    permissions(refresher, "vhost", name),
   ];
 }

@@ -40,10 +40,10 @@ const COLUMNS = [
   UNACKED,
 ];
 
-/** @type {import("../visit.js").View} */
-export const vhosts = (visit) => [
+/** @type {import("../refresher.js").View} */
+export const vhosts = (refresher) => [
   heading("Vhosts", { buttons: button("New vhost", () => editVhost(), "primary") }),
-  pagedList(visit, {
+  pagedList(refresher, {
     path: () => ["vhosts"],
     columns: COLUMNS,
     fields: ["description", "tags", "tracing"],

@@ -1,4 +1,4 @@
-// One stay on one view. It keeps the view's figures fresh, says so if it cannot, and stops when the user leaves.
+// Refreshes the view that is open: it reloads the view's data, shows any error, and stops when the user leaves.
 
 import { isRefusal } from "./api.js";
 import { h, update } from "./dom.js";
@@ -6,14 +6,14 @@ import { reason } from "./format.js";
 
 export const POLL_MS = 2000;
 
-/** @typedef {(visit: Visit, ...names: string[]) => import("./dom.js").Content} View */
+/** @typedef {(refresher: Refresher, ...names: string[]) => import("./dom.js").Content} View */
 
-/** Has everything on the page loaded anew. */
+/** Makes everything on the page reload its data. */
 export function announceChange() {
   dispatchEvent(new Event("changed"));
 }
 
-export class Visit {
+export class Refresher {
   #leaving = new AbortController();
   /** @type {Map<unknown, string>} */
   #problems = new Map();
