@@ -1,4 +1,4 @@
-//! A backup as bytes: a line that names the format, and then blocks of whole records.
+//! The framing of a backup file: a line that names the format, and then blocks of whole records.
 //!
 //! A block's checksum covers the records of all blocks so far, so a block that is lost, repeated or moved is noticed
 //! too. Its length has a checksum of its own, which tells a damaged file from a truncated one.
@@ -27,7 +27,8 @@ impl BlockWriter {
         if self.checksum.is_none() {
             bytes.put_slice(format!("{FIRST_WORDS}{VERSION}\n").as_bytes());
         }
-        let (length, checksum) = ((records.len() as u32).to_le_bytes(), self.checksum.get_or_insert_default());
+        let length = (records.len() as u32).to_le_bytes();
+        let checksum = self.checksum.get_or_insert_default();
         checksum.update(records);
         bytes.put_slice(&length);
         bytes.put_u32_le(crc32fast::hash(&length));
@@ -37,12 +38,12 @@ impl BlockWriter {
     }
 }
 
-/// Gives out no record before its block has been checked.
+/// Reads the records of a backup. It returns no record before the checksum of its block has been verified.
 pub struct BackupReader<R> {
     input: R,
     offset: u64,
     checksum: crc32fast::Hasher,
-    /// The records of the current block that have yet to be given out.
+    /// The records of the current block that have not been returned yet.
     block: Bytes,
 }
 
@@ -72,7 +73,7 @@ impl<R: Read> BackupReader<R> {
         }
     }
 
-    /// `None` once the backup has ended as a complete one does.
+    /// The next record, or `None` after the end of a complete backup.
     pub fn next_record(&mut self) -> Result<Option<BackupRecord>> {
         while self.block.is_empty() {
             self.block = self.read_block()?.into();
@@ -92,7 +93,8 @@ impl<R: Read> BackupReader<R> {
     }
 
     fn read_block(&mut self) -> Result<Vec<u8>> {
-        let (start, length) = (self.offset, self.read_u32()?);
+        let start = self.offset;
+        let length = self.read_u32()?;
         if self.read_u32()? != crc32fast::hash(&length.to_le_bytes()) {
             return Err(BackupError::Damaged(start));
         }
@@ -121,11 +123,9 @@ mod tests {
     use super::*;
 
     fn blocks(last: BackupRecord) -> Vec<Vec<u8>> {
-        let (mut framer, records) = (
-            BlockWriter::default(),
-            [BackupRecord::Unreadable { count: 1 }, BackupRecord::Unreadable { count: 2 }, last],
-        );
-        records.iter().map(|record| framer.frame(&record.to_block())).collect()
+        let mut block_writer = BlockWriter::default();
+        let records = [BackupRecord::Unreadable { count: 1 }, BackupRecord::Unreadable { count: 2 }, last];
+        records.iter().map(|record| block_writer.frame(&record.to_block())).collect()
     }
 
     fn count_records(file: &[u8]) -> Result<usize> {
@@ -146,9 +146,9 @@ mod tests {
     fn a_file_with_any_bit_flipped_after_its_first_line_is_damaged() {
         let file = blocks(BackupRecord::End).concat();
         for bit in 0..file.len() * 8 {
-            let mut spoilt = file.clone();
-            spoilt[bit / 8] ^= 1 << (bit % 8);
-            match count_records(&spoilt) {
+            let mut corrupted = file.clone();
+            corrupted[bit / 8] ^= 1 << (bit % 8);
+            match count_records(&corrupted) {
                 Err(BackupError::NotABackup | BackupError::NewerFormat(_)) => assert!(bit / 8 < FIRST_WORDS.len() + 2),
                 result => assert!(matches!(result, Err(BackupError::Damaged(_))), "bit {bit}: {result:?}"),
             }

@@ -25,14 +25,17 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Back
         Err(DirectoryError::Locked) => return Err(BackupError::InUse),
         opened => opened?,
     };
-    let Stored { mut logs, catalog, missing, has_met_damage } = Stored::read(&directory)?;
+    let StoredDirectory { mut logs, catalog, missing, has_met_damage } = StoredDirectory::read(&directory)?;
     let node = catalog.membership().map(Membership::me).unwrap_or_default();
     let mut plan = BackupPlan::new(&catalog, &BTreeMap::from([(node, logs.inventory())]), now);
-    missing.into_iter().for_each(|what| plan.note_missing(what));
+    for what in missing {
+        plan.note_missing(what);
+    }
 
-    let (mut framer, mut summary) = (BlockWriter::default(), BackupSummary::default());
+    let mut block_writer = BlockWriter::default();
+    let mut summary = BackupSummary::default();
     let mut write = |block: Vec<u8>| -> Result<()> {
-        output.write_all(&framer.frame(&block))?;
+        output.write_all(&block_writer.frame(&block))?;
         let mut records = Bytes::from(block);
         while !records.is_empty() {
             summary.take(&BackupRecord::take(&mut records)?)?;
@@ -49,8 +52,8 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Back
     Ok(summary)
 }
 
-/// What a data directory has.
-struct Stored {
+/// The definitions and logs of a data directory, opened for reading.
+struct StoredDirectory {
     logs: StoredLogs,
     catalog: Catalog,
     /// What the directory as a whole lacks or may lack.
@@ -58,8 +61,9 @@ struct Stored {
     has_met_damage: bool,
 }
 
-impl Stored {
-    /// A directory on which no broker would start is salvaged first, in memory only.
+impl StoredDirectory {
+    /// Opens the logs. If they are so damaged that no broker would start on them, they are salvaged first, in memory
+    /// only.
     fn read(directory: &DataDirectory) -> Result<Self> {
         let open = |log: PathBuf| Ok(ReadOnlyDisk::new(&log, FileDisk::open(&log)?.list()?));
         let mut disks =
@@ -79,10 +83,13 @@ impl Stored {
     }
 
     fn read_disks(directory: &DataDirectory, disks: Vec<ReadOnlyDisk>) -> Result<Self> {
-        let (mut first_disk, log_count, identity) = (disks[0].clone(), disks.len(), directory.identity()?);
+        let mut first_disk = disks[0].clone();
+        let log_count = disks.len();
+        let identity = directory.identity()?;
         // The transient messages in a stopped broker's logs are only those that happened to be paged out.
         let mut logs = StoredLogs::open(disks, Transients::LeftOut)?;
-        let (catalog_log, mut missing) = (logs.catalog_log()?, Vec::new());
+        let catalog_log = logs.catalog_log()?;
+        let mut missing = Vec::new();
         let has_met_damage = catalog_log.unreadable > 0;
         let (catalog, expected_logs) = match &identity {
             Some(identity) if catalog_log.has_base() => {
@@ -94,7 +101,7 @@ impl Stored {
                 (catalog.map_err(|error| RecoveryError::Undecodable(0, error.to_string()))?, identity.logs)
             }
             Some(identity) if catalog_log.exists || identity.logs > 0 => return Err(BackupError::NoCatalog),
-            // A founder has a single node's journal until its first start as a member.
+            // A single node that is founding a cluster keeps its journal until its first start as a member.
             _ => broker::read_journal(&mut first_disk)?.ok_or(BackupError::NeverStarted)?,
         };
         if expected_logs > log_count {

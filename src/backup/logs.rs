@@ -19,36 +19,38 @@ use crate::store::{self, Store};
 /// What one node can add to a backup. Nodes send this to each other as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
-    /// By the id of each queue of which the node has a complete replica, the term and the index of its last entry.
+    /// The term and index of the last entry of each complete replica on the node, by queue id.
     pub replicas: BTreeMap<u64, (u64, u64)>,
     /// The node could not write all of its transient messages to its logs.
     pub lacks_transient_messages: bool,
 }
 
-struct Log {
+/// One shard's log, opened read-only.
+struct SourceLog {
     store: Store,
     disk: ReadOnlyDisk,
 }
 
-impl Log {
+impl SourceLog {
     fn raft_log(&mut self, owners: ReplicaOwners) -> Result<StoredLog> {
         Ok(StoredLog::read(owners, &mut self.store, &mut self.disk)?)
     }
 }
 
 /// Where this node has the messages of one queue.
-struct Source {
-    /// Of its Raft log, as [`StoredLog::last_entry`] gives it.
+struct QueueSource {
+    /// The term and index of the last entry of the queue's Raft log.
     last_entry: (u64, u64),
-    /// It is a replica that has yet to catch up, or whose Raft log has a gap.
+    /// Whether this is a replica that has yet to catch up, or whose Raft log has a gap.
     is_incomplete: bool,
     log: usize,
     owners: ReplicaOwners,
 }
 
+/// All logs of one node, from which the wanted queues are read one after another.
 pub struct StoredLogs {
-    logs: Vec<Log>,
-    sources: BTreeMap<QueueId, Source>,
+    logs: Vec<SourceLog>,
+    sources: BTreeMap<QueueId, QueueSource>,
     transients: Transients,
     wanted: VecDeque<QueueId>,
     /// The queue that is being read, and the index of its log.
@@ -63,21 +65,23 @@ impl StoredLogs {
     }
 
     pub(super) fn open(disks: Vec<ReadOnlyDisk>, transients: Transients) -> Result<Self> {
-        let (mut logs, mut sources) = (Vec::new(), BTreeMap::<_, Source>::new());
+        let mut logs = Vec::new();
+        let mut sources = BTreeMap::<_, QueueSource>::new();
         for (index, mut disk) in disks.into_iter().enumerate() {
             // The store would log that it cuts off a torn tail, which here happens only in memory.
             let open = || Store::open(&mut disk, store::StoreConfig::default());
             let store = tracing::subscriber::with_default(NoSubscriber::new(), open);
-            let mut log = Log { store: store.map_err(|error| RecoveryError::Open(index, error))?, disk };
+            let mut log = SourceLog { store: store.map_err(|error| RecoveryError::Open(index, error))?, disk };
             let owners = log.store.streams().map(|(stream, _)| ReplicaOwners::including(stream.owner).contents);
             for owners in BTreeSet::from_iter(owners).into_iter().map(ReplicaOwners::including) {
                 if owners.log == ReplicaOwners::of_catalog().log {
                     continue;
                 }
-                let (queue, raft_log) = (ReplicaOwners::queue(owners.log), log.raft_log(owners)?);
+                let queue = ReplicaOwners::queue(owners.log);
+                let raft_log = log.raft_log(owners)?;
                 // A classic queue has no Raft log, and nor has the queue of a single node that is founding a cluster.
                 let is_incomplete = !raft_log.is_complete && (raft_log.exists || owners.contents != queue.0);
-                let source = Source { last_entry: raft_log.last_entry(), is_incomplete, log: index, owners };
+                let source = QueueSource { last_entry: raft_log.last_entry(), is_incomplete, log: index, owners };
                 // A crash can leave a former replica of a queue beside the present one.
                 if sources.get(&queue).is_none_or(|other| other.last_entry < source.last_entry) {
                     sources.insert(queue, source);
@@ -103,7 +107,7 @@ impl StoredLogs {
         self.wanted.extend(queues);
     }
 
-    /// The block is empty once all wanted queues have been read.
+    /// Reads the next block of records. It is empty once all wanted queues have been read.
     pub fn next_block(&mut self) -> Result<Vec<u8>> {
         let mut block = Vec::new();
         while block.len() < BLOCK_BYTES
@@ -116,7 +120,7 @@ impl StoredLogs {
 
     fn next_record(&mut self) -> Result<Option<BackupRecord>> {
         if let Some((index, contents)) = &mut self.current {
-            let Log { store, disk } = &mut self.logs[*index];
+            let SourceLog { store, disk } = &mut self.logs[*index];
             match contents.next(store, disk)? {
                 Some(ContentsItem::Message(state, entry, message)) => {
                     return Ok(Some(BackupRecord::Message(MessageRecord::of(state, &entry, &message))));
@@ -127,9 +131,9 @@ impl StoredLogs {
             }
         }
         while let Some(queue) = self.wanted.pop_front() {
-            let Some(Source { log, owners, is_incomplete, .. }) = self.sources.get(&queue) else { continue };
+            let Some(QueueSource { log, owners, is_incomplete, .. }) = self.sources.get(&queue) else { continue };
             let mut raft_log = self.logs[*log].raft_log(*owners)?;
-            let Log { store, disk } = &mut self.logs[*log];
+            let SourceLog { store, disk } = &mut self.logs[*log];
             raft_log.replay(store);
             let mut contents = QueueContents::open(owners.contents, self.transients, store, disk)?;
             contents.count_unreadable(raft_log.unreadable);

@@ -20,6 +20,6 @@ pub use error::BackupError;
 pub use logs::{Inventory, StoredLogs};
 pub use plan::BackupPlan;
 pub use record::{BackupRecord, VERSION};
-pub use restore::{Restored, check, restore};
+pub use restore::{RestoreReport, check, restore};
 pub use snapshot::LogSnapshot;
 pub use summary::BackupSummary;

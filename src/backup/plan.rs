@@ -1,4 +1,4 @@
-//! What goes into a backup, from which node each queue is read, and what the nodes at hand cannot supply.
+//! Decides what goes into a backup, from which node each queue is read, and what the reachable nodes cannot supply.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use crate::broker::outlives_restart;
 use crate::catalog::{Catalog, Definition, Members, QueuePlacement};
 use crate::id::{Millis, NodeId, QueueId};
 
+/// The start of a backup, and the queues whose messages follow it.
 pub struct BackupPlan {
     /// All records that come before the first queue's.
     head: Vec<BackupRecord>,
@@ -20,7 +21,7 @@ pub struct BackupPlan {
 }
 
 impl BackupPlan {
-    /// `inventories` has one for each node that can be read.
+    /// `inventories` has an entry for each node that can be read.
     pub fn new(catalog: &Catalog, inventories: &BTreeMap<NodeId, Inventory>, now: Millis) -> Self {
         let start = BackupRecord::Start { created_at: now, springhare_version: env!("CARGO_PKG_VERSION").into() };
         let mut plan = Self { head: vec![start], queues: BTreeMap::new() };
@@ -37,7 +38,7 @@ impl BackupPlan {
                 .membership()
                 .and_then(|membership| Some((membership.placement(queue.handle.id)?, membership.members())))
             {
-                // Nobody expects a queue in a backup that ends with its connection, or that has been deleted.
+                // Exclusive and deleted queues are skipped without a note, since nobody expects them in a backup.
                 _ if !is_kept && (queue.definition.owner.is_some() || queue.definition.is_deleted()) => {}
                 _ if !is_kept => {
                     plan.head
@@ -59,14 +60,16 @@ impl BackupPlan {
         plan
     }
 
-    /// Of a majority of replicas, the one whose log is the most up to date has every entry that was committed.
+    /// Chooses the node whose replica has the most up-to-date log. Among a majority of replicas, that one has every
+    /// committed entry.
     fn choose_node(
         &mut self,
         placement: &QueuePlacement,
         members: &Members,
         inventories: &BTreeMap<NodeId, Inventory>,
     ) {
-        let (id, queue) = (placement.queue.handle.id, describe(&placement.queue.definition));
+        let id = placement.queue.handle.id;
+        let queue = describe(&placement.queue.definition);
         let hosts = Vec::from_iter(placement.hosts.all().map(|replica| replica.node()));
         let last_entry = |node: &NodeId| match inventories.get(node)? {
             inventory if placement.is_replicated => inventory.replicas.get(&id.0).copied(),

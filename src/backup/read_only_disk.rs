@@ -1,4 +1,4 @@
-//! A log's directory that is never changed: what a store writes to it stays in memory.
+//! A view of a log's directory that never changes it: whatever a store writes stays in memory.
 //!
 //! A store that is opened on this cuts off a torn tail and replays Raft entries as it would at a start. It sees each
 //! file with the length that the file had when this was made, so a broker may go on appending to it.
@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use crate::store::{Disk, DiskOperation, FileDisk, FileName};
 
-/// The start of a real file, and what follows it in memory.
+/// One file: the first `real_bytes` come from the real file, and the rest was written in memory.
 #[derive(Clone, Default)]
 struct Overlay {
     real_bytes: u64,
@@ -25,6 +25,7 @@ impl Overlay {
     }
 }
 
+/// A [`Disk`] that reads real files and keeps all writes in memory.
 #[derive(Clone)]
 pub struct ReadOnlyDisk {
     directory: PathBuf,
@@ -43,7 +44,8 @@ impl ReadOnlyDisk {
     }
 
     fn read(&mut self, file: FileName, offset: u64, length: usize) -> io::Result<Bytes> {
-        let (end, overlay) = (offset + length as u64, self.overlay(file)?);
+        let end = offset + length as u64;
+        let overlay = self.overlay(file)?;
         let in_memory = |offset: u64| (offset.saturating_sub(overlay.real_bytes) as usize).min(overlay.written.len());
         let written = Bytes::copy_from_slice(&overlay.written[in_memory(offset)..in_memory(end)]);
         let real = match end.min(overlay.real_bytes).saturating_sub(offset) as usize {
@@ -77,7 +79,7 @@ impl Disk for ReadOnlyDisk {
                 let draft = self.files.remove(&from).ok_or(io::ErrorKind::NotFound)?;
                 self.files.insert(to, draft);
             }
-            // Only the ballast needs this, and a store that is merely driven makes none.
+            // Only the ballast file is allocated, and a store that is opened for a backup creates none.
             DiskOperation::Allocate { .. } => return Err(io::ErrorKind::Unsupported.into()),
         }
         Ok(Bytes::new())

@@ -13,6 +13,7 @@ pub const VERSION: u32 = 1;
 /// No deadline or due time is this late. A queue could not store one that is.
 const LATEST_MILLIS: u64 = 1 << 44;
 
+/// One record of a backup file.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum BackupRecord {
     /// The first record.
@@ -38,7 +39,7 @@ pub enum BackupRecord {
     Unreadable {
         count: u64,
     },
-    /// Says what no backup holds, because no restart would keep it.
+    /// Describes something that no backup holds, because it would not survive a restart either.
     LeftOut(String),
     /// Says what this backup lacks or may lack.
     Missing(String),
@@ -48,18 +49,19 @@ pub enum BackupRecord {
     End,
 }
 
+/// A message's [`MessageState`], as a backup encodes it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum State {
+enum RecordedState {
     Ready,
     Waiting,
     Outgoing,
     Held { target: u64 },
 }
 
-/// Times are milliseconds since 1970.
+/// A message with its state in its queue. Times are milliseconds since 1970.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MessageRecord {
-    state: State,
+    state: RecordedState,
     id: u64,
     priority: u8,
     redelivered: bool,
@@ -102,10 +104,10 @@ impl MessageRecord {
         let (exchange, routing_key) = message.address();
         Self {
             state: match state {
-                MessageState::Ready => State::Ready,
-                MessageState::Waiting => State::Waiting,
-                MessageState::Outgoing => State::Outgoing,
-                MessageState::Held { target } => State::Held { target },
+                MessageState::Ready => RecordedState::Ready,
+                MessageState::Waiting => RecordedState::Waiting,
+                MessageState::Outgoing => RecordedState::Outgoing,
+                MessageState::Held { target } => RecordedState::Held { target },
             },
             id: entry.id(),
             priority: entry.priority,
@@ -133,10 +135,10 @@ impl MessageRecord {
             .and_then(|message| Some(message.in_encoding(Encoding::from_tag(self.encoding.into())?)))
             .ok_or(BackupError::Invalid("a message that no broker would have taken"))?;
         let state = match self.state {
-            State::Ready => MessageState::Ready,
-            State::Waiting => MessageState::Waiting,
-            State::Outgoing => MessageState::Outgoing,
-            State::Held { target } => MessageState::Held { target },
+            RecordedState::Ready => MessageState::Ready,
+            RecordedState::Waiting => MessageState::Waiting,
+            RecordedState::Outgoing => MessageState::Outgoing,
+            RecordedState::Held { target } => MessageState::Held { target },
         };
         let entry = QueueEntry {
             priority: self.priority,

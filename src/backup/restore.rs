@@ -24,23 +24,25 @@ const UNWRITTEN_BYTES: usize = 8 << 20;
 /// A cluster has room for no higher queue id.
 const QUEUE_IDS: std::ops::Range<u64> = 1..1 << 43;
 
+/// What a restore reports to the operator.
 #[derive(Default)]
-pub struct Restored {
+pub struct RestoreReport {
     pub summary: BackupSummary,
     /// What the queues' own rules will do to restored messages once a broker starts.
     pub warnings: Vec<String>,
 }
 
 /// Reads a backup as [`restore`] does, and writes nothing.
-pub fn check(input: impl Read, now: Millis) -> Result<Restored> {
-    Loader::new(Vec::new(), now).load(BackupReader::open(input)?)
+pub fn check(input: impl Read, now: Millis) -> Result<RestoreReport> {
+    BackupLoader::new(Vec::new(), now).load(BackupReader::open(input)?)
 }
 
 /// A restore that fails leaves no data behind.
-pub fn restore(input: impl Read, data_dir: &Path, shards: usize, now: Millis) -> Result<Restored> {
-    let (reader, directory) = (BackupReader::open(input)?, DataDirectory::begin_restore(data_dir)?);
-    let logs = (0..shards).map(|index| Log::create(&directory.log(index))).collect::<Result<_>>();
-    let restored = logs.and_then(|logs| Loader::new(logs, now).load(reader));
+pub fn restore(input: impl Read, data_dir: &Path, shards: usize, now: Millis) -> Result<RestoreReport> {
+    let reader = BackupReader::open(input)?;
+    let directory = DataDirectory::begin_restore(data_dir)?;
+    let logs = (0..shards).map(|index| TargetLog::create(&directory.log(index))).collect::<Result<_>>();
+    let restored = logs.and_then(|logs| BackupLoader::new(logs, now).load(reader));
     if restored.is_ok() {
         directory.finish_restore()?;
     } else {
@@ -50,12 +52,13 @@ pub fn restore(input: impl Read, data_dir: &Path, shards: usize, now: Millis) ->
     restored
 }
 
-struct Log {
+/// One shard's log in the new data directory.
+struct TargetLog {
     store: Store,
     disk: FileDisk,
 }
 
-impl Log {
+impl TargetLog {
     fn create(directory: &Path) -> Result<Self> {
         let mut disk = FileDisk::open(directory)?;
         Ok(Self { store: Store::open(&mut disk, store::StoreConfig::default()).map_err(io::Error::other)?, disk })
@@ -68,8 +71,8 @@ impl Log {
     }
 }
 
-/// The queue whose records are being read, and what its own rules will make of them.
-struct Current {
+/// The queue that is being restored, with counts of the messages that its TTL and length limit will remove.
+struct CurrentQueue {
     restorer: Restorer,
     name: String,
     settings: QueueSettings,
@@ -78,7 +81,7 @@ struct Current {
     ready: MessageCount,
 }
 
-impl Current {
+impl CurrentQueue {
     fn count(&mut self, state: MessageState, entry: &QueueEntry, now: Millis) {
         match state {
             MessageState::Ready | MessageState::Waiting if entry.deadline <= now => self.expired += 1,
@@ -104,25 +107,34 @@ impl Current {
     }
 }
 
-struct Loader {
+/// Checks each record of a backup, and writes it to the new logs.
+struct BackupLoader {
     catalog: Catalog,
     definitions: Vec<Definition>,
     queue_ids: HashSet<QueueId>,
-    /// The queues are dealt out to these in turn. There are none if the backup is only checked.
-    logs: Vec<Log>,
+    /// Queues are assigned to these logs in turn. There are none if the backup is only being checked.
+    logs: Vec<TargetLog>,
     current_log: usize,
-    current: Option<Current>,
-    restored: Restored,
+    current: Option<CurrentQueue>,
+    restored: RestoreReport,
     now: Millis,
 }
 
-impl Loader {
-    fn new(logs: Vec<Log>, now: Millis) -> Self {
-        let (definitions, queue_ids, current_log, current, restored) = Default::default();
-        Self { catalog: Catalog::new(1, 1), definitions, queue_ids, logs, current_log, current, restored, now }
+impl BackupLoader {
+    fn new(logs: Vec<TargetLog>, now: Millis) -> Self {
+        Self {
+            catalog: Catalog::new(1, 1),
+            definitions: Vec::new(),
+            queue_ids: HashSet::default(),
+            logs,
+            current_log: 0,
+            current: None,
+            restored: RestoreReport::default(),
+            now,
+        }
     }
 
-    fn load(mut self, mut reader: BackupReader<impl Read>) -> Result<Restored> {
+    fn load(mut self, mut reader: BackupReader<impl Read>) -> Result<RestoreReport> {
         while let Some(record) = reader.next_record()? {
             self.restored.summary.take(&record)?;
             self.take(record)?;
@@ -136,7 +148,7 @@ impl Loader {
         if let (shards, Some(first)) = (self.logs.len(), self.logs.first_mut()) {
             broker::write_journal(&self.definitions, shards, &mut first.store);
         }
-        self.logs.iter_mut().try_for_each(Log::sync)?;
+        self.logs.iter_mut().try_for_each(TargetLog::sync)?;
         Ok(self.restored)
     }
 
@@ -181,7 +193,7 @@ impl Loader {
         let policies = self.catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
         let settings = QueueSettings::of(definition, &policies.unwrap_or_default());
         self.current_log = (self.current_log + 1) % self.logs.len().max(1);
-        self.current = Some(Current {
+        self.current = Some(CurrentQueue {
             restorer: Restorer::new(handle.id, &settings, self.now),
             name: summary::describe(definition),
             settings,

@@ -16,7 +16,8 @@ use crate::store::FileName;
 
 const PREFIX: &str = "backup-in-progress-";
 
-/// Dropping it removes the links, which frees the segments that the broker no longer needs.
+/// Hard links to the segments of all logs, with their lengths. Dropping it removes the links, which frees the segments
+/// that the broker no longer needs.
 pub struct LogSnapshot {
     _links: TempDir,
     logs: Vec<(PathBuf, Vec<(FileName, u64)>)>,
@@ -53,7 +54,8 @@ impl LogSnapshot {
     }
 }
 
-/// Returns lengths that were taken while every segment of `source` had its link.
+/// Links every segment of `source` into `target`. Returns the segments' lengths, taken at a moment when none lacked its
+/// link.
 fn link_segments(source: &Path, target: &Path) -> io::Result<Vec<(FileName, u64)>> {
     let mut linked = BTreeSet::<FileName>::new();
     loop {

@@ -9,11 +9,12 @@ use super::error::{BackupError, Result};
 use super::record::BackupRecord;
 use crate::catalog::{Definition, PlacedQueue, QueueDefinition};
 
+/// Counts the records of a backup as they are written or read.
 #[derive(Debug, Default, Serialize)]
 pub struct BackupSummary {
     pub definitions: u64,
     pub messages: u64,
-    /// What no restart would keep.
+    /// The queues that were left out because they would not survive a restart.
     pub left_out: Vec<String>,
     /// What the backup lacks or may lack.
     pub missing: Vec<String>,
@@ -27,7 +28,7 @@ pub struct BackupSummary {
 }
 
 impl BackupSummary {
-    /// Fails for a record that is out of place.
+    /// Counts one record. Fails if the record is out of order.
     pub fn take(&mut self, record: &BackupRecord) -> Result<()> {
         match record {
             BackupRecord::Definition(fields) => {

@@ -16,7 +16,7 @@ pub enum BackupFile {
 }
 
 impl BackupFile {
-    /// The path `-` is the standard output. An older backup is never replaced, since it may be the better one.
+    /// The path `-` means the standard output. An existing file is never replaced, since it may be the better backup.
     pub fn create(path: &Path) -> io::Result<Self> {
         if path == "-" {
             return match io::stdout() {

@@ -1,4 +1,4 @@
-//! The verbs, and how a failure reaches the user: as one line, with a non-zero exit.
+//! Parses the command line and runs its verb. A failure is printed as one line, with a non-zero exit code.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,13 +21,13 @@ use crate::config::ConfigSources;
 #[command(version, args_conflicts_with_subcommands = true)]
 struct CommandLine {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    verb: Option<TopLevelVerb>,
     #[command(flatten)]
     sources: ConfigSources,
 }
 
 #[derive(Subcommand)]
-enum Verb {
+enum TopLevelVerb {
     /// Run the broker (the default)
     Serve(ConfigSources),
     /// Operate a running broker, with the verbs of rabbitmqctl
@@ -55,14 +55,14 @@ pub fn main() -> ExitCode {
         return ctl::main(name, words);
     }
     let CommandLine { verb, sources } = CommandLine::parse();
-    let result = match verb.unwrap_or(Verb::Serve(sources)) {
-        Verb::Serve(sources) => serve(&sources),
-        Verb::Ctl { words } => return ctl::main("springhare ctl", words),
-        Verb::Verify(verify) => verify.run(),
-        Verb::Dump(dump) => dump.run(),
-        Verb::Restore(restore) => restore.run(),
-        Verb::Recover(recover) => recover.run(),
-        Verb::Reference(reference) => reference.write(whole_grammar()).map_err(Into::into),
+    let result = match verb.unwrap_or(TopLevelVerb::Serve(sources)) {
+        TopLevelVerb::Serve(sources) => serve(&sources),
+        TopLevelVerb::Ctl { words } => return ctl::main("springhare ctl", words),
+        TopLevelVerb::Verify(verify) => verify.run(),
+        TopLevelVerb::Dump(dump) => dump.run(),
+        TopLevelVerb::Restore(restore) => restore.run(),
+        TopLevelVerb::Recover(recover) => recover.run(),
+        TopLevelVerb::Reference(reference) => reference.write(whole_grammar()).map_err(Into::into),
     };
     result.map_or_else(
         |error| {
@@ -73,7 +73,7 @@ pub fn main() -> ExitCode {
     )
 }
 
-/// With the verbs of `ctl`, which parses its words by itself.
+/// The grammar for the manual page and completions. It includes the verbs of `ctl`, which parses its own arguments.
 fn whole_grammar() -> Command {
     CommandLine::command().mut_subcommand("ctl", |_| ctl::grammar("ctl").bin_name(Resettable::Reset))
 }

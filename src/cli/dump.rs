@@ -20,7 +20,8 @@ pub struct Dump {
 
 impl Dump {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
-        let (from, to) = (self.data_dir.display(), self.file.display());
+        let from = self.data_dir.display();
+        let to = self.file.display();
         self.dump()
             .map_err(|error| format!("cannot dump {from} to {to}: {error}"))?
             .then_some(())
@@ -29,11 +30,12 @@ impl Dump {
 
     /// Returns whether every record could be read.
     fn dump(&self) -> Result<bool, Box<dyn Error>> {
-        let (mut file, now) = (BackupFile::create(&self.file)?, SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64);
+        let mut file = BackupFile::create(&self.file)?;
+        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let summary = backup::dump(&self.data_dir, now, &mut file)?;
         let mut report: Box<dyn Write> = if file.is_stdout() { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
         file.finish()?;
-        // The backup is as good if nobody reads this.
+        // The backup is complete even if the summary cannot be printed.
         let _ = writeln!(report, "{summary}");
         Ok(!summary.has_met_damage)
     }

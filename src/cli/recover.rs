@@ -58,7 +58,9 @@ impl Recover {
 fn report(losses: &RecoveryLosses) {
     if !losses.removed_members.is_empty() {
         println!("\nThese members would be removed, and must never start with their old data again:");
-        losses.removed_members.iter().for_each(|name| println!("  {name:?}"));
+        for name in &losses.removed_members {
+            println!("  {name:?}");
+        }
     }
     println!("\nThe last changes of definitions may be missing, if this node had not got them yet.");
     list("These have all their messages here:", &losses.whole);

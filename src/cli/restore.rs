@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::backup::{self, Restored};
+use crate::backup::{self, RestoreReport};
 use crate::config::DEFAULT_DATA_DIR;
 
 #[derive(clap::Args)]
@@ -26,20 +26,21 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
-        let Restored { summary, warnings } = self.read().map_err(|error| match self.check {
+        let RestoreReport { summary, warnings } = self.read().map_err(|error| match self.check {
             true => format!("{}: {error}", self.file.display()),
             false => format!("cannot restore {} to {}: {error}", self.file.display(), self.data_dir.display()),
         })?;
         let warnings = String::from_iter(warnings.iter().map(|warning| format!("\nat the start: {warning}")));
-        // The directory is as good if nobody reads this.
+        // The restore is complete even if the summary cannot be printed.
         let _ = writeln!(io::stdout(), "{summary}{warnings}");
         Ok(())
     }
 
-    fn read(&self) -> Result<Restored, Box<dyn Error>> {
+    fn read(&self) -> Result<RestoreReport, Box<dyn Error>> {
         let input: Box<dyn Read> =
             if self.file.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.file)?) };
-        let (input, now) = (BufReader::new(input), SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64);
+        let input = BufReader::new(input);
+        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         if self.check {
             return Ok(backup::check(input, now)?);
         }

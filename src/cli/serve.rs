@@ -23,10 +23,14 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub fn serve(sources: &ConfigSources) -> Result<()> {
     let (config, warnings) = sources.read(&std::env::vars_os().collect())?;
-    // A mistake in these files shows before the recovery, which may take a while.
-    let (endpoints, cluster, definitions) = (config.endpoints()?, config.cluster()?, config.definitions()?);
+    // These files are read first, so that a mistake in them is reported before the recovery, which may take a while.
+    let endpoints = config.endpoints()?;
+    let cluster = config.cluster()?;
+    let definitions = config.definitions()?;
     let mut log = Logger::start(&config.log)?;
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &warnings {
+        tracing::warn!("{warning}");
+    }
     raise_soft_limits()?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
 
@@ -39,7 +43,9 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
     let Some((server, feed)) = started else { return Ok(()) };
     let serve = || -> Result<()> {
         LogSnapshot::remove_leftovers(&options.data_dir)?;
-        (0..options.shards).for_each(|shard| close_to_others(&server.directory().log(shard)));
+        for shard in 0..options.shards {
+            close_to_others(&server.directory().log(shard));
+        }
         let node = ManagedNode::new(server.remote(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
         let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());
@@ -80,7 +86,8 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
     serve().and(server.stop().map_err(Into::into))
 }
 
-/// A log that the first release or a copy made may be open to every user of the host. Its group keeps its access.
+/// Removes other users' access to a log directory, which the first release or a copy may have left open. The group
+/// keeps its access.
 fn close_to_others(log: &Path) {
     let closed = fs::metadata(log).map(|it| it.permissions().mode()).and_then(|mode| match mode & 0o007 {
         0 => Ok(()),
@@ -132,7 +139,7 @@ fn management_options(config: &Config, options: &ServerOptions) -> management::M
     }
 }
 
-/// Opens the endpoints of the `wanted` services. None of them is served unless all their addresses can be had.
+/// Opens the endpoints of the `wanted` services. None is served unless all their addresses can be bound.
 fn open(
     endpoints: &[Endpoint],
     wanted: fn(Service) -> bool,
@@ -144,7 +151,8 @@ fn open(
     let listening = endpoints.iter().filter(|it| wanted(it.service)).map(|endpoint| Ok(endpoint.listen(endpoints)?));
     let (ports, listeners): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
     node.add_listeners(ports.iter().map(OpenPort::describe));
-    let (router, mut acceptors) = (management::router(node), Vec::new());
+    let router = management::router(node);
+    let mut acceptors = Vec::new();
     for (OpenPort { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
         match service {
             Service::Amqp => {
@@ -152,7 +160,7 @@ fn open(
             }
             Service::Management => http.serve(listener, tls, router.clone())?,
             Service::Metrics => http.serve(listener, tls, management::metrics_router(node))?,
-            Service::Cluster => unreachable!("the switchboard has that port"),
+            Service::Cluster => unreachable!("the peer listener opens that port"),
         }
     }
     if !wanted(Service::Management) {
@@ -169,8 +177,9 @@ fn open(
 }
 
 fn announce(urls: &[String], shards: usize) {
-    let (version, urls) = (env!("CARGO_PKG_VERSION"), urls.join(" and "));
-    // The broker serves just as well if nobody reads this.
+    let version = env!("CARGO_PKG_VERSION");
+    let urls = urls.join(" and ");
+    // The broker keeps serving even if this line cannot be printed.
     let _ = writeln!(io::stdout(), "springhare {version} is ready (shards: {shards}) on {urls}");
 }
 

@@ -1,4 +1,4 @@
-//! `springhare verify`: checks a data directory while no broker uses it, and can rid it of damage.
+//! `springhare verify`: checks a data directory that no broker is using, and can remove damaged records from it.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -25,7 +25,8 @@ impl Verify {
     fn check(&self) -> Result<(), Box<dyn Error>> {
         let open = if self.salvage { DataDirectory::open } else { DataDirectory::open_to_read };
         let directory = open(&self.data_dir)?;
-        let (mut records, mut problems) = (0, 0);
+        let mut records = 0;
+        let mut problems = 0;
         for log in (0..directory.log_count()?).map(|index| directory.log(index)) {
             let mut disk = FileDisk::open(&log)?;
             // The mark comes first, so that no crash leaves a salvaged member that could vote.
@@ -33,8 +34,11 @@ impl Verify {
                 directory.mark_unfit(Unfitness::Salvaged)?;
             }
             let report = if self.salvage { store::salvage(&mut disk)? } else { store::verify(&mut disk)? };
-            report.problems.iter().for_each(|problem| println!("{}/{problem}", log.display()));
-            (records, problems) = (records + report.records, problems + report.problems.len());
+            for problem in &report.problems {
+                println!("{}/{problem}", log.display());
+            }
+            records += report.records;
+            problems += report.problems.len();
         }
         println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
         if problems > 0 && !self.salvage {

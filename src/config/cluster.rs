@@ -4,13 +4,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::given::{Given, Objection};
+use super::value::{SettingError, SettingValue};
 use crate::id::Name;
 use crate::limits;
 use crate::network::{ClusterSettings, Endpoint, ListenAddress, ServerTls, Service, Sourced, TlsSettings};
 
+/// The cluster settings as they were given, before their files are read.
 #[derive(Default)]
-pub(super) struct Cluster {
+pub(super) struct ClusterConfig {
     pub address: Option<Sourced<ListenAddress>>,
     /// The interface to listen on, if `address` is a port alone.
     pub ip: Option<IpAddr>,
@@ -19,9 +20,9 @@ pub(super) struct Cluster {
     pub tls: Option<TlsSettings>,
 }
 
-impl Cluster {
-    /// From `NAME=HOST:PORT,...`.
-    pub fn add_peers(&mut self, given: &Given<'_>) -> Result<(), Objection> {
+impl ClusterConfig {
+    /// Adds the peers from a value of the form `NAME=HOST:PORT,...`.
+    pub fn add_peers(&mut self, given: &SettingValue<'_>) -> Result<(), SettingError> {
         let peers = given.list(&mut self.peers);
         for peer in given.text.split(',').map(str::trim).filter(|peer| !peer.is_empty()) {
             let has_port = |address: &str| {
@@ -30,7 +31,7 @@ impl Cluster {
             let parts =
                 peer.split_once('=').map(|(name, address)| (name.trim(), address.trim())).filter(|it| has_port(it.1));
             let (name, address) = parts.ok_or("expected NAME=HOST:PORT, with commas between several")?;
-            let name = Given { text: name, ..*given }.name()?;
+            let name = SettingValue { text: name, ..*given }.name()?;
             if peers.iter().any(|(other, at)| *other == name || at == address) {
                 return Err("two peers have the same name or address".into());
             }
@@ -66,7 +67,7 @@ impl Cluster {
         })
     }
 
-    /// With the secret and the certificates read. `None` for a single node.
+    /// Reads the secret and the certificates. Returns `None` for a single node.
     pub fn read(&self) -> Result<Option<ClusterSettings>, String> {
         let Some((address, file)) = self.address.clone().zip(self.secret_file.as_ref()) else { return Ok(None) };
         let path = file.value.display();

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::file::Line;
+use super::file::SettingLine;
 
 /// Variables that stand for a key and override the files. With `_FILE` appended, each names a file with the value.
 const OVERRIDES: [(&str, &str); 6] = [
@@ -18,7 +18,8 @@ const OVERRIDES: [(&str, &str); 6] = [
     ("RABBITMQ_DISK_FREE_RELATIVE_LIMIT", "disk_free_limit.relative"),
 ];
 
-/// Bitnami's image names its first user by these. Clients use them too, so any setting overrides them.
+/// Bitnami's image names its first user with these variables. Clients use the same names, so any other setting
+/// overrides them.
 const FALLBACK_USER: &str = "RABBITMQ_USERNAME";
 const FALLBACK_PASSWORD: &str = "RABBITMQ_PASSWORD";
 
@@ -26,7 +27,7 @@ const CONFIG_FILE: &str = "RABBITMQ_CONFIG_FILE";
 const DEFINITIONS_FILE: &str = "RABBITMQ_DEFINITIONS_FILE";
 const MEMORY_WATERMARK: &str = "RABBITMQ_VM_MEMORY_HIGH_WATERMARK";
 
-/// Files that protect nothing in springhare. Their variables give a warning.
+/// Variables that name files which springhare does not need. They only give a warning.
 const UNUSED_FILES: [&str; 5] = [
     "RABBITMQ_ENABLED_PLUGINS_FILE",
     "RABBITMQ_ERLANG_COOKIE_FILE",
@@ -42,6 +43,7 @@ const ERLANG_ARGUMENTS: [&str; 3] =
 /// What follows `RABBITMQ_SSL_` or `RABBITMQ_MANAGEMENT_SSL_` in the variables that once turned TLS on.
 const TLS_OPTIONS: [&str; 6] = ["CACERTFILE", "CERTFILE", "KEYFILE", "DEPTH", "VERIFY", "FAIL_IF_NO_PEER_CERT"];
 
+/// The environment variables of the process, by name.
 #[derive(Debug, Default)]
 pub struct Environment(BTreeMap<String, OsString>);
 
@@ -78,21 +80,21 @@ impl Environment {
         Ok(files)
     }
 
-    /// The settings that count unless a file has their keys.
-    pub(super) fn fallbacks(&self) -> Result<Vec<Line>, String> {
+    /// The settings that apply unless a configuration file sets the same keys.
+    pub(super) fn fallbacks(&self) -> Result<Vec<SettingLine>, String> {
         // A name without a password would open the broker to that name with the password `guest`.
         let Some(password) = self.line(FALLBACK_PASSWORD, "default_pass")? else { return Ok(Vec::new()) };
         Ok(self.line(FALLBACK_USER, "default_user")?.into_iter().chain([password]).collect())
     }
 
     /// The settings that override the files.
-    pub(super) fn overrides(&self) -> Result<Vec<Line>, String> {
+    pub(super) fn overrides(&self) -> Result<Vec<SettingLine>, String> {
         let mut lines = Vec::new();
         for (name, key) in OVERRIDES {
             lines.extend(self.line(name, key)?);
         }
         if let Some(path) = self.text(DEFINITIONS_FILE)? {
-            lines.push(Line::new(DEFINITIONS_FILE, "load_definitions", path));
+            lines.push(SettingLine::new(DEFINITIONS_FILE, "load_definitions", path));
         }
         if let Some(value) = self.text(MEMORY_WATERMARK)? {
             lines.push(memory_watermark(value));
@@ -101,11 +103,11 @@ impl Environment {
     }
 
     /// The value of the variable `name`, or the contents of the file that `name_FILE` names.
-    fn line(&self, name: &str, key: &str) -> Result<Option<Line>, String> {
+    fn line(&self, name: &str, key: &str) -> Result<Option<SettingLine>, String> {
         let file_variable = format!("{name}_FILE");
         let path = match (self.text(name)?, self.text(&file_variable)?) {
             (Some(_), Some(_)) => return Err(format!("{name} and {file_variable} are both set; keep one")),
-            (value, None) => return Ok(value.map(|value| Line::new(name, key, value))),
+            (value, None) => return Ok(value.map(|value| SettingLine::new(name, key, value))),
             (None, Some(path)) => path,
         };
         let text =
@@ -119,7 +121,7 @@ impl Environment {
             [value] if !value.contains('\0') => value,
             _ => return Err(format!("{file_variable}: expected one line of UTF-8 in {path}")),
         };
-        Ok(Some(Line::new(&file_variable, key, value)))
+        Ok(Some(SettingLine::new(&file_variable, key, value)))
     }
 
     /// The variable that should give the first user's password, if it is set and empty.
@@ -141,7 +143,7 @@ impl Environment {
     }
 }
 
-/// What to do in place of a variable, if it asks for protection that springhare does not take from it.
+/// The advice to give for a variable that asks for protection which springhare does not provide through it.
 fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
     let is_tls_option = |prefix| name.strip_prefix(prefix).is_some_and(|option| TLS_OPTIONS.contains(&option));
     if is_tls_option("RABBITMQ_SSL_") {
@@ -173,10 +175,10 @@ fn has_erlang_settings(arguments: &str) -> bool {
 }
 
 /// The variable holds a share, as in `0.4` or `40%`, or else a size.
-fn memory_watermark(value: &str) -> Line {
+fn memory_watermark(value: &str) -> SettingLine {
     let percent = value.strip_suffix('%').and_then(|percent| percent.trim().parse::<f64>().ok());
     match percent.map(|percent| percent / 100.0).or(value.parse().ok().filter(|share| *share <= 1.0)) {
-        Some(share) => Line::new(MEMORY_WATERMARK, "vm_memory_high_watermark.relative", &share.to_string()),
-        None => Line::new(MEMORY_WATERMARK, "vm_memory_high_watermark.absolute", value),
+        Some(share) => SettingLine::new(MEMORY_WATERMARK, "vm_memory_high_watermark.relative", &share.to_string()),
+        None => SettingLine::new(MEMORY_WATERMARK, "vm_memory_high_watermark.absolute", value),
     }
 }

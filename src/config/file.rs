@@ -5,19 +5,20 @@ use std::{fs, io};
 
 use super::Environment;
 
+/// One `key = value` setting, from a file or from an environment variable.
 #[derive(Debug)]
-pub struct Line {
-    /// Such as `rabbitmq.conf:12`.
+pub struct SettingLine {
+    /// Where the setting was given, such as `rabbitmq.conf:12`.
     pub place: String,
     pub key: String,
     pub value: String,
-    /// Why the value may not be what its writer meant, although RabbitMQ reads it the same.
-    pub doubt: Option<&'static str>,
+    /// A warning that the value may not be what its writer meant, although RabbitMQ reads it in the same way.
+    pub warning: Option<&'static str>,
 }
 
-impl Line {
+impl SettingLine {
     pub fn new(place: &str, key: &str, value: &str) -> Self {
-        Self { place: place.into(), key: key.into(), value: value.into(), doubt: None }
+        Self { place: place.into(), key: key.into(), value: value.into(), warning: None }
     }
 
     /// The words of the key. A dot with a backslash before it is a part of its word.
@@ -37,7 +38,7 @@ pub fn files_at(path: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub fn read(path: &Path, environment: &Environment) -> Result<Vec<Line>, String> {
+pub fn read(path: &Path, environment: &Environment) -> Result<Vec<SettingLine>, String> {
     let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
     let mut lines = Vec::new();
     for file in files_at(path, "conf").map_err(|error| unreadable(path, error))? {
@@ -47,7 +48,7 @@ pub fn read(path: &Path, environment: &Environment) -> Result<Vec<Line>, String>
             if !line.is_empty() && !line.starts_with('#') {
                 let place = format!("{}:{number}", file.display());
                 let (key, value) = parse(line, environment).map_err(|cause| format!("{place}: {cause}"))?;
-                lines.push(Line { place, key: key.into(), value, doubt: doubt(line) });
+                lines.push(SettingLine { place, key: key.into(), value, warning: warning(line) });
             }
         }
     }
@@ -77,7 +78,7 @@ fn parse<'a>(line: &'a str, environment: &Environment) -> Result<(&'a str, Strin
     Ok((key, expand(value, environment).ok_or("the value has a $(VARIABLE) that is not set in the environment")?))
 }
 
-fn doubt(line: &str) -> Option<&'static str> {
+fn warning(line: &str) -> Option<&'static str> {
     let rest = line.split_once('=')?.1.trim_start();
     match rest.chars().next()? {
         '\'' => None,

@@ -1,8 +1,8 @@
 //! The limits of memory and of free disk space, which may depend on how much memory there is.
 
-/// The limits that may be given as a share of the memory. A size overrides a share.
+/// The limits on memory and free disk space. Each is a size or a share of the memory, and a size takes precedence.
 #[derive(Default)]
-pub struct Memory {
+pub struct MemorySettings {
     pub(super) total_bytes: Option<u64>,
     pub(super) limit_bytes: Option<u64>,
     pub(super) limit_share: f64,
@@ -10,7 +10,7 @@ pub struct Memory {
     pub(super) disk_free_share: Option<f64>,
 }
 
-impl Memory {
+impl MemorySettings {
     pub fn limit_bytes(&self) -> Result<u64, sysinfo::Error> {
         self.limit_bytes.map_or_else(|| self.share(self.limit_share), Ok)
     }
@@ -27,7 +27,7 @@ impl Memory {
     }
 }
 
-/// The cgroup's, or else the machine's.
+/// The memory limit of the process's cgroup, or else the memory of the machine.
 fn available_memory() -> Result<u64, sysinfo::Error> {
     let mut system = sysinfo::System::new()?;
     system.refresh_memory();

@@ -1,4 +1,5 @@
-//! What the operator asks for: the defaults, then files in `rabbitmq.conf`'s format, the environment, and the flags.
+//! The configuration. Later sources override earlier ones: the defaults, files in `rabbitmq.conf`'s format, the
+//! environment, and the flags.
 //!
 //! Each setting is one row of a table, from which its keys, its flag and its help come. No message about a file shows
 //! a value, since any value may be a secret.
@@ -6,7 +7,6 @@
 mod cluster;
 mod environment;
 mod file;
-mod given;
 mod memory;
 mod model;
 mod setting;
@@ -16,6 +16,7 @@ mod table;
 mod tests;
 mod tls;
 mod validator;
+mod value;
 
 pub use environment::Environment;
 pub use model::{Config, DEFAULT_DATA_DIR};

@@ -5,11 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::cluster::Cluster;
+use super::cluster::ClusterConfig;
 use super::file::files_at;
-use super::given::{Given, Objection};
-use super::memory::Memory;
-use super::validator::Validator;
+use super::memory::MemorySettings;
+use super::validator::CredentialValidator;
+use super::value::{SettingError, SettingValue};
 use crate::catalog::{
     Definition, Password, PasswordHashing, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
 };
@@ -25,10 +25,11 @@ use crate::store;
 
 pub const DEFAULT_DATA_DIR: &str = "springhare-data";
 
+/// All settings of a broker.
 pub struct Config {
     pub(super) amqp: Vec<Sourced<ListenAddress>>,
     pub(super) amqps: Vec<Sourced<ListenAddress>>,
-    /// The interface for those of `amqp` that are a port alone.
+    /// The interface for the entries of `amqp` that give only a port.
     pub(super) amqp_ip: Option<IpAddr>,
     pub(super) http: HttpPorts,
     pub(super) https: HttpPorts,
@@ -37,15 +38,15 @@ pub struct Config {
     pub(super) amqp_tls: TlsSettings,
     pub(super) management_tls: TlsSettings,
     pub(super) prometheus_tls: TlsSettings,
-    pub(super) cluster: Cluster,
-    /// That of a port without TLS.
+    pub(super) cluster: ClusterConfig,
+    /// The steps before AMQP on a port without TLS. A TLS port adds its certificates to a copy of this.
     pub preamble: Preamble,
     pub http_settings: HttpSettings,
     pub metrics_need_login: bool,
     pub metrics_per_object: bool,
     pub data_dir: PathBuf,
     pub shards: Option<usize>,
-    pub memory: Memory,
+    pub memory: MemorySettings,
     pub store: store::StoreConfig,
     pub clients: ClientSettings,
     pub amqp091: Amqp091Settings,
@@ -54,7 +55,7 @@ pub struct Config {
     pub(super) first: FirstUser,
     pub(super) definitions: Option<Sourced<PathBuf>>,
     pub(super) skips_unchanged_definitions: bool,
-    pub(super) validator: Validator,
+    pub(super) validator: CredentialValidator,
     pub restrictions: Restrictions,
     pub vhost_defaults: VhostDefaults,
     pub log: LogSettings,
@@ -74,14 +75,14 @@ impl Default for Config {
             amqp_tls: TlsSettings::default(),
             management_tls: TlsSettings::default(),
             prometheus_tls: TlsSettings::default(),
-            cluster: Cluster::default(),
+            cluster: ClusterConfig::default(),
             preamble: Preamble::default(),
             http_settings: HttpSettings::default(),
             metrics_need_login: false,
             metrics_per_object: false,
             data_dir: DEFAULT_DATA_DIR.into(),
             shards: None,
-            memory: Memory { limit_share: 0.6, ..Memory::default() },
+            memory: MemorySettings { limit_share: 0.6, ..MemorySettings::default() },
             store: store::StoreConfig::default(),
             amqp091: Amqp091Settings::default(),
             clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
@@ -90,7 +91,7 @@ impl Default for Config {
             first: FirstUser::default(),
             definitions: None,
             skips_unchanged_definitions: false,
-            validator: Validator::default(),
+            validator: CredentialValidator::default(),
             restrictions: Restrictions::default(),
             vhost_defaults: VhostDefaults::default(),
             log: LogSettings::default(),
@@ -118,8 +119,8 @@ impl Config {
             && !self.clients.login.loopback_users.contains(&self.first.user)
     }
 
-    /// The same for a user with another name than `guest`, if a port is open to other hosts and the user has yet to be
-    /// created. A misspelt or forgotten password would otherwise go unnoticed.
+    /// Whether this start would create such a user, under a name other than `guest`, with a port open to other hosts. A
+    /// misspelt or forgotten password setting would otherwise go unnoticed.
     pub(super) fn would_expose_first_user(&self) -> bool {
         let http = [&self.http, &self.https].into_iter().flat_map(|ports| ports.addresses(0));
         let mut addresses = http.chain(self.amqp.iter().chain(&self.amqps).cloned());
@@ -147,16 +148,16 @@ impl Config {
         Ok(self.cluster.check(self.store.sync_interval_millis.is_some())?)
     }
 
-    /// `None` for a single node.
+    /// The settings of a member of a cluster, or `None` for a single node.
     pub fn cluster(&self) -> Result<Option<ClusterSettings>, String> {
         self.cluster.read()
     }
 
-    /// With their certificates read. Those for plain AMQP come last.
+    /// All ports to open, with their certificates loaded. Plain AMQP ports come last.
     pub fn endpoints(&self) -> Result<Vec<Endpoint>, String> {
         let https = self.https.addresses(15671);
         let mut http = self.http.addresses(15672);
-        // As in RabbitMQ, one who asks only for HTTPS gets no plain port.
+        // As in RabbitMQ, a configuration that asks only for HTTPS gets no plain HTTP port.
         if http.is_empty() && self.http.listed.is_none() && https.is_empty() {
             http.push(on_loopback(15672, "--http"));
         }
@@ -186,7 +187,8 @@ impl Config {
         let FirstUser { vhost, user, password, tags, configure, write, read } = self.first.clone();
         let password = password.map_or("guest".into(), |password| password.value);
         let password = Password::new(password.as_bytes(), getrandom::u32()?.to_ne_bytes(), self.hashing);
-        let (description, default_queue_type) = ("Default virtual host".into(), self.default_queue_type);
+        let description = "Default virtual host".into();
+        let default_queue_type = self.default_queue_type;
         let first_vhost =
             VhostDefinition { name: vhost.clone(), description, default_queue_type, ..Default::default() };
         let mut seed = self.vhost_defaults.applied_to(first_vhost);
@@ -216,7 +218,8 @@ fn on_loopback(port: u16, flag: &str) -> Sourced<ListenAddress> {
     Sourced { value: ListenAddress { ip: Some(Ipv4Addr::LOCALHOST.into()), port }, source: flag.into() }
 }
 
-/// RabbitMQ has one key for the address and one for the port. A list, such as the flags give, overrides both.
+/// The addresses of one HTTP service. RabbitMQ has one key for the interface and one for the port. A list of addresses,
+/// as the flags give it, overrides both.
 #[derive(Default)]
 pub(super) struct HttpPorts {
     pub ip: Option<Sourced<IpAddr>>,
@@ -225,18 +228,20 @@ pub(super) struct HttpPorts {
 }
 
 impl HttpPorts {
-    pub fn add(&mut self, given: &Given<'_>) -> Result<(), Objection> {
+    pub fn add(&mut self, given: &SettingValue<'_>) -> Result<(), SettingError> {
         given.add_address(self.listed.get_or_insert_default())
     }
 
-    fn addresses(&self, usual_port: u16) -> Vec<Sourced<ListenAddress>> {
-        let (ip, port) = (self.ip.as_ref(), self.port.as_ref());
-        let value = ListenAddress { ip: ip.map(|it| it.value), port: port.map_or(usual_port, |it| it.value) };
+    fn addresses(&self, default_port: u16) -> Vec<Sourced<ListenAddress>> {
+        let ip = self.ip.as_ref();
+        let port = self.port.as_ref();
+        let value = ListenAddress { ip: ip.map(|it| it.value), port: port.map_or(default_port, |it| it.value) };
         let source = port.map(|it| &it.source).or(ip.map(|it| &it.source)).cloned();
         self.listed.clone().unwrap_or_else(|| Vec::from_iter(source.map(|source| Sourced { value, source })))
     }
 }
 
+/// The user, vhost and permissions with which a new broker starts.
 #[derive(Clone)]
 pub(super) struct FirstUser {
     pub vhost: Name,

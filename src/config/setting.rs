@@ -1,14 +1,16 @@
-//! A row of a table of settings.
+//! The rows of the tables of settings, and the macro that writes them.
 
-use super::given::{Given, Objection};
+use super::value::{SettingError, SettingValue};
 
+/// One setting: its keys, its flag, and how its value is applied to a `T`.
 pub struct Setting<T> {
-    /// Synonyms. A `*` stands for any one word, and a last `**` for one or more.
+    /// The keys that name this setting. A `*` matches any one word, and a final `**` matches one or more.
     pub keys: &'static [&'static str],
     pub flag: Option<Flag>,
-    pub apply: fn(&mut T, &Given<'_>) -> Result<(), Objection>,
+    pub apply: fn(&mut T, &SettingValue<'_>) -> Result<(), SettingError>,
 }
 
+/// The command-line flag of a setting.
 pub struct Flag {
     pub name: &'static str,
     pub value_name: &'static str,
@@ -16,10 +18,11 @@ pub struct Flag {
 }
 
 impl<T> Setting<T> {
-    /// If a key with these words is this setting's, the word that stands for the `*`, or else an empty one.
-    pub fn claim<'a>(&self, words: &'a [String]) -> Option<&'a str> {
+    /// Matches a key against this setting's patterns. Returns the word that the `*` matched, or an empty one.
+    pub fn match_key<'a>(&self, words: &'a [String]) -> Option<&'a str> {
         self.keys.iter().find_map(|pattern| {
-            let (mut words, mut free) = (words.iter(), "");
+            let mut words = words.iter();
+            let mut free = "";
             for wanted in pattern.split('.') {
                 match (wanted, words.next()?) {
                     ("**", _) => return Some(free),

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use indexmap::IndexMap;
 
-use super::file::{self, Line};
-use super::given::{Given, Objection};
+use super::file::{self, SettingLine};
 use super::table::SETTINGS;
+use super::value::{SettingError, SettingValue};
 use super::{Config, Environment, tls};
 
-pub const NO_MEANING: &str = "springhare has no such setting";
+pub const NO_SUCH_SETTING: &str = "springhare has no such setting";
 
-/// The command line of `serve`.
+/// The configuration files and flags on the command line of `serve`.
 #[derive(Debug, Default)]
 pub struct ConfigSources {
     pub(super) files: Vec<PathBuf>,
@@ -23,9 +23,9 @@ pub struct ConfigSources {
 impl ConfigSources {
     /// Returns the configuration and the warnings about it, or why the broker cannot start.
     pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
-        let mut reading = Reading { warnings: environment.check()?, ..Reading::default() };
+        let mut reading = ConfigBuilder { warnings: environment.check()?, ..ConfigBuilder::default() };
         for line in [environment.fallbacks()?, self.lines(environment)?, environment.overrides()?].iter().flatten() {
-            let hint = line.doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
+            let hint = line.warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
             reading.take_line(line).map_err(|refusal| refusal + &hint)?;
         }
         reading.rows_seen.clear();
@@ -49,7 +49,7 @@ impl ConfigSources {
     }
 
     /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.
-    fn lines(&self, environment: &Environment) -> Result<Vec<Line>, String> {
+    fn lines(&self, environment: &Environment) -> Result<Vec<SettingLine>, String> {
         let mut by_key = IndexMap::<_, _, foldhash::fast::RandomState>::default();
         for path in &self.files {
             by_key.extend(file::read(path, environment)?.into_iter().map(|line| (line.key.clone(), line)));
@@ -67,39 +67,42 @@ impl ConfigSources {
     }
 }
 
+/// Applies settings to a configuration one by one, and collects the warnings.
 #[derive(Default)]
-struct Reading {
+struct ConfigBuilder {
     config: Config,
     warnings: Vec<String>,
     rows_seen: Vec<usize>,
 }
 
-impl Reading {
-    fn take_line(&mut self, line: &Line) -> Result<(), String> {
-        let (words, source) = (line.words(), format!("{}: {}", line.place, line.key));
-        self.warnings.extend(line.doubt.map(|doubt| format!("{source}: {doubt}")));
-        if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.claim(&words)?))) {
+impl ConfigBuilder {
+    fn take_line(&mut self, line: &SettingLine) -> Result<(), String> {
+        let words = line.words();
+        let source = format!("{}: {}", line.place, line.key);
+        self.warnings.extend(line.warning.map(|warning| format!("{source}: {warning}")));
+        if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.match_key(&words)?)))
+        {
             return self.take(row, &line.value, word, &source);
         }
         let outcome = tls::section(&mut self.config, &words).and_then(|(settings, words)| {
-            let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.claim(words)?)))?;
-            Some((setting.apply)(settings, &Given { text: &line.value, word, source: &source, is_first: false }))
+            let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.match_key(words)?)))?;
+            Some((setting.apply)(settings, &SettingValue { text: &line.value, word, source: &source, is_first: false }))
         });
-        self.note(outcome.unwrap_or(Err(Objection::Unused(NO_MEANING))), &source)
+        self.note(outcome.unwrap_or(Err(SettingError::Unused(NO_SUCH_SETTING))), &source)
     }
 
     fn take(&mut self, row: usize, text: &str, word: &str, source: &str) -> Result<(), String> {
-        let given = Given { text, word, source, is_first: !self.rows_seen.contains(&row) };
+        let given = SettingValue { text, word, source, is_first: !self.rows_seen.contains(&row) };
         self.rows_seen.push(row);
         let outcome = (SETTINGS[row].apply)(&mut self.config, &given);
         self.note(outcome, source)
     }
 
-    fn note(&mut self, outcome: Result<(), Objection>, source: &str) -> Result<(), String> {
+    fn note(&mut self, outcome: Result<(), SettingError>, source: &str) -> Result<(), String> {
         match outcome {
             Ok(()) => {}
-            Err(Objection::Unused(cause)) => self.warnings.push(format!("{source} has no effect: {cause}")),
-            Err(Objection::Refused(cause)) => return Err(format!("{source}: {cause}")),
+            Err(SettingError::Unused(cause)) => self.warnings.push(format!("{source} has no effect: {cause}")),
+            Err(SettingError::Refused(cause)) => return Err(format!("{source}: {cause}")),
         }
         Ok(())
     }

@@ -6,10 +6,10 @@ use tracing::level_filters::LevelFilter;
 use wire::amqp091::FRAME_MIN_BYTES;
 
 use super::Config;
-use super::given::{Given, Objection};
 use super::setting::{Setting, settings};
-use super::sources::NO_MEANING;
-use super::validator::Validator;
+use super::sources::NO_SUCH_SETTING;
+use super::validator::CredentialValidator;
+use super::value::{SettingError, SettingValue};
 use crate::catalog::{ApplyTo, DefaultLimits, DefaultPolicy, PasswordHashing, QueueKind};
 use crate::frontend::amqp091::LARGEST_FRAME_BYTES;
 use crate::limits;
@@ -56,14 +56,14 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "prometheus.ssl.port" => config.secure_metrics.port = Some(it.sourced(it.number(0..=65535)?));
     "proxy_protocol" => config.preamble.has_proxy_header = it.switch()?;
     "ssl_handshake_timeout"
-        => [config.preamble.patience, config.http_settings.handshake_patience] = [patience(it)?; 2];
+        => [config.preamble.timeout, config.http_settings.handshake_timeout] = [timeout(it)?; 2];
     "ssl_options" => it.choice(&[("none", ())]).map(|()| config.amqp_tls = Default::default())?;
 
     // HTTP
     "management.tcp.max_connections" | "management.ssl.max_connections"
         => config.http_settings.connections = it.number(1..=1_000_000)?;
     "management.tcp.request_timeout" | "management.ssl.request_timeout"
-        => config.http_settings.head_patience = patience(it)?;
+        => config.http_settings.head_timeout = timeout(it)?;
     "management.http.max_body_size"
         => config.restrictions.max_body_bytes = Some(it.size(1..=u32::MAX.into())? as usize);
     "management.login_session_timeout" => config.restrictions.login_minutes = Some(it.number(1..=u32::MAX.into())?);
@@ -165,7 +165,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "auth_mechanisms.*", --"auth-mechanisms" "NAME,..."
         "The login mechanisms to offer, of PLAIN, AMQPLAIN, EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]"
         => add_mechanisms(config, it)?;
-    "loopback_users" | "loopback_users.*" => it.amend(&mut config.clients.login.loopback_users)?;
+    "loopback_users" | "loopback_users.*" => it.update_list_keeping_defaults(&mut config.clients.login.loopback_users)?;
     "ssl_cert_login_from" => config.preamble.login.from = it.choice(&[
         ("distinguished_name", LoginFrom::DistinguishedName),
         ("common_name", LoginFrom::CommonName),
@@ -182,15 +182,15 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "password_hashing_module" => config.hashing = it.choice(
         &[PasswordHashing::Sha256, PasswordHashing::Sha512, PasswordHashing::Md5].map(|hashing| (hashing.name(), hashing)),
     )?;
-    "credential_validator.validation_backend" => config.validator.backend = Some(it.choice(Validator::BACKENDS)?);
+    "credential_validator.validation_backend" => config.validator.backend = Some(it.choice(CredentialValidator::BACKENDS)?);
     "credential_validator.min_length" => config.validator.min_bytes = Some(it.number(0..=65535)?);
     "credential_validator.regexp" => config.validator.pattern = Some(it.pattern()?);
 
-    // What a broker begins with
+    // What a new broker starts with
     "default_vhost" => config.first.vhost = it.name()?;
     "default_user" => config.first.user = it.name()?;
     "default_pass" => config.first.password = Some(it.sourced(it.password()?));
-    "default_user_tags.*" => it.enlist(&mut config.first.tags)?;
+    "default_user_tags.*" => it.update_list(&mut config.first.tags)?;
     "default_permissions.configure" => config.first.configure = it.pattern()?;
     "default_permissions.write" => config.first.write = it.pattern()?;
     "default_permissions.read" => config.first.read = it.pattern()?;
@@ -221,7 +221,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "log.exchange.level" => config.log.exchange.level = it.choice(LEVELS)?;
     "log.exchange.formatter" => config.log.exchange.format = it.choice(FORMATS)?;
 
-    // Protection that an operator would wrongly count on, if these only gave a warning
+    // Security settings that springhare cannot honour. They stop the start, because an operator would count on them.
     "auth_backends.**" | "http_dispatch.auth_backends.**"
         => it.only(&["internal", "rabbit_auth_backend_internal"], ONLY_OWN_USERS)?;
     "auth_ldap.**" | "auth_http.**" | "auth_oauth2.**" | "auth_cache.**" | "rabbitmq_auth_backend_ldap.**"
@@ -237,39 +237,39 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     // A misspelt key of these families must not pass with a warning either.
     "auth_backends" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
         | "default_permissions.**" | "default_policies.**" | "http_dispatch.**" | "loopback_users.**"
-        | "management.restrictions.**" | "prometheus.authentication.**" => it.only(&[], NO_MEANING)?;
+        | "management.restrictions.**" | "prometheus.authentication.**" => it.only(&[], NO_SUCH_SETTING)?;
 };
 
 pub const ONLY_OWN_USERS: &str = "springhare logs in only its own users, by password or certificate";
 
-fn patience(it: &Given<'_>) -> Result<Duration, Objection> {
+fn timeout(it: &SettingValue<'_>) -> Result<Duration, SettingError> {
     it.number(1..=DAY_MILLIS).map(Duration::from_millis)
 }
 
-fn default_limits<'a>(config: &'a mut Config, it: &Given<'_>) -> Result<&'a mut DefaultLimits, Objection> {
+fn default_limits<'a>(config: &'a mut Config, it: &SettingValue<'_>) -> Result<&'a mut DefaultLimits, SettingError> {
     Ok(config.vhost_defaults.limits.entry(it.id()?).or_default())
 }
 
-fn default_policy<'a>(config: &'a mut Config, it: &Given<'_>) -> Result<&'a mut DefaultPolicy, Objection> {
+fn default_policy<'a>(config: &'a mut Config, it: &SettingValue<'_>) -> Result<&'a mut DefaultPolicy, SettingError> {
     Ok(config.vhost_defaults.operator_policies.entry(it.id()?).or_default())
 }
 
 /// Adds a key to the definition of a default policy.
-fn define(config: &mut Config, it: &Given<'_>, key: &'static str, number: u64) -> Result<(), Objection> {
+fn define(config: &mut Config, it: &SettingValue<'_>, key: &'static str, number: u64) -> Result<(), SettingError> {
     default_policy(config, it)?.definition.insert(key, number as i64);
     Ok(())
 }
 
-fn add_header(config: &mut Config, name: &'static str, it: &Given<'_>) -> Result<(), Objection> {
+fn add_header(config: &mut Config, name: &'static str, it: &SettingValue<'_>) -> Result<(), SettingError> {
     let value = it.text.parse().map_err(|_| "expected the value of an HTTP header")?;
     config.http_settings.headers.insert(name, value);
     Ok(())
 }
 
-fn add_mechanisms(config: &mut Config, it: &Given<'_>) -> Result<(), Objection> {
+fn add_mechanisms(config: &mut Config, it: &SettingValue<'_>) -> Result<(), SettingError> {
     let mechanisms = it.list(&mut config.clients.login.mechanisms);
     if it.is("ANONYMOUS") {
-        return Err(Objection::Unused("springhare has no anonymous login"));
+        return Err(SettingError::Unused("springhare has no anonymous login"));
     }
     for name in it.text.split(',') {
         mechanisms.push(name.trim().parse()?);

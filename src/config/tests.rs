@@ -72,19 +72,20 @@ fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
         ("ssl_options.crl_check = peer", "revocation"),
         ("management.ssl.verfiy = verify_peer", "no such TLS option"),
     ] {
-        let complaint = read(format!("# first\n{line}")).err().expect(line);
-        assert!(complaint.contains("a.conf:2: ") && complaint.contains(cause), "{complaint}");
-        assert!(!complaint.contains("hunter2"), "{complaint}");
+        let message = read(format!("# first\n{line}")).err().expect(line);
+        assert!(message.contains("a.conf:2: ") && message.contains(cause), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
     }
 }
 
 #[test]
 fn a_value_that_may_not_be_what_was_meant_gives_a_warning() {
-    for (value, meaning, doubt) in [("\"hunter2\"", "\"hunter2\"", "double quotes"), ("hunter#2", "hunter", "ends at")]
+    for (value, meaning, warning) in
+        [("\"hunter2\"", "\"hunter2\"", "double quotes"), ("hunter#2", "hunter", "ends at")]
     {
         let (config, warnings) = read(format!("default_pass = {value}")).unwrap();
         assert_eq!(config.first.password.unwrap().value, meaning);
-        assert!(warnings[0].contains(doubt) && !warnings[0].contains("hunter"), "{warnings:?}");
+        assert!(warnings[0].contains(warning) && !warnings[0].contains("hunter"), "{warnings:?}");
     }
 }
 
@@ -106,14 +107,15 @@ fn only_loopback_is_open_until_a_port_is_given() {
 
 #[test]
 fn none_overrules_a_list_wherever_it_stands() {
-    let complaint = read("listeners.tcp = none\nlisteners.tcp.default = 5672").err().unwrap();
-    assert!(complaint.contains("no port for AMQP"), "{complaint}");
+    let message = read("listeners.tcp = none\nlisteners.tcp.default = 5672").err().unwrap();
+    assert!(message.contains("no port for AMQP"), "{message}");
 }
 
 #[test]
 fn loopback_users_are_those_listed_and_a_proxy_from_afar_cannot_vouch_for_them() {
     let settings = read(r"loopback_users.Ada\.L = true").unwrap().0.clients;
-    let (near, far) = ("127.0.0.1:1".parse().unwrap(), "192.0.2.1:1".parse::<std::net::SocketAddr>().unwrap());
+    let near = "127.0.0.1:1".parse().unwrap();
+    let far = "192.0.2.1:1".parse::<std::net::SocketAddr>().unwrap();
     let origin = |peer, proxy| crate::auth::Origin { proxy, ..crate::auth::Origin::new(peer, near) };
     let origins = [origin(near, None), origin(far, None), origin(near, Some(far.ip()))];
     assert_eq!(origins.each_ref().map(|origin| settings.login.lets_in(&"Ada.L".into(), origin)), [true, false, false]);
@@ -180,7 +182,8 @@ fn a_secret_in_a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn bitnamis_user_counts_only_with_a_password_and_unless_a_setting_names_another() {
-    let (user, password) = (("RABBITMQ_USERNAME", "ada"), ("RABBITMQ_PASSWORD", "engine"));
+    let user = ("RABBITMQ_USERNAME", "ada");
+    let password = ("RABBITMQ_PASSWORD", "engine");
     assert_eq!(first_login("", &[user, password]), "ada:engine");
     assert_eq!(first_login("", &[user]), "guest:guest");
     assert_eq!(first_login("default_user = bob\ndefault_pass = mill", &[user, password]), "bob:mill");
@@ -205,8 +208,8 @@ fn a_variable_whose_protection_would_be_lost_stops_the_start_and_is_named() {
         &[("RABBITMQ_ENABLE_LDAP", "yes")],
         &[("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+P 9 -rabbit default_pass <<hunter2>>")],
     ] {
-        let complaint = read_with("", variables).err().expect(variables[0].0);
-        assert!(complaint.contains(variables[0].0) && !complaint.contains("hunter2"), "{complaint}");
+        let message = read_with("", variables).err().expect(variables[0].0);
+        assert!(message.contains(variables[0].0) && !message.contains("hunter2"), "{message}");
     }
 }
 
@@ -244,7 +247,7 @@ fn settings_that_contradict_each_other_or_are_incomplete_stop_the_start() {
         ("credential_validator.validation_backend = rabbit_credential_validator_password_regexp", "needs"),
         ("default_policies.operator.cap.queue_pattern = ^q", "operator.cap sets no limit"),
     ] {
-        let complaint = read(text).err().expect(text);
-        assert!(complaint.contains(cause), "{complaint}");
+        let message = read(text).err().expect(text);
+        assert!(message.contains(cause), "{message}");
     }
 }

@@ -1,8 +1,8 @@
 //! The keys under `ssl_options`, `management.ssl`, `prometheus.ssl` and `cluster.ssl`.
 
 use super::Config;
-use super::given::Objection;
 use super::setting::{Setting, settings};
+use super::value::SettingError;
 use crate::network::{TlsSettings, cipher_named, version_named};
 
 /// The TLS settings that a key is about, and the rest of its words.
@@ -32,20 +32,20 @@ pub const SETTINGS: &[Setting<TlsSettings>] = settings! { |tls, it|
     "versions.*" => {
         let versions = &mut tls.versions.get_or_insert_with(|| it.sourced(Vec::new())).value;
         let is_old = ["tlsv1.1", "tlsv1", "sslv3"].iter().any(|old| it.is(old));
-        let objection = if is_old { Objection::Unused("it is too old") } else { "expected tlsv1.3 or tlsv1.2".into() };
-        versions.push(version_named(it.text).ok_or(objection)?)
+        let error = if is_old { SettingError::Unused("it is too old") } else { "expected tlsv1.3 or tlsv1.2".into() };
+        versions.push(version_named(it.text).ok_or(error)?)
     };
     "ciphers.*" => {
         let ciphers = &mut tls.ciphers.get_or_insert_with(|| it.sourced(Vec::new())).value;
-        ciphers.push(cipher_named(it.text).ok_or(Objection::Unused("springhare does not have this cipher"))?)
+        ciphers.push(cipher_named(it.text).ok_or(SettingError::Unused("springhare does not have this cipher"))?)
     };
     "crl_check" => it.only(&["false"], "springhare does not check revocation lists")?;
-    "password" => Err(Objection::Unused("the key file must not be encrypted"))?;
-    "secure_renegotiate" | "client_renegotiation" => Err(Objection::Unused("springhare never renegotiates"))?;
-    "reuse_sessions" => Err(Objection::Unused("springhare never resumes a session"))?;
+    "password" => Err(SettingError::Unused("the key file must not be encrypted"))?;
+    "secure_renegotiate" | "client_renegotiation" => Err(SettingError::Unused("springhare never renegotiates"))?;
+    "reuse_sessions" => Err(SettingError::Unused("springhare never resumes a session"))?;
     "honor_ecc_order" | "dh" | "dhfile" | "log_alert" | "log_level" | "bypass_pem_cache" | "backlog" | "compress"
         | "max_connections" | "max_keepalive" | "idle_timeout" | "inactivity_timeout" | "request_timeout"
-        | "shutdown_timeout" => Err(Objection::Unused(super::sources::NO_MEANING))?;
+        | "shutdown_timeout" => Err(SettingError::Unused(super::sources::NO_SUCH_SETTING))?;
     // A misspelt `verify` must not pass with a warning.
     "**" => it.only(&[], "springhare has no such TLS option")?;
 };

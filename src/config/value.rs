@@ -1,4 +1,4 @@
-//! A value as the operator wrote it, and the ways of reading it.
+//! A setting's value as the operator wrote it, and its parsers.
 
 use std::fmt::Display;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -12,58 +12,60 @@ use crate::id::Name;
 use crate::limits;
 use crate::network::{ListenAddress, Sourced};
 
-pub struct Given<'a> {
+/// The text of one setting's value, and where it comes from.
+pub struct SettingValue<'a> {
     pub text: &'a str,
-    /// The word of the key that stands where its pattern has `*`, or nothing.
+    /// The word of the key that matches the `*` in the setting's pattern. Empty if there is none.
     pub word: &'a str,
-    /// Such as `rabbitmq.conf:12: heartbeat`, or `--amqp`.
+    /// What error messages name, such as `rabbitmq.conf:12: heartbeat` or `--amqp`.
     pub source: &'a str,
-    /// Whether the files, or the flags, give this setting for the first time. A list then starts anew.
+    /// Whether this is the setting's first value in the files, or its first in the flags. A list is then emptied first.
     pub is_first: bool,
 }
 
-pub enum Objection {
-    /// The broker does not start.
+/// Why a setting's value is not applied.
+pub enum SettingError {
+    /// The value is invalid, and the broker does not start.
     Refused(String),
-    /// The broker warns, and goes on.
+    /// The setting has no effect. The broker warns and starts.
     Unused(&'static str),
 }
 
-impl<T: Into<String>> From<T> for Objection {
+impl<T: Into<String>> From<T> for SettingError {
     fn from(cause: T) -> Self {
         Self::Refused(cause.into())
     }
 }
 
-type Read<T> = Result<T, Objection>;
+type ParseResult<T> = Result<T, SettingError>;
 
-impl Given<'_> {
+impl SettingValue<'_> {
     pub fn is(&self, word: &str) -> bool {
         self.text.eq_ignore_ascii_case(word)
     }
 
-    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Read<T> {
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> ParseResult<T> {
         let chosen = choices.iter().find(|(name, _)| self.is(name)).map(|(_, choice)| *choice);
         chosen.ok_or_else(|| format!("expected {}", Vec::from_iter(choices.iter().map(|it| it.0)).join(" or ")).into())
     }
 
-    pub fn switch(&self) -> Read<bool> {
+    pub fn switch(&self) -> ParseResult<bool> {
         self.choice(&[("true", true), ("false", false)])
     }
 
-    pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Read<T> {
+    pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> ParseResult<T> {
         let number = self.text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()).into())
     }
 
-    pub fn size(&self, range: RangeInclusive<u64>) -> Read<u64> {
+    pub fn size(&self, range: RangeInclusive<u64>) -> ParseResult<u64> {
         let bytes = self.text.parse::<ByteSize>().map_err(|_| "expected a size such as 65536, 50MB or 2GiB")?.as_u64();
         let [least, most] = [range.start(), range.end()].map(|bytes| ByteSize(*bytes));
         if range.contains(&bytes) { Ok(bytes) } else { Err(format!("expected a size from {least} to {most}").into()) }
     }
 
     /// A count that may be `infinity`.
-    pub fn limit(&self) -> Read<Option<u64>> {
+    pub fn limit(&self) -> ParseResult<Option<u64>> {
         if self.is("infinity") {
             return Ok(None);
         }
@@ -71,28 +73,28 @@ impl Given<'_> {
     }
 
     /// Milliseconds, from a number of them or from a time with units, such as `1d12h`.
-    pub fn duration(&self, range: RangeInclusive<u64>) -> Read<u64> {
+    pub fn duration(&self, range: RangeInclusive<u64>) -> ParseResult<u64> {
         let millis = self.text.parse().ok().or_else(|| millis_in(self.text)).filter(|millis| range.contains(millis));
         millis.ok_or_else(|| "expected a time of up to ten years, such as 500ms, 30s or 1d12h".into())
     }
 
     /// A size for one of RabbitMQ's keys in which `KB`, `MB` and `GB` count in 1024s.
-    pub fn binary_size(&self, range: RangeInclusive<u64>) -> Read<u64> {
+    pub fn binary_size(&self, range: RangeInclusive<u64>) -> ParseResult<u64> {
         let text = self.text.to_ascii_uppercase().replace("KB", "KiB").replace("MB", "MiB").replace("GB", "GiB");
-        Given { text: &text, ..*self }.size(range)
+        SettingValue { text: &text, ..*self }.size(range)
     }
 
     /// The word that stands for the `*` of the key, as a name.
-    pub fn id(&self) -> Read<Name> {
-        Given { text: self.word, ..*self }.name()
+    pub fn id(&self) -> ParseResult<Name> {
+        SettingValue { text: self.word, ..*self }.name()
     }
 
-    pub fn name(&self) -> Read<Name> {
+    pub fn name(&self) -> ParseResult<Name> {
         let fits = (1..=limits::NAME_BYTES).contains(&self.text.len());
         fits.then(|| self.text.into()).ok_or_else(|| format!("expected 1 to {} bytes", limits::NAME_BYTES).into())
     }
 
-    pub fn password(&self) -> Read<String> {
+    pub fn password(&self) -> ParseResult<String> {
         match self.text {
             "" => Err("a password cannot be empty".into()),
             text if text.starts_with("encrypted:") => Err("RabbitMQ's encrypted values cannot be read".into()),
@@ -100,16 +102,16 @@ impl Given<'_> {
         }
     }
 
-    pub fn pattern(&self) -> Read<Pattern> {
+    pub fn pattern(&self) -> ParseResult<Pattern> {
         Pattern::new(self.text).map_err(|_| "expected a regular expression".into())
     }
 
-    pub fn ip(&self) -> Read<IpAddr> {
+    pub fn ip(&self) -> ParseResult<IpAddr> {
         self.text.trim_matches(['[', ']']).parse().map_err(|_| "expected an IP address".into())
     }
 
     /// A port on all interfaces, or a host and a port. As in RabbitMQ, an IPv6 address needs no brackets.
-    pub fn address(&self) -> Read<Sourced<ListenAddress>> {
+    pub fn address(&self) -> ParseResult<Sourced<ListenAddress>> {
         let address = match self.text.parse() {
             Ok(port) => Some(ListenAddress { ip: None, port }),
             Err(_) => self.text.to_socket_addrs().ok().and_then(|mut found| found.next()).map(ListenAddress::from),
@@ -128,23 +130,26 @@ impl Given<'_> {
         list
     }
 
-    /// For a list that is written as `KEY.NAME = true`, or as `KEY = none`.
-    pub fn enlist(&self, names: &mut Vec<Name>) -> Read<()> {
+    /// Updates a list that is written as `KEY.NAME = true`, or emptied with `KEY = none`.
+    pub fn update_list(&self, names: &mut Vec<Name>) -> ParseResult<()> {
         if self.word.is_empty() {
             return self.choice(&[("none", ())]).map(|()| names.clear());
         }
-        self.list(names).extend(self.switch()?.then(|| self.word.into()));
+        let names = self.list(names);
+        if self.switch()? {
+            names.push(self.word.into());
+        }
         Ok(())
     }
 
-    /// Like [`Given::enlist`], but the names that the list has by default stay unless a line takes them out.
-    pub fn amend(&self, names: &mut Vec<Name>) -> Read<()> {
+    /// Like [`SettingValue::update_list`], but the names that the list has by default stay unless a line takes them out.
+    pub fn update_list_keeping_defaults(&self, names: &mut Vec<Name>) -> ParseResult<()> {
         names.retain(|name| name.as_str() != self.word);
-        Given { is_first: false, ..*self }.enlist(names)
+        SettingValue { is_first: false, ..*self }.update_list(names)
     }
 
-    /// For a list of addresses, which `none` empties.
-    pub fn add_address(&self, addresses: &mut Vec<Sourced<ListenAddress>>) -> Read<()> {
+    /// Adds to a list of addresses. The value `none` empties the list.
+    pub fn add_address(&self, addresses: &mut Vec<Sourced<ListenAddress>>) -> ParseResult<()> {
         if self.is("none") {
             addresses.clear();
         } else {
@@ -153,8 +158,8 @@ impl Given<'_> {
         Ok(())
     }
 
-    /// For a matter of security in which springhare has no choice to offer.
-    pub fn only(&self, values: &[&str], lack: &str) -> Read<()> {
+    /// Accepts only the given values, for a security setting whose other values springhare cannot honour.
+    pub fn only(&self, values: &[&str], lack: &str) -> ParseResult<()> {
         if values.iter().any(|value| self.is(value)) {
             Ok(())
         } else {

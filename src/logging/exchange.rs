@@ -23,29 +23,32 @@ use crate::shard::ShardHandles;
 const BATCH_LINES: usize = 256;
 const PAUSE: Duration = Duration::from_millis(20);
 
-struct Line {
+/// A formatted line of the log that waits to be published.
+struct LogLine {
     level: Level,
     at: SystemTime,
     text: Vec<u8>,
 }
 
+/// The writer that `tracing` writes to. It queues each line, or drops it if the queue is full.
 #[derive(Clone)]
-pub struct Inlet {
-    lines: SyncSender<Line>,
+pub struct LogExchangeWriter {
+    lines: SyncSender<LogLine>,
     level: Level,
 }
 
-pub struct Outlet {
-    lines: Receiver<Line>,
+/// Takes the queued lines on a thread of its own, and publishes them.
+pub struct LogPublisher {
+    lines: Receiver<LogLine>,
     format: LogFormat,
 }
 
-pub fn pipe(format: LogFormat) -> (Inlet, Outlet) {
+pub fn pipe(format: LogFormat) -> (LogExchangeWriter, LogPublisher) {
     let (sender, receiver) = mpsc::sync_channel(limits::LOG_LINES);
-    (Inlet { lines: sender, level: Level::INFO }, Outlet { lines: receiver, format })
+    (LogExchangeWriter { lines: sender, level: Level::INFO }, LogPublisher { lines: receiver, format })
 }
 
-impl MakeWriter<'_> for Inlet {
+impl MakeWriter<'_> for LogExchangeWriter {
     type Writer = Self;
 
     fn make_writer(&self) -> Self {
@@ -57,9 +60,9 @@ impl MakeWriter<'_> for Inlet {
     }
 }
 
-impl Write for Inlet {
+impl Write for LogExchangeWriter {
     fn write(&mut self, text: &[u8]) -> io::Result<usize> {
-        let _ = self.lines.try_send(Line { level: self.level, at: SystemTime::now(), text: text.into() });
+        let _ = self.lines.try_send(LogLine { level: self.level, at: SystemTime::now(), text: text.into() });
         Ok(text.len())
     }
 
@@ -68,7 +71,7 @@ impl Write for Inlet {
     }
 }
 
-impl Outlet {
+impl LogPublisher {
     pub fn start(self, shards: ShardHandles, node: &str) -> io::Result<()> {
         let headers = TableBuf::default().with("node", Value::text(node));
         let publish = move || {
@@ -77,7 +80,9 @@ impl Outlet {
                 let messages = Vec::from_iter(lines.filter_map(|line| self.message(&line, &headers)));
                 let (done, is_done) = mpsc::channel::<()>();
                 shards.operate(ShardId::WRITER, move |mut operator| {
-                    messages.into_iter().for_each(|message| operator.publish_log(message));
+                    for message in messages {
+                        operator.publish_log(message);
+                    }
                     drop(done);
                 });
                 let _ = is_done.recv();
@@ -87,7 +92,7 @@ impl Outlet {
         thread::Builder::new().name("log-exchange".into()).spawn(publish).map(drop)
     }
 
-    fn message(&self, line: &Line, headers: &TableBuf) -> Option<Message> {
+    fn message(&self, line: &LogLine, headers: &TableBuf) -> Option<Message> {
         let key = match line.level {
             Level::ERROR => "error",
             Level::WARN => "warning",

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use tracing::Metadata;
 use tracing_subscriber::fmt::MakeWriter;
 
-/// The formatter writes each event with one call. The escapes are JSON's, so that they suit both formats.
+/// Wraps a writer and escapes line breaks and control characters. It relies on the formatter to write each event with
+/// one call. The escapes are JSON's, so that they suit both formats.
 pub struct OneLine<W>(pub W);
 
 impl<'a, M: MakeWriter<'a>> MakeWriter<'a> for OneLine<M> {

@@ -10,7 +10,7 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
-use super::exchange::{self, Outlet};
+use super::exchange::{self, LogPublisher};
 use super::file::LogFile;
 use super::line::OneLine;
 use crate::limits;
@@ -23,20 +23,21 @@ pub enum LogFormat {
     Json,
 }
 
+/// The settings of one destination of the log: the console, the file or the exchange.
 #[derive(Clone, Copy, Debug)]
-pub struct Output {
+pub struct LogOutput {
     pub is_on: bool,
     pub level: LevelFilter,
     pub format: LogFormat,
 }
 
-impl Output {
+impl LogOutput {
     fn layer(
         self,
         writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
     ) -> Box<dyn Layer<Registry> + Send + Sync> {
         let layer = tracing_subscriber::fmt::layer().with_writer(OneLine(writer)).with_ansi(false).with_target(false);
-        // The details of libraries may include what clients send.
+        // Libraries log only from warnings up, because their detailed messages may include what clients send.
         let filter =
             Targets::new().with_default(self.level.min(LevelFilter::WARN)).with_target("springhare", self.level);
         match self.format {
@@ -48,18 +49,23 @@ impl Output {
 
 #[derive(Debug)]
 pub struct LogSettings {
-    pub console: Output,
-    pub file: Output,
-    pub exchange: Output,
+    pub console: LogOutput,
+    pub file: LogOutput,
+    pub exchange: LogOutput,
     pub directory: PathBuf,
     pub file_name: Sourced<PathBuf>,
 }
 
 impl Default for LogSettings {
     fn default() -> Self {
-        let on = Output { is_on: true, level: LevelFilter::INFO, format: LogFormat::Text };
-        let (directory, file_name) = Default::default();
-        Self { console: on, file: Output { is_on: false, ..on }, exchange: on, directory, file_name }
+        let on = LogOutput { is_on: true, level: LevelFilter::INFO, format: LogFormat::Text };
+        Self {
+            console: on,
+            file: LogOutput { is_on: false, ..on },
+            exchange: on,
+            directory: PathBuf::new(),
+            file_name: Sourced::default(),
+        }
     }
 }
 
@@ -69,18 +75,19 @@ impl LogSettings {
     }
 }
 
-/// What is queued is written when this is dropped.
+/// The log of the process. Lines that are still queued are written when it is dropped.
 #[derive(Default)]
 pub struct Logger {
     file: Option<LogFile>,
-    outlet: Option<Outlet>,
+    publisher: Option<LogPublisher>,
     writers: Vec<WorkerGuard>,
 }
 
 impl Logger {
-    /// Becomes the log of the process.
+    /// Installs the log for the whole process.
     pub fn start(settings: &LogSettings) -> Result<Self, String> {
-        let (mut log, mut layers) = (Self::default(), Vec::new());
+        let mut log = Self::default();
+        let mut layers = Vec::new();
         if settings.console.is_on {
             layers.push(settings.console.layer(log.behind_queue(io::stderr())));
         }
@@ -91,9 +98,9 @@ impl Logger {
             log.file = Some(file);
         }
         if settings.exchange.is_on {
-            let (inlet, outlet) = exchange::pipe(settings.exchange.format);
-            layers.push(settings.exchange.layer(inlet));
-            log.outlet = Some(outlet);
+            let (writer, publisher) = exchange::pipe(settings.exchange.format);
+            layers.push(settings.exchange.layer(writer));
+            log.publisher = Some(publisher);
         }
         tracing_subscriber::registry().with(layers).init();
         Ok(log)
@@ -105,9 +112,9 @@ impl Logger {
         queue
     }
 
-    /// Lines wait for the exchange until this is called.
+    /// Starts publishing to `amq.rabbitmq.log`. Lines are queued until this is called.
     pub fn publish_through(&mut self, shards: ShardHandles, node: &str) -> io::Result<()> {
-        self.outlet.take().map_or(Ok(()), |outlet| outlet.start(shards, node))
+        self.publisher.take().map_or(Ok(()), |publisher| publisher.start(shards, node))
     }
 
     pub fn reopen_file(&self) {

@@ -1,4 +1,4 @@
-//! A message as JSON, with its body as text or in Base64.
+//! Shows a message as JSON, with its body as text or in Base64.
 
 use base64::prelude::*;
 use serde_json::{Value as Json, json};
@@ -6,29 +6,30 @@ use wire::amqp091::Properties;
 use wire::value::Value;
 
 use super::error::{ApiError, Result};
-use super::json::Shown;
+use super::json::ValueAsJson;
 use crate::message::Message;
 
-/// How bodies are shown.
+/// How a request wants message bodies to be shown: RabbitMQ's `encoding` and `truncate`.
 #[derive(Clone, Copy)]
-pub struct Encoding {
+pub struct BodyEncoding {
     always_base64: bool,
-    /// A longer body is cut.
-    pub most_bytes: usize,
+    /// A body is truncated to this length.
+    pub max_bytes: usize,
 }
 
-impl Encoding {
+impl BodyEncoding {
     pub fn parse(name: &str, truncate: Option<u64>) -> Result<Self> {
-        let most_bytes = truncate.map_or(usize::MAX, |bytes| bytes as usize);
+        let max_bytes = truncate.map_or(usize::MAX, |bytes| bytes as usize);
         match name {
-            "auto" | "base64" => Ok(Self { always_base64: name == "base64", most_bytes }),
+            "auto" | "base64" => Ok(Self { always_base64: name == "base64", max_bytes }),
             _ => Err(ApiError::bad("'encoding' must be auto or base64")),
         }
     }
 
     pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> Json {
-        let (body, (exchange, routing_key)) = (message.body(), message.address());
-        let shown = &body[..body.len().min(self.most_bytes)];
+        let body = message.body();
+        let (exchange, routing_key) = message.address();
+        let shown = &body[..body.len().min(self.max_bytes)];
         let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
             Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
             None => (BASE64_STANDARD.encode(shown), "base64"),
@@ -37,11 +38,11 @@ impl Encoding {
         let properties =
             without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
         json!({
-            "exchange": Shown(Value::String(exchange)),
-            "routing_key": Shown(Value::String(routing_key)),
+            "exchange": ValueAsJson(Value::String(exchange)),
+            "routing_key": ValueAsJson(Value::String(routing_key)),
             "redelivered": redelivered,
             "message_count": messages_left,
-            "properties": Shown::table(&properties.to_table()),
+            "properties": ValueAsJson::table(&properties.to_table()),
             "payload": payload,
             "payload_bytes": body.len(),
             "payload_encoding": encoding,

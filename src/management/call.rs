@@ -1,4 +1,4 @@
-//! A request as a handler sees it, and the replies that handlers share.
+//! An HTTP request as a handler sees it, and the replies that handlers share.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -12,42 +12,46 @@ use serde::Serialize;
 
 use super::caller::{Caller, RequestPeer};
 use super::error::{ApiError, Result};
-use super::fields::Fields;
+use super::fields::JsonFields;
 use super::last_administrator;
-use super::node::ManagedNode;
+use super::managed_node::ManagedNode;
 use crate::auth::Permissions;
 use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
 use crate::id::Name;
 
-pub type Reply = Result<Response>;
+/// What every handler returns.
+pub type ApiReply = Result<Response>;
 
+/// One request to the API, after its login has been checked and its body has been read.
 #[derive(Clone)]
-pub struct Call {
+pub struct ApiCall {
     pub node: Arc<ManagedNode>,
     pub peer: RequestPeer,
     pub caller: Caller,
     pub uri: Uri,
-    /// The named parts of the path, decoded.
+    /// The parameters of the path, such as `vhost`, percent-decoded.
     pub path: HashMap<String, String>,
     pub query: HashMap<String, String>,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-impl Call {
-    pub fn part(&self, name: &str) -> Option<&str> {
+impl ApiCall {
+    pub fn path_parameter(&self, name: &str) -> Option<&str> {
         self.path.get(name).map(String::as_str)
     }
 
-    /// A part that the route has.
+    /// A parameter of the path that the route is known to have, as a name.
     pub fn name(&self, part: &str) -> Name {
-        self.part(part).unwrap_or_default().into()
+        self.path_parameter(part).unwrap_or_default().into()
     }
 
+    /// The same for an exchange. `amq.default` becomes the empty name.
     pub fn exchange_name(&self, part: &str) -> Name {
-        self.part(part).filter(|name| *name != DEFAULT_EXCHANGE).unwrap_or_default().into()
+        self.path_parameter(part).filter(|name| *name != DEFAULT_EXCHANGE).unwrap_or_default().into()
     }
 
+    /// A parameter of the query, parsed. An empty one counts as not given.
     pub fn option<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let value = self.query.get(name).filter(|value| !value.is_empty());
         value.map(|value| value.parse().map_err(|_| ApiError::bad(format!("'{value}' is no valid {name}")))).transpose()
@@ -63,8 +67,8 @@ impl Call {
         self.query.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
-    pub fn fields(&self) -> Result<Fields> {
-        if self.body.is_empty() { Ok(Fields::default()) } else { Fields::parse(&self.body) }
+    pub fn fields(&self) -> Result<JsonFields> {
+        if self.body.is_empty() { Ok(JsonFields::default()) } else { JsonFields::parse(&self.body) }
     }
 
     /// The vhost in the path.
@@ -76,14 +80,14 @@ impl Call {
         }
     }
 
-    /// Fails if the path names a vhost that is not there for the caller.
+    /// Fails if the path names a vhost that does not exist, or that the caller may not see.
     pub fn check_vhost(&self) -> Result<()> {
-        if self.part("vhost").is_some() { self.vhost(&self.node.catalog()).map(drop) } else { Ok(()) }
+        if self.path_parameter("vhost").is_some() { self.vhost(&self.node.catalog()).map(drop) } else { Ok(()) }
     }
 
-    /// The vhost in the path, or with none there, all that the caller may see. They are sorted.
+    /// The vhost in the path. If the path names none, all vhosts that the caller may see, sorted by name.
     pub fn vhosts<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a Vhost>> {
-        if self.part("vhost").is_some() {
+        if self.path_parameter("vhost").is_some() {
             return Ok(vec![self.vhost(catalog)?]);
         }
         let mut vhosts: Vec<_> = catalog.vhosts().filter(|vhost| self.caller.sees(vhost)).collect();
@@ -91,7 +95,7 @@ impl Call {
         Ok(vhosts)
     }
 
-    /// The names of [`Call::vhosts`].
+    /// The names of [`ApiCall::vhosts`].
     pub fn vhost_names(&self) -> Result<Vec<Name>> {
         Ok(self.vhosts(&self.node.catalog())?.iter().map(|vhost| vhost.definition.name.clone()).collect())
     }
@@ -103,8 +107,10 @@ impl Call {
         queue.filter(|queue| queue.definition.is_listed()).cloned().ok_or(ApiError::NotFound)
     }
 
-    /// [`ManagedNode::edit`] for changes that may concern users. The broker's own system user needs no login, so it cannot
-    /// lock itself out, and it may delete `guest` before it adds another administrator, as scripts for RabbitMQ do.
+    /// Like [`ManagedNode::edit`], but refuses to remove the last administrator.
+    ///
+    /// The broker's system user is exempt. It needs no login, so it cannot lock itself out, and scripts for RabbitMQ
+    /// often delete `guest` before they add another administrator.
     pub async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
         let checked = |catalog: &Catalog| {
             let changes = plan(catalog)?;
@@ -116,20 +122,20 @@ impl Call {
         self.node.edit(checked).await
     }
 
-    /// Puts what `build` makes, which also says whether that is new.
-    pub async fn put(&self, build: impl FnOnce(&Catalog) -> Result<(Definition, bool)>) -> Reply {
+    /// Adds or replaces the definition that `build` returns. Its second result says whether the definition is new.
+    pub async fn put(&self, build: impl FnOnce(&Catalog) -> Result<(Definition, bool)>) -> ApiReply {
         let mut is_new = false;
         let plan = |catalog: &Catalog| {
-            let definition;
-            (definition, is_new) = build(catalog)?;
+            let (definition, was_missing) = build(catalog)?;
+            is_new = was_missing;
             Ok(vec![Change::Put(definition)])
         };
         self.edit(plan).await?;
         created_if(is_new)
     }
 
-    /// Removes what `find` finds, which must be something.
-    pub async fn remove(&self, find: impl FnOnce(&Catalog) -> Result<Vec<Definition>>) -> Reply {
+    /// Removes the definitions that `find` returns, or answers 404 if there are none.
+    pub async fn remove(&self, find: impl FnOnce(&Catalog) -> Result<Vec<Definition>>) -> ApiReply {
         let plan = |catalog: &Catalog| match find(catalog)? {
             found if found.is_empty() => Err(ApiError::NotFound),
             found => Ok(found.into_iter().map(Change::Remove).collect()),
@@ -143,21 +149,21 @@ pub fn no_access_to_vhost() -> ApiError {
     ApiError::NotAuthorised("User not authorised to access virtual host".into())
 }
 
-pub fn reply(value: impl Serialize) -> Reply {
+pub fn reply(value: impl Serialize) -> ApiReply {
     reply_of_about(128, value)
 }
 
-/// A long list is written faster into a vector that has room than through axum's `Json`.
-pub fn reply_of_about(bytes: usize, value: impl Serialize) -> Reply {
+/// A JSON reply of about this many bytes. Reserving them makes long lists faster than axum's `Json` does.
+pub fn reply_of_about(bytes: usize, value: impl Serialize) -> ApiReply {
     let mut json = Vec::with_capacity(bytes);
     serde_json::to_writer(&mut json, &value).map_err(|error| ApiError::Unavailable(error.to_string()))?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-pub fn done() -> Reply {
+pub fn done() -> ApiReply {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-pub fn created_if(is_new: bool) -> Reply {
+pub fn created_if(is_new: bool) -> ApiReply {
     if is_new { Ok(StatusCode::CREATED.into_response()) } else { done() }
 }

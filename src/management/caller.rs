@@ -8,20 +8,20 @@ use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 
 use super::error::{ApiError, Result};
-use super::node::ManagedNode;
+use super::managed_node::ManagedNode;
 use crate::auth::{Credentials, LoginError, Origin, Principal};
 use crate::catalog::{User, Vhost};
 use crate::id::Name;
 
-/// Where a request comes from. Each must carry this as an extension.
+/// Where a request comes from. The listener attaches this to each request as an extension.
 #[derive(Clone, Debug)]
 pub enum RequestPeer {
     Network(Origin),
-    /// The system user that the broker runs as, or root.
+    /// A local process of root, or of the system user that the broker runs as.
     Owner,
-    /// Any other system user.
+    /// A local process of any other system user.
     Stranger,
-    /// Another node of the cluster, for this user or else for its own system user.
+    /// Another node of the cluster, on behalf of the named user or else of its own system user.
     Node(Option<Name>),
 }
 
@@ -32,7 +32,7 @@ impl RequestPeer {
     }
 }
 
-/// The least tag that a route needs.
+/// The user tag that a route requires. A tag with more rights is accepted too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequiredTag {
     Nothing,
@@ -42,7 +42,7 @@ pub enum RequiredTag {
     Administrator,
 }
 
-/// `None` is the broker's own system user, who may do everything.
+/// The user who has made a request. `None` is the broker's own system user, who may do everything.
 #[derive(Clone, Debug)]
 pub struct Caller(pub Option<Arc<User>>);
 

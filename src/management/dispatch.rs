@@ -1,4 +1,4 @@
-//! From a request to its route's handler, by way of the login and the checks that all routes share.
+//! Takes a request to its route's handler, after the login and the checks that all routes share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,46 +11,47 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use axum::{Router, middleware};
 
-use super::call::{Call, Reply};
+use super::call::{ApiCall, ApiReply};
 use super::caller::{Caller, RequestPeer, RequiredTag};
 use super::error::{ApiError, Result};
-use super::node::ManagedNode;
+use super::managed_node::ManagedNode;
 use super::routes::{ApiRoute, metrics_routes, routes};
 use super::{fields, page};
 use crate::catalog::DEFAULT_EXCHANGE;
 use crate::limits;
 
-/// Everything. Each request must carry a [`RequestPeer`].
+/// The API, the metrics and the web page. Each request must carry a [`RequestPeer`].
 pub fn router(node: &Arc<ManagedNode>) -> Router {
-    tidying_paths(
+    normalising_paths(
         build(node, routes().into_iter().chain(metrics_routes(node, RequiredTag::Monitoring))).merge(page::router()),
     )
 }
 
-/// For a port that serves nothing else. As in RabbitMQ, it names the queues without a login.
+/// The router of a port for metrics alone. As in RabbitMQ, it shows the names of queues without a login.
 pub fn metrics_router(node: &Arc<ManagedNode>) -> Router {
-    tidying_paths(build(node, metrics_routes(node, RequiredTag::Nothing).into_iter()))
+    normalising_paths(build(node, metrics_routes(node, RequiredTag::Nothing).into_iter()))
 }
 
 fn build(node: &Arc<ManagedNode>, routes: impl Iterator<Item = ApiRoute>) -> Router {
     routes.fold(Router::new().fallback(async || ApiError::NotFound), |router, route| {
-        let (node, filter) =
-            (node.clone(), MethodFilter::try_from(route.method.clone()).expect("it is a usual method"));
+        let node = node.clone();
+        let filter = MethodFilter::try_from(route.method.clone()).expect("it is a usual method");
         router.route(route.path, on(filter, |request| serve(node, route, request)))
     })
 }
 
-/// Marks a request whose path had an empty part before it was tidied.
+/// Marks a request whose path had an empty segment, in the middle or at the end, before it was normalised.
 #[derive(Clone, Copy, PartialEq)]
 enum EmptyPart {
     Inner,
     Last,
 }
 
-/// Clients end paths with a slash, and name the default exchange by an empty part.
-fn tidying_paths(router: Router) -> Router {
+/// Normalises paths. Clients end them with a slash, and name the default exchange by an empty segment.
+fn normalising_paths(router: Router) -> Router {
     Router::new().fallback_service(router).layer(middleware::map_request(async |mut request: Request| {
-        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+        let path = request.uri().path();
+        let query = request.uri().query().unwrap_or_default();
         if let Some(rest) = path.strip_prefix("/api/") {
             let gap = if path.starts_with("/api/exchanges/") { &format!("/{DEFAULT_EXCHANGE}/") } else { "/" };
             let empty_part = match rest.trim_end_matches('/').contains("//") {
@@ -67,7 +68,7 @@ fn tidying_paths(router: Router) -> Router {
 }
 
 async fn serve(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Response {
-    // A script of the page has a login form of its own, and the browser should not remember what it sends.
+    // The web page has its own login form, so its requests must not make the browser prompt for a password and keep it.
     let may_prompt = !request.headers().contains_key("x-requested-with");
     let mut response = answer(node, route, request).await.into_response();
     let is_refused = response.status() == StatusCode::UNAUTHORIZED;
@@ -80,7 +81,7 @@ async fn serve(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Res
     response
 }
 
-async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Reply {
+async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> ApiReply {
     // A new member has no definitions yet, and would refuse every login and export an empty broker.
     if node.is_waiting_for_cluster() && (route.needs_majority() || node.members().nodes.is_empty()) {
         return Err(ApiError::Unavailable("the node is starting, and waits for a majority of its cluster".into()));
@@ -106,18 +107,20 @@ async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Re
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
     let body =
         body.await.map_err(|_| ApiError::bad("the body took too long"))?.map_err(|_| ApiError::TooLarge(limit))?;
-    let (address, user) = (peer.origin().peer, caller.name().map_or("(system user)".into(), Clone::clone));
-    let work = carry_out(
+    let address = peer.origin().peer;
+    let user = caller.name().map_or("(system user)".into(), Clone::clone);
+    let work = run_handler(
         route,
-        Call { node, peer, caller, uri: parts.uri.clone(), path, query, headers: parts.headers, body },
+        ApiCall { node, peer, caller, uri: parts.uri.clone(), path, query, headers: parts.headers, body },
     );
     if !changes {
         return work.await;
     }
-    // A task of its own finishes what it has begun, even if the client hangs up.
+    // A change runs in a task of its own, so that it is completed even if the client disconnects.
     let logged = async move {
         let reply = work.await;
-        let (method, path) = (parts.method.as_str(), parts.uri.path());
+        let method = parts.method.as_str();
+        let path = parts.uri.path();
         match &reply {
             Ok(_) => tracing::info!(peer = %address, ?user, method, path, "HTTP request carried out"),
             Err(error) => {
@@ -129,8 +132,9 @@ async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Re
     tokio::spawn(logged).await.map_err(|_| ApiError::stopping())?
 }
 
-/// A name that a script has left empty makes the path of something else, such as that of all delayed messages for that
-/// of one. RabbitMQ's tools do end paths with a slash, so its routes go on accepting that.
+/// Refuses a `DELETE` with an empty name in its path. If a script's variable is unset, the path for one delayed message
+/// would otherwise become the path for all. RabbitMQ's routes still accept a trailing slash, because its tools send
+/// one.
 fn check_names_are_complete(route: &ApiRoute, parts: &Parts) -> Result<()> {
     match parts.extensions.get::<Option<EmptyPart>>().copied().flatten().filter(|_| route.method == Method::DELETE) {
         Some(EmptyPart::Inner) => Err(ApiError::NotFound),
@@ -139,32 +143,34 @@ fn check_names_are_complete(route: &ApiRoute, parts: &Parts) -> Result<()> {
     }
 }
 
-async fn carry_out(route: ApiRoute, call: Call) -> Reply {
+async fn run_handler(route: ApiRoute, call: ApiCall) -> ApiReply {
     if let Some(known_inputs) = route.known_inputs {
         call.check_vhost()?;
         known_inputs.check(&call)?;
     }
     let kept = route.may_be_elsewhere().then(|| call.clone());
     match ((route.handler)(call).await, kept) {
-        (Err(ApiError::NotFound), Some(call)) => call.pass_on(&route.method).await.ok_or(ApiError::NotFound),
+        (Err(ApiError::NotFound), Some(call)) => call.forward(&route.method).await.ok_or(ApiError::NotFound),
         (reply, _) => reply,
     }
 }
 
-type Named = std::collections::HashMap<String, String>;
+/// The parameters of a path or of a query, by name.
+type UriParameters = std::collections::HashMap<String, String>;
 
-async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(Named, Named)> {
-    let Path::<Named>(path) =
+async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(UriParameters, UriParameters)> {
+    let Path::<UriParameters>(path) =
         Path::from_request_parts(parts, &()).await.map_err(|error| ApiError::bad(error.body_text()))?;
     let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad(error.body_text()))?;
-    // The key of a binding's properties is longer than its routing key.
+    // A binding's `properties_key` is exempt from the limit on names, because it is longer than the routing key in it.
     for (part, name) in path.iter().filter(|(part, _)| changes && *part != "properties") {
         fields::short(part, name)?;
     }
     Ok((path, query))
 }
 
-/// Browsers say where a request comes from, and scripts cannot change that. Other clients say nothing.
+/// Whether a browser sent the request for a page of another site. Scripts cannot forge these headers, and other clients
+/// do not send them.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     match (text("sec-fetch-site"), text(ORIGIN.as_str())) {

@@ -10,6 +10,7 @@ use crate::refusal::{Refusal, RefusalKind};
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
+/// Why a request to the API fails. The text becomes the `reason` of the response.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{0}")]
@@ -24,10 +25,10 @@ pub enum ApiError {
     NotAuthorised(String),
     #[error("a browser sent this request from another site")]
     CrossSite,
-    /// What the path names.
+    /// The object that the path names does not exist.
     #[error("Not Found")]
     NotFound,
-    /// Something that the request depends on.
+    /// Another object that the request depends on does not exist.
     #[error("{0}")]
     Missing(String),
     #[error("vhost '{0}' is protected from deletion")]
@@ -70,7 +71,7 @@ impl From<std::io::Error> for ApiError {
 }
 
 impl IntoResponse for ApiError {
-    /// Clients match on these words, RabbitMQ's two spellings included.
+    /// Clients match on these exact words, including RabbitMQ's two spellings of "authorised".
     fn into_response(self) -> Response {
         let (status, error) = match self {
             Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),

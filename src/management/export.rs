@@ -1,4 +1,4 @@
-//! Each definition as JSON, in the form that RabbitMQ's API and its definitions files share.
+//! Converts each kind of definition to JSON, in the form that RabbitMQ's API and its definitions files share.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use base64::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::json::{Entries, Shown};
+use super::json::{EntriesAsJson, ValueAsJson};
 use crate::catalog::{
     Binding, Catalog, Definition, Destination, ExchangeDefinition, Parameter, Permission, Policy, QueueDefinition,
     TopicPermission, User, Vhost, VhostDefinition, arguments,
@@ -51,7 +51,8 @@ pub fn permission(it: &Permission) -> Value {
 }
 
 pub fn topic_permission(it: &TopicPermission) -> Value {
-    let (write, read) = (it.write.as_str(), it.read.as_str());
+    let write = it.write.as_str();
+    let read = it.read.as_str();
     json!({ "user": it.user, "vhost": it.vhost, "exchange": it.exchange, "write": write, "read": read })
 }
 
@@ -59,7 +60,7 @@ fn policy_value(policy: &Policy) -> Value {
     json!({
         "pattern": policy.pattern.as_str(),
         "apply-to": policy.apply_to.name(),
-        "definition": Shown::table(&policy.definition),
+        "definition": ValueAsJson::table(&policy.definition),
         "priority": policy.priority,
     })
 }
@@ -90,14 +91,15 @@ pub fn exchange(exchange: &ExchangeDefinition) -> Value {
         "durable": exchange.durable,
         "auto_delete": exchange.auto_delete,
         "internal": exchange.internal,
-        "arguments": Shown::table(&exchange.arguments),
+        "arguments": ValueAsJson::table(&exchange.arguments),
     })
 }
 
-/// They always name the type.
+/// A queue's arguments. They always include `x-queue-type`, even if the declaration did not.
 pub fn queue_arguments(queue: &QueueDefinition) -> impl Serialize {
-    let (name, kind) = (arguments::QUEUE_TYPE.name.as_bytes(), wire::value::Value::text(queue.kind().name()));
-    Entries(queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]))
+    let name = arguments::QUEUE_TYPE.name.as_bytes();
+    let kind = wire::value::Value::text(queue.kind().name());
+    EntriesAsJson(queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]))
 }
 
 fn queue(queue: &QueueDefinition) -> Value {
@@ -117,10 +119,11 @@ pub fn binding(binding: &Binding) -> Value {
         "destination": binding.destination.name(),
         "destination_type": binding.destination.kind(),
         "routing_key": binding.key,
-        "arguments": Shown::table(&binding.arguments),
+        "arguments": ValueAsJson::table(&binding.arguments),
     })
 }
 
+/// The fields of both JSON objects. Those of `other` win.
 pub fn merged(mut one: Value, other: Value) -> Value {
     if let (Value::Object(one), Value::Object(other)) = (&mut one, other) {
         one.extend(other);
@@ -128,7 +131,7 @@ pub fn merged(mut one: Value, other: Value) -> Value {
     one
 }
 
-/// The lists of a definitions file: for the whole broker, or with no word of their vhost for just that one.
+/// The lists of a definitions file. With `only`, they cover that one vhost and their entries have no `vhost` field.
 pub fn definitions(catalog: &Catalog, only: Option<&Vhost>) -> Value {
     let mut names = vec!["parameters", "policies", "queues", "exchanges", "bindings"];
     if only.is_none() {
@@ -147,12 +150,13 @@ pub fn definitions(catalog: &Catalog, only: Option<&Vhost>) -> Value {
             list.push(entry);
         }
     }
-    // Bindings have no identity to have been sorted by.
+    // Bindings have no identity, so the sort above has left them in no fixed order.
     lists.entry("bindings").or_default().sort_by_cached_key(Value::to_string);
     lists.into_iter().collect()
 }
 
-/// The list that a definition belongs in, and its entry there. What ends with a connection is in none.
+/// The name of the list that a definition belongs in, and its entry there. Exclusive queues and their bindings are not
+/// exported.
 fn entry(definition: &Definition, catalog: &Catalog) -> Option<(&'static str, Value)> {
     let is_shared = |vhost: &str, queue: &str| {
         let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));

@@ -1,4 +1,4 @@
-//! A JSON object from a request or a definitions file. Like RabbitMQ, it takes numbers and booleans as strings too.
+//! Typed access to the fields of a JSON object from a request or a definitions file.
 
 use serde_json::{Map, Value};
 use wire::value::TableBuf;
@@ -8,10 +8,12 @@ use super::json;
 use crate::id::Name;
 use crate::limits;
 
+/// A JSON object whose getters fail with a message that names the field. As in RabbitMQ, numbers and booleans may be
+/// given as strings, and `null` counts as a missing field.
 #[derive(Debug, Default)]
-pub struct Fields(Map<String, Value>);
+pub struct JsonFields(Map<String, Value>);
 
-impl Fields {
+impl JsonFields {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes {
             return Err(ApiError::bad("this is UTF-16; save it as UTF-8"));
@@ -20,7 +22,7 @@ impl Fields {
         Self::of(value.map_err(|error| ApiError::bad(format!("not_json: {error}")))?)
     }
 
-    /// Old versions of RabbitMQ write an empty object as `[]`.
+    /// Accepts an object, or `[]`, which is how old versions of RabbitMQ write an empty object.
     pub fn of(value: Value) -> Result<Self> {
         match value {
             Value::Object(fields) => Ok(Self(fields)),
@@ -60,7 +62,7 @@ impl Fields {
         self.text(key)?.ok_or_else(|| missing(key))
     }
 
-    /// A text that must fit into one of AMQP's short strings.
+    /// A string that must fit into an AMQP short string.
     pub fn short(&self, key: &str) -> Result<Option<Name>> {
         self.text(key)?.map(|text| short(key, text)).transpose()
     }
@@ -81,12 +83,12 @@ impl Fields {
         self.read(key, "an integer of at least 0", |value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
     }
 
-    /// A negative limit is none.
+    /// A limit. A negative number means that there is no limit.
     pub fn limit(&self, key: &str) -> Result<Option<u64>> {
         Ok(self.integer(key)?.and_then(|limit| limit.try_into().ok()))
     }
 
-    /// A list, whose names are taken as they are, or one text with commas.
+    /// Names, given either as a list of strings or as one string with commas.
     pub fn names(&self, key: &str) -> Result<Option<Vec<Name>>> {
         let texts: Option<Vec<_>> = self.read(key, "a list of strings", |value| match value {
             Value::String(text) => Some(text.split(',').map(str::trim).collect()),
@@ -95,14 +97,14 @@ impl Fields {
         texts.map(|texts| texts.into_iter().map(|text| short(key, text)).collect()).transpose()
     }
 
-    /// Names in which blanks mean nothing.
+    /// Like [`Self::names`], but each is trimmed and empty ones are dropped.
     pub fn tags(&self, key: &str) -> Result<Option<Vec<Name>>> {
         let tidy =
             |tags: Vec<Name>| tags.iter().map(|it| it.trim()).filter(|it| !it.is_empty()).map(Name::from).collect();
         Ok(self.names(key)?.map(tidy))
     }
 
-    /// One that is left out is empty.
+    /// A nested object, which is empty if the field is missing.
     pub fn object(&self, key: &str) -> Result<Self> {
         Ok(self.read(key, "an object", |value| Self::of(value.clone()).ok())?.unwrap_or_default())
     }
@@ -111,7 +113,7 @@ impl Fields {
         json::to_table(&self.object(key)?.0).map_err(|reason| ApiError::bad(format!("'{key}' {reason}")))
     }
 
-    /// One that is left out is empty.
+    /// Removes a list from the object and returns it. A missing list is empty.
     pub fn take_list(&mut self, key: &str) -> Result<Vec<Value>> {
         match self.0.remove(key) {
             None | Some(Value::Null) => Ok(Vec::new()),

@@ -1,4 +1,4 @@
-//! The figures of all shards, gathered. Each survey also serves as a sample for the rates.
+//! Collects figures from all shards. Each collection also serves as a sample from which rates are computed.
 
 use std::hash::Hash;
 use std::net::SocketAddr;
@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Result;
-use super::node::ManagedNode;
-use super::trend::History;
+use super::managed_node::ManagedNode;
+use super::trend::SampleHistory;
 use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
 use crate::client::Quota;
@@ -19,19 +19,20 @@ use crate::id::{Millis, Name, QueueId, SessionId, ShardId};
 use crate::queue::{QueueFacts, QueueSample, StorageStatistics};
 use crate::statistics::Traffic;
 
+/// How many messages a queue or a vhost holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Depth {
+pub struct QueueDepth {
     pub ready: u64,
     pub unacked: u64,
 }
 
-impl Depth {
+impl QueueDepth {
     pub fn of(queue: &QueueFacts) -> Self {
         Self { ready: queue.ready.count, unacked: queue.unacked.count }
     }
 }
 
-impl ops::Add for Depth {
+impl ops::Add for QueueDepth {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -39,7 +40,7 @@ impl ops::Add for Depth {
     }
 }
 
-/// What comes and goes, as the API and as Prometheus call it.
+/// The name of each churn counter in the API and in the metrics.
 pub const CHURN_NAMES: [(&str, &str); 7] = [
     ("connection_created", "connections_opened"),
     ("connection_closed", "connections_closed"),
@@ -50,10 +51,10 @@ pub const CHURN_NAMES: [(&str, &str); 7] = [
     ("queue_declared", "queues_declared"),
 ];
 
-/// An exchange, or with no name the whole vhost.
-pub type Site = (Name, Option<Name>);
+/// What traffic is counted for: a vhost's name, with an exchange's name or with `None` for the whole vhost.
+pub type TrafficScope = (Name, Option<Name>);
 
-/// What tells a connection from all others. Unlike its id, this stays the same when it moves to another shard.
+/// Identifies a connection. Unlike its id, this stays the same when the connection migrates to another shard.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionKey {
     peer: SocketAddr,
@@ -67,25 +68,27 @@ impl ConnectionKey {
     }
 }
 
+/// The recent samples of every kind of object that has rates.
 #[derive(Default)]
 pub struct Histories {
-    pub queues: History<QueueId, (Depth, Traffic)>,
-    pub vhost_depths: History<Name, Depth>,
+    pub queues: SampleHistory<QueueId, (QueueDepth, Traffic)>,
+    pub vhost_depths: SampleHistory<Name, QueueDepth>,
     /// The bytes received and sent.
-    pub connections: History<ConnectionKey, [u64; 2]>,
-    pub channels: History<SessionId, Traffic>,
-    pub sites: History<Site, Traffic>,
-    pub churn: History<(), [u64; CHURN_NAMES.len()]>,
-    pub shards: History<ShardId, (Duration, StorageStatistics)>,
+    pub connections: SampleHistory<ConnectionKey, [u64; 2]>,
+    pub channels: SampleHistory<SessionId, Traffic>,
+    pub sites: SampleHistory<TrafficScope, Traffic>,
+    pub churn: SampleHistory<(), [u64; CHURN_NAMES.len()]>,
+    pub shards: SampleHistory<ShardId, (Duration, StorageStatistics)>,
 }
 
-pub struct ShardSurvey {
+/// One shard's figures, with the CPU time of its thread.
+pub struct ShardFigures {
     pub id: ShardId,
     pub cpu_time: Duration,
     pub facts: ShardFacts,
 }
 
-impl ShardSurvey {
+impl ShardFigures {
     pub fn sum(statistics: impl Iterator<Item = StorageStatistics>) -> StorageStatistics {
         statistics.fold(StorageStatistics::default(), |sum, it| StorageStatistics {
             wait_millis: sum.wait_millis + it.wait_millis,
@@ -94,26 +97,28 @@ impl ShardSurvey {
         })
     }
 
-    /// Whether any is short of memory, and whether any is short of disk space.
+    /// Whether any shard has a memory alarm, and whether any has a disk alarm.
     pub fn alarms(shards: &[Self]) -> [bool; 2] {
         [shards.iter().any(|it| it.facts.memory_alarm), shards.iter().any(|it| it.facts.disk_alarm)]
     }
 }
 
 impl ManagedNode {
-    /// With the hidden ones.
+    /// The figures of all queues on this node, hidden ones included.
     pub(super) async fn queues(&self) -> Result<Vec<QueueFacts>> {
         let queues = self.gather(|shard, from| shard.queues(from)).await?;
-        self.histories().queues.record(queues.iter().map(|it| (it.placed.handle.id, (Depth::of(it), it.traffic))));
+        self.histories().queues.record(queues.iter().map(|it| (it.placed.handle.id, (QueueDepth::of(it), it.traffic))));
         Ok(queues)
     }
 
-    /// Of the vhosts that hold messages. This also runs with nobody asking, so it takes no more than it needs.
-    pub(super) async fn depths(&self) -> Result<HashMap<Name, Depth>> {
-        let (mut queues, mut vhosts) = (HashMap::default(), HashMap::<_, Depth>::default());
+    /// The depth of each vhost that holds messages. This also runs periodically with no request, so it collects only a
+    /// few counts for each queue.
+    pub(super) async fn depths(&self) -> Result<HashMap<Name, QueueDepth>> {
+        let mut queues = HashMap::default();
+        let mut vhosts = HashMap::<_, QueueDepth>::default();
         queues.reserve(self.histories().queues.len());
         let take = |QueueSample { id, ready, unacked, traffic, vhost }| {
-            let depth = Depth { ready, unacked };
+            let depth = QueueDepth { ready, unacked };
             queues.insert(id, (depth, traffic));
             if let Some(vhost) = vhost {
                 add_to(&mut vhosts, vhost, depth);
@@ -129,11 +134,13 @@ impl ManagedNode {
     pub(super) async fn connections(&self) -> Result<Vec<ConnectionFacts>> {
         let mut connections = self.gather(|shard, from| shard.connections(from)).await?;
         connections.sort_by_key(ConnectionKey::of);
-        // One that has moved meanwhile may have been met on two shards.
+        // A connection that has migrated meanwhile may have been listed by two shards.
         connections.dedup_by(|one, other| {
             ConnectionKey::of(one) == ConnectionKey::of(other) && one.client.id.shard != other.client.id.shard
         });
-        connections.iter_mut().for_each(|it| it.client.sessions.sort_by_key(|channel| channel.id.number));
+        for connection in &mut connections {
+            connection.client.sessions.sort_by_key(|channel| channel.id.number);
+        }
         let mut histories = self.histories();
         histories
             .connections
@@ -142,8 +149,8 @@ impl ManagedNode {
         Ok(connections)
     }
 
-    /// Of the vhosts and exchanges that have had any.
-    pub(super) async fn traffic(&self) -> Result<HashMap<Site, Traffic>> {
+    /// The traffic of each vhost and exchange that has had any.
+    pub(super) async fn traffic(&self) -> Result<HashMap<TrafficScope, Traffic>> {
         let mut sums = HashMap::default();
         let add = |(site, traffic)| add_to(&mut sums, site, traffic);
         self.visit(|shard, _| (shard.catalog().vhosts().flat_map(traffic_in).collect(), None), add).await?;
@@ -151,20 +158,21 @@ impl ManagedNode {
         Ok(sums)
     }
 
-    pub(super) async fn shards(&self) -> Result<Vec<ShardSurvey>> {
+    pub(super) async fn shards(&self) -> Result<Vec<ShardFigures>> {
         let mut shards = Vec::new();
         for id in self.remote.shards() {
             let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-            let survey = self.ask(id, move |shard| ShardSurvey { id, cpu_time: cpu_time(), facts: shard.shard() });
+            let survey = self.ask(id, move |shard| ShardFigures { id, cpu_time: cpu_time(), facts: shard.shard() });
             shards.push(survey.await?);
         }
         self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.statistics))));
         Ok(shards)
     }
 
-    /// In the order of [`CHURN_NAMES`].
+    /// The churn counters, in the order of [`CHURN_NAMES`].
     pub(super) fn churn(&self) -> [u64; CHURN_NAMES.len()] {
-        let (quotas, queues) = (&self.options.settings.quotas, self.catalog().queue_churn);
+        let quotas = &self.options.settings.quotas;
+        let queues = self.catalog().queue_churn;
         let [connections, channels] = [Quota::VhostConnections, Quota::UserSessions].map(|quota| quotas.churn(quota));
         let churn = [
             connections.opened,
@@ -202,8 +210,8 @@ fn add_to<K: Hash + Eq, T: Copy + Default + ops::Add<Output = T>>(sums: &mut Has
     *sum = *sum + part;
 }
 
-/// The default exchange is always among them.
-fn traffic_in(vhost: &Vhost) -> impl Iterator<Item = (Site, Traffic)> {
+/// The traffic of a vhost and of its exchanges that have had any. The default exchange is always included.
+fn traffic_in(vhost: &Vhost) -> impl Iterator<Item = (TrafficScope, Traffic)> {
     let site = |exchange: Option<&Name>| (vhost.definition.name.clone(), exchange.cloned());
     let named = vhost.topology.exchanges().map(|it| (Some(&it.definition.name), it.traffic.read()));
     let used = named.chain([(None, vhost.traffic.read())]).filter(|(_, traffic)| *traffic != Traffic::default());

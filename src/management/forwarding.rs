@@ -1,5 +1,7 @@
-//! Management on the other nodes of a cluster. Each node knows only its own connections and the queues that it runs, so
-//! the one that is asked passes the request on in its caller's name, and puts the answers together.
+//! Forwards requests to the other nodes of a cluster.
+//!
+//! Each node knows only its own connections and the queues that it runs. The node that a client asks therefore forwards
+//! the request in its caller's name, and combines the answers.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,30 +20,32 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::call::Call;
+use super::call::ApiCall;
 use super::caller::RequestPeer;
 use crate::id::{Name, NodeId};
 
-/// A node that takes longer is left out.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A node that takes longer than this to answer is left out of the result.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An HTTP request without a body, as one node sends it to another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ForwardedRequest {
     method: String,
     uri: String,
-    /// `None` for the broker's own system user.
+    /// The caller, or `None` for the broker's own system user.
     user: Option<Name>,
     reason: Option<Vec<u8>>,
 }
 
-/// The status and the body, if the node has answered.
+/// Resolves to the status and the body of the answer, or to `None` if the node cannot be reached.
 pub type ForwardedResponse = Pin<Box<dyn Future<Output = Option<(u16, Bytes)>> + Send>>;
 
+/// Sends requests to the other nodes. The network layer implements this.
 pub trait OtherNodes: Send + Sync {
     fn ask(self: Arc<Self>, node: NodeId, question: ForwardedRequest) -> ForwardedResponse;
 }
 
-/// For another node that asks.
+/// Answers a request that another node has forwarded.
 pub async fn answer(router: Router, ForwardedRequest { method, uri, user, reason }: ForwardedRequest) -> (u16, Bytes) {
     let request = Request::builder().method(&*method).uri(uri).extension(RequestPeer::Node(user));
     let request = reason.into_iter().fold(request, |request, reason| request.header("x-reason", reason));
@@ -55,9 +59,9 @@ pub fn path(parts: &[&str]) -> String {
     parts.iter().fold("/api".into(), |path, part| format!("{path}/{}", utf8_percent_encode(part, NON_ALPHANUMERIC)))
 }
 
-impl Call {
-    /// Whether another node has passed it on. It is then answered from this node alone.
-    pub fn is_passed_on(&self) -> bool {
+impl ApiCall {
+    /// Whether another node has forwarded this request. It is then answered from this node alone.
+    pub fn is_forwarded(&self) -> bool {
         matches!(self.peer, RequestPeer::Node(_))
     }
 
@@ -71,45 +75,49 @@ impl Call {
         self.node.others()?.clone().ask(node, self.question(method, uri)).await
     }
 
-    /// The answers of the nodes within reach, in the order of their ids.
+    /// The answers of all other reachable nodes, in the order of their ids.
     async fn ask_others(&self, method: &Method, uri: &str) -> Vec<(u16, Bytes)> {
-        let Some((others, standing)) = self.node.others().zip(self.node.standing().await) else { return Vec::new() };
+        let Some((others, cluster_status)) = self.node.others().zip(self.node.cluster_status().await) else {
+            return Vec::new();
+        };
         let question = self.question(method, uri);
-        let (me, mut asked) = (self.node.catalog().membership().map(|membership| membership.me()), JoinSet::new());
-        for node in standing.reachable.into_iter().filter(|node| Some(*node) != me) {
+        let me = self.node.catalog().membership().map(|membership| membership.me());
+        let mut asked = JoinSet::new();
+        for node in cluster_status.reachable.into_iter().filter(|node| Some(*node) != me) {
             let answered = others.clone().ask(node, question.clone());
-            asked.spawn(async move { (node, tokio::time::timeout(PATIENCE, answered).await.ok().flatten()) });
+            asked.spawn(async move { (node, tokio::time::timeout(TIMEOUT, answered).await.ok().flatten()) });
         }
         let mut answers = asked.join_all().await;
         answers.sort_by_key(|(node, _)| *node);
         answers.into_iter().filter_map(|(_, answer)| answer).collect()
     }
 
-    /// What the other nodes have at this path, be it a list or one thing. Asked even for a call that was passed on.
-    pub async fn rows_at(&self, path: &str) -> Vec<Value> {
+    /// The rows that the other nodes return for this path, whether it names a list or one object. They are asked even
+    /// if this request was itself forwarded.
+    pub async fn remote_rows_at(&self, path: &str) -> Vec<Value> {
         let answers =
             self.ask_others(&Method::GET, path).await.into_iter().filter(|(status, _)| *status == StatusCode::OK);
         let found = answers.filter_map(|(_, body)| serde_json::from_slice(&body).ok());
         found.flat_map(|found| if let Value::Array(rows) = found { rows } else { vec![found] }).collect()
     }
 
-    /// What the other nodes have at the call's own path, whole and unsorted.
-    pub async fn rows_elsewhere(&self) -> Vec<Value> {
-        if self.is_passed_on() { Vec::new() } else { self.rows_at(self.uri.path()).await }
+    /// The rows that the other nodes return for this request's path, without its filters or sorting.
+    pub async fn remote_rows(&self) -> Vec<Value> {
+        if self.is_forwarded() { Vec::new() } else { self.remote_rows_at(self.uri.path()).await }
     }
 
-    /// Passes the call on as it is. Returns the answer of a node that has what it names.
-    pub async fn pass_on(&self, method: &Method) -> Option<Response> {
+    /// Forwards the request unchanged, and returns the first answer that is not a 404.
+    pub async fn forward(&self, method: &Method) -> Option<Response> {
         let answers =
-            if self.is_passed_on() { Vec::new() } else { self.ask_others(method, &self.uri.to_string()).await };
+            if self.is_forwarded() { Vec::new() } else { self.ask_others(method, &self.uri.to_string()).await };
         let (status, body) = answers.into_iter().find(|(status, _)| *status != StatusCode::NOT_FOUND)?;
         Some((StatusCode::from_u16(status).ok()?, [(CONTENT_TYPE, "application/json")], body).into_response())
     }
 
-    /// Adds to each vhost's or exchange's row what the other nodes have counted of it.
-    pub async fn add_figures_from_elsewhere(&self, rows: &mut [Value]) {
+    /// Adds the other nodes' message counts to the rows of vhosts or exchanges.
+    pub async fn add_remote_figures(&self, rows: &mut [Value]) {
         let key = |row: &Value| [&row["vhost"], &row["name"]].map(Value::to_string);
-        let others = self.rows_elsewhere().await;
+        let others = self.remote_rows().await;
         let places = foldhash::HashMap::from_iter(rows.iter().take_while(|_| !others.is_empty()).map(key).zip(0..));
         for (other, place) in others.iter().filter_map(|other| Some((other, *places.get(&key(other))?))) {
             let figures = other.as_object().into_iter().flatten();

@@ -1,11 +1,11 @@
 //! Management's end of a connection to the [internal front end](crate::frontend::internal). A request that goes through
-//! it is held to the caller's permissions, and to every rule and limit that a client meets.
+//! it is subject to the caller's permissions, and to every rule and limit that applies to a client.
 
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::call::{Call, no_access_to_vhost};
+use super::call::{ApiCall, no_access_to_vhost};
 use super::error::{ApiError, Result};
 use crate::client::{Completion, DeliveryTags, GotMessage, Operation};
 use crate::command::Settlement;
@@ -18,12 +18,14 @@ use crate::shard::ShardHandles;
 /// A shard takes this long only for a blocked publish or a failing disk.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A connection that an HTTP request opens to declare, publish or get as its caller.
 pub struct InternalClient {
     connection: ConnectionGuard,
     events: mpsc::UnboundedReceiver<InternalEvent>,
 }
 
-/// Hangs up when it is dropped, also if the HTTP request is abandoned while the connection is being opened.
+/// Closes the connection when it is dropped, even if the HTTP request is abandoned while the connection is being
+/// opened.
 struct ConnectionGuard {
     id: ConnectionId,
     remote: ShardHandles,
@@ -38,7 +40,7 @@ impl Drop for ConnectionGuard {
 
 impl InternalClient {
     /// Connects to the vhost in the call's path.
-    pub async fn open(call: &Call) -> Result<Self> {
+    pub async fn open(call: &ApiCall) -> Result<Self> {
         let vhost = call.name("vhost");
         match call.node.catalog().vhost(&vhost) {
             Ok(vhost) if call.caller.may_connect_to(vhost) => {}
@@ -56,7 +58,7 @@ impl InternalClient {
     }
 
     /// Opens a connection for one operation.
-    pub async fn run(call: &Call, operation: Operation) -> Result<Completion> {
+    pub async fn run(call: &ApiCall, operation: Operation) -> Result<Completion> {
         Self::open(call).await?.call(operation).await
     }
 
@@ -99,7 +101,7 @@ impl InternalClient {
         self.submit(InternalRequest::Settle(tags, settlement));
     }
 
-    /// Returns once the queues have applied every settlement, and have back what was not settled.
+    /// Returns once the queues have applied every settlement, and have requeued the messages that were not settled.
     pub async fn close(mut self) -> Result<()> {
         self.submit(InternalRequest::Close);
         self.next_event().await.map(drop)
@@ -110,7 +112,7 @@ impl InternalClient {
         self.connection.remote.operate(id.shard, move |mut shard| shard.submit(id, request));
     }
 
-    /// The refusal that has closed the connection comes as an error.
+    /// Waits for the next event. If a refusal has closed the connection, it is returned as the error.
     async fn next_event(&mut self) -> Result<InternalEvent> {
         match tokio::time::timeout(TIMEOUT, self.events.recv()).await {
             Ok(Some(InternalEvent::Closed(Err(refusal)))) => Err(refusal.into()),

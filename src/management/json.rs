@@ -1,4 +1,4 @@
-//! Field tables as JSON, and back.
+//! Converts AMQP field tables to JSON and back.
 
 use base64::prelude::*;
 use serde::{Serialize, Serializer};
@@ -8,19 +8,20 @@ use wire::value::{ArrayBuf, Table, TableBuf, Value};
 use crate::frontend::amqp091::FRAME_MAX_BYTES;
 use crate::limits;
 
-/// Leaves room in a frame for the names beside a table.
+/// The largest table. It leaves room in a frame for the names that go with it.
 const TABLE_BYTES: usize = FRAME_MAX_BYTES as usize - 4096;
 
+/// Serialises an AMQP field value as JSON, in the way that RabbitMQ's API does.
 #[derive(Clone, Copy)]
-pub struct Shown<'a>(pub Value<'a>);
+pub struct ValueAsJson<'a>(pub Value<'a>);
 
-impl<'a> Shown<'a> {
+impl<'a> ValueAsJson<'a> {
     pub fn table(table: &'a TableBuf) -> Self {
         Self(Value::Table(table.as_table()))
     }
 }
 
-impl Serialize for Shown<'_> {
+impl Serialize for ValueAsJson<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Bool(flag) => flag.serialize(out),
@@ -32,23 +33,24 @@ impl Serialize for Shown<'_> {
                 Ok(text) => text.serialize(out),
                 Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).serialize(out),
             },
-            Value::Array(items) => out.collect_seq(items.iter().map(Shown)),
-            Value::Table(table) => Entries(table.iter()).serialize(out),
+            Value::Array(items) => out.collect_seq(items.iter().map(ValueAsJson)),
+            Value::Table(table) => EntriesAsJson(table.iter()).serialize(out),
             other => other.as_integer().serialize(out),
         }
     }
 }
 
-/// The fields of a table, from wherever they come.
-pub struct Entries<I>(pub I);
+/// Serialises any iterator over table fields as a JSON object.
+pub struct EntriesAsJson<I>(pub I);
 
-impl<'a, I: Iterator<Item = (&'a [u8], Value<'a>)> + Clone> Serialize for Entries<I> {
+impl<'a, I: Iterator<Item = (&'a [u8], Value<'a>)> + Clone> Serialize for EntriesAsJson<I> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.0.clone().map(|(name, value)| (String::from_utf8_lossy(name), Shown(value))))
+        out.collect_map(self.0.clone().map(|(name, value)| (String::from_utf8_lossy(name), ValueAsJson(value))))
     }
 }
 
-/// Fails for what AMQP could not carry.
+/// Converts a JSON object to a field table. Fails if AMQP could not carry it: too large, too deep, or with too long a
+/// key.
 pub fn to_table(fields: &Map<String, Json>) -> Result<TableBuf, String> {
     let table = build_table(fields)?;
     let bytes = table.as_table().as_bytes();

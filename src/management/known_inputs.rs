@@ -1,9 +1,10 @@
-//! What one of springhare's own routes accepts. All else is refused, because a misspelt `count` or `message_id` that is
-//! ignored turns a request for one message into one for all.
+//! Refuses unknown parameters and fields on springhare's own routes. If a misspelt `count` or `message_id` were
+//! ignored, a request for one message would act on all.
 
-use super::call::Call;
+use super::call::ApiCall;
 use super::error::{ApiError, Result};
 
+/// The names of the query parameters and body fields that a route accepts.
 #[derive(Clone, Copy, Debug)]
 pub struct KnownInputs {
     pub query: &'static [&'static str],
@@ -11,7 +12,7 @@ pub struct KnownInputs {
 }
 
 impl KnownInputs {
-    pub(super) fn check(self, call: &Call) -> Result<()> {
+    pub(super) fn check(self, call: &ApiCall) -> Result<()> {
         let fields = call.fields()?;
         refuse_unknown("query parameter", call.query.keys().map(String::as_str), self.query)?;
         refuse_unknown("field", fields.keys(), self.body)?;

@@ -1,4 +1,4 @@
-//! What every list takes: filtering, sorting, paging and a choice of columns.
+//! Filtering, sorting, paging and the choice of columns, which every list of the API supports.
 
 use std::cmp::Ordering;
 
@@ -6,19 +6,19 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::call::{Call, Reply, reply, reply_of_about};
+use super::call::{ApiCall, ApiReply, reply, reply_of_about};
 use super::error::{ApiError, Result};
 use crate::catalog::Pattern;
 
-/// More than most rows take.
+/// The space that is reserved for each row of a reply. Most rows take less.
 const ROW_BYTES: usize = 1200;
 const PAGE_SIZE: usize = 100;
 const LARGEST_PAGE: usize = 500;
 
-/// An object that can leave out the fields which nobody has asked for, before it does any work for them.
+/// One row of a list. It writes its fields one by one, so that columns which were not requested cost nothing.
 pub trait Row {
     fn name(&self) -> &str;
-    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> std::result::Result<(), M::Error>;
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> std::result::Result<(), M::Error>;
 }
 
 impl Row for Value {
@@ -26,18 +26,19 @@ impl Row for Value {
         self["name"].as_str().unwrap_or_default()
     }
 
-    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> std::result::Result<(), M::Error> {
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> std::result::Result<(), M::Error> {
         self.as_object().into_iter().flatten().try_for_each(|(name, value)| out.put(name, value))
     }
 }
 
-pub struct Cells<'a, M> {
+/// Writes the fields of a [`Row`], and skips those that were not requested.
+pub struct RowWriter<'a, M> {
     map: M,
-    /// Empty for all.
+    /// The requested columns. An empty list means all.
     columns: &'a [&'a str],
 }
 
-impl<M: SerializeMap> Cells<'_, M> {
+impl<M: SerializeMap> RowWriter<'_, M> {
     #[inline]
     pub fn put(&mut self, name: &str, value: impl Serialize) -> std::result::Result<(), M::Error> {
         if self.columns.is_empty() || self.columns.contains(&name) {
@@ -51,24 +52,25 @@ impl<M: SerializeMap> Cells<'_, M> {
 fn pick(value: Value, columns: &[&str]) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(|item| pick(item, columns)).collect(),
-        Value::Object(_) => json!(Picked(&value, columns)),
+        Value::Object(_) => json!(WithColumns(&value, columns)),
         other => other,
     }
 }
 
-/// A row with these columns, or with all if there are none.
-pub struct Picked<'a, R>(pub &'a R, pub &'a [&'a str]);
+/// Serialises a row with only the given columns, or with all if none are given.
+pub struct WithColumns<'a, R>(pub &'a R, pub &'a [&'a str]);
 
-impl<R: Row> Serialize for Picked<'_, R> {
+impl<R: Row> Serialize for WithColumns<'_, R> {
     fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut cells = Cells { map: out.serialize_map(None)?, columns: self.1 };
+        let mut cells = RowWriter { map: out.serialize_map(None)?, columns: self.1 };
         self.0.write(&mut cells)?;
         cells.map.end()
     }
 }
 
+/// RabbitMQ's reply to a request for one page of a list.
 #[derive(Serialize)]
-struct Page<T> {
+struct ListPage<T> {
     filtered_count: usize,
     item_count: usize,
     items: Vec<T>,
@@ -78,27 +80,29 @@ struct Page<T> {
     total_count: usize,
 }
 
-fn columns(call: &Call) -> Vec<&str> {
+fn columns(call: &ApiCall) -> Vec<&str> {
     columns_in(call, "columns").collect()
 }
 
-fn columns_in<'a>(call: &'a Call, parameter: &str) -> impl Iterator<Item = &'a str> {
+fn columns_in<'a>(call: &'a ApiCall, parameter: &str) -> impl Iterator<Item = &'a str> {
     call.query.get(parameter).into_iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty())
 }
 
 fn cell(row: &impl Row, column: &str) -> Value {
-    let picked = json!(Picked(row, &[column]));
+    let picked = json!(WithColumns(row, &[column]));
     column.split('.').fold(&picked, |value, name| &value[name]).clone()
 }
 
-pub fn one(call: &Call, row: &impl Row) -> Reply {
-    reply(Picked(row, &columns(call)))
+pub fn one(call: &ApiCall, row: &impl Row) -> ApiReply {
+    reply(WithColumns(row, &columns(call)))
 }
 
-/// `rows` come in their default order.
-pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
-    let (mut rows, columns) = (Vec::from_iter(rows), columns(call));
-    let (paging, total_count) = (paging(call)?, rows.len());
+/// Replies with the rows, filtered, sorted and paged as the query asks. `rows` must be in their default order.
+pub fn list<R: Row>(call: &ApiCall, rows: impl IntoIterator<Item = R>) -> ApiReply {
+    let mut rows = Vec::from_iter(rows);
+    let columns = columns(call);
+    let paging = paging(call)?;
+    let total_count = rows.len();
     if let Some(name) = call.query.get("name").filter(|name| paging.is_some() && !name.is_empty()) {
         let text = if call.flag("use_regex") { name.into() } else { fancy_regex::escape(name) };
         let pattern = Pattern::new(&format!("(?i){text}"))?;
@@ -106,7 +110,7 @@ pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
         let is_in = |row: &R, column| cell(row, column).as_str().is_some_and(|text| pattern.matches(text));
         rows.retain(|row| pattern.matches(row.name()) || others.iter().any(|column| is_in(row, column)));
     }
-    let mut items: Vec<_> = rows.iter().map(|row| Picked(row, &columns)).collect();
+    let mut items: Vec<_> = rows.iter().map(|row| WithColumns(row, &columns)).collect();
     if let Some(column) = call.query.get("sort").filter(|column| !column.is_empty()) {
         items.sort_by_cached_key(|item| SortKey::of(item.0, column));
     }
@@ -114,17 +118,19 @@ pub fn list<R: Row>(call: &Call, rows: impl IntoIterator<Item = R>) -> Reply {
         items.reverse();
     }
     let Some((page, page_size)) = paging else { return reply_of_about(items.len() * ROW_BYTES, items) };
-    let (filtered_count, start) = (items.len(), (page - 1).saturating_mul(page_size));
+    let filtered_count = items.len();
+    let start = (page - 1).saturating_mul(page_size);
     if page > 1 && start >= filtered_count {
         let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {filtered_count}");
         return Err(ApiError::PageOutOfRange(reason));
     }
     let items: Vec<_> = items.into_iter().skip(start).take(page_size).collect();
-    let (item_count, page_count) = (items.len(), filtered_count.div_ceil(page_size));
-    reply(Page { filtered_count, item_count, items, page, page_count, page_size, total_count })
+    let item_count = items.len();
+    let page_count = filtered_count.div_ceil(page_size);
+    reply(ListPage { filtered_count, item_count, items, page, page_count, page_size, total_count })
 }
 
-fn paging(call: &Call) -> Result<Option<(usize, usize)>> {
+fn paging(call: &ApiCall) -> Result<Option<(usize, usize)>> {
     match (call.option("page"), call.option("page_size").map(|size| size.unwrap_or(PAGE_SIZE))) {
         (Ok(None), _) => Ok(None),
         (Ok(Some(page @ 1..)), Ok(size @ 1..=LARGEST_PAGE)) => Ok(Some((page, size))),
@@ -132,7 +138,7 @@ fn paging(call: &Call) -> Result<Option<(usize, usize)>> {
     }
 }
 
-/// What is missing counts as 0, and numbers come before texts.
+/// The value of the column by which rows are sorted. A missing value counts as 0, and numbers come before text.
 enum SortKey {
     Number(f64),
     Text(String),

@@ -1,4 +1,4 @@
-//! The broker as management knows it: a copy of the catalog, the way to the shards, and what it was started with.
+//! What all handlers share: a copy of the catalog, handles to the shards, and the node's settings.
 
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -9,11 +9,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
-use super::backup::Participant;
+use super::backup::BackupParticipant;
 use super::error::{ApiError, Result};
-use super::others::OtherNodes;
+use super::figures::Histories;
+use super::forwarding::OtherNodes;
 use super::restrictions::Restrictions;
-use super::survey::Histories;
 use crate::broker::{FactsPage, Operator};
 use crate::catalog::{
     Catalog, Change, ChangeOutcome, Definition, Effect, Members, PasswordHashing, QueueKind, VhostDefaults,
@@ -26,16 +26,18 @@ use crate::shard::{CatalogFeed, Descriptors, ShardHandles};
 
 /// How many changes a shard applies in one step.
 const BATCH_CHANGES: usize = 256;
-/// A batch ends with the change that brings it to this size. In a cluster, leases wait for it to cross each link.
+/// A batch ends with the change that brings it to this size. In a cluster, lease renewals wait behind each batch, so it
+/// must stay small.
 const BATCH_BYTES: usize = 64 << 10;
 
+/// The settings that management reports or enforces.
 #[derive(Clone, Debug, Default)]
 pub struct ManagementOptions {
     pub settings: ClientSettings,
     pub data_dir: PathBuf,
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
-    /// For new vhosts and new passwords.
+    /// The default queue type of new vhosts.
     pub default_queue_type: QueueKind,
     pub hashing: PasswordHashing,
     pub vhost_defaults: VhostDefaults,
@@ -45,6 +47,7 @@ pub struct ManagementOptions {
     pub metrics_are_per_object: bool,
 }
 
+/// An open port, as the API shows it.
 #[derive(Clone, Debug)]
 pub struct ListenerFacts {
     /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus`, `https/prometheus` or `clustering`.
@@ -53,13 +56,14 @@ pub struct ListenerFacts {
     pub certificate_expiry: Option<SystemTime>,
 }
 
-pub(super) struct Mirror {
+/// Management's copy of the catalog, and the changes that it has yet to apply.
+pub(super) struct CatalogCopy {
     catalog: Catalog,
     changes: mpsc::Receiver<Arc<Change>>,
     pub queue_churn: Churn,
 }
 
-impl Deref for Mirror {
+impl Deref for CatalogCopy {
     type Target = Catalog;
 
     fn deref(&self) -> &Catalog {
@@ -67,15 +71,16 @@ impl Deref for Mirror {
     }
 }
 
+/// This node as management sees it. One instance is shared by all requests.
 pub struct ManagedNode {
     pub(super) options: ManagementOptions,
     pub(super) remote: ShardHandles,
     pub(super) started: Instant,
-    pub(super) backup: Participant,
-    mirror: Mutex<Mirror>,
+    pub(super) backup: BackupParticipant,
+    catalog_copy: Mutex<CatalogCopy>,
     histories: Mutex<Histories>,
     listeners: Mutex<Vec<ListenerFacts>>,
-    /// Held from reading the catalog until the change that follows from it is made.
+    /// Held while a request reads the catalog and makes its changes, so that two requests do not interleave.
     editing: tokio::sync::Mutex<()>,
     others: OnceLock<Arc<dyn OtherNodes>>,
     has_started: AtomicBool,
@@ -83,19 +88,19 @@ pub struct ManagedNode {
 
 impl ManagedNode {
     pub fn new(remote: ShardHandles, (catalog, changes): CatalogFeed, options: ManagementOptions) -> Arc<Self> {
-        let mirror = Mutex::new(Mirror { catalog, changes, queue_churn: Churn::default() });
-        let (histories, listeners, editing, others, has_started) = Default::default();
+        let catalog_copy = Mutex::new(CatalogCopy { catalog, changes, queue_churn: Churn::default() });
+
         Arc::new(Self {
             options,
             remote,
             started: Instant::now(),
-            backup: Participant::default(),
-            mirror,
-            histories,
-            listeners,
-            editing,
-            others,
-            has_started,
+            backup: BackupParticipant::default(),
+            catalog_copy,
+            histories: Mutex::default(),
+            listeners: Mutex::default(),
+            editing: tokio::sync::Mutex::default(),
+            others: OnceLock::new(),
+            has_started: AtomicBool::new(false),
         })
     }
 
@@ -111,17 +116,17 @@ impl ManagedNode {
         lock(&self.listeners).extend(listeners);
     }
 
-    /// The node has opened all its ports.
+    /// Records that the node has opened all its ports.
     pub fn note_start(&self) {
         self.has_started.store(true, Ordering::Release);
     }
 
-    /// A member of a cluster answers some requests before this, while it waits for a majority.
+    /// Whether this is a member that is still waiting for a majority. It answers only some requests meanwhile.
     pub(super) fn is_waiting_for_cluster(&self) -> bool {
         self.others().is_some() && !self.has_started.load(Ordering::Acquire)
     }
 
-    /// For a node of a cluster.
+    /// Gives a member of a cluster its way to forward requests to the other nodes.
     pub fn set_others(&self, others: Arc<dyn OtherNodes>) {
         self.others.get_or_init(|| others);
     }
@@ -130,23 +135,24 @@ impl ManagedNode {
         self.others.get()
     }
 
-    /// `None` outside a cluster.
-    pub(super) async fn standing(&self) -> Option<ClusterStatus> {
+    /// This node's view of the cluster, or `None` outside a cluster.
+    pub(super) async fn cluster_status(&self) -> Option<ClusterStatus> {
         self.others()?;
         self.ask(ShardId::WRITER, |shard| shard.standing()).await.ok()?
     }
 
-    /// Those of which this node has a replica.
+    /// The Raft groups of the queues of which this node has a replica.
     pub(super) async fn groups(&self) -> Result<Vec<GroupFacts>> {
         if self.others().is_some() { self.gather(|shard, from| shard.groups(from)).await } else { Ok(Vec::new()) }
     }
 
-    /// None outside a cluster.
+    /// The members of the cluster. The list is empty outside a cluster.
     pub(super) fn members(&self) -> Members {
         self.catalog().membership().map(|membership| membership.members().clone()).unwrap_or_default()
     }
 
-    /// Must run for as long as the shards do. It never ends.
+    /// Takes the samples for rates, and ends abandoned backups. It never returns, and must run for as long as the
+    /// shards do.
     pub async fn keep_current(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -173,25 +179,29 @@ impl ManagedNode {
         lock(&self.histories)
     }
 
-    /// It has every change that anyone has been told of. Changes wait here until they are needed, and wake nobody.
-    pub(super) fn catalog(&self) -> MutexGuard<'_, Mirror> {
-        let mut mirror = lock(&self.mirror);
-        while let Ok(change) = mirror.changes.try_recv() {
-            let (_, effects) = mirror.catalog.apply(&change).expect("every copy takes what the writer's catalog took");
+    /// The catalog, with every change that any client has been told of. Changes are applied only here, when they are
+    /// needed, so a change does not wake this thread.
+    pub(super) fn catalog(&self) -> MutexGuard<'_, CatalogCopy> {
+        let mut catalog_copy = lock(&self.catalog_copy);
+        while let Ok(change) = catalog_copy.changes.try_recv() {
+            let (_, effects) =
+                catalog_copy.catalog.apply(&change).expect("every copy takes what the writer's catalog took");
             for effect in effects {
                 match effect {
-                    Effect::Added(Definition::Queue(it)) if it.definition.is_listed() => mirror.queue_churn.opened += 1,
+                    Effect::Added(Definition::Queue(it)) if it.definition.is_listed() => {
+                        catalog_copy.queue_churn.opened += 1
+                    }
                     Effect::Removed(Definition::Queue(it)) if it.definition.is_listed() => {
-                        mirror.queue_churn.closed += 1
+                        catalog_copy.queue_churn.closed += 1
                     }
                     _ => {}
                 }
             }
         }
-        mirror
+        catalog_copy
     }
 
-    /// Makes the changes that `plan` comes up with, and returns when they are safe and every shard has them.
+    /// Makes the changes that `plan` returns. Returns when they are durable and every shard has applied them.
     pub(super) async fn edit(&self, plan: impl FnOnce(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
         let _editing = self.editing.lock().await;
         let mut changes = plan(&self.catalog())?.into_iter();
@@ -206,7 +216,7 @@ impl ManagedNode {
         Ok(())
     }
 
-    /// `None` if the shard drops the callback.
+    /// Runs `step` on a shard, and waits until it calls its callback. Returns `None` if the shard drops the callback.
     pub(super) async fn request<T: Send + 'static>(
         &self,
         shard: ShardId,
@@ -217,6 +227,7 @@ impl ManagedNode {
         answer.await.ok()
     }
 
+    /// Runs `question` on a shard, and returns its result.
     pub(super) async fn ask<T: Send + 'static>(
         &self,
         shard: ShardId,
@@ -225,7 +236,7 @@ impl ManagedNode {
         self.request(shard, |operator, answer| answer.call(question(operator))).await.ok_or_else(ApiError::stopping)
     }
 
-    /// Goes through a list on all shards, a part at a time.
+    /// Passes each item of a list on all shards to `take`. A shard returns one bounded part of the list at a time.
     pub(super) async fn visit<T: Send + 'static>(
         &self,
         part: fn(Operator<'_>, usize) -> FactsPage<T>,
@@ -234,9 +245,11 @@ impl ManagedNode {
         for shard in self.remote.shards() {
             let mut next = Some(0);
             while let Some(from) = next {
-                let found;
-                (found, next) = self.ask(shard, move |operator| part(operator, from)).await?;
-                found.into_iter().for_each(&mut take);
+                let (found, resume_at) = self.ask(shard, move |operator| part(operator, from)).await?;
+                next = resume_at;
+                for item in found {
+                    take(item);
+                }
             }
         }
         Ok(())
@@ -256,7 +269,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn next_batch(changes: &mut impl Iterator<Item = Change>) -> Option<Change> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     while batch.len() < BATCH_CHANGES
         && bytes < BATCH_BYTES
         && let Some(change) = changes.next()

@@ -1,14 +1,14 @@
-//! The metrics. What means the same as in RabbitMQ has RabbitMQ's name.
+//! The metrics for Prometheus. A metric that means the same as one of RabbitMQ's has the same name.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
 use super::api::connections::{channel_name, with_channels};
-use super::call::{Call, Reply};
-use super::node::ManagedNode;
-use super::process::Process;
-use super::prometheus::{Metric, Page, labels};
-use super::survey::{CHURN_NAMES, ShardSurvey};
+use super::call::{ApiCall, ApiReply};
+use super::figures::{CHURN_NAMES, ShardFigures};
+use super::managed_node::ManagedNode;
+use super::process_usage::ProcessUsage;
+use super::prometheus::{Metric, MetricsPage, labels};
 use crate::client::SessionFacts;
 use crate::cluster::{ClusterStatus, GroupFacts};
 use crate::frontend::ConnectionFacts;
@@ -107,21 +107,23 @@ const OF_GROUPS: &[Metric<GroupFacts>] = &[
     }),
 ];
 
-pub async fn summed(call: Call) -> Reply {
+pub async fn summed(call: ApiCall) -> ApiReply {
     collect(&call.node, call.node.options.metrics_are_per_object).await
 }
 
-pub async fn per_object(call: Call) -> Reply {
+pub async fn per_object(call: ApiCall) -> ApiReply {
     collect(&call.node, true).await
 }
 
-async fn collect(node: &ManagedNode, per_object: bool) -> Reply {
-    let (queues, connections, traffic) = (node.queues().await?, node.connections().await?, node.traffic().await?);
-    let mut page = Page { text: String::new(), per_object };
+async fn collect(node: &ManagedNode, per_object: bool) -> ApiReply {
+    let queues = node.queues().await?;
+    let connections = node.connections().await?;
+    let traffic = node.traffic().await?;
+    let mut page = MetricsPage { text: String::new(), per_object };
     add_shards(&mut page, &node.shards().await?);
     add_node(&mut page, node);
-    if let Some(standing) = node.standing().await {
-        add_cluster(&mut page, node, &standing, &node.groups().await?);
+    if let Some(cluster_status) = node.cluster_status().await {
+        add_cluster(&mut page, node, &cluster_status, &node.groups().await?);
     }
 
     let amqp = &labels(&[("protocol", "amqp091")]);
@@ -164,26 +166,27 @@ async fn collect(node: &ManagedNode, per_object: bool) -> Reply {
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text).into_response())
 }
 
-fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
+fn add_shards(page: &mut MetricsPage, shards: &[ShardFigures]) {
     let each = || shards.iter().map(|shard| (labels(&[("shard", &shard.id.0.to_string())]), shard));
     let cpu = each().map(|(labels, it)| (labels, it.cpu_time.as_secs_f64()));
     page.family("springhare_shard_cpu_seconds_total", "The shard's time on its core; its rate is the load", cpu);
     let bytes = each().map(|(labels, it)| (labels, it.facts.message_bytes));
     page.family("springhare_shard_message_bytes", "Messages that the shard's queues hold in memory", bytes);
-    let statistics = ShardSurvey::sum(shards.iter().map(|shard| shard.facts.statistics));
+    let statistics = ShardFigures::sum(shards.iter().map(|shard| shard.facts.statistics));
     page.histogram("springhare_sync_seconds", "How long a sync of the log takes", statistics.sync_micros, 1e6);
     page.histogram("springhare_time_in_queue_seconds", "From arrival to first delivery", statistics.wait_millis, 1e3);
     for reason in DeathReason::ALL {
         let name = format!("rabbitmq_global_messages_dead_lettered_{}_total", reason.name());
         page.single(&name, "Messages dead-lettered or dropped for this reason", statistics.deaths[reason as usize]);
     }
-    let [memory, disk] = ShardSurvey::alarms(shards).map(u8::from);
+    let [memory, disk] = ShardFigures::alarms(shards).map(u8::from);
     page.single("rabbitmq_alarms_memory_used_watermark", "1 while memory is short", memory);
     page.single("rabbitmq_alarms_free_disk_space_watermark", "1 while disk space is short", disk);
 }
 
-fn add_node(page: &mut Page, node: &ManagedNode) {
-    let (options, process) = (&node.options, Process::measure(&node.options.data_dir));
+fn add_node(page: &mut MetricsPage, node: &ManagedNode) {
+    let options = &node.options;
+    let process = ProcessUsage::measure(&node.options.data_dir);
     let versions =
         [("rabbitmq_version", options.settings.version.as_str()), ("springhare_version", env!("CARGO_PKG_VERSION"))];
     page.family("rabbitmq_build_info", "The versions", [(labels(&versions), 1)]);
@@ -207,19 +210,21 @@ fn add_node(page: &mut Page, node: &ManagedNode) {
     }
 }
 
-fn add_cluster(page: &mut Page, node: &ManagedNode, standing: &ClusterStatus, groups: &[GroupFacts]) {
-    let (members, catalog) = (node.members(), node.catalog());
+fn add_cluster(page: &mut MetricsPage, node: &ManagedNode, cluster_status: &ClusterStatus, groups: &[GroupFacts]) {
+    let members = node.members();
+    let catalog = node.catalog();
     let each = || members.nodes.iter().map(|(id, member)| (labels(&[("node", &member.name)]), *id));
-    let (me, peers) = (members.find(node.name()), groups.iter().flat_map(|group| &group.peers));
-    let reachable = each().map(|(labels, id)| (labels, u8::from(standing.reachable.contains(&id))));
+    let me = members.find(node.name());
+    let peers = groups.iter().flat_map(|group| &group.peers);
+    let reachable = each().map(|(labels, id)| (labels, u8::from(cluster_status.reachable.contains(&id))));
     page.family("springhare_cluster_node_reachable", "1 while this node and that one hear each other", reachable);
-    let unreachable = members.nodes.keys().filter(|id| !standing.reachable.contains(id)).count();
+    let unreachable = members.nodes.keys().filter(|id| !cluster_status.reachable.contains(id)).count();
     page.single("rabbitmq_unreachable_cluster_peers_count", "Members that are out of reach", unreachable);
-    page.single("springhare_cluster_lease", "1 while this node may serve clients", u8::from(standing.has_lease));
+    page.single("springhare_cluster_lease", "1 while this node may serve clients", u8::from(cluster_status.has_lease));
     page.single(
         "springhare_catalog_leader",
         "1 while this node leads the catalog",
-        u8::from(standing.catalog.leader == me),
+        u8::from(cluster_status.catalog.leader == me),
     );
     page.single("springhare_queue_replicas", "Replicas on this node", groups.len());
     let leaders = each().map(|(labels, id)| (labels, groups.iter().filter(|group| group.leader == Some(id)).count()));

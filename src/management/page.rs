@@ -10,7 +10,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 static UI: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/ui");
 
-/// By extension. Other files are not served.
+/// The media type of each file extension. Files with other extensions are not served.
 const MEDIA_TYPES: [(&str, &str); 4] = [
     (".html", "text/html; charset=utf-8"),
     (".js", "text/javascript; charset=utf-8"),
@@ -19,7 +19,8 @@ const MEDIA_TYPES: [(&str, &str); 4] = [
 ];
 
 const HEADERS: [(HeaderName, &str); 5] = [
-    // Nothing inline and nothing from elsewhere. Trusted types make the browser refuse to parse any text as markup.
+    // The page may load nothing inline and nothing from other sites. Trusted types make the browser refuse to parse any
+    // string as markup.
     (
         CONTENT_SECURITY_POLICY,
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -1,20 +1,25 @@
-//! Each definition from JSON, as the API takes it and as a definitions file has it.
+//! Parses each kind of definition from JSON, as it appears in requests and in definitions files.
 
 use std::sync::Arc;
 
 use base64::prelude::*;
 
 use super::error::{ApiError, Result};
-use super::fields::{Fields, missing};
-use super::node::ManagementOptions;
+use super::fields::{JsonFields, missing};
+use super::managed_node::ManagementOptions;
 use crate::catalog::{
     ApplyTo, Catalog, Definition, Password, PasswordHashing, Pattern, Permission, Policy, PolicyRules, QueueKind,
     TopicPermission, User, VhostDefinition,
 };
 use crate::id::Name;
 
-/// What is left out stays as it is.
-pub fn vhost(name: Name, fields: &Fields, catalog: &Catalog, options: &ManagementOptions) -> Result<VhostDefinition> {
+/// A new or changed vhost. A field that is not given keeps its current value.
+pub fn vhost(
+    name: Name,
+    fields: &JsonFields,
+    catalog: &Catalog,
+    options: &ManagementOptions,
+) -> Result<VhostDefinition> {
     let current = catalog.vhost(&name).map(|vhost| (*vhost.definition).clone());
     if current.is_err() {
         options.restrictions.check_new_vhost(&name, catalog)?;
@@ -60,7 +65,7 @@ pub fn new_password(password: &str, hashing: PasswordHashing) -> Result<Password
 }
 
 /// As in RabbitMQ, a user who is given no password has none afterwards.
-pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &ManagementOptions) -> Result<User> {
+pub fn user(name: Name, fields: &JsonFields, catalog: &Catalog, options: &ManagementOptions) -> Result<User> {
     let unknown = || ApiError::bad("'hashing_algorithm' must be rabbit_password_hashing_sha256, _sha512 or _md5");
     let hashing =
         fields.text("hashing_algorithm")?.map_or(Some(options.hashing), PasswordHashing::parse).ok_or_else(unknown)?;
@@ -78,27 +83,32 @@ pub fn user(name: Name, fields: &Fields, catalog: &Catalog, options: &Management
     };
     let tags = fields.tags("tags")?.ok_or_else(|| ApiError::bad("tags_not_present"))?;
     let current = catalog.user(name.as_bytes()).map(|user| (**user).clone()).unwrap_or_default();
-    let (mut user, limits) = (User { name, password, tags, ..current }, fields.object("limits")?);
+    let mut user = User { name, password, tags, ..current };
+    let limits = fields.object("limits")?;
     for limit in limits.keys() {
         *user_limit(&mut user, limit)? = limits.limit(limit)?;
     }
     Ok(user)
 }
 
-pub fn permission(vhost: Name, user: Name, fields: &Fields) -> Result<Definition> {
+pub fn permission(vhost: Name, user: Name, fields: &JsonFields) -> Result<Definition> {
     let pattern = |key| Result::Ok(Pattern::new(fields.required(key)?)?);
-    let (configure, write, read) = (pattern("configure")?, pattern("write")?, pattern("read")?);
+    let configure = pattern("configure")?;
+    let write = pattern("write")?;
+    let read = pattern("read")?;
     Ok(Definition::Permission(Arc::new(Permission { vhost, user, configure, write, read })))
 }
 
-pub fn topic_permission(vhost: Name, user: Name, fields: &Fields) -> Result<TopicPermission> {
+pub fn topic_permission(vhost: Name, user: Name, fields: &JsonFields) -> Result<TopicPermission> {
     let pattern = |key| Result::Ok(Pattern::with_variables(fields.required(key)?, &user, &vhost)?);
-    let (exchange, write, read) = (fields.name("exchange")?, pattern("write")?, pattern("read")?);
+    let exchange = fields.name("exchange")?;
+    let write = pattern("write")?;
+    let read = pattern("read")?;
     Ok(TopicPermission { vhost, user, exchange, write, read })
 }
 
-/// Its definition has yet to be checked.
-pub fn policy(vhost: Name, name: Name, is_operator: bool, fields: &Fields) -> Result<Policy> {
+/// A policy. The keys of its definition are checked later, by the catalog.
+pub fn policy(vhost: Name, name: Name, is_operator: bool, fields: &JsonFields) -> Result<Policy> {
     fields.get("definition").ok_or_else(|| missing("definition"))?;
     Ok(Policy {
         vhost,

@@ -1,4 +1,4 @@
-//! What the operating system says of the broker's process.
+//! Reads the broker's use of memory, descriptors and disk from the operating system.
 
 use std::fs;
 use std::path::Path;
@@ -7,15 +7,15 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::shard::free_disk_bytes;
 
-/// A figure that cannot be had is 0.
-pub struct Process {
+/// The resources of the broker's process at one moment. A figure that cannot be read is 0.
+pub struct ProcessUsage {
     pub resident_bytes: u64,
     pub descriptors: u64,
     pub descriptor_limit: u64,
     pub free_disk_bytes: u64,
 }
 
-impl Process {
+impl ProcessUsage {
     pub fn measure(data_dir: &Path) -> Self {
         let pages =
             fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').nth(1)?.parse::<u64>().ok());

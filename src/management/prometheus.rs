@@ -1,10 +1,11 @@
-//! Prometheus' text format.
+//! Writes Prometheus' text format.
 
 use std::fmt::{self, Display, Write};
 
 use crate::statistics::Histogram;
 
-/// A name, its help, and how to read it. Names that end in `_total` are counters, and the others gauges.
+/// A metric's name, its help text, and how to read it. Names that end in `_total` are counters, and the others are
+/// gauges.
 pub type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 
 pub fn labels(pairs: &[(&str, &str)]) -> String {
@@ -13,12 +14,13 @@ pub fn labels(pairs: &[(&str, &str)]) -> String {
     format!("{{{}}}", pairs.join(","))
 }
 
-pub struct Page {
+/// The text of one scrape, as it is being written.
+pub struct MetricsPage {
     pub text: String,
     pub per_object: bool,
 }
 
-impl Page {
+impl MetricsPage {
     fn line(&mut self, line: fmt::Arguments<'_>) {
         writeln!(self.text, "{line}").expect("a string takes any text");
     }
@@ -29,14 +31,16 @@ impl Page {
 
     pub fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (impl Display, impl Display)>) {
         self.head(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
-        samples.into_iter().for_each(|(labels, value)| self.line(format_args!("{name}{labels} {value}")));
+        for (labels, value) in samples {
+            self.line(format_args!("{name}{labels} {value}"));
+        }
     }
 
     pub fn single(&mut self, name: &str, help: &str, value: impl Display) {
         self.family(name, help, [("", value)]);
     }
 
-    /// A line for each object, or one for their sum.
+    /// Writes each metric with one line for each object, or with one line for their sum if the page is not per object.
     pub fn objects<'a, K, T: 'a>(
         &mut self,
         metrics: &[Metric<T>],
@@ -61,7 +65,8 @@ impl Page {
             let bound = Histogram::bound(bucket) as f64 / units_per_second;
             self.line(format_args!("{name}_bucket{{le=\"{bound}\"}} {below}"));
         }
-        let (count, sum) = (histogram.count(), histogram.sum as f64 / units_per_second);
+        let count = histogram.count();
+        let sum = histogram.sum as f64 / units_per_second;
         self.line(format_args!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}"));
     }
 }

@@ -1,41 +1,47 @@
-//! Reads a queue's messages where they lie. The shard shows one strand at a time, and the merging is done here.
+//! Reads a queue's messages in delivery order, without taking them.
 //!
-//! The queue goes on meanwhile, so in one that is moving a message may be passed over.
+//! A queue keeps its messages in several ordered sequences. The shard returns a part of one sequence at a time, and
+//! this module merges them, so that the shard does little work.
+//!
+//! The queue keeps running meanwhile, so a message of a busy queue may be skipped.
 
 use std::collections::VecDeque;
 
 use super::error::{ApiError, Result};
-use super::node::ManagedNode;
+use super::managed_node::ManagedNode;
 use crate::id::QueueHandle;
 use crate::queue::{QueueEntry, Strand};
 
-/// How many messages are read ahead, over all strands of a group.
+/// How many messages are read ahead, in total over the sequences that are being merged.
 const READ_AHEAD: usize = 512;
 
-struct Cursor {
-    strand: Strand,
-    /// How many have been passed over or read into `ahead`.
+/// The reader's position in one of the queue's sequences.
+struct SequenceCursor {
+    sequence: Strand,
+    /// How many of the sequence's messages have been skipped, or read into `ahead`.
     read: u64,
     ahead: VecDeque<QueueEntry>,
 }
 
-pub struct Reader<'a> {
+/// Iterates over the ready messages of a queue, or over its delayed ones.
+pub struct QueueBrowser<'a> {
     node: &'a ManagedNode,
     queue: QueueHandle,
-    groups: VecDeque<Vec<Cursor>>,
+    groups: VecDeque<Vec<SequenceCursor>>,
     pub total: u64,
 }
 
-impl<'a> Reader<'a> {
-    /// At the ready message, or else the waiting one, that has `offset` others before it.
+impl<'a> QueueBrowser<'a> {
+    /// Starts after the first `offset` messages. With `waiting`, it reads the delayed messages instead of the ready
+    /// ones.
     pub async fn open(node: &'a ManagedNode, queue: QueueHandle, waiting: bool, mut offset: u64) -> Result<Self> {
         let outline =
             node.ask(queue.shard, move |shard| shard.outline(queue.id, waiting)).await?.ok_or(ApiError::NotFound)?;
-        let total = outline.iter().flatten().map(|strand| strand.count).sum();
-        let cursor = |strand| Cursor { strand, read: 0, ahead: VecDeque::new() };
+        let total = outline.iter().flatten().map(|sequence| sequence.count).sum();
+        let cursor = |sequence| SequenceCursor { sequence, read: 0, ahead: VecDeque::new() };
         let groups = outline.into_iter().map(|group| group.into_iter().filter(|it| it.count > 0).map(cursor).collect());
         let mut reader = Self { node, queue, groups: groups.collect(), total };
-        let size = |group: &[Cursor]| group.iter().map(|cursor| cursor.strand.count).sum::<u64>();
+        let size = |group: &[SequenceCursor]| group.iter().map(|cursor| cursor.sequence.count).sum::<u64>();
         while let Some(passed) = reader.groups.pop_front_if(|group| size(group) <= offset) {
             offset -= size(&passed);
         }
@@ -51,17 +57,19 @@ impl<'a> Reader<'a> {
     pub async fn next(&mut self) -> Result<Option<(Strand, QueueEntry)>> {
         while let Some(group) = self.groups.front_mut() {
             let count = (READ_AHEAD / group.len().max(1)).max(4);
-            for cursor in group.iter_mut().filter(|it| it.ahead.is_empty() && it.read < it.strand.count) {
-                let (id, strand, skip) = (self.queue.id, cursor.strand, cursor.read);
+            for cursor in group.iter_mut().filter(|it| it.ahead.is_empty() && it.read < it.sequence.count) {
+                let id = self.queue.id;
+                let sequence = cursor.sequence;
+                let skip = cursor.read;
                 let look = self
                     .node
-                    .request(self.queue.shard, move |mut shard, show| shard.look(id, strand, skip, count, show));
+                    .request(self.queue.shard, move |mut shard, show| shard.look(id, sequence, skip, count, show));
                 cursor.ahead = look.await.ok_or(ApiError::NotFound)?.into();
                 cursor.read += cursor.ahead.len() as u64;
             }
             group.retain(|cursor| !cursor.ahead.is_empty());
             if let Some(first) = group.iter_mut().min_by_key(|cursor| cursor.ahead[0].position) {
-                return Ok(first.ahead.pop_front().map(|entry| (first.strand, entry)));
+                return Ok(first.ahead.pop_front().map(|entry| (first.sequence, entry)));
             }
             self.groups.pop_front();
         }

@@ -6,6 +6,7 @@ use super::error::{ApiError, Result};
 use super::routes::ApiRoute;
 use crate::catalog::{Catalog, Pattern};
 
+/// The rules and limits that the configuration sets on the API.
 #[derive(Clone, Debug, Default)]
 pub struct Restrictions {
     pub passwords: PasswordRules,
@@ -40,7 +41,7 @@ impl Restrictions {
     }
 }
 
-/// RabbitMQ's credential validators. They cannot judge a password that is given as its hash.
+/// The rules of RabbitMQ's credential validators. They cannot be applied to a password that is given as its hash.
 #[derive(Clone, Debug, Default)]
 pub struct PasswordRules {
     pub min_bytes: Option<usize>,

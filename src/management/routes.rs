@@ -1,4 +1,4 @@
-//! Every route, with the tag that it needs and its handler.
+//! The table of all routes, each with the user tag that it requires and its handler.
 
 use std::pin::Pin;
 
@@ -8,13 +8,14 @@ use super::api::{bindings, browsing, connections, definitions, exchanges, featur
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{users, vhosts};
 use super::backup;
-use super::call::{Call, Reply};
+use super::call::{ApiCall, ApiReply};
 use super::caller::RequiredTag;
 use super::known_inputs::KnownInputs;
+use super::managed_node::ManagedNode;
 use super::metrics;
-use super::node::ManagedNode;
 use crate::limits::{LARGE_REQUEST_BYTES, REQUEST_BYTES};
 
+/// One method on one path.
 #[derive(Clone)]
 pub struct ApiRoute {
     pub method: Method,
@@ -22,7 +23,7 @@ pub struct ApiRoute {
     pub needs: RequiredTag,
     /// Set for springhare's own routes. RabbitMQ's routes ignore what they do not know, because its tools rely on that.
     pub known_inputs: Option<KnownInputs>,
-    pub(super) handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
+    pub(super) handler: fn(ApiCall) -> Pin<Box<dyn Future<Output = ApiReply> + Send>>,
 }
 
 impl ApiRoute {
@@ -31,18 +32,19 @@ impl ApiRoute {
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
     }
 
-    /// Whether it cannot be answered from what a member has on its own disk.
+    /// Whether a member of a cluster needs a majority to answer this route.
     pub(super) fn needs_majority(&self) -> bool {
         self.method != Method::GET || self.path.starts_with("/api/aliveness-test")
     }
 
-    /// Whether it names something that only one node of a cluster has.
+    /// Whether the route names an object that only one node of a cluster has, so that a 404 is retried on the others.
     pub(super) fn may_be_elsewhere(&self) -> bool {
         ["{connection}", "{channel}", "/delayed"].iter().any(|part| self.path.contains(part))
     }
 }
 
-/// A row ends with `, only [QUERY PARAMETERS] [BODY FIELDS]` if the route is springhare's own.
+/// Builds routes from rows of the form `METHOD Tag handler: "path" "path";`. A route of springhare's own adds `, only
+/// [QUERY PARAMETERS] [BODY FIELDS]`.
 macro_rules! routes {
     (@known) => { None };
     (@known [$($query:literal)*] [$($body:literal)*]) => {
@@ -62,7 +64,7 @@ macro_rules! routes {
     };
 }
 
-/// Those below `/api`.
+/// The routes below `/api`.
 pub fn routes() -> Vec<ApiRoute> {
     routes! {
         GET Management overview::overview: "overview";
@@ -194,7 +196,7 @@ pub fn routes() -> Vec<ApiRoute> {
     }
 }
 
-/// `naming` is what a page that names queues and connections needs, if the metrics need no login otherwise.
+/// The routes for metrics. `naming` is the tag that per-object metrics require, since they name queues and connections.
 pub(super) fn metrics_routes(node: &ManagedNode, naming: RequiredTag) -> [ApiRoute; 2] {
     let needs = |is_per_object| match (node.options.metrics_need_login, is_per_object) {
         (true, _) => RequiredTag::Monitoring,

@@ -7,7 +7,7 @@ use base64::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::import::{IMPORTED_HASH, import};
-use super::node::ManagedNode;
+use super::managed_node::ManagedNode;
 use crate::catalog::{Change, Definition, Parameter, PolicyUpgrade, upgrade_policies};
 
 /// The definitions files that the configuration names.
@@ -29,7 +29,8 @@ impl DefinitionFiles {
             return Ok(());
         }
         for (path, contents) in self.files {
-            let (file, imported) = (path.display(), import(node, &contents, None).await);
+            let file = path.display();
+            let imported = import(node, &contents, None).await;
             for what in imported.map_err(|error| format!("cannot load the definitions in {file}: {error}"))? {
                 tracing::warn!(%file, what, "left out of the definitions");
             }
@@ -50,7 +51,8 @@ async fn upgrade_stored_policies(node: &ManagedNode) -> Result<(), String> {
     let upgraded = node.edit(|catalog| {
         let PolicyUpgrade { added, rewritten } = upgrade_policies(catalog)?;
         for policy in &added {
-            let (vhost, name) = (policy.vhost.as_str(), policy.name.as_str());
+            let vhost = policy.vhost.as_str();
+            let name = policy.name.as_str();
             tracing::warn!(vhost, name, "adding a policy, so that queues keep their limits after the upgrade");
         }
         Ok(added.into_iter().chain(rewritten).map(|policy| Change::Put(Definition::Policy(policy))).collect())

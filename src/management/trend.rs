@@ -1,4 +1,4 @@
-//! Rates. The shards only count; a rate is what has changed since a sample that is at least a second old.
+//! Computes rates. The shards only count; a rate is the change of a count since a sample that is at least a second old.
 
 use std::hash::Hash;
 use std::ops;
@@ -8,35 +8,35 @@ use foldhash::HashMap;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::listing::Cells;
+use super::listing::RowWriter;
 use crate::statistics::{Stat, Traffic};
 
-const SHORTEST: Duration = Duration::from_secs(1);
-/// A sample is taken this often if no request brings one.
-const LONGEST: Duration = Duration::from_secs(5);
+const MIN_SAMPLE_AGE: Duration = Duration::from_secs(1);
+/// A sample is taken at least this often, even if no request causes one.
+const MAX_SAMPLE_AGE: Duration = Duration::from_secs(5);
 
-/// Figures that are all zero take no room.
+/// The figures of all objects of one kind at one moment. Objects whose figures are all zero are not stored.
 struct Sample<K, T> {
     at: Instant,
     figures: HashMap<K, T>,
 }
 
 /// The last two samples of one kind of object.
-pub struct History<K, T> {
+pub struct SampleHistory<K, T> {
     older: Sample<K, T>,
     newer: Sample<K, T>,
 }
 
-impl<K, T> Default for History<K, T> {
+impl<K, T> Default for SampleHistory<K, T> {
     fn default() -> Self {
         let empty = || Sample { at: Instant::now(), figures: HashMap::default() };
         Self { older: empty(), newer: empty() }
     }
 }
 
-impl<K: Hash + Eq, T: Copy + Default + PartialEq> History<K, T> {
+impl<K: Hash + Eq, T: Copy + Default + PartialEq> SampleHistory<K, T> {
     pub fn is_stale(&self) -> bool {
-        self.newer.at.elapsed() >= LONGEST
+        self.newer.at.elapsed() >= MAX_SAMPLE_AGE
     }
 
     /// Takes the figures of all objects as a sample, unless the last is too young.
@@ -45,7 +45,7 @@ impl<K: Hash + Eq, T: Copy + Default + PartialEq> History<K, T> {
     }
 
     pub fn record_with(&mut self, figures: impl FnOnce() -> HashMap<K, T>) {
-        if self.newer.at.elapsed() >= SHORTEST {
+        if self.newer.at.elapsed() >= MIN_SAMPLE_AGE {
             self.older = std::mem::replace(&mut self.newer, Sample { at: Instant::now(), figures: figures() });
         }
     }
@@ -55,14 +55,15 @@ impl<K: Hash + Eq, T: Copy + Default + PartialEq> History<K, T> {
         self.newer.figures.len()
     }
 
-    /// What gives each object's figures their trend.
+    /// Returns a function that pairs an object's current figures with those of the earlier sample.
     pub fn trends(&self) -> impl Fn(&K, T) -> Trend<T> {
-        let before = if self.newer.at.elapsed() >= SHORTEST { &self.newer } else { &self.older };
-        let seconds = before.at.elapsed().max(SHORTEST).as_secs_f64();
+        let before = if self.newer.at.elapsed() >= MIN_SAMPLE_AGE { &self.newer } else { &self.older };
+        let seconds = before.at.elapsed().max(MIN_SAMPLE_AGE).as_secs_f64();
         move |key, now| Trend { now, before: before.figures.get(key).copied().unwrap_or_default(), seconds }
     }
 }
 
+/// A figure now and `seconds` ago, from which its rate follows.
 #[derive(Clone, Copy, Debug)]
 pub struct Trend<T> {
     pub now: T,
@@ -70,8 +71,9 @@ pub struct Trend<T> {
     pub seconds: f64,
 }
 
+/// RabbitMQ's `*_details` object, which holds a rate per second.
 #[derive(Serialize)]
-pub struct Details {
+pub struct RateDetails {
     pub rate: f64,
 }
 
@@ -93,48 +95,53 @@ impl<T: Default + ops::Add<Output = T>> Trend<T> {
 }
 
 impl Trend<u64> {
-    pub fn details(&self) -> Details {
+    pub fn details(&self) -> RateDetails {
         let per_second = (self.now as f64 - self.before as f64) / self.seconds;
-        Details { rate: (per_second * 10.0).round() / 10.0 }
+        RateDetails { rate: (per_second * 10.0).round() / 10.0 }
     }
 
     /// Writes the figure, and its rate beside it.
-    pub fn write<M: SerializeMap>(&self, [name, details]: [&str; 2], out: &mut Cells<'_, M>) -> Result<(), M::Error> {
+    pub fn write<M: SerializeMap>(
+        &self,
+        [name, details]: [&str; 2],
+        out: &mut RowWriter<'_, M>,
+    ) -> Result<(), M::Error> {
         out.put(name, self.now)?;
         out.put(details, self.details())
     }
 }
 
-/// The name of a figure and that of its rate.
-macro_rules! rated {
+/// The name of a figure's field, and the name of the field with its rate.
+macro_rules! with_rate {
     ($name:literal) => {
         [$name, concat!($name, "_details")]
     };
 }
-pub(super) use rated;
+pub(super) use with_rate;
 
 /// The fields of `message_stats`, each the sum of some counts.
 pub type StatNames = &'static [([&'static str; 2], &'static [Stat])];
 
 pub const ALL_STATS: StatNames = &[
-    (rated!("publish"), &[Stat::Publish]),
-    (rated!("deliver_get"), &[Stat::Deliver, Stat::DeliverNoAck, Stat::Get, Stat::GetNoAck]),
-    (rated!("deliver"), &[Stat::Deliver]),
-    (rated!("deliver_no_ack"), &[Stat::DeliverNoAck]),
-    (rated!("get"), &[Stat::Get]),
-    (rated!("get_no_ack"), &[Stat::GetNoAck]),
-    (rated!("get_empty"), &[Stat::GetEmpty]),
-    (rated!("redeliver"), &[Stat::Redeliver]),
-    (rated!("ack"), &[Stat::Ack]),
-    (rated!("confirm"), &[Stat::Confirm]),
-    (rated!("return_unroutable"), &[Stat::ReturnUnroutable]),
-    (rated!("drop_unroutable"), &[Stat::DropUnroutable]),
+    (with_rate!("publish"), &[Stat::Publish]),
+    (with_rate!("deliver_get"), &[Stat::Deliver, Stat::DeliverNoAck, Stat::Get, Stat::GetNoAck]),
+    (with_rate!("deliver"), &[Stat::Deliver]),
+    (with_rate!("deliver_no_ack"), &[Stat::DeliverNoAck]),
+    (with_rate!("get"), &[Stat::Get]),
+    (with_rate!("get_no_ack"), &[Stat::GetNoAck]),
+    (with_rate!("get_empty"), &[Stat::GetEmpty]),
+    (with_rate!("redeliver"), &[Stat::Redeliver]),
+    (with_rate!("ack"), &[Stat::Ack]),
+    (with_rate!("confirm"), &[Stat::Confirm]),
+    (with_rate!("return_unroutable"), &[Stat::ReturnUnroutable]),
+    (with_rate!("drop_unroutable"), &[Stat::DropUnroutable]),
 ];
-/// The last three happen before any queue.
+/// The statistics of a queue. The last three of [`ALL_STATS`] are counted before a message reaches any queue.
 pub const QUEUE_STATS: StatNames = ALL_STATS.split_at(ALL_STATS.len() - 3).0;
 pub const EXCHANGE_STATS: StatNames =
-    &[(rated!("publish_in"), &[Stat::Publish]), (rated!("publish_out"), &[Stat::Route])];
+    &[(with_rate!("publish_in"), &[Stat::Publish]), (with_rate!("publish_out"), &[Stat::Route])];
 
+/// Serialises RabbitMQ's `message_stats` object with the given fields.
 pub struct MessageStats(pub Trend<Traffic>, pub StatNames);
 
 impl MessageStats {

@@ -1,4 +1,4 @@
-//! Accepts AMQP connections, sees them through what comes before AMQP, and deals them out to the shards.
+//! Accepts AMQP connections, reads their PROXY header, completes their TLS handshake, and hands them to the shards.
 
 use std::io;
 use std::net::TcpListener;
@@ -14,41 +14,44 @@ use crate::auth::Origin;
 use crate::limits;
 use crate::shard::{AcceptedSocket, ShardHandles};
 
-/// What a client goes through before it speaks AMQP.
+/// The steps that a client completes on one port before it speaks AMQP.
 #[derive(Clone)]
 pub struct Preamble {
     pub has_proxy_header: bool,
     pub tls: Option<Arc<ServerTls>>,
     pub login: CertificateLogin,
-    /// For the header, and again for the handshake.
-    pub patience: Duration,
+    /// The time limit for the PROXY header, and separately for the TLS handshake.
+    pub timeout: Duration,
 }
 
 impl Default for Preamble {
     fn default() -> Self {
-        let patience = Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS);
-        Self { has_proxy_header: false, tls: None, login: CertificateLogin::default(), patience }
+        let timeout = Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS);
+        Self { has_proxy_header: false, tls: None, login: CertificateLogin::default(), timeout }
     }
 }
 
 impl Preamble {
-    async fn go_through(&self, mut stream: TcpStream, mut origin: Origin) -> Option<AcceptedSocket> {
+    async fn complete(&self, mut stream: TcpStream, mut origin: Origin) -> Option<AcceptedSocket> {
         if self.has_proxy_header {
-            let (peer, header) = (origin.peer, proxy::read_header(&mut stream, origin));
-            origin = patiently("the PROXY header", peer, self.patience, header).await?;
+            let peer = origin.peer;
+            let header = proxy::read_header(&mut stream, origin);
+            origin = patiently("the PROXY header", peer, self.timeout, header).await?;
         }
         let mut session = None;
         if let Some(tls) = &self.tls {
-            let secured = patiently("the TLS handshake", origin.peer, self.patience, tls.shake_hands(stream)).await?;
+            let secured = patiently("the TLS handshake", origin.peer, self.timeout, tls.shake_hands(stream)).await?;
             let (socket, established) = secured.into_inner();
             origin.tls = Some(tls::facts(&established, &self.login).into());
-            (stream, session) = (socket, Some(established.into()));
+            stream = socket;
+            session = Some(established.into());
         }
         Some(AcceptedSocket { socket: stream.into_std().ok()?.into(), origin, tls: session })
     }
 }
 
-/// Each port has a thread of its own, so that a crowd of handshakes on one does not delay another. It ends on drop.
+/// The thread that accepts connections on one AMQP port. Each port has its own, so that many handshakes on one do not
+/// delay another. The thread ends when this is dropped.
 pub struct Acceptor {
     _runtime: Runtime,
 }
@@ -57,15 +60,18 @@ impl Acceptor {
     pub fn start(listener: TcpListener, preamble: Preamble, shards: ShardHandles) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
-        let mut gate = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
+        let mut limited = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
         runtime.spawn(async move {
             loop {
-                let (stream, origin, place) = gate.next(|| shards.descriptors().amqp).await;
-                let (preamble, shards) = (preamble.clone(), shards.clone());
+                let (stream, origin, permit) = limited.next(|| shards.descriptors().amqp).await;
+                let preamble = preamble.clone();
+                let shards = shards.clone();
                 let is_plain = !preamble.has_proxy_header && preamble.tls.is_none();
                 let hand_over = async move {
-                    preamble.go_through(stream, origin).await.into_iter().for_each(|arrival| shards.serve(arrival));
-                    drop(place);
+                    if let Some(accepted) = preamble.complete(stream, origin).await {
+                        shards.serve(accepted);
+                    }
+                    drop(permit);
                 };
                 if is_plain { hand_over.await } else { drop(tokio::spawn(hand_over)) }
             }

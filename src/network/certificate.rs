@@ -1,4 +1,5 @@
-//! What a client's certificate says, in the words of RabbitMQ, so that the same users log in.
+//! Reads names from a client's certificate and formats them exactly as RabbitMQ does, so that the same users can log
+//! in.
 
 use std::net::IpAddr;
 
@@ -6,11 +7,11 @@ use x509_parser::prelude::*;
 
 use crate::auth::TlsFacts;
 
-/// Which of a certificate's names is the user's.
+/// The settings that say which name in a certificate is the user's name.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CertificateLogin {
     pub from: LoginFrom,
-    /// Among the alternative names, that of this kind with this index.
+    /// For a login by alternative name: the kind of name, and its index among the names of that kind.
     pub kind: AlternativeName,
     pub index: usize,
 }
@@ -98,7 +99,7 @@ impl AlternativeName {
     }
 }
 
-/// As RFC 4514 has it: the last part first. `None` if a part is not text.
+/// A distinguished name in the form of RFC 4514, with the last part first. `None` if a part is not text.
 fn distinguished(name: &X509Name<'_>) -> Option<String> {
     let attribute = |attribute: &AttributeTypeAndValue<'_>| {
         let id = attribute.attr_type().to_id_string();

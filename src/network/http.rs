@@ -23,14 +23,15 @@ use super::port::{Gate, RETRY, patiently};
 use crate::limits;
 use crate::management::{ManagedNode, RequestPeer};
 
+/// The limits and headers of the HTTP ports.
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
-    /// On each port.
+    /// The most connections on each port.
     pub connections: usize,
-    /// For the head of each request, from the end of the last.
-    pub head_patience: Duration,
-    pub handshake_patience: Duration,
-    /// For every answer.
+    /// The time limit for the head of each request, counted from the end of the previous request.
+    pub head_timeout: Duration,
+    pub handshake_timeout: Duration,
+    /// Headers that are added to every response.
     pub headers: HeaderMap,
 }
 
@@ -38,13 +39,14 @@ impl Default for HttpSettings {
     fn default() -> Self {
         Self {
             connections: limits::HTTP_CONNECTIONS,
-            head_patience: Duration::from_millis(limits::REQUEST_HEAD_MILLIS),
-            handshake_patience: Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS),
+            head_timeout: Duration::from_millis(limits::REQUEST_HEAD_MILLIS),
+            handshake_timeout: Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS),
             headers: HeaderMap::new(),
         }
     }
 }
 
+/// The management thread, on which all HTTP ports are served.
 pub struct HttpServer {
     runtime: Runtime,
     node: Arc<ManagedNode>,
@@ -69,25 +71,28 @@ impl HttpServer {
 
     pub fn serve(&self, listener: net::TcpListener, tls: Option<Arc<ServerTls>>, router: Router) -> io::Result<()> {
         let _within = self.runtime.enter();
-        let HttpSettings { connections, head_patience, handshake_patience, headers } = self.settings.clone();
-        // Connections inherit this. It frees the place of a client that does not read its answer.
+        let HttpSettings { connections, head_timeout, handshake_timeout, headers } = self.settings.clone();
+        // Connections inherit this timeout. It disconnects a client that does not read its response.
         SockRef::from(&listener).set_tcp_user_timeout(Some(Duration::from_millis(limits::TRANSFER_MILLIS)))?;
-        let (mut gate, node) = (Gate::new(listener, connections)?, self.node.clone());
+        let mut limited = Gate::new(listener, connections)?;
+        let node = self.node.clone();
         let router = router.layer(middleware::map_response(move |mut response: Response| {
             response.headers_mut().extend(headers.clone());
             std::future::ready(response)
         }));
         self.runtime.spawn(async move {
             loop {
-                let (stream, origin, place) = gate.next(|| node.descriptors().management).await;
-                let (tls, router) = (tls.clone(), router.clone());
+                let (stream, origin, permit) = limited.next(|| node.descriptors().management).await;
+                let tls = tls.clone();
+                let router = router.clone();
                 tokio::spawn(async move {
-                    let (address, peer, _place) = (origin.peer, RequestPeer::Network(origin), place);
-                    let Some(tls) = tls else { return converse(stream, peer, router, head_patience).await };
-                    let handshake =
-                        patiently("the TLS handshake", address, handshake_patience, tls.shake_hands(stream));
+                    let address = origin.peer;
+                    let peer = RequestPeer::Network(origin);
+                    let _permit = permit;
+                    let Some(tls) = tls else { return serve_connection(stream, peer, router, head_timeout).await };
+                    let handshake = patiently("the TLS handshake", address, handshake_timeout, tls.shake_hands(stream));
                     if let Some(stream) = handshake.await {
-                        converse(stream, peer, router, head_patience).await;
+                        serve_connection(stream, peer, router, head_timeout).await;
                     }
                 });
             }
@@ -95,13 +100,16 @@ impl HttpServer {
         Ok(())
     }
 
-    /// An abstract socket has no file and no mode, so the peer's user id decides.
+    /// Serves `springhare ctl` on an abstract Unix socket. Such a socket has no file mode, so the peer's user id
+    /// decides what it may do.
     pub fn serve_owner(&self, name: &str, router: Router) -> io::Result<()> {
         let _within = self.runtime.enter();
         let listener = unix::UnixListener::bind_addr(&unix::SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
-        let (listener, owners) = (UnixListener::from_std(listener)?, [0, rustix::process::geteuid().as_raw()]);
-        let (places, patience) = (Arc::new(Semaphore::new(self.settings.connections)), self.settings.head_patience);
+        let listener = UnixListener::from_std(listener)?;
+        let owners = [0, rustix::process::geteuid().as_raw()];
+        let permits = Arc::new(Semaphore::new(self.settings.connections));
+        let timeout = self.settings.head_timeout;
         let node = self.node.clone();
         self.runtime.spawn(async move {
             loop {
@@ -109,17 +117,21 @@ impl HttpServer {
                     tokio::time::sleep(RETRY).await;
                     continue;
                 };
-                // Only strangers need a place, so that they cannot keep the owner out.
-                let (peer, place) = if stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid())) {
+                // Only other system users count toward the limit on connections, so that they cannot lock the owner
+                // out.
+                let (peer, permit) = if stream.peer_cred().is_ok_and(|peer| owners.contains(&peer.uid())) {
                     (RequestPeer::Owner, None)
                 } else if !node.descriptors().management.admits(&stream) {
                     continue;
                 } else {
-                    let Ok(place) = places.clone().try_acquire_owned() else { continue };
-                    (RequestPeer::Stranger, Some(place))
+                    let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
+                    (RequestPeer::Stranger, Some(permit))
                 };
-                let conversation = converse(stream, peer, router.clone(), patience);
-                tokio::spawn(async move { (conversation.await, drop(place)) });
+                let connection = serve_connection(stream, peer, router.clone(), timeout);
+                tokio::spawn(async move {
+                    connection.await;
+                    drop(permit);
+                });
             }
         });
         Ok(())
@@ -130,10 +142,15 @@ impl HttpServer {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: RequestPeer, router: Router, patience: Duration) {
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: RequestPeer,
+    router: Router,
+    timeout: Duration,
+) {
     let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(peer), router));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience);
+    builder.timer(TokioTimer::new()).header_read_timeout(timeout);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("an HTTP connection has ended: {error}");
     }

@@ -1,4 +1,4 @@
-//! From an address in the configuration to a socket that listens.
+//! Turns the addresses of the configuration into listening sockets, and accepts connections on them.
 
 use std::fmt::Display;
 use std::io;
@@ -17,10 +17,11 @@ use crate::shard::DescriptorLimit;
 
 /// How long an acceptor rests after a failure, such as having run out of descriptors.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
-/// How often a port says at most that it turns clients away.
+/// The least time between two warnings that a port is refusing clients.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A setting that can turn out to be bad when it is used, with the flag or line that gave it.
+/// A setting's value, with the flag or line that gave it. An error that shows up later, when the value is used, can
+/// then name its source.
 #[derive(Clone, Debug, Default)]
 pub struct Sourced<T> {
     pub value: T,
@@ -28,6 +29,7 @@ pub struct Sourced<T> {
 }
 
 impl<T> Sourced<T> {
+    /// An error message that starts with the setting's source.
     pub fn blame(&self, cause: impl Display) -> String {
         format!("{}: {cause}", self.source)
     }
@@ -46,6 +48,7 @@ impl From<SocketAddr> for ListenAddress {
     }
 }
 
+/// What a port serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Amqp,
@@ -54,6 +57,7 @@ pub enum Service {
     Cluster,
 }
 
+/// A port that the configuration asks for.
 pub struct Endpoint {
     pub service: Service,
     pub address: Sourced<ListenAddress>,
@@ -61,12 +65,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An IPv6 address also takes IPv4, unless another of `all` does that on the same port.
+    /// Opens the port. An IPv6 address also accepts IPv4, unless another endpoint in `all` has an IPv4 address on the
+    /// same port.
     pub fn listen(&self, all: &[Self]) -> Result<(OpenPort, TcpListener), String> {
         let ListenAddress { ip, port } = self.address.value;
-        let is_rival =
+        let takes_ipv4 =
             |other: ListenAddress| port != 0 && other.port == port && other.ip.is_some_and(|ip| ip.is_ipv4());
-        let only_v6 = all.iter().any(|other| is_rival(other.address.value));
+        let only_v6 = all.iter().any(|other| takes_ipv4(other.address.value));
         let has_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
         let ip =
             ip.unwrap_or_else(|| if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
@@ -78,7 +83,7 @@ impl Endpoint {
                 socket.set_only_v6(only_v6)?;
             }
             socket.bind(&wanted.into())?;
-            // A crowd that reconnects needs a long backlog. The kernel caps it.
+            // Many clients that reconnect at once need a long backlog. The kernel caps this value.
             socket.listen(i32::MAX)?;
             let listener = TcpListener::from(socket);
             Ok((OpenPort { service: self.service, address: listener.local_addr()?, tls: self.tls.clone() }, listener))
@@ -126,27 +131,28 @@ impl OpenPort {
     }
 }
 
-/// Accepts only so many at a time. The others wait in the kernel's backlog.
+/// A listener that limits how many accepted connections are in progress. Further clients wait in the kernel's backlog.
 pub(super) struct Gate {
     listener: tokio::net::TcpListener,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     warned_at: Option<Instant>,
 }
 
 impl Gate {
     /// Must be called within a runtime.
-    pub fn new(listener: TcpListener, places: usize) -> io::Result<Self> {
+    pub fn new(listener: TcpListener, permits: usize) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         Ok(Self {
             listener: tokio::net::TcpListener::from_std(listener)?,
-            places: Semaphore::new(places).into(),
+            permits: Semaphore::new(permits).into(),
             warned_at: None,
         })
     }
 
-    /// The place is free again when the permit is dropped. A socket above the ceiling is closed at once.
+    /// Accepts the next connection, which counts toward the limit until its permit is dropped. A socket whose
+    /// descriptor is above the ceiling is closed at once.
     pub async fn next(&mut self, ceiling: impl Fn() -> DescriptorLimit) -> (TcpStream, Origin, OwnedSemaphorePermit) {
-        let place = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
         loop {
             match self.listener.accept().await {
                 Ok((stream, peer)) if !ceiling().admits(&stream) => {
@@ -158,7 +164,7 @@ impl Gate {
                 Ok((stream, peer)) => {
                     // This fails only for a peer that has already gone.
                     if let Ok(local) = stream.set_nodelay(true).and(stream.local_addr()) {
-                        return (stream, Origin::new(peer, local), place);
+                        return (stream, Origin::new(peer, local), permit);
                     }
                 }
                 Err(error) => {
@@ -170,14 +176,14 @@ impl Gate {
     }
 }
 
-/// Gives a step before the first request its time, and logs why it failed.
+/// Runs a step that comes before the first request, such as the TLS handshake, with a timeout. Logs why it failed.
 pub(super) async fn patiently<T>(
     step: &str,
     peer: SocketAddr,
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> Option<T> {
-    let result = tokio::time::timeout(patience, work).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let result = tokio::time::timeout(timeout, work).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     match result.as_ref().map_err(|error| (error, error.kind())) {
         Ok(_) => {}
         // This is how probes of the port end.

@@ -51,14 +51,15 @@ pub fn cipher_named(name: &str) -> Option<SupportedCipherSuite> {
     CIPHERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, cipher)| **cipher)
 }
 
+/// The TLS settings of one group of ports, as `ssl_options` and its relatives give them.
 #[derive(Clone, Debug)]
 pub struct TlsSettings {
     pub certificate: Option<Sourced<PathBuf>>,
-    /// The certificate's file, if none is given.
+    /// The file with the private key. If none is given, the key is read from the certificate's file.
     pub key: Option<Sourced<PathBuf>>,
     pub authorities: Option<Sourced<PathBuf>>,
     pub verifies_peer: bool,
-    /// If it is not given, it follows `verifies_peer`.
+    /// `fail_if_no_peer_cert`. If it is not given, it follows `verifies_peer`.
     pub needs_peer_certificate: Option<Sourced<bool>>,
     /// How many intermediate certificates a client may present.
     pub depth: usize,
@@ -69,32 +70,30 @@ pub struct TlsSettings {
 
 impl Default for TlsSettings {
     fn default() -> Self {
-        let (certificate, key, authorities, needs_peer_certificate, versions, ciphers) = Default::default();
-        let (verifies_peer, prefers_own_ciphers, depth) = (false, false, 10);
         Self {
-            certificate,
-            key,
-            authorities,
-            verifies_peer,
-            needs_peer_certificate,
-            depth,
-            versions,
-            ciphers,
-            prefers_own_ciphers,
+            certificate: None,
+            key: None,
+            authorities: None,
+            verifies_peer: false,
+            needs_peer_certificate: None,
+            depth: 10,
+            versions: None,
+            ciphers: None,
+            prefers_own_ciphers: false,
         }
     }
 }
 
-/// The files, as they were when they were last read.
-struct Loaded {
+/// What was built from the certificate files when they were last read.
+struct LoadedCertificates {
     acceptor: TlsAcceptor,
-    /// With the same certificate, if it knows whom to trust.
+    /// For connecting to other nodes with the same certificate. `None` unless peers are verified.
     connector: Option<TlsConnector>,
     expiry: SystemTime,
 }
 
 impl TlsSettings {
-    fn load(&self, listener: &str) -> Result<Loaded, String> {
+    fn load(&self, listener: &str) -> Result<LoadedCertificates, String> {
         let certificate = self.certificate.as_ref().ok_or_else(|| format!("{listener}: TLS needs a certfile"))?;
         let key_file = self.key.as_ref().unwrap_or(certificate);
         let mut chain = read_certificates(certificate)?;
@@ -129,10 +128,11 @@ impl TlsSettings {
             rustls::Error::InconsistentKeys(_) => key_file.blame("the key is not that of the certificate"),
             error => key_file.blame(error),
         })?;
-        // Connections last long, and each is to show a certificate that is valid now.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        // Sessions are not resumed, so that each connection presents a certificate that is valid now.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         config.ignore_client_order = self.prefers_own_ciphers;
-        Ok(Loaded { acceptor: Arc::new(config).into(), connector, expiry })
+        Ok(LoadedCertificates { acceptor: Arc::new(config).into(), connector, expiry })
     }
 
     fn verifier(
@@ -182,7 +182,8 @@ fn is_intermediate(certificate: &CertificateDer<'_>) -> bool {
     names(certificate).is_none_or(|(subject, issuer)| subject != issuer)
 }
 
-/// RabbitMQ takes the intermediates of its own certificate from the file of authorities, so people keep them there.
+/// Adds missing intermediate certificates to the chain. RabbitMQ takes them from the file of authorities, so people
+/// keep them there.
 fn complete(chain: &mut Vec<CertificateDer<'static>>, authorities: &[CertificateDer<'static>]) {
     while let Some((_, issuer)) = chain.last().and_then(names)
         && let Some(next) = authorities.iter().find(|it| names(it).is_some_and(|(subject, _)| subject == issuer))
@@ -193,9 +194,10 @@ fn complete(chain: &mut Vec<CertificateDer<'static>>, authorities: &[Certificate
     }
 }
 
+/// The TLS of one port. Its certificates can be reloaded while it serves.
 pub struct ServerTls {
     settings: Sourced<TlsSettings>,
-    loaded: RwLock<Loaded>,
+    loaded: RwLock<LoadedCertificates>,
 }
 
 impl ServerTls {
@@ -203,7 +205,7 @@ impl ServerTls {
         Ok(Self { loaded: settings.value.load(&settings.source)?.into(), settings })
     }
 
-    /// Changes nothing if the files are bad. Open connections are not affected.
+    /// Reads the files again, and changes nothing if they are invalid. Open connections are not affected.
     pub fn reload(&self) -> Result<(), String> {
         let loaded = self.settings.value.load(&self.settings.source)?;
         *self.loaded.write().unwrap_or_else(PoisonError::into_inner) = loaded;
@@ -224,7 +226,7 @@ impl ServerTls {
         Ok(stream)
     }
 
-    /// As the client, to a server whose certificate must name `host`.
+    /// Does the handshake as the client. The server's certificate must name `host`.
     pub(super) async fn dial(&self, host: &str, stream: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
         let connector = self.loaded.read().unwrap_or_else(PoisonError::into_inner).connector.clone();
         let host = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! Requests to the HTTP API, over a local socket or TCP.
+//! The HTTP client of `ctl`, which reaches the API over a local socket or TCP.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -10,29 +10,31 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Body, Error};
 
-use super::failure::{Exit, Failure};
+use super::failure::{CtlFailure, Exit};
 use super::local::LocalSocket;
-use super::target::Target;
+use super::target::BrokerAddress;
 
 pub const NOT_FOUND: &str = "Object (queue, stream, exchange, etc) was not found";
 
-pub struct Api {
+/// Sends requests to one broker's HTTP API.
+pub struct ApiClient {
     agent: Agent,
     base: String,
     authorization: Option<String>,
-    /// How a message names the broker.
+    /// The broker's address as error messages show it, without credentials.
     shown: String,
 }
 
-pub struct Answer {
+/// The response to a request, with its body parsed as JSON.
+pub struct HttpAnswer {
     pub status: StatusCode,
-    /// Null if there is none.
+    /// Null if the response has no body.
     pub body: Value,
 }
 
-impl Api {
-    /// Takes the first local socket that lets this user in, or else the URL.
-    pub fn connect(target: &Target, timeout: Duration) -> Result<Self, Failure> {
+impl ApiClient {
+    /// Connects through the first local socket that accepts this system user, or else through the URL.
+    pub fn connect(target: &BrokerAddress, timeout: Duration) -> Result<Self, CtlFailure> {
         // Credentials go to the URL's host only: not to a proxy, and not to where a redirect points.
         let config = || {
             Agent::config_builder()
@@ -51,19 +53,26 @@ impl Api {
             }
         }
         let config = if target.base.starts_with("https:") { config().tls_config(tls()?) } else { config() };
-        let (base, authorization) = (target.base.clone(), Some(target.authorization.clone()));
+        let base = target.base.clone();
+        let authorization = Some(target.authorization.clone());
         Ok(Self { agent: config.build().new_agent(), shown: base.clone(), base, authorization })
     }
 
-    /// Fails if no answer comes or the user is not let in. Any other status is for the caller to judge.
-    pub fn request(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+    /// Sends a request. Fails if no answer comes or the login is refused; the caller handles any other status.
+    pub fn request(
+        &self,
+        method: Method,
+        path: &str,
+        reason: Option<&str>,
+        body: &[u8],
+    ) -> Result<HttpAnswer, CtlFailure> {
         self.check_login(self.send(method, path, reason, body)?)
     }
 
-    fn check_login(&self, answer: Answer) -> Result<Answer, Failure> {
+    fn check_login(&self, answer: HttpAnswer) -> Result<HttpAnswer, CtlFailure> {
         if answer.status == StatusCode::UNAUTHORIZED {
             let advice = "Run this as the broker's system user, or name an administrator in --url";
-            return Err(Failure::new(
+            return Err(CtlFailure::new(
                 Exit::Unavailable,
                 format!("{} refuses: {}. {advice}", self.shown, answer.reason()),
             ));
@@ -71,19 +80,25 @@ impl Api {
         Ok(answer)
     }
 
-    /// Fails only if no answer comes.
-    pub fn send(&self, method: Method, path: &str, reason: Option<&str>, body: &[u8]) -> Result<Answer, Failure> {
+    /// Sends a request. Fails only if no answer comes.
+    pub fn send(
+        &self,
+        method: Method,
+        path: &str,
+        reason: Option<&str>,
+        body: &[u8],
+    ) -> Result<HttpAnswer, CtlFailure> {
         self.read(self.agent.run(self.build(method, path, reason, body)?).map_err(|error| self.explain(error))?)
     }
 
     /// The body of the answer to a `POST`, as it arrives.
-    pub fn download(&self, path: &str, timeout: Option<Duration>) -> Result<impl Read + use<>, Failure> {
+    pub fn download(&self, path: &str, timeout: Option<Duration>) -> Result<impl Read + use<>, CtlFailure> {
         let request = self.agent.configure_request(self.build(Method::POST, path, None, &[])?).timeout_global(timeout);
         let response = self.agent.run(request.build()).map_err(|error| self.explain(error))?;
         if response.status() == StatusCode::OK {
             return Ok(response.into_body().into_reader());
         }
-        Err(Failure::new(Exit::Unavailable, self.check_login(self.read(response)?)?.reason()))
+        Err(CtlFailure::new(Exit::Unavailable, self.check_login(self.read(response)?)?.reason()))
     }
 
     fn build<'a>(
@@ -92,7 +107,7 @@ impl Api {
         path: &str,
         reason: Option<&str>,
         body: &'a [u8],
-    ) -> Result<Request<&'a [u8]>, Failure> {
+    ) -> Result<Request<&'a [u8]>, CtlFailure> {
         let mut request = Request::builder().method(method).uri(format!("{}/api/{path}", self.base));
         let content_type = (!body.is_empty()).then_some("application/json");
         let authorization = self.authorization.as_deref();
@@ -101,34 +116,34 @@ impl Api {
                 request = request.header(name, value.as_bytes());
             }
         }
-        request.body(body).map_err(|error| Failure::new(Exit::BadData, format!("Cannot send that: {error}")))
+        request.body(body).map_err(|error| CtlFailure::new(Exit::BadData, format!("Cannot send that: {error}")))
     }
 
-    fn read(&self, mut response: Response<Body>) -> Result<Answer, Failure> {
+    fn read(&self, mut response: Response<Body>) -> Result<HttpAnswer, CtlFailure> {
         let bytes = response.body_mut().with_config().read_to_vec().map_err(|error| self.explain(error))?;
         let status = response.status();
         match serde_json::from_slice(&bytes) {
-            Ok(body) => Ok(Answer { status, body }),
-            Err(_) if bytes.is_empty() || !status.is_success() => Ok(Answer { status, body: Value::Null }),
-            Err(_) => Err(Failure::new(Exit::Unavailable, format!("{} does not answer in JSON", self.shown))),
+            Ok(body) => Ok(HttpAnswer { status, body }),
+            Err(_) if bytes.is_empty() || !status.is_success() => Ok(HttpAnswer { status, body: Value::Null }),
+            Err(_) => Err(CtlFailure::new(Exit::Unavailable, format!("{} does not answer in JSON", self.shown))),
         }
     }
 
-    fn explain(&self, error: Error) -> Failure {
+    fn explain(&self, error: Error) -> CtlFailure {
         match error {
-            Error::Timeout(_) => Failure::new(Exit::TimedOut, format!("The operation on {} timed out", self.shown)),
-            error => Failure::new(Exit::Unavailable, format!("Cannot reach the broker at {}: {error}", self.shown)),
+            Error::Timeout(_) => CtlFailure::new(Exit::TimedOut, format!("The operation on {} timed out", self.shown)),
+            error => CtlFailure::new(Exit::Unavailable, format!("Cannot reach the broker at {}: {error}", self.shown)),
         }
     }
 }
 
-impl Answer {
-    /// The body of a success.
-    pub fn accept(self) -> Result<Value, Failure> {
+impl HttpAnswer {
+    /// The body if the request has succeeded, and otherwise the failure to report.
+    pub fn accept(self) -> Result<Value, CtlFailure> {
         match self.status {
             status if status.is_success() => Ok(self.body),
-            StatusCode::NOT_FOUND => Err(Failure::new(Exit::BadData, NOT_FOUND)),
-            _ => Err(Failure::new(Exit::Unavailable, self.reason())),
+            StatusCode::NOT_FOUND => Err(CtlFailure::new(Exit::BadData, NOT_FOUND)),
+            _ => Err(CtlFailure::new(Exit::Unavailable, self.reason())),
         }
     }
 
@@ -138,10 +153,10 @@ impl Answer {
 }
 
 /// Trusts what the system trusts, or what `SSL_CERT_FILE` names.
-fn tls() -> Result<TlsConfig, Failure> {
+fn tls() -> Result<TlsConfig, CtlFailure> {
     let found = rustls_native_certs::load_native_certs();
     if let ([], [error, ..]) = (&found.certs[..], &found.errors[..]) {
-        return Err(Failure::new(Exit::BadData, format!("Cannot load the trusted certificates: {error}")));
+        return Err(CtlFailure::new(Exit::BadData, format!("Cannot load the trusted certificates: {error}")));
     }
     let roots = Vec::from_iter(found.certs.iter().map(|root| Certificate::from_der(root).to_owned()));
     #[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange")]

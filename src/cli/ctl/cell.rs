@@ -1,9 +1,10 @@
-//! A value of the API in the forms that `rabbitmqctl` gives it, many of which are Erlang's.
+//! Formats a value from the API as `rabbitmqctl` prints it, which is often as an Erlang term.
 
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+/// One cell of a table, in the form for each of the two formatters.
 pub struct Cell {
     pub text: String,
     pub json: Value,
@@ -38,16 +39,13 @@ pub fn pid(name: &str) -> String {
     format!("<{}>", name.replace(" -> ", "-").replace(' ', ""))
 }
 
-/// Keeps a name from forging a row or a column, or steering the terminal.
+/// Escapes control characters, so that a name cannot forge a row or a column, or control the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().fold(String::new(), |mut shown, letter| {
-        if letter.is_control() {
-            shown.extend(letter.escape_default())
-        } else {
-            shown.push(letter)
-        }
-        shown
-    })
+    let mut shown = String::new();
+    for character in text.chars() {
+        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown
 }
 
 pub fn plain(value: &Value) -> String {
@@ -75,7 +73,7 @@ fn field(value: &Value) -> String {
     }
 }
 
-/// The same in JSON, where each value comes with its type.
+/// A field table or value for the JSON formatter, which gives each value together with its type.
 fn typed(value: &Value) -> (&'static str, Value) {
     match value {
         Value::Null => ("void", json!("undefined")),

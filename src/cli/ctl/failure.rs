@@ -11,13 +11,14 @@ pub enum Exit {
     TimedOut = 75,
 }
 
+/// The message and the exit code of a verb that has failed.
 #[derive(Debug)]
-pub struct Failure {
+pub struct CtlFailure {
     pub exit: Exit,
     pub text: String,
 }
 
-impl Failure {
+impl CtlFailure {
     pub fn new(exit: Exit, text: impl Into<String>) -> Self {
         Self { exit, text: text.into() }
     }

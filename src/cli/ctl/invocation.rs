@@ -1,4 +1,4 @@
-//! One run, from the words on the command line to the exit code.
+//! The entry point of `ctl`: parses the arguments, runs the verb, and returns the exit code.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::call::Call;
-use super::failure::{Exit, Failure};
+use super::call::VerbCall;
+use super::failure::{CtlFailure, Exit};
 use super::grammar::grammar;
 use super::verbs;
 
@@ -24,8 +24,8 @@ pub fn main(name: &'static str, words: impl IntoIterator<Item = OsString>) -> Ex
     };
     let (name, arguments) = matches.subcommand().expect("the grammar requires a verb");
     let verb = verbs::all().find(|verb| verb.name() == name).expect("the grammar is made of the verbs");
-    let call = Call::new(arguments);
-    let Err(Failure { exit, text }) = verb.run(&call).and_then(|report| report.print(&call)) else {
+    let call = VerbCall::new(arguments);
+    let Err(CtlFailure { exit, text }) = verb.run(&call).and_then(|report| report.print(&call)) else {
         return ExitCode::SUCCESS;
     };
     _ = if call.wants_json() {

@@ -8,10 +8,11 @@ use rustix::process::Pid;
 use ureq::Error;
 use ureq::unversioned::transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport};
 
-/// A socket's name.
+/// Connects the HTTP client to the abstract Unix socket with this name.
 #[derive(Debug)]
 pub struct LocalSocket(pub String);
 
+/// An open connection to a [`LocalSocket`].
 #[derive(Debug)]
 pub struct LocalStream {
     stream: UnixStream,
@@ -19,7 +20,8 @@ pub struct LocalStream {
 }
 
 impl LocalSocket {
-    /// Also gives the process that listens, unless that is in another container. Fails if that is not trusted.
+    /// Connects, and also returns the broker's process id unless it runs in another container. Fails if the listener's
+    /// system user is not trusted.
     pub fn open(&self) -> io::Result<(UnixStream, Option<Pid>)> {
         let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)?;
         let listener = credentials_of_peer(&stream)?;
@@ -30,7 +32,7 @@ impl LocalSocket {
     }
 }
 
-/// rustix cannot be asked, because it takes for granted that the peer's pid is not 0, as it is in another namespace.
+/// This uses tokio, because rustix assumes that the peer's pid is never 0, which it is in another PID namespace.
 fn credentials_of_peer(stream: &UnixStream) -> io::Result<tokio::net::unix::UCred> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     stream.set_nonblocking(true)?;

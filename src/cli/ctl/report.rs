@@ -1,24 +1,25 @@
-//! What a verb has to say, and how it is printed as text and as JSON.
+//! The output of a verb, and how it is printed as text and as JSON.
 
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::call::Call;
+use super::call::VerbCall;
 use super::cell::Cell;
-use super::failure::{Exit, Failure};
+use super::failure::{CtlFailure, Exit};
 
+/// What a verb prints when it succeeds.
 pub enum Report {
     Done,
     /// The verb has used the standard output for its data.
     Nothing,
-    /// Under `message` in JSON.
+    /// A line of text, which the JSON formatter puts in the field `message`.
     Message(String),
-    /// Under `value` in JSON.
+    /// A line of text, which the JSON formatter puts in the field `value`.
     Value(String),
     /// Printed as it is, whatever the formatter.
     Document(String),
-    /// An empty text is not printed.
+    /// A separate form for each formatter. An empty text is not printed.
     Either {
         text: String,
         json: Value,
@@ -31,7 +32,7 @@ pub enum Report {
 }
 
 impl Report {
-    pub fn print(self, call: &Call<'_>) -> Result<(), Failure> {
+    pub fn print(self, call: &VerbCall<'_>) -> Result<(), CtlFailure> {
         let text = if call.wants_json() { self.into_json(call)? } else { self.into_text() };
         text.map_or(Ok(()), |text| print_line(&text))
     }
@@ -50,7 +51,7 @@ impl Report {
         }
     }
 
-    fn into_json(self, call: &Call<'_>) -> Result<Option<String>, Failure> {
+    fn into_json(self, call: &VerbCall<'_>) -> Result<Option<String>, CtlFailure> {
         Ok(Some(match self {
             Self::Nothing => return Ok(None),
             Self::Done => json!({"node": call.node()?, "result": "ok"}).to_string(),
@@ -70,11 +71,11 @@ impl Report {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-pub fn print_line(text: &str) -> Result<(), Failure> {
+/// Prints a line. A closed pipe, as `head` leaves it, is not a failure.
+pub fn print_line(text: &str) -> Result<(), CtlFailure> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::new(Exit::BadData, format!("Could not write the output: {error}")))
+            Err(CtlFailure::new(Exit::BadData, format!("Could not write the output: {error}")))
         }
         _ => Ok(()),
     }

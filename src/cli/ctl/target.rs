@@ -1,4 +1,4 @@
-//! Which broker is meant, and the ways by which it may be reached.
+//! Works out from `--url` and `--node` which broker to reach, and how.
 
 use std::net::IpAddr;
 
@@ -6,13 +6,14 @@ use base64::prelude::*;
 use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
-use super::failure::{Exit, Failure};
+use super::failure::{CtlFailure, Exit};
 
 const DEFAULT_URL: &str = "http://127.0.0.1:15672";
 const DEFAULT_CREDENTIALS: &[u8] = b"guest:guest";
 
+/// The addresses and credentials by which a broker may be reached.
 #[derive(Debug)]
-pub struct Target {
+pub struct BrokerAddress {
     /// The local sockets to try, in order, before the URL.
     pub sockets: Vec<String>,
     /// The URL without its credentials, so it may be shown.
@@ -21,11 +22,11 @@ pub struct Target {
     pub authorization: String,
 }
 
-impl Target {
-    pub fn new(url: Option<&str>, node: Option<&str>) -> Result<Self, Failure> {
-        let bad_url = || Failure::new(Exit::Usage, "The URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT]");
+impl BrokerAddress {
+    pub fn new(url: Option<&str>, node: Option<&str>) -> Result<Self, CtlFailure> {
+        let bad_url = || CtlFailure::new(Exit::Usage, "The URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT]");
         let uri: Uri = url.unwrap_or(DEFAULT_URL).parse().map_err(|_| bad_url())?;
-        let (scheme, usual_port) = match uri.scheme_str() {
+        let (scheme, default_port) = match uri.scheme_str() {
             Some("http") => ("http", 80),
             Some("https") => ("https", 443),
             _ => return Err(bad_url()),
@@ -35,7 +36,7 @@ impl Target {
             Some((credentials, address)) => (percent_decode_str(credentials).collect(), address),
             None => (DEFAULT_CREDENTIALS.to_vec(), authority.as_str()),
         };
-        let port = if address == authority.host() { usual_port } else { uri.port_u16().ok_or_else(bad_url)? };
+        let port = if address == authority.host() { default_port } else { uri.port_u16().ok_or_else(bad_url)? };
         let host = authority.host().trim_matches(['[', ']']).to_owned();
 
         let mut sockets = match (node, url) {
@@ -50,8 +51,8 @@ impl Target {
     }
 }
 
-/// Refuses a node of another host, for which this host's broker must not be taken.
-fn sockets_of(node: &str) -> Result<Vec<String>, Failure> {
+/// The local sockets of a node. A node on another host is refused, so that the local broker is not mistaken for it.
+fn sockets_of(node: &str) -> Result<Vec<String>, CtlFailure> {
     let system = rustix::system::uname();
     let own_host = system.nodename().to_string_lossy();
     let short = |host: &str| host.split('.').next().unwrap_or_default().to_ascii_lowercase();
@@ -60,7 +61,9 @@ fn sockets_of(node: &str) -> Result<Vec<String>, Failure> {
         Some((_, host)) if is_loopback(host) || short(host) == short(&own_host) => {
             Ok(vec![format!("springhare/node/{node}")])
         }
-        Some(_) => Err(Failure::new(Exit::Unavailable, format!("Node {node} is on another host: reach it with --url"))),
+        Some(_) => {
+            Err(CtlFailure::new(Exit::Unavailable, format!("Node {node} is on another host: reach it with --url")))
+        }
     }
 }
 
@@ -73,7 +76,7 @@ mod tests {
     use super::*;
 
     fn sockets(url: Option<&str>, node: Option<&str>) -> Vec<String> {
-        Target::new(url, node).unwrap().sockets
+        BrokerAddress::new(url, node).unwrap().sockets
     }
 
     #[test]
@@ -93,12 +96,12 @@ mod tests {
 
     #[test]
     fn a_node_of_another_host_is_not_mistaken_for_the_local_one() {
-        assert_eq!(Target::new(None, Some("a@elsewhere.invalid")).unwrap_err().exit, Exit::Unavailable);
+        assert_eq!(BrokerAddress::new(None, Some("a@elsewhere.invalid")).unwrap_err().exit, Exit::Unavailable);
     }
 
     #[test]
     fn credentials_are_decoded_and_kept_out_of_the_base() {
-        let target = Target::new(Some("https://ann:p%40ss@broker.invalid:7/prefix/"), None).unwrap();
+        let target = BrokerAddress::new(Some("https://ann:p%40ss@broker.invalid:7/prefix/"), None).unwrap();
         assert_eq!(target.base, "https://broker.invalid:7/prefix");
         assert_eq!(target.authorization, format!("Basic {}", BASE64_STANDARD.encode("ann:p@ss")));
     }
@@ -106,7 +109,7 @@ mod tests {
     #[test]
     fn a_malformed_url_is_refused_without_being_repeated() {
         for url in ["", "localhost:7", "amqp://a:secret@h", "http://a:secret@h:99999", "http://a:secret/x@h"] {
-            let failure = Target::new(Some(url), None).unwrap_err();
+            let failure = BrokerAddress::new(Some(url), None).unwrap_err();
             assert!(failure.exit == Exit::Usage && !failure.text.contains("secret"), "{url}");
         }
     }

@@ -1,4 +1,4 @@
-//! Bindings. Each queue's implicit one to the default exchange is listed too.
+//! The routes for bindings. Lists include the implicit binding of each queue to the default exchange.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use wire::value::Table;
 use super::exchanges;
 use crate::catalog::{Binding, Destination, Exchange, PlacedQueue, Topology};
 use crate::client::{BindingRequest, Operation};
-use crate::management::call::{Call, Reply, done};
+use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::internal_client::InternalClient;
 use crate::management::{export, listing};
@@ -25,9 +25,9 @@ fn quote(text: &str) -> String {
     utf8_percent_encode(text, QUOTED).to_string()
 }
 
-/// What tells a binding from the others between the same two ends.
+/// RabbitMQ's `properties_key`, which tells a binding from others with the same source and destination.
 fn properties_key(binding: &Binding) -> String {
-    // RabbitMQ writes a space in this key as a form does.
+    // RabbitMQ encodes a space in this key as `+`.
     match (quote(&binding.key).replace("%20", "+"), binding.arguments.as_table().as_bytes()) {
         (key, []) if key.is_empty() => "~".into(),
         (key, []) => key,
@@ -39,6 +39,7 @@ fn row(binding: &Binding) -> Value {
     export::merged(export::binding(binding), json!({ "properties_key": properties_key(binding) }))
 }
 
+/// The binding that each of these queues has to the default exchange.
 fn implicit<'a>(queues: impl Iterator<Item = &'a PlacedQueue>) -> impl Iterator<Item = Arc<Binding>> {
     queues.map(|queue| &queue.definition).filter(|queue| queue.is_listed()).map(|queue| {
         Binding::new(
@@ -52,8 +53,8 @@ fn implicit<'a>(queues: impl Iterator<Item = &'a PlacedQueue>) -> impl Iterator<
     })
 }
 
-/// Lists what `find` finds in the vhosts of the call.
-fn respond(call: &Call, find: impl Fn(&Topology) -> Vec<Arc<Binding>>) -> Reply {
+/// Lists the bindings that `find` returns for each vhost that the call covers.
+fn respond(call: &ApiCall, find: impl Fn(&Topology) -> Vec<Arc<Binding>>) -> ApiReply {
     let mut found: Vec<_> = call.vhosts(&call.node.catalog())?.into_iter().flat_map(|it| find(&it.topology)).collect();
     found.sort_by_cached_key(|it| {
         ([&it.vhost, &it.source, &it.key, it.destination.name()].map(Clone::clone), it.arguments.clone())
@@ -67,21 +68,21 @@ fn leading_to(destination: &Destination, topology: &Topology) -> Vec<Arc<Binding
     implicit(queue.into_iter()).chain(topology.bindings_to(destination).cloned()).collect()
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     respond(&call, |it| implicit(it.queues()).chain(it.exchanges().flat_map(Exchange::outgoing).cloned()).collect())
 }
 
-pub async fn to_queue(call: Call) -> Reply {
+pub async fn to_queue(call: ApiCall) -> ApiReply {
     let queue = Destination::Queue(call.queue()?.definition.name.clone());
     respond(&call, |topology| leading_to(&queue, topology))
 }
 
-pub async fn to_exchange(call: Call) -> Reply {
+pub async fn to_exchange(call: ApiCall) -> ApiReply {
     exchanges::check_exists(&call)?;
     respond(&call, |topology| leading_to(&Destination::Exchange(call.exchange_name("exchange")), topology))
 }
 
-pub async fn from_exchange(call: Call) -> Reply {
+pub async fn from_exchange(call: ApiCall) -> ApiReply {
     exchanges::check_exists(&call)?;
     respond(&call, |topology| match topology.find_exchange(call.exchange_name("exchange").as_bytes()) {
         Some(exchange) => exchange.outgoing().cloned().collect(),
@@ -89,39 +90,42 @@ pub async fn from_exchange(call: Call) -> Reply {
     })
 }
 
-fn destination(call: &Call) -> Result<Destination> {
-    match call.part("kind") {
+fn destination(call: &ApiCall) -> Result<Destination> {
+    match call.path_parameter("kind") {
         Some("q") => Ok(Destination::Queue(call.name("destination"))),
         Some("e") => Ok(Destination::Exchange(call.exchange_name("destination"))),
         _ => Err(ApiError::NotFound),
     }
 }
 
-fn joining(call: &Call, destination: &Destination, topology: &Topology) -> Vec<Arc<Binding>> {
+fn joining(call: &ApiCall, destination: &Destination, topology: &Topology) -> Vec<Arc<Binding>> {
     let source = call.exchange_name("exchange");
     leading_to(destination, topology).into_iter().filter(|binding| binding.source == source).collect()
 }
 
-pub async fn between(call: Call) -> Reply {
+pub async fn between(call: ApiCall) -> ApiReply {
     let destination = destination(&call)?;
     respond(&call, |topology| joining(&call, &destination, topology))
 }
 
-/// Clients differ in whether they quote the key once more for the path.
-fn find(call: &Call) -> Result<Arc<Binding>> {
-    let (catalog, key) = (call.node.catalog(), call.name("properties"));
+/// The binding that the path names. Some clients percent-encode its key twice and some once, so both forms match.
+fn find(call: &ApiCall) -> Result<Arc<Binding>> {
+    let catalog = call.node.catalog();
+    let key = call.name("properties");
     let found = joining(call, &destination(call)?, &call.vhost(&catalog)?.topology);
     let unquoted = || found.iter().find(|it| it.key == key && it.arguments.as_table().is_empty());
     found.iter().find(|it| properties_key(it) == *key).or_else(unquoted).cloned().ok_or(ApiError::NotFound)
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, &row(&*find(&call)?))
 }
 
-pub async fn post(call: Call) -> Reply {
-    let (fields, source) = (call.fields()?, call.exchange_name("exchange"));
-    let (key, arguments) = (fields.short("routing_key")?.unwrap_or_default(), fields.table("arguments")?);
+pub async fn post(call: ApiCall) -> ApiReply {
+    let fields = call.fields()?;
+    let source = call.exchange_name("exchange");
+    let key = fields.short("routing_key")?.unwrap_or_default();
+    let arguments = fields.table("arguments")?;
     let binding = Binding::new(call.name("vhost"), source, destination(&call)?, key, arguments.as_table());
     InternalClient::run(&call, Operation::Bind(request_for(&binding))).await?;
     let location = format!("{}/{}", quote(&call.name("destination")), properties_key(&binding).replace('%', "%25"));
@@ -138,7 +142,7 @@ fn request_for(binding: &Binding) -> BindingRequest {
     }
 }
 
-pub async fn delete(call: Call) -> Reply {
+pub async fn delete(call: ApiCall) -> ApiReply {
     let binding = find(&call)?;
     InternalClient::run(&call, Operation::Unbind(request_for(&binding))).await?;
     done()

@@ -1,4 +1,4 @@
-//! Showing messages where they lie, and cancelling delayed ones there.
+//! The routes that show a queue's messages without taking them, and that cancel delayed messages.
 
 use axum::http::Method;
 use serde_json::{Value, json};
@@ -7,19 +7,19 @@ use crate::auth::Permissions;
 use crate::catalog::Right;
 use crate::id::{Millis, NEVER, QueueHandle};
 use crate::limits;
-use crate::management::call::{Call, Reply, done, reply};
-use crate::management::encoding::Encoding;
+use crate::management::body_encoding::BodyEncoding;
+use crate::management::call::{ApiCall, ApiReply, done, reply};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
-use crate::management::reader::Reader;
+use crate::management::queue_browser::QueueBrowser;
 use crate::queue::{QueueEntry, Strand};
 
 const SHOWN_BY_DEFAULT: usize = 20;
-const MOST_SHOWN: usize = 1000;
-/// How many a shard cancels in one step.
+const MAX_SHOWN: usize = 1000;
+/// How many delayed messages a shard cancels in one step.
 const CANCELLED_AT_ONCE: usize = 256;
 
-pub async fn show(call: Call) -> Reply {
+pub async fn show(call: ApiCall) -> ApiReply {
     let queue = call.queue()?;
     call.permissions()?.check_queue(Right::Read, &queue.definition.name)?;
     match call.option::<String>("state")?.as_deref() {
@@ -29,33 +29,36 @@ pub async fn show(call: Call) -> Reply {
     }
 }
 
-pub async fn show_delayed(call: Call) -> Reply {
+pub async fn show_delayed(call: ApiCall) -> ApiReply {
     show_page(&call, delay_queue(&call, Right::Read)?, true).await
 }
 
-async fn show_page(call: &Call, queue: QueueHandle, waiting: bool) -> Reply {
-    let (offset, count) = (call.option("offset")?.unwrap_or(0u64), call.option("count")?.unwrap_or(SHOWN_BY_DEFAULT));
-    if count > MOST_SHOWN {
-        return Err(ApiError::bad(format!("count must be at most {MOST_SHOWN}")));
+async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiReply {
+    let offset = call.option("offset")?.unwrap_or(0u64);
+    let count = call.option("count")?.unwrap_or(SHOWN_BY_DEFAULT);
+    if count > MAX_SHOWN {
+        return Err(ApiError::bad(format!("count must be at most {MAX_SHOWN}")));
     }
-    let encoding = Encoding::parse(&call.option("encoding")?.unwrap_or("auto".to_string()), call.option("truncate")?)?;
-    let mut reader = match Reader::open(&call.node, queue, waiting, offset).await {
-        Err(ApiError::NotFound) if call.node.others().is_some() && !call.is_passed_on() => {
+    let encoding =
+        BodyEncoding::parse(&call.option("encoding")?.unwrap_or("auto".to_string()), call.option("truncate")?)?;
+    let mut reader = match QueueBrowser::open(&call.node, queue, waiting, offset).await {
+        Err(ApiError::NotFound) if call.node.others().is_some() && !call.is_forwarded() => {
             let is_down = || ApiError::Unavailable("the messages are on a node that is down, or have no leader".into());
-            return call.pass_on(&Method::GET).await.ok_or_else(is_down);
+            return call.forward(&Method::GET).await.ok_or_else(is_down);
         }
         reader => reader?,
     };
     let facts = call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(ApiError::NotFound)?;
     let by_wall_clock = |time: Millis| time.saturating_add_signed(facts.clock_offset);
-    let (mut shown, mut bytes) = (Vec::<Value>::new(), 0);
+    let mut shown = Vec::<Value>::new();
+    let mut bytes = 0;
     while shown.len() < count
         && bytes < limits::SHOWN_BODY_BYTES
         && let Some((_, entry)) = reader.next().await?
         && let Some(message) = &entry.message
     {
         let offset = offset + shown.len() as u64;
-        bytes += message.weight().min(encoding.most_bytes);
+        bytes += message.weight().min(encoding.max_bytes);
         let place = json!({
             // JavaScript would round a number this large.
             "id": entry.id().to_string(),
@@ -70,8 +73,10 @@ async fn show_page(call: &Call, queue: QueueHandle, waiting: bool) -> Reply {
     reply(json!({ "total": reader.total, "offset": offset, "messages": shown }))
 }
 
-fn delay_queue(call: &Call, right: Right) -> Result<QueueHandle> {
-    let (catalog, name) = (call.node.catalog(), call.name("exchange"));
+/// The hidden queue in which the delayed exchange of the path keeps its messages.
+fn delay_queue(call: &ApiCall, right: Right) -> Result<QueueHandle> {
+    let catalog = call.node.catalog();
+    let name = call.name("exchange");
     let vhost = call.vhost(&catalog)?;
     let exchange = vhost.topology.find_exchange(name.as_bytes()).ok_or(ApiError::NotFound)?;
     Permissions::of(&call.caller.principal(), vhost, &catalog)?.check_exchange(right, name.as_bytes())?;
@@ -79,10 +84,10 @@ fn delay_queue(call: &Call, right: Right) -> Result<QueueHandle> {
     Ok(exchange.delay_queue.as_ref().ok_or_else(not_delayed)?.handle)
 }
 
-pub async fn cancel_delayed(call: Call) -> Reply {
+pub async fn cancel_delayed(call: ApiCall) -> ApiReply {
     let queue = delay_queue(&call, Right::Configure)?;
     call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(ApiError::NotFound)?;
-    if let Some(id) = call.part("id") {
+    if let Some(id) = call.path_parameter("id") {
         let id: u64 = id.parse().map_err(|_| ApiError::NotFound)?;
         let cancelled = cancel_where(&call, queue, id, |entry| entry.id() == id).await?;
         return if cancelled > 0 { done() } else { Err(ApiError::NotFound) };
@@ -99,18 +104,22 @@ pub async fn cancel_delayed(call: Call) -> Reply {
     reply(json!({ "cancelled": cancelled }))
 }
 
-/// Looks no further than `last_id`. A message may move within its timetable meanwhile, and is then looked for again.
+/// Cancels the delayed messages that match, up to the id `last_id`, and returns their number. The queue may move a
+/// message between the search and the cancellation, so the search is repeated if any was missed.
 async fn cancel_where(
-    call: &Call,
+    call: &ApiCall,
     queue: QueueHandle,
     last_id: u64,
-    is_meant: impl Fn(&QueueEntry) -> bool,
+    matches: impl Fn(&QueueEntry) -> bool,
 ) -> Result<u64> {
     let mut total = 0;
     for _ in 0..3 {
-        let (mut reader, mut found) = (Reader::open(&call.node, queue, true, 0).await?, Vec::new());
-        while let Some((strand, entry)) = reader.next().await?.filter(|(_, entry)| entry.id() <= last_id) {
-            found.extend(is_meant(&entry).then_some((strand, QueueEntry { message: None, ..entry })));
+        let mut reader = QueueBrowser::open(&call.node, queue, true, 0).await?;
+        let mut found = Vec::new();
+        while let Some((sequence, entry)) = reader.next().await?.filter(|(_, entry)| entry.id() <= last_id) {
+            if matches(&entry) {
+                found.push((sequence, QueueEntry { message: None, ..entry }));
+            }
         }
         let before = total;
         for which in found.chunks(CANCELLED_AT_ONCE).map(Vec::from) {
@@ -123,8 +132,8 @@ async fn cancel_where(
     Ok(total)
 }
 
-/// Cancels these, or all, and returns how many that were.
-async fn cancel(call: &Call, queue: QueueHandle, which: Option<Vec<(Strand, QueueEntry)>>) -> Result<u64> {
+/// Cancels the given messages, or all if there is no list. Returns how many were cancelled.
+async fn cancel(call: &ApiCall, queue: QueueHandle, which: Option<Vec<(Strand, QueueEntry)>>) -> Result<u64> {
     let cancelled = call.node.request(queue.shard, move |mut shard, tell| shard.cancel(queue.id, which, tell));
     cancelled
         .await

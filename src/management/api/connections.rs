@@ -1,4 +1,4 @@
-//! Connections, their channels, and consumers.
+//! The routes for connections, channels and consumers.
 
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -6,23 +6,26 @@ use serde_json::{Value, json};
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::client::{ConsumerFacts, SessionFacts};
 use crate::frontend::ConnectionFacts;
-use crate::management::call::{Call, Reply, done};
+use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::caller::RequiredTag;
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
-use crate::management::json::Shown;
-use crate::management::survey::ConnectionKey;
+use crate::management::figures::ConnectionKey;
+use crate::management::json::ValueAsJson;
 use crate::management::trend::{ALL_STATS, MessageStats};
-use crate::management::{listing, others};
+use crate::management::{forwarding, listing};
 use crate::message::DIRECT_REPLY_TO;
 
-/// Those that the path names, as far as the caller may see them.
-async fn find(call: &Call) -> Result<Vec<ConnectionFacts>> {
+/// This node's connections that match the path and that the caller may see.
+async fn find(call: &ApiCall) -> Result<Vec<ConnectionFacts>> {
     call.check_vhost()?;
     let mut found = call.node.connections().await?;
-    let fits = |part, own: &str| call.part(part).is_none_or(|name| name == own);
+    let fits = |part, own: &str| call.path_parameter(part).is_none_or(|name| name == own);
     found.retain(|it| fits("vhost", &it.client.vhost) && fits("user", &it.client.user));
-    if let Some(name) = call.part("connection").or(call.part("channel").and_then(|it| Some(it.rsplit_once(" (")?.0))) {
+    if let Some(name) = call
+        .path_parameter("connection")
+        .or(call.path_parameter("channel").and_then(|it| Some(it.rsplit_once(" (")?.0)))
+    {
         let named = found.into_iter().find(|it| it.client.origin.to_string() == name).ok_or(ApiError::NotFound)?;
         return if call.caller.sees_connections_of(&named.client.user) { Ok(vec![named]) } else { Err(not_own()) };
     }
@@ -39,12 +42,12 @@ pub fn connection_details(connection: &ConnectionFacts) -> Value {
     json!({ "name": origin.to_string(), "peer_host": origin.peer.ip(), "peer_port": origin.peer.port() })
 }
 
-fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
+fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
     let histories = call.node.histories();
     let trend = histories.connections.trends();
     let rows = connections.iter().map(|it| {
-        let (tls, bytes) =
-            (it.client.origin.tls.as_deref(), trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]));
+        let tls = it.client.origin.tls.as_deref();
+        let bytes = trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]);
         let mut row = json!({
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
@@ -56,7 +59,7 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
             "host": it.client.origin.local.ip(),
             "port": it.client.origin.local.port(),
             "auth_mechanism": it.protocol.mechanism.map(|mechanism| mechanism.name()),
-            "client_properties": Shown::table(&it.protocol.client_properties),
+            "client_properties": ValueAsJson::table(&it.protocol.client_properties),
             "connected_at": it.client.connected_at,
             "timeout": it.protocol.heartbeat_seconds,
             "frame_max": it.protocol.frame_max,
@@ -75,17 +78,17 @@ fn connection_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
             "peer_cert_validity": tls.map(|tls| &tls.validity),
         });
         if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
-            row["user_provided_name"] = json!(Shown(name));
+            row["user_provided_name"] = json!(ValueAsJson(name));
         }
         merged(row, connection_details(it))
     });
     rows.collect()
 }
 
-/// In a cluster they are listed node by node, in the same order whichever is asked.
-async fn list_everywhere(call: &Call, mut rows: Vec<Value>) -> Reply {
-    if call.part("connection").is_none() {
-        rows.extend(call.rows_elsewhere().await);
+/// Adds the rows of the other nodes. They are sorted by node, so that every node gives the same order.
+async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>) -> ApiReply {
+    if call.path_parameter("connection").is_none() {
+        rows.extend(call.remote_rows().await);
         rows.sort_by_cached_key(|row| {
             row["node"].as_str().or(row["channel_details"]["node"].as_str()).map(String::from)
         });
@@ -93,19 +96,20 @@ async fn list_everywhere(call: &Call, mut rows: Vec<Value>) -> Reply {
     listing::list(call, rows)
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     list_everywhere(&call, connection_rows(&call, &find(&call).await?)).await
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, &connection_rows(&call, &find(&call).await?)[0])
 }
 
-/// A connection that moves to another shard meanwhile escapes a pass. None moves twice, so none escapes two.
-pub async fn close(call: Call) -> Reply {
+/// Closes the connections that the path names. A connection that is migrating to another shard can be missed by one
+/// pass. No connection migrates twice, so two passes find all.
+pub async fn close(call: ApiCall) -> ApiReply {
     let first = close_those_found(&call).await;
-    if first.is_ok() && call.part("user").is_some() {
-        call.pass_on(&axum::http::Method::DELETE).await;
+    if first.is_ok() && call.path_parameter("user").is_some() {
+        call.forward(&axum::http::Method::DELETE).await;
     }
     match close_those_found(&call).await {
         Err(ApiError::NotFound) => first,
@@ -113,9 +117,10 @@ pub async fn close(call: Call) -> Reply {
     }
 }
 
-async fn close_those_found(call: &Call) -> Reply {
+async fn close_those_found(call: &ApiCall) -> ApiReply {
     let connections = find(call).await?;
-    let mut owners = connections.iter().map(|connection| connection.client.user.as_str()).chain(call.part("user"));
+    let mut owners =
+        connections.iter().map(|connection| connection.client.user.as_str()).chain(call.path_parameter("user"));
     if !call.caller.is(RequiredTag::Administrator)
         && owners.any(|owner| call.caller.name().is_none_or(|it| it.as_str() != owner))
     {
@@ -144,7 +149,7 @@ pub fn with_channels(
         .flat_map(|connection| connection.client.sessions.iter().map(move |channel| (connection, channel)))
 }
 
-fn channel_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
+fn channel_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
     let histories = call.node.histories();
     let trend = histories.channels.trends();
     let rows = with_channels(connections).map(|(connection, it)| {
@@ -175,12 +180,13 @@ fn channel_rows(call: &Call, connections: &[ConnectionFacts]) -> Vec<Value> {
     rows.collect()
 }
 
-pub async fn channels(call: Call) -> Reply {
+pub async fn channels(call: ApiCall) -> ApiReply {
     list_everywhere(&call, channel_rows(&call, &find(&call).await?)).await
 }
 
-pub async fn channel(call: Call) -> Reply {
-    let (connections, name) = (find(&call).await?, call.name("channel"));
+pub async fn channel(call: ApiCall) -> ApiReply {
+    let connections = find(&call).await?;
+    let name = call.name("channel");
     let (_, channel) =
         with_channels(&connections).find(|it| channel_name(it.0, it.1) == *name).ok_or(ApiError::NotFound)?;
     let consumers = consumer_rows(&call, &connections, |on, _| on.id == channel.id).await?;
@@ -189,33 +195,36 @@ pub async fn channel(call: Call) -> Reply {
     listing::one(&call, &merged(row, json!({ "consumer_details": consumers, "publishes": [], "deliveries": [] })))
 }
 
-/// All but those that wait for direct replies.
+/// A channel's consumers, except the one for direct reply-to, which RabbitMQ does not list either.
 pub fn listed_consumers(channel: &SessionFacts) -> impl Iterator<Item = &ConsumerFacts> {
     channel.consumers.iter().filter(|it| it.options.queue.as_str() != DIRECT_REPLY_TO)
 }
 
-fn has_one_active(call: &Call, vhost: &str, queue: &str) -> bool {
+fn has_one_active(call: &ApiCall, vhost: &str, queue: &str) -> bool {
     let catalog = call.node.catalog();
     let queue = catalog.topology(vhost).and_then(|topology| topology.queue(queue));
     queue.is_ok_and(|it| SINGLE_ACTIVE_CONSUMER.of(&it.definition) == Some(wire::value::Value::Bool(true)))
 }
 
 pub async fn consumer_rows(
-    call: &Call,
+    call: &ApiCall,
     connections: &[ConnectionFacts],
     wanted: impl Fn(&SessionFacts, &ConsumerFacts) -> bool,
 ) -> Result<Vec<Value>> {
-    let (mut rows, mut single_active) = (Vec::new(), HashMap::default());
+    let mut rows = Vec::new();
+    let mut single_active = HashMap::default();
     for (connection, channel) in with_channels(connections) {
         for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
-            let (queue, peer) = (it.queue, connection.client.origin.peer);
+            let queue = it.queue;
+            let peer = connection.client.origin.peer;
             if !single_active.contains_key(&queue) && has_one_active(call, &connection.client.vhost, &it.options.queue)
             {
                 let active = match call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await? {
                     Some(facts) => json!(facts.single_active.map(|(channel, key)| (channel.serial, key.0))),
                     None => {
-                        let elsewhere =
-                            call.rows_at(&others::path(&["queues", &connection.client.vhost, &it.options.queue])).await;
+                        let elsewhere = call
+                            .remote_rows_at(&forwarding::path(&["queues", &connection.client.vhost, &it.options.queue]))
+                            .await;
                         elsewhere.first().map(|row| row["single_active"].clone()).unwrap_or_default()
                     }
                 };
@@ -233,7 +242,7 @@ pub async fn consumer_rows(
                 "exclusive": it.options.exclusive,
                 "prefetch_count": it.prefetch,
                 "consumer_timeout": it.ack_timeout.millis(),
-                "arguments": Shown::table(&it.options.arguments),
+                "arguments": ValueAsJson::table(&it.options.arguments),
                 "active": status != "waiting",
                 "activity_status": status,
                 "channel_details": {
@@ -251,6 +260,6 @@ pub async fn consumer_rows(
     Ok(rows)
 }
 
-pub async fn consumers(call: Call) -> Reply {
+pub async fn consumers(call: ApiCall) -> ApiReply {
     list_everywhere(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?).await
 }

@@ -1,4 +1,4 @@
-//! Exchanges.
+//! The routes that list, declare and delete exchanges.
 
 use std::sync::Arc;
 
@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use crate::catalog::{ExchangeDefinition, Vhost};
 use crate::client::{ExchangeDeclaration, Operation};
 use crate::id::Name;
-use crate::management::call::{Call, Reply, created_if, done};
+use crate::management::call::{ApiCall, ApiReply, created_if, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::internal_client::InternalClient;
-use crate::management::json::Entries;
+use crate::management::json::EntriesAsJson;
 use crate::management::trend::{EXCHANGE_STATS, MessageStats};
 use crate::management::{export, listing};
 use crate::routing::ExchangeKind;
 
-/// The default exchange too, which the catalog does not keep.
+/// The vhost's exchanges, sorted by name. The default exchange is added, because the catalog does not store it.
 fn definitions(vhost: &Vhost) -> Vec<Arc<ExchangeDefinition>> {
     let default = ExchangeDefinition::predeclared(vhost.definition.name.clone(), "", ExchangeKind::Direct);
     let mut all: Vec<_> = vhost.topology.exchanges().map(|it| it.definition.clone()).chain([default.into()]).collect();
@@ -24,20 +24,23 @@ fn definitions(vhost: &Vhost) -> Vec<Arc<ExchangeDefinition>> {
     all
 }
 
-pub fn check_exists(call: &Call) -> Result<()> {
-    let (catalog, name) = (call.node.catalog(), call.exchange_name("exchange"));
+pub fn check_exists(call: &ApiCall) -> Result<()> {
+    let catalog = call.node.catalog();
+    let name = call.exchange_name("exchange");
     let exists = call.vhost(&catalog)?.topology.find_exchange(name.as_bytes()).is_some() || name.is_empty();
     exists.then_some(()).ok_or(ApiError::NotFound)
 }
 
-async fn rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
+async fn rows(call: &ApiCall, only: Option<Name>) -> Result<Vec<Value>> {
     let mut rows = own_rows(call, only).await?;
-    call.add_figures_from_elsewhere(&mut rows).await;
+    call.add_remote_figures(&mut rows).await;
     Ok(rows)
 }
 
-async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
-    let (node, mut exchanges, mut delayed) = (&call.node, Vec::new(), HashMap::default());
+async fn own_rows(call: &ApiCall, only: Option<Name>) -> Result<Vec<Value>> {
+    let node = &call.node;
+    let mut exchanges = Vec::new();
+    let mut delayed = HashMap::default();
     for vhost in call.vhosts(&node.catalog())? {
         for exchange in definitions(vhost).into_iter().filter(|it| only.as_ref().is_none_or(|name| it.name == *name)) {
             let queue = vhost.topology.find_exchange(exchange.name.as_bytes()).and_then(|it| it.delay_queue.as_ref());
@@ -49,16 +52,16 @@ async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
         }
     }
     for queue in exchanges.iter().filter_map(|(_, queue, _)| *queue) {
-        delayed.extend(
-            node.ask(queue.shard, move |shard| shard.queue(queue.id))
-                .await?
-                .map(|it| (queue, it.waiting.count + it.outgoing.count)),
-        );
+        if let Some(facts) = node.ask(queue.shard, move |shard| shard.queue(queue.id)).await? {
+            delayed.insert(queue, facts.waiting.count + facts.outgoing.count);
+        }
     }
-    let (traffic, histories) = (node.traffic().await?, node.histories());
+    let traffic = node.traffic().await?;
+    let histories = node.histories();
     let trend = histories.sites.trends();
     let rows = exchanges.into_iter().map(|(policies, queue, exchange)| {
-        let (mut row, placement) = (export::exchange(&exchange), (exchange.vhost.clone(), Some(exchange.name.clone())));
+        let mut row = export::exchange(&exchange);
+        let placement = (exchange.vhost.clone(), Some(exchange.name.clone()));
         let stats = traffic
             .get(&placement)
             .and_then(|traffic| MessageStats::if_any(trend(&placement, *traffic), EXCHANGE_STATS));
@@ -67,7 +70,7 @@ async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
         }
         if let Some(policy) = &policies.regular {
             row["policy"] = json!(policy.name);
-            row["effective_policy_definition"] = json!(Entries(policies.effective()));
+            row["effective_policy_definition"] = json!(EntriesAsJson(policies.effective()));
         }
         if let Some(count) = queue.and_then(|queue| delayed.get(&queue)) {
             row["messages_delayed"] = json!(count);
@@ -77,18 +80,20 @@ async fn own_rows(call: &Call, only: Option<Name>) -> Result<Vec<Value>> {
     Ok(rows.collect())
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     listing::list(&call, rows(&call, None).await?)
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     let row = rows(&call, Some(call.exchange_name("exchange"))).await?.pop().ok_or(ApiError::NotFound)?;
     listing::one(&call, &export::merged(row, json!({ "incoming": [], "outgoing": [] })))
 }
 
-pub async fn put(call: Call) -> Reply {
-    let (fields, is_new) = (call.fields()?, check_exists(&call).is_err());
-    let (kind, arguments) = (fields.short("type")?.unwrap_or("direct".into()), fields.table("arguments")?);
+pub async fn put(call: ApiCall) -> ApiReply {
+    let fields = call.fields()?;
+    let is_new = check_exists(&call).is_err();
+    let kind = fields.short("type")?.unwrap_or("direct".into());
+    let arguments = fields.table("arguments")?;
     let declare = ExchangeDeclaration {
         name: call.exchange_name("exchange"),
         kind,
@@ -101,9 +106,10 @@ pub async fn put(call: Call) -> Reply {
     created_if(is_new)
 }
 
-pub async fn delete(call: Call) -> Reply {
+pub async fn delete(call: ApiCall) -> ApiReply {
     check_exists(&call)?;
-    let (exchange, if_unused) = (&call.exchange_name("exchange"), call.flag("if-unused"));
+    let exchange = &call.exchange_name("exchange");
+    let if_unused = call.flag("if-unused");
     InternalClient::run(&call, Operation::DeleteExchange { name: exchange.clone(), if_unused }).await?;
     done()
 }

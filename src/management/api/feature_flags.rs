@@ -1,12 +1,12 @@
-//! RabbitMQ's feature flags. All that are listed are enabled, and stay so.
+//! The routes for RabbitMQ's feature flags. Every flag that is listed is always enabled.
 
 use serde_json::json;
 
-use crate::management::call::{Call, Reply, done};
+use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::error::ApiError;
 use crate::management::listing;
 
-/// Those of RabbitMQ's flags whose behaviour springhare has. Tools look for them.
+/// The flags whose behaviour springhare has. Tools check for them by name.
 const FEATURE_FLAGS: [&str; 11] = [
     "detailed_queues_endpoint",
     "drop_unroutable_metric",
@@ -21,7 +21,7 @@ const FEATURE_FLAGS: [&str; 11] = [
     "virtual_host_metadata",
 ];
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     let rows = FEATURE_FLAGS.map(|name| {
         json!({
             "name": name,
@@ -35,6 +35,6 @@ pub async fn list(call: Call) -> Reply {
     listing::list(&call, rows)
 }
 
-pub async fn enable(call: Call) -> Reply {
+pub async fn enable(call: ApiCall) -> ApiReply {
     if FEATURE_FLAGS.contains(&call.name("name").as_str()) { done() } else { Err(ApiError::bad("unsupported")) }
 }

@@ -1,4 +1,4 @@
-//! The checks that probes poll. One that fails answers 503.
+//! The health checks that probes and load balancers poll. A check that fails answers 503.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,29 +11,30 @@ use crate::client::{ClientSettings, Quota};
 use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
 use crate::id::Name;
-use crate::management::call::{Call, Reply, reply};
+use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::caller::Caller;
 use crate::management::error::ApiError;
 use crate::management::export::merged;
+use crate::management::figures::ShardFigures;
+use crate::management::forwarding;
 use crate::management::internal_client::InternalClient;
-use crate::management::others;
-use crate::management::process::Process;
-use crate::management::survey::ShardSurvey;
+use crate::management::process_usage::ProcessUsage;
 use crate::message::Message;
 
-fn passed(details: Value) -> Reply {
+fn passed(details: Value) -> ApiReply {
     reply(merged(json!({ "status": "ok" }), details))
 }
 
-fn failed(reason: &str, details: Value) -> Reply {
+fn failed(reason: &str, details: Value) -> ApiReply {
     let body = merged(json!({ "status": "failed", "reason": reason }), details);
     Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
 }
 
-/// Sends a message through a queue, which is exclusive and so is deleted afterwards.
-pub async fn aliveness(mut call: Call) -> Reply {
+/// Sends a message through an exclusive queue, which is deleted when the check ends.
+pub async fn aliveness(mut call: ApiCall) -> ApiReply {
     call.check_vhost()?;
-    // A probe's user often has no rights at all, or only to the one queue name that RabbitMQ once used.
+    // The check runs as the system user. A probe's own user often has no permissions, or only for RabbitMQ's old test
+    // queue.
     call.caller = Caller(None);
     let mut client = InternalClient::open(&call).await?;
     let name = Name::from(format!("aliveness-test-{:x}", fastrand::u64(..)).as_str());
@@ -46,13 +47,13 @@ pub async fn aliveness(mut call: Call) -> Reply {
     }
 }
 
-pub async fn alarms<const OF_ALL_NODES: bool>(call: Call) -> Reply {
-    let raised = ShardSurvey::alarms(&call.node.shards().await?).into_iter().zip(["memory", "disk"]).filter(|it| it.0);
+pub async fn alarms<const OF_ALL_NODES: bool>(call: ApiCall) -> ApiReply {
+    let raised = ShardFigures::alarms(&call.node.shards().await?).into_iter().zip(["memory", "disk"]).filter(|it| it.0);
     let mut alarms: Vec<_> =
         raised.map(|(_, resource)| json!({ "node": call.node.name(), "resource": resource })).collect();
-    // Any user may ask for this check, but not for the nodes themselves.
-    let as_owner = Call { caller: Caller(None), ..call };
-    for node in if OF_ALL_NODES { as_owner.rows_at(&others::path(&["nodes"])).await } else { Vec::new() } {
+    // Any user may run this check, but only monitoring users may list the nodes, so the system user asks for them.
+    let as_owner = ApiCall { caller: Caller(None), ..call };
+    for node in if OF_ALL_NODES { as_owner.remote_rows_at(&forwarding::path(&["nodes"])).await } else { Vec::new() } {
         let raised =
             [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);
         alarms.extend(raised.map(|(_, resource)| json!({ "node": node["name"], "resource": resource })));
@@ -64,19 +65,19 @@ pub async fn alarms<const OF_ALL_NODES: bool>(call: Call) -> Reply {
     }
 }
 
-/// The node has its definitions, and has opened its ports.
-pub async fn started(call: Call) -> Reply {
+/// Passes once the node has its definitions and has opened its ports.
+pub async fn started(call: ApiCall) -> ApiReply {
     if call.node.is_waiting_for_cluster() {
         return failed("the node is starting, and waits for a majority of its cluster", json!({}));
     }
     passed(json!({}))
 }
 
-/// Every shard answers, and clients can connect.
-pub async fn serving(call: Call) -> Reply {
+/// Passes if every shard answers and clients can connect.
+pub async fn serving(call: ApiCall) -> ApiReply {
     call.node.shards().await?;
     let members = call.node.members();
-    if call.node.standing().await.is_some_and(|standing| !standing.has_lease) {
+    if call.node.cluster_status().await.is_some_and(|cluster_status| !cluster_status.has_lease) {
         return failed("the node cannot reach a majority of its cluster", json!({}));
     }
     if call.node.is_waiting_for_cluster() {
@@ -89,9 +90,9 @@ pub async fn serving(call: Call) -> Reply {
     if listens { passed(json!({})) } else { failed("the node has no AMQP listener", json!({})) }
 }
 
-/// Descriptors limit the connections of a node, and so may `connection_max`.
-pub async fn descriptors(call: Call) -> Reply {
-    let process = Process::measure(&call.node.options.data_dir);
+/// Passes while the node has file descriptors for more connections, and is below `connection_max`.
+pub async fn descriptors(call: ApiCall) -> ApiReply {
+    let process = ProcessUsage::measure(&call.node.options.data_dir);
     let ClientSettings { quotas, node_limits, .. } = &call.node.options.settings;
     let has_room = process.descriptors < call.node.descriptors().amqp.0
         && node_limits.connections.is_none_or(|limit| quotas.churn(Quota::VhostConnections).open() < limit);
@@ -99,18 +100,20 @@ pub async fn descriptors(call: Call) -> Reply {
 }
 
 /// Fails if the catalog or a queue would have no majority without this node.
-pub async fn quorum_critical(call: Call) -> Reply {
-    let (members, vhosts) = (call.node.members(), call.vhost_names()?);
-    let Some(standing) = call.node.standing().await.filter(|_| members.nodes.len() > 1) else {
+pub async fn quorum_critical(call: ApiCall) -> ApiReply {
+    let members = call.node.members();
+    let vhosts = call.vhost_names()?;
+    let Some(cluster_status) = call.node.cluster_status().await.filter(|_| members.nodes.len() > 1) else {
         return passed(json!({ "reason": "single node cluster" }));
     };
-    let (me, groups) = (members.find(call.node.name()), call.node.groups().await?);
+    let me = members.find(call.node.name());
+    let groups = call.node.groups().await?;
     let is_critical = |group: &&GroupFacts| {
         let voters = group.peers.iter().filter(|peer| peer.is_voter);
         let others = voters.clone().filter(|peer| peer.is_reachable && Some(peer.node) != me);
         voters.clone().any(|peer| Some(peer.node) == me) && 2 * others.count() <= voters.count()
     };
-    if !groups.iter().chain([&standing.catalog]).any(|group| is_critical(&group)) {
+    if !groups.iter().chain([&cluster_status.catalog]).any(|group| is_critical(&group)) {
         return passed(json!({}));
     }
     let catalog = call.node.catalog();
@@ -127,7 +130,7 @@ pub async fn quorum_critical(call: Call) -> Reply {
     failed(&format!("{first} would lose its majority if this node stopped"), json!({ "queues": queues }))
 }
 
-pub async fn port_listener(call: Call) -> Reply {
+pub async fn port_listener(call: ApiCall) -> ApiReply {
     let port: u16 = call.name("port").parse().map_err(|_| ApiError::bad("Invalid port"))?;
     let ports: Vec<_> = call.node.listeners().iter().map(|listener| listener.address.port()).collect();
     if ports.contains(&port) {
@@ -137,9 +140,9 @@ pub async fn port_listener(call: Call) -> Reply {
     }
 }
 
-pub async fn protocol_listener(call: Call) -> Reply {
-    let (asked, mut protocols) =
-        (call.name("protocols").to_lowercase(), Vec::from_iter(call.node.listeners().iter().map(|it| it.protocol)));
+pub async fn protocol_listener(call: ApiCall) -> ApiReply {
+    let asked = call.name("protocols").to_lowercase();
+    let mut protocols = Vec::from_iter(call.node.listeners().iter().map(|it| it.protocol));
     protocols.dedup();
     let asked = asked.split(',').map(|name| match name {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
@@ -155,7 +158,7 @@ pub async fn protocol_listener(call: Call) -> Reply {
     failed("No active listener", json!({ "missing": missing, "protocols": protocols }))
 }
 
-pub async fn certificates(call: Call) -> Reply {
+pub async fn certificates(call: ApiCall) -> ApiReply {
     let days = match call.name("unit").as_str() {
         "days" => 1,
         "weeks" => 7,

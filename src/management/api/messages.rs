@@ -1,4 +1,4 @@
-//! Publishing and getting messages, as a client would.
+//! The routes that publish and get messages. They act through the internal front end, under a client's rules.
 
 use base64::prelude::*;
 use serde_json::json;
@@ -9,26 +9,28 @@ use super::exchanges;
 use crate::client::DeliveryTags;
 use crate::command::Settlement;
 use crate::limits;
-use crate::management::call::{Call, Reply, reply};
-use crate::management::encoding::Encoding;
+use crate::management::body_encoding::BodyEncoding;
+use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::error::ApiError;
 use crate::management::fields::missing;
 use crate::management::internal_client::InternalClient;
 use crate::message::Message;
 
-pub async fn publish(call: Call) -> Reply {
+pub async fn publish(call: ApiCall) -> ApiReply {
     exchanges::check_exists(&call).map_err(|error| match error {
         ApiError::NotFound => ApiError::Missing("exchange_not_found".into()),
         other => other,
     })?;
     let fields = call.fields()?;
-    let (key, payload, table) = (fields.name("routing_key")?, fields.required("payload")?, fields.table("properties")?);
+    let key = fields.name("routing_key")?;
+    let payload = fields.required("payload")?;
+    let table = fields.table("properties")?;
     let body = match fields.required("payload_encoding")? {
         "string" => payload.into(),
         "base64" => BASE64_STANDARD.decode(payload).map_err(|_| ApiError::bad("'payload' is not base64"))?,
         _ => return Err(ApiError::bad("'payload_encoding' must be string or base64")),
     };
-    // An empty object may come as `[]`.
+    // Some tools write an empty object as `[]`.
     let is_empty_list = |value: &wire::value::Value<'_>| *value == wire::value::Value::Array(Default::default());
     let table: TableBuf = table.as_table().iter().filter(|(_, value)| !is_empty_list(value)).collect();
     let properties = Properties::from_table(table.as_table())
@@ -39,10 +41,11 @@ pub async fn publish(call: Call) -> Reply {
     reply(json!({ "routed": routed }))
 }
 
-pub async fn get(call: Call) -> Reply {
-    let (queue, fields) = (call.queue()?.definition, call.fields()?);
+pub async fn get(call: ApiCall) -> ApiReply {
+    let queue = call.queue()?.definition;
+    let fields = call.fields()?;
     let count = fields.count("count")?.ok_or_else(|| missing("count"))?;
-    let encoding = Encoding::parse(fields.required("encoding")?, fields.count("truncate")?)?;
+    let encoding = BodyEncoding::parse(fields.required("encoding")?, fields.count("truncate")?)?;
     let settlement = match fields.required("ackmode")? {
         "ack_requeue_false" => Settlement::Ack,
         "reject_requeue_false" => Settlement::Discard,
@@ -53,12 +56,14 @@ pub async fn get(call: Call) -> Reply {
             ));
         }
     };
-    let (mut client, mut shown, mut bytes) = (InternalClient::open(&call).await?, Vec::new(), 0);
+    let mut client = InternalClient::open(&call).await?;
+    let mut shown = Vec::new();
+    let mut bytes = 0;
     while (shown.len() as u64) < count
         && bytes < limits::SHOWN_BODY_BYTES
         && let Some(got) = client.get(&queue.name).await?
     {
-        // Its JSON takes more than a small message does.
+        // The extra kilobyte accounts for the JSON around a small message.
         bytes += got.message.weight() + 1024;
         shown.push(encoding.show(&got.message, got.redelivered, got.messages_left.into()));
     }

@@ -1,4 +1,4 @@
-//! The handlers, one file for each kind of thing. `routes` says which serves what.
+//! The handlers of the HTTP API, with one file for each kind of object. `routes.rs` maps paths to them.
 
 pub mod bindings;
 pub mod browsing;

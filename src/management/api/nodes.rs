@@ -1,4 +1,4 @@
-//! The nodes: this one, and in a cluster the others, which can be drained and removed.
+//! The routes that show nodes, and that drain, remove and replace the members of a cluster.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,22 +10,22 @@ use super::replicas;
 use crate::catalog::{Change, ClusterChange, Membership};
 use crate::client::{Churn, Quota};
 use crate::id::NodeId;
-use crate::management::call::{Call, Reply, done};
+use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
-use crate::management::node::ManagedNode;
-use crate::management::process::Process;
-use crate::management::survey::ShardSurvey;
-use crate::management::{listing, others};
+use crate::management::figures::ShardFigures;
+use crate::management::managed_node::ManagedNode;
+use crate::management::process_usage::ProcessUsage;
+use crate::management::{forwarding, listing};
 
-/// How long a request waits for leaders or replicas to move, and how often it looks.
-const PATIENCE: Duration = Duration::from_secs(50);
-const GLANCE: Duration = Duration::from_millis(100);
+/// How long a request waits for leaders or replicas to move to other nodes.
+const TIMEOUT: Duration = Duration::from_secs(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 async fn own_row(node: &ManagedNode) -> Result<Value> {
     let options = &node.options;
-    let [mem_alarm, disk_free_alarm] = ShardSurvey::alarms(&node.shards().await?);
-    let process = Process::measure(&options.data_dir);
+    let [mem_alarm, disk_free_alarm] = ShardFigures::alarms(&node.shards().await?);
+    let process = ProcessUsage::measure(&options.data_dir);
     let Churn { opened, closed } = options.settings.quotas.churn(Quota::VhostConnections);
     let mechanisms = options
         .settings
@@ -64,24 +64,26 @@ async fn own_row(node: &ManagedNode) -> Result<Value> {
         "exchange_types": exchange_types(),
         "contexts": contexts(node),
     });
-    Ok(merged(merged(row, churn(node)), part_in_cluster(node).await?))
+    Ok(merged(merged(row, churn(node)), cluster_columns(node).await?))
 }
 
-async fn part_in_cluster(node: &ManagedNode) -> Result<Value> {
-    let Some(standing) = node.standing().await else { return Ok(json!({})) };
-    let (members, groups) = (node.members(), node.groups().await?);
-    let (me, mut lags) = (members.find(node.name()), BTreeMap::<_, u64>::new());
-    for peer in groups.iter().chain([&standing.catalog]).flat_map(|group| &group.peers) {
+async fn cluster_columns(node: &ManagedNode) -> Result<Value> {
+    let Some(cluster_status) = node.cluster_status().await else { return Ok(json!({})) };
+    let members = node.members();
+    let groups = node.groups().await?;
+    let me = members.find(node.name());
+    let mut lags = BTreeMap::<_, u64>::new();
+    for peer in groups.iter().chain([&cluster_status.catalog]).flat_map(|group| &group.peers) {
         *lags.entry(members.name(peer.node)).or_default() += peer.lag.unwrap_or(0);
     }
     let level = node.catalog().membership().map(Membership::level);
     let led = groups.iter().filter(|group| group.leader == me);
-    let unreachable = members.nodes.iter().filter(|(id, _)| !standing.reachable.contains(id));
+    let unreachable = members.nodes.iter().filter(|(id, _)| !cluster_status.reachable.contains(id));
     Ok(json!({
         "being_drained": me.is_some_and(|me| members.is_drained(me)),
-        "has_lease": standing.has_lease,
+        "has_lease": cluster_status.has_lease,
         "format_level": level.map(|level| level.0),
-        "leads_catalog": standing.catalog.leader == me,
+        "leads_catalog": cluster_status.catalog.leader == me,
         "queue_replicas": groups.len(),
         "queue_leaders": led.clone().count(),
         "sole_replicas": led.filter(|group| group.peers.len() == 1).count(),
@@ -90,14 +92,15 @@ async fn part_in_cluster(node: &ManagedNode) -> Result<Value> {
     }))
 }
 
-/// A node that does not answer has a short row.
-async fn rows(call: &Call) -> Result<Vec<Value>> {
+/// A row for each member. A node that does not answer gets a row that only says that it is not running.
+async fn rows(call: &ApiCall) -> Result<Vec<Value>> {
     let mut rows = vec![own_row(&call.node).await?];
-    if call.is_passed_on() {
+    if call.is_forwarded() {
         return Ok(rows);
     }
-    rows.extend(call.rows_at(&others::path(&["nodes"])).await);
-    let (members, running) = (call.node.members(), Vec::from_iter(rows.iter().map(|row| row["name"].clone())));
+    rows.extend(call.remote_rows_at(&forwarding::path(&["nodes"])).await);
+    let members = call.node.members();
+    let running = Vec::from_iter(rows.iter().map(|row| row["name"].clone()));
     for member in members.nodes.values() {
         let name = member.name.as_str();
         let lag: u64 = rows.iter().filter_map(|row| row["follower_lags"][name].as_u64()).sum();
@@ -107,33 +110,34 @@ async fn rows(call: &Call) -> Result<Vec<Value>> {
         for row in rows.iter_mut().filter(|row| row["name"] == name) {
             let unreachable = row["unreachable"].as_array().into_iter().flatten();
             row["partitions"] = unreachable.filter(|other| running.contains(other)).cloned().collect();
-            (row["cluster_address"], row["replication_lag"]) = (json!(member.address), json!(lag));
+            row["cluster_address"] = json!(member.address);
+            row["replication_lag"] = json!(lag);
         }
     }
     rows.sort_by_key(|row| row["name"].to_string());
     Ok(rows)
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     listing::list(&call, rows(&call).await?)
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, &row(&call).await?)
 }
 
-async fn row(call: &Call) -> Result<Value> {
+async fn row(call: &ApiCall) -> Result<Value> {
     rows(call).await?.into_iter().find(|row| row["name"] == *call.name("node")).ok_or(ApiError::NotFound)
 }
 
-/// The member of this name.
+/// The id of the member with this name.
 pub fn find(node: &ManagedNode, name: &str) -> Result<NodeId> {
     node.others().ok_or_else(|| ApiError::bad("this node is in no cluster"))?;
     node.members().find(name).ok_or_else(|| ApiError::Missing(format!("the cluster has no node '{name}'")))
 }
 
-/// Answers once the node leads no queue that another could lead.
-pub async fn drain<const IS_DRAINED: bool>(call: Call) -> Reply {
+/// Drains or revives a node. A drain is answered once the node leads no queue that another node could lead.
+pub async fn drain<const IS_DRAINED: bool>(call: ApiCall) -> ApiReply {
     call.fields()?;
     let node = find(&call.node, &call.name("node"))?;
     call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::Drain(node, IS_DRAINED))])).await?;
@@ -145,16 +149,19 @@ pub async fn drain<const IS_DRAINED: bool>(call: Call) -> Reply {
     done()
 }
 
-/// A node that runs first hands its replicas over. One that is down takes its classic queues with it.
-pub async fn remove(call: Call) -> Reply {
-    let (name, began) = (call.name("node"), Instant::now());
-    let (node, reachable) = (find(&call.node, &name)?, replicas::reachable(&call.node).await);
+/// Removes a member. A running node first hands its replicas over. A node that is down loses its classic queues.
+pub async fn remove(call: ApiCall) -> ApiReply {
+    let name = call.name("node");
+    let began = Instant::now();
+    let node = find(&call.node, &name)?;
+    let reachable = replicas::reachable(&call.node).await;
     let has_replicas =
         || replicas::replicated(&call.node.catalog()).any(|placement| placement.hosts.on(node).is_some());
     if name.as_str() == call.node.name() {
         return Err(ApiError::bad("a node cannot remove itself; ask another"));
     }
-    let (members, is_running) = (call.node.members(), reachable.contains(&node));
+    let members = call.node.members();
+    let is_running = reachable.contains(&node);
     if let Some((_, down)) = members.nodes.iter().find(|(id, _)| is_running && !reachable.contains(id)) {
         return Err(ApiError::bad(format!("'{}' is down; start or remove it before a node that runs", down.name)));
     }
@@ -168,7 +175,7 @@ pub async fn remove(call: Call) -> Reply {
 }
 
 /// Lets an empty node of the same name take the place of a member whose data is lost.
-pub async fn allow_replacement(call: Call) -> Reply {
+pub async fn allow_replacement(call: ApiCall) -> ApiReply {
     call.fields()?;
     let name = call.name("node");
     let node = find(&call.node, &name)?;
@@ -179,7 +186,8 @@ pub async fn allow_replacement(call: Call) -> Reply {
     done()
 }
 
-async fn wait(began: Instant, excuse: &str) -> Result<()> {
-    tokio::time::sleep(GLANCE).await;
-    if began.elapsed() < PATIENCE { Ok(()) } else { Err(ApiError::Unavailable(excuse.into())) }
+/// Sleeps for one poll interval, or fails with `reason` once the time is up.
+async fn wait(began: Instant, reason: &str) -> Result<()> {
+    tokio::time::sleep(POLL_INTERVAL).await;
+    if began.elapsed() < TIMEOUT { Ok(()) } else { Err(ApiError::Unavailable(reason.into())) }
 }

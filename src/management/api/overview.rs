@@ -1,22 +1,22 @@
-//! The broker as a whole.
+//! The routes that describe the broker as a whole: `/api/overview`, the version and the caller.
 
 use serde_json::{Value, json};
 
 use super::connections::listed_consumers;
-use super::queues::Depths;
+use super::queues::DepthColumns;
 use crate::catalog::{ExchangeDefinition, Vhost};
-use crate::management::call::{Call, Reply, reply};
+use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::caller::RequiredTag;
 use crate::management::error::Result;
 use crate::management::export::merged;
-use crate::management::listing::{self, Picked};
-use crate::management::node::ManagedNode;
-use crate::management::others::add;
-use crate::management::survey::{CHURN_NAMES, Depth, ShardSurvey};
+use crate::management::figures::{CHURN_NAMES, QueueDepth, ShardFigures};
+use crate::management::forwarding::add;
+use crate::management::listing::{self, WithColumns};
+use crate::management::managed_node::ManagedNode;
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
 use crate::statistics::{Histogram, Traffic};
 
-/// What a node has a share of, in a cluster.
+/// The parts of the overview that are summed over the nodes of a cluster, as JSON pointers.
 const OF_EACH_NODE: [&str; 7] = [
     "/message_stats",
     "/queue_totals",
@@ -27,15 +27,16 @@ const OF_EACH_NODE: [&str; 7] = [
     "/contexts",
 ];
 
-pub async fn overview(call: Call) -> Reply {
-    let (node, settings) = (&call.node, &call.node.options.settings);
+pub async fn overview(call: ApiCall) -> ApiReply {
+    let node = &call.node;
+    let settings = &call.node.options.settings;
     let mut overview = json!({
         "management_version": settings.version,
         "rabbitmq_version": settings.version,
         "product_name": settings.product,
         "product_version": settings.version,
         "springhare_version": env!("CARGO_PKG_VERSION"),
-        // Clients need these two to be texts.
+        // Client libraries fail unless these two fields are strings.
         "erlang_version": "",
         "erlang_full_version": "",
         "cluster_name": node.cluster_name(),
@@ -57,37 +58,44 @@ pub async fn overview(call: Call) -> Reply {
         overview["listeners"] = listeners(node);
         overview["contexts"] = contexts(node);
     }
-    for other in call.rows_elsewhere().await {
+    for other in call.remote_rows().await {
         for part in OF_EACH_NODE {
-            overview.pointer_mut(part).zip(other.pointer(part)).into_iter().for_each(|(sum, part)| add(sum, part));
+            if let (Some(sum), Some(share)) = (overview.pointer_mut(part), other.pointer(part)) {
+                add(sum, share);
+            }
         }
     }
     listing::one(&call, &overview)
 }
 
-/// Over what the caller may see.
-async fn totals(call: &Call) -> Result<Value> {
-    let (node, vhosts) = (&call.node, call.vhost_names()?);
-    let (depths, mut connections, traffic) = (node.depths().await?, node.connections().await?, node.traffic().await?);
-    let in_sight = connections.iter().filter(|connection| vhosts.binary_search(&connection.client.vhost).is_ok());
-    let consumers = in_sight.flat_map(|it| &it.client.sessions).flat_map(listed_consumers).count();
+/// Counts and rates, summed over the vhosts and connections that the caller may see.
+async fn totals(call: &ApiCall) -> Result<Value> {
+    let node = &call.node;
+    let vhosts = call.vhost_names()?;
+    let depths = node.depths().await?;
+    let mut connections = node.connections().await?;
+    let traffic = node.traffic().await?;
+    let visible = connections.iter().filter(|connection| vhosts.binary_search(&connection.client.vhost).is_ok());
+    let consumers = visible.flat_map(|it| &it.client.sessions).flat_map(listed_consumers).count();
     connections.retain(|connection| call.caller.sees_connections_of(&connection.client.user));
-    let (mut exchanges, mut queues) = (0, 0);
+    let mut exchanges = 0;
+    let mut queues = 0;
     for Vhost { topology, .. } in call.vhosts(&node.catalog())? {
         exchanges += 1 + topology.exchanges().count();
         queues += topology.queues().filter(|queue| queue.definition.is_listed()).count();
     }
 
     let histories = node.histories();
-    let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
-    let depth: Trend<Depth> =
+    let depth_trend = histories.vhost_depths.trends();
+    let traffic_trend = histories.sites.trends();
+    let depth: Trend<QueueDepth> =
         Trend::sum(vhosts.iter().map(|it| depth_trend(it, depths.get(it).copied().unwrap_or_default())));
     let placements = vhosts.iter().map(|vhost| (vhost.clone(), None));
     let traffic: Trend<Traffic> =
         Trend::sum(placements.map(|it| traffic_trend(&it, traffic.get(&it).copied().unwrap_or_default())));
     Ok(json!({
         "message_stats": MessageStats(traffic, ALL_STATS),
-        "queue_totals": Picked(&Depths(depth), &[]),
+        "queue_totals": WithColumns(&DepthColumns(depth), &[]),
         "object_totals": {
             "connections": connections.len(),
             "channels": connections.iter().map(|connection| connection.client.sessions.len()).sum::<usize>(),
@@ -99,7 +107,8 @@ async fn totals(call: &Call) -> Result<Value> {
 }
 
 async fn shard_figures(node: &ManagedNode) -> Result<Value> {
-    let (shards, histories) = (node.shards().await?, node.histories());
+    let shards = node.shards().await?;
+    let histories = node.histories();
     let trend = histories.shards.trends();
     let trends: Vec<_> =
         shards.iter().map(|shard| trend(&shard.id, (shard.cpu_time, shard.facts.statistics))).collect();
@@ -107,19 +116,20 @@ async fn shard_figures(node: &ManagedNode) -> Result<Value> {
         let load = trend.now.0.saturating_sub(trend.before.0).as_secs_f64() / trend.seconds;
         json!({ "id": shard.id.0, "load": load.min(1.0), "message_bytes": shard.facts.message_bytes })
     });
-    let (now, before) =
-        (ShardSurvey::sum(trends.iter().map(|it| it.now.1)), ShardSurvey::sum(trends.iter().map(|it| it.before.1)));
+    let now = ShardFigures::sum(trends.iter().map(|it| it.now.1));
+    let before = ShardFigures::sum(trends.iter().map(|it| it.before.1));
     let recent = |now: Histogram, before: Histogram, units_per_milli: f64| {
         let [p50, p99] = [0.5, 0.99].map(|share| Some(now.percentile_since(&before, share)? as f64 / units_per_milli));
         json!({ "p50": p50, "p99": p99 })
     };
-    let (queue_ms, sync_ms) =
-        (recent(now.wait_millis, before.wait_millis, 1.0), recent(now.sync_micros, before.sync_micros, 1e3));
+    let queue_ms = recent(now.wait_millis, before.wait_millis, 1.0);
+    let sync_ms = recent(now.sync_micros, before.sync_micros, 1e3);
     Ok(json!({ "shards": loads.collect::<Value>(), "latency": { "queue_ms": queue_ms, "sync_ms": sync_ms } }))
 }
 
 pub fn churn(node: &ManagedNode) -> Value {
-    let (counts, histories) = (node.churn(), node.histories());
+    let counts = node.churn();
+    let histories = node.histories();
     let trend = histories.churn.trends()(&(), counts);
     let figures = CHURN_NAMES.iter().enumerate().map(|(index, (name, _))| (*name, trend.map(|it| it[index])));
     figures
@@ -151,11 +161,11 @@ pub fn contexts(node: &ManagedNode) -> Value {
     ports.map(|port| json!({ "node": node.name(), "description": "Management", "path": "/", "port": port })).collect()
 }
 
-pub async fn version(call: Call) -> Reply {
+pub async fn version(call: ApiCall) -> ApiReply {
     reply(&call.node.options.settings.version)
 }
 
-pub async fn whoami(call: Call) -> Reply {
+pub async fn whoami(call: ApiCall) -> ApiReply {
     reply(match &call.caller.0 {
         Some(user) => {
             let mut shown = json!({ "name": user.name, "tags": user.tags, "is_internal_user": true });
@@ -168,7 +178,7 @@ pub async fn whoami(call: Call) -> Reply {
     })
 }
 
-/// For the lists of things that springhare has none of.
-pub async fn nothing(_: Call) -> Reply {
+/// An empty list, for RabbitMQ's routes about things that springhare does not have.
+pub async fn nothing(_: ApiCall) -> ApiReply {
     reply(json!([]))
 }

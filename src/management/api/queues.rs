@@ -1,4 +1,6 @@
-//! Queues. Their list can be long and is polled, so it is written straight out.
+//! The routes that list, declare and delete queues.
+//!
+//! The list can be long and is polled often, so its rows are serialised directly, without a JSON tree in between.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,45 +13,45 @@ use crate::catalog::{Membership, PlacedQueue, QueueDefinition, QueueKind, QueueP
 use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
-use crate::management::call::{Call, Reply, created_if, done};
+use crate::management::call::{ApiCall, ApiReply, created_if, done};
 use crate::management::error::{self, ApiError};
+use crate::management::figures::QueueDepth;
 use crate::management::internal_client::InternalClient;
-use crate::management::json::Entries;
-use crate::management::listing::{self, Cells, Picked, Row};
-use crate::management::survey::Depth;
-use crate::management::trend::{MessageStats, QUEUE_STATS, Trend, rated};
-use crate::management::{export, others};
+use crate::management::json::EntriesAsJson;
+use crate::management::listing::{self, Row, RowWriter, WithColumns};
+use crate::management::trend::{MessageStats, QUEUE_STATS, Trend, with_rate};
+use crate::management::{export, forwarding};
 use crate::queue::QueueFacts;
 use crate::statistics::Traffic;
 
-/// How often, and how far apart, a queue is looked for that may be about to have a leader.
+/// How many times the route looks for a queue that is electing a leader, before it reports the queue as down.
 const ATTEMPTS: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// The three counts of messages that a queue, a vhost and the whole broker have.
-pub struct Depths(pub Trend<Depth>);
+/// The columns `messages`, `messages_ready` and `messages_unacknowledged`, of a queue, a vhost or the broker.
+pub struct DepthColumns(pub Trend<QueueDepth>);
 
-impl Row for Depths {
+impl Row for DepthColumns {
     fn name(&self) -> &str {
         ""
     }
 
-    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> Result<(), M::Error> {
-        self.0.map(|it| it.ready + it.unacked).write(rated!("messages"), out)?;
-        self.0.map(|it| it.ready).write(rated!("messages_ready"), out)?;
-        self.0.map(|it| it.unacked).write(rated!("messages_unacknowledged"), out)
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        self.0.map(|it| it.ready + it.unacked).write(with_rate!("messages"), out)?;
+        self.0.map(|it| it.ready).write(with_rate!("messages_ready"), out)?;
+        self.0.map(|it| it.unacked).write(with_rate!("messages_unacknowledged"), out)
     }
 }
 
-/// What the catalog knows of a queue.
-struct Declared<'a>(&'a QueueDefinition);
+/// The columns of a queue that come from its definition alone.
+struct DefinitionColumns<'a>(&'a QueueDefinition);
 
-impl Row for Declared<'_> {
+impl Row for DefinitionColumns<'_> {
     fn name(&self) -> &str {
         &self.0.name
     }
 
-    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> Result<(), M::Error> {
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
         let queue = self.0;
         out.put("name", &queue.name)?;
         out.put("vhost", &queue.vhost)?;
@@ -61,11 +63,12 @@ impl Row for Declared<'_> {
     }
 }
 
+/// All columns of a queue that runs on this node.
 struct QueueRow<'a> {
     node: &'a str,
     facts: &'a QueueFacts,
-    trend: Trend<(Depth, Traffic)>,
-    /// Only in a cluster.
+    trend: Trend<(QueueDepth, Traffic)>,
+    /// The rows of the queue's replicas. `None` outside a cluster.
     replicas: Option<Vec<Value>>,
 }
 
@@ -74,10 +77,11 @@ impl Row for QueueRow<'_> {
         &self.facts.placed.definition.name
     }
 
-    fn write<M: SerializeMap>(&self, out: &mut Cells<'_, M>) -> Result<(), M::Error> {
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
         let QueueFacts { placed, policies, ready, unacked, persistent, .. } = self.facts;
-        let (queue, kind) = (&placed.definition, placed.definition.kind());
-        Declared(queue).write(out)?;
+        let queue = &placed.definition;
+        let kind = placed.definition.kind();
+        DefinitionColumns(queue).write(out)?;
         out.put("node", self.node)?;
         out.put("shard", placed.handle.shard.0)?;
         out.put("state", "running")?;
@@ -87,10 +91,10 @@ impl Row for QueueRow<'_> {
         if let Some(policy) = &policies.operator {
             out.put("operator_policy", &policy.name)?;
         }
-        out.put("effective_policy_definition", Entries(policies.effective()))?;
+        out.put("effective_policy_definition", EntriesAsJson(policies.effective()))?;
         out.put("consumers", self.facts.consumers)?;
         out.put("memory", self.facts.memory_bytes)?;
-        Depths(self.trend.map(|it| it.0)).write(out)?;
+        DepthColumns(self.trend.map(|it| it.0)).write(out)?;
         out.put("messages_persistent", persistent.count)?;
         out.put("messages_delayed", self.facts.waiting.count)?;
         out.put("messages_dlx", self.facts.outgoing.count)?;
@@ -119,39 +123,49 @@ impl Row for QueueRow<'_> {
     }
 }
 
-fn rows<'a>(call: &'a Call, queues: impl Iterator<Item = &'a QueueFacts>, groups: &[GroupFacts]) -> Vec<QueueRow<'a>> {
-    let (members, groups) = (call.node.members(), BTreeMap::from_iter(groups.iter().map(|it| (it.queue, it))));
+fn rows<'a>(
+    call: &'a ApiCall,
+    queues: impl Iterator<Item = &'a QueueFacts>,
+    groups: &[GroupFacts],
+) -> Vec<QueueRow<'a>> {
+    let members = call.node.members();
+    let groups = BTreeMap::from_iter(groups.iter().map(|it| (it.queue, it)));
     let histories = call.node.histories();
     let trend = histories.queues.trends();
     let row = |facts: &'a QueueFacts| QueueRow {
         node: call.node.name(),
         facts,
-        trend: trend(&facts.placed.handle.id, (Depth::of(facts), facts.traffic)),
+        trend: trend(&facts.placed.handle.id, (QueueDepth::of(facts), facts.traffic)),
         replicas: groups.get(&facts.placed.handle.id).map(|group| replicas::rows(group, &members)),
     };
     queues.map(row).collect()
 }
 
-/// For a queue that runs on no node within reach.
+/// The row of a queue that no reachable node runs.
 fn down_row(placement: &QueuePlacement, membership: &Membership, reachable: &[NodeId]) -> Value {
-    let (hosts, name) =
-        (placement.hosts.all().map(|replica| replica.node()), |node| json!(membership.members().name(node)));
-    let mut row = json!(Picked(&Declared(&placement.queue.definition), &[]));
-    (row["node"], row["state"]) = (name(placement.hosts.first()), json!("down"));
+    let hosts = placement.hosts.all().map(|replica| replica.node());
+    let name = |node| json!(membership.members().name(node));
+    let mut row = json!(WithColumns(&DefinitionColumns(&placement.queue.definition), &[]));
+    row["node"] = name(placement.hosts.first());
+    row["state"] = json!("down");
     if placement.is_replicated {
         let online = Vec::from_iter(hosts.clone().filter(|node| reachable.contains(node)).map(name));
         if !online.is_empty() && 2 * online.len() <= hosts.clone().count() {
             row["state"] = json!("minority");
         }
-        (row["leader"], row["members"], row["online"]) = (Value::Null, hosts.map(name).collect(), online.into());
+        row["leader"] = Value::Null;
+        row["members"] = hosts.map(name).collect();
+        row["online"] = online.into();
     }
     row
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     let newest =
         call.node.catalog().membership().and_then(|membership| Some(membership.placements().last()?.queue.handle.id));
-    let (vhosts, queues, groups) = (call.vhost_names()?, call.node.queues().await?, call.node.groups().await?);
+    let vhosts = call.vhost_names()?;
+    let queues = call.node.queues().await?;
+    let groups = call.node.groups().await?;
     let keyed = queues.iter().filter(|it| it.placed.definition.is_listed()).filter_map(|it| {
         let queue = &it.placed.definition;
         Some(((vhosts.binary_search(&queue.vhost).ok()?, queue.name.as_str()), it))
@@ -159,19 +173,23 @@ pub async fn list(call: Call) -> Reply {
     let mut keyed = Vec::from_iter(keyed);
     keyed.sort_unstable_by_key(|(key, _)| *key);
     let own = rows(&call, keyed.into_iter().map(|(_, queue)| queue), &groups);
-    match newest.filter(|_| !call.is_passed_on()) {
+    match newest.filter(|_| !call.is_forwarded()) {
         None => listing::list(&call, own),
-        Some(newest) => listing::list(&call, with_those_elsewhere(&call, &own, newest).await?),
+        Some(newest) => listing::list(&call, with_remote_rows(&call, &own, newest).await?),
     }
 }
 
-/// A queue that is newer than `newest` may have come too late to be listed by its node, and is not down for that.
-async fn with_those_elsewhere(call: &Call, own: &[QueueRow<'_>], newest: QueueId) -> error::Result<Vec<Value>> {
+/// Merges this node's rows with those of the other nodes, and adds a row for each queue that is down.
+///
+/// A queue with an id above `newest` was declared during the request. Its node may have answered before that, so the
+/// queue is not reported as down.
+async fn with_remote_rows(call: &ApiCall, own: &[QueueRow<'_>], newest: QueueId) -> error::Result<Vec<Value>> {
     let key = |row: &Value| ["vhost", "name"].map(|field| row[field].as_str().unwrap_or_default().to_owned());
-    let all = call.rows_elsewhere().await.into_iter().chain(own.iter().map(|row| json!(Picked(row, &[]))));
+    let all = call.remote_rows().await.into_iter().chain(own.iter().map(|row| json!(WithColumns(row, &[]))));
     let mut rows = BTreeMap::from_iter(all.map(|row| (key(&row), row)));
-    let (vhosts, reachable, catalog) =
-        (call.vhost_names()?, replicas::reachable(&call.node).await, call.node.catalog());
+    let vhosts = call.vhost_names()?;
+    let reachable = replicas::reachable(&call.node).await;
+    let catalog = call.node.catalog();
     for (membership, placement) in catalog
         .membership()
         .into_iter()
@@ -186,8 +204,9 @@ async fn with_those_elsewhere(call: &Call, own: &[QueueRow<'_>], newest: QueueId
     Ok(rows.into_values().collect())
 }
 
-/// With `single_active`, the serial number of that consumer's channel and its key there.
-async fn own_row(call: &Call, queue: &PlacedQueue) -> error::Result<Option<Value>> {
+/// The row of a queue, if it runs on this node. The extra field `single_active` identifies the active consumer by its
+/// channel's serial number and its key in that channel.
+async fn own_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Option<Value>> {
     let PlacedQueue { handle, definition } = queue.clone();
     let (facts, group) =
         call.node.ask(handle.shard, move |shard| (shard.queue(handle.id), shard.group(handle.id))).await?;
@@ -203,25 +222,25 @@ async fn own_row(call: &Call, queue: &PlacedQueue) -> error::Result<Option<Value
     if let Some(owner) = all.iter().find(|connection| Some(connection.client.id) == definition.owner) {
         details["owner_pid_details"] = connections::connection_details(owner);
     }
-    Ok(Some(export::merged(json!(Picked(&rows(call, [&facts].into_iter(), group.as_slice())[0], &[])), details)))
+    Ok(Some(export::merged(json!(WithColumns(&rows(call, [&facts].into_iter(), group.as_slice())[0], &[])), details)))
 }
 
-async fn find_row(call: &Call, queue: &PlacedQueue) -> error::Result<Value> {
+async fn find_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Value> {
     let mut attempts = 0;
     loop {
         let own = own_row(call, queue).await?;
-        if let Some(row) = if own.is_some() { own } else { call.rows_elsewhere().await.pop() } {
+        if let Some(row) = if own.is_some() { own } else { call.remote_rows().await.pop() } {
             return Ok(row);
         }
         let reachable = replicas::reachable(&call.node).await;
-        let site_row =
+        let row_if_down =
             |membership: &Membership| Some(down_row(membership.placement(queue.handle.id)?, membership, &reachable));
         let row = call
             .node
             .catalog()
             .membership()
-            .and_then(site_row)
-            .filter(|_| !call.is_passed_on())
+            .and_then(row_if_down)
+            .filter(|_| !call.is_forwarded())
             .ok_or(ApiError::NotFound)?;
         attempts += 1;
         if attempts == ATTEMPTS || row["state"] == "minority" || row["online"][0].is_null() {
@@ -231,16 +250,17 @@ async fn find_row(call: &Call, queue: &PlacedQueue) -> error::Result<Value> {
     }
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     let queue = call.queue()?;
-    let (mut row, mut consumers) = (find_row(&call, &queue).await?, Vec::new());
-    if call.is_passed_on() {
+    let mut row = find_row(&call, &queue).await?;
+    let mut consumers = Vec::new();
+    if call.is_forwarded() {
         return listing::one(&call, &row);
     }
     if row["consumers"] != 0 {
         let all = call.node.connections().await?;
         consumers = connections::consumer_rows(&call, &all, |_, consumer| consumer.queue == queue.handle).await?;
-        let elsewhere = call.rows_at(&others::path(&["consumers", &queue.definition.vhost])).await;
+        let elsewhere = call.remote_rows_at(&forwarding::path(&["consumers", &queue.definition.vhost])).await;
         consumers.extend(elsewhere.into_iter().filter(|consumer| consumer["queue"]["name"] == row["name"]));
     }
     let tag_where = |flag: &str| consumers.iter().find(|it| it[flag] == true).map(|it| it["consumer_tag"].clone());
@@ -253,9 +273,11 @@ pub async fn get(call: Call) -> Reply {
     listing::one(&call, &export::merged(row, details))
 }
 
-pub async fn put(call: Call) -> Reply {
-    let (fields, is_new) = (call.fields()?, call.queue().is_err());
-    let (queue, arguments) = (&call.name("queue"), fields.table("arguments")?);
+pub async fn put(call: ApiCall) -> ApiReply {
+    let fields = call.fields()?;
+    let is_new = call.queue().is_err();
+    let queue = &call.name("queue");
+    let arguments = fields.table("arguments")?;
     if queue.starts_with("amq.") {
         return Err(ApiError::NotAuthorised(format!("queue name '{queue}' contains reserved prefix 'amq.*'")));
     }
@@ -270,8 +292,10 @@ pub async fn put(call: Call) -> Reply {
     created_if(is_new)
 }
 
-pub async fn delete(call: Call) -> Reply {
-    let (queue, if_unused, if_empty) = (&call.queue()?.definition.name, call.flag("if-unused"), call.flag("if-empty"));
+pub async fn delete(call: ApiCall) -> ApiReply {
+    let queue = &call.queue()?.definition.name;
+    let if_unused = call.flag("if-unused");
+    let if_empty = call.flag("if-empty");
     InternalClient::run(&call, Operation::DeleteQueue { name: queue.clone(), if_unused, if_empty }).await?;
     done()
 }

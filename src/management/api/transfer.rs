@@ -1,6 +1,9 @@
-//! Moves messages from one queue to others. Each is got, put into its target, and acked only once that has synced it.
+//! The routes that move messages to another queue, and that replay dead letters to the queues in which they died.
 //!
-//! A target refuses what would exceed its length limit, whatever its overflow setting is, so nothing is pushed out.
+//! A message is acked in its source only after its target has synced it.
+//!
+//! A target refuses messages that would exceed its length limit, whatever its overflow setting, so a move never drops
+//! the target's own messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,39 +15,41 @@ use crate::catalog::{DEFAULT_EXCHANGE, PlacedQueue, QueueSettings, Right};
 use crate::client::{DeliveryTags, GotMessage};
 use crate::command::Settlement;
 use crate::id::Name;
-use crate::management::call::{Call, Reply, reply};
+use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::error::{ApiError, Result};
+use crate::management::forwarding;
 use crate::management::internal_client::InternalClient;
-use crate::management::others;
 use crate::message::{DELIVERY_COUNT_HEADER, Message};
 use crate::queue::MessageCount;
 
-/// Messages share one sync until they reach either of these.
+/// Messages are moved in batches that share one sync. A batch ends when it reaches either limit.
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
-/// An answer names no more reasons than this for the messages that were left.
-const REASONS: usize = 10;
+/// The most reasons that an answer gives for messages that were not moved.
+const MAX_REASONS: usize = 10;
 
-pub async fn move_all(call: Call) -> Reply {
-    let (source, destination) = (call.queue()?.definition, call.fields()?.name("destination")?);
+pub async fn move_all(call: ApiCall) -> ApiReply {
+    let source = call.queue()?.definition;
+    let destination = call.fields()?.name("destination")?;
     call.vhost(&call.node.catalog())?.topology.queue(&destination)?;
     if destination == source.name {
         return Err(ApiError::bad("'destination' must be another queue"));
     }
-    Transfer::new(&call, Route::To(destination)).run().await
+    MessageTransfer::new(&call, TransferRoute::To(destination)).run().await
 }
 
-pub async fn replay(call: Call) -> Reply {
-    Transfer::new(&call, Route::ToLastDeath).run().await
+pub async fn replay(call: ApiCall) -> ApiReply {
+    MessageTransfer::new(&call, TransferRoute::ToLastDeath).run().await
 }
 
-enum Route {
+/// Where the messages go: to one named queue, or each to the queue of its most recent death.
+enum TransferRoute {
     To(Name),
     ToLastDeath,
 }
 
-impl Route {
-    /// The message's target queue, and the form that it takes there.
+impl TransferRoute {
+    /// The name of the message's target queue, and the message as it is to be stored there.
     fn of(&self, message: &Message) -> Option<(Name, Message)> {
         if let Self::To(destination) = self {
             return Some((destination.clone(), readdressed(message, message.address())));
@@ -56,7 +61,8 @@ impl Route {
     }
 }
 
-/// It keeps its deaths, so that they go on being counted, and loses the delivery count that the get has added.
+/// A copy with the given exchange and routing key. It keeps its `x-death` history, so that later deaths add to the
+/// counts, and loses the delivery count that `basic.get` has added.
 fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
     let properties = message.properties();
     let is_kept = |name: &[u8]| name != DELIVERY_COUNT_HEADER.as_bytes();
@@ -67,28 +73,30 @@ fn readdressed(message: &Message, address: (&[u8], &[u8])) -> Message {
     if has_deaths { message.into_dead(false) } else { message }
 }
 
-/// A message on its way, with the delivery tag that it has in the source.
-struct Pending {
+/// A message that has been taken from the source and not yet acked there.
+struct PendingMessage {
     delivery_tag: u64,
     message: Message,
 }
 
-struct Transfer<'a> {
-    call: &'a Call,
-    route: Route,
+/// One request to move or replay messages, and its progress.
+struct MessageTransfer<'a> {
+    call: &'a ApiCall,
+    route: TransferRoute,
     moved: u64,
-    /// The targets that are offered nothing more, so that no later message overtakes one that was left.
+    /// The targets that have refused a message. They are offered no more, so that the messages stay in order.
     stopped: BTreeSet<Name>,
     reasons: BTreeSet<String>,
 }
 
-impl<'a> Transfer<'a> {
-    fn new(call: &'a Call, route: Route) -> Self {
+impl<'a> MessageTransfer<'a> {
+    fn new(call: &'a ApiCall, route: TransferRoute) -> Self {
         Self { call, route, moved: 0, stopped: BTreeSet::new(), reasons: BTreeSet::new() }
     }
 
-    async fn run(mut self) -> Reply {
-        let (call, mut wanted) = (self.call, self.call.fields()?.count("count")?.unwrap_or(u64::MAX));
+    async fn run(mut self) -> ApiReply {
+        let call = self.call;
+        let mut wanted = self.call.fields()?.count("count")?.unwrap_or(u64::MAX);
         call.permissions()?.check_exchange(Right::Write, DEFAULT_EXCHANGE.as_bytes())?;
         match self.transfer(&mut wanted).await {
             Err(error) if self.moved == 0 => return Err(error),
@@ -102,17 +110,21 @@ impl<'a> Transfer<'a> {
         reply(answer)
     }
 
-    /// Lowers `wanted` to the number of messages that were ready at the start.
+    /// Moves up to `wanted` messages, and lowers `wanted` to the number that were ready at the start.
     async fn transfer(&mut self, wanted: &mut u64) -> Result<()> {
-        let (source, mut client, mut seen) = (self.call.queue()?.definition, InternalClient::open(self.call).await?, 0);
-        while seen < *wanted && !matches!(&self.route, Route::To(only) if self.stopped.contains(only)) {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+        let source = self.call.queue()?.definition;
+        let mut client = InternalClient::open(self.call).await?;
+        let mut seen = 0;
+        while seen < *wanted && !matches!(&self.route, TransferRoute::To(only) if self.stopped.contains(only)) {
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while seen < *wanted && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
                 let got = client.get(&source.name).await?;
-                // What arrives meanwhile may be what has just been replayed.
+                // Messages that arrive later are not moved: they may be replayed messages that have died again.
                 *wanted = (*wanted).min(seen + got.as_ref().map_or(0, |got| 1 + u64::from(got.messages_left)));
                 let Some(got) = got else { break };
-                (seen, bytes) = (seen + 1, bytes + got.message.weight());
+                seen += 1;
+                bytes += got.message.weight();
                 batch.push(got);
             }
             for (target, messages) in self.by_target(batch) {
@@ -122,13 +134,13 @@ impl<'a> Transfer<'a> {
         client.close().await
     }
 
-    fn by_target(&mut self, batch: Vec<GotMessage>) -> BTreeMap<Name, Vec<Pending>> {
+    fn by_target(&mut self, batch: Vec<GotMessage>) -> BTreeMap<Name, Vec<PendingMessage>> {
         let mut targets = BTreeMap::<_, Vec<_>>::new();
         for got in batch {
             match self.route.of(&got.message) {
                 Some((target, _)) if self.stopped.contains(&target) => {}
                 Some((target, message)) => {
-                    targets.entry(target).or_default().push(Pending { delivery_tag: got.delivery_tag, message });
+                    targets.entry(target).or_default().push(PendingMessage { delivery_tag: got.delivery_tag, message });
                 }
                 None => self.note("some messages are not dead letters".into()),
             }
@@ -136,8 +148,13 @@ impl<'a> Transfer<'a> {
         targets
     }
 
-    /// Acks those of `messages` that the target takes.
-    async fn offer(&mut self, target: Name, mut messages: Vec<Pending>, client: &mut InternalClient) -> Result<()> {
+    /// Offers the messages to the target, and acks in the source those that the target has taken.
+    async fn offer(
+        &mut self,
+        target: Name,
+        mut messages: Vec<PendingMessage>,
+        client: &mut InternalClient,
+    ) -> Result<()> {
         let Some((queue, settings)) = self.find(&target) else {
             self.stop(target, "does not exist");
             return Ok(());
@@ -151,12 +168,12 @@ impl<'a> Transfer<'a> {
             let (tags, offered): (Vec<_>, _) =
                 messages.drain(..fitting).map(|it| (it.delivery_tag, (queue.handle.id, it.message))).unzip();
             let put = self.call.node.request(queue.handle.shard, |mut shard, tell| shard.put(offered, tell));
-            let verdicts = put.await.ok_or_else(ApiError::stopping)?;
-            for (delivery_tag, _) in tags.into_iter().zip(&verdicts).filter(|(_, is_taken)| **is_taken) {
+            let accepted = put.await.ok_or_else(ApiError::stopping)?;
+            for (delivery_tag, _) in tags.into_iter().zip(&accepted).filter(|(_, is_taken)| **is_taken) {
                 client.settle(DeliveryTags::One(delivery_tag), Settlement::Ack);
                 self.moved += 1;
             }
-            if !verdicts.contains(&false) {
+            if !accepted.contains(&false) {
                 continue;
             }
             if settings.deduplication_window.is_none() {
@@ -164,7 +181,7 @@ impl<'a> Transfer<'a> {
                 break;
             }
             self.note(format!("queue '{target}' has refused messages, as it does duplicates"));
-            if !verdicts.contains(&true) && matches!(self.route, Route::To(_)) {
+            if !accepted.contains(&true) && matches!(self.route, TransferRoute::To(_)) {
                 self.stopped.insert(target);
                 break;
             }
@@ -175,24 +192,24 @@ impl<'a> Transfer<'a> {
     fn find(&self, name: &Name) -> Option<(PlacedQueue, QueueSettings)> {
         let catalog = self.call.node.catalog();
         let topology = &self.call.vhost(&catalog).ok()?.topology;
-        // A publisher can make up a history, which must not lead into the broker's own queues.
+        // A publisher can forge `x-death`, which must not give access to the broker's hidden queues.
         let queue = topology.find_queue(name.as_bytes()).filter(|it| it.definition.is_listed())?;
         Some((queue.clone(), QueueSettings::of(&queue.definition, &topology.policies().for_queue(&queue.definition))))
     }
 
-    /// How many of the first `messages` the queue has room for. The queue has the last word, but without this count it
-    /// would take a small message after it has refused a large one.
+    /// How many messages from the start of `messages` fit into the queue. The queue enforces its limit itself, but
+    /// could take a small message after it has refused a large one, which would change their order.
     async fn count_fitting(
         &self,
         queue: &PlacedQueue,
         settings: &QueueSettings,
-        messages: &[Pending],
+        messages: &[PendingMessage],
     ) -> Result<usize> {
         if settings.max_length.or(settings.max_length_bytes).is_none() {
             return Ok(messages.len());
         }
         let mut length = self.length_of(queue).await?;
-        let fits = |pending: &&Pending| {
+        let fits = |pending: &&PendingMessage| {
             length = length + MessageCount { count: 1, body_bytes: pending.message.body().len() as u64 };
             !settings.is_exceeded_by(length.count, length.body_bytes)
         };
@@ -204,7 +221,7 @@ impl<'a> Transfer<'a> {
         if let Some(facts) = self.call.node.ask(handle.shard, move |shard| shard.queue(id)).await? {
             return Ok(facts.ready + facts.waiting);
         }
-        let rows = self.call.rows_at(&others::path(&["queues", &definition.vhost, &definition.name])).await;
+        let rows = self.call.remote_rows_at(&forwarding::path(&["queues", &definition.vhost, &definition.name])).await;
         let figure = |name| rows.first().and_then(|row| row[name].as_u64()).unwrap_or(0);
         let count = figure("messages_ready") + figure("messages_delayed");
         Ok(MessageCount { count, body_bytes: figure("message_bytes_ready") })
@@ -216,7 +233,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn note(&mut self, reason: String) {
-        if self.reasons.len() < REASONS {
+        if self.reasons.len() < MAX_REASONS {
             self.reasons.insert(reason);
         }
     }

@@ -1,31 +1,34 @@
-//! Vhosts.
+//! The routes that list, create, protect and delete vhosts.
 
 use serde_json::{Value, json};
 
-use super::queues::Depths;
+use super::queues::DepthColumns;
 use crate::catalog::{Change, Definition, Permission, VhostDefinition};
-use crate::management::call::{Call, Reply, created_if};
+use crate::management::call::{ApiCall, ApiReply, created_if};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::{self, merged};
-use crate::management::listing::{self, Picked};
+use crate::management::listing::{self, WithColumns};
 use crate::management::parse;
 use crate::management::trend::{ALL_STATS, MessageStats};
 
-async fn rows(call: &Call) -> Result<Vec<Value>> {
+async fn rows(call: &ApiCall) -> Result<Vec<Value>> {
     let mut rows = own_rows(call).await?;
-    call.add_figures_from_elsewhere(&mut rows).await;
+    call.add_remote_figures(&mut rows).await;
     Ok(rows)
 }
 
-async fn own_rows(call: &Call) -> Result<Vec<Value>> {
+async fn own_rows(call: &ApiCall) -> Result<Vec<Value>> {
     let node = &call.node;
-    let (depths, traffic) = (node.depths().await?, node.traffic().await?);
-    let (catalog, histories) = (node.catalog(), node.histories());
-    let (depth_trend, traffic_trend) = (histories.vhost_depths.trends(), histories.sites.trends());
+    let depths = node.depths().await?;
+    let traffic = node.traffic().await?;
+    let catalog = node.catalog();
+    let histories = node.histories();
+    let depth_trend = histories.vhost_depths.trends();
+    let traffic_trend = histories.sites.trends();
     let rows = call.vhosts(&catalog)?.into_iter().map(|vhost| {
         let (vhost, placement) = (&vhost.definition, (vhost.definition.name.clone(), None));
-        let depths = Depths(depth_trend(&vhost.name, depths.get(&vhost.name).copied().unwrap_or_default()));
-        let mut row = merged(export::vhost(vhost), json!(Picked(&depths, &[])));
+        let depths = DepthColumns(depth_trend(&vhost.name, depths.get(&vhost.name).copied().unwrap_or_default()));
+        let mut row = merged(export::vhost(vhost), json!(WithColumns(&depths, &[])));
         if let Some(traffic) = traffic.get(&placement) {
             row["message_stats"] = json!(MessageStats(traffic_trend(&placement, *traffic), ALL_STATS));
         }
@@ -34,16 +37,18 @@ async fn own_rows(call: &Call) -> Result<Vec<Value>> {
     Ok(rows.collect())
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: ApiCall) -> ApiReply {
     listing::list(&call, rows(&call).await?)
 }
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, rows(&call).await?.first().ok_or(ApiError::NotFound)?)
 }
 
-pub async fn put(call: Call) -> Reply {
-    let (name, fields, mut is_new) = (call.name("vhost"), call.fields()?, false);
+pub async fn put(call: ApiCall) -> ApiReply {
+    let name = call.name("vhost");
+    let fields = call.fields()?;
+    let mut is_new = false;
     let edit = call.node.edit(|catalog| {
         is_new = catalog.vhost(&name).is_err();
         let vhost = parse::vhost(name.clone(), &fields, catalog, &call.node.options)?;
@@ -60,7 +65,7 @@ pub async fn put(call: Call) -> Reply {
     created_if(is_new)
 }
 
-pub async fn delete(call: Call) -> Reply {
+pub async fn delete(call: ApiCall) -> ApiReply {
     let remove = call.remove(|catalog| match call.vhost(catalog)?.definition.clone() {
         vhost if vhost.is_protected => Err(ApiError::Protected(vhost.name.clone())),
         vhost => Ok(vec![Definition::Vhost(vhost)]),
@@ -68,7 +73,7 @@ pub async fn delete(call: Call) -> Reply {
     remove.await
 }
 
-pub async fn protect<const IS_PROTECTED: bool>(call: Call) -> Reply {
+pub async fn protect<const IS_PROTECTED: bool>(call: ApiCall) -> ApiReply {
     if let Some(key) = call.fields()?.keys().next() {
         return Err(ApiError::bad(format!("'{key}' has no meaning here; the method says what to do")));
     }

@@ -1,4 +1,5 @@
-//! Takes the nodes through a backup, and streams the result. It holds only a few blocks at a time.
+//! Coordinates a backup: sends each step to all nodes, and streams their blocks to the client. Only a few blocks are in
+//! memory at a time.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,21 +15,21 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::participant::{IDLE_LIMIT, Participant, Step};
+use super::participant::{BackupParticipant, BackupStep, IDLE_LIMIT};
 use crate::backup::{self, BackupPlan, BackupRecord, BlockWriter};
 use crate::id::NodeId;
-use crate::management::call::{Call, Reply};
+use crate::management::call::{ApiCall, ApiReply};
 use crate::management::error::{ApiError, Result};
 
 /// How long a node may take to page out its transient messages, to open its logs or to read a block.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// The same for the steps that take no time on a sound node.
-const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a node may take for any other step.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many queues one request to a node names.
 const QUEUES_PER_STEP: usize = 256;
 
-pub async fn download(call: Call) -> Reply {
-    let backup = Backup::new(call).await?;
+pub async fn download(call: ApiCall) -> ApiReply {
+    let backup = BackupCoordinator::new(call).await?;
     let plan = match backup.while_keeping_alive(backup.prepare()).await {
         Ok(plan) => plan,
         Err(error) => {
@@ -37,63 +38,67 @@ pub async fn download(call: Call) -> Reply {
         }
     };
     let (sender, mut receiver) = mpsc::channel(1);
-    tokio::spawn(backup.stream(plan, Output { framer: BlockWriter::default(), sender }));
+    tokio::spawn(backup.stream(plan, BackupResponse { block_writer: BlockWriter::default(), sender }));
     let blocks = futures_lite::stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|block| block.map(Ok::<_, Infallible>))
     });
     Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(blocks)).into_response())
 }
 
-struct Output {
-    framer: BlockWriter,
+/// The body of the HTTP response, to which the blocks of the backup are written.
+struct BackupResponse {
+    block_writer: BlockWriter,
     sender: mpsc::Sender<Vec<u8>>,
 }
 
-impl Output {
+impl BackupResponse {
     async fn write(&mut self, block: &[u8]) -> Result<()> {
         self.sender
-            .send(self.framer.frame(block))
+            .send(self.block_writer.frame(block))
             .await
             .map_err(|_| ApiError::Unavailable("the client has left".into()))
     }
 }
 
+/// One backup in progress, on the node that the client has asked.
 #[derive(Clone)]
-struct Backup {
-    call: Call,
+struct BackupCoordinator {
+    call: ApiCall,
     id: u64,
-    /// Outside a cluster, the one node has the default id.
+    /// This node. Outside a cluster it has the default id.
     me: NodeId,
     nodes: Vec<NodeId>,
 }
 
-impl Backup {
-    async fn new(call: Call) -> Result<Self> {
+impl BackupCoordinator {
+    async fn new(call: ApiCall) -> Result<Self> {
         let id = getrandom::u64().map_err(|error| ApiError::Unavailable(error.to_string()))?;
         let me = call.node.catalog().membership().map(|membership| membership.me()).unwrap_or_default();
-        let reachable = call.node.standing().await.map(|standing| standing.reachable).unwrap_or_default();
+        let reachable =
+            call.node.cluster_status().await.map(|cluster_status| cluster_status.reachable).unwrap_or_default();
         let nodes = reachable.into_iter().filter(|node| *node != me).chain([me]).collect();
         Ok(Self { call, id, me, nodes })
     }
 
-    /// Every node has paused before any takes its snapshot, and none resumes before all have theirs.
+    /// Has every node take a snapshot, and plans which node reads each queue. All nodes pause before the first takes
+    /// its snapshot, and none resumes before the last has taken one.
     async fn prepare(&self) -> Result<BackupPlan> {
-        self.ask_all(Step::Begin { format: backup::VERSION }).await?;
-        self.ask_all(Step::Pause).await?;
+        self.ask_all(BackupStep::Begin { format: backup::VERSION }).await?;
+        self.ask_all(BackupStep::Pause).await?;
         // A queue that is deleted between this and the snapshots comes out empty.
         let catalog = self.call.node.catalog().duplicate();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        self.ask_all(Step::Snapshot).await?;
-        self.ask_all(Step::Resume).await?;
+        self.ask_all(BackupStep::Snapshot).await?;
+        self.ask_all(BackupStep::Resume).await?;
         let mut inventories = BTreeMap::new();
-        for (node, json) in self.ask_all(Step::Open).await? {
+        for (node, json) in self.ask_all(BackupStep::Open).await? {
             inventories.insert(node, serde_json::from_slice(&json).map_err(|error| self.failure(node, error))?);
         }
         let plan = tokio::task::spawn_blocking(move || BackupPlan::new(&catalog, &inventories, now));
         plan.await.map_err(|_| ApiError::stopping())
     }
 
-    async fn stream(self, plan: BackupPlan, mut output: Output) {
+    async fn stream(self, plan: BackupPlan, mut output: BackupResponse) {
         let last = match self.while_keeping_alive(self.write_blocks(&plan, &mut output)).await {
             Ok(()) => BackupRecord::End,
             Err(error) => {
@@ -101,21 +106,22 @@ impl Backup {
                 BackupRecord::Abandoned(error.to_string())
             }
         };
-        // The nodes are free for another backup by the time that the client has this one.
+        // Ending first lets the client start another backup as soon as it has this one.
         self.end().await;
         let _ = output.write(&last.to_block()).await;
     }
 
-    async fn write_blocks(&self, plan: &BackupPlan, output: &mut Output) -> Result<()> {
+    async fn write_blocks(&self, plan: &BackupPlan, output: &mut BackupResponse) -> Result<()> {
         for block in plan.head_blocks() {
             output.write(&block).await?;
         }
         for (node, queues) in &plan.queues {
             for some in queues.chunks(QUEUES_PER_STEP) {
-                let mut block = self.ask(*node, Step::Read { queues: some.iter().map(|id| id.0).collect() }).await?;
+                let mut block =
+                    self.ask(*node, BackupStep::Read { queues: some.iter().map(|id| id.0).collect() }).await?;
                 while !block.is_empty() {
                     output.write(&block).await?;
-                    block = self.ask(*node, Step::Read { queues: Vec::new() }).await?;
+                    block = self.ask(*node, BackupStep::Read { queues: Vec::new() }).await?;
                 }
             }
         }
@@ -123,50 +129,52 @@ impl Backup {
     }
 
     async fn end(&self) {
-        // A node that does not hear this gives the backup up by itself.
-        let _ = self.ask_all(Step::End).await;
+        // A node that misses this step ends the backup when it has been idle for long enough.
+        let _ = self.ask_all(BackupStep::End).await;
     }
 
     async fn while_keeping_alive<T>(&self, work: impl Future<Output = T>) -> T {
         let keep_alive = async {
             loop {
                 tokio::time::sleep(IDLE_LIMIT / 6).await;
-                // A node that has had its turn may go down without harm. Any other fails its next step.
-                let _ = self.ask_all(Step::KeepAlive).await;
+                // A failure is ignored here. It matters only if the node has more steps to take, and then the next one
+                // fails.
+                let _ = self.ask_all(BackupStep::KeepAlive).await;
             }
         };
         futures_lite::future::or(work, keep_alive).await
     }
 
-    /// Waits for every node, even if one has failed.
-    async fn ask_all(&self, step: Step) -> Result<Vec<(NodeId, Bytes)>> {
+    /// Sends a step to all nodes, and waits for every answer even if one node has failed.
+    async fn ask_all(&self, step: BackupStep) -> Result<Vec<(NodeId, Bytes)>> {
         let mut asked = JoinSet::new();
         for node in self.nodes.iter().copied() {
-            let (backup, step) = (self.clone(), step.clone());
+            let backup = self.clone();
+            let step = step.clone();
             asked.spawn(async move { Ok((node, backup.ask(node, step).await?)) });
         }
         asked.join_all().await.into_iter().collect()
     }
 
-    async fn ask(&self, node: NodeId, step: Step) -> Result<Bytes> {
-        let is_long = matches!(step, Step::Begin { .. } | Step::Open | Step::Read { .. });
+    async fn ask(&self, node: NodeId, step: BackupStep) -> Result<Bytes> {
+        let is_long = matches!(step, BackupStep::Begin { .. } | BackupStep::Open | BackupStep::Read { .. });
         let answer = async {
             if node == self.me {
-                Participant::take(&self.call.node, self.id, step).await
+                BackupParticipant::take(&self.call.node, self.id, step).await
             } else {
                 self.send(node, step).await
             }
         };
-        match tokio::time::timeout(if is_long { PATIENCE } else { SHORT_PATIENCE }, answer).await {
+        match tokio::time::timeout(if is_long { TIMEOUT } else { SHORT_TIMEOUT }, answer).await {
             Ok(answer) => answer.map_err(|error| self.failure(node, error)),
             Err(_) => Err(self.failure(node, "it has not answered in time")),
         }
     }
 
-    async fn send(&self, node: NodeId, step: Step) -> Result<Bytes> {
+    async fn send(&self, node: NodeId, step: BackupStep) -> Result<Bytes> {
         let step = serde_json::to_string(&step).expect("plain data can be encoded");
         let uri = format!("/api/backup/{}?step={}", self.id, utf8_percent_encode(&step, NON_ALPHANUMERIC));
-        // A node logs every request but a GET, and there is one for each block.
+        // This is a GET because nodes log all other requests, and there is one request for each block.
         match self.call.ask_node(node, &Method::GET, &uri).await {
             Some((status, body)) if status == StatusCode::OK => Ok(body),
             Some((status, body)) => {

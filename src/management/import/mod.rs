@@ -12,8 +12,8 @@ use wire::value::Value;
 
 use self::policy::Exporter;
 use super::error::{ApiError, Result};
-use super::fields::{Fields, missing};
-use super::node::{ManagedNode, ManagementOptions};
+use super::fields::{JsonFields, missing};
+use super::managed_node::{ManagedNode, ManagementOptions};
 use super::parse;
 use crate::catalog::{
     Binding, Catalog, Change, ChangeOutcome, Definition, Destination, ExchangeDefinition, Parameter, Policy,
@@ -22,14 +22,17 @@ use crate::catalog::{
 use crate::id::Name;
 use crate::routing::ExchangeKind;
 
-/// The global parameter that tells which files were last loaded at a start.
+/// The global parameter that holds the hash of the files that were last loaded at a start.
 pub(super) const IMPORTED_HASH: &str = "imported_definition_hash_value";
 
-type Step = fn(&mut Plan<'_>, Fields) -> Result<()>;
+/// Imports one entry of a list.
+type ImportStep = fn(&mut ImportPlan<'_>, JsonFields) -> Result<()>;
 
-/// The lists of a file, each after those that it depends on, and whether the file of one vhost has it. Limits come
-/// last, because a vhost may have had more queues before it got them.
-const LISTS: [(&str, bool, Step); 10] = [
+/// Each list of a file: its name, whether the file of a single vhost has it, and how to import an entry.
+///
+/// A list comes after those that it depends on. Limits come last, because a vhost may have more queues than its limit
+/// now allows.
+const LISTS: [(&str, bool, ImportStep); 10] = [
     ("vhosts", false, |plan, it| plan.vhost(it)),
     ("users", false, |plan, it| plan.user(it)),
     ("permissions", false, |plan, it| plan.put(parse::permission(it.name("vhost")?, it.name("user")?, &it)?)),
@@ -42,22 +45,23 @@ const LISTS: [(&str, bool, Step); 10] = [
     ("parameters", true, |plan, it| plan.parameter(it)),
 ];
 
-/// Returns what was left out, and why. With `vhost`, the file is that of one vhost.
+/// Imports a file, and returns a line for each thing that was left out. With `vhost`, the file is that of one vhost.
 pub async fn import(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
-    let (file, mut left_out) = (Import::parse(file, vhost)?, Vec::new());
+    let file = Import::parse(file, vhost)?;
+    let mut left_out = Vec::new();
     node.edit(|catalog| file.plan(catalog, &node.options, &mut left_out)).await?;
     Ok(left_out)
 }
 
-/// A definitions file that has yet to be tried on a catalog.
+/// A definitions file that has been parsed, but not yet checked against the catalog.
 pub struct Import {
-    file: Fields,
+    file: JsonFields,
     vhost: Option<Name>,
 }
 
 impl Import {
     pub fn parse(file: &[u8], vhost: Option<Name>) -> Result<Self> {
-        let file = Fields::parse(file)?;
+        let file = JsonFields::parse(file)?;
         if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
             return Err(ApiError::bad("these are no definitions: expected lists such as users, vhosts or queues"));
         }
@@ -71,14 +75,24 @@ impl Import {
         options: &ManagementOptions,
         left_out: &mut Vec<String>,
     ) -> Result<Vec<Change>> {
-        let (Self { mut file, vhost }, (changes, absent, new_vhosts)) = (self, Default::default());
+        let Self { mut file, vhost } = self;
         let exporter = Exporter::of(&file);
-        let mut plan = Plan { trial: catalog.duplicate(), options, exporter, changes, absent, new_vhosts, left_out };
+        let mut plan = ImportPlan {
+            trial: catalog.duplicate(),
+            options,
+            exporter,
+            changes: Vec::new(),
+            absent: HashSet::default(),
+            new_vhosts: Vec::new(),
+            left_out,
+        };
         for (list, _, step) in LISTS.into_iter().filter(|(_, is_per_vhost, _)| *is_per_vhost || vhost.is_none()) {
             for (index, entry) in file.take_list(list)?.into_iter().enumerate() {
                 let name = entry["name"].as_str().map_or(String::new(), |name| format!(" ('{name:.255}')"));
-                let result = Fields::of(entry).and_then(|mut fields| {
-                    vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
+                let result = JsonFields::of(entry).and_then(|mut fields| {
+                    if let Some(vhost) = &vhost {
+                        fields.set("vhost", vhost.as_str());
+                    }
                     step(&mut plan, fields)
                 });
                 result.map_err(|error| ApiError::bad(format!("entry {} of '{list}'{name}: {error}", index + 1)))?;
@@ -89,7 +103,8 @@ impl Import {
     }
 }
 
-struct Plan<'a> {
+/// Collects the changes of an import, and tries each on a copy of the catalog.
+struct ImportPlan<'a> {
     trial: Catalog,
     options: &'a ManagementOptions,
     exporter: Exporter,
@@ -100,7 +115,7 @@ struct Plan<'a> {
     new_vhosts: Vec<Name>,
 }
 
-impl Plan<'_> {
+impl ImportPlan<'_> {
     fn make(&mut self, change: Change) -> Result<()> {
         let limits = &self.options.settings.node_limits;
         match &change {
@@ -130,7 +145,7 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn vhost(&mut self, mut fields: Fields) -> Result<()> {
+    fn vhost(&mut self, mut fields: JsonFields) -> Result<()> {
         let name = fields.name("name")?;
         let kinds = [fields.get("default_queue_type"), fields.get("metadata").map(|it| &it["default_queue_type"])];
         if kinds.into_iter().flatten().any(|kind| kind == "stream") {
@@ -146,7 +161,7 @@ impl Plan<'_> {
         self.put(Definition::Vhost(parse::vhost(name, &fields, &self.trial, self.options)?.into()))
     }
 
-    /// The file's own limits and operator policies go before the defaults.
+    /// Gives new vhosts the configured default limits and operator policies, unless the file has set its own.
     fn add_vhost_defaults(&mut self) -> Result<()> {
         for name in std::mem::take(&mut self.new_vhosts) {
             let vhost = self.trial.vhost(&name)?;
@@ -159,21 +174,22 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn user(&mut self, mut fields: Fields) -> Result<()> {
+    fn user(&mut self, mut fields: JsonFields) -> Result<()> {
         if fields.get("tags").is_none() {
             fields.set("tags", "");
         }
         self.put(Definition::User(parse::user(fields.name("name")?, &fields, &self.trial, self.options)?.into()))
     }
 
-    fn topic_permission(&mut self, fields: Fields) -> Result<()> {
+    fn topic_permission(&mut self, fields: JsonFields) -> Result<()> {
         self.put(Definition::TopicPermission(
             parse::topic_permission(fields.name("vhost")?, fields.name("user")?, &fields)?.into(),
         ))
     }
 
-    fn global_parameter(&mut self, fields: Fields) -> Result<()> {
-        let (name, value) = (fields.name("name")?, fields.get("value").cloned().unwrap_or_default());
+    fn global_parameter(&mut self, fields: JsonFields) -> Result<()> {
+        let name = fields.name("name")?;
+        let value = fields.get("value").cloned().unwrap_or_default();
         // These belong to the cluster that wrote the file.
         if matches!(name.as_str(), "internal_cluster_id" | IMPORTED_HASH) {
             return Ok(());
@@ -188,10 +204,12 @@ impl Plan<'_> {
         }
     }
 
-    fn exchange(&mut self, fields: Fields) -> Result<()> {
-        let (vhost, name, arguments) =
-            (fields.name("vhost")?, Name::tidy(&fields.name("name")?), fields.table("arguments")?);
-        let (kind, current) = (fields.required("type")?, self.trial.topology(&vhost)?.find_exchange(name.as_bytes()));
+    fn exchange(&mut self, fields: JsonFields) -> Result<()> {
+        let vhost = fields.name("vhost")?;
+        let name = Name::tidy(&fields.name("name")?);
+        let arguments = fields.table("arguments")?;
+        let kind = fields.required("type")?;
+        let current = self.trial.topology(&vhost)?.find_exchange(name.as_bytes());
         if name.is_empty() || name.starts_with("amq.") && current.is_some() {
             return Ok(());
         }
@@ -204,8 +222,8 @@ impl Plan<'_> {
             return self.leave_out(vhost, Destination::Exchange(name), &reason);
         }
         let (kind, is_delayed) = ExchangeDefinition::parse_type(kind, arguments.as_table())?;
-        let (durable, auto_delete) =
-            (fields.flag("durable")?.unwrap_or(true), fields.flag("auto_delete")?.unwrap_or(false));
+        let durable = fields.flag("durable")?.unwrap_or(true);
+        let auto_delete = fields.flag("auto_delete")?.unwrap_or(false);
         let internal = fields.flag("internal")?.unwrap_or(false);
         let exchange = ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
         match current.map(|current| exchange.check_equivalent(&current.definition)) {
@@ -216,9 +234,10 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn queue(&mut self, fields: Fields) -> Result<()> {
-        let (vhost, name, mut arguments) =
-            (fields.name("vhost")?, Name::tidy(&fields.name("name")?), fields.table("arguments")?);
+    fn queue(&mut self, fields: JsonFields) -> Result<()> {
+        let vhost = fields.name("vhost")?;
+        let name = Name::tidy(&fields.name("name")?);
+        let mut arguments = fields.table("arguments")?;
         let key = arguments::QUEUE_TYPE.name;
         let kind =
             arguments.as_table().get(key).map(|kind| kind.to_string()).or(fields.text("type")?.map(String::from));
@@ -236,8 +255,8 @@ impl Plan<'_> {
             Some(kind) => arguments = arguments.as_table().with_replaced(key, Value::text(kind)),
             None => {}
         }
-        let (durable, auto_delete) =
-            (fields.flag("durable")?.unwrap_or(true), fields.flag("auto_delete")?.unwrap_or(false));
+        let durable = fields.flag("durable")?.unwrap_or(true);
+        let auto_delete = fields.flag("auto_delete")?.unwrap_or(false);
         self.make(Change::DeclareQueue(Arc::new(QueueDefinition {
             vhost,
             name,
@@ -248,9 +267,10 @@ impl Plan<'_> {
         })))
     }
 
-    fn binding(&mut self, fields: Fields) -> Result<()> {
-        let (vhost, source, name) =
-            (fields.name("vhost")?, Name::tidy(&fields.name("source")?), Name::tidy(&fields.name("destination")?));
+    fn binding(&mut self, fields: JsonFields) -> Result<()> {
+        let vhost = fields.name("vhost")?;
+        let source = Name::tidy(&fields.name("source")?);
+        let name = Name::tidy(&fields.name("destination")?);
         let destination = match fields.required("destination_type")? {
             "queue" => Destination::Queue(name),
             "exchange" => Destination::Exchange(name),
@@ -264,17 +284,20 @@ impl Plan<'_> {
         if source.starts_with("amq.") && self.trial.topology(&vhost)?.find_exchange(source.as_bytes()).is_none() {
             return self.leave_out(vhost, Destination::Exchange(source), "it comes from a plugin");
         }
-        let (key, arguments) = (fields.short("routing_key")?.unwrap_or_default(), fields.table("arguments")?);
+        let key = fields.short("routing_key")?.unwrap_or_default();
+        let arguments = fields.table("arguments")?;
         let binding = Binding::new(vhost, source, destination, key, arguments.as_table());
         self.make(Change::Bind { binding: binding.into(), by: None })
     }
 
-    fn parameter(&mut self, fields: Fields) -> Result<()> {
-        let (vhost, name) = (fields.name("vhost")?, fields.name("name")?);
+    fn parameter(&mut self, fields: JsonFields) -> Result<()> {
+        let vhost = fields.name("vhost")?;
+        let name = fields.name("name")?;
         match fields.required("component")? {
             "operator_policy" => self.policy(parse::policy(vhost, name, true, &fields.object("value")?)?),
             "vhost-limits" => {
-                let (mut vhost, limits) = ((*self.trial.vhost(&vhost)?.definition).clone(), fields.object("value")?);
+                let mut vhost = (*self.trial.vhost(&vhost)?.definition).clone();
+                let limits = fields.object("value")?;
                 for limit in limits.keys() {
                     *parse::vhost_limit(&mut vhost, limit)? = limits.limit(limit)?;
                 }

@@ -1,14 +1,14 @@
-//! Translates a policy of a definitions file, so that it reaches the queues that it reached where it was exported.
+//! Translates a policy of a definitions file, so that it applies to the same queues as in the broker that exported it.
 //!
-//! To drop a key is not enough: the key may have kept the policy from a type of queue, and a policy with no other key
-//! still hid those of lower priority.
+//! Dropping a key that springhare lacks is not enough. In RabbitMQ, that key may have kept the policy from applying to
+//! one type of queue. And a policy with no other key still took precedence over policies of lower priority.
 
 use wire::value::Value;
 
 use crate::catalog::{ApplyTo, Policy, QueueKind, arguments};
-use crate::management::fields::Fields;
+use crate::management::fields::JsonFields;
 
-/// What wrote a definitions file.
+/// The kind of broker that wrote a definitions file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exporter {
     RabbitMq3,
@@ -18,7 +18,7 @@ pub enum Exporter {
 }
 
 impl Exporter {
-    pub fn of(file: &Fields) -> Self {
+    pub fn of(file: &JsonFields) -> Self {
         let version = file.get("rabbit_version").or(file.get("rabbitmq_version")).and_then(|it| it.as_str());
         match version.filter(|_| file.get("springhare_version").is_none()) {
             Some(version) if version.starts_with("3.") => Self::RabbitMq3,
@@ -28,10 +28,12 @@ impl Exporter {
     }
 }
 
-/// Adds a line to `left_out` for each change. Returns `None` for a policy that reached nothing and would do so here.
+/// Returns the translated policy, or `None` if it applied to no queue and must stay that way. Adds a line to `left_out`
+/// for each change.
 pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<String>) -> Option<Policy> {
     let description = format!("policy '{}' in vhost '{}'", policy.name, policy.vhost);
-    let (is_mirrored, given) = (policy.has("ha-mode"), std::mem::take(&mut policy.definition));
+    let is_mirrored = policy.has("ha-mode");
+    let given = std::mem::take(&mut policy.definition);
     for (key, value) in given.as_table().iter() {
         let name = String::from_utf8_lossy(key);
         match Policy::lack_of(&name) {
@@ -43,7 +45,7 @@ pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<Stri
 
     let is_extension =
         exporter != Exporter::Other && policy.apply_to == ApplyTo::ClassicQueues && policy.has_extended_key();
-    // An operator policy has no key that passes quorum queues by, and none for exchanges.
+    // An operator policy has no key that would exclude quorum queues, so its `apply-to` is narrowed instead.
     let needs_narrowing = is_mirrored && policy.is_operator && policy.reaches(QueueKind::Quorum);
     if is_extension || needs_narrowing && !policy.reaches(QueueKind::Classic) {
         note("it reached no queue in RabbitMQ");

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::verb::{Action::*, Outcome, Verb};
+use super::verb::{Verb, VerbAction::*, VerbResult};
 use crate::backup::{self, BackupReader, BackupSummary};
 use crate::cli::backup_file::BackupFile;
-use crate::cli::ctl::call::Call;
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::call::VerbCall;
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 pub const VERBS: &[Verb] = &[Verb {
@@ -19,9 +19,9 @@ pub const VERBS: &[Verb] = &[Verb {
     action: Run(write),
 }];
 
-fn write(call: &Call<'_>) -> Outcome {
+fn write(call: &VerbCall<'_>) -> VerbResult {
     let path = call.word("file");
-    let cannot_write = |error| Failure::new(Exit::BadData, format!("Could not write to file {path}: {error}"));
+    let cannot_write = |error| CtlFailure::new(Exit::BadData, format!("Could not write to file {path}: {error}"));
     let mut file = BackupFile::create(Path::new(path)).map_err(cannot_write)?;
     let is_piped = file.is_stdout();
     call.announce(if is_piped { "" } else { "Backing up definitions and messages to \"{file}\" ..." })?;
@@ -29,16 +29,16 @@ fn write(call: &Call<'_>) -> Outcome {
     let mut copy = Tee { input: call.download("backup")?, output: &mut file, write_error: None };
     let summary = summarise(&mut copy).map_err(|error| match copy.write_error {
         Some(error) => cannot_write(error),
-        None => Failure::new(Exit::Unavailable, format!("Could not receive the backup: {error}")),
+        None => CtlFailure::new(Exit::Unavailable, format!("Could not receive the backup: {error}")),
     })?;
     file.finish().map_err(cannot_write)?;
 
     if !summary.missing.is_empty() {
         let text = format!("The backup has been written and can be restored, but it is not complete.\n{summary}");
-        return Err(Failure::new(Exit::Unavailable, text));
+        return Err(CtlFailure::new(Exit::Unavailable, text));
     }
     if is_piped {
-        // The backup is as good if nobody reads this.
+        // The backup is complete even if the summary cannot be printed.
         let _ = writeln!(io::stderr(), "{summary}");
         return Ok(Report::Nothing);
     }
@@ -46,14 +46,15 @@ fn write(call: &Call<'_>) -> Outcome {
 }
 
 fn summarise(input: impl Read) -> Result<BackupSummary, backup::BackupError> {
-    let (mut reader, mut summary) = (BackupReader::open(BufReader::new(input))?, BackupSummary::default());
+    let mut reader = BackupReader::open(BufReader::new(input))?;
+    let mut summary = BackupSummary::default();
     while let Some(record) = reader.next_record()? {
         summary.take(&record)?;
     }
     Ok(summary)
 }
 
-/// Writes all that is read through it.
+/// A reader that also writes everything that it reads to `output`.
 struct Tee<R, W> {
     input: R,
     output: W,

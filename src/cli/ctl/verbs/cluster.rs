@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value, json};
 use ureq::http::Method;
 
-use super::listing::Listing;
+use super::listing::TableListing;
 use super::probes::check;
 use super::status::{alarm_line, alarms, lines, listener_line, listeners_of};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
 use crate::cli::ctl::cell::{plain, printable};
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 const PAUSE: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ pub const VERBS: &[Verb] = &[
         banner: "Will wait for at least {count} nodes to join the cluster of {node}.",
         action: Run(|call| {
             let count: usize =
-                call.word("count").parse().map_err(|_| Failure::new(Exit::Usage, "The count must be a number"))?;
+                call.word("count").parse().map_err(|_| CtlFailure::new(Exit::Usage, "The count must be a number"))?;
             wait(call, || {
                 let running = call.list("nodes")?.iter().filter(|node| node["running"] == true).count();
                 Ok((running < count).then(|| format!("Only {running} of {count} nodes run")))
@@ -84,7 +84,7 @@ pub const VERBS: &[Verb] = &[
         usage: "quorum_status <queue>",
         about: "Show a quorum queue's replicas",
         banner: "Status of quorum queue {queue} on node {node} ...",
-        action: List(Listing::fixed("queues/quorum/{vhost}/{queue}/status", "node state membership term lag")),
+        action: List(TableListing::fixed("queues/quorum/{vhost}/{queue}/status", "node state membership term lag")),
     },
     Verb {
         usage: "add_member <queue> <member>",
@@ -135,32 +135,34 @@ pub const VERBS: &[Verb] = &[
         banner: "Re-balancing leaders of all replicated queues ...",
         action: Run(|call| match call.optional("type") {
             None | Some("all" | "quorum") => send(call, Method::POST, "rebalance/queues", json!({})),
-            Some(_) => Err(Failure::new(Exit::Usage, "The types are all and quorum")),
+            Some(_) => Err(CtlFailure::new(Exit::Usage, "The types are all and quorum")),
         }),
     },
 ];
 
-fn send(call: &Call<'_>, method: Method, path: &str, body: Value) -> Outcome {
+fn send(call: &VerbCall<'_>, method: Method, path: &str, body: Value) -> VerbResult {
     let answer = call.ask(method, path, None, body.to_string().as_bytes())?;
-    if answer.status.is_success() { Ok(Report::Done) } else { Err(Failure::new(Exit::Unavailable, answer.reason())) }
+    if answer.status.is_success() { Ok(Report::Done) } else { Err(CtlFailure::new(Exit::Unavailable, answer.reason())) }
 }
 
-fn wait(call: &Call<'_>, obstacle: impl Fn() -> Result<Option<String>, Failure>) -> Outcome {
-    let deadline = Instant::now() + call.patience();
-    while let Some(reason) = obstacle()? {
+fn wait(call: &VerbCall<'_>, reason_to_wait: impl Fn() -> Result<Option<String>, CtlFailure>) -> VerbResult {
+    let deadline = Instant::now() + call.timeout_or_default();
+    while let Some(reason) = reason_to_wait()? {
         if Instant::now() > deadline {
-            return Err(Failure::new(Exit::TimedOut, reason));
+            return Err(CtlFailure::new(Exit::TimedOut, reason));
         }
         thread::sleep(PAUSE);
     }
     Ok(Report::Done)
 }
 
-fn cluster_status(call: &Call<'_>) -> Outcome {
-    let (overview, nodes) = (call.overview()?, call.list("nodes")?);
+fn cluster_status(call: &VerbCall<'_>) -> VerbResult {
+    let overview = call.overview()?;
+    let nodes = call.list("nodes")?;
     let running = Vec::from_iter(nodes.iter().filter(|node| node["running"] == true).cloned());
     let split = Vec::from_iter(running.iter().filter(|node| !node["partitions"][0].is_null()).cloned());
-    let (alarms, mut listeners) = (Vec::from_iter(running.iter().flat_map(alarms)), Map::new());
+    let alarms = Vec::from_iter(running.iter().flat_map(alarms));
+    let mut listeners = Map::new();
     for name in running.iter().map(name) {
         listeners.insert(name.clone(), listeners_of(call, &name)?.into());
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde_json::Value;
 use ureq::http::{Method, StatusCode};
 
-use super::listing::{Listing, Rows};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::{Call, encode};
+use super::listing::{RowSource, TableListing};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::{VerbCall, encode};
 use crate::cli::ctl::cell::{pid, plain};
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 pub const VERBS: &[Verb] = &[
@@ -18,10 +18,10 @@ pub const VERBS: &[Verb] = &[
         usage: "list_connections [column...]",
         about: "List the connections",
         banner: "Listing connections ...",
-        action: List(Listing {
-            rows: Rows::At("connections"),
-            usual: "user peer_host peer_port state",
-            further: "pid=/name name port host ssl ssl_protocol ssl_key_exchange ssl_cipher ssl_hash peer_cert_subject \
+        action: List(TableListing {
+            rows: RowSource::At("connections"),
+            default_columns: "user peer_host peer_port state",
+            other_columns: "pid=/name name port host ssl ssl_protocol ssl_key_exchange ssl_cipher ssl_hash peer_cert_subject \
                       peer_cert_issuer peer_cert_validity channels protocol auth_mechanism vhost container_id timeout \
                       frame_max channel_max client_properties recv_oct recv_cnt send_oct send_cnt send_pend connected_at",
         }),
@@ -30,10 +30,10 @@ pub const VERBS: &[Verb] = &[
         usage: "list_channels [column...]",
         about: "List the channels",
         banner: "Listing channels ...",
-        action: List(Listing {
-            rows: Rows::At("channels"),
-            usual: "pid=/name user consumer_count messages_unacknowledged",
-            further: "connection=/connection_details/name name number vhost transactional confirm messages_uncommitted \
+        action: List(TableListing {
+            rows: RowSource::At("channels"),
+            default_columns: "pid=/name user consumer_count messages_unacknowledged",
+            other_columns: "connection=/connection_details/name name number vhost transactional confirm messages_uncommitted \
                       acks_uncommitted messages_unconfirmed prefetch_count",
         }),
     },
@@ -41,11 +41,11 @@ pub const VERBS: &[Verb] = &[
         usage: "list_consumers [column...]",
         about: "List a vhost's consumers",
         banner: "Listing consumers in vhost {vhost} ...",
-        action: List(Listing {
-            rows: Rows::At("consumers/{vhost}"),
-            usual: "queue_name=/queue/name channel_pid=/channel_details/name consumer_tag ack_required prefetch_count \
+        action: List(TableListing {
+            rows: RowSource::At("consumers/{vhost}"),
+            default_columns: "queue_name=/queue/name channel_pid=/channel_details/name consumer_tag ack_required prefetch_count \
                     active arguments",
-            further: "activity_status",
+            other_columns: "activity_status",
         }),
     },
     Verb {
@@ -71,28 +71,28 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-fn connections_with(call: &Call<'_>, field: &str, value: &str) -> Result<Vec<Value>, Failure> {
+fn connections_with(call: &VerbCall<'_>, field: &str, value: &str) -> Result<Vec<Value>, CtlFailure> {
     Ok(call.list("connections")?.into_iter().filter(|connection| connection[field] == value).collect())
 }
 
-/// One that has gone meanwhile counts as closed.
-fn close(call: &Call<'_>, connection: &Value) -> Result<(), Failure> {
+/// Closes one connection. A connection that has ended meanwhile counts as closed.
+fn close(call: &VerbCall<'_>, connection: &Value) -> Result<(), CtlFailure> {
     let path = format!("connections/{}", encode(&plain(&connection["name"])));
     let answer = call.ask(Method::DELETE, &path, Some(call.word("explanation")), &[])?;
     if answer.status == StatusCode::NOT_FOUND { Ok(()) } else { answer.accept().map(drop) }
 }
 
-fn close_one(call: &Call<'_>) -> Outcome {
+fn close_one(call: &VerbCall<'_>) -> VerbResult {
     let wanted = call.word("pid");
-    let is_meant =
+    let matches =
         |connection: &&Value| connection["name"].as_str().is_some_and(|name| name == wanted || pid(name) == wanted);
-    match call.list("connections")?.iter().find(is_meant) {
+    match call.list("connections")?.iter().find(matches) {
         Some(connection) => close(call, connection).map(|()| Report::Done),
-        None => Err(Failure::new(Exit::BadData, format!("There is no connection {wanted}"))),
+        None => Err(CtlFailure::new(Exit::BadData, format!("There is no connection {wanted}"))),
     }
 }
 
-fn close_all(call: &Call<'_>) -> Outcome {
+fn close_all(call: &VerbCall<'_>) -> VerbResult {
     let limit = call.number::<u32>("limit") as usize;
     let (banner, field, value) = match (call.has("global"), limit) {
         (true, _) => ("Closing all connections to node {node} (across all vhosts)", "node", call.node()?),

@@ -7,10 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use serde_json::json;
 use ureq::http::Method;
 
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
 use crate::cli::ctl::cell::{plain, printable};
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 pub const VERBS: &[Verb] = &[
@@ -28,26 +28,26 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-fn export(call: &Call<'_>) -> Outcome {
+fn export(call: &VerbCall<'_>) -> VerbResult {
     let path = call.word("file");
     if path == "-" {
         return Ok(Report::Document(call.get("definitions")?.to_string()));
     }
     call.announce("Exporting definitions in JSON to a file at \"{file}\" ...")?;
     let definitions = call.get("definitions")?.to_string();
-    // They hold the hashes of passwords, so a new file is for its owner alone.
+    // Definitions contain password hashes, so only its owner may read a new file.
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(definitions.as_bytes()))
-        .map_err(|error| Failure::new(Exit::BadData, format!("Could not write to file {path}: {error}")))?;
+        .map_err(|error| CtlFailure::new(Exit::BadData, format!("Could not write to file {path}: {error}")))?;
     Ok(Report::Done)
 }
 
-fn import(call: &Call<'_>) -> Outcome {
+fn import(call: &VerbCall<'_>) -> VerbResult {
     let path = call.optional("file").filter(|&path| path != "-");
     let source = if path.is_some() { "a file at \"{file}\"" } else { "standard input" };
     call.announce(&format!("Importing definitions in JSON from {source} ..."))?;
     let bad = |error: &dyn std::error::Error| {
-        Failure::new(Exit::BadData, format!("Could not read JSON from {}: {error}", path.unwrap_or(source)))
+        CtlFailure::new(Exit::BadData, format!("Could not read JSON from {}: {error}", path.unwrap_or(source)))
     };
     let text = path.map_or_else(|| io::read_to_string(io::stdin()), fs::read_to_string).map_err(|error| bad(&error))?;
     let text = text.trim_start_matches('\u{feff}');

@@ -2,20 +2,20 @@
 
 use serde_json::{Map, Value, json};
 
-use super::listing::Listing;
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
-use crate::cli::ctl::failure::{Exit, Failure};
+use super::listing::TableListing;
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
-/// Whose limits: where the API keeps them, and which there are.
-struct Limits {
+/// The limits of one kind of owner, a vhost or a user: their path in the API, and their names.
+struct LimitGroup {
     path: &'static str,
     names: [&'static str; 2],
 }
 
-const OF_VHOST: Limits = Limits { path: "vhost-limits/{vhost}", names: ["max-connections", "max-queues"] };
-const OF_USER: Limits = Limits { path: "user-limits/{user}", names: ["max-connections", "max-channels"] };
+const OF_VHOST: LimitGroup = LimitGroup { path: "vhost-limits/{vhost}", names: ["max-connections", "max-queues"] };
+const OF_USER: LimitGroup = LimitGroup { path: "user-limits/{user}", names: ["max-connections", "max-channels"] };
 
 pub const VERBS: &[Verb] = &[
     Verb {
@@ -59,9 +59,9 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-impl Limits {
-    /// Checks them all before it sets any.
-    fn set(&self, call: &Call<'_>) -> Result<Map<String, Value>, Failure> {
+impl LimitGroup {
+    /// Sets the limits in the argument `definition`, after it has checked all of them.
+    fn set(&self, call: &VerbCall<'_>) -> Result<Map<String, Value>, CtlFailure> {
         let Value::Object(given) = call.json("definition")? else { return Err(self.refusal()) };
         if !given.iter().all(|(name, value)| self.names.contains(&name.as_str()) && value.is_i64()) {
             return Err(self.refusal());
@@ -72,24 +72,24 @@ impl Limits {
         Ok(given)
     }
 
-    fn clear(&self, call: &Call<'_>, is_meant: impl Fn(&str) -> bool) -> Outcome {
-        for name in self.names.into_iter().filter(|name| is_meant(name)) {
+    fn clear(&self, call: &VerbCall<'_>, matches: impl Fn(&str) -> bool) -> VerbResult {
+        for name in self.names.into_iter().filter(|name| matches(name)) {
             call.delete(&format!("{}/{name}", self.path))?;
         }
         Ok(Report::Done)
     }
 
-    /// As a JSON object, if there are any.
-    fn show(&self, call: &Call<'_>) -> Result<Option<String>, Failure> {
+    /// The current limits as a JSON object, or `None` if there are none.
+    fn show(&self, call: &VerbCall<'_>) -> Result<Option<String>, CtlFailure> {
         Ok(call.list(self.path)?.first().map(|entry| entry["value"].to_string()))
     }
 
-    fn refusal(&self) -> Failure {
-        Failure::new(Exit::Unavailable, format!("The limits are {}, each a whole number", self.names.join(" and ")))
+    fn refusal(&self) -> CtlFailure {
+        CtlFailure::new(Exit::Unavailable, format!("The limits are {}, each a whole number", self.names.join(" and ")))
     }
 }
 
-fn clear_of_user(call: &Call<'_>) -> Outcome {
+fn clear_of_user(call: &VerbCall<'_>) -> VerbResult {
     let limit = call.word("limit");
     match limit {
         "all" => call.announce("Clearing all limits for user \"{user}\" ...")?,
@@ -99,19 +99,19 @@ fn clear_of_user(call: &Call<'_>) -> Outcome {
     OF_USER.clear(call, |name| limit == "all" || limit == name)
 }
 
-fn list_of_vhosts(call: &Call<'_>) -> Outcome {
+fn list_of_vhosts(call: &VerbCall<'_>) -> VerbResult {
     if call.has("global") {
         call.announce("Listing limits for all vhosts ...")?;
-        return Listing::fixed("vhost-limits", "vhost limits=/value").run(call);
+        return TableListing::fixed("vhost-limits", "vhost limits=/value").run(call);
     }
     call.announce("Listing limits for vhost \"{vhost}\" ...")?;
     Ok(OF_VHOST.show(call)?.map_or(Report::Either { text: String::new(), json: json!([]) }, Report::Value))
 }
 
-fn list_of_users(call: &Call<'_>) -> Outcome {
+fn list_of_users(call: &VerbCall<'_>) -> VerbResult {
     if call.has("global") {
         call.announce("Listing limits for all users ...")?;
-        return Listing::fixed("user-limits", "user limits=/value").run(call);
+        return TableListing::fixed("user-limits", "user limits=/value").run(call);
     }
     call.announce("Listing limits for user \"{user}\" ...")?;
     Ok(Report::Message(OF_USER.show(call)?.unwrap_or_else(|| "{}".into())))

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::listing::Listing;
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::{Call, encode};
+use super::listing::TableListing;
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::{VerbCall, encode};
 use crate::cli::ctl::report::Report;
 
 pub const VERBS: &[Verb] = &[
@@ -30,13 +30,13 @@ pub const VERBS: &[Verb] = &[
         usage: "list_permissions",
         about: "List the permissions in a vhost",
         banner: "Listing permissions for vhost \"{vhost}\" ...",
-        action: List(Listing::fixed("vhosts/{vhost}/permissions", "user configure write read")),
+        action: List(TableListing::fixed("vhosts/{vhost}/permissions", "user configure write read")),
     },
     Verb {
         usage: "list_user_permissions <user>",
         about: "List a user's permissions",
         banner: "Listing permissions for user \"{user}\" ...",
-        action: List(Listing::fixed("users/{user}/permissions", "vhost configure write read")),
+        action: List(TableListing::fixed("users/{user}/permissions", "vhost configure write read")),
     },
     Verb {
         usage: "set_topic_permissions <user> <exchange> <write> <read>",
@@ -56,31 +56,31 @@ pub const VERBS: &[Verb] = &[
         usage: "list_topic_permissions",
         about: "List the topic permissions in a vhost",
         banner: "Listing topic permissions for vhost \"{vhost}\" ...",
-        action: List(Listing::fixed("vhosts/{vhost}/topic-permissions", "user exchange write read")),
+        action: List(TableListing::fixed("vhosts/{vhost}/topic-permissions", "user exchange write read")),
     },
     Verb {
         usage: "list_user_topic_permissions <user>",
         about: "List a user's topic permissions, with headers only if asked",
         banner: "Listing topic permissions for user \"{user}\" ...",
         action: Run(|call| {
-            let listing = Listing::fixed("users/{user}/topic-permissions", "vhost exchange write read");
+            let listing = TableListing::fixed("users/{user}/topic-permissions", "vhost exchange write read");
             listing.table(call, call.has("table-headers"))
         }),
     },
 ];
 
-fn patterns(call: &Call<'_>) -> Value {
+fn patterns(call: &VerbCall<'_>) -> Value {
     json!({"configure": call.word("configure"), "write": call.word("write"), "read": call.word("read")})
 }
 
-fn set_globally(call: &Call<'_>) -> Outcome {
+fn set_globally(call: &VerbCall<'_>) -> VerbResult {
     for vhost in call.list("vhosts")?.iter().filter_map(|vhost| vhost["name"].as_str()) {
         call.put(&format!("permissions/{}/{{user}}", encode(vhost)), &patterns(call))?;
     }
     Ok(Report::Done)
 }
 
-fn clear_topics(call: &Call<'_>) -> Outcome {
+fn clear_topics(call: &VerbCall<'_>) -> VerbResult {
     let (on, segment) = call.optional("exchange").map_or(("", ""), |_| (" on \"{exchange}\"", "/{exchange}"));
     call.announce(&["Clearing topic permissions", on, " for user \"{user}\" in vhost \"{vhost}\" ..."].concat())?;
     call.delete(&["topic-permissions/{vhost}/{user}", segment].concat()).map(|_| Report::Done)

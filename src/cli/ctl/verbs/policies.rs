@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::listing::{Listing, Rows};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
-use crate::cli::ctl::failure::{Exit, Failure};
+use super::listing::{RowSource, TableListing};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 const COLUMNS: &str = "vhost name pattern apply-to definition priority";
@@ -28,7 +28,7 @@ pub const VERBS: &[Verb] = &[
         usage: "list_policies",
         about: "List a vhost's policies",
         banner: "Listing policies for vhost \"{vhost}\" ...",
-        action: List(Listing::fixed("policies/{vhost}", COLUMNS)),
+        action: List(TableListing::fixed("policies/{vhost}", COLUMNS)),
     },
     Verb {
         usage: "set_operator_policy <name> <pattern> <definition> --priority --apply-to",
@@ -47,13 +47,17 @@ pub const VERBS: &[Verb] = &[
         usage: "list_operator_policies",
         about: "List a vhost's operator policies",
         banner: "Listing operator policy overrides for vhost \"{vhost}\" ...",
-        action: List(Listing::fixed("operator-policies/{vhost}", COLUMNS)),
+        action: List(TableListing::fixed("operator-policies/{vhost}", COLUMNS)),
     },
     Verb {
         usage: "list_parameters",
         about: "List a vhost's limits and operator policies as parameters",
         banner: "Listing runtime parameters for vhost \"{vhost}\" ...",
-        action: List(Listing { rows: Rows::From(parameters), usual: "component name value", further: "" }),
+        action: List(TableListing {
+            rows: RowSource::From(parameters),
+            default_columns: "component name value",
+            other_columns: "",
+        }),
     },
     Verb {
         usage: "set_global_parameter <name> <value>",
@@ -71,7 +75,7 @@ pub const VERBS: &[Verb] = &[
         usage: "list_global_parameters",
         about: "List the global parameters",
         banner: "Listing global runtime parameters ...",
-        action: List(Listing::fixed("global-parameters", "name value")),
+        action: List(TableListing::fixed("global-parameters", "name value")),
     },
     Verb {
         usage: "set_cluster_name <name>",
@@ -81,7 +85,7 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-fn policy(call: &Call<'_>) -> Result<Value, Failure> {
+fn policy(call: &VerbCall<'_>) -> Result<Value, CtlFailure> {
     Ok(json!({
         "pattern": call.word("pattern"),
         "definition": call.json("definition")?,
@@ -90,12 +94,12 @@ fn policy(call: &Call<'_>) -> Result<Value, Failure> {
     }))
 }
 
-fn remove(call: &Call<'_>, path: &str) -> Outcome {
+fn remove(call: &VerbCall<'_>, path: &str) -> VerbResult {
     call.delete(path)?
         .then_some(Report::Done)
-        .ok_or_else(|| Failure::new(Exit::Unavailable, "Parameter does not exist"))
+        .ok_or_else(|| CtlFailure::new(Exit::Unavailable, "Parameter does not exist"))
 }
 
-fn parameters(call: &Call<'_>) -> Result<Vec<Value>, Failure> {
+fn parameters(call: &VerbCall<'_>) -> Result<Vec<Value>, CtlFailure> {
     Ok(call.list("parameters")?.into_iter().filter(|parameter| parameter["vhost"] == call.word("vhost")).collect())
 }

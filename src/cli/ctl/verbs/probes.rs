@@ -1,14 +1,14 @@
-//! Checks that exit with 0 if all is well, for probes.
+//! Health checks for probes, which exit with 0 if they pass.
 
 use std::net::{TcpStream, ToSocketAddrs};
 
 use serde_json::json;
 
 use super::status::{listener_line, listeners};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
 use crate::cli::ctl::cell::plain;
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 use crate::cli::ctl::target::is_loopback;
 
@@ -77,28 +77,30 @@ pub const VERBS: &[Verb] = &[
 ];
 
 /// Asks one of the API's health checks.
-pub fn check(call: &Call<'_>, name: &str, good_news: &str) -> Outcome {
+pub fn check(call: &VerbCall<'_>, name: &str, success_message: &str) -> VerbResult {
     call.get(&format!("health/checks/{name}"))?;
-    passed(call, call.fill(good_news)?)
+    passed(call, call.fill(success_message)?)
 }
 
-fn passed(call: &Call<'_>, text: String) -> Outcome {
+fn passed(call: &VerbCall<'_>, text: String) -> VerbResult {
     let text = if call.has("silent") { String::new() } else { text };
     Ok(Report::Either { text, json: json!({"node": call.node()?, "result": "ok"}) })
 }
 
-fn check_certificates(call: &Call<'_>) -> Outcome {
+fn check_certificates(call: &VerbCall<'_>) -> VerbResult {
     let unit = call.optional("unit").unwrap_or("weeks");
     if !["days", "weeks", "months", "years"].contains(&unit) {
-        return Err(Failure::new(Exit::Usage, "The units are days, weeks, months, years"));
+        return Err(CtlFailure::new(Exit::Usage, "The units are days, weeks, months, years"));
     }
-    let good_news = format!("No certificates are expiring within {{within}} {unit}.");
-    check(call, &format!("certificate-expiration/{{within}}/{unit}"), &good_news)
+    let success_message = format!("No certificates are expiring within {{within}} {unit}.");
+    check(call, &format!("certificate-expiration/{{within}}/{unit}"), &success_message)
 }
 
-fn check_connectivity(call: &Call<'_>) -> Outcome {
-    let (broker_host, node) = (call.target()?.host, call.node()?);
-    let (mut ports, mut failures) = (Vec::new(), Vec::new());
+fn check_connectivity(call: &VerbCall<'_>) -> VerbResult {
+    let broker_host = call.target()?.host;
+    let node = call.node()?;
+    let mut ports = Vec::new();
+    let mut failures = Vec::new();
     for listener in listeners(call)? {
         // On the broker's own host, each listener is tried at the address that it is bound to.
         let interface = plain(&listener["interface"]);
@@ -106,7 +108,7 @@ fn check_connectivity(call: &Call<'_>) -> Outcome {
         let port = listener["port"].as_u64().unwrap_or_default() as u16;
         let mut addresses =
             (call.optional("address").unwrap_or(usual_host), port).to_socket_addrs().into_iter().flatten();
-        if addresses.any(|address| TcpStream::connect_timeout(&address, call.patience()).is_ok()) {
+        if addresses.any(|address| TcpStream::connect_timeout(&address, call.timeout_or_default()).is_ok()) {
             ports.push(port);
         } else {
             failures.push(listener_line(&listener));
@@ -115,7 +117,7 @@ fn check_connectivity(call: &Call<'_>) -> Outcome {
     if !failures.is_empty() {
         let text =
             format!("Connection to ports of the following listeners on node {node} failed:\n{}", failures.join("\n"));
-        return Err(Failure::new(Exit::Unavailable, text));
+        return Err(CtlFailure::new(Exit::Unavailable, text));
     }
     ports.sort_unstable();
     let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");

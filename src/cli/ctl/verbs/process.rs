@@ -8,10 +8,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use ureq::http::{Method, StatusCode};
 
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::api::Api;
-use crate::cli::ctl::call::Call;
-use crate::cli::ctl::failure::{Exit, Failure};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::api::ApiClient;
+use crate::cli::ctl::call::VerbCall;
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::local::LocalSocket;
 use crate::cli::ctl::report::Report;
 
@@ -33,7 +33,7 @@ pub const VERBS: &[Verb] = &[
         about: "Wait until the node serves, and fail if this process ends first",
         banner: "Waiting for the node to start while OS process '{pid}' is running",
         action: Run(|call| {
-            let process = Pid::from_raw(call.number("pid")).and_then(|pid| Process::open(pid).ok());
+            let process = Pid::from_raw(call.number("pid")).and_then(|pid| ProcessHandle::open(pid).ok());
             await_startup(call, WAIT_TIMEOUT, Some(process.ok_or_else(not_running)?))
         }),
     },
@@ -55,10 +55,10 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-/// Unlike a process id, this cannot come to mean another process.
-struct Process(OwnedFd);
+/// A pidfd of the broker's process. Unlike a process id, it cannot be reused for another process.
+struct ProcessHandle(OwnedFd);
 
-impl Process {
+impl ProcessHandle {
     fn open(pid: Pid) -> io::Result<Self> {
         Ok(Self(pidfd_open(pid, PidfdFlags::empty())?))
     }
@@ -69,20 +69,22 @@ impl Process {
     }
 }
 
-fn not_running() -> Failure {
-    Failure::new(Exit::Unavailable, "The process is not running")
+fn not_running() -> CtlFailure {
+    CtlFailure::new(Exit::Unavailable, "The process is not running")
 }
 
-fn no_own_broker() -> Failure {
-    Failure::new(Exit::Unavailable, "No such broker runs on this host, or this is neither its system user nor root")
+fn no_own_broker() -> CtlFailure {
+    CtlFailure::new(Exit::Unavailable, "No such broker runs on this host, or this is neither its system user nor root")
 }
 
-/// A refusal will not change by waiting, so it ends the wait too.
-fn await_startup(call: &Call<'_>, usual_timeout: Duration, process: Option<Process>) -> Outcome {
-    let (target, deadline) = (call.target()?, Instant::now() + call.timeout().unwrap_or(usual_timeout));
+/// Waits until the broker has started. A refused login ends the wait too, since waiting would not change it.
+fn await_startup(call: &VerbCall<'_>, default_timeout: Duration, process: Option<ProcessHandle>) -> VerbResult {
+    let target = call.target()?;
+    let deadline = Instant::now() + call.timeout().unwrap_or(default_timeout);
     loop {
         let left = deadline.saturating_duration_since(Instant::now()).max(PAUSE);
-        let text = match Api::connect(&target, left).and_then(|api| api.send(Method::GET, HAS_STARTED, None, &[])) {
+        let text = match ApiClient::connect(&target, left).and_then(|api| api.send(Method::GET, HAS_STARTED, None, &[]))
+        {
             Ok(answer) if answer.status.is_success() || answer.status == StatusCode::UNAUTHORIZED => {
                 return call.get("whoami").map(|_| Report::Done);
             }
@@ -90,7 +92,7 @@ fn await_startup(call: &Call<'_>, usual_timeout: Duration, process: Option<Proce
             Err(failure) => failure.text,
         };
         if Instant::now() >= deadline {
-            return Err(Failure::new(Exit::TimedOut, format!("The broker did not start in time. {text}")));
+            return Err(CtlFailure::new(Exit::TimedOut, format!("The broker did not start in time. {text}")));
         }
         match &process {
             Some(process) if process.ends_within(PAUSE) => return Err(not_running()),
@@ -100,26 +102,26 @@ fn await_startup(call: &Call<'_>, usual_timeout: Duration, process: Option<Proce
     }
 }
 
-/// The process behind the local socket. No other broker may stand in for a node that is named.
-fn own_broker(call: &Call<'_>) -> Result<Option<Pid>, Failure> {
+/// The id of the process behind the local socket. If a node is named, only that node's socket counts.
+fn own_broker(call: &VerbCall<'_>) -> Result<Option<Pid>, CtlFailure> {
     let is_named = call.optional("node").is_some() && call.optional("url").is_none();
     let mut names = call.target()?.sockets.into_iter().filter(|name| !is_named || name.starts_with("springhare/node/"));
     Ok(names.find_map(|name| LocalSocket(name).open().ok()?.1))
 }
 
-/// Whether a broker may be there that this user cannot stop.
-fn answers(call: &Call<'_>) -> Result<bool, Failure> {
-    let answer = Api::connect(&call.target()?, call.patience())?.send(Method::GET, "whoami", None, &[]);
-    Ok(!matches!(answer, Err(Failure { exit: Exit::Unavailable, .. })))
+/// Whether a broker answers at all, even one that this user may not stop.
+fn answers(call: &VerbCall<'_>) -> Result<bool, CtlFailure> {
+    let answer = ApiClient::connect(&call.target()?, call.timeout_or_default())?.send(Method::GET, "whoami", None, &[]);
+    Ok(!matches!(answer, Err(CtlFailure { exit: Exit::Unavailable, .. })))
 }
 
-fn stop(call: &Call<'_>, pid: Pid) -> Outcome {
+fn stop(call: &VerbCall<'_>, pid: Pid) -> VerbResult {
     call.announce(&format!("Shutting down the node running at PID {pid} ..."))?;
-    let failure = |error: io::Error| Failure::new(Exit::Unavailable, format!("Cannot stop process {pid}: {error}"));
-    let process = Process::open(pid).map_err(failure)?;
+    let failure = |error: io::Error| CtlFailure::new(Exit::Unavailable, format!("Cannot stop process {pid}: {error}"));
+    let process = ProcessHandle::open(pid).map_err(failure)?;
     pidfd_send_signal(&process.0, Signal::TERM).map_err(|error| failure(error.into()))?;
     if !process.ends_within(call.timeout().unwrap_or(STOP_TIMEOUT)) {
-        return Err(Failure::new(Exit::TimedOut, format!("Process {pid} is still stopping")));
+        return Err(CtlFailure::new(Exit::TimedOut, format!("Process {pid} is still stopping")));
     }
     Ok(Report::Message(format!("The node running at PID {pid} has shut down")))
 }

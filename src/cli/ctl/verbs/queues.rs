@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use ureq::http::{Method, StatusCode};
 
-use super::listing::{Listing, Rows};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::{Call, encode};
+use super::listing::{RowSource, TableListing};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::{VerbCall, encode};
 use crate::cli::ctl::cell::plain;
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 const QUEUE: &str = "queues/{vhost}/{queue}";
@@ -17,10 +17,10 @@ pub const VERBS: &[Verb] = &[
         usage: "list_queues [column...] --online --offline --local",
         about: "List a vhost's queues",
         banner: "",
-        action: List(Listing {
-            rows: Rows::From(queues),
-            usual: "name messages",
-            further: "durable auto_delete arguments policy operator_policy effective_policy_definition pid=/name \
+        action: List(TableListing {
+            rows: RowSource::From(queues),
+            default_columns: "name messages",
+            other_columns: "durable auto_delete arguments policy operator_policy effective_policy_definition pid=/name \
                       owner_pid=/owner_pid_details/name exclusive exclusive_consumer_tag \
                       exclusive_consumer_pid=/exclusive_consumer/channel_details/name \
                       messages_ready messages_unacknowledged messages_delayed messages_ready_ram \
@@ -46,27 +46,27 @@ pub const VERBS: &[Verb] = &[
         usage: "list_exchanges [column...]",
         about: "List a vhost's exchanges",
         banner: "Listing exchanges for vhost {vhost} ...",
-        action: List(Listing {
-            rows: Rows::At("exchanges/{vhost}"),
-            usual: "name type",
-            further: "durable auto_delete internal arguments policy",
+        action: List(TableListing {
+            rows: RowSource::At("exchanges/{vhost}"),
+            default_columns: "name type",
+            other_columns: "durable auto_delete internal arguments policy",
         }),
     },
     Verb {
         usage: "list_bindings [column...]",
         about: "List a vhost's bindings",
         banner: "Listing bindings for vhost {vhost}...",
-        action: List(Listing {
-            rows: Rows::At("bindings/{vhost}"),
-            usual: "source_name=/source source_kind='exchange destination_name=/destination \
+        action: List(TableListing {
+            rows: RowSource::At("bindings/{vhost}"),
+            default_columns: "source_name=/source source_kind='exchange destination_name=/destination \
                     destination_kind=/destination_type routing_key arguments",
-            further: "vhost",
+            other_columns: "vhost",
         }),
     },
 ];
 
-fn queues(call: &Call<'_>) -> Result<Vec<Value>, Failure> {
-    call.announce(&format!("Timeout: {:.1} seconds ...", call.patience().as_secs_f64()))?;
+fn queues(call: &VerbCall<'_>) -> Result<Vec<Value>, CtlFailure> {
+    call.announce(&format!("Timeout: {:.1} seconds ...", call.timeout_or_default().as_secs_f64()))?;
     call.announce("Listing queues for vhost {vhost} ...")?;
     let mut queues = call.list("queues/{vhost}")?;
     if call.has("local") {
@@ -82,8 +82,8 @@ fn queues(call: &Call<'_>) -> Result<Vec<Value>, Failure> {
     Ok(queues)
 }
 
-/// The API tells a queue's owner and consumers only when it is asked for that queue alone.
-fn add_users(call: &Call<'_>, queue: &mut Value) -> Result<(), Failure> {
+/// Adds a queue's owner and exclusive consumer to its row. The API gives them only when it is asked for that one queue.
+fn add_users(call: &VerbCall<'_>, queue: &mut Value) -> Result<(), CtlFailure> {
     let answer = call.ask(Method::GET, &format!("queues/{{vhost}}/{}", encode(&plain(&queue["name"]))), None, &[])?;
     if answer.status != StatusCode::NOT_FOUND {
         *queue = answer.accept()?;
@@ -95,15 +95,16 @@ fn add_users(call: &Call<'_>, queue: &mut Value) -> Result<(), Failure> {
     Ok(())
 }
 
-fn purge(call: &Call<'_>) -> Outcome {
+fn purge(call: &VerbCall<'_>) -> VerbResult {
     let path = format!("{QUEUE}/messages?state={}", if call.has("all") { "all" } else { "ready" });
     let purged = call.send(Method::DELETE, &path)?["purged"].take();
     let text = if call.is_quiet() { String::new() } else { format!("Messages purged: {purged}") };
     Ok(Report::Either { text, json: json!({"node": call.node()?, "result": "ok", "purged": purged}) })
 }
 
-fn delete(call: &Call<'_>) -> Outcome {
-    let (if_empty, if_unused) = (call.has("if-empty"), call.has("if-unused"));
+fn delete(call: &VerbCall<'_>) -> VerbResult {
+    let if_empty = call.has("if-empty");
+    let if_unused = call.has("if-unused");
     let terms = [if_empty.then_some("if queue is empty "), if_unused.then_some("if queue is unused ")];
     let terms = Vec::from_iter(terms.into_iter().flatten()).join("and ");
     call.announce(&format!("Deleting queue '{{queue}}' on vhost '{{vhost}}' {terms}..."))?;
@@ -121,5 +122,5 @@ fn delete(call: &Call<'_>) -> Outcome {
             return Ok(Report::Message(format!("Queue was successfully deleted with {ready} ready messages")));
         }
     };
-    Err(Failure::new(Exit::Usage, refusal))
+    Err(CtlFailure::new(Exit::Usage, refusal))
 }

@@ -1,12 +1,12 @@
-//! What the node says of itself.
+//! The verbs that show a node's status, listeners and version.
 
 use serde_json::{Value, json};
 
-use super::listing::{Listing, Rows};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
+use super::listing::{RowSource, TableListing};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
 use crate::cli::ctl::cell::plain;
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 const UNITS: [(&str, u64); 9] = [
@@ -58,23 +58,24 @@ pub const VERBS: &[Verb] = &[
         usage: "list_feature_flags [column...]",
         about: "List the feature flags",
         banner: "Listing feature flags ...",
-        action: List(Listing {
-            rows: Rows::At("feature-flags"),
-            usual: "name state",
-            further: "stability provided_by desc doc_url",
+        action: List(TableListing {
+            rows: RowSource::At("feature-flags"),
+            default_columns: "name state",
+            other_columns: "stability provided_by desc doc_url",
         }),
     },
 ];
 
-pub fn listeners(call: &Call<'_>) -> Result<Vec<Value>, Failure> {
+pub fn listeners(call: &VerbCall<'_>) -> Result<Vec<Value>, CtlFailure> {
     listeners_of(call, call.node()?)
 }
 
-pub fn listeners_of(call: &Call<'_>, node: &str) -> Result<Vec<Value>, Failure> {
+pub fn listeners_of(call: &VerbCall<'_>, node: &str) -> Result<Vec<Value>, CtlFailure> {
     let all = call.overview()?["listeners"].as_array();
-    let all = all.ok_or_else(|| Failure::new(Exit::Unavailable, "Only a monitoring user may see the listeners"))?;
+    let all = all.ok_or_else(|| CtlFailure::new(Exit::Unavailable, "Only a monitoring user may see the listeners"))?;
     let own = all.iter().filter(|listener| listener["node"] == node).map(|listener| {
-        let (address, protocol) = (plain(&listener["ip_address"]), plain(&listener["protocol"]));
+let address = plain(&listener["ip_address"]);
+let protocol = plain(&listener["protocol"]);
         let interface = if address.contains(':') { format!("[{address}]") } else { address };
         let purpose = PURPOSES.iter().find(|known| known.0 == protocol).map_or(protocol.as_str(), |known| known.1);
         json!({"node": node, "interface": interface, "port": listener["port"], "protocol": protocol, "purpose": purpose})
@@ -92,19 +93,24 @@ pub fn lines(items: &[Value], line: fn(&Value) -> String) -> String {
     if items.is_empty() { "(none)".into() } else { Vec::from_iter(items.iter().map(line)).join("\n") }
 }
 
-fn status(call: &Call<'_>) -> Outcome {
+fn status(call: &VerbCall<'_>) -> VerbResult {
     let unit = call.optional("unit").unwrap_or("gb").to_lowercase();
     let Some(&(_, unit_bytes)) = UNITS.iter().find(|known| known.0 == unit) else {
-        return Err(Failure::new(Exit::Usage, format!("The units are {}", UNITS.map(|known| known.0).join(", "))));
+        return Err(CtlFailure::new(Exit::Usage, format!("The units are {}", UNITS.map(|known| known.0).join(", "))));
     };
     let size = |bytes: &Value| match bytes.as_f64() {
         Some(bytes) => format!("{} {unit}", (bytes / unit_bytes as f64 * 1e4).round() / 1e4),
         None => "(not available)".into(),
     };
-    let (overview, node, name) = (call.overview()?, call.get("nodes/{node}")?, call.node()?);
-    let (totals, listeners, vhosts) = (&overview["object_totals"], listeners(call)?, call.list("vhosts")?.len());
+    let overview = call.overview()?;
+    let node = call.get("nodes/{node}")?;
+    let name = call.node()?;
+    let totals = &overview["object_totals"];
+    let listeners = listeners(call)?;
+    let vhosts = call.list("vhosts")?.len();
     let alarms = alarms(&node);
-    let (pid, uptime) = (plain(&node["os_pid"]), node["uptime"].as_u64().map(|millis| millis / 1000));
+    let pid = plain(&node["os_pid"]);
+    let uptime = node["uptime"].as_u64().map(|millis| millis / 1000);
 
     let json = json!({
         "pid": pid.parse::<u32>().ok(),

@@ -6,11 +6,11 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use ureq::http::{Method, StatusCode};
 
-use super::listing::Listing;
-use super::verb::{Action::*, Outcome, Verb};
+use super::listing::TableListing;
+use super::verb::{Verb, VerbAction::*, VerbResult};
 use crate::catalog::{Password, PasswordHashing};
-use crate::cli::ctl::call::Call;
-use crate::cli::ctl::failure::{Exit, Failure};
+use crate::cli::ctl::call::VerbCall;
+use crate::cli::ctl::failure::{CtlFailure, Exit};
 use crate::cli::ctl::report::Report;
 
 const USER: &str = "users/{user}";
@@ -49,7 +49,8 @@ pub const VERBS: &[Verb] = &[
         banner: "Setting tags for user \"{user}\" to [{tag}] ...",
         action: Put(USER, |call| {
             let user = call.get(USER)?;
-            let (hash, hashing) = (&user["password_hash"], &user["hashing_algorithm"]);
+            let hash = &user["password_hash"];
+            let hashing = &user["hashing_algorithm"];
             Ok(json!({"tags": call.words("tag"), "password_hash": hash, "hashing_algorithm": hashing}))
         }),
     },
@@ -69,20 +70,20 @@ pub const VERBS: &[Verb] = &[
         usage: "list_users",
         about: "List the users",
         banner: "Listing users ...",
-        action: List(Listing::fixed("users", "user=/name tags")),
+        action: List(TableListing::fixed("users", "user=/name tags")),
     },
 ];
 
 /// The argument, or else a line of the standard input.
-fn password(call: &Call<'_>) -> Result<String, Failure> {
+fn password(call: &VerbCall<'_>) -> Result<String, CtlFailure> {
     if let Some(password) = call.optional("password") {
         return Ok(password.into());
     }
     call.announce("Password: ")?;
     match io::stdin().lines().next() {
         Some(Ok(line)) => Ok(line.trim_start_matches('\u{feff}').trim().into()),
-        Some(Err(error)) => Err(Failure::new(Exit::BadData, format!("Could not read the password: {error}"))),
-        None => Err(Failure::new(Exit::BadData, "Password is not provided via argument or stdin")),
+        Some(Err(error)) => Err(CtlFailure::new(Exit::BadData, format!("Could not read the password: {error}"))),
+        None => Err(CtlFailure::new(Exit::BadData, "Password is not provided via argument or stdin")),
     }
 }
 
@@ -90,15 +91,15 @@ fn with_password(password: &str, tags: &Value) -> Value {
     json!({if password.is_empty() { "password_hash" } else { "password" }: password, "tags": tags})
 }
 
-fn add(call: &Call<'_>) -> Outcome {
+fn add(call: &VerbCall<'_>) -> VerbResult {
     let password = password(call)?;
     let user = match call.has("pre-hashed-password") {
         false => with_password(&password, &json!([])),
         true if BASE64_STANDARD.decode(&password).is_ok() => json!({"password_hash": password, "tags": []}),
-        true => return Err(Failure::new(Exit::BadData, "Could not Base64 decode provided password hash value")),
+        true => return Err(CtlFailure::new(Exit::BadData, "Could not Base64 decode provided password hash value")),
     };
     if call.exists(USER)? {
-        return Err(Failure::new(Exit::Exists, call.fill("User \"{user}\" already exists")?));
+        return Err(CtlFailure::new(Exit::Exists, call.fill("User \"{user}\" already exists")?));
     }
     call.put(USER, &user)?;
     let advice = "Done. The user may enter no vhost until set_permissions allows it.";
@@ -106,7 +107,7 @@ fn add(call: &Call<'_>) -> Outcome {
 }
 
 /// Compares with the stored hash, because a user without tags cannot log in to the API.
-fn authenticate(call: &Call<'_>) -> Outcome {
+fn authenticate(call: &VerbCall<'_>) -> VerbResult {
     let password = password(call)?;
     let answer = call.ask(Method::GET, USER, None, &[])?;
     let user = if answer.status == StatusCode::NOT_FOUND { Value::Null } else { answer.accept()? };
@@ -115,15 +116,15 @@ fn authenticate(call: &Call<'_>) -> Outcome {
     if hashing.zip(hash).is_some_and(|(hashing, hash)| Password { hashing, hash }.is(password.as_bytes())) {
         return Ok(Report::Message("Success".into()));
     }
-    Err(Failure::new(Exit::BadData, call.fill("failed to authenticate user \"{user}\": invalid credentials")?))
+    Err(CtlFailure::new(Exit::BadData, call.fill("failed to authenticate user \"{user}\": invalid credentials")?))
 }
 
-fn hash(call: &Call<'_>) -> Outcome {
+fn hash(call: &VerbCall<'_>) -> VerbResult {
     let password = password(call)?;
     if password.is_empty() {
-        return Err(Failure::new(Exit::BadData, "Bad argument: password cannot be an empty string"));
+        return Err(CtlFailure::new(Exit::BadData, "Bad argument: password cannot be an empty string"));
     }
-    let salt = getrandom::u32().map_err(|error| Failure::new(Exit::Unavailable, format!("No salt: {error}")))?;
+    let salt = getrandom::u32().map_err(|error| CtlFailure::new(Exit::Unavailable, format!("No salt: {error}")))?;
     let Password { hash, .. } = Password::new(password.as_bytes(), salt.to_ne_bytes(), PasswordHashing::default());
     Ok(Report::Message(BASE64_STANDARD.encode(hash)))
 }

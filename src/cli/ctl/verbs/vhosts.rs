@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::listing::{Listing, Rows};
-use super::verb::{Action::*, Outcome, Verb};
-use crate::cli::ctl::call::Call;
+use super::listing::{RowSource, TableListing};
+use super::verb::{Verb, VerbAction::*, VerbResult};
+use crate::cli::ctl::call::VerbCall;
 use crate::cli::ctl::report::Report;
 
 const VHOST: &str = "vhosts/{vhost}";
@@ -43,10 +43,10 @@ pub const VERBS: &[Verb] = &[
         usage: "list_vhosts [column...]",
         about: "List the vhosts",
         banner: "Listing vhosts ...",
-        action: List(Listing {
-            rows: Rows::At("vhosts"),
-            usual: "name",
-            further: "description tags default_queue_type protected_from_deletion tracing cluster_state metadata",
+        action: List(TableListing {
+            rows: RowSource::At("vhosts"),
+            default_columns: "name",
+            other_columns: "description tags default_queue_type protected_from_deletion tracing cluster_state metadata",
         }),
     },
     Verb {
@@ -63,18 +63,18 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-fn metadata(call: &Call<'_>) -> Value {
+fn metadata(call: &VerbCall<'_>) -> Value {
     let given = |option: &str| Some((option.replace('-', "_"), call.optional(option)?.into()));
     Map::from_iter(["description", "tags", "default-queue-type"].into_iter().filter_map(given)).into()
 }
 
-/// Looks first, because a `PUT` would create the vhost.
-fn update(call: &Call<'_>, fields: &Value) -> Outcome {
+/// Changes a vhost. It first checks that the vhost exists, because a `PUT` would create it.
+fn update(call: &VerbCall<'_>, fields: &Value) -> VerbResult {
     call.get(VHOST)?;
     call.put(VHOST, fields).map(|()| Report::Done)
 }
 
-fn trace(call: &Call<'_>, tracing: bool, news: &str) -> Outcome {
+fn trace(call: &VerbCall<'_>, tracing: bool, message: &str) -> VerbResult {
     update(call, &json!({"tracing": tracing}))?;
-    call.fill(news).map(Report::Value)
+    call.fill(message).map(Report::Value)
 }
