@@ -30,17 +30,33 @@ fn what_the_first_release_left_at_a_kill_opens_whole() {
 }
 
 #[test]
+fn a_single_node_of_the_second_format_opens_whole() {
+    for stop in [Stop::Clean, Stop::Kill] {
+        opens_whole(&fixture("format-2"), stop, &[2, 3], &[]);
+    }
+}
+
+#[test]
 fn what_the_first_member_of_a_cluster_left_opens_whole() {
-    let secret = fixture("cluster-1/secret");
+    member_opens_whole(&fixture("cluster-1"));
+}
+
+#[test]
+fn a_member_of_the_second_format_opens_whole() {
+    member_opens_whole(&fixture("cluster-2"));
+}
+
+fn member_opens_whole(fixture: &Path) {
+    let secret = fixture.join("secret");
     let options = ["--node-name", "a", "--cluster", "127.0.0.1:0", "--cluster-secret-file", secret.to_str().unwrap()];
     for stop in [Stop::Clean, Stop::Kill] {
-        opens_whole(&fixture("cluster-1"), stop, &[2, 3], &options);
+        opens_whole(fixture, stop, &[2, 3], &options);
     }
 }
 
 #[test]
 fn a_dump_of_each_has_all_of_it() {
-    for fixture in ["format-1", "cluster-1"].map(fixture) {
+    for fixture in ["format-1", "cluster-1", "format-2", "cluster-2"].map(fixture) {
         for stop in [Stop::Clean, Stop::Kill] {
             let (data, scratch) = (DataDirectory::new(data_of(&fixture, stop)), Scratch::new());
             let files = data.contents();
