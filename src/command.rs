@@ -1,8 +1,8 @@
-//! What sessions, queues and the catalog's writer say to one another.
+//! The commands that sessions, queues and the catalog's writer send to one another.
 //!
-//! A command is plain data and takes the same way whether its receiver is on this shard or on another. All commands
-//! from one shard to another arrive in the order sent, and much relies on that: an answer comes after every delivery
-//! that the queue sent before it.
+//! A command is plain data, and takes the same path whether its receiver is on this shard or on another. All commands
+//! from one shard to another arrive in the order in which they were sent. Much relies on that: for example, a queue's
+//! answer arrives after every delivery that the queue sent before it.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -15,7 +15,10 @@ use crate::id::{Millis, NodeId, QueueHandle, QueueId, SessionId, ShardId};
 use crate::message::Message;
 use crate::refusal::{Refusal, RefusalKind};
 
-/// Its tag is a whole word, like those of the enums within it, because copying a command that begins at an odd byte stalls the processor.
+/// One command, with its receiver.
+///
+/// The tag is a whole word, like those of the enums within it, because copying a command whose fields begin at an odd
+/// byte stalls the processor.
 #[derive(Debug)]
 #[repr(u64)]
 pub enum Command {
@@ -28,13 +31,13 @@ pub enum Command {
     },
     Queue(QueueId, ToQueue),
     Session(SessionId, ToSession),
-    /// Answered with [`Answer::Done`], and so only after everything that the session sent to that shard before.
+    /// Is answered with [`Answer::Done`] once the shard has executed everything that the session sent to it before.
     Barrier {
         session: SessionId,
         kind: BarrierKind,
     },
     Catalog(CatalogCommand),
-    /// From a shard to itself, once the log is safe.
+    /// Runs a callback. A shard sends this to itself, to run once its log is durable.
     Call(Callback<()>),
     Cluster(ClusterCommand),
 }
@@ -42,28 +45,29 @@ pub enum Command {
 /// Why a session sends a [`Command::Barrier`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BarrierKind {
-    /// It has many settlements to send, and lets the queues catch up.
+    /// The session has many settlements to send, and lets the queues catch up.
     Pace,
-    /// It sends a message to very many queues, and lets their shards catch up. This one passes through no proxy.
+    /// The session sends a message to very many queues, and lets their shards catch up. This barrier passes through no
+    /// proxy.
     FanOut,
-    /// It commits a transaction. The answer also waits for the sync.
+    /// The session commits a transaction. The answer also waits for the sync.
     Commit,
-    /// It closes, and will use no queue again.
+    /// The session is closing, and will use no queue again.
     Close,
 }
 
-/// What the shards of one node of a cluster say to one another.
+/// The commands that the shards of a cluster's node send to one another.
 #[derive(Debug)]
 pub enum ClusterCommand {
-    /// From another node, about a queue of this shard.
+    /// An encoded message from another node, about a queue of the receiving shard.
     Letter(NodeId, QueueId, Bytes),
     /// The node may route until this time.
     Lease(Millis),
-    /// The node has had no lease for so long that the others have given it up.
+    /// The node has had no lease for so long that the other nodes have evicted it, so it must close its connections.
     CutOff,
 }
 
-/// The way back to the management API. It never leaves the process.
+/// A function that takes a result back to the management API. It never leaves the process.
 pub struct Callback<T>(Box<dyn FnOnce(T) + Send>);
 
 impl<T> Callback<T> {
@@ -82,30 +86,37 @@ impl<T> fmt::Debug for Callback<T> {
     }
 }
 
+/// Who has published a message. This decides where the confirm goes, and what happens if a queue refuses the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Sender {
     Session(SessionId),
-    /// A queue that passes a message on. One that `insists` will offer a refused message again.
+    /// A queue that forwards a dead letter or a delayed message. If it `insists`, it keeps a refused message and offers
+    /// it again.
     Queue {
         handle: QueueHandle,
         insists: bool,
     },
-    /// It keeps what is refused, and pushes no message out of a queue.
+    /// An operator who moves messages. A refused message stays at its source, and no message is dropped from the target
+    /// to make room.
     Operator,
-    /// The broker, with a line of its own log.
+    /// The broker itself, with a line of its own log.
     Log,
-    /// One of those, by way of a proxy. It is answered as a session is.
+    /// Any of the above, reaching the queue through a cluster's proxy, usually from another node. It is answered like a
+    /// session, under this stand-in id.
     Guest(SessionId, SenderRole),
 }
 
-/// What a queue must know of the sender behind a proxy.
+/// What a queue must know about a sender, also when that sender is behind a proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SenderRole {
+    /// A sender that does not keep a refused message.
     Plain,
+    /// Another queue, which keeps a refused message and offers it again.
     Insisting,
-    /// The queue itself, which insists.
+    /// The receiving queue itself, which does the same.
     Own,
+    /// See [`Sender::Operator`].
     Operator,
 }
 
@@ -121,16 +132,16 @@ impl Sender {
     }
 }
 
-/// Who has published.
+/// The sender of a publish, and the number under which the sender expects its confirm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PublishSource {
     pub sender: Sender,
-    /// The number to confirm, if the sender wants that.
+    /// `None` if the sender wants no confirm.
     pub number: Option<NonZeroU64>,
 }
 
 impl PublishSource {
-    /// Whether the sender still has a message that is refused.
+    /// Whether the sender keeps a message that is refused, so that refusing it loses nothing.
     pub fn keeps_refused(&self) -> bool {
         match self.sender {
             Sender::Session(_) | Sender::Log => false,
@@ -140,30 +151,31 @@ impl PublishSource {
         }
     }
 
-    /// The queue that wants to hear of each refusal, and the message's number there.
+    /// If the sender is a queue that must be told of each refusal: that queue, and its number for the message.
     #[inline]
     pub fn insisting_queue(&self) -> Option<(QueueHandle, NonZeroU64)> {
         if let Sender::Queue { handle, insists: true } = self.sender { Some((handle, self.number?)) } else { None }
     }
 }
 
-/// A consumer's place in its queue's table.
+/// A consumer's key in its queue's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConsumerKey(pub u32);
 
-/// A consumer's place in its session's table.
+/// A consumer's key in its session's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubscriptionKey(pub u32);
 
-/// An unacked message's place in its queue's table. The session that got it gives it back exactly once.
+/// An unacked message's key in its queue's table. The session that got the message settles it exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt(pub u32);
 
+/// A command for a queue.
 #[derive(Debug)]
 #[repr(u64)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
-    /// A message that was given up, and that no client has seen.
+    /// Returns a message that the queue gave up ([`DeliveryTracking::GivenUp`]), and that no client has seen.
     TakeBack(Box<Delivery>),
     /// The consumer's socket has room for this many more bytes.
     CreditBytes(ConsumerKey, usize),
@@ -173,7 +185,7 @@ pub enum ToQueue {
     Drain(ConsumerKey),
     /// Whether the consumer's session has a global prefetch, from which every delivery must be borrowed.
     MustBorrow(ConsumerKey, bool),
-    /// One delivery from the global prefetch. It is used or repaid at once.
+    /// Lends the consumer one delivery from its session's global prefetch. The queue uses it or repays it at once.
     Lend {
         consumer: ConsumerKey,
         lender: SessionId,
@@ -181,30 +193,33 @@ pub enum ToQueue {
     },
     /// The global prefetch is used up. The session will lend without being asked when the consumer's turn comes.
     Deny(ConsumerKey),
-    /// The consumer's session is closing. It gets nothing more, but stays the single active consumer until it is
-    /// cancelled, so that its successor starts with what it gives back.
+    /// The consumer's session is closing. The consumer gets nothing more, but stays the single active consumer until it
+    /// is cancelled, so that its successor starts with the messages that it gives back.
     Pause(ConsumerKey),
     Request(SessionId, QueueRequest),
-    /// A queue has not taken a message that this one insists on passing on. [`ToQueue::Answered`] still follows.
+    /// The queue `by` has refused a message that the receiver forwarded and will offer again. [`ToQueue::Answered`]
+    /// still follows.
     Refused {
         number: NonZeroU64,
         by: QueueId,
     },
-    /// The queues of one shard are done with a message that this one has passed on.
+    /// The queues of one shard have taken or refused a message that the receiver forwarded.
     Answered(NonZeroU64),
-    /// That shard will answer this many more times, because its queues are on other nodes.
+    /// A shard will send this many more `Answered` for the message, because its target queues are on other nodes.
     MoreAnswers(NonZeroU64, u32),
-    /// Whether it has lost consumers with a link to another node, who may come back. It is in use while it has.
+    /// Whether the queue has lost consumers through a broken link to another node. They may come back, so the queue
+    /// counts as in use meanwhile.
     HasAbsentConsumers(bool),
 }
 
 impl ToQueue {
-    /// Whether it is about a message that the queue has passed on, and so for the queue on this node.
+    /// Whether this answers a message that the queue has forwarded. Such a command is for the queue on this node, and
+    /// never passes through a proxy.
     pub(crate) fn is_for_courier(&self) -> bool {
         matches!(self, Self::Refused { .. } | Self::Answered(_) | Self::MoreAnswers(..))
     }
 
-    /// The consumer in whose name it is sent, if it needs no answer.
+    /// The consumer that this command is about, if it is one of the consumer commands that need no answer.
     pub(crate) fn consumer_mut(&mut self) -> Option<&mut ConsumerKey> {
         match self {
             Self::Drain(key)
@@ -219,6 +234,7 @@ impl ToQueue {
     }
 }
 
+/// What becomes of a delivered message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     Ack,
@@ -226,17 +242,18 @@ pub enum Settlement {
     Sent,
     /// `basic.reject` or `basic.nack` without requeueing.
     Discard,
-    /// A reject or a lost session counts as a failure, and a nack or a recover does not.
+    /// The message returns to its queue. A reject or a lost session counts as a failed delivery, and a nack or a
+    /// recover does not.
     Requeue {
         has_failed: bool,
     },
-    /// The client never saw the message, so it returns to its place unflagged.
+    /// The client never saw the message, so it returns to its place without the redelivered flag.
     Unseen,
     /// A link between nodes has broken. The message is flagged as redelivered, but the delivery does not count.
     Interrupted,
 }
 
-/// What a session waits for an [`Answer`] to.
+/// A request from a session to a queue, which gets one [`Answer`].
 #[derive(Clone, Copy, Debug)]
 pub enum QueueRequest {
     Count,
@@ -250,7 +267,7 @@ pub enum QueueRequest {
         if_unused: bool,
         if_empty: bool,
     },
-    /// A get that is to be acked, from a session with at least [`crate::limits::UNACKED_CAP`] unacked messages.
+    /// A `Get` that needs an ack, from a session that has at least [`crate::limits::UNACKED_CAP`] unacked messages.
     GetBeyondCap,
 }
 
@@ -267,6 +284,7 @@ pub enum Credit {
     UpTo(u64),
 }
 
+/// The options of a new consumer.
 #[derive(Clone, Copy, Debug)]
 pub struct Subscription {
     pub key: SubscriptionKey,
@@ -274,10 +292,13 @@ pub struct Subscription {
     pub exclusive: bool,
     pub priority: i64,
     pub credit: Credit,
+    /// How many bytes the queue may send ahead of the consumer's socket.
     pub credit_bytes: usize,
+    /// See [`ToQueue::MustBorrow`].
     pub must_borrow: bool,
 }
 
+/// A command for a session.
 #[derive(Debug)]
 #[repr(u64)]
 pub enum ToSession {
@@ -293,12 +314,13 @@ pub enum ToSession {
     },
     /// The queue has a message ready for this consumer, and asks for a share of the global prefetch.
     Borrow(SubscriptionKey),
+    /// Returns a delivery of the global prefetch that was lent and not used.
     Repay,
     /// The consumer's queue is gone.
     Cancelled(SubscriptionKey),
     /// A drain has ended, and has raised the consumer's count of deliveries to this.
     Drained(SubscriptionKey, u64),
-    /// A shard asks the session's connection to stop publishing, or lets it go on.
+    /// A shard asks the session's connection to stop publishing or, with `None`, lets it continue.
     Throttle(ShardId, Option<Pressure>),
     Answer(Answer),
     /// A shard will confirm a publish this many more times, because its queues are on other nodes.
@@ -325,6 +347,7 @@ impl Pressure {
     }
 }
 
+/// A message on its way from a queue to a session.
 #[derive(Debug)]
 pub struct Delivery {
     pub message: Message,
@@ -335,11 +358,11 @@ pub struct Delivery {
 /// What a queue keeps of a message that it sends out.
 #[derive(Clone, Copy, Debug)]
 pub enum DeliveryTracking {
+    /// The queue keeps the message until the session settles this receipt.
     Kept(Receipt),
-    /// Nothing, because it needs no ack and is in no log. If it finds its consumer gone, it is sent back whole.
-    GivenUp {
-        position: u64,
-    },
+    /// The queue keeps nothing, because the message needs no ack and is in no log. If its consumer is gone, the whole
+    /// message is sent back.
+    GivenUp { position: u64 },
 }
 
 impl DeliveryTracking {
@@ -349,6 +372,7 @@ impl DeliveryTracking {
     }
 }
 
+/// The answer to a [`QueueRequest`], a barrier or a proposed catalog change.
 #[derive(Debug)]
 pub enum Answer {
     Done,
@@ -368,24 +392,25 @@ pub enum Answer {
     Refused(Refusal),
 }
 
+/// The commands between the catalog's writer and the shards.
 #[derive(Debug)]
 pub enum CatalogCommand {
-    /// To the writer.
+    /// To the writer: decide this change, and answer its proposer.
     Propose(Box<(Change, Proposer)>),
-    /// From the writer to every shard.
+    /// From the writer to every shard: apply this change to the shard's copy.
     Apply(Arc<Change>),
-    /// Back to the writer: this shard's copy has reached this version.
+    /// From a shard to the writer: this shard's copy has reached this version.
     Applied(ShardId, u64),
-    /// From the writer to a queue's shard, which passes it on. See [`Proposer::Queue`].
+    /// From the writer to a queue's shard: pass this answer on to the session. See [`Proposer::Queue`].
     Relay(Box<(SessionId, Answer)>),
 }
 
-/// Who waits for a change to be applied everywhere.
+/// Who has proposed a catalog change, and waits for it to be applied everywhere.
 #[derive(Debug)]
 pub enum Proposer {
     Session(SessionId),
-    /// A queue that has ended, with its last answer. That answer goes back through the queue's shard, or it could
-    /// overtake the queue's last deliveries.
+    /// A queue that has ended, with its last answer if a session waits for one. That answer goes back through the
+    /// queue's shard, because it could otherwise overtake the queue's last deliveries.
     Queue(ShardId, Option<(SessionId, Answer)>),
     Operator(Callback<Answer>),
 }
@@ -398,7 +423,8 @@ impl Proposer {
                 let last = match (answer, last) {
                     // A cancel has succeeded whatever becomes of the queue.
                     (_, Answer::Done) => Answer::Done,
-                    // The deletion is not durable, unless the refusal is for a vhost that has been deleted.
+                    // A refusal means that the deletion is not durable, unless the whole vhost has been deleted
+                    // (`NotAllowed`).
                     (Answer::Refused(refusal), _) if refusal.kind != RefusalKind::NotAllowed => {
                         Answer::Refused(refusal)
                     }
@@ -412,9 +438,10 @@ impl Proposer {
     }
 }
 
-/// The commands that a shard has yet to send, to itself too.
+/// The commands that a shard has yet to send, including those to itself.
 #[derive(Debug)]
 pub struct Outbox {
+    /// One list for each shard, and a last one for the sessions behind proxies.
     per_shard: Vec<Vec<Command>>,
     backed_up: Vec<bool>,
     effort: usize,
@@ -429,7 +456,8 @@ impl Outbox {
         self.backed_up.len()
     }
 
-    /// The shard that a queue's guests, the sessions behind proxies, seem to be on. Their commands stay on this one.
+    /// The pseudo-shard in the ids of sessions behind proxies. Commands for it stay on this shard, where the cluster's
+    /// code sends them on to the sessions' nodes.
     pub fn gate(&self) -> ShardId {
         ShardId(self.shards() as u16)
     }
@@ -450,7 +478,8 @@ impl Outbox {
         self.send(session.shard, Command::Session(session, command));
     }
 
-    /// Sends a message once to each shard that has some of `queues`, which are sorted, and tells `sent` of each.
+    /// Sends a message once to each shard that has some of `queues`, and calls `sent` for each of those shards.
+    /// `queues` must be sorted.
     #[inline(always)]
     pub fn publish(
         &mut self,
@@ -472,6 +501,7 @@ impl Outbox {
         source: PublishSource,
         mut sent: impl FnMut(ShardId, &Self),
     ) {
+        debug_assert!(queues.is_sorted_by_key(|queue| queue.shard), "the queues of one shard are adjacent");
         message.fan_out();
         let mut send_last = |queue: QueueHandle, message, outbox: &mut Self| {
             outbox.send(queue.shard, Command::Publish { queue: queue.id, message, source });
@@ -497,12 +527,14 @@ impl Outbox {
         self.send(ShardId::WRITER, Command::Catalog(CatalogCommand::Propose(Box::new((change, proposer)))));
     }
 
-    /// The measure by which a turn is shared out: the commands ever sent, and other work of about their cost.
+    /// The measure by which a turn is shared out: the number of commands ever sent, plus other work of about the same
+    /// cost.
     #[inline]
     pub fn effort(&self) -> usize {
         self.effort
     }
 
+    /// Counts work that sends no command towards [`Outbox::effort`].
     #[inline]
     pub fn charge(&mut self, effort: usize) {
         self.effort += effort;

@@ -9,12 +9,14 @@ use std::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since 1970, on a clock that never jumps while the broker runs. It differs from the wall clock once that
-/// has been set, and each queue has its own.
+/// Milliseconds since 1970, on a clock that never jumps while the broker runs. It drifts from the wall clock when that
+/// is set, and each queue keeps a clock of its own.
 pub type Millis = u64;
 
+/// The deadline of something that is not due at any time.
 pub const NEVER: Millis = u64::MAX;
 
+/// A shard's index within its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u16);
 
@@ -31,14 +33,16 @@ impl ShardId {
     }
 }
 
+/// Identifies a queue. A queue that is deleted and declared again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u64);
 
-/// A member of a cluster. A node that comes back without its disk gets a new one.
+/// Identifies a member of a cluster. A node that comes back without its data directory gets a new id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u16);
 
-/// A member of a Raft group. A node that leaves a group and joins it again does so under another.
+/// Identifies a member of a Raft group by its node and a generation. A node that leaves a group and joins it again gets
+/// a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReplicaId(pub u64);
 
@@ -56,29 +60,31 @@ impl ReplicaId {
     }
 }
 
-/// A queue and where it lives. Sorting these groups them by shard.
+/// A queue's id and its shard, which is all that sending it a command takes. Sorting handles groups them by shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueHandle {
     pub shard: ShardId,
     pub id: QueueId,
 }
 
+/// Identifies a client's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConnectionId {
     pub shard: ShardId,
-    /// The place in the shard's table of connections, which later connections reuse.
+    /// The index in the shard's table of connections, which later connections reuse.
     pub slot: u32,
+    /// Tells apart the connections that have had this slot.
     pub serial: u64,
 }
 
 impl ConnectionId {
-    /// Session number 0 stands for the connection itself.
+    /// The id under which the connection itself gets answers, which is session number 0.
     pub fn as_session(self) -> SessionId {
         SessionId { shard: self.shard, slot: self.slot, number: 0, serial: self.serial }
     }
 }
 
-/// A session is one ordered line of a client's work. In AMQP 0-9-1 it is a channel.
+/// Identifies a session, which is one ordered sequence of a client's work. In AMQP 0-9-1 a session is a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId {
     pub shard: ShardId,
@@ -89,12 +95,13 @@ pub struct SessionId {
     pub serial: u64,
 }
 
-/// The name of a vhost, user, exchange or queue. Tables of names are searched by bytes, as they are on the wire.
+/// The name of a vhost, user, exchange or queue. It hashes as bytes, so tables of names can be searched with the bytes
+/// from the wire.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(Arc<str>);
 
 impl Name {
-    /// RabbitMQ drops line breaks from the names of exchanges and queues.
+    /// A name without line breaks, which RabbitMQ drops from the names of exchanges and queues.
     pub fn tidy(name: &str) -> Self {
         if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").as_str().into() } else { name.into() }
     }

@@ -1,14 +1,14 @@
-//! What is counted. Each count has one shard that writes it, so counting is a plain addition.
+//! Counters and histograms. Only one shard writes each counter, so counting is a plain addition.
 
 use std::ops;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Something that happens to a message.
+/// An event in the life of a message that is counted, as in RabbitMQ's `message_stats`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stat {
     Publish,
-    /// Once for each queue that a publish reaches.
+    /// Counted once for each queue that a publish reaches.
     Route,
     Confirm,
     ReturnUnroutable,
@@ -62,7 +62,8 @@ impl ops::Add for Traffic {
     }
 }
 
-/// [`Traffic`] that several sessions of one shard count. It is atomic only so that it can be built before the shard.
+/// [`Traffic`] that several sessions of one shard count into. The counters are atomic only so that they can be made on
+/// another thread before the shard starts.
 #[derive(Clone, Debug, Default)]
 pub struct SharedTraffic(Arc<[AtomicU64; STATS]>);
 
@@ -77,6 +78,7 @@ impl SharedTraffic {
         Traffic(std::array::from_fn(|index| self.0[index].load(Ordering::Relaxed)))
     }
 
+    /// Makes this handle count into the same counters as `other`.
     #[inline]
     pub fn follow(&mut self, other: &Self) {
         if !Arc::ptr_eq(&self.0, &other.0) {
@@ -85,7 +87,7 @@ impl SharedTraffic {
     }
 }
 
-/// Counts for a session and for its vhost.
+/// Counts each event both for a session and for its vhost.
 #[derive(Debug)]
 pub struct Meter {
     pub own: Traffic,
@@ -104,7 +106,8 @@ impl Meter {
     }
 }
 
-/// Bucket n has the values below 2ⁿ that the buckets before it do not, and the last has all the rest.
+/// A histogram with powers of two as its bounds. Bucket n counts the values below 2ⁿ that fit no earlier bucket, and
+/// the last bucket counts all larger values too.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Histogram {
     pub buckets: [u64; 28],
@@ -123,7 +126,7 @@ impl Histogram {
         self.buckets.iter().sum()
     }
 
-    /// What this share of the values that have been recorded since `before` are at most, if there are any.
+    /// An upper bound for this `share` of the values that have been recorded since `before`. `None` if there are none.
     pub fn percentile_since(&self, before: &Self, share: f64) -> Option<u64> {
         let mut missing = ((self.count() - before.count()) as f64 * share).ceil() as u64;
         let covers = |bucket: &usize| {

@@ -2,7 +2,7 @@
 
 use slab::Slab;
 
-use super::holdings::Holdings;
+use super::connection_budget::ConnectionBudget;
 use super::operator::FactsPage;
 use crate::client::ClientContext;
 use crate::command::Outbox;
@@ -11,43 +11,46 @@ use crate::frontend::{Connection, ConnectionFacts};
 use crate::id::Millis;
 use crate::limits;
 
+/// A connection in the shard's table.
 #[derive(Debug)]
-struct Entry {
+struct ConnectionEntry {
     connection: Connection,
+    /// Whether the slot is in [`Connections::active`].
     is_active: bool,
-    /// As many as are counted for it in the shard's sum.
+    /// How many consumers of this connection are included in the shard's total.
     consumers: usize,
 }
 
+/// The connections of one shard, by slot. A turn visits only the active ones, so an idle connection costs nothing.
 #[derive(Debug)]
 pub struct Connections {
-    table: Slab<Entry>,
-    /// Those that something has happened to since their sockets were last looked after.
+    table: Slab<ConnectionEntry>,
+    /// The slots of the connections that have had input or commands since the last flush, or that can still advance.
     active: Vec<u32>,
-    holdings: Holdings,
+    budget: ConnectionBudget,
     consumers: usize,
-    /// What a consumer may be sent ahead of its socket. It shrinks as consumers come, so that their sum grows slowly.
+    /// The byte credit that a new consumer may get. It shrinks as consumers are added, so that their total grows
+    /// slowly.
     share_bytes: usize,
 }
 
 impl Connections {
-    pub fn new(holdings: Holdings) -> Self {
-        let (table, active, consumers) = Default::default();
-        Self { share_bytes: share_bytes(&holdings, consumers), table, active, holdings, consumers }
+    pub fn new(budget: ConnectionBudget) -> Self {
+        Self { share_bytes: share_bytes(&budget, 0), table: Slab::new(), active: Vec::new(), budget, consumers: 0 }
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.holdings.total_bytes()
+        self.budget.total_bytes()
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.holdings.next_deadline()
+        self.budget.next_deadline()
     }
 
-    /// Closes those that hold too much for too long.
+    /// While memory is short, closes the connections that have held too much for too long.
     pub fn make_room(&mut self, context: &mut ClientContext<'_>) {
-        if self.holdings.is_short() {
-            for slot in self.holdings.review(context.now) {
+        if self.budget.is_short() {
+            for slot in self.budget.review(context.now) {
                 if let Some(mut connection) = self.activate(slot).and_then(Connection::on_socket) {
                     connection.evict(context);
                 }
@@ -59,20 +62,28 @@ impl Connections {
         self.table.is_empty()
     }
 
-    pub fn all(&self, holds: impl Fn(&Connection) -> bool) -> bool {
-        self.table.iter().all(|(_, entry)| holds(&entry.connection))
+    pub fn all(&self, predicate: impl Fn(&Connection) -> bool) -> bool {
+        self.table.iter().all(|(_, entry)| predicate(&entry.connection))
     }
 
-    /// Goes on until it has looked at about `most` connections, channels and consumers.
+    /// Describes the connections from the slot `from` on, until about `most` connections, sessions and consumers have
+    /// been seen.
     pub fn facts(&self, from: usize, most: usize) -> FactsPage<ConnectionFacts> {
-        let (mut found, mut seen) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut seen = 0;
         for slot in from..self.table.capacity() {
             if seen >= most {
                 return (found, Some(slot));
             }
             let facts = self.table.get(slot).and_then(|entry| entry.connection.facts());
-            seen += 1 + facts.iter().flat_map(|it| &it.client.sessions).map(|it| 1 + it.consumers.len()).sum::<usize>();
-            found.extend(facts);
+            seen += 1 + facts
+                .iter()
+                .flat_map(|facts| &facts.client.sessions)
+                .map(|session| 1 + session.consumers.len())
+                .sum::<usize>();
+            if let Some(facts) = facts {
+                found.push(facts);
+            }
         }
         (found, None)
     }
@@ -82,17 +93,20 @@ impl Connections {
     }
 
     pub fn insert(&mut self, connection: Connection) {
-        let slot = self.table.insert(Entry { connection, is_active: false, consumers: 0 });
+        let slot = self.table.insert(ConnectionEntry { connection, is_active: false, consumers: 0 });
         self.activate(slot as u32);
     }
 
-    /// For one that has no consumers.
+    /// Takes out a connection that has no consumers, so that it can migrate.
     pub fn remove(&mut self, slot: u32, now: Millis) -> Connection {
-        self.holdings.forget(slot, now);
+        self.budget.forget(slot, now);
         self.active.retain(|active| *active != slot);
-        self.table.remove(slot as usize).connection
+        let entry = self.table.remove(slot as usize);
+        debug_assert_eq!(entry.consumers, 0, "a connection migrates before its first consumer");
+        entry.connection
     }
 
+    /// Returns a connection, and makes sure that this turn advances and flushes it.
     #[inline]
     pub fn activate(&mut self, slot: u32) -> Option<&mut Connection> {
         let entry = self.table.get_mut(slot as usize)?;
@@ -134,35 +148,35 @@ impl Connections {
         })
     }
 
-    /// Lets `tend` look after the socket of each active connection. Those that are gone are dropped afterwards.
-    pub fn flush(&mut self, now: Millis, mut tend: impl FnMut(u32, &mut SocketConnection<'_>)) {
+    /// Calls `service` for the socket of each active connection, and then drops the connections that have ended.
+    pub fn flush(&mut self, now: Millis, mut service: impl FnMut(u32, &mut SocketConnection<'_>)) {
         let consumers_before = self.consumers;
         self.active.retain(|&slot| {
-            let Entry { connection, is_active, consumers } = &mut self.table[slot as usize];
+            let ConnectionEntry { connection, is_active, consumers } = &mut self.table[slot as usize];
             connection.finish_turn();
             if let Some(mut connection) = connection.on_socket() {
-                tend(slot, &mut connection);
+                service(slot, &mut connection);
             }
             self.consumers -= *consumers;
             *consumers = connection.client().consumers();
             self.consumers += *consumers;
             if connection.is_gone() {
-                self.holdings.forget(slot, now);
+                self.budget.forget(slot, now);
                 self.table.remove(slot as usize);
                 return false;
             }
             if let Some(mut connection) = connection.on_socket() {
-                self.holdings.note(slot, connection.memory(), now);
-                connection.set_rationed(self.holdings.is_rationed(slot));
+                self.budget.record(slot, connection.memory(), now);
+                connection.set_rationed(self.budget.is_rationed(slot));
             }
             *is_active = connection.can_advance() || connection.client().full_ring().is_some();
             *is_active
         });
         if self.consumers != consumers_before {
-            self.share_bytes = share_bytes(&self.holdings, self.consumers);
+            self.share_bytes = share_bytes(&self.budget, self.consumers);
         }
-        while let Some(slot) = self.holdings.next_released() {
-            let is_rationed = self.holdings.is_rationed(slot);
+        while let Some(slot) = self.budget.next_released() {
+            let is_rationed = self.budget.is_rationed(slot);
             if let Some(mut connection) = self.activate(slot).and_then(Connection::on_socket) {
                 connection.set_rationed(is_rationed);
             }
@@ -170,6 +184,6 @@ impl Connections {
     }
 }
 
-fn share_bytes(holdings: &Holdings, consumers: usize) -> usize {
-    (holdings.budget_bytes() / 8 / (consumers + 1)).clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES)
+fn share_bytes(budget: &ConnectionBudget, consumers: usize) -> usize {
+    (budget.budget_bytes() / 8 / (consumers + 1)).clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES)
 }

@@ -1,19 +1,20 @@
-//! The batches that have come from other shards.
+//! The command batches that have arrived from other shards, and wait to be executed.
 
 use std::collections::VecDeque;
 
 use crate::command::Command;
 use crate::id::ShardId;
 
-/// All that one shard has had to say to another in a turn.
+/// All the commands that one shard has sent to another in one turn.
 #[derive(Debug)]
 pub struct CommandBatch {
-    /// The sender's catalog version. A shard that is behind holds the batch, so that a command never meets a shard
-    /// that has not heard of its queue.
+    /// The sender's catalog version. A receiver that is behind holds the batch back, so that no command arrives for a
+    /// queue that it does not know yet.
     pub catalog_version: u64,
     pub commands: Vec<Command>,
 }
 
+/// The waiting batches of each sending shard, in the order in which they were sent.
 #[derive(Debug)]
 pub struct Inbox {
     per_shard: Vec<VecDeque<CommandBatch>>,
@@ -32,13 +33,14 @@ impl Inbox {
         self.per_shard[from.index()].is_empty()
     }
 
-    /// The writer's batches are never held, since they bring the changes themselves.
+    /// Whether the next batch from a shard can be executed at this catalog version. The writer's batches are never held
+    /// back, since they bring the changes themselves.
     pub fn is_due(&self, from: ShardId, catalog_version: u64) -> bool {
         let next = self.per_shard[from.index()].front();
         next.is_some_and(|batch| from == ShardId::WRITER || batch.catalog_version <= catalog_version)
     }
 
     pub fn pop_due(&mut self, from: ShardId, catalog_version: u64) -> Option<CommandBatch> {
-        self.is_due(from, catalog_version).then(|| self.per_shard[from.index()].pop_front())?
+        if self.is_due(from, catalog_version) { self.per_shard[from.index()].pop_front() } else { None }
     }
 }

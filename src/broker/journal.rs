@@ -1,7 +1,7 @@
-//! The part of the catalog that outlives a restart, as a stream in the first shard's log.
+//! The journal: the part of a single node's catalog that survives a restart, kept as a lane in the first shard's log.
 //!
-//! Each definition is one record, which is settled when the definition goes. So the log's compaction keeps the journal
-//! short, and recovery reads only what exists. A record is a field table, which leaves room for more fields.
+//! Each definition is one record, which is settled when the definition is removed. So the log's compaction keeps the
+//! journal short, and recovery reads only what exists. A record is a field table, which leaves room for more fields.
 
 use wire::value::{Table, TableBuf, Value};
 
@@ -9,16 +9,17 @@ use crate::catalog::{Catalog, Definition, Destination, Effect};
 use crate::collections::GradualMap;
 use crate::store::{LaneEntry, LaneId, Record, RecordNote, Store};
 
-/// Queue ids start at 1.
+/// The lane of the definitions. Queue ids start at 1, so no queue has the owner 0.
 pub const DEFINITIONS: LaneId = LaneId { owner: 0, lane: 0 };
-/// Its last record is the [`Layout`].
+/// The lane whose last record is the [`Layout`].
 pub const LAYOUT: LaneId = LaneId { owner: 0, lane: 2 };
 
-/// What must be known about the data directory as a whole.
+/// What recovery must know about the data directory as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
+    /// How many logs the directory had at the last start.
     pub logs: usize,
-    /// Above the id of every durable queue there has ever been.
+    /// A number above the id of every durable queue that has ever existed.
     pub next_queue_id: u64,
 }
 
@@ -30,6 +31,7 @@ impl Layout {
     }
 }
 
+/// Logs the effects of catalog changes, and knows the record number of each stored definition.
 #[derive(Debug, Default)]
 pub struct Journal {
     seqs: GradualMap<Definition, u64>,
@@ -37,7 +39,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The definition has this record already.
+    /// Notes that `definition` is already stored as the record `seq`.
     pub fn adopt(&mut self, definition: Definition, seq: u64) {
         self.seqs.insert(definition, seq);
     }
@@ -49,7 +51,8 @@ impl Journal {
         store.settle(LAYOUT, 0..seq, 0);
     }
 
-    /// Logs what a change did to `catalog`. Returns whether any of it must outlive a restart.
+    /// Logs the effects that a change had on `catalog`. Returns whether anything was logged, in which case the change
+    /// must wait for a sync.
     pub fn record(&mut self, effects: Vec<Effect>, catalog: &Catalog, store: &mut Store) -> bool {
         let mut logged = false;
         for effect in effects {
@@ -74,13 +77,17 @@ impl Journal {
                     logged = true;
                 }
                 Effect::Removed(definition) => {
-                    logged |= self.seqs.remove(&definition).inspect(|seq| Self::erase(*seq, store)).is_some();
+                    if let Some(seq) = self.seqs.remove(&definition) {
+                        Self::erase(seq, store);
+                        logged = true;
+                    }
                 }
             }
         }
         logged
     }
 
+    /// Appends a definition, and returns its record number.
     pub fn write(definition: &Definition, store: &mut Store) -> u64 {
         append(DEFINITIONS, &definition.encode(), store)
     }
@@ -90,13 +97,16 @@ impl Journal {
     }
 }
 
-fn append(stream: LaneId, table: &TableBuf, store: &mut Store) -> u64 {
-    let seq = store.reserve(stream);
-    store.append(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[table.as_table().as_bytes()]);
+fn append(lane_id: LaneId, table: &TableBuf, store: &mut Store) -> u64 {
+    let seq = store.reserve(lane_id);
+    store.append(
+        &[LaneEntry { stream: lane_id, seq, weight: 0, note: RecordNote::new() }],
+        &[table.as_table().as_bytes()],
+    );
     seq
 }
 
-/// As in RabbitMQ 4, exchanges survive whether they are durable or not.
+/// Whether a definition belongs in the journal. As in RabbitMQ 4, exchanges survive whether they are durable or not.
 pub fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
     match definition {
         Definition::Queue(queue) => queue.definition.durable,
@@ -105,7 +115,7 @@ pub fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
             Destination::Queue(name) => catalog
                 .topology(&binding.vhost)
                 .and_then(|vhost| vhost.queue(name))
-                .is_ok_and(|it| it.definition.durable),
+                .is_ok_and(|queue| queue.definition.durable),
         },
         _ => true,
     }

@@ -1,15 +1,17 @@
-//! The queues of one shard: publishing to several at once, and the housekeeping that goes round them.
+//! The queues of one shard: publishing to them, passing commands to them, and their periodic work.
+//!
+//! Periodic work is bounded in each turn, however many queues and messages there are.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::capping::Capping;
-use super::looks::Looks;
 use super::operator::FactsPage;
 use super::pager::Pager;
+use super::peeks::PendingPeeks;
 use super::throttle::Throttle;
+use super::unacked_cap::UnackedCapNotifier;
 use crate::catalog::{Catalog, PlacedQueue};
 use crate::cluster::LocalQueues;
 use crate::collections::Timers;
@@ -20,48 +22,54 @@ use crate::queue::{
     Admission, Claims, FetchedRecords, Queue, QueueContext, QueueEntry, RecoveredQueue, ShardStorage, Strand,
 };
 
-/// Messages that outlast two sweeps are copied out of their receive buffers. A sweep comes after this much time or
-/// this many published bytes, which bounds both the memory that is pinned and the work of one sweep.
+/// A sweep copies messages out of their receive buffers if they were already there at the previous sweep. A sweep
+/// starts after this much time or this many published bytes, which bounds both the pinned memory and the work of one
+/// sweep.
 const SWEEP_MILLIS: u64 = 50;
 const SWEEP_BYTES: usize = 2 << 20;
 /// How many queues one turn sweeps.
 const SWEPT_PER_TURN: usize = 4096;
 /// How many purged messages are freed in one turn.
 const FREED_PER_TURN: usize = 4096;
-/// A turn rings no further alarm after this many, or once they have caused this much effort.
-const ALARMS_PER_TURN: usize = 8;
-const ALARM_EFFORT_PER_TURN: usize = 1024;
-/// How many queues look up their policies in one turn, and after how many tried patterns no further one does.
+/// A turn fires no more queue timers after this many, or once they have caused this much effort.
+const TIMERS_PER_TURN: usize = 8;
+const TIMER_EFFORT_PER_TURN: usize = 1024;
+/// A turn lets no more queues look up their policies after this many, or once they have tried this many patterns.
 const POLICY_LOOKUPS_PER_TURN: usize = 256;
 const PATTERNS_PER_TURN: usize = 8192;
 
-/// What the queues of this shard have made of one publish.
+/// The combined result of one publish on all its queues on this shard.
 #[derive(Default)]
-struct Verdict {
+struct PublishOutcome {
     is_refused: bool,
     needs_sync: bool,
 }
 
+/// All queues that run on one shard, with the storage that they share.
 pub struct Queues {
-    /// Boxed, so that growing moves little.
+    /// The queues are boxed, so that growing the table copies little.
     table: Slab<Box<Queue>>,
+    /// Each queue's key in `table`.
     keys: HashMap<QueueId, usize>,
     pub storage: ShardStorage,
     pub throttle: Throttle,
-    /// By the queue's key in the table.
+    /// The queues' deadlines, by their keys in `table`.
     timers: Timers<usize>,
     pager: Pager,
-    capping: Capping,
-    looks: Looks,
-    /// The first queue that may not have seen the latest policies, or the last step of the wall clock.
+    unacked_cap: UnackedCapNotifier,
+    peeks: PendingPeeks,
+    /// The key of the first queue that may not have seen the latest policies, or the latest step of the wall clock.
     stale_from: Option<usize>,
-    /// The other queues of the publish that comes next.
+    /// The additional queues of the next publish. See [`Command::AlsoTo`].
     also_to: Vec<QueueId>,
-    /// The entries that wait for their message to be appended, with the claims on it.
+    /// The entries of the current publish that wait for its message to be appended to the log, each with its queue's
+    /// key.
     unwritten: Vec<(usize, QueueEntry)>,
+    /// The lanes in which the current publish is to be stored.
     claims: Claims,
-    /// The queues that the next sweep visits, and those that the present one has yet to.
+    /// The queues that the next sweep will visit.
     unswept: Vec<QueueId>,
+    /// The queues that the current sweep has yet to visit.
     being_swept: Vec<QueueId>,
     unswept_bytes: usize,
     next_sweep: Millis,
@@ -76,8 +84,8 @@ impl Queues {
             throttle: Throttle::new(shard),
             timers: Timers::default(),
             pager: Pager::default(),
-            capping: Capping::default(),
-            looks: Looks::default(),
+            unacked_cap: UnackedCapNotifier::default(),
+            peeks: PendingPeeks::default(),
             stale_from: None,
             also_to: Vec::new(),
             unwritten: Vec::new(),
@@ -98,13 +106,15 @@ impl Queues {
     }
 
     pub fn wall_clock_was_set(&mut self, wall_offset: i64) {
-        (self.storage.wall_offset, self.stale_from) = (wall_offset, Some(0));
+        self.storage.wall_offset = wall_offset;
+        self.stale_from = Some(0);
     }
 
     pub fn have_current_policies(&self) -> bool {
         self.stale_from.is_none()
     }
 
+    /// Lets the next few queues look up their policies, and adjust to a step of the wall clock.
     pub fn follow_policies(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
         let until = outbox.effort() + PATTERNS_PER_TURN;
         for _ in 0..POLICY_LOOKUPS_PER_TURN {
@@ -124,58 +134,63 @@ impl Queues {
         Some(&*self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
     }
 
+    /// Describes the queues in use whose keys are in this range.
     pub fn describe<T>(&self, keys: Range<usize>, describe: impl Fn(&Queue) -> Option<T>) -> FactsPage<T> {
         let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
         (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, show: Callback<Vec<QueueEntry>>) {
+    pub fn peek(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
         if let Some(&key) = self.keys.get(&id) {
-            self.looks.start(&self.table[key], (strand, skip, count), show, &mut self.storage);
+            self.peeks.start(&self.table[key], strand, skip, count, reply, &mut self.storage);
         }
     }
 
-    /// An operator's change to a queue. `None` unless the queue is here and in use.
+    /// Runs an operator's change on a queue. `None` unless the queue is on this shard and in use.
     pub fn change<T>(
         &mut self,
         id: QueueId,
         outbox: &mut Outbox,
         change: impl FnOnce(&mut Queue, &mut ShardStorage) -> T,
     ) -> Option<T> {
-        let (key, mut result) = (self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use())?, None);
-        self.act(key, outbox, |queue, context| result = Some(change(queue, context.storage)));
+        let key = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use())?;
+        let mut result = None;
+        self.with_queue(key, outbox, |queue, context| result = Some(change(queue, context.storage)));
         result
     }
 
-    /// Those that have messages on their way to other queues, and how many. Deleted queues are among them.
+    /// The queues in this range of keys that have forwarded messages which are not confirmed yet, and how many. Deleted
+    /// queues are included.
     pub fn forwarding(&self, keys: Range<usize>) -> FactsPage<(QueueId, usize)> {
-        let counts = keys.clone().filter_map(|key| self.table.get(key)).map(|it| (it.id(), it.unanswered_forwards()));
+        let counts =
+            keys.clone().filter_map(|key| self.table.get(key)).map(|queue| (queue.id(), queue.unanswered_forwards()));
         (counts.filter(|(_, count)| *count > 0).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    /// An operator's publish. Returns whether the queue has taken it.
+    /// Publishes a message for an operator. Returns whether the queue has taken it, which it does not during an alarm.
     pub fn put(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
         let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
         self.find(id).is_some_and(has_room)
             && self.publish(id, message, PublishSource { sender: Sender::Operator, number: None }, outbox)
     }
 
-    /// For a queue that the catalog has forgotten, if it is here.
+    /// Ends a queue that the catalog has removed, if it is on this shard.
     pub fn abolish(&mut self, id: QueueId, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
-            self.act(key, outbox, Queue::abolish);
+            self.with_queue(key, outbox, Queue::abolish);
         }
     }
 
-    /// For a queue that the catalog has hidden, if it is here.
+    /// Tells a queue that the catalog has hidden it, if it is on this shard.
     pub fn hide(&mut self, id: QueueId, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
-            self.act(key, outbox, Queue::hide);
+            self.with_queue(key, outbox, Queue::hide);
         }
     }
 
+    /// Runs `action` on a queue, and then drops the queue or sets its timer if it needs that.
     #[inline]
-    fn act(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut QueueContext<'_>)) {
+    fn with_queue(&mut self, key: usize, outbox: &mut Outbox, action: impl FnOnce(&mut Queue, &mut QueueContext<'_>)) {
         action(&mut self.table[key], &mut QueueContext { outbox, storage: &mut self.storage });
         self.follow_up(key);
     }
@@ -183,19 +198,20 @@ impl Queues {
     #[inline(always)]
     fn follow_up(&mut self, key: usize) {
         if self.table[key].needs_follow_up() {
-            self.drop_or_set_alarm(key);
+            self.drop_or_schedule(key);
         }
     }
 
-    fn drop_or_set_alarm(&mut self, key: usize) {
+    fn drop_or_schedule(&mut self, key: usize) {
         let queue = &self.table[key];
         if queue.has_ended() {
             let id = self.table.remove(key).id();
             self.keys.remove(&id);
-            self.looks.forget(id);
+            self.peeks.forget(id);
             self.timers.cancel(key);
         } else if let Some(alarm) = queue.alarm() {
-            // A queue that is overdue lines up behind those that have been overdue for longer.
+            // An overdue queue is scheduled for now, so that it runs after the queues that have been overdue for
+            // longer.
             self.timers.schedule(key, alarm.max(self.storage.now));
         }
     }
@@ -205,34 +221,37 @@ impl Queues {
         self.also_to.push(queue);
     }
 
-    /// Returns whether no queue has refused it.
+    /// Publishes to `queue` and to the queues named by [`Queues::also_to`], with one append to the log. Returns `false`
+    /// if any of them refused the message.
     #[inline(always)]
     pub fn publish(&mut self, queue: QueueId, message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {
+        debug_assert!(self.unwritten.is_empty(), "the previous publish has enqueued all its entries");
         self.unswept_bytes += message.weight();
-        let mut verdict = Verdict::default();
+        let mut outcome = PublishOutcome::default();
         while let Some(other) = self.also_to.pop() {
-            self.offer(other, message.clone(), &source, &mut verdict, outbox);
+            self.offer(other, message.clone(), &source, &mut outcome, outbox);
         }
-        self.offer(queue, message, &source, &mut verdict, outbox);
+        self.offer(queue, message, &source, &mut outcome, outbox);
         if let Some(message) = self.unwritten.first().and_then(|(_, entry)| entry.message.as_ref()) {
             self.claims.append(message, &mut self.storage.store);
-            verdict.needs_sync = true;
+            outcome.needs_sync = true;
             while let Some((key, entry)) = self.unwritten.pop() {
                 self.enqueue(key, entry, &source, outbox);
             }
         }
-        self.confirm(source, &verdict, outbox);
-        !verdict.is_refused
+        self.confirm(source, &outcome, outbox);
+        !outcome.is_refused
     }
 
-    /// A queue that is gone counts as having taken the message, unless its sender insists.
+    /// Offers a message to one queue. A queue that is gone counts as having taken it, unless the sender keeps refused
+    /// messages.
     #[inline(always)]
     fn offer(
         &mut self,
         id: QueueId,
         message: Message,
         source: &PublishSource,
-        verdict: &mut Verdict,
+        outcome: &mut PublishOutcome,
         outbox: &mut Outbox,
     ) {
         if let Some(key) = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use()) {
@@ -243,33 +262,39 @@ impl Queues {
             match queue.admit(message, source, &mut self.claims, &mut self.storage) {
                 Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, source, outbox),
-                // What an operator moves may be the only copy that is left, so it stays where it is.
+                // A message that an operator moves may be the last copy, so a duplicate is refused and stays at its
+                // source.
                 Admission::Duplicate if source.sender.role_towards(id) == SenderRole::Operator => {
-                    verdict.is_refused = true
+                    outcome.is_refused = true
                 }
-                Admission::Duplicate => return verdict.needs_sync = true,
-                Admission::Refused => verdict.is_refused = true,
+                Admission::Duplicate => {
+                    // The confirm must wait until the original is safe.
+                    outcome.needs_sync = true;
+                    return;
+                }
+                Admission::Refused => outcome.is_refused = true,
                 Admission::Diverted { is_stored } => {
-                    (verdict.is_refused, verdict.needs_sync) = (true, verdict.needs_sync || is_stored);
-                    self.press(key, is_stored, source.sender, outbox);
+                    outcome.is_refused = true;
+                    outcome.needs_sync |= is_stored;
+                    self.throttle_publisher(key, is_stored, source.sender, outbox);
                 }
             }
             self.follow_up(key);
         } else if !source.keeps_refused() {
-            verdict.needs_sync |= self.store_while_deleted(id, message, source.sender, outbox);
+            outcome.needs_sync |= self.store_while_deleted(id, message, source.sender, outbox);
         }
         if let Some((sender, number)) = source.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
-        verdict.is_refused |= matches!(source.sender, Sender::Guest(..)) && source.keeps_refused();
+        outcome.is_refused |= matches!(source.sender, Sender::Guest(..)) && source.keeps_refused();
     }
 
-    /// Returns whether the message has been written.
+    /// Stores a message for a queue whose deletion is not durable yet. Returns whether the message was written.
     #[cold]
     fn store_while_deleted(&mut self, id: QueueId, message: Message, sender: Sender, outbox: &mut Outbox) -> bool {
         let Some(&key) = self.keys.get(&id) else { return false };
         let is_stored = self.table[key].store_while_deleted(message, &mut self.storage);
-        self.press(key, is_stored, sender, outbox);
+        self.throttle_publisher(key, is_stored, sender, outbox);
         is_stored
     }
 
@@ -277,43 +302,46 @@ impl Queues {
     fn enqueue(&mut self, key: usize, entry: QueueEntry, source: &PublishSource, outbox: &mut Outbox) {
         let is_stored = entry.place.is_some();
         self.table[key].enqueue(entry, &mut QueueContext { outbox, storage: &mut self.storage });
-        self.press(key, is_stored, source.sender, outbox);
+        self.throttle_publisher(key, is_stored, source.sender, outbox);
         self.follow_up(key);
     }
 
-    /// Throttles a publisher who has just added to what is short.
+    /// Throttles the publisher if its message has added to a shortage of memory or disk.
     #[inline(always)]
-    fn press(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
-        if let (Sender::Session(by) | Sender::Guest(by, _), queue) = (sender, &self.table[key]) {
+    fn throttle_publisher(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
+        if let Sender::Session(by) | Sender::Guest(by, _) = sender {
+            let queue = &self.table[key];
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
     }
 
+    /// Confirms a publish to its sender, after the next sync if the message was stored.
     #[inline(always)]
-    fn confirm(&mut self, source: PublishSource, verdict: &Verdict, outbox: &mut Outbox) {
+    fn confirm(&mut self, source: PublishSource, outcome: &PublishOutcome, outbox: &mut Outbox) {
         let Some(number) = source.number else { return };
         let (shard, reply) = match source.sender {
             Sender::Session(session) | Sender::Guest(session, _) => {
-                (session.shard, Command::Session(session, ToSession::Confirm { number, taken: !verdict.is_refused }))
+                (session.shard, Command::Session(session, ToSession::Confirm { number, taken: !outcome.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
             Sender::Operator | Sender::Log => return,
         };
-        if verdict.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
+        if outcome.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
     }
 
     #[inline]
     pub fn handle(&mut self, id: QueueId, command: ToQueue, outbox: &mut Outbox) {
         match self.keys.get(&id) {
-            Some(&key) => self.act(key, outbox, |queue, context| queue.handle(command, context)),
+            Some(&key) => self.with_queue(key, outbox, |queue, context| queue.handle(command, context)),
             None => Queue::handle_when_gone(command, outbox),
         }
     }
 
+    /// Hands a queue the records that were read from the log for it.
     pub fn load(&mut self, id: QueueId, fetched: &FetchedRecords, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
-            self.looks.finish(&self.table[key], fetched);
-            self.act(key, outbox, |queue, context| queue.load(fetched, context));
+            self.peeks.finish(&self.table[key], fetched);
+            self.with_queue(key, outbox, |queue, context| queue.load(fetched, context));
         }
     }
 
@@ -326,37 +354,39 @@ impl Queues {
         self.table.iter_mut().for_each(|(_, queue)| queue.note_deliveries(&mut self.storage));
     }
 
-    /// When [`Queues::tidy`] next has work.
+    /// When [`Queues::run_periodic_work`] next has something to do.
     pub fn next_deadline(&self, may_route: bool) -> Option<Millis> {
         let deadlines = [
             Some(self.timers.next_deadline()).filter(|deadline| may_route && *deadline != NEVER),
             self.stale_from.map(|_| 0),
-            self.capping.has_work(&self.storage.memory).then_some(0),
+            self.unacked_cap.has_work(&self.storage.memory).then_some(0),
             self.storage.has_discarded().then_some(0),
-            self.should_page_out().then_some(self.pager.rests_until),
+            self.should_page_out().then_some(self.pager.next_run()),
             (!self.unswept.is_empty()).then_some(self.next_sweep),
             (!self.being_swept.is_empty()).then_some(0),
         ];
         deadlines.into_iter().flatten().min()
     }
 
-    /// Alarms wait unless `may_route`, since a queue may pass messages on when its alarm rings.
-    pub fn tidy(&mut self, catalog: &Catalog, may_route: bool, outbox: &mut Outbox) {
+    /// Fires due timers, pages out, sweeps and reviews the throttled publishers. Timers wait unless `may_route`,
+    /// because a queue may forward messages when its timer fires.
+    pub fn run_periodic_work(&mut self, catalog: &Catalog, may_route: bool, outbox: &mut Outbox) {
         let now = self.storage.now;
-        let until = outbox.effort() + ALARM_EFFORT_PER_TURN;
-        for _ in 0..ALARMS_PER_TURN {
-            let Some(key) = (may_route && outbox.effort() < until).then(|| self.timers.pop_due(now)).flatten() else {
+        let until = outbox.effort() + TIMER_EFFORT_PER_TURN;
+        for _ in 0..TIMERS_PER_TURN {
+            if !may_route || outbox.effort() >= until {
                 break;
-            };
-            self.act(key, outbox, |queue, context| queue.ring(catalog, context));
+            }
+            let Some(key) = self.timers.pop_due(now) else { break };
+            self.with_queue(key, outbox, |queue, context| queue.ring(catalog, context));
         }
-        for key in self.capping.next_to_tell(&mut self.storage.memory, self.table.capacity()) {
+        for key in self.unacked_cap.next_to_notify(&mut self.storage.memory, self.table.capacity()) {
             if self.table.contains(key) {
-                self.act(key, outbox, Queue::follow_capping);
+                self.with_queue(key, outbox, Queue::follow_capping);
             }
         }
         self.storage.free_discarded(FREED_PER_TURN, outbox);
-        if self.should_page_out() && now >= self.pager.rests_until {
+        if self.should_page_out() && now >= self.pager.next_run() {
             self.pager.run(&mut self.table, &mut self.storage);
         }
         if now >= self.next_sweep || self.unswept_bytes >= SWEEP_BYTES || !self.being_swept.is_empty() {
@@ -372,13 +402,17 @@ impl Queues {
 
     fn sweep(&mut self, now: Millis) {
         if self.being_swept.is_empty() {
-            (self.next_sweep, self.unswept_bytes) = (now + SWEEP_MILLIS, 0);
+            self.next_sweep = now + SWEEP_MILLIS;
+            self.unswept_bytes = 0;
             std::mem::swap(&mut self.unswept, &mut self.being_swept);
         }
         let mut copier = Copier::default();
         let visited = self.being_swept.drain(self.being_swept.len().saturating_sub(SWEPT_PER_TURN)..);
-        self.unswept
-            .extend(visited.filter(|id| self.keys.get(id).is_some_and(|key| self.table[*key].sweep(&mut copier))));
+        for id in visited {
+            if self.keys.get(&id).is_some_and(|key| self.table[*key].sweep(&mut copier)) {
+                self.unswept.push(id);
+            }
+        }
     }
 }
 
@@ -388,7 +422,8 @@ impl LocalQueues for Queues {
     }
 
     fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: RecoveredQueue, catalog: &Catalog) {
-        let (id, definition) = (placed.handle.id, &placed.definition);
+        let id = placed.handle.id;
+        let definition = &placed.definition;
         if !self.keys.contains_key(&id) {
             let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
             let queue = Queue::on_streams(owner, placed, policies.unwrap_or_default(), recovered, &mut self.storage);

@@ -1,7 +1,7 @@
-//! Which publishers a shard has asked to wait, and why.
+//! Back-pressure on publishers when a shard is short of memory or disk, or its log is behind.
 //!
-//! Only a publish that adds to what is short gets its connection throttled, and only until that eases. So publishers
-//! whose queues are being drained go on during an alarm.
+//! A connection is throttled only if one of its publishes adds to the shortage, and only until the shortage eases. So
+//! publishers whose queues are being drained continue during an alarm.
 
 use foldhash::HashMap;
 
@@ -9,19 +9,21 @@ use crate::command::{Outbox, Pressure, ToSession};
 use crate::id::{QueueId, SessionId, ShardId};
 use crate::queue::ShardStorage;
 
+/// Why one publisher is throttled: the pressure, and the publish that added to it.
 #[derive(Debug)]
-struct Throttled {
+struct ThrottleReason {
     pressure: Pressure,
     queue: QueueId,
     is_stored: bool,
 }
 
+/// The publishers that this shard has asked to wait.
 #[derive(Debug)]
 pub struct Throttle {
     shard: ShardId,
-    pub disk_is_short: bool,
-    /// By the session that has published. Its whole connection waits.
-    throttled: HashMap<SessionId, Throttled>,
+    disk_is_short: bool,
+    /// By the session that published. That session's whole connection waits.
+    throttled: HashMap<SessionId, ThrottleReason>,
 }
 
 impl Throttle {
@@ -29,11 +31,20 @@ impl Throttle {
         Self { shard, disk_is_short: false, throttled: HashMap::default() }
     }
 
-    /// Whether paging out would be of any use now.
+    pub fn disk_is_short(&self) -> bool {
+        self.disk_is_short
+    }
+
+    pub fn set_disk_is_short(&mut self, is_short: bool) {
+        self.disk_is_short = is_short;
+    }
+
+    /// Whether the disk can take paged-out messages now.
     pub fn lets_page_out(&self, storage: &ShardStorage) -> bool {
         !self.disk_is_short && storage.store.unwritten_bytes() < storage.store.unwritten_limit_bytes()
     }
 
+    /// The shortage that a publish adds to, if any. `is_stored` tells whether the message was written to the log.
     #[inline(always)]
     fn pressure(
         &self,
@@ -51,11 +62,12 @@ impl Throttle {
         }
     }
 
-    /// Whether a publisher to such a queue would be blocked.
+    /// Whether a memory or disk alarm would block a publisher to such a queue.
     pub fn is_alarmed(&self, has_backlog: bool, storage: &ShardStorage) -> bool {
         self.pressure(true, usize::MAX, || has_backlog, storage).is_some()
     }
 
+    /// Throttles the session `by` if its publish has added to a shortage.
     #[inline(always)]
     pub fn published(
         &mut self,
@@ -67,35 +79,37 @@ impl Throttle {
         outbox: &mut Outbox,
     ) {
         if let Some(pressure) = self.pressure(is_stored, storage.store.unwritten_limit_bytes(), has_backlog, storage) {
-            self.hold(by, Throttled { pressure, queue, is_stored }, outbox);
+            self.throttle(by, ThrottleReason { pressure, queue, is_stored }, outbox);
         }
     }
 
     #[cold]
-    fn hold(&mut self, session: SessionId, why: Throttled, outbox: &mut Outbox) {
+    fn throttle(&mut self, session: SessionId, reason: ThrottleReason, outbox: &mut Outbox) {
         self.throttled.entry(session).or_insert_with(|| {
-            outbox.to_session(session, ToSession::Throttle(self.shard, Some(why.pressure)));
-            why
+            outbox.to_session(session, ToSession::Throttle(self.shard, Some(reason.pressure)));
+            reason
         });
     }
 
-    /// Lets go of those whose reason has passed. The log must have caught up by half.
+    /// Releases the publishers whose shortage has passed. A log that was behind must first have caught up by half.
     pub fn review(&mut self, has_backlog: impl Fn(QueueId) -> bool, storage: &ShardStorage, outbox: &mut Outbox) {
         if self.throttled.is_empty() {
             return;
         }
         let mut throttled = std::mem::take(&mut self.throttled);
-        throttled.retain(|session, entry| {
+        throttled.retain(|session, reason| {
             let pressure = self.pressure(
-                entry.is_stored,
+                reason.is_stored,
                 storage.store.unwritten_limit_bytes() / 2,
-                || has_backlog(entry.queue),
+                || has_backlog(reason.queue),
                 storage,
             );
-            if pressure != Some(entry.pressure) {
+            if pressure != Some(reason.pressure) {
                 outbox.to_session(*session, ToSession::Throttle(self.shard, pressure));
             }
-            pressure.inspect(|pressure| entry.pressure = *pressure).is_some()
+            let Some(pressure) = pressure else { return false };
+            reason.pressure = pressure;
+            true
         });
         self.throttled = throttled;
     }

@@ -1,4 +1,5 @@
-//! The arguments of `queue.declare`, each declared once. Their checks, equivalence and policy keys come from here.
+//! The table of queue arguments. Validation, the equivalence check of a repeated declare, and policy keys all derive
+//! from it.
 //!
 //! Arguments that are not listed are kept and otherwise ignored, as in RabbitMQ.
 
@@ -10,6 +11,7 @@ use super::{QueueDefinition, QueueKind};
 use crate::limits;
 use crate::refusal::Refusal;
 
+/// The values that an argument or a policy key accepts.
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
     Integer { min: i64, max: i64 },
@@ -42,36 +44,42 @@ impl fmt::Display for Rule {
     }
 }
 
-/// The queue types that take an argument.
+/// The queue types that accept an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Takers {
+pub enum AcceptedBy {
     All,
     Classic,
     Quorum,
     Stream,
 }
 
-/// What holds if a policy has the argument's key too.
+/// How an argument combines with a policy that sets the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Merge {
+pub enum PolicyMerge {
+    /// No policy can set it.
     NoPolicy,
+    /// It is a limit, and the lower value applies.
     Lowest,
+    /// The queue's own argument takes precedence.
     OwnFirst,
 }
 
+/// One row of the table of queue arguments.
 #[derive(Debug)]
 pub struct Argument {
     pub name: &'static str,
     pub rule: Rule,
-    pub takers: Takers,
-    pub merge: Merge,
+    pub accepted_by: AcceptedBy,
+    pub merge: PolicyMerge,
 }
 
 impl Argument {
+    /// The key under which a policy sets this argument.
     pub fn policy_key(&self) -> &'static str {
         &self.name["x-".len()..]
     }
 
+    /// The value with which `queue` was declared. Policies are not considered.
     pub fn of<'a>(&self, queue: &'a QueueDefinition) -> Option<Value<'a>> {
         queue.arguments.as_table().get(self.name)
     }
@@ -86,9 +94,9 @@ const fn millis_from(min: i64) -> Rule {
 }
 
 macro_rules! arguments {
-    ($($constant:ident $name:literal $takers:ident $merge:ident $rule:expr;)*) => {
+    ($($constant:ident $name:literal $accepted_by:ident $merge:ident $rule:expr;)*) => {
         $(pub const $constant: Argument =
-            Argument { name: $name, rule: $rule, takers: Takers::$takers, merge: Merge::$merge };)*
+            Argument { name: $name, rule: $rule, accepted_by: AcceptedBy::$accepted_by, merge: PolicyMerge::$merge };)*
         pub const ALL: &[Argument] = &[$($constant),*];
     };
 }
@@ -124,6 +132,7 @@ arguments! {
     INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream OwnFirst at_least(1);
 }
 
+/// Validates the arguments of a new queue, one by one and in combination.
 pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     let invalid = |argument: &Argument, expected: &dyn fmt::Display| {
         Err(queue.resource().invalid_argument(argument.name, expected))
@@ -132,12 +141,12 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
         return invalid(&QUEUE_TYPE, &"classic or quorum, because springhare has no streams");
     }
     let is_quorum = queue.kind() == QueueKind::Quorum;
-    let (takers, kind) = if is_quorum { (Takers::Quorum, "quorum") } else { (Takers::Classic, "classic") };
+    let (accepted_by, kind) = if is_quorum { (AcceptedBy::Quorum, "quorum") } else { (AcceptedBy::Classic, "classic") };
     for (argument, value) in ALL.iter().filter_map(|argument| Some((argument, argument.of(queue)?))) {
         if !argument.rule.allows(value) {
             return invalid(argument, &argument.rule);
         }
-        if argument.takers != Takers::All && argument.takers != takers {
+        if argument.accepted_by != AcceptedBy::All && argument.accepted_by != accepted_by {
             return invalid(argument, &format_args!("no such argument on a {kind} queue"));
         }
     }
@@ -149,8 +158,10 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
         (has(DELIVERY_LIMIT) && !is_quorum, DELIVERY_LIMIT, DELAYED_RETRY_TYPE),
         (retries, DELAYED_RETRY_TYPE, DELAYED_RETRY_MIN),
     ];
-    if let Some((_, argument, needed)) = companions.iter().find(|(applies, _, it)| *applies && it.of(queue).is_none()) {
-        return invalid(argument, &format_args!("{} beside it on a {kind} queue", needed.name));
+    for (applies, argument, needed) in &companions {
+        if *applies && needed.of(queue).is_none() {
+            return invalid(argument, &format_args!("{} beside it on a {kind} queue", needed.name));
+        }
     }
     let [min, max] = [DELAYED_RETRY_MIN, DELAYED_RETRY_MAX].map(|argument| argument.of(queue)?.as_integer());
     if max.is_some() && max < min {
@@ -159,27 +170,29 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     if is_quorum { queue.check_fit_for_quorum() } else { Ok(()) }
 }
 
-/// Whether declaring the queue again needs the same value. As in RabbitMQ, what only other types take is ignored.
+/// Whether a repeated declare must give this argument the same value. As in RabbitMQ, arguments that only other queue
+/// types accept are ignored.
 fn is_compared(argument: &Argument, current: &QueueDefinition) -> bool {
     let is = |others: [Argument; 2]| others.iter().any(|other| other.name == argument.name);
-    let takers = if current.kind() == QueueKind::Quorum { Takers::Quorum } else { Takers::Classic };
+    let accepted_by = if current.kind() == QueueKind::Quorum { AcceptedBy::Quorum } else { AcceptedBy::Classic };
     if is([QUEUE_TYPE, CONSUMER_TIMEOUT]) {
         false
-    } else if takers == Takers::Classic && is([DEAD_LETTER_STRATEGY, DELIVERY_LIMIT]) {
+    } else if accepted_by == AcceptedBy::Classic && is([DEAD_LETTER_STRATEGY, DELIVERY_LIMIT]) {
         // In RabbitMQ only quorum queues take these, so they count only for a classic queue that uses them.
         argument.of(current).is_some()
     } else {
-        [Takers::All, takers].contains(&argument.takers)
+        [AcceptedBy::All, accepted_by].contains(&argument.accepted_by)
     }
 }
 
-/// The arguments of `queue.declare` as a queue keeps them. Tools copy the type `undefined` from a vhost's settings, and
-/// it means the same as no type.
+/// The arguments that a queue keeps from its declaration. The queue type `undefined` is dropped: tools copy it from a
+/// vhost's settings, and it means the same as no type.
 pub fn as_declared(arguments: Table<'_>) -> TableBuf {
     let no_type = (QUEUE_TYPE.name.as_bytes(), Value::text("undefined"));
     arguments.iter().filter(|field| *field != no_type).collect()
 }
 
+/// Refuses a repeated declare whose arguments differ from those of the existing queue.
 pub(super) fn check_equivalent(received: &QueueDefinition, current: &QueueDefinition) -> Result<(), Refusal> {
     let resource = received.resource();
     let [received_type, current_type] =

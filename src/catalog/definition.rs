@@ -1,259 +1,102 @@
-//! What clients declare, and when two declarations mean the same.
+//! [`Definition`], which is any one entry of the catalog, and the rules that hold for all kinds of entry.
 
-use std::fmt;
 use std::sync::Arc;
 
-use wire::value::{Table, TableBuf, Value};
-
-use super::policy::ALTERNATE_EXCHANGE;
-use super::{QueueKind, Resource, arguments};
-use crate::id::{ConnectionId, Name, QueueHandle};
-use crate::message::DIRECT_REPLY_TO;
+use super::{
+    Binding, ExchangeDefinition, Grant, Password, PasswordHashing, Permission, PlacedQueue, Policy, TopicPermission,
+    User, VhostDefinition,
+};
+use crate::id::Name;
+use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::routing::{ExchangeKind, Hashed};
 
-const DELAYED_MESSAGE: &str = "x-delayed-message";
-const DELAYED_TYPE: &str = "x-delayed-type";
-/// What the name of a delayed exchange's queue starts with. No name that a client gives can.
-const HIDDEN: char = '\n';
-
+/// A global runtime parameter: a named JSON value that operators keep in the broker. springhare itself reads only the
+/// cluster's name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ExchangeDefinition {
-    pub vhost: Name,
+pub struct Parameter {
     pub name: Name,
-    /// How it routes.
-    pub kind: ExchangeKind,
-    /// Whether it first keeps a message for as long as that asks.
-    pub is_delayed: bool,
-    pub durable: bool,
-    pub auto_delete: bool,
-    pub internal: bool,
-    pub arguments: TableBuf,
+    pub value: serde_json::Value,
 }
 
-impl ExchangeDefinition {
-    pub fn predeclared(vhost: Name, name: &str, kind: ExchangeKind) -> Self {
-        let (internal, arguments) = (name.starts_with("amq.rabbitmq."), TableBuf::default());
-        Self {
-            vhost,
-            name: name.into(),
-            kind,
-            is_delayed: false,
-            durable: true,
-            auto_delete: false,
-            internal,
-            arguments,
+impl Parameter {
+    pub const CLUSTER_NAME: &str = "cluster_name";
+}
+
+/// One entry of the catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Definition {
+    Vhost(Arc<VhostDefinition>),
+    User(Arc<User>),
+    Parameter(Arc<Parameter>),
+    Permission(Arc<Permission>),
+    TopicPermission(Arc<TopicPermission>),
+    Policy(Arc<Policy>),
+    Exchange(Arc<ExchangeDefinition>),
+    Queue(PlacedQueue),
+    Binding(Arc<Binding>),
+}
+
+impl Definition {
+    /// The vhost `/` and the user `guest`, which a new broker has unless it is configured otherwise. The password is
+    /// public, so its salt need not be random.
+    pub fn defaults() -> Vec<Self> {
+        let root = Name::from("/");
+        let guest = Name::from("guest");
+        let vhost =
+            VhostDefinition { name: root.clone(), description: "Default virtual host".into(), ..Default::default() };
+        let password = Password::new(b"guest", [0; 4], PasswordHashing::Sha256);
+        let tags = vec!["administrator".into()];
+        let user = User { name: guest.clone(), password, tags, ..User::default() };
+        vec![Self::Vhost(vhost.into()), Self::User(user.into()), Self::Permission(Permission::full(root, guest).into())]
+    }
+
+    pub(super) fn of_grant(grant: &Grant) -> impl Iterator<Item = Self> {
+        let topics = grant.topics.iter().cloned().map(Self::TopicPermission);
+        grant.permission.iter().cloned().map(Self::Permission).chain(topics)
+    }
+
+    /// The order in which entries must be restored. An entry depends only on entries of a lower rank.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Vhost(_) | Self::User(_) | Self::Parameter(_) => 0,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
+            Self::Exchange(_) => 2,
+            Self::Queue(_) => 3,
+            Self::Binding(_) => 4,
         }
     }
 
-    pub fn type_names() -> impl Iterator<Item = &'static str> {
-        ExchangeKind::ALL.into_iter().map(ExchangeKind::name).chain([DELAYED_MESSAGE])
+    /// The kind and the names that tell this entry from all others. `None` for a binding, whose identity is all of its
+    /// fields.
+    pub fn identity(&self) -> Option<(&'static str, Vec<Name>)> {
+        let (kind, names) = match self {
+            Self::Vhost(it) => ("vhost", vec![&it.name]),
+            Self::User(it) => ("user", vec![&it.name]),
+            Self::Parameter(it) => ("parameter", vec![&it.name]),
+            Self::Permission(it) => ("permission", vec![&it.vhost, &it.user]),
+            Self::TopicPermission(it) => ("topic permission", vec![&it.vhost, &it.user, &it.exchange]),
+            Self::Policy(it) => (if it.is_operator { "operator policy" } else { "policy" }, vec![&it.vhost, &it.name]),
+            Self::Exchange(it) => ("exchange", vec![&it.vhost, &it.name]),
+            Self::Queue(it) => ("queue", vec![&it.definition.vhost, &it.definition.name]),
+            Self::Binding(_) => return None,
+        };
+        Some((kind, names.into_iter().cloned().collect()))
     }
 
-    /// The type that does the routing: the declared one, or that which a delayed exchange names.
-    pub(crate) fn routing_type<'a>(name: &'a str, arguments: Table<'a>) -> &'a str {
-        arguments.get(DELAYED_TYPE).and_then(Value::as_text).filter(|_| name == DELAYED_MESSAGE).unwrap_or(name)
-    }
-
-    /// The `kind` and `is_delayed` of a declared type.
-    pub fn parse_type(name: &str, arguments: Table<'_>) -> Result<(ExchangeKind, bool), Refusal> {
-        let refusal = |reason| RefusalKind::Invalid.because(reason);
-        if name != DELAYED_MESSAGE {
-            let kind = ExchangeKind::parse(name).ok_or_else(|| refusal(format!("unknown exchange type '{name}'")))?;
-            return Ok((kind, false));
-        }
-        let kind = ExchangeKind::parse(Self::routing_type(name, arguments));
-        let expected = "the type of exchange that routes a message once it is due, such as direct or topic";
-        Ok((kind.ok_or_else(|| refusal(format!("invalid arg '{DELAYED_TYPE}': expected {expected}")))?, true))
-    }
-
-    pub fn type_name(&self) -> &'static str {
-        if self.is_delayed { DELAYED_MESSAGE } else { self.kind.name() }
-    }
-
-    /// The hidden queue in which a delayed exchange keeps its messages.
-    pub(super) fn delay_queue(&self) -> Option<QueueDefinition> {
-        self.is_delayed.then(|| {
-            let name = format!("{HIDDEN}{}", self.name).as_str().into();
-            QueueDefinition { vhost: self.vhost.clone(), name, durable: true, ..QueueDefinition::default() }
-        })
-    }
-
-    pub fn resource(&self) -> Resource<'_> {
-        Resource { kind: "exchange", name: &self.name, vhost: &self.vhost }
-    }
-
-    pub fn alternate(&self) -> Option<&[u8]> {
-        self.arguments.as_table().get(ALTERNATE_EXCHANGE).and_then(Value::as_string)
-    }
-
-    /// What a consistent-hash exchange hashes.
-    pub fn hashed(&self) -> Hashed<'_> {
-        Hashed::of(self.arguments.as_table()).unwrap_or_default()
+    /// Whether a change to this entry can affect what an open connection may do.
+    pub fn concerns_connections(&self) -> bool {
+        matches!(self, Self::Vhost(_) | Self::User(_) | Self::Permission(_) | Self::TopicPermission(_))
     }
 
     pub(super) fn check(&self) -> Result<(), Refusal> {
-        if self.kind == ExchangeKind::ConsistentHash {
-            Hashed::of(self.arguments.as_table())
-                .map_err(|(name, expected)| self.resource().invalid_argument(name, expected))?;
+        let Some((kind, names)) = self.identity() else { return Ok(()) };
+        // Only the first two names must not be empty. The third is the exchange of a topic permission, which may be the
+        // default exchange, though that has no effect.
+        if names.iter().any(|name| name.len() > limits::NAME_BYTES) || names.iter().take(2).any(|name| name.is_empty())
+        {
+            let reason = format!("the name of a {kind} must have 1 to {} bytes", limits::NAME_BYTES);
+            return Err(RefusalKind::Invalid.because(reason));
         }
-        match self.arguments.as_table().get(ALTERNATE_EXCHANGE) {
-            None | Some(Value::String(_)) => Ok(()),
-            Some(_) => Err(self.resource().invalid_argument(ALTERNATE_EXCHANGE, "the name of an exchange")),
-        }
-    }
-
-    pub fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
-        let resource = self.resource();
-        resource.check_same("type", self.type_name(), current.type_name())?;
-        resource.check_same(DELAYED_TYPE, self.kind.name(), current.kind.name())?;
-        resource.check_same("durable", self.durable, current.durable)?;
-        resource.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
-        resource.check_same("internal", self.internal, current.internal)?;
-        resource.check_same_argument(ALTERNATE_EXCHANGE, self.arguments.as_table(), current.arguments.as_table())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct QueueDefinition {
-    pub vhost: Name,
-    pub name: Name,
-    pub durable: bool,
-    pub auto_delete: bool,
-    /// The connection that an exclusive queue belongs to.
-    pub owner: Option<ConnectionId>,
-    pub arguments: TableBuf,
-}
-
-impl QueueDefinition {
-    pub fn resource(&self) -> Resource<'_> {
-        Resource { kind: "queue", name: &self.name, vhost: &self.vhost }
-    }
-
-    /// How an operator knows it: as a queue, or as the delayed exchange whose messages it keeps.
-    pub fn description(&self) -> String {
-        match self.delaying_exchange() {
-            Some(name) => Resource { kind: "delayed exchange", name, vhost: &self.vhost }.to_string(),
-            None => self.resource().to_string(),
-        }
-    }
-
-    pub fn kind(&self) -> QueueKind {
-        match arguments::QUEUE_TYPE.of(self).and_then(Value::as_text) {
-            Some("quorum") => QueueKind::Quorum,
-            _ if self.delaying_exchange().is_some() => QueueKind::Delay,
-            _ => QueueKind::Classic,
-        }
-    }
-
-    /// With its vhost's default type, if it names none and can have that.
-    pub(super) fn with_default_type(&self, kind: QueueKind) -> Option<Self> {
-        let takes_it = kind == QueueKind::Quorum && arguments::QUEUE_TYPE.of(self).is_none();
-        (takes_it && self.check_fit_for_quorum().is_ok()).then(|| {
-            let arguments = self.arguments.clone().with(arguments::QUEUE_TYPE.name, Value::text(kind.name()));
-            Self { arguments, ..self.clone() }
-        })
-    }
-
-    /// Whether a cluster keeps it on several nodes.
-    pub fn is_replicated(&self) -> bool {
-        self.kind() != QueueKind::Classic
-    }
-
-    /// Whether it is one that clients declare and operators see.
-    pub fn is_listed(&self) -> bool {
-        !self.is_for_replies() && self.delaying_exchange().is_none()
-    }
-
-    /// The exchange whose delayed messages it keeps.
-    pub fn delaying_exchange(&self) -> Option<&str> {
-        self.name.strip_prefix(HIDDEN)
-    }
-
-    pub(super) fn check_fit_for_quorum(&self) -> Result<(), Refusal> {
-        let properties = [
-            (self.owner.is_some(), "exclusive-owner"),
-            (self.auto_delete, "auto-delete"),
-            (!self.durable, "non-durable"),
-            (self.name.starts_with("amq.gen-"), "server-named"),
-        ];
-        let Some((_, property)) = properties.into_iter().find(|(has, _)| *has) else { return Ok(()) };
-        Err(RefusalKind::Invalid.because(format!("invalid property '{property}' for {}", self.resource())))
-    }
-
-    /// Whether the queue carries the direct replies of one session.
-    pub fn is_for_replies(&self) -> bool {
-        self.name.starts_with(DIRECT_REPLY_TO)
-    }
-
-    pub fn check_access(&self, connection: Option<ConnectionId>) -> Result<(), Refusal> {
-        if self.owner.is_none() || self.owner == connection { Ok(()) } else { Err(self.locked()) }
-    }
-
-    fn locked(&self) -> Refusal {
-        RefusalKind::Locked.because(format!(
-            "cannot obtain exclusive access to locked {}: another connection owns it, or it was declared with another \
-             exclusive flag",
-            self.resource()
-        ))
-    }
-
-    pub(super) fn check_equivalent(&self, current: &Self) -> Result<(), Refusal> {
-        if self.owner != current.owner {
-            return Err(self.locked());
-        }
-        self.resource().check_same("durable", self.durable, current.durable)?;
-        self.resource().check_same("auto_delete", self.auto_delete, current.auto_delete)?;
-        arguments::check_equivalent(self, current)
-    }
-}
-
-/// A queue that exists.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PlacedQueue {
-    pub handle: QueueHandle,
-    pub definition: Arc<QueueDefinition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Destination {
-    Queue(Name),
-    Exchange(Name),
-}
-
-impl Destination {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Queue(_) => "queue",
-            Self::Exchange(_) => "exchange",
-        }
-    }
-
-    pub fn name(&self) -> &Name {
-        let (Self::Queue(name) | Self::Exchange(name)) = self;
-        name
-    }
-
-    /// Consistent hashing goes by this text, so it must never change.
-    pub(super) fn lasting_name(&self) -> impl fmt::Display {
-        fmt::from_fn(move |f| write!(f, "{} {}", self.kind(), self.name()))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Binding {
-    pub vhost: Name,
-    pub source: Name,
-    pub destination: Destination,
-    pub key: Name,
-    /// Sorted by name, because their order is no part of the binding's identity.
-    pub arguments: TableBuf,
-}
-
-impl Binding {
-    pub fn new(vhost: Name, source: Name, destination: Destination, key: Name, arguments: Table<'_>) -> Self {
-        let mut fields: Vec<_> = arguments.iter().collect();
-        fields.sort_by_key(|(name, _)| *name);
-        Self { vhost, source, destination, key, arguments: fields.into_iter().collect() }
+        if let Self::Policy(policy) = self { policy.check() } else { Ok(()) }
     }
 }

@@ -1,14 +1,15 @@
-//! The hidden name under which the catalog keeps a deleted queue until its dead letters have left.
+//! The hidden name under which the catalog keeps a deleted queue until it has forwarded its last dead letters.
 
 use std::sync::Arc;
 
 use super::{PlacedQueue, QueueDefinition};
 
-/// What such a name starts with. No name that a client gives can, because line breaks are dropped from it.
+/// The first character of a hidden name. Line breaks are dropped from the names that clients give, so none of those can
+/// collide with it.
 const PREFIX: char = '\r';
 
 impl QueueDefinition {
-    /// Whether it has been deleted, and is kept only until its dead letters have left.
+    /// Whether this queue has been deleted, and is kept only until it has forwarded its dead letters.
     pub fn is_deleted(&self) -> bool {
         self.name.starts_with(PREFIX)
     }

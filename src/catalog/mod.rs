@@ -1,49 +1,53 @@
-//! What exists: vhosts, users, permissions, policies, exchanges, queue definitions and bindings.
+//! The broker's definitions: vhosts, users, permissions, policies, exchanges, queues and bindings.
 //!
-//! The catalog is a deterministic state machine. One shard puts all [`Change`]s in order and every shard applies them
+//! The catalog is a deterministic state machine. One shard puts all [`Change`]s in order, and every shard applies them
 //! to a copy of its own, so routing reads only local memory. A change that is refused leaves no trace.
 
 pub mod arguments;
-mod bindings;
+mod binding_set;
+mod catalog_copy;
+mod change;
+mod cleanup;
+mod cluster_change;
+mod declarations;
 mod definition;
 mod deleted_queue;
-mod entry;
-mod hosts;
-mod image;
-mod level;
+mod format_level;
 mod members;
 mod membership;
 mod pattern;
 mod permission;
 mod policy;
 mod policy_upgrade;
+mod queue_hosts;
+mod queue_settings;
+mod record_format;
 mod resource;
 mod route;
-mod settings;
 mod shard_assignment;
-mod state;
-mod stored;
-mod sweep;
+mod snapshot;
 mod topology;
 mod user;
 mod vhost;
 mod vhost_defaults;
 
-pub use definition::{Binding, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition};
-pub use entry::{Definition, Parameter};
-pub use hosts::QueueHosts;
-pub use image::{CatalogSnapshot, SnapshotAdditions};
-pub use level::FormatLevel;
+pub use catalog_copy::Catalog;
+pub use change::{Change, ChangeOutcome, Effect};
+pub use cluster_change::{ClusterChange, ProposingNode};
+pub use declarations::{Binding, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition};
+pub use definition::{Definition, Parameter};
+pub use format_level::FormatLevel;
 pub use members::{Member, Members};
-pub use membership::{ClusterChange, Membership, ProposingNode, QueuePlacement};
+pub use membership::{Membership, QueuePlacement};
 pub use pattern::Pattern;
 pub use permission::{Grant, Permission, Right, TopicPermission};
 pub use policy::{ApplyTo, EffectivePolicies, Policy, PolicyRules, PolicySet};
 pub use policy_upgrade::{PolicyUpgrade, upgrade_policies};
+pub use queue_hosts::QueueHosts;
+pub use queue_settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
 pub use resource::Resource;
 pub use route::RouteTargets;
-pub use settings::{DeadLetterRoute, Overflow, QueueKind, QueueSettings};
-pub use state::{Catalog, Change, ChangeOutcome, Effect};
+pub use snapshot::{CatalogSnapshot, SnapshotAdditions};
 pub(crate) use topology::DEFAULT_EXCHANGE;
 pub use topology::{Exchange, LOG_EXCHANGE, TRACE_EXCHANGE, Topology};
 pub use user::{Password, PasswordHashing, User};

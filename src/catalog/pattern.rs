@@ -7,10 +7,11 @@ use fancy_regex::{Regex, RegexBuilder};
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
 
+/// A compiled regular expression, with the text that the operator gave. Two patterns are equal if their texts are.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: Box<str>,
-    /// `None` if it matches everything.
+    /// `None` if the pattern matches every name.
     regex: Option<Regex>,
 }
 
@@ -20,13 +21,13 @@ impl Pattern {
         if text.len() > limits::PATTERN_BYTES {
             return Err(invalid(&format!("it is longer than {} bytes", limits::PATTERN_BYTES)));
         }
-        let compile = || {
-            let mut builder = RegexBuilder::new(&from_pcre(text));
-            builder.backtrack_limit(limits::PATTERN_BACKTRACKS).delegate_size_limit(limits::PATTERN_COMPILED_BYTES);
-            builder.build().map_err(|error| invalid(&format!("'{text}': {error}")))
-        };
-        let regex = (!matches!(text, "" | ".*" | "^.*" | "^")).then(compile).transpose()?;
-        Ok(Self { text: text.into(), regex })
+        if matches!(text, "" | ".*" | "^.*" | "^") {
+            return Ok(Self { text: text.into(), regex: None });
+        }
+        let mut builder = RegexBuilder::new(&from_pcre(text));
+        builder.backtrack_limit(limits::PATTERN_BACKTRACKS).delegate_size_limit(limits::PATTERN_COMPILED_BYTES);
+        let regex = builder.build().map_err(|error| invalid(&format!("'{text}': {error}")))?;
+        Ok(Self { text: text.into(), regex: Some(regex) })
     }
 
     pub fn everything() -> Self {
@@ -37,12 +38,12 @@ impl Pattern {
         &self.text
     }
 
-    /// A name that takes too much backtracking does not match.
+    /// Whether the pattern matches somewhere in `name`. A name that takes too much backtracking does not match.
     pub fn matches(&self, name: &str) -> bool {
         self.regex.as_ref().is_none_or(|regex| regex.is_match(name).unwrap_or(false))
     }
 
-    /// In a permission, the empty pattern stands for nothing.
+    /// Like [`Pattern::matches`], but for a permission, in which the empty pattern grants access to no named resource.
     pub fn grants(&self, name: &str) -> bool {
         if self.text.is_empty() { name.is_empty() } else { self.matches(name) }
     }
@@ -52,7 +53,7 @@ impl Pattern {
         self.regex.is_none() && !self.text.is_empty()
     }
 
-    /// Replaces `{username}` and `{vhost}` for matching, and keeps the text as it was given.
+    /// Compiles `text` with `{username}` and `{vhost}` replaced. [`Pattern::as_str`] still returns the original text.
     pub fn with_variables(text: &str, user: &str, vhost: &str) -> Result<Self, Refusal> {
         let expanded = text.split("{username}").map(|part| part.replace("{vhost}", &fancy_regex::escape(vhost)));
         let expanded = expanded.collect::<Vec<_>>().join(&fancy_regex::escape(user));
@@ -60,13 +61,14 @@ impl Pattern {
     }
 }
 
-/// RabbitMQ's patterns are PCRE's. There `\w`, `\d` and `\s` are ASCII, `\Q...\E` quotes, and sets have no operators.
+/// Translates a pattern from PCRE, which RabbitMQ uses. In PCRE `\w`, `\d` and `\s` are ASCII, `\Q...\E` quotes, and
+/// sets have no operators.
 fn from_pcre(mut rest: &str) -> String {
     const CLASSES: [(&str, &str); 6] =
         [(r"\w", "word"), (r"\W", "^word"), (r"\d", "digit"), (r"\D", "^digit"), (r"\s", "space"), (r"\S", "^space")];
     let (mut out, mut is_in_set) = (String::new(), false);
     while let Some(first) = rest.chars().next() {
-        let length = if let Some((escape, class)) = CLASSES.iter().find(|it| rest.starts_with(it.0)) {
+        let length = if let Some((escape, class)) = CLASSES.iter().find(|(escape, _)| rest.starts_with(escape)) {
             out += &if is_in_set { format!("[:{class}:]") } else { format!("[[:{class}:]]") };
             escape.len()
         } else if let Some(after) = rest.strip_prefix(r"\Q") {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Pattern;
 use crate::id::Name;
 
+/// The three kinds of access that a permission grants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
     Configure,
@@ -22,7 +23,7 @@ impl Right {
     }
 }
 
-/// Patterns for the names of exchanges and queues.
+/// A user's permission in a vhost: for each [`Right`], a pattern for the names of exchanges and queues.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Permission {
     pub vhost: Name,
@@ -48,7 +49,7 @@ impl Permission {
     }
 }
 
-/// Patterns for the keys with which a user publishes to one topic exchange, and binds to it.
+/// Patterns for the routing keys with which a user may publish to one topic exchange (`write`) and bind to it (`read`).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TopicPermission {
     pub vhost: Name,
@@ -58,7 +59,7 @@ pub struct TopicPermission {
     pub read: Pattern,
 }
 
-/// All that one user has been granted in one vhost.
+/// The permission and the topic permissions that one user has in one vhost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     pub permission: Option<Arc<Permission>>,

@@ -1,20 +1,20 @@
 //! Policies: arguments that an operator gives to all queues or exchanges whose names match a pattern.
 //!
-//! Of each sort, regular and operator, only the policy with the highest priority applies.
+//! At most one regular policy and one operator policy apply to a queue or exchange: those with the highest priority.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use wire::value::{TableBuf, Value};
 
-use super::arguments::{self, Argument, Merge, Rule};
+use super::arguments::{self, Argument, PolicyMerge, Rule};
 use super::{Pattern, QueueDefinition, QueueKind};
 use crate::id::Name;
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-/// The keys that no queue argument stands behind.
+/// The policy keys that have no matching queue argument.
 const OTHER_KEYS: [(&str, Rule); 4] = [
     (ALTERNATE_EXCHANGE, Rule::ShortText),
     ("target-group-size", Rule::Integer { min: 1, max: i64::MAX }),
@@ -22,17 +22,19 @@ const OTHER_KEYS: [(&str, Rule); 4] = [
     ("stream-filter-size-bytes", Rule::Integer { min: 16, max: 255 }),
 ];
 
-// A policy with one of these keys passes the queues of other types by. The lists are those of RabbitMQ 4.2, and
-// differ from the arguments that each type takes.
+// A policy with one of these keys does not apply to queues of other types. The lists are those of RabbitMQ 4.2, and
+// they differ from the arguments that each type accepts.
 const CLASSIC_KEYS: [&str; 2] = ["queue-mode", "queue-master-locator"];
 const QUORUM_KEYS: [&str; 3] = ["max-in-memory-length", "max-in-memory-bytes", "target-group-size"];
 const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
-/// RabbitMQ has these for quorum queues only. Here they also reach classic queues, if `apply-to` names those.
+/// RabbitMQ has these keys only for quorum queues. Here they also apply to classic queues, if `apply-to` is
+/// `classic_queues`.
 const EXTENDED_KEYS: [&str; 2] = ["dead-letter-strategy", "delivery-limit"];
 
-/// What an operator policy takes besides limits.
+/// The keys that an operator policy accepts besides the limits.
 const OPERATOR_KEYS: [&str; 3] = ["overflow", "queue-version", "target-group-size"];
 
+/// A policy's `apply-to`: the kinds of queue or exchange that it is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ApplyTo {
     All,
@@ -63,14 +65,15 @@ impl ApplyTo {
     }
 }
 
-/// The rules for which queues a policy reaches, and for whether it goes before their arguments.
+/// The version of the rules that decide which queues a policy applies to, and whether it overrides their arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PolicyRules {
-    /// Those under which the first release stored its policies. They hold until [`super::upgrade_policies`] has run.
+    /// The rules of springhare's first release. Its policies keep them until [`super::upgrade_policies`] has run.
     FirstRelease,
     Current,
 }
 
+/// A regular policy or an operator policy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Policy {
     pub vhost: Name,
@@ -84,7 +87,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Why RabbitMQ has this key and springhare does not, if that is so.
+    /// For a key that RabbitMQ has and springhare does not, the explanation to give the operator.
     pub fn lack_of(key: &str) -> Option<&'static str> {
         if key.starts_with("ha-") {
             return Some("queues are not mirrored; declare quorum queues instead, with x-queue-type: quorum");
@@ -95,6 +98,7 @@ impl Policy {
         key.starts_with("federation-").then_some("there is no federation")
     }
 
+    /// Validates the policy's keys and values.
     pub fn check(&self) -> Result<(), Refusal> {
         let definition = self.definition.as_table();
         if definition.is_empty() {
@@ -127,7 +131,8 @@ impl Policy {
         self.definition.as_table().get(key).is_some()
     }
 
-    /// As in RabbitMQ, a policy with a key for another type of queue passes this type by.
+    /// Whether the policy can apply to queues of this type. As in RabbitMQ, it cannot if it has a key that is only for
+    /// another type.
     pub fn reaches(&self, kind: QueueKind) -> bool {
         let has_any = |keys: &[&str]| keys.iter().any(|key| self.has(key));
         let (own_type, has_keys_of_other_type) = match kind {
@@ -135,25 +140,26 @@ impl Policy {
             QueueKind::Quorum => (ApplyTo::QuorumQueues, has_any(&CLASSIC_KEYS)),
             QueueKind::Delay => return false,
         };
-        let passes_by = match self.rules {
+        let is_excluded = match self.rules {
             PolicyRules::Current => kind == QueueKind::Classic && self.apply_to != own_type && self.has_extended_key(),
             PolicyRules::FirstRelease => {
                 self.has("stream-filter-size-bytes") || kind == QueueKind::Quorum && self.has("queue-version")
             }
         };
         [ApplyTo::All, ApplyTo::Queues, own_type].contains(&self.apply_to)
-            && !(has_keys_of_other_type || has_any(&STREAM_KEYS) || passes_by)
+            && !(has_keys_of_other_type || has_any(&STREAM_KEYS) || is_excluded)
     }
 
-    /// Whether it has a key that RabbitMQ keeps from classic queues and springhare does not.
+    /// Whether the policy has a key that springhare, unlike RabbitMQ, can apply to classic queues.
     pub fn has_extended_key(&self) -> bool {
         EXTENDED_KEYS.iter().any(|key| self.has(key))
     }
 
-    fn fits(&self, queue: &QueueDefinition) -> bool {
+    /// Whether the policy matches this queue, regardless of priority.
+    fn matches_queue(&self, queue: &QueueDefinition) -> bool {
         let has = |argument: Argument| self.has(argument.policy_key());
         let retries = has(arguments::DELAYED_RETRY_TYPE) || arguments::DELAYED_RETRY_TYPE.of(queue).is_some();
-        // A classic queue takes a delivery limit only beside retries.
+        // A classic queue accepts a delivery limit only together with delayed retries.
         let takes_keys = queue.kind() == QueueKind::Quorum || retries || !has(arguments::DELIVERY_LIMIT);
         !queue.is_for_replies() && self.reaches(queue.kind()) && takes_keys && self.pattern.matches(&queue.name)
     }
@@ -166,7 +172,9 @@ impl Policy {
 }
 
 fn argument_of(key: &[u8]) -> Option<&'static Argument> {
-    arguments::ALL.iter().find(|argument| argument.merge != Merge::NoPolicy && argument.policy_key().as_bytes() == key)
+    arguments::ALL
+        .iter()
+        .find(|argument| argument.merge != PolicyMerge::NoPolicy && argument.policy_key().as_bytes() == key)
 }
 
 fn rule_of(key: &[u8]) -> Option<Rule> {
@@ -175,7 +183,7 @@ fn rule_of(key: &[u8]) -> Option<Rule> {
 }
 
 fn is_limit(key: &[u8]) -> bool {
-    argument_of(key).is_some_and(|argument| argument.merge == Merge::Lowest)
+    argument_of(key).is_some_and(|argument| argument.merge == PolicyMerge::Lowest)
 }
 
 fn is_for_operators(key: &str) -> bool {
@@ -186,7 +194,7 @@ fn invalid(reason: String) -> Refusal {
     RefusalKind::Invalid.because(format!("Validation failed: {reason}"))
 }
 
-/// A negative limit is none.
+/// The lower of two limits. A negative limit means no limit, so it compares as the highest.
 fn lowest<'a>(one: Option<Value<'a>>, other: Option<Value<'a>>) -> Option<Value<'a>> {
     one.into_iter().chain(other).min_by_key(|value| value.as_integer().map(|limit| limit as u64))
 }
@@ -199,7 +207,8 @@ pub struct EffectivePolicies {
 }
 
 impl EffectivePolicies {
-    /// Of two limits the lower counts, and otherwise the operator's word.
+    /// The value that the policies give a key. Of two limits the lower applies. For other keys the operator policy
+    /// wins.
     pub fn get(&self, key: &[u8]) -> Option<Value<'_>> {
         let [regular, operator] = [&self.regular, &self.operator].map(|it| it.as_ref()?.definition.as_table().get(key));
         if regular.is_some() && operator.is_some() && is_limit(key) {
@@ -209,7 +218,7 @@ impl EffectivePolicies {
         }
     }
 
-    /// Both definitions, merged.
+    /// The merged definition of both policies.
     pub fn effective(&self) -> impl Iterator<Item = (&[u8], Value<'_>)> + Clone {
         let [regular, operator] = [&self.regular, &self.operator]
             .map(|it| it.as_ref().map_or(Default::default(), |it| it.definition.as_table()));
@@ -217,17 +226,17 @@ impl EffectivePolicies {
         keys.filter_map(|(key, _)| Some((key, self.get(key)?)))
     }
 
-    /// What holds for a queue: of two limits the lower, and otherwise its own argument. As in RabbitMQ, the
-    /// exception is a quorum queue's overflow.
+    /// The value of an argument that is in force for a queue. Of two limits the lower applies. Otherwise the queue's
+    /// own argument wins, except that a policy overrides a quorum queue's overflow, as in RabbitMQ.
     pub fn resolve<'a>(&'a self, argument: &Argument, queue: &'a QueueDefinition) -> Option<Value<'a>> {
         let (own, key) = (argument.of(queue), argument.policy_key().as_bytes());
         match argument.merge {
-            Merge::NoPolicy => own,
-            Merge::Lowest => lowest(own, self.get(key)),
-            Merge::OwnFirst if argument.name == arguments::OVERFLOW.name && self.override_overflow_of(queue) => {
+            PolicyMerge::NoPolicy => own,
+            PolicyMerge::Lowest => lowest(own, self.get(key)),
+            PolicyMerge::OwnFirst if argument.name == arguments::OVERFLOW.name && self.override_overflow_of(queue) => {
                 self.get(key).or(own)
             }
-            Merge::OwnFirst => own.or_else(|| self.get(key)),
+            PolicyMerge::OwnFirst => own.or_else(|| self.get(key)),
         }
     }
 
@@ -246,7 +255,7 @@ impl PolicySet {
         self.0.iter()
     }
 
-    /// Returns the one that it replaces.
+    /// Adds a policy. Returns the one with the same name that it replaces.
     pub(super) fn put(&mut self, policy: Arc<Policy>) -> Option<Arc<Policy>> {
         let old = self.remove(&policy);
         let place =
@@ -261,16 +270,16 @@ impl PolicySet {
     }
 
     pub fn for_queue(&self, queue: &QueueDefinition) -> EffectivePolicies {
-        self.find(|policy| policy.fits(queue))
+        self.find(|policy| policy.matches_queue(queue))
     }
 
     pub fn for_exchange(&self, name: &str) -> EffectivePolicies {
         self.find(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges) && policy.pattern.matches(name))
     }
 
-    fn find(&self, fits: impl Fn(&Policy) -> bool) -> EffectivePolicies {
+    fn find(&self, applies: impl Fn(&Policy) -> bool) -> EffectivePolicies {
         let [regular, operator] = [false, true]
-            .map(|is_operator| self.0.iter().find(|it| it.is_operator == is_operator && fits(it)).cloned());
+            .map(|is_operator| self.0.iter().find(|it| it.is_operator == is_operator && applies(it)).cloned());
         EffectivePolicies { regular, operator }
     }
 }

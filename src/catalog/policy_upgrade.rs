@@ -17,22 +17,26 @@ use crate::id::Name;
 use crate::limits;
 use crate::refusal::Refusal;
 
-/// The policies to put. `added` goes first, so that a crash in between changes no queue.
+/// The policies that the upgrade must store. `added` must be stored before `rewritten`, so that a crash in between
+/// changes no queue.
 #[derive(Debug, Default)]
 pub struct PolicyUpgrade {
+    /// New policies that keep the limits of queues which the current rules would change.
     pub added: Vec<Arc<Policy>>,
+    /// The old policies, now under the current rules.
     pub rewritten: Vec<Arc<Policy>>,
 }
 
+/// Works out the upgrade, and changes nothing. The result is empty if no policy has the first release's rules.
 pub fn upgrade_policies(catalog: &Catalog) -> Result<PolicyUpgrade, Refusal> {
     let mut upgrade = PolicyUpgrade::default();
     for vhost in catalog.vhosts() {
         let outdated = vhost.topology.policies().iter().filter(|policy| policy.rules == PolicyRules::FirstRelease);
         let rewritten = Vec::from_iter(outdated.map(|it| Arc::new(with_current_rules(it))));
         if !rewritten.is_empty() {
-            let mut trial = Trial::new(&vhost.topology, &rewritten);
-            let copies = trial.copy_for_classic_queues();
-            upgrade.added.extend(trial.list_remaining_queues()?.into_iter().chain(copies));
+            let mut dry_run = UpgradeDryRun::new(&vhost.topology, &rewritten);
+            let copies = dry_run.copy_for_classic_queues();
+            upgrade.added.extend(dry_run.list_remaining_queues()?.into_iter().chain(copies));
             upgrade.rewritten.extend(rewritten);
         }
     }
@@ -43,20 +47,20 @@ fn with_current_rules(policy: &Policy) -> Policy {
     Policy { rules: PolicyRules::Current, ..policy.clone() }
 }
 
-/// One vhost, with its policies as they would be after the upgrade.
-struct Trial<'a> {
+/// A dry run of the upgrade in one vhost: its topology as it is, and its policies as they would be afterwards.
+struct UpgradeDryRun<'a> {
     before: &'a Topology,
     after: PolicySet,
 }
 
-/// A queue that would change.
-struct Changed<'a> {
+/// A queue whose limits the upgrade would change, with the policies that apply to it before and after.
+struct ChangedQueue<'a> {
     queue: &'a QueueDefinition,
     before: EffectivePolicies,
     after: EffectivePolicies,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> UpgradeDryRun<'a> {
     fn new(before: &'a Topology, rewritten: &[Arc<Policy>]) -> Self {
         let mut after = before.policies().clone();
         for policy in rewritten {
@@ -65,15 +69,15 @@ impl<'a> Trial<'a> {
         Self { before, after }
     }
 
-    /// In the order of their names.
-    fn changed_queues(&self) -> Vec<Changed<'a>> {
+    /// The queues whose limits differ under the new policies, sorted by name.
+    fn changed_queues(&self) -> Vec<ChangedQueue<'a>> {
         let limits_of = |queue: &QueueDefinition, policies: &EffectivePolicies| {
             let ack_timeout = policies.resolve(&arguments::CONSUMER_TIMEOUT, queue).and_then(|it| it.as_integer());
             (QueueSettings::of(queue, policies), ack_timeout)
         };
         let all = self.before.queues().map(|placed| {
             let queue = &*placed.definition;
-            Changed { queue, before: self.before.policies().for_queue(queue), after: self.after.for_queue(queue) }
+            ChangedQueue { queue, before: self.before.policies().for_queue(queue), after: self.after.for_queue(queue) }
         });
         let mut changed =
             Vec::from_iter(all.filter(|it| limits_of(it.queue, &it.before) != limits_of(it.queue, &it.after)));
@@ -81,18 +85,19 @@ impl<'a> Trial<'a> {
         changed
     }
 
-    fn is_free(&self, name: &str) -> bool {
+    /// Whether a new policy can have this name.
+    fn is_name_available(&self, name: &str) -> bool {
         name.len() <= limits::NAME_BYTES && self.after.iter().all(|policy| policy.name.as_str() != name)
     }
 
-    /// A policy with one of our extensions gets a copy whose `apply-to` names classic queues, which also covers those
-    /// that are declared later.
+    /// Copies each policy that would no longer reach a classic queue because it has one of springhare's extended keys.
+    /// The copy's `apply-to` names classic queues, so it also covers queues that are declared later.
     fn copy_for_classic_queues(&mut self) -> Vec<Arc<Policy>> {
         let mut copies = Vec::new();
-        for Changed { queue, before, .. } in self.changed_queues() {
+        for ChangedQueue { queue, before, .. } in self.changed_queues() {
             for policy in before.regular.iter().chain(&before.operator).map(|it| with_current_rules(it)) {
                 let name = format!("{} (classic queues)", policy.name);
-                if !policy.reaches(queue.kind()) && self.is_free(&name) {
+                if !policy.reaches(queue.kind()) && self.is_name_available(&name) {
                     let copy =
                         Arc::new(Policy { name: name.as_str().into(), apply_to: ApplyTo::ClassicQueues, ..policy });
                     self.after.put(copy.clone());
@@ -103,10 +108,11 @@ impl<'a> Trial<'a> {
         copies
     }
 
-    /// The queues that would still change get what they had, from policies whose patterns list their names.
+    /// Makes policies for the queues that would still change. Their patterns list the queues by name, and their
+    /// definitions are what those queues had before.
     fn list_remaining_queues(&mut self) -> Result<Vec<Arc<Policy>>, Refusal> {
         let mut groups = BTreeMap::<_, (Policy, Vec<&Name>)>::new();
-        for Changed { queue, before, after } in self.changed_queues() {
+        for ChangedQueue { queue, before, after } in self.changed_queues() {
             for (before, after) in [(before.regular, after.regular), (before.operator, after.operator)] {
                 let Some(policy) = replacement(queue, before.as_deref(), after.as_deref()) else { continue };
                 let definition = policy.definition.as_table().as_bytes().to_vec();
@@ -114,13 +120,14 @@ impl<'a> Trial<'a> {
                 groups.entry(key).or_insert((policy, Vec::new())).1.push(&queue.name);
             }
         }
-        let (mut added, mut number) = (Vec::new(), 0);
+        let mut added = Vec::new();
+        let mut number = 0;
         for (policy, queues) in groups.into_values() {
             for pattern in patterns_for(&queues) {
                 let name = loop {
                     number += 1;
                     let name = format!("kept-by-upgrade-{number}");
-                    if self.is_free(&name) {
+                    if self.is_name_available(&name) {
                         break name.as_str().into();
                     }
                 };
@@ -131,25 +138,26 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// A policy that hides `after` and gives the queue what `before` gave it. It has yet to get its name and pattern.
+/// A policy that outranks `after` and gives the queue what `before` gave it, or `None` if none is needed. The caller
+/// sets its name and pattern.
 fn replacement(queue: &QueueDefinition, before: Option<&Policy>, after: Option<&Policy>) -> Option<Policy> {
-    // The queue's own overflow used to go first on a quorum queue too.
+    // In the first release a queue's own `x-overflow` took precedence over a policy on quorum queues too.
     let overridden = arguments::OVERFLOW.of(queue).map(|_| arguments::OVERFLOW.policy_key().as_bytes());
     let keys = before.iter().flat_map(|policy| policy.definition.as_table().iter());
     let kept: TableBuf = keys.filter(|(key, _)| Some(*key) != overridden).collect();
-    let hidden = after.or(before)?;
+    let outranked = after.or(before)?;
     if after.is_some_and(|policy| policy.definition == kept) {
         return None;
     }
     Some(Policy {
         apply_to: if queue.kind() == QueueKind::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues },
-        priority: hidden.priority.saturating_add(1),
+        priority: outranked.priority.saturating_add(1),
         definition: if kept.as_table().is_empty() { Policy::neutral_definition() } else { kept },
-        ..with_current_rules(hidden)
+        ..with_current_rules(outranked)
     })
 }
 
-/// As few patterns as match exactly these names.
+/// The fewest patterns that match exactly these names, within the limit on a pattern's length.
 fn patterns_for(names: &[&Name]) -> Vec<String> {
     let mut lists = Vec::<String>::new();
     for name in names.iter().map(|name| fancy_regex::escape(name)) {

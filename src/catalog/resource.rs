@@ -1,4 +1,4 @@
-//! How a refusal names an exchange or a queue, and what it says is wrong with it.
+//! The refusals that name an exchange or a queue.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use wire::value::Table;
 
 use crate::refusal::{Refusal, RefusalKind};
 
-/// An exchange or queue as reply texts name it. Clients match on these words.
+/// An exchange or a queue, displayed as RabbitMQ's error texts name it. Clients match on these words.
 #[derive(Clone, Copy)]
 pub struct Resource<'a> {
     pub kind: &'static str,
@@ -25,10 +25,12 @@ impl Resource<'_> {
         RefusalKind::NotFound.because(format!("no {self}"))
     }
 
+    /// Refuses a repeated declare in which `field` has another value.
     pub fn check_same<T: PartialEq + fmt::Display>(self, field: &str, received: T, current: T) -> Result<(), Refusal> {
         if received == current { Ok(()) } else { Err(self.inequivalent(field, Some(received), Some(current))) }
     }
 
+    /// Refuses a repeated declare in which the argument `name` has another value.
     pub fn check_same_argument(self, name: &str, received: Table<'_>, current: Table<'_>) -> Result<(), Refusal> {
         match (received.get(name), current.get(name)) {
             (None, None) => Ok(()),

@@ -1,4 +1,5 @@
-//! From a message to its queues: through exchange-to-exchange bindings and alternate exchanges, with `CC` and `BCC`.
+//! Routes a message to its queues: through exchange-to-exchange bindings and alternate exchanges, and with the extra
+//! routing keys in `CC` and `BCC`.
 
 use arrayvec::ArrayVec;
 use foldhash::HashSet;
@@ -12,20 +13,23 @@ use crate::refusal::{Refusal, RefusalKind};
 use crate::routing::{ExchangeKind, Hashed};
 use crate::statistics::SharedTraffic;
 
-/// The queues that a message reaches: each once, and grouped by shard. It is meant to be reused.
+/// The queues that a message reaches, each once and grouped by shard. Reuse one value for many messages, so that
+/// routing does not allocate.
 #[derive(Debug, Default)]
 pub struct RouteTargets {
+    /// The queues, as long as they fit inline.
     few: ArrayVec<QueueHandle, 4>,
-    /// All of them, once they have outgrown `few`.
+    /// All the queues, once they have outgrown `few`.
     many: Vec<QueueHandle>,
     depend_on_headers: bool,
     /// Why a delayed exchange could not delay the message.
     refusal: Option<Refusal>,
-    /// About how many exchanges, further keys and header bindings it took to find them.
+    /// Roughly how many exchanges, extra routing keys and header bindings routing looked at.
     effort: usize,
-    /// The exchanges that bindings have led to, and those of them that have yet to route.
+    /// The exchanges that bindings have led to so far. Each routes only once, which breaks cycles.
     seen: HashSet<u32>,
-    ahead: Vec<u32>,
+    /// The exchanges in `seen` that have yet to route the message.
+    unvisited: Vec<u32>,
 }
 
 impl RouteTargets {
@@ -49,7 +53,8 @@ impl RouteTargets {
     }
 
     pub fn clear(&mut self) {
-        (self.effort, self.refusal) = (0, None);
+        self.effort = 0;
+        self.refusal = None;
         self.few.clear();
         self.many.clear();
         self.seen.clear();
@@ -58,13 +63,17 @@ impl RouteTargets {
     #[inline]
     fn add(&mut self, hop: Hop) {
         match hop {
-            Hop::Exchange(key) => self.ahead.extend(self.seen.insert(key).then_some(key)),
+            Hop::Exchange(key) => {
+                if self.seen.insert(key) {
+                    self.unvisited.push(key);
+                }
+            }
             Hop::Queue(queue) if self.many.is_empty() && !self.few.is_full() => self.few.push(queue),
             Hop::Queue(queue) => self.many.extend(self.few.drain(..).chain([queue])),
         }
     }
 
-    fn remove_doubles(&mut self) {
+    fn remove_duplicates(&mut self) {
         self.many.sort_unstable();
         self.many.dedup();
         self.few.sort_unstable();
@@ -74,13 +83,15 @@ impl RouteTargets {
 }
 
 impl Topology {
-    /// Routes a message that a client has published. Returns the counts of its exchange.
+    /// Routes a message that a client has published. Returns the counters of the exchange that it was published to.
     pub fn route_published(&self, message: &Message, targets: &mut RouteTargets) -> Result<&SharedTraffic, Refusal> {
         let exchange = match message.address() {
             (b"", _) => None,
             (name, _) => Some(self.exchange_key(name)?),
         };
-        if let Some(internal) = exchange.map(|key| &self.exchange_at(key).definition).filter(|it| it.internal) {
+        if let Some(internal) =
+            exchange.map(|key| &self.exchange_at(key).definition).filter(|definition| definition.internal)
+        {
             let reason = format!("cannot publish to internal {}", internal.resource());
             return Err(RefusalKind::AccessRefused.because(reason));
         }
@@ -89,7 +100,8 @@ impl Topology {
         targets.refusal.take().map_or(Ok(traffic), Err)
     }
 
-    /// Routes a message that a queue passes on, from `exchange` or else its own. That may be internal, or missing.
+    /// Routes a message that the broker forwards, such as a dead letter. It starts at `exchange`, or else at the
+    /// message's own exchange. That exchange may be internal, and if it does not exist the message reaches no queue.
     pub fn route_forwarded(&self, exchange: Option<&str>, message: &Message, targets: &mut RouteTargets) {
         match exchange.map_or(message.address().0, str::as_bytes) {
             b"" => self.route_from(None, message, targets),
@@ -100,23 +112,23 @@ impl Topology {
         }
     }
 
-    /// `None` is the default exchange.
+    /// Routes from the exchange with the key `start`, or from the default exchange if that is `None`.
     fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut RouteTargets) {
         targets.clear();
         targets.depend_on_headers = message.has_more_keys();
         match start {
-            Some(exchange) => self.step(exchange, message, targets),
-            None => self.step_default(message, targets),
+            Some(exchange) => self.visit_exchange(exchange, message, targets),
+            None => self.visit_default_exchange(message, targets),
         }
-        while let Some(exchange) = targets.ahead.pop() {
+        while let Some(exchange) = targets.unvisited.pop() {
             if Some(exchange) != start {
-                self.step(exchange, message, targets);
+                self.visit_exchange(exchange, message, targets);
             }
         }
-        targets.remove_doubles();
+        targets.remove_duplicates();
     }
 
-    fn step_default(&self, message: &Message, targets: &mut RouteTargets) {
+    fn visit_default_exchange(&self, message: &Message, targets: &mut RouteTargets) {
         let mut visit = |key| {
             if let Some(queue) = self.find_queue(key) {
                 targets.add(Hop::Queue(queue.handle));
@@ -125,7 +137,8 @@ impl Topology {
         if message.has_more_keys() { all_keys(message).for_each(visit) } else { visit(message.address().1) }
     }
 
-    fn step(&self, exchange_key: u32, message: &Message, targets: &mut RouteTargets) {
+    /// Adds the destinations of one exchange to `targets`, or its alternate exchange if no binding matches.
+    fn visit_exchange(&self, exchange_key: u32, message: &Message, targets: &mut RouteTargets) {
         let exchange = self.exchange_at(exchange_key);
         if let Some(queue) = &exchange.delay_queue {
             targets.depend_on_headers = true;
@@ -135,7 +148,9 @@ impl Topology {
                 Err(refusal) => targets.refusal = Some(refusal),
             }
         }
-        let (kind, mut matched, mut keys) = (exchange.definition.kind, false, 0);
+        let kind = exchange.definition.kind;
+        let mut matched = false;
+        let mut keys = 0;
         let (depends_on_headers, effort) = match kind {
             ExchangeKind::Headers => (true, exchange.binding_count),
             ExchangeKind::ConsistentHash => {
@@ -169,7 +184,7 @@ impl Topology {
             return;
         }
         match self.alternate_of(exchange_key).as_deref() {
-            Some(b"") => self.step_default(message, targets),
+            Some(b"") => self.visit_default_exchange(message, targets),
             alternate => {
                 if let Some(key) = alternate.and_then(|name| self.find_exchange_key(name)) {
                     targets.add(Hop::Exchange(key));

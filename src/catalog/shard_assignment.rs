@@ -1,12 +1,15 @@
-//! Which shard a queue lives on: an exclusive one with its connection, any other where there are the fewest.
+//! Chooses the shard of each new queue. An exclusive queue lives on its connection's shard, and any other queue on the
+//! shard with the fewest.
 
 use foldhash::HashMap;
 
 use super::{PlacedQueue, QueueDefinition};
 use crate::id::{ConnectionId, QueueHandle, QueueId, ShardId};
 
+/// Gives out queue ids, and counts the queues of each shard and of each connection.
 pub struct ShardAssignment {
     next_id: u64,
+    /// How many queues that are not exclusive each shard has.
     shared_per_shard: Vec<usize>,
     exclusive: HashMap<ConnectionId, foldhash::HashSet<QueueHandle>>,
 }
@@ -16,7 +19,7 @@ impl ShardAssignment {
         Self { next_id, shared_per_shard: vec![0; shards], exclusive: HashMap::default() }
     }
 
-    /// With no queues, and the same ids to give out.
+    /// An assignment with no queues, and the same next id.
     pub fn emptied(&self) -> Self {
         Self::new(self.shared_per_shard.len(), self.next_id)
     }
@@ -29,9 +32,10 @@ impl ShardAssignment {
         self.shared_per_shard.len()
     }
 
-    /// Where the next queue would go.
+    /// The id and the shard that the next queue would get. Nothing is reserved until [`ShardAssignment::add`].
     pub fn choose(&self, queue: &QueueDefinition) -> QueueHandle {
-        let emptiest = || ShardId::all(self.shared_per_shard.len()).min_by_key(|it| self.shared_per_shard[it.index()]);
+        let emptiest =
+            || ShardId::all(self.shared_per_shard.len()).min_by_key(|shard| self.shared_per_shard[shard.index()]);
         let shard = queue.owner.map(|owner| owner.shard).or_else(emptiest).unwrap_or(ShardId::WRITER);
         QueueHandle { shard, id: QueueId(self.next_id) }
     }
@@ -49,8 +53,11 @@ impl ShardAssignment {
             self.shared_per_shard[queue.handle.shard.index()] -= 1;
             return;
         };
-        if self.exclusive.get_mut(&owner).is_some_and(|owned| owned.remove(&queue.handle) && owned.is_empty()) {
-            self.exclusive.remove(&owner);
+        if let Some(owned) = self.exclusive.get_mut(&owner) {
+            owned.remove(&queue.handle);
+            if owned.is_empty() {
+                self.exclusive.remove(&owner);
+            }
         }
     }
 

@@ -10,12 +10,14 @@ use crate::id::Name;
 
 const SALT_BYTES: usize = 4;
 
+/// A user of the internal authentication back end.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
     pub name: Name,
     pub password: Password,
     pub tags: Vec<Name>,
     pub max_connections: Option<u64>,
+    /// RabbitMQ's `max-channels` limit.
     pub max_sessions: Option<u64>,
 }
 
@@ -25,12 +27,13 @@ impl User {
     }
 }
 
+/// RabbitMQ's password hashing algorithms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum PasswordHashing {
     #[default]
     Sha256,
     Sha512,
-    /// Users from before RabbitMQ 3.6 still have it.
+    /// Only users that were created before RabbitMQ 3.6 have this.
     Md5,
 }
 
@@ -48,11 +51,11 @@ impl PasswordHashing {
     }
 }
 
-/// As RabbitMQ keeps it. The default lets nobody in.
+/// A salted password hash in RabbitMQ's format. The default value matches no password.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Password {
     pub hashing: PasswordHashing,
-    /// The salt, and then the digest of salt and password.
+    /// The salt, followed by the digest of the salt and the password.
     pub hash: Vec<u8>,
 }
 
@@ -67,7 +70,7 @@ impl Password {
         Self { hashing, hash: [&salt, &digest[..]].concat() }
     }
 
-    /// Takes the same time wherever the two differ. An empty password is never right.
+    /// Whether `password` is right, compared in constant time. An empty password is never right.
     pub fn is(&self, password: &[u8]) -> bool {
         let salt = self.hash.first_chunk().copied().unwrap_or_default();
         bool::from(Self::new(password, salt, self.hashing).hash.ct_eq(&self.hash)) && !password.is_empty()

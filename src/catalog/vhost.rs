@@ -8,26 +8,28 @@ use super::{Definition, Grant, QueueKind, Topology};
 use crate::id::Name;
 use crate::statistics::SharedTraffic;
 
+/// A vhost's own settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VhostDefinition {
     pub name: Name,
     pub description: String,
     pub tags: Vec<Name>,
     pub default_queue_type: QueueKind,
-    /// Whether the firehose is on. A restart turns it off.
+    /// Whether the firehose tracer is on. This is not stored, so a restart turns it off.
     pub tracing: bool,
-    /// Whether the API refuses to delete it.
+    /// Whether the HTTP API refuses to delete the vhost.
     pub is_protected: bool,
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
 }
 
+/// A vhost with all of its contents.
 pub struct Vhost {
     pub definition: Arc<VhostDefinition>,
     pub topology: Topology,
-    /// By user.
+    /// The permissions in this vhost, by user name.
     pub(super) grants: HashMap<Name, Grant>,
-    /// That of the sessions on the shard which has this copy.
+    /// The vhost's message counts, from the sessions of the shard that has this copy of the catalog.
     pub traffic: SharedTraffic,
 }
 
@@ -45,12 +47,12 @@ impl Vhost {
         self.grants.values()
     }
 
-    /// Whether the user may connect to it.
+    /// Whether the user may connect to this vhost.
     pub fn admits(&self, user: &str) -> bool {
         self.grant(user).is_some_and(|grant| grant.permission.is_some())
     }
 
-    /// All that is in it, each after what it depends on.
+    /// All entries in this vhost, each after the entries that it depends on.
     pub fn contents(&self) -> impl Iterator<Item = Definition> {
         self.grants_and_policies().chain(self.topology.definitions())
     }

@@ -7,15 +7,16 @@ use wire::value::{TableBuf, Value};
 use super::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
 use crate::id::Name;
 
-/// Both maps are keyed by the names in the configuration.
+/// The `default_limits.*` and `default_policies.*` settings. Both maps are keyed by the names that the configuration
+/// gives its entries.
 #[derive(Clone, Debug, Default)]
 pub struct VhostDefaults {
-    /// Only the first that matches a vhost counts.
+    /// Only the first entry that matches a vhost applies.
     pub limits: BTreeMap<Name, DefaultLimits>,
     pub operator_policies: BTreeMap<Name, DefaultPolicy>,
 }
 
-/// A pattern that is not given matches everything.
+/// The limits for new vhosts whose names match `vhosts`, or for all new vhosts if that is `None`.
 #[derive(Clone, Debug, Default)]
 pub struct DefaultLimits {
     pub vhosts: Option<Pattern>,
@@ -23,7 +24,7 @@ pub struct DefaultLimits {
     pub max_queues: Option<u64>,
 }
 
-/// A pattern that is not given matches everything.
+/// An operator policy for new vhosts. A pattern that is `None` matches every name.
 #[derive(Clone, Debug, Default)]
 pub struct DefaultPolicy {
     pub vhosts: Option<Pattern>,
@@ -33,7 +34,8 @@ pub struct DefaultPolicy {
 }
 
 impl VhostDefaults {
-    /// The new vhost with the default limits where it has none of its own, and then its operator policies.
+    /// The definitions to store for a new vhost: the vhost, with the default limits where it sets none itself, and then
+    /// its default operator policies.
     pub fn applied_to(&self, mut vhost: VhostDefinition) -> Vec<Definition> {
         let name = vhost.name.clone();
         let matches = |pattern: &Option<Pattern>| pattern.as_ref().is_none_or(|pattern| pattern.matches(&name));

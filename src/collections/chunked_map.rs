@@ -11,9 +11,10 @@ const SPARE_CHUNKS: usize = 32;
 
 type Chunk<T> = VecDeque<(u64, T)>;
 
+/// An ordered map from `u64` keys, stored as a deque of small sorted chunks.
 #[derive(Debug)]
 pub struct ChunkedMap<T> {
-    /// In order of key. No chunk is empty.
+    /// The chunks in the order of their keys. No chunk is empty.
     chunks: VecDeque<Chunk<T>>,
     spares: Vec<Chunk<T>>,
     len: usize,
@@ -87,7 +88,7 @@ impl<T> ChunkedMap<T> {
         }
     }
 
-    /// Returns the value that the key had before.
+    /// Inserts an item at any key. Returns the value that the key had before.
     pub fn insert(&mut self, key: u64, value: T) -> Option<T> {
         match self.find(key) {
             Ok((chunk, index)) => return Some(std::mem::replace(&mut self.chunks[chunk][index].1, value)),
@@ -143,18 +144,19 @@ impl<T> ChunkedMap<T> {
         }
     }
 
-    /// Frees each chunk once its values have been taken.
+    /// Yields all values, and frees each chunk as soon as its values have been taken.
     pub fn into_values(self) -> impl Iterator<Item = T> {
         self.chunks.into_iter().flatten().map(|(_, value)| value)
     }
 
+    /// Removes an empty chunk, and keeps it for reuse if there are not too many.
     fn retire(&mut self, chunk: usize) {
         if let Some(chunk) = self.chunks.remove(chunk).filter(|_| self.spares.len() < SPARE_CHUNKS) {
             self.spares.push(chunk);
         }
     }
 
-    /// The chunk and the index at which the key is, or else belongs.
+    /// The chunk and the index at which the key is (`Ok`), or at which it would be inserted (`Err`).
     fn find(&self, key: u64) -> Result<(usize, usize), (usize, usize)> {
         let ends_before = |chunk: &Chunk<T>| chunk.back().is_some_and(|(last, _)| *last < key);
         if self.chunks.back().is_none_or(ends_before) {

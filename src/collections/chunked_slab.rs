@@ -5,15 +5,16 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
-/// More than the unacked messages of a busy queue, which thus stay in the first chunk.
+/// The size of a chunk. It exceeds the unacked messages of a busy queue, so those stay in the first chunk.
 const CHUNK_ITEMS: usize = 16_384;
 
+/// Stores items under keys that it chooses. No insert copies more than one chunk, however many items there are.
 #[derive(Debug)]
 pub struct ChunkedSlab<T> {
     /// The items with keys below [`CHUNK_ITEMS`].
     first: Slab<T>,
     rest: Vec<Slab<T>>,
-    /// The chunks of `rest` that have room. The lowest is filled first, so that the others can empty.
+    /// The indexes of the chunks in `rest` that have room. The lowest is filled first, so that the others can empty.
     with_room: BTreeSet<usize>,
     len_of_rest: usize,
 }
@@ -33,7 +34,7 @@ impl<T> ChunkedSlab<T> {
         self.len() == 0
     }
 
-    /// A number above every key.
+    /// A number that is greater than every key in use.
     pub fn key_bound(&self) -> usize {
         if self.rest.is_empty() { self.first.capacity() } else { (1 + self.rest.len()) * CHUNK_ITEMS }
     }
@@ -106,7 +107,7 @@ impl<T> ChunkedSlab<T> {
         [&mut self.first].into_iter().chain(&mut self.rest).flatten().map(|(_, item)| item)
     }
 
-    /// Frees each chunk once its items have been taken.
+    /// Yields all items, and frees each chunk as soon as its items have been taken.
     pub fn into_values(self) -> impl Iterator<Item = T> {
         [self.first].into_iter().chain(self.rest).flatten().map(|(_, item)| item)
     }

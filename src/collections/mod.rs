@@ -1,4 +1,4 @@
-//! Containers for as many items as a client likes. No single operation on one takes long, not even when it grows.
+//! Containers whose size a client decides. No single operation on one takes long, not even when the container grows.
 
 mod chunked_map;
 mod chunked_slab;

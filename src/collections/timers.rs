@@ -1,4 +1,4 @@
-//! When each of many things, such as the queues of a shard, next needs attention. One without a deadline costs nothing.
+//! One deadline for each of many keys, such as the queues of a shard. A key without a deadline costs nothing.
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -6,6 +6,7 @@ use std::hash::Hash;
 use super::GradualMap;
 use crate::id::{Millis, NEVER};
 
+/// A set of timers, at most one for each key, ordered by their deadlines.
 #[derive(Debug)]
 pub struct Timers<K> {
     by_time: BTreeSet<(Millis, K)>,
@@ -19,13 +20,13 @@ impl<K> Default for Timers<K> {
 }
 
 impl<K: Copy + Ord + Hash> Timers<K> {
-    /// [`NEVER`] if no timer is set.
+    /// The earliest deadline, or [`NEVER`] if no timer is set.
     pub fn next_deadline(&self) -> Millis {
         self.by_time.first().map_or(NEVER, |(deadline, _)| *deadline)
     }
 
-    /// Makes the timer fire at `deadline` at the latest. An earlier deadline stays, so the owner must put up with a timer
-    /// that fires early, and set it again then.
+    /// Makes the key's timer fire at `deadline` at the latest. An earlier deadline is kept, so the owner must expect a
+    /// timer to fire early, and schedule it again then.
     #[inline]
     pub fn schedule(&mut self, key: K, deadline: Millis) {
         let current = self.deadlines.get(&key).copied().unwrap_or(NEVER);

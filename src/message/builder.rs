@@ -7,6 +7,7 @@ use wire::codec::Writer;
 use super::Message;
 use crate::refusal::Refusal;
 
+/// Assembles a message from its address, its properties and the pieces of its body, in that order.
 #[derive(Debug)]
 pub struct MessageBuilder {
     bytes: Vec<u8>,
@@ -32,7 +33,8 @@ impl MessageBuilder {
         self.append(piece);
     }
 
-    /// Grows towards the announced size only in proportion to what has really arrived.
+    /// Reserves memory towards the announced size only in proportion to what has arrived, so that announcing a large
+    /// body costs nothing.
     fn append(&mut self, piece: &[u8]) {
         let needed = self.bytes.len() + piece.len();
         if needed > self.bytes.capacity() {
@@ -45,6 +47,7 @@ impl MessageBuilder {
         self.bytes.len() - self.properties.end
     }
 
+    /// How many bytes of the announced body have yet to arrive.
     pub fn missing_size(&self) -> usize {
         self.final_size - self.bytes.len()
     }

@@ -1,7 +1,7 @@
 //! A message: exchange, routing key, properties and body, in one run of shared bytes.
 //!
-//! A message is checked once, when it is made. The few facts that every step asks for are kept as flags, and all else
-//! is decoded only where a feature needs it.
+//! A message is validated once, when it is made. The few facts that every step needs are kept as flags, and everything
+//! else is decoded only where a feature needs it.
 
 use std::ops::Range;
 
@@ -21,26 +21,30 @@ const DELAY_HEADER: &str = "x-delay";
 const PERSISTENT: u16 = 1;
 const HAS_CC: u16 = 1 << 1;
 const HAS_BCC: u16 = 1 << 2;
-/// It has a `user-id`, or asks for a direct reply.
+/// The message has a `user-id`, or asks for a direct reply.
 const NAMES_SENDER: u16 = 1 << 3;
-/// Its bytes are a part of a receive buffer, and keep all of that alive.
+/// The message's bytes are part of a receive buffer, and keep the whole buffer alive.
 pub(super) const BORROWED: u16 = 1 << 4;
+/// Several queues share the message's bytes.
 pub(super) const FANNED_OUT: u16 = 1 << 5;
 const EXPIRES: u16 = 1 << 6;
-/// Its properties and its body lie as they were received, with the protocol's own bytes between them.
+/// The properties and the body lie as they were received, with the protocol's own bytes between them.
 const AS_RECEIVED: u16 = 1 << 7;
-/// Three bits for its [`Encoding`].
+/// Three bits hold the message's [`Encoding`].
 const ENCODING_SHIFT: u16 = 11;
 const ENCODING: u16 = 0b111 << ENCODING_SHIFT;
-/// Dead-lettering has given it a new routing key, so its `CC` header no longer routes.
+/// Dead-lettering has given the message a new routing key, so its `CC` header no longer routes.
 const CC_IS_SPENT: u16 = 1 << 14;
 const HAS_DIED: u16 = 1 << 15;
-/// The flags that cannot be derived from its bytes. The log keeps these in the top bits of the properties' length.
+/// The flags that cannot be derived from the message's bytes. The log keeps them in the top bits of the properties'
+/// length.
 const STORED_FLAGS: u16 = ENCODING | CC_IS_SPENT | HAS_DIED;
 
+/// A published message. Cloning it is cheap, because clones share the bytes.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// Starts with exchange and routing key as short strings, and ends with the body. Bytes of the protocol may lie in between.
+    /// Starts with the exchange and the routing key as short strings, has the properties, and ends with the body. Bytes
+    /// of the protocol may lie between these parts.
     pub(super) bytes: Bytes,
     properties_at: u16,
     properties_end: u32,
@@ -63,7 +67,8 @@ impl Message {
         Self::checked(bytes, properties, body_at, BORROWED)
     }
 
-    /// The same for one whose properties and body can be sent on together, with what lies between them.
+    /// Like [`Message::in_place`], for a message whose properties and body can be sent on in one piece, with the bytes
+    /// between them.
     #[inline(always)]
     pub(crate) fn as_received(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
         Self::checked(
@@ -74,6 +79,8 @@ impl Message {
         )
     }
 
+    /// Validates the properties in `span`, and derives the flags from them. The two most common property lists need no
+    /// decoding.
     #[inline(always)]
     pub(super) fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, flags: u16) -> Result<Self, Refusal> {
         let (flags, priority) = match bytes[span.clone()] {
@@ -81,7 +88,8 @@ impl Message {
             [0x10, 0, delivery_mode] => (if delivery_mode == 2 { flags | PERSISTENT } else { flags }, 0),
             _ => inspect(&bytes[span.clone()], flags).map_err(|refusal| *refusal)?,
         };
-        let (properties_at, properties_end) = (span.start as u16, span.end as u32);
+        let properties_at = span.start as u16;
+        let properties_end = span.end as u32;
         Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority })
     }
 
@@ -118,7 +126,7 @@ impl Message {
         &self.bytes[self.body_at as usize..]
     }
 
-    /// Properties and body with the bytes between them, if they can go to a consumer as they came.
+    /// The properties and the body with the bytes between them, if they can go to a consumer just as they came.
     #[inline]
     pub(crate) fn content_as_received(&self) -> Option<&[u8]> {
         (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then(|| &self.bytes[self.properties_at.into()..])
@@ -139,6 +147,7 @@ impl Message {
         self.flags & PERSISTENT != 0
     }
 
+    /// Whether the message has a `user-id` to check, or asks for a direct reply.
     #[inline]
     pub fn names_sender(&self) -> bool {
         self.flags & NAMES_SENDER != 0
@@ -159,24 +168,25 @@ impl Message {
         if self.expires() { parse_expiration(self.properties().expiration?).ok() } else { None }
     }
 
-    /// Whether this broker has dead-lettered it.
+    /// Whether this broker has dead-lettered the message.
     pub fn has_died(&self) -> bool {
         self.flags & HAS_DIED != 0
     }
 
-    /// Whether dead-lettering has given it a new routing key, so that its `CC` header no longer routes.
+    /// Whether dead-lettering has given the message a new routing key, so that its `CC` header no longer routes.
     pub fn cc_is_spent(&self) -> bool {
         self.flags & CC_IS_SPENT != 0
     }
 
-    /// The entries of its `x-death` header, the latest first. Unless it [has died](Self::has_died), they are its
-    /// publisher's word.
+    /// The entries of the `x-death` header, the latest first. Unless the message [has died](Self::has_died) here, they
+    /// come from its publisher and cannot be trusted.
     pub(crate) fn deaths(&self) -> impl Iterator<Item = Table<'_>> {
         self.array_in(DEATHS_HEADER)
             .filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
     }
 
-    /// How many milliseconds a delayed exchange is to keep it, if any.
+    /// The delay in milliseconds that the `x-delay` header asks of a delayed exchange. `None` if it is missing or not
+    /// positive.
     pub fn delay(&self) -> Result<Option<u64>, Refusal> {
         let millis = match self.headers().get(DELAY_HEADER) {
             None | Some(Value::Void) => return Ok(None),
@@ -194,7 +204,7 @@ impl Message {
         Ok((millis > 0.0).then_some(millis.ceil() as u64))
     }
 
-    /// With its delay negated, which tells consumers and further exchanges that it has been served.
+    /// The message with its `x-delay` negated, which tells consumers and further exchanges that the delay has passed.
     pub fn with_delay_served(&self) -> Self {
         self.with_header(DELAY_HEADER, Value::I64(-(self.delay().ok().flatten().unwrap_or(0) as i64)))
     }
@@ -228,18 +238,20 @@ impl Message {
         self
     }
 
-    /// The properties for a consumer of AMQP 0-9-1, if they differ from those that are kept.
+    /// The properties for a consumer of AMQP 0-9-1, or `None` if the stored properties can be sent as they are.
     #[inline]
     pub fn properties_for_consumer(&self) -> Option<Vec<u8>> {
         (self.flags & (HAS_BCC | ENCODING) != 0).then(|| {
-            let (mut properties, headers) = (self.properties(), self.headers_without_bcc());
+            let mut properties = self.properties();
+            let headers = self.headers_without_bcc();
             properties.headers = properties.headers.map(|_| headers.as_table());
             properties.kind = self.encoding().type_property().map(str::as_bytes).or(properties.kind);
             properties.to_bytes()
         })
     }
 
-    /// `BCC` stays in a message until it is delivered, because it counts again when the message is routed anew.
+    /// Removes the `BCC` header. The header stays until delivery, because it applies again when the message is routed
+    /// anew.
     pub fn remove_bcc(&mut self) {
         if self.flags & HAS_BCC != 0 {
             let headers = self.headers_without_bcc();
@@ -257,7 +269,8 @@ impl Message {
         self.rewritten(self.address(), &Properties { headers: Some(headers.as_table()), ..self.properties() })
     }
 
-    /// The same body and history under another address and other properties, which must be valid.
+    /// A message with the same body and stored flags, but another address and other properties. The properties must be
+    /// valid.
     pub fn rewritten(&self, (exchange, routing_key): (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
         let mut builder = MessageBuilder::new(exchange, routing_key);
         builder.set_properties(&properties.to_bytes(), self.body().len());
@@ -265,6 +278,7 @@ impl Message {
         builder.finish_with(self.flags & STORED_FLAGS).expect("the broker changes valid properties into valid ones")
     }
 
+    /// Marks the message as dead-lettered. With a new routing key, its `CC` header no longer routes.
     pub fn into_dead(mut self, has_new_key: bool) -> Self {
         self.flags |= HAS_DIED;
         if has_new_key {
@@ -273,39 +287,46 @@ impl Message {
         self
     }
 
-    /// Hands `write` the pieces of the message as the log keeps it: exchange and routing key as short strings, the
-    /// properties as a long string, and the body.
+    /// Calls `write` with the pieces of the message as the log keeps it: the exchange and the routing key as short
+    /// strings, the properties as a long string, and the body.
     #[inline]
     pub fn with_stored_form(&self, write: impl FnOnce(&[&[u8]])) {
         let properties = self.property_bytes();
+        debug_assert!(properties.len() < 1 << (16 + ENCODING_SHIFT), "the length leaves room for the stored flags");
         let length = properties.len() as u32 | u32::from(self.flags & STORED_FLAGS) << 16;
         write(&[self.address_bytes(), &length.to_be_bytes(), properties, self.body()]);
     }
 
-    /// Copies the message, so that it does not keep a read buffer alive.
+    /// Decodes a message from the log, or returns `None` if it is not valid. The bytes are copied, so that the message
+    /// does not keep a read buffer alive.
     pub fn from_stored(stored: &[u8]) -> Option<Self> {
         let mut reader = Reader::new(stored);
-        let (_exchange, _routing_key, length) = (reader.short().ok()?, reader.short().ok()?, reader.u32().ok()?);
-        let (flags, properties_at) = ((length >> 16) as u16 & STORED_FLAGS, stored.len() - reader.rest().len());
+        let _exchange = reader.short().ok()?;
+        let _routing_key = reader.short().ok()?;
+        let length = reader.u32().ok()?;
+        let flags = (length >> 16) as u16 & STORED_FLAGS;
+        let properties_at = stored.len() - reader.rest().len();
         let body_at = properties_at + (length & !(u32::from(STORED_FLAGS) << 16)) as usize;
         stored.get(..body_at)?;
         Encoding::from_tag((flags & ENCODING) >> ENCODING_SHIFT)?;
         Self::checked(Bytes::copy_from_slice(stored), properties_at..body_at, body_at, flags).ok()
     }
 
-    /// Notes that several queues are about to hold the message, so that they go on sharing one copy.
+    /// Notes that several queues are about to hold the message, so that they keep sharing one copy.
     #[inline]
     pub fn fan_out(&mut self) {
         self.flags |= FANNED_OUT;
     }
 
+    /// Whether the message still points into a receive buffer.
     #[inline]
     pub fn is_borrowed(&self) -> bool {
         self.flags & BORROWED != 0
     }
 }
 
-/// Adds to `flags` what the properties tell, and finds the priority. The box keeps the result in registers.
+/// Returns `flags` with those that the properties imply, and the priority. The error is boxed so that the result fits
+/// in registers.
 fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>> {
     let properties =
         Properties::decode(properties).map_err(|error| RefusalKind::Malformed.because(error.to_string()))?;
@@ -339,6 +360,7 @@ fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
     })
 }
 
+/// The flags for the `CC` and `BCC` headers, which must be arrays.
 fn copy_flags(headers: Table<'_>) -> Result<u16, Refusal> {
     headers.iter().try_fold(0, |flags, field| match field {
         (b"CC", Value::Array(_)) => Ok(flags | HAS_CC),

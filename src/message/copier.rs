@@ -1,4 +1,4 @@
-//! Copies messages out of their receive buffers, so that a message which waits keeps no whole buffer alive.
+//! Copies messages out of their receive buffers, so that a waiting message does not keep a whole buffer alive.
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -6,14 +6,16 @@ use foldhash::HashMap;
 use super::Message;
 use super::contents::{BORROWED, FANNED_OUT};
 
-/// Messages that shared their bytes before share them afterwards.
+/// Copies many messages in one pass. Messages that shared their bytes before also share the copy.
 #[derive(Default)]
 pub struct Copier {
-    /// By the address of the original, which is kept so that the address cannot come to mean another message.
+    /// The original and the copy of each shared message, by the original's address. The original is kept so that no
+    /// other message can get that address.
     copies: HashMap<usize, (Bytes, Bytes)>,
 }
 
 impl Copier {
+    /// Gives the message its own bytes, if it still points into a receive buffer.
     pub fn detach(&mut self, message: &mut Message) {
         if !message.is_borrowed() {
             return;

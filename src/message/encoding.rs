@@ -1,9 +1,10 @@
 //! The encodings in which a message can be kept.
 
-/// A message stays in the encoding of the protocol that brought it, so a consumer of that protocol gets the same bytes.
+/// The protocol encoding in which a message is kept. A message stays in the encoding that it arrived in, so a consumer
+/// of the same protocol gets the same bytes.
 ///
-/// In any encoding but [`Encoding::Amqp091`], the message's body is the whole original message. Its properties then hold
-/// only what queues and exchanges need to know of it, and what the broker adds, such as its deaths.
+/// In any encoding but [`Encoding::Amqp091`], the message's body is the whole original message. Its properties then
+/// hold only what queues and exchanges need to know of it, and what the broker adds, such as its deaths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Amqp091 = 0,
@@ -11,7 +12,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// The log keeps the tag in three bits.
+    /// The encoding with this tag, which the log keeps in three bits. `None` if this version does not know it.
     pub fn from_tag(tag: u16) -> Option<Self> {
         [Self::Amqp091, Self::Amqp10].into_iter().find(|encoding| *encoding as u16 == tag)
     }

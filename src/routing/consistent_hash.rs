@@ -1,9 +1,9 @@
 //! The consistent-hash exchange: each message goes to one destination, and equal keys go to the same one.
 //!
-//! This is weighted rendezvous hashing. Every destination draws a waiting time from the key and its own name, shorter
-//! in proportion to its weight, and the earliest wins. So the choice depends neither on the order of the bindings nor
-//! on any id, a new destination takes keys only for itself, and a weight is just a number. The hash and the mixing must
-//! never change: keys would move to other queues with an upgrade.
+//! This is weighted rendezvous hashing. For each key, every destination draws an exponentially distributed score from
+//! the key and its own name, divided by its weight, and the lowest score wins. So the choice depends neither on the
+//! order of the bindings nor on any id, a new destination takes keys only for itself, and a large weight costs nothing.
+//! The hash and the mixing must never change, or keys would move to other queues with an upgrade.
 
 use std::fmt::Display;
 use std::hash::Hash;
@@ -46,7 +46,8 @@ impl<'a> Hashed<'a> {
         }
     }
 
-    /// Hands `route` the key of a message. All messages that lack the header or property have the empty key.
+    /// Calls `route` with the bytes of a message that are to be hashed. All messages that lack the header or property
+    /// get the empty key.
     pub fn with_key<'m>(
         self,
         routing_key: &'m [u8],
@@ -66,7 +67,7 @@ impl<'a> Hashed<'a> {
         match value.unwrap_or(Value::String(b"")) {
             Value::String(bytes) | Value::Bytes(bytes) => route(bytes),
             Value::Timestamp(seconds) => route(&seconds.to_be_bytes()),
-            // Clients differ in the width that they give a number.
+            // Clients encode the same number in different widths, so all integers are widened first.
             other => match other.as_integer() {
                 Some(number) => route(&number.to_be_bytes()),
                 None => route(TableBuf::from_iter([("", other)]).as_table().as_bytes()),
@@ -85,14 +86,16 @@ pub fn weight(key: &[u8]) -> Result<NonZeroU64, Refusal> {
     })
 }
 
-struct Candidate {
+/// One destination with one weight.
+struct WeightedDestination {
     seed: u64,
     weight: f64,
     times_bound: usize,
 }
 
-/// Of several bindings to one destination the heaviest counts, because they all draw the same number.
-pub struct ConsistentHash<D>(IndexMap<(D, NonZeroU64), Candidate, RandomState>);
+/// The bindings of a consistent-hash exchange. Of several bindings to one destination only the heaviest counts, because
+/// they all draw the same number.
+pub struct ConsistentHash<D>(IndexMap<(D, NonZeroU64), WeightedDestination, RandomState>);
 
 impl<D: Copy + Eq + Hash> ConsistentHash<D> {
     pub fn new() -> Self {
@@ -101,9 +104,9 @@ impl<D: Copy + Eq + Hash> ConsistentHash<D> {
 
     pub fn bind(&mut self, key: &[u8], destination: D, name: impl Display) {
         let Ok(weight) = weight(key) else { return };
-        // Inverted, or a key that equals the name would draw 0 and win against any weight.
+        // The seed is inverted, or else a key that equals the name would draw 0 and win against any weight.
         let seed = !xxh3_64(name.to_string().as_bytes());
-        let new = Candidate { seed, weight: weight.get() as f64, times_bound: 0 };
+        let new = WeightedDestination { seed, weight: weight.get() as f64, times_bound: 0 };
         self.0.entry((destination, weight)).or_insert(new).times_bound += 1;
     }
 
@@ -117,23 +120,28 @@ impl<D: Copy + Eq + Hash> ConsistentHash<D> {
 
     pub fn route(&self, key: &[u8], is_eligible: impl Fn(D) -> bool, visit: &mut impl FnMut(D)) {
         let hash = xxh3_64(key);
-        let (mut winner, mut earliest) = (None, (f64::INFINITY, 0));
+        let mut winner = None;
+        // The seed breaks ties between equal scores.
+        let mut lowest = (f64::INFINITY, 0);
         for ((destination, _), candidate) in &self.0 {
             let draw = fraction(hash ^ candidate.seed);
             // The logarithm only makes a draw larger, so most candidates have lost without it.
-            if draw > earliest.0 * candidate.weight {
+            if draw > lowest.0 * candidate.weight {
                 continue;
             }
-            let waiting = (-(-draw).ln_1p() / candidate.weight, candidate.seed);
-            if waiting < earliest && is_eligible(*destination) {
-                (winner, earliest) = (Some(*destination), waiting);
+            let score = (-(-draw).ln_1p() / candidate.weight, candidate.seed);
+            if score < lowest && is_eligible(*destination) {
+                winner = Some(*destination);
+                lowest = score;
             }
         }
-        winner.into_iter().for_each(visit);
+        if let Some(winner) = winner {
+            visit(winner);
+        }
     }
 }
 
-/// Scatters its inputs evenly from 0 to just below 1, with the multipliers of SplitMix64.
+/// Maps its input evenly onto the range from 0 to just below 1, with the multipliers of SplitMix64.
 #[inline]
 fn fraction(bits: u64) -> f64 {
     let bits = bits.wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -5,11 +5,12 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-/// A multiset. Most keys have one destination, which then costs no allocation and no further cache line.
+/// A multiset of destinations. Most keys have one destination, which then costs no allocation and no extra cache line.
 pub enum Destinations<D> {
     None,
     One(D),
-    /// How often each was added, two or more times in all. The map is dense, so a visit reads a plain array.
+    /// How often each destination was added, which is at least twice in all. The map is dense, so a visit reads a plain
+    /// array.
     Many(Box<IndexMap<D, usize, RandomState>>),
 }
 

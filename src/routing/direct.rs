@@ -5,10 +5,10 @@ use std::hash::Hash;
 use super::destinations::Destinations;
 use crate::collections::GradualMap;
 
-/// Holds no key without a destination.
-pub struct Direct<D>(GradualMap<Box<[u8]>, Destinations<D>>);
+/// The bindings of a direct exchange, by key. Every key has at least one destination.
+pub struct DirectBindings<D>(GradualMap<Box<[u8]>, Destinations<D>>);
 
-impl<D: Copy + Eq + Hash> Direct<D> {
+impl<D: Copy + Eq + Hash> DirectBindings<D> {
     pub fn new() -> Self {
         Self(GradualMap::default())
     }

@@ -15,14 +15,16 @@ use crate::refusal::{Refusal, RefusalKind};
 
 const MODE_ARGUMENT: &[u8] = b"x-match";
 
-/// What `x-match` asks for. The default is `all`.
+/// The value of a binding's `x-match` argument. The default is `all`.
 #[derive(Clone, Copy, Default)]
-pub struct Mode {
+pub struct MatchMode {
+    /// Whether one matching header is enough.
     any: bool,
+    /// Whether arguments that start with `x-` are compared too.
     with_x: bool,
 }
 
-impl Mode {
+impl MatchMode {
     pub fn of(arguments: Table<'_>) -> Result<Self, Refusal> {
         let Some(value) = arguments.get(MODE_ARGUMENT) else { return Ok(Self::default()) };
         match value.as_text() {
@@ -46,7 +48,8 @@ impl Mode {
     }
 }
 
-/// Like RabbitMQ, this compares values without their type letters, and reads a message's timestamps as milliseconds.
+/// Whether a message's header has the value that a binding wants. Like RabbitMQ, this ignores the values' wire types,
+/// and reads a message's timestamps as milliseconds.
 fn satisfies(header: Value<'_>, wanted: Value<'_>) -> bool {
     let number = |value: Value<'_>, per_second: i128| match value {
         Value::Timestamp(seconds) => Some(i128::from(seconds) * per_second),
@@ -60,6 +63,7 @@ fn satisfies(header: Value<'_>, wanted: Value<'_>) -> bool {
     }
 }
 
+/// A message's headers, sorted by name for binary search.
 struct SortedHeaders<'a>(SmallVec<[(&'a [u8], Value<'a>); 16]>);
 
 impl<'a> SortedHeaders<'a> {
@@ -76,16 +80,16 @@ impl<'a> SortedHeaders<'a> {
     }
 }
 
-/// Bindings by their arguments. Holds no arguments without a destination.
-pub struct Headers<D>(IndexMap<TableBuf, (Mode, Destinations<D>), RandomState>);
+/// The bindings of a headers exchange, grouped by their arguments. Every entry has at least one destination.
+pub struct HeadersBindings<D>(IndexMap<TableBuf, (MatchMode, Destinations<D>), RandomState>);
 
-impl<D: Copy + Eq + Hash> Headers<D> {
+impl<D: Copy + Eq + Hash> HeadersBindings<D> {
     pub fn new() -> Self {
         Self(IndexMap::default())
     }
 
     pub fn bind(&mut self, arguments: Table<'_>, destination: D) {
-        let mode = Mode::of(arguments).unwrap_or_default();
+        let mode = MatchMode::of(arguments).unwrap_or_default();
         let (_, destinations) = self.0.entry(arguments.to_buf()).or_insert((mode, Destinations::None));
         destinations.add(destination);
     }

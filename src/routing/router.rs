@@ -8,52 +8,54 @@ use wire::value::Table;
 use super::ExchangeKind;
 use super::consistent_hash::ConsistentHash;
 use super::destinations::Destinations;
-use super::direct::Direct;
-use super::headers::Headers;
-use super::topic::Trie;
+use super::direct::DirectBindings;
+use super::headers::HeadersBindings;
+use super::topic::TopicTrie;
 
-/// A multiset of bindings: what was bound twice stays until it is unbound twice.
-pub struct Router<D>(Bindings<D>);
+/// Finds the destinations of a message among the bindings of one exchange. It is a multiset: what was bound twice stays
+/// until it is unbound twice.
+pub struct Router<D>(BindingIndex<D>);
 
-enum Bindings<D> {
-    Direct(Direct<D>),
+/// The bindings of one exchange, in the structure that suits its type.
+enum BindingIndex<D> {
+    Direct(DirectBindings<D>),
     Fanout(Destinations<D>),
-    Topic(Trie<D>),
-    Headers(Headers<D>),
+    Topic(TopicTrie<D>),
+    Headers(HeadersBindings<D>),
     ConsistentHash(ConsistentHash<D>),
 }
 
 impl<D: Copy + Eq + Hash> Router<D> {
     pub fn new(kind: ExchangeKind) -> Self {
         Self(match kind {
-            ExchangeKind::Direct => Bindings::Direct(Direct::new()),
-            ExchangeKind::Fanout => Bindings::Fanout(Destinations::None),
-            ExchangeKind::Topic => Bindings::Topic(Trie::new()),
-            ExchangeKind::Headers => Bindings::Headers(Headers::new()),
-            ExchangeKind::ConsistentHash => Bindings::ConsistentHash(ConsistentHash::new()),
+            ExchangeKind::Direct => BindingIndex::Direct(DirectBindings::new()),
+            ExchangeKind::Fanout => BindingIndex::Fanout(Destinations::None),
+            ExchangeKind::Topic => BindingIndex::Topic(TopicTrie::new()),
+            ExchangeKind::Headers => BindingIndex::Headers(HeadersBindings::new()),
+            ExchangeKind::ConsistentHash => BindingIndex::ConsistentHash(ConsistentHash::new()),
         })
     }
 
-    /// Adds a binding that has passed [`ExchangeKind::check_binding`]. `name` tells the destination from all others,
-    /// and unlike `destination` is the same after a restart.
+    /// Adds a binding that has passed [`ExchangeKind::check_binding`]. `name` identifies the destination for consistent
+    /// hashing, and unlike `destination` it must be the same after a restart.
     pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D, name: impl Display) {
         match &mut self.0 {
-            Bindings::Direct(direct) => direct.bind(key, destination),
-            Bindings::Fanout(destinations) => destinations.add(destination),
-            Bindings::Topic(trie) => trie.bind(key, destination),
-            Bindings::Headers(headers) => headers.bind(arguments, destination),
-            Bindings::ConsistentHash(hash) => hash.bind(key, destination, name),
+            BindingIndex::Direct(direct) => direct.bind(key, destination),
+            BindingIndex::Fanout(destinations) => destinations.add(destination),
+            BindingIndex::Topic(trie) => trie.bind(key, destination),
+            BindingIndex::Headers(headers) => headers.bind(arguments, destination),
+            BindingIndex::ConsistentHash(hash) => hash.bind(key, destination, name),
         }
     }
 
     /// Undoes one [`Router::bind`]. The arguments must be the same bytes: the same fields in the same order.
     pub fn unbind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) {
         match &mut self.0 {
-            Bindings::Direct(direct) => direct.unbind(key, destination),
-            Bindings::Fanout(destinations) => destinations.remove(destination),
-            Bindings::Topic(trie) => trie.unbind(key, destination),
-            Bindings::Headers(headers) => headers.unbind(arguments, destination),
-            Bindings::ConsistentHash(hash) => hash.unbind(key, destination),
+            BindingIndex::Direct(direct) => direct.unbind(key, destination),
+            BindingIndex::Fanout(destinations) => destinations.remove(destination),
+            BindingIndex::Topic(trie) => trie.unbind(key, destination),
+            BindingIndex::Headers(headers) => headers.unbind(arguments, destination),
+            BindingIndex::ConsistentHash(hash) => hash.unbind(key, destination),
         }
     }
 
@@ -61,18 +63,18 @@ impl<D: Copy + Eq + Hash> Router<D> {
     #[inline]
     pub fn route(&self, key: &[u8], headers: Table<'_>, visit: &mut impl FnMut(D)) {
         match &self.0 {
-            Bindings::Direct(direct) => direct.route(key, visit),
-            Bindings::Fanout(destinations) => destinations.visit(visit),
-            Bindings::Topic(trie) => trie.route(key, visit),
-            Bindings::Headers(bindings) => bindings.route(headers, visit),
-            Bindings::ConsistentHash(hash) => hash.route(key, |_| true, visit),
+            BindingIndex::Direct(direct) => direct.route(key, visit),
+            BindingIndex::Fanout(destinations) => destinations.visit(visit),
+            BindingIndex::Topic(trie) => trie.route(key, visit),
+            BindingIndex::Headers(bindings) => bindings.route(headers, visit),
+            BindingIndex::ConsistentHash(hash) => hash.route(key, |_| true, visit),
         }
     }
 
-    /// The same as if the bindings to destinations that are not eligible were gone.
+    /// Like [`Router::route`] without headers, as if the bindings to destinations that are not eligible did not exist.
     pub(crate) fn route_among(&self, key: &[u8], is_eligible: impl Fn(D) -> bool, visit: &mut impl FnMut(D)) {
         match &self.0 {
-            Bindings::ConsistentHash(hash) => hash.route(key, is_eligible, visit),
+            BindingIndex::ConsistentHash(hash) => hash.route(key, is_eligible, visit),
             _ => self.route(key, Table::EMPTY, &mut |destination| {
                 if is_eligible(destination) {
                     visit(destination);
@@ -81,10 +83,10 @@ impl<D: Copy + Eq + Hash> Router<D> {
         }
     }
 
-    /// The same for a direct or topic exchange and a message with several keys, all different.
+    /// Like [`Router::route`], for a direct or topic exchange and a message with several distinct routing keys.
     pub(crate) fn route_all<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, visit: &mut impl FnMut(D)) {
         match &self.0 {
-            Bindings::Topic(trie) => trie.route_all(keys, visit),
+            BindingIndex::Topic(trie) => trie.route_all(keys, visit),
             _ => keys.for_each(|key| self.route(key, Table::EMPTY, visit)),
         }
     }

@@ -12,7 +12,7 @@ use super::ExchangeKind::{self, Direct, Fanout, Headers, Topic};
 use super::Router;
 use crate::refusal::RefusalKind;
 
-type Fields = Vec<(&'static str, Value<'static>)>;
+type ModelFields = Vec<(&'static str, Value<'static>)>;
 
 fn table(fields: &[(&str, Value<'_>)]) -> TableBuf {
     fields.iter().copied().collect()
@@ -114,19 +114,19 @@ fn a_binding_key_must_fit_a_short_string() {
 }
 
 #[derive(Clone, Debug)]
-struct Binding {
+struct ModelBinding {
     key: String,
     mode: Option<&'static str>,
-    conditions: Fields,
+    conditions: ModelFields,
     destination: u32,
 }
 
-impl Binding {
+impl ModelBinding {
     fn arguments(&self) -> TableBuf {
         self.conditions.iter().copied().chain(self.mode.map(|mode| ("x-match", Value::text(mode)))).collect()
     }
 
-    fn matches(&self, kind: ExchangeKind, key: &str, headers: &Fields) -> bool {
+    fn matches(&self, kind: ExchangeKind, key: &str, headers: &ModelFields) -> bool {
         match kind {
             Direct => self.key == key,
             Fanout => true,
@@ -160,11 +160,11 @@ fn words_match(pattern: &[&str], key: &[&str]) -> bool {
 }
 
 #[derive(Clone, Debug)]
-enum Step {
-    Bind(Binding),
+enum ModelStep {
+    Bind(ModelBinding),
     BindAgain(Index),
     Unbind(Index),
-    Route(String, Fields),
+    Route(String, ModelFields),
 }
 
 fn key() -> impl Strategy<Value = String> {
@@ -172,23 +172,23 @@ fn key() -> impl Strategy<Value = String> {
     vec(word, 0..6).prop_map(|words| words.join("."))
 }
 
-fn fields() -> impl Strategy<Value = Fields> {
+fn fields() -> impl Strategy<Value = ModelFields> {
     vec((select(&["a", "b", "x-c"][..]), select(&[Value::I32(1), Value::String(b"1"), Value::Void][..])), 0..4)
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = ModelStep> {
     let mode = proptest::option::of(select(&["all", "any", "all-with-x", "any-with-x"][..]));
-    let binding = (key(), mode, fields(), 0..12u32).prop_map(|(key, mode, conditions, destination)| Binding {
+    let binding = (key(), mode, fields(), 0..12u32).prop_map(|(key, mode, conditions, destination)| ModelBinding {
         key,
         mode,
         conditions,
         destination,
     });
     prop_oneof![
-        3 => binding.prop_map(Step::Bind),
-        1 => any::<Index>().prop_map(Step::BindAgain),
-        3 => any::<Index>().prop_map(Step::Unbind),
-        4 => (key(), fields()).prop_map(|(key, headers)| Step::Route(key, headers)),
+        3 => binding.prop_map(ModelStep::Bind),
+        1 => any::<Index>().prop_map(ModelStep::BindAgain),
+        3 => any::<Index>().prop_map(ModelStep::Unbind),
+        4 => (key(), fields()).prop_map(|(key, headers)| ModelStep::Route(key, headers)),
     ]
 }
 
@@ -199,18 +199,18 @@ proptest! {
     fn every_router_agrees_with_a_naive_matcher(steps in vec(step(), 0..100)) {
         for kind in [Direct, Fanout, Topic, Headers] {
             let mut router = Router::new(kind);
-            let mut bound = Vec::<Binding>::new();
+            let mut bound = Vec::<ModelBinding>::new();
             for step in &steps {
                 let added = match step {
-                    Step::Bind(binding) => binding.clone(),
-                    Step::BindAgain(_) | Step::Unbind(_) if bound.is_empty() => continue,
-                    Step::BindAgain(which) => which.get(&bound).clone(),
-                    Step::Unbind(which) => {
+                    ModelStep::Bind(binding) => binding.clone(),
+                    ModelStep::BindAgain(_) | ModelStep::Unbind(_) if bound.is_empty() => continue,
+                    ModelStep::BindAgain(which) => which.get(&bound).clone(),
+                    ModelStep::Unbind(which) => {
                         let gone = bound.swap_remove(which.index(bound.len()));
                         router.unbind(gone.key.as_bytes(), gone.arguments().as_table(), gone.destination);
                         continue;
                     }
-                    Step::Route(key, headers) => {
+                    ModelStep::Route(key, headers) => {
                         let matching = bound.iter().filter(|binding| binding.matches(kind, key, headers));
                         let expected = Vec::from_iter(matching.map(|binding| binding.destination));
                         let visited = visits(&router, key, &table(headers));

@@ -1,7 +1,7 @@
-//! The topic exchange: a trie over the words of its patterns, with `*` and `#` as edges of their own.
+//! The topic exchange: a trie over the words of its binding patterns, in which `*` and `#` are edges of their own.
 //!
-//! Every node but the root leads to a destination, because an unbind prunes the rest. A match enters each `#` once, at
-//! the earliest word that reaches it, so it looks at no node twice for the same word of the key.
+//! Every node but the root leads to a destination, because an unbind prunes the nodes that do not. A search enters each
+//! `#` node once, at the earliest word that reaches it, so it never looks at a node twice for the same word of the key.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::num::NonZeroU32;
@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::destinations::Destinations;
-use super::kind::KEY_BYTES;
+use super::exchange_kind::KEY_BYTES;
 use crate::collections::{ChunkedSlab, GradualMap};
 
 /// The words of a key. The empty key has none, but `a.` has two.
@@ -21,11 +21,11 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     ends.map(move |end| &key[std::mem::replace(&mut start, end + 1)..end])
 }
 
-/// A slab key plus one, so that a missing edge takes no extra room.
+/// A node's key in the slab plus one, so that a missing edge takes no extra room.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct NodeId(NonZeroU32);
+struct TrieNodeId(NonZeroU32);
 
-impl NodeId {
+impl TrieNodeId {
     const ROOT: Self = Self(NonZeroU32::MIN);
 
     fn new(index: usize) -> Self {
@@ -37,18 +37,19 @@ impl NodeId {
     }
 }
 
-struct Node<D> {
+/// The position in the trie after some words of a pattern.
+struct TrieNode<D> {
     /// The edge for `*`.
-    one_word: Option<NodeId>,
+    one_word: Option<TrieNodeId>,
     /// The edge for `#`.
-    any_words: Option<NodeId>,
-    /// How many [`LiteralEdges`] start here. With none, a match need not hash the word.
+    any_words: Option<TrieNodeId>,
+    /// How many [`LiteralEdges`] start here. With none, a search need not hash the word.
     literal_count: u32,
-    /// Those whose pattern ends here.
+    /// The destinations whose patterns end here.
     destinations: Destinations<D>,
 }
 
-impl<D> Node<D> {
+impl<D> TrieNode<D> {
     const EMPTY: Self = Self { one_word: None, any_words: None, literal_count: 0, destinations: Destinations::None };
 
     fn is_leaf(&self) -> bool {
@@ -56,20 +57,21 @@ impl<D> Node<D> {
     }
 }
 
-/// The edges for ordinary words, of all nodes in one table, so that a step reads one entry and follows no pointer.
+/// The edges for ordinary words. All nodes share one table, so that a step reads one entry and follows no pointer.
 #[derive(Default)]
 struct LiteralEdges {
-    table: GradualMap<Edge, NodeId>,
+    table: GradualMap<LiteralEdge, TrieNodeId>,
 }
 
+/// The key of an edge for an ordinary word.
 #[derive(PartialEq, Eq)]
-struct Edge {
-    parent: NodeId,
+struct LiteralEdge {
+    parent: TrieNodeId,
     word: SmallVec<[u8; 16]>,
 }
 
-/// This is the hash of its borrowed parts, so that a lookup need not build an edge.
-impl Hash for Edge {
+/// An edge hashes like the pair of its borrowed parts, so that a lookup need not build an edge.
+impl Hash for LiteralEdge {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.parent, &*self.word).hash(state);
     }
@@ -77,35 +79,36 @@ impl Hash for Edge {
 
 impl LiteralEdges {
     #[inline]
-    fn get(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+    fn get(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
         let hash = self.table.hasher().hash_one((parent, word));
         let found = self.table.raw_entry().from_hash(hash, |edge| edge.parent == parent && *edge.word == *word);
         found.map(|(_, child)| *child)
     }
 
-    fn insert(&mut self, parent: NodeId, word: &[u8], child: NodeId) {
-        self.table.insert(Edge { parent, word: word.into() }, child);
+    fn insert(&mut self, parent: TrieNodeId, word: &[u8], child: TrieNodeId) {
+        self.table.insert(LiteralEdge { parent, word: word.into() }, child);
     }
 
-    fn remove(&mut self, parent: NodeId, word: &[u8]) {
-        self.table.remove(&Edge { parent, word: word.into() });
+    fn remove(&mut self, parent: TrieNodeId, word: &[u8]) {
+        self.table.remove(&LiteralEdge { parent, word: word.into() });
     }
 }
 
-pub struct Trie<D> {
-    nodes: ChunkedSlab<Node<D>>,
+/// The bindings of a topic exchange.
+pub struct TopicTrie<D> {
+    nodes: ChunkedSlab<TrieNode<D>>,
     literals: LiteralEdges,
 }
 
-impl<D: Copy + Eq + Hash> Trie<D> {
+impl<D: Copy + Eq + Hash> TopicTrie<D> {
     pub fn new() -> Self {
         let mut nodes = ChunkedSlab::default();
-        assert_eq!(nodes.insert(Node::EMPTY), NodeId::ROOT.index());
+        assert_eq!(nodes.insert(TrieNode::EMPTY), TrieNodeId::ROOT.index());
         Self { nodes, literals: LiteralEdges::default() }
     }
 
     pub fn bind(&mut self, pattern: &[u8], destination: D) {
-        let end = words(pattern).fold(NodeId::ROOT, |parent, word| {
+        let end = words(pattern).fold(TrieNodeId::ROOT, |parent, word| {
             self.child(parent, word).unwrap_or_else(|| self.add_child(parent, word))
         });
         self.nodes[end.index()].destinations.add(destination);
@@ -113,7 +116,7 @@ impl<D: Copy + Eq + Hash> Trie<D> {
 
     pub fn unbind(&mut self, pattern: &[u8], destination: D) {
         let mut path = Vec::new();
-        let mut end = NodeId::ROOT;
+        let mut end = TrieNodeId::ROOT;
         for word in words(pattern) {
             let Some(child) = self.child(end, word) else { return };
             path.push((end, word, child));
@@ -145,22 +148,22 @@ impl<D: Copy + Eq + Hash> Trie<D> {
         }
     }
 
-    /// Calls `found` for each node at which a pattern that matches would end.
+    /// Calls `found` for each node at which a matching pattern would end.
     #[inline]
-    fn search(&self, key: &[u8], found: impl FnMut(NodeId, &Destinations<D>)) {
-        let mut search = Search { trie: self, entered: Entered::default(), found };
+    fn search(&self, key: &[u8], found: impl FnMut(TrieNodeId, &Destinations<D>)) {
+        let mut search = TrieSearch { trie: self, entered: EnteredNodes::default(), found };
         if key.len() <= KEY_BYTES {
             // Filled in place, because moving it would copy its whole capacity.
             let mut split = ArrayVec::<_, { KEY_BYTES + 1 }>::new();
             split.extend(words(key));
-            search.arrive(NodeId::ROOT, &split);
+            search.arrive(TrieNodeId::ROOT, &split);
         } else {
-            // The keys in `CC` and `BCC` are long strings.
-            search.arrive(NodeId::ROOT, &words(key).collect::<Vec<_>>());
+            // A key from `CC` or `BCC` can be longer than a routing key.
+            search.arrive(TrieNodeId::ROOT, &words(key).collect::<Vec<_>>());
         }
     }
 
-    fn child(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+    fn child(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
         match word {
             b"*" => self.nodes[parent.index()].one_word,
             b"#" => self.nodes[parent.index()].any_words,
@@ -168,8 +171,8 @@ impl<D: Copy + Eq + Hash> Trie<D> {
         }
     }
 
-    fn add_child(&mut self, parent: NodeId, word: &[u8]) -> NodeId {
-        let child = NodeId::new(self.nodes.insert(Node::EMPTY));
+    fn add_child(&mut self, parent: TrieNodeId, word: &[u8]) -> TrieNodeId {
+        let child = TrieNodeId::new(self.nodes.insert(TrieNode::EMPTY));
         let node = &mut self.nodes[parent.index()];
         match word {
             b"*" => node.one_word = Some(child),
@@ -182,7 +185,7 @@ impl<D: Copy + Eq + Hash> Trie<D> {
         child
     }
 
-    fn remove_child(&mut self, parent: NodeId, word: &[u8], child: NodeId) {
+    fn remove_child(&mut self, parent: TrieNodeId, word: &[u8], child: TrieNodeId) {
         self.nodes.remove(child.index());
         let node = &mut self.nodes[parent.index()];
         match word {
@@ -196,16 +199,16 @@ impl<D: Copy + Eq + Hash> Trie<D> {
     }
 }
 
-/// One match, depth first. It recurses no deeper than the longest pattern.
-struct Search<'a, D, F> {
-    trie: &'a Trie<D>,
-    entered: Entered,
+/// One depth-first search for a routing key. It recurses no deeper than the longest pattern.
+struct TrieSearch<'a, D, F> {
+    trie: &'a TopicTrie<D>,
+    entered: EnteredNodes,
     found: F,
 }
 
-impl<D: Copy + Eq + Hash, F: FnMut(NodeId, &Destinations<D>)> Search<'_, D, F> {
-    /// Goes on from a node that is no `#`, with `rest` of the key still to match.
-    fn arrive(&mut self, id: NodeId, rest: &[&[u8]]) {
+impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>)> TrieSearch<'_, D, F> {
+    /// Continues from a node that is not a `#`, with `rest` of the key still to match.
+    fn arrive(&mut self, id: TrieNodeId, rest: &[&[u8]]) {
         let node = &self.trie.nodes[id.index()];
         if rest.is_empty() {
             (self.found)(id, &node.destinations);
@@ -213,20 +216,22 @@ impl<D: Copy + Eq + Hash, F: FnMut(NodeId, &Destinations<D>)> Search<'_, D, F> {
         self.follow_edges(id, node, rest);
     }
 
-    /// Lets a `#` take each number of words. Entering it again later in the key could find nothing new.
-    fn arrive_at_any_words(&mut self, id: NodeId, rest: &[&[u8]]) {
+    /// Lets a `#` match each possible number of words. Entering the same node later in the key could find nothing new.
+    fn arrive_at_any_words(&mut self, id: TrieNodeId, rest: &[&[u8]]) {
         if !self.entered.insert(id) {
             return;
         }
         let node = &self.trie.nodes[id.index()];
         (self.found)(id, &node.destinations);
         if !node.is_leaf() {
-            (0..=rest.len()).for_each(|taken| self.follow_edges(id, node, &rest[taken..]));
+            for taken in 0..=rest.len() {
+                self.follow_edges(id, node, &rest[taken..]);
+            }
         }
     }
 
     #[inline]
-    fn follow_edges(&mut self, id: NodeId, node: &Node<D>, rest: &[&[u8]]) {
+    fn follow_edges(&mut self, id: TrieNodeId, node: &TrieNode<D>, rest: &[&[u8]]) {
         if let Some(child) = node.any_words {
             self.arrive_at_any_words(child, rest);
         }
@@ -242,17 +247,17 @@ impl<D: Copy + Eq + Hash, F: FnMut(NodeId, &Destinations<D>)> Search<'_, D, F> {
     }
 }
 
-/// The `#` nodes that a match has entered. The first few need no allocation.
+/// The set of `#` nodes that a search has entered. The first few need no allocation.
 #[derive(Default)]
-struct Entered {
-    few: ArrayVec<NodeId, 32>,
-    more: Option<HashSet<NodeId>>,
+struct EnteredNodes {
+    few: ArrayVec<TrieNodeId, 32>,
+    more: Option<HashSet<TrieNodeId>>,
 }
 
-impl Entered {
-    /// Whether the node is new.
+impl EnteredNodes {
+    /// Returns whether the node was not in the set yet.
     #[inline]
-    fn insert(&mut self, id: NodeId) -> bool {
+    fn insert(&mut self, id: TrieNodeId) -> bool {
         !self.few.contains(&id) && (self.few.try_push(id).is_ok() || self.more.get_or_insert_default().insert(id))
     }
 }
@@ -264,7 +269,7 @@ mod tests {
     #[test]
     fn unbinding_everything_leaves_only_the_root() {
         let patterns = ["", "a", "a.b", "a.*.c", "a.#", "#.#.a", "a.b", "a-word-too-long-to-be-inline.*"];
-        let mut trie = Trie::new();
+        let mut trie = TopicTrie::new();
         patterns.iter().for_each(|pattern| trie.bind(pattern.as_bytes(), 1));
         patterns.iter().for_each(|pattern| trie.unbind(pattern.as_bytes(), 1));
         assert_eq!((trie.nodes.len(), trie.literals.table.len()), (1, 0));

@@ -5,18 +5,19 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::id::Millis;
 
-/// How long an idle shard sleeps at most before it looks at the wall clock.
+/// The longest that an idle shard sleeps before it checks the wall clock.
 pub const WALL_CLOCK_INTERVAL: Duration = Duration::from_secs(1);
-/// A smaller step of the wall clock counts only once further ones have added to it.
+/// The smallest step of the wall clock that is reported. Smaller steps add up until they reach it.
 const LEAST_STEP_MILLIS: u64 = 100;
-/// A reading of both clocks that takes longer has been interrupted, and tells nothing.
+/// If reading both clocks takes longer than this, the thread was interrupted in between, and the comparison is ignored.
 const LONGEST_READING: Duration = Duration::from_millis(20);
 
+/// The source of the broker's time. All shards get copies of one clock, so they agree on the time.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     started: Instant,
     since_epoch: Duration,
-    /// The wall clock minus this one, in milliseconds.
+    /// The wall clock minus this clock, in milliseconds.
     wall_offset: i64,
     compared_at: Millis,
 }
@@ -34,7 +35,8 @@ impl Clock {
         Duration::from_millis(deadline).saturating_sub(self.precise())
     }
 
-    /// Returns the wall clock's new offset if that clock has been set. It is read at most once a millisecond.
+    /// Returns the wall clock's new offset if the wall clock has been set. The wall clock is read at most once a
+    /// millisecond.
     pub fn detect_step(&mut self, now: Millis) -> Option<i64> {
         if std::mem::replace(&mut self.compared_at, now) == now {
             return None;

@@ -8,14 +8,16 @@ use super::identity::{Identity, Unfitness};
 use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
-/// Every earlier version is read as it is, since later ones only add kinds of records.
+/// The current data format. Every earlier version is read as it is, since later versions only add kinds of records.
 const FORMAT_VERSION: u32 = 2;
-/// A release that knows no clusters must not take a member's logs for its own.
+/// A member's directory has another prefix, so that a release without clusters does not take its logs for a single
+/// node's.
 const MEMBER_FORMAT_PREFIX: &str = "springhare cluster data ";
 const IDENTITY: &str = "member.json";
-/// This file is there from the start of a restore to its end.
+/// The file that exists from the start of a restore to its end.
 const RESTORING: &str = "restoring";
 
+/// Why a data directory cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
     #[error(transparent)]
@@ -38,12 +40,12 @@ pub enum DirectoryError {
     Occupied,
 }
 
-/// Holds the lock for as long as it lives.
+/// An open data directory. It holds the directory's lock until it is dropped.
 #[derive(Debug)]
 pub struct DataDirectory {
     path: PathBuf,
     has_member_format: bool,
-    /// `None` only for a reader of a directory that has no file to lock.
+    /// `None` only if the directory was opened to read, and has no lock file.
     _lock: Option<File>,
 }
 
@@ -55,13 +57,14 @@ impl DataDirectory {
         }
     }
 
-    /// Touches nothing unless the format is ours.
+    /// Opens and locks an existing directory. Nothing is touched unless this version knows its format.
     pub fn open(path: &Path) -> Result<Self, DirectoryError> {
         let has_member_format = Self::read_format(path)?;
         Ok(Self { has_member_format, ..Self::lock(path)? })
     }
 
-    /// Changes nothing, so the directory may be read-only. Its lock keeps a broker from starting meanwhile.
+    /// Opens a directory without changing it, so it may be read-only. A shared lock keeps a broker from starting
+    /// meanwhile.
     pub fn open_to_read(path: &Path) -> Result<Self, DirectoryError> {
         let has_member_format = Self::read_format(path)?;
         let lock = match File::open(path.join("lock")) {
@@ -71,7 +74,7 @@ impl DataDirectory {
         Ok(Self { path: path.into(), has_member_format, _lock: lock })
     }
 
-    /// Returns whether the format is a member's.
+    /// Checks the `format` file. Returns whether the directory is a cluster member's.
     fn read_format(path: &Path) -> Result<bool, DirectoryError> {
         if path.join(RESTORING).exists() {
             return Err(DirectoryError::HalfRestored);
@@ -89,7 +92,8 @@ impl DataDirectory {
         }
     }
 
-    /// The format file comes last and at once, so a directory that has one is complete.
+    /// Sets up a new directory. The `format` file is written last and atomically, so a directory that has one is
+    /// complete.
     fn create(path: &Path) -> Result<Self, DirectoryError> {
         // Unlike `create_dir_all`, this syncs every level that it makes.
         FileDisk::open(path)?;
@@ -105,17 +109,18 @@ impl DataDirectory {
     fn write_format(&self) -> io::Result<()> {
         self.replace("format", &format!("{FORMAT_PREFIX}{FORMAT_VERSION}"))?;
         match self.path.canonicalize()?.parent().map(File::open) {
-            // Then the directory was made by somebody else.
+            // If the parent cannot be opened, somebody else made the directory, and its entry needs no sync.
             Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
             parent => parent.map_or(Ok(()), |parent| parent?.sync_all()),
         }
     }
 
-    /// Takes a directory that has no broker's data, or only what an unfinished restore has left, which is removed. No
-    /// broker starts on it before [`DataDirectory::finish_restore`].
+    /// Prepares a directory for a restore. It must hold no broker's data, apart from what an unfinished restore has
+    /// left, which is removed. No broker starts on it before [`DataDirectory::finish_restore`].
     pub fn begin_restore(path: &Path) -> Result<Self, DirectoryError> {
         FileDisk::open(path)?;
-        let (directory, has) = (Self::lock(path)?, |name| path.join(name).exists());
+        let directory = Self::lock(path)?;
+        let has = |name| path.join(name).exists();
         if !has(RESTORING) && (has("format") || has(IDENTITY) || !directory.log_indexes()?.is_empty()) {
             return Err(DirectoryError::Occupied);
         }
@@ -135,7 +140,9 @@ impl DataDirectory {
     }
 
     fn remove_restored(&self) -> io::Result<()> {
-        self.log_indexes()?.into_iter().try_for_each(|index| fs::remove_dir_all(self.log(index)))?;
+        for index in self.log_indexes()? {
+            fs::remove_dir_all(self.log(index))?;
+        }
         match fs::remove_file(self.path.join("format")) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => File::open(&self.path)?.sync_all(),
@@ -147,7 +154,7 @@ impl DataDirectory {
         File::open(&self.path)?.sync_all()
     }
 
-    /// A crash leaves the old file or the new one.
+    /// Writes a file atomically and durably: a crash leaves the old contents or the new.
     fn replace(&self, name: &str, text: &str) -> io::Result<()> {
         let draft = self.path.join(format!("{name}.new"));
         let mut file = File::create(&draft)?;
@@ -157,7 +164,7 @@ impl DataDirectory {
         File::open(&self.path)?.sync_all()
     }
 
-    /// On a full disk the first log's ballast makes room.
+    /// Like `replace`, but if the disk is full it deletes the first log's ballast file to make room.
     fn replace_even_if_full(&self, name: &str, text: &str) -> io::Result<()> {
         self.replace(name, text).or_else(|error| {
             let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
@@ -166,7 +173,8 @@ impl DataDirectory {
         })
     }
 
-    /// A single node must do this before it writes a record that an earlier springhare would misread.
+    /// Raises a single node's directory to the current format. This must happen before any record is written that an
+    /// earlier springhare would misread.
     pub fn raise_format(&self) -> io::Result<()> {
         let latest = format!("{FORMAT_PREFIX}{FORMAT_VERSION}");
         if fs::read_to_string(self.path.join("format"))?.trim() == latest {
@@ -175,11 +183,12 @@ impl DataDirectory {
         self.replace_even_if_full("format", &latest)
     }
 
+    /// Whether the directory belongs to a member of a cluster.
     pub fn is_members(&self) -> bool {
         self.has_member_format
     }
 
-    /// `None` unless it is a member's.
+    /// The node's identity in its cluster. `None` for a single node's directory.
     pub fn identity(&self) -> Result<Option<Identity>, DirectoryError> {
         match fs::read(self.path.join(IDENTITY)) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.has_member_format => Ok(None),
@@ -188,16 +197,17 @@ impl DataDirectory {
         }
     }
 
-    /// From now on it is a member's, of the latest format.
+    /// Stores the node's identity. From then on the directory is a member's, in the current format.
     pub fn set_identity(&self, identity: &Identity) -> io::Result<()> {
         self.replace_even_if_full(IDENTITY, &serde_json::to_string_pretty(identity)?)?;
         self.replace("format", &format!("{MEMBER_FORMAT_PREFIX}{FORMAT_VERSION}"))
     }
 
-    /// Keeps a member from taking part in its cluster with this directory again. A single node's is left as it is.
-    pub fn mark_unfit(&self, unfitness: Unfitness) -> Result<(), DirectoryError> {
+    /// Keeps a member from ever taking part in its cluster with this directory again. A single node's directory is left
+    /// as it is.
+    pub fn mark_unfit(&self, reason: Unfitness) -> Result<(), DirectoryError> {
         match self.identity()? {
-            Some(identity) => Ok(self.set_identity(&Identity { unfit: Some(unfitness), ..identity })?),
+            Some(identity) => Ok(self.set_identity(&Identity { unfit: Some(reason), ..identity })?),
             None => Ok(()),
         }
     }
@@ -215,7 +225,7 @@ impl DataDirectory {
         self.path.join(format!("log-{index}"))
     }
 
-    /// Makes those that are not there.
+    /// Opens the directories of the first `count` logs, and creates those that do not exist.
     pub fn disks(&self, count: usize) -> io::Result<Vec<FileDisk>> {
         (0..count).map(|index| FileDisk::open(&self.log(index))).collect()
     }
@@ -226,7 +236,7 @@ impl DataDirectory {
         Ok(indexes.map(usize::from).collect())
     }
 
-    /// How many logs there are. Their numbers must have no gap.
+    /// How many logs there are. Fails if their numbers have a gap.
     pub fn log_count(&self) -> Result<usize, DirectoryError> {
         let count = self.log_indexes()?.into_iter().max().unwrap_or(0) + 1;
         (0..count)
@@ -234,15 +244,15 @@ impl DataDirectory {
             .map_or(Ok(count), |index| Err(DirectoryError::MissingLog(index)))
     }
 
-    /// Deletes the logs of shards that no longer exist. Each is renamed first, so that none is ever seen half deleted.
+    /// Deletes all logs but the first `count`. Each is renamed first, so that a crash never leaves a log half deleted.
     pub fn keep_logs(&self, count: usize) -> Result<(), DirectoryError> {
-        let doomed = self.path.join("obsolete");
+        let obsolete = self.path.join("obsolete");
         for index in (count..self.log_count()?).rev() {
-            fs::create_dir_all(&doomed)?;
-            fs::rename(self.log(index), doomed.join(index.to_string()))?;
+            fs::create_dir_all(&obsolete)?;
+            fs::rename(self.log(index), obsolete.join(index.to_string()))?;
             File::open(&self.path)?.sync_all()?;
         }
-        match fs::remove_dir_all(doomed) {
+        match fs::remove_dir_all(obsolete) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
         }
@@ -268,7 +278,7 @@ mod tests {
     fn a_member_whose_disk_is_full_gives_up_its_ballast_to_count_its_start() {
         let scratch = tempfile::tempdir().unwrap();
         let directory = DataDirectory::open_or_create(scratch.path()).unwrap();
-        // So the draft finds no room for as long as the ballast is there.
+        // With these links, writing the draft fails for lack of space as long as the ballast exists.
         let ballast = directory.log(0).join(FileName::Ballast.to_string());
         symlink("/dev/full", &ballast).unwrap();
         symlink(&ballast, scratch.path().join(format!("{IDENTITY}.new"))).unwrap();

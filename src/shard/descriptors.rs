@@ -1,7 +1,7 @@
-//! Who may have which of the process's file descriptors, so that clients cannot take those that the logs need.
+//! Divides the process's file descriptors, so that clients cannot take those that the logs need.
 //!
-//! The kernel always hands out the lowest number that is free. So a socket that is kept only if its number is below a
-//! ceiling leaves all numbers above that to others, and nothing needs to be counted.
+//! The kernel always hands out the lowest free number. So if a socket is kept only when its number is below a limit,
+//! all numbers above the limit are left for other uses, and nothing needs to be counted.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -9,11 +9,13 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::limits;
 
-/// Beside the files that are kept open and those that are being read: what is written, synced and compacted.
+/// The descriptors that a log needs for writing, syncing and compacting, besides the files that it keeps open or is
+/// reading.
 const SPARE_PER_LOG: u64 = 8;
-/// For certificates, the file of log lines, and `ctl`.
+/// The descriptors for certificates, the log file and `ctl`.
 const SPARE: u64 = 16;
 
+/// How the process's descriptors are divided between the logs, management's sockets and AMQP's sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptors {
     /// How many files each log keeps open, and how many it may read at once.
@@ -22,7 +24,7 @@ pub struct Descriptors {
     pub amqp: DescriptorLimit,
 }
 
-/// The lowest number that a kind of socket may not have.
+/// A socket of some kind is kept only if its descriptor's number is below this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DescriptorLimit(pub u64);
 
@@ -33,7 +35,7 @@ impl DescriptorLimit {
 }
 
 impl Descriptors {
-    /// By the limit as it is now, since an operator can raise that of a running process.
+    /// Divides the current limit. It is read every time, since an operator can raise the limit of a running process.
     pub(super) fn now(shards: usize) -> Self {
         Self::divide(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX), shards as u64)
     }

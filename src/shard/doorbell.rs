@@ -1,7 +1,7 @@
-//! Wakes a shard from another thread, with a system call only if it sleeps.
+//! Wakes a shard from another thread, and makes a system call only if the shard is asleep.
 //!
-//! The shard announces its sleep and then looks for work once more; the sender leaves its work and then looks for a
-//! sleeper. With a fence on both sides, at least one of them sees the other.
+//! The shard announces its sleep and then checks for work once more. The sender queues its work and then checks whether
+//! the shard is asleep. With a fence on both sides, at least one of them sees what the other did.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+/// An eventfd that a shard's io_uring polls, with a flag that says whether the shard needs it to wake up.
 #[derive(Debug)]
 pub struct Doorbell {
     is_asleep: AtomicBool,
@@ -20,6 +21,7 @@ impl Doorbell {
         Ok(Self { is_asleep: false.into(), event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)? })
     }
 
+    /// Wakes the shard if it is asleep. Call this after the work has been queued.
     pub fn ring(&self) {
         fence(Ordering::SeqCst);
         if self.is_asleep.load(Ordering::Relaxed) && self.is_asleep.swap(false, Ordering::Relaxed) {

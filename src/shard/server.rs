@@ -10,13 +10,13 @@ use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 
 use super::clock::Clock;
 use super::data_directory::DataDirectory;
+use super::disk_monitor::DiskMonitor;
 use super::doorbell::Doorbell;
+use super::event_loop::{Shard, ShardContext, ShardRequest};
 use super::identity::{Identity, MemberDirectory};
-use super::kernel;
-use super::mesh::mesh;
-use super::monitor::Monitor;
-use super::remote::ShardHandles;
-use super::turn::{Order, Shard, Wiring};
+use super::kernel_check;
+use super::shard_handles::ShardHandles;
+use super::shard_link::mesh;
 use crate::broker::{self, Broker, BrokerSetup, RecoveredShard};
 use crate::catalog::{Catalog, Change, Definition};
 use crate::client::{ClientSettings, ShardPopulation};
@@ -25,16 +25,18 @@ use crate::frontend::amqp091::Amqp091Settings;
 use crate::id::ShardId;
 use crate::store;
 
-/// How long clients get to take their `connection.close` when the broker stops.
-const GOODBYE: Duration = Duration::from_secs(2);
-/// How long the shards then get to finish what those clients began. It takes that long only if the disk fails.
-const SETTLING: Duration = Duration::from_secs(10);
-/// glommio sleeps for good if this runs out before it has first polled its task. A shard has no other task to make way for.
+/// How long clients get to answer their `connection.close` when the broker stops.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the shards then get to finish what those clients began. They need that long only if the disk fails.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// glommio's preemption timer. It is long because glommio sleeps forever if the timer runs out before the task is first
+/// polled. A shard has no other task to yield to.
 const PREEMPTION: Duration = Duration::from_secs(24 * 3600);
 
 /// What a busy shard needs for receiving, for writing its log and for the index of its open segment.
 const SHARD_BUFFER_BYTES: usize = 48 << 20;
 
+/// The settings with which the shards start.
 #[derive(Clone, Debug)]
 pub struct ServerOptions {
     pub shards: usize,
@@ -44,13 +46,14 @@ pub struct ServerOptions {
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
     pub store: store::StoreConfig,
-    /// What a new data directory begins with.
+    /// The definitions that a new data directory starts with.
     pub seed: Vec<Definition>,
 }
 
+/// Why the shards could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot use io_uring: {0}; {remedy}", remedy = kernel::remedy(.0))]
+    #[error("cannot use io_uring: {0}; {remedy}", remedy = kernel_check::remedy(.0))]
     Uring(io::Error),
     #[error("cannot use the data directory {0}: {1}")]
     Data(PathBuf, Box<dyn std::error::Error + Send + Sync>),
@@ -64,27 +67,27 @@ impl From<io::Error> for StartError {
     }
 }
 
-/// It ends with whether the shard could sync its log for the last time.
-type Executor = ExecutorJoinHandle<io::Result<()>>;
+/// A shard's thread. Its result is that of the last sync of the shard's log.
+type ShardThread = ExecutorJoinHandle<io::Result<()>>;
 
 /// A copy of the catalog, and the changes that keep it current.
 pub type CatalogFeed = (Catalog, mpsc::Receiver<Arc<Change>>);
 
-/// Where the shards of a cluster's node leave what is for the other nodes.
-pub type Outlet = tokio::sync::mpsc::UnboundedSender<ShardEvent>;
+/// The channel on which the shards of a cluster's node send their events to the thread that links the nodes.
+pub type ShardEventSender = tokio::sync::mpsc::UnboundedSender<ShardEvent>;
 
-/// The running shards.
+/// The running shards of this process, and the data directory that they use.
 pub struct Server {
-    remote: ShardHandles,
-    executors: Vec<Executor>,
-    _monitor: Monitor,
+    handles: ShardHandles,
+    executors: Vec<ShardThread>,
+    _monitor: DiskMonitor,
     directory: Arc<DataDirectory>,
 }
 
 impl Server {
-    /// Returns once the shards can serve.
+    /// Starts the shards of a single node. Returns once they can serve.
     pub fn start(options: &ServerOptions) -> Result<(Self, CatalogFeed), StartError> {
-        kernel::check().map_err(StartError::Uring)?;
+        kernel_check::check().map_err(StartError::Uring)?;
         let open = || {
             let directory = DataDirectory::open_or_create(&options.data_dir)?;
             if directory.identity()?.is_some() {
@@ -99,19 +102,20 @@ impl Server {
         Self::run(options, directory, recovered_shards, None)
     }
 
-    /// The shards serve nobody until they have said [`ShardEvent::Ready`]. `address` is where the others find this node.
+    /// Starts the shards of a cluster's node. They serve nobody until they have sent [`ShardEvent::Ready`]. `address`
+    /// is where the other nodes reach this one.
     pub fn start_member(
         options: &ServerOptions,
         member_directory: MemberDirectory,
         identity: &mut Identity,
         address: &str,
-        outlet: Outlet,
+        event_sender: ShardEventSender,
     ) -> Result<(Self, CatalogFeed, PeerIntroduction), StartError> {
-        kernel::check().map_err(StartError::Uring)?;
+        kernel_check::check().map_err(StartError::Uring)?;
         let recovered_shards = member_directory.recover(identity, address, options);
         let recovered_shards = recovered_shards.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
         let introduction = recovered_shards[0].introduction().expect("it has been recovered as a member");
-        let (server, feed) = Self::run(options, member_directory.directory, recovered_shards, Some(outlet))?;
+        let (server, feed) = Self::run(options, member_directory.directory, recovered_shards, Some(event_sender))?;
         Ok((server, feed, introduction))
     }
 
@@ -119,15 +123,15 @@ impl Server {
         options: &ServerOptions,
         directory: DataDirectory,
         mut recovered_shards: Vec<RecoveredShard>,
-        outlet: Option<Outlet>,
+        event_sender: Option<ShardEventSender>,
     ) -> Result<(Self, CatalogFeed), StartError> {
         let feed = recovered_shards[0].watch_catalog().expect("the first shard has the catalog's writer");
-        let (remote, executors) = start_shards(options, &directory, recovered_shards, outlet)?;
-        let monitor = Monitor::start(directory.path().into(), options.disk_free_limit_bytes, {
-            let remote = remote.clone();
-            move |is_short| remote.order_all(|| Order::DiskIsShort(is_short))
+        let (handles, executors) = start_shards(options, &directory, recovered_shards, event_sender)?;
+        let monitor = DiskMonitor::start(directory.path().into(), options.disk_free_limit_bytes, {
+            let handles = handles.clone();
+            move |is_short| handles.send_to_all(|| ShardRequest::DiskIsShort(is_short))
         })?;
-        Ok((Self { remote, executors, _monitor: monitor, directory: directory.into() }, feed))
+        Ok((Self { handles, executors, _monitor: monitor, directory: directory.into() }, feed))
     }
 
     pub fn directory(&self) -> Arc<DataDirectory> {
@@ -135,20 +139,22 @@ impl Server {
     }
 
     pub fn remote(&self) -> ShardHandles {
-        self.remote.clone()
+        self.handles.clone()
     }
 
-    /// Closes every connection with 320, syncs the logs, and ends the shards. Nothing may arrive any more.
+    /// Closes every connection with `CONNECTION_FORCED`, syncs the logs, and ends the shards. The listeners must have
+    /// been closed before.
     pub fn stop(self) -> io::Result<()> {
-        self.remote.order_all_and_wait(Order::CloseConnections, GOODBYE);
-        self.remote.order_all_and_wait(Order::Settle, SETTLING);
-        self.remote.order_all(|| Order::Stop);
-        let results: Vec<_> = self.executors.into_iter().map(|it| it.join().map_err(io::Error::from)?).collect();
+        self.handles.send_to_all_and_wait(ShardRequest::CloseConnections, CLOSE_TIMEOUT);
+        self.handles.send_to_all_and_wait(ShardRequest::Settle, SETTLE_TIMEOUT);
+        self.handles.send_to_all(|| ShardRequest::Stop);
+        let results: Vec<_> =
+            self.executors.into_iter().map(|executor| executor.join().map_err(io::Error::from)?).collect();
         results.into_iter().collect()
     }
 }
 
-/// As a single node.
+/// Recovers a single node's shards, and deletes the logs that they no longer need.
 pub(super) fn recover(
     directory: &DataDirectory,
     options: &ServerOptions,
@@ -161,8 +167,8 @@ pub(super) fn recover(
     Ok(recovered_shards)
 }
 
-/// What the messages in one shard's queues may take. The rest of the limit is for buffers, for the cache, for the
-/// margin before publishers are blocked, and for what the allocator cannot give back at once.
+/// The memory that the messages in one shard's queues may take. The rest of the limit is for buffers, for the cache,
+/// for the margin before publishers are blocked, and for what the allocator cannot give back at once.
 fn message_budget(options: &ServerOptions) -> usize {
     let share = (options.memory_limit_bytes / options.shards as u64) as usize;
     (share.saturating_sub(SHARD_BUFFER_BYTES) / 2).max(share / 16)
@@ -172,25 +178,28 @@ fn start_shards(
     options: &ServerOptions,
     directory: &DataDirectory,
     recovered_shards: Vec<RecoveredShard>,
-    outlet: Option<Outlet>,
-) -> Result<(ShardHandles, Vec<Executor>), StartError> {
-    let (count, clock, settings) = (options.shards, Clock::start(), Arc::new(options.settings.clone()));
+    event_sender: Option<ShardEventSender>,
+) -> Result<(ShardHandles, Vec<ShardThread>), StartError> {
+    let count = options.shards;
+    let clock = Clock::start();
+    let settings = Arc::new(options.settings.clone());
     let cores = core_affinity::get_core_ids().unwrap_or_default();
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
-    let (remote, population, mut executors) =
-        (ShardHandles::new(senders, doorbells), ShardPopulation::default(), Vec::new());
-    for (((id, links), recovered_shard), orders) in
+    let handles = ShardHandles::new(senders, doorbells);
+    let population = ShardPopulation::default();
+    let mut executors = Vec::new();
+    for (((id, links), recovered_shard), requests) in
         ShardId::all(count).zip(mesh(count)).zip(recovered_shards).zip(receivers)
     {
-        let wiring = Wiring {
+        let context = ShardContext {
             id,
             links,
-            orders,
-            remote: remote.clone(),
+            requests,
+            handles: handles.clone(),
             population: population.clone(),
             clock,
-            outlet: outlet.clone(),
+            event_sender: event_sender.clone(),
             log: directory.log(id.index()),
             spare_cores: cores.iter().skip(count).map(|core| core.id).collect(),
         };
@@ -207,10 +216,10 @@ fn start_shards(
             seed,
             now: clock.now(),
         };
-        let executor = spawn(id, core.copied(), move || Shard::new(wiring, Broker::new(setup, recovered_shard)));
-        executors.push(executor.inspect_err(|_| remote.order_all(|| Order::Stop))?);
+        let executor = spawn(id, core.copied(), move || Shard::new(context, Broker::new(setup, recovered_shard)));
+        executors.push(executor.inspect_err(|_| handles.send_to_all(|| ShardRequest::Stop))?);
     }
-    Ok((remote, executors))
+    Ok((handles, executors))
 }
 
 /// Runs a shard as the one task of an executor, and waits until it is ready.
@@ -218,11 +227,11 @@ fn spawn(
     id: ShardId,
     core: Option<CoreId>,
     build: impl FnOnce() -> Result<Shard, StartError> + Send + 'static,
-) -> Result<Executor, StartError> {
+) -> Result<ShardThread, StartError> {
     let (report, ready) = mpsc::channel();
     let builder = LocalExecutorBuilder::new(Placement::Unbound).name(&format!("shard-{}", id.0));
     let executor = builder.io_memory(0).ring_depth(8).preempt_timer(PREEMPTION).spawn(move || async move {
-        // glommio's own pinning needs /sys.
+        // The thread is pinned here because glommio's own pinning needs /sys.
         if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
             tracing::warn!(shard = id.0, "cannot pin a shard to its core");
         }
@@ -234,7 +243,7 @@ fn spawn(
             }
         };
         let _ = report.send(Ok(()));
-        // The others cannot go on without this shard's queues.
+        // The other shards cannot continue without this shard's queues, so a failure ends the process.
         match panic::catch_unwind(panic::AssertUnwindSafe(|| shard.run())) {
             Ok(Ok(last_sync)) => return last_sync,
             Ok(Err(error)) => tracing::error!("shard {} has failed: {error}", id.0),

@@ -1,4 +1,5 @@
-//! The sockets of a shard's connections: one read under way for each that wants input, and one write a turn.
+//! The sockets of a shard's connections. Each connection that wants input has one read under way, and each gets one
+//! write in a turn.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,21 +10,22 @@ use rustix::io::{Errno, writev};
 use rustix::net::{Shutdown, shutdown};
 use slab::Slab;
 
-use super::buffers;
-use super::remote::AcceptedSocket;
-use super::tls::Tls;
-use super::uring::{Event, Uring};
+use super::receive_buffers;
+use super::shard_handles::AcceptedSocket;
+use super::tls_session::TlsSession;
+use super::uring::{Uring, UringEvent};
 use crate::broker::Broker;
 use crate::client::ShardPopulation;
-use crate::frontend::SocketConnection;
-use crate::frontend::{Connection, SocketOutput};
+use crate::frontend::{Connection, SocketConnection, SocketOutput};
 use crate::id::ShardId;
 
+/// A client's socket, and the io_uring operations that are under way on it.
 #[derive(Debug)]
-struct Socket {
+struct ClientSocket {
     stream: OwnedFd,
-    tls: Option<Tls>,
-    /// The connection's slot, until the connection is gone. The socket stays until its operations have completed.
+    tls: Option<TlsSession>,
+    /// The connection's slot, or `None` once the connection is gone. The socket is kept until its operations have
+    /// completed.
     slot: Option<u32>,
     is_receiving: bool,
     awaits_writable: bool,
@@ -31,18 +33,25 @@ struct Socket {
     is_shut_for_writing: bool,
 }
 
-impl Socket {
-    fn new(stream: OwnedFd, tls: Option<Tls>) -> Self {
-        let (is_receiving, awaits_writable, has_unread_data, is_shut_for_writing) = Default::default();
-        Self { stream, tls, slot: None, is_receiving, awaits_writable, has_unread_data, is_shut_for_writing }
+impl ClientSocket {
+    fn new(stream: OwnedFd, tls: Option<TlsSession>) -> Self {
+        Self {
+            stream,
+            tls,
+            slot: None,
+            is_receiving: false,
+            awaits_writable: false,
+            has_unread_data: false,
+            is_shut_for_writing: false,
+        }
     }
 
-    /// Whether the ring has no operation on it.
+    /// Whether no io_uring operation is under way on this socket.
     fn is_unused(&self) -> bool {
         !self.is_receiving && !self.awaits_writable
     }
 
-    /// Returns whether output is left.
+    /// Writes as much as the socket takes without blocking. Returns whether output is left.
     fn write(&mut self, output: &mut SocketOutput) -> bool {
         if let Some(tls) = &mut self.tls {
             return self.awaits_writable || tls.write(&self.stream, output);
@@ -61,16 +70,18 @@ impl Socket {
                 }
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => break,
-                // What the peer sent before it went is still read, and the end of that closes the connection.
+                // The peer is gone. What it sent before is still read, and the end of that input closes the connection.
                 Err(_) => output.discard(),
             }
         }
         !output.is_empty()
     }
 
-    /// Says what TLS has to say at the end. Returns whether some of that is left.
+    /// Sends TLS's `close_notify`, if the socket uses TLS. Returns whether some of it is still unsent.
     fn finish(&mut self, output: &mut SocketOutput) -> bool {
-        self.tls.as_mut().map(Tls::finish).is_some() && self.write(output)
+        let Some(tls) = &mut self.tls else { return false };
+        tls.finish();
+        self.write(output)
     }
 
     #[inline]
@@ -81,7 +92,7 @@ impl Socket {
             }
             bytes = tls.decrypt(&bytes);
             if tls.has_ended() {
-                // The next read, which comes once these last bytes are used up, then returns at once.
+                // After this shutdown the next read returns at once. It starts when these last bytes have been used up.
                 let _ = shutdown(&self.stream, Shutdown::Read);
             }
             if bytes.is_empty() {
@@ -94,26 +105,27 @@ impl Socket {
 
 /// A connection on its way to another shard, with its socket.
 pub struct MigratingConnection {
-    socket: Socket,
+    socket: ClientSocket,
     connection: Connection,
 }
 
+/// All client sockets of one shard.
 #[derive(Debug, Default)]
 pub struct Sockets {
-    table: Slab<Socket>,
-    /// From a connection's slot to its socket's key.
+    table: Slab<ClientSocket>,
+    /// The key in `table` for each connection's slot.
     keys: Vec<u32>,
-    /// Those with data for which no buffer was free, in the order in which they will get one.
+    /// The keys of the sockets that have data for which no buffer was free, in the order in which they will get one.
     starved: VecDeque<u32>,
-    /// The slots of the connections that can be sent off now, and where to.
-    leaving: Vec<(u32, ShardId)>,
+    /// The slots of the connections that are ready to migrate, each with its destination.
+    ready_to_migrate: Vec<(u32, ShardId)>,
 }
 
 impl Sockets {
-    pub fn accept(&mut self, arrival: AcceptedSocket, population: &ShardPopulation, broker: &mut Broker) {
-        let slot = broker.accept(arrival.origin);
+    pub fn accept(&mut self, accepted: AcceptedSocket, population: &ShardPopulation, broker: &mut Broker) {
+        let slot = broker.accept(accepted.origin);
         broker.allow_migration(slot, population.clone());
-        let socket = self.insert(slot, Socket::new(arrival.socket, arrival.tls.map(Tls::new)));
+        let socket = self.insert(slot, ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new)));
         if socket.tls.is_some() {
             // The handshake's last read may have brought the start of AMQP.
             socket.receive(slot, Bytes::new(), broker);
@@ -121,17 +133,18 @@ impl Sockets {
     }
 
     pub fn next_migrating(&mut self, broker: &mut Broker) -> Option<(ShardId, MigratingConnection)> {
-        let (slot, destination) = self.leaving.pop()?;
+        let (slot, destination) = self.ready_to_migrate.pop()?;
         let socket = self.table.remove(self.keys[slot as usize] as usize);
         Some((destination, MigratingConnection { socket, connection: broker.remove_migrating(slot) }))
     }
 
-    pub fn welcome(&mut self, migrating: MigratingConnection, broker: &mut Broker) {
+    /// Takes over a connection that has migrated from another shard.
+    pub fn adopt(&mut self, migrating: MigratingConnection, broker: &mut Broker) {
         self.insert(broker.insert_migrated(migrating.connection), migrating.socket);
     }
 
-    fn insert(&mut self, slot: u32, socket: Socket) -> &mut Socket {
-        let key = self.table.insert(Socket { slot: Some(slot), ..socket });
+    fn insert(&mut self, slot: u32, socket: ClientSocket) -> &mut ClientSocket {
+        let key = self.table.insert(ClientSocket { slot: Some(slot), ..socket });
         self.keys.resize(self.keys.len().max(slot as usize + 1), 0);
         self.keys[slot as usize] = key as u32;
         &mut self.table[key]
@@ -141,43 +154,46 @@ impl Sockets {
         !self.starved.is_empty()
     }
 
-    pub fn handle(&mut self, event: Event, broker: &mut Broker) {
+    /// Passes a completed socket operation on to its connection.
+    pub fn handle(&mut self, event: UringEvent, broker: &mut Broker) {
         let key = match event {
-            Event::Disk { .. } => return,
-            Event::ReceiveAgain(key) => return self.starved.push_back(key),
-            Event::Received { key, .. } | Event::Ended(key) | Event::Writable(key) => key,
+            UringEvent::Disk { .. } => return,
+            UringEvent::ReceiveAgain(key) => return self.starved.push_back(key),
+            UringEvent::Received { key, .. } | UringEvent::Ended(key) | UringEvent::Writable(key) => key,
         };
         let socket = &mut self.table[key as usize];
         match event {
-            Event::Writable(_) => socket.awaits_writable = false,
+            UringEvent::Writable(_) => socket.awaits_writable = false,
             _ => socket.is_receiving = false,
         }
         match (socket.slot, event) {
             (None, _) => self.close_if_unused(key),
-            (Some(slot), Event::Received { bytes, has_more, .. }) => {
+            (Some(slot), UringEvent::Received { bytes, has_more, .. }) => {
                 socket.has_unread_data = has_more;
                 socket.receive(slot, bytes, broker);
             }
-            (Some(slot), Event::Ended(_)) => broker.hang_up(slot),
+            (Some(slot), UringEvent::Ended(_)) => broker.hang_up(slot),
             (Some(slot), _) => broker.revisit(slot),
         }
     }
 
     /// Writes what the turn has produced, and starts the next reads.
     pub fn flush(&mut self, broker: &mut Broker, uring: &mut Uring) -> io::Result<()> {
-        for key in self.starved.drain(..self.starved.len().min(buffers::COUNT.into())) {
+        for key in self.starved.drain(..self.starved.len().min(receive_buffers::COUNT.into())) {
             uring.receive(&self.table[key as usize].stream, key, true)?;
         }
         let mut result = Ok(());
         broker.flush(|slot, connection| {
             if result.is_ok() {
-                result = self.tend(slot, connection, uring);
+                result = self.service(slot, connection, uring);
             }
         });
         result
     }
 
-    fn tend(&mut self, slot: u32, connection: &mut SocketConnection<'_>, uring: &mut Uring) -> io::Result<()> {
+    /// Writes one connection's output, and then closes its socket, lets it migrate, or starts the operations that it
+    /// needs.
+    fn service(&mut self, slot: u32, connection: &mut SocketConnection<'_>, uring: &mut Uring) -> io::Result<()> {
         let key = self.keys[slot as usize];
         let socket = &mut self.table[key as usize];
         let mut has_output = socket.write(connection.output());
@@ -185,23 +201,26 @@ impl Sockets {
             has_output = socket.finish(connection.output());
         }
         if connection.is_gone() {
-            // This completes the operations that are under way. It fails only if the peer has done the same.
+            // The shutdown completes the operations that are under way. It fails only if the peer has shut down first.
             let _ = shutdown(&socket.stream, Shutdown::Both);
             socket.slot = None;
             self.close_if_unused(key);
             return Ok(());
         }
         if let Some(destination) = connection.destination().filter(|_| socket.is_unused()) {
-            self.leaving.push((slot, destination));
+            self.ready_to_migrate.push((slot, destination));
             return Ok(());
         }
-        if has_output && !std::mem::replace(&mut socket.awaits_writable, true) {
+        if has_output && !socket.awaits_writable {
+            socket.awaits_writable = true;
             uring.await_writable(&socket.stream, key)?;
         }
-        if !has_output && connection.has_said_all() && !std::mem::replace(&mut socket.is_shut_for_writing, true) {
+        if !has_output && connection.has_said_all() && !socket.is_shut_for_writing {
+            socket.is_shut_for_writing = true;
             let _ = shutdown(&socket.stream, Shutdown::Write);
         }
-        if connection.wants_input() && !std::mem::replace(&mut socket.is_receiving, true) {
+        if connection.wants_input() && !socket.is_receiving {
+            socket.is_receiving = true;
             uring.receive(&socket.stream, key, socket.has_unread_data)?;
         }
         Ok(())

@@ -1,39 +1,33 @@
 //! Deleting queues, exchanges and whole vhosts, however many bindings they have.
 //!
-//! A deletion takes effect at once: no name leads to what is deleted, and no message is routed to it. Its bindings are
-//! taken out of the routers and freed afterwards, a few in each [`Topology::sweep`]. Each copy of the catalog does that
-//! at its own pace, so nothing that a change decides may depend on how far it has got.
+//! A deletion takes effect at once: no name leads to what was deleted, and no message is routed to it. Its bindings are
+//! taken out of the routers and freed afterwards, a few in each [`Topology::clean_up`]. Each copy of the catalog does
+//! that at its own pace, so the outcome of a change must never depend on how far the cleanup has got.
 
 use std::sync::Arc;
 
 use super::{Hop, Topology, check_not_default};
-use crate::catalog::bindings::Bindings;
+use crate::catalog::binding_set::BindingSet;
 use crate::catalog::{Binding, Definition, Destination, Effect, PlacedQueue, Resource};
 use crate::id::Name;
 use crate::refusal::{Refusal, RefusalKind};
 
-type Rest<T> = Box<dyn Iterator<Item = T> + Send + Sync>;
+/// The items that a task has yet to deal with. Each is freed as it is taken.
+type Remaining<T> = Box<dyn Iterator<Item = T> + Send + Sync>;
 
-/// The work that a deletion leaves. It is on a stack, so a small deletion does not wait for a large one.
-pub(super) enum Task {
-    /// The bindings from one exchange to one destination, of which one is deleted.
-    Unbind {
-        source: u32,
-        hop: Hop,
-        bindings: Rest<Arc<Binding>>,
-    },
-    /// The destinations of a deleted exchange.
-    Destinations {
-        source: u32,
-        rest: Rest<(Hop, Bindings)>,
-    },
-    /// It lies below the other tasks of a deletion, and so is reached when those are done.
+/// A piece of the cleanup after a deletion. Tasks are kept on a stack, so a small deletion does not wait for a large
+/// one.
+pub(super) enum CleanupTask {
+    /// Removes the bindings from one exchange to one destination, after either end has been deleted.
+    Unbind { source: u32, hop: Hop, bindings: Remaining<Arc<Binding>> },
+    /// Goes through the destinations of a deleted exchange, and pushes an `Unbind` for each.
+    Destinations { source: u32, remaining: Remaining<(Hop, BindingSet)> },
+    /// Frees the deleted name for reuse. It is pushed before the deletion's other tasks, so it runs after them.
     Finish(Destination),
-    /// These two are for a deleted vhost.
-    Queues(Rest<PlacedQueue>),
-    Exchanges {
-        from: usize,
-    },
+    /// Reports the queues of a deleted vhost as removed.
+    Queues(Remaining<PlacedQueue>),
+    /// Removes the exchanges of a deleted vhost, starting at the key `from`.
+    Exchanges { from: usize },
 }
 
 impl Topology {
@@ -69,16 +63,17 @@ impl Topology {
                 self.queues_by_id.remove(&queue.handle.id);
                 effects.push(Effect::Removed(Definition::Queue(queue)));
             }
-            let (sources, destinations) =
-                (std::mem::take(&mut exchange.sources), std::mem::take(&mut exchange.outgoing));
-            // This task keeps the exchange's key in use until those above it have cleared it from other routers.
+            let sources = std::mem::take(&mut exchange.sources);
+            let destinations = std::mem::take(&mut exchange.outgoing);
+            // This task keeps the exchange's key reserved until the tasks above it have removed the key from the
+            // routers of other exchanges.
             exchange.open_tasks += 1;
-            self.tasks.push(Task::Destinations { source: key, rest: Box::new(destinations.into_iter()) });
+            self.tasks.push(CleanupTask::Destinations { source: key, remaining: Box::new(destinations.into_iter()) });
             names.extend(sources.into_iter().filter_map(|source| self.detach(source, Hop::Exchange(key))));
         }
     }
 
-    /// Leaves a successor of the same name alone.
+    /// Removes the queue with this id. A newer queue with the same name is left alone.
     pub(in crate::catalog) fn remove_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) {
         match self.deleted_queues.remove(&placed.handle.id) {
             Some(hidden) => effects.push(Effect::Removed(Definition::Queue(hidden))),
@@ -86,7 +81,7 @@ impl Topology {
         }
     }
 
-    /// Deletes a queue for all that clients can tell, and keeps it under a hidden name.
+    /// Deletes a queue as far as clients can tell, and keeps it under a hidden name.
     pub(in crate::catalog) fn hide_queue(&mut self, placed: &PlacedQueue, effects: &mut Vec<Effect>) {
         let mut hidden = None;
         self.unlist_queue(placed, |queue| Effect::Hidden(hidden.insert(queue).clone()), effects);
@@ -95,17 +90,20 @@ impl Topology {
         }
     }
 
+    /// Frees a queue's name and starts to remove its bindings. `effect` makes the effect that reports this.
     fn unlist_queue(
         &mut self,
-        like: &PlacedQueue,
+        target: &PlacedQueue,
         effect: impl FnOnce(PlacedQueue) -> Effect,
         effects: &mut Vec<Effect>,
     ) {
-        let name = &like.definition.name;
-        // A proposer on another node has it on another shard, so only the ids are compared.
-        let is_meant = self.queues.get(name).is_some_and(|it| it.placed.handle.id == like.handle.id);
-        let Some(queue) = is_meant.then(|| self.queues.remove(name)).flatten() else { return };
-        self.queues_by_id.remove(&like.handle.id);
+        let name = &target.definition.name;
+        // The queue may be on another shard on the proposer's node, so only the ids are compared.
+        if self.queues.get(name).is_none_or(|queue| queue.placed.handle.id != target.handle.id) {
+            return;
+        }
+        let Some(queue) = self.queues.remove(name) else { return };
+        self.queues_by_id.remove(&target.handle.id);
         let hop = Hop::Queue(queue.placed.handle);
         effects.push(effect(queue.placed));
         if !queue.sources.is_empty() {
@@ -117,10 +115,11 @@ impl Topology {
 
     fn begin_removal(&mut self, name: Destination) {
         self.being_removed.insert(name.clone());
-        self.tasks.push(Task::Finish(name));
+        self.tasks.push(CleanupTask::Finish(name));
     }
 
-    /// Has `source` route to `hop` no more. Returns its name if it is an auto-delete exchange with no binding left.
+    /// Stops routing from `source` to `hop`. Returns the name of `source` if it is an auto-delete exchange with no
+    /// binding left.
     fn detach(&mut self, source: u32, hop: Hop) -> Option<Name> {
         let exchange = &mut self.exchanges[source as usize];
         let bindings = exchange.outgoing.remove(&hop)?;
@@ -131,16 +130,17 @@ impl Topology {
         unused
     }
 
-    fn unbind_later(&mut self, source: u32, hop: Hop, bindings: Bindings) {
+    fn unbind_later(&mut self, source: u32, hop: Hop, bindings: BindingSet) {
         self.exchanges[source as usize].open_tasks += 1;
-        self.tasks.push(Task::Unbind { source, hop, bindings: Box::new(bindings.into_iter()) });
+        self.tasks.push(CleanupTask::Unbind { source, hop, bindings: Box::new(bindings.into_iter()) });
     }
 
-    /// For a vhost that has been deleted. The sweeps report all its queues, exchanges and bindings as removed.
+    /// Starts to take apart a deleted vhost. The cleanup reports all its queues, exchanges and bindings as removed.
     pub(in crate::catalog) fn remove_all(&mut self) {
-        let (listed, hidden) = (std::mem::take(&mut self.queues), std::mem::take(&mut self.deleted_queues));
+        let listed = std::mem::take(&mut self.queues);
+        let hidden = std::mem::take(&mut self.deleted_queues);
         let queues = listed.into_iter().map(|(_, queue)| queue.placed).chain(hidden.into_values());
-        self.tasks.extend([Task::Exchanges { from: 0 }, Task::Queues(Box::new(queues))]);
+        self.tasks.extend([CleanupTask::Exchanges { from: 0 }, CleanupTask::Queues(Box::new(queues))]);
         self.stale_alternates_from = None;
     }
 
@@ -153,8 +153,8 @@ impl Topology {
         !self.tasks.is_empty() || self.stale_alternates_from.is_some()
     }
 
-    /// Does what earlier changes have left to do, as far as `steps` go.
-    pub(in crate::catalog) fn sweep(&mut self, steps: &mut usize, effects: &mut Vec<Effect>) {
+    /// Runs cleanup tasks until none is left or `steps` has been counted down to zero.
+    pub(in crate::catalog) fn clean_up(&mut self, steps: &mut usize, effects: &mut Vec<Effect>) {
         while *steps > 0 && self.needs_sweep() {
             *steps -= 1;
             match self.tasks.pop() {
@@ -164,10 +164,10 @@ impl Topology {
         }
     }
 
-    /// Puts the task back unless it is done.
-    fn take_step(&mut self, mut task: Task, effects: &mut Vec<Effect>) {
+    /// Takes one step of a task, and puts the task back unless it is finished.
+    fn take_step(&mut self, mut task: CleanupTask, effects: &mut Vec<Effect>) {
         match &mut task {
-            &mut Task::Unbind { source, hop, ref mut bindings } => {
+            &mut CleanupTask::Unbind { source, hop, ref mut bindings } => {
                 let exchange = &mut self.exchanges[source as usize];
                 let Some(binding) = bindings.next() else {
                     exchange.deleted_hops.remove(&hop);
@@ -176,26 +176,28 @@ impl Topology {
                 exchange.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop);
                 effects.push(Effect::Removed(Definition::Binding(binding)));
             }
-            &mut Task::Destinations { source, ref mut rest } => {
-                let Some((hop, bindings)) = rest.next() else { return self.end_task_of(source) };
-                if let Some(Ok((_, sources))) = bindings.iter().next().map(|it| self.destination(&it.destination)) {
+            &mut CleanupTask::Destinations { source, ref mut remaining } => {
+                let Some((hop, bindings)) = remaining.next() else { return self.end_task_of(source) };
+                if let Some(Ok((_, sources))) =
+                    bindings.iter().next().map(|binding| self.destination(&binding.destination))
+                {
                     sources.remove(&source);
                 }
                 self.tasks.push(task);
                 return self.unbind_later(source, hop, bindings);
             }
-            Task::Finish(name) => {
+            CleanupTask::Finish(name) => {
                 self.being_removed.remove(name);
                 return;
             }
-            Task::Queues(queues) => {
+            CleanupTask::Queues(queues) => {
                 let Some(queue) = queues.next() else { return };
                 self.queues_by_id.remove(&queue.handle.id);
                 effects.push(Effect::Removed(Definition::Queue(queue)));
             }
-            &mut Task::Exchanges { from } => {
+            &mut CleanupTask::Exchanges { from } => {
                 if from < self.exchanges.key_bound() {
-                    self.tasks.push(Task::Exchanges { from: from + 1 });
+                    self.tasks.push(CleanupTask::Exchanges { from: from + 1 });
                     let names = self.exchanges.get(from).map(|exchange| exchange.definition.name.clone());
                     self.remove_exchanges(Vec::from_iter(names), effects);
                 }
@@ -205,10 +207,12 @@ impl Topology {
         self.tasks.push(task);
     }
 
+    /// Notes that a task of this exchange has finished. A deleted exchange is freed with its last task.
     fn end_task_of(&mut self, key: u32) {
         let exchange = &mut self.exchanges[key as usize];
         exchange.open_tasks -= 1;
         if exchange.is_deleted && exchange.open_tasks == 0 {
+            debug_assert!(exchange.deleted_hops.is_empty(), "every unbind task of the exchange has finished");
             self.exchanges.remove(key as usize);
         }
     }

@@ -1,0 +1,146 @@
+//! [`Catalog`], which is one copy of all definitions, and the lookups in it.
+
+mod apply;
+mod snapshots;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::cleanup::PendingCleanups;
+use super::shard_assignment::ShardAssignment;
+use super::{Binding, Definition, Membership, Parameter, Password, Topology, User, Vhost};
+use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
+use crate::refusal::{Refusal, RefusalKind};
+
+/// One copy of all definitions: vhosts with their contents, users and parameters, and in a cluster the membership.
+pub struct Catalog {
+    version: u64,
+    vhosts: HashMap<Name, Vhost>,
+    users: HashMap<Name, Arc<User>>,
+    parameters: HashMap<Name, Arc<Parameter>>,
+    shard_assignment: ShardAssignment,
+    membership: Option<Membership>,
+    cleanups: PendingCleanups,
+}
+
+impl Catalog {
+    pub fn new(shards: usize, next_queue_id: u64) -> Self {
+        Self::with_shard_assignment(ShardAssignment::new(shards, next_queue_id))
+    }
+
+    fn with_shard_assignment(shard_assignment: ShardAssignment) -> Self {
+        Self {
+            version: 0,
+            vhosts: HashMap::default(),
+            users: HashMap::default(),
+            parameters: HashMap::default(),
+            shard_assignment,
+            membership: None,
+            cleanups: PendingCleanups::default(),
+        }
+    }
+
+    /// A second catalog with the same contents, on which the same changes have the same effects.
+    pub fn duplicate(&self) -> Self {
+        let mut copy = Self {
+            membership: self.membership.clone(),
+            ..Self::with_shard_assignment(self.shard_assignment.emptied())
+        };
+        for definition in self.definitions() {
+            copy.restore(&definition);
+        }
+        copy
+    }
+
+    /// The empty catalog of a cluster's node, before any change has been applied.
+    pub fn in_cluster(shards: usize, membership: Membership) -> Self {
+        Self { membership: Some(membership), ..Self::new(shards, 1) }
+    }
+
+    /// `None` outside a cluster.
+    pub fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
+    }
+
+    /// Whether the queue exists or has existed. If not, this copy has yet to apply the queue's declaration.
+    pub fn has_heard_of(&self, queue: QueueId) -> bool {
+        queue.0 < self.shard_assignment.next_id()
+    }
+
+    /// The number of changes that have had an effect on this copy.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// All entries, each after the entries that it depends on.
+    pub fn definitions(&self) -> impl Iterator<Item = Definition> {
+        self.definitions_without_bindings().chain(self.bindings().cloned().map(Definition::Binding))
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.vhosts().flat_map(|vhost| vhost.topology.bindings())
+    }
+
+    fn definitions_without_bindings(&self) -> impl Iterator<Item = Definition> {
+        let vhosts = self.vhosts().flat_map(|vhost| {
+            let contents = vhost.grants_and_policies().chain(vhost.topology.exchanges_and_queues());
+            [Definition::Vhost(vhost.definition.clone())].into_iter().chain(contents)
+        });
+        let parameters = self.parameters().cloned().map(Definition::Parameter);
+        self.users().cloned().map(Definition::User).chain(parameters).chain(vhosts)
+    }
+
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts.values()
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
+        self.vhosts.get(name.as_bytes()).ok_or_else(|| no_vhost(name))
+    }
+
+    pub fn topology(&self, vhost: &str) -> Result<&Topology, Refusal> {
+        Ok(&self.vhost(vhost)?.topology)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.values()
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.users.get(name)
+    }
+
+    /// Returns the user if the password is right. The check takes just as long for a user who does not exist.
+    pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<&Arc<User>> {
+        let user = self.user(name);
+        let nobody = Password::default();
+        let is_right = user.map_or(&nobody, |user| &user.password).is(password);
+        user.filter(|_| is_right)
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &Arc<Parameter>> {
+        self.parameters.values()
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&Arc<Parameter>> {
+        self.parameters.get(name.as_bytes())
+    }
+
+    /// The name that an operator has given the cluster.
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.parameter(Parameter::CLUSTER_NAME)?.value.as_str()
+    }
+
+    pub fn exclusive_queues(&self, owner: ConnectionId) -> impl Iterator<Item = QueueHandle> {
+        self.shard_assignment.owned_by(owner)
+    }
+
+    fn membership_mut(&mut self) -> Result<&mut Membership, Refusal> {
+        self.membership.as_mut().ok_or_else(|| RefusalKind::Conflict.because("this node is in no cluster"))
+    }
+}
+
+fn no_vhost(name: &str) -> Refusal {
+    RefusalKind::NotAllowed.because(format!("vhost {name} not found"))
+}
