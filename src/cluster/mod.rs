@@ -1,61 +1,47 @@
 //! One shard's part of a cluster: its Raft groups, and what it says to other nodes.
 //!
 //! ```text
-//! session ─► proxy ─► (letter) ─► session ─► queue ─► script ─► group ─► (letters) ─► the other replicas
+//! client session ─► proxy ─► (link) ─► proxy session ─► queue ─► write batch ─► Raft group ─► (links) ─► followers
 //! ```
 //!
-//! A session reaches every replicated or remote queue through a proxy on its own node. The node that hosts the queue
-//! runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that writes to its log.
+//! A client's session reaches every replicated or remote queue through a proxy on its own node. The node that hosts the
+//! queue runs the same [`Queue`](crate::queue::Queue) as a single node does, and replicates what that queue writes.
+//!
+//! Each module imports only those in the rows above it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `encoding`, `status` | The trait and functions that encode and decode; what an operator is shown |
+//! | `peer` | Peer messages, their outbox, packets, links, stall detection and admission |
+//! | `context` | What replicas and proxies use of their shard |
+//! | `raft` | The Raft driver: a group, its log, elections and changes of members |
+//! | `catalog` | The replicated catalog, proposals and leases |
+//! | `proxy` | Both ends of the sessions between a proxy and the host of its queue |
+//! | `replica` | Replicated queues: replaying entries, leading, and catching up |
+//! | `offline` | The Raft logs of a stopped node |
+//! | `format` | The bytes that a member stores and sends |
+//! | `cluster_shard` | All of these, put together for one shard |
 
-mod absent_consumers;
-mod admission;
-mod catalog_replica;
-mod catchup;
+mod catalog;
+mod cluster_shard;
 mod context;
-mod events;
-mod facts;
+mod encoding;
 pub(crate) mod format;
-mod group;
-pub(crate) mod history;
-mod leases;
-mod letter;
-mod levels;
-mod line;
-mod link;
-mod log;
-mod member;
-mod minutes;
-mod packet;
-mod post;
-mod proposals;
-mod proxies;
+mod offline;
+mod peer;
 mod proxy;
-mod readiness;
-mod reign;
+mod raft;
 mod replica;
-mod replica_state;
-mod replicas;
-mod retreat;
-mod send_window;
-mod senders;
-mod session;
-mod sessions;
-mod stall;
-mod steering;
-mod stored_log;
-mod subscriptions;
-pub(crate) mod survivor;
-mod tenure;
+mod status;
 
-pub use admission::{AdmissionRefusal, PeerIntroduction};
-pub(crate) use admission::{PEER_POSITIONS, PeerPositions};
-pub(crate) use catalog_replica::CatalogReplica;
-pub(crate) use context::{LocalQueues, ShardAccess};
-pub use facts::{ClusterStatus, GroupFacts, PeerFacts};
-pub use link::{Link, PING_MILLIS, PacketHeader};
-pub(crate) use log::{RaftLog, ReplicaOwners};
-pub(crate) use member::{ClusterShard, RecoveredMember};
-pub use member::{LinkEvent, NodeStart, ShardEvent};
-pub use packet::{BulkTag, Packet, TrafficClass, sort};
-pub use stall::{NodeHealth, StallDetector};
-pub(crate) use stored_log::StoredLog;
+pub(crate) use self::catalog::CatalogReplica;
+pub(crate) use self::cluster_shard::{ClusterShard, RecoveredMember};
+pub(crate) use self::context::{LocalQueues, ShardAccess};
+pub(crate) use self::offline::{StoredLog, survivor};
+pub use self::peer::{
+    AdmissionRefusal, BulkTag, LinkEvent, NodeHealth, NodeStart, PING_MILLIS, PacketHeader, PeerIntroduction, PeerLink,
+    PeerPacket, ShardEvent, StallDetector, TrafficClass, split_by_shard,
+};
+pub(crate) use self::peer::{PEER_POSITIONS, PeerPositions, history};
+pub(crate) use self::raft::{RaftLog, ReplicaOwners};
+pub use self::status::{ClusterStatus, GroupFacts, PeerFacts};

@@ -1,4 +1,4 @@
-//! Numbers, texts, containers and ids.
+//! The format of numbers, strings, containers and ids.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::basic::{ConnectionId, QueueHandle};
 use super::{Encodable, FormatError};
 use crate::catalog;
-use crate::cluster::minutes;
+use crate::cluster::catalog as replicated;
 
-format_struct!(Stamp for minutes::Stamp { boot: u64, number: u64 });
-format_struct!(Proposal for minutes::Proposal { node: u16, stamp: Stamp, term: Option<u64>, change: Change });
+format_struct!(ProposalId for replicated::ProposalId { boot: u64, number: u64 });
+format_struct!(Proposal for replicated::Proposal { node: u16, id: ProposalId, term: Option<u64>, change: Change });
 
 format_enum!(Change for catalog::Change {
     DeclareExchange(exchange: Definition),
@@ -23,7 +23,7 @@ format_enum!(Change for catalog::Change {
     Put(definition: Definition),
     Remove(definition: Definition),
     Batch(changes: Vec<Change>),
-    From(asker: Asker, change: Box<Change>),
+    From(proposer: ProposingNode, change: Box<Change>),
     Cluster(change: ClusterChange),
     HideQueue(queue: PlacedQueue) since 2,
 } memory_only { Restore });
@@ -45,23 +45,23 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     Return(node: u16) since 2,
 } memory_only { GoOnAlone });
 
-format_struct!(Asker for catalog::ProposingNode { node: u16, reachable: Vec<u16> });
+format_struct!(ProposingNode for catalog::ProposingNode { node: u16, reachable: Vec<u16> });
 
-format_struct!(Image for catalog::CatalogSnapshot {
+format_struct!(CatalogSnapshot for catalog::CatalogSnapshot {
     next_queue_id: u64,
     members: Members,
-    hosts: Vec<(u64, Hosts)>,
+    hosts: Vec<(u64, QueueHosts)>,
     definitions: Vec<Definition>,
 } memory_only { additions });
 
 // From level 2 on, a snapshot ends with this.
-format_struct!(Additions for catalog::SnapshotAdditions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
+format_struct!(SnapshotAdditions for catalog::SnapshotAdditions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
 
 // `member.json` has these two as JSON, so the names of their fields are a part of the format.
 format_struct!(Members for catalog::Members { nodes: BTreeMap<u16, Member>, last: u16 });
 format_struct!(Member for catalog::Member { name: String, address: String, disk: u64, boot: u64, is_drained: bool });
 
-format_struct!(Hosts for catalog::QueueHosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 }
+format_struct!(QueueHosts for catalog::QueueHosts { replicas: Vec<u64>, leaving: Vec<u64>, founders: Vec<u64>, generation: u64 }
     memory_only { forced_at });
 
 format_struct!(QueueDefinition for catalog::QueueDefinition {

@@ -1,4 +1,4 @@
-//! Each of these declares a type of the format, and converts between it and a type in memory field by field.
+//! Each of these macros declares a type of the format, and converts between it and a type in memory field by field.
 
 /// Fields after `memory_only` are not encoded, and have their default value after decoding.
 macro_rules! format_struct {

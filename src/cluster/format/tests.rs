@@ -8,12 +8,12 @@ use wire::value::{TableBuf, Value};
 
 use super::{Encodable, decode, encode};
 use crate::catalog::*;
-use crate::cluster::history::{History, Position};
-use crate::cluster::letter::{Copied, Letter, Note, Reply, Step, ToHost, ToProxy};
-use crate::cluster::log::{Ballot, Base};
-use crate::cluster::minutes::{Proposal, Stamp};
-use crate::cluster::replica_state::ReplicaState;
-use crate::cluster::senders::Senders;
+use crate::cluster::catalog::{Proposal, ProposalId};
+use crate::cluster::peer::history::{History, Position};
+use crate::cluster::peer::{CatchupStep, CopiedRecord, HostReply, PeerMessage, ProxyCommand, ToHost, ToProxy};
+use crate::cluster::proxy::PublishDeduplicator;
+use crate::cluster::raft::{HardState, LogBase};
+use crate::cluster::replica::ReplicaState;
 use crate::command::*;
 use crate::id::*;
 use crate::message::Message;
@@ -34,7 +34,7 @@ fn assert_matches_file(samples: Vec<String>, file: &str) {
 
 fn proposal(change: Change) -> String {
     let change = Change::From(ProposingNode { node: NodeId(2), reachable: vec![NodeId(1), NodeId(2)] }, change.into());
-    sample(Proposal { node: NodeId(2), stamp: Stamp { boot: 3, number: 400 }, term: Some(5), change })
+    sample(Proposal { node: NodeId(2), id: ProposalId { boot: 3, number: 400 }, term: Some(5), change })
 }
 
 const CONNECTION: ConnectionId = ConnectionId { shard: ShardId(1), slot: 2, serial: 300 };
@@ -42,7 +42,9 @@ const HANDLE: QueueHandle = QueueHandle { shard: ShardId(1), id: QueueId(7) };
 
 fn queue() -> PlacedQueue {
     let arguments = TableBuf::default().with("x-max-length", Value::I64(9));
-    let (vhost, name, owner) = ("/".into(), "orders".into(), Some(CONNECTION));
+    let vhost = "/".into();
+    let name = "orders".into();
+    let owner = Some(CONNECTION);
     let definition = QueueDefinition { vhost, name, durable: true, auto_delete: false, owner, arguments };
     PlacedQueue { handle: HANDLE, definition: definition.into() }
 }
@@ -56,7 +58,8 @@ fn binding(destination: Destination) -> Arc<Binding> {
 fn what_a_member_stores_at_level_1_has_not_changed() {
     let exchange = ExchangeDefinition::predeclared("/".into(), "events", ExchangeKind::Topic);
     let vhost = Definition::Vhost(VhostDefinition { name: "shop".into(), tracing: true, ..Default::default() }.into());
-    let (node, address) = (NodeId(3), String::from("host:1"));
+    let node = NodeId(3);
+    let address = String::from("host:1");
     let changes = [
         Change::DeclareExchange(exchange.into()),
         Change::DeleteExchange { vhost: "/".into(), name: "events".into(), if_unused: true },
@@ -82,24 +85,25 @@ fn what_a_member_stores_at_level_1_has_not_changed() {
 
     let mut image = Catalog::new(1, 8).image();
     let [first, second, third] = [1, 2, 3].map(|generation| vec![ReplicaId::new(node, generation)]);
-    let mut hosts = QueueHosts::default();
-    (hosts.replicas, hosts.leaving, hosts.founders, hosts.generation) = (first, second, third, 4);
+    let hosts = QueueHosts { replicas: first, leaving: second, founders: third, generation: 4, forced_at: 0 };
     image.members.add("c".into(), address, 1000);
-    (image.hosts, image.definitions) = (vec![(HANDLE.id, hosts)], vec![vhost, Definition::Queue(queue())]);
-    samples.push(sample((image, BTreeMap::from([(node, Stamp { boot: 4, number: 5 })]))));
+    image.hosts = vec![(HANDLE.id, hosts)];
+    image.definitions = vec![vhost, Definition::Queue(queue())];
+    samples.push(sample((image, BTreeMap::from([(node, ProposalId { boot: 4, number: 5 })]))));
 
-    let mut senders = Senders::default();
-    senders.admit(node, 4, 5, || false);
-    senders.admit(node, 4, 6, || true);
-    samples.push(sample(ReplicaState { senders, fresh_seq: 700 }));
-    samples.push(sample(Ballot { term: 1, vote: 2, commit: 300 }));
-    samples.push(sample(Base { index: 1, term: 2, voters: vec![3, 4], learners: vec![5], state: "state".into() }));
+    let mut deduplicator = PublishDeduplicator::default();
+    deduplicator.admit(node, 4, 5, || false);
+    deduplicator.admit(node, 4, 6, || true);
+    samples.push(sample(ReplicaState { deduplicator, fresh_seq: 700 }));
+    samples.push(sample(HardState { term: 1, vote: 2, commit: 300 }));
+    samples.push(sample(LogBase { index: 1, term: 2, voters: vec![3, 4], learners: vec![5], state: "state".into() }));
     assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-1.hex"));
 }
 
 #[test]
 fn what_a_member_stores_at_level_2_has_not_changed() {
-    let (queue, node) = (HANDLE.id, NodeId(3));
+    let queue = HANDLE.id;
+    let node = NodeId(3);
     let changes = [
         ClusterChange::RaiseLevel(FormatLevel(2)),
         ClusterChange::AllowReplacement(node),
@@ -122,8 +126,11 @@ fn what_a_member_stores_at_level_2_has_not_changed() {
 
 #[test]
 fn what_nodes_send_at_level_2_has_not_changed() {
-    let (number, key, subscribed) = (NonZeroU64::new(9).unwrap(), ConsumerKey(4), SubscriptionKey(5));
-    let (session, refusal) = (CONNECTION.as_session(), RefusalKind::NotFound.because("no queue"));
+    let number = NonZeroU64::new(9).unwrap();
+    let key = ConsumerKey(4);
+    let subscribed = SubscriptionKey(5);
+    let session = CONNECTION.as_session();
+    let refusal = RefusalKind::NotFound.because("no queue");
     let message = Message::new(b"events", b"key", &[0x10, 0, 2], b"body").unwrap();
     let delivery = |tracking| Delivery { message: message.clone(), tracking, redelivered: true };
     let subscription = Subscription {
@@ -135,53 +142,53 @@ fn what_nodes_send_at_level_2_has_not_changed() {
         credit_bytes: 1000,
         must_borrow: true,
     };
-    let notes = vec![
-        Note::Publish(number, SenderRole::Operator, message.clone()),
-        Note::Request(number, QueueRequest::Get { no_ack: true }),
-        Note::Request(number, QueueRequest::Delete { if_unused: true, if_empty: false }),
-        Note::Barrier(number, true),
-        Note::Consume(key, session, subscription),
-        Note::Tell(ToQueue::Settle(Receipt(6), Settlement::Requeue { has_failed: true })),
-        Note::Tell(ToQueue::TakeBack(delivery(DeliveryTracking::GivenUp { position: 8 }).into())),
-        Note::Tell(ToQueue::Lend { consumer: key, lender: session, was_asked: true }),
-        Note::Tell(ToQueue::Pause(key)),
-        Note::Tell(ToQueue::SetCredit(key, 300)),
-        Note::Tell(ToQueue::Drain(key)),
+    let commands = vec![
+        ProxyCommand::Publish(number, SenderRole::Operator, message.clone()),
+        ProxyCommand::Request(number, QueueRequest::Get { no_ack: true }),
+        ProxyCommand::Request(number, QueueRequest::Delete { if_unused: true, if_empty: false }),
+        ProxyCommand::Barrier(number, true),
+        ProxyCommand::Consume(key, session, subscription),
+        ProxyCommand::Tell(ToQueue::Settle(Receipt(6), Settlement::Requeue { has_failed: true })),
+        ProxyCommand::Tell(ToQueue::TakeBack(delivery(DeliveryTracking::GivenUp { position: 8 }).into())),
+        ProxyCommand::Tell(ToQueue::Lend { consumer: key, lender: session, was_asked: true }),
+        ProxyCommand::Tell(ToQueue::Pause(key)),
+        ProxyCommand::Tell(ToQueue::SetCredit(key, 300)),
+        ProxyCommand::Tell(ToQueue::Drain(key)),
     ];
     let deliver =
         ToSession::Deliver { to: subscribed, delivery: delivery(DeliveryTracking::Kept(Receipt(6))), was_lent: false };
     let replies = vec![
-        Reply::Verdict(number, true),
-        Reply::Answer(number, Answer::Counted { messages: 1, consumers: 2 }),
-        Reply::Answer(number, Answer::Refused(refusal)),
-        Reply::ToConsumer(key, 200, deliver),
-        Reply::ToConsumer(key, 0, ToSession::Cancelled(subscribed)),
-        Reply::ToConsumer(key, 0, ToSession::Drained(subscribed, 300)),
-        Reply::Repay,
-        Reply::Throttle(Some(Pressure::LowOnDisk)),
+        HostReply::Confirm(number, true),
+        HostReply::Answer(number, Answer::Counted { messages: 1, consumers: 2 }),
+        HostReply::Answer(number, Answer::Refused(refusal)),
+        HostReply::ToConsumer(key, 200, deliver),
+        HostReply::ToConsumer(key, 0, ToSession::Cancelled(subscribed)),
+        HostReply::ToConsumer(key, 0, ToSession::Drained(subscribed, 300)),
+        HostReply::Repay,
+        HostReply::Throttle(Some(Pressure::LowOnDisk)),
     ];
-    let records = vec![Copied { seq: 1, weight: 2, note: [3].into_iter().collect(), payload: "payload".into() }];
-    let catchup = |step| Letter::Catchup { from: ReplicaId(1), to: ReplicaId(2), term: 3, round: 4, step };
-    let letters = [
-        Letter::Raft("message".into()),
-        Letter::Resign(ReplicaId(1), 2),
-        catchup(Step::Have { applied: 5, ends: vec![(6, 7)] }),
-        catchup(Step::Records { as_of: 5, lane: 6, records }),
-        Letter::ToHost(1, ToHost::Attach { boot: 2 }),
-        Letter::ToHost(1, ToHost::Notes(2, notes)),
-        Letter::ToProxy(1, ToProxy::Replies(2, replies)),
-        Letter::ToProxy(1, ToProxy::Detached(Some(NodeId(2)))),
-        Letter::Propose("proposal".into()),
-        Letter::Report { term: 1, applied: 2, sent_at: 3, level: FormatLevel(4) },
-        Letter::Synced { boot: 1, token: 2, shard: ShardId(3), count: 4 },
-        Letter::Grant(1),
-        Letter::Everywhere(1),
+    let records = vec![CopiedRecord { seq: 1, weight: 2, note: [3].into_iter().collect(), payload: "payload".into() }];
+    let catchup = |step| PeerMessage::Catchup { from: ReplicaId(1), to: ReplicaId(2), term: 3, round: 4, step };
+    let messages = [
+        PeerMessage::Raft("message".into()),
+        PeerMessage::Resign(ReplicaId(1), 2),
+        catchup(CatchupStep::Have { applied: 5, ends: vec![(6, 7)] }),
+        catchup(CatchupStep::Records { as_of: 5, lane: 6, records }),
+        PeerMessage::ToHost(1, ToHost::Attach { boot: 2 }),
+        PeerMessage::ToHost(1, ToHost::Commands(2, commands)),
+        PeerMessage::ToProxy(1, ToProxy::Replies(2, replies)),
+        PeerMessage::ToProxy(1, ToProxy::Detached(Some(NodeId(2)))),
+        PeerMessage::Propose("proposal".into()),
+        PeerMessage::Report { term: 1, applied: 2, sent_at: 3, level: FormatLevel(4) },
+        PeerMessage::Synced { boot: 1, token: 2, shard: ShardId(3), count: 4 },
+        PeerMessage::GrantLease(1),
+        PeerMessage::AppliedEverywhere(1),
     ];
-    assert_matches_file(letters.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-2.hex"));
+    assert_matches_file(messages.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-2.hex"));
 }
 
 #[test]
 fn bytes_after_a_value_are_refused_since_a_later_level_may_have_put_them_there() {
-    let bytes = encode(&Ballot::default());
-    assert!(decode::<Ballot>(&bytes).is_ok() && decode::<Ballot>(&[&bytes[..], &[0]].concat()).is_err());
+    let bytes = encode(&HardState::default());
+    assert!(decode::<HardState>(&bytes).is_ok() && decode::<HardState>(&[&bytes[..], &[0]].concat()).is_err());
 }

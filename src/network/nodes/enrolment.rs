@@ -8,78 +8,88 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::directory::{Directory, older_version};
 use super::handshake::{self, PeerCredentials};
-use super::messages::{Purpose, Verdict};
+use super::messages::{DialPurpose, DialResponse};
+use super::peer_directory::{PeerDirectory, older_version};
 use crate::catalog::{Change, ClusterChange, FormatLevel, Members};
 use crate::command::{Answer, Callback};
 use crate::id::{Name, ShardId};
 use crate::shard::Identity;
 
-const PAUSE: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// After this long, the first node by name founds the cluster with a majority of its peers.
 const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
 /// An admission may have to wait for the lease of a node that is down.
-const ADMISSION: Duration = Duration::from_secs(10);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_MAJORITY: &str = "the cluster has no majority just now";
 
-pub struct Candidate<'a> {
+/// A node that is in no cluster yet, and asks its configured peers to admit it.
+pub struct JoiningNode<'a> {
     pub name: Name,
     pub address: String,
     pub has_data: bool,
-    /// Without itself.
+    /// The names and addresses of the configured peers, without this node.
     pub peers: Vec<(Name, String)>,
     pub credentials: &'a PeerCredentials,
 }
 
-impl Candidate<'_> {
+impl JoiningNode<'_> {
+    /// Asks the peers again and again, until this node is admitted, founds a cluster or is refused for good.
     pub async fn enrol(&self) -> Result<Identity, String> {
-        let (disk, began, mut complaints) = (random()?, Instant::now(), BTreeMap::new());
-        let (name, address, has_data) = (self.name.clone(), self.address.clone(), self.has_data);
-        let (purpose, mut has_met_member) =
-            (Purpose::Enrol { name, address, disk, has_data, level: FormatLevel::LATEST }, false);
+        let disk = random()?;
+        let began = Instant::now();
+        let mut failures = BTreeMap::new();
+        let name = self.name.clone();
+        let address = self.address.clone();
+        let has_data = self.has_data;
+        let purpose = DialPurpose::Enrol { name, address, disk, has_data, level: FormatLevel::LATEST };
+        let mut has_met_member = false;
         loop {
-            let (mut undecided, mut pause) = (BTreeMap::from([(&self.name, self.has_data)]), PAUSE);
+            let mut undecided = BTreeMap::from([(&self.name, self.has_data)]);
+            let mut pause = RETRY_PAUSE;
             for (peer, address) in &self.peers {
                 let ask = async { handshake::receive(&mut self.credentials.dial(address, &purpose).await?).await };
-                let complaint = match tokio::time::timeout(ADMISSION, ask).await.unwrap_or_else(|late| Err(late.into()))
-                {
-                    Ok(Verdict::Admitted { cluster, members }) => return self.identity(cluster, members, false),
-                    Ok(Verdict::Never(reason)) => return Err(reason),
-                    Ok(Verdict::Undecided { has_data }) => {
-                        undecided.insert(peer, has_data);
-                        continue;
-                    }
-                    Ok(verdict) => {
-                        has_met_member = true;
-                        if let Verdict::NotNow(reason) = verdict {
-                            reason
-                        } else {
-                            format!("it has answered {verdict:?}")
+                let failure =
+                    match tokio::time::timeout(ADMISSION_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into())) {
+                        Ok(DialResponse::Admitted { cluster, members }) => {
+                            return self.identity(cluster, members, ClusterEntry::Joined);
                         }
-                    }
-                    Err(error) => {
-                        pause = pause.max(handshake::pause_after(&error));
-                        error.to_string()
-                    }
-                };
-                if complaints.insert(peer, complaint.clone()).as_ref() != Some(&complaint) {
-                    tracing::warn!(node = ?peer, reason = complaint, "waiting to join the cluster");
+                        Ok(DialResponse::Never(reason)) => return Err(reason),
+                        Ok(DialResponse::Undecided { has_data }) => {
+                            undecided.insert(peer, has_data);
+                            continue;
+                        }
+                        Ok(response) => {
+                            has_met_member = true;
+                            if let DialResponse::NotNow(reason) = response {
+                                reason
+                            } else {
+                                format!("it has answered {response:?}")
+                            }
+                        }
+                        Err(error) => {
+                            pause = pause.max(handshake::pause_after(&error));
+                            error.to_string()
+                        }
+                    };
+                if failures.insert(peer, failure.clone()).as_ref() != Some(&failure) {
+                    tracing::warn!(node = ?peer, reason = failure, "waiting to join the cluster");
                 }
             }
             if !has_met_member && self.should_found(&undecided, began.elapsed() > WAIT_FOR_ALL)? {
                 let mut members = Members::default();
                 members.add(self.name.clone(), self.address.clone(), disk);
-                return self.identity(random()?, members, true);
+                return self.identity(random()?, members, ClusterEntry::Founded);
             }
             tokio::time::sleep(pause).await;
         }
     }
 
-    /// `undecided` has those that have answered, and this one, each with whether it has data.
+    /// `undecided` has this node and the peers that have answered, each with whether it has data.
     fn should_found(&self, undecided: &BTreeMap<&Name, bool>, has_waited: bool) -> Result<bool, String> {
         let with_data = Vec::from_iter(undecided.iter().filter(|(_, has_data)| **has_data).map(|(name, _)| *name));
-        let (is_first, all) = (self.peers.iter().all(|(peer, _)| self.name < *peer), self.peers.len() + 1);
+        let is_first = self.peers.iter().all(|(peer, _)| self.name < *peer);
+        let all = self.peers.len() + 1;
         match with_data[..] {
             [first, _, ..] if self.has_data && *first != self.name => Err(has_data_of_its_own(&self.name)),
             [founder, ..] if undecided.len() == all => Ok(*founder == self.name),
@@ -88,21 +98,36 @@ impl Candidate<'_> {
         }
     }
 
-    fn identity(&self, cluster: u64, members: Members, is_founder: bool) -> Result<Identity, String> {
+    fn identity(&self, cluster: u64, members: Members, entry: ClusterEntry) -> Result<Identity, String> {
+        let is_founder = entry == ClusterEntry::Founded;
         let node = members.find(&self.name).ok_or("this node was removed as soon as it had joined")?;
         tracing::info!(id = node.0, "{}", if is_founder { "founded a cluster" } else { "joined a cluster" });
         Ok(Identity::new(cluster, node, self.name.clone(), is_founder, members))
     }
 }
 
-/// A member's side.
-pub async fn admit(name: Name, address: String, disk: u64, level: FormatLevel, directory: &Directory) -> Verdict {
+/// How a node has come to be in its cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ClusterEntry {
+    Founded,
+    Joined,
+}
+
+/// Answers a node that asks this member to join, and has the catalog admit the node if it may.
+pub async fn admit(
+    name: Name,
+    address: String,
+    disk: u64,
+    level: FormatLevel,
+    directory: &PeerDirectory,
+) -> DialResponse {
     if directory.is_running(&name) {
-        return Verdict::NotNow(format!("a member named {name} is running"));
+        return DialResponse::NotNow(format!("a member named {name} is running"));
     }
     let asked_name = name.clone();
-    let objection = directory.ask_catalog(move |shard| {
-        let (membership, has_lease) = (shard.catalog().membership()?, shard.standing()?.has_lease);
+    let refusal = directory.ask_catalog(move |shard| {
+        let membership = shard.catalog().membership()?;
+        let has_lease = shard.standing()?.has_lease;
         let reason = match membership.check_admission(&asked_name, disk) {
             Err(refusal) => refusal.reason.into(),
             Ok(()) if level < membership.level() => older_version(&asked_name, membership.level()),
@@ -110,24 +135,27 @@ pub async fn admit(name: Name, address: String, disk: u64, level: FormatLevel, d
             Ok(()) => NO_MAJORITY.into(),
         };
         // Without a lease, this node's catalog may be out of date.
-        Some(if has_lease { Verdict::Never(reason) } else { Verdict::NotNow(reason) })
+        Some(if has_lease { DialResponse::Never(reason) } else { DialResponse::NotNow(reason) })
     });
-    if let Some(verdict) = objection.await.unwrap_or(Some(Verdict::NotNow("it is stopping".into()))) {
-        return verdict;
+    if let Some(response) = refusal.await.unwrap_or(Some(DialResponse::NotNow("it is stopping".into()))) {
+        return response;
     }
-    let ((tell, told), shards) = (oneshot::channel(), directory.shards.clone());
-    let (cluster, change) = (directory.card.cluster, Change::Cluster(ClusterChange::Admit { name, address, disk }));
+    let (tell, told) = oneshot::channel();
+    let shards = directory.shards.clone();
+    let cluster = directory.member_identity.cluster;
+    let change = Change::Cluster(ClusterChange::Admit { name, address, disk });
     let conclude = move |answer| match answer {
-        Answer::Refused(refusal) => _ = tell.send(Verdict::NotNow(refusal.reason.into())),
+        Answer::Refused(refusal) => _ = tell.send(DialResponse::NotNow(refusal.reason.into())),
         _ => shards.operate(ShardId::WRITER, move |shard| {
             let members =
                 shard.catalog().membership().map(|membership| membership.members().clone()).unwrap_or_default();
-            _ = tell.send(Verdict::Admitted { cluster, members });
+            _ = tell.send(DialResponse::Admitted { cluster, members });
         }),
     };
     directory.shards.operate(ShardId::WRITER, |mut shard| shard.propose(change, Callback::new(conclude)));
-    let verdict = tokio::time::timeout(ADMISSION - handshake::PATIENCE, told).await.ok().and_then(Result::ok);
-    verdict.unwrap_or_else(|| Verdict::NotNow(NO_MAJORITY.into()))
+    let response =
+        tokio::time::timeout(ADMISSION_TIMEOUT - handshake::HANDSHAKE_TIMEOUT, told).await.ok().and_then(Result::ok);
+    response.unwrap_or_else(|| DialResponse::NotNow(NO_MAJORITY.into()))
 }
 
 pub fn has_data_of_its_own(name: &Name) -> String {

@@ -1,7 +1,7 @@
 //! TLS 1.3 between nodes that have no certificates.
 //!
-//! The listener shows a raw public key (RFC 7250) that it has generated at its start, and the dialler takes any key.
-//! So this only encrypts: [`super::secret`] then authenticates both ends of the session. A key that was computed from the
+//! The listener shows a raw public key (RFC 7250) that it has generated at its start, and the dialler takes any key. So
+//! this only encrypts: [`super::secret`] then authenticates both ends of the session. A key that was computed from the
 //! secret would let anyone who connects test guesses of the secret offline.
 
 use std::io;
@@ -22,6 +22,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::network::tls::provider;
 
+/// Both ends of TLS with a key that lasts as long as the process.
 pub struct EphemeralTls {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
@@ -43,7 +44,8 @@ impl EphemeralTls {
             .with_protocol_versions(&[&TLS13])?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key)));
-        (server.session_storage, server.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
 
         let any_key = Arc::new(AnyKey(provider.signature_verification_algorithms));
         let mut client = ClientConfig::builder_with_provider(provider)

@@ -14,77 +14,81 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::ephemeral_tls::EphemeralTls;
-use super::messages::Purpose;
-use super::secret::{self, Secret};
+use super::messages::DialPurpose;
+use super::secret::{self, ClusterSecret};
 use crate::network::ServerTls;
 
 const MAGIC: [u8; 12] = *b"springhare\r\n";
 /// The version of the handshake and of the packets' framing.
 const VERSION: u32 = 2;
-/// For everything up to the answer to a [`Purpose`] that needs no work.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+/// The timeout for everything up to the answer to a [`DialPurpose`] that needs no work.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const FRAME_BYTES: u32 = 1 << 20;
 
+/// A stream that can be read and written, whichever end of TLS it is.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-pub type Stream = Box<dyn Duplex>;
+/// An encrypted connection to another node.
+pub type PeerStream = Box<dyn Duplex>;
 
-enum Encryption {
+/// Where the keys for TLS between nodes come from.
+enum PeerEncryption {
     /// Both nodes show a certificate, as `cluster.ssl` configures it.
     Certificates(Arc<ServerTls>),
     Ephemeral(EphemeralTls),
 }
 
+/// The secret and the TLS settings with which this node dials and accepts other nodes.
 pub struct PeerCredentials {
-    secret: Secret,
-    encryption: Encryption,
+    secret: ClusterSecret,
+    encryption: PeerEncryption,
 }
 
 impl PeerCredentials {
     pub fn new(secret: &[u8], certificates: Option<Arc<ServerTls>>) -> io::Result<Self> {
         let encryption = match certificates {
-            Some(tls) => Encryption::Certificates(tls),
-            None => Encryption::Ephemeral(EphemeralTls::generate()?),
+            Some(tls) => PeerEncryption::Certificates(tls),
+            None => PeerEncryption::Ephemeral(EphemeralTls::generate()?),
         };
-        Ok(Self { secret: Secret::new(secret), encryption })
+        Ok(Self { secret: ClusterSecret::new(secret), encryption })
     }
 
-    /// A host name is resolved each time.
-    pub async fn dial(&self, address: &str, purpose: &Purpose) -> io::Result<Stream> {
+    /// Connects to a node, authenticates it and sends it `purpose`. A host name is resolved each time.
+    pub async fn dial(&self, address: &str, purpose: &DialPurpose) -> io::Result<PeerStream> {
         let dial = async {
             let mut socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
             self.greet(&mut socket).await?;
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
             let stream = match &self.encryption {
-                Encryption::Certificates(tls) => tls.dial(host, socket).await?,
-                Encryption::Ephemeral(tls) => tls.dial(socket).await?,
+                PeerEncryption::Certificates(tls) => tls.dial(host, socket).await?,
+                PeerEncryption::Ephemeral(tls) => tls.dial(socket).await?,
             };
             let binding = secret::channel_binding(stream.get_ref().1)?;
-            let mut stream: Stream = Box::new(stream);
+            let mut stream: PeerStream = Box::new(stream);
             self.secret.prove_as_dialler(&binding, &mut stream).await?;
             send(&mut stream, purpose).await.map(|()| stream)
         };
-        tokio::time::timeout(PATIENCE, dial).await?
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, dial).await?
     }
 
-    pub async fn accept(&self, mut socket: TcpStream) -> io::Result<(Stream, Purpose)> {
+    pub async fn accept(&self, mut socket: TcpStream) -> io::Result<(PeerStream, DialPurpose)> {
         self.greet(&mut socket).await?;
         let stream = match &self.encryption {
-            Encryption::Certificates(tls) => tls.shake_hands(socket).await?,
-            Encryption::Ephemeral(tls) => tls.accept(socket).await?,
+            PeerEncryption::Certificates(tls) => tls.shake_hands(socket).await?,
+            PeerEncryption::Ephemeral(tls) => tls.accept(socket).await?,
         };
         let binding = secret::channel_binding(stream.get_ref().1)?;
-        let mut stream: Stream = Box::new(stream);
+        let mut stream: PeerStream = Box::new(stream);
         self.secret.prove_as_listener(&binding, &mut stream).await?;
         receive(&mut stream).await.map(|purpose| (stream, purpose))
     }
 
     /// Each side sends the magic, its version, and whether it uses certificates.
     async fn greet(&self, socket: &mut TcpStream) -> io::Result<()> {
-        let has_certificates = matches!(self.encryption, Encryption::Certificates(_));
+        let has_certificates = matches!(self.encryption, PeerEncryption::Certificates(_));
         socket.write_all(&[&MAGIC[..], &VERSION.to_be_bytes(), &[has_certificates.into()]].concat()).await?;
         // A TLS record begins with 21 or 22, and may be shorter than the greeting.
         let mut magic = [socket.read_u8().await?; MAGIC.len()];
@@ -112,10 +116,11 @@ impl PeerCredentials {
     }
 }
 
-/// The other node logs each handshake that fails, so one that it has refused is not tried again at once.
+/// How long to wait before dialling again. The other node logs each handshake that fails, so a handshake that it has
+/// refused is not tried again at once.
 pub fn pause_after(error: &io::Error) -> Duration {
     if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied) {
-        PATIENCE
+        HANDSHAKE_TIMEOUT
     } else {
         Duration::ZERO
     }
@@ -125,17 +130,17 @@ pub fn mismatch(reason: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, reason.into())
 }
 
-pub async fn send_bytes(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
+pub async fn send_bytes(stream: &mut PeerStream, bytes: &[u8]) -> io::Result<()> {
     stream.write_all(bytes).await?;
     stream.flush().await
 }
 
-pub async fn send(stream: &mut Stream, value: &impl Serialize) -> io::Result<()> {
+pub async fn send(stream: &mut PeerStream, value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_vec(value)?;
     send_bytes(stream, &[&(json.len() as u32).to_be_bytes()[..], &json].concat()).await
 }
 
-pub async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<T> {
+pub async fn receive<T: DeserializeOwned>(stream: &mut PeerStream) -> io::Result<T> {
     let mut json = vec![0; stream.read_u32().await?.min(FRAME_BYTES) as usize];
     stream.read_exact(&mut json).await?;
     Ok(serde_json::from_slice(&json)?)

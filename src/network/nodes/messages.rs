@@ -1,4 +1,6 @@
 //! What two nodes say after the handshake: why one has dialled, and the other's answer.
+//!
+//! These types are sent as JSON, so the names of their variants and fields are a part of the protocol.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use crate::management::ForwardedRequest;
 
 /// A member, as it introduces itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Card {
+pub struct MemberIdentity {
     pub cluster: u64,
     pub name: Name,
     pub address: String,
@@ -17,8 +19,10 @@ pub struct Card {
     pub member: PeerIntroduction,
 }
 
+/// Why a node has dialled another.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Purpose {
+pub enum DialPurpose {
+    /// The dialler is in no cluster, and asks to join.
     Enrol {
         name: Name,
         address: String,
@@ -27,13 +31,15 @@ pub enum Purpose {
         #[serde(with = "format")]
         level: FormatLevel,
     },
-    /// Each with the member that the dialler means to reach.
-    Link(Card, NodeId, TrafficClass),
-    Ask(Card, NodeId, ForwardedRequest),
+    /// The dialler will send packets of this class. The id is that of the member which it means to reach.
+    Link(MemberIdentity, NodeId, TrafficClass),
+    /// The dialler forwards a request of the management API to the member with this id.
+    Ask(MemberIdentity, NodeId, ForwardedRequest),
 }
 
+/// The answer to a [`DialPurpose`].
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum DialResponse {
     Welcome,
     /// The status of the answer, and the length of its body, which follows.
     Answered(u16, u64),
@@ -46,9 +52,9 @@ pub enum Verdict {
         #[serde(with = "format")]
         members: Members,
     },
-    /// It may be otherwise later.
+    /// A refusal for a reason that may pass.
     NotNow(String),
-    /// The dialler cannot go on as it is.
+    /// A refusal for good: the dialler must stop.
     Never(String),
     /// The dialler has an older data directory than this node has seen it with.
     OlderCopy,

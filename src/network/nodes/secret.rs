@@ -12,7 +12,7 @@ use sha2::Sha256;
 use spake2::{Ed25519Group, Identity, Password, Spake2};
 use tokio::io::AsyncReadExt;
 
-use super::handshake::{Stream, mismatch, send_bytes};
+use super::handshake::{PeerStream, mismatch, send_bytes};
 
 const DIALLER: &[u8] = b"springhare dialler";
 const LISTENER: &[u8] = b"springhare listener";
@@ -25,14 +25,15 @@ pub fn channel_binding<Side>(session: &ConnectionCommon<Side>) -> io::Result<Cha
     session.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", Some(&[])).map_err(io::Error::other)
 }
 
-pub struct Secret(Password);
+/// The secret that all nodes of a cluster share.
+pub struct ClusterSecret(Password);
 
-impl Secret {
+impl ClusterSecret {
     pub fn new(secret: &[u8]) -> Self {
         Self(Password::new(secret))
     }
 
-    pub async fn prove_as_dialler(&self, binding: &ChannelBinding, stream: &mut Stream) -> io::Result<()> {
+    pub async fn prove_as_dialler(&self, binding: &ChannelBinding, stream: &mut PeerStream) -> io::Result<()> {
         let key = agree(Spake2::start_a(&self.0, &Identity::new(DIALLER), &Identity::new(LISTENER)), stream).await?;
         send_bytes(stream, &proof(&key, DIALLER, binding).finalize().into_bytes()).await?;
         check(proof(&key, LISTENER, binding), stream).await
@@ -40,7 +41,7 @@ impl Secret {
 
     /// The listener proves nothing before the dialler has, so it can log every wrong guess. It answers a wrong proof
     /// with zeroes, so that the dialler can tell why it is turned away.
-    pub async fn prove_as_listener(&self, binding: &ChannelBinding, stream: &mut Stream) -> io::Result<()> {
+    pub async fn prove_as_listener(&self, binding: &ChannelBinding, stream: &mut PeerStream) -> io::Result<()> {
         let key = agree(Spake2::start_b(&self.0, &Identity::new(DIALLER), &Identity::new(LISTENER)), stream).await?;
         let checked = check(proof(&key, DIALLER, binding), stream).await;
         let answer = checked.as_ref().map(|()| proof(&key, LISTENER, binding).finalize().into_bytes());
@@ -50,7 +51,7 @@ impl Secret {
 }
 
 /// Returns a key that the other side has too, if its secret is the same.
-async fn agree((exchange, ours): (Spake2<Ed25519Group>, Vec<u8>), stream: &mut Stream) -> io::Result<Vec<u8>> {
+async fn agree((exchange, ours): (Spake2<Ed25519Group>, Vec<u8>), stream: &mut PeerStream) -> io::Result<Vec<u8>> {
     send_bytes(stream, &ours).await?;
     let mut theirs = vec![0; ours.len()];
     stream.read_exact(&mut theirs).await?;
@@ -61,7 +62,7 @@ fn proof(key: &[u8], prover: &[u8], binding: &ChannelBinding) -> Hmac<Sha256> {
     Hmac::new_from_slice(key).expect("HMAC takes a key of any length").chain_update(prover).chain_update(binding)
 }
 
-async fn check(expected: Hmac<Sha256>, stream: &mut Stream) -> io::Result<()> {
+async fn check(expected: Hmac<Sha256>, stream: &mut PeerStream) -> io::Result<()> {
     let mut proof = [0; 32];
     stream.read_exact(&mut proof).await?;
     expected.verify_slice(&proof).map_err(|_| mismatch("the other node has another cluster secret"))
@@ -73,9 +74,9 @@ mod tests {
 
     /// Returns whether the dialler accepts the listener, and whether the listener accepts the dialler.
     async fn accepted(secrets: [&str; 2], bindings: [ChannelBinding; 2]) -> (bool, bool) {
-        let [dialler, listener] = secrets.map(|secret| Secret::new(secret.as_bytes()));
+        let [dialler, listener] = secrets.map(|secret| ClusterSecret::new(secret.as_bytes()));
         let (near, far) = tokio::io::duplex(1024);
-        let (mut near, mut far): (Stream, Stream) = (Box::new(near), Box::new(far));
+        let (mut near, mut far): (PeerStream, PeerStream) = (Box::new(near), Box::new(far));
         let (dialled, listened) = tokio::join!(
             dialler.prove_as_dialler(&bindings[0], &mut near),
             listener.prove_as_listener(&bindings[1], &mut far)

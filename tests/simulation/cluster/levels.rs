@@ -5,7 +5,8 @@ use springhare::cluster::AdmissionRefusal;
 use springhare::command::Answer;
 use springhare::id::NodeId;
 
-use super::ledger::Check;
+use super::message_ledger::Check;
+use super::nodes::Crash;
 use super::run::Run;
 
 impl Run {
@@ -16,12 +17,12 @@ impl Run {
 
     /// Restarts the nodes of the first level as the latest version, one at a time.
     pub fn upgrade(&mut self) -> Check {
-        while let Some(node) = self.nodes.any(|node| node.seat.level < FormatLevel::LATEST) {
+        while let Some(node) = self.nodes.any(|node| node.node_start.level < FormatLevel::LATEST) {
             if self.level() > FormatLevel::FIRST {
                 return Err("the cluster has a level that a member lacks".into());
             }
-            self.nodes.crash(node, true);
-            self.nodes.node(node).seat.level = FormatLevel::LATEST;
+            self.nodes.crash(node, Crash::Noticed);
+            self.nodes.node(node).node_start.level = FormatLevel::LATEST;
             self.heal()?;
         }
         self.wait_until("the cluster has the latest level", |run| run.level() == FormatLevel::LATEST)
@@ -40,8 +41,8 @@ fn a_feature_of_a_new_level_begins_when_the_last_node_has_it_and_an_older_node_i
     run.decide(NodeId(2), of_level_2()).unwrap();
     let mut older = run.nodes.node(NodeId(3)).introduction.clone().unwrap();
     older.level = FormatLevel::FIRST;
-    let objection = run.nodes.node(NodeId(2)).world.shards[0].broker.operator().objection_to(&older);
-    assert_eq!(objection, Some(AdmissionRefusal::OlderVersion(FormatLevel::LATEST)));
+    let refusal = run.nodes.node(NodeId(2)).world.shards[0].broker.operator().objection_to(&older);
+    assert_eq!(refusal, Some(AdmissionRefusal::OlderVersion(FormatLevel::LATEST)));
 }
 
 #[test]

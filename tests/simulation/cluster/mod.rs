@@ -3,22 +3,23 @@
 //! Shards and disks stall, and links are slow.
 //! Clusters grow from a used single node, have nodes of two format levels, and meet empty and outdated directories.
 //!
-//! After each round of that everything heals, and every open publish must get its verdict. In the end the queues are
-//! drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's order.
+//! After each round of faults everything heals, and every open publish must be confirmed or nacked. In the end the
+//! queues are drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's
+//! order.
 //!
 //! `SPRINGHARE_CLUSTERS` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
 
 mod credit;
 mod directories;
 mod flapping;
-mod ledger;
 mod levels;
 mod links;
+mod message_ledger;
 mod network;
 mod nodes;
 mod run;
+mod single_faults;
 mod slow_links;
 mod stalls;
-mod stories;
 mod turns;
 mod user;

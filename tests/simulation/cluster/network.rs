@@ -1,4 +1,4 @@
-//! The packets on their way, and what befalls them.
+//! The simulated network: the packets on their way, and how they are lost, doubled, delayed and reordered.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -18,34 +18,34 @@ pub struct Connection {
 }
 
 #[derive(Clone)]
-pub struct Packet {
+pub struct SimulatedPacket {
     pub connection: Connection,
     /// `None` if this is only a part of a packet that a slow link has yet to finish.
-    pub head: Option<PacketHeader>,
-    pub letters: Bytes,
+    pub header: Option<PacketHeader>,
+    pub messages: Bytes,
 }
 
-impl Packet {
+impl SimulatedPacket {
     fn bytes(&self) -> u64 {
-        (PacketHeader::BYTES + self.letters.len()) as u64
+        (PacketHeader::BYTES + self.messages.len()) as u64
     }
 }
 
-/// Each is the share of packets, in thousandths.
+/// The shares of packets that meet each fault, in thousandths.
 #[derive(Clone, Copy, Default)]
-pub struct Weather {
+pub struct FaultRates {
     pub lost: u32,
     pub doubled: u32,
-    /// These hold up the ones behind them.
+    /// A delayed packet holds up the packets behind it.
     pub delayed: u32,
-    /// These are passed by the ones behind them.
+    /// An overtaken packet is passed by the packets behind it.
     pub overtaken: u32,
 }
 
 /// The packets that wait for their turn on a slow connection.
 struct SendBuffer {
-    packets: VecDeque<Packet>,
-    /// When the first began to leave, and when its next part does.
+    packets: VecDeque<SimulatedPacket>,
+    /// When the first packet began to leave, and when its next part does.
     began_at: Millis,
     part_at: Millis,
 }
@@ -56,35 +56,38 @@ impl SendBuffer {
     }
 
     fn finishes_at(&self, bytes_per_milli: u64) -> Millis {
-        self.began_at + self.packets.front().map_or(0, Packet::bytes) / bytes_per_milli
+        self.began_at + self.packets.front().map_or(0, SimulatedPacket::bytes) / bytes_per_milli
     }
 
-    fn pop(&mut self, bytes_per_milli: u64, now: Millis) -> Option<Packet> {
-        let (first, finishes_at) = (self.packets.front()?, self.finishes_at(bytes_per_milli));
+    fn pop(&mut self, bytes_per_milli: u64, now: Millis) -> Option<SimulatedPacket> {
+        let first = self.packets.front()?;
+        let finishes_at = self.finishes_at(bytes_per_milli);
         if now >= finishes_at {
-            (self.began_at, self.part_at) = (finishes_at, now + PART_MILLIS);
+            self.began_at = finishes_at;
+            self.part_at = now + PART_MILLIS;
             self.packets.pop_front()
         } else if now >= self.part_at {
             self.part_at = now + PART_MILLIS;
-            Some(Packet { connection: first.connection, head: None, letters: Bytes::new() })
+            Some(SimulatedPacket { connection: first.connection, header: None, messages: Bytes::new() })
         } else {
             None
         }
     }
 }
 
+/// Carries the packets between all simulated nodes.
 #[derive(Default)]
 pub struct Network {
-    pub weather: Weather,
-    /// Nothing gets from the first to the second.
+    pub fault_rates: FaultRates,
+    /// Nothing gets from the first node of a pair to the second.
     pub cuts: BTreeSet<(NodeId, NodeId)>,
-    /// The bytes in a millisecond that each connection from the first to the second can carry, if that is limited.
+    /// The bytes in a millisecond that each connection from the first node to the second can carry, if that is limited.
     pub bandwidths: BTreeMap<(NodeId, NodeId), u64>,
     send_buffers: BTreeMap<Connection, SendBuffer>,
-    on_the_way: BTreeMap<(Millis, u64), Packet>,
+    on_the_way: BTreeMap<(Millis, u64), SimulatedPacket>,
     last_arrivals: BTreeMap<Connection, Millis>,
     sent: u64,
-    pub letter_bytes: usize,
+    pub message_bytes: usize,
 }
 
 impl Network {
@@ -92,8 +95,8 @@ impl Network {
         self.bandwidths.get(&(connection.from, connection.to)).copied().unwrap_or(u64::MAX)
     }
 
-    pub fn send(&mut self, packet: Packet, now: Millis, random: &mut Rng) {
-        self.letter_bytes += packet.letters.len();
+    pub fn send(&mut self, packet: SimulatedPacket, now: Millis, random: &mut Rng) {
+        self.message_bytes += packet.messages.len();
         if self.bandwidth(packet.connection) == u64::MAX && !self.send_buffers.contains_key(&packet.connection) {
             return self.depart(packet, now, random);
         }
@@ -118,16 +121,19 @@ impl Network {
         self.send_buffers.retain(|connection, _| connection.from != node && connection.to != node);
     }
 
-    fn depart(&mut self, packet: Packet, now: Millis, random: &mut Rng) {
-        let (connection, weather) = (packet.connection, self.weather);
+    fn depart(&mut self, packet: SimulatedPacket, now: Millis, random: &mut Rng) {
+        let connection = packet.connection;
+        let fault_rates = self.fault_rates;
         let [is_lost, is_doubled, is_delayed, is_overtaken] =
-            [weather.lost, weather.doubled, weather.delayed, weather.overtaken].map(|share| random.u32(..1000) < share);
+            [fault_rates.lost, fault_rates.doubled, fault_rates.delayed, fault_rates.overtaken]
+                .map(|share| random.u32(..1000) < share);
         if is_lost || self.cuts.contains(&(connection.from, connection.to)) {
             return;
         }
         let last = self.last_arrivals.entry(connection).or_default();
         *last = (now + random.u64(..if is_delayed { 400 } else { 3 })).max(*last);
-        let (in_order, late) = (*last, *last + random.u64(..2000));
+        let in_order = *last;
+        let late = *last + random.u64(..2000);
         for arrival in
             [Some(if is_overtaken { late } else { in_order }), is_doubled.then_some(late)].into_iter().flatten()
         {
@@ -138,11 +144,12 @@ impl Network {
 
     /// When a packet next leaves or arrives.
     pub fn next_event(&self) -> Option<Millis> {
-        let departures = self.send_buffers.iter().map(|(it, buffer)| buffer.next_departure(self.bandwidth(*it)));
+        let departures =
+            self.send_buffers.iter().map(|(connection, buffer)| buffer.next_departure(self.bandwidth(*connection)));
         departures.chain(self.on_the_way.first_key_value().map(|((arrival, _), _)| *arrival)).min()
     }
 
-    pub fn receive(&mut self, now: Millis) -> Option<Packet> {
+    pub fn receive(&mut self, now: Millis) -> Option<SimulatedPacket> {
         self.on_the_way.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
     }
 }

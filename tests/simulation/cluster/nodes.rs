@@ -15,9 +15,10 @@ use super::network::Network;
 use crate::disk::Drive;
 use crate::world::World;
 
+/// One simulated member: its shards and disks, its links, and the faults that it is under.
 pub struct Node {
     pub world: World,
-    pub seat: NodeStart,
+    pub node_start: NodeStart,
     /// `None` for a single node.
     pub introduction: Option<PeerIntroduction>,
     /// The token of the start with which each other node has been let in.
@@ -41,16 +42,25 @@ pub struct Node {
 pub struct Stalls {
     /// A shard that takes no turn, and until when.
     pub shard: Option<(usize, Millis)>,
-    /// Until then its disk neither fails nor answers.
+    /// Until then the node's disk neither fails nor answers.
     pub disk_until: Millis,
     pub disk_latency_millis: u64,
+}
+
+/// How the other nodes learn of a crash.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Crash {
+    /// They see their connections close at once, as when a process is killed on a host that lives on.
+    Noticed,
+    /// They only stop hearing from the node, as after a power cut.
+    Silent,
 }
 
 /// A node's logs, and what it keeps beside them.
 pub struct Directory(Vec<Drive>, NodeStart);
 
 impl Node {
-    /// As a single node that has just started on a new disk.
+    /// Starts a single node on a new disk.
     fn new(node: NodeId, level: FormatLevel, now: Millis, random: &mut Rng) -> Self {
         let mut world = World::new(random.u64(..));
         world.now = now;
@@ -59,7 +69,7 @@ impl Node {
         world.start(shards, u64::MAX).unwrap();
         Self {
             world,
-            seat: NodeStart { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
+            node_start: NodeStart { node, boot: 0, token: 0, level, address: String::new(), logs: 0, founding: None },
             introduction: None,
             admitted: BTreeMap::new(),
             has_older_copy: false,
@@ -75,20 +85,25 @@ impl Node {
         }
     }
 
-    /// As a snapshot of its file system would have it.
+    /// Copies the data directory as a snapshot of the node's file system would.
     pub fn copy_directory(&self) -> Directory {
         let mut drives = self.world.drives.clone();
-        drives.iter_mut().for_each(|drive| drive.disk.crash());
-        Directory(drives, self.seat.clone())
+        for drive in &mut drives {
+            drive.disk.crash();
+        }
+        Directory(drives, self.node_start.clone())
     }
 
-    /// Returns the directory that it had.
-    pub fn swap_directory(&mut self, Directory(drives, seat): Directory) -> Directory {
-        Directory(std::mem::replace(&mut self.world.drives, drives), std::mem::replace(&mut self.seat, seat))
+    /// Returns the directory that the node had before.
+    pub fn swap_directory(&mut self, Directory(drives, node_start): Directory) -> Directory {
+        Directory(
+            std::mem::replace(&mut self.world.drives, drives),
+            std::mem::replace(&mut self.node_start, node_start),
+        )
     }
 
     pub fn go_on_alone(&mut self) -> RecoveryLosses {
-        self.world.go_on_alone(self.seat.node)
+        self.world.go_on_alone(self.node_start.node)
     }
 
     pub fn is_running(&self) -> bool {
@@ -96,21 +111,26 @@ impl Node {
     }
 
     pub fn boot(&self) -> u64 {
-        self.seat.boot
+        self.node_start.boot
     }
 
     pub fn start(&mut self) {
-        (self.seat.boot, self.seat.token) = (self.seat.boot + 1, self.world.random.u64(..));
-        self.introduction = self.world.start_member(&self.seat);
-        (self.seat.logs, self.seat.founding) = (self.world.shards.len(), None);
-        self.links = Links::new(self.seat.node, self.seat.boot, self.seat.logs);
-        self.disks_due = vec![NEVER; self.seat.logs];
+        self.node_start.boot += 1;
+        self.node_start.token = self.world.random.u64(..);
+        self.introduction = self.world.start_member(&self.node_start);
+        self.node_start.logs = self.world.shards.len();
+        self.node_start.founding = None;
+        self.links = Links::new(self.node_start.node, self.node_start.boot, self.node_start.logs);
+        self.disks_due = vec![NEVER; self.node_start.logs];
     }
 
     pub fn crash(&mut self) {
         self.world.cut_power();
-        (self.stalls, self.is_ready, self.frozen_until) = Default::default();
-        (self.admitted, self.ready_shards) = Default::default();
+        self.stalls = Stalls::default();
+        self.is_ready = false;
+        self.frozen_until = 0;
+        self.admitted.clear();
+        self.ready_shards = 0;
     }
 
     pub fn membership<T>(&mut self, read: impl FnOnce(&Membership) -> T) -> T {
@@ -123,22 +143,28 @@ impl Node {
         answer
     }
 
-    pub fn standing(&mut self) -> ClusterStatus {
+    pub fn cluster_status(&mut self) -> ClusterStatus {
         self.world.shards[0].broker.operator().standing().unwrap()
     }
 
     /// Lets the shards run before the links have told them anything, as threads may after a freeze.
     pub fn run_ahead_of_links(&mut self, network: &mut Network) {
         let now = self.world.now;
-        self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
-        (0..self.world.shards.len()).for_each(|index| self.turn(index));
+        for shard in &mut self.world.shards {
+            shard.broker.set_time(now);
+        }
+        for index in 0..self.world.shards.len() {
+            self.turn(index);
+        }
         self.links.flush(network, now, &mut self.world.random);
     }
 
     /// Each shard that has something to do may take a turn. Returns when there is next something to do.
     fn step(&mut self, members: &[NodeId], network: &mut Network) -> Millis {
         let now = self.world.now;
-        self.world.shards.iter_mut().for_each(|shard| shard.broker.set_time(now));
+        for shard in &mut self.world.shards {
+            shard.broker.set_time(now);
+        }
         if self.introduction.is_some() {
             self.links.run(members, now);
         }
@@ -172,14 +198,18 @@ impl Node {
                 self.disks_due[index] = NEVER;
             }
         }
-        (0..self.world.shards.len()).for_each(|from| _ = self.world.carry(from, index));
-        self.links.mailboxes[index].drain(..).for_each(|mail| self.world.shards[index].broker.accept_mail(mail));
+        for from in 0..self.world.shards.len() {
+            self.world.carry(from, index);
+        }
+        for event in self.links.mailboxes[index].drain(..) {
+            self.world.shards[index].broker.accept_mail(event);
+        }
         self.world.turn(index);
         if self.world.shards[index].awaits_disk() {
             self.disks_due[index] = self.disks_due[index].min(now + self.stalls.disk_latency_millis);
         }
-        while let Some(news) = self.world.shards[index].broker.take_news() {
-            match news {
+        while let Some(event) = self.world.shards[index].broker.take_news() {
+            match event {
                 ShardEvent::Packet(packet) => self.links.send(packet, now),
                 ShardEvent::Running(shard, disk) => self.links.detector.take_answer(shard, disk),
                 ShardEvent::Ready => {
@@ -194,19 +224,21 @@ impl Node {
     }
 }
 
+/// All nodes of a simulated cluster, with their network and their clock.
 pub struct Nodes {
     pub random: Rng,
     pub now: Millis,
     pub all: BTreeMap<NodeId, Node>,
     pub network: Network,
-    /// That of the next node that is added.
+    /// The format level of the next node that is added.
     pub level_of_next: FormatLevel,
 }
 
 impl Nodes {
-    /// With one node, which is in no cluster yet.
+    /// Begins with one node, which is in no cluster yet.
     pub fn single(seed: u64) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), World::new(0).now);
+        let mut random = Rng::with_seed(seed);
+        let now = World::new(0).now;
         let all = BTreeMap::from([(NodeId(1), Node::new(NodeId(1), FormatLevel::LATEST, now, &mut random))]);
         Self { random, now, all, network: Network::default(), level_of_next: FormatLevel::LATEST }
     }
@@ -220,7 +252,8 @@ impl Nodes {
         // A founder first opens its data as a single node, to see whether it has any.
         founder.world.start(shards, u64::MAX).unwrap();
         founder.crash();
-        (founder.seat.level, founder.seat.founding) = (level, Some(members));
+        founder.node_start.level = level;
+        founder.node_start.founding = Some(members);
         founder.start();
     }
 
@@ -232,29 +265,34 @@ impl Nodes {
         self.all.insert(id, node);
     }
 
-    /// The connections between the two break, and both notice at once.
-    pub fn hang_up_on(&mut self, one: NodeId, other: NodeId) {
+    /// Breaks the connections between two nodes, which both notice at once.
+    pub fn disconnect(&mut self, one: NodeId, other: NodeId) {
         for (node, peer) in [(one, other), (other, one)] {
             self.node(node).links.lose(peer);
         }
     }
 
-    /// Each node that runs decides on those that have started since it last saw them, before it reads their packets.
+    /// Has each running node admit or refuse the nodes that have started since it last saw them, before it reads their
+    /// packets.
     fn check_introductions(&mut self) {
         let running = self.all.iter().filter(|(_, node)| node.is_running());
         let mut unchecked = Vec::new();
-        for (judge, node) in running.clone().filter(|(_, node)| self.now >= node.frozen_until) {
-            let new = running.clone().filter(|(id, it)| *id != judge && node.admitted.get(id) != Some(&it.seat.token));
-            unchecked.extend(new.map(|(id, it)| (*judge, *id, it.seat.token, it.introduction.clone().unwrap())));
+        for (checker, node) in running.clone().filter(|(_, node)| self.now >= node.frozen_until) {
+            for (id, peer) in running.clone() {
+                let token = peer.node_start.token;
+                if id != checker && node.admitted.get(id) != Some(&token) {
+                    unchecked.push((*checker, *id, token, peer.introduction.clone().unwrap()));
+                }
+            }
         }
-        for (judge, peer, token, introduction) in unchecked {
-            let Some(shard) = self.node(judge).world.shards.first_mut() else { continue };
+        for (checker, peer, token, introduction) in unchecked {
+            let Some(shard) = self.node(checker).world.shards.first_mut() else { continue };
             match shard.broker.operator().objection_to(&introduction) {
-                None => _ = self.node(judge).admitted.insert(peer, token),
-                Some(objection) => {
-                    assert!(self.node(peer).has_older_copy, "{judge:?} refuses {peer:?}: {objection:?}");
-                    self.node(peer).refusal = Some(objection);
-                    self.crash(peer, true);
+                None => _ = self.node(checker).admitted.insert(peer, token),
+                Some(refusal) => {
+                    assert!(self.node(peer).has_older_copy, "{checker:?} refuses {peer:?}: {refusal:?}");
+                    self.node(peer).refusal = Some(refusal);
+                    self.crash(peer, Crash::Noticed);
                 }
             }
         }
@@ -268,11 +306,14 @@ impl Nodes {
         self.random.choice(Vec::from_iter(self.all.iter().filter(|(_, node)| fits(node)).map(|(id, _)| *id)))
     }
 
-    /// The others notice at once if `hangs_up`, as when a process is killed on a host that lives on.
-    pub fn crash(&mut self, victim: NodeId, hangs_up: bool) {
+    pub fn crash(&mut self, victim: NodeId, crash: Crash) {
         self.node(victim).crash();
         self.network.close_connections_of(victim);
-        self.all.values_mut().filter(|_| hangs_up).for_each(|node| node.links.lose(victim));
+        if crash == Crash::Noticed {
+            for node in self.all.values_mut() {
+                node.links.lose(victim);
+            }
+        }
     }
 
     /// Lets time pass until something happens, but for at most `most_millis`.
@@ -284,7 +325,8 @@ impl Nodes {
                 node.links.unread.push(packet);
             }
         }
-        let (ids, mut next) = (Vec::from_iter(self.all.keys().copied()), self.now + most_millis);
+        let ids = Vec::from_iter(self.all.keys().copied());
+        let mut next = self.now + most_millis;
         for node in self.all.values_mut() {
             node.world.now = self.now;
             if node.is_running() && self.now >= node.frozen_until {

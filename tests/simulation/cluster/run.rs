@@ -1,4 +1,4 @@
-//! One cluster's life, from its founding to the drained queues.
+//! One run of the simulation, from the founding of its cluster, through rounds of random faults, to the drained queues.
 
 use std::collections::BTreeSet;
 
@@ -8,32 +8,34 @@ use springhare::id::{NodeId, QueueId};
 use wire::amqp091::Method::*;
 use wire::value::{Table, TableBuf, Value};
 
-use super::ledger::{Check, LATER, Ledger, QUEUES};
-use super::network::Weather;
-use super::nodes::{Nodes, Stalls};
-use super::stalls::Part;
+use super::message_ledger::{Check, LATER, MessageLedger, QUEUES};
+use super::network::FaultRates;
+use super::nodes::{Crash, Nodes, Stalls};
+use super::stalls::StalledPart;
 use super::user::User;
 use crate::client::declare;
 
 const RUNS: u64 = 24;
 /// What has not happened after this long in a healthy cluster never will.
-const PATIENCE_MILLIS: u64 = 40_000;
+const WAIT_TIMEOUT_MILLIS: u64 = 40_000;
 const TARGETS: [&str; 7] = ["orders", "orders", "orders", "payments", "passage", "classic", LATER];
 const SOURCES: [&str; 4] = ["orders", "payments", "landing", "classic"];
 
+/// A simulated cluster with its clients, and the ledger that checks what they see.
 pub struct Run {
     pub nodes: Nodes,
     pub users: Vec<User>,
-    pub ledger: Ledger,
+    pub ledger: MessageLedger,
     connections: usize,
 }
 
 impl Run {
     fn with(nodes: Nodes) -> Self {
-        Self { nodes, users: Vec::new(), ledger: Ledger::default(), connections: 0 }
+        Self { nodes, users: Vec::new(), ledger: MessageLedger::default(), connections: 0 }
     }
 
-    /// A cluster at rest, with its queues. Its founder has `level`, and each other node that or the latest.
+    /// Builds a cluster at rest, with its queues. Its founder has `level`, and each other node that level or the
+    /// latest.
     pub fn of_level(seed: u64, size: usize, level: FormatLevel) -> Result<Self, String> {
         let mut run = Self::with(Nodes::single(seed));
         run.nodes.found(level);
@@ -44,7 +46,7 @@ impl Run {
         run.grow_to(size, level).map(|()| run)
     }
 
-    /// The same, from a single node that has been used and then killed.
+    /// Builds a cluster at rest from a single node that has been used and then killed.
     pub fn grown(seed: u64, size: usize) -> Result<Self, String> {
         let mut run = Self::with(Nodes::single(seed));
         run.declare_queues()?;
@@ -68,13 +70,13 @@ impl Run {
         self.admit_through(sponsor, name)
     }
 
-    /// Starts a node with an empty directory, if the member that it asks has no objection.
+    /// Starts a node with an empty directory, unless the member `sponsor` refuses it.
     pub fn admit_through(&mut self, sponsor: NodeId, name: &str) -> Check {
         let disk = self.nodes.random.u64(..);
         self.nodes
             .node(sponsor)
             .membership(|membership| membership.check_admission(name, disk))
-            .map_err(|it| it.to_string())?;
+            .map_err(|refusal| refusal.to_string())?;
         self.decide(
             sponsor,
             Change::Cluster(ClusterChange::Admit { name: name.into(), address: String::new(), disk }),
@@ -93,7 +95,9 @@ impl Run {
     }
 
     pub fn hang_up_all(&mut self) -> Check {
-        self.users.iter_mut().for_each(|user| user.hang_up(&mut self.nodes.node(user.node).world));
+        for user in &mut self.users {
+            user.hang_up(&mut self.nodes.node(user.node).world);
+        }
         self.wait_until("the connections are gone", |run| run.users.is_empty())
     }
 
@@ -103,7 +107,8 @@ impl Run {
     }
 
     fn declare_queues(&mut self) -> Check {
-        let (user, quorum) = (self.connect(NodeId(1)), TableBuf::default().with("x-queue-type", Value::text("quorum")));
+        let user = self.connect(NodeId(1));
+        let quorum = TableBuf::default().with("x-queue-type", Value::text("quorum"));
         let quorum = quorum.with("x-delivery-limit", Value::I64(-1));
         let passing = [
             ("x-dead-letter-exchange", ""),
@@ -113,7 +118,8 @@ impl Run {
         ];
         let passing =
             passing.into_iter().fold(quorum.clone(), |table, (name, text)| table.with(name, Value::text(text)));
-        let (client, world) = (&self.users[user].client, &mut self.nodes.node(NodeId(1)).world);
+        let client = &self.users[user].client;
+        let world = &mut self.nodes.node(NodeId(1)).world;
         for queue in QUEUES {
             let arguments = match queue {
                 "passage" => passing.clone().with("x-message-ttl", Value::I64(300)),
@@ -122,20 +128,28 @@ impl Run {
             };
             client.send(world, declare(queue, true, arguments.as_table()));
         }
-        let (kind, routing) = ("x-delayed-message", TableBuf::default().with("x-delayed-type", Value::text("fanout")));
-        let (passive, auto_delete, internal, nowait, arguments) = (false, false, false, false, routing.as_table());
+        let routing = TableBuf::default().with("x-delayed-type", Value::text("fanout"));
         client.send(
             world,
-            ExchangeDeclare { exchange: LATER, kind, passive, durable: true, auto_delete, internal, nowait, arguments },
+            ExchangeDeclare {
+                exchange: LATER,
+                kind: "x-delayed-message",
+                passive: false,
+                durable: true,
+                auto_delete: false,
+                internal: false,
+                nowait: false,
+                arguments: routing.as_table(),
+            },
         );
         client.send(
             world,
-            QueueBind { queue: "landing", exchange: LATER, routing_key: "", nowait, arguments: Table::EMPTY },
+            QueueBind { queue: "landing", exchange: LATER, routing_key: "", nowait: false, arguments: Table::EMPTY },
         );
         self.wait_until("the queues are declared", |run| run.users[user].heard.contains(&"QueueBindOk"))
     }
 
-    /// Returns the user's place, which holds until a user goes.
+    /// Returns the new user's index in `users`, which holds until a user goes.
     pub fn connect(&mut self, node: NodeId) -> usize {
         self.connections += 1;
         self.users.push(User::connect(self.connections, node, self.nodes.node(node)));
@@ -155,7 +169,7 @@ impl Run {
     }
 
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) -> Check {
-        let deadline = self.nodes.now + PATIENCE_MILLIS;
+        let deadline = self.nodes.now + WAIT_TIMEOUT_MILLIS;
         while !holds(self) {
             if self.nodes.now > deadline {
                 return Err(format!("it never happened that {what}: {}", self.describe()));
@@ -172,7 +186,9 @@ impl Run {
 
     fn describe(&mut self) -> String {
         let mut lines = Vec::from_iter(
-            self.users.iter().map(|it| format!("user on {:?}: {} open, {:?}", it.node, it.open.len(), it.heard.last())),
+            self.users
+                .iter()
+                .map(|user| format!("user on {:?}: {} open, {:?}", user.node, user.open.len(), user.heard.last())),
         );
         for (id, node) in self.nodes.all.iter_mut().filter(|(_, node)| node.is_running()) {
             lines.push(format!(
@@ -189,7 +205,7 @@ impl Run {
         lines.join("\n")
     }
 
-    /// As some node that runs has them.
+    /// The queues' placements, as some running node has them.
     pub fn placements(&mut self) -> Vec<QueuePlacement> {
         let node = self.nodes.all.values_mut().filter(|node| node.is_running()).max_by_key(|node| node.is_ready);
         node.map(|node| node.membership(|membership| membership.placements().cloned().collect())).unwrap_or_default()
@@ -203,15 +219,16 @@ impl Run {
 
     /// Whether every node serves, and every queue runs with just the replicas that it should have, all up to date.
     fn is_settled(&mut self) -> bool {
-        let (size, mut groups) = (self.nodes.all.len(), Vec::new());
+        let size = self.nodes.all.len();
+        let mut groups = Vec::new();
         for (id, node) in &mut self.nodes.all {
-            let standing = node.world.shards[0].broker.operator().standing().unwrap();
-            let is_whole = standing.catalog.peers.len() == size
-                && standing.catalog.peers.iter().all(|it| it.is_voter && it.lag.unwrap_or(0) == 0);
+            let status = node.world.shards[0].broker.operator().standing().unwrap();
+            let is_whole = status.catalog.peers.len() == size
+                && status.catalog.peers.iter().all(|peer| peer.is_voter && peer.lag.unwrap_or(0) == 0);
             if !(node.is_ready
-                && standing.has_lease
+                && status.has_lease
                 && is_whole
-                && standing.catalog.commit_index == standing.catalog.last_index)
+                && status.catalog.commit_index == status.catalog.last_index)
             {
                 return false;
             }
@@ -220,17 +237,17 @@ impl Run {
                     .shards
                     .iter_mut()
                     .flat_map(|shard| shard.broker.operator().groups(0).0)
-                    .filter(|it| it.leader == Some(*id)),
+                    .filter(|group| group.leader == Some(*id)),
             );
         }
         self.placements().iter().filter(|placement| placement.is_replicated).all(|placement| {
-            let (queue, wanted) =
-                (placement.queue.handle.id, BTreeSet::from_iter(placement.hosts.replicas.iter().map(|it| it.node())));
+            let queue = placement.queue.handle.id;
+            let wanted = BTreeSet::from_iter(placement.hosts.replicas.iter().map(|replica| replica.node()));
             let peers = groups.iter().filter(|group| group.queue == queue).flat_map(|group| &group.peers);
             let is_current = peers.clone().all(|peer| peer.is_voter && peer.lag == Some(0));
             placement.hosts.leaving.is_empty()
                 && is_current
-                && wanted == peers.map(|it| it.node).collect()
+                && wanted == peers.map(|peer| peer.node).collect()
                 && self.leader_of(queue).is_some()
         })
     }
@@ -244,11 +261,14 @@ impl Run {
         })
     }
 
+    /// Ends all faults, and waits until the cluster has settled and every publish is confirmed or nacked.
     pub fn heal(&mut self) -> Check {
-        (self.nodes.network.weather, self.nodes.network.cuts) = Default::default();
+        self.nodes.network.fault_rates = FaultRates::default();
+        self.nodes.network.cuts.clear();
         self.nodes.network.bandwidths.clear();
         for node in self.nodes.all.values_mut() {
-            (node.frozen_until, node.stalls) = (0, Stalls::default());
+            node.frozen_until = 0;
+            node.stalls = Stalls::default();
             if !node.is_running() {
                 node.start();
             }
@@ -261,87 +281,113 @@ impl Run {
                 self.decide(node, Change::Cluster(ClusterChange::Drain(node, false)))?;
             }
         }
-        self.wait_until("every publish has its verdict", |run| {
+        self.wait_until("every publish is answered", |run| {
             run.users.iter().all(|user| user.has_hung_up || user.open.is_empty())
         })
     }
 
     fn act_as_user(&mut self, consumes: bool) {
-        let (random, count) = (&mut self.nodes.random, self.users.len());
-        let (dice, place, source) = (random.u8(..100), random.usize(..count.max(1)), *random.choice(&SOURCES).unwrap());
-        if count == 0 || dice < 6 && count < 6 {
+        let random = &mut self.nodes.random;
+        let count = self.users.len();
+        let roll = random.u8(..100);
+        let index = random.usize(..count.max(1));
+        let source = *random.choice(&SOURCES).unwrap();
+        if count == 0 || roll < 6 && count < 6 {
             let Some(node) = self.nodes.any(|node| node.is_ready) else { return };
-            let place = self.connect(node);
-            if consumes && dice % 2 == 0 {
-                self.users[place].consume(source, u16::from(dice) * 4, &mut self.nodes.node(node).world);
+            let index = self.connect(node);
+            if consumes && roll.is_multiple_of(2) {
+                self.users[index].consume(source, u16::from(roll) * 4, &mut self.nodes.node(node).world);
             }
             return;
         }
-        let (target, burst) = (*random.choice(&TARGETS).unwrap(), if dice == 99 { 40 } else { 2 });
-        let user = &mut self.users[place];
+        let target = *random.choice(&TARGETS).unwrap();
+        let burst = if roll == 99 { 40 } else { 2 };
+        let user = &mut self.users[index];
         let node = self.nodes.node(user.node);
-        let (is_connected, world) = (node.is_running() && node.boot() == user.boot, &mut node.world);
-        match dice {
+        let is_connected = node.is_running() && node.boot() == user.boot;
+        let world = &mut node.world;
+        match roll {
             _ if user.has_hung_up || !is_connected => {}
-            0..7 if dice % 4 == 0 => user.hang_up(world),
+            0..7 if roll.is_multiple_of(4) => user.hang_up(world),
             7..10 if consumes => user.get(source, world),
-            10..45 => (0..3).for_each(|_| user.settle_one(&mut self.ledger, world)),
-            _ => (0..burst).for_each(|_| user.publish(target, &mut self.ledger, world)),
+            10..45 => {
+                for _ in 0..3 {
+                    user.settle_one(&mut self.ledger, world);
+                }
+            }
+            _ => {
+                for _ in 0..burst {
+                    user.publish(target, &mut self.ledger, world);
+                }
+            }
         }
     }
 
-    fn cause_trouble(&mut self) {
+    fn inject_fault(&mut self) {
         let nodes = &mut self.nodes;
         let [Some(one), Some(other)] = [(); 2].map(|()| nodes.any(|_| true)) else { return };
-        let (ids, random) = (Vec::from_iter(nodes.all.keys().copied()), &mut nodes.random);
+        let ids = Vec::from_iter(nodes.all.keys().copied());
+        let random = &mut nodes.random;
         match random.u8(..17) {
             0..2 => {
-                let hangs_up = random.bool();
-                nodes.crash(one, hangs_up);
+                let crash = if random.bool() { Crash::Noticed } else { Crash::Silent };
+                nodes.crash(one, crash);
             }
-            2 if random.u8(..4) == 0 => ids.into_iter().for_each(|node| nodes.crash(node, false)),
+            2 if random.u8(..4) == 0 => {
+                for node in ids {
+                    nodes.crash(node, Crash::Silent);
+                }
+            }
             2 => nodes.node(one).frozen_until = nodes.now + nodes.random.u64(..9000),
             3 => _ = nodes.network.cuts.insert((one, other)),
             4 => nodes.network.cuts.extend(ids.into_iter().flat_map(|other| [(one, other), (other, one)])),
             5 => nodes.network.cuts.extend(ids.into_iter().map(|other| (one, other))),
             6 => {
                 let [lost, doubled, delayed, overtaken] = [(); 4].map(|()| [0, 0, 5, 40][random.usize(..4)]);
-                nodes.network.weather = Weather { lost, doubled, delayed, overtaken };
+                nodes.network.fault_rates = FaultRates { lost, doubled, delayed, overtaken };
             }
             7..10 => nodes.network.cuts.clear(),
             10 => {
-                let (part, millis) = (random.choice(Part::ALL).unwrap(), random.u64(..9000));
+                let part = random.choice(StalledPart::ALL).unwrap();
+                let millis = random.u64(..9000);
                 nodes.stall(one, part, millis);
             }
             11 => nodes.node(one).stalls.disk_latency_millis = [0, 20, 300, 2000][random.usize(..4)],
             12 => nodes.network.bandwidths.extend(ids.into_iter().map(|other| ((one, other), random.u64(5..200)))),
-            _ => nodes.any(|node| !node.is_running()).into_iter().for_each(|node| nodes.node(node).start()),
+            _ => {
+                if let Some(node) = nodes.any(|node| !node.is_running()) {
+                    nodes.node(node).start();
+                }
+            }
         }
     }
 
     fn act_as_operator(&mut self, may_shrink: bool) {
         let placements = Vec::from_iter(self.placements().into_iter().filter(|placement| placement.is_replicated));
-        let (asker, node) = (self.nodes.any(|node| node.is_ready), self.nodes.any(|_| true).unwrap());
-        let Some((asker, queue)) =
-            asker.zip(self.nodes.random.choice(placements).map(|placement| placement.queue.handle.id))
+        let proposer = self.nodes.any(|node| node.is_ready);
+        let node = self.nodes.any(|_| true).unwrap();
+        let Some((proposer, queue)) =
+            proposer.zip(self.nodes.random.choice(placements).map(|placement| placement.queue.handle.id))
         else {
             return;
         };
         let change = match self.nodes.random.u8(..9) {
             0..3 => ClusterChange::AddReplica(queue, node),
             3..5 if may_shrink => ClusterChange::RemoveReplica(queue, node),
-            8 if self.nodes.all.values().any(|it| it.seat.level == FormatLevel::FIRST) => {
+            8 if self.nodes.all.values().any(|node| node.node_start.level == FormatLevel::FIRST) => {
                 ClusterChange::AllowReplacement(node)
             }
             5 => ClusterChange::Drain(node, self.nodes.random.bool()),
             _ => ClusterChange::Prefer(queue, node),
         };
-        self.nodes.node(asker).propose(Change::Cluster(change));
+        self.nodes.node(proposer).propose(Change::Cluster(change));
     }
 
-    /// Throws a node's disk away, if every queue can spare it. It comes back empty, or is removed.
+    /// Throws a node's disk away, if every queue can spare it, and returns whether it has. The node comes back empty,
+    /// or is removed.
     fn lose_disk(&mut self) -> Result<bool, String> {
-        let (victim, placements) = (self.nodes.any(|_| true).unwrap(), self.placements());
+        let victim = self.nodes.any(|_| true).unwrap();
+        let placements = self.placements();
         let mut hosted = placements.iter().filter(|placement| placement.hosts.on(victim).is_some());
         if hosted.clone().any(|placement| placement.is_replicated && placement.hosts.replicas.len() < 3)
             || self.level() == FormatLevel::FIRST
@@ -350,45 +396,50 @@ impl Run {
         }
         let name = self.name_of(victim);
         let has_classic = hosted.any(|placement| !placement.is_replicated);
-        self.nodes.crash(victim, true);
+        self.nodes.crash(victim, Crash::Noticed);
         self.nodes.all.remove(&victim);
         self.step(1)?;
         if has_classic {
-            self.ledger.excuse_classic();
+            self.ledger.allow_loss_of_classic_queue();
         }
-        let asker = self.nodes.any(|_| true).unwrap();
+        let proposer = self.nodes.any(|_| true).unwrap();
         if !has_classic && self.nodes.all.len() > 3 {
-            self.decide(asker, Change::Cluster(ClusterChange::Forget(victim)))?;
+            self.decide(proposer, Change::Cluster(ClusterChange::Forget(victim)))?;
         } else {
-            self.decide(asker, Change::Cluster(ClusterChange::AllowReplacement(victim)))?;
-            self.admit_through(asker, &name)?;
+            self.decide(proposer, Change::Cluster(ClusterChange::AllowReplacement(victim)))?;
+            self.admit_through(proposer, &name)?;
         }
         Ok(true)
     }
 
     fn round(&mut self) -> Check {
-        let (dice, cut_millis) = (self.nodes.random.u8(..16), self.nodes.random.u64(1..2500));
-        match dice {
+        let roll = self.nodes.random.u8(..16);
+        let cut_millis = self.nodes.random.u64(1..2500);
+        match roll {
             0..2 => self.start_without_volume()?,
             2..4 => self.start_from_older_copy()?,
             4..6 => self.flap_link(4, cut_millis)?,
-            6..9 => self.stall_leader(Part::ALL[usize::from(dice) - 6], 3 * cut_millis)?,
+            6..9 => self.stall_leader(StalledPart::ALL[usize::from(roll) - 6], 3 * cut_millis)?,
             9 => self.publish_over_slow_links(3, cut_millis)?,
             _ => {}
         }
-        let may_shrink = !(dice >= 12 && self.lose_disk()?);
-        let (until, consumes) = (self.nodes.now + self.nodes.random.u64(1000..9000), self.nodes.random.u8(..3) > 0);
-        let (mut next_act, mut next_trouble, mut next_change) = (0, 0, 0);
+        let may_shrink = !(roll >= 12 && self.lose_disk()?);
+        let until = self.nodes.now + self.nodes.random.u64(1000..9000);
+        let consumes = self.nodes.random.u8(..3) > 0;
+        let mut next_act = 0;
+        let mut next_fault = 0;
+        let mut next_change = 0;
         while self.nodes.now < until {
-            let (now, random) = (self.nodes.now, &mut self.nodes.random);
+            let now = self.nodes.now;
+            let random = &mut self.nodes.random;
             let pauses = [random.u64(..50), random.u64(..900), random.u64(..1500)];
             if now >= next_act {
                 self.act_as_user(consumes);
                 next_act = now + pauses[0];
             }
-            if now >= next_trouble {
-                self.cause_trouble();
-                next_trouble = now + pauses[1];
+            if now >= next_fault {
+                self.inject_fault();
+                next_fault = now + pauses[1];
             }
             if now >= next_change {
                 self.act_as_operator(may_shrink);
@@ -406,7 +457,9 @@ impl Run {
         self.pass(3500)?;
         let node = self.nodes.any(|_| true).unwrap();
         self.connect(node);
-        SOURCES.into_iter().for_each(|queue| self.users[0].consume(queue, 50, &mut self.nodes.node(node).world));
+        for queue in SOURCES {
+            self.users[0].consume(queue, 50, &mut self.nodes.node(node).world);
+        }
         let mut quiet_since = (0, self.nodes.now);
         self.wait_until("the queues are empty", |run| {
             let user = &mut run.users[0];
@@ -417,23 +470,25 @@ impl Run {
         })?;
         self.ledger.check_order(&self.users[0].received)?;
         self.ledger.check_nothing_is_lost()?;
-        let (client, world) = (&self.users[0].client, &mut self.nodes.node(node).world);
-        QUEUES.into_iter().for_each(|queue| {
-            client.send(world, QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })
-        });
+        let client = &self.users[0].client;
+        let world = &mut self.nodes.node(node).world;
+        for queue in QUEUES {
+            client.send(world, QueueDelete { queue, if_unused: false, if_empty: false, nowait: false });
+        }
         client.send(world, ExchangeDelete { exchange: LATER, if_unused: false, nowait: false });
         self.wait_until("nothing is left of the queues", |run| {
             let is_of_a_queue = |owner: u64| owner as u32 != 0;
             let mut shards = run.nodes.all.values_mut().flat_map(|node| &mut node.world.shards);
-            shards.all(|it| {
-                it.broker.memory().is_empty()
-                    && !it.broker.store().streams().any(|(stream, _)| is_of_a_queue(stream.owner))
+            shards.all(|shard| {
+                shard.broker.memory().is_empty()
+                    && !shard.broker.store().streams().any(|(lane_id, _)| is_of_a_queue(lane_id.owner))
             })
         })
     }
 }
 
-fn live(seed: u64) -> Result<usize, String> {
+/// Runs the simulation of one seed, and returns how many messages were confirmed.
+fn simulate(seed: u64) -> Result<usize, String> {
     let size = if seed.is_multiple_of(3) { 5 } else { 3 };
     let mut run = match seed % 4 {
         0 => Run::grown(seed, size)?,
@@ -449,10 +504,12 @@ fn live(seed: u64) -> Result<usize, String> {
 #[test]
 fn a_cluster_loses_no_confirmed_message_and_invents_none() {
     let setting = |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
-    let (first, runs) = (setting("SPRINGHARE_SEED", 1), setting("SPRINGHARE_CLUSTERS", RUNS));
-    let (mut confirmed, mut faults) = (0, Vec::new());
+    let first = setting("SPRINGHARE_SEED", 1);
+    let runs = setting("SPRINGHARE_CLUSTERS", RUNS);
+    let mut confirmed = 0;
+    let mut faults = Vec::new();
     for seed in first..first + runs {
-        match std::panic::catch_unwind(|| live(seed)).unwrap_or(Err("a panic".into())) {
+        match std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("a panic".into())) {
             Ok(count) => confirmed += count,
             Err(fault) => faults.push(format!("with SPRINGHARE_SEED={seed}: {fault}")),
         }

@@ -2,7 +2,8 @@
 
 use springhare::id::NodeId;
 
-use super::ledger::Check;
+use super::message_ledger::Check;
+use super::nodes::Crash;
 use super::run::Run;
 use super::stalls::LONG_MILLIS;
 
@@ -13,8 +14,12 @@ impl Run {
     /// A send window is at most half of a shard's memory.
     fn with_memory(bytes: usize) -> Self {
         let mut run = Self::of_three(1);
-        run.nodes.all.values_mut().for_each(|node| node.world.memory_bytes = bytes);
-        (1..=3).for_each(|node| run.nodes.crash(NodeId(node), true));
+        for node in run.nodes.all.values_mut() {
+            node.world.memory_bytes = bytes;
+        }
+        for node in 1..=3 {
+            run.nodes.crash(NodeId(node), Crash::Noticed);
+        }
         run.heal().unwrap();
         run
     }
@@ -34,7 +39,8 @@ impl Run {
         self.connect_only_to(&nodes)?;
         for _ in 0..count {
             let user = &mut self.users[self.nodes.random.usize(..nodes.len())];
-            let (body_bytes, world) = ((millis * BYTES_PER_MILLI) as usize, &mut self.nodes.node(user.node).world);
+            let body_bytes = (millis * BYTES_PER_MILLI) as usize;
+            let world = &mut self.nodes.node(user.node).world;
             user.publish_bytes("orders", body_bytes, &mut self.ledger, world);
         }
         self.await_confirms_through(&nodes)?;
@@ -58,10 +64,13 @@ fn messages_that_take_longer_than_a_lease_to_cross_a_link_cost_no_lease() {
 fn a_slow_link_is_kept_busy_and_carries_each_message_once() {
     let mut run = Run::with_memory(1 << 20);
     let orders = run.placements()[0].queue.handle.id;
-    let (leader, nodes) = (run.leader_of(orders).unwrap(), run.slow_down_all_links());
+    let leader = run.leader_of(orders).unwrap();
+    let nodes = run.slow_down_all_links();
     run.connect_only_to(&[leader]).unwrap();
-    run.nodes.network.letter_bytes = 0;
-    run.nodes.network.bandwidths.values_mut().for_each(|bytes_per_milli| *bytes_per_milli = 200);
+    run.nodes.network.message_bytes = 0;
+    for bytes_per_milli in run.nodes.network.bandwidths.values_mut() {
+        *bytes_per_milli = 200;
+    }
     let began = run.nodes.now;
     for _ in 0..100 {
         run.users[0].publish_bytes("orders", 10_000, &mut run.ledger, &mut run.nodes.node(leader).world);
@@ -70,7 +79,8 @@ fn a_slow_link_is_kept_busy_and_carries_each_message_once() {
     run.await_confirms_through(&[leader]).unwrap();
     assert!(run.nodes.now - began < 100 * 10_000 / 200 * 11 / 10, "{} ms", run.nodes.now - began);
     run.settle().unwrap();
-    let (sent, needed) = (run.nodes.network.letter_bytes, 100 * 10_000 * (nodes.len() - 1));
+    let sent = run.nodes.network.message_bytes;
+    let needed = 100 * 10_000 * (nodes.len() - 1);
     assert!((needed..needed * 11 / 10).contains(&sent), "{sent} bytes");
 }
 
@@ -81,8 +91,8 @@ fn a_leader_sends_no_heartbeats_while_an_append_is_on_its_way() {
     run.connect_only_to(&[NodeId(1)]).unwrap();
     let bytes_in_five_seconds = |run: &mut Run| {
         run.pass(2000).unwrap();
-        run.nodes.network.letter_bytes = 0;
-        run.pass(5000).map(|()| run.nodes.network.letter_bytes).unwrap()
+        run.nodes.network.message_bytes = 0;
+        run.pass(5000).map(|()| run.nodes.network.message_bytes).unwrap()
     };
     let at_rest = bytes_in_five_seconds(&mut run);
     run.slow_down_all_links();

@@ -5,7 +5,7 @@ use springhare::cluster::NodeHealth;
 use springhare::id::{NEVER, NodeId, QueueId};
 use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
 
-use super::ledger::Check;
+use super::message_ledger::Check;
 use super::nodes::Nodes;
 use super::run::Run;
 
@@ -13,50 +13,55 @@ const FAILOVER_MILLIS: u64 = 3000;
 /// By then a node that got no lease would have closed its connections.
 pub const LONG_MILLIS: u64 = LEASE_MILLIS + CUT_OFF_MILLIS + 1000;
 
+/// The part of a node that stalls.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
-    /// The one that has the catalog's group.
+pub enum StalledPart {
+    /// The shard that has the catalog's replica.
     FirstShard,
     LastShard,
     Disk,
 }
 
-impl Part {
+impl StalledPart {
     pub const ALL: [Self; 3] = [Self::FirstShard, Self::LastShard, Self::Disk];
 }
 
 impl Nodes {
-    pub fn stall(&mut self, node: NodeId, part: Part, millis: u64) {
-        let (until, node) = (self.now.saturating_add(millis), self.node(node));
+    pub fn stall(&mut self, node: NodeId, part: StalledPart, millis: u64) {
+        let until = self.now.saturating_add(millis);
+        let node = self.node(node);
         match part {
-            Part::FirstShard => node.stalls.shard = Some((0, until)),
-            Part::LastShard => node.stalls.shard = Some((node.world.drives.len() - 1, until)),
-            Part::Disk => node.stalls.disk_until = until,
+            StalledPart::FirstShard => node.stalls.shard = Some((0, until)),
+            StalledPart::LastShard => node.stalls.shard = Some((node.world.drives.len() - 1, until)),
+            StalledPart::Disk => node.stalls.disk_until = until,
         }
     }
 }
 
 impl Run {
     fn catalog_leader_for(&mut self, node: NodeId) -> Option<NodeId> {
-        self.nodes.node(node).standing().catalog.leader
+        self.nodes.node(node).cluster_status().catalog.leader
     }
 
     pub fn check_leases(&mut self, nodes: &[NodeId]) -> Check {
-        let without = nodes.iter().find(|node| !self.nodes.node(**node).standing().has_lease);
+        let without = nodes.iter().find(|node| !self.nodes.node(**node).cluster_status().has_lease);
         without.map_or(Ok(()), |node| Err(format!("{node:?} is healthy, and has lost its lease")))
     }
 
     /// Gives each of `nodes` one user, and leaves no others.
     pub fn connect_only_to(&mut self, nodes: &[NodeId]) -> Check {
         self.hang_up_all()?;
-        nodes.iter().for_each(|node| _ = self.connect(*node));
+        for node in nodes {
+            self.connect(*node);
+        }
         self.wait_until("they are connected", |run| run.users.iter().all(|user| user.heard.contains(&"ChannelOpenOk")))
     }
 
-    /// Waits for all verdicts. Each must be a confirm, and each of `nodes` must keep its lease and its user.
+    /// Waits until every publish is answered. Each must be confirmed, and each of `nodes` must keep its lease and its
+    /// user.
     pub fn await_confirms_through(&mut self, nodes: &[NodeId]) -> Check {
         let mut leases = Ok(());
-        self.wait_until("all verdicts have come", |run| {
+        self.wait_until("all publishes are answered", |run| {
             leases = run.check_leases(nodes);
             leases.is_err() || run.users.iter().all(|user| user.open.is_empty())
         })?;
@@ -72,7 +77,7 @@ impl Run {
 
     /// Stalls a part of the node that leads `orders`, for at least `millis`. Within three seconds the other nodes must
     /// lead all that it has led, and their users must notice nothing but the wait.
-    pub fn stall_leader(&mut self, part: Part, millis: u64) -> Check {
+    pub fn stall_leader(&mut self, part: StalledPart, millis: u64) -> Check {
         self.settle()?;
         let mut placements = self.placements();
         placements.retain(|placement| placement.is_replicated && placement.hosts.replicas.len() >= 3);
@@ -85,7 +90,9 @@ impl Run {
 
         let began = self.nodes.now;
         self.nodes.stall(victim, part, NEVER);
-        (0..healthy.len()).for_each(|user| self.publish(user, "orders", 2));
+        for user in 0..healthy.len() {
+            self.publish(user, "orders", 2);
+        }
         while self.nodes.now < began + FAILOVER_MILLIS {
             self.step(began + FAILOVER_MILLIS - self.nodes.now)?;
             self.check_leases(&healthy)?;
@@ -114,12 +121,16 @@ impl Run {
         run
     }
 
-    /// Publishes through each of `nodes` for `millis`, in which they must keep their leases and none may count as stalled.
+    /// Publishes through each of `nodes` for `millis`, in which they must keep their leases and none may count as
+    /// stalled.
     fn publish_without_a_stall(&mut self, nodes: &[NodeId], millis: u64) {
-        let (until, mut next_publish) = (self.nodes.now + millis, 0);
+        let until = self.nodes.now + millis;
+        let mut next_publish = 0;
         while self.nodes.now < until {
             if self.nodes.now >= next_publish {
-                (0..nodes.len()).for_each(|user| self.publish(user, "orders", 1));
+                for user in 0..nodes.len() {
+                    self.publish(user, "orders", 1);
+                }
                 next_publish = self.nodes.now + 200;
             }
             self.step(100).and_then(|()| self.check_leases(nodes)).unwrap();
@@ -132,7 +143,7 @@ const THREE: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
 
 #[test]
 fn a_node_with_a_stalled_shard_or_disk_loses_its_leaderships_and_the_others_keep_their_users() {
-    for (seed, part) in (1..=9).zip(Part::ALL.into_iter().cycle()) {
+    for (seed, part) in (1..=9).zip(StalledPart::ALL.into_iter().cycle()) {
         let mut run = Run::led_by_one(seed);
         assert_eq!(run.stall_leader(part, LONG_MILLIS).and_then(|()| run.finish()), Ok(()));
         assert_eq!(run.ledger.confirmed, 4);
@@ -145,7 +156,7 @@ fn a_stalled_node_closes_its_connections_even_if_its_first_shard_cannot_say_so()
     while run.users.iter().all(|user| user.client.shard == 0) {
         run.connect_only_to(&[NodeId(1)]).unwrap();
     }
-    run.nodes.stall(NodeId(1), Part::FirstShard, NEVER);
+    run.nodes.stall(NodeId(1), StalledPart::FirstShard, NEVER);
     run.pass(LONG_MILLIS).unwrap();
     assert!(run.users.is_empty());
 }
@@ -155,7 +166,9 @@ fn disks_that_are_slow_but_answer_are_no_stall() {
     for slow_nodes in [1, 3] {
         let mut run = Run::of_three(1);
         run.connect_only_to(&THREE).unwrap();
-        THREE[..slow_nodes].iter().for_each(|node| run.nodes.node(*node).stalls.disk_latency_millis = 1400);
+        for node in &THREE[..slow_nodes] {
+            run.nodes.node(*node).stalls.disk_latency_millis = 1400;
+        }
         run.publish_without_a_stall(&THREE, LONG_MILLIS);
         run.await_confirms_through(&THREE).unwrap();
     }
@@ -166,7 +179,9 @@ fn nodes_stay_in_contact_while_the_disks_of_most_of_them_stall_together() {
     for stalled_nodes in [2, 3] {
         let mut run = Run::of_three(1);
         run.connect_only_to(&THREE).unwrap();
-        THREE[..stalled_nodes].iter().for_each(|node| run.nodes.stall(*node, Part::Disk, NEVER));
+        for node in &THREE[..stalled_nodes] {
+            run.nodes.stall(*node, StalledPart::Disk, NEVER);
+        }
         run.publish_without_a_stall(&THREE, 3 * LONG_MILLIS);
         assert_eq!(run.users.len(), 3);
         run.heal().and_then(|()| run.finish()).unwrap();
@@ -179,10 +194,12 @@ fn a_stalled_node_makes_way_for_slow_ones_before_they_close_their_connections() 
     let victim = run.catalog_leader_for(NodeId(1)).unwrap();
     let others = Vec::from_iter(THREE.into_iter().filter(|node| *node != victim));
     run.connect_only_to(&others).unwrap();
-    run.nodes.stall(victim, Part::FirstShard, NEVER);
-    // Each has a shard that is kept from running for a second at a time.
+    run.nodes.stall(victim, StalledPart::FirstShard, NEVER);
+    // Each of the others has a shard that is kept from running for a second at a time.
     for _ in 0..7 {
-        others.iter().for_each(|node| run.nodes.stall(*node, Part::LastShard, 1100));
+        for node in &others {
+            run.nodes.stall(*node, StalledPart::LastShard, 1100);
+        }
         run.pass(1400).unwrap();
     }
     run.pass(500).unwrap();
@@ -191,7 +208,7 @@ fn a_stalled_node_makes_way_for_slow_ones_before_they_close_their_connections() 
 
 #[test]
 fn a_cluster_of_one_node_goes_on_after_a_stall() {
-    for part in Part::ALL {
+    for part in StalledPart::ALL {
         let mut run = Run::of_level(1, 1, FormatLevel::LATEST).unwrap();
         run.connect_only_to(&[NodeId(1)]).unwrap();
         run.nodes.stall(NodeId(1), part, 5000);

@@ -6,7 +6,8 @@ use wire::amqp091::Method::{self, *};
 use wire::amqp091::Properties;
 use wire::value::{Table, TableBuf, Value};
 
-use super::ledger::LATER;
+use super::message_ledger::LATER;
+use super::nodes::Crash;
 use super::run::Run;
 use crate::client::{Client, declare};
 use crate::steps::{bind, dead_letters_to, delete, persistent};
@@ -23,13 +24,17 @@ const QUORUM: (&str, Value<'static>) = ("x-queue-type", Value::String(b"quorum")
 impl Run {
     fn with_ample_memory() -> Self {
         let mut run = Self::of_three(1);
-        run.nodes.all.values_mut().for_each(|node| node.world.memory_bytes = 64 << 20);
+        for node in run.nodes.all.values_mut() {
+            node.world.memory_bytes = 64 << 20;
+        }
         run.cut_all_power();
         run
     }
 
     fn cut_all_power(&mut self) {
-        NODES.into_iter().for_each(|node| self.nodes.crash(node, true));
+        for node in NODES {
+            self.nodes.crash(node, Crash::Noticed);
+        }
         self.heal().unwrap();
     }
 
@@ -67,14 +72,16 @@ impl Run {
     fn counts(&mut self, queue: &str) -> Option<(u64, u64)> {
         let shards = self.nodes.all.values_mut().flat_map(|node| &mut node.world.shards);
         let mut queues = shards.flat_map(|shard| shard.broker.operator().queues(0).0);
-        queues.find(|it| it.placed.definition.name.as_str() == queue).map(|it| (it.ready.count, it.unacked.count))
+        queues
+            .find(|found| found.placed.definition.name.as_str() == queue)
+            .map(|found| (found.ready.count, found.unacked.count))
     }
 
     fn await_counts(&mut self, queue: &str, counts: (u64, u64)) {
         self.wait_until("the queue has its messages", |run| run.counts(queue) == Some(counts)).unwrap();
     }
 
-    /// On each node.
+    /// How many bindings the catalog of each node has.
     fn binding_counts(&mut self) -> Vec<usize> {
         let nodes = self.nodes.all.values_mut();
         nodes.map(|node| node.world.shards[0].broker.operator().catalog().bindings().count()).collect()
@@ -82,8 +89,15 @@ impl Run {
 }
 
 fn consume(queue: &str, no_ack: bool) -> Method<'_> {
-    let ([no_local, exclusive, nowait], arguments) = ([false; 3], Table::EMPTY);
-    BasicConsume { queue, consumer_tag: "", no_local, no_ack, exclusive, nowait, arguments }
+    BasicConsume {
+        queue,
+        consumer_tag: "",
+        no_local: false,
+        no_ack,
+        exclusive: false,
+        nowait: false,
+        arguments: Table::EMPTY,
+    }
 }
 
 #[test]
@@ -91,7 +105,9 @@ fn a_channel_with_many_unacked_messages_of_a_quorum_queue_closes() {
     let run = &mut Run::with_ample_memory();
     let client = &mut Client::dial(run.near(), 0);
     run.call(client, consume("orders", false), "BasicConsumeOk");
-    (0..LENGTH).for_each(|_| client.publish(run.near(), "", "orders", persistent(), b""));
+    for _ in 0..LENGTH {
+        client.publish(run.near(), "", "orders", persistent(), b"");
+    }
     run.await_counts("orders", (0, LENGTH as u64));
     run.pass(500).unwrap();
     run.call(client, ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 }, "ChannelCloseOk");
@@ -102,11 +118,12 @@ fn a_channel_with_many_unacked_messages_of_a_quorum_queue_closes() {
 fn many_bindings_are_put_into_snapshots_and_deleted_while_every_node_keeps_its_lease() {
     let run = &mut Run::with_ample_memory();
     let binding = |key: usize| {
-        let (queue, key) = (Destination::Queue("orders".into()), key.to_string());
+        let queue = Destination::Queue("orders".into());
+        let key = key.to_string();
         Binding::new("/".into(), "amq.direct".into(), queue, key.as_str().into(), Table::EMPTY).into()
     };
     // The third node gets them all from a snapshot.
-    run.nodes.crash(NodeId(3), true);
+    run.nodes.crash(NodeId(3), Crash::Noticed);
     for first in (0..2 * LENGTH).step_by(500) {
         let batch = (first..first + 500).map(|key| Change::Bind { binding: binding(key), by: None });
         let answer = run.nodes.node(NEAR).propose(Change::Batch(batch.collect()));
@@ -139,13 +156,16 @@ fn due_messages_wait_for_room_in_a_quorum_queue_and_outlast_a_power_cut() {
     run.call(client, bind("small", LATER, ""), "QueueBindOk");
     let headers = TableBuf::default().with("x-delay", Value::I64(10));
     let properties = Properties { headers: Some(headers.as_table()), ..persistent() };
-    (0..20).for_each(|number| client.publish(run.near(), LATER, "", properties, &[number]));
+    for number in 0..20 {
+        client.publish(run.near(), LATER, "", properties, &[number]);
+    }
     run.await_counts("landing", (20, 0));
     run.pass(1000).unwrap();
     run.cut_all_power();
     assert_eq!((run.counts("small"), run.counts("landing")), (Some((5, 0)), Some((20, 0))));
 
-    let (consumer, mut received) = (&mut Client::dial(run.near(), 0), Vec::new());
+    let consumer = &mut Client::dial(run.near(), 0);
+    let mut received = Vec::new();
     consumer.send(run.near(), consume("small", true));
     run.run_in_short_turns(|run| {
         received.extend(std::iter::from_fn(|| consumer.try_receive(run.near())).flat_map(|reply| reply.body));
@@ -163,8 +183,10 @@ fn the_dead_letters_of_a_deleted_quorum_queue_outlast_a_power_cut() {
         "source",
         &[&dead_letters_to("classic")[..], &[QUORUM, ("x-message-ttl", Value::I64(0))]].concat(),
     );
-    run.nodes.crash(NodeId(1), true);
-    (0..100).for_each(|_| client.publish(run.near(), "", "source", persistent(), b""));
+    run.nodes.crash(NodeId(1), Crash::Noticed);
+    for _ in 0..100 {
+        client.publish(run.near(), "", "source", persistent(), b"");
+    }
     run.pass(5000).unwrap();
     run.call(client, delete("source"), "QueueDeleteOk");
     run.pass(3000).unwrap();

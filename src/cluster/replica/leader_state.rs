@@ -1,0 +1,123 @@
+//! State that a replica keeps while it is the Raft leader of a queue.
+//!
+//! The queue writes to a write batch, whose contents become the group's entries. It reads from the replica's own lanes,
+//! and so can read a record only once that record is committed.
+
+use crate::cluster::context::ClusterContext;
+use crate::cluster::encoding::encode;
+use crate::cluster::proxy::PublishDeduplicator;
+use crate::cluster::raft::RaftGroup;
+use crate::id::QueueId;
+use crate::queue::{FetchedRecords, QueueLane};
+use crate::store::{FetchRequest, LaneId, Store, WriteBatch, replay};
+
+/// Connects a running queue to its Raft group. It lasts for at most one term.
+pub struct LeaderState {
+    queue: QueueId,
+    term: u64,
+    /// The owner of the lanes that hold the queue's committed contents.
+    owner: u64,
+    /// The owner under which the queue writes to its write batch.
+    batch_owner: u64,
+    /// Unlike the replica's own, this also knows of the publishes that are not yet committed.
+    deduplicator: PublishDeduplicator,
+    /// The queue's fetches that the store is at work on, each with the seq at which it has started.
+    fetches: Vec<(FetchRequest, u64)>,
+}
+
+impl LeaderState {
+    pub fn new(queue: QueueId, term: u64, owner: u64, batch_owner: u64, deduplicator: PublishDeduplicator) -> Self {
+        Self { queue, term, owner, batch_owner, deduplicator, fetches: Vec::new() }
+    }
+
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub fn batch_owner(&self) -> u64 {
+        self.batch_owner
+    }
+
+    pub fn deduplicator(&mut self) -> &mut PublishDeduplicator {
+        &mut self.deduplicator
+    }
+
+    pub fn write_batch<'a>(&self, store: &'a mut Store) -> &'a mut WriteBatch {
+        store.scripts().get_mut(self.batch_owner).expect("a write batch lasts as long as its leader state")
+    }
+
+    /// Makes one entry of all that the queue has written since the last entry.
+    pub fn propose(&mut self, group: &mut RaftGroup, store: &mut Store) {
+        debug_assert!(group.is_active_leader() && group.term() == self.term, "a leader state ends with its leadership");
+        let writes = self.write_batch(store).take_text();
+        let deduplicator = if self.deduplicator.take_change() { encode(&self.deduplicator) } else { Vec::new() };
+        if !writes.is_empty() || !deduplicator.is_empty() {
+            let last_index = group.last_index();
+            group.propose(deduplicator, writes);
+            // Replies wait for the last entry, so a dropped proposal would let them leave with nothing committed.
+            debug_assert_eq!(group.last_index(), last_index + 1, "the queue's writes have become an entry");
+        }
+    }
+
+    /// Starts the queue's fetches. Returns whether any has to wait until its records have been replayed into the lanes.
+    pub fn fetch(&mut self, context: &mut ClusterContext<'_>) -> bool {
+        let mut waiting = Vec::new();
+        for request in std::mem::take(&mut self.write_batch(context.store()).wishes) {
+            let [in_batch, stored] = self.lane_ids(request.lane);
+            let store = context.store();
+            match store.nth_live(in_batch, request.seqs.clone(), 0) {
+                Some(first) if store.is_live(stored, first) => {
+                    store.fetch(stored, first..request.seqs.end.min(replay::end_of(store, stored)), request.max_bytes);
+                    self.fetches.push((request, first));
+                }
+                Some(_) => waiting.push(request),
+                None => {
+                    let end = request.seqs.end.min(store.summary(in_batch).seqs.end).max(request.seqs.start + 1);
+                    let nothing = FetchedRecords {
+                        lane: QueueLane(request.lane),
+                        seqs: request.seqs.start..end,
+                        records: Vec::new(),
+                        lost: 0,
+                    };
+                    context.queues.load_into(self.queue, &nothing, context.outbox);
+                }
+            }
+        }
+        let is_waiting = !waiting.is_empty();
+        self.write_batch(context.store()).wishes.extend(waiting);
+        is_waiting
+    }
+
+    /// Gives the queue those of the fetched records that it has not settled meanwhile.
+    pub fn load(&mut self, fetched: &FetchedRecords, context: &mut ClusterContext<'_>) {
+        let [in_batch, _] = self.lane_ids(fetched.lane.0);
+        let FetchedRecords { lane, lost, .. } = *fetched;
+        let is_answered =
+            |(request, first): &mut (FetchRequest, u64)| (request.lane, *first) == (lane.0, fetched.seqs.start);
+        for (request, _) in Vec::from_iter(self.fetches.extract_if(.., is_answered)) {
+            let seqs = request.seqs.start..request.seqs.end.min(fetched.seqs.end);
+            let store = context.store();
+            let live = fetched
+                .records
+                .iter()
+                .filter(|record| seqs.contains(&record.seq) && store.is_live(in_batch, record.seq));
+            let records = Vec::from_iter(live.cloned());
+            if records.is_empty() && lost == 0 {
+                store.fetch(in_batch, request.seqs, request.max_bytes);
+            } else {
+                context.queues.load_into(self.queue, &FetchedRecords { lane, seqs, records, lost }, context.outbox);
+            }
+        }
+    }
+
+    /// A lane as the queue sees it in its write batch, and the same lane as the replica stores it.
+    fn lane_ids(&self, lane: u64) -> [LaneId; 2] {
+        [self.batch_owner, self.owner].map(|owner| LaneId { owner, lane })
+    }
+
+    /// Stops the queue on this node. What the queue writes as it stops is not proposed.
+    pub fn end(self, context: &mut ClusterContext<'_>) {
+        context.queues.abdicate(self.queue, context.outbox);
+        context.store().scripts().end(self.batch_owner);
+    }
+}
