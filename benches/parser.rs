@@ -52,7 +52,9 @@ fn parse_by_header_count(bencher: Bencher, count: usize) {
 
 #[divan::bench(args = [16, 1024])]
 fn write_by_body_bytes(bencher: Bencher, body_bytes: usize) {
-    let (properties, body, mut out) = (Properties::default().to_bytes(), vec![0; body_bytes], Vec::new());
+    let properties = Properties::default().to_bytes();
+    let body = vec![0; body_bytes];
+    let mut out = Vec::new();
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
         out.clear();
         for delivery_tag in 1..=MESSAGES as u64 {

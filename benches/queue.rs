@@ -40,7 +40,8 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
         queue.handle(ToQueue::Request(channel, QueueRequest::Consume(subscription)), &mut context);
     }
     let source = PublishSource { sender: Sender::Session(channel), number: None };
-    let (message, mut spare) = (Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap(), Vec::new());
+    let message = Message::new(b"", b"work", &[0, 0], &[0; 256]).unwrap();
+    let mut spare = Vec::new();
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
         for _ in 0..MESSAGES {
             if let Admission::Taken(entry) =

@@ -15,7 +15,8 @@ fn main() {
 #[divan::bench(args = [1, 16, 256, 4096], sample_count = 20)]
 fn one_way(bencher: Bencher, batch_items: usize) {
     bencher.counter(ItemsCount::new(ITEMS)).with_inputs(|| mesh::<Vec<[u64; 12]>>(2)).bench_values(|mut links| {
-        let (mut sender, mut receiver) = (links[0].remove(0).1, links[1].remove(0).1);
+        let mut sender = links[0].remove(0).1;
+        let mut receiver = links[1].remove(0).1;
         thread::scope(|scope| {
             scope.spawn(move || {
                 for _ in 0..ITEMS / batch_items {

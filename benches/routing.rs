@@ -19,9 +19,9 @@ fn patterns(count: usize) -> Vec<String> {
 
 fn bound(kind: ExchangeKind, keys: &[String]) -> Router<u64> {
     let mut router = Router::new(kind);
-    keys.iter()
-        .zip(0..)
-        .for_each(|(key, destination)| router.bind(key.as_bytes(), Table::EMPTY, destination, destination));
+    for (key, destination) in keys.iter().zip(0..) {
+        router.bind(key.as_bytes(), Table::EMPTY, destination, destination);
+    }
     router
 }
 
@@ -61,7 +61,8 @@ fn topic_match_of_sixty_hashes(bencher: Bencher) {
 
 #[divan::bench(args = BINDINGS, sample_count = 20)]
 fn direct_match(bencher: Bencher, bindings: usize) {
-    let (keys, mut random) = (patterns(bindings), fastrand::Rng::with_seed(1));
+    let keys = patterns(bindings);
+    let mut random = fastrand::Rng::with_seed(1);
     let sent = Vec::from_iter((0..KEYS).map(|_| keys[random.usize(..bindings)].clone()));
     route(bencher, &bound(ExchangeKind::Direct, &keys), &sent);
 }
@@ -75,10 +76,9 @@ fn topic_bind(bencher: Bencher, bindings: usize) {
 fn unbind(bencher: Bencher, patterns: &[String]) {
     bencher.counter(ItemsCount::new(patterns.len())).with_inputs(|| bound(ExchangeKind::Topic, patterns)).bench_refs(
         |router| {
-            patterns
-                .iter()
-                .zip(0..)
-                .for_each(|(key, destination)| router.unbind(key.as_bytes(), Table::EMPTY, destination));
+            for (key, destination) in patterns.iter().zip(0..) {
+                router.unbind(key.as_bytes(), Table::EMPTY, destination);
+            }
         },
     );
 }

@@ -1,7 +1,8 @@
-//! Whether shards slow each other: two in one process, each with a queue of its own, beside two processes with one each.
+//! Measures whether shards slow each other down. It compares two shards in one process with two processes of one shard
+//! each. Every shard has its own queue.
 
-#[path = "../tests/allocations/rig.rs"]
-mod rig;
+#[path = "../tests/allocations/in_memory_shard.rs"]
+mod in_memory_shard;
 
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -11,20 +12,21 @@ use std::{env, thread};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const ROUNDS: usize = 15;
-const SPAN: Duration = Duration::from_millis(300);
+const DURATION: Duration = Duration::from_millis(300);
 const TARGET: f64 = 0.9;
 
 /// Messages a second, summed over shards that run on the cores from `first_core` on.
 fn rate(shards: usize, first_core: usize) -> f64 {
-    let (workload, cores) =
-        (rig::Workload { body_bytes: 256, acks: true, ..Default::default() }, core_affinity::get_core_ids().unwrap());
-    let run = |mut shard: rig::Shard, core| {
+    let workload = in_memory_shard::Workload { body_bytes: 256, acks: true, ..Default::default() };
+    let cores = core_affinity::get_core_ids().unwrap();
+    let run = |mut shard: in_memory_shard::InMemoryShard, core| {
         core_affinity::set_for_current(core);
         let started = Instant::now();
-        let bursts = std::iter::repeat_with(|| shard.pass_burst()).take_while(|()| started.elapsed() < SPAN).count();
-        ((bursts + 1) * rig::BURST) as f64 / started.elapsed().as_secs_f64()
+        let bursts =
+            std::iter::repeat_with(|| shard.pass_burst()).take_while(|()| started.elapsed() < DURATION).count();
+        ((bursts + 1) * in_memory_shard::BURST) as f64 / started.elapsed().as_secs_f64()
     };
-    let shards = rig::start(shards, workload).into_iter().zip(cores.into_iter().cycle().skip(first_core));
+    let shards = in_memory_shard::start(shards, workload).into_iter().zip(cores.into_iter().cycle().skip(first_core));
     let threads: Vec<_> = shards.map(|(shard, core)| thread::spawn(move || run(shard, core))).collect();
     threads.into_iter().map(|thread| thread.join().unwrap()).sum()
 }

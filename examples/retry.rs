@@ -40,7 +40,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let failed = channel.basic_consume(FAILED.into(), "".into(), Default::default(), Default::default()).await?;
     let mut messages = jobs.or(failed);
     while let Some(message) = messages.try_next().await? {
-        let (job, headers) = (str::from_utf8(&message.data)?, message.properties.headers().clone().unwrap_or_default());
+        let job = str::from_utf8(&message.data)?;
+        let headers = message.properties.headers().clone().unwrap_or_default();
         if let Some(AMQPValue::LongString(reason)) = headers.inner().get("x-first-death-reason") {
             println!("{job}: given up ({reason})");
             message.ack(Default::default()).await?;

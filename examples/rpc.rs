@@ -41,8 +41,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn serve(channel: Channel, mut calls: Consumer) -> lapin::Result<()> {
     while let Some(call) = calls.try_next().await? {
         let (Some(caller), Some(id)) = (call.properties.reply_to(), call.properties.correlation_id()) else { continue };
-        let (answer, with_id) =
-            (call.data.to_ascii_uppercase(), BasicProperties::default().with_correlation_id(id.clone()));
+        let answer = call.data.to_ascii_uppercase();
+        let with_id = BasicProperties::default().with_correlation_id(id.clone());
         channel.basic_publish("".into(), caller.clone(), Default::default(), &answer, with_id).await?;
     }
     Ok(())

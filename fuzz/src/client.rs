@@ -1,4 +1,5 @@
-//! The far end of a socket. It checks that all the broker sends is well formed, and answers when a channel is closed.
+//! A client of the broker under test. It checks that all the broker sends is well formed, and answers when a channel is
+//! closed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,13 +11,13 @@ use wire::value::Table;
 pub const FRAME_MAX: u32 = 4096;
 
 pub struct Client {
-    /// What it has written and the broker has not read.
+    /// The bytes that the client has written and the broker has not read.
     pub written: Vec<u8>,
     pub hangs_up: bool,
-    pub is_deaf: bool,
-    pub was_told_to_go: bool,
+    pub is_not_reading: bool,
+    pub was_closed_by_broker: bool,
     open_channels: BTreeSet<u16>,
-    /// By channel, the tags that it has been given.
+    /// The delivery tags that the client has been given, by channel.
     pub delivery_tags: BTreeMap<u16, Vec<u64>>,
     decoder: Decoder,
 }
@@ -26,8 +27,8 @@ impl Default for Client {
         Self {
             written: Vec::new(),
             hangs_up: false,
-            is_deaf: false,
-            was_told_to_go: false,
+            is_not_reading: false,
+            was_closed_by_broker: false,
             open_channels: BTreeSet::new(),
             delivery_tags: BTreeMap::new(),
             decoder: Decoder::new(u32::MAX),
@@ -59,7 +60,7 @@ impl Client {
         ChannelWriter::new(&mut self.written, channel, FRAME_MAX).content(properties, body);
     }
 
-    pub fn hear(&mut self, bytes: &[u8]) {
+    pub fn receive(&mut self, bytes: &[u8]) {
         self.decoder.feed(bytes.strip_prefix(PROTOCOL_HEADER).unwrap_or(bytes));
         loop {
             let awaits_content = self.decoder.awaits_content();
@@ -68,7 +69,7 @@ impl Client {
             match event {
                 Event::Method { channel, payload } => {
                     let payload = payload.to_vec();
-                    self.hear_method(channel, Method::decode(&payload).unwrap());
+                    self.on_method(channel, Method::decode(&payload).unwrap());
                 }
                 Event::Content(Content::Header { properties, .. }) => _ = Properties::decode(properties).unwrap(),
                 Event::Content(Content::Body { .. }) => {}
@@ -77,7 +78,7 @@ impl Client {
         }
     }
 
-    fn hear_method(&mut self, channel: u16, method: Method<'_>) {
+    fn on_method(&mut self, channel: u16, method: Method<'_>) {
         match method {
             BasicDeliver { delivery_tag, .. } | BasicGetOk { delivery_tag, .. } => {
                 let tags = self.delivery_tags.entry(channel).or_default();
@@ -90,7 +91,7 @@ impl Client {
                 self.open_channels.remove(&channel);
             }
             ChannelCloseOk {} => _ = self.open_channels.remove(&channel),
-            ConnectionClose { .. } | ConnectionCloseOk {} => self.was_told_to_go = true,
+            ConnectionClose { .. } | ConnectionCloseOk {} => self.was_closed_by_broker = true,
             _ => {}
         }
     }

@@ -1,9 +1,9 @@
 //! What the targets that need a whole broker share.
 
+mod choices;
 mod client;
-mod dice;
-mod rig;
+mod in_memory_node;
 
+pub use choices::Choices;
 pub use client::Client;
-pub use dice::Dice;
-pub use rig::Rig;
+pub use in_memory_node::InMemoryNode;

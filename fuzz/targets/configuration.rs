@@ -31,7 +31,7 @@ thread_local! {
     };
     static NEW_CATALOG: Catalog = {
         let mut catalog = Catalog::new(2, 1);
-        Definition::defaults().iter().for_each(|definition| assert!(catalog.restore(definition)));
+        for definition in Definition::defaults().iter() {assert!(catalog.restore(definition));}
         catalog
     };
 }
@@ -50,7 +50,9 @@ fn settings(bytes: &[u8]) {
 /// What is taken can be stored, and its export imports again to the same effect.
 fn definitions(bytes: &[u8]) {
     let Ok(catalog) = import(bytes) else { return };
-    catalog.definitions().for_each(|definition| check_that_it_can_be_stored(&definition));
+    for definition in catalog.definitions() {
+        check_that_it_can_be_stored(&definition);
+    }
     let export = export_definitions(&catalog, None);
     let again = export_definitions(&import(export.to_string().as_bytes()).unwrap(), None);
     let counts =

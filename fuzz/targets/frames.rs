@@ -18,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn frames(mut rest: &[u8]) {
     while let Ok(Some(frame)) = Frame::parse(rest, FRAME_MAX) {
-        let (whole, mut encoded) = (rest.split_off(..frame.size()).unwrap(), Vec::new());
+        let whole = rest.split_off(..frame.size()).unwrap();
+        let mut encoded = Vec::new();
         frame.encode(&mut encoded);
         assert_eq!(encoded, whole);
         assert_eq!(Frame::parse(&whole[..whole.len() - 1], FRAME_MAX), Ok(None));
@@ -40,7 +41,9 @@ fn method(payload: &[u8]) {
 fn properties(bytes: &[u8]) {
     let Ok(properties) = Properties::decode(bytes) else { return };
     assert_eq!(properties.to_bytes(), bytes);
-    properties.headers.into_iter().for_each(table);
+    if let Some(headers) = properties.headers {
+        table(headers);
+    }
     let as_table = properties.to_table();
     match Properties::from_table(as_table.as_table()) {
         Ok(again) => assert_eq!(again, properties),
@@ -60,7 +63,9 @@ fn table(table: Table<'_>) {
 
 fn copy_table(table: Table<'_>) -> TableBuf {
     let mut copy = TableBuf::default();
-    table.iter().for_each(|(name, value)| copy_value(value, &mut |value| copy.push(name, value)));
+    for (name, value) in table.iter() {
+        copy_value(value, &mut |value| copy.push(name, value));
+    }
     copy
 }
 
@@ -69,7 +74,9 @@ fn copy_value(value: Value<'_>, put: &mut dyn FnMut(Value<'_>)) {
         Value::Table(table) => put(Value::Table(copy_table(table).as_table())),
         Value::Array(array) => {
             let mut copy = ArrayBuf::default();
-            array.iter().for_each(|value| copy_value(value, &mut |value| copy.push(value)));
+            for value in array.iter() {
+                copy_value(value, &mut |value| copy.push(value));
+            }
             put(Value::Array(copy.as_array()));
         }
         _ => put(value),

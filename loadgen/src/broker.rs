@@ -7,6 +7,7 @@ use url::Url;
 
 use crate::{Error, Process};
 
+/// The broker that a run connects to, with the credentials and the vhost.
 #[derive(Clone)]
 pub struct Broker {
     /// The host and the port.
@@ -14,7 +15,7 @@ pub struct Broker {
     pub user: String,
     pub password: String,
     pub vhost: String,
-    /// If this is known, a run also measures what the broker uses.
+    /// The broker's process. If it is known, a run also measures the broker's CPU time and memory.
     pub process: Option<Process>,
 }
 

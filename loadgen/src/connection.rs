@@ -1,6 +1,8 @@
-//! A non-blocking connection under load: buffers, heartbeats and closing. What it is for is up to its [`Role`].
+//! A non-blocking connection under load. It handles buffering, heartbeats and closing, and its [`Role`] produces or
+//! consumes.
 //!
-//! A turn reads once and writes once, so that no connection starves the others of its thread.
+//! The worker thread gives each connection a turn in every round. A turn reads once and writes once, so that no
+//! connection starves the others of its thread.
 
 use std::io::{self, Write};
 
@@ -10,26 +12,28 @@ use wire::amqp091::{Method, frame};
 use wire::client::amqp091::{CLOSE_CHANNEL, CLOSE_CONNECTION, Content, Decoder, Event};
 
 use crate::schedule::Clock;
-use crate::session::{CHANNEL, MAX_FRAME_BYTES, Session};
-use crate::{Error, Tally};
+use crate::setup_connection::{CHANNEL, MAX_FRAME_BYTES, SetupConnection};
+use crate::{Error, Stats};
 
 const INPUT_BYTES: usize = 4 * MAX_FRAME_BYTES as usize;
 
-/// What a role works with.
+/// What a role may use during one turn: the time, the output buffer and the thread's statistics.
 pub struct Turn<'a> {
     pub now_ns: u64,
     pub out: &'a mut Vec<u8>,
-    pub tally: &'a mut Tally,
+    pub stats: &'a mut Stats,
 }
 
 /// When a connection needs its next turn even if its socket stays quiet. Times are in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Wake {
+    /// A time that may be missed by a millisecond, such as that of the next heartbeat.
     pub roughly_at: Option<u64>,
+    /// A time that the thread spins for rather than miss, such as that of the next scheduled publish.
     pub exactly_at: Option<u64>,
-    /// When a consumer has received something.
+    /// Wake when any consumer has received something.
     pub on_arrival: bool,
-    /// When the socket has taken all output.
+    /// Wake when the socket has taken all output.
     pub on_flush: bool,
 }
 
@@ -52,46 +56,57 @@ impl Wake {
     }
 }
 
+/// A `basic.ack` or `basic.nack` from the broker.
+#[derive(Clone, Copy)]
+pub struct Confirm {
+    pub tag: u64,
+    pub multiple: bool,
+    pub is_ack: bool,
+}
+
+/// What a connection does under load: it is either a producer or a consumer.
 pub trait Role {
-    /// Whether to go on with the input now.
+    /// Whether the role can take another frame now. If not, the input waits.
     fn accepts_input(&self, turn: &Turn<'_>) -> bool;
     fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error>;
-    /// A header or a body frame.
+    /// Handles a header frame or a body frame.
     fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
     /// Acts on the input of this turn, and on the time. `turn.out` is empty once the socket has taken everything.
-    fn act(&mut self, turn: &mut Turn<'_>) -> Wake;
-    /// The load is over, and what is under way should arrive.
+    fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake;
+    /// Tells the role that the load is over, and that it should only let the messages in flight arrive.
     fn drain(&mut self);
-    /// The last chance to write before the channel closes.
-    fn leave(&mut self, out: &mut Vec<u8>);
-    fn wants_to_leave(&self) -> bool;
-    /// The socket has taken all output.
+    /// Gives the role its last chance to write before the channel closes.
+    fn before_close(&mut self, out: &mut Vec<u8>);
+    fn wants_to_close(&self) -> bool;
+    /// Tells the role that the socket has taken all output.
     fn on_flushed(&mut self) {}
-    /// Acks and nacks, which unlike other methods are measured.
-    fn on_confirm(&mut self, _tag: u64, _multiple: bool, _acked: bool, _turn: &mut Turn<'_>) -> Result<(), Error> {
+    /// Handles a publisher confirm. Unlike other methods, it needs the turn, because its latency is measured.
+    fn on_confirm(&mut self, _confirm: Confirm, _turn: &mut Turn<'_>) -> Result<(), Error> {
         Err(Error::Unexpected("confirm"))
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum ConnectionState {
     Open,
-    /// The channel closes first, because only its `close-ok` says that the broker has dealt with all before it.
+    /// The channel is closed before the connection, because only `channel.close-ok` proves that the broker has handled
+    /// everything sent before it.
     Closing,
     Closed,
 }
 
+/// One producer's or consumer's socket, with its buffers and heartbeat timers.
 pub struct Connection<R> {
     name: String,
     socket: TcpStream,
     role: R,
-    state: State,
+    state: ConnectionState,
     decoder: Decoder,
     output: Vec<u8>,
     written: usize,
     readable: bool,
     writable: bool,
-    /// The end of the stream brings no edge of its own if it came along with data.
+    /// Whether the peer has closed the socket. epoll gives no separate event for that if it came along with data.
     hung_up: bool,
     heartbeat_ns: u64,
     last_read_ns: u64,
@@ -99,16 +114,16 @@ pub struct Connection<R> {
 }
 
 impl<R: Role> Connection<R> {
-    pub fn new(name: String, session: Session, role: R) -> io::Result<Self> {
-        let heartbeat_ns = u64::from(session.heartbeat_s()) * 1_000_000_000;
-        let (socket, mut decoder) = session.into_parts();
+    pub fn new(name: String, setup: SetupConnection, role: R) -> io::Result<Self> {
+        let heartbeat_ns = u64::from(setup.heartbeat_s()) * 1_000_000_000;
+        let (socket, mut decoder) = setup.into_parts();
         decoder.reserve(INPUT_BYTES);
         socket.set_nonblocking(true)?;
         Ok(Self {
             name,
             socket: TcpStream::from_std(socket),
             role,
-            state: State::Open,
+            state: ConnectionState::Open,
             decoder,
             output: Vec::new(),
             written: 0,
@@ -136,24 +151,25 @@ impl<R: Role> Connection<R> {
     }
 
     pub fn close(&mut self) {
-        if self.state == State::Open {
-            self.role.leave(&mut self.output);
+        if self.state == ConnectionState::Open {
+            self.role.before_close(&mut self.output);
             frame::put_method(&mut self.output, CHANNEL, &CLOSE_CHANNEL);
-            self.state = State::Closing;
+            self.state = ConnectionState::Closing;
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state == State::Closed
+        self.state == ConnectionState::Closed
     }
 
-    /// `now_ns` is refreshed after a read, since a latency must not end before its message has come.
-    pub fn turn(&mut self, clock: Clock, now_ns: &mut u64, tally: &mut Tally) -> Result<Wake, Error> {
-        self.try_turn(clock, now_ns, tally)
+    /// Reads, lets the role act, and writes. `now_ns` is refreshed after a read, because a latency must not end before
+    /// its message has arrived.
+    pub fn turn(&mut self, clock: Clock, now_ns: &mut u64, stats: &mut Stats) -> Result<Wake, Error> {
+        self.try_turn(clock, now_ns, stats)
             .map_err(|source| Error::Client { client: self.name.clone(), source: source.into() })
     }
 
-    fn try_turn(&mut self, clock: Clock, now_ns: &mut u64, tally: &mut Tally) -> Result<Wake, Error> {
+    fn try_turn(&mut self, clock: Clock, now_ns: &mut u64, stats: &mut Stats) -> Result<Wake, Error> {
         if self.is_closed() {
             return Ok(Wake::default());
         }
@@ -165,14 +181,14 @@ impl<R: Role> Connection<R> {
             *now_ns = clock.now_ns();
             self.last_read_ns = *now_ns;
         }
-        let (mut wake, paused) = self.dispatch(*now_ns, tally)?;
+        let (mut wake, paused) = self.dispatch(*now_ns, stats)?;
         if self.is_closed() {
             return Ok(Wake::NOW);
         }
-        if self.role.wants_to_leave() {
+        if self.role.wants_to_close() {
             self.close();
         }
-        wake = wake.or(self.beat(*now_ns)?);
+        wake = wake.or(self.check_heartbeats(*now_ns)?);
         // A role that waited for room in the output has it after a flush.
         let flushed = self.write(*now_ns)?;
         Ok(if flushed && wake.on_flush || !paused && self.readable { wake.or(Wake::NOW) } else { wake })
@@ -195,9 +211,9 @@ impl<R: Role> Connection<R> {
         }
     }
 
-    /// Also returns whether the role left frames for later.
-    fn dispatch(&mut self, now_ns: u64, tally: &mut Tally) -> Result<(Wake, bool), Error> {
-        let mut turn = Turn { now_ns, out: &mut self.output, tally };
+    /// Passes the buffered frames to the role, and lets it act. Also returns whether the role left frames for later.
+    fn dispatch(&mut self, now_ns: u64, stats: &mut Stats) -> Result<(Wake, bool), Error> {
+        let mut turn = Turn { now_ns, out: &mut self.output, stats };
         let paused = loop {
             if !self.role.accepts_input(&turn) {
                 break self.decoder.has_frame()?;
@@ -209,23 +225,25 @@ impl<R: Role> Connection<R> {
                 // By reference: moving the method out of its result costs a fifth of the rate for small messages.
                 Event::Method { payload, .. } => match Method::decode(payload).as_ref().map_err(|error| *error)? {
                     &Method::BasicAck { delivery_tag, multiple } => {
-                        self.role.on_confirm(delivery_tag, multiple, true, &mut turn)?;
+                        self.role.on_confirm(Confirm { tag: delivery_tag, multiple, is_ack: true }, &mut turn)?;
                     }
                     &Method::BasicNack { delivery_tag, multiple, .. } => {
-                        self.role.on_confirm(delivery_tag, multiple, false, &mut turn)?;
+                        self.role.on_confirm(Confirm { tag: delivery_tag, multiple, is_ack: false }, &mut turn)?;
                     }
-                    Method::ChannelCloseOk {} if self.state == State::Closing => {
+                    Method::ChannelCloseOk {} if self.state == ConnectionState::Closing => {
                         frame::put_method(turn.out, 0, &CLOSE_CONNECTION);
                     }
-                    Method::ConnectionCloseOk {} if self.state == State::Closing => self.state = State::Closed,
+                    Method::ConnectionCloseOk {} if self.state == ConnectionState::Closing => {
+                        self.state = ConnectionState::Closed
+                    }
                     method => self.role.on_method(method)?,
                 },
             }
         };
-        Ok((self.role.act(&mut turn), paused))
+        Ok((self.role.on_turn(&mut turn), paused))
     }
 
-    fn beat(&mut self, now_ns: u64) -> Result<Wake, Error> {
+    fn check_heartbeats(&mut self, now_ns: u64) -> Result<Wake, Error> {
         if self.heartbeat_ns == 0 {
             return Ok(Wake::default());
         }
@@ -250,8 +268,11 @@ impl<R: Role> Connection<R> {
             Ok(count) => self.written += count,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => match Error::from_socket(error) {
-                // The reads will say so too, but only after any reason that the broker gave.
-                Error::Dropped => (self.hung_up, self.readable) = (true, true),
+                // Reading will report the drop too, but only after any `connection.close` with the broker's reason.
+                Error::Dropped => {
+                    self.hung_up = true;
+                    self.readable = true;
+                }
                 other => return Err(other),
             },
         }

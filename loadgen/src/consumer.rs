@@ -1,37 +1,38 @@
-//! A consumer: reads the stamps off its deliveries, acknowledges them, and enters them in the ledger once per turn.
+//! A consumer. It reads the stamp of each delivery, acknowledges it, and passes its deliveries to the checker once per
+//! turn.
 
 use wire::amqp091::{Method, frame};
 use wire::client::amqp091::Content;
 use wire::value::Table;
 
 use crate::connection::{Role, Turn, Wake};
-use crate::ledger::{Cursor, Delivery, Ledger, QueueAccount};
+use crate::delivery_checker::{ConsumerCursor, Delivery, DeliveryChecker, QueueChecker};
 use crate::rpc::Responder;
-use crate::schedule::Pace;
-use crate::session::{CHANNEL, Session};
+use crate::schedule::RateLimiter;
+use crate::setup_connection::{CHANNEL, SetupConnection};
 use crate::stamp::{Stamp, StampReader};
 use crate::topology::Topology;
 use crate::{Error, Workload};
 
-/// With this much in acks that the broker has not read, a consumer takes no more.
+/// A consumer stops reading while it has this much output that the broker has not read.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 
 pub struct Consumer<'a> {
     run: u32,
     body_bytes: u64,
-    /// Each one's index is its consumer tag.
+    /// The index of a subscription is its consumer tag.
     subscriptions: Vec<Subscription<'a>>,
     incoming: IncomingDelivery,
     stamp_reader: StampReader,
     responder: Option<Responder>,
-    /// `None` without acknowledgements.
+    /// How many deliveries one ack covers. It is `None` when consuming without acknowledgements.
     ack_every: Option<u32>,
     unacked: u32,
     last_tag: u64,
-    pace: Option<Pace>,
+    rate_limiter: Option<RateLimiter>,
     /// How many more messages to take.
-    quota: u64,
-    leaving: bool,
+    message_limit: u64,
+    is_closing: bool,
 }
 
 /// The `basic.deliver` whose content is arriving.
@@ -42,28 +43,30 @@ struct IncomingDelivery {
     redelivered: bool,
 }
 
+/// A consumer's subscription to one queue.
 struct Subscription<'a> {
-    queue: &'a QueueAccount,
-    cursor: Cursor,
-    /// What came in this turn.
+    queue: &'a QueueChecker,
+    cursor: ConsumerCursor,
+    /// The deliveries of this turn.
     deliveries: Vec<Delivery>,
+    /// How many messages of this turn were not sent by this run.
     foreign: u64,
 }
 
 impl<'a> Consumer<'a> {
     pub fn start(
-        session: &mut Session,
+        setup: &mut SetupConnection,
         index: u16,
         workload: &Workload,
         topology: &Topology,
-        ledger: &'a Ledger,
+        checker: &'a DeliveryChecker,
     ) -> Result<Self, Error> {
         if workload.prefetch > 0 {
-            session.call(&Method::BasicQos { prefetch_size: 0, prefetch_count: workload.prefetch, global: false })?;
+            setup.call(&Method::BasicQos { prefetch_size: 0, prefetch_count: workload.prefetch, global: false })?;
         }
         let mut subscriptions = Vec::new();
-        for (tag, queue) in ledger.queues[topology.queues_of(index)].iter().enumerate() {
-            session.send(&Method::BasicConsume {
+        for (tag, queue) in checker.queues[topology.queues_of(index)].iter().enumerate() {
+            setup.send(&Method::BasicConsume {
                 queue: queue.name(),
                 consumer_tag: &tag.to_string(),
                 no_local: false,
@@ -74,24 +77,25 @@ impl<'a> Consumer<'a> {
             });
             subscriptions.push(Subscription { queue, cursor: queue.cursor(), deliveries: Vec::new(), foreign: 0 });
         }
-        // Deliveries may come between the other answers, so those are left to the load.
-        session.await_reply("BasicConsume")?;
+        // Deliveries may come between the remaining `consume-ok`s, so those are read during the load.
+        setup.await_reply("BasicConsume")?;
         Ok(Self {
-            run: ledger.run,
+            run: checker.run,
             body_bytes: workload.body_bytes() as u64,
             subscriptions,
             incoming: IncomingDelivery::default(),
             stamp_reader: StampReader::default(),
-            responder: workload.rpc.map(|_| Responder::new(workload, session.frame_max())),
+            responder: workload.rpc.map(|_| Responder::new(workload, setup.frame_max())),
             ack_every: (!workload.autoack).then_some(workload.multi_ack_every),
             unacked: 0,
             last_tag: 0,
-            pace: workload.consumer_rate.map(Pace::new),
-            quota: workload.consumer_messages.map_or(u64::MAX, u64::from),
-            leaving: false,
+            rate_limiter: workload.consumer_rate.map(RateLimiter::new),
+            message_limit: workload.consumer_messages.map_or(u64::MAX, u64::from),
+            is_closing: false,
         })
     }
 
+    /// Handles a complete delivery: notes it for the checker, replies to it in RPC mode, and acks it.
     #[inline]
     fn take(&mut self, turn: &mut Turn<'_>) {
         let IncomingDelivery { subscription, tag, redelivered } = self.incoming;
@@ -101,18 +105,19 @@ impl<'a> Consumer<'a> {
         if size < Stamp::BYTES as u64 || stamp.run != self.run {
             subscription.foreign += 1;
         } else {
-            turn.tally.wrong += u64::from(size != self.body_bytes);
+            turn.stats.wrong += u64::from(size != self.body_bytes);
             subscription.deliveries.push(Delivery { stamp, redelivered });
-            if let Some(responder) = self.responder.as_mut().filter(|_| !self.leaving) {
+            if let Some(responder) = self.responder.as_mut().filter(|_| !self.is_closing) {
                 responder.reply(stamp, turn.out);
             }
         }
-        self.quota -= 1;
-        if let Some(pace) = &mut self.pace {
-            pace.take(turn.now_ns);
+        self.message_limit -= 1;
+        if let Some(rate_limiter) = &mut self.rate_limiter {
+            rate_limiter.take(turn.now_ns);
         }
-        if let Some(every) = self.ack_every.filter(|_| !self.leaving) {
-            (self.unacked, self.last_tag) = (self.unacked + 1, tag);
+        if let Some(every) = self.ack_every.filter(|_| !self.is_closing) {
+            self.unacked += 1;
+            self.last_tag = tag;
             if self.unacked >= every {
                 self.ack(turn.out);
             }
@@ -127,15 +132,15 @@ impl<'a> Consumer<'a> {
 
     /// When the next message may be taken, if that is not now.
     #[inline]
-    fn resting_until_ns(&self, now_ns: u64) -> Option<u64> {
-        self.pace.as_ref().map(Pace::next_ns).filter(|next_ns| *next_ns > now_ns)
+    fn paused_until_ns(&self, now_ns: u64) -> Option<u64> {
+        self.rate_limiter.as_ref().map(RateLimiter::next_ns).filter(|next_ns| *next_ns > now_ns)
     }
 }
 
 impl Role for Consumer<'_> {
     #[inline]
     fn accepts_input(&self, turn: &Turn<'_>) -> bool {
-        turn.out.len() < MAX_OUTPUT_BYTES && self.resting_until_ns(turn.now_ns).is_none()
+        turn.out.len() < MAX_OUTPUT_BYTES && self.paused_until_ns(turn.now_ns).is_none()
     }
 
     #[inline]
@@ -162,46 +167,48 @@ impl Role for Consumer<'_> {
             responder.note_address(content)?;
         }
         self.stamp_reader.push(content);
-        if content.is_last() && self.quota > 0 {
+        if content.is_last() && self.message_limit > 0 {
             self.take(turn);
         }
         Ok(())
     }
 
-    fn act(&mut self, turn: &mut Turn<'_>) -> Wake {
+    fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
         for Subscription { queue, cursor, deliveries, foreign } in &mut self.subscriptions {
             if deliveries.is_empty() && *foreign == 0 {
                 continue;
             }
             for batch in deliveries.chunk_by(|a, b| a.stamp.intended_ns == b.stamp.intended_ns) {
-                turn.tally.latency.record(batch[0].stamp.age_ns(turn.now_ns), batch.len() as u64);
+                turn.stats.latency.record(batch[0].stamp.age_ns(turn.now_ns), batch.len() as u64);
             }
-            turn.tally.received += deliveries.len() as u64 + *foreign;
-            turn.tally.foreign += *foreign;
-            queue.record(deliveries, std::mem::take(foreign), cursor, turn.tally);
+            turn.stats.received += deliveries.len() as u64 + *foreign;
+            turn.stats.foreign += *foreign;
+            queue.record(deliveries, std::mem::take(foreign), cursor, turn.stats);
             deliveries.clear();
         }
         let on_flush = turn.out.len() >= MAX_OUTPUT_BYTES;
-        Wake { roughly_at: self.resting_until_ns(turn.now_ns), on_flush, ..Wake::default() }
+        Wake { roughly_at: self.paused_until_ns(turn.now_ns), on_flush, ..Wake::default() }
     }
 
     fn drain(&mut self) {
-        self.pace = None;
+        self.rate_limiter = None;
     }
 
-    /// What still comes is checked, so that a late duplicate is seen, but it can no longer be acknowledged.
-    fn leave(&mut self, out: &mut Vec<u8>) {
+    /// Deliveries that still arrive are checked, so that a late duplicate is seen, but they are no longer acknowledged.
+    fn before_close(&mut self, out: &mut Vec<u8>) {
         if self.unacked > 0 {
             self.ack(out);
         }
-        if self.quota == 0 {
-            self.subscriptions.iter().for_each(|subscription| subscription.queue.depart());
+        if self.message_limit == 0 {
+            for subscription in &self.subscriptions {
+                subscription.queue.note_consumer_finished();
+            }
         }
         self.drain();
-        self.leaving = true;
+        self.is_closing = true;
     }
 
-    fn wants_to_leave(&self) -> bool {
-        self.quota == 0
+    fn wants_to_close(&self) -> bool {
+        self.message_limit == 0
     }
 }

@@ -42,7 +42,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The error for a method that its receiver has no use for.
+    /// The error for a method that a producer or consumer does not expect.
     pub(crate) fn from_method(method: Method<'_>) -> Self {
         match method {
             Method::BasicCancel { .. } => Self::Cancelled,

@@ -16,7 +16,7 @@ use springhare_loadgen::{Broker, Comparison, Error, Workload, run};
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    subcommand: Option<CliCommand>,
     /// The broker, with percent-encoded credentials and vhost
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     uri: String,
@@ -25,7 +25,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Verb {
+enum CliCommand {
     /// Run the standard workloads against several brokers in turns, and write a report
     Compare(Comparison),
     #[command(flatten)]
@@ -47,12 +47,14 @@ fn perform(arguments: &Arguments) -> Result<Vec<String>, Error> {
         flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&stop))?;
         flag::register(signal, Arc::clone(&stop))?;
     }
-    match &arguments.verb {
-        Some(Verb::Compare(comparison)) => return comparison.run(&stop, &mut io::stderr(), &mut io::stdout()),
-        Some(Verb::Reference(reference)) => return Ok(reference.write(Arguments::command()).map(|()| Vec::new())?),
+    match &arguments.subcommand {
+        Some(CliCommand::Compare(comparison)) => return comparison.run(&stop, &mut io::stderr(), &mut io::stdout()),
+        Some(CliCommand::Reference(reference)) => {
+            return Ok(reference.write(Arguments::command()).map(|()| Vec::new())?);
+        }
         None => {}
     }
-    // Not left to clap, whose error would repeat the password.
+    // The URI is not parsed by clap, whose error would repeat the password.
     let broker: Broker = arguments.uri.parse()?;
     // The exit status still gives the verdict when nobody reads the output any more.
     let report = run(&broker, &arguments.workload, &stop, |interval| _ = writeln!(io::stdout(), "{interval}"))?;

@@ -12,6 +12,7 @@ use procfs::process::FDTarget;
 const FORWARDERS: [&str; 9] =
     ["docker-proxy", "rootlessport", "rootlesskit", "pasta", "kubectl", "ssh", "socat", "haproxy", "nginx"];
 
+/// A process on this machine.
 #[derive(Clone, Copy)]
 pub struct Process {
     pub id: i32,
@@ -22,11 +23,12 @@ impl Process {
         Self { id: Pid::this().as_raw() }
     }
 
-    /// Finds only processes that the user may look into.
+    /// The process that listens on `address`. Only processes that the user may inspect are found.
     pub fn listening_on(address: SocketAddr) -> Option<Self> {
         let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
         let listeners = sockets.filter(|socket| {
-            let (ip, port) = (socket.local_address.ip().to_canonical(), socket.local_address.port());
+            let ip = socket.local_address.ip().to_canonical();
+            let port = socket.local_address.port();
             socket.state == TcpState::Listen && port == address.port() && (ip == address.ip() || ip.is_unspecified())
         });
         let inodes: Vec<_> = listeners.map(|socket| socket.inode).collect();
@@ -46,7 +48,7 @@ impl Process {
         Some(self.entry()?.stat().ok()?.comm)
     }
 
-    /// Those on which any of its threads may run, in order.
+    /// The cores on which any of the process's threads may run, in order.
     pub(crate) fn cores(self) -> Option<Vec<u32>> {
         let ranges = self.entry()?.tasks().ok()?.flatten().filter_map(|task| task.status().ok()?.cpus_allowed_list);
         let mut cores: Vec<_> = ranges.flatten().flat_map(|(first, last)| first..=last).collect();
@@ -64,36 +66,38 @@ impl Process {
     }
 }
 
+/// The resources that a broker used during the measured time.
 #[derive(Clone, Copy)]
 pub struct Usage {
-    /// Of all threads, in the kernel too.
+    /// The user and system time of all threads.
     pub cpu_time: Duration,
     pub peak_resident_bytes: u64,
 }
 
-pub struct Meter {
+/// Measures a process's [`Usage`] between `start` and `stop`.
+pub struct UsageMeter {
     process: Process,
     cpu_time_before: Duration,
     peak_resident_bytes: u64,
     calls: u64,
 }
 
-impl Meter {
-    /// Looking takes time from the load, so only every so many calls do.
-    const CALLS_PER_LOOK: u64 = 25;
+impl UsageMeter {
+    /// Reading `/proc` takes time from the load, so only one call in this many samples the memory.
+    const CALLS_PER_SAMPLE: u64 = 25;
 
     pub fn start(process: Process) -> Option<Self> {
         Some(Self { process, cpu_time_before: process.cpu_time()?, peak_resident_bytes: 0, calls: 0 })
     }
 
-    pub fn watch_memory(&mut self) {
+    pub fn sample_memory(&mut self) {
         self.calls += 1;
-        if self.calls.is_multiple_of(Self::CALLS_PER_LOOK) {
+        if self.calls.is_multiple_of(Self::CALLS_PER_SAMPLE) {
             self.peak_resident_bytes = self.peak_resident_bytes.max(self.process.resident_bytes().unwrap_or(0));
         }
     }
 
-    /// Nothing, if the process has ended.
+    /// Returns `None` if the process has ended.
     pub fn stop(self) -> Option<Usage> {
         let cpu_time = self.process.cpu_time()?.checked_sub(self.cpu_time_before)?;
         Some(Usage { cpu_time, peak_resident_bytes: self.peak_resident_bytes.max(self.process.resident_bytes()?) })

@@ -1,17 +1,17 @@
-//! A producer: copies one encoded message into batches, stamps each copy, and follows up the confirms.
+//! A producer. It copies one encoded message into batches, stamps each copy, and tracks the confirms.
 
 use std::sync::atomic::Ordering::Release;
 
 use wire::amqp091::{ContentHeader, DIRECT_REPLY_TO, Method, Properties, frame};
 use wire::client::amqp091::{ChannelWriter, Content};
 
-use crate::confirms::Confirms;
-use crate::connection::{Role, Turn, Wake};
-use crate::ledger::{Ledger, ProducerAccount, QueueAccount};
+use crate::connection::{Confirm, Role, Turn, Wake};
+use crate::delivery_checker::{DeliveryChecker, ProducerProgress, QueueChecker};
 use crate::schedule::Schedule;
-use crate::session::{CHANNEL, Session};
+use crate::setup_connection::{CHANNEL, SetupConnection};
 use crate::stamp::{Stamp, StampReader};
 use crate::topology::Topology;
+use crate::unconfirmed_messages::UnconfirmedMessages;
 use crate::{Error, Flag, Workload, rpc};
 
 const BATCH_BYTES: usize = 128 << 10;
@@ -19,24 +19,24 @@ const BATCH_BYTES: usize = 128 << 10;
 pub struct Producer<'a> {
     run: u32,
     index: u16,
-    account: &'a ProducerAccount,
-    template: Template,
+    progress: &'a ProducerProgress,
+    template: MessageTemplate,
     schedule: Option<Schedule>,
     /// How many messages to send in all.
-    quota: u64,
-    confirms: Confirms,
+    message_limit: u64,
+    unconfirmed: UnconfirmedMessages,
     max_unconfirmed: Option<u64>,
     /// The RPC reply whose content is arriving. A reply stands in for the confirm of its call.
     reply: Option<StampReader>,
     max_in_flight: Option<u64>,
     /// The queues from which this run consumes the producer's messages.
-    queues: Vec<&'a QueueAccount>,
+    queues: Vec<&'a QueueChecker>,
     blocked: bool,
     returned: u64,
 }
 
-/// The frames of a message.
-struct Template {
+/// The encoded frames of a message, which are copied for each publish.
+struct MessageTemplate {
     /// The method frame for each routing key. They are used in turn.
     publishes: Vec<Vec<u8>>,
     next_publish: usize,
@@ -44,7 +44,7 @@ struct Template {
     stamp_offset: usize,
 }
 
-impl Template {
+impl MessageTemplate {
     fn new(workload: &Workload, exchange: &str, routing_keys: &[String], frame_max: u32) -> Self {
         let publish = |routing_key: &String| {
             let method = Method::BasicPublish {
@@ -90,59 +90,65 @@ impl Template {
 
 impl<'a> Producer<'a> {
     pub fn start(
-        session: &mut Session,
+        setup: &mut SetupConnection,
         index: u16,
         workload: &Workload,
         topology: &Topology,
-        ledger: &'a Ledger,
+        checker: &'a DeliveryChecker,
     ) -> Result<Self, Error> {
         if workload.confirm.is_some() {
-            session.call(&Method::ConfirmSelect { nowait: false })?;
+            setup.call(&Method::ConfirmSelect { nowait: false })?;
         }
         if workload.rpc.is_some() {
-            rpc::await_replies(session)?;
+            rpc::consume_replies(setup)?;
         }
         Ok(Self {
-            run: ledger.run,
+            run: checker.run,
             index,
-            account: &ledger.producers[usize::from(index)],
-            template: Template::new(workload, &topology.exchange, &topology.routing_keys(index), session.frame_max()),
+            progress: &checker.producers[usize::from(index)],
+            template: MessageTemplate::new(
+                workload,
+                &topology.exchange,
+                &topology.routing_keys(index),
+                setup.frame_max(),
+            ),
             schedule: workload.rate.map(|rate| Schedule::new(rate, index, workload.producers)),
-            quota: workload.producer_messages.map_or(u64::MAX, u64::from),
-            confirms: Confirms::default(),
+            message_limit: workload.producer_messages.map_or(u64::MAX, u64::from),
+            unconfirmed: UnconfirmedMessages::default(),
             max_unconfirmed: workload.max_unanswered().map(u64::from),
             reply: None,
             max_in_flight: workload.in_flight_per_producer(),
-            queues: ledger.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
+            queues: checker.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
             blocked: false,
             returned: 0,
         })
     }
 
     fn room_for_confirms(&self) -> u64 {
-        self.max_unconfirmed.map_or(u64::MAX, |max| max - (self.account.sent.get() - self.account.answered.get()))
+        self.max_unconfirmed.map_or(u64::MAX, |max| max - (self.progress.sent.get() - self.progress.answered.get()))
     }
 
-    /// The slowest queue sets the pace.
+    /// How many more messages `--max-in-flight` allows. The queue that is furthest behind decides.
     fn room_in_flight(&self) -> u64 {
-        let in_flight = || self.queues.iter().map(|queue| queue.owed_from(self.index)).max().unwrap_or(0);
+        let in_flight = || self.queues.iter().map(|queue| queue.outstanding_from(self.index)).max().unwrap_or(0);
         self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
     }
 
     fn take_reply(&mut self, stamp: Stamp, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let stray = || Error::Unexpected("reply to no open call");
+        let unexpected_reply = || Error::Unexpected("reply to no open call");
         let is_ours = (stamp.run, stamp.producer) == (self.run, self.index);
-        let sequence = stamp.sequence_among(self.account.sent.get()).filter(|_| is_ours).ok_or_else(stray)?;
-        let record = |intended_ns| turn.tally.round_trip.record(turn.now_ns - intended_ns, 1);
-        self.confirms.answer(sequence + 1, false, record).map_err(|_| stray())?;
-        turn.tally.replied += 1;
-        self.account.answered.add(1);
+        let sequence =
+            stamp.sequence_among(self.progress.sent.get()).filter(|_| is_ours).ok_or_else(unexpected_reply)?;
+        let record = |intended_ns| turn.stats.round_trip.record(turn.now_ns - intended_ns, 1);
+        self.unconfirmed.answer(sequence + 1, false, record).map_err(|_| unexpected_reply())?;
+        turn.stats.replied += 1;
+        self.progress.answered.add(1);
         Ok(())
     }
 
     /// Sends one batch of up to `room` messages, as far as they are due.
     fn publish(&mut self, room: u64, turn: &mut Turn<'_>) -> Wake {
-        let first = self.account.sent.get();
+        let first = self.progress.sent.get();
         let end = first + room.min(BATCH_BYTES.div_ceil(self.template.bytes()) as u64);
         let mut wake = Wake { on_flush: true, ..Wake::default() };
         let mut sequence = first;
@@ -155,15 +161,15 @@ impl<'a> Producer<'a> {
             let stamp = Stamp { run: self.run, producer: self.index, sequence: sequence as u32, intended_ns };
             self.template.put(turn.out, stamp);
             if self.max_unconfirmed.is_some() {
-                self.confirms.push(intended_ns);
+                self.unconfirmed.push(intended_ns);
             }
             if self.schedule.is_some() {
-                turn.tally.send_delay.record(turn.now_ns - intended_ns, 1);
+                turn.stats.send_delay.record(turn.now_ns - intended_ns, 1);
             }
             sequence += 1;
         }
-        self.account.sent.add(sequence - first);
-        turn.tally.sent += sequence - first;
+        self.progress.sent.add(sequence - first);
+        turn.stats.sent += sequence - first;
         wake
     }
 }
@@ -178,15 +184,19 @@ impl Role for Producer<'_> {
             Method::BasicDeliver { .. } => self.reply = Some(StampReader::default()),
             Method::BasicReturn { .. } => self.returned += 1,
             Method::ConnectionBlocked { reason } => {
-                (self.blocked, *self.account.blocked()) = (true, Some(reason.into()))
+                self.blocked = true;
+                *self.progress.blocked() = Some(reason.into());
             }
-            Method::ConnectionUnblocked {} => (self.blocked, *self.account.blocked()) = (false, None),
+            Method::ConnectionUnblocked {} => {
+                self.blocked = false;
+                *self.progress.blocked() = None;
+            }
             other => return Err(Error::from_method(other)),
         }
         Ok(())
     }
 
-    /// The content of a returned message is of no interest.
+    /// Only an RPC reply is read. The content of a returned message is ignored.
     fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
         let Some(reply) = &mut self.reply else { return Ok(()) };
         reply.push(content);
@@ -198,24 +208,25 @@ impl Role for Producer<'_> {
         Ok(())
     }
 
-    fn on_confirm(&mut self, tag: u64, multiple: bool, acked: bool, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let latency = &mut turn.tally.confirm_latency;
-        let count = self.confirms.answer(tag, multiple, |intended_ns| latency.record(turn.now_ns - intended_ns, 1))?;
-        if acked {
-            turn.tally.confirmed += count;
+    fn on_confirm(&mut self, Confirm { tag, multiple, is_ack }: Confirm, turn: &mut Turn<'_>) -> Result<(), Error> {
+        let latency = &mut turn.stats.confirm_latency;
+        let count =
+            self.unconfirmed.answer(tag, multiple, |intended_ns| latency.record(turn.now_ns - intended_ns, 1))?;
+        if is_ack {
+            turn.stats.confirmed += count;
         } else {
-            turn.tally.nacked += count;
-            self.account.nacked.add(count);
+            turn.stats.nacked += count;
+            self.progress.nacked.add(count);
         }
-        self.account.answered.add(count);
+        self.progress.answered.add(count);
         Ok(())
     }
 
-    fn act(&mut self, turn: &mut Turn<'_>) -> Wake {
-        turn.tally.returned += std::mem::take(&mut self.returned);
-        let left = self.quota - self.account.sent.get();
+    fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
+        turn.stats.returned += std::mem::take(&mut self.returned);
+        let left = self.message_limit - self.progress.sent.get();
         if left == 0 {
-            self.account.finished.store(true, Release);
+            self.progress.finished.store(true, Release);
             return Wake::default();
         }
         if self.blocked || !turn.out.is_empty() {
@@ -229,18 +240,18 @@ impl Role for Producer<'_> {
     }
 
     fn on_flushed(&mut self) {
-        self.account.written.add(self.account.sent.get() - self.account.written.get());
+        self.progress.written.add(self.progress.sent.get() - self.progress.written.get());
     }
 
     fn drain(&mut self) {
-        self.quota = self.account.sent.get();
+        self.message_limit = self.progress.sent.get();
     }
 
-    fn leave(&mut self, _: &mut Vec<u8>) {
+    fn before_close(&mut self, _: &mut Vec<u8>) {
         self.drain();
     }
 
-    fn wants_to_leave(&self) -> bool {
+    fn wants_to_close(&self) -> bool {
         false
     }
 }

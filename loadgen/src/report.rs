@@ -10,7 +10,7 @@ use crate::{Error, Usage};
 
 /// Counts and latencies over some stretch of time. Latencies start at a message's intended time of sending.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct Stats {
     pub sent: u64,
     pub confirmed: u64,
     pub replied: u64,
@@ -21,7 +21,7 @@ pub struct Tally {
     pub foreign: u64,
     pub duplicated: u64,
     pub reordered: u64,
-    /// Of the wrong size, from the wrong queue, or never sent.
+    /// Messages that had the wrong size, came from the wrong queue, or were never sent.
     pub wrong: u64,
     pub latency: Latencies,
     pub confirm_latency: Latencies,
@@ -32,14 +32,20 @@ pub struct Tally {
     pub busy_ns: u64,
 }
 
-impl Tally {
+impl Stats {
     pub(crate) fn without_times(self) -> Self {
-        let [latency, confirm_latency, round_trip, send_delay] = Default::default();
-        Self { latency, confirm_latency, round_trip, send_delay, busy_ns: 0, ..self }
+        Self {
+            latency: Latencies::default(),
+            confirm_latency: Latencies::default(),
+            round_trip: Latencies::default(),
+            send_delay: Latencies::default(),
+            busy_ns: 0,
+            ..self
+        }
     }
 }
 
-impl AddAssign<&Self> for Tally {
+impl AddAssign<&Self> for Stats {
     fn add_assign(&mut self, other: &Self) {
         self.sent += other.sent;
         self.confirmed += other.confirmed;
@@ -59,7 +65,7 @@ impl AddAssign<&Self> for Tally {
     }
 }
 
-/// Times to three significant digits.
+/// A histogram of times, to three significant digits.
 #[derive(Clone)]
 pub struct Latencies(Histogram<u64>);
 
@@ -92,56 +98,62 @@ impl Latencies {
 
 /// About one second of a run.
 pub struct Interval {
-    /// Since the start of the run.
+    /// The end of the interval, measured from the start of the run.
     pub end: Duration,
     pub duration: Duration,
-    pub tally: Tally,
+    pub stats: Stats,
     /// The broker's reason, while it blocks a producer.
     pub blocked: Option<String>,
 }
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tally = &self.tally;
+        let stats = &self.stats;
         let rate = |count| count as f64 / self.duration.as_secs_f64();
-        write!(f, "{:3.0} s  sent {:.0}/s", self.end.as_secs_f64(), rate(tally.sent))?;
-        if tally.confirmed > 0 {
-            write!(f, ", confirmed {:.0}/s", rate(tally.confirmed))?;
+        write!(f, "{:3.0} s  sent {:.0}/s", self.end.as_secs_f64(), rate(stats.sent))?;
+        if stats.confirmed > 0 {
+            write!(f, ", confirmed {:.0}/s", rate(stats.confirmed))?;
         }
-        write!(f, ", received {:.0}/s", rate(tally.received))?;
+        write!(f, ", received {:.0}/s", rate(stats.received))?;
         for (name, times) in
-            [("latency", &tally.latency), ("confirm", &tally.confirm_latency), ("round trip", &tally.round_trip)]
+            [("latency", &stats.latency), ("confirm", &stats.confirm_latency), ("round trip", &stats.round_trip)]
         {
             if !times.0.is_empty() {
                 let [median, high, max] = [50.0, 99.0, 100.0].map(|percentile| times.at_us(percentile));
                 write!(f, ", {name} p50/p99/max {median:.0}/{high:.0}/{max:.0} µs")?;
             }
         }
-        for (count, name) in faults(tally) {
+        for (count, name) in faults(stats) {
             write!(f, ", {count} {name}")?;
         }
-        self.blocked.iter().try_for_each(|reason| write!(f, ", blocked: {reason}"))
+        if let Some(reason) = &self.blocked {
+            write!(f, ", blocked: {reason}")?;
+        }
+        Ok(())
     }
 }
 
+/// The result of a run.
 #[derive(Default)]
 pub struct Report {
     /// How long the load lasted, without the warm-up and the drain.
     pub duration: Duration,
     /// What happened in that time. Rates come from this.
-    pub load: Tally,
+    pub load: Stats,
     /// What the broker used in that time, if its process is known.
     pub usage: Option<Usage>,
-    /// The same with the drain, so that the slowest messages are not left out, and with the counts of the warm-up.
-    pub total: Tally,
-    /// Counted for each queue that a message should have come out of. Unknown if an error cut the run short.
+    /// Like `load`, but it includes the drain, so that the slowest messages are not left out, and the counts of the
+    /// warm-up.
+    pub total: Stats,
+    /// Lost messages, counted once for each queue that should have delivered them. It is `None` if an error cut the run
+    /// short.
     pub lost: Option<u64>,
     pub stalls: Vec<String>,
     pub errors: Vec<Error>,
 }
 
 impl Report {
-    /// Empty if the broker did all that it should.
+    /// Describes each error, stall and failed check. It is empty if the broker did all that it should.
     pub fn problems(&self) -> Vec<String> {
         let lost = self.lost.filter(|lost| *lost > 0).map(|lost| (lost, "lost"));
         let faults = lost.into_iter().chain(faults(&self.total)).map(|(count, name)| format!("{count} {name}"));
@@ -152,7 +164,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (load, total, seconds) = (&self.load, &self.total, self.duration.as_secs_f64());
+        let load = &self.load;
+        let total = &self.total;
+        let seconds = self.duration.as_secs_f64();
         writeln!(f, "{:<12}{:>12}{:>12}", format!("{seconds:.2} s"), "messages", "a second")?;
         for (name, in_total, under_load) in [
             ("sent", total.sent, load.sent),
@@ -189,7 +203,7 @@ impl fmt::Display for Report {
             writeln!(f, "{name:<12}{}", columns.map(|(_, at)| format!("{:>10.0}", times.at_us(at))).concat())?;
         }
 
-        let Tally { duplicated, reordered, wrong, nacked, .. } = total;
+        let Stats { duplicated, reordered, wrong, nacked, .. } = total;
         if total.received == total.foreign && self.lost == Some(0) {
             return writeln!(f, "\nnacked {nacked}; no message of this run was consumed, so none was checked");
         }
@@ -198,8 +212,8 @@ impl fmt::Display for Report {
     }
 }
 
-fn faults(tally: &Tally) -> impl Iterator<Item = (u64, &'static str)> {
-    let Tally { duplicated, reordered, wrong, nacked, .. } = *tally;
+fn faults(stats: &Stats) -> impl Iterator<Item = (u64, &'static str)> {
+    let Stats { duplicated, reordered, wrong, nacked, .. } = *stats;
     let counts = [(duplicated, "duplicated"), (reordered, "reordered"), (wrong, "wrong"), (nacked, "nacked")];
     counts.into_iter().filter(|(count, _)| *count > 0)
 }

@@ -1,14 +1,14 @@
-//! Calls and replies by direct reply-to. A reply is as large as its call, and carries the same stamp.
+//! RPC by direct reply-to. A reply is as large as its call, and carries the same stamp.
 
 use wire::amqp091::{DIRECT_REPLY_TO, Method, Properties};
 use wire::client::amqp091::{ChannelWriter, Content};
 use wire::value::Table;
 
-use crate::session::{CHANNEL, Session};
+use crate::setup_connection::{CHANNEL, SetupConnection};
 use crate::stamp::Stamp;
 use crate::{Error, Workload};
 
-pub fn await_replies(session: &mut Session) -> Result<(), Error> {
+pub fn consume_replies(setup: &mut SetupConnection) -> Result<(), Error> {
     let consume = Method::BasicConsume {
         queue: DIRECT_REPLY_TO,
         consumer_tag: "replies",
@@ -18,12 +18,12 @@ pub fn await_replies(session: &mut Session) -> Result<(), Error> {
         nowait: false,
         arguments: Table::EMPTY,
     };
-    session.call(&consume).map(drop)
+    setup.call(&consume).map(drop)
 }
 
-/// A consumer's side of a call.
+/// Sends a consumer's reply to each call.
 pub struct Responder {
-    /// Of the call that is coming in.
+    /// The `reply_to` of the call that is arriving.
     address: Vec<u8>,
     properties: Vec<u8>,
     body: Vec<u8>,
@@ -32,7 +32,8 @@ pub struct Responder {
 
 impl Responder {
     pub fn new(workload: &Workload, frame_max: u32) -> Self {
-        let (properties, body) = (Properties::default().to_bytes(), vec![0; workload.body_bytes()]);
+        let properties = Properties::default().to_bytes();
+        let body = vec![0; workload.body_bytes()];
         Self { address: Vec::new(), properties, body, frame_max }
     }
 

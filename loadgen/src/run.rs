@@ -1,25 +1,25 @@
 //! A run from start to end: set up, warm up, load, drain, close.
 //!
-//! The calling thread keeps the time and collects the tallies.
+//! The calling thread keeps the time and collects the workers' statistics.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self};
 use std::time::Duration;
 
 use crate::connection::Connection;
 use crate::consumer::Consumer;
-use crate::ledger::{Ledger, QueueAccount};
-use crate::process::Meter;
+use crate::delivery_checker::{DeliveryChecker, QueueChecker};
+use crate::process::UsageMeter;
 use crate::producer::Producer;
 use crate::schedule::Clock;
-use crate::session::Session;
+use crate::setup_connection::SetupConnection;
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
-use crate::worker::{Command, Doorbell, Remote, Worker};
-use crate::{Broker, Error, Interval, Process, Report, Tally, Workload};
+use crate::worker::{Command, Worker};
+use crate::worker_pool::WorkerPool;
+use crate::{Broker, Error, Interval, Process, Report, Stats, Workload};
 
 const TICK: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -35,23 +35,29 @@ pub fn run(
 ) -> Result<Report, Error> {
     workload.check()?;
     let mut topology = Topology::plan(workload)?;
-    in_session(broker, workload, "set-up", |session| topology.declare(session, workload))?;
+    with_setup_connection(broker, workload, "set-up", |setup| topology.declare(setup, workload))?;
     let report = drive(broker, workload, &topology, stop, on_interval);
-    let deleted = workload.delete.then(|| in_session(broker, workload, "clean-up", |session| topology.delete(session)));
+    let mut deleted = Ok(());
+    if workload.delete {
+        deleted = with_setup_connection(broker, workload, "clean-up", |setup| topology.delete(setup));
+    }
     let mut report = report?;
-    report.errors.extend(deleted.and_then(Result::err));
+    if let Err(error) = deleted {
+        report.errors.push(error);
+    }
     Ok(report)
 }
 
-pub(crate) fn in_session<T>(
+/// Opens a connection, does `work` on it, and closes it.
+pub(crate) fn with_setup_connection<T>(
     broker: &Broker,
     workload: &Workload,
     name: &str,
-    work: impl FnOnce(&mut Session) -> Result<T, Error>,
+    work: impl FnOnce(&mut SetupConnection) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let mut session = Session::open(broker, workload, name)?;
-    let result = work(&mut session)?;
-    session.close()?;
+    let mut setup = SetupConnection::open(broker, workload, name)?;
+    let result = work(&mut setup)?;
+    setup.close()?;
     Ok(result)
 }
 
@@ -62,18 +68,19 @@ fn drive(
     stop: &AtomicBool,
     mut on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
-    let ledger = open_ledger(workload, topology);
-    let (mut workers, remotes, doorbells): (Vec<_>, Vec<_>, Vec<_>) =
+    let checker = new_checker(workload, topology);
+    let (mut workers, command_senders, wakers): (Vec<_>, Vec<_>, Vec<_>) =
         (0..workload.thread_count()?).map(|_| Worker::new()).collect::<Result<_, _>>()?;
-    connect(broker, workload, topology, &ledger, &mut workers)?;
+    connect(broker, workload, topology, &checker, &mut workers)?;
 
-    let (clock, doorbells) = (Clock::start(), doorbells.as_slice());
+    let clock = Clock::start();
+    let wakers = wakers.as_slice();
     Ok(thread::scope(|scope| {
-        let spawn = |(index, worker)| scope.spawn(move || Worker::run(worker, clock, doorbells, index));
-        let crew = Crew { threads: workers.into_iter().enumerate().map(spawn).collect(), remotes, doorbells };
-        let watchdog = Watchdog::new(&ledger, workload);
-        let (report, reported_at) = (Report::default(), Duration::ZERO);
-        let mut run = Run { workload, ledger: &ledger, clock, crew, watchdog, report, reported_at };
+        let workers = WorkerPool::spawn(scope, workers, command_senders, wakers, clock);
+        let watchdog = Watchdog::new(&checker, workload);
+        let report = Report::default();
+        let reported_at = Duration::ZERO;
+        let mut run = Run { workload, checker: &checker, clock, workers, watchdog, report, reported_at };
         let warm_up = run.warm_up(stop, &mut on_interval);
         run.load(broker.process, stop, &mut on_interval);
         run.report.total += &warm_up.without_times();
@@ -82,96 +89,53 @@ fn drive(
     }))
 }
 
-fn open_ledger(workload: &Workload, topology: &Topology) -> Ledger {
+fn new_checker(workload: &Workload, topology: &Topology) -> DeliveryChecker {
     let producers: Vec<_> = (0..workload.producers).map(|_| Arc::default()).collect();
     let mut consumers = vec![0; topology.queues.len()];
-    (0..workload.consumers).flat_map(|index| topology.queues_of(index)).for_each(|queue| consumers[queue] += 1);
+    for queue in (0..workload.consumers).flat_map(|index| topology.queues_of(index)) {
+        consumers[queue] += 1;
+    }
     let queues = topology.queues.iter().zip(consumers).filter(|(_, consumers)| *consumers > 0);
     // Consumers fill the queues from the first, so leaving out the others shifts no index.
     let queues = queues
         .map(|(queue, consumers)| {
-            QueueAccount::new(&queue.name, queue.sources, &producers, consumers, workload.autoack)
+            QueueChecker::new(&queue.name, queue.sources, &producers, consumers, workload.autoack)
         })
         .collect();
-    Ledger { run: fastrand::u32(1..), producers, queues }
+    DeliveryChecker { run: fastrand::u32(1..), producers, queues }
 }
 
-/// Opens every connection, and deals them out to the workers.
+/// Opens every connection, and assigns them to the workers round-robin.
 fn connect<'a>(
     broker: &Broker,
     workload: &Workload,
     topology: &Topology,
-    ledger: &'a Ledger,
+    checker: &'a DeliveryChecker,
     workers: &mut [Worker<'a>],
 ) -> Result<(), Error> {
     for index in 0..workload.consumers {
         let name = format!("consumer {index}");
-        let mut session = Session::open(broker, workload, &name)?;
-        let consumer = Consumer::start(&mut session, index, workload, topology, ledger)?;
-        workers[0].add_consumer(Connection::new(name, session, consumer)?)?;
+        let mut setup = SetupConnection::open(broker, workload, &name)?;
+        let consumer = Consumer::start(&mut setup, index, workload, topology, checker)?;
+        workers[0].add_consumer(Connection::new(name, setup, consumer)?)?;
         workers.rotate_left(1);
     }
     for index in 0..workload.producers {
         let name = format!("producer {index}");
-        let mut session = Session::open(broker, workload, &name)?;
-        let producer = Producer::start(&mut session, index, workload, topology, ledger)?;
-        workers[0].add_producer(Connection::new(name, session, producer)?)?;
+        let mut setup = SetupConnection::open(broker, workload, &name)?;
+        let producer = Producer::start(&mut setup, index, workload, topology, checker)?;
+        workers[0].add_producer(Connection::new(name, setup, producer)?)?;
         workers.rotate_left(1);
     }
     Ok(())
 }
 
-/// The running workers.
-struct Crew<'a> {
-    threads: Vec<ScopedJoinHandle<'a, (Tally, Result<(), Error>)>>,
-    remotes: Vec<Remote>,
-    doorbells: &'a [Doorbell],
-}
-
-impl Crew<'_> {
-    /// A worker that has failed hears nothing. Its error is collected when it is joined.
-    fn tell(&self, command: impl Fn() -> Command) {
-        self.remotes.iter().for_each(|remote| _ = remote.send(command()));
-        self.doorbells.iter().for_each(|doorbell| _ = doorbell.ring());
-    }
-
-    fn collect(&self) -> Tally {
-        let (reply, replies) = mpsc::channel();
-        self.tell(move || Command::Report(reply.clone()));
-        let mut sum = Tally::default();
-        for tally in replies {
-            let busy_ns = sum.busy_ns.max(tally.busy_ns);
-            sum += &tally;
-            sum.busy_ns = busy_ns;
-        }
-        sum
-    }
-
-    /// Until they are told to close, workers end only by failing.
-    fn has_failed(&self) -> bool {
-        self.threads.iter().any(ScopedJoinHandle::is_finished)
-    }
-
-    fn has_ended(&self) -> bool {
-        self.threads.iter().all(ScopedJoinHandle::is_finished)
-    }
-
-    fn dismiss(mut self, report: &mut Report) {
-        self.remotes.clear();
-        self.doorbells.iter().for_each(|doorbell| _ = doorbell.ring());
-        for thread in self.threads {
-            let (tally, result) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            report.total += &tally;
-            report.errors.extend(result.err());
-        }
-    }
-}
-
+/// A run in progress, as the controlling thread sees it. Its methods are the phases.
 struct Run<'a> {
     workload: &'a Workload,
-    ledger: &'a Ledger,
+    checker: &'a DeliveryChecker,
     clock: Clock,
-    crew: Crew<'a>,
+    workers: WorkerPool<'a>,
     watchdog: Watchdog<'a>,
     report: Report,
     reported_at: Duration,
@@ -183,50 +147,53 @@ impl Run<'_> {
     }
 
     fn is_cut_short(&self, stop: &AtomicBool) -> bool {
-        self.crew.has_failed() || !self.watchdog.stalls().is_empty() || stop.load(Relaxed)
+        self.workers.has_failed() || !self.watchdog.stalls().is_empty() || stop.load(Relaxed)
     }
 
-    fn warm_up(&mut self, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) -> Tally {
+    fn warm_up(&mut self, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) -> Stats {
         if !self.workload.warm_up.is_zero() {
             while self.now() < self.workload.warm_up && !self.is_cut_short(stop) {
                 self.tick(on_interval);
             }
-            self.report.total += &self.crew.collect();
+            self.report.total += &self.workers.collect();
             self.reported_at = self.now();
         }
         std::mem::take(&mut self.report.total)
     }
 
     fn load(&mut self, process: Option<Process>, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) {
-        let (began, mut meter) = (self.reported_at, process.and_then(Meter::start));
+        let began = self.reported_at;
+        let mut meter = process.and_then(UsageMeter::start);
         let Workload { producers, consumers, producer_messages, consumer_messages, time, .. } = *self.workload;
         loop {
             let settled = self.tick(on_interval);
-            meter.iter_mut().for_each(Meter::watch_memory);
-            let counted_out = if producer_messages.is_some() && producers > 0 {
+            if let Some(meter) = &mut meter {
+                meter.sample_memory();
+            }
+            let is_count_reached = if producer_messages.is_some() && producers > 0 {
                 settled
             } else {
                 consumer_messages.is_some()
                     && consumers > 0
-                    && !self.ledger.queues.iter().any(QueueAccount::has_consumers)
+                    && !self.checker.queues.iter().any(QueueChecker::has_consumers)
             };
-            if counted_out || self.is_cut_short(stop) || time.is_some_and(|time| self.now() >= began + time) {
+            if is_count_reached || self.is_cut_short(stop) || time.is_some_and(|time| self.now() >= began + time) {
                 break;
             }
         }
         self.reported_at = self.now();
         self.report.duration = self.reported_at - began;
-        self.report.usage = meter.and_then(Meter::stop);
-        // Collected first, or the rush of the drain would count towards the rates.
-        self.report.total += &self.crew.collect();
-        self.crew.tell(|| Command::Drain);
+        self.report.usage = meter.and_then(UsageMeter::stop);
+        // The statistics are collected before the drain starts, so that the drain does not count towards the rates.
+        self.report.total += &self.workers.collect();
+        self.workers.broadcast(|| Command::Drain);
         self.report.load = self.report.total.clone();
     }
 
     fn drain(&mut self, on_interval: &mut impl FnMut(&Interval)) {
-        while !self.crew.has_failed() {
+        while !self.workers.has_failed() {
             if self.tick(on_interval) {
-                self.report.lost = Some(self.ledger.queues.iter().map(QueueAccount::lost).sum());
+                self.report.lost = Some(self.checker.queues.iter().map(QueueChecker::lost).sum());
                 return;
             }
         }
@@ -234,17 +201,17 @@ impl Run<'_> {
 
     fn close(mut self) -> Report {
         self.report.stalls = self.watchdog.stalls().to_vec();
-        let healthy = self.report.stalls.is_empty() && !self.crew.has_failed();
-        let patience = if healthy { self.workload.stall_timeout } else { self.workload.stall_timeout.min(INTERVAL) };
-        let deadline = self.now() + patience;
-        self.crew.tell(|| Command::Close);
-        while !self.crew.has_ended() && self.now() < deadline {
+        let healthy = self.report.stalls.is_empty() && !self.workers.has_failed();
+        let timeout = if healthy { self.workload.stall_timeout } else { self.workload.stall_timeout.min(INTERVAL) };
+        let deadline = self.now() + timeout;
+        self.workers.broadcast(|| Command::Close);
+        while !self.workers.has_ended() && self.now() < deadline {
             thread::sleep(TICK);
         }
-        if healthy && !self.crew.has_ended() {
+        if healthy && !self.workers.has_ended() {
             self.report.errors.push(Error::NoAnswer("a close"));
         }
-        self.crew.dismiss(&mut self.report);
+        self.workers.join(&mut self.report);
         self.report
     }
 
@@ -254,10 +221,11 @@ impl Run<'_> {
         thread::sleep(TICK.min(due.saturating_sub(self.now())));
         let now = self.now();
         if now >= due {
-            let blocked = self.ledger.producers.iter().find_map(|producer| producer.blocked().clone());
-            let interval = Interval { end: now, duration: now - self.reported_at, tally: self.crew.collect(), blocked };
+            let blocked = self.checker.producers.iter().find_map(|producer| producer.blocked().clone());
+            let interval =
+                Interval { end: now, duration: now - self.reported_at, stats: self.workers.collect(), blocked };
             on_interval(&interval);
-            self.report.total += &interval.tally;
+            self.report.total += &interval.stats;
             self.reported_at = now;
         }
         self.watchdog.observe(now)

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+/// The time since the start of the run.
 #[derive(Clone, Copy)]
 pub struct Clock(Instant);
 
@@ -15,7 +16,8 @@ impl Clock {
     }
 }
 
-/// A producer's timetable. It never slips, so a broker that holds the producer up is charged for the whole wait.
+/// When each of a producer's messages is due. The schedule never slips, so if the broker holds the producer up, the
+/// whole wait counts as latency.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     period_ns: f64,
@@ -34,13 +36,13 @@ impl Schedule {
     }
 }
 
-/// A consumer's speed limit. Unlike a [`Schedule`], it does not make up for time in which there was nothing to take.
-pub struct Pace {
+/// A consumer's rate limit. Unlike a [`Schedule`], it does not catch up after a time without messages.
+pub struct RateLimiter {
     period_ns: f64,
     next_ns: f64,
 }
 
-impl Pace {
+impl RateLimiter {
     /// How late a consumer may wake up and still keep its rate.
     const SLACK_NS: u64 = 10_000_000;
 
@@ -75,10 +77,11 @@ mod tests {
 
     #[test]
     fn an_idle_consumer_saves_up_no_burst() {
-        let (mut pace, a_minute_later_ns) = (Pace::new(1000.0), 60_000_000_000);
+        let mut rate_limiter = RateLimiter::new(1000.0);
+        let a_minute_later_ns = 60_000_000_000;
         let mut taken = 0;
-        while pace.next_ns() <= a_minute_later_ns {
-            pace.take(a_minute_later_ns);
+        while rate_limiter.next_ns() <= a_minute_later_ns {
+            rate_limiter.take(a_minute_later_ns);
             taken += 1;
         }
         assert_eq!(taken, 11);

@@ -2,14 +2,15 @@
 
 use wire::client::amqp091::Content;
 
-/// The sequence and the time wrap around. Both are read against the present, which is never that far ahead.
+/// Identifies a message. The sequence number and the time wrap around. Both are decoded relative to the current values,
+/// which are never a whole wrap ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     /// Tells this run's messages from whatever else is in a queue.
     pub run: u32,
     pub producer: u16,
     pub sequence: u32,
-    /// Only the low 48 bits travel: 78 hours.
+    /// When the message was due to be sent. Only the low 48 bits are sent, which cover 78 hours.
     pub intended_ns: u64,
 }
 
@@ -40,7 +41,8 @@ impl Stamp {
         now_ns.wrapping_sub(self.intended_ns) & Self::TIME_MASK
     }
 
-    /// The whole sequence number, unless it is not among the `sent` that the producer has used.
+    /// The full 64-bit sequence number, given that the producer has sent `sent` messages. It is `None` if the producer
+    /// has not used this number.
     #[inline]
     pub fn sequence_among(self, sent: u64) -> Option<u64> {
         let last = sent.checked_sub(1)?;

@@ -1,16 +1,18 @@
-//! The exchange, queues and bindings of a workload, laid out as PerfTest does, and who sends what to where.
+//! The exchange, queues and bindings of a workload, laid out as in PerfTest. It also says which producers' messages
+//! reach which queue.
 
 use std::ops::Range;
 
 use wire::amqp091::Method;
 use wire::value::{Table, TableBuf, Value};
 
-use crate::session::Session;
+use crate::setup_connection::SetupConnection;
 use crate::{Error, ExchangeType, Workload};
 
 const MAX_QUEUES: u32 = 1_000_000;
-const BINDINGS_PER_ANSWER: usize = 100;
+const BINDINGS_PER_REPLY: usize = 100;
 
+/// What a run declares, and how its messages are routed.
 pub struct Topology {
     pub exchange: String,
     pub queues: Vec<Queue>,
@@ -22,6 +24,7 @@ pub struct Topology {
     patterns_per_queue: Option<usize>,
 }
 
+/// A queue of the run, and the producers that feed it.
 pub struct Queue {
     /// Empty until the broker has chosen it, for a server-named queue.
     pub name: String,
@@ -37,7 +40,7 @@ pub struct Sources {
     pub share: Share,
 }
 
-/// Which of a producer's messages reach a queue.
+/// Which of a producer's messages reach a queue: one in `one_in`, beginning with the sequence number `first`.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub first: u64,
@@ -47,7 +50,7 @@ pub struct Share {
 impl Share {
     const ALL: Self = Self { first: 0, one_in: 1 };
 
-    /// The message's place among these.
+    /// The message's index among those that reach the queue, or `None` if it does not reach the queue.
     #[inline]
     pub fn position(self, sequence: u64) -> Option<u64> {
         // Spares most workloads a division for each message.
@@ -57,6 +60,7 @@ impl Share {
         (sequence % self.one_in == self.first).then_some(sequence / self.one_in)
     }
 
+    /// How many of the first `sent` messages reach the queue.
     pub fn of(self, sent: u64) -> u64 {
         sent.saturating_sub(self.first).div_ceil(self.one_in)
     }
@@ -67,7 +71,7 @@ impl Sources {
         Self { first, step, count: u32::from(producers).saturating_sub(first).div_ceil(step), share: Share::ALL }
     }
 
-    /// The producer's place among these.
+    /// The producer's index among these sources, or `None` if it is not one of them.
     #[inline]
     pub fn position(self, producer: u16) -> Option<usize> {
         let offset = u32::from(producer).checked_sub(self.first)?;
@@ -85,20 +89,20 @@ impl Topology {
         if let Some(bindings) = workload.bindings {
             topology.spread(bindings as usize, workload)?;
         }
-        let takers = |producer| {
+        let consumed_queues = |producer| {
             let is_consumed = |index| topology.consumers_read_all || index < usize::from(workload.consumers);
             let queues = topology.queues.iter().enumerate();
             let fed = queues.filter(|(index, queue)| is_consumed(*index) && queue.sources.position(producer).is_some());
             fed.count()
         };
-        let is_answered_once = |producer| takers(producer) == 1 && workload.consumers > 0;
+        let is_answered_once = |producer| consumed_queues(producer) == 1 && workload.consumers > 0;
         if workload.rpc.is_some() && !(0..workload.producers).all(is_answered_once) {
             return Err(Error::Usage("--rpc needs each call to reach exactly one queue with a consumer"));
         }
         Ok(topology)
     }
 
-    /// Has every producer deal its messages out over all queues.
+    /// Sets up `--bindings`: every producer spreads its messages over all queues, round-robin.
     fn spread(&mut self, bindings: usize, workload: &Workload) -> Result<(), Error> {
         let count = self.queues.len();
         if workload.exchange_type != ExchangeType::Topic || self.exchange.is_empty() || !bindings.is_multiple_of(count)
@@ -194,26 +198,24 @@ impl Topology {
         if self.consumers_read_all { 0..self.queues.len() } else { own..own + 1 }
     }
 
-    pub fn declare(&mut self, session: &mut Session, workload: &Workload) -> Result<(), Error> {
+    pub fn declare(&mut self, setup: &mut SetupConnection, workload: &Workload) -> Result<(), Error> {
         let exchange = self.exchange.as_str();
         if !exchange.is_empty() {
             // Brokers own the names that start with `amq.`, and may refuse even an equivalent declare.
-            declare(session, workload.predeclared || exchange.starts_with("amq."), |passive| {
-                Method::ExchangeDeclare {
-                    exchange,
-                    kind: workload.exchange_type.name(),
-                    passive,
-                    durable: false,
-                    auto_delete: false,
-                    internal: false,
-                    nowait: false,
-                    arguments: Table::EMPTY,
-                }
+            declare(setup, workload.predeclared || exchange.starts_with("amq."), |passive| Method::ExchangeDeclare {
+                exchange,
+                kind: workload.exchange_type.name(),
+                passive,
+                durable: false,
+                auto_delete: false,
+                internal: false,
+                nowait: false,
+                arguments: Table::EMPTY,
             })?;
         }
         let arguments = queue_arguments(workload);
         for queue in &mut self.queues {
-            let name = declare(session, workload.predeclared, |passive| Method::QueueDeclare {
+            let name = declare(setup, workload.predeclared, |passive| Method::QueueDeclare {
                 queue: &queue.name,
                 passive,
                 durable: workload.durable || workload.is_persistent(),
@@ -225,30 +227,30 @@ impl Topology {
             queue.name = name.ok_or(Error::Unexpected("answer to QueueDeclare"))?;
         }
         for (index, Queue { name: queue, .. }) in self.queues.iter().enumerate().filter(|_| !exchange.is_empty()) {
-            for batch in self.binding_keys(index).chunks(BINDINGS_PER_ANSWER) {
+            for batch in self.binding_keys(index).chunks(BINDINGS_PER_REPLY) {
                 for (number, routing_key) in (1..).zip(batch) {
                     let nowait = number < batch.len();
-                    session.send(&Method::QueueBind { queue, exchange, routing_key, nowait, arguments: Table::EMPTY });
+                    setup.send(&Method::QueueBind { queue, exchange, routing_key, nowait, arguments: Table::EMPTY });
                 }
-                session.await_reply("QueueBind")?;
+                setup.await_reply("QueueBind")?;
             }
         }
         Ok(())
     }
 
-    pub fn delete(&self, session: &mut Session) -> Result<(), Error> {
+    pub fn delete(&self, setup: &mut SetupConnection) -> Result<(), Error> {
         for Queue { name: queue, .. } in self.queues.iter().filter(|queue| !queue.name.is_empty()) {
-            session.call(&Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })?;
+            setup.call(&Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })?;
         }
         let exchange = self.exchange.as_str();
         if !exchange.is_empty() && !exchange.starts_with("amq.") {
-            session.call(&Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
+            setup.call(&Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
         }
         Ok(())
     }
 }
 
-/// Matches the key of the same number, and no other.
+/// A binding pattern that matches the [`topic_key`] of the same number, and no other.
 fn topic_pattern(number: usize) -> String {
     let (shop, event) = if number.is_multiple_of(2) { ("shop", "*") } else { ("*", "#") };
     format!("region{}.{shop}.item{number}.{event}", number % 50)
@@ -258,20 +260,21 @@ fn topic_key(number: usize) -> String {
     format!("region{}.shop.item{number}.sold", number % 50)
 }
 
-/// Declares an exchange or a queue, and returns the name that the broker gives for a queue.
+/// Declares an exchange or a queue, and returns the name that the broker gives for a queue. With `may_exist`, it tries
+/// a passive declare first. `method` is given the `passive` flag.
 fn declare<'a>(
-    session: &mut Session,
+    setup: &mut SetupConnection,
     may_exist: bool,
     method: impl Fn(bool) -> Method<'a>,
 ) -> Result<Option<String>, Error> {
-    match session.call(&method(may_exist)) {
+    match setup.call(&method(may_exist)) {
         Ok(reply) => match reply.method() {
             Method::QueueDeclareOk { queue, .. } => Ok(Some(queue.into())),
             _ => Ok(None),
         },
         Err(Error::ChannelClosed { code: 404, .. }) if may_exist => {
-            session.reopen_channel()?;
-            declare(session, false, method)
+            setup.reopen_channel()?;
+            declare(setup, false, method)
         }
         Err(error) => Err(error),
     }

@@ -1,81 +1,87 @@
-//! Finds stalls: a queue or a producer to which the broker owes something, and for which it does nothing.
+//! Finds stalls. A queue or a producer is stalled if it has outstanding messages and the broker makes no progress on
+//! them.
 //!
-//! Each is watched by itself, so that one stuck queue shows among many that move.
+//! Each queue and producer is watched separately, so that one stuck queue is noticed among many that make progress.
 
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
 use crate::Workload;
-use crate::ledger::Ledger;
+use crate::delivery_checker::DeliveryChecker;
 
+/// Watches all queues and producers of a run, and describes each stall.
 pub struct Watchdog<'a> {
-    ledger: &'a Ledger,
-    /// What the broker does to a message, if producers wait for that.
+    checker: &'a DeliveryChecker,
+    /// If producers wait for confirms or replies, the verb for that in the description of a stall.
     answer: Option<&'static str>,
     timeout: Duration,
-    /// A slow consumer's rest between two messages is not the broker's fault.
-    consumer_rest: Duration,
-    queues: Vec<Watch>,
-    producers: Vec<Watch>,
+    /// The pause of a rate-limited consumer between two messages. It does not count against the broker.
+    consumer_pause: Duration,
+    queues: Vec<ProgressWatch>,
+    producers: Vec<ProgressWatch>,
     stalls: Vec<String>,
 }
 
+/// Remembers when one queue or producer last made progress.
 #[derive(Clone, Default)]
-struct Watch {
+struct ProgressWatch {
     progress: u64,
     since: Duration,
     waiting: bool,
     stalled: bool,
 }
 
-impl Watch {
+impl ProgressWatch {
     /// Returns true once, when the stall is found.
-    fn observe(&mut self, owed: bool, progress: u64, now: Duration, timeout: Duration) -> bool {
+    fn observe(&mut self, outstanding: bool, progress: u64, now: Duration, timeout: Duration) -> bool {
         if !self.waiting || progress != self.progress {
-            (self.progress, self.since) = (progress, now);
+            self.progress = progress;
+            self.since = now;
         }
-        let stalls = owed && !self.stalled && now - self.since >= timeout;
+        let stalls = outstanding && !self.stalled && now - self.since >= timeout;
         self.stalled |= stalls;
-        self.waiting = owed && !self.stalled;
+        self.waiting = outstanding && !self.stalled;
         stalls
     }
 }
 
 impl<'a> Watchdog<'a> {
-    pub fn new(ledger: &'a Ledger, workload: &Workload) -> Self {
+    pub fn new(checker: &'a DeliveryChecker, workload: &Workload) -> Self {
         Self {
-            ledger,
+            checker,
             answer: workload.confirm.map(|_| "confirmed").or(workload.rpc.map(|_| "brought a reply to")),
             timeout: workload.stall_timeout,
-            consumer_rest: workload.consumer_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate)),
-            queues: vec![Watch::default(); ledger.queues.len()],
-            producers: vec![Watch::default(); ledger.producers.len()],
+            consumer_pause: workload.consumer_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate)),
+            queues: vec![ProgressWatch::default(); checker.queues.len()],
+            producers: vec![ProgressWatch::default(); checker.producers.len()],
             stalls: Vec::new(),
         }
     }
 
     /// Returns whether the producers have finished and nothing is left that is worth waiting for.
     pub fn observe(&mut self, now: Duration) -> bool {
-        // Read first, so that the counts below are final if this is true.
-        let finished = self.ledger.producers.iter().all(|producer| producer.finished.load(Acquire));
+        // `finished` is read first, so that the counts below are final if it is true.
+        let finished = self.checker.producers.iter().all(|producer| producer.finished.load(Acquire));
         let timeout = self.timeout;
-        for (index, (producer, watch)) in self.ledger.producers.iter().zip(&mut self.producers).enumerate() {
+        for (index, (producer, watch)) in self.checker.producers.iter().zip(&mut self.producers).enumerate() {
             let (done, verb) =
                 self.answer.map_or((producer.written.get(), "read"), |verb| (producer.answered.get(), verb));
             let blocked = producer.blocked().clone();
-            let owed = done < producer.sent.get() || blocked.is_some() && !finished;
-            if watch.observe(owed, done, now, timeout) {
+            let outstanding = done < producer.sent.get() || blocked.is_some() && !finished;
+            if watch.observe(outstanding, done, now, timeout) {
                 self.stalls.push(match blocked {
                     Some(reason) => format!("the broker blocked producer {index} for {timeout:?}: {reason}"),
                     None => format!("the broker {verb} nothing of producer {index} for {timeout:?}"),
                 });
             }
         }
-        for (queue, watch) in self.ledger.queues.iter().zip(&mut self.queues) {
-            let owed = queue.owed();
-            if watch.observe(owed > 0, queue.deliveries(), now, timeout + self.consumer_rest) {
-                self.stalls
-                    .push(format!("queue {} delivered nothing for {timeout:?}, with {owed} to come", queue.name()));
+        for (queue, watch) in self.checker.queues.iter().zip(&mut self.queues) {
+            let outstanding = queue.outstanding();
+            if watch.observe(outstanding > 0, queue.deliveries(), now, timeout + self.consumer_pause) {
+                self.stalls.push(format!(
+                    "queue {} delivered nothing for {timeout:?}, with {outstanding} to come",
+                    queue.name()
+                ));
             }
         }
         finished && !self.queues.iter().chain(&self.producers).any(|watch| watch.waiting)
@@ -92,8 +98,11 @@ mod tests {
 
     /// The seconds at which a watch with a timeout of 3 s finds a stall, given what it sees in each.
     fn stalls(seen: &[(bool, u64)]) -> Vec<u64> {
-        let (mut watch, seconds) = (Watch::default(), Duration::from_secs);
-        let found = (0..).zip(seen).filter(|(at, (owed, done))| watch.observe(*owed, *done, seconds(*at), seconds(3)));
+        let mut watch = ProgressWatch::default();
+        let seconds = Duration::from_secs;
+        let found = (0..)
+            .zip(seen)
+            .filter(|(at, (outstanding, done))| watch.observe(*outstanding, *done, seconds(*at), seconds(3)));
         found.map(|(at, _)| at).collect()
     }
 

@@ -1,4 +1,4 @@
-//! One thread of the load: an event loop over its share of the connections, steered through a [`ShardHandles`].
+//! One thread of the load. It runs an event loop over its share of the connections, and is controlled by [`Command`]s.
 
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -12,50 +12,60 @@ use crate::connection::{Connection, Wake};
 use crate::consumer::Consumer;
 use crate::producer::Producer;
 use crate::schedule::Clock;
-use crate::{Error, Tally};
+use crate::{Error, Stats};
 
-const DOORBELL: Token = Token(usize::MAX);
+const WAKER_TOKEN: Token = Token(usize::MAX);
 /// How long before a message is due its thread starts to spin, since a late wake-up would count as the broker's latency.
 const SPIN_NS: u64 = 200_000;
 
+/// What the thread that controls the run asks of a worker.
 pub enum Command {
-    /// Send the tally since the last one.
-    Report(Sender<Tally>),
+    /// Send the statistics since the last report.
+    Report(Sender<Stats>),
+    /// Stop publishing, and let the messages in flight arrive.
     Drain,
+    /// Close all connections, and then end.
     Close,
 }
 
 /// How other threads wake a worker.
-pub struct Doorbell {
+pub struct WorkerWaker {
     waker: Waker,
+    /// Set while a producer of this worker waits for consumers to receive messages.
     awaits_arrival: AtomicBool,
 }
 
-impl Doorbell {
-    pub fn ring(&self) -> io::Result<()> {
+impl WorkerWaker {
+    pub fn wake(&self) -> io::Result<()> {
         self.waker.wake()
     }
 }
 
-/// Dropping it and ringing the doorbell ends the worker at once.
-pub type Remote = Sender<Command>;
+/// Sends commands to a worker. Dropping it and waking the worker ends the worker at once.
+pub type CommandSender = Sender<Command>;
 
+/// The connections of one thread, and the statistics that it has not reported yet.
 pub struct Worker<'a> {
     poll: Poll,
     commands: Receiver<Command>,
     consumers: Vec<Connection<Consumer<'a>>>,
     producers: Vec<Connection<Producer<'a>>>,
-    tally: Tally,
+    stats: Stats,
     closing: bool,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new() -> io::Result<(Self, Remote, Doorbell)> {
+    pub fn new() -> io::Result<(Self, CommandSender, WorkerWaker)> {
         let poll = Poll::new()?;
-        let doorbell = Doorbell { waker: Waker::new(poll.registry(), DOORBELL)?, awaits_arrival: false.into() };
-        let (remote, commands) = mpsc::channel();
-        let (consumers, producers) = (Vec::new(), Vec::new());
-        Ok((Self { poll, commands, consumers, producers, tally: Tally::default(), closing: false }, remote, doorbell))
+        let waker = WorkerWaker { waker: Waker::new(poll.registry(), WAKER_TOKEN)?, awaits_arrival: false.into() };
+        let (command_sender, commands) = mpsc::channel();
+        let consumers = Vec::new();
+        let producers = Vec::new();
+        Ok((
+            Self { poll, commands, consumers, producers, stats: Stats::default(), closing: false },
+            command_sender,
+            waker,
+        ))
     }
 
     /// Consumers have even tokens.
@@ -73,50 +83,52 @@ impl<'a> Worker<'a> {
     }
 
     /// Works until all is closed or something fails, and returns what it has not reported yet.
-    pub fn run(mut self, clock: Clock, doorbells: &[Doorbell], own: usize) -> (Tally, Result<(), Error>) {
-        let result = self.work(clock, doorbells, own);
-        (self.tally, result)
+    pub fn run(mut self, clock: Clock, wakers: &[WorkerWaker], own: usize) -> (Stats, Result<(), Error>) {
+        let result = self.work(clock, wakers, own);
+        (self.stats, result)
     }
 
-    fn work(&mut self, clock: Clock, doorbells: &[Doorbell], own: usize) -> Result<(), Error> {
+    fn work(&mut self, clock: Clock, wakers: &[WorkerWaker], own: usize) -> Result<(), Error> {
         let mut events = Events::with_capacity(1024);
         let mut began_ns = clock.now_ns();
-        while self.obey() && !self.is_closed() {
-            let (mut now_ns, mut wake, received) = (began_ns, Wake::default(), self.tally.received);
+        while self.handle_commands() && !self.is_closed() {
+            let mut now_ns = began_ns;
+            let mut wake = Wake::default();
+            let received = self.stats.received;
             // Consumers go first, because what they receive makes room for the producers.
             for consumer in &mut self.consumers {
-                wake = wake.or(consumer.turn(clock, &mut now_ns, &mut self.tally)?);
+                wake = wake.or(consumer.turn(clock, &mut now_ns, &mut self.stats)?);
             }
-            if self.tally.received != received {
-                for (index, doorbell) in doorbells.iter().enumerate() {
-                    if index != own && doorbell.awaits_arrival.swap(false, AcqRel) {
-                        doorbell.ring()?;
+            if self.stats.received != received {
+                for (index, waker) in wakers.iter().enumerate() {
+                    if index != own && waker.awaits_arrival.swap(false, AcqRel) {
+                        waker.wake()?;
                     }
                 }
             }
             now_ns = clock.now_ns();
             for producer in &mut self.producers {
-                wake = wake.or(producer.turn(clock, &mut now_ns, &mut self.tally)?);
+                wake = wake.or(producer.turn(clock, &mut now_ns, &mut self.stats)?);
             }
             // Something may have arrived just before the flag went up, so look once more before sleeping.
-            if wake.on_arrival && !doorbells[own].awaits_arrival.swap(true, AcqRel) {
+            if wake.on_arrival && !wakers[own].awaits_arrival.swap(true, AcqRel) {
                 wake = Wake::NOW;
             }
             let done_ns = clock.now_ns();
             let timeout = timeout(wake, done_ns);
             self.wait(&mut events, timeout)?;
             let woken_ns = clock.now_ns();
-            self.tally.busy_ns += if timeout == Some(Duration::ZERO) { woken_ns } else { done_ns } - began_ns;
+            self.stats.busy_ns += if timeout == Some(Duration::ZERO) { woken_ns } else { done_ns } - began_ns;
             began_ns = woken_ns;
         }
         Ok(())
     }
 
-    /// Returns whether to go on.
-    fn obey(&mut self) -> bool {
+    /// Carries out the waiting commands. Returns whether the worker should go on.
+    fn handle_commands(&mut self) -> bool {
         loop {
             match self.commands.try_recv() {
-                Ok(Command::Report(reply)) => _ = reply.send(std::mem::take(&mut self.tally)),
+                Ok(Command::Report(reply)) => _ = reply.send(std::mem::take(&mut self.stats)),
                 Ok(Command::Drain) => {
                     self.consumers.iter_mut().for_each(Connection::drain);
                     self.producers.iter_mut().for_each(Connection::drain);
@@ -144,7 +156,7 @@ impl<'a> Worker<'a> {
         }
         for event in events.iter() {
             match event.token() {
-                DOORBELL => {}
+                WAKER_TOKEN => {}
                 Token(token) if token % 2 == 0 => self.consumers[token / 2].on_event(event),
                 Token(token) => self.producers[token / 2].on_event(event),
             }
@@ -153,7 +165,8 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// epoll counts in milliseconds and mio rounds up, so an exact time is rounded down here and the rest is spun away.
+/// How long a worker may sleep. epoll counts in milliseconds and mio rounds up, so an exact time is rounded down here,
+/// and the worker spins for the remainder.
 fn timeout(wake: Wake, now_ns: u64) -> Option<Duration> {
     let rough = wake.roughly_at.map(|at_ns| Duration::from_nanos(at_ns.saturating_sub(now_ns)));
     let exact = wake.exactly_at.map(|at_ns| Duration::from_millis(at_ns.saturating_sub(now_ns + SPIN_NS) / 1_000_000));

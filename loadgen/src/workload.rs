@@ -164,7 +164,8 @@ impl Workload {
         self.quorum_queue || self.flags.contains(&Flag::Persistent)
     }
 
-    /// For each producer. A message is answered by its confirm, or by its reply.
+    /// The most unanswered messages that each producer may have. A message is answered by its confirm or by its RPC
+    /// reply.
     pub(crate) fn max_unanswered(&self) -> Option<NonZeroU64> {
         self.confirm.or(self.rpc)
     }

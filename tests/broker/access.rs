@@ -18,7 +18,7 @@ fn a_revocation_stops_a_publisher_that_is_already_under_way() {
         ann.fill("q", 3);
         api.grant("ann", ".*", "^other$", ".*");
         ann.publish("", "q", "too late");
-        let (code, text) = ann.closure();
+        let (code, text) = ann.await_channel_close();
         assert!(code == 403 && text.contains("write access to exchange 'amq.default'"), "{text}");
         assert_eq!(ann.depth("q"), 3);
     });
@@ -35,7 +35,7 @@ fn a_revocation_ends_a_consumer_and_requeues_what_it_held() {
         ann.call(consume("q"));
         receives!(ann, BasicDeliver { .. });
         api.grant("ann", ".*", ".*", "^(?!q$)");
-        assert_eq!(ann.closure().0, 403);
+        assert_eq!(ann.await_channel_close().0, 403);
         assert_eq!(broker.connect().drain("q"), ["0"]);
     });
 }
@@ -55,7 +55,7 @@ fn topic_permissions_cover_bindings_routing_keys_and_copies() {
         ann.call(bind("q", "amq.topic", "ann.#"));
         ann.publish("amq.topic", "ann.news", "mine");
         ann.publish("amq.topic", "bob.news", "not mine");
-        assert!(ann.closure().1.contains("topic 'bob.news'"));
+        assert!(ann.await_channel_close().1.contains("topic 'bob.news'"));
         let copies = ArrayBuf::from_iter([Value::text("bob.news")]);
         ann.publish_with(
             "amq.topic",
@@ -63,7 +63,7 @@ fn topic_permissions_cover_bindings_routing_keys_and_copies() {
             with_headers(&TableBuf::from_iter([("BCC", Value::Array(copies.as_array()))])),
             "",
         );
-        assert_eq!(ann.closure().0, 403);
+        assert_eq!(ann.await_channel_close().0, 403);
         assert_eq!(ann.drain("q"), ["mine"]);
     });
 }
@@ -71,7 +71,8 @@ fn topic_permissions_cover_bindings_routing_keys_and_copies() {
 #[test]
 fn a_topic_permission_on_the_default_exchange_can_be_cleared_alone() {
     on_each_broker(|broker| {
-        let (api, path) = (broker.api(), "topic-permissions/%2F/guest");
+        let api = broker.api();
+        let path = "topic-permissions/%2F/guest";
         for exchange in ["", "amq.topic"] {
             api.put(path, json!({ "exchange": exchange, "write": "", "read": "" }));
         }
@@ -84,7 +85,9 @@ fn a_topic_permission_on_the_default_exchange_can_be_cleared_alone() {
 fn deleting_users_in_bulk_takes_their_names_as_they_are() {
     on_each_broker(|broker| {
         let api = broker.api();
-        ["ann", "ann%20"].into_iter().for_each(|name| _ = api.add_user(name, ""));
+        for name in ["ann", "ann%20"] {
+            _ = api.add_user(name, "");
+        }
         api.call("POST", "users/bulk-delete", json!({ "users": ["ann "] }));
         assert_eq!(api.get("users?columns=name"), json!([{ "name": "ann" }, { "name": "guest" }]));
     });
@@ -107,11 +110,12 @@ fn only_an_impersonator_may_claim_another_user_id() {
     on_each_broker(|broker| {
         let as_bob = Properties { user_id: Some(b"bob"), ..Properties::default() };
         broker.api().add_user("ann", "impersonator");
-        let (mut ann, mut guest) = (broker.connect_as("ann", "/").unwrap(), broker.connect());
+        let mut ann = broker.connect_as("ann", "/").unwrap();
+        let mut guest = broker.connect();
         ann.call(declare("q"));
         assert!(ann.offer("q", as_bob, "signed"));
         guest.publish_with("", "q", as_bob, "forged");
-        assert_eq!(guest.closure().0, 406);
+        assert_eq!(guest.await_channel_close().0, 406);
     });
 }
 

@@ -1,4 +1,4 @@
-//! Channels that sit on a delivery for too long.
+//! Channels that leave a delivery unacked for too long.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::harness::{Client, on_each_broker, on_each_broker_with, receives, slee
 
 #[track_caller]
 fn times_out_after(client: &mut Client, millis: u64) {
-    let (code, text) = client.closure();
+    let (code, text) = client.await_channel_close();
     let start = "PRECONDITION_FAILED - delivery acknowledgement on channel 1 timed out.";
     assert!(code == 406 && text.starts_with(&format!("{start} Timeout value used: {millis} ms.")), "{code} {text}");
 }
@@ -50,8 +50,11 @@ fn the_consumers_timeout_goes_before_the_queues_and_that_before_the_brokers() {
 fn only_the_overdue_channel_is_closed() {
     on_each_broker(|broker| {
         let [acked, unlimited, automatic, late] = broker.four_queues();
-        let (mut client, short) = (broker.connect(), table!("x-consumer-timeout": 1000));
-        [acked, unlimited, automatic, late].into_iter().for_each(|queue| client.fill(queue, 1));
+        let mut client = broker.connect();
+        let short = table!("x-consumer-timeout": 1000);
+        for queue in [acked, unlimited, automatic, late] {
+            client.fill(queue, 1);
+        }
         client.on(2).call(ChannelOpen {});
         for method in [
             with_arguments(consume(unlimited), &table!("x-consumer-timeout": 0)),
@@ -93,7 +96,7 @@ fn a_timeout_that_is_no_duration_is_refused() {
         for bad in [table!("x-consumer-timeout": -1), table!("x-consumer-timeout": "soon")] {
             for method in [declare("other"), consume("q")] {
                 client.send(with_arguments(method, &bad));
-                let (code, text) = client.closure();
+                let (code, text) = client.await_channel_close();
                 assert!(code == 406 && text.contains("x-consumer-timeout") && text.contains("at least 0"), "{text}");
             }
         }

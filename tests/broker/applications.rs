@@ -6,21 +6,21 @@ use lapin::options::*;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, ExchangeKind, Result};
 
-use crate::harness::{PATIENCE, on_each_broker};
+use crate::harness::{TIMEOUT, on_each_broker};
 
-/// Runs a story about two connections, each with a channel.
-fn with_two_clients(story: impl AsyncFn(&Channel, &Channel) -> Result<()> + Sync) {
+/// Runs a test about two connections, each with a channel.
+fn with_two_clients(test: impl AsyncFn(&Channel, &Channel) -> Result<()> + Sync) {
     on_each_broker(|broker| {
         let uri = format!("amqp://{}/%2f", broker.address());
         let run = async {
             let first = Connection::connect(&uri, ConnectionProperties::default()).await?;
             let second = Connection::connect(&uri, ConnectionProperties::default()).await?;
-            story(&first.create_channel().await?, &second.create_channel().await?).await?;
+            test(&first.create_channel().await?, &second.create_channel().await?).await?;
             first.close(200, "done".into()).await?;
             second.close(200, "done".into()).await
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(async { tokio::time::timeout(PATIENCE, run).await }).expect("the story ends").unwrap();
+        runtime.block_on(async { tokio::time::timeout(TIMEOUT, run).await }).expect("the test ends").unwrap();
     });
 }
 
@@ -68,7 +68,8 @@ fn a_job_goes_to_another_worker_when_the_first_gives_up() {
 fn events_pass_a_topic_and_a_headers_exchange_and_the_rest_is_returned() {
     with_two_clients(async |publisher, subscriber| {
         let mut urgent = subscribe(subscriber, "urgent").await?;
-        let (level, none) = (|level| table([("level", AMQPValue::LongInt(level))]), FieldTable::default);
+        let level = |level| table([("level", AMQPValue::LongInt(level))]);
+        let none = FieldTable::default;
         subscriber.exchange_declare("levels".into(), ExchangeKind::Headers, Default::default(), none()).await?;
         subscriber
             .exchange_bind("levels".into(), "amq.topic".into(), "*.disk.#".into(), Default::default(), none())

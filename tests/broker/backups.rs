@@ -16,14 +16,17 @@ const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
 #[test]
 fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
-        let (mut client, bodies, shelf) = (broker.connect(), numbered(200, 1000), TempDir::new().unwrap());
+        let mut client = broker.connect();
+        let bodies = numbered(200, 1000);
+        let snapshots_directory = TempDir::new().unwrap();
         for queue in QUEUES {
             client.store(queue, &bodies);
             client.settle_next(queue, ack);
         }
         client.close();
         broker.api().add_user("ann", "management");
-        let (definitions, backup) = (broker.api().get("definitions"), shelf.path().join("backup"));
+        let definitions = broker.api().get("definitions");
+        let backup = snapshots_directory.path().join("backup");
         broker.stop(Stop::Clean);
         copy_directory(broker.data().path(), &backup);
 
@@ -31,7 +34,9 @@ fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
             let restored = Broker::restore(&backup, shards, &[]);
             assert_eq!(restored.api().get("definitions"), definitions);
             let mut client = restored.connect_as("ann", "/").unwrap();
-            QUEUES.iter().for_each(|queue| assert_same(&client.drain(queue), &bodies[1..]));
+            for queue in QUEUES.iter() {
+                assert_same(&client.drain(queue), &bodies[1..]);
+            }
         }
     });
 }
@@ -39,14 +44,21 @@ fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
 #[test]
 fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
-        let (mut client, bodies, shelf) = (broker.connect(), numbered(20_000, 200), TempDir::new().unwrap());
-        QUEUES.iter().for_each(|queue| client.create(queue, table!()));
-        let (confirmed, is_done) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let mut client = broker.connect();
+        let bodies = numbered(20_000, 200);
+        let snapshots_directory = TempDir::new().unwrap();
+        for queue in QUEUES.iter() {
+            client.create(queue, table!());
+        }
+        let confirmed = AtomicUsize::new(0);
+        let is_done = AtomicBool::new(false);
         let snapshots = thread::scope(|scope| {
             scope.spawn(|| {
                 for batch in bodies.chunks(20).take_while(|_| !is_done.load(SeqCst)) {
-                    QUEUES.iter().for_each(|queue| client.put(queue, persistent(), batch));
-                    // What is thrown away has segments compacted and removed meanwhile.
+                    for queue in QUEUES.iter() {
+                        client.put(queue, persistent(), batch);
+                    }
+                    // Discarded messages cause segments to be compacted and removed meanwhile.
                     client.store("passing", &numbered(20, 2000));
                     client.call(purge("passing"));
                     confirmed.fetch_add(batch.len(), SeqCst);
@@ -54,7 +66,8 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
             });
             let snapshots = [100, 200, 300].map(|count| {
                 eventually("more is confirmed", || confirmed.load(SeqCst) >= count);
-                let (count, snapshot) = (confirmed.load(SeqCst), shelf.path().join(count.to_string()));
+                let snapshot = snapshots_directory.path().join(count.to_string());
+                let count = confirmed.load(SeqCst);
                 broker.while_frozen(|| copy_directory(broker.data().path(), &snapshot));
                 (snapshot, count)
             });
@@ -75,11 +88,12 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
 
 #[test]
 fn exported_definitions_give_a_new_broker_everything_but_the_messages() {
-    let (broker, shelf) = (Broker::start(2, &[]), TempDir::new().unwrap());
+    let broker = Broker::start(2, &[]);
+    let snapshots_directory = TempDir::new().unwrap();
     broker.connect().store("orders", &["not exported"]);
     broker.api().add_user("ann", "management");
     broker.api().put("policies/%2F/cap", json!({ "pattern": "", "definition": { "max-length": 7 } }));
-    let file = shelf.path().join("definitions.json");
+    let file = snapshots_directory.path().join("definitions.json");
     let mut ctl = Command::new(env!("CARGO_BIN_EXE_springhare"));
     ctl.args(["ctl", "-q", "--url", &format!("http://{}", broker.http_address()), "export_definitions"]).arg(&file);
     assert!(ctl.status().unwrap().success());

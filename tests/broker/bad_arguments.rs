@@ -11,12 +11,12 @@ use crate::harness::{Client, on_each_broker, table};
 fn assert_refused(client: &mut Client, method: Method<'_>, arguments: &TableBuf, expected: &str) {
     let name = str::from_utf8(arguments.as_table().iter().last().unwrap().0).unwrap();
     client.send(with_arguments(durable(method), arguments));
-    let (code, text) = client.closure();
+    let (code, text) = client.await_channel_close();
     assert!(code == 406 && text.contains(name) && text.contains(expected), "{name}: {code} {text}");
 }
 
 #[test]
-fn of_a_queue() {
+fn a_bad_queue_argument_is_refused_by_name() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
         for (arguments, expected) in [
@@ -46,9 +46,10 @@ fn of_a_queue() {
 }
 
 #[test]
-fn of_a_delayed_exchange() {
+fn a_bad_argument_of_a_delayed_exchange_is_refused_by_name() {
     on_each_broker(|broker| {
-        let (mut client, method) = (broker.connect(), declare_exchange("later", "x-delayed-message"));
+        let mut client = broker.connect();
+        let method = declare_exchange("later", "x-delayed-message");
         assert_eq!(client.refusal(method), 406);
         for kind in ["x-delayed-message", "sideways"] {
             assert_refused(&mut client, method, &table!("x-delayed-type": kind), "direct");

@@ -9,13 +9,15 @@ use wire::amqp091::{FrameKind, PROTOCOL_HEADER, Properties};
 use crate::harness::methods::*;
 use crate::harness::{Client, eventually, on_each_broker, receives};
 
-/// Long enough that the broker reads two writes apart.
+/// This pause is long enough for the broker to read two writes separately.
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// A client does something wrong while it holds a message of each queue, and while each shard has a bystander.
 fn loses_only_its_connection(code: u16, offend: impl Fn(&mut Client) + Sync) {
     on_each_broker(|broker| {
-        let (queues, mut bystanders, mut offender) = (broker.four_queues(), broker.four_clients(), broker.connect());
+        let queues = broker.four_queues();
+        let mut bystanders = broker.four_clients();
+        let mut offender = broker.connect();
         for queue in queues {
             offender.fill(queue, 1);
             offender.call(get(queue));
@@ -96,7 +98,8 @@ fn a_channel_that_was_never_opened_is_a_channel_error() {
 #[test]
 fn an_unknown_delivery_tag_costs_only_its_channel() {
     on_each_broker(|broker| {
-        let (queues, mut client) = (broker.four_queues(), broker.connect());
+        let queues = broker.four_queues();
+        let mut client = broker.connect();
         for queue in queues {
             client.fill(queue, 1);
             client.call(get(queue));
@@ -170,7 +173,8 @@ fn a_handshake_may_arrive_one_byte_at_a_time() {
 #[test]
 fn conversations_with_random_damage_leave_the_broker_serving_others() {
     on_each_broker(|broker| {
-        let (mut bystanders, mut random) = (broker.four_clients(), fastrand::Rng::with_seed(1));
+        let mut bystanders = broker.four_clients();
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
             let mut client = broker.connect();
             for method in [auto_delete(declare("q")), bind("q", "amq.topic", "#"), CONFIRM, global_prefetch(1)] {

@@ -15,7 +15,7 @@ fn publisher(broker: &Broker) -> Client {
     client
 }
 
-/// Feeds a queue that nobody reads until the broker objects. Returns the number of publishes.
+/// Publishes to a queue without consumers until the broker blocks the connection. Returns the number of publishes.
 fn publish_until_blocked(client: &mut Client) -> u64 {
     client.call(durable(declare("backlog")));
     for sent in 1..10_000 {
@@ -32,7 +32,8 @@ fn publish_until_blocked(client: &mut Client) -> u64 {
 #[test]
 fn a_publisher_that_feeds_a_backlog_is_blocked_until_the_queue_is_drained() {
     on_each_broker_with(SHORT_OF_DISK, |broker| {
-        let (mut blocked, mut consumer) = (publisher(broker), broker.connect());
+        let mut blocked = publisher(broker);
+        let mut consumer = broker.connect();
         let last = publish_until_blocked(&mut blocked) + 1;
         blocked.publish_persistent("", "backlog", last.to_string());
         blocked.flush();
@@ -40,8 +41,11 @@ fn a_publisher_that_feeds_a_backlog_is_blocked_until_the_queue_is_drained() {
         assert!(u64::from(consumer.depth("backlog")) < last, "a blocked publish was taken");
 
         consumer.call(no_ack(consume("backlog")));
-        (1..=last).for_each(|number| assert_eq!(consumer.receive().text(), number.to_string()));
-        let (mut is_blocked, mut confirmed) = (true, 0);
+        for number in 1..=last {
+            assert_eq!(consumer.receive().text(), number.to_string());
+        }
+        let mut is_blocked = true;
+        let mut confirmed = 0;
         while is_blocked || confirmed < last {
             match blocked.receive().method() {
                 ConnectionUnblocked {} => is_blocked = false,
@@ -55,7 +59,8 @@ fn a_publisher_that_feeds_a_backlog_is_blocked_until_the_queue_is_drained() {
 #[test]
 fn a_blocked_connection_still_consumes_and_acks_and_a_drained_queue_still_takes_publishes() {
     on_each_broker_with(SHORT_OF_DISK, |broker| {
-        let (mut blocked, mut other) = (publisher(broker), publisher(broker));
+        let mut blocked = publisher(broker);
+        let mut other = publisher(broker);
         blocked.call(durable(declare("work")));
         blocked.call(prefetch(1));
         blocked.call(consume("work"));

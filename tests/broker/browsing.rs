@@ -23,7 +23,9 @@ fn with(name: &str, number: i32) -> TableBuf {
 #[test]
 fn any_position_of_a_paged_queue_can_be_seen_and_nothing_changes() {
     on_each_broker_with(&["--memory-limit", "16MiB"], |broker| {
-        let (api, mut client, bodies) = (broker.api(), broker.connect(), numbered(3000, 2000));
+        let api = broker.api();
+        let mut client = broker.connect();
+        let bodies = numbered(3000, 2000);
         client.call(durable(declare("q")));
         client.confirmed(bodies.len(), |client, number| {
             let properties = if number % 3 == 0 { Properties::default() } else { persistent() };
@@ -71,7 +73,8 @@ fn messages_are_shown_in_the_order_of_delivery() {
 #[test]
 fn moved_messages_keep_their_order_and_address_and_survive_a_kill() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(700, 100));
+        let mut client = broker.connect();
+        let bodies = numbered(700, 100);
         client.store("q", &bodies);
         client.call(durable(declare("other")));
         let moved = broker.api().call("POST", "queues/%2F/q/move", json!({ "destination": "other", "count": 600 }));
@@ -99,7 +102,8 @@ fn what_a_full_queue_refuses_stays_where_it_was_and_uses_up_no_delivery() {
 #[test]
 fn a_message_that_is_moved_back_within_its_deduplication_window_is_not_lost() {
     on_each_broker(|broker| {
-        let (api, mut client) = (broker.api(), broker.connect());
+        let api = broker.api();
+        let mut client = broker.connect();
         client.create("q", with("x-deduplication-window", 600_000));
         client.call(durable(declare("parked")));
         client.put("q", Properties { message_id: Some(b"1"), ..persistent() }, &["payment"]);
@@ -117,7 +121,7 @@ fn dead_letters_are_replayed_to_their_own_queues_alone() {
         let mut client = broker.connect();
         client.store("dead", &["never died"]);
         for queue in ["fails", "works"] {
-            client.create_leading_to("dead", queue, with("x-deduplication-window", 600_000));
+            client.create_with_dead_letter_queue("dead", queue, with("x-deduplication-window", 600_000));
             client.call(bind(queue, "amq.direct", "job"));
         }
         let with_id = Properties { message_id: Some(b"1"), ..persistent() };

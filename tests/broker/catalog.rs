@@ -6,16 +6,20 @@ use wire::value::{TableBuf, Value};
 use crate::harness::methods::*;
 use crate::harness::{eventually, on_each_broker, receives};
 
-/// How often a story runs its race.
+/// How often a test runs its race.
 const ROUNDS: usize = 40;
 
 #[test]
 fn a_binding_holds_for_every_connection_from_its_bind_ok_to_its_unbind_ok() {
     on_each_broker(|broker| {
-        let (mut owner, mut publishers) = (broker.connect(), broker.four_clients());
-        publishers.iter_mut().for_each(|publisher| _ = publisher.call(CONFIRM));
+        let mut owner = broker.connect();
+        let mut publishers = broker.four_clients();
+        for publisher in publishers.iter_mut() {
+            _ = publisher.call(CONFIRM);
+        }
         for round in 0..ROUNDS {
-            let (queue, publisher) = (&format!("q{round}"), &mut publishers[round / 4 % 4]);
+            let queue = &format!("q{round}");
+            let publisher = &mut publishers[round / 4 % 4];
             owner.send(nowait(declare(queue)));
             owner.call(bind(queue, "amq.topic", "news.*"));
             publisher.send(mandatory(publish("amq.topic", "news.today")));
@@ -93,7 +97,9 @@ fn a_declare_that_meets_a_dying_queue_makes_a_new_one() {
 fn of_a_consume_and_a_delete_if_unused_exactly_one_succeeds() {
     on_each_broker(|broker| {
         for round in 0..ROUNDS {
-            let (queue, mut consumer, mut deleter) = (format!("q{round}"), broker.connect(), broker.connect());
+            let queue = format!("q{round}");
+            let mut consumer = broker.connect();
+            let mut deleter = broker.connect();
             consumer.call(declare(&queue));
             consumer.send(consume(&queue));
             deleter.send(if_unused(delete(&queue)));
@@ -151,7 +157,8 @@ fn a_dying_queue_does_not_make_a_different_declare_inequivalent() {
     on_each_broker(|broker| {
         let [mut one, mut other, ..] = broker.four_clients();
         for round in 0..150 {
-            let (name, arguments) = (format!("q{round}"), TableBuf::default().with("x-max-length", Value::U8(1)));
+            let name = format!("q{round}");
+            let arguments = TableBuf::default().with("x-max-length", Value::U8(1));
             one.call(declare(&name));
             one.send(delete(&name));
             other.send(delete(&name));

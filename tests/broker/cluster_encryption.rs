@@ -5,29 +5,29 @@ use std::net::{TcpListener, TcpStream};
 
 use rcgen::CertificateParams;
 
-use crate::harness::authority::Authority;
+use crate::harness::certificate_authority::CertificateAuthority;
 use crate::harness::methods::*;
 use crate::harness::relay::Relays;
-use crate::harness::{Site, nodes};
+use crate::harness::{ConfiguredServer, nodes};
 
-fn give_certificate(site: &Site, trusted: &Authority, issuer: &Authority) {
-    let identity = issuer.issue(&CertificateParams::new([site.cluster_address().ip().to_string()]).unwrap());
-    site.write("ca.pem", trusted.certificate.pem());
-    site.write("cert.pem", identity.certificate.pem());
-    site.write("key.pem", identity.key.serialize_pem());
-    site.configure("cluster.ssl.cacertfile = ca.pem\ncluster.ssl.certfile = cert.pem\ncluster.ssl.keyfile = key.pem");
+fn give_certificate(server: &ConfiguredServer, trusted: &CertificateAuthority, issuer: &CertificateAuthority) {
+    let identity = issuer.issue(&CertificateParams::new([server.cluster_address().ip().to_string()]).unwrap());
+    server.write("ca.pem", trusted.certificate.pem());
+    server.write("cert.pem", identity.certificate.pem());
+    server.write("key.pem", identity.key.serialize_pem());
+    server.configure("cluster.ssl.cacertfile = ca.pem\ncluster.ssl.certfile = cert.pem\ncluster.ssl.keyfile = key.pem");
 }
 
 #[test]
 fn by_default_no_message_name_or_secret_can_be_read_between_nodes() {
-    let mut sites = nodes::planned::<3>();
-    let relays = Relays::between(&sites);
-    nodes::start_all(&mut sites);
+    let mut servers = nodes::planned::<3>();
+    let relays = Relays::between(&servers);
+    nodes::start_all(&mut servers);
     let body = "a confidential body ".repeat(500);
-    sites[0].lead("confidential-queue");
-    sites[1].connect().put("confidential-queue", persistent(), &[&body]);
-    assert_eq!(sites[2].queue("confidential-queue")["leader"], "a");
-    assert_eq!(sites[2].connect().drain("confidential-queue"), [body.as_str()]);
+    servers[0].lead("confidential-queue");
+    servers[1].connect().put("confidential-queue", persistent(), &[&body]);
+    assert_eq!(servers[2].queue("confidential-queue")["leader"], "a");
+    assert_eq!(servers[2].connect().drain("confidential-queue"), [body.as_str()]);
 
     let traffic = relays.traffic();
     assert!(traffic.len() > 3 * body.len(), "the nodes have bypassed the relays");
@@ -38,13 +38,13 @@ fn by_default_no_message_name_or_secret_can_be_read_between_nodes() {
 
 #[test]
 fn a_node_with_another_secret_is_told_so_and_line_ends_are_no_part_of_a_secret() {
-    let mut sites = nodes::planned::<3>();
-    sites[1].write("secret", format!("\u{feff}{}\r\n", nodes::SECRET));
-    sites[2].write("secret", "a guess");
-    sites[2].spawn();
-    nodes::start_all(&mut sites[..2]);
-    sites[2].await_log("another cluster secret");
-    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
+    let mut servers = nodes::planned::<3>();
+    servers[1].write("secret", format!("\u{feff}{}\r\n", nodes::SECRET));
+    servers[2].write("secret", "a guess");
+    servers[2].spawn();
+    nodes::start_all(&mut servers[..2]);
+    servers[2].await_log("another cluster secret");
+    assert_eq!(servers[0].api("guest:guest", "nodes").as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -53,7 +53,8 @@ fn a_node_of_protocol_1_is_refused_with_both_versions_in_the_log() {
     let [mut a, b] = nodes::planned();
     let old_node = TcpListener::bind(b.cluster_address()).unwrap();
     a.spawn();
-    let (mut socket, mut heard) = (old_node.accept().unwrap().0, [0; 16]);
+    let mut socket = old_node.accept().unwrap().0;
+    let mut heard = [0; 16];
     socket.write_all(&greeting).unwrap();
     socket.read_exact(&mut heard).unwrap();
     assert_eq!(&heard, b"springhare\r\n\0\0\0\x02", "the old node can log the version too");
@@ -67,23 +68,26 @@ fn a_node_of_protocol_1_is_refused_with_both_versions_in_the_log() {
 
 #[test]
 fn nodes_with_certificates_take_in_only_those_that_they_trust_and_that_know_the_secret() {
-    let (mut sites, ours, other) = (nodes::planned::<5>(), Authority::new("ours", None), Authority::new("other", None));
-    for (site, issuer) in sites.iter().zip([&ours, &ours, &ours, &other, &ours]) {
-        give_certificate(site, &ours, issuer);
+    let mut servers = nodes::planned::<5>();
+    let ours = CertificateAuthority::new("ours", None);
+    let other = CertificateAuthority::new("other", None);
+    for (server, issuer) in servers.iter().zip([&ours, &ours, &ours, &other, &ours]) {
+        give_certificate(server, &ours, issuer);
     }
-    sites[4].write("secret", "a guess");
-    sites[3..].iter_mut().for_each(Site::spawn);
-    nodes::start_all(&mut sites[..3]);
-    sites[0].lead("orders");
-    assert!(sites[1].connect().offer("orders", persistent(), "sealed"));
-    sites[0].await_log("invalid peer certificate");
-    sites[0].await_log("another cluster secret");
-    assert_eq!(sites[0].api("guest:guest", "nodes").as_array().unwrap().len(), 3);
+    servers[4].write("secret", "a guess");
+    servers[3..].iter_mut().for_each(ConfiguredServer::spawn);
+    nodes::start_all(&mut servers[..3]);
+    servers[0].lead("orders");
+    assert!(servers[1].connect().offer("orders", persistent(), "sealed"));
+    servers[0].await_log("invalid peer certificate");
+    servers[0].await_log("another cluster secret");
+    assert_eq!(servers[0].api("guest:guest", "nodes").as_array().unwrap().len(), 3);
 }
 
 #[test]
 fn a_node_with_certificates_refuses_one_without_and_both_say_why() {
-    let ([mut a, mut b], authority) = (nodes::planned(), Authority::new("ours", None));
+    let [mut a, mut b] = nodes::planned();
+    let authority = CertificateAuthority::new("ours", None);
     give_certificate(&a, &authority, &authority);
     a.spawn();
     b.spawn();

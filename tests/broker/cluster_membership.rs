@@ -1,21 +1,22 @@
 //! How nodes come to be a cluster, whom they refuse, and what an operator does with them.
 
 use crate::harness::methods::*;
-use crate::harness::{Site, assert_same, eventually, nodes, numbered, receives, table};
+use crate::harness::{ConfiguredServer, assert_same, eventually, nodes, numbered, receives, table};
 
 #[test]
 fn a_single_node_grows_into_a_cluster_with_all_that_it_has() {
-    let (mut sites, bodies) = (nodes::planned::<3>(), numbered(100, 1000));
-    let as_member = sites[2].read("rabbitmq.conf");
-    sites[2].write("rabbitmq.conf", "");
-    sites[2].start();
-    sites[2].lead("quorum");
-    sites[2].connect().put("quorum", persistent(), &bodies);
-    sites[2].connect().store("classic", &bodies);
+    let mut servers = nodes::planned::<3>();
+    let bodies = numbered(100, 1000);
+    let as_member = servers[2].read("rabbitmq.conf");
+    servers[2].write("rabbitmq.conf", "");
+    servers[2].start();
+    servers[2].lead("quorum");
+    servers[2].connect().put("quorum", persistent(), &bodies);
+    servers[2].connect().store("classic", &bodies);
 
-    sites[2].write("rabbitmq.conf", as_member);
-    nodes::start_all(&mut sites);
-    let [a, _b, mut c] = sites;
+    servers[2].write("rabbitmq.conf", as_member);
+    nodes::start_all(&mut servers);
+    let [a, _b, mut c] = servers;
     assert_same(&a.connect().drain("classic"), &bodies);
     a.await_replicas("quorum", "abc");
     c.write("rabbitmq.conf", "");
@@ -25,9 +26,9 @@ fn a_single_node_grows_into_a_cluster_with_all_that_it_has() {
 
 #[test]
 fn the_replicas_of_a_forgotten_node_move_to_one_that_has_joined_later() {
-    let mut sites = nodes::planned::<4>();
-    nodes::start_all(&mut sites[..3]);
-    let [a, mut b, _c, mut d] = sites;
+    let mut servers = nodes::planned::<4>();
+    nodes::start_all(&mut servers[..3]);
+    let [a, mut b, _c, mut d] = servers;
     b.lead("orders");
     b.connect().put("orders", persistent(), &["kept"]);
     d.start();
@@ -38,7 +39,7 @@ fn the_replicas_of_a_forgotten_node_move_to_one_that_has_joined_later() {
     assert_eq!(a.api("guest:guest", "nodes").as_array().unwrap().len(), 3);
     assert_eq!(d.connect().drain("orders"), ["kept"]);
     b.spawn();
-    assert!(!b.comes_to_serve());
+    assert!(!b.await_ready());
     b.await_log("removed");
 }
 
@@ -61,7 +62,9 @@ fn a_running_node_is_removed_only_when_nothing_would_be_lost_and_then_stops() {
 fn a_drained_node_leads_nothing_until_it_is_revived_and_the_leaders_are_rebalanced() {
     let [a, b, _c] = nodes::running();
     let queues = ["q0", "q1", "q2"];
-    queues.iter().for_each(|queue| a.lead(queue));
+    for queue in queues.iter() {
+        a.lead(queue);
+    }
     let leaders = || queues.map(|queue| b.queue(queue)["leader"].as_str().unwrap_or_default().to_owned());
     let mut client = a.connect();
 
@@ -104,9 +107,11 @@ fn any_node_shows_the_connections_and_messages_of_all() {
 
 #[test]
 fn a_member_of_another_cluster_is_refused() {
-    let ([mut a, mut b], [theirs]) = (nodes::running(), nodes::running());
+    let [mut a, mut b] = nodes::running();
+    let [theirs] = nodes::running();
     b.kill();
-    let (old, new) = (b.cluster_address().to_string(), theirs.cluster_address().to_string());
+    let old = b.cluster_address().to_string();
+    let new = theirs.cluster_address().to_string();
     a.write("rabbitmq.conf", a.read("rabbitmq.conf").replace(&old, &new));
     a.spawn();
     a.await_log("different clusters");
@@ -122,9 +127,9 @@ fn settings_that_cannot_make_a_member_are_refused_with_their_cause() {
         ("cluster.listener = 127.0.0.1:0\ncluster.secret_file = missing", "cannot read missing"),
         ("cluster.listener = 127.0.0.1:0\ncluster.secret_file = blank", "blank is empty"),
     ] {
-        let mut site = Site::new(lines);
-        site.write("blank", "\r\n");
-        let refusal = site.refusal();
+        let mut server = ConfiguredServer::new(lines);
+        server.write("blank", "\r\n");
+        let refusal = server.refusal();
         assert!(refusal.contains(cause), "{lines}: {refusal}");
     }
 }

@@ -5,16 +5,16 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 
 use crate::harness::methods::*;
-use crate::harness::{Api, DataDirectory, Site, assert_same, copy_directory, eventually, nodes, numbered};
+use crate::harness::{Api, ConfiguredServer, DataDirectory, assert_same, copy_directory, eventually, nodes, numbered};
 
 const DATA: &str = "springhare-data";
 
-impl Site {
+impl ConfiguredServer {
     /// Starts a node that must stop by itself, and returns its log.
     #[track_caller]
     fn fail_to_join(&mut self) -> String {
         self.spawn();
-        assert!(!self.comes_to_serve(), "the node serves");
+        assert!(!self.await_ready(), "the node serves");
         self.kill();
         self.read("stderr")
     }
@@ -53,16 +53,17 @@ fn a_member_that_starts_without_its_volume_is_refused_and_loses_nothing() {
 
 #[test]
 fn a_member_is_replaced_on_the_operators_word_and_serves_once_it_has_caught_up() {
-    let ([mut a, mut b, c], bodies) = (nodes::running(), numbered(1000, 10_000));
+    let [mut a, mut b, c] = nodes::running();
+    let bodies = numbered(1000, 10_000);
     a.lead("orders");
     a.connect().put("orders", persistent(), &bodies);
     assert!(b.ctl("replace_cluster_node a").unwrap_err().contains("stop it first"));
 
-    a.lose_disk();
+    a.kill_and_delete_data();
     b.allow_replacement_of("a");
     a.start();
-    for site in [&b, &c] {
-        assert!(site.await_log("has been replaced").contains("\"a\""));
+    for server in [&b, &c] {
+        assert!(server.await_log("has been replaced").contains("\"a\""));
     }
     a.await_log("caught up from the leader's snapshot");
     // Without the vote of the new replica, the queue would have no majority now.
@@ -90,9 +91,9 @@ fn an_older_copy_of_a_member_is_refused_even_when_the_nodes_that_knew_better_are
 
     b.rename(DATA, "copy");
     b.rename("current", DATA);
-    let mut sites = [b, c];
-    nodes::start_all(&mut sites);
-    assert_eq!(sites[0].connect().drain("orders"), ["kept"]);
+    let mut servers = [b, c];
+    nodes::start_all(&mut servers);
+    assert_eq!(servers[0].connect().drain("orders"), ["kept"]);
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn a_salvaged_member_cannot_rejoin_but_can_go_on_alone() {
     a.connect().put("classic", persistent(), &["after"]);
     a.kill();
     let data = DataDirectory::new(a.path(DATA));
-    data.spoil_from("spoilt message", |bytes| bytes[0] ^= 1);
+    data.corrupt_from("spoilt message", |bytes| bytes[0] ^= 1);
     data.verify(&["--salvage"]);
     data.assert_intact();
     assert!(a.refusal().contains("has been salvaged"));
@@ -116,14 +117,15 @@ fn a_salvaged_member_cannot_rejoin_but_can_go_on_alone() {
 
 #[test]
 fn a_survivor_says_what_may_be_missing_and_then_goes_on_with_all_that_it_has() {
-    let ([mut a, mut b, mut c], bodies) = (nodes::running(), numbered(100, 1000));
+    let [mut a, mut b, mut c] = nodes::running();
+    let bodies = numbered(100, 1000);
     b.lead("orders");
     a.connect().put("orders", persistent(), &bodies);
     a.connect().store("here", &["kept"]);
     b.connect().store("elsewhere", &["lost"]);
     a.await_replicas("orders", "abc");
-    b.lose_disk();
-    c.lose_disk();
+    b.kill_and_delete_data();
+    c.kill_and_delete_data();
     assert!(a.recover(&["--yes"]).1.contains("lock"));
     a.kill();
 
@@ -152,7 +154,7 @@ fn a_queue_that_has_lost_its_majority_goes_on_when_an_operator_forces_it() {
     a.ctl("delete_member orders c").unwrap();
     a.await_replicas("orders", "ab");
     a.connect().put("orders", persistent(), &["kept"]);
-    b.lose_disk();
+    b.kill_and_delete_data();
     assert!(a.ctl("force_quorum_queue orders").unwrap_err().contains("replace or forget"));
 
     c.allow_replacement_of("b");
@@ -167,18 +169,18 @@ fn a_queue_that_has_lost_its_majority_goes_on_when_an_operator_forces_it() {
 }
 
 /// Gives the node a management port that is known before the node announces it.
-fn fix_management_address(site: &Site) -> SocketAddr {
-    let address = TcpListener::bind((site.cluster_address().ip(), 0)).unwrap().local_addr().unwrap();
-    site.configure(&format!("management.tcp.ip = {}\nmanagement.tcp.port = {}", address.ip(), address.port()));
+fn fix_management_address(server: &ConfiguredServer) -> SocketAddr {
+    let address = TcpListener::bind((server.cluster_address().ip(), 0)).unwrap().local_addr().unwrap();
+    server.configure(&format!("management.tcp.ip = {}\nmanagement.tcp.port = {}", address.ip(), address.port()));
     address
 }
 
 #[test]
 fn a_node_without_a_majority_still_answers_its_operator() {
-    let mut sites = nodes::planned::<3>();
-    let address = fix_management_address(&sites[0]);
-    nodes::start_all(&mut sites);
-    let [mut a, mut b, mut c] = sites;
+    let mut servers = nodes::planned::<3>();
+    let address = fix_management_address(&servers[0]);
+    nodes::start_all(&mut servers);
+    let [mut a, mut b, mut c] = servers;
     a.lead("orders");
     let status = a.ctl("cluster_status").unwrap();
     assert_eq!(status.matches(concat!("springhare ", env!("CARGO_PKG_VERSION"))).count(), 3, "{status}");
@@ -201,9 +203,9 @@ fn a_node_without_a_majority_still_answers_its_operator() {
 
 #[test]
 fn elections_and_changes_of_membership_are_in_the_log() {
-    let mut sites = nodes::planned::<3>();
-    nodes::start_all(&mut sites[..2]);
-    let [mut a, b, mut c] = sites;
+    let mut servers = nodes::planned::<3>();
+    nodes::start_all(&mut servers[..2]);
+    let [mut a, b, mut c] = servers;
     a.lead("orders");
     c.start();
     assert!(b.await_log("a member has joined").contains("\"c\""));

@@ -10,11 +10,11 @@ use springhare::limits::{CUT_OFF_MILLIS, LEASE_MILLIS};
 
 use crate::harness::methods::*;
 use crate::harness::relay::Relays;
-use crate::harness::{Site, assert_same, nodes, numbered};
+use crate::harness::{ConfiguredServer, assert_same, nodes, numbered};
 
-/// By then a node that got no lease would have closed its connections.
+/// After this time, a node that got no lease would have closed its connections.
 const LONG: Duration = Duration::from_millis(LEASE_MILLIS + CUT_OFF_MILLIS + 500);
-/// There is one on each shard.
+/// One queue for each shard.
 const QUEUES: [&str; 2] = ["orders", "payments"];
 
 /// The first node has founded the cluster, and so leads the catalog as well as the queues.
@@ -26,7 +26,8 @@ fn the_others_go_on_without(shard: usize) {
     }
     let mut clients = [b.connect(), c.connect()];
 
-    let (stopped, began) = (a.stop_shard(shard), Instant::now());
+    let stopped = a.stop_shard(shard);
+    let began = Instant::now();
     for (client, queue) in clients.iter_mut().zip(QUEUES) {
         client.put(queue, persistent(), &["during"]);
     }
@@ -59,18 +60,20 @@ fn the_others_go_on_when_another_shard_of_a_node_stops() {
 
 /// Each publisher has a queue of its own. Together they must keep the links busy for longer than [`LONG`].
 fn publish_over_slow_links(megabits: u64, publishers: usize, bodies: &[String]) {
-    let mut sites: [Site; 3] = nodes::planned();
-    let relays = Relays::between(&sites);
-    nodes::start_all(&mut sites);
+    let mut servers: [ConfiguredServer; 3] = nodes::planned();
+    let relays = Relays::between(&servers);
+    nodes::start_all(&mut servers);
     let queues = Vec::from_iter((0..publishers).map(|number| format!("orders-{number}")));
-    queues.iter().for_each(|queue| sites[0].lead(queue));
-    let mut bystanders = sites.each_ref().map(Site::connect);
+    for queue in queues.iter() {
+        servers[0].lead(queue);
+    }
+    let mut bystanders = servers.each_ref().map(ConfiguredServer::connect);
 
     relays.limit(Some(megabits));
     let began = Instant::now();
     thread::scope(|scope| {
         for queue in &queues {
-            let mut publisher = sites[0].connect();
+            let mut publisher = servers[0].connect();
             scope.spawn(move || publisher.put(queue, persistent(), bodies));
         }
     });
@@ -95,20 +98,20 @@ fn eight_publishers_of_100_kb_over_100_mbit_close_no_connection() {
 
 #[test]
 fn an_import_of_large_definitions_over_4_mbit_closes_no_connection() {
-    let mut sites: [Site; 3] = nodes::planned();
-    let relays = Relays::between(&sites);
-    nodes::start_all(&mut sites);
-    let mut bystanders = sites.each_ref().map(Site::connect);
+    let mut servers: [ConfiguredServer; 3] = nodes::planned();
+    let relays = Relays::between(&servers);
+    nodes::start_all(&mut servers);
+    let mut bystanders = servers.each_ref().map(ConfiguredServer::connect);
     let parameter = |number| json!({ "name": format!("note-{number}"), "value": "x".repeat(20_000) });
     let file = json!({
         "global_parameters": Vec::from_iter((0..250).map(parameter)),
         "queues": [{ "vhost": "/", "name": "imported" }],
     });
-    sites[0].write("definitions.json", file.to_string());
+    servers[0].write("definitions.json", file.to_string());
 
     relays.limit(Some(4));
     let began = Instant::now();
-    sites[0].ctl(&format!("import_definitions {}", sites[0].path("definitions.json").display())).unwrap();
+    servers[0].ctl(&format!("import_definitions {}", servers[0].path("definitions.json").display())).unwrap();
     assert!(began.elapsed() > LONG, "the links were not slow");
     for bystander in &mut bystanders {
         assert_eq!(bystander.depth("imported"), 0);

@@ -66,9 +66,9 @@ impl Ctl {
     }
 
     #[track_caller]
-    fn fails(&self, line: &str, code: i32, complaint: &str) {
+    fn fails(&self, line: &str, code: i32, error_line: &str) {
         let run = self.run(line, "");
-        assert!(run.code == code && run.err.contains(complaint), "{line}: {run:?}");
+        assert!(run.code == code && run.err.contains(error_line), "{line}: {run:?}");
     }
 }
 
@@ -147,7 +147,8 @@ fn passwords_come_as_arguments_hashes_or_lines_and_outlast_a_change_of_tags() {
 #[test]
 fn the_brokers_own_user_needs_no_guest_but_other_credentials_count() {
     on_each_broker(|broker| {
-        let (ctl, address) = (Ctl::of(broker), broker.http_address());
+        let ctl = Ctl::of(broker);
+        let address = broker.http_address();
         ctl.ok("delete_user guest");
         Ctl::at(address, "guest:guest@").ok("add_user ann p@ss");
         Ctl::at(address, "ann:p%40ss@").fails("list_users", 69, "refuses");
@@ -160,7 +161,8 @@ fn the_brokers_own_user_needs_no_guest_but_other_credentials_count() {
 
 #[test]
 fn links_take_the_names_of_rabbitmqs_tools() {
-    let (broker, directory) = (Broker::start(1, &[]), tempfile::tempdir().unwrap());
+    let broker = Broker::start(1, &[]);
+    let directory = tempfile::tempdir().unwrap();
     for (name, line, expected) in [
         ("rabbitmqctl", ["-n", "rabbit@localhost", "list_vhosts", "-q", "--timeout", "30"], "name\n/\n"),
         ("rabbitmq-diagnostics", ["-q", "-t", "30", "ping", "-n", "rabbit"], "Ping succeeded\n"),
@@ -204,7 +206,8 @@ fn policies_and_limits_are_set_listed_and_cleared() {
 #[test]
 fn queues_are_listed_purged_and_deleted() {
     on_each_broker(|broker| {
-        let (ctl, mut client) = (Ctl::of(broker), broker.connect());
+        let ctl = Ctl::of(broker);
+        let mut client = broker.connect();
         client.create("q", table!("x-max-length": 9));
         client.call(bind("q", "amq.topic", "a\tb\n"));
         client.fill("q", 3);
@@ -232,7 +235,8 @@ fn queues_are_listed_purged_and_deleted() {
 #[test]
 fn connections_are_listed_and_closed_with_a_reason() {
     on_each_broker(|broker| {
-        let (ctl, mut first) = (Ctl::of(broker), broker.connect());
+        let ctl = Ctl::of(broker);
+        let mut first = broker.connect();
         first.call(exclusive(declare("q")));
         first.call(exclusive(consume("q")));
         assert_eq!(ctl.ok("-s list_connections user peer_host state protocol"), "guest\t127.0.0.1\trunning\t{0,9,1}\n");
@@ -251,14 +255,18 @@ fn connections_are_listed_and_closed_with_a_reason() {
         assert_eq!(ctl.ok("-q close_all_connections -p elsewhere no"), "Closed 0 connections\n");
         ctl.ok("close_all_user_connections ann no");
         assert_eq!(ctl.ok("-q close_all_connections --global upgrade"), "Closed 4 connections\n");
-        others.iter_mut().for_each(|client| assert_forced_out(client, "upgrade"));
+        for client in others.iter_mut() {
+            assert_forced_out(client, "upgrade");
+        }
     });
 }
 
 #[test]
 fn definitions_move_to_another_broker_and_what_is_left_out_is_named() {
-    let (brokers, directory) = ([1, 4].map(|shards| Broker::start(shards, &[])), tempfile::tempdir().unwrap());
-    let ([old, new], path) = (brokers.each_ref().map(Ctl::of), directory.path().join("definitions.json"));
+    let brokers = [1, 4].map(|shards| Broker::start(shards, &[]));
+    let directory = tempfile::tempdir().unwrap();
+    let [old, new] = brokers.each_ref().map(Ctl::of);
+    let path = directory.path().join("definitions.json");
     old.ok("add_user ann secret");
     old.ok("set_cluster_name shop");
     old.ok(&format!("export_definitions {}", path.display()));
@@ -277,10 +285,13 @@ fn definitions_move_to_another_broker_and_what_is_left_out_is_named() {
 #[test]
 fn probes_pass_on_a_healthy_broker_and_status_describes_it() {
     on_each_broker(|broker| {
-        let (ctl, port) = (Ctl::of(broker), broker.address().port());
+        let ctl = Ctl::of(broker);
+        let port = broker.address().port();
         let checks =
             ["running", "alarms", "local_alarms", "virtual_hosts", "port_connectivity", "certificate_expiration"];
-        checks.iter().for_each(|check| _ = ctl.ok(&format!("check_{check}")));
+        for check in checks.iter() {
+            _ = ctl.ok(&format!("check_{check}"));
+        }
         assert_eq!(ctl.ok("await_startup"), "");
         ctl.ok(&format!("check_port_listener {port}"));
         ctl.ok("check_protocol_listener amqp");
@@ -323,7 +334,9 @@ fn a_password_is_not_enough_to_stop_the_broker() {
     let broker = Broker::start(1, &[]);
     broker.api().add_user("ann", "administrator");
     let ctl = Ctl::at(broker.http_address(), "ann:ann@");
-    ["shutdown", "stop --idempotent"].into_iter().for_each(|verb| ctl.fails(verb, 69, "system user"));
+    for verb in ["shutdown", "stop --idempotent"] {
+        ctl.fails(verb, 69, "system user");
+    }
     ctl.ok("ping");
 }
 
@@ -355,7 +368,7 @@ fn each_mistake_has_its_exit_code_and_changes_nothing() {
     let broker = Broker::start(1, &[]);
     let ctl = Ctl::of(&broker);
     let before = ctl.ok("export_definitions -");
-    for (line, code, complaint) in [
+    for (line, code, error_line) in [
         ("stop_app", 64, "stop_app"),
         ("delete_user", 64, "<user>"),
         ("list_queues colour", 64, "Info key(s) colour"),
@@ -378,7 +391,7 @@ fn each_mistake_has_its_exit_code_and_changes_nothing() {
         ("add_user guest other", 70, "User \"guest\" already exists"),
         ("add_user guest other --formatter json", 70, r#""result":"error""#),
     ] {
-        ctl.fails(line, code, complaint);
+        ctl.fails(line, code, error_line);
     }
     assert_eq!(ctl.ok("export_definitions -"), before);
 }

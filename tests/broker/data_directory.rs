@@ -10,8 +10,8 @@ const SMALL_SEGMENTS: &[&str] = &["--segment-size", "64KiB"];
 fn a_directory_that_is_in_use_is_refused_to_a_second_broker_and_to_salvage() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
         broker.connect().store("q", &["kept"]);
-        let complaint = broker.refusal_to_start();
-        assert!(complaint.contains(broker.data().path().to_str().unwrap()), "{complaint}");
+        let error_line = broker.refusal_to_start();
+        assert!(error_line.contains(broker.data().path().to_str().unwrap()), "{error_line}");
         assert_ne!(broker.data().verify(&["--salvage"]).0, 0);
         broker.restart(Stop::Kill);
         assert_eq!(broker.connect().drain("q"), ["kept"]);
@@ -23,13 +23,14 @@ fn a_newer_format_is_refused_untouched() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
         broker.connect().store("q", &["kept"]);
         broker.stop(Stop::Kill);
-        let (data, format) = (broker.data(), broker.data().path().join("format"));
+        let data = broker.data();
+        let format = broker.data().path().join("format");
         assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 2\n");
         fs::write(&format, "springhare data 3\n").unwrap();
         let before = data.contents();
 
-        let complaint = broker.refusal_to_start();
-        assert!(complaint.contains("format"), "{complaint}");
+        let error_line = broker.refusal_to_start();
+        assert!(error_line.contains("format"), "{error_line}");
         assert_ne!(data.verify(&["--salvage"]).0, 0);
         assert!(data.contents() == before, "the directory has changed");
     });
@@ -54,7 +55,7 @@ fn a_torn_tail_is_cut_off_and_the_log_goes_on() {
             client.store("q", &["first", "second"]);
             client.store("q", &["half of this is torn off"]);
             broker.stop(Stop::Kill);
-            broker.data().spoil_from("torn off", |rest| rest.fill(filler));
+            broker.data().corrupt_from("torn off", |rest| rest.fill(filler));
 
             broker.start_again(broker.shards());
             broker.connect().store("q", &["third"]);
@@ -68,11 +69,14 @@ fn a_torn_tail_is_cut_off_and_the_log_goes_on() {
 
 /// Stops the broker and flips a bit of the fifth of so many bodies. Returns the file's name and the other bodies.
 fn damage_one_message(broker: &mut Broker, stop: Stop, count: usize) -> (String, Vec<String>) {
-    let (mut bodies, mut client) = (numbered(count, 1000), broker.connect());
-    bodies.chunks(count / 4).for_each(|batch| client.store("q", batch));
+    let mut bodies = numbered(count, 1000);
+    let mut client = broker.connect();
+    for batch in bodies.chunks(count / 4) {
+        client.store("q", batch);
+    }
     client.close();
     broker.stop(stop);
-    (broker.data().spoil_from(&bodies.remove(4), |body| body[50] ^= 1), bodies)
+    (broker.data().corrupt_from(&bodies.remove(4), |body| body[50] ^= 1), bodies)
 }
 
 fn names_the_place(report: &str, file: &str) -> bool {
@@ -98,8 +102,8 @@ fn verify_reports_damage_and_salvage_keeps_all_that_is_intact() {
 fn damage_that_recovery_meets_stops_the_start() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
         let (file, _) = damage_one_message(broker, Stop::Kill, 12);
-        let complaint = broker.refusal_to_start();
-        assert!(names_the_place(&complaint, &file), "{complaint}");
+        let error_line = broker.refusal_to_start();
+        assert!(names_the_place(&error_line, &file), "{error_line}");
     });
 }
 

@@ -1,4 +1,4 @@
-//! Where messages go that a queue gives up, and that none is lost on the way.
+//! Where dead-lettered messages go, and that none is lost on the way.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ fn at_least_once() -> TableBuf {
 }
 
 #[test]
-fn each_reason_is_named_in_the_letter() {
+fn each_reason_is_named_in_the_dead_letter() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
         client.create("dead", table!());
@@ -29,9 +29,11 @@ fn each_reason_is_named_in_the_letter() {
             ("maxlen", table!("x-max-length": 0), None),
             ("delivery_limit", table!("x-queue-type": "quorum", "x-delivery-limit": 0), Some(reject)),
         ] {
-            client.create_leading_to("dead", reason, arguments);
+            client.create_with_dead_letter_queue("dead", reason, arguments);
             client.put(reason, persistent(), &["body"]);
-            settlement.into_iter().for_each(|settlement| _ = client.settle_next(reason, settlement));
+            if let Some(settlement) = settlement {
+                client.settle_next(reason, settlement);
+            }
             assert_eq!(client.await_message("dead").deaths(), [format!("{reason} {reason} 1")]);
             assert_eq!(client.depth(reason), 0);
         }
@@ -39,29 +41,31 @@ fn each_reason_is_named_in_the_letter() {
 }
 
 #[test]
-fn a_letter_keeps_its_key_and_headers_and_loses_its_expiration() {
+fn a_dead_letter_keeps_its_key_and_headers_and_loses_its_expiration() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
         client.create("q", table!("x-dead-letter-exchange": "amq.fanout"));
         client.call(bind("q", "amq.topic", "#"));
         let targets = broker.four_queues();
-        targets.iter().for_each(|target| _ = client.call(bind(target, "amq.fanout", "")));
+        for target in targets.iter() {
+            _ = client.call(bind(target, "amq.fanout", ""));
+        }
         let headers = table!("colour": "red");
         client.publish_with("amq.topic", "a.b", Properties { headers: Some(headers.as_table()), ..expiring("1") }, "");
 
         for target in targets {
-            let letter = client.await_message(target);
-            assert!(matches!(letter.method(), BasicGetOk { exchange: b"amq.fanout", routing_key: b"a.b", .. }));
-            assert_eq!(letter.properties().expiration, None);
+            let dead_letter = client.await_message(target);
+            assert!(matches!(dead_letter.method(), BasicGetOk { exchange: b"amq.fanout", routing_key: b"a.b", .. }));
+            assert_eq!(dead_letter.properties().expiration, None);
             for (name, text) in [
                 ("colour", "red"),
                 ("x-first-death-exchange", "amq.topic"),
                 ("x-first-death-queue", "q"),
                 ("x-last-death-reason", "expired"),
             ] {
-                assert_eq!(letter.header(name), Some(Value::text(text)), "{name}");
+                assert_eq!(dead_letter.header(name), Some(Value::text(text)), "{name}");
             }
-            let Some(Value::Array(deaths)) = letter.header("x-death") else { panic!("no x-death") };
+            let Some(Value::Array(deaths)) = dead_letter.header("x-death") else { panic!("no x-death") };
             let Some(Value::Table(death)) = deaths.iter().next() else { panic!("no death") };
             assert_eq!(death.get("original-expiration"), Some(Value::text("1")));
         }
@@ -69,25 +73,29 @@ fn a_letter_keeps_its_key_and_headers_and_loses_its_expiration() {
 }
 
 #[test]
-fn a_round_that_a_client_takes_part_in_goes_on_and_is_counted() {
+fn a_dead_letter_cycle_with_a_rejection_goes_on_and_is_counted() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        client.create_leading_to("wait", "work", table!());
-        client.create_leading_to("work", "wait", table!("x-message-ttl": 5));
+        client.create_with_dead_letter_queue("wait", "work", table!());
+        client.create_with_dead_letter_queue("work", "wait", table!("x-message-ttl": 5));
         client.put("work", persistent(), &["job"]);
-        (0..3).for_each(|_| _ = client.settle_next("work", discard));
+        for _ in 0..3 {
+            _ = client.settle_next("work", discard);
+        }
         assert_eq!(client.await_message("work").deaths(), ["wait expired 3", "work rejected 3"]);
     });
 }
 
 #[test]
-fn a_round_without_a_client_ends_after_one_turn() {
+fn a_dead_letter_cycle_without_a_rejection_ends_after_one_round() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        client.create_leading_to("b", "a", table!("x-message-ttl": 1));
+        client.create_with_dead_letter_queue("b", "a", table!("x-message-ttl": 1));
         client.create("b", table!("x-message-ttl": 1, "x-dead-letter-exchange": "amq.fanout"));
         client.create("witness", table!());
-        ["a", "witness"].into_iter().for_each(|queue| _ = client.call(bind(queue, "amq.fanout", "")));
+        for queue in ["a", "witness"] {
+            _ = client.call(bind(queue, "amq.fanout", ""));
+        }
         client.put("a", persistent(), &["once"]);
         assert_eq!(client.await_message("witness").deaths(), ["b expired 1", "a expired 1"]);
         sleep_millis(200);
@@ -96,10 +104,11 @@ fn a_round_without_a_client_ends_after_one_turn() {
 }
 
 #[test]
-fn letters_that_multiply_among_many_queues_hold_up_no_other_queue() {
+fn dead_letters_that_multiply_among_many_queues_hold_up_no_other_queue() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        // A letter takes every path that visits no queue twice, and twelve queues have a hundred million of those.
+        // A dead letter takes every path that visits no queue twice, and twelve queues have a hundred million such
+        // paths.
         let tangle = Vec::from_iter((0..12).map(|number| format!("tangle-{number}")));
         for queue in &tangle {
             client.call(declare_with(queue, &table!("x-max-length": 0, "x-dead-letter-exchange": "amq.fanout")));
@@ -107,22 +116,28 @@ fn letters_that_multiply_among_many_queues_hold_up_no_other_queue() {
         }
         client.call(declare_with("witness", &table!("x-max-length": 1)));
         client.call(bind("witness", "amq.fanout", ""));
-        let (quiet, mut other) = (broker.four_queues(), broker.connect());
-        quiet.iter().for_each(|queue| _ = other.call(no_ack(consume(queue))));
+        let quiet = broker.four_queues();
+        let mut other = broker.connect();
+        for queue in quiet.iter() {
+            _ = other.call(no_ack(consume(queue)));
+        }
         client.publish("", &tangle[0], "spark");
         eventually("the letters have multiplied", || client.await_message("witness").deaths().len() >= 5);
 
-        quiet.iter().for_each(|queue| other.publish("", queue, "through"));
+        for queue in quiet.iter() {
+            other.publish("", queue, "through");
+        }
         assert_eq!(quiet.map(|_| other.receive().text()), ["through"; 4]);
     });
 }
 
 #[test]
-fn kills_lose_no_letter_between_shards() {
+fn kills_lose_no_dead_letter_between_shards() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(2000, 100));
+        let mut client = broker.connect();
+        let bodies = numbered(2000, 100);
         for (queue, target) in [("q0", "q1"), ("q1", "q2"), ("q2", "end")] {
-            client.create_leading_to(target, queue, table!("x-message-ttl": 20));
+            client.create_with_dead_letter_queue(target, queue, table!("x-message-ttl": 20));
         }
         client.create("end", table!());
         for (batch, millis) in bodies.chunks(400).zip([0, 20, 40, 60, 90]) {
@@ -130,7 +145,8 @@ fn kills_lose_no_letter_between_shards() {
             sleep_millis(millis);
             broker.restart(Stop::Kill);
         }
-        let (mut client, mut missing) = (broker.connect(), BTreeSet::from_iter(bodies));
+        let mut client = broker.connect();
+        let mut missing = BTreeSet::from_iter(bodies);
         client.call(no_ack(consume("end")));
         while !missing.is_empty() {
             missing.remove(&client.receive().text());
@@ -139,11 +155,12 @@ fn kills_lose_no_letter_between_shards() {
 }
 
 #[test]
-fn a_clean_stop_neither_loses_nor_doubles_a_letter() {
+fn a_clean_stop_neither_loses_nor_doubles_a_dead_letter() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(2000, 100));
+        let mut client = broker.connect();
+        let bodies = numbered(2000, 100);
         client.create("dead", table!());
-        client.create_leading_to("dead", "q", table!("x-message-ttl": 10));
+        client.create_with_dead_letter_queue("dead", "q", table!("x-message-ttl": 10));
         client.put("q", persistent(), &bodies);
         client.close();
         broker.restart(Stop::Clean);
@@ -154,11 +171,11 @@ fn a_clean_stop_neither_loses_nor_doubles_a_letter() {
 }
 
 #[test]
-fn only_at_least_once_holds_letters_until_their_target_exists() {
+fn only_at_least_once_holds_dead_letters_until_their_target_exists() {
     with_each_stop(&[], |broker, stop| {
         let mut client = broker.connect();
-        client.create_leading_to("late", "careless", table!("x-message-ttl": 0));
-        client.create_leading_to("late", "careful", at_least_once());
+        client.create_with_dead_letter_queue("late", "careless", table!("x-message-ttl": 0));
+        client.create_with_dead_letter_queue("late", "careful", at_least_once());
         client.put("careless", Properties::default(), &["dropped"]);
         client.put("careful", persistent(), &["a", "b"]);
         client.await_depth("careful", 0);
@@ -175,11 +192,14 @@ fn only_at_least_once_holds_letters_until_their_target_exists() {
 #[test]
 fn at_least_once_waits_for_a_full_target_and_serves_the_others_once() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(5, 10));
+        let mut client = broker.connect();
+        let bodies = numbered(5, 10);
         client.create("q", at_least_once().with("x-dead-letter-exchange", Value::text("amq.fanout")));
         client.create("narrow", table!("x-max-length": 2, "x-overflow": "reject-publish"));
         client.create("wide", table!());
-        ["narrow", "wide"].into_iter().for_each(|queue| _ = client.call(bind(queue, "amq.fanout", "")));
+        for queue in ["narrow", "wide"] {
+            _ = client.call(bind(queue, "amq.fanout", ""));
+        }
         client.put("q", persistent(), &bodies);
         client.await_depth("wide", 5);
 
@@ -191,10 +211,10 @@ fn at_least_once_waits_for_a_full_target_and_serves_the_others_once() {
 }
 
 #[test]
-fn held_letters_count_towards_the_length_limit() {
+fn held_dead_letters_count_towards_the_length_limit() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        client.create_leading_to("late", "q", at_least_once().with("x-max-length", Value::I64(2)));
+        client.create_with_dead_letter_queue("late", "q", at_least_once().with("x-max-length", Value::I64(2)));
         client.put("q", persistent(), &["a", "b"]);
         client.await_depth("q", 0);
         assert!(!client.offer("q", persistent(), "c"));

@@ -16,7 +16,8 @@ fn publish_once(client: &mut Client, body: &str) {
 #[test]
 fn the_key_is_the_header_or_else_the_message_id() {
     on_each_broker(|broker| {
-        let (mut client, header) = (broker.connect(), table!("x-deduplication-header": "key"));
+        let mut client = broker.connect();
+        let header = table!("x-deduplication-header": "key");
         client.create("q", table!("x-deduplication-window": HOUR));
         client.put("q", with_id("id"), &["by id", "dropped"]);
         client.put("q", Properties { message_id: Some(b"id"), ..with_headers(&header) }, &["by header"]);
@@ -54,9 +55,9 @@ fn a_refused_message_may_be_sent_again() {
 fn a_key_outlives_its_message_and_a_restart() {
     with_each_stop(&[], |broker, stop| {
         let mut client = broker.connect();
-        ["other", "another", "q"]
-            .into_iter()
-            .for_each(|queue| client.create(queue, table!("x-deduplication-window": HOUR)));
+        for queue in ["other", "another", "q"] {
+            client.create(queue, table!("x-deduplication-window": HOUR));
+        }
         client.put("q", with_id("old"), &["consumed"]);
         assert_eq!(client.drain("q"), ["consumed"]);
         client.put("q", with_id("new"), &["kept"]);
@@ -65,7 +66,9 @@ fn a_key_outlives_its_message_and_a_restart() {
         broker.start_again(2);
 
         let mut client = broker.connect();
-        ["old", "new"].into_iter().for_each(|id| client.put("q", with_id(id), &["dropped"]));
+        for id in ["old", "new"] {
+            client.put("q", with_id(id), &["dropped"]);
+        }
         assert_eq!(client.drain("q"), ["kept"]);
     });
 }
@@ -77,7 +80,9 @@ fn resending_everything_after_each_kill_leaves_each_message_once() {
         broker.connect().create("q", table!("x-deduplication-window": HOUR));
         for (count, millis) in [(500, 0), (1000, 5), (1500, 20)] {
             let mut client = broker.connect();
-            bodies[..count].iter().for_each(|body| publish_once(&mut client, body));
+            for body in bodies[..count].iter() {
+                publish_once(&mut client, body);
+            }
             client.flush();
             sleep_millis(millis);
             broker.restart(Stop::Kill);

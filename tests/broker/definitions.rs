@@ -174,7 +174,7 @@ fn a_policy_that_loses_all_its_keys_still_hides_those_of_lower_priority() {
 }
 
 #[test]
-fn an_imported_policy_passes_by_the_queues_that_it_passed_by_in_rabbitmq() {
+fn an_imported_policy_skips_the_same_queues_as_in_rabbitmq() {
     let mirror = json!({ "ha-mode": "all", "message-ttl": 50 });
     for is_operator in [false, true] {
         assert_eq!(ttls_after_import("3.13.7", is_operator, &[("queues", mirror.clone())]), [Some(50), None]);
@@ -200,7 +200,8 @@ fn our_own_export_keeps_a_policy_with_an_extension_to_classic_queues() {
 #[test]
 fn an_invalid_file_changes_nothing_and_its_bad_entry_is_named() {
     on_each_broker(|broker| {
-        let (api, long) = (broker.api(), "n".repeat(256));
+        let api = broker.api();
+        let long = "n".repeat(256);
         let before = api.get("definitions");
         for (list, entry) in [
             ("users", json!({ "name": "eve", "password_hash": "not base64!" })),
@@ -223,7 +224,8 @@ fn an_invalid_file_changes_nothing_and_its_bad_entry_is_named() {
 
 #[test]
 fn a_file_as_an_editor_on_windows_saves_it_imports() {
-    let (broker, text) = (Broker::start(1, &[]), format!("\u{feff}{:#}\n", shop()).replace('\n', "\r\n"));
+    let broker = Broker::start(1, &[]);
+    let text = format!("\u{feff}{:#}\n", shop()).replace('\n', "\r\n");
     assert_eq!(broker.api().send("POST", "definitions", text).status, 204);
     assert_eq!(broker.api().get("cluster-name")["name"], "town");
 }

@@ -26,18 +26,23 @@ fn publish_delayed(client: &mut Client, millis: i64, body: &str) {
 #[test]
 fn no_message_is_early_or_waits_for_one_with_a_longer_delay() {
     on_each_broker(|broker| {
-        let (mut publisher, mut consumer) = (broker.connect(), broker.connect());
+        let mut publisher = broker.connect();
+        let mut consumer = broker.connect();
         set_up(&mut publisher);
         consumer.call(no_ack(consume("q")));
-        let (start, delays) = (Instant::now(), Vec::from_iter((0..200).map(|number| number * 373 % 1000)));
+        let start = Instant::now();
+        let delays = Vec::from_iter((0..200).map(|number| number * 373 % 1000));
         publish_delayed(&mut publisher, HOUR, "3600000");
-        delays.iter().for_each(|&millis| publish_delayed(&mut publisher, millis, &millis.to_string()));
+        for &millis in delays.iter() {
+            publish_delayed(&mut publisher, millis, &millis.to_string());
+        }
         publisher.flush();
 
         let mut awaited = BTreeSet::from_iter(delays);
         while !awaited.is_empty() {
             let message = consumer.receive();
-            let (millis, elapsed) = (message.text().parse().unwrap(), start.elapsed());
+            let millis = message.text().parse().unwrap();
+            let elapsed = start.elapsed();
             assert!(elapsed.as_millis() as i64 >= millis, "a delay of {millis} ms ended after {elapsed:?}");
             assert!(awaited.remove(&millis), "{millis} came twice");
             assert!(matches!(message.method(), BasicDeliver { exchange: b"later", routing_key: b"wanted.key", .. }));
@@ -48,7 +53,8 @@ fn no_message_is_early_or_waits_for_one_with_a_longer_delay() {
 #[test]
 fn equal_delays_keep_their_order() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(1000, 10));
+        let mut client = broker.connect();
+        let bodies = numbered(1000, 10);
         set_up(&mut client);
         client.confirmed(bodies.len(), |client, number| publish_delayed(client, 200, &bodies[number]));
         client.await_depth("q", 1000);
@@ -59,7 +65,8 @@ fn equal_delays_keep_their_order() {
 #[test]
 fn a_confirmed_message_survives_and_is_still_not_early() {
     with_each_stop(&[], |broker, stop| {
-        let (mut client, start) = (broker.connect(), Instant::now());
+        let mut client = broker.connect();
+        let start = Instant::now();
         set_up(&mut client);
         client.confirmed(2, |client, number| publish_delayed(client, [HOUR, 2000][number], ["far", "near"][number]));
         client.close();

@@ -1,4 +1,5 @@
-//! `springhare dump`, `springhare restore` and `ctl backup`. `fixtures` has those of earlier releases' data.
+//! `springhare dump`, `springhare restore` and `ctl backup`. The module `fixtures` tests them on the data of earlier
+//! releases.
 
 use std::fs;
 use std::io::Read;
@@ -13,7 +14,9 @@ use tempfile::TempDir;
 use wire::amqp091::{Method, Properties};
 
 use crate::harness::methods::*;
-use crate::harness::{Api, Broker, Client, DataDirectory, HOUR, Site, Stop, assert_same, eventually, nodes, numbered};
+use crate::harness::{
+    Api, Broker, Client, ConfiguredServer, DataDirectory, HOUR, Stop, assert_same, eventually, nodes, numbered,
+};
 use crate::harness::{on_each_broker, on_each_broker_with, table, with_each_stop};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_springhare");
@@ -30,7 +33,7 @@ impl Scratch {
         self.0.path().join(name)
     }
 
-    /// What the program prints, or else its complaint.
+    /// Runs the program, and returns its output or its error.
     fn run(&self, words: &[&str]) -> Result<String, String> {
         let output = Command::new(BINARY).current_dir(&self.0).args(words).output().unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -60,12 +63,12 @@ fn url_of(broker: &Broker) -> String {
     format!("http://{}", broker.http_address())
 }
 
-fn url_of_site(site: &Site) -> String {
-    format!("http://{}", site.addresses("http")[0])
+fn url_of_server(server: &ConfiguredServer) -> String {
+    format!("http://{}", server.addresses("http")[0])
 }
 
-fn api_of(site: &Site) -> Api {
-    Api::new(site.addresses("http")[0]).logged_in("guest", "guest")
+fn api_of(server: &ConfiguredServer) -> Api {
+    Api::new(server.addresses("http")[0]).logged_in("guest", "guest")
 }
 
 const VIEWS: [&str; 6] = [
@@ -78,7 +81,7 @@ const VIEWS: [&str; 6] = [
 ];
 
 /// Leaves messages in every state, of which the one in `unacked` stays with `client`.
-fn furnish(api: &Api, client: &mut Client) {
+fn populate(api: &Api, client: &mut Client) {
     api.add_user("ann", "management");
     api.put("policies/%2F/cap", json!({ "pattern": "^plain$", "definition": { "max-length": 70 } }));
     api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "direct" } }));
@@ -89,7 +92,9 @@ fn furnish(api: &Api, client: &mut Client) {
     client.confirmed(1, |client, _| client.publish_with("amq.topic", "a.b", dressed, "dressed"));
     client.put("plain", expiring("3600000"), &["expiring"]);
     client.create("ranked", table!("x-max-priority": 9));
-    [1, 9, 5].into_iter().for_each(|priority| client.put("ranked", with_priority(priority), &[priority.to_string()]));
+    for priority in [1, 9, 5] {
+        client.put("ranked", with_priority(priority), &[priority.to_string()]);
+    }
     client.create("exact", table!("x-exact-expiry": true));
     for millis in ["9000000", "3600000", "600000", "3600000"] {
         client.put("exact", expiring(millis), &[millis]);
@@ -126,15 +131,17 @@ fn furnish(api: &Api, client: &mut Client) {
 }
 
 /// All that the API shows of what [`furnish`] has made, but for the flags that a crash sets.
-fn appearance(api: &Api) -> Value {
+fn api_snapshot(api: &Api) -> Value {
     let mut views = VIEWS.map(|view| api.get(view));
     let messages = views.iter_mut().flat_map(|view| view["messages"].as_array_mut().unwrap());
-    messages.for_each(|message| message["redelivered"] = Value::Null);
+    for message in messages {
+        message["redelivered"] = Value::Null;
+    }
     json!([api.get("definitions"), views])
 }
 
-fn assert_furnished(api: &Api, client: &mut Client, expected: &Value) {
-    assert_eq!(appearance(api), *expected);
+fn assert_populated(api: &Api, client: &mut Client, expected: &Value) {
+    assert_eq!(api_snapshot(api), *expected);
     assert_eq!(api.logged_in("ann", "ann").get("whoami")["name"], "ann");
     assert_eq!(client.drain("unacked"), ["unacked", "ready"]);
     client.put("plain", Properties { message_id: Some(b"seen"), ..persistent() }, &["duplicate"]);
@@ -146,9 +153,10 @@ fn assert_furnished(api: &Api, client: &mut Client, expected: &Value) {
 #[test]
 fn a_dump_keeps_every_message_as_it_was_and_changes_nothing() {
     with_each_stop(&[], |broker, stop| {
-        let (mut client, scratch) = (broker.connect(), Scratch::new());
-        furnish(&broker.api(), &mut client);
-        let expected = appearance(&broker.api());
+        let mut client = broker.connect();
+        let scratch = Scratch::new();
+        populate(&broker.api(), &mut client);
+        let expected = api_snapshot(&broker.api());
         assert!(scratch.dump(broker.data().path()).unwrap_err().contains("use `springhare ctl backup`"));
         broker.stop(stop);
 
@@ -158,22 +166,23 @@ fn a_dump_keeps_every_message_as_it_was_and_changes_nothing() {
         assert!(broker.data().contents() == files, "the dump has changed the directory");
         assert_eq!(scratch.path("backup").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let restored = scratch.restored_broker();
-        assert_furnished(&restored.api(), &mut restored.connect(), &expected);
+        assert_populated(&restored.api(), &mut restored.connect(), &expected);
     });
 }
 
 #[test]
 fn a_backup_of_a_running_broker_keeps_every_message_and_takes_none() {
     on_each_broker(|broker| {
-        let (mut client, scratch) = (broker.connect(), Scratch::new());
-        furnish(&broker.api(), &mut client);
-        let expected = appearance(&broker.api());
+        let mut client = broker.connect();
+        let scratch = Scratch::new();
+        populate(&broker.api(), &mut client);
+        let expected = api_snapshot(&broker.api());
         assert!(scratch.back_up(&url_of(broker)).unwrap().ends_with("messages: 19\n"));
         assert_eq!(scratch.path("backup").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert!(broker.data().contents().keys().all(|file| !file.to_str().unwrap().contains("backup")));
         client.close();
         for broker in [&scratch.restored_broker(), broker] {
-            assert_furnished(&broker.api(), &mut broker.connect(), &expected);
+            assert_populated(&broker.api(), &mut broker.connect(), &expected);
         }
     });
 }
@@ -181,14 +190,18 @@ fn a_backup_of_a_running_broker_keeps_every_message_and_takes_none() {
 #[test]
 fn a_backup_has_the_transient_messages_of_durable_queues_and_names_the_queues_that_are_not() {
     on_each_broker(|broker| {
-        let (mut client, scratch, bodies) = (broker.connect(), Scratch::new(), numbered(3000, 1000));
+        let mut client = broker.connect();
+        let scratch = Scratch::new();
+        let bodies = numbered(3000, 1000);
         client.create("q", table!());
         client.confirmed(bodies.len(), |client, number| {
             let properties = if number % 3 == 0 { persistent() } else { Properties::default() };
             client.publish_with("", "q", properties, &bodies[number]);
         });
         let tags = [(); 10].map(|()| client.await_message("q").delivery().0);
-        [tags[7], tags[2]].into_iter().for_each(|tag| client.send(nack(tag)));
+        for tag in [tags[7], tags[2]] {
+            client.send(nack(tag));
+        }
         client.call(declare("fleeting"));
         client.call(bind("fleeting", "amq.direct", "key"));
 
@@ -202,15 +215,21 @@ fn a_backup_has_the_transient_messages_of_durable_queues_and_names_the_queues_th
 
 /// Messages go round between two queues as dead letters, and others flow through a third.
 fn backups_are_consistent_while_clients_go_on(url: &str, connect: impl Fn(usize) -> Client, kind: &str) {
-    let (circling, flowing) = (numbered(50, 100), numbered(100_000, 500));
+    let circling = numbered(50, 100);
+    let flowing = numbered(100_000, 500);
     for (index, [queue, next]) in [["ping", "pong"], ["pong", "ping"]].into_iter().enumerate() {
-        connect(index).create_leading_to(next, queue, table!("x-queue-type": kind));
+        connect(index).create_with_dead_letter_queue(next, queue, table!("x-queue-type": kind));
     }
     connect(2).create("flow", table!("x-queue-type": kind));
     connect(0).put("ping", persistent(), &circling);
-    let (confirmed, taken, is_done) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicBool::new(false));
+    let confirmed = AtomicUsize::new(0);
+    let taken = AtomicUsize::new(0);
+    let is_done = AtomicBool::new(false);
     let backups = thread::scope(|scope| {
-        let (is_done, confirmed, taken, flowing) = (&is_done, &confirmed, &taken, &flowing);
+        let is_done = &is_done;
+        let confirmed = &confirmed;
+        let taken = &taken;
+        let flowing = &flowing;
         for (queue, mut client) in [("ping", connect(0)), ("pong", connect(1))] {
             scope.spawn(move || {
                 while !is_done.load(SeqCst) {
@@ -234,7 +253,8 @@ fn backups_are_consistent_while_clients_go_on(url: &str, connect: impl Fn(usize)
         });
         let backups = [100, 200, 300, 400].map(|count| {
             eventually("more is confirmed", || confirmed.load(SeqCst) >= count);
-            let (scratch, before) = (Scratch::new(), confirmed.load(SeqCst));
+            let scratch = Scratch::new();
+            let before = confirmed.load(SeqCst);
             (scratch.back_up(url), scratch, before, taken.load(SeqCst))
         });
         is_done.store(true, SeqCst);
@@ -266,18 +286,19 @@ fn a_backup_of_a_busy_broker_has_each_queue_at_one_moment_and_each_dead_letter_o
 #[test]
 fn a_backup_of_a_busy_cluster_has_each_queue_at_one_moment_and_each_dead_letter_once() {
     for kind in ["classic", "quorum"] {
-        let sites = nodes::running::<3>();
-        backups_are_consistent_while_clients_go_on(&url_of_site(&sites[0]), |node| sites[node].connect(), kind);
+        let servers = nodes::running::<3>();
+        backups_are_consistent_while_clients_go_on(&url_of_server(&servers[0]), |node| servers[node].connect(), kind);
     }
 }
 
 #[test]
 fn a_backup_of_a_cluster_is_restored_to_a_new_cluster() {
-    let (old, scratch) = (nodes::running::<3>(), Scratch::new());
+    let old = nodes::running::<3>();
+    let scratch = Scratch::new();
     let mut client = old[1].connect();
-    furnish(&api_of(&old[1]), &mut client);
-    let expected = appearance(&api_of(&old[1]));
-    assert!(scratch.back_up(&url_of_site(&old[0])).unwrap().ends_with("messages: 19\n"));
+    populate(&api_of(&old[1]), &mut client);
+    let expected = api_snapshot(&api_of(&old[1]));
+    assert!(scratch.back_up(&url_of_server(&old[0])).unwrap().ends_with("messages: 19\n"));
     drop(old);
 
     let mut new = nodes::planned::<3>();
@@ -285,7 +306,7 @@ fn a_backup_of_a_cluster_is_restored_to_a_new_cluster() {
     fs::rename(scratch.path("data"), new[2].path("springhare-data")).unwrap();
     nodes::start_all(&mut new);
     new[0].await_replicas("quorum", "abc");
-    assert_furnished(&api_of(&new[0]), &mut new[0].connect(), &expected);
+    assert_populated(&api_of(&new[0]), &mut new[0].connect(), &expected);
     new[2].kill();
     assert_eq!(new[0].connect().drain("quorum"), ["counted", "second"]);
 }
@@ -333,58 +354,65 @@ fn a_backup_of_a_cluster_with_a_node_down_is_written_and_fails_for_what_it_lacks
     a.await_running(2);
 
     let scratch = Scratch::new();
-    let complaint = scratch.back_up(&url_of_site(&a)).unwrap_err();
+    let error_line = scratch.back_up(&url_of_server(&a)).unwrap_err();
     let end = "messages: 1\nmissing: the messages of queue 'of-c' in vhost '/', a classic queue on node c\n";
-    assert!(complaint.ends_with(end), "{complaint}");
+    assert!(error_line.ends_with(end), "{error_line}");
     assert_eq!(scratch.restored_broker().connect().drain("replicated"), ["safe"]);
 }
 
 #[test]
 fn a_node_that_has_lost_its_majority_backs_up_what_it_has() {
-    let ([a, mut b, mut c], scratch) = (nodes::running(), Scratch::new());
+    let [a, mut b, mut c] = nodes::running();
+    let scratch = Scratch::new();
     a.lead("replicated");
     a.connect().put("replicated", persistent(), &["safe"]);
     b.kill();
     c.kill();
     a.await_running(1);
 
-    let complaint = scratch.back_up(&url_of_site(&a)).unwrap_err();
-    assert!(complaint.contains("missing: perhaps the latest messages of queue 'replicated'"), "{complaint}");
+    let error_line = scratch.back_up(&url_of_server(&a)).unwrap_err();
+    assert!(error_line.contains("missing: perhaps the latest messages of queue 'replicated'"), "{error_line}");
     assert_eq!(scratch.restored_broker().connect().drain("replicated"), ["safe"]);
 }
 
 #[test]
 fn a_backup_has_a_dead_letter_whose_target_is_down() {
-    let ([a, _b, mut c], scratch) = (nodes::running(), Scratch::new());
+    let [a, _b, mut c] = nodes::running();
+    let scratch = Scratch::new();
     c.connect().create("dead", table!());
     let mut client = a.connect();
-    client.create_leading_to("dead", "q", table!());
+    client.create_with_dead_letter_queue("dead", "q", table!());
     client.put("q", persistent(), &["persistent"]);
     client.put("q", Properties::default(), &["transient"]);
     c.kill();
     a.await_running(2);
-    (0..2).for_each(|_| _ = client.settle_next("q", discard));
+    for _ in 0..2 {
+        _ = client.settle_next("q", discard);
+    }
     assert_eq!(client.depth("q"), 0);
 
-    assert!(scratch.back_up(&url_of_site(&a)).unwrap_err().contains("messages: 2\n"));
+    assert!(scratch.back_up(&url_of_server(&a)).unwrap_err().contains("messages: 2\n"));
     let restored = scratch.restored_broker();
     let mut client = restored.connect();
     let letters = [(); 2].map(|()| client.await_message("dead"));
-    letters.iter().for_each(|letter| assert_eq!(letter.deaths(), ["q rejected 1"]));
+    for letter in letters.iter() {
+        assert_eq!(letter.deaths(), ["q rejected 1"]);
+    }
     let mut bodies = letters.each_ref().map(|letter| letter.text());
     bodies.sort();
     assert_eq!(bodies, ["persistent", "transient"]);
 }
 
 fn scratch_with_backup(bodies: &[String]) -> Scratch {
-    let (broker, scratch) = (Broker::start(2, &[]), Scratch::new());
+    let broker = Broker::start(2, &[]);
+    let scratch = Scratch::new();
     broker.connect().store("q", bodies);
     scratch.back_up(&url_of(&broker)).unwrap();
     scratch
 }
 
 #[test]
-fn a_spoilt_backup_is_refused_with_the_cause_and_leaves_nothing_behind() {
+fn a_corrupt_backup_is_refused_with_the_cause_and_leaves_nothing_behind() {
     let bodies = numbered(30, 100_000);
     let scratch = scratch_with_backup(&bodies);
     let whole = fs::read(scratch.path("backup")).unwrap();
@@ -398,8 +426,8 @@ fn a_spoilt_backup_is_refused_with_the_cause_and_leaves_nothing_behind() {
         (b"springhare backup 2\n", "use a newer springhare"),
     ] {
         fs::write(scratch.path("backup"), file).unwrap();
-        for complaint in [scratch.restore(), scratch.run(&["restore", "--check", "backup"])].map(Result::unwrap_err) {
-            assert!(complaint.contains(cause), "{complaint}");
+        for error_line in [scratch.restore(), scratch.run(&["restore", "--check", "backup"])].map(Result::unwrap_err) {
+            assert!(error_line.contains(cause), "{error_line}");
         }
         assert!(!scratch.path("data/format").exists() && !scratch.path("data/log-0").exists());
     }
@@ -429,7 +457,8 @@ fn a_restore_that_is_killed_can_be_repeated_and_one_that_has_finished_cannot() {
 
 #[test]
 fn a_restore_turns_no_message_away_and_says_what_the_queues_will_drop() {
-    let (mut broker, scratch) = (Broker::start(2, &[]), Scratch::new());
+    let mut broker = Broker::start(2, &[]);
+    let scratch = Scratch::new();
     let mut client = broker.connect();
     for (queue, overflow) in [("rejecting", "reject-publish"), ("dropping", "drop-head")] {
         client.create(queue, table!("x-max-length": 1, "x-overflow": overflow));
@@ -438,7 +467,7 @@ fn a_restore_turns_no_message_away_and_says_what_the_queues_will_drop() {
         client.put(queue, persistent(), &["ready"]);
     }
     client.create("dead", table!());
-    client.create_leading_to("dead", "expiring", table!());
+    client.create_with_dead_letter_queue("dead", "expiring", table!());
     client.call(consume("expiring"));
     broker.connect().put("expiring", expiring("1"), &["late"]);
     client.receive();
@@ -460,7 +489,8 @@ fn a_restore_turns_no_message_away_and_says_what_the_queues_will_drop() {
 
 #[test]
 fn delayed_messages_that_have_become_due_since_the_backup_arrive_in_order_of_their_times() {
-    let (broker, scratch) = (Broker::start(2, &[]), Scratch::new());
+    let broker = Broker::start(2, &[]);
+    let scratch = Scratch::new();
     let mut client = broker.connect();
     let delayed = json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "fanout" } });
     broker.api().put("exchanges/%2F/later", delayed);
@@ -480,31 +510,36 @@ fn delayed_messages_that_have_become_due_since_the_backup_arrive_in_order_of_the
 
 #[test]
 fn a_dump_of_a_damaged_directory_has_all_that_is_intact_and_fails() {
-    let (mut broker, scratch) = (Broker::start(1, &["--segment-size", "64KiB"]), Scratch::new());
+    let mut broker = Broker::start(1, &["--segment-size", "64KiB"]);
+    let scratch = Scratch::new();
     let mut bodies = numbered(200, 1000);
     broker.connect().store("q", &bodies);
     broker.connect().store("filler", &["x".repeat(100_000), "y".into()]);
     broker.stop(Stop::Clean);
-    broker.data().spoil_from("<000007>", |bytes| bytes[20] ^= 1);
+    broker.data().corrupt_from("<000007>", |bytes| bytes[20] ^= 1);
 
-    let complaint = scratch.dump(broker.data().path()).unwrap_err();
-    assert!(complaint.contains("missing: 1 of the records of queue 'q' in vhost '/'"), "{complaint}");
+    let error_line = scratch.dump(broker.data().path()).unwrap_err();
+    assert!(error_line.contains("missing: 1 of the records of queue 'q' in vhost '/'"), "{error_line}");
     bodies.remove(7);
     assert_same(&scratch.restored_broker().connect().drain("q"), &bodies);
 }
 
 #[test]
 fn a_dump_gets_past_damage_that_stops_a_start_and_changes_nothing() {
-    let (mut broker, scratch) = (Broker::start(1, &[]), Scratch::new());
+    let mut broker = Broker::start(1, &[]);
+    let scratch = Scratch::new();
     let mut bodies = numbered(20, 1000);
     broker.connect().store("q", &bodies);
     broker.stop(Stop::Clean);
-    broker.data().spoil_from("<000007>", |bytes| bytes[20] ^= 1);
+    broker.data().corrupt_from("<000007>", |bytes| bytes[20] ^= 1);
     assert!(broker.refusal_to_start().contains("damaged"));
 
     let files = broker.data().contents();
-    let complaint = scratch.dump(broker.data().path()).unwrap_err();
-    assert!(complaint.contains("missing: what was at log-0/") && complaint.contains("can be restored"), "{complaint}");
+    let error_line = scratch.dump(broker.data().path()).unwrap_err();
+    assert!(
+        error_line.contains("missing: what was at log-0/") && error_line.contains("can be restored"),
+        "{error_line}"
+    );
     assert!(broker.data().contents() == files, "the dump has changed the directory");
     bodies.remove(7);
     assert_same(&scratch.restored_broker().connect().drain("q"), &bodies);
@@ -512,18 +547,21 @@ fn a_dump_gets_past_damage_that_stops_a_start_and_changes_nothing() {
 
 #[test]
 fn a_dump_of_a_salvaged_member_has_what_follows_the_gap_in_its_raft_log() {
-    let ([mut a], scratch) = (nodes::running(), Scratch::new());
+    let [mut a] = nodes::running();
+    let scratch = Scratch::new();
     let mut client = a.connect();
     a.lead("q");
     // Entries are replayed after a second at the earliest, so a message is then in the log only once, as an entry.
     let data = DataDirectory::new(a.path("springhare-data"));
     for attempt in 0.. {
         let bodies = ["before", "damaged", "after"].map(|name| format!("<{name} {attempt}>"));
-        bodies.iter().for_each(|body| client.put("q", persistent(), &[body]));
+        for body in bodies.iter() {
+            client.put("q", persistent(), &[body]);
+        }
         client.store("later", &["x"; 2]);
         a.kill();
-        if data.places_of(&bodies[1]).len() == 1 {
-            data.spoil_from(&bodies[1], |bytes| bytes[1] ^= 1);
+        if data.find_text(&bodies[1]).len() == 1 {
+            data.corrupt_from(&bodies[1], |bytes| bytes[1] ^= 1);
             assert_eq!(data.verify(&["--salvage"]).0, 0);
             let report = scratch.dump(data.path()).unwrap();
             assert!(report.contains("missing: what was damaged when the directory was salvaged"), "{report}");
@@ -538,7 +576,8 @@ fn a_dump_of_a_salvaged_member_has_what_follows_the_gap_in_its_raft_log() {
 
 #[test]
 fn a_dump_of_a_member_has_the_queue_that_it_declared_last() {
-    let ([_a, mut b, _c], scratch) = (nodes::running(), Scratch::new());
+    let [_a, mut b, _c] = nodes::running();
+    let scratch = Scratch::new();
     b.connect().store("latest", &["confirmed"]);
     b.kill();
     scratch.dump(&b.path("springhare-data")).unwrap();
@@ -547,14 +586,18 @@ fn a_dump_of_a_member_has_the_queue_that_it_declared_last() {
 
 #[test]
 fn a_due_message_that_is_held_for_a_full_target_reaches_only_that_one_after_a_restore() {
-    let (broker, scratch) = (Broker::start(2, &[]), Scratch::new());
-    let (mut client, bodies) = (broker.connect(), numbered(5, 10));
+    let broker = Broker::start(2, &[]);
+    let scratch = Scratch::new();
+    let mut client = broker.connect();
+    let bodies = numbered(5, 10);
     let delayed = json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "fanout" } });
     broker.api().put("exchanges/%2F/later", delayed);
     client.create("roomy", table!());
     client.create("gone", table!("x-max-length": 0, "x-overflow": "reject-publish"));
     client.create("full", table!("x-max-length": 1, "x-overflow": "reject-publish"));
-    ["roomy", "gone", "full"].into_iter().for_each(|queue| _ = client.call(bind(queue, "later", "")));
+    for queue in ["roomy", "gone", "full"] {
+        _ = client.call(bind(queue, "later", ""));
+    }
     let headers = table!("x-delay": 1);
     client.confirmed(5, |client, number| client.publish_with("later", "", with_headers(&headers), &bodies[number]));
     client.await_depth("roomy", 5);
@@ -570,12 +613,16 @@ fn a_due_message_that_is_held_for_a_full_target_reaches_only_that_one_after_a_re
 
 #[test]
 fn transient_dead_letters_that_a_target_keeps_refusing_are_still_held_after_a_restore() {
-    let (broker, scratch, bodies) = (Broker::start(2, &[]), Scratch::new(), numbered(40, 10));
+    let broker = Broker::start(2, &[]);
+    let scratch = Scratch::new();
+    let bodies = numbered(40, 10);
     let mut client = broker.connect();
     client.create("full", table!("x-max-length": 1, "x-overflow": "reject-publish"));
-    client.create_leading_to("full", "q", table!("x-dead-letter-strategy": "at-least-once"));
+    client.create_with_dead_letter_queue("full", "q", table!("x-dead-letter-strategy": "at-least-once"));
     client.put("q", Properties::default(), &bodies);
-    bodies.iter().for_each(|_| _ = client.settle_next("q", discard));
+    for _ in bodies.iter() {
+        _ = client.settle_next("q", discard);
+    }
     // The second has been held, and was taken from a batch of which the target refused the rest.
     client.await_depth("full", 1);
     assert_eq!(client.settle_next("full", ack).text(), bodies[0]);
@@ -592,10 +639,11 @@ fn transient_dead_letters_that_a_target_keeps_refusing_are_still_held_after_a_re
 
 #[test]
 fn the_dead_letters_of_a_deleted_queue_are_in_a_dump_until_they_have_left() {
-    let ([mut a, _b, mut c], scratch) = (nodes::running(), Scratch::new());
+    let [mut a, _b, mut c] = nodes::running();
+    let scratch = Scratch::new();
     c.connect().create("dead", table!());
     let mut client = a.connect();
-    client.create_leading_to("dead", "deleted", table!());
+    client.create_with_dead_letter_queue("dead", "deleted", table!());
     client.put("deleted", persistent(), &["rejected", "ready"]);
     c.kill();
     a.await_running(2);
@@ -611,10 +659,11 @@ fn the_dead_letters_of_a_deleted_queue_are_in_a_dump_until_they_have_left() {
 
 #[test]
 fn only_an_administrator_gets_a_backup_and_none_replaces_a_file() {
-    let (broker, scratch) = (Broker::start(1, &[]), Scratch::new());
+    let broker = Broker::start(1, &[]);
+    let scratch = Scratch::new();
     broker.api().add_user("ann", "monitoring,policymaker");
-    let complaint = scratch.back_up(&format!("http://ann:ann@{}", broker.http_address())).unwrap_err();
-    assert!(complaint.contains("Not administrator user"), "{complaint}");
+    let error_line = scratch.back_up(&format!("http://ann:ann@{}", broker.http_address())).unwrap_err();
+    assert!(error_line.contains("Not administrator user"), "{error_line}");
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 0);
 
     fs::write(scratch.path("backup"), "older").unwrap();

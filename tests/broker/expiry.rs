@@ -26,7 +26,8 @@ fn the_shorter_of_the_queues_and_the_messages_ttl_counts() {
 #[test]
 fn a_ttl_of_zero_reaches_only_a_consumer_that_is_waiting() {
     on_each_broker(|broker| {
-        let (mut publisher, mut consumer) = (broker.connect(), broker.connect());
+        let mut publisher = broker.connect();
+        let mut consumer = broker.connect();
         publisher.create("q", table!("x-message-ttl": 0));
         publisher.put("q", persistent(), &["missed"]);
         sleep_millis(20);
@@ -41,7 +42,7 @@ fn an_unacked_message_keeps_its_deadline_and_expires_when_it_is_requeued() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
         client.create("dead", table!());
-        client.create_leading_to("dead", "q", table!("x-message-ttl": 500));
+        client.create_with_dead_letter_queue("dead", "q", table!("x-message-ttl": 500));
         client.call(consume("q"));
         broker.connect().put("q", persistent(), &["held"]);
         receives!(client, BasicDeliver { .. });
@@ -71,7 +72,7 @@ fn with_exact_expiry_messages_expire_by_deadline_and_the_others_keep_their_order
     on_each_broker(|broker| {
         let mut client = broker.connect();
         client.create("dead", table!());
-        client.create_leading_to("dead", "q", table!("x-exact-expiry": true));
+        client.create_with_dead_letter_queue("dead", "q", table!("x-exact-expiry": true));
         let ttls = ["3600000", "1500", "", "100", "600000"];
         client.confirmed(ttls.len(), |client, number| match ttls[number] {
             "" => client.publish_persistent("", "q", "lasting"),
@@ -105,10 +106,11 @@ fn deadlines_pass_while_the_broker_is_down() {
 #[test]
 fn after_a_restart_messages_expire_without_being_asked_for() {
     with_each_stop(&[], |broker, stop| {
-        let (mut client, bodies) = (broker.connect(), numbered(50, 10));
+        let mut client = broker.connect();
+        let bodies = numbered(50, 10);
         for (queue, target, is_exact) in [("plain", "a", false), ("exact", "b", true)] {
             client.create(target, table!("x-deduplication-window": HOUR));
-            client.create_leading_to(target, queue, table!("x-exact-expiry": is_exact));
+            client.create_with_dead_letter_queue(target, queue, table!("x-exact-expiry": is_exact));
         }
         client.put("exact", expiring("3600000"), &["in front"]);
         for queue in ["plain", "exact"] {
@@ -150,7 +152,9 @@ fn an_unused_queue_is_deleted_and_one_with_a_consumer_only_when_that_has_left() 
 fn a_get_or_a_declare_renews_a_queues_lease() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        ["polled", "declared"].into_iter().for_each(|queue| client.create(queue, table!("x-expires": 1500)));
+        for queue in ["polled", "declared"] {
+            client.create(queue, table!("x-expires": 1500));
+        }
         client.put("declared", persistent(), &["kept"]);
         for _ in 0..20 {
             sleep_millis(100);

@@ -18,7 +18,7 @@ fn recorded(file: &Path) -> serde_json::Map<String, Value> {
     serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
 }
 
-/// Two shards wrote it, so with any other number its queues move.
+/// The fixture was written with two shards, so with any other number its queues move.
 #[test]
 fn what_the_first_release_left_at_a_clean_stop_opens_whole() {
     opens_whole(&fixture("format-1"), Stop::Clean, &[2, 1, 3], &[]);
@@ -58,7 +58,8 @@ fn member_opens_whole(fixture: &Path) {
 fn a_dump_of_each_has_all_of_it() {
     for fixture in ["format-1", "cluster-1", "format-2", "cluster-2"].map(fixture) {
         for stop in [Stop::Clean, Stop::Kill] {
-            let (data, scratch) = (DataDirectory::new(data_of(&fixture, stop)), Scratch::new());
+            let data = DataDirectory::new(data_of(&fixture, stop));
+            let scratch = Scratch::new();
             let files = data.contents();
             let report = scratch.dump(data.path()).unwrap();
             assert!(!report.contains("missing"), "{report}");
@@ -114,7 +115,8 @@ fn includes(found: &Value, expected: &Value) -> bool {
 fn has_its_definitions(broker: &Broker, fixture: &Path) {
     let export = broker.api().get("definitions");
     for (kind, expected) in recorded(&fixture.join("definitions.json")) {
-        let (found, expected) = (export[&kind].as_array().unwrap(), expected.as_array().unwrap());
+        let found = export[&kind].as_array().unwrap();
+        let expected = expected.as_array().unwrap();
         for entry in expected {
             assert!(found.iter().any(|found| includes(found, entry)), "{entry} is not in {}", export[&kind]);
         }
@@ -127,11 +129,12 @@ fn has_its_definitions(broker: &Broker, fixture: &Path) {
     assert_eq!(broker.api().get("queues/shop/orders")["effective_policy_definition"], in_force);
 }
 
-/// With their properties, deadlines, due times and delivery counts.
+/// Checks the messages with their properties, deadlines, due times and delivery counts.
 fn shows_its_messages_as_they_were(broker: &Broker, fixture: &Path) {
     for (view, expected) in recorded(&fixture.join("messages.json")) {
         let answer = broker.api().get(&view);
-        let (found, expected) = (answer["messages"].as_array().unwrap(), expected.as_array().unwrap());
+        let found = answer["messages"].as_array().unwrap();
+        let expected = expected.as_array().unwrap();
         assert_eq!(found.len(), expected.len(), "{view}: {answer}");
         for (found, expected) in found.iter().zip(expected) {
             assert!(includes(found, expected), "{view} shows {found}, and not {expected}");
@@ -153,7 +156,7 @@ fn does_what_has_become_due(client: &mut Client) {
     assert_eq!(retried.header("x-delivery-count").and_then(|count| count.as_integer()), Some(1));
     assert_eq!(client.settle_next("dead", ack).deaths(), ["rejecting rejected 1"]);
     assert_eq!(client.settle_next("dead", ack).deaths(), ["expired expired 1"]);
-    // This dead letter has been held for want of a binding.
+    // This dead letter was held because its target had no binding.
     client.call(bind("dead", "nowhere", ""));
     assert_eq!(client.settle_next("dead", ack).deaths(), ["holding rejected 1"]);
 }

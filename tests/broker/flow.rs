@@ -17,8 +17,11 @@ const BODY: &[u8] = &[0; 64 << 10];
 #[test]
 fn a_consumer_that_stops_reading_gets_a_bounded_amount_and_delays_nobody() {
     on_each_broker(|broker| {
-        let (mut stalled, mut publisher, mut reader) = (broker.connect(), broker.connect(), broker.connect());
-        let (bound, total) = (SOCKET_BYTES / BODY.len(), 2 * SOCKET_BYTES / BODY.len());
+        let mut stalled = broker.connect();
+        let mut publisher = broker.connect();
+        let mut reader = broker.connect();
+        let bound = SOCKET_BYTES / BODY.len();
+        let total = 2 * SOCKET_BYTES / BODY.len();
         publisher.call(declare("q"));
         stalled.call(no_ack(consume("q")));
         publisher.call(CONFIRM);
@@ -29,8 +32,12 @@ fn a_consumer_that_stops_reading_gets_a_bounded_amount_and_delays_nobody() {
         let ready = publisher.depth("q") as usize;
         assert!(total - ready < bound, "the stalled consumer was sent {} messages", total - ready);
 
-        (0..bound).for_each(|_| assert!(reader.get("q").is_some()));
-        (bound..total).for_each(|_| receives!(stalled, BasicDeliver { .. }));
+        for _ in 0..bound {
+            assert!(reader.get("q").is_some());
+        }
+        for _ in bound..total {
+            receives!(stalled, BasicDeliver { .. });
+        }
         assert_eq!(publisher.depth("q"), 0);
     });
 }
@@ -38,7 +45,9 @@ fn a_consumer_that_stops_reading_gets_a_bounded_amount_and_delays_nobody() {
 #[test]
 fn what_was_on_its_way_to_a_stalled_consumer_returns_when_it_vanishes() {
     on_each_broker(|broker| {
-        let (queues, mut stalled, mut publisher) = (broker.four_queues(), broker.connect(), broker.connect());
+        let queues = broker.four_queues();
+        let mut stalled = broker.connect();
+        let mut publisher = broker.connect();
         for queue in queues {
             stalled.call(bind(queue, "amq.fanout", ""));
             stalled.call(consume(queue));
@@ -57,7 +66,8 @@ fn what_was_on_its_way_to_a_stalled_consumer_returns_when_it_vanishes() {
 fn connections_that_flood_each_other_s_shards_all_finish() {
     const COUNT: u32 = 30_000;
     on_each_broker(|broker| {
-        let (queues, clients) = (broker.four_queues(), broker.four_clients());
+        let queues = broker.four_queues();
+        let clients = broker.four_clients();
         thread::scope(|scope| {
             for (mut client, own) in clients.into_iter().zip(queues) {
                 scope.spawn(move || {
@@ -81,13 +91,15 @@ fn connections_that_flood_each_other_s_shards_all_finish() {
 #[test]
 fn a_publisher_that_does_not_read_its_returns_is_no_longer_read() {
     on_each_broker(|broker| {
-        let mut deaf = broker.connect();
+        let mut non_reader = broker.connect();
         let failure = (0..(UNSENT_REPLY_BYTES + 2 * SOCKET_BYTES) / BODY.len()).find_map(|_| {
-            deaf.send(mandatory(publish("", "nowhere")));
-            deaf.send_content(BODY);
-            deaf.try_flush(Duration::from_secs(1)).err()
+            non_reader.send(mandatory(publish("", "nowhere")));
+            non_reader.send_content(BODY);
+            non_reader.try_flush(Duration::from_secs(1)).err()
         });
         assert_eq!(failure.map(|error| error.kind()), Some(ErrorKind::WouldBlock));
-        broker.four_clients().into_iter().for_each(|mut other| _ = other.call(declare("q")));
+        for mut other in broker.four_clients() {
+            _ = other.call(declare("q"));
+        }
     });
 }

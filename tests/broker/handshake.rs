@@ -32,7 +32,8 @@ fn a_0_8_client_is_sent_a_protocol_header_and_dropped() {
 #[test]
 fn bodies_are_cut_to_a_frame_max_of_4096() {
     on_each_broker(|broker| {
-        let (mut large_frames, mut small_frames) = (broker.connect(), broker.dial());
+        let mut large_frames = broker.connect();
+        let mut small_frames = broker.dial();
         small_frames.start();
         small_frames.log_in();
         small_frames.open(4096);

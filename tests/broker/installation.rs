@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::harness::{PATIENCE, Site};
+use crate::harness::{ConfiguredServer, TIMEOUT};
 
 fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -20,29 +20,29 @@ fn springhare() -> Command {
 }
 
 #[test]
-fn systemd_hears_of_the_start_of_a_reload_and_of_the_stop() {
-    let mut site = Site::new("");
-    let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+fn systemd_is_notified_of_the_start_a_reload_and_the_stop() {
+    let mut server = ConfiguredServer::new("");
+    let systemd = UnixDatagram::bind(server.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hear = || {
         let mut message = [0; 256];
         let length = systemd.recv(&mut message).unwrap();
         String::from_utf8(message[..length].into()).unwrap()
     };
-    site.environment.push(("NOTIFY_SOCKET", "notify"));
-    site.start();
+    server.environment.push(("NOTIFY_SOCKET", "notify"));
+    server.start();
     assert_eq!(hear(), "READY=1\n");
-    site.signal(Signal::HUP);
+    server.signal(Signal::HUP);
     assert!(hear().starts_with("RELOADING=1\nMONOTONIC_USEC="));
     assert_eq!(hear(), "READY=1\n");
-    site.signal(Signal::TERM);
+    server.signal(Signal::TERM);
     assert_eq!(hear(), "STOPPING=1\n");
 }
 
 #[test]
 fn a_broker_that_cannot_listen_never_calls_itself_ready() {
-    let first = Site::running("");
-    let mut second = Site::new(&format!("listeners.tcp.default = {}", first.addresses("amqp")[0]));
+    let first = ConfiguredServer::running("");
+    let mut second = ConfiguredServer::new(&format!("listeners.tcp.default = {}", first.addresses("amqp")[0]));
     let systemd = UnixDatagram::bind(second.path("notify")).unwrap();
     second.environment.push(("NOTIFY_SOCKET", "notify"));
     second.refusal();
@@ -52,11 +52,11 @@ fn a_broker_that_cannot_listen_never_calls_itself_ready() {
 
 #[test]
 fn a_broker_that_systemd_does_not_hear_says_so_and_serves() {
-    let mut site = Site::new("");
-    site.environment.push(("NOTIFY_SOCKET", "missing"));
-    site.start();
-    site.await_log("NOTIFY_SOCKET");
-    site.connect().close();
+    let mut server = ConfiguredServer::new("");
+    server.environment.push(("NOTIFY_SOCKET", "missing"));
+    server.start();
+    server.await_log("NOTIFY_SOCKET");
+    server.connect().close();
 }
 
 #[test]

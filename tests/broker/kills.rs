@@ -16,15 +16,22 @@ use crate::harness::{Broker, Client, Stop, eventually};
 const UNCONFIRMED_MAX: usize = 64;
 
 /// Each key has one publisher, and the queues that are bound with it share its bodies.
-const ROUTES: [(&str, &[(&str, Habit)]); 3] = [
-    ("a", &[("prompt", Habit::Acks)]),
-    ("b", &[("careful", Habit::Commits)]),
-    ("c", &[("straggling", Habit::LeavesSome), ("backlog", Habit::Absent), ("prompt too", Habit::Acks)]),
+const ROUTES: [(&str, &[(&str, ConsumerBehaviour)]); 3] = [
+    ("a", &[("prompt", ConsumerBehaviour::Acks)]),
+    ("b", &[("careful", ConsumerBehaviour::Commits)]),
+    (
+        "c",
+        &[
+            ("straggling", ConsumerBehaviour::LeavesSome),
+            ("backlog", ConsumerBehaviour::Absent),
+            ("prompt too", ConsumerBehaviour::Acks),
+        ],
+    ),
 ];
 
 /// What a queue's consumer does.
 #[derive(Clone, Copy, PartialEq)]
-enum Habit {
+enum ConsumerBehaviour {
     Acks,
     /// Acks in transactions.
     Commits,
@@ -36,7 +43,8 @@ enum Habit {
 #[test]
 fn no_confirmed_message_is_lost_however_often_the_broker_is_killed() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (kills, mut rng) = (setting("SPRINGHARE_KILLS", 5), Rng::with_seed(setting("SPRINGHARE_SEED", 1)));
+    let kills = setting("SPRINGHARE_KILLS", 5);
+    let mut rng = Rng::with_seed(setting("SPRINGHARE_SEED", 1));
     let mut broker = Broker::start(2, &["--segment-size", "256KiB"]);
     let mut routes = ROUTES.map(|(key, queues)| Route::declare(&mut broker.connect(), key, queues));
 
@@ -64,8 +72,9 @@ fn kill_under_load(broker: &mut Broker, routes: &mut [Route], rng: &mut Rng) {
     let confirmed_publishers = &AtomicUsize::new(0);
     thread::scope(|scope| {
         for Route { publisher, readers } in routes {
-            for reader in readers.iter_mut().filter(|reader| reader.habit != Habit::Absent) {
-                let (client, rng) = (reader.subscribe(broker.connect()), rng.fork());
+            for reader in readers.iter_mut().filter(|reader| reader.behaviour != ConsumerBehaviour::Absent) {
+                let client = reader.subscribe(broker.connect());
+                let rng = rng.fork();
                 scope.spawn(move || reader.consume_until_killed(client, rng));
             }
             let client = broker.connect();
@@ -88,12 +97,18 @@ struct Route {
 }
 
 impl Route {
-    fn declare(client: &mut Client, key: &'static str, queues: &[(&'static str, Habit)]) -> Self {
-        let readers = queues.iter().map(|&(queue, habit)| {
+    fn declare(client: &mut Client, key: &'static str, queues: &[(&'static str, ConsumerBehaviour)]) -> Self {
+        let readers = queues.iter().map(|&(queue, behaviour)| {
             client.call(durable(declare(queue)));
             client.call(bind(queue, "amq.direct", key));
-            let [seen, acked, committed] = Default::default();
-            Reader { queue, habit, previous: 0, seen, acked, committed }
+            Reader {
+                queue,
+                behaviour,
+                previous: 0,
+                seen: Default::default(),
+                acked: Default::default(),
+                committed: Default::default(),
+            }
         });
         Self { publisher: Publisher { key, sent: 0, confirmed: BTreeSet::new() }, readers: readers.collect() }
     }
@@ -109,7 +124,9 @@ struct Publisher {
 impl Publisher {
     fn publish_until_killed(&mut self, mut client: Client, confirmed_publishers: &AtomicUsize) {
         client.call(CONFIRM);
-        let (sent_before, confirmed_before, mut open) = (self.sent, self.confirmed.len(), BTreeSet::new());
+        let sent_before = self.sent;
+        let confirmed_before = self.confirmed.len();
+        let mut open = BTreeSet::new();
         loop {
             while open.len() < UNCONFIRMED_MAX {
                 self.sent += 1;
@@ -130,20 +147,20 @@ impl Publisher {
 /// What has come out of one queue.
 struct Reader {
     queue: &'static str,
-    habit: Habit,
+    behaviour: ConsumerBehaviour,
     /// The last delivery on this connection.
     previous: u64,
     seen: BTreeSet<u64>,
-    /// The broker may forget these.
+    /// Messages that the broker may have removed.
     acked: BTreeSet<u64>,
-    /// The broker must forget these.
+    /// Messages that the broker must have removed.
     committed: BTreeSet<u64>,
 }
 
 impl Reader {
     fn subscribe(&mut self, mut client: Client) -> Client {
         self.previous = 0;
-        if self.habit == Habit::Commits {
+        if self.behaviour == ConsumerBehaviour::Commits {
             client.call(TxSelect {});
         }
         client.call(consume(self.queue));
@@ -151,7 +168,8 @@ impl Reader {
     }
 
     fn consume_until_killed(&mut self, mut client: Client, mut rng: Rng) {
-        let (mut transaction, mut committing) = (Vec::new(), VecDeque::new());
+        let mut transaction = Vec::new();
+        let mut committing = VecDeque::new();
         while let Ok(reply) = client.try_receive() {
             if let TxCommitOk {} = reply.method() {
                 self.committed.extend::<Vec<_>>(committing.pop_front().unwrap());
@@ -159,11 +177,11 @@ impl Reader {
             }
             let (tag, is_flagged) = reply.delivery();
             let number = self.check(&reply.body, is_flagged);
-            if self.habit == Habit::LeavesSome && number.is_multiple_of(32) && rng.u8(..4) > 0 {
+            if self.behaviour == ConsumerBehaviour::LeavesSome && number.is_multiple_of(32) && rng.u8(..4) > 0 {
                 continue;
             }
             client.send(ack(tag));
-            if self.habit != Habit::Commits {
+            if self.behaviour != ConsumerBehaviour::Commits {
                 self.acked.insert(number);
                 continue;
             }
@@ -189,7 +207,8 @@ impl Reader {
 
     /// Returns the number of a delivered message.
     fn check(&mut self, delivered: &[u8], is_flagged: bool) -> u64 {
-        let (queue, number) = (self.queue, u64::from_be_bytes(*delivered.first_chunk().unwrap()));
+        let queue = self.queue;
+        let number = u64::from_be_bytes(*delivered.first_chunk().unwrap());
         assert!(delivered == body(number), "{queue}: the body of {number} has changed");
         assert!(number > self.previous, "{queue}: {number} came after {}", self.previous);
         assert!(self.seen.insert(number) || is_flagged, "{queue}: {number} came again without the flag");

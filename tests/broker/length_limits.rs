@@ -6,7 +6,8 @@ use crate::harness::{assert_same, numbered, on_each_broker, table, with_each_sto
 #[test]
 fn the_oldest_messages_make_room() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(10, 100));
+        let mut client = broker.connect();
+        let bodies = numbered(10, 100);
         for (queue, arguments, kept) in [
             ("count", table!("x-max-length": 3), 3),
             ("bytes", table!("x-max-length-bytes": 499), 4),
@@ -41,7 +42,7 @@ fn only_reject_publish_dlx_dead_letters_what_it_refuses() {
         let mut client = broker.connect();
         client.create("dead", table!());
         for overflow in ["reject-publish", "reject-publish-dlx"] {
-            client.create_leading_to("dead", overflow, table!("x-max-length": 1, "x-overflow": overflow));
+            client.create_with_dead_letter_queue("dead", overflow, table!("x-max-length": 1, "x-overflow": overflow));
             assert_eq!(["kept", "refused"].map(|body| client.offer(overflow, persistent(), body)), [true, false]);
         }
         let letter = client.await_message("dead");
@@ -54,7 +55,8 @@ fn only_reject_publish_dlx_dead_letters_what_it_refuses() {
 #[test]
 fn limits_count_what_was_there_before_a_restart() {
     with_each_stop(&[], |broker, stop| {
-        let (mut client, bodies) = (broker.connect(), numbered(8, 100));
+        let mut client = broker.connect();
+        let bodies = numbered(8, 100);
         client.create("dropping", table!("x-max-length-bytes": 300));
         client.create("refusing", table!("x-max-length-bytes": 300, "x-overflow": "reject-publish"));
         client.put("dropping", persistent(), &bodies[..7]);

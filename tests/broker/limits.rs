@@ -16,7 +16,8 @@ const LARGEST_BODY: usize = BODY_BYTES as usize;
 #[test]
 fn the_largest_body_passes_and_a_larger_one_is_refused_from_its_header() {
     on_each_broker(|broker| {
-        let (mut client, body) = (broker.connect(), vec![7; LARGEST_BODY]);
+        let mut client = broker.connect();
+        let body = vec![7; LARGEST_BODY];
         client.call(declare("q"));
         client.publish("", "q", &body);
         assert!(client.get("q").unwrap().body == body);
@@ -50,8 +51,12 @@ fn headers_may_nest_to_the_limit_and_no_deeper() {
 fn every_channel_that_was_offered_opens_and_no_more() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        (2..=CHANNEL_MAX).for_each(|channel| client.on(channel).send(ChannelOpen {}));
-        (2..=CHANNEL_MAX).for_each(|_| receives!(client, ChannelOpenOk {}));
+        for channel in 2..=CHANNEL_MAX {
+            client.on(channel).send(ChannelOpen {});
+        }
+        for _ in 2..=CHANNEL_MAX {
+            receives!(client, ChannelOpenOk {});
+        }
         client.on(CHANNEL_MAX + 1).send(ChannelOpen {});
         receives!(client, ConnectionClose { reply_code: 530, .. });
     });
@@ -60,7 +65,8 @@ fn every_channel_that_was_offered_opens_and_no_more() {
 #[test]
 fn unfinished_bodies_are_limited_per_connection() {
     on_each_broker(|broker| {
-        let (mut client, nearly_all) = (broker.connect(), vec![0; LARGEST_BODY - 1]);
+        let mut client = broker.connect();
+        let nearly_all = vec![0; LARGEST_BODY - 1];
         for channel in (2..).take(UNFINISHED_BODY_BYTES / LARGEST_BODY + 1) {
             client.on(channel).call(ChannelOpen {});
             client.send(publish("", "nowhere"));
@@ -75,7 +81,8 @@ fn unfinished_bodies_are_limited_per_connection() {
 #[test]
 fn a_transaction_is_limited_and_a_rollback_frees_its_room() {
     on_each_broker(|broker| {
-        let (mut client, body) = (broker.connect(), vec![0; LARGEST_BODY]);
+        let mut client = broker.connect();
+        let body = vec![0; LARGEST_BODY];
         let fitting = TRANSACTION_BYTES / LARGEST_BODY - 1;
         client.call(declare("q"));
         client.call(TxSelect {});
@@ -85,7 +92,9 @@ fn a_transaction_is_limited_and_a_rollback_frees_its_room() {
             client.publish("", "q", &body);
             assert_eq!(client.depth("q"), 0);
         }
-        (0..2).for_each(|_| client.publish("", "q", &body));
+        for _ in 0..2 {
+            client.publish("", "q", &body);
+        }
         receives!(client, ChannelClose { reply_code: 406, .. });
         assert_eq!(broker.connect().depth("q"), 0);
     });
@@ -94,11 +103,14 @@ fn a_transaction_is_limited_and_a_rollback_frees_its_room() {
 #[test]
 fn more_than_can_be_set_aside_may_follow_a_method_that_waits() {
     on_each_broker(|broker| {
-        let (mut client, body) = (broker.connect(), [0; 1024]);
+        let mut client = broker.connect();
+        let body = [0; 1024];
         let count = 3 * DEFERRED_INPUT_BYTES / body.len();
         for queue in ["a", "b", "c", "d"] {
             client.send(nowait(declare(queue)));
-            (0..count).for_each(|_| client.publish("", queue, body));
+            for _ in 0..count {
+                client.publish("", queue, body);
+            }
         }
         assert_eq!(["a", "b", "c", "d"].map(|queue| client.depth(queue) as usize), [count; 4]);
     });
@@ -108,7 +120,8 @@ fn more_than_can_be_set_aside_may_follow_a_method_that_waits() {
 fn peers_that_stall_while_opening_or_closing_are_dropped_and_an_idle_one_is_not() {
     on_each_broker(|broker| {
         let start = Instant::now();
-        let (mut idle, mut closing) = (broker.connect(), broker.connect());
+        let mut idle = broker.connect();
+        let mut closing = broker.connect();
         let [mut silent, mut started, mut logged_in] = [broker.dial(), broker.dial(), broker.dial()];
         started.start();
         logged_in.start();

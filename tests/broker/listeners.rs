@@ -9,7 +9,7 @@ use wire::amqp091::Method::*;
 use wire::amqp091::PROTOCOL_HEADER;
 
 use crate::harness::methods::*;
-use crate::harness::{Client, PATIENCE, Site, Stream, receives};
+use crate::harness::{Client, ConfiguredServer, Stream, TIMEOUT, receives};
 
 fn binary_header(command: Command) -> Vec<u8> {
     let ends: (SocketAddr, SocketAddr) = ("192.0.2.7:7".parse().unwrap(), "192.0.2.8:8".parse().unwrap());
@@ -19,25 +19,28 @@ fn binary_header(command: Command) -> Vec<u8> {
 
 #[test]
 fn every_listener_leads_to_the_same_broker_and_flags_replace_those_of_the_file() {
-    let mut site = Site::running("listeners.tcp.second = 127.0.0.2:0");
-    let [first, second] = site.addresses("amqp").try_into().unwrap();
-    Stream::to(first).into_guest().call(declare("q"));
-    Stream::to(second).into_guest().call(passive(declare("q")));
-    assert_eq!(site.api("guest:guest", "overview")["listeners"].as_array().unwrap().len(), 3);
+    let mut server = ConfiguredServer::running("listeners.tcp.second = 127.0.0.2:0");
+    let [first, second] = server.addresses("amqp").try_into().unwrap();
+    Stream::to(first).log_in_as_guest().call(declare("q"));
+    Stream::to(second).log_in_as_guest().call(passive(declare("q")));
+    assert_eq!(server.api("guest:guest", "overview")["listeners"].as_array().unwrap().len(), 3);
 
-    site.flags = vec!["--amqp", "127.0.0.3:0", "--amqp", "127.0.0.4:0"];
-    site.start();
-    assert_eq!(Vec::from_iter(site.addresses("amqp").iter().map(|it| it.ip().to_string())), ["127.0.0.3", "127.0.0.4"]);
+    server.flags = vec!["--amqp", "127.0.0.3:0", "--amqp", "127.0.0.4:0"];
+    server.start();
+    assert_eq!(
+        Vec::from_iter(server.addresses("amqp").iter().map(|it| it.ip().to_string())),
+        ["127.0.0.3", "127.0.0.4"]
+    );
 }
 
 #[test]
 fn a_port_alone_takes_ipv4_and_ipv6_as_far_as_the_machine_has_them() {
-    let site = Site::running("listeners.tcp.default = 0");
-    let port = site.addresses("amqp")[0].port();
+    let server = ConfiguredServer::running("listeners.tcp.default = 0");
+    let port = server.addresses("amqp")[0].port();
     let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     for ip in loopbacks.into_iter().filter(|ip| TcpListener::bind((*ip, 0)).is_ok()) {
-        let _client = Stream::to((ip, port).into()).into_guest();
-        let connections = site.api("guest:guest", "connections");
+        let _client = Stream::to((ip, port).into()).log_in_as_guest();
+        let connections = server.api("guest:guest", "connections");
         assert!(connections.as_array().unwrap().iter().any(|it| it["peer_host"] == ip.to_string()), "{connections}");
     }
 }
@@ -51,22 +54,22 @@ fn a_proxy_says_where_its_client_is() {
         (b"PROXY UNKNOWN\r\n".to_vec(), "127.0.0.1:"),
         (binary_header(Command::Local), "127.0.0.1:"),
     ] {
-        let site = Site::running("proxy_protocol = true\nloopback_users.guest = false");
+        let server = ConfiguredServer::running("proxy_protocol = true\nloopback_users.guest = false");
         // The header's start comes alone, and its end together with AMQP's.
-        let mut client = Client::over(site.dial("amqp").after(&header[..3]));
+        let mut client = Client::over(server.dial("amqp").after(&header[..3]));
         client.send_bytes(&header[3..]);
         client.start();
         client.log_in();
         client.open(4096);
-        let shown = site.api("guest:guest", "connections")[0]["name"].to_string();
+        let shown = server.api("guest:guest", "connections")[0]["name"].to_string();
         assert!(shown.starts_with(&format!("\"{name}")), "{shown}");
     }
 }
 
 #[test]
-fn guest_cannot_come_from_afar_through_a_local_proxy() {
-    let site = Site::running("proxy_protocol = true");
-    let mut client = Client::over(site.dial("amqp").after(&binary_header(Command::Proxy)));
+fn guest_cannot_log_in_remotely_through_a_local_proxy() {
+    let server = ConfiguredServer::running("proxy_protocol = true");
+    let mut client = Client::over(server.dial("amqp").after(&binary_header(Command::Proxy)));
     client.start();
     client.send_start_ok("PLAIN", b"\0guest\0guest");
     receives!(client, ConnectionClose { reply_code: 403, .. });
@@ -74,50 +77,51 @@ fn guest_cannot_come_from_afar_through_a_local_proxy() {
 
 #[test]
 fn a_missing_bad_or_unfinished_proxy_header_closes_the_socket() {
-    let site = Site::running("proxy_protocol = true\nssl_handshake_timeout = 300");
-    let (endless, binary) = (format!("PROXY {}", "x".repeat(200)), binary_header(Command::Proxy));
+    let server = ConfiguredServer::running("proxy_protocol = true\nssl_handshake_timeout = 300");
+    let endless = format!("PROXY {}", "x".repeat(200));
+    let binary = binary_header(Command::Proxy);
     for start in [PROTOCOL_HEADER, &b"PROXY TCP4 one two 1 2\r\n"[..], endless.as_bytes(), &binary[..20], b""] {
-        assert!(site.dial("amqp").after(start).ends());
+        assert!(server.dial("amqp").after(start).ends());
     }
     for reason in ["sent no PROXY header", "malformed PROXY header", "timed out"] {
-        site.await_log(reason);
+        server.await_log(reason);
     }
 }
 
 #[test]
 fn the_port_for_prometheus_serves_only_metrics_and_can_ask_for_a_login() {
     let port = "prometheus.tcp.ip = 127.0.0.1\nprometheus.tcp.port = 0\n";
-    let metrics = |site: &Site, login| {
-        site.connect().call(declare("orders"));
-        site.dial("metrics").get(login, "/metrics")
+    let metrics = |server: &ConfiguredServer, login| {
+        server.connect().call(declare("orders"));
+        server.dial("metrics").get(login, "/metrics")
     };
-    let site = Site::running(port);
-    let summed = metrics(&site, "nobody:");
+    let server = ConfiguredServer::running(port);
+    let summed = metrics(&server, "nobody:");
     assert!(summed.contains("rabbitmq_queues") && !summed.contains("orders"), "{summed}");
-    assert!(site.dial("metrics").get("guest:guest", "/api/overview").starts_with("HTTP/1.0 404"));
+    assert!(server.dial("metrics").get("guest:guest", "/api/overview").starts_with("HTTP/1.0 404"));
 
     let more = "prometheus.authentication.enabled = true\nprometheus.return_per_object_metrics = true";
-    let site = Site::running(&format!("{port}{more}"));
-    assert!(metrics(&site, "nobody:").starts_with("HTTP/1.0 401"));
-    assert!(metrics(&site, "guest:guest").contains("queue=\"orders\""));
+    let server = ConfiguredServer::running(&format!("{port}{more}"));
+    assert!(metrics(&server, "nobody:").starts_with("HTTP/1.0 401"));
+    assert!(metrics(&server, "guest:guest").contains("queue=\"orders\""));
 }
 
 #[test]
 fn an_http_client_that_does_not_finish_a_head_is_dropped() {
-    let site = Site::running("management.tcp.request_timeout = 200");
+    let server = ConfiguredServer::running("management.tcp.request_timeout = 200");
     for start in ["", "GET /api/over", "GET /api/overview HTTP/1.1\r\nHost: localhost\r\n\r\n"] {
-        assert!(site.dial("http").after(start.as_bytes()).ends(), "{start}");
+        assert!(server.dial("http").after(start.as_bytes()).ends(), "{start}");
     }
 }
 
 #[test]
 fn http_clients_beyond_the_limit_wait_for_a_place() {
-    let site = Site::running("management.tcp.max_connections = 2");
-    let [first, _second, mut third] = [(); 3].map(|()| site.dial("http"));
+    let server = ConfiguredServer::running("management.tcp.max_connections = 2");
+    let [first, _second, mut third] = [(); 3].map(|()| server.dial("http"));
     third.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     third.tcp.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
     assert_eq!(third.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     drop(first);
-    third.tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+    third.tcp.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(third.read(&mut [0]).unwrap(), 1);
 }

@@ -1,4 +1,4 @@
-//! Stories about the real binary, told from outside. Each runs on one shard and on four.
+//! Tests of the real binary, through its sockets and files. Most run on one shard and on four.
 //!
 //! Connections are placed round-robin and queues on the shard with the fewest, so four of either cover four shards.
 
@@ -20,6 +20,8 @@ mod cluster_membership;
 mod cluster_recovery;
 mod cluster_stalls;
 mod configuration;
+mod connection_memory;
+mod connection_migration;
 mod consistent_hash;
 mod ctl;
 mod data_directory;
@@ -33,7 +35,6 @@ mod expiry;
 mod fixtures;
 mod flow;
 mod handshake;
-mod holdings;
 mod installation;
 mod kernel;
 mod kills;
@@ -41,7 +42,6 @@ mod length_limits;
 mod limits;
 mod listeners;
 mod logs;
-mod moves;
 mod ordering;
 mod paging;
 mod policies;

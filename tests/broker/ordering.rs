@@ -19,7 +19,8 @@ fn next_confirmed(client: &mut Client, open: &mut BTreeSet<u64>) -> Vec<u64> {
 #[test]
 fn methods_take_effect_in_the_order_sent_without_anybody_waiting() {
     on_each_broker(|broker| {
-        let (mut client, queues) = (broker.connect(), ["a", "b", "c", "d"]);
+        let mut client = broker.connect();
+        let queues = ["a", "b", "c", "d"];
         for queue in queues {
             client.send(nowait(declare(queue)));
             client.publish("", queue, "purged");
@@ -31,7 +32,9 @@ fn methods_take_effect_in_the_order_sent_without_anybody_waiting() {
             client.send(unbind(queue, "amq.direct", queue));
             client.publish("amq.direct", queue, "no longer bound");
         }
-        queues.iter().for_each(|_| receives!(client, QueueUnbindOk {}));
+        for _ in queues.iter() {
+            receives!(client, QueueUnbindOk {});
+        }
         for queue in queues {
             assert_eq!(client.drain(queue), ["through the binding", "by name"]);
         }
@@ -41,7 +44,8 @@ fn methods_take_effect_in_the_order_sent_without_anybody_waiting() {
 #[test]
 fn replies_come_in_the_order_of_their_requests() {
     on_each_broker(|broker| {
-        let (queues, mut client) = (broker.four_queues(), broker.connect());
+        let queues = broker.four_queues();
+        let mut client = broker.connect();
         for queue in queues {
             client.publish("", queue, queue);
             client.send(get(queue));
@@ -59,7 +63,8 @@ fn replies_come_in_the_order_of_their_requests() {
 #[test]
 fn every_queue_keeps_the_order_of_every_publisher() {
     on_each_broker(|broker| {
-        let (queues, mut publishers) = (broker.four_queues(), broker.four_clients());
+        let queues = broker.four_queues();
+        let mut publishers = broker.four_clients();
         let mut consumers = queues.map(|queue| {
             let mut consumer = broker.connect();
             consumer.call(bind(queue, "amq.fanout", ""));
@@ -78,7 +83,9 @@ fn every_queue_keeps_the_order_of_every_publisher() {
                 let body = consumer.receive().0.body;
                 received[usize::from(body[0])].push(body[1]);
             }
-            received.into_iter().for_each(|numbers| assert_eq!(numbers, Vec::from_iter(0..250)));
+            for numbers in received {
+                assert_eq!(numbers, Vec::from_iter(0..250));
+            }
         }
     });
 }
@@ -86,7 +93,8 @@ fn every_queue_keeps_the_order_of_every_publisher() {
 #[test]
 fn consume_ok_precedes_the_first_delivery() {
     on_each_broker(|broker| {
-        let (queues, mut client) = (broker.four_queues(), broker.connect());
+        let queues = broker.four_queues();
+        let mut client = broker.connect();
         for queue in queues {
             client.fill(queue, 1);
             client.send(consume(queue));
@@ -99,13 +107,16 @@ fn consume_ok_precedes_the_first_delivery() {
 #[test]
 fn earlier_acks_and_requeues_are_applied_before_cancel_ok_and_close_ok() {
     on_each_broker(|broker| {
-        let (queues, mut observer) = (broker.four_queues(), broker.connect());
+        let queues = broker.four_queues();
+        let mut observer = broker.connect();
         for queue in queues {
             observer.fill(queue, 3);
             let mut client = broker.connect();
             client.call(BasicQos { prefetch_size: 0, prefetch_count: 3, global: false });
             client.call(consume(queue));
-            (0..3).for_each(|_| receives!(client, BasicDeliver { .. }));
+            for _ in 0..3 {
+                receives!(client, BasicDeliver { .. });
+            }
             client.send(ack(1));
             client.call(cancel(queue));
             assert_eq!(observer.depth(queue), 0);
@@ -120,7 +131,8 @@ fn earlier_acks_and_requeues_are_applied_before_cancel_ok_and_close_ok() {
 #[test]
 fn deliveries_that_find_their_consumer_gone_return_to_their_place_unflagged() {
     on_each_broker(|broker| {
-        let (queues, mut observer) = (broker.four_queues(), broker.connect());
+        let queues = broker.four_queues();
+        let mut observer = broker.connect();
         let mut client = broker.connect();
         for (queue, is_closing) in [false, true].into_iter().flat_map(|closing| queues.map(|queue| (queue, closing))) {
             observer.fill(queue, 300);
@@ -148,13 +160,22 @@ fn deliveries_that_find_their_consumer_gone_return_to_their_place_unflagged() {
 #[test]
 fn a_confirm_covers_only_publishes_that_their_queues_have_taken() {
     on_each_broker(|broker| {
-        let (queues, mut publisher, mut observer) = (broker.four_queues(), broker.connect(), broker.connect());
+        let queues = broker.four_queues();
+        let mut publisher = broker.connect();
+        let mut observer = broker.connect();
         publisher.call(CONFIRM);
-        let (mut open, mut confirmed) = (BTreeSet::from_iter(1..=2000), [0; 4]);
-        open.iter().for_each(|tag| publisher.publish("", queues[*tag as usize % 4], "m"));
+        let mut open = BTreeSet::from_iter(1..=2000);
+        let mut confirmed = [0; 4];
+        for tag in open.iter() {
+            publisher.publish("", queues[*tag as usize % 4], "m");
+        }
         while !open.is_empty() {
-            next_confirmed(&mut publisher, &mut open).into_iter().for_each(|tag| confirmed[tag as usize % 4] += 1);
-            queues.iter().zip(confirmed).for_each(|(queue, count)| assert!(observer.depth(queue) >= count));
+            for tag in next_confirmed(&mut publisher, &mut open) {
+                confirmed[tag as usize % 4] += 1;
+            }
+            for (queue, count) in queues.iter().zip(confirmed) {
+                assert!(observer.depth(queue) >= count);
+            }
         }
         assert_eq!(queues.map(|queue| publisher.depth(queue)), [500; 4]);
     });
@@ -163,11 +184,17 @@ fn a_confirm_covers_only_publishes_that_their_queues_have_taken() {
 #[test]
 fn publishes_are_confirmed_even_if_their_queues_are_deleted_meanwhile() {
     on_each_broker(|broker| {
-        let (queues, mut publisher, mut deleter) = (broker.four_queues(), broker.connect(), broker.connect());
-        queues.iter().for_each(|queue| _ = publisher.call(bind(queue, "amq.fanout", "")));
+        let queues = broker.four_queues();
+        let mut publisher = broker.connect();
+        let mut deleter = broker.connect();
+        for queue in queues.iter() {
+            _ = publisher.call(bind(queue, "amq.fanout", ""));
+        }
         publisher.call(CONFIRM);
         for queue in queues {
-            (0..1000).for_each(|_| publisher.publish("amq.fanout", "", "m"));
+            for _ in 0..1000 {
+                publisher.publish("amq.fanout", "", "m");
+            }
             publisher.flush();
             deleter.call(delete(queue));
         }
@@ -181,13 +208,21 @@ fn publishes_are_confirmed_even_if_their_queues_are_deleted_meanwhile() {
 #[test]
 fn commit_ok_follows_the_publishes_and_requeues_of_its_transaction() {
     on_each_broker(|broker| {
-        let (queues, mut client, mut observer) = (broker.four_queues(), broker.connect(), broker.connect());
+        let queues = broker.four_queues();
+        let mut client = broker.connect();
+        let mut observer = broker.connect();
         client.call(TxSelect {});
-        queues.iter().for_each(|queue| (0..100).for_each(|_| client.publish("", queue, "m")));
+        for queue in queues.iter() {
+            for _ in 0..100 {
+                client.publish("", queue, "m");
+            }
+        }
         client.call(TxCommit {});
         assert_eq!(queues.map(|queue| observer.depth(queue)), [100; 4]);
 
-        queues.iter().chain(&queues).for_each(|queue| _ = client.call(get(queue)));
+        for queue in queues.iter().chain(&queues) {
+            _ = client.call(get(queue));
+        }
         client.send(multiple(ack(4)));
         client.send(BasicNack { delivery_tag: 8, multiple: true, requeue: true });
         client.call(TxCommit {});
@@ -206,7 +241,9 @@ fn the_next_single_active_consumer_starts_with_what_the_last_one_held() {
         first.call(BasicQos { prefetch_size: 0, prefetch_count: 2, global: false });
         first.call(consume("q"));
         second.call(consume("q"));
-        ["a", "b", "c"].iter().for_each(|body| first.publish("", "q", body));
+        for body in ["a", "b", "c"].iter() {
+            first.publish("", "q", body);
+        }
         assert_eq!([first.receive().text(), first.receive().text()], ["a", "b"]);
         first.hang_up();
         assert_eq!([(); 3].map(|()| second.receive().text()), ["a", "b", "c"]);

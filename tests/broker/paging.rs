@@ -49,7 +49,8 @@ fn transient_messages_that_were_paged_out_are_gone_after_a_restart() {
 fn unacked_messages_whose_bodies_have_left_memory_are_requeued_whole() {
     let bodies = backlog();
     on_each_broker_with(LITTLE_MEMORY, |broker| {
-        let (mut publisher, mut consumer) = (broker.connect(), broker.connect());
+        let mut publisher = broker.connect();
+        let mut consumer = broker.connect();
         consumer.call(durable(declare("q")));
         consumer.call(consume("q"));
         for batch in bodies.chunks(60) {
@@ -71,28 +72,33 @@ fn transient_messages_touch_no_disk_while_there_is_memory() {
         client.confirmed(500, |client, _| client.publish("", "durable", &body));
         client.confirmed(500, |client, _| client.publish_persistent("", "transient", &body));
         client.store("durable", &["lasting"]);
-        assert_eq!(broker.data().places_of("lasting").len(), 1);
-        assert_eq!(broker.data().places_of("fleeting").len(), 0);
+        assert_eq!(broker.data().find_text("lasting").len(), 1);
+        assert_eq!(broker.data().find_text("fleeting").len(), 0);
     });
 }
 
 #[test]
 fn a_body_for_many_queues_is_stored_once_on_each_shard_and_outlives_all_but_the_last() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
-        let (queues, mut client) = (numbered(12, 8), broker.connect());
+        let queues = numbered(12, 8);
+        let mut client = broker.connect();
         for queue in &queues {
             client.call(durable(declare(queue)));
             client.call(bind(queue, "amq.fanout", ""));
         }
         client.confirmed(1, |client, _| client.publish_persistent("amq.fanout", "", "for everybody"));
-        assert_eq!(broker.data().places_of("for everybody").len(), broker.shards());
+        assert_eq!(broker.data().find_text("for everybody").len(), broker.shards());
 
-        queues[1..].iter().for_each(|queue| assert_eq!(client.drain(queue), ["for everybody"]));
+        for queue in queues[1..].iter() {
+            assert_eq!(client.drain(queue), ["for everybody"]);
+        }
         client.close();
         broker.restart(Stop::Clean);
         let mut client = broker.connect();
         assert_eq!(client.drain(&queues[0]), ["for everybody"]);
-        queues.iter().for_each(|queue| assert_eq!(client.depth(queue), 0));
+        for queue in queues.iter() {
+            assert_eq!(client.depth(queue), 0);
+        }
     });
 }
 
@@ -100,15 +106,19 @@ fn a_body_for_many_queues_is_stored_once_on_each_shard_and_outlives_all_but_the_
 fn a_few_old_messages_do_not_pin_the_disk() {
     const TRAFFIC_BYTES: usize = 16 << 20;
     let bodies = numbered(TRAFFIC_BYTES / 4096, 4096);
-    // One in each segment, so that only compaction can free any.
+    // One message stays in each segment, so that only compaction can free a segment.
     let old = Vec::from_iter(bodies.iter().step_by(32).cloned());
     on_each_broker_with(&["--segment-size", "256KiB"], |broker| {
         let mut client = broker.connect();
-        bodies.chunks(256).for_each(|batch| client.store("q", batch));
+        for batch in bodies.chunks(256) {
+            client.store("q", batch);
+        }
         assert!(broker.data().occupied_bytes() > TRAFFIC_BYTES as u64);
         client.call(consume("q"));
         let tags = Vec::from_iter(bodies.iter().map(|_| client.receive().delivery().0));
-        tags.into_iter().filter(|tag| tag % 32 != 1).for_each(|tag| client.send(ack(tag)));
+        for tag in tags.into_iter().filter(|tag| tag % 32 != 1) {
+            client.send(ack(tag));
+        }
         client.call(cancel("q"));
         eventually("the room is given back", || broker.data().occupied_bytes() < TRAFFIC_BYTES as u64 / 3);
 

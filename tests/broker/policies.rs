@@ -10,7 +10,7 @@ use wire::amqp091::Properties;
 use wire::value::TableBuf;
 
 use crate::harness::methods::*;
-use crate::harness::{Api, Broker, Site, nodes, on_each_broker, receives, table, with_each_stop};
+use crate::harness::{Api, Broker, ConfiguredServer, nodes, on_each_broker, receives, table, with_each_stop};
 
 fn set(api: &Api, path: &str, definition: Value) {
     api.put(path, json!({ "pattern": "^q", "definition": definition }));
@@ -19,7 +19,8 @@ fn set(api: &Api, path: &str, definition: Value) {
 #[test]
 fn an_operator_policy_caps_both_policy_and_argument() {
     on_each_broker(|broker| {
-        let (api, mut client) = (broker.api(), broker.connect());
+        let api = broker.api();
+        let mut client = broker.connect();
         client.create("q", TableBuf::from_iter([("x-max-length", wire::value::Value::I32(4))]));
         set(&api, "policies/%2F/p", json!({ "max-length": 3, "message-ttl": 60_000 }));
         set(&api, "operator-policies/%2F/o", json!({ "max-length": 2, "message-ttl": 90_000 }));
@@ -35,7 +36,9 @@ fn an_operator_policy_caps_both_policy_and_argument() {
 fn a_policy_has_reached_every_queue_when_it_is_answered() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
-        (0..1500).for_each(|number| client.send(nowait(declare(&format!("q{number}")))));
+        for number in 0..1500 {
+            client.send(nowait(declare(&format!("q{number}"))));
+        }
         client.depth("q1499");
         set(&broker.api(), "policies/%2F/p", json!({ "max-length": 0, "overflow": "reject-publish" }));
         assert!(!client.offer("q1499", Properties::default(), "refused"));
@@ -67,12 +70,12 @@ fn a_policy_sets_the_ack_timeout() {
         client.store("q", &["slow"]);
         client.call(consume("q"));
         receives!(client, BasicDeliver { .. });
-        assert!(client.closure().1.contains("50 ms"));
+        assert!(client.await_channel_close().1.contains("50 ms"));
     });
 }
 
 #[test]
-fn a_policy_with_a_key_for_quorum_queues_passes_classic_ones_by() {
+fn a_policy_with_a_key_for_quorum_queues_does_not_apply_to_classic_ones() {
     on_each_broker(|broker| {
         let api = broker.api();
         api.put("queues/%2F/q-classic", json!({ "durable": true }));
@@ -131,17 +134,22 @@ fn the_overflow_of_a_policy_goes_before_the_argument_on_a_quorum_queue_only() {
     });
 }
 
-/// Gives the site a data directory with policies as the first release stored them, and a queue for each of its rules
+/// Gives the server a data directory with policies as the first release stored them, and a queue for each of its rules
 /// that has changed.
-fn write_first_releases_policies(site: &Site) {
+fn write_first_releases_policies(server: &ConfiguredServer) {
     let policy = |name: &str, definition| {
-        let (vhost, pattern) = ("/".into(), Pattern::new(&format!("^{name}")).unwrap());
-        let (name, apply_to, rules) = (name.into(), ApplyTo::All, PolicyRules::FirstRelease);
+        let vhost = "/".into();
+        let pattern = Pattern::new(&format!("^{name}")).unwrap();
+        let name = name.into();
+        let apply_to = ApplyTo::All;
+        let rules = PolicyRules::FirstRelease;
         let policy = Policy { vhost, name, is_operator: false, pattern, apply_to, priority: 0, definition, rules };
         Definition::Policy(policy.into())
     };
     let queue = |id, name: &str, arguments| {
-        let (vhost, name, handle) = ("/".into(), name.into(), QueueHandle { shard: ShardId::WRITER, id: QueueId(id) });
+        let vhost = "/".into();
+        let name = name.into();
+        let handle = QueueHandle { shard: ShardId::WRITER, id: QueueId(id) };
         let definition = QueueDefinition { vhost, name, durable: true, auto_delete: false, owner: None, arguments };
         Definition::Queue(PlacedQueue { handle, definition: definition.into() })
     };
@@ -154,20 +162,20 @@ fn write_first_releases_policies(site: &Site) {
         policy("rejecting", table!("overflow": "drop-head", "max-length": 1)),
         queue(3, "rejecting", table!("x-queue-type": "quorum", "x-overflow": "reject-publish")),
     ]);
-    let _locked = DataDirectory::open_or_create(&site.path("springhare-data")).unwrap();
-    let disk = FileDisk::open(&site.path("springhare-data/log-0")).unwrap();
+    let _locked = DataDirectory::open_or_create(&server.path("springhare-data")).unwrap();
+    let disk = FileDisk::open(&server.path("springhare-data/log-0")).unwrap();
     springhare::broker::recover(&mut [disk], 1, 1, &Default::default(), &seed).unwrap();
 }
 
-fn has_first_releases_limits(site: &Site) {
-    let mut client = site.connect();
+fn has_first_releases_limits(server: &ConfiguredServer) {
+    let mut client = server.connect();
     for (queue, kept) in [("unlimited", &["a", "b"][..]), ("dropping", &["b"]), ("rejecting", &["a"])] {
         client.call(purge(queue));
         assert!(client.offer(queue, persistent(), "a"));
         assert_eq!(client.offer(queue, persistent(), "b"), kept.contains(&"b"), "{queue}");
         assert_eq!(client.drain(queue), kept, "{queue}");
     }
-    let policies = site.api("guest:guest", "policies?columns=name&sort=name");
+    let policies = server.api("guest:guest", "policies?columns=name&sort=name");
     let names = Vec::from_iter(policies.as_array().unwrap().iter().map(|policy| policy["name"].as_str().unwrap()));
     let expected =
         ["dropping", "dropping (classic queues)", "kept-by-upgrade-1", "kept-by-upgrade-2", "rejecting", "unlimited"];
@@ -176,22 +184,22 @@ fn has_first_releases_limits(site: &Site) {
 
 #[test]
 fn queues_keep_their_limits_through_the_upgrade_and_new_ones_get_rabbitmqs_rules() {
-    let mut site = Site::new("");
-    write_first_releases_policies(&site);
+    let mut server = ConfiguredServer::new("");
+    write_first_releases_policies(&server);
     for _ in 0..2 {
-        site.start();
-        has_first_releases_limits(&site);
+        server.start();
+        has_first_releases_limits(&server);
     }
-    site.lead("unlimited-but-new");
-    assert_eq!(site.queue("unlimited-but-new")["policy"], "unlimited");
+    server.lead("unlimited-but-new");
+    assert_eq!(server.queue("unlimited-but-new")["policy"], "unlimited");
 }
 
 #[test]
 fn the_queues_of_a_cluster_keep_their_limits_through_the_upgrade() {
-    let mut sites = nodes::planned::<3>();
-    write_first_releases_policies(&sites[0]);
-    nodes::start_all(&mut sites);
-    sites.iter().for_each(has_first_releases_limits);
+    let mut servers = nodes::planned::<3>();
+    write_first_releases_policies(&servers[0]);
+    nodes::start_all(&mut servers);
+    servers.iter().for_each(has_first_releases_limits);
 }
 
 #[test]

@@ -45,7 +45,8 @@ fn a_message_expires_behind_one_of_a_higher_priority() {
 #[test]
 fn all_256_priorities_keep_their_order_over_a_restart() {
     with_each_stop(&["--segment-size", "64KiB"], |broker, stop| {
-        let (mut client, bodies) = (broker.connect(), numbered(768, 200));
+        let mut client = broker.connect();
+        let bodies = numbered(768, 200);
         client.create("q", table!("x-max-priority": 255));
         client.confirmed(bodies.len(), |client, number| {
             client.publish_with("", "q", with_priority(number as u8), &bodies[number]);

@@ -8,12 +8,13 @@ use crate::harness::{Broker, on_each_broker, receives};
 #[test]
 fn a_port_that_is_taken_is_explained_in_one_line() {
     on_each_broker(|first| {
-        let (address, data) = (first.address().to_string(), tempfile::tempdir().unwrap());
+        let address = first.address().to_string();
+        let data = tempfile::tempdir().unwrap();
         let second = Broker::command(&address, data.path()).output().unwrap();
-        let complaint = String::from_utf8(second.stderr).unwrap();
+        let error_line = String::from_utf8(second.stderr).unwrap();
         assert!(second.status.code().is_some_and(|code| code != 0), "{}", second.status);
-        assert_eq!(complaint.lines().count(), 1, "{complaint}");
-        assert!(complaint.contains(&address) && complaint.contains("--amqp"), "{complaint}");
+        assert_eq!(error_line.lines().count(), 1, "{error_line}");
+        assert!(error_line.contains(&address) && error_line.contains("--amqp"), "{error_line}");
         first.connect().close();
     });
 }
@@ -23,7 +24,9 @@ fn sigterm_closes_every_connection_with_320_and_exits_with_0() {
     on_each_broker(|broker| {
         let queues = broker.four_queues();
         let mut clients = broker.four_clients();
-        clients.iter_mut().zip(queues).for_each(|(client, queue)| _ = client.call(consume(queue)));
+        for (client, queue) in clients.iter_mut().zip(queues) {
+            _ = client.call(consume(queue));
+        }
         broker.send_sigterm();
         for mut client in clients {
             receives!(client, ConnectionClose { reply_code: 320, .. });

@@ -9,7 +9,8 @@ use crate::harness::{Stop, on_each_broker, table, with_each_stop};
 #[test]
 fn it_must_be_durable_shared_and_lasting_and_keeps_its_type() {
     on_each_broker(|broker| {
-        let (mut client, quorum) = (broker.connect(), table!("x-queue-type": "quorum"));
+        let mut client = broker.connect();
+        let quorum = table!("x-queue-type": "quorum");
         let transient = declare_with("q", &quorum);
         for method in [transient, exclusive(durable(transient)), auto_delete(durable(transient))] {
             assert_eq!(client.refusal(method), 406, "{method:?}");
@@ -48,7 +49,7 @@ fn requeues_are_counted_and_the_twenty_first_is_the_last() {
     on_each_broker(|broker| {
         let mut client = broker.connect();
         client.create("dead", table!());
-        client.create_leading_to("dead", "q", table!("x-queue-type": "quorum"));
+        client.create_with_dead_letter_queue("dead", "q", table!("x-queue-type": "quorum"));
         client.put("q", persistent(), &["poison"]);
         for count in 0..=20 {
             let message = client.settle_next("q", if count % 2 == 0 { reject } else { nack });
@@ -64,7 +65,9 @@ fn a_negative_limit_is_none() {
         let mut client = broker.connect();
         client.create("q", table!("x-queue-type": "quorum", "x-delivery-limit": -1));
         client.put("q", persistent(), &["patient"]);
-        (0..30).for_each(|_| _ = client.settle_next("q", reject));
+        for _ in 0..30 {
+            _ = client.settle_next("q", reject);
+        }
         assert_eq!(client.await_message("q").header("x-delivery-count").and_then(Value::as_integer), Some(30));
     });
 }

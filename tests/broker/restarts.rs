@@ -16,7 +16,9 @@ fn exchanges_and_durable_queues_survive_with_their_bindings() {
         let mut client = broker.connect();
         client.call(durable(declare_exchange("lasting", "topic")));
         client.call(declare_exchange("transient", "fanout"));
-        let (source, destination, arguments) = ("lasting", "transient", Table::EMPTY);
+        let source = "lasting";
+        let destination = "transient";
+        let arguments = Table::EMPTY;
         client.call(ExchangeBind { destination, source, routing_key: "far.#", nowait: false, arguments });
         for (queue, exchange) in [("near", "lasting"), ("far", "transient"), ("built-in", "amq.topic")] {
             client.call(durable(declare(queue)));
@@ -56,7 +58,9 @@ fn transient_and_exclusive_queues_are_gone_with_their_messages_and_bindings() {
         owner.call(declare("transient"));
         owner.call(exclusive(durable(declare("exclusive"))));
         let queues = ["transient", "exclusive"];
-        queues.iter().for_each(|queue| _ = owner.call(bind(queue, "amq.fanout", "")));
+        for queue in queues.iter() {
+            _ = owner.call(bind(queue, "amq.fanout", ""));
+        }
         owner.confirmed(1, |owner, _| owner.publish_persistent("amq.fanout", "", "before"));
         restart_under(owner, broker, stop);
 
@@ -126,16 +130,21 @@ fn only_persistent_messages_survive_and_new_ones_queue_behind_them() {
 #[test]
 fn messages_keep_their_order_whatever_the_number_of_shards() {
     with_each_stop(&["--segment-size", "64KiB"], |broker, stop| {
-        let (queues, bodies) = (["q0", "q1", "q2", "q3", "q4"], numbered(200, 500));
+        let queues = ["q0", "q1", "q2", "q3", "q4"];
+        let bodies = numbered(200, 500);
         for (batch, shards) in bodies.chunks(50).zip([3, 1, 4, 2]) {
             let mut client = broker.connect();
-            queues.iter().for_each(|queue| client.store(queue, batch));
+            for queue in queues.iter() {
+                client.store(queue, batch);
+            }
             client.close();
             broker.stop(stop);
             broker.start_again(shards);
         }
         let mut client = broker.connect();
-        queues.iter().for_each(|queue| assert_same(&client.drain(queue), &bodies));
+        for queue in queues.iter() {
+            assert_same(&client.drain(queue), &bodies);
+        }
     });
 }
 
@@ -144,7 +153,9 @@ fn a_clean_stop_flags_exactly_the_delivered_messages_and_a_kill_flags_all() {
     with_each_stop(&[], |broker, stop| {
         let mut client = broker.connect();
         client.store("q", &["requeued", "acked", "unacked", "fresh", "fresh too"]);
-        (0..3).for_each(|_| _ = client.call(get("q")));
+        for _ in 0..3 {
+            _ = client.call(get("q"));
+        }
         client.call(TxSelect {});
         client.send(BasicReject { delivery_tag: 1, requeue: true });
         client.send(ack(2));
@@ -168,12 +179,16 @@ fn what_was_settled_before_a_clean_stop_stays_gone() {
         let mut client = broker.connect();
         client.store("q", &["taken", "kept", "acked", "rejected", "waiting"]);
         client.get("q");
-        (0..3).for_each(|_| _ = client.call(get("q")));
+        for _ in 0..3 {
+            _ = client.call(get("q"));
+        }
         client.send(ack(3));
         client.send(BasicReject { delivery_tag: 4, requeue: false });
         client.store("streamed", &["a", "b"]);
         client.call(no_ack(consume("streamed")));
-        (0..2).for_each(|_| receives!(client, BasicDeliver { .. }));
+        for _ in 0..2 {
+            receives!(client, BasicDeliver { .. });
+        }
         client.close();
         broker.restart(Stop::Clean);
 
@@ -224,7 +239,8 @@ fn deleted_queues_exchanges_and_bindings_never_return() {
 #[test]
 fn only_what_a_transaction_has_committed_counts() {
     with_each_stop(&[], |broker, stop| {
-        let (queues, mut client) = (["q0", "q1", "q2", "q3"], broker.connect());
+        let queues = ["q0", "q1", "q2", "q3"];
+        let mut client = broker.connect();
         for queue in queues {
             client.store(queue, &["acked", "ack not committed"]);
             client.call(bind(queue, "amq.fanout", ""));
@@ -245,7 +261,9 @@ fn only_what_a_transaction_has_committed_counts() {
         restart_under(client, broker, stop);
 
         let mut client = broker.connect();
-        queues.iter().for_each(|queue| assert_eq!(client.drain(queue), ["ack not committed", "committed"]));
+        for queue in queues.iter() {
+            assert_eq!(client.drain(queue), ["ack not committed", "committed"]);
+        }
     });
 }
 
@@ -266,7 +284,7 @@ fn a_persistent_message_is_written_even_if_nobody_waits_for_a_confirm() {
         client.call(durable(declare("q")));
         client.publish_persistent("", "q", "unconfirmed");
         client.flush();
-        eventually("the message is in a file", || !broker.data().places_of("unconfirmed").is_empty());
+        eventually("the message is in a file", || !broker.data().find_text("unconfirmed").is_empty());
         broker.restart(Stop::Kill);
         assert_eq!(broker.connect().drain("q"), ["unconfirmed"]);
     });
@@ -275,7 +293,7 @@ fn a_persistent_message_is_written_even_if_nobody_waits_for_a_confirm() {
 /// Restarts the broker while a client is still connected.
 fn restart_under(mut client: Client, broker: &mut Broker, stop: Stop) {
     std::thread::scope(|scope| {
-        // A client that answers spares a clean stop its wait.
+        // The client answers the broker's close, so that a clean stop need not wait for it.
         scope.spawn(move || client.try_receive().map(|_| drop(client)));
         broker.restart(stop);
     });

@@ -21,7 +21,7 @@ fn the_wait_grows_with_the_count_until_the_delivery_limit() {
                 "x-delayed-retry-max": 250,
                 "x-delivery-limit": 3,
             );
-            client.create_leading_to("dead", kind, arguments);
+            client.create_with_dead_letter_queue("dead", kind, arguments);
             client.put(kind, persistent(), &["job"]);
             let mut message = client.await_message(kind);
             for (count, wait_millis) in [(1, 100), (2, 200), (3, 250)] {
@@ -49,7 +49,9 @@ fn the_type_says_which_requeues_wait() {
             let mut client = broker.connect();
             client.create(kind, table!("x-delayed-retry-type": kind, "x-delayed-retry-min": HOUR));
             client.put(kind, persistent(), &["rejected", "nacked", "lost"]);
-            (0..3).for_each(|_| _ = client.call(get(kind)));
+            for _ in 0..3 {
+                _ = client.call(get(kind));
+            }
             client.send(reject(1));
             client.send(nack(2));
             client.close();

@@ -6,7 +6,7 @@ use springhare::management::{ApiRoute, RequiredTag, routes};
 use crate::harness::{Api, Broker};
 
 /// A broker in which everything that [`path`] names exists.
-fn furnished() -> (Broker, Api) {
+fn populated() -> (Broker, Api) {
     let broker = Broker::start(2, &[]);
     let api = broker.api();
     api.put("vhosts/x", json!({}));
@@ -42,15 +42,17 @@ fn with_bodies() -> impl Iterator<Item = ApiRoute> {
 
 #[test]
 fn every_route_refuses_whoever_has_no_password_or_no_tag() {
-    let (broker, api) = furnished();
+    let (broker, api) = populated();
     for stranger in [Api::new(broker.http_address()), api.logged_in("guest", "wrong"), api.logged_in("x", "x")] {
-        routes().iter().for_each(|route| assert_answers(&stranger, route, b"{}", 401));
+        for route in routes().iter() {
+            assert_answers(&stranger, route, b"{}", 401);
+        }
     }
 }
 
 #[test]
 fn every_route_refuses_the_tags_below_its_own() {
-    let (_broker, api) = furnished();
+    let (_broker, api) = populated();
     for (tag, has) in [
         ("management", RequiredTag::Management),
         ("policymaker", RequiredTag::Policymaker),
@@ -59,7 +61,9 @@ fn every_route_refuses_the_tags_below_its_own() {
         let user = api.add_user(tag, tag);
         api.put(&format!("permissions/x/{tag}"), json!({ "configure": ".*", "write": ".*", "read": ".*" }));
         let beyond = routes().into_iter().filter(|route| ![RequiredTag::Management, has].contains(&route.needs));
-        beyond.for_each(|route| assert_answers(&user, &route, b"{}", 401));
+        for route in beyond {
+            assert_answers(&user, &route, b"{}", 401);
+        }
     }
 }
 
@@ -73,7 +77,7 @@ fn only_an_administrator_gets_at_users_permissions_and_definitions() {
 
 #[test]
 fn every_route_into_a_vhost_refuses_a_user_who_has_no_permissions_there() {
-    let (_broker, api) = furnished();
+    let (_broker, api) = populated();
     let outsider = api.add_user("outsider", "policymaker");
     let body = json!({ "type": "fanout", "destination": "y" }).to_string();
     for route in routes().iter().filter(|route| route.path.contains("{vhost}")) {
@@ -86,7 +90,7 @@ fn every_route_into_a_vhost_refuses_a_user_who_has_no_permissions_there() {
 
 #[test]
 fn watching_a_vhost_gives_no_right_to_its_messages() {
-    let (_broker, api) = furnished();
+    let (_broker, api) = populated();
     let watcher = api.add_user("watcher", "monitoring");
     watcher.get("queues/x/x");
     let get = json!({ "count": 1, "ackmode": "ack_requeue_false", "encoding": "auto" }).to_string();
@@ -104,37 +108,42 @@ fn watching_a_vhost_gives_no_right_to_its_messages() {
 
 #[test]
 fn every_route_with_a_body_refuses_a_malformed_one_and_changes_nothing() {
-    let (_broker, api) = furnished();
-    let (before, nested) = (api.get("definitions"), format!("{{\"arguments\":{}", "[".repeat(10_000)));
+    let (_broker, api) = populated();
+    let before = api.get("definitions");
+    let nested = format!("{{\"arguments\":{}", "[".repeat(10_000));
     let mistyped = json!({
         "name": 1, "tags": 1, "users": 1, "value": null, "write": 1, "pattern": 1, "type": 1, "arguments": 1, "count": "x", "queues": 1,
     });
     for body in [&b"{"[..], b"[1]", b"\"text\"", b"\xff\x00", nested.as_bytes(), mistyped.to_string().as_bytes()] {
-        with_bodies().for_each(|route| assert_answers(&api, &route, body, 400));
+        for route in with_bodies() {
+            assert_answers(&api, &route, body, 400);
+        }
     }
     assert_eq!(api.get("definitions"), before);
 }
 
 #[test]
 fn every_route_with_a_body_refuses_an_oversized_one() {
-    let (_broker, api) = furnished();
-    with_bodies().for_each(|route| assert_answers(&api, &route, &vec![b' '; route.body_limit_bytes() + 1], 413));
+    let (_broker, api) = populated();
+    for route in with_bodies() {
+        assert_answers(&api, &route, &vec![b' '; route.body_limit_bytes() + 1], 413);
+    }
 }
 
 #[test]
 fn every_route_that_changes_something_refuses_a_request_from_another_site() {
-    let (_broker, api) = furnished();
+    let (_broker, api) = populated();
     for forged in [api.with_header("Sec-Fetch-Site", "cross-site"), api.with_header("Origin", "http://other.example")] {
-        routes()
-            .iter()
-            .filter(|route| route.method != "GET")
-            .for_each(|route| assert_answers(&forged, route, b"{}", 403));
+        for route in routes().iter().filter(|route| route.method != "GET") {
+            assert_answers(&forged, route, b"{}", 403);
+        }
     }
 }
 
 #[test]
 fn names_and_keys_are_held_to_the_limits_of_amqp() {
-    let ((_broker, api), long) = (furnished(), "n".repeat(256));
+    let (_broker, api) = populated();
+    let long = "n".repeat(256);
     let requests = [
         ("PUT", format!("queues/x/{long}"), json!({})),
         ("PUT", format!("exchanges/x/{long}"), json!({ "type": "direct" })),
@@ -157,7 +166,7 @@ fn names_and_keys_are_held_to_the_limits_of_amqp() {
 
 #[test]
 fn a_list_is_filtered_sorted_paged_and_cut_to_its_columns() {
-    let (broker, api) = furnished();
+    let (broker, api) = populated();
     let mut client = broker.connect();
     for (queue, count) in [("Job-a", 2), ("job-b", 10), ("job-c", 1), ("other", 5)] {
         client.store(queue, &vec!["m"; count]);

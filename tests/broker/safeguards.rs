@@ -7,10 +7,10 @@ use wire::amqp091::Properties;
 use wire::value::TableBuf;
 
 use crate::harness::methods::*;
-use crate::harness::{Api, Broker, Client, HOUR, Site, eventually, nodes, numbered, on_each_broker, table};
+use crate::harness::{Api, Broker, Client, ConfiguredServer, HOUR, eventually, nodes, numbered, on_each_broker, table};
 
-fn api_of(site: &Site) -> Api {
-    Api::new(site.addresses("http")[0]).logged_in("guest", "guest")
+fn api_of(server: &ConfiguredServer) -> Api {
+    Api::new(server.addresses("http")[0]).logged_in("guest", "guest")
 }
 
 #[track_caller]
@@ -23,13 +23,14 @@ fn refusal(api: &Api, method: &str, path: &str, body: Value) -> String {
 #[test]
 fn our_own_routes_refuse_what_they_do_not_know_and_change_nothing() {
     let broker = Broker::start(2, &[]);
-    let (api, mut client) = (broker.api(), broker.connect());
+    let api = broker.api();
+    let mut client = broker.connect();
     client.store("q", &["a", "b"]);
     client.create("other", table!());
     api.put("exchanges/%2F/later", json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "direct" } }));
     client.confirmed(2, |client, _| client.publish_with("later", "q", with_headers(&table!("x-delay": HOUR)), "m"));
 
-    for (method, path, body, complaint) in [
+    for (method, path, body, error_line) in [
         ("POST", "queues/%2F/q/move", json!({ "destination": "other", "cuont": 1 }), "unknown field 'cuont'"),
         ("POST", "queues/%2F/q/move", json!({ "destination": "other", "count": null }), "'count' is null"),
         ("POST", "queues/%2F/q/move?count=1", json!({ "destination": "other" }), "query parameter 'count'"),
@@ -50,7 +51,7 @@ fn our_own_routes_refuse_what_they_do_not_know_and_change_nothing() {
         ("POST", "backup?vhost=x", Value::Null, "query parameter 'vhost'"),
     ] {
         let reason = refusal(&api, method, path, body);
-        assert!(reason.contains(complaint), "{method} {path}: {reason}");
+        assert!(reason.contains(error_line), "{method} {path}: {reason}");
     }
     assert_eq!(api.get("exchanges/%2F/later")["messages_delayed"], 2);
     assert_eq!(client.drain("q"), ["a", "b"]);
@@ -85,7 +86,7 @@ fn moves_and_replays_stop_at_the_limit(api: &Api, client: &mut Client) {
     for (number, arguments) in small_queues().into_iter().enumerate() {
         let small = &format!("small-{number}");
         let arguments = arguments.with("x-queue-leader-locator", wire::value::Value::text("client-local"));
-        client.create_leading_to("dead", small, arguments);
+        client.create_with_dead_letter_queue("dead", small, arguments);
         client.call(bind(small, "amq.direct", small));
         let reason = format!("queue '{small}' has reached its length limit");
 
@@ -120,10 +121,13 @@ fn moving_and_replaying_stop_at_the_limit_of_a_queue_on_another_node() {
 #[test]
 fn a_move_pushes_nothing_out_of_a_queue_that_others_fill_meanwhile() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(400, 10));
+        let mut client = broker.connect();
+        let bodies = numbered(400, 10);
         client.create("small", table!("x-max-length": 300));
         let sources = ["one", "two", "three"];
-        sources.iter().for_each(|source| client.store(source, &bodies));
+        for source in sources.iter() {
+            client.store(source, &bodies);
+        }
         std::thread::scope(|scope| {
             for (source, api) in sources.map(|source| (source, broker.api())) {
                 let path = format!("queues/%2F/{source}/move");
@@ -137,14 +141,14 @@ fn a_move_pushes_nothing_out_of_a_queue_that_others_fill_meanwhile() {
 
 #[test]
 fn a_queue_for_the_brokers_log_still_drops_its_oldest_lines() {
-    let site = Site::running("log.exchange = true");
-    let mut client = site.connect();
+    let server = ConfiguredServer::running("log.exchange = true");
+    let mut client = server.connect();
     client.create("lines", table!("x-max-length": 1));
     client.call(bind("lines", "amq.rabbitmq.log", "#"));
     client.put("lines", persistent(), &["oldest"]);
-    api_of(&site).put("vhosts/logged", json!({}));
+    api_of(&server).put("vhosts/logged", json!({}));
     eventually("a line has pushed the oldest out", || {
-        api_of(&site).get("queues/%2F/lines/messages")["messages"][0]["payload"] != "oldest"
+        api_of(&server).get("queues/%2F/lines/messages")["messages"][0]["payload"] != "oldest"
     });
 }
 
@@ -193,8 +197,8 @@ fn any_node_purges_a_queue_of_its_cluster() {
 
 #[test]
 fn a_purge_by_ctl_names_its_count_survives_a_kill_and_leaves_held_dead_letters_unless_asked() {
-    let mut site = Site::running("");
-    let mut client = site.connect();
+    let mut server = ConfiguredServer::running("");
+    let mut client = server.connect();
     let holding = table!(
         "x-queue-type": "quorum", "x-dead-letter-exchange": "nowhere", "x-dead-letter-strategy": "at-least-once",
         "x-overflow": "reject-publish",
@@ -202,13 +206,13 @@ fn a_purge_by_ctl_names_its_count_survives_a_kill_and_leaves_held_dead_letters_u
     client.create("q", holding);
     client.put("q", persistent(), &["held", "ready", "ready"]);
     client.settle_next("q", discard);
-    eventually("the dead letter is held", || site.queue("q")["messages_dlx"] == 1);
-    assert_eq!(site.ctl("purge_queue q").unwrap(), "Purging queue 'q' in vhost '/' ...\nMessages purged: 2\n");
-    site.start();
-    assert_eq!([&site.queue("q")["messages_ready"], &site.queue("q")["messages_dlx"]], [0, 1]);
+    eventually("the dead letter is held", || server.queue("q")["messages_dlx"] == 1);
+    assert_eq!(server.ctl("purge_queue q").unwrap(), "Purging queue 'q' in vhost '/' ...\nMessages purged: 2\n");
+    server.start();
+    assert_eq!([&server.queue("q")["messages_ready"], &server.queue("q")["messages_dlx"]], [0, 1]);
     eventually("the dead letter is purged", || {
-        site.ctl("purge_queue q --all").unwrap();
-        site.queue("q")["messages_dlx"] == 0
+        server.ctl("purge_queue q --all").unwrap();
+        server.queue("q")["messages_dlx"] == 0
     });
 }
 
@@ -228,20 +232,20 @@ fn a_purge_keeps_out_of_an_exclusive_queue() {
 
 #[test]
 fn only_its_owner_can_enter_a_new_data_directory() {
-    let site = Site::running("");
+    let server = ConfiguredServer::running("");
     for directory in ["springhare-data", "springhare-data/log-0", "springhare-data/log-1"] {
-        assert_eq!(site.path(directory).metadata().unwrap().permissions().mode() & 0o777, 0o700, "{directory}");
+        assert_eq!(server.path(directory).metadata().unwrap().permissions().mode() & 0o777, 0o700, "{directory}");
     }
 }
 
 #[test]
 fn a_log_that_other_users_could_read_is_closed_to_them_at_the_start() {
-    let mut site = Site::running("");
-    let logs = ["springhare-data/log-0", "springhare-data/log-1"].map(|log| site.path(log));
+    let mut server = ConfiguredServer::running("");
+    let logs = ["springhare-data/log-0", "springhare-data/log-1"].map(|log| server.path(log));
     for log in &logs {
         std::fs::set_permissions(log, PermissionsExt::from_mode(0o755)).unwrap();
     }
-    site.start();
+    server.start();
     assert_eq!(logs.map(|log| log.metadata().unwrap().permissions().mode() & 0o777), [0o750; 2]);
 }
 
@@ -257,7 +261,8 @@ fn the_last_administrator_cannot_be_removed_in_any_way() {
     assert_eq!(ann.get("definitions"), before);
 
     ann.delete("users/guest");
-    let (before, demoted) = (ann.get("definitions"), json!({ "name": "ann", "password": "ann", "tags": "monitoring" }));
+    let before = ann.get("definitions");
+    let demoted = json!({ "name": "ann", "password": "ann", "tags": "monitoring" });
     for (method, path, body) in [
         ("PUT", "users/ann", demoted.clone()),
         ("PUT", "users/ann", json!({ "tags": "administrator" })),

@@ -8,14 +8,16 @@ use crate::harness::{Broker, Client, on_each_broker};
 
 /// Two consumers of a new queue. The first holds "a", and the second has come later, with a higher priority.
 fn busy_and_preferred(broker: &Broker, queue_type: &str) -> (Client, Client) {
-    let (mut busy, mut preferred) = (broker.connect(), broker.connect());
+    let mut busy = broker.connect();
+    let mut preferred = broker.connect();
     let arguments = [("x-queue-type", Value::text(queue_type)), ("x-single-active-consumer", Value::Bool(true))];
     busy.call(durable(declare_with("q", &TableBuf::from_iter(arguments))));
     busy.call(consume("q"));
     busy.publish("", "q", "a");
     assert_eq!(busy.receive().text(), "a");
 
-    let (mut method, priority) = (consume("q"), TableBuf::default().with("x-priority", Value::I32(5)));
+    let mut method = consume("q");
+    let priority = TableBuf::default().with("x-priority", Value::I32(5));
     let BasicConsume { arguments, .. } = &mut method else { unreachable!() };
     *arguments = priority.as_table();
     preferred.call(method);

@@ -17,7 +17,8 @@ fn metric(api: &Api, page: &str, name: &str) -> f64 {
 #[test]
 fn counts_are_current_at_every_level_and_outlive_their_connection() {
     on_each_broker(|broker| {
-        let (api, mut client) = (broker.api(), broker.connect());
+        let api = broker.api();
+        let mut client = broker.connect();
         client.store("q", &["a", "b", "c"]);
         client.publish("", "nowhere", "dropped");
         client.settle_next("q", ack);
@@ -69,7 +70,9 @@ fn only_one_of_two_single_active_consumers_is_listed_as_active() {
     on_each_broker(|broker| {
         let mut clients = [broker.connect(), broker.connect()];
         clients[0].create("q", TableBuf::from_iter([("x-single-active-consumer", Value::Bool(true))]));
-        clients.iter_mut().for_each(|client| _ = client.call(consume("q")));
+        for client in clients.iter_mut() {
+            _ = client.call(consume("q"));
+        }
         let statuses = broker.api().get("consumers?columns=activity_status&sort=activity_status");
         assert_eq!(statuses, json!([{ "activity_status": "single_active" }, { "activity_status": "waiting" }]));
     });
@@ -78,7 +81,8 @@ fn only_one_of_two_single_active_consumers_is_listed_as_active() {
 #[test]
 fn metrics_come_summed_and_per_object_and_a_name_stays_a_label() {
     on_each_broker(|broker| {
-        let (scraper, mut client) = (Api::new(broker.http_address()), broker.connect());
+        let scraper = Api::new(broker.http_address());
+        let mut client = broker.connect();
         client.store("a\"} 9 \\", &["m"; 2]);
         client.store("b", &["m"; 4]);
         client.get("b");
@@ -105,7 +109,8 @@ fn an_alarm_fails_the_health_check_and_shows_in_the_metrics() {
 #[test]
 fn the_firehose_can_be_turned_on_and_off_under_an_open_connection() {
     on_each_broker(|broker| {
-        let (api, mut client) = (broker.api(), broker.connect());
+        let api = broker.api();
+        let mut client = broker.connect();
         for queue in ["tap", "q"] {
             client.call(declare(queue));
         }

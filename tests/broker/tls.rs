@@ -9,9 +9,9 @@ use springhare::frontend::amqp091::FRAME_MAX_BYTES;
 use wire::amqp091::Method::*;
 use wire::amqp091::PROTOCOL_HEADER;
 
-use crate::harness::authority::{Authority, Identity, named};
+use crate::harness::certificate_authority::{CertificateAuthority, Identity, named};
 use crate::harness::methods::*;
-use crate::harness::{Client, Site, Stream, assert_same, numbered, receives};
+use crate::harness::{Client, ConfiguredServer, Stream, assert_same, numbered, receives};
 
 const CONFIG: &str = "
     listeners.ssl.default = 127.0.0.1:0
@@ -27,22 +27,23 @@ const CONFIG: &str = "
 ";
 const VERIFY: &str = "ssl_options.verify = verify_peer\n";
 
-fn prepared(more: &str) -> (Site, Authority) {
-    let (site, authority) = (Site::new(&format!("{CONFIG}{more}")), Authority::new("root", None));
-    site.write("ca.pem", authority.certificate.pem());
-    install(&site, &authority.issue(&named("server")));
-    (site, authority)
+fn prepared(more: &str) -> (ConfiguredServer, CertificateAuthority) {
+    let server = ConfiguredServer::new(&format!("{CONFIG}{more}"));
+    let authority = CertificateAuthority::new("root", None);
+    server.write("ca.pem", authority.certificate.pem());
+    install(&server, &authority.issue(&named("server")));
+    (server, authority)
 }
 
-fn running(more: &str) -> (Site, Authority) {
-    let (mut site, authority) = prepared(more);
-    site.start();
-    (site, authority)
+fn running(more: &str) -> (ConfiguredServer, CertificateAuthority) {
+    let (mut server, authority) = prepared(more);
+    server.start();
+    (server, authority)
 }
 
-fn install(site: &Site, identity: &Identity) {
-    site.write("server.pem", identity.certificate.pem());
-    site.write("server.key", identity.key.serialize_pem());
+fn install(server: &ConfiguredServer, identity: &Identity) {
+    server.write("server.pem", identity.certificate.pem());
+    server.write("server.key", identity.key.serialize_pem());
 }
 
 fn is_served(stream: Stream) -> bool {
@@ -64,10 +65,10 @@ fn logs_in_by_certificate(stream: Stream) -> bool {
 
 #[test]
 fn messages_of_every_size_reach_a_consumer_that_reads_late() {
-    let (site, authority) = running("");
+    let (server, authority) = running("");
     for version in [&TLS12, &TLS13] {
         let tls = authority.client_with(&[version], None);
-        let [mut publisher, mut consumer] = [(); 2].map(|()| site.dial("amqps").secured(&tls).into_guest());
+        let [mut publisher, mut consumer] = [(); 2].map(|()| server.dial("amqps").secured(&tls).log_in_as_guest());
         consumer.call(exclusive(declare("q")));
         consumer.call(no_ack(consume("q")));
         let bodies = [numbered(2000, 10), numbered(100, 20_000), numbered(2, 9 << 20), numbered(3, 8)].concat();
@@ -79,10 +80,11 @@ fn messages_of_every_size_reach_a_consumer_that_reads_late() {
 
 #[test]
 fn records_may_arrive_a_byte_at_a_time() {
-    let (site, authority) = running("");
-    let mut client = site.dial("amqps").secured(&authority.client(None)).into_guest();
+    let (server, authority) = running("");
+    let mut client = server.dial("amqps").secured(&authority.client(None)).log_in_as_guest();
     client.send(declare("q"));
-    let (frame, mut records) = (client.take_unsent(), Vec::new());
+    let frame = client.take_unsent();
+    let mut records = Vec::new();
     let Stream { tcp, tls: Some(tls) } = client.stream() else { unreachable!() };
     tls.writer().write_all(&frame).unwrap();
     tls.write_tls(&mut records).unwrap();
@@ -95,7 +97,7 @@ fn records_may_arrive_a_byte_at_a_time() {
 
 #[test]
 fn however_a_client_ends_its_tls_what_it_sent_before_counts_and_its_deliveries_go_back() {
-    let (site, authority) = running("");
+    let (server, authority) = running("");
     let endings: [fn(&mut Stream); 3] = [
         |stream| stream.tcp.shutdown(Shutdown::Write).unwrap(),
         |stream| stream.tcp.write_all(b"this is no record").unwrap(),
@@ -105,11 +107,11 @@ fn however_a_client_ends_its_tls_what_it_sent_before_counts_and_its_deliveries_g
             tls.write_tls(&mut stream.tcp).unwrap();
         },
     ];
-    let mut observer = site.connect();
+    let mut observer = server.connect();
     observer.call(declare("q"));
     for end in endings {
         observer.fill("q", 1);
-        let mut client = site.dial("amqps").secured(&authority.client(None)).into_guest();
+        let mut client = server.dial("amqps").secured(&authority.client(None)).log_in_as_guest();
         client.call(get("q"));
         client.publish("", "q", "last words");
         client.flush();
@@ -121,9 +123,9 @@ fn however_a_client_ends_its_tls_what_it_sent_before_counts_and_its_deliveries_g
 
 #[test]
 fn a_stop_says_320_and_ends_tls_in_order() {
-    let (site, authority) = running("");
-    let mut client = site.dial("amqps").secured(&authority.client(None)).into_guest();
-    site.signal(Signal::TERM);
+    let (server, authority) = running("");
+    let mut client = server.dial("amqps").secured(&authority.client(None)).log_in_as_guest();
+    server.signal(Signal::TERM);
     receives!(client, ConnectionClose { reply_code: 320, .. });
     client.on(0).send(ConnectionCloseOk {});
     assert!(client.is_dropped());
@@ -131,44 +133,44 @@ fn a_stop_says_320_and_ends_tls_in_order() {
 
 #[test]
 fn a_client_that_does_not_shake_hands_is_dropped_and_delays_nobody() {
-    let (site, authority) = running("ssl_handshake_timeout = 1500");
-    let silent = [site.dial("amqps"), site.dial("https")];
-    assert!(site.dial("amqps").after(PROTOCOL_HEADER).ends());
-    site.dial("amqps").secured(&authority.client(None)).into_guest().close();
+    let (server, authority) = running("ssl_handshake_timeout = 1500");
+    let silent = [server.dial("amqps"), server.dial("https")];
+    assert!(server.dial("amqps").after(PROTOCOL_HEADER).ends());
+    server.dial("amqps").secured(&authority.client(None)).log_in_as_guest().close();
     assert!(silent.into_iter().all(Stream::ends));
-    assert!(site.await_log("timed out").contains("the TLS handshake failed"));
+    assert!(server.await_log("timed out").contains("the TLS handshake failed"));
 }
 
 #[test]
 fn verify_peer_admits_only_valid_certificates_of_the_authority() {
-    let (site, authority) = running(VERIFY);
+    let (server, authority) = running(VERIFY);
     let mut expired = named("guest");
     expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let admits = |identity| is_served(site.dial("amqps").secured(&authority.client(identity)));
+    let admits = |identity| is_served(server.dial("amqps").secured(&authority.client(identity)));
     let [good, expired] = [named("guest"), expired].map(|params| authority.issue(&params));
-    let foreign = Authority::new("root", None).issue(&named("guest"));
+    let foreign = CertificateAuthority::new("root", None).issue(&named("guest"));
     assert_eq!([Some(&good), Some(&expired), Some(&foreign), None].map(admits), [true, false, false, false]);
 }
 
 #[test]
 fn depth_limits_the_intermediates_of_a_client() {
     for (depth, is_admitted) in [(0, false), (1, true)] {
-        let (site, root) = running(&format!("{VERIFY}ssl_options.depth = {depth}"));
-        let middle = Authority::new("middle", Some(&root));
+        let (server, root) = running(&format!("{VERIFY}ssl_options.depth = {depth}"));
+        let middle = CertificateAuthority::new("middle", Some(&root));
         let intermediates = vec![middle.certificate.der().clone(), root.certificate.der().clone()];
         let identity = Identity { intermediates, ..middle.issue(&named("guest")) };
-        assert_eq!(is_served(site.dial("amqps").secured(&root.client(Some(&identity)))), is_admitted);
+        assert_eq!(is_served(server.dial("amqps").secured(&root.client(Some(&identity)))), is_admitted);
     }
 }
 
 #[test]
 fn the_brokers_intermediate_may_be_among_the_authorities() {
-    let (mut site, root) = prepared("");
-    let middle = Authority::new("middle", Some(&root));
-    install(&site, &middle.issue(&named("server")));
-    site.write("ca.pem", root.certificate.pem() + &middle.certificate.pem());
-    site.start();
-    assert!(is_served(site.dial("amqps").secured(&root.client(None))));
+    let (mut server, root) = prepared("");
+    let middle = CertificateAuthority::new("middle", Some(&root));
+    install(&server, &middle.issue(&named("server")));
+    server.write("ca.pem", root.certificate.pem() + &middle.certificate.pem());
+    server.start();
+    assert!(is_served(server.dial("amqps").secured(&root.client(None))));
 }
 
 #[test]
@@ -178,19 +180,19 @@ fn external_logs_in_the_user_whom_the_certificate_names() {
         ("common_name", "alice"),
         ("subject_alternative_name\nssl_cert_login_san_index = 1", "alice.example"),
     ] {
-        let (site, authority) = running(&format!("{VERIFY}ssl_cert_login_from = {from}\ndefault_user = {user}"));
+        let (server, authority) = running(&format!("{VERIFY}ssl_cert_login_from = {from}\ndefault_user = {user}"));
         let [alice, bob] = ["alice", "bob"].map(|name| {
             let mut params = named(name);
             params.subject_alt_names.push(rcgen::SanType::DnsName(format!("{name}.example").try_into().unwrap()));
             authority.client(Some(&authority.issue(&params)))
         });
-        assert!(!logs_in_by_certificate(site.dial("amqps").secured(&bob)));
-        let mut client = Client::over(site.dial("amqps").secured(&alice));
+        assert!(!logs_in_by_certificate(server.dial("amqps").secured(&bob)));
+        let mut client = Client::over(server.dial("amqps").secured(&alice));
         client.start();
         client.send_start_ok("EXTERNAL", b"");
         receives!(client, ConnectionTune { .. });
         client.open(FRAME_MAX_BYTES);
-        let shown = &site.api(&format!("{user}:guest"), "connections")[0];
+        let shown = &server.api(&format!("{user}:guest"), "connections")[0];
         assert_eq!([&shown["user"], &shown["auth_mechanism"], &shown["ssl_protocol"]], [user, "EXTERNAL", "tlsv1.3"]);
         assert_eq!(shown["peer_cert_issuer"], r"CN=root,O=Hares\, Inc");
         assert_eq!(shown["peer_cert_validity"], "1975-01-01T00:00:00Z - 4096-01-01T00:00:00Z");
@@ -199,63 +201,64 @@ fn external_logs_in_the_user_whom_the_certificate_names() {
 
 #[test]
 fn external_needs_a_verified_certificate() {
-    let (site, authority) = running("ssl_cert_login_from = common_name");
+    let (server, authority) = running("ssl_cert_login_from = common_name");
     let unverified = authority.client(Some(&authority.issue(&named("guest"))));
-    assert!(!logs_in_by_certificate(site.dial("amqps").secured(&unverified)));
-    let mut plain = Client::over(site.dial("amqp"));
+    assert!(!logs_in_by_certificate(server.dial("amqps").secured(&unverified)));
+    let mut plain = Client::over(server.dial("amqp"));
     assert_eq!(plain.start(), "PLAIN");
     plain.send_start_ok("EXTERNAL", b"guest");
     assert!(plain.is_dropped());
 
-    let (site, authority) = running(&format!("{VERIFY}ssl_options.fail_if_no_peer_cert = false"));
-    assert!(!logs_in_by_certificate(site.dial("amqps").secured(&authority.client(None))));
-    site.dial("amqps").secured(&authority.client(None)).into_guest().close();
+    let (server, authority) = running(&format!("{VERIFY}ssl_options.fail_if_no_peer_cert = false"));
+    assert!(!logs_in_by_certificate(server.dial("amqps").secured(&authority.client(None))));
+    server.dial("amqps").secured(&authority.client(None)).log_in_as_guest().close();
 }
 
 #[test]
 fn only_the_listed_versions_and_ciphers_are_used() {
-    let (site, authority) = running(
+    let (server, authority) = running(
         "ssl_options.versions.1 = tlsv1.2\nssl_options.versions.2 = tlsv1.1
         ssl_options.ciphers.1 = ECDHE-ECDSA-CHACHA20-POLY1305\nssl_options.ciphers.2 = TLS_AES_128_GCM_SHA256",
     );
-    site.await_log("ssl_options.versions.2 has no effect");
-    assert!(!is_served(site.dial("amqps").secured(&authority.client_with(&[&TLS13], None))));
-    let _client = site.dial("amqps").secured(&authority.client(None)).into_guest();
-    let shown = &site.api("guest:guest", "connections")[0];
+    server.await_log("ssl_options.versions.2 has no effect");
+    assert!(!is_served(server.dial("amqps").secured(&authority.client_with(&[&TLS13], None))));
+    let _client = server.dial("amqps").secured(&authority.client(None)).log_in_as_guest();
+    let shown = &server.api("guest:guest", "connections")[0];
     assert_eq!([&shown["ssl_protocol"], &shown["ssl_cipher"]], ["tlsv1.2", "ECDHE-ECDSA-CHACHA20-POLY1305"]);
 }
 
 #[test]
 fn the_proxy_header_comes_before_the_handshake() {
-    let (site, authority) = running("proxy_protocol = true\nloopback_users = none");
-    let stream = site.dial("amqps").after(b"PROXY TCP4 192.0.2.1 192.0.2.2 1000 5671\r\n");
-    let _client = stream.secured(&authority.client(None)).into_guest();
-    assert_eq!(site.api("guest:guest", "connections")[0]["name"], "192.0.2.1:1000 -> 192.0.2.2:5671");
+    let (server, authority) = running("proxy_protocol = true\nloopback_users = none");
+    let stream = server.dial("amqps").after(b"PROXY TCP4 192.0.2.1 192.0.2.2 1000 5671\r\n");
+    let _client = stream.secured(&authority.client(None)).log_in_as_guest();
+    assert_eq!(server.api("guest:guest", "connections")[0]["name"], "192.0.2.1:1000 -> 192.0.2.2:5671");
 }
 
 #[test]
 fn sighup_takes_new_certificates_and_keeps_the_old_if_they_are_bad() {
-    let (site, old) = running("");
-    let mut client = site.dial("amqps").secured(&old.client(None)).into_guest();
-    let expiry_check = |authority: &Authority| {
-        let stream = site.dial("https").secured(&authority.client(None));
+    let (server, old) = running("");
+    let mut client = server.dial("amqps").secured(&old.client(None)).log_in_as_guest();
+    let expiry_check = |authority: &CertificateAuthority| {
+        let stream = server.dial("https").secured(&authority.client(None));
         stream.get("guest:guest", "/api/health/checks/certificate-expiration/900/years")
     };
     assert!(expiry_check(&old).starts_with("HTTP/1.0 200"));
 
-    let (new, mut params) = (Authority::new("new", None), named("server"));
+    let new = CertificateAuthority::new("new", None);
+    let mut params = named("server");
     params.not_after = rcgen::date_time_ymd(2900, 1, 1);
     let renewed = new.issue(&params);
-    site.write("server.pem", renewed.certificate.pem());
-    site.signal(Signal::HUP);
-    let complaint = site.await_log("ssl_options.keyfile: the key is not that of the certificate");
-    assert!(complaint.contains("keeping the old certificates"), "{complaint}");
-    assert!(is_served(site.dial("amqps").secured(&old.client(None))));
+    server.write("server.pem", renewed.certificate.pem());
+    server.signal(Signal::HUP);
+    let error_line = server.await_log("ssl_options.keyfile: the key is not that of the certificate");
+    assert!(error_line.contains("keeping the old certificates"), "{error_line}");
+    assert!(is_served(server.dial("amqps").secured(&old.client(None))));
 
-    install(&site, &renewed);
-    site.signal(Signal::HUP);
-    site.await_log("certificates reloaded url=\"amqps");
-    assert!(is_served(site.dial("amqps").secured(&new.client(None))));
+    install(&server, &renewed);
+    server.signal(Signal::HUP);
+    server.await_log("certificates reloaded url=\"amqps");
+    assert!(is_served(server.dial("amqps").secured(&new.client(None))));
     let check = expiry_check(&new);
     assert!(check.starts_with("HTTP/1.0 503") && check.contains("amqp/ssl") && check.contains("https"), "{check}");
     client.call(declare("still open"));
@@ -272,10 +275,14 @@ fn tls_that_cannot_be_set_up_stops_the_start_with_the_line_and_the_cause() {
         ("ssl_options.versions.1 = tlsv1.1", "leave none"),
         ("ssl_options.ciphers.1 = RC4-SHA", "leave none"),
     ] {
-        let (mut site, _) = prepared(line);
-        site.write("encrypted.key", site.read("server.key").replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"));
-        site.write("torn.key", site.read("server.key").replace('\n', " "));
-        let (complaint, key) = (site.refusal(), line.split(' ').next().unwrap());
-        assert!(complaint.contains(&format!("rabbitmq.conf:12: {key}: ")) && complaint.contains(cause), "{complaint}");
+        let (mut server, _) = prepared(line);
+        server.write("encrypted.key", server.read("server.key").replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"));
+        server.write("torn.key", server.read("server.key").replace('\n', " "));
+        let error_line = server.refusal();
+        let key = line.split(' ').next().unwrap();
+        assert!(
+            error_line.contains(&format!("rabbitmq.conf:12: {key}: ")) && error_line.contains(cause),
+            "{error_line}"
+        );
     }
 }

@@ -44,7 +44,9 @@ fn the_consumers_of_others_are_listed_only_for_monitoring() {
 #[test]
 fn the_overview_counts_each_declare_of_a_queue() {
     on_each_broker(|broker| {
-        broker.four_clients().iter_mut().for_each(|client| _ = client.call(declare("orders")));
+        for client in broker.four_clients().iter_mut() {
+            _ = client.call(declare("orders"));
+        }
         let churn = &broker.api().get("overview")["churn_rates"];
         assert_eq!([&churn["queue_declared"], &churn["queue_created"]], [4, 1]);
     });

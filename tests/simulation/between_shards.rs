@@ -13,15 +13,17 @@ fn world_of(shards: usize) -> World {
     world
 }
 
-/// Lets one shard hear from another. Returns how many commands it got.
-fn tell(world: &mut World, from: usize, to: usize) -> usize {
+/// Delivers what one shard has sent to another. Returns the number of commands.
+fn deliver_batches(world: &mut World, from: usize, to: usize) -> usize {
     let commands = std::iter::from_fn(|| Some(world.carry(from, to)).filter(|count| *count > 0)).sum();
     world.turn(to);
     commands
 }
 
 fn publish(world: &mut World, client: &Client, queue: &str, count: usize) {
-    (0..count).for_each(|_| client.publish(world, "", queue, Properties::default(), b""));
+    for _ in 0..count {
+        client.publish(world, "", queue, Properties::default(), b"");
+    }
     world.turn(client.shard);
 }
 
@@ -31,24 +33,25 @@ fn a_change_is_answered_only_when_every_shard_has_applied_it() {
     let mut client = Client::connect(world, 0);
     client.send(world, declare("q", false, Table::EMPTY));
     world.turn(0);
-    tell(world, 0, 1);
-    tell(world, 1, 0);
+    deliver_batches(world, 0, 1);
+    deliver_batches(world, 1, 0);
     assert!(client.heard(world).is_empty());
-    tell(world, 0, 2);
-    tell(world, 2, 0);
+    deliver_batches(world, 0, 2);
+    deliver_batches(world, 2, 0);
     assert_eq!(client.heard(world), ["QueueDeclareOk"]);
 }
 
 #[test]
 fn a_shard_that_is_behind_holds_a_publish_until_it_knows_the_queue() {
     let world = &mut world_of(3);
-    let (mut declarer, mut publisher) = (Client::connect(world, 0), Client::connect(world, 2));
+    let mut declarer = Client::connect(world, 0);
+    let mut publisher = Client::connect(world, 2);
     declarer.call(world, declare("on shard 0", false, Table::EMPTY)).unwrap();
     declarer.send(world, declare("on shard 1", false, Table::EMPTY));
     world.turn(0);
-    tell(world, 0, 2);
+    deliver_batches(world, 0, 2);
     publish(world, &publisher, "on shard 1", 1);
-    assert_eq!((tell(world, 2, 1), tell(world, 1, 2)), (1, 0));
+    assert_eq!((deliver_batches(world, 2, 1), deliver_batches(world, 1, 2)), (1, 0));
     assert_eq!(publisher.receive(world).unwrap().method().name(), "BasicAck");
     let reply = publisher.call(world, Method::BasicGet { queue: "on shard 1", no_ack: true }).unwrap();
     assert_eq!(reply.method().name(), "BasicGetOk");
@@ -57,7 +60,8 @@ fn a_shard_that_is_behind_holds_a_publish_until_it_knows_the_queue() {
 #[test]
 fn a_full_ring_holds_back_only_those_who_publish_into_it() {
     let world = &mut world_of(2);
-    let (mut local, remote) = (Client::connect(world, 0), Client::connect(world, 0));
+    let mut local = Client::connect(world, 0);
+    let remote = Client::connect(world, 0);
     for queue in ["on shard 0", "on shard 1"] {
         local.call(world, declare(queue, false, Table::EMPTY)).unwrap();
     }
@@ -65,30 +69,35 @@ fn a_full_ring_holds_back_only_those_who_publish_into_it() {
     publish(world, &remote, "on shard 1", 10);
     publish(world, &local, "on shard 0", 10);
     assert_eq!(local.heard(world), ["BasicAck"]);
-    assert_eq!(tell(world, 0, 1), 1);
+    assert_eq!(deliver_batches(world, 0, 1), 1);
     world.shards[0].broker.set_backed_up(ShardId(1), false);
     assert_eq!(world.shards[0].broker.next_deadline(), Some(world.now));
     world.turn(0);
-    assert_eq!(tell(world, 0, 1), 9);
+    assert_eq!(deliver_batches(world, 0, 1), 9);
 }
 
 #[test]
 fn a_global_prefetch_gets_back_what_it_has_lent_to_a_queue_that_is_gone() {
     let world = &mut world_of(2);
-    let (mut consumer, owner) = (Client::connect(world, 0), Client::connect(world, 1));
+    let mut consumer = Client::connect(world, 0);
+    let owner = Client::connect(world, 1);
     consumer.call(world, Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: true }).unwrap();
     for queue in ["on shard 0", "on shard 1"] {
-        let ((no_local, no_ack, exclusive, nowait), arguments) = (Default::default(), Table::EMPTY);
+        let no_local = false;
+        let no_ack = false;
+        let exclusive = false;
+        let nowait = false;
+        let arguments = Table::EMPTY;
         let consume =
             Method::BasicConsume { queue, consumer_tag: queue, no_local, no_ack, exclusive, nowait, arguments };
         consumer.call(world, declare(queue, false, arguments)).and_then(|_| consumer.call(world, consume)).unwrap();
     }
     publish(world, &owner, "on shard 1", 1);
-    tell(world, 1, 0);
+    deliver_batches(world, 1, 0);
     owner.send(world, Method::QueueDelete { queue: "on shard 1", if_unused: false, if_empty: false, nowait: false });
     world.turn(1);
-    tell(world, 0, 1);
-    tell(world, 1, 0);
+    deliver_batches(world, 0, 1);
+    deliver_batches(world, 1, 0);
 
     publish(world, &consumer, "on shard 0", 1);
     assert!(consumer.heard(world).contains(&"BasicDeliver"));
@@ -97,9 +106,12 @@ fn a_global_prefetch_gets_back_what_it_has_lent_to_a_queue_that_is_gone() {
 #[test]
 fn a_durable_queue_takes_no_message_before_its_definition_is_synced() {
     let world = &mut world_of(1);
-    let (mut declarer, mut other) = (Client::connect(world, 0), Client::connect(world, 0));
+    let mut declarer = Client::connect(world, 0);
+    let mut other = Client::connect(world, 0);
     declarer.send(world, declare("q", true, Table::EMPTY));
-    (0..10).for_each(|_| world.turn(0));
+    for _ in 0..10 {
+        world.turn(0);
+    }
     other.send(world, Method::BasicGet { queue: "q", no_ack: true });
     world.turn(0);
     assert_eq!((declarer.heard(world), other.heard(world)), (vec![], vec!["ChannelClose"]));

@@ -1,4 +1,4 @@
-//! A client in the simulated world, with channel 1 in confirm mode. Waiting for a reply is what moves the world.
+//! A client of the simulated node, with channel 1 in confirm mode. Waiting for a reply advances the simulation.
 
 use springhare::auth::Origin;
 use wire::amqp091::Method::{self, *};
@@ -11,7 +11,7 @@ use crate::world::{Crashed, World};
 pub const FRAME_MAX: u32 = 8192;
 const LOGIN: Login<'_> = Login { frame_max: FRAME_MAX, ..Login::GUEST };
 /// A reply that takes longer than this will never come.
-pub const PATIENCE_STEPS: usize = 20_000;
+pub const TIMEOUT_STEPS: usize = 20_000;
 
 pub struct Client {
     pub shard: usize,
@@ -40,7 +40,7 @@ impl Client {
         client
     }
 
-    /// The same, without waiting for any reply.
+    /// Like [`Self::connect`], but it does not wait for any reply.
     pub fn dial(world: &mut World, shard: usize) -> Self {
         let client = Self::log_in(world, shard, "127.0.0.1:1");
         LOGIN.write_open(client.socket(world));
@@ -88,7 +88,7 @@ impl Client {
     }
 
     pub fn receive(&mut self, world: &mut World) -> Result<Reply, Crashed> {
-        for _ in 0..PATIENCE_STEPS {
+        for _ in 0..TIMEOUT_STEPS {
             if let Some(reply) = self.try_receive(world) {
                 return Ok(reply);
             }

@@ -8,7 +8,7 @@ use springhare::store::{Disk, DiskOperation, FileName, MemoryDisk};
 #[derive(Clone)]
 pub struct Drive {
     pub disk: MemoryDisk,
-    /// Operations fail once this has run down.
+    /// How many more operations succeed before the power fails.
     pub power: u64,
     pub skips_syncs: bool,
 }

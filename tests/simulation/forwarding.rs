@@ -4,7 +4,7 @@ use wire::amqp091::Method::*;
 use wire::amqp091::Properties;
 use wire::value::{TableBuf, Value};
 
-use crate::client::{Client, PATIENCE_STEPS};
+use crate::client::{Client, TIMEOUT_STEPS};
 use crate::steps::*;
 use crate::world::World;
 
@@ -17,12 +17,12 @@ fn room_for(messages: i64) -> [(&'static str, Value<'static>); 2] {
 
 /// The two ways in which the broker forwards under a promise. Both route through the exchange `onward`.
 #[derive(Clone, Copy)]
-enum Way {
+enum Mechanism {
     Delay,
     DeadLetter,
 }
 
-impl Way {
+impl Mechanism {
     const BOTH: [Self; 2] = [Self::Delay, Self::DeadLetter];
 
     fn begin(self, shards: usize) -> (World, Client) {
@@ -46,7 +46,9 @@ impl Way {
         let headers = TableBuf::default().with("x-delay", Value::I64(10));
         let exchange = if let Self::Delay = self { "onward" } else { "amq.fanout" };
         let properties = Properties { headers: Some(headers.as_table()), ..persistent() };
-        numbers.for_each(|number| client.publish(world, exchange, key, properties, &number.to_be_bytes()));
+        for number in numbers {
+            client.publish(world, exchange, key, properties, &number.to_be_bytes());
+        }
     }
 }
 
@@ -57,7 +59,9 @@ fn add_target(world: &mut World, client: &mut Client, queue: &str, key: &str, ar
 
 /// The numbers of all messages that reach the queue, when they are taken one by one.
 fn drain(world: &mut World, queue: &str) -> Vec<u32> {
-    let (mut client, mut numbers, mut quiet_since) = (Client::connect(world, 0), Vec::new(), world.now);
+    let mut client = Client::connect(world, 0);
+    let mut numbers = Vec::new();
+    let mut quiet_since = world.now;
     while world.now < quiet_since + 2000 {
         let reply = client.call(world, BasicGet { queue, no_ack: true }).unwrap();
         if let Some(number) = reply.body.first_chunk() {
@@ -72,7 +76,7 @@ fn drain(world: &mut World, queue: &str) -> Vec<u32> {
 fn await_ready(world: &mut World, queue: &str, count: u64, pass: impl Fn(&mut World)) {
     let start = world.now;
     while facts(world, queue).ready.count != count {
-        assert!(world.now < start + PATIENCE_STEPS as u64, "{queue} is held up");
+        assert!(world.now < start + TIMEOUT_STEPS as u64, "{queue} is held up");
         pass(world);
     }
 }
@@ -86,10 +90,10 @@ fn assert_all_empty(world: &mut World) {
 
 #[test]
 fn a_full_target_gets_every_message_in_order_as_it_has_room() {
-    for (way, shards) in Way::BOTH.into_iter().flat_map(|way| [(way, 1), (way, 2)]) {
-        let (world, client) = &mut way.begin(shards);
+    for (mechanism, shards) in Mechanism::BOTH.into_iter().flat_map(|mechanism| [(mechanism, 1), (mechanism, 2)]) {
+        let (world, client) = &mut mechanism.begin(shards);
         add_target(world, client, "small", "key", &room_for(5));
-        way.send(world, client, "key", 0..MANY);
+        mechanism.send(world, client, "key", 0..MANY);
         run(world, 3000);
         assert!(drain(world, "small").into_iter().eq(0..MANY));
         assert_all_empty(world);
@@ -98,12 +102,12 @@ fn a_full_target_gets_every_message_in_order_as_it_has_room() {
 
 #[test]
 fn a_full_target_holds_up_no_other_and_takes_little_memory() {
-    for way in Way::BOTH {
-        let (world, client) = &mut way.begin(1);
+    for mechanism in Mechanism::BOTH {
+        let (world, client) = &mut mechanism.begin(1);
         add_target(world, client, "full", "first", &room_for(0));
         add_target(world, client, "free", "second", &[]);
-        way.send(world, client, "first", 0..2 * MANY);
-        way.send(world, client, "second", 0..10);
+        mechanism.send(world, client, "first", 0..2 * MANY);
+        mechanism.send(world, client, "second", 0..10);
         await_ready(world, "free", 10, |world| run(world, 100));
         assert!(world.shards[0].broker.memory().resident_bytes() < 100 << 10);
     }
@@ -111,12 +115,12 @@ fn a_full_target_holds_up_no_other_and_takes_little_memory() {
 
 #[test]
 fn a_target_that_took_a_message_does_not_get_it_again_after_a_stop_a_crash_or_a_change_of_shards() {
-    for way in Way::BOTH {
-        let (world, client) = &mut way.begin(2);
+    for mechanism in Mechanism::BOTH {
+        let (world, client) = &mut mechanism.begin(2);
         add_target(world, client, "small", "key", &room_for(5));
         add_target(world, client, "smaller", "key", &room_for(2));
         add_target(world, client, "free", "key", &[]);
-        way.send(world, client, "key", 0..200);
+        mechanism.send(world, client, "key", 0..200);
         run(world, 2000);
         crash(world);
         run(world, 500);
@@ -131,13 +135,13 @@ fn a_target_that_took_a_message_does_not_get_it_again_after_a_stop_a_crash_or_a_
 
 #[test]
 fn a_target_that_does_not_answer_holds_up_the_others_only_for_a_moment() {
-    for way in Way::BOTH {
-        let (world, client) = &mut way.begin(2);
+    for mechanism in Mechanism::BOTH {
+        let (world, client) = &mut mechanism.begin(2);
         add_target(world, client, "stalled", "first", &[]);
         add_target(world, client, "near", "second", &[]);
         assert_eq!(["stalled", "near"].map(|queue| facts(world, queue).placed.handle.shard.0), [1, 0]);
-        way.send(world, client, "first", 0..MANY);
-        way.send(world, client, "second", 0..10);
+        mechanism.send(world, client, "first", 0..MANY);
+        mechanism.send(world, client, "second", 0..10);
         await_ready(world, "near", 10, |world| run_only(world, 0, 100));
         run(world, 3000);
         assert!(drain(world, "stalled").into_iter().eq(0..MANY));
@@ -146,10 +150,10 @@ fn a_target_that_does_not_answer_holds_up_the_others_only_for_a_moment() {
 
 #[test]
 fn messages_for_one_full_target_follow_its_binding_to_another_queue() {
-    for way in Way::BOTH {
-        let (world, client) = &mut way.begin(1);
+    for mechanism in Mechanism::BOTH {
+        let (world, client) = &mut mechanism.begin(1);
         add_target(world, client, "full", "key", &room_for(0));
-        way.send(world, client, "key", 0..100);
+        mechanism.send(world, client, "key", 0..100);
         run(world, 500);
         client.heard(world);
         add_target(world, client, "larger", "key", &[]);
@@ -161,11 +165,11 @@ fn messages_for_one_full_target_follow_its_binding_to_another_queue() {
 
 #[test]
 fn the_copies_for_a_deleted_target_go_to_no_queue_that_has_the_message() {
-    for way in Way::BOTH {
-        let (world, client) = &mut way.begin(1);
+    for mechanism in Mechanism::BOTH {
+        let (world, client) = &mut mechanism.begin(1);
         add_target(world, client, "full", "key", &room_for(0));
         add_target(world, client, "free", "key", &[]);
-        way.send(world, client, "key", 0..100);
+        mechanism.send(world, client, "key", 0..100);
         run(world, 500);
         crash(world).call(world, delete("full")).unwrap();
         assert_eq!(drain(world, "free"), Vec::from_iter(0..100));
@@ -175,9 +179,9 @@ fn the_copies_for_a_deleted_target_go_to_no_queue_that_has_the_message() {
 
 #[test]
 fn dead_letters_that_get_a_target_pass_those_that_still_have_none() {
-    let (world, client) = &mut Way::DeadLetter.begin(1);
-    Way::DeadLetter.send(world, client, "first", 0..MANY);
-    Way::DeadLetter.send(world, client, "second", 0..10);
+    let (world, client) = &mut Mechanism::DeadLetter.begin(1);
+    Mechanism::DeadLetter.send(world, client, "first", 0..MANY);
+    Mechanism::DeadLetter.send(world, client, "second", 0..10);
     run(world, 8000);
     add_target(world, client, "second", "second", &[]);
     await_ready(world, "second", 10, |world| run(world, 100));

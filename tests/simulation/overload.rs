@@ -13,7 +13,9 @@ use crate::world::World;
 fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
     let (world, client) = &mut begin(1, 8 << 20);
     let queues = ["hog", "no prefetch", "prefetch", "no ack"];
-    queues.into_iter().for_each(|queue| declare_with(world, client, queue, &[]));
+    for queue in queues {
+        declare_with(world, client, queue, &[]);
+    }
     let hog = consume(world, "hog", 0, false);
     consume(world, "no prefetch", 0, false);
     publish(world, client, "hog", UNACKED_MESSAGES + 10_000, Properties::default());
@@ -23,7 +25,9 @@ fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
 
     consume(world, "prefetch", 1500, false);
     consume(world, "no ack", 0, true);
-    queues[1..].iter().for_each(|queue| publish(world, client, queue, 2000, persistent()));
+    for queue in queues[1..].iter() {
+        publish(world, client, queue, 2000, persistent());
+    }
     run(world, 1000);
     let cap = u64::from(UNACKED_CAP);
     let figures = queues.map(|queue| ready_and_unacked(world, queue));
@@ -37,7 +41,8 @@ fn a_consumer_that_never_acks_is_stopped_and_the_others_go_on() {
 #[test]
 fn gets_that_are_never_acked_are_refused_once_memory_is_short_and_lose_nothing() {
     let (world, hog) = &mut begin(1, 8 << 20);
-    let (mut modest, total) = (Client::connect(world, 0), UNACKED_MESSAGES + 10_000);
+    let mut modest = Client::connect(world, 0);
+    let total = UNACKED_MESSAGES + 10_000;
     let get = BasicGet { queue: "jobs", no_ack: false };
     declare_with(world, &mut modest, "jobs", &[]);
     let publisher = Client::connect(world, 0);
@@ -124,7 +129,9 @@ fn a_full_queue_that_is_its_own_target_takes_its_dead_letters_back() {
     ];
     declare_with(world, client, "q", &[&holds[..], &dead_letters_to("q")].concat());
     publish(world, client, "q", 2, persistent());
-    (0..2).for_each(|_| client.send(world, BasicGet { queue: "q", no_ack: false }));
+    for _ in 0..2 {
+        client.send(world, BasicGet { queue: "q", no_ack: false });
+    }
     client.send(world, BasicNack { delivery_tag: 2, multiple: true, requeue: false });
     run(world, 500);
     let facts = facts(world, "q");
@@ -137,7 +144,8 @@ fn deleting_a_queue_in_a_dead_letter_loop_is_answered_while_the_loop_goes_on() {
     let arguments = [("x-dead-letter-exchange", Value::text("amq.fanout")), ("x-max-length", Value::I64(0))];
     for queue in (0..12).map(|number| number.to_string()) {
         declare_with(world, client, &queue, &arguments);
-        let (exchange, arguments) = ("amq.fanout", Table::EMPTY);
+        let exchange = "amq.fanout";
+        let arguments = Table::EMPTY;
         client.call(world, QueueBind { queue: &queue, exchange, routing_key: "", nowait: false, arguments }).unwrap();
     }
     publish(world, client, "0", 1, Properties::default());

@@ -1,4 +1,4 @@
-//! What the stories about one broker share: declaring, publishing, and looking at a queue.
+//! The steps that tests of a single node share: declaring, publishing, and inspecting a queue.
 
 use springhare::queue::QueueFacts;
 use wire::amqp091::Method::{self, *};
@@ -32,7 +32,10 @@ pub fn declare_with(world: &mut World, client: &mut Client, queue: &str, argumen
 }
 
 pub fn declare_exchange<'a>(exchange: &'a str, kind: &'a str, auto_delete: bool, arguments: Table<'a>) -> Method<'a> {
-    let (passive, durable, internal, nowait) = (false, true, false, false);
+    let passive = false;
+    let durable = true;
+    let internal = false;
+    let nowait = false;
     ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, nowait, arguments }
 }
 
@@ -44,7 +47,7 @@ pub fn delete(queue: &str) -> Method<'_> {
     QueueDelete { queue, if_unused: false, if_empty: false, nowait: false }
 }
 
-/// Passes over confirms and deliveries.
+/// Waits for the method of this name, and skips confirms and deliveries.
 pub fn await_reply(world: &mut World, client: &mut Client, name: &str) {
     loop {
         match client.receive(world).unwrap().method() {
@@ -60,7 +63,9 @@ pub fn dead_letters_to(queue: &str) -> [(&str, Value<'_>); 2] {
 }
 
 pub fn publish(world: &mut World, client: &Client, key: &str, count: usize, properties: Properties<'_>) {
-    (0..count).for_each(|_| client.publish(world, "", key, properties, b""));
+    for _ in 0..count {
+        client.publish(world, "", key, properties, b"");
+    }
 }
 
 pub fn persistent() -> Properties<'static> {
@@ -70,8 +75,11 @@ pub fn persistent() -> Properties<'static> {
 pub fn consume(world: &mut World, queue: &str, prefetch_count: u16, no_ack: bool) -> Client {
     let client = Client::connect(world, 0);
     client.send(world, BasicQos { prefetch_size: 0, prefetch_count, global: false });
-    let ([no_local, exclusive, nowait], arguments) = ([false; 3], Table::EMPTY);
-    client.send(world, BasicConsume { queue, consumer_tag: "", no_local, no_ack, exclusive, nowait, arguments });
+    let arguments = Table::EMPTY;
+    client.send(
+        world,
+        BasicConsume { queue, consumer_tag: "", no_local: false, no_ack, exclusive: false, nowait: false, arguments },
+    );
     client
 }
 
@@ -86,7 +94,9 @@ pub fn ready_and_unacked(world: &mut World, queue: &str) -> (u64, u64) {
 }
 
 pub fn run(world: &mut World, steps: usize) {
-    (0..steps).for_each(|_| world.step().unwrap());
+    for _ in 0..steps {
+        world.step().unwrap();
+    }
 }
 
 /// Gives one shard and its disk this many milliseconds, while the others stand still.
@@ -94,7 +104,9 @@ pub fn run_only(world: &mut World, shard: usize, millis: usize) {
     for _ in 0..millis {
         world.now += 1;
         world.work_disk(shard);
-        (0..world.shards.len()).for_each(|from| _ = world.carry(from, shard));
+        for from in 0..world.shards.len() {
+            _ = world.carry(from, shard);
+        }
         world.turn(shard);
     }
 }

@@ -35,18 +35,20 @@ fn call_in_short_turns(world: &mut World, client: &mut Client, method: Method<'_
     run_in_short_turns(world, |world| client.heard(world).contains(&reply));
 }
 
-fn is_at_rest(world: &mut World) -> bool {
+fn is_idle(world: &mut World) -> bool {
     world.shards.iter().all(|shard| shard.broker.next_deadline().is_none_or(|deadline| deadline > world.now))
 }
 
 /// A client that has all messages of the queue `work` unacked, and no consumer. With two shards, the queue is on the other.
-fn hoard(shards: usize, arguments: &[(&str, Value<'_>)]) -> (World, Client) {
+fn client_with_all_unacked(shards: usize, arguments: &[(&str, Value<'_>)]) -> (World, Client) {
     let (mut world, mut publisher) = begin(shards, 64 << 20);
     declare_with(&mut world, &mut publisher, "dead", &[]);
     declare_with(&mut world, &mut publisher, "work", arguments);
     let mut hoarder = Client::connect(&mut world, 0);
     hoarder.send(&mut world, consumer("work", "hoarder"));
-    (0..LENGTH).for_each(|number| publisher.publish(&mut world, "", "work", persistent(), &number.to_be_bytes()));
+    for number in 0..LENGTH {
+        publisher.publish(&mut world, "", "work", persistent(), &number.to_be_bytes());
+    }
     while ready_and_unacked(&mut world, "work").1 < LENGTH as u64 {
         run(&mut world, 10);
     }
@@ -58,8 +60,8 @@ fn hoard(shards: usize, arguments: &[(&str, Value<'_>)]) -> (World, Client) {
 }
 
 fn consumer<'a>(queue: &'a str, consumer_tag: &'a str) -> Method<'a> {
-    let ([no_local, no_ack, exclusive, nowait], arguments) = ([false; 4], Table::EMPTY);
-    BasicConsume { queue, consumer_tag, no_local, no_ack, exclusive, nowait, arguments }
+    let arguments = Table::EMPTY;
+    BasicConsume { queue, consumer_tag, no_local: false, no_ack: false, exclusive: false, nowait: false, arguments }
 }
 
 const CLOSE: Method<'static> = ChannelClose { reply_code: 200, reply_text: b"", class_id: 0, method_id: 0 };
@@ -68,7 +70,7 @@ const QOS: Method<'static> = BasicQos { prefetch_size: 0, prefetch_count: 0, glo
 #[test]
 fn a_closed_channel_requeues_everything_in_order_before_it_says_so() {
     for (shards, kind) in [(1, "classic"), (2, "quorum")] {
-        let (world, hoarder) = &mut hoard(shards, &[("x-queue-type", Value::text(kind))]);
+        let (world, hoarder) = &mut client_with_all_unacked(shards, &[("x-queue-type", Value::text(kind))]);
         call_in_short_turns(world, hoarder, CLOSE, "ChannelCloseOk");
         assert_eq!(ready_and_unacked(world, "work"), (LENGTH as u64, 0));
         let mut next = consume(world, "work", 0, true);
@@ -80,7 +82,7 @@ fn a_closed_channel_requeues_everything_in_order_before_it_says_so() {
 
 #[test]
 fn a_lost_connection_requeues_everything() {
-    let (world, hoarder) = &mut hoard(1, &[]);
+    let (world, hoarder) = &mut client_with_all_unacked(1, &[]);
     let before = world.shards[0].broker.effort();
     hoarder.hang_up(world);
     assert!(world.shards[0].broker.effort() - before < 100);
@@ -90,7 +92,7 @@ fn a_lost_connection_requeues_everything() {
 
 #[test]
 fn settlements_wait_for_a_queue_whose_shard_is_behind() {
-    let (world, hoarder) = &mut hoard(2, &[]);
+    let (world, hoarder) = &mut client_with_all_unacked(2, &[]);
     hoarder.send(world, CLOSE);
     run_only(world, 0, 200);
     assert!(std::iter::repeat_with(|| world.carry(0, 1)).take(200).sum::<usize>() < MOST_EFFORT);
@@ -105,7 +107,7 @@ fn one_ack_nack_or_recover_settles_everything_before_the_next_method() {
         (BasicNack { delivery_tag: all, multiple: true, requeue: false }, 0, all),
         (BasicRecover { requeue: true }, all, 0),
     ] {
-        let (world, hoarder) = &mut hoard(1, &dead_letters_to("dead"));
+        let (world, hoarder) = &mut client_with_all_unacked(1, &dead_letters_to("dead"));
         hoarder.send(world, method);
         call_in_short_turns(world, hoarder, QOS, "BasicQosOk");
         assert_eq!(ready_and_unacked(world, "work"), (ready, 0));
@@ -119,7 +121,9 @@ fn a_turn_copies_only_some_of_many_large_dead_letters() {
     declare_with(world, client, "dead", &[]);
     declare_with(world, client, "work", &dead_letters_to("dead"));
     client.send(world, consumer("work", ""));
-    (0..48).for_each(|_| client.publish(world, "", "work", Properties::default(), &vec![0; 1 << 20]));
+    for _ in 0..48 {
+        client.publish(world, "", "work", Properties::default(), &vec![0; 1 << 20]);
+    }
     run_in_short_turns(world, |world| ready_and_unacked(world, "work") == (0, 48));
     client.send(world, BasicNack { delivery_tag: 0, multiple: true, requeue: false });
     client.send(world, QOS);
@@ -134,13 +138,13 @@ fn a_turn_copies_only_some_of_many_large_dead_letters() {
 
 #[test]
 fn a_transaction_holds_rolls_back_and_commits_an_ack_of_everything() {
-    let (world, hoarder) = &mut hoard(1, &[]);
+    let (world, hoarder) = &mut client_with_all_unacked(1, &[]);
     hoarder.send(world, CLOSE);
     hoarder.send(world, ChannelOpen {});
     hoarder.send(world, TxSelect {});
     hoarder.send(world, consumer("work", "again"));
     run_in_short_turns(world, |world| ready_and_unacked(world, "work").0 > 0);
-    while ready_and_unacked(world, "work").1 < LENGTH as u64 || !is_at_rest(world) {
+    while ready_and_unacked(world, "work").1 < LENGTH as u64 || !is_idle(world) {
         run(world, 10);
     }
     for (end, reply, unacked) in [(TxRollback {}, "TxRollbackOk", LENGTH as u64), (TxCommit {}, "TxCommitOk", 0)] {
@@ -152,7 +156,7 @@ fn a_transaction_holds_rolls_back_and_commits_an_ack_of_everything() {
 
 #[test]
 fn a_purge_of_requeued_messages_is_answered_only_when_none_can_come_back() {
-    let (world, hoarder) = &mut hoard(1, &[("x-queue-type", Value::text("quorum"))]);
+    let (world, hoarder) = &mut client_with_all_unacked(1, &[("x-queue-type", Value::text("quorum"))]);
     hoarder.send(world, BasicRecover { requeue: true });
     call_in_short_turns(world, hoarder, QueuePurge { queue: "work", nowait: false }, "QueuePurgeOk");
     crash(world);
@@ -162,7 +166,7 @@ fn a_purge_of_requeued_messages_is_answered_only_when_none_can_come_back() {
 
 #[test]
 fn a_purge_leaves_no_delivery_count_behind() {
-    let (world, hoarder) = &mut hoard(1, &[("x-queue-type", Value::text("quorum"))]);
+    let (world, hoarder) = &mut client_with_all_unacked(1, &[("x-queue-type", Value::text("quorum"))]);
     hoarder.send(world, BasicRecover { requeue: true });
     hoarder.send(world, QueuePurge { queue: "work", nowait: false });
     run_in_short_turns(world, |world| is_empty(world, 0));
@@ -171,7 +175,9 @@ fn a_purge_leaves_no_delivery_count_behind() {
 fn consume_many_times() -> (World, Client) {
     let (mut world, mut client) = begin(1, 64 << 20);
     declare_with(&mut world, &mut client, "work", &[]);
-    (0..LENGTH / 2).for_each(|_| client.send(&mut world, consumer("work", "")));
+    for _ in 0..LENGTH / 2 {
+        client.send(&mut world, consumer("work", ""));
+    }
     client.send(&mut world, QOS);
     while !client.heard(&mut world).contains(&"BasicQosOk") {
         run(&mut world, 10);
@@ -229,9 +235,14 @@ fn count_queues(world: &mut World) -> usize {
 }
 
 fn declare_many_queues(world: &mut World, client: &mut Client) {
-    let ([passive, durable, auto_delete], exclusive, nowait, arguments) = ([false; 3], true, true, Table::EMPTY);
-    let declare = QueueDeclare { queue: "", passive, durable, exclusive, auto_delete, nowait, arguments };
-    (0..2 * MOST_EFFORT).for_each(|_| client.send(world, declare));
+    let exclusive = true;
+    let nowait = true;
+    let arguments = Table::EMPTY;
+    let declare =
+        QueueDeclare { queue: "", passive: false, durable: false, exclusive, auto_delete: false, nowait, arguments };
+    for _ in 0..2 * MOST_EFFORT {
+        client.send(world, declare);
+    }
     client.send(world, QOS);
     while !client.heard(world).contains(&"BasicQosOk") {
         run(world, 10);
@@ -252,8 +263,10 @@ fn a_message_reaches_many_queues_before_it_is_confirmed_or_committed() {
     let (world, client) = &mut begin(2, 64 << 20);
     for first in (0..MOST_EFFORT + 1000).step_by(1000) {
         let changes = (first..first + 1000).flat_map(|number| {
-            let (vhost, name) = (Name::from("/"), Name::from(number.to_string().as_str()));
-            let (destination, arguments) = (Destination::Queue(name.clone()), TableBuf::default());
+            let vhost = Name::from("/");
+            let name = Name::from(number.to_string().as_str());
+            let destination = Destination::Queue(name.clone());
+            let arguments = TableBuf::default();
             let binding = Binding::new(vhost.clone(), "amq.fanout".into(), destination, "".into(), Table::EMPTY);
             let queue = QueueDefinition { vhost, name, durable: false, auto_delete: false, owner: None, arguments };
             [Change::DeclareQueue(queue.into()), Change::Bind { binding: binding.into(), by: None }]
@@ -288,9 +301,7 @@ fn a_vhost_with_many_queues_is_deleted() {
     let (world, client) = &mut begin(1, 64 << 20);
     declare_many_queues(world, client);
     propose(world, Change::Remove(default_vhost()));
-    run_in_short_turns(world, |world| {
-        client.finds_socket_closed(world) || is_at_rest(world) && count_queues(world) == 0
-    });
+    run_in_short_turns(world, |world| client.finds_socket_closed(world) || is_idle(world) && count_queues(world) == 0);
     assert_eq!(count_queues(world), 0);
 }
 
@@ -330,7 +341,9 @@ fn a_deleted_queue_is_routed_to_no_more_while_its_bindings_are_removed() {
         let (world, client) = &mut bind_many(kind, false);
         client.call(world, bind("other", exchange, key)).unwrap();
         call_in_short_turns(world, client, delete("bound"), "QueueDeleteOk");
-        (1..=20).for_each(|key| client.publish(world, "wide", &key.to_string(), Properties::default(), b""));
+        for key in 1..=20 {
+            client.publish(world, "wide", &key.to_string(), Properties::default(), b"");
+        }
         world.turn(0);
         assert!(is_sweeping(world));
         assert_eq!(count_bindings(world), 1);

@@ -1,4 +1,4 @@
-//! Shards, their disks and the batches between them, moved one step at a time.
+//! A simulated node: its shards, their disks and the command batches between them, advanced one step at a time.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -22,12 +22,13 @@ const STOP_MILLIS: Millis = 20_000;
 #[derive(Debug)]
 pub struct Crashed;
 
+/// One shard's broker, with the disk requests, batches and socket bytes that are in flight.
 pub struct Shard {
     pub broker: Broker,
     requested: Vec<DiskRequest>,
     performed: Vec<(DiskRequestId, io::Result<Bytes>)>,
-    /// By sender.
-    on_the_way: Vec<VecDeque<CommandBatch>>,
+    /// The batches that other shards have sent and this one has not received, by sender.
+    batches_in_flight: Vec<VecDeque<CommandBatch>>,
     /// What each connection has been sent and its client has not read.
     pub output: BTreeMap<u32, Vec<u8>>,
     /// What each client has written and its connection has not read.
@@ -37,7 +38,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn ask_disk(&mut self, now: Millis) {
+    pub fn poll_store(&mut self, now: Millis) {
         self.requested.extend(std::iter::from_fn(|| self.broker.store().poll(now)));
     }
 
@@ -46,10 +47,11 @@ impl Shard {
     }
 
     pub fn awaits_batches(&self) -> bool {
-        self.on_the_way.iter().any(|batches| !batches.is_empty())
+        self.batches_in_flight.iter().any(|batches| !batches.is_empty())
     }
 }
 
+/// One simulated node, with the clock and the random generator that decides the order of events.
 pub struct World {
     pub random: Rng,
     pub now: Millis,
@@ -62,9 +64,17 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (shards, drives) = Default::default();
-        let (random, now) = (Rng::with_seed(seed), 1_800_000_000_000);
-        Self { random, now, shards, drives, steps_until_crash: u64::MAX, memory_bytes: 64 << 20, skips_syncs: false }
+        let random = Rng::with_seed(seed);
+        let now = 1_800_000_000_000;
+        Self {
+            random,
+            now,
+            shards: Default::default(),
+            drives: Default::default(),
+            steps_until_crash: u64::MAX,
+            memory_bytes: 64 << 20,
+            skips_syncs: false,
+        }
     }
 
     /// Recovers and starts, unless the power fails after that many operations on one of the disks.
@@ -73,7 +83,9 @@ impl World {
         let new_drive =
             || Drive { disk: MemoryDisk::new(self.random.u64(..)), power: 0, skips_syncs: self.skips_syncs };
         self.drives.resize_with(existing.max(shards), new_drive);
-        self.drives.iter_mut().for_each(|drive| drive.power = power);
+        for drive in &mut self.drives {
+            drive.power = power;
+        }
         let recovered_shards =
             match broker::recover(&mut self.drives, existing, shards, &config(), &Definition::defaults()) {
                 Ok(recovered_shards) => recovered_shards,
@@ -83,14 +95,16 @@ impl World {
                 Err(error) => panic!("{error}"),
             };
         self.drives.truncate(shards);
-        self.drives.iter_mut().for_each(|drive| drive.power = u64::MAX);
+        for drive in &mut self.drives {
+            drive.power = u64::MAX;
+        }
         self.launch(recovered_shards);
         Ok(())
     }
 
     /// Starts as a node of a cluster, with as many shards as before.
-    pub fn start_member(&mut self, seat: &NodeStart) -> Option<PeerIntroduction> {
-        let recovered_shards = broker::recover_member(&mut self.drives, seat, &config()).unwrap();
+    pub fn start_member(&mut self, node_start: &NodeStart) -> Option<PeerIntroduction> {
+        let recovered_shards = broker::recover_member(&mut self.drives, node_start, &config()).unwrap();
         let introduction = recovered_shards[0].introduction();
         self.launch(recovered_shards);
         introduction
@@ -117,50 +131,60 @@ impl World {
                 seed,
                 now: self.now,
             };
-            let (requested, performed, output, input, closed) = Default::default();
-            let on_the_way = (0..shards).map(|_| VecDeque::new()).collect();
+            let batches_in_flight = (0..shards).map(|_| VecDeque::new()).collect();
             self.shards.push(Shard {
                 broker: Broker::new(setup, recovered_shard),
-                requested,
-                performed,
-                on_the_way,
-                output,
-                input,
-                closed,
+                requested: Default::default(),
+                performed: Default::default(),
+                batches_in_flight,
+                output: Default::default(),
+                input: Default::default(),
+                closed: Default::default(),
             });
         }
     }
 
-    /// Starts with any memory budget, and now and then another number of shards. Returns how often the power failed.
+    /// Starts with a random memory budget, and sometimes another number of shards. Returns how often the power failed
+    /// during recovery.
     pub fn boot(&mut self) -> u64 {
         let is_kept = !self.drives.is_empty() && self.random.u8(..4) > 0;
         let shards = if is_kept { self.drives.len() } else { self.random.usize(1..=3) };
         self.memory_bytes = [4 << 10, 64 << 10, 64 << 20][self.random.usize(..3)];
-        let (mut crashes, mut power) = (0, self.random.u64(..60));
+        let mut crashes = 0;
+        let mut power = self.random.u64(..60);
         while self.start(shards, power).is_err() {
             self.cut_power();
-            (crashes, power) = (crashes + 1, power * 2 + self.random.u64(1..20));
+            crashes += 1;
+            power = power * 2 + self.random.u64(1..20);
         }
         crashes
     }
 
     pub fn pretend_to_sync(&mut self, pretends: bool) {
-        self.drives.iter_mut().for_each(|drive| drive.skips_syncs = pretends);
+        for drive in &mut self.drives {
+            drive.skips_syncs = pretends;
+        }
     }
 
     pub fn fail_syncs(&mut self, fails: bool) {
-        self.drives.iter_mut().for_each(|drive| drive.disk.fail_syncs(fails));
+        for drive in &mut self.drives {
+            drive.disk.fail_syncs(fails);
+        }
     }
 
     pub fn cut_power(&mut self) {
         self.shards.clear();
-        self.drives.iter_mut().for_each(|drive| drive.disk.crash());
+        for drive in &mut self.drives {
+            drive.disk.crash();
+        }
         self.steps_until_crash = u64::MAX;
     }
 
     /// Stops as SIGTERM does.
     pub fn stop(&mut self) -> Result<(), Crashed> {
-        self.shards.iter_mut().for_each(|shard| shard.broker.close_connections("stop"));
+        for shard in &mut self.shards {
+            shard.broker.close_connections("stop");
+        }
         let deadline = self.now + STOP_MILLIS;
         while !self.shards.iter().all(|shard| shard.broker.is_settled()) {
             assert!(self.now < deadline, "the broker does not stop");
@@ -169,14 +193,16 @@ impl World {
         for (mut shard, drive) in self.shards.drain(..).zip(&mut self.drives) {
             let store = shard.broker.store();
             let performed = shard.requested.into_iter().map(|request| (request.id, drive.perform(request.operation)));
-            performed.chain(shard.performed).for_each(|(request, result)| store.complete(request, result));
+            for (request, result) in performed.chain(shard.performed) {
+                store.complete(request, result);
+            }
             shard.broker.prepare_to_stop();
             shard.broker.store().drive(drive).unwrap();
         }
         Ok(())
     }
 
-    /// One shard gets some of what is on its way to it, and takes a turn.
+    /// A random shard receives some of its disk completions and batches, and takes a turn.
     pub fn step(&mut self) -> Result<(), Crashed> {
         self.steps_until_crash = self.steps_until_crash.checked_sub(1).ok_or(Crashed)?;
         self.now += self.random.u64(0..3);
@@ -191,7 +217,7 @@ impl World {
         Ok(())
     }
 
-    /// A shard's disk does some of what it has been asked, in any order, and the shard hears of some of that.
+    /// A shard's disk performs some of its requests, in any order, and the shard gets some of the completions.
     pub fn work_disk(&mut self, index: usize) {
         let shard = &mut self.shards[index];
         while !shard.requested.is_empty() && self.random.u8(..4) > 0 {
@@ -203,10 +229,10 @@ impl World {
         }
     }
 
-    /// Hands over the next batch. Returns how many commands that was.
+    /// Delivers the next batch from one shard to another. Returns the number of its commands.
     pub fn carry(&mut self, from: usize, to: usize) -> usize {
         let shard = &mut self.shards[to];
-        let Some(batch) = shard.on_the_way[from].pop_front() else { return 0 };
+        let Some(batch) = shard.batches_in_flight[from].pop_front() else { return 0 };
         let commands = batch.commands.len();
         shard.broker.accept_batch(ShardId(from as u16), batch);
         commands
@@ -216,26 +242,33 @@ impl World {
         let Shard { broker, requested, output, input, closed, .. } = &mut self.shards[index];
         broker.set_time(self.now);
         let mut reading = Vec::new();
-        let mut tend = |slot, connection: &mut SocketConnection<'_>, reading: &mut Vec<u32>| {
+        let mut flush_connection = |slot, connection: &mut SocketConnection<'_>, reading: &mut Vec<u32>| {
             while !connection.output().is_empty() {
                 let bytes = connection.output().slices().iter().map(|slice| &**slice).collect::<Vec<_>>().concat();
                 connection.output().advance(bytes.len());
                 output.entry(slot).or_default().extend(bytes);
             }
-            closed.extend(connection.is_gone().then_some(slot));
-            reading.extend(connection.wants_input().then_some(slot));
+            if connection.is_gone() {
+                closed.insert(slot);
+            }
+            if connection.wants_input() {
+                reading.push(slot);
+            }
         };
-        input.keys().for_each(|slot| broker.revisit(*slot));
-        broker.flush(|slot, connection| tend(slot, connection, &mut reading));
+        for slot in input.keys() {
+            broker.revisit(*slot);
+        }
+        broker.flush(|slot, connection| flush_connection(slot, connection, &mut reading));
         for (slot, bytes) in reading.drain(..).filter_map(|slot| input.remove_entry(&slot)) {
             broker.receive(slot, bytes.into());
         }
         broker.run();
         requested.extend(std::iter::from_fn(|| broker.store().poll(self.now)));
-        broker.flush(|slot, connection| tend(slot, connection, &mut reading));
+        broker.flush(|slot, connection| flush_connection(slot, connection, &mut reading));
         for to in (0..self.shards.len()).filter(|to| *to != index) {
-            let batch = self.shards[index].broker.take_batch(ShardId(to as u16));
-            self.shards[to].on_the_way[index].extend(batch);
+            if let Some(batch) = self.shards[index].broker.take_batch(ShardId(to as u16)) {
+                self.shards[to].batches_in_flight[index].push_back(batch);
+            }
         }
     }
 }

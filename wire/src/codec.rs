@@ -1,4 +1,4 @@
-//! AMQP's primitive types: big-endian integers and strings that follow their length.
+//! Reads and writes AMQP's primitive types: big-endian integers, and strings that are prefixed with their length.
 
 use crate::value::TABLE_DEPTH;
 
@@ -77,18 +77,19 @@ impl<'a> Reader<'a> {
         self.array().map(u64::from_be_bytes)
     }
 
-    /// Up to 255 bytes.
+    /// Reads a short string, which has a one-byte length.
     #[inline]
     pub fn short(&mut self) -> Result<&'a [u8], DecodeError> {
         let length = self.u8()?;
         self.take(length.into())
     }
 
-    /// Up to 255 bytes of UTF-8.
+    /// Reads a short string that must be UTF-8.
     pub fn text(&mut self) -> Result<&'a str, DecodeError> {
         str::from_utf8(self.short()?).map_err(|_| DecodeError::NotUtf8)
     }
 
+    /// Reads a long string, which has a four-byte length.
     #[inline]
     pub fn long(&mut self) -> Result<&'a [u8], DecodeError> {
         let length = self.u32()?;
@@ -96,7 +97,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The counterpart of [`Reader`].
+/// Appends the types that [`Reader`] reads.
 pub trait Writer {
     fn u8(&mut self, value: u8);
     fn u16(&mut self, value: u16);

@@ -3,31 +3,31 @@
 use std::ops::Range;
 
 use springhare::store::{Disk, DiskOperation, FileName, MemoryDisk};
-use springhare_fuzz::Dice;
+use springhare_fuzz::Choices;
 
 const BLOCK_BYTES: usize = 4096;
 const BATCH_HEADER_BYTES: usize = 32;
 const PADDING: u8 = 6;
 
 #[derive(Clone)]
-pub struct Files {
+pub struct LogFiles {
     segments: Vec<(u64, Vec<u8>)>,
     /// The batch headers and records, each with the index of its segment.
     parts: Vec<(usize, Range<usize>)>,
-    /// Whether an edit was sealed, which no fault of a disk does.
-    pub is_forged: bool,
+    /// Whether an edit got a matching checksum, which no fault of a disk would produce.
+    pub has_new_checksum: bool,
 }
 
-impl Files {
+impl LogFiles {
     pub fn read(disk: &mut MemoryDisk) -> Self {
-        let mut files = Self { segments: Vec::new(), parts: Vec::new(), is_forged: false };
+        let mut files = Self { segments: Vec::new(), parts: Vec::new(), has_new_checksum: false };
         for (file, length) in disk.list().unwrap() {
             let FileName::Segment(id) = file else { continue };
             let bytes = disk.perform(DiskOperation::Read { file, offset: 0, length: length as usize }).unwrap();
             files.parts.extend(parts(&bytes).into_iter().map(|part| (files.segments.len(), part)));
             files.segments.push((id, bytes.into()));
         }
-        assert!(files.segments.len() > 2, "the story must fill several segments");
+        assert!(files.segments.len() > 2, "the sample broker must fill several segments");
         files
     }
 
@@ -41,32 +41,38 @@ impl Files {
         disk
     }
 
-    pub fn edit(&mut self, dice: &mut Dice<'_>) {
-        let (index, part) = self.parts[dice.below(self.parts.len())].clone();
-        let ((id, bytes), offset, at) = (&mut self.segments[index], part.start, dice.below(part.len()));
+    pub fn edit(&mut self, choices: &mut Choices<'_>) {
+        let (index, part) = self.parts[choices.below(self.parts.len())].clone();
+        let (id, bytes) = &mut self.segments[index];
+        let offset = part.start;
+        let at = choices.below(part.len());
         let Some(part) = bytes.get_mut(part) else { return };
-        match dice.below(32) {
-            31 => return bytes.truncate(dice.pick(&[offset + at, offset, 0])),
-            0..10 => part[at] = part[at].wrapping_add(dice.pick(&[1, 255, 2, 16, 128])),
-            10..16 => part[at..].iter_mut().take(dice.pick(&[1, 4, 8])).for_each(|byte| *byte = 0xff),
-            16..20 => part[at..].iter_mut().take(dice.pick(&[1, 4, 8])).for_each(|byte| *byte = 0),
-            _ => part[at..].iter_mut().zip(dice.bytes(16)).for_each(|(byte, new)| *byte = *new),
+        match choices.below(32) {
+            31 => return bytes.truncate(choices.pick(&[offset + at, offset, 0])),
+            0..10 => part[at] = part[at].wrapping_add(choices.pick(&[1, 255, 2, 16, 128])),
+            10..16 => part[at..].iter_mut().take(choices.pick(&[1, 4, 8])).for_each(|byte| *byte = 0xff),
+            16..20 => part[at..].iter_mut().take(choices.pick(&[1, 4, 8])).for_each(|byte| *byte = 0),
+            _ => part[at..].iter_mut().zip(choices.bytes(16)).for_each(|(byte, new)| *byte = *new),
         }
-        if dice.below(8) < 7 {
-            seal(*id, offset, part);
-            self.is_forged = true;
+        if choices.below(8) < 7 {
+            update_checksum(*id, offset, part);
+            self.has_new_checksum = true;
         }
     }
 }
 
 fn parts(bytes: &[u8]) -> Vec<Range<usize>> {
     let number = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap()) as usize;
-    let (mut parts, mut batch) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut batch = 0;
     while bytes[batch..].starts_with(b"SHLG") {
-        let (mut record, end) = (batch + BATCH_HEADER_BYTES, batch + number(batch + 20));
+        let mut record = batch + BATCH_HEADER_BYTES;
+        let end = batch + number(batch + 20);
         parts.push(batch..record);
         while record < end {
-            parts.extend((bytes[record + 8] != PADDING).then_some(record..record + number(record + 4)));
+            if bytes[record + 8] != PADDING {
+                parts.push(record..record + number(record + 4));
+            }
             record += number(record + 4);
         }
         batch = end.next_multiple_of(BLOCK_BYTES);
@@ -74,7 +80,7 @@ fn parts(bytes: &[u8]) -> Vec<Range<usize>> {
     parts
 }
 
-fn seal(segment: u64, offset: usize, part: &mut [u8]) {
+fn update_checksum(segment: u64, offset: usize, part: &mut [u8]) {
     if offset.is_multiple_of(BLOCK_BYTES) && part.len() == BATCH_HEADER_BYTES {
         let sum = crc32fast::hash(&part[..28]);
         part[28..].copy_from_slice(&sum.to_le_bytes());

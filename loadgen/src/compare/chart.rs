@@ -2,9 +2,9 @@
 
 use maud::{Markup, PreEscaped, html};
 
-use super::figures::Spread;
+use super::metric::Spread;
 
-/// As many as `chart.css` has.
+/// The number of colours that `chart.css` defines.
 pub const COLOURS: usize = 6;
 const STYLE: &str = include_str!("chart.css");
 
@@ -30,7 +30,7 @@ fn at(position: f64) -> String {
 pub struct Axis {
     pub title: &'static str,
     pub is_logarithmic: bool,
-    /// At least two, rising. The first and the last are the axis's ends.
+    /// At least two values with their labels, in rising order. The first and the last are the ends of the axis.
     pub ticks: Vec<(f64, String)>,
 }
 
@@ -44,10 +44,11 @@ impl Axis {
         Self { title, is_logarithmic: true, ticks: ticks.collect() }
     }
 
-    /// From 0 at the first tick to 1 at the last.
+    /// The position of a value on the axis, from 0 at the first tick to 1 at the last.
     fn share(&self, value: f64) -> f64 {
         let scale = |value: f64| if self.is_logarithmic { value.log10() } else { value };
-        let (first, last) = (scale(self.ticks[0].0), scale(self.ticks[self.ticks.len() - 1].0));
+        let first = scale(self.ticks[0].0);
+        let last = scale(self.ticks[self.ticks.len() - 1].0);
         ((scale(value) - first) / (last - first)).clamp(0.0, 1.0)
     }
 }
@@ -84,12 +85,15 @@ pub struct LineChart {
 
 impl LineChart {
     pub fn render(&self) -> Markup {
-        let (left, right, top) = (76.0, 560.0, 64.0 + 18.0 * self.legend.len() as f64);
+        let left = 76.0;
+        let right = 560.0;
+        let top = 64.0 + 18.0 * self.legend.len() as f64;
         let bottom = top + 230.0;
         let x = |value| at(left + (right - left) * self.x.share(value));
         let y = |value| at(bottom - (bottom - top) * self.y.share(value));
-        let points =
-            |line: &Line| line.points.iter().map(|it| format!("{},{}", x(it.0), y(it.1))).collect::<Vec<_>>().join(" ");
+        let points = |line: &Line| {
+            line.points.iter().map(|point| format!("{},{}", x(point.0), y(point.1))).collect::<Vec<_>>().join(" ")
+        };
         let content = html! {
             @for (row, (colour, name)) in self.legend.iter().enumerate() {
                 rect class={ "bar c" (colour) } x="16" y=(55 + 18 * row) width="10" height="10" rx="2" {}
@@ -132,7 +136,9 @@ pub struct Bar {
 
 /// Groups of bars, each group to a scale of its own. A whisker spans the spread.
 pub fn bars(title: &str, subtitle: &str, groups: &[(&str, Vec<Bar>)]) -> Markup {
-    let (left, length, pitch) = (100.0, 200.0, 17.0);
+    let left = 100.0;
+    let length = 200.0;
+    let pitch = 17.0;
     let group_height = pitch * groups.first().map_or(0, |(_, bars)| bars.len()) as f64 + 12.0;
     let content = html! {
         @for (index, (name, bars)) in groups.iter().enumerate() {
@@ -141,7 +147,7 @@ pub fn bars(title: &str, subtitle: &str, groups: &[(&str, Vec<Bar>)]) -> Markup 
             text x="16" y=(top + group_height / 2.0 - 3.0) { (name) }
             @for (row, bar) in bars.iter().enumerate() {
                 @let y = top + pitch * row as f64;
-                @let values = bar.spread.map_or([0.0; 3], |it| [it.least, it.median, it.most]);
+                @let values = bar.spread.map_or([0.0; 3], |spread| [spread.least, spread.median, spread.most]);
                 @let [least, median, most] = values.map(|value| length * value / longest);
                 g {
                     title { (bar.tooltip) }

@@ -1,10 +1,10 @@
-//! HdrHistogram's percentile distribution, as its plotter reads it. Values are in milliseconds, which that assumes.
+//! Writes a percentile distribution for HdrHistogram's plotter. Values are in milliseconds, as the plotter assumes.
 
 use crate::Latencies;
 
 const TICKS_PER_HALF_DISTANCE: u32 = 5;
 const NS_PER_MS: f64 = 1e6;
-/// What three significant digits come to.
+/// The number of sub-buckets in a histogram with three significant digits.
 const SUB_BUCKETS: u32 = 2048;
 
 pub fn render(latency: &Latencies) -> String {
@@ -13,7 +13,8 @@ pub fn render(latency: &Latencies) -> String {
     let mut count = 0;
     for step in histogram.iter_quantiles(TICKS_PER_HALF_DISTANCE) {
         count += step.count_since_last_iteration();
-        let (value, quantile) = (step.value_iterated_to() as f64 / NS_PER_MS, step.quantile_iterated_to());
+        let value = step.value_iterated_to() as f64 / NS_PER_MS;
+        let quantile = step.quantile_iterated_to();
         let inverse = if quantile < 1.0 { format!(" {:14.2}", 1.0 / (1.0 - quantile)) } else { String::new() };
         text += &format!("{value:12.6} {quantile:2.12} {count:10}{inverse}\n");
     }

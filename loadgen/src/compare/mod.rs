@@ -1,15 +1,15 @@
 //! `compare`: the standard workloads against several brokers in turns, and the reports on that.
 
 mod chart;
-mod command;
-mod contender;
-mod figures;
+mod compared_broker;
+mod comparison;
 mod hgrm;
+mod metric;
 mod page;
 mod plots;
 mod results;
-mod standard;
+mod runner;
+mod standard_workload;
 mod tables;
-mod turns;
 
-pub use command::Comparison;
+pub use comparison::Comparison;

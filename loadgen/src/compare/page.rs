@@ -2,17 +2,18 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::figures::{CPU, MEMORY, RATE, number};
+use super::metric::{CPU, MEMORY, RATE, number};
 use super::plots;
 use super::results::{Case, Results};
-use super::standard::{self, Goal};
+use super::standard_workload::{self, Goal};
 use super::tables::{self, Table};
 
 const STYLE: &str = include_str!("page.css");
 
 pub fn render(results: &Results) -> Markup {
     let title = results.brokers.iter().map(|broker| broker.name.as_str()).collect::<Vec<_>>().join(" beside ");
-    let (settings, sweep) = (&results.settings, results.with_goal(Goal::Sweep));
+    let settings = &results.settings;
+    let sweep = results.with_goal(Goal::Sweep);
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -53,18 +54,18 @@ pub fn render(results: &Results) -> Markup {
     }
 }
 
-/// A page has room to say what each workload is.
+/// Adds a column that describes each workload. The page has room for it, and the terminal does not.
 fn described(mut table: Table) -> Table {
     table.head.insert(1, "what it is".into());
     for row in &mut table.rows {
-        let standard = standard::ALL.iter().find(|standard| standard.name == row[0]);
+        let standard = standard_workload::ALL.iter().find(|standard| standard.name == row[0]);
         row.insert(1, standard.map_or("", |standard| standard.about).into());
     }
-    Table { word_columns: table.word_columns + 1, ..table }
+    Table { text_columns: table.text_columns + 1, ..table }
 }
 
 fn table(table: &Table) -> Markup {
-    let is_number = |column| column >= table.word_columns;
+    let is_number = |column| column >= table.text_columns;
     html! {
         div.scroll { table {
             tr {
@@ -104,9 +105,10 @@ fn throughput(results: &Results) -> Markup {
 fn latency(results: &Results) -> Markup {
     let charts =
         |case: &Case| html! { h3 { (case.name) } div.charts { (plots::percentiles(case)) (plots::histogram(case)) } };
-    let (paced, flooded) = (results.with_goal(Goal::Latency), results.with_goal(Goal::Throughput));
+    let paced = results.with_goal(Goal::Latency);
+    let full_speed = results.with_goal(Goal::Throughput);
     html! {
-        @if !paced.is_empty() || !flooded.is_empty() {
+        @if !paced.is_empty() || !full_speed.is_empty() {
             h2 { "Latency" }
             p {
                 "From the time at which a message was meant to be sent, over the messages of all runs. "
@@ -114,10 +116,10 @@ fn latency(results: &Results) -> Markup {
             }
         }
         @for case in &paced { (charts(case)) }
-        @if !flooded.is_empty() {
+        @if !full_speed.is_empty() {
             details open[paced.is_empty()] {
                 summary { "At full speed, where latency mostly shows how many messages are in flight" }
-                @for case in &flooded { (charts(case)) }
+                @for case in &full_speed { (charts(case)) }
             }
         }
     }

@@ -5,23 +5,24 @@ use std::num::NonZeroUsize;
 use procfs::{CpuInfo, Current, Meminfo};
 use serde::{Serialize, Serializer};
 
-use super::contender::Contender;
-use super::figures::number;
-use super::standard::{Goal, Standard};
+use super::compared_broker::ComparedBroker;
+use super::metric::number;
+use super::standard_workload::{Goal, StandardWorkload};
 use crate::{Error, Latencies, Process, Report, Workload};
 
-/// Of the time, for the generator's busiest thread.
+/// A run is generator-bound if the generator's busiest thread worked for this share of the time.
 const BUSY_LIMIT: f64 = 0.9;
 const SEND_DELAY_P99_LIMIT_US: f64 = 1000.0;
-/// Of the offered rate. With less, a broker is saturated.
+/// A broker is saturated if it delivers less than this share of the offered rate.
 const KEEPING_UP: f64 = 0.95;
 
+/// Everything that the reports show.
 #[derive(Serialize)]
 pub struct Results {
     pub interrupted: bool,
     pub machine: Machine,
     pub settings: Settings,
-    pub brokers: Vec<Contender>,
+    pub brokers: Vec<ComparedBroker>,
     pub workloads: Vec<Case>,
 }
 
@@ -33,7 +34,9 @@ impl Results {
                 problems.extend(failures.iter().map(|failure| format!("{} on {broker}: {failure}", case.name)));
             }
         }
-        problems.extend(self.interrupted.then(|| "interrupted, so the report is not complete".into()));
+        if self.interrupted {
+            problems.push("interrupted, so the report is not complete".into());
+        }
         problems
     }
 
@@ -43,7 +46,7 @@ impl Results {
         if self.settings.is_debug_build {
             caveats.push("The generator is a debug build, and slow.".into());
         }
-        for Contender { name, cores, .. } in &self.brokers {
+        for ComparedBroker { name, cores, .. } in &self.brokers {
             match cores {
                 None => caveats.push(format!(
                     "The process of {name} was not found, so its cores, CPU time and memory are unknown."
@@ -78,7 +81,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn this() -> Result<Self, Error> {
-        let (cpu, kernel) = (CpuInfo::current()?, procfs::KernelVersion::current()?);
+        let cpu = CpuInfo::current()?;
+        let kernel = procfs::KernelVersion::current()?;
         Ok(Self {
             cpu: cpu.model_name(0).unwrap_or(std::env::consts::ARCH).into(),
             cores: cpu.num_cores(),
@@ -89,6 +93,7 @@ impl Machine {
     }
 }
 
+/// The generator's version and the options of the comparison.
 #[derive(Serialize)]
 pub struct Settings {
     pub generator: &'static str,
@@ -114,17 +119,17 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(standard: &Standard, sweep_rate: Option<u32>, series: Vec<Series>) -> Self {
+    pub fn new(standard: &StandardWorkload, sweep_rate: Option<u32>, series: Vec<Series>) -> Self {
         let name = sweep_rate.map_or(standard.name.into(), |rate| format!("{}-{rate}", standard.name));
         Self { name, about: standard.about, goal: standard.goal, sweep_rate, series }
     }
 
-    /// Those with figures, and their brokers' places.
+    /// The series that have at least one successful run, each with its broker's index.
     pub fn measured(&self) -> impl Iterator<Item = (usize, &Series)> {
         self.series.iter().enumerate().filter(|(_, series)| !series.runs.is_empty())
     }
 
-    /// Whether most runs of a step of the sweep did.
+    /// Whether most runs of this series kept up with the rate of this step of the sweep.
     pub fn keeps_up(&self, series: &Series) -> bool {
         let needed = f64::from(self.sweep_rate.unwrap_or(0)) * KEEPING_UP;
         let kept_up = series.runs.iter().filter(|run| run.messages_per_s >= needed).count();
@@ -137,7 +142,7 @@ impl Case {
 pub struct Series {
     pub broker: String,
     pub flags: String,
-    /// Of all runs together.
+    /// The latencies of all runs together.
     #[serde(rename = "latency_us", serialize_with = "percentiles")]
     pub latency: Latencies,
     pub runs: Vec<Run>,
@@ -149,7 +154,7 @@ impl Series {
         Self { broker: broker.into(), flags, latency: Latencies::default(), runs: Vec::new(), failures: Vec::new() }
     }
 
-    /// Returns how the run went, in a line.
+    /// Records a run or its failure, and returns a line of progress that describes it.
     pub fn add(&mut self, workload: &Workload, report: Result<Report, Error>) -> String {
         match report.map_err(|error| error.to_string()).and_then(|report| Run::of(workload, &report)) {
             Ok((run, latency)) => {
@@ -167,8 +172,8 @@ impl Series {
         }
     }
 
-    /// The mark that any run has, and how many have it.
-    pub fn mark(&self) -> Option<(Mark, usize)> {
+    /// The first warning among the runs, and how many runs have a warning.
+    pub fn mark(&self) -> Option<(RunWarning, usize)> {
         let marks = self.runs.iter().filter_map(|run| run.mark);
         Some((marks.clone().next()?, marks.count()))
     }
@@ -180,23 +185,26 @@ fn percentiles<S: Serializer>(latency: &Latencies, serializer: S) -> Result<S::O
     serializer.collect_map(known.map(|(name, percentile)| (name, latency.at_us(percentile))))
 }
 
+/// The figures of one successful run.
 #[derive(Serialize)]
 pub struct Run {
-    /// Deliveries; for calls their replies, and without consumers the confirms.
+    /// The rate of deliveries. For RPC it counts replies, and without consumers it counts confirms.
     pub messages_per_s: f64,
     pub p50_us: f64,
     pub p99_us: f64,
     pub cpu_us_per_message: Option<f64>,
     pub peak_resident_bytes: Option<u64>,
-    /// At a fixed rate the generator spins, so the delay takes the place of this share.
+    /// The share of the time in which the generator was busy. At a fixed rate the generator spins, so the send delay is
+    /// reported instead.
     pub generator_busy: Option<f64>,
     pub send_delay_p99_us: Option<f64>,
-    pub mark: Option<Mark>,
+    pub mark: Option<RunWarning>,
 }
 
 impl Run {
     fn of(workload: &Workload, report: &Report) -> Result<(Self, Latencies), String> {
-        let (Report { load, total, usage, duration, .. }, problems) = (report, report.problems());
+        let Report { load, total, usage, duration, .. } = report;
+        let problems = report.problems();
         let (messages, latency) = match workload {
             Workload { rpc: Some(_), .. } => (load.replied, &total.round_trip),
             Workload { consumers: 0, .. } => (load.confirmed, &total.confirm_latency),
@@ -223,9 +231,11 @@ impl Run {
             peak_resident_bytes: usage.map(|usage| usage.peak_resident_bytes),
             generator_busy,
             send_delay_p99_us,
-            mark: (generator_busy >= Some(BUSY_LIMIT))
-                .then_some(Mark::GeneratorBound)
-                .or(is_late.then_some(Mark::MissedSchedule)),
+            mark: if generator_busy >= Some(BUSY_LIMIT) {
+                Some(RunWarning::GeneratorBound)
+            } else {
+                is_late.then_some(RunWarning::MissedSchedule)
+            },
         };
         Ok((run, latency.clone()))
     }
@@ -234,12 +244,12 @@ impl Run {
 /// Why a run may say more about the generator than about the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Mark {
+pub enum RunWarning {
     GeneratorBound,
     MissedSchedule,
 }
 
-impl Mark {
+impl RunWarning {
     pub const ALL: [Self; 2] = [Self::GeneratorBound, Self::MissedSchedule];
 
     pub fn sign(self) -> &'static str {
@@ -270,13 +280,15 @@ impl Mark {
 mod tests {
     use std::time::Duration;
 
-    use super::super::standard::parse;
+    use super::super::standard_workload::parse;
     use super::*;
 
     /// The mark of a run of one second and 1,000 messages.
-    fn mark(flags: &str, busy_ms: u64, late_messages: u64) -> Option<Mark> {
+    fn mark(flags: &str, busy_ms: u64, late_messages: u64) -> Option<RunWarning> {
         let mut report = Report { duration: Duration::from_secs(1), ..Report::default() };
-        (report.load.sent, report.load.received, report.load.busy_ns) = (1000, 1000, busy_ms * 1_000_000);
+        report.load.sent = 1000;
+        report.load.received = 1000;
+        report.load.busy_ns = busy_ms * 1_000_000;
         report.total.send_delay.record(1_000, 1000 - late_messages);
         report.total.send_delay.record(2_000_000, late_messages);
         Run::of(&parse(flags), &report).unwrap().0.mark
@@ -284,16 +296,16 @@ mod tests {
 
     #[test]
     fn a_generator_that_hardly_waits_is_the_bottleneck() {
-        assert_eq!([mark("", 500, 0), mark("", 950, 0)], [None, Some(Mark::GeneratorBound)]);
+        assert_eq!([mark("", 500, 0), mark("", 950, 0)], [None, Some(RunWarning::GeneratorBound)]);
     }
 
     #[test]
     fn at_a_fixed_rate_spinning_is_no_fault_but_lateness_is() {
-        assert_eq!([mark("-r 1000", 1000, 5), mark("-r 1000", 1000, 20)], [None, Some(Mark::MissedSchedule)]);
+        assert_eq!([mark("-r 1000", 1000, 5), mark("-r 1000", 1000, 20)], [None, Some(RunWarning::MissedSchedule)]);
     }
 
     #[test]
     fn messages_that_never_left_missed_the_schedule() {
-        assert_eq!(mark("-r 2000", 1000, 0), Some(Mark::MissedSchedule));
+        assert_eq!(mark("-r 2000", 1000, 0), Some(RunWarning::MissedSchedule));
     }
 }

@@ -2,15 +2,16 @@
 
 use std::fmt;
 
-use super::figures::{BUSY, CPU, Figure, MEMORY, P50, P99, P99_9, P99_99, RATE, SEND_DELAY, number};
-use super::results::{Case, Mark, Results, Series};
-use super::standard::Goal;
+use super::metric::{BUSY, CPU, MEMORY, Metric, P50, P99, P99_9, P99_99, RATE, SEND_DELAY, number};
+use super::results::{Case, Results, RunWarning, Series};
+use super::standard_workload::Goal;
 
 const UNKNOWN: &str = "–";
 
+/// A table whose cells are already formatted.
 pub struct Table {
-    /// So many columns hold words, and the rest numbers.
-    pub word_columns: usize,
+    /// How many leading columns hold text. The others hold numbers.
+    pub text_columns: usize,
     pub head: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
@@ -20,18 +21,18 @@ pub fn summary(results: &Results) -> Table {
     let names = results.brokers.iter().map(|broker| broker.name.clone());
     let against = names.clone().skip(1).map(|name| format!("against {name}"));
     let head = ["workload".into(), "figure".into()].into_iter().chain(names).chain(against).collect();
-    let row = |title: &str, name: &str, figure: &Figure, cells: Vec<(Option<f64>, String)>| {
-        let verdict = |(theirs, _): &(Option<f64>, _)| Some(figure.verdict(cells[0].0?, (*theirs)?));
+    let row = |title: &str, name: &str, metric: &Metric, cells: Vec<(Option<f64>, String)>| {
+        let verdict = |(theirs, _): &(Option<f64>, _)| Some(metric.verdict(cells[0].0?, (*theirs)?));
         let verdicts = cells[1..].iter().map(|cell| verdict(cell).unwrap_or(UNKNOWN.into()));
         let texts = cells.iter().map(|(_, text)| text.clone());
         [title.into(), name.into()].into_iter().chain(texts).chain(verdicts).collect()
     };
     let mut rows = Vec::new();
     for case in results.workloads.iter().filter(|case| case.goal != Goal::Sweep) {
-        let figures = if case.goal == Goal::Latency { [P50, P99] } else { [RATE, CPU] };
-        for (title, figure) in [&case.name, ""].into_iter().zip(&figures) {
-            let cells = case.series.iter().map(|series| (figure.value(series), marked(figure, series)));
-            rows.push(row(title, figure.name, figure, cells.collect()));
+        let metrics = if case.goal == Goal::Latency { [P50, P99] } else { [RATE, CPU] };
+        for (title, metric) in [&case.name, ""].into_iter().zip(&metrics) {
+            let cells = case.series.iter().map(|series| (metric.value(series), marked(metric, series)));
+            rows.push(row(title, metric.name, metric, cells.collect()));
         }
     }
     let sweep = results.with_goal(Goal::Sweep);
@@ -43,43 +44,43 @@ pub fn summary(results: &Results) -> Table {
         };
         rows.push(row("sweep", "most msg/s", &RATE, (0..results.brokers.len()).map(best).collect()));
     }
-    Table { word_columns: 2, head, rows }
+    Table { text_columns: 2, head, rows }
 }
 
 /// Every figure of every broker.
 pub fn details(results: &Results) -> Table {
-    let figures = [RATE, CPU, MEMORY, P50, P99, P99_9, P99_99, BUSY, SEND_DELAY];
+    let metrics = [RATE, CPU, MEMORY, P50, P99, P99_9, P99_99, BUSY, SEND_DELAY];
     let head =
-        ["workload", "broker"].into_iter().chain(figures.iter().map(|figure| figure.name)).chain(["marked runs"]);
+        ["workload", "broker"].into_iter().chain(metrics.iter().map(|metric| metric.name)).chain(["marked runs"]);
     let rows = |case: &Case| -> Vec<Vec<String>> {
         let row = |(position, (_, series)): (usize, (_, &Series))| {
             let title = if position == 0 { case.name.clone() } else { String::new() };
-            let values = figures.iter().map(|figure| figure.value(series).map_or(UNKNOWN.into(), number));
+            let values = metrics.iter().map(|metric| metric.value(series).map_or(UNKNOWN.into(), number));
             let marks = series.mark().map(|(mark, count)| format!("{} {count} of {}", mark.sign(), series.runs.len()));
             [title, series.broker.clone()].into_iter().chain(values).chain([marks.unwrap_or_default()]).collect()
         };
         case.measured().enumerate().map(row).collect()
     };
     Table {
-        word_columns: 2,
+        text_columns: 2,
         head: head.map(String::from).collect(),
         rows: results.workloads.iter().flat_map(rows).collect(),
     }
 }
 
-/// The value, after the sign of any mark.
-pub fn marked(figure: &Figure, series: &Series) -> String {
+/// The value, preceded by the sign of the series' warning if it has one.
+pub fn marked(metric: &Metric, series: &Series) -> String {
     if !series.failures.is_empty() {
         return "failed".into();
     }
     let sign = series.mark().map(|(mark, _)| format!("{} ", mark.sign())).unwrap_or_default();
-    figure.value(series).map_or(UNKNOWN.into(), |value| sign + &number(value))
+    metric.value(series).map_or(UNKNOWN.into(), |value| sign + &number(value))
 }
 
-/// A line for each mark that occurs.
+/// A footnote for each kind of warning that occurs.
 pub fn footnotes(results: &Results) -> Vec<String> {
     let runs = results.workloads.iter().flat_map(|case| &case.series).flat_map(|series| &series.runs);
-    let used = Mark::ALL.into_iter().filter(|mark| runs.clone().any(|run| run.mark == Some(*mark)));
+    let used = RunWarning::ALL.into_iter().filter(|mark| runs.clone().any(|run| run.mark == Some(*mark)));
     used.map(|mark| format!("{} {}: {}.", mark.sign(), mark.name(), mark.meaning())).collect()
 }
 
@@ -94,7 +95,7 @@ impl fmt::Display for Table {
         for line in lines() {
             for (column, cell) in line.iter().enumerate() {
                 let width = lines().map(|line| line[column].chars().count()).max().unwrap_or(0) + 3;
-                if column < self.word_columns { write!(f, "{cell:<width$}")? } else { write!(f, "{cell:>width$}")? }
+                if column < self.text_columns { write!(f, "{cell:<width$}")? } else { write!(f, "{cell:>width$}")? }
             }
             writeln!(f)?;
         }

@@ -25,7 +25,8 @@ impl Springhare {
             disk_free_limit_bytes: 0,
             store: Default::default(),
         };
-        let ((server, _), listener) = (Server::start(&options).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (server, _) = Server::start(&options).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let uri = format!("amqp://{}", listener.local_addr().unwrap());
         let acceptor = Acceptor::start(listener, Preamble::default(), server.remote()).unwrap();
         Self { uri, running: Some((acceptor, server, data)) }

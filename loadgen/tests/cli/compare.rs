@@ -12,9 +12,9 @@ use crate::broker::Springhare;
 use crate::mock::{Fault, Mock};
 use crate::program::{Outcome, spawn_with};
 
-struct Out(TempDir);
+struct OutputDirectory(TempDir);
 
-impl Out {
+impl OutputDirectory {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -41,13 +41,15 @@ impl Out {
 
 #[test]
 fn every_standard_workload_gives_figures_and_the_sweep_ends_at_saturation() {
-    let (broker, out) = (Springhare::start(1), Out::new());
+    let broker = Springhare::start(1);
+    let out = OutputDirectory::new();
     out.compare(&[("ours", &broker.uri)], "--time 0.5").passes();
 
     let results = out.results();
     let (fixed, sweep) = results["workloads"].as_array().unwrap().split_at(11);
     for case in fixed.iter().chain(sweep) {
-        let (name, run) = (case["name"].as_str().unwrap(), &case["series"][0]["runs"][0]);
+        let name = case["name"].as_str().unwrap();
+        let run = &case["series"][0]["runs"][0];
         for figure in ["messages_per_s", "p99_us", "cpu_us_per_message", "peak_resident_bytes"] {
             assert!(run[figure].as_f64() > Some(0.0), "{figure} of {case:#}");
         }
@@ -62,8 +64,10 @@ fn every_standard_workload_gives_figures_and_the_sweep_ends_at_saturation() {
 
 #[test]
 fn brokers_take_turns_and_none_is_always_first() {
-    let (a, b) = (Mock::start(Fault::None), Mock::start(Fault::None));
-    let outcome = Out::new().compare(&[("a", &a.uri), ("b", &b.uri)], "--workloads latency --repeats 2").passes();
+    let a = Mock::start(Fault::None);
+    let b = Mock::start(Fault::None);
+    let outcome =
+        OutputDirectory::new().compare(&[("a", &a.uri), ("b", &b.uri)], "--workloads latency --repeats 2").passes();
     let turns = outcome.errors.lines().filter_map(|line| line.split_once("/2 ")?.1.split_whitespace().next());
     assert_eq!(turns.collect::<Vec<_>>(), ["a", "b", "b", "a"]);
     assert!(outcome.output.contains("against b"), "{outcome:#?}");
@@ -72,7 +76,9 @@ fn brokers_take_turns_and_none_is_always_first() {
 
 #[test]
 fn only_rabbitmq_needs_a_quorum_queue_to_sync() {
-    let (ours, theirs, out) = (Springhare::start(1), Mock::start(Fault::None), Out::new());
+    let ours = Springhare::start(1);
+    let theirs = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
     out.compare(&[("a", &ours.uri), ("b", &theirs.uri)], "--workloads durable,latency").passes();
     assert_eq!(theirs.state().quorum_queues, 1);
     assert!(!out.results()["workloads"][0]["series"][0]["flags"].as_str().unwrap().contains("quorum"));
@@ -81,7 +87,8 @@ fn only_rabbitmq_needs_a_quorum_queue_to_sync() {
 
 #[test]
 fn names_stay_text_and_credentials_stay_out() {
-    let (mock, out) = (Mock::start(Fault::None), Out::new());
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
     let uri = mock.uri.replace("//", "//guest:guest@");
     out.compare(&[("../<i>&", &uri)], "--workloads latency --note <i>").passes();
     for file in ["report.html", "latency.svg"] {
@@ -95,7 +102,9 @@ fn names_stay_text_and_credentials_stay_out() {
 
 #[test]
 fn a_broker_that_fails_a_check_gets_no_figure() {
-    let (good, bad, out) = (Mock::start(Fault::None), Mock::start(Fault::Double), Out::new());
+    let good = Mock::start(Fault::None);
+    let bad = Mock::start(Fault::Double);
+    let out = OutputDirectory::new();
     out.compare(&[("good", &good.uri), ("bad", &bad.uri)], "--workloads latency")
         .fails_with("latency on bad: 1 duplicated");
     let runs = |broker: usize| out.results()["workloads"][0]["series"][broker]["runs"].as_array().unwrap().len();
@@ -105,7 +114,8 @@ fn a_broker_that_fails_a_check_gets_no_figure() {
 
 #[test]
 fn ctrl_c_keeps_the_complete_runs_and_leaves_no_queue() {
-    let (mock, out) = (Mock::start(Fault::None), Out::new());
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
     let mut child = out.spawn(&[("a", &mock.uri)], "--workloads latency --repeats 1000");
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
@@ -116,7 +126,8 @@ fn ctrl_c_keeps_the_complete_runs_and_leaves_no_queue() {
 
 #[test]
 fn brokers_that_cannot_be_told_apart_or_reached_are_refused_before_any_run() {
-    let (mock, out) = (Mock::start(Fault::None), Out::new());
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
     let wrong_password = mock.uri.replace("//", "//guest:wrong@");
     out.compare(&[("a", &mock.uri), ("a", &mock.uri)], "").fails_with("the same name");
     out.compare(&[("", &mock.uri)], "").fails_with("1 to 40 bytes");

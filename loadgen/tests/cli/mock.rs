@@ -12,8 +12,8 @@ use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, frame};
 use wire::value::{TableBuf, Value};
 
 const FRAME_MAX: u32 = 4096;
-/// Faults strike at this message of a channel or of the first queue.
-const VICTIM: u64 = 10;
+/// A fault affects the message with this number, on a channel or in the first queue.
+const FAULTY_MESSAGE: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -30,11 +30,11 @@ pub enum Fault {
 
 pub struct Mock {
     pub uri: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<MockState>>,
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct MockState {
     queues: BTreeMap<String, Queue>,
     /// A routing key and a queue.
     bindings: Vec<(Vec<u8>, String)>,
@@ -66,10 +66,11 @@ impl Mock {
         let state = Arc::clone(&mock.state);
         thread::spawn(move || {
             for (id, socket) in listener.incoming().enumerate() {
-                let (socket, state) = (Arc::new(socket.unwrap()), Arc::clone(&state));
+                let socket = Arc::new(socket.unwrap());
+                let state = Arc::clone(&state);
                 thread::spawn(move || {
                     let mut connection = Connection { id, socket, fault, confirms: false, published: 0 };
-                    // A client that vanishes is for the test to judge.
+                    // The mock ignores a client that disconnects. The test decides whether that is a failure.
                     _ = connection.serve(&state);
                     state.lock().unwrap().forget(id);
                 });
@@ -78,12 +79,12 @@ impl Mock {
         mock
     }
 
-    pub fn state(&self) -> std::sync::MutexGuard<'_, State> {
+    pub fn state(&self) -> std::sync::MutexGuard<'_, MockState> {
         self.state.lock().unwrap()
     }
 }
 
-impl State {
+impl MockState {
     pub fn queue_count(&self) -> usize {
         self.queues.len()
     }
@@ -99,14 +100,16 @@ impl State {
     }
 
     fn forget(&mut self, connection: usize) {
-        self.queues.values_mut().for_each(|queue| queue.consumers.retain(|consumer| consumer.connection != connection));
+        for queue in self.queues.values_mut() {
+            queue.consumers.retain(|consumer| consumer.connection != connection);
+        }
     }
 }
 
 impl Queue {
     fn push(&mut self, body: Vec<u8>, fault: Fault) {
         self.enqueued += 1;
-        match if self.enqueued == VICTIM { fault } else { Fault::None } {
+        match if self.enqueued == FAULTY_MESSAGE { fault } else { Fault::None } {
             Fault::Lose => {}
             Fault::Double => self.ready.extend([body.clone(), body]),
             Fault::Reorder => self.held_back = Some(body),
@@ -145,7 +148,7 @@ struct Connection {
 }
 
 impl Connection {
-    fn serve(&mut self, state: &Mutex<State>) -> io::Result<()> {
+    fn serve(&mut self, state: &Mutex<MockState>) -> io::Result<()> {
         self.socket.set_nodelay(true)?;
         let mut input = BufReader::new(self.socket.try_clone()?);
         input.read_exact(&mut [0; 8])?;
@@ -161,7 +164,8 @@ impl Connection {
         loop {
             let (kind, payload) = read_frame(&mut input)?;
             if kind == FrameKind::Heartbeat {
-                let (mut state, mut echo) = (state.lock().unwrap(), Vec::new());
+                let mut state = state.lock().unwrap();
+                let mut echo = Vec::new();
                 state.heartbeats += 1;
                 frame::put_heartbeat(&mut echo);
                 self.socket.as_ref().write_all(&echo)?;
@@ -183,10 +187,12 @@ impl Connection {
         let delivery_tag = self.published;
         let reply_text = b"CONNECTION_FORCED - going down";
         match (self.fault, delivery_tag) {
-            (Fault::Nack, VICTIM) => self.send(&Method::BasicNack { delivery_tag, multiple: false, requeue: false }),
-            (Fault::StopConfirming, VICTIM..) => Ok(()),
-            (Fault::Block, VICTIM) => self.send(&Method::ConnectionBlocked { reason: "low on memory" }),
-            (Fault::Shutdown, VICTIM) => {
+            (Fault::Nack, FAULTY_MESSAGE) => {
+                self.send(&Method::BasicNack { delivery_tag, multiple: false, requeue: false })
+            }
+            (Fault::StopConfirming, FAULTY_MESSAGE..) => Ok(()),
+            (Fault::Block, FAULTY_MESSAGE) => self.send(&Method::ConnectionBlocked { reason: "low on memory" }),
+            (Fault::Shutdown, FAULTY_MESSAGE) => {
                 self.send(&Method::ConnectionClose { reply_code: 320, reply_text, class_id: 0, method_id: 0 })
             }
             _ if self.confirms => self.send(&Method::BasicAck { delivery_tag, multiple: false }),
@@ -194,7 +200,7 @@ impl Connection {
         }
     }
 
-    fn answer(&mut self, method: Method<'_>, state: &mut State) -> io::Result<()> {
+    fn answer(&mut self, method: Method<'_>, state: &mut MockState) -> io::Result<()> {
         match method {
             Method::ConnectionStartOk { response: b"\0guest\0guest", .. } => {
                 self.send(&Method::ConnectionTune { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 60 })
@@ -235,7 +241,8 @@ impl Connection {
             }
             Method::BasicConsume { queue, consumer_tag, .. } => {
                 self.send(&Method::BasicConsumeOk { consumer_tag })?;
-                let (queue, socket) = (state.queues.get_mut(queue).unwrap(), Arc::clone(&self.socket));
+                let queue = state.queues.get_mut(queue).unwrap();
+                let socket = Arc::clone(&self.socket);
                 queue.consumers.push_back(Consumer {
                     connection: self.id,
                     tag: consumer_tag.into(),

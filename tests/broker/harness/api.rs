@@ -6,8 +6,9 @@ use std::net::{SocketAddr, TcpStream};
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
+/// The address of the HTTP API, and the headers that are sent with every request.
 #[derive(Clone)]
 pub struct Api {
     address: SocketAddr,
@@ -28,7 +29,7 @@ impl Response {
 }
 
 impl Api {
-    /// With no credentials.
+    /// A client without credentials.
     pub fn new(address: SocketAddr) -> Self {
         Self { address, headers: Vec::new() }
     }
@@ -45,13 +46,16 @@ impl Api {
     /// A path that does not begin with a slash is below `/api`.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Response {
-        let (body, prefix) = (body.as_ref(), if path.starts_with('/') { "" } else { "/api/" });
+        let body = body.as_ref();
+        let prefix = if path.starts_with('/') { "" } else { "/api/" };
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let (host, length) = (self.address, body.len());
+        let host = self.address;
+        let length = body.len();
         let head =
             format!("{method} {prefix}{path} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n{headers}\r\n");
-        let (mut socket, mut reply) = (TcpStream::connect(self.address).unwrap(), Vec::new());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut socket = TcpStream::connect(self.address).unwrap();
+        let mut reply = Vec::new();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         // A request that is refused early is not read to its end, and its socket is reset after the reply.
         _ = socket.write_all(&[head.as_bytes(), body].concat());
         _ = socket.read_to_end(&mut reply);

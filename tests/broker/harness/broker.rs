@@ -14,6 +14,8 @@ use tempfile::TempDir;
 use super::methods::declare;
 use super::{Api, Client, DataDirectory, copy_directory, eventually};
 
+/// A broker process that is configured by flags. Dropping it kills the process, and fails the test if the broker had
+/// crashed.
 pub struct Broker {
     process: Child,
     address: SocketAddr,
@@ -32,26 +34,26 @@ pub enum Stop {
     Kill,
 }
 
-pub fn on_each_broker(story: impl Fn(&mut Broker) + Sync) {
-    on_each_broker_with(&[], story);
+pub fn on_each_broker(test: impl Fn(&mut Broker) + Sync) {
+    on_each_broker_with(&[], test);
 }
 
-/// Runs a story against one shard and against four. A failure names the broker by its thread.
-pub fn on_each_broker_with(options: &[&str], story: impl Fn(&mut Broker) + Sync) {
+/// Runs a test against one shard and against four. The thread's name tells which of them failed.
+pub fn on_each_broker_with(options: &[&str], test: impl Fn(&mut Broker) + Sync) {
     thread::scope(|scope| {
         for shards in [1, 4] {
-            let story = &story;
-            let run = move || story(&mut Broker::start(shards, options));
+            let test = &test;
+            let run = move || test(&mut Broker::start(shards, options));
             thread::Builder::new().name(format!("--shards {shards}")).spawn_scoped(scope, run).unwrap();
         }
     });
 }
 
-/// Runs a story on each broker once for each way of stopping.
-pub fn with_each_stop(options: &[&str], story: impl Fn(&mut Broker, Stop) + Sync) {
+/// Runs a test on each broker once for each way of stopping.
+pub fn with_each_stop(options: &[&str], test: impl Fn(&mut Broker, Stop) + Sync) {
     for stop in [Stop::Clean, Stop::Kill] {
         eprintln!("with {stop:?}:");
-        on_each_broker_with(options, |broker| story(broker, stop));
+        on_each_broker_with(options, |broker| test(broker, stop));
     }
 }
 
@@ -105,12 +107,12 @@ impl Broker {
         self.http_address
     }
 
-    /// As `guest`.
+    /// An API client that logs in as `guest`.
     pub fn api(&self) -> Api {
         Api::new(self.http_address()).logged_in("guest", "guest")
     }
 
-    /// A client with channel 1 open, whose password is its name, or else the text of its refusal.
+    /// Logs in with the user's name as the password, and opens channel 1. An error is the text of the broker's refusal.
     pub fn connect_as(&self, user: &str, vhost: &str) -> Result<Client, String> {
         let mut client = self.dial();
         client.start();
@@ -128,7 +130,7 @@ impl Broker {
         self.connect_with(&[])
     }
 
-    /// The same, for a client that announces further capabilities.
+    /// Like [`Self::connect`], for a client that announces further capabilities.
     pub fn connect_with(&self, capabilities: &'static [&'static str]) -> Client {
         let mut client = Client::new(self.address, capabilities);
         client.start();
@@ -137,7 +139,8 @@ impl Broker {
         client
     }
 
-    /// One client on each of four shards. Each has published to no queue, and so stays where it is.
+    /// One client on each of four shards. Each has already published, to no queue, and so will not migrate to another
+    /// shard.
     pub fn four_clients(&self) -> [Client; 4] {
         std::array::from_fn(|_| {
             let mut client = self.connect();
@@ -155,7 +158,7 @@ impl Broker {
         })
     }
 
-    /// Has every thread stand still meanwhile, so that the files are those of one moment.
+    /// Suspends the process during `action`, so that its files are those of one moment.
     pub fn while_frozen(&self, action: impl FnOnce()) {
         let pid = Pid::from_child(&self.process);
         kill_process(pid, Signal::STOP).unwrap();
@@ -213,7 +216,7 @@ impl Broker {
         self.stop(Stop::Kill);
     }
 
-    /// Starts a further broker on the same data, which must fail, and returns its one line.
+    /// Starts another broker on the same data, which must fail, and returns its one line of error.
     #[track_caller]
     pub fn refusal_to_start(&self) -> String {
         let mut command = Self::command("127.0.0.1:0", self.data().path());
@@ -223,16 +226,17 @@ impl Broker {
             process.kill().unwrap();
         }
         let output = process.wait_with_output().unwrap();
-        let complaint = String::from_utf8(output.stderr).unwrap();
-        assert!(output.status.code().is_some_and(|code| code != 0), "the broker started:\n{complaint}");
-        assert_eq!(complaint.lines().count(), 1, "{complaint}");
-        complaint
+        let error_line = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code().is_some_and(|code| code != 0), "the broker started:\n{error_line}");
+        assert_eq!(error_line.lines().count(), 1, "{error_line}");
+        error_line
     }
 
     fn launch(&mut self, shards: usize) {
         assert!(self.process.try_wait().unwrap().is_some(), "the broker still runs");
         self.process = spawn(&self.directory, shards, &self.options);
-        (self.shards, self.was_killed) = (shards, false);
+        self.shards = shards;
+        self.was_killed = false;
     }
 }
 
@@ -241,7 +245,7 @@ impl Drop for Broker {
         let has_failed = !self.was_killed && self.process.try_wait().unwrap().is_some_and(|status| !status.success());
         _ = self.process.kill();
         _ = self.process.wait();
-        // The test runner shows this only for a story that fails.
+        // The test runner shows this only for a test that fails.
         eprintln!("the log of the broker on {} ends with:\n{}", self.address, log_of(&self.directory));
         assert!(thread::panicking() || !has_failed, "the broker did not survive");
     }

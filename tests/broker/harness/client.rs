@@ -15,10 +15,11 @@ use wire::value::{TableBuf, Value};
 
 use super::methods::{self, CLOSE_CONNECTION, declare, passive};
 use super::reply::Reply;
-use super::{PATIENCE, Stream, receives};
+use super::{Stream, TIMEOUT, receives};
 
 const LOGIN: Login<'_> = Login { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX_BYTES, ..Login::GUEST };
 
+/// A connection to the broker under test. It sends on one channel at a time, which [`Client::on`] selects.
 pub struct Client {
     connection: BlockingClient<Stream>,
     channel: u16,
@@ -75,24 +76,24 @@ impl Client {
         std::mem::take(self.connection.output())
     }
 
-    /// Fails if the broker takes nothing for so long.
-    pub fn try_flush(&mut self, patience: Duration) -> io::Result<()> {
+    /// Writes the buffered output. Fails if the broker reads nothing for `timeout`.
+    pub fn try_flush(&mut self, timeout: Duration) -> io::Result<()> {
         if self.connection.output().is_empty() {
             return Ok(());
         }
-        self.stream().tcp.set_write_timeout(Some(patience))?;
+        self.stream().tcp.set_write_timeout(Some(timeout))?;
         self.connection.flush()
     }
 
     #[track_caller]
     pub fn flush(&mut self) {
-        self.try_flush(PATIENCE).expect("the broker reads");
+        self.try_flush(TIMEOUT).expect("the broker reads");
     }
 
     /// Fails if the broker is gone or silent.
     #[track_caller]
     pub fn try_receive(&mut self) -> io::Result<Reply> {
-        self.try_flush(PATIENCE)?;
+        self.try_flush(TIMEOUT)?;
         match self.connection.receive() {
             Ok(reply) => Ok(Reply(reply)),
             Err(ClientError::Io(error)) => Err(error),
@@ -139,7 +140,7 @@ impl Client {
     }
 }
 
-/// The steps that stories are made of.
+/// The steps that tests are made of.
 impl Client {
     /// Sends a method and returns its answer, which must be no error.
     #[track_caller]
@@ -217,13 +218,15 @@ impl Client {
         self.publish_with(exchange, key, methods::persistent(), body);
     }
 
-    /// Makes so many publishes on a channel of their own, and waits until all are confirmed.
+    /// Calls `publish` `count` times on a separate channel in confirm mode, and waits until all are confirmed.
     #[track_caller]
     pub fn confirmed(&mut self, count: usize, mut publish: impl FnMut(&mut Self, usize)) {
         let usual = self.channel;
         self.on(CHANNEL_MAX).call(ChannelOpen {});
         self.call(methods::CONFIRM);
-        (0..count).for_each(|number| publish(self, number));
+        for number in 0..count {
+            publish(self, number);
+        }
         let mut open = BTreeSet::from_iter(1..=count as u64);
         while !open.is_empty() {
             match self.receive().method() {
@@ -253,7 +256,7 @@ impl Client {
         is_acked
     }
 
-    /// Has messages confirmed in a queue.
+    /// Publishes messages to a queue, and waits for their confirms.
     #[track_caller]
     pub fn put(&mut self, queue: &str, properties: Properties<'_>, bodies: &[impl AsRef<[u8]>]) {
         self.confirmed(bodies.len(), |client, number| client.publish_with("", queue, properties, &bodies[number]));
@@ -267,12 +270,12 @@ impl Client {
 
     /// Declares a durable queue whose dead letters go to another.
     #[track_caller]
-    pub fn create_leading_to(&mut self, target: &str, queue: &str, arguments: TableBuf) {
+    pub fn create_with_dead_letter_queue(&mut self, target: &str, queue: &str, arguments: TableBuf) {
         let arguments = arguments.with("x-dead-letter-exchange", Value::text(""));
         self.create(queue, arguments.with("x-dead-letter-routing-key", Value::text(target)));
     }
 
-    /// Declares a durable queue, and has persistent messages confirmed in it.
+    /// Declares a durable queue, publishes persistent messages to it, and waits for their confirms.
     #[track_caller]
     pub fn store(&mut self, queue: &str, bodies: &[impl AsRef<[u8]>]) {
         self.call(methods::durable(declare(queue)));
@@ -283,12 +286,12 @@ impl Client {
     #[track_caller]
     pub fn refusal(&mut self, method: Method<'_>) -> u16 {
         self.send(method);
-        self.closure().0
+        self.await_channel_close().0
     }
 
     /// Waits for the broker to close the channel, opens that again, and returns the reply code and text.
     #[track_caller]
-    pub fn closure(&mut self) -> (u16, String) {
+    pub fn await_channel_close(&mut self) -> (u16, String) {
         let reply = self.receive();
         let ChannelClose { reply_code, reply_text, .. } = reply.method() else {
             panic!("expected the channel to close, got {:?}", reply.method())
@@ -301,7 +304,9 @@ impl Client {
     /// Puts messages that are numbered from 0 into an empty queue.
     #[track_caller]
     pub fn fill(&mut self, queue: &str, count: u32) {
-        (0..count).for_each(|number| self.publish("", queue, number.to_string()));
+        for number in 0..count {
+            self.publish("", queue, number.to_string());
+        }
         self.await_depth(queue, count);
     }
 
@@ -337,13 +342,13 @@ impl Client {
         message_count
     }
 
-    /// Takes the next message for good.
+    /// Gets the next message with `no_ack`.
     #[track_caller]
     pub fn get(&mut self, queue: &str) -> Option<Reply> {
         Some(self.call(BasicGet { queue, no_ack: true })).filter(|reply| reply.method() != BasicGetEmpty {})
     }
 
-    /// Takes all messages for good, and returns their bodies.
+    /// Gets all messages with `no_ack`, and returns their bodies.
     pub fn drain(&mut self, queue: &str) -> Vec<String> {
         std::iter::from_fn(|| self.get(queue).map(|reply| reply.text())).collect()
     }

@@ -1,4 +1,4 @@
-//! The methods and properties that stories send most, with their usual flags.
+//! The methods and properties that tests send most, with their usual flags.
 
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::Properties;
@@ -80,7 +80,8 @@ pub fn publish<'a>(exchange: &'a str, key: &'a str) -> Method<'a> {
 
 /// The consumer's tag is the name of its queue.
 pub fn consume(queue: &str) -> Method<'_> {
-    let (consumer_tag, arguments) = (queue, Table::EMPTY);
+    let consumer_tag = queue;
+    let arguments = Table::EMPTY;
     BasicConsume { queue, consumer_tag, no_local: false, no_ack: false, exclusive: false, nowait: false, arguments }
 }
 

@@ -1,31 +1,31 @@
 //! A broker process, and a blocking client that shows every frame in the order of its arrival.
 
 mod api;
-pub mod authority;
 mod broker;
+pub mod certificate_authority;
 mod client;
-mod data;
+mod configured_server;
+mod data_directory;
 pub mod methods;
 pub mod nodes;
 pub mod relay;
 mod reply;
-mod site;
 mod stopped_thread;
 mod stream;
 
 pub use api::Api;
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
 pub use client::Client;
-pub use data::{DataDirectory, copy_directory};
-pub use site::Site;
+pub use configured_server::ConfiguredServer;
+pub use data_directory::{DataDirectory, copy_directory};
 use wire::value::Value;
 
 pub use stream::Stream;
 
-/// How long anything may take before a story fails.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+/// How long anything may take before a test fails.
+pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
-/// A time in milliseconds that no story lives to see.
+/// An hour in milliseconds, which is longer than any test.
 pub const HOUR: i64 = 3_600_000;
 
 pub fn sleep_millis(millis: u64) {
@@ -44,29 +44,29 @@ pub(crate) use receives;
 /// A table of arguments or headers, such as `table!("x-max-length": 5, "x-overflow": "drop-head")`.
 macro_rules! table {
     ($($name:literal: $value:expr),* $(,)?) => {
-        wire::value::TableBuf::default()$(.with($name, $crate::harness::Plain::value($value)))*
+        wire::value::TableBuf::default()$(.with($name, $crate::harness::TableValue::value($value)))*
     };
 }
 pub(crate) use table;
 
-/// What a story may write in a table.
-pub trait Plain<'a> {
+/// A value that the `table!` macro accepts.
+pub trait TableValue<'a> {
     fn value(self) -> Value<'a>;
 }
 
-impl<'a> Plain<'a> for i64 {
+impl<'a> TableValue<'a> for i64 {
     fn value(self) -> Value<'a> {
         Value::I64(self)
     }
 }
 
-impl<'a> Plain<'a> for bool {
+impl<'a> TableValue<'a> for bool {
     fn value(self) -> Value<'a> {
         Value::Bool(self)
     }
 }
 
-impl<'a> Plain<'a> for &'a str {
+impl<'a> TableValue<'a> for &'a str {
     fn value(self) -> Value<'a> {
         Value::text(self)
     }
@@ -86,12 +86,12 @@ pub fn assert_same(found: &[String], expected: &[String]) {
     assert_eq!(found.len(), expected.len(), "the number of messages");
 }
 
-/// Waits for what the broker does without telling anybody.
+/// Polls until a condition holds, for changes that the broker does not announce.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
+        assert!(start.elapsed() < TIMEOUT, "it never happened that {what}");
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
 }

@@ -1,49 +1,52 @@
-//! The sites of a cluster's nodes, which are named `a`, `b`, `c` and so on.
+//! The servers of a cluster's nodes, which are named `a`, `b`, `c` and so on.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::Value;
 
-use super::{Site, eventually, table};
+use super::{ConfiguredServer, eventually, table};
 
 pub const SECRET: &str = "what only the nodes know";
 
-/// Sites that name each other as peers. None runs yet.
+/// Servers that name each other as peers. None runs yet.
 ///
-/// They get a loopback address of their own, so no other story takes a node's port while that is down.
-pub fn planned<const N: usize>() -> [Site; N] {
+/// They get a loopback address of their own, so that no other test takes a node's port while the node is down.
+pub fn planned<const N: usize>() -> [ConfiguredServer; N] {
     static CLUSTERS: AtomicU8 = AtomicU8::new(2);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = Ipv4Addr::new(127, high, low, CLUSTERS.fetch_add(1, Ordering::Relaxed));
     let addresses = [(); N].map(|()| TcpListener::bind((host, 0)).unwrap()).map(|it| it.local_addr().unwrap());
     let peers = Vec::from_iter(('a'..).zip(addresses).map(|(name, address)| format!("{name}={address}"))).join(",");
     std::array::from_fn(|node| {
-        let (name, address) = (char::from(b'a' + node as u8), addresses[node]);
-        let site = Site::new(&format!(
+        let name = char::from(b'a' + node as u8);
+        let address = addresses[node];
+        let server = ConfiguredServer::new(&format!(
             "node_name = {name}\ncluster.listener = {address}\ncluster.peers = {peers}\ncluster.secret_file = secret\n"
         ));
-        site.write("secret", SECRET);
-        site
+        server.write("secret", SECRET);
+        server
     })
 }
 
 #[track_caller]
-pub fn running<const N: usize>() -> [Site; N] {
-    let mut sites = planned();
-    start_all(&mut sites);
-    sites
+pub fn running<const N: usize>() -> [ConfiguredServer; N] {
+    let mut servers = planned();
+    start_all(&mut servers);
+    servers
 }
 
-/// Returns once all of them vote.
+/// Starts the servers, and returns once all of them are voters.
 #[track_caller]
-pub fn start_all(sites: &mut [Site]) {
-    sites.iter_mut().for_each(Site::spawn);
-    assert!(sites.iter_mut().all(Site::comes_to_serve), "a node did not start");
-    sites.iter().for_each(|site| site.await_running(sites.len()));
+pub fn start_all(servers: &mut [ConfiguredServer]) {
+    servers.iter_mut().for_each(ConfiguredServer::spawn);
+    assert!(servers.iter_mut().all(ConfiguredServer::await_ready), "a node did not start");
+    for server in servers.iter() {
+        server.await_running(servers.len());
+    }
 }
 
-impl Site {
+impl ConfiguredServer {
     pub fn cluster_address(&self) -> SocketAddr {
         let config = self.read("rabbitmq.conf");
         config.lines().find_map(|line| line.strip_prefix("cluster.listener = ")).unwrap().parse().unwrap()
@@ -53,7 +56,7 @@ impl Site {
         self.write("rabbitmq.conf", self.read("rabbitmq.conf") + lines + "\n");
     }
 
-    pub fn lose_disk(&mut self) {
+    pub fn kill_and_delete_data(&mut self) {
         self.kill();
         std::fs::remove_dir_all(self.path("springhare-data")).unwrap();
     }
@@ -77,7 +80,7 @@ impl Site {
         self.connect().create(queue, table!("x-queue-type": "quorum", "x-queue-leader-locator": "client-local"));
     }
 
-    /// Waits until a queue has its replicas on these nodes, such as `"abd"`, and all of them vote and have all.
+    /// Waits until a queue has its replicas on these nodes, such as `"abd"`, and all of them are voters without lag.
     #[track_caller]
     pub fn await_replicas(&self, queue: &str, nodes: &str) {
         eventually(&format!("{queue} is on {nodes}"), || {

@@ -6,50 +6,56 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Site;
+use super::ConfiguredServer;
 
 const CHUNK_BYTES: usize = 16 << 10;
 /// Later traffic is not recorded.
 const RECORDED_BYTES: usize = 4 << 20;
-/// A thread that wakes late may make up for this much.
+/// A relay thread that wakes late may catch up on this much time.
 const BURST: Duration = Duration::from_millis(20);
 
-/// The way from one node to another, which all connections that the first dials share.
+/// The path from one node to another. All connections that the first node opens to the second share its bandwidth.
 #[derive(Default)]
-struct Path {
+struct RelayPath {
     traffic: Mutex<Vec<u8>>,
-    limit: Mutex<Option<Limit>>,
+    limit: Mutex<Option<BandwidthLimit>>,
 }
 
-struct Limit {
+struct BandwidthLimit {
     megabits: u64,
     /// When all that the connections have read so far will have passed.
     free_at: Instant,
 }
 
-pub struct Relays(Vec<Arc<Path>>);
+/// The relays of all paths in a cluster.
+pub struct Relays(Vec<Arc<RelayPath>>);
 
 impl Relays {
     /// Makes each node reach each other one through a relay. The nodes must not run yet.
-    pub fn between(sites: &[Site]) -> Self {
+    pub fn between(servers: &[ConfiguredServer]) -> Self {
         let mut paths = Vec::new();
-        for site in sites {
-            let mut config = site.read("rabbitmq.conf");
-            for target in sites.iter().map(Site::cluster_address).filter(|it| *it != site.cluster_address()) {
-                let (listener, path) = (listen_beside(sites), Arc::new(Path::default()));
+        for server in servers {
+            let mut config = server.read("rabbitmq.conf");
+            for target in
+                servers.iter().map(ConfiguredServer::cluster_address).filter(|it| *it != server.cluster_address())
+            {
+                let listener = listen_beside(servers);
+                let path = Arc::new(RelayPath::default());
                 config = config.replace(&target.to_string(), &listener.local_addr().unwrap().to_string());
                 paths.push(path.clone());
-                thread::spawn(move || listener.incoming().flatten().for_each(|near| path.connect(near, target)));
+                thread::spawn(move || {
+                    listener.incoming().flatten().for_each(|incoming| path.connect(incoming, target))
+                });
             }
-            site.write("rabbitmq.conf", config);
+            server.write("rabbitmq.conf", config);
         }
         Self(paths)
     }
 
-    /// Gives each way between two nodes so many megabits a second.
+    /// Limits each path between two nodes to this many megabits a second.
     pub fn limit(&self, megabits: Option<u64>) {
         for path in &self.0 {
-            *path.limit.lock().unwrap() = megabits.map(|megabits| Limit { megabits, free_at: Instant::now() });
+            *path.limit.lock().unwrap() = megabits.map(|megabits| BandwidthLimit { megabits, free_at: Instant::now() });
         }
     }
 
@@ -59,21 +65,21 @@ impl Relays {
 }
 
 /// Takes a free port, but none that a node is going to listen on.
-fn listen_beside(sites: &[Site]) -> TcpListener {
-    let mut listeners = std::iter::repeat_with(|| TcpListener::bind((sites[0].cluster_address().ip(), 0)).unwrap());
-    listeners.find(|it| sites.iter().all(|site| site.cluster_address() != it.local_addr().unwrap())).unwrap()
+fn listen_beside(servers: &[ConfiguredServer]) -> TcpListener {
+    let mut listeners = std::iter::repeat_with(|| TcpListener::bind((servers[0].cluster_address().ip(), 0)).unwrap());
+    listeners.find(|it| servers.iter().all(|server| server.cluster_address() != it.local_addr().unwrap())).unwrap()
 }
 
-impl Path {
-    fn connect(self: &Arc<Self>, near: TcpStream, target: SocketAddr) {
-        let Ok(far) = TcpStream::connect(target) else { return };
-        for (source, sink) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+impl RelayPath {
+    fn connect(self: &Arc<Self>, incoming: TcpStream, target: SocketAddr) {
+        let Ok(outgoing) = TcpStream::connect(target) else { return };
+        for (source, sink) in [(incoming.try_clone().unwrap(), outgoing.try_clone().unwrap()), (outgoing, incoming)] {
             let path = self.clone();
-            thread::spawn(move || path.carry(source, sink));
+            thread::spawn(move || path.forward(source, sink));
         }
     }
 
-    fn carry(&self, mut source: TcpStream, mut sink: TcpStream) {
+    fn forward(&self, mut source: TcpStream, mut sink: TcpStream) {
         let mut chunk = [0; CHUNK_BYTES];
         _ = sink.set_nodelay(true);
         while let Ok(length @ 1..) = source.read(&mut chunk) {
@@ -88,8 +94,9 @@ impl Path {
 
     /// Returns how long it takes until so many further bytes have passed.
     fn reserve(&self, bytes: usize) -> Duration {
-        let (mut limit, now) = (self.limit.lock().unwrap(), Instant::now());
-        let Some(Limit { megabits, free_at }) = &mut *limit else { return Duration::ZERO };
+        let mut limit = self.limit.lock().unwrap();
+        let now = Instant::now();
+        let Some(BandwidthLimit { megabits, free_at }) = &mut *limit else { return Duration::ZERO };
         *free_at = (now - BURST).max(*free_at) + Duration::from_micros(8 * bytes as u64 / *megabits);
         free_at.saturating_duration_since(now)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::{ClientConfig, ClientConnection};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub struct Stream {
     pub tcp: TcpStream,
@@ -17,21 +17,22 @@ impl Stream {
     pub fn to(address: SocketAddr) -> Self {
         let tcp = TcpStream::connect(address).unwrap();
         tcp.set_nodelay(true).unwrap();
-        tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+        tcp.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { tcp, tls: None }
     }
 
+    /// Writes bytes that must come before the protocol, such as a PROXY header.
     pub fn after(mut self, bytes: &[u8]) -> Self {
         self.write_all(bytes).unwrap();
         self
     }
 
-    /// The handshake comes with the first write.
+    /// Adds TLS. The handshake happens at the first write.
     pub fn secured(self, config: &Arc<ClientConfig>) -> Self {
         Self { tls: Some(ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap()), ..self }
     }
 
-    /// Whether the broker hangs up within the patience of a story, whatever it says first.
+    /// Whether the broker closes the socket before the timeout, whatever it sends first.
     pub fn ends(mut self) -> bool {
         let end = self.tcp.read_to_end(&mut Vec::new());
         end.map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, |_| true)

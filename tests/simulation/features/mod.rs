@@ -3,7 +3,7 @@
 //!
 //! `SPRINGHARE_MIXES` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
 
-mod ledger;
-mod life;
+mod broker_run;
+mod model;
 pub mod plan;
-mod stories;
+mod scenarios;

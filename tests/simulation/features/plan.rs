@@ -8,6 +8,7 @@ pub const LAST: usize = QUEUES.len() - 1;
 /// Longer than any run.
 pub const DEDUPLICATION_MILLIS: u64 = 86_400_000;
 
+/// The arguments of one queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plan {
     pub is_quorum: bool,
@@ -26,7 +27,7 @@ pub struct Plan {
     pub deduplicates: bool,
 }
 
-/// A time for any of the first ranks of a timetable.
+/// A random delay, from ranges that reach several widths of the broker's time buckets.
 pub fn some_millis(random: &mut Rng) -> u64 {
     let longest = pick(random, [3, 100, 1000, 30_000]);
     random.u64(..longest)
@@ -45,7 +46,8 @@ impl Plan {
         let mut plans = [Self { is_quorum: random.bool(), overflow: "drop-head", ..Self::default() }; QUEUES.len()];
         for queue in (0..LAST).rev() {
             let next = (!one_in(random, 12)).then(|| random.usize(queue + 1..=LAST));
-            let (is_quorum, retry_type) = (one_in(random, 3), pick(random, ["failed", "returned", "all"]));
+            let is_quorum = one_in(random, 3);
+            let retry_type = pick(random, ["failed", "returned", "all"]);
             let retry = one_in(random, 2).then(|| (retry_type, 1 + some_millis(random)));
             // Every message fits into an empty queue, or a dead letter would rightly be held for ever.
             let limits = [("x-max-length", random.u64(1..20)), ("x-max-length-bytes", random.u64(5600..20_000))];

@@ -1,16 +1,17 @@
-//! The types that methods and properties are made of, for the tables that declare those.
+//! Reads and writes the field types of methods and properties. The `methods!` and `properties!` tables expand to calls
+//! of these functions.
 
 use crate::codec::{DecodeError, Reader, Writer};
 use crate::value::Table;
 
-/// Reads fields in turn. Neighbouring bits share an octet, lowest bit first.
+/// Reads the fields of a method or of a property list in order. Neighbouring bits share an octet, lowest bit first.
 pub struct FieldReader<'a> {
     reader: Reader<'a>,
     bits: u8,
     bits_left: u8,
 }
 
-/// The counterpart of [`FieldReader`].
+/// Writes the fields that [`FieldReader`] reads.
 pub struct FieldWriter<'a> {
     out: &'a mut Vec<u8>,
     next_bit: u8,
@@ -57,10 +58,12 @@ impl<'a> FieldReader<'a> {
     #[inline]
     pub fn bit(&mut self) -> Result<bool, DecodeError> {
         if self.bits_left == 0 {
-            (self.bits, self.bits_left) = (self.reader.u8()?, 8);
+            self.bits = self.reader.u8()?;
+            self.bits_left = 8;
         }
         let set = self.bits & 1 == 1;
-        (self.bits, self.bits_left) = (self.bits >> 1, self.bits_left - 1);
+        self.bits >>= 1;
+        self.bits_left -= 1;
         Ok(set)
     }
 

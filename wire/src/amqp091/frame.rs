@@ -1,9 +1,9 @@
-//! Frames: a type, a channel, a sized payload and an end marker.
+//! Parses and writes frames. A frame has a type, a channel, a payload with its size, and an end marker.
 
 use super::method::{BASIC_CLASS, Method};
 use crate::codec::{DecodeError, Reader, Writer};
 
-/// The type, the channel and the payload's size.
+/// The size of a frame's head, which holds the type, the channel and the payload's size.
 pub const HEAD_BYTES: usize = 7;
 /// What a frame adds to its payload.
 pub const OVERHEAD_BYTES: usize = HEAD_BYTES + 1;
@@ -17,6 +17,7 @@ pub enum FrameKind {
     Heartbeat = 8,
 }
 
+/// One frame. Its payload borrows from the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
     pub kind: FrameKind,
@@ -77,25 +78,28 @@ impl<'a> Frame<'a> {
 pub struct ContentHeader<'a> {
     pub class_id: u16,
     pub body_size: u64,
-    /// What [`super::Properties::decode`] takes.
+    /// The encoded properties, which [`super::Properties::decode`] reads.
     pub properties: &'a [u8],
 }
 
 impl<'a> ContentHeader<'a> {
-    /// The class, the unused weight and the body's size.
+    /// The size of the fields before the properties: the class, the unused weight and the body's size.
     pub const FIXED_BYTES: usize = 12;
 
     #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(payload);
-        let (class_id, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
+        let class_id = reader.u16()?;
+        let _weight = reader.u16()?;
+        let body_size = reader.u64()?;
         Ok(Self { class_id, body_size, properties: reader.rest() })
     }
 }
 
 #[inline(always)]
 pub fn put_head(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload_size: usize) {
-    let ([high, low], [a, b, c, d]) = (channel.to_be_bytes(), (payload_size as u32).to_be_bytes());
+    let [high, low] = channel.to_be_bytes();
+    let [a, b, c, d] = (payload_size as u32).to_be_bytes();
     out.extend_from_slice(&[kind as u8, high, low, a, b, c, d]);
 }
 
@@ -109,7 +113,7 @@ pub fn put_method(out: &mut Vec<u8>, channel: u16, method: &Method<'_>) {
     out.push(END);
 }
 
-/// The header frame for `properties`, which are already encoded.
+/// Writes a header frame. `properties` are already encoded.
 #[inline]
 pub fn put_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties: &[u8]) {
     begin_header(out, channel, body_size, properties.len());
@@ -117,9 +121,11 @@ pub fn put_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties:
     out.push(END);
 }
 
-/// A header frame and one body frame, from all that lay between a publisher's properties and the end of its body.
+/// Writes a header frame and one body frame with a single copy. `framed` is what the publisher sent from its properties
+/// to the end of its body, including the boundary between the two frames, whose channel is replaced.
 #[inline(always)]
 pub fn put_framed_content(out: &mut Vec<u8>, channel: u16, body_size: usize, framed: &[u8]) {
+    debug_assert!(framed.len() >= body_size + OVERHEAD_BYTES, "the frame boundary is missing");
     begin_header(out, channel, body_size, framed.len() - body_size - OVERHEAD_BYTES);
     out.extend_from_slice(framed);
     let channel_at = out.len() - body_size - HEAD_BYTES + 1;
@@ -134,7 +140,7 @@ fn begin_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties_si
     out.u64(body_size as u64);
 }
 
-/// As many body frames as `frame_max` makes necessary, and none for an empty body.
+/// Writes as many body frames as `frame_max` makes necessary, and none for an empty body.
 #[inline]
 pub fn put_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: u32) {
     for payload in body.chunks(frame_max as usize - OVERHEAD_BYTES) {

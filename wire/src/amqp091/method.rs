@@ -8,14 +8,14 @@ use crate::value::Table;
 pub const CONNECTION_CLASS: u16 = 10;
 pub const BASIC_CLASS: u16 = 60;
 
-/// A class and a method in it. The default blames no method.
+/// A class id and a method id. The default is zero for both, which a close uses when no method caused it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {
     pub const PUBLISH: Self = Self(BASIC_CLASS, 40);
 
-    /// The method in a frame, without decoding its fields.
+    /// Reads the ids of a method frame without decoding its fields.
     #[inline]
     pub fn of(kind: FrameKind, payload: &[u8]) -> Option<Self> {
         let &[a, b, c, d] = payload.first_chunk().filter(|_| kind == FrameKind::Method)?;
@@ -34,7 +34,8 @@ impl MethodId {
     }
 }
 
-/// Fields in square brackets are reserved: they are skipped when read, and written as zero.
+/// Declares the methods, each with its class id, method id, name and fields. Fields in square brackets are reserved:
+/// they are skipped when read, and written as zero.
 macro_rules! methods {
     ($(
         $class:literal $method:literal $name:ident $([$($before:ident)*])? { $($field:ident: $kind:ident),* }
@@ -62,7 +63,8 @@ macro_rules! methods {
                 reader.finish().map(|()| method)
             }
 
-            /// Inlined, so that a caller which names the method pays for that one alone.
+            /// Appends the payload of a method frame. It is inlined, so that a caller with a known method gets only the
+            /// code for that method.
             #[inline(always)]
             pub fn encode(&self, out: &mut Vec<u8>) {
                 let mut writer = FieldWriter::new(out);

@@ -17,5 +17,6 @@ pub use reply_code::ReplyCode;
 pub const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
 /// The smallest `frame_max` that a client may choose.
 pub const FRAME_MIN_BYTES: u32 = 4096;
-/// The pseudo-queue of RabbitMQ's direct reply-to. The reply addresses that stand in for it begin with this too.
+/// The pseudo-queue of RabbitMQ's direct reply-to. The reply addresses that the broker generates begin with this name
+/// too.
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";

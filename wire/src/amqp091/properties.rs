@@ -4,13 +4,13 @@ use super::field::{FieldReader, FieldWriter, field_type};
 use crate::codec::DecodeError;
 use crate::value::{Table, TableBuf, Value};
 
-/// A property's type, as the value of a table's field.
-trait Field<'a>: Sized {
+/// Converts a property to and from a table value.
+trait PropertyType<'a>: Sized {
     fn to_value(self) -> Value<'a>;
     fn from_value(value: Value<'a>) -> Option<Self>;
 }
 
-impl<'a> Field<'a> for &'a [u8] {
+impl<'a> PropertyType<'a> for &'a [u8] {
     fn to_value(self) -> Value<'a> {
         Value::String(self)
     }
@@ -20,7 +20,7 @@ impl<'a> Field<'a> for &'a [u8] {
     }
 }
 
-impl<'a> Field<'a> for Table<'a> {
+impl<'a> PropertyType<'a> for Table<'a> {
     fn to_value(self) -> Value<'a> {
         Value::Table(self)
     }
@@ -30,7 +30,7 @@ impl<'a> Field<'a> for Table<'a> {
     }
 }
 
-impl<'a> Field<'a> for u8 {
+impl<'a> PropertyType<'a> for u8 {
     fn to_value(self) -> Value<'a> {
         Value::I32(self.into())
     }
@@ -40,7 +40,7 @@ impl<'a> Field<'a> for u8 {
     }
 }
 
-impl<'a> Field<'a> for u64 {
+impl<'a> PropertyType<'a> for u64 {
     fn to_value(self) -> Value<'a> {
         Value::I64(self as i64)
     }
@@ -50,7 +50,7 @@ impl<'a> Field<'a> for u64 {
     }
 }
 
-/// `type` is taken in Rust.
+/// The specification's name for a property. The field for `type` is called `kind`, because `type` is a Rust keyword.
 fn public_name(field: &'static str) -> &'static str {
     if field == "kind" { "type" } else { field }
 }
@@ -75,7 +75,7 @@ macro_rules! properties {
             }
 
             pub fn to_table(&self) -> TableBuf {
-                let fields = [$((stringify!($name), self.$name.map(Field::to_value))),*];
+                let fields = [$((stringify!($name), self.$name.map(PropertyType::to_value))),*];
                 fields.into_iter().filter_map(|(name, value)| Some((public_name(name), value?))).collect()
             }
 
@@ -83,7 +83,7 @@ macro_rules! properties {
             pub fn from_table(table: Table<'a>) -> Result<Self, &'static str> {
                 Ok(Self {$($name: {
                     let name = public_name(stringify!($name));
-                    table.get(name).filter(|it| *it != Value::Void).map(|it| Field::from_value(it).ok_or(name)).transpose()?
+                    table.get(name).filter(|value| *value != Value::Void).map(|value| PropertyType::from_value(value).ok_or(name)).transpose()?
                 },)*})
             }
 

@@ -1,4 +1,4 @@
-//! The codec against bytes that are built here from the specification's layouts, and against bytes that make no sense.
+//! Tests the codec with bytes that are built from the specification's layouts, and with damaged and random bytes.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -150,9 +150,10 @@ proptest! {
     ) {
         let sent = Vec::from_iter(sent.iter().map(|&(kind, channel, ref payload)| Frame { kind, channel, payload }));
         let mut input = Vec::new();
-        sent.iter().for_each(|frame| frame.encode(&mut input));
+        for frame in sent.iter() {frame.encode(&mut input);}
         for split in 0..=input.len() {
-            let (mut parsed, mut start) = (Vec::new(), 0);
+            let mut parsed = Vec::new();
+let mut start = 0;
             for arrived in [split, input.len()] {
                 while let Some(frame) = Frame::parse(&input[start..arrived], FRAME_MIN_BYTES)? {
                     start += frame.size();

@@ -32,7 +32,7 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Reads one value. What an array or table holds is left to [`Value::check`].
+    /// Reads one value. The contents of an array or table are not validated until [`Value::check`].
     fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
         Ok(match reader.u8()? {
             b't' => Self::Bool(reader.u8()? != 0),
@@ -56,6 +56,7 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// Validates the contents of a table or array. `depth` is its nesting level, counted from 1.
     fn check(self, depth: usize) -> Result<(), DecodeError> {
         let (mut reader, keyed) = match self {
             Self::Table(Table(bytes)) => (Reader::new(bytes), true),
@@ -181,12 +182,17 @@ impl<'a> Table<'a> {
         self.iter().find_map(|(key, value)| (key == name.as_ref()).then_some(value))
     }
 
-    /// A copy in which `name` has this value, and no other.
+    /// A copy in which `name` occurs once, with this value. It takes the place of the first such field, or else comes
+    /// last.
     pub fn with_replaced(self, name: &str, value: Value<'_>) -> TableBuf {
         let mut fields = self.iter();
         let before: TableBuf = fields.by_ref().take_while(|(key, _)| *key != name.as_bytes()).collect();
         let after = fields.filter(|(key, _)| *key != name.as_bytes());
-        after.fold(before.with(name, value), |table, (key, value)| table.with(key, value))
+        let mut table = before.with(name, value);
+        for (key, value) in after {
+            table.push(key, value);
+        }
+        table
     }
 
     pub fn to_buf(self) -> TableBuf {
@@ -267,7 +273,9 @@ impl ArrayBuf {
 impl<'a> FromIterator<Value<'a>> for ArrayBuf {
     fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
         let mut bytes = Vec::new();
-        values.into_iter().for_each(|value| value.encode(&mut bytes));
+        for value in values {
+            value.encode(&mut bytes);
+        }
         Self(bytes)
     }
 }

@@ -30,7 +30,8 @@ struct Shard {
     sockets: BTreeMap<u32, Socket>,
 }
 
-pub struct Rig {
+/// A whole broker without threads, sockets or files, and the clients that are connected to it.
+pub struct InMemoryNode {
     pub now: Millis,
     pub clients: Vec<Client>,
     pub settings: Arc<ClientSettings>,
@@ -39,8 +40,8 @@ pub struct Rig {
     population: ShardPopulation,
 }
 
-impl Rig {
-    pub const DAWN: Millis = 1_800_000_000_000;
+impl InMemoryNode {
+    pub const START_MILLIS: Millis = 1_800_000_000_000;
 
     pub fn start(
         mut disks: Vec<MemoryDisk>,
@@ -48,7 +49,8 @@ impl Rig {
         memory_bytes: usize,
         now: Millis,
     ) -> Result<Self, RecoveryError> {
-        let (existing, settings) = (disks.len(), Arc::new(ClientSettings::default()));
+        let existing = disks.len();
+        let settings = Arc::new(ClientSettings::default());
         disks.resize_with(existing.max(shards), || MemoryDisk::new(0));
         let recovered_shards = broker::recover(&mut disks, existing, shards, &STORE, &Definition::defaults())?;
         disks.truncate(shards);
@@ -71,8 +73,10 @@ impl Rig {
 
     /// Returns the new client's index.
     pub fn connect(&mut self) -> usize {
-        let (client, count) = (self.clients.len(), self.shards.len());
-        let (shard, address) = (&mut self.shards[client % count], ([127, 0, 0, 1], 5672).into());
+        let client = self.clients.len();
+        let count = self.shards.len();
+        let shard = &mut self.shards[client % count];
+        let address = ([127, 0, 0, 1], 5672).into();
         let slot = shard.broker.accept(Origin::new(address, address));
         shard.broker.allow_migration(slot, self.population.clone());
         shard.sockets.insert(slot, Socket { client, is_receiving: false });
@@ -103,7 +107,8 @@ impl Rig {
 
     /// One turn of one shard, in which each read is of at most `read_bytes`. Returns whether anything happened.
     pub fn turn(&mut self, index: usize, read_bytes: usize) -> bool {
-        let (index, now) = (index % self.shards.len(), self.now);
+        let index = index % self.shards.len();
+        let now = self.now;
         let Shard { broker, sockets } = &mut self.shards[index];
         broker.set_time(now);
         let mut is_busy = broker.next_deadline().is_some_and(|deadline| deadline <= now);
@@ -111,7 +116,8 @@ impl Rig {
             let client = &mut self.clients[socket.client];
             broker.revisit(*slot);
             if socket.is_receiving && (client.hangs_up || !client.written.is_empty()) {
-                (socket.is_receiving, is_busy) = (false, true);
+                socket.is_receiving = false;
+                is_busy = true;
                 match client.written.len().min(read_bytes) {
                     0 => broker.hang_up(*slot),
                     length => broker.receive(*slot, client.written.drain(..length).collect()),
@@ -133,7 +139,9 @@ impl Rig {
     }
 
     fn flush(&mut self, index: usize) -> bool {
-        let (Shard { broker, sockets }, mut leaving, mut is_busy) = (&mut self.shards[index], Vec::new(), false);
+        let Shard { broker, sockets } = &mut self.shards[index];
+        let mut leaving = Vec::new();
+        let mut is_busy = false;
         broker.flush(|slot, connection| {
             let socket = sockets.get_mut(&slot).unwrap();
             is_busy |= write(connection, &mut self.clients[socket.client]);
@@ -147,7 +155,8 @@ impl Rig {
         });
         for &(slot, destination) in &leaving {
             let from = &mut self.shards[index];
-            let (socket, connection) = (from.sockets.remove(&slot).unwrap(), from.broker.remove_migrating(slot));
+            let socket = from.sockets.remove(&slot).unwrap();
+            let connection = from.broker.remove_migrating(slot);
             let to = &mut self.shards[destination.index()];
             to.sockets.insert(to.broker.insert_migrated(connection), socket);
         }
@@ -176,14 +185,18 @@ impl Rig {
     }
 
     pub fn hang_up_all(&mut self) {
-        self.clients.iter_mut().for_each(|client| client.hangs_up = true);
-        self.wait_until("all connections are gone", |rig| rig.brokers().all(|broker| !broker.has_connections()));
+        for client in &mut self.clients {
+            client.hangs_up = true;
+        }
+        self.wait_until("all connections are gone", |node| node.brokers().all(|broker| !broker.has_connections()));
     }
 
     /// Stops as SIGTERM does.
     pub fn stop(mut self) -> Vec<MemoryDisk> {
-        self.brokers().for_each(|broker| broker.close_connections("stop"));
-        self.wait_until("the broker can stop", |rig| rig.brokers().all(|broker| broker.is_settled()));
+        for broker in self.brokers() {
+            broker.close_connections("stop");
+        }
+        self.wait_until("the broker can stop", |node| node.brokers().all(|broker| broker.is_settled()));
         for (shard, disk) in self.shards.iter_mut().zip(&mut self.disks) {
             shard.broker.prepare_to_stop();
             shard.broker.store().drive(disk).unwrap();
@@ -199,11 +212,11 @@ impl Rig {
 
 fn write(connection: &mut SocketConnection<'_>, client: &mut Client) -> bool {
     let output = connection.output();
-    let writes = !output.is_empty() && (!client.is_deaf || client.hangs_up);
+    let writes = !output.is_empty() && (!client.is_not_reading || client.hangs_up);
     while writes && !output.is_empty() {
         let bytes = Vec::from_iter(output.slices().iter().map(|slice| &**slice)).concat();
         output.advance(bytes.len());
-        client.hear(&bytes);
+        client.receive(&bytes);
     }
     writes
 }

@@ -15,6 +15,7 @@ use wire::value::Table;
 /// The messages in one read.
 pub const BURST: usize = 500;
 
+/// What each shard's connection publishes, and how it consumes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Workload {
     pub exchange: &'static str,
@@ -24,7 +25,7 @@ pub struct Workload {
     pub confirms: bool,
 }
 
-pub struct Shard {
+pub struct InMemoryShard {
     broker: Broker,
     slot: u32,
     now: Millis,
@@ -32,22 +33,31 @@ pub struct Shard {
     ack_all: Option<Bytes>,
 }
 
-pub fn start(shards: usize, workload: Workload) -> Vec<Shard> {
+pub fn start(shards: usize, workload: Workload) -> Vec<InMemoryShard> {
     let mut disks: Vec<_> = (0..shards).map(|_| MemoryDisk::new(0)).collect();
     let recovered_shards =
         broker::recover(&mut disks, 0, shards, &Default::default(), &Definition::defaults()).unwrap();
     let connect = |(shard, recovered_shard): (ShardId, _)| {
-        let (settings, seed, now) = (Default::default(), [shard.0 as u8; 32], 1_800_000_000_000);
+        let settings = Default::default();
+        let seed = [shard.0 as u8; 32];
+        let now = 1_800_000_000_000;
         let mut broker = Broker::new(
             BrokerSetup { amqp091: Default::default(), shard, shards, settings, memory_bytes: 1 << 30, seed, now },
             recovered_shard,
         );
-        let (address, queue) = ("127.0.0.1:1".parse().unwrap(), format!("q{}", shard.0));
+        let address = "127.0.0.1:1".parse().unwrap();
+        let queue = format!("q{}", shard.0);
         let slot = broker.accept(Origin::new(address, address));
-        broker.receive(slot, opening(&queue, workload));
+        broker.receive(slot, setup_frames(&queue, workload));
         let mut ack_all = Vec::new();
         frame::put_method(&mut ack_all, 1, &BasicAck { delivery_tag: 0, multiple: true });
-        Shard { broker, slot, now, burst: burst(&queue, workload), ack_all: workload.acks.then(|| ack_all.into()) }
+        InMemoryShard {
+            broker,
+            slot,
+            now,
+            burst: burst(&queue, workload),
+            ack_all: workload.acks.then(|| ack_all.into()),
+        }
     };
     let mut all: Vec<_> = ShardId::all(shards).zip(recovered_shards).map(connect).collect();
     for from in (0..100).flat_map(|_| ShardId::all(shards)) {
@@ -61,7 +71,7 @@ pub fn start(shards: usize, workload: Workload) -> Vec<Shard> {
     all
 }
 
-fn opening(queue: &str, Workload { exchange, acks, confirms, .. }: Workload) -> Bytes {
+fn setup_frames(queue: &str, Workload { exchange, acks, confirms, .. }: Workload) -> Bytes {
     let mut bytes = Vec::new();
     Login { frame_max: FRAME_MAX_BYTES, ..Login::GUEST }.write_all(&mut bytes);
     let arguments = Table::EMPTY;
@@ -90,11 +100,13 @@ fn opening(queue: &str, Workload { exchange, acks, confirms, .. }: Workload) -> 
         }),
         confirms.then_some(ConfirmSelect { nowait }),
     ];
-    methods.iter().flatten().for_each(|method| frame::put_method(&mut bytes, 1, method));
+    for method in methods.iter().flatten() {
+        frame::put_method(&mut bytes, 1, method);
+    }
     bytes.into()
 }
 
-/// Through an exchange, each message has another key.
+/// Encodes one burst of publishes. With an exchange, each message has a different routing key.
 fn burst(queue: &str, Workload { exchange, properties, body_bytes, .. }: Workload) -> Bytes {
     let mut bytes = Vec::new();
     for number in 0..BURST {
@@ -104,7 +116,7 @@ fn burst(queue: &str, Workload { exchange, properties, body_bytes, .. }: Workloa
     bytes.into()
 }
 
-impl Shard {
+impl InMemoryShard {
     /// Returns how many bytes the client was sent.
     fn turn(&mut self) -> usize {
         self.broker.run();

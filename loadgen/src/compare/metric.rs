@@ -1,8 +1,9 @@
-//! The figures that reports show, each declared once, and how a number is written.
+//! The metrics that reports show, each declared once, and the formatting of numbers.
 
 use super::results::{Run, Series};
 
-pub struct Figure {
+/// One kind of figure in the reports, such as the rate or a latency percentile.
+pub struct Metric {
     pub name: &'static str,
     more_is_better: bool,
     source: Source,
@@ -10,28 +11,29 @@ pub struct Figure {
 
 enum Source {
     MedianOfRuns(fn(&Run) -> Option<f64>),
-    /// Of the messages of all runs together.
+    /// A latency percentile over the messages of all runs together.
     Percentile(f64),
 }
 
-pub const RATE: Figure = Figure { more_is_better: true, ..of_runs("msg/s", |run| Some(run.messages_per_s)) };
-pub const CPU: Figure = of_runs("CPU µs/msg", |run| run.cpu_us_per_message);
-pub const MEMORY: Figure = of_runs("MiB", |run| Some(run.peak_resident_bytes? as f64 / f64::from(1 << 20)));
-pub const BUSY: Figure = of_runs("generator busy %", |run| Some(100.0 * run.generator_busy?));
-pub const SEND_DELAY: Figure = of_runs("send delay p99 µs", |run| run.send_delay_p99_us);
-pub const P50: Figure = percentile("p50 µs", 50.0);
-pub const P99: Figure = percentile("p99 µs", 99.0);
-pub const P99_9: Figure = percentile("p99.9 µs", 99.9);
-pub const P99_99: Figure = percentile("p99.99 µs", 99.99);
+pub const RATE: Metric = Metric { more_is_better: true, ..of_runs("msg/s", |run| Some(run.messages_per_s)) };
+pub const CPU: Metric = of_runs("CPU µs/msg", |run| run.cpu_us_per_message);
+pub const MEMORY: Metric = of_runs("MiB", |run| Some(run.peak_resident_bytes? as f64 / f64::from(1 << 20)));
+pub const BUSY: Metric = of_runs("generator busy %", |run| Some(100.0 * run.generator_busy?));
+pub const SEND_DELAY: Metric = of_runs("send delay p99 µs", |run| run.send_delay_p99_us);
+pub const P50: Metric = percentile("p50 µs", 50.0);
+pub const P99: Metric = percentile("p99 µs", 99.0);
+pub const P99_9: Metric = percentile("p99.9 µs", 99.9);
+pub const P99_99: Metric = percentile("p99.99 µs", 99.99);
 
-const fn of_runs(name: &'static str, value: fn(&Run) -> Option<f64>) -> Figure {
-    Figure { name, more_is_better: false, source: Source::MedianOfRuns(value) }
+const fn of_runs(name: &'static str, value: fn(&Run) -> Option<f64>) -> Metric {
+    Metric { name, more_is_better: false, source: Source::MedianOfRuns(value) }
 }
 
-const fn percentile(name: &'static str, percentile: f64) -> Figure {
-    Figure { name, more_is_better: false, source: Source::Percentile(percentile) }
+const fn percentile(name: &'static str, percentile: f64) -> Metric {
+    Metric { name, more_is_better: false, source: Source::Percentile(percentile) }
 }
 
+/// The lowest, median and highest value of a metric over the runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
     pub least: f64,
@@ -42,12 +44,14 @@ pub struct Spread {
 impl Spread {
     fn of(mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
-        let (least, most, count) = (*values.first()?, *values.last()?, values.len());
+        let least = *values.first()?;
+        let most = *values.last()?;
+        let count = values.len();
         Some(Self { least, median: values[(count - 1) / 2].midpoint(values[count / 2]), most })
     }
 }
 
-impl Figure {
+impl Metric {
     pub fn spread(&self, series: &Series) -> Option<Spread> {
         Spread::of(match self.source {
             Source::MedianOfRuns(value) => series.runs.iter().filter_map(value).collect(),
@@ -66,12 +70,14 @@ impl Figure {
     }
 }
 
-/// With at least three significant digits, and commas between thousands.
+/// Formats a number with at least three significant digits, and commas between thousands.
 pub fn number(value: f64) -> String {
     let decimals = [99.95, 9.995, 0.9995].iter().filter(|limit| value < **limit).count();
     let mut text = format!("{value:.decimals$}");
     if decimals == 0 {
-        (1..text.len()).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
+        for at in (1..text.len()).rev().skip(2).step_by(3) {
+            text.insert(at, ',');
+        }
     }
     text
 }

@@ -6,18 +6,19 @@ use rcgen::{BasicConstraints, Certificate, CertificateParams, DistinguishedName,
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 
-pub struct Authority {
+pub struct CertificateAuthority {
     pub certificate: Certificate,
     issuer: Issuer<'static, KeyPair>,
 }
 
+/// A certificate with its key and its chain.
 pub struct Identity {
     pub certificate: Certificate,
     pub key: KeyPair,
     pub intermediates: Vec<CertificateDer<'static>>,
 }
 
-/// What a certificate for `localhost` says, with this common name.
+/// The parameters of a certificate for `localhost` with this common name.
 pub fn named(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::new(["localhost".into()]).unwrap();
     params.distinguished_name = DistinguishedName::new();
@@ -26,9 +27,10 @@ pub fn named(common_name: &str) -> CertificateParams {
     params
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new(name: &str, parent: Option<&Self>) -> Self {
-        let (mut params, key) = (named(name), KeyPair::generate().unwrap());
+        let mut params = named(name);
+        let key = KeyPair::generate().unwrap();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let certificate = parent.map_or_else(|| params.self_signed(&key), |it| params.signed_by(&key, &it.issuer));
         Self { certificate: certificate.unwrap(), issuer: Issuer::new(params, key) }

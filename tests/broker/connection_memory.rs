@@ -6,11 +6,11 @@ use wire::amqp091::Method::*;
 use wire::amqp091::Properties;
 
 use crate::harness::methods::*;
-use crate::harness::{Broker, Client, PATIENCE, assert_same, eventually, numbered, on_each_broker, receives};
+use crate::harness::{Broker, Client, TIMEOUT, assert_same, eventually, numbered, on_each_broker, receives};
 
 const MIB: usize = 1 << 20;
 
-/// Its connections may hold 18 MiB together.
+/// A broker whose connections may hold 18 MiB together.
 fn small_broker() -> Broker {
     Broker::start(1, &["--memory-limit", "64MiB"])
 }
@@ -22,9 +22,11 @@ fn assert_served(client: &mut Client) {
     assert_same(&client.drain("orders"), &bodies);
 }
 
-/// Sends one mebibyte of a message of two on each of so many channels.
+/// Sends the first half of a 2 MiB message on each of this many channels.
 fn begin_messages(client: &mut Client, channels: u16) {
-    (2..2 + channels).for_each(|channel| _ = client.on(channel).call(ChannelOpen {}));
+    for channel in 2..2 + channels {
+        _ = client.on(channel).call(ChannelOpen {});
+    }
     for channel in 2..2 + channels {
         client.on(channel).send(publish("", "orders"));
         client.send_header(2 * MIB, Properties::default());
@@ -36,7 +38,8 @@ fn begin_messages(client: &mut Client, channels: u16) {
 #[test]
 fn a_client_that_begins_ever_more_messages_is_closed_and_told_why() {
     let broker = small_broker();
-    let (mut hoarder, mut bystander) = (broker.connect(), broker.connect());
+    let mut hoarder = broker.connect();
+    let mut bystander = broker.connect();
     begin_messages(&mut hoarder, 60);
     receives!(hoarder, ConnectionClose { reply_code: 506, .. });
     assert_served(&mut bystander);
@@ -62,13 +65,13 @@ fn of_clients_that_stall_in_mid_message_only_as_many_are_closed_as_it_takes() {
 fn clients_that_never_read_their_returns_are_dropped() {
     let broker = small_broker();
     thread::scope(|scope| {
-        for mut deaf in (0..4).map(|_| broker.connect()) {
+        for mut non_reader in (0..4).map(|_| broker.connect()) {
             scope.spawn(move || {
-                (0..40).for_each(|_| {
-                    deaf.send(mandatory(publish("", "nowhere")));
-                    deaf.send_content([0; MIB]);
-                });
-                _ = deaf.try_flush(PATIENCE / 5);
+                for _ in 0..40 {
+                    non_reader.send(mandatory(publish("", "nowhere")));
+                    non_reader.send_content([0; MIB]);
+                }
+                _ = non_reader.try_flush(TIMEOUT / 5);
             });
         }
         eventually("one is dropped", || broker.log().contains("short of memory"));
@@ -91,14 +94,19 @@ fn publishers_whose_large_messages_exceed_the_budget_together_all_finish() {
 #[test]
 fn a_transaction_of_many_steps_commits_whole_and_in_order() {
     on_each_broker(|broker| {
-        let (mut client, bodies) = (broker.connect(), numbered(3000, 20));
+        let mut client = broker.connect();
+        let bodies = numbered(3000, 20);
         client.store("done", &["earlier"]);
         client.call(durable(declare("orders")));
         client.call(TxSelect {});
         let (tag, _) = client.call(get("done")).delivery();
         client.send(ack(tag));
-        (0..3000).for_each(|_| client.publish("", "nowhere", "dropped"));
-        bodies.iter().for_each(|body| client.publish_persistent("", "orders", body));
+        for _ in 0..3000 {
+            client.publish("", "nowhere", "dropped");
+        }
+        for body in bodies.iter() {
+            client.publish_persistent("", "orders", body);
+        }
         client.call(TxCommit {});
         client.close();
 

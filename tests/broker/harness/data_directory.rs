@@ -19,7 +19,7 @@ impl DataDirectory {
         &self.0
     }
 
-    /// Leaves out files that a running broker deletes meanwhile.
+    /// The contents of every file, except for files that a running broker deletes meanwhile.
     pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         files_under(&self.0).into_iter().filter_map(|file| fs::read(&file).ok().map(|bytes| (file, bytes))).collect()
     }
@@ -28,8 +28,8 @@ impl DataDirectory {
         files_under(&self.0).iter().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
     }
 
-    /// Each file and offset at which the text stands.
-    pub fn places_of(&self, text: &str) -> Vec<(PathBuf, usize)> {
+    /// Each file and offset at which the text occurs.
+    pub fn find_text(&self, text: &str) -> Vec<(PathBuf, usize)> {
         let mut places = Vec::new();
         for (file, bytes) in self.contents() {
             places.extend(memmem::find_iter(&bytes, text).map(|offset| (file.clone(), offset)));
@@ -39,10 +39,10 @@ impl DataDirectory {
 
     /// Changes the one file that holds the text, from the text to its end. Returns the file's name.
     #[track_caller]
-    pub fn spoil_from(&self, text: &str, spoil: impl FnOnce(&mut [u8])) -> String {
-        let [(file, offset)] = <[_; 1]>::try_from(self.places_of(text)).expect("the text is stored once");
+    pub fn corrupt_from(&self, text: &str, corrupt: impl FnOnce(&mut [u8])) -> String {
+        let [(file, offset)] = <[_; 1]>::try_from(self.find_text(text)).expect("the text is stored once");
         let mut bytes = fs::read(&file).unwrap();
-        spoil(&mut bytes[offset..]);
+        corrupt(&mut bytes[offset..]);
         fs::write(&file, bytes).unwrap();
         file.file_name().unwrap().to_str().unwrap().into()
     }
@@ -61,7 +61,7 @@ impl DataDirectory {
     }
 }
 
-/// As `docs/backup.md` does it. The target must not exist.
+/// Copies a directory as `docs/backup.md` describes. The target must not exist.
 #[track_caller]
 pub fn copy_directory(source: &Path, target: &Path) {
     assert!(Command::new("cp").arg("-a").args([source, target]).status().unwrap().success());

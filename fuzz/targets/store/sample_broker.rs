@@ -1,18 +1,21 @@
-//! The life of a broker that leaves records of every kind in its log.
+//! Runs a broker in such a way that its log has records of every kind.
 
 use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy, PolicyRules};
-use springhare_fuzz::{Client, Rig};
+use springhare_fuzz::{Client, InMemoryNode};
 use wire::amqp091::Method::*;
 use wire::amqp091::Properties;
 use wire::value::{Table, TableBuf, Value};
 
 pub const QUEUES: [&str; 6] = ["plain", "priorities", "quorum", "retries", "expiring", "unique"];
 
-pub fn live() -> Rig {
-    let mut rig = Rig::start(Vec::new(), 1, 64 << 10, Rig::DAWN).unwrap();
-    let (vhost, name, pattern) = ("/".into(), "dead".into(), Pattern::new("^[qre]").unwrap());
+pub fn run() -> InMemoryNode {
+    let mut node = InMemoryNode::start(Vec::new(), 1, 64 << 10, InMemoryNode::START_MILLIS).unwrap();
+    let vhost = "/".into();
+    let name = "dead".into();
+    let pattern = Pattern::new("^[qre]").unwrap();
     let route = [("dead-letter-exchange", Value::text("")), ("dead-letter-routing-key", Value::text("plain"))];
-    let (apply_to, definition) = (ApplyTo::Queues, TableBuf::from_iter(route));
+    let apply_to = ApplyTo::Queues;
+    let definition = TableBuf::from_iter(route);
     let policy = Policy {
         vhost,
         name,
@@ -23,28 +26,29 @@ pub fn live() -> Rig {
         definition,
         rules: PolicyRules::Current,
     };
-    rig.propose(Change::Put(Definition::Policy(policy.into())));
-    let client = rig.connect();
-    rig.clients[client].log_in(Table::EMPTY, 0);
-    declare(&mut rig.clients[client]);
+    node.propose(Change::Put(Definition::Policy(policy.into())));
+    let client = node.connect();
+    node.clients[client].log_in(Table::EMPTY, 0);
+    declare(&mut node.clients[client]);
     for round in 0..3 {
         let headers =
             TableBuf::from_iter([("x-delay", Value::I32(5000)), ("x-deduplication-header", Value::U8(round))]);
-        let (headers, expiration) = (Some(headers.as_table()), (round == 1).then_some(&b"50000"[..]));
+        let headers = Some(headers.as_table());
+        let expiration = (round == 1).then_some(&b"50000"[..]);
         let properties = Properties { headers, expiration, priority: Some(round), ..Properties::default() };
-        publish(&mut rig.clients[client], 1, "amq.fanout", "", Properties { headers: None, ..properties });
-        publish(&mut rig.clients[client], 1, "amq.fanout", "", properties);
-        publish(&mut rig.clients[client], 1, "later", "", properties);
+        publish(&mut node.clients[client], 1, "amq.fanout", "", Properties { headers: None, ..properties });
+        publish(&mut node.clients[client], 1, "amq.fanout", "", properties);
+        publish(&mut node.clients[client], 1, "later", "", properties);
         for queue in QUEUES {
-            rig.clients[client].send(1, BasicGet { queue, no_ack: false });
+            node.clients[client].send(1, BasicGet { queue, no_ack: false });
         }
-        rig.clients[client].send(1, BasicNack { delivery_tag: 0, multiple: true, requeue: round > 0 });
-        rig.settle();
-        rig.now += 100;
+        node.clients[client].send(1, BasicNack { delivery_tag: 0, multiple: true, requeue: round > 0 });
+        node.settle();
+        node.now += 100;
     }
-    rig.settle();
-    assert!(rig.queues().len() > QUEUES.len() && !rig.clients[client].was_told_to_go);
-    rig
+    node.settle();
+    assert!(node.queues().len() > QUEUES.len() && !node.clients[client].was_closed_by_broker);
+    node
 }
 
 fn declare(client: &mut Client) {
@@ -56,9 +60,16 @@ fn declare(client: &mut Client) {
         &[("x-exact-expiry", Value::Bool(true)), ("x-message-ttl", Value::I32(60_000))],
         &[("x-deduplication-window", Value::I32(60_000))],
     ];
-    let (passive, exclusive, auto_delete, internal, nowait) = Default::default();
+    let passive = false;
+    let exclusive = false;
+    let auto_delete = false;
+    let internal = false;
+    let nowait = false;
     let table = TableBuf::from_iter([("x-delayed-type", Value::text("fanout"))]);
-    let (exchange, kind, durable, arguments) = ("later", "x-delayed-message", true, table.as_table());
+    let exchange = "later";
+    let kind = "x-delayed-message";
+    let durable = true;
+    let arguments = table.as_table();
     client.send(1, ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, nowait, arguments });
     for (queue, features) in QUEUES.into_iter().zip(features) {
         let table = TableBuf::from_iter(features.iter().copied());

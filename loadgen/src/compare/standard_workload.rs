@@ -2,12 +2,12 @@
 
 use clap::Parser;
 
-use super::contender::Contender;
+use super::compared_broker::ComparedBroker;
 use super::results::Settings;
 use crate::{ExchangeType, Workload};
 
 pub const LATENCY: &str = "latency";
-/// In messages a second. A broker leaves the sweep at the first that it does not keep up with.
+/// The rates of the sweep, in messages a second. A broker drops out at the first rate that it cannot keep up with.
 pub const SWEEP_RATES: [u32; 12] =
     [2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000];
 
@@ -19,7 +19,8 @@ pub enum Goal {
     Sweep,
 }
 
-pub struct Standard {
+/// One of the workloads that `compare` runs.
+pub struct StandardWorkload {
     pub name: &'static str,
     pub goal: Goal,
     queues: u16,
@@ -28,10 +29,10 @@ pub struct Standard {
 }
 
 #[rustfmt::skip]
-pub const ALL: [Standard; 12] = {
+pub const ALL: [StandardWorkload; 12] = {
     use Goal::{Latency, Sweep, Throughput};
-    const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> Standard {
-        Standard { name, goal, queues, flags, about }
+    const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> StandardWorkload {
+        StandardWorkload { name, goal, queues, flags, about }
     }
     [
         row("small", Throughput, 1, "-s 16 -a",
@@ -65,25 +66,29 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     ALL.iter().map(|standard| standard.name)
 }
 
-impl Standard {
+impl StandardWorkload {
     /// The flags for one broker. `label` names the queues and the exchange.
-    pub fn flags(&self, label: &str, rate: Option<u32>, broker: &Contender, settings: &Settings) -> String {
+    pub fn flags(&self, label: &str, rate: Option<u32>, broker: &ComparedBroker, settings: &Settings) -> String {
         let Settings { time_s, warm_up_s, .. } = settings;
         let queues = format!("--queue-pattern {label}-%d --queue-pattern-from 1 --queue-pattern-to {}", self.queues);
         let own = parse(&format!("{} {queues}", self.flags));
         let exchange = if own.exchange_type == ExchangeType::Direct { "amq.default" } else { label };
         let needs_quorum = own.is_persistent() && broker.syncs_only_quorum_queues;
         let mut flags = vec![self.flags.to_owned()];
-        flags.extend(rate.map(|rate| format!("-r {rate}")));
+        if let Some(rate) = rate {
+            flags.push(format!("-r {rate}"));
+        }
         flags.push(if needs_quorum { "--quorum-queue" } else { "--durable --auto-delete false" }.into());
         flags.push(format!("-e {exchange} {queues}"));
         flags.push(format!("--delete --stall-timeout 30 --warm-up {warm_up_s} -z {time_s}"));
-        flags.extend(settings.threads.map(|threads| format!("--threads {threads}")));
+        if let Some(threads) = settings.threads {
+            flags.push(format!("--threads {threads}"));
+        }
         flags.join(" ")
     }
 }
 
-/// For flags that come from this module.
+/// Parses flags that come from this module, and so are known to be valid.
 pub fn parse(flags: &str) -> Workload {
     #[derive(Parser)]
     struct Line {

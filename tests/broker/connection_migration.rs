@@ -17,7 +17,9 @@ fn shard_of(queue: &str, broker: &Broker) -> Value {
 
 fn declare_four(broker: &Broker) {
     let mut client = broker.connect();
-    ["q0", "q1", "q2", "q3"].into_iter().for_each(|queue| _ = client.call(declare(queue)));
+    for queue in ["q0", "q1", "q2", "q3"] {
+        _ = client.call(declare(queue));
+    }
     client.close();
 }
 
@@ -25,7 +27,9 @@ fn declare_four(broker: &Broker) {
 fn publishers_and_consumers_end_up_with_their_queue_and_keep_their_settings() {
     let broker = Broker::start(4, &[]);
     declare_four(&broker);
-    let (mut publisher, mut consumer, bodies) = (broker.connect(), broker.connect(), numbered(3, 20));
+    let mut publisher = broker.connect();
+    let mut consumer = broker.connect();
+    let bodies = numbered(3, 20);
     publisher.put("q3", persistent(), &bodies);
     consumer.call(prefetch(1));
     consumer.call(consume("q3"));
@@ -54,7 +58,9 @@ fn a_client_that_publishes_and_hangs_up_at_once_loses_nothing() {
     let broker = Broker::start(4, &[]);
     declare_four(&broker);
     for mut client in (0..8).map(|_| broker.connect()) {
-        (0..100).for_each(|_| client.publish("", "q2", "body"));
+        for _ in 0..100 {
+            client.publish("", "q2", "body");
+        }
         client.hang_up();
     }
     broker.connect().await_depth("q2", 800);
@@ -75,7 +81,8 @@ fn no_connection_escapes_an_operator_by_moving() {
     let broker = Broker::start(4, &[]);
     declare_four(&broker);
     let mut clients = Vec::from_iter((0..100).map(|_| broker.connect()));
-    let (api, homes) = (broker.api(), ["q3", "q0", "q1", "q2"]);
+    let api = broker.api();
+    let homes = ["q3", "q0", "q1", "q2"];
     std::thread::scope(|scope| {
         scope.spawn(|| api.delete("connections/username/guest"));
         for (client, queue) in clients.iter_mut().zip(homes.iter().cycle()) {
@@ -94,7 +101,9 @@ fn what_a_connection_sent_before_it_moved_does_not_count_towards_its_rate_again(
     declare_four(&broker);
     let rate = || broker.api().get("connections")[0]["recv_oct_details"]["rate"].as_f64().unwrap();
     let mut client = broker.connect();
-    (0..1000).for_each(|_| _ = client.call(prefetch(1)));
+    for _ in 0..1000 {
+        _ = client.call(prefetch(1));
+    }
     eventually("the rate is zero", || rate() == 0.0);
     let before = shards_of_connections(&broker);
     client.call(consume("q3"));

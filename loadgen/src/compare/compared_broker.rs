@@ -2,20 +2,21 @@
 
 use serde::Serialize;
 
-use super::standard;
-use crate::run::in_session;
-use crate::session::Session;
+use super::standard_workload;
+use crate::run::with_setup_connection;
+use crate::setup_connection::SetupConnection;
 use crate::{Broker, Error, Process};
 
 const MAX_NAME_BYTES: usize = 40;
 
+/// A broker as the reports describe it.
 #[derive(Serialize)]
-pub struct Contender {
+pub struct ComparedBroker {
     pub name: String,
     pub address: String,
     pub version: String,
     pub syncs_before_a_confirm: &'static str,
-    /// Unknown for a broker on another machine, or of another user.
+    /// The name of the broker's process. It is unknown if the broker runs on another machine or as another user.
     pub process: Option<String>,
     pub cores: Option<Vec<u32>>,
     #[serde(skip)]
@@ -24,9 +25,9 @@ pub struct Contender {
     pub broker: Broker,
 }
 
-impl Contender {
+impl ComparedBroker {
     /// Connects to each `NAME=URI` once.
-    pub fn meet_all(arguments: &[String]) -> Result<Vec<Self>, Error> {
+    pub fn connect_all(arguments: &[String]) -> Result<Vec<Self>, Error> {
         let mut all: Vec<Self> = Vec::new();
         for argument in arguments {
             let named = argument.split_once('=').filter(|(name, _)| !name.contains("://"));
@@ -38,19 +39,22 @@ impl Contender {
                 return Err(Error::Usage("two brokers have the same name"));
             }
             all.push(
-                Self::meet(name, uri).map_err(|error| Error::Client { client: name.into(), source: error.into() })?,
+                Self::connect(name, uri)
+                    .map_err(|error| Error::Client { client: name.into(), source: error.into() })?,
             );
         }
         Ok(all)
     }
 
-    fn meet(name: &str, uri: &str) -> Result<Self, Error> {
+    fn connect(name: &str, uri: &str) -> Result<Self, Error> {
         let broker: Broker = uri.parse()?;
-        in_session(&broker, &standard::parse(""), "introduction", |session| Self::new(name, &broker, session))
+        with_setup_connection(&broker, &standard_workload::parse(""), "introduction", |setup| {
+            Self::new(name, &broker, setup)
+        })
     }
 
-    fn new(name: &str, broker: &Broker, session: &Session) -> Result<Self, Error> {
-        let [product, version, platform] = ["product", "version", "platform"].map(|it| session.server_property(it));
+    fn new(name: &str, broker: &Broker, setup: &SetupConnection) -> Result<Self, Error> {
+        let [product, version, platform] = ["product", "version", "platform"].map(|name| setup.server_property(name));
         // springhare tells clients that it is RabbitMQ, and gives its own name as the platform.
         let (version, syncs_only_quorum_queues, syncs_before_a_confirm) = if platform.starts_with("springhare ") {
             (platform.into(), false, "Yes, unless it was given a sync interval.")
@@ -60,7 +64,7 @@ impl Contender {
         } else {
             (format!("{product} {version}"), false, "Not known, so its durable figures may not be comparable.")
         };
-        let process = session.local_peer()?.and_then(Process::listening_on);
+        let process = setup.local_peer()?.and_then(Process::listening_on);
         Ok(Self {
             name: name.into(),
             address: broker.address.clone(),

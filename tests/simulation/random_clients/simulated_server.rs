@@ -11,11 +11,12 @@ use springhare::id::{ConnectionId, ShardId};
 use springhare::limits::CONGESTED_BYTES;
 use springhare::shard::{ShardLink, mesh};
 
-use super::sightings::Sightings;
-use super::sightings::Situation::*;
+use super::coverage::Coverage;
+use super::coverage::Situation::*;
 use crate::features::plan::{one_in, pick};
 use crate::world::World;
 
+/// Both directions of a simulated TCP connection.
 #[derive(Default)]
 pub struct Socket {
     pub to_broker: Vec<u8>,
@@ -24,7 +25,7 @@ pub struct Socket {
     pub buffer_bytes: usize,
     pub client_is_gone: bool,
     pub broker_is_gone: bool,
-    /// `None` while it moves, and once it is gone.
+    /// `None` while the connection migrates, and once it is gone.
     connection: Option<ConnectionId>,
     is_receiving: bool,
     awaits_writable: bool,
@@ -43,7 +44,7 @@ impl Socket {
         self.awaits_writable && (self.to_client.len() < self.buffer_bytes || self.client_is_gone)
     }
 
-    /// Tells the broker of some of what has happened. A read ends anywhere.
+    /// Reports some of the socket's events to the broker. A read may end at any byte.
     fn report(&mut self, slot: u32, broker: &mut Broker, random: &mut Rng) {
         if self.has_become_writable() && !one_in(random, 4) {
             self.awaits_writable = false;
@@ -76,8 +77,8 @@ impl Socket {
         }
     }
 
-    /// Returns where the connection is to be taken now, if anywhere.
-    fn tend(&mut self, connection: &mut SocketConnection<'_>, seen: &mut Sightings) -> Option<ShardId> {
+    /// Writes the connection's output. Returns the shard to which the connection must migrate now, if any.
+    fn flush(&mut self, connection: &mut SocketConnection<'_>, coverage: &mut Coverage) -> Option<ShardId> {
         self.write(connection);
         self.broker_is_gone = connection.is_gone();
         self.connection = Some(connection.client().id()).filter(|_| !self.broker_is_gone);
@@ -86,15 +87,15 @@ impl Socket {
             self.awaits_writable |= !connection.output().is_empty();
             self.is_receiving |= connection.wants_input();
         }
-        seen.note_if(self.awaits_writable, ShortWrite);
-        seen.note_if(connection.output().len() >= CONGESTED_BYTES, CongestedSocket);
-        seen.note_if(connection.client().full_ring().is_some(), HeldBackPublisher);
+        coverage.note_if(self.awaits_writable, ShortWrite);
+        coverage.note_if(connection.output().len() >= CONGESTED_BYTES, CongestedSocket);
+        coverage.note_if(connection.client().full_ring().is_some(), HeldBackPublisher);
         destination.filter(|_| !self.broker_is_gone)
     }
 }
 
-/// What a shard has besides its broker.
-struct Wiring {
+/// A shard's rings and sockets.
+struct ShardIo {
     links: Vec<(ShardId, ShardLink<CommandBatch>)>,
     /// Sockets, each with its connection if that comes from another shard.
     arrivals: Vec<(usize, Option<Connection>)>,
@@ -104,37 +105,44 @@ struct Wiring {
     keys: Vec<usize>,
 }
 
-pub struct Machine {
+/// All shards of one node, with their rings and their clients' sockets.
+pub struct SimulatedServer {
     pub world: World,
     pub sockets: Vec<Socket>,
-    pub seen: Sightings,
-    wirings: Vec<Wiring>,
+    pub coverage: Coverage,
+    shard_ios: Vec<ShardIo>,
     population: ShardPopulation,
 }
 
-impl Machine {
+impl SimulatedServer {
     pub fn start(seed: u64) -> Self {
         let mut world = World::new(seed);
         let shards = pick(&mut world.random, [1, 2, 2, 3, 3, 4, 4]);
         world.memory_bytes = pick(&mut world.random, [4 << 10, 256 << 10, 64 << 20]);
         world.start(shards, u64::MAX).unwrap();
-        let wiring = |links| Wiring { links, arrivals: Vec::new(), evictions: Vec::new(), keys: Vec::new() };
-        let (sockets, seen, population) = Default::default();
-        Self { world, sockets, seen, wirings: mesh(shards).into_iter().map(wiring).collect(), population }
+        let shard_io = |links| ShardIo { links, arrivals: Vec::new(), evictions: Vec::new(), keys: Vec::new() };
+        Self {
+            world,
+            sockets: Default::default(),
+            coverage: Default::default(),
+            shard_ios: mesh(shards).into_iter().map(shard_io).collect(),
+            population: Default::default(),
+        }
     }
 
     /// Returns the socket's key.
     pub fn connect(&mut self) -> usize {
-        let (key, random) = (self.sockets.len(), &mut self.world.random);
+        let key = self.sockets.len();
+        let random = &mut self.world.random;
         self.sockets.push(Socket { buffer_bytes: pick(random, [500, 20_000, 1 << 20]), ..Socket::default() });
-        let shard = random.usize(..self.wirings.len());
-        self.wirings[shard].arrivals.push((key, None));
+        let shard = random.usize(..self.shard_ios.len());
+        self.shard_ios[shard].arrivals.push((key, None));
         key
     }
 
     pub fn evict(&mut self, socket: usize) {
         if let Some(id) = self.sockets[socket].connection {
-            self.wirings[id.shard.index()].evictions.push(id);
+            self.shard_ios[id.shard.index()].evictions.push(id);
         }
     }
 
@@ -143,37 +151,39 @@ impl Machine {
         if !self.is_woken(index) {
             return false;
         }
-        self.take_in(index);
+        self.handle_input(index);
         self.world.shards[index].broker.run();
-        self.give_out(index);
+        self.flush_output(index);
         true
     }
 
     fn is_woken(&self, index: usize) -> bool {
-        let (shard, wiring) = (&self.world.shards[index], &self.wirings[index]);
-        let has_mail = |(from, link): &(_, ShardLink<_>)| {
+        let shard = &self.world.shards[index];
+        let shard_io = &self.shard_ios[index];
+        let has_ring_work = |(from, link): &(_, ShardLink<_>)| {
             link.can_catch_up() || link.has_incoming() && shard.broker.wants_batch(*from)
         };
         shard.awaits_disk()
-            || !wiring.arrivals.is_empty()
-            || !wiring.evictions.is_empty()
-            || wiring.links.iter().any(has_mail)
+            || !shard_io.arrivals.is_empty()
+            || !shard_io.evictions.is_empty()
+            || shard_io.links.iter().any(has_ring_work)
             || shard.broker.next_deadline().is_some_and(|deadline| deadline <= self.world.now)
             || self.sockets.iter().any(|it| it.is_on(index) && (it.has_become_readable() || it.has_become_writable()))
     }
 
-    fn take_in(&mut self, index: usize) {
+    fn handle_input(&mut self, index: usize) {
         let World { shards, random, now, .. } = &mut self.world;
-        let (broker, wiring) = (&mut shards[index].broker, &mut self.wirings[index]);
-        for (from, link) in &mut wiring.links {
-            self.seen.note_if(!broker.wants_batch(*from), HeldBatch);
+        let broker = &mut shards[index].broker;
+        let shard_io = &mut self.shard_ios[index];
+        for (from, link) in &mut shard_io.links {
+            self.coverage.note_if(!broker.wants_batch(*from), HeldBatch);
             // What is sent while the shard goes round its rings reaches some of them too late for this turn.
             if broker.wants_batch(*from) && !one_in(random, 4) {
                 link.receive(|batch| broker.accept_batch(*from, batch));
             }
         }
         broker.set_time(*now);
-        for (key, migrating) in wiring.arrivals.drain(..) {
+        for (key, migrating) in shard_io.arrivals.drain(..) {
             let slot = match migrating {
                 Some(connection) => broker.insert_migrated(connection),
                 None => {
@@ -183,33 +193,38 @@ impl Machine {
                     slot
                 }
             };
-            wiring.keys.resize(wiring.keys.len().max(slot as usize + 1), 0);
-            wiring.keys[slot as usize] = key;
+            shard_io.keys.resize(shard_io.keys.len().max(slot as usize + 1), 0);
+            shard_io.keys[slot as usize] = key;
         }
-        wiring.evictions.drain(..).for_each(|id| broker.operator().close_connection(id, "evicted"));
+        for id in shard_io.evictions.drain(..) {
+            broker.operator().close_connection(id, "evicted");
+        }
         for socket in self.sockets.iter_mut().filter(|socket| socket.is_on(index)) {
             socket.report(socket.connection.unwrap().slot, broker, random);
         }
         self.world.work_disk(index);
     }
 
-    fn give_out(&mut self, index: usize) {
-        let (shard, wiring) = (&mut self.world.shards[index], &mut self.wirings[index]);
-        for (to, link) in &mut wiring.links {
+    fn flush_output(&mut self, index: usize) {
+        let shard = &mut self.world.shards[index];
+        let shard_io = &mut self.shard_ios[index];
+        for (to, link) in &mut shard_io.links {
             link.send(shard.broker.take_batch(*to));
             shard.broker.set_backed_up(*to, link.is_backed_up());
-            self.seen.note_if(link.is_backed_up(), FullRing);
+            self.coverage.note_if(link.is_backed_up(), FullRing);
         }
-        shard.ask_disk(self.world.now);
+        shard.poll_store(self.world.now);
         let mut leaving = Vec::new();
         shard.broker.flush(|slot, connection| {
-            let key = wiring.keys[slot as usize];
-            leaving.extend(self.sockets[key].tend(connection, &mut self.seen).map(|to| (key, slot, to)));
+            let key = shard_io.keys[slot as usize];
+            if let Some(to) = self.sockets[key].flush(connection, &mut self.coverage) {
+                leaving.push((key, slot, to));
+            }
         });
         for (key, slot, to) in leaving {
             self.sockets[key].connection = None;
-            self.wirings[to.index()].arrivals.push((key, Some(shard.broker.remove_migrating(slot))));
-            self.seen.note(Move);
+            self.shard_ios[to.index()].arrivals.push((key, Some(shard.broker.remove_migrating(slot))));
+            self.coverage.note(Migration);
         }
     }
 }

@@ -1,12 +1,14 @@
-//! Which of one producer's messages have come out of one queue. Only the gaps take memory, and only up to a bound.
+//! Records which of one producer's messages have come out of one queue. Only the gaps take memory, up to a bound.
 
 use std::collections::VecDeque;
 
-/// 1 MiB of gaps. Beyond it the oldest are written off: they stay lost, and count as duplicates if they do turn up.
+/// This many gaps take 1 MiB. Beyond that the oldest are forgotten: their messages stay lost, and count as duplicates
+/// if they do arrive.
 const MAX_GAPS: usize = 1 << 16;
 
+/// A set of sequence numbers, stored as the highest number and the gaps below it.
 #[derive(Default)]
-pub struct Arrivals {
+pub struct ReceivedSet {
     /// One past the highest sequence number so far.
     end: u64,
     /// Sorted by block, and none is empty.
@@ -14,13 +16,13 @@ pub struct Arrivals {
     distinct: u64,
 }
 
-/// What is missing from a block of 64 sequence numbers.
+/// A bit mask of the sequence numbers that are missing from a block of 64.
 struct Gap {
     block: u64,
     missing: u64,
 }
 
-impl Arrivals {
+impl ReceivedSet {
     /// Returns whether the message is new.
     #[inline]
     pub fn record(&mut self, sequence: u64) -> bool {
@@ -46,7 +48,8 @@ impl Arrivals {
     #[inline]
     fn skip_to(&mut self, sequence: u64) {
         while self.end < sequence {
-            let (block, offset) = (self.end / 64, self.end % 64);
+            let block = self.end / 64;
+            let offset = self.end % 64;
             let count = (sequence - self.end).min(64 - offset);
             let missing = u64::MAX >> (64 - count) << offset;
             match self.gaps.back_mut() {
@@ -64,7 +67,8 @@ impl Arrivals {
 
     fn fill(&mut self, sequence: u64) -> bool {
         let Ok(index) = self.gaps.binary_search_by_key(&(sequence / 64), |gap| gap.block) else { return false };
-        let (gap, bit) = (&mut self.gaps[index], 1 << (sequence % 64));
+        let gap = &mut self.gaps[index];
+        let bit = 1 << (sequence % 64);
         let was_missing = gap.missing & bit != 0;
         gap.missing &= !bit;
         if gap.missing == 0 {
@@ -83,28 +87,30 @@ mod tests {
     #[test]
     fn arrivals_in_any_order_agree_with_a_set() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut arrivals, mut set) = (Arrivals::default(), BTreeSet::new());
+        let mut received = ReceivedSet::default();
+        let mut set = BTreeSet::new();
         for front in 0..20_000 {
             let sequence = front / 4 + random.u64(..300);
-            assert_eq!(arrivals.record(sequence), set.insert(sequence));
-            assert_eq!(arrivals.skipped(), set.last().unwrap() + 1 - set.len() as u64);
+            assert_eq!(received.record(sequence), set.insert(sequence));
+            assert_eq!(received.skipped(), set.last().unwrap() + 1 - set.len() as u64);
         }
     }
 
     #[test]
     fn gaps_that_close_leave_nothing_behind() {
-        let mut arrivals = Arrivals::default();
-        let (even, odd) = ((0..1000).step_by(2), (1..1000).step_by(2));
-        assert!(even.chain(odd).all(|sequence| arrivals.record(sequence)));
-        assert_eq!((arrivals.distinct(), arrivals.gaps.len()), (1000, 0));
+        let mut received = ReceivedSet::default();
+        let even = (0..1000).step_by(2);
+        let odd = (1..1000).step_by(2);
+        assert!(even.chain(odd).all(|sequence| received.record(sequence)));
+        assert_eq!((received.distinct(), received.gaps.len()), (1000, 0));
     }
 
     #[test]
     fn endless_loss_is_counted_in_bounded_memory() {
-        let mut arrivals = Arrivals::default();
+        let mut received = ReceivedSet::default();
         for sequence in (1..=100_000).map(|count| count * 100 - 1) {
-            arrivals.record(sequence);
+            received.record(sequence);
         }
-        assert_eq!((arrivals.skipped(), arrivals.gaps.len()), (9_900_000, MAX_GAPS));
+        assert_eq!((received.skipped(), received.gaps.len()), (9_900_000, MAX_GAPS));
     }
 }

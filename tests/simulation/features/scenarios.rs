@@ -29,7 +29,9 @@ fn publish(world: &mut World, client: &Client, body: &[u8]) {
 
 fn dead_letters_after(millis: u64, world: &mut World, client: &mut Client) -> u32 {
     world.now += millis;
-    (0..500).for_each(|_| world.step().unwrap());
+    for _ in 0..500 {
+        world.step().unwrap();
+    }
     let reply = client.call(world, declare("dead", true, Default::default())).unwrap();
     let QueueDeclareOk { message_count, .. } = reply.method() else { panic!("{:?}", reply.method()) };
     message_count
@@ -83,7 +85,8 @@ fn deleting_a_queue_does_not_repeat_a_dead_letter_that_one_target_has_taken() {
     let is_full = [("x-max-length", Value::I64(0)), ("x-overflow", Value::text("reject-publish"))];
     client.call(world, declare("full", true, TableBuf::from_iter(is_full).as_table())).unwrap();
     for queue in ["dead", "full"] {
-        let (exchange, arguments) = ("amq.fanout", Default::default());
+        let exchange = "amq.fanout";
+        let arguments = Default::default();
         client.call(world, QueueBind { queue, exchange, routing_key: "", nowait: false, arguments }).unwrap();
     }
     let arguments = TableBuf::from_iter([
@@ -94,7 +97,9 @@ fn deleting_a_queue_does_not_repeat_a_dead_letter_that_one_target_has_taken() {
     client.call(world, declare("source", true, arguments.as_table())).unwrap();
     publish(world, client, b"");
     // Without the disk, the dead letter is still under way when the queue is deleted.
-    (0..10).for_each(|_| world.turn(0));
+    for _ in 0..10 {
+        world.turn(0);
+    }
     client.send(world, QueueDelete { queue: "source", if_unused: false, if_empty: false, nowait: false });
     world.turn(0);
     while client.receive(world).unwrap().method().name() != "QueueDeleteOk" {}
@@ -111,13 +116,17 @@ fn a_purge_drops_a_held_dead_letter_while_it_is_offered_again() {
     client.call(world, declare("dead", true, TableBuf::from_iter(is_full).as_table())).unwrap();
     publish(world, client, b"");
     client.receive(world).unwrap();
-    (0..20).for_each(|_| world.step().unwrap());
+    for _ in 0..20 {
+        world.step().unwrap();
+    }
     // The other shard gets no turn, and so does not answer the offer.
     world.now += 100;
     world.turn(0);
     client.send(world, QueuePurge { queue: "source", nowait: false });
     world.turn(0);
-    (0..500).for_each(|_| world.step().unwrap());
+    for _ in 0..500 {
+        world.step().unwrap();
+    }
     assert!(world.shards.iter().all(|shard| shard.broker.memory().is_empty()));
 }
 

@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 
 use crate::Error;
 
+/// The intended send times of the messages that await a confirm or an RPC reply, by delivery tag.
 #[derive(Default)]
-pub struct Confirms {
+pub struct UnconfirmedMessages {
     /// Every tag up to this one is answered.
     floor: u64,
     /// The intended times of the tags above `floor`, until they are answered.
     open: VecDeque<Option<u64>>,
 }
 
-impl Confirms {
+impl UnconfirmedMessages {
     #[inline]
     pub fn push(&mut self, intended_ns: u64) {
         self.open.push_back(Some(intended_ns));
@@ -44,15 +45,17 @@ impl Confirms {
 mod tests {
     use super::*;
 
-    fn answer(confirms: &mut Confirms, tag: u64, multiple: bool) -> Option<Vec<u64>> {
+    fn answer(confirms: &mut UnconfirmedMessages, tag: u64, multiple: bool) -> Option<Vec<u64>> {
         let mut times = Vec::new();
         confirms.answer(tag, multiple, |time| times.push(time)).ok().map(|_| times)
     }
 
     #[test]
     fn each_message_is_settled_once_in_any_order() {
-        let mut confirms = Confirms::default();
-        [10, 20, 30, 40].into_iter().for_each(|time| confirms.push(time));
+        let mut confirms = UnconfirmedMessages::default();
+        for time in [10, 20, 30, 40] {
+            confirms.push(time);
+        }
         assert_eq!(answer(&mut confirms, 2, false), Some(vec![20]));
         assert_eq!(answer(&mut confirms, 3, true), Some(vec![10, 30]));
         assert_eq!(answer(&mut confirms, 2, false), None);

@@ -16,12 +16,12 @@ const CAPABILITIES: [&str; 4] =
     ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
 
 /// A blocking connection with one open channel. A `Connection` takes over its socket for the load.
-pub struct Session {
+pub struct SetupConnection {
     client: BlockingClient<TcpStream>,
     negotiated: Negotiated,
 }
 
-impl Session {
+impl SetupConnection {
     /// `name` is what the broker shows in its list of connections.
     pub fn open(broker: &Broker, workload: &Workload, name: &str) -> Result<Self, Error> {
         let socket = connect(&broker.address, workload.stall_timeout)
@@ -99,7 +99,10 @@ impl Session {
 fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in address.to_socket_addrs()? {
-        result = result.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        result = TcpStream::connect_timeout(&address, timeout);
+        if result.is_ok() {
+            break;
+        }
     }
     let socket = result?;
     socket.set_nodelay(true)?;

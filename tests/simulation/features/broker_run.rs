@@ -9,17 +9,17 @@ use wire::amqp091::Properties;
 use wire::client::amqp091::Reply;
 use wire::value::{Table, TableBuf, Value};
 
-use super::ledger::{Delivery, Ledger, Outcome, Publish};
+use super::model::{Delivery, Model, Outcome, Publish};
 use super::plan::{DEDUPLICATION_MILLIS, LAST, Plan, QUEUES, one_in, pick, some_millis};
-use crate::client::{Client, PATIENCE_STEPS, declare};
+use crate::client::{Client, TIMEOUT_STEPS, declare};
 use crate::crashes::{body, setting};
 use crate::world::{Crashed, Shard, World};
 
 const DELAYED: &str = "delayed";
 
-struct Life<'a> {
+struct BrokerRun<'a> {
     world: &'a mut World,
-    ledger: &'a mut Ledger,
+    model: &'a mut Model,
     publisher: Client,
     confirmed: u64,
     unconfirmed: VecDeque<u64>,
@@ -29,22 +29,36 @@ struct Life<'a> {
     held: Vec<(u64, u64, usize)>,
 }
 
-impl<'a> Life<'a> {
-    fn new(world: &'a mut World, ledger: &'a mut Ledger) -> Self {
+impl<'a> BrokerRun<'a> {
+    fn new(world: &'a mut World, model: &'a mut Model) -> Self {
         let [publisher, consumer] = [(); 2].map(|()| {
             let shard = world.random.usize(..world.shards.len());
             Client::connect(world, shard)
         });
-        let (confirmed, unconfirmed, is_consuming, held) = Default::default();
-        Self { world, ledger, publisher, confirmed, unconfirmed, consumer, is_consuming, held }
+        Self {
+            world,
+            model,
+            publisher,
+            confirmed: Default::default(),
+            unconfirmed: Default::default(),
+            consumer,
+            is_consuming: Default::default(),
+            held: Default::default(),
+        }
     }
 
     fn declare_all(&mut self) -> Result<(), Crashed> {
-        let (exchange, kind, nowait) = (DELAYED, "x-delayed-message", false);
+        let exchange = DELAYED;
+        let kind = "x-delayed-message";
+        let nowait = false;
         let arguments = TableBuf::default().with("x-delayed-type", Value::text("direct"));
-        let (passive, durable, auto_delete, internal, arguments) = (false, true, false, false, arguments.as_table());
+        let passive = false;
+        let durable = true;
+        let auto_delete = false;
+        let internal = false;
+        let arguments = arguments.as_table();
         self.call(ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, nowait, arguments })?;
-        for (queue, plan) in QUEUES.into_iter().zip(self.ledger.plans) {
+        for (queue, plan) in QUEUES.into_iter().zip(self.model.plans) {
             self.call(declare(queue, true, plan.arguments().as_table()))?;
             self.call(QueueBind { queue, exchange, routing_key: queue, nowait, arguments: Table::EMPTY })?;
         }
@@ -57,18 +71,28 @@ impl<'a> Life<'a> {
             match self.world.random.u8(..20) {
                 0 if purges => self.purge(queue)?,
                 0..2 => self.world.now += some_millis(&mut self.world.random),
-                2 => self.wait(0, Self::unrest)?,
+                2 => self.wait(0, Self::busy_shard)?,
                 3..5 => self.toggle_consumer(queue)?,
-                5..8 => (0..self.world.random.u8(1..8)).try_for_each(|_| self.get(queue))?,
+                5..8 => {
+                    for _ in 0..self.world.random.u8(1..8) {
+                        self.get(queue)?;
+                    }
+                }
                 8..13 => self.settle(Self::any_outcome),
-                _ => (0..self.world.random.u8(1..16)).for_each(|_| self.publish(queue)),
+                _ => {
+                    for _ in 0..self.world.random.u8(1..16) {
+                        self.publish(queue);
+                    }
+                }
             }
-            (0..pick(&mut self.world.random, [0, 3, 20])).try_for_each(|_| self.step().map(drop))?;
+            for _ in 0..pick(&mut self.world.random, [0, 3, 20]) {
+                self.step()?;
+            }
         }
         self.call(BasicQos { prefetch_size: 0, prefetch_count: 0, global: false }).map(drop)
     }
 
-    /// Moves the world, and returns the answer that the consumer has got, if any.
+    /// Advances the simulation by a step, and returns the consumer's reply if one has come.
     fn step(&mut self) -> Result<Option<Reply>, Crashed> {
         self.world.step()?;
         while let Some(reply) = self.publisher.try_receive(self.world) {
@@ -76,7 +100,7 @@ impl<'a> Life<'a> {
                 panic!("{:?}", reply.method())
             };
             for number in self.unconfirmed.drain(..(delivery_tag - self.confirmed) as usize) {
-                self.ledger.confirm(number, matches!(reply.method(), BasicAck { .. }), self.world.now);
+                self.model.confirm(number, matches!(reply.method(), BasicAck { .. }), self.world.now);
             }
             self.confirmed = delivery_tag;
         }
@@ -89,26 +113,27 @@ impl<'a> Life<'a> {
 
     fn call(&mut self, method: Method<'_>) -> Result<Reply, Crashed> {
         self.consumer.send(self.world, method);
-        let reply = (0..PATIENCE_STEPS).find_map(|_| self.step().transpose()).expect("no reply has come")?;
+        let reply = (0..TIMEOUT_STEPS).find_map(|_| self.step().transpose()).expect("no reply has come")?;
         assert!(!matches!(reply.method(), ChannelClose { .. } | ConnectionClose { .. }), "{:?}", reply.method());
         Ok(reply)
     }
 
-    /// Lets time pass until there is no more complaint.
-    fn wait(&mut self, pace: Millis, mut complaint: impl FnMut(&mut Self) -> Option<String>) -> Result<(), Crashed> {
-        for _ in 0..PATIENCE_STEPS {
-            if complaint(self).is_none() {
+    /// Lets time pass until `pending` no longer describes anything to wait for.
+    fn wait(&mut self, pace: Millis, mut pending: impl FnMut(&mut Self) -> Option<String>) -> Result<(), Crashed> {
+        for _ in 0..TIMEOUT_STEPS {
+            if pending(self).is_none() {
                 return Ok(());
             }
             self.world.now += self.world.random.u64(..=pace);
             self.step()?;
         }
-        panic!("{}", complaint(self).unwrap_or_default());
+        panic!("{}", pending(self).unwrap_or_default());
     }
 
     fn publish(&mut self, queue: usize) {
-        let (random, plan) = (&mut self.world.random, self.ledger.plans[queue]);
-        let repeats = random.choice(&self.ledger.repeatable[queue]).filter(|_| plan.deduplicates && one_in(random, 4));
+        let random = &mut self.world.random;
+        let plan = self.model.plans[queue];
+        let repeats = random.choice(&self.model.repeatable[queue]).filter(|_| plan.deduplicates && one_in(random, 4));
         let is_delayed = repeats.is_none() && one_in(random, 5);
         let publish = Publish {
             queue,
@@ -119,8 +144,9 @@ impl<'a> Life<'a> {
             delay: if is_delayed { some_millis(random) } else { 0 },
             repeats: repeats.copied(),
         };
-        let number = self.ledger.publish(publish);
-        let (key, expiration) = (publish.repeats.unwrap_or(number), publish.expiration.map(|it| it.to_string()));
+        let number = self.model.publish(publish);
+        let key = publish.repeats.unwrap_or(number);
+        let expiration = publish.expiration.map(|it| it.to_string());
         let headers = TableBuf::default().with("x-delay", Value::I64(publish.delay as i64));
         let properties = Properties {
             delivery_mode: Some(1 + u8::from(publish.persistent)),
@@ -152,7 +178,7 @@ impl<'a> Life<'a> {
         };
         let number = u64::from_be_bytes(*reply.body.first_chunk().unwrap());
         assert_eq!(reply.body, body(number));
-        self.ledger.deliver(
+        self.model.deliver(
             &Delivery { number, queue, redelivered, headers: reply.headers() },
             asked_at,
             self.world.now,
@@ -161,14 +187,24 @@ impl<'a> Life<'a> {
     }
 
     fn toggle_consumer(&mut self, index: usize) -> Result<(), Crashed> {
-        let (queue, prefetch_count) = (QUEUES[index], pick(&mut self.world.random, [0, 3, 20]));
+        let queue = QUEUES[index];
+        let prefetch_count = pick(&mut self.world.random, [0, 3, 20]);
         self.is_consuming[index] ^= true;
         if !self.is_consuming[index] {
             return self.call(BasicCancel { consumer_tag: queue, nowait: false }).map(drop);
         }
         self.call(BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
-        let ([no_local, no_ack, exclusive, nowait], arguments) = ([false; 4], Table::EMPTY);
-        self.call(BasicConsume { queue, consumer_tag: queue, no_local, no_ack, exclusive, nowait, arguments }).map(drop)
+        let arguments = Table::EMPTY;
+        self.call(BasicConsume {
+            queue,
+            consumer_tag: queue,
+            no_local: false,
+            no_ack: false,
+            exclusive: false,
+            nowait: false,
+            arguments,
+        })
+        .map(drop)
     }
 
     fn any_outcome(&mut self, queue: usize) -> Option<Outcome> {
@@ -191,44 +227,46 @@ impl<'a> Life<'a> {
                 Outcome::Requeue { has_failed: true } => BasicReject { delivery_tag, requeue: true },
                 Outcome::Requeue { has_failed: false } => BasicNack { delivery_tag, multiple: false, requeue: true },
             };
-            self.ledger.settle(number, outcome, self.world.now);
+            self.model.settle(number, outcome, self.world.now);
             self.consumer.send(self.world, method);
         }
     }
 
     fn purge(&mut self, queue: usize) -> Result<(), Crashed> {
         let asked_at = self.world.now;
-        self.ledger.ask_for_purge(queue);
+        self.model.ask_for_purge(queue);
         self.call(QueuePurge { queue: QUEUES[queue], nowait: false })?;
-        self.ledger.purged(queue, asked_at);
+        self.model.purged(queue, asked_at);
         Ok(())
     }
 
     /// Consumes everything, from the last queue to the first. A queue must expire its messages before it is touched,
-    /// because any command would make up for a missed alarm.
+    /// because any command would hide a missed deadline.
     fn drain(&mut self) -> Result<(), Crashed> {
         let consuming: Vec<_> = (0..QUEUES.len()).filter(|queue| self.is_consuming[*queue]).collect();
-        consuming.into_iter().try_for_each(|queue| self.toggle_consumer(queue))?;
+        for queue in consuming {
+            self.toggle_consumer(queue)?;
+        }
         self.settle(|_, _| Some(Outcome::Requeue { has_failed: false }));
-        let wait_acking = |life: &mut Self, complaint: &dyn Fn(&mut Self) -> Option<String>| {
-            life.wait(400, |life| {
-                life.settle(|_, _| Some(Outcome::Ack));
-                complaint(life)
+        let wait_acking = |run: &mut Self, pending: &dyn Fn(&mut Self) -> Option<String>| {
+            run.wait(400, |run| {
+                run.settle(|_, _| Some(Outcome::Ack));
+                pending(run)
             })
         };
         for queue in (0..QUEUES.len()).rev() {
-            wait_acking(self, &|life| life.ledger.missing(Some(queue)))?;
+            wait_acking(self, &|run| run.model.missing(Some(queue)))?;
             self.toggle_consumer(queue)?;
         }
-        wait_acking(self, &|life| {
-            let unconfirmed = life.unconfirmed.front().map(|number| format!("message {number} is not confirmed"));
+        wait_acking(self, &|run| {
+            let unconfirmed = run.unconfirmed.front().map(|number| format!("message {number} is not confirmed"));
             unconfirmed
-                .or_else(|| life.ledger.missing(None))
-                .or_else(|| life.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES, QueueLane::KEYS]))
+                .or_else(|| run.model.missing(None))
+                .or_else(|| run.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES, QueueLane::KEYS]))
         })?;
         self.world.now += DEDUPLICATION_MILLIS;
-        wait_acking(self, &|life| life.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES]))?;
-        self.wait(0, Self::unrest)
+        wait_acking(self, &|run| run.leftover(&[QueueLane::CLOCK, QueueLane::DEADLINES]))?;
+        self.wait(0, Self::busy_shard)
     }
 
     fn leftover(&mut self, allowed: &[QueueLane]) -> Option<String> {
@@ -240,31 +278,33 @@ impl<'a> Life<'a> {
         })
     }
 
-    fn unrest(&mut self) -> Option<String> {
+    fn busy_shard(&mut self) -> Option<String> {
         let is_busy = |shard: &Shard| shard.broker.next_deadline().is_some_and(|it| it <= self.world.now);
         self.world.shards.iter().position(is_busy).map(|shard| format!("shard {shard} never rests"))
     }
 }
 
 fn run(mut world: World, plans: [Plan; QUEUES.len()]) {
-    let mut ledger = Ledger::new(plans);
-    let (lives, crashes, purges) = (world.random.u8(1..6), world.random.bool(), one_in(&mut world.random, 3));
-    for life in 1..=lives {
+    let mut model = Model::new(plans);
+    let run_count = world.random.u8(1..6);
+    let crashes = world.random.bool();
+    let purges = one_in(&mut world.random, 3);
+    for run_number in 1..=run_count {
         world.boot();
-        let mut alive = Life::new(&mut world, &mut ledger);
-        if life == 1 {
-            alive.declare_all().unwrap();
+        let mut broker_run = BrokerRun::new(&mut world, &mut model);
+        if run_number == 1 {
+            broker_run.declare_all().unwrap();
         }
-        if life == lives {
-            return alive.work(purges).and_then(|()| alive.drain()).unwrap();
+        if run_number == run_count {
+            return broker_run.work(purges).and_then(|()| broker_run.drain()).unwrap();
         }
         if crashes {
-            alive.world.steps_until_crash = alive.world.random.u64(..400);
+            broker_run.world.steps_until_crash = broker_run.world.random.u64(..400);
         }
-        let crashed = alive.work(purges).and_then(|()| world.stop()).is_err();
+        let crashed = broker_run.work(purges).and_then(|()| world.stop()).is_err();
         world.cut_power();
         world.now += 1 + some_millis(&mut world.random);
-        ledger.restart(crashed);
+        model.restart(crashed);
     }
 }
 

@@ -1,4 +1,4 @@
-//! How often the runs have reached each of the situations that they are there for.
+//! Counts how often the runs reach each situation that they are meant to test.
 
 use std::collections::BTreeMap;
 
@@ -12,15 +12,15 @@ macro_rules! situations {
 }
 
 situations! {
-    FullRing, HeldBatch, HeldBackPublisher, Move, ShortWrite, CongestedSocket, Blocked, Vanishing, Eviction,
+    FullRing, HeldBatch, HeldBackPublisher, Migration, ShortWrite, CongestedSocket, Blocked, LostClient, Eviction,
     Confirm, Nack, Commit, Rollback, Delivery, Redelivery, Get, FullPrefetch, FullGlobalPrefetch, Purge, Delete,
-    MissingQueue, CancelByBroker, AckForDoomedQueue, Rest, IdleConsumer, OwedMessage,
+    MissingQueue, CancelByBroker, AckForDeletedQueue, Quiescence, IdleConsumer, OwedMessage,
 }
 
 #[derive(Debug, Default)]
-pub struct Sightings(BTreeMap<Situation, u64>);
+pub struct Coverage(BTreeMap<Situation, u64>);
 
-impl Sightings {
+impl Coverage {
     pub fn note(&mut self, situation: Situation) {
         self.note_if(true, situation);
     }
@@ -32,10 +32,12 @@ impl Sightings {
     }
 
     pub fn add(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(situation, count)| *self.0.entry(situation).or_default() += count);
+        for (situation, count) in other.0 {
+            *self.0.entry(situation).or_default() += count;
+        }
     }
 
-    pub fn never_seen(&self) -> Vec<Situation> {
+    pub fn never_reached(&self) -> Vec<Situation> {
         ALL.iter().copied().filter(|situation| !self.0.contains_key(situation)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The flags of a comparison, and its course from the first connection to the last file.
+//! The `compare` command: its flags, and its steps from connecting to the brokers to writing the reports.
 
 use std::fs;
 use std::io::{self, Write};
@@ -12,10 +12,10 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::contender::Contender;
+use super::compared_broker::ComparedBroker;
 use super::results::{Machine, Results, Settings};
-use super::standard::{self, Standard};
-use super::turns::Turns;
+use super::runner::Runner;
+use super::standard_workload::{self, StandardWorkload};
 use super::{chart, hgrm, page, plots, tables};
 use crate::Error;
 use crate::workload::{seconds, seconds_or_zero};
@@ -33,7 +33,7 @@ pub struct Comparison {
     out: PathBuf,
     /// Only these, separated by commas [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(standard::names()))]
+    #[arg(value_parser = PossibleValuesParser::new(standard_workload::names()))]
     workloads: Vec<String>,
     /// How long each run is measured
     #[arg(short = 'z', long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
@@ -63,18 +63,21 @@ impl Comparison {
         if self.brokers.len() > chart::COLOURS {
             return Err(Error::Usage("a report has room for six brokers"));
         }
-        let brokers = Contender::meet_all(&self.brokers)?;
-        // Before the runs, so that a directory that cannot be written wastes none of them.
+        let brokers = ComparedBroker::connect_all(&self.brokers)?;
+        // The directory is tested before the runs, so that no run is wasted if it cannot be written.
         fs::create_dir_all(&self.out).map_err(|source| Error::Write { path: self.out.clone(), source })?;
         let probe = self.out.join(".probe");
         fs::write(&probe, "")
             .and_then(|()| fs::remove_file(probe))
             .map_err(|source| Error::Write { path: self.out.clone(), source })?;
 
-        let (machine, settings) = (Machine::this()?, self.settings());
-        let is_chosen = |it: &&Standard| self.workloads.is_empty() || self.workloads.iter().any(|name| name == it.name);
-        let chosen: Vec<_> = standard::ALL.iter().filter(is_chosen).collect();
-        let workloads = Turns { brokers: &brokers, settings: &settings, stop, progress }.take(&chosen);
+        let machine = Machine::this()?;
+        let settings = self.settings();
+        let is_chosen = |standard: &&StandardWorkload| {
+            self.workloads.is_empty() || self.workloads.iter().any(|name| name == standard.name)
+        };
+        let chosen: Vec<_> = standard_workload::ALL.iter().filter(is_chosen).collect();
+        let workloads = Runner { brokers: &brokers, settings: &settings, stop, progress }.run_all(&chosen);
         let results = Results { interrupted: stop.load(Relaxed), machine, settings, brokers, workloads };
 
         _ = writeln!(output, "\n{}", tables::as_text(&results));
@@ -108,7 +111,7 @@ impl Comparison {
                 let broker = utf8_percent_encode(&series.broker, UNFIT_FOR_FILE_NAMES);
                 write(&format!("{}.{broker}.hgrm", case.name), hgrm::render(&series.latency))?;
             }
-            if case.name == standard::LATENCY {
+            if case.name == standard_workload::LATENCY {
                 write("latency.svg", plots::percentiles(case).into_string() + "\n")?;
             }
         }

@@ -1,15 +1,15 @@
-//! Choices that are read from the fuzzer's input. Once that is used up, each is the first on offer.
+//! Choices that are read from the fuzzer's input. Once the input is exhausted, the first option is always chosen.
 
 use arbitrary::Unstructured;
 
-pub struct Dice<'a>(Unstructured<'a>);
+pub struct Choices<'a>(Unstructured<'a>);
 
-impl<'a> Dice<'a> {
+impl<'a> Choices<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(Unstructured::new(bytes))
     }
 
-    pub fn is_used_up(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.0.is_empty()
     }
 

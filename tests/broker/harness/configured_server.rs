@@ -14,11 +14,12 @@ use tempfile::TempDir;
 use super::stopped_thread::StoppedThread;
 use super::{Client, Stream, eventually};
 
-/// It comes before each story's own file, so that no story takes a usual port.
+/// This configuration is read before each test's own file, so that no test takes a default port.
 const FREE_PORTS: &str = "listeners.tcp.default = 127.0.0.1:0\nmanagement.tcp.ip = 127.0.0.1\nmanagement.tcp.port = 0
 shards = 2";
 
-pub struct Site {
+/// A broker process that is configured by files, alone or as a node of a cluster. Dropping it kills the process.
+pub struct ConfiguredServer {
     directory: TempDir,
     pub flags: Vec<&'static str>,
     pub environment: Vec<(&'static str, &'static str)>,
@@ -26,20 +27,25 @@ pub struct Site {
     ready_line: String,
 }
 
-impl Site {
+impl ConfiguredServer {
     pub fn new(config: &str) -> Self {
-        let (flags, environment, process, ready_line) = Default::default();
-        let site = Self { directory: TempDir::new().unwrap(), flags, environment, process, ready_line };
-        site.write("ports.conf", FREE_PORTS);
-        site.write("rabbitmq.conf", config);
-        site
+        let server = Self {
+            directory: TempDir::new().unwrap(),
+            flags: Default::default(),
+            environment: Default::default(),
+            process: Default::default(),
+            ready_line: Default::default(),
+        };
+        server.write("ports.conf", FREE_PORTS);
+        server.write("rabbitmq.conf", config);
+        server
     }
 
     #[track_caller]
     pub fn running(config: &str) -> Self {
-        let mut site = Self::new(config);
-        site.start();
-        site
+        let mut server = Self::new(config);
+        server.start();
+        server
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -55,28 +61,28 @@ impl Site {
         fs::read_to_string(self.path(file)).unwrap_or_default()
     }
 
-    /// Kills a broker that still runs.
+    /// Starts the broker and waits until it is ready. An earlier process that still runs is killed first.
     #[track_caller]
     pub fn start(&mut self) {
         assert!(self.launch(), "no start");
     }
 
-    /// The one line with which the broker does not start.
+    /// Starts a broker that must fail, and returns its one line of error.
     #[track_caller]
     pub fn refusal(&mut self) -> String {
         assert!(!self.launch(), "the broker started");
         assert_eq!(self.process.take().unwrap().wait().unwrap().code(), Some(1));
-        let complaint = self.read("stderr");
-        assert_eq!(complaint.lines().count(), 1, "{complaint}");
-        complaint
+        let error_line = self.read("stderr");
+        assert_eq!(error_line.lines().count(), 1, "{error_line}");
+        error_line
     }
 
     fn launch(&mut self) -> bool {
         self.spawn();
-        self.comes_to_serve()
+        self.await_ready()
     }
 
-    /// Does not wait for the broker, which may itself wait for others.
+    /// Starts the broker without waiting for it, since it may itself wait for other nodes.
     pub fn spawn(&mut self) {
         self.kill();
         let mut command = Command::new(env!("CARGO_BIN_EXE_springhare"));
@@ -86,7 +92,8 @@ impl Site {
         self.process = Some(command.spawn().unwrap());
     }
 
-    pub fn comes_to_serve(&mut self) -> bool {
+    /// Waits for the broker's ready line. Returns false if the broker exits instead.
+    pub fn await_ready(&mut self) -> bool {
         let output = self.process.as_mut().unwrap().stdout.as_mut().unwrap();
         self.ready_line.clear();
         BufReader::new(output).read_line(&mut self.ready_line).unwrap() > 0
@@ -120,7 +127,7 @@ impl Site {
         self.await_line("stderr", text)
     }
 
-    /// Those that the broker has announced with this scheme, or with `metrics`, those for Prometheus.
+    /// The addresses that the broker has announced for a URL scheme. The kind `metrics` gives those for Prometheus.
     pub fn addresses(&self, kind: &str) -> Vec<SocketAddr> {
         let urls = self.ready_line.split_whitespace().filter_map(|word| word.split_once("://"));
         let kinds =
@@ -133,10 +140,10 @@ impl Site {
     }
 
     pub fn connect(&self) -> Client {
-        self.dial("amqp").into_guest()
+        self.dial("amqp").log_in_as_guest()
     }
 
-    /// What `springhare ctl` prints, or else its complaint. Words are separated by spaces.
+    /// Runs `springhare ctl`, and returns its output or its error. Arguments are separated by spaces.
     pub fn ctl(&self, line: &str) -> Result<String, String> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_springhare"));
         command.env("SPRINGHARE_URL", format!("http://{}", self.addresses("http")[0]));
@@ -153,7 +160,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for ConfiguredServer {
     fn drop(&mut self) {
         self.kill();
         eprintln!("the broker's log:\n{}", self.read("stderr"));
@@ -162,7 +169,7 @@ impl Drop for Site {
 
 impl Stream {
     /// A client with channel 1 open.
-    pub fn into_guest(self) -> Client {
+    pub fn log_in_as_guest(self) -> Client {
         let mut client = Client::over(self);
         client.start();
         client.log_in();
@@ -170,7 +177,7 @@ impl Stream {
         client
     }
 
-    /// The whole answer. The login is `user:password`.
+    /// Sends an HTTP GET, and returns the whole response. The login is `user:password`.
     pub fn get(self, login: &str, path: &str) -> String {
         let request = format!("GET {path} HTTP/1.0\r\nAuthorization: Basic {}\r\n\r\n", BASE64_STANDARD.encode(login));
         let mut answer = String::new();
