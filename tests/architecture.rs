@@ -40,12 +40,16 @@ fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The modules of each row of the table.
-fn rows() -> Vec<Vec<String>> {
-    let page = fs::read_to_string(in_repository("docs/architecture.md")).unwrap();
-    let table = page.lines().skip_while(|line| !line.starts_with("| Module |")).skip(2);
+/// The modules of each row of the table of modules in this file.
+fn rows_in(file: &str) -> Vec<Vec<String>> {
+    let page = fs::read_to_string(in_repository(file)).unwrap();
+    let table = page.lines().skip_while(|line| !line.contains("| Module |")).skip(2);
     let first_cells = table.map_while(|line| line.split('|').nth(1));
     first_cells.map(|cell| cell.split('`').skip(1).step_by(2).map(String::from).collect()).collect()
+}
+
+fn rows() -> Vec<Vec<String>> {
+    rows_in("docs/architecture.md")
 }
 
 /// The Rust files at or below `path`, which is relative to `src`.
@@ -134,6 +138,27 @@ fn each_module_keeps_to_its_place() {
     for (file, module) in modules() {
         let source = fs::read_to_string(in_repository("src").join(&file)).unwrap();
         found.extend(violations(&module, &source).iter().map(|path| format!("src/{} uses {path}", file.display())));
+    }
+    assert!(found.is_empty(), "{}", found.join("\n"));
+}
+
+#[test]
+fn the_parts_of_the_cluster_import_only_those_above_them() {
+    let rows = rows_in("src/cluster/mod.rs");
+    let row_of = |name: &str| rows.iter().position(|row| row.iter().any(|part| part == name));
+    let mut found = Vec::new();
+    for (file, module) in modules().into_iter().filter(|(_, module)| module[0] == "cluster" && module.len() > 1) {
+        let own = row_of(&module[1]).unwrap_or_else(|| panic!("the table lacks {}", module[1]));
+        let source = fs::read_to_string(in_repository("src").join(&file)).unwrap();
+        for path in paths(source.parse().unwrap(), &module, &[]) {
+            // A name that `cluster` itself re-exports is in no row, and so is refused too.
+            if let [root, cluster, part, ..] = &path[..]
+                && (root == "crate" && cluster == "cluster" && *part != module[1])
+                && row_of(part).is_none_or(|row| row >= own)
+            {
+                found.push(format!("src/{} uses {}", file.display(), path.join("::")));
+            }
+        }
     }
     assert!(found.is_empty(), "{}", found.join("\n"));
 }
