@@ -8,7 +8,7 @@ use springhare::command::{
 };
 use springhare::id::{QueueHandle, QueueId, SessionId, ShardId};
 use springhare::message::Message;
-use springhare::queue::{Admission, Claims, MessageMemory, Queue, QueueContext, ShardStorage};
+use springhare::queue::{Admission, PendingAppends, MessageMemory, Queue, QueueContext, ShardStorage};
 use springhare::store::{MemoryDisk, Store};
 
 const MESSAGES: usize = 1000;
@@ -45,7 +45,7 @@ fn publish_deliver_ack(bencher: Bencher, consumers: u32) {
     bencher.counter(ItemsCount::new(MESSAGES)).bench_local(|| {
         for _ in 0..MESSAGES {
             if let Admission::Taken(entry) =
-                queue.admit(message.clone(), &source, &mut Claims::default(), context.storage)
+                queue.admit(message.clone(), &source, &mut PendingAppends::default(), context.storage)
             {
                 queue.enqueue(entry, &mut context);
             }

@@ -4,7 +4,7 @@ use std::thread;
 
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
-use springhare::shard::mesh;
+use springhare::shard::link_shards;
 
 const ITEMS: usize = 1 << 18;
 
@@ -14,7 +14,7 @@ fn main() {
 
 #[divan::bench(args = [1, 16, 256, 4096], sample_count = 20)]
 fn one_way(bencher: Bencher, batch_items: usize) {
-    bencher.counter(ItemsCount::new(ITEMS)).with_inputs(|| mesh::<Vec<[u64; 12]>>(2)).bench_values(|mut links| {
+    bencher.counter(ItemsCount::new(ITEMS)).with_inputs(|| link_shards::<Vec<[u64; 12]>>(2)).bench_values(|mut links| {
         let mut sender = links[0].remove(0).1;
         let mut receiver = links[1].remove(0).1;
         thread::scope(|scope| {

@@ -60,7 +60,7 @@ pub enum BarrierKind {
 #[derive(Debug)]
 pub enum ClusterCommand {
     /// An encoded message from another node, about a queue of the receiving shard.
-    Letter(NodeId, QueueId, Bytes),
+    FromPeer(NodeId, QueueId, Bytes),
     /// The node may route until this time.
     Lease(Millis),
     /// The node has had no lease for so long that the other nodes have evicted it, so it must close its connections.
@@ -104,7 +104,7 @@ pub enum Sender {
     Log,
     /// Any of the above, reaching the queue through a cluster's proxy, usually from another node. It is answered like a
     /// session, under this stand-in id.
-    Guest(SessionId, SenderRole),
+    Proxied(SessionId, SenderRole),
 }
 
 /// What a queue must know about a sender, also when that sender is behind a proxy.
@@ -127,7 +127,7 @@ impl Sender {
             Self::Queue { handle, .. } if handle.id == queue => SenderRole::Own,
             Self::Queue { .. } => SenderRole::Insisting,
             Self::Operator => SenderRole::Operator,
-            Self::Guest(_, role) => role,
+            Self::Proxied(_, role) => role,
         }
     }
 }
@@ -147,7 +147,7 @@ impl PublishSource {
             Sender::Session(_) | Sender::Log => false,
             Sender::Queue { insists, .. } => insists,
             Sender::Operator => true,
-            Sender::Guest(_, role) => role != SenderRole::Plain,
+            Sender::Proxied(_, role) => role != SenderRole::Plain,
         }
     }
 
@@ -215,7 +215,7 @@ pub enum ToQueue {
 impl ToQueue {
     /// Whether this answers a message that the queue has forwarded. Such a command is for the queue on this node, and
     /// never passes through a proxy.
-    pub(crate) fn is_for_courier(&self) -> bool {
+    pub(crate) fn is_for_forwarder(&self) -> bool {
         matches!(self, Self::Refused { .. } | Self::Answered(_) | Self::MoreAnswers(..))
     }
 
@@ -458,7 +458,7 @@ impl Outbox {
 
     /// The pseudo-shard in the ids of sessions behind proxies. Commands for it stay on this shard, where the cluster's
     /// code sends them on to the sessions' nodes.
-    pub fn gate(&self) -> ShardId {
+    pub fn proxied_shard(&self) -> ShardId {
         ShardId(self.shards() as u16)
     }
 

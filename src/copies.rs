@@ -7,13 +7,13 @@ use crate::command::{CatalogCommand, Command, Outbox};
 use crate::id::ShardId;
 
 /// The writer's view of the catalog's copies. It sends them each change, and tracks how far each shard has got.
-pub struct Copies {
+pub struct CatalogCopies {
     /// The version of each shard's copy, as far as the writer has heard.
     versions: Vec<u64>,
     watcher: Option<mpsc::Sender<Arc<Change>>>,
 }
 
-impl Copies {
+impl CatalogCopies {
     pub fn new(shards: usize, version: u64) -> Self {
         Self { versions: vec![version; shards], watcher: None }
     }

@@ -102,7 +102,7 @@ pub struct Name(Arc<str>);
 
 impl Name {
     /// A name without line breaks, which RabbitMQ drops from the names of exchanges and queues.
-    pub fn tidy(name: &str) -> Self {
+    pub fn without_line_breaks(name: &str) -> Self {
         if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").as_str().into() } else { name.into() }
     }
 

@@ -17,7 +17,7 @@ use crate::broker::{self, RecoveryError};
 use crate::catalog::{Catalog, Membership};
 use crate::id::Millis;
 use crate::queue::Transients;
-use crate::shard::{DataDirectory, DirectoryError, Unfitness};
+use crate::shard::{DataDirectory, DirectoryError, UnusableReason};
 use crate::store::{self, Disk, FileDisk, OpenError};
 
 pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<BackupSummary> {
@@ -107,10 +107,10 @@ impl StoredDirectory {
         if expected_logs > log_count {
             return Err(DirectoryError::MissingLog(log_count).into());
         }
-        match identity.and_then(|identity| identity.unfit) {
-            Some(Unfitness::OlderCopy) => missing.push("all that came after this older copy was made".into()),
-            Some(Unfitness::Salvaged) => missing.push("what was damaged when the directory was salvaged".into()),
-            Some(Unfitness::HalfRecovered) | None => {}
+        match identity.and_then(|identity| identity.unusable) {
+            Some(UnusableReason::OlderCopy) => missing.push("all that came after this older copy was made".into()),
+            Some(UnusableReason::Salvaged) => missing.push("what was damaged when the directory was salvaged".into()),
+            Some(UnusableReason::HalfRecovered) | None => {}
         }
         Ok(Self { logs, catalog, missing, has_met_damage })
     }

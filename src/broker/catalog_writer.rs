@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::journal::Journal;
 use crate::catalog::{Catalog, Change};
 use crate::command::{Answer, Outbox, Proposer};
-use crate::copies::Copies;
+use crate::copies::CatalogCopies;
 use crate::id::ShardId;
 use crate::store::{LogPosition, Store};
 
@@ -33,7 +33,7 @@ pub struct CatalogWriter {
     journal: Journal,
     /// The accepted changes that have not been sent to the shards yet.
     unpublished: VecDeque<UnpublishedChange>,
-    pub(super) copies: Copies,
+    pub(super) copies: CatalogCopies,
     /// The answers that wait for every shard to apply a change.
     unanswered: VecDeque<PendingAnswer>,
     /// The proposals that would reuse a name whose old bindings are still in the journal. After a crash, the new queue
@@ -43,7 +43,7 @@ pub struct CatalogWriter {
 
 impl CatalogWriter {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
-        let copies = Copies::new(shards, catalog.version());
+        let copies = CatalogCopies::new(shards, catalog.version());
         Self {
             catalog,
             journal,
@@ -63,7 +63,7 @@ impl CatalogWriter {
             Ok((outcome, effects)) => {
                 if !effects.is_empty() {
                     let logged = self.journal.record(effects, &self.catalog, store);
-                    self.unpublished.push_back(UnpublishedChange { change, position: logged.then(|| store.mark()) });
+                    self.unpublished.push_back(UnpublishedChange { change, position: logged.then(|| store.request_sync()) });
                 }
                 Answer::Changed(outcome)
             }
@@ -73,14 +73,14 @@ impl CatalogWriter {
         self.answer(outbox);
     }
 
-    pub fn needs_sweep(&self) -> bool {
-        self.catalog.needs_sweep() || !self.postponed.is_empty()
+    pub fn needs_cleanup(&self) -> bool {
+        self.catalog.needs_cleanup() || !self.postponed.is_empty()
     }
 
     /// Erases some of what deleted queues, exchanges and vhosts have left in the journal, and retries the postponed
     /// proposals.
     pub fn clean_up(&mut self, store: &mut Store, outbox: &mut Outbox) {
-        let effects = self.catalog.sweep();
+        let effects = self.catalog.clean_up();
         outbox.charge(effects.len());
         self.journal.record(effects, &self.catalog, store);
         for (change, proposer) in std::mem::take(&mut self.postponed) {

@@ -65,7 +65,7 @@ impl Journal {
                     self.adopt(definition, seq);
                     logged = true;
                 }
-                Effect::Added(_) | Effect::Regrouped(_) => {}
+                Effect::Added(_) | Effect::PlacementChanged(_) => {}
                 Effect::Hidden(queue) => {
                     let hidden = Definition::Queue(queue.hidden());
                     let Some(old) = self.seqs.remove(&Definition::Queue(queue)) else { continue };
@@ -100,7 +100,7 @@ impl Journal {
 fn append(lane_id: LaneId, table: &TableBuf, store: &mut Store) -> u64 {
     let seq = store.reserve(lane_id);
     store.append(
-        &[LaneEntry { stream: lane_id, seq, weight: 0, note: RecordNote::new() }],
+        &[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }],
         &[table.as_table().as_bytes()],
     );
     seq

@@ -9,7 +9,7 @@ use super::open_log::{OpenLog, open_logs};
 use super::recovery::{self, RecoveredShard, RecoveryError};
 use crate::catalog::{Catalog, Members, Membership};
 use crate::cluster::format::{self, Encodable, FormatError};
-use crate::cluster::history::{self, History, Position};
+use crate::cluster::history::{self, DirectoryHistory, DirectoryPosition};
 use crate::cluster::{
     self, CatalogReplica, NodeStart, PeerIntroduction, PeerPositions, RecoveredMember, ReplicaOwners,
 };
@@ -33,8 +33,8 @@ pub fn recover_member<D: Disk + Send>(
     let peers = PeerPositions::new(read_last(cluster::PEER_POSITIONS, first)?);
     let catalog_replica =
         CatalogReplica::recover(start, catalog_log(start, first)?, peers, catalog, shards).map_err(undecodable(0))?;
-    let mut history: History = read_last(history::HISTORY, first)?;
-    history.record_start(Position { boot: start.boot, token: start.token, write_counts }, &mut first.store);
+    let mut history: DirectoryHistory = read_last(history::HISTORY, first)?;
+    history.record_start(DirectoryPosition { boot: start.boot, token: start.token, write_counts }, &mut first.store);
 
     let introduction = PeerIntroduction { node: start.node, boot: start.boot, level: start.level, history };
     let catalogs = Vec::from_iter((0..shards).map(|_| catalog_replica.catalog().duplicate()));
@@ -56,7 +56,7 @@ pub(super) fn empty_catalog(node: NodeId, logs: &[OpenLog<'_>]) -> Catalog {
     let mut pinned = BTreeMap::new();
     for log in logs {
         pinned.extend(
-            log.store.streams().map(|(lane_id, _)| (ReplicaOwners::queue(lane_id.owner), ShardId(log.index as u16))),
+            log.store.lanes().map(|(lane_id, _)| (ReplicaOwners::queue(lane_id.owner), ShardId(log.index as u16))),
         );
     }
     Catalog::in_cluster(logs.len(), Membership::new(node, logs.len(), pinned))
@@ -83,8 +83,8 @@ fn catalog_log(start: &NodeStart, log: &mut OpenLog<'_>) -> Result<cluster::Raft
         (None, Some(members)) => found_cluster(start, members.clone(), log)?,
         (None, None) => cluster::RaftLog::empty(owner),
     };
-    log.store.drop_stream(journal::DEFINITIONS);
-    log.store.drop_stream(journal::LAYOUT);
+    log.store.drop_lane(journal::DEFINITIONS);
+    log.store.drop_lane(journal::LAYOUT);
     Ok(catalog_log)
 }
 
@@ -97,13 +97,13 @@ fn found_cluster(
     let layout =
         log.read_all(journal::LAYOUT)?.last().and_then(Layout::decode).ok_or(RecoveryError::LostAcknowledgedData(0))?;
     let catalog = recovery::read_catalog(layout, log)?;
-    Ok(CatalogReplica::found(start.node, catalog.founding_image(start.node, members, start.level), &mut log.store))
+    Ok(CatalogReplica::found(start.node, catalog.founding_snapshot(start.node, members, start.level), &mut log.store))
 }
 
 /// The records of a Raft log, each with its lane.
 pub(super) fn read_group_records(owner: u64, log: &mut OpenLog<'_>) -> Result<Vec<(u64, Record)>, RecoveryError> {
     let mut records = Vec::new();
-    for (lane_id, _) in Vec::from_iter(log.store.streams_of(owner)) {
+    for (lane_id, _) in Vec::from_iter(log.store.lanes_of(owner)) {
         records.extend(log.read_all(lane_id)?.into_iter().map(|record| (lane_id.lane, record)));
     }
     Ok(records)

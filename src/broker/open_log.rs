@@ -59,7 +59,7 @@ impl OpenLog<'_> {
     /// The lanes of each queue that has any.
     pub fn lanes_by_queue(&self) -> BTreeMap<QueueId, Vec<LaneId>> {
         let mut lanes = BTreeMap::<_, Vec<_>>::new();
-        for (lane_id, _) in self.store.streams().filter(|(lane_id, _)| lane_id.owner != journal::DEFINITIONS.owner) {
+        for (lane_id, _) in self.store.lanes().filter(|(lane_id, _)| lane_id.owner != journal::DEFINITIONS.owner) {
             lanes.entry(QueueId(lane_id.owner)).or_default().push(lane_id);
         }
         lanes

@@ -11,7 +11,7 @@ use crate::frontend::ConnectionFacts;
 use crate::frontend::internal::{EventSink, InternalLogin, InternalRequest};
 use crate::id::{ConnectionId, QueueId};
 use crate::message::Message;
-use crate::queue::{PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics, Strand};
+use crate::queue::{PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics, MessageSequence};
 use crate::refusal::Refusal;
 
 /// How many queues or connections one call looks at.
@@ -85,22 +85,22 @@ impl<'a> Operator<'a> {
         let mut facts = self.broker.queues.find(id)?.facts(&self.broker.queues.storage);
         // A consumer behind a proxy is known to the queue under a stand-in id.
         if let Some((session, _)) = &mut facts.single_active
-            && session.shard == self.broker.resources.outbox.gate()
+            && session.shard == self.broker.resources.outbox.proxied_shard()
         {
             *session =
-                self.broker.cluster.as_ref().and_then(|cluster| cluster.session_behind(*session)).unwrap_or(*session);
+                self.broker.cluster.as_ref().and_then(|cluster| cluster.client_session_of(*session)).unwrap_or(*session);
         }
         Some(facts)
     }
 
     /// The node's view of its cluster. Only the first shard of a cluster's node has one.
-    pub fn standing(&self) -> Option<ClusterStatus> {
-        self.broker.cluster.as_ref()?.standing(self.broker.queues.storage.now)
+    pub fn cluster_status(&self) -> Option<ClusterStatus> {
+        self.broker.cluster.as_ref()?.status(self.broker.queues.storage.now)
     }
 
     /// Why a member that connects must be refused, if it must. Only the first shard of a cluster's node can tell.
-    pub fn objection_to(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
-        self.broker.cluster.as_ref()?.objection_to(peer)
+    pub fn admission_refusal(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
+        self.broker.cluster.as_ref()?.admission_refusal(peer)
     }
 
     /// The Raft groups of this shard's replicas, from the queue with the id `from` on.
@@ -147,21 +147,21 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// The groups of strands that hold a queue's ready messages or, if `waiting`, the messages that wait for a delay or
+    /// The groups of sequences that hold a queue's ready messages or, if `waiting`, the messages that wait for a delay or
     /// a retry.
-    pub fn outline(&self, id: QueueId, waiting: bool) -> Option<Vec<Vec<Strand>>> {
-        Some(self.broker.queues.find(id)?.survey().outline(waiting))
+    pub fn sequences(&self, id: QueueId, waiting: bool) -> Option<Vec<Vec<MessageSequence>>> {
+        Some(self.broker.queues.find(id)?.view().sequences(waiting))
     }
 
-    /// Reads up to `count` messages of a strand without consuming them, and at least one if the strand has more than
+    /// Reads up to `count` messages of a sequence without consuming them, and at least one if the sequence has more than
     /// `skip`. If the queue is gone, `reply` is dropped.
-    pub fn look(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
+    pub fn peek(&mut self, id: QueueId, strand: MessageSequence, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
         self.broker.queues.peek(id, strand, skip, count, reply);
     }
 
-    /// Drops these waiting messages, which [`Operator::look`] has returned, or all of them for `None`. Replies with
+    /// Drops these waiting messages, which [`Operator::peek`] has returned, or all of them for `None`. Replies with
     /// their number once that is durable.
-    pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(Strand, QueueEntry)>>, reply: Callback<u64>) {
+    pub fn cancel(&mut self, id: QueueId, which: Option<Vec<(MessageSequence, QueueEntry)>>, reply: Callback<u64>) {
         let count = self.change_queue(id, |queue, storage| queue.cancel(which, storage)).unwrap_or(0);
         self.sync_queue(id, Callback::new(move |()| reply.call(count)));
     }
@@ -235,7 +235,7 @@ impl<'a> Operator<'a> {
     fn put_durably(&mut self, queue: QueueId, message: Option<Message>, reply: Callback<bool>) {
         let cluster_access = &mut self.broker.resources.cluster_access(&mut self.broker.queues);
         if let Some(cluster) =
-            self.broker.cluster.as_mut().and_then(|cluster| cluster.proxying(queue, cluster_access.catalog))
+            self.broker.cluster.as_mut().and_then(|cluster| cluster.if_proxied(queue, cluster_access.catalog))
         {
             return cluster.put(queue, message, reply, cluster_access);
         }

@@ -2,7 +2,7 @@
 
 use crate::command::Callback;
 use crate::id::QueueId;
-use crate::queue::{FetchedRecords, Queue, QueueEntry, QueueLane, ShardStorage, Sight, Strand};
+use crate::queue::{FetchedRecords, Queue, QueueEntry, QueueLane, ShardStorage, PeekResult, MessageSequence};
 
 /// Where a read from the log starts.
 #[derive(PartialEq, Eq)]
@@ -16,7 +16,7 @@ struct ReadStart {
 struct PendingPeek {
     /// The read from the log that brings the messages.
     awaits: ReadStart,
-    strand: Strand,
+    strand: MessageSequence,
     reply: Callback<Vec<QueueEntry>>,
 }
 
@@ -29,15 +29,15 @@ impl PendingPeeks {
     pub fn start(
         &mut self,
         queue: &Queue,
-        strand: Strand,
+        strand: MessageSequence,
         skip: u64,
         count: usize,
         reply: Callback<Vec<QueueEntry>>,
         storage: &mut ShardStorage,
     ) {
-        match queue.survey().look(queue.owner(), strand, skip, count, storage) {
-            Sight::Here(entries) => reply.call(entries),
-            Sight::InLog(lane, seqs) => {
+        match queue.view().peek(queue.owner(), strand, skip, count, storage) {
+            PeekResult::Here(entries) => reply.call(entries),
+            PeekResult::InLog(lane, seqs) => {
                 let awaits = ReadStart { queue: queue.id(), lane, seq: seqs.start };
                 self.0.push(PendingPeek { awaits, strand, reply });
             }
@@ -49,7 +49,7 @@ impl PendingPeeks {
     pub fn finish(&mut self, queue: &Queue, fetched: &FetchedRecords) {
         let start = ReadStart { queue: queue.id(), lane: fetched.lane, seq: fetched.seqs.start };
         for peek in self.0.extract_if(.., |peek| peek.awaits == start) {
-            peek.reply.call(queue.survey().read(peek.strand, fetched));
+            peek.reply.call(queue.view().read(peek.strand, fetched));
         }
     }
 

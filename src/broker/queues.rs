@@ -17,9 +17,9 @@ use crate::cluster::LocalQueues;
 use crate::collections::Timers;
 use crate::command::{Callback, Command, Outbox, PublishSource, Sender, SenderRole, ToQueue, ToSession};
 use crate::id::{Millis, NEVER, QueueId, ShardId};
-use crate::message::{Copier, Message};
+use crate::message::{MessageCopier, Message};
 use crate::queue::{
-    Admission, Claims, FetchedRecords, Queue, QueueContext, QueueEntry, RecoveredQueue, ShardStorage, Strand,
+    Admission, PendingAppends, FetchedRecords, Queue, QueueContext, QueueEntry, RecoveredQueue, ShardStorage, MessageSequence,
 };
 
 /// A sweep copies messages out of their receive buffers if they were already there at the previous sweep. A sweep
@@ -66,7 +66,7 @@ pub struct Queues {
     /// key.
     unwritten: Vec<(usize, QueueEntry)>,
     /// The lanes in which the current publish is to be stored.
-    claims: Claims,
+    claims: PendingAppends,
     /// The queues that the next sweep will visit.
     unswept: Vec<QueueId>,
     /// The queues that the current sweep has yet to visit.
@@ -89,7 +89,7 @@ impl Queues {
             stale_from: None,
             also_to: Vec::new(),
             unwritten: Vec::new(),
-            claims: Claims::default(),
+            claims: PendingAppends::default(),
             unswept: Vec::new(),
             being_swept: Vec::new(),
             unswept_bytes: 0,
@@ -140,7 +140,7 @@ impl Queues {
         (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    pub fn peek(&mut self, id: QueueId, strand: Strand, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
+    pub fn peek(&mut self, id: QueueId, strand: MessageSequence, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
         if let Some(&key) = self.keys.get(&id) {
             self.peeks.start(&self.table[key], strand, skip, count, reply, &mut self.storage);
         }
@@ -177,7 +177,7 @@ impl Queues {
     /// Ends a queue that the catalog has removed, if it is on this shard.
     pub fn abolish(&mut self, id: QueueId, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
-            self.with_queue(key, outbox, Queue::abolish);
+            self.with_queue(key, outbox, Queue::on_removed);
         }
     }
 
@@ -209,7 +209,7 @@ impl Queues {
             self.keys.remove(&id);
             self.peeks.forget(id);
             self.timers.cancel(key);
-        } else if let Some(alarm) = queue.alarm() {
+        } else if let Some(alarm) = queue.next_deadline() {
             // An overdue queue is scheduled for now, so that it runs after the queues that have been overdue for
             // longer.
             self.timers.schedule(key, alarm.max(self.storage.now));
@@ -260,7 +260,7 @@ impl Queues {
                 self.unswept.push(id);
             }
             match queue.admit(message, source, &mut self.claims, &mut self.storage) {
-                Admission::Taken(entry) if entry.place.is_some() => return self.unwritten.push((key, entry)),
+                Admission::Taken(entry) if entry.location.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, source, outbox),
                 // A message that an operator moves may be the last copy, so a duplicate is refused and stays at its
                 // source.
@@ -286,7 +286,7 @@ impl Queues {
         if let Some((sender, number)) = source.insisting_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
-        outcome.is_refused |= matches!(source.sender, Sender::Guest(..)) && source.keeps_refused();
+        outcome.is_refused |= matches!(source.sender, Sender::Proxied(..)) && source.keeps_refused();
     }
 
     /// Stores a message for a queue whose deletion is not durable yet. Returns whether the message was written.
@@ -300,7 +300,7 @@ impl Queues {
 
     #[inline(always)]
     fn enqueue(&mut self, key: usize, entry: QueueEntry, source: &PublishSource, outbox: &mut Outbox) {
-        let is_stored = entry.place.is_some();
+        let is_stored = entry.location.is_some();
         self.table[key].enqueue(entry, &mut QueueContext { outbox, storage: &mut self.storage });
         self.throttle_publisher(key, is_stored, source.sender, outbox);
         self.follow_up(key);
@@ -309,7 +309,7 @@ impl Queues {
     /// Throttles the publisher if its message has added to a shortage of memory or disk.
     #[inline(always)]
     fn throttle_publisher(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
-        if let Sender::Session(by) | Sender::Guest(by, _) = sender {
+        if let Sender::Session(by) | Sender::Proxied(by, _) = sender {
             let queue = &self.table[key];
             self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
@@ -320,7 +320,7 @@ impl Queues {
     fn confirm(&mut self, source: PublishSource, outcome: &PublishOutcome, outbox: &mut Outbox) {
         let Some(number) = source.number else { return };
         let (shard, reply) = match source.sender {
-            Sender::Session(session) | Sender::Guest(session, _) => {
+            Sender::Session(session) | Sender::Proxied(session, _) => {
                 (session.shard, Command::Session(session, ToSession::Confirm { number, taken: !outcome.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
@@ -347,7 +347,7 @@ impl Queues {
 
     /// Whether a stop now would cut nothing short.
     pub fn are_settled(&self) -> bool {
-        !self.storage.is_purging() && !self.table.iter().any(|(_, queue)| queue.is_in_midst())
+        !self.storage.is_purging() && !self.table.iter().any(|(_, queue)| queue.delays_stop())
     }
 
     pub fn note_deliveries(&mut self) {
@@ -378,7 +378,7 @@ impl Queues {
                 break;
             }
             let Some(key) = self.timers.pop_due(now) else { break };
-            self.with_queue(key, outbox, |queue, context| queue.ring(catalog, context));
+            self.with_queue(key, outbox, |queue, context| queue.on_timer(catalog, context));
         }
         for key in self.unacked_cap.next_to_notify(&mut self.storage.memory, self.table.capacity()) {
             if self.table.contains(key) {
@@ -406,7 +406,7 @@ impl Queues {
             self.unswept_bytes = 0;
             std::mem::swap(&mut self.unswept, &mut self.being_swept);
         }
-        let mut copier = Copier::default();
+        let mut copier = MessageCopier::default();
         let visited = self.being_swept.drain(self.being_swept.len().saturating_sub(SWEPT_PER_TURN)..);
         for id in visited {
             if self.keys.get(&id).is_some_and(|key| self.table[*key].sweep(&mut copier)) {
@@ -426,14 +426,14 @@ impl LocalQueues for Queues {
         let definition = &placed.definition;
         if !self.keys.contains_key(&id) {
             let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
-            let queue = Queue::on_streams(owner, placed, policies.unwrap_or_default(), recovered, &mut self.storage);
+            let queue = Queue::on_lanes(owner, placed, policies.unwrap_or_default(), recovered, &mut self.storage);
             let key = self.table.insert(queue.into());
             self.keys.insert(id, key);
             self.follow_up(key);
         }
     }
 
-    fn abdicate(&mut self, queue: QueueId, outbox: &mut Outbox) {
+    fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox) {
         self.abolish(queue, outbox);
     }
 

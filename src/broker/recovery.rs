@@ -97,7 +97,7 @@ pub fn recover<D: Disk + Send>(
         logs[0].sync()?;
     }
     let mut definitions = read_definitions(&mut logs[0])?;
-    let owners = logs.iter().flat_map(|log| log.store.streams()).map(|(lane_id, _)| lane_id.owner);
+    let owners = logs.iter().flat_map(|log| log.store.lanes()).map(|(lane_id, _)| lane_id.owner);
     let queue_ids = queues_in(&mut definitions).map(|(_, queue)| queue.handle.id.0);
     let mut next_queue_id = layout.next_queue_id.max(owners.chain(queue_ids).max().unwrap_or(0).saturating_add(1));
     // No broker ever uses this many ids, so the data is damaged. Counting on from here could overflow.
@@ -235,7 +235,7 @@ fn copy(lane_id: LaneId, from: &mut OpenLog<'_>, to: &mut OpenLog<'_>, owner: Qu
     from.read(lane_id, |records, _| {
         for Record { seq, weight, note, payload } in records {
             to.store.reserve_at(copy, seq);
-            to.store.append(&[LaneEntry { stream: copy, seq, weight, note }], &[&payload]);
+            to.store.append(&[LaneEntry { lane_id: copy, seq, weight, note }], &[&payload]);
         }
         if to.store.unwritten_bytes() < READ_BYTES { Ok(()) } else { to.sync() }
     })
@@ -276,7 +276,7 @@ pub(super) fn recover_queues(
         recovered_queues.push((queue, recovered));
     }
     for lane_id in stale.into_iter().chain(lanes.into_values().flatten()) {
-        log.store.drop_stream(lane_id);
+        log.store.drop_lane(lane_id);
     }
     log.sync()?;
     Ok(recovered_queues)
@@ -293,7 +293,7 @@ mod tests {
         let (mut store, lane_id) =
             (Store::open(&mut disks[0], config.clone()).unwrap(), LaneId { owner: u64::MAX, lane: 0 });
         let seq = store.reserve(lane_id);
-        store.append(&[LaneEntry { stream: lane_id, seq, weight: 0, note: RecordNote::new() }], &[]);
+        store.append(&[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }], &[]);
         store.drive(&mut disks[0]).unwrap();
         assert!(matches!(recover(&mut disks, 1, 1, &config, &[]), Err(RecoveryError::UnknownDefinition)));
     }

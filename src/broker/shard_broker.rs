@@ -271,15 +271,15 @@ impl Broker {
     }
 
     /// Takes an event from the links to the other nodes of a cluster.
-    pub fn accept_mail(&mut self, event: LinkEvent) {
+    pub fn accept_link_event(&mut self, event: LinkEvent) {
         if let Some(cluster) = &mut self.cluster {
             cluster.receive(event, &mut self.resources.cluster_access(&mut self.queues));
         }
     }
 
     /// The next event for the links to the other nodes of a cluster. The caller must take them all after each run.
-    pub fn take_news(&mut self) -> Option<ShardEvent> {
-        self.cluster.as_mut()?.next_news(self.resources.now)
+    pub fn take_shard_event(&mut self) -> Option<ShardEvent> {
+        self.cluster.as_mut()?.next_event(self.resources.now)
     }
 
     /// Records whether the ring to a shard is full. While it is, connections that publish to that shard are not read.

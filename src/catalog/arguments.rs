@@ -13,14 +13,14 @@ use crate::refusal::Refusal;
 
 /// The values that an argument or a policy key accepts.
 #[derive(Clone, Copy, Debug)]
-pub enum Rule {
+pub enum ValueRule {
     Integer { min: i64, max: i64 },
     Flag,
     ShortText,
     OneOf(&'static [&'static str]),
 }
 
-impl Rule {
+impl ValueRule {
     pub fn allows(self, value: Value<'_>) -> bool {
         match self {
             Self::Integer { min, max } => value.as_integer().is_some_and(|number| (min..=max).contains(&number)),
@@ -31,7 +31,7 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for ValueRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Integer { min: i64::MIN, .. } => write!(f, "an integer"),
@@ -68,7 +68,7 @@ pub enum PolicyMerge {
 #[derive(Debug)]
 pub struct Argument {
     pub name: &'static str,
-    pub rule: Rule,
+    pub rule: ValueRule,
     pub accepted_by: AcceptedBy,
     pub merge: PolicyMerge,
 }
@@ -85,12 +85,12 @@ impl Argument {
     }
 }
 
-const fn at_least(min: i64) -> Rule {
-    Rule::Integer { min, max: i64::MAX }
+const fn at_least(min: i64) -> ValueRule {
+    ValueRule::Integer { min, max: i64::MAX }
 }
 
-const fn millis_from(min: i64) -> Rule {
-    Rule::Integer { min, max: limits::EXPIRY_MILLIS as i64 }
+const fn millis_from(min: i64) -> ValueRule {
+    ValueRule::Integer { min, max: limits::EXPIRY_MILLIS as i64 }
 }
 
 macro_rules! arguments {
@@ -102,32 +102,32 @@ macro_rules! arguments {
 }
 
 arguments! {
-    QUEUE_TYPE "x-queue-type" All NoPolicy Rule::OneOf(&["classic", "quorum"]);
+    QUEUE_TYPE "x-queue-type" All NoPolicy ValueRule::OneOf(&["classic", "quorum"]);
     EXPIRES "x-expires" All Lowest millis_from(1);
     MESSAGE_TTL "x-message-ttl" All Lowest millis_from(0);
-    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All OwnFirst Rule::ShortText;
-    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All OwnFirst Rule::ShortText;
-    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All OwnFirst Rule::OneOf(&["at-most-once", "at-least-once"]);
+    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All OwnFirst ValueRule::ShortText;
+    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All OwnFirst ValueRule::ShortText;
+    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All OwnFirst ValueRule::OneOf(&["at-most-once", "at-least-once"]);
     MAX_LENGTH "x-max-length" All Lowest at_least(0);
     MAX_LENGTH_BYTES "x-max-length-bytes" All Lowest at_least(0);
-    OVERFLOW "x-overflow" All OwnFirst Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
-    MAX_PRIORITY "x-max-priority" Classic NoPolicy Rule::Integer { min: 0, max: 255 };
-    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All NoPolicy Rule::Flag;
+    OVERFLOW "x-overflow" All OwnFirst ValueRule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+    MAX_PRIORITY "x-max-priority" Classic NoPolicy ValueRule::Integer { min: 0, max: 255 };
+    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All NoPolicy ValueRule::Flag;
     DELIVERY_LIMIT "x-delivery-limit" All Lowest at_least(i64::MIN);
-    DELAYED_RETRY_TYPE "x-delayed-retry-type" All OwnFirst Rule::OneOf(&["disabled", "all", "failed", "returned"]);
+    DELAYED_RETRY_TYPE "x-delayed-retry-type" All OwnFirst ValueRule::OneOf(&["disabled", "all", "failed", "returned"]);
     DELAYED_RETRY_MIN "x-delayed-retry-min" All OwnFirst millis_from(1);
     DELAYED_RETRY_MAX "x-delayed-retry-max" All OwnFirst millis_from(1);
-    EXACT_EXPIRY "x-exact-expiry" All OwnFirst Rule::Flag;
+    EXACT_EXPIRY "x-exact-expiry" All OwnFirst ValueRule::Flag;
     DEDUPLICATION_WINDOW "x-deduplication-window" All OwnFirst millis_from(1);
     CONSUMER_TIMEOUT "x-consumer-timeout" All Lowest at_least(0);
     QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum NoPolicy at_least(1);
-    QUEUE_MODE "x-queue-mode" Classic OwnFirst Rule::OneOf(&["default", "lazy"]);
-    QUEUE_VERSION "x-queue-version" Classic OwnFirst Rule::Integer { min: 1, max: 2 };
+    QUEUE_MODE "x-queue-mode" Classic OwnFirst ValueRule::OneOf(&["default", "lazy"]);
+    QUEUE_VERSION "x-queue-version" Classic OwnFirst ValueRule::Integer { min: 1, max: 2 };
     MAX_IN_MEMORY_LENGTH "x-max-in-memory-length" Quorum Lowest at_least(0);
     MAX_IN_MEMORY_BYTES "x-max-in-memory-bytes" Quorum Lowest at_least(0);
     LEADER_LOCATOR "x-queue-leader-locator" All OwnFirst
-        Rule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
-    MAX_AGE "x-max-age" Stream OwnFirst Rule::ShortText;
+        ValueRule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
+    MAX_AGE "x-max-age" Stream OwnFirst ValueRule::ShortText;
     STREAM_SEGMENT_SIZE "x-stream-max-segment-size-bytes" Stream OwnFirst at_least(0);
     INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream OwnFirst at_least(1);
 }

@@ -64,7 +64,7 @@ impl Catalog {
     }
 
     /// Whether the queue exists or has existed. If not, this copy has yet to apply the queue's declaration.
-    pub fn has_heard_of(&self, queue: QueueId) -> bool {
+    pub fn has_ever_had(&self, queue: QueueId) -> bool {
         queue.0 < self.shard_assignment.next_id()
     }
 

@@ -68,5 +68,5 @@ pub enum Effect {
     /// This queue has been deleted, and is kept as [`PlacedQueue::hidden`].
     Hidden(PlacedQueue),
     /// The hosts of this queue have changed. With `None`, the cluster's members have changed.
-    Regrouped(Option<QueueId>),
+    PlacementChanged(Option<QueueId>),
 }

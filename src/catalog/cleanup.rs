@@ -43,7 +43,7 @@ impl PendingCleanups {
         let mut has_left_work = false;
         for name in effects.iter().filter_map(vhost_with_work) {
             has_left_work = true;
-            if vhosts.get(name).is_some_and(|vhost| vhost.topology.needs_sweep()) {
+            if vhosts.get(name).is_some_and(|vhost| vhost.topology.needs_cleanup()) {
                 self.0.retain(|it| !matches!(it, PendingCleanup::Vhost(other) if other == name));
                 self.0.push(PendingCleanup::Vhost(name.clone()));
             }
@@ -68,7 +68,7 @@ impl PendingCleanups {
             };
             if let Some(topology) = topology {
                 topology.clean_up(&mut steps, effects);
-                if topology.needs_sweep() {
+                if topology.needs_cleanup() {
                     return;
                 }
             }

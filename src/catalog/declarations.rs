@@ -10,7 +10,7 @@ use super::{QueueKind, Resource, arguments};
 use crate::id::{ConnectionId, Name, QueueHandle};
 use crate::message::DIRECT_REPLY_TO;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::routing::{ExchangeKind, Hashed};
+use crate::routing::{ExchangeKind, HashInput};
 
 const DELAYED_MESSAGE: &str = "x-delayed-message";
 const DELAYED_TYPE: &str = "x-delayed-type";
@@ -93,13 +93,13 @@ impl ExchangeDefinition {
     }
 
     /// The part of a message that this exchange hashes, if it is a consistent-hash exchange.
-    pub fn hashed(&self) -> Hashed<'_> {
-        Hashed::of(self.arguments.as_table()).unwrap_or_default()
+    pub fn hashed(&self) -> HashInput<'_> {
+        HashInput::of(self.arguments.as_table()).unwrap_or_default()
     }
 
     pub(super) fn check(&self) -> Result<(), Refusal> {
         if self.kind == ExchangeKind::ConsistentHash {
-            Hashed::of(self.arguments.as_table())
+            HashInput::of(self.arguments.as_table())
                 .map_err(|(name, expected)| self.resource().invalid_argument(name, expected))?;
         }
         match self.arguments.as_table().get(ALTERNATE_EXCHANGE) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use wire::value::{TableBuf, Value};
 
-use super::arguments::{self, Argument, PolicyMerge, Rule};
+use super::arguments::{self, Argument, PolicyMerge, ValueRule};
 use super::{Pattern, QueueDefinition, QueueKind};
 use crate::id::Name;
 use crate::refusal::{Refusal, RefusalKind};
@@ -15,11 +15,11 @@ use crate::refusal::{Refusal, RefusalKind};
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// The policy keys that have no matching queue argument.
-const OTHER_KEYS: [(&str, Rule); 4] = [
-    (ALTERNATE_EXCHANGE, Rule::ShortText),
-    ("target-group-size", Rule::Integer { min: 1, max: i64::MAX }),
-    ("queue-master-locator", Rule::ShortText),
-    ("stream-filter-size-bytes", Rule::Integer { min: 16, max: 255 }),
+const OTHER_KEYS: [(&str, ValueRule); 4] = [
+    (ALTERNATE_EXCHANGE, ValueRule::ShortText),
+    ("target-group-size", ValueRule::Integer { min: 1, max: i64::MAX }),
+    ("queue-master-locator", ValueRule::ShortText),
+    ("stream-filter-size-bytes", ValueRule::Integer { min: 16, max: 255 }),
 ];
 
 // A policy with one of these keys does not apply to queues of other types. The lists are those of RabbitMQ 4.2, and
@@ -88,7 +88,7 @@ pub struct Policy {
 
 impl Policy {
     /// For a key that RabbitMQ has and springhare does not, the explanation to give the operator.
-    pub fn lack_of(key: &str) -> Option<&'static str> {
+    pub fn why_unsupported(key: &str) -> Option<&'static str> {
         if key.starts_with("ha-") {
             return Some("queues are not mirrored; declare quorum queues instead, with x-queue-type: quorum");
         }
@@ -108,7 +108,7 @@ impl Policy {
             let known = rule_of(key.as_bytes()).filter(|_| !self.is_operator || is_for_operators(&key));
             let Some(rule) = known else {
                 let sort = if self.is_operator { "operator policy" } else { "policy" };
-                let reason = Policy::lack_of(&key).map_or(String::new(), |lack| format!(": {lack}"));
+                let reason = Policy::why_unsupported(&key).map_or(String::new(), |lack| format!(": {lack}"));
                 return Err(invalid(format!("'{key}' is not a recognised {sort} setting{reason}")));
             };
             if !rule.allows(value) {
@@ -177,7 +177,7 @@ fn argument_of(key: &[u8]) -> Option<&'static Argument> {
         .find(|argument| argument.merge != PolicyMerge::NoPolicy && argument.policy_key().as_bytes() == key)
 }
 
-fn rule_of(key: &[u8]) -> Option<Rule> {
+fn rule_of(key: &[u8]) -> Option<ValueRule> {
     let other = || OTHER_KEYS.into_iter().find(|(known, _)| known.as_bytes() == key).map(|(_, rule)| rule);
     argument_of(key).map(|argument| argument.rule).or_else(other)
 }

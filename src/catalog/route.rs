@@ -10,7 +10,7 @@ use super::topology::Hop;
 use crate::id::QueueHandle;
 use crate::message::Message;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::routing::{ExchangeKind, Hashed};
+use crate::routing::{ExchangeKind, HashInput};
 use crate::statistics::SharedTraffic;
 
 /// The queues that a message reaches, each once and grouped by shard. Reuse one value for many messages, so that
@@ -154,7 +154,7 @@ impl Topology {
         let (depends_on_headers, effort) = match kind {
             ExchangeKind::Headers => (true, exchange.binding_count),
             ExchangeKind::ConsistentHash => {
-                (exchange.definition.hashed() != Hashed::RoutingKey, 1 + exchange.binding_count / 64)
+                (exchange.definition.hashed() != HashInput::RoutingKey, 1 + exchange.binding_count / 64)
             }
             _ => (false, 1),
         };

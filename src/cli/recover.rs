@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::broker::{RecoveryLosses, Survivor};
 use crate::catalog::PlacedQueue;
 use crate::config::DEFAULT_DATA_DIR;
-use crate::shard::{DataDirectory, Unfitness};
+use crate::shard::{DataDirectory, UnusableReason};
 use crate::store;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ impl Recover {
         let mut disks = directory.disks(count)?;
         let survivor = Survivor::open(&mut disks, identity.node, &store::StoreConfig::default())?;
         println!("{:?} would go on as the only member of its cluster.", identity.name);
-        if let Some(unfitness) = identity.unfit {
+        if let Some(unfitness) = identity.unusable {
             println!("Its data directory {}, so any queue may lack messages.", unfitness.cause());
         }
         report(&survivor.losses);
@@ -45,10 +45,10 @@ impl Recover {
                 "nothing has been changed; if the other members are lost for good, run this again with --yes".into()
             );
         }
-        identity.unfit = Some(Unfitness::HalfRecovered);
+        identity.unusable = Some(UnusableReason::HalfRecovered);
         directory.set_identity(&identity)?;
         survivor.go_on_alone()?;
-        identity.unfit = None;
+        identity.unusable = None;
         directory.set_identity(&identity)?;
         println!("\nDone. Start this node as before, and then the others with empty data directories.");
         Ok(())

@@ -46,9 +46,9 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
         for shard in 0..options.shards {
             close_to_others(&server.directory().log(shard));
         }
-        let node = ManagedNode::new(server.remote(), feed, management_options(&config, &options));
+        let node = ManagedNode::new(server.handles(), feed, management_options(&config, &options));
         let http = HttpServer::start(&node, config.http_settings.clone())?;
-        let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.remote());
+        let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.handles());
         let mut ports = Vec::new();
         if let Some(peer_listener) = &peer_listener {
             // An operator needs health checks, metrics and definitions most when the cluster has no majority.
@@ -59,7 +59,7 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
             }
         }
         http.block_on(definitions.load(&node))?;
-        log.publish_through(server.remote(), &options.settings.node_name)?;
+        log.publish_through(server.handles(), &options.settings.node_name)?;
         let (opened, acceptors) = match peer_listener {
             Some(_) => open(|service| service == Service::Amqp)?,
             None => open(|_| true)?,

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use crate::config::DEFAULT_DATA_DIR;
-use crate::shard::{DataDirectory, Unfitness};
+use crate::shard::{DataDirectory, UnusableReason};
 use crate::store::{self, FileDisk};
 
 #[derive(clap::Args)]
@@ -30,8 +30,8 @@ impl Verify {
         for log in (0..directory.log_count()?).map(|index| directory.log(index)) {
             let mut disk = FileDisk::open(&log)?;
             // The mark comes first, so that no crash leaves a salvaged member that could vote.
-            if self.salvage && directory.is_members() && !store::verify(&mut disk)?.problems.is_empty() {
-                directory.mark_unfit(Unfitness::Salvaged)?;
+            if self.salvage && directory.belongs_to_member() && !store::verify(&mut disk)?.problems.is_empty() {
+                directory.mark_unusable(UnusableReason::Salvaged)?;
             }
             let report = if self.salvage { store::salvage(&mut disk)? } else { store::verify(&mut disk)? };
             for problem in &report.problems {
@@ -42,7 +42,7 @@ impl Verify {
         }
         println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
         if problems > 0 && !self.salvage {
-            let remedy = match directory.is_members() {
+            let remedy = match directory.belongs_to_member() {
                 true => {
                     "replace the node with `springhare ctl replace_cluster_node`; --salvage keeps what is intact for \
                          `springhare dump` or `springhare recover`, but the node cannot rejoin with it"

@@ -136,13 +136,13 @@ impl ClusterShard {
     }
 
     /// `None` on every shard but [`ShardId::WRITER`].
-    pub fn standing(&self, now: Millis) -> Option<ClusterStatus> {
+    pub fn status(&self, now: Millis) -> Option<ClusterStatus> {
         Some(self.catalog_replica.as_ref()?.status(now, &self.peer_outbox))
     }
 
     /// Returns why `peer` may not connect, if it may not. Only [`ShardId::WRITER`] can tell.
-    pub fn objection_to(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
-        self.catalog_replica.as_ref()?.objection_to(peer)
+    pub fn admission_refusal(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
+        self.catalog_replica.as_ref()?.admission_refusal(peer)
     }
 
     /// The Raft groups of this shard's replicas, in the order of their queues' ids, beginning at `from`.
@@ -151,8 +151,8 @@ impl ClusterShard {
     }
 
     /// The client's session on another node for which a consuming `virtual_session` stands.
-    pub fn session_behind(&self, virtual_session: SessionId) -> Option<SessionId> {
-        self.sessions.session_behind(virtual_session)
+    pub fn client_session_of(&self, virtual_session: SessionId) -> Option<SessionId> {
+        self.sessions.client_session_of(virtual_session)
     }
 
     /// Executes a command that concerns the cluster. Returns the command if it is for the shard's own queues or
@@ -166,7 +166,7 @@ impl ClusterShard {
                 publish(&mut self.also_to, message, source, &mut self.proxies, context);
             }
             (Command::Queue(queue, mut command), _)
-                if !command.is_for_courier() && self.proxies.is_proxied(queue, context.membership) =>
+                if !command.is_for_forwarder() && self.proxies.is_proxied(queue, context.membership) =>
             {
                 // A node that is cut off closes its connections. That does not count as a failed delivery.
                 if self.is_cut_off
@@ -185,7 +185,7 @@ impl ClusterShard {
             (Command::Catalog(CatalogCommand::Applied(shard, version)), Some(catalog_replica)) => {
                 catalog_replica.copies.note(shard, version)
             }
-            (Command::Cluster(ClusterCommand::Letter(from, queue, message)), _) => {
+            (Command::Cluster(ClusterCommand::FromPeer(from, queue, message)), _) => {
                 self.route(from, queue, message, access)
             }
             (Command::Cluster(ClusterCommand::Lease(until)), _) => {
@@ -205,7 +205,7 @@ impl ClusterShard {
     }
 
     /// Returns this shard's part of the cluster if `queue` is reached through a proxy.
-    pub fn proxying(&mut self, queue: QueueId, catalog: &Catalog) -> Option<&mut Self> {
+    pub fn if_proxied(&mut self, queue: QueueId, catalog: &Catalog) -> Option<&mut Self> {
         self.proxies.is_proxied(queue, catalog.membership()?).then_some(self)
     }
 
@@ -258,12 +258,12 @@ impl ClusterShard {
             Some(membership) if queue != CATALOG => membership.shard_of(queue),
             _ => self.shard,
         };
-        if !access.catalog.has_heard_of(queue) {
+        if !access.catalog.has_ever_had(queue) {
             if self.early_messages.len() < EARLY_MESSAGES {
                 self.early_messages.push_back(EarlyMessage { from, queue, encoded: Bytes::copy_from_slice(&message) });
             }
         } else if shard != self.shard {
-            access.outbox.send(shard, Command::Cluster(ClusterCommand::Letter(from, queue, message)));
+            access.outbox.send(shard, Command::Cluster(ClusterCommand::FromPeer(from, queue, message)));
         } else {
             match decode(&message) {
                 Ok(message) => self.dispatch(from, queue, message, access),
@@ -334,8 +334,8 @@ impl ClusterShard {
         let context = &mut ClusterContext::new(access, &mut self.peer_outbox);
         let queue = match effect {
             Effect::Added(Definition::Queue(queue)) | Effect::Removed(Definition::Queue(queue)) => queue.handle.id,
-            Effect::Regrouped(Some(queue)) => *queue,
-            Effect::Regrouped(None) => {
+            Effect::PlacementChanged(Some(queue)) => *queue,
+            Effect::PlacementChanged(None) => {
                 self.sessions.on_membership_change(context);
                 self.proxies.wake_all(context.now);
                 return self.replicas.wake_all(context.now);
@@ -356,7 +356,7 @@ impl ClusterShard {
     }
 
     /// Tries again, after a change of the catalog, the peer messages about queues that were unknown.
-    pub fn open_early_letters(&mut self, access: &mut ShardAccess<'_>) {
+    pub fn retry_early_messages(&mut self, access: &mut ShardAccess<'_>) {
         for early in std::mem::take(&mut self.early_messages) {
             self.route(early.from, early.queue, early.encoded, access);
         }
@@ -371,7 +371,7 @@ impl ClusterShard {
     }
 
     pub fn next_deadline(&self, store: &Store, outbox: &Outbox) -> Millis {
-        if self.peer_outbox.has_own() || outbox.has_commands_for(outbox.gate()) {
+        if self.peer_outbox.has_own() || outbox.has_commands_for(outbox.proxied_shard()) {
             return 0;
         }
         let catalog_replica = self.catalog_replica.iter().map(|catalog_replica| catalog_replica.next_deadline(store));
@@ -429,7 +429,7 @@ impl ClusterShard {
     }
 
     /// Returns the next event for the links' thread.
-    pub fn next_news(&mut self, now: Millis) -> Option<ShardEvent> {
+    pub fn next_event(&mut self, now: Millis) -> Option<ShardEvent> {
         if let Some(disk) = self.probe_answer.take() {
             return Some(ShardEvent::Running(self.shard, disk));
         }
@@ -459,7 +459,7 @@ fn publish(
 ) {
     let own = Vec::from_iter(queues.extract_if(.., |queue| !proxies.is_proxied(*queue, context.membership)));
     match (source.sender, source.number, (queues.len() - usize::from(own.is_empty())) as u32) {
-        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Log | Sender::Guest(..), ..) => {}
+        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Log | Sender::Proxied(..), ..) => {}
         (Sender::Session(session), Some(number), more) => {
             context.outbox.to_session(session, ToSession::MoreConfirms(number, more))
         }

@@ -14,7 +14,7 @@ pub trait LocalQueues {
     /// Starts a queue on the lanes of `owner`, unless the queue runs already.
     fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: RecoveredQueue, catalog: &Catalog);
     /// Stops running a queue on this shard, without deleting it from the catalog.
-    fn abdicate(&mut self, queue: QueueId, outbox: &mut Outbox);
+    fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox);
     /// Returns whether none of `queues` has refused the message.
     fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool;
     fn tell(&mut self, queue: QueueId, command: ToQueue, outbox: &mut Outbox);

@@ -59,7 +59,7 @@ pub fn decode_prefix<T: Encodable>(bytes: &[u8]) -> Result<(T, &[u8]), FormatErr
 /// Makes `value` the only live record of a lane.
 pub fn replace_record(lane_id: LaneId, value: &impl Encodable, store: &mut Store) {
     let seq = store.reserve(lane_id);
-    store.append(&[LaneEntry { stream: lane_id, seq, weight: 0, note: RecordNote::new() }], &[&encode(value)]);
+    store.append(&[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }], &[&encode(value)]);
     store.settle(lane_id, 0..seq, 0);
 }
 

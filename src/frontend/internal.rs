@@ -13,7 +13,7 @@ use crate::client::{
 };
 use crate::command::{Settlement, ToSession};
 use crate::id::{ConnectionId, Name, SessionId};
-use crate::message::{Copier, Message};
+use crate::message::{MessageCopier, Message};
 use crate::refusal::{Refusal, RefusalKind};
 
 const SESSION_NUMBER: u16 = 1;
@@ -331,5 +331,5 @@ impl InternalConnection {
 /// Hides `BCC`, as every front end does, and lets go of the shard's receive buffer.
 fn prepare_for_consumer(message: &mut Message) {
     message.remove_bcc();
-    Copier::default().detach(message);
+    MessageCopier::default().detach(message);
 }

@@ -138,7 +138,7 @@ impl ManagedNode {
     /// This node's view of the cluster, or `None` outside a cluster.
     pub(super) async fn cluster_status(&self) -> Option<ClusterStatus> {
         self.others()?;
-        self.ask(ShardId::WRITER, |shard| shard.standing()).await.ok()?
+        self.ask(ShardId::WRITER, |shard| shard.cluster_status()).await.ok()?
     }
 
     /// The Raft groups of the queues of which this node has a replica.

@@ -10,14 +10,14 @@ use std::collections::VecDeque;
 use super::error::{ApiError, Result};
 use super::managed_node::ManagedNode;
 use crate::id::QueueHandle;
-use crate::queue::{QueueEntry, Strand};
+use crate::queue::{QueueEntry, MessageSequence};
 
 /// How many messages are read ahead, in total over the sequences that are being merged.
 const READ_AHEAD: usize = 512;
 
 /// The reader's position in one of the queue's sequences.
 struct SequenceCursor {
-    sequence: Strand,
+    sequence: MessageSequence,
     /// How many of the sequence's messages have been skipped, or read into `ahead`.
     read: u64,
     ahead: VecDeque<QueueEntry>,
@@ -36,7 +36,7 @@ impl<'a> QueueBrowser<'a> {
     /// ones.
     pub async fn open(node: &'a ManagedNode, queue: QueueHandle, waiting: bool, mut offset: u64) -> Result<Self> {
         let outline =
-            node.ask(queue.shard, move |shard| shard.outline(queue.id, waiting)).await?.ok_or(ApiError::NotFound)?;
+            node.ask(queue.shard, move |shard| shard.sequences(queue.id, waiting)).await?.ok_or(ApiError::NotFound)?;
         let total = outline.iter().flatten().map(|sequence| sequence.count).sum();
         let cursor = |sequence| SequenceCursor { sequence, read: 0, ahead: VecDeque::new() };
         let groups = outline.into_iter().map(|group| group.into_iter().filter(|it| it.count > 0).map(cursor).collect());
@@ -54,7 +54,7 @@ impl<'a> QueueBrowser<'a> {
         Ok(reader)
     }
 
-    pub async fn next(&mut self) -> Result<Option<(Strand, QueueEntry)>> {
+    pub async fn next(&mut self) -> Result<Option<(MessageSequence, QueueEntry)>> {
         while let Some(group) = self.groups.front_mut() {
             let count = (READ_AHEAD / group.len().max(1)).max(4);
             for cursor in group.iter_mut().filter(|it| it.ahead.is_empty() && it.read < it.sequence.count) {
@@ -63,7 +63,7 @@ impl<'a> QueueBrowser<'a> {
                 let skip = cursor.read;
                 let look = self
                     .node
-                    .request(self.queue.shard, move |mut shard, show| shard.look(id, sequence, skip, count, show));
+                    .request(self.queue.shard, move |mut shard, show| shard.peek(id, sequence, skip, count, show));
                 cursor.ahead = look.await.ok_or(ApiError::NotFound)?.into();
                 cursor.read += cursor.ahead.len() as u64;
             }

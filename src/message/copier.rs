@@ -8,13 +8,13 @@ use super::contents::{BORROWED, FANNED_OUT};
 
 /// Copies many messages in one pass. Messages that shared their bytes before also share the copy.
 #[derive(Default)]
-pub struct Copier {
+pub struct MessageCopier {
     /// The original and the copy of each shared message, by the original's address. The original is kept so that no
     /// other message can get that address.
     copies: HashMap<usize, (Bytes, Bytes)>,
 }
 
-impl Copier {
+impl MessageCopier {
     /// Gives the message its own bytes, if it still points into a receive buffer.
     pub fn detach(&mut self, message: &mut Message) {
         if !message.is_borrowed() {
@@ -43,7 +43,7 @@ mod tests {
     fn a_detached_message_lets_go_of_its_receive_buffer() {
         let buffer = Bytes::copy_from_slice(b"\x01x\x01k\0\0body");
         let mut message = borrowed(&buffer);
-        Copier::default().detach(&mut message);
+        MessageCopier::default().detach(&mut message);
         assert!(buffer.is_unique());
         assert_eq!((message.address(), message.body()), ((&b"x"[..], &b"k"[..]), &b"body"[..]));
     }
@@ -52,7 +52,7 @@ mod tests {
     fn the_copies_of_a_fan_out_stay_one() {
         let mut first = borrowed(&Bytes::copy_from_slice(b"\x01x\x01k\0\0body"));
         first.fan_out();
-        let (mut second, mut copier) = (first.clone(), Copier::default());
+        let (mut second, mut copier) = (first.clone(), MessageCopier::default());
         copier.detach(&mut first);
         copier.detach(&mut second);
         assert_eq!(first.body().as_ptr(), second.body().as_ptr());

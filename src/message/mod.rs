@@ -8,6 +8,6 @@ mod encoding;
 pub use builder::MessageBuilder;
 pub use contents::Message;
 pub(crate) use contents::{DEATHS_HEADER, DELIVERY_COUNT_HEADER};
-pub use copier::Copier;
+pub use copier::MessageCopier;
 pub use encoding::Encoding;
 pub use wire::amqp091::DIRECT_REPLY_TO;

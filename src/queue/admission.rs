@@ -19,14 +19,14 @@ pub enum Admission {
 
 /// The lane entries that a shard's queues have reserved for one published message, until they are appended.
 #[derive(Debug, Default)]
-pub struct Claims {
+pub struct PendingAppends {
     /// The entries that share the message as their payload.
     pub(super) message_entries: Vec<LaneEntry>,
     /// The entries without a payload, such as deduplication keys.
     pub(super) note_entries: Vec<LaneEntry>,
 }
 
-impl Claims {
+impl PendingAppends {
     /// Writes the message once for all its queues. A crash keeps all of the entries or none.
     #[inline]
     pub fn append(&mut self, message: &Message, store: &mut Store) {

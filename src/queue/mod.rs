@@ -17,9 +17,9 @@ mod recovery;
 mod state_machine;
 mod time;
 
-pub use admission::{Admission, Claims};
+pub use admission::{Admission, PendingAppends};
 pub use dead_letters::DeathReason;
-pub use inspection::{QueueFacts, QueueSample, Sight, Strand};
+pub use inspection::{QueueFacts, QueueSample, PeekResult, MessageSequence};
 pub use message_count::MessageCount;
 pub use paging::{FetchedRecords, MessageMemory, ShardStorage, StorageStatistics};
 pub use queue_entry::QueueEntry;

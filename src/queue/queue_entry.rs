@@ -37,7 +37,7 @@ pub struct QueueEntry {
     /// `None` once the message is paged out, which requires a record in the log.
     pub message: Option<Message>,
     /// The message's record, if it has been written.
-    pub place: Option<RecordLocation>,
+    pub location: Option<RecordLocation>,
     /// Rises with the order of arrival.
     pub position: u64,
     /// The time at which the message expires, or [`NEVER`].
@@ -62,7 +62,7 @@ impl QueueEntry {
         Self {
             body_bytes: message.body().len() as u32,
             message: Some(message),
-            place: None,
+            location: None,
             position,
             deadline: NEVER,
             due: 0,
@@ -104,7 +104,7 @@ impl QueueEntry {
 
     /// Whether the message survives a restart.
     pub fn is_persistent(&self) -> bool {
-        self.place.is_some_and(|place| !place.lane.is_transient())
+        self.location.is_some_and(|location| !location.lane.is_transient())
     }
 
     /// Encodes the entry's fields, big-endian. Trailing zeros are left out, so a plain message stores only its
@@ -131,7 +131,7 @@ impl QueueEntry {
         let mut fields = Reader::new(&note);
         let position = fields.u64().ok()? & if age == RecordAge::BeforeStart { !SINCE_START } else { u64::MAX };
         Some(Self {
-            place: Some(RecordLocation { lane, seq: record.seq }),
+            location: Some(RecordLocation { lane, seq: record.seq }),
             priority: fields.u8().ok()?,
             redelivered: fields.u8().ok()? != 0,
             deadline: Some(fields.u64().ok()?).filter(|deadline| *deadline != 0).unwrap_or(NEVER),

@@ -22,7 +22,7 @@ const PROPERTY_ARGUMENT: &str = "hash-property";
 
 /// The part of a message that an exchange hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Hashed<'a> {
+pub enum HashInput<'a> {
     #[default]
     RoutingKey,
     Header(&'a [u8]),
@@ -31,7 +31,7 @@ pub enum Hashed<'a> {
     Timestamp,
 }
 
-impl<'a> Hashed<'a> {
+impl<'a> HashInput<'a> {
     /// Reads an exchange's arguments. An error names the argument and what it expects.
     pub fn of(arguments: Table<'a>) -> Result<Self, (&'static str, &'static str)> {
         match (arguments.get(HEADER_ARGUMENT), arguments.get(PROPERTY_ARGUMENT).map(Value::as_text)) {

@@ -13,6 +13,6 @@ mod router;
 mod tests;
 mod topic;
 
-pub use consistent_hash::Hashed;
+pub use consistent_hash::HashInput;
 pub use exchange_kind::ExchangeKind;
 pub use router::Router;

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::identity::{Identity, Unfitness};
+use super::identity::{Identity, UnusableReason};
 use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
@@ -184,7 +184,7 @@ impl DataDirectory {
     }
 
     /// Whether the directory belongs to a member of a cluster.
-    pub fn is_members(&self) -> bool {
+    pub fn belongs_to_member(&self) -> bool {
         self.has_member_format
     }
 
@@ -205,9 +205,9 @@ impl DataDirectory {
 
     /// Keeps a member from ever taking part in its cluster with this directory again. A single node's directory is left
     /// as it is.
-    pub fn mark_unfit(&self, reason: Unfitness) -> Result<(), DirectoryError> {
+    pub fn mark_unusable(&self, reason: UnusableReason) -> Result<(), DirectoryError> {
         match self.identity()? {
-            Some(identity) => Ok(self.set_identity(&Identity { unfit: Some(reason), ..identity })?),
+            Some(identity) => Ok(self.set_identity(&Identity { unusable: Some(reason), ..identity })?),
             None => Ok(()),
         }
     }

@@ -282,7 +282,7 @@ mod tests {
             (DiskDriver::open(directory.path(), 128).unwrap(), Uring::new(&doorbell).unwrap());
         let stream = LaneId { owner: 1, lane: 0 };
         for byte in 0..=255 {
-            let claim = LaneEntry { stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
+            let claim = LaneEntry { lane_id: stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
             store.append(&[claim], &[&[byte; 2000]]);
         }
         [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(stream, seqs, 0));
@@ -303,7 +303,7 @@ mod tests {
         let (mut driver, mut uring) = (DiskDriver::open(directory.path(), 2).unwrap(), Uring::new(&doorbell).unwrap());
         let streams = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
         for &stream in &streams {
-            let claim = LaneEntry { stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
+            let claim = LaneEntry { lane_id: stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
             store.append(&[claim], &[&[7; 9000]]);
             run(&mut store, &mut driver, &mut uring);
         }

@@ -111,7 +111,7 @@ impl Shard {
                         self.sockets.accept(accepted, &self.context.population, &mut self.broker)
                     }
                     ShardRequest::Adopt(migrating) => self.sockets.adopt(*migrating, &mut self.broker),
-                    ShardRequest::Link(event) => self.broker.accept_mail(event),
+                    ShardRequest::Link(event) => self.broker.accept_link_event(event),
                     ShardRequest::Operate(step) => step(self.broker.operator()),
                     ShardRequest::CloseConnections(done) => {
                         self.broker.close_connections("broker forced connection closure with reason 'shutdown'");
@@ -127,7 +127,7 @@ impl Shard {
             self.send_batches();
             if let Some(event_sender) = &self.context.event_sender {
                 // The links between nodes outlive the shards, so a send cannot fail while it matters.
-                while let Some(event) = self.broker.take_news() {
+                while let Some(event) = self.broker.take_shard_event() {
                     let _ = event_sender.send(event);
                 }
             }

@@ -29,13 +29,13 @@ pub struct Identity {
     pub members: Members,
     /// Set if the node must not start with this directory.
     #[serde(rename = "unfit", default, skip_serializing_if = "Option::is_none")]
-    pub unfit: Option<Unfitness>,
+    pub unusable: Option<UnusableReason>,
 }
 
 impl Identity {
     /// The identity of a node that has yet to start as a member.
     pub fn new(cluster: u64, node: NodeId, name: Name, is_founder: bool, members: Members) -> Self {
-        Self { cluster, node, name, boot: 0, logs: 0, is_founder, members, unfit: None }
+        Self { cluster, node, name, boot: 0, logs: 0, is_founder, members, unusable: None }
     }
 }
 
@@ -43,13 +43,13 @@ impl Identity {
 /// acknowledged to the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Unfitness {
+pub enum UnusableReason {
     OlderCopy,
     Salvaged,
     HalfRecovered,
 }
 
-impl Unfitness {
+impl UnusableReason {
     /// The end of a sentence whose subject is the data directory.
     pub fn cause(self) -> &'static str {
         match self {
@@ -94,7 +94,7 @@ impl MemberDirectory {
                 Some(Identity { name, .. }) if name.as_str() != options.settings.node_name => {
                     return Err(format!("it belongs to the node {name:?}; give that as --node-name").into());
                 }
-                Some(Identity { name, unfit: Some(reason), .. }) => return Err(reason.explain(name).into()),
+                Some(Identity { name, unusable: Some(reason), .. }) => return Err(reason.explain(name).into()),
                 Some(_) => {}
                 None => {
                     let is_seed = |definition: &Definition| {

@@ -16,7 +16,7 @@ use super::event_loop::{Shard, ShardContext, ShardRequest};
 use super::identity::{Identity, MemberDirectory};
 use super::kernel_check;
 use super::shard_handles::ShardHandles;
-use super::shard_link::mesh;
+use super::shard_link::link_shards;
 use crate::broker::{self, Broker, BrokerSetup, RecoveredShard};
 use crate::catalog::{Catalog, Change, Definition};
 use crate::client::{ClientSettings, ShardPopulation};
@@ -138,7 +138,7 @@ impl Server {
         self.directory.clone()
     }
 
-    pub fn remote(&self) -> ShardHandles {
+    pub fn handles(&self) -> ShardHandles {
         self.handles.clone()
     }
 
@@ -190,7 +190,7 @@ fn start_shards(
     let population = ShardPopulation::default();
     let mut executors = Vec::new();
     for (((id, links), recovered_shard), requests) in
-        ShardId::all(count).zip(mesh(count)).zip(recovered_shards).zip(receivers)
+        ShardId::all(count).zip(link_shards(count)).zip(recovered_shards).zip(receivers)
     {
         let context = ShardContext {
             id,

@@ -56,7 +56,7 @@ impl ShardHandles {
     }
 
     /// Sends a shard an event from the links to the other nodes.
-    pub fn mail(&self, shard: ShardId, event: LinkEvent) {
+    pub fn send_link_event(&self, shard: ShardId, event: LinkEvent) {
         self.send(shard, ShardRequest::Link(event));
     }
 

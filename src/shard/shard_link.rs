@@ -61,7 +61,7 @@ impl<T> ShardLink<T> {
 }
 
 /// Makes the rings between all shards. Returns, for each shard, its links to all the others.
-pub fn mesh<T>(shards: usize) -> Vec<Vec<(ShardId, ShardLink<T>)>> {
+pub fn link_shards<T>(shards: usize) -> Vec<Vec<(ShardId, ShardLink<T>)>> {
     let mut links: Vec<Vec<_>> = (0..shards).map(|_| Vec::new()).collect();
     for (low, high) in ShardId::all(shards).flat_map(|high| ShardId::all(high.index()).map(move |low| (low, high))) {
         let (up, from_below) = RingBuffer::new(RING_BATCHES);
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_full_ring_keeps_the_overflow_in_order() {
-        let (mut links, mut received) = (mesh(2), Vec::new());
+        let (mut links, mut received) = (link_shards(2), Vec::new());
         let (mut left, mut right) = (links[0].remove(0).1, links[1].remove(0).1);
         (0..18).for_each(|number| _ = left.send(Some(number)));
         assert!(left.is_backed_up() && !left.can_catch_up());

@@ -63,8 +63,8 @@ impl Checkpoint {
         for segment in segments {
             body.put_u64_le(segment);
         }
-        for (stream, liveness) in lanes.filter(|(_, liveness)| liveness.seqs.count() > 0) {
-            put_lane_id(body, stream);
+        for (lane_id, liveness) in lanes.filter(|(_, liveness)| liveness.seqs.count() > 0) {
+            put_lane_id(body, lane_id);
             let fields = [liveness.end, liveness.weight, liveness.seqs.all().count() as u64];
             body.extend_from_slice(fields.map(u64::to_le_bytes).as_flattened());
             for run in liveness.seqs.all() {
@@ -79,7 +79,7 @@ impl Checkpoint {
         let segments = (0..fields.u64()?).map(|_| fields.u64()).collect::<Option<_>>()?;
         let mut lanes = Vec::new();
         while !fields.0.is_empty() {
-            lanes.push((fields.stream()?, Liveness::decode(&mut fields)?));
+            lanes.push((fields.lane_id()?, Liveness::decode(&mut fields)?));
         }
         Some(Self { fresh_seq, segments, lanes })
     }

@@ -47,7 +47,7 @@ impl StoreView<'_> {
 
 /// What a caller has asked to fetch.
 struct PendingFetch {
-    stream: LaneId,
+    lane_id: LaneId,
     seqs: Range<u64>,
     max_bytes: usize,
 }
@@ -86,8 +86,8 @@ struct FetchJob {
 
 impl FetchJob {
     fn new(request: PendingFetch, view: StoreView) -> Self {
-        let lane = view.lanes.get(request.stream);
-        let end = request.seqs.end.min(view.lanes.summary(request.stream).seqs.end);
+        let lane = view.lanes.get(request.lane_id);
+        let end = request.seqs.end.min(view.lanes.summary(request.lane_id).seqs.end);
         let start = lane.and_then(|lane| lane.liveness().seqs.first_in(request.seqs.start..end));
         let mut job = Self {
             seqs: start.unwrap_or(end)..end,
@@ -154,7 +154,7 @@ impl FetchJob {
     /// Keeps only the located records that are requested and live, and plans their reads.
     fn choose_records(&mut self, view: StoreView) {
         self.has_located = true;
-        let Some(lane) = view.lanes.get(self.request.stream) else { return };
+        let Some(lane) = view.lanes.get(self.request.lane_id) else { return };
         self.located_records.sort_by_key(|located| located.seq);
         if let Some(first_left_out) = self.located_records.get(FETCH_RECORDS + self.skipped()) {
             self.seqs.end = self.seqs.end.min(first_left_out.seq);
@@ -239,7 +239,7 @@ impl FetchJob {
             RawRecord::decode(located.segment, located.extent.offset, bytes).and_then(|raw| raw.data(lane_entries));
         let lane_entry = lane_entries
             .drain(..)
-            .find(|lane_entry| lane_entry.stream == self.request.stream && lane_entry.seq == located.seq);
+            .find(|lane_entry| lane_entry.lane_id == self.request.lane_id && lane_entry.seq == located.seq);
         match payload.zip(lane_entry) {
             Some((payload, LaneEntry { seq, weight, note, .. })) => {
                 self.records.push(Record { seq, weight, note, payload: keep(payload) });
@@ -253,8 +253,8 @@ impl FetchJob {
     fn finish(mut self, lanes: &Lanes) -> Result<StoreEvent, PendingFetch> {
         let from = self.request.seqs.start;
         let until = self.seqs.end.max(self.request.seqs.start.saturating_add(1));
-        let Some(live) = lanes.get(self.request.stream).map(|lane| &lane.liveness().seqs) else {
-            return Ok(StoreEvent::Fetched { stream: self.request.stream, from, until, records: Vec::new(), lost: 0 });
+        let Some(live) = lanes.get(self.request.lane_id).map(|lane| &lane.liveness().seqs) else {
+            return Ok(StoreEvent::Fetched { lane_id: self.request.lane_id, from, until, records: Vec::new(), lost: 0 });
         };
         let count = live.count_in(self.seqs);
         if count == 0 && live.first_in(self.request.seqs.clone()).is_some() {
@@ -265,7 +265,7 @@ impl FetchJob {
         // An index that is wrong in spite of its checksums may name a record twice.
         self.records.dedup_by_key(|record| record.seq);
         let lost = count.saturating_sub(self.records.len() as u64);
-        Ok(StoreEvent::Fetched { stream: self.request.stream, from, until, records: self.records, lost })
+        Ok(StoreEvent::Fetched { lane_id: self.request.lane_id, from, until, records: self.records, lost })
     }
 }
 
@@ -284,15 +284,15 @@ pub struct Fetches {
 }
 
 impl Fetches {
-    pub fn push(&mut self, stream: LaneId, seqs: Range<u64>, max_bytes: usize) {
-        self.waiting.push_back(PendingFetch { stream, seqs, max_bytes: max_bytes.clamp(1, FETCH_BYTES) });
+    pub fn push(&mut self, lane_id: LaneId, seqs: Range<u64>, max_bytes: usize) {
+        self.waiting.push_back(PendingFetch { lane_id, seqs, max_bytes: max_bytes.clamp(1, FETCH_BYTES) });
     }
 
     pub fn cancel(&mut self, is_dropped: impl Fn(LaneId) -> bool) {
-        self.waiting.retain(|request| !is_dropped(request.stream));
-        self.failed.retain(|request| !is_dropped(request.stream));
+        self.waiting.retain(|request| !is_dropped(request.lane_id));
+        self.failed.retain(|request| !is_dropped(request.lane_id));
         for (_, job) in &mut self.jobs {
-            job.is_cancelled |= is_dropped(job.request.stream);
+            job.is_cancelled |= is_dropped(job.request.lane_id);
         }
     }
 

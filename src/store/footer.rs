@@ -29,7 +29,7 @@ impl IndexEntry {
 
 /// The directory's description of one index page.
 pub struct PageListing {
-    pub stream: LaneId,
+    pub lane_id: LaneId,
     pub first_seq: u64,
     /// The last seq, less the first.
     pub span: u32,
@@ -45,7 +45,7 @@ impl PageListing {
 
     fn decode(fields: &mut FieldReader) -> Option<Self> {
         Some(Self {
-            stream: fields.stream()?,
+            lane_id: fields.lane_id()?,
             first_seq: fields.u64()?,
             span: fields.u32()?,
             offset: fields.u32()?,
@@ -120,7 +120,7 @@ impl FooterBuilder {
     }
 
     /// Adds the index pages of one lane. `entries` must be in order of seq.
-    pub fn add(&mut self, stream: LaneId, mut entries: &[IndexEntry]) {
+    pub fn add(&mut self, lane_id: LaneId, mut entries: &[IndexEntry]) {
         while let Some(&IndexEntry { seq: first_seq, .. }) = entries.first() {
             let near = entries.partition_point(|entry| entry.seq - first_seq <= u32::MAX.into());
             let (page, rest) = entries.split_at(near.min(PAGE_ENTRIES));
@@ -132,7 +132,7 @@ impl FooterBuilder {
                 }
             });
             self.listings.push(PageListing {
-                stream,
+                lane_id,
                 first_seq,
                 span: (page[page.len() - 1].seq - first_seq) as u32,
                 offset: extent.offset,
@@ -145,7 +145,7 @@ impl FooterBuilder {
     pub fn finish(mut self, full_bytes: u32, synced: u32) -> (Bytes, FooterDirectory) {
         let directory = self.batch.put(RecordKind::Directory, |body| {
             for listing in &self.listings {
-                put_lane_id(body, listing.stream);
+                put_lane_id(body, listing.lane_id);
                 body.put_u64_le(listing.first_seq);
                 let fields = [listing.span, listing.offset, listing.entries, listing.share_bytes];
                 body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());

@@ -107,7 +107,7 @@ impl BatchBuilder {
         self.put(RecordKind::Data, |body| {
             body.put_u32_le(lane_entries.len() as u32);
             for lane_entry in lane_entries {
-                put_lane_id(body, lane_entry.stream);
+                put_lane_id(body, lane_entry.lane_id);
                 body.put_u64_le(lane_entry.seq);
                 body.put_u32_le(lane_entry.weight);
                 body.extend_from_slice(&[lane_entry.note.len() as u8]);
@@ -137,9 +137,9 @@ impl BatchBuilder {
     }
 }
 
-pub fn put_lane_id(body: &mut BytesMut, stream: LaneId) {
-    body.put_u64_le(stream.owner);
-    body.put_u64_le(stream.lane);
+pub fn put_lane_id(body: &mut BytesMut, lane_id: LaneId) {
+    body.put_u64_le(lane_id.owner);
+    body.put_u64_le(lane_id.lane);
 }
 
 pub fn lane_entry_bytes(lane_entry: &LaneEntry) -> usize {
@@ -159,7 +159,7 @@ impl FieldReader<'_> {
         self.0.try_get_u64_le().ok()
     }
 
-    pub fn stream(&mut self) -> Option<LaneId> {
+    pub fn lane_id(&mut self) -> Option<LaneId> {
         Some(LaneId { owner: self.u64()?, lane: self.u64()? })
     }
 
@@ -174,11 +174,11 @@ impl FieldReader<'_> {
     }
 
     fn lane_entry(&mut self) -> Option<LaneEntry> {
-        let stream = self.stream()?;
+        let lane_id = self.lane_id()?;
         let seq = self.seq()?;
         let weight = self.u32()?;
         let length = self.0.try_get_u8().ok()?;
-        Some(LaneEntry { stream, seq, weight, note: RecordNote::try_from(self.0.split_off(..length.into())?).ok()? })
+        Some(LaneEntry { lane_id, seq, weight, note: RecordNote::try_from(self.0.split_off(..length.into())?).ok()? })
     }
 }
 
@@ -265,7 +265,7 @@ impl<'a> RawRecord<'a> {
         let mut settlements = Vec::new();
         while !fields.0.is_empty() {
             settlements.push(LoggedSettlement {
-                stream: fields.stream()?,
+                lane_id: fields.lane_id()?,
                 seqs: fields.seqs()?,
                 weight_left: fields.u64()?,
             });
@@ -276,7 +276,7 @@ impl<'a> RawRecord<'a> {
 
 /// The log's record that a range of a lane's seqs is no longer live.
 pub struct LoggedSettlement {
-    pub stream: LaneId,
+    pub lane_id: LaneId,
     pub seqs: Range<u64>,
     /// The weight of the lane at the end of the batch.
     pub weight_left: u64,
@@ -286,7 +286,7 @@ impl LoggedSettlement {
     pub const BYTES: usize = 40;
 
     pub fn encode(&self, body: &mut BytesMut) {
-        put_lane_id(body, self.stream);
+        put_lane_id(body, self.lane_id);
         for field in [self.seqs.start, self.seqs.end, self.weight_left] {
             body.put_u64_le(field);
         }

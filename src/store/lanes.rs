@@ -110,7 +110,7 @@ impl Lanes {
 
     /// Returns the lane's settlements that were waiting for this lane entry.
     pub fn add(&mut self, lane_entry: &LaneEntry, entry: IndexEntry) -> Vec<(Range<u64>, u64)> {
-        let lane = self.get_or_begin(lane_entry.stream);
+        let lane = self.get_or_begin(lane_entry.lane_id);
         let added = lane.add(entry, lane_entry.weight);
         let deferred_settlements = lane.take_deferred_settlements();
         self.open_live.add(added);
@@ -119,17 +119,17 @@ impl Lanes {
 
     /// Adds a lane entry that was read from the log, unless it is out of order.
     pub fn replay_entry(&mut self, lane_entry: &LaneEntry, entry: IndexEntry) -> Option<()> {
-        if self.get(lane_entry.stream).is_some_and(|lane| lane_entry.seq < lane.next_seq()) {
+        if self.get(lane_entry.lane_id).is_some_and(|lane| lane_entry.seq < lane.next_seq()) {
             return None;
         }
-        self.reserve_at(lane_entry.stream, lane_entry.seq);
+        self.reserve_at(lane_entry.lane_id, lane_entry.seq);
         self.add(lane_entry, entry);
         Some(())
     }
 
     pub fn replay_settlement(&mut self, settlement: LoggedSettlement) {
-        self.settle(settlement.stream, settlement.seqs, 0);
-        self.set_weight(settlement.stream, settlement.weight_left);
+        self.settle(settlement.lane_id, settlement.seqs, 0);
+        self.set_weight(settlement.lane_id, settlement.weight_left);
     }
 
     pub fn set_weight(&mut self, id: LaneId, weight: u64) {
@@ -182,8 +182,8 @@ impl Lanes {
     /// Registers the index pages of a segment that has been sealed, recovered or compacted.
     pub fn install(&mut self, segment: u64, directory: &FooterDirectory) {
         let mut live = LiveShare::default();
-        for listings in directory.listings.chunk_by(|left, right| left.stream == right.stream) {
-            if let Some(lane) = self.table.get_mut(&listings[0].stream) {
+        for listings in directory.listings.chunk_by(|left, right| left.lane_id == right.lane_id) {
+            if let Some(lane) = self.table.get_mut(&listings[0].lane_id) {
                 live.add(lane.install(segment, listings));
             }
         }

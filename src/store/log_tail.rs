@@ -87,12 +87,12 @@ impl LogTail {
         self.batch.put_data(lane_entries, payload)
     }
 
-    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>) {
+    pub fn settle(&mut self, lane_id: LaneId, seqs: Range<u64>) {
         assert!(!seqs.is_empty(), "recovery refuses an empty settlement");
         self.position.advance();
         match self.settlements.last_mut() {
-            Some((last, run)) if *last == stream && run.end == seqs.start => run.end = seqs.end,
-            _ => self.settlements.push((stream, seqs)),
+            Some((last, run)) if *last == lane_id && run.end == seqs.start => run.end = seqs.end,
+            _ => self.settlements.push((lane_id, seqs)),
         }
     }
 
@@ -106,8 +106,8 @@ impl LogTail {
     pub fn close(&mut self, lanes: &Lanes, writer: &mut LogWriter) {
         if !self.settlements.is_empty() {
             self.batch.put(RecordKind::Settlements, |body| {
-                for (stream, seqs) in self.settlements.drain(..) {
-                    LoggedSettlement { stream, seqs, weight_left: lanes.weight(stream) }.encode(body);
+                for (lane_id, seqs) in self.settlements.drain(..) {
+                    LoggedSettlement { lane_id, seqs, weight_left: lanes.weight(lane_id) }.encode(body);
                 }
             });
         }

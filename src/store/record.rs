@@ -19,7 +19,7 @@ pub type RecordNote = ArrayVec<u8, 48>;
 /// entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneEntry {
-    pub stream: LaneId,
+    pub lane_id: LaneId,
     pub seq: u64,
     /// A size that the caller chooses. The store sums it over the lane's live records.
     pub weight: u32,
@@ -58,7 +58,7 @@ impl LogPosition {
 #[derive(Debug, PartialEq, Eq)]
 pub enum StoreEvent {
     /// All live records in `from..until` that are intact, in order. `lost` more were damaged, and stay live.
-    Fetched { stream: LaneId, from: u64, until: u64, records: Vec<Record>, lost: u64 },
+    Fetched { lane_id: LaneId, from: u64, until: u64, records: Vec<Record>, lost: u64 },
     /// Everything before this position is synced or, with a sync interval, written.
     Safe(LogPosition),
     /// A write or sync has failed for what is not yet safe before this position. The store retries, so `Safe` follows.

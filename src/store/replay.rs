@@ -14,7 +14,7 @@ use super::write_batch::{WriteOperation, next_step, operations};
 
 /// The live records of one lane, as one replica describes them to another during catch-up.
 #[derive(Debug, Default)]
-pub struct Outline {
+pub struct LaneOutline {
     pub seqs: Vec<Range<u64>>,
     pub weight: u64,
     /// The first seq that is yet to be replayed. Another replica may have copied records from there on already.
@@ -71,25 +71,25 @@ pub fn replay<'a>(store: &mut Store, owner: u64, batches: impl Iterator<Item = &
 }
 
 /// The seq after the last that the lane has had, or 0 if nothing in it is live.
-pub fn end_of(store: &Store, stream: LaneId) -> u64 {
-    store.liveness(stream).map_or(0, |liveness| liveness.end)
+pub fn end_of(store: &Store, lane_id: LaneId) -> u64 {
+    store.liveness(lane_id).map_or(0, |liveness| liveness.end)
 }
 
 /// Appends a record under the seq that it has on other replicas, unless the lane has already reached that seq.
-pub fn adopt(store: &mut Store, stream: LaneId, seq: u64, weight: u32, note: RecordNote, payload: &[u8]) {
-    if seq >= end_of(store, stream) {
-        store.reserve_at(stream, seq);
-        store.append(&[LaneEntry { stream, seq, weight, note }], &[payload]);
+pub fn adopt(store: &mut Store, lane_id: LaneId, seq: u64, weight: u32, note: RecordNote, payload: &[u8]) {
+    if seq >= end_of(store, lane_id) {
+        store.reserve_at(lane_id, seq);
+        store.append(&[LaneEntry { lane_id, seq, weight, note }], &[payload]);
     }
 }
 
 /// Describes each lane of `owner`. `later` has the write batches that follow those which have been replayed.
-pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u8]>) -> BTreeMap<u64, Outline> {
-    let describe = |(stream, _): (LaneId, _)| {
-        let liveness = store.liveness(stream)?;
-        Some((stream.lane, Outline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None }))
+pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u8]>) -> BTreeMap<u64, LaneOutline> {
+    let describe = |(lane_id, _): (LaneId, _)| {
+        let liveness = store.liveness(lane_id)?;
+        Some((lane_id.lane, LaneOutline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None }))
     };
-    let mut outlines = BTreeMap::from_iter(store.streams_of(owner).filter_map(describe));
+    let mut outlines = BTreeMap::from_iter(store.lanes_of(owner).filter_map(describe));
     for (lane, step) in later.flat_map(operations) {
         if let WriteOperation::Append { seq, .. } = step {
             outlines.entry(lane).or_default().next_born.get_or_insert(seq);
@@ -99,15 +99,15 @@ pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u
 }
 
 /// Settles every record that another replica's `outlines` show to be settled.
-pub fn trim(store: &mut Store, owner: u64, outlines: &BTreeMap<u64, Outline>) {
-    for (stream, _) in Vec::from_iter(store.streams_of(owner)) {
-        let empty = Outline::default();
+pub fn trim(store: &mut Store, owner: u64, outlines: &BTreeMap<u64, LaneOutline>) {
+    for (lane_id, _) in Vec::from_iter(store.lanes_of(owner)) {
+        let empty = LaneOutline::default();
         let mut start = 0;
-        let Outline { seqs, weight, next_born } = outlines.get(&stream.lane).unwrap_or(&empty);
+        let LaneOutline { seqs, weight, next_born } = outlines.get(&lane_id.lane).unwrap_or(&empty);
         let end = next_born.unwrap_or(u64::MAX);
         for live in seqs.iter().take_while(|live| live.start < end).chain([&(end..end)]) {
-            store.settle(stream, std::mem::replace(&mut start, live.end).min(end)..live.start, 0);
+            store.settle(lane_id, std::mem::replace(&mut start, live.end).min(end)..live.start, 0);
         }
-        store.set_weight(stream, *weight);
+        store.set_weight(lane_id, *weight);
     }
 }

@@ -103,7 +103,7 @@ fn publish(disk: &mut dyn Disk, segment: u64, draft: impl Iterator<Item = DiskOp
 }
 
 fn is_among(lanes: &BTreeMap<LaneId, Liveness>, lane_entry: &LaneEntry) -> bool {
-    lanes.get(&lane_entry.stream).is_some_and(|liveness| liveness.seqs.contains(lane_entry.seq))
+    lanes.get(&lane_entry.lane_id).is_some_and(|liveness| liveness.seqs.contains(lane_entry.seq))
 }
 
 /// The records that are both live and intact.
@@ -157,7 +157,7 @@ impl IntactRecords {
                     }
                     RecordKind::Settlements => {
                         for settlement in record.settlements().unwrap_or_default() {
-                            live.entry(settlement.stream).and_modify(|liveness| liveness.seqs.remove(settlement.seqs));
+                            live.entry(settlement.lane_id).and_modify(|liveness| liveness.seqs.remove(settlement.seqs));
                         }
                     }
                     _ => {}
@@ -174,7 +174,7 @@ impl IntactRecords {
 }
 
 fn add(lanes: &mut BTreeMap<LaneId, Liveness>, lane_entry: &LaneEntry) {
-    let liveness = lanes.entry(lane_entry.stream).or_default();
+    let liveness = lanes.entry(lane_entry.lane_id).or_default();
     if lane_entry.seq >= liveness.end {
         liveness.push(lane_entry.seq, lane_entry.weight);
     }

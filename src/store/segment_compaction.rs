@@ -40,7 +40,7 @@ impl SegmentDraft {
         if !self.lane_entries.is_empty() {
             let extent = self.batch.put_data(&self.lane_entries, &[payload]);
             for lane_entry in &self.lane_entries {
-                let entries = self.entries.entry(lane_entry.stream).or_default();
+                let entries = self.entries.entry(lane_entry.lane_id).or_default();
                 if entries.last().is_none_or(|last| last.seq < lane_entry.seq) {
                     entries.push(IndexEntry::new(lane_entry.seq, extent, self.lane_entries.len()));
                 } else {
@@ -76,9 +76,9 @@ impl SegmentDraft {
         let offset = self.batch.offset();
         let mut footer = FooterBuilder::new(segment, offset);
         let mut full_bytes = 0;
-        for (stream, entries) in std::mem::take(&mut self.entries) {
+        for (lane_id, entries) in std::mem::take(&mut self.entries) {
             full_bytes += entries.iter().map(|entry| entry.share_bytes).sum::<u32>();
-            footer.add(stream, &entries);
+            footer.add(lane_id, &entries);
         }
         // A draft is synced whole before it becomes a segment, so none of it can be a torn tail.
         let (bytes, directory) = footer.finish(full_bytes, offset);
@@ -145,7 +145,7 @@ impl SegmentCompaction {
                 break;
             }
             for record in header.records(segment, bytes)?.iter().filter(|record| record.kind == RecordKind::Data) {
-                let copied = self.draft.copy(record, |lane_entry| lanes.is_live(lane_entry.stream, lane_entry.seq));
+                let copied = self.draft.copy(record, |lane_entry| lanes.is_live(lane_entry.lane_id, lane_entry.seq));
                 copied.ok_or(Problem::at(segment, record.extent.offset, ProblemCause::Record))?;
             }
             self.offset = header.next();
@@ -162,11 +162,11 @@ mod tests {
 
     #[test]
     fn an_entry_that_is_out_of_order_is_reported_and_the_others_are_listed() {
-        let stream = LaneId { owner: 1, lane: 0 };
+        let lane_id = LaneId { owner: 1, lane: 0 };
         let mut draft = SegmentDraft::new(1);
         let copied = [5, 7, 4, 7, 8].map(|seq| {
             let mut batch = BatchBuilder::new(1, 0, BytesMut::new());
-            let offset = batch.put_data(&[LaneEntry { stream, seq, weight: 0, note: RecordNote::new() }], &[]).offset;
+            let offset = batch.put_data(&[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }], &[]).offset;
             let record = RawRecord::decode(1, offset, &batch.bytes()[offset as usize..]).unwrap();
             draft.copy(&record, |_| true).is_some()
         });

@@ -78,7 +78,7 @@ pub struct WriteBatch {
     changed_lanes: BTreeSet<u64>,
     /// Whether the batch is in `WriteBatches::used`.
     is_listed: bool,
-    pub wishes: Vec<FetchRequest>,
+    pub fetch_requests: Vec<FetchRequest>,
     /// So much has yet to reach a majority that work which can wait should pause.
     pub is_behind: bool,
 }
@@ -118,11 +118,11 @@ impl WriteBatch {
 
     pub(super) fn append(&mut self, lane_entry: &LaneEntry, payload: &[&[u8]]) {
         assert!(lane_entry.seq < self.fresh_seq, "a seq is reserved before it is appended");
-        if let Some(liveness) = self.lanes.get_mut(&lane_entry.stream.lane) {
+        if let Some(liveness) = self.lanes.get_mut(&lane_entry.lane_id.lane) {
             liveness.weight += u64::from(lane_entry.weight);
         }
-        self.changed_lanes.insert(lane_entry.stream.lane);
-        self.put(APPEND, &[lane_entry.stream.lane, lane_entry.seq]);
+        self.changed_lanes.insert(lane_entry.lane_id.lane);
+        self.put(APPEND, &[lane_entry.lane_id.lane, lane_entry.seq]);
         let lengths = [lane_entry.note.len(), payload.iter().map(|part| part.len()).sum()];
         for field in [lane_entry.weight, lengths[0] as u32, lengths[1] as u32] {
             self.encoded.put_u32_le(field);
@@ -166,12 +166,12 @@ impl WriteBatch {
         }
     }
 
-    pub fn text_bytes(&self) -> usize {
+    pub fn encoded_bytes(&self) -> usize {
         self.encoded.len()
     }
 
     /// Takes the encoding of all operations since the last call.
-    pub fn take_text(&mut self) -> Vec<u8> {
+    pub fn take_encoded(&mut self) -> Vec<u8> {
         self.begin_settlement(None);
         for lane in std::mem::take(&mut self.changed_lanes) {
             self.put(SET_WEIGHT, &[lane, self.summary(lane).weight]);

@@ -84,7 +84,7 @@ fn await_ready(world: &mut World, queue: &str, count: u64, pass: impl Fn(&mut Wo
 fn assert_all_empty(world: &mut World) {
     let is_message = |(_, summary): (_, springhare::store::LaneSummary)| summary.weight > 0;
     assert!(
-        world.shards.iter_mut().all(|it| it.broker.memory().is_empty() && !it.broker.store().streams().any(is_message))
+        world.shards.iter_mut().all(|it| it.broker.memory().is_empty() && !it.broker.store().lanes().any(is_message))
     );
 }
 

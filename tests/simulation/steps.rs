@@ -114,5 +114,5 @@ pub fn run_only(world: &mut World, shard: usize, millis: usize) {
 /// Whether the shard has no message or note of any queue, in memory or in its log.
 pub fn is_empty(world: &mut World, shard: usize) -> bool {
     let broker = &mut world.shards[shard].broker;
-    broker.memory().is_empty() && broker.store().streams().all(|(stream, _)| stream.owner == 0)
+    broker.memory().is_empty() && broker.store().lanes().all(|(stream, _)| stream.owner == 0)
 }

@@ -330,7 +330,7 @@ fn count_bindings(world: &mut World) -> usize {
 }
 
 fn is_sweeping(world: &mut World) -> bool {
-    world.shards[0].broker.operator().catalog().needs_sweep()
+    world.shards[0].broker.operator().catalog().needs_cleanup()
 }
 
 #[test]

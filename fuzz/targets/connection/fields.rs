@@ -1,7 +1,7 @@
 //! Chooses names, arguments and properties. There are few enough of them that clients often use the same ones. Most are
 //! valid, and the extremes of each range are included.
 
-use springhare::catalog::arguments::{self, Rule};
+use springhare::catalog::arguments::{self, ValueRule};
 use springhare::catalog::{ApplyTo, Definition, Pattern, Policy, PolicyRules, VhostDefinition};
 use springhare_fuzz::Choices;
 use wire::amqp091::Properties;
@@ -85,10 +85,10 @@ pub fn queue_arguments(choices: &mut Choices<'_>, is_for_policy: bool) -> TableB
         let key = if is_for_policy { argument.policy_key() } else { argument.name };
         match argument.rule {
             _ if choices.rarely() => put_any(&mut table, key, choices),
-            Rule::Integer { min, max } => table.push(key, Value::I64(integer(choices).clamp(min, max))),
-            Rule::Flag => table.push(key, Value::Bool(!choices.rarely())),
-            Rule::ShortText => table.push(key, Value::text(name(choices))),
-            Rule::OneOf(words) => table.push(key, Value::text(choices.pick(words))),
+            ValueRule::Integer { min, max } => table.push(key, Value::I64(integer(choices).clamp(min, max))),
+            ValueRule::Flag => table.push(key, Value::Bool(!choices.rarely())),
+            ValueRule::ShortText => table.push(key, Value::text(name(choices))),
+            ValueRule::OneOf(words) => table.push(key, Value::text(choices.pick(words))),
         }
     }
     table

@@ -115,6 +115,6 @@ fn check_that_nothing_is_left(mut node: InMemoryNode) {
     node.wait_until("the vhost's queues are gone", |node| node.queues().is_empty());
     node.wait_until("no memory is in use", |node| node.brokers().all(|broker| broker.memory().is_empty()));
     node.wait_until("the logs have no message", |node| {
-        node.brokers().all(|broker| broker.store().streams().all(|(stream, _)| stream.owner == 0))
+        node.brokers().all(|broker| broker.store().lanes().all(|(stream, _)| stream.owner == 0))
     });
 }

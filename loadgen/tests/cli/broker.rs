@@ -28,7 +28,7 @@ impl Springhare {
         let (server, _) = Server::start(&options).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let uri = format!("amqp://{}", listener.local_addr().unwrap());
-        let acceptor = Acceptor::start(listener, Preamble::default(), server.remote()).unwrap();
+        let acceptor = Acceptor::start(listener, Preamble::default(), server.handles()).unwrap();
         Self { uri, running: Some((acceptor, server, data)) }
     }
 }

@@ -103,11 +103,11 @@ impl Broker {
             if let Effect::Added(definition) | Effect::Removed(definition) = &effect {
                 concerns_connections |= definition.concerns_connections();
             }
-            concerns_connections |= effect == Effect::Regrouped(None);
+            concerns_connections |= effect == Effect::PlacementChanged(None);
             self.follow(effect);
         }
         if let Some(cluster) = &mut self.cluster {
-            cluster.open_early_letters(&mut self.resources.cluster_access(&mut self.queues));
+            cluster.retry_early_messages(&mut self.resources.cluster_access(&mut self.queues));
         }
         if concerns_connections {
             self.connections.for_each(|connection| {

@@ -63,8 +63,8 @@ impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
         let ShardResources { outbox, catalog, now, .. } = &self.resources;
         if outbox.has_commands_for(self.shard)
-            || catalog.needs_sweep()
-            || self.writer.as_ref().is_some_and(CatalogWriter::needs_sweep)
+            || catalog.needs_cleanup()
+            || self.writer.as_ref().is_some_and(CatalogWriter::needs_cleanup)
             || self.may_serve() && self.connections.can_advance(outbox)
             || ShardId::all(outbox.shards()).any(|from| self.inbox.is_due(from, catalog.version()))
         {
@@ -123,11 +123,11 @@ impl Broker {
 
     /// Continues the cleanup after large deletions.
     fn clean_up_catalog(&mut self) {
-        if let Some(writer) = self.writer.as_mut().filter(|writer| writer.needs_sweep()) {
+        if let Some(writer) = self.writer.as_mut().filter(|writer| writer.needs_cleanup()) {
             writer.clean_up(&mut self.queues.storage.store, &mut self.resources.outbox);
         }
-        if self.resources.catalog.needs_sweep() {
-            for effect in self.resources.catalog.sweep() {
+        if self.resources.catalog.needs_cleanup() {
+            for effect in self.resources.catalog.clean_up() {
                 self.follow(effect);
             }
         }
@@ -139,7 +139,7 @@ impl Broker {
             match event {
                 StoreEvent::Safe(mark) => self.queues.storage.synced(mark, &mut self.resources.outbox),
                 StoreEvent::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.resources.outbox),
-                StoreEvent::Fetched { stream, from, until, records, lost } => {
+                StoreEvent::Fetched { lane_id: stream, from, until, records, lost } => {
                     let fetched = FetchedRecords { lane: QueueLane(stream.lane), seqs: from..until, records, lost };
                     let cluster_access = &mut self.resources.cluster_access(&mut self.queues);
                     if !self

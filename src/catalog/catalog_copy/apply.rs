@@ -25,14 +25,14 @@ impl Catalog {
     /// Applies a change and finishes all of its cleanup. That may take long, so shards use [`Catalog::begin`] instead.
     pub fn apply(&mut self, change: &Change) -> Result<(ChangeOutcome, Vec<Effect>), Refusal> {
         let (outcome, mut effects) = self.begin(change)?;
-        while self.needs_sweep() {
-            effects.extend(self.sweep());
+        while self.needs_cleanup() {
+            effects.extend(self.clean_up());
         }
         Ok((outcome, effects))
     }
 
     /// Applies a change. A large deletion takes effect at once, but most of its effects are reported later, by
-    /// [`Catalog::sweep`].
+    /// [`Catalog::clean_up`].
     pub fn begin(&mut self, change: &Change) -> Result<(ChangeOutcome, Vec<Effect>), Refusal> {
         let mut effects = Vec::new();
         let outcome = self.execute(change, &mut effects)?;
@@ -41,18 +41,18 @@ impl Catalog {
         Ok((outcome, effects))
     }
 
-    pub fn needs_sweep(&self) -> bool {
+    pub fn needs_cleanup(&self) -> bool {
         !self.cleanups.is_empty()
     }
 
     /// Does a bounded part of the cleanup that earlier changes have left, and returns its effects.
-    pub fn sweep(&mut self) -> Vec<Effect> {
+    pub fn clean_up(&mut self) -> Vec<Effect> {
         self.cleanups.resume(&mut self.vhosts)
     }
 
     /// The outcome of a change that only declares what exists already, and so need not be replicated. `None` for any
     /// other change.
-    pub fn foresee(&self, change: &Change) -> Option<ChangeOutcome> {
+    pub fn outcome_if_redundant(&self, change: &Change) -> Option<ChangeOutcome> {
         match change {
             Change::DeclareQueue(queue) => match self.find_declared(queue).ok()? {
                 DeclaredQueue::Exists(outcome) => Some(outcome),
@@ -69,11 +69,11 @@ impl Catalog {
         }
     }
 
-    /// Whether the change declares a name whose previous holder still has bindings or contents that [`Catalog::sweep`]
+    /// Whether the change declares a name whose previous holder still has bindings or contents that [`Catalog::clean_up`]
     /// has yet to report as removed.
     pub fn reuses_name_being_removed(&self, change: &Change) -> bool {
         let is_removing = |vhost: &Name, name| self.topology(vhost).is_ok_and(|it| it.is_removing(&name));
-        self.needs_sweep()
+        self.needs_cleanup()
             && match change {
                 Change::DeclareExchange(it) => is_removing(&it.vhost, Destination::Exchange(it.name.clone())),
                 Change::DeclareQueue(it) => is_removing(&it.vhost, Destination::Queue(it.name.clone())),

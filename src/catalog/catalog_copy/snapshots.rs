@@ -10,14 +10,14 @@ use crate::refusal::Refusal;
 
 impl Catalog {
     /// The whole catalog as one value.
-    pub fn image(&self) -> CatalogSnapshot {
-        let mut snapshot = self.image_without_bindings();
+    pub fn snapshot(&self) -> CatalogSnapshot {
+        let mut snapshot = self.snapshot_without_bindings();
         snapshot.definitions.extend(self.bindings().cloned().map(Definition::Binding));
         snapshot
     }
 
     /// The snapshot without its bindings, for a caller that encodes those in steps.
-    pub fn image_without_bindings(&self) -> CatalogSnapshot {
+    pub fn snapshot_without_bindings(&self) -> CatalogSnapshot {
         let placements = self.membership.iter().flat_map(Membership::placements);
         CatalogSnapshot {
             next_queue_id: self.shard_assignment.next_id(),
@@ -29,8 +29,8 @@ impl Catalog {
     }
 
     /// The first snapshot of a cluster that grows from this single node's catalog. `founder` is this node's id.
-    pub fn founding_image(&self, founder: NodeId, members: Members, level: FormatLevel) -> CatalogSnapshot {
-        let mut snapshot = CatalogSnapshot { members, ..self.image() };
+    pub fn founding_snapshot(&self, founder: NodeId, members: Members, level: FormatLevel) -> CatalogSnapshot {
+        let mut snapshot = CatalogSnapshot { members, ..self.snapshot() };
         snapshot.additions.level = level;
         for definition in &snapshot.definitions {
             if let Definition::Queue(queue) = definition {
@@ -62,7 +62,7 @@ impl Catalog {
                 membership.add(queue.clone(), hosts.clone());
                 let former = self.membership.as_ref().and_then(|membership| membership.placement(id));
                 if former.is_some_and(|placement| placement.hosts != *hosts) {
-                    added.push(Effect::Regrouped(Some(id)));
+                    added.push(Effect::PlacementChanged(Some(id)));
                 }
             }
             if new.restore(&definition) && !removed.remove(&definition) {
@@ -78,7 +78,7 @@ impl Catalog {
             }
         }
         *self = Self { membership: Some(membership), cleanups: std::mem::take(&mut self.cleanups), ..new };
-        effects.extend(removed.into_iter().map(Effect::Removed).chain(added).chain([Effect::Regrouped(None)]));
+        effects.extend(removed.into_iter().map(Effect::Removed).chain(added).chain([Effect::PlacementChanged(None)]));
         Ok(())
     }
 

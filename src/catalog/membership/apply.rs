@@ -65,7 +65,7 @@ impl Membership {
             }
         };
         if state(self) != before {
-            effects.push(Effect::Regrouped(None));
+            effects.push(Effect::PlacementChanged(None));
         }
         Ok(to_delete)
     }
@@ -231,7 +231,7 @@ impl Membership {
             change(&mut hosts);
             debug_assert!(!hosts.replicas.is_empty(), "every queue keeps a host");
             self.add(placed, hosts);
-            effects.push(Effect::Regrouped(Some(queue)));
+            effects.push(Effect::PlacementChanged(Some(queue)));
         }
     }
 

@@ -149,13 +149,13 @@ impl Topology {
         self.being_removed.contains(name)
     }
 
-    pub(in crate::catalog) fn needs_sweep(&self) -> bool {
+    pub(in crate::catalog) fn needs_cleanup(&self) -> bool {
         !self.tasks.is_empty() || self.stale_alternates_from.is_some()
     }
 
     /// Runs cleanup tasks until none is left or `steps` has been counted down to zero.
     pub(in crate::catalog) fn clean_up(&mut self, steps: &mut usize, effects: &mut Vec<Effect>) {
-        while *steps > 0 && self.needs_sweep() {
+        while *steps > 0 && self.needs_cleanup() {
             *steps -= 1;
             match self.tasks.pop() {
                 Some(task) => self.take_step(task, effects),

@@ -60,14 +60,14 @@ pub struct OperationRunner<'a, 'b> {
 
 impl OperationRunner<'_, '_> {
     pub fn check_exchange(&mut self, name: &str) -> StepResult {
-        self.client.topology(self.context.catalog)?.exchange(&Name::tidy(name))?;
+        self.client.topology(self.context.catalog)?.exchange(&Name::without_line_breaks(name))?;
         Ok(OperationStep::Completed(Completion::Done))
     }
 
     pub fn declare_exchange(&mut self, request: ExchangeDeclaration) -> StepResult {
         let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } = request;
         let (kind, is_delayed) = ExchangeDefinition::parse_type(&kind, arguments.as_table())?;
-        let (vhost, name) = (self.client.vhost().clone(), Name::tidy(&name));
+        let (vhost, name) = (self.client.vhost().clone(), Name::without_line_breaks(&name));
         let exchange = ExchangeDefinition { vhost, name, kind, is_delayed, durable, auto_delete, internal, arguments };
         let permissions = &mut self.client.permissions;
         permissions.check_exchange(Right::Configure, exchange.name.as_bytes())?;
@@ -80,7 +80,7 @@ impl OperationRunner<'_, '_> {
     }
 
     pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> StepResult {
-        let (vhost, name) = (self.client.vhost().clone(), Name::tidy(name));
+        let (vhost, name) = (self.client.vhost().clone(), Name::without_line_breaks(name));
         self.client.permissions.check_exchange(Right::Configure, name.as_bytes())?;
         self.propose(Change::DeleteExchange { vhost, name, if_unused }, PendingOperation::Change)
     }
@@ -97,14 +97,14 @@ impl OperationRunner<'_, '_> {
 
     fn permitted_binding(&mut self, request: BindingRequest) -> Result<Arc<Binding>, Refusal> {
         let destination = match &request.destination {
-            Destination::Queue(name) => Destination::Queue(Name::tidy(name)),
-            Destination::Exchange(name) => Destination::Exchange(Name::tidy(name)),
+            Destination::Queue(name) => Destination::Queue(Name::without_line_breaks(name)),
+            Destination::Exchange(name) => Destination::Exchange(Name::without_line_breaks(name)),
         };
         match &destination {
             Destination::Queue(name) => self.client.permissions.check_queue(Right::Write, name)?,
             Destination::Exchange(name) => self.client.permissions.check_exchange(Right::Write, name.as_bytes())?,
         }
-        let source = Name::tidy(&request.source);
+        let source = Name::without_line_breaks(&request.source);
         let topology = self.client.topology(self.context.catalog)?;
         self.client.permissions.check_bind(&source, &request.key, topology)?;
         let vhost = self.client.vhost().clone();
@@ -115,7 +115,7 @@ impl OperationRunner<'_, '_> {
         if name.starts_with(DIRECT_REPLY_TO) {
             return self.check_reply_queue(name);
         }
-        let name = Name::tidy(name);
+        let name = Name::without_line_breaks(name);
         self.ask(self.accessible(&name)?, QueueRequest::Count, PendingOperation::Check(name))
     }
 
@@ -146,7 +146,7 @@ impl OperationRunner<'_, '_> {
     }
 
     fn new_queue_name(&mut self, given: &str) -> Result<Name, Refusal> {
-        let name = Name::tidy(given);
+        let name = Name::without_line_breaks(given);
         if name.starts_with("amq.") {
             let reason = format!("queue name '{name}' contains reserved prefix 'amq.*'");
             return Err(RefusalKind::AccessRefused.because(reason));
@@ -171,14 +171,14 @@ impl OperationRunner<'_, '_> {
     }
 
     pub fn purge_queue(&mut self, name: &str) -> StepResult {
-        let name = Name::tidy(name);
+        let name = Name::without_line_breaks(name);
         self.client.permissions.check_queue(Right::Read, &name)?;
         self.ask(self.accessible(&name)?, QueueRequest::Purge, PendingOperation::Purge(name))
     }
 
     /// As in RabbitMQ, deleting a queue that does not exist succeeds.
     pub fn delete_queue(&mut self, name: &str, if_unused: bool, if_empty: bool) -> StepResult {
-        let name = Name::tidy(name);
+        let name = Name::without_line_breaks(name);
         self.client.permissions.check_queue(Right::Configure, &name)?;
         match self.accessible(&name) {
             Err(refusal) if refusal.kind == RefusalKind::NotFound => {
@@ -189,7 +189,7 @@ impl OperationRunner<'_, '_> {
     }
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> StepResult {
-        let name = Name::tidy(queue);
+        let name = Name::without_line_breaks(queue);
         let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
         let request = self.subscriber.begin_get(queue, no_ack);
         self.ask(queue, request, PendingOperation::Get { name, queue, no_ack, ack_timeout })
@@ -205,7 +205,7 @@ impl OperationRunner<'_, '_> {
         if options.queue.as_str() == DIRECT_REPLY_TO {
             return self.consume_replies(ConsumerTerms { options, priority, ack_timeout: AckTimeout::NONE });
         }
-        let name = Name::tidy(&options.queue);
+        let name = Name::without_line_breaks(&options.queue);
         let (queue, ack_timeout) = self.readable(&name, options.arguments.as_table())?;
         options.queue = name.clone();
         let terms = ConsumerTerms { options, priority, ack_timeout };

@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::collections::ChunkedMap;
 use crate::command::{BarrierKind, Outbox, Settlement};
 use crate::id::QueueHandle;
-use crate::message::{Copier, Message};
+use crate::message::{MessageCopier, Message};
 use crate::refusal::Refusal;
 
 /// One step of a commit ends after this much effort or this many bytes, so that a large transaction holds up nobody.
@@ -64,7 +64,7 @@ impl Transaction {
         queues: &[QueueHandle],
         client: &mut Client,
     ) -> Result<(), Refusal> {
-        Copier::default().detach(&mut message);
+        MessageCopier::default().detach(&mut message);
         let publish = HeldPublish { message, if_unroutable, queues: queues.into() };
         client.transaction_memory.take(publish.bytes())?;
         self.held_bytes += publish.bytes();

@@ -22,7 +22,7 @@ use crate::cluster::raft::{
 };
 use crate::cluster::status::ClusterStatus;
 use crate::command::{Answer, Outbox, Proposer};
-use crate::copies::Copies;
+use crate::copies::CatalogCopies;
 use crate::id::{Millis, NEVER, NodeId, ReplicaId};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::store::{LogPosition, Store};
@@ -47,7 +47,7 @@ pub struct CatalogReplica {
     group: RaftGroup,
     state_machine: CatalogStateMachine,
     /// Sends committed changes to the shards, and knows how far each has applied them.
-    pub copies: Copies,
+    pub copies: CatalogCopies,
     unpublished: VecDeque<UnpublishedChange>,
     unapplied: VecDeque<UnappliedVersion>,
     /// The index of the last entry that changed the catalog.
@@ -115,7 +115,7 @@ impl CatalogReplica {
             ),
             last_change: state_machine.index,
             state_machine,
-            copies: Copies::new(shards, 0),
+            copies: CatalogCopies::new(shards, 0),
             unpublished: VecDeque::new(),
             unapplied: VecDeque::new(),
             applied_everywhere: 0,
@@ -152,8 +152,8 @@ impl CatalogReplica {
         }
     }
 
-    pub fn objection_to(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
-        self.peers.objection_to(peer, self.state_machine.membership())
+    pub fn admission_refusal(&self, peer: &PeerIntroduction) -> Option<AdmissionRefusal> {
+        self.peers.admission_refusal(peer, self.state_machine.membership())
     }
 
     /// Whether this node has caught up with the catalog, and votes in its group.
@@ -166,7 +166,7 @@ impl CatalogReplica {
         if change.level() > self.state_machine.membership().level() {
             return proposer.answer(Answer::Refused(needs_upgrade()), outbox);
         }
-        match self.state_machine.catalog.foresee(&change).filter(|_| self.lease.has_lease(now)) {
+        match self.state_machine.catalog.outcome_if_redundant(&change).filter(|_| self.lease.has_lease(now)) {
             Some(outcome) => self.proposals.answer_later(self.last_change, proposer, Answer::Changed(outcome)),
             // The deletion of a queue must reach the catalog sooner or later, so a queue's proposal is never refused.
             None if self.lease.is_cut_off() && !matches!(proposer, Proposer::Queue(..)) => {
@@ -232,7 +232,7 @@ impl CatalogReplica {
             return NEVER;
         }
         let awaited = self.group.awaited().into_iter().chain(self.unpublished.front().map(|first| first.mark));
-        let has_work = self.state_machine.catalog.needs_sweep() || self.compaction.can_continue(store);
+        let has_work = self.state_machine.catalog.needs_cleanup() || self.compaction.can_continue(store);
         if has_work || awaited.min().is_some_and(|mark| store.is_safe(mark)) {
             return 0;
         }

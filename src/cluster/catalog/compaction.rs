@@ -64,7 +64,7 @@ impl CatalogCompaction {
         }
         let base_bytes = group.log().base().state.len();
         let is_due = self.log_bytes > LEAST_LOG_BYTES.max(base_bytes) || !self.lagging_followers.is_empty();
-        if is_due && self.under_way.is_none() && !state_machine.catalog.needs_sweep() {
+        if is_due && self.under_way.is_none() && !state_machine.catalog.needs_cleanup() {
             let index = group.applied();
             let lagging_followers = std::mem::take(&mut self.lagging_followers);
             if index > group.log().base().index && index >= state_machine.index {

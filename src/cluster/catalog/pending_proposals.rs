@@ -127,7 +127,7 @@ impl PendingProposals {
             self.open.pop_front_if(|open| latest.boot == self.last.boot && open.number <= latest.number)
         {
             let Some(proposer) = open.proposer else { continue };
-            let answer = match catalog.foresee(&open.change) {
+            let answer = match catalog.outcome_if_redundant(&open.change) {
                 Some(outcome) => Answer::Changed(outcome),
                 None => Answer::Refused(RefusalKind::Unavailable.because(
                     "the change was decided while this node lagged behind its cluster, and its outcome is not known",

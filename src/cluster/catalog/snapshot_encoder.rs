@@ -139,7 +139,7 @@ mod tests {
         assert!((0..300).all(|number| catalog.restore(&Definition::Binding(binding(number)))));
         let mut encoder = SnapshotEncoder::of(&catalog);
         let before = Vec::from_iter(catalog.definitions());
-        encoder.begin(catalog.image_without_bindings(), Vec::new(), 0);
+        encoder.begin(catalog.snapshot_without_bindings(), Vec::new(), 0);
 
         let mut random = fastrand::Rng::with_seed(1);
         let bytes = loop {

@@ -112,7 +112,7 @@ impl CatalogStateMachine {
 
     /// Goes on with what large deletions have left to do, and returns how many effects that had.
     pub fn sweep(&mut self) -> usize {
-        let effects = self.catalog.sweep();
+        let effects = self.catalog.clean_up();
         self.encoder.follow(&effects);
         effects.len()
     }
@@ -125,7 +125,7 @@ impl CatalogStateMachine {
 
     /// Has the encoder begin on what [`CatalogStateMachine::save`] would return now. The catalog must need no sweep.
     pub fn begin_snapshot(&mut self, expected_bytes: usize) {
-        let image = self.catalog.image_without_bindings();
+        let image = self.catalog.snapshot_without_bindings();
         let ending = ending(&self.latest, &image.additions);
         self.encoder.begin(image, ending, expected_bytes);
     }
@@ -137,7 +137,7 @@ impl CatalogStateMachine {
 
     /// Encodes a whole snapshot at once.
     pub fn save(&self) -> Bytes {
-        snapshot(&self.catalog.image(), &self.latest)
+        snapshot(&self.catalog.snapshot(), &self.latest)
     }
 
     /// Encodes the snapshot with which a new cluster begins.

@@ -15,7 +15,7 @@ format_struct!(ReplicaState for replica::ReplicaState { deduplicator: PublishDed
 format_struct!(PublishDeduplicator for proxy::PublishDeduplicator { by_node: BTreeMap<u16, PublisherProgress> } memory_only { has_changed });
 format_struct!(PublisherProgress for proxy::PublisherProgress { boot: u64, last: u64, last_refused: u64 });
 
-format_struct!(History for peer::history::History { starts: Vec<Position> });
-format_struct!(Position for peer::history::Position { boot: u64, token: u64, write_counts: Vec<u64> });
+format_struct!(DirectoryHistory for peer::history::DirectoryHistory { starts: Vec<DirectoryPosition> });
+format_struct!(DirectoryPosition for peer::history::DirectoryPosition { boot: u64, token: u64, write_counts: Vec<u64> });
 
-format_struct!(Outline for replay::Outline { seqs: Vec<SeqRange>, weight: u64, next_born: Option<u64> });
+format_struct!(Outline for replay::LaneOutline { seqs: Vec<SeqRange>, weight: u64, next_born: Option<u64> });

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::basic::{QueueHandle, SessionId};
-use super::log::History;
+use super::log::DirectoryHistory;
 use super::{Encodable, FormatError};
 use crate::cluster::peer;
 use crate::{catalog, command, message, refusal, store};
@@ -23,7 +23,7 @@ format_enum!(PeerMessage for peer::PeerMessage {
 });
 
 // The handshake has this as JSON, so the names of its fields are a part of the format.
-format_struct!(PeerIntroduction for peer::PeerIntroduction { node: u16, boot: u64, level: u16, history: History });
+format_struct!(PeerIntroduction for peer::PeerIntroduction { node: u16, boot: u64, level: u16, history: DirectoryHistory });
 
 format_enum!(CatchupStep for peer::CatchupStep {
     Offer,

@@ -9,7 +9,7 @@ use wire::value::{TableBuf, Value};
 use super::{Encodable, decode, encode};
 use crate::catalog::*;
 use crate::cluster::catalog::{Proposal, ProposalId};
-use crate::cluster::peer::history::{History, Position};
+use crate::cluster::peer::history::{DirectoryHistory, DirectoryPosition};
 use crate::cluster::peer::{CatchupStep, CopiedRecord, HostReply, PeerMessage, ProxyCommand, ToHost, ToProxy};
 use crate::cluster::proxy::PublishDeduplicator;
 use crate::cluster::raft::{HardState, LogBase};
@@ -83,7 +83,7 @@ fn what_a_member_stores_at_level_1_has_not_changed() {
     ];
     let mut samples = Vec::from_iter(changes.into_iter().chain(cluster_changes.map(Change::Cluster)).map(proposal));
 
-    let mut image = Catalog::new(1, 8).image();
+    let mut image = Catalog::new(1, 8).snapshot();
     let [first, second, third] = [1, 2, 3].map(|generation| vec![ReplicaId::new(node, generation)]);
     let hosts = QueueHosts { replicas: first, leaving: second, founders: third, generation: 4, forced_at: 0 };
     image.members.add("c".into(), address, 1000);
@@ -112,14 +112,14 @@ fn what_a_member_stores_at_level_2_has_not_changed() {
     ];
     let mut samples = Vec::from(changes.map(Change::Cluster).map(proposal));
     samples.push(proposal(Change::HideQueue(self::queue())));
-    let position = Position { boot: 1, token: 2, write_counts: vec![3, 4] };
+    let position = DirectoryPosition { boot: 1, token: 2, write_counts: vec![3, 4] };
     samples.push(sample(SnapshotAdditions {
         level: FormatLevel(2),
         replaceable: vec![node],
         evicted: vec![NodeId(5)],
         forced_at: vec![(queue, 4)],
     }));
-    samples.push(sample(History { starts: vec![position.clone()] }));
+    samples.push(sample(DirectoryHistory { starts: vec![position.clone()] }));
     samples.push(sample(BTreeMap::from([(node, position)])));
     assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-2.hex"));
 }

@@ -29,7 +29,7 @@ impl StoredLog {
     pub fn read(owners: ReplicaOwners, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
         let mut records = Vec::new();
         let mut unreadable = 0;
-        for (lane_id, _) in Vec::from_iter(store.streams_of(owners.log)) {
+        for (lane_id, _) in Vec::from_iter(store.lanes_of(owners.log)) {
             unreadable += store.read_each(lane_id, disk, |record| records.push((lane_id.lane, record)))?;
         }
         let exists = !records.is_empty() || unreadable > 0;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::history::{History, Position};
+use super::history::{DirectoryHistory, DirectoryPosition};
 use crate::catalog::{FormatLevel, Members, Membership};
 use crate::cluster::encoding::replace_record;
 use crate::id::{Millis, NEVER, NodeId, ShardId};
@@ -21,7 +21,7 @@ pub struct PeerIntroduction {
     pub node: NodeId,
     pub boot: u64,
     pub level: FormatLevel,
-    pub history: History,
+    pub history: DirectoryHistory,
 }
 
 /// Why a member may not take part in its cluster any more.
@@ -35,16 +35,16 @@ pub enum AdmissionRefusal {
 
 /// The latest position that this node has heard of for each other member.
 pub struct PeerPositions {
-    by_node: BTreeMap<NodeId, Position>,
+    by_node: BTreeMap<NodeId, DirectoryPosition>,
     save_at: Millis,
 }
 
 impl PeerPositions {
-    pub fn new(by_node: BTreeMap<NodeId, Position>) -> Self {
+    pub fn new(by_node: BTreeMap<NodeId, DirectoryPosition>) -> Self {
         Self { by_node, save_at: NEVER }
     }
 
-    pub fn objection_to(&self, peer: &PeerIntroduction, membership: &Membership) -> Option<AdmissionRefusal> {
+    pub fn admission_refusal(&self, peer: &PeerIntroduction, membership: &Membership) -> Option<AdmissionRefusal> {
         let has_started_more_often =
             membership.members().nodes.get(&peer.node).is_some_and(|member| peer.boot < member.boot);
         let was_further = self.by_node.get(&peer.node).is_some_and(|seen| !peer.history.includes(seen));
@@ -61,7 +61,7 @@ impl PeerPositions {
     pub fn record(&mut self, node: NodeId, boot: u64, token: u64, shard: ShardId, count: u64, now: Millis) {
         let seen = self.by_node.entry(node).or_default();
         if boot > seen.boot {
-            *seen = Position { boot, token, write_counts: Vec::new() };
+            *seen = DirectoryPosition { boot, token, write_counts: Vec::new() };
             self.save_at = now;
         }
         if seen.token == token && seen.write_counts.get(shard.index()).is_none_or(|known| *known < count) {

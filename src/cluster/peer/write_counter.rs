@@ -33,7 +33,7 @@ impl WriteCounter {
             shard,
             boot,
             token,
-            counted: store.wanted(),
+            counted: store.sync_requested(),
             unsynced: VecDeque::new(),
             synced: write_count(store),
             is_announced: false,
@@ -52,9 +52,9 @@ impl WriteCounter {
 
     /// Must come last in a turn, so that the count shares its sync with the writes of that turn.
     pub fn run(&mut self, now: Millis, store: &mut Store, peer_outbox: &mut PeerOutbox) {
-        if store.wanted() > self.counted {
+        if store.sync_requested() > self.counted {
             raise_write_count(store);
-            self.counted = store.mark();
+            self.counted = store.request_sync();
             // While the disk fails, only the latest count is worth keeping.
             self.unsynced.pop_back_if(|_| store.is_failing());
             self.unsynced.push_back((self.counted, write_count(store)));

@@ -92,7 +92,7 @@ impl ProxySession {
         self.batches_in == batch
     }
 
-    pub fn session_behind(&self, virtual_session: SessionId) -> Option<SessionId> {
+    pub fn client_session_of(&self, virtual_session: SessionId) -> Option<SessionId> {
         Some(self.consumers.get(&ConsumerKey(virtual_session.serial as u32))?.client_session)
     }
 
@@ -131,7 +131,7 @@ impl ProxySession {
     ) {
         match command {
             ProxyCommand::Publish(number, role, message) => {
-                let sender = Sender::Guest(self.virtual_session, role);
+                let sender = Sender::Proxied(self.virtual_session, role);
                 let publish = |number| {
                     context.queues.publish_to(&[self.queue], message, PublishSource { sender, number }, context.outbox)
                 };

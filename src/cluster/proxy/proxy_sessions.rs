@@ -37,7 +37,7 @@ impl ProxySessions {
             return context.peer_outbox.send(node, queue, PeerMessage::ToProxy(number, ToProxy::Detached(None)));
         }
         self.last_key = self.last_key.wrapping_add(1);
-        let session = ProxySession::new(context.outbox.gate(), self.last_key, queue, node, boot, number);
+        let session = ProxySession::new(context.outbox.proxied_shard(), self.last_key, queue, node, boot, number);
         session.send(ToProxy::Attached, context.peer_outbox);
         self.table.insert(self.last_key, session);
         self.open.insert((queue, node), self.last_key);
@@ -82,7 +82,7 @@ impl ProxySessions {
 
     /// Turns the commands that queues have sent to virtual sessions into replies to their proxies.
     pub fn collect_replies(&mut self, context: &mut ClusterContext<'_>) {
-        let virtual_shard = context.outbox.gate();
+        let virtual_shard = context.outbox.proxied_shard();
         while context.outbox.has_commands_for(virtual_shard) {
             for command in context.outbox.take(virtual_shard, Vec::new()) {
                 if let Command::Session(virtual_session, command) = command
@@ -199,7 +199,7 @@ impl ProxySessions {
     }
 
     /// The client's session on the proxy's node for which a consuming `virtual_session` stands.
-    pub fn session_behind(&self, virtual_session: SessionId) -> Option<SessionId> {
-        self.table.get(&virtual_session.slot)?.session_behind(virtual_session)
+    pub fn client_session_of(&self, virtual_session: SessionId) -> Option<SessionId> {
+        self.table.get(&virtual_session.slot)?.client_session_of(virtual_session)
     }
 }

@@ -20,7 +20,7 @@ use crate::command::{
 use crate::command::{PublishSource, Subscription, ToQueue, ToSession};
 use crate::id::{Millis, NEVER, NodeId, QueueHandle, SessionId};
 use crate::limits;
-use crate::message::{Copier, Message};
+use crate::message::{MessageCopier, Message};
 use crate::refusal::RefusalKind;
 
 /// With a new leader, the single active consumer subscribes this long before the others, so that it stays the active
@@ -64,7 +64,7 @@ impl ProxyOperation {
     /// Copies the message out of its receive buffer, which an operation that has to wait must not keep alive.
     fn copy_out(&mut self) {
         if let Self::Publish(message, _) = self {
-            Copier::default().detach(message);
+            MessageCopier::default().detach(message);
         }
     }
 }

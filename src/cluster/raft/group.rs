@@ -335,7 +335,7 @@ impl RaftGroup {
                 log.append(ready.take_entries(), state.commit, store);
                 if ready.must_sync() && !log.has_term_and_vote_of(&state) {
                     log.set_hard_state(&state, store);
-                    self.hard_state_mark = store.mark();
+                    self.hard_state_mark = store.request_sync();
                 }
             });
             // A leader's messages need not wait for the sync of its own entries, but no replica may send in a term that
@@ -350,7 +350,7 @@ impl RaftGroup {
             let committed = ready.take_committed_entries();
             self.node.advance_append_async(ready);
             if must_sync {
-                self.unsynced.push_back(UnsyncedReady { mark: store.mark(), ready: number, messages });
+                self.unsynced.push_back(UnsyncedReady { mark: store.request_sync(), ready: number, messages });
             } else if let Some(last) = self.unsynced.back_mut() {
                 // On a disk that has failed, the answers to heartbeats would pile up.
                 last.messages.retain(|message| message.msg_type != MessageType::MsgHeartbeatResponse);
@@ -416,7 +416,7 @@ impl RaftGroup {
     pub fn save_commit(&mut self, store: &mut Store) -> LogPosition {
         let state = self.node.raft.hard_state();
         self.node.mut_store().set_hard_state(&state, store);
-        store.mark()
+        store.request_sync()
     }
 
     /// Makes `state`, which all applied entries have led to, the log's base.

@@ -237,7 +237,7 @@ impl RaftLog {
             let fields = [entry.index, entry.term, commit.min(entry.index), kind, entry.context.len() as u64];
             let seq = store.reserve(lane_id);
             let note = fields.into_iter().flat_map(u64::to_le_bytes).collect();
-            store.append(&[LaneEntry { stream: lane_id, seq, weight: 0, note }], &[&entry.context, &entry.data]);
+            store.append(&[LaneEntry { lane_id, seq, weight: 0, note }], &[&entry.context, &entry.data]);
             self.push(entry, seq);
         }
     }
@@ -262,7 +262,7 @@ impl RaftLog {
         let seq = store.reserve(lane_id);
         let written = &self.next_base;
         store.append(
-            &[LaneEntry { stream: lane_id, seq, weight: 0, note: RecordNote::new() }],
+            &[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }],
             &[&state[written.bytes..]],
         );
         let first = if written.seqs.is_empty() { seq } else { written.seqs.start };
@@ -302,7 +302,7 @@ impl RaftLog {
         let seq = store.reserve(lane_id);
         let state = base.state.clone();
         base.state.advance(bytes);
-        store.append(&[LaneEntry { stream: lane_id, seq, weight: 0, note }], &[&encode(&base)]);
+        store.append(&[LaneEntry { lane_id, seq, weight: 0, note }], &[&encode(&base)]);
         store.settle(lane_id, 0..seq, 0);
         store.settle(self.lane_id(BASE_PARTS), 0..if seqs.is_empty() { u64::MAX } else { seqs.start }, 0);
         self.base = LogBase { state, ..base };

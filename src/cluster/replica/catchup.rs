@@ -156,10 +156,10 @@ impl Catchup {
             }
             CatchupStep::Records { .. } | CatchupStep::Offer => {}
         }
-        let ends = store.streams_of(self.owner).map(|(lane_id, _)| (lane_id.lane, replay::end_of(store, lane_id)));
+        let ends = store.lanes_of(self.owner).map(|(lane_id, _)| (lane_id.lane, replay::end_of(store, lane_id)));
         let step = CatchupStep::Have { applied: group.applied(), ends: ends.collect() };
         let message = PeerMessage::Catchup { from: to, to: from, term, round, step };
-        self.reply = Some(CatchupReply { mark: store.mark(), leader: from, message });
+        self.reply = Some(CatchupReply { mark: store.request_sync(), leader: from, message });
     }
 
     /// Fetches more records, or ends the round. The snapshot is sent along with the last records.
@@ -171,7 +171,7 @@ impl Catchup {
         peer_outbox: &mut PeerOutbox,
     ) {
         let transfer = self.transfers.entry(to).or_default();
-        let missing = store.streams_of(self.owner).find_map(|(lane_id, summary)| {
+        let missing = store.lanes_of(self.owner).find_map(|(lane_id, summary)| {
             let from = transfer.ends.get(&lane_id.lane).copied().unwrap_or(0);
             Some((lane_id, store.nth_live(lane_id, from..u64::MAX, 0)?..summary.seqs.end))
         });

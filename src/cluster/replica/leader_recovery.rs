@@ -23,7 +23,7 @@ pub struct LeaderRecovery {
 
 impl LeaderRecovery {
     pub fn begin(term: u64, owner: u64, store: &mut Store) -> Self {
-        let lanes = store.streams_of(owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary.seqs));
+        let lanes = store.lanes_of(owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary.seqs));
         let unread = lanes.filter(|(lane, _)| RecoveredQueue::is_read_at_start(*lane) && *lane != QueueLane::DELIVERED);
         let recovery = Self { term, owner, recovered: RecoveredQueue::default(), unread: unread.collect() };
         recovery.fetch(store);
@@ -73,11 +73,11 @@ impl LeaderRecovery {
         let first_seq = fresh_seq.max(store.fresh_seq());
         // A replica skips a replayed record unless its seq is above all that the lane has had.
         debug_assert!(
-            store.streams_of(self.owner).all(|(lane_id, _)| replay::end_of(store, lane_id) <= first_seq),
+            store.lanes_of(self.owner).all(|(lane_id, _)| replay::end_of(store, lane_id) <= first_seq),
             "a new leader's seqs are above all that its lanes have had"
         );
-        let batch_owner = store.begin_script(self.owner, first_seq);
-        let lanes = store.streams_of(batch_owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary));
+        let batch_owner = store.begin_write_batch(self.owner, first_seq);
+        let lanes = store.lanes_of(batch_owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary));
         self.recovered.lanes =
             lanes.filter(|(lane, _)| !RecoveredQueue::is_read_at_start(*lane) && !lane.is_transient()).collect();
         context.queues.open(placed, QueueId(batch_owner), self.recovered, context.catalog);

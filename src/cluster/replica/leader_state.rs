@@ -43,13 +43,13 @@ impl LeaderState {
     }
 
     pub fn write_batch<'a>(&self, store: &'a mut Store) -> &'a mut WriteBatch {
-        store.scripts().get_mut(self.batch_owner).expect("a write batch lasts as long as its leader state")
+        store.write_batches().get_mut(self.batch_owner).expect("a write batch lasts as long as its leader state")
     }
 
     /// Makes one entry of all that the queue has written since the last entry.
     pub fn propose(&mut self, group: &mut RaftGroup, store: &mut Store) {
         debug_assert!(group.is_active_leader() && group.term() == self.term, "a leader state ends with its leadership");
-        let writes = self.write_batch(store).take_text();
+        let writes = self.write_batch(store).take_encoded();
         let deduplicator = if self.deduplicator.take_change() { encode(&self.deduplicator) } else { Vec::new() };
         if !writes.is_empty() || !deduplicator.is_empty() {
             let last_index = group.last_index();
@@ -62,7 +62,7 @@ impl LeaderState {
     /// Starts the queue's fetches. Returns whether any has to wait until its records have been replayed into the lanes.
     pub fn fetch(&mut self, context: &mut ClusterContext<'_>) -> bool {
         let mut waiting = Vec::new();
-        for request in std::mem::take(&mut self.write_batch(context.store()).wishes) {
+        for request in std::mem::take(&mut self.write_batch(context.store()).fetch_requests) {
             let [in_batch, stored] = self.lane_ids(request.lane);
             let store = context.store();
             match store.nth_live(in_batch, request.seqs.clone(), 0) {
@@ -84,7 +84,7 @@ impl LeaderState {
             }
         }
         let is_waiting = !waiting.is_empty();
-        self.write_batch(context.store()).wishes.extend(waiting);
+        self.write_batch(context.store()).fetch_requests.extend(waiting);
         is_waiting
     }
 
@@ -117,7 +117,7 @@ impl LeaderState {
 
     /// Stops the queue on this node. What the queue writes as it stops is not proposed.
     pub fn end(self, context: &mut ClusterContext<'_>) {
-        context.queues.abdicate(self.queue, context.outbox);
-        context.store().scripts().end(self.batch_owner);
+        context.queues.stop_running(self.queue, context.outbox);
+        context.store().write_batches().end(self.batch_owner);
     }
 }

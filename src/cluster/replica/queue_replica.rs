@@ -245,7 +245,7 @@ impl QueueReplica {
     /// Proposes the queue's writes in the midst of a turn, if they have grown large enough for an entry.
     pub fn propose_if_long(&mut self, store: &mut Store) {
         if let Leadership::Active(leader_state) = &mut self.leadership
-            && leader_state.write_batch(store).text_bytes() >= ENTRY_BYTES
+            && leader_state.write_batch(store).encoded_bytes() >= ENTRY_BYTES
         {
             leader_state.propose(&mut self.group, store);
         }

@@ -122,13 +122,13 @@ impl Replicas {
 
     pub fn next_deadline(&self, store: &Store) -> Millis {
         let is_synced = self.awaiting_sync.first().is_some_and(|(mark, _)| store.is_safe(*mark));
-        if is_synced || store.has_used_scripts() { 0 } else { self.timers.next_deadline() }
+        if is_synced || store.has_used_write_batches() { 0 } else { self.timers.next_deadline() }
     }
 
     pub fn run(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         let now = context.now;
         let store = context.store();
-        while let Some(batch_owner) = store.scripts().next_used() {
+        while let Some(batch_owner) = store.write_batches().next_used() {
             if let Some(queue) = self.by_write_batch.get(&batch_owner) {
                 self.timers.schedule(*queue, now);
             }
@@ -154,7 +154,7 @@ impl Replicas {
             }
         }
         if self.by_write_batch.len() > 2 * self.table.len() {
-            self.by_write_batch.retain(|batch_owner, _| context.store().script(*batch_owner).is_some());
+            self.by_write_batch.retain(|batch_owner, _| context.store().write_batch(*batch_owner).is_some());
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::management::call::{ApiCall, ApiReply, done, reply};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
 use crate::management::queue_browser::QueueBrowser;
-use crate::queue::{QueueEntry, Strand};
+use crate::queue::{QueueEntry, MessageSequence};
 
 const SHOWN_BY_DEFAULT: usize = 20;
 const MAX_SHOWN: usize = 1000;
@@ -133,7 +133,7 @@ async fn cancel_where(
 }
 
 /// Cancels the given messages, or all if there is no list. Returns how many were cancelled.
-async fn cancel(call: &ApiCall, queue: QueueHandle, which: Option<Vec<(Strand, QueueEntry)>>) -> Result<u64> {
+async fn cancel(call: &ApiCall, queue: QueueHandle, which: Option<Vec<(MessageSequence, QueueEntry)>>) -> Result<u64> {
     let cancelled = call.node.request(queue.shard, move |mut shard, tell| shard.cancel(queue.id, which, tell));
     cancelled
         .await

@@ -206,7 +206,7 @@ impl ImportPlan<'_> {
 
     fn exchange(&mut self, fields: JsonFields) -> Result<()> {
         let vhost = fields.name("vhost")?;
-        let name = Name::tidy(&fields.name("name")?);
+        let name = Name::without_line_breaks(&fields.name("name")?);
         let arguments = fields.table("arguments")?;
         let kind = fields.required("type")?;
         let current = self.trial.topology(&vhost)?.find_exchange(name.as_bytes());
@@ -236,7 +236,7 @@ impl ImportPlan<'_> {
 
     fn queue(&mut self, fields: JsonFields) -> Result<()> {
         let vhost = fields.name("vhost")?;
-        let name = Name::tidy(&fields.name("name")?);
+        let name = Name::without_line_breaks(&fields.name("name")?);
         let mut arguments = fields.table("arguments")?;
         let key = arguments::QUEUE_TYPE.name;
         let kind =
@@ -269,8 +269,8 @@ impl ImportPlan<'_> {
 
     fn binding(&mut self, fields: JsonFields) -> Result<()> {
         let vhost = fields.name("vhost")?;
-        let source = Name::tidy(&fields.name("source")?);
-        let name = Name::tidy(&fields.name("destination")?);
+        let source = Name::without_line_breaks(&fields.name("source")?);
+        let name = Name::without_line_breaks(&fields.name("destination")?);
         let destination = match fields.required("destination_type")? {
             "queue" => Destination::Queue(name),
             "exchange" => Destination::Exchange(name),

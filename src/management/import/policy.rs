@@ -36,7 +36,7 @@ pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<Stri
     let given = std::mem::take(&mut policy.definition);
     for (key, value) in given.as_table().iter() {
         let name = String::from_utf8_lossy(key);
-        match Policy::lack_of(&name) {
+        match Policy::why_unsupported(&name) {
             Some(reason) => left_out.push(format!("key '{name}' of {description}: {reason}")),
             None => policy.definition.push(key, value),
         }

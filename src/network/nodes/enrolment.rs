@@ -127,7 +127,7 @@ pub async fn admit(
     let asked_name = name.clone();
     let refusal = directory.ask_catalog(move |shard| {
         let membership = shard.catalog().membership()?;
-        let has_lease = shard.standing()?.has_lease;
+        let has_lease = shard.cluster_status()?.has_lease;
         let reason = match membership.check_admission(&asked_name, disk) {
             Err(refusal) => refusal.reason.into(),
             Ok(()) if level < membership.level() => older_version(&asked_name, membership.level()),

@@ -108,16 +108,16 @@ impl PeerConnection {
         let messages = change(&mut link);
         if let Some(is_up) = link.take_status_change() {
             for shard in self.shards.shards() {
-                self.shards.mail(shard, LinkEvent::StatusChanged(self.node, is_up));
+                self.shards.send_link_event(shard, LinkEvent::StatusChanged(self.node, is_up));
             }
         }
         while let Some(packet) = link.next_acknowledged() {
-            self.shards.mail(packet.shard, LinkEvent::Acknowledged(self.node, packet.number));
+            self.shards.send_link_event(packet.shard, LinkEvent::Acknowledged(self.node, packet.number));
         }
         for (shard, event) in
             cluster::split_by_shard(self.node, messages.unwrap_or_default(), self.shards.shards().count())
         {
-            self.shards.mail(shard, event);
+            self.shards.send_link_event(shard, event);
         }
         let now = self.now();
         for class in TrafficClass::ALL.into_iter().filter(|class| link.wants_ping(*class, now)) {

@@ -19,7 +19,7 @@ use crate::catalog::{FormatLevel, Members};
 use crate::cluster::{AdmissionRefusal, ShardEvent, TrafficClass};
 use crate::id::{Name, NodeId, ShardId};
 use crate::management::{ForwardedRequest, ForwardedResponse, OtherNodes};
-use crate::shard::{DataDirectory, Server, ShardHandles, Unfitness};
+use crate::shard::{DataDirectory, Server, ShardHandles, UnusableReason};
 
 /// How far a node has got with its start.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +79,7 @@ impl PeerDirectory {
         credentials: Arc<PeerCredentials>,
         configured: Vec<(Name, String)>,
     ) -> Arc<Self> {
-        let shards = server.remote();
+        let shards = server.handles();
         Arc::new(Self {
             member_identity,
             watchdog: StallWatchdog::new(shards.clone()),
@@ -192,8 +192,8 @@ impl PeerDirectory {
             }
             DialResponse::OlderCopy => {
                 // Without the mark, a restart at a time when that member is down would let this node vote.
-                let marked = self.data.mark_unfit(Unfitness::OlderCopy);
-                let reason = Unfitness::OlderCopy.explain(&self.member_identity.name);
+                let marked = self.data.mark_unusable(UnusableReason::OlderCopy);
+                let reason = UnusableReason::OlderCopy.explain(&self.member_identity.name);
                 self.stop(reason.clone())?;
                 Err(marked.map_or_else(io::Error::other, |()| io::Error::other(reason)))
             }
@@ -223,7 +223,7 @@ impl PeerDirectory {
             let remedy = "start it with an empty data directory, to join as a new member";
             return Some(DialResponse::Never(format!("{name} has been removed from the cluster; {remedy}")));
         }
-        let response = match self.ask_catalog(move |shard| shard.objection_to(&peer)).await {
+        let response = match self.ask_catalog(move |shard| shard.admission_refusal(&peer)).await {
             None => DialResponse::NotNow("it is stopping".into()),
             Some(Some(AdmissionRefusal::OlderCopy)) => {
                 tracing::error!(node = ?name, "refused a member whose data directory is an older copy");

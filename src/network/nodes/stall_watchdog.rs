@@ -44,7 +44,7 @@ impl StallWatchdog {
             connection.set_health(health);
         }
         while let Some(shard) = detector.next_probe() {
-            self.shards.mail(shard, LinkEvent::Probe);
+            self.shards.send_link_event(shard, LinkEvent::Probe);
         }
     }
 }

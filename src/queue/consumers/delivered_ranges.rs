@@ -32,10 +32,10 @@ impl DeliveredRanges {
 
     /// Writes the note of a clean stop. It covers the recovered ranges and the entries that clients have `seen` since.
     pub fn write<'a>(&mut self, seen: impl Iterator<Item = &'a QueueEntry>, store: &mut QueueStore<'_>) {
-        let mut places: Vec<_> = seen.filter(|entry| entry.is_persistent()).filter_map(|entry| entry.place).collect();
+        let mut places: Vec<_> = seen.filter(|entry| entry.is_persistent()).filter_map(|entry| entry.location).collect();
         places.sort_unstable();
-        for place in places {
-            self.insert(place, place.seq + 1);
+        for location in places {
+            self.insert(location, location.seq + 1);
         }
         self.trim(|lane| store.summary(lane).seqs);
         let note = self.encode();
@@ -46,8 +46,8 @@ impl DeliveredRanges {
         }
     }
 
-    pub fn contains(&self, place: RecordLocation) -> bool {
-        self.0.range(..=place).next_back().is_some_and(|(first, end)| first.lane == place.lane && place.seq < *end)
+    pub fn contains(&self, location: RecordLocation) -> bool {
+        self.0.range(..=location).next_back().is_some_and(|(first, end)| first.lane == location.lane && location.seq < *end)
     }
 
     fn insert(&mut self, first: RecordLocation, end: u64) {

@@ -33,9 +33,9 @@ impl DeliveryCounts {
     /// one that it replaces.
     pub fn recover(&mut self, record: &Record, is_live: impl Fn(RecordLocation) -> bool) -> Option<u64> {
         let mut fields = Reader::new(&record.note);
-        let place = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
+        let location = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
         let deliveries = fields.u32().ok()?;
-        if is_live(place) { self.insert(place, LoggedCount { deliveries, seq: record.seq }) } else { Some(record.seq) }
+        if is_live(location) { self.insert(location, LoggedCount { deliveries, seq: record.seq }) } else { Some(record.seq) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,7 +44,7 @@ impl DeliveryCounts {
 
     /// Sets the delivery count of an entry that has been read back from the log.
     pub fn restore(&self, entry: &mut QueueEntry) {
-        if let Some(count) = entry.place.and_then(|place| self.lanes.get(&place.lane)?.get(place.seq)) {
+        if let Some(count) = entry.location.and_then(|location| self.lanes.get(&location.lane)?.get(location.seq)) {
             entry.delivery_count = count.deliveries;
             entry.redelivered = true;
         }
@@ -52,30 +52,30 @@ impl DeliveryCounts {
 
     /// Logs the entry's delivery count, if the entry is persistent.
     pub fn record(&mut self, entry: &QueueEntry, store: &mut QueueStore<'_>) {
-        let Some(place) = entry.place.filter(|_| entry.is_persistent()) else { return };
-        let fields = [place.lane.0, place.seq].into_iter().flat_map(u64::to_be_bytes);
+        let Some(location) = entry.location.filter(|_| entry.is_persistent()) else { return };
+        let fields = [location.lane.0, location.seq].into_iter().flat_map(u64::to_be_bytes);
         let note: RecordNote = fields.chain(entry.delivery_count.to_be_bytes()).collect();
         let seq = store.append_note(QueueLane::COUNTS, note);
-        if let Some(replaced) = self.insert(place, LoggedCount { deliveries: entry.delivery_count, seq }) {
+        if let Some(replaced) = self.insert(location, LoggedCount { deliveries: entry.delivery_count, seq }) {
             store.settle_note(QueueLane::COUNTS, replaced);
         }
     }
 
     /// Returns the seq of the count that it replaces.
-    fn insert(&mut self, place: RecordLocation, count: LoggedCount) -> Option<u64> {
-        self.lanes.entry(place.lane).or_default().insert(place.seq, count).map(|replaced| replaced.seq)
+    fn insert(&mut self, location: RecordLocation, count: LoggedCount) -> Option<u64> {
+        self.lanes.entry(location.lane).or_default().insert(location.seq, count).map(|replaced| replaced.seq)
     }
 
-    /// Drops the count of the message that was stored at `place`.
+    /// Drops the count of the message that was stored at `location`.
     #[inline]
-    pub fn forget(&mut self, place: Option<RecordLocation>, store: &mut QueueStore<'_>) {
-        let Some(place) = place else { return };
-        let Some(counts) = self.lanes.get_mut(&place.lane) else { return };
-        if let Some(count) = counts.remove(place.seq) {
+    pub fn forget(&mut self, location: Option<RecordLocation>, store: &mut QueueStore<'_>) {
+        let Some(location) = location else { return };
+        let Some(counts) = self.lanes.get_mut(&location.lane) else { return };
+        if let Some(count) = counts.remove(location.seq) {
             store.settle_note(QueueLane::COUNTS, count.seq);
         }
         if counts.is_empty() {
-            self.lanes.remove(&place.lane);
+            self.lanes.remove(&location.lane);
         }
     }
 
@@ -96,9 +96,9 @@ impl DeliveryCounts {
                 let (seq, _) = counts.iter_mut_from(if lane == from.lane { from.seq } else { 0 }).next()?;
                 Some(RecordLocation { lane, seq })
             });
-            self.forget(next.filter(|place| !store.is_live(*place)), store);
+            self.forget(next.filter(|location| !store.is_live(*location)), store);
             self.unchecked_from =
-                next.and_then(|place| Some(RecordLocation { seq: place.seq.checked_add(1)?, ..place }));
+                next.and_then(|location| Some(RecordLocation { seq: location.seq.checked_add(1)?, ..location }));
         }
     }
 }

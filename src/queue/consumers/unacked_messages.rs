@@ -7,7 +7,7 @@ use wire::value::Value;
 use super::queue_consumers::ConsumerRef;
 use crate::collections::ChunkedSlab;
 use crate::command::{Delivery, DeliveryTracking, Receipt};
-use crate::message::{Copier, DELIVERY_COUNT_HEADER};
+use crate::message::{MessageCopier, DELIVERY_COUNT_HEADER};
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::QueueStore;
 use crate::queue::queue_entry::QueueEntry;
@@ -53,8 +53,8 @@ impl UnackedMessages {
         store: &mut QueueStore<'_>,
     ) -> Delivery {
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
-        debug_assert!(entry.place.is_none_or(|place| store.is_live(place)), "a settled record is never delivered");
-        let is_paged_out = entry.place.is_some() && !store.storage.memory.may_keep_unacked();
+        debug_assert!(entry.location.is_none_or(|location| store.is_live(location)), "a settled record is never delivered");
+        let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
         if is_paged_out {
             store.page_out(&mut entry, QueueLane::PAGED_UNACKED);
         }
@@ -115,7 +115,7 @@ impl UnackedMessages {
     }
 
     /// Copies the messages with positions below `end` out of their receive buffers.
-    pub fn detach_before(&mut self, end: u64, copier: &mut Copier) {
+    pub fn detach_before(&mut self, end: u64, copier: &mut MessageCopier) {
         self.borrowed.retain(|&(receipt, position)| match self.entries.get_mut(receipt.0 as usize) {
             Some(UnackedEntry { entry: QueueEntry { message: Some(message), position: held, .. }, .. })
                 if *held == position =>

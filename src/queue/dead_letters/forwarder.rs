@@ -476,7 +476,7 @@ impl Forwarder {
     /// log, since a target that is down never answers.
     fn write_offers(&mut self, store: &mut QueueStore<'_>) {
         for (_, in_flight_offer) in
-            self.offers.iter_mut().filter(|(_, in_flight_offer)| in_flight_offer.entry.place.is_none())
+            self.offers.iter_mut().filter(|(_, in_flight_offer)| in_flight_offer.entry.location.is_none())
         {
             let key = if let OfferKind::Repeated(key) = in_flight_offer.offer { key } else { TargetKey::NONE };
             store.write(&mut in_flight_offer.entry, key.offered_lane());

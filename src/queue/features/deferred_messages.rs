@@ -11,7 +11,7 @@ use crate::id::{NEVER, QueueId};
 use crate::message::Message;
 use crate::queue::consumers::DeliveryCounts;
 use crate::queue::dead_letters::{DeathReason, ForwardContext, ForwardGuarantee, Forwarder, dead_letter_message};
-use crate::queue::inspection::Strand;
+use crate::queue::inspection::MessageSequence;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, QueueStore, ReadDemand};
 use crate::queue::queue_entry::QueueEntry;
@@ -102,7 +102,7 @@ impl DeferredMessages {
     }
 
     /// Whether a stop now could double a message, or undo its rejection.
-    pub fn is_in_midst(&self) -> bool {
+    pub fn delays_stop(&self) -> bool {
         self.staged_totals().count > 0 || self.forwarder.has_unanswered()
     }
 
@@ -113,9 +113,9 @@ impl DeferredMessages {
 
     /// Removes the entry from the queue for good.
     pub fn release(&mut self, entry: QueueEntry, store: &mut QueueStore<'_>) {
-        let place = entry.place;
+        let location = entry.location;
         store.release(entry);
-        self.counts.forget(place, store);
+        self.counts.forget(location, store);
     }
 
     /// Dead-letters the entry or starts its retry delay. Returns false if the entry had to be staged instead.
@@ -155,7 +155,7 @@ impl DeferredMessages {
         ready: &mut ReadyMessages,
         store: &mut QueueStore<'_>,
     ) {
-        let place = entry.place;
+        let location = entry.location;
         let is_persistent = entry.is_persistent();
         if let Some(reason) = entry.death {
             self.send_dead_letter(entry, reason, is_persistent, settings, ready, store);
@@ -165,7 +165,7 @@ impl DeferredMessages {
             store.relocate(&mut entry, lane);
             self.waiting.push(entry, ReadDemand::Soon, store);
         }
-        self.counts.forget(place, store);
+        self.counts.forget(location, store);
     }
 
     pub fn send_dead_letter(
@@ -249,7 +249,7 @@ impl DeferredMessages {
 
     /// Drops the waiting messages that an operator has selected, or all if `which` is `None`. Returns how many it
     /// dropped.
-    pub fn cancel(&mut self, which: Option<Vec<(Strand, QueueEntry)>>, store: &mut QueueStore<'_>) -> u64 {
+    pub fn cancel(&mut self, which: Option<Vec<(MessageSequence, QueueEntry)>>, store: &mut QueueStore<'_>) -> u64 {
         let mut before = self.waiting.totals().count;
         match which {
             None => {

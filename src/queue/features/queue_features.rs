@@ -9,7 +9,7 @@ use crate::catalog::{Overflow, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::{PublishSource, Sender, SenderRole, Settlement};
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
-use crate::queue::admission::{Admission, Claims};
+use crate::queue::admission::{Admission, PendingAppends};
 use crate::queue::dead_letters::{DeathReason, has_died_in};
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, QueueStore, ReadDemand};
@@ -98,7 +98,7 @@ impl QueueFeatures {
         message: Message,
         source: &PublishSource,
         ready: &mut ReadyMessages,
-        appends: &mut Claims,
+        appends: &mut PendingAppends,
         store: &mut QueueStore<'_>,
     ) -> Admission {
         let settings = &self.settings;
@@ -360,7 +360,7 @@ impl QueueFeatures {
         }
         entry.position = ready.take_position(store.now());
         entry.due = self.due_when_ready(&entry);
-        let left = entry.place;
+        let left = entry.location;
         let lane = ready.lane_for(&entry, store);
         store.relocate(&mut entry, lane);
         self.deferred.counts.forget(left, store);

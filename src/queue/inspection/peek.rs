@@ -11,7 +11,7 @@ pub const PEEK_BYTES: usize = 1 << 20;
 /// Describes some of a queue's messages that are ordered by position. Merging the sequences of a group by position
 /// gives their order in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Strand {
+pub struct MessageSequence {
     pub priority: u8,
     /// `None` for the requeued messages.
     pub lane: Option<QueueLane>,
@@ -20,12 +20,12 @@ pub struct Strand {
 
 /// The result of a peek into a sequence: copies of the entries, or the records that must be fetched first.
 #[derive(Debug)]
-pub enum Sight {
+pub enum PeekResult {
     Here(Vec<QueueEntry>),
     InLog(QueueLane, Range<u64>),
 }
 
-impl Sight {
+impl PeekResult {
     /// Copies up to `count` entries, and stops before the first whose message is not in memory.
     pub(in crate::queue) fn of<'a>(entries: impl Iterator<Item = &'a QueueEntry>, count: usize) -> Self {
         let mut bytes = 0;

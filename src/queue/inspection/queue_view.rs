@@ -1,6 +1,6 @@
 //! A read-only view of a queue, from which its figures are computed and its messages are browsed.
 
-use super::peek::{PEEK_BYTES, Sight, Strand};
+use super::peek::{PEEK_BYTES, PeekResult, MessageSequence};
 use super::queue_facts::{QueueFacts, QueueSample};
 use crate::catalog::{EffectivePolicies, Overflow, PlacedQueue};
 use crate::id::QueueId;
@@ -82,14 +82,14 @@ impl QueueView<'_> {
 
     /// The groups of sequences that hold the ready messages, in order of delivery. With `waiting`, those that hold the
     /// delayed messages and retries.
-    pub fn outline(&self, waiting: bool) -> Vec<Vec<Strand>> {
+    pub fn sequences(&self, waiting: bool) -> Vec<Vec<MessageSequence>> {
         let sequence =
-            |priority, paged: &PagedLane| Strand { priority, lane: Some(paged.lane()), count: paged.count() };
+            |priority, paged: &PagedLane| MessageSequence { priority, lane: Some(paged.lane()), count: paged.count() };
         if waiting {
             return vec![self.waiting_lanes().map(|paged| sequence(0, paged)).collect()];
         }
         let groups = self.ready.levels_by_priority().flat_map(|(priority, level)| {
-            let requeued = Strand { priority, lane: None, count: level.requeued().totals().count };
+            let requeued = MessageSequence { priority, lane: None, count: level.requeued().totals().count };
             [vec![requeued], level.paged_lanes().map(|paged| sequence(priority, paged)).collect()]
         });
         groups.collect()
@@ -97,29 +97,29 @@ impl QueueView<'_> {
 
     /// Peeks at up to `count` messages after the first `skip`. If they must be fetched, this starts the fetch, whose
     /// result goes to [`QueueView::read`].
-    pub fn look(&self, owner: QueueId, sequence: Strand, skip: u64, count: usize, storage: &mut ShardStorage) -> Sight {
+    pub fn peek(&self, owner: QueueId, sequence: MessageSequence, skip: u64, count: usize, storage: &mut ShardStorage) -> PeekResult {
         let mut store = QueueStore { storage, owner, skew: self.clock.skew() };
         let result = match sequence.lane {
-            None => self.ready.level(sequence.priority).map(|level| level.requeued().look(skip, count)),
+            None => self.ready.level(sequence.priority).map(|level| level.requeued().peek(skip, count)),
             Some(lane) => {
-                self.paged_lanes().find(|paged| paged.lane() == lane).map(|paged| paged.look(skip, count, &store))
+                self.paged_lanes().find(|paged| paged.lane() == lane).map(|paged| paged.peek(skip, count, &store))
             }
         };
-        if let Some(Sight::InLog(lane, seqs)) = &result {
+        if let Some(PeekResult::InLog(lane, seqs)) = &result {
             store.fetch(*lane, seqs.clone(), PEEK_BYTES);
         }
-        result.unwrap_or(Sight::Here(Vec::new()))
+        result.unwrap_or(PeekResult::Here(Vec::new()))
     }
 
     /// Decodes the records that were fetched for a peek.
-    pub fn read(&self, sequence: Strand, fetched: &FetchedRecords) -> Vec<QueueEntry> {
+    pub fn read(&self, sequence: MessageSequence, fetched: &FetchedRecords) -> Vec<QueueEntry> {
         let paged = self.paged_lanes().find(|paged| paged.lane() == fetched.lane);
         let entries = fetched.records.iter().filter_map(|record| match paged {
             Some(paged) => paged.decode(record),
             None => QueueEntry::from_record(fetched.lane, record, RecordAge::SinceStart),
         });
         let was_seen = |entry: &QueueEntry| {
-            sequence.lane.is_none() || entry.place.is_some_and(|place| self.delivered.contains(place))
+            sequence.lane.is_none() || entry.location.is_some_and(|location| self.delivered.contains(location))
         };
         let as_it_stands = |mut entry: QueueEntry| {
             entry.redelivered |= was_seen(&entry);
@@ -134,7 +134,7 @@ impl QueueView<'_> {
 
 fn persistent_totals(queue: QueueId, storage: &ShardStorage) -> MessageCount {
     let is_persistent_ready = |lane: QueueLane| ReadyMessages::holds(lane) && !lane.is_transient();
-    let summaries = storage.store.streams_of(queue.0).filter(|(stream, _)| is_persistent_ready(QueueLane(stream.lane)));
+    let summaries = storage.store.lanes_of(queue.0).filter(|(lane_id, _)| is_persistent_ready(QueueLane(lane_id.lane)));
     summaries.fold(MessageCount::default(), |sum, (_, summary)| {
         sum + MessageCount { count: summary.count, body_bytes: summary.weight }
     })

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::message_memory::ReadDemand;
 use super::paged_lane::{FetchedRecords, LaneFront, PagedLane};
 use super::queue_store::QueueStore;
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::message_count::MessageCount;
 use crate::queue::queue_entry::QueueEntry;
 use crate::queue::queue_lane::QueueLane;
@@ -60,7 +60,7 @@ impl Backlog {
     #[inline]
     pub fn push(&mut self, entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         self.totals.add(&entry);
-        self.paged_lanes[if entry.place.is_some() { PERSISTENT } else { TRANSIENT }].push(entry, demand, store);
+        self.paged_lanes[if entry.location.is_some() { PERSISTENT } else { TRANSIENT }].push(entry, demand, store);
     }
 
     /// The lane that has the first entry. Returns `None` and starts a fetch if that entry may not be in memory.
@@ -123,7 +123,7 @@ impl Backlog {
         self.totals = MessageCount::default();
     }
 
-    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut MessageCopier) {
         for paged in &mut self.paged_lanes {
             paged.detach(positions, copier);
         }

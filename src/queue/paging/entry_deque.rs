@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::queue_entry::QueueEntry;
 
 const CHUNK_ENTRIES: usize = 512;
@@ -112,7 +112,7 @@ impl EntryDeque {
     }
 
     /// Copies the messages at these positions, which are among the last, out of their receive buffers.
-    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut MessageCopier) {
         let newest_first = self.front.iter_mut().chain(self.rest.iter_mut().flatten()).rev();
         let pending_detach = newest_first.take_while(|entry| entry.position >= positions.start);
         let messages =

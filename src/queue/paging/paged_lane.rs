@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::entry_deque::EntryDeque;
 use super::message_memory::ReadDemand;
 use super::queue_store::QueueStore;
-use crate::message::Copier;
-use crate::queue::inspection::Sight;
+use crate::message::MessageCopier;
+use crate::queue::inspection::PeekResult;
 use crate::queue::message_count::MessageCount;
 use crate::queue::queue_entry::{QueueEntry, RecordAge, RecordLocation};
 use crate::queue::queue_lane::QueueLane;
@@ -79,16 +79,16 @@ impl PagedLane {
     }
 
     /// Up to `count` messages after the first `skip`, or the seqs from which to fetch them.
-    pub fn look(&self, skip: u64, count: usize, store: &QueueStore<'_>) -> Sight {
+    pub fn peek(&self, skip: u64, count: usize, store: &QueueStore<'_>) -> PeekResult {
         let Some(skip) = skip.checked_sub(self.head.len() as u64) else {
-            return Sight::of(self.head.iter_from(skip as usize), count);
+            return PeekResult::of(self.head.iter_from(skip as usize), count);
         };
         if let Some(skip) = skip.checked_sub(self.stored.count) {
-            return Sight::of(self.tail.iter_from(skip as usize), count);
+            return PeekResult::of(self.tail.iter_from(skip as usize), count);
         }
         let nth = |skip| store.storage.store.nth_live(store.lane_id(self.lane), self.stored_seqs.clone(), skip);
         let [start, end] = [skip, skip + count as u64].map(|skip| nth(skip).unwrap_or(self.stored_seqs.end));
-        if start < end { Sight::InLog(self.lane, start..end) } else { Sight::Here(Vec::new()) }
+        if start < end { PeekResult::InLog(self.lane, start..end) } else { PeekResult::Here(Vec::new()) }
     }
 
     pub fn decode(&self, record: &Record) -> Option<QueueEntry> {
@@ -106,8 +106,8 @@ impl PagedLane {
             store.release(entry);
             return true;
         }
-        let is_stored = |place: RecordLocation| self.stored_seqs.contains(&place.seq) && store.is_live(place);
-        if self.stored.count == 0 || !shown.place.is_some_and(is_stored) {
+        let is_stored = |location: RecordLocation| self.stored_seqs.contains(&location.seq) && store.is_live(location);
+        if self.stored.count == 0 || !shown.location.is_some_and(is_stored) {
             return false;
         }
         store.settle(shown);
@@ -154,8 +154,8 @@ impl PagedLane {
     #[inline]
     pub fn push(&mut self, mut entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         let memory = &mut store.storage.memory;
-        debug_assert!(entry.place.is_none_or(|place| place.lane == self.lane), "an entry is pushed to its own lane");
-        if entry.place.is_none() {
+        debug_assert!(entry.location.is_none_or(|location| location.lane == self.lane), "an entry is pushed to its own lane");
+        if entry.location.is_none() {
             debug_assert!(self.tail.back().is_none_or(|last| last.position < entry.position), "positions rise");
             self.tail.push(entry);
         } else if self.stored.count == 0 && memory.may_cache(self.head.weight(), demand) {
@@ -169,7 +169,7 @@ impl PagedLane {
 
     fn move_to_log(&mut self, entry: &mut QueueEntry, store: &mut QueueStore<'_>) -> usize {
         let freed = store.page_out(entry, self.lane);
-        let seq = entry.place.expect("paging out gives a place").seq;
+        let seq = entry.location.expect("paging out gives a place").seq;
         debug_assert!(self.stored.count == 0 || seq >= self.stored_seqs.end, "seqs rise within a lane");
         self.stored_seqs = if self.stored.count == 0 { seq } else { self.stored_seqs.start }..seq + 1;
         self.stored.add(entry);
@@ -245,7 +245,7 @@ impl PagedLane {
         let head = std::mem::take(&mut self.head);
         let stored = std::mem::take(&mut self.stored);
         let tail = std::mem::take(&mut self.tail);
-        let first_in_head = head.front().and_then(|entry| entry.place).map(|place| place.seq);
+        let first_in_head = head.front().and_then(|entry| entry.location).map(|location| location.seq);
         if let Some(first) = first_in_head.or((stored.count > 0).then_some(self.stored_seqs.start)) {
             let end = store.summary(self.lane).seqs.end;
             store.settle_range(self.lane, first..end, head.body_bytes() + stored.body_bytes);
@@ -256,7 +256,7 @@ impl PagedLane {
         }
     }
 
-    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut MessageCopier) {
         self.head.detach(positions, copier);
         self.tail.detach(positions, copier);
     }

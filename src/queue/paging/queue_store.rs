@@ -33,11 +33,11 @@ impl QueueStore<'_> {
         let store = &self.storage.store;
         store.is_failing()
             || store.unwritten_bytes() > store.unwritten_limit_bytes()
-            || store.script(self.owner.0).is_some_and(|batch| batch.is_behind)
+            || store.write_batch(self.owner.0).is_some_and(|batch| batch.is_behind)
     }
 
-    pub fn is_live(&self, place: RecordLocation) -> bool {
-        self.storage.store.is_live(self.lane_id(place.lane), place.seq)
+    pub fn is_live(&self, location: RecordLocation) -> bool {
+        self.storage.store.is_live(self.lane_id(location.lane), location.seq)
     }
 
     pub fn is_empty(&self, lane: QueueLane) -> bool {
@@ -78,17 +78,17 @@ impl QueueStore<'_> {
 
     #[inline]
     pub fn settle(&mut self, entry: &QueueEntry) {
-        if let Some(RecordLocation { lane, seq }) = entry.place {
+        if let Some(RecordLocation { lane, seq }) = entry.location {
             self.settle_range(lane, seq..seq + 1, entry.body_bytes.into());
         }
     }
 
     /// Reserves the next seq of `lane` for the entry. The caller appends the message under the returned lane entry.
     pub fn reserve(&mut self, entry: &mut QueueEntry, lane: QueueLane) -> LaneEntry {
-        let stream = self.lane_id(lane);
-        let seq = self.storage.store.reserve(stream);
-        entry.place = Some(RecordLocation { lane, seq });
-        LaneEntry { stream, seq, weight: entry.body_bytes, note: entry.note() }
+        let lane_id = self.lane_id(lane);
+        let seq = self.storage.store.reserve(lane_id);
+        entry.location = Some(RecordLocation { lane, seq });
+        LaneEntry { lane_id, seq, weight: entry.body_bytes, note: entry.note() }
     }
 
     /// Appends the entry's message, which must be in memory, to `lane`.
@@ -102,7 +102,7 @@ impl QueueStore<'_> {
     /// of a persistent entry.
     pub fn relocate(&mut self, entry: &mut QueueEntry, lane: QueueLane) {
         let is_persistent = entry.is_persistent();
-        let Some(old) = entry.place.take() else { return };
+        let Some(old) = entry.location.take() else { return };
         if is_persistent {
             self.write(entry, lane);
         }
@@ -112,7 +112,7 @@ impl QueueStore<'_> {
     /// Takes the entry's message out of memory, after writing it to `lane` if it has no record. Returns the bytes
     /// freed.
     pub fn page_out(&mut self, entry: &mut QueueEntry, lane: QueueLane) -> usize {
-        if entry.place.is_none() {
+        if entry.location.is_none() {
             self.write(entry, lane);
         }
         let freed = entry.message.take().map_or(0, |message| message.weight());
@@ -122,8 +122,8 @@ impl QueueStore<'_> {
 
     /// Reserves the next seq of `lane` for a record that has a note and no payload. The caller appends it.
     pub fn reserve_note(&mut self, lane: QueueLane, note: RecordNote) -> LaneEntry {
-        let stream = self.lane_id(lane);
-        LaneEntry { stream, seq: self.storage.store.reserve(stream), weight: 0, note }
+        let lane_id = self.lane_id(lane);
+        LaneEntry { lane_id, seq: self.storage.store.reserve(lane_id), weight: 0, note }
     }
 
     /// Appends a record without a payload, and returns its seq.

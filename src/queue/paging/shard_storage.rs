@@ -81,7 +81,7 @@ impl ShardStorage {
     /// Sends `reply` once all that has been logged so far is safe, and after the replies that already wait.
     #[inline]
     pub fn reply_after_sync(&mut self, shard: ShardId, reply: Command, outbox: &mut Outbox) {
-        let position = self.store.mark();
+        let position = self.store.request_sync();
         if self.awaiting_sync.is_empty() && self.store.is_safe(position) {
             outbox.send(shard, reply);
         } else {

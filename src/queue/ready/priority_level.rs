@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::requeued_messages::{FrontPaging, RequeuedMessages};
 use crate::id::NEVER;
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{Backlog, FetchedRecords, PagedLane, QueueStore, ReadDemand};
 use crate::queue::queue_entry::QueueEntry;
@@ -176,7 +176,7 @@ impl PriorityLevel {
         self.expiring.purge(store);
     }
 
-    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut MessageCopier) {
         self.fresh.detach(positions, copier);
     }
 

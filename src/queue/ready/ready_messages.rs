@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::priority_level::{ExpiryScope, PriorityLevel};
 use super::requeued_messages::FrontPaging;
 use crate::id::Millis;
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, QueueStore, ReadDemand};
 use crate::queue::queue_entry::{QueueEntry, first_position};
@@ -195,7 +195,7 @@ impl ReadyMessages {
         self.totals = MessageCount::default();
     }
 
-    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut Copier) {
+    pub fn detach(&mut self, positions: &Range<u64>, copier: &mut MessageCopier) {
         for level in self.levels() {
             level.detach(positions, copier);
         }

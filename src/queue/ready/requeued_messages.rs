@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use crate::collections::ChunkedMap;
 use crate::id::{Millis, NEVER};
-use crate::message::{Copier, Message};
-use crate::queue::inspection::Sight;
+use crate::message::{MessageCopier, Message};
+use crate::queue::inspection::PeekResult;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, QueueStore};
 use crate::queue::queue_entry::{QueueEntry, RecordLocation};
@@ -49,7 +49,7 @@ impl RequeuedMessages {
 
     pub fn insert(&mut self, mut entry: QueueEntry, store: &mut QueueStore<'_>) {
         if let Some(message) = &mut entry.message {
-            Copier::default().detach(message);
+            MessageCopier::default().detach(message);
         }
         self.totals.add(&entry);
         store.storage.memory.add_tracked(1);
@@ -64,11 +64,11 @@ impl RequeuedMessages {
         debug_assert_eq!(self.totals.count, self.entries.len() as u64, "the count matches the entries");
     }
 
-    pub fn look(&self, skip: u64, count: usize) -> Sight {
+    pub fn peek(&self, skip: u64, count: usize) -> PeekResult {
         let mut entries = self.entries.values_after(skip as usize).peekable();
-        match entries.peek().filter(|first| first.message.is_none()).and_then(|first| first.place) {
-            Some(RecordLocation { lane, seq }) => Sight::InLog(lane, seq..seq + 1),
-            None => Sight::of(entries, count),
+        match entries.peek().filter(|first| first.message.is_none()).and_then(|first| first.location) {
+            Some(RecordLocation { lane, seq }) => PeekResult::InLog(lane, seq..seq + 1),
+            None => PeekResult::of(entries, count),
         }
     }
 
@@ -83,14 +83,14 @@ impl RequeuedMessages {
         if first.message.is_some() {
             return Some(first);
         }
-        let start = first.place.filter(|_| self.fetching.is_none())?;
+        let start = first.location.filter(|_| self.fetching.is_none())?;
         // The fetch includes the next entries for as long as their records follow closely in the same lane.
         let mut end = start.seq;
         let follows = |entry: &&QueueEntry| {
-            let Some(place) = entry.place else { return false };
-            let is_close = place.lane == start.lane && (end..end + 16).contains(&place.seq);
+            let Some(location) = entry.location else { return false };
+            let is_close = location.lane == start.lane && (end..end + 16).contains(&location.seq);
             if is_close {
-                end = place.seq + 1;
+                end = location.seq + 1;
             }
             is_close
         };
@@ -125,12 +125,12 @@ impl RequeuedMessages {
         let Some((_, positions)) = self.fetching.take_if(|(awaited, _)| *awaited == start) else { return false };
         for position in positions {
             let Some(entry) = self.entries.get_mut(position).filter(|entry| entry.message.is_none()) else { continue };
-            let Some(place) =
-                entry.place.filter(|place| place.lane == fetched.lane && fetched.seqs.contains(&place.seq))
+            let Some(location) =
+                entry.location.filter(|location| location.lane == fetched.lane && fetched.seqs.contains(&location.seq))
             else {
                 continue;
             };
-            let index = fetched.records.binary_search_by_key(&place.seq, |record| record.seq);
+            let index = fetched.records.binary_search_by_key(&location.seq, |record| record.seq);
             entry.message = index.ok().and_then(|index| Message::from_stored(&fetched.records[index].payload));
             store.admit(entry);
             if entry.message.is_none() {
@@ -157,7 +157,7 @@ impl RequeuedMessages {
     ) -> usize {
         let spares_first = front == FrontPaging::Keep;
         let Some((first, _)) = self.entries.first() else { return 0 };
-        if let Some(entry) = self.entries.get_mut(first).filter(|entry| spares_first && entry.place.is_none()) {
+        if let Some(entry) = self.entries.get_mut(first).filter(|entry| spares_first && entry.location.is_none()) {
             store.write(entry, lane);
         }
         let start = std::mem::take(&mut self.cursor).max(first + u64::from(spares_first));

@@ -137,15 +137,15 @@ impl QueueContents {
     pub fn open(owner: u64, transients: Transients, store: &mut Store, disk: &mut dyn Disk) -> io::Result<Self> {
         let mut source = OwnerReader { owner, unreadable: 0 };
         let mut recovered = RecoveredQueue::default();
-        let lanes = store.streams_of(owner).map(|(stream, summary)| (QueueLane(stream.lane), summary));
+        let lanes = store.lanes_of(owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary));
         recovered.lanes.extend(lanes.filter(|(lane, _)| transients == Transients::Included || !lane.is_transient()));
         let log = &mut OfflineLog { store, disk };
         let mut delivery_counts = HashMap::default();
         source.read_all(QueueLane::DELIVERED, log, |record| recovered.records.push((QueueLane::DELIVERED, record)))?;
         source.read_all(QueueLane::CLOCK, log, |record| recovered.records.push((QueueLane::CLOCK, record)))?;
         source.read_all(QueueLane::COUNTS, log, |record| {
-            if let Some((place, count)) = delivery_count_in(&record) {
-                delivery_counts.insert(place, count);
+            if let Some((location, count)) = delivery_count_in(&record) {
+                delivery_counts.insert(location, count);
             }
         })?;
         let cursors = recovered.lanes.iter().filter_map(|(lane, summary)| {
@@ -223,14 +223,14 @@ impl QueueContents {
     fn take_front(&mut self, index: usize, log: &mut OfflineLog<'_>) -> io::Result<Option<ContentsItem>> {
         let cursor = &mut self.cursors[index];
         let mut entry = cursor.ahead.pop_front().expect("only a cursor with a front is lined up");
-        let place = entry.place.expect("an entry that was read has a place");
+        let location = entry.location.expect("an entry that was read has a place");
         if entry.message.is_none() {
-            let records = self.source.read(place.lane, &mut (place.seq..place.seq + 1), 1, log)?;
-            entry.message = records.first().and_then(|record| self.source.decode(place.lane, record)?.message);
+            let records = self.source.read(location.lane, &mut (location.seq..location.seq + 1), 1, log)?;
+            entry.message = records.first().and_then(|record| self.source.decode(location.lane, record)?.message);
         }
         entry.shift_times(self.clock_offset);
-        entry.redelivered |= self.delivered.contains(place);
-        if let Some(count) = self.delivery_counts.get(&place) {
+        entry.redelivered |= self.delivered.contains(location);
+        if let Some(count) = self.delivery_counts.get(&location) {
             entry.delivery_count = *count;
             entry.redelivered = true;
         }

@@ -31,10 +31,10 @@ impl RecoveredQueue {
     }
 
     /// Takes the next record of a lane that is read at the start.
-    pub fn add(&mut self, stream: LaneId, record: &Record, store: &Store) {
-        match QueueLane(stream.lane) {
+    pub fn add(&mut self, lane_id: LaneId, record: &Record, store: &Store) {
+        match QueueLane(lane_id.lane) {
             QueueLane::COUNTS => {
-                let is_live = |place: RecordLocation| store.is_live(LaneId { lane: place.lane.0, ..stream }, place.seq);
+                let is_live = |location: RecordLocation| store.is_live(LaneId { lane: location.lane.0, ..lane_id }, location.seq);
                 if let Some(stale) = self.counts.recover(record, is_live) {
                     self.stale_counts.push(stale);
                 }

@@ -68,8 +68,8 @@ impl Restorer {
     }
 
     fn append(&self, lane: QueueLane, weight: u32, note: RecordNote, payload: &[&[u8]], store: &mut Store) {
-        let stream = LaneId { owner: self.queue.0, lane: lane.0 };
-        let seq = store.reserve(stream);
-        store.append(&[LaneEntry { stream, seq, weight, note }], payload);
+        let lane_id = LaneId { owner: self.queue.0, lane: lane.0 };
+        let seq = store.reserve(lane_id);
+        store.append(&[LaneEntry { lane_id, seq, weight, note }], payload);
     }
 }

@@ -132,7 +132,7 @@ impl Queue {
             return self.lifecycle.committed(&self.placed, &mut store, context.outbox);
         }
         let prepare =
-            |entry: &mut QueueEntry| entry.redelivered |= entry.place.is_some_and(|place| delivered.contains(place));
+            |entry: &mut QueueEntry| entry.redelivered |= entry.location.is_some_and(|location| delivered.contains(location));
         match &mut self.features {
             None => self.ready.load(fetched, prepare, &mut store),
             Some(features) => features.load(fetched, prepare, &mut self.ready, &mut store),

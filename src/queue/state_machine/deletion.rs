@@ -62,7 +62,7 @@ impl Queue {
     }
 
     /// The catalog has forgotten the queue, or another node takes it over.
-    pub fn abolish(&mut self, context: &mut QueueContext<'_>) {
+    pub fn on_removed(&mut self, context: &mut QueueContext<'_>) {
         self.cancel_consumers(usize::MAX, context.outbox);
         self.drop_messages(context);
         self.lifecycle.forgotten(self.dead_letters(), context.outbox);

@@ -1,7 +1,7 @@
 //! The work that a shard asks of its queues to free memory and to prepare for a stop.
 
 use super::queue::Queue;
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::paging::ShardStorage;
 use crate::queue::ready::FrontPaging;
 
@@ -43,7 +43,7 @@ impl Queue {
 
     /// Copies out the messages that have stayed since the sweep before, so that they pin no receive buffer. Returns
     /// whether some may be left for the next sweep.
-    pub fn sweep(&mut self, copier: &mut Copier) -> bool {
+    pub fn sweep(&mut self, copier: &mut MessageCopier) -> bool {
         self.ready.detach(&self.pending_detach, copier);
         self.deliveries.unacked.detach_before(self.pending_detach.end, copier);
         self.pending_detach = self.pending_detach.end..self.ready.next_position();

@@ -1,7 +1,7 @@
 //! What the management API reads from a queue and does to it.
 
 use super::queue::Queue;
-use crate::queue::inspection::{QueueFacts, QueueSample, QueueView, Strand};
+use crate::queue::inspection::{QueueFacts, QueueSample, QueueView, MessageSequence};
 use crate::queue::paging::ShardStorage;
 use crate::queue::queue_entry::QueueEntry;
 
@@ -18,14 +18,14 @@ pub enum PurgeScope {
 impl Queue {
     /// The figures from which the queue's rates are computed, or `None` if all are zero.
     pub fn sample(&self) -> Option<QueueSample> {
-        self.survey().sample()
+        self.view().sample()
     }
 
     pub fn facts(&self, storage: &ShardStorage) -> QueueFacts {
-        self.survey().facts(storage)
+        self.view().facts(storage)
     }
 
-    pub fn survey(&self) -> QueueView<'_> {
+    pub fn view(&self) -> QueueView<'_> {
         let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
         let owner = self.owner;
         let features = self.features.as_deref();
@@ -34,7 +34,7 @@ impl Queue {
 
     /// Drops the waiting messages that an operator has selected, or all if `which` is `None`. Returns how many it
     /// dropped.
-    pub fn cancel(&mut self, which: Option<Vec<(Strand, QueueEntry)>>, storage: &mut ShardStorage) -> u64 {
+    pub fn cancel(&mut self, which: Option<Vec<(MessageSequence, QueueEntry)>>, storage: &mut ShardStorage) -> u64 {
         let mut store = self.store(storage);
         self.deferred_mut().map_or(0, |deferred| deferred.cancel(which, &mut store))
     }
@@ -44,7 +44,7 @@ impl Queue {
         let mut store = self.store(storage);
         let mut count = 0;
         if scope != PurgeScope::Waiting {
-            count += self.survey().ready_count();
+            count += self.view().ready_count();
             self.ready.purge(&mut store);
         }
         if let Some(features) = &mut self.features {

@@ -4,7 +4,7 @@ use super::queue::{Queue, QueueContext, STEPS_PER_COMMAND};
 use crate::catalog::{QueueKind, QueueSettings};
 use crate::command::{PublishSource, ToSession};
 use crate::message::Message;
-use crate::queue::admission::{Admission, Claims};
+use crate::queue::admission::{Admission, PendingAppends};
 use crate::queue::consumers::DeliveryOrigin;
 use crate::queue::features::{DeferredMessages, QueueFeatures, store_only};
 use crate::queue::paging::{ReadDemand, ShardStorage};
@@ -22,7 +22,7 @@ impl Queue {
         &mut self,
         message: Message,
         source: &PublishSource,
-        appends: &mut Claims,
+        appends: &mut PendingAppends,
         storage: &mut ShardStorage,
     ) -> Admission {
         self.is_swept = false;
@@ -69,7 +69,7 @@ impl Queue {
             && !self.deferred().is_some_and(DeferredMessages::is_staging_full)
             && let Some(consumer) = self.consumers.next_turn()
         {
-            if consumer.no_ack && entry.place.is_none() && self.features.is_none() {
+            if consumer.no_ack && entry.location.is_none() && self.features.is_none() {
                 return self.deliveries.give_up(entry, consumer, &mut store, context.outbox);
             }
             if !consumer.must_borrow {

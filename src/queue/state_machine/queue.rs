@@ -63,11 +63,11 @@ impl Queue {
         recovered: RecoveredQueue,
         storage: &mut ShardStorage,
     ) -> Self {
-        Self::on_streams(placed.handle.id, placed, policies, recovered, storage)
+        Self::on_lanes(placed.handle.id, placed, policies, recovered, storage)
     }
 
     /// Opens a queue whose lanes belong to `owner`.
-    pub(crate) fn on_streams(
+    pub(crate) fn on_lanes(
         owner: QueueId,
         placed: PlacedQueue,
         policies: EffectivePolicies,
@@ -162,8 +162,8 @@ impl Queue {
     }
 
     /// Whether a stop now could duplicate a message, undo a rejection or cut off a deletion.
-    pub fn is_in_midst(&self) -> bool {
-        self.lifecycle.delays_stop() || self.deferred().is_some_and(DeferredMessages::is_in_midst)
+    pub fn delays_stop(&self) -> bool {
+        self.lifecycle.delays_stop() || self.deferred().is_some_and(DeferredMessages::delays_stop)
     }
 
     /// How many forwarded messages still await an answer from a target.
@@ -201,9 +201,9 @@ impl Queue {
 /// Drops every lane but those of the forwarder.
 pub fn drop_all_but_dead_letters(store: &mut QueueStore<'_>) {
     let log = &mut store.storage.store;
-    for (stream, _) in Vec::from_iter(log.streams_of(store.owner.0)) {
-        if !Forwarder::keeps(QueueLane(stream.lane)) {
-            log.drop_stream(stream);
+    for (lane_id, _) in Vec::from_iter(log.lanes_of(store.owner.0)) {
+        if !Forwarder::keeps(QueueLane(lane_id.lane)) {
+            log.drop_lane(lane_id);
         }
     }
 }

@@ -18,9 +18,9 @@ impl Queue {
             let mut steps = STEPS_PER_TIMER;
             features.run_due_work(&mut steps, &mut self.ready, &mut store);
         }
-        let ready = self.survey().ready_count();
+        let ready = self.view().ready_count();
         let consumers = saturated(self.consumers.len() as u64);
-        let messages = ready + self.survey().waiting().count;
+        let messages = ready + self.view().waiting().count;
         let is_capping = store.storage.memory.is_capping;
         let is_quorum = self.features.as_ref().is_some_and(|features| features.settings.kind == QueueKind::Quorum);
         let conditions = RequestConditions {

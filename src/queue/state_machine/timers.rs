@@ -19,9 +19,9 @@ impl Queue {
         }
     }
 
-    /// When [`Queue::ring`] next has something to do, in the shard's time.
+    /// When [`Queue::on_timer`] next has something to do, in the shard's time.
     #[inline]
-    pub fn alarm(&self) -> Option<Millis> {
+    pub fn next_deadline(&self) -> Option<Millis> {
         if !self.is_in_use() && self.consumers.len() > 0 {
             return Some(0);
         }
@@ -44,7 +44,7 @@ impl Queue {
     }
 
     /// Does the work that is due: expiry, retries, forwarding and the next stage of a deletion.
-    pub fn ring(&mut self, catalog: &Catalog, context: &mut QueueContext<'_>) {
+    pub fn on_timer(&mut self, catalog: &Catalog, context: &mut QueueContext<'_>) {
         if !self.is_in_use() && (self.consumers.len() > 0 || self.features.is_none()) {
             self.cancel_consumers(CANCELLED_AT_ONCE, context.outbox);
             return self.advance_deletion(context);

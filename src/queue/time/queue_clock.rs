@@ -101,12 +101,12 @@ impl QueueClock {
     #[cold]
     pub fn write_note(&mut self, store: &mut QueueStore<'_>) {
         self.note.written_at = store.now();
-        let stream = store.lane_id(QueueLane::CLOCK);
-        let former = store.storage.store.summary(stream).seqs;
+        let lane_id = store.lane_id(QueueLane::CLOCK);
+        let former = store.storage.store.summary(lane_id).seqs;
         let fields = [self.note.offset as u64, self.note.written_at];
         store.append_note(QueueLane::CLOCK, fields.into_iter().flat_map(u64::to_be_bytes).collect());
         if !former.is_empty() {
-            store.storage.store.settle(stream, former, 0);
+            store.storage.store.settle(lane_id, former, 0);
         }
     }
 }

@@ -12,7 +12,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::id::{Millis, NEVER};
-use crate::message::Copier;
+use crate::message::MessageCopier;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{Backlog, FetchedRecords, PagedLane, QueueStore, ReadDemand};
 use crate::queue::queue_entry::{QueueEntry, RecordLocation};
@@ -158,9 +158,9 @@ impl TimingWheel {
 
     pub fn push(&mut self, mut entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         if let Some(message) = &mut entry.message {
-            Copier::default().detach(message);
+            MessageCopier::default().detach(message);
         }
-        let slot = entry.place.map_or_else(|| self.first_slot(entry.due, store), |place| WheelSlot::of(place.lane));
+        let slot = entry.location.map_or_else(|| self.first_slot(entry.due, store), |location| WheelSlot::of(location.lane));
         self.put(slot, entry, demand, store);
     }
 
@@ -231,7 +231,7 @@ impl TimingWheel {
     /// Moves the first message of a slot into a narrower bucket. Returns the location that the message has left.
     fn cascade(&mut self, from: WheelSlot, store: &mut QueueStore<'_>) -> Option<RecordLocation> {
         let mut entry = self.pop(from, store)?;
-        let left = entry.place;
+        let left = entry.location;
         let slot = self.slot(entry.due, from.rank.saturating_sub(1), from.first_rank, store);
         store.relocate(&mut entry, slot.lane(self.purpose, self.priority));
         self.put(slot, entry, ReadDemand::Later, store);

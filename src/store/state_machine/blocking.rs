@@ -12,7 +12,7 @@ impl Store {
     /// records, at least one if any is intact, and the number of damaged records that it has skipped.
     pub fn read_next(
         &mut self,
-        stream: LaneId,
+        lane_id: LaneId,
         seqs: &mut Range<u64>,
         max_bytes: usize,
         disk: &mut dyn Disk,
@@ -20,7 +20,7 @@ impl Store {
         let mut intact = Vec::new();
         let mut damaged = 0;
         while intact.is_empty() && !seqs.is_empty() {
-            self.fetch(stream, seqs.clone(), max_bytes);
+            self.fetch(lane_id, seqs.clone(), max_bytes);
             self.drive(disk)?;
             while let Some(event) = self.next_event() {
                 if let StoreEvent::Fetched { until, records, lost, .. } = event {
@@ -34,11 +34,11 @@ impl Store {
     }
 
     /// Calls `take` with every intact record of a lane. Returns how many records are damaged.
-    pub fn read_each(&mut self, stream: LaneId, disk: &mut dyn Disk, mut take: impl FnMut(Record)) -> io::Result<u64> {
-        let mut seqs = self.summary(stream).seqs;
+    pub fn read_each(&mut self, lane_id: LaneId, disk: &mut dyn Disk, mut take: impl FnMut(Record)) -> io::Result<u64> {
+        let mut seqs = self.summary(lane_id).seqs;
         let mut damaged = 0;
         while !seqs.is_empty() {
-            let (records, passed) = self.read_next(stream, &mut seqs, usize::MAX, disk)?;
+            let (records, passed) = self.read_next(lane_id, &mut seqs, usize::MAX, disk)?;
             for record in records {
                 take(record);
             }
@@ -52,7 +52,7 @@ impl Store {
         if self.writer.is_busy() || self.fetches.is_busy() || self.compactor.is_busy() {
             return Err(io::Error::other("the store still awaits the result of a request"));
         }
-        self.mark();
+        self.request_sync();
         self.fetches.retry();
         while let Some(DiskRequest { id, operation }) = self.poll_fetches(true).or_else(|| self.flush()) {
             let result = disk.perform(operation);

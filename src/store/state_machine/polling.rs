@@ -51,7 +51,7 @@ impl Store {
     /// grouped.
     fn close_at(&self) -> Option<Millis> {
         let closed = self.tail.closed();
-        let close_at = if closed < self.wanted { 0 } else { self.lazy_at.unwrap_or(0) };
+        let close_at = if closed < self.sync_requested { 0 } else { self.lazy_at.unwrap_or(0) };
         (closed < self.tail.position() && self.writer.is_idle() && !self.writer.is_failing()).then_some(close_at)
     }
 

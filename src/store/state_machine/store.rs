@@ -30,7 +30,7 @@ pub struct Store {
     pub(super) compactor: Compactor,
     pub(super) events: VecDeque<StoreEvent>,
     /// The latest position for which a sync was requested.
-    pub(super) wanted: LogPosition,
+    pub(super) sync_requested: LogPosition,
     /// When the open batch is written even if nobody asks.
     pub(super) lazy_at: Option<Millis>,
     pub(super) now: Millis,
@@ -58,7 +58,7 @@ impl Store {
             fetches: Fetches::default(),
             compactor: Compactor::new(config, ballast_bytes),
             events: VecDeque::new(),
-            wanted: LogPosition::default(),
+            sync_requested: LogPosition::default(),
             lazy_at: None,
             now: 0,
             write_batches: WriteBatches::default(),
@@ -75,34 +75,34 @@ impl Store {
     }
 
     /// The lanes that have live records, sorted.
-    pub fn streams(&self) -> impl Iterator<Item = (LaneId, LaneSummary)> {
+    pub fn lanes(&self) -> impl Iterator<Item = (LaneId, LaneSummary)> {
         self.lanes.ids().map(|id| (id, self.summary(id))).filter(|(_, summary)| summary.count > 0)
     }
 
-    pub fn summary(&self, stream: LaneId) -> LaneSummary {
-        self.script(stream.owner).map_or_else(|| self.lanes.summary(stream), |batch| batch.summary(stream.lane))
+    pub fn summary(&self, lane_id: LaneId) -> LaneSummary {
+        self.write_batch(lane_id.owner).map_or_else(|| self.lanes.summary(lane_id), |batch| batch.summary(lane_id.lane))
     }
 
-    pub(in crate::store) fn liveness(&self, stream: LaneId) -> Option<&Liveness> {
-        match self.script(stream.owner) {
-            Some(batch) => batch.liveness(stream.lane),
-            None => Some(self.lanes.get(stream)?.liveness()),
+    pub(in crate::store) fn liveness(&self, lane_id: LaneId) -> Option<&Liveness> {
+        match self.write_batch(lane_id.owner) {
+            Some(batch) => batch.liveness(lane_id.lane),
+            None => Some(self.lanes.get(lane_id)?.liveness()),
         }
     }
 
     /// The seq of the live record that has `skip` others of `seqs` before it.
-    pub fn nth_live(&self, stream: LaneId, seqs: Range<u64>, skip: u64) -> Option<u64> {
-        self.liveness(stream)?.seqs.nth_in(seqs, skip)
+    pub fn nth_live(&self, lane_id: LaneId, seqs: Range<u64>, skip: u64) -> Option<u64> {
+        self.liveness(lane_id)?.seqs.nth_in(seqs, skip)
     }
 
-    pub fn streams_of(&self, owner: u64) -> impl Iterator<Item = (LaneId, LaneSummary)> {
+    pub fn lanes_of(&self, owner: u64) -> impl Iterator<Item = (LaneId, LaneSummary)> {
         let batched =
-            self.script(owner).into_iter().flat_map(WriteBatch::lanes).map(move |lane| LaneId { owner, lane });
+            self.write_batch(owner).into_iter().flat_map(WriteBatch::lanes).map(move |lane| LaneId { owner, lane });
         self.lanes.owned_by(owner).chain(batched).map(|id| (id, self.summary(id)))
     }
 
-    pub fn is_live(&self, stream: LaneId, seq: u64) -> bool {
-        self.liveness(stream).is_some_and(|liveness| liveness.seqs.contains(seq))
+    pub fn is_live(&self, lane_id: LaneId, seq: u64) -> bool {
+        self.liveness(lane_id).is_some_and(|liveness| liveness.seqs.contains(seq))
     }
 
     /// Above every seq that the log has had.
@@ -111,36 +111,36 @@ impl Store {
     }
 
     /// Begins a [`WriteBatch`] that continues the lanes of `original`. Returns the owner of the batch's lanes.
-    pub(crate) fn begin_script(&mut self, original: u64, fresh_seq: u64) -> u64 {
+    pub(crate) fn begin_write_batch(&mut self, original: u64, fresh_seq: u64) -> u64 {
         let lanes = self.lanes.owned_by(original).filter_map(|id| Some((id.lane, self.liveness(id)?.clone())));
         self.write_batches.begin(WriteBatch::new(lanes.collect(), fresh_seq))
     }
 
     #[inline]
-    pub(crate) fn script(&self, owner: u64) -> Option<&WriteBatch> {
+    pub(crate) fn write_batch(&self, owner: u64) -> Option<&WriteBatch> {
         self.write_batches.get(owner)
     }
 
-    pub(crate) fn has_used_scripts(&self) -> bool {
+    pub(crate) fn has_used_write_batches(&self) -> bool {
         self.write_batches.have_been_used()
     }
 
-    pub(crate) fn scripts(&mut self) -> &mut WriteBatches {
+    pub(crate) fn write_batches(&mut self) -> &mut WriteBatches {
         &mut self.write_batches
     }
 
     /// The lane's next seq, which must be appended before the next poll. Seqs are consecutive while the lane has
     /// live records or reservations; otherwise they may jump ahead.
-    pub fn reserve(&mut self, stream: LaneId) -> u64 {
-        match self.write_batches.write(stream.owner) {
-            Some(batch) => batch.reserve(stream.lane),
-            None => self.lanes.reserve(stream),
+    pub fn reserve(&mut self, lane_id: LaneId) -> u64 {
+        match self.write_batches.write(lane_id.owner) {
+            Some(batch) => batch.reserve(lane_id.lane),
+            None => self.lanes.reserve(lane_id),
         }
     }
 
     /// Reserves a chosen seq, for copying a lane to an id that this log has never had. Seqs must rise.
-    pub fn reserve_at(&mut self, stream: LaneId, seq: u64) {
-        self.lanes.reserve_at(stream, seq);
+    pub fn reserve_at(&mut self, lane_id: LaneId, seq: u64) {
+        self.lanes.reserve_at(lane_id, seq);
     }
 
     /// A crash keeps all that `work` appends and settles, or nothing of it.
@@ -168,7 +168,7 @@ impl Store {
     /// Appends atomically with the append just before.
     pub fn append_along(&mut self, mut lane_entries: &[LaneEntry], payload: &[&[u8]]) {
         if let Some(batch) =
-            lane_entries.first().and_then(|lane_entry| self.write_batches.write(lane_entry.stream.owner))
+            lane_entries.first().and_then(|lane_entry| self.write_batches.write(lane_entry.lane_id.owner))
         {
             for lane_entry in lane_entries {
                 batch.append(lane_entry, payload);
@@ -189,7 +189,7 @@ impl Store {
             let extent = self.tail.append(group, payload);
             for lane_entry in group {
                 for (seqs, weight) in self.lanes.add(lane_entry, IndexEntry::new(lane_entry.seq, extent, group.len())) {
-                    self.settle_in_batch(lane_entry.stream, seqs, weight);
+                    self.settle_in_batch(lane_entry.lane_id, seqs, weight);
                 }
             }
         }
@@ -197,64 +197,64 @@ impl Store {
 
     /// Settles `seqs`, which may already be settled or only be reserved. `weight` is that of the records that this
     /// settles.
-    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>, weight: u64) {
+    pub fn settle(&mut self, lane_id: LaneId, seqs: Range<u64>, weight: u64) {
         self.make_room();
-        self.settle_in_batch(stream, seqs, weight);
+        self.settle_in_batch(lane_id, seqs, weight);
     }
 
-    fn settle_in_batch(&mut self, stream: LaneId, seqs: Range<u64>, weight: u64) {
-        if let Some(batch) = self.write_batches.write(stream.owner) {
-            batch.settle(stream.lane, seqs, weight);
-        } else if let Some(settled) = self.lanes.settle(stream, seqs, weight) {
-            self.tail.settle(stream, settled);
+    fn settle_in_batch(&mut self, lane_id: LaneId, seqs: Range<u64>, weight: u64) {
+        if let Some(batch) = self.write_batches.write(lane_id.owner) {
+            batch.settle(lane_id.lane, seqs, weight);
+        } else if let Some(settled) = self.lanes.settle(lane_id, seqs, weight) {
+            self.tail.settle(lane_id, settled);
         }
     }
 
     /// Sets the weight of a live lane. The log stores weights only in settlements, so this logs one for a seq that no
     /// record has.
-    pub(in crate::store) fn set_weight(&mut self, stream: LaneId, weight: u64) {
-        if self.lanes.get(stream).is_some() && self.lanes.weight(stream) != weight {
-            self.lanes.set_weight(stream, weight);
-            self.tail.settle(stream, u64::MAX - 1..u64::MAX);
+    pub(in crate::store) fn set_weight(&mut self, lane_id: LaneId, weight: u64) {
+        if self.lanes.get(lane_id).is_some() && self.lanes.weight(lane_id) != weight {
+            self.lanes.set_weight(lane_id, weight);
+            self.tail.settle(lane_id, u64::MAX - 1..u64::MAX);
         }
     }
 
     /// Settles all of a lane. None of its fetches is answered any more.
-    pub fn drop_stream(&mut self, stream: LaneId) {
-        self.settle(stream, 0..u64::MAX, u64::MAX);
-        self.cancel_fetches(|id| id == stream);
+    pub fn drop_lane(&mut self, lane_id: LaneId) {
+        self.settle(lane_id, 0..u64::MAX, u64::MAX);
+        self.cancel_fetches(|id| id == lane_id);
     }
 
     pub fn drop_owner(&mut self, owner: u64) {
-        for (stream, _) in self.streams_of(owner).collect::<Vec<_>>() {
-            self.settle_in_batch(stream, 0..u64::MAX, u64::MAX);
+        for (lane_id, _) in self.lanes_of(owner).collect::<Vec<_>>() {
+            self.settle_in_batch(lane_id, 0..u64::MAX, u64::MAX);
         }
         self.cancel_fetches(|id| id.owner == owner);
     }
 
     fn cancel_fetches(&mut self, is_dropped: impl Fn(LaneId) -> bool) {
-        self.events.retain(|event| !matches!(event, StoreEvent::Fetched { stream, .. } if is_dropped(*stream)));
+        self.events.retain(|event| !matches!(event, StoreEvent::Fetched { lane_id, .. } if is_dropped(*lane_id)));
         self.fetches.cancel(is_dropped);
     }
 
     /// Asks for the first live records of `seqs`. One [`StoreEvent::Fetched`] follows, with at least one if any is
     /// live.
-    pub fn fetch(&mut self, stream: LaneId, seqs: Range<u64>, max_bytes: usize) {
-        match self.write_batches.write(stream.owner) {
-            Some(batch) => batch.wishes.push(FetchRequest { lane: stream.lane, seqs, max_bytes }),
-            None => self.fetches.push(stream, seqs, max_bytes),
+    pub fn fetch(&mut self, lane_id: LaneId, seqs: Range<u64>, max_bytes: usize) {
+        match self.write_batches.write(lane_id.owner) {
+            Some(batch) => batch.fetch_requests.push(FetchRequest { lane: lane_id.lane, seqs, max_bytes }),
+            None => self.fetches.push(lane_id, seqs, max_bytes),
         }
     }
 
     /// Returns the position after all appends and settlements so far, and asks for it to be made safe at once.
-    pub fn mark(&mut self) -> LogPosition {
-        self.wanted = self.tail.position();
-        self.wanted
+    pub fn request_sync(&mut self) -> LogPosition {
+        self.sync_requested = self.tail.position();
+        self.sync_requested
     }
 
     /// The latest position for which a sync was requested.
-    pub(crate) fn wanted(&self) -> LogPosition {
-        self.wanted
+    pub(crate) fn sync_requested(&self) -> LogPosition {
+        self.sync_requested
     }
 
     pub fn is_safe(&self, position: LogPosition) -> bool {

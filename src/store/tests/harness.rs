@@ -20,22 +20,22 @@ pub fn small_segments() -> StoreConfig {
 pub fn contents(store: &mut Store, disk: &mut dyn Disk) -> (StoreModel, u64) {
     let mut model = StoreModel::default();
     let mut all_lost = 0;
-    for (stream, summary) in store.streams().collect::<Vec<_>>() {
+    for (lane_id, summary) in store.lanes().collect::<Vec<_>>() {
         let mut from = summary.seqs.start;
         while from < summary.seqs.end {
-            store.fetch(stream, from..summary.seqs.end, 100_000);
+            store.fetch(lane_id, from..summary.seqs.end, 100_000);
             store.drive(disk).unwrap();
             while let Some(event) = store.next_event() {
                 if let StoreEvent::Fetched { until, records, lost, .. } = event {
-                    model.0.extend(records.into_iter().map(|record| ((stream, record.seq), record)));
+                    model.0.extend(records.into_iter().map(|record| ((lane_id, record.seq), record)));
                     from = until;
                     all_lost += lost;
                 }
             }
         }
         if all_lost == 0 {
-            assert_eq!(summary.count, model.records(stream, 0..u64::MAX).count() as u64);
-            assert_eq!(summary.weight, model.weight(stream, 0..u64::MAX));
+            assert_eq!(summary.count, model.records(lane_id, 0..u64::MAX).count() as u64);
+            assert_eq!(summary.weight, model.weight(lane_id, 0..u64::MAX));
         }
     }
     (model, all_lost)
@@ -60,17 +60,17 @@ impl TestLog {
     }
 
     /// Appends records of 1,000 bytes.
-    pub fn append(&mut self, stream: LaneId, count: u64) -> Range<u64> {
-        let first = self.store.summary(stream).seqs.end;
+    pub fn append(&mut self, lane_id: LaneId, count: u64) -> Range<u64> {
+        let first = self.store.summary(lane_id).seqs.end;
         for _ in 0..count {
-            let seq = self.store.reserve(stream);
-            self.store.append(&[LaneEntry { stream, seq, weight: 1, note: RecordNote::new() }], &[&[seq as u8; 1000]]);
+            let seq = self.store.reserve(lane_id);
+            self.store.append(&[LaneEntry { lane_id, seq, weight: 1, note: RecordNote::new() }], &[&[seq as u8; 1000]]);
         }
         first..first + count
     }
 
-    pub fn settle(&mut self, stream: LaneId, seqs: Range<u64>) {
-        self.store.settle(stream, seqs.clone(), seqs.end - seqs.start);
+    pub fn settle(&mut self, lane_id: LaneId, seqs: Range<u64>) {
+        self.store.settle(lane_id, seqs.clone(), seqs.end - seqs.start);
     }
 
     /// Polls only when the store says that it has something to do.

@@ -21,19 +21,19 @@ impl StoreModel {
     pub fn apply(&mut self, change: &ModelChange) {
         match change {
             ModelChange::Append(lane_entries, payload) => {
-                for LaneEntry { stream, seq, weight, note } in lane_entries.iter().cloned() {
-                    self.0.insert((stream, seq), Record { seq, weight, note, payload: payload.clone() });
+                for LaneEntry { lane_id, seq, weight, note } in lane_entries.iter().cloned() {
+                    self.0.insert((lane_id, seq), Record { seq, weight, note, payload: payload.clone() });
                 }
             }
-            ModelChange::Settle(stream, seqs) => self.0.retain(|(id, seq), _| id != stream || !seqs.contains(seq)),
+            ModelChange::Settle(lane_id, seqs) => self.0.retain(|(id, seq), _| id != lane_id || !seqs.contains(seq)),
         }
     }
 
-    pub fn records(&self, stream: LaneId, seqs: Range<u64>) -> impl Iterator<Item = &Record> {
-        self.0.range((stream, seqs.start)..(stream, seqs.end)).map(|(_, record)| record)
+    pub fn records(&self, lane_id: LaneId, seqs: Range<u64>) -> impl Iterator<Item = &Record> {
+        self.0.range((lane_id, seqs.start)..(lane_id, seqs.end)).map(|(_, record)| record)
     }
 
-    pub fn weight(&self, stream: LaneId, seqs: Range<u64>) -> u64 {
-        self.records(stream, seqs).map(|record| u64::from(record.weight)).sum()
+    pub fn weight(&self, lane_id: LaneId, seqs: Range<u64>) -> u64 {
+        self.records(lane_id, seqs).map(|record| u64::from(record.weight)).sum()
     }
 }

@@ -88,27 +88,27 @@ impl StoreSimulation {
     }
 
     fn step(&mut self) {
-        let stream = self.any_lane();
+        let lane_id = self.any_lane();
         match self.rng.u8(..100) {
             0..25 => self.append(),
             25..40 => {
-                let seqs = self.any_seqs(stream);
-                self.store.settle(stream, seqs.clone(), self.model.weight(stream, seqs.clone()));
-                self.change(ModelChange::Settle(stream, seqs));
+                let seqs = self.any_seqs(lane_id);
+                self.store.settle(lane_id, seqs.clone(), self.model.weight(lane_id, seqs.clone()));
+                self.change(ModelChange::Settle(lane_id, seqs));
             }
             40 if self.rng.bool() => {
-                self.store.drop_stream(stream);
-                self.fetches.retain(|fetch| fetch.0 != stream);
-                self.change(ModelChange::Settle(stream, 0..u64::MAX));
+                self.store.drop_lane(lane_id);
+                self.fetches.retain(|fetch| fetch.0 != lane_id);
+                self.change(ModelChange::Settle(lane_id, 0..u64::MAX));
             }
             41..48 => {
-                let seqs = self.any_seqs(stream);
-                if !self.fetches.iter().any(|fetch| (fetch.0, fetch.1.start) == (stream, seqs.start)) {
-                    self.store.fetch(stream, seqs.clone(), self.rng.usize(..20_000));
-                    self.fetches.push((stream, seqs));
+                let seqs = self.any_seqs(lane_id);
+                if !self.fetches.iter().any(|fetch| (fetch.0, fetch.1.start) == (lane_id, seqs.start)) {
+                    self.store.fetch(lane_id, seqs.clone(), self.rng.usize(..20_000));
+                    self.fetches.push((lane_id, seqs));
                 }
             }
-            48..56 => self.positions.push((self.store.mark(), self.changes.len())),
+            48..56 => self.positions.push((self.store.request_sync(), self.changes.len())),
             56..62 => self.now += [1, 30, 1100][self.rng.usize(..3)],
             62 => self.disk.fail_syncs(self.rng.u8(..3) == 0),
             63 => {
@@ -121,17 +121,17 @@ impl StoreSimulation {
             }
         }
         self.turn();
-        let summary = self.store.summary(stream);
-        assert_eq!(summary.count, self.model.records(stream, summary.seqs.clone()).count() as u64);
-        assert_eq!(summary.weight, self.model.weight(stream, 0..u64::MAX));
+        let summary = self.store.summary(lane_id);
+        assert_eq!(summary.count, self.model.records(lane_id, summary.seqs.clone()).count() as u64);
+        assert_eq!(summary.weight, self.model.weight(lane_id, 0..u64::MAX));
     }
 
     fn any_lane(&mut self) -> LaneId {
         LaneId { owner: self.rng.u64(..3), lane: self.rng.u64(..2) }
     }
 
-    fn any_seqs(&mut self, stream: LaneId) -> Range<u64> {
-        let seqs = self.store.summary(stream).seqs;
+    fn any_seqs(&mut self, lane_id: LaneId) -> Range<u64> {
+        let seqs = self.store.summary(lane_id).seqs;
         let start = if self.rng.bool() { seqs.start } else { self.rng.u64(seqs.start.saturating_sub(2)..=seqs.end) };
         start..start + [1, 1, 1, 3, 8, 40][self.rng.usize(..6)]
     }
@@ -139,11 +139,11 @@ impl StoreSimulation {
     fn append(&mut self) {
         let mut lane_entries = Vec::new();
         for _ in 0..[1, 1, 2, 4][self.rng.usize(..4)] {
-            let stream = self.any_lane();
+            let lane_id = self.any_lane();
             let note = (0..self.rng.u8(..=48)).collect();
             lane_entries.push(LaneEntry {
-                stream,
-                seq: self.store.reserve(stream),
+                lane_id,
+                seq: self.store.reserve(lane_id),
                 weight: self.rng.u32(..1000),
                 note,
             });
@@ -151,16 +151,16 @@ impl StoreSimulation {
         let longest = [10, 500, 500, 6000][self.rng.usize(..4)];
         let mut payload = vec![0; self.rng.usize(..longest)];
         self.rng.fill(&mut payload);
-        let LaneEntry { stream, seq, weight, .. } = lane_entries[0];
+        let LaneEntry { lane_id, seq, weight, .. } = lane_entries[0];
         let is_settled_early = self.rng.u8(..10) == 0;
         if is_settled_early {
-            self.store.settle(stream, seq..seq + 1, weight.into());
+            self.store.settle(lane_id, seq..seq + 1, weight.into());
         }
         let (head, body) = payload.split_at(payload.len() / 3);
         self.store.append(&lane_entries, &[head, body]);
         self.change(ModelChange::Append(lane_entries, payload.into()));
         if is_settled_early {
-            self.change(ModelChange::Settle(stream, seq..seq + 1));
+            self.change(ModelChange::Settle(lane_id, seq..seq + 1));
         }
     }
 
@@ -200,12 +200,12 @@ impl StoreSimulation {
 
     fn check(&mut self, event: StoreEvent) {
         match event {
-            StoreEvent::Fetched { stream, from, until, records, lost } => {
-                let asked = self.fetches.iter().position(|fetch| (fetch.0, fetch.1.start) == (stream, from));
+            StoreEvent::Fetched { lane_id, from, until, records, lost } => {
+                let asked = self.fetches.iter().position(|fetch| (fetch.0, fetch.1.start) == (lane_id, from));
                 let (_, seqs) = self.fetches.swap_remove(asked.expect("an answer has a question"));
                 assert!(from < until && until <= seqs.end && lost == 0);
-                assert!(records.iter().eq(self.model.records(stream, from..until)));
-                assert_eq!(records.is_empty(), self.model.records(stream, seqs).next().is_none());
+                assert!(records.iter().eq(self.model.records(lane_id, from..until)));
+                assert_eq!(records.is_empty(), self.model.records(lane_id, seqs).next().is_none());
             }
             StoreEvent::Safe(safe) if self.config.sync_interval_millis.is_none() => {
                 let covered = self.positions.iter().rfind(|(position, _)| *position <= safe);

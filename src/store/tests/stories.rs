@@ -11,7 +11,7 @@ use crate::store::{
 fn a_position_is_safe_only_after_the_sync() {
     let mut log = TestLog::new();
     log.append(ORDERS, 3);
-    let position = log.store.mark();
+    let position = log.store.request_sync();
     let write = log.store.poll(1).unwrap();
     log.store.complete(write.id, log.disk.perform(write.operation));
     assert!(!log.store.is_safe(position));
@@ -25,7 +25,7 @@ fn a_position_is_safe_only_after_the_sync() {
 fn with_an_interval_a_position_is_safe_once_written_and_synced_within_that_time() {
     let mut log = TestLog::with(StoreConfig { sync_interval_millis: Some(100), ..small_segments() });
     log.append(ORDERS, 3);
-    let position = log.store.mark();
+    let position = log.store.request_sync();
     log.run_for(0);
     assert!(log.store.is_safe(position));
     assert_eq!(log.store.next_deadline(), Some(log.now + 100));
@@ -39,7 +39,7 @@ fn with_an_interval_a_position_is_safe_once_written_and_synced_within_that_time(
 fn a_failed_sync_confirms_nothing_until_the_data_is_written_again() {
     let mut log = TestLog::new();
     log.append(ORDERS, 3);
-    let position = log.store.mark();
+    let position = log.store.request_sync();
     log.disk.fail_syncs(true);
     log.run_for(0);
     assert_eq!(log.events, [StoreEvent::Failed(position)]);
@@ -63,7 +63,7 @@ fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
         log.run_for(10_000);
         assert!(log.store.is_failing());
 
-        log.store.drop_stream(ORDERS);
+        log.store.drop_lane(ORDERS);
         log.run_for(10_000);
         assert!(!log.store.is_failing() && log.segment_bytes() < SEGMENT_BYTES);
     }
@@ -95,7 +95,7 @@ fn an_idle_log_gives_back_its_open_segment() {
 #[test]
 fn a_long_lane_and_a_huge_record_come_back_after_compaction() {
     let mut log = TestLog::with(StoreConfig { segment_bytes: 8 << 20, ..StoreConfig::default() });
-    let lane_entry = LaneEntry { stream: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: RecordNote::new() };
+    let lane_entry = LaneEntry { lane_id: AUDIT, seq: log.store.reserve(AUDIT), weight: 1, note: RecordNote::new() };
     log.store.append(&[lane_entry], &[&vec![7; 2 << 20]]);
     let seqs = log.append(ORDERS, 9000);
     for seq in seqs.clone().step_by(10) {
@@ -111,7 +111,7 @@ fn a_payload_for_many_lanes_is_stored_once() {
     let mut log = TestLog::new();
     let lanes = (0..500).map(|owner| LaneId { owner, lane: 0 });
     let lane_entries: Vec<_> = lanes
-        .map(|stream| LaneEntry { stream, seq: log.store.reserve(stream), weight: 1, note: RecordNote::new() })
+        .map(|lane_id| LaneEntry { lane_id, seq: log.store.reserve(lane_id), weight: 1, note: RecordNote::new() })
         .collect();
     log.store.append(&lane_entries, &[&[7; 30_000]]);
     log.stop();
@@ -123,10 +123,10 @@ fn a_payload_for_many_lanes_is_stored_once() {
 fn a_lane_that_begins_again_never_repeats_a_seq() {
     let mut log = TestLog::new();
     let old = log.append(ORDERS, 100);
-    log.store.drop_stream(ORDERS);
+    log.store.drop_lane(ORDERS);
     log.stop();
     log.restart().unwrap();
-    assert_eq!(log.store.streams().count(), 0);
+    assert_eq!(log.store.lanes().count(), 0);
     assert!(log.store.reserve(ORDERS) >= old.end);
 }
 
@@ -202,7 +202,7 @@ fn a_seq_from_which_no_lane_could_count_on_is_damage_whatever_its_checksum() {
     let mut log = TestLog::new();
     log.append(ORDERS, 2);
     log.store.reserve_at(AUDIT, u64::MAX - 1);
-    log.store.append(&[LaneEntry { stream: AUDIT, seq: u64::MAX - 1, weight: 0, note: RecordNote::new() }], &[]);
+    log.store.append(&[LaneEntry { lane_id: AUDIT, seq: u64::MAX - 1, weight: 0, note: RecordNote::new() }], &[]);
     log.stop();
     assert!(log.restart().is_err());
 

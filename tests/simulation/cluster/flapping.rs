@@ -21,7 +21,7 @@ impl Run {
         let mut ids = Vec::from_iter(self.nodes.all.keys().copied());
         // Neither node leads the catalog, so both keep their leases and neither closes its connections.
         ids.retain(|id| {
-            self.nodes.node(*id).world.shards[0].broker.operator().standing().unwrap().catalog.leader != Some(*id)
+            self.nodes.node(*id).world.shards[0].broker.operator().cluster_status().unwrap().catalog.leader != Some(*id)
         });
         self.nodes.random.shuffle(&mut ids);
         let host = ids[0];

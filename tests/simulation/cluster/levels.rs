@@ -41,7 +41,7 @@ fn a_feature_of_a_new_level_begins_when_the_last_node_has_it_and_an_older_node_i
     run.decide(NodeId(2), of_level_2()).unwrap();
     let mut older = run.nodes.node(NodeId(3)).introduction.clone().unwrap();
     older.level = FormatLevel::FIRST;
-    let refusal = run.nodes.node(NodeId(2)).world.shards[0].broker.operator().objection_to(&older);
+    let refusal = run.nodes.node(NodeId(2)).world.shards[0].broker.operator().admission_refusal(&older);
     assert_eq!(refusal, Some(AdmissionRefusal::OlderVersion(FormatLevel::LATEST)));
 }
 

@@ -144,7 +144,7 @@ impl Node {
     }
 
     pub fn cluster_status(&mut self) -> ClusterStatus {
-        self.world.shards[0].broker.operator().standing().unwrap()
+        self.world.shards[0].broker.operator().cluster_status().unwrap()
     }
 
     /// Lets the shards run before the links have told them anything, as threads may after a freeze.
@@ -202,13 +202,13 @@ impl Node {
             self.world.carry(from, index);
         }
         for event in self.links.mailboxes[index].drain(..) {
-            self.world.shards[index].broker.accept_mail(event);
+            self.world.shards[index].broker.accept_link_event(event);
         }
         self.world.turn(index);
         if self.world.shards[index].awaits_disk() {
             self.disks_due[index] = self.disks_due[index].min(now + self.stalls.disk_latency_millis);
         }
-        while let Some(event) = self.world.shards[index].broker.take_news() {
+        while let Some(event) = self.world.shards[index].broker.take_shard_event() {
             match event {
                 ShardEvent::Packet(packet) => self.links.send(packet, now),
                 ShardEvent::Running(shard, disk) => self.links.detector.take_answer(shard, disk),
@@ -287,7 +287,7 @@ impl Nodes {
         }
         for (checker, peer, token, introduction) in unchecked {
             let Some(shard) = self.node(checker).world.shards.first_mut() else { continue };
-            match shard.broker.operator().objection_to(&introduction) {
+            match shard.broker.operator().admission_refusal(&introduction) {
                 None => _ = self.node(checker).admitted.insert(peer, token),
                 Some(refusal) => {
                     assert!(self.node(peer).has_older_copy, "{checker:?} refuses {peer:?}: {refusal:?}");

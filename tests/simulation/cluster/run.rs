@@ -194,7 +194,7 @@ impl Run {
             lines.push(format!(
                 "{id:?}, ready: {}, {:?}",
                 node.is_ready,
-                node.world.shards[0].broker.operator().standing()
+                node.world.shards[0].broker.operator().cluster_status()
             ));
             let groups = node.world.shards.iter_mut().flat_map(|shard| shard.broker.operator().groups(0).0);
             lines.extend(groups.map(|group| format!("    {group:?}")));
@@ -222,7 +222,7 @@ impl Run {
         let size = self.nodes.all.len();
         let mut groups = Vec::new();
         for (id, node) in &mut self.nodes.all {
-            let status = node.world.shards[0].broker.operator().standing().unwrap();
+            let status = node.world.shards[0].broker.operator().cluster_status().unwrap();
             let is_whole = status.catalog.peers.len() == size
                 && status.catalog.peers.iter().all(|peer| peer.is_voter && peer.lag.unwrap_or(0) == 0);
             if !(node.is_ready
@@ -481,7 +481,7 @@ impl Run {
             let mut shards = run.nodes.all.values_mut().flat_map(|node| &mut node.world.shards);
             shards.all(|shard| {
                 shard.broker.memory().is_empty()
-                    && !shard.broker.store().streams().any(|(lane_id, _)| is_of_a_queue(lane_id.owner))
+                    && !shard.broker.store().lanes().any(|(lane_id, _)| is_of_a_queue(lane_id.owner))
             })
         })
     }

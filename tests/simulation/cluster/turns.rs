@@ -139,8 +139,8 @@ fn many_bindings_are_put_into_snapshots_and_deleted_while_every_node_keeps_its_l
     assert_eq!(run.binding_counts(), [1; 3]);
     run.run_in_short_turns(|run| {
         let mut first_shards = run.nodes.all.values_mut().map(|node| &mut node.world.shards[0].broker);
-        assert!(first_shards.all(|broker| broker.operator().standing().unwrap().has_lease));
-        !run.near().shards[0].broker.operator().catalog().needs_sweep()
+        assert!(first_shards.all(|broker| broker.operator().cluster_status().unwrap().has_lease));
+        !run.near().shards[0].broker.operator().catalog().needs_cleanup()
     });
 }
 

@@ -272,7 +272,7 @@ impl<'a> BrokerRun<'a> {
     fn leftover(&mut self, allowed: &[QueueLane]) -> Option<String> {
         self.world.shards.iter_mut().find_map(|shard| {
             let in_log =
-                shard.broker.store().streams().find(|(it, _)| it.owner > 0 && !allowed.contains(&QueueLane(it.lane)));
+                shard.broker.store().lanes().find(|(it, _)| it.owner > 0 && !allowed.contains(&QueueLane(it.lane)));
             let in_memory = Some(shard.broker.memory()).filter(|memory| !memory.is_empty());
             (in_log.is_some() || in_memory.is_some()).then(|| format!("left over: {in_log:?}, {in_memory:?}"))
         })

@@ -203,7 +203,7 @@ impl Run {
     fn check_that_nothing_is_kept(&mut self) {
         for shard in &mut self.server.world.shards {
             assert!(shard.broker.memory().is_empty(), "left over: {:?}", shard.broker.memory());
-            let in_log = shard.broker.store().streams().find(|(stream, _)| stream.owner > 0);
+            let in_log = shard.broker.store().lanes().find(|(stream, _)| stream.owner > 0);
             assert!(in_log.is_none(), "left over: {in_log:?}");
         }
     }
