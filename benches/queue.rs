@@ -8,7 +8,7 @@ use springhare::command::{
 };
 use springhare::id::{QueueHandle, QueueId, SessionId, ShardId};
 use springhare::message::Message;
-use springhare::queue::{Admission, PendingAppends, MessageMemory, Queue, QueueContext, ShardStorage};
+use springhare::queue::{Admission, MessageMemory, PendingAppends, Queue, QueueContext, ShardStorage};
 use springhare::store::{MemoryDisk, Store};
 
 const MESSAGES: usize = 1000;

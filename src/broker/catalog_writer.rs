@@ -63,7 +63,8 @@ impl CatalogWriter {
             Ok((outcome, effects)) => {
                 if !effects.is_empty() {
                     let logged = self.journal.record(effects, &self.catalog, store);
-                    self.unpublished.push_back(UnpublishedChange { change, position: logged.then(|| store.request_sync()) });
+                    self.unpublished
+                        .push_back(UnpublishedChange { change, position: logged.then(|| store.request_sync()) });
                 }
                 Answer::Changed(outcome)
             }

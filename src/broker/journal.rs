@@ -99,10 +99,7 @@ impl Journal {
 
 fn append(lane_id: LaneId, table: &TableBuf, store: &mut Store) -> u64 {
     let seq = store.reserve(lane_id);
-    store.append(
-        &[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }],
-        &[table.as_table().as_bytes()],
-    );
+    store.append(&[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }], &[table.as_table().as_bytes()]);
     seq
 }
 

@@ -11,7 +11,9 @@ use crate::frontend::ConnectionFacts;
 use crate::frontend::internal::{EventSink, InternalLogin, InternalRequest};
 use crate::id::{ConnectionId, QueueId};
 use crate::message::Message;
-use crate::queue::{PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics, MessageSequence};
+use crate::queue::{
+    MessageSequence, PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics,
+};
 use crate::refusal::Refusal;
 
 /// How many queues or connections one call looks at.
@@ -87,8 +89,12 @@ impl<'a> Operator<'a> {
         if let Some((session, _)) = &mut facts.single_active
             && session.shard == self.broker.resources.outbox.proxied_shard()
         {
-            *session =
-                self.broker.cluster.as_ref().and_then(|cluster| cluster.client_session_of(*session)).unwrap_or(*session);
+            *session = self
+                .broker
+                .cluster
+                .as_ref()
+                .and_then(|cluster| cluster.client_session_of(*session))
+                .unwrap_or(*session);
         }
         Some(facts)
     }
@@ -155,7 +161,14 @@ impl<'a> Operator<'a> {
 
     /// Reads up to `count` messages of a sequence without consuming them, and at least one if the sequence has more than
     /// `skip`. If the queue is gone, `reply` is dropped.
-    pub fn peek(&mut self, id: QueueId, strand: MessageSequence, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
+    pub fn peek(
+        &mut self,
+        id: QueueId,
+        strand: MessageSequence,
+        skip: u64,
+        count: usize,
+        reply: Callback<Vec<QueueEntry>>,
+    ) {
         self.broker.queues.peek(id, strand, skip, count, reply);
     }
 

@@ -2,7 +2,7 @@
 
 use crate::command::Callback;
 use crate::id::QueueId;
-use crate::queue::{FetchedRecords, Queue, QueueEntry, QueueLane, ShardStorage, PeekResult, MessageSequence};
+use crate::queue::{FetchedRecords, MessageSequence, PeekResult, Queue, QueueEntry, QueueLane, ShardStorage};
 
 /// Where a read from the log starts.
 #[derive(PartialEq, Eq)]

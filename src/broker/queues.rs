@@ -17,9 +17,10 @@ use crate::cluster::LocalQueues;
 use crate::collections::Timers;
 use crate::command::{Callback, Command, Outbox, PublishSource, Sender, SenderRole, ToQueue, ToSession};
 use crate::id::{Millis, NEVER, QueueId, ShardId};
-use crate::message::{MessageCopier, Message};
+use crate::message::{Message, MessageCopier};
 use crate::queue::{
-    Admission, PendingAppends, FetchedRecords, Queue, QueueContext, QueueEntry, RecoveredQueue, ShardStorage, MessageSequence,
+    Admission, FetchedRecords, MessageSequence, PendingAppends, Queue, QueueContext, QueueEntry, RecoveredQueue,
+    ShardStorage,
 };
 
 /// A sweep copies messages out of their receive buffers if they were already there at the previous sweep. A sweep
@@ -140,7 +141,14 @@ impl Queues {
         (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    pub fn peek(&mut self, id: QueueId, strand: MessageSequence, skip: u64, count: usize, reply: Callback<Vec<QueueEntry>>) {
+    pub fn peek(
+        &mut self,
+        id: QueueId,
+        strand: MessageSequence,
+        skip: u64,
+        count: usize,
+        reply: Callback<Vec<QueueEntry>>,
+    ) {
         if let Some(&key) = self.keys.get(&id) {
             self.peeks.start(&self.table[key], strand, skip, count, reply, &mut self.storage);
         }
@@ -175,7 +183,7 @@ impl Queues {
     }
 
     /// Ends a queue that the catalog has removed, if it is on this shard.
-    pub fn abolish(&mut self, id: QueueId, outbox: &mut Outbox) {
+    pub fn on_queue_removed(&mut self, id: QueueId, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
             self.with_queue(key, outbox, Queue::on_removed);
         }
@@ -434,7 +442,7 @@ impl LocalQueues for Queues {
     }
 
     fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox) {
-        self.abolish(queue, outbox);
+        self.on_queue_removed(queue, outbox);
     }
 
     fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {

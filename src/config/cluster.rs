@@ -72,10 +72,10 @@ impl ClusterConfig {
         let Some((address, file)) = self.address.clone().zip(self.secret_file.as_ref()) else { return Ok(None) };
         let path = file.value.display();
         let contents =
-            std::fs::read(&file.value).map_err(|error| file.blame(format!("cannot read {path}: {error}")))?;
+            std::fs::read(&file.value).map_err(|error| file.error_at_source(format!("cannot read {path}: {error}")))?;
         let secret = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents).trim_ascii().to_vec();
         if secret.is_empty() {
-            return Err(file.blame(format!("{path} is empty")));
+            return Err(file.error_at_source(format!("{path} is empty")));
         }
         let tls = self
             .tls

@@ -134,7 +134,7 @@ impl Config {
         if let Some(password) = &self.first.password
             && let Some(rule) = self.restrictions.passwords.broken_by(&password.value)
         {
-            return Err(password.blame(rule));
+            return Err(password.error_at_source(rule));
         }
         if let Some((name, _)) = self.vhost_defaults.operator_policies.iter().find(|(_, it)| it.definition.is_empty()) {
             return Err(format!("default_policies.operator.{name} sets no limit"));

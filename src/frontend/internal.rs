@@ -13,7 +13,7 @@ use crate::client::{
 };
 use crate::command::{Settlement, ToSession};
 use crate::id::{ConnectionId, Name, SessionId};
-use crate::message::{MessageCopier, Message};
+use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
 
 const SESSION_NUMBER: u16 = 1;

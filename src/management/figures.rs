@@ -162,8 +162,8 @@ impl ManagedNode {
         let mut shards = Vec::new();
         for id in self.remote.shards() {
             let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-            let survey = self.ask(id, move |shard| ShardFigures { id, cpu_time: cpu_time(), facts: shard.shard() });
-            shards.push(survey.await?);
+            let figures = self.ask(id, move |shard| ShardFigures { id, cpu_time: cpu_time(), facts: shard.shard() });
+            shards.push(figures.await?);
         }
         self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.statistics))));
         Ok(shards)

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use super::error::{ApiError, Result};
 use super::managed_node::ManagedNode;
 use crate::id::QueueHandle;
-use crate::queue::{QueueEntry, MessageSequence};
+use crate::queue::{MessageSequence, QueueEntry};
 
 /// How many messages are read ahead, in total over the sequences that are being merged.
 const READ_AHEAD: usize = 512;

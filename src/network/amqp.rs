@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 
-use super::port::{Gate, patiently};
+use super::port::{LimitedListener, with_timeout};
 use super::{CertificateLogin, ServerTls, proxy, tls};
 use crate::auth::Origin;
 use crate::limits;
@@ -36,11 +36,12 @@ impl Preamble {
         if self.has_proxy_header {
             let peer = origin.peer;
             let header = proxy::read_header(&mut stream, origin);
-            origin = patiently("the PROXY header", peer, self.timeout, header).await?;
+            origin = with_timeout("the PROXY header", peer, self.timeout, header).await?;
         }
         let mut session = None;
         if let Some(tls) = &self.tls {
-            let secured = patiently("the TLS handshake", origin.peer, self.timeout, tls.shake_hands(stream)).await?;
+            let secured =
+                with_timeout("the TLS handshake", origin.peer, self.timeout, tls.handshake_as_server(stream)).await?;
             let (socket, established) = secured.into_inner();
             origin.tls = Some(tls::facts(&established, &self.login).into());
             stream = socket;
@@ -60,7 +61,7 @@ impl Acceptor {
     pub fn start(listener: TcpListener, preamble: Preamble, shards: ShardHandles) -> io::Result<Self> {
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
-        let mut limited = runtime.block_on(async { Gate::new(listener, limits::HANDSHAKES) })?;
+        let mut limited = runtime.block_on(async { LimitedListener::new(listener, limits::HANDSHAKES) })?;
         runtime.spawn(async move {
             loop {
                 let (stream, origin, permit) = limited.next(|| shards.descriptors().amqp).await;

@@ -19,7 +19,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 
 use super::ServerTls;
-use super::port::{Gate, RETRY, patiently};
+use super::port::{ACCEPT_RETRY_DELAY, LimitedListener, with_timeout};
 use crate::limits;
 use crate::management::{ManagedNode, RequestPeer};
 
@@ -74,7 +74,7 @@ impl HttpServer {
         let HttpSettings { connections, head_timeout, handshake_timeout, headers } = self.settings.clone();
         // Connections inherit this timeout. It disconnects a client that does not read its response.
         SockRef::from(&listener).set_tcp_user_timeout(Some(Duration::from_millis(limits::TRANSFER_MILLIS)))?;
-        let mut limited = Gate::new(listener, connections)?;
+        let mut limited = LimitedListener::new(listener, connections)?;
         let node = self.node.clone();
         let router = router.layer(middleware::map_response(move |mut response: Response| {
             response.headers_mut().extend(headers.clone());
@@ -90,7 +90,8 @@ impl HttpServer {
                     let peer = RequestPeer::Network(origin);
                     let _permit = permit;
                     let Some(tls) = tls else { return serve_connection(stream, peer, router, head_timeout).await };
-                    let handshake = patiently("the TLS handshake", address, handshake_timeout, tls.shake_hands(stream));
+                    let handshake =
+                        with_timeout("the TLS handshake", address, handshake_timeout, tls.handshake_as_server(stream));
                     if let Some(stream) = handshake.await {
                         serve_connection(stream, peer, router, head_timeout).await;
                     }
@@ -114,7 +115,7 @@ impl HttpServer {
         self.runtime.spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 };
                 // Only other system users count toward the limit on connections, so that they cannot lock the owner

@@ -16,7 +16,7 @@ use crate::management::ListenerFacts;
 use crate::shard::DescriptorLimit;
 
 /// How long an acceptor rests after a failure, such as having run out of descriptors.
-pub(super) const RETRY: Duration = Duration::from_millis(100);
+pub(super) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The least time between two warnings that a port is refusing clients.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -30,7 +30,7 @@ pub struct Sourced<T> {
 
 impl<T> Sourced<T> {
     /// An error message that starts with the setting's source.
-    pub fn blame(&self, cause: impl Display) -> String {
+    pub fn error_at_source(&self, cause: impl Display) -> String {
         format!("{}: {cause}", self.source)
     }
 }
@@ -91,7 +91,7 @@ impl Endpoint {
         listen().map_err(|error: io::Error| {
             let is_taken = error.kind() == io::ErrorKind::AddrInUse;
             let remedy = if is_taken { "; stop the program that uses it, or choose another address" } else { "" };
-            self.address.blame(format!("cannot listen on {wanted}: {error}{remedy}"))
+            self.address.error_at_source(format!("cannot listen on {wanted}: {error}{remedy}"))
         })
     }
 }
@@ -132,13 +132,13 @@ impl OpenPort {
 }
 
 /// A listener that limits how many accepted connections are in progress. Further clients wait in the kernel's backlog.
-pub(super) struct Gate {
+pub(super) struct LimitedListener {
     listener: tokio::net::TcpListener,
     permits: Arc<Semaphore>,
     warned_at: Option<Instant>,
 }
 
-impl Gate {
+impl LimitedListener {
     /// Must be called within a runtime.
     pub fn new(listener: TcpListener, permits: usize) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
@@ -169,7 +169,7 @@ impl Gate {
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 }
             }
         }
@@ -177,7 +177,7 @@ impl Gate {
 }
 
 /// Runs a step that comes before the first request, such as the TLS handshake, with a timeout. Logs why it failed.
-pub(super) async fn patiently<T>(
+pub(super) async fn with_timeout<T>(
     step: &str,
     peer: SocketAddr,
     timeout: Duration,

@@ -104,7 +104,7 @@ impl TlsSettings {
         complete(&mut chain, &authorities);
         let expiry = X509Certificate::from_der(&chain[0])
             .map(|(_, leaf)| leaf.validity().not_after.to_datetime().into())
-            .map_err(|error| certificate.blame(error))?;
+            .map_err(|error| certificate.error_at_source(error))?;
 
         let mut provider = provider();
         if let Some(ciphers) = &self.ciphers {
@@ -125,8 +125,8 @@ impl TlsSettings {
         let connector = as_client.ok().filter(|_| self.verifies_peer).map(|config| Arc::new(config).into());
         let builder = builder.with_client_cert_verifier(self.verifier(authorities, provider, listener)?);
         let mut config = builder.with_single_cert(chain, key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => key_file.blame("the key is not that of the certificate"),
-            error => key_file.blame(error),
+            rustls::Error::InconsistentKeys(_) => key_file.error_at_source("the key is not that of the certificate"),
+            error => key_file.error_at_source(error),
         })?;
         // Sessions are not resumed, so that each connection presents a certificate that is valid now.
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -143,16 +143,21 @@ impl TlsSettings {
     ) -> Result<Arc<dyn ClientCertVerifier>, String> {
         if !self.verifies_peer {
             return match self.needs_peer_certificate.as_ref().filter(|it| it.value) {
-                Some(demand) => Err(demand.blame("it needs verify = verify_peer")),
+                Some(demand) => Err(demand.error_at_source("it needs verify = verify_peer")),
                 None => Ok(WebPkiClientVerifier::no_client_auth()),
             };
         }
         let file = self.authorities.as_ref().ok_or_else(|| format!("{listener}: verify_peer needs a cacertfile"))?;
         let mut roots = RootCertStore::empty();
-        authorities.into_iter().try_for_each(|authority| roots.add(authority)).map_err(|error| file.blame(error))?;
+        authorities
+            .into_iter()
+            .try_for_each(|authority| roots.add(authority))
+            .map_err(|error| file.error_at_source(error))?;
         let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
         let is_needed = self.needs_peer_certificate.as_ref().is_none_or(|it| it.value);
-        if is_needed { builder } else { builder.allow_unauthenticated() }.build().map_err(|error| file.blame(error))
+        if is_needed { builder } else { builder.allow_unauthenticated() }
+            .build()
+            .map_err(|error| file.error_at_source(error))
     }
 }
 
@@ -165,7 +170,7 @@ fn read_certificates(file: &Sourced<PathBuf>) -> Result<Vec<CertificateDer<'stat
 /// The library's own messages may quote the file, which may hold a key.
 fn unreadable(file: &Sourced<PathBuf>, error: pem::Error, lack: &str) -> String {
     let path = file.value.display();
-    file.blame(match error {
+    file.error_at_source(match error {
         pem::Error::Io(error) => format!("cannot read {path}: {error}"),
         pem::Error::NoItemsFound => format!("{path} has {lack}"),
         _ => format!("{path} is not a well-formed PEM file"),
@@ -216,7 +221,7 @@ impl ServerTls {
         self.loaded.read().unwrap_or_else(PoisonError::into_inner).expiry
     }
 
-    pub async fn shake_hands(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn handshake_as_server(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let acceptor = self.loaded.read().unwrap_or_else(PoisonError::into_inner).acceptor.clone();
         let stream = acceptor.accept(stream).await?;
         let presented = stream.get_ref().1.peer_certificates().unwrap_or_default();

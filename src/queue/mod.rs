@@ -19,7 +19,7 @@ mod time;
 
 pub use admission::{Admission, PendingAppends};
 pub use dead_letters::DeathReason;
-pub use inspection::{QueueFacts, QueueSample, PeekResult, MessageSequence};
+pub use inspection::{MessageSequence, PeekResult, QueueFacts, QueueSample};
 pub use message_count::MessageCount;
 pub use paging::{FetchedRecords, MessageMemory, ShardStorage, StorageStatistics};
 pub use queue_entry::QueueEntry;

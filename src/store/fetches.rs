@@ -254,7 +254,13 @@ impl FetchJob {
         let from = self.request.seqs.start;
         let until = self.seqs.end.max(self.request.seqs.start.saturating_add(1));
         let Some(live) = lanes.get(self.request.lane_id).map(|lane| &lane.liveness().seqs) else {
-            return Ok(StoreEvent::Fetched { lane_id: self.request.lane_id, from, until, records: Vec::new(), lost: 0 });
+            return Ok(StoreEvent::Fetched {
+                lane_id: self.request.lane_id,
+                from,
+                until,
+                records: Vec::new(),
+                lost: 0,
+            });
         };
         let count = live.count_in(self.seqs);
         if count == 0 && live.first_in(self.request.seqs.clone()).is_some() {

@@ -87,7 +87,10 @@ pub fn adopt(store: &mut Store, lane_id: LaneId, seq: u64, weight: u32, note: Re
 pub fn outline<'a>(store: &Store, owner: u64, later: impl Iterator<Item = &'a [u8]>) -> BTreeMap<u64, LaneOutline> {
     let describe = |(lane_id, _): (LaneId, _)| {
         let liveness = store.liveness(lane_id)?;
-        Some((lane_id.lane, LaneOutline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None }))
+        Some((
+            lane_id.lane,
+            LaneOutline { seqs: liveness.seqs.all().collect(), weight: liveness.weight, next_born: None },
+        ))
     };
     let mut outlines = BTreeMap::from_iter(store.lanes_of(owner).filter_map(describe));
     for (lane, step) in later.flat_map(operations) {

@@ -129,7 +129,7 @@ impl Broker {
                 self.queues.create(queue, RecoveredQueue::default(), &self.resources.catalog);
             }
             Effect::Removed(Definition::Queue(queue)) => {
-                self.queues.abolish(queue.handle.id, &mut self.resources.outbox)
+                self.queues.on_queue_removed(queue.handle.id, &mut self.resources.outbox)
             }
             Effect::Hidden(queue) => self.queues.hide(queue.handle.id, &mut self.resources.outbox),
             Effect::Added(Definition::Policy(_)) | Effect::Removed(Definition::Policy(_)) => {

@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::collections::ChunkedMap;
 use crate::command::{BarrierKind, Outbox, Settlement};
 use crate::id::QueueHandle;
-use crate::message::{MessageCopier, Message};
+use crate::message::{Message, MessageCopier};
 use crate::refusal::Refusal;
 
 /// One step of a commit ends after this much effort or this many bytes, so that a large transaction holds up nobody.

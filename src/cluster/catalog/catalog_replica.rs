@@ -31,7 +31,7 @@ use crate::store::{LogPosition, Store};
 const REPORT_MILLIS: u64 = 250;
 
 /// A committed change that is not sent to the shards before the log is synced up to `mark`.
-struct UnpublishedChange {
+struct AppliedChange {
     mark: LogPosition,
     change: Change,
 }
@@ -48,7 +48,7 @@ pub struct CatalogReplica {
     state_machine: CatalogStateMachine,
     /// Sends committed changes to the shards, and knows how far each has applied them.
     pub copies: CatalogCopies,
-    unpublished: VecDeque<UnpublishedChange>,
+    unpublished: VecDeque<AppliedChange>,
     unapplied: VecDeque<UnappliedVersion>,
     /// The index of the last entry that changed the catalog.
     last_change: u64,
@@ -338,7 +338,7 @@ impl CatalogReplica {
             let version_before = self.state_machine.catalog.version() - changes.len() as u64;
             for (version, (index, change)) in (version_before + 1..).zip(changes) {
                 debug_assert!(index > self.last_change, "the catalog's changes are applied in the order of the log");
-                self.unpublished.push_back(UnpublishedChange { mark, change });
+                self.unpublished.push_back(AppliedChange { mark, change });
                 self.unapplied.push_back(UnappliedVersion { version, index });
                 self.last_change = index;
             }

@@ -79,8 +79,8 @@ mod tests {
         let directory = vec![position(1, 11, &[0]), position(2, 22, &[4]), position(3, 33, &[9, 6])];
         let from_the_run_before = vec![position(1, 11, &[0]), position(2, 44, &[4]), position(3, 55, &[20, 20])];
         let from_the_same_run = vec![position(2, 22, &[4]), position(3, 66, &[9, 4]), position(4, 77, &[20, 20])];
-        let verdicts =
-            [directory, from_the_run_before, from_the_same_run].map(|starts| DirectoryHistory { starts }.includes(&seen));
+        let verdicts = [directory, from_the_run_before, from_the_same_run]
+            .map(|starts| DirectoryHistory { starts }.includes(&seen));
         assert_eq!(verdicts, [true, false, false]);
     }
 

@@ -20,7 +20,7 @@ use crate::command::{
 use crate::command::{PublishSource, Subscription, ToQueue, ToSession};
 use crate::id::{Millis, NEVER, NodeId, QueueHandle, SessionId};
 use crate::limits;
-use crate::message::{MessageCopier, Message};
+use crate::message::{Message, MessageCopier};
 use crate::refusal::RefusalKind;
 
 /// With a new leader, the single active consumer subscribes this long before the others, so that it stays the active

@@ -261,10 +261,7 @@ impl RaftLog {
         let lane_id = self.lane_id(BASE_PARTS);
         let seq = store.reserve(lane_id);
         let written = &self.next_base;
-        store.append(
-            &[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }],
-            &[&state[written.bytes..]],
-        );
+        store.append(&[LaneEntry { lane_id, seq, weight: 0, note: RecordNote::new() }], &[&state[written.bytes..]]);
         let first = if written.seqs.is_empty() { seq } else { written.seqs.start };
         self.next_base = BaseParts { seqs: first..seq + 1, bytes: state.len() };
     }

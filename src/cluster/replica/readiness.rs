@@ -41,12 +41,12 @@ impl ShardReadiness {
         self.check_at
     }
 
-    /// Returns true once: when the shard has become ready. `survey` gives `None` while the catalog is not ready.
-    pub fn check(&mut self, now: Millis, survey: impl FnOnce() -> Option<NewReplicas>) -> bool {
+    /// Returns true once: when the shard has become ready. `new_replicas` gives `None` while the catalog is not ready.
+    pub fn check(&mut self, now: Millis, new_replicas: impl FnOnce() -> Option<NewReplicas>) -> bool {
         if now < self.check_at {
             return false;
         }
-        let is_ready = match survey() {
+        let is_ready = match new_replicas() {
             Some(NewReplicas::None) => true,
             Some(NewReplicas::WithoutLeader) => now >= self.waits_for_leaders_until,
             Some(NewReplicas::CatchingUp) | None => {

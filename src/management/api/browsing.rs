@@ -12,7 +12,7 @@ use crate::management::call::{ApiCall, ApiReply, done, reply};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
 use crate::management::queue_browser::QueueBrowser;
-use crate::queue::{QueueEntry, MessageSequence};
+use crate::queue::{MessageSequence, QueueEntry};
 
 const SHOWN_BY_DEFAULT: usize = 20;
 const MAX_SHOWN: usize = 1000;

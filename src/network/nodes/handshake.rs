@@ -77,7 +77,7 @@ impl PeerCredentials {
     pub async fn accept(&self, mut socket: TcpStream) -> io::Result<(PeerStream, DialPurpose)> {
         self.greet(&mut socket).await?;
         let stream = match &self.encryption {
-            PeerEncryption::Certificates(tls) => tls.shake_hands(socket).await?,
+            PeerEncryption::Certificates(tls) => tls.handshake_as_server(socket).await?,
             PeerEncryption::Ephemeral(tls) => tls.accept(socket).await?,
         };
         let binding = secret::channel_binding(stream.get_ref().1)?;

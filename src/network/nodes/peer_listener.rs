@@ -18,7 +18,7 @@ use crate::cluster::ShardEvent;
 use crate::id::{Name, NodeId};
 use crate::limits;
 use crate::management::{self, ForwardedRequest, ManagedNode};
-use crate::network::port::{Gate, patiently};
+use crate::network::port::{LimitedListener, with_timeout};
 use crate::network::{Endpoint, HttpServer, OpenPort};
 use crate::shard::{CatalogFeed, DescriptorLimit, MemberDirectory, Server, ServerOptions};
 
@@ -166,13 +166,13 @@ impl PeerListener {
 
 impl PeerService {
     fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
-        let mut gate = Gate::new(listener, limits::CLUSTER_HANDSHAKES)?;
+        let mut limited = LimitedListener::new(listener, limits::CLUSTER_HANDSHAKES)?;
         tokio::spawn(async move {
             loop {
-                let (socket, origin, place) = gate.next(|| DescriptorLimit(u64::MAX)).await;
+                let (socket, origin, place) = limited.next(|| DescriptorLimit(u64::MAX)).await;
                 let service = self.clone();
                 tokio::spawn(async move {
-                    let accepted = patiently(
+                    let accepted = with_timeout(
                         "a node's handshake",
                         origin.peer,
                         HANDSHAKE_TIMEOUT,

@@ -32,7 +32,8 @@ impl DeliveredRanges {
 
     /// Writes the note of a clean stop. It covers the recovered ranges and the entries that clients have `seen` since.
     pub fn write<'a>(&mut self, seen: impl Iterator<Item = &'a QueueEntry>, store: &mut QueueStore<'_>) {
-        let mut places: Vec<_> = seen.filter(|entry| entry.is_persistent()).filter_map(|entry| entry.location).collect();
+        let mut places: Vec<_> =
+            seen.filter(|entry| entry.is_persistent()).filter_map(|entry| entry.location).collect();
         places.sort_unstable();
         for location in places {
             self.insert(location, location.seq + 1);
@@ -47,7 +48,10 @@ impl DeliveredRanges {
     }
 
     pub fn contains(&self, location: RecordLocation) -> bool {
-        self.0.range(..=location).next_back().is_some_and(|(first, end)| first.lane == location.lane && location.seq < *end)
+        self.0
+            .range(..=location)
+            .next_back()
+            .is_some_and(|(first, end)| first.lane == location.lane && location.seq < *end)
     }
 
     fn insert(&mut self, first: RecordLocation, end: u64) {

@@ -35,7 +35,11 @@ impl DeliveryCounts {
         let mut fields = Reader::new(&record.note);
         let location = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
         let deliveries = fields.u32().ok()?;
-        if is_live(location) { self.insert(location, LoggedCount { deliveries, seq: record.seq }) } else { Some(record.seq) }
+        if is_live(location) {
+            self.insert(location, LoggedCount { deliveries, seq: record.seq })
+        } else {
+            Some(record.seq)
+        }
     }
 
     pub fn is_empty(&self) -> bool {

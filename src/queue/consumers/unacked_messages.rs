@@ -7,7 +7,7 @@ use wire::value::Value;
 use super::queue_consumers::ConsumerRef;
 use crate::collections::ChunkedSlab;
 use crate::command::{Delivery, DeliveryTracking, Receipt};
-use crate::message::{MessageCopier, DELIVERY_COUNT_HEADER};
+use crate::message::{DELIVERY_COUNT_HEADER, MessageCopier};
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::QueueStore;
 use crate::queue::queue_entry::QueueEntry;
@@ -53,7 +53,10 @@ impl UnackedMessages {
         store: &mut QueueStore<'_>,
     ) -> Delivery {
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
-        debug_assert!(entry.location.is_none_or(|location| store.is_live(location)), "a settled record is never delivered");
+        debug_assert!(
+            entry.location.is_none_or(|location| store.is_live(location)),
+            "a settled record is never delivered"
+        );
         let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
         if is_paged_out {
             store.page_out(&mut entry, QueueLane::PAGED_UNACKED);

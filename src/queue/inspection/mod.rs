@@ -4,6 +4,6 @@ mod peek;
 mod queue_facts;
 mod queue_view;
 
-pub use peek::{PeekResult, MessageSequence};
+pub use peek::{MessageSequence, PeekResult};
 pub use queue_facts::{QueueFacts, QueueSample};
 pub use queue_view::QueueView;

@@ -1,6 +1,6 @@
 //! A read-only view of a queue, from which its figures are computed and its messages are browsed.
 
-use super::peek::{PEEK_BYTES, PeekResult, MessageSequence};
+use super::peek::{MessageSequence, PEEK_BYTES, PeekResult};
 use super::queue_facts::{QueueFacts, QueueSample};
 use crate::catalog::{EffectivePolicies, Overflow, PlacedQueue};
 use crate::id::QueueId;
@@ -97,7 +97,14 @@ impl QueueView<'_> {
 
     /// Peeks at up to `count` messages after the first `skip`. If they must be fetched, this starts the fetch, whose
     /// result goes to [`QueueView::read`].
-    pub fn peek(&self, owner: QueueId, sequence: MessageSequence, skip: u64, count: usize, storage: &mut ShardStorage) -> PeekResult {
+    pub fn peek(
+        &self,
+        owner: QueueId,
+        sequence: MessageSequence,
+        skip: u64,
+        count: usize,
+        storage: &mut ShardStorage,
+    ) -> PeekResult {
         let mut store = QueueStore { storage, owner, skew: self.clock.skew() };
         let result = match sequence.lane {
             None => self.ready.level(sequence.priority).map(|level| level.requeued().peek(skip, count)),

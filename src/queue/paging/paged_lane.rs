@@ -154,7 +154,10 @@ impl PagedLane {
     #[inline]
     pub fn push(&mut self, mut entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         let memory = &mut store.storage.memory;
-        debug_assert!(entry.location.is_none_or(|location| location.lane == self.lane), "an entry is pushed to its own lane");
+        debug_assert!(
+            entry.location.is_none_or(|location| location.lane == self.lane),
+            "an entry is pushed to its own lane"
+        );
         if entry.location.is_none() {
             debug_assert!(self.tail.back().is_none_or(|last| last.position < entry.position), "positions rise");
             self.tail.push(entry);

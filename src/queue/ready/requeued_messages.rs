@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::collections::ChunkedMap;
 use crate::id::{Millis, NEVER};
-use crate::message::{MessageCopier, Message};
+use crate::message::{Message, MessageCopier};
 use crate::queue::inspection::PeekResult;
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, QueueStore};

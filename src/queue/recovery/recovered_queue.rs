@@ -34,7 +34,8 @@ impl RecoveredQueue {
     pub fn add(&mut self, lane_id: LaneId, record: &Record, store: &Store) {
         match QueueLane(lane_id.lane) {
             QueueLane::COUNTS => {
-                let is_live = |location: RecordLocation| store.is_live(LaneId { lane: location.lane.0, ..lane_id }, location.seq);
+                let is_live =
+                    |location: RecordLocation| store.is_live(LaneId { lane: location.lane.0, ..lane_id }, location.seq);
                 if let Some(stale) = self.counts.recover(record, is_live) {
                     self.stale_counts.push(stale);
                 }

@@ -131,8 +131,9 @@ impl Queue {
         if fetched.lane == QueueLane::DELETION {
             return self.lifecycle.committed(&self.placed, &mut store, context.outbox);
         }
-        let prepare =
-            |entry: &mut QueueEntry| entry.redelivered |= entry.location.is_some_and(|location| delivered.contains(location));
+        let prepare = |entry: &mut QueueEntry| {
+            entry.redelivered |= entry.location.is_some_and(|location| delivered.contains(location))
+        };
         match &mut self.features {
             None => self.ready.load(fetched, prepare, &mut store),
             Some(features) => features.load(fetched, prepare, &mut self.ready, &mut store),

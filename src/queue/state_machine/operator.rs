@@ -1,7 +1,7 @@
 //! What the management API reads from a queue and does to it.
 
 use super::queue::Queue;
-use crate::queue::inspection::{QueueFacts, QueueSample, QueueView, MessageSequence};
+use crate::queue::inspection::{MessageSequence, QueueFacts, QueueSample, QueueView};
 use crate::queue::paging::ShardStorage;
 use crate::queue::queue_entry::QueueEntry;
 

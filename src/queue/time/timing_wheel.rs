@@ -160,7 +160,8 @@ impl TimingWheel {
         if let Some(message) = &mut entry.message {
             MessageCopier::default().detach(message);
         }
-        let slot = entry.location.map_or_else(|| self.first_slot(entry.due, store), |location| WheelSlot::of(location.lane));
+        let slot =
+            entry.location.map_or_else(|| self.first_slot(entry.due, store), |location| WheelSlot::of(location.lane));
         self.put(slot, entry, demand, store);
     }
 

@@ -153,9 +153,7 @@ fn idle_members_do_not_keep_each_other_writing() {
     let fresh_seqs = |run: &mut Run| {
         run.pass(5000).unwrap();
         let shards = run.nodes.all.values_mut().flat_map(|node| &mut node.world.shards);
-        Vec::from_iter(
-            shards.flat_map(|shard| Vec::from_iter(shard.broker.store().lanes().map(|(_, live)| live.seqs))),
-        )
+        Vec::from_iter(shards.flat_map(|shard| Vec::from_iter(shard.broker.store().lanes().map(|(_, live)| live.seqs))))
     };
     assert_eq!(fresh_seqs(&mut run), fresh_seqs(&mut run));
 }
