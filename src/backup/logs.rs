@@ -72,7 +72,7 @@ impl StoredLogs {
             let open = || Store::open(&mut disk, store::StoreConfig::default());
             let store = tracing::subscriber::with_default(NoSubscriber::new(), open);
             let mut log = SourceLog { store: store.map_err(|error| RecoveryError::Open(index, error))?, disk };
-            let owners = log.store.lanes().map(|(stream, _)| ReplicaOwners::including(stream.owner).contents);
+            let owners = log.store.lanes().map(|(lane_id, _)| ReplicaOwners::including(lane_id.owner).contents);
             for owners in BTreeSet::from_iter(owners).into_iter().map(ReplicaOwners::including) {
                 if owners.log == ReplicaOwners::of_catalog().log {
                     continue;

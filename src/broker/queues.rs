@@ -67,7 +67,7 @@ pub struct Queues {
     /// key.
     unwritten: Vec<(usize, QueueEntry)>,
     /// The lanes in which the current publish is to be stored.
-    claims: PendingAppends,
+    pending_appends: PendingAppends,
     /// The queues that the next sweep will visit.
     unswept: Vec<QueueId>,
     /// The queues that the current sweep has yet to visit.
@@ -90,7 +90,7 @@ impl Queues {
             stale_from: None,
             also_to: Vec::new(),
             unwritten: Vec::new(),
-            claims: PendingAppends::default(),
+            pending_appends: PendingAppends::default(),
             unswept: Vec::new(),
             being_swept: Vec::new(),
             unswept_bytes: 0,
@@ -241,7 +241,7 @@ impl Queues {
         }
         self.offer(queue, message, &source, &mut outcome, outbox);
         if let Some(message) = self.unwritten.first().and_then(|(_, entry)| entry.message.as_ref()) {
-            self.claims.append(message, &mut self.storage.store);
+            self.pending_appends.append(message, &mut self.storage.store);
             outcome.needs_sync = true;
             while let Some((key, entry)) = self.unwritten.pop() {
                 self.enqueue(key, entry, &source, outbox);
@@ -267,7 +267,7 @@ impl Queues {
             if queue.is_swept() {
                 self.unswept.push(id);
             }
-            match queue.admit(message, source, &mut self.claims, &mut self.storage) {
+            match queue.admit(message, source, &mut self.pending_appends, &mut self.storage) {
                 Admission::Taken(entry) if entry.location.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, source, outbox),
                 // A message that an operator moves may be the last copy, so a duplicate is refused and stays at its

@@ -280,14 +280,14 @@ mod tests {
             Store::open(&mut disk, StoreConfig { segment_bytes: 64 << 10, ..StoreConfig::default() }).unwrap();
         let (mut driver, mut uring) =
             (DiskDriver::open(directory.path(), 128).unwrap(), Uring::new(&doorbell).unwrap());
-        let stream = LaneId { owner: 1, lane: 0 };
+        let lane_id = LaneId { owner: 1, lane: 0 };
         for byte in 0..=255 {
-            let claim = LaneEntry { lane_id: stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
-            store.append(&[claim], &[&[byte; 2000]]);
+            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+            store.append(&[entry], &[&[byte; 2000]]);
         }
-        [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(stream, seqs, 0));
+        [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(lane_id, seqs, 0));
         run(&mut store, &mut driver, &mut uring);
-        store.fetch(stream, 0..256, 10_000);
+        store.fetch(lane_id, 0..256, 10_000);
 
         assert_eq!(run(&mut store, &mut driver, &mut uring), [vec![7; 2000], vec![200; 2000]]);
         let report = store::verify(&mut disk).unwrap();
@@ -301,13 +301,13 @@ mod tests {
         let mut store =
             Store::open(&mut disk, StoreConfig { segment_bytes: 4 << 10, ..StoreConfig::default() }).unwrap();
         let (mut driver, mut uring) = (DiskDriver::open(directory.path(), 2).unwrap(), Uring::new(&doorbell).unwrap());
-        let streams = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
-        for &stream in &streams {
-            let claim = LaneEntry { lane_id: stream, seq: store.reserve(stream), weight: 0, note: RecordNote::new() };
-            store.append(&[claim], &[&[7; 9000]]);
+        let lane_ids = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
+        for &lane_id in &lane_ids {
+            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+            store.append(&[entry], &[&[7; 9000]]);
             run(&mut store, &mut driver, &mut uring);
         }
-        streams.iter().for_each(|stream| store.fetch(*stream, 0..u64::MAX, 10_000));
+        lane_ids.iter().for_each(|lane_id| store.fetch(*lane_id, 0..u64::MAX, 10_000));
 
         assert_eq!(run(&mut store, &mut driver, &mut uring), vec![vec![7; 9000]; 20]);
     }

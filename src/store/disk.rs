@@ -32,7 +32,7 @@ impl fmt::Display for FileName {
     }
 }
 
-/// One operation on the log's files. Only `PlannedRead` yields bytes. A file is never renamed, replaced or removed
+/// One operation on the log's files. Only `Read` yields bytes. A file is never renamed, replaced or removed
 /// while another operation uses it.
 #[derive(Clone, Debug)]
 pub enum DiskOperation {

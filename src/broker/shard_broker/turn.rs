@@ -139,15 +139,15 @@ impl Broker {
             match event {
                 StoreEvent::Safe(mark) => self.queues.storage.synced(mark, &mut self.resources.outbox),
                 StoreEvent::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.resources.outbox),
-                StoreEvent::Fetched { lane_id: stream, from, until, records, lost } => {
-                    let fetched = FetchedRecords { lane: QueueLane(stream.lane), seqs: from..until, records, lost };
+                StoreEvent::Fetched { lane_id, from, until, records, lost } => {
+                    let fetched = FetchedRecords { lane: QueueLane(lane_id.lane), seqs: from..until, records, lost };
                     let cluster_access = &mut self.resources.cluster_access(&mut self.queues);
                     if !self
                         .cluster
                         .as_mut()
-                        .is_some_and(|cluster| cluster.load(stream.owner, &fetched, cluster_access))
+                        .is_some_and(|cluster| cluster.load(lane_id.owner, &fetched, cluster_access))
                     {
-                        self.queues.load(QueueId(stream.owner), &fetched, &mut self.resources.outbox);
+                        self.queues.load(QueueId(lane_id.owner), &fetched, &mut self.resources.outbox);
                     }
                 }
             }
