@@ -47,7 +47,7 @@ class CheckingClient(Client):
         self.close()
 
     def read_method(self) -> bytes | None:
-        """Returns the next method, unless it is a delivery or a confirm."""
+        """Returns the next method. Records a delivery or confirm and returns None."""
         while not (payload := self.read_frame()):
             pass  # a heartbeat
         kind, fields = struct.unpack_from(">HH", payload), payload[4:]
@@ -69,7 +69,7 @@ class CheckingClient(Client):
             return payload
         return None
 
-    def read_event(self) -> None:
+    def read_delivery_or_confirm(self) -> None:
         if payload := self.read_method():
             raise BrokerError(f"unexpectedly got {payload!r}")
 
@@ -107,18 +107,19 @@ class CheckingClient(Client):
         self.call(wire.consume(queue, flags), 60, 21)
 
     def cancel(self, queue: str) -> None:
+        """Cancels the consumer whose tag is the queue's name."""
         self.call(wire.method(60, 30, wire.short(queue) + b"\0"), 60, 31)
 
     def publish(self, publishes: Iterable[bytes]) -> None:
-        """Sends the publishes, and returns when all are confirmed."""
-        if not self.published:
+        """Sends already encoded publishes, and returns when all are confirmed."""
+        if not self.published:  # confirm.select, before the first publish
             self.call(wire.method(85, 10, b"\0"), 85, 11)
         for publish in publishes:
             self.published += 1
             self.unconfirmed.add(self.published)
             self.socket.sendall(publish)
         while self.unconfirmed:
-            self.read_event()
+            self.read_delivery_or_confirm()
 
     def send(
         self,
@@ -127,14 +128,16 @@ class CheckingClient(Client):
         properties: bytes = wire.PERSISTENT,
         exchange: str = "",
     ) -> None:
+        """Publishes one message per body, and returns when all are confirmed."""
         self.publish(wire.publish(key, properties, exchange, it) for it in bodies)
 
     def next_delivery(self) -> Delivery:
+        """Waits for the next delivery, and does not ack it."""
         while not self.deliveries:
-            self.read_event()
+            self.read_delivery_or_confirm()
         return self.deliveries.popleft()
 
-    def next_body(self) -> bytes:
+    def ack_next(self) -> bytes:
         """Acks the next delivery, and returns its body."""
         delivery = self.next_delivery()
         self.socket.sendall(wire.ack(delivery.tag))
@@ -143,7 +146,7 @@ class CheckingClient(Client):
     def take(self, queue: str, count: int) -> list[bytes]:
         """Consumes and acks `count` messages, and checks that no more are ready."""
         self.consume(queue)
-        bodies = [self.next_body() for _ in range(count)]
+        bodies = [self.ack_next() for _ in range(count)]
         self.expect_depth([queue], 0)
         self.cancel(queue)
         if self.deliveries:

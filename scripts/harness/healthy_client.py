@@ -47,7 +47,7 @@ class HealthyClient:
     def consume(self) -> None:
         while batch := self.in_flight.get():
             start, bodies = batch
-            self.tracker.check(bodies, [self.consumer.next_body() for _ in bodies])
+            self.tracker.check(bodies, [self.consumer.ack_next() for _ in bodies])
             self.longest_s = max(self.longest_s, time.monotonic() - start)
             self.batches += 1
 

@@ -44,7 +44,7 @@ def classic(context: Context) -> None:
         consumer.consume("classic")
         for _ in range(10):
             send_mixed(publisher, bodies := context.bodies(300), "classic")
-            context.tracker.check(bodies, [consumer.next_body() for _ in bodies])
+            context.tracker.check(bodies, [consumer.ack_next() for _ in bodies])
 
 
 def requeue_each_once(context: Context, queue: str) -> None:

@@ -38,7 +38,7 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Back
         output.write_all(&block_writer.frame(&block))?;
         let mut records = Bytes::from(block);
         while !records.is_empty() {
-            summary.take(&BackupRecord::take(&mut records)?)?;
+            summary.add(&BackupRecord::take(&mut records)?)?;
         }
         Ok(())
     };

@@ -136,7 +136,7 @@ impl BackupLoader {
 
     fn load(mut self, mut reader: BackupReader<impl Read>) -> Result<RestoreReport> {
         while let Some(record) = reader.next_record()? {
-            self.restored.summary.take(&record)?;
+            self.restored.summary.add(&record)?;
             self.take(record)?;
             if let Some(log) = self.logs.get_mut(self.current_log)
                 && log.store.unwritten_bytes() >= UNWRITTEN_BYTES

@@ -29,7 +29,7 @@ pub struct BackupSummary {
 
 impl BackupSummary {
     /// Counts one record. Fails if the record is out of order.
-    pub fn take(&mut self, record: &BackupRecord) -> Result<()> {
+    pub fn add(&mut self, record: &BackupRecord) -> Result<()> {
         match record {
             BackupRecord::Definition(fields) => {
                 self.definitions += 1;

@@ -1,5 +1,5 @@
-//! Refuses unknown parameters and fields on springhare's own routes. If a misspelt `count` or `message_id` were
-//! ignored, a request for one message would act on all.
+//! Refuses unknown parameters and fields on the routes that RabbitMQ does not have. If a misspelt `count` or
+//! `message_id` were ignored, a request for one message would act on all messages.
 
 use super::call::ApiCall;
 use super::error::{ApiError, Result};
@@ -16,7 +16,8 @@ impl KnownInputs {
         let fields = call.fields()?;
         refuse_unknown("query parameter", call.query.keys().map(String::as_str), self.query)?;
         refuse_unknown("field", fields.keys(), self.body)?;
-        // A script whose variable is unset sends null, and does not mean "all" by that.
+        // `get` treats a null field as absent, which can mean "all messages". A script sends null when its variable is
+        // unset, so null is refused.
         match fields.keys().find(|key| fields.get(key).is_none()) {
             Some(key) => Err(ApiError::bad(format!("'{key}' is null; give it a value or leave it out"))),
             None => Ok(()),

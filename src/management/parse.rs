@@ -29,6 +29,7 @@ pub fn vhost(
         default_queue_type: options.default_queue_type,
         ..Default::default()
     });
+    // Each field may be given under `metadata` or at the top level. The top level takes precedence.
     for fields in [&fields.object("metadata")?, fields] {
         vhost.description = fields.text("description")?.map_or(vhost.description, String::from);
         vhost.tags = fields.tags("tags")?.unwrap_or(vhost.tags);
@@ -42,7 +43,8 @@ pub fn vhost(
     Ok(vhost)
 }
 
-pub fn vhost_limit<'a>(vhost: &'a mut VhostDefinition, name: &str) -> Result<&'a mut Option<u64>> {
+/// The field of `vhost` that holds the limit called `name`.
+pub fn vhost_limit_mut<'a>(vhost: &'a mut VhostDefinition, name: &str) -> Result<&'a mut Option<u64>> {
     match name {
         "max-connections" => Ok(&mut vhost.max_connections),
         "max-queues" => Ok(&mut vhost.max_queues),
@@ -50,7 +52,8 @@ pub fn vhost_limit<'a>(vhost: &'a mut VhostDefinition, name: &str) -> Result<&'a
     }
 }
 
-pub fn user_limit<'a>(user: &'a mut User, name: &str) -> Result<&'a mut Option<u64>> {
+/// The field of `user` that holds the limit called `name`.
+pub fn user_limit_mut<'a>(user: &'a mut User, name: &str) -> Result<&'a mut Option<u64>> {
     match name {
         "max-connections" => Ok(&mut user.max_connections),
         "max-channels" => Ok(&mut user.max_sessions),
@@ -58,13 +61,14 @@ pub fn user_limit<'a>(user: &'a mut User, name: &str) -> Result<&'a mut Option<u
     }
 }
 
+/// Hashes `password` with a random salt.
 pub fn new_password(password: &str, hashing: PasswordHashing) -> Result<Password> {
     let mut salt = [0; _];
     getrandom::fill(&mut salt).map_err(|error| ApiError::Unavailable(error.to_string()))?;
     Ok(Password::new(password.as_bytes(), salt, hashing))
 }
 
-/// As in RabbitMQ, a user who is given no password has none afterwards.
+/// A new or changed user. As in RabbitMQ, giving neither a password nor a hash clears the user's password.
 pub fn user(name: Name, fields: &JsonFields, catalog: &Catalog, options: &ManagementOptions) -> Result<User> {
     let unknown = || ApiError::bad("'hashing_algorithm' must be rabbit_password_hashing_sha256, _sha512 or _md5");
     let hashing =
@@ -86,7 +90,7 @@ pub fn user(name: Name, fields: &JsonFields, catalog: &Catalog, options: &Manage
     let mut user = User { name, password, tags, ..current };
     let limits = fields.object("limits")?;
     for limit in limits.keys() {
-        *user_limit(&mut user, limit)? = limits.limit(limit)?;
+        *user_limit_mut(&mut user, limit)? = limits.limit(limit)?;
     }
     Ok(user)
 }

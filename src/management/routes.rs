@@ -87,11 +87,11 @@ pub fn routes() -> Vec<ApiRoute> {
             "health/checks/ready-to-serve-clients";
         GET Management health::started: "health/checks/metadata-store/initialized"
             "health/checks/metadata-store/initialized/with-data";
-        GET Management health::descriptors: "health/checks/below-node-connection-limit";
+        GET Management health::below_connection_limit: "health/checks/below-node-connection-limit";
         GET Management health::quorum_critical: "health/checks/node-is-quorum-critical";
         GET Management health::port_listener: "health/checks/port-listener/{port}";
         GET Management health::protocol_listener: "health/checks/protocol-listener/{protocols}";
-        GET Management health::certificates: "health/checks/certificate-expiration/{within}/{unit}";
+        GET Management health::certificate_expiration: "health/checks/certificate-expiration/{within}/{unit}";
 
         GET Management vhosts::list: "vhosts";
         GET Administrator vhosts::get: "vhosts/{vhost}";

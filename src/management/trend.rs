@@ -15,7 +15,7 @@ const MIN_SAMPLE_AGE: Duration = Duration::from_secs(1);
 /// A sample is taken at least this often, even if no request causes one.
 const MAX_SAMPLE_AGE: Duration = Duration::from_secs(5);
 
-/// The figures of all objects of one kind at one moment. Objects whose figures are all zero are not stored.
+/// The figures of all objects of one kind at one moment. An object that is absent counts as all zeros.
 struct Sample<K, T> {
     at: Instant,
     figures: HashMap<K, T>,
@@ -35,15 +35,17 @@ impl<K, T> Default for SampleHistory<K, T> {
 }
 
 impl<K: Hash + Eq, T: Copy + Default + PartialEq> SampleHistory<K, T> {
+    /// Whether a new sample is due.
     pub fn is_stale(&self) -> bool {
         self.newer.at.elapsed() >= MAX_SAMPLE_AGE
     }
 
-    /// Takes the figures of all objects as a sample, unless the last is too young.
+    /// Takes the figures of all objects as a sample, unless the last sample is newer than [`MIN_SAMPLE_AGE`].
     pub fn record(&mut self, figures: impl Iterator<Item = (K, T)>) {
         self.record_with(|| figures.filter(|(_, figure)| *figure != T::default()).collect());
     }
 
+    /// Like [`Self::record`], but calls `figures` only if a sample is taken, and keeps figures that are zero.
     pub fn record_with(&mut self, figures: impl FnOnce() -> HashMap<K, T>) {
         if self.newer.at.elapsed() >= MIN_SAMPLE_AGE {
             self.older = std::mem::replace(&mut self.newer, Sample { at: Instant::now(), figures: figures() });
@@ -84,6 +86,7 @@ impl<T> Trend<T> {
 }
 
 impl<T: Default + ops::Add<Output = T>> Trend<T> {
+    /// Adds up trends, which must all cover the same interval.
     pub fn sum(parts: impl Iterator<Item = Self>) -> Self {
         let nothing = Self { now: T::default(), before: T::default(), seconds: 1.0 };
         parts.fold(nothing, |sum, it| Self {
@@ -95,6 +98,7 @@ impl<T: Default + ops::Add<Output = T>> Trend<T> {
 }
 
 impl Trend<u64> {
+    /// The change per second, rounded to one decimal place.
     pub fn details(&self) -> RateDetails {
         let per_second = (self.now as f64 - self.before as f64) / self.seconds;
         RateDetails { rate: (per_second * 10.0).round() / 10.0 }
@@ -119,10 +123,11 @@ macro_rules! with_rate {
 }
 pub(super) use with_rate;
 
-/// The fields of `message_stats`, each the sum of some counts.
-pub type StatNames = &'static [([&'static str; 2], &'static [Stat])];
+/// The fields of a `message_stats` object. Each entry has the names of a count and of its rate (see `with_rate!`),
+/// and the counters that are added up to give that count.
+pub type MessageStatsFields = &'static [([&'static str; 2], &'static [Stat])];
 
-pub const ALL_STATS: StatNames = &[
+pub const ALL_STATS: MessageStatsFields = &[
     (with_rate!("publish"), &[Stat::Publish]),
     (with_rate!("deliver_get"), &[Stat::Deliver, Stat::DeliverNoAck, Stat::Get, Stat::GetNoAck]),
     (with_rate!("deliver"), &[Stat::Deliver]),
@@ -137,16 +142,16 @@ pub const ALL_STATS: StatNames = &[
     (with_rate!("drop_unroutable"), &[Stat::DropUnroutable]),
 ];
 /// The statistics of a queue. The last three of [`ALL_STATS`] are counted before a message reaches any queue.
-pub const QUEUE_STATS: StatNames = ALL_STATS.split_at(ALL_STATS.len() - 3).0;
-pub const EXCHANGE_STATS: StatNames =
+pub const QUEUE_STATS: MessageStatsFields = ALL_STATS.split_at(ALL_STATS.len() - 3).0;
+pub const EXCHANGE_STATS: MessageStatsFields =
     &[(with_rate!("publish_in"), &[Stat::Publish]), (with_rate!("publish_out"), &[Stat::Route])];
 
 /// Serialises RabbitMQ's `message_stats` object with the given fields.
-pub struct MessageStats(pub Trend<Traffic>, pub StatNames);
+pub struct MessageStats(pub Trend<Traffic>, pub MessageStatsFields);
 
 impl MessageStats {
-    /// As in RabbitMQ, an object that has seen no message has no statistics.
-    pub fn if_any(trend: Trend<Traffic>, names: StatNames) -> Option<Self> {
+    /// `None` if all counters are zero: RabbitMQ omits `message_stats` for such an object.
+    pub fn if_any(trend: Trend<Traffic>, names: MessageStatsFields) -> Option<Self> {
         (trend.now != Traffic::default()).then_some(Self(trend, names))
     }
 }
@@ -156,7 +161,7 @@ impl Serialize for MessageStats {
         let mut map = out.serialize_map(None)?;
         for ([name, details], stats) in self.1 {
             let trend = self.0.map(|traffic| stats.iter().map(|stat| traffic[*stat]).sum::<u64>());
-            // The counts of a total go down when a vhost is deleted.
+            // Broker-wide totals go down when a vhost is deleted, which must not give a negative rate.
             let trend = Trend { before: trend.before.min(trend.now), ..trend };
             map.serialize_entry(name, &trend.now)?;
             map.serialize_entry(details, &trend.details())?;

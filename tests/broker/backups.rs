@@ -18,7 +18,7 @@ fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
         let mut client = broker.connect();
         let bodies = numbered(200, 1000);
-        let snapshots_directory = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         for queue in QUEUES {
             client.store(queue, &bodies);
             client.settle_next(queue, ack);
@@ -26,7 +26,7 @@ fn a_copy_of_a_stopped_broker_is_restored_exactly_with_any_number_of_shards() {
         client.close();
         broker.api().add_user("ann", "management");
         let definitions = broker.api().get("definitions");
-        let backup = snapshots_directory.path().join("backup");
+        let backup = directory.path().join("backup");
         broker.stop(Stop::Clean);
         copy_directory(broker.data().path(), &backup);
 
@@ -46,7 +46,7 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
     on_each_broker_with(SMALL_SEGMENTS, |broker| {
         let mut client = broker.connect();
         let bodies = numbered(20_000, 200);
-        let snapshots_directory = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         for queue in QUEUES.iter() {
             client.create(queue, table!());
         }
@@ -66,7 +66,7 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
             });
             let snapshots = [100, 200, 300].map(|count| {
                 eventually("more is confirmed", || confirmed.load(SeqCst) >= count);
-                let snapshot = snapshots_directory.path().join(count.to_string());
+                let snapshot = directory.path().join(count.to_string());
                 let count = confirmed.load(SeqCst);
                 broker.while_frozen(|| copy_directory(broker.data().path(), &snapshot));
                 (snapshot, count)
@@ -78,6 +78,7 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
         for ((snapshot, count), shards) in snapshots.into_iter().zip([1, 2, 4]) {
             let mut restored = Broker::restore(&snapshot, shards, &[]);
             for found in QUEUES.map(|queue| restored.connect().drain(queue)) {
+                // The queue holds a prefix of `bodies` that includes at least the `count` confirmed messages.
                 assert_same(&found, &bodies[..found.len().max(count)]);
             }
             restored.stop(Stop::Clean);
@@ -89,11 +90,11 @@ fn a_snapshot_of_a_busy_broker_has_all_that_was_confirmed_before_it() {
 #[test]
 fn exported_definitions_give_a_new_broker_everything_but_the_messages() {
     let broker = Broker::start(2, &[]);
-    let snapshots_directory = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     broker.connect().store("orders", &["not exported"]);
     broker.api().add_user("ann", "management");
     broker.api().put("policies/%2F/cap", json!({ "pattern": "", "definition": { "max-length": 7 } }));
-    let file = snapshots_directory.path().join("definitions.json");
+    let file = directory.path().join("definitions.json");
     let mut ctl = Command::new(env!("CARGO_BIN_EXE_springhare"));
     ctl.args(["ctl", "-q", "--url", &format!("http://{}", broker.http_address()), "export_definitions"]).arg(&file);
     assert!(ctl.status().unwrap().success());

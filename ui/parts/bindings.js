@@ -2,7 +2,7 @@
 
 import { exchangeLink, queueLink } from "../address.js";
 import { get, send } from "../api.js";
-import { ask } from "./dialog.js";
+import { openDialog } from "./dialog.js";
 import { choice, row, text } from "./fields.js";
 import { BINDING_ARGUMENTS } from "./known-keys.js";
 import { badge, button, card, pairs } from "./layout.js";
@@ -25,7 +25,7 @@ const pathOf = ({ vhost, source, destination, destination_type }) => [
 
 /** @param {Binding} binding */
 function unbind(binding) {
-  ask({
+  openDialog({
     title: "Unbind?",
     text: `${binding.source} stops routing “${binding.routing_key}” to ${binding.destination}.`,
     verb: "Unbind",
@@ -41,7 +41,7 @@ function unbind(binding) {
 function bind(otherEnd, ends) {
   const key = text("Routing key");
   const table = tableField("Arguments", BINDING_ARGUMENTS);
-  ask({
+  openDialog({
     title: "Add a binding",
     fields: [otherEnd, key, table],
     verb: "Bind",

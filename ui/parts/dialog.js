@@ -8,7 +8,10 @@ import { actions, button } from "./layout.js";
 
 const NOTICE_MS = 6000;
 
-/** @param {string} text */
+/**
+ * Shows `text` as a notice for a few seconds, in place of any earlier notice.
+ * @param {string} text
+ */
 export function notify(text) {
   const notice = h("p", {}, text);
   document.getElementById("notices")?.replaceChildren(notice);
@@ -31,6 +34,7 @@ export function form(content, buttons, submit) {
     problem.replaceChildren();
     await submit().catch((error) => {
       problem.append(h("p", { class: "problem" }, reason(error)));
+      // The user may have closed the dialog while the request was running.
       if (!node.isConnected) notify(reason(error));
     });
     node.ariaBusy = null;
@@ -39,15 +43,16 @@ export function form(content, buttons, submit) {
 }
 
 /**
- * @param {object} question
- * @param {string} question.title
- * @param {string} [question.text]
- * @param {{ node: HTMLElement }[]} [question.fields]
- * @param {string} question.verb
- * @param {boolean} [question.danger]
- * @param {() => Promise<string>} question.act Makes the change, and says what it has done.
+ * Opens a modal dialog with a form that makes one change.
+ * @param {object} options
+ * @param {string} options.title
+ * @param {string} [options.text]
+ * @param {{ node: HTMLElement }[]} [options.fields]
+ * @param {string} options.verb The label of the submit button.
+ * @param {boolean} [options.danger] Styles the submit button as destructive.
+ * @param {() => Promise<string>} options.act Makes the change, and returns the notice to show.
  */
-export function ask({ title, text, fields = [], verb, danger, act }) {
+export function openDialog({ title, text, fields = [], verb, danger, act }) {
   const content = [h("h2", {}, title), text ? h("p", {}, text) : null, fields.map(({ node }) => node)];
   const buttons = [
     button("Cancel", () => dialog.close()),
@@ -68,10 +73,11 @@ export function ask({ title, text, fields = [], verb, danger, act }) {
 }
 
 /**
- * Opens a dialog that names what would be lost, with freshly loaded figures.
+ * Loads the object at the API path `path` and passes it to `open`, so that a dialog that deletes or purges the
+ * object shows current message counts.
  * @template Subject
  * @param {string[]} path
  * @param {(subject: Subject) => void} open
  */
-export const withCurrent = (path, open) =>
+export const loadThenOpen = (path, open) =>
   /** @type {Promise<Subject>} */ (get(path)).then(open, (error) => notify(reason(error)));

@@ -3,7 +3,7 @@
 import { get, put, send } from "../api.js";
 import { h, update } from "../dom.js";
 import { count } from "../format.js";
-import { ask } from "./dialog.js";
+import { openDialog } from "./dialog.js";
 import { number } from "./fields.js";
 import { button, card, facts } from "./layout.js";
 
@@ -31,7 +31,7 @@ export function limits(refresher, path, labels) {
       key,
       ...number(label, { min: 0, placeholder: "No limit", value: before[key] >= 0 && before[key] }),
     }));
-    ask({
+    openDialog({
       title: "Limits",
       fields,
       verb: "Save",

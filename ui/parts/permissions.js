@@ -3,7 +3,7 @@
 import { link } from "../address.js";
 import { exchangeInPath, get, put, send } from "../api.js";
 import { h } from "../dom.js";
-import { ask } from "./dialog.js";
+import { openDialog } from "./dialog.js";
 import { row, text, vhostField } from "./fields.js";
 import { actions, button, card } from "./layout.js";
 import { shortList } from "./short-list.js";
@@ -62,7 +62,7 @@ function edit({ title, path, byExchange, rights, about }, grant) {
     rights.map((right) => [right, text(capitalised(right), { value: grant[right] ?? ".*" })]),
   );
   const fields = Object.entries({ ...scope, ...patterns });
-  ask({
+  openDialog({
     title,
     text: about,
     fields: [row(user, vhost), ...fields.map(([, field]) => field)],
@@ -86,7 +86,7 @@ function edit({ title, path, byExchange, rights, about }, grant) {
  */
 function clear({ title, path }, { vhost = "", user = "", exchange }) {
   const outcome = exchange === undefined ? "has no access to" : `may use any routing key on ${exchange} in`;
-  ask({
+  openDialog({
     title: `Clear ${title.toLowerCase()}?`,
     text: `Then ${user} ${outcome} ${vhost}. This applies to open connections too.`,
     verb: "Clear",

@@ -1,7 +1,7 @@
 // The dialog that publishes a message.
 
 import { call, exchangeInPath } from "../api.js";
-import { ask } from "./dialog.js";
+import { openDialog } from "./dialog.js";
 import { check, lines, row, text } from "./fields.js";
 import { HEADERS, PROPERTIES } from "./known-keys.js";
 import { tableField } from "./table-field.js";
@@ -17,7 +17,7 @@ export function publish({ vhost, name }, queue) {
   const base64 = check("The body is in Base64");
   const headers = tableField("Headers", queue ? {} : HEADERS);
   const properties = tableField("Properties", PROPERTIES);
-  ask({
+  openDialog({
     title: `Publish to ${queue ?? exchangeInPath(name)}`,
     fields: [...(queue ? [] : [key]), body, row(persistent, base64), headers, properties],
     verb: "Publish",

@@ -6,7 +6,7 @@ import { h, update } from "../dom.js";
 import { byteRate, bytes, duration, moment, utf8Bytes } from "../format.js";
 import { chart } from "../parts/chart.js";
 import { countColumn, rateColumn, UNACKED } from "../parts/columns.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { text } from "../parts/fields.js";
 import { badges, button, card, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { shortList } from "../parts/short-list.js";
@@ -37,7 +37,7 @@ function close(name) {
     value: "Closed by an operator",
     required: true,
   });
-  ask({
+  openDialog({
     title: "Close this connection?",
     text: "Its unacked messages are requeued, and its exclusive queues are deleted.",
     fields: [reason],

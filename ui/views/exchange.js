@@ -6,7 +6,7 @@ import { h, update } from "../dom.js";
 import { count, plural, rate, rateOf } from "../format.js";
 import { bindingsFrom, bindingsTo } from "../parts/bindings.js";
 import { chart } from "../parts/chart.js";
-import { ask, withCurrent } from "../parts/dialog.js";
+import { loadThenOpen, openDialog } from "../parts/dialog.js";
 import { check, text } from "../parts/fields.js";
 import { badges, button, card, empty, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
@@ -15,7 +15,7 @@ import { publish } from "../parts/publish.js";
 /** @param {Exchange} exchange */
 function remove({ vhost, name, messages_delayed }) {
   const delayed = messages_delayed ? ` and ${plural(messages_delayed, "delayed message")}` : "";
-  ask({
+  openDialog({
     title: `Delete ${name}?`,
     text: `Its bindings${delayed} are lost for good.`,
     verb: "Delete",
@@ -30,7 +30,7 @@ function remove({ vhost, name, messages_delayed }) {
 
 /** @param {string[]} path */
 function cancelOne(path) {
-  ask({
+  openDialog({
     title: "Drop this message?",
     text: "It will never be routed.",
     verb: "Drop",
@@ -43,7 +43,7 @@ function cancelOne(path) {
 function cancelMany(path) {
   const id = text("Those with this message id");
   const all = check("All messages");
-  ask({
+  openDialog({
     title: "Drop delayed messages?",
     text: "They will never be routed.",
     fields: [id, all],
@@ -98,7 +98,7 @@ export function exchange(refresher, vhost, name) {
   });
   const buttons = [
     button("Publish", () => publish({ vhost, name }), "primary"),
-    !name.startsWith("amq.") && button("Delete", () => withCurrent(path, remove), "danger"),
+    !name.startsWith("amq.") && button("Delete", () => loadThenOpen(path, remove), "danger"),
   ];
   return [
     heading(name, { above: [link("Exchanges", "exchanges"), ` in vhost ${vhost}`], buttons }),

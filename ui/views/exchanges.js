@@ -3,7 +3,7 @@
 import { exchangeLink, go } from "../address.js";
 import { get, put } from "../api.js";
 import { rateColumn, VHOST } from "../parts/columns.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { check, choice, row, text, vhostField } from "../parts/fields.js";
 import { EXCHANGE_ARGUMENTS } from "../parts/known-keys.js";
 import { badges, button, heading } from "../parts/layout.js";
@@ -18,7 +18,7 @@ function declare() {
   const type = choice("Type", typeNames(), "direct");
   const [durable, autoDelete, internal] = [check("Durable", true), check("Auto-delete"), check("Internal")];
   const table = tableField("Arguments", EXCHANGE_ARGUMENTS);
-  ask({
+  openDialog({
     title: "New exchange",
     fields: [name, row(vhost, type), row(durable, autoDelete, internal), table],
     verb: "Declare",

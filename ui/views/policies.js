@@ -3,7 +3,7 @@
 import { create, get, put, send } from "../api.js";
 import { h } from "../dom.js";
 import { countColumn, VHOST } from "../parts/columns.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { choice, number, row, text, vhostField } from "../parts/fields.js";
 import { OPERATOR_POLICY_KEYS, POLICY_KEYS } from "../parts/known-keys.js";
 import { actions, button, card, heading, pairs } from "../parts/layout.js";
@@ -42,7 +42,7 @@ function edit({ noun, path, keys, targets }, policy) {
   );
   const priority = number("Priority", { value: policy?.priority ?? 0, required: true });
   const definition = tableField("Definition", keys, policy?.definition);
-  ask({
+  openDialog({
     title: `${policy ? "Edit" : "New"} ${noun}`,
     text: "Of those whose pattern matches a name, only the one with the highest priority applies.",
     fields: [row(name, vhost), row(pattern, target, priority), definition],
@@ -67,7 +67,7 @@ function edit({ noun, path, keys, targets }, policy) {
  * @param {Policy} policy
  */
 function remove({ noun, path }, { vhost, name }) {
-  ask({
+  openDialog({
     title: `Delete ${name}?`,
     text: `What this ${noun} applies to falls under the next that matches, if any does.`,
     verb: "Delete",

@@ -3,7 +3,7 @@
 import { go } from "../address.js";
 import { call, send } from "../api.js";
 import { count, plural } from "../format.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { check, number, text } from "../parts/fields.js";
 import { announceChange } from "../refresher.js";
 
@@ -26,7 +26,7 @@ async function transfer(path, body) {
 export function move({ vhost, name }) {
   const destination = text("To queue", { required: true });
   const amount = howMany();
-  ask({
+  openDialog({
     title: `Move messages from ${name}`,
     text: "A message leaves this queue only once the other has it. The move stops at the other queue’s length limit.",
     fields: [destination, amount],
@@ -38,7 +38,7 @@ export function move({ vhost, name }) {
 /** @param {Named} queue */
 export function replay({ vhost, name }) {
   const amount = howMany();
-  ask({
+  openDialog({
     title: `Replay dead letters from ${name}`,
     text: "Each goes back to the queue in which it last died. Other messages stay where they are.",
     fields: [amount],
@@ -54,7 +54,7 @@ export function purge({ vhost, name, messages_ready = 0, messages_delayed = 0, m
     messages_dlx > 0 && `${plural(messages_dlx, "dead letter")} that it holds`,
   ].filter(Boolean);
   const all = check(`Also purge ${others.join(" and ")}`);
-  ask({
+  openDialog({
     title: `Purge ${name}?`,
     text: `It has ${plural(messages_ready, "ready message")}. What is purged is lost for good.`,
     fields: others.length > 0 ? [all] : [],
@@ -73,7 +73,7 @@ export function purge({ vhost, name, messages_ready = 0, messages_delayed = 0, m
 export function remove({ vhost, name, messages, messages_delayed = 0, messages_dlx = 0 }) {
   // A queue that is down has no figures.
   const held = messages === undefined ? "messages" : plural(messages + messages_delayed + messages_dlx, "message");
-  ask({
+  openDialog({
     title: `Delete ${name}?`,
     text: `Its bindings and its ${held} are lost for good, and its consumers are cancelled.`,
     verb: "Delete",

@@ -6,7 +6,7 @@ import { h, update } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { bindingsTo } from "../parts/bindings.js";
 import { replicaTable } from "../parts/cluster.js";
-import { withCurrent } from "../parts/dialog.js";
+import { loadThenOpen } from "../parts/dialog.js";
 import { badges, button, card, facts, figures, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
 import { publish } from "../parts/publish.js";
@@ -94,8 +94,8 @@ export function queue(refresher, vhost, name) {
     button("Publish", () => publish({ vhost, name: "" }, name), "primary"),
     button("Move", () => move({ vhost, name })),
     button("Replay", () => replay({ vhost, name })),
-    button("Purge", () => withCurrent(path, purge), "danger"),
-    button("Delete", () => withCurrent(path, remove), "danger"),
+    button("Purge", () => loadThenOpen(path, purge), "danger"),
+    button("Delete", () => loadThenOpen(path, remove), "danger"),
   ];
   return [
     heading(name, { above: [link("Queues", "queues"), ` in vhost ${vhost}`], buttons }),

@@ -3,7 +3,7 @@
 import { go, queueLink } from "../address.js";
 import { put } from "../api.js";
 import { countColumn, rateColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { check, choice, row, text, vhostField } from "../parts/fields.js";
 import { QUEUE_ARGUMENTS } from "../parts/known-keys.js";
 import { badges, button, heading } from "../parts/layout.js";
@@ -31,7 +31,7 @@ function declare() {
   const durable = check("Durable", true);
   const autoDelete = check("Auto-delete");
   const table = tableField("Arguments", QUEUE_ARGUMENTS);
-  ask({
+  openDialog({
     title: "New queue",
     fields: [name, row(vhost, type), row(durable, autoDelete), table],
     verb: "Declare",

@@ -3,7 +3,7 @@
 import { go, link } from "../address.js";
 import { get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { badges, button, card, facts, heading, sideBySide } from "../parts/layout.js";
 import { limits } from "../parts/limits.js";
 import { permissions } from "../parts/permissions.js";
@@ -12,7 +12,7 @@ import { editUser } from "./users.js";
 
 /** @param {string} name */
 function remove(name) {
-  ask({
+  openDialog({
     title: `Delete ${name}?`,
     text: name === session()?.name ? "This is you, and you will be locked out." : "The user's connections are closed.",
     verb: "Delete",

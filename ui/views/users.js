@@ -2,7 +2,7 @@
 
 import { go, link } from "../address.js";
 import { confirmSession, create, get, logIn, put } from "../api.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { check, row, text } from "../parts/fields.js";
 import { badges, button, heading } from "../parts/layout.js";
 import { pagedList } from "../parts/paged-list.js";
@@ -22,7 +22,7 @@ export function editUser(user) {
     tag,
     ...check(tag, user?.tags.includes(tag)),
   }));
-  ask({
+  openDialog({
     title: user ? "Edit user" : "New user",
     text: "Tags open this page and the HTTP API. An application needs none.",
     fields: [name, password, row(...tags)],

@@ -3,7 +3,7 @@
 import { go, link } from "../address.js";
 import { get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { text } from "../parts/fields.js";
 import { button, card, facts, heading, sideBySide } from "../parts/layout.js";
 import { limits } from "../parts/limits.js";
@@ -13,7 +13,7 @@ import { editVhost } from "./vhosts.js";
 /** @param {string} name */
 function remove(name) {
   const typed = text("Type its name to confirm", { required: true });
-  ask({
+  openDialog({
     title: `Delete ${name}?`,
     text: "All its queues, messages, exchanges, policies and permissions are lost for good.",
     fields: [typed],

@@ -3,7 +3,7 @@
 import { go, link } from "../address.js";
 import { create, put } from "../api.js";
 import { READY, UNACKED } from "../parts/columns.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { check, choice, text } from "../parts/fields.js";
 import { badges, button, heading } from "../parts/layout.js";
 import { pagedList } from "../parts/paged-list.js";
@@ -14,7 +14,7 @@ export function editVhost(vhost) {
   const description = text("Description", { value: vhost?.description });
   const type = choice("Default queue type", ["classic", "quorum"], vhost?.default_queue_type);
   const tracing = check("Copy all messages to amq.rabbitmq.trace", vhost?.tracing);
-  ask({
+  openDialog({
     title: vhost ? "Edit vhost" : "New vhost",
     fields: [name, description, type, tracing],
     verb: "Save",

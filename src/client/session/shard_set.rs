@@ -1,9 +1,10 @@
-//! The shards that a session has sent commands to. It must hear from each before it says that all is done.
+//! The shards that a session has sent commands to. To learn that those commands have been executed, the session sends
+//! each shard a [`Command::Barrier`] and waits for the answers.
 
 use crate::command::{BarrierKind, Command, Outbox};
 use crate::id::{SessionId, ShardId};
 
-/// One bit for each shard. Beyond 64 shards several share a bit, which costs only a needless barrier.
+/// A set of shards as a bit mask. Beyond 64 shards several share a bit, which costs only a needless barrier.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ShardSet(u64);
 
@@ -17,7 +18,7 @@ impl ShardSet {
         Self(self.0 | other.0)
     }
 
-    /// Returns how many answers to expect.
+    /// Sends a barrier to each shard in the set, and returns how many answers to expect.
     pub fn send_barriers(self, session: SessionId, kind: BarrierKind, outbox: &mut Outbox) -> usize {
         let mut count = 0;
         for shard in ShardId::all(outbox.shards()).filter(|shard| self.0 & bit(*shard) != 0) {

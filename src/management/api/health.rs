@@ -33,8 +33,8 @@ fn failed(reason: &str, details: Value) -> ApiReply {
 /// Sends a message through an exclusive queue, which is deleted when the check ends.
 pub async fn aliveness(mut call: ApiCall) -> ApiReply {
     call.check_vhost()?;
-    // The check runs as the system user. A probe's own user often has no permissions, or only for RabbitMQ's old test
-    // queue.
+    // The check runs as the system user. A probe's own user often has no permissions, or has them only for the queue
+    // `aliveness-test` that RabbitMQ uses.
     call.caller = Caller(None);
     let mut client = InternalClient::open(&call).await?;
     let name = Name::from(format!("aliveness-test-{:x}", fastrand::u64(..)).as_str());
@@ -47,13 +47,14 @@ pub async fn aliveness(mut call: ApiCall) -> ApiReply {
     }
 }
 
+/// Fails if a memory or disk alarm is in effect on this node or, with `OF_ALL_NODES`, on another node that answers.
 pub async fn alarms<const OF_ALL_NODES: bool>(call: ApiCall) -> ApiReply {
     let raised = ShardFigures::alarms(&call.node.shards().await?).into_iter().zip(["memory", "disk"]).filter(|it| it.0);
     let mut alarms: Vec<_> =
         raised.map(|(_, resource)| json!({ "node": call.node.name(), "resource": resource })).collect();
     // Any user may run this check, but only monitoring users may list the nodes, so the system user asks for them.
-    let as_owner = ApiCall { caller: Caller(None), ..call };
-    for node in if OF_ALL_NODES { as_owner.remote_rows_at(&forwarding::path(&["nodes"])).await } else { Vec::new() } {
+    let as_system = ApiCall { caller: Caller(None), ..call };
+    for node in if OF_ALL_NODES { as_system.remote_rows_at(&forwarding::path(&["nodes"])).await } else { Vec::new() } {
         let raised =
             [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);
         alarms.extend(raised.map(|(_, resource)| json!({ "node": node["name"], "resource": resource })));
@@ -91,7 +92,7 @@ pub async fn serving(call: ApiCall) -> ApiReply {
 }
 
 /// Passes while the node has file descriptors for more connections, and is below `connection_max`.
-pub async fn descriptors(call: ApiCall) -> ApiReply {
+pub async fn below_connection_limit(call: ApiCall) -> ApiReply {
     let process = ProcessUsage::measure(&call.node.options.data_dir);
     let ClientSettings { quotas, node_limits, .. } = &call.node.options.settings;
     let has_room = process.descriptors < call.node.descriptors().amqp.0
@@ -99,7 +100,7 @@ pub async fn descriptors(call: ApiCall) -> ApiReply {
     if has_room { passed(json!({})) } else { failed("node connection limit is reached", json!({})) }
 }
 
-/// Fails if the catalog or a queue would have no majority without this node.
+/// Fails if the Raft group of the catalog (the metadata store) or of a queue would have no majority without this node.
 pub async fn quorum_critical(call: ApiCall) -> ApiReply {
     let members = call.node.members();
     let vhosts = call.vhost_names()?;
@@ -130,6 +131,7 @@ pub async fn quorum_critical(call: ApiCall) -> ApiReply {
     failed(&format!("{first} would lose its majority if this node stopped"), json!({ "queues": queues }))
 }
 
+/// Passes if this node listens on the given port.
 pub async fn port_listener(call: ApiCall) -> ApiReply {
     let port: u16 = call.name("port").parse().map_err(|_| ApiError::bad("Invalid port"))?;
     let ports: Vec<_> = call.node.listeners().iter().map(|listener| listener.address.port()).collect();
@@ -140,6 +142,7 @@ pub async fn port_listener(call: ApiCall) -> ApiReply {
     }
 }
 
+/// Passes if this node has a listener for each of the comma-separated protocols.
 pub async fn protocol_listener(call: ApiCall) -> ApiReply {
     let asked = call.name("protocols").to_lowercase();
     let mut protocols = Vec::from_iter(call.node.listeners().iter().map(|it| it.protocol));
@@ -158,7 +161,8 @@ pub async fn protocol_listener(call: ApiCall) -> ApiReply {
     failed("No active listener", json!({ "missing": missing, "protocols": protocols }))
 }
 
-pub async fn certificates(call: ApiCall) -> ApiReply {
+/// Fails if the TLS certificate of a listener on this node expires within the given time.
+pub async fn certificate_expiration(call: ApiCall) -> ApiReply {
     let days = match call.name("unit").as_str() {
         "days" => 1,
         "weeks" => 7,

@@ -41,11 +41,11 @@ pub async fn delete(call: ApiCall) -> ApiReply {
 fn owner_with(limit: Option<u64>, call: &ApiCall, catalog: &Catalog) -> Result<Definition> {
     if call.path_parameter("user").is_some() {
         let mut user = (**users::find(call, catalog)?).clone();
-        *parse::user_limit(&mut user, &call.name("limit"))? = limit;
+        *parse::user_limit_mut(&mut user, &call.name("limit"))? = limit;
         Ok(Definition::User(user.into()))
     } else {
         let mut vhost = (*call.vhost(catalog)?.definition).clone();
-        *parse::vhost_limit(&mut vhost, &call.name("limit"))? = limit;
+        *parse::vhost_limit_mut(&mut vhost, &call.name("limit"))? = limit;
         Ok(Definition::Vhost(vhost.into()))
     }
 }

@@ -299,7 +299,7 @@ impl ImportPlan<'_> {
                 let mut vhost = (*self.trial.vhost(&vhost)?.definition).clone();
                 let limits = fields.object("value")?;
                 for limit in limits.keys() {
-                    *parse::vhost_limit(&mut vhost, limit)? = limits.limit(limit)?;
+                    *parse::vhost_limit_mut(&mut vhost, limit)? = limits.limit(limit)?;
                 }
                 self.put(Definition::Vhost(vhost.into()))
             }

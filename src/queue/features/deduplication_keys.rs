@@ -17,6 +17,7 @@ use crate::queue::queue_lane::QueueLane;
 use crate::store::{LaneEntry, Record};
 
 const HEADER: &str = "x-deduplication-header";
+/// The `seq` of a key that is only in memory, because its message was not written to the log.
 const NOT_LOGGED: u64 = u64::MAX;
 /// The keys are spread over this many hash tables, so that growing one does not take long.
 const TABLES: usize = 32;
@@ -35,6 +36,7 @@ impl DeduplicationKey {
         Self::read(&mut Reader::new(&digest))
     }
 
+    /// Which of the [`TABLES`] hash tables indexes this key. The other half of the digest is the hash in that table.
     fn table(self) -> usize {
         self.0[1] as usize % TABLES
     }
@@ -44,7 +46,7 @@ impl DeduplicationKey {
     }
 }
 
-/// A key, the time at which it was seen, and the seq of its record or [`NOT_LOGGED`].
+/// A key, the time at which it was seen, and the sequence number of its log record or [`NOT_LOGGED`].
 #[derive(Debug)]
 struct SeenKey {
     key: DeduplicationKey,
@@ -55,7 +57,8 @@ struct SeenKey {
 /// The keys within a queue's deduplication window.
 #[derive(Debug, Default)]
 pub struct DeduplicationKeys {
-    /// The oldest first. They are numbered in this order, from `first_number` on.
+    /// Oldest first. The key at index `i` has the number `first_number + i` (wrapping), so a key keeps its number when
+    /// older keys are removed.
     seen_keys: VecDeque<SeenKey>,
     first_number: u32,
     /// An index from key to number, split by [`DeduplicationKey::table`]. There are no tables until there is a key.
@@ -63,6 +66,7 @@ pub struct DeduplicationKeys {
 }
 
 impl DeduplicationKeys {
+    /// Restores a key from the log record that [`Self::remember`] made for it.
     pub fn recover(&mut self, record: &Record) {
         let mut fields = Reader::new(&record.note);
         if let (Some(key), Ok(at)) = (DeduplicationKey::read(&mut fields), fields.u64()) {
@@ -82,7 +86,8 @@ impl DeduplicationKeys {
         self.numbers.get(key.table()).is_some_and(|numbers| numbers.find(key.0[0], is_match).is_some())
     }
 
-    /// Adds a key. If the message is stored, returns the lane entry to append along with it.
+    /// Adds a key. If the message is written to the log (`is_stored`), returns the key's log entry, which the caller
+    /// must append in the same batch as the message.
     pub fn remember(
         &mut self,
         key: DeduplicationKey,
@@ -109,7 +114,7 @@ impl DeduplicationKeys {
         self.numbers[key.table()].insert_unique(key.0[0], number, hash_of);
     }
 
-    /// When the oldest key leaves a window of this length.
+    /// When the oldest key expires, given the length of the deduplication window.
     pub fn next_deadline(&self, window_millis: u64) -> Millis {
         self.seen_keys.front().map_or(NEVER, |oldest| oldest.at.saturating_add(window_millis + 1))
     }

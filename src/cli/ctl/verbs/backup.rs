@@ -1,4 +1,4 @@
-//! A backup of the running broker or cluster, which is checked as it arrives.
+//! `springhare ctl backup`: downloads a backup of the running broker or cluster, and checks each record as it arrives.
 
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
@@ -23,8 +23,8 @@ fn write(call: &VerbCall<'_>) -> VerbResult {
     let path = call.word("file");
     let cannot_write = |error| CtlFailure::new(Exit::BadData, format!("Could not write to file {path}: {error}"));
     let mut file = BackupFile::create(Path::new(path)).map_err(cannot_write)?;
-    let is_piped = file.is_stdout();
-    call.announce(if is_piped { "" } else { "Backing up definitions and messages to \"{file}\" ..." })?;
+    let is_stdout = file.is_stdout();
+    call.announce(if is_stdout { "" } else { "Backing up definitions and messages to \"{file}\" ..." })?;
 
     let mut copy = Tee { input: call.download("backup")?, output: &mut file, write_error: None };
     let summary = summarise(&mut copy).map_err(|error| match copy.write_error {
@@ -37,7 +37,7 @@ fn write(call: &VerbCall<'_>) -> VerbResult {
         let text = format!("The backup has been written and can be restored, but it is not complete.\n{summary}");
         return Err(CtlFailure::new(Exit::Unavailable, text));
     }
-    if is_piped {
+    if is_stdout {
         // The backup is complete even if the summary cannot be printed.
         let _ = writeln!(io::stderr(), "{summary}");
         return Ok(Report::Nothing);
@@ -49,7 +49,7 @@ fn summarise(input: impl Read) -> Result<BackupSummary, backup::BackupError> {
     let mut reader = BackupReader::open(BufReader::new(input))?;
     let mut summary = BackupSummary::default();
     while let Some(record) = reader.next_record()? {
-        summary.take(&record)?;
+        summary.add(&record)?;
     }
     Ok(summary)
 }
@@ -58,6 +58,7 @@ fn summarise(input: impl Read) -> Result<BackupSummary, backup::BackupError> {
 struct Tee<R, W> {
     input: R,
     output: W,
+    /// Kept so that the caller can tell a failure of `output` from a failure of `input`.
     write_error: Option<io::Error>,
 }
 
