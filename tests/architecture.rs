@@ -172,7 +172,7 @@ fn a_violation_is_found_however_it_is_written() {
         ("use super::{Entry, super::broker};", "crate::broker"),
         ("mod tests { use super::super::super::cli; }", "crate::cli"),
         ("fn f(it: crate::config::Config) {}", "crate::config::Config"),
-        ("fn f() { vec![crate::shard::mesh(1)]; }", "crate::shard::mesh"),
+        ("fn f() { vec![crate::shard::link_shards(1)]; }", "crate::shard::link_shards"),
         ("use crate::*;", "crate::*"),
         ("use crate as root;", "crate"),
         ("use std::time::{Duration, Instant};", "std::time::Instant"),

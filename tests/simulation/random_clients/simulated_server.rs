@@ -9,7 +9,7 @@ use springhare::client::ShardPopulation;
 use springhare::frontend::{Connection, SocketConnection};
 use springhare::id::{ConnectionId, ShardId};
 use springhare::limits::CONGESTED_BYTES;
-use springhare::shard::{ShardLink, mesh};
+use springhare::shard::{ShardLink, link_shards};
 
 use super::coverage::Coverage;
 use super::coverage::Situation::*;
@@ -125,7 +125,7 @@ impl SimulatedServer {
             world,
             sockets: Default::default(),
             coverage: Default::default(),
-            shard_ios: mesh(shards).into_iter().map(shard_io).collect(),
+            shard_ios: link_shards(shards).into_iter().map(shard_io).collect(),
             population: Default::default(),
         }
     }
