@@ -166,7 +166,7 @@ impl BackupLoader {
             }
             (BackupRecord::Key { digest, seen_at }, Some(current)) => {
                 if let Some(store) = store {
-                    current.restorer.add_key(digest, seen_at, store);
+                    current.restorer.add_deduplication_key(digest, seen_at, store);
                 }
             }
             _ => {}

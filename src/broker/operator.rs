@@ -164,12 +164,12 @@ impl<'a> Operator<'a> {
     pub fn peek(
         &mut self,
         id: QueueId,
-        strand: MessageSequence,
+        sequence: MessageSequence,
         skip: u64,
         count: usize,
         reply: Callback<Vec<QueueEntry>>,
     ) {
-        self.broker.queues.peek(id, strand, skip, count, reply);
+        self.broker.queues.peek(id, sequence, skip, count, reply);
     }
 
     /// Drops these waiting messages, which [`Operator::peek`] has returned, or all of them for `None`. Replies with
@@ -226,7 +226,7 @@ impl<'a> Operator<'a> {
 
     /// The queues that have forwarded messages which their targets have yet to confirm, and how many.
     pub fn forwarding(&self, from: usize) -> FactsPage<(QueueId, usize)> {
-        self.broker.queues.forwarding(from..from + 2 * PAGE_SIZE)
+        self.broker.queues.unanswered_forwards(from..from + 2 * PAGE_SIZE)
     }
 
     fn change_queue<T>(&mut self, id: QueueId, change: impl FnOnce(&mut Queue, &mut ShardStorage) -> T) -> Option<T> {
@@ -252,8 +252,9 @@ impl<'a> Operator<'a> {
         {
             return cluster.put(queue, message, reply, cluster_access);
         }
-        let is_taken =
-            message.is_none_or(|message| self.broker.queues.put(queue, message, &mut self.broker.resources.outbox));
+        let is_taken = message.is_none_or(|message| {
+            self.broker.queues.publish_for_operator(queue, message, &mut self.broker.resources.outbox)
+        });
         self.after_sync(move || reply.call(is_taken));
     }
 

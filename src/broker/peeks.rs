@@ -16,7 +16,7 @@ struct ReadStart {
 struct PendingPeek {
     /// The read from the log that brings the messages.
     awaits: ReadStart,
-    strand: MessageSequence,
+    sequence: MessageSequence,
     reply: Callback<Vec<QueueEntry>>,
 }
 
@@ -29,17 +29,17 @@ impl PendingPeeks {
     pub fn start(
         &mut self,
         queue: &Queue,
-        strand: MessageSequence,
+        sequence: MessageSequence,
         skip: u64,
         count: usize,
         reply: Callback<Vec<QueueEntry>>,
         storage: &mut ShardStorage,
     ) {
-        match queue.view().peek(queue.owner(), strand, skip, count, storage) {
+        match queue.view().peek(queue.owner(), sequence, skip, count, storage) {
             PeekResult::Here(entries) => reply.call(entries),
             PeekResult::InLog(lane, seqs) => {
                 let awaits = ReadStart { queue: queue.id(), lane, seq: seqs.start };
-                self.0.push(PendingPeek { awaits, strand, reply });
+                self.0.push(PendingPeek { awaits, sequence, reply });
             }
         }
     }
@@ -49,7 +49,7 @@ impl PendingPeeks {
     pub fn finish(&mut self, queue: &Queue, fetched: &FetchedRecords) {
         let start = ReadStart { queue: queue.id(), lane: fetched.lane, seq: fetched.seqs.start };
         for peek in self.0.extract_if(.., |peek| peek.awaits == start) {
-            peek.reply.call(queue.view().read(peek.strand, fetched));
+            peek.reply.call(queue.view().read(peek.sequence, fetched));
         }
     }
 

@@ -1,6 +1,6 @@
 //! The queues of one shard: publishing to them, passing commands to them, and their periodic work.
 //!
-//! Periodic work is bounded in each turn, however many queues and messages there are.
+//! Periodic work is bounded in each turn of the shard's event loop, however many queues and messages there are.
 
 use std::ops::Range;
 
@@ -23,19 +23,19 @@ use crate::queue::{
     ShardStorage,
 };
 
-/// A sweep copies messages out of their receive buffers if they were already there at the previous sweep. A sweep
-/// starts after this much time or this many published bytes, which bounds both the pinned memory and the work of one
-/// sweep.
+/// A newly published message refers to its receive buffer, and so keeps that buffer allocated. A sweep copies out the
+/// messages that were already queued at the previous sweep. It starts after this much time or this many published
+/// bytes, which bounds both the memory that such buffers hold and the work of one sweep.
 const SWEEP_MILLIS: u64 = 50;
 const SWEEP_BYTES: usize = 2 << 20;
 /// How many queues one turn sweeps.
 const SWEPT_PER_TURN: usize = 4096;
 /// How many purged messages are freed in one turn.
 const FREED_PER_TURN: usize = 4096;
-/// A turn fires no more queue timers after this many, or once they have caused this much effort.
+/// A turn fires no more queue timers after this many, or once they have caused this much [`Outbox::effort`].
 const TIMERS_PER_TURN: usize = 8;
 const TIMER_EFFORT_PER_TURN: usize = 1024;
-/// A turn lets no more queues look up their policies after this many, or once they have tried this many patterns.
+/// A turn looks up policies for at most this many queues, and stops early after trying this many policy patterns.
 const POLICY_LOOKUPS_PER_TURN: usize = 256;
 const PATTERNS_PER_TURN: usize = 8192;
 
@@ -59,14 +59,14 @@ pub struct Queues {
     pager: Pager,
     unacked_cap: UnackedCapNotifier,
     peeks: PendingPeeks,
-    /// The key of the first queue that may not have seen the latest policies, or the latest step of the wall clock.
+    /// The key of the first queue that may not have seen the latest policies, or the latest jump of the wall clock.
     stale_from: Option<usize>,
     /// The additional queues of the next publish. See [`Command::AlsoTo`].
     also_to: Vec<QueueId>,
     /// The entries of the current publish that wait for its message to be appended to the log, each with its queue's
     /// key.
     unwritten: Vec<(usize, QueueEntry)>,
-    /// The lanes in which the current publish is to be stored.
+    /// The lanes (ordered series of records in the log) in which the current publish is to be stored.
     pending_appends: PendingAppends,
     /// The queues that the next sweep will visit.
     unswept: Vec<QueueId>,
@@ -115,7 +115,7 @@ impl Queues {
         self.stale_from.is_none()
     }
 
-    /// Lets the next few queues look up their policies, and adjust to a step of the wall clock.
+    /// Applies the current policies, and any jump of the wall clock, to the next few queues.
     pub fn follow_policies(&mut self, catalog: &Catalog, outbox: &mut Outbox) {
         let until = outbox.effort() + PATTERNS_PER_TURN;
         for _ in 0..POLICY_LOOKUPS_PER_TURN {
@@ -141,16 +141,17 @@ impl Queues {
         (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
+    /// Passes `reply` copies of up to `count` entries of a sequence, after the first `skip`. The messages stay queued.
     pub fn peek(
         &mut self,
         id: QueueId,
-        strand: MessageSequence,
+        sequence: MessageSequence,
         skip: u64,
         count: usize,
         reply: Callback<Vec<QueueEntry>>,
     ) {
         if let Some(&key) = self.keys.get(&id) {
-            self.peeks.start(&self.table[key], strand, skip, count, reply, &mut self.storage);
+            self.peeks.start(&self.table[key], sequence, skip, count, reply, &mut self.storage);
         }
     }
 
@@ -169,14 +170,14 @@ impl Queues {
 
     /// The queues in this range of keys that have forwarded messages which are not confirmed yet, and how many. Deleted
     /// queues are included.
-    pub fn forwarding(&self, keys: Range<usize>) -> FactsPage<(QueueId, usize)> {
+    pub fn unanswered_forwards(&self, keys: Range<usize>) -> FactsPage<(QueueId, usize)> {
         let counts =
             keys.clone().filter_map(|key| self.table.get(key)).map(|queue| (queue.id(), queue.unanswered_forwards()));
         (counts.filter(|(_, count)| *count > 0).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
     }
 
-    /// Publishes a message for an operator. Returns whether the queue has taken it, which it does not during an alarm.
-    pub fn put(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
+    /// Returns whether the queue has accepted the message. A memory or disk alarm can make it refuse.
+    pub fn publish_for_operator(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
         let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
         self.find(id).is_some_and(has_room)
             && self.publish(id, message, PublishSource { sender: Sender::Operator, number: None }, outbox)
@@ -217,10 +218,10 @@ impl Queues {
             self.keys.remove(&id);
             self.peeks.forget(id);
             self.timers.cancel(key);
-        } else if let Some(alarm) = queue.next_deadline() {
+        } else if let Some(deadline) = queue.next_deadline() {
             // An overdue queue is scheduled for now, so that it runs after the queues that have been overdue for
             // longer.
-            self.timers.schedule(key, alarm.max(self.storage.now));
+            self.timers.schedule(key, deadline.max(self.storage.now));
         }
     }
 
@@ -353,13 +354,14 @@ impl Queues {
         }
     }
 
-    /// Whether a stop now would cut nothing short.
-    pub fn are_settled(&self) -> bool {
+    /// Whether the broker can stop without interrupting a purge, a queue's deletion or the forwarding of a message.
+    pub fn are_ready_to_stop(&self) -> bool {
         !self.storage.is_purging() && !self.table.iter().any(|(_, queue)| queue.delays_stop())
     }
 
-    pub fn note_deliveries(&mut self) {
-        self.table.iter_mut().for_each(|(_, queue)| queue.note_deliveries(&mut self.storage));
+    /// Writes to the log which messages have been delivered. Called when the broker stops.
+    pub fn record_deliveries(&mut self) {
+        self.table.iter_mut().for_each(|(_, queue)| queue.record_deliveries(&mut self.storage));
     }
 
     /// When [`Queues::run_periodic_work`] next has something to do.
@@ -376,8 +378,9 @@ impl Queues {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Fires due timers, pages out, sweeps and reviews the throttled publishers. Timers wait unless `may_route`,
-    /// because a queue may forward messages when its timer fires.
+    /// Fires due timers, pages out, sweeps and reviews the throttled publishers. `may_route` says whether the
+    /// catalog is current enough for routing. Timers wait until it is, because a timer can make a queue forward
+    /// messages.
     pub fn run_periodic_work(&mut self, catalog: &Catalog, may_route: bool, outbox: &mut Outbox) {
         let now = self.storage.now;
         let until = outbox.effort() + TIMER_EFFORT_PER_TURN;

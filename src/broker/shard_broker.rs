@@ -245,7 +245,7 @@ impl Broker {
     /// Whether a stop would cut nothing short: every connection has requeued its deliveries and sent its close, though
     /// its peer may not have answered, and no queue is in the middle of purging, being deleted or forwarding.
     pub fn is_settled(&self) -> bool {
-        self.connections.all(Connection::is_settled) && self.queues.are_settled()
+        self.connections.all(Connection::is_settled) && self.queues.are_ready_to_stop()
     }
 
     pub fn has_connections(&self) -> bool {
@@ -302,7 +302,7 @@ impl Broker {
 
     /// Logs which messages have been delivered, which only a clean stop can know. Nothing may be delivered afterwards.
     pub fn prepare_to_stop(&mut self) {
-        self.queues.note_deliveries();
+        self.queues.record_deliveries();
     }
 
     /// The work that this shard has done since its start, measured in commands.

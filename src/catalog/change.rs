@@ -19,12 +19,13 @@ pub enum Change {
         if_unused: bool,
     },
     DeclareQueue(Arc<QueueDefinition>),
-    /// Removes a queue. Only the queue's own shard proposes this, once the queue has ended.
+    /// Removes a queue's entry. Only the queue's own shard proposes this, once it has deleted the queue.
     ForgetQueue(PlacedQueue),
-    /// Like `ForgetQueue`, for a queue that still has dead letters to forward. The catalog keeps it as
-    /// [`PlacedQueue::hidden`].
+    /// Like `ForgetQueue`, for a queue that still has dead letters to forward. The catalog keeps the queue
+    /// under a name that marks it as deleted. See [`PlacedQueue::hidden`].
     HideQueue(PlacedQueue),
-    /// `by` is the connection that asks. Only its owner may bind or unbind an exclusive queue.
+    /// `by` is the requesting connection. An exclusive queue can be bound or unbound only by the connection that owns
+    /// it.
     Bind {
         binding: Arc<Binding>,
         by: Option<ConnectionId>,
@@ -37,7 +38,7 @@ pub enum Change {
     Put(Definition),
     /// Removes the entry with the same name, and everything that depends on it.
     Remove(Definition),
-    /// Several changes that share one sync. A change that is refused does not stop the others.
+    /// Several changes that share one sync to disk. A change that is refused does not stop the others.
     Batch(Vec<Change>),
     /// A change with the node that proposed it. Every change reaches a cluster's catalog in this form.
     From(ProposingNode, Box<Change>),
@@ -52,8 +53,8 @@ pub enum Change {
 pub enum ChangeOutcome {
     Done,
     QueueCreated(QueueHandle),
-    /// The declared queue exists already. The refusal is set if the declaration is not equivalent, and it applies only
-    /// if the queue turns out not to be in the middle of its deletion.
+    /// The declared queue exists already. The refusal is set if the declaration is not equivalent to the existing
+    /// queue. It does not apply if that queue turns out to be in the middle of being deleted.
     QueueExists(QueueHandle, Option<Refusal>),
     /// Some changes of a batch were refused. This is the first refusal.
     PartlyRefused(Refusal),
@@ -67,6 +68,6 @@ pub enum Effect {
     Removed(Definition),
     /// This queue has been deleted, and is kept as [`PlacedQueue::hidden`].
     Hidden(PlacedQueue),
-    /// The hosts of this queue have changed. With `None`, the cluster's members have changed.
+    /// The nodes that host this queue have changed. `None` means that the cluster's members have changed.
     PlacementChanged(Option<QueueId>),
 }

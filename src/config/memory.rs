@@ -1,8 +1,10 @@
-//! The limits of memory and of free disk space, which may depend on how much memory there is.
+//! The thresholds of the memory alarm and the disk alarm.
 
-/// The limits on memory and free disk space. Each is a size or a share of the memory, and a size takes precedence.
+/// The settings `vm_memory_high_watermark` and `disk_free_limit`. Each is an absolute size or a multiple of the total
+/// memory (its `share`). An absolute size takes precedence.
 #[derive(Default)]
 pub struct MemorySettings {
+    /// Overrides the detected total memory.
     pub(super) total_bytes: Option<u64>,
     pub(super) limit_bytes: Option<u64>,
     pub(super) limit_share: f64,
@@ -12,23 +14,23 @@ pub struct MemorySettings {
 
 impl MemorySettings {
     pub fn limit_bytes(&self) -> Result<u64, sysinfo::Error> {
-        self.limit_bytes.map_or_else(|| self.share(self.limit_share), Ok)
+        self.limit_bytes.map_or_else(|| self.share_of_total(self.limit_share), Ok)
     }
 
     pub fn disk_free_limit_bytes(&self) -> Result<u64, sysinfo::Error> {
         match (self.disk_free_bytes, self.disk_free_share) {
-            (None, Some(share)) => self.share(share),
+            (None, Some(share)) => self.share_of_total(share),
             (bytes, _) => Ok(bytes.unwrap_or(50 << 20)),
         }
     }
 
-    fn share(&self, share: f64) -> Result<u64, sysinfo::Error> {
-        Ok((self.total_bytes.map_or_else(available_memory, Ok)? as f64 * share) as u64)
+    fn share_of_total(&self, share: f64) -> Result<u64, sysinfo::Error> {
+        Ok((self.total_bytes.map_or_else(detect_total_memory, Ok)? as f64 * share) as u64)
     }
 }
 
 /// The memory limit of the process's cgroup, or else the memory of the machine.
-fn available_memory() -> Result<u64, sysinfo::Error> {
+fn detect_total_memory() -> Result<u64, sysinfo::Error> {
     let mut system = sysinfo::System::new()?;
     system.refresh_memory();
     let this = sysinfo::Pid::from_u32(std::process::id());

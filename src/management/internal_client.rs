@@ -1,5 +1,5 @@
-//! Management's end of a connection to the [internal front end](crate::frontend::internal). A request that goes through
-//! it is subject to the caller's permissions, and to every rule and limit that applies to a client.
+//! An in-process client connection for the management API, served by [`crate::frontend::internal`]. Its requests are
+//! subject to the HTTP caller's permissions, and to every rule and limit that applies to a network client.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::limits;
 use crate::message::Message;
 use crate::shard::ShardHandles;
 
-/// A shard takes this long only for a blocked publish or a failing disk.
+/// How long to wait for a shard's answer. Only a blocked publish or a failing disk takes this long.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection that an HTTP request opens to declare, publish or get as its caller.
@@ -28,13 +28,13 @@ pub struct InternalClient {
 /// opened.
 struct ConnectionGuard {
     id: ConnectionId,
-    remote: ShardHandles,
+    shards: ShardHandles,
 }
 
 impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         let id = self.id;
-        self.remote.operate(id.shard, move |mut shard| shard.hang_up(id));
+        self.shards.operate(id.shard, move |mut shard| shard.hang_up(id));
     }
 }
 
@@ -50,10 +50,10 @@ impl InternalClient {
         let login = InternalLogin { principal: call.caller.principal(), origin: call.peer.origin(), vhost };
         let (sender, events) = mpsc::unbounded_channel();
         let sink = EventSink::new(move |event| _ = sender.send(event));
-        let remote = call.node.remote.clone();
+        let shards = call.node.remote.clone();
         let opened = call
             .node
-            .ask(ShardId::WRITER, move |mut shard| shard.connect(login, sink).map(|id| ConnectionGuard { id, remote }));
+            .ask(ShardId::WRITER, move |mut shard| shard.connect(login, sink).map(|id| ConnectionGuard { id, shards }));
         Ok(Self { connection: opened.await??, events })
     }
 
@@ -70,7 +70,7 @@ impl InternalClient {
         }
     }
 
-    /// Returns whether the message was routed, once it is confirmed.
+    /// Publishes a message and waits for its confirm. Returns whether it was routed to a queue.
     pub async fn publish(&mut self, message: Message) -> Result<bool> {
         if message.property_bytes().len() > limits::PROPERTY_BYTES {
             return Err(ApiError::bad(format!("the properties are larger than {} bytes", limits::PROPERTY_BYTES)));
@@ -101,7 +101,8 @@ impl InternalClient {
         self.submit(InternalRequest::Settle(tags, settlement));
     }
 
-    /// Returns once the queues have applied every settlement, and have requeued the messages that were not settled.
+    /// Closes the connection. Returns once the queues have applied every ack and reject, and have requeued the messages
+    /// that are still unacked.
     pub async fn close(mut self) -> Result<()> {
         self.submit(InternalRequest::Close);
         self.next_event().await.map(drop)
@@ -109,7 +110,7 @@ impl InternalClient {
 
     fn submit(&self, request: InternalRequest) {
         let id = self.connection.id;
-        self.connection.remote.operate(id.shard, move |mut shard| shard.submit(id, request));
+        self.connection.shards.operate(id.shard, move |mut shard| shard.submit(id, request));
     }
 
     /// Waits for the next event. If a refusal has closed the connection, it is returned as the error.

@@ -5,13 +5,17 @@ import { pager, table } from "./table.js";
 
 const PAGE_SIZE = 20;
 
-/** @type {(value: unknown, text: string) => boolean} */
+/**
+ * Whether any string in `value`, at any depth, contains `text`, which must be in lower case.
+ * @type {(value: unknown, text: string) => boolean}
+ */
 const mentions = (value, text) =>
   value instanceof Object
     ? Object.values(value).some((inner) => mentions(inner, text))
     : typeof value === "string" && value.toLowerCase().includes(text);
 
 /**
+ * Creates a table that is searched and paged in the browser. Returns its DOM `node`, and `show`, which sets its rows.
  * @template Row
  * @param {import("./table.js").Layout<Row>} layout
  */

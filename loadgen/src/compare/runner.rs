@@ -23,6 +23,8 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
+    /// Returns one case for each workload, or one for each rate of a workload that tries several rates. A broker that
+    /// does not keep up with one rate is left out of the later ones.
     pub fn run_all(mut self, chosen: &[&StandardWorkload]) -> Vec<Case> {
         // The label is random, so that no existing queue or exchange is touched.
         let label = format!("compare-{:08x}", fastrand::u32(..));
@@ -45,6 +47,7 @@ impl Runner<'_> {
         cases
     }
 
+    /// Runs a case repeatedly against the brokers whose indexes are in `remaining`.
     fn run_case(&mut self, case: &mut Case, remaining: &[usize], heading: &str) {
         let mut order = remaining.to_vec();
         let repeats = self.settings.repeats;

@@ -284,11 +284,11 @@ impl Amqp091Connection {
             self.take_frames(Frame { kind: FrameKind::Body, channel, payload: &payload }, &payload, 0, context);
             return Ok(());
         }
-        let Some(run) = self.input.take_run(self.shared.output.frame_max())? else { return Ok(()) };
+        let Some(run) = self.input.take_frame_bytes(self.shared.output.frame_max())? else { return Ok(()) };
         let mut at = 0;
         loop {
             let Some(frame) = Frame::parse(&run[at..], self.shared.output.frame_max())? else {
-                match self.input.cut_body(&run[at..]) {
+                match self.input.split_body_frame(&run[at..]) {
                     Some(piece) => _ = self.take_frames(piece, &run, at, context),
                     None => self.input.keep_partial(&run[at..]),
                 }

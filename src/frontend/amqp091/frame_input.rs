@@ -1,17 +1,19 @@
-//! Received bytes that are not parsed yet. Only a frame that straddles two reads is ever copied here, and a large
-//! body frame not even then: it is passed on as two.
+//! Buffers a connection's input until it is parsed. A frame is copied only if it spans more than one read. A large body
+//! frame that does so is split into smaller body frames instead, which avoids the copy.
 
 use bytes::{Buf, Bytes};
 use wire::DecodeError;
 use wire::amqp091::{Frame, FrameKind, frame};
 
-/// From this size on, a body frame is worth cutting in two.
-const CUT_BYTES: usize = 4096;
+/// An incomplete body frame is split once this many bytes of its payload have arrived.
+const MIN_SPLIT_BYTES: usize = 4096;
 
+/// The bytes that a connection has received and not parsed yet.
 #[derive(Debug, Default)]
 pub struct FrameInput {
     /// The start of a frame from an earlier read.
     partial: Vec<u8>,
+    /// The unparsed rest of the latest read.
     unread: Bytes,
 }
 
@@ -39,21 +41,22 @@ impl FrameInput {
         self.fill_to(8).then(|| std::mem::take(&mut self.partial))
     }
 
-    /// The next bytes that start at a frame. The caller takes at least one whole frame if there is one, and hands the
-    /// rest to [`FrameInput::give_back`] or [`FrameInput::keep_partial`].
-    pub fn take_run(&mut self, frame_max: u32) -> Result<Option<Bytes>, DecodeError> {
+    /// Takes the next bytes, which start at a frame boundary. The caller parses at least one whole frame if there is
+    /// one, and passes the rest to [`FrameInput::give_back`] or [`FrameInput::keep_partial`].
+    pub fn take_frame_bytes(&mut self, frame_max: u32) -> Result<Option<Bytes>, DecodeError> {
         if self.partial.is_empty() {
-            return Ok(Some(std::mem::take(&mut self.unread)).filter(|run| !run.is_empty()));
+            return Ok(Some(std::mem::take(&mut self.unread)).filter(|bytes| !bytes.is_empty()));
         }
         self.fill_to(frame::HEAD_BYTES);
         let size = Frame::announced_size(&self.partial, frame_max)?;
         Ok(size.filter(|size| self.fill_to(*size)).map(|_| std::mem::take(&mut self.partial).into()))
     }
 
-    pub fn give_back(&mut self, mut run: Bytes, used: usize) {
-        if used < run.len() {
-            run.advance(used);
-            self.unread = run;
+    /// Puts back all but the first `used` bytes, to be parsed later.
+    pub fn give_back(&mut self, mut bytes: Bytes, used: usize) {
+        if used < bytes.len() {
+            bytes.advance(used);
+            self.unread = bytes;
         }
     }
 
@@ -61,25 +64,32 @@ impl FrameInput {
         self.partial.extend_from_slice(start_of_frame);
     }
 
-    /// The part of a large body frame that has arrived. What is kept is the head of a frame with the rest.
-    pub fn cut_body<'a>(&mut self, start_of_frame: &'a [u8]) -> Option<Frame<'a>> {
-        let (channel, size, payload) =
-            body_head(start_of_frame).filter(|(_, size, it)| (CUT_BYTES..*size).contains(&it.len()))?;
+    /// Returns the received part of a large, incomplete body frame as a frame of its own. Keeps a new frame header that
+    /// announces the rest of the payload.
+    pub fn split_body_frame<'a>(&mut self, start_of_frame: &'a [u8]) -> Option<Frame<'a>> {
+        let (channel, size, payload) = body_head(start_of_frame)?;
+        if payload.len() < MIN_SPLIT_BYTES || payload.len() >= size {
+            return None;
+        }
         frame::put_head(&mut self.partial, FrameKind::Body, channel, size - payload.len());
         Some(Frame { kind: FrameKind::Body, channel, payload })
     }
 
-    /// The channel and payload of a body frame of which only the head is kept, if the rest has arrived whole.
+    /// Takes a body frame's channel and payload without copying, if `partial` holds just the frame's header and the
+    /// latest read holds all the rest.
     pub fn take_body(&mut self, frame_max: u32) -> Option<(u16, Bytes)> {
         let (channel, size, []) = body_head(&self.partial)? else { return None };
-        self.unread.get(size).filter(|end| **end == frame::END && size <= frame_max as usize)?;
+        if self.unread.get(size) != Some(&frame::END) || size > frame_max as usize {
+            return None;
+        }
         self.partial = Vec::new();
-        let run = std::mem::take(&mut self.unread);
-        let payload = run.slice(..size);
-        self.give_back(run, size + 1);
+        let bytes = std::mem::take(&mut self.unread);
+        let payload = bytes.slice(..size);
+        self.give_back(bytes, size + 1);
         Some((channel, payload))
     }
 
+    /// Moves unread bytes to `partial` until it has `size` bytes. Returns whether it has that many.
     fn fill_to(&mut self, size: usize) -> bool {
         let count = size.saturating_sub(self.partial.len()).min(self.unread.len());
         self.partial.extend_from_slice(&self.unread[..count]);
@@ -89,7 +99,7 @@ impl FrameInput {
     }
 }
 
-/// The channel, the announced size, and what follows the head.
+/// Parses the header of a body frame. Returns the channel, the payload size and the bytes after the header.
 fn body_head(bytes: &[u8]) -> Option<(u16, usize, &[u8])> {
     let (&[kind, high, low, a, b, c, d], rest) = bytes.split_first_chunk()?;
     (kind == FrameKind::Body as u8)

@@ -1,5 +1,5 @@
-//! Writes the [`super::queue_contents::QueueContents`] of one queue into a new log, where the queue finds them at its
-//! start.
+//! Writes the [`super::queue_contents::QueueContents`] of one queue into a new log, from which the queue recovers
+//! them when the broker starts.
 
 use super::queue_contents::MessageState;
 use crate::catalog::QueueSettings;
@@ -14,7 +14,8 @@ pub struct Restorer {
     queue: QueueId,
     expires_exactly: bool,
     now: Millis,
-    /// Positions must rise in each lane, even if the clock went back between two of the messages.
+    /// The lowest position that the next message may have. Positions must increase within each lane of the log, even if
+    /// the clock went back between two messages.
     next_position: u64,
     has_messages: bool,
     has_deadlines: bool,
@@ -32,7 +33,7 @@ impl Restorer {
         }
     }
 
-    /// Messages must come in order of arrival.
+    /// Appends a message to the lane for its state. Messages must be added in the order in which they arrived.
     pub fn add_message(&mut self, state: MessageState, mut entry: QueueEntry, store: &mut Store) {
         entry.position = entry.position.max(self.next_position);
         self.next_position = entry.position + 1;
@@ -53,15 +54,16 @@ impl Restorer {
         }
     }
 
-    pub fn add_key(&self, digest: [u8; 16], seen_at: Millis, store: &mut Store) {
+    pub fn add_deduplication_key(&self, digest: [u8; 16], seen_at: Millis, store: &mut Store) {
         self.append(QueueLane::KEYS, 0, digest.into_iter().chain(seen_at.to_be_bytes()).collect(), &[], store);
     }
 
+    /// Writes the marker records that the queue reads during recovery.
     pub fn finish(self, store: &mut Store) {
         if self.has_deadlines {
             self.append(QueueLane::DEADLINES, 0, RecordNote::new(), &[], store);
         }
-        // With an empty list of deliveries, only those messages count as redelivered whose own notes say so.
+        // An empty list of deliveries makes recovery mark a message as redelivered only if its own record says so.
         if self.has_messages {
             self.append(QueueLane::DELIVERED, 0, RecordNote::new(), &[], store);
         }

@@ -24,7 +24,7 @@ impl Queue {
     }
 
     /// Notes in the log which messages have been delivered, because the broker stops.
-    pub fn note_deliveries(&mut self, storage: &mut ShardStorage) {
+    pub fn record_deliveries(&mut self, storage: &mut ShardStorage) {
         if self.placed.definition.durable
             && (self.ready.totals() + self.deliveries.unacked.totals() + self.deferred_totals()).count > 0
         {

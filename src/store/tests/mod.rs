@@ -1,4 +1,4 @@
 mod harness;
 mod model;
+mod scenarios;
 mod simulation;
-mod stories;

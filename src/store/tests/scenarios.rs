@@ -1,4 +1,4 @@
-//! Single scenarios of the store on a disk: syncs, full disks, compaction and damage.
+//! Tests of the store, one scenario each: syncs, full disks, compaction and damage.
 
 use super::harness::{AUDIT, ORDERS, SEGMENT_BYTES, TestLog, contents, small_segments};
 use crate::store::FileName::Segment;
@@ -72,7 +72,11 @@ fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
 #[test]
 fn a_few_old_records_do_not_pin_the_disk() {
     let mut log = TestLog::new();
-    let kept = [(); 10].map(|()| (log.append(AUDIT, 1).start, log.append(ORDERS, 200)).0);
+    let kept = [(); 10].map(|()| {
+        let seq = log.append(AUDIT, 1).start;
+        log.append(ORDERS, 200);
+        seq
+    });
     log.run_for(100);
     log.store.drop_owner(ORDERS.owner);
     log.run_for(10_000);
@@ -84,7 +88,7 @@ fn a_few_old_records_do_not_pin_the_disk() {
 }
 
 #[test]
-fn an_idle_log_gives_back_its_open_segment() {
+fn an_idle_log_frees_the_space_of_its_open_segment() {
     let mut log = TestLog::with(StoreConfig::default());
     let seqs = log.append(ORDERS, 3000);
     log.settle(ORDERS, seqs);
@@ -120,7 +124,7 @@ fn a_payload_for_many_lanes_is_stored_once() {
 }
 
 #[test]
-fn a_lane_that_begins_again_never_repeats_a_seq() {
+fn a_dropped_lane_that_is_used_again_never_repeats_a_seq() {
     let mut log = TestLog::new();
     let old = log.append(ORDERS, 100);
     log.store.drop_lane(ORDERS);
@@ -131,7 +135,7 @@ fn a_lane_that_begins_again_never_repeats_a_seq() {
 }
 
 #[test]
-fn damage_to_the_last_batch_after_a_clean_stop_is_no_torn_tail() {
+fn damage_to_the_last_batch_after_a_clean_stop_is_not_taken_for_a_torn_write() {
     let mut log = TestLog::new();
     log.append(ORDERS, 3);
     log.stop();
@@ -198,7 +202,7 @@ fn a_log_in_real_files_survives_a_restart() {
 }
 
 #[test]
-fn a_seq_from_which_no_lane_could_count_on_is_damage_whatever_its_checksum() {
+fn a_seq_near_overflow_is_damage_even_with_a_valid_checksum() {
     let mut log = TestLog::new();
     log.append(ORDERS, 2);
     log.store.reserve_at(AUDIT, u64::MAX - 1);
