@@ -62,7 +62,8 @@ impl Default for LogSettings {
         Self {
             console: on,
             file: LogOutput { is_on: false, ..on },
-            exchange: on,
+            // Any user of the vhost `/` could read it, and the log names the users and queues of every vhost.
+            exchange: LogOutput { is_on: false, ..on },
             directory: PathBuf::new(),
             file_name: Sourced::default(),
         }

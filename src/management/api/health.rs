@@ -146,6 +146,7 @@ pub async fn port_listener(call: ApiCall) -> ApiReply {
 pub async fn protocol_listener(call: ApiCall) -> ApiReply {
     let asked = call.name("protocols").to_lowercase();
     let mut protocols = Vec::from_iter(call.node.listeners().iter().map(|it| it.protocol));
+    protocols.sort_unstable();
     protocols.dedup();
     let asked = asked.split(',').map(|name| match name {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
