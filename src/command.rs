@@ -91,11 +91,11 @@ impl<T> fmt::Debug for Callback<T> {
 #[repr(u64)]
 pub enum Sender {
     Session(SessionId),
-    /// A queue that forwards a dead letter or a delayed message. If it `insists`, it keeps a refused message and offers
+    /// A queue that forwards a dead letter or a delayed message. If it `retries`, it keeps a refused message and offers
     /// it again.
     Queue {
         handle: QueueHandle,
-        insists: bool,
+        retries: bool,
     },
     /// An operator who moves messages. A refused message stays at its source, and no message is dropped from the target
     /// to make room.
@@ -113,7 +113,7 @@ pub enum SenderRole {
     /// A sender that does not keep a refused message.
     Plain,
     /// Another queue, which keeps a refused message and offers it again.
-    Insisting,
+    Retrying,
     /// The receiving queue itself, which does the same.
     Own,
     /// See [`Sender::Operator`].
@@ -123,9 +123,9 @@ pub enum SenderRole {
 impl Sender {
     pub fn role_towards(self, queue: QueueId) -> SenderRole {
         match self {
-            Self::Session(_) | Self::Log | Self::Queue { insists: false, .. } => SenderRole::Plain,
+            Self::Session(_) | Self::Log | Self::Queue { retries: false, .. } => SenderRole::Plain,
             Self::Queue { handle, .. } if handle.id == queue => SenderRole::Own,
-            Self::Queue { .. } => SenderRole::Insisting,
+            Self::Queue { .. } => SenderRole::Retrying,
             Self::Operator => SenderRole::Operator,
             Self::Proxied(_, role) => role,
         }
@@ -145,7 +145,7 @@ impl PublishSource {
     pub fn keeps_refused(&self) -> bool {
         match self.sender {
             Sender::Session(_) | Sender::Log => false,
-            Sender::Queue { insists, .. } => insists,
+            Sender::Queue { retries, .. } => retries,
             Sender::Operator => true,
             Sender::Proxied(_, role) => role != SenderRole::Plain,
         }
@@ -153,8 +153,8 @@ impl PublishSource {
 
     /// If the sender is a queue that must be told of each refusal: that queue, and its number for the message.
     #[inline]
-    pub fn insisting_queue(&self) -> Option<(QueueHandle, NonZeroU64)> {
-        if let Sender::Queue { handle, insists: true } = self.sender { Some((handle, self.number?)) } else { None }
+    pub fn retrying_queue(&self) -> Option<(QueueHandle, NonZeroU64)> {
+        if let Sender::Queue { handle, retries: true } = self.sender { Some((handle, self.number?)) } else { None }
     }
 }
 

@@ -292,7 +292,7 @@ impl Queues {
         } else if !source.keeps_refused() {
             outcome.needs_sync |= self.store_while_deleted(id, message, source.sender, outbox);
         }
-        if let Some((sender, number)) = source.insisting_queue() {
+        if let Some((sender, number)) = source.retrying_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
         outcome.is_refused |= matches!(source.sender, Sender::Proxied(..)) && source.keeps_refused();

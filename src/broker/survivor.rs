@@ -79,7 +79,7 @@ impl<'a> Survivor<'a> {
     }
 
     /// Rewrites the logs so that this node is the only member of the cluster and of each queue's Raft group.
-    pub fn go_on_alone(mut self) -> Result<(), RecoveryError> {
+    pub fn remove_other_members(mut self) -> Result<(), RecoveryError> {
         let membership = self.catalog.catalog().membership();
         let replica_of = |membership: &Membership, queue| membership.placement(queue)?.hosts.on(membership.me());
         for (PlacedQueue { handle, .. }, raft_log) in &self.replicas {
@@ -95,7 +95,7 @@ impl<'a> Survivor<'a> {
         for log in &mut self.logs {
             cluster::history::raise_write_count(&mut log.store);
         }
-        self.catalog.go_on_alone(&mut self.logs[0].store);
+        self.catalog.remove_other_members(&mut self.logs[0].store);
         self.logs.iter_mut().try_for_each(OpenLog::sync)
     }
 }

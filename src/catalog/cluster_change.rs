@@ -42,7 +42,7 @@ pub enum ClusterChange {
     /// A node that was evicted has a lease again.
     Return(NodeId),
     /// The cluster has lost its majority for good, and this node continues as its only member.
-    GoOnAlone,
+    RemoveOtherMembers,
 }
 
 /// The node that proposed a change, and the nodes that it could reach at the time.

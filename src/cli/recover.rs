@@ -47,7 +47,7 @@ impl Recover {
         }
         identity.unusable = Some(UnusableReason::HalfRecovered);
         directory.set_identity(&identity)?;
-        survivor.go_on_alone()?;
+        survivor.remove_other_members()?;
         identity.unusable = None;
         directory.set_identity(&identity)?;
         println!("\nDone. Start this node as before, and then the others with empty data directories.");

@@ -160,7 +160,7 @@ impl ManagedNode {
 
     pub(super) async fn shards(&self) -> Result<Vec<ShardFigures>> {
         let mut shards = Vec::new();
-        for id in self.remote.shards() {
+        for id in self.shard_handles.shards() {
             let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
             let figures = self.ask(id, move |shard| ShardFigures { id, cpu_time: cpu_time(), facts: shard.shard() });
             shards.push(figures.await?);

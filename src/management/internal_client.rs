@@ -50,7 +50,7 @@ impl InternalClient {
         let login = InternalLogin { principal: call.caller.principal(), origin: call.peer.origin(), vhost };
         let (sender, events) = mpsc::unbounded_channel();
         let sink = EventSink::new(move |event| _ = sender.send(event));
-        let shards = call.node.remote.clone();
+        let shards = call.node.shard_handles.clone();
         let opened = call
             .node
             .ask(ShardId::WRITER, move |mut shard| shard.connect(login, sink).map(|id| ConnectionGuard { id, shards }));

@@ -74,7 +74,7 @@ impl Deref for CatalogCopy {
 /// This node as management sees it. One instance is shared by all requests.
 pub struct ManagedNode {
     pub(super) options: ManagementOptions,
-    pub(super) remote: ShardHandles,
+    pub(super) shard_handles: ShardHandles,
     pub(super) started: Instant,
     pub(super) backup: BackupParticipant,
     catalog_copy: Mutex<CatalogCopy>,
@@ -87,12 +87,12 @@ pub struct ManagedNode {
 }
 
 impl ManagedNode {
-    pub fn new(remote: ShardHandles, (catalog, changes): CatalogFeed, options: ManagementOptions) -> Arc<Self> {
+    pub fn new(shard_handles: ShardHandles, (catalog, changes): CatalogFeed, options: ManagementOptions) -> Arc<Self> {
         let catalog_copy = Mutex::new(CatalogCopy { catalog, changes, queue_churn: Churn::default() });
 
         Arc::new(Self {
             options,
-            remote,
+            shard_handles,
             started: Instant::now(),
             backup: BackupParticipant::default(),
             catalog_copy,
@@ -105,7 +105,7 @@ impl ManagedNode {
     }
 
     pub fn descriptors(&self) -> Descriptors {
-        self.remote.descriptors()
+        self.shard_handles.descriptors()
     }
 
     pub fn set_listeners(&self, listeners: Vec<ListenerFacts>) {
@@ -223,7 +223,7 @@ impl ManagedNode {
         step: impl FnOnce(Operator<'_>, Callback<T>) + Send + 'static,
     ) -> Option<T> {
         let (sender, answer) = oneshot::channel();
-        self.remote.operate(shard, |operator| step(operator, Callback::new(|value| _ = sender.send(value))));
+        self.shard_handles.operate(shard, |operator| step(operator, Callback::new(|value| _ = sender.send(value))));
         answer.await.ok()
     }
 
@@ -242,7 +242,7 @@ impl ManagedNode {
         part: fn(Operator<'_>, usize) -> FactsPage<T>,
         mut take: impl FnMut(T),
     ) -> Result<()> {
-        for shard in self.remote.shards() {
+        for shard in self.shard_handles.shards() {
             let mut next = Some(0);
             while let Some(from) = next {
                 let (found, resume_at) = self.ask(shard, move |operator| part(operator, from)).await?;

@@ -72,7 +72,8 @@ fn a_log_file_that_cannot_be_opened_stops_the_start() {
 
 #[test]
 fn lines_are_published_with_their_level_as_the_key_and_cause_no_more() {
-    let server = ConfiguredServer::running("log.exchange = true\nlog.exchange.formatter = json\nlog.exchange.level = debug");
+    let server =
+        ConfiguredServer::running("log.exchange = true\nlog.exchange.formatter = json\nlog.exchange.level = debug");
     let mut reader = log_reader(&server, "warning");
     miss_queue(&server, "lost");
     let line = reader.await_message("log");

@@ -55,7 +55,7 @@ impl Membership {
                 self.evicted.remove(&node);
                 Vec::new()
             }
-            ClusterChange::GoOnAlone => self.go_on_alone(effects),
+            ClusterChange::RemoveOtherMembers => self.remove_other_members(effects),
             ClusterChange::AddReplica(queue, _)
             | ClusterChange::ForceReplica(queue, _)
             | ClusterChange::RemoveReplica(queue, _)
@@ -141,7 +141,7 @@ impl Membership {
 
     /// Makes this node the only member. Durable queues with no copy on this node keep their definitions and start
     /// empty. Returns the queues to delete.
-    fn go_on_alone(&mut self, effects: &mut Vec<Effect>) -> Vec<PlacedQueue> {
+    fn remove_other_members(&mut self, effects: &mut Vec<Effect>) -> Vec<PlacedQueue> {
         let me = self.me;
         let to_delete = self.queues_where(|placement| {
             !placement.queue.definition.durable || placement.queue.definition.owner.is_some()

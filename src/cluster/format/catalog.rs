@@ -43,7 +43,7 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     AllowReplacement(node: u16) since 2,
     ForceReplica(queue: u64, node: u16) since 2,
     Return(node: u16) since 2,
-} memory_only { GoOnAlone });
+} memory_only { RemoveOtherMembers });
 
 format_struct!(ProposingNode for catalog::ProposingNode { node: u16, reachable: Vec<u16> });
 

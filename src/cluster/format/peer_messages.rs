@@ -79,7 +79,7 @@ format_numbers! {
     command::Receipt => u32,
 }
 
-format_enum!(SenderRole for command::SenderRole { Plain, Insisting, Own, Operator, });
+format_enum!(SenderRole for command::SenderRole { Plain, Retrying, Own, Operator, });
 
 format_enum!(ToQueue for command::ToQueue {
     Settle(receipt: u32, settlement: Settlement),

@@ -32,8 +32,8 @@ impl SurvivingCatalog {
     }
 
     /// Removes all other members, and makes this one the only voter of the catalog's group.
-    pub fn go_on_alone(mut self, store: &mut Store) {
-        let change = Change::Cluster(ClusterChange::GoOnAlone);
+    pub fn remove_other_members(mut self, store: &mut Store) {
+        let change = Change::Cluster(ClusterChange::RemoveOtherMembers);
         self.state_machine.catalog.apply(&change).expect("a member's catalog does not refuse this");
         let me = ReplicaId::new(self.state_machine.membership().me(), 0);
         store.atomically(|store| self.log.continued_alone(me, self.state_machine.save(), store));
@@ -47,5 +47,5 @@ pub fn continue_queue(
     owners: ReplicaOwners,
     store: &mut Store,
 ) -> Result<(), FormatError> {
-    ReplicaState::go_on_alone(log, survivor, owners, store).map(drop)
+    ReplicaState::remove_other_members(log, survivor, owners, store).map(drop)
 }

@@ -239,9 +239,9 @@ impl QueueProxy {
             }
             ProxyOperation::Publish(
                 _,
-                PublishSource { sender: Sender::Queue { handle, insists }, number: Some(number) },
+                PublishSource { sender: Sender::Queue { handle, retries }, number: Some(number) },
             ) => {
-                if insists && !taken {
+                if retries && !taken {
                     outbox.to_queue(handle, ToQueue::Refused { number, by: self.queue.id });
                 }
                 outbox.to_queue(handle, ToQueue::Answered(number));

@@ -260,7 +260,7 @@ impl QueueReplica {
         context: &mut ClusterContext<'_>,
     ) {
         if self.is_forced_to_go_on() {
-            self.go_on_alone(sessions, context);
+            self.remove_other_members(sessions, context);
         }
         if let Leadership::Active(leader_state) = &mut self.leadership {
             leader_state.propose(&mut self.group, context.store());
@@ -305,11 +305,11 @@ impl QueueReplica {
             && (self.group.log().base().index == 0 || has_former_members())
     }
 
-    fn go_on_alone(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
+    fn remove_other_members(&mut self, sessions: &mut ProxySessions, context: &mut ClusterContext<'_>) {
         sessions.detach_all(self.queue, context.peer_outbox);
         self.step_down(context);
         let me = self.group.me();
-        match ReplicaState::go_on_alone(self.group.log(), me, self.owners, context.store()) {
+        match ReplicaState::remove_other_members(self.group.log(), me, self.owners, context.store()) {
             Ok((log, state)) => {
                 self.group = RaftGroup::new(self.queue, me, log, me.0);
                 self.state = state;

@@ -50,7 +50,7 @@ impl ReplicaState {
     }
 
     /// Replays all entries of `log`, committed or not, and begins a log in which `survivor` is the only voter.
-    pub fn go_on_alone(
+    pub fn remove_other_members(
         log: &RaftLog,
         survivor: ReplicaId,
         owners: ReplicaOwners,

@@ -42,7 +42,7 @@ async fn own_row(node: &ManagedNode) -> Result<Value> {
         "cluster_links": [],
         "os_pid": std::process::id().to_string(),
         "uptime": node.started.elapsed().as_millis() as u64,
-        "processors": node.remote.shards().count(),
+        "processors": node.shard_handles.shards().count(),
         "rabbitmq_version": options.settings.version,
         "springhare_version": env!("CARGO_PKG_VERSION"),
         "mem_used": process.resident_bytes,

@@ -153,7 +153,7 @@ impl BackupParticipant {
         let has_all = preparation::page_out_transient_messages(node).await?;
         preparation::sync_logs(node).await?;
         let data_dir = node.options.data_dir.clone();
-        let logs = node.remote.shards().count();
+        let logs = node.shard_handles.shards().count();
         let link = move |files: &mut SnapshotFiles| {
             *files = SnapshotFiles::Linked(LogSnapshot::take(&data_dir, logs)?);
             Ok(())

@@ -58,7 +58,7 @@ async fn page_out(node: &ManagedNode, QueueHandle { shard, id }: QueueHandle) ->
 /// Stops queues from forwarding dead letters and due messages, for at most `duration`. Otherwise a message could leave
 /// its source before the source's snapshot, and reach its target after the target's.
 pub async fn pause_forwarding(node: &ManagedNode, duration: Duration) -> Result<()> {
-    for shard in node.remote.shards() {
+    for shard in node.shard_handles.shards() {
         node.ask(shard, move |mut shard| shard.pause_forwarding(duration.as_millis() as u64)).await?;
     }
     Ok(())
@@ -85,7 +85,7 @@ pub async fn await_forwarded(node: &ManagedNode) -> Result<UnansweredForwards> {
 
 /// Syncs every shard's log, so that it has all acks so far.
 pub async fn sync_logs(node: &ManagedNode) -> Result<()> {
-    for shard in node.remote.shards() {
+    for shard in node.shard_handles.shards() {
         node.request(shard, |mut shard, done| shard.sync(done)).await.ok_or_else(ApiError::stopping)?;
     }
     Ok(())

@@ -364,14 +364,14 @@ impl Forwarder {
         outbox: &mut Outbox,
     ) {
         let message = entry.message.clone().expect("what is popped is in memory");
-        let insists = context.guarantee != ForwardGuarantee::Nothing;
+        let retries = context.guarantee != ForwardGuarantee::Nothing;
         outbox.charge(targets.len() * (effort_per_target(&entry) - 1));
         let number = NonZeroU64::new(leader_epoch(store) << 32 | (self.offers.vacant_key() as u64 + 1));
-        let source = PublishSource { sender: Sender::Queue { handle: context.from, insists }, number };
+        let source = PublishSource { sender: Sender::Queue { handle: context.from, retries }, number };
         let mut open_answers = 0;
         outbox.publish(message, targets, source, |_, _| open_answers += 1);
         self.in_flight.add(&entry);
-        let targets = targets.iter().filter(|_| insists).map(|target| target.id).collect();
+        let targets = targets.iter().filter(|_| retries).map(|target| target.id).collect();
         self.offers.insert(InFlightOffer {
             entry,
             offer,
