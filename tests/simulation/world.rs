@@ -111,10 +111,10 @@ impl World {
     }
 
     /// Does to a stopped member what `springhare recover` does.
-    pub fn go_on_alone(&mut self, node: NodeId) -> RecoveryLosses {
+    pub fn remove_other_members(&mut self, node: NodeId) -> RecoveryLosses {
         let mut survivor = Survivor::open(&mut self.drives, node, &config()).unwrap();
         let losses = std::mem::take(&mut survivor.losses);
-        survivor.go_on_alone().unwrap();
+        survivor.remove_other_members().unwrap();
         losses
     }
 

@@ -172,7 +172,7 @@ fn a_survivor_goes_on_alone_with_all_that_it_has_and_grows_again() {
         run.nodes.crash(survivor, Crash::Silent);
         run.step(1).unwrap();
 
-        let losses = run.nodes.node(survivor).go_on_alone();
+        let losses = run.nodes.node(survivor).remove_other_members();
         assert_eq!((losses.removed_members.len(), losses.maybe_behind.len(), losses.emptied.len()), (2, 5, 1));
         run.heal().unwrap();
         for name in ["1", "3"] {

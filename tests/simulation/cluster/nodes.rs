@@ -102,8 +102,8 @@ impl Node {
         )
     }
 
-    pub fn go_on_alone(&mut self) -> RecoveryLosses {
-        self.world.go_on_alone(self.node_start.node)
+    pub fn remove_other_members(&mut self) -> RecoveryLosses {
+        self.world.remove_other_members(self.node_start.node)
     }
 
     pub fn is_running(&self) -> bool {
