@@ -1,5 +1,6 @@
 //! Every setting but those of TLS. `docs/configuration.md` says what they mean.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
@@ -31,7 +32,13 @@ const ANY_SIZE: std::ops::RangeInclusive<u64> = 0..=u64::MAX;
 const ANY_COUNT: std::ops::RangeInclusive<u64> = 0..=i64::MAX as u64;
 const DAY_MILLIS: u64 = 86_400_000;
 
-pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
+/// The rows of all tables. A key belongs to the first row that matches it.
+pub static SETTINGS: LazyLock<Vec<&Setting<Config>>> = LazyLock::new(|| TABLES.iter().copied().flatten().collect());
+
+/// [`GENERAL`] comes last, since its last rows match whatever is left of whole families of keys.
+const TABLES: &[&[Setting<Config>]] = &[GENERAL];
+
+const GENERAL: &[Setting<Config>] = settings! { |config, it|
     // Listeners
     "listeners.tcp" | "listeners.tcp.*", --"amqp" "ADDR"
         "Where to listen for AMQP; may be repeated [default: 127.0.0.1:5672]"
