@@ -40,7 +40,7 @@ pub const SETTINGS: &[Setting<TlsSettings>] = settings! { |tls, it|
         ciphers.push(cipher_named(it.text).ok_or(SettingError::Unused("springhare does not have this cipher"))?)
     };
     "crl_check" => it.only(&["false"], "springhare does not check revocation lists")?;
-    "password" => Err(SettingError::Unused("the key file must not be encrypted"))?;
+    "password" => tls.password = Some(it.password()?);
     "secure_renegotiate" | "client_renegotiation" => Err(SettingError::Unused("springhare never renegotiates"))?;
     "reuse_sessions" => Err(SettingError::Unused("springhare never resumes a session"))?;
     "honor_ecc_order" | "dh" | "dhfile" | "log_alert" | "log_level" | "bypass_pem_cache" | "backlog" | "compress"

@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::SystemTime;
 
+use base64::prelude::*;
+use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, cipher_suite as suite};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedCipherSuite, SupportedProtocolVersion,
     version,
@@ -52,11 +55,13 @@ pub fn cipher_named(name: &str) -> Option<SupportedCipherSuite> {
 }
 
 /// The TLS settings of one group of ports, as `ssl_options` and its relatives give them.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct TlsSettings {
     pub certificate: Option<Sourced<PathBuf>>,
     /// The file with the private key. If none is given, the key is read from the certificate's file.
     pub key: Option<Sourced<PathBuf>>,
+    /// The password of an encrypted key.
+    pub password: Option<String>,
     pub authorities: Option<Sourced<PathBuf>>,
     pub verifies_peer: bool,
     /// `fail_if_no_peer_cert`. If it is not given, it follows `verifies_peer`.
@@ -73,6 +78,7 @@ impl Default for TlsSettings {
         Self {
             certificate: None,
             key: None,
+            password: None,
             authorities: None,
             verifies_peer: false,
             needs_peer_certificate: None,
@@ -97,14 +103,17 @@ impl TlsSettings {
         let certificate = self.certificate.as_ref().ok_or_else(|| format!("{listener}: TLS needs a certfile"))?;
         let key_file = self.key.as_ref().unwrap_or(certificate);
         let mut chain = read_certificates(certificate)?;
-        let key = PrivateKeyDer::from_pem_file(&key_file.value).map_err(|error| {
-            unreadable(key_file, error, "no private key, or an encrypted one, which `openssl pkey` can decrypt")
-        })?;
+        let key = read_private_key(key_file, self.password.as_deref())?;
         let authorities = self.authorities.as_ref().map(read_certificates).transpose()?.unwrap_or_default();
         complete(&mut chain, &authorities);
-        let expiry = X509Certificate::from_der(&chain[0])
-            .map(|(_, leaf)| leaf.validity().not_after.to_datetime().into())
-            .map_err(|error| certificate.error_at_source(error))?;
+        let (_, leaf) = X509Certificate::from_der(&chain[0]).map_err(|error| certificate.error_at_source(error))?;
+        let expiry = leaf.validity().not_after.to_datetime().into();
+        let key = provider().key_provider.load_private_key(key).map_err(|_| unsupported_key(key_file, certificate))?;
+        // rustls would compare the keys itself, but it cannot parse a certificate of X.509 version 1.
+        if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
+            return Err(key_file.error_at_source("the key is not that of the certificate"));
+        }
+        let identity = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
 
         let mut provider = provider();
         if let Some(ciphers) = &self.ciphers {
@@ -120,14 +129,11 @@ impl TlsSettings {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.clone());
         let as_client = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(versions);
-        let as_client = as_client
-            .and_then(|it| it.with_root_certificates(roots).with_client_auth_cert(chain.clone(), key.clone_key()));
+        let as_client =
+            as_client.map(|it| it.with_root_certificates(roots).with_client_cert_resolver(identity.clone()));
         let connector = as_client.ok().filter(|_| self.verifies_peer).map(|config| Arc::new(config).into());
         let builder = builder.with_client_cert_verifier(self.verifier(authorities, provider, listener)?);
-        let mut config = builder.with_single_cert(chain, key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => key_file.error_at_source("the key is not that of the certificate"),
-            error => key_file.error_at_source(error),
-        })?;
+        let mut config = builder.with_cert_resolver(identity);
         // Sessions are not resumed, so that each connection presents a certificate that is valid now.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -161,10 +167,51 @@ impl TlsSettings {
     }
 }
 
-fn read_certificates(file: &Sourced<PathBuf>) -> Result<Vec<CertificateDer<'static>>, String> {
+pub(super) fn read_certificates(file: &Sourced<PathBuf>) -> Result<Vec<CertificateDer<'static>>, String> {
     let certificates = CertificateDer::pem_file_iter(&file.value).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = certificates.and_then(|it| if it.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(it) });
     certificates.map_err(|error| unreadable(file, error, "no certificate in PEM format"))
+}
+
+/// Reads the private key in a PEM file. A key that is encrypted as PKCS #8 needs its password.
+pub(super) fn read_private_key(
+    file: &Sourced<PathBuf>,
+    password: Option<&str>,
+) -> Result<PrivateKeyDer<'static>, String> {
+    let path = file.value.display();
+    let contents = std::fs::read(&file.value).map_err(|error| unreadable(file, pem::Error::Io(error), ""))?;
+    let text = String::from_utf8_lossy(&contents);
+    let old_encryption = || {
+        file.error_at_source(format!(
+            "{path} is encrypted in an old way; convert it with `openssl pkcs8 -topk8 -v2 aes256 -in {path} -out new.key`"
+        ))
+    };
+    let Some((_, rest)) = text.split_once("-----BEGIN ENCRYPTED PRIVATE KEY-----") else {
+        if text.contains("Proc-Type: 4,ENCRYPTED") {
+            return Err(old_encryption());
+        }
+        return PrivateKeyDer::from_pem_slice(&contents).map_err(|error| unreadable(file, error, "no private key"));
+    };
+    let encoded = String::from_iter(rest.split("-----").take(1).flat_map(str::split_whitespace));
+    let der = BASE64_STANDARD.decode(encoded);
+    let der = der.map_err(|_| file.error_at_source(format!("{path} is not a well-formed PEM file")))?;
+    let encrypted = EncryptedPrivateKeyInfoRef::try_from(der.as_slice()).ok();
+    let encrypted = encrypted.filter(|it| it.encryption_algorithm.pbes2().is_some()).ok_or_else(old_encryption)?;
+    let password =
+        password.ok_or_else(|| file.error_at_source(format!("{path} is encrypted, and no `password` is given")))?;
+    let key = encrypted.decrypt(password);
+    let key = key.map_err(|_| file.error_at_source(format!("the `password` does not decrypt {path}")))?;
+    Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
+}
+
+fn unsupported_key(key: &Sourced<PathBuf>, certificate: &Sourced<PathBuf>) -> String {
+    key.error_at_source(format!(
+        "the key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519; make a new key and a request \
+         with the same names for your authority to sign: `openssl genpkey -algorithm EC -pkeyopt \
+         ec_paramgen_curve:P-384 -out new.key && openssl x509 -x509toreq -copy_extensions copy -ext subjectAltName \
+         -in {} -key new.key -out new.csr`",
+        certificate.value.display()
+    ))
 }
 
 /// The library's own messages may quote the file, which may hold a key.
