@@ -114,6 +114,7 @@ fn raise_soft_limits() -> io::Result<()> {
 fn shard_options(config: &Config) -> Result<ServerOptions> {
     Ok(ServerOptions {
         shards: config.shards.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?,
+        io: config.io,
         settings: config.clients.clone(),
         amqp091: config.amqp091,
         data_dir: config.data_dir.clone(),

@@ -21,6 +21,7 @@ use crate::management::{DefinitionFiles, Restrictions};
 use crate::network::{
     ClusterSettings, Endpoint, HttpSettings, ListenAddress, Preamble, ServerTls, Service, Sourced, TlsSettings,
 };
+use crate::shard::IoChoice;
 use crate::store;
 
 pub const DEFAULT_DATA_DIR: &str = "springhare-data";
@@ -46,6 +47,7 @@ pub struct Config {
     pub metrics_per_object: bool,
     pub data_dir: PathBuf,
     pub shards: Option<usize>,
+    pub io: IoChoice,
     pub memory: MemorySettings,
     pub store: store::StoreConfig,
     pub clients: ClientSettings,
@@ -82,6 +84,7 @@ impl Default for Config {
             metrics_per_object: false,
             data_dir: DEFAULT_DATA_DIR.into(),
             shards: None,
+            io: IoChoice::default(),
             memory: MemorySettings { limit_share: 0.6, ..MemorySettings::default() },
             store: store::StoreConfig::default(),
             amqp091: Amqp091Settings::default(),

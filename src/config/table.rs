@@ -16,6 +16,7 @@ use crate::frontend::amqp091::LARGEST_FRAME_BYTES;
 use crate::limits;
 use crate::logging::LogFormat;
 use crate::network::{AlternativeName, LoginFrom};
+use crate::shard::IoChoice;
 
 const LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
@@ -92,6 +93,8 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
         => config.data_dir = it.text.into();
     "shards", --"shards" "N" "How many shards to run [default: one per core within affinity and quota]"
         => config.shards = Some(it.number(1..=1024)?);
+    "io", --"io" "BACKEND" "One of uring, epoll and auto, which takes io_uring where it is allowed [default: auto]"
+        => config.io = it.choice(&IoChoice::NAMES)?;
     "vm_memory_high_watermark.absolute", --"memory-limit" "SIZE"
         "The memory to stay within, such as 256MiB [default: 60 % of the machine's or the cgroup's]"
         => config.memory.limit_bytes = Some(it.size(ANY_SIZE)?);

@@ -1,24 +1,23 @@
-//! Carries out a store's disk requests through the shard's io_uring, so that a slow disk never blocks the shard.
+//! Carries out a store's disk requests through the shard's I/O back end, so that a slow disk never blocks the shard.
 //!
-//! A task owns all memory and descriptors that the kernel uses on its behalf, until the completion arrives. The store
-//! bounds the number of tasks.
+//! Each request becomes a task, which makes one disk call at a time. The store bounds the number of tasks.
 
 use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use io_uring::types::{Fd, FsyncFlags};
-use io_uring::{opcode, squeue};
+use rustix::fs::OFlags;
 use slab::Slab;
 
-use super::uring::Uring;
+use super::disk_call::{DiskCall, DiskCallKind, DiskOutput};
+use super::io_backend::IoBackend;
 use crate::store::{DiskOperation, DiskRequest, DiskRequestId, FileName};
 
 /// A file of the log that is kept open.
@@ -31,14 +30,14 @@ struct OpenFile {
     is_unsynced: bool,
 }
 
-/// A disk request in progress. It may take several io_uring operations: an open, and more after a short read or write.
+/// A disk request in progress. It may take several disk calls: an open, and more after a short read or write.
 struct DiskTask {
     request: DiskRequest,
     /// `None` while the file is being opened, and for operations on the directory.
     fd: Option<Arc<OwnedFd>>,
-    paths: Vec<CString>,
+    /// What has been read so far.
     buffer: Vec<u8>,
-    done_bytes: usize,
+    written_bytes: usize,
     started: Instant,
 }
 
@@ -56,61 +55,57 @@ impl DiskTask {
         }
     }
 
-    fn path(&mut self, file: FileName) -> io::Result<*const libc::c_char> {
-        self.paths.push(CString::new(file.to_string())?);
-        Ok(self.paths[self.paths.len() - 1].as_ptr())
-    }
-
-    /// The next io_uring operation of this task.
-    fn next_entry(&mut self, directory: Fd) -> io::Result<squeue::Entry> {
-        let fd = self.fd.as_ref().map_or(directory, |fd| Fd(fd.as_raw_fd()));
-        let done = self.done_bytes;
-        let open = |path, flags| opcode::OpenAt::new(directory, path).flags(libc::O_RDWR | libc::O_CLOEXEC | flags);
-        Ok(match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
-            (&DiskOperation::Create(file), _) => {
-                open(self.path(file)?, libc::O_CREAT | libc::O_TRUNC).mode(0o666).build()
-            }
-            (_, Some(file)) => open(self.path(file)?, 0).build(),
+    /// The next disk call of this task.
+    fn next_call(&self, directory: &Arc<OwnedFd>) -> io::Result<DiskCall> {
+        let name = |file: FileName| CString::new(file.to_string());
+        let open = |name, flags| DiskCallKind::Open { name, flags: OFlags::RDWR | OFlags::CLOEXEC | flags };
+        let kind = match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
+            (&DiskOperation::Create(file), _) => open(name(file)?, OFlags::CREATE | OFlags::TRUNC),
+            (_, Some(file)) => open(name(file)?, OFlags::empty()),
             (&DiskOperation::Read { offset, length, .. }, _) => {
-                self.buffer.resize(length, 0);
-                let rest = &mut self.buffer[done..];
-                opcode::Read::new(fd, rest.as_mut_ptr(), rest.len() as u32).offset(offset + done as u64).build()
+                let done = self.buffer.len();
+                DiskCallKind::Read { offset: offset + done as u64, length: length - done }
             }
             (DiskOperation::Write { offset, bytes, .. }, _) => {
-                let rest = &bytes[done..];
-                opcode::Write::new(fd, rest.as_ptr(), rest.len() as u32).offset(offset + done as u64).build()
+                let done = self.written_bytes;
+                DiskCallKind::Write { offset: offset + done as u64, bytes: bytes.slice(done..) }
             }
-            (&DiskOperation::Allocate { length, .. }, _) => opcode::Fallocate::new(fd, length).build(),
-            // This needs Linux 6.9. Only recovery truncates, and that does not come through the ring.
-            (&DiskOperation::Truncate { length, .. }, _) => opcode::Ftruncate::new(fd, length).build(),
-            (DiskOperation::Sync(_), _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
-            (DiskOperation::SyncDirectory, _) => opcode::Fsync::new(directory).build(),
-            (&DiskOperation::Rename { from, to }, _) => {
-                opcode::RenameAt::new(directory, self.path(from)?, directory, self.path(to)?).build()
-            }
-            (&DiskOperation::Remove(file), _) => opcode::UnlinkAt::new(directory, self.path(file)?).build(),
-        })
+            (&DiskOperation::Allocate { length, .. }, _) => DiskCallKind::Allocate { length },
+            (&DiskOperation::Truncate { length, .. }, _) => DiskCallKind::Truncate { length },
+            (DiskOperation::Sync(_), _) => DiskCallKind::SyncData,
+            (DiskOperation::SyncDirectory, _) => DiskCallKind::SyncAll,
+            (&DiskOperation::Rename { from, to }, _) => DiskCallKind::Rename { from: name(from)?, to: name(to)? },
+            (&DiskOperation::Remove(file), _) => DiskCallKind::Remove { name: name(file)? },
+        };
+        Ok(DiskCall { fd: Arc::clone(self.fd.as_ref().unwrap_or(directory)), kind })
     }
 
-    /// Records a successful operation. Returns the request's outcome, or `None` if a short read or write must continue.
-    fn progress(&mut self, bytes: usize) -> Option<io::Result<Bytes>> {
-        self.done_bytes += bytes;
-        match &self.request.operation {
-            DiskOperation::Read { length, .. } if bytes > 0 && self.done_bytes < *length => None,
-            DiskOperation::Write { bytes: all, .. } if self.done_bytes < all.len() => {
-                (bytes == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
+    /// Records a successful call. Returns the request's outcome, or `None` if a short read or write must continue.
+    fn progress(&mut self, output: DiskOutput) -> Option<io::Result<Bytes>> {
+        match (&self.request.operation, output) {
+            (&DiskOperation::Read { length, .. }, DiskOutput::Read(part)) => {
+                let is_at_end = part.is_empty();
+                if self.buffer.is_empty() {
+                    self.buffer = part;
+                } else {
+                    self.buffer.extend_from_slice(&part);
+                }
+                (is_at_end || self.buffer.len() >= length).then(|| Ok(std::mem::take(&mut self.buffer).into()))
             }
-            _ => {
-                self.buffer.truncate(self.done_bytes);
-                Some(Ok(std::mem::take(&mut self.buffer).into()))
+            (DiskOperation::Write { bytes, .. }, DiskOutput::Written(count))
+                if self.written_bytes + count < bytes.len() =>
+            {
+                self.written_bytes += count;
+                (count == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
             }
+            _ => Some(Ok(Bytes::new())),
         }
     }
 }
 
 /// Runs the disk requests of one log, and keeps its recently used files open.
 pub struct DiskDriver {
-    directory: File,
+    directory: Arc<OwnedFd>,
     descriptors: HashMap<FileName, OpenFile>,
     uses: u64,
     tasks: Slab<DiskTask>,
@@ -120,11 +115,11 @@ pub struct DiskDriver {
 }
 
 impl DiskDriver {
-    /// The directory must exist. The keys of disk operations are this driver's own, so an io_uring can serve only one
+    /// The directory must exist. The keys of disk operations are this driver's own, so a back end can serve only one
     /// driver.
     pub fn open(directory: &Path, open_files: usize) -> io::Result<Self> {
         Ok(Self {
-            directory: File::open(directory)?,
+            directory: Arc::new(File::open(directory)?.into()),
             descriptors: HashMap::default(),
             uses: 0,
             tasks: Slab::new(),
@@ -143,35 +138,28 @@ impl DiskDriver {
         (matches!(task.request.operation, DiskOperation::Sync(_)) && task.fd.is_some()).then(|| task.started.elapsed())
     }
 
-    /// Starts a request. An error from this or from [`Self::advance`] is io_uring's own. The disk's errors are returned
-    /// as results for the store.
-    pub fn start(&mut self, request: DiskRequest, uring: &mut Uring) -> io::Result<()> {
+    /// Starts a request. An error from this or from [`Self::advance`] is the back end's own. The disk's errors are
+    /// returned as results for the store.
+    pub fn start(&mut self, request: DiskRequest, backend: &mut IoBackend) -> io::Result<()> {
         match request.operation {
             DiskOperation::Read { .. } if self.tasks.len() >= self.open_files => {
                 self.waiting_reads.push_back(request);
                 return Ok(());
             }
             // A removed file's blocks are freed by whoever drops the last reference to it. Closing the file first
-            // leaves that work to the kernel's worker thread.
+            // leaves that work to the thread that makes the call.
             DiskOperation::Create(file) | DiskOperation::Remove(file) => {
                 self.descriptors.retain(|name, _| *name != file)
             }
             DiskOperation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
             _ => {}
         }
-        let task = DiskTask {
-            request,
-            fd: None,
-            paths: Vec::new(),
-            buffer: Vec::new(),
-            done_bytes: 0,
-            started: Instant::now(),
-        };
+        let task = DiskTask { request, fd: None, buffer: Vec::new(), written_bytes: 0, started: Instant::now() };
         let key = self.tasks.insert(task);
-        self.submit(key, uring)
+        self.submit(key, backend)
     }
 
-    fn submit(&mut self, key: usize, uring: &mut Uring) -> io::Result<()> {
+    fn submit(&mut self, key: usize, backend: &mut IoBackend) -> io::Result<()> {
         let task = &mut self.tasks[key];
         if let Some(descriptor) = task.file().and_then(|file| self.descriptors.get_mut(&file)) {
             self.uses += 1;
@@ -183,36 +171,32 @@ impl DiskDriver {
             }
             task.fd = Some(Arc::clone(&descriptor.fd));
         }
-        let entry = task.next_entry(Fd(self.directory.as_raw_fd()))?;
-        // SAFETY: The entry points only into heap memory that the task owns. That is not touched or freed before the
-        // completion is passed to `advance`, and is leaked if the driver is dropped first.
-        unsafe { uring.start_disk(entry, key as u32) }
+        backend.start_disk(task.next_call(&self.directory)?, key as u32)
     }
 
-    /// Takes a completion from the ring, and returns the request's result if that was its last step.
+    /// Takes the result of a disk call, and returns the request's result if that was its last step.
     pub fn advance(
         &mut self,
         key: u32,
-        result: i32,
-        uring: &mut Uring,
+        result: io::Result<DiskOutput>,
+        backend: &mut IoBackend,
     ) -> io::Result<Option<(DiskRequestId, io::Result<Bytes>)>> {
         let key = key as usize;
         let task = &mut self.tasks[key];
-        let outcome = match task.file().filter(|_| task.fd.is_none()) {
-            _ if result == -libc::EINTR => None,
-            _ if result < 0 => Some(Err(io::Error::from_raw_os_error(-result))),
-            Some(file) => {
+        let outcome = match (result, task.file()) {
+            (Err(error), _) if error.kind() == io::ErrorKind::Interrupted => None,
+            (Err(error), _) => Some(Err(error)),
+            (Ok(DiskOutput::Opened(fd)), Some(file)) => {
                 let is_done = matches!(task.request.operation, DiskOperation::Create(_));
-                // SAFETY: The task was opening its file, so the result is a new descriptor that nothing else owns.
-                self.keep_open(file, unsafe { OwnedFd::from_raw_fd(result) });
+                self.keep_open(file, fd);
                 is_done.then(|| Ok(Bytes::new()))
             }
-            None => task.progress(result as usize),
+            (Ok(output), _) => task.progress(output),
         };
-        let Some(outcome) = outcome else { return self.submit(key, uring).map(|()| None) };
+        let Some(outcome) = outcome else { return self.submit(key, backend).map(|()| None) };
         let request = self.tasks.remove(key).request.id;
         if let Some(read) = self.waiting_reads.pop_front_if(|_| self.tasks.len() < self.open_files) {
-            self.start(read, uring)?;
+            self.start(read, backend)?;
         }
         Ok(Some((request, outcome)))
     }
@@ -229,37 +213,28 @@ impl DiskDriver {
     }
 }
 
-impl Drop for DiskDriver {
-    fn drop(&mut self) {
-        // The kernel may still use the memory of unfinished tasks.
-        for task in self.tasks.drain() {
-            std::mem::forget(task);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use rustix::event::{EventfdFlags, eventfd};
-
     use super::*;
-    use crate::shard::uring::UringEvent;
+    use crate::shard::io_backend::IoEvent;
+    use crate::shard::io_tests::on_each_backend;
     use crate::store::{self, FileDisk, LaneEntry, LaneId, RecordNote, Store, StoreConfig};
 
     /// Runs the store, on a clock that jumps to each deadline, until it is idle. Returns the payloads fetched.
-    fn run(store: &mut Store, driver: &mut DiskDriver, uring: &mut Uring) -> Vec<Bytes> {
+    fn run(store: &mut Store, driver: &mut DiskDriver, backend: &mut IoBackend) -> Vec<Bytes> {
         let (mut now, mut payloads) = (0, Vec::new());
         while let Some(deadline) = if driver.is_idle() { store.next_deadline() } else { Some(now) } {
             now = deadline.max(now);
             while let Some(request) = store.poll(now) {
-                driver.start(request, uring).unwrap();
+                driver.start(request, backend).unwrap();
             }
             assert!(driver.tasks.len() <= driver.open_files + 2 && driver.descriptors.len() <= driver.open_files + 2);
             if !driver.is_idle() {
-                uring.enter(None).unwrap();
+                backend.wait(None).unwrap();
             }
-            while let Some(UringEvent::Disk { key, result }) = uring.next_event() {
-                if let Some((request, result)) = driver.advance(key, result, uring).unwrap() {
+            while let Some(IoEvent::Disk { key, result }) = backend.next_event(|_| unreachable!("there are no sockets"))
+            {
+                if let Some((request, result)) = driver.advance(key, result, backend).unwrap() {
                     store.complete(request, Ok(result.unwrap()));
                 }
             }
@@ -273,42 +248,45 @@ mod tests {
     }
 
     #[test]
-    fn a_log_is_written_compacted_and_read_through_the_ring() {
-        let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
-        let mut disk = FileDisk::open(directory.path()).unwrap();
-        let mut store =
-            Store::open(&mut disk, StoreConfig { segment_bytes: 64 << 10, ..StoreConfig::default() }).unwrap();
-        let (mut driver, mut uring) =
-            (DiskDriver::open(directory.path(), 128).unwrap(), Uring::new(&doorbell).unwrap());
-        let lane_id = LaneId { owner: 1, lane: 0 };
-        for byte in 0..=255 {
-            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
-            store.append(&[entry], &[&[byte; 2000]]);
-        }
-        [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(lane_id, seqs, 0));
-        run(&mut store, &mut driver, &mut uring);
-        store.fetch(lane_id, 0..256, 10_000);
+    fn a_log_is_written_compacted_and_read() {
+        on_each_backend(|backend| {
+            let directory = tempfile::tempdir().unwrap();
+            let mut disk = FileDisk::open(directory.path()).unwrap();
+            let mut store =
+                Store::open(&mut disk, StoreConfig { segment_bytes: 64 << 10, ..StoreConfig::default() }).unwrap();
+            let mut driver = DiskDriver::open(directory.path(), 128).unwrap();
+            let lane_id = LaneId { owner: 1, lane: 0 };
+            for byte in 0..=255 {
+                let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+                store.append(&[entry], &[&[byte; 2000]]);
+            }
+            [0..7, 8..200, 201..256].into_iter().for_each(|seqs| store.settle(lane_id, seqs, 0));
+            run(&mut store, &mut driver, backend);
+            store.fetch(lane_id, 0..256, 10_000);
 
-        assert_eq!(run(&mut store, &mut driver, &mut uring), [vec![7; 2000], vec![200; 2000]]);
-        let report = store::verify(&mut disk).unwrap();
-        assert_eq!((report.records, report.problems), (2, Vec::new()));
+            assert_eq!(run(&mut store, &mut driver, backend), [vec![7; 2000], vec![200; 2000]]);
+            let report = store::verify(&mut disk).unwrap();
+            assert_eq!((report.records, report.problems), (2, Vec::new()));
+        });
     }
 
     #[test]
     fn many_files_are_read_with_few_descriptors() {
-        let (directory, doorbell) = (tempfile::tempdir().unwrap(), eventfd(0, EventfdFlags::CLOEXEC).unwrap());
-        let mut disk = FileDisk::open(directory.path()).unwrap();
-        let mut store =
-            Store::open(&mut disk, StoreConfig { segment_bytes: 4 << 10, ..StoreConfig::default() }).unwrap();
-        let (mut driver, mut uring) = (DiskDriver::open(directory.path(), 2).unwrap(), Uring::new(&doorbell).unwrap());
-        let lane_ids = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
-        for &lane_id in &lane_ids {
-            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
-            store.append(&[entry], &[&[7; 9000]]);
-            run(&mut store, &mut driver, &mut uring);
-        }
-        lane_ids.iter().for_each(|lane_id| store.fetch(*lane_id, 0..u64::MAX, 10_000));
+        on_each_backend(|backend| {
+            let directory = tempfile::tempdir().unwrap();
+            let mut disk = FileDisk::open(directory.path()).unwrap();
+            let mut store =
+                Store::open(&mut disk, StoreConfig { segment_bytes: 4 << 10, ..StoreConfig::default() }).unwrap();
+            let mut driver = DiskDriver::open(directory.path(), 2).unwrap();
+            let lane_ids = Vec::from_iter((1..=20).map(|owner| LaneId { owner, lane: 0 }));
+            for &lane_id in &lane_ids {
+                let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+                store.append(&[entry], &[&[7; 9000]]);
+                run(&mut store, &mut driver, backend);
+            }
+            lane_ids.iter().for_each(|lane_id| store.fetch(*lane_id, 0..u64::MAX, 10_000));
 
-        assert_eq!(run(&mut store, &mut driver, &mut uring), vec![vec![7; 9000]; 20]);
+            assert_eq!(run(&mut store, &mut driver, backend), vec![vec![7; 9000]; 20]);
+        });
     }
 }

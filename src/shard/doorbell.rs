@@ -4,12 +4,12 @@
 //! the shard is asleep. With a fence on both sides, at least one of them sees what the other did.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-/// An eventfd that a shard's io_uring polls, with a flag that says whether the shard needs it to wake up.
+/// An eventfd that a shard's I/O back end polls, with a flag that says whether the shard needs it to wake up.
 #[derive(Debug)]
 pub struct Doorbell {
     is_asleep: AtomicBool,
@@ -40,8 +40,8 @@ impl Doorbell {
     }
 }
 
-impl AsRawFd for Doorbell {
-    fn as_raw_fd(&self) -> RawFd {
-        self.event.as_raw_fd()
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
     }
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::clock::{Clock, WALL_CLOCK_INTERVAL};
 use super::disk_driver::DiskDriver;
 use super::idle_detector::IdleDetector;
+use super::io_backend::{IoBackend, IoEvent};
 use super::server::{ShardEventSender, StartError};
 use super::shard_handles::{AcceptedSocket, ShardHandles};
 use super::shard_link::ShardLink;
 use super::sockets::{MigratingConnection, Sockets};
-use super::uring::{Uring, UringEvent};
 use crate::broker::{Broker, CommandBatch, Operator};
 use crate::client::ShardPopulation;
 use crate::cluster::LinkEvent;
@@ -51,15 +51,13 @@ pub struct ShardContext {
     pub event_sender: Option<ShardEventSender>,
     /// The directory of the shard's log.
     pub log: PathBuf,
-    /// The cores that the process may use and that have no shard.
-    pub spare_cores: Vec<usize>,
 }
 
-/// One shard's thread: a [`Broker`] with the io_uring, the sockets and the disk driver that do its I/O.
+/// One shard's thread: a [`Broker`] with the I/O back end, the sockets and the disk driver that do its I/O.
 pub struct Shard {
     context: ShardContext,
     broker: Broker,
-    uring: Uring,
+    backend: IoBackend,
     sockets: Sockets,
     disk: DiskDriver,
     idle_detector: IdleDetector,
@@ -72,21 +70,13 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(context: ShardContext, broker: Broker) -> Result<Self, StartError> {
-        let uring = Uring::new(context.handles.doorbell(context.id)).map_err(StartError::Uring)?;
-        // Moving the kernel's workers is only for speed. The kernel refuses it if the process has lost one of those
-        // cores meanwhile.
-        if !context.spare_cores.is_empty()
-            && let Err(error) = uring.confine_workers(&context.spare_cores)
-        {
-            tracing::warn!(%error, "the kernel's workers for the log may run on the shard's core");
-        }
+    pub fn new(context: ShardContext, broker: Broker, backend: IoBackend) -> Result<Self, StartError> {
         let disk = DiskDriver::open(&context.log, context.handles.descriptors().files_per_log)
             .map_err(|error| StartError::Data(context.log.clone(), error.into()))?;
         Ok(Self {
             context,
             broker,
-            uring,
+            backend,
             disk,
             sockets: Sockets::default(),
             idle_detector: IdleDetector::default(),
@@ -96,8 +86,8 @@ impl Shard {
         })
     }
 
-    /// Runs until it is told to stop. The outer error is a failure of io_uring itself, and the inner result is that of
-    /// the log's last sync.
+    /// Runs until it is told to stop. The outer error is a failure of the back end itself, and the inner result is
+    /// that of the log's last sync.
     pub fn run(mut self) -> io::Result<io::Result<()>> {
         loop {
             self.wait()?;
@@ -108,9 +98,11 @@ impl Shard {
             while let Some(request) = self.next_request.take().or_else(|| self.context.requests.try_recv().ok()) {
                 match request {
                     ShardRequest::Serve(accepted) => {
-                        self.sockets.accept(accepted, &self.context.population, &mut self.broker)
+                        self.sockets.accept(accepted, &self.context.population, &mut self.broker, &mut self.backend)
                     }
-                    ShardRequest::Adopt(migrating) => self.sockets.adopt(*migrating, &mut self.broker),
+                    ShardRequest::Adopt(migrating) => {
+                        self.sockets.adopt(*migrating, &mut self.broker, &mut self.backend)
+                    }
                     ShardRequest::Link(event) => self.broker.accept_link_event(event),
                     ShardRequest::Operate(step) => step(self.broker.operator()),
                     ShardRequest::CloseConnections(done) => {
@@ -133,10 +125,11 @@ impl Shard {
             }
             let now = self.context.clock.now();
             while let Some(request) = self.broker.store().poll(now) {
-                self.disk.start(request, &mut self.uring)?;
+                self.disk.start(request, &mut self.backend)?;
             }
-            self.sockets.flush(&mut self.broker, &mut self.uring)?;
-            while let Some((destination, migrating)) = self.sockets.next_migrating(&mut self.broker) {
+            self.sockets.flush(&mut self.broker, &mut self.backend)?;
+            while let Some((destination, migrating)) = self.sockets.next_migrating(&mut self.broker, &mut self.backend)
+            {
                 self.context.handles.send(destination, ShardRequest::Adopt(migrating.into()));
             }
             if self.closing.is_some() && !self.broker.has_connections() {
@@ -163,13 +156,13 @@ impl Shard {
     }
 
     fn take_events(&mut self) -> io::Result<()> {
-        while let Some(event) = self.uring.next_event() {
+        while let Some(event) = self.backend.next_event(|key| self.sockets.descriptor(key)) {
             match event {
-                UringEvent::Disk { key, result } => {
+                IoEvent::Disk { key, result } => {
                     if let Some(time) = self.disk.sync_time(key) {
                         self.broker.note_sync(time.as_micros() as u64);
                     }
-                    if let Some((request, result)) = self.disk.advance(key, result, &mut self.uring)? {
+                    if let Some((request, result)) = self.disk.advance(key, result, &mut self.backend)? {
                         self.broker.store().complete(request, result);
                     }
                 }
@@ -182,7 +175,7 @@ impl Shard {
     /// Waits for the disk requests in progress, and then writes and syncs the rest of the log with blocking calls.
     fn stop(mut self) -> io::Result<io::Result<()>> {
         while !self.disk.is_idle() {
-            self.uring.enter(None)?;
+            self.backend.wait(None)?;
             self.take_events()?;
         }
         self.broker.prepare_to_stop();
@@ -212,7 +205,7 @@ impl Shard {
         let deadline = self.broker.next_deadline().into_iter().chain(self.idle_detector.deadline()).min();
         let mut timeout = deadline.map_or(Duration::MAX, |deadline| self.context.clock.until(deadline));
         if timeout.is_zero() || self.sockets.has_starved() {
-            return self.uring.enter(Some(Duration::ZERO));
+            return self.backend.wait(Some(Duration::ZERO));
         }
         let doorbell = self.context.handles.doorbell(self.context.id);
         doorbell.announce_sleep();
@@ -223,7 +216,7 @@ impl Shard {
         if self.next_request.is_some() || self.context.links.iter().any(has_work) {
             timeout = Duration::ZERO;
         }
-        let result = self.uring.enter(Some(timeout.min(WALL_CLOCK_INTERVAL)));
+        let result = self.backend.wait(Some(timeout.min(WALL_CLOCK_INTERVAL)));
         doorbell.announce_waking();
         result
     }

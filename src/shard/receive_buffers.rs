@@ -6,7 +6,6 @@
 //! The kernel uses the offered buffers in rotation, so a shard offers only as many as it has needed lately. A few
 //! buffers stay in the processor's cache, where all of them would not.
 
-use std::collections::VecDeque;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
@@ -17,16 +16,14 @@ use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
+use super::buffer_recycler::{BUFFER_BYTES, BufferRecycler, READS_PER_TURN};
+
 /// The id of the buffer group from which the kernel picks a buffer for each read.
 pub const GROUP: u16 = 0;
-/// The number of buffers, and so the most reads in one turn. The kernel requires a power of two.
-pub const COUNT: u16 = 32;
+/// The number of buffers.
+const COUNT: u16 = READS_PER_TURN;
 /// The fewest buffers that are offered.
 const MIN_COUNT: usize = 2;
-/// The size of a buffer, and so the most that is read from one connection in one turn.
-const BUFFER_BYTES: usize = 256 << 10;
-/// A buffer with less room left than this is replaced.
-const MIN_BYTES: usize = 64 << 10;
 /// How many replaced buffers are kept, to be used again once their messages are gone.
 const RETIRED: usize = 16;
 
@@ -42,7 +39,7 @@ pub struct ReceiveBuffers {
     unoffered: Vec<u16>,
     /// How many buffers the ring should have.
     wanted: usize,
-    retired: VecDeque<BytesMut>,
+    recycler: BufferRecycler,
 }
 
 impl ReceiveBuffers {
@@ -57,8 +54,8 @@ impl ReceiveBuffers {
             NonNull::new_unchecked(ring.cast())
         };
         let offered = ManuallyDrop::new((0..COUNT).map(|_| BytesMut::with_capacity(BUFFER_BYTES)).collect());
-        let mut buffers =
-            Self { ring, tail: 0, offered, unoffered: (0..COUNT).collect(), wanted: 0, retired: VecDeque::new() };
+        let recycler = BufferRecycler::new(RETIRED);
+        let mut buffers = Self { ring, tail: 0, offered, unoffered: (0..COUNT).collect(), wanted: 0, recycler };
         buffers.offer();
         Ok(buffers)
     }
@@ -85,15 +82,7 @@ impl ReceiveBuffers {
             && let Some(id) = self.unoffered.pop()
         {
             let buffer = &mut self.offered[usize::from(id)];
-            if !buffer.try_reclaim(BUFFER_BYTES) && buffer.capacity() < MIN_BYTES {
-                let free = self.retired.iter_mut().position(|retired| retired.try_reclaim(BUFFER_BYTES));
-                let fresh = free.and_then(|index| self.retired.remove(index));
-                self.retired.push_front(std::mem::replace(
-                    buffer,
-                    fresh.unwrap_or_else(|| BytesMut::with_capacity(BUFFER_BYTES)),
-                ));
-                self.retired.truncate(RETIRED);
-            }
+            self.recycler.make_room(buffer);
             // SAFETY: The index is within the ring. The ring has an entry for every buffer and this buffer is not in
             // it, so the entry at the tail is not one that the kernel has yet to read.
             let entry = unsafe { self.ring.add(usize::from(self.tail % COUNT)).as_mut() };

@@ -1,22 +1,22 @@
 //! Starts and stops the shards.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, panic};
-
-use core_affinity::CoreId;
-use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 
 use super::clock::Clock;
+use super::core_placement::CpuAllowance;
 use super::data_directory::DataDirectory;
 use super::disk_monitor::DiskMonitor;
 use super::doorbell::Doorbell;
 use super::event_loop::{Shard, ShardContext, ShardRequest};
 use super::identity::{Identity, MemberDirectory};
+use super::io_backend::IoChoice;
 use super::kernel_check;
 use super::shard_handles::ShardHandles;
 use super::shard_link::link_shards;
+use super::shard_thread::{ShardThread, ShardThreadSetup, check_backend};
 use crate::broker::{self, Broker, BrokerSetup, RecoveredShard};
 use crate::catalog::{Catalog, Change, Definition};
 use crate::client::{ClientSettings, ShardPopulation};
@@ -29,9 +29,6 @@ use crate::store;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the shards then get to finish what those clients began. They need that long only if the disk fails.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// glommio's preemption timer. It is long because glommio sleeps forever if the timer runs out before the task is first
-/// polled. A shard has no other task to yield to.
-const PREEMPTION: Duration = Duration::from_secs(24 * 3600);
 
 /// What a busy shard needs for receiving, for writing its log and for the index of its open segment.
 const SHARD_BUFFER_BYTES: usize = 48 << 20;
@@ -40,6 +37,7 @@ const SHARD_BUFFER_BYTES: usize = 48 << 20;
 #[derive(Clone, Debug)]
 pub struct ServerOptions {
     pub shards: usize,
+    pub io: IoChoice,
     pub settings: ClientSettings,
     pub amqp091: Amqp091Settings,
     pub data_dir: PathBuf,
@@ -67,9 +65,6 @@ impl From<io::Error> for StartError {
     }
 }
 
-/// A shard's thread. Its result is that of the last sync of the shard's log.
-type ShardThread = ExecutorJoinHandle<io::Result<()>>;
-
 /// A copy of the catalog, and the changes that keep it current.
 pub type CatalogFeed = (Catalog, mpsc::Receiver<Arc<Change>>);
 
@@ -79,7 +74,7 @@ pub type ShardEventSender = tokio::sync::mpsc::UnboundedSender<ShardEvent>;
 /// The running shards of this process, and the data directory that they use.
 pub struct Server {
     handles: ShardHandles,
-    executors: Vec<ShardThread>,
+    threads: Vec<ShardThread>,
     _monitor: DiskMonitor,
     directory: Arc<DataDirectory>,
 }
@@ -87,7 +82,7 @@ pub struct Server {
 impl Server {
     /// Starts the shards of a single node. Returns once they can serve.
     pub fn start(options: &ServerOptions) -> Result<(Self, CatalogFeed), StartError> {
-        kernel_check::check().map_err(StartError::Uring)?;
+        let io = check_backend(options.io)?;
         let open = || {
             let directory = DataDirectory::open_or_create(&options.data_dir)?;
             if directory.identity()?.is_some() {
@@ -99,7 +94,7 @@ impl Server {
         };
         let (recovered_shards, directory) =
             open().map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
-        Self::run(options, directory, recovered_shards, None)
+        Self::run(options, io, directory, recovered_shards, None)
     }
 
     /// Starts the shards of a cluster's node. They serve nobody until they have sent [`ShardEvent::Ready`]. `address`
@@ -111,27 +106,28 @@ impl Server {
         address: &str,
         event_sender: ShardEventSender,
     ) -> Result<(Self, CatalogFeed, PeerIntroduction), StartError> {
-        kernel_check::check().map_err(StartError::Uring)?;
+        let io = check_backend(options.io)?;
         let recovered_shards = member_directory.recover(identity, address, options);
         let recovered_shards = recovered_shards.map_err(|error| StartError::Data(options.data_dir.clone(), error))?;
         let introduction = recovered_shards[0].introduction().expect("it has been recovered as a member");
-        let (server, feed) = Self::run(options, member_directory.directory, recovered_shards, Some(event_sender))?;
+        let (server, feed) = Self::run(options, io, member_directory.directory, recovered_shards, Some(event_sender))?;
         Ok((server, feed, introduction))
     }
 
     fn run(
         options: &ServerOptions,
+        io: IoChoice,
         directory: DataDirectory,
         mut recovered_shards: Vec<RecoveredShard>,
         event_sender: Option<ShardEventSender>,
     ) -> Result<(Self, CatalogFeed), StartError> {
         let feed = recovered_shards[0].watch_catalog().expect("the first shard has the catalog's writer");
-        let (handles, executors) = start_shards(options, &directory, recovered_shards, event_sender)?;
+        let (handles, threads) = start_shards(options, io, &directory, recovered_shards, event_sender)?;
         let monitor = DiskMonitor::start(directory.path().into(), options.disk_free_limit_bytes, {
             let handles = handles.clone();
             move |is_short| handles.send_to_all(|| ShardRequest::DiskIsShort(is_short))
         })?;
-        Ok((Self { handles, executors, _monitor: monitor, directory: directory.into() }, feed))
+        Ok((Self { handles, threads, _monitor: monitor, directory: directory.into() }, feed))
     }
 
     pub fn directory(&self) -> Arc<DataDirectory> {
@@ -148,8 +144,7 @@ impl Server {
         self.handles.send_to_all_and_wait(ShardRequest::CloseConnections, CLOSE_TIMEOUT);
         self.handles.send_to_all_and_wait(ShardRequest::Settle, SETTLE_TIMEOUT);
         self.handles.send_to_all(|| ShardRequest::Stop);
-        let results: Vec<_> =
-            self.executors.into_iter().map(|executor| executor.join().map_err(io::Error::from)?).collect();
+        let results: Vec<_> = self.threads.into_iter().map(ShardThread::join).collect();
         results.into_iter().collect()
     }
 }
@@ -176,6 +171,7 @@ fn message_budget(options: &ServerOptions) -> usize {
 
 fn start_shards(
     options: &ServerOptions,
+    mut io: IoChoice,
     directory: &DataDirectory,
     recovered_shards: Vec<RecoveredShard>,
     event_sender: Option<ShardEventSender>,
@@ -183,12 +179,12 @@ fn start_shards(
     let count = options.shards;
     let clock = Clock::start();
     let settings = Arc::new(options.settings.clone());
-    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    let placement = CpuAllowance::observe().place(count);
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
     let handles = ShardHandles::new(senders, doorbells);
     let population = ShardPopulation::default();
-    let mut executors = Vec::new();
+    let mut threads = Vec::new();
     for (((id, links), recovered_shard), requests) in
         ShardId::all(count).zip(link_shards(count)).zip(recovered_shards).zip(receivers)
     {
@@ -201,12 +197,9 @@ fn start_shards(
             clock,
             event_sender: event_sender.clone(),
             log: directory.log(id.index()),
-            spare_cores: cores.iter().skip(count).map(|core| core.id).collect(),
         };
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| StartError::Shard(error.to_string()))?;
-        // Shards that outnumber the cores are left to the scheduler.
-        let core = cores.get(id.index()).filter(|_| count <= cores.len());
         let setup = BrokerSetup {
             amqp091: options.amqp091,
             shard: id,
@@ -216,47 +209,15 @@ fn start_shards(
             seed,
             now: clock.now(),
         };
-        let executor = spawn(id, core.copied(), move || Shard::new(context, Broker::new(setup, recovered_shard)));
-        executors.push(executor.inspect_err(|_| handles.send_to_all(|| ShardRequest::Stop))?);
-    }
-    Ok((handles, executors))
-}
-
-/// Runs a shard as the one task of an executor, and waits until it is ready.
-fn spawn(
-    id: ShardId,
-    core: Option<CoreId>,
-    build: impl FnOnce() -> Result<Shard, StartError> + Send + 'static,
-) -> Result<ShardThread, StartError> {
-    let (report, ready) = mpsc::channel();
-    let builder = LocalExecutorBuilder::new(Placement::Unbound).name(&format!("shard-{}", id.0));
-    let executor = builder.io_memory(0).ring_depth(8).preempt_timer(PREEMPTION).spawn(move || async move {
-        // The thread is pinned here because glommio's own pinning needs /sys.
-        if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
-            tracing::warn!(shard = id.0, "cannot pin a shard to its core");
-        }
-        let shard = match build() {
-            Ok(shard) => shard,
-            Err(error) => {
-                let _ = report.send(Err(error));
-                return Ok(());
-            }
+        let thread_setup = ShardThreadSetup {
+            id,
+            handles: handles.clone(),
+            core: placement.shard_cores.get(id.index()).copied(),
+            disk_cores: placement.disk_cores.clone(),
         };
-        let _ = report.send(Ok(()));
-        // The other shards cannot continue without this shard's queues, so a failure ends the process.
-        match panic::catch_unwind(panic::AssertUnwindSafe(|| shard.run())) {
-            Ok(Ok(last_sync)) => return last_sync,
-            Ok(Err(error)) => tracing::error!("shard {} has failed: {error}", id.0),
-            Err(_) => {}
-        }
-        std::process::abort();
-    });
-    let executor = executor.map_err(|error| StartError::Shard(error.to_string()))?;
-    match ready.recv() {
-        Ok(result) => result.map(|()| executor),
-        Err(_) => Err(match executor.join().err().map(io::Error::from) {
-            Some(error) if error.kind() == io::ErrorKind::OutOfMemory => StartError::Uring(error),
-            error => StartError::Shard(error.map(|error| error.to_string()).unwrap_or_default()),
-        }),
+        let build = move |backend| Shard::new(context, Broker::new(setup, recovered_shard), backend);
+        let thread = ShardThread::start(&mut io, thread_setup, build);
+        threads.push(thread.inspect_err(|_| handles.send_to_all(|| ShardRequest::Stop))?);
     }
+    Ok((handles, threads))
 }

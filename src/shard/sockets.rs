@@ -3,23 +3,23 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytes::Bytes;
 use rustix::io::{Errno, writev};
 use rustix::net::{Shutdown, shutdown};
 use slab::Slab;
 
-use super::receive_buffers;
+use super::buffer_recycler::READS_PER_TURN;
+use super::io_backend::{IoBackend, IoEvent};
 use super::shard_handles::AcceptedSocket;
 use super::tls_session::TlsSession;
-use super::uring::{Uring, UringEvent};
 use crate::broker::Broker;
 use crate::client::ShardPopulation;
 use crate::frontend::{Connection, SocketConnection, SocketOutput};
 use crate::id::ShardId;
 
-/// A client's socket, and the io_uring operations that are under way on it.
+/// A client's socket, and the operations that are under way on it.
 #[derive(Debug)]
 struct ClientSocket {
     stream: OwnedFd,
@@ -46,7 +46,7 @@ impl ClientSocket {
         }
     }
 
-    /// Whether no io_uring operation is under way on this socket.
+    /// Whether no operation is under way on this socket.
     fn is_unused(&self) -> bool {
         !self.is_receiving && !self.awaits_writable
     }
@@ -122,32 +122,64 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn accept(&mut self, accepted: AcceptedSocket, population: &ShardPopulation, broker: &mut Broker) {
+    pub fn accept(
+        &mut self,
+        accepted: AcceptedSocket,
+        population: &ShardPopulation,
+        broker: &mut Broker,
+        backend: &mut IoBackend,
+    ) {
         let slot = broker.accept(accepted.origin);
         broker.allow_migration(slot, population.clone());
-        let socket = self.insert(slot, ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new)));
-        if socket.tls.is_some() {
+        let socket = ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new));
+        if let Some(socket) = self.insert(slot, socket, broker, backend)
+            && socket.tls.is_some()
+        {
             // The handshake's last read may have brought the start of AMQP.
             socket.receive(slot, Bytes::new(), broker);
         }
     }
 
-    pub fn next_migrating(&mut self, broker: &mut Broker) -> Option<(ShardId, MigratingConnection)> {
+    pub fn next_migrating(
+        &mut self,
+        broker: &mut Broker,
+        backend: &mut IoBackend,
+    ) -> Option<(ShardId, MigratingConnection)> {
         let (slot, destination) = self.ready_to_migrate.pop()?;
         let socket = self.table.remove(self.keys[slot as usize] as usize);
+        backend.remove_socket(&socket.stream);
         Some((destination, MigratingConnection { socket, connection: broker.remove_migrating(slot) }))
     }
 
     /// Takes over a connection that has migrated from another shard.
-    pub fn adopt(&mut self, migrating: MigratingConnection, broker: &mut Broker) {
-        self.insert(broker.insert_migrated(migrating.connection), migrating.socket);
+    pub fn adopt(&mut self, migrating: MigratingConnection, broker: &mut Broker, backend: &mut IoBackend) {
+        self.insert(broker.insert_migrated(migrating.connection), migrating.socket, broker, backend);
     }
 
-    fn insert(&mut self, slot: u32, socket: ClientSocket) -> &mut ClientSocket {
+    /// Returns `None`, and hangs the connection up, if the back end cannot watch the socket.
+    fn insert(
+        &mut self,
+        slot: u32,
+        socket: ClientSocket,
+        broker: &mut Broker,
+        backend: &mut IoBackend,
+    ) -> Option<&mut ClientSocket> {
         let key = self.table.insert(ClientSocket { slot: Some(slot), ..socket });
         self.keys.resize(self.keys.len().max(slot as usize + 1), 0);
         self.keys[slot as usize] = key as u32;
-        &mut self.table[key]
+        let socket = &mut self.table[key];
+        if let Err(error) = backend.add_socket(&socket.stream, key as u32) {
+            tracing::warn!(%error, "closing a connection that epoll cannot watch; see fs.epoll.max_user_watches");
+            // Writes now fail at once and nothing more is read, so the connection never waits for this socket.
+            let _ = shutdown(&socket.stream, Shutdown::Both);
+            broker.hang_up(slot);
+            return None;
+        }
+        Some(socket)
+    }
+
+    pub fn descriptor(&self, key: u32) -> BorrowedFd<'_> {
+        self.table[key as usize].stream.as_fd()
     }
 
     pub fn has_starved(&self) -> bool {
@@ -155,37 +187,37 @@ impl Sockets {
     }
 
     /// Passes a completed socket operation on to its connection.
-    pub fn handle(&mut self, event: UringEvent, broker: &mut Broker) {
+    pub fn handle(&mut self, event: IoEvent, broker: &mut Broker) {
         let key = match event {
-            UringEvent::Disk { .. } => return,
-            UringEvent::ReceiveAgain(key) => return self.starved.push_back(key),
-            UringEvent::Received { key, .. } | UringEvent::Ended(key) | UringEvent::Writable(key) => key,
+            IoEvent::Disk { .. } => return,
+            IoEvent::ReceiveAgain(key) => return self.starved.push_back(key),
+            IoEvent::Received { key, .. } | IoEvent::Ended(key) | IoEvent::Writable(key) => key,
         };
         let socket = &mut self.table[key as usize];
         match event {
-            UringEvent::Writable(_) => socket.awaits_writable = false,
+            IoEvent::Writable(_) => socket.awaits_writable = false,
             _ => socket.is_receiving = false,
         }
         match (socket.slot, event) {
             (None, _) => self.close_if_unused(key),
-            (Some(slot), UringEvent::Received { bytes, has_more, .. }) => {
+            (Some(slot), IoEvent::Received { bytes, has_more, .. }) => {
                 socket.has_unread_data = has_more;
                 socket.receive(slot, bytes, broker);
             }
-            (Some(slot), UringEvent::Ended(_)) => broker.hang_up(slot),
+            (Some(slot), IoEvent::Ended(_)) => broker.hang_up(slot),
             (Some(slot), _) => broker.revisit(slot),
         }
     }
 
     /// Writes what the turn has produced, and starts the next reads.
-    pub fn flush(&mut self, broker: &mut Broker, uring: &mut Uring) -> io::Result<()> {
-        for key in self.starved.drain(..self.starved.len().min(receive_buffers::COUNT.into())) {
-            uring.receive(&self.table[key as usize].stream, key, true)?;
+    pub fn flush(&mut self, broker: &mut Broker, backend: &mut IoBackend) -> io::Result<()> {
+        for key in self.starved.drain(..self.starved.len().min(READS_PER_TURN.into())) {
+            backend.receive(&self.table[key as usize].stream, key, true)?;
         }
         let mut result = Ok(());
         broker.flush(|slot, connection| {
             if result.is_ok() {
-                result = self.service(slot, connection, uring);
+                result = self.service(slot, connection, backend);
             }
         });
         result
@@ -193,7 +225,7 @@ impl Sockets {
 
     /// Writes one connection's output, and then closes its socket, lets it migrate, or starts the operations that it
     /// needs.
-    fn service(&mut self, slot: u32, connection: &mut SocketConnection<'_>, uring: &mut Uring) -> io::Result<()> {
+    fn service(&mut self, slot: u32, connection: &mut SocketConnection<'_>, backend: &mut IoBackend) -> io::Result<()> {
         let key = self.keys[slot as usize];
         let socket = &mut self.table[key as usize];
         let mut has_output = socket.write(connection.output());
@@ -213,7 +245,7 @@ impl Sockets {
         }
         if has_output && !socket.awaits_writable {
             socket.awaits_writable = true;
-            uring.await_writable(&socket.stream, key)?;
+            backend.await_writable(&socket.stream, key)?;
         }
         if !has_output && connection.has_said_all() && !socket.is_shut_for_writing {
             socket.is_shut_for_writing = true;
@@ -221,7 +253,7 @@ impl Sockets {
         }
         if connection.wants_input() && !socket.is_receiving {
             socket.is_receiving = true;
-            uring.receive(&socket.stream, key, socket.has_unread_data)?;
+            backend.receive(&socket.stream, key, socket.has_unread_data)?;
         }
         Ok(())
     }

@@ -1,39 +1,60 @@
 //! Kernels and containers that do not give a broker what it needs.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::{env, thread};
+use std::{env, fs};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use seccompiler::SeccompAction;
 use tempfile::TempDir;
 
-use crate::harness::Broker;
+use crate::harness::methods::*;
+use crate::harness::{Broker, IO_URING_CALLS, Stop, eventually, with_seccomp_filter, without_io_uring};
 
-/// A filter holds for the thread that applies it and for that thread's children, so the tests go on without it.
-fn refusal_when(call: i64, fails_with: i32) -> String {
-    let rules = [(call, Vec::new())].into();
-    let failure = SeccompAction::Errno(fails_with as u32);
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, failure, env::consts::ARCH.try_into().unwrap());
-    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
-    let filtered = thread::spawn(move || {
-        seccompiler::apply_filter(&program).unwrap();
-        refusal_under(&["env"])
-    });
-    filtered.join().unwrap()
+fn when_call_fails<T: Send>(call: libc::c_long, errno: i32, test: impl FnOnce() -> T + Send) -> T {
+    with_seccomp_filter(&[call], SeccompAction::Errno(errno as u32), test)
+}
+
+fn refusal_when(call: libc::c_long, errno: i32) -> String {
+    when_call_fails(call, errno, || refusal_under(&["env"]))
 }
 
 #[track_caller]
 fn refusal_under(wrapper: &[&str]) -> String {
-    start_under(wrapper).expect_err("the broker started")
+    start_under(wrapper, "uring").expect_err("the broker started")
+}
+
+/// The cores on which each of the broker's threads may run, by the thread's name.
+fn threads_of(broker: &Broker) -> BTreeMap<String, String> {
+    let tasks = fs::read_dir(format!("/proc/{}/task", broker.process_id())).unwrap().flatten();
+    let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
+    let field = |status: &str, name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned();
+    statuses.map(|status| (field(&status, "Name:"), field(&status, "Cpus_allowed_list:"))).collect()
+}
+
+fn uses_epoll(broker: &Broker) -> bool {
+    threads_of(broker).contains_key("shard-0-epoll")
+}
+
+fn assert_keeps_a_message(broker: &mut Broker) {
+    let mut client = broker.connect();
+    client.call(durable(declare("kept")));
+    client.call(CONFIRM);
+    client.publish_persistent("", "kept", "body");
+    client.receive();
+    client.close();
+    broker.restart(Stop::Clean);
+    assert_eq!(broker.connect().depth("kept"), 1);
 }
 
 /// Fails with the one line of a broker that has not started, and has left its data directory alone.
-fn start_under(wrapper: &[&str]) -> Result<(), String> {
+fn start_under(wrapper: &[&str], io: &str) -> Result<(), String> {
     let directory = TempDir::new().unwrap();
     let data = directory.path().join("data");
     let broker = Broker::command("127.0.0.1:0", &data);
     let mut command = Command::new(wrapper[0]);
-    command.args(&wrapper[1..]).arg(broker.get_program()).args(broker.get_args()).args(["--shards", "1"]);
+    command.args(&wrapper[1..]).arg(broker.get_program()).args(broker.get_args()).args(["--shards", "1", "--io", io]);
     let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     if BufReader::new(process.stdout.take().unwrap()).lines().next().is_some() {
         process.kill().unwrap();
@@ -49,7 +70,7 @@ fn start_under(wrapper: &[&str]) -> Result<(), String> {
 
 #[test]
 fn a_seccomp_filter_against_any_call_of_io_uring_is_named_with_its_remedies() {
-    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_register, libc::SYS_io_uring_enter] {
+    for call in IO_URING_CALLS {
         for errno in [libc::EPERM, libc::ENOSYS] {
             let error_line = refusal_when(call, errno);
             assert!(
@@ -73,7 +94,7 @@ fn a_kernel_that_does_not_know_the_flags_of_a_ring_is_called_too_old() {
 
 #[test]
 fn a_kernel_with_an_old_number_and_all_the_features_will_do() {
-    assert_eq!(start_under(&["setarch", env::consts::ARCH, "--uname-2.6"]), Ok(()));
+    assert_eq!(start_under(&["setarch", env::consts::ARCH, "--uname-2.6"], "uring"), Ok(()));
 }
 
 #[test]
@@ -83,5 +104,82 @@ fn too_little_locked_memory_is_named_unless_the_broker_can_raise_the_limit() {
     {
         assert!(error_line.contains("ulimit -l") && !error_line.contains("seccomp"), "{error_line}");
     }
-    assert_eq!(start_under(&["prlimit", "--memlock=65536:"]), Ok(()));
+    assert_eq!(start_under(&["prlimit", "--memlock=65536:"], "uring"), Ok(()));
+}
+
+#[test]
+fn io_uring_is_the_default_where_it_is_allowed() {
+    let broker = Broker::start(1, &[]);
+    assert!(!uses_epoll(&broker) && !broker.log().contains("epoll"), "{:?}", threads_of(&broker));
+}
+
+#[test]
+fn a_broker_that_is_refused_io_uring_takes_epoll_and_logs_why() {
+    for (call, errno, reason) in [
+        (libc::SYS_io_uring_setup, libc::EPERM, "seccomp"),
+        (libc::SYS_io_uring_register, libc::ENOSYS, "seccomp"),
+        (libc::SYS_io_uring_enter, libc::EPERM, "seccomp"),
+        (libc::SYS_io_uring_setup, libc::EINVAL, "Linux 6.1"),
+        (libc::SYS_io_uring_setup, libc::ENOMEM, "locked memory"),
+    ] {
+        when_call_fails(call, errno, || {
+            let mut broker = Broker::start(2, &[]);
+            eventually("the reason is logged", || {
+                broker.log().lines().any(|line| line.contains("using epoll") && line.contains(reason))
+            });
+            assert!(uses_epoll(&broker));
+            assert_keeps_a_message(&mut broker);
+        });
+    }
+    assert_eq!(start_under(&["prlimit", "--memlock=65536"], "auto"), Ok(()));
+}
+
+#[test]
+fn a_broker_that_is_told_to_use_epoll_makes_no_call_of_io_uring() {
+    with_seccomp_filter(&IO_URING_CALLS, SeccompAction::KillProcess, || {
+        assert_keeps_a_message(&mut Broker::start(2, &["--io", "epoll"]));
+    });
+}
+
+#[test]
+fn with_epoll_a_consumer_on_another_shard_that_reads_late_gets_every_message() {
+    without_io_uring(|| {
+        let broker = Broker::start(4, &[]);
+        let body = vec![7; 1 << 20];
+        for queue in broker.four_queues() {
+            // Five connections a round, so that most begin on another shard than that of the queue, and migrate.
+            let [mut consumer, mut publisher, ..] = [(); 5].map(|()| broker.connect());
+            consumer.call(no_ack(consume(queue)));
+            for _ in 0..12 {
+                publisher.publish("", queue, &body);
+            }
+            for _ in 0..12 {
+                assert!(consumer.receive().body == body);
+            }
+        }
+    });
+}
+
+#[test]
+fn shards_are_pinned_only_if_the_cores_are_the_brokers_own() {
+    let cores_of_shard = |broker: &Broker| {
+        let threads = threads_of(broker);
+        threads.iter().find(|(name, _)| name.starts_with("shard-0-")).unwrap().1.clone()
+    };
+    let affinity = sched_getaffinity(None).unwrap();
+    let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| affinity.is_set(core)));
+    let has_quota = std::thread::available_parallelism().unwrap().get() < cores.len();
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    for io in ["uring", "epoll"] {
+        let broker = Broker::start(1, &["--io", io]);
+        let of_process = threads_of(&broker)["springhare"].clone();
+        if has_quota || of_process == online.trim() {
+            assert_eq!(cores_of_shard(&broker), of_process);
+        } else {
+            assert_eq!(cores_of_shard(&broker), cores[0].to_string());
+        }
+        if !has_quota {
+            assert_eq!(cores_of_shard(&Broker::start(cores.len(), &["--io", io])), cores[0].to_string());
+        }
+    }
 }

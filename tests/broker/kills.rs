@@ -11,7 +11,7 @@ use fastrand::Rng;
 use wire::amqp091::Method::*;
 
 use crate::harness::methods::*;
-use crate::harness::{Broker, Client, Stop, eventually};
+use crate::harness::{Broker, Client, Stop, eventually, without_io_uring};
 
 const UNCONFIRMED_MAX: usize = 64;
 
@@ -42,6 +42,15 @@ enum ConsumerBehaviour {
 
 #[test]
 fn no_confirmed_message_is_lost_however_often_the_broker_is_killed() {
+    kill_repeatedly();
+}
+
+#[test]
+fn no_confirmed_message_is_lost_to_kills_without_io_uring() {
+    without_io_uring(kill_repeatedly);
+}
+
+fn kill_repeatedly() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
     let kills = setting("SPRINGHARE_KILLS", 5);
     let mut rng = Rng::with_seed(setting("SPRINGHARE_SEED", 1));

@@ -18,6 +18,7 @@ impl Springhare {
         let options = ServerOptions {
             seed: Definition::defaults(),
             shards,
+            io: Default::default(),
             settings: Default::default(),
             amqp091: Default::default(),
             data_dir: data.path().into(),

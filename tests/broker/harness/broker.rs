@@ -90,6 +90,10 @@ impl Broker {
         self.shards
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn data(&self) -> DataDirectory {
         DataDirectory::new(self.directory.path().join("data"))
     }

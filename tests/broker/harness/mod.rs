@@ -10,6 +10,7 @@ pub mod methods;
 pub mod nodes;
 pub mod relay;
 mod reply;
+mod seccomp;
 mod stopped_thread;
 mod stream;
 
@@ -18,6 +19,7 @@ pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_st
 pub use client::Client;
 pub use configured_server::ConfiguredServer;
 pub use data_directory::{DataDirectory, copy_directory};
+pub use seccomp::{IO_URING_CALLS, with_seccomp_filter, without_io_uring};
 use wire::value::Value;
 
 pub use stream::Stream;
