@@ -10,11 +10,12 @@ pub const CLOSE_MILLIS: u64 = 10_000;
 /// The default limit on the body of one message.
 pub const BODY_BYTES: u64 = 16 << 20;
 /// The highest value to which that limit can be set.
-pub const LARGEST_BODY_BYTES: u64 = 128 << 20;
+pub const LARGEST_BODY_BYTES: u64 = 512 << 20;
 /// The limit on the properties of a message that is published over HTTP. Any client with the default settings can
 /// receive this much.
 pub const PROPERTY_BYTES: usize = (128 << 10) - 20;
-/// The limit on the bodies that the sessions of one connection have begun and not finished.
+/// The limit on the bodies that the sessions of one connection have begun and not finished. This limit and the
+/// next are raised to two of the largest bodies, if that is more.
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// The limit on what the uncommitted transactions of one connection hold.
 pub const TRANSACTION_BYTES: usize = 256 << 20;

@@ -50,13 +50,14 @@ pub(super) struct ShardResources {
     names: NameGenerator,
     settings: Arc<ClientSettings>,
     now: Millis,
+    wall_offset: i64,
 }
 
 impl ShardResources {
     #[inline]
     pub fn context(&mut self) -> ClientContext<'_> {
-        let Self { catalog, outbox, names, settings, now } = self;
-        ClientContext { catalog, outbox, names, settings, now: *now }
+        let Self { catalog, outbox, names, settings, now, wall_offset } = self;
+        ClientContext { catalog, outbox, names, settings, now: *now, wall_offset: *wall_offset }
     }
 
     /// The parts of the shard that the cluster's code works on.
@@ -112,7 +113,8 @@ impl Broker {
         let mut names =
             if recovered_member.is_some() { NameGenerator::for_cluster(seed) } else { NameGenerator::new(seed) };
         let recovered_member = recovered_member.map(|recovered_member| (recovered_member, names.serial()));
-        let mut resources = ShardResources { catalog, outbox: Outbox::new(shards), names, settings, now };
+        let mut resources =
+            ShardResources { catalog, outbox: Outbox::new(shards), names, settings, now, wall_offset: 0 };
         let cluster_access = &mut resources.cluster_access(&mut queues);
         let cluster = recovered_member.map(|(recovered_member, seed)| {
             ClusterShard::new(recovered_member, shard, memory_bytes, seed, cluster_access).into()
@@ -141,6 +143,7 @@ impl Broker {
     /// Tells the queues that the wall clock has stepped. `wall_offset` is the wall clock minus the time of
     /// [`Broker::set_time`].
     pub fn wall_clock_was_set(&mut self, wall_offset: i64) {
+        self.resources.wall_offset = wall_offset;
         self.queues.wall_clock_was_set(wall_offset);
     }
 

@@ -65,7 +65,7 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
             None => open(|_| true)?,
         };
         ports.extend(opened);
-        let urls = Vec::from_iter(ports.iter().map(OpenPort::url));
+        let urls = Vec::from_iter(ports.iter().map(|port| config.http_settings.url_of(port)));
         ports.extend(peer_listener.as_ref().map(|peer_listener| peer_listener.port.clone()));
         node.set_listeners(ports.iter().map(OpenPort::describe).collect());
         node.note_start();
@@ -159,8 +159,8 @@ fn open(
             Service::Amqp => {
                 acceptors.push(Acceptor::start(listener, Preamble { tls, ..config.preamble.clone() }, shards.clone())?);
             }
-            Service::Management => http.serve(listener, tls, router.clone())?,
-            Service::Metrics => http.serve(listener, tls, management::metrics_router(node))?,
+            Service::Management => http.serve_management(listener, tls, router.clone())?,
+            Service::Metrics => http.serve_metrics(listener, tls, management::metrics_router(node))?,
             Service::Cluster => unreachable!("the peer listener opens that port"),
         }
     }

@@ -151,6 +151,7 @@ impl Client {
             self.quota_guards = Some([of_user, of_vhost]);
         }
         self.vhost = name;
+        self.transaction_memory.make_room_for(context.settings.body_bytes);
         self.follow_catalog(context.catalog).map(drop)
     }
 

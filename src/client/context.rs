@@ -11,4 +11,12 @@ pub struct ClientContext<'a> {
     pub names: &'a mut NameGenerator,
     pub settings: &'a ClientSettings,
     pub now: Millis,
+    /// The wall clock minus `now`. It is 0 until the wall clock is set.
+    pub wall_offset: i64,
+}
+
+impl ClientContext<'_> {
+    pub fn wall_time(&self) -> Millis {
+        self.now.saturating_add_signed(self.wall_offset)
+    }
 }

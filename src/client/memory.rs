@@ -47,6 +47,11 @@ impl MemoryAllowance {
         Self { used_bytes: 0, limit_bytes, purpose }
     }
 
+    /// Raises the limit if two bodies of this size would exceed it.
+    pub fn make_room_for(&mut self, body_bytes: u64) {
+        self.limit_bytes = self.limit_bytes.max(2 * body_bytes as usize);
+    }
+
     pub fn used_bytes(&self) -> usize {
         self.used_bytes
     }

@@ -1,6 +1,6 @@
 //! The settings that hold for the clients of every protocol.
 
-use super::{ConnectionQuotas, NodeLimits};
+use super::{ConnectionQuotas, Interceptors, NodeLimits};
 use crate::auth::LoginPolicy;
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
@@ -21,6 +21,9 @@ pub struct ClientSettings {
     pub consumer_timeout_millis: u64,
     /// The largest body of a message.
     pub body_bytes: u64,
+    /// Whether a client may declare an existing quorum queue as a classic queue.
+    pub relaxes_redeclaration: bool,
+    pub interceptors: Interceptors,
 }
 
 impl Default for ClientSettings {
@@ -35,6 +38,8 @@ impl Default for ClientSettings {
             node_limits: NodeLimits::default(),
             consumer_timeout_millis: 30 * 60_000,
             body_bytes: limits::BODY_BYTES,
+            relaxes_redeclaration: false,
+            interceptors: Interceptors::default(),
         }
     }
 }

@@ -11,12 +11,16 @@ mod memory;
 mod model;
 mod setting;
 mod sources;
+mod substitution;
+mod syntax;
 mod table;
+mod tcp;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod validator;
 mod value;
+mod vhost_defaults;
 
 pub use environment::Environment;
 pub use model::{Config, DEFAULT_DATA_DIR};

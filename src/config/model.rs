@@ -34,6 +34,9 @@ pub struct Config {
     pub(super) amqp_ip: Option<IpAddr>,
     pub(super) http: HttpPorts,
     pub(super) https: HttpPorts,
+    /// The keys under `management.listener`, which describe `http`, or `https` if they ask for TLS.
+    pub(super) older_http: HttpPorts,
+    pub(super) older_http_has_tls: Option<Sourced<()>>,
     pub(super) metrics: HttpPorts,
     pub(super) secure_metrics: HttpPorts,
     pub(super) amqp_tls: TlsSettings,
@@ -60,6 +63,8 @@ pub struct Config {
     pub(super) validator: CredentialValidator,
     pub restrictions: Restrictions,
     pub vhost_defaults: VhostDefaults,
+    /// The passwords of `default_users`, until they are hashed.
+    pub(super) default_passwords: Vec<(Name, Sourced<String>)>,
     pub log: LogSettings,
 }
 
@@ -72,6 +77,8 @@ impl Default for Config {
             amqp_ip: None,
             http: HttpPorts::default(),
             https: HttpPorts::default(),
+            older_http: HttpPorts::default(),
+            older_http_has_tls: None,
             metrics: HttpPorts::default(),
             secure_metrics: HttpPorts::default(),
             amqp_tls: TlsSettings::default(),
@@ -97,6 +104,7 @@ impl Default for Config {
             validator: CredentialValidator::default(),
             restrictions: Restrictions::default(),
             vhost_defaults: VhostDefaults::default(),
+            default_passwords: Vec::new(),
             log: LogSettings::default(),
         }
     }
@@ -105,6 +113,7 @@ impl Default for Config {
 impl Config {
     /// Works out what follows from several settings, once all have been read.
     pub(super) fn complete(&mut self) -> Result<(), String> {
+        self.place_older_http()?;
         for Sourced { value: address, .. } in &mut self.amqp {
             address.ip = address.ip.or(self.amqp_ip);
         }
@@ -112,7 +121,23 @@ impl Config {
             address.ip = address.ip.or(self.cluster.ip);
         }
         self.restrictions.passwords = self.validator.rules()?;
+        super::vhost_defaults::complete(self)?;
         self.check()
+    }
+
+    fn place_older_http(&mut self) -> Result<(), String> {
+        let HttpPorts { ip, port, .. } = std::mem::take(&mut self.older_http);
+        let Some(Sourced { source, .. }) = self.older_http_has_tls.take() else {
+            self.http.ip = ip.or(self.http.ip.take());
+            self.http.port = port.or(self.http.port.take());
+            return Ok(());
+        };
+        if self.https.ip.is_some() || self.https.port.is_some() {
+            return Err(format!("{source}: management.ssl gives a port with TLS too; keep only one of the two"));
+        }
+        self.https.ip = ip;
+        self.https.port = port.or(Some(Sourced { value: 15672, source }));
+        Ok(())
     }
 
     /// Whether a new broker would have a first user with the password `guest` who can log in from other hosts.
@@ -138,9 +163,6 @@ impl Config {
             && let Some(rule) = self.restrictions.passwords.broken_by(&password.value)
         {
             return Err(password.error_at_source(rule));
-        }
-        if let Some((name, _)) = self.vhost_defaults.operator_policies.iter().find(|(_, it)| it.definition.is_empty()) {
-            return Err(format!("default_policies.operator.{name} sets no limit"));
         }
         if self.clients.login.mechanisms.is_empty() {
             return Err("auth_mechanisms names no mechanism that springhare has".into());
@@ -194,7 +216,7 @@ impl Config {
         let default_queue_type = self.default_queue_type;
         let first_vhost =
             VhostDefinition { name: vhost.clone(), description, default_queue_type, ..Default::default() };
-        let mut seed = self.vhost_defaults.applied_to(first_vhost);
+        let mut seed = self.vhost_defaults.applied_to(first_vhost, |_| false);
         seed.extend([
             Definition::User(User { name: user.clone(), password, tags, ..User::default() }.into()),
             Definition::Permission(Permission { vhost, user, configure, write, read }.into()),

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use indexmap::IndexMap;
 
-use super::file::{self, SettingLine};
+use super::file::{ConfigFiles, SettingLine};
 use super::table::SETTINGS;
 use super::value::{SettingError, SettingValue};
 use super::{Config, Environment, tls};
@@ -24,7 +23,11 @@ impl ConfigSources {
     /// Returns the configuration and the warnings about it, or why the broker cannot start.
     pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
         let mut reading = ConfigBuilder { warnings: environment.check()?, ..ConfigBuilder::default() };
-        for line in [environment.fallbacks()?, self.lines(environment)?, environment.overrides()?].iter().flatten() {
+        for line in
+            [environment.fallbacks()?, self.lines(environment, &mut reading.warnings)?, environment.overrides()?]
+                .iter()
+                .flatten()
+        {
             let hint = line.warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
             reading.take_line(line).map_err(|refusal| refusal + &hint)?;
         }
@@ -49,16 +52,16 @@ impl ConfigSources {
     }
 
     /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.
-    fn lines(&self, environment: &Environment) -> Result<Vec<SettingLine>, String> {
-        let mut by_key = IndexMap::<_, _, foldhash::fast::RandomState>::default();
+    fn lines(&self, environment: &Environment, warnings: &mut Vec<String>) -> Result<Vec<SettingLine>, String> {
+        let mut files = ConfigFiles::default();
         for path in &self.files {
-            by_key.extend(file::read(path, environment)?.into_iter().map(|line| (line.key.clone(), line)));
+            files.read(path)?;
         }
         for (variable, path) in environment.config_files()? {
-            let lines = file::read(&path, environment).map_err(|cause| format!("{variable}: {cause}"))?;
-            by_key.extend(lines.into_iter().map(|line| (line.key.clone(), line)));
+            files.read(&path).map_err(|cause| format!("{variable}: {cause}"))?;
         }
-        let mut lines = Vec::from_iter(by_key.into_values());
+        warnings.append(&mut files.warnings);
+        let mut lines = files.settings(environment)?;
         // The general level comes first, so that the particular ones can differ from it.
         lines.sort_by_key(|it| {
             (!it.key.eq_ignore_ascii_case("log.default.level"), it.value.eq_ignore_ascii_case("none"))
@@ -102,6 +105,9 @@ impl ConfigBuilder {
         match outcome {
             Ok(()) => {}
             Err(SettingError::Unused(cause)) => self.warnings.push(format!("{source} has no effect: {cause}")),
+            Err(SettingError::Replaced(nearest)) => {
+                self.warnings.push(format!("{source} is beyond springhare's range, and counts as {nearest}"));
+            }
             Err(SettingError::Refused(cause)) => return Err(format!("{source}: {cause}")),
         }
         Ok(())

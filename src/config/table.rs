@@ -11,7 +11,8 @@ use super::setting::{Setting, settings};
 use super::sources::NO_SUCH_SETTING;
 use super::validator::CredentialValidator;
 use super::value::{SettingError, SettingValue};
-use crate::catalog::{ApplyTo, DefaultLimits, DefaultPolicy, PasswordHashing, QueueKind};
+use crate::catalog::{PasswordHashing, QueueKind};
+use crate::client::IfFieldIsSet;
 use crate::frontend::amqp091::LARGEST_FRAME_BYTES;
 use crate::limits;
 use crate::logging::LogFormat;
@@ -25,19 +26,23 @@ const LEVELS: &[(&str, LevelFilter)] = &[
     ("warning", LevelFilter::WARN),
     ("error", LevelFilter::ERROR),
     ("critical", LevelFilter::ERROR),
+    ("alert", LevelFilter::ERROR),
+    ("emergency", LevelFilter::ERROR),
     ("none", LevelFilter::OFF),
 ];
+/// The filters that RabbitMQ still accepts for `log.file.level`. Each counts as the lowest level that it lets through.
+const LEVEL_FILTERS: [&str; 4] = ["=debug", "!=info", "<=notice", "<warning"];
 const FORMATS: &[(&str, LogFormat)] =
     &[("text", LogFormat::Text), ("plaintext", LogFormat::Text), ("json", LogFormat::Json)];
+const OVERWRITE: &[(&str, IfFieldIsSet)] = &[("true", IfFieldIsSet::Overwrite), ("false", IfFieldIsSet::Keep)];
 const ANY_SIZE: std::ops::RangeInclusive<u64> = 0..=u64::MAX;
-const ANY_COUNT: std::ops::RangeInclusive<u64> = 0..=i64::MAX as u64;
 const DAY_MILLIS: u64 = 86_400_000;
 
 /// The rows of all tables. A key belongs to the first row that matches it.
 pub static SETTINGS: LazyLock<Vec<&Setting<Config>>> = LazyLock::new(|| TABLES.iter().copied().flatten().collect());
 
 /// [`GENERAL`] comes last, since its last rows match whatever is left of whole families of keys.
-const TABLES: &[&[Setting<Config>]] = &[GENERAL];
+const TABLES: &[&[Setting<Config>]] = &[super::tcp::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
 
 const GENERAL: &[Setting<Config>] = settings! { |config, it|
     // Listeners
@@ -51,11 +56,15 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "management.tcp.listener", --"http" "ADDR"
         "Where to serve the HTTP API and the web page; may be repeated [default: 127.0.0.1:15672]"
         => config.http.add(it)?;
-    "management.tcp.ip" | "management.listener.ip" => config.http.ip = Some(it.sourced(it.ip()?));
-    "management.tcp.port" | "management.listener.port" => config.http.port = Some(it.sourced(it.number(0..=65535)?));
+    "management.tcp.ip" => config.http.ip = Some(it.sourced(it.ip()?));
+    "management.tcp.port" => config.http.port = Some(it.sourced(it.number(0..=65535)?));
     "management.ssl.listener", --"https" "ADDR" "The same over TLS" => config.https.add(it)?;
     "management.ssl.ip" => config.https.ip = Some(it.sourced(it.ip()?));
     "management.ssl.port" => config.https.port = Some(it.sourced(it.number(0..=65535)?));
+    "management.listener.ip" => config.older_http.ip = Some(it.sourced(it.ip()?));
+    "management.listener.port" => config.older_http.port = Some(it.sourced(it.number(0..=65535)?));
+    "management.listener.ssl" => config.older_http_has_tls = it.switch()?.then(|| it.sourced(()));
+    "management.listener.ssl_opts" => it.choice(&[("none", ())])?;
     "prometheus.tcp.listener", --"metrics" "ADDR" "A further port that serves only the metrics"
         => config.metrics.add(it)?;
     "prometheus.tcp.ip" => config.metrics.ip = Some(it.sourced(it.ip()?));
@@ -64,23 +73,29 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "prometheus.ssl.port" => config.secure_metrics.port = Some(it.sourced(it.number(0..=65535)?));
     "proxy_protocol" => config.preamble.has_proxy_header = it.switch()?;
     "ssl_handshake_timeout"
-        => [config.preamble.timeout, config.http_settings.handshake_timeout] = [timeout(it)?; 2];
+        => set_timeout(it, |time| [config.preamble.timeout, config.http_settings.handshake_timeout] = [time; 2])?;
     "ssl_options" => it.choice(&[("none", ())]).map(|()| config.amqp_tls = Default::default())?;
 
     // HTTP
     "management.tcp.max_connections" | "management.ssl.max_connections"
         => config.http_settings.connections = it.number(1..=1_000_000)?;
     "management.tcp.request_timeout" | "management.ssl.request_timeout"
-        => config.http_settings.head_timeout = timeout(it)?;
+        => set_timeout(it, |time| config.http_settings.head_timeout = time)?;
     "management.http.max_body_size"
-        => config.restrictions.max_body_bytes = Some(it.size(1..=u32::MAX.into())? as usize);
-    "management.login_session_timeout" => config.restrictions.login_minutes = Some(it.number(1..=u32::MAX.into())?);
+        => config.restrictions.max_body_bytes = Some(it.size(ANY_SIZE)? as usize);
+    "management.login_session_timeout"
+        => it.nearest(1..=u32::MAX.into(), |minutes| config.restrictions.login_minutes = Some(minutes))?;
     "management.restrictions.operator_policy_changes.disabled"
         => config.restrictions.forbids_operator_policy_changes = it.switch()?;
     "management.restrictions.quorum_queue_replica_operations.disabled"
         => config.restrictions.forbids_replica_changes = it.switch()?;
     "prometheus.authentication.enabled" => config.metrics_need_login = it.switch()?;
     "prometheus.return_per_object_metrics" => config.metrics_per_object = it.switch()?;
+    "management.path_prefix" => config.http_settings.path_prefix = it.text.parse()?;
+    "prometheus.path" => config.http_settings.metrics_path = it.text.parse()?;
+    "management.cors.allow_origins" => it.choice(&[("none", ())]).map(|()| config.http_settings.cors.origins.clear())?;
+    "management.cors.allow_origins.*" => config.http_settings.cors.origins.push(it.text.into());
+    "management.cors.max_age" => config.http_settings.cors.max_age = Duration::from_secs(it.number(0..=u64::MAX)?);
     "management.hsts.policy" => add_header(config, "strict-transport-security", it)?;
     "management.csp.policy" => add_header(config, "content-security-policy", it)?;
     "management.headers.content_type_options" => add_header(config, "x-content-type-options", it)?;
@@ -98,7 +113,13 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "vm_memory_high_watermark.absolute", --"memory-limit" "SIZE"
         "The memory to stay within, such as 256MiB [default: 60 % of the machine's or the cgroup's]"
         => config.memory.limit_bytes = Some(it.size(ANY_SIZE)?);
-    "vm_memory_high_watermark.relative" => config.memory.limit_share = it.number(0.0..=1.0)?;
+    "vm_memory_high_watermark.relative" => {
+        let share: f64 = it.number(0.0..=1000.0)?;
+        config.memory.limit_share = share.min(1.0);
+        if share > 1.0 {
+            Err(SettingError::Replaced("1".into()))?
+        }
+    };
     "total_memory_available_override_value" => config.memory.total_bytes = Some(it.size(ANY_SIZE)?);
     "disk_free_limit.absolute", --"disk-free-limit" "SIZE"
         "With less free disk space than this, publishers that add to a backlog are blocked [default: 50MiB]"
@@ -113,16 +134,15 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
         => config.store.garbage_percent = it.number(1..=99)?;
 
     // Connections
-    "heartbeat" => config.amqp091.heartbeat_seconds = it.number(0..=u16::MAX)?;
-    "frame_max" => config.amqp091.frame_max = it.number(FRAME_MIN_BYTES..=LARGEST_FRAME_BYTES)?;
-    "initial_frame_max" => config.amqp091.initial_frame_max =
-        it.binary_size(wire::amqp091::FRAME_MIN_BYTES.into()..=LARGEST_FRAME_BYTES.into())? as u32;
-    "channel_max" | "max_channels_per_connection" => config.amqp091.channel_max = it.number(0..=u16::MAX)?;
+    "heartbeat" => it.nearest(0..=u16::MAX, |seconds| config.amqp091.heartbeat_seconds = seconds)?;
+    "frame_max" => set_frame_size(it, &mut config.amqp091.frame_max)?;
+    "initial_frame_max" => set_frame_size(it, &mut config.amqp091.initial_frame_max)?;
+    "channel_max" | "max_channels_per_connection" => it.nearest(0..=u16::MAX, |max| config.amqp091.channel_max = max)?;
     "max_message_size" => config.clients.body_bytes = it.size(1..=limits::LARGEST_BODY_BYTES)?;
-    "handshake_timeout" => config.amqp091.handshake_millis = it.number(1..=DAY_MILLIS)?;
+    "handshake_timeout" => it.nearest(1..=DAY_MILLIS, |millis| config.amqp091.handshake_millis = millis)?;
     "consumer_timeout", --"consumer-timeout" "MILLIS"
         "Close a channel that leaves a delivery unacked for this long; 0 for never [default: 1800000]"
-        => config.clients.consumer_timeout_millis = it.number(0..=limits::EXPIRY_MILLIS)?;
+        => it.nearest(0..=limits::EXPIRY_MILLIS, |millis| config.clients.consumer_timeout_millis = millis)?;
     "node_name", --"node-name" "NAME" "This node's name [default: springhare@HOST]"
         => config.clients.node_name = it.name()?.to_string();
     "cluster_name" => config.clients.cluster_name = it.name()?.to_string();
@@ -143,24 +163,15 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "cluster_exchange_limit" => config.clients.node_limits.exchanges = it.limit()?;
     "vhost_max" => config.restrictions.max_vhosts = it.limit()?;
 
-    // What each new vhost gets
-    "default_limits.vhosts.*.pattern" => default_limits(config, it)?.vhosts = Some(it.pattern()?);
-    "default_limits.vhosts.*.max_connections" => default_limits(config, it)?.max_connections = Some(it.number(ANY_COUNT)?);
-    "default_limits.vhosts.*.max_queues" => default_limits(config, it)?.max_queues = Some(it.number(ANY_COUNT)?);
-    "default_policies.operator.*.vhost_pattern" => default_policy(config, it)?.vhosts = Some(it.pattern()?);
-    "default_policies.operator.*.queue_pattern" => default_policy(config, it)?.queues = Some(it.pattern()?);
-    "default_policies.operator.*.apply_to" => default_policy(config, it)?.apply_to = Some(it.choice(&ApplyTo::NAMES)?);
-    "default_policies.operator.*.expires" => define(config, it, "expires", it.duration(1..=limits::EXPIRY_MILLIS)?)?;
-    "default_policies.operator.*.message_ttl"
-        => define(config, it, "message-ttl", it.duration(0..=limits::EXPIRY_MILLIS)?)?;
-    "default_policies.operator.*.max_length" => define(config, it, "max-length", it.number(ANY_COUNT)?)?;
-    "default_policies.operator.*.max_length_bytes" => define(config, it, "max-length-bytes", it.binary_size(ANY_COUNT)?)?;
-    "default_policies.operator.*.max_in_memory_length"
-        => define(config, it, "max-in-memory-length", it.number(ANY_COUNT)?)?;
-    "default_policies.operator.*.max_in_memory_bytes"
-        => define(config, it, "max-in-memory-bytes", it.binary_size(ANY_COUNT)?)?;
-    "default_policies.operator.*.delivery_limit" => define(config, it, "delivery-limit", it.number(ANY_COUNT)?)?;
-    "default_policies.operator.*.classic_queues.queue_version" => define(config, it, "queue-version", it.number(1..=2)?)?;
+    // Queues and messages
+    "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"
+        => config.clients.relaxes_redeclaration = it.switch()?;
+    "message_interceptors.incoming.set_header_timestamp.overwrite"
+        => config.clients.interceptors.timestamp = Some(it.choice(OVERWRITE)?);
+    "message_interceptors.incoming.set_header_routing_node.overwrite"
+        => config.clients.interceptors.routing_node = Some(it.choice(OVERWRITE)?);
+    "message_interceptors.outgoing.timestamp.enabled" => config.clients.interceptors.sent_time = it.switch()?;
+    "mqtt.message_interceptors.**" => Err(SettingError::Unused("it is about MQTT, which springhare does not speak"))?;
 
     // The cluster
     "distribution.listener.interface" => config.cluster.ip = Some(it.ip()?);
@@ -187,6 +198,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
         ("email", AlternativeName::Email),
         ("uri", AlternativeName::Uri),
         ("ip", AlternativeName::Ip),
+        ("other_name", AlternativeName::Other),
     ])?;
     "ssl_cert_login_san_index" => config.preamble.login.index = it.number(0..=1000)?;
     "password_hashing_module" => config.hashing = it.choice(
@@ -204,15 +216,15 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "default_permissions.configure" => config.first.configure = it.pattern()?;
     "default_permissions.write" => config.first.write = it.pattern()?;
     "default_permissions.read" => config.first.read = it.pattern()?;
-    "default_queue_type" => config.default_queue_type = it.choice(
-        &[QueueKind::Classic, QueueKind::Quorum].map(|kind| (kind.name(), kind)),
-    )?;
+    "default_queue_type" => set_default_queue_type(config, it)?;
     "load_definitions" | "definitions.local.path" | "management.load_definitions", --"definitions" "PATH"
         "A file of definitions, or a directory of them, to import before clients can connect"
         => config.definitions = (!it.is("none")).then(|| it.sourced(it.text.into()));
     "definitions.skip_if_unchanged" => config.skips_unchanged_definitions = it.switch()?;
-    "definitions.import_backend" => it.choice(
-        &[("local_filesystem", ()), ("local", ()), ("rabbit_definitions_import_local_filesystem", ())],
+    "definitions.import_backend" => it.only(
+        &["local_filesystem", "local", "rabbit_definitions_import_local_filesystem",
+            "rabbitmq_definitions_import_local_filesystem"],
+        "definitions are loaded only from files",
     )?;
 
     // The log
@@ -225,7 +237,8 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "log.dir" => config.log.directory = it.text.into();
     "log.file", --"log-file" "FILE" "A file to which the log is also appended"
         => (config.log.file.is_on, config.log.file_name) = (!it.is("false"), it.sourced(it.text.into()));
-    "log.file.level" => config.log.file.level = it.choice(LEVELS)?;
+    "log.file.level" => config.log.file.level =
+        if LEVEL_FILTERS.contains(&it.text) { LevelFilter::DEBUG } else { it.choice(LEVELS)? };
     "log.file.formatter" => config.log.file.format = it.choice(FORMATS)?;
     "log.exchange" => config.log.exchange.is_on = it.switch()?;
     "log.exchange.level" => config.log.exchange.level = it.choice(LEVELS)?;
@@ -241,8 +254,6 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "queue_types.classic.enabled" | "queue_types.quorum.enabled"
         => it.only(&["true"], "springhare cannot turn a queue type off")?;
     "prevent_startup_if_node_was_reset" => it.only(&["false"], "a single node always starts on an empty directory")?;
-    "management.listener.ssl" | "management.listener.ssl_opts.**"
-        => it.only(&["false"], "use management.ssl.port and the keys beside it")?;
     "definitions.https.**" => it.only(&[], "definitions are loaded only from files")?;
     // A misspelt key of these families must not pass with a warning either.
     "auth_backends" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
@@ -252,26 +263,34 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
 
 pub const ONLY_OWN_USERS: &str = "springhare logs in only its own users, by password or certificate";
 
-fn timeout(it: &SettingValue<'_>) -> Result<Duration, SettingError> {
-    it.number(1..=DAY_MILLIS).map(Duration::from_millis)
+fn set_timeout(it: &SettingValue<'_>, apply: impl FnOnce(Duration)) -> Result<(), SettingError> {
+    it.nearest(1..=DAY_MILLIS, |millis| apply(Duration::from_millis(millis)))
 }
 
-fn default_limits<'a>(config: &'a mut Config, it: &SettingValue<'_>) -> Result<&'a mut DefaultLimits, SettingError> {
-    Ok(config.vhost_defaults.limits.entry(it.id()?).or_default())
+/// In RabbitMQ, a frame size of 0 means that there is no limit.
+fn set_frame_size(it: &SettingValue<'_>, size: &mut u32) -> Result<(), SettingError> {
+    let bytes = match it.binary_size(ANY_SIZE)? {
+        0 => u64::MAX,
+        bytes => bytes,
+    };
+    SettingValue { text: &bytes.to_string(), ..*it }.nearest(FRAME_MIN_BYTES..=LARGEST_FRAME_BYTES, |it| *size = it)
 }
 
-fn default_policy<'a>(config: &'a mut Config, it: &SettingValue<'_>) -> Result<&'a mut DefaultPolicy, SettingError> {
-    Ok(config.vhost_defaults.operator_policies.entry(it.id()?).or_default())
-}
-
-/// Adds a key to the definition of a default policy.
-fn define(config: &mut Config, it: &SettingValue<'_>, key: &'static str, number: u64) -> Result<(), SettingError> {
-    default_policy(config, it)?.definition.insert(key, number as i64);
+fn set_default_queue_type(config: &mut Config, it: &SettingValue<'_>) -> Result<(), SettingError> {
+    if it.is("stream") || it.is("rabbit_stream_queue") {
+        return Err(SettingError::Unused("springhare has no streams"));
+    }
+    config.default_queue_type = it.choice(&[
+        ("classic", QueueKind::Classic),
+        ("quorum", QueueKind::Quorum),
+        ("rabbit_classic_queue", QueueKind::Classic),
+        ("rabbit_quorum_queue", QueueKind::Quorum),
+    ])?;
     Ok(())
 }
 
 fn add_header(config: &mut Config, name: &'static str, it: &SettingValue<'_>) -> Result<(), SettingError> {
-    let value = it.text.parse().map_err(|_| "expected the value of an HTTP header")?;
+    let value = it.text.replace('\n', " ").parse().map_err(|_| "expected the value of an HTTP header")?;
     config.http_settings.headers.insert(name, value);
     Ok(())
 }

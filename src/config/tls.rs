@@ -8,9 +8,10 @@ use crate::network::{TlsSettings, cipher_named, version_named};
 /// The TLS settings that a key is about, and the rest of its words.
 pub fn section<'a, 'b>(config: &'a mut Config, words: &'b [String]) -> Option<(&'a mut TlsSettings, &'b [String])> {
     type Section = (&'static [&'static str], fn(&mut Config) -> &mut TlsSettings);
-    let sections: [Section; 4] = [
+    let sections: [Section; 5] = [
         (&["ssl_options"], |config| &mut config.amqp_tls),
         (&["management", "ssl"], |config| &mut config.management_tls),
+        (&["management", "listener", "ssl_opts"], |config| &mut config.management_tls),
         (&["prometheus", "ssl"], |config| &mut config.prometheus_tls),
         (&["cluster", "ssl"], |config| config.cluster.tls()),
     ];
@@ -40,7 +41,10 @@ pub const SETTINGS: &[Setting<TlsSettings>] = settings! { |tls, it|
         ciphers.push(cipher_named(it.text).ok_or(SettingError::Unused("springhare does not have this cipher"))?)
     };
     "crl_check" => it.only(&["false"], "springhare does not check revocation lists")?;
-    "password" => tls.password = Some(it.password()?);
+    "password" => tls.password = if it.text.is_empty() { None } else { Some(it.password()?) };
+    "crl_sources.**" => Err(SettingError::Unused("springhare does not check revocation lists"))?;
+    "cert" | "key.*" => Err(SettingError::Unused("give certfile and keyfile"))?;
+    "psk_identity" => Err(SettingError::Unused("springhare has no pre-shared keys"))?;
     "secure_renegotiate" | "client_renegotiation" => Err(SettingError::Unused("springhare never renegotiates"))?;
     "reuse_sessions" => Err(SettingError::Unused("springhare never resumes a session"))?;
     "honor_ecc_order" | "dh" | "dhfile" | "log_alert" | "log_level" | "bypass_pem_cache" | "backlog" | "compress"

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::net::{IpAddr, ToSocketAddrs};
+use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -23,12 +24,14 @@ pub struct SettingValue<'a> {
     pub is_first: bool,
 }
 
-/// Why a setting's value is not applied.
+/// Why a setting's value is not applied as it was given.
 pub enum SettingError {
     /// The value is invalid, and the broker does not start.
     Refused(String),
     /// The setting has no effect. The broker warns and starts.
     Unused(&'static str),
+    /// The value is beyond a limit, and this one has been applied instead. The broker warns and starts.
+    Replaced(String),
 }
 
 impl<T: Into<String>> From<T> for SettingError {
@@ -56,6 +59,22 @@ impl SettingValue<'_> {
     pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> ParseResult<T> {
         let number = self.text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()).into())
+    }
+
+    /// Applies a number, or the nearest one in the range. This is for keys that RabbitMQ gives a wider range.
+    pub fn nearest<T: Copy + Into<u64> + TryFrom<u64>>(
+        &self,
+        range: RangeInclusive<T>,
+        apply: impl FnOnce(T),
+    ) -> ParseResult<()> {
+        let given = match self.text.parse::<u64>() {
+            Ok(number) => number,
+            Err(error) if *error.kind() == IntErrorKind::PosOverflow || self.is("infinity") => u64::MAX,
+            Err(_) => return Err("expected a number of at least 0".into()),
+        };
+        let nearest = given.clamp((*range.start()).into(), (*range.end()).into());
+        apply(T::try_from(nearest).unwrap_or(*range.end()));
+        if nearest == given { Ok(()) } else { Err(SettingError::Replaced(nearest.to_string())) }
     }
 
     pub fn size(&self, range: RangeInclusive<u64>) -> ParseResult<u64> {
@@ -92,6 +111,12 @@ impl SettingValue<'_> {
     pub fn name(&self) -> ParseResult<Name> {
         let fits = (1..=limits::NAME_BYTES).contains(&self.text.len());
         fits.then(|| self.text.into()).ok_or_else(|| format!("expected 1 to {} bytes", limits::NAME_BYTES).into())
+    }
+
+    /// Names with commas between them.
+    pub fn names(&self) -> ParseResult<Vec<Name>> {
+        let texts = self.text.split(',').map(str::trim).filter(|text| !text.is_empty());
+        texts.map(|text| SettingValue { text, ..*self }.name()).collect()
     }
 
     pub fn password(&self) -> ParseResult<String> {
@@ -136,7 +161,7 @@ impl SettingValue<'_> {
             return self.choice(&[("none", ())]).map(|()| names.clear());
         }
         let names = self.list(names);
-        if self.switch()? {
+        if !self.is("none") && self.switch()? {
             names.push(self.word.into());
         }
         Ok(())

@@ -211,8 +211,8 @@ impl InternalConnection {
             ToSession::Deliver { to, delivery, .. } if self.session.refuses_deliveries() => {
                 self.session.send_back(to, delivery, context.outbox);
             }
-            ToSession::Deliver { to, delivery, was_lent } => {
-                let (tag, delivery_tag) = self.session.deliver(to, &delivery, was_lent, &mut self.client, context);
+            ToSession::Deliver { to, mut delivery, was_lent } => {
+                let (tag, delivery_tag) = self.session.deliver(to, &mut delivery, was_lent, &mut self.client, context);
                 let (consumer_tag, redelivered, mut message) = (tag.clone(), delivery.redelivered, delivery.message);
                 prepare_for_consumer(&mut message);
                 self.emit(InternalEvent::Delivered { consumer_tag, delivery_tag, redelivered, message });

@@ -1,6 +1,6 @@
 //! A log file that can be opened again after it was rotated.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,7 +13,8 @@ pub struct LogFile {
 
 impl LogFile {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        let file = File::options().create(true).append(true).open(&path);
+        let directory = path.parent().map_or(Ok(()), fs::create_dir_all);
+        let file = directory.and_then(|()| File::options().create(true).append(true).open(&path));
         let file = file.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))?;
         Ok(Self { path, file: Arc::new(file.into()) })
     }

@@ -98,7 +98,7 @@ async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Ap
         restrictions.check_route(&route)?;
     }
     let changes = route.method != Method::GET;
-    if changes && is_from_another_site(&parts.headers) {
+    if changes && is_from_another_site(&parts.headers) && parts.extensions.get::<AllowedOrigin>().is_none() {
         return Err(ApiError::CrossSite);
     }
     check_names_are_complete(&route, &parts)?;
@@ -168,6 +168,10 @@ async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(UriParameters, Ur
     }
     Ok((path, query))
 }
+
+/// Marks a request from a page of another site that `management.cors` allows to make changes.
+#[derive(Clone, Copy)]
+pub struct AllowedOrigin;
 
 /// Whether a browser sent the request for a page of another site. Scripts cannot forge these headers, and other clients
 /// do not send them.

@@ -34,7 +34,7 @@ mod startup;
 mod trend;
 
 pub use caller::{RequestPeer, RequiredTag};
-pub use dispatch::{metrics_router, router};
+pub use dispatch::{AllowedOrigin, metrics_router, router};
 pub use error::ApiError;
 pub use export::definitions as export_definitions;
 pub use forwarding::{ForwardedRequest, ForwardedResponse, OtherNodes, answer};

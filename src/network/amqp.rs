@@ -5,10 +5,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 
 use super::port::{LimitedListener, with_timeout};
+use super::tcp_options::TcpOptions;
 use super::{CertificateLogin, ServerTls, proxy, tls};
 use crate::auth::Origin;
 use crate::limits;
@@ -17,6 +19,7 @@ use crate::shard::{AcceptedSocket, ShardHandles};
 /// The steps that a client completes on one port before it speaks AMQP.
 #[derive(Clone)]
 pub struct Preamble {
+    pub tcp: TcpOptions,
     pub has_proxy_header: bool,
     pub tls: Option<Arc<ServerTls>>,
     pub login: CertificateLogin,
@@ -27,12 +30,21 @@ pub struct Preamble {
 impl Default for Preamble {
     fn default() -> Self {
         let timeout = Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS);
-        Self { has_proxy_header: false, tls: None, login: CertificateLogin::default(), timeout }
+        Self {
+            tcp: TcpOptions::default(),
+            has_proxy_header: false,
+            tls: None,
+            login: CertificateLogin::default(),
+            timeout,
+        }
     }
 }
 
 impl Preamble {
     async fn complete(&self, mut stream: TcpStream, mut origin: Origin) -> Option<AcceptedSocket> {
+        if let Err(error) = self.tcp.apply_to_connection(&SockRef::from(&stream)) {
+            tracing::warn!(peer = %origin.peer, %error, "cannot apply tcp_listen_options");
+        }
         if self.has_proxy_header {
             let peer = origin.peer;
             let header = proxy::read_header(&mut stream, origin);
@@ -59,6 +71,8 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn start(listener: TcpListener, preamble: Preamble, shards: ShardHandles) -> io::Result<Self> {
+        let applied = preamble.tcp.apply_to_listener(&listener);
+        applied.map_err(|error| io::Error::other(format!("cannot apply tcp_listen_options: {error}")))?;
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("acceptor").enable_all().build()?;
         let mut limited = runtime.block_on(async { LimitedListener::new(listener, limits::HANDSHAKES) })?;

@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 
+use x509_parser::asn1_rs::Any;
 use x509_parser::prelude::*;
 
 use crate::auth::TlsFacts;
@@ -31,6 +32,8 @@ pub enum AlternativeName {
     Email,
     Uri,
     Ip,
+    /// An `otherName`, such as Microsoft's user principal name.
+    Other,
 }
 
 const ATTRIBUTES: [(&str, &str); 17] = [
@@ -93,6 +96,11 @@ impl AlternativeName {
             (Self::Ip, &GeneralName::IPAddress(bytes)) => {
                 let short = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
                 short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|ip| ip.to_string())
+            }
+            (Self::Other, GeneralName::OtherName(_, tagged)) => {
+                let (_, tagged) = Any::from_der(tagged).ok()?;
+                let (_, text) = Any::from_der(tagged.data).ok()?;
+                String::from_utf8(text.data.into()).ok()
             }
             _ => None,
         }

@@ -18,12 +18,14 @@ use tokio::net::UnixListener;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 
-use super::ServerTls;
+use super::cors::CorsSettings;
+use super::path_prefix::PathPrefix;
 use super::port::{ACCEPT_RETRY_DELAY, LimitedListener, with_timeout};
+use super::{OpenPort, ServerTls, Service};
 use crate::limits;
 use crate::management::{ManagedNode, RequestPeer};
 
-/// The limits and headers of the HTTP ports.
+/// The limits, headers and paths of the HTTP ports.
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
     /// The most connections on each port.
@@ -33,6 +35,11 @@ pub struct HttpSettings {
     pub handshake_timeout: Duration,
     /// Headers that are added to every response.
     pub headers: HeaderMap,
+    pub cors: CorsSettings,
+    /// Where the management ports have the API, the page and the metrics.
+    pub path_prefix: PathPrefix,
+    /// Where the ports for metrics have them.
+    pub metrics_path: PathPrefix,
 }
 
 impl Default for HttpSettings {
@@ -42,6 +49,20 @@ impl Default for HttpSettings {
             head_timeout: Duration::from_millis(limits::REQUEST_HEAD_MILLIS),
             handshake_timeout: Duration::from_millis(limits::TLS_HANDSHAKE_MILLIS),
             headers: HeaderMap::new(),
+            cors: CorsSettings::default(),
+            path_prefix: PathPrefix::default(),
+            metrics_path: PathPrefix::of_metrics(),
+        }
+    }
+}
+
+impl HttpSettings {
+    /// The URL of a port, with the path at which its service is.
+    pub fn url_of(&self, port: &OpenPort) -> String {
+        match port.service {
+            Service::Management => format!("{}{}", port.url(), self.path_prefix),
+            Service::Metrics => format!("{}{}", port.url(), self.metrics_path),
+            _ => port.url(),
         }
     }
 }
@@ -69,9 +90,27 @@ impl HttpServer {
         self.runtime.block_on(work)
     }
 
-    pub fn serve(&self, listener: net::TcpListener, tls: Option<Arc<ServerTls>>, router: Router) -> io::Result<()> {
+    pub fn serve_management(
+        &self,
+        listener: net::TcpListener,
+        tls: Option<Arc<ServerTls>>,
+        router: Router,
+    ) -> io::Result<()> {
+        self.serve(listener, tls, self.settings.path_prefix.mount_management(self.settings.cors.apply(router)))
+    }
+
+    pub fn serve_metrics(
+        &self,
+        listener: net::TcpListener,
+        tls: Option<Arc<ServerTls>>,
+        router: Router,
+    ) -> io::Result<()> {
+        self.serve(listener, tls, self.settings.metrics_path.mount_metrics(router))
+    }
+
+    fn serve(&self, listener: net::TcpListener, tls: Option<Arc<ServerTls>>, router: Router) -> io::Result<()> {
         let _within = self.runtime.enter();
-        let HttpSettings { connections, head_timeout, handshake_timeout, headers } = self.settings.clone();
+        let HttpSettings { connections, head_timeout, handshake_timeout, headers, .. } = self.settings.clone();
         // Connections inherit this timeout. It disconnects a client that does not read its response.
         SockRef::from(&listener).set_tcp_user_timeout(Some(Duration::from_millis(limits::TRANSFER_MILLIS)))?;
         let mut limited = LimitedListener::new(listener, connections)?;

@@ -5,10 +5,13 @@
 
 mod amqp;
 mod certificate;
+mod cors;
 mod http;
 mod nodes;
+mod path_prefix;
 mod port;
 mod proxy;
+mod tcp_options;
 mod tls;
 
 pub use amqp::{Acceptor, Preamble};

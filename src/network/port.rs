@@ -111,8 +111,7 @@ impl OpenPort {
             Service::Management | Service::Metrics => "http",
             Service::Cluster => "cluster",
         };
-        let path = if self.service == Service::Metrics { "/metrics" } else { "" };
-        format!("{scheme}{}://{}{path}", if self.tls.is_some() { "s" } else { "" }, self.address)
+        format!("{scheme}{}://{}", if self.tls.is_some() { "s" } else { "" }, self.address)
     }
 
     pub fn describe(&self) -> ListenerFacts {

@@ -66,8 +66,8 @@ fn sighup_starts_a_new_file_after_the_old_one_was_moved() {
 
 #[test]
 fn a_log_file_that_cannot_be_opened_stops_the_start() {
-    let error_line = ConfiguredServer::new("log.dir = nowhere\nlog.file = broker.log").refusal();
-    assert!(error_line.contains("rabbitmq.conf:2: log.file: cannot open nowhere/broker.log"), "{error_line}");
+    let error_line = ConfiguredServer::new("log.dir = ports.conf\nlog.file = broker.log").refusal();
+    assert!(error_line.contains("rabbitmq.conf:2: log.file: cannot open ports.conf/broker.log"), "{error_line}");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::catalog::Right;
 use crate::client::quotas::QuotaGuard;
 use crate::client::{Client, ClientContext, ClientKind, Congestion, SessionFacts};
 use crate::command::{Answer, Delivery, Outbox, Settlement, SubscriptionKey, ToSession};
-use crate::id::{Millis, Name, SessionId};
+use crate::id::{Millis, Name, QueueHandle, SessionId};
 use crate::message::Message;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::statistics::{Meter, SharedTraffic};
@@ -156,8 +156,9 @@ impl Session {
         if message.names_sender() {
             message = publisher::identify_sender(message, client, self.subscriber.reply_queue())?;
         }
-        if client.is_traced() {
-            firehose::trace_publish(&message, queues, &mut self.publisher, client, context);
+        // One branch serves both features, so that a publish without them pays for no second one.
+        if client.is_traced() | context.settings.interceptors.change_publishes() {
+            intercept_and_trace(&mut message, queues, &mut self.publisher, client, context);
         }
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, if_unroutable, queues, client);
@@ -331,7 +332,23 @@ impl Session {
     pub fn deliver(
         &mut self,
         subscription: SubscriptionKey,
-        delivery: &Delivery,
+        delivery: &mut Delivery,
+        was_lent: bool,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> (&Name, u64) {
+        if client.is_traced() | context.settings.interceptors.sent_time {
+            return self.trace_and_deliver(subscription, delivery, was_lent, client, context);
+        }
+        self.subscriber.deliver(subscription, delivery, was_lent, client, context)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn trace_and_deliver(
+        &mut self,
+        subscription: SubscriptionKey,
+        delivery: &mut Delivery,
         was_lent: bool,
         client: &mut Client,
         context: &mut ClientContext<'_>,
@@ -340,7 +357,10 @@ impl Session {
             let queue = self.subscriber.queue_of(subscription).clone();
             firehose::trace_delivery(delivery, &queue, &mut self.subscriber, client, context);
         }
-        self.subscriber.deliver(subscription, delivery, was_lent, client, context)
+        let tags = self.subscriber.deliver(subscription, delivery, was_lent, client, context);
+        // This comes last, because the byte credit is counted by the size that the message had in its queue.
+        context.settings.interceptors.intercept_delivery(&mut delivery.message, context.wall_time());
+        tags
     }
 
     #[inline(always)]
@@ -496,5 +516,23 @@ impl Session {
             }
             (JobProgress::Done, _) => Some(Completion::Done),
         }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn intercept_and_trace(
+    message: &mut Message,
+    queues: &[QueueHandle],
+    publisher: &mut Publisher,
+    client: &Client,
+    context: &mut ClientContext<'_>,
+) {
+    let interceptors = context.settings.interceptors;
+    if interceptors.change_publishes() {
+        *message = interceptors.intercept_publish(message, context.wall_time(), &context.settings.node_name);
+    }
+    if client.is_traced() {
+        firehose::trace_publish(message, queues, publisher, client, context);
     }
 }

@@ -248,7 +248,12 @@ impl OperationRunner<'_, '_> {
             (Declare(queue), Answer::Changed(ChangeOutcome::QueueCreated(_))) => {
                 Completion::Queue { name: queue.name.clone(), messages: 0, consumers: 0 }
             }
-            (Declare(queue), Answer::Changed(ChangeOutcome::QueueExists(existing, difference))) => {
+            (Declare(queue), Answer::Changed(ChangeOutcome::QueueExists(existing, mut difference))) => {
+                if self.context.settings.relaxes_redeclaration
+                    && let Some(relaxed) = queue.check_relaxed_equivalence(self.context.catalog)
+                {
+                    difference = relaxed.err();
+                }
                 return self.ask(existing, QueueRequest::Count, Redeclare(queue, difference));
             }
             (Redeclare(queue, None), Answer::Counted { messages, consumers }) => {
@@ -270,7 +275,8 @@ impl OperationRunner<'_, '_> {
                 }
                 let delivery_tag =
                     self.subscriber.finish_get(queue, &delivery, no_ack, ack_timeout, self.client, self.context);
-                let (message, redelivered) = (delivery.message, delivery.redelivered);
+                let (mut message, redelivered) = (delivery.message, delivery.redelivered);
+                self.context.settings.interceptors.intercept_delivery(&mut message, self.context.wall_time());
                 Completion::Got(GotMessage { message, delivery_tag, redelivered, messages_left })
             }
             (DeclareReplyQueue(name, terms), Answer::Changed(ChangeOutcome::QueueCreated(queue))) => {

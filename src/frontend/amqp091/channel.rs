@@ -334,7 +334,9 @@ impl Channel {
             ToSession::Deliver { to, delivery, .. } if self.session.refuses_deliveries() => {
                 self.session.send_back(to, delivery, context.outbox);
             }
-            ToSession::Deliver { to, delivery, was_lent } => self.deliver(to, &delivery, was_lent, shared, context),
+            ToSession::Deliver { to, mut delivery, was_lent } => {
+                self.deliver(to, &mut delivery, was_lent, shared, context)
+            }
             ToSession::Confirm { number, taken } => self.session.note_confirm(number.get(), taken),
             command => return self.handle_other(command, shared, context),
         }
@@ -345,7 +347,7 @@ impl Channel {
     fn deliver(
         &mut self,
         subscription: SubscriptionKey,
-        delivery: &Delivery,
+        delivery: &mut Delivery,
         was_lent: bool,
         shared: &mut SharedState,
         context: &mut ClientContext<'_>,

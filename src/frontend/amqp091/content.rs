@@ -108,6 +108,7 @@ impl PartialPublish {
                     return unexpected("expected content header for class 60, got one for another class instead");
                 }
                 settings.check_body_size(header.body_size)?;
+                allowance.make_room_for(settings.body_bytes);
                 self.builder.set_properties(header.properties, header.body_size as usize);
                 self.has_header = true;
             }

@@ -53,7 +53,7 @@ pub async fn put(call: ApiCall) -> ApiReply {
         is_new = catalog.vhost(&name).is_err();
         let vhost = parse::vhost(name.clone(), &fields, catalog, &call.node.options)?;
         let definitions = match is_new {
-            true => call.node.options.vhost_defaults.applied_to(vhost),
+            true => call.node.options.vhost_defaults.applied_to(vhost, |user| catalog.user(user.as_bytes()).is_some()),
             false => vec![Definition::Vhost(vhost.into())],
         };
         let creator = call.caller.name().filter(|_| is_new);

@@ -161,14 +161,16 @@ impl ImportPlan<'_> {
         self.put(Definition::Vhost(parse::vhost(name, &fields, &self.trial, self.options)?.into()))
     }
 
-    /// Gives new vhosts the configured default limits and operator policies, unless the file has set its own.
+    /// Gives new vhosts the configured default limits, operator policies and users, unless the file has set its own.
     fn add_vhost_defaults(&mut self) -> Result<()> {
         for name in std::mem::take(&mut self.new_vhosts) {
             let vhost = self.trial.vhost(&name)?;
             let own =
                 HashSet::from_iter(vhost.topology.policies().iter().filter(|it| it.is_operator).map(|it| &it.name));
-            let mut defaults = self.options.vhost_defaults.applied_to((*vhost.definition).clone());
+            let user_exists = |user: &Name| self.trial.user(user.as_bytes()).is_some();
+            let mut defaults = self.options.vhost_defaults.applied_to((*vhost.definition).clone(), user_exists);
             defaults.retain(|it| !matches!(it, Definition::Policy(policy) if own.contains(&policy.name)));
+            defaults.retain(|it| !matches!(it, Definition::Permission(permission) if vhost.admits(&permission.user)));
             defaults.into_iter().try_for_each(|definition| self.put(definition))?;
         }
         Ok(())
