@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::discovery::ClusterFormation;
 use super::value::{SettingError, SettingValue};
 use crate::id::Name;
 use crate::limits;
-use crate::network::{ClusterSettings, Endpoint, ListenAddress, ServerTls, Service, Sourced, TlsSettings};
+use crate::network::{ClusterSettings, Endpoint, ListenAddress, PeerDiscovery, ServerTls, Service, Sourced, TlsSettings};
 
 /// The cluster settings as they were given, before their files are read.
 #[derive(Default)]
@@ -18,6 +19,16 @@ pub(super) struct ClusterConfig {
     pub peers: Vec<(Name, String)>,
     pub secret_file: Option<Sourced<PathBuf>>,
     pub tls: Option<TlsSettings>,
+    pub formation: ClusterFormation,
+    /// The secret, if there is no `secret_file`.
+    pub cookie: Option<ErlangCookie>,
+    discovery: Option<PeerDiscovery>,
+}
+
+/// Where the secret is that RabbitMQ's nodes share.
+pub(super) enum ErlangCookie {
+    Given(String),
+    File(Sourced<PathBuf>),
 }
 
 impl ClusterConfig {
@@ -44,6 +55,20 @@ impl ClusterConfig {
         }
     }
 
+    /// Turns the `cluster_formation` keys into a listener and a way to find peers. Returns a warning if they are unused.
+    pub fn complete(&mut self, node_name: &str) -> Result<Option<String>, String> {
+        if !self.peers.is_empty() {
+            return Ok(self.formation.is_used().then(|| "cluster_formation has no effect: cluster.peers is set".into()));
+        }
+        let port = self.address.as_ref().map_or(self.formation.port, |address| address.value.port);
+        self.discovery = self.formation.discovery(node_name, port)?;
+        if self.discovery.is_some() {
+            let value = ListenAddress { ip: None, port };
+            self.address.get_or_insert(Sourced { value, source: "cluster_formation".into() });
+        }
+        Ok(None)
+    }
+
     pub fn tls(&mut self) -> &mut TlsSettings {
         self.tls.get_or_insert_with(|| TlsSettings { verifies_peer: true, ..TlsSettings::default() })
     }
@@ -56,7 +81,9 @@ impl ClusterConfig {
             (None, _) => {
                 "the settings of a cluster need --cluster, the address at which this node listens for the others"
             }
-            (_, None) => "--cluster needs --cluster-secret-file",
+            (_, None) if self.cookie.is_none() => {
+                "a cluster needs a secret: give --cluster-secret-file, or RABBITMQ_ERLANG_COOKIE"
+            }
             _ if has_sync_interval => {
                 "--cluster cannot be used with --sync-interval: a replica must sync what it vouches for"
             }
@@ -69,19 +96,27 @@ impl ClusterConfig {
 
     /// Reads the secret and the certificates. Returns `None` for a single node.
     pub fn read(&self) -> Result<Option<ClusterSettings>, String> {
-        let Some((address, file)) = self.address.clone().zip(self.secret_file.as_ref()) else { return Ok(None) };
-        let path = file.value.display();
-        let contents =
-            std::fs::read(&file.value).map_err(|error| file.error_at_source(format!("cannot read {path}: {error}")))?;
-        let secret = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents).trim_ascii().to_vec();
-        if secret.is_empty() {
-            return Err(file.error_at_source(format!("{path} is empty")));
-        }
+        let Some(address) = self.address.clone() else { return Ok(None) };
+        let secret = match (&self.secret_file, &self.cookie) {
+            (Some(file), _) | (None, Some(ErlangCookie::File(file))) => read_secret(file)?,
+            (None, Some(ErlangCookie::Given(cookie))) => cookie.clone().into_bytes(),
+            (None, None) => unreachable!("`check` refuses a cluster without a secret"),
+        };
         let tls = self
             .tls
             .clone()
             .map(|value| ServerTls::load(Sourced { value, source: "cluster.ssl".into() }).map(Arc::new));
         let endpoint = Endpoint { service: Service::Cluster, address, tls: tls.transpose()? };
-        Ok(Some(ClusterSettings { endpoint, peers: self.peers.clone(), secret }))
+        Ok(Some(ClusterSettings { endpoint, peers: self.peers.clone(), discovery: self.discovery.clone(), secret }))
+    }
+}
+
+fn read_secret(file: &Sourced<PathBuf>) -> Result<Vec<u8>, String> {
+    let path = file.value.display();
+    let contents =
+        std::fs::read(&file.value).map_err(|error| file.error_at_source(format!("cannot read {path}: {error}")))?;
+    match contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents).trim_ascii() {
+        [] => Err(file.error_at_source(format!("{path} is empty"))),
+        secret => Ok(secret.into()),
     }
 }

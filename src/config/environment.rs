@@ -6,7 +6,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::Config;
+use super::cluster::ErlangCookie;
 use super::file::SettingLine;
+use super::rabbitmq_server::{self, RabbitMqServer};
+use crate::network::Sourced;
 
 /// Variables that stand for a key and override the files. With `_FILE` appended, each names a file with the value.
 const OVERRIDES: [(&str, &str); 6] = [
@@ -25,15 +29,17 @@ const FALLBACK_PASSWORD: &str = "RABBITMQ_PASSWORD";
 
 const CONFIG_FILE: &str = "RABBITMQ_CONFIG_FILE";
 const DEFINITIONS_FILE: &str = "RABBITMQ_DEFINITIONS_FILE";
+const COOKIE: &str = "RABBITMQ_ERLANG_COOKIE";
+const COOKIE_FILE: &str = "RABBITMQ_ERLANG_COOKIE_FILE";
 const MEMORY_WATERMARK: &str = "RABBITMQ_VM_MEMORY_HIGH_WATERMARK";
 
 /// Variables that name files which springhare does not need. They only give a warning.
 const UNUSED_FILES: [&str; 5] = [
-    "RABBITMQ_ENABLED_PLUGINS_FILE",
-    "RABBITMQ_ERLANG_COOKIE_FILE",
     "RABBITMQ_FEATURE_FLAGS_FILE",
     "RABBITMQ_MOTD_FILE",
     "RABBITMQ_PID_FILE",
+    "RABBITMQ_QUORUM_DIR",
+    "RABBITMQ_STREAM_DIR",
 ];
 
 /// The arguments of the Erlang runtime, which may hold settings as `-rabbit KEY VALUE`.
@@ -45,39 +51,86 @@ const TLS_OPTIONS: [&str; 6] = ["CACERTFILE", "CERTFILE", "KEYFILE", "DEPTH", "V
 
 /// The environment variables of the process, by name.
 #[derive(Debug, Default)]
-pub struct Environment(BTreeMap<String, OsString>);
+pub struct Environment {
+    variables: BTreeMap<String, OsString>,
+    /// Set if the program was started as `rabbitmq-server`.
+    rabbitmq_server: Option<RabbitMqServer>,
+}
 
 impl<Name: Into<OsString>, Value: Into<OsString>> FromIterator<(Name, Value)> for Environment {
     fn from_iter<I: IntoIterator<Item = (Name, Value)>>(variables: I) -> Self {
         let named = |(name, value): (Name, Value)| Some((name.into().into_string().ok()?, value.into()));
-        Self(variables.into_iter().filter_map(named).collect())
+        Self { variables: variables.into_iter().filter_map(named).collect(), rabbitmq_server: None }
     }
 }
 
 impl Environment {
+    /// Makes RabbitMQ's files, directories and defaults count, as they do for the command `rabbitmq-server`.
+    pub fn for_rabbitmq_server(mut self) -> Result<Self, String> {
+        self.rabbitmq_server = Some(RabbitMqServer::new(&mut self)?);
+        Ok(self)
+    }
+
+    /// Gives a variable a value, unless it has one.
+    pub(super) fn set_default(&mut self, name: &str, value: &str) {
+        if self.variables.get(name).is_none_or(|value| value.is_empty()) {
+            self.variables.insert(name.into(), value.into());
+        }
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.to_str()
+        self.variables.get(name)?.to_str()
     }
 
     /// As in RabbitMQ, an empty variable counts as not set.
-    fn text(&self, name: &str) -> Result<Option<&str>, String> {
-        let value = self.0.get(name).filter(|value| !value.is_empty());
+    pub(super) fn text(&self, name: &str) -> Result<Option<&str>, String> {
+        let value = self.variables.get(name).filter(|value| !value.is_empty());
         value.map(|value| value.to_str().ok_or_else(|| format!("{name}: expected UTF-8"))).transpose()
     }
 
     /// The configuration files and directories that the environment names, each with its variable.
     pub(super) fn config_files(&self) -> Result<Vec<(&'static str, PathBuf)>, String> {
-        let mut files = Vec::new();
-        if let Some(path) = self.text(CONFIG_FILE)? {
-            // RabbitMQ lets the extension be left out.
-            let with_extension = PathBuf::from(format!("{path}.conf"));
-            files.push((CONFIG_FILE, if with_extension.exists() { with_extension } else { path.into() }));
+        let server = self.rabbitmq_server.as_ref();
+        let main_file = match self.text(CONFIG_FILE)? {
+            Some(path) => {
+                // RabbitMQ lets the extension be left out.
+                let with_extension = PathBuf::from(format!("{path}.conf"));
+                Some((CONFIG_FILE, if with_extension.exists() { with_extension } else { path.into() }))
+            }
+            None => server.and_then(|server| server.config_file("rabbitmq.conf")),
+        };
+        let variable = "RABBITMQ_CONFIG_FILES";
+        let directory = match self.text(variable)? {
+            Some(path) => Some((variable, path.strip_suffix("/*.conf").unwrap_or(path).into())),
+            None => server.and_then(|server| server.config_file("conf.d")),
+        };
+        Ok(main_file.into_iter().chain(directory).collect())
+    }
+
+    /// Changes the defaults of `config`, before any setting is applied.
+    pub(super) fn set_defaults(&self, config: &mut Config) -> Result<(), String> {
+        config.cluster.cookie = self.erlang_cookie()?;
+        self.rabbitmq_server.as_ref().map_or(Ok(()), |server| server.set_defaults(self, config))
+    }
+
+    /// Adds what depends on the settings as well, once all have been applied. Returns warnings.
+    pub(super) fn complete(&self, config: &mut Config) -> Result<Vec<String>, String> {
+        let mut warnings = Vec::from_iter(config.cluster.complete(&config.clients.node_name)?);
+        if let Some(server) = &self.rabbitmq_server {
+            warnings.extend(server.complete(self, config)?);
         }
-        let directory = "RABBITMQ_CONFIG_FILES";
-        if let Some(path) = self.text(directory)? {
-            files.push((directory, path.strip_suffix("/*.conf").unwrap_or(path).into()));
-        }
-        Ok(files)
+        Ok(warnings)
+    }
+
+    fn erlang_cookie(&self) -> Result<Option<ErlangCookie>, String> {
+        let words = Vec::from_iter(ERLANG_ARGUMENTS.iter().flat_map(|name| self.get(name)).flat_map(str::split_whitespace));
+        let argument = words.array_windows().find(|[flag, _]| *flag == "-setcookie").map(|[_, cookie]| *cookie);
+        let given = self.text(COOKIE)?.or(argument.map(|cookie| cookie.trim_matches(['"', '\''])));
+        Ok(match (given.map(str::trim).filter(|cookie| !cookie.is_empty()), self.text(COOKIE_FILE)?) {
+            (Some(cookie), _) => Some(ErlangCookie::Given(cookie.into())),
+            (None, Some(path)) => Some(ErlangCookie::File(Sourced { value: path.into(), source: COOKIE_FILE.into() })),
+            (None, None) => None,
+        })
     }
 
     /// The settings that apply unless a configuration file sets the same keys.
@@ -132,8 +185,15 @@ impl Environment {
     /// Fails for a variable whose protection springhare cannot give. Returns the warnings about the others.
     pub(super) fn check(&self) -> Result<Vec<String>, String> {
         let mut warnings = Vec::new();
-        for (name, value) in self.0.iter().filter(|(name, value)| name.starts_with("RABBITMQ_") && !value.is_empty()) {
-            if UNUSED_FILES.contains(&name.as_str()) {
+        for (name, value) in self.variables.iter().filter(|(name, value)| name.starts_with("RABBITMQ_") && !value.is_empty()) {
+            let is_for_rabbitmq_server = rabbitmq_server::VARIABLES.contains(&name.as_str());
+            let names_settings = rabbitmq_server::SETTINGS_FILES.contains(&name.as_str());
+            if self.rabbitmq_server.is_some() && (is_for_rabbitmq_server || names_settings) {
+                continue;
+            }
+            if is_for_rabbitmq_server {
+                warnings.push(format!("{name} has no effect: it counts only for the command rabbitmq-server"));
+            } else if UNUSED_FILES.contains(&name.as_str()) {
                 warnings.push(format!("{name} has no effect: springhare has no such file"));
             } else if let Some(remedy) = remedy_for(name, &value.to_string_lossy()) {
                 return Err(format!("{name}: cannot be honoured: {remedy}"));
@@ -163,7 +223,7 @@ fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
 
 fn is_honoured_file(name: &str) -> bool {
     let mut with_files = OVERRIDES.iter().map(|(name, _)| *name).chain([FALLBACK_USER, FALLBACK_PASSWORD]);
-    [CONFIG_FILE, DEFINITIONS_FILE].contains(&name) || with_files.any(|it| name.strip_suffix("_FILE") == Some(it))
+    [CONFIG_FILE, DEFINITIONS_FILE, COOKIE_FILE].contains(&name) || with_files.any(|it| name.strip_suffix("_FILE") == Some(it))
 }
 
 /// Whether the arguments set anything of RabbitMQ's other than its logging.

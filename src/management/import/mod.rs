@@ -4,6 +4,7 @@
 //! exists stays as it is.
 
 mod policy;
+mod spread;
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::catalog::{
     Binding, Catalog, Change, ChangeOutcome, Definition, Destination, ExchangeDefinition, Parameter, Policy,
     QueueDefinition, arguments,
 };
-use crate::id::Name;
+use crate::id::{Name, NodeId};
 use crate::routing::ExchangeKind;
 
 /// The global parameter that holds the hash of the files that were last loaded at a start.
@@ -47,7 +48,7 @@ const LISTS: [(&str, bool, ImportStep); 10] = [
 
 /// Imports a file, and returns a line for each thing that was left out. With `vhost`, the file is that of one vhost.
 pub async fn import(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
-    let file = Import::parse(file, vhost)?;
+    let file = Import::parse(node, file, vhost).await?;
     let mut left_out = Vec::new();
     node.edit(|catalog| file.plan(catalog, &node.options, &mut left_out)).await?;
     Ok(left_out)
@@ -57,15 +58,18 @@ pub async fn import(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Res
 pub struct Import {
     file: JsonFields,
     vhost: Option<Name>,
+    /// The nodes of the cluster that run.
+    reachable: Vec<NodeId>,
 }
 
 impl Import {
-    pub fn parse(file: &[u8], vhost: Option<Name>) -> Result<Self> {
+    pub async fn parse(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Self> {
         let file = JsonFields::parse(file)?;
         if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
             return Err(ApiError::bad("these are no definitions: expected lists such as users, vhosts or queues"));
         }
-        Ok(Self { file, vhost })
+        let reachable = node.cluster_status().await.map(|status| status.reachable).unwrap_or_default();
+        Ok(Self { file, vhost, reachable })
     }
 
     /// The changes that bring the file into `catalog`.
@@ -75,7 +79,7 @@ impl Import {
         options: &ManagementOptions,
         left_out: &mut Vec<String>,
     ) -> Result<Vec<Change>> {
-        let Self { mut file, vhost } = self;
+        let Self { mut file, vhost, reachable } = self;
         let exporter = Exporter::of(&file);
         let mut plan = ImportPlan {
             trial: catalog.duplicate(),
@@ -99,7 +103,7 @@ impl Import {
             }
         }
         plan.add_vhost_defaults()?;
-        Ok(plan.changes)
+        Ok(spread::over_nodes(plan.changes, catalog, &plan.trial, &reachable))
     }
 }
 

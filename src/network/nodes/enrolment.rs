@@ -3,13 +3,15 @@
 //! Among nodes that are all new, the founder is the one that has data, or else the first by name. It begins as the only
 //! member, and the others join it as any later node would.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::discovery::PeerDiscovery;
+use super::founding::{Callers, FoundingDecision, FoundingRound};
 use super::handshake::{self, PeerCredentials};
-use super::messages::{DialPurpose, DialResponse};
+use super::messages::{DialPurpose, DialResponse, NewNodeReport};
 use super::peer_directory::{PeerDirectory, older_version};
 use crate::catalog::{Change, ClusterChange, FormatLevel, Members};
 use crate::command::{Answer, Callback};
@@ -17,85 +19,164 @@ use crate::id::{Name, ShardId};
 use crate::shard::Identity;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Each round of discovery makes queries to DNS, so the rounds are further apart.
+const DISCOVERY_PAUSE: Duration = Duration::from_millis(250);
+/// A node that expects to be alone first waits this long for a call, in case its cluster has grown since.
+const WAIT_FOR_CALLS: Duration = Duration::from_secs(3);
 /// After this long, the first node by name founds the cluster with a majority of its peers.
 const WAIT_FOR_ALL: Duration = Duration::from_secs(5);
 /// An admission may have to wait for the lease of a node that is down.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_MAJORITY: &str = "the cluster has no majority just now";
 
-/// A node that is in no cluster yet, and asks its configured peers to admit it.
+/// A node that is in no cluster yet, and asks its peers to admit it.
 pub struct JoiningNode<'a> {
-    pub name: Name,
-    pub address: String,
-    pub has_data: bool,
-    /// The names and addresses of the configured peers, without this node.
-    pub peers: Vec<(Name, String)>,
-    pub credentials: &'a PeerCredentials,
+    name: Name,
+    address: String,
+    has_data: bool,
+    /// The random id of this node's data directory.
+    disk: u64,
+    credentials: &'a PeerCredentials,
+    has_met_member: bool,
+    /// The pause before the peers are asked again.
+    pause: Duration,
+    /// What was last logged about each peer.
+    reasons: BTreeMap<String, String>,
 }
 
-impl JoiningNode<'_> {
-    /// Asks the peers again and again, until this node is admitted, founds a cluster or is refused for good.
-    pub async fn enrol(&self) -> Result<Identity, String> {
-        let disk = random()?;
+/// What has come of asking one peer.
+enum EnrolmentAnswer {
+    Admitted(Box<Identity>),
+    /// The peer is in no cluster either.
+    New { has_data: bool, report: Option<NewNodeReport> },
+    /// The peer is silent, or is a member that cannot admit this node now.
+    Failed,
+}
+
+impl<'a> JoiningNode<'a> {
+    pub fn new(name: Name, address: String, has_data: bool, credentials: &'a PeerCredentials) -> Result<Self, String> {
+        let (disk, reasons) = (random()?, BTreeMap::new());
+        Ok(Self { name, address, has_data, disk, credentials, has_met_member: false, pause: RETRY_PAUSE, reasons })
+    }
+
+    /// Asks the configured peers again and again, until this node is admitted, founds a cluster or is refused for good.
+    pub async fn enrol(mut self, configured: &[(Name, String)]) -> Result<Identity, String> {
+        let peers = Vec::from_iter(configured.iter().filter(|(peer, _)| *peer != self.name).cloned());
         let began = Instant::now();
-        let mut failures = BTreeMap::new();
-        let name = self.name.clone();
-        let address = self.address.clone();
-        let has_data = self.has_data;
-        let purpose = DialPurpose::Enrol { name, address, disk, has_data, level: FormatLevel::LATEST };
-        let mut has_met_member = false;
         loop {
-            let mut undecided = BTreeMap::from([(&self.name, self.has_data)]);
-            let mut pause = RETRY_PAUSE;
-            for (peer, address) in &self.peers {
-                let ask = async { handshake::receive(&mut self.credentials.dial(address, &purpose).await?).await };
-                let failure =
-                    match tokio::time::timeout(ADMISSION_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into())) {
-                        Ok(DialResponse::Admitted { cluster, members }) => {
-                            return self.identity(cluster, members, ClusterEntry::Joined);
-                        }
-                        Ok(DialResponse::Never(reason)) => return Err(reason),
-                        Ok(DialResponse::Undecided { has_data }) => {
-                            undecided.insert(peer, has_data);
-                            continue;
-                        }
-                        Ok(response) => {
-                            has_met_member = true;
-                            if let DialResponse::NotNow(reason) = response {
-                                reason
-                            } else {
-                                format!("it has answered {response:?}")
-                            }
-                        }
-                        Err(error) => {
-                            pause = pause.max(handshake::pause_after(&error));
-                            error.to_string()
-                        }
-                    };
-                if failures.insert(peer, failure.clone()).as_ref() != Some(&failure) {
-                    tracing::warn!(node = ?peer, reason = failure, "waiting to join the cluster");
+            let mut undecided = BTreeMap::from([(self.name.clone(), self.has_data)]);
+            for (peer, address) in &peers {
+                match self.ask(peer, address).await? {
+                    EnrolmentAnswer::Admitted(identity) => return Ok(*identity),
+                    EnrolmentAnswer::New { has_data, .. } => _ = undecided.insert(peer.clone(), has_data),
+                    EnrolmentAnswer::Failed => {}
                 }
             }
-            if !has_met_member && self.should_found(&undecided, began.elapsed() > WAIT_FOR_ALL)? {
-                let mut members = Members::default();
-                members.add(self.name.clone(), self.address.clone(), disk);
-                return self.identity(random()?, members, ClusterEntry::Founded);
+            if !self.has_met_member && self.should_found(&peers, &undecided, began.elapsed() > WAIT_FOR_ALL)? {
+                return self.found();
             }
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(std::mem::replace(&mut self.pause, RETRY_PAUSE)).await;
+        }
+    }
+
+    /// Like [`JoiningNode::enrol`], with peers that are discovered, and the stricter rule of a [`FoundingRound`].
+    pub async fn discover(mut self, discovery: &PeerDiscovery, callers: &Callers) -> Result<Identity, String> {
+        if discovery.cluster_size == 1 {
+            tokio::time::sleep(WAIT_FOR_CALLS).await;
+        }
+        let mut addresses = BTreeSet::new();
+        loop {
+            let mut round = FoundingRound::new(self.name.clone(), self.has_data, discovery.cluster_size);
+            addresses.extend(callers.addresses());
+            match discovery.source.addresses().await {
+                Ok(found) => addresses.extend(found),
+                Err(error) => {
+                    self.log_wait("DNS", error.to_string());
+                    round.add_other_answer();
+                }
+            }
+            addresses.remove(&self.address);
+            for address in &addresses {
+                match self.ask(address, address).await? {
+                    EnrolmentAnswer::Admitted(identity) => return Ok(*identity),
+                    EnrolmentAnswer::New { has_data, report: Some(report) } => round.add_new_node(report, has_data),
+                    EnrolmentAnswer::New { report: None, .. } => {
+                        self.log_wait(address, "it does not use peer discovery".into());
+                        round.add_other_answer();
+                    }
+                    EnrolmentAnswer::Failed => round.add_other_answer(),
+                }
+            }
+            if !self.has_met_member {
+                match round.decide(callers) {
+                    FoundingDecision::Found => return self.found(),
+                    FoundingDecision::GiveUp => return Err(has_data_of_its_own(&self.name)),
+                    FoundingDecision::Wait(reason) => self.log_wait(&self.name.clone(), reason),
+                }
+            }
+            addresses = round.mentioned_addresses();
+            tokio::time::sleep(std::mem::replace(&mut self.pause, RETRY_PAUSE).max(DISCOVERY_PAUSE)).await;
+        }
+    }
+
+    /// Asks one peer to admit this node. Fails if the peer refuses for good. The log calls the peer `label`.
+    async fn ask(&mut self, label: &str, address: &str) -> Result<EnrolmentAnswer, String> {
+        let purpose = DialPurpose::Enrol {
+            name: self.name.clone(),
+            address: self.address.clone(),
+            disk: self.disk,
+            has_data: self.has_data,
+            level: FormatLevel::LATEST,
+        };
+        let ask = async { handshake::receive(&mut self.credentials.dial(address, &purpose).await?).await };
+        let failure = match tokio::time::timeout(ADMISSION_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(DialResponse::Admitted { cluster, members }) => {
+                return Ok(EnrolmentAnswer::Admitted(self.identity(cluster, members, ClusterEntry::Joined)?.into()));
+            }
+            Ok(DialResponse::Never(reason)) => return Err(reason),
+            Ok(DialResponse::Undecided { has_data, report }) => return Ok(EnrolmentAnswer::New { has_data, report }),
+            Ok(response) => {
+                self.has_met_member = true;
+                if let DialResponse::NotNow(reason) = response { reason } else { format!("it has answered {response:?}") }
+            }
+            Err(error) => {
+                self.pause = self.pause.max(handshake::pause_after(&error));
+                error.to_string()
+            }
+        };
+        self.log_wait(label, failure);
+        Ok(EnrolmentAnswer::Failed)
+    }
+
+    /// Logs why this node waits, unless that is what it last logged about `node`.
+    fn log_wait(&mut self, node: &str, reason: String) {
+        if self.reasons.insert(node.into(), reason.clone()).as_ref() != Some(&reason) {
+            tracing::warn!(node, reason, "waiting to join the cluster");
         }
     }
 
     /// `undecided` has this node and the peers that have answered, each with whether it has data.
-    fn should_found(&self, undecided: &BTreeMap<&Name, bool>, has_waited: bool) -> Result<bool, String> {
-        let with_data = Vec::from_iter(undecided.iter().filter(|(_, has_data)| **has_data).map(|(name, _)| *name));
-        let is_first = self.peers.iter().all(|(peer, _)| self.name < *peer);
-        let all = self.peers.len() + 1;
+    fn should_found(
+        &self,
+        peers: &[(Name, String)],
+        undecided: &BTreeMap<Name, bool>,
+        has_waited: bool,
+    ) -> Result<bool, String> {
+        let with_data = Vec::from_iter(undecided.iter().filter(|(_, has_data)| **has_data).map(|(name, _)| name));
+        let is_first = peers.iter().all(|(peer, _)| self.name < *peer);
+        let all = peers.len() + 1;
         match with_data[..] {
             [first, _, ..] if self.has_data && *first != self.name => Err(has_data_of_its_own(&self.name)),
             [founder, ..] if undecided.len() == all => Ok(*founder == self.name),
             [founder, ..] if *founder != self.name => Ok(false),
             _ => Ok(is_first && (undecided.len() == all || has_waited && 2 * undecided.len() > all)),
         }
+    }
+
+    fn found(&self) -> Result<Identity, String> {
+        let mut members = Members::default();
+        members.add(self.name.clone(), self.address.clone(), self.disk);
+        self.identity(random()?, members, ClusterEntry::Founded)
     }
 
     fn identity(&self, cluster: u64, members: Members, entry: ClusterEntry) -> Result<Identity, String> {

@@ -2,6 +2,8 @@
 //!
 //! These types are sent as JSON, so the names of their variants and fields are a part of the protocol.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{FormatLevel, Members};
@@ -17,6 +19,16 @@ pub struct MemberIdentity {
     pub address: String,
     #[serde(with = "format")]
     pub member: PeerIntroduction,
+}
+
+/// What a node that is in no cluster tells another, so that only one of them founds a cluster.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NewNodeReport {
+    pub name: Name,
+    /// The nodes that have dialled this one, with their addresses.
+    pub callers: BTreeMap<Name, String>,
+    /// How many nodes this one expects a new cluster to have.
+    pub cluster_size: usize,
 }
 
 /// Why a node has dialled another.
@@ -46,6 +58,8 @@ pub enum DialResponse {
     /// This node is in no cluster either.
     Undecided {
         has_data: bool,
+        /// Only a node that uses peer discovery sends this.
+        report: Option<NewNodeReport>,
     },
     Admitted {
         cluster: u64,

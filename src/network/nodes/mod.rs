@@ -3,8 +3,10 @@
 //! A node dials each other one twice, for its control packets and its bulk packets. Further connections are made to
 //! join the cluster, and for each request that the management API forwards.
 
+mod discovery;
 mod enrolment;
 mod ephemeral_tls;
+mod founding;
 mod handshake;
 mod messages;
 mod peer_connection;
@@ -13,4 +15,5 @@ mod peer_listener;
 mod secret;
 mod stall_watchdog;
 
+pub use discovery::{PeerDiscovery, PeerSource};
 pub use peer_listener::{ClusterSettings, PeerListener};

@@ -248,6 +248,15 @@ impl PeerDirectory {
         told.await.ok()
     }
 
+    /// How many members this node has in its catalog and has a link to, including itself.
+    pub async fn reachable_members(&self) -> usize {
+        let count = self.ask_catalog(|shard| {
+            let members = &shard.catalog().membership()?.members().nodes;
+            Some(shard.cluster_status()?.reachable.iter().filter(|node| members.contains_key(node)).count())
+        });
+        count.await.flatten().unwrap_or(0)
+    }
+
     /// Takes a member's packets of one class from `stream` from now on, in place of any earlier connection.
     pub fn listen_to(self: &Arc<Self>, member_identity: &MemberIdentity, class: TrafficClass, stream: PeerStream) {
         let mut known = self.known();

@@ -10,9 +10,11 @@ use axum::Router;
 use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::mpsc;
 
+use super::discovery::PeerDiscovery;
 use super::enrolment::{self, JoiningNode};
+use super::founding::Callers;
 use super::handshake::{self, HANDSHAKE_TIMEOUT, PeerCredentials, PeerStream};
-use super::messages::{DialPurpose, DialResponse, MemberIdentity};
+use super::messages::{DialPurpose, DialResponse, MemberIdentity, NewNodeReport};
 use super::peer_directory::{PeerDirectory, StartupProgress};
 use crate::cluster::ShardEvent;
 use crate::id::{Name, NodeId};
@@ -24,20 +26,27 @@ use crate::shard::{CatalogFeed, DescriptorLimit, MemberDirectory, Server, Server
 
 /// How often a node that waits for its cluster looks whether it has been told to stop.
 const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a new node puts off loading its definitions, while it waits for the other new nodes.
+const WAIT_FOR_EXPECTED_NODES: Duration = Duration::from_secs(15);
+const STILL_STARTING: &str = "it is still starting";
 
 /// The settings of a node that is in a cluster.
 pub struct ClusterSettings {
     pub endpoint: Endpoint,
     /// Names with their hosts and ports. This node may be among them.
     pub peers: Vec<(Name, String)>,
+    /// Set in place of `peers`.
+    pub discovery: Option<PeerDiscovery>,
     pub secret: Vec<u8>,
 }
 
 /// Answers the nodes that dial this one. Its fields are set one by one, as this node's start goes on.
 struct PeerService {
     credentials: Arc<PeerCredentials>,
-    /// Set for a node that has yet to join.
-    has_data: OnceLock<bool>,
+    discovery: Option<PeerDiscovery>,
+    callers: Callers,
+    /// Set for a node that has yet to join: its name, and whether it has data.
+    joining: OnceLock<(Name, bool)>,
     is_member: OnceLock<()>,
     directory: OnceLock<Arc<PeerDirectory>>,
     management: OnceLock<(Handle, Router)>,
@@ -54,13 +63,15 @@ pub struct PeerListener {
 type PeerListenerResult<T> = Result<T, Box<dyn Error>>;
 
 impl PeerListener {
-    pub fn start(ClusterSettings { endpoint, peers, secret }: ClusterSettings) -> PeerListenerResult<Self> {
+    pub fn start(ClusterSettings { endpoint, peers, discovery, secret }: ClusterSettings) -> PeerListenerResult<Self> {
         let (port, listener) = endpoint.listen(&[])?;
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).thread_name("cluster").enable_all().build()?;
         let service = Arc::new(PeerService {
             credentials: Arc::new(PeerCredentials::new(&secret, endpoint.tls)?),
-            has_data: OnceLock::new(),
+            discovery,
+            callers: Callers::default(),
+            joining: OnceLock::new(),
             is_member: OnceLock::new(),
             directory: OnceLock::new(),
             management: OnceLock::new(),
@@ -81,16 +92,14 @@ impl PeerListener {
         let mut identity = match member_directory.identity.clone() {
             Some(identity) => identity,
             None => {
-                let has_data = *self.service.has_data.get_or_init(|| member_directory.has_data);
-                let peers = self.peers.iter().filter(|(peer, _)| *peer != name).cloned().collect();
-                let joining_node = JoiningNode {
-                    name,
-                    address: address.clone(),
-                    has_data,
-                    peers,
-                    credentials: &self.service.credentials,
+                let has_data = member_directory.has_data;
+                self.service.joining.get_or_init(|| (name.clone(), has_data));
+                let node = JoiningNode::new(name, address.clone(), has_data, &self.service.credentials)?;
+                let identity = match &self.service.discovery {
+                    Some(discovery) => self.wait(node.discover(discovery, &self.service.callers), is_interrupted),
+                    None => self.wait(node.enrol(&self.peers), is_interrupted),
                 };
-                let Some(identity) = self.wait(joining_node.enrol(), is_interrupted) else { return Ok(None) };
+                let Some(identity) = identity else { return Ok(None) };
                 identity?
             }
         };
@@ -115,6 +124,9 @@ impl PeerListener {
     }
 
     fn own_address(&self, name: &Name) -> String {
+        if let Some(discovery) = &self.service.discovery {
+            return discovery.own_address.clone();
+        }
         let listening = self.port.address;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         match self.peers.iter().find(|(peer, _)| peer == name) {
@@ -149,6 +161,27 @@ impl PeerListener {
             Some(StartupProgress::Refused(reason)) => Err(reason.into()),
             progress => Ok(progress.is_some()),
         }
+    }
+
+    /// On a node that has just joined, waits a while for the other nodes that the settings lead it to expect. The queues
+    /// of definitions that are loaded afterwards are then spread over all of them. Returns false if `is_interrupted`
+    /// comes first.
+    pub fn await_expected_nodes(&self, is_interrupted: impl FnMut() -> bool) -> PeerListenerResult<bool> {
+        if self.service.joining.get().is_none() {
+            return Ok(true);
+        }
+        let expected = self.service.discovery.as_ref().map_or(self.peers.len(), |discovery| discovery.cluster_size);
+        let directory = self.directory()?;
+        let have_joined = async {
+            while directory.reachable_members().await < expected {
+                tokio::time::sleep(INTERRUPT_CHECK_INTERVAL).await;
+            }
+        };
+        let outcome = self.wait(async { tokio::time::timeout(WAIT_FOR_EXPECTED_NODES, have_joined).await }, is_interrupted);
+        if let Some(Err(_)) = outcome {
+            tracing::warn!(expected, "loading the definitions before all nodes have joined");
+        }
+        Ok(outcome.is_some())
     }
 
     fn wait<T>(&self, work: impl Future<Output = T>, mut is_interrupted: impl FnMut() -> bool) -> Option<T> {
@@ -192,11 +225,17 @@ impl PeerService {
 
     async fn answer(&self, mut stream: PeerStream, purpose: DialPurpose) -> io::Result<()> {
         let is_undecided = self.is_member.get().is_none();
-        let response = match (purpose, self.directory.get(), self.has_data.get()) {
-            (DialPurpose::Enrol { .. }, None, Some(&has_data)) if is_undecided => DialResponse::Undecided { has_data },
+        let response = match (purpose, self.directory.get(), self.joining.get()) {
+            (DialPurpose::Enrol { name, address, .. }, None, Some((own_name, has_data))) if is_undecided => {
+                self.answer_as_new_node(name, address, own_name, *has_data)
+            }
             // To say more could make the dialler take this node for a member.
             (DialPurpose::Enrol { .. }, None, None) if is_undecided => return Ok(()),
-            (_, None, _) => DialResponse::NotNow("it is still starting".into()),
+            (DialPurpose::Link(member, ..), None, _) => {
+                self.callers.add_member(member.name, member.address);
+                DialResponse::NotNow(STILL_STARTING.into())
+            }
+            (_, None, _) => DialResponse::NotNow(STILL_STARTING.into()),
             (DialPurpose::Enrol { name, has_data: true, .. }, Some(_), _) => {
                 DialResponse::Never(enrolment::has_data_of_its_own(&name))
             }
@@ -221,6 +260,19 @@ impl PeerService {
             }
         };
         handshake::send(&mut stream, &response).await
+    }
+
+    fn answer_as_new_node(&self, caller: Name, address: String, own_name: &Name, has_data: bool) -> DialResponse {
+        let Some(PeerDiscovery { cluster_size, .. }) = self.discovery else {
+            return DialResponse::Undecided { has_data, report: None };
+        };
+        match self.callers.add_new_node(caller, address) {
+            Some(callers) => {
+                let report = NewNodeReport { name: own_name.clone(), callers, cluster_size };
+                DialResponse::Undecided { has_data, report: Some(report) }
+            }
+            None => DialResponse::NotNow(STILL_STARTING.into()),
+        }
     }
 
     /// Answers a forwarded request on the thread of the management API, so that no long list holds up the packets.
