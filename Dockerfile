@@ -1,4 +1,4 @@
-# A container of this image needs packaging/seccomp.json, as docs/install.md explains.
+# An image that takes the place of rabbitmq:4-management. packaging/check-image reads the second stage.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
@@ -6,20 +6,17 @@ COPY . .
 RUN cargo build --release --locked --workspace
 
 FROM debian:bookworm-slim
-# `springhare ctl` as root trusts a broker only if its user's id is below 1000.
-RUN groupadd --system --gid 999 springhare \
-    && useradd --system --uid 999 --gid springhare --home-dir /var/lib/springhare springhare \
-    && install -d -o springhare -g springhare -m 0700 /var/lib/springhare \
-    && mkdir -p /etc/springhare/conf.d \
-    && ln -s springhare /usr/local/bin/rabbitmqctl \
-    && ln -s springhare /usr/local/bin/rabbitmq-diagnostics \
-    && ln -s springhare /usr/local/bin/rabbitmq-queues \
-    && ln -s springhare /usr/local/bin/rabbitmq-upgrade
-COPY --chown=999:999 packaging/docker/springhare.conf /etc/springhare/
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/springhare /source/target/release/springhare-loadgen /usr/local/bin/
+COPY packaging/docker /tmp/docker
+RUN /tmp/docker/install-files / && rm -r /tmp/docker
 
-USER 999:999
-VOLUME /var/lib/springhare
-EXPOSE 5672 15672
-HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["springhare", "ctl", "--quiet", "check_running"]
-CMD ["springhare", "serve", "--config", "/etc/springhare/springhare.conf", "--config", "/etc/springhare/conf.d"]
+ENV HOME=/var/lib/rabbitmq
+ENV LANG=C.UTF-8
+VOLUME /var/lib/rabbitmq
+EXPOSE 5671 5672 15671 15672 15691 15692 25672
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["rabbitmq-diagnostics", "--quiet", "check_running"]
+ENTRYPOINT ["docker-entrypoint.sh"]
+CMD ["rabbitmq-server"]

@@ -4,6 +4,8 @@ services:
     build: .
     # The node's name comes from it.
     hostname: springhare
+    # As this user, the container needs no capabilities.
+    user: "999:999"
     environment:
       RABBITMQ_DEFAULT_USER: ${RABBITMQ_DEFAULT_USER:-admin}
       RABBITMQ_DEFAULT_PASS: ${RABBITMQ_DEFAULT_PASS:?choose a password for the first user}
@@ -11,8 +13,9 @@ services:
       - 127.0.0.1:5672:5672
       - 127.0.0.1:15672:15672
     volumes:
-      - data:/var/lib/springhare
+      - data:/var/lib/rabbitmq
     security_opt:
+      # This profile allows io_uring. Without it, the broker uses epoll.
       - seccomp=packaging/seccomp.json
       - no-new-privileges:true
     cap_drop: [ALL]
