@@ -1,7 +1,7 @@
 //! Parses the command line and runs its verb. A failure is printed as one line, with a non-zero exit code.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::builder::Resettable;
@@ -14,7 +14,7 @@ use super::recover::Recover;
 use super::restore::Restore;
 use super::serve::serve;
 use super::verify::Verify;
-use crate::config::ConfigSources;
+use crate::config::{ConfigSources, Environment};
 
 /// An AMQP 0-9-1 message broker that takes RabbitMQ's place.
 #[derive(Parser)]
@@ -56,7 +56,9 @@ pub fn main() -> ExitCode {
     }
     let CommandLine { verb, sources } = CommandLine::parse();
     let result = match verb.unwrap_or(TopLevelVerb::Serve(sources)) {
-        TopLevelVerb::Serve(sources) => serve(&sources),
+        TopLevelVerb::Serve(sources) => {
+            environment_of(&program).map_err(Into::into).and_then(|it| serve(&sources, &it))
+        }
         TopLevelVerb::Ctl { words } => return ctl::main("springhare ctl", words),
         TopLevelVerb::Verify(verify) => verify.run(),
         TopLevelVerb::Dump(dump) => dump.run(),
@@ -71,6 +73,12 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// A link to the binary named `rabbitmq-server` runs the broker with RabbitMQ's files and defaults.
+fn environment_of(program: &Path) -> Result<Environment, String> {
+    let environment = Environment::from_iter(std::env::vars_os());
+    if program.ends_with("rabbitmq-server") { environment.for_rabbitmq_server() } else { Ok(environment) }
 }
 
 /// The grammar for the manual page and completions. It includes the verbs of `ctl`, which parses its own arguments.

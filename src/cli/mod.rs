@@ -7,6 +7,7 @@ mod dump;
 mod recover;
 mod restore;
 mod serve;
+mod startup_lines;
 mod verify;
 
 pub use command_line::main;

@@ -12,8 +12,9 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::startup_lines;
 use crate::backup::LogSnapshot;
-use crate::config::{Config, ConfigSources};
+use crate::config::{Config, ConfigSources, Environment};
 use crate::logging::Logger;
 use crate::management::{self, ManagedNode};
 use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
@@ -21,8 +22,8 @@ use crate::shard::{Server, ServerOptions, ShardHandles};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub fn serve(sources: &ConfigSources) -> Result<()> {
-    let (config, warnings) = sources.read(&std::env::vars_os().collect())?;
+pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
+    let (config, warnings) = sources.read(environment)?;
     // These files are read first, so that a mistake in them is reported before the recovery, which may take a while.
     let endpoints = config.endpoints()?;
     let cluster = config.cluster()?;
@@ -57,6 +58,9 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
             if !peer_listener.await_readiness(|| is_told_to_stop(&mut signals))? {
                 return Ok(());
             }
+            if !definitions.files.is_empty() && !peer_listener.await_expected_nodes(|| is_told_to_stop(&mut signals))? {
+                return Ok(());
+            }
         }
         http.block_on(definitions.load(&node))?;
         log.publish_through(server.handles(), &options.settings.node_name)?;
@@ -70,6 +74,9 @@ pub fn serve(sources: &ConfigSources) -> Result<()> {
         node.set_listeners(ports.iter().map(OpenPort::describe).collect());
         node.note_start();
         announce(&urls, options.shards);
+        if let Some(plugins) = &config.plugins {
+            _ = startup_lines::print(&ports, plugins);
+        }
         tell_systemd(&[NotifyState::Ready]);
         while signals.forever().next() == Some(SIGHUP) {
             tell_systemd(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);

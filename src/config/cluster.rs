@@ -8,7 +8,9 @@ use super::discovery::ClusterFormation;
 use super::value::{SettingError, SettingValue};
 use crate::id::Name;
 use crate::limits;
-use crate::network::{ClusterSettings, Endpoint, ListenAddress, PeerDiscovery, ServerTls, Service, Sourced, TlsSettings};
+use crate::network::{
+    ClusterSettings, Endpoint, ListenAddress, PeerDiscovery, ServerTls, Service, Sourced, TlsSettings,
+};
 
 /// The cluster settings as they were given, before their files are read.
 #[derive(Default)]
@@ -58,7 +60,10 @@ impl ClusterConfig {
     /// Turns the `cluster_formation` keys into a listener and a way to find peers. Returns a warning if they are unused.
     pub fn complete(&mut self, node_name: &str) -> Result<Option<String>, String> {
         if !self.peers.is_empty() {
-            return Ok(self.formation.is_used().then(|| "cluster_formation has no effect: cluster.peers is set".into()));
+            return Ok(self
+                .formation
+                .is_used()
+                .then(|| "cluster_formation has no effect: cluster.peers is set".into()));
         }
         let port = self.address.as_ref().map_or(self.formation.port, |address| address.value.port);
         self.discovery = self.formation.discovery(node_name, port)?;

@@ -89,7 +89,8 @@ impl ClusterFormation {
                 (PeerSource::Listed(addresses), self.cluster_size.or(names_others.then_some(count)).ok_or(NEEDS_SIZE)?)
             }
             DiscoveryBackend::Dns => {
-                let hostname = self.dns_hostname.clone().ok_or("discovery by DNS needs cluster_formation.dns.hostname")?;
+                let hostname =
+                    self.dns_hostname.clone().ok_or("discovery by DNS needs cluster_formation.dns.hostname")?;
                 (PeerSource::Dns { hostname, port }, self.cluster_size.ok_or(NEEDS_SIZE)?)
             }
             DiscoveryBackend::Kubernetes => {

@@ -7,8 +7,7 @@ use fancy_regex::Regex;
 
 use super::erlang_files::read_if_present;
 
-const ASSIGNMENT: &str =
-    r#"^(?:export\s+)?(\w+)=(?:'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|<>()~]*))(?:\s+#.*)?$"#;
+const ASSIGNMENT: &str = r#"^(?:export\s+)?(\w+)=(?:'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|<>()~]*))(?:\s+#.*)?$"#;
 
 /// Returns the variables that the file sets, last one first. Each name begins with `RABBITMQ_`, which the file may omit.
 pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {

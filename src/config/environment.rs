@@ -123,7 +123,8 @@ impl Environment {
     }
 
     fn erlang_cookie(&self) -> Result<Option<ErlangCookie>, String> {
-        let words = Vec::from_iter(ERLANG_ARGUMENTS.iter().flat_map(|name| self.get(name)).flat_map(str::split_whitespace));
+        let words =
+            Vec::from_iter(ERLANG_ARGUMENTS.iter().flat_map(|name| self.get(name)).flat_map(str::split_whitespace));
         let argument = words.array_windows().find(|[flag, _]| *flag == "-setcookie").map(|[_, cookie]| *cookie);
         let given = self.text(COOKIE)?.or(argument.map(|cookie| cookie.trim_matches(['"', '\''])));
         Ok(match (given.map(str::trim).filter(|cookie| !cookie.is_empty()), self.text(COOKIE_FILE)?) {
@@ -185,7 +186,9 @@ impl Environment {
     /// Fails for a variable whose protection springhare cannot give. Returns the warnings about the others.
     pub(super) fn check(&self) -> Result<Vec<String>, String> {
         let mut warnings = Vec::new();
-        for (name, value) in self.variables.iter().filter(|(name, value)| name.starts_with("RABBITMQ_") && !value.is_empty()) {
+        for (name, value) in
+            self.variables.iter().filter(|(name, value)| name.starts_with("RABBITMQ_") && !value.is_empty())
+        {
             let is_for_rabbitmq_server = rabbitmq_server::VARIABLES.contains(&name.as_str());
             let names_settings = rabbitmq_server::SETTINGS_FILES.contains(&name.as_str());
             if self.rabbitmq_server.is_some() && (is_for_rabbitmq_server || names_settings) {
@@ -223,7 +226,8 @@ fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
 
 fn is_honoured_file(name: &str) -> bool {
     let mut with_files = OVERRIDES.iter().map(|(name, _)| *name).chain([FALLBACK_USER, FALLBACK_PASSWORD]);
-    [CONFIG_FILE, DEFINITIONS_FILE, COOKIE_FILE].contains(&name) || with_files.any(|it| name.strip_suffix("_FILE") == Some(it))
+    [CONFIG_FILE, DEFINITIONS_FILE, COOKIE_FILE].contains(&name)
+        || with_files.any(|it| name.strip_suffix("_FILE") == Some(it))
 }
 
 /// Whether the arguments set anything of RabbitMQ's other than its logging.

@@ -5,10 +5,15 @@
 //! a value, since any value may be a secret.
 
 mod cluster;
+mod discovery;
+mod env_file;
 mod environment;
+mod erlang_files;
 mod file;
 mod memory;
 mod model;
+mod plugins;
+mod rabbitmq_server;
 mod setting;
 mod sources;
 mod substitution;
@@ -24,4 +29,5 @@ mod vhost_defaults;
 
 pub use environment::Environment;
 pub use model::{Config, DEFAULT_DATA_DIR};
+pub use plugins::{BUILT_IN_PLUGINS, EnabledPlugins};
 pub use sources::ConfigSources;

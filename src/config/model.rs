@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cluster::ClusterConfig;
 use super::file::files_at;
 use super::memory::MemorySettings;
+use super::plugins::EnabledPlugins;
 use super::validator::CredentialValidator;
 use super::value::{SettingError, SettingValue};
 use crate::catalog::{
@@ -66,6 +67,8 @@ pub struct Config {
     /// The passwords of `default_users`, until they are hashed.
     pub(super) default_passwords: Vec<(Name, Sourced<String>)>,
     pub log: LogSettings,
+    /// Set only for the command `rabbitmq-server`.
+    pub plugins: Option<EnabledPlugins>,
 }
 
 impl Default for Config {
@@ -106,6 +109,7 @@ impl Default for Config {
             vhost_defaults: VhostDefaults::default(),
             default_passwords: Vec::new(),
             log: LogSettings::default(),
+            plugins: None,
         }
     }
 }
@@ -255,6 +259,11 @@ pub(super) struct HttpPorts {
 impl HttpPorts {
     pub fn add(&mut self, given: &SettingValue<'_>) -> Result<(), SettingError> {
         given.add_address(self.listed.get_or_insert_default())
+    }
+
+    /// Whether a setting gives an address for this service, or turns it off.
+    pub fn is_set(&self) -> bool {
+        self.ip.is_some() || self.port.is_some() || self.listed.is_some()
     }
 
     fn addresses(&self, default_port: u16) -> Vec<Sourced<ListenAddress>> {

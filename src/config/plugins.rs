@@ -49,7 +49,8 @@ impl EnabledPlugins {
     pub fn parse(list: &str, source: String) -> Result<Self, String> {
         let names = list.split(',').map(|name| name.trim().trim_matches('\'')).filter(|name| !name.is_empty());
         let names = BTreeSet::from_iter(names.map(String::from));
-        let is_name = |name: &String| name.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '_');
+        let is_name =
+            |name: &String| name.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '_');
         if names.iter().all(is_name) {
             Ok(Self { names, source })
         } else {

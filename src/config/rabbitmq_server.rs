@@ -53,7 +53,8 @@ impl RabbitMqServer {
     /// Finds the directories, and adds the variables of `rabbitmq-env.conf` to the environment.
     pub fn new(environment: &mut Environment) -> Result<Self, String> {
         let prefix = environment.text("SYS_PREFIX")?.unwrap_or_default();
-        let [etc, home, logs] = ["etc", "var/lib", "var/log"].map(|it| PathBuf::from(format!("{prefix}/{it}/rabbitmq")));
+        let [etc, home, logs] =
+            ["etc", "var/lib", "var/log"].map(|it| PathBuf::from(format!("{prefix}/{it}/rabbitmq")));
         let server = Self { etc, home, logs };
         for (name, value) in env_file::read(&server.file(environment, CONF_ENV_FILE, "rabbitmq-env.conf")?)? {
             environment.set_default(&name, &value);
@@ -85,7 +86,9 @@ impl RabbitMqServer {
         }
         config.plugins = Some(match environment.text("RABBITMQ_ENABLED_PLUGINS")? {
             Some(list) => EnabledPlugins::parse(list, "RABBITMQ_ENABLED_PLUGINS".into())?,
-            None => EnabledPlugins::read(&self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")?)?,
+            None => {
+                EnabledPlugins::read(&self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")?)?
+            }
         });
 
         let node_name = node_name(environment)?;
@@ -136,7 +139,9 @@ impl RabbitMqServer {
         match environment.text("RABBITMQ_LOGS")? {
             None | Some("-" | "-stderr") => {}
             Some("exchange:") => config.log.exchange.is_on = true,
-            Some("syslog:") => return Err("RABBITMQ_LOGS: expected - or a file, since there is no syslog output".into()),
+            Some("syslog:") => {
+                return Err("RABBITMQ_LOGS: expected - or a file, since there is no syslog output".into());
+            }
             Some(file) => {
                 config.log.file.is_on = true;
                 config.log.file_name = Sourced { value: file.into(), source: "RABBITMQ_LOGS".into() };
@@ -171,7 +176,8 @@ impl RabbitMqServer {
             ));
         }
         if config.first.user.as_str() == "guest" && config.admits_others_with_guests_password() {
-            warnings.push("other hosts may log in as guest; outside of tests, set default_user and default_pass".into());
+            warnings
+                .push("other hosts may log in as guest; outside of tests, set default_user and default_pass".into());
         }
         Ok(warnings)
     }

@@ -23,6 +23,7 @@ impl ConfigSources {
     /// Returns the configuration and the warnings about it, or why the broker cannot start.
     pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
         let mut reading = ConfigBuilder { warnings: environment.check()?, ..ConfigBuilder::default() };
+        environment.set_defaults(&mut reading.config)?;
         for line in
             [environment.fallbacks()?, self.lines(environment, &mut reading.warnings)?, environment.overrides()?]
                 .iter()
@@ -36,6 +37,7 @@ impl ConfigSources {
             let source = String::from_iter(SETTINGS[*row].flag.iter().flat_map(|flag| ["--", flag.name]));
             reading.take(*row, text, "", &source)?;
         }
+        reading.warnings.extend(environment.complete(&mut reading.config)?);
         reading.config.complete()?;
         if let Some(name) = environment.blank_password().filter(|_| reading.config.admits_others_with_guests_password())
         {

@@ -19,7 +19,7 @@ use crate::logging::LogFormat;
 use crate::network::{AlternativeName, LoginFrom};
 use crate::shard::IoChoice;
 
-const LEVELS: &[(&str, LevelFilter)] = &[
+pub const LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
     ("info", LevelFilter::INFO),
     ("notice", LevelFilter::WARN),
@@ -42,7 +42,8 @@ const DAY_MILLIS: u64 = 86_400_000;
 pub static SETTINGS: LazyLock<Vec<&Setting<Config>>> = LazyLock::new(|| TABLES.iter().copied().flatten().collect());
 
 /// [`GENERAL`] comes last, since its last rows match whatever is left of whole families of keys.
-const TABLES: &[&[Setting<Config>]] = &[super::tcp::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
+const TABLES: &[&[Setting<Config>]] =
+    &[super::discovery::SETTINGS, super::tcp::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
 
 const GENERAL: &[Setting<Config>] = settings! { |config, it|
     // Listeners

@@ -17,6 +17,6 @@ mod tls;
 pub use amqp::{Acceptor, Preamble};
 pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
 pub use http::{HttpServer, HttpSettings};
-pub use nodes::{ClusterSettings, PeerListener};
+pub use nodes::{ClusterSettings, PeerDiscovery, PeerListener, PeerSource};
 pub use port::{Endpoint, ListenAddress, OpenPort, Service, Sourced};
 pub use tls::{ServerTls, TlsSettings, cipher_named, version_named};

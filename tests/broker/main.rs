@@ -44,6 +44,7 @@ mod listeners;
 mod logs;
 mod ordering;
 mod paging;
+mod peer_discovery;
 mod policies;
 mod prefetch;
 mod priorities;

@@ -36,7 +36,8 @@ fn pods(formation: &str) -> [ConfiguredServer; 3] {
             ips[pod]
         ));
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/hosts.c");
-        let compiled = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(server.path("hosts.so")).status();
+        let compiled =
+            Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(server.path("hosts.so")).status();
         assert!(compiled.unwrap().success());
         server.environment = vec![("LD_PRELOAD", "./hosts.so"), ("RABBITMQ_ERLANG_COOKIE", nodes::SECRET)];
         set_hosts(&server, &hosts);
@@ -178,7 +179,8 @@ fn classic_queues(prefix: &str, count: usize) -> impl Iterator<Item = serde_json
 /// The ordinals of the pods that have the queues, in ascending order.
 fn hosts_of(server: &ConfiguredServer, prefix: &str, count: usize) -> String {
     let node_of = |number| server.queue(&format!("{prefix}{number}"))["node"].as_str().unwrap().to_owned();
-    let mut ordinals = Vec::from_iter((0..count).map(|number| node_of(number).replace(|it: char| !it.is_numeric(), "")));
+    let mut ordinals =
+        Vec::from_iter((0..count).map(|number| node_of(number).replace(|it: char| !it.is_numeric(), "")));
     ordinals.sort();
     ordinals.concat()
 }

@@ -109,7 +109,12 @@ impl<'a> VerbCall<'a> {
 /// Requests to the broker.
 impl VerbCall<'_> {
     pub fn target(&self) -> Result<BrokerAddress, CtlFailure> {
-        BrokerAddress::new(self.optional("url"), self.optional("node"))
+        let (url, node) = (self.optional("url"), self.optional("node"));
+        let mut address = BrokerAddress::new(url, node)?;
+        if url.or(node).is_none() {
+            address.add_default_node(std::env::var("RABBITMQ_NODENAME").ok().filter(|name| !name.is_empty()));
+        }
+        Ok(address)
     }
 
     pub fn overview(&self) -> Result<&Value, CtlFailure> {

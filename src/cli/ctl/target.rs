@@ -49,6 +49,15 @@ impl BrokerAddress {
         let base = format!("{scheme}://{address}{}", uri.path().trim_end_matches('/'));
         Ok(Self { sockets, base, host, authorization: format!("Basic {}", BASE64_STANDARD.encode(credentials)) })
     }
+
+    /// Adds the node that `rabbitmq-server` would start, so that it is found whatever its management port is. A node that
+    /// the environment names comes before the default port.
+    pub fn add_default_node(&mut self, named: Option<String>) {
+        let name = named.as_deref().unwrap_or("rabbit");
+        let sockets = if name.contains('@') { vec![format!("springhare/node/{name}")] } else { sockets_of_short(name) };
+        let position = if named.is_some() { 0 } else { self.sockets.len() };
+        self.sockets.splice(position..position, sockets);
+    }
 }
 
 /// The local sockets of a node. A node on another host is refused, so that the local broker is not mistaken for it.
@@ -57,7 +66,7 @@ fn sockets_of(node: &str) -> Result<Vec<String>, CtlFailure> {
     let own_host = system.nodename().to_string_lossy();
     let short = |host: &str| host.split('.').next().unwrap_or_default().to_ascii_lowercase();
     match node.split_once('@') {
-        None => Ok(vec![format!("springhare/node/{node}"), format!("springhare/node/{node}@{own_host}")]),
+        None => Ok(sockets_of_short(node)),
         Some((_, host)) if is_loopback(host) || short(host) == short(&own_host) => {
             Ok(vec![format!("springhare/node/{node}")])
         }
@@ -65,6 +74,15 @@ fn sockets_of(node: &str) -> Result<Vec<String>, CtlFailure> {
             Err(CtlFailure::new(Exit::Unavailable, format!("Node {node} is on another host: reach it with --url")))
         }
     }
+}
+
+/// The local sockets of a node whose name is given without a host. Its own name may have this host's long or short one.
+fn sockets_of_short(node: &str) -> Vec<String> {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let hosts = [&*host].into_iter().chain(host.split_once('.').map(|(short, _)| short));
+    let names = [node.to_owned()].into_iter().chain(hosts.map(|host| format!("{node}@{host}")));
+    names.map(|name| format!("springhare/node/{name}")).collect()
 }
 
 pub fn is_loopback(host: &str) -> bool {

@@ -96,10 +96,13 @@ fn the_data_is_in_a_directory_of_its_own_and_rabbitmqs_is_named() {
 
 #[test]
 fn the_cookie_is_the_secret_of_the_cluster() {
-    let files =
-        [(CONF, "cluster_formation.classic_config.nodes.1 = rabbit@b"), ("etc/rabbitmq/rabbitmq-env.conf", "DIST_PORT=7")];
+    let files = [
+        (CONF, "cluster_formation.classic_config.nodes.1 = rabbit@b"),
+        ("etc/rabbitmq/rabbitmq-env.conf", "DIST_PORT=7"),
+    ];
     for variable in [("RABBITMQ_ERLANG_COOKIE", "ABC"), ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-setcookie ABC")] {
-        let cluster = read(&files, &[variable, ("RABBITMQ_NODENAME", "rabbit@a")]).unwrap().0.cluster().unwrap().unwrap();
+        let cluster =
+            read(&files, &[variable, ("RABBITMQ_NODENAME", "rabbit@a")]).unwrap().0.cluster().unwrap().unwrap();
         assert_eq!((&cluster.secret[..], cluster.discovery.unwrap().own_address.as_str()), (&b"ABC"[..], "a:7"));
     }
     let without = read(&files, &[("RABBITMQ_NODENAME", "rabbit@a")]).unwrap().0.cluster();

@@ -31,7 +31,8 @@ impl PeerSource {
             Self::Listed(addresses) => Ok(addresses.clone()),
             Self::Dns { hostname, port } => {
                 let lookup = tokio::net::lookup_host((hostname.as_str(), *port));
-                let found = tokio::time::timeout(HANDSHAKE_TIMEOUT, lookup).await.unwrap_or_else(|late| Err(late.into()));
+                let found =
+                    tokio::time::timeout(HANDSHAKE_TIMEOUT, lookup).await.unwrap_or_else(|late| Err(late.into()));
                 let found = found.map_err(|error| io::Error::other(format!("cannot resolve {hostname}: {error}")))?;
                 Ok(found.map(|address| address.to_string()).collect())
             }

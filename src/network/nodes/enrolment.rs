@@ -48,7 +48,10 @@ pub struct JoiningNode<'a> {
 enum EnrolmentAnswer {
     Admitted(Box<Identity>),
     /// The peer is in no cluster either.
-    New { has_data: bool, report: Option<NewNodeReport> },
+    New {
+        has_data: bool,
+        report: Option<NewNodeReport>,
+    },
     /// The peer is silent, or is a member that cannot admit this node now.
     Failed,
 }
@@ -137,7 +140,11 @@ impl<'a> JoiningNode<'a> {
             Ok(DialResponse::Undecided { has_data, report }) => return Ok(EnrolmentAnswer::New { has_data, report }),
             Ok(response) => {
                 self.has_met_member = true;
-                if let DialResponse::NotNow(reason) = response { reason } else { format!("it has answered {response:?}") }
+                if let DialResponse::NotNow(reason) = response {
+                    reason
+                } else {
+                    format!("it has answered {response:?}")
+                }
             }
             Err(error) => {
                 self.pause = self.pause.max(handshake::pause_after(&error));

@@ -177,7 +177,8 @@ impl PeerListener {
                 tokio::time::sleep(INTERRUPT_CHECK_INTERVAL).await;
             }
         };
-        let outcome = self.wait(async { tokio::time::timeout(WAIT_FOR_EXPECTED_NODES, have_joined).await }, is_interrupted);
+        let outcome =
+            self.wait(async { tokio::time::timeout(WAIT_FOR_EXPECTED_NODES, have_joined).await }, is_interrupted);
         if let Some(Err(_)) = outcome {
             tracing::warn!(expected, "loading the definitions before all nodes have joined");
         }
