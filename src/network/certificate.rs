@@ -132,3 +132,18 @@ fn escaped(value: &str) -> String {
     };
     value.bytes().enumerate().map(escape).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_other_name_is_read_as_its_text() {
+        let principal_name = rcgen::SanType::OtherName((vec![1, 3, 6, 1, 4, 1, 311, 20, 2, 3], "ada@mill".into()));
+        let mut params = rcgen::CertificateParams::new(["localhost".into()]).unwrap();
+        params.subject_alt_names.push(principal_name);
+        let certificate = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
+        let login = CertificateLogin { from: LoginFrom::AlternativeName, kind: AlternativeName::Other, index: 0 };
+        assert_eq!(login.user(&X509Certificate::from_der(certificate.der()).unwrap().1).unwrap(), "ada@mill");
+    }
+}

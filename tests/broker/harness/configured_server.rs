@@ -132,7 +132,10 @@ impl ConfiguredServer {
         let urls = self.ready_line.split_whitespace().filter_map(|word| word.split_once("://"));
         let kinds =
             urls.map(|(scheme, rest)| rest.strip_suffix("/metrics").map_or((scheme, rest), |it| ("metrics", it)));
-        kinds.filter(|(found, _)| *found == kind).map(|(_, address)| address.parse().unwrap()).collect()
+        kinds
+            .filter(|(found, _)| *found == kind)
+            .map(|(_, address)| address.split('/').next().unwrap().parse().unwrap())
+            .collect()
     }
 
     pub fn dial(&self, kind: &str) -> Stream {
