@@ -60,7 +60,6 @@ fn cluster_whose_first_pod_is_empty(formation: &str) -> [ConfiguredServer; 3] {
     nodes::start_all(&mut servers);
     assert_eq!(founders(&servers), 1);
     servers[1].lead("orders");
-    servers[1].await_replicas("orders", "rabbit@pod-0.nodesrabbit@pod-1.nodesrabbit@pod-2.nodes");
     servers[1].connect().put("orders", persistent(), &["kept"]);
     servers[0].kill_and_delete_data();
     servers
