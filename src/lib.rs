@@ -4,6 +4,7 @@
 //! state machines: they open no socket and read no clock.
 
 pub mod auth;
+pub mod auth_backends;
 mod backup;
 pub mod broker;
 pub mod catalog;

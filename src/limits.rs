@@ -49,6 +49,22 @@ pub const NAME_BYTES: usize = 255;
 pub const PATTERN_BYTES: usize = 8 << 10;
 pub const PATTERN_COMPILED_BYTES: usize = 2 << 20;
 pub const PATTERN_BACKTRACKS: usize = 20_000;
+/// How many outcomes of permission checks a connection remembers in one cache. At this many, the cache is emptied.
+pub const CACHED_PERMISSIONS: usize = 16_384;
+/// How long a connection relies on what an LDAP or HTTP back end has allowed, before it asks again.
+pub const REMOTE_PERMISSION_MILLIS: u64 = 60_000;
+/// The routing keys of one message, with those in `CC` and `BCC`, that a back end checks for a topic exchange.
+pub const CHECKED_ROUTING_KEYS: usize = 256;
+/// The longest time that a back end for logging in may be given to answer.
+pub const BACKEND_MILLIS: u64 = 60_000;
+/// How many requests may be under way to one back end, or wait for their turn. More are refused at once.
+pub const BACKEND_REQUESTS: usize = 8192;
+/// The limit on the body of a back end's response.
+pub const BACKEND_RESPONSE_BYTES: usize = 1 << 20;
+/// The limit on the scopes of one token.
+pub const TOKEN_SCOPES: usize = 2048;
+/// How many logins, and how many checks, the caching back end remembers.
+pub const CACHED_BACKEND_ANSWERS: usize = 100_000;
 /// The limit on the body of an HTTP request that carries a message or definitions.
 pub const LARGE_REQUEST_BYTES: usize = 32 << 20;
 /// The limit on the body of any other HTTP request.

@@ -1,10 +1,9 @@
 //! Checks a client's credentials, and makes a [`Principal`] of them.
 
-use super::{Mechanism, Origin};
-use crate::catalog::{Catalog, Password};
+use super::{BackendRequest, BackendSender, LoginAttempts, LoginRequest, Mechanism, Origin, Principal};
+use crate::catalog::Catalog;
 use crate::id::Name;
 use crate::limits;
-use crate::refusal::{Refusal, RefusalKind};
 
 #[derive(Clone, Copy)]
 pub enum Credentials<'a> {
@@ -25,9 +24,26 @@ impl Credentials<'_> {
         };
         String::from_utf8_lossy(&name[..name.len().min(limits::NAME_BYTES)]).into_owned()
     }
+
+    /// The credentials as the back ends take them.
+    pub fn to_request(self, origin: &Origin) -> Result<LoginRequest, LoginError> {
+        match self {
+            Self::Password { user, password } => {
+                let user = str::from_utf8(user).ok().filter(|user| user.len() <= limits::NAME_BYTES);
+                let user = user.ok_or(LoginError::InvalidCredentials)?;
+                Ok(LoginRequest { user: user.into(), password: Some(password.to_vec()) })
+            }
+            Self::Certificate => Ok(LoginRequest { user: certified_user(origin)?.clone(), password: None }),
+        }
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+fn certified_user(origin: &Origin) -> Result<&Name, LoginError> {
+    origin.certified_user().filter(|name| !name.is_empty()).ok_or(LoginError::NoCertificate)
+}
+
+/// Why a login fails. The text is for the log, and the client is not told it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoginError {
     #[error("there is no verified certificate that names a user")]
     NoCertificate,
@@ -35,6 +51,9 @@ pub enum LoginError {
     InvalidCredentials,
     #[error("this user can only connect via localhost")]
     NotLocal,
+    /// The reason of each back end.
+    #[error("{0}")]
+    Backends(String),
 }
 
 /// How clients may log in, and from where.
@@ -43,11 +62,22 @@ pub struct LoginPolicy {
     pub mechanisms: Vec<Mechanism>,
     /// The users who may connect only from this host.
     pub loopback_users: Vec<Name>,
+    /// Whether `auth_backends` names anything but the catalog's own users. Logins then go to the back ends' thread.
+    pub uses_backends: bool,
+    /// Present if clients or the management API use such a back end.
+    pub backend_sender: Option<BackendSender>,
+    pub attempts: LoginAttempts,
 }
 
 impl Default for LoginPolicy {
     fn default() -> Self {
-        Self { mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain], loopback_users: vec!["guest".into()] }
+        Self {
+            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain],
+            loopback_users: vec!["guest".into()],
+            uses_backends: false,
+            backend_sender: None,
+            attempts: LoginAttempts::default(),
+        }
     }
 }
 
@@ -57,71 +87,37 @@ impl LoginPolicy {
         self.mechanisms.iter().copied().filter(|mechanism| *mechanism != Mechanism::External || origin.tls.is_some())
     }
 
+    /// Logs in one of the catalog's own users.
     pub fn log_in(
         &self,
         credentials: Credentials<'_>,
         origin: &Origin,
         catalog: &Catalog,
     ) -> Result<Principal, LoginError> {
-        let user = match credentials {
-            Credentials::Password { user, password } => catalog.log_in(user, password),
+        let principal = match credentials {
+            Credentials::Password { user, password } => {
+                catalog.log_in(user, password).map(|user| Principal::with_password(user))
+            }
             Credentials::Certificate => {
-                let name = origin.certified_user().filter(|name| !name.is_empty());
-                catalog.user(name.ok_or(LoginError::NoCertificate)?.as_bytes())
+                catalog.user(certified_user(origin)?.as_bytes()).map(|user| Principal::trusted(user.name.clone()))
             }
         };
-        let user = user.ok_or(LoginError::InvalidCredentials)?;
-        if !self.lets_in(&user.name, origin) {
-            return Err(LoginError::NotLocal);
-        }
-        let password = matches!(credentials, Credentials::Password { .. }).then(|| user.password.clone());
-        Ok(Principal { name: user.name.clone(), password, is_system: false })
+        let principal = principal.ok_or(LoginError::InvalidCredentials)?;
+        self.check_origin(&principal, origin)?;
+        Ok(principal)
+    }
+
+    /// Refuses a loopback user who connects from another host, whichever back end has accepted the login.
+    pub fn check_origin(&self, principal: &Principal, origin: &Origin) -> Result<(), LoginError> {
+        if self.lets_in(principal.name(), origin) { Ok(()) } else { Err(LoginError::NotLocal) }
     }
 
     /// Whether the user may connect from there.
     pub fn lets_in(&self, user: &Name, origin: &Origin) -> bool {
         origin.is_local() || !self.loopback_users.contains(user)
     }
-}
 
-/// The user in whose name a connection acts. The default is nobody, for a client that has not logged in yet.
-#[derive(Clone, Debug, Default)]
-pub struct Principal {
-    name: Name,
-    /// The user's password at the time when the client last proved that it knows it. `None` after any other login.
-    password: Option<Password>,
-    is_system: bool,
-}
-
-impl Principal {
-    /// A user whose login has been checked elsewhere, such as by the management API.
-    pub fn trusted(name: Name) -> Self {
-        Self { name, ..Self::default() }
-    }
-
-    /// The system user that the broker runs as, who has every permission.
-    pub fn system() -> Self {
-        Self { is_system: true, ..Self::default() }
-    }
-
-    pub fn name(&self) -> &Name {
-        &self.name
-    }
-
-    pub fn is_system(&self) -> bool {
-        self.is_system
-    }
-
-    /// Checks a secret that a connected client presents again.
-    ///
-    /// A password does not expire, so RabbitMQ takes any secret from a user who logged in with one, and client libraries
-    /// rely on that. We do the same until the password is changed or cleared. From then on, the secret must be the new one.
-    pub fn update_secret(&mut self, secret: &[u8], catalog: &Catalog) -> Result<(), Refusal> {
-        let Some(at_login) = &self.password else { return Ok(()) };
-        match catalog.user(self.name.as_bytes()).map(|user| &user.password) {
-            Some(current) if current == at_login || current.is(secret) => self.password = Some(current.clone()),
-            _ => return Err(RefusalKind::NotAllowed.because("New secret was refused by one of the backends")),
-        }
-        Ok(())
+    pub fn ask_backends(&self, request: BackendRequest) {
+        self.backend_sender.as_ref().expect("only a broker with back ends has anything to ask them").send(request);
     }
 }

@@ -1,9 +1,13 @@
 //! What a user may do in a vhost. The outcome of each match is cached until the permissions change, so a message costs
 //! no match of a regular expression.
+//!
+//! A check never waits. If a remote authorizer has yet to be asked, the check fails and leaves an [`OpenCheck`]. The
+//! caller asks the authorizer, records its consent with [`Permissions::allow`], and tries again.
 
 use foldhash::HashMap;
 
-use super::Principal;
+use super::backend_access::{BackendAccess, WantedAccess};
+use super::{AccessCheck, Authorizer, OpenCheck, Principal};
 use crate::catalog::{Catalog, DEFAULT_EXCHANGE, Grant, Pattern, Permission, Resource, Right, Topology, Vhost};
 use crate::id::Name;
 use crate::limits;
@@ -11,9 +15,6 @@ use crate::message::Message;
 use crate::refusal::Refusal;
 use crate::refusal::RefusalKind;
 use crate::routing::ExchangeKind;
-
-/// How many names are cached for one pattern. At this many, the cache is emptied.
-const CACHED_NAMES: usize = 16_384;
 
 #[derive(Debug, Default)]
 struct MatchCache(HashMap<Box<[u8]>, bool>);
@@ -26,7 +27,7 @@ impl MatchCache {
 
     #[cold]
     fn match_anew(&mut self, pattern: &Pattern, name: &[u8]) -> bool {
-        if self.0.len() == CACHED_NAMES {
+        if self.0.len() == limits::CACHED_PERMISSIONS {
             self.0.clear();
         }
         let is_granted = pattern.grants(&String::from_utf8_lossy(name));
@@ -48,6 +49,8 @@ pub struct Permissions {
     matches: [MatchCache; 3],
     /// For publishing, one for each of the grant's topic permissions.
     topic_matches: Vec<MatchCache>,
+    /// If this is present, `grant` is empty.
+    backend_access: Option<Box<BackendAccess>>,
 }
 
 impl Permissions {
@@ -60,17 +63,25 @@ impl Permissions {
     /// Takes over what the catalog now grants to the user. Returns whether that has changed.
     pub fn refresh(&mut self, principal: &Principal, vhost: &Vhost, catalog: &Catalog) -> Result<bool, Refusal> {
         (self.user, self.vhost) = (principal.name().clone(), vhost.definition.name.clone());
+        self.may_impersonate =
+            principal.is_system() || principal.tags(catalog).any(|tag| tag.as_str() == "impersonator");
+        let authorizer = principal.authorizer();
+        if !matches!(authorizer, Authorizer::Catalog) {
+            if self.backend_access.as_ref().is_some_and(|access| access.is_for(authorizer)) {
+                return Ok(false);
+            }
+            self.backend_access = BackendAccess::new(authorizer, &self.vhost).map(Box::new);
+            return Ok(true);
+        }
         let grant = if principal.is_system() {
-            self.may_impersonate = true;
             Grant {
                 permission: Some(Permission::full(self.vhost.clone(), self.user.clone()).into()),
                 topics: Vec::new(),
             }
         } else {
-            let Some(user) = catalog.user(self.user.as_bytes()) else {
+            if catalog.user(self.user.as_bytes()).is_none() {
                 return Err(RefusalKind::Disconnected.because(format!("user '{}' is deleted", self.user)));
-            };
-            self.may_impersonate = user.has_tag("impersonator");
+            }
             vhost.grant(&self.user).cloned().unwrap_or_default()
         };
         if grant == self.grant {
@@ -85,6 +96,35 @@ impl Permissions {
     /// Whether the user may publish a message whose `user-id` names somebody else.
     pub fn may_impersonate(&self) -> bool {
         self.may_impersonate
+    }
+
+    /// Whether a check may fail only because a remote authorizer has not been asked yet.
+    #[inline]
+    pub fn are_remote(&self) -> bool {
+        matches!(self.backend_access.as_deref(), Some(BackendAccess::Remote { .. }))
+    }
+
+    /// Whether the last check has failed only because the remote authorizer has not been asked yet.
+    pub fn has_open_check(&self) -> bool {
+        matches!(self.backend_access.as_deref(), Some(BackendAccess::Remote { open_check: Some(_), .. }))
+    }
+
+    pub fn take_open_check(&mut self) -> Option<OpenCheck> {
+        self.backend_access.as_mut()?.take_open_check()
+    }
+
+    /// Records that the remote authorizer has allowed this.
+    pub fn allow(&mut self, check: AccessCheck) {
+        if let Some(access) = &mut self.backend_access {
+            access.allow(check);
+        }
+    }
+
+    /// Drops a token's scopes, or all that a remote authorizer has allowed.
+    pub fn expire(&mut self) {
+        if let Some(access) = &mut self.backend_access {
+            access.expire();
+        }
     }
 
     pub fn check_queue(&mut self, right: Right, name: &str) -> Result<(), Refusal> {
@@ -102,22 +142,57 @@ impl Permissions {
         if self.grant.permission.as_ref().is_some_and(|it| matches.grants(it.pattern(right), name)) {
             return Ok(());
         }
-        Err(self.refusal(right, "", kind, name))
+        self.check_with_backend(right, kind, name, None)
+    }
+
+    /// Refuses the access, unless a back end gives the permissions and allows it.
+    #[inline(never)]
+    fn check_with_backend(
+        &mut self,
+        right: Right,
+        kind: &'static str,
+        name: &[u8],
+        routing_key: Option<&[u8]>,
+    ) -> Result<(), Refusal> {
+        let wanted = WantedAccess { vhost: &self.vhost, right, kind, name, routing_key };
+        match &mut self.backend_access {
+            Some(access) => access.check(wanted, || refusal(&self.user, wanted)),
+            None => Err(refusal(&self.user, wanted)),
+        }
     }
 
     #[inline]
     pub fn check_publish(&mut self, message: &Message, topology: &Topology) -> Result<(), Refusal> {
-        let (exchange, key) = message.address();
+        let (exchange, _) = message.address();
         self.check_exchange(Right::Write, exchange)?;
+        if self.backend_access.is_some() {
+            return self.check_keys_with_backend(message, topology);
+        }
         let Some(index) = self.topic_permission(exchange, topology) else { return Ok(()) };
         let (pattern, matches) = (&self.grant.topics[index].write, &mut self.topic_matches[index]);
-        let mut keys = [key].into_iter().chain(message.keys_in("CC")).chain(message.keys_in("BCC"));
-        keys.find(|key| !matches.grants(pattern, key))
+        routing_keys(message)
+            .find(|key| !matches.grants(pattern, key))
             .map_or(Ok(()), |key| Err(self.topic_refusal(Right::Write, key, exchange)))
+    }
+
+    #[inline(never)]
+    fn check_keys_with_backend(&mut self, message: &Message, topology: &Topology) -> Result<(), Refusal> {
+        let (exchange, _) = message.address();
+        if !is_topic_exchange(exchange, topology) {
+            return Ok(());
+        }
+        if routing_keys(message).count() > limits::CHECKED_ROUTING_KEYS {
+            let most = limits::CHECKED_ROUTING_KEYS;
+            return Err(RefusalKind::OverLimit.because(format!("the message has more than {most} routing keys")));
+        }
+        routing_keys(message).try_for_each(|key| self.check_with_backend(Right::Write, "exchange", exchange, Some(key)))
     }
 
     pub fn check_bind(&mut self, source: &str, key: &str, topology: &Topology) -> Result<(), Refusal> {
         self.check_exchange(Right::Read, source.as_bytes())?;
+        if self.backend_access.is_some() && is_topic_exchange(source.as_bytes(), topology) {
+            return self.check_with_backend(Right::Read, "exchange", source.as_bytes(), Some(key.as_bytes()));
+        }
         match self.topic_permission(source.as_bytes(), topology) {
             Some(index) if !self.grant.topics[index].read.grants(key) => {
                 Err(self.topic_refusal(Right::Read, key.as_bytes(), source.as_bytes()))
@@ -129,22 +204,30 @@ impl Permissions {
     #[inline]
     fn topic_permission(&self, exchange: &[u8], topology: &Topology) -> Option<usize> {
         let index = self.grant.topics.iter().position(|topic| topic.exchange.as_bytes() == exchange)?;
-        (topology.find_exchange(exchange)?.definition.kind == ExchangeKind::Topic).then_some(index)
+        is_topic_exchange(exchange, topology).then_some(index)
     }
 
     fn topic_refusal(&self, right: Right, key: &[u8], exchange: &[u8]) -> Refusal {
-        self.refusal(right, &format!("topic '{}' in ", String::from_utf8_lossy(key)), "exchange", exchange)
+        let wanted =
+            WantedAccess { vhost: &self.vhost, right, kind: "exchange", name: exchange, routing_key: Some(key) };
+        refusal(&self.user, wanted)
     }
+}
 
-    #[cold]
-    fn refusal(&self, right: Right, topic: &str, kind: &'static str, name: &[u8]) -> Refusal {
-        let resource = Resource { kind, name: &String::from_utf8_lossy(name), vhost: &self.vhost };
-        RefusalKind::AccessRefused.because(format!(
-            "{} access to {topic}{resource} refused for user '{}'",
-            right.name(),
-            self.user
-        ))
-    }
+fn routing_keys(message: &Message) -> impl Iterator<Item = &[u8]> {
+    [message.address().1].into_iter().chain(message.keys_in("CC")).chain(message.keys_in("BCC"))
+}
+
+fn is_topic_exchange(name: &[u8], topology: &Topology) -> bool {
+    topology.find_exchange(name).is_some_and(|exchange| exchange.definition.kind == ExchangeKind::Topic)
+}
+
+#[cold]
+fn refusal(user: &Name, WantedAccess { vhost, right, kind, name, routing_key }: WantedAccess<'_>) -> Refusal {
+    let topic = routing_key.map_or(String::new(), |key| format!("topic '{}' in ", String::from_utf8_lossy(key)));
+    let resource = Resource { kind, name: &String::from_utf8_lossy(name), vhost };
+    RefusalKind::AccessRefused
+        .because(format!("{} access to {topic}{resource} refused for user '{user}'", right.name()))
 }
 
 #[cfg(test)]

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::shard_broker::Broker;
+use crate::auth::BackendAnswer;
 use crate::catalog::{Catalog, Change, LOG_EXCHANGE, RouteTargets};
 use crate::cluster::{AdmissionRefusal, ClusterStatus, GroupFacts, PeerIntroduction};
 use crate::command::{Answer, Callback, Command, Proposer, PublishSource, Sender};
 use crate::frontend::Connection;
 use crate::frontend::ConnectionFacts;
 use crate::frontend::internal::{EventSink, InternalLogin, InternalRequest};
-use crate::id::{ConnectionId, QueueId};
+use crate::id::{ConnectionId, QueueId, SessionId};
 use crate::message::Message;
 use crate::queue::{
     MessageSequence, PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics,
@@ -145,6 +146,19 @@ impl<'a> Operator<'a> {
         if let Some(connection) = self.broker.connections.activate(id.slot).filter(|it| it.id() == id) {
             connection.hang_up(&mut self.broker.resources.context());
         }
+    }
+
+    /// Passes on what a back end for logging in has answered. The answer is dropped if the connection has closed.
+    pub fn answer_connection(&mut self, id: ConnectionId, answer: BackendAnswer) {
+        let connection = self.broker.connections.activate(id.slot).filter(|it| it.id() == id);
+        if let Some(mut connection) = connection.and_then(Connection::on_socket) {
+            connection.take_backend_answer(answer, &mut self.broker.resources.context());
+        }
+    }
+
+    /// Passes on a remote authorizer's verdict. A session does not close while it waits for one.
+    pub fn answer_session(&mut self, session: SessionId, verdict: Result<(), Refusal>) {
+        self.broker.resources.outbox.answer(session, verdict.map_or_else(Answer::Refused, |()| Answer::Done));
     }
 
     pub fn close_connection(&mut self, id: ConnectionId, reason: &str) {

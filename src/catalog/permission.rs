@@ -6,7 +6,7 @@ use super::Pattern;
 use crate::id::Name;
 
 /// The three kinds of access that a permission grants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Right {
     Configure,
     Write,

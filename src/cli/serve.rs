@@ -13,8 +13,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::startup_lines;
+use crate::auth_backends::{BackendChain, BackendService, PendingRequests};
 use crate::backup::LogSnapshot;
-use crate::config::{Config, ConfigSources, Environment};
+use crate::config::{Config, ConfigSources, Environment, LoginBackends};
 use crate::logging::Logger;
 use crate::management::{self, ManagedNode};
 use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
@@ -23,18 +24,20 @@ use crate::shard::{Server, ServerOptions, ShardHandles};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
-    let (config, warnings) = sources.read(environment)?;
+    let (mut config, warnings) = sources.read(environment)?;
     // These files are read first, so that a mistake in them is reported before the recovery, which may take a while.
     let endpoints = config.endpoints()?;
     let cluster = config.cluster()?;
     let definitions = config.definitions()?;
+    let backends = config.logins.load()?;
     let mut log = Logger::start(&config.log)?;
-    for warning in &warnings {
+    for warning in warnings.iter().chain(&backends.warnings) {
         tracing::warn!("{warning}");
     }
     raise_soft_limits()?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
 
+    let backend_requests = connect_backends(&mut config, &backends);
     let options = shard_options(&config)?;
     let peer_listener = cluster.map(PeerListener::start).transpose()?;
     let started = match &peer_listener {
@@ -42,12 +45,21 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         None => Some(Server::start(&options)?),
     };
     let Some((server, feed)) = started else { return Ok(()) };
+    // The thread outlives the shards, since a session cannot close while it waits for a back end.
+    let mut backend_thread = None;
     let serve = || -> Result<()> {
         LogSnapshot::remove_leftovers(&options.data_dir)?;
         for shard in 0..options.shards {
             close_to_others(&server.directory().log(shard));
         }
-        let node = ManagedNode::new(server.handles(), feed, management_options(&config, &options));
+        let node = ManagedNode::new(server.handles(), feed, management_options(&config, &options, &backends));
+        let service = BackendService {
+            chain: backends.for_clients.clone().unwrap_or(BackendChain(Vec::new())),
+            oauth2: backends.oauth2.clone(),
+            users: node.clone(),
+            shards: server.handles(),
+        };
+        backend_thread = backend_requests.map(|requests| service.start(requests)).transpose()?;
         let http = HttpServer::start(&node, config.http_settings.clone())?;
         let open = |wanted: fn(Service) -> bool| open(&endpoints, wanted, &config, &node, &http, &server.handles());
         let mut ports = Vec::new();
@@ -90,7 +102,20 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         http.stop();
         Ok(())
     };
-    serve().and(server.stop().map_err(Into::into))
+    let outcome = serve().and(server.stop().map_err(Into::into));
+    if let Some(runtime) = backend_thread {
+        runtime.shutdown_background();
+    }
+    outcome
+}
+
+/// Gives the shards their way to ask the back ends for logging in. `None` if there are only the catalog's own users.
+fn connect_backends(config: &mut Config, backends: &LoginBackends) -> Option<PendingRequests> {
+    backends.for_clients.as_ref().or(backends.for_management.as_ref())?;
+    let (sender, requests) = PendingRequests::new();
+    config.clients.login.backend_sender = Some(sender);
+    config.clients.login.uses_backends = backends.for_clients.is_some();
+    Some(requests)
 }
 
 /// Removes other users' access to a log directory, which the first release or a copy may have left open. The group
@@ -132,7 +157,11 @@ fn shard_options(config: &Config) -> Result<ServerOptions> {
     })
 }
 
-fn management_options(config: &Config, options: &ServerOptions) -> management::ManagementOptions {
+fn management_options(
+    config: &Config,
+    options: &ServerOptions,
+    backends: &LoginBackends,
+) -> management::ManagementOptions {
     management::ManagementOptions {
         settings: options.settings.clone(),
         data_dir: options.data_dir.clone(),
@@ -142,6 +171,8 @@ fn management_options(config: &Config, options: &ServerOptions) -> management::M
         hashing: config.hashing,
         vhost_defaults: config.vhost_defaults.clone(),
         restrictions: config.restrictions.clone(),
+        backends: backends.for_management.clone(),
+        sign_on: backends.sign_on.clone(),
         metrics_need_login: config.metrics_need_login,
         metrics_are_per_object: config.metrics_per_object,
     }

@@ -10,7 +10,7 @@ use super::delivery_window::DeliveryWindow;
 use super::exclusive_queues::ExclusiveQueues;
 use super::quotas::{LimitReached, Quota, QuotaGuard};
 use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
-use crate::auth::{Origin, Permissions, Principal};
+use crate::auth::{AcceptedLogin, AccessCheck, BackendRequest, Origin, Permissions, Principal};
 use crate::catalog::{Catalog, Topology};
 use crate::command::{Outbox, Pressure};
 use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
@@ -38,6 +38,8 @@ pub struct Client {
     quota_guards: Option<[QuotaGuard; 2]>,
     /// No unsettled delivery times out before this.
     first_ack_deadline: Millis,
+    /// When the token expires, or a remote authorizer must be asked again.
+    permissions_deadline: Millis,
     /// The numbers of the sessions whose jobs have a step due, in the order in which they get it.
     due_jobs: VecDeque<u16>,
     /// Present once the connection has begun to delete them.
@@ -45,6 +47,7 @@ pub struct Client {
     pub(super) permissions: Permissions,
     pub(super) back_pressure: BackPressure,
     pub(super) delivery_window: DeliveryWindow,
+    /// Also counts the messages that wait for a remote authorizer.
     pub(super) transaction_memory: MemoryAllowance,
 }
 
@@ -61,6 +64,7 @@ impl Client {
             is_traced: false,
             quota_guards: None,
             first_ack_deadline: NEVER,
+            permissions_deadline: NEVER,
             due_jobs: VecDeque::new(),
             exclusive_queues: None,
             permissions: Permissions::default(),
@@ -117,23 +121,74 @@ impl Client {
         }
     }
 
-    pub fn set_principal(&mut self, principal: Principal) {
-        self.principal = principal;
+    pub fn log_in(&mut self, login: AcceptedLogin, now: Millis) {
+        self.principal = login.principal;
+        self.permissions_deadline = login.lifetime_millis.map_or(NEVER, |lifetime| now.saturating_add(lifetime));
     }
 
+    pub fn has_token(&self) -> bool {
+        self.principal.token().is_some()
+    }
+
+    /// Checks the new secret of a client that has no token.
     pub fn update_secret(&mut self, secret: &[u8], catalog: &Catalog) -> Result<(), Refusal> {
         self.principal.update_secret(secret, catalog)
+    }
+
+    /// Takes over a newer token. Its scopes apply after [`Client::follow_catalog`].
+    pub fn refresh_token(&mut self, login: AcceptedLogin, now: Millis) -> Result<(), Refusal> {
+        self.principal.refresh_token(login.principal)?;
+        self.permissions_deadline = login.lifetime_millis.map_or(NEVER, |lifetime| now.saturating_add(lifetime));
+        Ok(())
+    }
+
+    /// Asks the user's remote authorizer about a vhost. Returns `false` if there is nobody to ask, or no such vhost.
+    pub fn ask_to_enter(&self, vhost: &Name, context: &ClientContext<'_>) -> bool {
+        let check = self.principal.vhost_check(vhost, self.origin.peer.ip());
+        let Some(check) = check.filter(|_| context.catalog.vhost(vhost).is_ok()) else { return false };
+        context.settings.login.ask_backends(BackendRequest::EnterVhost(self.id, self.principal.clone(), check));
+        true
+    }
+
+    /// The remote authorizer has allowed what [`Client::ask_to_enter`] asked.
+    pub fn admit_to(&mut self, vhost: Name) {
+        self.principal.admit_to(vhost);
+    }
+
+    /// Sends the open check of the permissions to the remote authorizer, which answers `session`.
+    pub(super) fn ask_authorizer(&mut self, session: SessionId, context: &ClientContext<'_>) -> AccessCheck {
+        let open_check = self.permissions.take_open_check().expect("the session has seen that a check is open");
+        let check = open_check.check.clone();
+        context.settings.login.ask_backends(BackendRequest::Check(session, self.principal.clone(), open_check));
+        check
+    }
+
+    /// Remembers for a while that the remote authorizer has allowed this.
+    pub(super) fn allow(&mut self, check: AccessCheck, now: Millis) {
+        self.permissions.allow(check);
+        self.permissions_deadline = self.permissions_deadline.min(now + limits::REMOTE_PERMISSION_MILLIS);
+    }
+
+    /// Drops the permissions whose time is up. Returns whether it did, in which case each session must
+    /// [review them](super::Session::review_permissions).
+    pub fn expire_permissions(&mut self, now: Millis) -> bool {
+        let has_passed = now >= self.permissions_deadline;
+        if has_passed {
+            self.permissions_deadline = NEVER;
+            self.permissions.expire();
+        }
+        has_passed
     }
 
     /// Lets a client that has logged in use a vhost, if its user may and the quotas allow it.
     pub fn enter_vhost(&mut self, name: Name, context: &ClientContext<'_>) -> Result<(), Refusal> {
         let vhost = context.catalog.vhost(&name)?;
         let user = self.principal.name();
-        let refused = format!("access to vhost '{name}' refused for user '{user}'");
-        let account = context.catalog.user(user.as_bytes()).filter(|_| vhost.admits(user));
-        if account.is_none() && !self.principal.is_system() {
-            return Err(RefusalKind::NotAllowed.because(refused));
+        let refused = self.principal.vhost_refusal(&name);
+        if !self.principal.may_enter(vhost) || context.now >= self.permissions_deadline {
+            return Err(refused);
         }
+        let account = context.catalog.user(user.as_bytes());
         if self.kind == ClientKind::Network {
             let ClientSettings { quotas, node_limits, .. } = context.settings;
             let take = |quota, name, limit, whose| {
@@ -176,7 +231,7 @@ impl Client {
     }
 
     /// Takes over what the catalog now says of the user and the vhost. Returns whether the permissions have changed.
-    /// If they have, each session must [check its consumers](super::Session::check_consumers).
+    /// If they have, each session must [review them](super::Session::review_permissions).
     pub fn follow_catalog(&mut self, catalog: &Catalog) -> Result<bool, Refusal> {
         let Ok(vhost) = catalog.vhost(&self.vhost) else {
             return Err(RefusalKind::Disconnected.because(format!("vhost '{}' is deleted", self.vhost)));

@@ -214,7 +214,7 @@ fn remedy_for(name: &str, value: &str) -> Option<&'static str> {
     } else if is_tls_option("RABBITMQ_MANAGEMENT_SSL_") {
         Some("give management.ssl.port and the keys beside it in a configuration file")
     } else if name == "RABBITMQ_ENABLE_LDAP" && ["yes", "true", "1"].iter().any(|it| value.eq_ignore_ascii_case(it)) {
-        Some(super::table::ONLY_OWN_USERS)
+        Some("give auth_backends and auth_ldap in a configuration file")
     } else if ERLANG_ARGUMENTS.contains(&name) && has_erlang_settings(value) {
         Some("give these settings in rabbitmq.conf's format")
     } else if name.ends_with("_FILE") && !is_honoured_file(name) {

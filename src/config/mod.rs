@@ -10,6 +10,7 @@ mod env_file;
 mod environment;
 mod erlang_files;
 mod file;
+mod logins;
 mod memory;
 mod model;
 mod plugins;
@@ -28,6 +29,7 @@ mod value;
 mod vhost_defaults;
 
 pub use environment::Environment;
+pub use logins::LoginBackends;
 pub use model::{Config, DEFAULT_DATA_DIR};
 pub use plugins::{BUILT_IN_PLUGINS, EnabledPlugins};
 pub use sources::ConfigSources;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::cluster::ClusterConfig;
 use super::file::files_at;
+use super::logins::LoginConfig;
 use super::memory::MemorySettings;
 use super::plugins::EnabledPlugins;
 use super::validator::CredentialValidator;
@@ -56,6 +57,7 @@ pub struct Config {
     pub store: store::StoreConfig,
     pub clients: ClientSettings,
     pub amqp091: Amqp091Settings,
+    pub logins: LoginConfig,
     pub hashing: PasswordHashing,
     pub default_queue_type: QueueKind,
     pub(super) first: FirstUser,
@@ -99,6 +101,7 @@ impl Default for Config {
             store: store::StoreConfig::default(),
             amqp091: Amqp091Settings::default(),
             clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
+            logins: LoginConfig::default(),
             hashing: PasswordHashing::default(),
             default_queue_type: QueueKind::default(),
             first: FirstUser::default(),

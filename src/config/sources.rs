@@ -85,13 +85,17 @@ impl ConfigBuilder {
         let words = line.words();
         let source = format!("{}: {}", line.place, line.key);
         self.warnings.extend(line.warning.map(|warning| format!("{source}: {warning}")));
+        let given = SettingValue { text: &line.value, word: "", source: &source, is_first: false };
+        if let Some(outcome) = self.config.logins.apply(&words, &given) {
+            return self.note(outcome, &source);
+        }
         if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.match_key(&words)?)))
         {
             return self.take(row, &line.value, word, &source);
         }
         let outcome = tls::section(&mut self.config, &words).and_then(|(settings, words)| {
             let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.match_key(words)?)))?;
-            Some((setting.apply)(settings, &SettingValue { text: &line.value, word, source: &source, is_first: false }))
+            Some((setting.apply)(settings, &SettingValue { word, ..given }))
         });
         self.note(outcome.unwrap_or(Err(SettingError::Unused(NO_SUCH_SETTING))), &source)
     }

@@ -90,6 +90,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
         => config.restrictions.forbids_operator_policy_changes = it.switch()?;
     "management.restrictions.quorum_queue_replica_operations.disabled"
         => config.restrictions.forbids_replica_changes = it.switch()?;
+    "management.disable_basic_auth" => config.restrictions.forbids_passwords = it.switch()?;
     "prometheus.authentication.enabled" => config.metrics_need_login = it.switch()?;
     "prometheus.return_per_object_metrics" => config.metrics_per_object = it.switch()?;
     "management.path_prefix" => config.http_settings.path_prefix = it.text.parse()?;
@@ -246,23 +247,16 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "log.exchange.formatter" => config.log.exchange.format = it.choice(FORMATS)?;
 
     // Security settings that springhare cannot honour. They stop the start, because an operator would count on them.
-    "auth_backends.**" | "http_dispatch.auth_backends.**"
-        => it.only(&["internal", "rabbit_auth_backend_internal"], ONLY_OWN_USERS)?;
-    "auth_ldap.**" | "auth_http.**" | "auth_oauth2.**" | "auth_cache.**" | "rabbitmq_auth_backend_ldap.**"
-        => it.only(&[], ONLY_OWN_USERS)?;
-    "management.oauth_enabled" | "management.disable_basic_auth" => it.only(&["false"], ONLY_OWN_USERS)?;
     "trust_store.**" => it.only(&[], "springhare trusts the authorities in ssl_options.cacertfile")?;
     "queue_types.classic.enabled" | "queue_types.quorum.enabled"
         => it.only(&["true"], "springhare cannot turn a queue type off")?;
     "prevent_startup_if_node_was_reset" => it.only(&["false"], "a single node always starts on an empty directory")?;
     "definitions.https.**" => it.only(&[], "definitions are loaded only from files")?;
     // A misspelt key of these families must not pass with a warning either.
-    "auth_backends" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
-        | "default_permissions.**" | "default_policies.**" | "http_dispatch.**" | "loopback_users.**"
+    "rabbitmq_auth_backend_ldap.**" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
+        | "default_permissions.**" | "default_policies.**" | "loopback_users.**"
         | "management.restrictions.**" | "prometheus.authentication.**" => it.only(&[], NO_SUCH_SETTING)?;
 };
-
-pub const ONLY_OWN_USERS: &str = "springhare logs in only its own users, by password or certificate";
 
 fn set_timeout(it: &SettingValue<'_>, apply: impl FnOnce(Duration)) -> Result<(), SettingError> {
     it.nearest(1..=DAY_MILLIS, |millis| apply(Duration::from_millis(millis)))

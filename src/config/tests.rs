@@ -54,13 +54,16 @@ fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
         ("vm_memory_high_watermark.relative = 0,4", "expected a number"),
         ("[{rabbit, [{default_pass, hunter2}]}].", "expected `key = value`"),
         ("include", "expected `key = value`"),
-        ("auth_backends.1.authn = ldap", "cannot be honoured"),
-        ("auth_ldap.dn_lookup_bind.password = hunter2", "cannot be honoured"),
-        ("auth_oauth2.resource_server_id = hunter2", "cannot be honoured"),
-        ("management.oauth_enabled = true", "cannot be honoured"),
-        ("http_dispatch.auth_backends.1 = ldap", "cannot be honoured"),
-        ("http_dispatch.auth_backends.1.authz = http", "cannot be honoured"),
-        ("management.disable_basic_auth = true", "cannot be honoured"),
+        ("auth_backends.1.authn = hunter2", "expected internal or oauth2"),
+        ("auth_ldap.dn_lookup_bind.pasword = hunter2", "no such setting"),
+        ("auth_ldap.servers.1 = ldap://hunter2", "without a scheme"),
+        ("auth_ldap.queries.vhost_access = {constant hunter2}", "at character 11"),
+        ("auth_ldap.ssl_options.verfiy = verify_peer", "no such TLS option"),
+        ("auth_http.user_path = http://ada:hunter2@localhost/user", "without a user and password"),
+        ("auth_oauth2.jwks_uri = http://hunter2.example/keys", "https://"),
+        ("auth_oauth2.algorithms.1 = none", "expected RS256"),
+        ("auth_oauth2.verify_audience = true", "no such setting"),
+        ("management.oauth_response_type = token", "cannot be honoured"),
         ("queue_types.classic.enabled = false", "cannot be honoured"),
         ("credential_validator.validation_backend = hunter2", "expected rabbit_credential_validator"),
         ("credential_validator.min_lenght = 30", "no such setting"),
@@ -252,4 +255,36 @@ fn settings_that_contradict_each_other_or_are_incomplete_stop_the_start() {
         let message = read(text).err().expect(text);
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn a_back_end_whose_settings_are_incomplete_stops_the_start() {
+    for (text, cause) in [
+        ("auth_backends.1 = ldap", "needs auth_ldap.servers.1"),
+        (
+            "auth_backends.1 = ldap\nauth_ldap.servers.1 = a\nauth_ldap.other_bind.user_dn = b",
+            "both user_dn and password",
+        ),
+        ("http_dispatch.auth_backends.1.authz = http", "needs auth_http.user_path"),
+        ("auth_backends.1 = rabbit_auth_backend_oauth2", "needs auth_oauth2.resource_server_id"),
+        (
+            "auth_backends.1 = oauth2\nauth_oauth2.resource_server_id = mq",
+            "needs an issuer, a jwks_uri or signing_keys",
+        ),
+        ("auth_backends.1 = cache\nauth_cache.cached_backend = cache", "cannot be the cache itself"),
+        ("management.oauth_enabled = true", "needs the back end oauth2"),
+    ] {
+        let message = read(text).unwrap().0.logins.load().err().expect(text);
+        assert!(message.contains(cause), "{message}");
+    }
+    let unused = read("auth_ldap.servers.1 = a").unwrap().0.logins.load().unwrap();
+    assert_eq!(unused.warnings, ["auth_ldap.* has no effect: auth_backends does not name that back end"]);
+}
+
+#[test]
+fn the_page_on_logins_names_every_key_of_the_back_ends() {
+    let page = include_str!("../../docs/logins.md");
+    let names =
+        super::logins::all_keys().into_iter().map(|key| key.trim_end_matches(['.', '*']).rsplit("*.").next().unwrap());
+    assert_eq!(Vec::from_iter(names.filter(|name| !page.contains(name))), [""; 0]);
 }

@@ -11,7 +11,7 @@ use wire::value::TableBuf;
 use super::SocketOutput;
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
-use crate::auth::Mechanism;
+use crate::auth::{BackendAnswer, Mechanism};
 use crate::client::{Client, ClientContext, ClientFacts, ConnectionMemory, ShardPopulation};
 use crate::command::ToSession;
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
@@ -205,6 +205,11 @@ impl SocketConnection<'_> {
     #[inline]
     pub fn set_share(&mut self, bytes: usize) {
         dispatch_on_socket!(self, connection => connection.set_share(bytes))
+    }
+
+    /// Takes the answer to the connection's own [`BackendRequest`](crate::auth::BackendRequest).
+    pub fn take_backend_answer(&mut self, answer: BackendAnswer, context: &mut ClientContext<'_>) {
+        dispatch_on_socket!(self, connection => connection.take_backend_answer(answer, context))
     }
 
     /// Closes the connection because it holds too much memory.

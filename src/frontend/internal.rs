@@ -110,7 +110,7 @@ impl InternalConnection {
         context: &mut ClientContext<'_>,
     ) -> Result<Self, Refusal> {
         let mut client = Client::new(id, login.origin, ClientKind::Internal, context.now);
-        client.set_principal(login.principal);
+        client.log_in(login.principal.into(), context.now);
         client.enter_vhost(login.vhost, context)?;
         let mut session = Session::open(SESSION_NUMBER, &client, context)?;
         session.enable_confirms()?;
@@ -178,9 +178,7 @@ impl InternalConnection {
             InternalRequest::Publish(message) => {
                 context.settings.check_body_size(message.body().len() as u64)?;
                 session.publish(message, IfUnroutable::Return, client, context)?;
-                while let Some(message) = self.session.next_returned() {
-                    self.emit(InternalEvent::Returned(message));
-                }
+                self.emit_returns();
             }
             InternalRequest::Settle(tags, settlement) => session.settle(tags, settlement, client, context.outbox)?,
             InternalRequest::ChangeCredit { consumer_tag, change } => {
@@ -189,6 +187,12 @@ impl InternalConnection {
             InternalRequest::Close => self.close(None),
         }
         Ok(())
+    }
+
+    fn emit_returns(&mut self) {
+        while let Some(message) = self.session.next_returned() {
+            self.emit(InternalEvent::Returned(message));
+        }
     }
 
     fn complete(&mut self, mut completion: Completion) {
@@ -223,7 +227,8 @@ impl InternalConnection {
                 Ok(Some(SessionEvent::Completed(completion))) => self.complete(completion),
                 Ok(Some(SessionEvent::Cancelled { tag })) => self.emit(InternalEvent::Cancelled { consumer_tag: tag }),
                 Ok(Some(SessionEvent::Drained { tag })) => self.emit(InternalEvent::Drained { consumer_tag: tag }),
-                Ok(None) => {}
+                // A publish that has waited for a remote authorizer may have been routed just now.
+                Ok(None) => self.emit_returns(),
                 Err(refusal) => self.close_on_error(Err(refusal)),
             },
         }
@@ -245,7 +250,7 @@ impl InternalConnection {
 
     pub fn review_access(&mut self, context: &mut ClientContext<'_>) {
         match self.client.follow_catalog(context.catalog) {
-            Ok(true) => self.session.check_consumers(&mut self.client),
+            Ok(true) => self.session.review_permissions(&mut self.client),
             Ok(false) => {}
             Err(refusal) => self.close(Some(refusal)),
         }

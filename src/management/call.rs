@@ -18,6 +18,7 @@ use super::managed_node::ManagedNode;
 use crate::auth::Permissions;
 use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
 use crate::id::Name;
+use crate::refusal::Refusal;
 
 /// What every handler returns.
 pub type ApiReply = Result<Response>;
@@ -57,10 +58,21 @@ impl ApiCall {
         value.map(|value| value.parse().map_err(|_| ApiError::bad(format!("'{value}' is no valid {name}")))).transpose()
     }
 
-    /// The caller's permissions in the vhost of the path, for a request that goes through no connection.
-    pub fn permissions(&self) -> Result<Permissions> {
-        let catalog = self.node.catalog();
-        Ok(Permissions::of(&self.caller.principal(), self.vhost(&catalog)?, &catalog)?)
+    /// Checks the caller's permissions in the vhost of the path, for a request that goes through no connection.
+    pub async fn check_permission(
+        &self,
+        check: impl Fn(&mut Permissions) -> std::result::Result<(), Refusal>,
+    ) -> Result<()> {
+        let mut permissions = {
+            let catalog = self.node.catalog();
+            Permissions::of(self.caller.principal(), self.vhost(&catalog)?, &catalog)?
+        };
+        while let Err(refusal) = check(&mut permissions) {
+            let open_check = permissions.take_open_check().ok_or(refusal)?;
+            self.caller.principal().ask_authorizer(open_check.clone()).await?;
+            permissions.allow(open_check.check);
+        }
+        Ok(())
     }
 
     pub fn flag(&self, name: &str) -> bool {

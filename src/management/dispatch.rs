@@ -23,7 +23,8 @@ use crate::limits;
 /// The API, the metrics and the web page. Each request must carry a [`RequestPeer`].
 pub fn router(node: &Arc<ManagedNode>) -> Router {
     normalising_paths(
-        build(node, routes().into_iter().chain(metrics_routes(node, RequiredTag::Monitoring))).merge(page::router()),
+        build(node, routes().into_iter().chain(metrics_routes(node, RequiredTag::Monitoring)))
+            .merge(page::router(node.options.sign_on.as_deref())),
     )
 }
 
@@ -88,9 +89,9 @@ async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Ap
     }
     let (mut parts, body) = request.into_parts();
     let peer = parts.extensions.get::<RequestPeer>().cloned().unwrap_or(RequestPeer::Stranger);
-    let caller = match route.needs {
-        RequiredTag::Nothing => Caller(Some(Arc::default())),
-        _ => Caller::log_in(&node, &peer, &parts.headers)?,
+    let mut caller = match route.needs {
+        RequiredTag::Nothing => Caller::default(),
+        _ => Caller::log_in(&node, &peer, &parts.headers).await?,
     };
     caller.check(route.needs)?;
     let restrictions = &node.options.restrictions;
@@ -103,6 +104,7 @@ async fn answer(node: Arc<ManagedNode>, route: ApiRoute, request: Request) -> Ap
     }
     check_names_are_complete(&route, &parts)?;
     let (path, query) = read_uri(&mut parts, changes).await?;
+    caller.check_vhosts(&node, &peer, path.get("vhost").map(String::as_str)).await;
     let limit = route.body_limit_bytes().min(restrictions.max_body_bytes.unwrap_or(usize::MAX));
     let body = tokio::time::timeout(Duration::from_millis(limits::TRANSFER_MILLIS), axum::body::to_bytes(body, limit));
     let body =

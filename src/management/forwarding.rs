@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{Method, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::call::ApiCall;
-use super::caller::RequestPeer;
-use crate::id::{Name, NodeId};
+use super::caller::{ForwardedCaller, RequestPeer};
+use crate::id::NodeId;
 
 /// A node that takes longer than this to answer is left out of the result.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,8 +32,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct ForwardedRequest {
     method: String,
     uri: String,
-    /// The caller, or `None` for the broker's own system user.
-    user: Option<Name>,
+    caller: ForwardedCaller,
     reason: Option<Vec<u8>>,
 }
 
@@ -46,8 +45,15 @@ pub trait OtherNodes: Send + Sync {
 }
 
 /// Answers a request that another node has forwarded.
-pub async fn answer(router: Router, ForwardedRequest { method, uri, user, reason }: ForwardedRequest) -> (u16, Bytes) {
-    let request = Request::builder().method(&*method).uri(uri).extension(RequestPeer::Node(user));
+pub async fn answer(
+    router: Router,
+    ForwardedRequest { method, uri, caller, reason }: ForwardedRequest,
+) -> (u16, Bytes) {
+    let mut request = Request::builder().method(&*method).uri(uri);
+    if let ForwardedCaller::Credentials { authorization, .. } = &caller {
+        request = request.header(AUTHORIZATION, &authorization[..]);
+    }
+    let request = request.extension(RequestPeer::Node(caller));
     let request = reason.into_iter().fold(request, |request, reason| request.header("x-reason", reason));
     let Ok(request) = request.body(Body::empty()) else { return (StatusCode::BAD_REQUEST.as_u16(), Bytes::new()) };
     let Ok(response) = TowerToHyperService::new(router).call(request).await;
@@ -67,7 +73,12 @@ impl ApiCall {
 
     fn question(&self, method: &Method, uri: &str) -> ForwardedRequest {
         let reason = self.headers.get("x-reason").map(|reason| reason.as_bytes().into());
-        ForwardedRequest { method: method.to_string(), uri: uri.into(), user: self.caller.name().cloned(), reason }
+        ForwardedRequest {
+            method: method.to_string(),
+            uri: uri.into(),
+            caller: self.caller.forwarded(&self.peer, &self.headers),
+            reason,
+        }
     }
 
     /// The status and the body of one node's answer, however long that takes.

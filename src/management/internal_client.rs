@@ -47,7 +47,7 @@ impl InternalClient {
             Ok(_) => return Err(no_access_to_vhost()),
             Err(_) => return Err(ApiError::Missing("vhost_not_found".into())),
         }
-        let login = InternalLogin { principal: call.caller.principal(), origin: call.peer.origin(), vhost };
+        let login = InternalLogin { principal: call.caller.principal().clone(), origin: call.peer.origin(), vhost };
         let (sender, events) = mpsc::unbounded_channel();
         let sink = EventSink::new(move |event| _ = sender.send(event));
         let shards = call.node.shard_handles.clone();

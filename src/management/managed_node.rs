@@ -14,6 +14,8 @@ use super::error::{ApiError, Result};
 use super::figures::Histories;
 use super::forwarding::OtherNodes;
 use super::restrictions::Restrictions;
+use super::sign_on::SignOn;
+use crate::auth_backends::BackendChain;
 use crate::broker::{FactsPage, Operator};
 use crate::catalog::{
     Catalog, Change, ChangeOutcome, Definition, Effect, Members, PasswordHashing, QueueKind, VhostDefaults,
@@ -42,6 +44,9 @@ pub struct ManagementOptions {
     pub hashing: PasswordHashing,
     pub vhost_defaults: VhostDefaults,
     pub restrictions: Restrictions,
+    /// `None` if only the catalog's own users can log in.
+    pub backends: Option<BackendChain>,
+    pub sign_on: Option<Arc<SignOn>>,
     pub metrics_need_login: bool,
     /// Whether `/metrics` is `/metrics/per-object`.
     pub metrics_are_per_object: bool,

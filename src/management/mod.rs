@@ -30,6 +30,7 @@ mod prometheus;
 mod queue_browser;
 mod restrictions;
 mod routes;
+mod sign_on;
 mod startup;
 mod trend;
 
@@ -42,4 +43,5 @@ pub use import::{Import, import};
 pub use managed_node::{ListenerFacts, ManagedNode, ManagementOptions};
 pub use restrictions::{PasswordRules, Restrictions};
 pub use routes::{ApiRoute, routes};
+pub use sign_on::{SignOn, SignOnClient, SignOnFlow};
 pub use startup::DefinitionFiles;

@@ -14,6 +14,8 @@ pub struct Restrictions {
     pub max_body_bytes: Option<usize>,
     /// How long a login to the web page lasts.
     pub login_minutes: Option<u64>,
+    /// Whether a request must have a bearer token, rather than a user and password.
+    pub forbids_passwords: bool,
     pub forbids_operator_policy_changes: bool,
     pub forbids_replica_changes: bool,
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use axum::http::Method;
 
+use super::api::logins;
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{users, vhosts};
@@ -39,7 +40,7 @@ impl ApiRoute {
 
     /// Whether the route names an object that only one node of a cluster has, so that a 404 is retried on the others.
     pub(super) fn may_be_elsewhere(&self) -> bool {
-        ["{connection}", "{channel}", "/delayed"].iter().any(|part| self.path.contains(part))
+        ["{connection}", "{channel}", "/delayed", "/auth/attempts/"].iter().any(|part| self.path.contains(part))
     }
 }
 
@@ -70,6 +71,10 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Management overview::overview: "overview";
         GET Management overview::version: "version";
         GET Management overview::whoami: "whoami";
+        GET Nothing logins::settings: "auth";
+        POST Nothing logins::token: "auth/token/{resource}";
+        GET Monitoring logins::attempts: "auth/attempts/{node}";
+        DELETE Monitoring logins::reset_attempts: "auth/attempts/{node}";
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
         DELETE Administrator nodes::remove: "nodes/{node}", only [] [];

@@ -5,6 +5,7 @@
 
 mod amqp;
 mod certificate;
+mod client_tls;
 mod cors;
 mod http;
 mod nodes;
@@ -16,6 +17,7 @@ mod tls;
 
 pub use amqp::{Acceptor, Preamble};
 pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
+pub use client_tls::ClientTlsSettings;
 pub use http::{HttpServer, HttpSettings};
 pub use nodes::{ClusterSettings, PeerDiscovery, PeerListener, PeerSource};
 pub use port::{Endpoint, ListenAddress, OpenPort, Service, Sourced};

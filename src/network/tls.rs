@@ -230,7 +230,7 @@ fn names(certificate: &CertificateDer<'_>) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((parsed.subject().as_raw().into(), parsed.issuer().as_raw().into()))
 }
 
-fn is_intermediate(certificate: &CertificateDer<'_>) -> bool {
+pub(super) fn is_intermediate(certificate: &CertificateDer<'_>) -> bool {
     names(certificate).is_none_or(|(subject, issuer)| subject != issuer)
 }
 

@@ -140,8 +140,8 @@ fn a_key_without_meaning_is_named_in_a_warning_and_its_value_is_not() {
 
 #[test]
 fn a_back_end_that_springhare_lacks_stops_the_start_before_any_data_is_written() {
-    let mut server = ConfiguredServer::new("heartbeat = 5\nauth_backends.1 = ldap");
-    assert!(server.refusal().starts_with("springhare: rabbitmq.conf:2: auth_backends.1: cannot be honoured"));
+    let mut server = ConfiguredServer::new("heartbeat = 5\ntrust_store.directory = trusted");
+    assert!(server.refusal().starts_with("springhare: rabbitmq.conf:2: trust_store.directory: cannot be honoured"));
     assert!(!server.path("springhare-data").exists());
 }
 

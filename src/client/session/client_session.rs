@@ -6,6 +6,7 @@
 use super::bulk_settlement::BulkSettlement;
 use super::closing::SessionClosing;
 use super::fan_out::FanOut;
+use super::held_request::{HeldRequest, PermissionWait};
 use super::job::{JobProgress, SessionJob};
 use super::operation_runner::{OperationRunner, OperationStep, PendingOperation};
 use super::publisher::{self, Publisher};
@@ -18,7 +19,7 @@ use crate::client::quotas::QuotaGuard;
 use crate::client::{Client, ClientContext, ClientKind, Congestion, SessionFacts};
 use crate::command::{Answer, Delivery, Outbox, Settlement, SubscriptionKey, ToSession};
 use crate::id::{Millis, Name, QueueHandle, SessionId};
-use crate::message::Message;
+use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::statistics::{Meter, SharedTraffic};
 
@@ -40,6 +41,7 @@ pub enum SessionEvent {
 enum Activity {
     Idle,
     Awaiting(PendingOperation),
+    AwaitingPermission(Box<PermissionWait>),
     Committing {
         open_answers: usize,
     },
@@ -142,7 +144,8 @@ impl Session {
     }
 
     /// Checks and routes a message. Afterwards the session may [have a returned message](Session::has_returned).
-    /// If the message goes to very many queues, the session is busy, and ends with [`Completion::Done`].
+    /// If the message goes to very many queues, the session is busy, and ends with [`Completion::Done`]. It is also busy
+    /// while the message waits for a remote authorizer.
     #[inline(always)]
     pub fn publish(
         &mut self,
@@ -152,7 +155,10 @@ impl Session {
         context: &mut ClientContext<'_>,
     ) -> Result<(), Refusal> {
         debug_assert!(matches!(self.activity, Activity::Idle));
-        let queues = self.route_cache.route(&message, client, context)?;
+        let queues = match self.route_cache.route(&message, client, context) {
+            Ok(queues) => queues,
+            Err(refusal) => return self.hold_or_refuse(message, if_unroutable, refusal, client, context),
+        };
         if message.names_sender() {
             message = publisher::identify_sender(message, client, self.subscriber.reply_queue())?;
         }
@@ -170,6 +176,59 @@ impl Session {
             self.publisher.send(message, if_unroutable, queues, client, context.outbox);
         }
         Ok(())
+    }
+
+    /// Keeps a message that has been refused only because a remote authorizer must be asked first.
+    #[cold]
+    #[inline(never)]
+    fn hold_or_refuse(
+        &mut self,
+        mut message: Message,
+        if_unroutable: IfUnroutable,
+        refusal: Refusal,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> Result<(), Refusal> {
+        if !client.permissions.has_open_check() {
+            return Err(refusal);
+        }
+        if let Err(refusal) = client.transaction_memory.take(held_bytes(&message)) {
+            client.permissions.take_open_check();
+            return Err(refusal);
+        }
+        MessageCopier::default().detach(&mut message);
+        self.await_permission(HeldRequest::Publish { message, if_unroutable }, client, context);
+        Ok(())
+    }
+
+    fn await_permission(&mut self, request: HeldRequest, client: &mut Client, context: &ClientContext<'_>) {
+        let check = client.ask_authorizer(self.id, context);
+        self.activity = Activity::AwaitingPermission(PermissionWait { check, request }.into());
+    }
+
+    /// Tries a held request again, unless the remote authorizer has refused it.
+    fn resume_held(
+        &mut self,
+        PermissionWait { check, request }: PermissionWait,
+        answer: Answer,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> CompletionResult {
+        if let HeldRequest::Publish { message, .. } = &request {
+            client.transaction_memory.give_back(held_bytes(message));
+        }
+        if let Answer::Refused(refusal) = answer {
+            return Err(refusal);
+        }
+        client.allow(check, context.now);
+        match request {
+            HeldRequest::Operation { operation, generated_name } => {
+                self.run(operation, generated_name, client, context)
+            }
+            HeldRequest::Publish { message, if_unroutable } => {
+                self.publish(message, if_unroutable, client, context).map(|()| None)
+            }
+        }
     }
 
     /// This is kept out of line, so that a job takes no room on the stack of every publish.
@@ -243,8 +302,20 @@ impl Session {
         client: &mut Client,
         context: &mut ClientContext<'_>,
     ) -> CompletionResult {
+        self.run(operation, None, client, context)
+    }
+
+    fn run(
+        &mut self,
+        operation: Operation,
+        generated_name: Option<Name>,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> CompletionResult {
         debug_assert!(matches!(self.activity, Activity::Idle));
-        let mut runner = OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context };
+        let for_retry = client.permissions.are_remote().then(|| operation.clone());
+        let mut runner =
+            OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context, generated_name };
         let step = match operation {
             Operation::DeclareExchange(request) => runner.declare_exchange(request),
             Operation::CheckExchange(name) => runner.check_exchange(&name),
@@ -261,7 +332,7 @@ impl Session {
             Operation::SetPrefetch { count, scope } => {
                 return Ok(self.set_prefetch(count, scope, client, context.outbox));
             }
-            Operation::Commit | Operation::RollBack if !self.is_transactional() => {
+            Operation::Commit | Operation::RollBack if self.transaction.is_none() => {
                 Err(RefusalKind::Conflict.because("channel is not transactional"))
             }
             Operation::Commit => return self.commit_step(client, context.outbox),
@@ -270,6 +341,11 @@ impl Session {
                 return Ok(None);
             }
         };
+        let generated_name = runner.generated_name;
+        if let Some(operation) = for_retry.filter(|_| client.permissions.has_open_check()) {
+            self.await_permission(HeldRequest::Operation { operation, generated_name }, client, context);
+            return Ok(None);
+        }
         Ok(self.follow(step?))
     }
 
@@ -423,11 +499,17 @@ impl Session {
     ) -> CompletionResult {
         match std::mem::replace(&mut self.activity, Activity::Idle) {
             Activity::Awaiting(pending) => {
-                let mut runner =
-                    OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context };
+                let mut runner = OperationRunner {
+                    session: self.id,
+                    subscriber: &mut self.subscriber,
+                    client,
+                    context,
+                    generated_name: None,
+                };
                 let step = runner.finish(pending, answer)?;
                 return Ok(self.follow(step));
             }
+            Activity::AwaitingPermission(wait) => return self.resume_held(*wait, answer, client, context),
             Activity::Committing { open_answers: 1 }
                 if self.transaction.as_ref().is_some_and(Transaction::is_empty) =>
             {
@@ -456,8 +538,13 @@ impl Session {
         }
     }
 
-    /// Notes a [failure](Session::take_failure) if the session consumes from a queue that its user may no longer read.
-    pub fn check_consumers(&mut self, client: &mut Client) {
+    /// The user's permissions have changed. Notes a [failure](Session::take_failure) if the session consumes from a queue
+    /// that the user may no longer read. As in RabbitMQ, a remote authorizer is not asked about running consumers.
+    pub fn review_permissions(&mut self, client: &mut Client) {
+        self.route_cache.invalidate();
+        if client.permissions.are_remote() {
+            return;
+        }
         let verdict = self.subscriber.queues().try_for_each(|queue| client.permissions.check_queue(Right::Read, queue));
         if let Err(refusal) = verdict {
             self.failure = Some(refusal);
@@ -535,4 +622,8 @@ fn intercept_and_trace(
     if client.is_traced() {
         firehose::trace_publish(message, queues, publisher, client, context);
     }
+}
+
+fn held_bytes(message: &Message) -> usize {
+    message.property_bytes().len() + message.body().len()
 }

@@ -9,6 +9,7 @@ mod consumer;
 mod fan_out;
 mod firehose;
 mod global_prefetch;
+mod held_request;
 mod job;
 mod operation;
 mod operation_runner;

@@ -9,7 +9,7 @@ use crate::message::Message;
 
 /// A session does one operation at a time. Each variant names the [`Completion`] that it ends with, unless that is
 /// [`Completion::Done`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Operation {
     DeclareExchange(ExchangeDeclaration),
     /// Is refused if the exchange does not exist.
@@ -52,7 +52,7 @@ pub enum Operation {
     RollBack,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ExchangeDeclaration {
     pub name: Name,
     /// Such as `topic` or `x-delayed-message`.
@@ -63,7 +63,7 @@ pub struct ExchangeDeclaration {
     pub arguments: TableBuf,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueDeclaration {
     /// If it is empty, the broker chooses a name.
     pub name: Name,
@@ -73,7 +73,7 @@ pub struct QueueDeclaration {
     pub arguments: TableBuf,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BindingRequest {
     pub source: Name,
     pub destination: Destination,

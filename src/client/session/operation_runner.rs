@@ -56,6 +56,8 @@ pub struct OperationRunner<'a, 'b> {
     pub subscriber: &'a mut Subscriber,
     pub client: &'a mut Client,
     pub context: &'a mut ClientContext<'b>,
+    /// The name that the broker has chosen for a queue. An operation that is tried again must keep it.
+    pub generated_name: Option<Name>,
 }
 
 impl OperationRunner<'_, '_> {
@@ -131,7 +133,6 @@ impl OperationRunner<'_, '_> {
         if request.name.starts_with(DIRECT_REPLY_TO) {
             return self.check_reply_queue(&request.name);
         }
-        self.context.settings.quotas.count_declare();
         let queue = QueueDefinition {
             vhost: self.client.vhost().clone(),
             name: self.new_queue_name(&request.name)?,
@@ -141,6 +142,7 @@ impl OperationRunner<'_, '_> {
             arguments: arguments::as_declared(request.arguments.as_table()),
         };
         self.check_right_to_declare(&queue)?;
+        self.context.settings.quotas.count_declare();
         self.context.settings.node_limits.check_queue(&queue, self.context.catalog)?;
         self.propose_queue(queue.into())
     }
@@ -151,7 +153,10 @@ impl OperationRunner<'_, '_> {
             let reason = format!("queue name '{name}' contains reserved prefix 'amq.*'");
             return Err(RefusalKind::AccessRefused.because(reason));
         }
-        Ok(if name.is_empty() { self.context.names.generate("amq.gen-") } else { name })
+        if name.is_empty() {
+            return Ok(self.generated_name.get_or_insert_with(|| self.context.names.generate("amq.gen-")).clone());
+        }
+        Ok(name)
     }
 
     /// Dead-lettering reads from the queue and writes to the exchange in the name of the user who creates the queue.

@@ -35,6 +35,11 @@ impl RouteCache {
         Ok(self.targets.queues())
     }
 
+    /// Makes the next message pass the permissions again.
+    pub fn invalidate(&mut self) {
+        self.catalog_version = None;
+    }
+
     fn route_anew(
         &mut self,
         message: &Message,

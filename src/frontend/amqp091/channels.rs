@@ -287,10 +287,10 @@ impl Channels {
         }
     }
 
-    /// Closes the channels that consume from a queue which their user may no longer read.
-    pub fn review_consumers(&mut self, shared: &mut SharedState) {
+    /// The user's permissions have changed. Closes the channels that consume from a queue which the user may not read.
+    pub fn review_permissions(&mut self, shared: &mut SharedState) {
         for slot in self.slots.values_mut() {
-            slot.channel.session_mut().check_consumers(&mut shared.client);
+            slot.channel.session_mut().review_permissions(&mut shared.client);
             slot.channel.close_if_failed(shared);
         }
     }

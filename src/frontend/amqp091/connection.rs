@@ -16,7 +16,7 @@ use super::handshake::{Handshake, HandshakeFailure, HandshakeProgress};
 use super::heartbeat::Heartbeat;
 use super::phase::ConnectionPhase;
 use super::shared_state::SharedState;
-use crate::auth::Origin;
+use crate::auth::{AcceptedLogin, BackendAnswer, BackendRequest, LoginError, Origin, Principal};
 use crate::client::{
     BlockingChange, Client, ClientContext, ClientKind, Congestion, ConnectionMemory, FirstUse, ShardAffinity,
     ShardPopulation,
@@ -25,6 +25,7 @@ use crate::command::{Pressure, ToSession};
 use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
+use crate::refusal::Refusal;
 
 /// A connection that begins to close does this much work at once, which is usually enough to pause all its consumers.
 const EFFORT_AT_CLOSE: usize = 16;
@@ -45,6 +46,8 @@ pub struct Amqp091Connection {
     deadline: Millis,
     affinity: ShardAffinity,
     is_rationed: bool,
+    /// Whether a back end is checking the token of a `connection.update-secret`.
+    is_refreshing_token: bool,
 }
 
 impl Amqp091Connection {
@@ -62,6 +65,7 @@ impl Amqp091Connection {
             deadline: now + settings.handshake_millis,
             affinity: ShardAffinity::default(),
             is_rationed: false,
+            is_refreshing_token: false,
         }
     }
 
@@ -144,7 +148,7 @@ impl Amqp091Connection {
     pub fn review_access(&mut self, context: &mut ClientContext<'_>) {
         if self.phase.is_open() {
             match self.shared.client.follow_catalog(context.catalog) {
-                Ok(true) => self.channels.review_consumers(&mut self.shared),
+                Ok(true) => self.channels.review_permissions(&mut self.shared),
                 Ok(false) => {}
                 Err(refusal) => self.fail(refusal.into(), context),
             }
@@ -164,8 +168,15 @@ impl Amqp091Connection {
             ConnectionPhase::Open | ConnectionPhase::ClosingChannels(_) | ConnectionPhase::DeletingQueues(_) => {
                 self.heartbeat.tick(context.now, &mut self.shared.output);
                 self.channels.time_out_acks(&mut self.shared, context.now);
+                if self.shared.client.expire_permissions(context.now) {
+                    self.channels.review_permissions(&mut self.shared);
+                }
             }
             _ if context.now < self.deadline => {}
+            ConnectionPhase::AwaitingBackend(_) => {
+                self.log_closing("the handshake timed out while it waited for a back end");
+                self.phase = ConnectionPhase::Gone;
+            }
             ConnectionPhase::Handshake(_) => {
                 self.log_closing("the handshake timed out");
                 self.phase = ConnectionPhase::Gone;
@@ -360,9 +371,7 @@ impl Amqp091Connection {
                 self.close(CloseReason::Requested, context)
             }
             (ConnectionPhase::Open, Method::ConnectionUpdateSecret { secret, .. }) => {
-                let updated = self.shared.client.update_secret(secret, context.catalog);
-                updated.map_err(|refusal| Exception::from(refusal).caused_by(method.id()))?;
-                self.shared.output.method(0, &Method::ConnectionUpdateSecretOk {});
+                self.update_secret(secret, context)?
             }
             (ConnectionPhase::Open, _) => {
                 let reason = format!("unexpected method {} on channel 0", method.name());
@@ -385,9 +394,59 @@ impl Amqp091Connection {
         Ok(())
     }
 
+    fn update_secret(&mut self, secret: &[u8], context: &ClientContext<'_>) -> Result<(), Exception> {
+        if !self.client().has_token() {
+            self.shared.client.update_secret(secret, context.catalog).map_err(refused_secret)?;
+            self.shared.output.method(0, &Method::ConnectionUpdateSecretOk {});
+            return Ok(());
+        }
+        if std::mem::replace(&mut self.is_refreshing_token, true) {
+            return Err(Exception::new(
+                ReplyCode::CommandInvalid,
+                "the last connection.update-secret has no answer yet",
+            ));
+        }
+        // The answer would not find a connection that has migrated.
+        self.affinity.stay();
+        context.settings.login.ask_backends(BackendRequest::RefreshToken(self.client().id(), secret.to_vec()));
+        Ok(())
+    }
+
+    pub fn take_backend_answer(&mut self, answer: BackendAnswer, context: &mut ClientContext<'_>) {
+        match (&mut self.phase, answer) {
+            (ConnectionPhase::AwaitingBackend(handshake), answer) => {
+                let result = handshake.take_answer(answer, &mut self.shared, context);
+                self.phase.set_awaits_backend(false);
+                match result {
+                    Ok(progress) => self.follow_handshake(progress, context.now),
+                    Err(failure) => self.fail_handshake(failure, context),
+                }
+            }
+            (ConnectionPhase::Open, BackendAnswer::Token(outcome)) => self.finish_refresh(outcome, context),
+            // The connection has begun to close meanwhile.
+            _ => {}
+        }
+    }
+
+    fn finish_refresh(&mut self, outcome: Result<AcceptedLogin, LoginError>, context: &mut ClientContext<'_>) {
+        self.is_refreshing_token = false;
+        let login = outcome.map_err(|cause| {
+            tracing::warn!(peer = %self.client().origin().peer, user = ?self.client().user(), "token refused: {cause}");
+            Principal::secret_refusal()
+        });
+        match login.and_then(|login| self.shared.client.refresh_token(login, context.now)) {
+            Ok(()) => {
+                self.shared.output.method(0, &Method::ConnectionUpdateSecretOk {});
+                self.review_access(context);
+            }
+            Err(refusal) => self.fail(refused_secret(refusal), context),
+        }
+    }
+
     fn follow_handshake(&mut self, progress: HandshakeProgress, now: Millis) {
         match progress {
             HandshakeProgress::Continue => {}
+            HandshakeProgress::AskedBackend => self.phase.set_awaits_backend(true),
             HandshakeProgress::Tuned => {
                 self.heartbeat = Heartbeat::new(self.protocol_facts.heartbeat_seconds, now);
                 self.channels.set_channel_max(self.protocol_facts.channel_max);
@@ -426,7 +485,7 @@ impl Amqp091Connection {
 
     pub fn force_close(&mut self, reason: &str, context: &mut ClientContext<'_>) {
         match self.phase {
-            ConnectionPhase::Handshake(_) => self.phase = ConnectionPhase::Gone,
+            ConnectionPhase::Handshake(_) | ConnectionPhase::AwaitingBackend(_) => self.phase = ConnectionPhase::Gone,
             _ => self.fail(Exception::new(ReplyCode::ConnectionForced, reason), context),
         }
     }
@@ -530,6 +589,10 @@ impl Amqp091Connection {
             }
         };
     }
+}
+
+fn refused_secret(refusal: Refusal) -> Exception {
+    Exception::from(refusal).caused_by(Method::ConnectionUpdateSecret { secret: b"", reason: Default::default() }.id())
 }
 
 /// `None` unless the frame publishes, consumes or gets.

@@ -6,9 +6,14 @@ use wire::value::{Table, TableBuf, Value};
 use super::Amqp091Settings;
 use super::exception::Exception;
 use super::shared_state::{Capabilities, SharedState};
-use crate::auth::{CHALLENGE, Credentials, Mechanism, SaslResponse, challenged_password};
+use crate::auth::{
+    AcceptedLogin, BackendAnswer, BackendRequest, CHALLENGE, Credentials, LoginError, LoginProtocol, Mechanism,
+    SaslResponse, challenged_password,
+};
 use crate::client::ClientContext;
 use crate::frontend::ProtocolFacts;
+use crate::id::Name;
+use crate::refusal::Refusal;
 
 /// AMQP 0-9, which differs from 0-9-1 in nothing that matters. RabbitMQ takes it, and refuses 0-8.
 const HEADER_0_9: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
@@ -31,12 +36,16 @@ enum Expected {
     ProtocolHeader,
     StartOk,
     SecureOk { user: Vec<u8> },
+    LoginAnswer { mechanism: Mechanism, claimed_user: String },
     TuneOk,
     Open,
+    VhostAnswer { vhost: Name },
 }
 
 pub enum HandshakeProgress {
     Continue,
+    /// [`Handshake::take_answer`] must come before the next method.
+    AskedBackend,
     /// The [`ProtocolFacts`] now have the negotiated limits.
     Tuned,
     Opened,
@@ -104,20 +113,19 @@ impl Handshake {
                 let mechanism =
                     offered.ok_or_else(|| HandshakeFailure::Silent(format!("unknown mechanism '{name}'")))?;
                 facts.mechanism = Some(mechanism);
-                self.expected = match mechanism.read(response).ok_or_else(malformed_response)? {
-                    SaslResponse::Credentials(credentials) => self.log_in(mechanism, credentials, shared, context)?,
+                match mechanism.read(response).ok_or_else(malformed_response)? {
+                    SaslResponse::Credentials(credentials) => self.log_in(mechanism, credentials, shared, context),
                     SaslResponse::UserOnly(user) => {
                         shared.output.method(0, &Method::ConnectionSecure { challenge: CHALLENGE });
-                        Expected::SecureOk { user: user.to_vec() }
+                        self.expected = Expected::SecureOk { user: user.to_vec() };
+                        Ok(HandshakeProgress::Continue)
                     }
-                };
-                Ok(HandshakeProgress::Continue)
+                }
             }
             (Expected::SecureOk { user }, Method::ConnectionSecureOk { response }) => {
                 let password = challenged_password(response).ok_or_else(malformed_response)?;
-                let credentials = Credentials::Password { user, password };
-                self.expected = self.log_in(Mechanism::RabbitCrDemo, credentials, shared, context)?;
-                Ok(HandshakeProgress::Continue)
+                let credentials = Credentials::Password { user: &user.clone(), password };
+                self.log_in(Mechanism::RabbitCrDemo, credentials, shared, context)
             }
             (Expected::TuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
                 let or_unlimited = |max| if max == 0 { u16::MAX } else { max };
@@ -129,34 +137,83 @@ impl Handshake {
                 Ok(HandshakeProgress::Tuned)
             }
             (Expected::Open, Method::ConnectionOpen { vhost }) => {
-                if let Err(refusal) = shared.client.enter_vhost(vhost.into(), context) {
-                    return Err(HandshakeFailure::Exception(Exception::from(refusal).caused_by(method.id())));
+                let vhost = Name::from(vhost);
+                if shared.client.ask_to_enter(&vhost, context) {
+                    self.expected = Expected::VhostAnswer { vhost };
+                    return Ok(HandshakeProgress::AskedBackend);
                 }
-                shared.output.method(0, &Method::ConnectionOpenOk {});
-                Ok(HandshakeProgress::Opened)
+                open(vhost, shared, context)
             }
             _ => Err(HandshakeFailure::Silent(format!("{} is out of order in the handshake", method.name()))),
         }
     }
 
-    /// Answers with `connection.tune` if the credentials are right.
+    /// Goes on after [`HandshakeProgress::AskedBackend`].
+    pub fn take_answer(
+        &mut self,
+        answer: BackendAnswer,
+        shared: &mut SharedState,
+        context: &ClientContext<'_>,
+    ) -> Result<HandshakeProgress, HandshakeFailure> {
+        match (std::mem::replace(&mut self.expected, Expected::Open), answer) {
+            (Expected::LoginAnswer { mechanism, claimed_user }, BackendAnswer::Login(outcome)) => {
+                let outcome = outcome.and_then(|login| {
+                    context.settings.login.check_origin(&login.principal, shared.client.origin()).map(|()| login)
+                });
+                self.finish_login(outcome, mechanism, &claimed_user, shared, context)
+            }
+            (Expected::VhostAnswer { vhost }, BackendAnswer::Vhost(verdict)) => {
+                verdict.map_err(refused_open)?;
+                shared.client.admit_to(vhost.clone());
+                open(vhost, shared, context)
+            }
+            (expected, answer) => unreachable!("{answer:?} came to a handshake that expects {expected:?}"),
+        }
+    }
+
     fn log_in(
-        &self,
+        &mut self,
         mechanism: Mechanism,
         credentials: Credentials<'_>,
         shared: &mut SharedState,
         context: &ClientContext<'_>,
-    ) -> Result<Expected, HandshakeFailure> {
-        let origin = shared.client.origin();
-        match context.settings.login.log_in(credentials, origin, context.catalog) {
-            Ok(principal) => {
-                shared.client.set_principal(principal);
+    ) -> Result<HandshakeProgress, HandshakeFailure> {
+        let (policy, origin) = (&context.settings.login, shared.client.origin());
+        let claimed_user = credentials.claimed_user(origin);
+        if !policy.uses_backends {
+            let outcome = policy.log_in(credentials, origin, context.catalog).map(AcceptedLogin::from);
+            return self.finish_login(outcome, mechanism, &claimed_user, shared, context);
+        }
+        match credentials.to_request(origin) {
+            Ok(request) => {
+                policy.ask_backends(BackendRequest::LogIn(shared.client.id(), request));
+                self.expected = Expected::LoginAnswer { mechanism, claimed_user };
+                Ok(HandshakeProgress::AskedBackend)
+            }
+            Err(cause) => self.finish_login(Err(cause), mechanism, &claimed_user, shared, context),
+        }
+    }
+
+    /// Answers with `connection.tune` if the credentials were right.
+    fn finish_login(
+        &mut self,
+        outcome: Result<AcceptedLogin, LoginError>,
+        mechanism: Mechanism,
+        claimed_user: &str,
+        shared: &mut SharedState,
+        context: &ClientContext<'_>,
+    ) -> Result<HandshakeProgress, HandshakeFailure> {
+        context.settings.login.attempts.record(LoginProtocol::Amqp091, &outcome);
+        match outcome {
+            Ok(login) => {
+                shared.client.log_in(login, context.now);
                 let Amqp091Settings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = self.settings;
                 shared.output.method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat });
-                Ok(Expected::TuneOk)
+                self.expected = Expected::TuneOk;
+                Ok(HandshakeProgress::Continue)
             }
             Err(cause) => {
-                tracing::warn!(peer = %origin.peer, user = ?credentials.claimed_user(origin), "login refused: {cause}");
+                tracing::warn!(peer = %shared.client.origin().peer, user = ?claimed_user, "login refused: {cause}");
                 if !shared.capabilities.authentication_failure_close {
                     return Err(HandshakeFailure::Silent("login refused".into()));
                 }
@@ -168,6 +225,21 @@ impl Handshake {
             }
         }
     }
+}
+
+/// Answers with `connection.open-ok` if the client may use the vhost.
+fn open(
+    vhost: Name,
+    shared: &mut SharedState,
+    context: &ClientContext<'_>,
+) -> Result<HandshakeProgress, HandshakeFailure> {
+    shared.client.enter_vhost(vhost, context).map_err(refused_open)?;
+    shared.output.method(0, &Method::ConnectionOpenOk {});
+    Ok(HandshakeProgress::Opened)
+}
+
+fn refused_open(refusal: Refusal) -> HandshakeFailure {
+    HandshakeFailure::Exception(Exception::from(refusal).caused_by(Method::ConnectionOpen { vhost: "" }.id()))
 }
 
 fn server_properties(context: &ClientContext<'_>) -> TableBuf {

@@ -6,6 +6,8 @@ use super::handshake::Handshake;
 #[derive(Debug)]
 pub enum ConnectionPhase {
     Handshake(Handshake),
+    /// The handshake goes on when a back end has answered. No frame is read meanwhile.
+    AwaitingBackend(Handshake),
     Open,
     ClosingChannels(CloseReason),
     DeletingQueues(CloseReason),
@@ -24,10 +26,19 @@ impl ConnectionPhase {
         matches!(self, Self::Open)
     }
 
-    /// A connection reads nothing while it closes its channels and deletes its queues.
+    /// Switches between the two phases of the handshake.
+    pub fn set_awaits_backend(&mut self, awaits_backend: bool) {
+        *self = match std::mem::replace(self, Self::Gone) {
+            Self::Handshake(handshake) if awaits_backend => Self::AwaitingBackend(handshake),
+            Self::AwaitingBackend(handshake) if !awaits_backend => Self::Handshake(handshake),
+            other => other,
+        };
+    }
+
+    /// A connection reads nothing while it waits for a back end, closes its channels or deletes its queues.
     #[inline]
     pub fn takes_frames(&self) -> bool {
-        !matches!(self, Self::ClosingChannels(_) | Self::DeletingQueues(_) | Self::Gone)
+        !matches!(self, Self::AwaitingBackend(_) | Self::ClosingChannels(_) | Self::DeletingQueues(_) | Self::Gone)
     }
 
     /// Whether the connection has requeued its deliveries and deleted its exclusive queues.

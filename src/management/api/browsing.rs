@@ -3,7 +3,6 @@
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use crate::auth::Permissions;
 use crate::catalog::Right;
 use crate::id::{Millis, NEVER, QueueHandle};
 use crate::limits;
@@ -21,7 +20,7 @@ const CANCELLED_AT_ONCE: usize = 256;
 
 pub async fn show(call: ApiCall) -> ApiReply {
     let queue = call.queue()?;
-    call.permissions()?.check_queue(Right::Read, &queue.definition.name)?;
+    call.check_permission(|it| it.check_queue(Right::Read, &queue.definition.name)).await?;
     match call.option::<String>("state")?.as_deref() {
         None | Some("ready") => show_page(&call, queue.handle, false).await,
         Some("delayed") => show_page(&call, queue.handle, true).await,
@@ -30,7 +29,7 @@ pub async fn show(call: ApiCall) -> ApiReply {
 }
 
 pub async fn show_delayed(call: ApiCall) -> ApiReply {
-    show_page(&call, delay_queue(&call, Right::Read)?, true).await
+    show_page(&call, delay_queue(&call, Right::Read).await?, true).await
 }
 
 async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiReply {
@@ -74,18 +73,18 @@ async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiRepl
 }
 
 /// The hidden queue in which the delayed exchange of the path keeps its messages.
-fn delay_queue(call: &ApiCall, right: Right) -> Result<QueueHandle> {
-    let catalog = call.node.catalog();
+async fn delay_queue(call: &ApiCall, right: Right) -> Result<QueueHandle> {
     let name = call.name("exchange");
-    let vhost = call.vhost(&catalog)?;
-    let exchange = vhost.topology.find_exchange(name.as_bytes()).ok_or(ApiError::NotFound)?;
-    Permissions::of(&call.caller.principal(), vhost, &catalog)?.check_exchange(right, name.as_bytes())?;
+    call.vhost(&call.node.catalog())?.topology.find_exchange(name.as_bytes()).ok_or(ApiError::NotFound)?;
+    call.check_permission(|it| it.check_exchange(right, name.as_bytes())).await?;
+    let catalog = call.node.catalog();
+    let exchange = call.vhost(&catalog)?.topology.find_exchange(name.as_bytes()).ok_or(ApiError::NotFound)?;
     let not_delayed = || ApiError::bad(format!("{} is not of type x-delayed-message", exchange.definition.resource()));
     Ok(exchange.delay_queue.as_ref().ok_or_else(not_delayed)?.handle)
 }
 
 pub async fn cancel_delayed(call: ApiCall) -> ApiReply {
-    let queue = delay_queue(&call, Right::Configure)?;
+    let queue = delay_queue(&call, Right::Configure).await?;
     call.node.ask(queue.shard, move |shard| shard.queue(queue.id)).await?.ok_or(ApiError::NotFound)?;
     if let Some(id) = call.path_parameter("id") {
         let id: u64 = id.parse().map_err(|_| ApiError::NotFound)?;

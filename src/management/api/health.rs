@@ -35,7 +35,7 @@ pub async fn aliveness(mut call: ApiCall) -> ApiReply {
     call.check_vhost()?;
     // The check runs as the system user. A probe's own user often has no permissions, or has them only for the queue
     // `aliveness-test` that RabbitMQ uses.
-    call.caller = Caller(None);
+    call.caller = Caller::system();
     let mut client = InternalClient::open(&call).await?;
     let name = Name::from(format!("aliveness-test-{:x}", fastrand::u64(..)).as_str());
     let queue = QueueDeclaration { name: name.clone(), exclusive: true, ..Default::default() };
@@ -53,7 +53,7 @@ pub async fn alarms<const OF_ALL_NODES: bool>(call: ApiCall) -> ApiReply {
     let mut alarms: Vec<_> =
         raised.map(|(_, resource)| json!({ "node": call.node.name(), "resource": resource })).collect();
     // Any user may run this check, but only monitoring users may list the nodes, so the system user asks for them.
-    let as_system = ApiCall { caller: Caller(None), ..call };
+    let as_system = ApiCall { caller: Caller::system(), ..call };
     for node in if OF_ALL_NODES { as_system.remote_rows_at(&forwarding::path(&["nodes"])).await } else { Vec::new() } {
         let raised =
             [("mem_alarm", "memory"), ("disk_free_alarm", "disk")].into_iter().filter(|(key, _)| node[key] == true);

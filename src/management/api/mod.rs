@@ -8,6 +8,7 @@ pub mod exchanges;
 pub mod feature_flags;
 pub mod health;
 pub mod limits;
+pub mod logins;
 pub mod messages;
 pub mod nodes;
 pub mod overview;

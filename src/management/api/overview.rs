@@ -166,16 +166,14 @@ pub async fn version(call: ApiCall) -> ApiReply {
 }
 
 pub async fn whoami(call: ApiCall) -> ApiReply {
-    reply(match &call.caller.0 {
-        Some(user) => {
-            let mut shown = json!({ "name": user.name, "tags": user.tags, "is_internal_user": true });
-            if let Some(minutes) = call.node.options.restrictions.login_minutes {
-                shown["login_session_timeout"] = minutes.into();
-            }
-            shown
-        }
-        None => json!({ "name": "", "tags": ["administrator"], "is_internal_user": false }),
-    })
+    let (caller, name) = (&call.caller, call.caller.name());
+    let is_internal = name.is_some() && !caller.principal().is_from_backend();
+    let mut shown =
+        json!({ "name": caller.principal().name(), "tags": caller.tags(), "is_internal_user": is_internal });
+    if let Some(minutes) = name.and(call.node.options.restrictions.login_minutes) {
+        shown["login_session_timeout"] = minutes.into();
+    }
+    reply(shown)
 }
 
 /// An empty list, for RabbitMQ's routes about things that springhare does not have.

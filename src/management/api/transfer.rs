@@ -97,7 +97,7 @@ impl<'a> MessageTransfer<'a> {
     async fn run(mut self) -> ApiReply {
         let call = self.call;
         let mut wanted = self.call.fields()?.count("count")?.unwrap_or(u64::MAX);
-        call.permissions()?.check_exchange(Right::Write, DEFAULT_EXCHANGE.as_bytes())?;
+        call.check_permission(|it| it.check_exchange(Right::Write, DEFAULT_EXCHANGE.as_bytes())).await?;
         match self.transfer(&mut wanted).await {
             Err(error) if self.moved == 0 => return Err(error),
             Err(error) => self.note(error.to_string()),

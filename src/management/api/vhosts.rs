@@ -56,7 +56,7 @@ pub async fn put(call: ApiCall) -> ApiReply {
             true => call.node.options.vhost_defaults.applied_to(vhost, |user| catalog.user(user.as_bytes()).is_some()),
             false => vec![Definition::Vhost(vhost.into())],
         };
-        let creator = call.caller.name().filter(|_| is_new);
+        let creator = call.caller.name().filter(|user| is_new && catalog.user(user.as_bytes()).is_some());
         let permission =
             creator.map(|user| Definition::Permission(Permission::full(name.clone(), user.clone()).into()));
         Ok(definitions.into_iter().chain(permission).map(Change::Put).collect())
