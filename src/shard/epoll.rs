@@ -52,6 +52,8 @@ pub struct Epoll {
     readable: VecDeque<u32>,
     writable: Vec<u32>,
     reads_left: u16,
+    /// Whether the shard has taken every event since the last wait. Those that it has not taken get no second edge.
+    is_drained: bool,
     /// Every read goes into the unused rest of this buffer, so an idle connection holds none.
     buffer: BytesMut,
     recycler: BufferRecycler,
@@ -72,6 +74,7 @@ impl Epoll {
             readable: VecDeque::new(),
             writable: Vec::new(),
             reads_left: 0,
+            is_drained: true,
             buffer: BytesMut::new(),
             recycler: BufferRecycler::new(READS_PER_TURN.into()),
             disk,
@@ -108,9 +111,9 @@ impl Epoll {
         self.disk.start(call, key);
     }
 
-    /// Takes the kernel's reports. Waits up to `timeout` for one, unless a socket can be read already.
+    /// Takes the kernel's reports. Waits up to `timeout` for one, unless there may be events already.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let timeout = if self.readable.is_empty() { timeout } else { Some(Duration::ZERO) };
+        let timeout = if self.is_drained && self.readable.is_empty() { timeout } else { Some(Duration::ZERO) };
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         match epoll::wait(&self.epoll, spare_capacity(&mut self.reports), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -132,6 +135,7 @@ impl Epoll {
             }
         }
         self.reads_left = READS_PER_TURN;
+        self.is_drained = false;
         Ok(())
     }
 
@@ -147,7 +151,9 @@ impl Epoll {
                 return Some(event);
             }
         }
-        self.disk.next_completion().map(|(key, result)| IoEvent::Disk { key, result })
+        let completion = self.disk.next_completion();
+        self.is_drained = completion.is_none();
+        completion.map(|(key, result)| IoEvent::Disk { key, result })
     }
 
     /// Returns `None` if the socket had nothing after all. Its read then stays under way.

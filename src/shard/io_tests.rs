@@ -189,6 +189,18 @@ fn the_errors_of_a_write_and_of_a_sync_are_reported() {
 }
 
 #[test]
+fn a_wait_ends_at_once_if_an_event_has_not_been_taken() {
+    on_each_backend(|backend| {
+        let fd = Arc::new(File::open("/dev/zero").unwrap().into());
+        backend.start_disk(DiskCall { fd, kind: DiskCallKind::Read { offset: 0, length: 1 } }, 7).unwrap();
+        // A shard that is told to stop waits again before it has taken the events of its last turn.
+        backend.wait(None).unwrap();
+        backend.wait(None).unwrap();
+        assert!(matches!(await_event(backend, &[]), IoEvent::Disk { key: 7, result: Ok(_) }));
+    });
+}
+
+#[test]
 fn a_disk_call_that_hangs_holds_up_neither_sockets_nor_other_calls() {
     let (directory, doorbell) = (tempfile::tempdir().unwrap(), Doorbell::new().unwrap());
     let backend = &mut epoll(&doorbell);

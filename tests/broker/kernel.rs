@@ -1,6 +1,5 @@
 //! Kernels and containers that do not give a broker what it needs.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -25,16 +24,16 @@ fn refusal_under(wrapper: &[&str]) -> String {
     start_under(wrapper, "uring").expect_err("the broker started")
 }
 
-/// The cores on which each of the broker's threads may run, by the thread's name.
-fn threads_of(broker: &Broker) -> BTreeMap<String, String> {
+/// The cores on which the broker's oldest thread with such a name may run, or `None` if it has no such thread.
+fn cores_of_thread(broker: &Broker, name_prefix: &str) -> Option<String> {
     let tasks = fs::read_dir(format!("/proc/{}/task", broker.process_id())).unwrap().flatten();
-    let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
-    let field = |status: &str, name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned();
-    statuses.map(|status| (field(&status, "Name:"), field(&status, "Cpus_allowed_list:"))).collect()
+    let mut statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
+    let status = statuses.find(|status| status.starts_with(&format!("Name:\t{name_prefix}")))?;
+    status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).map(String::from)
 }
 
 fn uses_epoll(broker: &Broker) -> bool {
-    threads_of(broker).contains_key("shard-0-epoll")
+    cores_of_thread(broker, "shard-0-epoll").is_some()
 }
 
 fn assert_keeps_a_message(broker: &mut Broker) {
@@ -110,7 +109,7 @@ fn too_little_locked_memory_is_named_unless_the_broker_can_raise_the_limit() {
 #[test]
 fn io_uring_is_the_default_where_it_is_allowed() {
     let broker = Broker::start(1, &[]);
-    assert!(!uses_epoll(&broker) && !broker.log().contains("epoll"), "{:?}", threads_of(&broker));
+    assert!(!uses_epoll(&broker) && !broker.log().contains("epoll"));
 }
 
 #[test]
@@ -153,6 +152,7 @@ fn with_epoll_a_consumer_on_another_shard_that_reads_late_gets_every_message() {
             for _ in 0..12 {
                 publisher.publish("", queue, &body);
             }
+            publisher.flush();
             for _ in 0..12 {
                 assert!(consumer.receive().body == body);
             }
@@ -162,17 +162,14 @@ fn with_epoll_a_consumer_on_another_shard_that_reads_late_gets_every_message() {
 
 #[test]
 fn shards_are_pinned_only_if_the_cores_are_the_brokers_own() {
-    let cores_of_shard = |broker: &Broker| {
-        let threads = threads_of(broker);
-        threads.iter().find(|(name, _)| name.starts_with("shard-0-")).unwrap().1.clone()
-    };
+    let cores_of_shard = |broker: &Broker| cores_of_thread(broker, "shard-0-").unwrap();
     let affinity = sched_getaffinity(None).unwrap();
     let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| affinity.is_set(core)));
     let has_quota = std::thread::available_parallelism().unwrap().get() < cores.len();
     let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
     for io in ["uring", "epoll"] {
         let broker = Broker::start(1, &["--io", io]);
-        let of_process = threads_of(&broker)["springhare"].clone();
+        let of_process = cores_of_thread(&broker, "springhare").unwrap();
         if has_quota || of_process == online.trim() {
             assert_eq!(cores_of_shard(&broker), of_process);
         } else {
