@@ -25,6 +25,10 @@ const LONGEST_TURN_MILLIS: u64 = 10_000;
 /// A write or sync of more than this gets a further millisecond for each `BYTES_PER_MILLI`.
 const ORDINARY_WRITE_BYTES: usize = 16 << 20;
 const BYTES_PER_MILLI: usize = 16 << 10;
+/// A shard copies a message several times in one turn. If bodies may be larger than this, a turn gets a further
+/// millisecond for each `COPIED_BYTES_PER_MILLI`.
+const ORDINARY_BODY_BYTES: u64 = 128 << 20;
+const COPIED_BYTES_PER_MILLI: u64 = 64 << 10;
 
 /// What a shard is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +51,8 @@ impl fmt::Display for StallCause {
 /// What the probes have shown of one shard.
 #[derive(Clone, Copy, Default)]
 struct ShardProgress {
+    /// The part of a turn that does not count as waiting.
+    turn_allowance_millis: u64,
     probed_at: Millis,
     has_open_probe: bool,
     answered_at: Millis,
@@ -58,7 +64,7 @@ struct ShardProgress {
 
 impl ShardProgress {
     fn turn_wait(&self, now: Millis) -> u64 {
-        if self.has_open_probe { now - self.probed_at } else { 0 }
+        if self.has_open_probe { (now - self.probed_at).saturating_sub(self.turn_allowance_millis) } else { 0 }
     }
 
     fn longest_wait(&self, now: Millis) -> (u64, StallCause) {
@@ -80,9 +86,10 @@ pub struct StallDetector {
 }
 
 impl StallDetector {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, largest_body_bytes: u64) -> Self {
+        let turn_allowance_millis = largest_body_bytes.saturating_sub(ORDINARY_BODY_BYTES) / COPIED_BYTES_PER_MILLI;
         Self {
-            shards: vec![ShardProgress::default(); shards],
+            shards: vec![ShardProgress { turn_allowance_millis, ..ShardProgress::default() }; shards],
             clock: 0,
             ticked_at: 0,
             slow_until: 0,
@@ -160,13 +167,14 @@ fn is_majority(peers: impl Iterator<Item = Option<NodeHealth>>, healths: &[NodeH
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::{BODY_BYTES, LARGEST_BODY_BYTES};
 
     const SOUND: [Option<NodeHealth>; 2] = [Some(NodeHealth::Sound); 2];
     const IDLE: DiskActivity = DiskActivity { write: None, write_bytes: 0, read: None };
 
     /// Runs a node of two shards, of which the second answers as `answer` says. Returns when it counts as stalled.
     fn stalls_at(peers: [Option<NodeHealth>; 2], answer: impl Fn(Millis) -> Option<DiskActivity>) -> Option<Millis> {
-        let mut detector = StallDetector::new(2);
+        let mut detector = StallDetector::new(2, BODY_BYTES);
         (0..30_000).step_by(100).find(|now| {
             let health = detector.tick(*now, peers.into_iter());
             while let Some(shard) = detector.next_probe() {
@@ -183,6 +191,17 @@ mod tests {
         assert_eq!(stalls_at(SOUND, |_| None), Some(2000));
         assert_eq!(stalls_at(SOUND, |_| Some(DiskActivity { write: Some(7), ..IDLE })), Some(2100));
         assert_eq!(stalls_at(SOUND, |_| Some(DiskActivity { read: Some(7), ..IDLE })), Some(2100));
+    }
+
+    #[test]
+    fn a_turn_may_take_longer_where_the_largest_messages_are_allowed() {
+        let mut detector = StallDetector::new(1, LARGEST_BODY_BYTES);
+        let stalled_at = (0..30_000).step_by(100).find(|now| {
+            let health = detector.tick(*now, SOUND.into_iter());
+            detector.next_probe();
+            health == NodeHealth::Stalled
+        });
+        assert_eq!(stalled_at, Some(8200));
     }
 
     #[test]
@@ -217,7 +236,7 @@ mod tests {
 
     #[test]
     fn a_stalled_node_takes_part_again_when_the_others_lose_their_majority() {
-        let mut detector = StallDetector::new(1);
+        let mut detector = StallDetector::new(1, BODY_BYTES);
         for now in (0..3000).step_by(100) {
             detector.tick(now, SOUND.into_iter());
             detector.next_probe();
@@ -228,7 +247,7 @@ mod tests {
 
     #[test]
     fn the_time_for_which_the_whole_process_stood_still_does_not_count() {
-        let mut detector = StallDetector::new(1);
+        let mut detector = StallDetector::new(1, BODY_BYTES);
         detector.tick(200, SOUND.into_iter());
         assert_eq!(detector.next_probe(), Some(ShardId(0)));
         assert_eq!(detector.tick(60_000, SOUND.into_iter()), NodeHealth::Sound);

@@ -78,11 +78,12 @@ impl PeerDirectory {
         server: &Server,
         credentials: Arc<PeerCredentials>,
         configured: Vec<(Name, String)>,
+        largest_body_bytes: u64,
     ) -> Arc<Self> {
         let shards = server.handles();
         Arc::new(Self {
             member_identity,
-            watchdog: StallWatchdog::new(shards.clone()),
+            watchdog: StallWatchdog::new(shards.clone(), largest_body_bytes),
             shards,
             progress: watch::Sender::new(StartupProgress::CatchingUp),
             credentials,

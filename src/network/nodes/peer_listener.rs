@@ -107,8 +107,13 @@ impl PeerListener {
         let (outlet, mut events) = mpsc::unbounded_channel();
         let (server, feed, member) = Server::start_member(options, member_directory, &mut identity, &address, outlet)?;
         let member_identity = MemberIdentity { cluster: identity.cluster, name: identity.name, address, member };
-        let directory =
-            PeerDirectory::new(member_identity, &server, self.service.credentials.clone(), self.peers.clone());
+        let directory = PeerDirectory::new(
+            member_identity,
+            &server,
+            self.service.credentials.clone(),
+            self.peers.clone(),
+            options.settings.body_bytes,
+        );
         // A new node's catalog is empty or behind. Any other node's catalog has later members than its identity file.
         let recovered = feed.0.membership().map(|membership| membership.members().clone()).unwrap_or_default();
         let members = if recovered.last >= identity.members.last { recovered } else { identity.members };

@@ -16,8 +16,8 @@ pub struct StallWatchdog {
 }
 
 impl StallWatchdog {
-    pub fn new(shards: ShardHandles) -> Self {
-        Self { detector: Mutex::new(StallDetector::new(shards.shards().count())), shards }
+    pub fn new(shards: ShardHandles, largest_body_bytes: u64) -> Self {
+        Self { detector: Mutex::new(StallDetector::new(shards.shards().count(), largest_body_bytes)), shards }
     }
 
     fn detector(&self) -> MutexGuard<'_, StallDetector> {

@@ -30,7 +30,7 @@ impl Links {
             me,
             boot,
             links: BTreeMap::new(),
-            detector: StallDetector::new(shards),
+            detector: StallDetector::new(shards, springhare::limits::BODY_BYTES),
             health: NodeHealth::Sound,
             unread: Vec::new(),
             mailboxes: (0..shards).map(|_| Vec::new()).collect(),
