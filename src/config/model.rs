@@ -120,7 +120,6 @@ impl Default for Config {
 impl Config {
     /// Works out what follows from several settings, once all have been read.
     pub(super) fn complete(&mut self) -> Result<(), String> {
-        self.place_older_http()?;
         for Sourced { value: address, .. } in &mut self.amqp {
             address.ip = address.ip.or(self.amqp_ip);
         }
@@ -132,7 +131,8 @@ impl Config {
         self.check()
     }
 
-    fn place_older_http(&mut self) -> Result<(), String> {
+    /// Moves the `management.listener` keys to their port. This must be done before any default port is opened.
+    pub(super) fn place_older_http(&mut self) -> Result<(), String> {
         let HttpPorts { ip, port, .. } = std::mem::take(&mut self.older_http);
         let Some(Sourced { source, .. }) = self.older_http_has_tls.take() else {
             self.http.ip = ip.or(self.http.ip.take());

@@ -37,6 +37,7 @@ impl ConfigSources {
             let source = String::from_iter(SETTINGS[*row].flag.iter().flat_map(|flag| ["--", flag.name]));
             reading.take(*row, text, "", &source)?;
         }
+        reading.config.place_older_http()?;
         reading.warnings.extend(environment.complete(&mut reading.config)?);
         reading.config.complete()?;
         if let Some(name) = environment.blank_password().filter(|_| reading.config.admits_others_with_guests_password())
