@@ -87,10 +87,13 @@ export async function create(path, body) {
 /** @type {(authorization: string) => Promise<User & { login_session_timeout?: number }>} */
 const whoami = (authorization) => call("GET", ["whoami"], { headers: { Authorization: authorization } });
 
-/** @param {string} authorization */
-export async function logIn(authorization) {
+/**
+ * @param {string} authorization
+ * @param {import("./sign-on.js").SignOnState} [signOn]
+ */
+export async function logIn(authorization, signOn) {
   const { name, tags, login_session_timeout: minutes } = await whoami(authorization);
-  setSession({ name, tags, authorization, ...(minutes ? { endsAt: Date.now() + minutes * 60_000 } : {}) });
+  setSession({ name, tags, authorization, signOn, ...(minutes ? { endsAt: Date.now() + minutes * 60_000 } : {}) });
 }
 
 /** Reloads the user's tags, and logs out if the credentials are no longer valid. */

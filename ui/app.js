@@ -8,12 +8,18 @@ import { heading } from "./parts/layout.js";
 import { menu } from "./parts/menu.js";
 import { sections } from "./sections.js";
 import { endExpiredSession, session } from "./session.js";
+import { finishSignOn, renewTokenIfDue, signOnSettings } from "./sign-on.js";
 import { applyTheme } from "./theme.js";
 import { login } from "./views/login.js";
 import { Refresher } from "./refresher.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 let refresher = new Refresher();
+
+applyTheme();
+const settings = await signOnSettings();
+/** Why the single sign-on that has just ended has failed. It is shown once. @type {unknown} */
+let signOnError = await finishSignOn(settings).catch((error) => error);
 
 const nowhere = () => [
   heading("No such page"),
@@ -26,7 +32,8 @@ function render() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   if (!session()) {
     document.title = "Log in · springhare";
-    root.replaceChildren(login());
+    root.replaceChildren(login(settings, signOnError));
+    signOnError = undefined;
     root.querySelector("input")?.focus();
     return;
   }
@@ -42,9 +49,9 @@ function render() {
 
 endExpiredSession();
 setInterval(endExpiredSession, 1000);
+setInterval(renewTokenIfDue, 1000);
 addEventListener("hashchange", render);
 addEventListener("session", render);
 addEventListener("keydown", onKey);
-applyTheme();
 render();
 await confirmSession();

@@ -3,7 +3,8 @@
 
 import { utf8Bytes } from "./format.js";
 
-/** @typedef {{ name: string, tags: string[], authorization: string, endsAt?: number }} Session */
+/** @import { SignOnState } from "./sign-on.js" */
+/** @typedef {{ name: string, tags: string[], authorization: string, endsAt?: number, signOn?: SignOnState }} Session */
 
 /** The tags that grant each role. */
 const ROLES = {
@@ -19,11 +20,13 @@ const KEY = `session ${location.pathname}`;
 /** @type {() => Session | null} */
 export const session = () => JSON.parse(sessionStorage.getItem(KEY) ?? "null");
 
+/** Changes the session without redrawing the page. @type {(next: Session | null) => void} */
+export const storeSession = (next) => sessionStorage.setItem(KEY, JSON.stringify(next));
+
 /** @param {Session | null} next */
 export function setSession(next) {
-  const text = JSON.stringify(next);
-  if (text === JSON.stringify(session())) return;
-  sessionStorage.setItem(KEY, text);
+  if (JSON.stringify(next) === JSON.stringify(session())) return;
+  storeSession(next);
   dispatchEvent(new Event("session"));
 }
 

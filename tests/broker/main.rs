@@ -44,6 +44,7 @@ mod kills;
 mod length_limits;
 mod limits;
 mod listeners;
+mod logins;
 mod logs;
 mod message_settings;
 mod ordering;

@@ -23,7 +23,8 @@ export const browser = await chromium.launch({
 });
 
 const data = await mkdtemp(join(tmpdir(), "springhare-page-"));
-const program = process.env.SPRINGHARE ?? fileURLToPath(new URL("../../target/debug/springhare", import.meta.url));
+export const program =
+  process.env.SPRINGHARE ?? fileURLToPath(new URL("../../target/debug/springhare", import.meta.url));
 const cluster = fileURLToPath(new URL("../../scripts/cluster", import.meta.url));
 const [command, ...options] = process.argv[1].endsWith("cluster.test.js")
   ? [cluster, "--binary", program, "--port", "0", "--dir", data]

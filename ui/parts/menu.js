@@ -2,7 +2,8 @@
 
 import { address } from "../address.js";
 import { h } from "../dom.js";
-import { session, setSession } from "../session.js";
+import { session } from "../session.js";
+import { logOut } from "../sign-on.js";
 import { switchTheme } from "../theme.js";
 import { button } from "./layout.js";
 
@@ -33,7 +34,7 @@ export function menu(sections, current) {
       {},
       h("span", { class: "quiet" }, session()?.name),
       button("Theme", switchTheme),
-      button("Log out", () => setSession(null)),
+      button("Log out", logOut),
     ),
   );
 }
