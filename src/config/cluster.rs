@@ -87,7 +87,7 @@ impl ClusterConfig {
                 "the settings of a cluster need --cluster, the address at which this node listens for the others"
             }
             (_, None) if self.cookie.is_none() => {
-                "a cluster needs a secret: give --cluster-secret-file, or RABBITMQ_ERLANG_COOKIE"
+                "a cluster needs --cluster-secret-file, or else RABBITMQ_ERLANG_COOKIE"
             }
             _ if has_sync_interval => {
                 "--cluster cannot be used with --sync-interval: a replica must sync what it vouches for"

@@ -47,6 +47,8 @@ pub struct RabbitMqServer {
     etc: PathBuf,
     home: PathBuf,
     logs: PathBuf,
+    /// Whether the operator has set [`LOOPBACK_GUEST`].
+    has_choice_for_guest: bool,
 }
 
 impl RabbitMqServer {
@@ -55,10 +57,11 @@ impl RabbitMqServer {
         let prefix = environment.text("SYS_PREFIX")?.unwrap_or_default();
         let [etc, home, logs] =
             ["etc", "var/lib", "var/log"].map(|it| PathBuf::from(format!("{prefix}/{it}/rabbitmq")));
-        let server = Self { etc, home, logs };
+        let mut server = Self { etc, home, logs, has_choice_for_guest: false };
         for (name, value) in env_file::read(&server.file(environment, CONF_ENV_FILE, "rabbitmq-env.conf")?)? {
             environment.set_default(&name, &value);
         }
+        server.has_choice_for_guest = environment.text(LOOPBACK_GUEST)?.is_some();
         // A data directory that was made elsewhere may have a user `guest` whom other hosts were never meant to use.
         environment.set_default(LOOPBACK_GUEST, if server.home_is_data_dir() { "true" } else { "false" });
         Ok(server)
@@ -164,6 +167,7 @@ impl RabbitMqServer {
         open(plugins::MANAGEMENT, &mut config.http, &config.https, 15672);
         open(plugins::PROMETHEUS, &mut config.metrics, &config.secure_metrics, 15692);
 
+        self.check_guest(environment, config)?;
         let mut warnings = enabled.check()?;
         for word in log_words(environment)?.filter(|word| log_level(word).is_none()) {
             warnings.push(format!("RABBITMQ_LOG: {word} has no effect: only a level for the whole log counts"));
@@ -180,6 +184,21 @@ impl RabbitMqServer {
                 .push("other hosts may log in as guest; outside of tests, set default_user and default_pass".into());
         }
         Ok(warnings)
+    }
+
+    /// The image's default must not open the `guest` of a data directory that the operator has brought.
+    fn check_guest(&self, environment: &Environment, config: &Config) -> Result<(), String> {
+        let is_open = !config.clients.login.loopback_users.contains(&"guest".into());
+        if is_open
+            && !self.has_choice_for_guest
+            && config.data_dir != self.data_dir(environment, &node_name(environment)?)?
+        {
+            return Err(format!(
+                "data_dir is set, and its user guest could log in from other hosts; set the variable {LOOPBACK_GUEST} \
+                 to true to prevent that, or to false to allow it"
+            ));
+        }
+        Ok(())
     }
 
     fn directories_with_rabbitmq_data(&self, environment: &Environment) -> Result<Vec<PathBuf>, String> {

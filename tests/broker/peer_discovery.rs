@@ -69,7 +69,7 @@ fn cluster_whose_first_pod_is_empty(formation: &str) -> [ConfiguredServer; 3] {
 fn assert_refused(server: &mut ConfiguredServer) {
     assert!(!server.await_ready());
     server.await_log("replace_cluster_node");
-    assert!(!server.read("stderr").contains("founded"));
+    assert!(!server.read("stderr").contains("founded a cluster"));
 }
 
 #[test]

@@ -95,6 +95,17 @@ fn the_data_is_in_a_directory_of_its_own_and_rabbitmqs_is_named() {
 }
 
 #[test]
+fn the_default_for_guest_does_not_reach_a_data_directory_that_the_operator_has_brought() {
+    let defaults = ("etc/rabbitmq/conf.d/10-defaults.conf", "loopback_users.guest = $(SPRINGHARE_LOOPBACK_GUEST)");
+    let is_local =
+        |file, variables| read(&[defaults, file], variables).map(|it| !it.0.clients.login.loopback_users.is_empty());
+    assert_eq!(is_local((CONF, ""), &[]), Ok(false));
+    assert_eq!(is_local(("var/lib/rabbitmq/format", ""), &[]), Ok(true));
+    assert!(is_local((CONF, "data_dir = /data"), &[]).unwrap_err().contains("SPRINGHARE_LOOPBACK_GUEST"));
+    assert_eq!(is_local((CONF, "data_dir = /data"), &[("SPRINGHARE_LOOPBACK_GUEST", "true")]), Ok(true));
+}
+
+#[test]
 fn the_cookie_is_the_secret_of_the_cluster() {
     let files = [
         (CONF, "cluster_formation.classic_config.nodes.1 = rabbit@b"),
