@@ -71,6 +71,12 @@ pub const LARGE_REQUEST_BYTES: usize = 32 << 20;
 pub const REQUEST_BYTES: usize = 128 << 10;
 /// An HTTP reply that shows or takes messages adds no further message once their bodies exceed this.
 pub const SHOWN_BODY_BYTES: usize = 64 << 20;
+/// The most steps in one range of samples, such as `lengths_age` divided by `lengths_incr`.
+pub const SAMPLE_STEPS: u32 = 500;
+/// The most steps that one node computes for all objects of a list together. Beyond this the steps become longer.
+pub const SAMPLES_PER_LIST: usize = 100_000;
+/// The memory for the past samples of one kind of object, such as all queues. Beyond this they become coarser.
+pub const HISTORY_BYTES: usize = 16 << 20;
 /// The time allowed for the PROXY header, and again for the TLS handshake.
 pub const TLS_HANDSHAKE_MILLIS: u64 = 5000;
 /// How many connections of one port may be in the PROXY header or the TLS handshake. More wait to be accepted.

@@ -1,8 +1,14 @@
 //! Counters and histograms. Only one shard writes each counter, so counting is a plain addition.
 
+mod disk_usage;
+mod shard_counters;
+
 use std::ops;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use disk_usage::{DiskUsage, DiskWork};
+pub use shard_counters::{BODY_SIZE_BOUNDS, CountedQueueType, ShardCounters, ShardTraffic};
 
 /// An event in the life of a message that is counted, as in RabbitMQ's `message_stats`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +50,10 @@ impl Traffic {
     pub fn count(&mut self, stat: Stat, times: u64) {
         self.0[stat as usize] += times;
     }
+
+    pub fn counts_mut(&mut self) -> &mut [u64] {
+        &mut self.0
+    }
 }
 
 impl ops::Index<Stat> for Traffic {
@@ -62,20 +72,50 @@ impl ops::Add for Traffic {
     }
 }
 
-/// [`Traffic`] that several sessions of one shard count into. The counters are atomic only so that they can be made on
-/// another thread before the shard starts.
+/// A count that several sessions of one shard add to. It is atomic only so that it can be made on another thread
+/// before the shard starts.
+#[derive(Debug, Default)]
+struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    fn add(&self, amount: u64) {
+        self.0.store(self.read() + amount, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn read(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A [`Counter`] for each [`Stat`].
+#[derive(Debug, Default)]
+struct TrafficCounters([Counter; STATS]);
+
+impl TrafficCounters {
+    #[inline]
+    fn count(&self, stat: Stat, times: u64) {
+        self.0[stat as usize].add(times);
+    }
+
+    fn read(&self) -> Traffic {
+        Traffic(self.0.each_ref().map(Counter::read))
+    }
+}
+
+/// [`Traffic`] that several sessions of one shard count into.
 #[derive(Clone, Debug, Default)]
-pub struct SharedTraffic(Arc<[AtomicU64; STATS]>);
+pub struct SharedTraffic(Arc<TrafficCounters>);
 
 impl SharedTraffic {
     #[inline]
     pub fn count(&self, stat: Stat, times: u64) {
-        let count = &self.0[stat as usize];
-        count.store(count.load(Ordering::Relaxed) + times, Ordering::Relaxed);
+        self.0.count(stat, times);
     }
 
     pub fn read(&self) -> Traffic {
-        Traffic(std::array::from_fn(|index| self.0[index].load(Ordering::Relaxed)))
+        self.0.read()
     }
 
     /// Makes this handle count into the same counters as `other`.
@@ -87,22 +127,33 @@ impl SharedTraffic {
     }
 }
 
-/// Counts each event both for a session and for its vhost.
-#[derive(Debug)]
+/// Counts each event for a session, for its vhost and for its shard.
+#[derive(Clone, Debug)]
 pub struct Meter {
     pub own: Traffic,
     vhost: SharedTraffic,
+    shard: Arc<ShardCounters>,
 }
 
 impl Meter {
-    pub fn new(vhost: SharedTraffic) -> Self {
-        Self { own: Traffic::default(), vhost }
+    pub fn new(vhost: &SharedTraffic, shard: &Arc<ShardCounters>) -> Self {
+        Self { own: Traffic::default(), vhost: vhost.clone(), shard: shard.clone() }
     }
 
+    /// Counts an event of publishing.
     #[inline]
     pub fn count(&mut self, stat: Stat, times: u64) {
         self.own.count(stat, times);
         self.vhost.count(stat, times);
+        self.shard.count_published(stat, times);
+    }
+
+    /// Counts an event of consuming from a queue of this type.
+    #[inline]
+    pub fn count_from(&mut self, queue_type: CountedQueueType, stat: Stat, times: u64) {
+        self.own.count(stat, times);
+        self.vhost.count(stat, times);
+        self.shard.count_consumed(queue_type, stat, times);
     }
 }
 
@@ -128,9 +179,10 @@ impl Histogram {
 
     /// An upper bound for this `share` of the values that have been recorded since `before`. `None` if there are none.
     pub fn percentile_since(&self, before: &Self, share: f64) -> Option<u64> {
-        let mut missing = ((self.count() - before.count()) as f64 * share).ceil() as u64;
+        let recent = |bucket: usize| self.buckets[bucket].saturating_sub(before.buckets[bucket]);
+        let mut missing = ((0..self.buckets.len()).map(recent).sum::<u64>() as f64 * share).ceil() as u64;
         let covers = |bucket: &usize| {
-            let count = self.buckets[*bucket] - before.buckets[*bucket];
+            let count = recent(*bucket);
             missing = missing.saturating_sub(count);
             count > 0 && missing == 0
         };

@@ -16,6 +16,7 @@ use crate::queue::{
     MessageSequence, PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics,
 };
 use crate::refusal::Refusal;
+use crate::statistics::ShardTraffic;
 
 /// How many queues or connections one call looks at.
 const PAGE_SIZE: usize = 512;
@@ -27,7 +28,10 @@ pub type FactsPage<T> = (Vec<T>, Option<usize>);
 #[derive(Clone, Copy, Debug)]
 pub struct ShardFacts {
     pub statistics: StorageStatistics,
+    pub traffic: ShardTraffic,
     pub message_bytes: usize,
+    /// What connections hold of unfinished input and unsent output.
+    pub connection_bytes: usize,
     pub memory_alarm: bool,
     pub disk_alarm: bool,
 }
@@ -70,7 +74,9 @@ impl<'a> Operator<'a> {
         let storage = &self.broker.queues.storage;
         ShardFacts {
             statistics: storage.statistics,
+            traffic: self.broker.resources.counters.read(),
             message_bytes: storage.memory.resident_bytes(),
+            connection_bytes: self.broker.connections.held_bytes(),
             memory_alarm: storage.memory.is_exhausted(),
             disk_alarm: self.broker.queues.throttle.disk_is_short() || storage.store.is_failing(),
         }

@@ -26,6 +26,7 @@ use crate::frontend::{Connection, SocketConnection};
 use crate::id::{ConnectionId, Millis, ShardId};
 use crate::queue::{MessageMemory, ShardStorage};
 use crate::refusal::Refusal;
+use crate::statistics::{DiskWork, ShardCounters};
 use crate::store::Store;
 
 /// A read below this size is a [`ShortRead`].
@@ -47,6 +48,7 @@ struct ShortRead {
 pub(super) struct ShardResources {
     pub catalog: Catalog,
     pub outbox: Outbox,
+    pub counters: Arc<ShardCounters>,
     names: NameGenerator,
     settings: Arc<ClientSettings>,
     now: Millis,
@@ -56,8 +58,8 @@ pub(super) struct ShardResources {
 impl ShardResources {
     #[inline]
     pub fn context(&mut self) -> ClientContext<'_> {
-        let Self { catalog, outbox, names, settings, now, wall_offset } = self;
-        ClientContext { catalog, outbox, names, settings, now: *now, wall_offset: *wall_offset }
+        let Self { catalog, outbox, counters, names, settings, now, wall_offset } = self;
+        ClientContext { catalog, outbox, counters, names, settings, now: *now, wall_offset: *wall_offset }
     }
 
     /// The parts of the shard that the cluster's code works on.
@@ -113,8 +115,15 @@ impl Broker {
         let mut names =
             if recovered_member.is_some() { NameGenerator::for_cluster(seed) } else { NameGenerator::new(seed) };
         let recovered_member = recovered_member.map(|recovered_member| (recovered_member, names.serial()));
-        let mut resources =
-            ShardResources { catalog, outbox: Outbox::new(shards), names, settings, now, wall_offset: 0 };
+        let mut resources = ShardResources {
+            catalog,
+            outbox: Outbox::new(shards),
+            counters: Arc::default(),
+            names,
+            settings,
+            now,
+            wall_offset: 0,
+        };
         let cluster_access = &mut resources.cluster_access(&mut queues);
         let cluster = recovered_member.map(|(recovered_member, seed)| {
             ClusterShard::new(recovered_member, shard, memory_bytes, seed, cluster_access).into()
@@ -151,9 +160,9 @@ impl Broker {
         Operator::new(self)
     }
 
-    /// Records how long a sync of the log took.
-    pub fn note_sync(&mut self, micros: u64) {
-        self.queues.storage.statistics.sync_micros.record(micros);
+    /// Records how long a read, a write or a sync of the log took.
+    pub fn note_disk_work(&mut self, work: DiskWork, micros: u64) {
+        self.queues.storage.statistics.record_disk_work(work, micros);
     }
 
     /// Adds a new AMQP 0-9-1 connection, and returns its slot.

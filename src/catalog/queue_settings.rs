@@ -5,6 +5,7 @@ use wire::value::Value;
 use super::arguments::{self, Argument};
 use super::{EffectivePolicies, QueueDefinition};
 use crate::message::Message;
+use crate::statistics::CountedQueueType;
 
 /// A quorum queue's delivery limit, unless it is given one.
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
@@ -25,6 +26,13 @@ impl QueueKind {
     /// Parses one of the types that a client can ask for.
     pub fn parse(name: &str) -> Option<Self> {
         [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn counted_as(self) -> CountedQueueType {
+        match self {
+            Self::Classic | Self::Delay => CountedQueueType::Classic,
+            Self::Quorum => CountedQueueType::Quorum,
+        }
     }
 
     pub fn name(self) -> &'static str {

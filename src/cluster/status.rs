@@ -1,6 +1,6 @@
 //! What an operator is shown of the cluster, as one node sees it.
 
-use crate::id::{NodeId, QueueId};
+use crate::id::{Millis, NodeId, QueueId};
 
 /// The state of one Raft group, as one of its replicas sees it.
 #[derive(Clone, Debug)]
@@ -9,7 +9,16 @@ pub struct GroupFacts {
     pub leader: Option<NodeId>,
     pub term: u64,
     pub last_index: u64,
+    /// The last entry that this replica has synced.
+    pub last_written_index: u64,
     pub commit_index: u64,
+    pub applied_index: u64,
+    /// The last entry that the base of the Raft log covers.
+    pub snapshot_index: u64,
+    /// How long a recent entry took from its append to its commit. It is 0 unless this replica leads.
+    pub commit_latency: Millis,
+    /// The memory that the entries of the Raft log take.
+    pub log_bytes: usize,
     /// All replicas of the group, this node's included.
     pub peers: Vec<PeerFacts>,
 }

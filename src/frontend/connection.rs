@@ -23,6 +23,9 @@ pub struct ConnectionFacts {
     pub protocol: ProtocolFacts,
     pub received_bytes: u64,
     pub sent_bytes: u64,
+    /// How many reads and writes of the socket have carried those bytes.
+    pub reads: u64,
+    pub writes: u64,
     pub unsent_bytes: usize,
 }
 

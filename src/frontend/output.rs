@@ -20,6 +20,7 @@ pub struct SocketOutput {
     bodies: VecDeque<(usize, Bytes)>,
     body_bytes: usize,
     total_sent: u64,
+    writes: u64,
     /// From this length on, the output is congested.
     share_bytes: usize,
     is_broken: bool,
@@ -33,6 +34,7 @@ impl Default for SocketOutput {
             bodies: VecDeque::new(),
             body_bytes: 0,
             total_sent: 0,
+            writes: 0,
             share_bytes: limits::CONGESTED_BYTES,
             is_broken: false,
         }
@@ -43,6 +45,11 @@ impl SocketOutput {
     #[inline]
     pub fn len(&self) -> usize {
         self.buffer.len() - self.sent + self.body_bytes
+    }
+
+    /// How often the socket has taken bytes.
+    pub fn writes(&self) -> u64 {
+        self.writes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,6 +68,7 @@ impl SocketOutput {
     pub fn advance(&mut self, mut count: usize) {
         debug_assert!(count <= self.len());
         self.total_sent += count as u64;
+        self.writes += 1;
         while let Some((offset, body)) = self.bodies.front_mut()
             && count > *offset - self.sent
         {
@@ -86,7 +94,7 @@ impl SocketOutput {
 
     /// The socket takes nothing more. What waits is dropped, and the output stays congested for good.
     pub fn discard(&mut self) {
-        *self = Self { is_broken: true, total_sent: self.total_sent, ..Self::default() };
+        *self = Self { is_broken: true, total_sent: self.total_sent, writes: self.writes, ..Self::default() };
     }
 
     /// For appending small pieces.

@@ -1,4 +1,4 @@
-//! Collects figures from all shards. Each collection also serves as a sample from which rates are computed.
+//! Collects figures from all shards. Each collection also serves as a sample for rates and charts.
 
 use std::hash::Hash;
 use std::net::SocketAddr;
@@ -9,8 +9,11 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Result;
+use super::head_timestamps::KnownHeads;
+use super::history::{SampleHistory, Sampled};
 use super::managed_node::ManagedNode;
-use super::trend::SampleHistory;
+use super::node_sample::{NodeSample, ShardSample};
+use super::process_usage::ProcessUsage;
 use crate::broker::ShardFacts;
 use crate::catalog::Vhost;
 use crate::client::Quota;
@@ -39,6 +42,17 @@ impl ops::Add for QueueDepth {
         Self { ready: self.ready + other.ready, unacked: self.unacked + other.unacked }
     }
 }
+
+impl Sampled for QueueDepth {
+    const GAUGES: usize = 2;
+
+    fn numbers(&mut self) -> impl Iterator<Item = &mut u64> {
+        [&mut self.ready, &mut self.unacked].into_iter()
+    }
+}
+
+/// The bytes received and the bytes sent.
+pub type TransferredBytes = [u64; 2];
 
 /// The name of each churn counter in the API and in the metrics.
 pub const CHURN_NAMES: [(&str, &str); 7] = [
@@ -73,12 +87,47 @@ impl ConnectionKey {
 pub struct Histories {
     pub queues: SampleHistory<QueueId, (QueueDepth, Traffic)>,
     pub vhost_depths: SampleHistory<Name, QueueDepth>,
-    /// The bytes received and sent.
-    pub connections: SampleHistory<ConnectionKey, [u64; 2]>,
+    pub connections: SampleHistory<ConnectionKey, TransferredBytes>,
+    /// These samples are always taken together with those of the connections.
+    pub vhost_bytes: SampleHistory<Name, TransferredBytes>,
     pub channels: SampleHistory<SessionId, Traffic>,
     pub sites: SampleHistory<TrafficScope, Traffic>,
     pub churn: SampleHistory<(), [u64; CHURN_NAMES.len()]>,
-    pub shards: SampleHistory<ShardId, (Duration, StorageStatistics)>,
+    pub shards: SampleHistory<ShardId, ShardSample>,
+    pub resources: SampleHistory<(), NodeSample>,
+    pub heads: KnownHeads,
+}
+
+impl Histories {
+    /// About how much memory the samples take, apart from the few of the node itself.
+    pub fn bytes(&self) -> usize {
+        let of_vhosts = self.vhost_depths.bytes() + self.vhost_bytes.bytes() + self.sites.bytes();
+        of_vhosts + self.queues.bytes() + self.connections.bytes() + self.channels.bytes() + self.shards.bytes()
+    }
+
+    pub fn forget_past(&mut self) {
+        self.queues.forget_past();
+        self.vhost_depths.forget_past();
+        self.connections.forget_past();
+        self.vhost_bytes.forget_past();
+        self.channels.forget_past();
+        self.sites.forget_past();
+        self.churn.forget_past();
+        self.shards.forget_past();
+        self.resources.forget_past();
+    }
+
+    /// What the connections of each vhost have transferred. A closed connection counts as of its last sample.
+    pub fn bytes_by_vhost(&self, connections: &[ConnectionFacts]) -> HashMap<Name, TransferredBytes> {
+        let mut totals = self.vhost_bytes.latest().clone();
+        for connection in connections {
+            let [received, sent] = self.connections.latest().get(&ConnectionKey::of(connection)).unwrap_or(&[0; 2]);
+            let total = totals.entry(connection.client.vhost.clone()).or_default();
+            total[0] += connection.received_bytes.saturating_sub(*received);
+            total[1] += connection.sent_bytes.saturating_sub(*sent);
+        }
+        totals
+    }
 }
 
 /// One shard's figures, with the CPU time of its thread.
@@ -89,12 +138,13 @@ pub struct ShardFigures {
 }
 
 impl ShardFigures {
-    pub fn sum(statistics: impl Iterator<Item = StorageStatistics>) -> StorageStatistics {
-        statistics.fold(StorageStatistics::default(), |sum, it| StorageStatistics {
-            wait_millis: sum.wait_millis + it.wait_millis,
-            sync_micros: sum.sync_micros + it.sync_micros,
-            deaths: std::array::from_fn(|reason| sum.deaths[reason] + it.deaths[reason]),
-        })
+    pub fn statistics(shards: &[Self]) -> StorageStatistics {
+        shards.iter().fold(StorageStatistics::default(), |sum, it| sum + it.facts.statistics)
+    }
+
+    pub fn sample(&self) -> ShardSample {
+        let StorageStatistics { wait_millis, sync_micros, .. } = self.facts.statistics;
+        ShardSample { cpu_micros: self.cpu_time.as_micros() as u64, wait_millis, sync_micros }
     }
 
     /// Whether any shard has a memory alarm, and whether any has a disk alarm.
@@ -116,7 +166,7 @@ impl ManagedNode {
     pub(super) async fn depths(&self) -> Result<HashMap<Name, QueueDepth>> {
         let mut queues = HashMap::default();
         let mut vhosts = HashMap::<_, QueueDepth>::default();
-        queues.reserve(self.histories().queues.len());
+        queues.reserve(self.histories().queues.latest().len());
         let take = |QueueSample { id, ready, unacked, traffic, vhost }| {
             let depth = QueueDepth { ready, unacked };
             queues.insert(id, (depth, traffic));
@@ -126,8 +176,11 @@ impl ManagedNode {
         };
         self.visit(|shard, from| shard.samples(from), take).await?;
         let mut histories = self.histories();
-        histories.queues.record_with(|| queues);
-        histories.vhost_depths.record_with(|| vhosts.clone());
+        histories.heads.retain(|id, _| queues.contains_key(id));
+        if histories.queues.takes_sample() {
+            histories.queues.push(queues);
+        }
+        histories.vhost_depths.record(vhosts.iter().map(|(vhost, depth)| (vhost.clone(), *depth)));
         Ok(vhosts)
     }
 
@@ -141,12 +194,22 @@ impl ManagedNode {
         for connection in &mut connections {
             connection.client.sessions.sort_by_key(|channel| channel.id.number);
         }
-        let mut histories = self.histories();
-        histories
-            .connections
-            .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
-        histories.channels.record(connections.iter().flat_map(|it| &it.client.sessions).map(|it| (it.id, it.traffic)));
+        self.sample_connections(&connections);
         Ok(connections)
+    }
+
+    fn sample_connections(&self, connections: &[ConnectionFacts]) {
+        let catalog = self.catalog();
+        let mut histories = self.histories();
+        if histories.connections.takes_sample() {
+            let mut by_vhost = histories.bytes_by_vhost(connections);
+            by_vhost.retain(|vhost, _| catalog.vhost(vhost).is_ok());
+            histories.vhost_bytes.push(by_vhost);
+            histories
+                .connections
+                .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
+        }
+        histories.channels.record(connections.iter().flat_map(|it| &it.client.sessions).map(|it| (it.id, it.traffic)));
     }
 
     /// The traffic of each vhost and exchange that has had any.
@@ -165,8 +228,26 @@ impl ManagedNode {
             let figures = self.ask(id, move |shard| ShardFigures { id, cpu_time: cpu_time(), facts: shard.shard() });
             shards.push(figures.await?);
         }
-        self.histories().shards.record(shards.iter().map(|it| (it.id, (it.cpu_time, it.facts.statistics))));
+        self.histories().shards.record(shards.iter().map(|it| (it.id, it.sample())));
         Ok(shards)
+    }
+
+    pub(super) fn resources(&self, shards: &[ShardFigures]) -> NodeSample {
+        let process = ProcessUsage::measure(&self.options.data_dir);
+        let statistics = ShardFigures::statistics(shards);
+        let sample = NodeSample {
+            resident_bytes: process.resident_bytes,
+            descriptors: process.descriptors,
+            sockets: self.options.settings.quotas.churn(Quota::VhostConnections).open(),
+            free_disk_bytes: process.free_disk_bytes,
+            reads: statistics.reads,
+            writes: statistics.writes,
+            syncs: statistics.syncs(),
+            messages_read: statistics.messages_read,
+            messages_written: statistics.messages_written,
+        };
+        self.histories().resources.record([((), sample)]);
+        sample
     }
 
     /// The churn counters, in the order of [`CHURN_NAMES`].
@@ -183,7 +264,7 @@ impl ManagedNode {
             queues.closed,
             quotas.declares(),
         ];
-        self.histories().churn.record([((), churn)].into_iter());
+        self.histories().churn.record([((), churn)]);
         churn
     }
 
@@ -198,8 +279,8 @@ impl ManagedNode {
         if self.histories().sites.is_stale() {
             self.traffic().await?;
         }
-        if self.histories().shards.is_stale() {
-            self.shards().await?;
+        if self.histories().resources.is_stale() {
+            self.resources(&self.shards().await?);
         }
         Ok(())
     }

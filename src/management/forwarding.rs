@@ -17,7 +17,7 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::call::ApiCall;
@@ -123,34 +123,5 @@ impl ApiCall {
             if self.is_forwarded() { Vec::new() } else { self.ask_others(method, &self.uri.to_string()).await };
         let (status, body) = answers.into_iter().find(|(status, _)| *status != StatusCode::NOT_FOUND)?;
         Some((StatusCode::from_u16(status).ok()?, [(CONTENT_TYPE, "application/json")], body).into_response())
-    }
-
-    /// Adds the other nodes' message counts to the rows of vhosts or exchanges.
-    pub async fn add_remote_figures(&self, rows: &mut [Value]) {
-        let key = |row: &Value| [&row["vhost"], &row["name"]].map(Value::to_string);
-        let others = self.remote_rows().await;
-        let places = foldhash::HashMap::from_iter(rows.iter().take_while(|_| !others.is_empty()).map(key).zip(0..));
-        for (other, place) in others.iter().filter_map(|other| Some((other, *places.get(&key(other))?))) {
-            let figures = other.as_object().into_iter().flatten();
-            for (name, figure) in figures.filter(|(name, _)| name.starts_with("message") || *name == "cluster_state") {
-                add(&mut rows[place][name], figure);
-            }
-        }
-    }
-}
-
-/// Sums numbers and joins lists, at any depth.
-pub fn add(sum: &mut Value, part: &Value) {
-    match (&mut *sum, part) {
-        (Value::Object(_), Value::Object(parts)) => parts.iter().for_each(|(name, part)| add(&mut sum[name], part)),
-        (Value::Array(items), Value::Array(more)) => items.extend_from_slice(more),
-        (Value::Number(one), Value::Number(other)) => {
-            *sum = match one.as_u64().zip(other.as_u64()) {
-                Some((one, other)) => json!(one + other),
-                None => json!(one.as_f64().unwrap_or_default() + other.as_f64().unwrap_or_default()),
-            }
-        }
-        (Value::Null, _) => *sum = part.clone(),
-        _ => {}
     }
 }

@@ -6,6 +6,7 @@ use axum::http::Method;
 
 use super::api::logins;
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
+use super::api::{cluster_health, memory, quorum_status};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{users, vhosts};
 use super::backup;
@@ -29,7 +30,7 @@ pub struct ApiRoute {
 
 impl ApiRoute {
     pub fn body_limit_bytes(&self) -> usize {
-        let is_large = self.path.ends_with("/publish") || self.path.starts_with("/api/definitions");
+        let is_large = ["/publish", "/definitions", "/all-configuration"].iter().any(|part| self.path.contains(part));
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
     }
 
@@ -77,13 +78,19 @@ pub fn routes() -> Vec<ApiRoute> {
         DELETE Monitoring logins::reset_attempts: "auth/attempts/{node}";
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
+        GET Monitoring memory::absolute: "nodes/{node}/memory";
+        GET Monitoring memory::relative: "nodes/{node}/memory/relative";
+        DELETE Administrator nodes::reset_samples: "reset" "reset/{node}";
         DELETE Administrator nodes::remove: "nodes/{node}", only [] [];
         POST Administrator nodes::allow_replacement: "nodes/{node}/replace", only [] [];
         PUT Administrator nodes::drain::<true>: "nodes/{node}/drain", only [] [];
         DELETE Administrator nodes::drain::<false>: "nodes/{node}/drain", only [] [];
         GET Management feature_flags::list: "feature-flags";
         PUT Administrator feature_flags::enable: "feature-flags/{name}/enable";
-        GET Management overview::nothing: "deprecated-features" "deprecated-features/used" "extensions";
+        GET Management feature_flags::deprecated: "deprecated-features";
+        GET Management feature_flags::deprecated_in_use: "deprecated-features/used";
+        GET Management overview::nothing: "extensions";
+        GET Monitoring overview::nothing: "federation-links";
 
         GET Management health::aliveness: "aliveness-test/{vhost}";
         GET Management health::alarms::<true>: "health/checks/alarms";
@@ -91,7 +98,13 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Management health::serving: "health/checks/virtual-hosts" "health/checks/is-in-service"
             "health/checks/ready-to-serve-clients";
         GET Management health::started: "health/checks/metadata-store/initialized"
-            "health/checks/metadata-store/initialized/with-data";
+            "health/checks/metadata-store/initialized/with-data" "health/checks/reached-target-cluster-size";
+        GET Management cluster_health::node: "healthchecks/node/{node}";
+        GET Management cluster_health::elected_leaders:
+            "health/checks/quorum-queues-without-elected-leaders/all-vhosts"
+            "health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}"
+            "health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}"
+            "health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}";
         GET Management health::below_connection_limit: "health/checks/below-node-connection-limit";
         GET Management health::quorum_critical: "health/checks/node-is-quorum-critical";
         GET Management health::port_listener: "health/checks/port-listener/{port}";
@@ -102,6 +115,7 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Administrator vhosts::get: "vhosts/{vhost}";
         PUT Administrator vhosts::put: "vhosts/{vhost}";
         DELETE Administrator vhosts::delete: "vhosts/{vhost}";
+        POST Administrator vhosts::start: "vhosts/{vhost}/start/{node}";
         POST Administrator vhosts::protect::<true>: "vhosts/{vhost}/deletion/protection";
         DELETE Administrator vhosts::protect::<false>: "vhosts/{vhost}/deletion/protection";
         GET Management limits::of_vhosts: "vhost-limits" "vhost-limits/{vhost}";
@@ -163,6 +177,7 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Management queues::get: "queues/{vhost}/{queue}";
         PUT Management queues::put: "queues/{vhost}/{queue}";
         DELETE Management queues::delete: "queues/{vhost}/{queue}";
+        POST Administrator queues::act: "queues/{vhost}/{queue}/actions";
         DELETE Management purge::contents: "queues/{vhost}/{queue}/contents";
         POST Management messages::get: "queues/{vhost}/{queue}/get";
         GET Management browsing::show: "queues/{vhost}/{queue}/messages",
@@ -170,7 +185,7 @@ pub fn routes() -> Vec<ApiRoute> {
         DELETE Management purge::messages: "queues/{vhost}/{queue}/messages", only ["state"] [];
         POST Management transfer::move_all: "queues/{vhost}/{queue}/move", only [] ["destination" "count"];
         POST Management transfer::replay: "queues/{vhost}/{queue}/replay", only [] ["count"];
-        GET Management replicas::status: "queues/quorum/{vhost}/{queue}/status";
+        GET Management quorum_status::get: "queues/quorum/{vhost}/{queue}/status";
         POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
         DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
         POST Administrator replicas::force: "queues/quorum/{vhost}/{queue}/replicas/force", only [] [];
@@ -189,20 +204,21 @@ pub fn routes() -> Vec<ApiRoute> {
 
         GET Management connections::list: "connections" "vhosts/{vhost}/connections" "connections/username/{user}";
         GET Management connections::get: "connections/{connection}";
+        GET Management connections::sessions: "connections/{connection}/sessions";
         DELETE Management connections::close: "connections/{connection}" "connections/username/{user}";
         GET Management connections::channels: "channels" "vhosts/{vhost}/channels" "connections/{connection}/channels";
         GET Management connections::channel: "channels/{channel}";
         GET Management connections::consumers: "consumers" "consumers/{vhost}";
 
         GET Administrator definitions::export: "all-configuration" "definitions" "definitions/{vhost}";
-        POST Administrator definitions::import: "definitions" "definitions/{vhost}";
+        POST Administrator definitions::import: "all-configuration" "definitions" "definitions/{vhost}";
         POST Administrator backup::download: "backup", only [] [];
         GET Administrator backup::serve_step: "backup/{id}", only ["step"] [];
     }
 }
 
 /// The routes for metrics. `naming` is the tag that per-object metrics require, since they name queues and connections.
-pub(super) fn metrics_routes(node: &ManagedNode, naming: RequiredTag) -> [ApiRoute; 2] {
+pub(super) fn metrics_routes(node: &ManagedNode, naming: RequiredTag) -> [ApiRoute; 4] {
     let needs = |is_per_object| match (node.options.metrics_need_login, is_per_object) {
         (true, _) => RequiredTag::Monitoring,
         (false, true) => naming,
@@ -222,6 +238,20 @@ pub(super) fn metrics_routes(node: &ManagedNode, naming: RequiredTag) -> [ApiRou
             needs: needs(true),
             known_inputs: None,
             handler: |call| Box::pin(metrics::per_object(call)),
+        },
+        ApiRoute {
+            method: Method::GET,
+            path: "/metrics/detailed",
+            needs: needs(true),
+            known_inputs: None,
+            handler: |call| Box::pin(metrics::detailed(call)),
+        },
+        ApiRoute {
+            method: Method::GET,
+            path: "/metrics/memory-breakdown",
+            needs: needs(false),
+            known_inputs: None,
+            handler: |call| Box::pin(metrics::memory_breakdown(call)),
         },
     ]
 }

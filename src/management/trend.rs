@@ -1,107 +1,83 @@
 //! Computes rates. The shards only count; a rate is the change of a count since a sample that is at least a second old.
 
-use std::hash::Hash;
 use std::ops;
-use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::listing::RowWriter;
 use crate::statistics::{Stat, Traffic};
 
-const MIN_SAMPLE_AGE: Duration = Duration::from_secs(1);
-/// A sample is taken at least this often, even if no request causes one.
-const MAX_SAMPLE_AGE: Duration = Duration::from_secs(5);
-
-/// The figures of all objects of one kind at one moment. An object that is absent counts as all zeros.
-struct Sample<K, T> {
-    at: Instant,
-    figures: HashMap<K, T>,
-}
-
-/// The last two samples of one kind of object.
-pub struct SampleHistory<K, T> {
-    older: Sample<K, T>,
-    newer: Sample<K, T>,
-}
-
-impl<K, T> Default for SampleHistory<K, T> {
-    fn default() -> Self {
-        let empty = || Sample { at: Instant::now(), figures: HashMap::default() };
-        Self { older: empty(), newer: empty() }
-    }
-}
-
-impl<K: Hash + Eq, T: Copy + Default + PartialEq> SampleHistory<K, T> {
-    /// Whether a new sample is due.
-    pub fn is_stale(&self) -> bool {
-        self.newer.at.elapsed() >= MAX_SAMPLE_AGE
-    }
-
-    /// Takes the figures of all objects as a sample, unless the last sample is newer than [`MIN_SAMPLE_AGE`].
-    pub fn record(&mut self, figures: impl Iterator<Item = (K, T)>) {
-        self.record_with(|| figures.filter(|(_, figure)| *figure != T::default()).collect());
-    }
-
-    /// Like [`Self::record`], but calls `figures` only if a sample is taken, and keeps figures that are zero.
-    pub fn record_with(&mut self, figures: impl FnOnce() -> HashMap<K, T>) {
-        if self.newer.at.elapsed() >= MIN_SAMPLE_AGE {
-            self.older = std::mem::replace(&mut self.newer, Sample { at: Instant::now(), figures: figures() });
-        }
-    }
-
-    /// How many objects the last sample has.
-    pub fn len(&self) -> usize {
-        self.newer.figures.len()
-    }
-
-    /// Returns a function that pairs an object's current figures with those of the earlier sample.
-    pub fn trends(&self) -> impl Fn(&K, T) -> Trend<T> {
-        let before = if self.newer.at.elapsed() >= MIN_SAMPLE_AGE { &self.newer } else { &self.older };
-        let seconds = before.at.elapsed().max(MIN_SAMPLE_AGE).as_secs_f64();
-        move |key, now| Trend { now, before: before.figures.get(key).copied().unwrap_or_default(), seconds }
-    }
+/// A figure at a past time, which is given in milliseconds since 1970.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct PastSample<T> {
+    pub sample: T,
+    pub timestamp: i64,
 }
 
 /// A figure now and `seconds` ago, from which its rate follows.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Trend<T> {
     pub now: T,
     pub before: T,
     pub seconds: f64,
+    /// The samples that the request has asked for, if any, the latest first.
+    pub samples: Vec<PastSample<T>>,
 }
 
 /// RabbitMQ's `*_details` object, which holds a rate per second.
 #[derive(Serialize)]
-pub struct RateDetails {
-    pub rate: f64,
+pub struct RateDetails<'a> {
+    rate: f64,
+    #[serde(flatten)]
+    past: Option<PastDetails<'a>>,
 }
 
-impl<T> Trend<T> {
-    pub fn map<U>(&self, part: impl Fn(&T) -> U) -> Trend<U> {
-        Trend { now: part(&self.now), before: part(&self.before), seconds: self.seconds }
-    }
+/// The further fields of [`RateDetails`] in the answer to a request for samples.
+#[derive(Serialize)]
+struct PastDetails<'a> {
+    samples: &'a [PastSample<u64>],
+    avg: f64,
+    avg_rate: f64,
 }
 
-impl<T: Default + ops::Add<Output = T>> Trend<T> {
-    /// Adds up trends, which must all cover the same interval.
-    pub fn sum(parts: impl Iterator<Item = Self>) -> Self {
-        let nothing = Self { now: T::default(), before: T::default(), seconds: 1.0 };
-        parts.fold(nothing, |sum, it| Self {
-            now: sum.now + it.now,
-            before: sum.before + it.before,
-            seconds: it.seconds,
+impl<'a> PastDetails<'a> {
+    fn of(samples: &'a [PastSample<u64>]) -> Option<Self> {
+        let (latest, earliest) = samples.first().zip(samples.last())?;
+        let seconds = (latest.timestamp - earliest.timestamp).max(1) as f64 / 1000.0;
+        Some(Self {
+            samples,
+            avg: samples.iter().map(|it| it.sample as f64).sum::<f64>() / samples.len() as f64,
+            avg_rate: (latest.sample as f64 - earliest.sample as f64) / seconds,
         })
     }
 }
 
+impl<T> Trend<T> {
+    pub fn map<U>(&self, part: impl Fn(&T) -> U) -> Trend<U> {
+        let samples = self.samples.iter().map(|it| PastSample { sample: part(&it.sample), timestamp: it.timestamp });
+        Trend { now: part(&self.now), before: part(&self.before), seconds: self.seconds, samples: samples.collect() }
+    }
+}
+
+impl<T: Copy + Default + ops::Add<Output = T>> Trend<T> {
+    /// Adds up trends, which must all cover the same interval and have samples at the same times.
+    pub fn sum(parts: impl Iterator<Item = Self>) -> Self {
+        let sum = parts.reduce(|mut sum, part| {
+            for (total, added) in sum.samples.iter_mut().zip(part.samples) {
+                total.sample = total.sample + added.sample;
+            }
+            Self { now: sum.now + part.now, before: sum.before + part.before, ..sum }
+        });
+        sum.unwrap_or(Self { now: T::default(), before: T::default(), seconds: 1.0, samples: Vec::new() })
+    }
+}
+
 impl Trend<u64> {
-    /// The change per second, rounded to one decimal place.
-    pub fn details(&self) -> RateDetails {
+    /// The change per second, rounded to one decimal place, and the samples if there are any.
+    pub fn details(&self) -> RateDetails<'_> {
         let per_second = (self.now as f64 - self.before as f64) / self.seconds;
-        RateDetails { rate: (per_second * 10.0).round() / 10.0 }
+        RateDetails { rate: (per_second * 10.0).round() / 10.0, past: PastDetails::of(&self.samples) }
     }
 
     /// Writes the figure, and its rate beside it.

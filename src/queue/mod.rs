@@ -19,10 +19,12 @@ mod time;
 
 pub use admission::{Admission, PendingAppends};
 pub use dead_letters::DeathReason;
-pub use inspection::{MessageSequence, PeekResult, QueueFacts, QueueSample};
+pub use inspection::{
+    DeadLetterStrategy, HeadMessage, MessageSequence, PeekResult, QueueFacts, QueueSample, StorageStatistics,
+};
 pub use message_count::MessageCount;
-pub use paging::{FetchedRecords, MessageMemory, ShardStorage, StorageStatistics};
-pub use queue_entry::QueueEntry;
+pub use paging::{FetchedRecords, MessageMemory, ShardStorage};
+pub use queue_entry::{QueueEntry, RecordLocation};
 pub use queue_lane::QueueLane;
 pub use recovery::{ContentsItem, MessageState, QueueContents, RecoveredQueue, Restorer, Transients};
 pub use state_machine::{PurgeScope, Queue, QueueContext};

@@ -17,6 +17,12 @@ pub fn first_position(now: Millis) -> u64 {
     SINCE_START | now << 20
 }
 
+/// The time at which a position was given out.
+#[inline]
+pub fn time_of_position(position: u64) -> Millis {
+    (position & !SINCE_START) >> 20
+}
+
 /// Where a message is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordLocation {
@@ -82,7 +88,7 @@ impl QueueEntry {
 
     #[inline]
     pub fn arrived_at(&self) -> Millis {
-        self.id() >> 20
+        time_of_position(self.position)
     }
 
     /// Adds `millis` to the times of arrival, expiry and release.

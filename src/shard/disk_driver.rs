@@ -18,6 +18,7 @@ use slab::Slab;
 
 use super::disk_call::{DiskCall, DiskCallKind, DiskOutput};
 use super::io_backend::IoBackend;
+use crate::statistics::DiskWork;
 use crate::store::{DiskOperation, DiskRequest, DiskRequestId, FileName};
 
 /// A file of the log that is kept open.
@@ -132,10 +133,16 @@ impl DiskDriver {
         self.tasks.is_empty()
     }
 
-    /// How long the task has taken, if it is a sync.
-    pub fn sync_time(&self, key: u32) -> Option<Duration> {
+    /// What the task does and how long it has taken so far, if it is of a kind that is measured.
+    pub fn measure(&self, key: u32) -> Option<(DiskWork, Duration)> {
         let task = &self.tasks[key as usize];
-        (matches!(task.request.operation, DiskOperation::Sync(_)) && task.fd.is_some()).then(|| task.started.elapsed())
+        let work = match &task.request.operation {
+            DiskOperation::Read { length, .. } => DiskWork::Read { bytes: *length },
+            DiskOperation::Write { bytes, .. } => DiskWork::Write { bytes: bytes.len() },
+            DiskOperation::Sync(_) => DiskWork::Sync,
+            _ => return None,
+        };
+        Some((work, task.started.elapsed()))
     }
 
     /// Starts a request. An error from this or from [`Self::advance`] is the back end's own. The disk's errors are

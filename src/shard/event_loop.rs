@@ -159,10 +159,11 @@ impl Shard {
         while let Some(event) = self.backend.next_event(|key| self.sockets.descriptor(key)) {
             match event {
                 IoEvent::Disk { key, result } => {
-                    if let Some(time) = self.disk.sync_time(key) {
-                        self.broker.note_sync(time.as_micros() as u64);
-                    }
+                    let measured = self.disk.measure(key);
                     if let Some((request, result)) = self.disk.advance(key, result, &mut self.backend)? {
+                        if let Some((work, time)) = measured.filter(|_| result.is_ok()) {
+                            self.broker.note_disk_work(work, time.as_micros() as u64);
+                        }
                         self.broker.store().complete(request, result);
                     }
                 }

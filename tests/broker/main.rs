@@ -2,7 +2,10 @@
 //!
 //! Connections are placed round-robin and queues on the shard with the fewest, so four of either cover four shards.
 
+mod agents;
 mod harness;
+mod metrics;
+mod samples;
 
 mod access;
 mod ack_timeout;

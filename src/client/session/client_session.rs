@@ -21,7 +21,7 @@ use crate::command::{Answer, Delivery, Outbox, Settlement, SubscriptionKey, ToSe
 use crate::id::{Millis, Name, QueueHandle, SessionId};
 use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
-use crate::statistics::{Meter, SharedTraffic};
+use crate::statistics::Meter;
 
 /// What a front end must pass on to its client, apart from deliveries, confirms and returned messages.
 #[derive(Debug)]
@@ -75,14 +75,14 @@ impl Session {
     pub fn open(number: u16, client: &Client, context: &mut ClientContext<'_>) -> Result<Self, Refusal> {
         debug_assert_ne!(number, 0, "0 stands for the connection itself");
         let quota_guard = client.take_session_quota(context)?;
-        let vhost_traffic = &context.catalog.vhost(client.vhost())?.traffic;
+        let meter = Meter::new(&context.catalog.vhost(client.vhost())?.traffic, context.counters);
         let id = SessionId { number, serial: context.names.serial(), ..client.id().as_session() };
         Ok(Self {
             id,
             activity: Activity::Idle,
             route_cache: RouteCache::default(),
-            publisher: Publisher::new(id, Meter::new(vhost_traffic.clone())),
-            subscriber: Subscriber::new(id, Meter::new(vhost_traffic.clone())),
+            publisher: Publisher::new(id, meter.clone()),
+            subscriber: Subscriber::new(id, meter),
             transaction: None,
             failure: None,
             quota_guard,
@@ -90,10 +90,10 @@ impl Session {
     }
 
     /// The session's connection has moved to another shard, before it used any queue.
-    pub fn move_to(&mut self, id: SessionId, vhost_traffic: &SharedTraffic) {
+    pub fn move_to(&mut self, id: SessionId, meter: &Meter) {
         self.id = id;
-        self.publisher.move_to(id, Meter::new(vhost_traffic.clone()));
-        self.subscriber.move_to(id, Meter::new(vhost_traffic.clone()));
+        self.publisher.move_to(id, meter.clone());
+        self.subscriber.move_to(id, meter.clone());
     }
 
     #[inline]
@@ -159,6 +159,7 @@ impl Session {
             Ok(queues) => queues,
             Err(refusal) => return self.hold_or_refuse(message, if_unroutable, refusal, client, context),
         };
+        context.counters.count_body(message.body().len() as u64);
         if message.names_sender() {
             message = publisher::identify_sender(message, client, self.subscriber.reply_queue())?;
         }
@@ -168,6 +169,9 @@ impl Session {
         }
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, if_unroutable, queues, client);
+        }
+        if self.publisher.tracks_confirms() {
+            context.counters.count_publish_to_confirm();
         }
         if FanOut::is_needed_for(queues) {
             let fan_out = FanOut::begin(message, queues, &mut self.publisher);

@@ -7,6 +7,7 @@ use crate::client::delivery_window::{Congestion, DeliveryWindow};
 use crate::command::{ConsumerKey, Credit, Outbox, ToQueue};
 use crate::id::{Name, QueueHandle};
 use crate::refusal::{Refusal, RefusalKind};
+use crate::statistics::CountedQueueType;
 
 /// What a client asks for when it starts a consumer.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,16 @@ pub struct ConsumerOptions {
 pub struct ConsumerTerms {
     pub options: ConsumerOptions,
     pub priority: i64,
+    pub queue_type: CountedQueueType,
+    pub ack_timeout: AckTimeout,
+}
+
+/// A queue that the client may consume or get from, with what its deliveries need to know of it.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadableQueue {
+    pub handle: QueueHandle,
+    pub queue_type: CountedQueueType,
+    /// The time within which its deliveries must be settled.
     pub ack_timeout: AckTimeout,
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wire::value::Table;
 
-use super::consumer::ConsumerTerms;
+use super::consumer::{ConsumerTerms, ReadableQueue};
 use super::subscriber::Subscriber;
 use super::{
     AckTimeout, BindingRequest, Completion, ConsumerOptions, ExchangeDeclaration, GotMessage, QueueDeclaration,
@@ -19,6 +19,7 @@ use crate::command::{Answer, Proposer, QueueRequest, SubscriptionKey, ToQueue};
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::message::DIRECT_REPLY_TO;
 use crate::refusal::{Refusal, RefusalKind};
+use crate::statistics::CountedQueueType;
 
 /// An operation that waits for an answer, with what is needed to finish it.
 #[derive(Debug)]
@@ -33,9 +34,8 @@ pub enum PendingOperation {
     Delete,
     Get {
         name: Name,
-        queue: QueueHandle,
+        queue: ReadableQueue,
         no_ack: bool,
-        ack_timeout: AckTimeout,
     },
     /// A consumer of direct replies gets a queue of its own first.
     DeclareReplyQueue(Name, ConsumerTerms),
@@ -195,9 +195,9 @@ impl OperationRunner<'_, '_> {
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> StepResult {
         let name = Name::without_line_breaks(queue);
-        let (queue, ack_timeout) = self.readable(&name, Table::EMPTY)?;
-        let request = self.subscriber.begin_get(queue, no_ack);
-        self.ask(queue, request, PendingOperation::Get { name, queue, no_ack, ack_timeout })
+        let queue = self.readable(&name, Table::EMPTY)?;
+        let request = self.subscriber.begin_get(queue.handle, no_ack);
+        self.ask(queue.handle, request, PendingOperation::Get { name, queue, no_ack })
     }
 
     pub fn consume(&mut self, mut options: ConsumerOptions) -> StepResult {
@@ -208,12 +208,19 @@ impl OperationRunner<'_, '_> {
         }
         let priority = consumer_priority(options.arguments.as_table())?;
         if options.queue.as_str() == DIRECT_REPLY_TO {
-            return self.consume_replies(ConsumerTerms { options, priority, ack_timeout: AckTimeout::NONE });
+            let queue_type = CountedQueueType::Classic;
+            return self.consume_replies(ConsumerTerms {
+                options,
+                priority,
+                queue_type,
+                ack_timeout: AckTimeout::NONE,
+            });
         }
         let name = Name::without_line_breaks(&options.queue);
-        let (queue, ack_timeout) = self.readable(&name, options.arguments.as_table())?;
+        let ReadableQueue { handle: queue, queue_type, ack_timeout } =
+            self.readable(&name, options.arguments.as_table())?;
         options.queue = name.clone();
-        let terms = ConsumerTerms { options, priority, ack_timeout };
+        let terms = ConsumerTerms { options, priority, queue_type, ack_timeout };
         let subscription = self.subscriber.subscribe(queue, terms, self.client, self.context.outbox);
         Ok(OperationStep::Pending(PendingOperation::Consume(name, subscription)))
     }
@@ -270,16 +277,15 @@ impl OperationRunner<'_, '_> {
             (Purge(_), Answer::Counted { messages, .. }) => Completion::Purged { messages },
             (Delete, Answer::Counted { messages, .. }) => Completion::Deleted { messages },
             (Delete, Answer::Gone) => Completion::Deleted { messages: 0 },
-            (Get { .. }, Answer::Empty) => {
-                self.subscriber.count_empty_get();
+            (Get { queue, .. }, Answer::Empty) => {
+                self.subscriber.count_empty_get(queue.queue_type);
                 Completion::Empty
             }
-            (Get { name, queue, no_ack, ack_timeout }, Answer::Got { delivery, messages_left }) => {
+            (Get { name, queue, no_ack }, Answer::Got { delivery, messages_left }) => {
                 if self.client.is_traced() {
                     firehose::trace_delivery(&delivery, &name, self.subscriber, self.client, self.context);
                 }
-                let delivery_tag =
-                    self.subscriber.finish_get(queue, &delivery, no_ack, ack_timeout, self.client, self.context);
+                let delivery_tag = self.subscriber.finish_get(queue, &delivery, no_ack, self.client, self.context);
                 let (mut message, redelivered) = (delivery.message, delivery.redelivered);
                 self.context.settings.interceptors.intercept_delivery(&mut message, self.context.wall_time());
                 Completion::Got(GotMessage { message, delivery_tag, redelivered, messages_left })
@@ -312,13 +318,14 @@ impl OperationRunner<'_, '_> {
         Ok(queue.handle)
     }
 
-    /// Finds a queue to consume or get from, and the time within which its deliveries must be settled.
-    fn readable(&mut self, name: &str, arguments: Table<'_>) -> Result<(QueueHandle, AckTimeout), Refusal> {
+    /// Finds a queue to consume or get from.
+    fn readable(&mut self, name: &str, arguments: Table<'_>) -> Result<ReadableQueue, Refusal> {
         self.client.permissions.check_queue(Right::Read, name)?;
         let topology = self.client.topology(self.context.catalog)?;
         let queue = topology.queue(name)?;
         queue.definition.check_access(Some(self.client.id()))?;
-        Ok((queue.handle, AckTimeout::find(arguments, &queue.definition, topology, self.context.settings)?))
+        let ack_timeout = AckTimeout::find(arguments, &queue.definition, topology, self.context.settings)?;
+        Ok(ReadableQueue { handle: queue.handle, queue_type: queue.definition.kind().counted_as(), ack_timeout })
     }
 
     fn propose(&mut self, change: Change, pending: PendingOperation) -> StepResult {

@@ -71,6 +71,11 @@ impl Publisher {
         self.confirms.get_or_insert_default();
     }
 
+    #[inline]
+    pub fn tracks_confirms(&self) -> bool {
+        self.confirms.is_some()
+    }
+
     /// `None` unless it tracks confirms.
     pub fn unconfirmed_count(&self) -> Option<usize> {
         self.confirms.as_ref().map(Confirms::unconfirmed_count)

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::consumer::{ConsumerTerms, CreditChange, SessionConsumer};
+use super::PrefetchScope;
+use super::consumer::{ConsumerTerms, CreditChange, ReadableQueue, SessionConsumer};
 use super::global_prefetch::GlobalPrefetch;
 use super::shard_set::ShardSet;
 use super::unsettled::{DeliveryTags, UnsettledDeliveries, UnsettledDelivery};
-use super::{AckTimeout, PrefetchScope};
 use crate::client::{Client, ClientContext, Congestion, ConsumerFacts, SessionFacts};
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::command::{
@@ -17,7 +17,7 @@ use crate::id::{Name, QueueHandle, SessionId};
 use crate::limits;
 use crate::message::DIRECT_REPLY_TO;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::statistics::{Meter, Stat};
+use crate::statistics::{CountedQueueType, Meter, Stat};
 
 #[derive(Debug)]
 pub struct Subscriber {
@@ -270,9 +270,10 @@ impl Subscriber {
     ) -> (&Name, u64) {
         let consumer = &mut self.consumers[subscription.0 as usize];
         let (queue, no_ack) = (consumer.queue, consumer.terms.options.no_ack);
-        self.meter.count(Stat::delivery(no_ack), 1);
+        let queue_type = consumer.terms.queue_type;
+        self.meter.count_from(queue_type, Stat::delivery(no_ack), 1);
         if delivery.redelivered {
-            self.meter.count(Stat::Redeliver, 1);
+            self.meter.count_from(queue_type, Stat::Redeliver, 1);
         }
         let delivery_tag = self.unsettled.next_tag();
         match delivery.tracking {
@@ -283,7 +284,10 @@ impl Subscriber {
             DeliveryTracking::Kept(receipt) => {
                 let deadline = consumer.terms.ack_timeout.starting(context.now);
                 client.expect_ack_by(deadline.at);
-                self.unsettled.push(delivery_tag, UnsettledDelivery { queue, receipt, is_prefetched: true, deadline });
+                self.unsettled.push(
+                    delivery_tag,
+                    UnsettledDelivery { queue, queue_type, receipt, is_prefetched: true, deadline },
+                );
                 if !was_lent {
                     self.global.occupy();
                 }
@@ -309,22 +313,21 @@ impl Subscriber {
         if is_beyond_cap { QueueRequest::GetBeyondCap } else { QueueRequest::Get { no_ack } }
     }
 
-    pub fn count_empty_get(&mut self) {
-        self.meter.count(Stat::GetEmpty, 1);
+    pub fn count_empty_get(&mut self, queue_type: CountedQueueType) {
+        self.meter.count_from(queue_type, Stat::GetEmpty, 1);
     }
 
     /// Records the delivery that answers a get, and returns its delivery tag.
     pub fn finish_get(
         &mut self,
-        queue: QueueHandle,
+        ReadableQueue { handle: queue, queue_type, ack_timeout }: ReadableQueue,
         delivery: &Delivery,
         no_ack: bool,
-        ack_timeout: AckTimeout,
         client: &mut Client,
         context: &mut ClientContext<'_>,
     ) -> u64 {
-        self.meter.count(Stat::get(no_ack), 1);
-        self.meter.count(Stat::Redeliver, delivery.redelivered.into());
+        self.meter.count_from(queue_type, Stat::get(no_ack), 1);
+        self.meter.count_from(queue_type, Stat::Redeliver, delivery.redelivered.into());
         let delivery_tag = self.unsettled.next_tag();
         match delivery.tracking {
             DeliveryTracking::GivenUp { .. } => {}
@@ -334,7 +337,10 @@ impl Subscriber {
             DeliveryTracking::Kept(receipt) => {
                 let deadline = ack_timeout.starting(context.now);
                 client.expect_ack_by(deadline.at);
-                self.unsettled.push(delivery_tag, UnsettledDelivery { queue, receipt, is_prefetched: false, deadline });
+                self.unsettled.push(
+                    delivery_tag,
+                    UnsettledDelivery { queue, queue_type, receipt, is_prefetched: false, deadline },
+                );
             }
         }
         delivery_tag
@@ -424,7 +430,7 @@ fn send_settlement(
     meter: &mut Meter,
     outbox: &mut Outbox,
 ) {
-    meter.count(Stat::Ack, (settlement == Settlement::Ack).into());
+    meter.count_from(delivery.queue_type, Stat::Ack, (settlement == Settlement::Ack).into());
     outbox.to_queue(delivery.queue, ToQueue::Settle(delivery.receipt, settlement));
     if delivery.is_prefetched {
         global.release();

@@ -5,6 +5,7 @@ use crate::collections::ChunkedMap;
 use crate::command::Receipt;
 use crate::id::QueueHandle;
 use crate::refusal::{Refusal, RefusalKind};
+use crate::statistics::CountedQueueType;
 
 /// How many deliveries are settled at once. The others follow in later turns.
 const SETTLED_AT_ONCE: usize = 4096;
@@ -21,6 +22,7 @@ pub enum DeliveryTags {
 #[derive(Clone, Copy, Debug)]
 pub struct UnsettledDelivery {
     pub queue: QueueHandle,
+    pub queue_type: CountedQueueType,
     pub receipt: Receipt,
     /// Whether it went to a consumer, and so counts towards a global prefetch.
     pub is_prefetched: bool,

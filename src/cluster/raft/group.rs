@@ -3,6 +3,7 @@
 //! No Raft message leaves before the writes that it vouches for are synced. Entries are applied once each, in order,
 //! and only when committed. The term, the commit index and the applied index never go back.
 
+mod commit_timer;
 mod election;
 mod flow_control;
 mod lagging_followers;
@@ -14,6 +15,7 @@ use protobuf::Message as _;
 use raft::prelude::{ConfChange, ConfChangeType, ConfState, Entry, EntryType, Message, MessageType};
 use raft::{Config, INVALID_ID, Progress, RawNode, StateRole};
 
+use self::commit_timer::CommitTimer;
 use self::flow_control::FollowerFlow;
 
 pub use self::lagging_followers::EntryRetention;
@@ -84,6 +86,7 @@ pub struct RaftGroup {
     /// By follower: when it may next be offered a snapshot.
     offers_due: BTreeMap<u64, Millis>,
     flows: BTreeMap<u64, FollowerFlow>,
+    commit_timer: CommitTimer,
     random: fastrand::Rng,
     is_halted: bool,
 }
@@ -119,6 +122,7 @@ impl RaftGroup {
             stalls_at: NEVER,
             offers_due: BTreeMap::new(),
             flows: BTreeMap::new(),
+            commit_timer: CommitTimer::default(),
             random: fastrand::Rng::with_seed(seed),
             is_halted: false,
         }
@@ -206,7 +210,12 @@ impl RaftGroup {
             leader: self.leader(),
             term: self.term(),
             last_index: self.last_index(),
+            last_written_index: self.node.raft.raft_log.persisted,
             commit_index,
+            applied_index: self.applied,
+            snapshot_index: self.log().base().index,
+            commit_latency: self.commit_timer.latency(),
+            log_bytes: self.log().bytes(),
             peers: peers.collect(),
         }
     }
@@ -276,6 +285,11 @@ impl RaftGroup {
         self.take_readies(&mut output, store, peer_outbox);
         output.has_won_election = self.is_leader() && self.led_term != Some(self.term());
         self.announce_resignation(peer_outbox);
+        if self.is_leader() {
+            self.commit_timer.follow(self.last_index(), self.commit_index(), now);
+        } else {
+            self.commit_timer = CommitTimer::default();
+        }
         self.check_invariants();
         output
     }

@@ -16,7 +16,7 @@ use crate::client::{Client, ClientContext, NameGenerator, Session, SessionFacts}
 use crate::command::{Outbox, ToSession};
 use crate::id::{ConnectionId, Millis, SessionId};
 use crate::limits;
-use crate::statistics::SharedTraffic;
+use crate::statistics::Meter;
 
 /// A channel and the frames that wait for it.
 #[derive(Debug)]
@@ -122,11 +122,11 @@ impl Channels {
         self.slots.values().all(|slot| slot.deferred.is_empty() && slot.channel.is_between_methods())
     }
 
-    /// The connection has moved to another shard, which counts the traffic of its vhost in `vhost_traffic`.
-    pub fn arrive(&mut self, connection: ConnectionId, vhost_traffic: &SharedTraffic, names: &mut NameGenerator) {
+    /// The connection has moved to another shard, where each session counts with a copy of `meter`.
+    pub fn arrive(&mut self, connection: ConnectionId, meter: &Meter, names: &mut NameGenerator) {
         for (&number, slot) in &mut self.slots {
             let id = SessionId { number, serial: names.serial(), ..connection.as_session() };
-            slot.channel.session_mut().move_to(id, vhost_traffic);
+            slot.channel.session_mut().move_to(id, meter);
         }
     }
 

@@ -26,6 +26,7 @@ use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
 use crate::refusal::Refusal;
+use crate::statistics::Meter;
 
 /// A connection that begins to close does this much work at once, which is usually enough to pause all its consumers.
 const EFFORT_AT_CLOSE: usize = 16;
@@ -40,6 +41,7 @@ pub struct Amqp091Connection {
     is_input_garbled: bool,
     has_peer_hung_up: bool,
     received_bytes: u64,
+    reads: u64,
     protocol_facts: ProtocolFacts,
     heartbeat: Heartbeat,
     /// When the handshake, or the wait for a closing peer, times out.
@@ -60,6 +62,7 @@ impl Amqp091Connection {
             is_input_garbled: false,
             has_peer_hung_up: false,
             received_bytes: 0,
+            reads: 0,
             protocol_facts: ProtocolFacts::default(),
             heartbeat: Heartbeat::default(),
             deadline: now + settings.handshake_millis,
@@ -80,6 +83,8 @@ impl Amqp091Connection {
             protocol: self.protocol_facts.clone(),
             received_bytes: self.received_bytes,
             sent_bytes: self.shared.output.socket.total_sent(),
+            reads: self.reads,
+            writes: self.shared.output.socket.writes(),
             unsent_bytes: self.unsent_bytes(),
         })
     }
@@ -102,6 +107,7 @@ impl Amqp091Connection {
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
         self.heartbeat.received(now);
         self.received_bytes += bytes.len() as u64;
+        self.reads += 1;
         self.input.receive(bytes);
     }
 
@@ -140,7 +146,7 @@ impl Amqp091Connection {
         self.shared.client.set_id(id);
         self.affinity.stay();
         if let Ok(vhost) = context.catalog.vhost(self.client().vhost()) {
-            self.channels.arrive(id, &vhost.traffic, context.names);
+            self.channels.arrive(id, &Meter::new(&vhost.traffic, context.counters), context.names);
         }
         self.review_access(context);
     }

@@ -11,6 +11,7 @@ use crate::management::caller::RequiredTag;
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
 use crate::management::figures::ConnectionKey;
+use crate::management::history::SampleRanges;
 use crate::management::json::ValueAsJson;
 use crate::management::trend::{ALL_STATS, MessageStats};
 use crate::management::{forwarding, listing};
@@ -42,12 +43,24 @@ pub fn connection_details(connection: &ConnectionFacts) -> Value {
     json!({ "name": origin.to_string(), "peer_host": origin.peer.ip(), "peer_port": origin.peer.port() })
 }
 
-fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
+/// The key exchange that a cipher suite's name begins with. A suite of TLS 1.3 names none.
+fn key_exchange_in(cipher: &str) -> &'static str {
+    let known = [("ECDHE-ECDSA-", "ecdhe_ecdsa"), ("ECDHE-RSA-", "ecdhe_rsa")];
+    known.into_iter().find(|(prefix, _)| cipher.starts_with(prefix)).map_or("any", |(_, name)| name)
+}
+
+/// Every cipher suite that the broker offers has one of these two hashes.
+fn hash_in(cipher: &str) -> &'static str {
+    if cipher.ends_with("SHA384") { "sha384" } else { "sha256" }
+}
+
+fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &SampleRanges) -> Vec<Value> {
     let histories = call.node.histories();
-    let trend = histories.connections.trends();
+    let trend = histories.connections.trends(ranges.for_objects(connections.len()).data_rates);
     let rows = connections.iter().map(|it| {
         let tls = it.client.origin.tls.as_deref();
         let bytes = trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]);
+        let [received, sent] = [0, 1].map(|direction| bytes.map(|it| it[direction]));
         let mut row = json!({
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
@@ -55,6 +68,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value
             "protocol": "AMQP 0-9-1",
             "state": it.client.state,
             "user": it.client.user,
+            "user_who_performed_action": it.client.user,
             "vhost": it.client.vhost,
             "host": it.client.origin.local.ip(),
             "port": it.client.origin.local.port(),
@@ -66,13 +80,17 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value
             "channel_max": it.protocol.channel_max,
             "channels": it.client.sessions.len(),
             "recv_oct": it.received_bytes,
-            "recv_oct_details": bytes.map(|it| it[0]).details(),
+            "recv_oct_details": received.details(),
+            "recv_cnt": it.reads,
             "send_oct": it.sent_bytes,
-            "send_oct_details": bytes.map(|it| it[1]).details(),
+            "send_oct_details": sent.details(),
+            "send_cnt": it.writes,
             "send_pend": it.unsent_bytes,
             "ssl": tls.is_some(),
             "ssl_protocol": tls.map(|tls| &tls.protocol),
             "ssl_cipher": tls.map(|tls| &tls.cipher),
+            "ssl_key_exchange": tls.map(|tls| key_exchange_in(&tls.cipher)),
+            "ssl_hash": tls.map(|tls| hash_in(&tls.cipher)),
             "peer_cert_subject": tls.map(|tls| &tls.subject),
             "peer_cert_issuer": tls.map(|tls| &tls.issuer),
             "peer_cert_validity": tls.map(|tls| &tls.validity),
@@ -86,9 +104,9 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value
 }
 
 /// Adds the rows of the other nodes. They are sorted by node, so that every node gives the same order.
-async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>) -> ApiReply {
+async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>, ranges: &SampleRanges) -> ApiReply {
     if call.path_parameter("connection").is_none() {
-        rows.extend(call.remote_rows().await);
+        rows.extend(call.remote_rows_with(ranges).await);
         rows.sort_by_cached_key(|row| {
             row["node"].as_str().or(row["channel_details"]["node"].as_str()).map(String::from)
         });
@@ -97,11 +115,18 @@ async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>) -> ApiReply {
 }
 
 pub async fn list(call: ApiCall) -> ApiReply {
-    list_everywhere(&call, connection_rows(&call, &find(&call).await?)).await
+    let ranges = &SampleRanges::of(&call)?;
+    list_everywhere(&call, connection_rows(&call, &find(&call).await?, ranges), ranges).await
 }
 
 pub async fn get(call: ApiCall) -> ApiReply {
-    listing::one(&call, &connection_rows(&call, &find(&call).await?)[0])
+    listing::one(&call, &connection_rows(&call, &find(&call).await?, &SampleRanges::of(&call)?)[0])
+}
+
+/// RabbitMQ has this route for the sessions of AMQP 1.0, and refuses it for a connection of any other protocol.
+pub async fn sessions(call: ApiCall) -> ApiReply {
+    find(&call).await?;
+    Err(ApiError::bad("connection does not use AMQP 1.0"))
 }
 
 /// Closes the connections that the path names. A connection that is migrating to another shard can be missed by one
@@ -149,9 +174,9 @@ pub fn with_channels(
         .flat_map(|connection| connection.client.sessions.iter().map(move |channel| (connection, channel)))
 }
 
-fn channel_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
+fn channel_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &SampleRanges) -> Vec<Value> {
     let histories = call.node.histories();
-    let trend = histories.channels.trends();
+    let trend = histories.channels.trends(ranges.for_objects(with_channels(connections).count()).message_rates);
     let rows = with_channels(connections).map(|(connection, it)| {
         let (messages_uncommitted, acks_uncommitted) = it.uncommitted.unwrap_or_default();
         let mut row = json!({
@@ -159,6 +184,7 @@ fn channel_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
             "number": it.id.number,
             "node": call.node.name(),
             "user": connection.client.user,
+            "user_who_performed_action": connection.client.user,
             "vhost": connection.client.vhost,
             "state": if connection.client.state == "running" { "running" } else { "flow" },
             "connection_details": connection_details(connection),
@@ -181,7 +207,8 @@ fn channel_rows(call: &ApiCall, connections: &[ConnectionFacts]) -> Vec<Value> {
 }
 
 pub async fn channels(call: ApiCall) -> ApiReply {
-    list_everywhere(&call, channel_rows(&call, &find(&call).await?)).await
+    let ranges = &SampleRanges::of(&call)?;
+    list_everywhere(&call, channel_rows(&call, &find(&call).await?, ranges), ranges).await
 }
 
 pub async fn channel(call: ApiCall) -> ApiReply {
@@ -190,8 +217,8 @@ pub async fn channel(call: ApiCall) -> ApiReply {
     let (_, channel) =
         with_channels(&connections).find(|it| channel_name(it.0, it.1) == *name).ok_or(ApiError::NotFound)?;
     let consumers = consumer_rows(&call, &connections, |on, _| on.id == channel.id).await?;
-    let row =
-        channel_rows(&call, &connections).into_iter().find(|row| row["name"] == *name).ok_or(ApiError::NotFound)?;
+    let rows = channel_rows(&call, &connections, &SampleRanges::of(&call)?);
+    let row = rows.into_iter().find(|row| row["name"] == *name).ok_or(ApiError::NotFound)?;
     listing::one(&call, &merged(row, json!({ "consumer_details": consumers, "publishes": [], "deliveries": [] })))
 }
 
@@ -261,5 +288,6 @@ pub async fn consumer_rows(
 }
 
 pub async fn consumers(call: ApiCall) -> ApiReply {
-    list_everywhere(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?).await
+    list_everywhere(&call, consumer_rows(&call, &find(&call).await?, |_, _| true).await?, &SampleRanges::default())
+        .await
 }

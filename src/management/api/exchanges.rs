@@ -10,6 +10,7 @@ use crate::client::{ExchangeDeclaration, Operation};
 use crate::id::Name;
 use crate::management::call::{ApiCall, ApiReply, created_if, done};
 use crate::management::error::{ApiError, Result};
+use crate::management::history::SampleRanges;
 use crate::management::internal_client::InternalClient;
 use crate::management::json::EntriesAsJson;
 use crate::management::trend::{EXCHANGE_STATS, MessageStats};
@@ -32,12 +33,13 @@ pub fn check_exists(call: &ApiCall) -> Result<()> {
 }
 
 async fn rows(call: &ApiCall, only: Option<Name>) -> Result<Vec<Value>> {
-    let mut rows = own_rows(call, only).await?;
-    call.add_remote_figures(&mut rows).await;
+    let ranges = SampleRanges::of(call)?;
+    let mut rows = own_rows(call, only, &ranges).await?;
+    call.add_remote_figures(&mut rows, &ranges).await;
     Ok(rows)
 }
 
-async fn own_rows(call: &ApiCall, only: Option<Name>) -> Result<Vec<Value>> {
+async fn own_rows(call: &ApiCall, only: Option<Name>, ranges: &SampleRanges) -> Result<Vec<Value>> {
     let node = &call.node;
     let mut exchanges = Vec::new();
     let mut delayed = HashMap::default();
@@ -58,7 +60,7 @@ async fn own_rows(call: &ApiCall, only: Option<Name>) -> Result<Vec<Value>> {
     }
     let traffic = node.traffic().await?;
     let histories = node.histories();
-    let trend = histories.sites.trends();
+    let trend = histories.sites.trends(ranges.for_objects(exchanges.len()).message_rates);
     let rows = exchanges.into_iter().map(|(policies, queue, exchange)| {
         let mut row = export::exchange(&exchange);
         let placement = (exchange.vhost.clone(), Some(exchange.name.clone()));

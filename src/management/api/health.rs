@@ -21,11 +21,11 @@ use crate::management::internal_client::InternalClient;
 use crate::management::process_usage::ProcessUsage;
 use crate::message::Message;
 
-fn passed(details: Value) -> ApiReply {
+pub fn passed(details: Value) -> ApiReply {
     reply(merged(json!({ "status": "ok" }), details))
 }
 
-fn failed(reason: &str, details: Value) -> ApiReply {
+pub fn failed(reason: &str, details: Value) -> ApiReply {
     let body = merged(json!({ "status": "failed", "reason": reason }), details);
     Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
 }

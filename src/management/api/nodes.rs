@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::overview::{churn, contexts, exchange_types};
-use super::replicas;
+use super::overview::{contexts, exchange_types};
+use super::{memory, node_figures, replicas};
 use crate::catalog::{Change, ClusterChange, Membership};
-use crate::client::{Churn, Quota};
 use crate::id::NodeId;
 use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::merged;
 use crate::management::figures::ShardFigures;
+use crate::management::history::SampleRanges;
 use crate::management::managed_node::ManagedNode;
+use crate::management::memory_breakdown::MemoryBreakdown;
 use crate::management::process_usage::ProcessUsage;
 use crate::management::{forwarding, listing};
 
@@ -22,18 +24,19 @@ use crate::management::{forwarding, listing};
 const TIMEOUT: Duration = Duration::from_secs(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-async fn own_row(node: &ManagedNode) -> Result<Value> {
+async fn own_row(call: &ApiCall, ranges: &SampleRanges) -> Result<Value> {
+    let node = &call.node;
     let options = &node.options;
-    let [mem_alarm, disk_free_alarm] = ShardFigures::alarms(&node.shards().await?);
+    let shards = node.shards().await?;
+    let [mem_alarm, disk_free_alarm] = ShardFigures::alarms(&shards);
     let process = ProcessUsage::measure(&options.data_dir);
-    let Churn { opened, closed } = options.settings.quotas.churn(Quota::VhostConnections);
     let mechanisms = options
         .settings
         .login
         .mechanisms
         .iter()
         .map(|it| json!({ "name": it.name(), "description": it.name(), "enabled": true }));
-    let row = json!({
+    let mut row = json!({
         "name": node.name(),
         "type": "disc",
         "running": true,
@@ -45,16 +48,12 @@ async fn own_row(node: &ManagedNode) -> Result<Value> {
         "processors": node.shard_handles.shards().count(),
         "rabbitmq_version": options.settings.version,
         "springhare_version": env!("CARGO_PKG_VERSION"),
-        "mem_used": process.resident_bytes,
         "mem_limit": options.memory_limit_bytes,
         "mem_alarm": mem_alarm,
         "mem_calculation_strategy": "rss",
-        "disk_free": process.free_disk_bytes,
         "disk_free_limit": options.disk_free_limit_bytes,
         "disk_free_alarm": disk_free_alarm,
-        "fd_used": process.descriptors,
         "fd_total": process.descriptor_limit,
-        "sockets_used": opened - closed,
         "sockets_total": process.descriptor_limit,
         "db_dir": options.data_dir.display().to_string(),
         "rates_mode": "basic",
@@ -64,7 +63,12 @@ async fn own_row(node: &ManagedNode) -> Result<Value> {
         "exchange_types": exchange_types(),
         "contexts": contexts(node),
     });
-    Ok(merged(merged(row, churn(node)), cluster_columns(node).await?))
+    if call.flag("memory") {
+        row["memory"] = memory::in_bytes(&MemoryBreakdown::measure(node).await?);
+    }
+    row = merged(row, node_figures::resources(node, &shards, ranges.node_statistics));
+    row = merged(row, node_figures::churn(node, ranges.node_statistics));
+    Ok(merged(row, cluster_columns(node).await?))
 }
 
 async fn cluster_columns(node: &ManagedNode) -> Result<Value> {
@@ -94,11 +98,13 @@ async fn cluster_columns(node: &ManagedNode) -> Result<Value> {
 
 /// A row for each member. A node that does not answer gets a row that only says that it is not running.
 async fn rows(call: &ApiCall) -> Result<Vec<Value>> {
-    let mut rows = vec![own_row(&call.node).await?];
+    let ranges = SampleRanges::of(call)?;
+    let mut rows = vec![own_row(call, &ranges).await?];
     if call.is_forwarded() {
         return Ok(rows);
     }
-    rows.extend(call.remote_rows_at(&forwarding::path(&["nodes"])).await);
+    let uri = format!("{}?{}&memory={}", forwarding::path(&["nodes"]), ranges.query(), call.flag("memory"));
+    rows.extend(call.remote_rows_at(&uri).await);
     let members = call.node.members();
     let running = Vec::from_iter(rows.iter().map(|row| row["name"].clone()));
     for member in members.nodes.values() {
@@ -128,6 +134,19 @@ pub async fn get(call: ApiCall) -> ApiReply {
 
 async fn row(call: &ApiCall) -> Result<Value> {
     rows(call).await?.into_iter().find(|row| row["name"] == *call.name("node")).ok_or(ApiError::NotFound)
+}
+
+/// Forgets the past samples of the node in the path, or of all nodes if the path names none.
+pub async fn reset_samples(call: ApiCall) -> ApiReply {
+    let named = call.path_parameter("node");
+    if named.is_some_and(|name| name != call.node.name()) {
+        return call.forward(&Method::DELETE).await.ok_or(ApiError::NotFound);
+    }
+    call.node.histories().forget_past();
+    if named.is_none() {
+        call.forward(&Method::DELETE).await;
+    }
+    done()
 }
 
 /// The id of the member with this name.

@@ -3,22 +3,25 @@
 use serde_json::{Value, json};
 
 use super::connections::listed_consumers;
-use super::queues::DepthColumns;
+use super::node_figures;
+use super::queue_row::DepthColumns;
 use crate::catalog::{ExchangeDefinition, Vhost};
 use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::caller::RequiredTag;
 use crate::management::error::Result;
 use crate::management::export::merged;
-use crate::management::figures::{CHURN_NAMES, QueueDepth, ShardFigures};
-use crate::management::forwarding::add;
+use crate::management::figures::QueueDepth;
+use crate::management::history::{FINE_MILLIS, KEPT_MILLIS, SampleRanges};
 use crate::management::listing::{self, WithColumns};
 use crate::management::managed_node::ManagedNode;
+use crate::management::remote_figures::add;
 use crate::management::trend::{ALL_STATS, MessageStats, Trend};
-use crate::statistics::{Histogram, Traffic};
+use crate::statistics::Traffic;
 
 /// The parts of the overview that are summed over the nodes of a cluster, as JSON pointers.
-const OF_EACH_NODE: [&str; 7] = [
+const OF_EACH_NODE: [&str; 8] = [
     "/message_stats",
+    "/churn_rates",
     "/queue_totals",
     "/object_totals/connections",
     "/object_totals/channels",
@@ -30,6 +33,8 @@ const OF_EACH_NODE: [&str; 7] = [
 pub async fn overview(call: ApiCall) -> ApiReply {
     let node = &call.node;
     let settings = &call.node.options.settings;
+    let ranges = SampleRanges::of(&call)?;
+    let kept_seconds = [FINE_MILLIS / 1000, KEPT_MILLIS / 1000];
     let mut overview = json!({
         "management_version": settings.version,
         "rabbitmq_version": settings.version,
@@ -44,6 +49,7 @@ pub async fn overview(call: ApiCall) -> ApiReply {
         "node_tags": {},
         "node": node.name(),
         "rates_mode": "basic",
+        "sample_retention_policies": { "global": kept_seconds, "basic": kept_seconds, "detailed": kept_seconds },
         "disable_stats": false,
         "enable_queue_totals": false,
         "is_op_policy_updating_enabled": true,
@@ -51,14 +57,16 @@ pub async fn overview(call: ApiCall) -> ApiReply {
         "statistics_db_event_queue": 0,
         "exchange_types": exchange_types(),
     });
-    overview = merged(overview, totals(&call).await?);
+    overview = merged(overview, totals(&call, &ranges).await?);
     if call.caller.is(RequiredTag::Monitoring) {
-        overview = merged(overview, shard_figures(node).await?);
-        overview["churn_rates"] = churn(node);
+        let shards = node.shards().await?;
+        overview = merged(overview, node_figures::shards_and_latency(node, &shards, ranges.node_statistics));
+        add(&mut overview["message_stats"], &node_figures::disk_rates(node, &shards, ranges.message_rates));
+        overview["churn_rates"] = node_figures::churn(node, ranges.message_rates);
         overview["listeners"] = listeners(node);
         overview["contexts"] = contexts(node);
     }
-    for other in call.remote_rows().await {
+    for other in call.remote_rows_with(&ranges).await {
         for part in OF_EACH_NODE {
             if let (Some(sum), Some(share)) = (overview.pointer_mut(part), other.pointer(part)) {
                 add(sum, share);
@@ -69,7 +77,7 @@ pub async fn overview(call: ApiCall) -> ApiReply {
 }
 
 /// Counts and rates, summed over the vhosts and connections that the caller may see.
-async fn totals(call: &ApiCall) -> Result<Value> {
+async fn totals(call: &ApiCall, ranges: &SampleRanges) -> Result<Value> {
     let node = &call.node;
     let vhosts = call.vhost_names()?;
     let depths = node.depths().await?;
@@ -85,9 +93,10 @@ async fn totals(call: &ApiCall) -> Result<Value> {
         queues += topology.queues().filter(|queue| queue.definition.is_listed()).count();
     }
 
+    let ranges = ranges.for_objects(vhosts.len());
     let histories = node.histories();
-    let depth_trend = histories.vhost_depths.trends();
-    let traffic_trend = histories.sites.trends();
+    let depth_trend = histories.vhost_depths.trends(ranges.lengths);
+    let traffic_trend = histories.sites.trends(ranges.message_rates);
     let depth: Trend<QueueDepth> =
         Trend::sum(vhosts.iter().map(|it| depth_trend(it, depths.get(it).copied().unwrap_or_default())));
     let placements = vhosts.iter().map(|vhost| (vhost.clone(), None));
@@ -104,37 +113,6 @@ async fn totals(call: &ApiCall) -> Result<Value> {
             "queues": queues,
         },
     }))
-}
-
-async fn shard_figures(node: &ManagedNode) -> Result<Value> {
-    let shards = node.shards().await?;
-    let histories = node.histories();
-    let trend = histories.shards.trends();
-    let trends: Vec<_> =
-        shards.iter().map(|shard| trend(&shard.id, (shard.cpu_time, shard.facts.statistics))).collect();
-    let loads = shards.iter().zip(&trends).map(|(shard, trend)| {
-        let load = trend.now.0.saturating_sub(trend.before.0).as_secs_f64() / trend.seconds;
-        json!({ "id": shard.id.0, "load": load.min(1.0), "message_bytes": shard.facts.message_bytes })
-    });
-    let now = ShardFigures::sum(trends.iter().map(|it| it.now.1));
-    let before = ShardFigures::sum(trends.iter().map(|it| it.before.1));
-    let recent = |now: Histogram, before: Histogram, units_per_milli: f64| {
-        let [p50, p99] = [0.5, 0.99].map(|share| Some(now.percentile_since(&before, share)? as f64 / units_per_milli));
-        json!({ "p50": p50, "p99": p99 })
-    };
-    let queue_ms = recent(now.wait_millis, before.wait_millis, 1.0);
-    let sync_ms = recent(now.sync_micros, before.sync_micros, 1e3);
-    Ok(json!({ "shards": loads.collect::<Value>(), "latency": { "queue_ms": queue_ms, "sync_ms": sync_ms } }))
-}
-
-pub fn churn(node: &ManagedNode) -> Value {
-    let counts = node.churn();
-    let histories = node.histories();
-    let trend = histories.churn.trends()(&(), counts);
-    let figures = CHURN_NAMES.iter().enumerate().map(|(index, (name, _))| (*name, trend.map(|it| it[index])));
-    figures
-        .flat_map(|(name, it)| [(name.into(), json!(it.now)), (format!("{name}_details"), json!(it.details()))])
-        .collect()
 }
 
 pub fn exchange_types() -> Value {

@@ -1,144 +1,55 @@
 //! The routes that list, declare and delete queues.
-//!
-//! The list can be long and is polled often, so its rows are serialised directly, without a JSON tree in between.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::ser::SerializeMap;
 use serde_json::{Value, json};
 
+use super::queue_row::{DefinitionColumns, DepthColumns, QueueRow};
 use super::{connections, replicas};
-use crate::catalog::{Membership, PlacedQueue, QueueDefinition, QueueKind, QueuePlacement, QueueSettings};
+use crate::catalog::{Membership, PlacedQueue, QueuePlacement};
 use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
 use crate::management::call::{ApiCall, ApiReply, created_if, done};
 use crate::management::error::{self, ApiError};
+use crate::management::fields::missing;
 use crate::management::figures::QueueDepth;
+use crate::management::history::SampleRanges;
 use crate::management::internal_client::InternalClient;
-use crate::management::json::EntriesAsJson;
-use crate::management::listing::{self, Row, RowWriter, WithColumns};
-use crate::management::trend::{MessageStats, QUEUE_STATS, Trend, with_rate};
+use crate::management::listing::{self, WithColumns};
+use crate::management::trend::{MessageStats, QUEUE_STATS};
 use crate::management::{export, forwarding};
 use crate::queue::QueueFacts;
-use crate::statistics::Traffic;
 
 /// How many times the route looks for a queue that is electing a leader, before it reports the queue as down.
 const ATTEMPTS: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// The columns `messages`, `messages_ready` and `messages_unacknowledged`, of a queue, a vhost or the broker.
-pub struct DepthColumns(pub Trend<QueueDepth>);
-
-impl Row for DepthColumns {
-    fn name(&self) -> &str {
-        ""
-    }
-
-    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
-        self.0.map(|it| it.ready + it.unacked).write(with_rate!("messages"), out)?;
-        self.0.map(|it| it.ready).write(with_rate!("messages_ready"), out)?;
-        self.0.map(|it| it.unacked).write(with_rate!("messages_unacknowledged"), out)
-    }
-}
-
-/// The columns of a queue that come from its definition alone.
-struct DefinitionColumns<'a>(&'a QueueDefinition);
-
-impl Row for DefinitionColumns<'_> {
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
-        let queue = self.0;
-        out.put("name", &queue.name)?;
-        out.put("vhost", &queue.vhost)?;
-        out.put("type", queue.kind().name())?;
-        out.put("durable", queue.durable)?;
-        out.put("auto_delete", queue.auto_delete)?;
-        out.put("exclusive", queue.owner.is_some())?;
-        out.put("arguments", export::queue_arguments(queue))
-    }
-}
-
-/// All columns of a queue that runs on this node.
-struct QueueRow<'a> {
-    node: &'a str,
-    facts: &'a QueueFacts,
-    trend: Trend<(QueueDepth, Traffic)>,
-    /// The rows of the queue's replicas. `None` outside a cluster.
-    replicas: Option<Vec<Value>>,
-}
-
-impl Row for QueueRow<'_> {
-    fn name(&self) -> &str {
-        &self.facts.placed.definition.name
-    }
-
-    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
-        let QueueFacts { placed, policies, ready, unacked, persistent, .. } = self.facts;
-        let queue = &placed.definition;
-        let kind = placed.definition.kind();
-        DefinitionColumns(queue).write(out)?;
-        out.put("node", self.node)?;
-        out.put("shard", placed.handle.shard.0)?;
-        out.put("state", "running")?;
-        if let Some(policy) = &policies.regular {
-            out.put("policy", &policy.name)?;
-        }
-        if let Some(policy) = &policies.operator {
-            out.put("operator_policy", &policy.name)?;
-        }
-        out.put("effective_policy_definition", EntriesAsJson(policies.effective()))?;
-        out.put("consumers", self.facts.consumers)?;
-        out.put("memory", self.facts.memory_bytes)?;
-        DepthColumns(self.trend.map(|it| it.0)).write(out)?;
-        out.put("messages_persistent", persistent.count)?;
-        out.put("messages_delayed", self.facts.waiting.count)?;
-        out.put("messages_dlx", self.facts.outgoing.count)?;
-        out.put("message_bytes", ready.body_bytes + unacked.body_bytes)?;
-        out.put("message_bytes_ready", ready.body_bytes)?;
-        out.put("message_bytes_unacknowledged", unacked.body_bytes)?;
-        out.put("message_bytes_persistent", persistent.body_bytes)?;
-        if kind == QueueKind::Quorum {
-            out.put(
-                "delivery_limit",
-                QueueSettings::of(queue, policies).delivery_limit.map_or(json!("unlimited"), Value::from),
-            )?;
-            out.put("leader", self.node)?;
-            match &self.replicas {
-                None => ["members", "online"].into_iter().try_for_each(|name| out.put(name, [self.node]))?,
-                Some(replicas) => {
-                    let online = replicas.iter().filter(|replica| replica["state"] != "down");
-                    out.put("members", Vec::from_iter(replicas.iter().map(|replica| &replica["node"])))?;
-                    out.put("online", Vec::from_iter(online.map(|replica| &replica["node"])))?;
-                    out.put("replicas", replicas)?;
-                }
-            }
-        }
-        MessageStats::if_any(self.trend.map(|it| it.1), QUEUE_STATS)
-            .map_or(Ok(()), |stats| out.put("message_stats", stats))
-    }
-}
-
 fn rows<'a>(
     call: &'a ApiCall,
-    queues: impl Iterator<Item = &'a QueueFacts>,
+    queues: Vec<&'a QueueFacts>,
     groups: &[GroupFacts],
+    ranges: &SampleRanges,
 ) -> Vec<QueueRow<'a>> {
     let members = call.node.members();
     let groups = BTreeMap::from_iter(groups.iter().map(|it| (it.queue, it)));
+    let ranges = ranges.for_objects(queues.len());
     let histories = call.node.histories();
-    let trend = histories.queues.trends();
-    let row = |facts: &'a QueueFacts| QueueRow {
-        node: call.node.name(),
-        facts,
-        trend: trend(&facts.placed.handle.id, (QueueDepth::of(facts), facts.traffic)),
-        replicas: groups.get(&facts.placed.handle.id).map(|group| replicas::rows(group, &members)),
+    let lengths = histories.queues.trends(ranges.lengths);
+    let rates = histories.queues.trends(ranges.message_rates);
+    let row = |facts: &'a QueueFacts| {
+        let id = facts.placed.handle.id;
+        let now = (QueueDepth::of(facts), facts.traffic);
+        QueueRow {
+            node: call.node.name(),
+            facts,
+            depth: DepthColumns(lengths(&id, now).map(|it| it.0)),
+            message_stats: MessageStats::if_any(rates(&id, now).map(|it| it.1), QUEUE_STATS).map(Box::new),
+            replicas: groups.get(&id).map(|group| replicas::rows(group, &members)),
+        }
     };
-    queues.map(row).collect()
+    queues.into_iter().map(row).collect()
 }
 
 /// The row of a queue that no reachable node runs.
@@ -164,7 +75,9 @@ pub async fn list(call: ApiCall) -> ApiReply {
     let newest =
         call.node.catalog().membership().and_then(|membership| Some(membership.placements().last()?.queue.handle.id));
     let vhosts = call.vhost_names()?;
-    let queues = call.node.queues().await?;
+    let ranges = SampleRanges::of(&call)?;
+    let mut queues = call.node.queues().await?;
+    call.node.read_heads(&mut queues).await;
     let groups = call.node.groups().await?;
     let keyed = queues.iter().filter(|it| it.placed.definition.is_listed()).filter_map(|it| {
         let queue = &it.placed.definition;
@@ -172,10 +85,10 @@ pub async fn list(call: ApiCall) -> ApiReply {
     });
     let mut keyed = Vec::from_iter(keyed);
     keyed.sort_unstable_by_key(|(key, _)| *key);
-    let own = rows(&call, keyed.into_iter().map(|(_, queue)| queue), &groups);
+    let own = rows(&call, keyed.into_iter().map(|(_, queue)| queue).collect(), &groups, &ranges);
     match newest.filter(|_| !call.is_forwarded()) {
         None => listing::list(&call, own),
-        Some(newest) => listing::list(&call, with_remote_rows(&call, &own, newest).await?),
+        Some(newest) => listing::list(&call, with_remote_rows(&call, &own, newest, &ranges).await?),
     }
 }
 
@@ -183,9 +96,14 @@ pub async fn list(call: ApiCall) -> ApiReply {
 ///
 /// A queue with an id above `newest` was declared during the request. Its node may have answered before that, so the
 /// queue is not reported as down.
-async fn with_remote_rows(call: &ApiCall, own: &[QueueRow<'_>], newest: QueueId) -> error::Result<Vec<Value>> {
+async fn with_remote_rows(
+    call: &ApiCall,
+    own: &[QueueRow<'_>],
+    newest: QueueId,
+    ranges: &SampleRanges,
+) -> error::Result<Vec<Value>> {
     let key = |row: &Value| ["vhost", "name"].map(|field| row[field].as_str().unwrap_or_default().to_owned());
-    let all = call.remote_rows().await.into_iter().chain(own.iter().map(|row| json!(WithColumns(row, &[]))));
+    let all = call.remote_rows_with(ranges).await.into_iter().chain(own.iter().map(|row| json!(WithColumns(row, &[]))));
     let mut rows = BTreeMap::from_iter(all.map(|row| (key(&row), row)));
     let vhosts = call.vhost_names()?;
     let reachable = replicas::reachable(&call.node).await;
@@ -206,11 +124,12 @@ async fn with_remote_rows(call: &ApiCall, own: &[QueueRow<'_>], newest: QueueId)
 
 /// The row of a queue, if it runs on this node. The extra field `single_active` identifies the active consumer by its
 /// channel's serial number and its key in that channel.
-async fn own_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Option<Value>> {
+async fn own_row(call: &ApiCall, queue: &PlacedQueue, ranges: &SampleRanges) -> error::Result<Option<Value>> {
     let PlacedQueue { handle, definition } = queue.clone();
     let (facts, group) =
         call.node.ask(handle.shard, move |shard| (shard.queue(handle.id), shard.group(handle.id))).await?;
-    let Some(facts) = facts else { return Ok(None) };
+    let Some(mut facts) = facts else { return Ok(None) };
+    call.node.read_heads(std::slice::from_mut(&mut facts)).await;
     let mut details = json!({
         "single_active": facts.single_active.map(|(channel, key)| (channel.serial, key.0)),
         "policy": facts.policies.regular.as_ref().map(|policy| &policy.name),
@@ -222,14 +141,14 @@ async fn own_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Option<Va
     if let Some(owner) = all.iter().find(|connection| Some(connection.client.id) == definition.owner) {
         details["owner_pid_details"] = connections::connection_details(owner);
     }
-    Ok(Some(export::merged(json!(WithColumns(&rows(call, [&facts].into_iter(), group.as_slice())[0], &[])), details)))
+    Ok(Some(export::merged(json!(WithColumns(&rows(call, vec![&facts], group.as_slice(), ranges)[0], &[])), details)))
 }
 
-async fn find_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Value> {
+async fn find_row(call: &ApiCall, queue: &PlacedQueue, ranges: &SampleRanges) -> error::Result<Value> {
     let mut attempts = 0;
     loop {
-        let own = own_row(call, queue).await?;
-        if let Some(row) = if own.is_some() { own } else { call.remote_rows().await.pop() } {
+        let own = own_row(call, queue, ranges).await?;
+        if let Some(row) = if own.is_some() { own } else { call.remote_rows_with(ranges).await.pop() } {
             return Ok(row);
         }
         let reachable = replicas::reachable(&call.node).await;
@@ -252,7 +171,7 @@ async fn find_row(call: &ApiCall, queue: &PlacedQueue) -> error::Result<Value> {
 
 pub async fn get(call: ApiCall) -> ApiReply {
     let queue = call.queue()?;
-    let mut row = find_row(&call, &queue).await?;
+    let mut row = find_row(&call, &queue, &SampleRanges::of(&call)?).await?;
     let mut consumers = Vec::new();
     if call.is_forwarded() {
         return listing::one(&call, &row);
@@ -298,4 +217,11 @@ pub async fn delete(call: ApiCall) -> ApiReply {
     let if_empty = call.flag("if-empty");
     InternalClient::run(&call, Operation::DeleteQueue { name: queue.clone(), if_unused, if_empty }).await?;
     done()
+}
+
+/// RabbitMQ has had no actions on queues since it dropped mirroring, so this route refuses each one by name.
+pub async fn act(call: ApiCall) -> ApiReply {
+    call.queue()?;
+    let action = call.fields()?.short("action")?.ok_or_else(|| missing("action"))?;
+    Err(ApiError::bad(format!("unknown action '{action}'")))
 }

@@ -1,18 +1,17 @@
-//! The routes that show and move the replicas and leaders of quorum queues.
+//! The routes that move the replicas and leaders of quorum queues.
 //!
 //! A change is answered as soon as the catalog has recorded it. Each queue's leader then carries it out in the
 //! background.
 
 use std::collections::BTreeMap;
 
-use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::nodes;
 use crate::catalog::{Catalog, Change, ClusterChange, Members, Membership, Pattern, QueuePlacement};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
-use crate::management::call::{ApiCall, ApiReply, done, reply};
+use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::managed_node::ManagedNode;
 
@@ -42,30 +41,6 @@ pub fn rows(group: &GroupFacts, members: &Members) -> Vec<Value> {
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|row| row["node"].to_string());
     rows
-}
-
-/// Lists a queue's replicas. The request is forwarded to the queue's leader, if it has one.
-pub async fn status(call: ApiCall) -> ApiReply {
-    let queue = call.queue()?;
-    let members = call.node.members();
-    if !queue.definition.is_replicated() || members.nodes.is_empty() {
-        return Err(ApiError::bad(format!("{} is not replicated", queue.definition.resource())));
-    }
-    let group = call.node.ask(queue.handle.shard, move |shard| shard.group(queue.handle.id)).await?;
-    match group.filter(|it| it.leader == members.find(call.node.name())) {
-        Some(group) => return reply(rows(&group, &members)),
-        None if call.is_forwarded() => return Err(ApiError::NotFound),
-        None => {}
-    }
-    if let Some(answer) = call.forward(&Method::GET).await {
-        return Ok(answer);
-    }
-    let reachable = reachable(&call.node).await;
-    let catalog = call.node.catalog();
-    let placement =
-        catalog.membership().and_then(|membership| membership.placement(queue.handle.id)).ok_or(ApiError::NotFound)?;
-    let row = |node| json!({ "node": members.name(node), "state": if reachable.contains(&node) { "candidate" } else { "down" } });
-    reply(Vec::from_iter(placement.hosts.all().map(|replica| row(replica.node()))))
 }
 
 pub async fn add(call: ApiCall) -> ApiReply {

@@ -2,35 +2,48 @@
 
 use serde_json::{Value, json};
 
-use super::queues::DepthColumns;
+use super::queue_row::DepthColumns;
+use super::replicas;
 use crate::catalog::{Change, Definition, Permission, VhostDefinition};
-use crate::management::call::{ApiCall, ApiReply, created_if};
+use crate::management::call::{ApiCall, ApiReply, created_if, done};
 use crate::management::error::{ApiError, Result};
 use crate::management::export::{self, merged};
+use crate::management::history::SampleRanges;
 use crate::management::listing::{self, WithColumns};
 use crate::management::parse;
 use crate::management::trend::{ALL_STATS, MessageStats};
 
 async fn rows(call: &ApiCall) -> Result<Vec<Value>> {
-    let mut rows = own_rows(call).await?;
-    call.add_remote_figures(&mut rows).await;
+    let ranges = SampleRanges::of(call)?;
+    let mut rows = own_rows(call, &ranges).await?;
+    call.add_remote_figures(&mut rows, &ranges).await;
     Ok(rows)
 }
 
-async fn own_rows(call: &ApiCall) -> Result<Vec<Value>> {
+async fn own_rows(call: &ApiCall, ranges: &SampleRanges) -> Result<Vec<Value>> {
     let node = &call.node;
     let depths = node.depths().await?;
     let traffic = node.traffic().await?;
+    let connections = node.connections().await?;
     let catalog = node.catalog();
+    let vhosts = call.vhosts(&catalog)?;
+    let ranges = ranges.for_objects(vhosts.len());
     let histories = node.histories();
-    let depth_trend = histories.vhost_depths.trends();
-    let traffic_trend = histories.sites.trends();
-    let rows = call.vhosts(&catalog)?.into_iter().map(|vhost| {
+    let bytes = histories.bytes_by_vhost(&connections);
+    let bytes_trend = histories.vhost_bytes.trends(ranges.data_rates);
+    let depth_trend = histories.vhost_depths.trends(ranges.lengths);
+    let traffic_trend = histories.sites.trends(ranges.message_rates);
+    let rows = vhosts.into_iter().map(|vhost| {
         let (vhost, placement) = (&vhost.definition, (vhost.definition.name.clone(), None));
         let depths = DepthColumns(depth_trend(&vhost.name, depths.get(&vhost.name).copied().unwrap_or_default()));
         let mut row = merged(export::vhost(vhost), json!(WithColumns(&depths, &[])));
         if let Some(traffic) = traffic.get(&placement) {
             row["message_stats"] = json!(MessageStats(traffic_trend(&placement, *traffic), ALL_STATS));
+        }
+        let transferred = bytes_trend(&vhost.name, bytes.get(&vhost.name).copied().unwrap_or_default());
+        for (direction, name) in ["recv_oct", "send_oct"].into_iter().enumerate() {
+            row[name] = json!(transferred.now[direction]);
+            row[format!("{name}_details")] = json!(transferred.map(|it| it[direction]).details());
         }
         merged(row, json!({ "tracing": vhost.tracing, "cluster_state": { node.name(): "running" } }))
     });
@@ -82,4 +95,16 @@ pub async fn protect<const IS_PROTECTED: bool>(call: ApiCall) -> ApiReply {
         Ok((Definition::Vhost(vhost.into()), false))
     });
     put.await
+}
+
+/// A vhost runs on every node that runs, so there is nothing to start. This checks that the node in the path does run.
+pub async fn start(call: ApiCall) -> ApiReply {
+    call.check_vhost()?;
+    let name = call.name("node");
+    if name.as_str() == call.node.name() {
+        return done();
+    }
+    let node = call.node.members().find(&name).ok_or_else(|| ApiError::bad(format!("Unknown node: {name}")))?;
+    let is_running = replicas::reachable(&call.node).await.contains(&node);
+    if is_running { done() } else { Err(ApiError::bad(format!("node '{name}' is not running"))) }
 }

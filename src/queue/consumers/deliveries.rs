@@ -3,11 +3,11 @@
 use super::queue_consumers::QueueConsumer;
 use super::unacked_messages::UnackedMessages;
 use crate::command::{Delivery, DeliveryTracking, Outbox, ToSession};
+use crate::id::Millis;
 use crate::queue::paging::QueueStore;
 use crate::queue::queue_entry::QueueEntry;
 use crate::statistics::{Stat, Traffic};
 
-/// A queue's unacked messages and its traffic counters.
 /// Whose credit pays for a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeliveryOrigin {
@@ -16,10 +16,13 @@ pub enum DeliveryOrigin {
     Borrowed,
 }
 
+/// A queue's unacked messages and its traffic counters.
 #[derive(Debug, Default)]
 pub struct Deliveries {
     pub unacked: UnackedMessages,
     pub traffic: Traffic,
+    /// When a message was last delivered or settled.
+    pub active_at: Millis,
 }
 
 impl Deliveries {
@@ -68,6 +71,7 @@ impl Deliveries {
     #[inline(always)]
     fn count(&mut self, entry: &QueueEntry, stat: Stat, store: &mut QueueStore<'_>) {
         self.traffic.count(stat, 1);
+        self.active_at = store.now();
         if entry.redelivered {
             self.traffic.count(Stat::Redeliver, 1);
         } else {

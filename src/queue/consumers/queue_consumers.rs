@@ -11,8 +11,9 @@ use slab::Slab;
 
 use crate::catalog::{QueueKind, QueueSettings};
 use crate::command::{ConsumerKey, Credit, Outbox, Subscription, SubscriptionKey, ToSession};
-use crate::id::SessionId;
+use crate::id::{Millis, SessionId};
 use crate::limits;
+use crate::queue::inspection::ConsumerCapacity;
 
 /// How many requests for a share of a global prefetch a consumer may have under way.
 const MAX_OPEN_BORROWS: u8 = 8;
@@ -121,6 +122,7 @@ pub struct QueueConsumers {
     active: Option<ConsumerKey>,
     /// In a queue that is being deleted, the consumers with lower keys have been cancelled.
     cancelled_below: u32,
+    capacity: ConsumerCapacity,
 }
 
 impl QueueConsumers {
@@ -135,6 +137,16 @@ impl QueueConsumers {
 
     pub fn len(&self) -> usize {
         self.all.len()
+    }
+
+    pub fn capacity(&self) -> ConsumerCapacity {
+        self.capacity
+    }
+
+    /// Records how many messages are still ready after the consumers have been given all that they can take.
+    #[inline]
+    pub fn note_backlog(&mut self, ready_messages: u64, now: Millis) {
+        self.capacity.follow(ready_messages > 0 && !self.all.is_empty(), now);
     }
 
     /// Whether the queue has no consumer, not even an absent one.

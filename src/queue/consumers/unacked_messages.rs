@@ -29,6 +29,8 @@ pub struct UnackedEntry {
 pub struct UnackedMessages {
     entries: ChunkedSlab<UnackedEntry>,
     totals: MessageCount,
+    /// The entries whose messages are only in the log.
+    paged_out: MessageCount,
     /// The receipt and position of each message that may still lie in a receive buffer.
     borrowed: Vec<(Receipt, u64)>,
     /// The key at which paging out resumes.
@@ -38,6 +40,10 @@ pub struct UnackedMessages {
 impl UnackedMessages {
     pub fn totals(&self) -> MessageCount {
         self.totals
+    }
+
+    pub fn paged_out(&self) -> MessageCount {
+        self.paged_out
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &QueueEntry> {
@@ -60,6 +66,7 @@ impl UnackedMessages {
         let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
         if is_paged_out {
             store.page_out(&mut entry, QueueLane::PAGED_UNACKED);
+            self.paged_out.add(&entry);
         }
         let is_borrowed = !is_paged_out && message.is_borrowed();
         if entry.delivery_count > 0 {
@@ -81,9 +88,13 @@ impl UnackedMessages {
     pub fn take(&mut self, receipt: Receipt, store: &mut QueueStore<'_>) -> Option<UnackedEntry> {
         let unacked = self.entries.remove(receipt.0 as usize)?;
         self.totals.remove(&unacked.entry);
+        if unacked.entry.message.is_none() {
+            self.paged_out.remove(&unacked.entry);
+        }
         store.storage.memory.remove_tracked(1);
         debug_assert_eq!(self.totals.count, self.entries.len() as u64, "the count matches the entries");
         debug_assert!(self.totals.count > 0 || self.totals.body_bytes == 0, "the bytes match the entries");
+        debug_assert!(self.paged_out.count <= self.totals.count, "only entries are counted as paged out");
         Some(unacked)
     }
 
@@ -100,10 +111,10 @@ impl UnackedMessages {
                 break;
             }
             self.cursor = (self.cursor + 1) % size;
-            freed += self
-                .entries
-                .get_mut(self.cursor)
-                .map_or(0, |unacked| store.page_out(&mut unacked.entry, QueueLane::PAGED_UNACKED));
+            if let Some(unacked) = self.entries.get_mut(self.cursor).filter(|it| it.entry.message.is_some()) {
+                freed += store.page_out(&mut unacked.entry, QueueLane::PAGED_UNACKED);
+                self.paged_out.add(&unacked.entry);
+            }
         }
         freed
     }

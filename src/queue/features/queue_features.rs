@@ -234,7 +234,7 @@ impl QueueFeatures {
         ready: &mut ReadyMessages,
         store: &mut QueueStore<'_>,
     ) {
-        store.storage.statistics.deaths[reason as usize] += 1;
+        store.storage.statistics.deaths.count(reason, &self.settings);
         match self.settings.dead_letter {
             None => self.deferred.release(entry, store),
             Some(_) => self.process_deferred(QueueEntry { death: Some(reason), ..entry }, ready, store),

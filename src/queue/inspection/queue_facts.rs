@@ -1,8 +1,9 @@
 //! The figures that the management API and the metrics show of a queue.
 
+use super::head_message::HeadMessage;
 use crate::catalog::{EffectivePolicies, PlacedQueue};
 use crate::command::SubscriptionKey;
-use crate::id::{Name, QueueId, SessionId};
+use crate::id::{Millis, Name, QueueId, SessionId};
 use crate::queue::message_count::MessageCount;
 use crate::statistics::Traffic;
 
@@ -19,9 +20,22 @@ pub struct QueueFacts {
     pub outgoing: MessageCount,
     /// The ready and unacked messages that survive a restart.
     pub persistent: MessageCount,
+    pub ready_in_memory: MessageCount,
+    pub unacked_in_memory: MessageCount,
+    /// The transient messages that have not been delivered yet and are only on disk.
+    pub paged_out: MessageCount,
+    /// How many of the ready messages have come back from consumers.
+    pub requeued: u64,
+    /// How many of the other ready messages have a priority above the lowest.
+    pub fresh_with_priority: u64,
+    pub head: HeadMessage,
     /// The queue itself and its ready messages in memory.
     pub memory_bytes: usize,
     pub consumers: usize,
+    /// The recent share of the time in which the consumers took each message at once. It is 0 without consumers.
+    pub consumer_capacity: f64,
+    /// When the queue last took, delivered or settled a message, by the wall clock. `None` if that was just now.
+    pub idle_since: Option<Millis>,
     pub single_active: Option<(SessionId, SubscriptionKey)>,
     pub traffic: Traffic,
     /// What to add to the times of the queue's messages to get those of the wall clock.

@@ -1,19 +1,23 @@
 //! A read-only view of a queue, from which its figures are computed and its messages are browsed.
 
+use super::head_message::HeadMessage;
 use super::peek::{MessageSequence, PEEK_BYTES, PeekResult};
 use super::queue_facts::{QueueFacts, QueueSample};
 use crate::catalog::{EffectivePolicies, Overflow, PlacedQueue};
-use crate::id::QueueId;
+use crate::id::{Millis, QueueId};
 use crate::queue::consumers::{DeliveredRanges, Deliveries, QueueConsumers};
 use crate::queue::features::{DeferredMessages, QueueFeatures};
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::{FetchedRecords, PagedLane, QueueStore, ShardStorage};
-use crate::queue::queue_entry::{QueueEntry, RecordAge};
+use crate::queue::queue_entry::{QueueEntry, RecordAge, time_of_position};
 use crate::queue::queue_lane::QueueLane;
 use crate::queue::ready::ReadyMessages;
 use crate::queue::state_machine::Queue;
 use crate::queue::time::QueueClock;
 use crate::statistics::Traffic;
+
+/// A queue in which nothing has happened for this long counts as idle.
+const IDLE_MILLIS: Millis = 5000;
 
 /// Borrows the parts of a queue that operators can see.
 pub struct QueueView<'a> {
@@ -52,20 +56,40 @@ impl QueueView<'_> {
     }
 
     pub(in crate::queue) fn facts(&self, storage: &ShardStorage) -> QueueFacts {
+        let levels = || self.ready.levels_by_priority();
+        let lanes = || levels().flat_map(|(_, level)| level.paged_lanes());
+        let requeued_on_disk = levels().map(|(_, level)| level.requeued().paged_out());
+        let ready_on_disk = sum(lanes().map(PagedLane::stored).chain(requeued_on_disk));
+        let with_priority = levels().filter(|(priority, _)| *priority > 0).flat_map(|(_, level)| level.paged_lanes());
+        let unacked = &self.deliveries.unacked;
         QueueFacts {
             placed: self.placed.clone(),
             policies: self.policies.clone(),
             ready: MessageCount { count: self.ready_count(), ..self.ready.totals() },
-            unacked: self.deliveries.unacked.totals(),
+            unacked: unacked.totals(),
             waiting: self.waiting(),
             outgoing: self.deferred().map(DeferredMessages::outgoing).unwrap_or_default(),
             persistent: persistent_totals(self.owner, storage),
+            ready_in_memory: without(self.ready.totals(), ready_on_disk),
+            unacked_in_memory: without(unacked.totals(), unacked.paged_out()),
+            paged_out: sum(lanes().filter(|paged| paged.lane().is_transient()).map(PagedLane::stored)),
+            requeued: levels().map(|(_, level)| level.requeued().totals().count).sum(),
+            fresh_with_priority: with_priority.map(PagedLane::count).sum(),
+            head: HeadMessage::of(self.ready),
             memory_bytes: size_of::<Queue>() + self.paged_lanes().map(PagedLane::resident_bytes).sum::<usize>(),
             consumers: self.consumers.len(),
+            consumer_capacity: if self.consumers.len() == 0 { 0.0 } else { self.consumers.capacity().at(storage.now) },
+            idle_since: self.idle_since(storage),
             single_active: self.consumers.single_active().map(|consumer| (consumer.session, consumer.subscription)),
             traffic: self.deliveries.traffic,
             clock_offset: self.clock.display_offset(storage),
         }
+    }
+
+    fn idle_since(&self, storage: &ShardStorage) -> Option<Millis> {
+        let active_at = time_of_position(self.ready.next_position()).max(self.deliveries.active_at);
+        let is_idle = self.clock.now(storage) >= active_at + IDLE_MILLIS;
+        is_idle.then(|| active_at.saturating_add_signed(self.clock.display_offset(storage)))
     }
 
     fn deferred(&self) -> Option<&DeferredMessages> {
@@ -137,6 +161,15 @@ impl QueueView<'_> {
         };
         entries.map(as_it_stands).collect()
     }
+}
+
+fn sum(counts: impl Iterator<Item = MessageCount>) -> MessageCount {
+    counts.fold(MessageCount::default(), |sum, count| sum + count)
+}
+
+fn without(mut whole: MessageCount, part: MessageCount) -> MessageCount {
+    whole.subtract(part);
+    whole
 }
 
 fn persistent_totals(queue: QueueId, storage: &ShardStorage) -> MessageCount {

@@ -9,6 +9,6 @@ mod shard_storage;
 
 pub use backlog::Backlog;
 pub use message_memory::{MessageMemory, ReadDemand};
-pub use paged_lane::{FetchedRecords, PagedLane};
+pub use paged_lane::{FetchedRecords, LaneFront, PagedLane};
 pub use queue_store::QueueStore;
-pub use shard_storage::{ShardStorage, StorageStatistics};
+pub use shard_storage::ShardStorage;

@@ -74,6 +74,16 @@ impl PagedLane {
         (self.head.len() + self.tail.len()) as u64 + self.stored.count
     }
 
+    /// The messages that are only in the log.
+    pub fn stored(&self) -> MessageCount {
+        self.stored
+    }
+
+    /// Where the messages that are only in the log begin.
+    pub fn first_stored(&self) -> RecordLocation {
+        RecordLocation { lane: self.lane, seq: self.stored_seqs.start }
+    }
+
     pub fn resident_bytes(&self) -> usize {
         self.head.weight() + self.tail.weight()
     }

@@ -88,6 +88,7 @@ impl QueueStore<'_> {
         let lane_id = self.lane_id(lane);
         let seq = self.storage.store.reserve(lane_id);
         entry.location = Some(RecordLocation { lane, seq });
+        self.storage.statistics.messages_written += 1;
         LaneEntry { lane_id, seq, weight: entry.body_bytes, note: entry.note() }
     }
 

@@ -6,22 +6,12 @@ use super::message_memory::MessageMemory;
 use super::queue_store::QueueStore;
 use crate::command::{Answer, Command, Outbox, ToSession};
 use crate::id::{Millis, QueueId, SessionId, ShardId};
+use crate::queue::inspection::StorageStatistics;
 use crate::queue::queue_entry::QueueEntry;
-use crate::statistics::Histogram;
 use crate::store::{LogPosition, Store};
 
 /// Dead letters and due messages are copied as they leave. After this many bytes, the rest wait for the next turn.
 const COPIED_BYTES_PER_TURN: u64 = 8 << 20;
-
-/// What is measured over all queues of a shard.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct StorageStatistics {
-    /// From a message's arrival to its first delivery.
-    pub wait_millis: Histogram,
-    pub sync_micros: Histogram,
-    /// Indexed by [`crate::queue::DeathReason`].
-    pub deaths: [u64; 4],
-}
 
 /// A shard's log and memory budget, with the replies and purged messages that wait on them.
 pub struct ShardStorage {

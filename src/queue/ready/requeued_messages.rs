@@ -31,6 +31,8 @@ pub struct RequeuedMessages {
     /// The deadline and position of each entry that has a deadline.
     deadlines: BTreeSet<(Millis, u64)>,
     totals: MessageCount,
+    /// The entries whose messages are only in the log.
+    paged_out: MessageCount,
     /// Where the fetch under way starts, and the positions that it is for.
     fetching: Option<(RecordLocation, Vec<u64>)>,
     /// The position at which paging out resumes.
@@ -43,13 +45,18 @@ impl RequeuedMessages {
         self.totals
     }
 
+    pub fn paged_out(&self) -> MessageCount {
+        self.paged_out
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &QueueEntry> {
         self.entries.values()
     }
 
     pub fn insert(&mut self, mut entry: QueueEntry, store: &mut QueueStore<'_>) {
-        if let Some(message) = &mut entry.message {
-            MessageCopier::default().detach(message);
+        match &mut entry.message {
+            Some(message) => MessageCopier::default().detach(message),
+            None => self.paged_out.add(&entry),
         }
         self.totals.add(&entry);
         store.storage.memory.add_tracked(1);
@@ -114,6 +121,10 @@ impl RequeuedMessages {
         store.storage.memory.remove_tracked(1);
         self.deadlines.remove(&(entry.deadline, position));
         self.totals.remove(&entry);
+        if entry.message.is_none() {
+            self.paged_out.remove(&entry);
+        }
+        debug_assert!(self.paged_out.count <= self.totals.count, "only entries are counted as paged out");
         debug_assert_eq!(self.totals.count, self.entries.len() as u64, "the count matches the entries");
         debug_assert!(self.deadlines.len() <= self.entries.len(), "a deadline leaves with its entry");
         Some(entry)
@@ -133,7 +144,9 @@ impl RequeuedMessages {
             let index = fetched.records.binary_search_by_key(&location.seq, |record| record.seq);
             entry.message = index.ok().and_then(|index| Message::from_stored(&fetched.records[index].payload));
             store.admit(entry);
-            if entry.message.is_none() {
+            if entry.message.is_some() {
+                self.paged_out.remove(entry);
+            } else {
                 // The store has reported the damage.
                 self.remove(position, store);
             }
@@ -166,6 +179,9 @@ impl RequeuedMessages {
             if freed >= wanted_bytes || seen == 8 * STEP_ENTRIES {
                 self.cursor = position;
                 break;
+            }
+            if entry.message.is_some() {
+                self.paged_out.add(entry);
             }
             freed += store.page_out(entry, lane);
         }

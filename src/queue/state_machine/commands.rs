@@ -131,6 +131,7 @@ impl Queue {
         if fetched.lane == QueueLane::DELETION {
             return self.lifecycle.committed(&self.placed, &mut store, context.outbox);
         }
+        store.storage.statistics.messages_read += fetched.records.len() as u64;
         let prepare = |entry: &mut QueueEntry| {
             entry.redelivered |= entry.location.is_some_and(|location| delivered.contains(location))
         };
@@ -186,6 +187,7 @@ impl Queue {
                 self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
             }
         }
+        self.consumers.note_backlog(self.ready.totals().count, store.storage.now);
         if self.consumers.has_draining() {
             self.consumers.end_drains(self.ready.totals().count, context.outbox);
         }
@@ -205,6 +207,7 @@ impl Queue {
             self.consumers.release(holder);
         }
         self.deliveries.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
+        self.deliveries.active_at = store.now();
         match (&mut self.features, settlement) {
             (Some(features), _) => features.settle(entry, settlement, &mut self.ready, store),
             (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => store.release(entry),

@@ -46,6 +46,7 @@ impl Queue {
         if scope != PurgeScope::Waiting {
             count += self.view().ready_count();
             self.ready.purge(&mut store);
+            self.consumers.note_backlog(0, store.storage.now);
         }
         if let Some(features) = &mut self.features {
             count += features.deferred.purge_only(scope, &mut store);

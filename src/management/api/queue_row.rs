@@ -1,0 +1,139 @@
+//! The fields of a queue. The list of queues can be long and is polled often, so its rows are serialised directly,
+//! without a JSON tree in between.
+
+use serde::ser::SerializeMap;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::catalog::{QueueDefinition, QueueKind, QueueSettings};
+use crate::id::Millis;
+use crate::management::export;
+use crate::management::figures::QueueDepth;
+use crate::management::json::EntriesAsJson;
+use crate::management::listing::{Row, RowWriter};
+use crate::management::trend::{MessageStats, Trend, with_rate};
+use crate::queue::QueueFacts;
+
+/// The columns `messages`, `messages_ready` and `messages_unacknowledged`, of a queue, a vhost or the broker.
+pub struct DepthColumns(pub Trend<QueueDepth>);
+
+impl Row for DepthColumns {
+    fn name(&self) -> &str {
+        ""
+    }
+
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        self.0.map(|it| it.ready + it.unacked).write(with_rate!("messages"), out)?;
+        self.0.map(|it| it.ready).write(with_rate!("messages_ready"), out)?;
+        self.0.map(|it| it.unacked).write(with_rate!("messages_unacknowledged"), out)
+    }
+}
+
+/// The columns of a queue that come from its definition alone.
+pub struct DefinitionColumns<'a>(pub &'a QueueDefinition);
+
+impl Row for DefinitionColumns<'_> {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        let queue = self.0;
+        out.put("name", &queue.name)?;
+        out.put("vhost", &queue.vhost)?;
+        out.put("type", queue.kind().name())?;
+        out.put("durable", queue.durable)?;
+        out.put("auto_delete", queue.auto_delete)?;
+        out.put("exclusive", queue.owner.is_some())?;
+        // The queues that the broker keeps for itself are never listed.
+        out.put("internal", false)?;
+        out.put("arguments", export::queue_arguments(queue))
+    }
+}
+
+/// All columns of a queue that runs on this node.
+pub struct QueueRow<'a> {
+    pub node: &'a str,
+    pub facts: &'a QueueFacts,
+    pub depth: DepthColumns,
+    pub message_stats: Option<Box<MessageStats>>,
+    /// The rows of the queue's replicas. `None` outside a cluster.
+    pub replicas: Option<Vec<Value>>,
+}
+
+impl Row for QueueRow<'_> {
+    fn name(&self) -> &str {
+        &self.facts.placed.definition.name
+    }
+
+    fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        let QueueFacts { placed, policies, .. } = self.facts;
+        DefinitionColumns(&placed.definition).write(out)?;
+        out.put("node", self.node)?;
+        out.put("shard", placed.handle.shard.0)?;
+        out.put("state", "running")?;
+        if let Some(policy) = &policies.regular {
+            out.put("policy", &policy.name)?;
+        }
+        if let Some(policy) = &policies.operator {
+            out.put("operator_policy", &policy.name)?;
+        }
+        out.put("effective_policy_definition", EntriesAsJson(policies.effective()))?;
+        out.put("consumers", self.facts.consumers)?;
+        out.put("consumer_capacity", self.facts.consumer_capacity)?;
+        out.put("consumer_utilisation", self.facts.consumer_capacity)?;
+        out.put("memory", self.facts.memory_bytes)?;
+        out.put("head_message_timestamp", self.facts.head.timestamp())?;
+        if let Some(time) = self.facts.idle_since.and_then(as_date_and_time) {
+            out.put("idle_since", time)?;
+        }
+        self.depth.write(out)?;
+        self.write_contents(out)?;
+        if placed.definition.kind() == QueueKind::Quorum {
+            self.write_quorum_columns(out)?;
+        }
+        self.message_stats.as_ref().map_or(Ok(()), |stats| out.put("message_stats", stats))
+    }
+}
+
+impl QueueRow<'_> {
+    fn write_contents<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        let QueueFacts { ready, unacked, persistent, ready_in_memory, unacked_in_memory, paged_out, .. } = self.facts;
+        out.put("messages_persistent", persistent.count)?;
+        out.put("messages_ram", ready_in_memory.count + unacked_in_memory.count)?;
+        out.put("messages_ready_ram", ready_in_memory.count)?;
+        out.put("messages_unacknowledged_ram", unacked_in_memory.count)?;
+        out.put("messages_paged_out", paged_out.count)?;
+        out.put("messages_delayed", self.facts.waiting.count)?;
+        out.put("messages_dlx", self.facts.outgoing.count)?;
+        out.put("message_bytes", ready.body_bytes + unacked.body_bytes)?;
+        out.put("message_bytes_ready", ready.body_bytes)?;
+        out.put("message_bytes_unacknowledged", unacked.body_bytes)?;
+        out.put("message_bytes_persistent", persistent.body_bytes)?;
+        out.put("message_bytes_ram", ready_in_memory.body_bytes + unacked_in_memory.body_bytes)?;
+        out.put("message_bytes_paged_out", paged_out.body_bytes)
+    }
+
+    fn write_quorum_columns<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
+        let QueueFacts { placed, policies, ready, requeued, fresh_with_priority, .. } = self.facts;
+        let limit = QueueSettings::of(&placed.definition, policies).delivery_limit;
+        out.put("delivery_limit", limit.map_or(json!("unlimited"), Value::from))?;
+        out.put("messages_ready_returned", requeued)?;
+        out.put("messages_ready_high", fresh_with_priority)?;
+        out.put("messages_ready_normal", ready.count.saturating_sub(requeued + fresh_with_priority))?;
+        out.put("message_bytes_dlx", self.facts.outgoing.body_bytes)?;
+        out.put("leader", self.node)?;
+        let Some(replicas) = &self.replicas else {
+            return ["members", "online"].into_iter().try_for_each(|name| out.put(name, [self.node]));
+        };
+        let online = replicas.iter().filter(|replica| replica["state"] != "down");
+        out.put("members", Vec::from_iter(replicas.iter().map(|replica| &replica["node"])))?;
+        out.put("online", Vec::from_iter(online.map(|replica| &replica["node"])))?;
+        out.put("replicas", replicas)
+    }
+}
+
+fn as_date_and_time(since_1970: Millis) -> Option<String> {
+    OffsetDateTime::from_unix_timestamp_nanos(i128::from(since_1970) * 1_000_000).ok()?.format(&Rfc3339).ok()
+}
