@@ -1,12 +1,13 @@
 // What the page reads of the API's answers. Only the type checker sees this file.
 
 type Table = Record<string, unknown>;
-type Rate = { rate: number };
+type PastSample<Value> = { timestamp: number; sample: Value };
+type Rate = { rate: number; samples?: PastSample<number>[] };
 type Rates = Partial<Record<`${string}_details`, Rate>>;
 type Named = { vhost: string; name: string };
 type Page<Item> = { items: Item[]; page_count: number; filtered_count: number; total_count: number };
-type Quantiles = { p50: number | null; p99: number | null };
-type Backlog = { messages?: number; messages_ready?: number; messages_unacknowledged?: number };
+type Quantiles = { p50: number | null; p99: number | null; samples?: PastSample<Quantiles>[] };
+type Backlog = { messages?: number; messages_ready?: number; messages_unacknowledged?: number } & Rates;
 
 interface Overview {
   cluster_name: string;
@@ -18,7 +19,7 @@ interface Overview {
   object_totals: Record<"connections" | "channels" | "exchanges" | "queues" | "consumers", number>;
   exchange_types: { name: string }[];
   listeners?: { node: string; protocol: string; ip_address: string; port: number }[];
-  shards?: { id: number; load: number; message_bytes: number }[];
+  shards?: { id: number; load: number; load_samples?: PastSample<number>[]; message_bytes: number }[];
   latency?: { queue_ms: Quantiles; sync_ms: Quantiles };
 }
 

@@ -1,15 +1,16 @@
-// A live line chart. The broker keeps no history, so a chart shows what the page has seen, for up to ten minutes.
+// A live line chart of up to an hour. It begins with the samples that the broker has kept, and adds what the page sees.
 
 import { h, svg, update } from "../dom.js";
 import { compact, duration } from "../format.js";
 import { POLL_MS } from "../refresher.js";
+import { STEP_MS } from "./history.js";
 import { card } from "./layout.js";
 
 /** @import { Format } from "../format.js" */
 /** @typedef {{ at: number, values: Record<string, number | null | undefined> }} Sample */
 
-const SPANS_MS = [60_000, 120_000, 300_000, 600_000];
-const GAP_MS = 5 * POLL_MS;
+const SPANS_MS = [60_000, 120_000, 300_000, 600_000, 1_800_000, 3_600_000];
+const GAP_MS = 2 * STEP_MS;
 const COLOURS = 6;
 
 /** The least round number that is no less than `value`. @param {number} value */
@@ -100,10 +101,14 @@ export function chart(title, format, { axis = compact, least = 2, round = roundU
   };
   return {
     node: card(title, h("div", { class: "chart" }, legend, labels, plot, times)),
-    /** @param {Sample["values"]} values */
-    add(values) {
+    /**
+     * @param {Sample["values"]} values
+     * @param {Sample[]} past The broker's samples. If there are any, they replace those that the chart has.
+     */
+    add(values, past) {
       const at = Date.now();
-      samples = [...samples.filter((sample) => at - sample.at <= Math.max(...SPANS_MS)), { at, values }];
+      const earlier = past.length ? past : samples;
+      samples = [...earlier.filter((sample) => at - sample.at <= Math.max(...SPANS_MS)), { at, values }];
       draw();
     },
   };

@@ -8,6 +8,7 @@ import { chart } from "../parts/chart.js";
 import { countColumn, rateColumn, UNACKED } from "../parts/columns.js";
 import { openDialog } from "../parts/dialog.js";
 import { text } from "../parts/fields.js";
+import { pastRates, loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { shortList } from "../parts/short-list.js";
 import { clientName, stateOf } from "./connections.js";
@@ -72,12 +73,17 @@ export function connection(refresher, name) {
     round: (value) => 2 ** Math.ceil(Math.log2(value)),
   });
   const channels = shortList(CHANNELS);
+  const load = loaderWithHistory(["connections", name], ["data_rates"]);
   refresher.poll(async () => {
     /** @type {Connection} */
-    const connection = await get(["connections", name]);
+    const connection = await load();
     update(about, factsOf(connection));
     update(client, pairs(connection.client_properties));
-    rates.add({ "From client": connection.recv_oct_details?.rate, "To client": connection.send_oct_details?.rate });
+    const { recv_oct_details: received, send_oct_details: sent } = connection;
+    rates.add(
+      { "From client": received?.rate, "To client": sent?.rate },
+      pastRates({ "From client": received, "To client": sent }),
+    );
     channels.show(await get(["connections", name, "channels"], { sort: "number" }));
   });
   return [

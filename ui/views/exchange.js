@@ -1,16 +1,18 @@
 // One exchange: its rates, bindings and settings, and the messages that it holds if it delays them.
 
 import { go, link } from "../address.js";
-import { call, get, send } from "../api.js";
+import { call, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, plural, rate, rateOf } from "../format.js";
+import { count, plural, rate } from "../format.js";
 import { bindingsFrom, bindingsTo } from "../parts/bindings.js";
 import { chart } from "../parts/chart.js";
 import { loadThenOpen, openDialog } from "../parts/dialog.js";
 import { check, text } from "../parts/fields.js";
+import { loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, empty, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
 import { publish } from "../parts/publish.js";
+import { addMessageRates } from "../parts/traffic.js";
 
 /** @param {Exchange} exchange */
 function remove({ vhost, name, messages_delayed }) {
@@ -86,11 +88,12 @@ export function exchange(refresher, vhost, name) {
   const path = ["exchanges", vhost, name];
   const [settings, delayed] = [h("div"), h("div", { hidden: true })];
   const rates = chart("Message rates", rate);
+  const load = loaderWithHistory(path, ["msg_rates"]);
   refresher.poll(async () => {
     /** @type {Exchange} */
-    const exchange = await get(path);
+    const exchange = await load();
     update(settings, settingsOf(exchange));
-    rates.add({ In: rateOf(exchange, "publish_in"), Out: rateOf(exchange, "publish_out") });
+    addMessageRates(rates, exchange, { In: "publish_in", Out: "publish_out" });
     if (exchange.type === "x-delayed-message" && delayed.hidden) {
       delayed.append(delayedMessages(refresher, [...path, "delayed"]));
       delayed.hidden = false;

@@ -7,6 +7,7 @@ import { bytes, count, duration, percent } from "../format.js";
 import { chart } from "../parts/chart.js";
 import { nodeTable } from "../parts/cluster.js";
 import { countColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
+import { pastValues, loaderWithHistory } from "../parts/history.js";
 import { card, facts, figures, heading, sideBySide } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { traffic } from "../parts/traffic.js";
@@ -22,10 +23,6 @@ const newCharts = () => ({
   latency: chart("Latency", latencyText, { axis: duration, least: 0.1 }),
   load: chart("Load per shard", percent, { axis: percent, least: 1 }),
 });
-
-// The charts are kept when the user leaves this view, so that their history is still there on return.
-let charts = newCharts();
-addEventListener("session", () => (charts = newCharts()));
 
 /** @type {import("../parts/table.js").Layout<Queue>} */
 const LONGEST = {
@@ -73,25 +70,40 @@ const alarms = (node) =>
       resource && h("p", { class: "problem" }, `The broker is short of ${resource}, and holds publishers back.`),
   );
 
-/** @param {Overview} overview */
-function addSamples({ queue_totals, message_stats, latency, shards = [] }) {
+/** @type {(of: Quantiles | undefined, quantile: "p50" | "p99") => PastSample<number | null>[] | undefined} */
+const pastOf = (of, quantile) => of?.samples?.map(({ timestamp, sample }) => ({ timestamp, sample: sample[quantile] }));
+
+/**
+ * @param {ReturnType<typeof newCharts>} charts
+ * @param {Overview} overview
+ */
+function addSamples(charts, { queue_totals, message_stats, latency, shards = [] }) {
   charts.traffic.add({ ...queue_totals, message_stats });
-  charts.latency.add({
-    "Queue p50": latency?.queue_ms.p50,
-    "Queue p99": latency?.queue_ms.p99,
-    "Sync p50": latency?.sync_ms.p50,
-    "Sync p99": latency?.sync_ms.p99,
-  });
-  charts.load.add(Object.fromEntries(shards.map(({ id, load }) => [`Shard ${id}`, load])));
+  const [queue, sync] = [latency?.queue_ms, latency?.sync_ms];
+  charts.latency.add(
+    { "Queue p50": queue?.p50, "Queue p99": queue?.p99, "Sync p50": sync?.p50, "Sync p99": sync?.p99 },
+    pastValues({
+      "Queue p50": pastOf(queue, "p50"),
+      "Queue p99": pastOf(queue, "p99"),
+      "Sync p50": pastOf(sync, "p50"),
+      "Sync p99": pastOf(sync, "p99"),
+    }),
+  );
+  charts.load.add(
+    Object.fromEntries(shards.map(({ id, load }) => [`Shard ${id}`, load])),
+    pastValues(Object.fromEntries(shards.map(({ id, load_samples }) => [`Shard ${id}`, load_samples]))),
+  );
 }
 
 /** @type {View} */
 export function overview(refresher) {
   const monitoring = hasRole("monitoring");
   const [name, totals, cluster, broker] = [h("span"), h("div"), h("div", { hidden: true }), h("div")];
+  const charts = newCharts();
+  const load = loaderWithHistory(["overview"], ["lengths", "msg_rates", "node_stats"]);
   refresher.poll(async () => {
     /** @type {[Overview, BrokerNode[]]} */
-    const [overview, nodes] = await Promise.all([get(["overview"]), monitoring ? get(["nodes"]) : []]);
+    const [overview, nodes] = await Promise.all([load(), monitoring ? get(["nodes"]) : []]);
     const node = nodes.find(({ name }) => name === overview.node);
     cluster.hidden = nodes.length < 2;
     update(cluster, !cluster.hidden && card("Nodes", nodeTable(nodes)));
@@ -110,7 +122,7 @@ export function overview(refresher) {
       }),
     );
     update(broker, brokerFacts(overview, node));
-    addSamples(overview);
+    addSamples(charts, overview);
   });
   return [
     heading("Overview", { above: name }),

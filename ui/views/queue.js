@@ -1,12 +1,12 @@
 // One queue: its figures, messages, consumers, bindings and settings.
 
 import { link } from "../address.js";
-import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { bindingsTo } from "../parts/bindings.js";
 import { replicaTable } from "../parts/cluster.js";
 import { loadThenOpen } from "../parts/dialog.js";
+import { loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, facts, figures, heading, pairs, sideBySide } from "../parts/layout.js";
 import { messages } from "../parts/messages.js";
 import { publish } from "../parts/publish.js";
@@ -73,10 +73,11 @@ export function queue(refresher, vhost, name) {
   const [totals, retries, settings] = [h("div"), h("div", { hidden: true }), h("div")];
   const replicas = h("div", { hidden: true });
   const charts = traffic();
+  const load = loaderWithHistory(path, ["lengths", "msg_rates"]);
   const consumers = shortList(CONSUMERS);
   refresher.poll(async () => {
     /** @type {Queue} */
-    const queue = await get(path);
+    const queue = await load();
     update(totals, figuresOf(queue));
     update(settings, settingsOf(queue));
     replicas.hidden = !queue.replicas;
