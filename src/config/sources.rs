@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use super::file::{ConfigFiles, SettingLine};
 use super::table::SETTINGS;
 use super::value::{SettingError, SettingValue};
-use super::{Config, Environment, tls};
+use super::{Config, Environment, erlang_files, tls};
 
 pub const NO_SUCH_SETTING: &str = "springhare has no such setting";
 
@@ -40,6 +40,9 @@ impl ConfigSources {
         reading.config.place_older_http()?;
         reading.warnings.extend(environment.complete(&mut reading.config)?);
         reading.config.complete()?;
+        if reading.config.logins.has_ldap_settings() {
+            self.refuse_advanced_config(environment)?;
+        }
         if let Some(name) = environment.blank_password().filter(|_| reading.config.admits_others_with_guests_password())
         {
             return Err(format!("{name} is empty, which would let other hosts log in with the password `guest`"));
@@ -52,6 +55,13 @@ impl ConfigSources {
             ));
         }
         Ok((reading.config, reading.warnings))
+    }
+
+    /// LDAP queries are often kept in `advanced.config`. Without them, every user of the directory may do everything.
+    fn refuse_advanced_config(&self, environment: &Environment) -> Result<(), String> {
+        let from_variables = environment.config_files()?.into_iter().map(|(_, path)| path);
+        let mut paths = self.files.iter().cloned().chain(from_variables);
+        paths.try_for_each(|path| erlang_files::refuse_settings(&path.with_file_name("advanced.config")))
     }
 
     /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.

@@ -253,7 +253,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "prevent_startup_if_node_was_reset" => it.only(&["false"], "a single node always starts on an empty directory")?;
     "definitions.https.**" => it.only(&[], "definitions are loaded only from files")?;
     // A misspelt key of these families must not pass with a warning either.
-    "rabbitmq_auth_backend_ldap.**" | "auth_mechanisms" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
+    "auth_mechanisms" | "rabbitmq_auth_backend_ldap.**" | "auth_mechanisms.**" | "credential_validator.**" | "default_limits.**"
         | "default_permissions.**" | "default_policies.**" | "loopback_users.**"
         | "management.restrictions.**" | "prometheus.authentication.**" => it.only(&[], NO_SUCH_SETTING)?;
 };

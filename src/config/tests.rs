@@ -288,3 +288,15 @@ fn the_page_on_logins_names_every_key_of_the_back_ends() {
         super::logins::all_keys().into_iter().map(|key| key.trim_end_matches(['.', '*']).rsplit("*.").next().unwrap());
     assert_eq!(Vec::from_iter(names.filter(|name| !page.contains(name))), [""; 0]);
 }
+
+#[test]
+fn ldap_queries_in_an_advanced_config_beside_the_file_stop_the_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("rabbitmq.conf");
+    std::fs::write(&file, "auth_backends.1 = ldap\nauth_ldap.servers.1 = a").unwrap();
+    let read = || ConfigSources { files: vec![file.clone()], flags: Vec::new() }.read(&Default::default()).err();
+    assert_eq!(read(), None);
+    let queries = "[{rabbitmq_auth_backend_ldap, [{vhost_access_query, {constant, false}}]}].";
+    std::fs::write(directory.path().join("advanced.config"), queries).unwrap();
+    assert!(read().unwrap().contains("advanced.config: cannot be honoured"));
+}

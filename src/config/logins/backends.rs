@@ -126,6 +126,10 @@ impl LoginConfig {
         self.cache.get_or_insert_default()
     }
 
+    pub fn has_ldap_settings(&self) -> bool {
+        self.ldap.is_some()
+    }
+
     /// Checks the settings together, and reads the keys and certificates that they name. It contacts no server.
     pub fn load(&self) -> Result<LoginBackends, String> {
         let mut built = BuiltBackends::new();

@@ -1,8 +1,10 @@
 //! The HTTP back end, the cache and chains. These tests also cover how a channel waits for any remote authorizer.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, RwLock};
 
 use serde_json::json;
+use socket2::{Domain, Socket, Type};
 use wire::amqp091::Method::*;
 
 use super::web_server::{WebRequest, WebServer};
@@ -117,10 +119,16 @@ fn a_service_that_is_dead_or_too_slow_lets_nobody_in_and_the_next_back_end_is_tr
         std::thread::sleep(crate::harness::TIMEOUT);
         (200, "allow".into())
     });
-    let dead = WebServer::start(None, |_| panic!("this closes the socket"));
-    for (service, cause) in [(slow, "not answered within 200 ms"), (dead, "http: client error")] {
-        let config = "auth_backends.10 = internal\nauth_backends.9 = http\nauth_http.request_timeout = 200";
-        let server = ConfiguredServer::running(&(paths(&service) + config));
+    // The port stays ours, and refuses connections, because nothing listens on it.
+    let dead = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    dead.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let dead_url = format!("http://{}", dead.local_addr().unwrap().as_socket().unwrap());
+    for (url, timeout, cause) in [(slow.url, 200, "not answered within 200 ms"), (dead_url, 9000, "Connection refused")]
+    {
+        let server = ConfiguredServer::running(&format!(
+            "auth_backends.10 = internal\nauth_backends.9 = http
+             auth_http.user_path = {url}\nauth_http.request_timeout = {timeout}"
+        ));
         assert_login_refused(&server, "ada", "a&b =c");
         assert!(server.await_log("login refused").contains(cause));
         server.connect().close();
@@ -184,7 +192,9 @@ fn the_api_can_have_its_own_back_end_and_checks_the_same_permissions() {
 fn in_a_cluster_such_a_user_sees_the_connections_on_other_nodes() {
     let service = WebServer::start(None, verdict);
     let mut servers = nodes::planned::<2>();
-    servers.iter().for_each(|server| server.configure(&(paths(&service) + "auth_backends.1 = http")));
+    servers
+        .iter()
+        .for_each(|server| server.configure(&(paths(&service) + "auth_backends.1 = http\nauth_backends.2 = internal")));
     nodes::start_all(&mut servers);
     let _client = log_in(&servers[1], "ada", "a&b =c").unwrap();
     let api = api_of(&servers[0]).logged_in("ada", "a&b =c");

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use base64::prelude::*;
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rcgen::KeyPair;
+use ring::hmac;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
 use wire::amqp091::Method::*;
 
@@ -41,23 +42,25 @@ impl Signer {
         Self { id, pair: KeyPair::generate().unwrap() }
     }
 
-    fn key(&self) -> EncodingKey {
-        EncodingKey::from_ec_pem(self.pair.serialize_pem().as_bytes()).unwrap()
-    }
-
-    fn header(&self, algorithm: Algorithm) -> Header {
-        Header { kid: Some(self.id.into()), ..Header::new(algorithm) }
-    }
-
     fn token(&self, changes: Value) -> String {
-        jsonwebtoken::encode(&self.header(Algorithm::ES256), &claims(changes), &self.key()).unwrap()
+        let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
+        let key = EcdsaKeyPair::from_pkcs8(algorithm, self.pair.serialized_der(), &random).unwrap();
+        self.signed("ES256", changes, |text| key.sign(&random, text).unwrap().as_ref().into())
+    }
+
+    fn signed(&self, algorithm: &str, changes: Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+        let text = format!("{}.{}", encoded(json!({ "alg": algorithm, "kid": self.id })), encoded(claims(changes)));
+        format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(sign(text.as_bytes())))
     }
 
     fn published(&self) -> Value {
-        let mut key = json!(Jwk::from_encoding_key(&self.key(), Algorithm::ES256).unwrap());
-        key["kid"] = self.id.into();
-        key
+        let [x, y] = [1..33, 33..65].map(|range| BASE64_URL_SAFE_NO_PAD.encode(&self.pair.public_key_raw()[range]));
+        json!({ "kty": "EC", "crv": "P-256", "kid": self.id, "x": x, "y": y })
     }
+}
+
+fn encoded(value: Value) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(value.to_string())
 }
 
 /// A broker that trusts one key from a file.
@@ -84,14 +87,10 @@ fn each_kind_of_bad_token_is_refused_for_its_own_reason() {
     log_in(&server, "", &good).unwrap();
 
     let [header, payload, signature] = Vec::from_iter(good.split('.'))[..] else { panic!() };
-    let encoded = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
     let as_secret = |key: &[u8]| {
-        jsonwebtoken::encode(
-            &signer.header(Algorithm::HS256),
-            &claims(json!({})),
-            &EncodingKey::from_secret(key).unwrap(),
-        )
-        .unwrap()
+        signer.signed("HS256", json!({}), |text| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text).as_ref().into()
+        })
     };
     let many_scopes = Vec::from_iter((0..2049).map(|number| format!("mq.{number}")));
     let cases = [
