@@ -217,7 +217,8 @@ impl PagedLane {
         mut prepare: impl FnMut(&mut QueueEntry),
         store: &mut QueueStore<'_>,
     ) -> MessageCount {
-        if self.stored.count == 0 || fetched.seqs.start != self.stored_seqs.start {
+        // A peek reads from the log too, and what it brings must not fill the cache unasked.
+        if !self.is_fetching || self.stored.count == 0 || fetched.seqs.start != self.stored_seqs.start {
             return MessageCount::default();
         }
         self.stop_fetching(store);
