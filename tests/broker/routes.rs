@@ -33,19 +33,24 @@ fn assert_answers(api: &Api, route: &ApiRoute, body: &[u8], expected: u16) {
     assert!(response.json()["reason"].is_string());
 }
 
+/// All routes but those that the page needs before anyone has logged in.
+fn with_logins() -> impl Iterator<Item = ApiRoute> {
+    routes().into_iter().filter(|route| !["/api/auth", "/api/auth/token/{resource}"].contains(&route.path))
+}
+
 fn with_bodies() -> impl Iterator<Item = ApiRoute> {
     let takes_none = |route: &ApiRoute| {
         ["feature-flags", "/api/parameters", "/api/rebalance"].iter().any(|it| route.path.contains(it))
     };
-    routes().into_iter().filter(move |route| ["PUT", "POST"].contains(&route.method.as_str()) && !takes_none(route))
+    with_logins().filter(move |route| ["PUT", "POST"].contains(&route.method.as_str()) && !takes_none(route))
 }
 
 #[test]
 fn every_route_refuses_whoever_has_no_password_or_no_tag() {
     let (broker, api) = populated();
     for stranger in [Api::new(broker.http_address()), api.logged_in("guest", "wrong"), api.logged_in("x", "x")] {
-        for route in routes().iter() {
-            assert_answers(&stranger, route, b"{}", 401);
+        for route in with_logins() {
+            assert_answers(&stranger, &route, b"{}", 401);
         }
     }
 }
@@ -60,7 +65,7 @@ fn every_route_refuses_the_tags_below_its_own() {
     ] {
         let user = api.add_user(tag, tag);
         api.put(&format!("permissions/x/{tag}"), json!({ "configure": ".*", "write": ".*", "read": ".*" }));
-        let beyond = routes().into_iter().filter(|route| ![RequiredTag::Management, has].contains(&route.needs));
+        let beyond = with_logins().filter(|route| ![RequiredTag::Management, has].contains(&route.needs));
         for route in beyond {
             assert_answers(&user, &route, b"{}", 401);
         }

@@ -48,6 +48,8 @@ fn every_kind_of_object_has_samples_that_end_at_its_counters() {
     let api = broker.api();
     let mut client = broker.connect();
     client.store("q", &["m"; 30]);
+    client.publish("", "q", "on the channel that stays open");
+    client.await_depth("q", 31);
     for (path, figure) in [
         ("overview", "/message_stats/publish"),
         ("overview", "/message_stats/disk_writes"),

@@ -261,6 +261,11 @@ fn sighup_takes_new_certificates_and_keeps_the_old_if_they_are_bad() {
     assert!(is_served(server.dial("amqps").secured(&new.client(None))));
     let check = expiry_check(&new);
     assert!(check.starts_with("HTTP/1.0 503") && check.contains("amqp/ssl") && check.contains("https"), "{check}");
+    let metrics = server.dial("https").secured(&new.client(None)).get("guest:guest", "/metrics");
+    let (address, seconds) = (server.addresses("amqps")[0], params.not_after.unix_timestamp());
+    let expiry =
+        format!(r#"certificate_expiry_timestamp_seconds{{protocol="amqp/ssl",address="{address}"}} {seconds}"#);
+    assert!(metrics.contains(&expiry), "{metrics}");
     client.call(declare("still open"));
 }
 

@@ -165,6 +165,18 @@ story("the overview charts rates, backlog, latency and each shard", async (tab) 
   await card(tab, "Backlog").locator("path.series-0[d*=L]").waitFor({ state: "attached" });
 });
 
+story("a chart still shows a backlog that was gone before the page was reloaded", async (tab, open) => {
+  await api("PUT", "queues/%2F/emptied", { durable: true });
+  for (let number = 0; number < 40; number++) await enqueue("emptied", "");
+  const sampled = () => api("GET", "queues/%2F/emptied?lengths_age=10&lengths_incr=10");
+  while ((await sampled()).messages_details.samples[0].sample !== 40) await tab.waitForTimeout(200);
+  await api("DELETE", "queues/%2F/emptied/contents");
+  await open("queues/%2F/emptied");
+  await tab.reload();
+  await sees(tab, "Ready 0", "[aria-label=Backlog] .legend");
+  await sees(tab, /^40200$/, "[aria-label=Backlog] .labels");
+});
+
 story("of 10,000 queues one page is fetched, and the keyboard finds any", async (tab) => {
   const name = (/** @type {number} */ number) => `many-${String(number).padStart(4, "0")}`;
   const queues = Array.from({ length: 10_000 }, (_, number) => ({ vhost: "/", name: name(number), durable: true }));

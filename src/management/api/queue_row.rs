@@ -48,6 +48,7 @@ impl Row for DefinitionColumns<'_> {
         out.put("exclusive", queue.owner.is_some())?;
         // The queues that the broker keeps for itself are never listed.
         out.put("internal", false)?;
+        out.put("internal_owner", false)?;
         out.put("arguments", export::queue_arguments(queue))
     }
 }
