@@ -39,7 +39,7 @@ struct Signer {
 
 impl Signer {
     fn new(id: &'static str) -> Self {
-        Self { id, pair: KeyPair::generate().unwrap() }
+        Self { id, pair: KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap() }
     }
 
     fn token(&self, changes: Value) -> String {
