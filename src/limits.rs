@@ -19,6 +19,8 @@ pub const PROPERTY_BYTES: usize = (128 << 10) - 20;
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;
 /// The limit on what the uncommitted transactions of one connection hold.
 pub const TRANSACTION_BYTES: usize = 256 << 20;
+/// A memory limit below this cannot be kept by paging, and raises the memory alarm for every publisher.
+pub const LEAST_MEMORY_BYTES: u64 = 1 << 20;
 /// What a connection may hold without counting towards the memory limit.
 pub const UNCOUNTED_BYTES: usize = 16 << 10;
 /// How long a connection that holds more than [`UNCOUNTED_BYTES`] may release nothing while its shard is short of

@@ -99,6 +99,12 @@ impl ConnectionBudget {
         }
     }
 
+    pub fn resize(&mut self, budget_bytes: usize, now: Millis) {
+        let was_short = self.is_short();
+        self.budget_bytes = budget_bytes.max(self.permit_bytes);
+        self.after_change(0, was_short, self.permit.is_none(), now);
+    }
+
     pub fn budget_bytes(&self) -> usize {
         self.budget_bytes
     }

@@ -39,6 +39,11 @@ impl Connections {
         Self { share_bytes: share_bytes(&budget, 0), table: Slab::new(), active: Vec::new(), budget, consumers: 0 }
     }
 
+    pub fn set_budget(&mut self, budget_bytes: usize, now: Millis) {
+        self.budget.resize(budget_bytes, now);
+        self.share_bytes = share_bytes(&self.budget, self.consumers);
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.budget.total_bytes()
     }

@@ -77,8 +77,18 @@ impl<'a> Operator<'a> {
             traffic: self.broker.resources.counters.read(),
             message_bytes: storage.memory.resident_bytes(),
             connection_bytes: self.broker.connections.held_bytes(),
-            memory_alarm: storage.memory.is_exhausted(),
+            memory_alarm: storage.memory.is_exhausted() || self.broker.queues.throttle.blocks_all(),
             disk_alarm: self.broker.queues.throttle.disk_is_short() || storage.store.is_failing(),
+        }
+    }
+
+    /// Changes the memory that the shard's messages and connections may take. `None` blocks every publisher instead.
+    pub fn set_memory_budget(&mut self, budget_bytes: Option<usize>) {
+        let Broker { queues, connections, .. } = self.broker;
+        queues.throttle.set_blocks_all(budget_bytes.is_none());
+        if let Some(budget_bytes) = budget_bytes {
+            queues.storage.memory.set_budget(budget_bytes);
+            connections.set_budget(queues.storage.memory.lendable_bytes(), queues.storage.now);
         }
     }
 

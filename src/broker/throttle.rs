@@ -22,13 +22,15 @@ struct ThrottleReason {
 pub struct Throttle {
     shard: ShardId,
     disk_is_short: bool,
+    /// Whether the memory limit is so low that every publisher must wait.
+    blocks_all: bool,
     /// By the session that published. That session's whole connection waits.
     throttled: HashMap<SessionId, ThrottleReason>,
 }
 
 impl Throttle {
     pub fn new(shard: ShardId) -> Self {
-        Self { shard, disk_is_short: false, throttled: HashMap::default() }
+        Self { shard, disk_is_short: false, blocks_all: false, throttled: HashMap::default() }
     }
 
     pub fn disk_is_short(&self) -> bool {
@@ -37,6 +39,14 @@ impl Throttle {
 
     pub fn set_disk_is_short(&mut self, is_short: bool) {
         self.disk_is_short = is_short;
+    }
+
+    pub fn blocks_all(&self) -> bool {
+        self.blocks_all
+    }
+
+    pub fn set_blocks_all(&mut self, blocks_all: bool) {
+        self.blocks_all = blocks_all;
     }
 
     /// Whether the disk can take paged-out messages now.
@@ -55,7 +65,7 @@ impl Throttle {
     ) -> Option<Pressure> {
         if is_stored && storage.store.is_failing() || self.disk_is_short && has_backlog() {
             Some(Pressure::LowOnDisk)
-        } else if storage.memory.is_exhausted() && has_backlog() {
+        } else if self.blocks_all || storage.memory.is_exhausted() && has_backlog() {
             Some(Pressure::LowOnMemory)
         } else {
             (is_stored && storage.store.unwritten_bytes() > unwritten_limit).then_some(Pressure::Writing)

@@ -15,9 +15,9 @@ use signal_hook::iterator::Signals;
 use super::startup_lines;
 use crate::auth_backends::{BackendChain, BackendService, PendingRequests};
 use crate::backup::LogSnapshot;
-use crate::config::{Config, ConfigSources, Environment, LoginBackends};
+use crate::config::{Config, ConfigSources, Environment, LEVELS, LoginBackends};
 use crate::logging::Logger;
-use crate::management::{self, ManagedNode};
+use crate::management::{self, LogLevelSetter, ManagedNode, ManagementOptions};
 use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
 use crate::shard::{Server, ServerOptions, ShardHandles};
 
@@ -52,7 +52,7 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         for shard in 0..options.shards {
             close_to_others(&server.directory().log(shard));
         }
-        let node = ManagedNode::new(server.handles(), feed, management_options(&config, &options, &backends));
+        let node = ManagedNode::new(server.handles(), feed, management_options(&config, &backends, &log)?);
         let service = BackendService {
             chain: backends.for_clients.clone().unwrap_or(BackendChain(Vec::new())),
             oauth2: backends.oauth2.clone(),
@@ -157,16 +157,16 @@ fn shard_options(config: &Config) -> Result<ServerOptions> {
     })
 }
 
-fn management_options(
-    config: &Config,
-    options: &ServerOptions,
-    backends: &LoginBackends,
-) -> management::ManagementOptions {
-    management::ManagementOptions {
-        settings: options.settings.clone(),
-        data_dir: options.data_dir.clone(),
-        memory_limit_bytes: options.memory_limit_bytes,
-        disk_free_limit_bytes: options.disk_free_limit_bytes,
+fn management_options(config: &Config, backends: &LoginBackends, log: &Logger) -> Result<ManagementOptions> {
+    let set_level = log.level_setter();
+    let set_by_name = move |name: &str| LEVELS.iter().find(|it| it.0 == name).map(|it| set_level(it.1)).is_some();
+    Ok(ManagementOptions {
+        settings: config.clients.clone(),
+        data_dir: config.data_dir.clone(),
+        total_memory_bytes: config.memory.total_bytes()?,
+        applied_settings: config.applied.0.clone(),
+        enabled_plugins: config.plugins.iter().flat_map(|plugins| plugins.running()).collect(),
+        log_level: Some(LogLevelSetter(Arc::new(set_by_name))),
         default_queue_type: config.default_queue_type,
         hashing: config.hashing,
         vhost_defaults: config.vhost_defaults.clone(),
@@ -175,7 +175,7 @@ fn management_options(
         sign_on: backends.sign_on.clone(),
         metrics_need_login: config.metrics_need_login,
         metrics_are_per_object: config.metrics_per_object,
-    }
+    })
 }
 
 /// Opens the endpoints of the `wanted` services. None is served unless all their addresses can be bound.

@@ -78,6 +78,11 @@ impl Environment {
         }
     }
 
+    /// The file `enabled_plugins` that `rabbitmq-server` would read.
+    pub fn plugins_file(mut self) -> Result<PathBuf, String> {
+        RabbitMqServer::new(&mut self)?.plugins_file(&self)
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name)?.to_str()
     }

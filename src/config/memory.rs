@@ -24,8 +24,12 @@ impl MemorySettings {
         }
     }
 
+    pub fn total_bytes(&self) -> Result<u64, sysinfo::Error> {
+        self.total_bytes.map_or_else(detect_total_memory, Ok)
+    }
+
     fn share_of_total(&self, share: f64) -> Result<u64, sysinfo::Error> {
-        Ok((self.total_bytes.map_or_else(detect_total_memory, Ok)? as f64 * share) as u64)
+        Ok((self.total_bytes()? as f64 * share) as u64)
     }
 }
 

@@ -4,6 +4,7 @@
 //! Each setting is one row of a table, from which its keys, its flag and its help come. No message about a file shows
 //! a value, since any value may be a secret.
 
+mod applied;
 mod cluster;
 mod discovery;
 mod env_file;
@@ -33,3 +34,4 @@ pub use logins::LoginBackends;
 pub use model::{Config, DEFAULT_DATA_DIR};
 pub use plugins::{BUILT_IN_PLUGINS, EnabledPlugins};
 pub use sources::ConfigSources;
+pub use table::LEVELS;

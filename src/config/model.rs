@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::applied::AppliedSettings;
 use super::cluster::ClusterConfig;
 use super::file::files_at;
 use super::logins::LoginConfig;
@@ -58,6 +59,7 @@ pub struct Config {
     pub clients: ClientSettings,
     pub amqp091: Amqp091Settings,
     pub logins: LoginConfig,
+    pub applied: AppliedSettings,
     pub hashing: PasswordHashing,
     pub default_queue_type: QueueKind,
     pub(super) first: FirstUser,
@@ -102,6 +104,7 @@ impl Default for Config {
             amqp091: Amqp091Settings::default(),
             clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
             logins: LoginConfig::default(),
+            applied: AppliedSettings::default(),
             hashing: PasswordHashing::default(),
             default_queue_type: QueueKind::default(),
             first: FirstUser::default(),

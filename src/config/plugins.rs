@@ -58,6 +58,11 @@ impl EnabledPlugins {
         }
     }
 
+    /// Writes the file that [`EnabledPlugins::read`] reads. It may be a mount of its own, so it is not replaced.
+    pub fn write(&self, path: &Path) -> std::io::Result<()> {
+        std::fs::write(path, format!("[{}].\n", Vec::from_iter(self.names.iter().map(String::as_str)).join(",")))
+    }
+
     /// The enabled plugins that are built in, and those that they depend on.
     pub fn running(&self) -> BTreeSet<&'static str> {
         let enabled = BUILT_IN_PLUGINS.iter().filter(|(name, _)| self.names.contains(*name));

@@ -71,6 +71,10 @@ impl RabbitMqServer {
         Ok(environment.text(variable)?.map_or_else(|| self.etc.join(name), PathBuf::from))
     }
 
+    pub fn plugins_file(&self, environment: &Environment) -> Result<PathBuf, String> {
+        self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")
+    }
+
     /// A file or directory in `/etc/rabbitmq`, unless it is known not to exist.
     pub fn config_file(&self, name: &str) -> Option<(&'static str, PathBuf)> {
         let path = self.etc.join(name);
@@ -89,9 +93,7 @@ impl RabbitMqServer {
         }
         config.plugins = Some(match environment.text("RABBITMQ_ENABLED_PLUGINS")? {
             Some(list) => EnabledPlugins::parse(list, "RABBITMQ_ENABLED_PLUGINS".into())?,
-            None => {
-                EnabledPlugins::read(&self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")?)?
-            }
+            None => EnabledPlugins::read(&self.plugins_file(environment)?)?,
         });
 
         let node_name = node_name(environment)?;

@@ -30,12 +30,16 @@ impl ConfigSources {
                 .flatten()
         {
             let hint = line.warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
-            reading.take_line(line).map_err(|refusal| refusal + &hint)?;
+            if reading.take_line(line).map_err(|refusal| refusal + &hint)? {
+                reading.config.applied.record(&line.key, &line.value);
+            }
         }
         reading.rows_seen.clear();
         for (row, text) in &self.flags {
             let source = String::from_iter(SETTINGS[*row].flag.iter().flat_map(|flag| ["--", flag.name]));
-            reading.take(*row, text, "", &source)?;
+            if reading.take(*row, text, "", &source)? {
+                reading.config.applied.record(&source, text);
+            }
         }
         reading.config.place_older_http()?;
         reading.warnings.extend(environment.complete(&mut reading.config)?);
@@ -83,7 +87,8 @@ impl ConfigSources {
     }
 }
 
-/// Applies settings to a configuration one by one, and collects the warnings.
+/// Applies settings to a configuration one by one, and collects the warnings. Its methods return whether the setting
+/// has had an effect.
 #[derive(Default)]
 struct ConfigBuilder {
     config: Config,
@@ -92,7 +97,7 @@ struct ConfigBuilder {
 }
 
 impl ConfigBuilder {
-    fn take_line(&mut self, line: &SettingLine) -> Result<(), String> {
+    fn take_line(&mut self, line: &SettingLine) -> Result<bool, String> {
         let words = line.words();
         let source = format!("{}: {}", line.place, line.key);
         self.warnings.extend(line.warning.map(|warning| format!("{source}: {warning}")));
@@ -111,23 +116,26 @@ impl ConfigBuilder {
         self.note(outcome.unwrap_or(Err(SettingError::Unused(NO_SUCH_SETTING))), &source)
     }
 
-    fn take(&mut self, row: usize, text: &str, word: &str, source: &str) -> Result<(), String> {
+    fn take(&mut self, row: usize, text: &str, word: &str, source: &str) -> Result<bool, String> {
         let given = SettingValue { text, word, source, is_first: !self.rows_seen.contains(&row) };
         self.rows_seen.push(row);
         let outcome = (SETTINGS[row].apply)(&mut self.config, &given);
         self.note(outcome, source)
     }
 
-    fn note(&mut self, outcome: Result<(), SettingError>, source: &str) -> Result<(), String> {
+    fn note(&mut self, outcome: Result<(), SettingError>, source: &str) -> Result<bool, String> {
         match outcome {
             Ok(()) => {}
-            Err(SettingError::Unused(cause)) => self.warnings.push(format!("{source} has no effect: {cause}")),
+            Err(SettingError::Unused(cause)) => {
+                self.warnings.push(format!("{source} has no effect: {cause}"));
+                return Ok(false);
+            }
             Err(SettingError::Replaced(nearest)) => {
                 self.warnings.push(format!("{source} is beyond springhare's range, and counts as {nearest}"));
             }
             Err(SettingError::Refused(cause)) => return Err(format!("{source}: {cause}")),
         }
-        Ok(())
+        Ok(true)
     }
 }
 

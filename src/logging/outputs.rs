@@ -8,7 +8,7 @@ use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuar
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::{Layer, Registry};
+use tracing_subscriber::{Layer, Registry, reload};
 
 use super::exchange::{self, LogPublisher};
 use super::file::LogFile;
@@ -31,20 +31,9 @@ pub struct LogOutput {
     pub format: LogFormat,
 }
 
-impl LogOutput {
-    fn layer(
-        self,
-        writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
-    ) -> Box<dyn Layer<Registry> + Send + Sync> {
-        let layer = tracing_subscriber::fmt::layer().with_writer(OneLine(writer)).with_ansi(false).with_target(false);
-        // Libraries log only from warnings up, because their detailed messages may include what clients send.
-        let filter =
-            Targets::new().with_default(self.level.min(LevelFilter::WARN)).with_target("springhare", self.level);
-        match self.format {
-            LogFormat::Text => layer.with_filter(filter).boxed(),
-            LogFormat::Json => layer.json().flatten_event(true).with_filter(filter).boxed(),
-        }
-    }
+/// Libraries log only from warnings up, because their detailed messages may include what clients send.
+fn filter(level: LevelFilter) -> Targets {
+    Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("springhare", level)
 }
 
 #[derive(Debug)]
@@ -82,6 +71,7 @@ pub struct Logger {
     file: Option<LogFile>,
     publisher: Option<LogPublisher>,
     writers: Vec<WorkerGuard>,
+    filters: Vec<reload::Handle<Targets, Registry>>,
 }
 
 impl Logger {
@@ -90,21 +80,47 @@ impl Logger {
         let mut log = Self::default();
         let mut layers = Vec::new();
         if settings.console.is_on {
-            layers.push(settings.console.layer(log.behind_queue(io::stderr())));
+            let writer = log.behind_queue(io::stderr());
+            layers.push(log.layer(settings.console, writer));
         }
         if settings.file.is_on {
             let Sourced { value: name, source } = &settings.file_name;
             let file = LogFile::open(settings.directory.join(name)).map_err(|error| format!("{source}: {error}"))?;
-            layers.push(settings.file.layer(log.behind_queue(file.clone())));
+            let writer = log.behind_queue(file.clone());
+            layers.push(log.layer(settings.file, writer));
             log.file = Some(file);
         }
         if settings.exchange.is_on {
             let (writer, publisher) = exchange::pipe(settings.exchange.format);
-            layers.push(settings.exchange.layer(writer));
+            layers.push(log.layer(settings.exchange, writer));
             log.publisher = Some(publisher);
         }
         tracing_subscriber::registry().with(layers).init();
         Ok(log)
+    }
+
+    fn layer(
+        &mut self,
+        output: LogOutput,
+        writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    ) -> Box<dyn Layer<Registry> + Send + Sync> {
+        let layer = tracing_subscriber::fmt::layer().with_writer(OneLine(writer)).with_ansi(false).with_target(false);
+        let (filter, handle) = reload::Layer::new(filter(output.level));
+        self.filters.push(handle);
+        match output.format {
+            LogFormat::Text => layer.with_filter(filter).boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).with_filter(filter).boxed(),
+        }
+    }
+
+    /// A function that changes the level of every output.
+    pub fn level_setter(&self) -> impl Fn(LevelFilter) + Send + Sync + use<> {
+        let handles = self.filters.clone();
+        move |level| {
+            for handle in &handles {
+                handle.reload(filter(level)).expect("the log is installed for the life of the process");
+            }
+        }
     }
 
     fn behind_queue(&mut self, writer: impl Write + Send + 'static) -> NonBlocking {

@@ -1,5 +1,6 @@
 //! What all handlers share: a copy of the catalog, handles to the shards, and the node's settings.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
+use super::api::node_settings::LogLevelSetter;
 use super::backup::BackupParticipant;
 use super::error::{ApiError, Result};
 use super::figures::Histories;
@@ -37,8 +39,12 @@ const BATCH_BYTES: usize = 64 << 10;
 pub struct ManagementOptions {
     pub settings: ClientSettings,
     pub data_dir: PathBuf,
-    pub memory_limit_bytes: u64,
-    pub disk_free_limit_bytes: u64,
+    /// What a limit that is given as a share refers to.
+    pub total_memory_bytes: u64,
+    /// The keys and flags that the broker has started with, without secrets.
+    pub applied_settings: BTreeMap<String, String>,
+    pub enabled_plugins: Vec<&'static str>,
+    pub log_level: Option<LogLevelSetter>,
     /// The default queue type of new vhosts.
     pub default_queue_type: QueueKind,
     pub hashing: PasswordHashing,
@@ -58,7 +64,15 @@ pub struct ListenerFacts {
     /// `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus`, `https/prometheus` or `clustering`.
     pub protocol: &'static str,
     pub address: SocketAddr,
-    pub certificate_expiry: Option<SystemTime>,
+    pub certificate: Option<CertificateFacts>,
+}
+
+/// A listener's own certificate.
+#[derive(Clone, Debug)]
+pub struct CertificateFacts {
+    pub subject: String,
+    pub issuer: String,
+    pub expiry: SystemTime,
 }
 
 /// Management's copy of the catalog, and the changes that it has yet to apply.

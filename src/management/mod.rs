@@ -38,13 +38,14 @@ mod sign_on;
 mod startup;
 mod trend;
 
+pub use api::node_settings::LogLevelSetter;
 pub use caller::{RequestPeer, RequiredTag};
 pub use dispatch::{AllowedOrigin, metrics_router, router};
 pub use error::ApiError;
 pub use export::definitions as export_definitions;
 pub use forwarding::{ForwardedRequest, ForwardedResponse, OtherNodes, answer};
 pub use import::{Import, import};
-pub use managed_node::{ListenerFacts, ManagedNode, ManagementOptions};
+pub use managed_node::{CertificateFacts, ListenerFacts, ManagedNode, ManagementOptions};
 pub use restrictions::{PasswordRules, Restrictions};
 pub use routes::{ApiRoute, routes};
 pub use sign_on::{SignOn, SignOnClient, SignOnFlow};

@@ -4,9 +4,9 @@ use std::pin::Pin;
 
 use axum::http::Method;
 
-use super::api::logins;
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
 use super::api::{cluster_health, memory, quorum_status};
+use super::api::{logins, node_settings};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{users, vhosts};
 use super::backup;
@@ -36,7 +36,8 @@ impl ApiRoute {
 
     /// Whether a member of a cluster needs a majority to answer this route.
     pub(super) fn needs_majority(&self) -> bool {
-        self.method != Method::GET || self.path.starts_with("/api/aliveness-test")
+        let changes_cluster = self.method != Method::GET && !self.path.starts_with("/api/node/");
+        changes_cluster || self.path.starts_with("/api/aliveness-test")
     }
 
     /// Whether the route names an object that only one node of a cluster has, so that a 404 is retried on the others.
@@ -78,6 +79,11 @@ pub fn routes() -> Vec<ApiRoute> {
         DELETE Monitoring logins::reset_attempts: "auth/attempts/{node}";
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
+        GET Administrator node_settings::environment: "node/environment", only [] [];
+        GET Monitoring node_settings::certificates: "node/certificates", only [] [];
+        PUT Administrator node_settings::set_log_level: "node/log-level", only [] ["level"];
+        PUT Administrator node_settings::set_memory_limit: "node/memory-limit", only [] ["absolute" "relative"];
+        PUT Administrator node_settings::set_disk_free_limit: "node/disk-free-limit", only [] ["absolute" "relative"];
         GET Monitoring memory::absolute: "nodes/{node}/memory";
         GET Monitoring memory::relative: "nodes/{node}/memory/relative";
         DELETE Administrator nodes::reset_samples: "reset" "reset/{node}";
@@ -160,7 +166,7 @@ pub fn routes() -> Vec<ApiRoute> {
         DELETE Administrator parameters::delete_global: "global-parameters/{name}";
         GET Policymaker parameters::list: "parameters" "parameters/{component}" "parameters/{component}/{vhost}";
         GET Policymaker parameters::get: "parameters/{component}/{vhost}/{name}";
-        PUT Policymaker parameters::refuse: "parameters/{component}/{vhost}/{name}";
+        PUT Policymaker parameters::put: "parameters/{component}/{vhost}/{name}";
         DELETE Policymaker parameters::delete: "parameters/{component}/{vhost}/{name}";
 
         GET Management exchanges::list: "exchanges" "exchanges/{vhost}";

@@ -121,11 +121,10 @@ impl OpenPort {
             Service::Metrics => ["http/prometheus", "https/prometheus"],
             Service::Cluster => ["clustering"; 2],
         };
-        let certificate_expiry = self.tls.as_deref().map(ServerTls::expiry);
         ListenerFacts {
             protocol: if self.tls.is_some() { secure } else { plain },
             address: self.address,
-            certificate_expiry,
+            certificate: self.tls.as_deref().map(ServerTls::certificate),
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::SystemTime;
 
 use base64::prelude::*;
 use pkcs8::EncryptedPrivateKeyInfoRef;
@@ -25,6 +24,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::{CertificateLogin, Sourced};
 use crate::auth::TlsFacts;
+use crate::management::CertificateFacts;
 
 static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];
 
@@ -95,7 +95,7 @@ struct LoadedCertificates {
     acceptor: TlsAcceptor,
     /// For connecting to other nodes with the same certificate. `None` unless peers are verified.
     connector: Option<TlsConnector>,
-    expiry: SystemTime,
+    facts: CertificateFacts,
 }
 
 impl TlsSettings {
@@ -107,7 +107,11 @@ impl TlsSettings {
         let authorities = self.authorities.as_ref().map(read_certificates).transpose()?.unwrap_or_default();
         complete(&mut chain, &authorities);
         let (_, leaf) = X509Certificate::from_der(&chain[0]).map_err(|error| certificate.error_at_source(error))?;
-        let expiry = leaf.validity().not_after.to_datetime().into();
+        let facts = CertificateFacts {
+            subject: leaf.subject().to_string(),
+            issuer: leaf.issuer().to_string(),
+            expiry: leaf.validity().not_after.to_datetime().into(),
+        };
         let key = provider().key_provider.load_private_key(key).map_err(|_| unsupported_key(key_file, certificate))?;
         // rustls would compare the keys itself, but it cannot parse a certificate of X.509 version 1.
         if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
@@ -138,7 +142,7 @@ impl TlsSettings {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         config.ignore_client_order = self.prefers_own_ciphers;
-        Ok(LoadedCertificates { acceptor: Arc::new(config).into(), connector, expiry })
+        Ok(LoadedCertificates { acceptor: Arc::new(config).into(), connector, facts })
     }
 
     fn verifier(
@@ -264,8 +268,8 @@ impl ServerTls {
         Ok(())
     }
 
-    pub fn expiry(&self) -> SystemTime {
-        self.loaded.read().unwrap_or_else(PoisonError::into_inner).expiry
+    pub fn certificate(&self) -> CertificateFacts {
+        self.loaded.read().unwrap_or_else(PoisonError::into_inner).facts.clone()
     }
 
     pub async fn handshake_as_server(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {

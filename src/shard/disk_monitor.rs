@@ -1,9 +1,12 @@
 //! Watches the free disk space from a thread of its own, since asking a file system can block.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
+
+use super::resource_limits::ResourceLimits;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -18,14 +21,19 @@ pub struct DiskMonitor {
 }
 
 impl DiskMonitor {
-    /// Calls `report(true)` when the free space falls below `limit_bytes`, and `report(false)` when it recovers. The
+    /// Calls `report(true)` when the free space falls below its limit, and `report(false)` when it recovers. The
     /// first check is made before this returns.
-    pub fn start(directory: PathBuf, limit_bytes: u64, report: impl Fn(bool) + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        directory: PathBuf,
+        limits: Arc<ResourceLimits>,
+        report: impl Fn(bool) + Send + 'static,
+    ) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let mut was_short = false;
         let mut check = move || {
             // If the file system cannot be asked, the log's own errors will show that.
             let Some(free_bytes) = free_disk_bytes(&directory) else { return };
+            let limit_bytes = limits.disk_free_bytes();
             let is_short = free_bytes < limit_bytes;
             if was_short != is_short {
                 was_short = is_short;

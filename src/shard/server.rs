@@ -14,6 +14,7 @@ use super::event_loop::{Shard, ShardContext, ShardRequest};
 use super::identity::{Identity, MemberDirectory};
 use super::io_backend::IoChoice;
 use super::kernel_check;
+use super::resource_limits::ResourceLimits;
 use super::shard_handles::ShardHandles;
 use super::shard_link::link_shards;
 use super::shard_thread::{ShardThread, ShardThreadSetup, check_backend};
@@ -29,9 +30,6 @@ use crate::store;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the shards then get to finish what those clients began. They need that long only if the disk fails.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What a busy shard needs for receiving, for writing its log and for the index of its open segment.
-const SHARD_BUFFER_BYTES: usize = 48 << 20;
 
 /// The settings with which the shards start.
 #[derive(Clone, Debug)]
@@ -123,7 +121,8 @@ impl Server {
     ) -> Result<(Self, CatalogFeed), StartError> {
         let feed = recovered_shards[0].watch_catalog().expect("the first shard has the catalog's writer");
         let (handles, threads) = start_shards(options, io, &directory, recovered_shards, event_sender)?;
-        let monitor = DiskMonitor::start(directory.path().into(), options.disk_free_limit_bytes, {
+        handles.set_memory_limit(options.memory_limit_bytes);
+        let monitor = DiskMonitor::start(directory.path().into(), handles.limits().clone(), {
             let handles = handles.clone();
             move |is_short| handles.send_to_all(|| ShardRequest::DiskIsShort(is_short))
         })?;
@@ -162,13 +161,6 @@ pub(super) fn recover(
     Ok(recovered_shards)
 }
 
-/// The memory that the messages in one shard's queues may take. The rest of the limit is for buffers, for the cache,
-/// for the margin before publishers are blocked, and for what the allocator cannot give back at once.
-fn message_budget(options: &ServerOptions) -> usize {
-    let share = (options.memory_limit_bytes / options.shards as u64) as usize;
-    (share.saturating_sub(SHARD_BUFFER_BYTES) / 2).max(share / 16)
-}
-
 fn start_shards(
     options: &ServerOptions,
     mut io: IoChoice,
@@ -182,7 +174,11 @@ fn start_shards(
     let placement = CpuAllowance::observe().place(count);
     let doorbells: Arc<[_]> = (0..count).map(|_| Doorbell::new()).collect::<io::Result<_>>()?;
     let (senders, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::channel()).unzip();
-    let handles = ShardHandles::new(senders, doorbells);
+    let handles = ShardHandles::new(
+        senders,
+        doorbells,
+        ResourceLimits::new(options.memory_limit_bytes, options.disk_free_limit_bytes),
+    );
     let population = ShardPopulation::default();
     let mut threads = Vec::new();
     for (((id, links), recovered_shard), requests) in
@@ -205,7 +201,7 @@ fn start_shards(
             shard: id,
             shards: count,
             settings: settings.clone(),
-            memory_bytes: message_budget(options),
+            memory_bytes: handles.limits().message_budget(count),
             seed,
             now: clock.now(),
         };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::descriptors::Descriptors;
 use super::doorbell::Doorbell;
 use super::event_loop::ShardRequest;
+use super::resource_limits::ResourceLimits;
 use crate::auth::Origin;
 use crate::broker::Operator;
 use crate::cluster::LinkEvent;
@@ -27,13 +28,18 @@ pub struct AcceptedSocket {
 pub struct ShardHandles {
     requests: Arc<[mpsc::Sender<ShardRequest>]>,
     doorbells: Arc<[Doorbell]>,
+    limits: Arc<ResourceLimits>,
     /// How many connections have been handed out so far.
     accepted_count: Arc<AtomicUsize>,
 }
 
 impl ShardHandles {
-    pub(super) fn new(requests: Vec<mpsc::Sender<ShardRequest>>, doorbells: Arc<[Doorbell]>) -> Self {
-        Self { requests: requests.into(), doorbells, accepted_count: Arc::default() }
+    pub(super) fn new(
+        requests: Vec<mpsc::Sender<ShardRequest>>,
+        doorbells: Arc<[Doorbell]>,
+        limits: ResourceLimits,
+    ) -> Self {
+        Self { requests: requests.into(), doorbells, limits: limits.into(), accepted_count: Arc::default() }
     }
 
     pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
@@ -42,6 +48,19 @@ impl ShardHandles {
 
     pub fn descriptors(&self) -> Descriptors {
         Descriptors::now(self.requests.len())
+    }
+
+    pub fn limits(&self) -> &Arc<ResourceLimits> {
+        &self.limits
+    }
+
+    /// Every shard follows the new limit before it takes any later request.
+    pub fn set_memory_limit(&self, bytes: u64) {
+        self.limits.set_memory_bytes(bytes);
+        let budget = (!self.limits.block_all_publishers()).then(|| self.limits.message_budget(self.requests.len()));
+        for shard in self.shards() {
+            self.operate(shard, move |mut operator| operator.set_memory_budget(budget));
+        }
     }
 
     /// Hands a new connection to the next shard, round-robin.

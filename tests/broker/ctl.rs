@@ -193,7 +193,7 @@ fn policies_and_limits_are_set_listed_and_cleared() {
         assert_eq!(ctl.ok("-q list_vhost_limits --global"), "vhost\tlimits\n/\t{\"max-connections\":7}\n");
         assert_eq!(ctl.ok("-s list_parameters"), "vhost-limits\tlimits\t{\"max-connections\":7}\n");
         ctl.ok("clear_vhost_limits");
-        assert_eq!(ctl.ok("-q list_vhost_limits"), "");
+        assert_eq!(ctl.ok("-q list_vhost_limits"), "\n");
 
         ctl.ok(r#"set_user_limits guest {"max-connections":7,"max-channels":8}"#);
         ctl.ok("clear_user_limits guest max-connections");

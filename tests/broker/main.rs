@@ -28,6 +28,7 @@ mod connection_memory;
 mod connection_migration;
 mod consistent_hash;
 mod ctl;
+mod ctl_node;
 mod data_directory;
 mod dead_letters;
 mod deduplication;

@@ -78,7 +78,7 @@ impl<'a> VerbCall<'a> {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.has("quiet") || self.has("silent") || self.wants_json()
+        self.has("quiet") || self.has("silent") || matches!(self.optional("formatter"), Some("json" | "csv"))
     }
 
     pub fn announce(&self, banner: &str) -> Result<(), CtlFailure> {

@@ -16,7 +16,7 @@ pub fn grammar(name: &'static str) -> Command {
         .subcommand_value_name("VERB")
         .subcommand_help_heading("Verbs")
         .args(general_options().map(|option| option.global(true).help_heading("General options")))
-        .subcommands(verbs::all().map(subcommand))
+        .subcommands(verbs::of_program(name).into_iter().map(subcommand))
 }
 
 fn subcommand(verb: &Verb) -> Command {
@@ -42,7 +42,7 @@ fn general_options() -> [Arg; 10] {
         switch("silent", "Print no banner and no table headers").short('s'),
         switch("no-table-headers", "Print no table headers"),
         switch("table-headers", "Print table headers, as is the default").overrides_with("no-table-headers"),
-        option("formatter", "How to print").value_parser(["table", "json"]),
+        option("formatter", "How to print").value_parser(["table", "json", "csv", "pretty_table"]),
         number(
             "timeout",
             "Seconds to wait for an answer [default: 60; await_startup 300, wait 10, shutdown and stop 120]",
@@ -59,15 +59,19 @@ fn options() -> Vec<Arg> {
         option("apply-to", "What the policy is for").default_value("all"),
         option("default-queue-type", "The type of a queue that names none"),
         option("description", "What the vhost is for").short('d'),
+        switch("enabled", "Only those that are enabled by name").short('E'),
         option("format", "The file's format").value_parser(["json"]).ignore_case(true),
         switch("global", "Everywhere, or for everyone"),
         switch("idempotent", "Succeed if the node is not running"),
         switch("if-empty", "Only if it has no messages").short('e'),
         switch("if-unused", "Only if it has no consumers").short('u'),
+        switch("implicitly-enabled", "Only those that are enabled by name or as a dependency").short('e'),
         number("limit", "At most so many; 0 is all").default_value("0"),
         switch("local", "Only those of this node"),
-        switch("offline", "Only those that are down"),
-        switch("online", "Only those that are up"),
+        switch("minimal", "Print only the names").short('m'),
+        switch("offline", "Only the nodes that are down; for plugins, the same as without"),
+        switch("online", "Only the nodes that are up; for plugins, the same as without"),
+        switch("opt-in", "Also an experimental flag, as without"),
         number("per-connection-delay", "Milliseconds to wait after each").default_value("0"),
         option("pid", "The broker's process").short('P').value_parser(value_parser!(i32).range(1..)).required(true),
         switch("pre-hashed-password", "The password is what hash_password gives"),
@@ -101,5 +105,6 @@ mod tests {
     #[test]
     fn every_usage_line_makes_a_consistent_command() {
         super::grammar("ctl").debug_assert();
+        super::grammar(super::verbs::PLUGINS_PROGRAM).debug_assert();
     }
 }

@@ -1,7 +1,9 @@
-//! The output of a verb, and how it is printed as text and as JSON.
+//! The output of a verb, and how each formatter prints it.
 
 use std::io::{self, Write};
 
+use comfy_table::presets::UTF8_FULL;
+use comfy_table::{Table, TableComponent};
 use serde_json::{Value, json};
 
 use super::call::VerbCall;
@@ -33,8 +35,26 @@ pub enum Report {
 
 impl Report {
     pub fn print(self, call: &VerbCall<'_>) -> Result<(), CtlFailure> {
-        let text = if call.wants_json() { self.into_json(call)? } else { self.into_text() };
+        let text = match (call.optional("formatter"), self) {
+            (Some("json"), report) => report.into_json(call)?,
+            (Some("csv"), report) => report.into_grid().map(as_csv),
+            (Some("pretty_table"), report) => report.into_grid().map(as_pretty_table),
+            (_, report) => report.into_text(),
+        };
         text.map_or(Ok(()), |text| print_line(&text))
+    }
+
+    /// The rows of a table with its headers. Any other output is one column, with a row for each line.
+    fn into_grid(self) -> Option<Vec<Vec<String>>> {
+        match self {
+            Self::Table { rows, .. } if rows.is_empty() => None,
+            Self::Table { columns, rows, has_headers } => {
+                let headers = has_headers.then(|| columns.into_iter().map(String::from).collect());
+                let rows = rows.into_iter().map(|row| row.into_iter().map(|cell| cell.text).collect());
+                Some(headers.into_iter().chain(rows).collect())
+            }
+            other => Some(other.into_text()?.lines().map(|line| vec![line.into()]).collect()),
+        }
     }
 
     fn into_text(self) -> Option<String> {
@@ -69,6 +89,26 @@ impl Report {
             }
         }))
     }
+}
+
+/// A spreadsheet runs a cell that starts like a formula. A `'` before it keeps a name from doing that.
+fn as_csv(grid: Vec<Vec<String>>) -> String {
+    let as_text =
+        |cell: String| match cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<i64>().is_err() {
+            true => format!("'{cell}"),
+            false => cell,
+        };
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    for row in grid {
+        writer.write_record(row.into_iter().map(as_text)).expect("the rows have one length, and go to memory");
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).trim_end().into()
+}
+
+fn as_pretty_table(grid: Vec<Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(UTF8_FULL).set_style(TableComponent::VerticalLines, '│');
+    table.set_style(TableComponent::HorizontalLines, '─').add_rows(grid).to_string()
 }
 
 /// Prints a line. A closed pipe, as `head` leaves it, is not a failure.

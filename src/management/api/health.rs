@@ -174,7 +174,7 @@ pub async fn certificate_expiration(call: ApiCall) -> ApiReply {
     let within: u16 = call.name("within").parse().map_err(|_| ApiError::bad("the time must be a whole number"))?;
     let deadline = SystemTime::now() + Duration::from_secs(u64::from(within) * days * 86_400);
     let expiring =
-        call.node.listeners().into_iter().filter(|it| it.certificate_expiry.is_some_and(|expiry| expiry < deadline));
+        call.node.listeners().into_iter().filter(|it| it.certificate.as_ref().is_some_and(|it| it.expiry < deadline));
     let expiring: Vec<_> = expiring
         .map(|it| json!({ "node": call.node.name(), "protocol": it.protocol, "port": it.address.port() }))
         .collect();

@@ -13,6 +13,7 @@ pub mod logins;
 pub mod memory;
 pub mod messages;
 mod node_figures;
+pub mod node_settings;
 pub mod nodes;
 pub mod overview;
 pub mod parameters;

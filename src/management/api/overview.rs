@@ -127,7 +127,7 @@ fn listeners(node: &ManagedNode) -> Value {
             "ip_address": it.address.ip(),
             "port": it.address.port(),
             "socket_opts": [],
-            "tls": it.certificate_expiry.is_some(),
+            "tls": it.certificate.is_some(),
         })
     });
     listeners.collect()

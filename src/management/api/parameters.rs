@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::catalog::{Definition, Parameter};
+use crate::catalog::{Catalog, Definition, Parameter, VhostDefinition};
 use crate::management::call::{ApiCall, ApiReply, reply};
 use crate::management::error::{ApiError, Result};
-use crate::management::fields::missing;
-use crate::management::{export, listing};
+use crate::management::fields::{JsonFields, missing};
+use crate::management::{RequiredTag, export, listing, parse};
+
+const VHOST_LIMITS: &str = "vhost-limits";
+const OPERATOR_POLICY: &str = "operator_policy";
 
 pub async fn cluster_name(call: ApiCall) -> ApiReply {
     reply(json!({ "name": call.node.cluster_name() }))
@@ -60,12 +63,65 @@ pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, find(&call)?.first().ok_or(ApiError::NotFound)?)
 }
 
-pub async fn delete(call: ApiCall) -> ApiReply {
-    if find(&call)?.is_empty() { Err(ApiError::NotFound) } else { refuse(call).await }
+/// Sets a vhost's limits or an operator policy, which are the only runtime parameters without plugins.
+pub async fn put(call: ApiCall) -> ApiReply {
+    call.check_vhost()?;
+    check_component(&call)?;
+    let is_new = find(&call)?.is_empty();
+    let fields = call.fields()?;
+    fields.get("value").ok_or_else(|| missing("value"))?;
+    let value = fields.object("value")?;
+    call.put(|catalog| {
+        if *call.name("component") == *VHOST_LIMITS {
+            return Ok((vhost_with_limits(&call, &value, catalog)?, is_new));
+        }
+        let policy = parse::policy(call.name("vhost"), call.name("name"), true, &value)?;
+        Ok((Definition::Policy(policy.into()), is_new))
+    })
+    .await
 }
 
-pub async fn refuse(call: ApiCall) -> ApiReply {
-    call.check_vhost()?;
-    let hint = "there are no plugins; limits and operator policies have routes of their own";
-    Err(ApiError::bad(format!("parameters of {} cannot be changed: {hint}", call.name("component"))))
+pub async fn delete(call: ApiCall) -> ApiReply {
+    find(&call)?.first().ok_or(ApiError::NotFound)?;
+    check_component(&call)?;
+    if *call.name("component") == *VHOST_LIMITS {
+        return call.put(|catalog| Ok((vhost_with_limits(&call, &JsonFields::default(), catalog)?, false))).await;
+    }
+    call.remove(|catalog| {
+        let policies = call.vhost(catalog)?.topology.policies().iter();
+        Ok(policies
+            .filter(|it| it.is_operator && it.name == call.name("name"))
+            .cloned()
+            .map(Definition::Policy)
+            .collect())
+    })
+    .await
+}
+
+/// These parameters restrict a vhost's own policymakers, so only an administrator may change them.
+fn check_component(call: &ApiCall) -> Result<()> {
+    match call.name("component").as_str() {
+        VHOST_LIMITS if *call.name("name") != *"limits" => {
+            Err(ApiError::bad("the limits of a vhost have the name 'limits'"))
+        }
+        OPERATOR_POLICY
+            if call.caller.name().is_some() && call.node.options.restrictions.forbids_operator_policy_changes =>
+        {
+            Err(ApiError::TurnedOff("editing of operator policies"))
+        }
+        VHOST_LIMITS | OPERATOR_POLICY => call.caller.check(RequiredTag::Administrator),
+        other => {
+            Err(ApiError::bad(format!("component {other} not found; there are {VHOST_LIMITS} and {OPERATOR_POLICY}")))
+        }
+    }
+}
+
+/// The vhost in the path, with these limits and no others.
+fn vhost_with_limits(call: &ApiCall, limits: &JsonFields, catalog: &Catalog) -> Result<Definition> {
+    let current = (*call.vhost(catalog)?.definition).clone();
+    let mut vhost = VhostDefinition { max_connections: None, max_queues: None, ..current };
+    for limit in limits.keys() {
+        *parse::vhost_limit_mut(&mut vhost, limit)? = limits.limit(limit)?;
+    }
+    Ok(Definition::Vhost(vhost.into()))
 }

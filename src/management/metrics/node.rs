@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use super::prometheus::{MetricsPage, labels};
+use crate::auth::{AttemptCounts, LoginAttempts, LoginProtocol};
 use crate::management::figures::{CHURN_NAMES, ShardFigures};
 use crate::management::managed_node::ManagedNode;
 use crate::management::process_usage::ProcessUsage;
@@ -28,19 +29,35 @@ pub fn add_families(page: &mut MetricsPage, node: &ManagedNode, shards: &[ShardF
     }
     if page.wants("node_metrics") {
         page.single("rabbitmq_erlang_uptime_seconds", "The time since the start", node.started.elapsed().as_secs_f64());
-        page.single("rabbitmq_resident_memory_limit_bytes", "The memory limit", options.memory_limit_bytes);
+        page.single(
+            "rabbitmq_resident_memory_limit_bytes",
+            "The memory limit",
+            node.shard_handles.limits().memory_bytes(),
+        );
         let help = "The limit of free disk space";
-        page.single("rabbitmq_disk_space_available_limit_bytes", help, options.disk_free_limit_bytes);
+        page.single("rabbitmq_disk_space_available_limit_bytes", help, node.shard_handles.limits().disk_free_bytes());
         page.single("rabbitmq_process_max_fds", "The limit of open descriptors", process.descriptor_limit);
     }
     if page.wants("node_persister_metrics") {
         add_disk(page, shards);
+    }
+    if page.wants("auth_attempt_metrics") {
+        add_login_attempts(page, &options.settings.login.attempts);
     }
     if page.wants("connection_churn_metrics") {
         for ((_, name), count) in CHURN_NAMES.into_iter().zip(node.churn()) {
             page.single(&format!("rabbitmq_{name}_total"), "Since the start", count);
         }
     }
+}
+
+fn add_login_attempts(page: &mut MetricsPage, attempts: &LoginAttempts) {
+    let each = |count: fn(AttemptCounts) -> u64| {
+        LoginProtocol::ALL.map(|protocol| (labels(&[("protocol", protocol.name())]), count(attempts.of(protocol))))
+    };
+    page.metric("rabbitmq_auth_attempts_total", "Attempts to log in", each(|it| it.succeeded + it.failed));
+    page.metric("rabbitmq_auth_attempts_succeeded_total", "Logins that succeeded", each(|it| it.succeeded));
+    page.metric("rabbitmq_auth_attempts_failed_total", "Logins that were refused", each(|it| it.failed));
 }
 
 fn add_disk(page: &mut MetricsPage, shards: &[ShardFigures]) {
@@ -74,7 +91,7 @@ pub fn add_health(page: &mut MetricsPage, node: &ManagedNode, shards: &[ShardFig
     page.single("rabbitmq_alarms_file_descriptor_limit", "1 while no descriptor is left for a client", descriptors);
 
     let expiries = node.listeners().into_iter().filter_map(|listener| {
-        let seconds = listener.certificate_expiry?.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let seconds = listener.certificate.as_ref()?.expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         Some((labels(&[("protocol", listener.protocol), ("address", &listener.address.to_string())]), seconds))
     });
     page.metric("springhare_certificate_expiry_timestamp_seconds", "When a listener's certificate expires", expiries);

@@ -39,6 +39,10 @@ impl MessageMemory {
         Self { budget_bytes, lent_bytes: 0, resident_bytes: 0, cached_bytes: 0, tracked: 0, is_capping: false }
     }
 
+    pub fn set_budget(&mut self, budget_bytes: usize) {
+        self.budget_bytes = budget_bytes;
+    }
+
     pub fn resident_bytes(&self) -> usize {
         self.resident_bytes
     }

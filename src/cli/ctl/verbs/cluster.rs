@@ -130,6 +130,12 @@ pub const VERBS: &[Verb] = &[
         action: Run(|call| send(call, Method::DELETE, "queues/quorum/replicas/on/{member}/shrink", json!({}))),
     },
     Verb {
+        usage: "post_upgrade",
+        about: "Spread the leaders of quorum queues evenly over the nodes, after an upgrade",
+        banner: "Executing post upgrade tasks...",
+        action: Run(|call| send(call, Method::POST, "rebalance/queues", json!({}))),
+    },
+    Verb {
         usage: "rebalance [type]",
         about: "Spread the leaders of quorum queues evenly over the nodes",
         banner: "Re-balancing leaders of all replicated queues ...",

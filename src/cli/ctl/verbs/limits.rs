@@ -105,7 +105,11 @@ fn list_of_vhosts(call: &VerbCall<'_>) -> VerbResult {
         return TableListing::fixed("vhost-limits", "vhost limits=/value").run(call);
     }
     call.announce("Listing limits for vhost \"{vhost}\" ...")?;
-    Ok(OF_VHOST.show(call)?.map_or(Report::Either { text: String::new(), json: json!([]) }, Report::Value))
+    Ok(match OF_VHOST.show(call)? {
+        Some(limits) => Report::Value(limits),
+        // RabbitMQ prints an empty line, and Ansible fails without it.
+        None => Report::Document(if call.wants_json() { "[]".into() } else { String::new() }),
+    })
 }
 
 fn list_of_users(call: &VerbCall<'_>) -> VerbResult {

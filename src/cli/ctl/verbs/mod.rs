@@ -4,9 +4,12 @@ mod backup;
 mod cluster;
 mod connections;
 mod definitions;
+mod diagnostics;
 mod limits;
 mod listing;
+mod node_settings;
 mod permissions;
+mod plugins;
 mod policies;
 mod probes;
 mod process;
@@ -18,7 +21,13 @@ mod vhosts;
 
 pub use verb::Verb;
 
-pub fn all() -> impl Iterator<Item = &'static Verb> {
+/// The name under which the program has the verbs of `rabbitmq-plugins`, and no others.
+pub const PLUGINS_PROGRAM: &str = "rabbitmq-plugins";
+
+pub fn of_program(name: &str) -> Vec<&'static Verb> {
+    if name == PLUGINS_PROGRAM {
+        return plugins::VERBS.iter().collect();
+    }
     let subjects = [
         vhosts::VERBS,
         users::VERBS,
@@ -30,9 +39,11 @@ pub fn all() -> impl Iterator<Item = &'static Verb> {
         definitions::VERBS,
         backup::VERBS,
         status::VERBS,
+        diagnostics::VERBS,
+        node_settings::VERBS,
         cluster::VERBS,
         process::VERBS,
         probes::VERBS,
     ];
-    subjects.into_iter().flatten()
+    subjects.into_iter().flatten().collect()
 }

@@ -50,6 +50,18 @@ pub const VERBS: &[Verb] = &[
         action: List(TableListing::fixed("operator-policies/{vhost}", COLUMNS)),
     },
     Verb {
+        usage: "set_parameter <component> <name> <value>",
+        about: "Set a runtime parameter of the component vhost-limits or operator_policy to a JSON value",
+        banner: "Setting runtime parameter \"{name}\" for component \"{component}\" to \"{value}\" in vhost \"{vhost}\" ...",
+        action: Put("parameters/{component}/{vhost}/{name}", |call| Ok(json!({"value": call.json("value")?}))),
+    },
+    Verb {
+        usage: "clear_parameter <component> <name>",
+        about: "Delete a runtime parameter",
+        banner: "Clearing runtime parameter \"{name}\" for component \"{component}\" on vhost \"{vhost}\" ...",
+        action: Run(|call| remove(call, "parameters/{component}/{vhost}/{name}")),
+    },
+    Verb {
         usage: "list_parameters",
         about: "List a vhost's limits and operator policies as parameters",
         banner: "Listing runtime parameters for vhost \"{vhost}\" ...",

@@ -29,6 +29,12 @@ pub const VERBS: &[Verb] = &[
         }),
     },
     Verb {
+        usage: "node_health_check",
+        about: "Check that the node answers and has no alarm",
+        banner: "Checking health of node {node} ...",
+        action: Run(|call| check(call, "local-alarms", "Health check passed")),
+    },
+    Verb {
         usage: "check_alarms",
         about: "Check that no node is short of memory or disk space",
         banner: "Asking node {node} to report any local resource alarms ...",

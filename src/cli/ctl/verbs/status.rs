@@ -93,15 +93,32 @@ pub fn lines(items: &[Value], line: fn(&Value) -> String) -> String {
     if items.is_empty() { "(none)".into() } else { Vec::from_iter(items.iter().map(line)).join("\n") }
 }
 
+/// The unit in which sizes are shown.
+pub struct SizeUnit {
+    name: &'static str,
+    bytes: u64,
+}
+
+impl SizeUnit {
+    pub fn of(call: &VerbCall<'_>) -> Result<Self, CtlFailure> {
+        let wanted = call.optional("unit").unwrap_or("gb");
+        let found = UNITS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let unknown =
+            || CtlFailure::new(Exit::Usage, format!("The units are {}", UNITS.map(|known| known.0).join(", ")));
+        found.map(|(name, bytes)| Self { name, bytes }).ok_or_else(unknown)
+    }
+
+    pub fn show(&self, bytes: &Value) -> String {
+        match bytes.as_f64() {
+            Some(bytes) => format!("{} {}", (bytes / self.bytes as f64 * 1e4).round() / 1e4, self.name),
+            None => "(not available)".into(),
+        }
+    }
+}
+
 fn status(call: &VerbCall<'_>) -> VerbResult {
-    let unit = call.optional("unit").unwrap_or("gb").to_lowercase();
-    let Some(&(_, unit_bytes)) = UNITS.iter().find(|known| known.0 == unit) else {
-        return Err(CtlFailure::new(Exit::Usage, format!("The units are {}", UNITS.map(|known| known.0).join(", "))));
-    };
-    let size = |bytes: &Value| match bytes.as_f64() {
-        Some(bytes) => format!("{} {unit}", (bytes / unit_bytes as f64 * 1e4).round() / 1e4),
-        None => "(not available)".into(),
-    };
+    let unit = SizeUnit::of(call)?;
+    let size = |bytes| unit.show(bytes);
     let overview = call.overview()?;
     let node = call.get("nodes/{node}")?;
     let name = call.node()?;
@@ -115,6 +132,8 @@ fn status(call: &VerbCall<'_>) -> VerbResult {
     let json = json!({
         "pid": pid.parse::<u32>().ok(),
         "uptime": uptime,
+        "is_under_maintenance": node["being_drained"],
+        "active_plugins": node["enabled_plugins"],
         "product_name": overview["product_name"],
         "product_version": overview["product_version"],
         "rabbitmq_version": overview["rabbitmq_version"],
@@ -136,6 +155,7 @@ fn status(call: &VerbCall<'_>) -> VerbResult {
     let text = [
         format!("Runtime\n\nOS PID: {pid}"),
         format!("Uptime (seconds): {}", json["uptime"]),
+        format!("Is under maintenance?: {}", json["is_under_maintenance"]),
         format!("Product name: {}", plain(&json["product_name"])),
         format!("Product version: {}", plain(&json["product_version"])),
         format!("RabbitMQ version: {}", plain(&json["rabbitmq_version"])),
