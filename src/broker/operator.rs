@@ -92,6 +92,11 @@ impl<'a> Operator<'a> {
         }
     }
 
+    /// Drains or revives a node that is in no cluster.
+    pub fn set_drained(&mut self, is_drained: bool) {
+        self.broker.set_drained(is_drained);
+    }
+
     pub fn queues(&self, from: usize) -> FactsPage<QueueFacts> {
         self.broker.queues.describe(from..from + PAGE_SIZE, |queue| Some(queue.facts(&self.broker.queues.storage)))
     }

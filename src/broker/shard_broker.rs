@@ -49,6 +49,8 @@ pub(super) struct ShardResources {
     pub catalog: Catalog,
     pub outbox: Outbox,
     pub counters: Arc<ShardCounters>,
+    /// Whether a node outside a cluster has been drained. For a member, the catalog says so.
+    is_drained: bool,
     names: NameGenerator,
     settings: Arc<ClientSettings>,
     now: Millis,
@@ -58,7 +60,7 @@ pub(super) struct ShardResources {
 impl ShardResources {
     #[inline]
     pub fn context(&mut self) -> ClientContext<'_> {
-        let Self { catalog, outbox, counters, names, settings, now, wall_offset } = self;
+        let Self { catalog, outbox, counters, names, settings, now, wall_offset, .. } = self;
         ClientContext { catalog, outbox, counters, names, settings, now: *now, wall_offset: *wall_offset }
     }
 
@@ -119,6 +121,7 @@ impl Broker {
             catalog,
             outbox: Outbox::new(shards),
             counters: Arc::default(),
+            is_drained: false,
             names,
             settings,
             now,
@@ -216,6 +219,12 @@ impl Broker {
         }
         close_if_drained(&mut connection, &mut self.resources);
         self.connections.insert(connection);
+    }
+
+    /// Drains or revives a node that is in no cluster.
+    pub(super) fn set_drained(&mut self, is_drained: bool) {
+        self.resources.is_drained = is_drained;
+        self.connections.for_each(|connection| close_if_drained(connection, &mut self.resources));
     }
 
     fn next_connection_id(&mut self) -> ConnectionId {
@@ -336,9 +345,9 @@ impl Broker {
 }
 
 fn close_if_drained(connection: &mut Connection, resources: &mut ShardResources) {
-    if resources.catalog.membership().is_some_and(|membership| membership.members().is_drained(membership.me()))
-        && connection.client().kind() == ClientKind::Network
-    {
+    let membership = resources.catalog.membership();
+    let is_drained = membership.map_or(resources.is_drained, |it| it.members().is_drained(it.me()));
+    if is_drained && connection.client().kind() == ClientKind::Network {
         connection.force_close(DRAINED, &mut resources.context());
     }
 }

@@ -103,6 +103,8 @@ pub struct ManagedNode {
     editing: tokio::sync::Mutex<()>,
     others: OnceLock<Arc<dyn OtherNodes>>,
     has_started: AtomicBool,
+    /// Whether a node outside a cluster has been drained. For a member, the catalog says so.
+    is_drained: AtomicBool,
 }
 
 impl ManagedNode {
@@ -120,6 +122,7 @@ impl ManagedNode {
             editing: tokio::sync::Mutex::default(),
             others: OnceLock::new(),
             has_started: AtomicBool::new(false),
+            is_drained: AtomicBool::new(false),
         })
     }
 
@@ -168,6 +171,21 @@ impl ManagedNode {
     /// The members of the cluster. The list is empty outside a cluster.
     pub(super) fn members(&self) -> Members {
         self.catalog().membership().map(|membership| membership.members().clone()).unwrap_or_default()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        let members = self.members();
+        members.find(self.name()).map_or(self.is_drained.load(Ordering::Relaxed), |me| members.is_drained(me))
+    }
+
+    /// Drains or revives a node that is in no cluster. Returns when every shard has followed.
+    pub(super) async fn set_drained(&self, is_drained: bool) -> Result<()> {
+        let _editing = self.editing.lock().await;
+        self.is_drained.store(is_drained, Ordering::Relaxed);
+        for shard in self.shard_handles.shards() {
+            self.shard_handles.operate(shard, move |mut operator| operator.set_drained(is_drained));
+        }
+        self.shards().await.map(drop)
     }
 
     /// Takes the samples for rates, and ends abandoned backups. It never returns, and must run for as long as the

@@ -164,3 +164,17 @@ fn rabbitmq_plugins_edits_the_file_without_a_broker() {
     assert_eq!(run("disable --online rabbitmq_web_dispatch").0, 0);
     assert_eq!(run("list -E -m").1, "rabbitmq_auth_backend_ldap\n");
 }
+
+#[test]
+fn a_single_node_can_be_drained_and_revived() {
+    let server = ConfiguredServer::running("");
+    let mut client = server.connect();
+    server.ctl("drain").unwrap();
+    assert!(matches!(client.receive().method(), ConnectionClose { reply_code: 320, .. }));
+    assert_eq!(as_json(&server, "status")["is_under_maintenance"], true);
+    assert!(server.ctl("check_running").is_err());
+
+    server.ctl("revive").unwrap();
+    assert_eq!(as_json(&server, "status")["is_under_maintenance"], false);
+    server.connect().close();
+}

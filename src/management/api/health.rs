@@ -77,14 +77,13 @@ pub async fn started(call: ApiCall) -> ApiReply {
 /// Passes if every shard answers and clients can connect.
 pub async fn serving(call: ApiCall) -> ApiReply {
     call.node.shards().await?;
-    let members = call.node.members();
     if call.node.cluster_status().await.is_some_and(|cluster_status| !cluster_status.has_lease) {
         return failed("the node cannot reach a majority of its cluster", json!({}));
     }
     if call.node.is_waiting_for_cluster() {
         return failed("the node is catching up with its cluster", json!({}));
     }
-    if members.find(call.node.name()).is_some_and(|me| members.is_drained(me)) {
+    if call.node.is_drained() {
         return failed("the node has been drained for maintenance", json!({}));
     }
     let listens = call.node.listeners().iter().any(|listener| listener.protocol.starts_with("amqp"));

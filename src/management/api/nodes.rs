@@ -40,7 +40,7 @@ async fn own_row(call: &ApiCall, ranges: &SampleRanges) -> Result<Value> {
         "name": node.name(),
         "type": "disc",
         "running": true,
-        "being_drained": false,
+        "being_drained": node.is_drained(),
         "partitions": [],
         "cluster_links": [],
         "os_pid": std::process::id().to_string(),
@@ -84,7 +84,6 @@ async fn cluster_columns(node: &ManagedNode) -> Result<Value> {
     let led = groups.iter().filter(|group| group.leader == me);
     let unreachable = members.nodes.iter().filter(|(id, _)| !cluster_status.reachable.contains(id));
     Ok(json!({
-        "being_drained": me.is_some_and(|me| members.is_drained(me)),
         "has_lease": cluster_status.has_lease,
         "format_level": level.map(|level| level.0),
         "leads_catalog": cluster_status.catalog.leader == me,
@@ -158,6 +157,10 @@ pub fn find(node: &ManagedNode, name: &str) -> Result<NodeId> {
 /// Drains or revives a node. A drain is answered once the node leads no queue that another node could lead.
 pub async fn drain<const IS_DRAINED: bool>(call: ApiCall) -> ApiReply {
     call.fields()?;
+    if call.node.others().is_none() && *call.name("node") == *call.node.name() {
+        call.node.set_drained(IS_DRAINED).await?;
+        return done();
+    }
     let node = find(&call.node, &call.name("node"))?;
     call.node.edit(|_| Ok(vec![Change::Cluster(ClusterChange::Drain(node, IS_DRAINED))])).await?;
     let began = Instant::now();
