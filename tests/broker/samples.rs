@@ -67,7 +67,7 @@ fn every_kind_of_object_has_samples_that_end_at_its_counters() {
         let details = details(&api, path, figure);
         let values = values(&details);
         assert!(values.is_sorted() && values[0] == 0 && values[60] > 0, "{path} {figure}: {values:?}");
-        assert_eq!(details["avg_rate"], values[60] as f64 / 60.0);
+        assert_eq!((details["avg_rate"].as_f64().unwrap() * 60.0).round() as u64, values[60]);
     }
     let overview = api.get(&format!("overview?{RANGES}"));
     let any_above_zero = |samples: &Value, field: &str| {

@@ -7,6 +7,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
+use super::change_interval::ObjectHash;
 use super::change_log::ChangeLog;
 use super::difference::{Difference, Sampled};
 use super::range::{SampleRange, wall_clock_millis};
@@ -34,7 +35,8 @@ impl<K: Hash + Eq, T: Sampled> Sample<K, T> {
 /// so a step of the wall clock does not disturb them.
 pub struct SampleHistory<K, T> {
     created: Instant,
-    older: Sample<K, T>,
+    /// This has only the objects that differ from `newer`, so that an idle object is not kept twice.
+    older: Sample<ObjectHash, T>,
     newer: Sample<K, T>,
     changes: ChangeLog,
     hasher: RandomState,
@@ -42,11 +44,10 @@ pub struct SampleHistory<K, T> {
 
 impl<K, T> Default for SampleHistory<K, T> {
     fn default() -> Self {
-        let empty = || Sample { at: 0, figures: HashMap::default() };
         Self {
             created: Instant::now(),
-            older: empty(),
-            newer: empty(),
+            older: Sample { at: 0, figures: HashMap::default() },
+            newer: Sample { at: 0, figures: HashMap::default() },
             changes: ChangeLog::new(HISTORY_BYTES),
             hasher: RandomState::default(),
         }
@@ -83,12 +84,18 @@ impl<K: Hash + Eq, T: Sampled> SampleHistory<K, T> {
     fn push_sample(&mut self, sample: Sample<K, T>) {
         let present = sample.figures.iter().map(|(key, after)| (key, self.newer.of(key), *after));
         let gone = self.newer.figures.iter().filter(|(key, _)| !sample.figures.contains_key(key));
-        let changes = present
-            .chain(gone.map(|(key, before)| (key, *before, T::default())))
-            .filter(|(_, before, after)| before != after)
-            .map(|(key, before, after)| (self.hasher.hash_one(key), Difference::between(before, after)));
-        self.changes.push(self.newer.at..sample.at, changes.collect());
-        self.older = std::mem::replace(&mut self.newer, sample);
+        let mut older = Sample { at: self.newer.at, figures: HashMap::default() };
+        let mut changes = Vec::new();
+        for (key, before, after) in present.chain(gone.map(|(key, before)| (key, *before, T::default()))) {
+            if before != after {
+                let object = self.hasher.hash_one(key);
+                older.figures.insert(object, before);
+                changes.push((object, Difference::between(before, after)));
+            }
+        }
+        self.changes.push(self.newer.at..sample.at, changes);
+        self.older = older;
+        self.newer = sample;
     }
 
     /// The figures in the last sample.
@@ -102,7 +109,8 @@ impl<K: Hash + Eq, T: Sampled> SampleHistory<K, T> {
 
     /// About how much memory the history takes.
     pub fn bytes(&self) -> usize {
-        (self.older.figures.capacity() + self.newer.figures.capacity()) * size_of::<(K, T)>() + self.changes.bytes()
+        let older = self.older.figures.capacity() * size_of::<(ObjectHash, T)>();
+        older + self.newer.figures.capacity() * size_of::<(K, T)>() + self.changes.bytes()
     }
 
     /// Returns a function that pairs an object's current figures with those of the earlier sample, and with those at
@@ -110,15 +118,16 @@ impl<K: Hash + Eq, T: Sampled> SampleHistory<K, T> {
     pub fn trends(&self, range: Option<SampleRange>) -> impl Fn(&K, T) -> Trend<T> {
         let time = self.now();
         let wall_clock_offset = wall_clock_millis() - time;
-        let before = if self.takes_sample() { &self.newer } else { &self.older };
-        let seconds = (time - before.at).max(MIN_SAMPLE_MILLIS) as f64 / 1000.0;
+        let older = (!self.takes_sample()).then_some(&self.older);
+        let seconds = (time - older.map_or(self.newer.at, |older| older.at)).max(MIN_SAMPLE_MILLIS) as f64 / 1000.0;
         move |key, now| {
             let samples = range.map_or_else(Vec::new, |range| {
                 let times = range.timestamps().map(|timestamp| timestamp - wall_clock_offset);
                 let values = self.values_at(times, key, now, time);
                 range.timestamps().zip(values).map(|(timestamp, sample)| PastSample { timestamp, sample }).collect()
             });
-            Trend { now, before: before.of(key), seconds, samples }
+            let before = older.and_then(|older| older.figures.get(&self.hasher.hash_one(key)).copied());
+            Trend { now, before: before.unwrap_or_else(|| self.newer.of(key)), seconds, samples }
         }
     }
 
