@@ -59,6 +59,10 @@ pub const REMOTE_PERMISSION_MILLIS: u64 = 60_000;
 pub const CHECKED_ROUTING_KEYS: usize = 256;
 /// The longest time that a back end for logging in may be given to answer.
 pub const BACKEND_MILLIS: u64 = 60_000;
+/// The longest time that a connection's handshake waits for a whole chain of back ends.
+pub const BACKEND_CHAIN_MILLIS: u64 = 5 * BACKEND_MILLIS;
+/// The longest password that is passed on to an LDAP server or an HTTP service.
+pub const REMOTE_PASSWORD_BYTES: usize = 16 << 10;
 /// How many requests may be under way to one back end, or wait for their turn. More are refused at once.
 pub const BACKEND_REQUESTS: usize = 8192;
 /// The limit on the body of a back end's response.

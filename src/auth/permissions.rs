@@ -65,6 +65,9 @@ impl Permissions {
         (self.user, self.vhost) = (principal.name().clone(), vhost.definition.name.clone());
         self.may_impersonate =
             principal.is_system() || principal.tags(catalog).any(|tag| tag.as_str() == "impersonator");
+        if principal.is_deleted(catalog) {
+            return Err(RefusalKind::Disconnected.because(format!("user '{}' is deleted", self.user)));
+        }
         let authorizer = principal.authorizer();
         if !matches!(authorizer, Authorizer::Catalog) {
             if self.backend_access.as_ref().is_some_and(|access| access.is_for(authorizer)) {
@@ -79,9 +82,6 @@ impl Permissions {
                 topics: Vec::new(),
             }
         } else {
-            if catalog.user(self.user.as_bytes()).is_none() {
-                return Err(RefusalKind::Disconnected.because(format!("user '{}' is deleted", self.user)));
-            }
             vhost.grant(&self.user).cloned().unwrap_or_default()
         };
         if grant == self.grant {

@@ -23,6 +23,8 @@ pub enum Authorizer {
 struct BackendLogin {
     tags: Vec<Name>,
     authorizer: Authorizer,
+    /// Whether the catalog has authenticated the user.
+    is_from_catalog: bool,
     /// The vhosts to which a remote authorizer has admitted the user so far.
     admitted_to: Vec<Name>,
 }
@@ -49,8 +51,8 @@ impl Principal {
         Self { name: user.name.clone(), password: Some(user.password.clone()), ..Self::default() }
     }
 
-    pub fn from_backend(name: Name, tags: Vec<Name>, authorizer: Authorizer) -> Self {
-        let login = BackendLogin { tags, authorizer, admitted_to: Vec::new() };
+    pub fn from_backend(name: Name, tags: Vec<Name>, authorizer: Authorizer, is_from_catalog: bool) -> Self {
+        let login = BackendLogin { tags, authorizer, is_from_catalog, admitted_to: Vec::new() };
         Self { name, backend_login: Some(login.into()), ..Self::default() }
     }
 
@@ -69,6 +71,15 @@ impl Principal {
 
     pub fn is_from_backend(&self) -> bool {
         self.backend_login.is_some()
+    }
+
+    /// Whether the user's password or permissions came from the catalog, which no longer has that user.
+    pub(super) fn is_deleted(&self, catalog: &Catalog) -> bool {
+        let uses_catalog =
+            |login: &BackendLogin| login.is_from_catalog || matches!(login.authorizer, Authorizer::Catalog);
+        !self.is_system
+            && self.backend_login.as_deref().is_none_or(uses_catalog)
+            && catalog.user(self.name.as_bytes()).is_none()
     }
 
     pub fn authorizer(&self) -> &Authorizer {

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::vhost_recheck::RecheckingAuthorizer;
 use super::{CacheBackend, HttpBackend, LdapBackend, OAuth2Backend};
 use crate::auth::{AcceptedLogin, Authorizer, LoginError, LoginRequest, Principal};
 use crate::catalog::User;
 use crate::id::Name;
+use crate::limits;
 
 /// The catalog's own users.
 pub trait InternalUsers: Send + Sync {
@@ -21,6 +23,14 @@ pub struct BackendUser {
     pub name: Name,
     pub tags: Vec<Name>,
     pub authorizer: Authorizer,
+    /// Whether the back end `internal` has authenticated the user.
+    pub is_from_catalog: bool,
+}
+
+impl BackendUser {
+    pub fn new(name: Name, tags: Vec<Name>, authorizer: Authorizer) -> Self {
+        Self { name, tags, is_from_catalog: matches!(authorizer, Authorizer::Catalog), authorizer }
+    }
 }
 
 /// Why a back end has not accepted a login.
@@ -76,11 +86,15 @@ impl Backend {
         request: &LoginRequest,
         users: &dyn InternalUsers,
     ) -> BackendOutcome {
+        let password_bytes = request.password.as_ref().map_or(0, Vec::len);
         let mut user = match self {
+            Self::Ldap(_) | Self::Http(_) if password_bytes > limits::REMOTE_PASSWORD_BYTES => {
+                return Err(BackendError::refused("the password is too long"));
+            }
             Self::Internal => {
                 let password = request.password.as_deref().filter(|_| role == BackendRole::Authentication);
                 let user = users.find(&request.user, password).ok_or(BackendError::refused("invalid credentials"))?;
-                BackendUser { name: user.name.clone(), tags: user.tags.clone(), authorizer: Authorizer::Catalog }
+                BackendUser::new(user.name.clone(), user.tags.clone(), Authorizer::Catalog)
             }
             Self::OAuth2(backend) => backend.log_in(request.password.as_deref().unwrap_or_default()).await?,
             Self::Ldap(backend) => return backend.log_in(request).await,
@@ -143,9 +157,13 @@ impl BackendChain {
     }
 }
 
-/// Works out how long a token is still valid. One from the cache may have expired already.
-pub(super) fn accept(BackendUser { name, tags, authorizer }: BackendUser) -> Result<AcceptedLogin, BackendError> {
-    let principal = Principal::from_backend(name, tags, authorizer);
+/// Makes the principal, and works out how long a token is still valid. One from the cache may have expired already.
+pub(super) fn accept(mut user: BackendUser) -> Result<AcceptedLogin, BackendError> {
+    if let Authorizer::Remote(remote) = &mut user.authorizer {
+        let interval = Duration::from_millis(limits::REMOTE_PERMISSION_MILLIS);
+        *remote = Arc::new(RecheckingAuthorizer::new(remote.clone(), interval));
+    }
+    let principal = Principal::from_backend(user.name, user.tags, user.authorizer, user.is_from_catalog);
     let Some(expires_at) = principal.token().and_then(|token| token.expires_at) else { return Ok(principal.into()) };
     let lifetime = Duration::from_secs(expires_at).checked_sub(since_1970());
     let lifetime = lifetime.ok_or(BackendError::refused("the token has expired"))?;

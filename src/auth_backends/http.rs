@@ -56,7 +56,7 @@ impl HttpBackend {
         }
         let tags = self.ask(&self.settings.user_path, &fields).await.map_err(BackendError::Failed)?;
         let tags = tags.ok_or(BackendError::refused("denied by the HTTP service"))?;
-        Ok(BackendUser { name: request.user.clone(), tags, authorizer: Authorizer::Remote(self.clone()) })
+        Ok(BackendUser::new(request.user.clone(), tags, Authorizer::Remote(self.clone())))
     }
 
     /// The words after `allow`, or `None` for `deny`.

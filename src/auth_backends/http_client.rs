@@ -18,6 +18,8 @@ use super::request_limit::RequestLimit;
 use crate::limits;
 
 const CONCURRENT_REQUESTS: usize = 64;
+/// How often a request is repeated that got no answer, as when the server closes an idle connection just then.
+const RETRIES: usize = 3;
 
 pub struct BackendHttpClient {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
@@ -37,30 +39,53 @@ impl BackendHttpClient {
     }
 
     pub async fn get(&self, url: &Url, query: &[(&str, &str)]) -> Result<(StatusCode, Bytes), String> {
-        let mut url = url.clone();
-        if !query.is_empty() {
-            url.query_pairs_mut().extend_pairs(query);
-        }
-        self.send(Request::get(url.as_str()), String::new()).await
+        let request = || {
+            let mut url = url.clone();
+            if !query.is_empty() {
+                url.query_pairs_mut().extend_pairs(query);
+            }
+            (Request::get(url.as_str()), String::new())
+        };
+        self.send(request, RETRIES).await
     }
 
+    /// For a request that changes nothing.
     pub async fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<(StatusCode, Bytes), String> {
-        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
-        self.send(Request::post(url.as_str()).header(CONTENT_TYPE, "application/x-www-form-urlencoded"), body).await
+        self.send(|| form_request(url, form), RETRIES).await
     }
 
-    /// No error names the URL, whose query may hold a password.
-    async fn send(&self, request: request::Builder, body: String) -> Result<(StatusCode, Bytes), String> {
-        let request = request.header(USER_AGENT, "springhare").header(ACCEPT, "*/*");
-        let request = request.body(Full::from(body)).map_err(|error| with_causes(&error))?;
+    /// For a request that must not be repeated.
+    pub async fn post_once(&self, url: &Url, form: &[(&str, &str)]) -> Result<(StatusCode, Bytes), String> {
+        self.send(|| form_request(url, form), 0).await
+    }
+
+    /// The request is built only when its turn has come. No error names the URL, whose query may hold a password.
+    async fn send(
+        &self,
+        build: impl Fn() -> (request::Builder, String),
+        mut retries: usize,
+    ) -> Result<(StatusCode, Bytes), String> {
         let exchange = async {
-            let response = self.client.request(request).await.map_err(|error| with_causes(&error))?;
+            let response = loop {
+                let (request, body) = build();
+                let request = request.header(USER_AGENT, "springhare").header(ACCEPT, "*/*");
+                let request = request.body(Full::from(body)).map_err(|error| with_causes(&error))?;
+                match self.client.request(request).await {
+                    Err(error) if retries > 0 && !error.is_connect() => retries -= 1,
+                    outcome => break outcome.map_err(|error| with_causes(&error))?,
+                }
+            };
             let status = response.status();
             let body = Limited::new(response.into_body(), limits::BACKEND_RESPONSE_BYTES).collect().await;
             Ok((status, body.map_err(|error| with_causes(&*error))?.to_bytes()))
         };
         self.limit.run(exchange).await
     }
+}
+
+fn form_request(url: &Url, form: &[(&str, &str)]) -> (request::Builder, String) {
+    let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+    (Request::post(url.as_str()).header(CONTENT_TYPE, "application/x-www-form-urlencoded"), body)
 }
 
 fn with_causes(error: &(dyn Error + 'static)) -> String {

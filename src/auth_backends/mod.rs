@@ -11,6 +11,7 @@ mod ldap;
 mod oauth2;
 mod request_limit;
 mod service;
+mod vhost_recheck;
 
 pub use cache::{CacheBackend, CacheSettings};
 pub use chain::{Backend, BackendChain, BackendPair, InternalUsers};

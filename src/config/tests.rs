@@ -243,6 +243,9 @@ fn the_environment_can_name_a_configuration_file_an_interface_and_the_memory_lim
         let config = read_with("total_memory_available_override_value = 1GB", &variables).unwrap().0;
         assert_eq!(config.memory.limit_bytes().unwrap(), 250_000_000, "{watermark}");
     }
+    let too_high =
+        read("total_memory_available_override_value = 1GB\nvm_memory_high_watermark.absolute = 8GB").unwrap().0;
+    assert_eq!(too_high.memory.limit_bytes().unwrap(), 1_000_000_000);
 }
 
 #[test]
@@ -273,12 +276,35 @@ fn a_back_end_whose_settings_are_incomplete_stops_the_start() {
         ),
         ("auth_backends.1 = cache\nauth_cache.cached_backend = cache", "cannot be the cache itself"),
         ("management.oauth_enabled = true", "needs the back end oauth2"),
+        (
+            "auth_backends.1 = ldap\nauth_ldap.servers.1 = a\nauth_ldap.queries.vhost_access = {'not', {in_group_nested, \"o=a\"}}",
+            "needs auth_ldap.group_lookup_base",
+        ),
     ] {
         let message = read(text).unwrap().0.logins.load().err().expect(text);
         assert!(message.contains(cause), "{message}");
     }
     let unused = read("auth_ldap.servers.1 = a").unwrap().0.logins.load().unwrap();
     assert_eq!(unused.warnings, ["auth_ldap.* has no effect: auth_backends does not name that back end"]);
+}
+
+#[test]
+fn a_key_of_a_back_end_that_cannot_take_effect_gets_a_warning() {
+    let working = "auth_backends.1 = ldap\nauth_ldap.servers.1 = a\nauth_backends.2 = oauth2\nauth_oauth2.resource_server_id = mq
+        auth_oauth2.default_oauth_provider = p\nauth_oauth2.oauth_providers.p.jwks_uri = https://a/keys
+        management.oauth_enabled = true\nmanagement.oauth_provider_url = https://a\nmanagement.oauth_client_id = page\n";
+    let warnings = |more: &str| read([working, more].concat()).unwrap().0.logins.load().unwrap().warnings;
+    assert!(warnings("").is_empty());
+    for (line, cause) in [
+        ("auth_ldap.ssl_options.verify = verify_peer", "passwords go to the server unencrypted"),
+        ("auth_ldap.dn_lookup_bind = anon", "without auth_ldap.dn_lookup_attribute"),
+        ("auth_oauth2.algorithms.1 = RS256", "under auth_oauth2 have no effect"),
+        ("auth_oauth2.oauth_providers.q.issuer = https://b", "under auth_oauth2.oauth_providers.q have no effect"),
+        ("management.oauth_resource_servers.typo.disabled = true", "no such resource server"),
+        ("management.oauth_client_secret = s", "needs auth_oauth2.issuer or auth_oauth2.token_endpoint"),
+    ] {
+        assert!(matches!(&warnings(line)[..], [warning] if warning.contains(cause)), "{:?}", warnings(line));
+    }
 }
 
 #[test]

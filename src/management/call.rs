@@ -65,7 +65,12 @@ impl ApiCall {
     ) -> Result<()> {
         let mut permissions = {
             let catalog = self.node.catalog();
-            Permissions::of(self.caller.principal(), self.vhost(&catalog)?, &catalog)?
+            let vhost = self.vhost(&catalog)?;
+            // A tag lets a user see every vhost, but not act in it.
+            if !self.caller.may_connect_to(vhost) {
+                return Err(no_access_to_vhost());
+            }
+            Permissions::of(self.caller.principal(), vhost, &catalog)?
         };
         while let Err(refusal) = check(&mut permissions) {
             let open_check = permissions.take_open_check().ok_or(refusal)?;

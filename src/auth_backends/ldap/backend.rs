@@ -46,14 +46,21 @@ impl LdapBackend {
         let bind = self.settings.other_bind.clone().or(own_bind).ok_or_else(needs_other_bind)?;
         variables.set("user_dn", &dn);
         let user = LdapUser { backend: self.clone(), dn, bind, variables };
-        let mut tags = Vec::new();
+        let (mut tags, mut has_failed) = (Vec::new(), false);
         for (tag, query) in &self.settings.tags {
-            if user.evaluator(&mut connection, &user.variables).holds(query).await.map_err(BackendError::Failed)? {
-                tags.push(tag.clone());
+            match user.evaluator(&mut connection, &user.variables).holds(query).await {
+                Ok(holds) => tags.extend(holds.then(|| tag.clone())),
+                // As in RabbitMQ, the user gets in without that tag.
+                Err(reason) => {
+                    tracing::warn!(user = ?name, ?tag, reason, "the LDAP query for a tag has failed");
+                    has_failed = true;
+                }
             }
         }
-        self.pool.put_back(connection, &self.settings);
-        Ok(BackendUser { name: name.clone(), tags, authorizer: Authorizer::Remote(Arc::new(user)) })
+        if !has_failed {
+            self.pool.put_back(connection, &self.settings);
+        }
+        Ok(BackendUser::new(name.clone(), tags, Authorizer::Remote(Arc::new(user))))
     }
 
     /// Returns a connection, the user's DN, and the bind by which the password was checked, if there is a password.
@@ -134,7 +141,9 @@ impl RemoteAuthorizer for LdapUser {
             AccessCheck::Resource { .. } => &settings.resource_access,
             AccessCheck::Topic { .. } => &settings.topic_access,
         };
-        if let LdapQuery::Constant(is_allowed) = query {
+        // The user's own bind shows that the user still exists, so it is repeated for a vhost whatever the query is.
+        let needs_bind = matches!(check, AccessCheck::Vhost { .. }) && settings.other_bind.is_none();
+        if let (LdapQuery::Constant(is_allowed), false) = (query, needs_bind) {
             return Box::pin(std::future::ready(Ok(*is_allowed)));
         }
         Box::pin(limit.run(async move {

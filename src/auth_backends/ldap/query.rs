@@ -53,6 +53,16 @@ impl LdapQuery {
         Self::from_term(&Term::parse(text)?)
     }
 
+    pub fn has_nested_groups(&self) -> bool {
+        match self {
+            Self::InGroupNested { .. } => true,
+            Self::For(branches) => branches.iter().any(|branch| branch.query.has_nested_groups()),
+            Self::Not(query) => query.has_nested_groups(),
+            Self::And(queries) | Self::Or(queries) => queries.iter().any(Self::has_nested_groups),
+            _ => false,
+        }
+    }
+
     /// Reads a list of the form `[{administrator, QUERY}, ...]`.
     pub fn parse_tags(text: &str) -> Result<Vec<(Name, Self)>, String> {
         let expected = || "expected a list such as [{administrator, {constant, false}}]".to_string();

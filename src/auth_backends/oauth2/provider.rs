@@ -10,7 +10,7 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Header};
 use rustls::ClientConfig;
 use serde_json::Value;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
@@ -69,8 +69,9 @@ impl ProviderSettings {
         Some(url)
     }
 
-    pub fn has_key_set(&self) -> bool {
-        self.issuer.is_some() || self.endpoints.contains_key(&ProviderEndpoint::KeySet)
+    /// Whether the endpoint is given, or can be discovered.
+    pub fn has(&self, endpoint: ProviderEndpoint) -> bool {
+        self.issuer.is_some() || self.endpoints.contains_key(&endpoint)
     }
 }
 
@@ -93,7 +94,7 @@ type LastFetch = Option<(Instant, Result<(), String>)>;
 pub struct OAuth2Provider {
     pub settings: ProviderSettings,
     client: BackendHttpClient,
-    discovery_document: OnceCell<Value>,
+    discovered: RwLock<BTreeMap<ProviderEndpoint, Url>>,
     key_set: RwLock<KeySet>,
     /// Is held during a fetch, so that logins share one.
     last_fetch: Mutex<LastFetch>,
@@ -105,7 +106,7 @@ impl OAuth2Provider {
         Self {
             settings,
             client: BackendHttpClient::new(tls, REQUEST_TIMEOUT / 2, REQUEST_TIMEOUT / 2),
-            discovery_document: OnceCell::new(),
+            discovered: RwLock::default(),
             key_set: RwLock::default(),
             last_fetch: Mutex::default(),
             waiting_logins: RequestLimit::new(1, REQUEST_TIMEOUT),
@@ -120,7 +121,9 @@ impl OAuth2Provider {
         }
         let id = header.kid.as_deref().or(default_key.as_deref()).unwrap_or_default();
         let key = match signing_keys.get(id) {
-            None if self.settings.has_key_set() => self.published_key(id).await.map_err(BackendError::Failed)?,
+            None if self.settings.has(ProviderEndpoint::KeySet) => {
+                self.published_key(id).await.map_err(BackendError::Failed)?
+            }
             key => key.cloned(),
         };
         let key = key.ok_or(BackendError::refused("no signing key has the token's key id"))?;
@@ -179,13 +182,18 @@ impl OAuth2Provider {
         if let Some(url) = self.settings.endpoints.get(&endpoint) {
             return Ok(url.clone());
         }
+        if let Some(url) = self.discovered.read().unwrap_or_else(PoisonError::into_inner).get(&endpoint) {
+            return Ok(url.clone());
+        }
         let name = endpoint.name();
         let discovery = self.settings.discovery_url().ok_or_else(|| format!("auth_oauth2 has no issuer or {name}"))?;
-        let document = self.discovery_document.get_or_try_init(|| self.get_json(&discovery)).await?;
+        let document = self.get_json(&discovery).await?;
         let url = document[name].as_str().and_then(|url| Url::parse(url).ok());
         // What was asked for over TLS must not lead to a place without it.
         let url = url.filter(|url| url.scheme() == "https" || url.scheme() == discovery.scheme());
-        url.ok_or_else(|| format!("the issuer's discovery document has no usable {name}"))
+        let url = url.ok_or_else(|| format!("the issuer's discovery document has no usable {name}"))?;
+        self.discovered.write().unwrap_or_else(PoisonError::into_inner).insert(endpoint, url.clone());
+        Ok(url)
     }
 
     async fn get_json(&self, url: &Url) -> Result<Value, String> {
@@ -197,6 +205,6 @@ impl OAuth2Provider {
 
     /// Posts a form to the token endpoint, and returns the answer whatever its status.
     pub async fn request_token(&self, form: &[(&str, &str)]) -> Result<(StatusCode, Bytes), String> {
-        self.client.post(&self.endpoint(ProviderEndpoint::Token).await?, form).await
+        self.client.post_once(&self.endpoint(ProviderEndpoint::Token).await?, form).await
     }
 }

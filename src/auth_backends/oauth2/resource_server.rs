@@ -44,7 +44,7 @@ impl ResourceServer {
         let tags = scopes.iter().filter_map(|scope| scope.strip_prefix("tag:")).map(Name::from).collect();
         let scopes = scopes.iter().map(|scope| with_claims(scope, claims)).collect();
         let grant = TokenGrant { user: name.into(), scopes, expires_at };
-        Ok(BackendUser { name: name.into(), tags, authorizer: Authorizer::Token(Arc::new(grant)) })
+        Ok(BackendUser::new(name.into(), tags, Authorizer::Token(Arc::new(grant))))
     }
 
     /// The scopes that are meant for this server, without their prefix.

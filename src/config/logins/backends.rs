@@ -149,6 +149,8 @@ impl LoginConfig {
         let unused = families.iter().filter(|(kind, _, is_given)| *is_given && !built.contains_key(kind));
         let warning = |(_, keys, _): &_| format!("{keys}.* has no effect: auth_backends does not name that back end");
         let mut warnings = Vec::from_iter(unused.map(warning));
+        warnings.extend(self.oauth2.iter().flat_map(OAuth2Config::warnings));
+        warnings.extend(self.ldap.iter().flat_map(LdapConfig::warnings));
         let sign_on = self.sign_on.load(oauth2.as_deref(), &mut warnings)?.map(Arc::new);
         Ok(LoginBackends { for_clients, for_management, oauth2, sign_on, warnings })
     }

@@ -21,7 +21,7 @@ impl LoginConfig {
     pub fn apply(&mut self, words: &[String], given: &SettingValue<'_>) -> Option<SettingOutcome> {
         let lower = Vec::from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
         let outcome = match Vec::from_iter(lower.iter().map(String::as_str))[..] {
-            ["auth_ldap", "ssl_options", _, ..] => apply_tls(&mut self.ldap().tls, &words[2..], given),
+            ["auth_ldap", "ssl_options", _, ..] => apply_tls(self.ldap().tls(), &words[2..], given),
             ["auth_ldap", ..] => apply_row(ldap::SETTINGS, self.ldap(), &words[1..], given),
             ["auth_http", "ssl_options", _, ..] => apply_tls(&mut self.http().tls, &words[2..], given),
             ["auth_oauth2", "oauth_providers", _, _, ..] => {

@@ -40,7 +40,7 @@ pub struct LdapConfig {
     uses_starttls: bool,
     dn_lookup_bind: BindConfig,
     other_bind: BindConfig,
-    pub tls: ClientTlsSettings,
+    tls: Option<ClientTlsSettings>,
 }
 
 const BINDS: &[(&str, Option<bool>)] = &[("as_user", Some(false)), ("anon", Some(true))];
@@ -51,7 +51,7 @@ pub const SETTINGS: &[Setting<LdapConfig>] = settings! { |ldap, it|
     "port" => ldap.settings.port = it.number(1..=u16::MAX)?;
     "use_ssl" => ldap.uses_tls = it.switch()?;
     "use_starttls" => ldap.uses_starttls = it.switch()?;
-    "ssl_options" => it.choice(&[("none", ())]).map(|()| ldap.tls = Default::default())?;
+    "ssl_options" => it.choice(&[("none", ())]).map(|()| ldap.tls = None)?;
     "connection_pool_size" => ldap.settings.pool_size = it.number(1..=65_535)?;
     "timeout" => ldap.settings.timeout = timeout(it)?;
     "idle_timeout" => ldap.settings.idle_timeout = it.limit()?.map_or(Duration::MAX, Duration::from_millis);
@@ -85,6 +85,24 @@ fn host(given: &SettingValue<'_>) -> Result<String, SettingError> {
 }
 
 impl LdapConfig {
+    pub fn tls(&mut self) -> &mut ClientTlsSettings {
+        self.tls.get_or_insert_default()
+    }
+
+    /// A warning for each group of keys that has no effect without another key.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.tls.is_some() && !self.uses_tls && !self.uses_starttls {
+            let cause = "without use_ssl or use_starttls, passwords go to the server unencrypted";
+            warnings.push(format!("auth_ldap.ssl_options.* has no effect: {cause}"));
+        }
+        let has_lookup_bind = self.dn_lookup_bind.is_anonymous == Some(true) || self.dn_lookup_bind.dn.is_some();
+        if has_lookup_bind && self.settings.dn_lookup_attribute.is_none() {
+            warnings.push("auth_ldap.dn_lookup_bind has no effect without auth_ldap.dn_lookup_attribute".into());
+        }
+        warnings
+    }
+
     pub fn load(&self) -> Result<LdapBackend, String> {
         let transport = match (self.uses_tls, self.uses_starttls) {
             (false, false) => LdapTransport::Plain,
@@ -105,7 +123,15 @@ impl LdapConfig {
         if settings.dn_lookup_attribute.is_some() && settings.dn_lookup_base.is_none() {
             return Err("auth_ldap.dn_lookup_attribute needs auth_ldap.dn_lookup_base".into());
         }
-        let tls = (transport != LdapTransport::Plain).then(|| self.tls.load("auth_ldap.ssl_options")).transpose()?;
+        let access_queries = [&settings.vhost_access, &settings.resource_access, &settings.topic_access];
+        let needs_group_base =
+            settings.tags.iter().map(|(_, query)| query).chain(access_queries).any(LdapQuery::has_nested_groups);
+        let group_base = settings.group_lookup_base.as_ref().or(settings.dn_lookup_base.as_ref());
+        if needs_group_base && group_base.is_none() {
+            return Err("in_group_nested needs auth_ldap.group_lookup_base".into());
+        }
+        let load_tls = || self.tls.clone().unwrap_or_default().load("auth_ldap.ssl_options");
+        let tls = (transport != LdapTransport::Plain).then(load_tls).transpose()?;
         Ok(LdapBackend::new(settings, tls))
     }
 }

@@ -38,6 +38,8 @@ pub struct ResourceConfig {
 #[derive(Default)]
 pub struct OAuth2Config {
     top_provider: ProviderConfig,
+    /// Whether any key of `top_provider` has been given.
+    has_top_provider: bool,
     top_resource: ResourceConfig,
     providers: BTreeMap<String, ProviderConfig>,
     resources: BTreeMap<String, ResourceConfig>,
@@ -79,6 +81,11 @@ fn words(given: &SettingValue<'_>) -> Vec<String> {
     given.text.split_whitespace().map(String::from).collect()
 }
 
+/// The prefix of a provider's keys. The provider at the top has no name.
+fn keys_of(provider: Option<&String>) -> String {
+    provider.map_or("auth_oauth2".into(), |name| format!("auth_oauth2.oauth_providers.{name}"))
+}
+
 pub fn apply_to_provider(
     provider: &mut ProviderConfig,
     words: &[String],
@@ -103,7 +110,20 @@ impl OAuth2Config {
     pub fn apply(&mut self, words: &[String], given: &SettingValue<'_>) -> Option<Result<(), SettingError>> {
         apply_row(SETTINGS, self, words, given)
             .or_else(|| apply_row(RESOURCE_SETTINGS, &mut self.top_resource, words, given))
-            .or_else(|| apply_to_provider(&mut self.top_provider, words, given))
+            .or_else(|| {
+                apply_to_provider(&mut self.top_provider, words, given).inspect(|_| self.has_top_provider = true)
+            })
+    }
+
+    /// A warning for each provider that no resource server uses.
+    pub fn warnings(&self) -> Vec<String> {
+        let top = &self.top_resource;
+        let resources = top.id.iter().map(|_| top).chain(self.resources.values());
+        let used = Vec::from_iter(resources.map(|resource| resource.provider.as_ref().or(top.provider.as_ref())));
+        let given = self.has_top_provider.then_some(None).into_iter().chain(self.providers.keys().map(Some));
+        let warning =
+            |name| format!("the provider's keys under {} have no effect: no resource server uses it", keys_of(name));
+        given.filter(|name| !used.contains(name)).map(warning).collect()
     }
 
     pub fn load(&self) -> Result<OAuth2Backend, String> {
@@ -127,9 +147,9 @@ impl OAuth2Config {
     }
 
     fn load_provider(&self, name: Option<&String>) -> Result<OAuth2Provider, String> {
-        let keys = name.map_or("auth_oauth2".into(), |name| format!("auth_oauth2.oauth_providers.{name}"));
+        let keys = keys_of(name);
         let provider = name.map_or(Some(&self.top_provider), |name| self.providers.get(name));
-        let provider = provider.filter(|it| it.settings.has_key_set() || !it.key_files.is_empty());
+        let provider = provider.filter(|it| it.settings.has(ProviderEndpoint::KeySet) || !it.key_files.is_empty());
         let provider = provider.ok_or_else(|| format!("{keys} needs an issuer, a jwks_uri or signing_keys"))?;
         let mut settings = provider.settings.clone();
         for (id, file) in &provider.key_files {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use url::Url;
 
 use super::keys::url;
-use crate::auth_backends::{OAuth2Backend, OAuth2Provider, ProviderSettings};
+use crate::auth_backends::{OAuth2Backend, OAuth2Provider, ProviderEndpoint, ProviderSettings};
 use crate::config::setting::{Setting, settings};
 use crate::management::{SignOn, SignOnClient, SignOnFlow};
 
@@ -66,6 +66,12 @@ impl SignOnConfig {
             return Ok(None);
         }
         let backend = backend.ok_or("management.oauth_enabled needs the back end oauth2 in auth_backends")?;
+        for (name, client) in &self.clients {
+            if backend.0.iter().all(|(server, _)| server.id != *client.id.as_ref().unwrap_or(name)) {
+                let cause = "auth_oauth2 has no such resource server";
+                warnings.push(format!("management.oauth_resource_servers.{name}.* has no effect: {cause}"));
+            }
+        }
         let mut clients = Vec::new();
         for (server, provider) in &backend.0 {
             let found = self.clients.iter().find(|(name, client)| *client.id.as_ref().unwrap_or(name) == server.id);
@@ -92,10 +98,14 @@ impl SignOnClientConfig {
         } else {
             let discovery = ProviderSettings { issuer: Some(provider_url.clone()), ..provider.settings.clone() };
             let metadata_url = self.metadata_url.or(shared.metadata_url.clone()).or(discovery.discovery_url());
+            let client_secret = self.client_secret.or(shared.client_secret.clone());
+            if client_secret.is_some() && !provider.settings.has(ProviderEndpoint::Token) {
+                return Err("a client with a secret needs auth_oauth2.issuer or auth_oauth2.token_endpoint");
+            }
             SignOnFlow::AuthorizationCode {
                 metadata_url: metadata_url.expect("an issuer has a discovery document").into(),
                 client_id: self.client_id.or(shared.client_id.clone()).ok_or("it needs management.oauth_client_id")?,
-                client_secret: self.client_secret.or(shared.client_secret.clone()),
+                client_secret,
                 scopes: self.scopes.or(shared.scopes.clone()).unwrap_or_else(|| "openid profile".into()),
                 authorization_parameters: merged(self.authorization_parameters, &shared.authorization_parameters),
                 token_parameters: merged(self.token_parameters, &shared.token_parameters),

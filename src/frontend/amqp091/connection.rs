@@ -421,6 +421,7 @@ impl Amqp091Connection {
     pub fn take_backend_answer(&mut self, answer: BackendAnswer, context: &mut ClientContext<'_>) {
         match (&mut self.phase, answer) {
             (ConnectionPhase::AwaitingBackend(handshake), answer) => {
+                self.deadline = context.now + handshake.timeout_millis();
                 let result = handshake.take_answer(answer, &mut self.shared, context);
                 self.phase.set_awaits_backend(false);
                 match result {
@@ -452,7 +453,11 @@ impl Amqp091Connection {
     fn follow_handshake(&mut self, progress: HandshakeProgress, now: Millis) {
         match progress {
             HandshakeProgress::Continue => {}
-            HandshakeProgress::AskedBackend => self.phase.set_awaits_backend(true),
+            HandshakeProgress::AskedBackend => {
+                // The back ends have timeouts of their own, and their time does not count against the client.
+                self.deadline = now + limits::BACKEND_CHAIN_MILLIS;
+                self.phase.set_awaits_backend(true);
+            }
             HandshakeProgress::Tuned => {
                 self.heartbeat = Heartbeat::new(self.protocol_facts.heartbeat_seconds, now);
                 self.channels.set_channel_max(self.protocol_facts.channel_max);

@@ -69,6 +69,10 @@ impl Handshake {
         Self { settings, expected: Expected::ProtocolHeader }
     }
 
+    pub fn timeout_millis(&self) -> u64 {
+        self.settings.handshake_millis
+    }
+
     pub fn expects_protocol_header(&self) -> bool {
         matches!(self.expected, Expected::ProtocolHeader)
     }

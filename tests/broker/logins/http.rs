@@ -1,13 +1,14 @@
 //! The HTTP back end, the cache and chains. These tests also cover how a channel waits for any remote authorizer.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, RwLock};
 
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 use wire::amqp091::Method::*;
 
-use super::web_server::{WebRequest, WebServer};
+use super::web_server::{HANG_UP, WebRequest, WebServer};
 use super::{api_of, assert_login_refused, begin_login, log_in, log_in_to, refused_publish};
 use crate::harness::methods::*;
 use crate::harness::{ConfiguredServer, eventually, nodes, numbered, receives};
@@ -17,6 +18,8 @@ fn verdict(request: &WebRequest) -> (u16, String) {
     let field = |name| request.fields.get(name).map_or("", String::as_str);
     let text = match request.path.as_str() {
         "/user" if (field("username"), field("password")) == ("ada", "a&b =c") => "allow management",
+        "/user" if field("username") == "watcher" => "allow monitoring",
+        "/user" if field("username") == "eve" => "allow",
         "/vhost" if field("vhost") == "/" => "allow",
         "/resource" if field("name") == "broken" => return (500, "allow".into()),
         "/resource" if field("name") == "garbled" => "allowed? no",
@@ -145,6 +148,52 @@ fn one_back_end_can_check_passwords_and_another_give_permissions() {
     let mut client = log_in(&server, "ada", "a&b =c").unwrap();
     client.call(declare("secret"));
     assert_eq!(client.refusal(declare("orders")), 403);
+}
+
+#[test]
+fn a_deleted_user_is_disconnected_even_if_the_service_gives_the_permissions() {
+    let (_service, server) = with_service("auth_backends.1.authn = internal\nauth_backends.1.authz = http");
+    server.ctl("add_user eve secret").unwrap();
+    let mut client = log_in(&server, "eve", "secret").unwrap();
+    server.ctl("delete_user eve").unwrap();
+    receives!(client, ConnectionClose { reply_code: 320, .. });
+}
+
+#[test]
+fn a_tag_gives_no_right_to_the_messages_of_a_vhost_that_the_service_refuses() {
+    let (_service, server) = with_service("auth_backends.1 = internal\nauth_backends.2 = http");
+    server.ctl("add_vhost other").unwrap();
+    server.ctl("set_permissions -p other guest .* .* .*").unwrap();
+    api_of(&server).logged_in("guest", "guest").put("queues/other/orders", json!({}));
+    let watcher = api_of(&server).logged_in("watcher", "any");
+    watcher.get("queues/other/orders");
+    for method in ["GET", "DELETE"] {
+        assert_eq!(watcher.send(method, "queues/other/orders/messages", "").status, 401, "{method}");
+    }
+}
+
+#[test]
+fn a_request_is_repeated_if_the_service_hangs_up_and_a_huge_password_is_not_sent() {
+    let has_hung_up = AtomicBool::new(false);
+    let service = WebServer::start(None, move |request| match has_hung_up.fetch_not(Ordering::Relaxed) {
+        true => verdict(request),
+        false => (HANG_UP, String::new()),
+    });
+    let server = ConfiguredServer::running(&(paths(&service) + "auth_backends.1 = http"));
+    log_in(&server, "ada", "a&b =c").unwrap().call(declare("orders"));
+    let with_huge_password = api_of(&server).logged_in("watcher", &"x".repeat(17 << 10));
+    assert_eq!(with_huge_password.send("GET", "whoami", "").status, 401);
+    assert_eq!(service.requests_to("/user").len(), 2);
+}
+
+#[test]
+fn the_wait_for_a_back_end_does_not_count_towards_the_handshake_timeout() {
+    let slow = WebServer::start(None, |_| {
+        std::thread::sleep(crate::harness::TIMEOUT);
+        (200, "deny".into())
+    });
+    let config = "auth_backends.1 = http\nauth_backends.2 = internal\nauth_http.request_timeout = 3000\nhandshake_timeout = 1500";
+    ConfiguredServer::running(&(paths(&slow) + config)).connect().close();
 }
 
 #[test]

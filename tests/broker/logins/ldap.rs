@@ -35,6 +35,7 @@ fn entries() -> String {
         "dn: o=hares\nobjectClass: organization\no: hares\n\n".into(),
         unit("people"),
         unit("groups"),
+        "dn: ou=abroad,o=hares\nobjectClass: referral\nobjectClass: extensibleObject\nou: abroad\nref: ldap://127.0.0.1:1/\n\n".into(),
         person("ada", "Lovelace"),
         person("bob", "Builder"),
         group("builders", &["cn=ada,ou=people", "cn=staff,ou=groups"]),
@@ -137,7 +138,8 @@ fn queries_give_tags_vhosts_resources_and_topics() {
 auth_ldap.other_bind.user_dn = cn=bob,ou=people,o=hares
 auth_ldap.other_bind.password = bob's
 auth_ldap.queries.tags = '''
-  [{management, {constant, true}},
+  [{impersonator, {in_group, "cn=referred,ou=abroad,o=hares"}},
+   {management, {constant, true}},
    {monitoring, {in_group_nested, "CN=Staff, ou=groups,o=hares"}},
    {policymaker, {equals, {attribute, "${user_dn}", "sn"}, "Builder"}},
    {administrator, {'not', {in_group, "cn=misspelt,ou=groups,o=hares"}}}]

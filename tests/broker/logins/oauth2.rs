@@ -1,5 +1,6 @@
 //! Tokens as passwords: their keys, their scopes and their expiry.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
@@ -207,7 +208,9 @@ fn keys_are_discovered_over_tls_and_follow_a_rotation() {
     let (authority, issuer) = (CertificateAuthority::new("root", None), Arc::new(OnceLock::<String>::new()));
     let provider = WebServer::start(Some(authority.issue(&named("provider"))), {
         let (keys, issuer) = (keys.clone(), issuer.clone());
+        let has_started = AtomicBool::new(false);
         move |request| match request.path.as_str() {
+            _ if !has_started.swap(true, Ordering::Relaxed) => (200, json!({ "status": "starting" }).to_string()),
             "/realm/.well-known/openid-configuration" => {
                 (200, json!({ "jwks_uri": format!("{}/keys", issuer.wait()) }).to_string())
             }
@@ -229,6 +232,7 @@ fn keys_are_discovered_over_tls_and_follow_a_rotation() {
     server.write("authority.pem", authority.certificate.pem());
     server.write("rabbitmq.conf", config + "auth_oauth2.https.cacertfile = authority.pem");
     server.start();
+    assert_login_refused(&server, "", &old.token(json!({})));
     for _ in 0..3 {
         log_in(&server, "", &old.token(json!({}))).unwrap();
     }

@@ -19,6 +19,9 @@ pub struct WebRequest {
     pub fields: HashMap<String, String>,
 }
 
+/// Instead of a status, this closes the connection without an answer.
+pub const HANG_UP: u16 = 0;
+
 type Handler = dyn Fn(&WebRequest) -> (u16, String) + Send + Sync;
 
 /// It runs until the tests end.
@@ -80,6 +83,9 @@ fn serve(stream: impl Read + Write, handler: &Handler) -> io::Result<()> {
         let fields = [query.as_bytes(), &body].into_iter().flat_map(|it| url::form_urlencoded::parse(it).into_owned());
         let (status, text) =
             handler(&WebRequest { method: method.into(), path: path.into(), fields: fields.collect() });
+        if status == HANG_UP {
+            return Ok(());
+        }
         let response = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{text}", text.len());
         stream.get_mut().write_all(response.as_bytes())?;
         stream.get_mut().flush()?;
