@@ -8,15 +8,6 @@ fail() {
     exit 1
 }
 
-# A broker that started beside such a mount would be empty, and would let guest in.
-refuse_unused_mounts() {
-    if [ -e /var/lib/springhare ]; then
-        fail "this image does not use /var/lib/springhare; mount that volume at $home, and its data is kept"
-    elif [ -e /etc/springhare ]; then
-        fail "this image does not read /etc/springhare; mount those settings in /etc/rabbitmq/conf.d"
-    fi
-}
-
 # Gives the broker its data, its cookie and the directories above its data. RabbitMQ's data keeps its owner.
 give_files_to_broker() {
     local base=${RABBITMQ_MNESIA_BASE:-$home/mnesia} path
@@ -42,9 +33,6 @@ give() {
 
 command=${1:-}
 command=${command##*/}
-if [ "$command" = rabbitmq-server ]; then
-    refuse_unused_mounts
-fi
 if [[ $EUID = 0 && ($command = rabbitmq* || $command = springhare*) ]]; then
     as_rabbitmq=(setpriv --reuid rabbitmq --regid rabbitmq --init-groups)
     "${as_rabbitmq[@]}" true || fail "cannot become the user rabbitmq; start the container with --user 999:999"

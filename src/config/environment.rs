@@ -78,9 +78,9 @@ impl Environment {
         }
     }
 
-    /// The file `enabled_plugins` that `rabbitmq-server` would read.
-    pub fn plugins_file(mut self) -> Result<PathBuf, String> {
-        RabbitMqServer::new(&mut self)?.plugins_file(&self)
+    /// The plugins that `rabbitmq-server` would enable, and the file that lists them unless a variable does.
+    pub fn plugins(mut self) -> Result<(super::EnabledPlugins, Option<PathBuf>), String> {
+        RabbitMqServer::new(&mut self)?.plugins(&self)
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {

@@ -13,8 +13,9 @@ pub struct MemorySettings {
 }
 
 impl MemorySettings {
+    /// As in RabbitMQ, the limit is at most the total memory.
     pub fn limit_bytes(&self) -> Result<u64, sysinfo::Error> {
-        self.limit_bytes.map_or_else(|| self.share_of_total(self.limit_share), Ok)
+        Ok(self.limit_bytes.map_or_else(|| self.share_of_total(self.limit_share), Ok)?.min(self.total_bytes()?))
     }
 
     pub fn disk_free_limit_bytes(&self) -> Result<u64, sysinfo::Error> {

@@ -47,6 +47,8 @@ pub struct RabbitMqServer {
     etc: PathBuf,
     home: PathBuf,
     logs: PathBuf,
+    /// Where `springhare` has its settings and its data under its own name. Nothing there would be read.
+    own_directories: [PathBuf; 2],
     /// Whether the operator has set [`LOOPBACK_GUEST`].
     has_choice_for_guest: bool,
 }
@@ -57,7 +59,8 @@ impl RabbitMqServer {
         let prefix = environment.text("SYS_PREFIX")?.unwrap_or_default();
         let [etc, home, logs] =
             ["etc", "var/lib", "var/log"].map(|it| PathBuf::from(format!("{prefix}/{it}/rabbitmq")));
-        let mut server = Self { etc, home, logs, has_choice_for_guest: false };
+        let own_directories = ["etc", "var/lib"].map(|it| PathBuf::from(format!("{prefix}/{it}/springhare")));
+        let mut server = Self { etc, home, logs, own_directories, has_choice_for_guest: false };
         for (name, value) in env_file::read(&server.file(environment, CONF_ENV_FILE, "rabbitmq-env.conf")?)? {
             environment.set_default(&name, &value);
         }
@@ -71,8 +74,13 @@ impl RabbitMqServer {
         Ok(environment.text(variable)?.map_or_else(|| self.etc.join(name), PathBuf::from))
     }
 
-    pub fn plugins_file(&self, environment: &Environment) -> Result<PathBuf, String> {
-        self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")
+    /// The enabled plugins, and the file that lists them unless a variable does.
+    pub fn plugins(&self, environment: &Environment) -> Result<(EnabledPlugins, Option<PathBuf>), String> {
+        if let Some(list) = environment.text("RABBITMQ_ENABLED_PLUGINS")? {
+            return Ok((EnabledPlugins::parse(list, "RABBITMQ_ENABLED_PLUGINS".into())?, None));
+        }
+        let file = self.file(environment, "RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins")?;
+        Ok((EnabledPlugins::read(&file)?, Some(file)))
     }
 
     /// A file or directory in `/etc/rabbitmq`, unless it is known not to exist.
@@ -87,14 +95,12 @@ impl RabbitMqServer {
     }
 
     pub fn set_defaults(&self, environment: &Environment, config: &mut Config) -> Result<(), String> {
+        self.refuse_unused_directories()?;
         erlang_files::refuse_settings(&self.file(environment, ADVANCED_CONFIG_FILE, "advanced.config")?)?;
         if environment.text("RABBITMQ_CONFIG_FILE")?.is_none() && self.config_file("rabbitmq.conf").is_none() {
             erlang_files::refuse_settings(&self.etc.join("rabbitmq.config"))?;
         }
-        config.plugins = Some(match environment.text("RABBITMQ_ENABLED_PLUGINS")? {
-            Some(list) => EnabledPlugins::parse(list, "RABBITMQ_ENABLED_PLUGINS".into())?,
-            None => EnabledPlugins::read(&self.plugins_file(environment)?)?,
-        });
+        config.plugins = Some(self.plugins(environment)?.0);
 
         let node_name = node_name(environment)?;
         config.data_dir = self.data_dir(environment, &node_name)?;
@@ -116,6 +122,44 @@ impl RabbitMqServer {
         let cookie_file = Sourced { value: home.join(".erlang.cookie"), source: "the cluster's secret".into() };
         config.cluster.cookie.get_or_insert(ErlangCookie::File(cookie_file));
         self.set_log_defaults(environment, config)
+    }
+
+    /// A broker that started beside such a directory would be empty, and would let `guest` in.
+    fn refuse_unused_directories(&self) -> Result<(), String> {
+        let [settings, data] = &self.own_directories;
+        let (unused, remedy) = match (settings.exists(), data.exists()) {
+            (_, true) => (data, "mount that volume at /var/lib/rabbitmq, and its data is kept"),
+            (true, _) => (settings, "mount those settings in /etc/rabbitmq/conf.d"),
+            _ => return Ok(()),
+        };
+        Err(format!("{COMMAND} does not use {}; {remedy}", unused.display()))
+    }
+
+    /// A new data directory is not made if the operator's data or volume is elsewhere, as after a change of the node's name.
+    fn refuse_data_elsewhere(&self, environment: &Environment, data_dir: &Path) -> Result<(), String> {
+        let is_named = environment.text("RABBITMQ_MNESIA_DIR")?.is_some();
+        if is_named
+            || data_dir.join("format").exists()
+            || data_dir != self.data_dir(environment, &node_name(environment)?)?
+        {
+            return Ok(());
+        }
+        let base = self.mnesia_base(environment)?;
+        let entries = std::fs::read_dir(&base).into_iter().flatten().flatten().map(|entry| entry.path());
+        let of_nodes =
+            entries.filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'@')));
+        let has_data = |directory: &Path| directory.join("springhare/format").exists();
+        let mut others =
+            of_nodes.filter(|it| has_data(it) || is_mount_point(it)).chain(has_data(&base).then(|| base.clone()));
+        match others.find(|other| Some(other.as_path()) != data_dir.parent()) {
+            Some(other) => Err(format!(
+                "{} has the data or the volume of a node, but this node would start empty in {}; give the node its old name, \
+                 or set RABBITMQ_MNESIA_DIR to the directory to use",
+                other.display(),
+                data_dir.display()
+            )),
+            None => Ok(()),
+        }
     }
 
     fn mnesia_base(&self, environment: &Environment) -> Result<PathBuf, String> {
@@ -170,6 +214,7 @@ impl RabbitMqServer {
         open(plugins::PROMETHEUS, &mut config.metrics, &config.secure_metrics, 15692);
 
         self.check_guest(environment, config)?;
+        self.refuse_data_elsewhere(environment, &config.data_dir)?;
         let mut warnings = enabled.check()?;
         for word in log_words(environment)?.filter(|word| log_level(word).is_none()) {
             warnings.push(format!("RABBITMQ_LOG: {word} has no effect: only a level for the whole log counts"));

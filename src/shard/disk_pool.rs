@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::OFlags;
 use tokio::runtime::{Builder, Runtime};
 
 use super::core_placement::confine_this_thread;
@@ -56,7 +57,12 @@ impl DiskPool {
     }
 
     pub fn start(&self, call: DiskCall, key: u32) {
-        let threads = if matches!(call.kind, DiskCallKind::Read { .. }) { &self.readers } else { &self.writers };
+        let threads = match call.kind {
+            DiskCallKind::Read { .. } => &self.readers,
+            // Nearly every file that is opened, and not created, is opened for a read.
+            DiskCallKind::Open { flags, .. } if !flags.contains(OFlags::CREATE) => &self.readers,
+            _ => &self.writers,
+        };
         let reporter = Arc::clone(&self.reporter);
         threads.spawn_blocking(move || {
             // The send fails only if the shard has stopped.

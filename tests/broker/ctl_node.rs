@@ -78,7 +78,9 @@ fn a_lower_memory_limit_pages_messages_out() {
 
 #[test]
 fn the_environment_and_a_report_show_the_settings_without_secrets() {
-    let server = ConfiguredServer::running("heartbeat = 7\ndefault_pass = hunter2\nshovel.uri = amqp://a:hunter2@b");
+    let server = ConfiguredServer::running(
+        "heartbeat = 7\ndefault_pass = hunter2\nshovel.uri = amqp://a:hunter2@b\nauth_http.user_path = http://a/?key=hunter2",
+    );
     server.ctl("add_vhost shop").unwrap();
     let settings = as_json(&server, "environment");
     assert_eq!([&settings["heartbeat"], &settings["default_pass"]], ["7", "(hidden)"]);
@@ -163,6 +165,11 @@ fn rabbitmq_plugins_edits_the_file_without_a_broker() {
     assert_eq!([run("is_enabled rabbitmq_web_dispatch").0, run("is_enabled rabbitmq_prometheus").0], [0, 69]);
     assert_eq!(run("disable --online rabbitmq_web_dispatch").0, 0);
     assert_eq!(run("list -E -m").1, "rabbitmq_auth_backend_ldap\n");
+
+    let env_file = directory.path().join("etc/rabbitmq/rabbitmq-env.conf");
+    std::fs::create_dir_all(env_file.parent().unwrap()).unwrap();
+    std::fs::write(env_file, "RABBITMQ_ENABLED_PLUGINS=rabbitmq_prometheus").unwrap();
+    assert_eq!([run("is_enabled rabbitmq_prometheus").0, run("disable rabbitmq_prometheus").0], [0, 65]);
 }
 
 #[test]

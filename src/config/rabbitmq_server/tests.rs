@@ -119,3 +119,14 @@ fn the_cookie_is_the_secret_of_the_cluster() {
     let without = read(&files, &[("RABBITMQ_NODENAME", "rabbit@a")]).unwrap().0.cluster();
     assert!(without.err().unwrap().contains("var/lib/rabbitmq/.erlang.cookie"));
 }
+
+#[test]
+fn data_or_settings_that_would_be_passed_over_stop_the_start() {
+    let of_old_name = ("var/lib/rabbitmq/mnesia/rabbit@old/springhare/format", "");
+    for file in [of_old_name, ("var/lib/springhare/format", ""), ("etc/springhare/springhare.conf", "")] {
+        let message = read(&[file], &[("RABBITMQ_NODENAME", "rabbit@new")]).err().expect(file.0);
+        assert!(message.contains(&file.0[..14]), "{message}");
+    }
+    assert!(read(&[of_old_name], &[("RABBITMQ_NODENAME", "rabbit@old")]).is_ok());
+    assert!(read(&[of_old_name], &[("RABBITMQ_MNESIA_DIR", "/data")]).is_ok());
+}

@@ -51,7 +51,7 @@ pub async fn set_log_level(call: ApiCall) -> ApiReply {
 }
 
 pub async fn set_memory_limit(call: ApiCall) -> ApiReply {
-    let bytes = limit_bytes(&call, 1.0)?;
+    let bytes = limit_bytes(&call, 1.0)?.min(call.node.options.total_memory_bytes);
     tracing::info!(bytes, "the memory limit has been changed");
     call.node.shard_handles.set_memory_limit(bytes);
     done()

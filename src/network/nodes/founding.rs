@@ -106,7 +106,7 @@ impl FoundingRound {
         } else if self.has_other_answer {
             "a new cluster is founded only when every peer has answered that it is new".into()
         } else if let Some(name) = silent {
-            format!("{name} has not answered yet")
+            format!("{name} has not answered yet; if that node is gone for good, restart all new nodes")
         } else if answered < needed {
             format!("only {answered} of {needed} nodes have been found")
         } else if *founder != self.own_name {

@@ -17,7 +17,7 @@ pub const VERBS: &[Verb] = &[
     Verb {
         usage: "set_vm_memory_high_watermark <fraction> [size]",
         about: "Set the memory limit to a fraction of the total memory, or with \"absolute\" to a size",
-        banner: "Setting memory threshold on {node} ...",
+        banner: "Setting memory threshold on {node}, for that node's queues alone ...",
         action: Put("node/memory-limit", |call| match (call.word("fraction"), call.optional("size")) {
             ("absolute", Some(size)) => Ok(json!({"absolute": size})),
             (fraction, None) => relative(fraction),

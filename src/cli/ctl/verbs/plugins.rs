@@ -48,10 +48,8 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-fn read_file() -> Result<(PathBuf, EnabledPlugins), CtlFailure> {
-    let path = Environment::from_iter(std::env::vars_os()).plugins_file();
-    let read = path.and_then(|path| EnabledPlugins::read(&path).map(|plugins| (path, plugins)));
-    read.map_err(|cause| CtlFailure::new(Exit::BadData, cause))
+fn read_plugins() -> Result<(EnabledPlugins, Option<PathBuf>), CtlFailure> {
+    Environment::from_iter(std::env::vars_os()).plugins().map_err(|cause| CtlFailure::new(Exit::BadData, cause))
 }
 
 /// The plugins in the arguments, unless springhare lacks one of them.
@@ -70,11 +68,13 @@ fn without(enabled: &BTreeSet<String>, removed: &[&str]) -> BTreeSet<String> {
 }
 
 fn edit(call: &VerbCall<'_>, change: impl Fn(&BTreeSet<String>) -> Result<BTreeSet<String>, CtlFailure>) -> VerbResult {
-    let (path, before) = read_file()?;
+    let (before, file) = read_plugins()?;
     let after = EnabledPlugins { names: change(&before.names)?, ..before.clone() };
     let text = if after.names == before.names {
         "Plugin configuration unchanged."
     } else {
+        let from_variable = format!("The variable {} lists the plugins; change it instead", before.source);
+        let path = file.ok_or(CtlFailure::new(Exit::BadData, from_variable))?;
         let unwritable = |error| CtlFailure::new(Exit::BadData, format!("Cannot write {}: {error}", path.display()));
         after.write(&path).map_err(unwritable)?;
         "Plugin configuration saved. The ports of management and Prometheus follow it at the next start."
@@ -84,7 +84,7 @@ fn edit(call: &VerbCall<'_>, change: impl Fn(&BTreeSet<String>) -> Result<BTreeS
 }
 
 fn is_enabled(call: &VerbCall<'_>) -> VerbResult {
-    let running = read_file()?.1.running();
+    let running = read_plugins()?.0.running();
     match call.words("plugin").into_iter().find(|name| !running.contains(name)) {
         Some(name) => Err(CtlFailure::new(Exit::Unavailable, format!("Plugin {name} is not enabled"))),
         None => call.fill("Plugins {plugin} are enabled").map(Report::Message),
@@ -94,7 +94,7 @@ fn is_enabled(call: &VerbCall<'_>) -> VerbResult {
 fn list(call: &VerbCall<'_>) -> VerbResult {
     let pattern =
         Pattern::new(call.word("pattern")).map_err(|cause| CtlFailure::new(Exit::BadData, cause.to_string()))?;
-    let (_, plugins) = read_file()?;
+    let (plugins, _) = read_plugins()?;
     let running = plugins.running();
     let (mut lines, mut rows) = (Vec::new(), Vec::new());
     for (name, needed) in BUILT_IN_PLUGINS.into_iter().filter(|(name, _)| pattern.matches(name)) {
