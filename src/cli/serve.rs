@@ -165,6 +165,8 @@ fn management_options(config: &Config, backends: &LoginBackends, log: &Logger) -
         data_dir: config.data_dir.clone(),
         total_memory_bytes: config.memory.total_bytes()?,
         applied_settings: config.applied.0.clone(),
+        config_files: config.files.iter().map(|path| path.display().to_string()).collect(),
+        log_files: config.log.locations(),
         enabled_plugins: config.plugins.iter().flat_map(|plugins| plugins.running()).collect(),
         log_level: Some(LogLevelSetter(Arc::new(set_by_name))),
         default_queue_type: config.default_queue_type,

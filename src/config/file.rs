@@ -65,7 +65,7 @@ pub struct ConfigFiles {
     lines: IndexMap<String, (SettingLine, PathBuf), foldhash::fast::RandomState>,
     /// The file that is being read, after the files that have led to it.
     open_files: Vec<PathBuf>,
-    files_read: usize,
+    pub files_read: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -93,8 +93,8 @@ impl ConfigFiles {
         if self.open_files.contains(&identity) {
             return Err(format!("{} includes itself", file.display()));
         }
-        self.files_read += 1;
-        if self.open_files.len() == DEEPEST_INCLUDE || self.files_read > MOST_FILES {
+        self.files_read.push(identity.clone());
+        if self.open_files.len() == DEEPEST_INCLUDE || self.files_read.len() > MOST_FILES {
             return Err(format!("expected at most {MOST_FILES} files, and {DEEPEST_INCLUDE} levels of `include`"));
         }
         let text = read_text(file).map_err(|error| unreadable(file, &error))?;

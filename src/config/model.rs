@@ -60,6 +60,8 @@ pub struct Config {
     pub amqp091: Amqp091Settings,
     pub logins: LoginConfig,
     pub applied: AppliedSettings,
+    /// The configuration files that have been read.
+    pub files: Vec<PathBuf>,
     pub hashing: PasswordHashing,
     pub default_queue_type: QueueKind,
     pub(super) first: FirstUser,
@@ -105,6 +107,7 @@ impl Default for Config {
             clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
             logins: LoginConfig::default(),
             applied: AppliedSettings::default(),
+            files: Vec::new(),
             hashing: PasswordHashing::default(),
             default_queue_type: QueueKind::default(),
             first: FirstUser::default(),

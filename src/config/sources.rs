@@ -24,10 +24,9 @@ impl ConfigSources {
     pub fn read(&self, environment: &Environment) -> Result<(Config, Vec<String>), String> {
         let mut reading = ConfigBuilder { warnings: environment.check()?, ..ConfigBuilder::default() };
         environment.set_defaults(&mut reading.config)?;
-        for line in
-            [environment.fallbacks()?, self.lines(environment, &mut reading.warnings)?, environment.overrides()?]
-                .iter()
-                .flatten()
+        for line in [environment.fallbacks()?, self.lines(environment, &mut reading)?, environment.overrides()?]
+            .iter()
+            .flatten()
         {
             let hint = line.warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
             if reading.take_line(line).map_err(|refusal| refusal + &hint)? {
@@ -69,7 +68,7 @@ impl ConfigSources {
     }
 
     /// As in RabbitMQ, the last line for a key counts, and `KEY = none` overrules each `KEY.NAME` wherever that is.
-    fn lines(&self, environment: &Environment, warnings: &mut Vec<String>) -> Result<Vec<SettingLine>, String> {
+    fn lines(&self, environment: &Environment, reading: &mut ConfigBuilder) -> Result<Vec<SettingLine>, String> {
         let mut files = ConfigFiles::default();
         for path in &self.files {
             files.read(path)?;
@@ -77,7 +76,8 @@ impl ConfigSources {
         for (variable, path) in environment.config_files()? {
             files.read(&path).map_err(|cause| format!("{variable}: {cause}"))?;
         }
-        warnings.append(&mut files.warnings);
+        reading.warnings.append(&mut files.warnings);
+        reading.config.files.append(&mut files.files_read);
         let mut lines = files.settings(environment)?;
         // The general level comes first, so that the particular ones can differ from it.
         lines.sort_by_key(|it| {

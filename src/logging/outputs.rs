@@ -63,6 +63,16 @@ impl LogSettings {
     pub fn set_level(&mut self, level: LevelFilter) {
         [self.console.level, self.file.level, self.exchange.level] = [level; 3];
     }
+
+    /// Where the log is written, in the words of RabbitMQ's API.
+    pub fn locations(&self) -> Vec<String> {
+        let file = self.file.is_on.then(|| self.file_path().display().to_string());
+        file.into_iter().chain(self.console.is_on.then(|| "<stderr>".into())).collect()
+    }
+
+    fn file_path(&self) -> PathBuf {
+        self.directory.join(&self.file_name.value)
+    }
 }
 
 /// The log of the process. Lines that are still queued are written when it is dropped.
@@ -84,8 +94,8 @@ impl Logger {
             layers.push(log.layer(settings.console, writer));
         }
         if settings.file.is_on {
-            let Sourced { value: name, source } = &settings.file_name;
-            let file = LogFile::open(settings.directory.join(name)).map_err(|error| format!("{source}: {error}"))?;
+            let source = &settings.file_name.source;
+            let file = LogFile::open(settings.file_path()).map_err(|error| format!("{source}: {error}"))?;
             let writer = log.behind_queue(file.clone());
             layers.push(log.layer(settings.file, writer));
             log.file = Some(file);

@@ -43,6 +43,8 @@ pub struct ManagementOptions {
     pub total_memory_bytes: u64,
     /// The keys and flags that the broker has started with, without secrets.
     pub applied_settings: BTreeMap<String, String>,
+    pub config_files: Vec<String>,
+    pub log_files: Vec<String>,
     pub enabled_plugins: Vec<&'static str>,
     pub log_level: Option<LogLevelSetter>,
     /// The default queue type of new vhosts.

@@ -76,7 +76,8 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Nothing logins::settings: "auth";
         POST Nothing logins::token: "auth/token/{resource}";
         GET Monitoring logins::attempts: "auth/attempts/{node}";
-        DELETE Monitoring logins::reset_attempts: "auth/attempts/{node}";
+        DELETE Monitoring logins::reset_attempts: "auth/attempts/{node}" "auth/attempts/{node}/source";
+        GET Monitoring logins::attempts_by_source: "auth/attempts/{node}/source";
         GET Monitoring nodes::list: "nodes";
         GET Monitoring nodes::get: "nodes/{node}";
         GET Administrator node_settings::environment: "node/environment", only [] [];

@@ -185,3 +185,11 @@ fn a_single_node_can_be_drained_and_revived() {
     assert_eq!(as_json(&server, "status")["is_under_maintenance"], false);
     server.connect().close();
 }
+
+#[test]
+fn a_node_names_its_configuration_and_log_files() {
+    let server = ConfiguredServer::running("log.file = broker.log");
+    let node = &server.api("guest:guest", "nodes")[0];
+    assert_eq!(node["config_files"], json!([server.path("rabbitmq.conf").canonicalize().unwrap()]));
+    assert_eq!(node["log_files"], json!(["broker.log", "<stderr>"]));
+}

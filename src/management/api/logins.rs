@@ -68,6 +68,12 @@ pub async fn attempts(call: ApiCall) -> ApiReply {
     reply(Vec::from_iter(rows))
 }
 
+/// RabbitMQ counts by address and user only if a setting in `advanced.config` asks for it, and otherwise lists nothing.
+pub async fn attempts_by_source(call: ApiCall) -> ApiReply {
+    check_is_this_node(&call)?;
+    reply(json!([]))
+}
+
 pub async fn reset_attempts(call: ApiCall) -> ApiReply {
     check_is_this_node(&call)?;
     call.node.options.settings.login.attempts.reset();

@@ -56,6 +56,8 @@ async fn own_row(call: &ApiCall, ranges: &SampleRanges) -> Result<Value> {
         "fd_total": process.descriptor_limit,
         "sockets_total": process.descriptor_limit,
         "db_dir": options.data_dir.display().to_string(),
+        "config_files": options.config_files,
+        "log_files": options.log_files,
         "rates_mode": "basic",
         "enabled_plugins": options.enabled_plugins,
         "applications": [],

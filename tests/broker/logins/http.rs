@@ -261,6 +261,7 @@ fn logins_are_counted_by_protocol() {
     let counts =
         json!({ "protocol": "amqp091", "auth_attempts": 2, "auth_attempts_failed": 1, "auth_attempts_succeeded": 1 });
     assert_eq!(api.get("auth/attempts/hare")[0], counts);
+    assert_eq!(api.get("auth/attempts/hare/source"), json!([]));
     api.delete("auth/attempts/hare");
     assert_eq!(api.get("auth/attempts/hare")[0]["protocol"], "http");
     assert_eq!(api.send("GET", "auth/attempts/other", "").status, 404);
