@@ -25,7 +25,7 @@ use crate::catalog::{
 use crate::client::{Churn, ClientSettings};
 use crate::cluster::{ClusterStatus, GroupFacts, format};
 use crate::command::{Answer, Callback};
-use crate::id::ShardId;
+use crate::id::{NodeId, ShardId};
 use crate::shard::{CatalogFeed, Descriptors, ShardHandles};
 
 /// How many changes a shard applies in one step.
@@ -163,6 +163,11 @@ impl ManagedNode {
     pub(super) async fn cluster_status(&self) -> Option<ClusterStatus> {
         self.others()?;
         self.ask(ShardId::WRITER, |shard| shard.cluster_status()).await.ok()?
+    }
+
+    /// The list is empty outside a cluster.
+    pub(super) async fn reachable_nodes(&self) -> Vec<NodeId> {
+        self.cluster_status().await.map(|status| status.reachable).unwrap_or_default()
     }
 
     /// The Raft groups of the queues of which this node has a replica.

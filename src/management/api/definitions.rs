@@ -26,7 +26,8 @@ pub async fn export(call: ApiCall) -> ApiReply {
 
 pub async fn import(call: ApiCall) -> ApiReply {
     call.check_vhost()?;
-    let file = Import::parse(&call.node, &file(&call).await?, call.path_parameter("vhost").map(Into::into)).await?;
+    let file = Import::parse(&file(&call).await?, call.path_parameter("vhost").map(Into::into))?;
+    let file = file.spread_over(call.node.reachable_nodes().await);
     let mut left_out = Vec::new();
     call.edit(|catalog| file.plan(catalog, &call.node.options, &mut left_out)).await?;
     if left_out.is_empty() { done() } else { reply(json!({ "left_out": left_out })) }

@@ -48,7 +48,7 @@ const LISTS: [(&str, bool, ImportStep); 10] = [
 
 /// Imports a file, and returns a line for each thing that was left out. With `vhost`, the file is that of one vhost.
 pub async fn import(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Vec<String>> {
-    let file = Import::parse(node, file, vhost).await?;
+    let file = Import::parse(file, vhost)?.spread_over(node.reachable_nodes().await);
     let mut left_out = Vec::new();
     node.edit(|catalog| file.plan(catalog, &node.options, &mut left_out)).await?;
     Ok(left_out)
@@ -63,13 +63,17 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn parse(node: &ManagedNode, file: &[u8], vhost: Option<Name>) -> Result<Self> {
+    pub fn parse(file: &[u8], vhost: Option<Name>) -> Result<Self> {
         let file = JsonFields::parse(file)?;
         if file.keys().next().is_some() && !LISTS.iter().any(|(list, ..)| file.get(list).is_some()) {
             return Err(ApiError::bad("these are no definitions: expected lists such as users, vhosts or queues"));
         }
-        let reachable = node.cluster_status().await.map(|status| status.reachable).unwrap_or_default();
-        Ok(Self { file, vhost, reachable })
+        Ok(Self { file, vhost, reachable: Vec::new() })
+    }
+
+    /// Lets the plan place classic queues on these nodes of a cluster.
+    pub fn spread_over(self, reachable: Vec<NodeId>) -> Self {
+        Self { reachable, ..self }
     }
 
     /// The changes that bring the file into `catalog`.
