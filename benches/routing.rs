@@ -3,7 +3,7 @@
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
 use springhare::routing::{ExchangeKind, Router};
-use wire::value::Table;
+use wire::value::{Table, TableBuf, Value};
 
 const BINDINGS: [usize; 3] = [1_000, 10_000, 100_000];
 /// Enough different keys that the larger tries do not stay in the cache.
@@ -65,6 +65,26 @@ fn direct_match(bencher: Bencher, bindings: usize) {
     let mut random = fastrand::Rng::with_seed(1);
     let sent = Vec::from_iter((0..KEYS).map(|_| keys[random.usize(..bindings)].clone()));
     route(bencher, &bound(ExchangeKind::Direct, &keys), &sent);
+}
+
+/// Each binding wants its own pair of a region and an item, and each message matches one binding.
+#[divan::bench(args = [4, 1_000, 10_000, 100_000], sample_count = 20)]
+fn headers_match(bencher: Bencher, bindings: usize) {
+    let fields = |number: usize| {
+        let (region, item) = (format!("region{}", number % 300), Value::I64(number as i64 / 300));
+        TableBuf::from_iter([("type", Value::text("order")), ("region", Value::text(&region)), ("item", item)])
+    };
+    let mut router = Router::new(ExchangeKind::Headers);
+    for number in 0..bindings {
+        router.bind(b"", fields(number).as_table(), number as u64, number as u64);
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let sent = Vec::from_iter((0..KEYS).map(|_| fields(random.usize(..bindings))));
+    bencher.counter(ItemsCount::new(sent.len())).bench(|| {
+        let mut reached = 0;
+        sent.iter().for_each(|headers| router.route(b"", headers.as_table(), &mut |_| reached += 1));
+        assert_eq!(reached, sent.len());
+    });
 }
 
 #[divan::bench(args = BINDINGS, sample_count = 20)]

@@ -1,7 +1,7 @@
 //! The headers exchange: a binding's arguments name the headers that a message must carry.
 //!
-//! Bindings with the same arguments are tested once. A message's headers are sorted first, so that a large binding
-//! against a large message is not quadratic.
+//! An index finds the bindings that may match, and only those are tested. Bindings with the same arguments count as one.
+//! A message's headers are sorted first, so that a large binding against a large message is not quadratic.
 
 use std::hash::Hash;
 
@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use wire::value::{Table, TableBuf, Value};
 
 use super::destinations::Destinations;
+use super::headers_index::{HeaderField, HeadersIndex};
 use crate::refusal::{Refusal, RefusalKind};
 
 const MODE_ARGUMENT: &[u8] = b"x-match";
@@ -43,6 +44,13 @@ impl MatchMode {
         if self.any { compared.any(is_met) } else { compared.all(is_met) }
     }
 
+    /// Passes on each list of conditions that makes the binding match if all of them hold.
+    fn for_each_clause(self, arguments: Table<'_>, mut visit: impl FnMut(&[HeaderField<'_>])) {
+        let mut conditions = Vec::from_iter(arguments.iter().filter(|(name, _)| self.compares(name)));
+        conditions.sort_by_key(|&(name, _)| name);
+        if self.any { conditions.chunks(1).for_each(visit) } else { visit(&conditions) }
+    }
+
     fn compares(self, name: &[u8]) -> bool {
         if self.with_x { name != MODE_ARGUMENT } else { !name.starts_with(b"x-") }
     }
@@ -63,48 +71,70 @@ fn satisfies(header: Value<'_>, wanted: Value<'_>) -> bool {
     }
 }
 
-/// A message's headers, sorted by name for binary search.
-struct SortedHeaders<'a>(SmallVec<[(&'a [u8], Value<'a>); 16]>);
+/// A message's headers, sorted by name for binary search. Of several headers with one name, only the last is kept.
+struct SortedHeaders<'a>(SmallVec<[HeaderField<'a>; 16]>);
 
 impl<'a> SortedHeaders<'a> {
     fn new(headers: Table<'a>) -> Self {
         let mut sorted = Self(headers.iter().collect());
+        sorted.0.reverse();
         sorted.0.sort_by_key(|&(name, _)| name);
+        sorted.0.dedup_by_key(|(name, _)| *name);
         sorted
     }
 
-    /// Of several headers with one name, the last counts.
     fn get(&self, wanted: &[u8]) -> Option<Value<'a>> {
-        let end = self.0.partition_point(|&(name, _)| name <= wanted);
-        self.0[..end].last().and_then(|&(name, value)| (name == wanted).then_some(value))
+        self.0.binary_search_by_key(&wanted, |&(name, _)| name).ok().map(|position| self.0[position].1)
     }
 }
 
-/// The bindings of a headers exchange, grouped by their arguments. Every entry has at least one destination.
-pub struct HeadersBindings<D>(IndexMap<TableBuf, (MatchMode, Destinations<D>), RandomState>);
+/// The bindings of a headers exchange.
+pub struct HeadersBindings<D> {
+    /// Every entry has at least one destination. The index knows an entry by its position.
+    by_arguments: IndexMap<TableBuf, (MatchMode, Destinations<D>), RandomState>,
+    index: Box<HeadersIndex>,
+}
 
 impl<D: Copy + Eq + Hash> HeadersBindings<D> {
     pub fn new() -> Self {
-        Self(IndexMap::default())
+        Self { by_arguments: IndexMap::default(), index: Box::default() }
     }
 
     pub fn bind(&mut self, arguments: Table<'_>, destination: D) {
-        let mode = MatchMode::of(arguments).unwrap_or_default();
-        let (_, destinations) = self.0.entry(arguments.to_buf()).or_insert((mode, Destinations::None));
+        let entry = self.by_arguments.entry(arguments.to_buf());
+        let position = entry.index();
+        let (_, destinations) = entry.or_insert_with(|| {
+            let mode = MatchMode::of(arguments).unwrap_or_default();
+            mode.for_each_clause(arguments, |clause| self.index.add(clause, position));
+            (mode, Destinations::None)
+        });
         destinations.add(destination);
     }
 
     pub fn unbind(&mut self, arguments: Table<'_>, destination: D) {
-        let Some((index, _, (_, destinations))) = self.0.get_full_mut(&arguments.to_buf()) else { return };
+        let Some((position, _, (mode, destinations))) = self.by_arguments.get_full_mut(&arguments.to_buf()) else {
+            return;
+        };
         destinations.remove(destination);
-        if destinations.is_empty() {
-            self.0.swap_remove_index(index);
+        if !destinations.is_empty() {
+            return;
+        }
+        mode.for_each_clause(arguments, |clause| self.index.remove(clause, position));
+        self.by_arguments.swap_remove_index(position);
+        // The last entry has moved into the gap.
+        if let Some((moved, (mode, _))) = self.by_arguments.get_index(position) {
+            mode.for_each_clause(moved.as_table(), |clause| {
+                self.index.remove(clause, self.by_arguments.len());
+                self.index.add(clause, position);
+            });
         }
     }
 
     pub fn route(&self, headers: Table<'_>, visit: &mut impl FnMut(D)) {
         let headers = SortedHeaders::new(headers);
-        for (arguments, (mode, destinations)) in &self.0 {
+        for position in self.index.candidates(&headers.0) {
+            let (arguments, (mode, destinations)) =
+                self.by_arguments.get_index(position).expect("the index follows the entries");
             if mode.matches(arguments.as_table(), &headers) {
                 destinations.visit(visit);
             }

@@ -8,6 +8,7 @@ mod destinations;
 mod direct;
 mod exchange_kind;
 mod headers;
+mod headers_index;
 mod router;
 #[cfg(test)]
 mod tests;

@@ -85,6 +85,8 @@ fn headers_compare_by_value_and_not_by_type() {
     let matches = |wanted, found| headers_match(&[("n", wanted)], &[("n", found)]);
     assert!(matches(Value::I32(1), Value::U8(1)));
     assert!(matches(Value::F64(0.5), Value::F32(0.5)));
+    assert!(matches(Value::F64(0.0), Value::F32(-0.0)));
+    assert!(matches(Value::Timestamp(5000), Value::I16(5000)));
     assert!(matches(Value::text("1"), Value::Bytes(b"1")));
     assert!(matches(Value::I64(5000), Value::Timestamp(5)));
     assert!(!matches(Value::I32(1), Value::text("1")));
