@@ -190,6 +190,9 @@ fn a_single_node_can_be_drained_and_revived() {
 fn a_node_names_its_configuration_and_log_files() {
     let server = ConfiguredServer::running("log.file = broker.log");
     let node = &server.api("guest:guest", "nodes")[0];
-    assert_eq!(node["config_files"], json!([server.path("rabbitmq.conf").canonicalize().unwrap()]));
+    assert_eq!(
+        node["config_files"],
+        json!(["ports.conf", "rabbitmq.conf"].map(|name| server.path(name).canonicalize().unwrap()))
+    );
     assert_eq!(node["log_files"], json!(["broker.log", "<stderr>"]));
 }
