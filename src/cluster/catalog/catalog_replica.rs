@@ -36,10 +36,11 @@ struct AppliedChange {
     change: Change,
 }
 
-/// A version of the catalog that some shard may still lack, and the index of the entry that led to it.
+/// A version of the catalog that some shard may still lack.
 struct UnappliedVersion {
     version: u64,
-    index: u64,
+    /// The index up to which a shard has applied the log once it has the version before this one.
+    applied_before: u64,
 }
 
 /// Proposes this node's changes of the catalog, applies the committed ones, and keeps the node's lease.
@@ -283,7 +284,7 @@ impl CatalogReplica {
             self.copies.publish(unpublished.change, outbox);
         }
         while self.unapplied.pop_front_if(|first| first.version <= self.copies.least_version()).is_some() {}
-        self.unapplied.front().map_or(self.group.applied(), |first| first.index - 1)
+        self.unapplied.front().map_or(self.group.applied(), |first| first.applied_before)
     }
 
     fn report_to_leader(&mut self, applied: u64, now: Millis, peer_outbox: &mut PeerOutbox) {
@@ -324,6 +325,7 @@ impl CatalogReplica {
             Some(successor) => self.group.transfer_leadership(successor, now),
             None => plan.reconfigure(&mut self.group, peer_outbox),
         }
+        let applied_so_far = self.group.applied();
         let output = self.group.advance(plan.election_rank(self.group.me(), peer_outbox), now, store, peer_outbox);
         log_output(&output, &self.group, self.state_machine.membership());
         let changes = match self.apply(&output, peer_outbox.me()) {
@@ -339,7 +341,10 @@ impl CatalogReplica {
             for (version, (index, change)) in (version_before + 1..).zip(changes) {
                 debug_assert!(index > self.last_change, "the catalog's changes are applied in the order of the log");
                 self.unpublished.push_back(AppliedChange { mark, change });
-                self.unapplied.push_back(UnappliedVersion { version, index });
+                // A snapshot stands for many entries, and a shard has none of them until it has all.
+                let is_snapshot = output.is_restored && version == version_before + 1;
+                let applied_before = if is_snapshot { applied_so_far } else { index - 1 };
+                self.unapplied.push_back(UnappliedVersion { version, applied_before });
                 self.last_change = index;
             }
         }
