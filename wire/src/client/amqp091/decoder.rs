@@ -6,10 +6,13 @@
 use std::io::{self, Read};
 
 use super::ProtocolError;
+use crate::amqp091::method::BASIC_CLASS;
 use crate::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
+use crate::codec::Reader;
 
 /// The size of the buffer at the first read, unless more was reserved.
 const FIRST_BUFFER_BYTES: usize = 8 << 10;
+const DELIVER: MethodId = MethodId(BASIC_CLASS, 60);
 
 /// One frame from the broker. It borrows from the [`Decoder`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,17 @@ impl Content<'_> {
             Self::Body { is_last, .. } => is_last,
         }
     }
+}
+
+/// A `basic.deliver` with its whole message. It borrows from the [`Decoder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery<'a> {
+    pub channel: u16,
+    pub consumer_tag: &'a [u8],
+    pub delivery_tag: u64,
+    pub redelivered: bool,
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
 }
 
 /// The frame that must come next. Heartbeats and the methods of channel 0 may come at any time.
@@ -139,6 +153,42 @@ impl Decoder {
         !matches!(self.expected, Expected::Method)
     }
 
+    /// Decodes a delivery in one step, if it comes next, has arrived whole, and has one body frame. In any other case,
+    /// also for malformed input, it consumes nothing and leaves the frames to [`Self::next_event`].
+    #[inline(always)]
+    pub fn next_delivery(&mut self) -> Option<Delivery<'_>> {
+        if self.awaits_content() {
+            return None;
+        }
+        let mut rest = &self.buffer[self.start..self.end];
+        let method = take_frame(&mut rest, FrameKind::Method, self.frame_max)?;
+        if MethodId::of(method.kind, method.payload) != Some(DELIVER) {
+            return None;
+        }
+        let header = take_frame(&mut rest, FrameKind::Header, self.frame_max)?;
+        let body = take_frame(&mut rest, FrameKind::Body, self.frame_max)?;
+        let ContentHeader { body_size, properties, .. } = ContentHeader::decode(header.payload).ok()?;
+        let channel = method.channel;
+        if header.channel != channel || body.channel != channel {
+            return None;
+        }
+        if body_size == 0 || body_size != body.payload.len() as u64 {
+            return None;
+        }
+        let mut fields = Reader::new(method.payload);
+        let _method_id = fields.u32().ok()?;
+        let consumer_tag = fields.short().ok()?;
+        let delivery_tag = fields.u64().ok()?;
+        let redelivered = fields.u8().ok()? & 1 == 1;
+        let _exchange = fields.short().ok()?;
+        let _routing_key = fields.short().ok()?;
+        if !fields.rest().is_empty() {
+            return None;
+        }
+        self.start = self.end - rest.len();
+        Some(Delivery { channel, consumer_tag, delivery_tag, redelivered, properties, body: body.payload })
+    }
+
     /// Decodes the next frame, or returns `None` while a part of it is missing.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Option<Event<'_>>, ProtocolError> {
@@ -175,6 +225,17 @@ impl Decoder {
         };
         Ok(Some(event))
     }
+}
+
+/// Splits off the first frame of `input`, if that is whole, valid and of this kind.
+#[inline(always)]
+fn take_frame<'a>(input: &mut &'a [u8], kind: FrameKind, frame_max: u32) -> Option<Frame<'a>> {
+    if *input.first()? != kind as u8 {
+        return None;
+    }
+    let frame = Frame::parse(input, frame_max).ok()??;
+    *input = &input[frame.size()..];
+    Some(frame)
 }
 
 impl Expected {

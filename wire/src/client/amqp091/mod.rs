@@ -20,7 +20,7 @@ mod tests;
 
 pub use blocking_client::BlockingClient;
 pub use channel_writer::{CLOSE_CHANNEL, CLOSE_CONNECTION, ChannelWriter};
-pub use decoder::{Content, Decoder, Event};
+pub use decoder::{Content, Decoder, Delivery, Event};
 pub use error::{ClientError, ProtocolError};
 pub use handshake::{Handshake, Login, Negotiated, Tuning, client_properties};
 pub use reply::{Reply, ReplyReader};

@@ -211,3 +211,40 @@ fn heartbeats_do_not_keep_a_call_waiting() {
     client.set_reply_timeout(Duration::ZERO);
     assert!(matches!(client.call(1, &ChannelOpen {}), Err(ClientError::NoReply("ChannelOpen"))));
 }
+
+#[test]
+fn a_delivery_is_decoded_in_one_step_once_it_is_whole() {
+    let input = [method(1, DELIVER), header(1, 5, NO_PROPERTIES), body(1, b"hello")].concat();
+    let expected = Delivery {
+        channel: 1,
+        consumer_tag: b"c",
+        delivery_tag: 1,
+        redelivered: false,
+        properties: NO_PROPERTIES,
+        body: b"hello",
+    };
+    for split in 0..input.len() {
+        let mut decoder = Decoder::new(FRAME_MIN_BYTES);
+        decoder.feed(&input[..split]);
+        assert_eq!(decoder.next_delivery(), None);
+        decoder.feed(&input[split..]);
+        assert_eq!(decoder.next_delivery(), Some(expected));
+        assert!(decoder.unparsed().is_empty());
+    }
+}
+
+#[test]
+fn all_but_a_plain_delivery_is_left_for_decoding_frame_by_frame() {
+    for frames in [
+        [method(1, RETURN), header(1, 5, NO_PROPERTIES), body(1, b"hello")],
+        [method(1, DELIVER), header(1, 9, NO_PROPERTIES), body(1, b"hello")],
+        [method(1, DELIVER), header(1, 4, NO_PROPERTIES), body(1, b"hello")],
+        [method(1, DELIVER), header(1, 5, NO_PROPERTIES), body(2, b"hello")],
+        [method(1, DELIVER), header(1, 0, NO_PROPERTIES), method(1, ACK)],
+    ] {
+        let mut decoder = Decoder::new(FRAME_MIN_BYTES);
+        decoder.feed(&frames.concat());
+        assert_eq!(decoder.next_delivery(), None);
+        assert_eq!(decoder.unparsed(), frames.concat());
+    }
+}
