@@ -4,12 +4,13 @@
 //! A message is counted before it is written, so no consumer can see one that the checker does not know. Consumers lock
 //! a queue once per batch; producers only read atomics.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::Stats;
-use crate::received_set::ReceivedSet;
+use crate::flow_record::{Arrival, FlowRecord};
 use crate::stamp::Stamp;
 use crate::topology::{Share, Sources};
 
@@ -25,7 +26,12 @@ impl Counter {
 
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.store(self.get() + amount, Release);
+        self.set(self.get() + amount);
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Release);
     }
 }
 
@@ -34,10 +40,11 @@ impl Counter {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct ProducerProgress {
+    /// How many messages the broker has to deliver. Those of a transaction count from its commit.
     pub sent: Counter,
     /// How many of the sent messages the socket has taken.
     pub written: Counter,
-    /// How many messages have been acked, nacked or replied to.
+    /// How many messages have been acked, nacked, committed or replied to, or went with a connection.
     pub answered: Counter,
     pub nacked: Counter,
     /// Set once `sent` is final.
@@ -58,11 +65,14 @@ pub struct QueueChecker {
     sources: Sources,
     /// One flow for each producer in `sources`.
     flows: Vec<ProducerFlow>,
-    received_sets: Mutex<Vec<ReceivedSet>>,
+    records: Mutex<Vec<FlowRecord>>,
     /// The number of deliveries, including messages that this run did not send.
     deliveries: AtomicU64,
     consumers: usize,
     finished_consumers: AtomicUsize,
+    /// Messages on their way to a consumer that leaves are requeued, and not always flagged as redelivered. So another
+    /// consumer may get them late.
+    keeps_order: AtomicBool,
     autoack: bool,
 }
 
@@ -70,18 +80,78 @@ pub struct QueueChecker {
 struct ProducerFlow {
     producer: Arc<ProducerProgress>,
     share: Share,
-    arrived: Counter,
+    /// How many have arrived or are in doubt.
+    accounted_for: Counter,
 }
 
-/// A message of this run, as a consumer saw it.
-#[derive(Clone, Copy)]
-pub struct Delivery {
-    pub stamp: Stamp,
-    pub redelivered: bool,
+/// Deliveries in a row whose stamps differ only by consecutive sequence numbers. At full speed these rows are long, and
+/// each is timed and checked in one step.
+struct DeliveryRow {
+    first: Stamp,
+    count: u32,
+    redelivered: bool,
 }
 
-/// For one consumer of one queue, the next sequence number that it may see from each producer.
-pub struct ConsumerCursor(Vec<u64>);
+/// One consumer's view of one queue. It collects the deliveries of a turn.
+pub struct Subscription<'a> {
+    queue: &'a QueueChecker,
+    /// For each producer, the next position that this consumer may see.
+    next_positions: Vec<u64>,
+    rows: Vec<DeliveryRow>,
+    /// How many messages were not sent by this run. They only show that the queue makes progress.
+    foreign: u64,
+}
+
+impl<'a> Subscription<'a> {
+    pub fn new(queue: &'a QueueChecker) -> Self {
+        Self { queue, next_positions: vec![0; queue.flows.len()], rows: Vec::new(), foreign: 0 }
+    }
+
+    pub fn queue(&self) -> &'a QueueChecker {
+        self.queue
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, stamp: Stamp, redelivered: bool) {
+        match self.rows.last_mut() {
+            Some(row) if row.stamp(row.count) == stamp && row.redelivered == redelivered => row.count += 1,
+            _ => self.rows.push(DeliveryRow { first: stamp, count: 1, redelivered }),
+        }
+    }
+
+    pub fn add_foreign(&mut self) {
+        self.foreign += 1;
+    }
+
+    /// Counts, times and checks the deliveries since the last call.
+    pub fn check(&mut self, now_ns: u64, stats: &mut Stats) {
+        if self.rows.is_empty() && self.foreign == 0 {
+            return;
+        }
+        let mut received = self.foreign;
+        for rows in self.rows.chunk_by(|a, b| a.first.intended_ns == b.first.intended_ns) {
+            let count = count_of(rows);
+            stats.latency.record(rows[0].first.age_ns(now_ns), count);
+            received += count;
+        }
+        stats.received += received;
+        stats.foreign += std::mem::take(&mut self.foreign);
+        self.queue.deliveries.fetch_add(received, Release);
+        self.queue.record(&self.rows, &mut self.next_positions, stats);
+        self.rows.clear();
+    }
+}
+
+impl DeliveryRow {
+    #[inline(always)]
+    fn stamp(&self, index: u32) -> Stamp {
+        Stamp { sequence: self.first.sequence.wrapping_add(index), ..self.first }
+    }
+}
+
+fn count_of(rows: &[DeliveryRow]) -> u64 {
+    rows.iter().map(|row| u64::from(row.count)).sum()
+}
 
 impl QueueChecker {
     pub fn new(
@@ -94,16 +164,17 @@ impl QueueChecker {
         let flow = |index| ProducerFlow {
             producer: Arc::clone(&producers[usize::from(index)]),
             share: sources.share,
-            arrived: Counter::default(),
+            accounted_for: Counter::default(),
         };
         Self {
             name: name.into(),
             sources,
             flows: sources.iter().map(flow).collect(),
-            received_sets: Mutex::new(sources.iter().map(|_| ReceivedSet::default()).collect()),
+            records: Mutex::new(sources.iter().map(|_| FlowRecord::default()).collect()),
             deliveries: AtomicU64::new(0),
             consumers,
             finished_consumers: AtomicUsize::new(0),
+            keeps_order: AtomicBool::new(true),
             autoack,
         }
     }
@@ -112,42 +183,79 @@ impl QueueChecker {
         &self.name
     }
 
-    pub fn cursor(&self) -> ConsumerCursor {
-        ConsumerCursor(vec![0; self.flows.len()])
+    fn records(&self) -> MutexGuard<'_, Vec<FlowRecord>> {
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Checks one consumer's deliveries, in the order of their arrival. `foreign` counts the messages of other runs,
-    /// which only show that the queue makes progress.
-    pub fn record(&self, deliveries: &[Delivery], foreign: u64, cursor: &mut ConsumerCursor, stats: &mut Stats) {
-        self.deliveries.fetch_add(deliveries.len() as u64 + foreign, Release);
-        // Messages on their way to a consumer that finished are requeued, and not always flagged as redelivered.
-        let keeps_order = self.finished_consumers.load(Acquire) == 0;
-        let mut received_sets = self.received_sets.lock().unwrap_or_else(PoisonError::into_inner);
-        for batch in deliveries.chunk_by(|a, b| a.stamp.producer == b.stamp.producer) {
-            let Some(position) = self.sources.position(batch[0].stamp.producer) else {
-                stats.wrong += batch.len() as u64;
+    /// Checks one consumer's deliveries, in the order of their arrival.
+    fn record(&self, rows: &[DeliveryRow], next_positions: &mut [u64], stats: &mut Stats) {
+        let keeps_order = self.keeps_order.load(Acquire);
+        let mut records = self.records();
+        for rows in rows.chunk_by(|a, b| a.first.producer == b.first.producer) {
+            let Some(source) = self.sources.position(rows[0].first.producer) else {
+                stats.wrong += count_of(rows);
                 continue;
             };
-            let flow = &self.flows[position];
-            let received_sets = &mut received_sets[position];
-            let next = &mut cursor.0[position];
+            let (flow, record, next) = (&self.flows[source], &mut records[source], &mut next_positions[source]);
             let sent = flow.producer.sent.get();
-            let before = received_sets.distinct();
-            for delivery in batch {
-                match delivery.stamp.sequence_among(sent).and_then(|sequence| flow.share.position(sequence)) {
-                    None => stats.wrong += 1,
-                    Some(sequence) if !received_sets.record(sequence) => stats.duplicated += 1,
-                    Some(sequence) if sequence >= *next => *next = sequence + 1,
-                    Some(_) => stats.reordered += u64::from(keeps_order && !delivery.redelivered),
+            for row in rows {
+                if let Some(first) = row.first.sequence_among(sent).filter(|_| flow.share.is_all() && !row.redelivered)
+                    && let end = first + u64::from(row.count)
+                    && end <= sent
+                    && record.append(first..end)
+                {
+                    *next = end;
+                    continue;
+                }
+                for index in 0..row.count {
+                    let sequence = row.stamp(index).sequence_among(sent);
+                    let Some(position) = sequence.and_then(|sequence| flow.share.position(sequence)) else {
+                        stats.wrong += 1;
+                        continue;
+                    };
+                    match record.record(position, row.redelivered) {
+                        Arrival::First if position >= *next => *next = position + 1,
+                        Arrival::First => stats.reordered += u64::from(keeps_order && !row.redelivered),
+                        Arrival::OutOfDoubt => {}
+                        Arrival::Redelivery => stats.redelivered += 1,
+                        Arrival::Duplicate => stats.duplicated += 1,
+                    }
                 }
             }
-            flow.arrived.add(received_sets.distinct() - before);
+            flow.accounted_for.set(record.accounted_for());
         }
     }
 
     /// Notes that a consumer has reached its `--cmessages` count.
     pub fn note_consumer_finished(&self) {
+        self.keeps_order.store(false, Release);
         self.finished_consumers.fetch_add(1, Release);
+    }
+
+    pub fn note_consumer_disconnected(&self) {
+        if self.consumers > 1 {
+            self.keeps_order.store(false, Release);
+        }
+    }
+
+    /// Notes that these messages of a producer need not arrive.
+    pub fn note_in_doubt(&self, producer: u16, sequences: &[Range<u64>]) {
+        let Some(source) = self.sources.position(producer) else { return };
+        let (flow, record) = (&self.flows[source], &mut self.records()[source]);
+        record.add_doubt(sequences.iter().map(|range| flow.share.of(range.start)..flow.share.of(range.end)));
+        flow.accounted_for.set(record.accounted_for());
+    }
+
+    /// Notes that no message that has been sent so far needs to arrive.
+    pub fn note_all_in_doubt(&self) {
+        for (producer, flow) in self.sources.iter().zip(&self.flows) {
+            self.note_in_doubt(producer, &[Range { start: 0, end: flow.producer.sent.get() }]);
+        }
+    }
+
+    /// How many messages are in doubt and have not arrived.
+    pub fn in_doubt(&self) -> u64 {
+        self.records().iter().map(FlowRecord::in_doubt).sum()
     }
 
     pub fn has_consumers(&self) -> bool {
@@ -188,15 +296,15 @@ impl QueueChecker {
             return self.outstanding();
         }
         // The remaining messages are still in the queue, but a sole consumer should have seen no gap.
-        let received_sets = self.received_sets.lock().unwrap_or_else(PoisonError::into_inner);
-        let flows = self.flows.iter().zip(received_sets.iter());
-        flows.map(|(flow, received_sets)| received_sets.skipped().saturating_sub(flow.producer.nacked.get())).sum()
+        let records = self.records();
+        let flows = self.flows.iter().zip(records.iter());
+        flows.map(|(flow, record)| record.skipped().saturating_sub(flow.producer.nacked.get())).sum()
     }
 }
 
 impl ProducerFlow {
     fn outstanding(&self) -> u64 {
-        let settled = self.arrived.get() + self.producer.nacked.get();
+        let settled = self.accounted_for.get() + self.producer.nacked.get();
         self.share.of(self.producer.sent.get()).saturating_sub(settled)
     }
 }
@@ -207,6 +315,30 @@ pub struct DeliveryChecker {
     pub run: u32,
     pub producers: Vec<Arc<ProducerProgress>>,
     pub queues: Vec<QueueChecker>,
+    disconnected_clients: AtomicUsize,
+}
+
+impl DeliveryChecker {
+    pub fn new(producers: Vec<Arc<ProducerProgress>>, queues: Vec<QueueChecker>) -> Self {
+        Self { run: fastrand::u32(1..), producers, queues, disconnected_clients: AtomicUsize::new(0) }
+    }
+
+    pub fn have_producers_finished(&self) -> bool {
+        self.producers.iter().all(|producer| producer.finished.load(Acquire))
+    }
+
+    pub fn note_disconnected(&self) {
+        self.disconnected_clients.fetch_add(1, Release);
+    }
+
+    pub fn note_reconnected(&self) {
+        self.disconnected_clients.fetch_sub(1, Release);
+    }
+
+    /// How many producers and consumers are trying to reconnect.
+    pub fn disconnected_clients(&self) -> usize {
+        self.disconnected_clients.load(Acquire)
+    }
 }
 
 #[cfg(test)]
@@ -224,9 +356,11 @@ mod tests {
     fn verdict(queue: &QueueChecker, consumers: &[&[u32]]) -> [u64; 4] {
         let mut stats = Stats::default();
         for sequences in consumers {
-            let stamps = sequences.iter().map(|&sequence| Stamp { run: 0, producer: 0, sequence, intended_ns: 0 });
-            let deliveries: Vec<_> = stamps.map(|stamp| Delivery { stamp, redelivered: false }).collect();
-            queue.record(&deliveries, 0, &mut queue.cursor(), &mut stats);
+            let mut subscription = Subscription::new(queue);
+            for &sequence in *sequences {
+                subscription.add(Stamp { run: 0, producer: 0, sequence, intended_ns: 0 }, false);
+            }
+            subscription.check(0, &mut stats);
         }
         [queue.lost(), stats.duplicated, stats.reordered, stats.wrong]
     }
@@ -259,6 +393,14 @@ mod tests {
         sources.share = Share { first: 1, one_in: 3 };
         let queue = QueueChecker::new("q", sources, &[producer], 1, false);
         assert_eq!(verdict(&queue, &[&[1, 2, 7]]), [1, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_message_in_doubt_may_come_late_or_never_but_any_other_is_lost() {
+        let queue = queue(1);
+        queue.note_in_doubt(0, &[2..3, 3..4]);
+        assert_eq!(verdict(&queue, &[&[0, 4, 2]]), [1, 0, 0, 0]);
+        assert_eq!(queue.in_doubt(), 1);
     }
 
     #[test]

@@ -1,20 +1,26 @@
 //! What keeps a run from starting or cuts it short.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use wire::DecodeError;
-use wire::amqp091::{FrameKind, Method};
-use wire::client::amqp091::{ClientError, ProtocolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Usage(&'static str),
+    /// A file or a flag whose content cannot be used.
+    #[error("{0}")]
+    Input(String),
     #[error("invalid URI: {0}")]
     Uri(#[from] url::ParseError),
     #[error("cannot connect to {address}: {source}")]
     Connect { address: String, source: io::Error },
+    #[error("lost its connection ({lost}), and could not reconnect: {source}")]
+    Reconnect { lost: String, source: Box<Error> },
+    #[error("cannot serve the metrics on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
     #[error("the broker closed the connection: {code} {text}")]
     ConnectionClosed { code: u16, text: String },
     #[error("the broker closed the channel: {code} {text}")]
@@ -42,40 +48,21 @@ pub enum Error {
 }
 
 impl Error {
-    /// The error for a method that a producer or consumer does not expect.
-    pub(crate) fn from_method(method: Method<'_>) -> Self {
-        match method {
-            Method::BasicCancel { .. } => Self::Cancelled,
-            other => ClientError::unexpected(&other).into(),
+    /// Whether the error may come from a node that is down or going down, so that another node is worth a try.
+    pub(crate) fn is_outage(&self) -> bool {
+        const CONNECTION_FORCED: u16 = 320;
+        const INTERNAL_ERROR: u16 = 541;
+        match self {
+            // An invalid certificate is invalid data.
+            Self::Connect { source, .. } => source.kind() != io::ErrorKind::InvalidData,
+            Self::ConnectionClosed { code, .. } => matches!(*code, CONNECTION_FORCED | INTERNAL_ERROR),
+            Self::Dropped | Self::Cancelled | Self::NoAnswer(_) | Self::MissedHeartbeats | Self::Io(_) => true,
+            _ => false,
         }
     }
 
     pub(crate) fn from_socket(error: io::Error) -> Self {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) { Self::Dropped } else { error.into() }
-    }
-}
-
-impl From<ProtocolError> for Error {
-    fn from(error: ProtocolError) -> Self {
-        match error {
-            ProtocolError::Malformed(error) => Self::Malformed(error),
-            ProtocolError::UnexpectedFrame(FrameKind::Method) => Self::Unexpected("method frame"),
-            ProtocolError::UnexpectedFrame(_) => Self::Unexpected("content frame"),
-            ProtocolError::BodyTooLong => Self::Unexpected("excess of body"),
-        }
-    }
-}
-
-impl From<ClientError> for Error {
-    fn from(error: ClientError) -> Self {
-        match error {
-            ClientError::Protocol(error) => error.into(),
-            ClientError::ConnectionClosed { code, text } => Self::ConnectionClosed { code, text },
-            ClientError::ChannelClosed { code, text } => Self::ChannelClosed { code, text },
-            ClientError::UnexpectedMethod(name) => Self::Unexpected(name),
-            ClientError::NoReply(request) => Self::NoAnswer(request),
-            ClientError::Io(error) => Self::from_socket(error),
-        }
     }
 }

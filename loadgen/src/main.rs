@@ -1,43 +1,74 @@
 //! The command line: runs one workload or a comparison, and exits 1 unless all went well.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use manual::Reference;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use springhare_loadgen::{Broker, Comparison, Error, Workload, run};
+use springhare_loadgen::{
+    Broker, Comparison, CsvFile, Error, PrometheusOptions, RecoveryInterval, TlsOptions, Workload, perftest_flags, run,
+};
 
 /// Puts an AMQP 0-9-1 broker under load, measures it, and checks that it loses, doubles and reorders nothing.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = perftest_flags::help())]
 struct Arguments {
     #[command(subcommand)]
     subcommand: Option<CliCommand>,
-    /// The broker, with percent-encoded credentials and vhost
+    /// The broker as amqp:// or amqps://, with percent-encoded credentials and vhost; also -h URI
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     uri: String,
+    /// The nodes of a cluster, separated by commas; a client that loses its connection goes to the next
+    #[arg(short = 'H', long, conflicts_with = "uri")]
+    uris: Option<String>,
+    /// Reconnect, with this pause before each attempt; a range such as 1-3 gives a random one [default with --uris: 5]
+    #[arg(long, value_name = "SECONDS")]
+    connection_recovery_interval: Option<RecoveryInterval>,
+    /// Fail at a lost connection even with --uris
+    #[arg(long, conflicts_with = "connection_recovery_interval")]
+    disable_connection_recovery: bool,
     #[command(flatten)]
     workload: Workload,
+    /// Write each second's figures to this file, as CSV with PerfTest's columns
+    #[arg(short, long, value_name = "FILE")]
+    output_file: Option<PathBuf>,
+    /// The run's name in the summary and in the CSV file [default in the file: from the time]
+    #[arg(short = 'd', long)]
+    id: Option<String>,
+    #[command(flatten, next_help_heading = "TLS")]
+    tls: TlsOptions,
+    #[command(flatten, next_help_heading = "Prometheus")]
+    prometheus: PrometheusOptions,
 }
 
 #[derive(Subcommand)]
 enum CliCommand {
-    /// Run the standard workloads against several brokers in turns, and write a report
-    Compare(Comparison),
+    /// Run the standard workloads or your own against several brokers in turns, and write a report
+    Compare(Box<Comparison>),
     #[command(flatten)]
     Reference(Reference),
 }
 
 fn main() -> ExitCode {
-    let problems = perform(&Arguments::parse()).unwrap_or_else(|error| vec![error.to_string()]);
+    let problems = perform(&parse_arguments()).unwrap_or_else(|error| vec![error.to_string()]);
     for problem in &problems {
         eprintln!("error: {problem}");
     }
     if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn parse_arguments() -> Arguments {
+    match perftest_flags::expand(std::env::args_os()) {
+        Ok(words) => Arguments::parse_from(words),
+        Err(message) => Arguments::command().error(ErrorKind::UnknownArgument, message).exit(),
+    }
 }
 
 fn perform(arguments: &Arguments) -> Result<Vec<String>, Error> {
@@ -48,16 +79,44 @@ fn perform(arguments: &Arguments) -> Result<Vec<String>, Error> {
         flag::register(signal, Arc::clone(&stop))?;
     }
     match &arguments.subcommand {
-        Some(CliCommand::Compare(comparison)) => return comparison.run(&stop, &mut io::stderr(), &mut io::stdout()),
-        Some(CliCommand::Reference(reference)) => {
-            return Ok(reference.write(Arguments::command()).map(|()| Vec::new())?);
-        }
-        None => {}
+        Some(CliCommand::Compare(comparison)) => comparison.run(&stop, &mut io::stderr(), &mut io::stdout()),
+        Some(CliCommand::Reference(reference)) => Ok(reference.write(Arguments::command()).map(|()| Vec::new())?),
+        None => run_workload(arguments, &stop),
     }
-    // The URI is not parsed by clap, whose error would repeat the password.
-    let broker: Broker = arguments.uri.parse()?;
-    // The exit status still gives the verdict when nobody reads the output any more.
-    let report = run(&broker, &arguments.workload, &stop, |interval| _ = writeln!(io::stdout(), "{interval}"))?;
-    _ = write!(io::stdout(), "\n{report}");
-    Ok(report.problems())
+}
+
+fn run_workload(arguments: &Arguments, stop: &AtomicBool) -> Result<Vec<String>, Error> {
+    let Arguments { uri, uris, workload, tls, id, .. } = arguments;
+    // The URIs are not parsed by clap, whose error would repeat the password.
+    let mut broker = match uris {
+        Some(uris) => Broker::new(uris.split(','), tls)?,
+        None => Broker::new([uri.as_str()], tls)?,
+    };
+    let recovers_by_default = uris.is_some() && !arguments.disable_connection_recovery;
+    broker.recovery =
+        arguments.connection_recovery_interval.or(recovers_by_default.then_some(RecoveryInterval::DEFAULT));
+    tls.check_use(broker.uses_tls(), &mut io::stderr())?;
+    let default_id = format!("test-{}", humantime::format_rfc3339_seconds(SystemTime::now()));
+    let csv =
+        arguments.output_file.as_ref().map(|path| CsvFile::create(path, id.as_ref().unwrap_or(&default_id), workload));
+    let mut csv = csv.transpose()?;
+    let mut prometheus = arguments.prometheus.serve(&mut io::stderr())?;
+
+    let report = run(&broker, workload, stop, |interval| {
+        // The exit status still gives the verdict when nobody reads the output any more.
+        _ = writeln!(io::stdout(), "{interval}");
+        if let Some(csv) = &mut csv {
+            csv.add(interval);
+        }
+        if let Some(prometheus) = &mut prometheus {
+            prometheus.update(interval);
+        }
+    })?;
+    let title = id.as_ref().map(|id| format!("{id}\n")).unwrap_or_default();
+    _ = write!(io::stdout(), "\n{title}{report}");
+    let mut problems = report.problems();
+    if let Some(Err(error)) = csv.map(CsvFile::finish) {
+        problems.push(error.to_string());
+    }
+    Ok(problems)
 }

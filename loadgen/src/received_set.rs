@@ -1,6 +1,7 @@
 //! Records which of one producer's messages have come out of one queue. Only the gaps take memory, up to a bound.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// This many gaps take 1 MiB. Beyond that the oldest are forgotten: their messages stay lost, and count as duplicates
 /// if they do arrive.
@@ -34,6 +35,34 @@ impl ReceivedSet {
         }
         self.distinct += 1;
         true
+    }
+
+    /// Records a whole range at once, if it lies above all that has been recorded. Returns whether it did.
+    #[inline]
+    pub fn append(&mut self, sequences: Range<u64>) -> bool {
+        if sequences.start < self.end {
+            return false;
+        }
+        self.skip_to(sequences.start);
+        self.end = sequences.end;
+        self.distinct += sequences.end - sequences.start;
+        true
+    }
+
+    /// One past the highest sequence number so far.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// How many of these have not arrived.
+    pub fn missing_in(&self, sequences: Range<u64>) -> u64 {
+        let first = self.gaps.partition_point(|gap| gap.block < sequences.start / 64);
+        let gaps = self.gaps.range(first..).take_while(|gap| gap.block * 64 < sequences.end);
+        let missing = |gap: &Gap| {
+            let is_counted = |bit: &u64| gap.missing >> bit & 1 == 1 && sequences.contains(&(gap.block * 64 + bit));
+            (0..64).filter(is_counted).count() as u64
+        };
+        gaps.map(missing).sum::<u64>() + sequences.end.saturating_sub(self.end.max(sequences.start))
     }
 
     pub fn distinct(&self) -> u64 {
@@ -93,6 +122,10 @@ mod tests {
             let sequence = front / 4 + random.u64(..300);
             assert_eq!(received.record(sequence), set.insert(sequence));
             assert_eq!(received.skipped(), set.last().unwrap() + 1 - set.len() as u64);
+            if front % 50 == 0 {
+                let range = sequence.saturating_sub(random.u64(..200))..sequence + random.u64(..200);
+                assert_eq!(received.missing_in(range.clone()), range.filter(|it| !set.contains(it)).count() as u64);
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use crate::{Error, Usage};
 #[derive(Clone, Default)]
 pub struct Stats {
     pub sent: u64,
+    /// Confirmed or committed.
     pub confirmed: u64,
     pub replied: u64,
     pub nacked: u64,
@@ -19,10 +20,14 @@ pub struct Stats {
     pub received: u64,
     /// Received, but not sent by this run.
     pub foreign: u64,
+    /// Received again, and flagged as redelivered.
+    pub redelivered: u64,
+    /// Received again without that flag.
     pub duplicated: u64,
     pub reordered: u64,
     /// Messages that had the wrong size, came from the wrong queue, or were never sent.
     pub wrong: u64,
+    pub reconnections: u64,
     pub latency: Latencies,
     pub confirm_latency: Latencies,
     pub round_trip: Latencies,
@@ -54,6 +59,8 @@ impl AddAssign<&Self> for Stats {
         self.returned += other.returned;
         self.received += other.received;
         self.foreign += other.foreign;
+        self.redelivered += other.redelivered;
+        self.reconnections += other.reconnections;
         self.duplicated += other.duplicated;
         self.reordered += other.reordered;
         self.wrong += other.wrong;
@@ -104,12 +111,21 @@ pub struct Interval {
     pub stats: Stats,
     /// The broker's reason, while it blocks a producer.
     pub blocked: Option<String>,
+    /// How many producers and consumers are trying to reconnect.
+    pub disconnected_clients: usize,
+}
+
+impl Interval {
+    /// One of the interval's counts, for a second.
+    pub fn rate(&self, count: u64) -> f64 {
+        count as f64 / self.duration.as_secs_f64()
+    }
 }
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stats = &self.stats;
-        let rate = |count| count as f64 / self.duration.as_secs_f64();
+        let rate = |count| self.rate(count);
         write!(f, "{:3.0} s  sent {:.0}/s", self.end.as_secs_f64(), rate(stats.sent))?;
         if stats.confirmed > 0 {
             write!(f, ", confirmed {:.0}/s", rate(stats.confirmed))?;
@@ -123,7 +139,12 @@ impl fmt::Display for Interval {
                 write!(f, ", {name} p50/p99/max {median:.0}/{high:.0}/{max:.0} µs")?;
             }
         }
-        for (count, name) in faults(stats) {
+        let events = [
+            (stats.redelivered, "redelivered"),
+            (self.disconnected_clients as u64, "disconnected"),
+            (stats.reconnections, "reconnected"),
+        ];
+        for (count, name) in events.into_iter().filter(|(count, _)| *count > 0).chain(faults(stats)) {
             write!(f, ", {count} {name}")?;
         }
         if let Some(reason) = &self.blocked {
@@ -148,6 +169,9 @@ pub struct Report {
     /// Lost messages, counted once for each queue that should have delivered them. It is `None` if an error cut the run
     /// short.
     pub lost: Option<u64>,
+    /// Messages that did not arrive and are not lost, because they went with a connection before the broker had promised
+    /// to keep them.
+    pub in_doubt: u64,
     pub stalls: Vec<String>,
     pub errors: Vec<Error>,
 }
@@ -174,6 +198,7 @@ impl fmt::Display for Report {
             ("replied", total.replied, load.replied),
             ("returned", total.returned, load.returned),
             ("received", total.received, load.received),
+            ("redelivered", total.redelivered, load.redelivered),
             ("foreign", total.foreign, load.foreign),
         ] {
             if in_total > 0 {
@@ -203,6 +228,9 @@ impl fmt::Display for Report {
             writeln!(f, "{name:<12}{}", columns.map(|(_, at)| format!("{:>10.0}", times.at_us(at))).concat())?;
         }
 
+        if total.reconnections > 0 {
+            write!(f, "\nreconnected {}, in doubt {}", total.reconnections, self.in_doubt)?;
+        }
         let Stats { duplicated, reordered, wrong, nacked, .. } = total;
         if total.received == total.foreign && self.lost == Some(0) {
             return writeln!(f, "\nnacked {nacked}; no message of this run was consumed, so none was checked");

@@ -8,13 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self};
 use std::time::Duration;
 
-use crate::connection::Connection;
-use crate::consumer::Consumer;
+use crate::amqp091::{self, Client, ClientId, Connector, Consumer, Producer, SetupConnection};
 use crate::delivery_checker::{DeliveryChecker, QueueChecker};
 use crate::process::UsageMeter;
-use crate::producer::Producer;
 use crate::schedule::Clock;
-use crate::setup_connection::SetupConnection;
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Worker};
@@ -35,11 +32,22 @@ pub fn run(
 ) -> Result<Report, Error> {
     workload.check()?;
     let mut topology = Topology::plan(workload)?;
-    with_setup_connection(broker, workload, "set-up", |setup| topology.declare(setup, workload))?;
-    let report = drive(broker, workload, &topology, stop, on_interval);
+    if broker.recovery.is_some() {
+        if workload.rpc.is_some() {
+            return Err(Error::Usage(
+                "replies do not survive a connection, so --rpc needs --disable-connection-recovery",
+            ));
+        }
+        topology.name_all_queues();
+    }
+    SetupConnection::with(broker, workload, "set-up", |setup| amqp091::declare_all(setup, &mut topology, workload))?;
+    let connector = Arc::new(Connector { broker: broker.clone(), workload: workload.clone(), topology });
+    let report = drive(&connector, stop, on_interval);
     let mut deleted = Ok(());
     if workload.delete {
-        deleted = with_setup_connection(broker, workload, "clean-up", |setup| topology.delete(setup));
+        deleted = SetupConnection::with(broker, workload, "clean-up", |setup| {
+            amqp091::delete_all(setup, &connector.topology)
+        });
     }
     let mut report = report?;
     if let Err(error) = deleted {
@@ -48,30 +56,16 @@ pub fn run(
     Ok(report)
 }
 
-/// Opens a connection, does `work` on it, and closes it.
-pub(crate) fn with_setup_connection<T>(
-    broker: &Broker,
-    workload: &Workload,
-    name: &str,
-    work: impl FnOnce(&mut SetupConnection) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let mut setup = SetupConnection::open(broker, workload, name)?;
-    let result = work(&mut setup)?;
-    setup.close()?;
-    Ok(result)
-}
-
 fn drive(
-    broker: &Broker,
-    workload: &Workload,
-    topology: &Topology,
+    connector: &Arc<Connector>,
     stop: &AtomicBool,
     mut on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
+    let Connector { broker, workload, topology } = &**connector;
     let checker = new_checker(workload, topology);
     let (mut workers, command_senders, wakers): (Vec<_>, Vec<_>, Vec<_>) =
         (0..workload.thread_count()?).map(|_| Worker::new()).collect::<Result<_, _>>()?;
-    connect(broker, workload, topology, &checker, &mut workers)?;
+    connect(connector, &checker, &mut workers)?;
 
     let clock = Clock::start();
     let wakers = wakers.as_slice();
@@ -102,29 +96,24 @@ fn new_checker(workload: &Workload, topology: &Topology) -> DeliveryChecker {
             QueueChecker::new(&queue.name, queue.sources, &producers, consumers, workload.autoack)
         })
         .collect();
-    DeliveryChecker { run: fastrand::u32(1..), producers, queues }
+    DeliveryChecker::new(producers, queues)
 }
 
 /// Opens every connection, and assigns them to the workers round-robin.
 fn connect<'a>(
-    broker: &Broker,
-    workload: &Workload,
-    topology: &Topology,
+    connector: &Arc<Connector>,
     checker: &'a DeliveryChecker,
     workers: &mut [Worker<'a>],
 ) -> Result<(), Error> {
+    let Connector { workload, topology, .. } = &**connector;
     for index in 0..workload.consumers {
-        let name = format!("consumer {index}");
-        let mut setup = SetupConnection::open(broker, workload, &name)?;
-        let consumer = Consumer::start(&mut setup, index, workload, topology, checker)?;
-        workers[0].add_consumer(Connection::new(name, setup, consumer)?)?;
+        let consumer = Consumer::new(index, workload, topology, checker);
+        workers[0].add_consumer(Client::connect(ClientId::Consumer(index), consumer, connector, checker)?)?;
         workers.rotate_left(1);
     }
     for index in 0..workload.producers {
-        let name = format!("producer {index}");
-        let mut setup = SetupConnection::open(broker, workload, &name)?;
-        let producer = Producer::start(&mut setup, index, workload, topology, checker)?;
-        workers[0].add_producer(Connection::new(name, setup, producer)?)?;
+        let producer = Producer::new(index, workload, topology, checker)?;
+        workers[0].add_producer(Client::connect(ClientId::Producer(index), producer, connector, checker)?)?;
         workers.rotate_left(1);
     }
     Ok(())
@@ -212,6 +201,7 @@ impl Run<'_> {
             self.report.errors.push(Error::NoAnswer("a close"));
         }
         self.workers.join(&mut self.report);
+        self.report.in_doubt = self.checker.queues.iter().map(QueueChecker::in_doubt).sum();
         self.report
     }
 
@@ -222,8 +212,13 @@ impl Run<'_> {
         let now = self.now();
         if now >= due {
             let blocked = self.checker.producers.iter().find_map(|producer| producer.blocked().clone());
-            let interval =
-                Interval { end: now, duration: now - self.reported_at, stats: self.workers.collect(), blocked };
+            let interval = Interval {
+                end: now,
+                duration: now - self.reported_at,
+                stats: self.workers.collect(),
+                blocked,
+                disconnected_clients: self.checker.disconnected_clients(),
+            };
             on_interval(&interval);
             self.report.total += &interval.stats;
             self.reported_at = now;

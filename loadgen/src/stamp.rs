@@ -1,7 +1,5 @@
 //! The first bytes of every body: whose message it is, and when it was meant to be sent.
 
-use wire::client::amqp091::Content;
-
 /// Identifies a message. The sequence number and the time wrap around. Both are decoded relative to the current values,
 /// which are never a whole wrap ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +34,18 @@ impl Stamp {
         }
     }
 
+    /// The stamp at the start of a body, unless the body is too short.
+    #[inline]
+    pub fn of_body(body: &[u8]) -> Option<Self> {
+        body.first_chunk().copied().map(Self::from_bytes)
+    }
+
+    /// The intended time as a consumer reads it.
+    #[inline]
+    pub fn wrapped_time_ns(self) -> u64 {
+        self.intended_ns & Self::TIME_MASK
+    }
+
     #[inline]
     pub fn age_ns(self, now_ns: u64) -> u64 {
         now_ns.wrapping_sub(self.intended_ns) & Self::TIME_MASK
@@ -50,55 +60,9 @@ impl Stamp {
     }
 }
 
-/// Takes the stamp and the size from an incoming message's content, and keeps nothing else of it.
-#[derive(Default)]
-pub struct StampReader {
-    body_size: u64,
-    bytes: [u8; Stamp::BYTES],
-}
-
-impl StampReader {
-    #[inline]
-    pub fn push(&mut self, content: Content<'_>) {
-        match content {
-            Content::Header { body_size, .. } => self.body_size = body_size,
-            Content::Body { offset: 0, bytes, .. } if let Some(stamp) = bytes.first_chunk() => self.bytes = *stamp,
-            // A broker may split a body anywhere, even inside the stamp.
-            Content::Body { offset, bytes, .. } => {
-                for (to, from) in self.bytes.iter_mut().skip(offset as usize).zip(bytes) {
-                    *to = *from;
-                }
-            }
-        }
-    }
-
-    #[inline]
-    pub fn body_size(&self) -> u64 {
-        self.body_size
-    }
-
-    /// The stamp of the message that has just ended. It means nothing if the body was shorter than a stamp.
-    #[inline]
-    pub fn stamp(&self) -> Stamp {
-        Stamp::from_bytes(self.bytes)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_stamp_is_read_wherever_the_body_is_split() {
-        let stamp = Stamp { run: 9, producer: 3, sequence: 5, intended_ns: 1000 };
-        let body = [&stamp.to_bytes()[..], b"padding"].concat();
-        for split in 1..body.len() {
-            let mut reader = StampReader::default();
-            reader.push(Content::Body { offset: 0, bytes: &body[..split], is_last: false });
-            reader.push(Content::Body { offset: split as u64, bytes: &body[split..], is_last: true });
-            assert_eq!(reader.stamp(), stamp);
-        }
-    }
 
     #[test]
     fn a_stamp_stays_readable_when_its_fields_wrap() {

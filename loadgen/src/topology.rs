@@ -3,14 +3,9 @@
 
 use std::ops::Range;
 
-use wire::amqp091::Method;
-use wire::value::{Table, TableBuf, Value};
-
-use crate::setup_connection::SetupConnection;
 use crate::{Error, ExchangeType, Workload};
 
 const MAX_QUEUES: u32 = 1_000_000;
-const BINDINGS_PER_REPLY: usize = 100;
 
 /// What a run declares, and how its messages are routed.
 pub struct Topology {
@@ -50,11 +45,15 @@ pub struct Share {
 impl Share {
     const ALL: Self = Self { first: 0, one_in: 1 };
 
+    pub fn is_all(self) -> bool {
+        self.one_in == 1
+    }
+
     /// The message's index among those that reach the queue, or `None` if it does not reach the queue.
     #[inline]
     pub fn position(self, sequence: u64) -> Option<u64> {
         // Spares most workloads a division for each message.
-        if self.one_in == 1 {
+        if self.is_all() {
             return Some(sequence);
         }
         (sequence % self.one_in == self.first).then_some(sequence / self.one_in)
@@ -86,6 +85,9 @@ impl Sources {
 impl Topology {
     pub fn plan(workload: &Workload) -> Result<Self, Error> {
         let mut topology = Self::lay_out(workload)?;
+        if let Some(suffix) = &workload.name_suffix {
+            topology.append_to_names(suffix)?;
+        }
         if let Some(bindings) = workload.bindings {
             topology.spread(bindings as usize, workload)?;
         }
@@ -100,6 +102,27 @@ impl Topology {
             return Err(Error::Usage("--rpc needs each call to reach exactly one queue with a consumer"));
         }
         Ok(topology)
+    }
+
+    /// Leaves alone the names that are the broker's to give.
+    fn append_to_names(&mut self, suffix: &str) -> Result<(), Error> {
+        // On the default exchange, the key is a queue's name.
+        let key = self.shared_key.as_mut().filter(|_| self.exchange.is_empty());
+        let names = self.queues.iter_mut().map(|queue| &mut queue.name).chain(key).chain([&mut self.exchange]);
+        for name in names.filter(|name| !name.is_empty() && !name.starts_with("amq.")) {
+            name.push_str(suffix);
+            if name.len() > 255 {
+                return Err(Error::Usage("with --name-suffix, a name is longer than 255 bytes"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives random names to the queues that the broker would name, so that a client can declare them again.
+    pub fn name_all_queues(&mut self) {
+        for queue in self.queues.iter_mut().filter(|queue| queue.name.is_empty()) {
+            queue.name = format!("loadgen-{:016x}", fastrand::u64(..));
+        }
     }
 
     /// Sets up `--bindings`: every producer spreads its messages over all queues, round-robin.
@@ -186,7 +209,7 @@ impl Topology {
         rounds.into_iter().flat_map(|round| (0..count).map(move |queue| topic_key(round * count + queue))).collect()
     }
 
-    fn binding_keys(&self, queue: usize) -> Vec<String> {
+    pub fn binding_keys(&self, queue: usize) -> Vec<String> {
         match self.patterns_per_queue {
             Some(patterns) => (0..patterns).map(|round| topic_pattern(round * self.queues.len() + queue)).collect(),
             None => vec![self.shared_key.as_ref().unwrap_or(&self.queues[queue].name).clone()],
@@ -196,57 +219,6 @@ impl Topology {
     pub fn queues_of(&self, consumer: u16) -> Range<usize> {
         let own = usize::from(consumer) % self.queues.len();
         if self.consumers_read_all { 0..self.queues.len() } else { own..own + 1 }
-    }
-
-    pub fn declare(&mut self, setup: &mut SetupConnection, workload: &Workload) -> Result<(), Error> {
-        let exchange = self.exchange.as_str();
-        if !exchange.is_empty() {
-            // Brokers own the names that start with `amq.`, and may refuse even an equivalent declare.
-            declare(setup, workload.predeclared || exchange.starts_with("amq."), |passive| Method::ExchangeDeclare {
-                exchange,
-                kind: workload.exchange_type.name(),
-                passive,
-                durable: false,
-                auto_delete: false,
-                internal: false,
-                nowait: false,
-                arguments: Table::EMPTY,
-            })?;
-        }
-        let arguments = queue_arguments(workload);
-        for queue in &mut self.queues {
-            let name = declare(setup, workload.predeclared, |passive| Method::QueueDeclare {
-                queue: &queue.name,
-                passive,
-                durable: workload.durable || workload.is_persistent(),
-                exclusive: false,
-                auto_delete: workload.auto_delete && !workload.quorum_queue,
-                nowait: false,
-                arguments: arguments.as_table(),
-            })?;
-            queue.name = name.ok_or(Error::Unexpected("answer to QueueDeclare"))?;
-        }
-        for (index, Queue { name: queue, .. }) in self.queues.iter().enumerate().filter(|_| !exchange.is_empty()) {
-            for batch in self.binding_keys(index).chunks(BINDINGS_PER_REPLY) {
-                for (number, routing_key) in (1..).zip(batch) {
-                    let nowait = number < batch.len();
-                    setup.send(&Method::QueueBind { queue, exchange, routing_key, nowait, arguments: Table::EMPTY });
-                }
-                setup.await_reply("QueueBind")?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn delete(&self, setup: &mut SetupConnection) -> Result<(), Error> {
-        for Queue { name: queue, .. } in self.queues.iter().filter(|queue| !queue.name.is_empty()) {
-            setup.call(&Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false })?;
-        }
-        let exchange = self.exchange.as_str();
-        if !exchange.is_empty() && !exchange.starts_with("amq.") {
-            setup.call(&Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
-        }
-        Ok(())
     }
 }
 
@@ -258,34 +230,6 @@ fn topic_pattern(number: usize) -> String {
 
 fn topic_key(number: usize) -> String {
     format!("region{}.shop.item{number}.sold", number % 50)
-}
-
-/// Declares an exchange or a queue, and returns the name that the broker gives for a queue. With `may_exist`, it tries
-/// a passive declare first. `method` is given the `passive` flag.
-fn declare<'a>(
-    setup: &mut SetupConnection,
-    may_exist: bool,
-    method: impl Fn(bool) -> Method<'a>,
-) -> Result<Option<String>, Error> {
-    match setup.call(&method(may_exist)) {
-        Ok(reply) => match reply.method() {
-            Method::QueueDeclareOk { queue, .. } => Ok(Some(queue.into())),
-            _ => Ok(None),
-        },
-        Err(Error::ChannelClosed { code: 404, .. }) if may_exist => {
-            setup.reopen_channel()?;
-            declare(setup, false, method)
-        }
-        Err(error) => Err(error),
-    }
-}
-
-fn queue_arguments(workload: &Workload) -> TableBuf {
-    let given = workload.queue_args.iter().map(|(key, text)| {
-        let typed = text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::Bool));
-        (key.as_str(), typed.unwrap_or(Value::text(text)))
-    });
-    given.chain(workload.quorum_queue.then_some(("x-queue-type", Value::text("quorum")))).collect()
 }
 
 /// Puts `number` in place of the pattern's `%d`, which may have a zero-padded width.

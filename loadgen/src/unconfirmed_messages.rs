@@ -19,6 +19,11 @@ impl UnconfirmedMessages {
         self.open.push_back(Some(intended_ns));
     }
 
+    /// The tags that are not answered yet.
+    pub fn tags(&self) -> impl Iterator<Item = u64> {
+        (self.floor + 1..).zip(&self.open).filter(|(_, slot)| slot.is_some()).map(|(tag, _)| tag)
+    }
+
     /// Calls `each` with the intended time of every message that an ack or nack settles, and counts them.
     pub fn answer(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(u64)) -> Result<u64, Error> {
         let end = if multiple && tag == 0 { self.open.len() as u64 } else { tag.saturating_sub(self.floor) };
@@ -57,6 +62,7 @@ mod tests {
             confirms.push(time);
         }
         assert_eq!(answer(&mut confirms, 2, false), Some(vec![20]));
+        assert_eq!(confirms.tags().collect::<Vec<_>>(), [1, 3, 4]);
         assert_eq!(answer(&mut confirms, 3, true), Some(vec![10, 30]));
         assert_eq!(answer(&mut confirms, 2, false), None);
         assert_eq!(answer(&mut confirms, 5, false), None);

@@ -3,7 +3,6 @@
 //!
 //! Each queue and producer is watched separately, so that one stuck queue is noticed among many that make progress.
 
-use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
 use crate::Workload;
@@ -12,10 +11,10 @@ use crate::delivery_checker::DeliveryChecker;
 /// Watches all queues and producers of a run, and describes each stall.
 pub struct Watchdog<'a> {
     checker: &'a DeliveryChecker,
-    /// If producers wait for confirms or replies, the verb for that in the description of a stall.
+    /// If producers wait for confirms, commits or replies, the verb for that in the description of a stall.
     answer: Option<&'static str>,
     timeout: Duration,
-    /// The pause of a rate-limited consumer between two messages. It does not count against the broker.
+    /// The longest pause of a slow consumer between two messages. It does not count against the broker.
     consumer_pause: Duration,
     queues: Vec<ProgressWatch>,
     producers: Vec<ProgressWatch>,
@@ -49,9 +48,14 @@ impl<'a> Watchdog<'a> {
     pub fn new(checker: &'a DeliveryChecker, workload: &Workload) -> Self {
         Self {
             checker,
-            answer: workload.confirm.map(|_| "confirmed").or(workload.rpc.map(|_| "brought a reply to")),
+            answer: workload.max_unanswered().map(|_| match workload {
+                Workload { rpc: Some(_), .. } => "brought a reply to",
+                Workload { confirm: Some(_), .. } => "confirmed",
+                _ => "committed",
+            }),
             timeout: workload.stall_timeout,
-            consumer_pause: workload.consumer_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate)),
+            consumer_pause: workload.consumer_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate))
+                + Duration::from_micros(workload.consumer_latencies_us().most()),
             queues: vec![ProgressWatch::default(); checker.queues.len()],
             producers: vec![ProgressWatch::default(); checker.producers.len()],
             stalls: Vec::new(),
@@ -60,8 +64,15 @@ impl<'a> Watchdog<'a> {
 
     /// Returns whether the producers have finished and nothing is left that is worth waiting for.
     pub fn observe(&mut self, now: Duration) -> bool {
+        // A client that cannot reconnect fails by itself. Until it is back, the broker's time does not run.
+        if self.checker.disconnected_clients() > 0 {
+            for watch in self.queues.iter_mut().chain(&mut self.producers) {
+                watch.since = now;
+            }
+            return false;
+        }
         // `finished` is read first, so that the counts below are final if it is true.
-        let finished = self.checker.producers.iter().all(|producer| producer.finished.load(Acquire));
+        let finished = self.checker.have_producers_finished();
         let timeout = self.timeout;
         for (index, (producer, watch)) in self.checker.producers.iter().zip(&mut self.producers).enumerate() {
             let (done, verb) =

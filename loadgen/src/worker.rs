@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use mio::{Events, Poll, Token, Waker};
 
-use crate::connection::{Connection, Wake};
-use crate::consumer::Consumer;
-use crate::producer::Producer;
+use crate::amqp091::{Client, Consumer, Producer};
+use crate::client_set::ClientSet;
 use crate::schedule::Clock;
+use crate::turn::Wake;
 use crate::{Error, Stats};
 
 const WAKER_TOKEN: Token = Token(usize::MAX);
@@ -48,8 +48,8 @@ pub type CommandSender = Sender<Command>;
 pub struct Worker<'a> {
     poll: Poll,
     commands: Receiver<Command>,
-    consumers: Vec<Connection<Consumer<'a>>>,
-    producers: Vec<Connection<Producer<'a>>>,
+    consumers: ClientSet<'a, Consumer<'a>>,
+    producers: ClientSet<'a, Producer<'a>>,
     stats: Stats,
     closing: bool,
 }
@@ -59,8 +59,8 @@ impl<'a> Worker<'a> {
         let poll = Poll::new()?;
         let waker = WorkerWaker { waker: Waker::new(poll.registry(), WAKER_TOKEN)?, awaits_arrival: false.into() };
         let (command_sender, commands) = mpsc::channel();
-        let consumers = Vec::new();
-        let producers = Vec::new();
+        let consumers = ClientSet::new();
+        let producers = ClientSet::new();
         Ok((
             Self { poll, commands, consumers, producers, stats: Stats::default(), closing: false },
             command_sender,
@@ -69,17 +69,13 @@ impl<'a> Worker<'a> {
     }
 
     /// Consumers have even tokens.
-    pub fn add_consumer(&mut self, mut connection: Connection<Consumer<'a>>) -> io::Result<()> {
-        connection.register(self.poll.registry(), Token(2 * self.consumers.len()))?;
-        self.consumers.push(connection);
-        Ok(())
+    pub fn add_consumer(&mut self, client: Client<'a, Consumer<'a>>) -> io::Result<()> {
+        self.consumers.add(client, self.poll.registry(), |index| Token(2 * index))
     }
 
     /// Producers have odd tokens.
-    pub fn add_producer(&mut self, mut connection: Connection<Producer<'a>>) -> io::Result<()> {
-        connection.register(self.poll.registry(), Token(2 * self.producers.len() + 1))?;
-        self.producers.push(connection);
-        Ok(())
+    pub fn add_producer(&mut self, client: Client<'a, Producer<'a>>) -> io::Result<()> {
+        self.producers.add(client, self.poll.registry(), |index| Token(2 * index + 1))
     }
 
     /// Works until all is closed or something fails, and returns what it has not reported yet.
@@ -92,24 +88,18 @@ impl<'a> Worker<'a> {
         let mut events = Events::with_capacity(1024);
         let mut began_ns = clock.now_ns();
         while self.handle_commands() && !self.is_closed() {
-            let mut now_ns = began_ns;
-            let mut wake = Wake::default();
-            let received = self.stats.received;
+            let before = (self.stats.received, self.stats.reconnections);
             // Consumers go first, because what they receive makes room for the producers.
-            for consumer in &mut self.consumers {
-                wake = wake.or(consumer.turn(clock, &mut now_ns, &mut self.stats)?);
-            }
-            if self.stats.received != received {
+            let mut wake = self.consumers.round(clock, began_ns, &mut self.stats, self.poll.registry())?;
+            // A consumer that reconnects makes room too, by the messages that are then in doubt.
+            if (self.stats.received, self.stats.reconnections) != before {
                 for (index, waker) in wakers.iter().enumerate() {
                     if index != own && waker.awaits_arrival.swap(false, AcqRel) {
                         waker.wake()?;
                     }
                 }
             }
-            now_ns = clock.now_ns();
-            for producer in &mut self.producers {
-                wake = wake.or(producer.turn(clock, &mut now_ns, &mut self.stats)?);
-            }
+            wake = wake.or(self.producers.round(clock, clock.now_ns(), &mut self.stats, self.poll.registry())?);
             // Something may have arrived just before the flag went up, so look once more before sleeping.
             if wake.on_arrival && !wakers[own].awaits_arrival.swap(true, AcqRel) {
                 wake = Wake::NOW;
@@ -130,12 +120,12 @@ impl<'a> Worker<'a> {
             match self.commands.try_recv() {
                 Ok(Command::Report(reply)) => _ = reply.send(std::mem::take(&mut self.stats)),
                 Ok(Command::Drain) => {
-                    self.consumers.iter_mut().for_each(Connection::drain);
-                    self.producers.iter_mut().for_each(Connection::drain);
+                    self.consumers.drain();
+                    self.producers.drain();
                 }
                 Ok(Command::Close) => {
-                    self.consumers.iter_mut().for_each(Connection::close);
-                    self.producers.iter_mut().for_each(Connection::close);
+                    self.consumers.close();
+                    self.producers.close();
                     self.closing = true;
                 }
                 Err(error) => return error == TryRecvError::Empty,
@@ -144,9 +134,7 @@ impl<'a> Worker<'a> {
     }
 
     fn is_closed(&self) -> bool {
-        self.closing
-            && self.consumers.iter().all(Connection::is_closed)
-            && self.producers.iter().all(Connection::is_closed)
+        self.closing && self.consumers.is_closed() && self.producers.is_closed()
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
@@ -157,8 +145,8 @@ impl<'a> Worker<'a> {
         for event in events.iter() {
             match event.token() {
                 WAKER_TOKEN => {}
-                Token(token) if token % 2 == 0 => self.consumers[token / 2].on_event(event),
-                Token(token) => self.producers[token / 2].on_event(event),
+                Token(token) if token % 2 == 0 => self.consumers.on_event(token / 2, event),
+                Token(token) => self.producers.on_event(token / 2, event),
             }
         }
         Ok(())

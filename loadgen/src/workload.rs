@@ -1,15 +1,19 @@
 //! What a run does. The fields are the command line's flags, with PerfTest's names and defaults.
 
+use std::ffi::OsString;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args, Parser, ValueEnum};
 
-use crate::Error;
+use crate::schedule::Schedule;
 use crate::stamp::Stamp;
+use crate::variable_value::VariableValue;
+use crate::{Error, Step, amqp091, perftest_flags};
 
 const DEFAULT_IN_FLIGHT_MESSAGES: u64 = 10_000;
 const DEFAULT_IN_FLIGHT_BYTES: u64 = 32 << 20;
+const MAX_BODY_BYTES: u32 = 1 << 29;
 
 #[derive(Args, Clone, Debug)]
 pub struct Workload {
@@ -33,7 +37,7 @@ pub struct Workload {
     #[arg(long, value_name = "N", requires = "queue_pattern")]
     pub queue_pattern_to: Option<u32>,
     /// Arguments of the queues, separated by commas
-    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., value_delimiter = ',', value_parser = key_and_value)]
     pub queue_args: Vec<(String, String)>,
     /// Short for -f persistent --auto-delete false --queue-args x-queue-type=quorum
     #[arg(long, conflicts_with = "auto_delete")]
@@ -50,6 +54,9 @@ pub struct Workload {
     /// Delete the queues and the exchange after the run
     #[arg(long, conflicts_with = "predeclared")]
     pub delete: bool,
+    /// Append this to the names of the queues and the exchange, so that the run touches no existing ones
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub name_suffix: Option<String>,
     /// The exchange; empty or amq.default for the default one [default: named after its type]
     #[arg(short, long, num_args = 0..=1, default_missing_value = "", value_parser = name)]
     pub exchange: Option<String>,
@@ -65,17 +72,39 @@ pub struct Workload {
     pub bindings: Option<u32>,
     /// The size of a body; smaller ones are raised to 16
     #[arg(short = 's', long = "size", value_name = "BYTES", default_value_t = 16)]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 29))]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_BODY_BYTES)))]
     pub size_bytes: u32,
+    /// Sizes that follow each other and then begin again; may be repeated
+    #[arg(long, value_name = "BYTES:SECONDS", num_args = 1.., value_parser = step, conflicts_with = "size_bytes")]
+    pub variable_size: Vec<Step>,
+    /// Properties such as priority=5 or contentType=text/plain, separated by commas; other keys become headers
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = key_and_value)]
+    pub message_properties: Vec<(String, String)>,
     /// How to publish; may be repeated
     #[arg(short = 'f', long = "flag", value_name = "FLAG", num_args = 1..)]
     pub flags: Vec<Flag>,
     /// Messages a second for each producer [default: no limit]
     #[arg(short, long, value_parser = positive)]
     pub rate: Option<f64>,
+    /// Rates that follow each other and then begin again, with 0 for a pause; may be repeated
+    #[arg(long, value_name = "RATE:SECONDS", num_args = 1.., value_parser = step, conflicts_with = "rate")]
+    pub variable_rate: Vec<Step>,
     /// Messages a second for each consumer [default: no limit]
     #[arg(short = 'R', long, value_name = "RATE", value_parser = positive)]
     pub consumer_rate: Option<f64>,
+    /// How long a consumer works on each message before it acknowledges it
+    #[arg(short = 'L', long = "consumer-latency", value_name = "MICROSECONDS", default_value_t = 0)]
+    pub consumer_latency_us: u32,
+    /// Consumer latencies that follow each other and then begin again; may be repeated
+    #[arg(long, value_name = "MICROSECONDS:SECONDS", num_args = 1.., value_parser = step)]
+    #[arg(conflicts_with = "consumer_latency_us")]
+    pub variable_latency: Vec<Step>,
+    /// Publish in transactions of this many messages; 0 for none
+    #[arg(short = 'm', long = "ptxsize", value_name = "N", default_value_t = 0)]
+    pub producer_tx_size: u64,
+    /// Acknowledge in transactions of this many messages; 0 for none
+    #[arg(short = 'n', long = "ctxsize", value_name = "N", default_value_t = 0)]
+    pub consumer_tx_size: u32,
     /// Use confirms, with at most this many unconfirmed messages for each producer
     #[arg(short, long, value_name = "N")]
     pub confirm: Option<NonZeroU64>,
@@ -95,6 +124,12 @@ pub struct Workload {
     /// Consume without acknowledgements
     #[arg(short, long)]
     pub autoack: bool,
+    /// Nack the messages in place of acknowledging them
+    #[arg(long, conflicts_with_all = ["autoack", "rpc"])]
+    pub nack: bool,
+    /// Whether a nacked message goes back to its queue
+    #[arg(long, default_value_t = true, action = ArgAction::Set, requires = "nack")]
+    pub requeue: bool,
     /// How long to run [default: until Ctrl-C]
     #[arg(short = 'z', long, value_name = "SECONDS", value_parser = seconds)]
     pub time: Option<Duration>,
@@ -146,35 +181,95 @@ pub enum Flag {
 }
 
 impl Workload {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.producers == 0 && self.consumers == 0 {
-            Err(Error::Usage("a run needs a producer or a consumer"))
-        } else if self.prefetch != 0 && self.multi_ack_every > self.prefetch.into() {
-            Err(Error::Usage("--multi-ack-every is above --qos, so consumers would never acknowledge"))
-        } else {
-            Ok(())
+    /// Parses a line of flags, which is split into words as by a shell. The error is a message of one line.
+    pub fn from_flags(flags: &str) -> Result<Self, String> {
+        #[derive(Parser)]
+        #[command(no_binary_name = true, disable_help_flag = true)]
+        struct Line {
+            #[command(flatten)]
+            workload: Workload,
         }
+        let words = shlex::split(flags).ok_or("a quote is not closed, or the line ends in a backslash")?;
+        let line = Line::try_parse_from(perftest_flags::expand(words.into_iter().map(OsString::from))?);
+        line.map(|line| line.workload).map_err(|error| {
+            // clap's first paragraph gives the cause, and the others the usage.
+            let text = error.to_string();
+            let cause = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+            cause.map(str::trim).collect::<Vec<_>>().join(" ")
+        })
     }
 
-    pub(crate) fn body_bytes(&self) -> usize {
-        Stamp::BYTES.max(self.size_bytes as usize)
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let is_above_prefetch = |count| self.prefetch != 0 && count > u32::from(self.prefetch);
+        let problem = if self.producers == 0 && self.consumers == 0 {
+            "a run needs a producer or a consumer"
+        } else if is_above_prefetch(self.multi_ack_every) {
+            "--multi-ack-every is above --qos, so consumers would never acknowledge"
+        } else if is_above_prefetch(self.consumer_tx_size) {
+            "--ctxsize is above --qos, so consumers would never commit"
+        } else if self.consumer_tx_size > 0 && (self.autoack || self.rpc.is_some()) {
+            "--ctxsize does not go with --autoack or --rpc"
+        } else if self.producer_tx_size > 0 && self.confirm.or(self.rpc).is_some() {
+            "--ptxsize does not go with --confirm or --rpc"
+        } else if !self.variable_rate.is_empty() && !self.has_schedule() {
+            "--variable-rate needs a rate above 0"
+        } else if self.body_sizes().most() > MAX_BODY_BYTES.into() {
+            "a size in --variable-size is above 512 MiB"
+        } else {
+            return amqp091::encode_properties(self).map(drop);
+        };
+        Err(Error::Usage(problem))
+    }
+
+    pub(crate) fn body_sizes(&self) -> VariableValue {
+        let raised = |size: u32| size.max(Stamp::BYTES as u32);
+        let steps = self.variable_size.iter().map(|step| Step { value: raised(step.value), ..*step });
+        VariableValue::new(steps.collect(), raised(self.size_bytes))
+    }
+
+    pub(crate) fn consumer_latencies_us(&self) -> VariableValue {
+        VariableValue::new(self.variable_latency.clone(), self.consumer_latency_us)
+    }
+
+    /// When a producer's messages are due. It is `None` at full speed.
+    pub(crate) fn schedule(&self, producer: u16) -> Option<Schedule> {
+        let schedule = self.rate.map(Schedule::constant).or_else(|| Schedule::variable(&self.variable_rate))?;
+        Some(schedule.staggered(producer, self.producers.max(1)))
+    }
+
+    pub(crate) fn has_schedule(&self) -> bool {
+        self.schedule(0).is_some()
+    }
+
+    pub(crate) fn deletes_unused_queues(&self) -> bool {
+        self.auto_delete && !self.quorum_queue
+    }
+
+    /// Whether the broker has to keep an answered message through the loss of a node or of a consumer.
+    pub(crate) fn guarantees_delivery(&self) -> bool {
+        // A queue that exists already is not declared auto-delete by this run.
+        let queue_stays = self.predeclared || !self.deletes_unused_queues();
+        self.is_persistent() && self.max_unanswered().is_some() && queue_stays && !self.autoack
     }
 
     pub(crate) fn is_persistent(&self) -> bool {
         self.quorum_queue || self.flags.contains(&Flag::Persistent)
     }
 
-    /// The most unanswered messages that each producer may have. A message is answered by its confirm or by its RPC
-    /// reply.
+    /// The most unanswered messages that each producer may have. A message is answered by its confirm, its commit or
+    /// its RPC reply.
     pub(crate) fn max_unanswered(&self) -> Option<NonZeroU64> {
-        self.confirm.or(self.rpc)
+        self.confirm.or(self.rpc).or(NonZeroU64::new(self.producer_tx_size))
     }
 
     pub(crate) fn in_flight_per_producer(&self) -> Option<u64> {
-        let total = match (self.max_in_flight, self.rate) {
-            (Some(0), _) | (None, Some(_)) => return None,
-            (Some(total), _) => total,
-            (None, None) => DEFAULT_IN_FLIGHT_MESSAGES.min(DEFAULT_IN_FLIGHT_BYTES / self.body_bytes() as u64),
+        // Requeued messages can keep the others from the consumers, and producers would never reach their count.
+        let may_never_arrive = self.nack && self.requeue && self.producer_messages.is_some();
+        let total = match self.max_in_flight {
+            Some(0) => return None,
+            Some(total) => total,
+            None if self.has_schedule() || may_never_arrive => return None,
+            None => DEFAULT_IN_FLIGHT_MESSAGES.min(DEFAULT_IN_FLIGHT_BYTES / self.body_sizes().most()),
         };
         let share = (total / u64::from(self.producers.max(1))).max(1);
         // A default must not quietly narrow the window of confirms that the user asked for.
@@ -196,9 +291,17 @@ fn name(text: &str) -> Result<String, &'static str> {
     if text.len() <= 255 { Ok(text.into()) } else { Err("longer than 255 bytes") }
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((name(key)?, value.into()))
+}
+
+fn step(text: &str) -> Result<Step, &'static str> {
+    let (value, duration) = text.split_once(':').ok_or("expected VALUE:SECONDS")?;
+    Ok(Step {
+        value: value.parse().map_err(|_| "expected a whole number before the colon")?,
+        duration: seconds(duration)?,
+    })
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -1,89 +1,59 @@
 //! A non-blocking connection under load. It handles buffering, heartbeats and closing, and its [`Role`] produces or
 //! consumes.
 //!
-//! The worker thread gives each connection a turn in every round. A turn reads once and writes once, so that no
+//! A turn reads once and writes once, so that no
 //! connection starves the others of its thread.
 
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use wire::amqp091::{Method, frame};
-use wire::client::amqp091::{CLOSE_CHANNEL, CLOSE_CONNECTION, Content, Decoder, Event};
+use wire::client::amqp091::{CLOSE_CHANNEL, CLOSE_CONNECTION, Content, Decoder, Delivery, Event};
 
+use super::body_skipper::{BodySkipper, MIN_SKIPPED_FRAME_BYTES};
+use super::setup_connection::{CHANNEL, MAX_FRAME_BYTES, SetupConnection};
 use crate::schedule::Clock;
-use crate::setup_connection::{CHANNEL, MAX_FRAME_BYTES, SetupConnection};
+use crate::stream::Stream;
+use crate::turn::{Turn, Wake};
 use crate::{Error, Stats};
 
 const INPUT_BYTES: usize = 4 * MAX_FRAME_BYTES as usize;
 
-/// What a role may use during one turn: the time, the output buffer and the thread's statistics.
-pub struct Turn<'a> {
-    pub now_ns: u64,
-    pub out: &'a mut Vec<u8>,
-    pub stats: &'a mut Stats,
-}
-
-/// When a connection needs its next turn even if its socket stays quiet. Times are in nanoseconds.
-#[derive(Clone, Copy, Default)]
-pub struct Wake {
-    /// A time that may be missed by a millisecond, such as that of the next heartbeat.
-    pub roughly_at: Option<u64>,
-    /// A time that the thread spins for rather than miss, such as that of the next scheduled publish.
-    pub exactly_at: Option<u64>,
-    /// Wake when any consumer has received something.
-    pub on_arrival: bool,
-    /// Wake when the socket has taken all output.
-    pub on_flush: bool,
-}
-
-impl Wake {
-    pub const NOW: Self = Self::roughly(0);
-
-    pub const fn roughly(at_ns: u64) -> Self {
-        Self { roughly_at: Some(at_ns), exactly_at: None, on_arrival: false, on_flush: false }
-    }
-
-    #[must_use]
-    pub fn or(self, other: Self) -> Self {
-        let earlier = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).min();
-        Self {
-            roughly_at: earlier(self.roughly_at, other.roughly_at),
-            exactly_at: earlier(self.exactly_at, other.exactly_at),
-            on_arrival: self.on_arrival || other.on_arrival,
-            on_flush: self.on_flush || other.on_flush,
-        }
-    }
-}
-
-/// A `basic.ack` or `basic.nack` from the broker.
-#[derive(Clone, Copy)]
-pub struct Confirm {
-    pub tag: u64,
-    pub multiple: bool,
-    pub is_ack: bool,
-}
-
 /// What a connection does under load: it is either a producer or a consumer.
 pub trait Role {
+    /// Tells the role that it has a connection, which may be a new one.
+    fn on_connected(&mut self, frame_max: u32);
+    /// Tells the role that its connection is lost, with all that was not written or not answered.
+    fn on_disconnected(&mut self, now_ns: u64, stats: &mut Stats);
+    /// The size of the smallest messages that the role expects, if they are most of its input.
+    fn least_body_bytes(&self) -> u64 {
+        0
+    }
+    /// Acts on the time, ahead of this turn's input.
+    fn before_input(&mut self, _turn: &mut Turn<'_>) {}
     /// Whether the role can take another frame now. If not, the input waits.
     fn accepts_input(&self, turn: &Turn<'_>) -> bool;
-    fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error>;
+    /// Handles a delivery that has arrived whole. Any other comes as a method and its content.
+    fn on_delivery(&mut self, delivery: Delivery<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
+    fn on_method(&mut self, method: &Method<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
     /// Handles a header frame or a body frame.
     fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error>;
     /// Acts on the input of this turn, and on the time. `turn.out` is empty once the socket has taken everything.
     fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake;
+    /// Output from a buffer of the role's own, which is sent ahead of `turn.out`. The role may fill it only while both
+    /// are empty, and empties it in [`Self::on_flushed`].
+    fn batch(&self) -> &[u8] {
+        &[]
+    }
+    /// Tells the role that the socket has taken all output.
+    fn on_flushed(&mut self) {}
     /// Tells the role that the load is over, and that it should only let the messages in flight arrive.
     fn drain(&mut self);
     /// Gives the role its last chance to write before the channel closes.
     fn before_close(&mut self, out: &mut Vec<u8>);
     fn wants_to_close(&self) -> bool;
-    /// Tells the role that the socket has taken all output.
-    fn on_flushed(&mut self) {}
-    /// Handles a publisher confirm. Unlike other methods, it needs the turn, because its latency is measured.
-    fn on_confirm(&mut self, _confirm: Confirm, _turn: &mut Turn<'_>) -> Result<(), Error> {
-        Err(Error::Unexpected("confirm"))
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,13 +66,13 @@ enum ConnectionState {
 }
 
 /// One producer's or consumer's socket, with its buffers and heartbeat timers.
-pub struct Connection<R> {
-    name: String,
-    socket: TcpStream,
-    role: R,
+pub struct Connection {
+    stream: Stream,
     state: ConnectionState,
     decoder: Decoder,
+    skips_bodies: bool,
     output: Vec<u8>,
+    /// How much of the role's batch, and then of `output`, has been written.
     written: usize,
     readable: bool,
     writable: bool,
@@ -113,31 +83,32 @@ pub struct Connection<R> {
     last_write_ns: u64,
 }
 
-impl<R: Role> Connection<R> {
-    pub fn new(name: String, setup: SetupConnection, role: R) -> io::Result<Self> {
+impl Connection {
+    pub fn new(setup: SetupConnection, role: &impl Role, now_ns: u64) -> io::Result<Self> {
+        let skips_bodies = role.least_body_bytes().min(setup.frame_max().into()) >= MIN_SKIPPED_FRAME_BYTES;
         let heartbeat_ns = u64::from(setup.heartbeat_s()) * 1_000_000_000;
-        let (socket, mut decoder) = setup.into_parts();
+        let (stream, mut decoder) = setup.into_parts();
         decoder.reserve(INPUT_BYTES);
-        socket.set_nonblocking(true)?;
+        stream.socket().set_nonblocking(true)?;
         Ok(Self {
-            name,
-            socket: TcpStream::from_std(socket),
-            role,
+            stream,
             state: ConnectionState::Open,
             decoder,
+            skips_bodies,
             output: Vec::new(),
             written: 0,
             readable: true,
             writable: true,
             hung_up: false,
             heartbeat_ns,
-            last_read_ns: 0,
-            last_write_ns: 0,
+            last_read_ns: now_ns,
+            last_write_ns: now_ns,
         })
     }
 
-    pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)
+    pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
+        let descriptor = self.stream.socket().as_raw_fd();
+        registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE | Interest::WRITABLE)
     }
 
     pub fn on_event(&mut self, event: &mio::event::Event) {
@@ -146,13 +117,9 @@ impl<R: Role> Connection<R> {
         self.writable |= event.is_writable();
     }
 
-    pub fn drain(&mut self) {
-        self.role.drain();
-    }
-
-    pub fn close(&mut self) {
-        if self.state == ConnectionState::Open {
-            self.role.before_close(&mut self.output);
+    pub fn close(&mut self, role: &mut impl Role) {
+        if self.is_open() {
+            role.before_close(&mut self.output);
             frame::put_method(&mut self.output, CHANNEL, &CLOSE_CHANNEL);
             self.state = ConnectionState::Closing;
         }
@@ -162,14 +129,17 @@ impl<R: Role> Connection<R> {
         self.state == ConnectionState::Closed
     }
 
-    /// Reads, lets the role act, and writes. `now_ns` is refreshed after a read, because a latency must not end before
-    /// its message has arrived.
-    pub fn turn(&mut self, clock: Clock, now_ns: &mut u64, stats: &mut Stats) -> Result<Wake, Error> {
-        self.try_turn(clock, now_ns, stats)
-            .map_err(|source| Error::Client { client: self.name.clone(), source: source.into() })
+    pub fn is_open(&self) -> bool {
+        self.state == ConnectionState::Open
     }
 
-    fn try_turn(&mut self, clock: Clock, now_ns: &mut u64, stats: &mut Stats) -> Result<Wake, Error> {
+    pub fn turn(
+        &mut self,
+        role: &mut impl Role,
+        clock: Clock,
+        now_ns: &mut u64,
+        stats: &mut Stats,
+    ) -> Result<Wake, Error> {
         if self.is_closed() {
             return Ok(Wake::default());
         }
@@ -181,26 +151,35 @@ impl<R: Role> Connection<R> {
             *now_ns = clock.now_ns();
             self.last_read_ns = *now_ns;
         }
-        let (mut wake, paused) = self.dispatch(*now_ns, stats)?;
+        let (mut wake, paused) = self.dispatch(role, *now_ns, stats)?;
         if self.is_closed() {
             return Ok(Wake::NOW);
         }
-        if self.role.wants_to_close() {
-            self.close();
+        if role.wants_to_close() {
+            self.close(role);
         }
         wake = wake.or(self.check_heartbeats(*now_ns)?);
         // A role that waited for room in the output has it after a flush.
-        let flushed = self.write(*now_ns)?;
+        let flushed = self.write(role, *now_ns)?;
         Ok(if flushed && wake.on_flush || !paused && self.readable { wake.or(Wake::NOW) } else { wake })
     }
 
     /// Returns whether anything came.
     fn read(&mut self) -> Result<bool, Error> {
-        match self.decoder.read_from(&mut self.socket) {
+        let plain_socket = self.stream.plain_socket();
+        let skipper = plain_socket
+            .filter(|_| self.skips_bodies)
+            .map(|socket| BodySkipper::after(self.decoder.unparsed(), socket));
+        // A plain read that leaves room has emptied the socket (see epoll(7)), which saves the read that would say so.
+        let is_plain_read = plain_socket.is_some() && skipper.is_none();
+        let result = match skipper {
+            Some(mut skipper) => self.decoder.read_from(&mut skipper),
+            None => self.decoder.read_from(&mut self.stream),
+        };
+        match result {
             Ok(0) => Err(Error::Dropped),
             Ok(_) => {
-                // A short read has emptied the socket (see epoll(7)), which saves the read that would say so.
-                self.readable = self.decoder.is_full() || self.hung_up;
+                self.readable = self.decoder.is_full() || self.hung_up || !is_plain_read;
                 Ok(true)
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -212,35 +191,34 @@ impl<R: Role> Connection<R> {
     }
 
     /// Passes the buffered frames to the role, and lets it act. Also returns whether the role left frames for later.
-    fn dispatch(&mut self, now_ns: u64, stats: &mut Stats) -> Result<(Wake, bool), Error> {
+    fn dispatch(&mut self, role: &mut impl Role, now_ns: u64, stats: &mut Stats) -> Result<(Wake, bool), Error> {
         let mut turn = Turn { now_ns, out: &mut self.output, stats };
+        role.before_input(&mut turn);
         let paused = loop {
-            if !self.role.accepts_input(&turn) {
+            if !role.accepts_input(&turn) {
                 break self.decoder.has_frame()?;
+            }
+            if let Some(delivery) = self.decoder.next_delivery() {
+                role.on_delivery(delivery, &mut turn)?;
+                continue;
             }
             let Some(event) = self.decoder.next_event()? else { break false };
             match event {
                 Event::Heartbeat { .. } => {}
-                Event::Content(content) => self.role.on_content(content, &mut turn)?,
-                // By reference: moving the method out of its result costs a fifth of the rate for small messages.
+                Event::Content(content) => role.on_content(content, &mut turn)?,
+                // By reference, because a method is large.
                 Event::Method { payload, .. } => match Method::decode(payload).as_ref().map_err(|error| *error)? {
-                    &Method::BasicAck { delivery_tag, multiple } => {
-                        self.role.on_confirm(Confirm { tag: delivery_tag, multiple, is_ack: true }, &mut turn)?;
-                    }
-                    &Method::BasicNack { delivery_tag, multiple, .. } => {
-                        self.role.on_confirm(Confirm { tag: delivery_tag, multiple, is_ack: false }, &mut turn)?;
-                    }
                     Method::ChannelCloseOk {} if self.state == ConnectionState::Closing => {
                         frame::put_method(turn.out, 0, &CLOSE_CONNECTION);
                     }
                     Method::ConnectionCloseOk {} if self.state == ConnectionState::Closing => {
                         self.state = ConnectionState::Closed
                     }
-                    method => self.role.on_method(method)?,
+                    method => role.on_method(method, &mut turn)?,
                 },
             }
         };
-        Ok((self.role.on_turn(&mut turn), paused))
+        Ok((role.on_turn(&mut turn), paused))
     }
 
     fn check_heartbeats(&mut self, now_ns: u64) -> Result<Wake, Error> {
@@ -260,29 +238,45 @@ impl<R: Role> Connection<R> {
     }
 
     /// Returns whether this emptied the output.
-    fn write(&mut self, now_ns: u64) -> Result<bool, Error> {
-        if self.output.is_empty() || !self.writable {
+    fn write(&mut self, role: &mut impl Role, now_ns: u64) -> Result<bool, Error> {
+        if self.output.is_empty() && role.batch().is_empty() || !self.writable {
             return Ok(false);
         }
-        match self.socket.write(&self.output[self.written..]) {
-            Ok(count) => self.written += count,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        self.last_write_ns = now_ns;
+        self.writable = match self.write_after(role.batch()) {
+            Ok(is_complete) => is_complete,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
             Err(error) => match Error::from_socket(error) {
                 // Reading will report the drop too, but only after any `connection.close` with the broker's reason.
                 Error::Dropped => {
                     self.hung_up = true;
                     self.readable = true;
+                    false
                 }
                 other => return Err(other),
             },
-        }
-        self.last_write_ns = now_ns;
-        self.writable = self.written == self.output.len();
+        };
         if self.writable {
             self.output.clear();
             self.written = 0;
-            self.role.on_flushed();
+            role.on_flushed();
         }
         Ok(self.writable)
+    }
+
+    /// Writes the rest of the batch and then the rest of the output. Returns whether the socket took it all.
+    fn write_after(&mut self, batch: &[u8]) -> io::Result<bool> {
+        let mut start = 0;
+        for part in [batch, &self.output] {
+            let end = start + part.len();
+            if self.written < end {
+                self.written += self.stream.write(&part[self.written - start..])?;
+            }
+            if self.written < end {
+                return Ok(false);
+            }
+            start = end;
+        }
+        self.stream.flush().map(|()| true)
     }
 }

@@ -1,131 +1,78 @@
-//! A producer. It copies one encoded message into batches, stamps each copy, and tracks the confirms.
+//! A producer. It fills batches with stamped messages as they fall due, and tracks their confirms, commits or replies.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
-use wire::amqp091::{ContentHeader, DIRECT_REPLY_TO, Method, Properties, frame};
-use wire::client::amqp091::{ChannelWriter, Content};
+use wire::amqp091::{Method, frame};
+use wire::client::amqp091::{Content, Delivery};
 
-use crate::connection::{Confirm, Role, Turn, Wake};
+use super::batch::Batch;
+use super::connection::Role;
+use super::error::unexpected;
+use super::setup_connection::CHANNEL;
+use super::stamp_reader::StampReader;
 use crate::delivery_checker::{DeliveryChecker, ProducerProgress, QueueChecker};
 use crate::schedule::Schedule;
-use crate::setup_connection::{CHANNEL, SetupConnection};
-use crate::stamp::{Stamp, StampReader};
+use crate::stamp::Stamp;
 use crate::topology::Topology;
+use crate::turn::{Turn, Wake};
 use crate::unconfirmed_messages::UnconfirmedMessages;
-use crate::{Error, Flag, Workload, rpc};
-
-const BATCH_BYTES: usize = 128 << 10;
+use crate::variable_value::VariableValue;
+use crate::{Error, Stats, Workload};
 
 pub struct Producer<'a> {
     run: u32,
     index: u16,
     progress: &'a ProducerProgress,
-    template: MessageTemplate,
+    batch: Batch,
+    sizes: VariableValue,
     schedule: Option<Schedule>,
+    /// The next sequence number. It is ahead of `progress.sent` by the messages of the open transaction.
+    next_sequence: u64,
+    /// The sequence number of the first message on this connection.
+    first_sequence: u64,
     /// How many messages to send in all.
     message_limit: u64,
     unconfirmed: UnconfirmedMessages,
     max_unconfirmed: Option<u64>,
+    transaction_size: Option<u64>,
     /// The RPC reply whose content is arriving. A reply stands in for the confirm of its call.
     reply: Option<StampReader>,
     max_in_flight: Option<u64>,
     /// The queues from which this run consumes the producer's messages.
     queues: Vec<&'a QueueChecker>,
     blocked: bool,
-    returned: u64,
-}
-
-/// The encoded frames of a message, which are copied for each publish.
-struct MessageTemplate {
-    /// The method frame for each routing key. They are used in turn.
-    publishes: Vec<Vec<u8>>,
-    next_publish: usize,
-    content: Vec<u8>,
-    stamp_offset: usize,
-}
-
-impl MessageTemplate {
-    fn new(workload: &Workload, exchange: &str, routing_keys: &[String], frame_max: u32) -> Self {
-        let publish = |routing_key: &String| {
-            let method = Method::BasicPublish {
-                exchange: exchange.as_bytes(),
-                routing_key: routing_key.as_bytes(),
-                mandatory: workload.flags.contains(&Flag::Mandatory),
-                immediate: false,
-            };
-            let mut bytes = Vec::new();
-            frame::put_method(&mut bytes, CHANNEL, &method);
-            bytes
-        };
-        let properties = Properties {
-            delivery_mode: workload.is_persistent().then_some(2),
-            reply_to: workload.rpc.map(|_| DIRECT_REPLY_TO.as_bytes()),
-            ..Properties::default()
-        };
-        // Random, so that nothing on the way gains from compressing it.
-        let mut body = vec![0; workload.body_bytes()];
-        fastrand::fill(&mut body);
-
-        let properties = properties.to_bytes();
-        let mut content = Vec::new();
-        ChannelWriter::new(&mut content, CHANNEL, frame_max).content(&properties, &body);
-        let header_frame_bytes = frame::OVERHEAD_BYTES + ContentHeader::FIXED_BYTES + properties.len();
-        let stamp_offset = header_frame_bytes + frame::HEAD_BYTES;
-        Self { publishes: routing_keys.iter().map(publish).collect(), next_publish: 0, content, stamp_offset }
-    }
-
-    fn bytes(&self) -> usize {
-        self.publishes[self.next_publish].len() + self.content.len()
-    }
-
-    #[inline]
-    fn put(&mut self, out: &mut Vec<u8>, stamp: Stamp) {
-        out.extend_from_slice(&self.publishes[self.next_publish]);
-        self.next_publish = if self.next_publish + 1 == self.publishes.len() { 0 } else { self.next_publish + 1 };
-        let offset = out.len() + self.stamp_offset;
-        out.extend_from_slice(&self.content);
-        out[offset..offset + Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
-    }
 }
 
 impl<'a> Producer<'a> {
-    pub fn start(
-        setup: &mut SetupConnection,
+    pub fn new(
         index: u16,
         workload: &Workload,
         topology: &Topology,
         checker: &'a DeliveryChecker,
     ) -> Result<Self, Error> {
-        if workload.confirm.is_some() {
-            setup.call(&Method::ConfirmSelect { nowait: false })?;
-        }
-        if workload.rpc.is_some() {
-            rpc::consume_replies(setup)?;
-        }
         Ok(Self {
             run: checker.run,
             index,
             progress: &checker.producers[usize::from(index)],
-            template: MessageTemplate::new(
-                workload,
-                &topology.exchange,
-                &topology.routing_keys(index),
-                setup.frame_max(),
-            ),
-            schedule: workload.rate.map(|rate| Schedule::new(rate, index, workload.producers)),
+            batch: Batch::new(workload, &topology.exchange, &topology.routing_keys(index))?,
+            sizes: workload.body_sizes(),
+            schedule: workload.schedule(index),
+            next_sequence: 0,
+            first_sequence: 0,
             message_limit: workload.producer_messages.map_or(u64::MAX, u64::from),
             unconfirmed: UnconfirmedMessages::default(),
             max_unconfirmed: workload.max_unanswered().map(u64::from),
+            transaction_size: Some(workload.producer_tx_size).filter(|size| *size > 0),
             reply: None,
             max_in_flight: workload.in_flight_per_producer(),
             queues: checker.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
             blocked: false,
-            returned: 0,
         })
     }
 
     fn room_for_confirms(&self) -> u64 {
-        self.max_unconfirmed.map_or(u64::MAX, |max| max - (self.progress.sent.get() - self.progress.answered.get()))
+        self.max_unconfirmed.map_or(u64::MAX, |max| max - (self.next_sequence - self.progress.answered.get()))
     }
 
     /// How many more messages `--max-in-flight` allows. The queue that is furthest behind decides.
@@ -134,11 +81,10 @@ impl<'a> Producer<'a> {
         self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
     }
 
-    fn take_reply(&mut self, stamp: Stamp, turn: &mut Turn<'_>) -> Result<(), Error> {
+    fn take_reply(&mut self, stamp: Option<Stamp>, turn: &mut Turn<'_>) -> Result<(), Error> {
         let unexpected_reply = || Error::Unexpected("reply to no open call");
-        let is_ours = (stamp.run, stamp.producer) == (self.run, self.index);
-        let sequence =
-            stamp.sequence_among(self.progress.sent.get()).filter(|_| is_ours).ok_or_else(unexpected_reply)?;
+        let ours = stamp.filter(|stamp| (stamp.run, stamp.producer) == (self.run, self.index));
+        let sequence = ours.and_then(|stamp| stamp.sequence_among(self.next_sequence)).ok_or_else(unexpected_reply)?;
         let record = |intended_ns| turn.stats.round_trip.record(turn.now_ns - intended_ns, 1);
         self.unconfirmed.answer(sequence + 1, false, record).map_err(|_| unexpected_reply())?;
         turn.stats.replied += 1;
@@ -146,20 +92,34 @@ impl<'a> Producer<'a> {
         Ok(())
     }
 
-    /// Sends one batch of up to `room` messages, as far as they are due.
+    /// Times the messages that an ack, a nack or a commit answers, and counts them.
+    fn take_answer(&mut self, tag: u64, multiple: bool, turn: &mut Turn<'_>) -> Result<u64, Error> {
+        let record = |intended_ns| turn.stats.confirm_latency.record(turn.now_ns - intended_ns, 1);
+        let count = self.unconfirmed.answer(tag, multiple, record)?;
+        self.progress.answered.add(count);
+        Ok(count)
+    }
+
+    /// Fills the batch with up to `room` messages, as far as they are due and of one size.
     fn publish(&mut self, room: u64, turn: &mut Turn<'_>) -> Wake {
-        let first = self.progress.sent.get();
-        let end = first + room.min(BATCH_BYTES.div_ceil(self.template.bytes()) as u64);
+        let first = self.next_sequence;
         let mut wake = Wake { on_flush: true, ..Wake::default() };
         let mut sequence = first;
-        while sequence < end {
-            let intended_ns = self.schedule.map_or(turn.now_ns, |schedule| schedule.intended_ns(sequence));
+        while sequence - first < room && !self.batch.is_full() {
+            let intended_ns = self.schedule.as_ref().map_or(turn.now_ns, |schedule| schedule.intended_ns(sequence));
             if intended_ns > turn.now_ns {
                 wake = Wake { exactly_at: Some(intended_ns), ..Wake::default() };
                 break;
             }
             let stamp = Stamp { run: self.run, producer: self.index, sequence: sequence as u32, intended_ns };
-            self.template.put(turn.out, stamp);
+            let body_bytes = self.sizes.at(stamp.wrapped_time_ns()) as usize;
+            if body_bytes != self.batch.body_bytes() {
+                if !self.batch.is_empty() {
+                    break;
+                }
+                self.batch.set_body_bytes(body_bytes);
+            }
+            self.batch.push(stamp);
             if self.max_unconfirmed.is_some() {
                 self.unconfirmed.push(intended_ns);
             }
@@ -168,30 +128,82 @@ impl<'a> Producer<'a> {
             }
             sequence += 1;
         }
-        self.progress.sent.add(sequence - first);
+        self.next_sequence = sequence;
         turn.stats.sent += sequence - first;
         wake
+    }
+
+    /// Tells the checker of the messages that the broker now has to deliver. Those of a transaction count from its
+    /// commit, which is sent when the transaction is full or the last.
+    fn release(&mut self, out: &mut Vec<u8>) {
+        let held = self.next_sequence - self.progress.sent.get();
+        if let Some(size) = self.transaction_size {
+            if held == 0 || held < size && self.next_sequence < self.message_limit {
+                return;
+            }
+            frame::put_method(out, CHANNEL, &Method::TxCommit {});
+        }
+        self.progress.sent.set(self.next_sequence);
+    }
+
+    fn set_blocked(&mut self, reason: Option<&str>) {
+        self.blocked = reason.is_some();
+        *self.progress.blocked() = reason.map(String::from);
+    }
+
+    /// The sequence numbers on this connection for which the broker has not taken responsibility.
+    fn unanswered(&self) -> Vec<Range<u64>> {
+        if self.max_unconfirmed.is_none() {
+            return Vec::from([Range { start: self.first_sequence, end: self.next_sequence }]);
+        }
+        self.unconfirmed.tags().map(|tag| self.first_sequence + tag - 1..self.first_sequence + tag).collect()
     }
 }
 
 impl Role for Producer<'_> {
+    fn on_connected(&mut self, frame_max: u32) {
+        self.batch.set_frame_max(frame_max);
+    }
+
+    /// Nothing is sent again. The unanswered messages may or may not arrive.
+    fn on_disconnected(&mut self, _: u64, _: &mut Stats) {
+        self.progress.sent.set(self.next_sequence);
+        let unanswered = self.unanswered();
+        for queue in &self.queues {
+            queue.note_in_doubt(self.index, &unanswered);
+        }
+        self.progress.answered.set(self.next_sequence);
+        self.first_sequence = self.next_sequence;
+        self.unconfirmed = UnconfirmedMessages::default();
+        self.set_blocked(None);
+        self.on_flushed();
+    }
+
     fn accepts_input(&self, _: &Turn<'_>) -> bool {
         true
     }
 
-    fn on_method(&mut self, method: &Method<'_>) -> Result<(), Error> {
+    fn on_delivery(&mut self, delivery: Delivery<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.take_reply(Stamp::of_body(delivery.body), turn)
+    }
+
+    fn on_method(&mut self, method: &Method<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
         match *method {
+            Method::BasicAck { delivery_tag, multiple } => {
+                turn.stats.confirmed += self.take_answer(delivery_tag, multiple, turn)?;
+            }
+            Method::BasicNack { delivery_tag, multiple, .. } => {
+                let count = self.take_answer(delivery_tag, multiple, turn)?;
+                turn.stats.nacked += count;
+                self.progress.nacked.add(count);
+            }
+            // Nothing is published while a commit is open, so it covers all that is unanswered.
+            Method::TxCommitOk {} => turn.stats.confirmed += self.take_answer(0, true, turn)?,
             Method::BasicDeliver { .. } => self.reply = Some(StampReader::default()),
-            Method::BasicReturn { .. } => self.returned += 1,
-            Method::ConnectionBlocked { reason } => {
-                self.blocked = true;
-                *self.progress.blocked() = Some(reason.into());
-            }
-            Method::ConnectionUnblocked {} => {
-                self.blocked = false;
-                *self.progress.blocked() = None;
-            }
-            other => return Err(Error::from_method(other)),
+            Method::BasicReturn { .. } => turn.stats.returned += 1,
+            Method::ConnectionBlocked { reason } => self.set_blocked(Some(reason)),
+            Method::ConnectionUnblocked {} => self.set_blocked(None),
+            _ => return Err(unexpected(method)),
         }
         Ok(())
     }
@@ -208,47 +220,45 @@ impl Role for Producer<'_> {
         Ok(())
     }
 
-    fn on_confirm(&mut self, Confirm { tag, multiple, is_ack }: Confirm, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let latency = &mut turn.stats.confirm_latency;
-        let count =
-            self.unconfirmed.answer(tag, multiple, |intended_ns| latency.record(turn.now_ns - intended_ns, 1))?;
-        if is_ack {
-            turn.stats.confirmed += count;
-        } else {
-            turn.stats.nacked += count;
-            self.progress.nacked.add(count);
-        }
-        self.progress.answered.add(count);
-        Ok(())
-    }
-
     fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
-        turn.stats.returned += std::mem::take(&mut self.returned);
-        let left = self.message_limit - self.progress.sent.get();
+        let left = self.message_limit - self.next_sequence;
         if left == 0 {
+            self.release(turn.out);
             self.progress.finished.store(true, Release);
             return Wake::default();
         }
-        if self.blocked || !turn.out.is_empty() {
+        if self.blocked || !turn.out.is_empty() || !self.batch.is_empty() {
             return Wake { on_flush: true, ..Wake::default() };
         }
-        match (self.room_for_confirms(), self.room_in_flight()) {
-            (0, _) => Wake::default(),
-            (_, 0) => Wake { on_arrival: true, ..Wake::default() },
-            (confirms, in_flight) => self.publish(left.min(confirms).min(in_flight), turn),
+        let room = left.min(self.room_for_confirms());
+        if room == 0 {
+            return Wake::default();
         }
+        let room = room.min(self.room_in_flight());
+        if room == 0 {
+            return Wake { on_arrival: true, ..Wake::default() };
+        }
+        let wake = self.publish(room, turn);
+        self.release(turn.out);
+        wake
+    }
+
+    fn batch(&self) -> &[u8] {
+        self.batch.as_bytes()
     }
 
     fn on_flushed(&mut self) {
-        self.progress.written.add(self.progress.sent.get() - self.progress.written.get());
+        self.batch.clear();
+        self.progress.written.set(self.progress.sent.get());
     }
 
     fn drain(&mut self) {
-        self.message_limit = self.progress.sent.get();
+        self.message_limit = self.next_sequence;
     }
 
-    fn before_close(&mut self, _: &mut Vec<u8>) {
+    fn before_close(&mut self, out: &mut Vec<u8>) {
         self.drain();
+        self.release(out);
     }
 
     fn wants_to_close(&self) -> bool {

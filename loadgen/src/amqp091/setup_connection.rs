@@ -1,14 +1,14 @@
 //! The blocking phase of a connection: the handshake, and set-up on its one channel.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use wire::amqp091::Method;
 use wire::client::amqp091::{BlockingClient, CLOSE_CONNECTION, Decoder, Login, Negotiated, Reply, client_properties};
 use wire::value::Value;
 
-use crate::{Broker, Error, Workload};
+use crate::stream::Stream;
+use crate::{Broker, Error, Node, Workload};
 
 pub const CHANNEL: u16 = 1;
 pub const MAX_FRAME_BYTES: u32 = 128 << 10;
@@ -17,15 +17,49 @@ const CAPABILITIES: [&str; 4] =
 
 /// A blocking connection with one open channel. A `Connection` takes over its socket for the load.
 pub struct SetupConnection {
-    client: BlockingClient<TcpStream>,
+    client: BlockingClient<Stream>,
     negotiated: Negotiated,
+    node: usize,
 }
 
 impl SetupConnection {
-    /// `name` is what the broker shows in its list of connections.
-    pub fn open(broker: &Broker, workload: &Workload, name: &str) -> Result<Self, Error> {
-        let socket = connect(&broker.address, workload.stall_timeout)
-            .map_err(|source| Error::Connect { address: broker.address.clone(), source })?;
+    /// Connects to the first node that is up, beginning with the index `first_node` and wrapping around. `name` is what
+    /// the broker shows in its list of connections.
+    pub fn open(broker: &Broker, first_node: usize, workload: &Workload, name: &str) -> Result<Self, Error> {
+        let count = broker.nodes.len();
+        let open = |step| {
+            let index = (first_node + step) % count;
+            Self::open_node(&broker.nodes[index], index, workload, name)
+        };
+        let mut result = open(0);
+        for step in 1..count {
+            if result.as_ref().is_err_and(Error::is_outage) {
+                result = open(step);
+            }
+        }
+        result
+    }
+
+    /// Opens a connection, does `work` on it, and closes it.
+    pub fn with<T>(
+        broker: &Broker,
+        workload: &Workload,
+        name: &str,
+        work: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut setup = Self::open(broker, 0, workload, name)?;
+        let result = work(&mut setup)?;
+        setup.client.call(0, &CLOSE_CONNECTION)?;
+        Ok(result)
+    }
+
+    fn open_node(node: &Node, index: usize, workload: &Workload, name: &str) -> Result<Self, Error> {
+        let socket = Stream::connect(node, workload.stall_timeout)
+            .map_err(|source| Error::Connect { address: node.address.clone(), source })?;
+        let (mechanism, response) = match &node.tls {
+            Some(tls) if tls.logs_in_by_certificate => ("EXTERNAL", String::new()),
+            _ => ("PLAIN", format!("\0{}\0{}", node.user, node.password)),
+        };
         let mut client = BlockingClient::new(socket, MAX_FRAME_BYTES);
         client.set_reply_timeout(workload.stall_timeout);
         let properties = client_properties(CAPABILITIES)
@@ -33,15 +67,20 @@ impl SetupConnection {
             .with("connection_name", Value::text(name));
         let negotiated = client.log_in(Login {
             client_properties: properties.as_table(),
-            mechanism: "PLAIN",
-            response: format!("\0{}\0{}", broker.user, broker.password).as_bytes(),
-            vhost: &broker.vhost,
+            mechanism,
+            response: response.as_bytes(),
+            vhost: &node.vhost,
             channel_max: CHANNEL,
             frame_max: MAX_FRAME_BYTES,
             heartbeat_s: workload.heartbeat_s,
         })?;
         client.call(CHANNEL, &Method::ChannelOpen {})?;
-        Ok(Self { client, negotiated })
+        Ok(Self { client, negotiated, node: index })
+    }
+
+    /// The index of the node that took the connection.
+    pub fn node(&self) -> usize {
+        self.node
     }
 
     /// One of the properties in the broker's `connection.start`, or an empty text if it is missing.
@@ -51,8 +90,8 @@ impl SetupConnection {
 
     /// The broker's address, if that is on this machine.
     pub fn local_peer(&self) -> io::Result<Option<SocketAddr>> {
-        let ours = self.client.stream().local_addr()?;
-        let theirs = self.client.stream().peer_addr()?;
+        let ours = self.client.stream().socket().local_addr()?;
+        let theirs = self.client.stream().socket().peer_addr()?;
         Ok((theirs.ip().is_loopback() || theirs.ip() == ours.ip()).then_some(theirs))
     }
 
@@ -65,7 +104,7 @@ impl SetupConnection {
     }
 
     /// The socket, and the input that has been read from it after the last reply.
-    pub fn into_parts(self) -> (TcpStream, Decoder) {
+    pub fn into_parts(self) -> (Stream, Decoder) {
         self.client.into_parts()
     }
 
@@ -89,24 +128,4 @@ impl SetupConnection {
         self.call(&Method::ChannelOpen {})?;
         Ok(())
     }
-
-    pub fn close(mut self) -> Result<(), Error> {
-        self.client.call(0, &CLOSE_CONNECTION)?;
-        Ok(())
-    }
-}
-
-fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
-    let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in address.to_socket_addrs()? {
-        result = TcpStream::connect_timeout(&address, timeout);
-        if result.is_ok() {
-            break;
-        }
-    }
-    let socket = result?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(timeout))?;
-    Ok(socket)
 }

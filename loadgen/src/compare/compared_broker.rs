@@ -3,9 +3,8 @@
 use serde::Serialize;
 
 use super::standard_workload;
-use crate::run::with_setup_connection;
-use crate::setup_connection::SetupConnection;
-use crate::{Broker, Error, Process};
+use crate::amqp091::SetupConnection;
+use crate::{Broker, Error, Process, TlsOptions};
 
 const MAX_NAME_BYTES: usize = 40;
 
@@ -26,8 +25,8 @@ pub struct ComparedBroker {
 }
 
 impl ComparedBroker {
-    /// Connects to each `NAME=URI` once.
-    pub fn connect_all(arguments: &[String]) -> Result<Vec<Self>, Error> {
+    /// Connects to each `NAME=URI` once. A cluster has several URIs, separated by commas.
+    pub fn connect_all(arguments: &[String], tls: &TlsOptions) -> Result<Vec<Self>, Error> {
         let mut all: Vec<Self> = Vec::new();
         for argument in arguments {
             let named = argument.split_once('=').filter(|(name, _)| !name.contains("://"));
@@ -39,16 +38,18 @@ impl ComparedBroker {
                 return Err(Error::Usage("two brokers have the same name"));
             }
             all.push(
-                Self::connect(name, uri)
+                Self::connect(name, uri, tls)
                     .map_err(|error| Error::Client { client: name.into(), source: error.into() })?,
             );
         }
         Ok(all)
     }
 
-    fn connect(name: &str, uri: &str) -> Result<Self, Error> {
-        let broker: Broker = uri.parse()?;
-        with_setup_connection(&broker, &standard_workload::parse(""), "introduction", |setup| {
+    fn connect(name: &str, uris: &str, tls: &TlsOptions) -> Result<Self, Error> {
+        // A comma that no scheme follows is part of a password or a vhost.
+        let is_cluster = uris.matches("://").count() > 1;
+        let broker = Broker::new(uris.split(|it| is_cluster && it == ','), tls)?;
+        SetupConnection::with(&broker, &standard_workload::parse(""), "introduction", |setup| {
             Self::new(name, &broker, setup)
         })
     }
@@ -64,10 +65,11 @@ impl ComparedBroker {
         } else {
             (format!("{product} {version}"), false, "Not known, so its durable figures may not be comparable.")
         };
-        let process = setup.local_peer()?.and_then(Process::listening_on);
+        // One node's use of CPU and memory is not a cluster's.
+        let process = setup.local_peer()?.filter(|_| broker.nodes.len() == 1).and_then(Process::listening_on);
         Ok(Self {
             name: name.into(),
-            address: broker.address.clone(),
+            address: broker.nodes.iter().map(|node| node.address.as_str()).collect::<Vec<_>>().join(", "),
             version,
             syncs_before_a_confirm,
             process: process.and_then(Process::name),

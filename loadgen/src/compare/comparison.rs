@@ -1,5 +1,6 @@
 //! The `compare` command: its flags, and its steps from connecting to the brokers to writing the reports.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroUsize};
@@ -13,28 +14,38 @@ use clap::builder::PossibleValuesParser;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::compared_broker::ComparedBroker;
+use super::compared_workload::ComparedWorkload;
 use super::results::{Machine, Results, Settings};
 use super::runner::Runner;
-use super::standard_workload::{self, StandardWorkload};
-use super::{chart, hgrm, page, plots, tables};
-use crate::Error;
+use super::standard_workload::{self, Goal, SWEEP_RATES};
+use super::{chart, csv_report, hgrm, page, plots, summary, tables, workload_file};
 use crate::workload::{seconds, seconds_or_zero};
+use crate::{Error, PrometheusOptions, TlsOptions};
 
 const UNFIT_FOR_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Comparison {
-    /// The brokers; ratios show the first against each of the others
+    /// The brokers; ratios show the first against each of the others. A cluster's URIs are separated by commas
     #[arg(value_name = "NAME=URI", required = true)]
     brokers: Vec<String>,
     /// Where the reports go
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Only these, separated by commas [default: all]
+    /// These standard workloads, separated by commas [default: all, unless you give your own]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(standard_workload::names()))]
     workloads: Vec<String>,
+    /// A workload of your own, in the generator's flags, such as 'orders=-x 4 -s 2000 -c 100'; may be repeated
+    #[arg(long = "workload", value_name = "NAME=FLAGS")]
+    own_workloads: Vec<String>,
+    /// A file with a line NAME = FLAGS for each workload; may be repeated
+    #[arg(long = "workload-file", value_name = "FILE")]
+    workload_files: Vec<PathBuf>,
+    /// The generator's flags for one workload, which is named "custom"
+    #[arg(last = true, value_name = "FLAGS")]
+    custom_flags: Vec<String>,
     /// How long each run is measured
     #[arg(short = 'z', long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
     time: Duration,
@@ -44,12 +55,19 @@ pub struct Comparison {
     /// Runs for each workload and broker
     #[arg(long, value_name = "N", default_value = "3")]
     repeats: NonZeroU16,
+    /// The confidence of each ratio's interval
+    #[arg(long = "confidence", value_name = "PERCENT", default_value = "99", value_parser = confidence)]
+    confidence_percent: f64,
     /// The generator's threads [default: half of the cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// A line for the report, such as how the brokers were started; may be repeated
     #[arg(long = "note", value_name = "TEXT")]
     notes: Vec<String>,
+    #[command(flatten, next_help_heading = "TLS")]
+    tls: TlsOptions,
+    #[command(flatten, next_help_heading = "Prometheus")]
+    prometheus: PrometheusOptions,
 }
 
 impl Comparison {
@@ -63,7 +81,10 @@ impl Comparison {
         if self.brokers.len() > chart::COLOURS {
             return Err(Error::Usage("a report has room for six brokers"));
         }
-        let brokers = ComparedBroker::connect_all(&self.brokers)?;
+        let settings = self.settings();
+        let chosen = self.choose_workloads(&settings)?;
+        let brokers = ComparedBroker::connect_all(&self.brokers, &self.tls)?;
+        self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()), progress)?;
         // The directory is tested before the runs, so that no run is wasted if it cannot be written.
         fs::create_dir_all(&self.out).map_err(|source| Error::Write { path: self.out.clone(), source })?;
         let probe = self.out.join(".probe");
@@ -72,18 +93,48 @@ impl Comparison {
             .map_err(|source| Error::Write { path: self.out.clone(), source })?;
 
         let machine = Machine::this()?;
-        let settings = self.settings();
-        let is_chosen = |standard: &&StandardWorkload| {
-            self.workloads.is_empty() || self.workloads.iter().any(|name| name == standard.name)
-        };
-        let chosen: Vec<_> = standard_workload::ALL.iter().filter(is_chosen).collect();
-        let workloads = Runner { brokers: &brokers, settings: &settings, stop, progress }.run_all(&chosen);
-        let results = Results { interrupted: stop.load(Relaxed), machine, settings, brokers, workloads };
+        let prometheus = self.prometheus.serve(progress)?;
+        let workloads = Runner { brokers: &brokers, settings: &settings, stop, progress, prometheus }.run_all(&chosen);
+        let summary = summary::summarize(&workloads, settings.confidence_percent);
+        let results = Results { interrupted: stop.load(Relaxed), machine, settings, brokers, summary, workloads };
 
         _ = writeln!(output, "\n{}", tables::as_text(&results));
         self.write_files(&results)?;
         _ = writeln!(output, "The report is {}", self.out.join("report.html").display());
         Ok(results.problems())
+    }
+
+    /// The standard workloads that were asked for, and then the user's own.
+    fn choose_workloads(&self, settings: &Settings) -> Result<Vec<ComparedWorkload>, Error> {
+        let mut own = Vec::new();
+        for path in &self.workload_files {
+            own.extend(workload_file::read(path, settings)?);
+        }
+        let mut definitions = self.own_workloads.clone();
+        if !self.custom_flags.is_empty() {
+            let flags = shlex::try_join(self.custom_flags.iter().map(String::as_str)).map_err(io::Error::other)?;
+            definitions.push(format!("custom={flags}"));
+        }
+        for (number, definition) in (1..).zip(&definitions) {
+            let workload = ComparedWorkload::own(definition, settings);
+            own.push(workload.map_err(|problem| Error::Input(format!("your workload {number}: {problem}")))?);
+        }
+
+        let takes_all = self.workloads.is_empty() && own.is_empty();
+        let standards = standard_workload::ALL.iter();
+        let standards =
+            standards.filter(|standard| takes_all || self.workloads.iter().any(|name| name == standard.name));
+        let chosen: Vec<_> = standards.map(ComparedWorkload::standard).chain(own).collect();
+        let mut names = HashSet::new();
+        for workload in &chosen {
+            if workload.goal == Goal::Sweep {
+                names.extend(SWEEP_RATES.map(|rate| format!("{}-{rate}", workload.name)));
+            }
+            if !names.insert(workload.name.clone()) {
+                return Err(Error::Input(format!("two workloads are named {}", workload.name)));
+            }
+        }
+        Ok(chosen)
     }
 
     fn settings(&self) -> Settings {
@@ -94,6 +145,8 @@ impl Comparison {
             time_s: self.time.as_secs_f64(),
             warm_up_s: self.warm_up.unwrap_or(Duration::from_millis((self.time / 3).as_millis() as u64)).as_secs_f64(),
             repeats: self.repeats.get(),
+            confidence_percent: self.confidence_percent,
+            label: format!("compare-{:08x}", fastrand::u32(..)),
             threads: self.threads,
             notes: self.notes.clone(),
         }
@@ -106,10 +159,13 @@ impl Comparison {
         };
         write("report.html", page::render(results).into_string())?;
         write("results.json", serde_json::to_string_pretty(results).map_err(io::Error::from)? + "\n")?;
+        write("results.csv", csv_report::render(results).map_err(io::Error::from)?)?;
         for case in &results.workloads {
+            // Without dots, it is clear where the workload's name ends and the broker's begins.
+            let workload = utf8_percent_encode(&case.name, UNFIT_FOR_FILE_NAMES).to_string().replace('.', "%2E");
             for (_, series) in case.measured() {
                 let broker = utf8_percent_encode(&series.broker, UNFIT_FOR_FILE_NAMES);
-                write(&format!("{}.{broker}.hgrm", case.name), hgrm::render(&series.latency))?;
+                write(&format!("{workload}.{broker}.hgrm"), hgrm::render(&series.latency))?;
             }
             if case.name == standard_workload::LATENCY {
                 write("latency.svg", plots::percentiles(case).into_string() + "\n")?;
@@ -117,4 +173,8 @@ impl Comparison {
         }
         Ok(())
     }
+}
+
+fn confidence(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|percent| (80.0..=99.9999).contains(percent)).ok_or("expected a number from 80 to 99.9999")
 }

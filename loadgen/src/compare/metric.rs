@@ -5,32 +5,34 @@ use super::results::{Run, Series};
 /// One kind of figure in the reports, such as the rate or a latency percentile.
 pub struct Metric {
     pub name: &'static str,
-    more_is_better: bool,
-    source: Source,
-}
-
-enum Source {
-    MedianOfRuns(fn(&Run) -> Option<f64>),
-    /// A latency percentile over the messages of all runs together.
-    Percentile(f64),
+    pub more_is_better: bool,
+    /// Whether a faster generator could give a better figure.
+    pub is_limited_by_the_generator: bool,
+    of_run: fn(&Run) -> Option<f64>,
+    /// If this is set, the figure is this latency percentile over the messages of all runs together. Otherwise it is
+    /// the median of the runs.
+    percentile: Option<f64>,
 }
 
 pub const RATE: Metric = Metric { more_is_better: true, ..of_runs("msg/s", |run| Some(run.messages_per_s)) };
-pub const CPU: Metric = of_runs("CPU µs/msg", |run| run.cpu_us_per_message);
+pub const CPU: Metric =
+    Metric { is_limited_by_the_generator: false, ..of_runs("CPU µs/msg", |run| run.cpu_us_per_message) };
 pub const MEMORY: Metric = of_runs("MiB", |run| Some(run.peak_resident_bytes? as f64 / f64::from(1 << 20)));
 pub const BUSY: Metric = of_runs("generator busy %", |run| Some(100.0 * run.generator_busy?));
 pub const SEND_DELAY: Metric = of_runs("send delay p99 µs", |run| run.send_delay_p99_us);
-pub const P50: Metric = percentile("p50 µs", 50.0);
-pub const P99: Metric = percentile("p99 µs", 99.0);
+pub const CONFIRM_P50: Metric = of_runs("confirm p50 µs", |run| run.confirm_p50_us);
+pub const CONFIRM_P99: Metric = of_runs("confirm p99 µs", |run| run.confirm_p99_us);
+pub const P50: Metric = Metric { of_run: |run| Some(run.p50_us), ..percentile("p50 µs", 50.0) };
+pub const P99: Metric = Metric { of_run: |run| Some(run.p99_us), ..percentile("p99 µs", 99.0) };
 pub const P99_9: Metric = percentile("p99.9 µs", 99.9);
 pub const P99_99: Metric = percentile("p99.99 µs", 99.99);
 
-const fn of_runs(name: &'static str, value: fn(&Run) -> Option<f64>) -> Metric {
-    Metric { name, more_is_better: false, source: Source::MedianOfRuns(value) }
+const fn of_runs(name: &'static str, of_run: fn(&Run) -> Option<f64>) -> Metric {
+    Metric { name, more_is_better: false, is_limited_by_the_generator: true, of_run, percentile: None }
 }
 
 const fn percentile(name: &'static str, percentile: f64) -> Metric {
-    Metric { name, more_is_better: false, source: Source::Percentile(percentile) }
+    Metric { percentile: Some(percentile), ..of_runs(name, |_| None) }
 }
 
 /// The lowest, median and highest value of a metric over the runs.
@@ -53,20 +55,18 @@ impl Spread {
 
 impl Metric {
     pub fn spread(&self, series: &Series) -> Option<Spread> {
-        Spread::of(match self.source {
-            Source::MedianOfRuns(value) => series.runs.iter().filter_map(value).collect(),
-            Source::Percentile(at) => Vec::from_iter(series.runs.first().map(|_| series.latency.at_us(at))),
+        Spread::of(match self.percentile {
+            None => self.of_each_run(series),
+            Some(at) => Vec::from_iter(series.runs.first().map(|_| series.latency.at_us(at))),
         })
+    }
+
+    pub fn of_each_run(&self, series: &Series) -> Vec<f64> {
+        series.runs.iter().filter_map(self.of_run).collect()
     }
 
     pub fn value(&self, series: &Series) -> Option<f64> {
         self.spread(series).map(|spread| spread.median)
-    }
-
-    /// How `ours` compares, such as "3.20× better".
-    pub fn verdict(&self, ours: f64, theirs: f64) -> String {
-        let lead = if self.more_is_better { ours / theirs } else { theirs / ours };
-        if lead >= 1.0 { format!("{}× better", number(lead)) } else { format!("{}× worse", number(1.0 / lead)) }
     }
 }
 
@@ -97,10 +97,5 @@ mod tests {
     #[test]
     fn an_outlier_widens_the_spread_and_leaves_the_median() {
         assert_eq!(Spread::of(vec![90.0, 1.0, 4.0, 2.0]), Some(Spread { least: 1.0, median: 3.0, most: 90.0 }));
-    }
-
-    #[test]
-    fn a_higher_rate_is_better_and_a_higher_latency_is_worse() {
-        assert_eq!([RATE.verdict(30.0, 10.0), P99.verdict(30.0, 10.0)], ["3.00× better", "3.00× worse"]);
     }
 }

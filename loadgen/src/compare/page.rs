@@ -4,8 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::metric::{CPU, MEMORY, RATE, number};
 use super::plots;
-use super::results::{Case, Results};
-use super::standard_workload::{self, Goal};
+use super::results::{Case, Results, Series};
+use super::standard_workload::{Goal, SWEEP};
 use super::tables::{self, Table};
 
 const STYLE: &str = include_str!("page.css");
@@ -32,9 +32,9 @@ pub fn render(results: &Results) -> Markup {
                 @for problem in results.problems() { p.problem { (problem) } }
                 @for caveat in results.caveats() { p.caveat { (caveat) } }
                 h2 { "Summary" }
-                (table(&described(tables::summary(results))))
+                (table(&described(tables::summary(results), results)))
                 @for footnote in tables::footnotes(results) { p.aside { (footnote) } }
-                @if results.workloads.iter().any(|case| case.name.starts_with("durable")) {
+                @if results.workloads.iter().flat_map(|case| &case.series).any(Series::is_persistent) {
                     @for broker in &results.brokers {
                         p.aside { "Does " (broker.name) " sync before a confirm? " (broker.syncs_before_a_confirm) }
                     }
@@ -55,11 +55,11 @@ pub fn render(results: &Results) -> Markup {
 }
 
 /// Adds a column that describes each workload. The page has room for it, and the terminal does not.
-fn described(mut table: Table) -> Table {
+fn described(mut table: Table, results: &Results) -> Table {
     table.head.insert(1, "what it is".into());
     for row in &mut table.rows {
-        let standard = standard_workload::ALL.iter().find(|standard| standard.name == row[0]);
-        row.insert(1, standard.map_or("", |standard| standard.about).into());
+        let is_named = |case: &&Case| case.name == row[0] || case.goal == Goal::Sweep && row[0] == SWEEP;
+        row.insert(1, results.workloads.iter().find(is_named).map(|case| case.about.clone()).unwrap_or_default());
     }
     Table { text_columns: table.text_columns + 1, ..table }
 }
@@ -150,9 +150,16 @@ fn method(results: &Results) -> Markup {
             li { "The machine: " (machine.cpu) ", " (machine.cores) " cores, " (memory) ", " (machine.kernel) "." }
             li { "The generator: " (settings.generator) ", on cores " (list(&machine.generator_cores)) "." }
             li { "The brokers take turns, and each run has new queues." }
-            li { "A run is " (settings.warm_up_s) " s of warm-up and " (settings.time_s) " s of measured load." }
+            li {
+                "A run is " (settings.warm_up_s) " s of warm-up and " (settings.time_s) " s of measured load, "
+                "unless its flags say otherwise."
+            }
+            li {
+                "A ratio's interval is from Welch's t-test on the logarithms of the runs' figures. "
+                "For the sweep, it is from the steps between which each broker's limit lies."
+            }
             li { "Every message is checked for loss, duplication and order. A run that fails a check gives no figure." }
-            li { "Figures count and time deliveries; in rpc round trips, and in durable-fill confirms." }
+            li { "Figures count and time deliveries; with --rpc round trips, and without consumers confirms." }
             @for note in &settings.notes { li { (note) } }
         }
         details {

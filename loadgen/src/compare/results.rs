@@ -1,13 +1,16 @@
 //! What a comparison measured. Serialized, this is `results.json`. A run that fails gives no figure.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use procfs::{CpuInfo, Current, Meminfo};
 use serde::{Serialize, Serializer};
 
 use super::compared_broker::ComparedBroker;
+use super::compared_workload::ComparedWorkload;
 use super::metric::number;
-use super::standard_workload::{Goal, StandardWorkload};
+use super::standard_workload::Goal;
+use super::summary::SummaryRow;
 use crate::{Error, Latencies, Process, Report, Workload};
 
 /// A run is generator-bound if the generator's busiest thread worked for this share of the time.
@@ -23,6 +26,7 @@ pub struct Results {
     pub machine: Machine,
     pub settings: Settings,
     pub brokers: Vec<ComparedBroker>,
+    pub summary: Vec<SummaryRow>,
     pub workloads: Vec<Case>,
 }
 
@@ -60,6 +64,16 @@ impl Results {
         let counts = self.brokers.iter().filter_map(|broker| broker.cores.as_ref().map(Vec::len));
         if counts.clone().min() != counts.max() {
             caveats.push("The brokers do not have the same number of cores.".into());
+        }
+        for case in &self.workloads {
+            for (broker, series) in self.brokers.iter().zip(&case.series) {
+                if broker.syncs_only_quorum_queues && series.is_persistent_on_classic_queues() {
+                    let (workload, broker) = (&case.name, &broker.name);
+                    caveats.push(format!(
+                        "{workload} asks for no quorum queue, and {broker} confirms others without a sync."
+                    ));
+                }
+            }
         }
         caveats
     }
@@ -102,6 +116,10 @@ pub struct Settings {
     pub time_s: f64,
     pub warm_up_s: f64,
     pub repeats: u16,
+    pub confidence_percent: f64,
+    /// A part of the name of each queue and exchange. It is random, so that no existing one is touched.
+    #[serde(skip)]
+    pub label: String,
     pub threads: Option<NonZeroUsize>,
     pub notes: Vec<String>,
 }
@@ -110,7 +128,7 @@ pub struct Settings {
 #[derive(Serialize)]
 pub struct Case {
     pub name: String,
-    pub about: &'static str,
+    pub about: String,
     #[serde(skip)]
     pub goal: Goal,
     pub sweep_rate: Option<u32>,
@@ -119,9 +137,9 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(standard: &StandardWorkload, sweep_rate: Option<u32>, series: Vec<Series>) -> Self {
-        let name = sweep_rate.map_or(standard.name.into(), |rate| format!("{}-{rate}", standard.name));
-        Self { name, about: standard.about, goal: standard.goal, sweep_rate, series }
+    pub fn new(workload: &ComparedWorkload, sweep_rate: Option<u32>, series: Vec<Series>) -> Self {
+        let name = sweep_rate.map_or(workload.name.clone(), |rate| format!("{}-{rate}", workload.name));
+        Self { name, about: workload.about.clone(), goal: workload.goal, sweep_rate, series }
     }
 
     /// The series that have at least one successful run, each with its broker's index.
@@ -172,6 +190,25 @@ impl Series {
         }
     }
 
+    pub fn workload(&self) -> Workload {
+        Workload::from_flags(&self.flags).expect("the flags were checked before the first run")
+    }
+
+    pub fn is_persistent(&self) -> bool {
+        self.workload().is_persistent()
+    }
+
+    fn is_persistent_on_classic_queues(&self) -> bool {
+        let workload = self.workload();
+        let has_type = workload.queue_args.iter().any(|(key, value)| key == "x-queue-type" && value != "classic");
+        workload.is_persistent() && !workload.quorum_queue && !has_type && !workload.predeclared
+    }
+
+    /// Whether any run has this warning.
+    pub fn has(&self, warning: RunWarning) -> bool {
+        self.runs.iter().any(|run| run.mark == Some(warning))
+    }
+
     /// The first warning among the runs, and how many runs have a warning.
     pub fn mark(&self) -> Option<(RunWarning, usize)> {
         let marks = self.runs.iter().filter_map(|run| run.mark);
@@ -186,16 +223,19 @@ fn percentiles<S: Serializer>(latency: &Latencies, serializer: S) -> Result<S::O
 }
 
 /// The figures of one successful run.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Run {
     /// The rate of deliveries. For RPC it counts replies, and without consumers it counts confirms.
     pub messages_per_s: f64,
     pub p50_us: f64,
     pub p99_us: f64,
+    /// Without consumers, these are `None`, and the two above are the latencies of the confirms.
+    pub confirm_p50_us: Option<f64>,
+    pub confirm_p99_us: Option<f64>,
     pub cpu_us_per_message: Option<f64>,
     pub peak_resident_bytes: Option<u64>,
-    /// The share of the time in which the generator was busy. At a fixed rate the generator spins, so the send delay is
-    /// reported instead.
+    /// The share of the time in which the generator was busy. It is `None` where the generator spins: at a fixed rate,
+    /// for which the send delay is reported instead, and with a consumer latency.
     pub generator_busy: Option<f64>,
     pub send_delay_p99_us: Option<f64>,
     pub mark: Option<RunWarning>,
@@ -204,11 +244,15 @@ pub struct Run {
 impl Run {
     fn of(workload: &Workload, report: &Report) -> Result<(Self, Latencies), String> {
         let Report { load, total, usage, duration, .. } = report;
-        let problems = report.problems();
+        let mut problems = report.problems();
+        // A comparison has no failover, so only a consumer that nacks or leaves is a reason for a redelivery.
+        if total.redelivered > 0 && !workload.nack && workload.consumer_messages.is_none() {
+            problems.push(format!("{} redelivered", total.redelivered));
+        }
         let (messages, latency) = match workload {
             Workload { rpc: Some(_), .. } => (load.replied, &total.round_trip),
             Workload { consumers: 0, .. } => (load.confirmed, &total.confirm_latency),
-            _ => (load.received, &total.latency),
+            _ => (load.received - load.foreign, &total.latency),
         };
         if !problems.is_empty() {
             return Err(problems.join("; "));
@@ -216,17 +260,19 @@ impl Run {
         if messages == 0 {
             return Err("no message came through in the measured time; a longer --time may help".into());
         }
-        let generator_busy =
-            workload.rate.is_none().then(|| (load.busy_ns as f64 / duration.as_nanos() as f64).min(1.0));
-        let send_delay_p99_us = workload.rate.map(|_| total.send_delay.at_us(99.0));
+        let spins = workload.has_schedule() || workload.consumer_latencies_us().most() > 0;
+        let generator_busy = (!spins).then(|| (load.busy_ns as f64 / duration.as_nanos() as f64).min(1.0));
+        let send_delay_p99_us = workload.has_schedule().then(|| total.send_delay.at_us(99.0));
         // A producer that is held up to the end never sends its latest messages, so their delay is not recorded.
-        let fell_short =
-            workload.rate.is_some_and(|rate| (load.sent as f64) < KEEPING_UP * rate * duration.as_secs_f64());
+        let fell_short = (load.sent as f64) < KEEPING_UP * messages_due(workload, *duration);
+        let has_confirms = workload.consumers > 0 && !total.confirm_latency.nanoseconds().is_empty();
         let is_late = fell_short || send_delay_p99_us > Some(SEND_DELAY_P99_LIMIT_US);
         let run = Self {
             messages_per_s: messages as f64 / duration.as_secs_f64(),
             p50_us: latency.at_us(50.0),
             p99_us: latency.at_us(99.0),
+            confirm_p50_us: has_confirms.then(|| total.confirm_latency.at_us(50.0)),
+            confirm_p99_us: has_confirms.then(|| total.confirm_latency.at_us(99.0)),
             cpu_us_per_message: usage.map(|usage| usage.cpu_time.as_secs_f64() * 1e6 / messages as f64),
             peak_resident_bytes: usage.map(|usage| usage.peak_resident_bytes),
             generator_busy,
@@ -239,6 +285,15 @@ impl Run {
         };
         Ok((run, latency.clone()))
     }
+}
+
+/// The least that all producers together should send in the measured time. It is 0 without a schedule.
+fn messages_due(workload: &Workload, duration: Duration) -> f64 {
+    let Some(schedule) = workload.schedule(0) else { return 0.0 };
+    let [before, after] =
+        [workload.warm_up, workload.warm_up + duration].map(|at| schedule.messages_due(at.as_nanos() as f64));
+    let limit = workload.producer_messages.map_or(f64::INFINITY, |limit| limit.get() as f64);
+    (after - before).floor().min(limit) * f64::from(workload.producers)
 }
 
 /// Why a run may say more about the generator than about the broker.
@@ -278,8 +333,6 @@ impl RunWarning {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::super::standard_workload::parse;
     use super::*;
 
@@ -306,6 +359,20 @@ mod tests {
 
     #[test]
     fn messages_that_never_left_missed_the_schedule() {
-        assert_eq!(mark("-r 2000", 1000, 0), Some(RunWarning::MissedSchedule));
+        for flags in ["-r 2000", "-r 1000 -x 2", "-vr 1000:0.5 -vr 3000:0.5"] {
+            assert_eq!(mark(flags, 1000, 0), Some(RunWarning::MissedSchedule), "{flags}");
+        }
+        assert_eq!(mark("-vr 2000:0.5 -vr 0:0.5", 1000, 0), None);
+    }
+
+    #[test]
+    fn a_redelivery_fails_a_run_that_gives_no_reason_for_it() {
+        let mut report = Report { duration: Duration::from_secs(1), ..Report::default() };
+        report.load.received = 10;
+        report.total.redelivered = 1;
+        assert_eq!(
+            ["", "--nack"].map(|flags| Run::of(&parse(flags), &report).err()),
+            [Some("1 redelivered".into()), None]
+        );
     }
 }

@@ -8,9 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::compared_broker::ComparedBroker;
+use super::compared_workload::ComparedWorkload;
 use super::results::{Case, Series, Settings};
-use super::standard_workload::{self, Goal, SWEEP_RATES, StandardWorkload};
-use crate::run;
+use super::standard_workload::{Goal, SWEEP_RATES};
+use crate::{PrometheusEndpoint, run};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -20,23 +21,21 @@ pub struct Runner<'a> {
     pub settings: &'a Settings,
     pub stop: &'a AtomicBool,
     pub progress: &'a mut dyn Write,
+    pub prometheus: Option<PrometheusEndpoint>,
 }
 
 impl Runner<'_> {
     /// Returns one case for each workload, or one for each rate of a workload that tries several rates. A broker that
     /// does not keep up with one rate is left out of the later ones.
-    pub fn run_all(mut self, chosen: &[&StandardWorkload]) -> Vec<Case> {
-        // The label is random, so that no existing queue or exchange is touched.
-        let label = format!("compare-{:08x}", fastrand::u32(..));
+    pub fn run_all(mut self, chosen: &[ComparedWorkload]) -> Vec<Case> {
         let mut cases = Vec::new();
-        for (number, standard) in (1..).zip(chosen) {
-            let rates = if standard.goal == Goal::Sweep { SWEEP_RATES.map(Some).to_vec() } else { vec![None] };
+        for (number, workload) in (1..).zip(chosen) {
+            let rates = if workload.goal == Goal::Sweep { SWEEP_RATES.map(Some).to_vec() } else { vec![None] };
             let mut remaining: Vec<_> = (0..self.brokers.len()).collect();
             for rate in rates {
-                let series = |broker: &ComparedBroker| {
-                    Series::new(&broker.name, standard.flags(&label, rate, broker, self.settings))
-                };
-                let mut case = Case::new(standard, rate, self.brokers.iter().map(series).collect());
+                let series =
+                    |broker: &ComparedBroker| Series::new(&broker.name, workload.flags(rate, broker, self.settings));
+                let mut case = Case::new(workload, rate, self.brokers.iter().map(series).collect());
                 self.run_case(&mut case, &remaining, &format!("[{number:>2}/{}]", chosen.len()));
                 remaining.retain(|index| case.keeps_up(&case.series[*index]));
                 if case.series.iter().any(|series| !series.runs.is_empty() || !series.failures.is_empty()) {
@@ -65,8 +64,15 @@ impl Runner<'_> {
                     case.name, broker.name
                 );
                 self.await_idle_brokers();
-                let workload = standard_workload::parse(&series.flags);
-                let report = run(&broker.broker, &workload, self.stop, |_| {});
+                if let Some(prometheus) = &mut self.prometheus {
+                    prometheus.begin_run(&case.name, &broker.name);
+                }
+                let workload = series.workload();
+                let report = run(&broker.broker, &workload, self.stop, |interval| {
+                    if let Some(prometheus) = &mut self.prometheus {
+                        prometheus.update(interval);
+                    }
+                });
                 let outcome =
                     if self.stop.load(Relaxed) { "interrupted".into() } else { series.add(&workload, report) };
                 _ = writeln!(self.progress, "{outcome}");

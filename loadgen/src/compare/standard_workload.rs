@@ -1,12 +1,11 @@
 //! The standard workloads. Each is a line of the generator's own flags, so that anyone can run one by itself.
 
-use clap::Parser;
-
 use super::compared_broker::ComparedBroker;
 use super::results::Settings;
 use crate::{ExchangeType, Workload};
 
 pub const LATENCY: &str = "latency";
+pub const SWEEP: &str = "sweep";
 /// The rates of the sweep, in messages a second. A broker drops out at the first rate that it cannot keep up with.
 pub const SWEEP_RATES: [u32; 12] =
     [2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000];
@@ -29,7 +28,7 @@ pub struct StandardWorkload {
 }
 
 #[rustfmt::skip]
-pub const ALL: [StandardWorkload; 12] = {
+pub const ALL: [StandardWorkload; 13] = {
     use Goal::{Latency, Sweep, Throughput};
     const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> StandardWorkload {
         StandardWorkload { name, goal, queues, flags, about }
@@ -55,9 +54,11 @@ pub const ALL: [StandardWorkload; 12] = {
             "1 KiB, persistent, confirmed, no consumer"),
         row(LATENCY, Latency, 1, "-s 256 -a -r 5000",
             "256 B at 5,000 messages a second"),
+        row("quorum-latency", Latency, 1, "-s 1024 --quorum-queue -c 1000 -q 1000 -r 1000",
+            "1 KiB at 1,000 a second, confirmed, on a quorum queue"),
         row("rpc", Latency, 1, "-s 256 -a --rpc 1",
             "256 B round trips by direct reply-to, one at a time"),
-        row("sweep", Sweep, 1, "-s 256 -a --max-in-flight 50000",
+        row(SWEEP, Sweep, 1, "-s 256 -a --max-in-flight 50000",
             "256 B at one fixed rate after another"),
     ]
 };
@@ -67,9 +68,9 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl StandardWorkload {
-    /// The flags for one broker. `label` names the queues and the exchange.
-    pub fn flags(&self, label: &str, rate: Option<u32>, broker: &ComparedBroker, settings: &Settings) -> String {
-        let Settings { time_s, warm_up_s, .. } = settings;
+    /// The flags for one broker.
+    pub fn flags(&self, rate: Option<u32>, broker: &ComparedBroker, settings: &Settings) -> String {
+        let Settings { label, time_s, warm_up_s, .. } = settings;
         let queues = format!("--queue-pattern {label}-%d --queue-pattern-from 1 --queue-pattern-to {}", self.queues);
         let own = parse(&format!("{} {queues}", self.flags));
         let exchange = if own.exchange_type == ExchangeType::Direct { "amq.default" } else { label };
@@ -78,7 +79,9 @@ impl StandardWorkload {
         if let Some(rate) = rate {
             flags.push(format!("-r {rate}"));
         }
-        flags.push(if needs_quorum { "--quorum-queue" } else { "--durable --auto-delete false" }.into());
+        if !own.quorum_queue {
+            flags.push(if needs_quorum { "--quorum-queue" } else { "--durable --auto-delete false" }.into());
+        }
         flags.push(format!("-e {exchange} {queues}"));
         flags.push(format!("--delete --stall-timeout 30 --warm-up {warm_up_s} -z {time_s}"));
         if let Some(threads) = settings.threads {
@@ -90,11 +93,5 @@ impl StandardWorkload {
 
 /// Parses flags that come from this module, and so are known to be valid.
 pub fn parse(flags: &str) -> Workload {
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        workload: Workload,
-    }
-    let words = ["springhare-loadgen"].into_iter().chain(flags.split_whitespace());
-    Line::try_parse_from(words).expect("the standard workloads have valid flags").workload
+    Workload::from_flags(flags).expect("the standard workloads have valid flags")
 }

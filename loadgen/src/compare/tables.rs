@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::metric::{BUSY, CPU, MEMORY, Metric, P50, P99, P99_9, P99_99, RATE, SEND_DELAY, number};
+use super::ratio::MIN_RUNS;
 use super::results::{Case, Results, RunWarning, Series};
-use super::standard_workload::Goal;
 
-const UNKNOWN: &str = "–";
+pub const UNKNOWN: &str = "–";
 
 /// A table whose cells are already formatted.
 pub struct Table {
@@ -16,33 +16,18 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
-/// The two figures that matter most in each workload, and how the first broker compares.
+/// The figures that matter most in each workload, and how the first broker compares.
 pub fn summary(results: &Results) -> Table {
     let names = results.brokers.iter().map(|broker| broker.name.clone());
     let against = names.clone().skip(1).map(|name| format!("against {name}"));
     let head = ["workload".into(), "figure".into()].into_iter().chain(names).chain(against).collect();
-    let row = |title: &str, name: &str, metric: &Metric, cells: Vec<(Option<f64>, String)>| {
-        let verdict = |(theirs, _): &(Option<f64>, _)| Some(metric.verdict(cells[0].0?, (*theirs)?));
-        let verdicts = cells[1..].iter().map(|cell| verdict(cell).unwrap_or(UNKNOWN.into()));
-        let texts = cells.iter().map(|(_, text)| text.clone());
-        [title.into(), name.into()].into_iter().chain(texts).chain(verdicts).collect()
-    };
     let mut rows = Vec::new();
-    for case in results.workloads.iter().filter(|case| case.goal != Goal::Sweep) {
-        let metrics = if case.goal == Goal::Latency { [P50, P99] } else { [RATE, CPU] };
-        for (title, metric) in [&case.name, ""].into_iter().zip(&metrics) {
-            let cells = case.series.iter().map(|series| (metric.value(series), marked(metric, series)));
-            rows.push(row(title, metric.name, metric, cells.collect()));
+    for workload in results.summary.chunk_by(|a, b| a.workload == b.workload) {
+        for (position, row) in workload.iter().enumerate() {
+            let title = if position == 0 { row.workload.clone() } else { String::new() };
+            let ratios = row.ratios.iter().map(ToString::to_string);
+            rows.push([title, row.figure.into()].into_iter().chain(row.cells.clone()).chain(ratios).collect());
         }
-    }
-    let sweep = results.with_goal(Goal::Sweep);
-    if !sweep.is_empty() {
-        let best = |index: usize| {
-            let steps = sweep.iter().filter_map(|case| Some((RATE.value(&case.series[index])?, &case.series[index])));
-            let best = steps.max_by(|a, b| a.0.total_cmp(&b.0));
-            best.map_or((None, UNKNOWN.into()), |(rate, series)| (Some(rate), marked(&RATE, series)))
-        };
-        rows.push(row("sweep", "most msg/s", &RATE, (0..results.brokers.len()).map(best).collect()));
     }
     Table { text_columns: 2, head, rows }
 }
@@ -77,11 +62,19 @@ pub fn marked(metric: &Metric, series: &Series) -> String {
     metric.value(series).map_or(UNKNOWN.into(), |value| sign + &number(value))
 }
 
-/// A footnote for each kind of warning that occurs.
+/// A footnote for each kind of warning that occurs, and one on the intervals.
 pub fn footnotes(results: &Results) -> Vec<String> {
     let runs = results.workloads.iter().flat_map(|case| &case.series).flat_map(|series| &series.runs);
     let used = RunWarning::ALL.into_iter().filter(|mark| runs.clone().any(|run| run.mark == Some(*mark)));
-    used.map(|mark| format!("{} {}: {}.", mark.sign(), mark.name(), mark.meaning())).collect()
+    let mut footnotes: Vec<_> =
+        used.map(|mark| format!("{} {}: {}.", mark.sign(), mark.name(), mark.meaning())).collect();
+    if results.brokers.len() > 1 {
+        footnotes.push(format!(
+            "In brackets is the ratio's interval, at {} % confidence. It needs {MIN_RUNS} repeats, and more narrow it.",
+            results.settings.confidence_percent
+        ));
+    }
+    footnotes
 }
 
 pub fn as_text(results: &Results) -> String {

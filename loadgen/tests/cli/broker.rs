@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use springhare::auth::Mechanism;
 use springhare::catalog::Definition;
 use springhare::network::{Acceptor, Preamble};
 use springhare::shard::{Server, ServerOptions};
@@ -14,8 +15,12 @@ pub struct Springhare {
 
 impl Springhare {
     pub fn start(shards: usize) -> Self {
+        Self::start_with(shards, Preamble::default())
+    }
+
+    pub fn start_with(shards: usize, preamble: Preamble) -> Self {
         let data = TempDir::new().unwrap();
-        let options = ServerOptions {
+        let mut options = ServerOptions {
             seed: Definition::defaults(),
             shards,
             io: Default::default(),
@@ -26,10 +31,12 @@ impl Springhare {
             disk_free_limit_bytes: 0,
             store: Default::default(),
         };
+        options.settings.login.mechanisms.push(Mechanism::External);
         let (server, _) = Server::start(&options).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let uri = format!("amqp://{}", listener.local_addr().unwrap());
-        let acceptor = Acceptor::start(listener, Preamble::default(), server.handles()).unwrap();
+        let scheme = if preamble.tls.is_some() { "amqps" } else { "amqp" };
+        let uri = format!("{scheme}://{}", listener.local_addr().unwrap());
+        let acceptor = Acceptor::start(listener, preamble, server.handles()).unwrap();
         Self { uri, running: Some((acceptor, server, data)) }
     }
 }

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 use crate::broker::Springhare;
 use crate::mock::{Fault, Mock};
-use crate::program::{Outcome, spawn_with};
+use crate::monitoring::{SERVE_METRICS, scrape_and_stop};
+use crate::program::{Outcome, run, spawn_with};
 
 struct OutputDirectory(TempDir);
 
@@ -30,6 +31,13 @@ impl OutputDirectory {
         Outcome::of(self.spawn(brokers, flags))
     }
 
+    /// Writes a file of workloads, and returns the flag that names it.
+    fn workload_file(&self, content: impl AsRef<[u8]>) -> String {
+        let path = self.0.path().join("workloads.txt");
+        fs::write(&path, content).unwrap();
+        format!("--workload-file {}", path.display())
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
@@ -46,7 +54,7 @@ fn every_standard_workload_gives_figures_and_the_sweep_ends_at_saturation() {
     out.compare(&[("ours", &broker.uri)], "--time 0.5").passes();
 
     let results = out.results();
-    let (fixed, sweep) = results["workloads"].as_array().unwrap().split_at(11);
+    let (fixed, sweep) = results["workloads"].as_array().unwrap().split_at(12);
     for case in fixed.iter().chain(sweep) {
         let name = case["name"].as_str().unwrap();
         let run = &case["series"][0]["runs"][0];
@@ -133,4 +141,119 @@ fn brokers_that_cannot_be_told_apart_or_reached_are_refused_before_any_run() {
     out.compare(&[("", &mock.uri)], "").fails_with("1 to 40 bytes");
     out.compare(&[("a", &mock.uri), ("b", &wrong_password)], "").fails_with("b: the broker closed the connection: 403");
     assert_eq!(mock.state().published, 0);
+}
+
+#[test]
+fn a_broker_beside_itself_is_neither_better_nor_worse() {
+    let broker = Springhare::start(1);
+    let out = OutputDirectory::new();
+    // At the usual 99 %, one ratio in a hundred would have a verdict by chance.
+    let flags = "--workloads work-queue --time 0.2 --repeats 10 --confidence 99.9999";
+    let outcome = out.compare(&[("a", &broker.uri), ("b", &broker.uri)], flags).passes();
+    let results = out.results();
+    assert_eq!(results["summary"].as_array().unwrap().len(), 2);
+    for row in results["summary"].as_array().unwrap() {
+        let Value::Object(ratio) = &row["ratios"][0] else { panic!("{row:#}") };
+        assert_eq!(ratio["verdict"], "inconclusive");
+        assert!(
+            (ratio["interval"]["low"].as_f64().unwrap()..ratio["interval"]["high"].as_f64().unwrap()).contains(&1.0)
+        );
+    }
+    for text in [outcome.output, out.read("report.html")] {
+        assert!(text.contains("inconclusive (") && !text.contains("× better") && !text.contains("× worse"), "{text}");
+    }
+}
+
+#[test]
+fn one_run_or_a_missed_schedule_decides_nothing() {
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
+    let file = out.workload_file("once = -c 1 -R 100\nhopeless = -c 1 -r 100000000");
+    let outcome = out.compare(&[("a", &mock.uri), ("b", &mock.uri)], &file).passes();
+    let reason = |row: usize| out.results()["summary"][row]["ratios"][0]["reason"].clone();
+    assert_eq!([reason(1), reason(2)], ["too-few-repeats", "missed-schedule"]);
+    assert!(outcome.output.contains("inconclusive: missed schedule"), "{outcome:#?}");
+}
+
+#[test]
+fn latency_on_quorum_queues_has_the_same_flags_for_all_and_times_the_confirms() {
+    let (ours, theirs) = (Springhare::start(1), Mock::start(Fault::None));
+    let out = OutputDirectory::new();
+    out.compare(&[("a", &ours.uri), ("b", &theirs.uri)], "--workloads quorum-latency --time 1").passes();
+    let results = out.results();
+    assert_eq!(results["workloads"][0]["series"][0]["flags"], results["workloads"][0]["series"][1]["flags"]);
+    assert_eq!(theirs.state().quorum_queues, 1);
+    assert_eq!(results["summary"][3]["figure"], "confirm p99 µs");
+    assert!(results["summary"][3]["values"][0].as_f64() > Some(0.0));
+}
+
+#[test]
+fn own_workloads_run_on_queues_of_their_own() {
+    let broker = Springhare::start(1);
+    run(&broker.uri, "-y 0 -u orders -ad false -C 7").passes();
+    let out = OutputDirectory::new();
+    let file = out.workload_file("filed = -u orders -ad false -e amq.default -s 100  # the usual\n");
+    let flags = format!("--workloads rpc {file} --workload flagged=-C50 -- -u orders -qq -m 5 -z 1");
+    out.compare(&[("a", &broker.uri)], &flags).passes();
+    let results = out.results();
+    let names: Vec<_> = results["workloads"].as_array().unwrap().iter().map(|case| &case["name"]).collect();
+    assert_eq!(names, ["rpc", "filed", "flagged", "custom"]);
+    assert_eq!(run(&broker.uri, "-u orders -ad false -C 1").passes().count("foreign"), 7);
+}
+
+#[test]
+fn a_file_means_the_same_however_an_editor_has_saved_it() {
+    let mock = Mock::start(Fault::None);
+    let text = "# Ours\ngröße = -s 100 \\\n  -C 3\n\n";
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        text.into(),
+        format!("\u{feff}{text}"),
+        text.replace('\n', " \r\n"),
+        text.replace('\n', "\r"),
+        text.replace(' ', "\u{a0}"),
+    ];
+    for content in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        let out = OutputDirectory::new();
+        out.compare(&[("a", &mock.uri)], &out.workload_file(content)).passes();
+        assert_eq!(out.results()["workloads"][0]["name"], "größe");
+    }
+    let state = mock.state();
+    assert_eq!((state.published, Vec::from_iter(state.sizes.clone())), (18, vec![100]));
+}
+
+#[test]
+fn a_wrong_workload_is_refused_with_its_line_before_any_run() {
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
+    for (content, reason) in [
+        (&b"a = -C 1\n\nb = -s big"[..], "line 3: invalid value 'big' for '--size <BYTES>'"),
+        (b"-x 2 -qa a=b", "line 1: expected NAME=FLAGS"),
+        (b"a = -k 'open", "a quote is not closed"),
+        (b"a = -q 1 -A 2", "above --qos"),
+        (b"a = -y 0", "a consumer, confirms or transactions"),
+        (b"a = -C 1\na = -C 2", "two workloads are named a"),
+        (b"gr\xf6\xdfe = -C 1", "not UTF-8"),
+        (b"# nothing", "holds no workload"),
+    ] {
+        out.compare(&[("a", &mock.uri)], &out.workload_file(content)).fails_with(reason);
+    }
+    assert_eq!(mock.state().published, 0);
+}
+
+#[test]
+fn a_workloads_name_stays_text_in_every_output() {
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
+    let name = r#"@../<i>",\"#;
+    out.compare(&[("a", &mock.uri)], &out.workload_file(format!("{name} = -r 100 -k '<i>'"))).passes();
+    let page = out.read("report.html");
+    assert!(page.contains(r"@../&lt;i&gt;&quot;,\") && !page.contains("<i>"), "{page}");
+    let row = csv::Reader::from_reader(out.read("results.csv").as_bytes()).records().next().unwrap().unwrap();
+    assert_eq!([&row[0], &row[1]], [&format!("'{name}"), "a"]);
+    assert!(out.read("%40%2E%2E%2F%3Ci%3E%22%2C%5C.a.hgrm").contains("Total count"));
+
+    let flags = format!("{} {SERVE_METRICS}", out.workload_file(format!("{name} = -r 100 -z 60")));
+    let metrics = scrape_and_stop(out.spawn(&[("a", &mock.uri)], &flags));
+    assert!(metrics.contains(r#"perftest_consumed{workload="@../<i>\",\\",broker="a"} "#), "{metrics}");
 }

@@ -2,16 +2,21 @@
 
 mod broker;
 mod compare;
+mod failover;
 mod mock;
+mod monitoring;
 mod program;
+mod tls;
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use broker::Springhare;
 use mock::{Fault, Mock};
-use program::{Outcome, run, spawn};
+use program::{Outcome, run, spawn, spawn_with};
 use rustix::process::{Pid, Signal, kill_process};
+use wire::amqp091::Properties;
+use wire::value::Value;
 
 fn against(fault: Fault, flags: &str) -> Outcome {
     run(&Mock::start(fault).uri, flags)
@@ -40,6 +45,16 @@ fn every_call_gets_its_reply() {
     let outcome = run(&broker.uri, "-x 2 -y 3 -u calls -C 200 -s 200000 --rpc 2").passes();
     assert_eq!(["sent", "replied"].map(|row| outcome.count(row)), [400; 2]);
     run(&broker.uri, "-y 2 -C 1 --rpc 1").fails_with("exactly one queue");
+}
+
+#[test]
+fn long_bodies_are_checked_like_short_ones_also_behind_short_leftovers() {
+    let broker = Springhare::start(1);
+    for size in [32_768, 131_065, 300_000] {
+        run(&broker.uri, "-y 0 -u q -C 70").passes();
+        let outcome = run(&broker.uri, &format!("-u q -C 100 -s {size} --delete")).passes();
+        assert_eq!(["received", "foreign"].map(|row| outcome.count(row)), [170, 70]);
+    }
 }
 
 #[test]
@@ -175,4 +190,67 @@ fn a_refused_login_is_quoted() {
 #[test]
 fn flags_that_would_deadlock_are_refused() {
     against(Fault::None, "-q 10 -A 20").fails_with("--multi-ack-every is above --qos");
+    against(Fault::None, "-q 10 -n 20").fails_with("--ctxsize is above --qos");
+    against(Fault::None, "-vr 0:1").fails_with("needs a rate above 0");
+}
+
+#[test]
+fn a_command_line_of_perftest_runs_as_it_is() {
+    let mock = Mock::start(Fault::None);
+    let flags = "-qp q-%d -qpf 1 -qpt 2 -x 2 -y 2 -ad false -qa x-max-length=99 x-queue-type=quorum -C 5 -mp priority=3,zone=eu";
+    assert_eq!(Outcome::of(spawn_with(&["-h", &mock.uri], flags)).passes().count("received"), 10);
+    let state = mock.state();
+    let properties = Properties::decode(&state.properties).unwrap();
+    assert_eq!((state.quorum_queues, properties.priority), (2, Some(3)));
+    assert_eq!(properties.headers.unwrap().get("zone"), Some(Value::text("eu")));
+    assert!(Outcome::of(spawn_with(&["-h"], "")).passes().output.contains("-qa"));
+}
+
+#[test]
+fn a_flagged_redelivery_is_counted_apart_and_is_no_failure() {
+    assert_eq!(against(Fault::Redeliver, "-C 100").passes().count("redelivered"), 1);
+}
+
+#[test]
+fn transactions_are_committed_to_the_last_message() {
+    let broker = Springhare::start(2);
+    let outcome = run(&broker.uri, "-x 2 -u q -ad false -C 105 -m 10 -n 8 -A 3 -q 8 --max-in-flight 4").passes();
+    assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [210; 2]);
+    assert_eq!(run(&broker.uri, "-u q -ad false -C 1").passes().count("foreign"), 0);
+}
+
+#[test]
+fn an_open_transaction_is_no_stall_and_is_committed_at_the_end() {
+    let broker = Springhare::start(1);
+    let outcome = run(&broker.uri, "-m 1000 -r 20 -z 1.5 --stall-timeout 1").passes();
+    assert!(outcome.count("sent") > 0);
+    assert_eq!(outcome.count("received"), outcome.count("sent"));
+}
+
+#[test]
+fn nacked_messages_come_again_unless_they_are_not_requeued() {
+    let broker = Springhare::start(1);
+    let outcome = run(&broker.uri, "--nack -q 5 -C 12000").passes();
+    assert!(outcome.count("redelivered") > 0, "{outcome:#?}");
+    assert_eq!(outcome.count("received") - outcome.count("redelivered"), 12_000);
+    assert_eq!(run(&broker.uri, "-na -re false -q 5 -C 50").passes().count("received"), 50);
+}
+
+#[test]
+fn a_consumer_takes_its_latency_for_each_message() {
+    for latency in ["-L 20000", "-vl 20000:60 -vl 0:1"] {
+        let mock = Mock::start(Fault::None);
+        let began = Instant::now();
+        run(&mock.uri, &format!("-C 11 {latency}")).passes();
+        assert!(began.elapsed() >= Duration::from_millis(200));
+        assert_eq!(mock.state().acks, 11);
+    }
+}
+
+#[test]
+fn sizes_and_rates_follow_their_steps() {
+    let mock = Mock::start(Fault::None);
+    // The second step of the sizes falls into the pause.
+    run(&mock.uri, "-C 30 -vr 100:0.1 -vr 0:0.1 -vs 1:0.1 -vs 77:0.1 -vs 9000:0.2").passes();
+    assert_eq!(Vec::from_iter(mock.state().sizes.clone()), [16, 9000]);
 }

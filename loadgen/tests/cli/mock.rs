@@ -1,7 +1,7 @@
 //! A small broker that can be told to misbehave. It has a thread per connection and no flow control, routes to every
 //! queue that is bound with the key, and hands a queue's messages to its consumers in turn.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -20,6 +20,8 @@ pub enum Fault {
     None,
     Lose,
     Double,
+    /// Like `Double`, but the second copy is flagged as redelivered.
+    Redeliver,
     Reorder,
     Truncate,
     Nack,
@@ -37,8 +39,11 @@ pub struct Mock {
 pub struct MockState {
     queues: BTreeMap<String, Queue>,
     /// A routing key and a queue.
-    bindings: Vec<(Vec<u8>, String)>,
+    bindings: BTreeSet<(Vec<u8>, String)>,
     pub published: u64,
+    /// The properties of the latest message, and the sizes of all.
+    pub properties: Vec<u8>,
+    pub sizes: BTreeSet<usize>,
     pub acks: u64,
     pub quorum_queues: u64,
     pub heartbeats: u64,
@@ -50,6 +55,8 @@ struct Queue {
     consumers: VecDeque<Consumer>,
     enqueued: u64,
     held_back: Option<Vec<u8>>,
+    /// The number of the delivery that is flagged as redelivered.
+    flagged: Option<u64>,
 }
 
 struct Consumer {
@@ -91,6 +98,7 @@ impl MockState {
 
     fn route(&mut self, exchange: &[u8], key: &[u8], body: &[u8], fault: Fault) {
         self.published += 1;
+        self.sizes.insert(body.len());
         if exchange.is_empty() {
             return self.queues.get_mut(str::from_utf8(key).unwrap()).unwrap().push(body.to_vec(), fault);
         }
@@ -112,6 +120,10 @@ impl Queue {
         match if self.enqueued == FAULTY_MESSAGE { fault } else { Fault::None } {
             Fault::Lose => {}
             Fault::Double => self.ready.extend([body.clone(), body]),
+            Fault::Redeliver => {
+                self.ready.extend([body.clone(), body]);
+                self.flagged = Some(FAULTY_MESSAGE + 1);
+            }
             Fault::Reorder => self.held_back = Some(body),
             Fault::Truncate => self.ready.push_back(body[..body.len() - 1].to_vec()),
             _ => self.ready.extend([body].into_iter().chain(self.held_back.take())),
@@ -127,7 +139,7 @@ impl Queue {
             let mut bytes = encode(&Method::BasicDeliver {
                 consumer_tag: consumer.tag.as_bytes(),
                 delivery_tag: consumer.deliveries,
-                redelivered: false,
+                redelivered: self.flagged == Some(consumer.deliveries),
                 exchange: b"",
                 routing_key: b"",
             });
@@ -173,8 +185,9 @@ impl Connection {
             }
             match Method::decode(&payload).unwrap() {
                 Method::BasicPublish { exchange, routing_key, .. } => {
-                    let body = read_content(&mut input)?;
+                    let (properties, body) = read_content(&mut input)?;
                     state.lock().unwrap().route(exchange, routing_key, &body, self.fault);
+                    state.lock().unwrap().properties = properties;
                     self.answer_publish()?;
                 }
                 method => self.answer(method, &mut state.lock().unwrap())?,
@@ -226,7 +239,7 @@ impl Connection {
                 self.send(&Method::QueueDeclareOk { queue: &name, message_count: 0, consumer_count: 0 })
             }
             Method::QueueBind { queue, routing_key, .. } => {
-                state.bindings.push((routing_key.into(), queue.into()));
+                state.bindings.insert((routing_key.into(), queue.into()));
                 self.send(&Method::QueueBindOk {})
             }
             Method::QueueDelete { queue, .. } => {
@@ -280,11 +293,13 @@ fn read_frame(input: &mut impl Read) -> io::Result<(FrameKind, Vec<u8>)> {
     Ok((frame.kind, frame.payload.to_vec()))
 }
 
-fn read_content(input: &mut impl Read) -> io::Result<Vec<u8>> {
-    let size = ContentHeader::decode(&read_frame(input)?.1).unwrap().body_size;
+/// Returns the properties and the body.
+fn read_content(input: &mut impl Read) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let (_, header) = read_frame(input)?;
+    let ContentHeader { body_size: size, properties, .. } = ContentHeader::decode(&header).unwrap();
     let mut body = Vec::new();
     while (body.len() as u64) < size {
         body.extend(read_frame(input)?.1);
     }
-    Ok(body)
+    Ok((properties.to_vec(), body))
 }

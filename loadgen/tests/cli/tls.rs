@@ -1,0 +1,100 @@
+//! `amqps://`, against a broker with a certificate of the test's own authority.
+
+use std::fs;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use springhare::network::{CertificateLogin, LoginFrom, Preamble, ServerTls, Sourced, TlsSettings};
+use tempfile::TempDir;
+
+use crate::broker::Springhare;
+use crate::mock::{Fault, Mock};
+use crate::program::run;
+
+/// A directory with `ca.pem`, and with certificates and keys for `localhost` and `guest`.
+struct Certificates(TempDir);
+
+impl Certificates {
+    fn new() -> Self {
+        let certificates = Self(TempDir::new().unwrap());
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate().unwrap();
+        fs::write(certificates.path("ca.pem"), authority.self_signed(&key).unwrap().pem()).unwrap();
+        let issuer = Issuer::new(authority, key);
+        for name in ["localhost", "guest"] {
+            let mut params = CertificateParams::new([name.into()]).unwrap();
+            params.distinguished_name.push(DnType::CommonName, name);
+            let key = KeyPair::generate().unwrap();
+            fs::write(certificates.path(&format!("{name}.pem")), params.signed_by(&key, &issuer).unwrap().pem())
+                .unwrap();
+            fs::write(certificates.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
+        }
+        certificates
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    fn start_broker(&self, settings: TlsSettings) -> Springhare {
+        let file = |name| Some(Sourced { value: self.path(name).into(), source: String::new() });
+        let value = TlsSettings {
+            certificate: file("localhost.pem"),
+            key: file("localhost.key"),
+            authorities: file("ca.pem"),
+            ..settings
+        };
+        let tls = Some(Arc::new(ServerTls::load(Sourced { value, source: String::new() }).unwrap()));
+        let login = CertificateLogin { from: LoginFrom::CommonName, ..CertificateLogin::default() };
+        Springhare::start_with(1, Preamble { tls, login, ..Preamble::default() })
+    }
+}
+
+#[test]
+fn small_and_large_messages_pass_with_a_warning_that_nothing_is_verified() {
+    let broker = Certificates::new().start_broker(TlsSettings::default());
+    for (flags, count) in [("-C 20000 -c 500 -q 100", 20_000), ("-C 4 -s 8000000 -R 50", 4)] {
+        let outcome = run(&broker.uri, flags).passes();
+        assert_eq!(outcome.count("received"), count);
+        assert!(outcome.errors.contains("certificate is not verified"), "{outcome:#?}");
+    }
+}
+
+#[test]
+fn with_an_authority_the_certificate_and_its_name_are_verified() {
+    let (ours, other) = (Certificates::new(), Certificates::new());
+    let broker = ours.start_broker(TlsSettings::default());
+    let trusting = |certificates: &Certificates, flags| {
+        run(&broker.uri, &format!("-C 1 --cacertfile {} {flags}", certificates.path("ca.pem")))
+    };
+    assert_eq!(trusting(&ours, "-sni localhost").passes().errors, "");
+    trusting(&ours, "").fails_with("not valid for name");
+    trusting(&other, "-sni localhost").fails_with("invalid peer certificate");
+    run(&broker.uri, "-C 1 -sni localhost -udsc").fails_with("invalid peer certificate");
+}
+
+#[test]
+fn a_client_certificate_opens_the_port_and_can_stand_in_for_the_password() {
+    let certificates = Certificates::new();
+    let broker = certificates.start_broker(TlsSettings { verifies_peer: true, ..TlsSettings::default() });
+    let identity =
+        format!("-C 1 --certfile {} --keyfile {}", certificates.path("guest.pem"), certificates.path("guest.key"));
+    let wrong_password = broker.uri.replace("//", "//guest:wrong@");
+    run(&broker.uri, "-C 1").fails_with("error: ");
+    run(&broker.uri, &identity).passes();
+    run(&wrong_password, &identity).fails_with("403");
+    run(&wrong_password, &format!("{identity} -se")).passes();
+}
+
+#[test]
+fn files_and_flags_that_cannot_be_used_are_named() {
+    let certificates = Certificates::new();
+    let plain = Mock::start(Fault::None).uri;
+    let secure = plain.replace("amqp", "amqps");
+    run(&plain, "-C 1 -udsc").fails_with("need an amqps:// URI");
+    run(&secure, &format!("--cacertfile {}", certificates.path("guest.key")))
+        .fails_with("guest.key: it holds no PEM certificate");
+    run(&secure, &format!("--certfile {}", certificates.path("guest.pem")))
+        .fails_with("guest.pem: it holds no PEM key");
+}
