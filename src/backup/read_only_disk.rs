@@ -68,7 +68,7 @@ impl Disk for ReadOnlyDisk {
             DiskOperation::Remove(file) => _ = self.files.remove(&file),
             DiskOperation::Truncate { file, length } => self.overlay(file)?.truncate(length),
             // A store writes only at the end of a segment, or writes that end again.
-            DiskOperation::Write { file, offset, bytes } => {
+            DiskOperation::Write { file, offset, bytes } | DiskOperation::WriteDirect { file, offset, bytes } => {
                 let overlay = self.overlay(file)?;
                 overlay.truncate(offset);
                 overlay.written.extend_from_slice(&bytes);

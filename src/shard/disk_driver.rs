@@ -21,6 +21,14 @@ use super::io_backend::IoBackend;
 use crate::statistics::DiskWork;
 use crate::store::{DiskOperation, DiskRequest, DiskRequestId, FileName};
 
+/// Whether a descriptor's reads and writes go through the page cache.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum FileAccess {
+    Cached,
+    /// `O_DIRECT`
+    Direct,
+}
+
 /// A file of the log that is kept open.
 struct OpenFile {
     fd: Arc<OwnedFd>,
@@ -36,6 +44,7 @@ struct DiskTask {
     request: DiskRequest,
     /// `None` while the file is being opened, and for operations on the directory.
     fd: Option<Arc<OwnedFd>>,
+    access: FileAccess,
     /// What has been read so far.
     buffer: Vec<u8>,
     written_bytes: usize,
@@ -49,6 +58,7 @@ impl DiskTask {
             DiskOperation::Create(file)
             | DiskOperation::Read { file, .. }
             | DiskOperation::Write { file, .. }
+            | DiskOperation::WriteDirect { file, .. }
             | DiskOperation::Allocate { file, .. }
             | DiskOperation::Truncate { file, .. }
             | DiskOperation::Sync(file) => Some(file),
@@ -62,12 +72,13 @@ impl DiskTask {
         let open = |name, flags| DiskCallKind::Open { name, flags: OFlags::RDWR | OFlags::CLOEXEC | flags };
         let kind = match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
             (&DiskOperation::Create(file), _) => open(name(file)?, OFlags::CREATE | OFlags::TRUNC),
+            (_, Some(file)) if self.access == FileAccess::Direct => open(name(file)?, OFlags::DIRECT),
             (_, Some(file)) => open(name(file)?, OFlags::empty()),
             (&DiskOperation::Read { offset, length, .. }, _) => {
                 let done = self.buffer.len();
                 DiskCallKind::Read { offset: offset + done as u64, length: length - done }
             }
-            (DiskOperation::Write { offset, bytes, .. }, _) => {
+            (DiskOperation::Write { offset, bytes, .. } | DiskOperation::WriteDirect { offset, bytes, .. }, _) => {
                 let done = self.written_bytes;
                 DiskCallKind::Write { offset: offset + done as u64, bytes: bytes.slice(done..) }
             }
@@ -79,6 +90,13 @@ impl DiskTask {
             (&DiskOperation::Remove(file), _) => DiskCallKind::Remove { name: name(file)? },
         };
         Ok(DiskCall { fd: Arc::clone(self.fd.as_ref().unwrap_or(directory)), kind })
+    }
+
+    /// Makes the rest of a direct write go through the page cache.
+    fn use_cache(&mut self) {
+        if std::mem::replace(&mut self.access, FileAccess::Cached) == FileAccess::Direct {
+            self.fd = None;
+        }
     }
 
     /// Records a successful call. Returns the request's outcome, or `None` if a short read or write must continue.
@@ -93,10 +111,12 @@ impl DiskTask {
                 }
                 (is_at_end || self.buffer.len() >= length).then(|| Ok(std::mem::take(&mut self.buffer).into()))
             }
-            (DiskOperation::Write { bytes, .. }, DiskOutput::Written(count))
+            (DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. }, DiskOutput::Written(count))
                 if self.written_bytes + count < bytes.len() =>
             {
                 self.written_bytes += count;
+                // The rest may not be aligned.
+                self.use_cache();
                 (count == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
             }
             _ => Some(Ok(Bytes::new())),
@@ -107,12 +127,14 @@ impl DiskTask {
 /// Runs the disk requests of one log, and keeps its recently used files open.
 pub struct DiskDriver {
     directory: Arc<OwnedFd>,
-    descriptors: HashMap<FileName, OpenFile>,
+    descriptors: HashMap<(FileName, FileAccess), OpenFile>,
     uses: u64,
     tasks: Slab<DiskTask>,
     /// How many files are kept open. Each task may hold one more, so reads wait while there are this many tasks.
     open_files: usize,
     waiting_reads: VecDeque<DiskRequest>,
+    /// How direct writes are made. They go through the cache once the file system has refused one.
+    direct_access: FileAccess,
 }
 
 impl DiskDriver {
@@ -126,6 +148,7 @@ impl DiskDriver {
             tasks: Slab::new(),
             open_files,
             waiting_reads: VecDeque::new(),
+            direct_access: FileAccess::Direct,
         })
     }
 
@@ -138,7 +161,7 @@ impl DiskDriver {
         let task = &self.tasks[key as usize];
         let work = match &task.request.operation {
             DiskOperation::Read { length, .. } => DiskWork::Read { bytes: *length },
-            DiskOperation::Write { bytes, .. } => DiskWork::Write { bytes: bytes.len() },
+            DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. } => DiskWork::Write { bytes: bytes.len() },
             DiskOperation::Sync(_) => DiskWork::Sync,
             _ => return None,
         };
@@ -156,23 +179,28 @@ impl DiskDriver {
             // A removed file's blocks are freed by whoever drops the last reference to it. Closing the file first
             // leaves that work to the thread that makes the call.
             DiskOperation::Create(file) | DiskOperation::Remove(file) => {
-                self.descriptors.retain(|name, _| *name != file)
+                self.descriptors.retain(|(name, _), _| *name != file)
             }
-            DiskOperation::Rename { from, to } => self.descriptors.retain(|name, _| ![from, to].contains(name)),
+            DiskOperation::Rename { from, to } => self.descriptors.retain(|(name, _), _| ![from, to].contains(name)),
             _ => {}
         }
-        let task = DiskTask { request, fd: None, buffer: Vec::new(), written_bytes: 0, started: Instant::now() };
+        let is_direct = matches!(request.operation, DiskOperation::WriteDirect { .. });
+        let access = if is_direct { self.direct_access } else { FileAccess::Cached };
+        let task = DiskTask { request, fd: None, access, buffer: Vec::new(), written_bytes: 0, started: Instant::now() };
         let key = self.tasks.insert(task);
         self.submit(key, backend)
     }
 
     fn submit(&mut self, key: usize, backend: &mut IoBackend) -> io::Result<()> {
         let task = &mut self.tasks[key];
-        if let Some(descriptor) = task.file().and_then(|file| self.descriptors.get_mut(&file)) {
+        if let Some(descriptor) = task.file().and_then(|file| self.descriptors.get_mut(&(file, task.access))) {
             self.uses += 1;
             descriptor.last_use = self.uses;
             match task.request.operation {
-                DiskOperation::Write { .. } => descriptor.is_unsynced = true,
+                DiskOperation::Write { .. } | DiskOperation::WriteDirect { .. } => {
+                    // A direct write reports its own errors.
+                    descriptor.is_unsynced = task.access == FileAccess::Cached
+                }
                 DiskOperation::Sync(_) => descriptor.is_unsynced = false,
                 _ => {}
             }
@@ -192,10 +220,18 @@ impl DiskDriver {
         let task = &mut self.tasks[key];
         let outcome = match (result, task.file()) {
             (Err(error), _) if error.kind() == io::ErrorKind::Interrupted => None,
+            // `EINVAL`: the file system has no direct I/O, or needs larger blocks for it.
+            (Err(error), _) if error.kind() == io::ErrorKind::InvalidInput && task.access == FileAccess::Direct => {
+                tracing::info!("the file system refuses direct writes, so the log goes through the page cache");
+                self.direct_access = FileAccess::Cached;
+                task.use_cache();
+                None
+            }
             (Err(error), _) => Some(Err(error)),
             (Ok(DiskOutput::Opened(fd)), Some(file)) => {
                 let is_done = matches!(task.request.operation, DiskOperation::Create(_));
-                self.keep_open(file, fd);
+                let access = task.access;
+                self.keep_open((file, access), fd);
                 is_done.then(|| Ok(Bytes::new()))
             }
             (Ok(output), _) => task.progress(output),
@@ -209,7 +245,11 @@ impl DiskDriver {
     }
 
     /// Keeps a newly opened file open, and closes the least recently used one if there are too many.
-    fn keep_open(&mut self, file: FileName, fd: OwnedFd) {
+    fn keep_open(&mut self, file: (FileName, FileAccess), fd: OwnedFd) {
+        if file.1 == FileAccess::Direct {
+            // Only the open segment is written directly.
+            self.descriptors.retain(|(_, access), _| *access == FileAccess::Cached);
+        }
         if self.descriptors.len() >= self.open_files && !self.descriptors.contains_key(&file) {
             let closable = self.descriptors.iter().filter(|(_, descriptor)| !descriptor.is_unsynced);
             if let Some((&oldest, _)) = closable.min_by_key(|(_, descriptor)| descriptor.last_use) {
@@ -274,6 +314,30 @@ mod tests {
             assert_eq!(run(&mut store, &mut driver, backend), [vec![7; 2000], vec![200; 2000]]);
             let report = store::verify(&mut disk).unwrap();
             assert_eq!((report.records, report.problems), (2, Vec::new()));
+        });
+    }
+
+    #[test]
+    fn a_direct_write_that_the_file_system_refuses_goes_through_the_cache() {
+        on_each_backend(|backend| {
+            let directory = tempfile::tempdir().unwrap();
+            let mut disk = FileDisk::open(directory.path()).unwrap();
+            let mut store = Store::open(&mut disk, StoreConfig::default()).unwrap();
+            let mut driver = DiskDriver::open(directory.path(), 128).unwrap();
+            let lane_id = LaneId { owner: 1, lane: 0 };
+            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+            store.append(&[entry], &[&[7; 100_000]]);
+            let position = store.request_sync();
+            let mut request = store.poll(0).unwrap();
+            let DiskOperation::WriteDirect { bytes, .. } = &mut request.operation else { panic!("{request:?}") };
+            // Bytes at an odd address get the same error as a file system without direct I/O gives.
+            *bytes = Bytes::from([&[0], &bytes[..]].concat()).slice(1..);
+            driver.start(request, backend).unwrap();
+            run(&mut store, &mut driver, backend);
+            store.fetch(lane_id, 0..1, 1);
+
+            assert!(store.is_safe(position));
+            assert_eq!(run(&mut store, &mut driver, backend), [vec![7; 100_000]]);
         });
     }
 

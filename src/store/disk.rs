@@ -49,6 +49,13 @@ pub enum DiskOperation {
         offset: u64,
         bytes: Bytes,
     },
+    /// Like `Write`, but past the page cache where the file system can do that. It needs a sync just the same. The
+    /// offset, the length and the address of the bytes are multiples of 4,096.
+    WriteDirect {
+        file: FileName,
+        offset: u64,
+        bytes: Bytes,
+    },
     Allocate {
         file: FileName,
         length: u64,

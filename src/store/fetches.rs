@@ -160,8 +160,8 @@ impl FetchJob {
             self.seqs.end = self.seqs.end.min(first_left_out.seq);
         }
         let mut bytes = 0;
-        let mut lane_entries = Vec::new();
-        for located in std::mem::take(&mut self.located_records) {
+        let room = Vec::with_capacity(self.located_records.len());
+        for located in std::mem::replace(&mut self.located_records, room) {
             if !self.seqs.contains(&located.seq) || !lane.liveness().seqs.contains(located.seq) {
                 continue;
             }
@@ -171,10 +171,11 @@ impl FetchJob {
             }
             bytes += located.extent.length as usize;
             match view.unsynced(located.segment, located.extent) {
-                Some(bytes) => self.take_record(located, bytes, &mut lane_entries, Bytes::copy_from_slice),
+                Some(bytes) => self.take_record(located, bytes, Bytes::copy_from_slice),
                 None => self.plan_read(located),
             }
         }
+        self.records.reserve_exact(self.located_records.len());
     }
 
     /// How many of the sorted located records lie before the requested range.
@@ -210,7 +211,8 @@ impl FetchJob {
         }
     }
 
-    fn take_part(&mut self, part: usize, bytes: &Bytes) {
+    /// `bytes` are those of this part, within the `buffer` of a read that may serve other parts too.
+    fn take_part(&mut self, part: usize, buffer: &Bytes, bytes: &[u8]) {
         let run = match &self.parts[part] {
             FetchPart::Page(page) => return self.take_page(*page, bytes),
             FetchPart::Records(run) => run.clone(),
@@ -219,28 +221,17 @@ impl FetchJob {
         let wanted: usize =
             self.located_records[run.clone()].iter().map(|located| located.extent.length as usize).sum();
         let is_dense = 2 * wanted >= bytes.len();
-        let keep = |payload: &[u8]| if is_dense { bytes.slice_ref(payload) } else { Bytes::copy_from_slice(payload) };
-        let mut lane_entries = Vec::new();
+        let keep = |payload: &[u8]| if is_dense { buffer.slice_ref(payload) } else { Bytes::copy_from_slice(payload) };
         for index in run {
             let located = self.located_records[index];
             let record = bytes.get((located.extent.offset - start) as usize..).unwrap_or_default();
-            self.take_record(located, record, &mut lane_entries, keep);
+            self.take_record(located, record, keep);
         }
     }
 
-    fn take_record(
-        &mut self,
-        located: LocatedRecord,
-        bytes: &[u8],
-        lane_entries: &mut Vec<LaneEntry>,
-        keep: impl Fn(&[u8]) -> Bytes,
-    ) {
-        let payload =
-            RawRecord::decode(located.segment, located.extent.offset, bytes).and_then(|raw| raw.data(lane_entries));
-        let lane_entry = lane_entries
-            .drain(..)
-            .find(|lane_entry| lane_entry.lane_id == self.request.lane_id && lane_entry.seq == located.seq);
-        match payload.zip(lane_entry) {
+    fn take_record(&mut self, located: LocatedRecord, bytes: &[u8], keep: impl Fn(&[u8]) -> Bytes) {
+        let record = RawRecord::decode(located.segment, located.extent.offset, bytes);
+        match record.and_then(|record| record.data_for(self.request.lane_id, located.seq)) {
             Some((payload, LaneEntry { seq, weight, note, .. })) => {
                 self.records.push(Record { seq, weight, note, payload: keep(payload) });
             }
@@ -367,22 +358,22 @@ impl Fetches {
         view: StoreView,
         events: &mut VecDeque<StoreEvent>,
     ) {
-        for (read, bytes) in self.reads.finish(key, result.cloned().unwrap_or_default()) {
-            self.complete_part(read, result.map(|_| &bytes), now, view, events);
+        for (read, bytes) in self.reads.finish(key, result.map_or(&[], |buffer| buffer)) {
+            self.complete_part(read, result.map(|buffer| (buffer, bytes)), now, view, events);
         }
     }
 
     fn complete_part(
         &mut self,
         PlannedRead { job: key, part, .. }: PlannedRead,
-        result: Result<&Bytes, &io::Error>,
+        result: Result<(&Bytes, &[u8]), &io::Error>,
         now: Millis,
         view: StoreView,
         events: &mut VecDeque<StoreEvent>,
     ) {
         let job = &mut self.jobs[key];
         match result {
-            Ok(bytes) => job.take_part(part, bytes),
+            Ok((buffer, bytes)) => job.take_part(part, buffer, bytes),
             Err(error) if !std::mem::replace(&mut job.has_failed, true) && self.failed.is_empty() => {
                 let (segment, Extent { offset, .. }) = job.source(part);
                 tracing::error!(file = %FileName::Segment(segment), offset, %error, "cannot read, and will keep trying");

@@ -56,6 +56,11 @@ fn checksum(segment: u64, offset: u32, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// Whether `bytes` begin at a multiple of the block size in memory, as a direct write requires.
+pub fn is_aligned(bytes: &[u8]) -> bool {
+    bytes.as_ptr().addr().is_multiple_of(BLOCK_BYTES as usize)
+}
+
 /// A batch that is being put together.
 pub struct BatchBuilder {
     segment: u64,
@@ -90,6 +95,41 @@ impl BatchBuilder {
         self.buffer.len() - BATCH_HEADER_BYTES as usize
     }
 
+    /// The records so far. Their checksums are not looked at.
+    pub fn records(&self) -> impl Iterator<Item = RawRecord<'_>> {
+        let mut rest = &self.buffer[BATCH_HEADER_BYTES as usize..];
+        std::iter::from_fn(move || {
+            let extent = Extent { offset: self.end() - rest.len() as u32, length: FieldReader(rest.get(4..)?).u32()? };
+            let (header, body) = rest.split_off(..extent.length as usize)?.split_at(RECORD_HEADER_BYTES as usize);
+            Some(RawRecord { kind: RecordKind::from_byte(*header.last()?)?, extent, body })
+        })
+    }
+
+    pub fn into_buffer(self) -> BytesMut {
+        self.buffer
+    }
+
+    /// Makes room for `bytes` and the batch's padding, in a buffer that [is aligned](is_aligned).
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) {
+        let needed = self.buffer.len() + bytes + BLOCK_BYTES as usize;
+        if needed > self.buffer.capacity() {
+            self.grow(needed);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) {
+        let block = BLOCK_BYTES as usize;
+        // The spare room is for the settlements, which follow even the largest record.
+        let mut grown = BytesMut::with_capacity(needed + needed.min(BATCH_BYTES).max(self.buffer.len()) + block);
+        let skipped = grown.as_ptr().addr().wrapping_neg() % block;
+        grown.put_bytes(0, skipped);
+        grown.advance(skipped);
+        grown.extend_from_slice(&self.buffer);
+        self.buffer = grown;
+    }
+
     pub fn put(&mut self, kind: RecordKind, body: impl FnOnce(&mut BytesMut)) -> Extent {
         let start = self.buffer.len();
         let offset = self.end();
@@ -104,6 +144,9 @@ impl BatchBuilder {
     }
 
     pub fn put_data(&mut self, lane_entries: &[LaneEntry], payload: &[&[u8]]) -> Extent {
+        let entry_bytes: usize = lane_entries.iter().map(lane_entry_bytes).sum();
+        let payload_bytes: usize = payload.iter().map(|part| part.len()).sum();
+        self.reserve(RECORD_HEADER_BYTES as usize + size_of::<u32>() + entry_bytes + payload_bytes);
         self.put(RecordKind::Data, |body| {
             body.put_u32_le(lane_entries.len() as u32);
             for lane_entry in lane_entries {
@@ -258,6 +301,26 @@ impl<'a> RawRecord<'a> {
             lane_entries.push(fields.lane_entry()?);
         }
         Some(fields.0)
+    }
+
+    /// The payload of a data record, and its entry with this seq in this lane.
+    pub fn data_for(&self, lane_id: LaneId, seq: u64) -> Option<(&'a [u8], LaneEntry)> {
+        let mut fields = FieldReader(self.body);
+        let mut found = None;
+        for _ in 0..fields.u32().filter(|_| self.kind == RecordKind::Data)? {
+            let lane_entry = fields.lane_entry()?;
+            if (lane_entry.lane_id, lane_entry.seq) == (lane_id, seq) {
+                found = Some(lane_entry);
+            }
+        }
+        Some((fields.0, found?))
+    }
+
+    /// The lane of a data record that has exactly one lane entry.
+    pub fn only_lane(&self) -> Option<LaneId> {
+        let mut fields = FieldReader(self.body);
+        fields.u32().filter(|count| *count == 1)?;
+        fields.lane_id()
     }
 
     pub fn settlements(&self) -> Option<Vec<LoggedSettlement>> {

@@ -104,6 +104,13 @@ impl Lane {
         added
     }
 
+    /// Does nothing if the record has been settled and forgotten.
+    pub fn relocate(&mut self, seq: u64, extent: Extent) {
+        if let Ok(index) = self.open.binary_search_by_key(&seq, |entry| entry.seq) {
+            self.open[index].extent = extent;
+        }
+    }
+
     /// The settlements that can be carried out now that nothing is reserved.
     pub fn take_deferred_settlements(&mut self) -> Vec<(Range<u64>, u64)> {
         if self.liveness.end == self.next_seq { std::mem::take(&mut self.deferred_settlements) } else { Vec::new() }

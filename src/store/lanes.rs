@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::checkpoint::{Checkpoint, Liveness};
 use super::footer::{FooterBuilder, FooterDirectory, FooterTrailer, IndexEntry};
-use super::format::LoggedSettlement;
+use super::format::{Extent, LoggedSettlement};
 use super::lane::{Lane, LiveShare};
 use super::record::{LaneEntry, LaneId, LaneSummary};
 
@@ -115,6 +115,13 @@ impl Lanes {
         let deferred_settlements = lane.take_deferred_settlements();
         self.open_live.add(added);
         deferred_settlements
+    }
+
+    /// Notes that a record of the open segment has moved within it.
+    pub fn relocate(&mut self, id: LaneId, seq: u64, extent: Extent) {
+        if let Some(lane) = self.table.get_mut(&id) {
+            lane.relocate(seq, extent);
+        }
     }
 
     /// Adds a lane entry that was read from the log, unless it is out of order.

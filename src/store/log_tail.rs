@@ -7,10 +7,12 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use super::footer::FooterBuilder;
-use super::format::{BATCH_BYTES, BLOCK_BYTES, BatchBuilder, Extent, LoggedSettlement, RecordKind};
+use super::format::{BATCH_BYTES, BLOCK_BYTES, BatchBuilder, Extent, LoggedSettlement, RECORD_HEADER_BYTES, RecordKind};
 use super::lanes::Lanes;
 use super::log_writer::{ClosedBatch, LogWriter};
 use super::record::{LaneEntry, LaneId, LogPosition};
+use super::regrouping::Regrouping;
+use super::write_policy::{WritePath, WritePolicy};
 
 /// Where recovery found the log to end.
 #[derive(Clone, Copy)]
@@ -32,10 +34,11 @@ pub struct LogTail {
     closed: LogPosition,
     checkpoint_bytes: u32,
     ends_with_sync_marker: bool,
+    policy: WritePolicy,
 }
 
 impl LogTail {
-    pub fn new(LogEnd { segment, offset, checkpoint_bytes, ends_with_sync_marker }: LogEnd) -> Self {
+    pub fn new(LogEnd { segment, offset, checkpoint_bytes, ends_with_sync_marker }: LogEnd, policy: WritePolicy) -> Self {
         Self {
             batch: BatchBuilder::new(segment, offset, BytesMut::new()),
             settlements: Vec::new(),
@@ -43,6 +46,7 @@ impl LogTail {
             closed: LogPosition::default(),
             checkpoint_bytes,
             ends_with_sync_marker,
+            policy,
         }
     }
 
@@ -84,16 +88,22 @@ impl LogTail {
 
     pub fn append(&mut self, lane_entries: &[LaneEntry], payload: &[&[u8]]) -> Extent {
         self.position.advance();
+        self.policy.note_append(lane_entries[0].lane_id);
         self.batch.put_data(lane_entries, payload)
     }
 
     pub fn settle(&mut self, lane_id: LaneId, seqs: Range<u64>) {
         assert!(!seqs.is_empty(), "recovery refuses an empty settlement");
         self.position.advance();
+        self.policy.note_settlement(seqs.end - seqs.start);
         match self.settlements.last_mut() {
             Some((last, run)) if *last == lane_id && run.end == seqs.start => run.end = seqs.end,
             _ => self.settlements.push((lane_id, seqs)),
         }
+    }
+
+    pub fn note_fetch(&mut self) {
+        self.policy.note_fetch();
     }
 
     /// The bytes of a record, if they are in the open batch.
@@ -103,8 +113,12 @@ impl LogTail {
     }
 
     /// Passes the open batch to the writer, and begins the next.
-    pub fn close(&mut self, lanes: &Lanes, writer: &mut LogWriter) {
+    pub fn close(&mut self, lanes: &mut Lanes, writer: &mut LogWriter) {
+        if self.policy.wants_regrouping(self.batch.record_bytes()) {
+            self.regroup(lanes, writer);
+        }
         if !self.settlements.is_empty() {
+            self.batch.reserve(RECORD_HEADER_BYTES as usize + self.settlements.len() * LoggedSettlement::BYTES);
             self.batch.put(RecordKind::Settlements, |body| {
                 for (lane_id, seqs) in self.settlements.drain(..) {
                     LoggedSettlement { lane_id, seqs, weight_left: lanes.weight(lane_id) }.encode(body);
@@ -114,10 +128,21 @@ impl LogTail {
         let segment = self.segment();
         let offset = self.batch.offset();
         self.ends_with_sync_marker = self.batch.record_bytes() == 0;
-        let next = BatchBuilder::new(segment, self.batch.end().next_multiple_of(BLOCK_BYTES), writer.buffer());
+        let next = BatchBuilder::new(segment, self.batch.end().next_multiple_of(BLOCK_BYTES), writer.spare.take());
         let bytes = std::mem::replace(&mut self.batch, next).finish(writer.synced_bytes(segment));
-        writer.push(ClosedBatch { segment, offset, bytes, position: self.position, is_footer: false });
+        let path = self.policy.close_batch(bytes.len());
+        writer.push(ClosedBatch { segment, offset, bytes, position: self.position, path, is_footer: false });
         self.closed = self.position;
+    }
+
+    fn regroup(&mut self, lanes: &mut Lanes, writer: &mut LogWriter) {
+        let regrouping = Regrouping::of(&self.batch);
+        if self.policy.accepts_regrouping(regrouping.runs()) {
+            let mut regrouped = BatchBuilder::new(self.segment(), self.batch.offset(), writer.spare.take());
+            regrouping.apply(&mut regrouped, lanes);
+            assert_eq!(regrouped.end(), self.batch.end(), "regrouping keeps every record");
+            writer.spare.give_back(std::mem::replace(&mut self.batch, regrouped).into_buffer());
+        }
     }
 
     /// Ends the segment with its footer, and begins the next.
@@ -131,13 +156,14 @@ impl LogTail {
         lanes.seal(&mut footer);
         let (bytes, directory) = footer.finish(offset, writer.synced_bytes(segment));
         lanes.install(segment, &directory);
-        writer.push(ClosedBatch { segment, offset, bytes, position: self.position, is_footer: true });
-        self.batch = BatchBuilder::new(segment + 1, 0, writer.buffer());
+        let path = WritePath::Cached;
+        writer.push(ClosedBatch { segment, offset, bytes, position: self.position, path, is_footer: true });
+        self.batch = BatchBuilder::new(segment + 1, 0, writer.spare.take());
         self.put_checkpoint(lanes, writer);
     }
 
     /// Begins an empty segment.
-    pub fn put_checkpoint(&mut self, lanes: &Lanes, writer: &mut LogWriter) {
+    pub fn put_checkpoint(&mut self, lanes: &mut Lanes, writer: &mut LogWriter) {
         assert_eq!(self.batch.offset(), 0, "a checkpoint is the first record of its segment");
         self.position.advance();
         self.batch.put(RecordKind::Checkpoint, |body| lanes.checkpoint(body));

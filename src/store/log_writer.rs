@@ -10,8 +10,9 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 
 use super::disk::{DiskOperation, FileName};
-use super::format::{BATCH_BYTES, Extent};
+use super::format::{BATCH_BYTES, Extent, is_aligned};
 use super::record::LogPosition;
+use super::write_policy::WritePath;
 use crate::id::Millis;
 
 pub const RETRY_MILLIS: Millis = 200;
@@ -25,6 +26,7 @@ pub struct ClosedBatch {
     pub offset: u32,
     pub bytes: Bytes,
     pub position: LogPosition,
+    pub path: WritePath,
     pub is_footer: bool,
 }
 
@@ -34,6 +36,22 @@ enum WriterStep {
     SyncDirectory,
     Write,
     Sync,
+}
+
+/// The buffers of earlier batches, for use by later ones.
+#[derive(Default)]
+pub struct SpareBuffers(Vec<BytesMut>);
+
+impl SpareBuffers {
+    pub fn take(&mut self) -> BytesMut {
+        self.0.pop().unwrap_or_default()
+    }
+
+    pub fn give_back(&mut self, buffer: BytesMut) {
+        if self.0.len() < SPARE_BUFFERS && is_aligned(&buffer) && buffer.capacity() <= 4 * BATCH_BYTES {
+            self.0.push(buffer);
+        }
+    }
 }
 
 /// The queue of closed batches, and the safe and synced positions that follow from their progress.
@@ -55,7 +73,7 @@ pub struct LogWriter {
     retry_at: Millis,
     /// The last error, until a sync succeeds.
     failure: Option<io::ErrorKind>,
-    spare: Vec<BytesMut>,
+    pub spare: SpareBuffers,
 }
 
 impl LogWriter {
@@ -74,7 +92,7 @@ impl LogWriter {
             sync_at: None,
             retry_at: 0,
             failure: None,
-            spare: Vec::new(),
+            spare: SpareBuffers::default(),
         }
     }
 
@@ -123,10 +141,6 @@ impl LogWriter {
     /// Whether every batch is written, so that a new one would be written at once.
     pub fn is_idle(&self) -> bool {
         !self.is_busy() && self.written == self.batches.len()
-    }
-
-    pub fn buffer(&mut self) -> BytesMut {
-        self.spare.pop().unwrap_or_default()
     }
 
     pub fn push(&mut self, batch: ClosedBatch) {
@@ -178,7 +192,15 @@ impl LogWriter {
         Some(match step {
             WriterStep::CreateSuccessor => DiskOperation::Create(FileName::Segment(batch.segment + 1)),
             WriterStep::SyncDirectory => DiskOperation::SyncDirectory,
-            WriterStep::Write => DiskOperation::Write { file, offset: batch.offset.into(), bytes: batch.bytes.clone() },
+            WriterStep::Write => {
+                let (offset, bytes) = (batch.offset.into(), batch.bytes.clone());
+                // With a sync interval, a confirm waits only for the write, and is not meant to wait for the disk.
+                if batch.path == WritePath::Direct && is_aligned(&bytes) && self.sync_interval_millis.is_none() {
+                    DiskOperation::WriteDirect { file, offset, bytes }
+                } else {
+                    DiskOperation::Write { file, offset, bytes }
+                }
+            }
             WriterStep::Sync => DiskOperation::Sync(file),
         })
     }
@@ -212,11 +234,8 @@ impl LogWriter {
             self.synced_end = (batch.segment, batch.offset + batch.bytes.len() as u32);
             if batch.is_footer {
                 self.footer_step = WriterStep::CreateSuccessor;
-            } else if self.spare.len() < SPARE_BUFFERS
-                && let Ok(buffer) = batch.bytes.try_into_mut()
-                && buffer.capacity() <= 4 * BATCH_BYTES
-            {
-                self.spare.push(buffer);
+            } else if let Ok(buffer) = batch.bytes.try_into_mut() {
+                self.spare.give_back(buffer);
             }
         }
         self.safe = self.safe.max(self.synced);

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 use fastrand::Rng;
 
 use super::disk::{Disk, DiskOperation, FileName};
+use super::format::BLOCK_BYTES;
 
 const SECTOR_BYTES: usize = 512;
 
@@ -16,17 +18,33 @@ struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
     dirty_sectors: BTreeSet<usize>,
+    /// What direct writes have covered since the last sync. Only the disk's own cache has that.
+    direct_writes: Vec<Range<usize>>,
 }
 
 impl Inode {
     /// Brings the file's length to the disk, and the first `kept()` bytes of each dirty sector.
     fn write_back(&mut self, length: usize, mut kept: impl FnMut() -> usize) {
         resize(&mut self.durable, length);
+        self.direct_writes.clear();
         for sector in std::mem::take(&mut self.dirty_sectors) {
             let start = sector * SECTOR_BYTES;
             let end = (start + kept()).min(length).min(self.cached.len());
             if start < end {
                 self.durable[start..end].copy_from_slice(&self.cached[start..end]);
+            }
+        }
+    }
+
+    /// After a failed sync, nothing is written any more. Reads still show what went through the page cache, but may not
+    /// show a direct write.
+    fn forget_unsynced(&mut self, rng: &mut Rng) {
+        self.dirty_sectors.clear();
+        for lost in self.direct_writes.drain(..).filter(|_| rng.bool()) {
+            let mut old = self.durable.get(lost.start..).unwrap_or_default().to_vec();
+            resize(&mut old, lost.len());
+            if let Some(shown) = self.cached.get_mut(lost) {
+                shown.copy_from_slice(&old);
             }
         }
     }
@@ -193,6 +211,13 @@ impl Disk for MemoryDisk {
                 self.relink(None, Some((file, number)));
             }
             DiskOperation::Write { file, offset, bytes } => self.write(file, offset as usize, &bytes)?,
+            DiskOperation::WriteDirect { file, offset, bytes } => {
+                let range = offset as usize..offset as usize + bytes.len();
+                let numbers = [range.start, range.end, bytes.as_ptr().addr()];
+                assert!(numbers.iter().all(|it| it.is_multiple_of(BLOCK_BYTES as usize)), "a direct write is aligned");
+                self.inode(file)?.direct_writes.push(range.clone());
+                self.write(file, range.start, &bytes)?;
+            }
             DiskOperation::Allocate { file, length } => {
                 let start = self.inode(file)?.cached.len();
                 let written = self.write(file, start, &vec![0; (length as usize).saturating_sub(start)]);
@@ -201,7 +226,8 @@ impl Disk for MemoryDisk {
             }
             DiskOperation::Truncate { file, length } => resize(&mut self.inode(file)?.cached, length as usize),
             DiskOperation::Sync(file) if self.fails_syncs => {
-                self.inode(file)?.dirty_sectors.clear();
+                let mut rng = self.rng.fork();
+                self.inode(file)?.forget_unsynced(&mut rng);
                 return Err(io::Error::other("the sync failed"));
             }
             DiskOperation::Sync(file) => {

@@ -23,6 +23,7 @@ mod problem;
 mod read_scheduler;
 mod record;
 mod recovery;
+mod regrouping;
 pub(crate) mod replay;
 mod salvage;
 mod segment_compaction;
@@ -31,6 +32,7 @@ mod state_machine;
 #[cfg(test)]
 mod tests;
 mod write_batch;
+mod write_policy;
 
 pub use config::StoreConfig;
 pub use disk::{Disk, DiskActivity, DiskOperation, DiskRequest, DiskRequestId, FileName};

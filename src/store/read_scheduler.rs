@@ -1,8 +1,8 @@
 //! Schedules the disk reads of all fetches. Neighbours on disk are read together, whichever fetches they belong to,
 //! because queues that were filled side by side tend to be drained side by side.
 
-use bytes::Bytes;
 use slab::Slab;
+use smallvec::{SmallVec, smallvec};
 
 use super::disk::{DiskOperation, DiskRequest, DiskRequestId, DiskRequester};
 use super::format::Extent;
@@ -27,7 +27,7 @@ pub struct ReadScheduler {
     gathering: Vec<PlannedRead>,
     /// Sorted in reverse disk order. All of these start before any that are gathered meanwhile.
     sorted: Vec<PlannedRead>,
-    under_way: Slab<Vec<PlannedRead>>,
+    under_way: Slab<SmallVec<[PlannedRead; 1]>>,
 }
 
 impl ReadScheduler {
@@ -52,7 +52,7 @@ impl ReadScheduler {
             self.sorted.sort_unstable_by_key(|read| std::cmp::Reverse((read.segment, read.extent.offset)));
         }
         let first = self.sorted.pop()?;
-        let mut joint = vec![first];
+        let mut joint: SmallVec<_> = smallvec![first];
         let start = first.extent.offset;
         let mut end = first.extent.end();
         while let Some(next) = self.sorted.pop_if(|next| {
@@ -69,12 +69,12 @@ impl ReadScheduler {
 
     /// Splits the result of a disk request among its reads. A read gets fewer bytes than it asked for if the file is
     /// too short.
-    pub fn finish(&mut self, key: usize, bytes: Bytes) -> impl Iterator<Item = (PlannedRead, Bytes)> + use<> {
+    pub fn finish<'a>(&mut self, key: usize, bytes: &'a [u8]) -> impl Iterator<Item = (PlannedRead, &'a [u8])> + use<'a> {
         let joint = self.under_way.remove(key);
         let start = joint[0].extent.offset;
         joint.into_iter().map(move |read| {
             let at = |offset: u32| bytes.len().min((offset - start) as usize);
-            (read, bytes.slice(at(read.extent.offset)..at(read.extent.end())))
+            (read, &bytes[at(read.extent.offset)..at(read.extent.end())])
         })
     }
 }

@@ -70,7 +70,7 @@ impl Store {
             if self.tail.ends_with_sync_marker() {
                 return None;
             }
-            self.tail.close(&self.lanes, &mut self.writer);
+            self.tail.close(&mut self.lanes, &mut self.writer);
             self.poll_writer()
         })
     }

@@ -40,7 +40,7 @@ impl Store {
     pub(super) fn poll_writer(&mut self) -> Option<DiskRequest> {
         let operation = self.writer.poll(self.now).or_else(|| {
             self.close_at().filter(|close_at| *close_at <= self.now)?;
-            self.tail.close(&self.lanes, &mut self.writer);
+            self.tail.close(&mut self.lanes, &mut self.writer);
             self.lazy_at = None;
             self.writer.poll(self.now)
         })?;

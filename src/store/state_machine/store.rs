@@ -18,6 +18,7 @@ use crate::store::problem::OpenError;
 use crate::store::record::{LaneEntry, LaneId, LaneSummary, LogPosition, StoreEvent};
 use crate::store::recovery::LogRecovery;
 use crate::store::write_batch::{FetchRequest, WriteBatch, WriteBatches};
+use crate::store::write_policy::WritePolicy;
 
 /// One shard's log. The module's documentation describes what it guarantees.
 pub struct Store {
@@ -53,7 +54,7 @@ impl Store {
             unwritten_limit_bytes: (config.ballast_bytes() / 2).min(8 << 20) as usize,
             segment_bytes: config.segment_bytes,
             lanes: recovery.into_lanes(),
-            tail: LogTail::new(end),
+            tail: LogTail::new(end, WritePolicy::new(config.segment_bytes)),
             writer: LogWriter::new(end.segment, end.offset, config.sync_interval_millis),
             fetches: Fetches::default(),
             compactor: Compactor::new(config, ballast_bytes),
@@ -67,7 +68,7 @@ impl Store {
             completed_reads: 0,
         };
         if end.offset == 0 {
-            store.tail.put_checkpoint(&store.lanes, &mut store.writer);
+            store.tail.put_checkpoint(&mut store.lanes, &mut store.writer);
             store.drive(disk)?;
             store.events.clear();
         }
@@ -242,7 +243,10 @@ impl Store {
     pub fn fetch(&mut self, lane_id: LaneId, seqs: Range<u64>, max_bytes: usize) {
         match self.write_batches.write(lane_id.owner) {
             Some(batch) => batch.fetch_requests.push(FetchRequest { lane: lane_id.lane, seqs, max_bytes }),
-            None => self.fetches.push(lane_id, seqs, max_bytes),
+            None => {
+                self.tail.note_fetch();
+                self.fetches.push(lane_id, seqs, max_bytes);
+            }
         }
     }
 

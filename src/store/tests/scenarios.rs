@@ -52,6 +52,27 @@ fn a_failed_sync_confirms_nothing_until_the_data_is_written_again() {
 }
 
 #[test]
+fn interleaved_lanes_are_read_back_in_one_piece_each_and_survive_a_crash() {
+    let mut log = TestLog::new();
+    let lanes = Vec::from_iter((1..=10).map(|owner| LaneId { owner, lane: 0 }));
+    for &lane_id in lanes.iter().cycle().take(50) {
+        log.append(lane_id, 1);
+    }
+    log.run_for(100);
+
+    log.store.fetch(lanes[3], 0..u64::MAX, 100_000);
+    let read = log.store.poll(log.now).unwrap();
+    assert!(matches!(read.operation, DiskOperation::Read { length: 5000..6000, .. }), "{read:?}");
+    log.store.complete(read.id, log.disk.perform(read.operation));
+    assert!(matches!(log.store.next_event(), Some(StoreEvent::Fetched { records, lost: 0, .. }) if records.len() == 5));
+
+    let before = contents(&mut log.store, &mut log.disk);
+    log.restart().unwrap();
+    assert_eq!((before.0.0.len(), before.1), (50, 0));
+    assert_eq!(contents(&mut log.store, &mut log.disk), before);
+}
+
+#[test]
 fn a_full_disk_recovers_once_everything_is_settled_and_does_so_again() {
     let mut log = TestLog::new();
     log.disk.set_capacity(Some(20 * SEGMENT_BYTES));

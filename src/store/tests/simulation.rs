@@ -90,7 +90,17 @@ impl StoreSimulation {
     fn step(&mut self) {
         let lane_id = self.any_lane();
         match self.rng.u8(..100) {
-            0..25 => self.append(),
+            0..24 => {
+                let lanes = [1, 1, 2, 4][self.rng.usize(..4)];
+                self.append(lanes);
+            }
+            // A burst makes a batch that is worth regrouping, or writing past the cache.
+            24 => {
+                for _ in 0..self.rng.u8(..30) {
+                    let lanes = if self.rng.u8(..20) == 0 { 2 } else { 1 };
+                    self.append(lanes);
+                }
+            }
             25..40 => {
                 let seqs = self.any_seqs(lane_id);
                 self.store.settle(lane_id, seqs.clone(), self.model.weight(lane_id, seqs.clone()));
@@ -136,9 +146,9 @@ impl StoreSimulation {
         start..start + [1, 1, 1, 3, 8, 40][self.rng.usize(..6)]
     }
 
-    fn append(&mut self) {
+    fn append(&mut self, lanes: usize) {
         let mut lane_entries = Vec::new();
-        for _ in 0..[1, 1, 2, 4][self.rng.usize(..4)] {
+        for _ in 0..lanes {
             let lane_id = self.any_lane();
             let note = (0..self.rng.u8(..=48)).collect();
             lane_entries.push(LaneEntry {
@@ -284,9 +294,10 @@ fn a_crash_at_any_step_keeps_all_that_was_safe() {
 }
 
 #[test]
-fn the_simulation_notices_each_kind_of_sync_being_left_out() {
+fn the_simulation_notices_a_direct_write_or_any_kind_of_sync_being_left_out() {
     use crate::store::FileName::{Draft, Segment};
-    let faults: [fn(&DiskOperation) -> bool; 3] = [
+    let faults: [fn(&DiskOperation) -> bool; 4] = [
+        |operation| matches!(operation, DiskOperation::WriteDirect { .. }),
         |operation| matches!(operation, DiskOperation::Sync(Segment(_))),
         |operation| matches!(operation, DiskOperation::Sync(Draft(_))),
         |operation| matches!(operation, DiskOperation::SyncDirectory),
