@@ -4,11 +4,14 @@
 //! from one shard to another arrive in the order in which they were sent. Much relies on that: for example, a queue's
 //! answer arrives after every delivery that the queue sent before it.
 
+mod runs;
+
 use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use runs::{DeliveryRun, PublishRun, leading_acks};
 
 use crate::catalog::{Change, ChangeOutcome};
 use crate::id::{Millis, NodeId, QueueHandle, QueueId, SessionId, ShardId};
@@ -348,7 +351,7 @@ impl Pressure {
 }
 
 /// A message on its way from a queue to a session.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Message,
     pub tracking: DeliveryTracking,
@@ -483,13 +486,13 @@ impl Outbox {
     #[inline(always)]
     pub fn publish(
         &mut self,
-        message: Message,
+        message: &Message,
         queues: &[QueueHandle],
         source: PublishSource,
         mut sent: impl FnMut(ShardId, &Self),
     ) {
-        let &[only] = queues else { return self.fan_out(message, queues, source, sent) };
-        self.send(only.shard, Command::Publish { queue: only.id, message, source });
+        let &[only] = queues else { return self.fan_out(message.clone(), queues, source, sent) };
+        self.send(only.shard, Command::Publish { queue: only.id, message: message.clone(), source });
         sent(only.shard, self);
     }
 

@@ -72,6 +72,32 @@ impl ops::Add for Traffic {
     }
 }
 
+/// The part of [`Traffic`] that a queue counts: [`Stat::Publish`], and the events from [`Stat::Deliver`] on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueTraffic {
+    published: u64,
+    consumed: [u64; STATS - Stat::Deliver as usize],
+}
+
+impl QueueTraffic {
+    #[inline]
+    pub fn count(&mut self, stat: Stat, times: u64) {
+        match stat {
+            Stat::Publish => self.published += times,
+            _ => self.consumed[stat as usize - Stat::Deliver as usize] += times,
+        }
+    }
+}
+
+impl From<QueueTraffic> for Traffic {
+    fn from(queue: QueueTraffic) -> Self {
+        let mut traffic = Self::default();
+        traffic.count(Stat::Publish, queue.published);
+        traffic.0[Stat::Deliver as usize..].copy_from_slice(&queue.consumed);
+        traffic
+    }
+}
+
 /// A count that several sessions of one shard add to. It is atomic only so that it can be made on another thread
 /// before the shard starts.
 #[derive(Debug, Default)]
@@ -127,33 +153,45 @@ impl SharedTraffic {
     }
 }
 
-/// Counts each event for a session, for its vhost and for its shard.
+/// The counters of a session's vhost and of its shard.
 #[derive(Clone, Debug)]
-pub struct Meter {
-    pub own: Traffic,
+pub struct MeterTargets {
     vhost: SharedTraffic,
     shard: Arc<ShardCounters>,
 }
 
-impl Meter {
+impl MeterTargets {
     pub fn new(vhost: &SharedTraffic, shard: &Arc<ShardCounters>) -> Self {
-        Self { own: Traffic::default(), vhost: vhost.clone(), shard: shard.clone() }
+        Self { vhost: vhost.clone(), shard: shard.clone() }
+    }
+}
+
+/// Counts each event for a session, for its vhost and for its shard.
+#[derive(Debug)]
+pub struct Meter {
+    pub own: Traffic,
+    targets: MeterTargets,
+}
+
+impl Meter {
+    pub fn new(targets: MeterTargets) -> Self {
+        Self { own: Traffic::default(), targets }
     }
 
     /// Counts an event of publishing.
     #[inline]
     pub fn count(&mut self, stat: Stat, times: u64) {
         self.own.count(stat, times);
-        self.vhost.count(stat, times);
-        self.shard.count_published(stat, times);
+        self.targets.vhost.count(stat, times);
+        self.targets.shard.count_published(stat, times);
     }
 
     /// Counts an event of consuming from a queue of this type.
     #[inline]
     pub fn count_from(&mut self, queue_type: CountedQueueType, stat: Stat, times: u64) {
         self.own.count(stat, times);
-        self.vhost.count(stat, times);
-        self.shard.count_consumed(queue_type, stat, times);
+        self.targets.vhost.count(stat, times);
+        self.targets.shard.count_consumed(queue_type, stat, times);
     }
 }
 

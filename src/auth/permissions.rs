@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::backend_access::{BackendAccess, WantedAccess};
 use super::{AccessCheck, Authorizer, OpenCheck, Principal};
 use crate::catalog::{Catalog, DEFAULT_EXCHANGE, Grant, Pattern, Permission, Resource, Right, Topology, Vhost};
+use crate::collections::LazyBox;
 use crate::id::Name;
 use crate::limits;
 use crate::message::Message;
@@ -17,23 +18,23 @@ use crate::refusal::RefusalKind;
 use crate::routing::ExchangeKind;
 
 #[derive(Debug, Default)]
-struct MatchCache(HashMap<Box<[u8]>, bool>);
+struct MatchCache(LazyBox<HashMap<Box<[u8]>, bool>>);
 
 impl MatchCache {
     #[inline]
     fn grants(&mut self, pattern: &Pattern, name: &[u8]) -> bool {
-        pattern.grants_everything() || self.0.get(name).copied().unwrap_or_else(|| self.match_anew(pattern, name))
+        pattern.grants_everything() || self.0.get().get(name).copied().unwrap_or_else(|| self.match_anew(pattern, name))
     }
 
     #[cold]
     fn match_anew(&mut self, pattern: &Pattern, name: &[u8]) -> bool {
-        if self.0.len() == limits::CACHED_PERMISSIONS {
+        if self.0.get().len() == limits::CACHED_PERMISSIONS {
             self.0.clear();
         }
         let is_granted = pattern.grants(&String::from_utf8_lossy(name));
         // A key in a header may be as long as a frame.
         if name.len() <= limits::NAME_BYTES {
-            self.0.insert(name.into(), is_granted);
+            self.0.get().insert(name.into(), is_granted);
         }
         is_granted
     }
@@ -239,6 +240,6 @@ mod tests {
         let (mut matches, pattern) = (MatchCache::default(), Pattern::new("^a").unwrap());
         assert!(matches.grants(&pattern, &[b'a'; 256]) && !matches.grants(&pattern, &[b'b'; 256]));
         assert!(matches.grants(&pattern, &[b'a'; 255]));
-        assert_eq!(matches.0.len(), 1);
+        assert_eq!(matches.0.get().len(), 1);
     }
 }

@@ -24,7 +24,8 @@ struct ConnectionEntry {
 /// The connections of one shard, by slot. A turn visits only the active ones, so an idle connection costs nothing.
 #[derive(Debug)]
 pub struct Connections {
-    table: Slab<ConnectionEntry>,
+    /// The entries are boxed, so that growing the table copies little.
+    table: Slab<Box<ConnectionEntry>>,
     /// The slots of the connections that have had input or commands since the last flush, or that can still advance.
     active: Vec<u32>,
     budget: ConnectionBudget,
@@ -98,7 +99,7 @@ impl Connections {
     }
 
     pub fn insert(&mut self, connection: Connection) {
-        let slot = self.table.insert(ConnectionEntry { connection, is_active: false, consumers: 0 });
+        let slot = self.table.insert(ConnectionEntry { connection, is_active: false, consumers: 0 }.into());
         self.activate(slot as u32);
     }
 
@@ -157,7 +158,7 @@ impl Connections {
     pub fn flush(&mut self, now: Millis, mut service: impl FnMut(u32, &mut SocketConnection<'_>)) {
         let consumers_before = self.consumers;
         self.active.retain(|&slot| {
-            let ConnectionEntry { connection, is_active, consumers } = &mut self.table[slot as usize];
+            let ConnectionEntry { connection, is_active, consumers } = &mut *self.table[slot as usize];
             connection.finish_turn();
             if let Some(mut connection) = connection.on_socket() {
                 service(slot, &mut connection);

@@ -305,7 +305,7 @@ impl<'a> Operator<'a> {
             topology.route_forwarded(Some(LOG_EXCHANGE), &message, &mut targets);
         }
         self.broker.resources.outbox.publish(
-            message,
+            &message,
             targets.queues(),
             PublishSource { sender: Sender::Log, number: None },
             |_, _| (),

@@ -15,7 +15,9 @@ use super::unacked_cap::UnackedCapNotifier;
 use crate::catalog::{Catalog, PlacedQueue};
 use crate::cluster::LocalQueues;
 use crate::collections::Timers;
-use crate::command::{Callback, Command, Outbox, PublishSource, Sender, SenderRole, ToQueue, ToSession};
+use crate::command::{
+    Callback, Command, Outbox, PublishRun, PublishSource, Receipt, Sender, SenderRole, ToQueue, ToSession,
+};
 use crate::id::{Millis, NEVER, QueueId, ShardId};
 use crate::message::{Message, MessageCopier};
 use crate::queue::{
@@ -180,7 +182,7 @@ impl Queues {
     pub fn publish_for_operator(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
         let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
         self.find(id).is_some_and(has_room)
-            && self.publish(id, message, PublishSource { sender: Sender::Operator, number: None }, outbox)
+            && self.publish(id, &message, &PublishSource { sender: Sender::Operator, number: None }, outbox)
     }
 
     /// Ends a queue that the catalog has removed, if it is on this shard.
@@ -232,43 +234,114 @@ impl Queues {
 
     /// Publishes to `queue` and to the queues named by [`Queues::also_to`], with one append to the log. Returns `false`
     /// if any of them refused the message.
+    pub fn publish(&mut self, queue: QueueId, message: &Message, source: &PublishSource, outbox: &mut Outbox) -> bool {
+        let mut others = std::mem::take(&mut self.also_to);
+        let is_taken = self.publish_to_all(others.drain(..).chain([queue]), message, source, outbox);
+        self.also_to = others;
+        is_taken
+    }
+
+    /// A run of publishes that need no feature goes to one queue after the other. So each consumer gets a run as well.
     #[inline(always)]
-    pub fn publish(&mut self, queue: QueueId, message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {
+    pub fn publish_run(&mut self, run: PublishRun<'_>, outbox: &mut Outbox) {
+        if !run.is_single() && run.queues().all(|id| self.find(id).is_some_and(Queue::has_no_features)) {
+            return self.publish_plain_run(run, outbox);
+        }
+        for (message, source) in run.publishes() {
+            self.publish_to_all(run.queues(), message, source, outbox);
+        }
+    }
+
+    #[inline(never)]
+    fn publish_plain_run(&mut self, run: PublishRun<'_>, outbox: &mut Outbox) {
+        let Some((_, first)) = run.publishes().next() else { return };
+        for id in run.queues() {
+            let key = self.keys[&id];
+            self.list_for_sweep(id, key);
+            let messages = run.publishes().map(|(message, _)| message);
+            self.table[key].enqueue_plain(messages, &mut QueueContext { outbox, storage: &mut self.storage });
+            self.throttle_publisher(key, false, &first.sender, outbox);
+        }
+        for (message, source) in run.publishes() {
+            self.unswept_bytes += message.weight();
+            self.confirm(source, &PublishOutcome::default(), outbox);
+        }
+    }
+
+    #[inline(always)]
+    fn publish_to_all(
+        &mut self,
+        queues: impl Iterator<Item = QueueId>,
+        message: &Message,
+        source: &PublishSource,
+        outbox: &mut Outbox,
+    ) -> bool {
         debug_assert!(self.unwritten.is_empty(), "the previous publish has enqueued all its entries");
         self.unswept_bytes += message.weight();
         let mut outcome = PublishOutcome::default();
-        while let Some(other) = self.also_to.pop() {
-            self.offer(other, message.clone(), &source, &mut outcome, outbox);
+        for queue in queues {
+            self.offer(queue, message, source, &mut outcome, outbox);
         }
-        self.offer(queue, message, &source, &mut outcome, outbox);
-        if let Some(message) = self.unwritten.first().and_then(|(_, entry)| entry.message.as_ref()) {
-            self.pending_appends.append(message, &mut self.storage.store);
+        if !self.unwritten.is_empty() {
+            self.append_and_enqueue(source, outbox);
             outcome.needs_sync = true;
-            while let Some((key, entry)) = self.unwritten.pop() {
-                self.enqueue(key, entry, &source, outbox);
-            }
         }
         self.confirm(source, &outcome, outbox);
         !outcome.is_refused
     }
 
-    /// Offers a message to one queue. A queue that is gone counts as having taken it, unless the sender keeps refused
-    /// messages.
+    #[inline(always)]
+    fn list_for_sweep(&mut self, id: QueueId, key: usize) {
+        if self.table[key].is_swept() {
+            self.unswept.push(id);
+        }
+    }
+
+    /// Writes the current publish to the log, and enqueues the entries that have waited for that.
+    #[inline(never)]
+    fn append_and_enqueue(&mut self, source: &PublishSource, outbox: &mut Outbox) {
+        let message = self.unwritten[0].1.message.as_ref().expect("an admitted message is in memory");
+        self.pending_appends.append(message, &mut self.storage.store);
+        while let Some((key, entry)) = self.unwritten.pop() {
+            self.enqueue(key, entry, source, outbox);
+        }
+    }
+
     #[inline(always)]
     fn offer(
         &mut self,
         id: QueueId,
-        message: Message,
+        message: &Message,
         source: &PublishSource,
         outcome: &mut PublishOutcome,
         outbox: &mut Outbox,
     ) {
-        if let Some(key) = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use()) {
+        let key = self.keys.get(&id).copied().filter(|key| self.table[*key].is_in_use());
+        if let Some(key) = key {
+            self.list_for_sweep(id, key);
             let queue = &mut self.table[key];
-            if queue.is_swept() {
-                self.unswept.push(id);
+            if queue.is_plain(message) {
+                queue.enqueue_plain([message], &mut QueueContext { outbox, storage: &mut self.storage });
+                return self.throttle_publisher(key, false, &source.sender, outbox);
             }
-            match queue.admit(message, source, &mut self.pending_appends, &mut self.storage) {
+        }
+        self.admit(id, key, message, source, outcome, outbox);
+    }
+
+    /// Offers a message that is not plain to one queue. Without a `key` the queue is gone, and counts as having taken the
+    /// message unless the sender keeps refused messages.
+    #[inline(never)]
+    fn admit(
+        &mut self,
+        id: QueueId,
+        key: Option<usize>,
+        message: &Message,
+        source: &PublishSource,
+        outcome: &mut PublishOutcome,
+        outbox: &mut Outbox,
+    ) {
+        if let Some(key) = key {
+            match self.table[key].admit(message.clone(), source, &mut self.pending_appends, &mut self.storage) {
                 Admission::Taken(entry) if entry.location.is_some() => return self.unwritten.push((key, entry)),
                 Admission::Taken(entry) => return self.enqueue(key, entry, source, outbox),
                 // A message that an operator moves may be the last copy, so a duplicate is refused and stays at its
@@ -285,12 +358,12 @@ impl Queues {
                 Admission::Diverted { is_stored } => {
                     outcome.is_refused = true;
                     outcome.needs_sync |= is_stored;
-                    self.throttle_publisher(key, is_stored, source.sender, outbox);
+                    self.throttle_publisher(key, is_stored, &source.sender, outbox);
                 }
             }
             self.follow_up(key);
         } else if !source.keeps_refused() {
-            outcome.needs_sync |= self.store_while_deleted(id, message, source.sender, outbox);
+            outcome.needs_sync |= self.store_while_deleted(id, message.clone(), source.sender, outbox);
         }
         if let Some((sender, number)) = source.retrying_queue() {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
@@ -303,7 +376,7 @@ impl Queues {
     fn store_while_deleted(&mut self, id: QueueId, message: Message, sender: Sender, outbox: &mut Outbox) -> bool {
         let Some(&key) = self.keys.get(&id) else { return false };
         let is_stored = self.table[key].store_while_deleted(message, &mut self.storage);
-        self.throttle_publisher(key, is_stored, sender, outbox);
+        self.throttle_publisher(key, is_stored, &sender, outbox);
         is_stored
     }
 
@@ -311,22 +384,22 @@ impl Queues {
     fn enqueue(&mut self, key: usize, entry: QueueEntry, source: &PublishSource, outbox: &mut Outbox) {
         let is_stored = entry.location.is_some();
         self.table[key].enqueue(entry, &mut QueueContext { outbox, storage: &mut self.storage });
-        self.throttle_publisher(key, is_stored, source.sender, outbox);
+        self.throttle_publisher(key, is_stored, &source.sender, outbox);
         self.follow_up(key);
     }
 
     /// Throttles the publisher if its message has added to a shortage of memory or disk.
     #[inline(always)]
-    fn throttle_publisher(&mut self, key: usize, is_stored: bool, sender: Sender, outbox: &mut Outbox) {
+    fn throttle_publisher(&mut self, key: usize, is_stored: bool, sender: &Sender, outbox: &mut Outbox) {
         if let Sender::Session(by) | Sender::Proxied(by, _) = sender {
             let queue = &self.table[key];
-            self.throttle.published(by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
+            self.throttle.published(*by, queue.id(), is_stored, || queue.has_backlog(), &self.storage, outbox);
         }
     }
 
     /// Confirms a publish to its sender, after the next sync if the message was stored.
     #[inline(always)]
-    fn confirm(&mut self, source: PublishSource, outcome: &PublishOutcome, outbox: &mut Outbox) {
+    fn confirm(&mut self, source: &PublishSource, outcome: &PublishOutcome, outbox: &mut Outbox) {
         let Some(number) = source.number else { return };
         let (shard, reply) = match source.sender {
             Sender::Session(session) | Sender::Proxied(session, _) => {
@@ -338,7 +411,15 @@ impl Queues {
         if outcome.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
     }
 
-    #[inline]
+    /// Passes a queue the acks that have come for it in a row.
+    #[inline(never)]
+    pub fn ack_all(&mut self, id: QueueId, receipts: impl Iterator<Item = Receipt>, outbox: &mut Outbox) {
+        if let Some(&key) = self.keys.get(&id) {
+            self.with_queue(key, outbox, |queue, context| queue.ack_all(receipts, context));
+        }
+    }
+
+    #[inline(never)]
     pub fn handle(&mut self, id: QueueId, command: ToQueue, outbox: &mut Outbox) {
         match self.keys.get(&id) {
             Some(&key) => self.with_queue(key, outbox, |queue, context| queue.handle(command, context)),
@@ -449,10 +530,7 @@ impl LocalQueues for Queues {
     }
 
     fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool {
-        queues.split_last().is_none_or(|(last, others)| {
-            self.also_to.extend(others);
-            self.publish(*last, message, source, outbox)
-        })
+        queues.is_empty() || self.publish_to_all(queues.iter().copied(), &message, &source, outbox)
     }
 
     fn tell(&mut self, queue: QueueId, command: ToQueue, outbox: &mut Outbox) {

@@ -6,6 +6,7 @@ mod snapshots;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::cleanup::PendingCleanups;
 use super::shard_assignment::ShardAssignment;
@@ -13,10 +14,12 @@ use super::{Binding, Definition, Membership, Parameter, Password, Topology, User
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
 use crate::refusal::{Refusal, RefusalKind};
 
+pub(super) type Vhosts = IndexMap<Name, Vhost, foldhash::fast::RandomState>;
+
 /// One copy of all definitions: vhosts with their contents, users and parameters, and in a cluster the membership.
 pub struct Catalog {
     version: u64,
-    vhosts: HashMap<Name, Vhost>,
+    vhosts: Vhosts,
     users: HashMap<Name, Arc<User>>,
     parameters: HashMap<Name, Arc<Parameter>>,
     shard_assignment: ShardAssignment,
@@ -32,7 +35,7 @@ impl Catalog {
     fn with_shard_assignment(shard_assignment: ShardAssignment) -> Self {
         Self {
             version: 0,
-            vhosts: HashMap::default(),
+            vhosts: Vhosts::default(),
             users: HashMap::default(),
             parameters: HashMap::default(),
             shard_assignment,
@@ -101,6 +104,15 @@ impl Catalog {
 
     pub fn topology(&self, vhost: &str) -> Result<&Topology, Refusal> {
         Ok(&self.vhost(vhost)?.topology)
+    }
+
+    /// Like [`Catalog::topology`], but needs no lookup if `index` is still as the last call has left it.
+    #[inline]
+    pub fn topology_at(&self, index: &mut usize, vhost: &Name) -> Result<&Topology, Refusal> {
+        if self.vhosts.get_index(*index).is_none_or(|(name, _)| name != vhost) {
+            *index = self.vhosts.get_index_of(vhost).ok_or_else(|| no_vhost(vhost))?;
+        }
+        Ok(&self.vhosts[*index].topology)
     }
 
     pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {

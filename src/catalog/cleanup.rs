@@ -4,7 +4,7 @@
 //! A client decides how much there is, so the work is done in bounded steps. One step removes one binding or queue, or
 //! updates one exchange's alternate exchange after a change of policies.
 
-use foldhash::HashMap;
+use super::catalog_copy::Vhosts;
 
 use super::{Definition, Effect, Topology, Vhost};
 use crate::id::Name;
@@ -39,7 +39,7 @@ impl PendingCleanups {
     }
 
     /// Takes the first steps of the cleanup that a change with these `effects` needs, and appends their effects.
-    pub fn begin(&mut self, vhosts: &mut HashMap<Name, Vhost>, effects: &mut Vec<Effect>) {
+    pub fn begin(&mut self, vhosts: &mut Vhosts, effects: &mut Vec<Effect>) {
         let mut has_left_work = false;
         for name in effects.iter().filter_map(vhost_with_work) {
             has_left_work = true;
@@ -54,13 +54,13 @@ impl PendingCleanups {
     }
 
     /// Takes the next steps, and returns their effects.
-    pub fn resume(&mut self, vhosts: &mut HashMap<Name, Vhost>) -> Vec<Effect> {
+    pub fn resume(&mut self, vhosts: &mut Vhosts) -> Vec<Effect> {
         let mut effects = Vec::new();
         self.run(STEPS_PER_CALL, vhosts, &mut effects);
         effects
     }
 
-    fn run(&mut self, mut steps: usize, vhosts: &mut HashMap<Name, Vhost>, effects: &mut Vec<Effect>) {
+    fn run(&mut self, mut steps: usize, vhosts: &mut Vhosts, effects: &mut Vec<Effect>) {
         while let Some(pending) = self.0.last_mut() {
             let topology = match pending {
                 PendingCleanup::Vhost(name) => vhosts.get_mut(name).map(|vhost| &mut vhost.topology),

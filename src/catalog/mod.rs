@@ -27,6 +27,7 @@ mod resource;
 mod route;
 mod shard_assignment;
 mod snapshot;
+mod source_set;
 mod topology;
 mod user;
 mod vhost;

@@ -22,9 +22,11 @@ pub struct RouteTargets {
     /// All the queues, once they have outgrown `few`.
     many: Vec<QueueHandle>,
     depend_on_headers: bool,
+    /// The key of the exchange that the last message was published to, which is tried before a lookup by name.
+    last_exchange: u32,
     /// Why a delayed exchange could not delay the message.
     refusal: Option<Refusal>,
-    /// Roughly how many exchanges, extra routing keys and header bindings routing looked at.
+    /// Roughly how many exchanges, extra routing keys and header bindings routing has looked at.
     effort: usize,
     /// The exchanges that bindings have led to so far. Each routes only once, which breaks cycles.
     seen: HashSet<u32>,
@@ -60,16 +62,21 @@ impl RouteTargets {
         self.seen.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, hop: Hop) {
         match hop {
-            Hop::Exchange(key) => {
-                if self.seen.insert(key) {
-                    self.unvisited.push(key);
-                }
+            Hop::Exchange(key) => self.add_exchange(key),
+            Hop::Queue(shard, id) if self.many.is_empty() && !self.few.is_full() => {
+                self.few.push(QueueHandle { shard, id })
             }
-            Hop::Queue(queue) if self.many.is_empty() && !self.few.is_full() => self.few.push(queue),
-            Hop::Queue(queue) => self.many.extend(self.few.drain(..).chain([queue])),
+            Hop::Queue(shard, id) => self.many.extend(self.few.drain(..).chain([QueueHandle { shard, id }])),
+        }
+    }
+
+    #[inline(never)]
+    fn add_exchange(&mut self, key: u32) {
+        if self.seen.insert(key) {
+            self.unvisited.push(key);
         }
     }
 
@@ -87,7 +94,12 @@ impl Topology {
     pub fn route_published(&self, message: &Message, targets: &mut RouteTargets) -> Result<&SharedTraffic, Refusal> {
         let exchange = match message.address() {
             (b"", _) => None,
-            (name, _) => Some(self.exchange_key(name)?),
+            (name, _) => {
+                if !self.is_exchange_key(targets.last_exchange, name) {
+                    targets.last_exchange = self.exchange_key(name)?;
+                }
+                Some(targets.last_exchange)
+            }
         };
         if let Some(internal) =
             exchange.map(|key| &self.exchange_at(key).definition).filter(|definition| definition.internal)
@@ -125,13 +137,15 @@ impl Topology {
                 self.visit_exchange(exchange, message, targets);
             }
         }
-        targets.remove_duplicates();
+        if targets.queues().len() > 1 {
+            targets.remove_duplicates();
+        }
     }
 
     fn visit_default_exchange(&self, message: &Message, targets: &mut RouteTargets) {
         let mut visit = |key| {
             if let Some(queue) = self.find_queue(key) {
-                targets.add(Hop::Queue(queue.handle));
+                targets.add(Hop::from(queue.handle));
             }
         };
         if message.has_more_keys() { all_keys(message).for_each(visit) } else { visit(message.address().1) }
@@ -143,16 +157,16 @@ impl Topology {
         if let Some(queue) = &exchange.delay_queue {
             targets.depend_on_headers = true;
             match message.delay() {
-                Ok(Some(_)) => return targets.add(Hop::Queue(queue.handle)),
+                Ok(Some(_)) => return targets.add(Hop::from(queue.handle)),
                 Ok(None) => {}
                 Err(refusal) => targets.refusal = Some(refusal),
             }
         }
         let kind = exchange.definition.kind;
         let mut matched = false;
-        let mut keys = 0;
+        let mut lookups = 0;
         let (depends_on_headers, effort) = match kind {
-            ExchangeKind::Headers => (true, exchange.binding_count),
+            ExchangeKind::Headers => (true, 1),
             ExchangeKind::ConsistentHash => {
                 (exchange.definition.hashed() != HashInput::RoutingKey, 1 + exchange.binding_count / 64)
             }
@@ -167,7 +181,7 @@ impl Topology {
             }
         };
         match kind {
-            ExchangeKind::Headers => exchange.router.route(b"", message.headers(), &mut visit),
+            ExchangeKind::Headers => lookups = exchange.router.route_by_headers(message.headers(), &mut visit),
             ExchangeKind::Fanout => exchange.router.route(b"", Table::EMPTY, &mut visit),
             ExchangeKind::ConsistentHash => exchange.definition.hashed().with_key(
                 message.address().1,
@@ -175,11 +189,11 @@ impl Topology {
                 |key| exchange.router.route_among(key, exists, &mut visit),
             ),
             _ if message.has_more_keys() => {
-                exchange.router.route_all(all_keys(message).inspect(|_| keys += 1), &mut visit)
+                exchange.router.route_all(all_keys(message).inspect(|_| lookups += 1), &mut visit)
             }
             _ => exchange.router.route(message.address().1, Table::EMPTY, &mut visit),
         }
-        targets.effort += effort + keys;
+        targets.effort += effort + lookups;
         if matched {
             return;
         }

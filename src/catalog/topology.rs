@@ -14,11 +14,12 @@ use foldhash::HashSet;
 use self::removal::CleanupTask;
 use super::binding_set::BindingSet;
 use super::policy::ALTERNATE_EXCHANGE;
+use super::source_set::SourceSet;
 use super::{
     Binding, Definition, Destination, Effect, ExchangeDefinition, PlacedQueue, PolicySet, QueueDefinition, Resource,
 };
 use crate::collections::{ChunkedSlab, GradualMap};
-use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
+use crate::id::{ConnectionId, Name, QueueHandle, QueueId, ShardId};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::routing::{ExchangeKind, Router};
 use crate::statistics::SharedTraffic;
@@ -45,8 +46,15 @@ const ALTERNATES_AT_ONCE: usize = 64;
 /// A [`Destination`] with its name resolved, to a queue's handle or to an exchange's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Hop {
-    Queue(QueueHandle),
+    /// With a [`QueueHandle`] in it, a hop would take three words instead of two.
+    Queue(ShardId, QueueId),
     Exchange(u32),
+}
+
+impl From<QueueHandle> for Hop {
+    fn from(queue: QueueHandle) -> Self {
+        Self::Queue(queue.shard, queue.id)
+    }
 }
 
 /// An exchange that exists, with the bindings that it is the source of.
@@ -64,7 +72,7 @@ pub struct Exchange {
     outgoing: GradualMap<Hop, BindingSet>,
     pub(super) binding_count: usize,
     /// The keys of the exchanges that are bound to this one. Some of them may be deleted exchanges.
-    sources: HashSet<u32>,
+    sources: SourceSet,
     /// A deleted exchange keeps its key until the `open_tasks` that refer to it have finished.
     is_deleted: bool,
     open_tasks: usize,
@@ -90,7 +98,7 @@ fn find_alternate(exchange: &ExchangeDefinition, policies: &PolicySet) -> Option
 struct ListedQueue {
     placed: PlacedQueue,
     /// The keys of the exchanges that are bound to this queue. Some of them may be deleted exchanges.
-    sources: HashSet<u32>,
+    sources: SourceSet,
 }
 
 /// The exchanges, queues, bindings and policies of one vhost. Messages are routed through it.
@@ -172,13 +180,13 @@ impl Topology {
 
     pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Arc<Binding>> + use<'_> {
         let found = match destination {
-            Destination::Queue(name) => self.queues.get(name).map(|it| (Hop::Queue(it.placed.handle), &it.sources)),
+            Destination::Queue(name) => self.queues.get(name).map(|it| (Hop::from(it.placed.handle), &it.sources)),
             Destination::Exchange(name) => {
                 self.find_exchange_key(name.as_bytes()).map(|key| (Hop::Exchange(key), &self.exchange_at(key).sources))
             }
         };
         found.into_iter().flat_map(move |(hop, sources)| {
-            sources.iter().filter_map(move |key| self.exchange_at(*key).outgoing.get(&hop)).flat_map(BindingSet::iter)
+            sources.iter().filter_map(move |key| self.exchange_at(key).outgoing.get(&hop)).flat_map(BindingSet::iter)
         })
     }
 
@@ -244,6 +252,11 @@ impl Topology {
         self.exchange_keys.get(name).copied()
     }
 
+    #[inline]
+    pub(super) fn is_exchange_key(&self, key: u32, name: &[u8]) -> bool {
+        self.exchanges.get(key as usize).is_some_and(|it| !it.is_deleted && it.definition.name.as_bytes() == name)
+    }
+
     pub(super) fn exchange_key(&self, name: &[u8]) -> Result<u32, Refusal> {
         self.find_exchange_key(name).ok_or_else(|| {
             Resource { kind: "exchange", name: &String::from_utf8_lossy(name), vhost: &self.name }.not_found()
@@ -283,7 +296,7 @@ impl Topology {
             deleted_hops: HashSet::default(),
             outgoing: GradualMap::default(),
             binding_count: 0,
-            sources: HashSet::default(),
+            sources: SourceSet::None,
             is_deleted: false,
             open_tasks: 0,
             definition,
@@ -303,7 +316,7 @@ impl Topology {
             let key = self.exchange_key(exchange.as_bytes())?;
             self.exchanges[key as usize].delay_queue = Some(placed);
         } else {
-            self.queues.insert(definition.name.clone(), ListedQueue { placed, sources: HashSet::default() });
+            self.queues.insert(definition.name.clone(), ListedQueue { placed, sources: SourceSet::None });
         }
         self.queues_by_id.insert(id, definition);
         Ok(())
@@ -363,7 +376,7 @@ impl Topology {
         let source = self.find_exchange_key(like.source.as_bytes())?;
         let hop = match &like.destination {
             Destination::Exchange(name) => Hop::Exchange(self.find_exchange_key(name.as_bytes())?),
-            Destination::Queue(name) => Hop::Queue(self.queues.get(name)?.placed.handle),
+            Destination::Queue(name) => Hop::from(self.queues.get(name)?.placed.handle),
         };
         Some((source, hop, self.exchange_at(source).outgoing.get(&hop)?.get(like)?))
     }
@@ -384,7 +397,7 @@ impl Topology {
         let (key, hop, binding) = self.find_binding(binding).map(|(key, hop, found)| (key, hop, found.clone()))?;
         if self.exchanges[key as usize].outgoing.get_mut(&hop)?.remove_unless_last(&binding) {
             self.exchanges[key as usize].outgoing.remove(&hop);
-            self.destination(&binding.destination).ok()?.1.remove(&key);
+            self.destination(&binding.destination).ok()?.1.remove(key);
         }
         let source = &mut self.exchanges[key as usize];
         source.binding_count -= 1;
@@ -394,14 +407,14 @@ impl Topology {
     }
 
     /// Resolves a destination, and returns it with its set of sources.
-    fn destination(&mut self, destination: &Destination) -> Result<(Hop, &mut HashSet<u32>), Refusal> {
+    fn destination(&mut self, destination: &Destination) -> Result<(Hop, &mut SourceSet), Refusal> {
         match destination {
             Destination::Exchange(name) => {
                 let key = self.exchange_key(name.as_bytes())?;
                 Ok((Hop::Exchange(key), &mut self.exchanges[key as usize].sources))
             }
             Destination::Queue(name) => match self.queues.get_mut(name) {
-                Some(queue) => Ok((Hop::Queue(queue.placed.handle), &mut queue.sources)),
+                Some(queue) => Ok((Hop::from(queue.placed.handle), &mut queue.sources)),
                 None => Err(Resource { kind: "queue", name, vhost: &self.name }.not_found()),
             },
         }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::collections::LazyBox;
 use crate::command::{Outbox, Pressure};
 use crate::id::{SessionId, ShardId};
 
@@ -15,7 +16,7 @@ pub enum BlockingChange {
 #[derive(Debug, Default)]
 pub struct BackPressure {
     /// By the shard that throttles and the session whose publish it took. That session may have closed since.
-    throttles: HashMap<(ShardId, SessionId), Pressure>,
+    throttles: LazyBox<HashMap<(ShardId, SessionId), Pressure>>,
     /// How many of the throttles are for an alarm.
     alarms: usize,
     /// A shard whose ring was full when the connection last published to it.
@@ -25,7 +26,7 @@ pub struct BackPressure {
 impl BackPressure {
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        !self.throttles.is_empty()
+        self.throttles.existing().is_some_and(|throttles| !throttles.is_empty())
     }
 
     /// The connection's state, as RabbitMQ's management API names it.
@@ -45,8 +46,8 @@ impl BackPressure {
         pressure: Option<Pressure>,
     ) -> Option<BlockingChange> {
         let former = match pressure {
-            Some(pressure) => self.throttles.insert((shard, session), pressure),
-            None => self.throttles.remove(&(shard, session)),
+            Some(pressure) => self.throttles.get().insert((shard, session), pressure),
+            None => self.throttles.get().remove(&(shard, session)),
         };
         let was_blocked = self.alarms > 0;
         let alarm = pressure.and_then(Pressure::alarm);

@@ -12,6 +12,7 @@ use super::quotas::{LimitReached, Quota, QuotaGuard};
 use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
 use crate::auth::{AcceptedLogin, AccessCheck, BackendRequest, Origin, Permissions, Principal};
 use crate::catalog::{Catalog, Topology};
+use crate::collections::LazyBox;
 use crate::command::{Outbox, Pressure};
 use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
 use crate::limits;
@@ -41,9 +42,9 @@ pub struct Client {
     /// When the token expires, or a remote authorizer must be asked again.
     permissions_deadline: Millis,
     /// The numbers of the sessions whose jobs have a step due, in the order in which they get it.
-    due_jobs: VecDeque<u16>,
+    due_jobs: LazyBox<VecDeque<u16>>,
     /// Present once the connection has begun to delete them.
-    exclusive_queues: Option<ExclusiveQueues>,
+    exclusive_queues: Option<Box<ExclusiveQueues>>,
     pub(super) permissions: Permissions,
     pub(super) back_pressure: BackPressure,
     pub(super) delivery_window: DeliveryWindow,
@@ -65,7 +66,7 @@ impl Client {
             quota_guards: None,
             first_ack_deadline: NEVER,
             permissions_deadline: NEVER,
-            due_jobs: VecDeque::new(),
+            due_jobs: LazyBox::default(),
             exclusive_queues: None,
             permissions: Permissions::default(),
             back_pressure: BackPressure::default(),
@@ -205,7 +206,8 @@ impl Client {
             let of_vhost = take(Quota::VhostConnections, &name, vhost.definition.max_connections, "")?;
             self.quota_guards = Some([of_user, of_vhost]);
         }
-        self.vhost = name;
+        // Names that share their bytes are compared by their addresses.
+        self.vhost = vhost.definition.name.clone();
         self.transaction_memory.make_room_for(context.settings.body_bytes);
         self.follow_catalog(context.catalog).map(drop)
     }
@@ -319,17 +321,17 @@ impl Client {
     }
 
     pub(super) fn schedule_job(&mut self, session_number: u16) {
-        self.due_jobs.push_back(session_number);
+        self.due_jobs.get().push_back(session_number);
     }
 
     #[inline]
     pub fn has_due_jobs(&self) -> bool {
-        !self.due_jobs.is_empty()
+        self.due_jobs.existing().is_some_and(|jobs| !jobs.is_empty())
     }
 
     /// The number of the session that should [work](super::Session::work) next.
     pub fn next_due_job(&mut self) -> Option<u16> {
-        self.due_jobs.pop_front()
+        self.due_jobs.existing_mut()?.pop_front()
     }
 
     /// Frees the connection's quotas. It is no longer throttled, so that it can publish the little that it has read.
@@ -342,12 +344,12 @@ impl Client {
     pub fn delete_exclusive_queues(&mut self, until: usize, context: &mut ClientContext<'_>) -> bool {
         let queues = self
             .exclusive_queues
-            .get_or_insert_with(|| ExclusiveQueues::new(context.catalog.exclusive_queues(self.id)));
+            .get_or_insert_with(|| ExclusiveQueues::new(context.catalog.exclusive_queues(self.id)).into());
         queues.delete_some(self.id.as_session(), until, context.outbox)
     }
 
     pub fn awaits_deletions(&self) -> bool {
-        self.exclusive_queues.as_ref().is_some_and(ExclusiveQueues::awaits_answers)
+        self.exclusive_queues.as_deref().is_some_and(ExclusiveQueues::awaits_answers)
     }
 
     /// Takes an answer that was sent to the connection itself, and so is for the deletion of an exclusive queue.

@@ -31,7 +31,7 @@ pub use name_generator::NameGenerator;
 pub use node_limits::NodeLimits;
 pub use quotas::{Churn, ConnectionQuotas, Quota};
 pub use session::{
-    AckTimeout, BindingRequest, Completion, Confirm, ConsumerOptions, CreditChange, DeliveryTags, ExchangeDeclaration,
-    GotMessage, IfUnroutable, Operation, PrefetchScope, QueueDeclaration, Session, SessionEvent,
+    AckTimeout, BindingRequest, Completion, Confirm, ConsumerOptions, CreditChange, Delivered, DeliveryTags,
+    ExchangeDeclaration, GotMessage, IfUnroutable, Operation, PrefetchScope, QueueDeclaration, Session, SessionEvent,
 };
 pub use settings::ClientSettings;

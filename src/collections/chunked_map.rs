@@ -72,20 +72,23 @@ impl<T> ChunkedMap<T> {
     }
 
     /// Adds an item whose key is above all others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: u64, value: T) {
         debug_assert!(self.find(key) == Err((self.chunks.len(), 0)), "keys must rise");
         self.len += 1;
         match self.chunks.back_mut() {
-            Some(last) if last.len() < CHUNK_ITEMS => last.push_back((key, value)),
-            _ => {
-                // A map that stays short has one small chunk.
-                let capacity = if self.chunks.is_empty() { 0 } else { CHUNK_ITEMS };
-                let mut chunk = self.spares.pop().unwrap_or_else(|| Chunk::with_capacity(capacity));
-                chunk.push_back((key, value));
-                self.chunks.push_back(chunk);
-            }
+            Some(last) if last.len() < CHUNK_ITEMS => last,
+            _ => self.add_chunk(),
         }
+        .push_back((key, value));
+    }
+
+    #[inline(never)]
+    fn add_chunk(&mut self) -> &mut Chunk<T> {
+        // A map that stays short has one small chunk.
+        let capacity = if self.chunks.is_empty() { 0 } else { CHUNK_ITEMS };
+        let chunk = self.spares.pop().unwrap_or_else(|| Chunk::with_capacity(capacity));
+        self.chunks.push_back_mut(chunk)
     }
 
     /// Inserts an item at any key. Returns the value that the key had before.
@@ -106,7 +109,7 @@ impl<T> ChunkedMap<T> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop_first(&mut self) -> Option<(u64, T)> {
         let first = self.chunks.front_mut()?;
         let item = first.pop_front()?;
@@ -117,7 +120,7 @@ impl<T> ChunkedMap<T> {
         Some(item)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: u64) -> Option<T> {
         if self.first()?.0 == key { self.pop_first().map(|(_, value)| value) } else { self.remove_further_in(key) }
     }

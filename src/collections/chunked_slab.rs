@@ -58,30 +58,40 @@ impl<T> ChunkedSlab<T> {
     /// Returns the item's key.
     #[inline(always)]
     pub fn insert(&mut self, item: T) -> usize {
-        if self.first.len() < CHUNK_ITEMS { self.first.insert(item) } else { self.insert_into_rest(item) }
+        let (first_key, chunk) =
+            if self.first.len() < CHUNK_ITEMS { (0, &mut self.first) } else { self.reserve_in_rest() };
+        first_key + chunk.insert(item)
     }
 
+    /// Counts one more item in a chunk that has room. Returns that chunk, with its first key.
     #[inline(never)]
-    fn insert_into_rest(&mut self, item: T) -> usize {
+    fn reserve_in_rest(&mut self) -> (usize, &mut Slab<T>) {
         let number = self.with_room.first().copied().unwrap_or(self.rest.len());
         if number == self.rest.len() {
             self.rest.push(Slab::new());
             self.with_room.insert(number);
         }
-        let chunk = &mut self.rest[number];
-        let index = chunk.insert(item);
-        if chunk.len() == CHUNK_ITEMS {
+        if self.rest[number].len() == CHUNK_ITEMS - 1 {
             self.with_room.remove(&number);
         }
         self.len_of_rest += 1;
-        (1 + number) * CHUNK_ITEMS + index
+        ((1 + number) * CHUNK_ITEMS, &mut self.rest[number])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: usize) -> Option<T> {
         match key.checked_sub(CHUNK_ITEMS) {
             None => self.first.try_remove(key),
             Some(key) => self.remove_from_rest(key / CHUNK_ITEMS, key % CHUNK_ITEMS),
+        }
+    }
+
+    /// Like [`Self::remove`], but drops the item where it is, which copies less.
+    #[inline(always)]
+    pub fn discard(&mut self, key: usize) {
+        match key.checked_sub(CHUNK_ITEMS) {
+            None => drop(self.first.try_remove(key)),
+            Some(key) => drop(self.remove_from_rest(key / CHUNK_ITEMS, key % CHUNK_ITEMS)),
         }
     }
 

@@ -2,10 +2,12 @@
 
 mod chunked_map;
 mod chunked_slab;
+mod lazy_box;
 mod timers;
 
 pub use chunked_map::ChunkedMap;
 pub use chunked_slab::ChunkedSlab;
+pub use lazy_box::LazyBox;
 pub use timers::Timers;
 
 /// A hash map that grows by moving a few entries with each insert.

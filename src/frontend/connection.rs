@@ -13,7 +13,7 @@ use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
 use crate::auth::{BackendAnswer, Mechanism};
 use crate::client::{Client, ClientContext, ClientFacts, ConnectionMemory, ShardPopulation};
-use crate::command::ToSession;
+use crate::command::{DeliveryRun, ToSession};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 
 /// What an operator is shown of a connection.
@@ -67,8 +67,14 @@ impl Connection {
         self.client().id()
     }
 
-    /// Takes a command from a queue or the catalog.
+    /// Takes deliveries from a queue.
     #[inline(always)]
+    pub fn deliver(&mut self, run: DeliveryRun<'_>, context: &mut ClientContext<'_>) {
+        dispatch!(self, connection => connection.deliver(run, context))
+    }
+
+    /// Takes any other command from a queue or the catalog.
+    #[inline]
     pub fn handle(&mut self, to: SessionId, command: ToSession, context: &mut ClientContext<'_>) {
         dispatch!(self, connection => connection.handle(to, command, context))
     }

@@ -8,10 +8,10 @@ use std::fmt;
 
 use crate::auth::{Origin, Principal};
 use crate::client::{
-    Client, ClientContext, ClientKind, Completion, Confirm, Congestion, CreditChange, DeliveryTags, IfUnroutable,
-    Operation, Session, SessionEvent,
+    Client, ClientContext, ClientKind, Completion, Confirm, Congestion, CreditChange, Delivered, DeliveryTags,
+    IfUnroutable, Operation, Session, SessionEvent,
 };
-use crate::command::{Settlement, ToSession};
+use crate::command::{DeliveryRun, Settlement, ToSession};
 use crate::id::{ConnectionId, Name, SessionId};
 use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
@@ -177,7 +177,7 @@ impl InternalConnection {
             }
             InternalRequest::Publish(message) => {
                 context.settings.check_body_size(message.body().len() as u64)?;
-                session.publish(message, IfUnroutable::Return, client, context)?;
+                session.publish(&message, IfUnroutable::Return, client, context)?;
                 self.emit_returns();
             }
             InternalRequest::Settle(tags, settlement) => session.settle(tags, settlement, client, context.outbox)?,
@@ -206,23 +206,30 @@ impl InternalConnection {
         }
     }
 
+    #[inline(never)]
+    pub fn deliver(&mut self, run: DeliveryRun<'_>, context: &mut ClientContext<'_>) {
+        let mut events = Vec::new();
+        if run.session == self.session.id() {
+            self.session.deliver(run, &mut self.client, context, |delivered| {
+                let Delivered { delivery_tag, redelivered, .. } = delivered;
+                let (consumer_tag, mut message) = (delivered.consumer_tag.clone(), delivered.message.clone());
+                prepare_for_consumer(&mut message);
+                events.push(InternalEvent::Delivered { consumer_tag, delivery_tag, redelivered, message });
+                // With no socket to fill up, only the consumer's credit or prefetch bounds what it is sent.
+                Congestion::Clear
+            });
+        }
+        for event in events {
+            self.emit(event);
+        }
+    }
+
     pub fn handle(&mut self, to: SessionId, command: ToSession, context: &mut ClientContext<'_>) {
         match command {
             ToSession::Throttle(shard, pressure) => _ = self.client.set_throttle(shard, to, pressure),
             _ if to == self.client.id().as_session() => self.client.note_deletion(),
             // This is a late confirm for an earlier connection in the same slot.
             _ if to != self.session.id() => {}
-            ToSession::Deliver { to, delivery, .. } if self.session.refuses_deliveries() => {
-                self.session.send_back(to, delivery, context.outbox);
-            }
-            ToSession::Deliver { to, mut delivery, was_lent } => {
-                let (tag, delivery_tag) = self.session.deliver(to, &mut delivery, was_lent, &mut self.client, context);
-                let (consumer_tag, redelivered, mut message) = (tag.clone(), delivery.redelivered, delivery.message);
-                prepare_for_consumer(&mut message);
-                self.emit(InternalEvent::Delivered { consumer_tag, delivery_tag, redelivered, message });
-                // With no socket to fill up, only the consumer's credit or prefetch bounds what it is sent.
-                self.session.return_byte_credit(to, Congestion::Clear, &mut self.client, context.outbox);
-            }
             command => match self.session.handle(command, &mut self.client, context) {
                 Ok(Some(SessionEvent::Completed(completion))) => self.complete(completion),
                 Ok(Some(SessionEvent::Cancelled { tag })) => self.emit(InternalEvent::Cancelled { consumer_tag: tag }),

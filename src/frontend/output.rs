@@ -56,6 +56,12 @@ impl SocketOutput {
         self.len() == 0
     }
 
+    /// All that waits, unless it has a large body.
+    #[inline]
+    pub fn as_one_slice(&self) -> Option<&[u8]> {
+        self.bodies.is_empty().then(|| &self.buffer[self.sent..])
+    }
+
     /// The first part of what waits, for one vectored write.
     pub fn slices(&self) -> ArrayVec<IoSlice<'_>, SLICES_PER_WRITE> {
         let mut at = self.sent;

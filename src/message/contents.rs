@@ -10,7 +10,7 @@ use wire::amqp091::Properties;
 use wire::codec::Reader;
 use wire::value::{Table, TableBuf, Value};
 
-use super::{DIRECT_REPLY_TO, Encoding, MessageBuilder};
+use super::{DIRECT_REPLY_TO, Encoding, MessageBuilder, SharedBytes};
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
 
@@ -28,7 +28,7 @@ pub(super) const BORROWED: u16 = 1 << 4;
 /// Several queues share the message's bytes.
 pub(super) const FANNED_OUT: u16 = 1 << 5;
 const EXPIRES: u16 = 1 << 6;
-/// The properties and the body lie as they were received, with the protocol's own bytes between them.
+/// The bytes are the three frames of an AMQP 0-9-1 publish, from the exchange to the end of the body.
 const AS_RECEIVED: u16 = 1 << 7;
 /// Three bits hold the message's [`Encoding`].
 const ENCODING_SHIFT: u16 = 11;
@@ -41,16 +41,46 @@ const HAS_DIED: u16 = 1 << 15;
 const STORED_FLAGS: u16 = ENCODING | CC_IS_SPENT | HAS_DIED;
 
 /// A published message. Cloning it is cheap, because clones share the bytes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Message {
     /// Starts with the exchange and the routing key as short strings, has the properties, and ends with the body. Bytes
     /// of the protocol may lie between these parts.
-    pub(super) bytes: Bytes,
+    pub(super) bytes: SharedBytes,
     properties_at: u16,
     properties_end: u32,
     body_at: u32,
     pub(super) flags: u16,
     priority: u8,
+}
+
+/// The hot path passes messages by reference, and clones them into their place. That copies field by field, while a move
+/// copies in wider pieces, which stalls the processor if the fields have only just been written.
+impl Clone for Message {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes.clone(), ..*self }
+    }
+}
+
+/// What a message keeps of its properties without decoding them again. Making one validates the properties.
+#[derive(Clone, Copy, Debug)]
+pub struct PropertySummary {
+    flags: u16,
+    priority: u8,
+}
+
+impl PropertySummary {
+    /// The error is boxed so that the result fits in registers. The two most common property lists need no decoding.
+    #[inline(always)]
+    pub fn of(properties: &[u8]) -> Result<Self, Box<Refusal>> {
+        match *properties {
+            [0, 0] => Ok(Self { flags: 0, priority: 0 }),
+            [0x10, 0, delivery_mode] => {
+                Ok(Self { flags: if delivery_mode == 2 { PERSISTENT } else { 0 }, priority: 0 })
+            }
+            _ => inspect(properties),
+        }
+    }
 }
 
 impl Message {
@@ -61,36 +91,34 @@ impl Message {
         builder.finish()
     }
 
-    /// A message that stays where it was received. `bytes` starts at the exchange and ends with the body.
-    #[inline]
-    pub fn in_place(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
-        Self::checked(bytes, properties, body_at, BORROWED)
+    /// A message that stays in the frames of its AMQP 0-9-1 publish. `bytes` starts at the exchange and ends with the
+    /// body, and `summary` is that of the bytes in `properties`.
+    #[inline(always)]
+    pub(crate) fn as_received(
+        bytes: SharedBytes,
+        properties: Range<usize>,
+        summary: PropertySummary,
+        body_at: usize,
+    ) -> Self {
+        let flags = if body_at > properties.end { BORROWED | AS_RECEIVED } else { BORROWED };
+        Self::from_parts(bytes, properties, PropertySummary { flags: summary.flags | flags, ..summary }, body_at)
     }
 
-    /// Like [`Message::in_place`], for a message whose properties and body can be sent on in one piece, with the bytes
-    /// between them.
-    #[inline(always)]
-    pub(crate) fn as_received(bytes: Bytes, properties: Range<usize>, body_at: usize) -> Result<Self, Refusal> {
-        Self::checked(
-            bytes,
-            properties.clone(),
-            body_at,
-            if body_at > properties.end { BORROWED | AS_RECEIVED } else { BORROWED },
-        )
-    }
-
-    /// Validates the properties in `span`, and derives the flags from them. The two most common property lists need no
-    /// decoding.
-    #[inline(always)]
+    /// Validates the properties in `span`, and adds the flags that follow from them.
     pub(super) fn checked(bytes: Bytes, span: Range<usize>, body_at: usize, flags: u16) -> Result<Self, Refusal> {
-        let (flags, priority) = match bytes[span.clone()] {
-            [0, 0] => (flags, 0),
-            [0x10, 0, delivery_mode] => (if delivery_mode == 2 { flags | PERSISTENT } else { flags }, 0),
-            _ => inspect(&bytes[span.clone()], flags).map_err(|refusal| *refusal)?,
-        };
-        let properties_at = span.start as u16;
-        let properties_end = span.end as u32;
-        Ok(Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority })
+        let mut summary = PropertySummary::of(&bytes[span.clone()]).map_err(|refusal| *refusal)?;
+        summary.flags |= flags;
+        if flags & CC_IS_SPENT != 0 {
+            summary.flags &= !HAS_CC;
+        }
+        Ok(Self::from_parts(bytes.into(), span, summary, body_at))
+    }
+
+    #[inline(always)]
+    fn from_parts(bytes: SharedBytes, properties: Range<usize>, summary: PropertySummary, body_at: usize) -> Self {
+        let (properties_at, properties_end) = (properties.start as u16, properties.end as u32);
+        let PropertySummary { flags, priority } = summary;
+        Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority }
     }
 
     /// The exchange and the routing key.
@@ -105,6 +133,12 @@ impl Message {
     pub fn address_bytes(&self) -> &[u8] {
         let (exchange, routing_key) = self.address();
         &self.bytes[..2 + exchange.len() + routing_key.len()]
+    }
+
+    /// Whether `address` is the same as [`Message::address_bytes`]. It must be another message's.
+    #[inline]
+    pub fn has_address(&self, address: &[u8]) -> bool {
+        self.bytes.starts_with(address)
     }
 
     #[inline]
@@ -126,14 +160,14 @@ impl Message {
         &self.bytes[self.body_at as usize..]
     }
 
-    /// The properties and the body with the bytes between them, if they can go to a consumer just as they came.
+    /// The frames of the publish from the exchange to the end of the body, if a consumer can get them as they came.
     #[inline]
-    pub(crate) fn content_as_received(&self) -> Option<&[u8]> {
-        (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then(|| &self.bytes[self.properties_at.into()..])
+    pub(crate) fn frames_as_received(&self) -> Option<&[u8]> {
+        (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then_some(&self.bytes)
     }
 
     pub fn shared_body(&self) -> Bytes {
-        self.bytes.slice(self.body_at as usize..)
+        self.bytes.to_bytes_from(self.body_at as usize)
     }
 
     /// Roughly what the message takes in memory or on the wire.
@@ -325,9 +359,8 @@ impl Message {
     }
 }
 
-/// Returns `flags` with those that the properties imply, and the priority. The error is boxed so that the result fits
-/// in registers.
-fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>> {
+fn inspect(properties: &[u8]) -> Result<PropertySummary, Box<Refusal>> {
+    let mut flags = 0;
     let properties =
         Properties::decode(properties).map_err(|error| RefusalKind::Malformed.because(error.to_string()))?;
     if properties.delivery_mode == Some(2) {
@@ -342,11 +375,8 @@ fn inspect(properties: &[u8], mut flags: u16) -> Result<(u16, u8), Box<Refusal>>
     }
     if let Some(headers) = properties.headers {
         flags |= copy_flags(headers)?;
-        if flags & CC_IS_SPENT != 0 {
-            flags &= !HAS_CC;
-        }
     }
-    Ok((flags, properties.priority.unwrap_or(0)))
+    Ok(PropertySummary { flags, priority: properties.priority.unwrap_or(0) })
 }
 
 fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {

@@ -3,15 +3,15 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::Message;
 use super::contents::{BORROWED, FANNED_OUT};
+use super::{Message, SharedBytes};
 
 /// Copies many messages in one pass. Messages that shared their bytes before also share the copy.
 #[derive(Default)]
 pub struct MessageCopier {
     /// The original and the copy of each shared message, by the original's address. The original is kept so that no
     /// other message can get that address.
-    copies: HashMap<usize, (Bytes, Bytes)>,
+    copies: HashMap<usize, (SharedBytes, SharedBytes)>,
 }
 
 impl MessageCopier {
@@ -23,10 +23,10 @@ impl MessageCopier {
         message.flags &= !BORROWED;
         let original = &message.bytes;
         message.bytes = if message.flags & FANNED_OUT == 0 {
-            Bytes::copy_from_slice(original)
+            Bytes::copy_from_slice(original).into()
         } else {
             let known = self.copies.entry(original.as_ptr().addr());
-            known.or_insert_with(|| (original.clone(), Bytes::copy_from_slice(original))).1.clone()
+            known.or_insert_with(|| (original.clone(), Bytes::copy_from_slice(original).into())).1.clone()
         };
     }
 }
@@ -36,7 +36,8 @@ mod tests {
     use super::*;
 
     fn borrowed(buffer: &Bytes) -> Message {
-        Message::in_place(buffer.clone(), 4..6, 6).unwrap()
+        let summary = crate::message::PropertySummary::of(&[0, 0]).unwrap();
+        Message::as_received(SharedBytes::received(buffer.clone()), 4..6, summary, 6)
     }
 
     #[test]

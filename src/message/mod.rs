@@ -4,10 +4,12 @@ mod builder;
 mod contents;
 mod copier;
 mod encoding;
+mod shared_bytes;
 
 pub use builder::MessageBuilder;
-pub use contents::Message;
 pub(crate) use contents::{DEATHS_HEADER, DELIVERY_COUNT_HEADER};
+pub use contents::{Message, PropertySummary};
 pub use copier::MessageCopier;
 pub use encoding::Encoding;
+pub use shared_bytes::{CountingBatch, SharedBytes};
 pub use wire::amqp091::DIRECT_REPLY_TO;

@@ -130,14 +130,17 @@ impl<D: Copy + Eq + Hash> HeadersBindings<D> {
         }
     }
 
-    pub fn route(&self, headers: Table<'_>, visit: &mut impl FnMut(D)) {
+    /// Returns how many lookups and comparisons that took.
+    pub fn route(&self, headers: Table<'_>, visit: &mut impl FnMut(D)) -> usize {
         let headers = SortedHeaders::new(headers);
-        for position in self.index.candidates(&headers.0) {
+        let (candidates, lookups) = self.index.candidates(&headers.0);
+        for &position in &candidates {
             let (arguments, (mode, destinations)) =
                 self.by_arguments.get_index(position).expect("the index follows the entries");
             if mode.matches(arguments.as_table(), &headers) {
                 destinations.visit(visit);
             }
         }
+        lookups + candidates.len()
     }
 }

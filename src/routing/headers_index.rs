@@ -68,9 +68,9 @@ impl HeadersIndex {
         }
     }
 
-    /// Every binding that matches, and rarely one that does not, in rising order. `headers` must be sorted by name, and
-    /// have each name once.
-    pub fn candidates(&self, headers: &[HeaderField<'_>]) -> SmallVec<[usize; 8]> {
+    /// Every binding that matches, and rarely one that does not, in rising order, with the number of shapes that were
+    /// tried. `headers` must be sorted by name, and have each name once.
+    pub fn candidates(&self, headers: &[HeaderField<'_>]) -> (SmallVec<[usize; 8]>, usize) {
         // A message's timestamp is compared in milliseconds.
         let values =
             SmallVec::<[u64; 16]>::from_iter(headers.iter().map(|(_, value)| self.hash_of_value(*value, 1000)));
@@ -83,12 +83,13 @@ impl HeadersIndex {
             Some(hasher.finish())
         };
         let shapes = headers.iter().filter_map(|(name, _)| self.shapes_by_name.get(*name)).flatten();
-        let hashes = shapes.filter_map(hash_for).chain([self.hash_of_clause(&[])]);
+        let mut tried = 0;
+        let hashes = shapes.inspect(|_| tried += 1).filter_map(hash_for).chain([self.hash_of_clause(&[])]);
         let clauses = hashes.flat_map(|hash| self.clauses.range((hash, 0)..=(hash, usize::MAX)));
         let mut bindings = SmallVec::from_iter(clauses.map(|(_, binding)| *binding));
         bindings.sort_unstable();
         bindings.dedup();
-        bindings
+        (bindings, tried)
     }
 
     fn hash_of_clause(&self, clause: &[HeaderField<'_>]) -> u64 {
@@ -136,7 +137,7 @@ mod tests {
         let mut index = HeadersIndex::default();
         (0..900).for_each(|number| index.add(&clause(number), number));
         assert!(index.shapes_by_name.values().all(|shapes| shapes.len() == 1));
-        (0..900).for_each(|number| assert_eq!(index.candidates(&clause(number))[..], [number]));
+        (0..900).for_each(|number| assert_eq!(index.candidates(&clause(number)).0[..], [number]));
         (0..900).for_each(|number| index.remove(&clause(number), number));
         assert!(index.shapes.is_empty() && index.shapes_by_name.is_empty() && index.clauses.is_empty());
     }

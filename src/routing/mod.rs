@@ -9,6 +9,7 @@ mod direct;
 mod exchange_kind;
 mod headers;
 mod headers_index;
+mod literal_edges;
 mod router;
 #[cfg(test)]
 mod tests;

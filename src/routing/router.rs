@@ -20,7 +20,7 @@ pub struct Router<D>(BindingIndex<D>);
 enum BindingIndex<D> {
     Direct(DirectBindings<D>),
     Fanout(Destinations<D>),
-    Topic(TopicTrie<D>),
+    Topic(Box<TopicTrie<D>>),
     Headers(HeadersBindings<D>),
     ConsistentHash(ConsistentHash<D>),
 }
@@ -30,7 +30,7 @@ impl<D: Copy + Eq + Hash> Router<D> {
         Self(match kind {
             ExchangeKind::Direct => BindingIndex::Direct(DirectBindings::new()),
             ExchangeKind::Fanout => BindingIndex::Fanout(Destinations::None),
-            ExchangeKind::Topic => BindingIndex::Topic(TopicTrie::new()),
+            ExchangeKind::Topic => BindingIndex::Topic(TopicTrie::new().into()),
             ExchangeKind::Headers => BindingIndex::Headers(HeadersBindings::new()),
             ExchangeKind::ConsistentHash => BindingIndex::ConsistentHash(ConsistentHash::new()),
         })
@@ -66,9 +66,14 @@ impl<D: Copy + Eq + Hash> Router<D> {
             BindingIndex::Direct(direct) => direct.route(key, visit),
             BindingIndex::Fanout(destinations) => destinations.visit(visit),
             BindingIndex::Topic(trie) => trie.route(key, visit),
-            BindingIndex::Headers(bindings) => bindings.route(headers, visit),
+            BindingIndex::Headers(bindings) => _ = bindings.route(headers, visit),
             BindingIndex::ConsistentHash(hash) => hash.route(key, |_| true, visit),
         }
+    }
+
+    /// Like [`Router::route`], for a headers exchange. Returns how many lookups and comparisons that took.
+    pub(crate) fn route_by_headers(&self, headers: Table<'_>, visit: &mut impl FnMut(D)) -> usize {
+        if let BindingIndex::Headers(bindings) = &self.0 { bindings.route(headers, visit) } else { 0 }
     }
 
     /// Like [`Router::route`] without headers, as if the bindings to destinations that are not eligible did not exist.

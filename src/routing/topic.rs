@@ -3,22 +3,20 @@
 //! Every node but the root leads to a destination, because an unbind prunes the nodes that do not. A search enters each
 //! `#` node once, at the earliest word that reaches it, so it never looks at a node twice for the same word of the key.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::num::NonZeroU32;
 
 use arrayvec::ArrayVec;
 use foldhash::HashSet;
-use smallvec::SmallVec;
 
 use super::destinations::Destinations;
 use super::exchange_kind::KEY_BYTES;
-use crate::collections::{ChunkedSlab, GradualMap};
+use super::literal_edges::LiteralEdges;
+use crate::collections::ChunkedSlab;
 
 /// The words of a key. The empty key has none, but `a.` has two.
 fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(b'.', key).chain((!key.is_empty()).then_some(key.len()));
-    ends.map(move |end| &key[std::mem::replace(&mut start, end + 1)..end])
+    key.split(|byte| *byte == b'.').take(if key.is_empty() { 0 } else { usize::MAX })
 }
 
 /// A node's key in the slab plus one, so that a missing edge takes no extra room.
@@ -37,7 +35,8 @@ impl TrieNodeId {
     }
 }
 
-/// The position in the trie after some words of a pattern.
+/// The position in the trie after some words of a pattern. It is aligned so that it lies in one cache line.
+#[repr(align(32))]
 struct TrieNode<D> {
     /// The edge for `*`.
     one_word: Option<TrieNodeId>,
@@ -57,47 +56,26 @@ impl<D> TrieNode<D> {
     }
 }
 
-/// The edges for ordinary words. All nodes share one table, so that a step reads one entry and follows no pointer.
-#[derive(Default)]
-struct LiteralEdges {
-    table: GradualMap<LiteralEdge, TrieNodeId>,
+/// An edge for an ordinary word.
+struct LiteralEdge<D> {
+    child: TrieNodeId,
+    /// Present if only one binding lies beyond this edge, and has at most one wildcard left, as in `user.17.#`. A search
+    /// then need not read the nodes, which with many bindings are not in the processor's cache.
+    only_binding: Option<(PatternEnd, D)>,
 }
 
-/// The key of an edge for an ordinary word.
-#[derive(PartialEq, Eq)]
-struct LiteralEdge {
-    parent: TrieNodeId,
-    word: SmallVec<[u8; 16]>,
-}
-
-/// An edge hashes like the pair of its borrowed parts, so that a lookup need not build an edge.
-impl Hash for LiteralEdge {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.parent, &*self.word).hash(state);
-    }
-}
-
-impl LiteralEdges {
-    #[inline]
-    fn get(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
-        let hash = self.table.hasher().hash_one((parent, word));
-        let found = self.table.raw_entry().from_hash(hash, |edge| edge.parent == parent && *edge.word == *word);
-        found.map(|(_, child)| *child)
-    }
-
-    fn insert(&mut self, parent: TrieNodeId, word: &[u8], child: TrieNodeId) {
-        self.table.insert(LiteralEdge { parent, word: word.into() }, child);
-    }
-
-    fn remove(&mut self, parent: TrieNodeId, word: &[u8]) {
-        self.table.remove(&LiteralEdge { parent, word: word.into() });
-    }
+/// What follows the last ordinary word of a pattern.
+#[derive(Clone, Copy)]
+enum PatternEnd {
+    Nothing,
+    OneWord,
+    AnyWords,
 }
 
 /// The bindings of a topic exchange.
 pub struct TopicTrie<D> {
     nodes: ChunkedSlab<TrieNode<D>>,
-    literals: LiteralEdges,
+    literals: LiteralEdges<TrieNodeId, LiteralEdge<D>>,
 }
 
 impl<D: Copy + Eq + Hash> TopicTrie<D> {
@@ -112,6 +90,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
             self.child(parent, word).unwrap_or_else(|| self.add_child(parent, word))
         });
         self.nodes[end.index()].destinations.add(destination);
+        self.update_edges(pattern);
     }
 
     pub fn unbind(&mut self, pattern: &[u8], destination: D) {
@@ -129,6 +108,36 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
                 break;
             }
             self.remove_child(parent, word, child);
+        }
+        self.update_edges(pattern);
+    }
+
+    /// Brings [`LiteralEdge::only_binding`] up to date along a pattern, as far as its nodes exist.
+    fn update_edges(&mut self, pattern: &[u8]) {
+        let mut parent = TrieNodeId::ROOT;
+        for word in words(pattern) {
+            let Some(child) = self.child(parent, word) else { return };
+            if !matches!(word, b"*" | b"#") {
+                self.literals.insert(parent, word, LiteralEdge { child, only_binding: self.only_binding(child) });
+            }
+            parent = child;
+        }
+    }
+
+    fn only_binding(&self, id: TrieNodeId) -> Option<(PatternEnd, D)> {
+        let node = &self.nodes[id.index()];
+        let has_only_wildcards = node.literal_count == 0 && node.destinations.is_empty();
+        let (end, last) = match (node.one_word, node.any_words) {
+            (Some(child), None) if has_only_wildcards => (PatternEnd::OneWord, &self.nodes[child.index()]),
+            (None, Some(child)) if has_only_wildcards => (PatternEnd::AnyWords, &self.nodes[child.index()]),
+            _ => (PatternEnd::Nothing, node),
+        };
+        if let Destinations::One(only) = last.destinations
+            && last.is_leaf()
+        {
+            Some((end, only))
+        } else {
+            None
         }
     }
 
@@ -148,7 +157,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
         }
     }
 
-    /// Calls `found` for each node at which a matching pattern would end.
+    /// Calls `found` for each pattern that matches, with a node that tells it from all others.
     #[inline]
     fn search(&self, key: &[u8], found: impl FnMut(TrieNodeId, &Destinations<D>)) {
         let mut search = TrieSearch { trie: self, entered: EnteredNodes::default(), found };
@@ -167,7 +176,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
         match word {
             b"*" => self.nodes[parent.index()].one_word,
             b"#" => self.nodes[parent.index()].any_words,
-            _ => self.literals.get(parent, word),
+            _ => self.literals.get(parent, word).map(|edge| edge.child),
         }
     }
 
@@ -179,7 +188,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
             b"#" => node.any_words = Some(child),
             _ => {
                 node.literal_count += 1;
-                self.literals.insert(parent, word, child);
+                self.literals.insert(parent, word, LiteralEdge { child, only_binding: None });
             }
         }
         child
@@ -240,9 +249,17 @@ impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>)> TrieSearch<'_,
             self.arrive(child, rest);
         }
         if node.literal_count > 0
-            && let Some(child) = self.trie.literals.get(id, word)
+            && let Some(&LiteralEdge { child, only_binding }) = self.trie.literals.get(id, word)
         {
-            self.arrive(child, rest);
+            let Some((end, destination)) = only_binding else { return self.arrive(child, rest) };
+            let is_match = match end {
+                PatternEnd::Nothing => rest.is_empty(),
+                PatternEnd::OneWord => rest.len() == 1,
+                PatternEnd::AnyWords => self.entered.insert(child),
+            };
+            if is_match {
+                (self.found)(child, &Destinations::One(destination));
+            }
         }
     }
 }
@@ -272,6 +289,6 @@ mod tests {
         let mut trie = TopicTrie::new();
         patterns.iter().for_each(|pattern| trie.bind(pattern.as_bytes(), 1));
         patterns.iter().for_each(|pattern| trie.unbind(pattern.as_bytes(), 1));
-        assert_eq!((trie.nodes.len(), trie.literals.table.len()), (1, 0));
+        assert_eq!((trie.nodes.len(), trie.literals.len()), (1, 0));
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytes::Bytes;
 use rustix::io::{Errno, writev};
-use rustix::net::{Shutdown, shutdown};
+use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use slab::Slab;
 
 use super::buffer_recycler::READS_PER_TURN;
@@ -57,9 +57,13 @@ impl ClientSocket {
             return self.awaits_writable || tls.write(&self.stream, output);
         }
         while !output.is_empty() && !self.awaits_writable {
-            let (offered, result) = {
-                let slices = output.slices();
-                (slices.iter().map(|slice| slice.len()).sum(), writev(&self.stream, &slices))
+            let (offered, result) = match output.as_one_slice() {
+                // `send` takes a shorter way through the kernel than `writev`.
+                Some(bytes) => (bytes.len(), send(&self.stream, bytes, SendFlags::NOSIGNAL)),
+                None => {
+                    let slices = output.slices();
+                    (slices.iter().map(|slice| slice.len()).sum(), writev(&self.stream, &slices))
+                }
             };
             match result {
                 Ok(written) => {

@@ -3,8 +3,11 @@
 use super::turn::{EFFORT_PER_STEP, STEPS_PER_TURN};
 use super::{Broker, CUT_OFF, close_if_drained};
 use crate::catalog::{Change, Definition, Effect};
-use crate::command::{Answer, BarrierKind, CatalogCommand, ClusterCommand, Command};
-use crate::id::ShardId;
+use crate::command::{
+    Answer, BarrierKind, CatalogCommand, ClusterCommand, Command, DeliveryRun, PublishRun, Settlement, ToQueue,
+    ToSession, leading_acks,
+};
+use crate::id::{QueueId, ShardId};
 use crate::queue::RecoveredQueue;
 
 /// How many rounds of commands are executed after each step. Commands cause more commands: a publish causes a delivery,
@@ -27,9 +30,12 @@ impl Broker {
                 self.execute_as_member(command);
             }
         } else {
-            for command in commands.drain(..) {
-                self.execute(command);
+            let mut rest = &mut commands[..];
+            while !rest.is_empty() {
+                let count = self.execute_run(rest);
+                rest = &mut rest[count..];
             }
+            commands.clear();
         }
         let is_of_ordinary_size = commands.capacity() <= 4 * EFFORT_PER_STEP * STEPS_PER_TURN;
         if is_of_ordinary_size && self.spare_batches.len() < 4 {
@@ -47,12 +53,51 @@ impl Broker {
         }
     }
 
+    /// Executes the first command, and those that form a run with it. Returns how many that were.
     #[inline(always)]
+    fn execute_run(&mut self, commands: &mut [Command]) -> usize {
+        match commands[0] {
+            Command::AlsoTo(_) | Command::Publish { .. } => {
+                let run = PublishRun::starting(commands);
+                self.queues.publish_run(run, &mut self.resources.outbox);
+                run.command_count()
+            }
+            Command::Session(session, ToSession::Deliver { to, .. }) => {
+                self.deliver(DeliveryRun::starting(commands, session, to))
+            }
+            Command::Queue(queue, ToQueue::Settle(_, Settlement::Ack)) => {
+                let receipts = leading_acks(commands, queue);
+                self.queues.ack_all(queue, receipts.clone(), &mut self.resources.outbox);
+                receipts.count()
+            }
+            _ => {
+                // What takes the command's place is never executed.
+                self.execute(std::mem::replace(&mut commands[0], Command::AlsoTo(QueueId(0))));
+                1
+            }
+        }
+    }
+
+    /// Returns the number of deliveries.
+    #[inline(always)]
+    fn deliver(&mut self, run: DeliveryRun<'_>) -> usize {
+        if let Some(connection) = self.connections.activate(run.session.slot) {
+            connection.deliver(run, &mut self.resources.context());
+        }
+        run.command_count()
+    }
+
+    #[inline(never)]
     fn execute(&mut self, command: Command) {
         let outbox = &mut self.resources.outbox;
         match command {
             Command::AlsoTo(queue) => self.queues.also_to(queue),
-            Command::Publish { queue, message, source } => _ = self.queues.publish(queue, message, source, outbox),
+            Command::Publish { queue, ref message, ref source } => {
+                _ = self.queues.publish(queue, message, source, outbox)
+            }
+            Command::Session(session, ToSession::Deliver { to, .. }) => {
+                self.deliver(DeliveryRun::starting(std::slice::from_ref(&command), session, to));
+            }
             Command::Queue(queue, command) => self.queues.handle(queue, command, outbox),
             Command::Session(session, command) => {
                 if let Some(connection) = self.connections.activate(session.slot) {

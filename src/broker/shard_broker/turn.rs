@@ -5,6 +5,7 @@
 use super::{Broker, ShardResources};
 use crate::broker::catalog_writer::CatalogWriter;
 use crate::id::{Millis, NEVER, QueueId, ShardId};
+use crate::message::CountingBatch;
 use crate::queue::{FetchedRecords, QueueLane};
 use crate::store::StoreEvent;
 
@@ -33,6 +34,7 @@ const TICK_MILLIS: u64 = 250;
 impl Broker {
     /// Does the work of one turn, in which every connection and every background job gets a bounded share.
     pub fn run(&mut self) {
+        let _counting = CountingBatch::begin();
         if self.resources.now >= self.next_tick {
             self.next_tick = self.resources.now + TICK_MILLIS;
             self.connections.for_each(|connection| connection.tick(&mut self.resources.context()));

@@ -205,7 +205,7 @@ impl Catalog {
     fn remove(&mut self, key: &Definition) -> Result<Vec<Definition>, Refusal> {
         let removed = match key {
             Definition::Vhost(key) => {
-                let Some(vhost) = self.vhosts.remove(&key.name) else { return Ok(Vec::new()) };
+                let Some(vhost) = self.vhosts.swap_remove(&key.name) else { return Ok(Vec::new()) };
                 let removed =
                     [Definition::Vhost(vhost.definition.clone())].into_iter().chain(vhost.grants_and_policies());
                 let removed = removed.collect();

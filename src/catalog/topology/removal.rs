@@ -69,7 +69,7 @@ impl Topology {
             // routers of other exchanges.
             exchange.open_tasks += 1;
             self.tasks.push(CleanupTask::Destinations { source: key, remaining: Box::new(destinations.into_iter()) });
-            names.extend(sources.into_iter().filter_map(|source| self.detach(source, Hop::Exchange(key))));
+            names.extend(sources.iter().filter_map(|source| self.detach(source, Hop::Exchange(key))));
         }
     }
 
@@ -104,11 +104,11 @@ impl Topology {
         }
         let Some(queue) = self.queues.remove(name) else { return };
         self.queues_by_id.remove(&target.handle.id);
-        let hop = Hop::Queue(queue.placed.handle);
+        let hop = Hop::from(queue.placed.handle);
         effects.push(effect(queue.placed));
         if !queue.sources.is_empty() {
             self.begin_removal(Destination::Queue(name.clone()));
-            let unused = queue.sources.into_iter().filter_map(|source| self.detach(source, hop)).collect();
+            let unused = queue.sources.iter().filter_map(|source| self.detach(source, hop)).collect();
             self.remove_exchanges(unused, effects);
         }
     }
@@ -181,7 +181,7 @@ impl Topology {
                 if let Some(Ok((_, sources))) =
                     bindings.iter().next().map(|binding| self.destination(&binding.destination))
                 {
-                    sources.remove(&source);
+                    sources.remove(source);
                 }
                 self.tasks.push(task);
                 return self.unbind_later(source, hop, bindings);

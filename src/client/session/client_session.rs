@@ -8,20 +8,22 @@ use super::closing::SessionClosing;
 use super::fan_out::FanOut;
 use super::held_request::{HeldRequest, PermissionWait};
 use super::job::{JobProgress, SessionJob};
+use super::on_first_use::OnFirstUse;
 use super::operation_runner::{OperationRunner, OperationStep, PendingOperation};
 use super::publisher::{self, Publisher};
 use super::route_cache::RouteCache;
-use super::subscriber::Subscriber;
+use super::subscriber::{Delivered, Subscriber};
 use super::transaction::Transaction;
 use super::{Completion, Confirm, CreditChange, DeliveryTags, IfUnroutable, Operation, PrefetchScope, firehose};
 use crate::catalog::Right;
 use crate::client::quotas::QuotaGuard;
 use crate::client::{Client, ClientContext, ClientKind, Congestion, SessionFacts};
-use crate::command::{Answer, Delivery, Outbox, Settlement, SubscriptionKey, ToSession};
-use crate::id::{Millis, Name, QueueHandle, SessionId};
+use crate::collections::LazyBox;
+use crate::command::{Answer, DeliveryRun, Outbox, Settlement, ToSession};
+use crate::id::{Millis, Name, SessionId};
 use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
-use crate::statistics::Meter;
+use crate::statistics::MeterTargets;
 
 /// What a front end must pass on to its client, apart from deliveries, confirms and returned messages.
 #[derive(Debug)]
@@ -60,10 +62,10 @@ type CompletionResult = Result<Option<Completion>, Refusal>;
 pub struct Session {
     id: SessionId,
     activity: Activity,
-    route_cache: RouteCache,
-    publisher: Publisher,
-    subscriber: Subscriber,
-    transaction: Option<Transaction>,
+    route_cache: LazyBox<RouteCache>,
+    publisher: OnFirstUse<Publisher>,
+    subscriber: OnFirstUse<Subscriber>,
+    transaction: Option<Box<Transaction>>,
     /// Why the session must close, although the client has asked for nothing wrong just now.
     failure: Option<Refusal>,
     /// Counts the session against its user's limit, until it begins to close. An internal session has none.
@@ -75,14 +77,14 @@ impl Session {
     pub fn open(number: u16, client: &Client, context: &mut ClientContext<'_>) -> Result<Self, Refusal> {
         debug_assert_ne!(number, 0, "0 stands for the connection itself");
         let quota_guard = client.take_session_quota(context)?;
-        let meter = Meter::new(&context.catalog.vhost(client.vhost())?.traffic, context.counters);
+        let meter = MeterTargets::new(&context.catalog.vhost(client.vhost())?.traffic, context.counters);
         let id = SessionId { number, serial: context.names.serial(), ..client.id().as_session() };
         Ok(Self {
             id,
             activity: Activity::Idle,
-            route_cache: RouteCache::default(),
-            publisher: Publisher::new(id, meter.clone()),
-            subscriber: Subscriber::new(id, meter),
+            route_cache: LazyBox::default(),
+            publisher: OnFirstUse::Unused(id, meter.clone()),
+            subscriber: OnFirstUse::Unused(id, meter),
             transaction: None,
             failure: None,
             quota_guard,
@@ -90,7 +92,7 @@ impl Session {
     }
 
     /// The session's connection has moved to another shard, before it used any queue.
-    pub fn move_to(&mut self, id: SessionId, meter: &Meter) {
+    pub fn move_to(&mut self, id: SessionId, meter: &MeterTargets) {
         self.id = id;
         self.publisher.move_to(id, meter.clone());
         self.subscriber.move_to(id, meter.clone());
@@ -104,13 +106,13 @@ impl Session {
     /// `None` once it is closing, and for an internal session.
     pub fn facts(&self) -> Option<SessionFacts> {
         self.quota_guard.as_ref()?;
-        let facts = self.subscriber.facts();
-        let unconfirmed = self.publisher.unconfirmed_count().filter(|_| !self.is_transactional());
+        let facts = self.subscriber.read(Subscriber::facts);
+        let unconfirmed = self.publisher.read(Publisher::unconfirmed_count).filter(|_| !self.is_transactional());
         Some(SessionFacts {
             confirms: unconfirmed.is_some(),
             unconfirmed: unconfirmed.unwrap_or(0),
-            uncommitted: self.transaction.as_ref().map(Transaction::size),
-            traffic: facts.traffic + self.publisher.traffic(),
+            uncommitted: self.transaction.as_deref().map(Transaction::size),
+            traffic: facts.traffic + self.publisher.read(Publisher::traffic),
             ..facts
         })
     }
@@ -130,16 +132,16 @@ impl Session {
         if self.is_transactional() {
             return Err(RefusalKind::Conflict.because("cannot switch from tx to confirm mode"));
         }
-        self.publisher.track_confirms();
+        self.publisher.get().track_confirms();
         Ok(())
     }
 
     pub fn enable_transactions(&mut self) -> Result<(), Refusal> {
-        if !self.is_transactional() && self.publisher.unconfirmed_count().is_some() {
+        if !self.is_transactional() && self.publisher.get().unconfirmed_count().is_some() {
             return Err(RefusalKind::Conflict.because("cannot switch from confirm to tx mode"));
         }
         self.transaction.get_or_insert_default();
-        self.publisher.track_confirms();
+        self.publisher.get().track_confirms();
         Ok(())
     }
 
@@ -149,35 +151,61 @@ impl Session {
     #[inline(always)]
     pub fn publish(
         &mut self,
-        mut message: Message,
+        message: &Message,
         if_unroutable: IfUnroutable,
         client: &mut Client,
         context: &mut ClientContext<'_>,
     ) -> Result<(), Refusal> {
         debug_assert!(matches!(self.activity, Activity::Idle));
-        let queues = match self.route_cache.route(&message, client, context) {
+        let queues = match self.route_cache.get().route(message, client, context) {
             Ok(queues) => queues,
-            Err(refusal) => return self.hold_or_refuse(message, if_unroutable, refusal, client, context),
+            Err(refusal) => return self.hold_or_refuse(message.clone(), if_unroutable, refusal, client, context),
         };
         context.counters.count_body(message.body().len() as u64);
-        if message.names_sender() {
-            message = publisher::identify_sender(message, client, self.subscriber.reply_queue())?;
+        // One branch serves all these features, so that a publish without them pays for no second one.
+        let is_observed = client.is_traced() | context.settings.interceptors.change_publishes();
+        if message.names_sender() | is_observed | self.transaction.is_some() | FanOut::is_needed_for(queues) {
+            return self.publish_with_features(message.clone(), if_unroutable, client, context);
         }
-        // One branch serves both features, so that a publish without them pays for no second one.
-        if client.is_traced() | context.settings.interceptors.change_publishes() {
-            intercept_and_trace(&mut message, queues, &mut self.publisher, client, context);
+        let publisher = self.publisher.get();
+        if publisher.tracks_confirms() {
+            context.counters.count_publish_to_confirm();
+        }
+        publisher.send(message, if_unroutable, queues, client, context.outbox);
+        Ok(())
+    }
+
+    /// Goes on with a publish that has just been routed.
+    #[inline(never)]
+    fn publish_with_features(
+        &mut self,
+        mut message: Message,
+        if_unroutable: IfUnroutable,
+        client: &mut Client,
+        context: &mut ClientContext<'_>,
+    ) -> Result<(), Refusal> {
+        let (queues, interceptors) = (self.route_cache.get().last_queues(), context.settings.interceptors);
+        if message.names_sender() {
+            message =
+                publisher::identify_sender(message, client, self.subscriber.used().and_then(Subscriber::reply_queue))?;
+        }
+        if interceptors.change_publishes() {
+            message = interceptors.intercept_publish(&message, context.wall_time(), &context.settings.node_name);
+        }
+        if client.is_traced() {
+            firehose::trace_publish(&message, queues, self.publisher.get(), client, context);
         }
         if let Some(transaction) = &mut self.transaction {
             return transaction.publish(message, if_unroutable, queues, client);
         }
-        if self.publisher.tracks_confirms() {
+        if self.publisher.get().tracks_confirms() {
             context.counters.count_publish_to_confirm();
         }
         if FanOut::is_needed_for(queues) {
-            let fan_out = FanOut::begin(message, queues, &mut self.publisher);
-            self.publish_in_steps(fan_out, client);
+            let fan_out = FanOut::begin(message, queues, self.publisher.get());
+            self.begin_job(SessionJob::Publish(fan_out), client);
         } else {
-            self.publisher.send(message, if_unroutable, queues, client, context.outbox);
+            self.publisher.get().send(&message, if_unroutable, queues, client, context.outbox);
         }
         Ok(())
     }
@@ -230,36 +258,29 @@ impl Session {
                 self.run(operation, generated_name, client, context)
             }
             HeldRequest::Publish { message, if_unroutable } => {
-                self.publish(message, if_unroutable, client, context).map(|()| None)
+                self.publish(&message, if_unroutable, client, context).map(|()| None)
             }
         }
-    }
-
-    /// This is kept out of line, so that a job takes no room on the stack of every publish.
-    #[cold]
-    #[inline(never)]
-    fn publish_in_steps(&mut self, fan_out: Box<FanOut>, client: &mut Client) {
-        self.begin_job(SessionJob::Publish(fan_out), client);
     }
 
     /// A publish or a commit can return messages. The client must get those before any later confirm or completion.
     #[inline]
     pub fn has_returned(&self) -> bool {
-        self.publisher.has_returned()
+        self.publisher.used().is_some_and(Publisher::has_returned)
     }
 
     pub fn next_returned(&mut self) -> Option<Message> {
-        self.publisher.next_returned()
+        self.publisher.used_mut()?.next_returned()
     }
 
     /// True once when [`Session::next_confirm`] may have something new. Taking confirms once a turn makes them fewer.
     #[inline]
     pub fn take_confirm_notice(&mut self) -> bool {
-        self.publisher.take_confirm_notice() && !self.is_transactional()
+        self.publisher.used_mut().is_some_and(Publisher::take_confirm_notice) && !self.is_transactional()
     }
 
     pub fn next_confirm(&mut self) -> Option<Confirm> {
-        if self.is_transactional() { None } else { self.publisher.next_confirm() }
+        if self.is_transactional() { None } else { self.publisher.used_mut()?.next_confirm() }
     }
 
     /// If that is very many deliveries, the session is busy afterwards, and ends with [`Completion::Done`].
@@ -274,7 +295,7 @@ impl Session {
         let Some(transaction) = &mut self.transaction else {
             return self.settle_at_once(tags, settlement, client, outbox);
         };
-        if let Some(last_tag) = transaction.settle(tags, settlement, &mut self.subscriber, outbox)? {
+        if let Some(last_tag) = transaction.settle(tags, settlement, self.subscriber.get(), outbox)? {
             self.begin_job(SessionJob::SettleInTransaction { last_tag, settlement }, client);
         }
         Ok(())
@@ -290,14 +311,14 @@ impl Session {
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
         debug_assert!(matches!(self.activity, Activity::Idle));
-        if let Some(last_tag) = self.subscriber.settle(tags, settlement, outbox)? {
+        if let Some(last_tag) = self.subscriber.get().settle(tags, settlement, outbox)? {
             self.begin_job(SessionJob::Settle(BulkSettlement::new(last_tag, settlement)), client);
         }
         Ok(())
     }
 
     pub fn change_credit(&mut self, tag: &str, change: CreditChange, outbox: &mut Outbox) -> Result<(), Refusal> {
-        self.subscriber.change_credit(tag, change, outbox)
+        self.subscriber.get().change_credit(tag, change, outbox)
     }
 
     pub fn start(
@@ -319,7 +340,7 @@ impl Session {
         debug_assert!(matches!(self.activity, Activity::Idle));
         let for_retry = client.permissions.are_remote().then(|| operation.clone());
         let mut runner =
-            OperationRunner { session: self.id, subscriber: &mut self.subscriber, client, context, generated_name };
+            OperationRunner { session: self.id, subscriber: self.subscriber.get(), client, context, generated_name };
         let step = match operation {
             Operation::DeclareExchange(request) => runner.declare_exchange(request),
             Operation::CheckExchange(name) => runner.check_exchange(&name),
@@ -370,7 +391,7 @@ impl Session {
         client: &mut Client,
         outbox: &mut Outbox,
     ) -> Option<Completion> {
-        if self.subscriber.set_prefetch(count, scope, outbox) && self.subscriber.has_consumers() {
+        if self.subscriber.get().set_prefetch(count, scope, outbox) && self.subscriber.get().has_consumers() {
             self.begin_job(SessionJob::SwitchPrefetch { from: 0 }, client);
             return None;
         }
@@ -380,7 +401,7 @@ impl Session {
     /// Sends the next part of the transaction. Each part is sent when the queues have made the one before it safe.
     fn commit_step(&mut self, client: &mut Client, outbox: &mut Outbox) -> CompletionResult {
         let transaction = self.transaction.as_mut().expect("only a transactional session commits");
-        match transaction.commit_step(&mut self.publisher, &mut self.subscriber, client, outbox) {
+        match transaction.commit_step(self.publisher.get(), self.subscriber.get(), client, outbox) {
             0 => self.finish_commit(),
             open_answers => {
                 self.activity = Activity::Committing { open_answers };
@@ -390,80 +411,44 @@ impl Session {
     }
 
     fn finish_commit(&mut self) -> CompletionResult {
-        if self.publisher.take_transaction_confirms() {
+        if self.publisher.get().take_transaction_confirms() {
             return Err(RefusalKind::Conflict.because("partial tx completion"));
         }
         Ok(Some(Completion::Done))
     }
 
-    /// Whether a delivery that arrives must be [sent back](Session::send_back), because the session is closing.
-    #[inline]
-    pub fn refuses_deliveries(&self) -> bool {
-        matches!(self.activity, Activity::Working { job: SessionJob::Close(_), .. })
-    }
-
-    pub fn send_back(&mut self, subscription: SubscriptionKey, delivery: Delivery, outbox: &mut Outbox) {
-        self.subscriber.send_back(subscription, delivery, outbox);
-    }
-
-    /// Takes a [`ToSession::Deliver`], and returns the consumer's tag and the delivery tag. The front end then passes
-    /// the message on, and calls [`Session::return_byte_credit`].
+    /// Takes deliveries from a queue. `pass_on` tells how congested the connection is after each. A session that is closing
+    /// sends them back instead.
     #[inline(always)]
     pub fn deliver(
         &mut self,
-        subscription: SubscriptionKey,
-        delivery: &mut Delivery,
-        was_lent: bool,
+        run: DeliveryRun<'_>,
         client: &mut Client,
         context: &mut ClientContext<'_>,
-    ) -> (&Name, u64) {
-        if client.is_traced() | context.settings.interceptors.sent_time {
-            return self.trace_and_deliver(subscription, delivery, was_lent, client, context);
-        }
-        self.subscriber.deliver(subscription, delivery, was_lent, client, context)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn trace_and_deliver(
-        &mut self,
-        subscription: SubscriptionKey,
-        delivery: &mut Delivery,
-        was_lent: bool,
-        client: &mut Client,
-        context: &mut ClientContext<'_>,
-    ) -> (&Name, u64) {
-        if client.is_traced() {
-            let queue = self.subscriber.queue_of(subscription).clone();
-            firehose::trace_delivery(delivery, &queue, &mut self.subscriber, client, context);
-        }
-        let tags = self.subscriber.deliver(subscription, delivery, was_lent, client, context);
-        // This comes last, because the byte credit is counted by the size that the message had in its queue.
-        context.settings.interceptors.intercept_delivery(&mut delivery.message, context.wall_time());
-        tags
-    }
-
-    #[inline(always)]
-    pub fn return_byte_credit(
-        &mut self,
-        subscription: SubscriptionKey,
-        congestion: Congestion,
-        client: &mut Client,
-        outbox: &mut Outbox,
+        mut pass_on: impl FnMut(Delivered<'_>) -> Congestion,
     ) {
-        self.subscriber.return_byte_credit(subscription, congestion, client, outbox);
+        let subscriber = self.subscriber.get();
+        if let Activity::Working { job: SessionJob::Close(_), .. } = self.activity {
+            subscriber.send_back(run, context.outbox);
+        } else if client.is_traced() | context.settings.interceptors.sent_time {
+            trace_and_deliver(run, subscriber, client, context, &mut pass_on);
+        } else {
+            subscriber.deliver(run.subscription, run.deliveries(), client, context, pass_on);
+        }
     }
 
     /// Returns the byte credit that was withheld while the connection was congested.
     pub fn return_all_byte_credit(&mut self, client: &mut Client, outbox: &mut Outbox) {
-        self.subscriber.return_all_byte_credit(client, outbox);
+        if let Some(subscriber) = self.subscriber.used_mut() {
+            subscriber.return_all_byte_credit(client, outbox);
+        }
     }
 
     /// Takes a [`ToSession::Confirm`].
     #[inline]
     pub fn note_confirm(&mut self, number: u64, is_taken: bool) {
         if !matches!(self.activity, Activity::Closed) {
-            self.publisher.answered(number, is_taken);
+            self.publisher.get().answered(number, is_taken);
         }
     }
 
@@ -477,15 +462,17 @@ impl Session {
     ) -> Result<Option<SessionEvent>, Refusal> {
         match command {
             ToSession::Confirm { number, taken } => self.note_confirm(number.get(), taken),
-            ToSession::MoreConfirms(number, more) => self.publisher.expect_more_answers(number.get(), more),
-            ToSession::Borrow(subscription) => self.subscriber.lend(subscription, context.outbox),
-            ToSession::Repay => self.subscriber.take_repayment(context.outbox),
+            ToSession::MoreConfirms(number, more) => self.publisher.get().expect_more_answers(number.get(), more),
+            ToSession::Borrow(subscription) => self.subscriber.get().lend(subscription, context.outbox),
+            ToSession::Repay => self.subscriber.get().take_repayment(context.outbox),
             ToSession::Cancelled(subscription) => {
-                let tag = self.subscriber.cancelled_by_queue(subscription, client);
+                let tag = self.subscriber.get().cancelled_by_queue(subscription, client);
                 return Ok(tag.map(|tag| SessionEvent::Cancelled { tag }));
             }
             ToSession::Drained(subscription, delivery_count) => {
-                return Ok(Some(SessionEvent::Drained { tag: self.subscriber.drained(subscription, delivery_count) }));
+                return Ok(Some(SessionEvent::Drained {
+                    tag: self.subscriber.get().drained(subscription, delivery_count),
+                }));
             }
             ToSession::Answer(answer) => {
                 return Ok(self.take_answer(answer, client, context)?.map(SessionEvent::Completed));
@@ -505,7 +492,7 @@ impl Session {
             Activity::Awaiting(pending) => {
                 let mut runner = OperationRunner {
                     session: self.id,
-                    subscriber: &mut self.subscriber,
+                    subscriber: self.subscriber.get(),
                     client,
                     context,
                     generated_name: None,
@@ -515,7 +502,7 @@ impl Session {
             }
             Activity::AwaitingPermission(wait) => return self.resume_held(*wait, answer, client, context),
             Activity::Committing { open_answers: 1 }
-                if self.transaction.as_ref().is_some_and(Transaction::is_empty) =>
+                if self.transaction.as_deref().is_some_and(Transaction::is_empty) =>
             {
                 return self.finish_commit();
             }
@@ -533,7 +520,7 @@ impl Session {
 
     /// Notes a [failure](Session::take_failure) if a delivery is overdue. Otherwise tells the client when one will be.
     pub fn check_ack_timeout(&mut self, client: &mut Client, now: Millis) {
-        let Some(deadline) = self.subscriber.unsettled.first_deadline() else { return };
+        let Some(deadline) = self.subscriber.used().and_then(|it| it.unsettled.first_deadline()) else { return };
         // A job may be about to settle the overdue delivery.
         if now > deadline.at && !matches!(self.activity, Activity::Working { .. }) {
             self.failure = Some(deadline.timeout.exceeded_on(self.id.number));
@@ -545,11 +532,12 @@ impl Session {
     /// The user's permissions have changed. Notes a [failure](Session::take_failure) if the session consumes from a queue
     /// that the user may no longer read. As in RabbitMQ, a remote authorizer is not asked about running consumers.
     pub fn review_permissions(&mut self, client: &mut Client) {
-        self.route_cache.invalidate();
+        self.route_cache.clear();
         if client.permissions.are_remote() {
             return;
         }
-        let verdict = self.subscriber.queues().try_for_each(|queue| client.permissions.check_queue(Right::Read, queue));
+        let mut queues = self.subscriber.used().into_iter().flat_map(Subscriber::queues);
+        let verdict = queues.try_for_each(|queue| client.permissions.check_queue(Right::Read, queue));
         if let Err(refusal) = verdict {
             self.failure = Some(refusal);
         }
@@ -570,7 +558,8 @@ impl Session {
             // What an operator has failed to move goes back as it was, and comes no nearer to a delivery limit.
             ClientKind::Internal => Settlement::Unseen,
         };
-        self.begin_job(SessionJob::Close(SessionClosing::new(settlement, self.publisher.used_shards)), client);
+        let closing = SessionClosing::new(settlement, self.publisher.get().used_shards);
+        self.begin_job(SessionJob::Close(closing), client);
     }
 
     #[cold]
@@ -593,7 +582,14 @@ impl Session {
             unreachable!("only a session with a job is due to work");
         };
         match (
-            job.step(most, &mut self.publisher, &mut self.subscriber, self.transaction.as_mut(), client, outbox),
+            job.step(
+                most,
+                self.publisher.get(),
+                self.subscriber.get(),
+                self.transaction.as_deref_mut(),
+                client,
+                outbox,
+            ),
             job,
         ) {
             (JobProgress::Unfinished { open_answers }, job) => {
@@ -601,7 +597,11 @@ impl Session {
                 None
             }
             (JobProgress::Done, SessionJob::Close(_)) => {
-                debug_assert_eq!(self.subscriber.unsettled.len(), 0, "a closed session has requeued everything");
+                debug_assert_eq!(
+                    self.subscriber.read(|it| it.unsettled.len()),
+                    0,
+                    "a closed session has requeued everything"
+                );
                 self.activity = Activity::Closed;
                 Some(Completion::Closed)
             }
@@ -612,19 +612,23 @@ impl Session {
 
 #[cold]
 #[inline(never)]
-fn intercept_and_trace(
-    message: &mut Message,
-    queues: &[QueueHandle],
-    publisher: &mut Publisher,
-    client: &Client,
+fn trace_and_deliver(
+    run: DeliveryRun<'_>,
+    subscriber: &mut Subscriber,
+    client: &mut Client,
     context: &mut ClientContext<'_>,
+    pass_on: &mut dyn FnMut(Delivered<'_>) -> Congestion,
 ) {
-    let interceptors = context.settings.interceptors;
-    if interceptors.change_publishes() {
-        *message = interceptors.intercept_publish(message, context.wall_time(), &context.settings.node_name);
-    }
-    if client.is_traced() {
-        firehose::trace_publish(message, queues, publisher, client, context);
+    for (delivery, was_lent) in run.deliveries() {
+        if client.is_traced() {
+            let queue = subscriber.queue_of(run.subscription).clone();
+            firehose::trace_delivery(delivery, &queue, subscriber, client, context);
+        }
+        // The byte credit is counted by the size that the message had in its queue, so this is a copy.
+        let mut message = delivery.message.clone();
+        context.settings.interceptors.intercept_delivery(&mut message, context.wall_time());
+        let pass_on = |delivered: Delivered<'_>| pass_on(Delivered { message: &message, ..delivered });
+        subscriber.deliver(run.subscription, [(delivery, was_lent)], client, context, pass_on);
     }
 }
 

@@ -82,8 +82,8 @@ impl SessionConsumer {
     }
 
     #[inline]
-    pub fn count_delivery(&mut self, weight: usize, window: &mut DeliveryWindow) {
-        self.delivery_count += 1;
+    pub fn count_deliveries(&mut self, count: u64, weight: usize, window: &mut DeliveryWindow) {
+        self.delivery_count += count;
         self.owed_bytes += weight;
         window.owe(weight);
     }

@@ -34,7 +34,7 @@ impl FanOut {
     /// Returns whether all queues have been sent the message.
     pub fn send_some(&mut self, publisher: &mut Publisher, outbox: &mut Outbox) -> bool {
         let end = self.queues.len().min(self.sent + QUEUES_PER_STEP.max(self.message.weight() / BYTES_PER_QUEUE));
-        publisher.send_part(self.message.clone(), self.number, &self.queues[self.sent..end], outbox);
+        publisher.send_part(&self.message, self.number, &self.queues[self.sent..end], outbox);
         self.sent = end;
         let is_done = end == self.queues.len();
         if let Some(number) = self.number.filter(|_| is_done) {

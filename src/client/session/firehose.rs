@@ -64,7 +64,7 @@ impl TracedEvent<'_> {
             let mut targets = RouteTargets::default();
             topology.route_forwarded(None, &copy, &mut targets);
             let source = PublishSource { sender: Sender::Session(self.session), number: None };
-            context.outbox.publish(copy, targets.queues(), source, |shard, _| used_shards.add(shard));
+            context.outbox.publish(&copy, targets.queues(), source, |shard, _| used_shards.add(shard));
         }
     }
 

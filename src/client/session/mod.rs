@@ -11,6 +11,7 @@ mod firehose;
 mod global_prefetch;
 mod held_request;
 mod job;
+mod on_first_use;
 mod operation;
 mod operation_runner;
 mod publisher;
@@ -28,4 +29,5 @@ pub use operation::{
     BindingRequest, Completion, ExchangeDeclaration, GotMessage, Operation, PrefetchScope, QueueDeclaration,
 };
 pub use publisher::IfUnroutable;
+pub use subscriber::Delivered;
 pub use unsettled::DeliveryTags;

@@ -38,7 +38,7 @@ pub enum PendingOperation {
         no_ack: bool,
     },
     /// A consumer of direct replies gets a queue of its own first.
-    DeclareReplyQueue(Name, ConsumerTerms),
+    DeclareReplyQueue(Name, Box<ConsumerTerms>),
     Consume(Name, SubscriptionKey),
     Cancel(SubscriptionKey),
 }
@@ -235,7 +235,7 @@ impl OperationRunner<'_, '_> {
         let name = self.context.names.generate(&format!("{DIRECT_REPLY_TO}."));
         let (vhost, owner) = (self.client.vhost().clone(), Some(self.client.id()));
         let queue = QueueDefinition { vhost, name: name.clone(), auto_delete: true, owner, ..Default::default() };
-        self.propose(Change::DeclareQueue(queue.into()), PendingOperation::DeclareReplyQueue(name, terms))
+        self.propose(Change::DeclareQueue(queue.into()), PendingOperation::DeclareReplyQueue(name, terms.into()))
     }
 
     pub fn cancel(&mut self, tag: Name) -> StepResult {
@@ -291,7 +291,7 @@ impl OperationRunner<'_, '_> {
                 Completion::Got(GotMessage { message, delivery_tag, redelivered, messages_left })
             }
             (DeclareReplyQueue(name, terms), Answer::Changed(ChangeOutcome::QueueCreated(queue))) => {
-                let subscription = self.subscriber.subscribe(queue, terms, self.client, self.context.outbox);
+                let subscription = self.subscriber.subscribe(queue, *terms, self.client, self.context.outbox);
                 self.subscriber.set_reply_queue(subscription, name.clone());
                 return Ok(OperationStep::Pending(Consume(name, subscription)));
             }

@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use wire::amqp091::Properties;
 
 use super::confirms::{Confirm, Confirms};
+use super::on_first_use::SessionSide;
 use super::shard_set::ShardSet;
 use crate::client::Client;
 use crate::command::{Outbox, PublishSource, Sender};
@@ -42,8 +43,8 @@ pub struct Publisher {
     pub used_shards: ShardSet,
 }
 
-impl Publisher {
-    pub fn new(session: SessionId, meter: Meter) -> Self {
+impl SessionSide for Publisher {
+    fn new(session: SessionId, meter: Meter) -> Self {
         Self {
             session,
             confirms: None,
@@ -54,13 +55,14 @@ impl Publisher {
         }
     }
 
+    fn move_to(&mut self, session: SessionId, meter: Meter) {
+        (self.session, self.meter) = (session, meter);
+    }
+}
+
+impl Publisher {
     pub fn session(&self) -> SessionId {
         self.session
-    }
-
-    /// The session has moved to another shard.
-    pub fn move_to(&mut self, session: SessionId, meter: Meter) {
-        (self.session, self.meter) = (session, meter);
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -84,7 +86,7 @@ impl Publisher {
     #[inline(always)]
     pub fn send(
         &mut self,
-        message: Message,
+        message: &Message,
         if_unroutable: IfUnroutable,
         queues: &[QueueHandle],
         client: &mut Client,
@@ -92,7 +94,7 @@ impl Publisher {
     ) {
         self.meter.count(Stat::Publish, 1);
         match (queues.len() as u64, if_unroutable) {
-            (0, IfUnroutable::Return) => self.return_to_client(&message),
+            (0, IfUnroutable::Return) => self.return_to_client(message),
             (0, IfUnroutable::Drop) => self.meter.count(Stat::DropUnroutable, 1),
             (count, _) => self.meter.count(Stat::Route, count),
         }
@@ -131,7 +133,7 @@ impl Publisher {
 
     pub fn send_part(
         &mut self,
-        message: Message,
+        message: &Message,
         number: Option<NonZeroU64>,
         queues: &[QueueHandle],
         outbox: &mut Outbox,

@@ -13,6 +13,7 @@ pub struct RouteCache {
     /// `None` if the targets cannot be reused.
     catalog_version: Option<u64>,
     address: Vec<u8>,
+    vhost_index: usize,
     targets: RouteTargets,
     exchange_traffic: SharedTraffic,
 }
@@ -27,7 +28,7 @@ impl RouteCache {
         context: &mut ClientContext<'_>,
     ) -> Result<&[QueueHandle], Refusal> {
         let is_current = self.catalog_version == Some(context.catalog.version());
-        if !is_current || self.address != message.address_bytes() || message.has_more_keys() {
+        if !is_current || !message.has_address(&self.address) || message.has_more_keys() {
             self.route_anew(message, client, context)?;
         }
         self.exchange_traffic.count(Stat::Publish, 1);
@@ -35,11 +36,12 @@ impl RouteCache {
         Ok(self.targets.queues())
     }
 
-    /// Makes the next message pass the permissions again.
-    pub fn invalidate(&mut self) {
-        self.catalog_version = None;
+    /// What [`RouteCache::route`] has last returned.
+    pub fn last_queues(&self) -> &[QueueHandle] {
+        self.targets.queues()
     }
 
+    #[inline(never)]
     fn route_anew(
         &mut self,
         message: &Message,
@@ -47,7 +49,7 @@ impl RouteCache {
         context: &mut ClientContext<'_>,
     ) -> Result<(), Refusal> {
         self.catalog_version = None;
-        let topology = client.topology(context.catalog)?;
+        let topology = context.catalog.topology_at(&mut self.vhost_index, client.vhost())?;
         client.permissions.check_publish(message, topology)?;
         self.exchange_traffic.follow(topology.route_published(message, &mut self.targets)?);
         if !self.targets.depend_on_headers() {

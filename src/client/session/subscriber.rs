@@ -5,19 +5,29 @@ use std::ops::Range;
 use super::PrefetchScope;
 use super::consumer::{ConsumerTerms, CreditChange, ReadableQueue, SessionConsumer};
 use super::global_prefetch::GlobalPrefetch;
+use super::on_first_use::SessionSide;
 use super::shard_set::ShardSet;
 use super::unsettled::{DeliveryTags, UnsettledDeliveries, UnsettledDelivery};
 use crate::client::{Client, ClientContext, Congestion, ConsumerFacts, SessionFacts};
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::command::{
-    ConsumerKey, Credit, Delivery, DeliveryTracking, Outbox, QueueRequest, Settlement, Subscription, SubscriptionKey,
-    ToQueue,
+    ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Outbox, QueueRequest, Settlement, Subscription,
+    SubscriptionKey, ToQueue,
 };
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::limits;
-use crate::message::DIRECT_REPLY_TO;
+use crate::message::{DIRECT_REPLY_TO, Message};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::statistics::{CountedQueueType, Meter, Stat};
+
+/// A delivery that a front end is to pass on to its client.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivered<'a> {
+    pub consumer_tag: &'a Name,
+    pub delivery_tag: u64,
+    pub redelivered: bool,
+    pub message: &'a Message,
+}
 
 #[derive(Debug)]
 pub struct Subscriber {
@@ -35,8 +45,8 @@ pub struct Subscriber {
     pub used_shards: ShardSet,
 }
 
-impl Subscriber {
-    pub fn new(session: SessionId, meter: Meter) -> Self {
+impl SessionSide for Subscriber {
+    fn new(session: SessionId, meter: Meter) -> Self {
         Self {
             session,
             consumers: ChunkedSlab::default(),
@@ -50,14 +60,15 @@ impl Subscriber {
         }
     }
 
-    pub fn session(&self) -> SessionId {
-        self.session
-    }
-
-    /// The session has moved to another shard.
-    pub fn move_to(&mut self, session: SessionId, meter: Meter) {
+    fn move_to(&mut self, session: SessionId, meter: Meter) {
         debug_assert!(!self.has_consumers(), "a session moves only before it has used a queue");
         (self.session, self.meter) = (session, meter);
+    }
+}
+
+impl Subscriber {
+    pub fn session(&self) -> SessionId {
+        self.session
     }
 
     /// The facts about publishing are left empty.
@@ -258,52 +269,62 @@ impl Subscriber {
         consumer.terms.options.tag.clone()
     }
 
-    /// Records a delivery to a consumer. Returns the consumer's tag and the delivery tag.
+    /// Records deliveries to a consumer, each with whether it was lent. `pass_on` tells how congested the connection is
+    /// after each.
     #[inline(always)]
-    pub fn deliver(
+    pub fn deliver<'a>(
         &mut self,
         subscription: SubscriptionKey,
-        delivery: &Delivery,
-        was_lent: bool,
+        deliveries: impl IntoIterator<Item = (&'a Delivery, bool)>,
         client: &mut Client,
         context: &mut ClientContext<'_>,
-    ) -> (&Name, u64) {
+        mut pass_on: impl FnMut(Delivered<'_>) -> Congestion,
+    ) {
         let consumer = &mut self.consumers[subscription.0 as usize];
         let (queue, no_ack) = (consumer.queue, consumer.terms.options.no_ack);
         let queue_type = consumer.terms.queue_type;
-        self.meter.count_from(queue_type, Stat::delivery(no_ack), 1);
-        if delivery.redelivered {
-            self.meter.count_from(queue_type, Stat::Redeliver, 1);
-        }
-        let delivery_tag = self.unsettled.next_tag();
-        match delivery.tracking {
-            DeliveryTracking::GivenUp { .. } => {}
-            DeliveryTracking::Kept(receipt) if no_ack => {
-                context.outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Sent))
+        let (mut count, mut weight, mut congestion) = (0, 0, Congestion::Clear);
+        for (&Delivery { ref message, tracking, redelivered }, was_lent) in deliveries {
+            if redelivered {
+                self.meter.count_from(queue_type, Stat::Redeliver, 1);
             }
-            DeliveryTracking::Kept(receipt) => {
-                let deadline = consumer.terms.ack_timeout.starting(context.now);
-                client.expect_ack_by(deadline.at);
-                self.unsettled.push(
-                    delivery_tag,
-                    UnsettledDelivery { queue, queue_type, receipt, is_prefetched: true, deadline },
-                );
-                if !was_lent {
-                    self.global.occupy();
+            let delivery_tag = self.unsettled.next_tag();
+            match tracking {
+                DeliveryTracking::GivenUp { .. } => {}
+                DeliveryTracking::Kept(receipt) if no_ack => {
+                    context.outbox.to_queue(queue, ToQueue::Settle(receipt, Settlement::Sent))
+                }
+                DeliveryTracking::Kept(receipt) => {
+                    let deadline = consumer.terms.ack_timeout.starting(context.now);
+                    client.expect_ack_by(deadline.at);
+                    self.unsettled.push(
+                        delivery_tag,
+                        UnsettledDelivery { queue, queue_type, receipt, is_prefetched: true, deadline },
+                    );
+                    if !was_lent {
+                        self.global.occupy();
+                    }
                 }
             }
+            (count, weight) = (count + 1, weight + message.weight());
+            congestion =
+                pass_on(Delivered { consumer_tag: &consumer.terms.options.tag, delivery_tag, redelivered, message });
         }
-        consumer.count_delivery(delivery.message.weight(), &mut client.delivery_window);
-        (&consumer.terms.options.tag, delivery_tag)
+        self.meter.count_from(queue_type, Stat::delivery(no_ack), count);
+        consumer.count_deliveries(count, weight, &mut client.delivery_window);
+        consumer.return_byte_credit(congestion, &mut client.delivery_window, context.outbox);
     }
 
-    /// Sends back a delivery that has reached a closing session.
-    pub fn send_back(&mut self, subscription: SubscriptionKey, delivery: Delivery, outbox: &mut Outbox) {
-        let command = match delivery.tracking {
-            DeliveryTracking::Kept(receipt) => ToQueue::Settle(receipt, Settlement::Unseen),
-            DeliveryTracking::GivenUp { .. } => ToQueue::TakeBack(delivery.into()),
-        };
-        outbox.to_queue(self.consumer(subscription).queue, command);
+    /// Sends back deliveries that have reached a closing session.
+    #[cold]
+    pub fn send_back(&mut self, run: DeliveryRun<'_>, outbox: &mut Outbox) {
+        for (delivery, _) in run.deliveries() {
+            let command = match delivery.tracking {
+                DeliveryTracking::Kept(receipt) => ToQueue::Settle(receipt, Settlement::Unseen),
+                DeliveryTracking::GivenUp { .. } => ToQueue::TakeBack(delivery.clone().into()),
+            };
+            outbox.to_queue(self.consumer(run.subscription).queue, command);
+        }
     }
 
     /// Returns the request to send to the queue.
@@ -347,16 +368,18 @@ impl Subscriber {
     }
 
     /// If too many deliveries are meant to settle them at once, returns the last tag, for [`Subscriber::settle_through`].
-    #[inline]
+    #[inline(always)]
     pub fn settle(
         &mut self,
         tags: DeliveryTags,
         settlement: Settlement,
         outbox: &mut Outbox,
     ) -> Result<Option<u64>, Refusal> {
-        let unfinished = self.unsettled.take(tags, |_, delivery| {
-            send_settlement(delivery, settlement, &mut self.global, &mut self.meter, outbox)
-        })?;
+        let unfinished = self.unsettled.take(
+            tags,
+            #[inline(always)]
+            |_, delivery| send_settlement(delivery, settlement, &mut self.global, &mut self.meter, outbox),
+        )?;
         self.lend_to_waiting(outbox);
         Ok(unfinished)
     }
@@ -372,19 +395,8 @@ impl Subscriber {
 
     /// Settles a delivery that a transaction has held.
     pub fn settle_held(&mut self, delivery: UnsettledDelivery, settlement: Settlement, outbox: &mut Outbox) {
-        send_settlement(delivery, settlement, &mut self.global, &mut self.meter, outbox);
+        send_settlement(&delivery, settlement, &mut self.global, &mut self.meter, outbox);
         self.lend_to_waiting(outbox);
-    }
-
-    #[inline(always)]
-    pub fn return_byte_credit(
-        &mut self,
-        subscription: SubscriptionKey,
-        congestion: Congestion,
-        client: &mut Client,
-        outbox: &mut Outbox,
-    ) {
-        self.consumer(subscription).return_byte_credit(congestion, &mut client.delivery_window, outbox);
     }
 
     pub fn return_all_byte_credit(&mut self, client: &mut Client, outbox: &mut Outbox) {
@@ -422,9 +434,9 @@ impl Subscriber {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn send_settlement(
-    delivery: UnsettledDelivery,
+    delivery: &UnsettledDelivery,
     settlement: Settlement,
     global: &mut GlobalPrefetch,
     meter: &mut Meter,

@@ -81,7 +81,9 @@ impl Transaction {
         subscriber: &mut Subscriber,
         outbox: &mut Outbox,
     ) -> Result<Option<u64>, Refusal> {
-        subscriber.unsettled.take(tags, |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox))
+        subscriber
+            .unsettled
+            .take(tags, |tag, &delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox))
     }
 
     /// Takes at most `most` deliveries. Returns whether no delivery up to `last_tag` is left.
@@ -93,7 +95,7 @@ impl Transaction {
         subscriber: &mut Subscriber,
         outbox: &mut Outbox,
     ) -> bool {
-        let hold = |tag, delivery| self.hold(HeldSettlement { tag, delivery, settlement }, outbox);
+        let hold = |tag, &delivery: &_| self.hold(HeldSettlement { tag, delivery, settlement }, outbox);
         subscriber.unsettled.take_through(last_tag, most, hold)
     }
 
@@ -123,7 +125,7 @@ impl Transaction {
                 if FanOut::is_needed_for(&publish.queues) {
                     self.fan_out = Some(FanOut::begin(publish.message, &publish.queues, publisher));
                 } else {
-                    publisher.send(publish.message, publish.if_unroutable, &publish.queues, client, outbox);
+                    publisher.send(&publish.message, publish.if_unroutable, &publish.queues, client, outbox);
                 }
             } else if let Some((_, held)) = self.settlements.pop_first() {
                 subscriber.settle_held(held.delivery, held.settlement, outbox);

@@ -51,7 +51,7 @@ impl UnsettledDeliveries {
         self.last_tag
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, tag: u64, delivery: UnsettledDelivery) {
         debug_assert_eq!(tag, self.last_tag, "deliveries are added in the order of their tags");
         self.by_tag.push(tag, delivery);
@@ -59,15 +59,21 @@ impl UnsettledDeliveries {
 
     /// Removes the deliveries, and passes each to `take`. If they are too many for one turn, this returns the last of
     /// their tags, for [`UnsettledDeliveries::take_through`].
-    #[inline]
+    #[inline(always)]
     pub fn take(
         &mut self,
         tags: DeliveryTags,
-        mut take: impl FnMut(u64, UnsettledDelivery),
+        mut take: impl FnMut(u64, &UnsettledDelivery),
     ) -> Result<Option<u64>, Refusal> {
         let last_tag = match tags {
             DeliveryTags::One(tag) => {
-                take(tag, self.by_tag.remove(tag).ok_or_else(|| unknown_tag(tag))?);
+                match self.by_tag.first().filter(|(first, _)| *first == tag) {
+                    Some((_, delivery)) => {
+                        take(tag, delivery);
+                        self.by_tag.pop_first();
+                    }
+                    None => take(tag, &self.by_tag.remove(tag).ok_or_else(|| unknown_tag(tag))?),
+                }
                 return Ok(None);
             }
             DeliveryTags::UpTo(tag) if self.by_tag.get(tag).is_none() => return Err(unknown_tag(tag)),
@@ -79,16 +85,15 @@ impl UnsettledDeliveries {
     }
 
     /// Removes at most `most` of the deliveries up to `last_tag`. Returns whether that was all of them.
-    #[inline]
-    pub fn take_through(&mut self, last_tag: u64, most: usize, mut take: impl FnMut(u64, UnsettledDelivery)) -> bool {
+    #[inline(always)]
+    pub fn take_through(&mut self, last_tag: u64, most: usize, mut take: impl FnMut(u64, &UnsettledDelivery)) -> bool {
         let mut taken = 0;
-        while self.by_tag.first().is_some_and(|(tag, _)| tag <= last_tag) {
+        while let Some((tag, delivery)) = self.by_tag.first().filter(|(tag, _)| *tag <= last_tag) {
             if taken == most {
                 return false;
             }
-            if let Some((tag, delivery)) = self.by_tag.pop_first() {
-                take(tag, delivery);
-            }
+            take(tag, delivery);
+            self.by_tag.pop_first();
             taken += 1;
         }
         true

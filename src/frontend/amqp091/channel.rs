@@ -2,16 +2,19 @@
 //!
 //! An exception that a function here returns closes the whole connection. Any other has already begun to close the channel.
 
+use wire::amqp091::frame::DeliveryHead;
 use wire::amqp091::{Frame, FrameKind, Method, MethodId, ReplyCode};
 
-use super::content::{PartialPublish, WholePublish};
+use super::content::{PartialPublish, WholePublish, frame_of};
 use super::exception::{CloseReason, Exception};
 use super::methods;
 use super::shared_state::SharedState;
-use crate::client::{ClientContext, Completion, DeliveryTags, GotMessage, IfUnroutable, Session, SessionEvent};
-use crate::command::{Delivery, Outbox, Settlement, SubscriptionKey, ToSession};
+use crate::client::{
+    ClientContext, Completion, Delivered, DeliveryTags, GotMessage, IfUnroutable, Session, SessionEvent,
+};
+use crate::command::{DeliveryRun, Outbox, Settlement, ToSession};
 use crate::id::{Name, SessionId};
-use crate::message::Message;
+use crate::message::SharedBytes;
 
 #[derive(Debug)]
 enum ChannelPhase {
@@ -29,7 +32,7 @@ enum ExpectedReply {
     /// The client has set `nowait`, or the method has no reply.
     Nothing,
     /// A reply without fields.
-    Fixed(Method<'static>),
+    Fixed(Box<Method<'static>>),
     /// The completion tells which reply it is.
     FromCompletion,
 }
@@ -92,19 +95,52 @@ impl Channel {
         matches!(self.phase, ChannelPhase::Open) && !self.session.is_busy()
     }
 
-    #[inline]
-    pub fn take_publish(
+    /// Takes the whole publishes and the acks that lie in a row from `at` on, and moves `at` past them. It stops when the
+    /// outbox's effort has reached `until`, or when the connection may have to wait. The channel must be between methods.
+    #[inline(never)]
+    pub fn take_publishes_and_acks(
         &mut self,
-        publish: &WholePublish<'_>,
+        run: &SharedBytes,
+        at: &mut usize,
+        until: usize,
         shared: &mut SharedState,
         context: &mut ClientContext<'_>,
     ) -> Result<(), Exception> {
-        self.current_method = MethodId::PUBLISH;
-        let result = match publish.message() {
-            Ok(message) => self.publish(message, publish.if_unroutable, shared, context),
-            Err(refusal) => Err(refusal.into()),
-        };
-        result.or_else(|exception| self.fail(exception, shared))
+        let (number, frame_max, may_publish) =
+            (self.number(), shared.output.frame_max(), !shared.client.is_throttled());
+        while let Some(frame) = frame_of(&run[*at..], FrameKind::Method, number, frame_max) {
+            let result = match (MethodId::of(frame.kind, frame.payload), frame.payload) {
+                (Some(MethodId::PUBLISH), _) if may_publish => {
+                    let Some(publish) = WholePublish::find(frame, &run[*at..], frame_max, context.settings.body_bytes)
+                    else {
+                        break;
+                    };
+                    let message = publish.message(run, *at);
+                    *at += publish.size;
+                    self.current_method = MethodId::PUBLISH;
+                    self.session.publish(&message, publish.if_unroutable, &mut shared.client, context)
+                }
+                (Some(MethodId::ACK), &[_, _, _, _, a, b, c, d, e, f, g, h, bits]) => {
+                    let tags = delivery_tags(u64::from_be_bytes([a, b, c, d, e, f, g, h]), bits & 1 == 1);
+                    *at += frame.size();
+                    self.current_method = MethodId::ACK;
+                    self.session.settle(tags, Settlement::Ack, &mut shared.client, context.outbox)
+                }
+                _ => break,
+            };
+            context.outbox.charge(1);
+            if let Err(refusal) = result {
+                return self.fail(refusal.into(), shared);
+            }
+            if self.session.has_returned() {
+                self.send_returns(shared);
+                break;
+            }
+            if context.outbox.effort() >= until || self.session.is_busy() || shared.client.full_ring().is_some() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -135,8 +171,6 @@ impl Channel {
         result.or_else(|exception| self.fail(exception, shared))
     }
 
-    /// Settlements come first, and are inlined, because there is one for each message.
-    #[inline]
     fn take_method(
         &mut self,
         method: Method<'_>,
@@ -157,12 +191,7 @@ impl Channel {
             Method::BasicReject { delivery_tag, requeue: false } => (delivery_tag, false, Settlement::Discard),
             _ => return self.take_other_method(method, shared, context),
         };
-        let tags = match (multiple, tag) {
-            (false, _) => DeliveryTags::One(tag),
-            (true, 0) => DeliveryTags::All,
-            (true, _) => DeliveryTags::UpTo(tag),
-        };
-        Ok(self.session.settle(tags, settlement, &mut shared.client, context.outbox)?)
+        Ok(self.session.settle(delivery_tags(tag, multiple), settlement, &mut shared.client, context.outbox)?)
     }
 
     #[inline(never)]
@@ -225,7 +254,7 @@ impl Channel {
         let (operation, fixed_reply) = methods::to_operation(method, self.last_declared.as_ref())?;
         self.expected_reply = match fixed_reply {
             _ if method.is_nowait() => ExpectedReply::Nothing,
-            Some(reply) => ExpectedReply::Fixed(reply),
+            Some(reply) => ExpectedReply::Fixed(reply.into()),
             None => ExpectedReply::FromCompletion,
         };
         let result = self.session.start(operation, &mut shared.client, context);
@@ -244,7 +273,7 @@ impl Channel {
         let expected = std::mem::replace(&mut self.expected_reply, ExpectedReply::Nothing);
         let reply = match (&completion, expected) {
             (Completion::Closed, _) => return self.finish_closing(shared),
-            (_, ExpectedReply::Fixed(reply)) => reply,
+            (_, ExpectedReply::Fixed(reply)) => *reply,
             (Completion::Done, _) | (_, ExpectedReply::Nothing) => return,
             (Completion::Queue { name, messages, consumers }, _) => {
                 Method::QueueDeclareOk { queue: name, message_count: *messages, consumer_count: *consumers }
@@ -281,27 +310,13 @@ impl Channel {
         {
             let if_unroutable = publish.if_unroutable;
             let message = publish.release(&mut shared.unfinished_bodies).finish()?;
-            self.publish(message, if_unroutable, shared, context)?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn publish(
-        &mut self,
-        message: Message,
-        if_unroutable: IfUnroutable,
-        shared: &mut SharedState,
-        context: &mut ClientContext<'_>,
-    ) -> Result<(), Exception> {
-        self.session.publish(message, if_unroutable, &mut shared.client, context)?;
-        if self.session.has_returned() {
+            self.session.publish(&message, if_unroutable, &mut shared.client, context)?;
             self.send_returns(shared);
         }
         Ok(())
     }
 
-    #[cold]
+    #[inline(never)]
     fn send_returns(&mut self, shared: &mut SharedState) {
         let (reply_code, reply_text) = (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
         while let Some(message) = self.session.next_returned() {
@@ -322,7 +337,7 @@ impl Channel {
         }
     }
 
-    /// Takes a command from a queue or the catalog.
+    /// Takes any command from a queue or the catalog, except a delivery.
     #[inline]
     pub fn handle(
         &mut self,
@@ -331,12 +346,6 @@ impl Channel {
         context: &mut ClientContext<'_>,
     ) -> Result<(), Exception> {
         match command {
-            ToSession::Deliver { to, delivery, .. } if self.session.refuses_deliveries() => {
-                self.session.send_back(to, delivery, context.outbox);
-            }
-            ToSession::Deliver { to, mut delivery, was_lent } => {
-                self.deliver(to, &mut delivery, was_lent, shared, context)
-            }
             ToSession::Confirm { number, taken } => self.session.note_confirm(number.get(), taken),
             command => return self.handle_other(command, shared, context),
         }
@@ -344,22 +353,20 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn deliver(
-        &mut self,
-        subscription: SubscriptionKey,
-        delivery: &mut Delivery,
-        was_lent: bool,
-        shared: &mut SharedState,
-        context: &mut ClientContext<'_>,
-    ) {
-        let number = self.number();
-        let (tag, delivery_tag) = self.session.deliver(subscription, delivery, was_lent, &mut shared.client, context);
-        let (consumer_tag, redelivered) = (tag.as_bytes(), delivery.redelivered);
-        let (exchange, routing_key) = delivery.message.address();
-        let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
-        shared.output.message(number, &method, &delivery.message);
-        let congestion = shared.output.socket.congestion();
-        self.session.return_byte_credit(subscription, congestion, &mut shared.client, context.outbox);
+    pub fn deliver(&mut self, run: DeliveryRun<'_>, shared: &mut SharedState, context: &mut ClientContext<'_>) {
+        let (channel, output) = (self.number(), &mut shared.output);
+        self.session.deliver(
+            run,
+            &mut shared.client,
+            context,
+            #[inline(always)]
+            |delivered: Delivered<'_>| {
+                let Delivered { consumer_tag, delivery_tag, redelivered, message } = delivered;
+                let head = DeliveryHead { channel, consumer_tag: consumer_tag.as_bytes(), delivery_tag, redelivered };
+                output.delivery(head, message);
+                output.socket.congestion()
+            },
+        );
     }
 
     #[inline(never)]
@@ -441,6 +448,15 @@ impl Channel {
         if let CloseReason::Exception(_) = reason {
             self.phase = ChannelPhase::AwaitingCloseOk;
         }
+    }
+}
+
+#[inline]
+fn delivery_tags(tag: u64, multiple: bool) -> DeliveryTags {
+    match (multiple, tag) {
+        (false, _) => DeliveryTags::One(tag),
+        (true, 0) => DeliveryTags::All,
+        (true, _) => DeliveryTags::UpTo(tag),
     }
 }
 

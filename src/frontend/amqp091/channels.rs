@@ -8,15 +8,15 @@ use wire::amqp091::{Frame, FrameKind, Method, MethodId, ReplyCode, method};
 
 use super::CHANNEL_MAX;
 use super::channel::{Channel, expected_method_frame};
-use super::content::WholePublish;
 use super::deferred_frames::DeferredFrames;
 use super::exception::Exception;
 use super::shared_state::SharedState;
 use crate::client::{Client, ClientContext, NameGenerator, Session, SessionFacts};
-use crate::command::{Outbox, ToSession};
+use crate::command::{DeliveryRun, Outbox, ToSession};
 use crate::id::{ConnectionId, Millis, SessionId};
 use crate::limits;
-use crate::statistics::Meter;
+use crate::message::SharedBytes;
+use crate::statistics::MeterTargets;
 
 /// A channel and the frames that wait for it.
 #[derive(Debug)]
@@ -122,34 +122,40 @@ impl Channels {
         self.slots.values().all(|slot| slot.deferred.is_empty() && slot.channel.is_between_methods())
     }
 
-    /// The connection has moved to another shard, where each session counts with a copy of `meter`.
-    pub fn arrive(&mut self, connection: ConnectionId, meter: &Meter, names: &mut NameGenerator) {
+    /// The connection has moved to another shard, where each session counts into `meter`.
+    pub fn arrive(&mut self, connection: ConnectionId, meter: &MeterTargets, names: &mut NameGenerator) {
         for (&number, slot) in &mut self.slots {
             let id = SessionId { number, serial: names.serial(), ..connection.as_session() };
             slot.channel.session_mut().move_to(id, meter);
         }
     }
 
+    /// Takes `frame`, which lies at `at`, and as many publishes and acks of its channel as follow it. Moves `at` past them.
     #[inline]
-    pub fn take_publish(
+    pub fn take_frames(
         &mut self,
-        publish: &WholePublish<'_>,
+        frame: Frame<'_>,
+        (run, at): (&SharedBytes, &mut usize),
+        until: usize,
         shared: &mut SharedState,
         context: &mut ClientContext<'_>,
     ) -> Result<(), Exception> {
-        match self.slots.get_mut(&publish.channel()) {
-            Some(slot)
-                if slot.deferred.is_empty() && slot.channel.is_between_methods() && !shared.client.is_throttled() =>
-            {
-                let result = slot.channel.take_publish(publish, shared, context);
-                note_confirms(&mut self.confirming, &mut slot.channel);
-                result
+        let start = *at;
+        if let Some(slot) = self.slots.get_mut(&frame.channel)
+            && slot.deferred.is_empty()
+            && slot.channel.is_between_methods()
+        {
+            let result = slot.channel.take_publishes_and_acks(run, at, until, shared, context);
+            note_confirms(&mut self.confirming, &mut slot.channel);
+            if *at > start {
+                return result;
             }
-            _ => publish.frames().try_for_each(|frame| self.take_frame(frame, shared, context)),
         }
+        *at += frame.size();
+        context.outbox.charge(1);
+        self.take_frame(frame, shared, context)
     }
 
-    #[inline]
     pub fn take_frame(
         &mut self,
         frame: Frame<'_>,
@@ -189,6 +195,13 @@ impl Channels {
         let slot = ChannelSlot { channel, deferred: DeferredFrames::default(), is_resumable: false };
         self.slots.insert(frame.channel, Box::new(slot));
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn deliver(&mut self, run: DeliveryRun<'_>, shared: &mut SharedState, context: &mut ClientContext<'_>) {
+        if let Some(slot) = self.slots.get_mut(&run.session.number).filter(|slot| slot.channel.id() == run.session) {
+            slot.channel.deliver(run, shared, context);
+        }
     }
 
     #[inline]

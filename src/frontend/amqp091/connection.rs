@@ -9,7 +9,6 @@ use wire::amqp091::{Frame, FrameKind, Method, ReplyCode};
 
 use super::Amqp091Settings;
 use super::channels::Channels;
-use super::content::WholePublish;
 use super::exception::{CloseReason, Exception};
 use super::frame_input::FrameInput;
 use super::handshake::{Handshake, HandshakeFailure, HandshakeProgress};
@@ -21,12 +20,13 @@ use crate::client::{
     BlockingChange, Client, ClientContext, ClientKind, Congestion, ConnectionMemory, FirstUse, ShardAffinity,
     ShardPopulation,
 };
-use crate::command::{Pressure, ToSession};
+use crate::command::{DeliveryRun, Pressure, ToSession};
 use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
+use crate::message::SharedBytes;
 use crate::refusal::Refusal;
-use crate::statistics::Meter;
+use crate::statistics::MeterTargets;
 
 /// A connection that begins to close does this much work at once, which is usually enough to pause all its consumers.
 const EFFORT_AT_CLOSE: usize = 16;
@@ -146,7 +146,7 @@ impl Amqp091Connection {
         self.shared.client.set_id(id);
         self.affinity.stay();
         if let Ok(vhost) = context.catalog.vhost(self.client().vhost()) {
-            self.channels.arrive(id, &Meter::new(&vhost.traffic, context.counters), context.names);
+            self.channels.arrive(id, &MeterTargets::new(&vhost.traffic, context.counters), context.names);
         }
         self.review_access(context);
     }
@@ -189,6 +189,11 @@ impl Amqp091Connection {
             }
             _ => self.phase = ConnectionPhase::Gone,
         }
+    }
+
+    #[inline(always)]
+    pub fn deliver(&mut self, run: DeliveryRun<'_>, context: &mut ClientContext<'_>) {
+        self.channels.deliver(run, &mut self.shared, context);
     }
 
     #[inline]
@@ -298,27 +303,34 @@ impl Amqp091Connection {
             return Ok(());
         }
         if let Some((channel, payload)) = self.input.take_body(self.shared.output.frame_max()) {
-            self.take_frames(Frame { kind: FrameKind::Body, channel, payload: &payload }, &payload, 0, context);
+            self.take_frame(Frame { kind: FrameKind::Body, channel, payload: &payload }, context);
             return Ok(());
         }
         let Some(run) = self.input.take_frame_bytes(self.shared.output.frame_max())? else { return Ok(()) };
-        let mut at = 0;
+        let (run, mut at) = (SharedBytes::received(run), 0);
         loop {
             let Some(frame) = Frame::parse(&run[at..], self.shared.output.frame_max())? else {
                 match self.input.split_body_frame(&run[at..]) {
-                    Some(piece) => _ = self.take_frames(piece, &run, at, context),
+                    Some(piece) => self.take_frame(piece, context),
                     None => self.input.keep_partial(&run[at..]),
                 }
                 return Ok(());
             };
             if self.affinity.is_undecided() && self.leaves_before(frame, context) {
-                self.input.give_back(run, at);
+                self.input.give_back(run.to_bytes_from(at));
                 return Ok(());
             }
-            at += self.take_frames(frame, &run, at, context);
-            context.outbox.charge(1);
+            if !self.is_for_channel(frame) {
+                at += frame.size();
+                context.outbox.charge(1);
+                self.take_frame(frame, context);
+            } else if let Err(exception) =
+                self.channels.take_frames(frame, (&run, &mut at), until, &mut self.shared, context)
+            {
+                self.fail(exception, context);
+            }
             if context.outbox.effort() >= until || !self.may_go_on_parsing() {
-                self.input.give_back(run, at);
+                self.input.give_back(run.to_bytes_from(at));
                 return Ok(());
             }
         }
@@ -341,26 +353,18 @@ impl Amqp091Connection {
         self.destination().is_some()
     }
 
-    /// Handles `frame`, which lies at `at`, or the whole publish that it starts. Returns how many bytes that was.
-    #[inline(always)]
-    fn take_frames(&mut self, frame: Frame<'_>, run: &Bytes, at: usize, context: &mut ClientContext<'_>) -> usize {
-        let (mut size, shared) = (frame.size(), &mut self.shared);
-        let result = match self.phase {
-            ConnectionPhase::Open if frame.channel != 0 && frame.kind != FrameKind::Heartbeat => {
-                match WholePublish::find(frame, run, at, shared.output.frame_max(), context.settings.body_bytes) {
-                    Some(publish) => {
-                        size = publish.size();
-                        self.channels.take_publish(&publish, shared, context)
-                    }
-                    None => self.channels.take_frame(frame, shared, context),
-                }
-            }
-            _ => self.take_control_frame(frame, context),
+    fn is_for_channel(&self, frame: Frame<'_>) -> bool {
+        self.phase.is_open() && frame.channel != 0 && frame.kind != FrameKind::Heartbeat
+    }
+
+    fn take_frame(&mut self, frame: Frame<'_>, context: &mut ClientContext<'_>) {
+        let result = match self.is_for_channel(frame) {
+            true => self.channels.take_frame(frame, &mut self.shared, context),
+            false => self.take_control_frame(frame, context),
         };
         if let Err(exception) = result {
             self.fail(exception, context);
         }
-        size
     }
 
     #[inline(never)]

@@ -2,81 +2,68 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use wire::amqp091::method::BASIC_CLASS;
-use wire::amqp091::{ContentHeader, Frame, FrameKind, MethodId, ReplyCode, frame};
+use wire::amqp091::{ContentHeader, Frame, FrameKind, ReplyCode, frame};
 use wire::codec::Reader;
 
 use super::exception::Exception;
 use crate::client::{ClientSettings, IfUnroutable, MemoryAllowance};
-use crate::message::{Message, MessageBuilder};
-use crate::refusal::Refusal;
+use crate::message::{Message, MessageBuilder, PropertySummary, SharedBytes};
 
 /// Where the exchange starts in the frame of a `basic.publish`: after class, method and a reserved field.
 const EXCHANGE_AT: usize = frame::HEAD_BYTES + 6;
 
 /// The method, the header and the only body frame of a publish, side by side in a receive buffer.
-pub struct WholePublish<'a> {
-    run: &'a Bytes,
-    span: Range<usize>,
-    channel: u16,
+pub struct WholePublish {
+    /// The size of the three frames.
+    pub size: usize,
     pub if_unroutable: IfUnroutable,
+    summary: PropertySummary,
     /// These two count from [`EXCHANGE_AT`].
     properties: Range<usize>,
     body: Range<usize>,
 }
 
-impl<'a> WholePublish<'a> {
-    /// The publish that `first` starts at `at`. Anything unusual or wrong is left to [`PartialPublish`].
-    #[inline]
-    pub fn find(first: Frame<'_>, run: &'a Bytes, at: usize, frame_max: u32, max_body_bytes: u64) -> Option<Self> {
-        if MethodId::of(first.kind, first.payload) != Some(MethodId::PUBLISH) {
-            return None;
-        }
+impl WholePublish {
+    /// The publish that `bytes` start with. `first` is their first frame, a `basic.publish`. Anything unusual or wrong is
+    /// left to [`PartialPublish`].
+    #[inline(always)]
+    pub fn find(first: Frame<'_>, bytes: &[u8], frame_max: u32, max_body_bytes: u64) -> Option<Self> {
         let mut fields = Reader::new(first.payload.get(EXCHANGE_AT - frame::HEAD_BYTES..)?);
         let (_exchange, _routing_key) = (fields.short().ok()?, fields.short().ok()?);
         // The first bit is `mandatory`, and the second would be `immediate`.
         let &[bits @ (0 | 1)] = fields.rest() else { return None };
         let if_unroutable = if bits == 1 { IfUnroutable::Return } else { IfUnroutable::Drop };
-        let second = frame_of(&run[at + first.size()..], FrameKind::Header, first.channel, frame_max)?;
-        let header = ContentHeader::decode(second.payload)
-            .ok()
-            .filter(|header| header.class_id == BASIC_CLASS && header.body_size <= max_body_bytes)?;
+        let second = frame_of(&bytes[first.size()..], FrameKind::Header, first.channel, frame_max)?;
+        let header = ContentHeader::decode(second.payload).ok()?;
+        // The frame goes on to consumers as it is, so its unused weight must be 0.
+        if !second.payload.starts_with(&[0, BASIC_CLASS as u8, 0, 0]) || header.body_size > max_body_bytes {
+            return None;
+        }
         let mut size = first.size() + second.size();
         let properties_end = size - 1 - EXCHANGE_AT;
         let mut body = properties_end..properties_end;
         if header.body_size > 0 {
-            let third = frame_of(&run[at + size..], FrameKind::Body, first.channel, frame_max)
+            let third = frame_of(&bytes[size..], FrameKind::Body, first.channel, frame_max)
                 .filter(|it| it.payload.len() as u64 == header.body_size)?;
             size += third.size();
             body = size - 1 - EXCHANGE_AT - third.payload.len()..size - 1 - EXCHANGE_AT;
         }
+        let summary = PropertySummary::of(header.properties).ok()?;
         let properties = properties_end - header.properties.len()..properties_end;
-        Some(Self { run, span: at..at + size, channel: first.channel, if_unroutable, properties, body })
+        Some(Self { size, if_unroutable, summary, properties, body })
     }
 
-    pub fn size(&self) -> usize {
-        self.span.len()
-    }
-
-    pub fn channel(&self) -> u16 {
-        self.channel
-    }
-
+    /// The message, if the publish was found at `at` in `run`.
     #[inline(always)]
-    pub fn message(&self) -> Result<Message, Refusal> {
-        let start = self.span.start + EXCHANGE_AT;
-        Message::as_received(self.run.slice(start..start + self.body.end), self.properties.clone(), self.body.start)
-    }
-
-    pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
-        let mut rest = &self.run[self.span.clone()];
-        std::iter::from_fn(move || Frame::parse(rest, u32::MAX).ok()?.inspect(|frame| rest = &rest[frame.size()..]))
+    pub fn message(&self, run: &SharedBytes, at: usize) -> Message {
+        let bytes = run.slice(at + EXCHANGE_AT..at + EXCHANGE_AT + self.body.end);
+        Message::as_received(bytes, self.properties.clone(), self.summary, self.body.start)
     }
 }
 
 #[inline(always)]
-fn frame_of(bytes: &[u8], kind: FrameKind, channel: u16, frame_max: u32) -> Option<Frame<'_>> {
+pub fn frame_of(bytes: &[u8], kind: FrameKind, channel: u16, frame_max: u32) -> Option<Frame<'_>> {
     Frame::parse(bytes, frame_max).ok()?.filter(|frame| frame.kind == kind && frame.channel == channel)
 }
 

@@ -1,7 +1,7 @@
 //! Buffers a connection's input until it is parsed. A frame is copied only if it spans more than one read. A large body
 //! frame that does so is split into smaller body frames instead, which avoids the copy.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use wire::DecodeError;
 use wire::amqp091::{Frame, FrameKind, frame};
 
@@ -52,11 +52,10 @@ impl FrameInput {
         Ok(size.filter(|size| self.fill_to(*size)).map(|_| std::mem::take(&mut self.partial).into()))
     }
 
-    /// Puts back all but the first `used` bytes, to be parsed later.
-    pub fn give_back(&mut self, mut bytes: Bytes, used: usize) {
-        if used < bytes.len() {
-            bytes.advance(used);
-            self.unread = bytes;
+    /// Puts back bytes that are to be parsed later.
+    pub fn give_back(&mut self, rest: Bytes) {
+        if !rest.is_empty() {
+            self.unread = rest;
         }
     }
 
@@ -85,7 +84,7 @@ impl FrameInput {
         self.partial = Vec::new();
         let bytes = std::mem::take(&mut self.unread);
         let payload = bytes.slice(..size);
-        self.give_back(bytes, size + 1);
+        self.give_back(bytes.slice(size + 1..));
         Some((channel, payload))
     }
 
@@ -94,7 +93,7 @@ impl FrameInput {
         let count = size.saturating_sub(self.partial.len()).min(self.unread.len());
         self.partial.extend_from_slice(&self.unread[..count]);
         let rest = std::mem::take(&mut self.unread);
-        self.give_back(rest, count);
+        self.give_back(rest.slice(count..));
         self.partial.len() >= size
     }
 }

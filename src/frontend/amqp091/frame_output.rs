@@ -1,5 +1,6 @@
 //! Writes methods and messages as frames into a connection's output.
 
+use wire::amqp091::frame::DeliveryHead;
 use wire::amqp091::{FRAME_MIN_BYTES, FrameKind, Method, frame};
 
 use super::FRAME_MAX_BYTES;
@@ -46,19 +47,24 @@ impl FrameOutput {
         frame::put_method(self.socket.buffer(), channel, method);
     }
 
-    /// A method that carries a message.
     #[inline(always)]
-    pub fn message(&mut self, channel: u16, method: &Method<'_>, message: &Message) {
-        frame::put_method(self.socket.buffer(), channel, method);
-        match (message.content_as_received(), message.body().len()) {
-            (Some(content), size @ ..=SURELY_ONE_FRAME_BYTES) => {
-                frame::put_framed_content(self.socket.buffer(), channel, size, content)
+    pub fn delivery(&mut self, head: DeliveryHead<'_>, message: &Message) {
+        match (message.frames_as_received(), message.body().len()) {
+            (Some(frames), size @ ..=SURELY_ONE_FRAME_BYTES) => {
+                frame::put_delivery(self.socket.buffer(), head, frames, size)
             }
-            _ => self.content(channel, message),
+            _ => {
+                let DeliveryHead { channel, consumer_tag, delivery_tag, redelivered } = head;
+                let (exchange, routing_key) = message.address();
+                let method = Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
+                self.message(channel, &method, message);
+            }
         }
     }
 
-    fn content(&mut self, channel: u16, message: &Message) {
+    /// A method that carries a message.
+    pub fn message(&mut self, channel: u16, method: &Method<'_>, message: &Message) {
+        self.method(channel, method);
         let (body, changed) = (message.body(), message.properties_for_consumer());
         let properties = changed.as_deref().unwrap_or(message.property_bytes());
         frame::put_header(self.socket.buffer(), channel, body.len(), properties);

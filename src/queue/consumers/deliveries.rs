@@ -4,9 +4,10 @@ use super::queue_consumers::QueueConsumer;
 use super::unacked_messages::UnackedMessages;
 use crate::command::{Delivery, DeliveryTracking, Outbox, ToSession};
 use crate::id::Millis;
+use crate::message::Message;
 use crate::queue::paging::QueueStore;
 use crate::queue::queue_entry::QueueEntry;
-use crate::statistics::{Stat, Traffic};
+use crate::statistics::{QueueTraffic, Stat};
 
 /// Whose credit pays for a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub enum DeliveryOrigin {
 #[derive(Debug, Default)]
 pub struct Deliveries {
     pub unacked: UnackedMessages,
-    pub traffic: Traffic,
+    pub traffic: QueueTraffic,
     /// When a message was last delivered or settled.
     pub active_at: Millis,
 }
@@ -47,19 +48,20 @@ impl Deliveries {
     #[inline(always)]
     pub fn give_up(
         &mut self,
-        entry: QueueEntry,
+        message: &Message,
+        position: u64,
         consumer: &mut QueueConsumer,
         store: &mut QueueStore<'_>,
         outbox: &mut Outbox,
     ) {
-        self.count(&entry, Stat::DeliverNoAck, store);
-        store.storage.memory.remove_resident(entry.weight());
-        consumer.charge(0, entry.weight());
-        if let QueueEntry { message: Some(message), position, .. } = entry {
-            let delivery = Delivery { message, tracking: DeliveryTracking::GivenUp { position }, redelivered: false };
-            let to = consumer.subscription;
-            outbox.to_session(consumer.session, ToSession::Deliver { to, delivery, was_lent: false });
-        }
+        self.traffic.count(Stat::DeliverNoAck, 1);
+        self.active_at = store.now();
+        store.storage.statistics.wait_millis.record(0);
+        consumer.charge(0, message.weight());
+        let tracking = DeliveryTracking::GivenUp { position };
+        let delivery = Delivery { message: message.clone(), tracking, redelivered: false };
+        let to = consumer.subscription;
+        outbox.to_session(consumer.session, ToSession::Deliver { to, delivery, was_lent: false });
     }
 
     /// Makes the delivery that answers a `basic.get`. The message is kept until it is settled.

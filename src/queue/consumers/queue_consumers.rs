@@ -10,6 +10,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use slab::Slab;
 
 use crate::catalog::{QueueKind, QueueSettings};
+use crate::collections::LazyBox;
 use crate::command::{ConsumerKey, Credit, Outbox, Subscription, SubscriptionKey, ToSession};
 use crate::id::{Millis, SessionId};
 use crate::limits;
@@ -107,9 +108,9 @@ pub struct QueueConsumers {
     /// they reach the front.
     schedule: BinaryHeap<ScheduledConsumer>,
     /// The consumers that wait to become the single active consumer, the next one first.
-    standby: BTreeSet<(Reverse<i64>, ConsumerRef)>,
+    standby: LazyBox<BTreeSet<(Reverse<i64>, ConsumerRef)>>,
     /// The consumers whose drain has yet to end.
-    draining: Vec<ConsumerRef>,
+    draining: LazyBox<Vec<ConsumerRef>>,
     /// A counter that orders the turns in the schedule, and supplies the consumers' serials.
     turns: u64,
     reserved: usize,
@@ -188,7 +189,7 @@ impl QueueConsumers {
             self.active = Some(key);
         }
         if paused {
-            self.standby.insert((Reverse(subscription.priority), holder));
+            self.standby.get().insert((Reverse(subscription.priority), holder));
         }
         self.all.insert(QueueConsumer {
             session,
@@ -228,8 +229,10 @@ impl QueueConsumers {
                 self.all.get(holder.key.0 as usize).is_some_and(|consumer| consumer.holder == *holder)
             });
         }
-        if self.active.take_if(|active| *active == key).is_none() {
-            self.standby.remove(&(Reverse(gone.priority), gone.holder));
+        if self.active.take_if(|active| *active == key).is_none()
+            && let Some(standby) = self.standby.existing_mut()
+        {
+            standby.remove(&(Reverse(gone.priority), gone.holder));
         }
         self.choose_active();
     }
@@ -252,15 +255,16 @@ impl QueueConsumers {
     fn choose_active(&mut self) {
         if let Some(key) = self.active.filter(|_| self.yields_to_priority) {
             let active = &self.all[key.0 as usize];
-            let is_outranked = self.standby.first().is_some_and(|(next, _)| next.0 > active.priority);
+            let is_outranked =
+                self.standby.existing().and_then(BTreeSet::first).is_some_and(|(next, _)| next.0 > active.priority);
             if is_outranked && active.unacked == 0 && !active.is_closing {
-                self.standby.insert((Reverse(active.priority), active.holder));
+                self.standby.get().insert((Reverse(active.priority), active.holder));
                 self.active = None;
             }
             self.update(key, |consumer| consumer.paused = is_outranked || consumer.is_closing);
         }
         if self.active.is_none()
-            && let Some((_, next)) = self.standby.pop_first()
+            && let Some((_, next)) = self.standby.existing_mut().and_then(BTreeSet::pop_first)
         {
             self.active = Some(next.key);
             self.update(next.key, |consumer| consumer.paused = false);
@@ -272,7 +276,9 @@ impl QueueConsumers {
         if let Some(consumer) = self.all.get_mut(key.0 as usize) {
             consumer.paused = true;
             consumer.is_closing = true;
-            self.standby.remove(&(Reverse(consumer.priority), consumer.holder));
+            if let Some(standby) = self.standby.existing_mut() {
+                standby.remove(&(Reverse(consumer.priority), consumer.holder));
+            }
         }
     }
 
@@ -280,6 +286,15 @@ impl QueueConsumers {
     #[inline(always)]
     pub fn next_turn(&mut self) -> Option<&mut QueueConsumer> {
         let key = loop {
+            // A consumer that is alone in the schedule takes no turns with another.
+            if let [only] = self.schedule.as_slice()
+                && self
+                    .all
+                    .get(only.holder.key.0 as usize)
+                    .is_some_and(|it| it.holder == only.holder && it.wants_turn())
+            {
+                break only.holder.key;
+            }
             let mut front = self.schedule.peek_mut()?;
             match self.all.get_mut(front.holder.key.0 as usize).filter(|consumer| consumer.holder == front.holder) {
                 Some(consumer) if consumer.wants_turn() => {
@@ -295,6 +310,17 @@ impl QueueConsumers {
         let consumer = &mut self.all[key.0 as usize];
         consumer.open_borrows += u8::from(consumer.must_borrow);
         self.reserved += usize::from(consumer.must_borrow);
+        Some(consumer)
+    }
+
+    /// Like [`Self::next_turn`], but asks the session of a consumer that must borrow, and then returns `None`.
+    #[inline(always)]
+    pub fn next_with_own_credit(&mut self, outbox: &mut Outbox) -> Option<&mut QueueConsumer> {
+        let consumer = self.next_turn()?;
+        if consumer.must_borrow {
+            outbox.to_session(consumer.session, ToSession::Borrow(consumer.subscription));
+            return None;
+        }
         Some(consumer)
     }
 
@@ -346,21 +372,21 @@ impl QueueConsumers {
 
     pub fn begin_drain(&mut self, key: ConsumerKey) {
         if let Some(consumer) =
-            self.all.get(key.0 as usize).filter(|consumer| !self.draining.contains(&consumer.holder))
+            self.all.get(key.0 as usize).filter(|consumer| !self.draining.get().contains(&consumer.holder))
         {
-            self.draining.push(consumer.holder);
+            self.draining.get().push(consumer.holder);
         }
     }
 
     #[inline]
     pub fn has_draining(&self) -> bool {
-        !self.draining.is_empty()
+        self.draining.existing().is_some_and(|draining| !draining.is_empty())
     }
 
     /// Ends the drain of each consumer that has used its credit, or for which there is no message.
     #[cold]
     pub fn end_drains(&mut self, ready_messages: u64, outbox: &mut Outbox) {
-        self.draining.retain(|holder| {
+        self.draining.get().retain(|holder| {
             let Some(consumer) = self.all.get_mut(holder.key.0 as usize).filter(|consumer| consumer.holder == *holder)
             else {
                 return false;
@@ -379,7 +405,7 @@ impl QueueConsumers {
     }
 
     /// Counts the settlement of a message that was delivered to `holder`.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, holder: ConsumerRef) {
         self.update(holder.key, |consumer| {
             if consumer.holder == holder {
@@ -394,7 +420,7 @@ impl QueueConsumers {
     }
 
     /// Changes a consumer, and schedules it if it can now take a message.
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, key: ConsumerKey, change: impl FnOnce(&mut QueueConsumer)) {
         let Some(consumer) = self.all.get_mut(key.0 as usize) else { return };
         change(consumer);

@@ -5,7 +5,7 @@
 use wire::value::Value;
 
 use super::queue_consumers::ConsumerRef;
-use crate::collections::ChunkedSlab;
+use crate::collections::{ChunkedSlab, LazyBox};
 use crate::command::{Delivery, DeliveryTracking, Receipt};
 use crate::message::{DELIVERY_COUNT_HEADER, MessageCopier};
 use crate::queue::message_count::MessageCount;
@@ -27,8 +27,14 @@ pub struct UnackedEntry {
 /// A queue's unacked messages, by receipt.
 #[derive(Debug, Default)]
 pub struct UnackedMessages {
-    entries: ChunkedSlab<UnackedEntry>,
     totals: MessageCount,
+    /// An idle queue frees this.
+    table: LazyBox<UnackedTable>,
+}
+
+#[derive(Debug, Default)]
+struct UnackedTable {
+    entries: ChunkedSlab<UnackedEntry>,
     /// The entries whose messages are only in the log.
     paged_out: MessageCount,
     /// The receipt and position of each message that may still lie in a receive buffer.
@@ -43,77 +49,99 @@ impl UnackedMessages {
     }
 
     pub fn paged_out(&self) -> MessageCount {
-        self.paged_out
+        self.table.existing().map(|table| table.paged_out).unwrap_or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &QueueEntry> {
-        self.entries.iter().map(|(_, unacked)| &unacked.entry)
+        self.table.existing().into_iter().flat_map(|table| table.entries.iter()).map(|(_, unacked)| &unacked.entry)
     }
 
     /// Records a delivery and returns it. `holder` is `None` for `basic.get`. The entry's message must be in memory.
     #[inline(always)]
     pub fn insert_delivery(
         &mut self,
-        mut entry: QueueEntry,
+        entry: QueueEntry,
         holder: Option<ConsumerRef>,
         store: &mut QueueStore<'_>,
     ) -> Delivery {
-        let mut message = entry.message.clone().expect("only what is in memory is handed out");
         debug_assert!(
             entry.location.is_none_or(|location| store.is_live(location)),
             "a settled record is never delivered"
         );
-        let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
-        if is_paged_out {
-            store.page_out(&mut entry, QueueLane::PAGED_UNACKED);
-            self.paged_out.add(&entry);
-        }
-        let is_borrowed = !is_paged_out && message.is_borrowed();
-        if entry.delivery_count > 0 {
-            message = message.with_header(DELIVERY_COUNT_HEADER, Value::I64(entry.delivery_count.into()));
-        }
         self.totals.add(&entry);
         store.storage.memory.add_tracked(1);
-        let QueueEntry { position, redelivered, .. } = entry;
-        let receipt = Receipt(self.entries.insert(UnackedEntry { entry, holder }) as u32);
-        if is_borrowed {
-            self.borrowed.push((receipt, position));
+        let QueueEntry { position, redelivered, delivery_count, .. } = entry;
+        let mut message = entry.message.clone().expect("only what is in memory is handed out");
+        let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
+        let table = self.table.get();
+        let key = table.entries.insert(UnackedEntry { entry, holder });
+        debug_assert_eq!(self.totals.count, table.entries.len() as u64, "the count matches the entries");
+        let receipt = Receipt(key as u32);
+        if is_paged_out {
+            let entry = &mut table.entries[key].entry;
+            store.page_out(entry, QueueLane::PAGED_UNACKED);
+            table.paged_out.add(entry);
+        } else if message.is_borrowed() {
+            table.borrowed.push((receipt, position));
         }
-        debug_assert_eq!(self.totals.count, self.entries.len() as u64, "the count matches the entries");
+        if delivery_count > 0 {
+            // Only the clone has its address taken, so that `message` can stay in registers.
+            message = message.clone().with_header(DELIVERY_COUNT_HEADER, Value::I64(delivery_count.into()));
+        }
         Delivery { message, tracking: DeliveryTracking::Kept(receipt), redelivered }
     }
 
     /// Removes the message that has this receipt.
-    #[inline]
     pub fn take(&mut self, receipt: Receipt, store: &mut QueueStore<'_>) -> Option<UnackedEntry> {
-        let unacked = self.entries.remove(receipt.0 as usize)?;
+        self.uncount(receipt, store)?;
+        self.table.get().entries.remove(receipt.0 as usize)
+    }
+
+    /// Removes the message that has this receipt for good, and calls `release_holder` if a consumer had it.
+    #[inline(always)]
+    pub fn release(&mut self, receipt: Receipt, store: &mut QueueStore<'_>, release_holder: impl FnOnce(ConsumerRef)) {
+        let Some(UnackedEntry { entry, holder }) = self.uncount(receipt, store) else { return };
+        store.storage.memory.remove_resident(entry.weight());
+        store.settle(entry);
+        if let Some(holder) = *holder {
+            release_holder(holder);
+        }
+        self.table.get().entries.discard(receipt.0 as usize);
+    }
+
+    /// Takes a message out of the counts, before it is removed.
+    #[inline(always)]
+    fn uncount(&mut self, receipt: Receipt, store: &mut QueueStore<'_>) -> Option<&UnackedEntry> {
+        let table = self.table.existing_mut()?;
+        debug_assert_eq!(self.totals.count, table.entries.len() as u64, "the count matches the entries");
+        let unacked = table.entries.get(receipt.0 as usize)?;
         self.totals.remove(&unacked.entry);
         if unacked.entry.message.is_none() {
-            self.paged_out.remove(&unacked.entry);
+            table.paged_out.remove(&unacked.entry);
         }
         store.storage.memory.remove_tracked(1);
-        debug_assert_eq!(self.totals.count, self.entries.len() as u64, "the count matches the entries");
         debug_assert!(self.totals.count > 0 || self.totals.body_bytes == 0, "the bytes match the entries");
-        debug_assert!(self.paged_out.count <= self.totals.count, "only entries are counted as paged out");
+        debug_assert!(table.paged_out.count <= self.totals.count, "only entries are counted as paged out");
         Some(unacked)
     }
 
     /// How many steps of paging out look at every entry.
     pub fn paging_steps(&self) -> usize {
-        self.entries.key_bound().div_ceil(STEP_ENTRIES)
+        self.table.existing().map_or(0, |table| table.entries.key_bound().div_ceil(STEP_ENTRIES))
     }
 
     pub fn page_out(&mut self, wanted_bytes: usize, store: &mut QueueStore<'_>) -> usize {
-        let size = self.entries.key_bound();
+        let Some(table) = self.table.existing_mut() else { return 0 };
+        let size = table.entries.key_bound();
         let mut freed = 0;
         for _ in 0..size.min(STEP_ENTRIES) {
             if freed >= wanted_bytes {
                 break;
             }
-            self.cursor = (self.cursor + 1) % size;
-            if let Some(unacked) = self.entries.get_mut(self.cursor).filter(|it| it.entry.message.is_some()) {
+            table.cursor = (table.cursor + 1) % size;
+            if let Some(unacked) = table.entries.get_mut(table.cursor).filter(|it| it.entry.message.is_some()) {
                 freed += store.page_out(&mut unacked.entry, QueueLane::PAGED_UNACKED);
-                self.paged_out.add(&unacked.entry);
+                table.paged_out.add(&unacked.entry);
             }
         }
         freed
@@ -121,7 +149,7 @@ impl UnackedMessages {
 
     /// Drops all messages, because the queue is deleted.
     pub fn discard(&mut self, store: &mut QueueStore<'_>) {
-        let entries = std::mem::take(self).entries;
+        let entries = std::mem::take(self).table.take().entries;
         store.storage.memory.remove_tracked(entries.len());
         if !entries.is_empty() {
             store.discard(entries.into_values().map(|unacked| unacked.entry));
@@ -130,7 +158,8 @@ impl UnackedMessages {
 
     /// Copies the messages with positions below `end` out of their receive buffers.
     pub fn detach_before(&mut self, end: u64, copier: &mut MessageCopier) {
-        self.borrowed.retain(|&(receipt, position)| match self.entries.get_mut(receipt.0 as usize) {
+        let Some(table) = self.table.existing_mut() else { return };
+        table.borrowed.retain(|&(receipt, position)| match table.entries.get_mut(receipt.0 as usize) {
             Some(UnackedEntry { entry: QueueEntry { message: Some(message), position: held, .. }, .. })
                 if *held == position =>
             {
@@ -144,9 +173,9 @@ impl UnackedMessages {
     }
 
     pub fn shrink(&mut self) {
-        self.borrowed.shrink_to_fit();
-        if self.entries.is_empty() {
-            self.entries = ChunkedSlab::default();
+        match self.table.existing_mut() {
+            Some(table) if !table.entries.is_empty() => table.borrowed.shrink_to_fit(),
+            _ => self.table.clear(),
         }
     }
 }

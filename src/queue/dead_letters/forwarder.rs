@@ -369,7 +369,7 @@ impl Forwarder {
         let number = NonZeroU64::new(leader_epoch(store) << 32 | (self.offers.vacant_key() as u64 + 1));
         let source = PublishSource { sender: Sender::Queue { handle: context.from, retries }, number };
         let mut open_answers = 0;
-        outbox.publish(message, targets, source, |_, _| open_answers += 1);
+        outbox.publish(&message, targets, source, |_, _| open_answers += 1);
         self.in_flight.add(&entry);
         let targets = targets.iter().filter(|_| retries).map(|target| target.id).collect();
         self.offers.insert(InFlightOffer {

@@ -28,7 +28,7 @@ pub struct QueueView<'a> {
     pub(in crate::queue) deliveries: &'a Deliveries,
     pub(in crate::queue) consumers: &'a QueueConsumers,
     pub(in crate::queue) features: Option<&'a QueueFeatures>,
-    pub(in crate::queue) delivered: &'a DeliveredRanges,
+    pub(in crate::queue) delivered: Option<&'a DeliveredRanges>,
     pub(in crate::queue) clock: QueueClock,
 }
 
@@ -50,7 +50,7 @@ impl QueueView<'_> {
         let unacked = self.deliveries.unacked.totals().count;
         let id = self.placed.handle.id;
         let queue = &self.placed.definition;
-        let traffic = self.deliveries.traffic;
+        let traffic = Traffic::from(self.deliveries.traffic);
         let vhost = (ready + unacked > 0 && queue.is_listed()).then(|| queue.vhost.clone());
         (ready > 0 || traffic != Traffic::default()).then_some(QueueSample { id, ready, unacked, traffic, vhost })
     }
@@ -81,7 +81,7 @@ impl QueueView<'_> {
             consumer_capacity: if self.consumers.len() == 0 { 0.0 } else { self.consumers.capacity().at(storage.now) },
             idle_since: self.idle_since(storage),
             single_active: self.consumers.single_active().map(|consumer| (consumer.session, consumer.subscription)),
-            traffic: self.deliveries.traffic,
+            traffic: self.deliveries.traffic.into(),
             clock_offset: self.clock.display_offset(storage),
         }
     }
@@ -150,7 +150,8 @@ impl QueueView<'_> {
             None => QueueEntry::from_record(fetched.lane, record, RecordAge::SinceStart),
         });
         let was_seen = |entry: &QueueEntry| {
-            sequence.lane.is_none() || entry.location.is_some_and(|location| self.delivered.contains(location))
+            sequence.lane.is_none()
+                || self.delivered.zip(entry.location).is_some_and(|(delivered, at)| delivered.contains(at))
         };
         let as_it_stands = |mut entry: QueueEntry| {
             entry.redelivered |= was_seen(&entry);

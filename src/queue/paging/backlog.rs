@@ -57,14 +57,14 @@ impl Backlog {
     }
 
     /// Adds an entry at the back. A persistent entry must already have its record in [`Backlog::lane`].
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         self.totals.add(&entry);
         self.paged_lanes[if entry.location.is_some() { PERSISTENT } else { TRANSIENT }].push(entry, demand, store);
     }
 
     /// The lane that has the first entry. Returns `None` and starts a fetch if that entry may not be in memory.
-    #[inline]
+    #[inline(always)]
     fn first_lane(&mut self, store: &mut QueueStore<'_>) -> Option<&mut PagedLane> {
         let first = match (self.paged_lanes[PERSISTENT].front(), self.paged_lanes[TRANSIENT].front()) {
             (LaneFront::Nothing, LaneFront::Here(_)) => TRANSIENT,
@@ -93,7 +93,7 @@ impl Backlog {
         if let LaneFront::Here(entry) = self.first_lane(store)?.front() { Some(entry) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
         let entry = self.first_lane(store)?.pop(store)?;
         self.totals.remove(&entry);

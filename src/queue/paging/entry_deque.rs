@@ -75,7 +75,7 @@ impl EntryDeque {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: QueueEntry) {
         self.weight += entry.weight();
         self.body_bytes += u64::from(entry.body_bytes);
@@ -89,7 +89,7 @@ impl EntryDeque {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<QueueEntry> {
         let entry = self.front.pop_front()?;
         self.weight -= entry.weight();

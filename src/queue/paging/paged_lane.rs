@@ -146,7 +146,7 @@ impl PagedLane {
     }
 
     /// Takes the entry that [`PagedLane::front`] shows.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
         let Some(entry) = self.head.pop() else { return self.tail.pop() };
         store.storage.memory.remove_cached(entry.weight());
@@ -161,7 +161,7 @@ impl PagedLane {
     }
 
     /// Adds an entry at the back. If it has a record, that must be the latest in the lane.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         let memory = &mut store.storage.memory;
         debug_assert!(

@@ -72,7 +72,7 @@ impl PriorityLevel {
         if entry.due == 0 { self.fresh.lane() } else { self.expiring.lane_for(entry.due, store) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
         if entry.due == 0 {
             self.fresh.push(entry, demand, store);
@@ -85,7 +85,7 @@ impl PriorityLevel {
         self.requeued.insert(entry, store);
     }
 
-    #[inline]
+    #[inline(always)]
     fn source(&mut self, store: &mut QueueStore<'_>) -> Option<LevelPart> {
         if self.requeued.totals().count > 0 {
             return Some(LevelPart::Requeued);
@@ -107,7 +107,7 @@ impl PriorityLevel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
         match self.source(store)? {
             LevelPart::Requeued => self.requeued.pop(store),

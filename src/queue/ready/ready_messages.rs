@@ -92,17 +92,24 @@ impl ReadyMessages {
         self.level(priority).map_or(0, |level| level.requeued().totals().count)
     }
 
-    /// Applies `change` to a level, updates the totals, and removes an urgent level that has become empty.
-    #[inline]
-    fn change<T>(&mut self, priority: u8, change: impl FnOnce(&mut PriorityLevel) -> T) -> T {
-        let level = match priority {
-            0 => self.normal.get_or_insert_with(|| Box::new(PriorityLevel::new(0))),
+    #[inline(always)]
+    fn level_mut(&mut self, priority: u8) -> &mut PriorityLevel {
+        match (priority, &mut self.normal) {
+            (0, Some(level)) => level,
+            (0, normal) => normal.insert(Box::new(PriorityLevel::new(0))),
             _ => self.urgent.entry(priority).or_insert_with(|| Box::new(PriorityLevel::new(priority))),
-        };
+        }
+    }
+
+    /// Applies `change` to a level, updates the totals, and removes an urgent level that has become empty.
+    #[inline(always)]
+    fn change<T>(&mut self, priority: u8, change: impl FnOnce(&mut PriorityLevel) -> T) -> T {
+        let level = self.level_mut(priority);
         let before = level.totals();
         let result = change(level);
-        self.totals.replace(before, level.totals());
-        if priority > 0 && level.totals().count == 0 {
+        let after = level.totals();
+        self.totals.replace(before, after);
+        if priority > 0 && after.count == 0 {
             self.urgent.remove(&priority);
         }
         result
@@ -118,9 +125,10 @@ impl ReadyMessages {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: QueueEntry, demand: ReadDemand, store: &mut QueueStore<'_>) {
-        self.change(entry.priority, |level| level.push(entry, demand, store));
+        self.totals.add(&entry);
+        self.level_mut(entry.priority).push(entry, demand, store);
     }
 
     pub fn put_back(&mut self, entry: QueueEntry, store: &mut QueueStore<'_>) {
@@ -145,8 +153,17 @@ impl ReadyMessages {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
+        if self.urgent.is_empty() && self.urgent_in_a_row.is_none() {
+            let entry = self.normal.as_mut()?.pop(store)?;
+            self.totals.remove(&entry);
+            return Some(entry);
+        }
+        self.pop_by_priority(store)
+    }
+
+    fn pop_by_priority(&mut self, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
         let entry = self.change(self.next_priority(), |level| level.pop(store))?;
         if let Some(urgent_in_a_row) = &mut self.urgent_in_a_row {
             *urgent_in_a_row = if entry.priority == 0 { 0 } else { URGENT_PER_NORMAL.min(*urgent_in_a_row + 1) };

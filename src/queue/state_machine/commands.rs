@@ -1,5 +1,7 @@
 //! The commands that sessions and other queues send to a queue, and the deliveries that follow from them.
 
+use std::collections::VecDeque;
+
 use super::queue::{Queue, QueueContext, STEPS_PER_COMMAND, STEPS_PER_TIMER, saturated};
 use crate::command::{
     Answer, ConsumerKey, Delivery, DeliveryTracking, Outbox, QueueRequest, Receipt, Settlement, ToQueue, ToSession,
@@ -13,9 +15,24 @@ use crate::queue::queue_lane::QueueLane;
 use crate::statistics::Stat;
 
 impl Queue {
-    /// Handles one command. This is inlined for the sake of settlements, of which there is one per message. The long
-    /// arms are kept out of line.
+    /// Handles acks that have come in a row, and only then uses the credit that they have freed.
     #[inline(always)]
+    pub fn ack_all(&mut self, receipts: impl Iterator<Item = Receipt>, context: &mut QueueContext<'_>) {
+        let mut store = self.store(context.storage);
+        for receipt in receipts {
+            if self.features.is_none() && self.is_in_use() {
+                self.deliveries.unacked.release(receipt, &mut store, |holder| self.consumers.release(holder));
+                self.deliveries.traffic.count(Stat::Ack, 1);
+                self.deliveries.active_at = store.now();
+            } else {
+                self.settle(receipt, Settlement::Ack, &mut store);
+            }
+        }
+        if self.ready.totals().count > 0 || self.features.is_some() {
+            self.dispatch(STEPS_PER_COMMAND, context);
+        }
+    }
+
     pub fn handle(&mut self, command: ToQueue, context: &mut QueueContext<'_>) {
         let mut store = self.store(context.storage);
         match command {
@@ -127,13 +144,14 @@ impl Queue {
     /// Takes the result of a fetch, and delivers what has become available.
     pub fn load(&mut self, fetched: &FetchedRecords, context: &mut QueueContext<'_>) {
         let mut store = self.store(context.storage);
-        let delivered = &self.delivered_before_start;
+        let delivered = self.delivered_before_start.existing();
         if fetched.lane == QueueLane::DELETION {
             return self.lifecycle.committed(&self.placed, &mut store, context.outbox);
         }
         store.storage.statistics.messages_read += fetched.records.len() as u64;
         let prepare = |entry: &mut QueueEntry| {
-            entry.redelivered |= entry.location.is_some_and(|location| delivered.contains(location))
+            entry.redelivered |=
+                delivered.zip(entry.location).is_some_and(|(delivered, location)| delivered.contains(location))
         };
         match &mut self.features {
             None => self.ready.load(fetched, prepare, &mut store),
@@ -161,7 +179,7 @@ impl Queue {
                 self.has_next(&mut steps, &mut store);
             }
         }
-        while let Some(&(session, stat)) = self.pending_gets.front() {
+        while let Some(&(session, stat)) = self.pending_gets.existing().and_then(VecDeque::front) {
             let answer = match self.has_next(&mut steps, &mut store).then(|| self.ready.pop(&mut store)).flatten() {
                 None if self.ready.totals().count > 0 => return,
                 None => {
@@ -174,7 +192,7 @@ impl Queue {
                 }
             };
             context.outbox.answer(session, answer);
-            self.pending_gets.pop_front();
+            self.pending_gets.get().pop_front();
         }
         while self.ready.totals().count > self.consumers.reserved() as u64
             && self.consumers.has_waiting()
@@ -196,7 +214,6 @@ impl Queue {
         }
     }
 
-    #[inline(always)]
     fn settle(&mut self, receipt: Receipt, settlement: Settlement, store: &mut QueueStore<'_>) {
         let Some(UnackedEntry { mut entry, holder }) = self.deliveries.unacked.take(receipt, store) else {
             // A deletion discards the unacked messages, whose settlements may still be on their way.

@@ -32,7 +32,7 @@ impl Queue {
     /// Drops all messages but the dead letters, and answers the pending gets.
     fn drop_messages(&mut self, context: &mut QueueContext<'_>) {
         let mut store = self.store(context.storage);
-        for (session, _) in self.pending_gets.drain(..) {
+        for (session, _) in self.pending_gets.take() {
             self.lifecycle.answer_gone(session, &self.placed, &mut store, context.outbox);
         }
         self.purge(&mut store);

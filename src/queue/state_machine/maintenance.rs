@@ -31,7 +31,7 @@ impl Queue {
             let mut store = self.store(storage);
             let seen = self.ready.requeued().filter(|entry| entry.redelivered).chain(self.deliveries.unacked.iter());
             let seen = seen.chain(self.features.iter().flat_map(|features| features.deferred.staged()));
-            self.delivered_before_start.write(seen, &mut store);
+            self.delivered_before_start.get().write(seen, &mut store);
         }
     }
 
@@ -51,6 +51,9 @@ impl Queue {
         if self.is_swept {
             self.ready.shrink();
             self.deliveries.unacked.shrink();
+            if self.pending_gets.existing().is_some_and(|gets| gets.is_empty()) {
+                self.pending_gets.clear();
+            }
         }
         !self.is_swept
     }

@@ -26,8 +26,8 @@ impl Queue {
     }
 
     pub fn view(&self) -> QueueView<'_> {
-        let Self { placed, policies, ready, deliveries, consumers, delivered_before_start: delivered, .. } = self;
-        let owner = self.owner;
+        let Self { placed, policies, ready, deliveries, consumers, .. } = self;
+        let (owner, delivered) = (self.owner, self.delivered_before_start.existing());
         let features = self.features.as_deref();
         QueueView { placed, owner, policies, ready, deliveries, consumers, features, delivered, clock: self.clock }
     }

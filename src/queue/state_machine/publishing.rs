@@ -2,7 +2,7 @@
 
 use super::queue::{Queue, QueueContext, STEPS_PER_COMMAND};
 use crate::catalog::{QueueKind, QueueSettings};
-use crate::command::{PublishSource, ToSession};
+use crate::command::PublishSource;
 use crate::message::Message;
 use crate::queue::admission::{Admission, PendingAppends};
 use crate::queue::consumers::DeliveryOrigin;
@@ -15,7 +15,52 @@ use crate::statistics::Stat;
 const BORROWING_MILLIS: u64 = 20;
 
 impl Queue {
-    /// The first half of a publish. The caller appends the reserved records, once for all queues, before it calls
+    #[inline]
+    pub fn has_no_features(&self) -> bool {
+        self.features.is_none()
+    }
+
+    /// Whether the message needs neither the log nor a feature, so that [`Queue::enqueue_plain`] can take it.
+    #[inline(always)]
+    pub fn is_plain(&self, message: &Message) -> bool {
+        self.has_no_features() && !message.expires() && !(message.is_persistent() && self.placed.definition.durable)
+    }
+
+    /// The whole publish of [plain](Queue::is_plain) messages.
+    #[inline(always)]
+    pub fn enqueue_plain<'a>(
+        &mut self,
+        messages: impl IntoIterator<Item = &'a Message>,
+        context: &mut QueueContext<'_>,
+    ) {
+        self.is_swept = false;
+        for message in messages {
+            self.deliveries.traffic.count(Stat::Publish, 1);
+            let mut store = self.store(context.storage);
+            let position = self.ready.take_position(store.now());
+            let is_first = self.ready.totals().count == 0;
+            match if is_first { self.consumers.next_with_own_credit(context.outbox) } else { None } {
+                Some(consumer) if consumer.no_ack => {
+                    self.deliveries.give_up(message, position, consumer, &mut store, context.outbox)
+                }
+                Some(consumer) => {
+                    let entry = QueueEntry::new(message.clone(), position);
+                    store.admit(&entry);
+                    self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
+                }
+                None => {
+                    let entry = QueueEntry::new(message.clone(), position);
+                    store.admit(&entry);
+                    self.ready.push(entry, ReadDemand::Soon, &mut store);
+                }
+            }
+        }
+        if self.ready.totals().count > 0 {
+            self.dispatch(STEPS_PER_COMMAND, context);
+        }
+    }
+
+    /// The first half of any other publish. The caller appends the reserved records, once for all queues, before it calls
     /// [`Queue::enqueue`].
     #[inline(always)]
     pub fn admit(
@@ -67,15 +112,9 @@ impl Queue {
         self.deliveries.traffic.count(Stat::Publish, 1);
         if self.ready.totals().count == 0
             && !self.deferred().is_some_and(DeferredMessages::is_staging_full)
-            && let Some(consumer) = self.consumers.next_turn()
+            && let Some(consumer) = self.consumers.next_with_own_credit(context.outbox)
         {
-            if consumer.no_ack && entry.location.is_none() && self.features.is_none() {
-                return self.deliveries.give_up(entry, consumer, &mut store, context.outbox);
-            }
-            if !consumer.must_borrow {
-                return self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
-            }
-            context.outbox.to_session(consumer.session, ToSession::Borrow(consumer.subscription));
+            return self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
         }
         self.keep(entry, context);
     }

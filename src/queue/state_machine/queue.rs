@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::queue_lifecycle::QueueLifecycle;
 use crate::catalog::{Catalog, EffectivePolicies, PlacedQueue, QueueKind, QueueSettings};
+use crate::collections::LazyBox;
 use crate::command::Outbox;
 use crate::id::{Millis, QueueId, SessionId};
 use crate::queue::consumers::{DeliveredRanges, Deliveries, QueueConsumers};
@@ -45,8 +46,8 @@ pub struct Queue {
     pub(super) consumers: QueueConsumers,
     pub(super) features: Option<Box<QueueFeatures>>,
     /// The sessions whose `basic.get` waits for the disk.
-    pub(super) pending_gets: VecDeque<(SessionId, Stat)>,
-    pub(super) delivered_before_start: DeliveredRanges,
+    pub(super) pending_gets: LazyBox<VecDeque<(SessionId, Stat)>>,
+    pub(super) delivered_before_start: LazyBox<DeliveredRanges>,
     /// The positions that the next sweep copies out of their receive buffers.
     pub(super) pending_detach: Range<u64>,
     /// Whether the last sweep found nothing to do, and nothing has been published since.
@@ -106,8 +107,11 @@ impl Queue {
             deliveries: Deliveries::default(),
             consumers,
             features,
-            pending_gets: VecDeque::new(),
-            delivered_before_start: DeliveredRanges::recover(&recovered),
+            pending_gets: LazyBox::default(),
+            delivered_before_start: match recovered.lanes.is_empty() {
+                true => LazyBox::default(),
+                false => DeliveredRanges::recover(&recovered).into(),
+            },
             is_swept: true,
             last_used: store.now(),
             clock,

@@ -5,6 +5,7 @@
 //! too long, the catalog keeps the queue under a hidden name until they have left.
 
 use crate::catalog::{Change, PlacedQueue};
+use crate::collections::LazyBox;
 use crate::command::{Answer, CatalogCommand, Command, Outbox, Proposer};
 use crate::id::{Millis, NEVER, SessionId, ShardId};
 use crate::queue::paging::QueueStore;
@@ -54,14 +55,14 @@ enum LifecycleStage {
 pub struct QueueLifecycle {
     stage: LifecycleStage,
     /// The answers to send along with the next proposal to the catalog.
-    answers: Vec<(SessionId, Answer)>,
+    answers: LazyBox<Vec<(SessionId, Answer)>>,
 }
 
 impl QueueLifecycle {
     pub fn of(queue: &PlacedQueue) -> Self {
         Self {
             stage: if queue.definition.is_deleted() { LifecycleStage::Hidden } else { LifecycleStage::InUse },
-            answers: Vec::new(),
+            answers: LazyBox::default(),
         }
     }
 
@@ -94,7 +95,7 @@ impl QueueLifecycle {
     pub fn begin_deletion(&mut self, last_answer: Option<(SessionId, Answer)>, now: Millis) {
         *self = Self {
             stage: LifecycleStage::Forwarding { until: now + FORWARDING_TIMEOUT_MILLIS },
-            answers: Vec::from_iter(last_answer),
+            answers: Vec::from_iter(last_answer).into(),
         };
     }
 
@@ -108,7 +109,7 @@ impl QueueLifecycle {
     ) {
         match self.stage {
             LifecycleStage::InUse | LifecycleStage::Forwarding { .. } | LifecycleStage::Committing => {
-                self.answers.push((session, Answer::Gone))
+                self.answers.get().push((session, Answer::Gone))
             }
             LifecycleStage::Hiding { .. } | LifecycleStage::Forgetting => {
                 self.propose(Some((session, Answer::Gone)), queue, store, outbox)
@@ -183,7 +184,7 @@ impl QueueLifecycle {
         outbox: &mut Outbox,
     ) {
         self.stage = stage;
-        let mut answers = std::mem::take(&mut self.answers).into_iter();
+        let mut answers = self.answers.take().into_iter();
         self.propose(answers.next(), queue, store, outbox);
         for answer in answers {
             self.propose(Some(answer), queue, store, outbox);
@@ -222,7 +223,7 @@ impl QueueLifecycle {
 
     fn leave(&mut self, stage: LifecycleStage, outbox: &mut Outbox) {
         self.stage = stage;
-        for (session, answer) in self.answers.drain(..) {
+        for (session, answer) in self.answers.take() {
             outbox.answer(session, answer);
         }
     }

@@ -37,8 +37,8 @@ impl Queue {
         }
         let answer = match request {
             QueueRequest::Count => counted(ready),
-            QueueRequest::Get { no_ack } => return self.pending_gets.push_back((session, Stat::get(no_ack))),
-            QueueRequest::GetBeyondCap => return self.pending_gets.push_back((session, Stat::get(false))),
+            QueueRequest::Get { no_ack } => return self.pending_gets.get().push_back((session, Stat::get(no_ack))),
+            QueueRequest::GetBeyondCap => return self.pending_gets.get().push_back((session, Stat::get(false))),
             QueueRequest::Consume(subscription) => match self.consumers.add(session, subscription, is_capping) {
                 Some(key) => Answer::Consuming(key),
                 None => refused(RefusalKind::AccessRefused, "in exclusive use"),

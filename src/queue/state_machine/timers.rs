@@ -5,13 +5,13 @@ use crate::catalog::Catalog;
 use crate::id::{Millis, NEVER};
 use crate::queue::features::QueueFeatures;
 use crate::queue::paging::ShardStorage;
-use crate::statistics::Traffic;
+use crate::statistics::QueueTraffic;
 
 impl Queue {
     /// Does nothing unless the wall clock has been set since the last call.
     pub fn follow_wall_clock(&mut self, storage: &mut ShardStorage) {
         let idle_millis = self.clock.now(storage) - self.last_used;
-        let has_been_used = self.deliveries.traffic != Traffic::default();
+        let has_been_used = self.deliveries.traffic != QueueTraffic::default();
         let must_log = self.clock.follow_wall_clock(has_been_used && self.features.is_some(), storage);
         self.last_used = self.clock.now(storage) - idle_millis;
         if must_log && self.placed.definition.durable && self.is_in_use() {
@@ -37,7 +37,9 @@ impl Queue {
 
     /// When `x-expires` ends the queue.
     fn unused_at(&self, features: &QueueFeatures) -> Millis {
-        let is_idle = self.is_in_use() && self.consumers.are_all_gone() && self.pending_gets.is_empty();
+        let is_idle = self.is_in_use()
+            && self.consumers.are_all_gone()
+            && self.pending_gets.existing().is_none_or(|gets| gets.is_empty());
         // Its last dead letters leave first, so that a crash cannot lose them with it.
         let lease = features.settings.expires.filter(|_| is_idle && !features.is_forwarding());
         lease.map_or(NEVER, |millis| self.last_used + millis + 1)

@@ -116,28 +116,46 @@ pub fn put_method(out: &mut Vec<u8>, channel: u16, method: &Method<'_>) {
 /// Writes a header frame. `properties` are already encoded.
 #[inline]
 pub fn put_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties: &[u8]) {
-    begin_header(out, channel, body_size, properties.len());
+    put_head(out, FrameKind::Header, channel, ContentHeader::FIXED_BYTES + properties.len());
+    out.u32(u32::from(BASIC_CLASS) << 16);
+    out.u64(body_size as u64);
     out.extend_from_slice(properties);
     out.push(END);
 }
 
-/// Writes a header frame and one body frame with a single copy. `framed` is what the publisher sent from its properties
-/// to the end of its body, including the boundary between the two frames, whose channel is replaced.
-#[inline(always)]
-pub fn put_framed_content(out: &mut Vec<u8>, channel: u16, body_size: usize, framed: &[u8]) {
-    debug_assert!(framed.len() >= body_size + OVERHEAD_BYTES, "the frame boundary is missing");
-    begin_header(out, channel, body_size, framed.len() - body_size - OVERHEAD_BYTES);
-    out.extend_from_slice(framed);
-    let channel_at = out.len() - body_size - HEAD_BYTES + 1;
-    out[channel_at..channel_at + 2].copy_from_slice(&channel.to_be_bytes());
-    out.push(END);
+/// The fields of a `basic.deliver` that do not come from the message.
+#[derive(Clone, Copy, Debug)]
+pub struct DeliveryHead<'a> {
+    pub channel: u16,
+    /// At most 255 bytes.
+    pub consumer_tag: &'a [u8],
+    pub delivery_tag: u64,
+    pub redelivered: bool,
 }
 
+/// Writes the three frames of a delivery by copying those of a publish. `published` runs from the publish's exchange to
+/// the last byte of its only body frame's payload.
 #[inline(always)]
-fn begin_header(out: &mut Vec<u8>, channel: u16, body_size: usize, properties_size: usize) {
-    put_head(out, FrameKind::Header, channel, ContentHeader::FIXED_BYTES + properties_size);
-    out.u32(u32::from(BASIC_CLASS) << 16);
-    out.u64(body_size as u64);
+pub fn put_delivery(out: &mut Vec<u8>, head: DeliveryHead<'_>, published: &[u8], body_size: usize) {
+    let key_at = 1 + usize::from(published[0]);
+    let (address, rest) = published.split_at(key_at + 1 + usize::from(published[key_at]));
+    // The publish's flags are left out. The end marker of its method frame stays.
+    let content = &rest[1..];
+    let [high, low] = head.channel.to_be_bytes();
+    let [a, b, c, d] = ((14 + head.consumer_tag.len() + address.len()) as u32).to_be_bytes();
+    let tag_length = head.consumer_tag.len() as u8;
+    out.extend_from_slice(&[FrameKind::Method as u8, high, low, a, b, c, d, 0, 60, 0, 60, tag_length]);
+    out.extend_from_slice(head.consumer_tag);
+    out.u64(head.delivery_tag);
+    out.push(head.redelivered.into());
+    out.extend_from_slice(address);
+    let content_at = out.len();
+    out.extend_from_slice(content);
+    let frames = &mut out[content_at + 1..];
+    for frame_at in [0, frames.len() - body_size - HEAD_BYTES] {
+        frames[frame_at + 1..frame_at + 3].copy_from_slice(&[high, low]);
+    }
+    out.push(END);
 }
 
 /// Writes as many body frames as `frame_max` makes necessary, and none for an empty body.

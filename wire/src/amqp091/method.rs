@@ -14,6 +14,7 @@ pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {
     pub const PUBLISH: Self = Self(BASIC_CLASS, 40);
+    pub const ACK: Self = Self(BASIC_CLASS, 80);
 
     /// Reads the ids of a method frame without decoding its fields.
     #[inline]
