@@ -6,7 +6,7 @@
 
 use super::catalog_copy::Vhosts;
 
-use super::{Definition, Effect, Topology, Vhost};
+use super::{Definition, Effect, Topology};
 use crate::id::Name;
 
 /// The steps that are taken along with a change. Most changes need no more.

@@ -39,7 +39,7 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
 
     let backend_requests = connect_backends(&mut config, &backends);
     let options = shard_options(&config)?;
-    let peer_listener = cluster.map(PeerListener::start).transpose()?;
+    let peer_listener = cluster.map(|cluster| PeerListener::start(cluster, options.shards)).transpose()?;
     let started = match &peer_listener {
         Some(peer_listener) => peer_listener.start_server(&options, || is_told_to_stop(&mut signals))?,
         None => Some(Server::start(&options)?),

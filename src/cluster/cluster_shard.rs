@@ -9,10 +9,9 @@ use bytes::Bytes;
 
 use super::catalog::CatalogReplica;
 use super::context::{ClusterContext, ShardAccess};
-use super::encoding::decode;
 use super::peer::{
     AdmissionRefusal, CATALOG, LinkEvent, PeerIntroduction, PeerMessage, PeerOutbox, ShardEvent, ToHost, ToProxy,
-    WriteCounter,
+    WriteCounter, decode_message,
 };
 use super::proxy::{HostWait, Proxies, ProxyOperation, ProxySessions};
 use super::raft::{RaftLog, ReplicaOwners};
@@ -265,7 +264,7 @@ impl ClusterShard {
         } else if shard != self.shard {
             access.outbox.send(shard, Command::Cluster(ClusterCommand::FromPeer(from, queue, message)));
         } else {
-            match decode(&message) {
+            match decode_message(&message) {
                 Ok(message) => self.dispatch(from, queue, message, access),
                 Err(error) => {
                     let name = access.catalog.membership().map(|membership| membership.members().name(from));
@@ -317,6 +316,9 @@ impl ClusterShard {
                 self.sessions.open(queue, from, boot, proxy_session, context)
             }
             ToHost::Commands(batch, commands) if is_open => {
+                if let Some(leader_state) = &leader_state {
+                    leader_state.share_large_body(&commands, context.store());
+                }
                 let deduplicator = leader_state.map(LeaderState::deduplicator);
                 self.sessions.take_commands(queue, from, batch, commands, deduplicator, context);
                 if let Some(replica) = replica {
@@ -428,7 +430,7 @@ impl ClusterShard {
         }
     }
 
-    /// Returns the next event for the links' thread.
+    /// Returns the next event for the links' threads.
     pub fn next_event(&mut self, now: Millis) -> Option<ShardEvent> {
         if let Some(disk) = self.probe_answer.take() {
             return Some(ShardEvent::Running(self.shard, disk));

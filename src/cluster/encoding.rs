@@ -2,6 +2,8 @@
 //!
 //! The bytes themselves are defined in `format`, which implements [`Encodable`] for the types of all other modules.
 
+use std::io;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -39,8 +41,8 @@ pub fn encode(value: &impl Encodable) -> Vec<u8> {
     bytes
 }
 
-pub fn encode_into(value: &impl Encodable, bytes: &mut Vec<u8>) {
-    postcard::to_io(&value.to_format(), bytes).expect("a vector takes any number of bytes");
+pub fn encode_into(value: &impl Encodable, memory: impl io::Write) {
+    postcard::to_io(&value.to_format(), memory).expect("memory takes any number of bytes");
 }
 
 pub fn decode<T: Encodable>(bytes: &[u8]) -> Result<T, FormatError> {

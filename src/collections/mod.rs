@@ -2,11 +2,13 @@
 
 mod chunked_map;
 mod chunked_slab;
+mod gather_buffer;
 mod lazy_box;
 mod timers;
 
 pub use chunked_map::ChunkedMap;
 pub use chunked_slab::ChunkedSlab;
+pub use gather_buffer::GatherBuffer;
 pub use lazy_box::LazyBox;
 pub use timers::Timers;
 

@@ -24,8 +24,12 @@ impl MessageBuilder {
     }
 
     pub fn set_properties(&mut self, properties: &[u8], body_size: usize) {
-        self.properties = self.bytes.len()..self.bytes.len() + properties.len();
+        // With this length, the message lies as the log keeps it: see `Message::as_stored`.
+        let length = (properties.len() as u32).to_be_bytes();
+        let start = self.bytes.len() + length.len();
+        self.properties = start..start + properties.len();
         self.final_size = self.properties.end + body_size;
+        self.append(&length);
         self.append(properties);
     }
 
@@ -34,11 +38,15 @@ impl MessageBuilder {
     }
 
     /// Reserves memory towards the announced size only in proportion to what has arrived, so that announcing a large
-    /// body costs nothing.
+    /// body costs nothing. Each size is an eighth of the next, so the buffers that a large body outgrows are small.
     fn append(&mut self, piece: &[u8]) {
         let needed = self.bytes.len() + piece.len();
         if needed > self.bytes.capacity() {
-            self.bytes.reserve_exact((8 * needed).min(self.final_size).max(needed) - self.bytes.len());
+            let mut size = self.final_size.max(needed);
+            while size / 8 >= needed.max(64) {
+                size /= 8;
+            }
+            self.bytes.reserve_exact(size - self.bytes.len());
         }
         self.bytes.extend_from_slice(piece);
     }

@@ -331,6 +331,14 @@ impl Message {
         write(&[self.address_bytes(), &length.to_be_bytes(), properties, self.body()]);
     }
 
+    /// The pieces of [`Message::with_stored_form`] as one run of bytes, if the message happens to lie that way.
+    pub(crate) fn as_stored(&self) -> Option<Bytes> {
+        let between = &self.bytes[self.address_bytes().len()..self.properties_at.into()];
+        let mut has_length = false;
+        self.with_stored_form(|pieces| has_length = pieces[1] == between);
+        (has_length && self.properties_end == self.body_at).then(|| self.bytes.to_bytes_from(0))
+    }
+
     /// Decodes a message from the log, or returns `None` if it is not valid. The bytes are copied, so that the message
     /// does not keep a read buffer alive.
     pub fn from_stored(stored: &[u8]) -> Option<Self> {

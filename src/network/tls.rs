@@ -17,6 +17,7 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedCipherSuite, SupportedProtocolVersion,
     version,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client};
@@ -272,7 +273,7 @@ impl ServerTls {
         self.loaded.read().unwrap_or_else(PoisonError::into_inner).facts.clone()
     }
 
-    pub async fn handshake_as_server(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn handshake_as_server<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<TlsStream<S>> {
         let acceptor = self.loaded.read().unwrap_or_else(PoisonError::into_inner).acceptor.clone();
         let stream = acceptor.accept(stream).await?;
         let presented = stream.get_ref().1.peer_certificates().unwrap_or_default();

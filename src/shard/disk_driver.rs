@@ -111,9 +111,10 @@ impl DiskTask {
                 }
                 (is_at_end || self.buffer.len() >= length).then(|| Ok(std::mem::take(&mut self.buffer).into()))
             }
-            (DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. }, DiskOutput::Written(count))
-                if self.written_bytes + count < bytes.len() =>
-            {
+            (
+                DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. },
+                DiskOutput::Written(count),
+            ) if self.written_bytes + count < bytes.len() => {
                 self.written_bytes += count;
                 // The rest may not be aligned.
                 self.use_cache();
@@ -161,7 +162,9 @@ impl DiskDriver {
         let task = &self.tasks[key as usize];
         let work = match &task.request.operation {
             DiskOperation::Read { length, .. } => DiskWork::Read { bytes: *length },
-            DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. } => DiskWork::Write { bytes: bytes.len() },
+            DiskOperation::Write { bytes, .. } | DiskOperation::WriteDirect { bytes, .. } => {
+                DiskWork::Write { bytes: bytes.len() }
+            }
             DiskOperation::Sync(_) => DiskWork::Sync,
             _ => return None,
         };
@@ -186,7 +189,8 @@ impl DiskDriver {
         }
         let is_direct = matches!(request.operation, DiskOperation::WriteDirect { .. });
         let access = if is_direct { self.direct_access } else { FileAccess::Cached };
-        let task = DiskTask { request, fd: None, access, buffer: Vec::new(), written_bytes: 0, started: Instant::now() };
+        let task =
+            DiskTask { request, fd: None, access, buffer: Vec::new(), written_bytes: 0, started: Instant::now() };
         let key = self.tasks.insert(task);
         self.submit(key, backend)
     }

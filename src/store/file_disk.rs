@@ -70,7 +70,9 @@ impl Disk for FileDisk {
         match operation {
             DiskOperation::Read { file, offset, length } => return Self::read(&self.directory, file, offset, length),
             DiskOperation::Create(file) => drop(File::create(self.path(file))?),
-            DiskOperation::Write { file, offset, bytes } | DiskOperation::WriteDirect { file, offset, bytes } => self.writable(file)?.write_all_at(&bytes, offset)?,
+            DiskOperation::Write { file, offset, bytes } | DiskOperation::WriteDirect { file, offset, bytes } => {
+                self.writable(file)?.write_all_at(&bytes, offset)?
+            }
             DiskOperation::Allocate { file, length } => {
                 fallocate(self.writable(file)?, FallocateFlags::empty(), 0, length)?
             }

@@ -7,7 +7,9 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use super::footer::FooterBuilder;
-use super::format::{BATCH_BYTES, BLOCK_BYTES, BatchBuilder, Extent, LoggedSettlement, RECORD_HEADER_BYTES, RecordKind};
+use super::format::{
+    BATCH_BYTES, BLOCK_BYTES, BatchBuilder, Extent, LoggedSettlement, RECORD_HEADER_BYTES, RecordKind,
+};
 use super::lanes::Lanes;
 use super::log_writer::{ClosedBatch, LogWriter};
 use super::record::{LaneEntry, LaneId, LogPosition};
@@ -38,7 +40,10 @@ pub struct LogTail {
 }
 
 impl LogTail {
-    pub fn new(LogEnd { segment, offset, checkpoint_bytes, ends_with_sync_marker }: LogEnd, policy: WritePolicy) -> Self {
+    pub fn new(
+        LogEnd { segment, offset, checkpoint_bytes, ends_with_sync_marker }: LogEnd,
+        policy: WritePolicy,
+    ) -> Self {
         Self {
             batch: BatchBuilder::new(segment, offset, BytesMut::new()),
             settlements: Vec::new(),

@@ -42,4 +42,4 @@ pub use problem::{OpenError, Problem, ProblemCause};
 pub use record::{LaneEntry, LaneId, LaneSummary, LogPosition, Record, RecordNote, StoreEvent};
 pub use salvage::{VerifyReport, salvage, verify};
 pub use state_machine::Store;
-pub(crate) use write_batch::{FetchRequest, WriteBatch};
+pub(crate) use write_batch::{BatchSlices, EncodedBatch, FetchRequest, WriteBatch};

@@ -69,7 +69,11 @@ impl ReadScheduler {
 
     /// Splits the result of a disk request among its reads. A read gets fewer bytes than it asked for if the file is
     /// too short.
-    pub fn finish<'a>(&mut self, key: usize, bytes: &'a [u8]) -> impl Iterator<Item = (PlannedRead, &'a [u8])> + use<'a> {
+    pub fn finish<'a>(
+        &mut self,
+        key: usize,
+        bytes: &'a [u8],
+    ) -> impl Iterator<Item = (PlannedRead, &'a [u8])> + use<'a> {
         let joint = self.under_way.remove(key);
         let start = joint[0].extent.offset;
         joint.into_iter().map(move |read| {

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 
 use super::checkpoint::Liveness;
 use super::format::FieldReader;
@@ -26,36 +26,72 @@ pub(super) enum WriteOperation<'a> {
         seq: u64,
         weight: u32,
         note: RecordNote,
-        payload: &'a [u8],
+        payload: [&'a [u8]; 2],
     },
     Settle(Range<u64>),
     /// The lane's weight at the end of the batch.
     SetWeight(u64),
 }
 
-/// Decodes a write batch into its operations, each with its lane.
-pub(super) fn operations(encoded: &[u8]) -> impl Iterator<Item = (u64, WriteOperation<'_>)> {
-    let mut fields = FieldReader(encoded);
-    std::iter::from_fn(move || next_step(&mut fields))
+/// An encoded write batch, as three slices that follow each other. Either the first has all of it, or the second ends
+/// the payload of an append that begins in the first.
+pub type BatchSlices<'a> = [&'a [u8]; 3];
+
+/// Decodes a write batch into its operations, each with its lane. It ends early at one that cannot be decoded.
+pub(super) struct Operations<'a> {
+    fields: FieldReader<'a>,
+    body: &'a [u8],
+    after_body: &'a [u8],
 }
 
-/// Returns `None` at the end of the input, and for an operation that cannot be decoded.
-pub(super) fn next_step<'a>(fields: &mut FieldReader<'a>) -> Option<(u64, WriteOperation<'a>)> {
-    let kind = fields.0.try_get_u8().ok()?;
-    let lane = fields.u64()?;
-    let step = match kind {
-        APPEND => {
-            let seq = fields.seq()?;
-            let weight = fields.u32()?;
-            let lengths = [fields.u32()?, fields.u32()?];
-            let [note, payload] = lengths.map(|length| fields.0.split_off(..length as usize));
-            WriteOperation::Append { seq, weight, note: note?.try_into().ok()?, payload: payload? }
+impl<'a> Operations<'a> {
+    pub fn of([before_body, body, after_body]: BatchSlices<'a>) -> Self {
+        Self { fields: FieldReader(before_body), body, after_body }
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.fields.0.is_empty() && self.body.is_empty() && self.after_body.is_empty()
+    }
+
+    fn payload(&mut self, length: usize) -> Option<[&'a [u8]; 2]> {
+        if let Some(payload) = self.fields.0.split_off(..length) {
+            return Some([payload, &[]]);
         }
-        SETTLE => WriteOperation::Settle(fields.seqs()?),
-        SET_WEIGHT => WriteOperation::SetWeight(fields.u64()?),
-        _ => return None,
-    };
-    Some((lane, step))
+        let payload = [self.fields.0, self.body];
+        *self = Self::of([self.after_body, &[], &[]]);
+        (payload[0].len() + payload[1].len() == length).then_some(payload)
+    }
+}
+
+impl<'a> Iterator for Operations<'a> {
+    type Item = (u64, WriteOperation<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let fields = &mut self.fields;
+        let kind = fields.0.try_get_u8().ok()?;
+        let lane = fields.u64()?;
+        let operation = match kind {
+            APPEND => {
+                let seq = fields.seq()?;
+                let weight = fields.u32()?;
+                let [note_bytes, payload_bytes] = [fields.u32()?, fields.u32()?];
+                let note = fields.0.split_off(..note_bytes as usize)?.try_into().ok()?;
+                WriteOperation::Append { seq, weight, note, payload: self.payload(payload_bytes as usize)? }
+            }
+            SETTLE => WriteOperation::Settle(fields.seqs()?),
+            SET_WEIGHT => WriteOperation::SetWeight(fields.u64()?),
+            _ => return None,
+        };
+        Some((lane, operation))
+    }
+}
+
+/// The operations that a write batch has encoded.
+#[derive(Debug, Default)]
+pub struct EncodedBatch {
+    pub bytes: Vec<u8>,
+    /// A message's body that has been left out of `bytes`, and the position at which it belongs.
+    pub body: Option<(usize, Bytes)>,
 }
 
 /// A fetch from a write batch, which the leader must serve from the stored lanes.
@@ -72,7 +108,9 @@ pub struct WriteBatch {
     /// None of these is empty.
     lanes: BTreeMap<u64, Liveness>,
     fresh_seq: u64,
-    encoded: Vec<u8>,
+    encoded: EncodedBatch,
+    /// See [`WriteBatch::share`].
+    shareable: Option<Bytes>,
     /// The latest settlement, which the next may extend.
     settled: Option<(u64, Range<u64>)>,
     changed_lanes: BTreeSet<u64>,
@@ -125,12 +163,23 @@ impl WriteBatch {
         self.put(APPEND, &[lane_entry.lane_id.lane, lane_entry.seq]);
         let lengths = [lane_entry.note.len(), payload.iter().map(|part| part.len()).sum()];
         for field in [lane_entry.weight, lengths[0] as u32, lengths[1] as u32] {
-            self.encoded.put_u32_le(field);
+            self.encoded.bytes.put_u32_le(field);
         }
-        self.encoded.extend_from_slice(&lane_entry.note);
-        for part in payload {
-            self.encoded.extend_from_slice(part);
+        self.encoded.bytes.extend_from_slice(&lane_entry.note);
+        let Some((last, others)) = payload.split_last() else { return };
+        for part in others {
+            self.encoded.bytes.extend_from_slice(part);
         }
+        match self.shareable.take_if(|body| std::ptr::eq(&**body, *last) && self.encoded.body.is_none()) {
+            Some(body) => self.encoded.body = Some((self.encoded.bytes.len(), body)),
+            None => self.encoded.bytes.extend_from_slice(last),
+        }
+    }
+
+    /// Has `body` shared rather than copied, if the payload of an append ends with it before the batch is next taken.
+    /// A batch shares at most one body.
+    pub fn share(&mut self, body: Bytes) {
+        self.shareable = Some(body);
     }
 
     pub(super) fn settle(&mut self, lane: u64, seqs: Range<u64>, weight: u64) {
@@ -160,18 +209,19 @@ impl WriteBatch {
     }
 
     fn put(&mut self, kind: u8, fields: &[u64]) {
-        self.encoded.push(kind);
+        self.encoded.bytes.push(kind);
         for field in fields {
-            self.encoded.put_u64_le(*field);
+            self.encoded.bytes.put_u64_le(*field);
         }
     }
 
     pub fn encoded_bytes(&self) -> usize {
-        self.encoded.len()
+        self.encoded.bytes.len() + self.encoded.body.as_ref().map_or(0, |(_, body)| body.len())
     }
 
     /// Takes the encoding of all operations since the last call.
-    pub fn take_encoded(&mut self) -> Vec<u8> {
+    pub fn take_encoded(&mut self) -> EncodedBatch {
+        self.shareable = None;
         self.begin_settlement(None);
         for lane in std::mem::take(&mut self.changed_lanes) {
             self.put(SET_WEIGHT, &[lane, self.summary(lane).weight]);

@@ -25,6 +25,7 @@ use crate::command::{Answer, Outbox, Proposer};
 use crate::copies::CatalogCopies;
 use crate::id::{Millis, NEVER, NodeId, ReplicaId};
 use crate::refusal::{Refusal, RefusalKind};
+use crate::store::EncodedBatch;
 use crate::store::{LogPosition, Store};
 
 /// The longest time between two reports to the leader, each of which asks for a lease.
@@ -192,7 +193,9 @@ impl CatalogReplica {
                 }
             }
             PeerMessage::Resign(leader, term) => self.group.on_resignation(leader, term),
-            PeerMessage::Propose(proposal) => self.group.propose(Vec::new(), proposal.into()),
+            PeerMessage::Propose(proposal) => {
+                self.group.propose(Vec::new(), EncodedBatch { bytes: proposal.into(), body: None })
+            }
             PeerMessage::Synced { boot, token, shard, count } => {
                 self.peers.record(from, boot, token, shard, count, now)
             }
@@ -417,7 +420,7 @@ impl CatalogReplica {
         }
     }
 
-    /// Returns a failure or a change of members for the links' thread. A removal is held back for as long as the group
+    /// Returns a failure or a change of members for the links' threads. A removal is held back for as long as the group
     /// may need the vote of the removed node, so that the link to that node stays up.
     pub fn next_event(&mut self) -> Option<ShardEvent> {
         if self.group.is_halted() {

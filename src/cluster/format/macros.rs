@@ -29,7 +29,7 @@ macro_rules! format_struct {
     };
 }
 
-/// `since` gives the level that added a variant. Variants after `memory_only` never leave their node.
+/// `since` gives the level that added a variant. Variants after `memory_only` are never encoded as themselves.
 macro_rules! format_enum {
     ($name:ident for $memory:ty {
         $($variant:ident $(($($item:ident: $item_kind:ty),*))? $({ $($field:ident: $kind:ty),* $(,)? })? $(since $level:literal)?,)*

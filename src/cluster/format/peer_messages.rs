@@ -20,7 +20,7 @@ format_enum!(PeerMessage for peer::PeerMessage {
     GrantLease(asked_at: u64),
     AppliedEverywhere(index: u64),
     Synced { boot: u64, token: u64, shard: u16, count: u64 },
-});
+} memory_only { RaftAppend });
 
 // The handshake has this as JSON, so the names of its fields are a part of the format.
 format_struct!(PeerIntroduction for peer::PeerIntroduction { node: u16, boot: u64, level: u16, history: DirectoryHistory });
@@ -187,6 +187,9 @@ pub struct Message(message::Message);
 
 impl Serialize for Message {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if let Some(stored) = self.0.as_stored() {
+            return out.serialize_bytes(&stored);
+        }
         let mut stored = Vec::new();
         self.0.with_stored_form(|pieces| stored = pieces.concat());
         out.serialize_bytes(&stored)

@@ -10,7 +10,8 @@ use raft::Storage;
 use super::survivor::SurvivingCatalog;
 use crate::catalog::Catalog;
 use crate::cluster::encoding::FormatError;
-use crate::cluster::raft::{RaftLog, ReplicaOwners};
+use crate::cluster::raft::{RaftLog, ReplicaOwners, batch_of};
+use crate::store::replay::ReplayPlan;
 use crate::store::{Disk, Store, replay};
 
 /// The Raft log of one replica, read from the disk of a stopped node.
@@ -50,10 +51,12 @@ impl StoredLog {
 
     /// Brings a queue's contents up to the last entry.
     pub fn replay(&mut self, store: &mut Store) {
-        let batches = self.log.since_base(u64::MAX).map(|entry| &*entry.data);
-        let malformed = batches.clone().filter(|batch| !replay::is_readable(batch)).count();
-        replay::replay(store, self.owners.contents, batches.filter(|batch| replay::is_readable(batch)));
-        self.unreadable += malformed as u64;
+        let batches = self.log.since_base(u64::MAX).map(batch_of);
+        let readable = batches.clone().filter(|batch| replay::is_readable(*batch));
+        let mut plan = ReplayPlan::default();
+        let planned = readable.clone().filter(|batch| plan.add(0, *batch)).count();
+        self.unreadable += (batches.count() - planned) as u64;
+        plan.carry_out(store, self.owners.contents, readable, std::iter::empty());
     }
 
     /// Applies the catalog's log to `empty`, which is the catalog of a member that has yet to hear of anything.

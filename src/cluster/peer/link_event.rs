@@ -1,4 +1,4 @@
-//! What the links' thread tells a shard.
+//! What the links' threads tell a shard.
 
 use bytes::Bytes;
 

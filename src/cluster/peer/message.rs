@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use bytes::Bytes;
 
 use crate::catalog::FormatLevel;
+use crate::collections::GatherBuffer;
 use crate::command::{Answer, ConsumerKey, Pressure, QueueRequest, SenderRole, Subscription, ToQueue, ToSession};
 use crate::id::{Millis, NodeId, QueueId, ReplicaId, SessionId, ShardId};
 use crate::message::Message;
@@ -18,6 +19,8 @@ pub const CATALOG: QueueId = QueueId(0);
 pub enum PeerMessage {
     /// A message of the `raft` crate, in its protobuf encoding.
     Raft(Bytes),
+    /// The same for an append that shares its entries with the leader's log. It arrives as [`PeerMessage::Raft`].
+    RaftAppend(GatherBuffer),
     /// This replica, which led in this term, has stepped down.
     Resign(ReplicaId, u64),
     /// One step in copying records from a leader to a follower that needs a snapshot.
@@ -42,6 +45,25 @@ pub enum PeerMessage {
     AppliedEverywhere(u64),
     /// To every node: the sender's start, and the synced write count of one of its shards.
     Synced { boot: u64, token: u64, shard: ShardId, count: u64 },
+}
+
+impl PeerMessage {
+    /// The queued messages that this one carries, in order and in their stored form, if they are worth sharing.
+    pub fn large_payloads(&self) -> Vec<Bytes> {
+        let is_large = |payload: &Bytes| payload.len() >= GatherBuffer::LEAST_SHARED_BYTES;
+        match self {
+            Self::ToHost(_, ToHost::Commands(_, commands)) => {
+                commands.iter().filter_map(|command| command.message()?.as_stored()).filter(is_large).collect()
+            }
+            Self::ToProxy(_, ToProxy::Replies(_, replies)) => {
+                replies.iter().filter_map(|reply| reply.message()?.as_stored()).filter(is_large).collect()
+            }
+            Self::Catchup { step: CatchupStep::Records { records, .. }, .. } => {
+                records.iter().map(|record| &record.payload).filter(|payload| is_large(payload)).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// A step of the exchange in which a follower gets the records that a snapshot refers to.
@@ -100,6 +122,12 @@ pub enum ProxyCommand {
     Tell(ToQueue),
 }
 
+impl ProxyCommand {
+    pub fn message(&self) -> Option<&Message> {
+        if let Self::Publish(.., message) = self { Some(message) } else { None }
+    }
+}
+
 /// What a queue says to a proxy. A number is that of the [`ProxyCommand`] which is answered.
 #[derive(Debug)]
 pub enum HostReply {
@@ -110,4 +138,14 @@ pub enum HostReply {
     ToConsumer(ConsumerKey, usize, ToSession),
     Repay,
     Throttle(Option<Pressure>),
+}
+
+impl HostReply {
+    fn message(&self) -> Option<&Message> {
+        match self {
+            Self::ToConsumer(.., ToSession::Deliver { delivery, .. })
+            | Self::Answer(_, Answer::Got { delivery, .. }) => Some(&delivery.message),
+            _ => None,
+        }
+    }
 }

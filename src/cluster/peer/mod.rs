@@ -23,7 +23,7 @@ pub use message::{CATALOG, CatchupStep, CopiedRecord, HostReply, PeerMessage, Pr
 pub use node_health::NodeHealth;
 pub use node_start::NodeStart;
 pub use outbox::PeerOutbox;
-pub use packet::{BulkTag, PeerPacket, TrafficClass, split_by_shard};
+pub use packet::{BulkTag, PeerPacket, TrafficClass, decode_message, split_by_shard};
 pub use shard_event::ShardEvent;
 pub use stall_detector::StallDetector;
 pub use write_counter::WriteCounter;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::message::{PeerMessage, ToHost, ToProxy};
 use super::packet::{BulkTag, PeerPacket, append_message};
 use super::send_window::SendWindow;
+use crate::collections::GatherBuffer;
 use crate::id::{Millis, NEVER, NodeId, QueueId, ShardId};
 
 /// The bulk traffic that a node may have in flight to another. Its shards divide this, but each gets a minimum
@@ -22,7 +23,7 @@ pub struct PeerOutbox {
     now: Millis,
     /// The nodes to which a link is up, and this node itself.
     reachable: BTreeSet<NodeId>,
-    control: BTreeMap<NodeId, Vec<u8>>,
+    control: BTreeMap<NodeId, GatherBuffer>,
     bulk: BTreeMap<NodeId, SendWindow>,
     window_bytes: usize,
     /// The messages from this shard to itself.

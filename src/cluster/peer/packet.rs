@@ -3,6 +3,7 @@
 //! In a packet each peer message follows its queue's id and its length, both little-endian.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::link_event::LinkEvent;
 use super::message::PeerMessage;
 use crate::catalog::Membership;
-use crate::cluster::encoding::encode_into;
+use crate::cluster::encoding::{FormatError, decode, encode_into};
+use crate::collections::GatherBuffer;
 use crate::id::{NodeId, QueueId, ShardId};
+
+/// The first byte of an encoded [`PeerMessage::Raft`]. Its length and its bytes follow.
+const RAFT_VARIANT: u8 = 0;
 
 /// The two kinds of traffic between nodes, each on a connection of its own. Peer messages keep their order within a
 /// class, and may overtake those of the other class.
@@ -44,7 +49,7 @@ pub struct PeerPacket {
     pub to: NodeId,
     /// `None` for a control packet.
     pub bulk: Option<BulkTag>,
-    pub messages: Vec<u8>,
+    pub messages: GatherBuffer,
 }
 
 impl PeerPacket {
@@ -53,14 +58,54 @@ impl PeerPacket {
     }
 }
 
-/// Adds a peer message about `queue` to the bytes of a packet.
-pub fn append_message(queue: QueueId, message: &PeerMessage, packet: &mut Vec<u8>) {
-    packet.put_u64_le(queue.0);
-    packet.put_u64_le(0);
+/// Adds a peer message about `queue` to the bytes of a packet, which shares its entries and its large payloads.
+pub fn append_message(queue: QueueId, message: &PeerMessage, packet: &mut GatherBuffer) {
+    packet.copied().put_u64_le(queue.0);
+    let length_at = packet.copied().len();
+    packet.copied().put_u64_le(0);
     let start = packet.len();
-    encode_into(message, packet);
+    if let PeerMessage::RaftAppend(append) = message {
+        encode_into(&(RAFT_VARIANT, append.len()), packet.copied());
+        packet.append(append);
+    } else {
+        encode_into(message, SharingWriter { packet, payloads: &message.large_payloads() });
+    }
     let length = (packet.len() - start) as u64;
-    packet[start - 8..start].copy_from_slice(&length.to_le_bytes());
+    packet.copied()[length_at..][..8].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Writes to a packet, and recognises the `payloads` by their addresses as they come by in order.
+struct SharingWriter<'a> {
+    packet: &'a mut GatherBuffer,
+    payloads: &'a [Bytes],
+}
+
+impl io::Write for SharingWriter<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.payloads {
+            [next, later @ ..] if std::ptr::eq(&next[..], bytes) => {
+                self.packet.share(next);
+                self.payloads = later;
+            }
+            _ => self.packet.copied().extend_from_slice(bytes),
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Decodes a peer message. A long Raft message is not copied, so its entries stay in the packet.
+pub fn decode_message(encoded: &Bytes) -> Result<PeerMessage, FormatError> {
+    match postcard::take_from_bytes::<(u8, &[u8])>(encoded) {
+        Ok(((RAFT_VARIANT, raft), [])) if raft.len() >= GatherBuffer::LEAST_SHARED_BYTES => {
+            Ok(PeerMessage::Raft(encoded.slice_ref(raft)))
+        }
+        _ => decode(encoded),
+    }
 }
 
 /// Splits a packet among the shards of the node that has received it.
@@ -71,4 +116,45 @@ pub fn split_by_shard(from: NodeId, mut packet: Bytes, shards: usize) -> impl It
         sorted.entry(Membership::usual_shard(queue, shards)).or_default().push((queue, message));
     }
     sorted.into_iter().map(move |(shard, messages)| (shard, LinkEvent::Messages(from, messages)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU64;
+
+    use super::*;
+    use crate::cluster::encoding::encode;
+    use crate::cluster::peer::{ProxyCommand, ToHost};
+    use crate::command::SenderRole;
+    use crate::message::Message;
+
+    /// Sends `message`, checks that its packet has no copy of `shared`, and returns the bytes that arrive.
+    fn pass(message: &PeerMessage, shared: &[u8]) -> Bytes {
+        let mut packet = GatherBuffer::default();
+        append_message(QueueId(1), message, &mut packet);
+        assert!(packet.slices().iter().any(|slice| slice.as_ptr_range().end == shared.as_ptr_range().end));
+        match split_by_shard(NodeId(1), packet.slices().concat().into(), 1).next() {
+            Some((_, LinkEvent::Messages(_, mut messages))) => messages.remove(0).1,
+            other => panic!("{other:?} has arrived"),
+        }
+    }
+
+    #[test]
+    fn an_append_arrives_as_a_raft_message_and_is_copied_at_neither_end() {
+        let entries = Bytes::from(vec![7; GatherBuffer::LEAST_SHARED_BYTES]);
+        let mut append = GatherBuffer::default();
+        append.share(&entries);
+        let arrived = pass(&PeerMessage::RaftAppend(append), &entries);
+        assert_eq!(arrived, encode(&PeerMessage::Raft(entries.clone())));
+        let Ok(PeerMessage::Raft(raft)) = decode_message(&arrived) else { panic!("it is no Raft message") };
+        assert_eq!((&raft, raft.as_ptr_range().end), (&entries, arrived.as_ptr_range().end));
+    }
+
+    #[test]
+    fn a_large_publish_is_sent_without_a_copy() {
+        let message = Message::new(b"", b"key", &[0, 0], &[7; GatherBuffer::LEAST_SHARED_BYTES]).unwrap();
+        let commands = vec![ProxyCommand::Publish(NonZeroU64::MIN, SenderRole::Plain, message.clone())];
+        let publish = PeerMessage::ToHost(1, ToHost::Commands(2, commands));
+        assert_eq!(pass(&publish, message.body()), encode(&publish));
+    }
 }

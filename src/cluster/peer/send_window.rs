@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
+use crate::collections::GatherBuffer;
 use crate::id::{Millis, NEVER, QueueId};
 
 /// A packet takes no further peer message once it has this part of the window, so that several are on the link at a
@@ -17,7 +18,7 @@ const PACKETS_PER_WINDOW: usize = 4;
 
 /// Encoded peer messages that leave in one packet.
 struct EncodedMessages {
-    bytes: Vec<u8>,
+    bytes: GatherBuffer,
     /// When the oldest of them was sent.
     sent_at: Millis,
 }
@@ -62,12 +63,12 @@ impl SendWindow {
     }
 
     /// All that `write` appends leaves in one packet.
-    pub fn push(&mut self, queue: QueueId, now: Millis, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(&mut self, queue: QueueId, now: Millis, write: impl FnOnce(&mut GatherBuffer)) {
         self.oldest = self.oldest.min(now);
         if self.used_bytes < self.window_bytes {
             return self.admit(now, write);
         }
-        let mut bytes = Vec::new();
+        let mut bytes = GatherBuffer::default();
         write(&mut bytes);
         self.waiting_bytes += bytes.len();
         let waiting = self.waiting.entry(queue).or_default();
@@ -77,9 +78,9 @@ impl SendWindow {
         waiting.push_back(EncodedMessages { bytes, sent_at: now });
     }
 
-    fn admit(&mut self, sent_at: Millis, write: impl FnOnce(&mut Vec<u8>)) {
+    fn admit(&mut self, sent_at: Millis, write: impl FnOnce(&mut GatherBuffer)) {
         let open = self.packets.pop_back_if(|last| last.bytes.len() < self.window_bytes / PACKETS_PER_WINDOW);
-        let mut packet = open.unwrap_or(EncodedMessages { bytes: Vec::new(), sent_at });
+        let mut packet = open.unwrap_or(EncodedMessages { bytes: GatherBuffer::default(), sent_at });
         let before = packet.bytes.len();
         write(&mut packet.bytes);
         self.used_bytes += packet.bytes.len() - before;
@@ -88,7 +89,7 @@ impl SendWindow {
     }
 
     /// Returns the next packet for the link, with its number.
-    pub fn next_packet(&mut self) -> Option<(u64, Vec<u8>)> {
+    pub fn next_packet(&mut self) -> Option<(u64, GatherBuffer)> {
         let EncodedMessages { bytes, sent_at } = self.packets.pop_front()?;
         self.last_number += 1;
         self.in_flight.push_back(PacketInFlight { number: self.last_number, bytes: bytes.len(), sent_at });
@@ -104,13 +105,7 @@ impl SendWindow {
         while self.used_bytes < self.window_bytes
             && let Some((queue, messages)) = self.next_waiting()
         {
-            self.admit(messages.sent_at, |packet| {
-                if packet.is_empty() {
-                    *packet = messages.bytes;
-                } else {
-                    packet.extend_from_slice(&messages.bytes);
-                }
-            });
+            self.admit(messages.sent_at, |packet| packet.append(&messages.bytes));
             served.push(queue);
         }
         debug_assert_eq!(self.waiting.len(), self.turns.len(), "each queue with waiting messages has one turn");
@@ -171,11 +166,13 @@ mod tests {
     const QUIET: QueueId = QueueId(2);
 
     fn send(window: &mut SendWindow, queue: QueueId, now: Millis, text: &str) {
-        window.push(queue, now, |packet| packet.extend(text.bytes()));
+        window.push(queue, now, |packet| packet.copied().extend(text.bytes()));
     }
 
     fn packets(window: &mut SendWindow) -> Vec<String> {
-        std::iter::from_fn(|| window.next_packet()).map(|(_, bytes)| String::from_utf8(bytes).unwrap()).collect()
+        std::iter::from_fn(|| window.next_packet())
+            .map(|(_, bytes)| String::from_utf8(bytes.slices().concat()).unwrap())
+            .collect()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What a shard tells the links' thread.
+//! What a shard tells the links' threads.
 
 use super::packet::PeerPacket;
 use crate::catalog::Members;

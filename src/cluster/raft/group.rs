@@ -19,12 +19,13 @@ use self::commit_timer::CommitTimer;
 use self::flow_control::FollowerFlow;
 
 pub use self::lagging_followers::EntryRetention;
+use super::entry::new_entry;
 use super::log::RaftLog;
 use crate::cluster::encoding::FormatError;
 use crate::cluster::peer::{CATALOG, PeerMessage, PeerOutbox};
 use crate::cluster::status::{GroupFacts, PeerFacts};
 use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId};
-use crate::store::{LogPosition, Store};
+use crate::store::{EncodedBatch, LogPosition, Store};
 
 const APPEND_BYTES: u64 = 1 << 20;
 const APPENDS_UNDER_WAY: usize = 64;
@@ -221,9 +222,11 @@ impl RaftGroup {
     }
 
     /// Appends an entry. The proposal is dropped unless this replica leads and is not transferring leadership.
-    pub fn propose(&mut self, context: Vec<u8>, data: Vec<u8>) {
+    pub fn propose(&mut self, context: Vec<u8>, data: EncodedBatch) {
         if self.is_leader() {
-            let _ = self.node.propose(context, data);
+            let entries = vec![new_entry(context, data)].into();
+            let proposal = Message { msg_type: MessageType::MsgPropose, from: self.me().0, entries, ..Message::new() };
+            let _ = self.node.raft.step(proposal);
         }
     }
 
@@ -413,7 +416,7 @@ impl RaftGroup {
                 MessageType::MsgSnapshot => {}
                 MessageType::MsgAppend | MessageType::MsgHeartbeat | MessageType::MsgTimeoutNow
                     if !self.is_leader() => {}
-                MessageType::MsgAppend => self.send_append(&message, peer_outbox),
+                MessageType::MsgAppend => self.send_append(message, peer_outbox),
                 MessageType::MsgHeartbeat => self.send_heartbeat(message, peer_outbox),
                 _ => peer_outbox.send(to, self.queue, to_peer_message(&message)),
             }
@@ -431,11 +434,6 @@ impl RaftGroup {
         let state = self.node.raft.hard_state();
         self.node.mut_store().set_hard_state(&state, store);
         store.request_sync()
-    }
-
-    /// Makes `state`, which all applied entries have led to, the log's base.
-    pub fn compact(&mut self, state: Bytes, store: &mut Store) {
-        self.compact_to(self.applied, self.configuration(), state, store);
     }
 
     /// Makes `state` the log's base as of the applied entry `index`, at which the group had these `members`.
@@ -457,9 +455,4 @@ impl RaftGroup {
 
 fn to_peer_message(message: &Message) -> PeerMessage {
     PeerMessage::Raft(message.write_to_bytes().expect("it has no required fields").into())
-}
-
-/// Returns `None`, and logs an error, if the bytes are no Raft message.
-pub fn parse_raft_message(bytes: &Bytes) -> Option<Message> {
-    Message::parse_from_carllerche_bytes(bytes).inspect_err(|error| tracing::error!(%error, "cannot decode")).ok()
 }

@@ -13,6 +13,7 @@ use raft::eraftpb;
 use raft::prelude::{ConfState, Entry, EntryType, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
+use super::entry::{EntryContents, entry_bytes};
 use crate::cluster::encoding::{FormatError, decode, encode, replace_record};
 use crate::id::ReplicaId;
 use crate::store::{LaneEntry, LaneId, Record, RecordNote, Store};
@@ -24,8 +25,6 @@ const ENTRIES: u64 = 4;
 const BASE_PARTS: u64 = 6;
 /// How many entries are freed at once.
 const RELEASED_AT_ONCE: usize = 16_384;
-/// What an entry takes in memory beside its data.
-const ENTRY_BYTES: usize = 192;
 
 /// Raft's hard state, as the log stores it. The `raft` crate's own type for it is [`eraftpb::HardState`].
 #[derive(Clone, Copy, Default)]
@@ -193,6 +192,11 @@ impl RaftLog {
         entries.map(|(entry, _)| entry).filter(|entry| entry.entry_type == EntryType::EntryNormal)
     }
 
+    /// An entry after the base.
+    pub fn entry(&self, index: u64) -> &Entry {
+        &self.entries[self.offset_after(index - 1)].0
+    }
+
     /// The last entry that was known to be committed when the log was last written.
     pub fn commit(&self) -> u64 {
         self.hard_state.commit.max(self.base.index)
@@ -234,10 +238,11 @@ impl RaftLog {
                 store.settle(lane_id, seq..seq + 1, 0);
             }
             let kind = entry.entry_type.value() as u64;
-            let fields = [entry.index, entry.term, commit.min(entry.index), kind, entry.context.len() as u64];
+            let EntryContents { context, data } = EntryContents::of(&entry);
+            let fields = [entry.index, entry.term, commit.min(entry.index), kind, context.len() as u64];
             let seq = store.reserve(lane_id);
             let note = fields.into_iter().flat_map(u64::to_le_bytes).collect();
-            store.append(&[LaneEntry { lane_id, seq, weight: 0, note }], &[&entry.context, &entry.data]);
+            store.append(&[LaneEntry { lane_id, seq, weight: 0, note }], &[context, data[0], data[1], data[2]]);
             self.push(entry, seq);
         }
     }
@@ -364,11 +369,6 @@ impl raft::Storage for RaftLog {
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         Ok(self.to_snapshot())
     }
-}
-
-/// The memory that an entry takes.
-pub fn entry_bytes(entry: &Entry) -> usize {
-    ENTRY_BYTES + entry.data.len()
 }
 
 /// Returns the entry in a record, and the commit index at the time when the record was written.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cluster::encoding::encode;
 use crate::cluster::peer::{CatchupStep, CopiedRecord, PeerMessage, PeerOutbox};
-use crate::cluster::raft::RaftGroup;
+use crate::cluster::raft::{RaftGroup, batch_of};
 use crate::id::{Millis, NodeId, QueueId, ReplicaId};
 use crate::queue::FetchedRecords;
 use crate::store::{LaneId, LogPosition, Store, replay};
@@ -151,7 +151,7 @@ impl Catchup {
             // Older records are ignored, since entries that this follower has applied by itself may have settled them.
             CatchupStep::Records { as_of, lane, records, .. } if as_of > group.applied() => {
                 for CopiedRecord { seq, weight, note, payload } in records {
-                    replay::adopt(store, LaneId { owner: self.owner, lane }, seq, weight, note, &payload);
+                    replay::adopt(store, LaneId { owner: self.owner, lane }, seq, weight, note, &[&payload]);
                 }
             }
             CatchupStep::Records { .. } | CatchupStep::Offer => {}
@@ -199,7 +199,7 @@ impl Catchup {
         if let Some(transfer) = self.transfers.get_mut(&to) {
             transfer.round = 0;
         }
-        let outline = replay::outline(store, self.owner, group.log().since_base(u64::MAX).map(|entry| &*entry.data));
+        let outline = replay::outline(store, self.owner, group.log().since_base(u64::MAX).map(batch_of));
         group.send_snapshot(to, records, encode(&outline).into(), peer_outbox);
     }
 

@@ -1,12 +1,15 @@
 //! State that a replica keeps while it is the Raft leader of a queue.
 //!
-//! The queue writes to a write batch, whose contents become the group's entries. It reads from the replica's own lanes,
-//! and so can read a record only once that record is committed.
+//! The queue writes to a write batch, whose contents become the group's entries. It reads from the replica's own lanes
+//! and committed entries, and so can read a record only once that record is committed.
 
+use super::unreplayed_entries::UnreplayedEntries;
 use crate::cluster::context::ClusterContext;
 use crate::cluster::encoding::encode;
+use crate::cluster::peer::ProxyCommand;
 use crate::cluster::proxy::PublishDeduplicator;
-use crate::cluster::raft::RaftGroup;
+use crate::cluster::raft::{RaftGroup, RaftLog};
+use crate::collections::GatherBuffer;
 use crate::id::QueueId;
 use crate::queue::{FetchedRecords, QueueLane};
 use crate::store::{FetchRequest, LaneId, Store, WriteBatch, replay};
@@ -46,12 +49,22 @@ impl LeaderState {
         store.write_batches().get_mut(self.batch_owner).expect("a write batch lasts as long as its leader state")
     }
 
+    /// Lets the next entry share the body of a large publish. Such a publish ends its batch of commands.
+    pub fn share_large_body(&self, commands: &[ProxyCommand], store: &mut Store) {
+        if let Some(message) = commands.last().and_then(ProxyCommand::message)
+            && message.body().len() >= GatherBuffer::LEAST_SHARED_BYTES
+            && !message.is_borrowed()
+        {
+            self.write_batch(store).share(message.shared_body());
+        }
+    }
+
     /// Makes one entry of all that the queue has written since the last entry.
     pub fn propose(&mut self, group: &mut RaftGroup, store: &mut Store) {
         debug_assert!(group.is_active_leader() && group.term() == self.term, "a leader state ends with its leadership");
         let writes = self.write_batch(store).take_encoded();
         let deduplicator = if self.deduplicator.take_change() { encode(&self.deduplicator) } else { Vec::new() };
-        if !writes.is_empty() || !deduplicator.is_empty() {
+        if !writes.bytes.is_empty() || !deduplicator.is_empty() {
             let last_index = group.last_index();
             group.propose(deduplicator, writes);
             // Replies wait for the last entry, so a dropped proposal would let them leave with nothing committed.
@@ -59,33 +72,38 @@ impl LeaderState {
         }
     }
 
-    /// Starts the queue's fetches. Returns whether any has to wait until its records have been replayed into the lanes.
-    pub fn fetch(&mut self, context: &mut ClusterContext<'_>) -> bool {
+    /// Serves the queue's fetches, from the lanes or else from the `unreplayed` entries of `log`. A fetch waits while
+    /// its first record is not committed.
+    pub fn fetch(&mut self, unreplayed: &UnreplayedEntries, log: &RaftLog, context: &mut ClusterContext<'_>) {
         let mut waiting = Vec::new();
         for request in std::mem::take(&mut self.write_batch(context.store()).fetch_requests) {
             let [in_batch, stored] = self.lane_ids(request.lane);
             let store = context.store();
-            match store.nth_live(in_batch, request.seqs.clone(), 0) {
+            let (records, end) = match store.nth_live(in_batch, request.seqs.clone(), 0) {
                 Some(first) if store.is_live(stored, first) => {
                     store.fetch(stored, first..request.seqs.end.min(replay::end_of(store, stored)), request.max_bytes);
                     self.fetches.push((request, first));
+                    continue;
                 }
-                Some(_) => waiting.push(request),
-                None => {
-                    let end = request.seqs.end.min(store.summary(in_batch).seqs.end).max(request.seqs.start + 1);
-                    let nothing = FetchedRecords {
-                        lane: QueueLane(request.lane),
-                        seqs: request.seqs.start..end,
-                        records: Vec::new(),
-                        lost: 0,
+                Some(first) => {
+                    let is_live = |seq| store.is_live(in_batch, seq);
+                    let records =
+                        unreplayed.read(log, request.lane, first..request.seqs.end, request.max_bytes, is_live);
+                    let Some(end) = records.last().map(|last| last.seq + 1) else {
+                        waiting.push(request);
+                        continue;
                     };
-                    context.queues.load_into(self.queue, &nothing, context.outbox);
+                    (records, end)
                 }
-            }
+                None => {
+                    (Vec::new(), request.seqs.end.min(store.summary(in_batch).seqs.end).max(request.seqs.start + 1))
+                }
+            };
+            let fetched =
+                FetchedRecords { lane: QueueLane(request.lane), seqs: request.seqs.start..end, records, lost: 0 };
+            context.queues.load_into(self.queue, &fetched, context.outbox);
         }
-        let is_waiting = !waiting.is_empty();
         self.write_batch(context.store()).fetch_requests.extend(waiting);
-        is_waiting
     }
 
     /// Gives the queue those of the fetched records that it has not settled meanwhile.

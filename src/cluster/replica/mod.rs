@@ -8,6 +8,7 @@ mod readiness;
 mod replica_state;
 mod replicas;
 mod step_down_backoff;
+mod unreplayed_entries;
 
 pub use leader_state::LeaderState;
 pub use readiness::ShardReadiness;

@@ -1,12 +1,8 @@
 //! This node's copy of one replicated queue.
 //!
-//! Committed entries are replayed into the queue's lanes late and many at once. A message that has been acked by then
-//! is left out, so a message that only passes through is written once, as an entry.
-//!
 //! Only the leader runs the queue, and none of its replies leaves before the entries that it may depend on are
 //! committed.
 
-use bytes::Bytes;
 use raft::prelude::{Message, MessageType};
 
 use super::catchup::{Catchup, CatchupLimiter};
@@ -14,29 +10,41 @@ use super::leader_recovery::LeaderRecovery;
 use super::leader_state::LeaderState;
 use super::replica_state::ReplicaState;
 use super::step_down_backoff::StepDownBackoff;
+use super::unreplayed_entries::UnreplayedEntries;
 use crate::catalog::{Change, ClusterChange, QueueHosts, QueuePlacement, QueueSettings};
 use crate::cluster::context::ClusterContext;
 use crate::cluster::encoding::{FormatError, decode, encode};
 use crate::cluster::peer::PeerMessage;
 use crate::cluster::proxy::ProxySessions;
 use crate::cluster::raft::{
-    EntryRetention, FIRST_ELECTED_TERM, RaftGroup, RaftLog, RaftOutput, ReconfigurationPlan, ReplicaOwners,
-    entry_bytes, log_output, parse_raft_message,
+    EntryRetention, FIRST_ELECTED_TERM, RaftGroup, RaftLog, RaftOutput, ReconfigurationPlan, ReplicaOwners, log_output,
+    parse_raft_message,
 };
 use crate::command::Proposer;
 use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId, ShardId};
 use crate::queue::FetchedRecords;
 use crate::store::{LogPosition, Store, replay};
 
-/// Committed entries are replayed after this long, or when they have reached this size.
-const REPLAY_MILLIS: u64 = 1000;
-const REPLAY_BYTES: usize = 4 << 20;
+/// While memory is ample, a step is replayed early only when the unreplayed entries would fill this many.
+const DEFERRED_STEPS: usize = 5;
+/// While records are gathered for a follower, the replay waits until the entries have this size.
+const DEFERRED_FOR_CATCHUP_BYTES: usize = 8 << 20;
 /// An entry ends after the peer message that brings it to this size.
 const ENTRY_BYTES: usize = 1 << 20;
 /// With this many entries uncommitted, the queue puts off the work that can wait.
 const UNCOMMITTED_ENTRIES: u64 = 64;
 /// For how long a leader tries to transfer leadership to the replica that an operator prefers.
 const PREFERENCE_MILLIS: u64 = 10_000;
+
+/// How much of their shard's budget the entries of all Raft logs take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogMemory {
+    Ample,
+    /// More than half, so entries are not kept from the lanes for longer than it takes to fill a step.
+    Short,
+    /// More than all, so entries are replayed at once, and none is kept for a follower that lags.
+    Exhausted,
+}
 
 /// How far a replica is from running its queue.
 enum Leadership {
@@ -54,8 +62,7 @@ pub struct QueueReplica {
     owners: ReplicaOwners,
     group: RaftGroup,
     state: ReplicaState,
-    unreplayed_bytes: usize,
-    replay_at: Millis,
+    unreplayed: UnreplayedEntries,
     leadership: Leadership,
     catchup: Catchup,
     /// The queue's hosts, as this replica last saw them in the catalog.
@@ -67,12 +74,14 @@ pub struct QueueReplica {
 }
 
 impl QueueReplica {
-    /// `log` is the replica's Raft log, if one was recovered from the disk.
+    /// `log` is the replica's Raft log, if one was recovered from the disk. `step_bytes` of entries are replayed
+    /// at a time.
     pub fn new(
         placement: &QueuePlacement,
         me: ReplicaId,
         log: Option<RaftLog>,
         seed: u64,
+        step_bytes: usize,
         context: &mut ClusterContext<'_>,
     ) -> Self {
         let queue = placement.queue.handle.id;
@@ -93,8 +102,7 @@ impl QueueReplica {
             owners,
             state: ReplicaState::default(),
             group: RaftGroup::new(queue, me, log, seed),
-            unreplayed_bytes: 0,
-            replay_at: NEVER,
+            unreplayed: UnreplayedEntries::new(step_bytes),
             leadership: Leadership::None,
             catchup: Catchup::new(queue, owners.contents),
             hosts: placement.hosts.clone(),
@@ -131,7 +139,7 @@ impl QueueReplica {
             return NEVER;
         }
         let backoff_ends = if matches!(self.leadership, Leadership::BackingOff) { self.backoff.until() } else { NEVER };
-        self.group.next_deadline().min(self.replay_at).min(backoff_ends)
+        self.group.next_deadline().min(self.unreplayed.due()).min(backoff_ends)
     }
 
     /// The position in the shard's log whose sync this replica waits for next.
@@ -220,26 +228,28 @@ impl QueueReplica {
 
     fn apply(&mut self, output: &RaftOutput, now: Millis) -> Result<(), FormatError> {
         output.check()?;
-        self.state.apply(output.committed.iter())?;
-        self.unreplayed_bytes += output.committed.iter().map(entry_bytes).sum::<usize>();
-        if self.group.applied() > self.group.log().base().index {
-            self.replay_at = self.replay_at.min(now + REPLAY_MILLIS);
-        }
-        Ok(())
+        self.unreplayed.add(&output.committed, &self.group, &mut self.state, now)
     }
 
     /// Brings the queue's lanes up to the applied entries, which the Raft log then no longer needs.
     fn replay(&mut self, store: &mut Store) {
-        self.unreplayed_bytes = 0;
-        self.replay_at = NEVER;
-        if self.group.applied() == self.group.log().base().index || self.group.is_halted() {
-            return;
+        while !self.unreplayed.is_empty() && !self.group.is_halted() {
+            self.unreplayed.replay_step(self.owners.contents, &mut self.group, &mut self.state, store);
         }
-        store.atomically(|store| {
-            let batches = self.group.log().since_base(self.group.applied()).map(|entry| &*entry.data);
-            self.state.fresh_seq = replay::replay(store, self.owners.contents, batches).max(self.state.fresh_seq);
-            self.group.compact(Bytes::from(encode(&self.state)), store);
-        });
+    }
+
+    fn replay_what_is_due(&mut self, memory: LogMemory, context: &mut ClusterContext<'_>) {
+        let most_steps = match memory {
+            _ if self.catchup.is_gathering() && self.unreplayed.bytes() < DEFERRED_FOR_CATCHUP_BYTES => {
+                return self.unreplayed.postpone(context.now + 1);
+            }
+            LogMemory::Ample => DEFERRED_STEPS,
+            LogMemory::Short => 1,
+            LogMemory::Exhausted => return self.replay(context.store()),
+        };
+        while self.unreplayed.fills(most_steps) || context.now >= self.unreplayed.due() {
+            self.unreplayed.replay_step(self.owners.contents, &mut self.group, &mut self.state, context.store());
+        }
     }
 
     /// Proposes the queue's writes in the midst of a turn, if they have grown large enough for an entry.
@@ -254,7 +264,7 @@ impl QueueReplica {
     /// Does all that is due.
     pub fn run(
         &mut self,
-        retention: EntryRetention,
+        memory: LogMemory,
         limiter: &mut CatchupLimiter,
         sessions: &mut ProxySessions,
         context: &mut ClusterContext<'_>,
@@ -278,18 +288,13 @@ impl QueueReplica {
         sessions.send_replies(self.queue, self.group.applied(), context.peer_outbox);
         self.reconfigure(sessions, context);
         self.advance_leadership(sessions, context);
-        if self.catchup.is_gathering() && self.unreplayed_bytes < 2 * REPLAY_BYTES {
-            self.replay_at = self.replay_at.max(context.now + 1);
-        } else if retention == EntryRetention::None
-            || self.unreplayed_bytes >= REPLAY_BYTES
-            || context.now >= self.replay_at
-        {
-            self.replay(context.store());
-        }
+        self.replay_what_is_due(memory, context);
         self.serve_fetches(context);
         let now = context.now;
         let (store, peer_outbox) = context.store_and_peer_outbox();
         self.catchup.advance(&mut self.group, limiter, now, store, peer_outbox);
+        let retention =
+            if memory == LogMemory::Exhausted { EntryRetention::None } else { EntryRetention::ForFollowers };
         self.group.release(retention, peer_outbox);
     }
 
@@ -313,8 +318,7 @@ impl QueueReplica {
             Ok((log, state)) => {
                 self.group = RaftGroup::new(self.queue, me, log, me.0);
                 self.state = state;
-                self.unreplayed_bytes = 0;
-                self.replay_at = NEVER;
+                self.unreplayed.clear();
             }
             Err(error) => self.halt(error, context),
         }
@@ -322,13 +326,9 @@ impl QueueReplica {
 
     fn serve_fetches(&mut self, context: &mut ClusterContext<'_>) {
         let is_behind = self.group.last_index() - self.group.applied() > UNCOMMITTED_ENTRIES;
-        let Some(leader_state) = self.leader_state() else { return };
-        leader_state.write_batch(context.store()).is_behind = is_behind;
-        if leader_state.fetch(context) {
-            self.replay(context.store());
-            if let Some(leader_state) = self.leader_state() {
-                leader_state.fetch(context);
-            }
+        if let Leadership::Active(leader_state) = &mut self.leadership {
+            leader_state.write_batch(context.store()).is_behind = is_behind;
+            leader_state.fetch(&self.unreplayed, self.group.log(), context);
         }
     }
 

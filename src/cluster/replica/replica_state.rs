@@ -4,9 +4,10 @@ use raft::prelude::Entry;
 
 use crate::cluster::encoding::{FormatError, decode, encode};
 use crate::cluster::proxy::PublishDeduplicator;
-use crate::cluster::raft::{RaftLog, ReplicaOwners};
+use crate::cluster::raft::{EntryContents, RaftLog, ReplicaOwners, batch_of};
 use crate::id::ReplicaId;
-use crate::store::{Store, replay};
+use crate::store::Store;
+use crate::store::replay::ReplayPlan;
 
 /// No leader uses a seq below this one, and no single node ever reaches it.
 ///
@@ -32,15 +33,20 @@ impl ReplicaState {
         self.fresh_seq.max(FIRST_REPLICATED_SEQ)
     }
 
-    /// Takes the deduplicator's latest state from `entries`, and checks that the entries can be replayed later.
-    pub fn apply<'a>(&mut self, entries: impl Iterator<Item = &'a Entry>) -> Result<(), FormatError> {
+    /// Takes the deduplicator's latest state from `entries`, and adds their write batches to `plan`.
+    pub fn apply<'a>(
+        &mut self,
+        entries: impl Iterator<Item = &'a Entry>,
+        plan: &mut ReplayPlan,
+    ) -> Result<(), FormatError> {
         let mut deduplicator = None;
         for entry in entries {
-            if !replay::is_readable(&entry.data) {
+            let EntryContents { context, data } = EntryContents::of(entry);
+            if !plan.add(entry.index, data) {
                 return Err(FormatError::Invalid("a list of changes to a queue"));
             }
-            if !entry.context.is_empty() {
-                deduplicator = Some(&entry.context);
+            if !context.is_empty() {
+                deduplicator = Some(context);
             }
         }
         if let Some(deduplicator) = deduplicator {
@@ -58,9 +64,10 @@ impl ReplicaState {
     ) -> Result<(RaftLog, Self), FormatError> {
         let mut state = Self::at_base(log)?;
         let entries = log.since_base(u64::MAX);
-        state.apply(entries.clone())?;
+        let mut plan = ReplayPlan::default();
+        state.apply(entries.clone(), &mut plan)?;
         store.atomically(|store| {
-            let fresh_seq = replay::replay(store, owners.contents, entries.map(|entry| &*entry.data));
+            let fresh_seq = plan.carry_out(store, owners.contents, entries.map(batch_of), std::iter::empty());
             // A replica that was catching up may have copied records that no entry of its own mentions.
             state.fresh_seq = state.fresh_seq.max(fresh_seq).max(store.fresh_seq());
             Ok((log.continued_alone(survivor, encode(&state).into(), store), state))
@@ -77,7 +84,7 @@ mod tests {
         let unknown_step = Entry { data: vec![0xff; 9].into(), ..Entry::default() };
         let unknown_context = Entry { context: vec![0xff; 3].into(), ..Entry::default() };
         let outcomes = [Entry::default(), unknown_step, unknown_context]
-            .map(|entry| ReplicaState::default().apply([&entry].into_iter()).is_ok());
+            .map(|entry| ReplicaState::default().apply([&entry].into_iter(), &mut ReplayPlan::default()).is_ok());
         assert_eq!(outcomes, [true, false, false]);
     }
 }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::catchup::CatchupLimiter;
-use super::queue_replica::QueueReplica;
+use super::queue_replica::{LogMemory, QueueReplica};
 use super::readiness::NewReplicas;
 use crate::catalog::QueuePlacement;
 use crate::cluster::context::ClusterContext;
 use crate::cluster::peer::PeerOutbox;
 use crate::cluster::proxy::ProxySessions;
-use crate::cluster::raft::{EntryRetention, RaftLog};
+use crate::cluster::raft::RaftLog;
 use crate::cluster::status::GroupFacts;
 use crate::collections::Timers;
 use crate::id::{Millis, NodeId, QueueId};
@@ -20,6 +20,8 @@ use crate::store::{LogPosition, Store};
 const REPLICAS_PER_TURN: usize = 512;
 /// The most that the entries of all groups take in memory, once they are committed.
 const LOG_BYTES: usize = 64 << 20;
+/// A replica replays at most about this part of the budget at a time.
+const REPLAY_STEPS: usize = 16;
 
 /// Makes, runs and destroys one shard's replicas, and bounds the memory that their Raft logs take.
 pub struct Replicas {
@@ -108,7 +110,9 @@ impl Replicas {
             self.total_bytes -= self.log_bytes.remove(&queue).unwrap_or(0);
         }
         if let Some((placement, me)) = placement.zip(wanted) {
-            self.table.insert(queue, QueueReplica::new(placement, me, log, self.random.u64(..), context).into());
+            let step_bytes = self.budget_bytes / REPLAY_STEPS;
+            self.table
+                .insert(queue, QueueReplica::new(placement, me, log, self.random.u64(..), step_bytes, context).into());
             self.timers.schedule(queue, context.now);
         }
     }
@@ -139,9 +143,12 @@ impl Replicas {
         }
         for queue in self.timers.take_due(now, REPLICAS_PER_TURN) {
             let Some(replica) = self.table.get_mut(&queue) else { continue };
-            let has_room = self.total_bytes <= self.budget_bytes;
-            let retention = if has_room { EntryRetention::ForFollowers } else { EntryRetention::None };
-            replica.run(retention, &mut self.limiter, sessions, context);
+            let memory = match self.total_bytes {
+                bytes if bytes > self.budget_bytes => LogMemory::Exhausted,
+                bytes if bytes > self.budget_bytes / 2 => LogMemory::Short,
+                _ => LogMemory::Ample,
+            };
+            replica.run(memory, &mut self.limiter, sessions, context);
             self.timers.schedule(queue, replica.next_deadline().max(now));
             if let Some(mark) = replica.awaited() {
                 self.awaiting_sync.insert((mark, queue));

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::ephemeral_tls::EphemeralTls;
@@ -24,6 +24,8 @@ const VERSION: u32 = 2;
 /// The timeout for everything up to the answer to a [`DialPurpose`] that needs no work.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const FRAME_BYTES: u32 = 1 << 20;
+/// The most that one system call reads or writes. By itself, rustls reads 4 to 18 KiB at a time, and writes 64 KiB.
+const SOCKET_BYTES: usize = 256 << 10;
 
 /// A stream that can be read and written, whichever end of TLS it is.
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -62,10 +64,11 @@ impl PeerCredentials {
             socket.set_nodelay(true)?;
             self.greet(&mut socket).await?;
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-            let stream = match &self.encryption {
+            let mut stream = match &self.encryption {
                 PeerEncryption::Certificates(tls) => tls.dial(host, socket).await?,
                 PeerEncryption::Ephemeral(tls) => tls.dial(socket).await?,
             };
+            stream.get_mut().1.set_buffer_limit(Some(SOCKET_BYTES));
             let binding = secret::channel_binding(stream.get_ref().1)?;
             let mut stream: PeerStream = Box::new(stream);
             self.secret.prove_as_dialler(&binding, &mut stream).await?;
@@ -76,6 +79,7 @@ impl PeerCredentials {
 
     pub async fn accept(&self, mut socket: TcpStream) -> io::Result<(PeerStream, DialPurpose)> {
         self.greet(&mut socket).await?;
+        let socket = BufReader::with_capacity(SOCKET_BYTES, socket);
         let stream = match &self.encryption {
             PeerEncryption::Certificates(tls) => tls.handshake_as_server(socket).await?,
             PeerEncryption::Ephemeral(tls) => tls.accept(socket).await?,

@@ -1,4 +1,4 @@
-//! The connections between the nodes of a cluster, on a thread of their own.
+//! The connections between the nodes of a cluster, on threads of their own.
 //!
 //! A node dials each other one twice, for its control packets and its bulk packets. Further connections are made to
 //! join the cluster, and for each request that the management API forwards.

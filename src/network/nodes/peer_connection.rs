@@ -1,12 +1,12 @@
 //! The packets to and from one other node: a connection for each direction and [`TrafficClass`], and the [`PeerLink`]
 //! that watches over all four.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{Notify, mpsc};
 
 use super::handshake::{self, HANDSHAKE_TIMEOUT, PeerStream};
@@ -16,7 +16,8 @@ use crate::shard::ShardHandles;
 
 /// Each packet begins with its header and the length of its peer messages.
 const PREFIX_BYTES: usize = PacketHeader::BYTES + 8;
-const READ_BYTES: usize = 256 << 10;
+/// The most memory that is reserved for a packet ahead of its bytes.
+const RESERVED_BYTES: usize = 1 << 30;
 pub const TICK: Duration = Duration::from_millis(PING_MILLIS / 2);
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 
@@ -210,7 +211,7 @@ impl PeerConnection {
                 let mut prefix = Vec::with_capacity(PREFIX_BYTES);
                 self.lock().next_header(class, tag, self.now()).write(&mut prefix);
                 prefix.put_u64_le(messages.len() as u64);
-                output.write_all_buf(&mut Buf::chain(&prefix[..], &messages[..])).await?;
+                write_slices(&mut output, &[&[&prefix[..]], &messages.slices()[..]].concat()).await?;
                 drop(messages);
                 if packets.is_empty() {
                     output.flush().await?;
@@ -237,24 +238,36 @@ impl PeerConnection {
         self.update(|link| link.lose_connection(class));
     }
 
+    /// Reads each packet into a buffer of its own size, in which a follower then keeps its entries.
     async fn read_packets(&self, class: TrafficClass, mut stream: PeerStream) -> io::Result<()> {
-        let mut input = BytesMut::new();
         loop {
-            while let Some((header, mut rest)) = input.split_first_chunk().filter(|_| input.len() >= PREFIX_BYTES)
-                && let header = PacketHeader::read(header)
-                && let length = rest.get_u64_le() as usize
-                && rest.len() >= length
-            {
-                let messages = input.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..);
-                self.update_and_deliver(|link| link.receive(class, header, self.now()).then_some(messages));
+            let mut header = [0; PacketHeader::BYTES];
+            stream.read_exact(&mut header).await?;
+            let length = stream.read_u64_le().await? as usize;
+            let mut messages = Vec::new();
+            while let missing @ 1.. = length - messages.len() {
+                self.lock().record_progress(class, self.now());
+                if messages.len() == messages.capacity() {
+                    messages.reserve_exact(missing.min(RESERVED_BYTES));
+                }
+                if stream.read_buf(&mut (&mut messages).limit(missing)).await? == 0 {
+                    return Ok(());
+                }
             }
-            if input.capacity() - input.len() < READ_BYTES / 4 {
-                input.reserve(READ_BYTES.max(input.len()));
-            }
-            if stream.read_buf(&mut input).await? == 0 {
-                return Ok(());
-            }
-            self.lock().record_progress(class, self.now());
+            let header = PacketHeader::read(&header);
+            self.update_and_deliver(|link| link.receive(class, header, self.now()).then(|| messages.into()));
         }
     }
+}
+
+async fn write_slices(output: &mut (impl AsyncWrite + Unpin), slices: &[&[u8]]) -> io::Result<()> {
+    let mut slices = Vec::from_iter(slices.iter().map(|slice| IoSlice::new(slice)));
+    let mut unwritten = &mut slices[..];
+    while !unwritten.is_empty() {
+        match output.write_vectored(unwritten).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut unwritten, written),
+        }
+    }
+    Ok(())
 }

@@ -28,6 +28,10 @@ use crate::shard::{CatalogFeed, DescriptorLimit, MemberDirectory, Server, Server
 const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a new node puts off loading its definitions, while it waits for the other new nodes.
 const WAIT_FOR_EXPECTED_NODES: Duration = Duration::from_secs(15);
+/// The links take less than half of the CPU time that the shards do. Each other node keeps at most two threads busy, one
+/// for each direction.
+const SHARDS_PER_THREAD: usize = 2;
+const MOST_THREADS: usize = 8;
 const STILL_STARTING: &str = "it is still starting";
 
 /// The settings of a node that is in a cluster.
@@ -52,7 +56,7 @@ struct PeerService {
     management: OnceLock<(Handle, Router)>,
 }
 
-/// Owns the cluster's port and the thread that runs all links. The thread ends on drop.
+/// Owns the cluster's port and the threads that run all links. The threads end on drop.
 pub struct PeerListener {
     runtime: Runtime,
     service: Arc<PeerService>,
@@ -63,10 +67,12 @@ pub struct PeerListener {
 type PeerListenerResult<T> = Result<T, Box<dyn Error>>;
 
 impl PeerListener {
-    pub fn start(ClusterSettings { endpoint, peers, discovery, secret }: ClusterSettings) -> PeerListenerResult<Self> {
+    pub fn start(settings: ClusterSettings, shards: usize) -> PeerListenerResult<Self> {
+        let ClusterSettings { endpoint, peers, discovery, secret } = settings;
+        let threads = shards.div_ceil(SHARDS_PER_THREAD).clamp(1, MOST_THREADS);
         let (port, listener) = endpoint.listen(&[])?;
         let runtime =
-            runtime::Builder::new_multi_thread().worker_threads(1).thread_name("cluster").enable_all().build()?;
+            runtime::Builder::new_multi_thread().worker_threads(threads).thread_name("cluster").enable_all().build()?;
         let service = Arc::new(PeerService {
             credentials: Arc::new(PeerCredentials::new(&secret, endpoint.tls)?),
             discovery,

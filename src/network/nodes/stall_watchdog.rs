@@ -1,4 +1,4 @@
-//! Runs the [`StallDetector`] on the links' thread, which depends on no shard and no disk.
+//! Runs the [`StallDetector`] on the links' threads, which depend on no shard and no disk.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;

@@ -113,7 +113,7 @@ impl Links {
     }
 
     pub fn send(&mut self, packet: cluster::PeerPacket, now: Millis) {
-        self.enqueue(packet.to, packet.class(), packet.bulk, packet.messages, now);
+        self.enqueue(packet.to, packet.class(), packet.bulk, packet.messages.slices().concat(), now);
     }
 
     fn enqueue(&mut self, to: NodeId, class: TrafficClass, tag: Option<BulkTag>, messages: Vec<u8>, now: Millis) {

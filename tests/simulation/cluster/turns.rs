@@ -115,6 +115,30 @@ fn a_channel_with_many_unacked_messages_of_a_quorum_queue_closes() {
 }
 
 #[test]
+fn a_consumer_that_lags_gets_its_messages_in_order_and_a_power_cut_keeps_only_the_rest() {
+    let run = &mut Run::with_ample_memory();
+    let [publisher, consumer] = &mut [(); 2].map(|()| Client::dial(run.near(), 0));
+    // The bodies fill several steps of the replay, and are more than the queue keeps in its cache.
+    for number in 0..200 {
+        publisher.publish(run.near(), "", "orders", persistent(), &vec![number; 70_000]);
+    }
+    run.await_counts("orders", (200, 0));
+    let take = |run: &mut Run, consumer: &mut Client, numbers: std::ops::Range<u8>| {
+        for number in numbers {
+            consumer.send(run.near(), BasicGet { queue: "orders", no_ack: true });
+            let body = vec![number; 70_000];
+            run.run_in_short_turns(|run| consumer.try_receive(run.near()).is_some_and(|reply| reply.body == body));
+        }
+    };
+    take(run, consumer, 0..120);
+    run.pass(500).unwrap();
+    run.cut_all_power();
+    run.await_counts("orders", (80, 0));
+    let consumer = &mut Client::dial(run.near(), 0);
+    take(run, consumer, 120..200);
+}
+
+#[test]
 fn many_bindings_are_put_into_snapshots_and_deleted_while_every_node_keeps_its_lease() {
     let run = &mut Run::with_ample_memory();
     let binding = |key: usize| {

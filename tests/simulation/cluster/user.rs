@@ -52,7 +52,10 @@ impl User {
     }
 
     pub fn publish(&mut self, target: &'static str, ledger: &mut MessageLedger, world: &mut World) {
-        self.publish_bytes(target, [8, 64, 512, 6000][world.random.usize(..4)], ledger, world);
+        let body_bytes = [8, 64, 512, 6000][world.random.usize(..4)];
+        // A few bodies are so large that entries and packets share them.
+        let is_large = body_bytes == 6000 && self.published % 12 == 11;
+        self.publish_bytes(target, if is_large { 40_000 } else { body_bytes }, ledger, world);
     }
 
     pub fn publish_bytes(

@@ -10,6 +10,7 @@ use raft::{Progress, ProgressState};
 
 use super::{RaftGroup, to_peer_message};
 use crate::cluster::peer::{CATALOG, PeerMessage, PeerOutbox};
+use crate::cluster::raft::entry::encode_append;
 use crate::id::{Millis, NodeId, ReplicaId};
 
 /// If peer messages take this long on a link, the link is taken to be what holds up the commits.
@@ -44,13 +45,13 @@ impl RaftGroup {
         flow.is_held || peer_outbox.is_under_way(ReplicaId(follower).node(), flow.sent_at)
     }
 
-    pub(super) fn send_append(&mut self, append: &Message, peer_outbox: &mut PeerOutbox) {
+    pub(super) fn send_append(&mut self, append: Message, peer_outbox: &mut PeerOutbox) {
         let to = ReplicaId(append.to);
         let flow = self.flows.entry(append.to).or_default();
         let progress = self.node.raft.mut_prs().get_mut(append.to).filter(|progress| is_replicating(progress));
         if self.queue == CATALOG {
             flow.sent += 1;
-            peer_outbox.send(to.node(), CATALOG, to_peer_message(append));
+            peer_outbox.send(to.node(), CATALOG, to_peer_message(&append));
         } else if let Some(progress) = progress.filter(|_| peer_outbox.is_waiting(to.node(), self.queue, flow.sent_at))
         {
             // The append is taken back. The `raft` crate makes no further one while it believes that 64 are in flight.
@@ -60,7 +61,7 @@ impl RaftGroup {
             }
             flow.is_held = true;
         } else {
-            self.send_bulk(to, &[to_peer_message(append)], peer_outbox);
+            self.send_bulk(to, &[PeerMessage::RaftAppend(encode_append(append))], peer_outbox);
         }
     }
 
