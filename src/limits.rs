@@ -38,9 +38,9 @@ pub const CONGESTED_BYTES: usize = 1 << 20;
 pub const UNSENT_REPLY_BYTES: usize = 16 << 20;
 /// The most that a queue sends one consumer ahead of its socket.
 pub const CONSUMER_CREDIT_BYTES: usize = 1 << 20;
-/// The same for a quorum queue, whose deliveries also wait for a commit. With less, a consumer could not keep up with
-/// one publisher.
-pub const REPLICATED_CONSUMER_CREDIT_BYTES: usize = 4 << 20;
+/// The same in a cluster, where deliveries also wait for a commit or a link. With less, a consumer could not keep up
+/// with one publisher.
+pub const CLUSTER_CONSUMER_CREDIT_BYTES: usize = 4 << 20;
 /// The smallest byte credit of a consumer, which is what it gets on a connection that already has many consumers.
 pub const CONSUMER_MIN_CREDIT_BYTES: usize = 2 << 10;
 /// A shard does not cap consumers before it has this many unacked messages, however small its memory budget is.

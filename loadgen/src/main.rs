@@ -95,7 +95,7 @@ fn run_workload(arguments: &Arguments, stop: &AtomicBool) -> Result<Vec<String>,
     let recovers_by_default = uris.is_some() && !arguments.disable_connection_recovery;
     broker.recovery =
         arguments.connection_recovery_interval.or(recovers_by_default.then_some(RecoveryInterval::DEFAULT));
-    tls.check_use(broker.uses_tls(), &mut io::stderr())?;
+    tls.check_use(broker.uses_tls())?;
     let default_id = format!("test-{}", humantime::format_rfc3339_seconds(SystemTime::now()));
     let csv =
         arguments.output_file.as_ref().map(|path| CsvFile::create(path, id.as_ref().unwrap_or(&default_id), workload));

@@ -30,7 +30,7 @@ pub struct PrometheusOptions {
     #[arg(long)]
     metrics_prometheus: bool,
     /// The address to serve them on
-    #[arg(long, value_name = "IP", default_value = "0.0.0.0", requires = "metrics_prometheus")]
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1", requires = "metrics_prometheus")]
     metrics_prometheus_address: IpAddr,
     /// The port to serve them on; 0 for any free one
     #[arg(long, value_name = "PORT", default_value_t = 8080, requires = "metrics_prometheus")]

@@ -36,8 +36,7 @@ impl Stream {
         // The callers bound their output themselves.
         session.set_buffer_limit(None);
         while session.is_handshaking() {
-            let failed = |error: io::Error| io::Error::new(error.kind(), format!("the TLS handshake failed: {error}"));
-            session.complete_io(&mut socket).map_err(failed)?;
+            session.complete_io(&mut socket).map_err(failed_handshake)?;
         }
         Ok(Self::Tls(Box::new(TlsStream { session, socket: BufReader::with_capacity(CIPHERTEXT_BYTES, socket) })))
     }
@@ -53,6 +52,14 @@ impl Stream {
     pub fn plain_socket(&self) -> Option<&TcpStream> {
         if let Self::Plain(socket) = self { Some(socket) } else { None }
     }
+}
+
+fn failed_handshake(error: io::Error) -> io::Error {
+    let advice = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => "; give --cacertfile and -sni to verify it, or else --insecure",
+        _ => "",
+    };
+    io::Error::new(error.kind(), format!("the TLS handshake failed: {error}{advice}"))
 }
 
 impl Read for Stream {

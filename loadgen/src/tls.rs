@@ -1,8 +1,6 @@
-//! The flags for `amqps://`, and the TLS configuration that they give. As in PerfTest, the broker's certificate is
-//! verified only if the user says whom to trust.
+//! The flags for `amqps://`, and the TLS configuration that they give.
 
 use std::fmt::Display;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,12 +15,15 @@ use crate::Error;
 
 #[derive(Args, Clone, Default, PartialEq, Eq)]
 pub struct TlsOptions {
-    /// Verify the broker's certificate and name against these authorities, as PEM [default: no verification]
+    /// Verify the broker's certificate and name against these authorities, as PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub cacertfile: Option<PathBuf>,
-    /// Verify the broker's certificate and name against the authorities that the system trusts
+    /// Verify against the authorities that the system trusts, which is the default
     #[arg(long, conflicts_with = "cacertfile")]
     pub use_default_ssl_context: bool,
+    /// Accept any certificate, as PerfTest does
+    #[arg(long, conflicts_with_all = ["cacertfile", "use_default_ssl_context"])]
+    pub insecure: bool,
     /// The client's certificate with its chain, as PEM
     #[arg(long, value_name = "FILE")]
     pub certfile: Option<PathBuf>,
@@ -52,13 +53,10 @@ impl TlsClient {
 }
 
 impl TlsOptions {
-    /// Refuses flags that no URI uses, and warns if a broker is trusted blindly.
-    pub fn check_use(&self, is_used: bool, warnings: &mut dyn Write) -> Result<(), Error> {
+    /// Refuses flags that no URI uses.
+    pub fn check_use(&self, is_used: bool) -> Result<(), Error> {
         if !is_used && *self != Self::default() {
             return Err(Error::Usage("the flags for TLS need an amqps:// URI"));
-        }
-        if is_used && self.cacertfile.is_none() && !self.use_default_ssl_context {
-            _ = writeln!(warnings, "warning: the broker's certificate is not verified; give --cacertfile to verify it");
         }
         Ok(())
     }
@@ -96,8 +94,8 @@ impl TlsOptions {
     fn authorities(&self) -> Result<Option<RootCertStore>, Error> {
         let certificates = match &self.cacertfile {
             Some(path) => read_certificates(path)?,
-            None if self.use_default_ssl_context => rustls_native_certs::load_native_certs().certs,
-            None => return Ok(None),
+            None if self.insecure => return Ok(None),
+            None => rustls_native_certs::load_native_certs().certs,
         };
         let mut authorities = RootCertStore::empty();
         authorities.add_parsable_certificates(certificates);

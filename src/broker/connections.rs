@@ -33,16 +33,19 @@ pub struct Connections {
     /// The byte credit that a new consumer may get. It shrinks as consumers are added, so that their total grows
     /// slowly.
     share_bytes: usize,
+    most_share_bytes: usize,
 }
 
 impl Connections {
-    pub fn new(budget: ConnectionBudget) -> Self {
-        Self { share_bytes: share_bytes(&budget, 0), table: Slab::new(), active: Vec::new(), budget, consumers: 0 }
+    /// No consumer gets more than `most_share_bytes` of byte credit.
+    pub fn new(budget: ConnectionBudget, most_share_bytes: usize) -> Self {
+        let share_bytes = share_bytes(&budget, 0, most_share_bytes);
+        Self { share_bytes, most_share_bytes, table: Slab::new(), active: Vec::new(), budget, consumers: 0 }
     }
 
     pub fn set_budget(&mut self, budget_bytes: usize, now: Millis) {
         self.budget.resize(budget_bytes, now);
-        self.share_bytes = share_bytes(&self.budget, self.consumers);
+        self.share_bytes = share_bytes(&self.budget, self.consumers, self.most_share_bytes);
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -179,7 +182,7 @@ impl Connections {
             *is_active
         });
         if self.consumers != consumers_before {
-            self.share_bytes = share_bytes(&self.budget, self.consumers);
+            self.share_bytes = share_bytes(&self.budget, self.consumers, self.most_share_bytes);
         }
         while let Some(slot) = self.budget.next_released() {
             let is_rationed = self.budget.is_rationed(slot);
@@ -190,6 +193,6 @@ impl Connections {
     }
 }
 
-fn share_bytes(budget: &ConnectionBudget, consumers: usize) -> usize {
-    (budget.budget_bytes() / 8 / (consumers + 1)).clamp(limits::UNCOUNTED_BYTES, limits::CONSUMER_CREDIT_BYTES)
+fn share_bytes(budget: &ConnectionBudget, consumers: usize, most: usize) -> usize {
+    (budget.budget_bytes() / 8 / (consumers + 1)).clamp(limits::UNCOUNTED_BYTES, most)
 }

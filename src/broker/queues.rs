@@ -241,7 +241,7 @@ impl Queues {
         is_taken
     }
 
-    /// A run of publishes that need no feature goes to one queue after the other. So each consumer gets a run as well.
+    /// If no queue has features, each queue takes the whole run before the next does. Its deliveries then form a run too.
     #[inline(always)]
     pub fn publish_run(&mut self, run: PublishRun<'_>, outbox: &mut Outbox) {
         if !run.is_single() && run.queues().all(|id| self.find(id).is_some_and(Queue::has_no_features)) {

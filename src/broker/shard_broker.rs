@@ -131,13 +131,15 @@ impl Broker {
         let cluster = recovered_member.map(|(recovered_member, seed)| {
             ClusterShard::new(recovered_member, shard, memory_bytes, seed, cluster_access).into()
         });
+        let credit_bytes =
+            if cluster.is_some() { limits::CLUSTER_CONSUMER_CREDIT_BYTES } else { limits::CONSUMER_CREDIT_BYTES };
         Self {
             shard,
             writer,
             cluster,
             resources,
             amqp091,
-            connections: Connections::new(budget),
+            connections: Connections::new(budget, credit_bytes),
             queues,
             inbox: Inbox::new(shards),
             spare_batches: Vec::new(),

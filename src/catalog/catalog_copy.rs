@@ -106,7 +106,7 @@ impl Catalog {
         Ok(&self.vhost(vhost)?.topology)
     }
 
-    /// Like [`Catalog::topology`], but needs no lookup if `index` is still as the last call has left it.
+    /// Like [`Catalog::topology`], but `index` caches the vhost's position. It is corrected if it is stale.
     #[inline]
     pub fn topology_at(&self, index: &mut usize, vhost: &Name) -> Result<&Topology, Refusal> {
         if self.vhosts.get_index(*index).is_none_or(|(name, _)| name != vhost) {

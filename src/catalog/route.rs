@@ -165,6 +165,7 @@ impl Topology {
         let kind = exchange.definition.kind;
         let mut matched = false;
         let mut lookups = 0;
+        let queues_before = targets.queues().len();
         let (depends_on_headers, effort) = match kind {
             ExchangeKind::Headers => (true, 1),
             ExchangeKind::ConsistentHash => {
@@ -194,6 +195,10 @@ impl Topology {
             _ => exchange.router.route(message.address().1, Table::EMPTY, &mut visit),
         }
         targets.effort += effort + lookups;
+        if kind == ExchangeKind::Headers {
+            // Many sets of arguments may lead to the same queues.
+            targets.effort += targets.queues().len() - queues_before;
+        }
         if matched {
             return;
         }

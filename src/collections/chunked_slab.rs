@@ -86,7 +86,7 @@ impl<T> ChunkedSlab<T> {
         }
     }
 
-    /// Like [`Self::remove`], but drops the item where it is, which copies less.
+    /// Like [`Self::remove`], but returns nothing, so the compiler need not copy the item out.
     #[inline(always)]
     pub fn discard(&mut self, key: usize) {
         match key.checked_sub(CHUNK_ITEMS) {

@@ -56,7 +56,7 @@ impl SocketOutput {
         self.len() == 0
     }
 
-    /// All that waits, unless it has a large body.
+    /// The unsent bytes, or `None` if they include a shared body.
     #[inline]
     pub fn as_one_slice(&self) -> Option<&[u8]> {
         self.bodies.is_empty().then(|| &self.buffer[self.sent..])

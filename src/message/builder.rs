@@ -24,7 +24,7 @@ impl MessageBuilder {
     }
 
     pub fn set_properties(&mut self, properties: &[u8], body_size: usize) {
-        // With this length, the message lies as the log keeps it: see `Message::as_stored`.
+        // This length gives the bytes the layout that the log uses, so `Message::as_stored` needs no copy.
         let length = (properties.len() as u32).to_be_bytes();
         let start = self.bytes.len() + length.len();
         self.properties = start..start + properties.len();
@@ -38,7 +38,7 @@ impl MessageBuilder {
     }
 
     /// Reserves memory towards the announced size only in proportion to what has arrived, so that announcing a large
-    /// body costs nothing. Each size is an eighth of the next, so the buffers that a large body outgrows are small.
+    /// body costs nothing. The buffer grows eightfold each time, and ends at exactly the announced size.
     fn append(&mut self, piece: &[u8]) {
         let needed = self.bytes.len() + piece.len();
         if needed > self.bytes.capacity() {

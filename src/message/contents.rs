@@ -40,6 +40,9 @@ const HAS_DIED: u16 = 1 << 15;
 /// length.
 const STORED_FLAGS: u16 = ENCODING | CC_IS_SPENT | HAS_DIED;
 
+/// About what a queued message takes beside its bytes: its entry in the queue, and the count of its references.
+const OVERHEAD_BYTES: usize = 136;
+
 /// A published message. Cloning it is cheap, because clones share the bytes.
 #[derive(Debug)]
 pub struct Message {
@@ -53,8 +56,8 @@ pub struct Message {
     priority: u8,
 }
 
-/// The hot path passes messages by reference, and clones them into their place. That copies field by field, while a move
-/// copies in wider pieces, which stalls the processor if the fields have only just been written.
+/// Always inlined, so that a clone is built field by field in its final place. A move copies in wider pieces, which stalls
+/// the processor if the fields have only just been written.
 impl Clone for Message {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -135,7 +138,7 @@ impl Message {
         &self.bytes[..2 + exchange.len() + routing_key.len()]
     }
 
-    /// Whether `address` is the same as [`Message::address_bytes`]. It must be another message's.
+    /// Whether the message has this address, which must come from [`Message::address_bytes`].
     #[inline]
     pub fn has_address(&self, address: &[u8]) -> bool {
         self.bytes.starts_with(address)
@@ -173,7 +176,7 @@ impl Message {
     /// Roughly what the message takes in memory or on the wire.
     #[inline]
     pub fn weight(&self) -> usize {
-        self.bytes.len() + 96
+        self.bytes.len() + OVERHEAD_BYTES
     }
 
     #[inline]

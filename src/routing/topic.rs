@@ -157,7 +157,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
         }
     }
 
-    /// Calls `found` for each pattern that matches, with a node that tells it from all others.
+    /// Calls `found` for each pattern that matches, with a node that is unique to that pattern.
     #[inline]
     fn search(&self, key: &[u8], found: impl FnMut(TrieNodeId, &Destinations<D>)) {
         let mut search = TrieSearch { trie: self, entered: EnteredNodes::default(), found };
@@ -255,6 +255,7 @@ impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>)> TrieSearch<'_,
             let is_match = match end {
                 PatternEnd::Nothing => rest.is_empty(),
                 PatternEnd::OneWord => rest.len() == 1,
+                // `#` matches any rest. The insert only keeps the pattern from being reported twice.
                 PatternEnd::AnyWords => self.entered.insert(child),
             };
             if is_match {

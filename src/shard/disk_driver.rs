@@ -149,7 +149,8 @@ impl DiskDriver {
             tasks: Slab::new(),
             open_files,
             waiting_reads: VecDeque::new(),
-            direct_access: FileAccess::Direct,
+            // With larger pages, a direct write could share a page with records that are being read through the cache.
+            direct_access: if rustix::param::page_size() == 4096 { FileAccess::Direct } else { FileAccess::Cached },
         })
     }
 
@@ -202,7 +203,7 @@ impl DiskDriver {
             descriptor.last_use = self.uses;
             match task.request.operation {
                 DiskOperation::Write { .. } | DiskOperation::WriteDirect { .. } => {
-                    // A direct write reports its own errors.
+                    // Only a cached write can fail later, so only that keeps its descriptor open until the sync.
                     descriptor.is_unsynced = task.access == FileAccess::Cached
                 }
                 DiskOperation::Sync(_) => descriptor.is_unsynced = false,

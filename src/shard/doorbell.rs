@@ -10,7 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering, fence};
 use rustix::event::{EventfdFlags, eventfd};
 
 /// An eventfd that a shard's I/O back end polls, with a flag that says whether the shard needs it to wake up.
+///
+/// The flag is written in every turn, so no two doorbells share a pair of cache lines.
 #[derive(Debug)]
+#[repr(align(128))]
 pub struct Doorbell {
     is_asleep: AtomicBool,
     event: OwnedFd,

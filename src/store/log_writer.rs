@@ -195,7 +195,9 @@ impl LogWriter {
             WriterStep::Write => {
                 let (offset, bytes) = (batch.offset.into(), batch.bytes.clone());
                 // With a sync interval, a confirm waits only for the write, and is not meant to wait for the disk.
-                if batch.path == WritePath::Direct && is_aligned(&bytes) && self.sync_interval_millis.is_none() {
+                // After a failure, the cache is tried in case only direct writes fail.
+                let may_bypass_cache = self.sync_interval_millis.is_none() && !self.is_failing();
+                if batch.path == WritePath::Direct && is_aligned(&bytes) && may_bypass_cache {
                     DiskOperation::WriteDirect { file, offset, bytes }
                 } else {
                     DiskOperation::Write { file, offset, bytes }

@@ -36,8 +36,8 @@ impl Inode {
         }
     }
 
-    /// After a failed sync, nothing is written any more. Reads still show what went through the page cache, but may not
-    /// show a direct write.
+    /// After a failed sync, the dirty sectors are never written. Reads still show what went through the page cache, but
+    /// may not show a direct write.
     fn forget_unsynced(&mut self, rng: &mut Rng) {
         self.dirty_sectors.clear();
         for lost in self.direct_writes.drain(..).filter(|_| rng.bool()) {

@@ -33,8 +33,8 @@ pub(super) enum WriteOperation<'a> {
     SetWeight(u64),
 }
 
-/// An encoded write batch, as three slices that follow each other. Either the first has all of it, or the second ends
-/// the payload of an append that begins in the first.
+/// An encoded write batch, as the bytes before a shared body, that body, and the bytes after it. Without a shared body,
+/// the last two are empty.
 pub type BatchSlices<'a> = [&'a [u8]; 3];
 
 /// Decodes a write batch into its operations, each with its lane. It ends early at one that cannot be decoded.

@@ -23,7 +23,7 @@ pub enum WritePath {
 /// What has been logged lately. A run is a series of neighbouring records that belong to one lane.
 #[derive(Default)]
 pub struct WritePolicy {
-    /// With small segments, this takes the place of the sizes above.
+    /// Caps the three sizes above, so that small segments use both paths.
     quarter_segment_bytes: usize,
     /// These two count records, and lose a quarter with every batch.
     appended: u64,
@@ -61,7 +61,7 @@ impl WritePolicy {
         !consumers_keep_up && batch_bytes < self.runs * LONG_RUN_BYTES.min(self.quarter_segment_bytes)
     }
 
-    /// Whether to try if the records of the open batch can be put into fewer runs.
+    /// Whether regrouping the open batch is worth trying.
     pub fn wants_regrouping(&self, batch_bytes: usize) -> bool {
         self.runs > 2 && batch_bytes <= 2 * BATCH_BYTES && self.is_scattered(batch_bytes)
     }

@@ -110,3 +110,17 @@ fn what_a_connection_sent_before_it_moved_does_not_count_towards_its_rate_again(
     assert_ne!(shards_of_connections(&broker), before);
     assert!(rate() < 100.0);
 }
+
+#[test]
+fn publishes_that_follow_an_ack_in_one_read_are_all_confirmed() {
+    let broker = Broker::start(4, &[]);
+    declare_four(&broker);
+    for mut client in (0..4).map(|_| broker.connect()) {
+        client.call(CONFIRM);
+        client.send(BasicAck { delivery_tag: 0, multiple: true });
+        client.publish("", "q2", "first");
+        client.send(BasicQos { prefetch_size: 0, prefetch_count: 1, global: false });
+        client.publish("", "q2", "second");
+        while !matches!(client.receive().method(), BasicAck { delivery_tag: 2, .. }) {}
+    }
+}

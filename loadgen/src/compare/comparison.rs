@@ -84,7 +84,7 @@ impl Comparison {
         let settings = self.settings();
         let chosen = self.choose_workloads(&settings)?;
         let brokers = ComparedBroker::connect_all(&self.brokers, &self.tls)?;
-        self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()), progress)?;
+        self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()))?;
         // The directory is tested before the runs, so that no run is wasted if it cannot be written.
         fs::create_dir_all(&self.out).map_err(|source| Error::Write { path: self.out.clone(), source })?;
         let probe = self.out.join(".probe");

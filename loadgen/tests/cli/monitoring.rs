@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use crate::mock::{Fault, Mock};
 use crate::program::{Outcome, run, spawn};
 
-pub const SERVE_METRICS: &str = "-mpr --metrics-prometheus-address 127.0.0.1 -mpp 0";
+pub const SERVE_METRICS: &str = "-mpr -mpp 0";
 
 /// Asks a running generator for its metrics until it has some, and then interrupts it.
 pub fn scrape_and_stop(mut child: Child) -> String {

@@ -52,17 +52,15 @@ impl Certificates {
 }
 
 #[test]
-fn small_and_large_messages_pass_with_a_warning_that_nothing_is_verified() {
+fn small_and_large_messages_pass() {
     let broker = Certificates::new().start_broker(TlsSettings::default());
     for (flags, count) in [("-C 20000 -c 500 -q 100", 20_000), ("-C 4 -s 8000000 -R 50", 4)] {
-        let outcome = run(&broker.uri, flags).passes();
-        assert_eq!(outcome.count("received"), count);
-        assert!(outcome.errors.contains("certificate is not verified"), "{outcome:#?}");
+        assert_eq!(run(&broker.uri, &format!("{flags} --insecure")).passes().count("received"), count);
     }
 }
 
 #[test]
-fn with_an_authority_the_certificate_and_its_name_are_verified() {
+fn the_certificate_and_its_name_are_verified() {
     let (ours, other) = (Certificates::new(), Certificates::new());
     let broker = ours.start_broker(TlsSettings::default());
     let trusting = |certificates: &Certificates, flags| {
@@ -71,6 +69,7 @@ fn with_an_authority_the_certificate_and_its_name_are_verified() {
     assert_eq!(trusting(&ours, "-sni localhost").passes().errors, "");
     trusting(&ours, "").fails_with("not valid for name");
     trusting(&other, "-sni localhost").fails_with("invalid peer certificate");
+    run(&broker.uri, "-C 1 -sni localhost").fails_with("give --cacertfile");
     run(&broker.uri, "-C 1 -sni localhost -udsc").fails_with("invalid peer certificate");
 }
 
@@ -79,9 +78,9 @@ fn a_client_certificate_opens_the_port_and_can_stand_in_for_the_password() {
     let certificates = Certificates::new();
     let broker = certificates.start_broker(TlsSettings { verifies_peer: true, ..TlsSettings::default() });
     let identity =
-        format!("-C 1 --certfile {} --keyfile {}", certificates.path("guest.pem"), certificates.path("guest.key"));
+        format!("-C 1 --insecure --certfile {} --keyfile {}", certificates.path("guest.pem"), certificates.path("guest.key"));
     let wrong_password = broker.uri.replace("//", "//guest:wrong@");
-    run(&broker.uri, "-C 1").fails_with("error: ");
+    run(&broker.uri, "-C 1 --insecure").fails_with("error: ");
     run(&broker.uri, &identity).passes();
     run(&wrong_password, &identity).fails_with("403");
     run(&wrong_password, &format!("{identity} -se")).passes();

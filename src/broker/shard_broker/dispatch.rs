@@ -71,7 +71,7 @@ impl Broker {
                 receipts.count()
             }
             _ => {
-                // What takes the command's place is never executed.
+                // The command is moved out. The placeholder that is left in the batch is never executed.
                 self.execute(std::mem::replace(&mut commands[0], Command::AlsoTo(QueueId(0))));
                 1
             }

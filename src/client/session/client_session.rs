@@ -417,8 +417,8 @@ impl Session {
         Ok(Some(Completion::Done))
     }
 
-    /// Takes deliveries from a queue. `pass_on` tells how congested the connection is after each. A session that is closing
-    /// sends them back instead.
+    /// Takes deliveries from a queue. `pass_on` sends one to the client, and returns whether the connection is now
+    /// congested. A session that is closing sends them back instead.
     #[inline(always)]
     pub fn deliver(
         &mut self,

@@ -269,8 +269,8 @@ impl Subscriber {
         consumer.terms.options.tag.clone()
     }
 
-    /// Records deliveries to a consumer, each with whether it was lent. `pass_on` tells how congested the connection is
-    /// after each.
+    /// Records deliveries to a consumer, each with whether it was lent. `pass_on` sends one to the client, and
+    /// returns whether the connection is now congested.
     #[inline(always)]
     pub fn deliver<'a>(
         &mut self,

@@ -47,7 +47,7 @@ macro_rules! format_enum {
                     $(Self::$variant $(($($item),*))? $({ $($field),* })? => {
                         $name::$variant $(($($item.to_format()),*))? $({ $($field: $field.to_format()),* })?
                     })*
-                    $($(Self::$local { .. } => unreachable!("{} never leaves its node", stringify!($local)),)*)?
+                    $($(Self::$local { .. } => unreachable!("{} is never encoded in this form", stringify!($local)),)*)?
                 }
             }
 

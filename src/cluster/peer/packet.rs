@@ -111,8 +111,13 @@ pub fn decode_message(encoded: &Bytes) -> Result<PeerMessage, FormatError> {
 /// Splits a packet among the shards of the node that has received it.
 pub fn split_by_shard(from: NodeId, mut packet: Bytes, shards: usize) -> impl Iterator<Item = (ShardId, LinkEvent)> {
     let mut sorted = BTreeMap::<_, Vec<_>>::new();
+    // The entries of a long Raft message keep its memory alive, which must not be that of a much larger packet.
+    let worth_copying = GatherBuffer::LEAST_SHARED_BYTES..packet.len() / 4;
     while let (Ok(queue), Ok(length)) = (packet.try_get_u64_le().map(QueueId), packet.try_get_u64_le()) {
-        let message = packet.split_to(packet.len().min(length as usize));
+        let mut message = packet.split_to(packet.len().min(length as usize));
+        if worth_copying.contains(&message.len()) && message[0] == RAFT_VARIANT {
+            message = Bytes::copy_from_slice(&message);
+        }
         sorted.entry(Membership::usual_shard(queue, shards)).or_default().push((queue, message));
     }
     sorted.into_iter().map(move |(shard, messages)| (shard, LinkEvent::Messages(from, messages)))
@@ -148,6 +153,19 @@ mod tests {
         assert_eq!(arrived, encode(&PeerMessage::Raft(entries.clone())));
         let Ok(PeerMessage::Raft(raft)) = decode_message(&arrived) else { panic!("it is no Raft message") };
         assert_eq!((&raft, raft.as_ptr_range().end), (&entries, arrived.as_ptr_range().end));
+    }
+
+    #[test]
+    fn an_append_that_is_a_small_part_of_its_packet_does_not_keep_the_packet_alive() {
+        let mut packet = GatherBuffer::default();
+        for queue in 0..5 {
+            let append = PeerMessage::Raft(vec![7; GatherBuffer::LEAST_SHARED_BYTES].into());
+            append_message(QueueId(queue), &append, &mut packet);
+        }
+        let packet = Bytes::from(packet.slices().concat());
+        let events = Vec::from_iter(split_by_shard(NodeId(1), packet.clone(), 1));
+        assert!(matches!(&events[..], [(_, LinkEvent::Messages(_, messages))] if messages.len() == 5));
+        assert!(packet.is_unique());
     }
 
     #[test]

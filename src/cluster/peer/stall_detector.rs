@@ -1,9 +1,9 @@
 //! Decides when a node counts as stalled, because one of its shards does not run or its disk does not answer.
 //!
-//! The links' thread probes every shard, and each answers with what it awaits of its disk. A stalled node takes its
+//! A thread of the links probes every shard, and each answers with what it awaits of its disk. A stalled node takes its
 //! links down. The others then elect new leaders as if it had failed, and it comes back as after a partition.
 //!
-//! To spare the cluster needless failovers, only a wait without any progress counts, and only while the links' thread
+//! To spare the cluster needless failovers, only a wait without any progress counts, and only while that thread
 //! itself gets to run. A node stays in contact if the others could not go on without it, as when storage that they
 //! share has stalled: taking the links down would then only cost every node its lease and its clients.
 

@@ -154,13 +154,9 @@ impl QueueProxy {
         &mut self,
         key: ConsumerKey,
         session: SessionId,
-        mut subscription: Subscription,
+        subscription: Subscription,
         context: &mut ClusterContext<'_>,
     ) {
-        // A consumer that has been given less than the full credit shares its socket or its shard with many others.
-        if self.is_replicated && subscription.credit_bytes == limits::CONSUMER_CREDIT_BYTES {
-            subscription.credit_bytes = limits::REPLICATED_CONSUMER_CREDIT_BYTES;
-        }
         self.client.push(self.consumers.add(key, session, subscription), context.peer_outbox);
     }
 

@@ -3,7 +3,8 @@
 //! The `raft` crate wants an entry's data as one run of bytes. To make that of a write batch, a leader would have to
 //! copy a large body, while the queue and the proxy still hold the original. So the leader's own entry has only the
 //! body as its `data`, keeps the rest of the batch in its `context`, and is marked by the otherwise unused field
-//! `sync_log`. That form is never stored or sent, so a queue's entries must be read through [`EntryContents`].
+//! `sync_log`. That form exists only in the leader's memory. Read a queue's entries through [`EntryContents`], which
+//! hides it.
 
 use bytes::Bytes;
 use protobuf::wire_format::WireType;
@@ -37,14 +38,19 @@ impl<'a> EntryContents<'a> {
 }
 
 /// Makes an entry for a leader to propose.
-pub fn new_entry(context: Vec<u8>, EncodedBatch { bytes, body }: EncodedBatch) -> Entry {
+pub fn new_entry(context: Vec<u8>, EncodedBatch { mut bytes, mut body }: EncodedBatch) -> Entry {
+    // Beside a shared body, the other bytes are copied for each follower. So only the larger part is worth sharing.
+    if let Some((position, small)) = body.take_if(|(_, body)| body.len() < bytes.len()) {
+        bytes = [&bytes[..position], &small, &bytes[position..]].concat();
+    }
     let Some((position, body)) = body else {
         return Entry { context: context.into(), data: bytes.into(), ..Entry::default() };
     };
     let mut after_body = Bytes::from(bytes);
     let before_body = after_body.split_to(position);
     let rest = postcard::to_stdvec(&(Bytes::from(context), before_body, after_body));
-    Entry { context: rest.expect("bytes can be encoded").into(), data: body, sync_log: true, ..Entry::default() }
+    let rest = rest.expect("bytes can be encoded").into_boxed_slice();
+    Entry { context: rest.into(), data: body, sync_log: true, ..Entry::default() }
 }
 
 /// The write batch in an entry of a queue.
@@ -107,6 +113,12 @@ pub fn parse_raft_message(bytes: &Bytes) -> Option<Message> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_body_that_is_the_smaller_part_of_its_batch_is_copied_into_place() {
+        let entry = new_entry(Vec::new(), EncodedBatch { bytes: b"<<>>".into(), body: Some((2, "-".into())) });
+        assert_eq!(batch_of(&entry), [&b"<<->>"[..], &[], &[]]);
+    }
 
     #[test]
     fn a_follower_gets_whole_entries_though_the_leader_shares_their_bodies() {

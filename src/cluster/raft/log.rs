@@ -294,7 +294,8 @@ impl RaftLog {
         self.bytes = 0;
         self.next_base = BaseParts::default();
         store.settle(self.lane_id(ENTRIES), 0..u64::MAX, 0);
-        self.set_base(LogBase { index, term, voters, learners, state: snapshot.data.clone() }, store);
+        // The copy lets go of the packet that has brought the snapshot.
+        self.set_base(LogBase { index, term, voters, learners, state: Bytes::copy_from_slice(&snapshot.data) }, store);
     }
 
     fn set_base(&mut self, mut base: LogBase, store: &mut Store) {
@@ -344,7 +345,7 @@ impl raft::Storage for RaftLog {
         let mut bytes = 0;
         let wanted = self.entries.range(self.offset_after(low - 1)..self.offset_after(high - 1));
         let fitting = wanted.map(|(entry, _)| entry).take_while(|entry| {
-            bytes += entry.data.len() as u64;
+            bytes += (entry.context.len() + entry.data.len()) as u64;
             entry.index == low || bytes <= most
         });
         Ok(fitting.cloned().collect())
@@ -379,4 +380,23 @@ fn read_entry(record: &Record) -> Option<(Entry, u64)> {
     let [context, data] = [context, data].map(Bytes::copy_from_slice);
     let entry_type = EntryType::from_i32(kind? as i32)?;
     Some((Entry { index: index?, term: term?, entry_type, context, data, ..Entry::default() }, commit?))
+}
+
+#[cfg(test)]
+mod tests {
+    use raft::Storage;
+
+    use super::*;
+    use crate::cluster::raft::entry::new_entry;
+    use crate::store::EncodedBatch;
+
+    #[test]
+    fn the_size_of_an_append_counts_the_bytes_beside_a_shared_body() {
+        let mut log = RaftLog::empty(1);
+        for index in 1..=10 {
+            let batch = EncodedBatch { bytes: vec![0; 1000], body: Some((0, vec![0; 1000].into())) };
+            log.push(Entry { index, ..new_entry(Vec::new(), batch) }, index);
+        }
+        assert_eq!(log.entries(1, 11, 5000, GetEntriesContext::empty(false)).unwrap().len(), 2);
+    }
 }

@@ -49,7 +49,8 @@ impl LeaderState {
         store.write_batches().get_mut(self.batch_owner).expect("a write batch lasts as long as its leader state")
     }
 
-    /// Lets the next entry share the body of a large publish. Such a publish ends its batch of commands.
+    /// Lets the next entry share the body of a large publish. Only the last command is looked at, since a publish of
+    /// 256 KiB or more ends its batch.
     pub fn share_large_body(&self, commands: &[ProxyCommand], store: &mut Store) {
         if let Some(message) = commands.last().and_then(ProxyCommand::message)
             && message.body().len() >= GatherBuffer::LEAST_SHARED_BYTES

@@ -25,7 +25,7 @@ use crate::id::{Millis, NEVER, NodeId, QueueId, ReplicaId, ShardId};
 use crate::queue::FetchedRecords;
 use crate::store::{LogPosition, Store, replay};
 
-/// While memory is ample, a step is replayed early only when the unreplayed entries would fill this many.
+/// While memory is ample, the oldest step is replayed before it is due only if this many steps' worth of entries wait.
 const DEFERRED_STEPS: usize = 5;
 /// While records are gathered for a follower, the replay waits until the entries have this size.
 const DEFERRED_FOR_CATCHUP_BYTES: usize = 8 << 20;
@@ -40,7 +40,7 @@ const PREFERENCE_MILLIS: u64 = 10_000;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LogMemory {
     Ample,
-    /// More than half, so entries are not kept from the lanes for longer than it takes to fill a step.
+    /// More than half, so a step is replayed as soon as it is full.
     Short,
     /// More than all, so entries are replayed at once, and none is kept for a follower that lags.
     Exhausted,
@@ -239,14 +239,17 @@ impl QueueReplica {
     }
 
     fn replay_what_is_due(&mut self, memory: LogMemory, context: &mut ClusterContext<'_>) {
-        let most_steps = match memory {
-            _ if self.catchup.is_gathering() && self.unreplayed.bytes() < DEFERRED_FOR_CATCHUP_BYTES => {
-                return self.unreplayed.postpone(context.now + 1);
-            }
-            LogMemory::Ample => DEFERRED_STEPS,
-            LogMemory::Short => 1,
-            LogMemory::Exhausted => return self.replay(context.store()),
-        };
+        let is_gathering = self.catchup.is_gathering();
+        if is_gathering && self.unreplayed.bytes() < DEFERRED_FOR_CATCHUP_BYTES {
+            return self.unreplayed.postpone(context.now + 1);
+        }
+        // A follower that catches up needs every record that is live at the base, so no later step may be left.
+        if is_gathering || memory == LogMemory::Exhausted {
+            return self.replay(context.store());
+        }
+        // The records of a growing backlog must be written anyway. If they piled up here, they might not fit into the
+        // space that the store reserves for a full disk.
+        let most_steps = if memory == LogMemory::Ample && !self.unreplayed.has_backlog() { DEFERRED_STEPS } else { 1 };
         while self.unreplayed.fills(most_steps) || context.now >= self.unreplayed.due() {
             self.unreplayed.replay_step(self.owners.contents, &mut self.group, &mut self.state, context.store());
         }

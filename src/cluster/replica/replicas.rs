@@ -20,7 +20,7 @@ use crate::store::{LogPosition, Store};
 const REPLICAS_PER_TURN: usize = 512;
 /// The most that the entries of all groups take in memory, once they are committed.
 const LOG_BYTES: usize = 64 << 20;
-/// A replica replays at most about this part of the budget at a time.
+/// One step of a replay is the budget divided by this.
 const REPLAY_STEPS: usize = 16;
 
 /// Makes, runs and destroys one shard's replicas, and bounds the memory that their Raft logs take.

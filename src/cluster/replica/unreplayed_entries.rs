@@ -2,7 +2,7 @@
 //!
 //! Entries are replayed late and in steps, the oldest first. A record is left out if any committed entry settles it,
 //! even one of a later step. So a message is written only once, as an entry, unless its consumer lags by more than
-//! some steps or by [`REPLAY_MILLIS`]. Until then, a leader reads the message back from the entry in memory.
+//! a few steps or by [`REPLAY_MILLIS`]. Until then, a leader reads the message back from the entry in memory.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,6 +19,7 @@ use crate::store::{Record, Store};
 
 /// A step is replayed this long after its first entry was applied.
 const REPLAY_MILLIS: u64 = 1000;
+
 /// The last entry of a step, and what the base of the Raft log must hold as of that entry.
 struct StepEnd {
     index: u64,
@@ -43,14 +44,15 @@ struct ReplayStep {
 
 /// The applied entries after the base of one replica's Raft log.
 pub struct UnreplayedEntries {
-    /// A step ends once it has this size, which bounds the work of a turn.
+    /// A step takes no further entries once it has this size.
     step_bytes: usize,
     steps: VecDeque<ReplayStep>,
+    has_backlog: bool,
 }
 
 impl UnreplayedEntries {
     pub fn new(step_bytes: usize) -> Self {
-        Self { step_bytes: step_bytes.max(1), steps: VecDeque::new() }
+        Self { step_bytes: step_bytes.max(1), steps: VecDeque::new(), has_backlog: false }
     }
 
     pub fn clear(&mut self) {
@@ -60,6 +62,11 @@ impl UnreplayedEntries {
     /// Whether the entries would fill this many steps.
     pub fn fills(&self, steps: usize) -> bool {
         self.bytes() >= steps * self.step_bytes
+    }
+
+    /// Whether the last step had to write more than half of a full step's bytes.
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,6 +122,7 @@ impl UnreplayedEntries {
     pub fn replay_step(&mut self, owner: u64, group: &mut RaftGroup, state: &mut ReplicaState, store: &mut Store) {
         let Some(ReplayStep { plan, end, .. }) = self.steps.pop_front() else { return };
         let StepEnd { index, members, deduplicator } = end.unwrap_or_else(|| StepEnd::at_applied(group, state));
+        let unwritten_before = store.unwritten_bytes();
         store.atomically(|store| {
             let batches = group.log().since_base(index).map(batch_of);
             let later = self.steps.iter().map(|step| &step.plan);
@@ -122,6 +130,7 @@ impl UnreplayedEntries {
             let base = ReplicaState { deduplicator, fresh_seq: state.fresh_seq };
             group.compact_to(index, members, encode(&base).into(), store);
         });
+        self.has_backlog = store.unwritten_bytes() > unwritten_before + self.step_bytes / 2;
         if self.steps.is_empty() {
             self.steps.shrink_to_fit();
         }
@@ -137,12 +146,15 @@ impl UnreplayedEntries {
         max_bytes: usize,
         is_live: impl Fn(u64) -> bool,
     ) -> Vec<Record> {
-        let is_wanted = |seq| seqs.contains(&seq) && is_live(seq);
+        let is_wanted = |seq| seq >= seqs.end || seq >= seqs.start && is_live(seq);
         let mut records = Vec::new();
         let mut bytes = 0;
         for index in self.steps.iter().flat_map(|step| step.plan.batches_from(lane, seqs.start)) {
             let entry = log.entry(index);
             for record in replay::records_in(batch_of(entry), lane, is_wanted, |slice| share_from(entry, slice)) {
+                if record.seq >= seqs.end {
+                    return records;
+                }
                 bytes += size_of::<Record>() + record.payload.len();
                 let is_last = record.seq + 1 == seqs.end;
                 records.push(record);

@@ -100,7 +100,7 @@ impl Channel {
     #[inline(never)]
     pub fn take_publishes_and_acks(
         &mut self,
-        run: &SharedBytes,
+        received: &SharedBytes,
         at: &mut usize,
         until: usize,
         shared: &mut SharedState,
@@ -108,14 +108,14 @@ impl Channel {
     ) -> Result<(), Exception> {
         let (number, frame_max, may_publish) =
             (self.number(), shared.output.frame_max(), !shared.client.is_throttled());
-        while let Some(frame) = frame_of(&run[*at..], FrameKind::Method, number, frame_max) {
+        while let Some(frame) = frame_of(&received[*at..], FrameKind::Method, number, frame_max) {
             let result = match (MethodId::of(frame.kind, frame.payload), frame.payload) {
                 (Some(MethodId::PUBLISH), _) if may_publish => {
-                    let Some(publish) = WholePublish::find(frame, &run[*at..], frame_max, context.settings.body_bytes)
+                    let Some(publish) = WholePublish::find(frame, &received[*at..], frame_max, context.settings.body_bytes)
                     else {
                         break;
                     };
-                    let message = publish.message(run, *at);
+                    let message = publish.message(received, *at);
                     *at += publish.size;
                     self.current_method = MethodId::PUBLISH;
                     self.session.publish(&message, publish.if_unroutable, &mut shared.client, context)

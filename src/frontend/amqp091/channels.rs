@@ -135,7 +135,7 @@ impl Channels {
     pub fn take_frames(
         &mut self,
         frame: Frame<'_>,
-        (run, at): (&SharedBytes, &mut usize),
+        (received, at): (&SharedBytes, &mut usize),
         until: usize,
         shared: &mut SharedState,
         context: &mut ClientContext<'_>,
@@ -145,7 +145,7 @@ impl Channels {
             && slot.deferred.is_empty()
             && slot.channel.is_between_methods()
         {
-            let result = slot.channel.take_publishes_and_acks(run, at, until, shared, context);
+            let result = slot.channel.take_publishes_and_acks(received, at, until, shared, context);
             note_confirms(&mut self.confirming, &mut slot.channel);
             if *at > start {
                 return result;

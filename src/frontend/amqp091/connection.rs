@@ -306,31 +306,32 @@ impl Amqp091Connection {
             self.take_frame(Frame { kind: FrameKind::Body, channel, payload: &payload }, context);
             return Ok(());
         }
-        let Some(run) = self.input.take_frame_bytes(self.shared.output.frame_max())? else { return Ok(()) };
-        let (run, mut at) = (SharedBytes::received(run), 0);
+        let Some(received) = self.input.take_frame_bytes(self.shared.output.frame_max())? else { return Ok(()) };
+        let (received, mut at) = (SharedBytes::received(received), 0);
         loop {
-            let Some(frame) = Frame::parse(&run[at..], self.shared.output.frame_max())? else {
-                match self.input.split_body_frame(&run[at..]) {
+            let Some(frame) = Frame::parse(&received[at..], self.shared.output.frame_max())? else {
+                match self.input.split_body_frame(&received[at..]) {
                     Some(piece) => self.take_frame(piece, context),
-                    None => self.input.keep_partial(&run[at..]),
+                    None => self.input.keep_partial(&received[at..]),
                 }
                 return Ok(());
             };
             if self.affinity.is_undecided() && self.leaves_before(frame, context) {
-                self.input.give_back(run.to_bytes_from(at));
+                self.input.give_back(received.to_bytes_from(at));
                 return Ok(());
             }
-            if !self.is_for_channel(frame) {
+            // While the connection may still migrate, each frame must pass the check above.
+            if !self.is_for_channel(frame) || self.affinity.is_undecided() {
                 at += frame.size();
                 context.outbox.charge(1);
                 self.take_frame(frame, context);
             } else if let Err(exception) =
-                self.channels.take_frames(frame, (&run, &mut at), until, &mut self.shared, context)
+                self.channels.take_frames(frame, (&received, &mut at), until, &mut self.shared, context)
             {
                 self.fail(exception, context);
             }
             if context.outbox.effort() >= until || !self.may_go_on_parsing() {
-                self.input.give_back(run.to_bytes_from(at));
+                self.input.give_back(received.to_bytes_from(at));
                 return Ok(());
             }
         }

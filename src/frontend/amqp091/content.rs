@@ -36,7 +36,7 @@ impl WholePublish {
         let if_unroutable = if bits == 1 { IfUnroutable::Return } else { IfUnroutable::Drop };
         let second = frame_of(&bytes[first.size()..], FrameKind::Header, first.channel, frame_max)?;
         let header = ContentHeader::decode(second.payload).ok()?;
-        // The frame goes on to consumers as it is, so its unused weight must be 0.
+        // Consumers get this frame unchanged, so its field `weight`, which AMQP leaves unused, must be 0.
         if !second.payload.starts_with(&[0, BASIC_CLASS as u8, 0, 0]) || header.body_size > max_body_bytes {
             return None;
         }
@@ -54,10 +54,10 @@ impl WholePublish {
         Some(Self { size, if_unroutable, summary, properties, body })
     }
 
-    /// The message, if the publish was found at `at` in `run`.
+    /// The message, if the publish was found at `at` in `received`.
     #[inline(always)]
-    pub fn message(&self, run: &SharedBytes, at: usize) -> Message {
-        let bytes = run.slice(at + EXCHANGE_AT..at + EXCHANGE_AT + self.body.end);
+    pub fn message(&self, received: &SharedBytes, at: usize) -> Message {
+        let bytes = received.slice(at + EXCHANGE_AT..at + EXCHANGE_AT + self.body.end);
         Message::as_received(bytes, self.properties.clone(), self.summary, self.body.start)
     }
 }

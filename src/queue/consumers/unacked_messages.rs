@@ -100,7 +100,9 @@ impl UnackedMessages {
     /// Removes the message that has this receipt for good, and calls `release_holder` if a consumer had it.
     #[inline(always)]
     pub fn release(&mut self, receipt: Receipt, store: &mut QueueStore<'_>, release_holder: impl FnOnce(ConsumerRef)) {
-        let Some(UnackedEntry { entry, holder }) = self.uncount(receipt, store) else { return };
+        let unacked = self.uncount(receipt, store);
+        debug_assert!(unacked.is_some(), "a receipt is settled once");
+        let Some(UnackedEntry { entry, holder }) = unacked else { return };
         store.storage.memory.remove_resident(entry.weight());
         store.settle(entry);
         if let Some(holder) = *holder {
