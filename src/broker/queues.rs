@@ -29,7 +29,7 @@ use crate::queue::{
 /// messages that were already queued at the previous sweep. It starts after this much time or this many published
 /// bytes, which bounds both the memory that such buffers hold and the work of one sweep.
 const SWEEP_MILLIS: u64 = 50;
-const SWEEP_BYTES: usize = 2 << 20;
+const SWEEP_BYTES: usize = 4 << 20;
 /// How many queues one turn sweeps.
 const SWEPT_PER_TURN: usize = 4096;
 /// How many purged messages are freed in one turn.

@@ -24,6 +24,7 @@ use crate::frontend::amqp091::{Amqp091Connection, Amqp091Settings};
 use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
 use crate::frontend::{Connection, SocketConnection};
 use crate::id::{ConnectionId, Millis, ShardId};
+use crate::limits;
 use crate::queue::{MessageMemory, ShardStorage};
 use crate::refusal::Refusal;
 use crate::statistics::{DiskWork, ShardCounters};

@@ -41,7 +41,9 @@ impl DeliveryWindow {
     /// Returns the new consumer's byte credit. The more consumers share a socket, the less each gets.
     pub fn add_consumer(&mut self) -> usize {
         self.consumers += 1;
-        (4 * limits::CONSUMER_CREDIT_BYTES / self.consumers).max(limits::CONSUMER_MIN_CREDIT_BYTES).min(self.share_bytes)
+        (4 * limits::CONSUMER_CREDIT_BYTES / self.consumers)
+            .max(limits::CONSUMER_MIN_CREDIT_BYTES)
+            .min(self.share_bytes)
     }
 
     pub fn remove_consumer(&mut self, owed_bytes: usize) {

@@ -17,7 +17,12 @@ pub struct MessageBuilder {
 
 impl MessageBuilder {
     pub fn new(exchange: &[u8], routing_key: &[u8]) -> Self {
-        let mut bytes = Vec::with_capacity(2 + exchange.len() + routing_key.len());
+        Self::with_room(exchange, routing_key, 0)
+    }
+
+    /// Allocates only once, if the properties and the body have `content_bytes` together.
+    pub(super) fn with_room(exchange: &[u8], routing_key: &[u8], content_bytes: usize) -> Self {
+        let mut bytes = Vec::with_capacity(2 + exchange.len() + routing_key.len() + size_of::<u32>() + content_bytes);
         bytes.short(exchange);
         bytes.short(routing_key);
         Self { properties: bytes.len()..bytes.len(), bytes, final_size: 0 }

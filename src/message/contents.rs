@@ -88,7 +88,7 @@ impl PropertySummary {
 
 impl Message {
     pub fn new(exchange: &[u8], routing_key: &[u8], properties: &[u8], body: &[u8]) -> Result<Self, Refusal> {
-        let mut builder = MessageBuilder::new(exchange, routing_key);
+        let mut builder = MessageBuilder::with_room(exchange, routing_key, properties.len() + body.len());
         builder.set_properties(properties, body.len());
         builder.extend_body(body);
         builder.finish()
@@ -309,8 +309,9 @@ impl Message {
     /// A message with the same body and stored flags, but another address and other properties. The properties must be
     /// valid.
     pub fn rewritten(&self, (exchange, routing_key): (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
-        let mut builder = MessageBuilder::new(exchange, routing_key);
-        builder.set_properties(&properties.to_bytes(), self.body().len());
+        let properties = properties.to_bytes();
+        let mut builder = MessageBuilder::with_room(exchange, routing_key, properties.len() + self.body().len());
+        builder.set_properties(&properties, self.body().len());
         builder.extend_body(self.body());
         builder.finish_with(self.flags & STORED_FLAGS).expect("the broker changes valid properties into valid ones")
     }

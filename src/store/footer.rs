@@ -112,11 +112,13 @@ fn body(kind: RecordKind, segment: u64, offset: u32, bytes: &[u8]) -> Option<Fie
 pub struct FooterBuilder {
     batch: BatchBuilder,
     listings: Vec<PageListing>,
+    /// The encoded entries of the latest page.
+    page: Vec<[[u8; 4]; 3]>,
 }
 
 impl FooterBuilder {
-    pub fn new(segment: u64, offset: u32) -> Self {
-        Self { batch: BatchBuilder::new(segment, offset, BytesMut::new()), listings: Vec::new() }
+    pub fn new(segment: u64, offset: u32, buffer: BytesMut) -> Self {
+        Self { batch: BatchBuilder::new(segment, offset, buffer), listings: Vec::new(), page: Vec::new() }
     }
 
     /// Adds the index pages of one lane. `entries` must be in order of seq.
@@ -125,12 +127,13 @@ impl FooterBuilder {
             let near = entries.partition_point(|entry| entry.seq - first_seq <= u32::MAX.into());
             let (page, rest) = entries.split_at(near.min(PAGE_ENTRIES));
             entries = rest;
-            let extent = self.batch.put(RecordKind::Page, |body| {
-                for entry in page {
-                    let fields = [(entry.seq - first_seq) as u32, entry.extent.offset, entry.extent.length];
-                    body.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());
-                }
-            });
+            self.page.clear();
+            self.page.extend(page.iter().map(|entry| {
+                [(entry.seq - first_seq) as u32, entry.extent.offset, entry.extent.length].map(u32::to_le_bytes)
+            }));
+            let encoded = self.page.as_flattened().as_flattened();
+            self.batch.reserve(RECORD_HEADER_BYTES as usize + encoded.len());
+            let extent = self.batch.put(RecordKind::Page, |body| body.extend_from_slice(encoded));
             self.listings.push(PageListing {
                 lane_id,
                 first_seq,

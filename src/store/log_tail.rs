@@ -14,7 +14,7 @@ use super::lanes::Lanes;
 use super::log_writer::{ClosedBatch, LogWriter};
 use super::record::{LaneEntry, LaneId, LogPosition};
 use super::regrouping::Regrouping;
-use super::write_policy::{WritePath, WritePolicy};
+use super::write_policy::WritePolicy;
 
 /// Where recovery found the log to end.
 #[derive(Clone, Copy)]
@@ -157,11 +157,11 @@ impl LogTail {
         }
         let segment = self.segment();
         let offset = self.batch.offset();
-        let mut footer = FooterBuilder::new(segment, offset);
+        let mut footer = FooterBuilder::new(segment, offset, writer.spare.take());
         lanes.seal(&mut footer);
         let (bytes, directory) = footer.finish(offset, writer.synced_bytes(segment));
         lanes.install(segment, &directory);
-        let path = WritePath::Cached;
+        let path = self.policy.close_segment();
         writer.push(ClosedBatch { segment, offset, bytes, position: self.position, path, is_footer: true });
         self.batch = BatchBuilder::new(segment + 1, 0, writer.spare.take());
         self.put_checkpoint(lanes, writer);

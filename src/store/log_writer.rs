@@ -236,7 +236,8 @@ impl LogWriter {
             self.synced_end = (batch.segment, batch.offset + batch.bytes.len() as u32);
             if batch.is_footer {
                 self.footer_step = WriterStep::CreateSuccessor;
-            } else if let Ok(buffer) = batch.bytes.try_into_mut() {
+            }
+            if let Ok(buffer) = batch.bytes.try_into_mut() {
                 self.spare.give_back(buffer);
             }
         }

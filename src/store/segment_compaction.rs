@@ -74,7 +74,7 @@ impl SegmentDraft {
         }
         let segment = self.batch.segment();
         let offset = self.batch.offset();
-        let mut footer = FooterBuilder::new(segment, offset);
+        let mut footer = FooterBuilder::new(segment, offset, BytesMut::new());
         let mut full_bytes = 0;
         for (lane_id, entries) in std::mem::take(&mut self.entries) {
             full_bytes += entries.iter().map(|entry| entry.share_bytes).sum::<u32>();

@@ -32,6 +32,8 @@ pub struct WritePolicy {
     runs: usize,
     last_lane: Option<LaneId>,
     cached_bytes_left: usize,
+    /// The bytes of the open segment that were written directly.
+    direct_bytes: usize,
 }
 
 impl WritePolicy {
@@ -86,8 +88,15 @@ impl WritePolicy {
             runs: 0,
             last_lane: None,
             cached_bytes_left: self.cached_bytes_left.saturating_sub(batch_bytes),
+            direct_bytes: self.direct_bytes + if is_cached { 0 } else { batch_bytes },
         };
         if is_cached { WritePath::Cached } else { WritePath::Direct }
+    }
+
+    /// Ends a segment. Its footer takes the path of most of its records, since it is read when they are.
+    pub fn close_segment(&mut self) -> WritePath {
+        let was_mostly_direct = std::mem::take(&mut self.direct_bytes) > 2 * self.quarter_segment_bytes;
+        if was_mostly_direct { WritePath::Direct } else { WritePath::Cached }
     }
 }
 
@@ -114,6 +123,15 @@ mod tests {
     fn interleaved_lanes_are_cached_unless_their_consumers_keep_up() {
         assert_eq!(log(&mut WritePolicy::new(32 << 20), 500, 100, 0), WritePath::Cached);
         assert_eq!(log(&mut WritePolicy::new(32 << 20), 500, 100, 400), WritePath::Direct);
+    }
+
+    #[test]
+    fn a_footer_takes_the_path_of_most_records() {
+        let policy = &mut WritePolicy::new(1 << 20);
+        log(policy, 1000, 1, 0);
+        assert_eq!(policy.close_segment(), WritePath::Direct);
+        log(policy, 100, 1, 0);
+        assert_eq!(policy.close_segment(), WritePath::Cached);
     }
 
     #[test]

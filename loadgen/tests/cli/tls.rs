@@ -77,8 +77,11 @@ fn the_certificate_and_its_name_are_verified() {
 fn a_client_certificate_opens_the_port_and_can_stand_in_for_the_password() {
     let certificates = Certificates::new();
     let broker = certificates.start_broker(TlsSettings { verifies_peer: true, ..TlsSettings::default() });
-    let identity =
-        format!("-C 1 --insecure --certfile {} --keyfile {}", certificates.path("guest.pem"), certificates.path("guest.key"));
+    let identity = format!(
+        "-C 1 --insecure --certfile {} --keyfile {}",
+        certificates.path("guest.pem"),
+        certificates.path("guest.key")
+    );
     let wrong_password = broker.uri.replace("//", "//guest:wrong@");
     run(&broker.uri, "-C 1 --insecure").fails_with("error: ");
     run(&broker.uri, &identity).passes();

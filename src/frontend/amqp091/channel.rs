@@ -111,7 +111,8 @@ impl Channel {
         while let Some(frame) = frame_of(&received[*at..], FrameKind::Method, number, frame_max) {
             let result = match (MethodId::of(frame.kind, frame.payload), frame.payload) {
                 (Some(MethodId::PUBLISH), _) if may_publish => {
-                    let Some(publish) = WholePublish::find(frame, &received[*at..], frame_max, context.settings.body_bytes)
+                    let Some(publish) =
+                        WholePublish::find(frame, &received[*at..], frame_max, context.settings.body_bytes)
                     else {
                         break;
                     };

@@ -249,7 +249,7 @@ fn a_record_that_an_index_names_twice_is_fetched_once() {
     let page = decode_page(1, listing.offset, listing.first_seq, from(listing.offset)).unwrap();
     let mut entries = Vec::from_iter(page.map(|(seq, extent)| IndexEntry::new(seq, extent, 1)));
     entries[1] = entries[0];
-    let mut footer = FooterBuilder::new(1, trailer.footer_offset);
+    let mut footer = FooterBuilder::new(1, trailer.footer_offset, Default::default());
     footer.add(ORDERS, &entries);
     let file = Segment(1);
     let offset = trailer.footer_offset.into();
