@@ -163,9 +163,9 @@ impl Message {
         &self.bytes[self.body_at as usize..]
     }
 
-    /// The frames of the publish from the exchange to the end of the body, if a consumer can get them as they came.
+    /// The publish from the exchange to the end of the body, if a consumer can get those bytes as they came.
     #[inline]
-    pub(crate) fn frames_as_received(&self) -> Option<&[u8]> {
+    pub(crate) fn bytes_as_received(&self) -> Option<&[u8]> {
         (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then_some(&self.bytes)
     }
 

@@ -233,7 +233,7 @@ mod tests {
         let parts = vec![read.slice(5..11); 3 * REFERENCES_AT_ONCE];
         let kept = parts[0].clone();
         drop((read, parts, batch));
-        assert_eq!((&*kept, &*kept.to_bytes_from(3)), (&b"second"[..], &b"nd"[..]));
+        assert_eq!((&*kept, &*kept.to_bytes_from(3)), (&b"second"[..], &b"ond"[..]));
         assert!(!buffer.is_unique());
         drop(kept);
         assert!(buffer.is_unique());
@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn parts_that_cross_between_threads_keep_their_bytes_and_are_all_released() {
         let buffers = Vec::from_iter((0..=255).map(|byte| Bytes::from(vec![byte; 100])));
-        let (sender, parts) = mpsc::sync_channel::<(u8, SharedBytes)>(64);
+        let (sender, parts) = mpsc::channel::<(u8, SharedBytes)>();
         let pass_on = |seed, parts: &mut dyn Iterator<Item = (u8, SharedBytes)>, last: &dyn Fn(u8, SharedBytes)| {
             let (mut random, mut held, mut batch) = (fastrand::Rng::with_seed(seed), Vec::new(), None);
             for (byte, part) in parts {

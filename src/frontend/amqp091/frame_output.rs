@@ -49,7 +49,7 @@ impl FrameOutput {
 
     #[inline(always)]
     pub fn delivery(&mut self, head: DeliveryHead<'_>, message: &Message) {
-        match (message.frames_as_received(), message.body().len()) {
+        match (message.bytes_as_received(), message.body().len()) {
             (Some(frames), size @ ..=SURELY_ONE_FRAME_BYTES) => {
                 frame::put_delivery(self.socket.buffer(), head, frames, size)
             }
