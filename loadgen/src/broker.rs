@@ -39,6 +39,9 @@ impl Broker {
         if nodes.is_empty() {
             return Err(Error::Usage("a broker needs a URI"));
         }
+        if tls.sasl_external && nodes.iter().any(|node| node.tls.is_none()) {
+            return Err(Error::Usage("--sasl-external needs every URI to be amqps://"));
+        }
         Ok(Self { nodes, recovery: None, process: None })
     }
 

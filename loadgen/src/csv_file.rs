@@ -1,4 +1,4 @@
-//! The file of `--output-file`: a row for each second, with PerfTest's columns.
+//! The file of `--output-file`: a row for each second, with PerfTest's columns and those of `--rpc`.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ pub struct CsvFile {
     id: String,
     /// Which of the [`RATES`] the workload has. The other cells stay empty.
     has_rate: [bool; 5],
+    has_round_trip: bool,
     /// The first error in writing. It does not stop the run.
     result: csv::Result<()>,
 }
@@ -27,11 +28,12 @@ impl CsvFile {
         let confirms = publishes && (workload.confirm.is_some() || workload.producer_tx_size > 0);
         let returns = publishes && workload.flags.contains(&Flag::Mandatory);
         let has_rate = [publishes, returns, confirms, confirms, workload.consumers > 0];
-        let mut file = Self { path: path.into(), writer, id: text_cell(id), has_rate, result: Ok(()) };
+        let has_round_trip = workload.rpc.is_some();
+        let mut file = Self { path: path.into(), writer, id: text_cell(id), has_rate, has_round_trip, result: Ok(()) };
 
         let mut head = vec!["id".into(), "time (s)".into()];
         head.extend(RATES.map(|rate| format!("{rate} (msg/s)")));
-        for kind in ["consumer", "confirm"] {
+        for kind in ["consumer", "confirm"].into_iter().chain(has_round_trip.then_some("round trip")) {
             head.extend(PERCENTILES.map(|(name, _)| format!("{name} {kind} latency (µs)")));
         }
         file.write(&head);
@@ -46,6 +48,9 @@ impl CsvFile {
             row.push(if is_shown { format!("{:.0}", interval.rate(count)) } else { String::new() });
         }
         row.extend([&stats.latency, &stats.confirm_latency].into_iter().flat_map(percentile_cells));
+        if self.has_round_trip {
+            row.extend(percentile_cells(&stats.round_trip));
+        }
         self.write(&row);
     }
 

@@ -11,7 +11,7 @@ pub enum Error {
     #[error("{0}")]
     Usage(&'static str),
     /// A file or a flag whose content cannot be used.
-    #[error("{0}")]
+    #[error("{}", redact_credentials(.0))]
     Input(String),
     #[error("invalid URI: {0}")]
     Uri(#[from] url::ParseError),
@@ -48,6 +48,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the cause is a flag, or a file that a flag names, and not the broker or the machine.
+    pub fn is_usage(&self) -> bool {
+        match self {
+            Self::Client { source, .. } => source.is_usage(),
+            _ => matches!(self, Self::Usage(_) | Self::Input(_) | Self::Uri(_)),
+        }
+    }
+
     /// Whether the error may come from a node that is down or going down, so that another node is worth a try.
     pub(crate) fn is_outage(&self) -> bool {
         const CONNECTION_FORCED: u16 = 320;
@@ -65,4 +73,15 @@ impl Error {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) { Self::Dropped } else { error.into() }
     }
+}
+
+/// Hides the user and the password of any URI in a message that quotes the command line.
+pub fn redact_credentials(message: &str) -> String {
+    let redact = |line: &str| {
+        let Some((scheme, rest)) = line.split_once("://") else { return line.to_owned() };
+        // clap cuts some values at a comma, so a quoted URI may end within its password.
+        let end = rest.rfind('@').or_else(|| rest.find("' ")).unwrap_or(rest.trim_end().len());
+        format!("{scheme}://***{}", &rest[end..])
+    };
+    message.split_inclusive('\n').map(redact).collect()
 }

@@ -16,6 +16,7 @@ pub struct FlowRecord {
     /// How many messages within `doubtful` have not arrived.
     in_doubt: u64,
     /// The messages that have only been seen flagged as redelivered. A slower consumer may yet report the original.
+    /// The set has no bound: an entry stays for the whole run if its original went with a connection.
     seen_only_flagged: HashSet<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! The command line: runs one workload or a comparison, and exits 1 unless all went well.
+//! The command line: runs one workload or a comparison, and exits with 1 after a failure and 2 for a wrong flag.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -13,8 +13,12 @@ use manual::Reference;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use springhare_loadgen::{
-    Broker, Comparison, CsvFile, Error, PrometheusOptions, RecoveryInterval, TlsOptions, Workload, perftest_flags, run,
+    Broker, Comparison, CsvFile, Error, PrometheusOptions, RecoveryInterval, TlsOptions, Workload, check,
+    perftest_flags, redact_credentials, run,
 };
+
+/// The exit code for a wrong flag. clap uses the same.
+const USAGE_EXIT_CODE: u8 = 2;
 
 /// Puts an AMQP 0-9-1 broker under load, measures it, and checks that it loses, doubles and reorders nothing.
 #[derive(Parser)]
@@ -57,17 +61,30 @@ enum CliCommand {
 }
 
 fn main() -> ExitCode {
-    let problems = perform(&parse_arguments()).unwrap_or_else(|error| vec![error.to_string()]);
+    let arguments = match parse_arguments() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() && error.to_string().contains("://") => {
+            eprint!("{}", redact_credentials(&error.to_string()));
+            return USAGE_EXIT_CODE.into();
+        }
+        Err(error) => error.exit(),
+    };
+    let (problems, exit_code) = match perform(&arguments) {
+        Ok(problems) if problems.is_empty() => return ExitCode::SUCCESS,
+        Ok(problems) => (problems, ExitCode::FAILURE),
+        Err(error) if error.is_usage() => (vec![error.to_string()], USAGE_EXIT_CODE.into()),
+        Err(error) => (vec![error.to_string()], ExitCode::FAILURE),
+    };
     for problem in &problems {
         eprintln!("error: {problem}");
     }
-    if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    exit_code
 }
 
-fn parse_arguments() -> Arguments {
+fn parse_arguments() -> Result<Arguments, clap::Error> {
     match perftest_flags::expand(std::env::args_os()) {
-        Ok(words) => Arguments::parse_from(words),
-        Err(message) => Arguments::command().error(ErrorKind::UnknownArgument, message).exit(),
+        Ok(words) => Arguments::try_parse_from(words),
+        Err(message) => Err(Arguments::command().error(ErrorKind::UnknownArgument, message)),
     }
 }
 
@@ -87,6 +104,9 @@ fn perform(arguments: &Arguments) -> Result<Vec<String>, Error> {
 
 fn run_workload(arguments: &Arguments, stop: &AtomicBool) -> Result<Vec<String>, Error> {
     let Arguments { uri, uris, workload, tls, id, .. } = arguments;
+    if arguments.disable_connection_recovery && uris.is_none() {
+        return Err(Error::Usage("--disable-connection-recovery needs --uris"));
+    }
     // The URIs are not parsed by clap, whose error would repeat the password.
     let mut broker = match uris {
         Some(uris) => Broker::new(uris.split(','), tls)?,
@@ -96,15 +116,19 @@ fn run_workload(arguments: &Arguments, stop: &AtomicBool) -> Result<Vec<String>,
     broker.recovery =
         arguments.connection_recovery_interval.or(recovers_by_default.then_some(RecoveryInterval::DEFAULT));
     tls.check_use(broker.uses_tls())?;
+    check(&broker, workload)?;
+    let mut prometheus = arguments.prometheus.serve(&mut io::stderr())?;
+    // The file is created last, so that a wrong flag does not overwrite an earlier run's figures.
     let default_id = format!("test-{}", humantime::format_rfc3339_seconds(SystemTime::now()));
     let csv =
         arguments.output_file.as_ref().map(|path| CsvFile::create(path, id.as_ref().unwrap_or(&default_id), workload));
     let mut csv = csv.transpose()?;
-    let mut prometheus = arguments.prometheus.serve(&mut io::stderr())?;
 
     let report = run(&broker, workload, stop, |interval| {
-        // The exit status still gives the verdict when nobody reads the output any more.
-        _ = writeln!(io::stdout(), "{interval}");
+        if !interval.is_partial {
+            // The exit status still gives the verdict when nobody reads the output any more.
+            _ = writeln!(io::stdout(), "{interval}");
+        }
         if let Some(csv) = &mut csv {
             csv.add(interval);
         }

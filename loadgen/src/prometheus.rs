@@ -117,6 +117,7 @@ impl PrometheusEndpoint {
                 &stats.confirm_latency,
                 &self.total.confirm_latency,
             ),
+            ("round_trip_latency_seconds", "From call to reply.", &stats.round_trip, &self.total.round_trip),
         ] {
             page += &self.heading(name, "summary", help);
             for quantile in QUANTILES {

@@ -38,6 +38,10 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub(crate) fn has_messages(&self) -> bool {
+        self.sent + self.confirmed + self.replied + self.nacked + self.returned + self.received > 0
+    }
+
     pub(crate) fn without_times(self) -> Self {
         Self {
             latency: Latencies::default(),
@@ -103,11 +107,13 @@ impl Latencies {
     }
 }
 
-/// About one second of a run.
+/// About one second of a run, or what is left at its end.
 pub struct Interval {
     /// The end of the interval, measured from the start of the run.
     pub end: Duration,
     pub duration: Duration,
+    /// Whether the end of the run cut the interval short.
+    pub is_partial: bool,
     pub stats: Stats,
     /// The broker's reason, while it blocks a producer.
     pub blocked: Option<String>,

@@ -21,7 +21,27 @@ use crate::{Broker, Error, Interval, Process, Report, Stats, Workload};
 const TICK: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs `workload` to its end, or until `stop` is set, and calls `on_interval` once a second.
+/// Finds what [`run`] would refuse before it connects.
+pub fn check(broker: &Broker, workload: &Workload) -> Result<(), Error> {
+    plan(broker, workload).map(drop)
+}
+
+fn plan(broker: &Broker, workload: &Workload) -> Result<Topology, Error> {
+    workload.check()?;
+    let mut topology = Topology::plan(workload)?;
+    if broker.recovery.is_some() {
+        if workload.rpc.is_some() {
+            return Err(Error::Usage(
+                "replies do not survive a connection, so --rpc cannot reconnect; with --uris, add -dcr",
+            ));
+        }
+        topology.name_all_queues();
+    }
+    Ok(topology)
+}
+
+/// Runs `workload` to its end, or until `stop` is set. Calls `on_interval` once a second, and at the end for the last
+/// part of a second if that had any messages.
 ///
 /// An error means that the run could not start. Whatever goes wrong later is in the report.
 pub fn run(
@@ -30,16 +50,7 @@ pub fn run(
     stop: &AtomicBool,
     on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
-    workload.check()?;
-    let mut topology = Topology::plan(workload)?;
-    if broker.recovery.is_some() {
-        if workload.rpc.is_some() {
-            return Err(Error::Usage(
-                "replies do not survive a connection, so --rpc needs --disable-connection-recovery",
-            ));
-        }
-        topology.name_all_queues();
-    }
+    let mut topology = plan(broker, workload)?;
     SetupConnection::with(broker, workload, "set-up", |setup| amqp091::declare_all(setup, &mut topology, workload))?;
     let connector = Arc::new(Connector { broker: broker.clone(), workload: workload.clone(), topology });
     let report = drive(&connector, stop, on_interval);
@@ -74,12 +85,13 @@ fn drive(
         let watchdog = Watchdog::new(&checker, workload);
         let report = Report::default();
         let reported_at = Duration::ZERO;
-        let mut run = Run { workload, checker: &checker, clock, workers, watchdog, report, reported_at };
+        let unreported = Stats::default();
+        let mut run = Run { workload, checker: &checker, clock, workers, watchdog, report, reported_at, unreported };
         let warm_up = run.warm_up(stop, &mut on_interval);
         run.load(broker.process, stop, &mut on_interval);
         run.report.total += &warm_up.without_times();
         run.drain(&mut on_interval);
-        run.close()
+        run.close(&mut on_interval)
     }))
 }
 
@@ -127,12 +139,35 @@ struct Run<'a> {
     workers: WorkerPool<'a>,
     watchdog: Watchdog<'a>,
     report: Report,
+    /// The end of the last interval.
     reported_at: Duration,
+    /// What has been collected since then.
+    unreported: Stats,
 }
 
 impl Run<'_> {
     fn now(&self) -> Duration {
         Duration::from_nanos(self.clock.now_ns())
+    }
+
+    /// Adds the workers' statistics to the report and to the current interval.
+    fn collect(&mut self) {
+        let stats = self.workers.collect();
+        self.report.total += &stats;
+        self.unreported += &stats;
+    }
+
+    /// Ends the current interval, and begins the next.
+    fn take_interval(&mut self, end: Duration) -> Interval {
+        let began = std::mem::replace(&mut self.reported_at, end);
+        Interval {
+            end,
+            duration: end - began,
+            is_partial: false,
+            stats: std::mem::take(&mut self.unreported),
+            blocked: self.checker.producers.iter().find_map(|producer| producer.blocked().clone()),
+            disconnected_clients: self.checker.disconnected_clients(),
+        }
     }
 
     fn is_cut_short(&self, stop: &AtomicBool) -> bool {
@@ -144,14 +179,13 @@ impl Run<'_> {
             while self.now() < self.workload.warm_up && !self.is_cut_short(stop) {
                 self.tick(on_interval);
             }
-            self.report.total += &self.workers.collect();
-            self.reported_at = self.now();
+            self.collect();
         }
         std::mem::take(&mut self.report.total)
     }
 
     fn load(&mut self, process: Option<Process>, stop: &AtomicBool, on_interval: &mut impl FnMut(&Interval)) {
-        let began = self.reported_at;
+        let began = if self.workload.warm_up.is_zero() { Duration::ZERO } else { self.now() };
         let mut meter = process.and_then(UsageMeter::start);
         let Workload { producers, consumers, producer_messages, consumer_messages, time, .. } = *self.workload;
         loop {
@@ -170,11 +204,10 @@ impl Run<'_> {
                 break;
             }
         }
-        self.reported_at = self.now();
-        self.report.duration = self.reported_at - began;
+        self.report.duration = self.now() - began;
         self.report.usage = meter.and_then(UsageMeter::stop);
         // The statistics are collected before the drain starts, so that the drain does not count towards the rates.
-        self.report.total += &self.workers.collect();
+        self.collect();
         self.workers.broadcast(|| Command::Drain);
         self.report.load = self.report.total.clone();
     }
@@ -188,7 +221,8 @@ impl Run<'_> {
         }
     }
 
-    fn close(mut self) -> Report {
+    fn close(mut self, on_interval: &mut impl FnMut(&Interval)) -> Report {
+        let mut last = Interval { is_partial: true, ..self.take_interval(self.now()) };
         self.report.stalls = self.watchdog.stalls().to_vec();
         let healthy = self.report.stalls.is_empty() && !self.workers.has_failed();
         let timeout = if healthy { self.workload.stall_timeout } else { self.workload.stall_timeout.min(INTERVAL) };
@@ -200,7 +234,12 @@ impl Run<'_> {
         if healthy && !self.workers.has_ended() {
             self.report.errors.push(Error::NoAnswer("a close"));
         }
-        self.workers.join(&mut self.report);
+        let stats = self.workers.join(&mut self.report.errors);
+        self.report.total += &stats;
+        last.stats += &stats;
+        if last.stats.has_messages() {
+            on_interval(&last);
+        }
         self.report.in_doubt = self.checker.queues.iter().map(QueueChecker::in_doubt).sum();
         self.report
     }
@@ -211,17 +250,8 @@ impl Run<'_> {
         thread::sleep(TICK.min(due.saturating_sub(self.now())));
         let now = self.now();
         if now >= due {
-            let blocked = self.checker.producers.iter().find_map(|producer| producer.blocked().clone());
-            let interval = Interval {
-                end: now,
-                duration: now - self.reported_at,
-                stats: self.workers.collect(),
-                blocked,
-                disconnected_clients: self.checker.disconnected_clients(),
-            };
-            on_interval(&interval);
-            self.report.total += &interval.stats;
-            self.reported_at = now;
+            self.collect();
+            on_interval(&self.take_interval(now));
         }
         self.watchdog.observe(now)
     }

@@ -1,6 +1,7 @@
 //! The flags for `amqps://`, and the TLS configuration that they give.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -81,10 +82,11 @@ impl TlsOptions {
             Some(certfile) => {
                 let keyfile = self.keyfile.as_ref().unwrap_or(certfile);
                 let chain = read_certificates(certfile)?;
-                let key = PrivateKeyDer::from_pem_file(keyfile).map_err(|error| match error {
-                    pem::Error::NoItemsFound => unusable(keyfile, "it holds no PEM key without a password"),
-                    other => unusable(keyfile, other),
-                })?;
+                let key =
+                    PrivateKeyDer::from_pem_slice(read_pem(keyfile)?.as_bytes()).map_err(|error| match error {
+                        pem::Error::NoItemsFound => unusable(keyfile, "it holds no PEM key without a password"),
+                        other => unusable(keyfile, other),
+                    })?;
                 builder.with_client_auth_cert(chain, key).map_err(|error| unusable(keyfile, error))?
             }
         };
@@ -104,9 +106,22 @@ impl TlsOptions {
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let certificates: Vec<_> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
+    let text = read_pem(path)?;
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|error| unusable(path, error))?;
     if certificates.is_empty() { Err(unusable(path, "it holds no PEM certificate")) } else { Ok(certificates) }
+}
+
+/// Follows a byte order mark, also one of UTF-16. Malformed text is no error, since PEM ignores what is outside its
+/// sections.
+fn read_pem(path: &Path) -> Result<String, Error> {
+    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    if text.contains('\0') {
+        return Err(unusable(path, "it is not PEM text in UTF-8, or in UTF-16 with a byte order mark"));
+    }
+    Ok(text.into_owned())
 }
 
 fn unusable(path: &Path, cause: impl Display) -> Error {

@@ -24,6 +24,8 @@ pub struct Queue {
     /// Empty until the broker has chosen it, for a server-named queue.
     pub name: String,
     pub sources: Sources,
+    /// Whether `--predeclared` found the queue, so that this run did not declare it.
+    pub is_predeclared: bool,
 }
 
 /// The producers whose messages reach a queue: `count` of them, `step` apart.
@@ -86,6 +88,11 @@ impl Topology {
     pub fn plan(workload: &Workload) -> Result<Self, Error> {
         let mut topology = Self::lay_out(workload)?;
         if let Some(suffix) = &workload.name_suffix {
+            if workload.queue_args.iter().any(|(key, _)| key == "x-dead-letter-exchange") {
+                return Err(Error::Usage(
+                    "x-dead-letter-exchange could reach existing queues, which compare and --name-suffix must not touch",
+                ));
+            }
             topology.append_to_names(suffix)?;
         }
         if let Some(bindings) = workload.bindings {
@@ -104,12 +111,18 @@ impl Topology {
         Ok(topology)
     }
 
-    /// Leaves alone the names that are the broker's to give.
+    /// Leaves alone the default exchange and server-named queues. Refuses the other names that belong to the broker.
     fn append_to_names(&mut self, suffix: &str) -> Result<(), Error> {
         // On the default exchange, the key is a queue's name.
         let key = self.shared_key.as_mut().filter(|_| self.exchange.is_empty());
         let names = self.queues.iter_mut().map(|queue| &mut queue.name).chain(key).chain([&mut self.exchange]);
-        for name in names.filter(|name| !name.is_empty() && !name.starts_with("amq.")) {
+        for name in names.filter(|name| !name.is_empty()) {
+            if name.starts_with("amq.") {
+                return Err(Error::Usage(
+                    "a name that begins with amq. could reach existing queues, which compare and --name-suffix must \
+                     not touch; for a private exchange of the same type, give only --type",
+                ));
+            }
             name.push_str(suffix);
             if name.len() > 255 {
                 return Err(Error::Usage("with --name-suffix, a name is longer than 255 bytes"));
@@ -157,7 +170,7 @@ impl Topology {
                 exchange.is_empty() || matches!(workload.exchange_type, ExchangeType::Direct | ExchangeType::Topic);
             let queues = (0..=last).map(|index| {
                 let sources = if by_key { Sources::new(index, last + 1, workload.producers) } else { everyone };
-                Ok(Queue { name: numbered(pattern, from + index)?, sources })
+                Ok(Queue { name: numbered(pattern, from + index)?, sources, is_predeclared: false })
             });
             let queues = queues.collect::<Result<_, Error>>()?;
             return Ok(Self {
@@ -184,7 +197,7 @@ impl Topology {
         };
         let queues = names.into_iter().map(|name| {
             let reached = !exchange.is_empty() || name == key;
-            Queue { name, sources: if reached { everyone } else { Sources::new(0, 1, 0) } }
+            Queue { name, sources: if reached { everyone } else { Sources::new(0, 1, 0) }, is_predeclared: false }
         });
         Ok(Self {
             exchange: exchange.into(),
@@ -214,6 +227,11 @@ impl Topology {
             Some(patterns) => (0..patterns).map(|round| topic_pattern(round * self.queues.len() + queue)).collect(),
             None => vec![self.shared_key.as_ref().unwrap_or(&self.queues[queue].name).clone()],
         }
+    }
+
+    /// Whether any producer's messages reach a queue of this consumer.
+    pub fn is_fed(&self, consumer: u16) -> bool {
+        self.queues[self.queues_of(consumer)].iter().any(|queue| queue.sources.count > 0)
     }
 
     pub fn queues_of(&self, consumer: u16) -> Range<usize> {

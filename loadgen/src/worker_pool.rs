@@ -5,7 +5,7 @@ use std::thread::{Scope, ScopedJoinHandle};
 
 use crate::schedule::Clock;
 use crate::worker::{Command, CommandSender, Worker, WorkerWaker};
-use crate::{Error, Report, Stats};
+use crate::{Error, Stats};
 
 /// The running workers.
 pub struct WorkerPool<'a> {
@@ -60,18 +60,20 @@ impl<'a> WorkerPool<'a> {
         self.threads.iter().all(ScopedJoinHandle::is_finished)
     }
 
-    /// Ends the workers, and adds their last statistics and their errors to the report.
-    pub fn join(mut self, report: &mut Report) {
+    /// Ends the workers, adds their errors to `errors`, and returns their last statistics.
+    pub fn join(mut self, errors: &mut Vec<Error>) -> Stats {
         self.command_senders.clear();
         for waker in self.wakers {
             _ = waker.wake();
         }
+        let mut sum = Stats::default();
         for thread in self.threads {
             let (stats, result) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            report.total += &stats;
+            sum += &stats;
             if let Err(error) = result {
-                report.errors.push(error);
+                errors.push(error);
             }
         }
+        sum
     }
 }

@@ -8,8 +8,9 @@ use clap::{ArgAction, Args, Parser, ValueEnum};
 
 use crate::schedule::Schedule;
 use crate::stamp::Stamp;
+use crate::topology::Queue;
 use crate::variable_value::VariableValue;
-use crate::{Error, Step, amqp091, perftest_flags};
+use crate::{Error, Step, amqp091, perftest_flags, redact_credentials};
 
 const DEFAULT_IN_FLIGHT_MESSAGES: u64 = 10_000;
 const DEFAULT_IN_FLIGHT_BYTES: u64 = 32 << 20;
@@ -193,7 +194,7 @@ impl Workload {
         let line = Line::try_parse_from(perftest_flags::expand(words.into_iter().map(OsString::from))?);
         line.map(|line| line.workload).map_err(|error| {
             // clap's first paragraph gives the cause, and the others the usage.
-            let text = error.to_string();
+            let text = redact_credentials(&error.to_string());
             let cause = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
             cause.map(str::trim).collect::<Vec<_>>().join(" ")
         })
@@ -203,6 +204,14 @@ impl Workload {
         let is_above_prefetch = |count| self.prefetch != 0 && count > u32::from(self.prefetch);
         let problem = if self.producers == 0 && self.consumers == 0 {
             "a run needs a producer or a consumer"
+        } else if let Some((flag, needed)) = self.ignored_flag() {
+            return Err(Error::Input(format!("{flag} has no effect without {needed}")));
+        } else if self.quorum_queue
+            && self.queue_args.iter().any(|(key, value)| key == "x-queue-type" && value != "quorum")
+        {
+            "--quorum-queue does not go with another x-queue-type"
+        } else if self.in_flight_per_producer().is_some_and(|share| self.producer_tx_size > share) {
+            "--ptxsize is above each producer's share of --max-in-flight"
         } else if is_above_prefetch(self.multi_ack_every) {
             "--multi-ack-every is above --qos, so consumers would never acknowledge"
         } else if is_above_prefetch(self.consumer_tx_size) {
@@ -219,6 +228,25 @@ impl Workload {
             return amqp091::encode_properties(self).map(drop);
         };
         Err(Error::Usage(problem))
+    }
+
+    /// A flag that the run would ignore, and what that flag needs.
+    fn ignored_flag(&self) -> Option<(&'static str, &'static str)> {
+        // clap does not ask for a required flag that would conflict with a given one, so these are checked here too.
+        let has_no_pattern = self.queue_pattern.is_none();
+        let flags = [
+            ("--queue-pattern-from", "--queue-pattern", self.queue_pattern_from.is_some() && has_no_pattern),
+            ("--queue-pattern-to", "--queue-pattern", self.queue_pattern_to.is_some() && has_no_pattern),
+            ("--bindings", "--queue-pattern", self.bindings.is_some() && has_no_pattern),
+            ("--requeue", "--nack", !self.requeue && !self.nack),
+        ];
+        flags.into_iter().find_map(|(flag, needed, is_ignored)| is_ignored.then_some((flag, needed)))
+    }
+
+    /// How long it takes until every step of the variable rate, size and latency has had its turn.
+    pub(crate) fn longest_cycle(&self) -> Duration {
+        let all = [&self.variable_rate, &self.variable_size, &self.variable_latency];
+        all.into_iter().map(|steps| steps.iter().map(|step| step.duration).sum()).fold(Duration::ZERO, Duration::max)
     }
 
     pub(crate) fn body_sizes(&self) -> VariableValue {
@@ -245,15 +273,20 @@ impl Workload {
         self.auto_delete && !self.quorum_queue
     }
 
-    /// Whether the broker has to keep an answered message through the loss of a node or of a consumer.
-    pub(crate) fn guarantees_delivery(&self) -> bool {
-        // A queue that exists already is not declared auto-delete by this run.
-        let queue_stays = self.predeclared || !self.deletes_unused_queues();
+    /// Whether the broker has to keep an answered message in this queue through the loss of a node or of a consumer.
+    pub(crate) fn guarantees_delivery(&self, queue: &Queue) -> bool {
+        // AMQP cannot tell whether an existing queue is auto-delete, so it is taken not to be.
+        let queue_stays = queue.is_predeclared || !self.deletes_unused_queues();
         self.is_persistent() && self.max_unanswered().is_some() && queue_stays && !self.autoack
     }
 
+    /// Whether the messages are persistent and their queues durable. A predeclared queue is taken to be durable.
     pub(crate) fn is_persistent(&self) -> bool {
-        self.quorum_queue || self.flags.contains(&Flag::Persistent)
+        let delivery_mode = self.message_properties.iter().rfind(|(key, _)| key == "deliveryMode");
+        let has_persistent_mode = delivery_mode.is_some_and(|(_, mode)| mode == "2");
+        self.quorum_queue
+            || self.flags.contains(&Flag::Persistent)
+            || has_persistent_mode && (self.durable || self.predeclared)
     }
 
     /// The most unanswered messages that each producer may have. A message is answered by its confirm, its commit or

@@ -8,7 +8,7 @@ use super::error::unexpected;
 use super::rpc::Responder;
 use super::settlement::Settlement;
 use super::stamp_reader::StampReader;
-use crate::delivery_checker::{DeliveryChecker, Subscription};
+use crate::delivery_checker::{DeliveryChecker, QueueChecker, Subscription};
 use crate::schedule::ConsumerPace;
 use crate::stamp::Stamp;
 use crate::topology::Topology;
@@ -36,8 +36,8 @@ pub struct Consumer<'a> {
     in_progress: Option<TakenMessage>,
     /// How many more messages to take.
     message_limit: u64,
-    /// Whether the broker has to keep this consumer's messages while the consumer is away.
-    is_delivery_guaranteed: bool,
+    /// The queues whose messages the broker need not keep while this consumer is away.
+    unguaranteed_queues: Vec<&'a QueueChecker>,
 }
 
 /// What a `basic.deliver` says about its message.
@@ -68,7 +68,11 @@ impl<'a> Consumer<'a> {
             pace: ConsumerPace::new(workload.consumer_rate, workload.consumer_latencies_us()),
             in_progress: None,
             message_limit: workload.consumer_messages.map_or(u64::MAX, u64::from),
-            is_delivery_guaranteed: workload.guarantees_delivery(),
+            unguaranteed_queues: topology
+                .queues_of(index)
+                .filter(|queue| !workload.guarantees_delivery(&topology.queues[*queue]))
+                .map(|queue| &checker.queues[queue])
+                .collect(),
         }
     }
 
@@ -135,10 +139,8 @@ impl<'a> Consumer<'a> {
 
     /// Excuses the messages that were sent so far, if they may have gone with a connection, a queue or a node.
     fn doubt_unguaranteed_messages(&self) {
-        if !self.is_delivery_guaranteed {
-            for subscription in &self.subscriptions {
-                subscription.queue().note_all_in_doubt();
-            }
+        for queue in &self.unguaranteed_queues {
+            queue.note_all_in_doubt();
         }
     }
 }

@@ -10,11 +10,22 @@ use crate::{Error, Workload};
 
 const BINDINGS_PER_REPLY: usize = 100;
 
-/// Declares everything, and notes the names that the broker gives to queues.
+/// The outcome of a declare.
+struct Declared {
+    /// The name that the broker gives for a queue. It is empty for an exchange.
+    name: String,
+    /// Whether a passive declare found the queue or the exchange.
+    was_found: bool,
+}
+
+/// Declares everything, and notes the names that the broker gives to queues and which queues were predeclared.
 pub fn declare_all(setup: &mut SetupConnection, topology: &mut Topology, workload: &Workload) -> Result<(), Error> {
     declare_exchange(setup, topology, workload)?;
     for index in 0..topology.queues.len() {
-        topology.queues[index].name = declare_queue(setup, &topology.queues[index].name, workload)?;
+        let queue = &mut topology.queues[index];
+        let Declared { name, was_found } = declare_queue(setup, &queue.name, workload)?;
+        queue.name = name;
+        queue.is_predeclared = was_found;
         bind(setup, topology, index)?;
     }
     Ok(())
@@ -64,13 +75,12 @@ fn declare_exchange(setup: &mut SetupConnection, topology: &Topology, workload: 
     Ok(())
 }
 
-/// Returns the queue's name as the broker gives it.
-fn declare_queue(setup: &mut SetupConnection, queue: &str, workload: &Workload) -> Result<String, Error> {
+fn declare_queue(setup: &mut SetupConnection, queue: &str, workload: &Workload) -> Result<Declared, Error> {
     let mut arguments = typed_table(&workload.queue_args);
     if workload.quorum_queue {
         arguments.push("x-queue-type", Value::text("quorum"));
     }
-    let name = declare(setup, workload.predeclared, |passive| Method::QueueDeclare {
+    let declared = declare(setup, workload.predeclared, |passive| Method::QueueDeclare {
         queue,
         passive,
         durable: workload.durable || workload.is_persistent(),
@@ -79,7 +89,7 @@ fn declare_queue(setup: &mut SetupConnection, queue: &str, workload: &Workload) 
         nowait: false,
         arguments: arguments.as_table(),
     })?;
-    name.ok_or(Error::Unexpected("answer to QueueDeclare"))
+    if declared.name.is_empty() { Err(Error::Unexpected("answer to QueueDeclare")) } else { Ok(declared) }
 }
 
 fn bind(setup: &mut SetupConnection, topology: &Topology, index: usize) -> Result<(), Error> {
@@ -97,17 +107,17 @@ fn bind(setup: &mut SetupConnection, topology: &Topology, index: usize) -> Resul
     Ok(())
 }
 
-/// Declares an exchange or a queue, and returns the name that the broker gives for a queue. With `may_exist`, it tries
-/// a passive declare first. `method` is given the `passive` flag.
+/// Declares an exchange or a queue. With `may_exist`, it tries a passive declare first. `method` is given the `passive`
+/// flag.
 fn declare<'a>(
     setup: &mut SetupConnection,
     may_exist: bool,
     method: impl Fn(bool) -> Method<'a>,
-) -> Result<Option<String>, Error> {
+) -> Result<Declared, Error> {
     match setup.call(&method(may_exist)) {
         Ok(reply) => match reply.method() {
-            Method::QueueDeclareOk { queue, .. } => Ok(Some(queue.into())),
-            _ => Ok(None),
+            Method::QueueDeclareOk { queue, .. } => Ok(Declared { name: queue.into(), was_found: may_exist }),
+            _ => Ok(Declared { name: String::new(), was_found: may_exist }),
         },
         Err(Error::ChannelClosed { code: 404, .. }) if may_exist => {
             setup.reopen_channel()?;

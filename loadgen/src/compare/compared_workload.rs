@@ -31,9 +31,10 @@ impl ComparedWorkload {
     pub fn own(definition: &str, settings: &Settings) -> Result<Self, String> {
         // Flags that were copied from a page may have no-break spaces between them.
         let definition = definition.replace(char::is_whitespace, " ");
+        let is_flag = |word: &str| word.starts_with('-') && word != "-";
         let named = definition.split_once('=').map(|(name, flags)| (name.trim(), flags.trim()));
-        let Some((name, flags)) = named.filter(|(name, _)| !name.starts_with('-') && !name.contains(" -")) else {
-            return Err("expected NAME=FLAGS, such as orders=-s 2000 -c 100".into());
+        let Some((name, flags)) = named.filter(|(name, _)| !name.split(' ').any(is_flag)) else {
+            return Err("expected NAME=FLAGS, such as orders=-s 2000 -c 100, with no flag in the name".into());
         };
         if name.is_empty() || name.len() > MAX_NAME_BYTES || definition.contains(char::is_control) {
             return Err("a workload has a name of 1 to 40 bytes, and no control characters".into());
@@ -44,7 +45,12 @@ impl ComparedWorkload {
         }
         let all_flags = complete(flags, &given, settings)?;
         let workload = Workload::from_flags(&all_flags)?;
-        workload.check().and_then(|()| Topology::plan(&workload)).map_err(|error| error.to_string())?;
+        let topology = workload.check().and_then(|()| Topology::plan(&workload)).map_err(|error| error.to_string())?;
+        let ends_by_consumers = workload.time.is_none() && workload.producer_messages.is_none();
+        let feeds_consumers = workload.consumers > 0 && (0..workload.consumers).all(|index| topology.is_fed(index));
+        if ends_by_consumers && !feeds_consumers {
+            return Err("-D would never be reached without a producer for each consumer; add -C or -z".into());
+        }
         let goal = if workload.has_schedule() || workload.rpc.is_some() { Goal::Latency } else { Goal::Throughput };
         Ok(Self { name: name.into(), about: flags.into(), goal, source: Source::Own(all_flags) })
     }
@@ -80,7 +86,7 @@ fn complete(flags: &str, given: &Workload, settings: &Settings) -> Result<String
     if given.producer_messages.is_none() && given.consumer_messages.is_none() {
         add("--warm-up", Some(settings.warm_up_s.to_string()));
         if given.time.is_none() {
-            add("-z", Some(settings.time_s.to_string()));
+            add("-z", Some(settings.time_s.max(given.longest_cycle().as_secs_f64()).to_string()));
         }
     }
     if let Some(threads) = settings.threads {

@@ -85,6 +85,7 @@ impl Comparison {
         let chosen = self.choose_workloads(&settings)?;
         let brokers = ComparedBroker::connect_all(&self.brokers, &self.tls)?;
         self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()))?;
+        let prometheus = self.prometheus.serve(progress)?;
         // The directory is tested before the runs, so that no run is wasted if it cannot be written.
         fs::create_dir_all(&self.out).map_err(|source| Error::Write { path: self.out.clone(), source })?;
         let probe = self.out.join(".probe");
@@ -93,7 +94,6 @@ impl Comparison {
             .map_err(|source| Error::Write { path: self.out.clone(), source })?;
 
         let machine = Machine::this()?;
-        let prometheus = self.prometheus.serve(progress)?;
         let workloads = Runner { brokers: &brokers, settings: &settings, stop, progress, prometheus }.run_all(&chosen);
         let summary = summary::summarize(&workloads, settings.confidence_percent);
         let results = Results { interrupted: stop.load(Relaxed), machine, settings, brokers, summary, workloads };

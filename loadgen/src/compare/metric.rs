@@ -65,6 +65,11 @@ impl Metric {
         series.runs.iter().filter_map(self.of_run).collect()
     }
 
+    /// Whether the run has this figure. A reading of 0 only says that the clock was too coarse.
+    pub fn is_measured_in(&self, run: &Run) -> bool {
+        (self.of_run)(run) > Some(0.0)
+    }
+
     pub fn value(&self, series: &Series) -> Option<f64> {
         self.spread(series).map(|spread| spread.median)
     }

@@ -42,6 +42,8 @@ pub enum Verdict {
 pub enum Doubt {
     FailedRun,
     NotMeasured,
+    /// A run with a message count ended too soon to be timed well.
+    RunTooShort,
     MissedSchedule,
     /// The side that seems to be behind may have been held back by the generator.
     GeneratorBound,
@@ -123,6 +125,7 @@ impl fmt::Display for Ratio {
                 write!(f, "inconclusive ({})", span(low, high))
             }
             (Verdict::Inconclusive(Doubt::FailedRun), _) => write!(f, "inconclusive: a run failed"),
+            (Verdict::Inconclusive(Doubt::RunTooShort), _) => write!(f, "inconclusive: run too short"),
             (Verdict::Inconclusive(Doubt::MissedSchedule), _) => write!(f, "inconclusive: missed schedule"),
             (Verdict::Inconclusive(Doubt::GeneratorBound), _) => write!(f, "inconclusive: generator-bound"),
             (Verdict::Inconclusive(Doubt::TooFewRepeats), _) => write!(f, "inconclusive: too few repeats"),

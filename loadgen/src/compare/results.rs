@@ -16,6 +16,8 @@ use crate::{Error, Latencies, Process, Report, Workload};
 /// A run is generator-bound if the generator's busiest thread worked for this share of the time.
 const BUSY_LIMIT: f64 = 0.9;
 const SEND_DELAY_P99_LIMIT_US: f64 = 1000.0;
+/// The end of a run with a message count is noticed up to 10 ms late, which distorts the rate of a shorter run.
+const MIN_COUNTED_RUN: Duration = Duration::from_millis(500);
 /// A broker is saturated if it delivers less than this share of the offered rate.
 const KEEPING_UP: f64 = 0.95;
 
@@ -239,6 +241,8 @@ pub struct Run {
     pub generator_busy: Option<f64>,
     pub send_delay_p99_us: Option<f64>,
     pub mark: Option<RunWarning>,
+    /// Whether the run had `-C` or `-D`, and ended too soon for a verdict.
+    pub is_too_short: bool,
 }
 
 impl Run {
@@ -267,6 +271,7 @@ impl Run {
         let fell_short = (load.sent as f64) < KEEPING_UP * messages_due(workload, *duration);
         let has_confirms = workload.consumers > 0 && !total.confirm_latency.nanoseconds().is_empty();
         let is_late = fell_short || send_delay_p99_us > Some(SEND_DELAY_P99_LIMIT_US);
+        let is_counted = workload.producer_messages.or(workload.consumer_messages).is_some();
         let run = Self {
             messages_per_s: messages as f64 / duration.as_secs_f64(),
             p50_us: latency.at_us(50.0),
@@ -282,6 +287,7 @@ impl Run {
             } else {
                 is_late.then_some(RunWarning::MissedSchedule)
             },
+            is_too_short: is_counted && *duration < MIN_COUNTED_RUN,
         };
         Ok((run, latency.clone()))
     }
@@ -374,5 +380,23 @@ mod tests {
             ["", "--nack"].map(|flags| Run::of(&parse(flags), &report).err()),
             [Some("1 redelivered".into()), None]
         );
+    }
+
+    #[test]
+    fn a_run_with_a_count_needs_half_a_second() {
+        let is_too_short = |(flags, milliseconds)| {
+            let mut report = Report { duration: Duration::from_millis(milliseconds), ..Report::default() };
+            report.load.received = 10;
+            Run::of(&parse(flags), &report).unwrap().0.is_too_short
+        };
+        let runs = [("-C 10", 10), ("-D 10", 490), ("-C 10", 500), ("-z 0.2", 200)];
+        assert_eq!(runs.map(is_too_short), [true, true, false, false]);
+    }
+
+    #[test]
+    fn delivery_mode_two_is_persistent_on_a_durable_queue() {
+        let is_persistent = |flags: &str| Series::new("a", flags.into()).is_persistent_on_classic_queues();
+        let flags = ["-mp deliveryMode=2 --durable", "-mp deliveryMode=2", "-mp deliveryMode=1 --durable"];
+        assert_eq!(flags.map(is_persistent), [true, false, false]);
     }
 }

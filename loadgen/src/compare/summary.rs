@@ -60,7 +60,12 @@ fn ratio_of(metric: &Metric, ours: &Series, theirs: &Series, confidence_percent:
     let ratio = metric.value(above).zip(metric.value(below)).map(|(above, below)| above / below);
     let interval = RatioInterval::of(&metric.of_each_run(above), &metric.of_each_run(below), confidence_percent);
     let behind = if ratio > Some(1.0) { theirs } else { ours };
-    let doubt = if ours.has(RunWarning::MissedSchedule) || theirs.has(RunWarning::MissedSchedule) {
+    let runs = || ours.runs.iter().chain(&theirs.runs);
+    let doubt = if runs().any(|run| run.is_too_short) {
+        Some(Doubt::RunTooShort)
+    } else if !runs().all(|run| metric.is_measured_in(run)) {
+        Some(Doubt::NotMeasured)
+    } else if ours.has(RunWarning::MissedSchedule) || theirs.has(RunWarning::MissedSchedule) {
         Some(Doubt::MissedSchedule)
     } else if metric.is_limited_by_the_generator && behind.has(RunWarning::GeneratorBound) {
         Some(Doubt::GeneratorBound)
@@ -191,5 +196,16 @@ mod tests {
         assert_eq!(sweep(5000, 1000), "5.00× better (2.50 to 10.0)");
         assert_eq!(sweep(10_000, 1000), "10.0× better (5.00 or more)");
         assert_eq!(sweep(5000, 0), "inconclusive: missed schedule");
+    }
+
+    #[test]
+    fn a_short_run_or_a_cpu_time_of_zero_leaves_no_verdict() {
+        let with_first_run = |change: fn(&mut Run)| {
+            let mut ours = series(3e6, None);
+            change(&mut ours.runs[0]);
+            verdicts(&[case(Goal::Throughput, None, [ours, series(1e6, None)])])
+        };
+        assert_eq!(with_first_run(|run| run.is_too_short = true), ["inconclusive: run too short"; 2]);
+        assert_eq!(with_first_run(|run| run.cpu_us_per_message = Some(0.0))[1], "inconclusive: not measured");
     }
 }

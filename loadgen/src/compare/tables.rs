@@ -5,6 +5,7 @@ use std::fmt;
 use super::metric::{BUSY, CPU, MEMORY, Metric, P50, P99, P99_9, P99_99, RATE, SEND_DELAY, number};
 use super::ratio::MIN_RUNS;
 use super::results::{Case, Results, RunWarning, Series};
+use super::standard_workload::Goal;
 
 pub const UNKNOWN: &str = "–";
 
@@ -68,11 +69,15 @@ pub fn footnotes(results: &Results) -> Vec<String> {
     let used = RunWarning::ALL.into_iter().filter(|mark| runs.clone().any(|run| run.mark == Some(*mark)));
     let mut footnotes: Vec<_> =
         used.map(|mark| format!("{} {}: {}.", mark.sign(), mark.name(), mark.meaning())).collect();
-    if results.brokers.len() > 1 {
+    let sweep_steps = results.with_goal(Goal::Sweep).len();
+    if results.brokers.len() > 1 && sweep_steps < results.workloads.len() {
         footnotes.push(format!(
             "In brackets is the ratio's interval, at {} % confidence. It needs {MIN_RUNS} repeats, and more narrow it.",
             results.settings.confidence_percent
         ));
+    }
+    if results.brokers.len() > 1 && sweep_steps > 0 {
+        footnotes.push("The sweep's interval comes from its steps, and has no confidence level.".into());
     }
     footnotes
 }

@@ -137,8 +137,8 @@ fn brokers_that_cannot_be_told_apart_or_reached_are_refused_before_any_run() {
     let mock = Mock::start(Fault::None);
     let out = OutputDirectory::new();
     let wrong_password = mock.uri.replace("//", "//guest:wrong@");
-    out.compare(&[("a", &mock.uri), ("a", &mock.uri)], "").fails_with("the same name");
-    out.compare(&[("", &mock.uri)], "").fails_with("1 to 40 bytes");
+    out.compare(&[("a", &mock.uri), ("a", &mock.uri)], "").refuses_with("the same name");
+    out.compare(&[("", &mock.uri)], "").refuses_with("1 to 40 bytes");
     out.compare(&[("a", &mock.uri), ("b", &wrong_password)], "").fails_with("b: the broker closed the connection: 403");
     assert_eq!(mock.state().published, 0);
 }
@@ -223,7 +223,7 @@ fn a_file_means_the_same_however_an_editor_has_saved_it() {
 }
 
 #[test]
-fn a_wrong_workload_is_refused_with_its_line_before_any_run() {
+fn a_wrong_workload_refuses_with_its_line_before_any_run() {
     let mock = Mock::start(Fault::None);
     let out = OutputDirectory::new();
     for (content, reason) in [
@@ -232,11 +232,15 @@ fn a_wrong_workload_is_refused_with_its_line_before_any_run() {
         (b"a = -k 'open", "a quote is not closed"),
         (b"a = -q 1 -A 2", "above --qos"),
         (b"a = -y 0", "a consumer, confirms or transactions"),
+        (b"a = -e amq.topic -t topic -k orders", "could reach existing queues"),
+        (b"a = -qa x-dead-letter-exchange=dead", "could reach existing queues"),
+        (b"a = -y 0 -c 10 -D 100", "-D would never be reached"),
+        (b"a = -y 2 -D 10 -qp q%d -qpf 1 -qpt 2", "-D would never be reached"),
         (b"a = -C 1\na = -C 2", "two workloads are named a"),
         (b"gr\xf6\xdfe = -C 1", "not UTF-8"),
         (b"# nothing", "holds no workload"),
     ] {
-        out.compare(&[("a", &mock.uri)], &out.workload_file(content)).fails_with(reason);
+        out.compare(&[("a", &mock.uri)], &out.workload_file(content)).refuses_with(reason);
     }
     assert_eq!(mock.state().published, 0);
 }
@@ -256,4 +260,12 @@ fn a_workloads_name_stays_text_in_every_output() {
     let flags = format!("{} {SERVE_METRICS}", out.workload_file(format!("{name} = -r 100 -z 60")));
     let metrics = scrape_and_stop(out.spawn(&[("a", &mock.uri)], &flags));
     assert!(metrics.contains(r#"perftest_consumed{workload="@../<i>\",\\",broker="a"} "#), "{metrics}");
+}
+
+#[test]
+fn the_default_time_reaches_the_last_step() {
+    let mock = Mock::start(Fault::None);
+    let out = OutputDirectory::new();
+    out.compare(&[("a", &mock.uri)], &out.workload_file("peak - morning = -r 100 -vs 20:0.6 -vs 30:0.6")).passes();
+    assert_eq!(Vec::from_iter(mock.state().sizes.clone())[..], [20, 30]);
 }

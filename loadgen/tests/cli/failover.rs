@@ -100,6 +100,22 @@ fn a_failover_does_not_excuse_the_loss_of_a_confirmed_message() {
 }
 
 #[test]
+fn a_consumers_failover_does_not_excuse_the_loss_of_a_message_with_delivery_mode_two() {
+    let mock = Mock::start(Fault::Lose);
+    let flags = "-cri 0.01 -u q -c 5 -mp deliveryMode=2 --durable -ad false --stall-timeout 1";
+    let outcome = run_on([&mortal_node(&mock.uri, 100_000), &mock.uri], flags).fails_with(" lost");
+    assert_eq!(in_doubt(&outcome), 0);
+}
+
+#[test]
+fn a_queue_that_predeclared_did_not_find_is_known_to_be_auto_delete() {
+    let broker = Springhare::start(1);
+    let flags = "-cri 0.2 -p -u q -f persistent -c 50 --max-in-flight 50";
+    let outcome = run_on([&mortal_node(&broker.uri, 100_000), &broker.uri], flags).passes();
+    assert!(in_doubt(&outcome) > 0, "{outcome:#?}");
+}
+
+#[test]
 fn a_node_that_is_down_at_the_start_is_passed_over() {
     let mock = Mock::start(Fault::None);
     assert_eq!(run_on([&mortal_node(&mock.uri, 0), &mock.uri], "").passes().count("received"), 1000);

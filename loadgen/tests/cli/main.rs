@@ -36,7 +36,7 @@ fn topic_bindings_deal_the_messages_out_over_the_queues() {
     let flags =
         "-x 2 -y 3 -C 100 -t topic --bindings 30 --queue-pattern q-%d --queue-pattern-from 1 --queue-pattern-to 3";
     assert_eq!(run(&broker.uri, flags).passes().count("received"), 200);
-    run(&broker.uri, &flags.replace("30", "31")).fails_with("a multiple of the number of queues");
+    run(&broker.uri, &flags.replace("30", "31")).refuses_with("a multiple of the number of queues");
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn every_call_gets_its_reply() {
     let broker = Springhare::start(2);
     let outcome = run(&broker.uri, "-x 2 -y 3 -u calls -C 200 -s 200000 --rpc 2").passes();
     assert_eq!(["sent", "replied"].map(|row| outcome.count(row)), [400; 2]);
-    run(&broker.uri, "-y 2 -C 1 --rpc 1").fails_with("exactly one queue");
+    run(&broker.uri, "-y 2 -C 1 --rpc 1").refuses_with("exactly one queue");
 }
 
 #[test]
@@ -189,9 +189,34 @@ fn a_refused_login_is_quoted() {
 
 #[test]
 fn flags_that_would_deadlock_are_refused() {
-    against(Fault::None, "-q 10 -A 20").fails_with("--multi-ack-every is above --qos");
-    against(Fault::None, "-q 10 -n 20").fails_with("--ctxsize is above --qos");
-    against(Fault::None, "-vr 0:1").fails_with("needs a rate above 0");
+    against(Fault::None, "-q 10 -A 20").refuses_with("--multi-ack-every is above --qos");
+    against(Fault::None, "-q 10 -n 20").refuses_with("--ctxsize is above --qos");
+    against(Fault::None, "-vr 0:1").refuses_with("needs a rate above 0");
+}
+
+#[test]
+fn flags_that_would_be_ignored_are_refused() {
+    let mock = Mock::start(Fault::None);
+    for (flags, reason) in [
+        ("-a -re false", "--nack"),
+        ("-u q -qpf 1", "--queue-pattern"),
+        ("-dcr", "needs --uris"),
+        ("-u q -qq -qa x-queue-type=stream", "another x-queue-type"),
+        ("-x 2 -m 10 --max-in-flight 19", "share of --max-in-flight"),
+    ] {
+        run(&mock.uri, &format!("-z 0.1 {flags}")).refuses_with(reason);
+    }
+}
+
+#[test]
+fn a_password_in_the_wrong_place_is_not_repeated() {
+    let uri = Mock::start(Fault::None).uri.replace("//", "//guest:SECRET,@SECRET@");
+    for flags in ["-H URI, URI", "COMPARE --workloads b=URI", "COMPARE --workload b=URI", "COMPARE --workload-file URI"]
+    {
+        let flags = flags.replace("COMPARE", "compare a=URI --out /dev/null").replace("URI", &uri);
+        let outcome = Outcome::of(spawn_with(&[], &flags)).refuses_with("amqp://***");
+        assert!(!outcome.errors.contains("SECRET"), "{outcome:#?}");
+    }
 }
 
 #[test]
@@ -214,7 +239,7 @@ fn a_flagged_redelivery_is_counted_apart_and_is_no_failure() {
 #[test]
 fn transactions_are_committed_to_the_last_message() {
     let broker = Springhare::start(2);
-    let outcome = run(&broker.uri, "-x 2 -u q -ad false -C 105 -m 10 -n 8 -A 3 -q 8 --max-in-flight 4").passes();
+    let outcome = run(&broker.uri, "-x 2 -u q -ad false -C 105 -m 10 -n 8 -A 3 -q 8 --max-in-flight 20").passes();
     assert_eq!(["confirmed", "received"].map(|row| outcome.count(row)), [210; 2]);
     assert_eq!(run(&broker.uri, "-u q -ad false -C 1").passes().count("foreign"), 0);
 }

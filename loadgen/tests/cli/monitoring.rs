@@ -1,5 +1,6 @@
 //! Each second's figures as CSV and for Prometheus.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Child;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
+use crate::broker::Springhare;
 use crate::mock::{Fault, Mock};
 use crate::program::{Outcome, run, spawn};
 
@@ -66,4 +68,42 @@ fn prometheus_gets_rates_and_latencies_with_the_users_prefix_and_tags() {
         let value = page.lines().find_map(|line| line.strip_prefix(series)).unwrap_or_else(|| panic!("{page}"));
         assert!(value.parse::<f64>().unwrap() > 0.0, "{page}");
     }
+}
+
+#[test]
+fn a_wrong_flag_leaves_the_csv_file_alone() {
+    let mock = Mock::start(Fault::None);
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, "earlier").unwrap();
+    for flags in ["-q 1 -A 2", "-qq", "-mpr -mt a=1,a=2"] {
+        run(&mock.uri, &format!("{flags} -o {}", file.path().display())).refuses_with("error: ");
+        assert_eq!(fs::read_to_string(&file).unwrap(), "earlier");
+    }
+}
+
+#[test]
+fn the_rows_cover_the_parts_of_a_second_at_the_end_of_the_warm_up_and_of_the_run() {
+    let file = NamedTempFile::new().unwrap();
+    let flags = format!("-r 100 --warm-up 0.4 -z 1.1 -o {}", file.path().display());
+    let sent = run(&Mock::start(Fault::None).uri, &flags).passes().count("sent");
+    let (mut began, mut published) = (0.0, 0.0);
+    for row in csv::Reader::from_path(file.path()).unwrap().records().map(Result::unwrap) {
+        let [end, rate] = [1, 2].map(|column| row[column].parse::<f64>().unwrap());
+        published += rate * (end - began);
+        began = end;
+    }
+    assert!((published - sent as f64).abs() < 3.0, "{published} of {sent}");
+}
+
+#[test]
+fn the_round_trip_is_in_the_csv_file_and_in_the_metrics() {
+    let broker = Springhare::start(1);
+    let file = NamedTempFile::new().unwrap();
+    let flags = format!("--rpc 1 -r 100 -z 60 {SERVE_METRICS} -o {}", file.path().display());
+    let page = scrape_and_stop(spawn(&broker.uri, &flags));
+    let count = page.lines().find_map(|line| line.strip_prefix("perftest_round_trip_latency_seconds_count "));
+    assert!(count.is_some_and(|count| count != "0"), "{page}");
+    let mut reader = csv::Reader::from_path(file.path()).unwrap();
+    let column = reader.headers().unwrap().iter().position(|title| title == "median round trip latency (µs)").unwrap();
+    assert!(reader.records().next().unwrap().unwrap()[column].parse::<f64>().unwrap() > 0.0);
 }

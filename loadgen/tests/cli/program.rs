@@ -42,6 +42,13 @@ impl Outcome {
         self
     }
 
+    /// Checks that the program found a wrong flag.
+    #[track_caller]
+    pub fn refuses_with(self, reason: &str) -> Self {
+        assert!(self.status == Some(2) && self.errors.contains(reason), "{self:#?}");
+        self
+    }
+
     /// The number of messages in a row of the summary.
     pub fn count(&self, row: &str) -> u64 {
         let columns = self.output.lines().find_map(|line| line.strip_prefix(row));

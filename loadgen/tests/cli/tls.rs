@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::broker::Springhare;
 use crate::mock::{Fault, Mock};
-use crate::program::run;
+use crate::program::{Outcome, run, spawn_with};
 
 /// A directory with `ca.pem`, and with certificates and keys for `localhost` and `guest`.
 struct Certificates(TempDir);
@@ -87,6 +87,8 @@ fn a_client_certificate_opens_the_port_and_can_stand_in_for_the_password() {
     run(&broker.uri, &identity).passes();
     run(&wrong_password, &identity).fails_with("403");
     run(&wrong_password, &format!("{identity} -se")).passes();
+    let mixed = format!("{},{}", broker.uri, Mock::start(Fault::None).uri);
+    Outcome::of(spawn_with(&["-H", &mixed], &format!("{identity} -se"))).refuses_with("every URI to be amqps://");
 }
 
 #[test]
@@ -94,9 +96,23 @@ fn files_and_flags_that_cannot_be_used_are_named() {
     let certificates = Certificates::new();
     let plain = Mock::start(Fault::None).uri;
     let secure = plain.replace("amqp", "amqps");
-    run(&plain, "-C 1 -udsc").fails_with("need an amqps:// URI");
+    run(&plain, "-C 1 -udsc").refuses_with("need an amqps:// URI");
     run(&secure, &format!("--cacertfile {}", certificates.path("guest.key")))
-        .fails_with("guest.key: it holds no PEM certificate");
+        .refuses_with("guest.key: it holds no PEM certificate");
     run(&secure, &format!("--certfile {}", certificates.path("guest.pem")))
-        .fails_with("guest.pem: it holds no PEM key");
+        .refuses_with("guest.pem: it holds no PEM key");
+}
+
+#[test]
+fn pem_files_may_have_a_byte_order_mark_or_be_utf16() {
+    let certificates = Certificates::new();
+    let broker = certificates.start_broker(TlsSettings { verifies_peer: true, ..TlsSettings::default() });
+    let [authority, certificate, key] = ["ca.pem", "guest.pem", "guest.key"].map(|name| certificates.path(name));
+    let with_mark = |path: &str| format!("\u{feff}{}", fs::read_to_string(path).unwrap());
+    fs::write(&authority, with_mark(&authority)).unwrap();
+    for path in [&certificate, &key] {
+        fs::write(path, with_mark(path).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    }
+    let flags = format!("-C 1 -sni localhost --cacertfile {authority} --certfile {certificate} --keyfile {key}");
+    run(&broker.uri, &flags).passes();
 }
