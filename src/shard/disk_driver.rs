@@ -16,10 +16,14 @@ use foldhash::HashMap;
 use rustix::fs::OFlags;
 use slab::Slab;
 
+use super::direct_buffer::DirectBuffer;
 use super::disk_call::{DiskCall, DiskCallKind, DiskOutput};
 use super::io_backend::IoBackend;
 use crate::statistics::DiskWork;
 use crate::store::{DiskOperation, DiskRequest, DiskRequestId, FileName};
+
+/// The offset and the length of a direct write are multiples of this.
+const DIRECT_BLOCK_BYTES: usize = 4096;
 
 /// Whether a descriptor's reads and writes go through the page cache.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,7 +71,7 @@ impl DiskTask {
     }
 
     /// The next disk call of this task.
-    fn next_call(&self, directory: &Arc<OwnedFd>) -> io::Result<DiskCall> {
+    fn next_call(&self, directory: &Arc<OwnedFd>, direct_buffer: &mut DirectBuffer) -> io::Result<DiskCall> {
         let name = |file: FileName| CString::new(file.to_string());
         let open = |name, flags| DiskCallKind::Open { name, flags: OFlags::RDWR | OFlags::CLOEXEC | flags };
         let kind = match (&self.request.operation, self.file().filter(|_| self.fd.is_none())) {
@@ -80,7 +84,11 @@ impl DiskTask {
             }
             (DiskOperation::Write { offset, bytes, .. } | DiskOperation::WriteDirect { offset, bytes, .. }, _) => {
                 let done = self.written_bytes;
-                DiskCallKind::Write { offset: offset + done as u64, bytes: bytes.slice(done..) }
+                let bytes = match self.access {
+                    FileAccess::Cached => bytes.slice(done..),
+                    FileAccess::Direct => direct_buffer.fill(&bytes[done..])?,
+                };
+                DiskCallKind::Write { offset: offset + done as u64, bytes }
             }
             (&DiskOperation::Allocate { length, .. }, _) => DiskCallKind::Allocate { length },
             (&DiskOperation::Truncate { length, .. }, _) => DiskCallKind::Truncate { length },
@@ -116,8 +124,9 @@ impl DiskTask {
                 DiskOutput::Written(count),
             ) if self.written_bytes + count < bytes.len() => {
                 self.written_bytes += count;
-                // The rest may not be aligned.
-                self.use_cache();
+                if !count.is_multiple_of(DIRECT_BLOCK_BYTES) {
+                    self.use_cache();
+                }
                 (count == 0).then(|| Err(io::ErrorKind::WriteZero.into()))
             }
             _ => Some(Ok(Bytes::new())),
@@ -136,6 +145,7 @@ pub struct DiskDriver {
     waiting_reads: VecDeque<DiskRequest>,
     /// How direct writes are made. They go through the cache once the file system has refused one.
     direct_access: FileAccess,
+    direct_buffer: DirectBuffer,
 }
 
 impl DiskDriver {
@@ -150,7 +160,12 @@ impl DiskDriver {
             open_files,
             waiting_reads: VecDeque::new(),
             // With larger pages, a direct write could share a page with records that are being read through the cache.
-            direct_access: if rustix::param::page_size() == 4096 { FileAccess::Direct } else { FileAccess::Cached },
+            direct_access: if rustix::param::page_size() == DIRECT_BLOCK_BYTES {
+                FileAccess::Direct
+            } else {
+                FileAccess::Cached
+            },
+            direct_buffer: DirectBuffer::default(),
         })
     }
 
@@ -211,7 +226,7 @@ impl DiskDriver {
             }
             task.fd = Some(Arc::clone(&descriptor.fd));
         }
-        backend.start_disk(task.next_call(&self.directory)?, key as u32)
+        backend.start_disk(task.next_call(&self.directory, &mut self.direct_buffer)?, key as u32)
     }
 
     /// Takes the result of a disk call, and returns the request's result if that was its last step.
@@ -335,14 +350,32 @@ mod tests {
             let position = store.request_sync();
             let mut request = store.poll(0).unwrap();
             let DiskOperation::WriteDirect { bytes, .. } = &mut request.operation else { panic!("{request:?}") };
-            // Bytes at an odd address get the same error as a file system without direct I/O gives.
-            *bytes = Bytes::from([&[0], &bytes[..]].concat()).slice(1..);
+            // An odd length gets the same error as a file system without direct I/O gives.
+            *bytes = Bytes::from([&bytes[..], &[0]].concat());
             driver.start(request, backend).unwrap();
             run(&mut store, &mut driver, backend);
             store.fetch(lane_id, 0..1, 1);
 
             assert!(store.is_safe(position));
             assert_eq!(run(&mut store, &mut driver, backend), [vec![7; 100_000]]);
+        });
+    }
+
+    #[test]
+    fn a_record_that_takes_several_direct_writes_is_read_back_whole() {
+        on_each_backend(|backend| {
+            let directory = tempfile::tempdir().unwrap();
+            let mut store =
+                Store::open(&mut FileDisk::open(directory.path()).unwrap(), StoreConfig::default()).unwrap();
+            let mut driver = DiskDriver::open(directory.path(), 128).unwrap();
+            let lane_id = LaneId { owner: 1, lane: 0 };
+            let entry = LaneEntry { lane_id, seq: store.reserve(lane_id), weight: 0, note: RecordNote::new() };
+            let payload = Vec::from_iter((0..=250).cycle().take(5_000_000));
+            store.append(&[entry], &[&payload]);
+            run(&mut store, &mut driver, backend);
+            store.fetch(lane_id, 0..1, 1);
+
+            assert!(run(&mut store, &mut driver, backend) == [payload]);
         });
     }
 

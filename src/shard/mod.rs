@@ -8,6 +8,7 @@ mod clock;
 mod core_placement;
 mod data_directory;
 mod descriptors;
+mod direct_buffer;
 mod disk_call;
 mod disk_driver;
 mod disk_monitor;

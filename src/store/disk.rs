@@ -50,7 +50,7 @@ pub enum DiskOperation {
         bytes: Bytes,
     },
     /// Like `Write`, but past the page cache where the file system can do that. It needs a sync just the same. The
-    /// offset, the length and the address of the bytes are multiples of 4,096.
+    /// offset and the length are multiples of 4,096.
     WriteDirect {
         file: FileName,
         offset: u64,

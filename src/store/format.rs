@@ -56,11 +56,6 @@ fn checksum(segment: u64, offset: u32, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// Whether `bytes` begin at a multiple of the block size in memory, as a direct write requires.
-pub fn is_aligned(bytes: &[u8]) -> bool {
-    bytes.as_ptr().addr().is_multiple_of(BLOCK_BYTES as usize)
-}
-
 /// A batch that is being put together.
 pub struct BatchBuilder {
     segment: u64,
@@ -109,7 +104,7 @@ impl BatchBuilder {
         self.buffer
     }
 
-    /// Makes room for `bytes` and the batch's padding, in a buffer that [is aligned](is_aligned).
+    /// Makes room for `bytes` and the batch's padding.
     #[inline]
     pub fn reserve(&mut self, bytes: usize) {
         let needed = self.buffer.len() + bytes + BLOCK_BYTES as usize;
@@ -120,12 +115,8 @@ impl BatchBuilder {
 
     #[cold]
     fn grow(&mut self, needed: usize) {
-        let block = BLOCK_BYTES as usize;
         // The spare room is for the settlements, which follow even the largest record.
-        let mut grown = BytesMut::with_capacity(needed + needed.min(BATCH_BYTES).max(self.buffer.len()) + block);
-        let skipped = grown.as_ptr().addr().wrapping_neg() % block;
-        grown.put_bytes(0, skipped);
-        grown.advance(skipped);
+        let mut grown = BytesMut::with_capacity(needed + needed.min(BATCH_BYTES).max(self.buffer.len()));
         grown.extend_from_slice(&self.buffer);
         self.buffer = grown;
     }

@@ -10,7 +10,7 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 
 use super::disk::{DiskOperation, FileName};
-use super::format::{BATCH_BYTES, Extent, is_aligned};
+use super::format::{BATCH_BYTES, Extent};
 use super::record::LogPosition;
 use super::write_policy::WritePath;
 use crate::id::Millis;
@@ -48,7 +48,7 @@ impl SpareBuffers {
     }
 
     pub fn give_back(&mut self, buffer: BytesMut) {
-        if self.0.len() < SPARE_BUFFERS && is_aligned(&buffer) && buffer.capacity() <= 4 * BATCH_BYTES {
+        if self.0.len() < SPARE_BUFFERS && buffer.capacity() <= 4 * BATCH_BYTES {
             self.0.push(buffer);
         }
     }
@@ -197,7 +197,7 @@ impl LogWriter {
                 // With a sync interval, a confirm waits only for the write, and is not meant to wait for the disk.
                 // After a failure, the cache is tried in case only direct writes fail.
                 let may_bypass_cache = self.sync_interval_millis.is_none() && !self.is_failing();
-                if batch.path == WritePath::Direct && is_aligned(&bytes) && may_bypass_cache {
+                if batch.path == WritePath::Direct && may_bypass_cache {
                     DiskOperation::WriteDirect { file, offset, bytes }
                 } else {
                     DiskOperation::Write { file, offset, bytes }

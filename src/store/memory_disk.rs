@@ -213,7 +213,7 @@ impl Disk for MemoryDisk {
             DiskOperation::Write { file, offset, bytes } => self.write(file, offset as usize, &bytes)?,
             DiskOperation::WriteDirect { file, offset, bytes } => {
                 let range = offset as usize..offset as usize + bytes.len();
-                let numbers = [range.start, range.end, bytes.as_ptr().addr()];
+                let numbers = [range.start, range.end];
                 assert!(numbers.iter().all(|it| it.is_multiple_of(BLOCK_BYTES as usize)), "a direct write is aligned");
                 self.inode(file)?.direct_writes.push(range.clone());
                 self.write(file, range.start, &bytes)?;
