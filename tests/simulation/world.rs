@@ -147,6 +147,8 @@ impl World {
     /// Starts with a random memory budget, and sometimes another number of shards. Returns how often the power failed
     /// during recovery.
     pub fn boot(&mut self) -> u64 {
+        // Requeued messages are ordered by the millisecond of their arrival, and no process restarts within one.
+        self.now += 1;
         let is_kept = !self.drives.is_empty() && self.random.u8(..4) > 0;
         let shards = if is_kept { self.drives.len() } else { self.random.usize(1..=3) };
         self.memory_bytes = [4 << 10, 64 << 10, 64 << 20][self.random.usize(..3)];

@@ -83,6 +83,8 @@ pub struct Channel {
     /// Deliveries that were under way when the global prefetch changed may exceed it.
     global_has_changed: bool,
     consumers: BTreeMap<usize, Consumer>,
+    /// The consumers that the broker has cancelled since the last audit. The channel may have been closing by then.
+    cancelled: Vec<Consumer>,
     held: Vec<Unsettled>,
     last_tag: u64,
     gets: BTreeMap<usize, DeliveryOrder>,
@@ -285,6 +287,9 @@ impl Channel {
             model.queues[queue].may_be_deleted |= model.queues[queue].auto_deletes;
             model.close_consumer(queue, since);
         }
+        for Consumer { queue, since, .. } in self.cancelled.drain(..) {
+            model.close_consumer(queue, since);
+        }
         self.is_closed = true;
     }
 
@@ -304,6 +309,7 @@ impl Channel {
                 let consumer = self.consumers.remove(&consumer_tag.parse().unwrap()).unwrap();
                 model.queues[consumer.queue].was_reported_missing = true;
                 model.coverage.note(Situation::CancelByBroker);
+                self.cancelled.push(consumer);
             }
             ChannelClose { reply_code, .. } => self.on_channel_close(reply_code, model),
             _ => self.on_call_reply(reply, model),
@@ -417,6 +423,7 @@ impl Channel {
     /// Checks that the channel waits for nothing. Returns each consumer's queue, and whether the consumer has room.
     pub fn check_idle(&mut self, model: &mut Model) -> Vec<(usize, bool)> {
         assert!(self.calls.is_empty() && self.unconfirmed.is_empty(), "a channel waits for ever: {self:?}");
+        self.cancelled.clear();
         for held in self.unconfirmed_settlements.drain(..) {
             model.consume(held.queue, held.number);
         }

@@ -231,3 +231,8 @@ fn a_crowd_of_careless_clients_gets_all_that_it_is_promised() {
     println!("{coverage:?}");
     assert!(runs < RUNS || coverage.never_reached().is_empty(), "never seen: {:?}", coverage.never_reached());
 }
+
+#[test]
+fn a_closing_channel_may_send_back_messages_of_a_queue_that_is_then_deleted() {
+    run(282);
+}
