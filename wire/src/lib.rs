@@ -5,6 +5,7 @@
 //! appends to a `Vec<u8>`.
 
 pub mod amqp091;
+pub mod amqp10;
 pub mod client;
 pub mod codec;
 pub mod value;
