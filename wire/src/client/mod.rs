@@ -2,3 +2,5 @@
 //! the fuzzers share them.
 
 pub mod amqp091;
+pub mod amqp10;
+mod input_buffer;

@@ -8,10 +8,9 @@ use std::io::{self, Read};
 use super::ProtocolError;
 use crate::amqp091::method::BASIC_CLASS;
 use crate::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
+use crate::client::input_buffer::InputBuffer;
 use crate::codec::Reader;
 
-/// The size of the buffer at the first read, unless more was reserved.
-const FIRST_BUFFER_BYTES: usize = 8 << 10;
 const DELIVER: MethodId = MethodId(BASIC_CLASS, 60);
 
 /// One frame from the broker. It borrows from the [`Decoder`].
@@ -71,10 +70,7 @@ enum Expected {
 /// It follows one message at a time, so it refuses a broker that interleaves the content of several channels.
 #[derive(Debug)]
 pub struct Decoder {
-    buffer: Vec<u8>,
-    /// `buffer[start..end]` has been received and not yet decoded.
-    start: usize,
-    end: usize,
+    input: InputBuffer,
     frame_max: u32,
     expected: Expected,
 }
@@ -82,7 +78,7 @@ pub struct Decoder {
 impl Decoder {
     /// As in [`Frame::parse`], only a frame's payload counts against `frame_max`.
     pub fn new(frame_max: u32) -> Self {
-        Self { buffer: Vec::new(), start: 0, end: 0, frame_max, expected: Expected::Method }
+        Self { input: InputBuffer::default(), frame_max, expected: Expected::Method }
     }
 
     pub fn set_frame_max(&mut self, frame_max: u32) {
@@ -91,54 +87,29 @@ impl Decoder {
 
     /// Grows the buffer to at least `capacity` bytes.
     pub fn reserve(&mut self, capacity: usize) {
-        if self.buffer.len() < capacity {
-            // Unlike `resize`, this leaves the pages untouched until they are needed.
-            let mut buffer = vec![0; capacity];
-            buffer[..self.end].copy_from_slice(&self.buffer[..self.end]);
-            self.buffer = buffer;
-        }
+        self.input.reserve(capacity);
     }
 
     /// Adds bytes that the caller has received.
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.discard_decoded();
-        let end = self.end + bytes.len();
-        if end > self.buffer.len() {
-            self.reserve(end.next_power_of_two());
-        }
-        self.buffer[self.end..end].copy_from_slice(bytes);
-        self.end = end;
+        self.input.feed(bytes);
     }
 
     /// Reads once, straight into the buffer, and returns the number of bytes. The buffer grows only if it is full.
     pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
-        self.discard_decoded();
-        if self.is_full() {
-            self.reserve(FIRST_BUFFER_BYTES.max(2 * self.end));
-        }
-        let count = source.read(&mut self.buffer[self.end..])?;
-        self.end += count;
-        Ok(count)
-    }
-
-    fn discard_decoded(&mut self) {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            self.end -= self.start;
-            self.start = 0;
-        }
+        self.input.read_from(source)
     }
 
     /// Whether the last read filled the buffer, so that the source may have more.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.end == self.buffer.len()
+        self.input.is_full()
     }
 
     /// The bytes that have been received and not yet decoded.
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
+        self.input.unparsed()
     }
 
     /// Whether a whole frame waits to be decoded.
@@ -160,7 +131,7 @@ impl Decoder {
         if self.awaits_content() {
             return None;
         }
-        let mut rest = &self.buffer[self.start..self.end];
+        let mut rest = &self.input.bytes[self.input.start..self.input.end];
         let method = take_frame(&mut rest, FrameKind::Method, self.frame_max)?;
         if MethodId::of(method.kind, method.payload) != Some(DELIVER) {
             return None;
@@ -185,15 +156,17 @@ impl Decoder {
         if !fields.rest().is_empty() {
             return None;
         }
-        self.start = self.end - rest.len();
+        self.input.start = self.input.end - rest.len();
         Some(Delivery { channel, consumer_tag, delivery_tag, redelivered, properties, body: body.payload })
     }
 
     /// Decodes the next frame, or returns `None` while a part of it is missing.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Option<Event<'_>>, ProtocolError> {
-        let Some(frame) = Frame::parse(&self.buffer[self.start..self.end], self.frame_max)? else { return Ok(None) };
-        self.start += frame.size();
+        let Some(frame) = Frame::parse(&self.input.bytes[self.input.start..self.input.end], self.frame_max)? else {
+            return Ok(None);
+        };
+        self.input.start += frame.size();
         let Frame { kind, channel, payload } = frame;
         let event = match (kind, self.expected) {
             (FrameKind::Method, Expected::Method) => {
