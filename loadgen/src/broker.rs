@@ -1,4 +1,4 @@
-//! Where a broker's nodes are and how to log in, from `amqp://` and `amqps://` URIs.
+//! Where a broker's nodes are, how to log in and which protocol to speak, from URIs.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -6,19 +6,48 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::amqp10::MessageHead;
+use crate::stream::Stream;
 use crate::tls::TlsClient;
 use crate::workload::seconds;
-use crate::{Error, Process, TlsOptions};
+use crate::{Error, Process, TlsOptions, Workload};
 
 /// The broker that a run connects to.
 #[derive(Clone)]
 pub struct Broker {
     /// At least one. Clients are spread over them in turn.
     pub nodes: Vec<Node>,
+    pub protocol: Protocol,
     /// If this is set, a client that loses its connection makes a new one. Otherwise the run fails.
     pub recovery: Option<RecoveryInterval>,
     /// The broker's process. If it is known, a run also measures the broker's CPU time and memory.
     pub process: Option<Process>,
+}
+
+/// The protocol of the producers and consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// `amqp://` or `amqps://`.
+    Amqp091,
+    /// `amqp10://` or `amqp10s://`.
+    Amqp10,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amqp091 => "AMQP 0-9-1",
+            Self::Amqp10 => "AMQP 1.0",
+        }
+    }
+
+    /// Refuses the flags that have no meaning in this protocol.
+    pub(crate) fn check(self, workload: &Workload) -> Result<(), Error> {
+        match self {
+            Self::Amqp091 => Ok(()),
+            Self::Amqp10 => MessageHead::new(workload).map(drop),
+        }
+    }
 }
 
 /// One address of a broker, with the credentials and the vhost.
@@ -29,20 +58,42 @@ pub struct Node {
     pub user: String,
     pub password: String,
     pub vhost: String,
+    protocol: Protocol,
     pub(crate) tls: Option<TlsClient>,
 }
 
 impl Broker {
-    /// `tls` applies to the `amqps://` URIs.
+    /// `tls` applies to the `amqps://` and `amqp10s://` URIs.
     pub fn new<'a>(uris: impl IntoIterator<Item = &'a str>, tls: &TlsOptions) -> Result<Self, Error> {
         let nodes: Vec<_> = uris.into_iter().map(|uri| Node::new(uri, tls)).collect::<Result<_, _>>()?;
-        if nodes.is_empty() {
-            return Err(Error::Usage("a broker needs a URI"));
+        let protocol = nodes.first().ok_or(Error::Usage("a broker needs a URI"))?.protocol;
+        if nodes.iter().any(|node| node.protocol != protocol) {
+            return Err(Error::Usage("the URIs of one broker must have one protocol"));
         }
         if tls.sasl_external && nodes.iter().any(|node| node.tls.is_none()) {
-            return Err(Error::Usage("--sasl-external needs every URI to be amqps://"));
+            return Err(Error::Usage("--sasl-external needs every URI to be amqps:// or amqp10s://"));
         }
-        Ok(Self { nodes, recovery: None, process: None })
+        Ok(Self { nodes, protocol, recovery: None, process: None })
+    }
+
+    /// Calls `open` for each node until one is up, beginning with the index `first_node` and wrapping around. Also
+    /// returns that node's index.
+    pub(crate) fn try_nodes<T>(
+        &self,
+        first_node: usize,
+        open: impl Fn(&Node) -> Result<T, Error>,
+    ) -> Result<(usize, T), Error> {
+        let open = |step| {
+            let index = (first_node + step) % self.nodes.len();
+            open(&self.nodes[index]).map(|opened| (index, opened))
+        };
+        let mut result = open(0);
+        for step in 1..self.nodes.len() {
+            if result.as_ref().is_err_and(Error::is_outage) {
+                result = open(step);
+            }
+        }
+        result
     }
 
     pub fn uses_tls(&self) -> bool {
@@ -62,9 +113,13 @@ impl Node {
     fn new(uri: &str, tls: &TlsOptions) -> Result<Self, Error> {
         let url = Url::parse(uri)?;
         let (default_port, host, tls) = match (url.scheme(), url.host_str(), url.query()) {
-            ("amqp", Some(host), None) => (5672, host, None),
-            ("amqps", Some(host), None) => (5671, host, Some(tls.client_for(host)?)),
-            _ => return Err(Error::Usage("a URI must look like amqp://user:password@host:port/vhost, or amqps://...")),
+            ("amqp" | "amqp10", Some(host), None) => (5672, host, None),
+            ("amqps" | "amqp10s", Some(host), None) => (5671, host, Some(tls.client_for(host)?)),
+            _ => {
+                return Err(Error::Usage(
+                    "a URI must look like amqp://user:password@host:port/vhost, or amqps://, amqp10:// or amqp10s://...",
+                ));
+            }
         };
         let decode = |part: Option<&str>, default: &str| {
             let text = percent_decode_str(part.filter(|part| !part.is_empty()).unwrap_or(default)).decode_utf8();
@@ -75,8 +130,21 @@ impl Node {
             user: decode(Some(url.username()), "guest")?,
             password: decode(url.password(), "guest")?,
             vhost: decode(url.path().strip_prefix('/'), "/")?,
+            protocol: if url.scheme().starts_with("amqp10") { Protocol::Amqp10 } else { Protocol::Amqp091 },
             tls,
         })
+    }
+
+    pub(crate) fn connect(&self, timeout: Duration) -> Result<Stream, Error> {
+        Stream::connect(self, timeout).map_err(|source| Error::Connect { address: self.address.clone(), source })
+    }
+
+    /// The SASL mechanism, and the client's response.
+    pub(crate) fn sasl_response(&self) -> (&'static str, String) {
+        match &self.tls {
+            Some(tls) if tls.logs_in_by_certificate => ("EXTERNAL", String::new()),
+            _ => ("PLAIN", format!("\0{}\0{}", self.user, self.password)),
+        }
     }
 }
 

@@ -6,12 +6,13 @@ use std::io;
 use mio::event::Event;
 use mio::{Registry, Token};
 
-use crate::amqp091::{Client, Role};
+use crate::client::Client;
+use crate::connection::Role;
 use crate::schedule::Clock;
 use crate::turn::Wake;
 use crate::{Error, Stats};
 
-pub struct ClientSet<'a, R> {
+pub struct ClientSet<'a, R: Role> {
     clients: Vec<Client<'a, R>>,
     /// When each client needs its next turn. These are kept apart, so that a round reads few cache lines.
     wakes: Vec<Wake>,

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use wire::DecodeError;
+use wire::amqp10::condition;
+use wire::client::amqp10::{ClientError, Scope};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -38,6 +40,8 @@ pub enum Error {
     #[error("the broker does not speak AMQP 0-9-1: {0}")]
     Malformed(#[from] DecodeError),
     #[error(transparent)]
+    Amqp10(ClientError),
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("cannot read /proc: {0}")]
     Proc(#[from] procfs::ProcError),
@@ -64,6 +68,12 @@ impl Error {
             // An invalid certificate is invalid data.
             Self::Connect { source, .. } => source.kind() != io::ErrorKind::InvalidData,
             Self::ConnectionClosed { code, .. } => matches!(*code, CONNECTION_FORCED | INTERNAL_ERROR),
+            Self::Amqp10(ClientError::Closed { scope, condition, .. }) => match (scope, condition.as_str()) {
+                (Scope::Connection, "" | condition::CONNECTION_FORCED) | (_, condition::INTERNAL_ERROR) => true,
+                // The link's queue is deleted or down.
+                (Scope::Link, condition::RESOURCE_DELETED | condition::NOT_FOUND | condition::ILLEGAL_STATE) => true,
+                _ => false,
+            },
             Self::Dropped | Self::Cancelled | Self::NoAnswer(_) | Self::MissedHeartbeats | Self::Io(_) => true,
             _ => false,
         }

@@ -1,25 +1,33 @@
-//! A load generator for AMQP 0-9-1 brokers that accounts for every message.
+//! A load generator for AMQP 0-9-1 and AMQP 1.0 brokers that accounts for every message.
 //!
 //! [`run`] drives one [`Workload`] against one [`Broker`] and returns a [`Report`]. It prints nothing and keeps no
 //! global state, so a program may run many in turn. A [`Comparison`] is such a program.
 //!
-//! All frames and methods are in the module `amqp091`. The others schedule, check and report.
+//! All frames are in the modules `amqp091` and `amqp10`. The others schedule, check and report.
 
 mod amqp091;
+mod amqp10;
 mod broker;
+mod client;
 mod client_set;
 mod compare;
+mod connection;
+mod connector;
+mod consumer;
 mod csv_file;
 mod delivery_checker;
+mod endpoint;
 mod error;
 mod flow_record;
 pub mod perftest_flags;
 mod process;
+mod producer;
 mod prometheus;
 mod received_set;
 mod report;
 mod run;
 mod schedule;
+mod settlement;
 mod stamp;
 mod stream;
 mod tls;
@@ -32,7 +40,7 @@ mod worker;
 mod worker_pool;
 mod workload;
 
-pub use broker::{Broker, Node, RecoveryInterval};
+pub use broker::{Broker, Node, Protocol, RecoveryInterval};
 pub use compare::Comparison;
 pub use csv_file::CsvFile;
 pub use error::{Error, redact_credentials};

@@ -8,15 +8,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self};
 use std::time::Duration;
 
-use crate::amqp091::{self, Client, ClientId, Connector, Consumer, Producer, SetupConnection};
+use crate::amqp10::Amqp10;
+use crate::amqp091::{self, Amqp091, SetupConnection};
+use crate::client::Client;
+use crate::connector::{ClientId, Connector};
+use crate::consumer::Consumer;
 use crate::delivery_checker::{DeliveryChecker, QueueChecker};
+use crate::endpoint::Endpoint;
 use crate::process::UsageMeter;
+use crate::producer::Producer;
 use crate::schedule::Clock;
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Worker};
 use crate::worker_pool::WorkerPool;
-use crate::{Broker, Error, Interval, Process, Report, Stats, Workload};
+use crate::{Broker, Error, Interval, Process, Protocol, Report, Stats, Workload};
 
 const TICK: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -28,6 +34,7 @@ pub fn check(broker: &Broker, workload: &Workload) -> Result<(), Error> {
 
 fn plan(broker: &Broker, workload: &Workload) -> Result<Topology, Error> {
     workload.check()?;
+    broker.protocol.check(workload)?;
     let mut topology = Topology::plan(workload)?;
     if broker.recovery.is_some() {
         if workload.rpc.is_some() {
@@ -53,7 +60,10 @@ pub fn run(
     let mut topology = plan(broker, workload)?;
     SetupConnection::with(broker, workload, "set-up", |setup| amqp091::declare_all(setup, &mut topology, workload))?;
     let connector = Arc::new(Connector { broker: broker.clone(), workload: workload.clone(), topology });
-    let report = drive(&connector, stop, on_interval);
+    let report = match broker.protocol {
+        Protocol::Amqp091 => drive::<Amqp091>(&connector, stop, on_interval),
+        Protocol::Amqp10 => drive::<Amqp10>(&connector, stop, on_interval),
+    };
     let mut deleted = Ok(());
     if workload.delete {
         deleted = SetupConnection::with(broker, workload, "clean-up", |setup| {
@@ -67,7 +77,7 @@ pub fn run(
     Ok(report)
 }
 
-fn drive(
+fn drive<E: Endpoint>(
     connector: &Arc<Connector>,
     stop: &AtomicBool,
     mut on_interval: impl FnMut(&Interval),
@@ -75,7 +85,7 @@ fn drive(
     let Connector { broker, workload, topology } = &**connector;
     let checker = new_checker(workload, topology);
     let (mut workers, command_senders, wakers): (Vec<_>, Vec<_>, Vec<_>) =
-        (0..workload.thread_count()?).map(|_| Worker::new()).collect::<Result<_, _>>()?;
+        (0..workload.thread_count()?).map(|_| Worker::<E>::new()).collect::<Result<_, _>>()?;
     connect(connector, &checker, &mut workers)?;
 
     let clock = Clock::start();
@@ -115,7 +125,7 @@ fn new_checker(workload: &Workload, topology: &Topology) -> DeliveryChecker {
 fn connect<'a>(
     connector: &Arc<Connector>,
     checker: &'a DeliveryChecker,
-    workers: &mut [Worker<'a>],
+    workers: &mut [Worker<'a, impl Endpoint>],
 ) -> Result<(), Error> {
     let Connector { workload, topology, .. } = &**connector;
     for index in 0..workload.consumers {

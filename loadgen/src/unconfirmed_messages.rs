@@ -1,6 +1,7 @@
 //! A producer's unconfirmed messages. The broker may answer them in any order, but each only once.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use crate::Error;
 
@@ -25,24 +26,32 @@ impl UnconfirmedMessages {
     }
 
     /// Calls `each` with the intended time of every message that an ack or nack settles, and counts them.
-    pub fn answer(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(u64)) -> Result<u64, Error> {
+    pub fn answer(&mut self, tag: u64, multiple: bool, each: impl FnMut(u64)) -> Result<u64, Error> {
         let end = if multiple && tag == 0 { self.open.len() as u64 } else { tag.saturating_sub(self.floor) };
         if end > self.open.len() as u64 {
             return Err(Error::Unexpected("confirm of a message that was never sent"));
         }
         let start = if multiple { 0 } else { end.saturating_sub(1) };
+        let count = self.answer_range(self.floor + start + 1..=self.floor + end, each);
+        if count == 0 && !multiple {
+            return Err(Error::Unexpected("second confirm of one message"));
+        }
+        Ok(count)
+    }
+
+    /// Calls `each` with the intended time of every unanswered message among `tags`, and counts them.
+    pub fn answer_range(&mut self, tags: RangeInclusive<u64>, mut each: impl FnMut(u64)) -> u64 {
+        let end = tags.end().saturating_sub(self.floor).min(self.open.len() as u64);
+        let start = tags.start().saturating_sub(self.floor + 1).min(end);
         let mut count = 0;
         for intended_ns in self.open.range_mut(start as usize..end as usize).filter_map(Option::take) {
             each(intended_ns);
             count += 1;
         }
-        if count == 0 && !multiple {
-            return Err(Error::Unexpected("second confirm of one message"));
-        }
         while self.open.pop_front_if(|slot| slot.is_none()).is_some() {
             self.floor += 1;
         }
-        Ok(count)
+        count
     }
 }
 

@@ -8,8 +8,11 @@ use std::time::Duration;
 
 use mio::{Events, Poll, Token, Waker};
 
-use crate::amqp091::{Client, Consumer, Producer};
+use crate::client::Client;
 use crate::client_set::ClientSet;
+use crate::consumer::Consumer;
+use crate::endpoint::Endpoint;
+use crate::producer::Producer;
 use crate::schedule::Clock;
 use crate::turn::Wake;
 use crate::{Error, Stats};
@@ -45,16 +48,16 @@ impl WorkerWaker {
 pub type CommandSender = Sender<Command>;
 
 /// The connections of one thread, and the statistics that it has not reported yet.
-pub struct Worker<'a> {
+pub struct Worker<'a, E: Endpoint> {
     poll: Poll,
     commands: Receiver<Command>,
-    consumers: ClientSet<'a, Consumer<'a>>,
-    producers: ClientSet<'a, Producer<'a>>,
+    consumers: ClientSet<'a, Consumer<'a, E>>,
+    producers: ClientSet<'a, Producer<'a, E>>,
     stats: Stats,
     closing: bool,
 }
 
-impl<'a> Worker<'a> {
+impl<'a, E: Endpoint> Worker<'a, E> {
     pub fn new() -> io::Result<(Self, CommandSender, WorkerWaker)> {
         let poll = Poll::new()?;
         let waker = WorkerWaker { waker: Waker::new(poll.registry(), WAKER_TOKEN)?, awaits_arrival: false.into() };
@@ -69,12 +72,12 @@ impl<'a> Worker<'a> {
     }
 
     /// Consumers have even tokens.
-    pub fn add_consumer(&mut self, client: Client<'a, Consumer<'a>>) -> io::Result<()> {
+    pub fn add_consumer(&mut self, client: Client<'a, Consumer<'a, E>>) -> io::Result<()> {
         self.consumers.add(client, self.poll.registry(), |index| Token(2 * index))
     }
 
     /// Producers have odd tokens.
-    pub fn add_producer(&mut self, client: Client<'a, Producer<'a>>) -> io::Result<()> {
+    pub fn add_producer(&mut self, client: Client<'a, Producer<'a, E>>) -> io::Result<()> {
         self.producers.add(client, self.poll.registry(), |index| Token(2 * index + 1))
     }
 

@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 use std::thread::{Scope, ScopedJoinHandle};
 
+use crate::endpoint::Endpoint;
 use crate::schedule::Clock;
 use crate::worker::{Command, CommandSender, Worker, WorkerWaker};
 use crate::{Error, Stats};
@@ -18,7 +19,7 @@ impl<'a> WorkerPool<'a> {
     /// Starts a thread for each worker. The three lists are in the same order.
     pub fn spawn<'checker: 'a>(
         scope: &'a Scope<'a, '_>,
-        workers: Vec<Worker<'checker>>,
+        workers: Vec<Worker<'checker, impl Endpoint>>,
         command_senders: Vec<CommandSender>,
         wakers: &'a [WorkerWaker],
         clock: Clock,

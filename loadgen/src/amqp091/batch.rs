@@ -2,14 +2,13 @@
 //! the buffer keeps the frames of the last batch, and a publish overwrites 16 bytes, whatever its size.
 
 use wire::amqp091::{ContentHeader, FRAME_MIN_BYTES, Method, frame};
-use wire::client::amqp091::ChannelWriter;
+use wire::client::amqp091::{CLOSE_CHANNEL, ChannelWriter};
 
 use super::encode_properties;
 use super::setup_connection::CHANNEL;
+use crate::endpoint::{BATCH_BYTES, Publisher};
 use crate::stamp::Stamp;
 use crate::{Error, Flag, Workload};
-
-const BATCH_BYTES: usize = 128 << 10;
 
 pub struct Batch {
     /// The method frame for each routing key. They are used in turn.
@@ -25,8 +24,8 @@ pub struct Batch {
     length: usize,
 }
 
-impl Batch {
-    pub fn new(workload: &Workload, exchange: &str, routing_keys: &[String]) -> Result<Self, Error> {
+impl Publisher<u32> for Batch {
+    fn new(workload: &Workload, exchange: &str, routing_keys: &[String]) -> Result<Self, Error> {
         let publish = |routing_key: &String| {
             let method = Method::BasicPublish {
                 exchange: exchange.as_bytes(),
@@ -52,20 +51,20 @@ impl Batch {
         Ok(batch)
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    fn as_bytes(&self) -> &[u8] {
         &self.buffer[..self.length]
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.length == 0
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.length >= BATCH_BYTES
     }
 
-    pub fn clear(&mut self) {
+    fn on_written(&mut self) {
         self.length = 0;
         if self.publishes.len() > 1 {
             self.buffer.clear();
@@ -73,18 +72,17 @@ impl Batch {
     }
 
     #[inline]
-    pub fn body_bytes(&self) -> usize {
+    fn body_bytes(&self) -> usize {
         self.body_bytes
     }
 
-    /// The batch must be empty.
-    pub fn set_frame_max(&mut self, frame_max: u32) {
+    fn on_connected(&mut self, frame_max: u32) {
+        self.on_written();
         self.frame_max = frame_max;
         self.set_body_bytes(self.body_bytes);
     }
 
-    /// The batch must be empty.
-    pub fn set_body_bytes(&mut self, body_bytes: usize) {
+    fn set_body_bytes(&mut self, body_bytes: usize) {
         debug_assert!(self.is_empty() && body_bytes >= Stamp::BYTES);
         // Random, so that nothing on the way gains from compressing it.
         let mut body = vec![0; body_bytes];
@@ -96,7 +94,7 @@ impl Batch {
     }
 
     #[inline]
-    pub fn push(&mut self, stamp: Stamp) {
+    fn push(&mut self, stamp: Stamp) {
         let publish = &self.publishes[self.next_publish];
         self.next_publish = if self.next_publish + 1 == self.publishes.len() { 0 } else { self.next_publish + 1 };
         if self.length == self.buffer.len() {
@@ -107,5 +105,13 @@ impl Batch {
         let body_at = self.length + publish.len() + header_frame_bytes + frame::HEAD_BYTES;
         self.buffer[body_at..body_at + Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
         self.length += publish.len() + self.content.len();
+    }
+
+    fn commit(&mut self, out: &mut Vec<u8>) {
+        frame::put_method(out, CHANNEL, &Method::TxCommit {});
+    }
+
+    fn close(&mut self, out: &mut Vec<u8>) {
+        frame::put_method(out, CHANNEL, &CLOSE_CHANNEL);
     }
 }

@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use rustix::net::{RecvFlags, recv};
 use wire::amqp091::{Frame, FrameKind, frame};
 
-use super::setup_connection::MAX_FRAME_BYTES;
+use crate::endpoint::MAX_FRAME_BYTES;
 use crate::stamp::Stamp;
 
 /// Skipping takes system calls of its own, which cost more than copying a shorter frame.

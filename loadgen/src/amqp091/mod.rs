@@ -1,25 +1,17 @@
-//! All that is particular to AMQP 0-9-1. A [`Client`] is a producer or a consumer with its connection.
+//! All that is particular to AMQP 0-9-1. It also declares the topology for a run in any protocol.
 
 mod batch;
 mod body_skipper;
-mod client;
-mod connection;
-mod connector;
-mod consumer;
 mod declarations;
+mod endpoint;
 mod error;
-mod producer;
+mod preparation;
 mod properties;
-mod rpc;
-mod settlement;
 mod setup_connection;
 mod stamp_reader;
+mod subscriber;
 
-pub use client::Client;
-pub use connection::Role;
-pub use connector::{ClientId, Connector};
-pub use consumer::Consumer;
-pub use declarations::{declare_all, delete_all};
-pub use producer::Producer;
+pub use declarations::{declare_all, delete_all, redeclare};
+pub use endpoint::Amqp091;
 pub use properties::encode_properties;
 pub use setup_connection::SetupConnection;

@@ -7,11 +7,11 @@ use wire::amqp091::Method;
 use wire::client::amqp091::{BlockingClient, CLOSE_CONNECTION, Decoder, Login, Negotiated, Reply, client_properties};
 use wire::value::Value;
 
+use crate::endpoint::MAX_FRAME_BYTES;
 use crate::stream::Stream;
 use crate::{Broker, Error, Node, Workload};
 
 pub const CHANNEL: u16 = 1;
-pub const MAX_FRAME_BYTES: u32 = 128 << 10;
 const CAPABILITIES: [&str; 4] =
     ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
 
@@ -26,18 +26,8 @@ impl SetupConnection {
     /// Connects to the first node that is up, beginning with the index `first_node` and wrapping around. `name` is what
     /// the broker shows in its list of connections.
     pub fn open(broker: &Broker, first_node: usize, workload: &Workload, name: &str) -> Result<Self, Error> {
-        let count = broker.nodes.len();
-        let open = |step| {
-            let index = (first_node + step) % count;
-            Self::open_node(&broker.nodes[index], index, workload, name)
-        };
-        let mut result = open(0);
-        for step in 1..count {
-            if result.as_ref().is_err_and(Error::is_outage) {
-                result = open(step);
-            }
-        }
-        result
+        let (node, (client, negotiated)) = broker.try_nodes(first_node, |node| Self::log_in(node, workload, name))?;
+        Ok(Self { client, negotiated, node })
     }
 
     /// Opens a connection, does `work` on it, and closes it.
@@ -49,17 +39,18 @@ impl SetupConnection {
     ) -> Result<T, Error> {
         let mut setup = Self::open(broker, 0, workload, name)?;
         let result = work(&mut setup)?;
-        setup.client.call(0, &CLOSE_CONNECTION)?;
+        setup.close()?;
         Ok(result)
     }
 
-    fn open_node(node: &Node, index: usize, workload: &Workload, name: &str) -> Result<Self, Error> {
-        let socket = Stream::connect(node, workload.stall_timeout)
-            .map_err(|source| Error::Connect { address: node.address.clone(), source })?;
-        let (mechanism, response) = match &node.tls {
-            Some(tls) if tls.logs_in_by_certificate => ("EXTERNAL", String::new()),
-            _ => ("PLAIN", format!("\0{}\0{}", node.user, node.password)),
-        };
+    pub fn close(mut self) -> Result<(), Error> {
+        self.client.call(0, &CLOSE_CONNECTION)?;
+        Ok(())
+    }
+
+    fn log_in(node: &Node, workload: &Workload, name: &str) -> Result<(BlockingClient<Stream>, Negotiated), Error> {
+        let socket = node.connect(workload.stall_timeout)?;
+        let (mechanism, response) = node.sasl_response();
         let mut client = BlockingClient::new(socket, MAX_FRAME_BYTES);
         client.set_reply_timeout(workload.stall_timeout);
         let properties = client_properties(CAPABILITIES)
@@ -75,7 +66,7 @@ impl SetupConnection {
             heartbeat_s: workload.heartbeat_s,
         })?;
         client.call(CHANNEL, &Method::ChannelOpen {})?;
-        Ok(Self { client, negotiated, node: index })
+        Ok((client, negotiated))
     }
 
     /// The index of the node that took the connection.

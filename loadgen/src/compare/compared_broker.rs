@@ -13,6 +13,7 @@ const MAX_NAME_BYTES: usize = 40;
 pub struct ComparedBroker {
     pub name: String,
     pub address: String,
+    pub protocol: &'static str,
     pub version: String,
     pub syncs_before_a_confirm: &'static str,
     /// The name of the broker's process. It is unknown if the broker runs on another machine or as another user.
@@ -70,6 +71,7 @@ impl ComparedBroker {
         Ok(Self {
             name: name.into(),
             address: broker.nodes.iter().map(|node| node.address.as_str()).collect::<Vec<_>>().join(", "),
+            protocol: broker.protocol.name(),
             version,
             syncs_before_a_confirm,
             process: process.and_then(Process::name),

@@ -85,6 +85,11 @@ impl Comparison {
         let chosen = self.choose_workloads(&settings)?;
         let brokers = ComparedBroker::connect_all(&self.brokers, &self.tls)?;
         self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()))?;
+        for (workload, compared) in chosen.iter().flat_map(|workload| brokers.iter().map(move |it| (workload, it))) {
+            let flags = standard_workload::parse(&workload.flags(None, compared, &settings));
+            let refusal = |error| Error::Input(format!("the workload {} on {}: {error}", workload.name, compared.name));
+            compared.broker.protocol.check(&flags).map_err(refusal)?;
+        }
         let prometheus = self.prometheus.serve(progress)?;
         // The directory is tested before the runs, so that no run is wasted if it cannot be written.
         fs::create_dir_all(&self.out).map_err(|source| Error::Write { path: self.out.clone(), source })?;

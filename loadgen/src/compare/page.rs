@@ -127,7 +127,7 @@ fn latency(results: &Results) -> Markup {
 
 fn method(results: &Results) -> Markup {
     let Results { machine, settings, brokers, workloads, .. } = results;
-    let titles = ["name", "version", "address", "process", "on cores", "syncs before a confirm"];
+    let titles = ["name", "version", "address", "protocol", "process", "on cores", "syncs before a confirm"];
     let memory = number(machine.memory_bytes as f64 / f64::from(1 << 30)) + " GiB";
     let list = |cores: &[u32]| cores.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
     html! {
@@ -139,6 +139,7 @@ fn method(results: &Results) -> Markup {
                     td { (broker.name) }
                     td { (broker.version) }
                     td { (broker.address) }
+                    td { (broker.protocol) }
                     td { (broker.process.as_deref().unwrap_or("not found")) }
                     td { (broker.cores.as_deref().map_or("not known".into(), list)) }
                     td { (broker.syncs_before_a_confirm) }

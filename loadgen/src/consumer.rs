@@ -1,15 +1,10 @@
 //! A consumer. It reads the stamp of each delivery, settles it, and passes its deliveries to the checker once per turn.
 
-use wire::amqp091::Method;
-use wire::client::amqp091::{Content, Delivery};
-
-use super::connection::Role;
-use super::error::unexpected;
-use super::rpc::Responder;
-use super::settlement::Settlement;
-use super::stamp_reader::StampReader;
+use crate::connection::Role;
 use crate::delivery_checker::{DeliveryChecker, QueueChecker, Subscription};
+use crate::endpoint::{Endpoint, Input, Subscriber};
 use crate::schedule::ConsumerPace;
+use crate::settlement::Settlement;
 use crate::stamp::Stamp;
 use crate::topology::Topology;
 use crate::turn::{Turn, Wake};
@@ -19,15 +14,13 @@ use crate::{Error, Stats, Workload};
 /// A consumer stops reading while it has this much output that the broker has not read.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 
-pub struct Consumer<'a> {
+pub struct Consumer<'a, E: Endpoint> {
+    subscriber: E::Subscriber,
     checker: &'a DeliveryChecker,
     sizes: VariableValue,
-    /// The index of a subscription is its consumer tag.
     subscriptions: Vec<Subscription<'a>>,
-    /// The delivery whose content is arriving frame by frame.
-    incoming: Envelope,
-    stamp_reader: StampReader,
-    responder: Option<Responder>,
+    /// In RPC mode, the body of the reply to the latest call. It is as large as the call, and has the same stamp.
+    reply: Option<Vec<u8>>,
     /// It is `None` when consuming without acknowledgements, and after the close.
     settlement: Option<Settlement>,
     /// It is `None` at full speed.
@@ -40,12 +33,13 @@ pub struct Consumer<'a> {
     unguaranteed_queues: Vec<&'a QueueChecker>,
 }
 
-/// What a `basic.deliver` says about its message.
+/// What a delivery says about its message.
 #[derive(Clone, Copy, Default)]
-struct Envelope {
-    subscription: usize,
-    tag: u64,
-    redelivered: bool,
+pub struct Envelope {
+    pub subscription: usize,
+    /// The number by which the delivery is settled.
+    pub tag: u64,
+    pub redelivered: bool,
 }
 
 /// A message that is yet to be answered and settled.
@@ -55,15 +49,14 @@ struct TakenMessage {
     is_ours: bool,
 }
 
-impl<'a> Consumer<'a> {
+impl<'a, E: Endpoint> Consumer<'a, E> {
     pub fn new(index: u16, workload: &Workload, topology: &Topology, checker: &'a DeliveryChecker) -> Self {
         Self {
             checker,
             sizes: workload.body_sizes(),
             subscriptions: checker.queues[topology.queues_of(index)].iter().map(Subscription::new).collect(),
-            incoming: Envelope::default(),
-            stamp_reader: StampReader::default(),
-            responder: workload.rpc.map(|_| Responder::new()),
+            subscriber: E::Subscriber::new(workload),
+            reply: workload.rpc.map(|_| Vec::new()),
             settlement: Settlement::new(workload),
             pace: ConsumerPace::new(workload.consumer_rate, workload.consumer_latencies_us()),
             in_progress: None,
@@ -76,23 +69,24 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    #[inline(always)]
-    fn envelope(&self, consumer_tag: &[u8], tag: u64, redelivered: bool) -> Result<Envelope, Error> {
-        let index = match *consumer_tag {
-            [digit @ b'0'..=b'9'] => Some(usize::from(digit - b'0')),
-            _ => str::from_utf8(consumer_tag).ok().and_then(|digits| digits.parse().ok()),
-        };
-        match index {
-            Some(subscription) if subscription < self.subscriptions.len() => {
-                Ok(Envelope { subscription, tag, redelivered })
-            }
-            _ => Err(Error::Unexpected("consumer tag")),
-        }
+    #[inline]
+    pub fn subscriber(&mut self) -> &mut E::Subscriber {
+        &mut self.subscriber
+    }
+
+    #[inline]
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.len()
+    }
+
+    #[inline]
+    pub fn answers_calls(&self) -> bool {
+        self.reply.is_some()
     }
 
     /// Notes a complete delivery for the checker, and finishes with it unless that takes time.
     #[inline(always)]
-    fn take(&mut self, envelope: Envelope, stamp: Option<Stamp>, size: u64, turn: &mut Turn<'_>) {
+    pub fn take(&mut self, envelope: Envelope, stamp: Option<Stamp>, size: u64, turn: &mut Turn<'_>) {
         if self.message_limit == 0 {
             return;
         }
@@ -103,8 +97,9 @@ impl<'a> Consumer<'a> {
             let expected_size = self.sizes.at(stamp.intended_ns);
             turn.stats.wrong += u64::from(size != expected_size);
             subscription.add(stamp, envelope.redelivered);
-            if let Some(responder) = &mut self.responder {
-                responder.note_call(stamp, expected_size as usize);
+            if let Some(reply) = &mut self.reply {
+                reply.resize(expected_size as usize, 0);
+                reply[..Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
             }
         } else {
             subscription.add_foreign();
@@ -123,12 +118,10 @@ impl<'a> Consumer<'a> {
     /// Replies to a message in RPC mode, and settles it.
     #[inline(always)]
     fn finish(&mut self, TakenMessage { envelope, is_ours }: TakenMessage, out: &mut Vec<u8>) {
-        if let Some(responder) = self.responder.as_ref().filter(|_| is_ours) {
-            responder.reply(out);
+        if let Some(reply) = self.reply.as_ref().filter(|_| is_ours) {
+            self.subscriber.reply(reply, out);
         }
-        if let Some(settlement) = &mut self.settlement {
-            settlement.add(envelope.tag, envelope.redelivered, out);
-        }
+        self.subscriber.finish(envelope, self.settlement.as_mut(), out);
     }
 
     fn check_deliveries(&mut self, now_ns: u64, stats: &mut Stats) {
@@ -145,11 +138,11 @@ impl<'a> Consumer<'a> {
     }
 }
 
-impl Role for Consumer<'_> {
-    fn on_connected(&mut self, frame_max: u32) {
-        if let Some(responder) = &mut self.responder {
-            responder.set_frame_max(frame_max);
-        }
+impl<E: Endpoint> Role for Consumer<'_, E> {
+    type Endpoint = E;
+
+    fn on_connected(&mut self, negotiated: E::Negotiated) {
+        self.subscriber.on_connected(negotiated);
         self.doubt_unguaranteed_messages();
     }
 
@@ -162,10 +155,6 @@ impl Role for Consumer<'_> {
         for subscription in &self.subscriptions {
             subscription.queue().note_consumer_disconnected();
         }
-    }
-
-    fn least_body_bytes(&self) -> u64 {
-        self.sizes.least()
     }
 
     fn before_input(&mut self, turn: &mut Turn<'_>) {
@@ -188,42 +177,13 @@ impl Role for Consumer<'_> {
     }
 
     #[inline(always)]
-    fn on_delivery(&mut self, delivery: Delivery<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let envelope = self.envelope(delivery.consumer_tag, delivery.delivery_tag, delivery.redelivered)?;
-        if let Some(responder) = &mut self.responder {
-            responder.note_address(delivery.properties)?;
-        }
-        self.take(envelope, Stamp::of_body(delivery.body), delivery.body.len() as u64, turn);
-        Ok(())
-    }
-
-    fn on_method(&mut self, method: &Method<'_>, _: &mut Turn<'_>) -> Result<(), Error> {
-        match *method {
-            Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, .. } => {
-                self.incoming = self.envelope(consumer_tag, delivery_tag, redelivered)?;
-            }
-            Method::BasicConsumeOk { .. }
-            | Method::TxCommitOk {}
-            | Method::ConnectionBlocked { .. }
-            | Method::ConnectionUnblocked {} => {}
-            _ => return Err(unexpected(method)),
-        }
-        Ok(())
-    }
-
-    fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        if let (Some(responder), Content::Header { properties, .. }) = (&mut self.responder, content) {
-            responder.note_address(properties)?;
-        }
-        self.stamp_reader.push(content);
-        if content.is_last() {
-            self.take(self.incoming, self.stamp_reader.stamp(), self.stamp_reader.body_size(), turn);
-        }
-        Ok(())
+    fn next_input(&mut self, endpoint: &mut E, turn: &mut Turn<'_>) -> Result<Input, Error> {
+        endpoint.next_for_consumer(self, turn)
     }
 
     fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
         self.check_deliveries(turn.now_ns, turn.stats);
+        self.subscriber.apply_flow_control(turn.out);
         let wake = self.pace.as_ref().map(|pace| pace.wake(turn.now_ns)).unwrap_or_default();
         Wake { on_flush: turn.out.len() >= MAX_OUTPUT_BYTES, ..wake }
     }
@@ -233,19 +193,17 @@ impl Role for Consumer<'_> {
     }
 
     /// Deliveries that still arrive are checked, so that a late duplicate is seen, but they are no longer answered.
-    fn before_close(&mut self, out: &mut Vec<u8>) {
+    fn close(&mut self, out: &mut Vec<u8>) {
         if let Some(message) = self.in_progress.take() {
             self.finish(message, out);
         }
-        if let Some(mut settlement) = self.settlement.take() {
-            settlement.flush(out);
-        }
+        self.subscriber.close(self.settlement.take(), out);
         if self.message_limit == 0 {
             for subscription in &self.subscriptions {
                 subscription.queue().note_consumer_finished();
             }
         }
-        self.responder = None;
+        self.reply = None;
         self.drain();
     }
 

@@ -7,9 +7,10 @@ use std::thread::{self, JoinHandle};
 
 use mio::{Registry, Token};
 
-use super::connection::{Connection, Role};
-use super::{ClientId, Connector, SetupConnection};
+use crate::connection::{Connection, Role};
+use crate::connector::{ClientId, Connector};
 use crate::delivery_checker::DeliveryChecker;
+use crate::endpoint::Opened;
 use crate::schedule::Clock;
 use crate::turn::Wake;
 use crate::{Error, RecoveryInterval, Stats};
@@ -17,10 +18,10 @@ use crate::{Error, RecoveryInterval, Stats};
 /// How often a client looks whether its attempt to reconnect has ended.
 const POLL_NS: u64 = 2_000_000;
 
-pub struct Client<'a, R> {
+pub struct Client<'a, R: Role> {
     id: ClientId,
     role: R,
-    state: ClientState,
+    state: ClientState<R>,
     connector: Arc<Connector>,
     checker: &'a DeliveryChecker,
     /// The index of the node that the client used or tried last.
@@ -28,18 +29,18 @@ pub struct Client<'a, R> {
     token: Token,
 }
 
-enum ClientState {
-    Connected(Box<Connection>),
-    Reconnecting(Reconnection),
+enum ClientState<R: Role> {
+    Connected(Box<Connection<R>>),
+    Reconnecting(Reconnection<R>),
     Closed,
 }
 
-struct Reconnection {
+struct Reconnection<R: Role> {
     interval: RecoveryInterval,
     /// Why the connection was lost.
     cause: String,
     next_attempt_ns: u64,
-    attempt: Option<JoinHandle<Result<SetupConnection, Error>>>,
+    attempt: Option<JoinHandle<Result<Opened<R::Endpoint>, Error>>>,
     /// The first attempt that fails after this time is the last.
     give_up_ns: u64,
 }
@@ -51,10 +52,9 @@ impl<'a, R: Role> Client<'a, R> {
         connector: &Arc<Connector>,
         checker: &'a DeliveryChecker,
     ) -> Result<Self, Error> {
-        let setup = connector.connect(id)?;
-        let node = setup.node();
-        role.on_connected(setup.frame_max());
-        let state = ClientState::Connected(Connection::new(setup, &role, 0)?.into());
+        let opened = connector.connect(id)?;
+        let node = opened.node;
+        let state = ClientState::Connected(Connection::new(opened, &mut role, 0)?.into());
         Ok(Self { id, role, state, connector: Arc::clone(connector), checker, node, token: Token(0) })
     }
 
@@ -134,16 +134,16 @@ impl<'a, R: Role> Client<'a, R> {
         if reconnection.attempt.is_none() {
             self.node += 1;
             let (connector, id, node) = (Arc::clone(&self.connector), self.id, self.node);
-            reconnection.attempt = Some(thread::Builder::new().spawn(move || connector.reconnect(id, node))?);
+            reconnection.attempt =
+                Some(thread::Builder::new().spawn(move || connector.reconnect::<R::Endpoint>(id, node))?);
         }
         let Some(attempt) = reconnection.attempt.take_if(|attempt| attempt.is_finished()) else {
             return Ok(Wake::roughly(now_ns + POLL_NS));
         };
         match attempt.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-            Ok(setup) => {
-                self.node = setup.node();
-                self.role.on_connected(setup.frame_max());
-                self.state = ClientState::Connected(Connection::new(setup, &self.role, now_ns)?.into());
+            Ok(opened) => {
+                self.node = opened.node;
+                self.state = ClientState::Connected(Connection::new(opened, &mut self.role, now_ns)?.into());
                 self.register(registry, self.token)?;
                 self.checker.note_reconnected();
                 stats.reconnections += 1;

@@ -1,17 +1,11 @@
 //! A producer. It fills batches with stamped messages as they fall due, and tracks their confirms, commits or replies.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::Ordering::Release;
 
-use wire::amqp091::{Method, frame};
-use wire::client::amqp091::{Content, Delivery};
-
-use super::batch::Batch;
-use super::connection::Role;
-use super::error::unexpected;
-use super::setup_connection::CHANNEL;
-use super::stamp_reader::StampReader;
+use crate::connection::Role;
 use crate::delivery_checker::{DeliveryChecker, ProducerProgress, QueueChecker};
+use crate::endpoint::{Endpoint, Input, Publisher};
 use crate::schedule::Schedule;
 use crate::stamp::Stamp;
 use crate::topology::Topology;
@@ -20,11 +14,23 @@ use crate::unconfirmed_messages::UnconfirmedMessages;
 use crate::variable_value::VariableValue;
 use crate::{Error, Stats, Workload};
 
-pub struct Producer<'a> {
+/// A producer counts as blocked once it has had no credit for this long. Shorter waits are normal flow control.
+const BLOCKED_AFTER_NS: u64 = 1_000_000_000;
+
+/// What a broker says about a published message.
+#[derive(Clone, Copy)]
+pub enum Answer {
+    Ack,
+    /// An ack for a mandatory message that no queue took.
+    Return,
+    Nack,
+}
+
+pub struct Producer<'a, E: Endpoint> {
     run: u32,
     index: u16,
     progress: &'a ProducerProgress,
-    batch: Batch,
+    publisher: E::Publisher,
     sizes: VariableValue,
     schedule: Option<Schedule>,
     /// The next sequence number. It is ahead of `progress.sent` by the messages of the open transaction.
@@ -36,15 +42,14 @@ pub struct Producer<'a> {
     unconfirmed: UnconfirmedMessages,
     max_unconfirmed: Option<u64>,
     transaction_size: Option<u64>,
-    /// The RPC reply whose content is arriving. A reply stands in for the confirm of its call.
-    reply: Option<StampReader>,
     max_in_flight: Option<u64>,
     /// The queues from which this run consumes the producer's messages.
     queues: Vec<&'a QueueChecker>,
     blocked: bool,
+    without_credit_since_ns: Option<u64>,
 }
 
-impl<'a> Producer<'a> {
+impl<'a, E: Endpoint> Producer<'a, E> {
     pub fn new(
         index: u16,
         workload: &Workload,
@@ -55,7 +60,7 @@ impl<'a> Producer<'a> {
             run: checker.run,
             index,
             progress: &checker.producers[usize::from(index)],
-            batch: Batch::new(workload, &topology.exchange, &topology.routing_keys(index))?,
+            publisher: E::Publisher::new(workload, &topology.exchange, &topology.routing_keys(index))?,
             sizes: workload.body_sizes(),
             schedule: workload.schedule(index),
             next_sequence: 0,
@@ -64,11 +69,15 @@ impl<'a> Producer<'a> {
             unconfirmed: UnconfirmedMessages::default(),
             max_unconfirmed: workload.max_unanswered().map(u64::from),
             transaction_size: Some(workload.producer_tx_size).filter(|size| *size > 0),
-            reply: None,
             max_in_flight: workload.in_flight_per_producer(),
             queues: checker.queues.iter().filter(|queue| queue.has_consumers() && queue.is_fed_by(index)).collect(),
             blocked: false,
+            without_credit_since_ns: None,
         })
+    }
+
+    pub fn publisher(&mut self) -> &mut E::Publisher {
+        &mut self.publisher
     }
 
     fn room_for_confirms(&self) -> u64 {
@@ -81,7 +90,8 @@ impl<'a> Producer<'a> {
         self.max_in_flight.map_or(u64::MAX, |max| max.saturating_sub(in_flight()))
     }
 
-    fn take_reply(&mut self, stamp: Option<Stamp>, turn: &mut Turn<'_>) -> Result<(), Error> {
+    /// A reply stands in for the confirm of its call.
+    pub fn take_reply(&mut self, stamp: Option<Stamp>, turn: &mut Turn<'_>) -> Result<(), Error> {
         let unexpected_reply = || Error::Unexpected("reply to no open call");
         let ours = stamp.filter(|stamp| (stamp.run, stamp.producer) == (self.run, self.index));
         let sequence = ours.and_then(|stamp| stamp.sequence_among(self.next_sequence)).ok_or_else(unexpected_reply)?;
@@ -93,11 +103,33 @@ impl<'a> Producer<'a> {
     }
 
     /// Times the messages that an ack, a nack or a commit answers, and counts them.
-    fn take_answer(&mut self, tag: u64, multiple: bool, turn: &mut Turn<'_>) -> Result<u64, Error> {
+    pub fn take_answer(&mut self, answer: Answer, tag: u64, multiple: bool, turn: &mut Turn<'_>) -> Result<(), Error> {
         let record = |intended_ns| turn.stats.confirm_latency.record(turn.now_ns - intended_ns, 1);
         let count = self.unconfirmed.answer(tag, multiple, record)?;
+        self.count_answers(answer, count, turn.stats);
+        Ok(())
+    }
+
+    /// Times and counts those messages with these tags that had no answer yet.
+    pub fn take_answers(&mut self, answer: Answer, tags: RangeInclusive<u64>, turn: &mut Turn<'_>) {
+        let record = |intended_ns| turn.stats.confirm_latency.record(turn.now_ns - intended_ns, 1);
+        let count = self.unconfirmed.answer_range(tags, record);
+        self.count_answers(answer, count, turn.stats);
+    }
+
+    fn count_answers(&self, answer: Answer, count: u64, stats: &mut Stats) {
         self.progress.answered.add(count);
-        Ok(count)
+        match answer {
+            Answer::Ack => stats.confirmed += count,
+            Answer::Return => {
+                stats.confirmed += count;
+                stats.returned += count;
+            }
+            Answer::Nack => {
+                stats.nacked += count;
+                self.progress.nacked.add(count);
+            }
+        }
     }
 
     /// Fills the batch with up to `room` messages, as far as they are due and of one size.
@@ -105,7 +137,7 @@ impl<'a> Producer<'a> {
         let first = self.next_sequence;
         let mut wake = Wake { on_flush: true, ..Wake::default() };
         let mut sequence = first;
-        while sequence - first < room && !self.batch.is_full() {
+        while sequence - first < room && !self.publisher.is_full() {
             let intended_ns = self.schedule.as_ref().map_or(turn.now_ns, |schedule| schedule.intended_ns(sequence));
             if intended_ns > turn.now_ns {
                 wake = Wake { exactly_at: Some(intended_ns), ..Wake::default() };
@@ -113,13 +145,13 @@ impl<'a> Producer<'a> {
             }
             let stamp = Stamp { run: self.run, producer: self.index, sequence: sequence as u32, intended_ns };
             let body_bytes = self.sizes.at(stamp.wrapped_time_ns()) as usize;
-            if body_bytes != self.batch.body_bytes() {
-                if !self.batch.is_empty() {
+            if body_bytes != self.publisher.body_bytes() {
+                if !self.publisher.is_empty() {
                     break;
                 }
-                self.batch.set_body_bytes(body_bytes);
+                self.publisher.set_body_bytes(body_bytes);
             }
-            self.batch.push(stamp);
+            self.publisher.push(stamp);
             if self.max_unconfirmed.is_some() {
                 self.unconfirmed.push(intended_ns);
             }
@@ -141,93 +173,24 @@ impl<'a> Producer<'a> {
             if held == 0 || held < size && self.next_sequence < self.message_limit {
                 return;
             }
-            frame::put_method(out, CHANNEL, &Method::TxCommit {});
+            self.publisher.commit(out);
         }
         self.progress.sent.set(self.next_sequence);
     }
 
-    fn set_blocked(&mut self, reason: Option<&str>) {
+    pub fn set_blocked(&mut self, reason: Option<&str>) {
         self.blocked = reason.is_some();
         *self.progress.blocked() = reason.map(String::from);
     }
 
-    /// The sequence numbers on this connection for which the broker has not taken responsibility.
-    fn unanswered(&self) -> Vec<Range<u64>> {
-        if self.max_unconfirmed.is_none() {
-            return Vec::from([Range { start: self.first_sequence, end: self.next_sequence }]);
-        }
-        self.unconfirmed.tags().map(|tag| self.first_sequence + tag - 1..self.first_sequence + tag).collect()
-    }
-}
-
-impl Role for Producer<'_> {
-    fn on_connected(&mut self, frame_max: u32) {
-        self.batch.set_frame_max(frame_max);
-    }
-
-    /// Nothing is sent again. The unanswered messages may or may not arrive.
-    fn on_disconnected(&mut self, _: u64, _: &mut Stats) {
-        self.progress.sent.set(self.next_sequence);
-        let unanswered = self.unanswered();
-        for queue in &self.queues {
-            queue.note_in_doubt(self.index, &unanswered);
-        }
-        self.progress.answered.set(self.next_sequence);
-        self.first_sequence = self.next_sequence;
-        self.unconfirmed = UnconfirmedMessages::default();
-        self.set_blocked(None);
-        self.on_flushed();
-    }
-
-    fn accepts_input(&self, _: &Turn<'_>) -> bool {
-        true
-    }
-
-    fn on_delivery(&mut self, delivery: Delivery<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        self.take_reply(Stamp::of_body(delivery.body), turn)
-    }
-
-    fn on_method(&mut self, method: &Method<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        match *method {
-            Method::BasicAck { delivery_tag, multiple } => {
-                turn.stats.confirmed += self.take_answer(delivery_tag, multiple, turn)?;
-            }
-            Method::BasicNack { delivery_tag, multiple, .. } => {
-                let count = self.take_answer(delivery_tag, multiple, turn)?;
-                turn.stats.nacked += count;
-                self.progress.nacked.add(count);
-            }
-            // Nothing is published while a commit is open, so it covers all that is unanswered.
-            Method::TxCommitOk {} => turn.stats.confirmed += self.take_answer(0, true, turn)?,
-            Method::BasicDeliver { .. } => self.reply = Some(StampReader::default()),
-            Method::BasicReturn { .. } => turn.stats.returned += 1,
-            Method::ConnectionBlocked { reason } => self.set_blocked(Some(reason)),
-            Method::ConnectionUnblocked {} => self.set_blocked(None),
-            _ => return Err(unexpected(method)),
-        }
-        Ok(())
-    }
-
-    /// Only an RPC reply is read. The content of a returned message is ignored.
-    fn on_content(&mut self, content: Content<'_>, turn: &mut Turn<'_>) -> Result<(), Error> {
-        let Some(reply) = &mut self.reply else { return Ok(()) };
-        reply.push(content);
-        if content.is_last() {
-            let stamp = reply.stamp();
-            self.reply = None;
-            self.take_reply(stamp, turn)?;
-        }
-        Ok(())
-    }
-
-    fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
+    fn produce(&mut self, turn: &mut Turn<'_>) -> Wake {
         let left = self.message_limit - self.next_sequence;
         if left == 0 {
             self.release(turn.out);
             self.progress.finished.store(true, Release);
-            return Wake::default();
+            return Wake { on_flush: !self.publisher.is_empty(), ..Wake::default() };
         }
-        if self.blocked || !turn.out.is_empty() || !self.batch.is_empty() {
+        if self.blocked || !turn.out.is_empty() || !self.publisher.is_empty() {
             return Wake { on_flush: true, ..Wake::default() };
         }
         let room = left.min(self.room_for_confirms());
@@ -239,26 +202,108 @@ impl Role for Producer<'_> {
             return Wake { on_arrival: true, ..Wake::default() };
         }
         let wake = self.publish(room, turn);
+        self.publisher.apply_flow_control(turn.out);
         self.release(turn.out);
         wake
     }
 
+    /// Counts the producer as blocked while the broker withholds credit, so that the watchdog finds a stall.
+    fn watch_credit(&mut self, now_ns: u64) -> Wake {
+        if !self.publisher.lacks_credit() || self.next_sequence == self.message_limit {
+            if self.without_credit_since_ns.take().is_some() && self.blocked {
+                self.set_blocked(None);
+            }
+            return Wake::default();
+        }
+        let blocked_at_ns = *self.without_credit_since_ns.get_or_insert(now_ns) + BLOCKED_AFTER_NS;
+        if now_ns < blocked_at_ns {
+            return Wake::roughly(blocked_at_ns);
+        }
+        self.set_blocked(Some("no link credit, or no room in the session window"));
+        Wake::default()
+    }
+
+    /// Whether the producer has consumers in this run, and they have all left or have got all that it will send.
+    pub fn is_no_longer_needed(&self) -> bool {
+        let has_sent_all = self.next_sequence == self.message_limit;
+        let is_served =
+            |queue: &&QueueChecker| !queue.has_consumers() || has_sent_all && queue.outstanding_from(self.index) == 0;
+        !self.queues.is_empty() && self.queues.iter().all(is_served)
+    }
+
+    /// Stops for good, because the broker takes no more messages.
+    pub fn give_up(&mut self) {
+        self.drain();
+        self.abandon_unanswered();
+    }
+
+    /// Nothing is sent again. The unanswered messages may or may not arrive.
+    fn abandon_unanswered(&mut self) {
+        self.progress.sent.set(self.next_sequence);
+        let unanswered = self.unanswered();
+        for queue in &self.queues {
+            queue.note_in_doubt(self.index, &unanswered);
+        }
+        self.progress.answered.set(self.next_sequence);
+        self.progress.written.set(self.next_sequence);
+        self.first_sequence = self.next_sequence;
+        self.unconfirmed = UnconfirmedMessages::default();
+        self.without_credit_since_ns = None;
+        self.set_blocked(None);
+    }
+
+    /// The sequence numbers on this connection for which the broker has not taken responsibility.
+    fn unanswered(&self) -> Vec<Range<u64>> {
+        if self.max_unconfirmed.is_none() {
+            return Vec::from([Range { start: self.first_sequence, end: self.next_sequence }]);
+        }
+        self.unconfirmed.tags().map(|tag| self.first_sequence + tag - 1..self.first_sequence + tag).collect()
+    }
+}
+
+impl<E: Endpoint> Role for Producer<'_, E> {
+    type Endpoint = E;
+
+    fn on_connected(&mut self, negotiated: E::Negotiated) {
+        self.publisher.on_connected(negotiated);
+    }
+
+    fn on_disconnected(&mut self, _: u64, _: &mut Stats) {
+        self.abandon_unanswered();
+    }
+
+    fn accepts_input(&self, _: &Turn<'_>) -> bool {
+        true
+    }
+
+    fn next_input(&mut self, endpoint: &mut E, turn: &mut Turn<'_>) -> Result<Input, Error> {
+        endpoint.next_for_producer(self, turn)
+    }
+
+    fn on_turn(&mut self, turn: &mut Turn<'_>) -> Wake {
+        self.publisher.apply_flow_control(turn.out);
+        self.watch_credit(turn.now_ns).or(self.produce(turn))
+    }
+
     fn batch(&self) -> &[u8] {
-        self.batch.as_bytes()
+        self.publisher.as_bytes()
     }
 
     fn on_flushed(&mut self) {
-        self.batch.clear();
-        self.progress.written.set(self.progress.sent.get());
+        self.publisher.on_written();
+        if self.publisher.is_empty() {
+            self.progress.written.set(self.progress.sent.get());
+        }
     }
 
     fn drain(&mut self) {
         self.message_limit = self.next_sequence;
     }
 
-    fn before_close(&mut self, out: &mut Vec<u8>) {
+    fn close(&mut self, out: &mut Vec<u8>) {
         self.drain();
         self.release(out);
+        self.publisher.close(out);
     }
 
     fn wants_to_close(&self) -> bool {
