@@ -178,6 +178,8 @@ pub struct Receipt(pub u32);
 #[repr(u64)]
 pub enum ToQueue {
     Settle(Receipt, Settlement),
+    /// Settles a delivery with an outcome of AMQP 1.0 other than `accepted`.
+    Modify(Receipt, Box<Modification>),
     /// Returns a message that the queue gave up ([`DeliveryTracking::GivenUp`]), and that no client has seen.
     TakeBack(Box<Delivery>),
     /// The consumer's socket has room for this many more bytes.
@@ -254,6 +256,23 @@ pub enum Settlement {
     Unseen,
     /// A link between nodes has broken. The message is flagged as redelivered, but the delivery does not count.
     Interrupted,
+}
+
+/// What a consumer says of a delivery that it has not accepted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Modification {
+    /// Whether the delivery counts as failed.
+    pub has_failed: bool,
+    /// Whether the message is dead-lettered rather than requeued.
+    pub is_undeliverable: bool,
+    /// An encoded map of AMQP 1.0, or nothing. Only a quorum queue adds these to the message.
+    pub annotations: Bytes,
+}
+
+impl Modification {
+    pub fn settlement(&self) -> Settlement {
+        if self.is_undeliverable { Settlement::Discard } else { Settlement::Requeue { has_failed: self.has_failed } }
+    }
 }
 
 /// A request from a session to a queue, which gets one [`Answer`].

@@ -6,8 +6,10 @@ pub enum RefusalKind {
     NotFound,
     /// The queue is exclusive to another connection.
     Locked,
-    /// The user lacks a permission, the name is reserved, or the queue has an exclusive consumer.
+    /// The name is reserved, the exchange is internal, or the queue has an exclusive consumer.
     AccessRefused,
+    /// The user lacks a permission.
+    NotPermitted,
     /// The queue or exchange exists with other settings.
     Inequivalent,
     /// An argument, a header or a delivery tag is wrong.

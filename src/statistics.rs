@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use disk_usage::{DiskUsage, DiskWork};
-pub use shard_counters::{BODY_SIZE_BOUNDS, CountedQueueType, ShardCounters, ShardTraffic};
+pub use shard_counters::{
+    BODY_SIZE_BOUNDS, CountedProtocol, CountedQueueType, ProtocolCounters, ShardCounters, ShardTraffic,
+};
 
 /// An event in the life of a message that is counted, as in RabbitMQ's `message_stats`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +178,11 @@ pub struct Meter {
 impl Meter {
     pub fn new(targets: MeterTargets) -> Self {
         Self { own: Traffic::default(), targets }
+    }
+
+    #[inline]
+    pub fn shard(&self) -> &ShardCounters {
+        &self.targets.shard
     }
 
     /// Counts an event of publishing.

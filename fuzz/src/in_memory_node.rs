@@ -57,7 +57,7 @@ impl InMemoryNode {
         let shards = ShardId::all(shards).zip(recovered_shards).map(|(shard, recovered_shard)| {
             let seed = [shard.0 as u8; 32];
             let setup = BrokerSetup {
-                amqp091: Default::default(),
+                amqp_settings: Default::default(),
                 shard,
                 shards,
                 settings: settings.clone(),

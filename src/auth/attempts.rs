@@ -6,16 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoginProtocol {
     Amqp091,
+    Amqp10,
     Http,
 }
 
 impl LoginProtocol {
-    pub const ALL: [Self; 2] = [Self::Amqp091, Self::Http];
+    pub const ALL: [Self; 3] = [Self::Amqp091, Self::Amqp10, Self::Http];
 
     /// The name in RabbitMQ's API and metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Amqp091 => "amqp091",
+            Self::Amqp10 => "amqp10",
             Self::Http => "http",
         }
     }

@@ -1,6 +1,6 @@
 //! Checks a client's credentials, and makes a [`Principal`] of them.
 
-use super::{BackendRequest, BackendSender, LoginAttempts, LoginRequest, Mechanism, Origin, Principal};
+use super::{AnonymousLogin, BackendRequest, BackendSender, LoginAttempts, LoginRequest, Mechanism, Origin, Principal};
 use crate::catalog::Catalog;
 use crate::id::Name;
 use crate::limits;
@@ -60,6 +60,7 @@ pub enum LoginError {
 #[derive(Clone, Debug)]
 pub struct LoginPolicy {
     pub mechanisms: Vec<Mechanism>,
+    pub anonymous: AnonymousLogin,
     /// The users who may connect only from this host.
     pub loopback_users: Vec<Name>,
     /// Whether `auth_backends` names anything but the catalog's own users. Logins then go to the back ends' thread.
@@ -72,7 +73,8 @@ pub struct LoginPolicy {
 impl Default for LoginPolicy {
     fn default() -> Self {
         Self {
-            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain],
+            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous],
+            anonymous: AnonymousLogin::default(),
             loopback_users: vec!["guest".into()],
             uses_backends: false,
             backend_sender: None,
@@ -84,7 +86,11 @@ impl Default for LoginPolicy {
 impl LoginPolicy {
     /// The mechanisms that are offered to a client. `EXTERNAL` needs TLS.
     pub fn mechanisms_for(&self, origin: &Origin) -> impl Iterator<Item = Mechanism> {
-        self.mechanisms.iter().copied().filter(|mechanism| *mechanism != Mechanism::External || origin.tls.is_some())
+        self.mechanisms.iter().copied().filter(|mechanism| match mechanism {
+            Mechanism::External => origin.tls.is_some(),
+            Mechanism::Anonymous => self.anonymous.user.is_some(),
+            _ => true,
+        })
     }
 
     /// Logs in one of the catalog's own users.

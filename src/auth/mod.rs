@@ -22,5 +22,5 @@ pub use login::{Credentials, LoginError, LoginPolicy};
 pub use origin::{Origin, TlsFacts};
 pub use permissions::Permissions;
 pub use principal::{Authorizer, Principal};
-pub use sasl::{CHALLENGE, Mechanism, SaslResponse, challenged_password};
+pub use sasl::{AnonymousLogin, CHALLENGE, Mechanism, SaslResponse, challenged_password};
 pub use scopes::{TokenGrant, Wildcard};

@@ -227,8 +227,7 @@ fn is_topic_exchange(name: &[u8], topology: &Topology) -> bool {
 fn refusal(user: &Name, WantedAccess { vhost, right, kind, name, routing_key }: WantedAccess<'_>) -> Refusal {
     let topic = routing_key.map_or(String::new(), |key| format!("topic '{}' in ", String::from_utf8_lossy(key)));
     let resource = Resource { kind, name: &String::from_utf8_lossy(name), vhost };
-    RefusalKind::AccessRefused
-        .because(format!("{} access to {topic}{resource} refused for user '{user}'", right.name()))
+    RefusalKind::NotPermitted.because(format!("{} access to {topic}{resource} refused for user '{user}'", right.name()))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use wire::value::Table;
 
 use super::Credentials;
+use crate::id::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
@@ -14,10 +15,12 @@ pub enum Mechanism {
     RabbitCrDemo,
     /// The user is the one whom the client's TLS certificate names.
     External,
+    /// The client gives no credentials, and logs in with those of the [`AnonymousLogin`].
+    Anonymous,
 }
 
 impl Mechanism {
-    const ALL: [Self; 4] = [Self::Plain, Self::AmqPlain, Self::RabbitCrDemo, Self::External];
+    const ALL: [Self; 5] = [Self::Plain, Self::AmqPlain, Self::RabbitCrDemo, Self::External, Self::Anonymous];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -25,11 +28,12 @@ impl Mechanism {
             Self::AmqPlain => "AMQPLAIN",
             Self::RabbitCrDemo => "RABBIT-CR-DEMO",
             Self::External => "EXTERNAL",
+            Self::Anonymous => "ANONYMOUS",
         }
     }
 
     /// Reads a client's first response. `None` if it is malformed.
-    pub fn read(self, response: &[u8]) -> Option<SaslResponse<'_>> {
+    pub fn read<'a>(self, response: &'a [u8], anonymous: &'a AnonymousLogin) -> Option<SaslResponse<'a>> {
         match self {
             Self::Plain => {
                 let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
@@ -44,6 +48,10 @@ impl Mechanism {
             }
             Self::RabbitCrDemo => Some(SaslResponse::UserOnly(response)),
             Self::External => Some(SaslResponse::Credentials(Credentials::Certificate)),
+            Self::Anonymous => Some(SaslResponse::Credentials(Credentials::Password {
+                user: anonymous.user.as_ref()?.as_bytes(),
+                password: anonymous.password.as_bytes(),
+            })),
         }
     }
 }
@@ -54,6 +62,27 @@ impl FromStr for Mechanism {
     fn from_str(name: &str) -> Result<Self, String> {
         let known = Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name));
         known.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// The credentials that stand in for those of a client that gives none.
+#[derive(Clone)]
+pub struct AnonymousLogin {
+    /// Without a user, `ANONYMOUS` is not offered.
+    pub user: Option<Name>,
+    pub password: String,
+}
+
+impl Default for AnonymousLogin {
+    fn default() -> Self {
+        Self { user: Some("guest".into()), password: "guest".into() }
+    }
+}
+
+/// Leaves out the password.
+impl std::fmt::Debug for AnonymousLogin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.user.fmt(f)
     }
 }
 

@@ -16,6 +16,7 @@ use crate::queue::{
     MessageSequence, PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics,
 };
 use crate::refusal::Refusal;
+use crate::statistics::CountedProtocol;
 use crate::statistics::ShardTraffic;
 
 /// How many queues or connections one call looks at.
@@ -29,6 +30,7 @@ pub type FactsPage<T> = (Vec<T>, Option<usize>);
 pub struct ShardFacts {
     pub statistics: StorageStatistics,
     pub traffic: ShardTraffic,
+    pub traffic_by_protocol: [ShardTraffic; CountedProtocol::ALL.len()],
     pub message_bytes: usize,
     /// What connections hold of unfinished input and unsent output.
     pub connection_bytes: usize,
@@ -72,9 +74,11 @@ impl<'a> Operator<'a> {
 
     pub fn shard(&self) -> ShardFacts {
         let storage = &self.broker.queues.storage;
+        let traffic_by_protocol = self.broker.resources.counters.each_ref().map(|counters| counters.read());
         ShardFacts {
             statistics: storage.statistics,
-            traffic: self.broker.resources.counters.read(),
+            traffic: traffic_by_protocol.into_iter().fold(ShardTraffic::default(), std::ops::Add::add),
+            traffic_by_protocol,
             message_bytes: storage.memory.resident_bytes(),
             connection_bytes: self.broker.connections.held_bytes(),
             memory_alarm: storage.memory.is_exhausted() || self.broker.queues.throttle.blocks_all(),

@@ -20,14 +20,14 @@ use crate::catalog::Catalog;
 use crate::client::{ClientContext, ClientKind, ClientSettings, NameGenerator, ShardPopulation};
 use crate::cluster::{ClusterShard, LinkEvent, ShardAccess, ShardEvent};
 use crate::command::{Command, Outbox};
-use crate::frontend::amqp091::{Amqp091Connection, Amqp091Settings};
+use crate::frontend::amqp091::Amqp091Connection;
 use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
-use crate::frontend::{Connection, SocketConnection};
+use crate::frontend::{AmqpSettings, Connection, SocketConnection};
 use crate::id::{ConnectionId, Millis, ShardId};
 use crate::limits;
 use crate::queue::{MessageMemory, ShardStorage};
 use crate::refusal::Refusal;
-use crate::statistics::{DiskWork, ShardCounters};
+use crate::statistics::{DiskWork, ProtocolCounters};
 use crate::store::Store;
 
 /// A read below this size is a [`ShortRead`].
@@ -49,7 +49,7 @@ struct ShortRead {
 pub(super) struct ShardResources {
     pub catalog: Catalog,
     pub outbox: Outbox,
-    pub counters: Arc<ShardCounters>,
+    pub counters: ProtocolCounters,
     /// Whether a node outside a cluster has been drained. For a member, the catalog says so.
     is_drained: bool,
     names: NameGenerator,
@@ -76,7 +76,7 @@ pub struct BrokerSetup {
     pub shard: ShardId,
     pub shards: usize,
     pub settings: Arc<ClientSettings>,
-    pub amqp091: Amqp091Settings,
+    pub amqp_settings: AmqpSettings,
     /// The memory that the messages in the shard's queues may take before they are paged out. Connections may take up
     /// to three quarters of it.
     pub memory_bytes: usize,
@@ -89,7 +89,7 @@ pub struct BrokerSetup {
 pub struct Broker {
     pub(super) shard: ShardId,
     pub(super) resources: ShardResources,
-    amqp091: Amqp091Settings,
+    amqp_settings: AmqpSettings,
     pub(super) connections: Connections,
     pub(super) queues: Queues,
     /// Only the shard [`ShardId::WRITER`] of a single node has the catalog's writer.
@@ -108,7 +108,7 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(setup: BrokerSetup, recovered_shard: RecoveredShard) -> Self {
-        let BrokerSetup { shard, shards, settings, amqp091, memory_bytes, seed, now } = setup;
+        let BrokerSetup { shard, shards, settings, amqp_settings, memory_bytes, seed, now } = setup;
         let RecoveredShard { store, catalog, writer, queues: recovered, recovered_member } = recovered_shard;
         let mut queues = Queues::new(shard, ShardStorage::new(store, MessageMemory::new(memory_bytes), now));
         for (queue, recovered) in recovered {
@@ -121,7 +121,7 @@ impl Broker {
         let mut resources = ShardResources {
             catalog,
             outbox: Outbox::new(shards),
-            counters: Arc::default(),
+            counters: Default::default(),
             is_drained: false,
             names,
             settings,
@@ -139,7 +139,7 @@ impl Broker {
             writer,
             cluster,
             resources,
-            amqp091,
+            amqp_settings,
             connections: Connections::new(budget, credit_bytes),
             queues,
             inbox: Inbox::new(shards),
@@ -171,10 +171,15 @@ impl Broker {
         self.queues.storage.statistics.record_disk_work(work, micros);
     }
 
-    /// Adds a new AMQP 0-9-1 connection, and returns its slot.
+    /// Adds a new connection, and returns its slot. It becomes one of AMQP 1.0 if its first bytes ask for that.
     pub fn accept(&mut self, origin: Origin) -> u32 {
         let id = self.next_connection_id();
-        self.add_connection(Connection::Amqp091(Amqp091Connection::new(id, origin, self.amqp091, self.resources.now)));
+        self.add_connection(Connection::Amqp091(Amqp091Connection::new(
+            id,
+            origin,
+            self.amqp_settings,
+            self.resources.now,
+        )));
         id.slot
     }
 

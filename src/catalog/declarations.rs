@@ -71,6 +71,15 @@ impl ExchangeDefinition {
         Ok((kind.ok_or_else(|| refusal(format!("invalid arg '{DELAYED_TYPE}': expected {expected}")))?, true))
     }
 
+    /// Clients may not publish to an internal exchange.
+    #[inline]
+    pub fn check_takes_publishes(&self) -> Result<(), Refusal> {
+        if self.internal {
+            return Err(RefusalKind::AccessRefused.because(format!("cannot publish to internal {}", self.resource())));
+        }
+        Ok(())
+    }
+
     pub fn type_name(&self) -> &'static str {
         if self.is_delayed { DELAYED_MESSAGE } else { self.kind.name() }
     }

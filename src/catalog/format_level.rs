@@ -9,8 +9,10 @@ pub struct FormatLevel(pub u16);
 
 impl FormatLevel {
     pub const FIRST: Self = Self(1);
+    /// From this level on, a cluster serves AMQP 1.0.
+    pub const WITH_AMQP10: Self = Self(3);
     /// The level of this version of springhare.
-    pub const LATEST: Self = Self(2);
+    pub const LATEST: Self = Self(3);
 }
 
 impl Default for FormatLevel {

@@ -9,7 +9,7 @@ use super::Topology;
 use super::topology::Hop;
 use crate::id::QueueHandle;
 use crate::message::Message;
-use crate::refusal::{Refusal, RefusalKind};
+use crate::refusal::Refusal;
 use crate::routing::{ExchangeKind, HashInput};
 use crate::statistics::SharedTraffic;
 
@@ -101,11 +101,8 @@ impl Topology {
                 Some(targets.last_exchange)
             }
         };
-        if let Some(internal) =
-            exchange.map(|key| &self.exchange_at(key).definition).filter(|definition| definition.internal)
-        {
-            let reason = format!("cannot publish to internal {}", internal.resource());
-            return Err(RefusalKind::AccessRefused.because(reason));
+        if let Some(key) = exchange {
+            self.exchange_at(key).definition.check_takes_publishes()?;
         }
         self.route_from(exchange, message, targets);
         let traffic = exchange.map_or(&self.default_traffic, |key| &self.exchange_at(key).traffic);

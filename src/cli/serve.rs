@@ -148,7 +148,7 @@ fn shard_options(config: &Config) -> Result<ServerOptions> {
         shards: config.shards.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?,
         io: config.io,
         settings: config.clients.clone(),
-        amqp091: config.amqp091,
+        amqp_settings: config.amqp_settings,
         data_dir: config.data_dir.clone(),
         memory_limit_bytes: config.memory.limit_bytes()?,
         disk_free_limit_bytes: config.memory.disk_free_limit_bytes()?,

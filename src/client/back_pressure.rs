@@ -29,6 +29,12 @@ impl BackPressure {
         self.throttles.existing().is_some_and(|throttles| !throttles.is_empty())
     }
 
+    /// An alarm holds up every session. Any other throttle concerns only the session that it was sent to.
+    pub fn holds_up(&self, session: SessionId) -> bool {
+        let mut throttled = self.throttles.existing().into_iter().flat_map(HashMap::keys);
+        self.alarms > 0 || throttled.any(|(_, other)| *other == session)
+    }
+
     /// The connection's state, as RabbitMQ's management API names it.
     pub fn state(&self) -> &'static str {
         match (self.alarms, self.is_throttled()) {

@@ -10,13 +10,16 @@ use super::delivery_window::DeliveryWindow;
 use super::exclusive_queues::ExclusiveQueues;
 use super::quotas::{LimitReached, Quota, QuotaGuard};
 use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
-use crate::auth::{AcceptedLogin, AccessCheck, BackendRequest, Origin, Permissions, Principal};
+use crate::auth::{
+    AcceptedLogin, AccessCheck, BackendRequest, Credentials, LoginError, Origin, Permissions, Principal,
+};
 use crate::catalog::{Catalog, Topology};
 use crate::collections::LazyBox;
 use crate::command::{Outbox, Pressure};
 use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
+use crate::statistics::{CountedProtocol, MeterTargets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientKind {
@@ -31,6 +34,7 @@ pub struct Client {
     id: ConnectionId,
     origin: Origin,
     kind: ClientKind,
+    protocol: CountedProtocol,
     connected_at: Millis,
     principal: Principal,
     vhost: Name,
@@ -59,6 +63,7 @@ impl Client {
             id,
             origin,
             kind,
+            protocol: CountedProtocol::Amqp091,
             connected_at: now,
             principal: Principal::default(),
             vhost: Name::default(),
@@ -83,6 +88,15 @@ impl Client {
     /// The connection has moved to another shard, and has a new id there.
     pub fn set_id(&mut self, id: ConnectionId) {
         self.id = id;
+    }
+
+    pub fn counted_as(self, protocol: CountedProtocol) -> Self {
+        Self { protocol, ..self }
+    }
+
+    /// The counters that the client's sessions add to.
+    pub fn meter_targets(&self, context: &ClientContext<'_>) -> Result<MeterTargets, Refusal> {
+        Ok(MeterTargets::new(&context.catalog.vhost(&self.vhost)?.traffic, &context.counters[self.protocol as usize]))
     }
 
     pub fn origin(&self) -> &Origin {
@@ -122,6 +136,43 @@ impl Client {
         }
     }
 
+    /// Returns `None` if the back ends have been asked. Their answer then goes to [`Client::check_backend_login`].
+    pub fn check_credentials(
+        &self,
+        credentials: Credentials<'_>,
+        context: &ClientContext<'_>,
+    ) -> Option<Result<AcceptedLogin, LoginError>> {
+        let policy = &context.settings.login;
+        if !policy.uses_backends {
+            return Some(policy.log_in(credentials, &self.origin, context.catalog).map(AcceptedLogin::from));
+        }
+        match credentials.to_request(&self.origin) {
+            Ok(request) => policy.ask_backends(BackendRequest::LogIn(self.id, request)),
+            Err(cause) => return Some(Err(cause)),
+        }
+        None
+    }
+
+    pub fn check_backend_login(
+        &self,
+        outcome: Result<AcceptedLogin, LoginError>,
+        context: &ClientContext<'_>,
+    ) -> Result<AcceptedLogin, LoginError> {
+        outcome.and_then(|login| context.settings.login.check_origin(&login.principal, &self.origin).map(|()| login))
+    }
+
+    /// Refuses a message's `user-id` if it names somebody else, unless the user may impersonate others.
+    pub fn check_user_id(&self, claimed: Option<&[u8]>) -> Result<(), Refusal> {
+        match claimed.filter(|claimed| *claimed != self.user().as_bytes() && !self.permissions.may_impersonate()) {
+            None => Ok(()),
+            Some(claimed) => Err(RefusalKind::Invalid.because(format!(
+                "user_id property set to '{}' but authenticated user was '{}'",
+                String::from_utf8_lossy(claimed),
+                self.user()
+            ))),
+        }
+    }
+
     pub fn log_in(&mut self, login: AcceptedLogin, now: Millis) {
         self.principal = login.principal;
         self.permissions_deadline = login.lifetime_millis.map_or(NEVER, |lifetime| now.saturating_add(lifetime));
@@ -136,8 +187,12 @@ impl Client {
         self.principal.update_secret(secret, catalog)
     }
 
-    /// Takes over a newer token. Its scopes apply after [`Client::follow_catalog`].
-    pub fn refresh_token(&mut self, login: AcceptedLogin, now: Millis) -> Result<(), Refusal> {
+    /// Takes over a newer token if the back end has accepted it. Its scopes apply after [`Client::follow_catalog`].
+    pub fn refresh_token(&mut self, outcome: Result<AcceptedLogin, LoginError>, now: Millis) -> Result<(), Refusal> {
+        let login = outcome.map_err(|cause| {
+            tracing::warn!(peer = %self.origin.peer, user = ?self.user(), "token refused: {cause}");
+            Principal::secret_refusal()
+        })?;
         self.principal.refresh_token(login.principal)?;
         self.permissions_deadline = login.lifetime_millis.map_or(NEVER, |lifetime| now.saturating_add(lifetime));
         Ok(())
@@ -213,7 +268,7 @@ impl Client {
     }
 
     /// Counts one more session against the limits of the user and the node, until the guard is dropped.
-    pub(super) fn take_session_quota(&self, context: &ClientContext<'_>) -> Result<Option<QuotaGuard>, Refusal> {
+    pub fn take_session_quota(&self, context: &ClientContext<'_>) -> Result<Option<QuotaGuard>, Refusal> {
         if self.kind == ClientKind::Internal {
             return Ok(None);
         }
@@ -246,6 +301,12 @@ impl Client {
     #[inline]
     pub fn is_throttled(&self) -> bool {
         self.back_pressure.is_throttled()
+    }
+
+    /// Whether this session must stop publishing, in a protocol whose sessions can be held up one by one.
+    #[inline]
+    pub fn is_session_throttled(&self, session: SessionId) -> bool {
+        self.is_throttled() && self.back_pressure.holds_up(session)
     }
 
     /// Takes a [`ToSession::Throttle`](crate::command::ToSession::Throttle) that was sent to `session`.
@@ -294,6 +355,11 @@ impl Client {
     #[inline]
     pub fn is_withholding_credit(&self) -> bool {
         self.delivery_window.is_withholding()
+    }
+
+    /// Some byte credit has to wait for the congestion to end.
+    pub fn withhold_credit(&mut self) {
+        self.delivery_window.withhold();
     }
 
     /// The congestion has ended. Each session must now [return its credit](super::Session::return_all_byte_credit).

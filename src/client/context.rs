@@ -1,17 +1,15 @@
 //! What a client's connection borrows from its shard for one step.
 
-use std::sync::Arc;
-
 use super::{ClientSettings, NameGenerator};
 use crate::catalog::Catalog;
 use crate::command::Outbox;
 use crate::id::Millis;
-use crate::statistics::ShardCounters;
+use crate::statistics::ProtocolCounters;
 
 pub struct ClientContext<'a> {
     pub catalog: &'a Catalog,
     pub outbox: &'a mut Outbox,
-    pub counters: &'a Arc<ShardCounters>,
+    pub counters: &'a ProtocolCounters,
     pub names: &'a mut NameGenerator,
     pub settings: &'a ClientSettings,
     pub now: Millis,

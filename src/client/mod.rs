@@ -29,7 +29,7 @@ pub use interceptors::{IfFieldIsSet, Interceptors};
 pub use memory::{ConnectionMemory, MemoryAllowance};
 pub use name_generator::NameGenerator;
 pub use node_limits::NodeLimits;
-pub use quotas::{Churn, ConnectionQuotas, Quota};
+pub use quotas::{Churn, ConnectionQuotas, Quota, QuotaGuard};
 pub use session::{
     AckTimeout, BindingRequest, Completion, Confirm, ConsumerOptions, CreditChange, Delivered, DeliveryTags,
     ExchangeDeclaration, GotMessage, IfUnroutable, Operation, PrefetchScope, QueueDeclaration, Session, SessionEvent,

@@ -16,7 +16,7 @@ pub struct NodeLimits {
 
 impl NodeLimits {
     /// `consumers` counts those that the session has already.
-    pub(super) fn check_consume(&self, consumers: impl Fn() -> usize) -> Result<(), Refusal> {
+    pub fn check_consume(&self, consumers: impl Fn() -> usize) -> Result<(), Refusal> {
         match self.consumers_per_session {
             Some(limit) if consumers() as u64 >= limit => {
                 Err(RefusalKind::OverQuota.because(format!("reached maximum ({limit}) of consumers per channel")))

@@ -17,7 +17,7 @@ use crate::catalog::{
     Definition, Password, PasswordHashing, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
 };
 use crate::client::ClientSettings;
-use crate::frontend::amqp091::Amqp091Settings;
+use crate::frontend::AmqpSettings;
 use crate::id::Name;
 use crate::logging::LogSettings;
 use crate::management::{DefinitionFiles, Restrictions};
@@ -57,7 +57,7 @@ pub struct Config {
     pub memory: MemorySettings,
     pub store: store::StoreConfig,
     pub clients: ClientSettings,
-    pub amqp091: Amqp091Settings,
+    pub amqp_settings: AmqpSettings,
     pub logins: LoginConfig,
     pub applied: AppliedSettings,
     /// The configuration files that have been read.
@@ -103,7 +103,7 @@ impl Default for Config {
             io: IoChoice::default(),
             memory: MemorySettings { limit_share: 0.6, ..MemorySettings::default() },
             store: store::StoreConfig::default(),
-            amqp091: Amqp091Settings::default(),
+            amqp_settings: AmqpSettings::default(),
             clients: ClientSettings { cluster_name: node.clone(), node_name: node, ..ClientSettings::default() },
             logins: LoginConfig::default(),
             applied: AppliedSettings::default(),

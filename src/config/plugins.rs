@@ -9,7 +9,8 @@ pub const MANAGEMENT: &str = "rabbitmq_management";
 pub const PROMETHEUS: &str = "rabbitmq_prometheus";
 
 /// The plugins whose features are built in, each with the plugins that RabbitMQ starts along with it.
-pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 13] = [
+pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 14] = [
+    ("rabbitmq_amqp1_0", &[]),
     ("rabbitmq_auth_backend_cache", &[]),
     ("rabbitmq_auth_backend_http", &[]),
     ("rabbitmq_auth_backend_ldap", &[]),

@@ -13,7 +13,7 @@ use super::validator::CredentialValidator;
 use super::value::{SettingError, SettingValue};
 use crate::catalog::{PasswordHashing, QueueKind};
 use crate::client::IfFieldIsSet;
-use crate::frontend::amqp091::LARGEST_FRAME_BYTES;
+use crate::frontend::LARGEST_FRAME_BYTES;
 use crate::limits;
 use crate::logging::LogFormat;
 use crate::network::{AlternativeName, LoginFrom};
@@ -136,12 +136,14 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
         => config.store.garbage_percent = it.number(1..=99)?;
 
     // Connections
-    "heartbeat" => it.nearest(0..=u16::MAX, |seconds| config.amqp091.heartbeat_seconds = seconds)?;
-    "frame_max" => set_frame_size(it, &mut config.amqp091.frame_max)?;
-    "initial_frame_max" => set_frame_size(it, &mut config.amqp091.initial_frame_max)?;
-    "channel_max" | "max_channels_per_connection" => it.nearest(0..=u16::MAX, |max| config.amqp091.channel_max = max)?;
+    "heartbeat" => it.nearest(0..=u16::MAX, |seconds| config.amqp_settings.heartbeat_seconds = seconds)?;
+    "frame_max" => set_frame_size(it, &mut config.amqp_settings.frame_max)?;
+    "initial_frame_max" => set_frame_size(it, &mut config.amqp_settings.initial_frame_max)?;
+    "channel_max" | "max_channels_per_connection" => it.nearest(0..=u16::MAX, |max| config.amqp_settings.channel_max = max)?;
+    "session_max_per_connection" => it.nearest(1..=u16::MAX, |max| config.amqp_settings.session_max = max)?;
+    "link_max_per_session" => it.nearest(1..=u16::MAX, |max| config.amqp_settings.link_max = max)?;
     "max_message_size" => config.clients.body_bytes = it.size(1..=limits::LARGEST_BODY_BYTES)?;
-    "handshake_timeout" => it.nearest(1..=DAY_MILLIS, |millis| config.amqp091.handshake_millis = millis)?;
+    "handshake_timeout" => it.nearest(1..=DAY_MILLIS, |millis| config.amqp_settings.handshake_millis = millis)?;
     "consumer_timeout", --"consumer-timeout" "MILLIS"
         "Close a channel that leaves a delivery unacked for this long; 0 for never [default: 1800000]"
         => it.nearest(0..=limits::EXPIRY_MILLIS, |millis| config.clients.consumer_timeout_millis = millis)?;
@@ -186,8 +188,10 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
 
     // Logging in
     "auth_mechanisms.*", --"auth-mechanisms" "NAME,..."
-        "The login mechanisms to offer, of PLAIN, AMQPLAIN, EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN]"
+        "The login mechanisms to offer, also EXTERNAL and RABBIT-CR-DEMO [default: PLAIN,AMQPLAIN,ANONYMOUS]"
         => add_mechanisms(config, it)?;
+    "anonymous_login_user" => config.clients.login.anonymous.user = if it.is("none") { None } else { Some(it.name()?) };
+    "anonymous_login_pass" => config.clients.login.anonymous.password = it.text.into();
     "loopback_users" | "loopback_users.*" => it.update_list_keeping_defaults(&mut config.clients.login.loopback_users)?;
     "ssl_cert_login_from" => config.preamble.login.from = it.choice(&[
         ("distinguished_name", LoginFrom::DistinguishedName),
@@ -292,9 +296,6 @@ fn add_header(config: &mut Config, name: &'static str, it: &SettingValue<'_>) ->
 
 fn add_mechanisms(config: &mut Config, it: &SettingValue<'_>) -> Result<(), SettingError> {
     let mechanisms = it.list(&mut config.clients.login.mechanisms);
-    if it.is("ANONYMOUS") {
-        return Err(SettingError::Unused("springhare has no anonymous login"));
-    }
     for name in it.text.split(',') {
         mechanisms.push(name.trim().parse()?);
     }

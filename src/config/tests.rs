@@ -31,7 +31,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "heartbeat = 1\nproxy_protocol = true\nheartbeat = 7",
     ] {
         let (config, warnings) = read(text).unwrap();
-        assert!(config.amqp091.heartbeat_seconds == 7 && config.preamble.has_proxy_header, "{text:?}");
+        assert!(config.amqp_settings.heartbeat_seconds == 7 && config.preamble.has_proxy_header, "{text:?}");
         assert_eq!(warnings, [""; 0]);
     }
 }
@@ -237,7 +237,7 @@ fn the_environment_can_name_a_configuration_file_an_interface_and_the_memory_lim
     let file = file_with("heartbeat = 7");
     let variables = [("RABBITMQ_CONFIG_FILE", file.path().to_str().unwrap()), ("RABBITMQ_NODE_IP_ADDRESS", "::1")];
     let config = read_with("heartbeat = 1\nlisteners.tcp.default = 9", &variables).unwrap().0;
-    assert_eq!((config.amqp091.heartbeat_seconds, config.amqp[0].value.ip), (7, "::1".parse().ok()));
+    assert_eq!((config.amqp_settings.heartbeat_seconds, config.amqp[0].value.ip), (7, "::1".parse().ok()));
     for watermark in ["0.25", "25%", "250MB"] {
         let variables = [("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", watermark)];
         let config = read_with("total_memory_available_override_value = 1GB", &variables).unwrap().0;

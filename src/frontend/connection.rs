@@ -9,6 +9,7 @@ use bytes::Bytes;
 use wire::value::TableBuf;
 
 use super::SocketOutput;
+use super::amqp10::{Amqp10Connection, Amqp10Facts};
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
 use crate::auth::{BackendAnswer, Mechanism};
@@ -27,6 +28,8 @@ pub struct ConnectionFacts {
     pub reads: u64,
     pub writes: u64,
     pub unsent_bytes: usize,
+    /// If this is present, the client has one session for each link.
+    pub amqp10: Option<Amqp10Facts>,
 }
 
 /// What a client has said of itself in its handshake, and what it has agreed to there.
@@ -43,6 +46,7 @@ pub struct ProtocolFacts {
 #[expect(clippy::large_enum_variant, reason = "the hot path of AMQP 0-9-1 must follow no pointer")]
 pub enum Connection {
     Amqp091(Amqp091Connection),
+    Amqp10(Box<Amqp10Connection>),
     Internal(Box<InternalConnection>),
 }
 
@@ -51,6 +55,7 @@ macro_rules! dispatch {
     ($any:expr, $connection:ident => $call:expr) => {
         match $any {
             Connection::Amqp091($connection) => $call,
+            Connection::Amqp10($connection) => $call,
             Connection::Internal($connection) => $call,
         }
     };
@@ -89,7 +94,12 @@ impl Connection {
     /// paid for out of `job_share` instead.
     #[inline]
     pub fn advance(&mut self, share: usize, job_share: &mut usize, context: &mut ClientContext<'_>) {
-        dispatch!(self, connection => connection.advance(share, job_share, context))
+        dispatch!(self, connection => connection.advance(share, job_share, context));
+        if let Self::Amqp091(connection) = self
+            && let Some(handover) = connection.take_handover()
+        {
+            *self = Self::Amqp10(Amqp10Connection::take_over(*handover, context));
+        }
     }
 
     /// Says what is better said once a turn than once a message, such as confirms.
@@ -139,6 +149,7 @@ impl Connection {
     pub fn on_socket(&mut self) -> Option<SocketConnection<'_>> {
         match self {
             Self::Amqp091(connection) => Some(SocketConnection::Amqp091(connection)),
+            Self::Amqp10(connection) => Some(SocketConnection::Amqp10(connection)),
             Self::Internal(_) => None,
         }
     }
@@ -147,6 +158,7 @@ impl Connection {
     pub fn facts(&self) -> Option<ConnectionFacts> {
         match self {
             Self::Amqp091(connection) => connection.facts(),
+            Self::Amqp10(connection) => connection.facts(),
             Self::Internal(_) => None,
         }
     }
@@ -156,12 +168,14 @@ impl Connection {
 #[derive(Debug)]
 pub enum SocketConnection<'a> {
     Amqp091(&'a mut Amqp091Connection),
+    Amqp10(&'a mut Amqp10Connection),
 }
 
 macro_rules! dispatch_on_socket {
     ($any:expr, $connection:ident => $call:expr) => {
         match $any {
             SocketConnection::Amqp091($connection) => $call,
+            SocketConnection::Amqp10($connection) => $call,
         }
     };
 }

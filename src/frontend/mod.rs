@@ -2,9 +2,14 @@
 //! and the results back. Nothing below this module knows a protocol's frames, channels or reply codes.
 
 pub mod amqp091;
+pub mod amqp10;
+mod amqp_settings;
 mod connection;
+mod frame_input;
+mod heartbeat;
 pub mod internal;
 mod output;
 
+pub use amqp_settings::{AmqpSettings, CHANNEL_MAX, FRAME_MAX_BYTES, LARGEST_FRAME_BYTES};
 pub use connection::{Connection, ConnectionFacts, ProtocolFacts, SocketConnection};
 pub use output::SocketOutput;

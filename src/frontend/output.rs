@@ -10,6 +10,8 @@ use crate::client::Congestion;
 use crate::limits;
 
 const SLICES_PER_WRITE: usize = 256;
+/// From this size on, a slice of its own in a vectored write is cheaper than a copy.
+pub(super) const UNCOPIED_BODY_BYTES: usize = 4096;
 
 #[derive(Debug)]
 pub struct SocketOutput {

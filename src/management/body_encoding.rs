@@ -5,9 +5,10 @@ use serde_json::{Value as Json, json};
 use wire::amqp091::Properties;
 use wire::value::Value;
 
+use super::amqp10_sections::SectionsAsJson;
 use super::error::{ApiError, Result};
 use super::json::ValueAsJson;
-use crate::message::Message;
+use crate::message::{Encoding, Message};
 
 /// How a request wants message bodies to be shown: RabbitMQ's `encoding` and `truncate`.
 #[derive(Clone, Copy)]
@@ -15,6 +16,13 @@ pub struct BodyEncoding {
     always_base64: bool,
     /// A body is truncated to this length.
     pub max_bytes: usize,
+}
+
+/// A message as the API shows it.
+pub struct ShownMessage {
+    pub json: Json,
+    /// About how many bytes it took to show the sections of AMQP 1.0. They count towards the limit of an answer.
+    pub extra_bytes: usize,
 }
 
 impl BodyEncoding {
@@ -26,8 +34,8 @@ impl BodyEncoding {
         }
     }
 
-    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> Json {
-        let body = message.body();
+    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> ShownMessage {
+        let body = &message.payload()[..];
         let (exchange, routing_key) = message.address();
         let shown = &body[..body.len().min(self.max_bytes)];
         let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
@@ -37,7 +45,7 @@ impl BodyEncoding {
         let without_bcc = message.properties_for_consumer();
         let properties =
             without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
-        json!({
+        let mut json = json!({
             "exchange": ValueAsJson(Value::String(exchange)),
             "routing_key": ValueAsJson(Value::String(routing_key)),
             "redelivered": redelivered,
@@ -46,6 +54,14 @@ impl BodyEncoding {
             "payload": payload,
             "payload_bytes": body.len(),
             "payload_encoding": encoding,
-        })
+        });
+        let mut extra_bytes = 0;
+        if message.encoding() == Encoding::Amqp10
+            && let Some(sections) = SectionsAsJson::of(message.body(), self.max_bytes)
+        {
+            json["amqp10"] = sections.json;
+            extra_bytes = sections.cost;
+        }
+        ShownMessage { json, extra_bytes }
     }
 }

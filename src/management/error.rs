@@ -55,7 +55,7 @@ impl From<Refusal> for ApiError {
     fn from(Refusal { kind, reason }: Refusal) -> Self {
         use RefusalKind::*;
         match kind {
-            AccessRefused => Self::NotAuthorised(reason.into()),
+            AccessRefused | NotPermitted => Self::NotAuthorised(reason.into()),
             NotFound => Self::Missing(reason.into()),
             Unavailable | Disconnected | Internal => Self::Unavailable(reason.into()),
             Locked | Inequivalent | Invalid | Conflict | OverLimit | OverQuota | NotAllowed | Unsupported

@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::api::connections::with_channels;
 use super::error::Result;
 use super::head_timestamps::KnownHeads;
 use super::history::{SampleHistory, Sampled};
@@ -209,7 +210,7 @@ impl ManagedNode {
                 .connections
                 .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
         }
-        histories.channels.record(connections.iter().flat_map(|it| &it.client.sessions).map(|it| (it.id, it.traffic)));
+        histories.channels.record(with_channels(connections).map(|(_, it)| (it.id, it.traffic)));
     }
 
     /// The traffic of each vhost and exchange that has had any.

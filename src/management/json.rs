@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 use wire::value::{ArrayBuf, Table, TableBuf, Value};
 
-use crate::frontend::amqp091::FRAME_MAX_BYTES;
+use crate::frontend::FRAME_MAX_BYTES;
 use crate::limits;
 
 /// The largest table. It leaves room in a frame for the names that go with it.

@@ -48,7 +48,12 @@ impl MemoryBreakdown {
         let mut uses = vec![
             used("connection_readers", "client_connection_reader", "Unfinished input", held.saturating_sub(unsent)),
             used("connection_writers", "client_connection_writer", "Unsent output", unsent),
-            used("connection_channels", "client_connection_channel", "Channels", sessions * size_of::<Session>()),
+            used(
+                "connection_channels",
+                "client_connection_channel",
+                "Channels and links",
+                sessions * size_of::<Session>(),
+            ),
             used(
                 "connection_other",
                 "client_connection_other",

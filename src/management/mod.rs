@@ -4,6 +4,7 @@
 //! figures in bounded steps. For what a client could also do, it connects through the internal front end, so that the
 //! same rules apply.
 
+mod amqp10_sections;
 mod api;
 mod backup;
 mod body_encoding;

@@ -8,7 +8,7 @@ use super::api::{bindings, browsing, connections, definitions, exchanges, featur
 use super::api::{cluster_health, memory, quorum_status};
 use super::api::{logins, node_settings};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
-use super::api::{users, vhosts};
+use super::api::{sessions, users, vhosts};
 use super::backup;
 use super::call::{ApiCall, ApiReply};
 use super::caller::RequiredTag;
@@ -211,7 +211,7 @@ pub fn routes() -> Vec<ApiRoute> {
 
         GET Management connections::list: "connections" "vhosts/{vhost}/connections" "connections/username/{user}";
         GET Management connections::get: "connections/{connection}";
-        GET Management connections::sessions: "connections/{connection}/sessions";
+        GET Management sessions::list: "connections/{connection}/sessions";
         DELETE Management connections::close: "connections/{connection}" "connections/username/{user}";
         GET Management connections::channels: "channels" "vhosts/{vhost}/channels" "connections/{connection}/channels";
         GET Management connections::channel: "channels/{channel}";

@@ -16,6 +16,10 @@ use crate::refusal::{Refusal, RefusalKind};
 
 pub(crate) const DEATHS_HEADER: &str = "x-death";
 pub(crate) const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
+/// How many of the counted deliveries a consumer has released, which AMQP 1.0 does not count as failed.
+pub(crate) const RELEASE_COUNT_HEADER: &str = "x-released-count";
+/// How many deliveries had failed when a consumer of AMQP 1.0 had the message dead-lettered.
+pub(crate) const FAILED_COUNT_HEADER: &str = "x-failed-count";
 const DELAY_HEADER: &str = "x-delay";
 
 const PERSISTENT: u16 = 1;
@@ -84,6 +88,11 @@ impl PropertySummary {
             _ => inspect(properties),
         }
     }
+
+    #[inline(always)]
+    pub(super) fn in_encoding(self, encoding: Encoding) -> Self {
+        Self { flags: self.flags | (encoding as u16) << ENCODING_SHIFT, ..self }
+    }
 }
 
 impl Message {
@@ -118,7 +127,12 @@ impl Message {
     }
 
     #[inline(always)]
-    fn from_parts(bytes: SharedBytes, properties: Range<usize>, summary: PropertySummary, body_at: usize) -> Self {
+    pub(super) fn from_parts(
+        bytes: SharedBytes,
+        properties: Range<usize>,
+        summary: PropertySummary,
+        body_at: usize,
+    ) -> Self {
         let (properties_at, properties_end) = (properties.start as u16, properties.end as u32);
         let PropertySummary { flags, priority } = summary;
         Self { bytes, properties_at, properties_end, body_at: body_at as u32, flags, priority }
@@ -173,6 +187,14 @@ impl Message {
         self.bytes.to_bytes_from(self.body_at as usize)
     }
 
+    /// The body as a consumer of AMQP 0-9-1 gets it.
+    pub fn payload(&self) -> Bytes {
+        match self.encoding() {
+            Encoding::Amqp091 => self.shared_body(),
+            Encoding::Amqp10 => super::amqp10::payload_of(self),
+        }
+    }
+
     /// Roughly what the message takes in memory or on the wire.
     #[inline]
     pub fn weight(&self) -> usize {
@@ -222,6 +244,17 @@ impl Message {
             .filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
     }
 
+    /// How many deliveries have failed, in the queues that have dead-lettered the message and, if it is `redelivered`,
+    /// in its present queue.
+    pub(crate) fn failed_deliveries(&self, redelivered: bool) -> u32 {
+        let count = |header, is_trusted: bool| {
+            let count = is_trusted.then(|| self.headers().get(header)?.as_integer()?.try_into().ok());
+            count.flatten().unwrap_or(0_u32)
+        };
+        let here = count(DELIVERY_COUNT_HEADER, redelivered).saturating_sub(count(RELEASE_COUNT_HEADER, redelivered));
+        here.saturating_add(count(FAILED_COUNT_HEADER, self.has_died()))
+    }
+
     /// The delay in milliseconds that the `x-delay` header asks of a delayed exchange. `None` if it is missing or not
     /// positive.
     pub fn delay(&self) -> Result<Option<u64>, Refusal> {
@@ -265,6 +298,7 @@ impl Message {
         items.iter()
     }
 
+    #[inline]
     pub fn encoding(&self) -> Encoding {
         Encoding::from_tag((self.flags & ENCODING) >> ENCODING_SHIFT).expect("a message is made with a known encoding")
     }
@@ -278,11 +312,10 @@ impl Message {
     /// The properties for a consumer of AMQP 0-9-1, or `None` if the stored properties can be sent as they are.
     #[inline]
     pub fn properties_for_consumer(&self) -> Option<Vec<u8>> {
-        (self.flags & (HAS_BCC | ENCODING) != 0).then(|| {
+        (self.flags & HAS_BCC != 0).then(|| {
             let mut properties = self.properties();
             let headers = self.headers_without_bcc();
             properties.headers = properties.headers.map(|_| headers.as_table());
-            properties.kind = self.encoding().type_property().map(str::as_bytes).or(properties.kind);
             properties.to_bytes()
         })
     }
@@ -308,11 +341,23 @@ impl Message {
 
     /// A message with the same body and stored flags, but another address and other properties. The properties must be
     /// valid.
-    pub fn rewritten(&self, (exchange, routing_key): (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
-        let properties = properties.to_bytes();
-        let mut builder = MessageBuilder::with_room(exchange, routing_key, properties.len() + self.body().len());
-        builder.set_properties(&properties, self.body().len());
-        builder.extend_body(self.body());
+    pub fn rewritten(&self, address: (&[u8], &[u8]), properties: &Properties<'_>) -> Self {
+        self.with_parts(address, properties, &[self.body()])
+    }
+
+    /// Like [`Message::rewritten`], but also with another body, which is given in pieces.
+    pub(super) fn with_parts(
+        &self,
+        (exchange, routing_key): (&[u8], &[u8]),
+        properties: &Properties<'_>,
+        body: &[&[u8]],
+    ) -> Self {
+        let (properties, body_bytes) = (properties.to_bytes(), body.iter().map(|piece| piece.len()).sum());
+        let mut builder = MessageBuilder::with_room(exchange, routing_key, properties.len() + body_bytes);
+        builder.set_properties(&properties, body_bytes);
+        for piece in body {
+            builder.extend_body(piece);
+        }
         builder.finish_with(self.flags & STORED_FLAGS).expect("the broker changes valid properties into valid ones")
     }
 

@@ -3,8 +3,8 @@
 /// The protocol encoding in which a message is kept. A message stays in the encoding that it arrived in, so a consumer
 /// of the same protocol gets the same bytes.
 ///
-/// In any encoding but [`Encoding::Amqp091`], the message's body is the whole original message. Its properties then
-/// hold only what queues and exchanges need to know of it, and what the broker adds, such as its deaths.
+/// In any encoding but [`Encoding::Amqp091`], the message's body is the original message. Its properties are then
+/// converted from that, and also hold what the broker adds, such as its deaths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Amqp091 = 0,
@@ -16,19 +16,10 @@ impl Encoding {
     pub fn from_tag(tag: u16) -> Option<Self> {
         [Self::Amqp091, Self::Amqp10].into_iter().find(|encoding| *encoding as u16 == tag)
     }
-
-    /// The property `type` that tells a consumer of AMQP 0-9-1 how the body is encoded, as in RabbitMQ.
-    pub(super) fn type_property(self) -> Option<&'static str> {
-        match self {
-            Self::Amqp091 => None,
-            Self::Amqp10 => Some("amqp-1.0"),
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use wire::amqp091::Properties;
     use wire::value::Value;
 
     use super::*;
@@ -46,8 +37,6 @@ mod tests {
         let dead = message.with_header("x-death", Value::Void).into_dead(true);
         let read = Message::from_stored(&stored(&dead)).unwrap();
         assert_eq!((read.encoding(), read.body(), read.has_died()), (Encoding::Amqp10, &b"sections"[..], true));
-        let properties = read.properties_for_consumer().unwrap();
-        assert_eq!(Properties::decode(&properties).unwrap().kind, Some(&b"amqp-1.0"[..]));
     }
 
     #[test]

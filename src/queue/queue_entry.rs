@@ -53,6 +53,8 @@ pub struct QueueEntry {
     pub body_bytes: u32,
     /// How often the message was requeued, in a queue that counts deliveries.
     pub delivery_count: u32,
+    /// How many of those deliveries a consumer has released without calling them failed.
+    pub release_count: u32,
     /// The message's priority, reduced to the levels that the queue has.
     pub priority: u8,
     pub redelivered: bool,
@@ -73,6 +75,7 @@ impl QueueEntry {
             deadline: NEVER,
             due: 0,
             delivery_count: 0,
+            release_count: 0,
             priority: 0,
             redelivered: false,
             death: None,
@@ -126,7 +129,8 @@ impl QueueEntry {
         note[18..26].copy_from_slice(&self.due.to_be_bytes());
         note[26..30].copy_from_slice(&self.delivery_count.to_be_bytes());
         note[30] = self.has_other_targets.into();
-        note.truncate(note[..31].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+        note[31..35].copy_from_slice(&self.release_count.to_be_bytes());
+        note.truncate(note[..35].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
         note
     }
 
@@ -144,6 +148,7 @@ impl QueueEntry {
             due: fields.u64().ok()?,
             delivery_count: fields.u32().ok()?,
             has_other_targets: fields.u8().ok()? != 0,
+            release_count: fields.u32().ok()?,
             ..Self::new(Message::from_stored(&record.payload)?, position)
         })
     }

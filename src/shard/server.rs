@@ -22,7 +22,7 @@ use crate::broker::{self, Broker, BrokerSetup, RecoveredShard};
 use crate::catalog::{Catalog, Change, Definition};
 use crate::client::{ClientSettings, ShardPopulation};
 use crate::cluster::{PeerIntroduction, ShardEvent};
-use crate::frontend::amqp091::Amqp091Settings;
+use crate::frontend::AmqpSettings;
 use crate::id::ShardId;
 use crate::store;
 
@@ -37,7 +37,7 @@ pub struct ServerOptions {
     pub shards: usize,
     pub io: IoChoice,
     pub settings: ClientSettings,
-    pub amqp091: Amqp091Settings,
+    pub amqp_settings: AmqpSettings,
     pub data_dir: PathBuf,
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
@@ -197,7 +197,7 @@ fn start_shards(
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| StartError::Shard(error.to_string()))?;
         let setup = BrokerSetup {
-            amqp091: options.amqp091,
+            amqp_settings: options.amqp_settings,
             shard: id,
             shards: count,
             settings: settings.clone(),

@@ -2,6 +2,7 @@
 //! process, so Prometheus never sees them go down.
 
 use std::ops;
+use std::sync::Arc;
 
 use super::{Counter, Stat, Traffic, TrafficCounters};
 
@@ -28,7 +29,29 @@ impl CountedQueueType {
     }
 }
 
-/// The counters of one shard. [`ShardTraffic`] says what each means.
+/// The protocols by which traffic is counted. Management's own publishes and gets count as AMQP 0-9-1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CountedProtocol {
+    Amqp091,
+    Amqp10,
+}
+
+impl CountedProtocol {
+    pub const ALL: [Self; 2] = [Self::Amqp091, Self::Amqp10];
+
+    /// The value of the label `protocol` in RabbitMQ's metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Amqp091 => "amqp091",
+            Self::Amqp10 => "amqp10",
+        }
+    }
+}
+
+/// The counters of one shard, indexed by [`CountedProtocol`].
+pub type ProtocolCounters = [Arc<ShardCounters>; CountedProtocol::ALL.len()];
+
+/// The counters of one shard and protocol. [`ShardTraffic`] says what each means.
 #[derive(Debug, Default)]
 pub struct ShardCounters {
     published: TrafficCounters,

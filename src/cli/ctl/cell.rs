@@ -20,6 +20,7 @@ impl Cell {
                 (pid(name), json!(pid(name)))
             }
             ("protocol", Value::String(name)) if name == "AMQP 0-9-1" => ("{0,9,1}".into(), json!([0, 9, 1])),
+            ("protocol", Value::String(name)) if name == "AMQP 1-0" => ("{1,0}".into(), json!([1, 0])),
             ("host" | "peer_host", Value::String(host)) => (host.clone(), address(host)),
             ("effective_policy_definition", Value::Object(keys)) => {
                 let pairs = keys.iter().map(|(key, value)| format!("{{<<\"{key}\">>, {}}}", plain(value)));

@@ -1,4 +1,4 @@
-//! One ordered line of a client's work, such as a channel of AMQP 0-9-1.
+//! One ordered line of a client's work, such as a channel of AMQP 0-9-1 or a link of AMQP 1.0.
 //!
 //! A session does one [`Operation`] at a time. While it [is busy](Session::is_busy), its front end must hold back the
 //! client's later requests. Deliveries and confirms go on meanwhile.
@@ -19,7 +19,7 @@ use crate::catalog::Right;
 use crate::client::quotas::QuotaGuard;
 use crate::client::{Client, ClientContext, ClientKind, Congestion, SessionFacts};
 use crate::collections::LazyBox;
-use crate::command::{Answer, DeliveryRun, Outbox, Settlement, ToSession};
+use crate::command::{Answer, DeliveryRun, Modification, Outbox, Settlement, ToSession};
 use crate::id::{Millis, Name, SessionId};
 use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
@@ -68,16 +68,21 @@ pub struct Session {
     transaction: Option<Box<Transaction>>,
     /// Why the session must close, although the client has asked for nothing wrong just now.
     failure: Option<Refusal>,
-    /// Counts the session against its user's limit, until it begins to close. An internal session has none.
+    /// Counts the session against its user's limit, until it begins to close. An internal or uncounted one has none.
     quota_guard: Option<QuotaGuard>,
 }
 
 impl Session {
     /// `number` tells it from the other sessions of its connection, and is not 0.
     pub fn open(number: u16, client: &Client, context: &mut ClientContext<'_>) -> Result<Self, Refusal> {
-        debug_assert_ne!(number, 0, "0 stands for the connection itself");
         let quota_guard = client.take_session_quota(context)?;
-        let meter = MeterTargets::new(&context.catalog.vhost(client.vhost())?.traffic, context.counters);
+        Ok(Self { quota_guard, ..Self::open_uncounted(number, client, context)? })
+    }
+
+    /// Like [`Session::open`], for a front end that counts something else against the quota of sessions.
+    pub fn open_uncounted(number: u16, client: &Client, context: &mut ClientContext<'_>) -> Result<Self, Refusal> {
+        debug_assert_ne!(number, 0, "0 stands for the connection itself");
+        let meter = client.meter_targets(context)?;
         let id = SessionId { number, serial: context.names.serial(), ..client.id().as_session() };
         Ok(Self {
             id,
@@ -87,7 +92,7 @@ impl Session {
             subscriber: OnFirstUse::Unused(id, meter),
             transaction: None,
             failure: None,
-            quota_guard,
+            quota_guard: None,
         })
     }
 
@@ -103,9 +108,11 @@ impl Session {
         self.id
     }
 
-    /// `None` once it is closing, and for an internal session.
+    /// `None` once it is closing.
     pub fn facts(&self) -> Option<SessionFacts> {
-        self.quota_guard.as_ref()?;
+        if let Activity::Closed | Activity::Working { job: SessionJob::Close(_), .. } = self.activity {
+            return None;
+        }
         let facts = self.subscriber.read(Subscriber::facts);
         let unconfirmed = self.publisher.read(Publisher::unconfirmed_count).filter(|_| !self.is_transactional());
         Some(SessionFacts {
@@ -161,15 +168,15 @@ impl Session {
             Ok(queues) => queues,
             Err(refusal) => return self.hold_or_refuse(message.clone(), if_unroutable, refusal, client, context),
         };
-        context.counters.count_body(message.body().len() as u64);
+        let publisher = self.publisher.get();
+        publisher.shard_counters().count_body(message.body().len() as u64);
         // One branch serves all these features, so that a publish without them pays for no second one.
         let is_observed = client.is_traced() | context.settings.interceptors.change_publishes();
         if message.names_sender() | is_observed | self.transaction.is_some() | FanOut::is_needed_for(queues) {
             return self.publish_with_features(message.clone(), if_unroutable, client, context);
         }
-        let publisher = self.publisher.get();
         if publisher.tracks_confirms() {
-            context.counters.count_publish_to_confirm();
+            publisher.shard_counters().count_publish_to_confirm();
         }
         publisher.send(message, if_unroutable, queues, client, context.outbox);
         Ok(())
@@ -199,7 +206,7 @@ impl Session {
             return transaction.publish(message, if_unroutable, queues, client);
         }
         if self.publisher.get().tracks_confirms() {
-            context.counters.count_publish_to_confirm();
+            self.publisher.get().shard_counters().count_publish_to_confirm();
         }
         if FanOut::is_needed_for(queues) {
             let fan_out = FanOut::begin(message, queues, self.publisher.get());
@@ -317,6 +324,16 @@ impl Session {
         Ok(())
     }
 
+    /// Settles one delivery with a modification. This is never a part of a transaction.
+    pub fn modify(&mut self, tag: u64, modification: Modification, outbox: &mut Outbox) -> Result<(), Refusal> {
+        self.subscriber.get().modify(tag, modification, outbox)
+    }
+
+    /// The queue that the session's consumer of direct replies reads.
+    pub fn reply_queue(&self) -> Option<&Name> {
+        self.subscriber.used()?.reply_queue()
+    }
+
     pub fn change_credit(&mut self, tag: &str, change: CreditChange, outbox: &mut Outbox) -> Result<(), Refusal> {
         self.subscriber.get().change_credit(tag, change, outbox)
     }
@@ -344,6 +361,7 @@ impl Session {
         let step = match operation {
             Operation::DeclareExchange(request) => runner.declare_exchange(request),
             Operation::CheckExchange(name) => runner.check_exchange(&name),
+            Operation::CheckPublish(exchange) => runner.check_publish(&exchange),
             Operation::DeleteExchange { name, if_unused } => runner.delete_exchange(&name, if_unused),
             Operation::Bind(request) => runner.bind(request),
             Operation::Unbind(request) => runner.unbind(request),

@@ -58,7 +58,7 @@ impl TracedEvent<'_> {
         // If the original's headers were nested to the limit, the copy's are beyond it, and the message is not traced.
         if self.message.address().0 != TRACE_EXCHANGE.as_bytes()
             && let Ok(copy) =
-                Message::new(TRACE_EXCHANGE.as_bytes(), self.routing_key, &properties, self.message.body())
+                Message::new(TRACE_EXCHANGE.as_bytes(), self.routing_key, &properties, &self.message.payload())
             && let Ok(topology) = client.topology(context.catalog)
         {
             let mut targets = RouteTargets::default();

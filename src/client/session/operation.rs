@@ -14,6 +14,8 @@ pub enum Operation {
     DeclareExchange(ExchangeDeclaration),
     /// Is refused if the exchange does not exist.
     CheckExchange(Name),
+    /// Is refused unless the client may publish to the exchange. The empty name is the default exchange.
+    CheckPublish(Name),
     DeleteExchange {
         name: Name,
         if_unused: bool,
@@ -97,6 +99,8 @@ pub enum Completion {
         name: Name,
         messages: u32,
         consumers: u32,
+        /// Whether the operation has created the queue.
+        is_new: bool,
     },
     Purged {
         messages: u32,

@@ -66,6 +66,14 @@ impl OperationRunner<'_, '_> {
         Ok(OperationStep::Completed(Completion::Done))
     }
 
+    pub fn check_publish(&mut self, name: &str) -> StepResult {
+        self.client.permissions.check_exchange(Right::Write, name.as_bytes())?;
+        if !name.is_empty() {
+            self.client.topology(self.context.catalog)?.exchange(name)?.check_takes_publishes()?;
+        }
+        Ok(OperationStep::Completed(Completion::Done))
+    }
+
     pub fn declare_exchange(&mut self, request: ExchangeDeclaration) -> StepResult {
         let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } = request;
         let (kind, is_delayed) = ExchangeDefinition::parse_type(&kind, arguments.as_table())?;
@@ -126,7 +134,7 @@ impl OperationRunner<'_, '_> {
         if name != DIRECT_REPLY_TO {
             self.client.topology(self.context.catalog)?.queue(name)?;
         }
-        Ok(OperationStep::Completed(Completion::Queue { name: name.into(), messages: 0, consumers: 1 }))
+        Ok(OperationStep::Completed(Completion::Queue { name: name.into(), messages: 0, consumers: 1, is_new: false }))
     }
 
     pub fn declare_queue(&mut self, request: QueueDeclaration) -> StepResult {
@@ -258,7 +266,7 @@ impl OperationRunner<'_, '_> {
             }
             (Change, _) => Completion::Done,
             (Declare(queue), Answer::Changed(ChangeOutcome::QueueCreated(_))) => {
-                Completion::Queue { name: queue.name.clone(), messages: 0, consumers: 0 }
+                Completion::Queue { name: queue.name.clone(), messages: 0, consumers: 0, is_new: true }
             }
             (Declare(queue), Answer::Changed(ChangeOutcome::QueueExists(existing, mut difference))) => {
                 if self.context.settings.relaxes_redeclaration
@@ -269,11 +277,13 @@ impl OperationRunner<'_, '_> {
                 return self.ask(existing, QueueRequest::Count, Redeclare(queue, difference));
             }
             (Redeclare(queue, None), Answer::Counted { messages, consumers }) => {
-                Completion::Queue { name: queue.name.clone(), messages, consumers }
+                Completion::Queue { name: queue.name.clone(), messages, consumers, is_new: false }
             }
             // The existing queue was being deleted, so this declare makes a new one.
             (Redeclare(queue, _), Answer::Gone) => return self.propose_queue(queue),
-            (Check(name), Answer::Counted { messages, consumers }) => Completion::Queue { name, messages, consumers },
+            (Check(name), Answer::Counted { messages, consumers }) => {
+                Completion::Queue { name, messages, consumers, is_new: false }
+            }
             (Purge(_), Answer::Counted { messages, .. }) => Completion::Purged { messages },
             (Delete, Answer::Counted { messages, .. }) => Completion::Deleted { messages },
             (Delete, Answer::Gone) => Completion::Deleted { messages: 0 },

@@ -13,7 +13,7 @@ use crate::command::{Outbox, PublishSource, Sender};
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::message::{DIRECT_REPLY_TO, Message};
 use crate::refusal::{Refusal, RefusalKind};
-use crate::statistics::{Meter, Stat, Traffic};
+use crate::statistics::{Meter, ShardCounters, Stat, Traffic};
 
 /// What becomes of a message that no queue is bound for. It is confirmed in either case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,11 @@ impl Publisher {
 
     pub fn traffic(&self) -> Traffic {
         self.meter.own
+    }
+
+    #[inline]
+    pub fn shard_counters(&self) -> &ShardCounters {
+        self.meter.shard()
     }
 
     pub fn track_confirms(&mut self) {
@@ -215,15 +220,8 @@ impl Publisher {
 
 /// Checks the property `user-id`, and fills in the address for a direct reply.
 pub fn identify_sender(message: Message, client: &Client, reply_queue: Option<&Name>) -> Result<Message, Refusal> {
-    let (properties, user) = (message.properties(), client.user());
-    if let Some(claimed) = properties.user_id
-        && claimed != user.as_bytes()
-        && !client.permissions.may_impersonate()
-    {
-        let claimed = String::from_utf8_lossy(claimed);
-        let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
-        return Err(RefusalKind::Invalid.because(reason));
-    }
+    let properties = message.properties();
+    client.check_user_id(properties.user_id)?;
     if properties.reply_to != Some(DIRECT_REPLY_TO.as_bytes()) {
         return Ok(message);
     }

@@ -11,8 +11,8 @@ use super::unsettled::{DeliveryTags, UnsettledDeliveries, UnsettledDelivery};
 use crate::client::{Client, ClientContext, Congestion, ConsumerFacts, SessionFacts};
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::command::{
-    ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Outbox, QueueRequest, Settlement, Subscription,
-    SubscriptionKey, ToQueue,
+    ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Modification, Outbox, QueueRequest, Settlement,
+    Subscription, SubscriptionKey, ToQueue,
 };
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::limits;
@@ -382,6 +382,17 @@ impl Subscriber {
         )?;
         self.lend_to_waiting(outbox);
         Ok(unfinished)
+    }
+
+    pub fn modify(&mut self, tag: u64, modification: Modification, outbox: &mut Outbox) -> Result<(), Refusal> {
+        self.unsettled.take(DeliveryTags::One(tag), |_, delivery| {
+            outbox.to_queue(delivery.queue, ToQueue::Modify(delivery.receipt, modification.clone().into()));
+            if delivery.is_prefetched {
+                self.global.release();
+            }
+        })?;
+        self.lend_to_waiting(outbox);
+        Ok(())
     }
 
     /// Settles at most `most` deliveries. Returns whether no delivery up to `last_tag` is left.

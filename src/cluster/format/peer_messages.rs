@@ -91,7 +91,10 @@ format_enum!(ToQueue for command::ToQueue {
     Pause(consumer: u32),
     SetCredit(consumer: u32, limit: u64),
     Drain(consumer: u32),
+    Modify(receipt: u32, modification: Box<Modification>) since 3,
 } memory_only { Request, Refused, Answered, MoreAnswers, HasAbsentConsumers });
+
+format_struct!(Modification for command::Modification { has_failed: bool, is_undeliverable: bool, annotations: Bytes });
 
 format_enum!(Settlement for command::Settlement {
     Ack,
@@ -180,6 +183,7 @@ format_enum!(RefusalKind for refusal::RefusalKind {
     Unavailable,
     Disconnected,
     Internal,
+    NotPermitted since 3,
 });
 
 /// A message travels as the bytes that the log has for it, which `docs/storage.md` describes.

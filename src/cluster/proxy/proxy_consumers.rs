@@ -88,7 +88,7 @@ impl ProxyConsumers {
     pub fn translate(&mut self, mut command: ToQueue, is_attached: bool, outbox: &mut Outbox) -> Option<ToQueue> {
         let consumer = command.consumer_mut().and_then(|key| self.consumers.get_mut(key));
         match (&mut command, consumer) {
-            (ToQueue::Settle(receipt, _), _) => {
+            (ToQueue::Settle(receipt, _) | ToQueue::Modify(receipt, _), _) => {
                 *receipt = self.receipts.remove(receipt.0 as usize).filter(|(breaks, _)| *breaks == self.breaks)?.1;
             }
             (ToQueue::TakeBack(_), _) => {}

@@ -176,7 +176,7 @@ impl ProxySession {
 
     fn tell(&mut self, mut command: ToQueue, context: &mut ClusterContext<'_>) {
         match &mut command {
-            ToQueue::Settle(receipt, _) if !self.receipts.remove(&receipt.0) => return,
+            ToQueue::Settle(receipt, _) | ToQueue::Modify(receipt, _) if !self.receipts.remove(&receipt.0) => return,
             ToQueue::Lend { lender, .. } => *lender = self.virtual_session,
             _ => {}
         }

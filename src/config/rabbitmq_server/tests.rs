@@ -38,7 +38,7 @@ fn other_hosts_reach_only_the_ports_that_rabbitmq_would_open_to_them() {
 #[test]
 fn the_files_of_conf_d_override_the_main_file() {
     let files = [(CONF, "heartbeat = 1\nchannel_max = 2"), ("etc/rabbitmq/conf.d/20-more.conf", "heartbeat = 3")];
-    let settings = read(&files, &[]).unwrap().0.amqp091;
+    let settings = read(&files, &[]).unwrap().0.amqp_settings;
     assert_eq!((settings.heartbeat_seconds, settings.channel_max), (3, 2));
 }
 

@@ -276,7 +276,7 @@ impl Channel {
             (Completion::Closed, _) => return self.finish_closing(shared),
             (_, ExpectedReply::Fixed(reply)) => *reply,
             (Completion::Done, _) | (_, ExpectedReply::Nothing) => return,
-            (Completion::Queue { name, messages, consumers }, _) => {
+            (Completion::Queue { name, messages, consumers, .. }, _) => {
                 Method::QueueDeclareOk { queue: name, message_count: *messages, consumer_count: *consumers }
             }
             (Completion::Purged { messages }, _) => Method::QueuePurgeOk { message_count: *messages },

@@ -6,13 +6,13 @@
 use foldhash::HashMap;
 use wire::amqp091::{Frame, FrameKind, Method, MethodId, ReplyCode, method};
 
-use super::CHANNEL_MAX;
 use super::channel::{Channel, expected_method_frame};
 use super::deferred_frames::DeferredFrames;
 use super::exception::Exception;
 use super::shared_state::SharedState;
 use crate::client::{Client, ClientContext, NameGenerator, Session, SessionFacts};
 use crate::command::{DeliveryRun, Outbox, ToSession};
+use crate::frontend::CHANNEL_MAX;
 use crate::id::{ConnectionId, Millis, SessionId};
 use crate::limits;
 use crate::message::SharedBytes;

@@ -5,28 +5,28 @@
 
 use bytes::Bytes;
 use wire::DecodeError;
-use wire::amqp091::{Frame, FrameKind, Method, ReplyCode};
+use wire::amqp091::{Frame, FrameKind, Method, ReplyCode, frame};
 
-use super::Amqp091Settings;
 use super::channels::Channels;
 use super::exception::{CloseReason, Exception};
-use super::frame_input::FrameInput;
 use super::handshake::{Handshake, HandshakeFailure, HandshakeProgress};
-use super::heartbeat::Heartbeat;
 use super::phase::ConnectionPhase;
 use super::shared_state::SharedState;
-use crate::auth::{AcceptedLogin, BackendAnswer, BackendRequest, LoginError, Origin, Principal};
+use crate::auth::{AcceptedLogin, BackendAnswer, BackendRequest, LoginError, Origin};
 use crate::client::{
     BlockingChange, Client, ClientContext, ClientKind, Congestion, ConnectionMemory, FirstUse, ShardAffinity,
     ShardPopulation,
 };
 use crate::command::{DeliveryRun, Pressure, ToSession};
+use crate::frontend::AmqpSettings;
+use crate::frontend::amqp10::{self, Handover};
+use crate::frontend::frame_input::FrameInput;
+use crate::frontend::heartbeat::Heartbeat;
 use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
 use crate::message::SharedBytes;
 use crate::refusal::Refusal;
-use crate::statistics::MeterTargets;
 
 /// A connection that begins to close does this much work at once, which is usually enough to pause all its consumers.
 const EFFORT_AT_CLOSE: usize = 16;
@@ -53,7 +53,7 @@ pub struct Amqp091Connection {
 }
 
 impl Amqp091Connection {
-    pub fn new(id: ConnectionId, origin: Origin, settings: Amqp091Settings, now: Millis) -> Self {
+    pub fn new(id: ConnectionId, origin: Origin, settings: AmqpSettings, now: Millis) -> Self {
         Self {
             phase: ConnectionPhase::Handshake(Handshake::new(settings)),
             shared: SharedState::new(Client::new(id, origin, ClientKind::Network, now)),
@@ -77,6 +77,22 @@ impl Amqp091Connection {
         &self.shared.client
     }
 
+    /// What a connection of AMQP 1.0 goes on with, if the client has asked for that protocol.
+    #[inline]
+    pub fn take_handover(&mut self) -> Option<Box<Handover>> {
+        let ConnectionPhase::HandingOver(settings) = self.phase else { return None };
+        Some(Box::new(Handover {
+            id: self.client().id(),
+            origin: self.client().origin().clone(),
+            settings,
+            input: std::mem::take(&mut self.input),
+            affinity: std::mem::take(&mut self.affinity),
+            received_bytes: self.received_bytes,
+            reads: self.reads,
+            deadline: self.deadline,
+        }))
+    }
+
     pub fn facts(&self) -> Option<ConnectionFacts> {
         self.phase.is_open().then(|| ConnectionFacts {
             client: self.client().facts(self.channels.facts()),
@@ -86,6 +102,7 @@ impl Amqp091Connection {
             reads: self.reads,
             writes: self.shared.output.socket.writes(),
             unsent_bytes: self.unsent_bytes(),
+            amqp10: None,
         })
     }
 
@@ -145,8 +162,8 @@ impl Amqp091Connection {
     pub fn arrive(&mut self, id: ConnectionId, context: &mut ClientContext<'_>) {
         self.shared.client.set_id(id);
         self.affinity.stay();
-        if let Ok(vhost) = context.catalog.vhost(self.client().vhost()) {
-            self.channels.arrive(id, &MeterTargets::new(&vhost.traffic, context.counters), context.names);
+        if let Ok(meter) = self.client().meter_targets(context) {
+            self.channels.arrive(id, &meter, context.names);
         }
         self.review_access(context);
     }
@@ -172,7 +189,9 @@ impl Amqp091Connection {
                 self.abandon("missed heartbeats", context)
             }
             ConnectionPhase::Open | ConnectionPhase::ClosingChannels(_) | ConnectionPhase::DeletingQueues(_) => {
-                self.heartbeat.tick(context.now, &mut self.shared.output);
+                if self.heartbeat.is_due(context.now, &self.shared.output.socket) {
+                    self.shared.output.heartbeat();
+                }
                 self.channels.time_out_acks(&mut self.shared, context.now);
                 if self.shared.client.expire_permissions(context.now) {
                     self.channels.review_permissions(&mut self.shared);
@@ -295,9 +314,11 @@ impl Amqp091Connection {
         if let ConnectionPhase::Handshake(handshake) = &mut self.phase
             && handshake.expects_protocol_header()
         {
-            if let Some(header) = self.input.take_header()
-                && let Err(failure) = handshake.take_protocol_header(&header, &mut self.shared, context)
-            {
+            let Some(header) = self.input.take_header() else { return Ok(()) };
+            if amqp10::is_protocol_header(&header) {
+                self.input.keep_partial(&header);
+                self.phase = ConnectionPhase::HandingOver(handshake.settings());
+            } else if let Err(failure) = handshake.take_protocol_header(&header, &mut self.shared, context) {
                 self.fail_handshake(failure, context);
             }
             return Ok(());
@@ -306,7 +327,8 @@ impl Amqp091Connection {
             self.take_frame(Frame { kind: FrameKind::Body, channel, payload: &payload }, context);
             return Ok(());
         }
-        let Some(received) = self.input.take_frame_bytes(self.shared.output.frame_max())? else { return Ok(()) };
+        let announced_size = |head: &[u8]| Frame::announced_size(head, self.shared.output.frame_max());
+        let Some(received) = self.input.take_frame_bytes(frame::HEAD_BYTES, announced_size)? else { return Ok(()) };
         let (received, mut at) = (SharedBytes::received(received), 0);
         loop {
             let Some(frame) = Frame::parse(&received[at..], self.shared.output.frame_max())? else {
@@ -442,11 +464,7 @@ impl Amqp091Connection {
 
     fn finish_refresh(&mut self, outcome: Result<AcceptedLogin, LoginError>, context: &mut ClientContext<'_>) {
         self.is_refreshing_token = false;
-        let login = outcome.map_err(|cause| {
-            tracing::warn!(peer = %self.client().origin().peer, user = ?self.client().user(), "token refused: {cause}");
-            Principal::secret_refusal()
-        });
-        match login.and_then(|login| self.shared.client.refresh_token(login, context.now)) {
+        match self.shared.client.refresh_token(outcome, context.now) {
             Ok(()) => {
                 self.shared.output.method(0, &Method::ConnectionUpdateSecretOk {});
                 self.review_access(context);
@@ -464,7 +482,9 @@ impl Amqp091Connection {
                 self.phase.set_awaits_backend(true);
             }
             HandshakeProgress::Tuned => {
-                self.heartbeat = Heartbeat::new(self.protocol_facts.heartbeat_seconds, now);
+                // We send after half an interval of silence, and the peer may miss two heartbeats.
+                let interval_millis = u32::from(self.protocol_facts.heartbeat_seconds) * 1000;
+                self.heartbeat = Heartbeat::new(interval_millis / 2, 2 * interval_millis, now);
                 self.channels.set_channel_max(self.protocol_facts.channel_max);
                 self.shared.output.set_frame_max(self.protocol_facts.frame_max);
             }

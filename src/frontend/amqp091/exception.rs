@@ -56,7 +56,7 @@ impl From<Refusal> for Exception {
         let code = match refusal.kind {
             NotFound => ReplyCode::NotFound,
             Locked => ReplyCode::ResourceLocked,
-            AccessRefused => ReplyCode::AccessRefused,
+            AccessRefused | NotPermitted => ReplyCode::AccessRefused,
             Inequivalent | Invalid | Conflict | OverLimit => ReplyCode::PreconditionFailed,
             OverQuota | NotAllowed => ReplyCode::NotAllowed,
             Unsupported => ReplyCode::NotImplemented,

@@ -3,12 +3,11 @@
 use wire::amqp091::frame::DeliveryHead;
 use wire::amqp091::{FRAME_MIN_BYTES, FrameKind, Method, frame};
 
-use super::FRAME_MAX_BYTES;
+use crate::frontend::FRAME_MAX_BYTES;
 use crate::frontend::SocketOutput;
-use crate::message::Message;
+use crate::frontend::output::UNCOPIED_BODY_BYTES;
+use crate::message::{Encoding, Message};
 
-/// From this size on, a slice of its own in a vectored write is cheaper than a copy.
-const UNCOPIED_BODY_BYTES: usize = 4096;
 /// A body of this size fits into one frame, whatever `frame_max` the client has chosen.
 const SURELY_ONE_FRAME_BYTES: usize = FRAME_MIN_BYTES as usize - frame::OVERHEAD_BYTES;
 
@@ -65,13 +64,14 @@ impl FrameOutput {
     /// A method that carries a message.
     pub fn message(&mut self, channel: u16, method: &Method<'_>, message: &Message) {
         self.method(channel, method);
-        let (body, changed) = (message.body(), message.properties_for_consumer());
+        let converted = (message.encoding() != Encoding::Amqp091).then(|| message.payload());
+        let (body, changed) = (converted.as_deref().unwrap_or(message.body()), message.properties_for_consumer());
         let properties = changed.as_deref().unwrap_or(message.property_bytes());
         frame::put_header(self.socket.buffer(), channel, body.len(), properties);
         if body.len() < UNCOPIED_BODY_BYTES {
             return frame::put_body(self.socket.buffer(), channel, body, self.frame_max);
         }
-        let mut body = message.shared_body();
+        let mut body = converted.unwrap_or_else(|| message.shared_body());
         while !body.is_empty() {
             let piece = body.split_to(body.len().min(self.frame_max as usize - frame::OVERHEAD_BYTES));
             frame::put_head(self.socket.buffer(), FrameKind::Body, channel, piece.len());

@@ -3,14 +3,14 @@
 use wire::amqp091::{FRAME_MIN_BYTES, Method, PROTOCOL_HEADER, ReplyCode};
 use wire::value::{Table, TableBuf, Value};
 
-use super::Amqp091Settings;
 use super::exception::Exception;
 use super::shared_state::{Capabilities, SharedState};
 use crate::auth::{
-    AcceptedLogin, BackendAnswer, BackendRequest, CHALLENGE, Credentials, LoginError, LoginProtocol, Mechanism,
-    SaslResponse, challenged_password,
+    AcceptedLogin, BackendAnswer, CHALLENGE, Credentials, LoginError, LoginProtocol, Mechanism, SaslResponse,
+    challenged_password,
 };
 use crate::client::ClientContext;
+use crate::frontend::AmqpSettings;
 use crate::frontend::ProtocolFacts;
 use crate::id::Name;
 use crate::refusal::Refusal;
@@ -60,13 +60,17 @@ pub enum HandshakeFailure {
 
 #[derive(Debug)]
 pub struct Handshake {
-    settings: Amqp091Settings,
+    settings: AmqpSettings,
     expected: Expected,
 }
 
 impl Handshake {
-    pub fn new(settings: Amqp091Settings) -> Self {
+    pub fn new(settings: AmqpSettings) -> Self {
         Self { settings, expected: Expected::ProtocolHeader }
+    }
+
+    pub fn settings(&self) -> AmqpSettings {
+        self.settings
     }
 
     pub fn timeout_millis(&self) -> u64 {
@@ -117,7 +121,7 @@ impl Handshake {
                 let mechanism =
                     offered.ok_or_else(|| HandshakeFailure::Silent(format!("unknown mechanism '{name}'")))?;
                 facts.mechanism = Some(mechanism);
-                match mechanism.read(response).ok_or_else(malformed_response)? {
+                match mechanism.read(response, &context.settings.login.anonymous).ok_or_else(malformed_response)? {
                     SaslResponse::Credentials(credentials) => self.log_in(mechanism, credentials, shared, context),
                     SaslResponse::UserOnly(user) => {
                         shared.output.method(0, &Method::ConnectionSecure { challenge: CHALLENGE });
@@ -161,9 +165,7 @@ impl Handshake {
     ) -> Result<HandshakeProgress, HandshakeFailure> {
         match (std::mem::replace(&mut self.expected, Expected::Open), answer) {
             (Expected::LoginAnswer { mechanism, claimed_user }, BackendAnswer::Login(outcome)) => {
-                let outcome = outcome.and_then(|login| {
-                    context.settings.login.check_origin(&login.principal, shared.client.origin()).map(|()| login)
-                });
+                let outcome = shared.client.check_backend_login(outcome, context);
                 self.finish_login(outcome, mechanism, &claimed_user, shared, context)
             }
             (Expected::VhostAnswer { vhost }, BackendAnswer::Vhost(verdict)) => {
@@ -182,20 +184,12 @@ impl Handshake {
         shared: &mut SharedState,
         context: &ClientContext<'_>,
     ) -> Result<HandshakeProgress, HandshakeFailure> {
-        let (policy, origin) = (&context.settings.login, shared.client.origin());
-        let claimed_user = credentials.claimed_user(origin);
-        if !policy.uses_backends {
-            let outcome = policy.log_in(credentials, origin, context.catalog).map(AcceptedLogin::from);
+        let claimed_user = credentials.claimed_user(shared.client.origin());
+        if let Some(outcome) = shared.client.check_credentials(credentials, context) {
             return self.finish_login(outcome, mechanism, &claimed_user, shared, context);
         }
-        match credentials.to_request(origin) {
-            Ok(request) => {
-                policy.ask_backends(BackendRequest::LogIn(shared.client.id(), request));
-                self.expected = Expected::LoginAnswer { mechanism, claimed_user };
-                Ok(HandshakeProgress::AskedBackend)
-            }
-            Err(cause) => self.finish_login(Err(cause), mechanism, &claimed_user, shared, context),
-        }
+        self.expected = Expected::LoginAnswer { mechanism, claimed_user };
+        Ok(HandshakeProgress::AskedBackend)
     }
 
     /// Answers with `connection.tune` if the credentials were right.
@@ -211,7 +205,7 @@ impl Handshake {
         match outcome {
             Ok(login) => {
                 shared.client.log_in(login, context.now);
-                let Amqp091Settings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = self.settings;
+                let AmqpSettings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = self.settings;
                 shared.output.method(0, &Method::ConnectionTune { channel_max, frame_max, heartbeat });
                 self.expected = Expected::TuneOk;
                 Ok(HandshakeProgress::Continue)

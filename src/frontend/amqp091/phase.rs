@@ -2,12 +2,15 @@
 
 use super::exception::CloseReason;
 use super::handshake::Handshake;
+use crate::frontend::AmqpSettings;
 
 #[derive(Debug)]
 pub enum ConnectionPhase {
     Handshake(Handshake),
     /// The handshake goes on when a back end has answered. No frame is read meanwhile.
     AwaitingBackend(Handshake),
+    /// The client has sent a protocol header of AMQP 1.0, which is at the start of the input again.
+    HandingOver(AmqpSettings),
     Open,
     ClosingChannels(CloseReason),
     DeletingQueues(CloseReason),
@@ -38,7 +41,14 @@ impl ConnectionPhase {
     /// A connection reads nothing while it waits for a back end, closes its channels or deletes its queues.
     #[inline]
     pub fn takes_frames(&self) -> bool {
-        !matches!(self, Self::AwaitingBackend(_) | Self::ClosingChannels(_) | Self::DeletingQueues(_) | Self::Gone)
+        !matches!(
+            self,
+            Self::AwaitingBackend(_)
+                | Self::HandingOver(_)
+                | Self::ClosingChannels(_)
+                | Self::DeletingQueues(_)
+                | Self::Gone
+        )
     }
 
     /// Whether the connection has requeued its deliveries and deleted its exclusive queues.

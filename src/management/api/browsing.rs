@@ -57,7 +57,8 @@ async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiRepl
         && let Some(message) = &entry.message
     {
         let offset = offset + shown.len() as u64;
-        bytes += message.weight().min(encoding.max_bytes);
+        let contents = encoding.show(message, entry.redelivered, reader.total.saturating_sub(offset + 1));
+        bytes += message.weight().min(encoding.max_bytes) + contents.extra_bytes;
         let place = json!({
             // JavaScript would round a number this large.
             "id": entry.id().to_string(),
@@ -67,7 +68,7 @@ async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiRepl
             "expires_at": (entry.deadline != NEVER).then(|| by_wall_clock(entry.deadline)),
             "due_at": waiting.then(|| by_wall_clock(entry.due)),
         });
-        shown.push(merged(encoding.show(message, entry.redelivered, reader.total.saturating_sub(offset + 1)), place));
+        shown.push(merged(contents.json, place));
     }
     reply(json!({ "total": reader.total, "offset": offset, "messages": shown }))
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::client::{ConsumerFacts, SessionFacts};
 use crate::frontend::ConnectionFacts;
+use crate::id::SessionId;
 use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::caller::RequiredTag;
 use crate::management::error::{ApiError, Result};
@@ -18,7 +19,7 @@ use crate::management::{forwarding, listing};
 use crate::message::DIRECT_REPLY_TO;
 
 /// This node's connections that match the path and that the caller may see.
-async fn find(call: &ApiCall) -> Result<Vec<ConnectionFacts>> {
+pub async fn find(call: &ApiCall) -> Result<Vec<ConnectionFacts>> {
     call.check_vhost()?;
     let mut found = call.node.connections().await?;
     let fits = |part, own: &str| call.path_parameter(part).is_none_or(|name| name == own);
@@ -65,7 +66,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
             "type": "network",
-            "protocol": "AMQP 0-9-1",
+            "protocol": if it.amqp10.is_some() { "AMQP 1-0" } else { "AMQP 0-9-1" },
             "state": it.client.state,
             "user": it.client.user,
             "user_who_performed_action": it.client.user,
@@ -78,7 +79,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "timeout": it.protocol.heartbeat_seconds,
             "frame_max": it.protocol.frame_max,
             "channel_max": it.protocol.channel_max,
-            "channels": it.client.sessions.len(),
+            "channels": channels_in_use(it),
             "recv_oct": it.received_bytes,
             "recv_oct_details": received.details(),
             "recv_cnt": it.reads,
@@ -95,6 +96,9 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "peer_cert_issuer": tls.map(|tls| &tls.issuer),
             "peer_cert_validity": tls.map(|tls| &tls.validity),
         });
+        if let Some(amqp10) = &it.amqp10 {
+            row["container_id"] = json!(amqp10.container_id);
+        }
         if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
             row["user_provided_name"] = json!(ValueAsJson(name));
         }
@@ -121,12 +125,6 @@ pub async fn list(call: ApiCall) -> ApiReply {
 
 pub async fn get(call: ApiCall) -> ApiReply {
     listing::one(&call, &connection_rows(&call, &find(&call).await?, &SampleRanges::of(&call)?)[0])
-}
-
-/// RabbitMQ has this route for the sessions of AMQP 1.0, and refuses it for a connection of any other protocol.
-pub async fn sessions(call: ApiCall) -> ApiReply {
-    find(&call).await?;
-    Err(ApiError::bad("connection does not use AMQP 1.0"))
 }
 
 /// Closes the connections that the path names. A connection that is migrating to another shard can be missed by one
@@ -163,10 +161,32 @@ async fn close_those_found(call: &ApiCall) -> ApiReply {
 }
 
 pub fn channel_name(connection: &ConnectionFacts, channel: &SessionFacts) -> String {
-    format!("{} ({})", connection.client.origin, channel.id.number)
+    numbered_name(connection, channel.id.number)
 }
 
+fn numbered_name(connection: &ConnectionFacts, channel_number: u16) -> String {
+    format!("{} ({channel_number})", connection.client.origin)
+}
+
+/// How many channels a connection has open or, in AMQP 1.0, how many sessions.
+pub fn channels_in_use(connection: &ConnectionFacts) -> usize {
+    connection.amqp10.as_ref().map_or(connection.client.sessions.len(), |amqp10| amqp10.sessions.len())
+}
+
+/// The channel number of the AMQP 1.0 session of each link, by the id that the link has in the client core.
+fn channels_of_links(connections: &[ConnectionFacts]) -> HashMap<SessionId, u16> {
+    let sessions = connections.iter().flat_map(|connection| &connection.amqp10).flat_map(|amqp10| &amqp10.sessions);
+    sessions.flat_map(|session| session.links.iter().map(|link| (link.session, session.channel))).collect()
+}
+
+/// The channels of AMQP 0-9-1.
 pub fn with_channels(
+    connections: &[ConnectionFacts],
+) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
+    with_channels_and_links(connections).filter(|(connection, _)| connection.amqp10.is_none())
+}
+
+fn with_channels_and_links(
     connections: &[ConnectionFacts],
 ) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
     connections
@@ -240,7 +260,9 @@ pub async fn consumer_rows(
 ) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     let mut single_active = HashMap::default();
-    for (connection, channel) in with_channels(connections) {
+    let channels_of_links = channels_of_links(connections);
+    for (connection, channel) in with_channels_and_links(connections) {
+        let number = channels_of_links.get(&channel.id).copied().unwrap_or(channel.id.number);
         for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
             let queue = it.queue;
             let peer = connection.client.origin.peer;
@@ -273,8 +295,8 @@ pub async fn consumer_rows(
                 "active": status != "waiting",
                 "activity_status": status,
                 "channel_details": {
-                    "name": channel_name(connection, channel),
-                    "number": channel.id.number,
+                    "name": numbered_name(connection, number),
+                    "number": number,
                     "connection_name": connection.client.origin.to_string(),
                     "node": call.node.name(),
                     "peer_host": peer.ip(),

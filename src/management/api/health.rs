@@ -148,7 +148,8 @@ pub async fn protocol_listener(call: ApiCall) -> ApiReply {
     protocols.sort_unstable();
     protocols.dedup();
     let asked = asked.split(',').map(|name| match name {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",
+        "amqp10" | "amqp1.0" | "amqp1-0" | "amqp1_0" => "amqp",
         "amqps" => "amqp/ssl",
         "http_api" | "management" | "management_ui" | "ui" => "http",
         "prometheus" => "http/prometheus",

@@ -63,9 +63,10 @@ pub async fn get(call: ApiCall) -> ApiReply {
         && bytes < limits::SHOWN_BODY_BYTES
         && let Some(got) = client.get(&queue.name).await?
     {
+        let message = encoding.show(&got.message, got.redelivered, got.messages_left.into());
         // The extra kilobyte accounts for the JSON around a small message.
-        bytes += got.message.weight() + 1024;
-        shown.push(encoding.show(&got.message, got.redelivered, got.messages_left.into()));
+        bytes += got.message.weight() + message.extra_bytes + 1024;
+        shown.push(message.json);
     }
     client.settle(DeliveryTags::All, settlement);
     client.close().await?;

@@ -24,6 +24,7 @@ mod queue_row;
 pub mod queues;
 pub mod quorum_status;
 pub mod replicas;
+pub mod sessions;
 pub mod transfer;
 pub mod users;
 pub mod vhosts;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::connections::listed_consumers;
+use super::connections::{listed_consumers, with_channels};
 use super::node_figures;
 use super::queue_row::DepthColumns;
 use crate::catalog::{ExchangeDefinition, Vhost};
@@ -107,7 +107,7 @@ async fn totals(call: &ApiCall, ranges: &SampleRanges) -> Result<Value> {
         "queue_totals": WithColumns(&DepthColumns(depth), &[]),
         "object_totals": {
             "connections": connections.len(),
-            "channels": connections.iter().map(|connection| connection.client.sessions.len()).sum::<usize>(),
+            "channels": with_channels(&connections).count(),
             "consumers": consumers,
             "exchanges": exchanges,
             "queues": queues,

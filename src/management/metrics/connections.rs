@@ -1,13 +1,15 @@
 //! The metrics of connections, channels and consumers.
 
-use super::global::PROTOCOL;
+use wire::amqp10::Role;
+
+use super::global::protocol_label;
 use super::prometheus::{Metric, MetricFamily, MetricsPage, labels};
 use crate::client::SessionFacts;
 use crate::frontend::ConnectionFacts;
-use crate::management::api::connections::{channel_name, with_channels};
+use crate::management::api::connections::{channel_name, channels_in_use, with_channels};
 use crate::management::error::Result;
 use crate::management::managed_node::ManagedNode;
-use crate::statistics::{ShardTraffic, Stat, Traffic};
+use crate::statistics::{CountedProtocol, ShardTraffic, Stat, Traffic};
 
 const BYTES: &[Metric<ConnectionFacts>] = &[
     ("rabbitmq_connection_incoming_bytes_total", "Bytes received", |it| it.received_bytes),
@@ -15,7 +17,7 @@ const BYTES: &[Metric<ConnectionFacts>] = &[
 ];
 
 const SOCKETS: &[Metric<ConnectionFacts>] = &[
-    ("rabbitmq_connection_channels", "Channels of the connection", |it| it.client.sessions.len() as u64),
+    ("rabbitmq_connection_channels", "Channels or sessions of the connection", |it| channels_in_use(it) as u64),
     ("rabbitmq_connection_incoming_packets_total", "Reads of the socket", |it| it.reads),
     ("rabbitmq_connection_outgoing_packets_total", "Writes to the socket", |it| it.writes),
     ("rabbitmq_connection_pending_packets", "Bytes that wait for the socket", |it| it.unsent_bytes as u64),
@@ -60,6 +62,7 @@ const DELIVERIES: &[Metric<Traffic>] = &[
 const OF_CHANNEL_TRAFFIC: &[MetricFamily<Traffic>] =
     &[("channel_exchange_metrics", PUBLISHES), ("channel_queue_metrics", DELIVERIES)];
 
+/// `traffic` is that of AMQP 0-9-1, the only protocol with metrics for channels.
 pub async fn add(page: &mut MetricsPage, node: &ManagedNode, traffic: &ShardTraffic) -> Result<()> {
     if !(page.wants_any(OF_CONNECTIONS) || page.wants_any(OF_CHANNELS) || page.wants_any(OF_CHANNEL_TRAFFIC)) {
         return Ok(());
@@ -90,11 +93,37 @@ pub async fn add(page: &mut MetricsPage, node: &ManagedNode, traffic: &ShardTraf
 
 fn add_totals(page: &mut MetricsPage, connections: &[ConnectionFacts]) {
     let channels = || with_channels(connections).map(|(_, channel)| channel);
-    let consumers = channels().map(|channel| channel.consumers.len()).sum::<usize>();
-    let publishers = channels().filter(|channel| channel.traffic[Stat::Publish] > 0).count();
     page.single("rabbitmq_connections", "Connections that are open", connections.len());
     page.single("rabbitmq_channels", "Channels that are open", channels().count());
-    page.single("rabbitmq_consumers", "Consumers that are connected", consumers);
-    page.metric("rabbitmq_global_consumers", "Consumers that are connected", [(labels(&[PROTOCOL]), consumers)]);
-    page.metric("rabbitmq_global_publishers", "Open channels that have published", [(labels(&[PROTOCOL]), publishers)]);
+    page.single(
+        "rabbitmq_consumers",
+        "Consumers that are connected",
+        connections.iter().map(consumers_of).sum::<usize>(),
+    );
+    let by_protocol = |count: fn(&ConnectionFacts) -> usize| {
+        CountedProtocol::ALL.map(|protocol| {
+            let speaking = connections.iter().filter(|connection| protocol_of(connection) == protocol);
+            (labels(&[protocol_label(protocol)]), speaking.map(count).sum::<usize>())
+        })
+    };
+    page.metric("rabbitmq_global_consumers", "Consumers that are connected", by_protocol(consumers_of));
+    let help = "Open channels that have published, and links on which a client may publish";
+    page.metric("rabbitmq_global_publishers", help, by_protocol(publishers_of));
+}
+
+fn protocol_of(connection: &ConnectionFacts) -> CountedProtocol {
+    if connection.amqp10.is_some() { CountedProtocol::Amqp10 } else { CountedProtocol::Amqp091 }
+}
+
+fn consumers_of(connection: &ConnectionFacts) -> usize {
+    connection.client.sessions.iter().map(|session| session.consumers.len()).sum()
+}
+
+/// As in RabbitMQ, a link to the management node is no publisher.
+fn publishers_of(connection: &ConnectionFacts) -> usize {
+    let Some(amqp10) = &connection.amqp10 else {
+        return connection.client.sessions.iter().filter(|channel| channel.traffic[Stat::Publish] > 0).count();
+    };
+    let links = amqp10.sessions.iter().flat_map(|session| &session.links);
+    links.filter(|link| link.role == Role::Receiver && link.address.as_deref() != Some("/management")).count()
 }

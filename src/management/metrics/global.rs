@@ -1,11 +1,9 @@
 //! The metrics that count all messages of this node since its start.
 
-use super::prometheus::{Metric, MetricsPage, labels};
+use super::prometheus::{HistogramSeries, Metric, MetricsPage, labels};
 use crate::management::figures::ShardFigures;
 use crate::queue::{DeadLetterStrategy, DeathReason};
-use crate::statistics::{BODY_SIZE_BOUNDS, CountedQueueType, ShardTraffic, Stat, Traffic};
-
-pub const PROTOCOL: (&str, &str) = ("protocol", "amqp091");
+use crate::statistics::{BODY_SIZE_BOUNDS, CountedProtocol, CountedQueueType, ShardTraffic, Stat, Traffic};
 
 const OF_PUBLISHING: &[Metric<ShardTraffic>] = &[
     ("received", "Messages received from publishers", |it| it.published[Stat::Publish]),
@@ -29,19 +27,28 @@ const OF_CONSUMING: &[Metric<Traffic>] = &[
     ("acknowledged", "Messages acked by consumers", |it| it[Stat::Ack]),
 ];
 
-pub fn traffic_of(shards: &[ShardFigures]) -> ShardTraffic {
-    shards.iter().fold(ShardTraffic::default(), |sum, shard| sum + shard.facts.traffic)
+pub fn protocol_label(protocol: CountedProtocol) -> (&'static str, &'static str) {
+    ("protocol", protocol.label())
 }
 
-pub fn add(page: &mut MetricsPage, traffic: &ShardTraffic, shards: &[ShardFigures]) {
+pub fn traffic_of(shards: &[ShardFigures], protocol: CountedProtocol) -> ShardTraffic {
+    shards.iter().fold(ShardTraffic::default(), |sum, shard| sum + shard.facts.traffic_by_protocol[protocol as usize])
+}
+
+pub fn add(page: &mut MetricsPage, shards: &[ShardFigures]) {
+    let by_protocol = CountedProtocol::ALL.map(|protocol| (protocol_label(protocol), traffic_of(shards, protocol)));
     let full_name = |name: &str| format!("rabbitmq_global_messages_{name}_total");
     for (name, help, read) in OF_PUBLISHING {
-        page.metric(&full_name(name), help, [(labels(&[PROTOCOL]), read(traffic))]);
+        let counts = by_protocol.iter().map(|(protocol, traffic)| (labels(&[*protocol]), read(traffic)));
+        page.metric(&full_name(name), help, counts);
     }
     for (name, help, read) in OF_CONSUMING {
-        let by_type = CountedQueueType::ALL
-            .map(|kind| (labels(&[PROTOCOL, ("queue_type", kind.label())]), read(&traffic.consumed[kind as usize])));
-        page.metric(&full_name(name), help, by_type);
+        let counts = by_protocol.iter().flat_map(|(protocol, traffic)| {
+            CountedQueueType::ALL.map(|kind| {
+                (labels(&[*protocol, ("queue_type", kind.label())]), read(&traffic.consumed[kind as usize]))
+            })
+        });
+        page.metric(&full_name(name), help, counts);
     }
     let statistics = ShardFigures::statistics(shards);
     for reason in DeathReason::ALL {
@@ -56,14 +63,12 @@ pub fn add(page: &mut MetricsPage, traffic: &ShardTraffic, shards: &[ShardFigure
     }
     let help = "The sizes of the bodies that publishers have sent";
     let bounds = BODY_SIZE_BOUNDS.map(as_normalised_bound);
-    page.histogram(
-        "rabbitmq_message_size_bytes",
-        help,
-        &[PROTOCOL],
-        &bounds,
-        &traffic.body_sizes,
-        traffic.body_bytes as f64,
-    );
+    let sizes = by_protocol.each_ref().map(|(protocol, traffic)| HistogramSeries {
+        label: Some(*protocol),
+        counts: &traffic.body_sizes,
+        sum: traffic.body_bytes as f64,
+    });
+    page.histogram("rabbitmq_message_size_bytes", help, &bounds, &sizes);
     page.histogram_of_times("springhare_sync_seconds", "How long a sync of the log takes", statistics.sync_micros, 1e6);
     let help = "From arrival to first delivery";
     page.histogram_of_times("springhare_time_in_queue_seconds", help, statistics.wait_millis, 1e3);

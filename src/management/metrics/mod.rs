@@ -15,6 +15,7 @@ use super::call::{ApiCall, ApiReply};
 use super::error::ApiError;
 use super::managed_node::ManagedNode;
 use super::memory_breakdown::MemoryBreakdown;
+use crate::statistics::CountedProtocol;
 
 pub async fn summed(call: ApiCall) -> ApiReply {
     let is_per_object = call.node.options.metrics_are_per_object;
@@ -45,7 +46,6 @@ pub async fn memory_breakdown(call: ApiCall) -> ApiReply {
 async fn collect(node: &ManagedNode, endpoint: MetricsEndpoint) -> ApiReply {
     let mut page = MetricsPage::new(endpoint);
     let shards = node.shards().await?;
-    let traffic = global::traffic_of(&shards);
     let groups = node.groups().await?;
     let cluster_status = node.cluster_status().await;
     node::add_identity(&mut page, node);
@@ -54,7 +54,7 @@ async fn collect(node: &ManagedNode, endpoint: MetricsEndpoint) -> ApiReply {
         definitions::add(&mut page, node);
     } else {
         node::add_health(&mut page, node, &shards);
-        global::add(&mut page, &traffic, &shards);
+        global::add(&mut page, &shards);
         cluster::add_members(&mut page, node, cluster_status.as_ref(), &groups);
     }
     if let Some(cluster_status) = &cluster_status {
@@ -62,6 +62,6 @@ async fn collect(node: &ManagedNode, endpoint: MetricsEndpoint) -> ApiReply {
     }
     queues::add(&mut page, node, &groups).await?;
     queues::add_exchanges(&mut page, node).await?;
-    connections::add(&mut page, node, &traffic).await?;
+    connections::add(&mut page, node, &global::traffic_of(&shards, CountedProtocol::Amqp091)).await?;
     Ok(page.into_response())
 }

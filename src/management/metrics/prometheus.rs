@@ -21,6 +21,14 @@ pub fn labels(pairs: &[(&str, &str)]) -> String {
     format!("{{{}}}", pairs.join(","))
 }
 
+/// The observations of a histogram that have one label, or none.
+pub struct HistogramSeries<'a> {
+    pub label: Option<(&'a str, &'a str)>,
+    /// One entry more than the histogram has bounds, for the values above the last bound.
+    pub counts: &'a [u64],
+    pub sum: f64,
+}
+
 /// What a scrape asks for.
 #[derive(PartialEq, Eq)]
 pub enum MetricsEndpoint {
@@ -141,29 +149,24 @@ impl MetricsPage {
         }
     }
 
-    /// Writes a histogram. `counts` has one entry more than `bounds`, for the values above the last bound.
-    pub fn histogram(
-        &mut self,
-        name: &str,
-        help: &str,
-        shared: &[(&str, &str)],
-        bounds: &[String],
-        counts: &[u64],
-        sum: f64,
-    ) {
+    pub fn histogram(&mut self, name: &str, help: &str, bounds: &[String], series: &[HistogramSeries<'_>]) {
         self.head(name, help, "histogram");
-        let mut below = 0;
-        for (bound, count) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(counts) {
-            below += count;
-            self.line(format_args!("{name}_bucket{} {below}", labels(&[shared, &[("le", bound)]].concat())));
+        for HistogramSeries { label, counts, sum } in series {
+            let shared = label.as_slice();
+            let mut below = 0;
+            for (bound, count) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(*counts) {
+                below += count;
+                self.line(format_args!("{name}_bucket{} {below}", labels(&[shared, &[("le", bound)]].concat())));
+            }
+            let shared = if shared.is_empty() { String::new() } else { labels(shared) };
+            self.line(format_args!("{name}_sum{shared} {sum}\n{name}_count{shared} {below}"));
         }
-        let shared = if shared.is_empty() { String::new() } else { labels(shared) };
-        self.line(format_args!("{name}_sum{shared} {sum}\n{name}_count{shared} {below}"));
     }
 
     pub fn histogram_of_times(&mut self, name: &str, help: &str, histogram: Histogram, units_per_second: f64) {
         let in_seconds = |bucket| (Histogram::bound(bucket) as f64 / units_per_second).to_string();
         let bounds = Vec::from_iter((0..histogram.buckets.len() - 1).map(in_seconds));
-        self.histogram(name, help, &[], &bounds, &histogram.buckets, histogram.sum as f64 / units_per_second);
+        let sum = histogram.sum as f64 / units_per_second;
+        self.histogram(name, help, &bounds, &[HistogramSeries { label: None, counts: &histogram.buckets, sum }]);
     }
 }

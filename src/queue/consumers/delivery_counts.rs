@@ -16,6 +16,7 @@ const CHECKS_PER_STEP: usize = 8;
 #[derive(Debug)]
 struct LoggedCount {
     deliveries: u32,
+    releases: u32,
     seq: u64,
 }
 
@@ -34,9 +35,9 @@ impl DeliveryCounts {
     pub fn recover(&mut self, record: &Record, is_live: impl Fn(RecordLocation) -> bool) -> Option<u64> {
         let mut fields = Reader::new(&record.note);
         let location = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
-        let deliveries = fields.u32().ok()?;
+        let (deliveries, releases) = (fields.u32().ok()?, fields.u32().unwrap_or(0));
         if is_live(location) {
-            self.insert(location, LoggedCount { deliveries, seq: record.seq })
+            self.insert(location, LoggedCount { deliveries, releases, seq: record.seq })
         } else {
             Some(record.seq)
         }
@@ -50,6 +51,7 @@ impl DeliveryCounts {
     pub fn restore(&self, entry: &mut QueueEntry) {
         if let Some(count) = entry.location.and_then(|location| self.lanes.get(&location.lane)?.get(location.seq)) {
             entry.delivery_count = count.deliveries;
+            entry.release_count = count.releases;
             entry.redelivered = true;
         }
     }
@@ -58,9 +60,13 @@ impl DeliveryCounts {
     pub fn record(&mut self, entry: &QueueEntry, store: &mut QueueStore<'_>) {
         let Some(location) = entry.location.filter(|_| entry.is_persistent()) else { return };
         let fields = [location.lane.0, location.seq].into_iter().flat_map(u64::to_be_bytes);
-        let note: RecordNote = fields.chain(entry.delivery_count.to_be_bytes()).collect();
+        let (deliveries, releases) = (entry.delivery_count, entry.release_count);
+        let mut note: RecordNote = fields.chain(deliveries.to_be_bytes()).collect();
+        if releases > 0 {
+            note.extend(releases.to_be_bytes());
+        }
         let seq = store.append_note(QueueLane::COUNTS, note);
-        if let Some(replaced) = self.insert(location, LoggedCount { deliveries: entry.delivery_count, seq }) {
+        if let Some(replaced) = self.insert(location, LoggedCount { deliveries, releases, seq }) {
             store.settle_note(QueueLane::COUNTS, replaced);
         }
     }

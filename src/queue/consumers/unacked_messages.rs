@@ -7,7 +7,7 @@ use wire::value::Value;
 use super::queue_consumers::ConsumerRef;
 use crate::collections::{ChunkedSlab, LazyBox};
 use crate::command::{Delivery, DeliveryTracking, Receipt};
-use crate::message::{DELIVERY_COUNT_HEADER, MessageCopier};
+use crate::message::{DELIVERY_COUNT_HEADER, Message, MessageCopier, RELEASE_COUNT_HEADER};
 use crate::queue::message_count::MessageCount;
 use crate::queue::paging::QueueStore;
 use crate::queue::queue_entry::QueueEntry;
@@ -70,7 +70,7 @@ impl UnackedMessages {
         );
         self.totals.add(&entry);
         store.storage.memory.add_tracked(1);
-        let QueueEntry { position, redelivered, delivery_count, .. } = entry;
+        let QueueEntry { position, redelivered, delivery_count, release_count, .. } = entry;
         let mut message = entry.message.clone().expect("only what is in memory is handed out");
         let is_paged_out = entry.location.is_some() && !store.storage.memory.may_keep_unacked();
         let table = self.table.get();
@@ -86,7 +86,7 @@ impl UnackedMessages {
         }
         if delivery_count > 0 {
             // Only the clone has its address taken, so that `message` can stay in registers.
-            message = message.clone().with_header(DELIVERY_COUNT_HEADER, Value::I64(delivery_count.into()));
+            message = with_counts(message.clone(), delivery_count, release_count);
         }
         Delivery { message, tracking: DeliveryTracking::Kept(receipt), redelivered }
     }
@@ -180,4 +180,12 @@ impl UnackedMessages {
             _ => self.table.clear(),
         }
     }
+}
+
+#[cold]
+fn with_counts(mut message: Message, delivery_count: u32, release_count: u32) -> Message {
+    if release_count > 0 {
+        message = message.with_header(RELEASE_COUNT_HEADER, Value::I64(release_count.into()));
+    }
+    message.with_header(DELIVERY_COUNT_HEADER, Value::I64(delivery_count.into()))
 }

@@ -5,6 +5,7 @@
 
 use std::num::NonZeroU64;
 
+use super::amendments::Amendments;
 use crate::catalog::{Catalog, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::Outbox;
 use crate::id::{NEVER, QueueId};
@@ -38,6 +39,7 @@ pub struct DeferredMessages {
     forwarder: Forwarder,
     /// The delivery counts of all the queue's messages. A count is dropped when its message leaves or is written anew.
     pub counts: DeliveryCounts,
+    pub amendments: Amendments,
 }
 
 impl DeferredMessages {
@@ -49,6 +51,7 @@ impl DeferredMessages {
             to_retry: RequeuedMessages::default(),
             forwarder: Forwarder::new(),
             counts: DeliveryCounts::default(),
+            amendments: Amendments::default(),
         }
     }
 
@@ -114,6 +117,7 @@ impl DeferredMessages {
     /// Removes the entry from the queue for good.
     pub fn release(&mut self, entry: QueueEntry, store: &mut QueueStore<'_>) {
         let location = entry.location;
+        self.amendments.take(&entry);
         store.release(entry);
         self.counts.forget(location, store);
     }
@@ -157,6 +161,7 @@ impl DeferredMessages {
     ) {
         let location = entry.location;
         let is_persistent = entry.is_persistent();
+        self.amendments.apply(&mut entry, store);
         if let Some(reason) = entry.death {
             self.send_dead_letter(entry, reason, is_persistent, settings, ready, store);
         } else {
@@ -296,6 +301,9 @@ impl DeferredMessages {
     /// Drops the messages that wait for their time, after the ready ones have been purged.
     pub fn purge(&mut self, store: &mut QueueStore<'_>) {
         self.waiting.purge(store);
+        for entry in self.to_retry.iter() {
+            self.amendments.take(entry);
+        }
         self.to_retry.purge(store);
         self.counts.begin_pruning();
     }

@@ -1,5 +1,6 @@
 //! Everything that a queue does beyond first in, first out. A plain queue allocates none of this.
 
+mod amendments;
 mod deduplication_keys;
 mod deferred_messages;
 mod queue_features;

@@ -6,7 +6,7 @@
 use super::deduplication_keys::{DeduplicationKey, DeduplicationKeys};
 use super::deferred_messages::DeferredMessages;
 use crate::catalog::{Overflow, PlacedQueue, QueueKind, QueueSettings};
-use crate::command::{PublishSource, Sender, SenderRole, Settlement};
+use crate::command::{Modification, PublishSource, Sender, SenderRole, Settlement};
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
 use crate::queue::admission::{Admission, PendingAppends};
@@ -214,12 +214,34 @@ impl QueueFeatures {
         if self.settings.delivery_limit.is_some_and(|limit| u64::from(entry.delivery_count) > limit) {
             return self.dead_letter_or_drop(entry, DeathReason::DeliveryLimit, ready, store);
         }
-        let Some(wait) = self.settings.retry_wait(has_failed, entry.delivery_count) else {
+        // A message with new annotations is written anew, as a retry is.
+        let wait = self.settings.retry_wait(has_failed, entry.delivery_count);
+        let Some(wait) = wait.or(self.deferred.amendments.has(&entry).then_some(0)) else {
             self.deferred.counts.record(&entry, store);
             return self.put_back(entry, ready, store);
         };
         entry.due = after(store.now(), wait).min(if self.settings.exact_expiry { entry.deadline } else { NEVER });
         self.process_deferred(entry, ready, store);
+    }
+
+    pub fn modify(
+        &mut self,
+        mut entry: QueueEntry,
+        modification: Modification,
+        ready: &mut ReadyMessages,
+        store: &mut QueueStore<'_>,
+    ) {
+        let (settlement, Modification { has_failed, is_undeliverable, annotations }) =
+            (modification.settlement(), modification);
+        if self.settings.counts_deliveries() {
+            // A requeue is counted when it is settled.
+            entry.delivery_count = entry.delivery_count.saturating_add(is_undeliverable.into());
+            entry.release_count = entry.release_count.saturating_add((!has_failed).into());
+        }
+        if self.settings.kind == QueueKind::Quorum && (is_undeliverable || !annotations.is_empty()) {
+            self.deferred.amendments.add(&entry, annotations);
+        }
+        self.settle(entry, settlement, ready, store);
     }
 
     fn put_back(&mut self, entry: QueueEntry, ready: &mut ReadyMessages, store: &mut QueueStore<'_>) {

@@ -104,10 +104,13 @@ impl QueueStore<'_> {
     pub fn relocate(&mut self, entry: &mut QueueEntry, lane: QueueLane) {
         let is_persistent = entry.is_persistent();
         let Some(old) = entry.location.take() else { return };
+        let old_bytes = entry.body_bytes;
+        // A consumer's annotations may have changed the size of the body.
+        entry.body_bytes = entry.message.as_ref().map_or(old_bytes, |message| message.body().len() as u32);
         if is_persistent {
             self.write(entry, lane);
         }
-        self.settle_range(old.lane, old.seq..old.seq + 1, entry.body_bytes.into());
+        self.settle_range(old.lane, old.seq..old.seq + 1, old_bytes.into());
     }
 
     /// Takes the entry's message out of memory, after writing it to `lane` if it has no record. Returns the bytes

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use super::queue::{Queue, QueueContext, STEPS_PER_COMMAND, STEPS_PER_TIMER, saturated};
 use crate::command::{
-    Answer, ConsumerKey, Delivery, DeliveryTracking, Outbox, QueueRequest, Receipt, Settlement, ToQueue, ToSession,
+    Answer, ConsumerKey, Delivery, DeliveryTracking, Modification, Outbox, QueueRequest, Receipt, Settlement, ToQueue,
+    ToSession,
 };
 use crate::id::SessionId;
 use crate::queue::consumers::{DeliveryOrigin, UnackedEntry};
@@ -42,6 +43,7 @@ impl Queue {
                     return;
                 }
             }
+            ToQueue::Modify(receipt, modification) => self.modify(receipt, *modification, &mut store),
             ToQueue::Refused { number, .. } | ToQueue::Answered(number) | ToQueue::MoreAnswers(number, _)
                 if !Forwarder::has_sent(number, &store) => {}
             ToQueue::MoreAnswers(number, more) => {
@@ -214,17 +216,35 @@ impl Queue {
         }
     }
 
-    fn settle(&mut self, receipt: Receipt, settlement: Settlement, store: &mut QueueStore<'_>) {
-        let Some(UnackedEntry { mut entry, holder }) = self.deliveries.unacked.take(receipt, store) else {
+    /// Removes a delivery from the unacked messages, and frees its consumer's credit.
+    #[inline(always)]
+    fn take_unacked(&mut self, receipt: Receipt, store: &mut QueueStore<'_>) -> Option<QueueEntry> {
+        let Some(UnackedEntry { entry, holder }) = self.deliveries.unacked.take(receipt, store) else {
             // A deletion discards the unacked messages, whose settlements may still be on their way.
             debug_assert!(!self.is_in_use(), "a receipt is settled once");
-            return;
+            return None;
         };
         if let Some(holder) = holder {
             self.consumers.release(holder);
         }
-        self.deliveries.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
         self.deliveries.active_at = store.now();
+        Some(entry)
+    }
+
+    #[inline(never)]
+    fn modify(&mut self, receipt: Receipt, modification: Modification, store: &mut QueueStore<'_>) {
+        if self.features.is_none() {
+            self.settle(receipt, modification.settlement(), store);
+        } else if let Some(entry) = self.take_unacked(receipt, store)
+            && let Some(features) = &mut self.features
+        {
+            features.modify(entry, modification, &mut self.ready, store);
+        }
+    }
+
+    fn settle(&mut self, receipt: Receipt, settlement: Settlement, store: &mut QueueStore<'_>) {
+        let Some(mut entry) = self.take_unacked(receipt, store) else { return };
+        self.deliveries.traffic.count(Stat::Ack, (settlement == Settlement::Ack).into());
         match (&mut self.features, settlement) {
             (Some(features), _) => features.settle(entry, settlement, &mut self.ready, store),
             (None, Settlement::Ack | Settlement::Sent | Settlement::Discard) => store.release(entry),

@@ -62,7 +62,7 @@ pub const VERBS: &[Verb] = &[
     },
     Verb {
         usage: "check_protocol_listener <protocol>",
-        about: "Check that the node listens for a protocol, such as amqp, amqps or http",
+        about: "Check that the node listens for a protocol, such as amqp, amqp10, amqps or http",
         banner: "Asking node {node} if there's an active listener for protocol {protocol} ...",
         action: Run(|call| {
             check(call, "protocol-listener/{protocol}", "A listener for protocol {protocol} is running on node {node}.")

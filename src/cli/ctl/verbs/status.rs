@@ -22,8 +22,8 @@ const UNITS: [(&str, u64); 9] = [
 ];
 
 const PURPOSES: [(&str, &str); 7] = [
-    ("amqp", "AMQP 0-9-1"),
-    ("amqp/ssl", "AMQP 0-9-1 over TLS"),
+    ("amqp", "AMQP 0-9-1 and AMQP 1.0"),
+    ("amqp/ssl", "AMQP 0-9-1 and AMQP 1.0 over TLS"),
     ("http", "HTTP API"),
     ("https", "HTTP API over TLS (HTTPS)"),
     ("http/prometheus", "Prometheus exporter API over HTTP"),

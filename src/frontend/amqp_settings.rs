@@ -1,4 +1,4 @@
-//! What the broker offers to clients of AMQP 0-9-1 in the handshake.
+//! What the broker offers to clients of either version of AMQP in the handshake.
 
 use crate::limits;
 
@@ -10,17 +10,20 @@ pub const FRAME_MAX_BYTES: u32 = 128 << 10;
 pub const LARGEST_FRAME_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Amqp091Settings {
+pub struct AmqpSettings {
     /// With 0, the client has a free choice.
     pub channel_max: u16,
     pub frame_max: u32,
     pub heartbeat_seconds: u16,
-    /// The largest frame that a client may send before `connection.tune-ok`.
+    /// The largest frame that a client may send before the limits are agreed.
     pub initial_frame_max: u32,
     pub handshake_millis: u64,
+    /// In AMQP 1.0, the most sessions of a connection, and the most links of a session.
+    pub session_max: u16,
+    pub link_max: u16,
 }
 
-impl Default for Amqp091Settings {
+impl Default for AmqpSettings {
     fn default() -> Self {
         Self {
             channel_max: CHANNEL_MAX,
@@ -28,6 +31,8 @@ impl Default for Amqp091Settings {
             heartbeat_seconds: limits::HEARTBEAT_SECONDS,
             initial_frame_max: FRAME_MAX_BYTES,
             handshake_millis: limits::HANDSHAKE_MILLIS,
+            session_max: 64,
+            link_max: 256,
         }
     }
 }
