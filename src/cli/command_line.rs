@@ -16,7 +16,7 @@ use super::serve::serve;
 use super::verify::Verify;
 use crate::config::{ConfigSources, Environment};
 
-/// An AMQP 0-9-1 message broker that takes RabbitMQ's place.
+/// An AMQP message broker that takes RabbitMQ's place.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct CommandLine {
