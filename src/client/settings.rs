@@ -2,6 +2,7 @@
 
 use super::{ConnectionQuotas, Interceptors, NodeLimits};
 use crate::auth::LoginPolicy;
+use crate::id::Name;
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
 
@@ -15,6 +16,8 @@ pub struct ClientSettings {
     /// The cluster has this name until an operator gives it another.
     pub cluster_name: String,
     pub node_name: String,
+    /// The vhost of a client that names none.
+    pub default_vhost: Name,
     pub quotas: ConnectionQuotas,
     pub node_limits: NodeLimits,
     /// How long a delivery may stay unsettled, unless its queue or consumer says otherwise. 0 means no limit.
@@ -34,6 +37,7 @@ impl Default for ClientSettings {
             version: "4.2.5".into(),
             cluster_name: "springhare".into(),
             node_name: "springhare@localhost".into(),
+            default_vhost: "/".into(),
             quotas: ConnectionQuotas::default(),
             node_limits: NodeLimits::default(),
             consumer_timeout_millis: 30 * 60_000,

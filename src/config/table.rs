@@ -215,7 +215,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "credential_validator.regexp" => config.validator.pattern = Some(it.pattern()?);
 
     // What a new broker starts with
-    "default_vhost" => config.first.vhost = it.name()?;
+    "default_vhost" => (config.first.vhost, config.clients.default_vhost) = (it.name()?, it.name()?);
     "default_user" => config.first.user = it.name()?;
     "default_pass" => config.first.password = Some(it.sourced(it.password()?));
     "default_user_tags.*" => it.update_list(&mut config.first.tags)?;

@@ -260,7 +260,8 @@ impl Amqp10Handshake {
             frame_max,
         };
         self.terms = PeerTerms { container_id: open.container_id.into(), idle_millis, facts };
-        let vhost = Name::from(open.hostname.and_then(|name| name.strip_prefix("vhost:")).unwrap_or("/"));
+        let named = open.hostname.and_then(|name| name.strip_prefix("vhost:"));
+        let vhost = named.map_or_else(|| core.settings.default_vhost.clone(), Name::from);
         if connection.client.ask_to_enter(&vhost, core) {
             self.awaited = AwaitedStep::VhostAnswer { vhost };
             return Ok(());

@@ -72,6 +72,16 @@ impl<'a> Sections<'a> {
     /// Checks the order, the type and the size of each section, and nothing within a section.
     #[inline(always)]
     pub fn split(message: &'a [u8]) -> Result<Self, Malformed> {
+        Self::find::<true>(message)
+    }
+
+    /// For a management request, whose sections RabbitMQ takes in any order. Its Python client relies on that.
+    pub fn split_in_any_order(message: &'a [u8]) -> Result<Self, Malformed> {
+        Self::find::<false>(message)
+    }
+
+    #[inline(always)]
+    fn find<const CHECKS_ORDER: bool>(message: &'a [u8]) -> Result<Self, Malformed> {
         use section::*;
         let (mut reader, mut sections) = (Reader::new(message), Self::default());
         let (mut last, mut from_body) = (0, &[][..]);
@@ -82,7 +92,7 @@ impl<'a> Sections<'a> {
                 true => descriptor == last && last != AMQP_VALUE,
                 false => descriptor > last,
             };
-            if !is_in_order {
+            if CHECKS_ORDER && !is_in_order {
                 return Err(Malformed::SectionOrder);
             }
             if descriptor >= PROPERTIES && last < PROPERTIES {

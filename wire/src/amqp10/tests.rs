@@ -122,6 +122,15 @@ fn sections_must_come_in_order() {
     }
 }
 
+#[test]
+fn a_management_request_may_have_its_body_before_its_properties() {
+    let properties = encoded(&MessageProperties { subject: Some("DELETE"), ..MessageProperties::default() });
+    let request = [section_of(section::AMQP_VALUE, Value::Null), properties].concat();
+    let sections = Sections::split_in_any_order(&request).unwrap();
+    assert_eq!(sections.properties().unwrap().subject, Some("DELETE"));
+    assert_eq!(Vec::from_iter(sections.body_values()), [Ok(Value::Null)]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

@@ -71,7 +71,7 @@ impl ManagementNode {
         let Some(encoded) = self.waiting.pop_front() else { return Ok(()) };
         context.connection.deferred_bytes -= encoded.len();
         context.core.outbox.charge(16 + encoded.len() / 64);
-        let sections = Sections::split(&encoded).map_err(Refusal::from)?;
+        let sections = Sections::split_in_any_order(&encoded).map_err(Refusal::from)?;
         let properties = sections.properties().map_err(Refusal::from)?;
         let body = sections.body_values().next().unwrap_or(Ok(Value::Null)).map_err(Refusal::from)?;
         let (verb, target) = (properties.subject.unwrap_or_default(), properties.to.unwrap_or_default());
