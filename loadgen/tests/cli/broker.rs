@@ -25,7 +25,7 @@ impl Springhare {
             shards,
             io: Default::default(),
             settings: Default::default(),
-            amqp091: Default::default(),
+            amqp_settings: Default::default(),
             data_dir: data.path().into(),
             memory_limit_bytes: 1 << 30,
             disk_free_limit_bytes: 0,
@@ -38,6 +38,10 @@ impl Springhare {
         let uri = format!("{scheme}://{}", listener.local_addr().unwrap());
         let acceptor = Acceptor::start(listener, preamble, server.handles()).unwrap();
         Self { uri, running: Some((acceptor, server, data)) }
+    }
+
+    pub fn amqp10_uri(&self) -> String {
+        self.uri.replacen("amqp", "amqp10", 1)
     }
 }
 

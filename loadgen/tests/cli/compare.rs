@@ -269,3 +269,13 @@ fn the_default_time_reaches_the_last_step() {
     out.compare(&[("a", &mock.uri)], &out.workload_file("peak - morning = -r 100 -vs 20:0.6 -vs 30:0.6")).passes();
     assert_eq!(Vec::from_iter(mock.state().sizes.clone())[..], [20, 30]);
 }
+
+#[test]
+fn one_broker_can_be_compared_with_itself_in_another_protocol() {
+    let broker = Springhare::start(1);
+    let out = OutputDirectory::new();
+    let brokers = [("old", broker.uri.as_str()), ("new", &broker.amqp10_uri())];
+    out.compare(&brokers, "--workloads work-queue,rpc").passes();
+    assert_eq!([0, 1].map(|index| out.results()["brokers"][index]["protocol"].clone()), ["AMQP 0-9-1", "AMQP 1.0"]);
+    out.compare(&brokers, "-- -m 5").refuses_with("the workload custom on new: --ptxsize");
+}

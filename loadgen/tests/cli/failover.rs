@@ -129,3 +129,17 @@ fn a_lost_connection_fails_the_run_if_no_node_is_left_or_recovery_is_off() {
     run_on([&mortal_node(&mock.uri, 100_000), &mock.uri], "-dcr")
         .fails_with("consumer 0: the broker dropped the connection");
 }
+
+#[test]
+fn amqp10_clients_go_to_the_next_node_too() {
+    let broker = Springhare::start(1);
+    let mortal = || mortal_node(&broker.uri, 100_000).replace("amqp", "amqp10");
+    let flags = "-cri 0.01 -u q -qq -c 20 -A 500 --delete";
+    let outcome = run_on([&mortal(), &broker.amqp10_uri()], flags).passes();
+    assert!(outcome.count("redelivered") > 0, "{outcome:#?}");
+    assert_eq!((outcome.count("received") - outcome.count("redelivered"), in_doubt(&outcome)), (1000, 0));
+
+    let outcome = run_on([&broker.amqp10_uri(), &mortal()], flags).passes();
+    assert!(outcome.count("confirmed") >= 980, "{outcome:#?}");
+    assert_eq!(outcome.count("received") + in_doubt(&outcome), 1000);
+}

@@ -1,5 +1,6 @@
 //! The program as a user runs it, against brokers that behave and brokers that do not.
 
+mod amqp10;
 mod broker;
 mod compare;
 mod failover;

@@ -96,7 +96,7 @@ fn files_and_flags_that_cannot_be_used_are_named() {
     let certificates = Certificates::new();
     let plain = Mock::start(Fault::None).uri;
     let secure = plain.replace("amqp", "amqps");
-    run(&plain, "-C 1 -udsc").refuses_with("need an amqps:// URI");
+    run(&plain, "-C 1 -udsc").refuses_with("need an amqps:// or amqp10s:// URI");
     run(&secure, &format!("--cacertfile {}", certificates.path("guest.key")))
         .refuses_with("guest.key: it holds no PEM certificate");
     run(&secure, &format!("--certfile {}", certificates.path("guest.pem")))
@@ -115,4 +115,14 @@ fn pem_files_may_have_a_byte_order_mark_or_be_utf16() {
     }
     let flags = format!("-C 1 -sni localhost --cacertfile {authority} --certfile {certificate} --keyfile {key}");
     run(&broker.uri, &flags).passes();
+}
+
+#[test]
+fn amqp10_passes_and_logs_in_by_certificate() {
+    let certificates = Certificates::new();
+    let broker = certificates.start_broker(TlsSettings { verifies_peer: true, ..TlsSettings::default() });
+    let [certificate, key] = ["guest.pem", "guest.key"].map(|name| certificates.path(name));
+    let flags = format!("-C 200 -s 200000 -c 10 --insecure --certfile {certificate} --keyfile {key} -se");
+    let wrong_password = broker.amqp10_uri().replace("//", "//guest:wrong@");
+    assert_eq!(run(&wrong_password, &flags).passes().count("received"), 200);
 }
