@@ -2,7 +2,7 @@
 
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
-use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use springhare::frontend::FRAME_MAX_BYTES;
 use wire::amqp091::{ContentHeader, Frame, FrameKind, Method, Properties, frame};
 use wire::value::{TableBuf, Value};
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use springhare::auth::Origin;
 use springhare::broker::{self, Broker, BrokerSetup};
 use springhare::catalog::Definition;
-use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use springhare::frontend::FRAME_MAX_BYTES;
 use springhare::id::{Millis, ShardId};
 use springhare::store::MemoryDisk;
 use wire::amqp091::Method::*;

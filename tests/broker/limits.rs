@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use springhare::frontend::amqp091::CHANNEL_MAX;
+use springhare::frontend::CHANNEL_MAX;
 use springhare::limits::*;
 use wire::amqp091::Method::*;
 use wire::amqp091::Properties;

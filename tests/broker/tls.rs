@@ -5,7 +5,7 @@ use std::net::Shutdown;
 
 use rustix::process::Signal;
 use rustls::version::{TLS12, TLS13};
-use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use springhare::frontend::FRAME_MAX_BYTES;
 use wire::amqp091::Method::*;
 use wire::amqp091::PROTOCOL_HEADER;
 

@@ -139,7 +139,7 @@ impl Broker {
         let mut client = Client::new(self.address, capabilities);
         client.start();
         client.log_in();
-        client.open(springhare::frontend::amqp091::FRAME_MAX_BYTES);
+        client.open(springhare::frontend::FRAME_MAX_BYTES);
         client
     }
 

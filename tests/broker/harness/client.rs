@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
-use springhare::frontend::amqp091::{CHANNEL_MAX, FRAME_MAX_BYTES};
+use springhare::frontend::{CHANNEL_MAX, FRAME_MAX_BYTES};
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::{Frame, FrameKind, PROTOCOL_HEADER, Properties, frame};
 use wire::client::amqp091::{BlockingClient, ChannelWriter, ClientError, Login, client_properties};

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Output, Stdio};
 
 use base64::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
-use springhare::frontend::amqp091::FRAME_MAX_BYTES;
+use springhare::frontend::FRAME_MAX_BYTES;
 use tempfile::TempDir;
 
 use super::stopped_thread::StoppedThread;
