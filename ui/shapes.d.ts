@@ -88,6 +88,8 @@ interface Connection extends Named {
   user: string;
   user_provided_name?: unknown;
   state: string;
+  protocol: string;
+  container_id?: string;
   channels: number;
   connected_at: number;
   ssl: boolean;
@@ -109,6 +111,24 @@ interface Channel {
   messages_unconfirmed: number;
   message_stats?: Rates;
 }
+
+interface Amqp10Session {
+  channel_number: number;
+  incoming_window: number;
+  remote_incoming_window: number;
+  outgoing_unsettled_deliveries: number;
+  incoming_links: IncomingLink[];
+  outgoing_links: OutgoingLink[];
+}
+
+type Link = { handle: number; link_name: string; delivery_count: number; credit: number };
+type IncomingLink = Link & { target_address: string | null; snd_settle_mode: string; unconfirmed_messages: number };
+type OutgoingLink = Link & {
+  source_address: string | null;
+  queue_name: string;
+  send_settled: boolean;
+  unsettled_deliveries: number;
+};
 
 interface Consumer {
   consumer_tag: string;
@@ -134,6 +154,17 @@ interface Message {
   arrived_at: number | null;
   expires_at: number | null;
   due_at: number | null;
+  amqp10?: Amqp10Sections;
+}
+
+interface Amqp10Sections {
+  message_annotations: unknown;
+  properties: Table;
+  application_properties: unknown;
+  footer: unknown;
+  body_type: "data" | "amqp-value" | "amqp-sequence";
+  body?: unknown;
+  truncated: boolean;
 }
 
 interface User {

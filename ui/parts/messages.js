@@ -20,6 +20,48 @@ const describeDeath = ({ reason, queue, count, time }) => ({
   when: `${count === 1 ? "once" : `${asText(count)} times, first`} on ${moment(typeof time === "number" ? time * 1000 : null)}`,
 });
 
+/** The body as text, with notes on its form. @param {Message} message */
+function bodyOf({ amqp10, payload, payload_encoding, payload_bytes }) {
+  if (amqp10?.body !== undefined) {
+    const { body } = amqp10;
+    const text = typeof body === "string" ? body : JSON.stringify(body, null, 2);
+    return { text, notes: [amqp10.body_type, amqp10.truncated && "shortened"] };
+  }
+  const notes = [
+    amqp10 && amqp10.body_type !== "data" && `encoded ${amqp10.body_type}`,
+    payload_encoding === "base64" && "Base64",
+    payload_bytes > SHOWN_BYTES ? `first ${bytes(SHOWN_BYTES)}` : amqp10?.truncated && "shortened",
+  ];
+  return { text: payload, notes };
+}
+
+/** A section that is a map. It comes as a list of entries if its keys are not all text. @param {unknown} map */
+const mapSection = (map) => (Array.isArray(map) ? asText(map) : pairs(Object(map)));
+
+/**
+ * The sections of an AMQP 1.0 message. Its header, and what the broker has added, are only among its properties for
+ * AMQP 0-9-1.
+ * @param {Amqp10Sections} sections
+ * @param {Table} converted
+ */
+function sectionFacts({ message_annotations, properties, application_properties, footer }, converted) {
+  const { delivery_mode, priority, expiration, headers } = converted;
+  const header = Object.entries({ durable: delivery_mode === 2, priority, ttl: expiration });
+  /** @param {[string, unknown]} entry */
+  const isOther = ([name]) =>
+    ![message_annotations, application_properties].some((map) => Object.hasOwn(Object(map), name));
+  const others = Object.entries(Object(headers)).filter(isOther);
+  return {
+    Protocol: "AMQP 1.0",
+    Header: pairs(Object.fromEntries(header.filter(([, value]) => value !== undefined))),
+    Properties: pairs(properties),
+    "Application properties": mapSection(application_properties),
+    Annotations: mapSection(message_annotations),
+    Footer: Object.keys(Object(footer)).length > 0 ? mapSection(footer) : undefined,
+    "Other headers": others.length > 0 ? pairs(Object.fromEntries(others)) : undefined,
+  };
+}
+
 /**
  * @param {string} vhost
  * @param {Message} message
@@ -29,11 +71,7 @@ function details(vhost, message, buttons) {
   const { headers, ...properties } = message.properties;
   const { "x-death": deaths } = /** @type {Table} */ (headers ?? {});
   const history = Array.isArray(deaths) ? deaths.map((death) => describeDeath(Object(death))) : [];
-  const notes = [
-    history[0]?.cause,
-    message.payload_encoding === "base64" && "Base64",
-    message.payload_bytes > SHOWN_BYTES && `first ${bytes(SHOWN_BYTES)}`,
-  ];
+  const body = bodyOf(message);
   /** @type {(ms: number | null) => string | undefined} */
   const when = (ms) => (ms ? moment(ms) : undefined);
   return h(
@@ -44,11 +82,11 @@ function details(vhost, message, buttons) {
       {},
       h("span", { class: "quiet" }, count(message.offset + 1)),
       h("span", {}, message.routing_key),
-      h("code", {}, message.payload.slice(0, SUMMARY_CHARACTERS)),
-      h("span", {}, badges(notes)),
+      h("code", {}, body.text.slice(0, SUMMARY_CHARACTERS)),
+      h("span", {}, badges([history[0]?.cause, ...body.notes])),
       h("span", { class: "quiet" }, bytes(message.payload_bytes)),
     ),
-    h("pre", { tabindex: 0 }, message.payload),
+    h("pre", { tabindex: 0 }, body.text),
     facts({
       Exchange: exchangeLink({ vhost, name: message.exchange }),
       "Routing key": message.routing_key,
@@ -57,8 +95,9 @@ function details(vhost, message, buttons) {
       Expires: when(message.expires_at),
       Requeues: message.delivery_count || undefined,
       Died: history.length > 0 ? history.map(({ cause, when }) => h("div", {}, `${cause}, ${when}`)) : undefined,
-      Properties: pairs(properties),
-      Headers: pairs(/** @type {Table | undefined} */ (headers)),
+      ...(message.amqp10
+        ? sectionFacts(message.amqp10, message.properties)
+        : { Properties: pairs(properties), Headers: pairs(/** @type {Table | undefined} */ (headers)) }),
     }),
     buttons,
   );

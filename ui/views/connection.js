@@ -1,4 +1,4 @@
-// One connection: its traffic, its channels, and the client's properties.
+// One connection: its traffic, its channels or its sessions and links, and the client's properties.
 
 import { go, link } from "../address.js";
 import { get, send } from "../api.js";
@@ -10,6 +10,7 @@ import { openDialog } from "../parts/dialog.js";
 import { text } from "../parts/fields.js";
 import { pastRates, loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, facts, heading, pairs, sideBySide } from "../parts/layout.js";
+import { sessions } from "../parts/sessions.js";
 import { shortList } from "../parts/short-list.js";
 import { clientName, stateOf } from "./connections.js";
 
@@ -56,6 +57,8 @@ function close(name) {
 const factsOf = (connection) =>
   facts({
     Name: clientName(connection),
+    Container: connection.container_id,
+    Protocol: connection.protocol,
     State: stateOf(connection),
     User: `${connection.user}, by ${connection.auth_mechanism}`,
     Vhost: connection.vhost,
@@ -73,6 +76,9 @@ export function connection(refresher, name) {
     round: (value) => 2 ** Math.ceil(Math.log2(value)),
   });
   const channels = shortList(CHANNELS);
+  const channelCard = card("Channels", channels.node);
+  const links = sessions();
+  for (const node of [channelCard, ...links.cards]) node.hidden = true;
   const load = loaderWithHistory(["connections", name], ["data_rates"]);
   refresher.poll(async () => {
     /** @type {Connection} */
@@ -84,12 +90,16 @@ export function connection(refresher, name) {
       { "From client": received?.rate, "To client": sent?.rate },
       pastRates({ "From client": received, "To client": sent }),
     );
-    channels.show(await get(["connections", name, "channels"], { sort: "number" }));
+    const hasSessions = connection.protocol === "AMQP 1-0";
+    if (hasSessions) links.show(connection.vhost, await get(["connections", name, "sessions"]));
+    else channels.show(await get(["connections", name, "channels"], { sort: "number" }));
+    for (const node of hasSessions ? links.cards : [channelCard]) node.hidden = false;
   });
   return [
     heading(name, { above: link("Connections", "connections"), buttons: button("Close", () => close(name), "danger") }),
     sideBySide(rates.node, card("Connection", about)),
-    card("Channels", channels.node),
+    channelCard,
+    ...links.cards,
     card("Client properties", client),
   ];
 }

@@ -19,10 +19,14 @@ const COLUMNS = [
   {
     title: "Name",
     sort: "name",
-    cell: (row) => [link(row.name, "connections", row.name), h("div", { class: "quiet" }, clientName(row))],
+    cell: (row) => [
+      link(row.name, "connections", row.name),
+      h("div", { class: "quiet" }, clientName(row) ?? row.container_id),
+    ],
   },
   VHOST,
   { title: "User", sort: "user", cell: ({ user }) => user },
+  { title: "Protocol", sort: "protocol", cell: ({ protocol }) => protocol },
   { title: "State", sort: "state", cell: stateOf },
   countColumn("Channels", "channels"),
   {
@@ -46,9 +50,9 @@ export const connections = (refresher) => [
   pagedList(refresher, {
     path: (vhost) => (vhost ? ["vhosts", vhost, "connections"] : ["connections"]),
     byVhost: true,
-    alsoSearched: ["user_provided_name", "user"],
+    alsoSearched: ["user_provided_name", "container_id", "user"],
     columns: COLUMNS,
-    fields: ["user_provided_name", "ssl"],
+    fields: ["user_provided_name", "container_id", "ssl"],
     key: ({ name }) => [name],
     none: "No connections.",
   }),
