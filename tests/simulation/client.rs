@@ -1,6 +1,5 @@
 //! A client of the simulated node, with channel 1 in confirm mode. Waiting for a reply advances the simulation.
 
-use springhare::auth::Origin;
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::{PROTOCOL_HEADER, Properties};
 use wire::client::amqp091::{ChannelWriter, Login, Reply, ReplyReader};
@@ -21,13 +20,7 @@ pub struct Client {
 
 impl Client {
     pub fn log_in(world: &mut World, shard: usize, peer: &str) -> Self {
-        let client = Self {
-            shard,
-            slot: world.shards[shard]
-                .broker
-                .accept(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap())),
-            replies: ReplyReader::new(FRAME_MAX),
-        };
+        let client = Self { shard, slot: world.shards[shard].accept(peer), replies: ReplyReader::new(FRAME_MAX) };
         client.socket(world).extend(PROTOCOL_HEADER);
         LOGIN.write_start_ok(client.socket(world));
         client
@@ -50,18 +43,12 @@ impl Client {
     }
 
     pub fn hang_up(&self, world: &mut World) {
-        world.shards[self.shard].input.remove(&self.slot);
-        world.shards[self.shard].broker.hang_up(self.slot);
+        world.shards[self.shard].hang_up(self.slot);
     }
 
     /// True once, when the broker has closed the socket.
     pub fn finds_socket_closed(&self, world: &mut World) -> bool {
-        let shard = &mut world.shards[self.shard];
-        let is_closed = shard.closed.remove(&self.slot);
-        if is_closed {
-            shard.input.remove(&self.slot);
-        }
-        is_closed
+        world.shards[self.shard].take_closed(self.slot)
     }
 
     fn socket<'a>(&self, world: &'a mut World) -> &'a mut Vec<u8> {

@@ -1,5 +1,6 @@
 //! The real broker without its threads, sockets and files. A seed decides the order of everything that happens.
 
+mod amqp10;
 mod between_shards;
 mod client;
 mod cluster;

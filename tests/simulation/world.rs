@@ -5,6 +5,7 @@ use std::io;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use springhare::auth::Origin;
 use springhare::broker::{
     self, Broker, BrokerSetup, CommandBatch, RecoveredShard, RecoveryError, RecoveryLosses, Survivor,
 };
@@ -38,6 +39,25 @@ pub struct Shard {
 }
 
 impl Shard {
+    /// Returns the new connection's slot.
+    pub fn accept(&mut self, peer: &str) -> u32 {
+        self.broker.accept(Origin::new(peer.parse().unwrap(), "127.0.0.1:5672".parse().unwrap()))
+    }
+
+    pub fn hang_up(&mut self, slot: u32) {
+        self.input.remove(&slot);
+        self.broker.hang_up(slot);
+    }
+
+    /// True once, when the broker has closed the connection's socket.
+    pub fn take_closed(&mut self, slot: u32) -> bool {
+        let is_closed = self.closed.remove(&slot);
+        if is_closed {
+            self.input.remove(&slot);
+        }
+        is_closed
+    }
+
     pub fn poll_store(&mut self, now: Millis) {
         self.requested.extend(std::iter::from_fn(|| self.broker.store().poll(now)));
     }
@@ -123,7 +143,7 @@ impl World {
         for (shard, recovered_shard) in ShardId::all(shards).zip(recovered_shards) {
             let seed = std::array::from_fn(|_| self.random.u8(..));
             let setup = BrokerSetup {
-                amqp091: Default::default(),
+                amqp_settings: Default::default(),
                 shard,
                 shards,
                 settings: Default::default(),

@@ -52,5 +52,7 @@ fn a_node_stops_at_an_entry_that_it_cannot_decode_and_does_not_skip_it() {
     older.may_fail = true;
     let _answer = older.propose(Change::Cluster(ClusterChange::RaiseLevel(FormatLevel::LATEST)));
     run.wait_until("it fails", |run| run.nodes.node(NodeId(1)).failure.is_some()).unwrap();
-    assert!(run.nodes.node(NodeId(1)).failure.as_ref().unwrap().contains("format level 2"));
+    assert!(
+        run.nodes.node(NodeId(1)).failure.as_ref().unwrap().contains(&format!("format level {}", FormatLevel::LATEST))
+    );
 }

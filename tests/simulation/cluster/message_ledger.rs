@@ -1,6 +1,6 @@
 //! What became of each message, as the clients saw it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Plain quorum queues, one that passes all its messages on to `landing` as dead letters, and a classic queue.
 pub const QUEUES: [&str; 5] = ["orders", "payments", "passage", "landing", "classic"];
@@ -18,6 +18,15 @@ struct MessageRecord {
     was_delivered_as_new: bool,
     /// Whether the message may be lost, because the disk of its classic queue has been thrown away.
     may_be_lost: bool,
+    /// How often consumers have given the message back with an annotation, which moves it to the front of its queue.
+    annotations: i64,
+}
+
+/// How much the AMQP 1.0 clients have got done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amqp10Counts {
+    pub accepted: usize,
+    pub annotated_deliveries: usize,
 }
 
 /// Records every publish, confirm, delivery and ack, and checks that no message is lost, doubled, reordered or
@@ -26,6 +35,7 @@ struct MessageRecord {
 pub struct MessageLedger {
     records: Vec<MessageRecord>,
     pub confirmed: usize,
+    pub amqp10: Amqp10Counts,
 }
 
 pub type Check = Result<(), String>;
@@ -56,6 +66,7 @@ impl MessageLedger {
             is_acked: false,
             was_delivered_as_new: false,
             may_be_lost: false,
+            annotations: 0,
         });
         (self.records.len() - 1, body(self.records.len() - 1, body_bytes))
     }
@@ -87,6 +98,21 @@ impl MessageLedger {
         self.records[id].is_acked = true;
     }
 
+    /// Returns the mark with which the consumer is to annotate the message.
+    pub fn annotate(&mut self, id: usize) -> i64 {
+        self.records[id].annotations += 1;
+        self.records[id].annotations
+    }
+
+    /// Checks the mark of a delivery. An outcome may be lost, so any earlier mark will do, or none.
+    pub fn check_mark(&mut self, id: usize, mark: Option<i64>) -> Check {
+        self.amqp10.annotated_deliveries += usize::from(mark.is_some());
+        match mark {
+            Some(mark) if mark > self.records[id].annotations => Err(format!("message {id} has another's annotation")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn allow_loss_of_classic_queue(&mut self) {
         for record in &mut self.records {
             record.may_be_lost |= record.target == "classic";
@@ -96,10 +122,16 @@ impl MessageLedger {
     /// Checks the order of the messages that one consumer has taken while nothing went wrong.
     pub fn check_order(&self, drained: &[usize]) -> Check {
         let mut latest = BTreeMap::new();
+        let mut moved = BTreeSet::new();
         for (id, record) in
             drained.iter().map(|id| (*id, &self.records[*id])).filter(|(_, record)| !is_passed_on(record.target))
         {
-            if let Some(earlier) = latest.insert((record.target, record.publisher), id).filter(|earlier| *earlier >= id)
+            if record.annotations > 0 {
+                if !moved.insert(id) {
+                    return Err(format!("message {id} was doubled: {record:?}"));
+                }
+            } else if let Some(earlier) =
+                latest.insert((record.target, record.publisher), id).filter(|earlier| *earlier >= id)
             {
                 return Err(format!("message {id} was doubled or came after {earlier}: {record:?}"));
             }

@@ -2,13 +2,15 @@
 //! direction or both. Nodes freeze, crash with torn writes and lose their disks, and an operator moves replicas about.
 //! Shards and disks stall, and links are slow.
 //! Clusters grow from a used single node, have nodes of two format levels, and meet empty and outdated directories.
+//! Clients speak AMQP 0-9-1 and AMQP 1.0.
 //!
 //! After each round of faults everything heals, and every open publish must be confirmed or nacked. In the end the
 //! queues are drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's
-//! order.
+//! order. Only a message that a consumer has annotated may have changed its place.
 //!
 //! `SPRINGHARE_CLUSTERS` sets the number of runs, and `SPRINGHARE_SEED` the first seed.
 
+mod amqp10_user;
 mod credit;
 mod directories;
 mod flapping;

@@ -8,7 +8,8 @@ use springhare::id::{NodeId, QueueId};
 use wire::amqp091::Method::*;
 use wire::value::{Table, TableBuf, Value};
 
-use super::message_ledger::{Check, LATER, MessageLedger, QUEUES};
+use super::amqp10_user::Amqp10User;
+use super::message_ledger::{Amqp10Counts, Check, LATER, MessageLedger, QUEUES};
 use super::network::FaultRates;
 use super::nodes::{Crash, Nodes, Stalls};
 use super::stalls::StalledPart;
@@ -25,13 +26,14 @@ const SOURCES: [&str; 4] = ["orders", "payments", "landing", "classic"];
 pub struct Run {
     pub nodes: Nodes,
     pub users: Vec<User>,
+    amqp10_users: Vec<Amqp10User>,
     pub ledger: MessageLedger,
     connections: usize,
 }
 
 impl Run {
     fn with(nodes: Nodes) -> Self {
-        Self { nodes, users: Vec::new(), ledger: MessageLedger::default(), connections: 0 }
+        Self { nodes, users: Vec::new(), amqp10_users: Vec::new(), ledger: MessageLedger::default(), connections: 0 }
     }
 
     /// Builds a cluster at rest, with its queues. Its founder has `level`, and each other node that level or the
@@ -98,7 +100,10 @@ impl Run {
         for user in &mut self.users {
             user.hang_up(&mut self.nodes.node(user.node).world);
         }
-        self.wait_until("the connections are gone", |run| run.users.is_empty())
+        for user in &mut self.amqp10_users {
+            user.hang_up(&mut self.nodes.node(user.node).world);
+        }
+        self.wait_until("the connections are gone", |run| run.users.is_empty() && run.amqp10_users.is_empty())
     }
 
     pub fn decide(&mut self, node: NodeId, change: Change) -> Check {
@@ -165,6 +170,13 @@ impl Run {
             }
         }
         self.users.retain(|user| !user.is_gone);
+        for user in &mut self.amqp10_users {
+            match self.nodes.all.get_mut(&user.node).filter(|node| node.is_running() && node.boot() == user.boot) {
+                Some(node) => user.exchange(&mut self.ledger, &mut node.world)?,
+                None => user.is_gone = true,
+            }
+        }
+        self.amqp10_users.retain(|user| !user.is_gone);
         Ok(())
     }
 
@@ -190,6 +202,9 @@ impl Run {
                 .iter()
                 .map(|user| format!("user on {:?}: {} open, {:?}", user.node, user.open.len(), user.heard.last())),
         );
+        for user in &self.amqp10_users {
+            lines.push(format!("AMQP 1.0 user on {:?}: {} open", user.node, user.open_publishes()));
+        }
         for (id, node) in self.nodes.all.iter_mut().filter(|(_, node)| node.is_running()) {
             lines.push(format!(
                 "{id:?}, ready: {}, {:?}",
@@ -283,6 +298,7 @@ impl Run {
         }
         self.wait_until("every publish is answered", |run| {
             run.users.iter().all(|user| user.has_hung_up || user.open.is_empty())
+                && run.amqp10_users.iter().all(|user| user.open_publishes() == 0)
         })
     }
 
@@ -320,6 +336,24 @@ impl Run {
                     user.publish(target, &mut self.ledger, world);
                 }
             }
+        }
+    }
+
+    /// These users also try a cluster whose level is too low. If it served them, its older nodes would fail the run.
+    fn act_as_amqp10_user(&mut self, consumes: bool) {
+        let random = &mut self.nodes.random;
+        let count = self.amqp10_users.len();
+        if count == 0 || count < 3 && random.u8(..100) < 6 {
+            let Some(node) = self.nodes.any(|node| node.is_ready) else { return };
+            self.connections += 1;
+            return self.amqp10_users.push(Amqp10User::connect(self.connections, node, self.nodes.node(node)));
+        }
+        let user = &mut self.amqp10_users[random.usize(..count)];
+        let target = *random.choice(&TARGETS).unwrap();
+        let source = random.choice(SOURCES).filter(|_| consumes);
+        let node = self.nodes.node(user.node);
+        if node.is_running() && node.boot() == user.boot {
+            user.act(target, source, &mut self.ledger, &mut node.world);
         }
     }
 
@@ -435,6 +469,7 @@ impl Run {
             let pauses = [random.u64(..50), random.u64(..900), random.u64(..1500)];
             if now >= next_act {
                 self.act_as_user(consumes);
+                self.act_as_amqp10_user(consumes);
                 next_act = now + pauses[0];
             }
             if now >= next_fault {
@@ -487,8 +522,8 @@ impl Run {
     }
 }
 
-/// Runs the simulation of one seed, and returns how many messages were confirmed.
-fn simulate(seed: u64) -> Result<usize, String> {
+/// Runs the simulation of one seed, and returns its ledger.
+fn simulate(seed: u64) -> Result<MessageLedger, String> {
     let size = if seed.is_multiple_of(3) { 5 } else { 3 };
     let mut run = match seed % 4 {
         0 => Run::grown(seed, size)?,
@@ -498,7 +533,7 @@ fn simulate(seed: u64) -> Result<usize, String> {
     run.round()?;
     run.upgrade()?;
     run.round()?;
-    run.finish().map(|()| run.ledger.confirmed)
+    run.finish().map(|()| run.ledger)
 }
 
 #[test]
@@ -507,15 +542,22 @@ fn a_cluster_loses_no_confirmed_message_and_invents_none() {
     let first = setting("SPRINGHARE_SEED", 1);
     let runs = setting("SPRINGHARE_CLUSTERS", RUNS);
     let mut confirmed = 0;
+    let mut amqp10 = Amqp10Counts::default();
     let mut faults = Vec::new();
     for seed in first..first + runs {
         match std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("a panic".into())) {
-            Ok(count) => confirmed += count,
+            Ok(ledger) => {
+                confirmed += ledger.confirmed - ledger.amqp10.accepted;
+                amqp10.accepted += ledger.amqp10.accepted;
+                amqp10.annotated_deliveries += ledger.amqp10.annotated_deliveries;
+            }
             Err(fault) => faults.push(format!("with SPRINGHARE_SEED={seed}: {fault}")),
         }
     }
     let first_lines = Vec::from_iter(faults.iter().filter_map(|fault| fault.lines().next()));
     assert!(faults.is_empty(), "{}\n\n{}", faults[0], first_lines.join("\n"));
-    println!("{runs} runs, {confirmed} confirmed messages");
+    println!("{runs} runs, {confirmed} confirmed messages of AMQP 0-9-1, {amqp10:?}");
     assert!(confirmed as u64 > 20 * (runs - 1), "the clients got too little done");
+    let is_enough = amqp10.accepted as u64 > 10 * runs && amqp10.annotated_deliveries > 0;
+    assert!(runs < RUNS || is_enough, "the AMQP 1.0 clients got too little done");
 }

@@ -1,4 +1,4 @@
-//! A connection with a few channels, which picks its next action at random.
+//! An AMQP 0-9-1 connection with a few channels, which picks its next action at random.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use wire::amqp091::Method::{self, *};
 use wire::amqp091::frame;
 use wire::client::amqp091::{CLOSE_CONNECTION, Login, Reply, ReplyReader, client_properties};
 
+use super::actor::{Actor, Holdings};
 use super::channel::{Channel, Mode};
 use super::coverage::Situation;
 use super::model::Model;
@@ -16,10 +17,10 @@ use crate::features::plan::{one_in, pick};
 
 const CHANNELS: u16 = 3;
 /// Clients use only the latest queues, so that each of these is busy.
-const QUEUES_IN_USE: usize = 5;
+pub const QUEUES_IN_USE: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
-enum Action {
+pub enum Action {
     NewQueue,
     Redeclare,
     Purge,
@@ -69,14 +70,21 @@ impl ActionMix {
         let actions = actions.chain([Action::Publish; 10]).collect();
         Self { actions, largest_body_bytes: pick(random, [20, 20, 20, 20, 500, 500, 9000, 9000, 9000, 300_000]) }
     }
+
+    pub fn choose(&self, random: &mut Rng) -> Action {
+        *random.choice(&self.actions).unwrap()
+    }
+
+    pub fn body_bytes(&self, random: &mut Rng) -> usize {
+        random.usize(..=self.largest_body_bytes)
+    }
 }
 
 pub struct Client {
-    pub socket: usize,
+    socket: usize,
     pub channels: BTreeMap<u16, Channel>,
-    /// The client reads at only one in this many steps.
-    pub read_one_in: u8,
-    pub is_logged_in: bool,
+    read_one_in: u8,
+    is_logged_in: bool,
     replies: ReplyReader,
     is_leaving: bool,
 }
@@ -96,60 +104,10 @@ impl Client {
         }
     }
 
-    pub fn act(&mut self, mix: &ActionMix, socket: &mut Socket, random: &mut Rng, model: &mut Model) {
-        let number = random.u16(1..=CHANNELS);
-        if self.is_leaving {
-            return;
-        }
-        let Some(channel) = self.channels.get_mut(&number) else {
-            let mode = pick(random, [Mode::Plain, Mode::Confirms, Mode::Confirms, Mode::Transactions]);
-            let channel = self.channels.entry(number).or_insert(Channel::open(number, mode, model));
-            for _ in 0..random.u8(..3) {
-                set_any_prefetch(channel, random);
-            }
-            return self.flush(socket);
-        };
-        let action = if model.queues.len() < 3 { Action::NewQueue } else { *random.choice(&mix.actions).unwrap() };
-        match action {
-            _ if !channel.is_open() => {}
-            Action::Leave => return self.leave(socket, random, model),
-            Action::NewQueue => channel.declare(model.plan_queue(self.socket, random), random.bool(), model),
-            _ => use_queue(action, mix, self.socket, channel, random, model),
-        }
-        self.flush(socket);
-    }
-
     pub fn flush(&mut self, socket: &mut Socket) {
         for channel in self.channels.values_mut() {
             socket.to_broker.append(&mut channel.output);
         }
-    }
-
-    /// Closes the connection properly, or just disconnects. After a disconnect the broker may get only a part of the
-    /// output, even half a frame.
-    pub fn leave(&mut self, socket: &mut Socket, random: &mut Rng, model: &mut Model) {
-        if random.bool() {
-            socket.to_broker.truncate(if random.bool() { random.usize(..=socket.to_broker.len()) } else { usize::MAX });
-            socket.client_is_gone = true;
-            for channel in self.channels.values() {
-                channel.on_client_lost(model);
-            }
-            model.coverage.note(Situation::LostClient);
-        } else if !self.is_leaving {
-            send(socket, CLOSE_CONNECTION);
-        }
-        self.is_leaving = true;
-    }
-
-    /// Reads at most so much. Returns whether there was anything.
-    pub fn read(&mut self, most_bytes: usize, socket: &mut Socket, model: &mut Model) -> bool {
-        let count = if socket.client_is_gone { 0 } else { most_bytes.min(socket.to_client.len()) };
-        self.replies.feed(&socket.to_client[..count]);
-        socket.to_client.drain(..count);
-        while let Some(reply) = self.replies.next_reply().unwrap() {
-            self.on_reply(&reply, socket, model);
-        }
-        count > 0
     }
 
     fn on_reply(&mut self, reply: &Reply, socket: &mut Socket, model: &mut Model) {
@@ -173,9 +131,71 @@ impl Client {
             (None, method) => panic!("{method:?} on channel {}", reply.channel),
         }
     }
+}
 
-    /// The broker has dropped its connection.
-    pub fn end(&mut self, socket: &mut Socket, model: &mut Model) {
+impl Actor for Client {
+    fn socket(&self) -> usize {
+        self.socket
+    }
+
+    fn read_one_in(&self) -> u8 {
+        self.read_one_in
+    }
+
+    fn is_logged_in(&self) -> bool {
+        self.is_logged_in
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    fn act(&mut self, mix: &ActionMix, socket: &mut Socket, random: &mut Rng, model: &mut Model) {
+        let number = random.u16(1..=CHANNELS);
+        if self.is_leaving {
+            return;
+        }
+        let Some(channel) = self.channels.get_mut(&number) else {
+            let mode = pick(random, [Mode::Plain, Mode::Confirms, Mode::Confirms, Mode::Transactions]);
+            let channel = self.channels.entry(number).or_insert(Channel::open(number, mode, model));
+            for _ in 0..random.u8(..3) {
+                set_any_prefetch(channel, random);
+            }
+            return self.flush(socket);
+        };
+        let action = if model.queues.len() < 3 { Action::NewQueue } else { mix.choose(random) };
+        match action {
+            _ if !channel.is_open() => {}
+            Action::Leave => return self.leave(socket, random, model),
+            Action::NewQueue => channel.declare(model.plan_queue(self.socket, random), random.bool(), model),
+            _ => use_queue(action, mix, self.socket, channel, random, model),
+        }
+        self.flush(socket);
+    }
+
+    fn leave(&mut self, socket: &mut Socket, random: &mut Rng, model: &mut Model) {
+        if random.bool() {
+            socket.disconnect(random);
+            for channel in self.channels.values() {
+                channel.on_client_lost(model);
+            }
+            model.coverage.note(Situation::LostClient);
+        } else if !self.is_leaving {
+            send(socket, CLOSE_CONNECTION);
+        }
+        self.is_leaving = true;
+    }
+
+    fn read(&mut self, most_bytes: usize, socket: &mut Socket, model: &mut Model) -> bool {
+        let bytes = socket.read(most_bytes);
+        self.replies.feed(&bytes);
+        while let Some(reply) = self.replies.next_reply().unwrap() {
+            self.on_reply(&reply, socket, model);
+        }
+        !bytes.is_empty()
+    }
+
+    fn end(&mut self, socket: &mut Socket, model: &mut Model) {
         self.read(usize::MAX, socket, model);
         assert!(socket.client_is_gone, "the broker has dropped a client for no reason");
         for channel in self.channels.values_mut() {
@@ -186,8 +206,11 @@ impl Client {
         }
     }
 
-    pub fn is_leaving(&self) -> bool {
-        self.is_leaving
+    fn check_idle(&mut self, holdings: &mut Holdings, model: &mut Model) {
+        for channel in self.channels.values_mut() {
+            holdings.consumers.extend(channel.check_idle(model));
+            holdings.deliveries.extend(channel.held());
+        }
     }
 }
 
@@ -215,7 +238,7 @@ fn use_queue(
         Action::Publish => {
             let target = (!one_in(random, 4)).then_some(queue);
             for _ in 0..pick(random, [1, 1, 3, 12]) {
-                channel.publish(target, random.usize(..=mix.largest_body_bytes), random.bool(), model);
+                channel.publish(target, mix.body_bytes(random), random.bool(), model);
             }
         }
         Action::Commit | Action::Rollback => channel.end_transaction(matches!(action, Action::Commit), model),

@@ -15,6 +15,10 @@ situations! {
     FullRing, HeldBatch, HeldBackPublisher, Migration, ShortWrite, CongestedSocket, Blocked, LostClient, Eviction,
     Confirm, Nack, Commit, Rollback, Delivery, Redelivery, Get, FullPrefetch, FullGlobalPrefetch, Purge, Delete,
     MissingQueue, CancelByBroker, AckForDeletedQueue, Quiescence, IdleConsumer, OwedMessage,
+    // Only AMQP 1.0 clients reach the rest.
+    AcceptedPublish, RejectedPublish, ReleasedPublish, AbortedTransfer, TransferOverManyFrames, LoweredCredit, Drain,
+    DeliveryInNarrowWindow, AcceptedDelivery, RejectedDelivery, ReleasedDelivery, ModifiedDelivery, Detach,
+    DetachByBroker, SessionEnd, Amqp10Close, Amqp10Eviction, Amqp10LostClient,
 }
 
 #[derive(Debug, Default)]

@@ -68,16 +68,18 @@ struct QueuedCopy {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PublishOutcome {
-    /// Its transaction has not been committed, or never will be.
+    /// Its transaction has not been committed, or never will be, or its transfer is aborted.
     Uncommitted,
     Sent,
     Confirmed,
     Nacked,
+    /// An AMQP 1.0 publisher has been told that no queue took the message.
+    Unroutable,
 }
 
 #[derive(Debug)]
 struct Message {
-    /// The serial number of its channel.
+    /// The serial number of its channel or link.
     publisher: usize,
     /// `None` for the fanout.
     queue: Option<usize>,
@@ -222,8 +224,8 @@ impl Model {
         self.queues[queue].lossy_operations -= 1;
     }
 
-    /// Notes that a consumer's channel has closed. Messages on their way to it were requeued unflagged, and other
-    /// consumers may have had later messages meanwhile.
+    /// Notes that a consumer's channel has closed, or that its link has lowered its credit. Messages on their way to
+    /// it were requeued unflagged, and other consumers may have had later messages meanwhile.
     pub fn close_consumer(&mut self, queue: usize, since: usize) {
         let now = self.now();
         self.queues[queue].closed_consumers.push((since, now));
@@ -255,6 +257,8 @@ impl Model {
             assert!(!(copy.is_consumed && is_held), "{name} delivers message {number} after its ack");
             let was_refused = *outcome == PublishOutcome::Nacked && only_queue.is_some();
             assert!(!(was_refused && copy.was_delivered_unflagged), "{name} delivers message {number} after its nack");
+            let is_unroutable = *outcome == PublishOutcome::Unroutable;
+            assert!(!is_unroutable || queue.may_be_deleted, "message {number} is released, though {name} was there");
             let is_promised = *outcome == PublishOutcome::Confirmed && copy.is_expected && *number >= queue.safe_from;
             if is_promised && !copy.may_be_consumed && !is_held {
                 owed.push(*number);

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use springhare::queue::QueueFacts;
 
+use super::actor::{Actor, Holdings};
+use super::amqp10_client::Amqp10Client;
 use super::channel::{Channel, Mode};
 use super::client::{ActionMix, Client};
 use super::coverage::{Coverage, Situation};
 use super::model::Model;
 use super::simulated_server::SimulatedServer;
 use crate::client::TIMEOUT_STEPS;
-use crate::crashes::setting;
+use crate::crashes::{Protocols, setting};
 use crate::features::plan::{one_in, pick};
 use crate::world::Shard;
 
@@ -22,18 +24,31 @@ struct Run {
     server: SimulatedServer,
     model: Model,
     mix: ActionMix,
-    clients: Vec<Client>,
+    protocols: Protocols,
+    clients: Vec<Box<dyn Actor>>,
 }
 
 impl Run {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, protocols: Protocols) -> Self {
         let mut server = SimulatedServer::start(seed);
-        Self { mix: ActionMix::any(&mut server.world.random), server, model: Model::default(), clients: Vec::new() }
+        Self {
+            mix: ActionMix::any(&mut server.world.random),
+            server,
+            model: Model::default(),
+            protocols,
+            clients: Vec::new(),
+        }
     }
 
     fn connect(&mut self) {
         let key = self.server.connect();
-        self.clients.push(Client::log_in(key, &mut self.server.sockets[key], &mut self.server.world.random));
+        let (socket, random) = (&mut self.server.sockets[key], &mut self.server.world.random);
+        // Only AMQP 0-9-1 clients declare queues, so the first client is one.
+        if self.protocols == Protocols::Both && key > 0 && one_in(random, 3) {
+            self.clients.push(Box::new(Amqp10Client::log_in(key, socket, random)));
+        } else {
+            self.clients.push(Box::new(Client::log_in(key, socket, random)));
+        }
     }
 
     /// Now and then one shard stalls, so that the rings to it fill and the others get ahead of its catalog.
@@ -68,24 +83,24 @@ impl Run {
         let random = &mut self.server.world.random;
         let sockets = &mut self.server.sockets;
         for client in &mut self.clients {
-            if one_in(random, client.read_one_in) {
+            if one_in(random, client.read_one_in()) {
                 let most_bytes = if one_in(random, 4) { random.usize(..2000) } else { usize::MAX };
-                client.read(most_bytes, &mut sockets[client.socket], &mut self.model);
+                client.read(most_bytes, &mut sockets[client.socket()], &mut self.model);
             }
         }
         let client = random.choice(&mut self.clients).unwrap();
-        let socket = &mut sockets[client.socket];
+        let socket = &mut sockets[client.socket()];
         match random.u16(..400) {
             0 if !socket.client_is_gone => client.leave(socket, random, &mut self.model),
-            1 if client.is_logged_in => self.server.evict(client.socket),
+            1 if client.is_logged_in() => self.server.evict(client.socket()),
             _ => client.act(&self.mix, socket, random, &mut self.model),
         }
     }
 
     fn remove_closed_clients(&mut self) {
         let sockets = &mut self.server.sockets;
-        for mut client in self.clients.extract_if(.., |it| sockets[it.socket].broker_is_gone).collect::<Vec<_>>() {
-            client.end(&mut sockets[client.socket], &mut self.model);
+        for mut client in self.clients.extract_if(.., |it| sockets[it.socket()].broker_is_gone).collect::<Vec<_>>() {
+            client.end(&mut sockets[client.socket()], &mut self.model);
         }
     }
 
@@ -94,7 +109,7 @@ impl Run {
         for _ in 0..TIMEOUT_STEPS {
             let mut is_busy = false;
             for client in &mut self.clients {
-                let socket = &mut self.server.sockets[client.socket];
+                let socket = &mut self.server.sockets[client.socket()];
                 socket.buffer_bytes = socket.buffer_bytes.max(20_000);
                 is_busy |= client.read(usize::MAX, socket, &mut self.model);
             }
@@ -116,15 +131,13 @@ impl Run {
         let shards = self.server.world.shards.iter_mut();
         let facts = shards.flat_map(|shard| shard.broker.operator().queues(0).0);
         let facts = facts.map(|facts| (facts.placed.definition.name.to_string(), facts)).collect();
-        assert!(!self.clients.iter().any(Client::is_leaving), "a connection never ends");
-        let mut held = Vec::new();
-        let mut consumers = Vec::new();
-        for channel in self.clients.iter_mut().flat_map(|client| client.channels.values_mut()) {
-            consumers.extend(channel.check_idle(&mut self.model));
-            held.extend(channel.held());
+        assert!(!self.clients.iter().any(|client| client.is_leaving()), "a connection never ends");
+        let mut holdings = Holdings::default();
+        for client in &mut self.clients {
+            client.check_idle(&mut holdings, &mut self.model);
         }
-        self.model.audit(&facts, &held);
-        self.check_that_nobody_starves(&consumers, &facts);
+        self.model.audit(&facts, &holdings.deliveries);
+        self.check_that_nobody_starves(&holdings.consumers, &facts);
         self.model.coverage.note(Situation::Quiescence);
         facts
     }
@@ -157,7 +170,7 @@ impl Run {
 
     fn disconnect_all(&mut self) -> BTreeMap<String, QueueFacts> {
         for client in &mut self.clients {
-            client.leave(&mut self.server.sockets[client.socket], &mut self.server.world.random, &mut self.model);
+            client.leave(&mut self.server.sockets[client.socket()], &mut self.server.world.random, &mut self.model);
         }
         let left = self.settle_and_audit();
         assert!(!self.server.world.shards.iter().any(|shard| shard.broker.has_connections()));
@@ -166,16 +179,17 @@ impl Run {
 
     /// One last client applies `action` to each queue that is left.
     fn with_each(&mut self, left: &BTreeMap<String, QueueFacts>, action: impl Fn(&mut Channel, usize, &mut Model)) {
-        self.connect();
+        let key = self.server.connect();
+        let mut client = Client::log_in(key, &mut self.server.sockets[key], &mut self.server.world.random);
         let mut channel = Channel::open(1, Mode::Plain, &mut self.model);
         for queue in 0..self.model.queues.len() {
             if left.contains_key(&self.model.queues[queue].name) {
                 action(&mut channel, queue, &mut self.model);
             }
         }
-        let client = self.clients.last_mut().unwrap();
         client.channels.insert(1, channel);
-        client.flush(&mut self.server.sockets[client.socket]);
+        client.flush(&mut self.server.sockets[key]);
+        self.clients.push(Box::new(client));
         self.settle_and_audit();
     }
 
@@ -209,8 +223,8 @@ impl Run {
     }
 }
 
-fn run(seed: u64) -> Coverage {
-    let mut run = Run::new(seed);
+fn run(seed: u64, protocols: Protocols) -> Coverage {
+    let mut run = Run::new(seed, protocols);
     for _ in 0..run.server.world.random.u8(1..6) {
         run.round();
         run.settle_and_audit();
@@ -226,7 +240,9 @@ fn a_crowd_of_careless_clients_gets_all_that_it_is_promised() {
     let runs = setting("SPRINGHARE_CROWDS", RUNS);
     let mut coverage = Coverage::default();
     for seed in first..first + runs {
-        coverage.add(std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed} fails")));
+        coverage.add(
+            std::panic::catch_unwind(|| run(seed, Protocols::Both)).unwrap_or_else(|_| panic!("seed {seed} fails")),
+        );
     }
     println!("{coverage:?}");
     assert!(runs < RUNS || coverage.never_reached().is_empty(), "never seen: {:?}", coverage.never_reached());
@@ -234,5 +250,5 @@ fn a_crowd_of_careless_clients_gets_all_that_it_is_promised() {
 
 #[test]
 fn a_closing_channel_may_send_back_messages_of_a_queue_that_is_then_deleted() {
-    run(282);
+    run(282, Protocols::Amqp091);
 }

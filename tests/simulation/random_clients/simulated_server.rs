@@ -32,6 +32,18 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// The client goes. The broker may get only a part of its output, even half a frame.
+    pub fn disconnect(&mut self, random: &mut Rng) {
+        self.to_broker.truncate(if random.bool() { random.usize(..=self.to_broker.len()) } else { usize::MAX });
+        self.client_is_gone = true;
+    }
+
+    /// The client reads at most so much.
+    pub fn read(&mut self, most_bytes: usize) -> Vec<u8> {
+        let count = if self.client_is_gone { 0 } else { most_bytes.min(self.to_client.len()) };
+        self.to_client.drain(..count).collect()
+    }
+
     fn is_on(&self, shard: usize) -> bool {
         self.connection.is_some_and(|id| id.shard.index() == shard)
     }
