@@ -83,3 +83,8 @@ fn a_failing_job_is_tried_three_times_and_then_dead_lettered() {
         ],
     );
 }
+
+#[test]
+fn an_order_that_an_amqp10_receiver_releases_comes_again() {
+    assert_prints("amqp10", &["tea: released", "tea: accepted", "coffee: accepted"]);
+}
