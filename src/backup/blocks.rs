@@ -56,7 +56,7 @@ impl<R: Read> BackupReader<R> {
             }
         }
         match reader.read_version()? {
-            VERSION => Ok(reader),
+            1..=VERSION => Ok(reader),
             0 => Err(BackupError::NotABackup),
             newer => Err(BackupError::NewerFormat(newer)),
         }

@@ -8,7 +8,7 @@ use tracing::subscriber::NoSubscriber;
 use super::blocks::BLOCK_BYTES;
 use super::error::Result;
 use super::read_only_disk::ReadOnlyDisk;
-use super::record::{BackupRecord, MessageRecord};
+use super::record::BackupRecord;
 use super::snapshot::LogSnapshot;
 use crate::broker::RecoveryError;
 use crate::cluster::{ReplicaOwners, StoredLog};
@@ -123,7 +123,7 @@ impl StoredLogs {
             let SourceLog { store, disk } = &mut self.logs[*index];
             match contents.next(store, disk)? {
                 Some(ContentsItem::Message(state, entry, message)) => {
-                    return Ok(Some(BackupRecord::Message(MessageRecord::of(state, &entry, &message))));
+                    return Ok(Some(BackupRecord::of_message(state, &entry, &message)));
                 }
                 Some(ContentsItem::Key { digest, seen_at }) => return Ok(Some(BackupRecord::Key { digest, seen_at })),
                 Some(ContentsItem::Unreadable { count }) => return Ok(Some(BackupRecord::Unreadable { count })),

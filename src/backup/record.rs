@@ -9,7 +9,7 @@ use crate::id::NEVER;
 use crate::message::{Encoding, Message};
 use crate::queue::{MessageState, QueueEntry};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// No deadline or due time is this late. A queue could not store one that is.
 const LATEST_MILLIS: u64 = 1 << 44;
 
@@ -47,6 +47,8 @@ pub enum BackupRecord {
     Abandoned(String),
     /// The last record of a backup that is complete.
     End,
+    /// A message, and how many of its counted deliveries were released rather than failed. Version 1 lacks this record.
+    ReleasedMessage(MessageRecord, u32),
 }
 
 /// A message's [`MessageState`], as a backup encodes it.
@@ -79,6 +81,13 @@ pub struct MessageRecord {
 }
 
 impl BackupRecord {
+    pub(super) fn of_message(state: MessageState, entry: &QueueEntry, message: &Message) -> Self {
+        match MessageRecord::of(state, entry, message) {
+            record if entry.release_count == 0 => Self::Message(record),
+            record => Self::ReleasedMessage(record, entry.release_count),
+        }
+    }
+
     pub fn append_to(&self, block: &mut Vec<u8>) {
         postcard::to_io(self, block).expect("plain data can be encoded");
     }
@@ -100,7 +109,7 @@ impl BackupRecord {
 }
 
 impl MessageRecord {
-    pub(super) fn of(state: MessageState, entry: &QueueEntry, message: &Message) -> Self {
+    fn of(state: MessageState, entry: &QueueEntry, message: &Message) -> Self {
         let (exchange, routing_key) = message.address();
         Self {
             state: match state {
@@ -126,7 +135,7 @@ impl MessageRecord {
         }
     }
 
-    pub(super) fn into_entry(self) -> Result<(MessageState, QueueEntry)> {
+    pub(super) fn into_entry(self, release_count: u32) -> Result<(MessageState, QueueEntry)> {
         let has_short_names = self.exchange.len().max(self.routing_key.len()) <= u8::MAX.into();
         let has_possible_times = self.deadline.max(self.due).unwrap_or(0).max(self.id >> 19) < LATEST_MILLIS;
         let message = (has_short_names && has_possible_times)
@@ -144,6 +153,7 @@ impl MessageRecord {
             priority: self.priority,
             redelivered: self.redelivered,
             delivery_count: self.delivery_count,
+            release_count,
             deadline: self.deadline.unwrap_or(NEVER),
             due: self.due.unwrap_or(0),
             has_other_targets: self.has_other_targets,

@@ -82,6 +82,13 @@ struct CurrentQueue {
 }
 
 impl CurrentQueue {
+    fn add(&mut self, (state, entry): (MessageState, QueueEntry), now: u64, store: Option<&mut Store>) {
+        self.count(state, &entry, now);
+        if let Some(store) = store {
+            self.restorer.add_message(state, entry, store);
+        }
+    }
+
     fn count(&mut self, state: MessageState, entry: &QueueEntry, now: Millis) {
         match state {
             MessageState::Ready | MessageState::Waiting if entry.deadline <= now => self.expired += 1,
@@ -157,12 +164,9 @@ impl BackupLoader {
         match (record, &mut self.current) {
             (BackupRecord::Definition(fields), _) => self.define(summary::decode(&fields)?)?,
             (BackupRecord::Queue { .. }, _) => self.begin_queue()?,
-            (BackupRecord::Message(record), Some(current)) => {
-                let (state, entry) = record.into_entry()?;
-                current.count(state, &entry, self.now);
-                if let Some(store) = store {
-                    current.restorer.add_message(state, entry, store);
-                }
+            (BackupRecord::Message(record), Some(current)) => current.add(record.into_entry(0)?, self.now, store),
+            (BackupRecord::ReleasedMessage(record, releases), Some(current)) => {
+                current.add(record.into_entry(releases)?, self.now, store)
             }
             (BackupRecord::Key { digest, seen_at }, Some(current)) => {
                 if let Some(store) = store {

@@ -45,7 +45,9 @@ impl BackupSummary {
                     self.missing.push(format!("perhaps any message of {queue}, whose replica is not complete"));
                 }
             }
-            BackupRecord::Message(_) => self.messages += self.current().map(|_| 1)?,
+            BackupRecord::Message(_) | BackupRecord::ReleasedMessage(..) => {
+                self.messages += self.current().map(|_| 1)?
+            }
             BackupRecord::Key { .. } => _ = self.current()?,
             BackupRecord::Unreadable { count } => {
                 let queue = describe(&self.current()?.definition);

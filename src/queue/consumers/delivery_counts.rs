@@ -14,10 +14,25 @@ const CHECKS_PER_STEP: usize = 8;
 
 /// A delivery count, and the seq of the record that holds it in [`QueueLane::COUNTS`].
 #[derive(Debug)]
-struct LoggedCount {
+pub struct LoggedCount {
     deliveries: u32,
     releases: u32,
     seq: u64,
+}
+
+impl LoggedCount {
+    /// Also returns the location of the message that the count is for.
+    pub fn decode(record: &Record) -> Option<(RecordLocation, Self)> {
+        let mut fields = Reader::new(&record.note);
+        let location = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
+        Some((location, Self { deliveries: fields.u32().ok()?, releases: fields.u32().unwrap_or(0), seq: record.seq }))
+    }
+
+    pub fn apply_to(&self, entry: &mut QueueEntry) {
+        entry.delivery_count = self.deliveries;
+        entry.release_count = self.releases;
+        entry.redelivered = true;
+    }
 }
 
 /// The logged delivery counts of one queue, by the location of each message.
@@ -33,14 +48,8 @@ impl DeliveryCounts {
     /// Takes a record that was read at the start. Returns the seq of a record that is now obsolete: this one, or the
     /// one that it replaces.
     pub fn recover(&mut self, record: &Record, is_live: impl Fn(RecordLocation) -> bool) -> Option<u64> {
-        let mut fields = Reader::new(&record.note);
-        let location = RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? };
-        let (deliveries, releases) = (fields.u32().ok()?, fields.u32().unwrap_or(0));
-        if is_live(location) {
-            self.insert(location, LoggedCount { deliveries, releases, seq: record.seq })
-        } else {
-            Some(record.seq)
-        }
+        let (location, count) = LoggedCount::decode(record)?;
+        if is_live(location) { self.insert(location, count) } else { Some(record.seq) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,9 +59,7 @@ impl DeliveryCounts {
     /// Sets the delivery count of an entry that has been read back from the log.
     pub fn restore(&self, entry: &mut QueueEntry) {
         if let Some(count) = entry.location.and_then(|location| self.lanes.get(&location.lane)?.get(location.seq)) {
-            entry.delivery_count = count.deliveries;
-            entry.release_count = count.releases;
-            entry.redelivered = true;
+            count.apply_to(entry);
         }
     }
 

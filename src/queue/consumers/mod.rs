@@ -8,6 +8,6 @@ mod unacked_messages;
 
 pub use delivered_ranges::DeliveredRanges;
 pub use deliveries::{Deliveries, DeliveryOrigin};
-pub use delivery_counts::DeliveryCounts;
+pub use delivery_counts::{DeliveryCounts, LoggedCount};
 pub use queue_consumers::QueueConsumers;
 pub use unacked_messages::UnackedEntry;

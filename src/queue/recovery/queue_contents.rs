@@ -14,7 +14,7 @@ use wire::codec::Reader;
 
 use super::recovered_queue::RecoveredQueue;
 use crate::message::Message;
-use crate::queue::consumers::DeliveredRanges;
+use crate::queue::consumers::{DeliveredRanges, LoggedCount};
 use crate::queue::queue_entry::{QueueEntry, RecordAge, RecordLocation};
 use crate::queue::queue_lane::{LanePurpose, QueueLane};
 use crate::queue::ready::ReadyMessages;
@@ -126,7 +126,7 @@ pub struct QueueContents {
     /// The position at the front of each cursor that has one, with the cursor's index.
     fronts: BinaryHeap<Reverse<(u64, usize)>>,
     delivered: DeliveredRanges,
-    delivery_counts: HashMap<RecordLocation, u32>,
+    delivery_counts: HashMap<RecordLocation, LoggedCount>,
     unread_keys: Range<u64>,
     keys: VecDeque<Record>,
     /// The wall clock minus the queue's time.
@@ -144,7 +144,7 @@ impl QueueContents {
         source.read_all(QueueLane::DELIVERED, log, |record| recovered.records.push((QueueLane::DELIVERED, record)))?;
         source.read_all(QueueLane::CLOCK, log, |record| recovered.records.push((QueueLane::CLOCK, record)))?;
         source.read_all(QueueLane::COUNTS, log, |record| {
-            if let Some((location, count)) = delivery_count_in(&record) {
+            if let Some((location, count)) = LoggedCount::decode(&record) {
                 delivery_counts.insert(location, count);
             }
         })?;
@@ -231,16 +231,10 @@ impl QueueContents {
         entry.shift_times(self.clock_offset);
         entry.redelivered |= self.delivered.contains(location);
         if let Some(count) = self.delivery_counts.get(&location) {
-            entry.delivery_count = *count;
-            entry.redelivered = true;
+            count.apply_to(&mut entry);
         }
         Ok(entry.message.take().map(|message| ContentsItem::Message(cursor.state, entry, message)))
     }
-}
-
-fn delivery_count_in(record: &Record) -> Option<(RecordLocation, u32)> {
-    let mut fields = Reader::new(&record.note);
-    Some((RecordLocation { lane: QueueLane(fields.u64().ok()?), seq: fields.u64().ok()? }, fields.u32().ok()?))
 }
 
 fn key_in(record: &Record, clock_offset: i64) -> Option<ContentsItem> {
