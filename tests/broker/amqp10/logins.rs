@@ -1,0 +1,191 @@
+//! SASL mechanisms, tokens and their renewal, and an HTTP back end.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::time::SystemTime;
+
+use base64::prelude::*;
+use rcgen::KeyPair;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use serde_json::json;
+use wire::amqp10::condition::UNAUTHORIZED_ACCESS;
+use wire::amqp10::{MessageProperties, Value};
+
+use super::frame_writer::{data, encoded, receiver, sender};
+use super::raw_client::{RawClient, Shutdown};
+use crate::harness::certificate_authority::{CertificateAuthority, named};
+use crate::harness::methods::{bind, declare};
+use crate::harness::{ConfiguredServer, Stream, eventually};
+
+fn log_in(server: &ConfiguredServer, user: &str, password: &str) -> Option<RawClient> {
+    RawClient::log_in(server.dial("amqp"), "PLAIN", format!("\0{user}\0{password}").as_bytes())
+}
+
+fn anonymous(stream: Stream) -> Option<RawClient> {
+    RawClient::log_in(stream, "ANONYMOUS", b"")
+}
+
+#[track_caller]
+fn assert_only_connection_is_of(server: &ConfiguredServer, user: &str) {
+    eventually(&format!("{user} has the only connection"), || {
+        server.ctl("-s list_connections user").unwrap().trim() == user
+    });
+}
+
+/// Sends a message through the queue `name`, which the deprecated form of address declares.
+#[track_caller]
+fn assert_round_trip(client: &mut RawClient, name: &str) {
+    client.attach_sender(2, &format!("/queue/{name}"));
+    client.publish(2, &data("hello"));
+    client.attach_receiver(3, &format!("/queues/{name}"), 1);
+    assert_eq!(client.delivery().text(), "hello");
+}
+
+#[test]
+fn external_logs_in_the_user_whom_the_certificate_names() {
+    let mut server = ConfiguredServer::new(
+        "listeners.ssl.default = 127.0.0.1:0\nssl_options.certfile = server.pem\nssl_options.keyfile = server.key
+         ssl_options.cacertfile = ca.pem\nssl_options.verify = verify_peer\nssl_cert_login_from = common_name
+         auth_mechanisms.1 = EXTERNAL\ndefault_user = alice",
+    );
+    let authority = CertificateAuthority::new("root", None);
+    let identity = authority.issue(&named("server"));
+    server.write("ca.pem", authority.certificate.pem());
+    server.write("server.pem", identity.certificate.pem());
+    server.write("server.key", identity.key.serialize_pem());
+    server.start();
+    let log_in_as = |name: Option<&str>| {
+        let tls = authority.client(name.map(|name| authority.issue(&named(name))).as_ref());
+        RawClient::log_in(server.dial("amqps").secured(&tls), "EXTERNAL", b"")
+    };
+    assert!(log_in_as(Some("bob")).is_none());
+    assert!(log_in_as(None).is_none());
+    assert!(RawClient::log_in(server.dial("amqp"), "EXTERNAL", b"alice").is_none());
+    let mut alice = log_in_as(Some("alice")).unwrap();
+    assert_round_trip(&mut alice, "q");
+    assert_only_connection_is_of(&server, "alice");
+}
+
+#[test]
+fn anonymous_is_guest_and_so_only_for_loopback() {
+    let server = ConfiguredServer::running("proxy_protocol = true");
+    let from = |host: &str| server.dial("amqp").after(format!("PROXY TCP4 {host} 127.0.0.1 7 8\r\n").as_bytes());
+    assert!(anonymous(from("192.0.2.7")).is_none());
+    assert_round_trip(&mut anonymous(from("127.0.0.1")).unwrap(), "q");
+}
+
+#[test]
+fn the_anonymous_user_can_be_another_or_nobody() {
+    let server = ConfiguredServer::running("anonymous_login_user = none");
+    assert!(anonymous(server.dial("amqp")).is_none());
+    assert!(log_in(&server, "guest", "guest").is_some());
+
+    let server = ConfiguredServer::running("anonymous_login_user = visitor\nanonymous_login_pass = welcome");
+    server.ctl("add_user visitor other").unwrap();
+    server.ctl("set_permissions visitor .* .* .*").unwrap();
+    assert!(anonymous(server.dial("amqp")).is_none());
+    server.ctl("change_password visitor welcome").unwrap();
+    let _visitor = anonymous(server.dial("amqp")).unwrap();
+    assert_only_connection_is_of(&server, "visitor");
+}
+
+const EVERYTHING: &str = "mq.configure:*/* mq.write:*/*/* mq.read:*/*/*";
+
+fn trusting_a_key() -> (KeyPair, ConfiguredServer) {
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let mut server = ConfiguredServer::new(
+        "auth_backends.1 = oauth2\nauth_oauth2.resource_server_id = mq\nauth_oauth2.signing_keys.k = key.pem",
+    );
+    server.write("key.pem", key.public_key_pem());
+    server.start();
+    (key, server)
+}
+
+fn token(key: &KeyPair, seconds: u64, scope: &str) -> String {
+    let expiry = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + seconds;
+    let parts =
+        [json!({ "alg": "ES256", "kid": "k" }), json!({ "sub": "ada", "aud": "mq", "exp": expiry, "scope": scope })];
+    let text = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let random = SystemRandom::new();
+    let signer = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.serialized_der(), &random).unwrap();
+    format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(signer.sign(&random, text.as_bytes()).unwrap()))
+}
+
+#[test]
+fn a_connection_closes_when_its_token_expires_unless_it_has_renewed_it() {
+    let (key, server) = trusting_a_key();
+    let mut renewed = log_in(&server, "", &token(&key, 4, EVERYTHING)).unwrap();
+    let mut expiring = log_in(&server, "", &token(&key, 5, EVERYTHING)).unwrap();
+    renewed.attach_management();
+    let new_token = token(&key, 3600, EVERYTHING);
+    assert_eq!(renewed.request("PUT", "/auth/tokens", Value::Binary(new_token.as_bytes())), "204");
+    assert_eq!(expiring.await_shutdown(), Shutdown::Connection(UNAUTHORIZED_ACCESS.into()));
+    assert_round_trip(&mut renewed, "q");
+}
+
+#[test]
+fn a_new_token_replaces_the_scopes_and_must_be_valid() {
+    let (key, server) = trusting_a_key();
+    let ada = || log_in(&server, "", &token(&key, 3600, EVERYTHING)).unwrap();
+    assert_round_trip(&mut ada(), "q");
+
+    let mut client = ada();
+    client.attach_management();
+    let only_reading = token(&key, 3600, "mq.read:*/*");
+    assert_eq!(client.request("PUT", "/auth/tokens", Value::Binary(only_reading.as_bytes())), "204");
+    client.out.put(&sender(2, "/queues/q"));
+    assert_eq!(client.await_shutdown(), Shutdown::Session(UNAUTHORIZED_ACCESS.into()));
+
+    let mut client = ada();
+    client.attach_management();
+    client.out.request("PUT", "/auth/tokens", Value::Binary(b"no token"));
+    assert_eq!(client.await_shutdown(), Shutdown::Connection(UNAUTHORIZED_ACCESS.into()));
+}
+
+/// Starts a back end that denies every request with the word `secret` in it. Returns the settings that name it.
+fn http_back_end() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let verdict = if String::from_iter(head).contains("secret") { "deny" } else { "allow" };
+            let length = verdict.len();
+            _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{verdict}");
+        }
+    });
+    let paths =
+        ["user", "vhost", "resource", "topic"].map(|it| format!("auth_http.{it}_path = http://{address}/{it}\n"));
+    paths.concat() + "auth_backends.1 = internal\nauth_backends.2 = http\nauth_http.http_method = get"
+}
+
+#[test]
+fn an_http_back_end_decides_logins_links_and_topics() {
+    let server = ConfiguredServer::running(&http_back_end());
+    server.connect().call(declare("secret"));
+    let ada = || log_in(&server, "ada", "right").unwrap();
+    assert!(log_in(&server, "ada", "secret").is_none());
+    assert_round_trip(&mut ada(), "orders");
+
+    let refusal = Shutdown::Session(UNAUTHORIZED_ACCESS.into());
+    let mut client = ada();
+    client.out.put(&receiver(0, "/queues/secret"));
+    assert_eq!(client.await_shutdown(), refusal);
+
+    let with_key = |key| [encoded(&MessageProperties { subject: Some(key), ..Default::default() }), data("")].concat();
+    server.connect().call(bind("orders", "amq.topic", "#"));
+    let mut client = ada();
+    client.attach_sender(0, "/exchange/amq.topic");
+    client.publish(0, &with_key("public.key"));
+    client.out.send(0, &with_key("secret.key"));
+    assert_eq!(client.await_shutdown(), refusal);
+}
+
+#[test]
+fn a_client_that_names_no_vhost_enters_the_configured_default() {
+    let mut server = ConfiguredServer::new("default_vhost = shop");
+    server.start();
+    let _client = log_in(&server, "guest", "guest").unwrap();
+    eventually("the connection is in shop", || server.ctl("-s list_connections vhost").unwrap().trim() == "shop");
+}
