@@ -8,6 +8,8 @@ use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
 use wire::client::amqp091::{ChannelWriter, Content, Decoder, Event, Login};
 use wire::value::Table;
 
+use crate::Amqp10Input;
+
 pub const FRAME_MAX: u32 = 4096;
 
 pub struct Client {
@@ -20,6 +22,8 @@ pub struct Client {
     /// The delivery tags that the client has been given, by channel.
     pub delivery_tags: BTreeMap<u16, Vec<u64>>,
     decoder: Decoder,
+    /// If the client speaks AMQP 1.0, this reads in place of `decoder`.
+    pub amqp10: Option<Amqp10Input>,
 }
 
 impl Default for Client {
@@ -32,6 +36,7 @@ impl Default for Client {
             open_channels: BTreeSet::new(),
             delivery_tags: BTreeMap::new(),
             decoder: Decoder::new(u32::MAX),
+            amqp10: None,
         }
     }
 }
@@ -61,6 +66,11 @@ impl Client {
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
+        if let Some(input) = &mut self.amqp10 {
+            input.receive(bytes);
+            self.was_closed_by_broker = input.is_closed;
+            return;
+        }
         self.decoder.feed(bytes.strip_prefix(PROTOCOL_HEADER).unwrap_or(bytes));
         loop {
             let awaits_content = self.decoder.awaits_content();

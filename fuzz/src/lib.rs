@@ -1,9 +1,13 @@
 //! What the targets that need a whole broker share.
 
+mod amqp10_input;
 mod choices;
 mod client;
 mod in_memory_node;
+mod node_checks;
 
+pub use amqp10_input::Amqp10Input;
 pub use choices::Choices;
 pub use client::Client;
 pub use in_memory_node::InMemoryNode;
+pub use node_checks::{check_that_nothing_is_left, restart};
