@@ -9,6 +9,8 @@ mod samples;
 
 mod access;
 mod ack_timeout;
+mod amqp10;
+mod amqp10_management;
 mod applications;
 mod backups;
 mod bad_arguments;
