@@ -11,6 +11,7 @@ use springhare::message::{Encoding, Message};
 use wire::amqp091::Method::BasicGet;
 use wire::value::TableBuf;
 
+use crate::amqp10::{self, Amqp10Client, Publish};
 use crate::client::Client;
 use crate::world::World;
 
@@ -150,17 +151,23 @@ fn a_refusal_closes_the_connection_and_puts_its_deliveries_back_unflagged() {
 
 #[test]
 fn a_message_in_another_encoding_survives_a_restart_and_reaches_both_front_ends() {
-    let (mut world, user) = filled(64 << 20, 0);
-    for _ in 0..2 {
-        user.submit(&mut world, InternalRequest::Publish(persistent_message("sections").in_encoding(Encoding::Amqp10)));
-    }
+    const DURABLE_HEADER: &[u8] = b"\0\x53\x70\xc0\x02\x01\x41";
+    const VALUE_SECTION: &[u8] = b"\0\x53\x77\xa1\x05value";
+    let (mut world, _user) = filled(64 << 20, 0);
     let_time_pass(&mut world);
+    let mut publisher = Amqp10Client::dial(&mut world, amqp10::WIDE_WINDOW);
+    let handle = publisher.session.attach_sender(Some(&format!("/queues/{QUEUE}")));
+    for number in 0..2 {
+        let (payload, settlement) = ([DURABLE_HEADER, VALUE_SECTION].concat(), amqp10::Settlement::Unsettled);
+        publisher.session.publish(handle, Publish { number, payload, settlement, frame_bytes: 100, is_aborted: false });
+    }
+    while publisher.receive_until(&mut world, |session| session.open_publishes() == 0).unwrap().is_some() {}
     world.cut_power();
     world.start(2, u64::MAX).unwrap();
 
     let mut client = Client::connect(&mut world, 0);
     let reply = client.call(&mut world, BasicGet { queue: QUEUE, no_ack: true }).unwrap();
-    assert_eq!((reply.properties().kind, &reply.body[..]), (Some(&b"amqp-1.0"[..]), &b"sections"[..]));
+    assert_eq!((reply.properties().kind, &reply.body[..]), (Some(&b"amqp-1.0"[..]), VALUE_SECTION));
 
     let user = InternalUser::connect(&mut world);
     user.consume(&mut world, Some(1));
