@@ -25,7 +25,7 @@ fn a_newer_format_is_refused_untouched() {
         broker.stop(Stop::Kill);
         let data = broker.data();
         let format = broker.data().path().join("format");
-        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 2\n");
+        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 3\n");
         fs::write(&format, "springhare data 3\n").unwrap();
         let before = data.contents();
 

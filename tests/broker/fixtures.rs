@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use wire::amqp091::Properties;
 
+use crate::amqp10::library_client::{LibraryClient, annotation, delivery_count, text};
 use crate::dump_and_restore::Scratch;
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, DataDirectory, Stop, assert_same, numbered};
@@ -31,8 +32,17 @@ fn what_the_first_release_left_at_a_kill_opens_whole() {
 
 #[test]
 fn a_single_node_of_the_second_format_opens_whole() {
+    node_opens_whole(&fixture("format-2"));
+}
+
+#[test]
+fn a_single_node_of_the_third_format_opens_whole() {
+    node_opens_whole(&fixture("format-3"));
+}
+
+fn node_opens_whole(fixture: &Path) {
     for stop in [Stop::Clean, Stop::Kill] {
-        opens_whole(&fixture("format-2"), stop, &[2, 3], &[]);
+        opens_whole(fixture, stop, &[2, 3], &[]);
     }
 }
 
@@ -46,6 +56,11 @@ fn a_member_of_the_second_format_opens_whole() {
     member_opens_whole(&fixture("cluster-2"));
 }
 
+#[test]
+fn a_member_of_the_third_format_opens_whole() {
+    member_opens_whole(&fixture("cluster-3"));
+}
+
 fn member_opens_whole(fixture: &Path) {
     let secret = fixture.join("secret");
     let options = ["--node-name", "a", "--cluster", "127.0.0.1:0", "--cluster-secret-file", secret.to_str().unwrap()];
@@ -56,7 +71,7 @@ fn member_opens_whole(fixture: &Path) {
 
 #[test]
 fn a_dump_of_each_has_all_of_it() {
-    for fixture in ["format-1", "cluster-1", "format-2", "cluster-2"].map(fixture) {
+    for fixture in ["format-1", "cluster-1", "format-2", "cluster-2", "format-3", "cluster-3"].map(fixture) {
         for stop in [Stop::Clean, Stop::Kill] {
             let data = DataDirectory::new(data_of(&fixture, stop));
             let scratch = Scratch::new();
@@ -71,11 +86,13 @@ fn a_dump_of_each_has_all_of_it() {
 }
 
 #[test]
-fn a_backup_of_the_first_format_is_restored_whole() {
-    let scratch = Scratch::new();
-    fs::copy(fixture("backup-1"), scratch.path("backup")).unwrap();
-    scratch.restore().unwrap();
-    has_all_of(&fixture("format-1"), &scratch.path("data"), Stop::Clean, &[2], &[]);
+fn a_backup_of_each_format_is_restored_whole() {
+    for (backup, origin) in [("backup-1", "format-1"), ("backup-2", "format-3")] {
+        let scratch = Scratch::new();
+        fs::copy(fixture(backup), scratch.path("backup")).unwrap();
+        scratch.restore().unwrap();
+        has_all_of(&fixture(origin), &scratch.path("data"), Stop::Clean, &[2], &[]);
+    }
 }
 
 fn data_of(fixture: &Path, stop: Stop) -> PathBuf {
@@ -93,6 +110,9 @@ fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], o
         let mut client = broker.connect();
         has_its_definitions(&broker, fixture);
         shows_its_messages_as_they_were(&broker, fixture);
+        if recorded(&fixture.join("messages.json")).contains_key("queues/%2F/amqp10/messages") {
+            delivers_its_message_of_amqp10(&broker);
+        }
         flags_what_may_have_been_delivered(&mut client, stop);
         does_what_has_become_due(&mut client);
         delivers_all_that_it_held_and_no_more(&mut client);
@@ -101,7 +121,7 @@ fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], o
 
         broker.stop(Stop::Clean);
         broker.data().assert_intact();
-        assert!(fs::read_to_string(broker.data().path().join("format")).unwrap().ends_with("data 2\n"));
+        assert!(fs::read_to_string(broker.data().path().join("format")).unwrap().ends_with("data 3\n"));
         broker.start_again(shards);
         assert_eq!(broker.connect().drain("deduplicating"), ["new"]);
     }
@@ -140,6 +160,16 @@ fn shows_its_messages_as_they_were(broker: &Broker, fixture: &Path) {
             assert!(includes(found, expected), "{view} shows {found}, and not {expected}");
         }
     }
+}
+
+fn delivers_its_message_of_amqp10(broker: &Broker) {
+    let mut client = LibraryClient::connect(broker.address());
+    let mut receiver = client.receiver("/queues/amqp10");
+    let delivery = client.take(&mut receiver);
+    assert_eq!((text(&delivery).as_str(), delivery_count(&delivery)), ("released and failed", 1));
+    assert_eq!(annotation(&delivery, "x-opt-sender"), Some("ann".into()));
+    assert_eq!(annotation(&delivery, "x-opt-reason"), Some("busy".into()));
+    assert_eq!(delivery.message().properties.as_ref().unwrap().subject.as_deref(), Some("subject"));
 }
 
 fn flags_what_may_have_been_delivered(client: &mut Client, stop: Stop) {

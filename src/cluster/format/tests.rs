@@ -188,6 +188,18 @@ fn what_nodes_send_at_level_2_has_not_changed() {
 }
 
 #[test]
+fn what_nodes_send_at_level_3_has_not_changed() {
+    let modification = Modification { has_failed: true, is_undeliverable: false, annotations: "map".into() };
+    let modify = ProxyCommand::Tell(ToQueue::Modify(Receipt(6), modification.into()));
+    let refused = HostReply::Answer(NonZeroU64::MIN, Answer::Refused(RefusalKind::NotPermitted.because("no")));
+    let messages = [
+        PeerMessage::ToHost(1, ToHost::Commands(2, vec![modify])),
+        PeerMessage::ToProxy(1, ToProxy::Replies(2, vec![refused])),
+    ];
+    assert_matches_file(messages.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-3.hex"));
+}
+
+#[test]
 fn bytes_after_a_value_are_refused_since_a_later_level_may_have_put_them_there() {
     let bytes = encode(&HardState::default());
     assert!(decode::<HardState>(&bytes).is_ok() && decode::<HardState>(&[&bytes[..], &[0]].concat()).is_err());
