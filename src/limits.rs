@@ -14,6 +14,8 @@ pub const LARGEST_BODY_BYTES: u64 = 512 << 20;
 /// The limit on the properties of a message that is published over HTTP. Any client with the default settings can
 /// receive this much.
 pub const PROPERTY_BYTES: usize = (128 << 10) - 20;
+/// The name or the address of an AMQP 1.0 link. It has room for an exchange and a key that are all percent-encoded.
+pub const LINK_NAME_BYTES: usize = 2 << 10;
 /// The limit on the bodies that the sessions of one connection have begun and not finished. This limit and the
 /// next are raised to two of the largest bodies, if that is more.
 pub const UNFINISHED_BODY_BYTES: usize = 256 << 20;

@@ -152,11 +152,12 @@ impl Amqp10Connection {
     }
 
     pub fn memory(&self) -> ConnectionMemory {
-        let ConnectionResources { client, output, unfinished, deferred_bytes, .. } = &self.sessions.connection;
+        let ConnectionResources { client, output, unfinished, deferred_bytes, unsent_responses, .. } =
+            &self.sessions.connection;
         let kept_bytes =
             self.input.partial_bytes() + unfinished.used_bytes() + deferred_bytes + client.transaction_bytes();
         ConnectionMemory {
-            bytes: output.len() + kept_bytes,
+            bytes: output.len() + kept_bytes + unsent_responses.bytes(),
             unsent_bytes: output.len(),
             unparsed_bytes: self.input.unread_bytes(),
             is_throttled: client.is_throttled(),

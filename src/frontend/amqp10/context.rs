@@ -1,7 +1,9 @@
 //! What the sessions of one connection share, and what a link borrows for one step.
 
-use wire::amqp10::{Encode, frame};
+use wire::amqp10::{Encode, condition, frame};
 
+use super::error::{ErrorScope, Result};
+use super::management::UnsentResponses;
 use super::session::SessionWindows;
 use crate::client::{Client, ClientContext, MemoryAllowance};
 use crate::frontend::SocketOutput;
@@ -18,6 +20,7 @@ pub struct ConnectionResources {
     pub unfinished: MemoryAllowance,
     /// The memory of the publishes, requests and settlements that wait for their links.
     pub deferred_bytes: usize,
+    pub unsent_responses: UnsentResponses,
     /// The link whose request to renew the token is with a back end.
     pub token_renewer: Option<SessionId>,
 }
@@ -30,12 +33,22 @@ impl ConnectionResources {
             max_frame_bytes: frame::MIN_MAX_BYTES as usize,
             unfinished: MemoryAllowance::new(limits::UNFINISHED_BODY_BYTES, "unfinished messages"),
             deferred_bytes: 0,
+            unsent_responses: UnsentResponses::default(),
             token_renewer: None,
         }
     }
 
     pub fn send(&mut self, channel: u16, performative: &impl Encode) {
         frame::put(self.output.buffer(), channel, performative);
+    }
+
+    /// For a frame that repeats what the client has sent, and so may be of any size.
+    pub fn check_frame_size(&self, body_bytes: usize) -> Result {
+        if frame::HEAD_BYTES + body_bytes > self.max_frame_bytes {
+            let reason = "the broker's attach would exceed the client's max-frame-size";
+            return Err(ErrorScope::Connection.error(condition::FRAME_SIZE_TOO_SMALL, reason));
+        }
+        Ok(())
     }
 
     /// Whether the client has left more replies unread than it may. Deliveries have a bound of their own.

@@ -330,7 +330,7 @@ impl Link {
                 };
             }
         }
-        setup.send_answer(self.facts.address.as_deref(), self.facts.settle_mode, context);
+        setup.send_answer(self.facts.address.as_deref(), self.facts.settle_mode, context)?;
         self.phase = LinkPhase::Attached;
         Ok(())
     }

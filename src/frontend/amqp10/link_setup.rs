@@ -186,7 +186,12 @@ impl LinkSetup {
 
     /// Answers an `attach` that has succeeded. Filters and node properties are left out, which tells the client that
     /// they are not in force.
-    pub fn send_answer(&self, address: Option<&str>, settle_mode: SenderSettleMode, context: &mut LinkContext<'_, '_>) {
+    pub fn send_answer(
+        &self,
+        address: Option<&str>,
+        settle_mode: SenderSettleMode,
+        context: &mut LinkContext<'_, '_>,
+    ) -> Result {
         let (outcomes, paired) = (ValueBuf::symbols(OUTCOMES), ValueBuf::fields([("paired", Value::Bool(true))]));
         let properties = paired.as_map().filter(|_| matches!(self.node, LinkNode::Management));
         let mut answer = Attach { snd_settle_mode: settle_mode, properties, ..self.answer() };
@@ -211,7 +216,9 @@ impl LinkSetup {
             answer.target = Some(TargetOrCoordinator::Target(target));
             answer.max_message_size = Some(context.core.settings.body_bytes);
         }
+        context.connection.check_frame_size(ValueBuf::of(&answer).into_bytes().len())?;
         context.send(&answer);
+        Ok(())
     }
 
     fn answer(&self) -> Attach<'_> {

@@ -143,7 +143,7 @@ impl Amqp10Sessions {
             return Err(ErrorScope::Link.error(condition::PRECONDITION_FAILED, reason));
         };
         if let LinkSide::Outgoing(link) = &mut self.links[key_of(partner)].side {
-            link.add_response(response.into())?;
+            link.add_response(self.connection.unsent_responses.add(response)?)?;
         }
         self.list(partner);
         Ok(())

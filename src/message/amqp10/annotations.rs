@@ -32,7 +32,7 @@ pub fn push_annotation(headers: &mut TableBuf, name: &str, value: amqp10::Value<
 }
 
 /// Whether an annotation describes one delivery, so that a message which is published again must not bring it along.
-fn is_set_at_delivery(name: &str) -> bool {
+pub fn is_set_at_delivery(name: &str) -> bool {
     matches!(name, EXCHANGE | ROUTING_KEY | DELIVERY_COUNT_HEADER | RELEASE_COUNT_HEADER | FAILED_COUNT_HEADER)
 }
 

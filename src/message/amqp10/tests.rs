@@ -30,12 +30,16 @@ fn deliver(message: &Message, redelivered: bool) -> Vec<u8> {
 
 fn any_value() -> impl Strategy<Value = ValueBuf> {
     use amqp10::Value::*;
-    let scalar = (0..16, any::<u128>(), ".{0,6}").prop_map(|(kind, bits, text): (usize, _, std::string::String)| {
-        let numbers = [Null, Bool(true), Ubyte(bits as u8), Uint(bits as u32), Ulong(bits as u64), Short(bits as i16)];
-        let more = [Long(bits as i64), Double(bits as f64), Char(bits as u32), Timestamp(bits as i64)];
-        let bytes = [Uuid(bits.to_be_bytes()), Decimal128(bits.to_be_bytes()), Binary(text.as_bytes())];
-        ValueBuf::of(&[&numbers[..], &more, &bytes, &[String(&text), Symbol(&text), Int(bits as i32)]].concat()[kind])
-    });
+    let scalar =
+        (0..16_usize, any::<u128>(), ".{0,6}").prop_map(|(kind, bits, text): (usize, _, std::string::String)| {
+            let numbers =
+                [Null, Bool(true), Ubyte(bits as u8), Uint(bits as u32), Ulong(bits as u64), Short(bits as i16)];
+            let more = [Long(bits as i64), Double(bits as f64), Char(bits as u32), Timestamp(bits as i64)];
+            let bytes = [Uuid(bits.to_be_bytes()), Decimal128(bits.to_be_bytes()), Binary(text.as_bytes())];
+            ValueBuf::of(
+                &[&numbers[..], &more, &bytes, &[String(&text), Symbol(&text), Int(bits as i32)]].concat()[kind],
+            )
+        });
     scalar.prop_recursive(3, 12, 3, |inner| {
         let list = |items: Vec<ValueBuf>| {
             ValueBuf::with(|out| put_list(out, |list| items.iter().for_each(|item| list.push(&item.as_value()))))

@@ -7,6 +7,7 @@ mod raw_client;
 mod bad_input;
 mod bare_message;
 mod delivery_counts;
+mod limits;
 mod links;
 mod logins;
 mod mutations;

@@ -82,6 +82,14 @@ impl RawClient {
         Some(client)
     }
 
+    /// Skips the two SASL frames on a stream to which a whole login has been written.
+    pub fn after_sasl(stream: Stream) -> Self {
+        let mut client = Self { out: FrameWriter::default(), stream, input: Vec::new() };
+        client.receive_any();
+        client.receive_any();
+        client
+    }
+
     pub fn flush(&mut self) {
         // A broker that has closed the socket may have said why, which the next read shows.
         _ = self.stream.write_all(&std::mem::take(&mut self.out.bytes));

@@ -6,6 +6,7 @@ pub const UNAUTHORIZED_ACCESS: &str = "amqp:unauthorized-access";
 pub const DECODE_ERROR: &str = "amqp:decode-error";
 pub const RESOURCE_LIMIT_EXCEEDED: &str = "amqp:resource-limit-exceeded";
 pub const NOT_ALLOWED: &str = "amqp:not-allowed";
+pub const FRAME_SIZE_TOO_SMALL: &str = "amqp:frame-size-too-small";
 pub const INVALID_FIELD: &str = "amqp:invalid-field";
 pub const NOT_IMPLEMENTED: &str = "amqp:not-implemented";
 pub const RESOURCE_LOCKED: &str = "amqp:resource-locked";

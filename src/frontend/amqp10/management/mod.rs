@@ -4,5 +4,7 @@ mod bindings;
 mod management_node;
 mod request;
 mod response;
+mod unsent_responses;
 
 pub use management_node::ManagementNode;
+pub use unsent_responses::UnsentResponses;

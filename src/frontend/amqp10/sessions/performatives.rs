@@ -1,6 +1,9 @@
 //! Takes the performatives of sessions and links.
 
-use wire::amqp10::{Attach, Begin, Disposition, Field, Flow, Frame, Performative, Role, Transfer, condition};
+use wire::amqp10::{
+    Attach, Begin, DeliveryState, Disposition, Field, Flow, Frame, Modified, Performative, Rejected, Role, Transfer,
+    condition,
+};
 
 use super::{Amqp10Sessions, key_of};
 use crate::client::{ClientContext, Session};
@@ -8,8 +11,10 @@ use crate::frontend::amqp10::context::LinkContext;
 use crate::frontend::amqp10::error::{Amqp10Error, Ending, ErrorScope, Result};
 use crate::frontend::amqp10::incoming::{IncomingLink, LinkTarget};
 use crate::frontend::amqp10::link::{Link, LinkSide};
+use crate::frontend::amqp10::link_setup::address_in;
 use crate::frontend::amqp10::outgoing::ReceiverOutcome;
 use crate::frontend::amqp10::session::Amqp10Session;
+use crate::limits;
 
 /// A larger message gets an allocation of its own.
 const BATCHED_MESSAGE_BYTES: usize = 16 << 10;
@@ -184,6 +189,11 @@ impl Amqp10Sessions {
             let reason = format!("handle {} is above handle-max {}", attach.handle, session.handle_max);
             return Err(ErrorScope::Connection.error(condition::FRAMING_ERROR, reason));
         }
+        if attach.name.len().max(address_in(attach).map_or(0, str::len)) > limits::LINK_NAME_BYTES {
+            let reason = format!("a link's name and its address may have {} bytes each", limits::LINK_NAME_BYTES);
+            return Err(ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, reason));
+        }
+        self.connection.check_frame_size(frame.body.len())?;
         let too_many =
             |_| ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, "the connection has too many links");
         let number = u16::try_from(self.links.vacant_key() + 1).map_err(too_many)?;
@@ -259,7 +269,15 @@ impl Amqp10Sessions {
         };
         let ids = session.windows.delivery_ids(disposition.first, disposition.last.unwrap_or(disposition.first));
         if !disposition.settled {
-            self.connection.send(channel, &Disposition { role: Role::Sender, settled: true, ..*disposition });
+            // An error or annotations might not fit in a frame.
+            let state = disposition.state.map(|state| match state {
+                DeliveryState::Rejected(_) => DeliveryState::Rejected(Rejected::default()),
+                DeliveryState::Modified(modified) => {
+                    DeliveryState::Modified(Modified { message_annotations: None, ..modified })
+                }
+                other => other,
+            });
+            self.connection.send(channel, &Disposition { role: Role::Sender, settled: true, state, ..*disposition });
         }
         let mut has_any = |number: u16| match self.links.get_mut(key_of(number)) {
             Some(link) if link.channel == channel && link.takes_outcomes() => match &mut link.side {
