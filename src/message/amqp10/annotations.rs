@@ -53,21 +53,10 @@ pub fn split_annotations(message: &Message) -> (Map<'_>, &[u8]) {
 }
 
 /// Writes the two annotations that every delivery has.
-#[inline(always)]
 pub fn put_address(map: &mut Compound<'_>, message: &Message) {
     let (exchange, routing_key) = message.address();
-    let mut put = |encoded_key: &[u8], name: &[u8]| {
-        map.element().extend_from_slice(encoded_key);
-        if name.is_ascii() {
-            let out = map.element();
-            out.extend_from_slice(&[0xa1, name.len() as u8]);
-            out.extend_from_slice(name);
-        } else {
-            map.push(&text_of(name));
-        }
-    };
-    put(b"\xa3\x0ax-exchange", exchange);
-    put(b"\xa3\x0dx-routing-key", routing_key);
+    map.entry(amqp10::Value::Symbol(EXCHANGE), text_of(exchange));
+    map.entry(amqp10::Value::Symbol(ROUTING_KEY), text_of(routing_key));
 }
 
 /// Writes all other annotations of a delivery. `own` are those that a message of AMQP 1.0 has brought along.

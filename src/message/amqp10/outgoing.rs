@@ -14,6 +14,9 @@ use super::values::{ConvertedField, distinct_fields, seconds_to_millis, text_of,
 use super::{ENCODED_TYPE, QUEUES_PREFIX, quote};
 use crate::message::{Encoding, Message};
 
+/// The size of the map of `x-exchange` and `x-routing-key` if both are empty.
+const BARE_ADDRESS_MAP_BYTES: usize = 32;
+
 /// The body for a consumer of AMQP 0-9-1: the data sections joined, or any other sections as they are encoded.
 #[inline(never)]
 pub fn payload_of(message: &Message) -> Bytes {
@@ -38,18 +41,40 @@ pub fn payload_of(message: &Message) -> Bytes {
 /// on, which is not copied here.
 #[inline(always)]
 pub fn put_sections_before_body(out: &mut Vec<u8>, message: &Message, redelivered: bool) -> usize {
-    let is_plain = message.property_bytes().len() <= 3 && message.priority() == 0 && !redelivered;
-    if !is_plain || message.encoding() != Encoding::Amqp10 || message.body().starts_with(ANNOTATIONS_DESCRIPTOR) {
-        return put_any_sections(out, message, redelivered);
+    let durable = match message.property_bytes() {
+        [0, 0] => Some(0x42),
+        [0x10, 0, 2] => Some(0x41),
+        _ => None,
+    };
+    if !redelivered
+        && let Some(durable) = durable
+        && message.encoding() == Encoding::Amqp10
+        && !message.body().starts_with(ANNOTATIONS_DESCRIPTOR)
+        && let (exchange, routing_key) = message.address()
+        && let Ok(map_bytes) = u8::try_from(BARE_ADDRESS_MAP_BYTES + exchange.len() + routing_key.len())
+        && exchange.is_ascii()
+        && routing_key.is_ascii()
+    {
+        // A header with `durable` and `first-acquirer`, and annotations of the two names. This is what
+        // `put_any_sections` would write, at a fraction of the cost.
+        let at = out.len();
+        put_name(out, b"\0\x53\x70\xc0\x05\x04d\x40\x40\x41\0\x53\x72\xc1s\x04\xa3\x0ax-exchange\xa1n", exchange);
+        put_name(out, b"\xa3\x0dx-routing-key\xa1n", routing_key);
+        (out[at + 6], out[at + 14]) = (durable, map_bytes);
+        return 0;
     }
-    // This is a header with `durable` and `first-acquirer`, and the descriptor of the annotations.
-    out.extend_from_slice(match message.property_bytes() {
-        [0, 0] => b"\0\x53\x70\xc0\x05\x04\x42\x40\x40\x41\0\x53\x72",
-        [0x10, 0, 2] => b"\0\x53\x70\xc0\x05\x04\x41\x40\x40\x41\0\x53\x72",
-        _ => return put_any_sections(out, message, redelivered),
-    });
-    put_map(out, |map| put_address(map, message));
-    0
+    put_any_sections(out, message, redelivered)
+}
+
+/// The last byte of `before` is replaced by the name's length.
+#[inline(always)]
+fn put_name<const BYTES: usize>(out: &mut Vec<u8>, before: &[u8; BYTES], name: &[u8]) {
+    let at = out.len();
+    out.extend_from_slice(before);
+    out[at + BYTES - 1] = name.len() as u8;
+    if !name.is_empty() {
+        out.extend_from_slice(name);
+    }
 }
 
 #[inline(never)]
@@ -116,5 +141,23 @@ fn put_application_properties(out: &mut Vec<u8>, given: &Properties<'_>) {
                 map.push(&ConvertedField(value));
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_way_writes_the_same_sections() {
+        for properties in [&[0, 0][..], &[0x10, 0, 2]] {
+            for (exchange, key) in [("", "q"), ("events", ""), ("e", &"k".repeat(222)), ("e", &"k".repeat(223))] {
+                let message = Message::new(exchange.as_bytes(), key.as_bytes(), properties, b"\0\x53\x75\xa0\0");
+                let message = message.unwrap().in_encoding(Encoding::Amqp10);
+                let (mut short, mut general) = (Vec::new(), Vec::new());
+                let offset = put_sections_before_body(&mut short, &message, false);
+                assert_eq!((offset, short), (put_any_sections(&mut general, &message, false), general));
+            }
+        }
     }
 }

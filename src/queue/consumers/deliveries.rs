@@ -44,19 +44,19 @@ impl Deliveries {
         outbox.to_session(consumer.session, ToSession::Deliver { to: consumer.subscription, delivery, was_lent });
     }
 
-    /// Sends a transient message that has just arrived to a no-ack consumer, and keeps nothing of it.
+    /// Sends a message that has no record and was never delivered to a no-ack consumer, and keeps nothing of it.
     #[inline(always)]
     pub fn give_up(
         &mut self,
         message: &Message,
-        position: u64,
+        (position, waited): (u64, Millis),
         consumer: &mut QueueConsumer,
         store: &mut QueueStore<'_>,
         outbox: &mut Outbox,
     ) {
         self.traffic.count(Stat::DeliverNoAck, 1);
         self.active_at = store.now();
-        store.storage.statistics.wait_millis.record(0);
+        store.storage.statistics.wait_millis.record(waited);
         consumer.charge(0, message.weight());
         let tracking = DeliveryTracking::GivenUp { position };
         let delivery = Delivery { message: message.clone(), tracking, redelivered: false };

@@ -204,7 +204,16 @@ impl Queue {
             if consumer.must_borrow {
                 context.outbox.to_session(consumer.session, ToSession::Borrow(consumer.subscription));
             } else if let Some(entry) = self.ready.pop(&mut store) {
-                self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
+                if consumer.no_ack
+                    && self.features.is_none()
+                    && let QueueEntry { message: Some(message), location: None, redelivered: false, .. } = &entry
+                {
+                    let waited = store.now().saturating_sub(entry.arrived_at());
+                    self.deliveries.give_up(message, (entry.position, waited), consumer, &mut store, context.outbox);
+                    store.storage.memory.remove_resident(entry.weight());
+                } else {
+                    self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
+                }
             }
         }
         self.consumers.note_backlog(self.ready.totals().count, store.storage.now);

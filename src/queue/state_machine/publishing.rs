@@ -41,7 +41,7 @@ impl Queue {
             let is_first = self.ready.totals().count == 0;
             match if is_first { self.consumers.next_with_own_credit(context.outbox) } else { None } {
                 Some(consumer) if consumer.no_ack => {
-                    self.deliveries.give_up(message, position, consumer, &mut store, context.outbox)
+                    self.deliveries.give_up(message, (position, 0), consumer, &mut store, context.outbox)
                 }
                 Some(consumer) => {
                     let entry = QueueEntry::new(message.clone(), position);
