@@ -42,7 +42,15 @@ pub fn start(shards: usize, workload: Workload) -> Vec<InMemoryShard> {
         let seed = [shard.0 as u8; 32];
         let now = 1_800_000_000_000;
         let mut broker = Broker::new(
-            BrokerSetup { amqp_settings: Default::default(), shard, shards, settings, memory_bytes: 1 << 30, seed, now },
+            BrokerSetup {
+                amqp_settings: Default::default(),
+                shard,
+                shards,
+                settings,
+                memory_bytes: 1 << 30,
+                seed,
+                now,
+            },
             recovered_shard,
         );
         let address = "127.0.0.1:1".parse().unwrap();

@@ -26,7 +26,7 @@ fn a_newer_format_is_refused_untouched() {
         let data = broker.data();
         let format = broker.data().path().join("format");
         assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 3\n");
-        fs::write(&format, "springhare data 3\n").unwrap();
+        fs::write(&format, "springhare data 4\n").unwrap();
         let before = data.contents();
 
         let error_line = broker.refusal_to_start();
