@@ -460,22 +460,39 @@ impl Proposer {
     }
 }
 
+/// One of the batches that a shard sends to another.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchId {
+    to: ShardId,
+    number: u32,
+}
+
+/// How far the batches for one shard have come. The numbers wrap around.
+#[derive(Clone, Copy, Debug, Default)]
+struct RingProgress {
+    /// The number of the batch that is being filled.
+    open_batch: u32,
+    /// How many of the batches before it have found the ring full, and still wait for room.
+    overflow: u32,
+}
+
 /// The commands that a shard has yet to send, including those to itself.
 #[derive(Debug)]
 pub struct Outbox {
     /// One list for each shard, and a last one for the sessions behind proxies.
     per_shard: Vec<Vec<Command>>,
-    backed_up: Vec<bool>,
+    rings: Vec<RingProgress>,
     effort: usize,
 }
 
 impl Outbox {
     pub fn new(shards: usize) -> Self {
-        Self { per_shard: (0..=shards).map(|_| Vec::new()).collect(), backed_up: vec![false; shards], effort: 0 }
+        let per_shard = (0..=shards).map(|_| Vec::new()).collect();
+        Self { per_shard, rings: vec![RingProgress::default(); shards], effort: 0 }
     }
 
     pub fn shards(&self) -> usize {
-        self.backed_up.len()
+        self.rings.len()
     }
 
     /// The pseudo-shard in the ids of sessions behind proxies. Commands for it stay on this shard, where the cluster's
@@ -568,16 +585,28 @@ impl Outbox {
 
     /// Takes the commands for `shard`, and leaves the empty `spare` in their place.
     pub fn take(&mut self, shard: ShardId, spare: Vec<Command>) -> Vec<Command> {
+        if let Some(ring) = self.rings.get_mut(shard.index()) {
+            ring.open_batch = ring.open_batch.wrapping_add(1);
+        }
         std::mem::replace(&mut self.per_shard[shard.index()], spare)
     }
 
-    /// Whether the ring to `shard` is full, so that those who publish to it must wait.
+    /// The batch that is being filled for `shard`, if the ring to that shard is full. Whoever has published into it must
+    /// wait until it [has left](Outbox::has_left).
     #[inline]
-    pub fn is_backed_up(&self, shard: ShardId) -> bool {
-        self.backed_up[shard.index()]
+    pub fn held_up_batch(&self, shard: ShardId) -> Option<BatchId> {
+        let ring = self.rings[shard.index()];
+        (ring.overflow > 0).then_some(BatchId { to: shard, number: ring.open_batch })
     }
 
-    pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
-        self.backed_up[shard.index()] = backed_up;
+    /// Whether the batch has entered its ring. Later batches do not count, because other senders may keep the ring full
+    /// for ever.
+    pub fn has_left(&self, batch: BatchId) -> bool {
+        let ring = self.rings[batch.to.index()];
+        ring.open_batch.wrapping_sub(batch.number) > ring.overflow
+    }
+
+    pub fn set_overflow(&mut self, shard: ShardId, batches: usize) {
+        self.rings[shard.index()].overflow = batches as u32;
     }
 }

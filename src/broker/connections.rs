@@ -153,7 +153,7 @@ impl Connections {
     /// Whether an active connection could go on right now.
     pub fn can_advance(&self, outbox: &Outbox) -> bool {
         self.active.iter().map(|slot| &self.table[*slot as usize].connection).any(|connection| {
-            connection.can_advance() || connection.client().full_ring().is_some_and(|shard| !outbox.is_backed_up(shard))
+            connection.can_advance() || connection.client().held_up_batch().is_some_and(|batch| outbox.has_left(batch))
         })
     }
 
@@ -178,7 +178,7 @@ impl Connections {
                 self.budget.record(slot, connection.memory(), now);
                 connection.set_rationed(self.budget.is_rationed(slot));
             }
-            *is_active = connection.can_advance() || connection.client().full_ring().is_some();
+            *is_active = connection.can_advance() || connection.client().held_up_batch().is_some();
             *is_active
         });
         if self.consumers != consumers_before {

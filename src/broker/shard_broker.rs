@@ -311,9 +311,10 @@ impl Broker {
         self.cluster.as_mut()?.next_event(self.resources.now)
     }
 
-    /// Records whether the ring to a shard is full. While it is, connections that publish to that shard are not read.
-    pub fn set_backed_up(&mut self, shard: ShardId, backed_up: bool) {
-        self.resources.outbox.set_backed_up(shard, backed_up);
+    /// Records how many batches wait for room in the ring to a shard. A connection that publishes to that shard meanwhile
+    /// is not read until its own batch has entered the ring.
+    pub fn set_overflow(&mut self, shard: ShardId, batches: usize) {
+        self.resources.outbox.set_overflow(shard, batches);
     }
 
     pub fn set_disk_is_short(&mut self, is_short: bool) {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::collections::LazyBox;
-use crate::command::{Outbox, Pressure};
+use crate::command::{BatchId, Outbox, Pressure};
 use crate::id::{SessionId, ShardId};
 
 /// What a client should be told when a memory or disk alarm begins or ends. A short pause for the log is not announced.
@@ -19,8 +19,8 @@ pub struct BackPressure {
     throttles: LazyBox<HashMap<(ShardId, SessionId), Pressure>>,
     /// How many of the throttles are for an alarm.
     alarms: usize,
-    /// A shard whose ring was full when the connection last published to it.
-    full_ring: Option<ShardId>,
+    /// The batch with the connection's last publish, while it waits for room in a ring.
+    held_up_batch: Option<BatchId>,
 }
 
 impl BackPressure {
@@ -67,23 +67,23 @@ impl BackPressure {
     }
 
     pub fn clear_throttles(&mut self) {
-        *self = Self { full_ring: self.full_ring, ..Self::default() };
+        *self = Self { held_up_batch: self.held_up_batch, ..Self::default() };
     }
 
     #[inline]
-    pub fn full_ring(&self) -> Option<ShardId> {
-        self.full_ring
+    pub fn held_up_batch(&self) -> Option<BatchId> {
+        self.held_up_batch
     }
 
     #[inline]
-    pub fn wait_for_ring(&mut self, shard: ShardId) {
-        self.full_ring = Some(shard);
+    pub fn wait_for(&mut self, batch: BatchId) {
+        self.held_up_batch = Some(batch);
     }
 
-    /// Ends the wait if the ring has room again.
+    /// Ends the wait if the batch has entered its ring.
     #[inline]
     pub fn check_ring(&mut self, outbox: &Outbox) {
-        self.full_ring.take_if(|shard| !outbox.is_backed_up(*shard));
+        self.held_up_batch.take_if(|batch| outbox.has_left(*batch));
     }
 }
 

@@ -15,7 +15,7 @@ use crate::auth::{
 };
 use crate::catalog::{Catalog, Topology};
 use crate::collections::LazyBox;
-use crate::command::{Outbox, Pressure};
+use crate::command::{BatchId, Outbox, Pressure};
 use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
@@ -323,13 +323,13 @@ impl Client {
         self.back_pressure.set_throttle(shard, session, pressure)
     }
 
-    /// The shard whose full ring the connection waits for. It must do no work meanwhile.
+    /// The batch with the connection's last publish, while a full ring holds it up. The connection does no work meanwhile.
     #[inline]
-    pub fn full_ring(&self) -> Option<ShardId> {
-        self.back_pressure.full_ring()
+    pub fn held_up_batch(&self) -> Option<BatchId> {
+        self.back_pressure.held_up_batch()
     }
 
-    /// Ends the wait for a full ring, if that ring has room again.
+    /// Ends the wait for a full ring, if the batch has entered it.
     #[inline]
     pub fn check_ring(&mut self, outbox: &Outbox) {
         self.back_pressure.check_ring(outbox);

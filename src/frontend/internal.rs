@@ -139,7 +139,7 @@ impl InternalConnection {
             Some(InternalRequest::Publish(_)) => !self.client.is_throttled(),
             Some(_) => true,
         };
-        is_ready && !self.session.is_busy() && self.client.full_ring().is_none()
+        is_ready && !self.session.is_busy() && self.client.held_up_batch().is_none()
     }
 
     pub fn can_advance(&self) -> bool {

@@ -197,7 +197,7 @@ impl Shard {
             if link.send(self.broker.take_batch(*shard)) {
                 self.context.handles.doorbell(*shard).ring();
             }
-            self.broker.set_backed_up(*shard, link.is_backed_up());
+            self.broker.set_overflow(*shard, link.overflow());
         }
     }
 

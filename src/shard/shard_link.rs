@@ -36,6 +36,11 @@ impl<T> ShardLink<T> {
         self.overflow.len() < waiting
     }
 
+    /// How many items wait for room in the ring.
+    pub fn overflow(&self) -> usize {
+        self.overflow.len()
+    }
+
     pub fn is_backed_up(&self) -> bool {
         !self.overflow.is_empty()
     }

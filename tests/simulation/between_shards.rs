@@ -65,15 +65,33 @@ fn a_full_ring_holds_back_only_those_who_publish_into_it() {
     for queue in ["on shard 0", "on shard 1"] {
         local.call(world, declare(queue, false, Table::EMPTY)).unwrap();
     }
-    world.shards[0].broker.set_backed_up(ShardId(1), true);
+    world.shards[0].broker.set_overflow(ShardId(1), 1);
     publish(world, &remote, "on shard 1", 10);
     publish(world, &local, "on shard 0", 10);
     assert_eq!(local.heard(world), ["BasicAck"]);
     assert_eq!(deliver_batches(world, 0, 1), 1);
-    world.shards[0].broker.set_backed_up(ShardId(1), false);
+    world.shards[0].broker.set_overflow(ShardId(1), 0);
     assert_eq!(world.shards[0].broker.next_deadline(), Some(world.now));
     world.turn(0);
     assert_eq!(deliver_batches(world, 0, 1), 9);
+}
+
+#[test]
+fn a_publisher_goes_on_when_its_own_batch_has_left_though_others_keep_the_ring_full() {
+    let world = &mut world_of(2);
+    let mut first = Client::connect(world, 0);
+    let second = Client::connect(world, 0);
+    for queue in ["on shard 0", "on shard 1"] {
+        first.call(world, declare(queue, false, Table::EMPTY)).unwrap();
+    }
+    // Only the latest batch waits, whichever that is.
+    world.shards[0].broker.set_overflow(ShardId(1), 1);
+    publish(world, &first, "on shard 1", 2);
+    world.turn(0);
+    assert_eq!(deliver_batches(world, 0, 1), 1);
+    publish(world, &second, "on shard 1", 1);
+    world.turn(0);
+    assert_eq!(deliver_batches(world, 0, 1), 2);
 }
 
 #[test]

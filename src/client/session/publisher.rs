@@ -112,8 +112,8 @@ impl Publisher {
             |shard, outbox| {
                 shards += 1;
                 self.used_shards.add(shard);
-                if outbox.is_backed_up(shard) {
-                    client.back_pressure.wait_for_ring(shard);
+                if let Some(batch) = outbox.held_up_batch(shard) {
+                    client.back_pressure.wait_for(batch);
                 }
             },
         );

@@ -137,7 +137,7 @@ impl Channel {
                 self.send_returns(shared);
                 break;
             }
-            if context.outbox.effort() >= until || self.session.is_busy() || shared.client.full_ring().is_some() {
+            if context.outbox.effort() >= until || self.session.is_busy() || shared.client.held_up_batch().is_some() {
                 break;
             }
         }

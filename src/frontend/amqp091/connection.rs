@@ -292,7 +292,7 @@ impl Amqp091Connection {
     fn may_work(&self) -> bool {
         let must_read_first = self.shared.has_too_many_unread_replies()
             || self.is_rationed && !ConnectionMemory::is_little(self.unsent_bytes());
-        self.client().full_ring().is_none() && !(must_read_first && self.phase.is_open())
+        self.client().held_up_batch().is_none() && !(must_read_first && self.phase.is_open())
     }
 
     fn may_parse(&self) -> bool {

@@ -344,7 +344,7 @@ impl Amqp10Connection {
         let connection = &self.sessions.connection;
         let must_read_first = connection.has_too_many_unread_replies()
             || self.is_rationed && !ConnectionMemory::is_little(connection.output.len());
-        self.client().full_ring().is_none() && !(must_read_first && self.is_open())
+        self.client().held_up_batch().is_none() && !(must_read_first && self.is_open())
     }
 
     #[inline(never)]

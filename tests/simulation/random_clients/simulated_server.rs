@@ -101,7 +101,7 @@ impl Socket {
         }
         coverage.note_if(self.awaits_writable, ShortWrite);
         coverage.note_if(connection.output().len() >= CONGESTED_BYTES, CongestedSocket);
-        coverage.note_if(connection.client().full_ring().is_some(), HeldBackPublisher);
+        coverage.note_if(connection.client().held_up_batch().is_some(), HeldBackPublisher);
         destination.filter(|_| !self.broker_is_gone)
     }
 }
@@ -222,7 +222,7 @@ impl SimulatedServer {
         let shard_io = &mut self.shard_ios[index];
         for (to, link) in &mut shard_io.links {
             link.send(shard.broker.take_batch(*to));
-            shard.broker.set_backed_up(*to, link.is_backed_up());
+            shard.broker.set_overflow(*to, link.overflow());
             self.coverage.note_if(link.is_backed_up(), FullRing);
         }
         shard.poll_store(self.world.now);
