@@ -2,7 +2,7 @@
 
 use crate::value::TABLE_DEPTH;
 
-/// Why bytes are not valid AMQP.
+/// Why bytes are not valid in AMQP 0-9-1 or in the stream protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error("a field runs past the end of its frame")]
@@ -25,6 +25,12 @@ pub enum DecodeError {
     BadFrameEnd(u8),
     #[error("frame of {size} bytes is larger than frame_max {max}")]
     FrameTooLarge { size: u64, max: u32 },
+    #[error("unknown command {key:#06x} of version {version}")]
+    UnknownCommand { key: u16, version: u16 },
+    #[error("unknown offset type {0}")]
+    UnknownOffsetType(u16),
+    #[error("the number of entries is not the one that was announced")]
+    WrongCount,
 }
 
 /// A cursor over bytes that never reads past their end.
