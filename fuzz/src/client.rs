@@ -71,7 +71,7 @@ impl Client {
             self.was_closed_by_broker = input.is_closed;
             return;
         }
-        self.decoder.feed(bytes.strip_prefix(PROTOCOL_HEADER).unwrap_or(bytes));
+        self.decoder.input.feed(bytes.strip_prefix(PROTOCOL_HEADER).unwrap_or(bytes));
         loop {
             let awaits_content = self.decoder.awaits_content();
             let Some(event) = self.decoder.next_event().unwrap() else { return };

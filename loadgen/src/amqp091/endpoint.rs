@@ -109,18 +109,18 @@ impl Endpoint for Amqp091 {
         let heartbeat_ns = u64::from(setup.heartbeat_s()) * 1_000_000_000;
         let heartbeats = Heartbeats { sent_ns: heartbeat_ns, expected_ns: heartbeat_ns };
         let (stream, mut decoder) = setup.into_parts();
-        decoder.reserve(INPUT_BYTES);
+        decoder.input.reserve(INPUT_BYTES);
         let endpoint = Self { decoder, skips_bodies, is_closing: false, incoming: IncomingMessage::default() };
         Ok(Opened { node, stream, heartbeats, endpoint, negotiated: frame_max })
     }
 
     fn read(&mut self, stream: &mut Stream) -> io::Result<ReadOutcome> {
         if let Some(socket) = stream.plain_socket().filter(|_| self.skips_bodies) {
-            let mut skipper = BodySkipper::after(self.decoder.unparsed(), socket);
-            return Ok(ReadOutcome { bytes: self.decoder.read_from(&mut skipper)?, is_exhaustive: false });
+            let mut skipper = BodySkipper::after(self.decoder.input.unparsed(), socket);
+            return Ok(ReadOutcome { bytes: self.decoder.input.read_from(&mut skipper)?, is_exhaustive: false });
         }
-        let bytes = self.decoder.read_from(stream)?;
-        Ok(ReadOutcome { bytes, is_exhaustive: !self.decoder.is_full() })
+        let bytes = self.decoder.input.read_from(stream)?;
+        Ok(ReadOutcome { bytes, is_exhaustive: !self.decoder.input.is_full() })
     }
 
     #[inline]

@@ -49,14 +49,14 @@ impl Endpoint for Amqp10 {
             expected_ns: u64::from(links::idle_time_out_ms(workload)) * 1_000_000,
         };
         let (stream, mut decoder, session) = client.into_parts();
-        decoder.reserve(INPUT_BYTES);
+        decoder.input.reserve(INPUT_BYTES);
         let negotiated = AttachedSession { session, reply_address };
         Ok(Opened { node, stream, heartbeats, endpoint: Self { decoder }, negotiated })
     }
 
     fn read(&mut self, stream: &mut Stream) -> io::Result<ReadOutcome> {
-        let bytes = self.decoder.read_from(stream)?;
-        Ok(ReadOutcome { bytes, is_exhaustive: !self.decoder.is_full() })
+        let bytes = self.decoder.input.read_from(stream)?;
+        Ok(ReadOutcome { bytes, is_exhaustive: !self.decoder.input.is_full() })
     }
 
     #[inline]

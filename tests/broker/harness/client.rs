@@ -110,7 +110,7 @@ impl Client {
     #[track_caller]
     pub fn is_dropped(&mut self) -> bool {
         self.flush();
-        if !self.connection.decoder_mut().unparsed().is_empty() {
+        if !self.connection.decoder_mut().input.unparsed().is_empty() {
             return false;
         }
         match self.stream().read(&mut [0]) {
@@ -123,7 +123,7 @@ impl Client {
     #[track_caller]
     pub fn rest(&mut self) -> Vec<u8> {
         self.flush();
-        let mut bytes = self.connection.decoder_mut().unparsed().to_vec();
+        let mut bytes = self.connection.decoder_mut().input.unparsed().to_vec();
         if let Err(error) = self.stream().read_to_end(&mut bytes) {
             assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the broker keeps the socket open");
         }

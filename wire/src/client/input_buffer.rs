@@ -7,14 +7,15 @@ use std::io::{self, Read};
 const FIRST_BUFFER_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Default)]
-pub(super) struct InputBuffer {
+pub struct InputBuffer {
     /// `bytes[start..end]` has been received and not yet decoded. A decoder advances `start`.
-    pub bytes: Vec<u8>,
-    pub start: usize,
-    pub end: usize,
+    pub(super) bytes: Vec<u8>,
+    pub(super) start: usize,
+    pub(super) end: usize,
 }
 
 impl InputBuffer {
+    /// Grows the buffer to at least `capacity` bytes.
     pub fn reserve(&mut self, capacity: usize) {
         if self.bytes.len() < capacity {
             // Unlike `resize`, this leaves the pages untouched until they are needed.
@@ -24,6 +25,7 @@ impl InputBuffer {
         }
     }
 
+    /// Adds bytes that the caller has received.
     pub fn feed(&mut self, bytes: &[u8]) {
         self.discard_decoded();
         let end = self.end + bytes.len();
@@ -34,6 +36,7 @@ impl InputBuffer {
         self.end = end;
     }
 
+    /// Reads once, straight into the buffer, and returns the number of bytes. The buffer grows only if it is full.
     pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
         self.discard_decoded();
         if self.is_full() {
@@ -52,11 +55,13 @@ impl InputBuffer {
         }
     }
 
+    /// Whether the last read filled the buffer, so that the source may have more.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.end == self.bytes.len()
     }
 
+    /// The bytes that have been received and not yet decoded.
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
         &self.bytes[self.start..self.end]

@@ -4,3 +4,6 @@
 pub mod amqp091;
 pub mod amqp10;
 mod input_buffer;
+pub mod stream;
+
+pub use input_buffer::InputBuffer;

@@ -70,7 +70,7 @@ impl<S: Read + Write> BlockingClient<S> {
             if self.reply_timeout.is_some_and(|timeout| started.elapsed() > timeout) {
                 return Err(io::Error::from(ErrorKind::WouldBlock).into());
             }
-            match self.replies.decoder_mut().read_from(&mut self.stream) {
+            match self.replies.decoder_mut().input.read_from(&mut self.stream) {
                 Ok(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
                 _ => {}

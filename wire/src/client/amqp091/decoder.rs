@@ -3,12 +3,10 @@
 //! The load generator's speed depends on this module. Frames are read in place, and once the buffer has its size nothing
 //! is allocated.
 
-use std::io::{self, Read};
-
 use super::ProtocolError;
 use crate::amqp091::method::BASIC_CLASS;
 use crate::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
-use crate::client::input_buffer::InputBuffer;
+use crate::client::InputBuffer;
 use crate::codec::Reader;
 
 const DELIVER: MethodId = MethodId(BASIC_CLASS, 60);
@@ -70,7 +68,7 @@ enum Expected {
 /// It follows one message at a time, so it refuses a broker that interleaves the content of several channels.
 #[derive(Debug)]
 pub struct Decoder {
-    input: InputBuffer,
+    pub input: InputBuffer,
     frame_max: u32,
     expected: Expected,
 }
@@ -85,37 +83,10 @@ impl Decoder {
         self.frame_max = frame_max;
     }
 
-    /// Grows the buffer to at least `capacity` bytes.
-    pub fn reserve(&mut self, capacity: usize) {
-        self.input.reserve(capacity);
-    }
-
-    /// Adds bytes that the caller has received.
-    pub fn feed(&mut self, bytes: &[u8]) {
-        self.input.feed(bytes);
-    }
-
-    /// Reads once, straight into the buffer, and returns the number of bytes. The buffer grows only if it is full.
-    pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
-        self.input.read_from(source)
-    }
-
-    /// Whether the last read filled the buffer, so that the source may have more.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.input.is_full()
-    }
-
-    /// The bytes that have been received and not yet decoded.
-    #[inline]
-    pub fn unparsed(&self) -> &[u8] {
-        self.input.unparsed()
-    }
-
     /// Whether a whole frame waits to be decoded.
     #[inline]
     pub fn has_frame(&self) -> Result<bool, ProtocolError> {
-        Ok(Frame::parse(self.unparsed(), self.frame_max)?.is_some())
+        Ok(Frame::parse(self.input.unparsed(), self.frame_max)?.is_some())
     }
 
     /// Whether a message has begun and is not complete.

@@ -54,7 +54,7 @@ impl ReplyReader {
 
     /// Adds bytes that the caller has received.
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.decoder.feed(bytes);
+        self.decoder.input.feed(bytes);
     }
 
     pub fn decoder_mut(&mut self) -> &mut Decoder {

@@ -150,7 +150,9 @@ fn input_that_breaks_the_protocol_is_refused_wherever_it_is_split() {
 fn the_decoder_gives_each_body_frame_its_offset_and_lets_connection_methods_through() {
     let unblocked = method(0, ConnectionUnblocked {});
     let mut decoder = Decoder::new(FRAME_MIN_BYTES);
-    decoder.feed(&[method(1, DELIVER), header(1, 3, NO_PROPERTIES), body(1, b"ab"), unblocked, body(1, b"c")].concat());
+    decoder
+        .input
+        .feed(&[method(1, DELIVER), header(1, 3, NO_PROPERTIES), body(1, b"ab"), unblocked, body(1, b"c")].concat());
     assert!(matches!(decoder.next_event(), Ok(Some(Event::Method { channel: 1, .. }))));
     let content = |content| Ok(Some(Event::Content(content)));
     assert_eq!(decoder.next_event(), content(Content::Header { body_size: 3, properties: NO_PROPERTIES }));
@@ -181,7 +183,7 @@ fn the_handshake_is_the_same_wherever_the_input_is_split_and_keeps_what_follows_
         assert_eq!(negotiated.server_properties.as_table().get("product"), Some(Value::text("mock")));
         let (mut stream, decoder) = client.into_parts();
         assert_eq!(stream.written, expected);
-        let mut rest = decoder.unparsed().to_vec();
+        let mut rest = decoder.input.unparsed().to_vec();
         stream.read_to_end(&mut rest).unwrap();
         assert_eq!(rest, method(1, ACK));
     }
@@ -225,11 +227,11 @@ fn a_delivery_is_decoded_in_one_step_once_it_is_whole() {
     };
     for split in 0..input.len() {
         let mut decoder = Decoder::new(FRAME_MIN_BYTES);
-        decoder.feed(&input[..split]);
+        decoder.input.feed(&input[..split]);
         assert_eq!(decoder.next_delivery(), None);
-        decoder.feed(&input[split..]);
+        decoder.input.feed(&input[split..]);
         assert_eq!(decoder.next_delivery(), Some(expected));
-        assert!(decoder.unparsed().is_empty());
+        assert!(decoder.input.unparsed().is_empty());
     }
 }
 
@@ -243,8 +245,8 @@ fn all_but_a_plain_delivery_is_left_for_decoding_frame_by_frame() {
         [method(1, DELIVER), header(1, 0, NO_PROPERTIES), method(1, ACK)],
     ] {
         let mut decoder = Decoder::new(FRAME_MIN_BYTES);
-        decoder.feed(&frames.concat());
+        decoder.input.feed(&frames.concat());
         assert_eq!(decoder.next_delivery(), None);
-        assert_eq!(decoder.unparsed(), frames.concat());
+        assert_eq!(decoder.input.unparsed(), frames.concat());
     }
 }

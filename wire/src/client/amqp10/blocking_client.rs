@@ -146,7 +146,7 @@ impl<S: Read + Write> BlockingClient<S> {
 
     fn write_and_read(&mut self, request: &'static str) -> Result<(), ClientError> {
         self.flush()?;
-        match self.decoder.read_from(&mut self.stream) {
+        match self.decoder.input.read_from(&mut self.stream) {
             Ok(0) => Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
             Ok(_) => Ok(()),
             Err(error) => match error.kind() {

@@ -1,11 +1,9 @@
 //! Splits the bytes from a broker into frames, and joins the transfers of each message. A message in one frame is read
 //! in place.
 
-use std::io::{self, Read};
-
 use super::ClientError;
 use crate::amqp10::{Frame, Performative, Transfer};
-use crate::client::input_buffer::InputBuffer;
+use crate::client::InputBuffer;
 
 /// One frame from the broker. It borrows from the [`Decoder`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +41,7 @@ struct PartialDelivery {
 /// Buffers the input of one connection, and hands it out frame by frame.
 #[derive(Debug)]
 pub struct Decoder {
-    input: InputBuffer,
+    pub input: InputBuffer,
     max_frame_size: u32,
     partial: Vec<PartialDelivery>,
     /// The latest message that came in several frames. The next one reuses its memory.
@@ -53,22 +51,6 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(max_frame_size: u32) -> Self {
         Self { input: InputBuffer::default(), max_frame_size, partial: Vec::new(), joined: Vec::new() }
-    }
-
-    /// Grows the buffer to at least `capacity` bytes.
-    pub fn reserve(&mut self, capacity: usize) {
-        self.input.reserve(capacity);
-    }
-
-    /// Reads once, straight into the buffer, and returns the number of bytes. The buffer grows only if it is full.
-    pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
-        self.input.read_from(source)
-    }
-
-    /// Whether the last read filled the buffer, so that the source may have more.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.input.is_full()
     }
 
     /// Whether a whole frame waits to be decoded.

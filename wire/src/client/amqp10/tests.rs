@@ -24,7 +24,7 @@ fn allow(session: &mut Session, incoming_window: u32, deliveries: u32) -> Vec<u8
 fn deliveries(bytes: &[u8]) -> Vec<(u32, Vec<u8>)> {
     let (mut decoder, mut all) = (Decoder::new(512), Vec::new());
     for mut byte in bytes.chunks(1) {
-        decoder.read_from(&mut byte).unwrap();
+        decoder.input.read_from(&mut byte).unwrap();
         if let Some(Event::Delivery(delivery)) = decoder.next_event().unwrap() {
             all.push((delivery.id, delivery.message.to_vec()));
         }
