@@ -5,6 +5,7 @@
 //! answer arrives after every delivery that the queue sent before it.
 
 mod runs;
+mod stream;
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -12,6 +13,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub use runs::{DeliveryRun, PublishRun, leading_acks};
+pub use stream::{
+    FilterExpression, GroupMembership, ReadFrom, ReadOptions, ReadUnit, StreamBounds, StreamQuery, StreamRequest,
+};
 
 use crate::catalog::{Change, ChangeOutcome};
 use crate::id::{Millis, NodeId, QueueHandle, QueueId, SessionId, ShardId};
@@ -201,6 +205,8 @@ pub enum ToQueue {
     /// The consumer's session is closing. The consumer gets nothing more, but stays the single active consumer until it
     /// is cancelled, so that its successor starts with the messages that it gives back.
     Pause(ConsumerKey),
+    /// Answers a [`ToSession::ConsumerUpdate`] with where the consumer starts or, with `None`, that it has stopped.
+    AnswerUpdate(ConsumerKey, Option<ReadFrom>),
     Request(SessionId, QueueRequest),
     /// The queue `by` has refused a message that the receiver forwarded and will offer again. [`ToQueue::Answered`]
     /// still follows.
@@ -232,6 +238,7 @@ impl ToQueue {
             | Self::CreditBytes(key, _)
             | Self::MustBorrow(key, _)
             | Self::Deny(key)
+            | Self::AnswerUpdate(key, _)
             | Self::Pause(key) => Some(key),
             Self::Lend { consumer, .. } => Some(consumer),
             _ => None,
@@ -276,7 +283,7 @@ impl Modification {
 }
 
 /// A request from a session to a queue, which gets one [`Answer`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum QueueRequest {
     Count,
     Get {
@@ -291,6 +298,7 @@ pub enum QueueRequest {
     },
     /// A `Get` that needs an ack, from a session that has at least [`crate::limits::UNACKED_CAP`] unacked messages.
     GetBeyondCap,
+    Stream(Box<StreamRequest>),
 }
 
 /// How many messages a queue may send to a consumer.
@@ -304,6 +312,16 @@ pub enum Credit {
     Prefetch(u16),
     /// The limit is this, until [`ToQueue::SetCredit`] changes it.
     UpTo(u64),
+}
+
+impl Credit {
+    pub fn first_limit(self) -> u64 {
+        match self {
+            Self::Unlimited => u64::MAX,
+            Self::Prefetch(count) => count.into(),
+            Self::UpTo(limit) => limit,
+        }
+    }
 }
 
 /// The options of a new consumer.
@@ -347,6 +365,10 @@ pub enum ToSession {
     Answer(Answer),
     /// A shard will confirm a publish this many more times, because its queues are on other nodes.
     MoreConfirms(NonZeroU64, u32),
+    /// A member of a stream's group of consumers is to become active, or to stop.
+    ConsumerUpdate(SubscriptionKey, bool),
+    /// Tells a proxy at which offset a stream's consumer must go on under another leader. No session gets this.
+    ReadUpTo(SubscriptionKey, u64),
 }
 
 /// Why publishers must wait.
@@ -383,7 +405,7 @@ pub enum DeliveryTracking {
     /// The queue keeps the message until the session settles this receipt.
     Kept(Receipt),
     /// The queue keeps nothing, because the message needs no ack and is in no log. If its consumer is gone, the whole
-    /// message is sent back.
+    /// message is sent back. A stream gives the first offset of its last committed chunk as the position.
     GivenUp { position: u64 },
 }
 
@@ -412,6 +434,9 @@ pub enum Answer {
     /// The queue has ended, though the catalog may not know yet.
     Gone,
     Refused(Refusal),
+    /// A publisher's sequence or a stored offset, if the stream knows its name.
+    Tracked(Option<u64>),
+    StreamBounds(StreamBounds),
 }
 
 /// The commands between the catalog's writer and the shards.

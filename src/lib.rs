@@ -28,3 +28,4 @@ pub mod routing;
 pub mod shard;
 pub mod statistics;
 pub mod store;
+pub mod stream;

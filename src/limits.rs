@@ -32,6 +32,23 @@ pub const HOLDING_MILLIS: u64 = 3000;
 pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
 /// The deduplication keys that one queue remembers. Beyond this the oldest are forgotten early.
 pub const DEDUPLICATION_KEYS: usize = 1_000_000;
+/// The publishers' sequences that one stream remembers, and the same for its stored offsets. Beyond this, the one that was
+/// written longest ago is forgotten.
+pub const TRACKED_NAMES: usize = 65_536;
+/// The filter values of one consumer of a stream.
+pub const FILTER_VALUES: usize = 1024;
+/// The entries of one filter on properties or on application properties.
+pub const FILTER_FIELDS: usize = 16;
+/// The length of an SQL filter.
+pub const SQL_CHARACTERS: usize = 4096;
+/// The names, literals, operators and keywords of an SQL filter.
+pub const SQL_TOKENS: usize = 200;
+/// How many parentheses and `NOT`s of an SQL filter may lie inside one another.
+pub const SQL_NESTING: usize = 64;
+/// The comparisons of one byte that the `LIKE`s of an SQL filter may make for one message. Beyond this they are unknown.
+pub const SQL_LIKE_STEPS: usize = 1 << 20;
+/// The largest compressed batch, by its plain size, that a stream unpacks for a consumer of AMQP.
+pub const UNPACKED_BATCH_BYTES: usize = 16 << 20;
 /// The input that a connection defers for sessions that are busy or throttled. Beyond this it is not read.
 pub const DEFERRED_INPUT_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.

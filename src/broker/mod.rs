@@ -17,6 +17,7 @@ mod peeks;
 mod queues;
 mod recovery;
 mod shard_broker;
+mod streams;
 mod survivor;
 mod throttle;
 mod unacked_cap;

@@ -1,6 +1,7 @@
 //! Blocking access to the shards' logs, for recovery and for the commands that work on a stopped node.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::thread;
 
 use super::journal;
@@ -27,9 +28,17 @@ impl OpenLog<'_> {
     pub fn read(
         &mut self,
         lane_id: LaneId,
+        take: impl FnMut(Vec<Record>, &Store) -> Result<(), RecoveryError>,
+    ) -> Result<(), RecoveryError> {
+        self.read_part(lane_id, self.store.summary(lane_id).seqs, take)
+    }
+
+    pub fn read_part(
+        &mut self,
+        lane_id: LaneId,
+        mut seqs: Range<u64>,
         mut take: impl FnMut(Vec<Record>, &Store) -> Result<(), RecoveryError>,
     ) -> Result<(), RecoveryError> {
-        let mut seqs = self.store.summary(lane_id).seqs;
         while !seqs.is_empty() {
             self.store.fetch(lane_id, seqs.clone(), READ_BYTES);
             self.sync()?;

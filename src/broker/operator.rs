@@ -18,6 +18,7 @@ use crate::queue::{
 use crate::refusal::Refusal;
 use crate::statistics::CountedProtocol;
 use crate::statistics::ShardTraffic;
+use crate::stream::{Stream, StreamDetails};
 
 /// How many queues or connections one call looks at.
 const PAGE_SIZE: usize = 512;
@@ -102,27 +103,41 @@ impl<'a> Operator<'a> {
     }
 
     pub fn queues(&self, from: usize) -> FactsPage<QueueFacts> {
-        self.broker.queues.describe(from..from + PAGE_SIZE, |queue| Some(queue.facts(&self.broker.queues.storage)))
+        let queues = &self.broker.queues;
+        queues.describe(
+            from..from + PAGE_SIZE,
+            |queue| Some(queue.facts(&queues.storage)),
+            |stream| Some(stream.facts()),
+        )
     }
 
     pub fn samples(&self, from: usize) -> FactsPage<QueueSample> {
-        self.broker.queues.describe(from..from + 2 * PAGE_SIZE, Queue::sample)
+        self.broker.queues.describe(from..from + 2 * PAGE_SIZE, Queue::sample, Stream::sample)
     }
 
     pub fn queue(&self, id: QueueId) -> Option<QueueFacts> {
-        let mut facts = self.broker.queues.find(id)?.facts(&self.broker.queues.storage);
-        // A consumer behind a proxy is known to the queue under a stand-in id.
-        if let Some((session, _)) = &mut facts.single_active
-            && session.shard == self.broker.resources.outbox.proxied_shard()
-        {
-            *session = self
-                .broker
-                .cluster
-                .as_ref()
-                .and_then(|cluster| cluster.client_session_of(*session))
-                .unwrap_or(*session);
+        let queues = &self.broker.queues;
+        let Some(queue) = queues.find(id) else { return queues.streams.find(id).map(Stream::facts) };
+        let mut facts = queue.facts(&queues.storage);
+        if let Some((session, _)) = &mut facts.single_active {
+            *session = self.client_session(*session);
         }
         Some(facts)
+    }
+
+    pub fn stream(&self, id: QueueId) -> Option<StreamDetails> {
+        let mut details = self.broker.queues.streams.find(id)?.details();
+        for (session, ..) in &mut details.readers {
+            *session = self.client_session(*session);
+        }
+        Some(details)
+    }
+
+    /// A consumer behind a proxy is known to its queue under a stand-in id.
+    fn client_session(&self, session: SessionId) -> SessionId {
+        let is_proxied = session.shard == self.broker.resources.outbox.proxied_shard();
+        let cluster = self.broker.cluster.as_ref().filter(|_| is_proxied);
+        cluster.and_then(|cluster| cluster.client_session_of(session)).unwrap_or(session)
     }
 
     /// The node's view of its cluster. Only the first shard of a cluster's node has one.
@@ -299,7 +314,7 @@ impl<'a> Operator<'a> {
 
     fn after_sync(&mut self, call: impl FnOnce() + Send + 'static) {
         let call = Command::Call(Callback::new(|()| call()));
-        self.broker.queues.storage.reply_after_sync(self.broker.shard, call, &mut self.broker.resources.outbox);
+        self.broker.queues.reply_after_sync(self.broker.shard, call, &mut self.broker.resources.outbox);
     }
 
     /// Publishes a line of the broker's own log to `amq.rabbitmq.log`.

@@ -10,13 +10,14 @@ use slab::Slab;
 use super::operator::FactsPage;
 use super::pager::Pager;
 use super::peeks::PendingPeeks;
+use super::streams::Streams;
 use super::throttle::Throttle;
 use super::unacked_cap::UnackedCapNotifier;
-use crate::catalog::{Catalog, PlacedQueue};
+use crate::catalog::{Catalog, PlacedQueue, QueueKind};
 use crate::cluster::LocalQueues;
 use crate::collections::Timers;
 use crate::command::{
-    Callback, Command, Outbox, PublishRun, PublishSource, Receipt, Sender, SenderRole, ToQueue, ToSession,
+    Callback, Command, Outbox, PublishRun, PublishSource, Receipt, Sender, SenderRole, Settlement, ToQueue, ToSession,
 };
 use crate::id::{Millis, NEVER, QueueId, ShardId};
 use crate::message::{Message, MessageCopier};
@@ -24,6 +25,8 @@ use crate::queue::{
     Admission, FetchedRecords, MessageSequence, PendingAppends, Queue, QueueContext, QueueEntry, RecoveredQueue,
     ShardStorage,
 };
+use crate::store::LogPosition;
+use crate::stream::Stream;
 
 /// A newly published message refers to its receive buffer, and so keeps that buffer allocated. A sweep copies out the
 /// messages that were already queued at the previous sweep. It starts after this much time or this many published
@@ -46,6 +49,8 @@ const PATTERNS_PER_TURN: usize = 8192;
 struct PublishOutcome {
     is_refused: bool,
     needs_sync: bool,
+    /// A stream has taken the message, and has yet to append it to the log.
+    needs_flush: bool,
 }
 
 /// All queues that run on one shard, with the storage that they share.
@@ -54,6 +59,7 @@ pub struct Queues {
     table: Slab<Box<Queue>>,
     /// Each queue's key in `table`.
     keys: HashMap<QueueId, usize>,
+    pub streams: Streams,
     pub storage: ShardStorage,
     pub throttle: Throttle,
     /// The queues' deadlines, by their keys in `table`.
@@ -83,6 +89,7 @@ impl Queues {
         Self {
             table: Slab::new(),
             keys: HashMap::default(),
+            streams: Streams::new(storage.memory.lendable_bytes()),
             storage,
             throttle: Throttle::new(shard),
             timers: Timers::default(),
@@ -122,7 +129,8 @@ impl Queues {
         let until = outbox.effort() + PATTERNS_PER_TURN;
         for _ in 0..POLICY_LOOKUPS_PER_TURN {
             let Some(key) = self.stale_from.filter(|_| outbox.effort() < until) else { return };
-            self.stale_from = Some(key + 1).filter(|next| *next < self.table.capacity());
+            self.stale_from = Some(key + 1).filter(|next| *next < self.key_bound());
+            self.streams.follow_policies(key, catalog, &mut self.storage, outbox);
             if let Some(queue) = self.table.get_mut(key) {
                 let topology = catalog.topology(&queue.placed().definition.vhost);
                 outbox.charge(topology.map_or(0, |topology| topology.policies().iter().count()));
@@ -137,10 +145,22 @@ impl Queues {
         Some(&*self.table[*self.keys.get(&id)?]).filter(|queue| queue.is_in_use())
     }
 
-    /// Describes the queues in use whose keys are in this range.
-    pub fn describe<T>(&self, keys: Range<usize>, describe: impl Fn(&Queue) -> Option<T>) -> FactsPage<T> {
+    /// Above the key of every queue and stream.
+    fn key_bound(&self) -> usize {
+        self.table.capacity().max(self.streams.key_bound())
+    }
+
+    /// Describes the queues and streams in use whose keys are in this range.
+    pub fn describe<T>(
+        &self,
+        keys: Range<usize>,
+        of_queue: impl Fn(&Queue) -> Option<T>,
+        of_stream: impl Fn(&Stream) -> Option<T>,
+    ) -> FactsPage<T> {
         let queues = keys.clone().filter_map(|key| self.table.get(key)).filter(|queue| queue.is_in_use());
-        (queues.filter_map(|queue| describe(queue)).collect(), (keys.end < self.table.capacity()).then_some(keys.end))
+        let streams = self.streams.with_keys(keys.clone()).filter_map(of_stream);
+        let all = queues.filter_map(|queue| of_queue(queue)).chain(streams);
+        (all.collect(), (keys.end < self.key_bound()).then_some(keys.end))
     }
 
     /// Passes `reply` copies of up to `count` entries of a sequence, after the first `skip`. The messages stay queued.
@@ -180,8 +200,8 @@ impl Queues {
 
     /// Returns whether the queue has accepted the message. A memory or disk alarm can make it refuse.
     pub fn publish_for_operator(&mut self, id: QueueId, message: Message, outbox: &mut Outbox) -> bool {
-        let has_room = |queue: &Queue| !self.throttle.is_alarmed(queue.has_backlog(), &self.storage);
-        self.find(id).is_some_and(has_room)
+        let has_backlog = self.find(id).map(Queue::has_backlog).or_else(|| self.streams.find(id).map(|_| true));
+        has_backlog.is_some_and(|has_backlog| !self.throttle.is_alarmed(has_backlog, &self.storage))
             && self.publish(id, &message, &PublishSource { sender: Sender::Operator, number: None }, outbox)
     }
 
@@ -190,6 +210,7 @@ impl Queues {
         if let Some(&key) = self.keys.get(&id) {
             self.with_queue(key, outbox, Queue::on_removed);
         }
+        self.streams.remove(id, &mut self.storage, outbox);
     }
 
     /// Tells a queue that the catalog has hidden it, if it is on this shard.
@@ -328,8 +349,8 @@ impl Queues {
         self.admit(id, key, message, source, outcome, outbox);
     }
 
-    /// Offers a message that is not plain to one queue. Without a `key` the queue is gone, and counts as having taken the
-    /// message unless the sender keeps refused messages.
+    /// Offers a message that is not plain to one queue. Without a `key` the queue is a stream, or is gone. One that is gone
+    /// counts as having taken the message, unless the sender keeps refused messages.
     #[inline(never)]
     fn admit(
         &mut self,
@@ -362,6 +383,9 @@ impl Queues {
                 }
             }
             self.follow_up(key);
+        } else if self.streams.has(id) && (self.streams.find(id).is_some() || !source.keeps_refused()) {
+            outcome.needs_flush = true;
+            return self.publish_to_stream(id, message, &source.sender, outbox);
         } else if !source.keeps_refused() {
             outcome.needs_sync |= self.store_while_deleted(id, message.clone(), source.sender, outbox);
         }
@@ -369,6 +393,13 @@ impl Queues {
             outbox.to_queue(sender, ToQueue::Refused { number, by: id });
         }
         outcome.is_refused |= matches!(source.sender, Sender::Proxied(..)) && source.keeps_refused();
+    }
+
+    fn publish_to_stream(&mut self, id: QueueId, message: &Message, sender: &Sender, outbox: &mut Outbox) {
+        self.streams.publish(id, message, &mut self.storage);
+        if let Sender::Session(by) | Sender::Proxied(by, _) = sender {
+            self.throttle.published(*by, id, true, || true, &self.storage, outbox);
+        }
     }
 
     /// Stores a message for a queue whose deletion is not durable yet. Returns whether the message was written.
@@ -408,7 +439,13 @@ impl Queues {
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
             Sender::Operator | Sender::Log => return,
         };
-        if outcome.needs_sync { self.storage.reply_after_sync(shard, reply, outbox) } else { outbox.send(shard, reply) }
+        if outcome.needs_flush {
+            self.streams.confirm_after_flush(shard, reply);
+        } else if outcome.needs_sync {
+            self.storage.reply_after_sync(shard, reply, outbox);
+        } else {
+            outbox.send(shard, reply);
+        }
     }
 
     /// Passes a queue the acks that have come for it in a row.
@@ -416,6 +453,10 @@ impl Queues {
     pub fn ack_all(&mut self, id: QueueId, receipts: impl Iterator<Item = Receipt>, outbox: &mut Outbox) {
         if let Some(&key) = self.keys.get(&id) {
             self.with_queue(key, outbox, |queue, context| queue.ack_all(receipts, context));
+        } else {
+            self.streams.change(id, &mut self.storage, outbox, |stream, context| {
+                receipts.for_each(|receipt| stream.handle(ToQueue::Settle(receipt, Settlement::Ack), context));
+            });
         }
     }
 
@@ -423,6 +464,9 @@ impl Queues {
     pub fn handle(&mut self, id: QueueId, command: ToQueue, outbox: &mut Outbox) {
         match self.keys.get(&id) {
             Some(&key) => self.with_queue(key, outbox, |queue, context| queue.handle(command, context)),
+            None if self.streams.has(id) => {
+                self.streams.change(id, &mut self.storage, outbox, |stream, context| stream.handle(command, context));
+            }
             None => Queue::handle_when_gone(command, outbox),
         }
     }
@@ -432,7 +476,21 @@ impl Queues {
         if let Some(&key) = self.keys.get(&id) {
             self.peeks.finish(&self.table[key], fetched);
             self.with_queue(key, outbox, |queue, context| queue.load(fetched, context));
+        } else {
+            self.streams.change(id, &mut self.storage, outbox, |stream, context| stream.load(fetched, context));
         }
+    }
+
+    /// Passes a finished sync on to those who wait for it.
+    pub fn synced(&mut self, safe: LogPosition, outbox: &mut Outbox) {
+        self.storage.synced(safe, outbox);
+        self.streams.follow_syncs(&mut self.storage, outbox);
+    }
+
+    /// Sends `reply` once all that the queues and streams have taken so far is safe.
+    pub fn reply_after_sync(&mut self, shard: ShardId, reply: Command, outbox: &mut Outbox) {
+        self.flush_streams(outbox);
+        self.storage.reply_after_sync(shard, reply, outbox);
     }
 
     /// Whether the broker can stop without interrupting a purge, a queue's deletion or the forwarding of a message.
@@ -450,6 +508,7 @@ impl Queues {
         let deadlines = [
             Some(self.timers.next_deadline()).filter(|deadline| may_route && *deadline != NEVER),
             self.stale_from.map(|_| 0),
+            Some(self.streams.next_deadline()).filter(|deadline| *deadline != NEVER),
             self.unacked_cap.has_work(&self.storage.memory).then_some(0),
             self.storage.has_discarded().then_some(0),
             self.should_page_out().then_some(self.pager.next_run()),
@@ -484,7 +543,8 @@ impl Queues {
         if now >= self.next_sweep || self.unswept_bytes >= SWEEP_BYTES || !self.being_swept.is_empty() {
             self.sweep(now);
         }
-        let has_backlog = |id| self.keys.get(&id).is_some_and(|key| self.table[*key].has_backlog());
+        let has_backlog =
+            |id| self.keys.get(&id).map_or_else(|| self.streams.has(id), |key| self.table[*key].has_backlog());
         self.throttle.review(has_backlog, &self.storage, outbox);
     }
 
@@ -516,13 +576,22 @@ impl LocalQueues for Queues {
     fn open(&mut self, placed: PlacedQueue, owner: QueueId, recovered: RecoveredQueue, catalog: &Catalog) {
         let id = placed.handle.id;
         let definition = &placed.definition;
-        if !self.keys.contains_key(&id) {
-            let policies = catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
-            let queue = Queue::on_lanes(owner, placed, policies.unwrap_or_default(), recovered, &mut self.storage);
-            let key = self.table.insert(queue.into());
-            self.keys.insert(id, key);
-            self.follow_up(key);
+        if self.keys.contains_key(&id) || self.streams.has(id) {
+            return;
         }
+        let policies =
+            catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition)).unwrap_or_default();
+        if definition.kind() == QueueKind::Stream {
+            let stream = Stream::open(owner, placed, policies, &recovered, &self.storage);
+            return self.streams.insert(stream, &self.storage);
+        }
+        let key = self.table.insert(Queue::on_lanes(owner, placed, policies, recovered, &mut self.storage).into());
+        self.keys.insert(id, key);
+        self.follow_up(key);
+    }
+
+    fn flush_streams(&mut self, outbox: &mut Outbox) {
+        self.streams.flush(&mut self.storage, outbox);
     }
 
     fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox) {

@@ -259,7 +259,8 @@ pub(super) fn recover_queues(
         for lane_id in lanes.remove(&queue.handle.id).unwrap_or_default() {
             let lane = QueueLane(lane_id.lane);
             if RecoveredQueue::is_read_at_start(lane) {
-                log.read(lane_id, |records, store| {
+                let seqs = RecoveredQueue::part_to_read(lane_id, log.store.summary(lane_id).seqs, &log.store);
+                log.read_part(lane_id, seqs, |records, store| {
                     for record in &records {
                         recovered.add(lane_id, record, store);
                     }

@@ -332,6 +332,7 @@ impl Broker {
 
     /// Logs which messages have been delivered, which only a clean stop can know. Nothing may be delivered afterwards.
     pub fn prepare_to_stop(&mut self) {
+        self.queues.streams.flush(&mut self.queues.storage, &mut self.resources.outbox);
         self.queues.record_deliveries();
     }
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 use wire::value::{Table, TableBuf, Value};
 
-use super::{QueueDefinition, QueueKind};
+use super::{QueueDefinition, QueueKind, StreamSettings};
 use crate::limits;
 use crate::refusal::Refusal;
 
@@ -48,9 +48,23 @@ impl fmt::Display for ValueRule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AcceptedBy {
     All,
+    /// Classic and quorum queues.
+    Queues,
     Classic,
     Quorum,
     Stream,
+}
+
+impl AcceptedBy {
+    pub(super) fn includes(self, kind: QueueKind) -> bool {
+        match self {
+            Self::All => true,
+            Self::Queues => kind != QueueKind::Stream,
+            Self::Classic => matches!(kind, QueueKind::Classic | QueueKind::Delay),
+            Self::Quorum => kind == QueueKind::Quorum,
+            Self::Stream => kind == QueueKind::Stream,
+        }
+    }
 }
 
 /// How an argument combines with a policy that sets the same key.
@@ -102,23 +116,23 @@ macro_rules! arguments {
 }
 
 arguments! {
-    QUEUE_TYPE "x-queue-type" All NoPolicy ValueRule::OneOf(&["classic", "quorum"]);
-    EXPIRES "x-expires" All Lowest millis_from(1);
-    MESSAGE_TTL "x-message-ttl" All Lowest millis_from(0);
-    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" All OwnFirst ValueRule::ShortText;
-    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" All OwnFirst ValueRule::ShortText;
-    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" All OwnFirst ValueRule::OneOf(&["at-most-once", "at-least-once"]);
-    MAX_LENGTH "x-max-length" All Lowest at_least(0);
+    QUEUE_TYPE "x-queue-type" All NoPolicy ValueRule::OneOf(&["classic", "quorum", "stream"]);
+    EXPIRES "x-expires" Queues Lowest millis_from(1);
+    MESSAGE_TTL "x-message-ttl" Queues Lowest millis_from(0);
+    DEAD_LETTER_EXCHANGE "x-dead-letter-exchange" Queues OwnFirst ValueRule::ShortText;
+    DEAD_LETTER_ROUTING_KEY "x-dead-letter-routing-key" Queues OwnFirst ValueRule::ShortText;
+    DEAD_LETTER_STRATEGY "x-dead-letter-strategy" Queues OwnFirst ValueRule::OneOf(&["at-most-once", "at-least-once"]);
+    MAX_LENGTH "x-max-length" Queues Lowest at_least(0);
     MAX_LENGTH_BYTES "x-max-length-bytes" All Lowest at_least(0);
-    OVERFLOW "x-overflow" All OwnFirst ValueRule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+    OVERFLOW "x-overflow" Queues OwnFirst ValueRule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
     MAX_PRIORITY "x-max-priority" Classic NoPolicy ValueRule::Integer { min: 0, max: 255 };
-    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" All NoPolicy ValueRule::Flag;
-    DELIVERY_LIMIT "x-delivery-limit" All Lowest at_least(i64::MIN);
-    DELAYED_RETRY_TYPE "x-delayed-retry-type" All OwnFirst ValueRule::OneOf(&["disabled", "all", "failed", "returned"]);
-    DELAYED_RETRY_MIN "x-delayed-retry-min" All OwnFirst millis_from(1);
-    DELAYED_RETRY_MAX "x-delayed-retry-max" All OwnFirst millis_from(1);
-    EXACT_EXPIRY "x-exact-expiry" All OwnFirst ValueRule::Flag;
-    DEDUPLICATION_WINDOW "x-deduplication-window" All OwnFirst millis_from(1);
+    SINGLE_ACTIVE_CONSUMER "x-single-active-consumer" Queues NoPolicy ValueRule::Flag;
+    DELIVERY_LIMIT "x-delivery-limit" Queues Lowest at_least(i64::MIN);
+    DELAYED_RETRY_TYPE "x-delayed-retry-type" Queues OwnFirst ValueRule::OneOf(&["disabled", "all", "failed", "returned"]);
+    DELAYED_RETRY_MIN "x-delayed-retry-min" Queues OwnFirst millis_from(1);
+    DELAYED_RETRY_MAX "x-delayed-retry-max" Queues OwnFirst millis_from(1);
+    EXACT_EXPIRY "x-exact-expiry" Queues OwnFirst ValueRule::Flag;
+    DEDUPLICATION_WINDOW "x-deduplication-window" Queues OwnFirst millis_from(1);
     CONSUMER_TIMEOUT "x-consumer-timeout" All Lowest at_least(0);
     QUORUM_INITIAL_GROUP_SIZE "x-quorum-initial-group-size" Quorum NoPolicy at_least(1);
     QUEUE_MODE "x-queue-mode" Classic OwnFirst ValueRule::OneOf(&["default", "lazy"]);
@@ -129,6 +143,7 @@ arguments! {
         ValueRule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
     MAX_AGE "x-max-age" Stream OwnFirst ValueRule::ShortText;
     STREAM_SEGMENT_SIZE "x-stream-max-segment-size-bytes" Stream OwnFirst at_least(0);
+    STREAM_FILTER_SIZE "x-stream-filter-size-bytes" Stream OwnFirst ValueRule::Integer { min: 16, max: 255 };
     INITIAL_CLUSTER_SIZE "x-initial-cluster-size" Stream OwnFirst at_least(1);
 }
 
@@ -137,18 +152,22 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     let invalid = |argument: &Argument, expected: &dyn fmt::Display| {
         Err(queue.resource().invalid_argument(argument.name, expected))
     };
-    if QUEUE_TYPE.of(queue) == Some(Value::text("stream")) {
-        return invalid(&QUEUE_TYPE, &"classic or quorum, because springhare has no streams");
-    }
-    let is_quorum = queue.kind() == QueueKind::Quorum;
-    let (accepted_by, kind) = if is_quorum { (AcceptedBy::Quorum, "quorum") } else { (AcceptedBy::Classic, "classic") };
+    let (is_quorum, kind) = (queue.kind() == QueueKind::Quorum, queue.kind().name());
     for (argument, value) in ALL.iter().filter_map(|argument| Some((argument, argument.of(queue)?))) {
+        let is_accepted = argument.accepted_by.includes(queue.kind());
+        // As in RabbitMQ, other queue types treat this one as an unknown argument.
+        if !is_accepted && argument.name == STREAM_FILTER_SIZE.name {
+            continue;
+        }
         if !argument.rule.allows(value) {
             return invalid(argument, &argument.rule);
         }
-        if argument.accepted_by != AcceptedBy::All && argument.accepted_by != accepted_by {
+        if !is_accepted {
             return invalid(argument, &format_args!("no such argument on a {kind} queue"));
         }
+    }
+    if MAX_AGE.of(queue).is_some_and(|age| StreamSettings::parse_age(age).is_none()) {
+        return invalid(&MAX_AGE, &StreamSettings::AGE_SYNTAX);
     }
     let has = |argument: Argument| argument.of(queue).is_some();
     let retries = DELAYED_RETRY_TYPE.of(queue).is_some_and(|word| word != Value::text("disabled"));
@@ -167,21 +186,20 @@ pub(super) fn check(queue: &QueueDefinition) -> Result<(), Refusal> {
     if max.is_some() && max < min {
         return invalid(&DELAYED_RETRY_MAX, &format_args!("at least {}", DELAYED_RETRY_MIN.name));
     }
-    if is_quorum { queue.check_fit_for_quorum() } else { Ok(()) }
+    if queue.is_replicated() { queue.check_fit_for_replication() } else { Ok(()) }
 }
 
 /// Whether a repeated declare must give this argument the same value. As in RabbitMQ, arguments that only other queue
 /// types accept are ignored.
 fn is_compared(argument: &Argument, current: &QueueDefinition) -> bool {
     let is = |others: [Argument; 2]| others.iter().any(|other| other.name == argument.name);
-    let accepted_by = if current.kind() == QueueKind::Quorum { AcceptedBy::Quorum } else { AcceptedBy::Classic };
-    if is([QUEUE_TYPE, CONSUMER_TIMEOUT]) {
+    if is([QUEUE_TYPE, CONSUMER_TIMEOUT]) || argument.name == STREAM_FILTER_SIZE.name {
         false
-    } else if accepted_by == AcceptedBy::Classic && is([DEAD_LETTER_STRATEGY, DELIVERY_LIMIT]) {
+    } else if current.kind() == QueueKind::Classic && is([DEAD_LETTER_STRATEGY, DELIVERY_LIMIT]) {
         // In RabbitMQ only quorum queues take these, so they count only for a classic queue that uses them.
         argument.of(current).is_some()
     } else {
-        [AcceptedBy::All, accepted_by].contains(&argument.accepted_by)
+        argument.accepted_by.includes(current.kind())
     }
 }
 

@@ -156,16 +156,17 @@ impl QueueDefinition {
     pub fn kind(&self) -> QueueKind {
         match arguments::QUEUE_TYPE.of(self).and_then(Value::as_text) {
             Some("quorum") => QueueKind::Quorum,
+            Some("stream") => QueueKind::Stream,
             _ if self.delaying_exchange().is_some() => QueueKind::Delay,
             _ => QueueKind::Classic,
         }
     }
 
     /// This definition with the vhost's default queue type filled in. `None` if it needs no change: it names a type,
-    /// the default is classic, or it could not be a quorum queue.
+    /// the default is classic, or it could not be replicated.
     pub(super) fn with_default_type(&self, kind: QueueKind) -> Option<Self> {
-        let takes_default = kind == QueueKind::Quorum && arguments::QUEUE_TYPE.of(self).is_none();
-        (takes_default && self.check_fit_for_quorum().is_ok()).then(|| {
+        let takes_default = kind != QueueKind::Classic && arguments::QUEUE_TYPE.of(self).is_none();
+        (takes_default && self.check_fit_for_replication().is_ok()).then(|| {
             let arguments = self.arguments.clone().with(arguments::QUEUE_TYPE.name, Value::text(kind.name()));
             Self { arguments, ..self.clone() }
         })
@@ -187,7 +188,7 @@ impl QueueDefinition {
         self.name.strip_prefix(DELAY_QUEUE_PREFIX)
     }
 
-    pub(super) fn check_fit_for_quorum(&self) -> Result<(), Refusal> {
+    pub(super) fn check_fit_for_replication(&self) -> Result<(), Refusal> {
         let properties = [
             (self.owner.is_some(), "exclusive-owner"),
             (self.auto_delete, "auto-delete"),

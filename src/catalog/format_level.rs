@@ -11,8 +11,10 @@ impl FormatLevel {
     pub const FIRST: Self = Self(1);
     /// From this level on, a cluster serves AMQP 1.0.
     pub const WITH_AMQP10: Self = Self(3);
+    /// From this level on, a cluster has streams.
+    pub const WITH_STREAMS: Self = Self(4);
     /// The level of this version of springhare.
-    pub const LATEST: Self = Self(3);
+    pub const LATEST: Self = Self(4);
 }
 
 impl Default for FormatLevel {

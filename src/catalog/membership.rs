@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use wire::value::Value;
 
-use super::queue_hosts::wanted_replicas;
+use super::queue_hosts::initial_replicas;
 use super::{
     CatalogSnapshot, EffectivePolicies, FormatLevel, Members, PlacedQueue, ProposingNode, QueueDefinition, QueueHosts,
-    SnapshotAdditions, arguments,
+    QueueKind, SnapshotAdditions, arguments,
 };
 use crate::id::{NodeId, QueueId, ShardId};
 
@@ -137,11 +137,12 @@ impl Membership {
         of_owner.or(self.pinned.get(&id).copied()).unwrap_or(Self::usual_shard(id, self.shards))
     }
 
-    /// Chooses the nodes for a new queue. A classic queue goes to its client's node and a replicated queue to the least
-    /// loaded nodes, unless `x-queue-leader-locator` says otherwise.
+    /// Chooses the nodes for a new queue. A classic queue or a stream is led by its client's node, and any other goes to
+    /// the least loaded nodes, unless `x-queue-leader-locator` says otherwise.
     pub(super) fn choose_hosts(&self, queue: &QueueDefinition, policies: &EffectivePolicies) -> QueueHosts {
         let locator = policies.resolve(&arguments::LEADER_LOCATOR, queue);
-        let is_balanced = locator.map_or(queue.is_replicated(), |word| word != Value::text("client-local"));
+        let is_balanced_by_default = queue.is_replicated() && queue.kind() != QueueKind::Stream;
+        let is_balanced = locator.map_or(is_balanced_by_default, |word| word != Value::text("client-local"));
         let mut nodes = Vec::from_iter(self.members.nodes.keys().copied());
         let rank = |node: NodeId, weight: fn(NodeLoad) -> usize| {
             let is_unavailable = self.members.is_drained(node) || !self.proposer.reachable.contains(&node);
@@ -151,7 +152,7 @@ impl Membership {
         let emptiest = nodes.iter().copied().min_by_key(|node| rank(*node, weight));
         let first = emptiest.filter(|_| is_balanced && queue.owner.is_none()).unwrap_or(self.proposer.node);
         nodes.sort_by_key(|node| (*node != first, rank(*node, |it| it.copies)));
-        nodes.truncate(wanted_replicas(queue));
+        nodes.truncate(initial_replicas(queue, policies));
         QueueHosts::founded_by(&nodes, 0)
     }
 

@@ -8,18 +8,17 @@ use std::sync::Arc;
 use wire::value::{TableBuf, Value};
 
 use super::arguments::{self, Argument, PolicyMerge, ValueRule};
-use super::{Pattern, QueueDefinition, QueueKind};
+use super::{Pattern, QueueDefinition, QueueKind, StreamSettings};
 use crate::id::Name;
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// The policy keys that have no matching queue argument.
-const OTHER_KEYS: [(&str, ValueRule); 4] = [
+const OTHER_KEYS: [(&str, ValueRule); 3] = [
     (ALTERNATE_EXCHANGE, ValueRule::ShortText),
     ("target-group-size", ValueRule::Integer { min: 1, max: i64::MAX }),
     ("queue-master-locator", ValueRule::ShortText),
-    ("stream-filter-size-bytes", ValueRule::Integer { min: 16, max: 255 }),
 ];
 
 // A policy with one of these keys does not apply to queues of other types. The lists are those of RabbitMQ 4.2, and
@@ -127,6 +126,15 @@ impl Policy {
         Ok(())
     }
 
+    /// Validates the age for streams, which a cluster takes in any form until it has streams.
+    pub(super) fn check_max_age(&self) -> Result<(), Refusal> {
+        let key = arguments::MAX_AGE.policy_key();
+        if self.definition.as_table().get(key).is_some_and(|age| StreamSettings::parse_age(age).is_none()) {
+            return Err(invalid(format!("'{key}' must be {}", StreamSettings::AGE_SYNTAX)));
+        }
+        Ok(())
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.definition.as_table().get(key).is_some()
     }
@@ -138,6 +146,7 @@ impl Policy {
         let (own_type, has_keys_of_other_type) = match kind {
             QueueKind::Classic => (ApplyTo::ClassicQueues, has_any(&QUORUM_KEYS)),
             QueueKind::Quorum => (ApplyTo::QuorumQueues, has_any(&CLASSIC_KEYS)),
+            QueueKind::Stream => return self.reaches_streams(),
             QueueKind::Delay => return false,
         };
         let is_excluded = match self.rules {
@@ -148,6 +157,16 @@ impl Policy {
         };
         [ApplyTo::All, ApplyTo::Queues, own_type].contains(&self.apply_to)
             && !(has_keys_of_other_type || has_any(&STREAM_KEYS) || is_excluded)
+    }
+
+    fn reaches_streams(&self) -> bool {
+        let is_for_queues = |(key, _)| {
+            let argument = argument_of(key).filter(|argument| argument.name != arguments::QUEUE_VERSION.name);
+            argument.is_some_and(|argument| !argument.accepted_by.includes(QueueKind::Stream))
+        };
+        [ApplyTo::All, ApplyTo::Queues, ApplyTo::Streams].contains(&self.apply_to)
+            && !self.definition.as_table().iter().any(is_for_queues)
+            && !CLASSIC_KEYS.iter().chain(&QUORUM_KEYS).any(|key| self.has(key))
     }
 
     /// Whether the policy has a key that springhare, unlike RabbitMQ, can apply to classic queues.

@@ -2,7 +2,7 @@
 
 use wire::value::Value;
 
-use super::{Members, QueueDefinition, arguments};
+use super::{EffectivePolicies, Members, QueueDefinition, QueueKind, arguments};
 use crate::id::{NodeId, ReplicaId};
 use crate::limits;
 
@@ -72,8 +72,18 @@ impl QueueHosts {
     }
 }
 
-/// How many replicas a queue should have if the cluster has enough nodes.
+/// How many replicas a queue should have if the cluster has enough nodes. A node that joins makes up for missing ones.
 pub(super) fn wanted_replicas(queue: &QueueDefinition) -> usize {
-    let asked = arguments::QUORUM_INITIAL_GROUP_SIZE.of(queue).and_then(Value::as_integer);
-    if queue.is_replicated() { asked.map_or(limits::REPLICAS, |count| count as usize) } else { 1 }
+    let asked = arguments::QUORUM_INITIAL_GROUP_SIZE.of(queue).or_else(|| arguments::INITIAL_CLUSTER_SIZE.of(queue));
+    let count = asked.and_then(Value::as_integer).map_or(limits::REPLICAS, |count| count as usize);
+    if queue.is_replicated() { count } else { 1 }
+}
+
+/// The most replicas that a new queue gets. As in RabbitMQ, a stream gets one on every node unless it is told otherwise.
+pub(super) fn initial_replicas(queue: &QueueDefinition, policies: &EffectivePolicies) -> usize {
+    if queue.kind() != QueueKind::Stream {
+        return wanted_replicas(queue);
+    }
+    let asked = policies.resolve(&arguments::INITIAL_CLUSTER_SIZE, queue).and_then(Value::as_integer);
+    asked.map_or(limits::NODES, |count| count as usize)
 }

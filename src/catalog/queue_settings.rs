@@ -20,18 +20,20 @@ pub enum QueueKind {
     Quorum,
     /// The hidden queue in which a delayed exchange keeps its messages.
     Delay,
+    Stream,
 }
 
 impl QueueKind {
     /// Parses one of the types that a client can ask for.
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
+        [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
     }
 
     pub fn counted_as(self) -> CountedQueueType {
         match self {
             Self::Classic | Self::Delay => CountedQueueType::Classic,
             Self::Quorum => CountedQueueType::Quorum,
+            Self::Stream => CountedQueueType::Stream,
         }
     }
 
@@ -40,6 +42,7 @@ impl QueueKind {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
             Self::Delay => "delay",
+            Self::Stream => "stream",
         }
     }
 }

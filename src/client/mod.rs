@@ -31,7 +31,8 @@ pub use name_generator::NameGenerator;
 pub use node_limits::NodeLimits;
 pub use quotas::{Churn, ConnectionQuotas, Quota, QuotaGuard};
 pub use session::{
-    AckTimeout, BindingRequest, Completion, Confirm, ConsumerOptions, CreditChange, Delivered, DeliveryTags,
-    ExchangeDeclaration, GotMessage, IfUnroutable, Operation, PrefetchScope, QueueDeclaration, Session, SessionEvent,
+    AckTimeout, BindingRequest, Completion, Confirm, ConsumerOptions, CreditChange, Delivered, DeliveredChunk,
+    DeliveryTags, ExchangeDeclaration, GotMessage, IfUnroutable, Operation, PrefetchScope, QueueDeclaration, Session,
+    SessionEvent, named_start,
 };
 pub use settings::ClientSettings;

@@ -321,6 +321,8 @@ impl ClusterShard {
                 }
                 let deduplicator = leader_state.map(LeaderState::deduplicator);
                 self.sessions.take_commands(queue, from, batch, commands, deduplicator, context);
+                // An entry must not say that a publish has been taken unless it also has the publish's chunk.
+                context.queues.flush_streams(context.outbox);
                 if let Some(replica) = replica {
                     replica.propose_if_long(context.store());
                 }

@@ -17,6 +17,8 @@ pub trait LocalQueues {
     fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox);
     /// Returns whether none of `queues` has refused the message.
     fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool;
+    /// Has the streams write all that has been published to them.
+    fn flush_streams(&mut self, outbox: &mut Outbox);
     fn tell(&mut self, queue: QueueId, command: ToQueue, outbox: &mut Outbox);
     fn load_into(&mut self, queue: QueueId, fetched: &FetchedRecords, outbox: &mut Outbox);
 }

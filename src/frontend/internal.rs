@@ -234,6 +234,7 @@ impl InternalConnection {
                 Ok(Some(SessionEvent::Completed(completion))) => self.complete(completion),
                 Ok(Some(SessionEvent::Cancelled { tag })) => self.emit(InternalEvent::Cancelled { consumer_tag: tag }),
                 Ok(Some(SessionEvent::Drained { tag })) => self.emit(InternalEvent::Drained { consumer_tag: tag }),
+                Ok(Some(SessionEvent::ConsumerUpdate { .. })) => unreachable!("management joins no stream's group"),
                 // A publish that has waited for a remote authorizer may have been routed just now.
                 Ok(None) => self.emit_returns(),
                 Err(refusal) => self.close_on_error(Err(refusal)),

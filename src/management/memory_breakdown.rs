@@ -30,7 +30,7 @@ impl MemoryBreakdown {
     pub async fn measure(node: &ManagedNode) -> Result<Self> {
         let (mut classic_queues, mut quorum_queues) = (0, 0);
         let count_queue = |queue: QueueFacts| match queue.placed.definition.kind() {
-            QueueKind::Quorum => quorum_queues += 1,
+            QueueKind::Quorum | QueueKind::Stream => quorum_queues += 1,
             QueueKind::Classic | QueueKind::Delay => classic_queues += 1,
         };
         node.visit(|shard, from| shard.queues(from), count_queue).await?;

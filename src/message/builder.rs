@@ -21,7 +21,7 @@ impl MessageBuilder {
     }
 
     /// Allocates only once, if the properties and the body have `content_bytes` together.
-    pub(super) fn with_room(exchange: &[u8], routing_key: &[u8], content_bytes: usize) -> Self {
+    pub(crate) fn with_room(exchange: &[u8], routing_key: &[u8], content_bytes: usize) -> Self {
         let mut bytes = Vec::with_capacity(2 + exchange.len() + routing_key.len() + size_of::<u32>() + content_bytes);
         bytes.short(exchange);
         bytes.short(routing_key);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use wire::amqp091::Properties;
-use wire::codec::Reader;
+use wire::codec::{Reader, Writer};
 use wire::value::{Table, TableBuf, Value};
 
 use super::{DIRECT_REPLY_TO, Encoding, MessageBuilder, SharedBytes};
@@ -190,7 +190,7 @@ impl Message {
     /// The body as a consumer of AMQP 0-9-1 gets it.
     pub fn payload(&self) -> Bytes {
         match self.encoding() {
-            Encoding::Amqp091 => self.shared_body(),
+            Encoding::Amqp091 | Encoding::Stream => self.shared_body(),
             Encoding::Amqp10 => super::amqp10::payload_of(self),
         }
     }
@@ -380,6 +380,17 @@ impl Message {
         write(&[self.address_bytes(), &length.to_be_bytes(), properties, self.body()]);
     }
 
+    /// The size of what [`Message::put_stream_head`] writes, without the key.
+    pub(crate) const STREAM_HEAD_BYTES: usize = 8;
+
+    /// Writes all that precedes the body in the stored form of a message in [`Encoding::Stream`].
+    pub(crate) fn put_stream_head(out: &mut Vec<u8>, key: &[u8]) {
+        out.short(b"");
+        out.short(key);
+        out.u32(2 | (Encoding::Stream as u32) << (16 + ENCODING_SHIFT));
+        out.u16(0);
+    }
+
     /// The pieces of [`Message::with_stored_form`] as one run of bytes, if the message happens to lie that way.
     pub(crate) fn as_stored(&self) -> Option<Bytes> {
         let between = &self.bytes[self.address_bytes().len()..self.properties_at.into()];
@@ -391,7 +402,12 @@ impl Message {
     /// Decodes a message from the log, or returns `None` if it is not valid. The bytes are copied, so that the message
     /// does not keep a read buffer alive.
     pub fn from_stored(stored: &[u8]) -> Option<Self> {
-        let mut reader = Reader::new(stored);
+        Self::from_stored_shared(Bytes::copy_from_slice(stored))
+    }
+
+    /// Like [`Message::from_stored`], but without a copy.
+    pub fn from_stored_shared(stored: Bytes) -> Option<Self> {
+        let mut reader = Reader::new(&stored);
         let _exchange = reader.short().ok()?;
         let _routing_key = reader.short().ok()?;
         let length = reader.u32().ok()?;
@@ -400,7 +416,7 @@ impl Message {
         let body_at = properties_at + (length & !(u32::from(STORED_FLAGS) << 16)) as usize;
         stored.get(..body_at)?;
         Encoding::from_tag((flags & ENCODING) >> ENCODING_SHIFT)?;
-        Self::checked(Bytes::copy_from_slice(stored), properties_at..body_at, body_at, flags).ok()
+        Self::checked(stored, properties_at..body_at, body_at, flags).ok()
     }
 
     /// Notes that several queues are about to hold the message, so that they keep sharing one copy.

@@ -3,18 +3,20 @@
 /// The protocol encoding in which a message is kept. A message stays in the encoding that it arrived in, so a consumer
 /// of the same protocol gets the same bytes.
 ///
-/// In any encoding but [`Encoding::Amqp091`], the message's body is the original message. Its properties are then
+/// In [`Encoding::Amqp10`], the message's body is the original message. Its properties are then
 /// converted from that, and also hold what the broker adds, such as its deaths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Amqp091 = 0,
     Amqp10 = 1,
+    /// Many messages on their way to or from a stream, which no exchange or queue ever sees.
+    Stream = 2,
 }
 
 impl Encoding {
     /// The encoding with this tag, which the log keeps in three bits. `None` if this version does not know it.
     pub fn from_tag(tag: u16) -> Option<Self> {
-        [Self::Amqp091, Self::Amqp10].into_iter().find(|encoding| *encoding as u16 == tag)
+        [Self::Amqp091, Self::Amqp10, Self::Stream].into_iter().find(|encoding| *encoding as u16 == tag)
     }
 }
 

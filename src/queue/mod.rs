@@ -21,6 +21,7 @@ pub use admission::{Admission, PendingAppends};
 pub use dead_letters::DeathReason;
 pub use inspection::{
     DeadLetterStrategy, HeadMessage, MessageSequence, PeekResult, QueueFacts, QueueSample, StorageStatistics,
+    StreamFacts,
 };
 pub use message_count::MessageCount;
 pub use paging::{FetchedRecords, MessageMemory, ShardStorage};

@@ -23,6 +23,8 @@ pub enum LanePurpose {
     /// Transient messages that were written while or after they were offered, in no particular order. The index is
     /// that of their held lane.
     Offered = 6,
+    /// The lanes of a stream, which has no others.
+    Stream = 7,
 }
 
 impl QueueLane {
@@ -41,6 +43,13 @@ impl QueueLane {
     /// One record with how the queue's time differs from the wall clock.
     pub const CLOCK: Self = Self::new(LanePurpose::Notes, 6);
     pub const OUTGOING: Self = Self::new(LanePurpose::Outgoing, 0);
+    pub const STREAM_CHUNKS: Self = Self::new(LanePurpose::Stream, 0);
+    /// One record for the start of each of a stream's segments.
+    pub const STREAM_SEGMENTS: Self = Self::new(LanePurpose::Stream, 1);
+    /// The highest publishing id of each named publisher.
+    pub const STREAM_SEQUENCES: Self = Self::new(LanePurpose::Stream, 2);
+    /// The offsets that consumers have stored.
+    pub const STREAM_OFFSETS: Self = Self::new(LanePurpose::Stream, 3);
 
     pub const fn new(purpose: LanePurpose, index: u64) -> Self {
         Self(index << 4 | (purpose as u64) << 1)

@@ -15,16 +15,18 @@ const BODY_SIZE_BUCKETS: usize = BODY_SIZE_BOUNDS.len() + 1;
 pub enum CountedQueueType {
     Classic,
     Quorum,
+    Stream,
 }
 
 impl CountedQueueType {
-    pub const ALL: [Self; 2] = [Self::Classic, Self::Quorum];
+    pub const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
 
     /// The value of the label `queue_type` in RabbitMQ's metrics.
     pub fn label(self) -> &'static str {
         match self {
             Self::Classic => "rabbit_classic_queue",
             Self::Quorum => "rabbit_quorum_queue",
+            Self::Stream => "rabbit_stream_queue",
         }
     }
 }
@@ -34,16 +36,18 @@ impl CountedQueueType {
 pub enum CountedProtocol {
     Amqp091,
     Amqp10,
+    Stream,
 }
 
 impl CountedProtocol {
-    pub const ALL: [Self; 2] = [Self::Amqp091, Self::Amqp10];
+    pub const ALL: [Self; 3] = [Self::Amqp091, Self::Amqp10, Self::Stream];
 
     /// The value of the label `protocol` in RabbitMQ's metrics.
     pub fn label(self) -> &'static str {
         match self {
             Self::Amqp091 => "amqp091",
             Self::Amqp10 => "amqp10",
+            Self::Stream => "stream",
         }
     }
 }

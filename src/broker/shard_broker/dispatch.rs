@@ -105,7 +105,11 @@ impl Broker {
                 }
             }
             Command::Barrier { session, kind: BarrierKind::Commit } => {
-                self.queues.storage.answer_after_sync(session, Answer::Done, outbox);
+                self.queues.reply_after_sync(
+                    session.shard,
+                    Command::Session(session, ToSession::Answer(Answer::Done)),
+                    outbox,
+                );
             }
             Command::Barrier { session, .. } => outbox.answer(session, Answer::Done),
             Command::Catalog(command) => self.execute_catalog(command),

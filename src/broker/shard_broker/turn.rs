@@ -47,6 +47,10 @@ impl Broker {
         self.take_store_events();
         self.execute_own();
         self.advance_connections();
+        if self.queues.streams.next_deadline() <= self.resources.now {
+            self.queues.streams.run(&mut self.queues.storage, &mut self.resources.outbox);
+            self.execute_own();
+        }
         self.clean_up_catalog();
         self.connections.make_room(&mut self.resources.context());
         if !self.queues.have_current_policies() {
@@ -139,7 +143,7 @@ impl Broker {
     fn take_store_events(&mut self) {
         while let Some(event) = self.queues.storage.store.next_event() {
             match event {
-                StoreEvent::Safe(mark) => self.queues.storage.synced(mark, &mut self.resources.outbox),
+                StoreEvent::Safe(mark) => self.queues.synced(mark, &mut self.resources.outbox),
                 StoreEvent::Failed(mark) => self.queues.storage.sync_failed(mark, &mut self.resources.outbox),
                 StoreEvent::Fetched { lane_id, from, until, records, lost } => {
                     let fetched = FetchedRecords { lane: QueueLane(lane_id.lane), seqs: from..until, records, lost };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::{Catalog, no_vhost};
 use crate::catalog::{
-    Change, ChangeOutcome, Definition, Destination, Effect, ExchangeDefinition, Grant, PlacedQueue, QueueDefinition,
-    Topology, Vhost, arguments,
+    Change, ChangeOutcome, Definition, Destination, Effect, ExchangeDefinition, FormatLevel, Grant, PlacedQueue,
+    QueueDefinition, QueueKind, Topology, Vhost, arguments,
 };
 use crate::id::{Name, QueueHandle};
 use crate::refusal::{Refusal, RefusalKind};
@@ -115,6 +115,11 @@ impl Catalog {
             Change::Unbind { binding, by } => self.topology_mut(&binding.vhost)?.unbind(binding, *by, effects)?,
             Change::Put(definition) => {
                 definition.check()?;
+                if let Definition::Policy(policy) = definition
+                    && self.has_streams()
+                {
+                    policy.check_max_age()?;
+                }
                 // The new entry is logged before the old one is erased, so that a crash leaves at least one of them.
                 let old = self.put(definition)?;
                 if old.as_ref() != Some(definition) {
@@ -297,6 +302,10 @@ impl Catalog {
             DeclaredQueue::Exists(outcome) => return Ok(outcome),
         };
         let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
+        if definition.kind() == QueueKind::Stream && !self.has_streams() {
+            let reason = format!("cannot declare {}: streams need every node to be upgraded", definition.resource());
+            return Err(RefusalKind::Invalid.because(reason));
+        }
         arguments::check(&definition)?;
         if let Some(limit) =
             vhost.max_queues.filter(|limit| topology.queue_count() as u64 >= *limit && !queue.is_for_replies())
@@ -308,6 +317,11 @@ impl Catalog {
             return Err(RefusalKind::OverLimit.because(reason));
         }
         self.place_queue(definition, effects).map(ChangeOutcome::QueueCreated)
+    }
+
+    /// Every node must decide a change alike, so a cluster has streams only once all its nodes know them.
+    fn has_streams(&self) -> bool {
+        self.membership().is_none_or(|membership| membership.level() >= FormatLevel::WITH_STREAMS)
     }
 
     fn topology_mut(&mut self, vhost: &str) -> Result<&mut Topology, Refusal> {

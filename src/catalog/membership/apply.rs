@@ -195,7 +195,7 @@ impl Membership {
         effects: &mut Vec<Effect>,
     ) -> Result<(), Refusal> {
         let placement = self.placement(queue).filter(|placement| placement.is_replicated);
-        let mut hosts = placement.ok_or_else(|| refusal("there is no such quorum queue"))?.hosts.clone();
+        let mut hosts = placement.ok_or_else(|| refusal("there is no such quorum queue or stream"))?.hosts.clone();
         let index_of = |node| hosts.replicas.iter().position(|replica| replica.node() == node);
         match *change {
             ClusterChange::AddReplica(_, node) if index_of(node).is_some() => return Ok(()),

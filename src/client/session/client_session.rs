@@ -37,6 +37,12 @@ pub enum SessionEvent {
     Drained {
         tag: Name,
     },
+    /// A member of a stream's group is to become active, or to stop. The stream waits for
+    /// [`Session::answer_consumer_update`].
+    ConsumerUpdate {
+        tag: Name,
+        is_active: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -63,8 +69,8 @@ pub struct Session {
     id: SessionId,
     activity: Activity,
     route_cache: LazyBox<RouteCache>,
-    publisher: OnFirstUse<Publisher>,
-    subscriber: OnFirstUse<Subscriber>,
+    pub(super) publisher: OnFirstUse<Publisher>,
+    pub(super) subscriber: OnFirstUse<Subscriber>,
     transaction: Option<Box<Transaction>>,
     /// Why the session must close, although the client has asked for nothing wrong just now.
     failure: Option<Refusal>,
@@ -110,7 +116,7 @@ impl Session {
 
     /// `None` once it is closing.
     pub fn facts(&self) -> Option<SessionFacts> {
-        if let Activity::Closed | Activity::Working { job: SessionJob::Close(_), .. } = self.activity {
+        if self.is_closing() {
             return None;
         }
         let facts = self.subscriber.read(Subscriber::facts);
@@ -122,6 +128,10 @@ impl Session {
             traffic: facts.traffic + self.publisher.read(Publisher::traffic),
             ..facts
         })
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        matches!(self.activity, Activity::Closed | Activity::Working { job: SessionJob::Close(_), .. })
     }
 
     /// Whether it waits for an answer, or has a job to finish.
@@ -372,6 +382,8 @@ impl Session {
             Operation::Get { queue, no_ack } => runner.get(&queue, no_ack),
             Operation::Consume(options) => runner.consume(options),
             Operation::Cancel { tag } => runner.cancel(tag),
+            Operation::OpenStream { name, right } => runner.open_stream(&name, right),
+            Operation::QueryStream { name, query } => runner.query_stream(name, query),
             Operation::SetPrefetch { count, scope } => {
                 return Ok(self.set_prefetch(count, scope, client, context.outbox));
             }
@@ -492,6 +504,11 @@ impl Session {
                     tag: self.subscriber.get().drained(subscription, delivery_count),
                 }));
             }
+            ToSession::ConsumerUpdate(subscription, is_active) => {
+                let tag = self.subscriber.get().tag_if_consuming(subscription).filter(|_| !self.is_closing());
+                return Ok(tag.map(|tag| SessionEvent::ConsumerUpdate { tag, is_active }));
+            }
+            ToSession::ReadUpTo(..) => unreachable!("a proxy takes {command:?}"),
             ToSession::Answer(answer) => {
                 return Ok(self.take_answer(answer, client, context)?.map(SessionEvent::Completed));
             }

@@ -4,7 +4,7 @@ use wire::value::TableBuf;
 
 use super::AckTimeout;
 use crate::client::delivery_window::{Congestion, DeliveryWindow};
-use crate::command::{ConsumerKey, Credit, Outbox, ToQueue};
+use crate::command::{ConsumerKey, Credit, Outbox, ReadOptions, ToQueue};
 use crate::id::{Name, QueueHandle};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::statistics::CountedQueueType;
@@ -20,6 +20,8 @@ pub struct ConsumerOptions {
     /// The consumer's first credit, if the front end grants credit itself. Otherwise the session's prefetch applies.
     pub credit: Option<u32>,
     pub arguments: TableBuf,
+    /// How to read a stream. Without this, the arguments say that. With it, any other queue is not found.
+    pub read: Option<Box<ReadOptions>>,
 }
 
 /// A consumer's options, and what the broker has derived from them and from the queue.

@@ -17,6 +17,8 @@ mod operation_runner;
 mod publisher;
 mod route_cache;
 mod shard_set;
+mod stream_arguments;
+mod stream_operations;
 mod subscriber;
 mod transaction;
 mod unsettled;
@@ -29,5 +31,7 @@ pub use operation::{
     BindingRequest, Completion, ExchangeDeclaration, GotMessage, Operation, PrefetchScope, QueueDeclaration,
 };
 pub use publisher::IfUnroutable;
+pub use stream_arguments::named_start;
+pub use stream_operations::DeliveredChunk;
 pub use subscriber::Delivered;
 pub use unsettled::DeliveryTags;

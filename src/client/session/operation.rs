@@ -3,8 +3,9 @@
 use wire::value::TableBuf;
 
 use super::ConsumerOptions;
-use crate::catalog::Destination;
-use crate::id::Name;
+use crate::catalog::{Destination, Right};
+use crate::command::{StreamBounds, StreamQuery};
+use crate::id::{Name, QueueHandle};
 use crate::message::Message;
 
 /// A session does one operation at a time. Each variant names the [`Completion`] that it ends with, unless that is
@@ -44,6 +45,16 @@ pub enum Operation {
     /// Ends with [`Completion::Cancelled`], also if there is no such consumer.
     Cancel {
         tag: Name,
+    },
+    /// Ends with [`Completion::Stream`] if the client has this right to the stream. Any other queue is not found.
+    OpenStream {
+        name: Name,
+        right: Right,
+    },
+    /// Ends with [`Completion::Tracked`] or [`Completion::StreamBounds`].
+    QueryStream {
+        name: Name,
+        query: StreamQuery,
     },
     /// A count of 0 means no limit.
     SetPrefetch {
@@ -116,6 +127,10 @@ pub enum Completion {
     Cancelled {
         tag: Name,
     },
+    Stream(QueueHandle),
+    /// A publisher's sequence or a stored offset, if the stream knows its name.
+    Tracked(Option<u64>),
+    StreamBounds(StreamBounds),
     /// The outcome of [`Session::close`](super::Session::close).
     Closed,
 }

@@ -9,13 +9,14 @@ use super::consumer::{ConsumerTerms, ReadableQueue};
 use super::subscriber::Subscriber;
 use super::{
     AckTimeout, BindingRequest, Completion, ConsumerOptions, ExchangeDeclaration, GotMessage, QueueDeclaration,
-    firehose,
+    firehose, stream_arguments,
 };
 use crate::catalog::{
-    Binding, Change, ChangeOutcome, Destination, ExchangeDefinition, QueueDefinition, Right, arguments,
+    Binding, Change, ChangeOutcome, Destination, ExchangeDefinition, PlacedQueue, QueueDefinition, QueueKind, Right,
+    arguments,
 };
 use crate::client::{Client, ClientContext};
-use crate::command::{Answer, Proposer, QueueRequest, SubscriptionKey, ToQueue};
+use crate::command::{Answer, Proposer, QueueRequest, StreamQuery, StreamRequest, SubscriptionKey, ToQueue};
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::message::DIRECT_REPLY_TO;
 use crate::refusal::{Refusal, RefusalKind};
@@ -228,9 +229,48 @@ impl OperationRunner<'_, '_> {
         let ReadableQueue { handle: queue, queue_type, ack_timeout } =
             self.readable(&name, options.arguments.as_table())?;
         options.queue = name.clone();
+        if queue_type == CountedQueueType::Stream || options.read.is_some() {
+            self.prepare_to_read(&mut options, priority)?;
+        }
         let terms = ConsumerTerms { options, priority, queue_type, ack_timeout };
         let subscription = self.subscriber.subscribe(queue, terms, self.client, self.context.outbox);
         Ok(OperationStep::Pending(PendingOperation::Consume(name, subscription)))
+    }
+
+    /// Checks a consumer of a stream, and fills in its [`ConsumerOptions::read`].
+    fn prepare_to_read(&mut self, options: &mut ConsumerOptions, priority: i64) -> Result<(), Refusal> {
+        let stream = &self.stream(&options.queue)?.definition;
+        let resource = stream.resource();
+        if priority != 0 {
+            return Err(resource.invalid_argument("x-priority", "no such argument for a consumer of a stream"));
+        }
+        if options.credit.is_none() {
+            self.subscriber.check_prefetch_for_stream(options.no_ack, resource)?;
+        }
+        if options.read.is_none() {
+            let arguments = options.arguments.as_table();
+            options.read = Some(stream_arguments::read_options(arguments, stream, self.context.wall_time())?.into());
+        }
+        Ok(())
+    }
+
+    pub fn open_stream(&mut self, name: &str, right: Right) -> StepResult {
+        self.client.permissions.check_queue(right, name)?;
+        Ok(OperationStep::Completed(Completion::Stream(self.stream(name)?.handle)))
+    }
+
+    pub fn query_stream(&mut self, name: Name, query: StreamQuery) -> StepResult {
+        self.client.permissions.check_queue(Right::Read, &name)?;
+        let request = QueueRequest::Stream(StreamRequest::Query(query).into());
+        self.ask(self.stream(&name)?.handle, request, PendingOperation::Check(name))
+    }
+
+    fn stream(&self, name: &str) -> Result<&PlacedQueue, Refusal> {
+        let queue = self.client.topology(self.context.catalog)?.queue(name)?;
+        if queue.definition.kind() != QueueKind::Stream {
+            return Err(RefusalKind::NotFound.because(format!("{} is not a stream", queue.definition.resource())));
+        }
+        Ok(queue)
     }
 
     fn consume_replies(&mut self, terms: ConsumerTerms) -> StepResult {
@@ -284,6 +324,8 @@ impl OperationRunner<'_, '_> {
             (Check(name), Answer::Counted { messages, consumers }) => {
                 Completion::Queue { name, messages, consumers, is_new: false }
             }
+            (Check(_), Answer::Tracked(value)) => Completion::Tracked(value),
+            (Check(_), Answer::StreamBounds(bounds)) => Completion::StreamBounds(bounds),
             (Purge(_), Answer::Counted { messages, .. }) => Completion::Purged { messages },
             (Delete, Answer::Counted { messages, .. }) => Completion::Deleted { messages },
             (Delete, Answer::Gone) => Completion::Deleted { messages: 0 },

@@ -103,6 +103,29 @@ impl Publisher {
             (0, IfUnroutable::Drop) => self.meter.count(Stat::DropUnroutable, 1),
             (count, _) => self.meter.count(Stat::Route, count),
         }
+        self.send_uncounted(message, queues, client, outbox);
+    }
+
+    /// Sends a stream one publish that holds this many `messages`.
+    pub fn send_many(
+        &mut self,
+        message: &Message,
+        messages: u64,
+        to: QueueHandle,
+        client: &mut Client,
+        outbox: &mut Outbox,
+    ) {
+        self.meter.count(Stat::Publish, messages);
+        self.meter.count(Stat::Route, messages);
+        self.send_uncounted(message, &[to], client, outbox);
+    }
+
+    pub fn count_confirmed(&mut self, messages: u64) {
+        self.meter.count(Stat::Confirm, messages);
+    }
+
+    #[inline(always)]
+    fn send_uncounted(&mut self, message: &Message, queues: &[QueueHandle], client: &mut Client, outbox: &mut Outbox) {
         let number = self.confirms.as_ref().map(Confirms::next_number);
         let mut shards = 0;
         outbox.publish(

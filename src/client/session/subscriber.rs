@@ -8,11 +8,12 @@ use super::global_prefetch::GlobalPrefetch;
 use super::on_first_use::SessionSide;
 use super::shard_set::ShardSet;
 use super::unsettled::{DeliveryTags, UnsettledDeliveries, UnsettledDelivery};
+use crate::catalog::Resource;
 use crate::client::{Client, ClientContext, Congestion, ConsumerFacts, SessionFacts};
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::command::{
-    ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Modification, Outbox, QueueRequest, Settlement,
-    Subscription, SubscriptionKey, ToQueue,
+    ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Modification, Outbox, QueueRequest, ReadFrom,
+    Settlement, StreamRequest, Subscription, SubscriptionKey, ToQueue,
 };
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::limits;
@@ -162,6 +163,17 @@ impl Subscriber {
         Ok(())
     }
 
+    /// As in RabbitMQ, a stream's consumer that is given no credit needs acks and a prefetch of its own.
+    pub fn check_prefetch_for_stream(&self, no_ack: bool, stream: Resource<'_>) -> Result<(), Refusal> {
+        let (kind, reason) = match () {
+            () if no_ack => (RefusalKind::Unsupported, "automatic acknowledgement not supported by"),
+            () if self.prefetch == 0 => (RefusalKind::Invalid, "consumer prefetch count is not set for"),
+            () if self.global.is_on() => (RefusalKind::Unsupported, "global qos is not supported by"),
+            () => return Ok(()),
+        };
+        Err(kind.because(format!("{reason} stream {stream}")))
+    }
+
     /// Asks the queue to add a consumer. Its answer leads to [`Subscriber::confirm`] or to [`Subscriber::forget`].
     pub fn subscribe(
         &mut self,
@@ -178,13 +190,17 @@ impl Subscriber {
         };
         let must_borrow = !no_ack && self.global.is_on();
         let credit_bytes = client.delivery_window.add_consumer();
-        let tag = terms.options.tag.clone();
+        let (tag, read) = (terms.options.tag.clone(), terms.options.read.clone());
         let key =
             SubscriptionKey(self.consumers.insert(SessionConsumer::new(terms, queue, credit, credit_bytes)) as u32);
         self.by_tag.insert(tag, key);
         self.used_shards.add(queue.shard);
         let subscription = Subscription { key, no_ack, exclusive, priority, credit, credit_bytes, must_borrow };
-        outbox.to_queue(queue, ToQueue::Request(self.session, QueueRequest::Consume(subscription)));
+        let request = match read {
+            Some(options) => QueueRequest::Stream(StreamRequest::Read(subscription, *options).into()),
+            None => QueueRequest::Consume(subscription),
+        };
+        outbox.to_queue(queue, ToQueue::Request(self.session, request));
         key
     }
 
@@ -260,6 +276,25 @@ impl Subscriber {
             Some(subscription) => self.consumer(subscription).change_credit(change, outbox),
             None => Ok(()),
         }
+    }
+
+    /// `None` if the consumer is being cancelled.
+    pub fn tag_if_consuming(&mut self, subscription: SubscriptionKey) -> Option<Name> {
+        let consumer = self.consumer(subscription);
+        consumer.key.map(|_| consumer.terms.options.tag.clone())
+    }
+
+    pub fn answer_update(&mut self, tag: &str, from: Option<ReadFrom>, outbox: &mut Outbox) {
+        if let Some(consumer) = self.find(tag).map(|subscription| self.consumer(subscription))
+            && let Some(key) = consumer.key
+        {
+            outbox.to_queue(consumer.queue, ToQueue::AnswerUpdate(key, from));
+        }
+    }
+
+    /// A delivery counts as one message. This counts the other messages of a chunk.
+    pub fn count_more_from_stream(&mut self, messages: u64) {
+        self.meter.count_from(CountedQueueType::Stream, Stat::DeliverNoAck, messages);
     }
 
     /// Returns the consumer's tag.

@@ -119,6 +119,15 @@ impl Encodable for catalog::Definition {
             },
         }
     }
+
+    fn level(&self) -> catalog::FormatLevel {
+        match self {
+            Self::Vhost(vhost) if vhost.default_queue_type == catalog::QueueKind::Stream => {
+                catalog::FormatLevel::WITH_STREAMS
+            }
+            _ => catalog::FormatLevel::FIRST,
+        }
+    }
 }
 
 impl Encodable for catalog::ExchangeDefinition {

@@ -15,6 +15,7 @@ mod basic;
 mod catalog;
 mod log;
 mod peer_messages;
+mod streams;
 #[cfg(test)]
 mod tests;
 

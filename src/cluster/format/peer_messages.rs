@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::basic::{QueueHandle, SessionId};
 use super::log::DirectoryHistory;
+use super::streams::{ReadFrom, ReadOptions, StreamBounds, StreamRequest};
 use super::{Encodable, FormatError};
 use crate::cluster::peer;
 use crate::{catalog, command, message, refusal, store};
@@ -63,6 +64,7 @@ format_enum!(ProxyCommand for peer::ProxyCommand {
     Barrier(number: u64, after_sync: bool),
     Consume(consumer: u32, session: SessionId, subscription: Subscription),
     Tell(command: ToQueue),
+    Read(consumer: u32, session: SessionId, subscription: Subscription, options: Box<ReadOptions>) since 4,
 });
 
 format_enum!(HostReply for peer::HostReply {
@@ -92,6 +94,7 @@ format_enum!(ToQueue for command::ToQueue {
     SetCredit(consumer: u32, limit: u64),
     Drain(consumer: u32),
     Modify(receipt: u32, modification: Box<Modification>) since 3,
+    AnswerUpdate(consumer: u32, from: Option<ReadFrom>) since 4,
 } memory_only { Request, Refused, Answered, MoreAnswers, HasAbsentConsumers });
 
 format_struct!(Modification for command::Modification { has_failed: bool, is_undeliverable: bool, annotations: Bytes });
@@ -113,6 +116,7 @@ format_enum!(Request for command::QueueRequest {
     Purge,
     Delete { if_unused: bool, if_empty: bool },
     GetBeyondCap,
+    Stream(request: Box<StreamRequest>) since 4,
 });
 
 format_struct!(Subscription for command::Subscription {
@@ -137,6 +141,8 @@ format_enum!(ToSession for command::ToSession {
     Answer(answer: Answer),
     MoreConfirms(number: u64, more: u32),
     Drained(subscription: u32, delivery_count: u64),
+    ConsumerUpdate(subscription: u32, is_active: bool) since 4,
+    ReadUpTo(subscription: u32, offset: u64) since 4,
 });
 
 format_enum!(Pressure for command::Pressure { Writing, LowOnMemory, LowOnDisk, });
@@ -157,6 +163,8 @@ format_enum!(Answer for command::Answer {
     Consuming(consumer: u32),
     Gone,
     Refused(refusal: Refusal),
+    Tracked(value: Option<u64>) since 4,
+    StreamBounds(bounds: StreamBounds) since 4,
 });
 
 format_enum!(ChangeOutcome for catalog::ChangeOutcome {

@@ -6,7 +6,9 @@ use bytes::Bytes;
 
 use crate::catalog::FormatLevel;
 use crate::collections::GatherBuffer;
-use crate::command::{Answer, ConsumerKey, Pressure, QueueRequest, SenderRole, Subscription, ToQueue, ToSession};
+use crate::command::{
+    Answer, ConsumerKey, Pressure, QueueRequest, ReadOptions, SenderRole, Subscription, ToQueue, ToSession,
+};
 use crate::id::{Millis, NodeId, QueueId, ReplicaId, SessionId, ShardId};
 use crate::message::Message;
 use crate::store::{self, Record};
@@ -120,6 +122,8 @@ pub enum ProxyCommand {
     Consume(ConsumerKey, SessionId, Subscription),
     /// Anything that needs no answer.
     Tell(ToQueue),
+    /// Like `Consume`, for a stream.
+    Read(ConsumerKey, SessionId, Subscription, Box<ReadOptions>),
 }
 
 impl ProxyCommand {

@@ -12,7 +12,8 @@ use crate::cluster::context::ClusterContext;
 use crate::cluster::peer::{PeerMessage, ToHost, ToProxy};
 use crate::collections::Timers;
 use crate::command::{
-    BarrierKind, ConsumerKey, Outbox, Pressure, PublishSource, QueueRequest, Sender, ToQueue, ToSession,
+    BarrierKind, ConsumerKey, Outbox, Pressure, PublishSource, QueueRequest, ReadOptions, Sender, StreamRequest,
+    Subscription, ToQueue, ToSession,
 };
 use crate::id::{Millis, NodeId, QueueId, SessionId, ShardId};
 use crate::limits::{ALL_FORWARDED_BYTES, FORWARDED_BYTES};
@@ -123,11 +124,16 @@ impl Proxies {
     pub fn handle(&mut self, queue: QueueId, command: ToQueue, context: &mut ClusterContext<'_>) {
         match command {
             ToQueue::Request(session, QueueRequest::Consume(subscription)) => {
-                self.last_consumer = self.last_consumer.wrapping_add(1);
-                let key = ConsumerKey(self.last_consumer);
-                self.record_use(queue, session);
-                self.with(queue, context.now, |proxy| proxy.consume(key, session, subscription, context));
+                self.consume(queue, session, subscription, None, context)
             }
+            ToQueue::Request(session, QueueRequest::Stream(request)) => match *request {
+                StreamRequest::Read(subscription, options) => {
+                    self.consume(queue, session, subscription, Some(options.into()), context)
+                }
+                StreamRequest::Query(_) => {
+                    self.start(queue, ProxyOperation::Request(session, QueueRequest::Stream(request)), context)
+                }
+            },
             ToQueue::Request(session, request) => {
                 if let QueueRequest::Get { .. } | QueueRequest::GetBeyondCap = request {
                     self.record_use(queue, session);
@@ -136,6 +142,20 @@ impl Proxies {
             }
             command => _ = self.with(queue, context.now, |proxy| proxy.tell(command, context)),
         }
+    }
+
+    fn consume(
+        &mut self,
+        queue: QueueId,
+        session: SessionId,
+        subscription: Subscription,
+        read: Option<Box<ReadOptions>>,
+        context: &mut ClusterContext<'_>,
+    ) {
+        self.last_consumer = self.last_consumer.wrapping_add(1);
+        let key = ConsumerKey(self.last_consumer);
+        self.record_use(queue, session);
+        self.with(queue, context.now, |proxy| proxy.consume(key, session, subscription, read, context));
     }
 
     /// Sends a session's barrier through the proxies that it has used. Returns whether it is back from them all.

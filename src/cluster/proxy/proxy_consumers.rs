@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::cluster::peer::ProxyCommand;
 use crate::collections::ChunkedSlab;
 use crate::command::{
-    Answer, ConsumerKey, Credit, Delivery, DeliveryTracking, Outbox, Receipt, Subscription, ToQueue, ToSession,
+    Answer, ConsumerKey, Credit, Delivery, DeliveryTracking, Outbox, ReadFrom, ReadOptions, Receipt, Subscription,
+    ToQueue, ToSession,
 };
 use crate::id::SessionId;
 
@@ -25,6 +26,8 @@ pub enum Resubscribe {
 struct ProxyConsumer {
     session: SessionId,
     subscription: Subscription,
+    /// For a stream's consumer. The start moves on as the host reports how far the consumer has come.
+    read: Option<Box<ReadOptions>>,
     /// Whether the client's session has had the answer to its consume.
     is_confirmed: bool,
     is_paused: bool,
@@ -41,6 +44,30 @@ struct ProxyConsumer {
     delivery_count: u64,
     count_at_renewal: u64,
     is_draining: bool,
+}
+
+impl ProxyConsumer {
+    fn subscribe(&self, key: ConsumerKey, subscription: Subscription) -> ProxyCommand {
+        match &self.read {
+            Some(options) => ProxyCommand::Read(key, self.session, subscription, options.clone()),
+            None => ProxyCommand::Consume(key, self.session, subscription),
+        }
+    }
+
+    /// Whether the consumer probably waits behind a single active consumer.
+    fn is_standby(&self) -> bool {
+        let is_waiting = |options: &ReadOptions| options.group.as_ref().is_some_and(|group| !group.is_resuming);
+        self.is_confirmed && self.read.as_deref().map_or(!self.has_been_served, is_waiting)
+    }
+
+    /// Notes where a stream's consumer is. A member of a group has no offset unless it is reading.
+    fn note_offset(&mut self, offset: Option<u64>) {
+        let Some(options) = &mut self.read else { return };
+        options.from = offset.map_or(options.from, ReadFrom::Offset);
+        if let Some(group) = &mut options.group {
+            group.is_resuming = offset.is_some();
+        }
+    }
 }
 
 /// Translates between the consumers of client sessions and the current host of their queue.
@@ -60,11 +87,18 @@ impl ProxyConsumers {
         self.consumers.is_empty() && self.lenders.is_empty()
     }
 
-    pub fn add(&mut self, key: ConsumerKey, session: SessionId, subscription: Subscription) -> ProxyCommand {
+    pub fn add(
+        &mut self,
+        key: ConsumerKey,
+        session: SessionId,
+        subscription: Subscription,
+        read: Option<Box<ReadOptions>>,
+    ) -> ProxyCommand {
         let credit = subscription.credit_bytes as isize;
         let consumer = ProxyConsumer {
             session,
             subscription,
+            read,
             is_confirmed: false,
             is_paused: false,
             has_been_served: false,
@@ -76,8 +110,7 @@ impl ProxyConsumers {
             count_at_renewal: 0,
             is_draining: false,
         };
-        self.consumers.insert(key, consumer);
-        ProxyCommand::Consume(key, session, subscription)
+        self.consumers.entry(key).insert_entry(consumer).get().subscribe(key, subscription)
     }
 
     pub fn remove(&mut self, key: ConsumerKey) {
@@ -91,7 +124,7 @@ impl ProxyConsumers {
             (ToQueue::Settle(receipt, _) | ToQueue::Modify(receipt, _), _) => {
                 *receipt = self.receipts.remove(receipt.0 as usize).filter(|(breaks, _)| *breaks == self.breaks)?.1;
             }
-            (ToQueue::TakeBack(_), _) => {}
+            (ToQueue::TakeBack(_), _) | (ToQueue::AnswerUpdate(..), Some(_)) => {}
             (ToQueue::CreditBytes(_, bytes), Some(consumer)) => {
                 consumer.credit_bytes += *bytes as isize;
                 *bytes = usize::try_from(consumer.credit_bytes - consumer.credit_at_host).ok()?;
@@ -151,6 +184,8 @@ impl ProxyConsumers {
                 consumer.delivery_count = *delivery_count;
                 consumer.is_draining = false;
             }
+            ToSession::ReadUpTo(_, offset) => return consumer.note_offset(Some(*offset)),
+            ToSession::ConsumerUpdate(..) => consumer.note_offset(None),
             ToSession::Borrow(_) => consumer.open_asks += 1,
             ToSession::Answer(Answer::Consuming(_)) if consumer.is_confirmed => return,
             ToSession::Answer(Answer::Consuming(given)) => {
@@ -209,7 +244,7 @@ impl ProxyConsumers {
     pub fn resubscribe(&mut self, which: Resubscribe) -> Vec<ProxyCommand> {
         let mut commands = Vec::new();
         for (key, consumer) in &mut self.consumers {
-            let is_standby = consumer.is_confirmed && !consumer.has_been_served;
+            let is_standby = consumer.is_standby();
             if !consumer.is_unknown || consumer.is_paused || is_standby && which == Resubscribe::AllButStandbys {
                 continue;
             }
@@ -224,13 +259,9 @@ impl ProxyConsumers {
             // A quorum queue refuses a consumer that begins with a global prefetch, but not one that comes to have it.
             let must_borrow = wanted.must_borrow && !consumer.is_confirmed;
             if must_borrow == wanted.must_borrow {
-                commands.push(ProxyCommand::Consume(*key, consumer.session, Subscription { credit_bytes, ..wanted }));
+                commands.push(consumer.subscribe(*key, Subscription { credit_bytes, ..wanted }));
             } else {
-                commands.push(ProxyCommand::Consume(
-                    *key,
-                    consumer.session,
-                    Subscription { credit_bytes: 0, must_borrow, ..wanted },
-                ));
+                commands.push(consumer.subscribe(*key, Subscription { credit_bytes: 0, must_borrow, ..wanted }));
                 commands.extend(
                     [ToQueue::MustBorrow(*key, true), ToQueue::CreditBytes(*key, credit_bytes)].map(ProxyCommand::Tell),
                 );

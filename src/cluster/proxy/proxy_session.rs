@@ -11,7 +11,8 @@ use super::publish_deduplicator::PublishDeduplicator;
 use crate::cluster::context::ClusterContext;
 use crate::cluster::peer::{HostReply, PeerMessage, PeerOutbox, ProxyCommand, ToProxy};
 use crate::command::{
-    Answer, ConsumerKey, DeliveryTracking, PublishSource, QueueRequest, Receipt, Sender, Settlement, ToQueue, ToSession,
+    Answer, ConsumerKey, DeliveryTracking, PublishSource, QueueRequest, Receipt, Sender, Settlement, StreamRequest,
+    ToQueue, ToSession,
 };
 use crate::id::{NodeId, QueueId, SessionId, ShardId};
 use crate::queue::Queue;
@@ -162,11 +163,25 @@ impl ProxySession {
                 self.ask(self.virtual_session(REQUEST, number.get()), request, context)
             }
             ProxyCommand::Consume(key, session, subscription) => {
-                self.consumers.insert(key, HostedConsumer { queue_key: None, client_session: session });
-                self.ask(self.virtual_session(CONSUMER, key.0.into()), QueueRequest::Consume(subscription), context);
+                self.consume(key, session, QueueRequest::Consume(subscription), context)
+            }
+            ProxyCommand::Read(key, session, subscription, options) => {
+                let request = QueueRequest::Stream(StreamRequest::Read(subscription, *options).into());
+                self.consume(key, session, request, context);
             }
             ProxyCommand::Tell(command) => self.tell(command, context),
         }
+    }
+
+    fn consume(
+        &mut self,
+        key: ConsumerKey,
+        session: SessionId,
+        request: QueueRequest,
+        context: &mut ClusterContext<'_>,
+    ) {
+        self.consumers.insert(key, HostedConsumer { queue_key: None, client_session: session });
+        self.ask(self.virtual_session(CONSUMER, key.0.into()), request, context);
     }
 
     fn ask(&mut self, virtual_session: SessionId, request: QueueRequest, context: &mut ClusterContext<'_>) {

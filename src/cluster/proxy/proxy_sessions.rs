@@ -63,7 +63,7 @@ impl ProxySessions {
         }
         let mut has_consumed = false;
         for command in commands {
-            let is_consume = matches!(command, ProxyCommand::Consume(..));
+            let is_consume = matches!(command, ProxyCommand::Consume(..) | ProxyCommand::Read(..));
             has_consumed |= is_consume;
             if let Some(session) = self.table.get_mut(&key) {
                 session.on_proxy_command(command, deduplicator.as_deref_mut(), context);

@@ -11,13 +11,13 @@ use wire::value::Value;
 use super::proxy_consumers::{ProxyConsumers, Resubscribe};
 use super::session_client::{NewSession, ProxySessionClient};
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
-use crate::catalog::{Change, QueuePlacement};
+use crate::catalog::{Change, QueueKind, QueuePlacement};
 use crate::cluster::context::ClusterContext;
 use crate::cluster::peer::{HostReply, ProxyCommand, ToProxy};
 use crate::command::{
     Answer, BarrierKind, Callback, Command, ConsumerKey, Outbox, Pressure, Proposer, QueueRequest, Sender, SenderRole,
 };
-use crate::command::{PublishSource, Subscription, ToQueue, ToSession};
+use crate::command::{PublishSource, ReadOptions, Subscription, ToQueue, ToSession};
 use crate::id::{Millis, NEVER, NodeId, QueueHandle, SessionId};
 use crate::limits;
 use crate::message::{Message, MessageCopier};
@@ -88,8 +88,9 @@ pub struct QueueProxy {
 impl QueueProxy {
     pub fn new(placement: &QueuePlacement) -> Self {
         let queue = placement.queue.handle;
+        let definition = &placement.queue.definition;
         let has_single_active_consumer =
-            SINGLE_ACTIVE_CONSUMER.of(&placement.queue.definition) == Some(Value::Bool(true));
+            SINGLE_ACTIVE_CONSUMER.of(definition) == Some(Value::Bool(true)) || definition.kind() == QueueKind::Stream;
         Self {
             queue,
             is_replicated: placement.is_replicated,
@@ -100,7 +101,7 @@ impl QueueProxy {
             pressure: None,
             gives_up_at: NEVER,
             // An auto-delete queue must hear of all its consumers at once.
-            delays_standbys: has_single_active_consumer && !placement.queue.definition.auto_delete,
+            delays_standbys: has_single_active_consumer && !definition.auto_delete,
             renews_standbys_at: NEVER,
         }
     }
@@ -145,7 +146,7 @@ impl QueueProxy {
             }
             ProxyOperation::Put(message, _) => ProxyCommand::Publish(number, SenderRole::Operator, message.clone()),
             ProxyOperation::Sync(_) => ProxyCommand::Barrier(number, true),
-            ProxyOperation::Request(_, request) => ProxyCommand::Request(number, *request),
+            ProxyOperation::Request(_, request) => ProxyCommand::Request(number, request.clone()),
             ProxyOperation::Barrier { kind, .. } => ProxyCommand::Barrier(number, *kind == BarrierKind::Commit),
         }
     }
@@ -155,9 +156,10 @@ impl QueueProxy {
         key: ConsumerKey,
         session: SessionId,
         subscription: Subscription,
+        read: Option<Box<ReadOptions>>,
         context: &mut ClusterContext<'_>,
     ) {
-        self.client.push(self.consumers.add(key, session, subscription), context.peer_outbox);
+        self.client.push(self.consumers.add(key, session, subscription, read), context.peer_outbox);
     }
 
     pub fn tell(&mut self, command: ToQueue, context: &mut ClusterContext<'_>) {

@@ -23,7 +23,9 @@ pub struct LeaderRecovery {
 
 impl LeaderRecovery {
     pub fn begin(term: u64, owner: u64, store: &mut Store) -> Self {
-        let lanes = store.lanes_of(owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary.seqs));
+        let to_read = |lane_id, seqs| RecoveredQueue::part_to_read(lane_id, seqs, store);
+        let lanes =
+            store.lanes_of(owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), to_read(lane_id, summary.seqs)));
         let unread = lanes.filter(|(lane, _)| RecoveredQueue::is_read_at_start(*lane) && *lane != QueueLane::DELIVERED);
         let recovery = Self { term, owner, recovered: RecoveredQueue::default(), unread: unread.collect() };
         recovery.fetch(store);
@@ -50,6 +52,11 @@ impl LeaderRecovery {
             }
             if fetched.seqs.end < seqs.end {
                 self.unread.push((lane, fetched.seqs.end..seqs.end));
+            }
+            // If a stream's last chunk is damaged, the stream goes on from the one before.
+            if lane == QueueLane::STREAM_CHUNKS && fetched.records.is_empty() {
+                let earlier = RecoveredQueue::part_to_read(lane_id, 0..seqs.start, store);
+                self.unread.extend(Some((lane, earlier)).filter(|(_, seqs)| !seqs.is_empty()));
             }
             self.fetch(store);
         }

@@ -12,8 +12,9 @@ use crate::message::{
     DEATHS_HEADER, DELIVERY_COUNT_HEADER, Encoding, FAILED_COUNT_HEADER, Message, RELEASE_COUNT_HEADER,
 };
 
-const EXCHANGE: &str = "x-exchange";
-const ROUTING_KEY: &str = "x-routing-key";
+pub(super) const EXCHANGE: &str = "x-exchange";
+pub(super) const ROUTING_KEY: &str = "x-routing-key";
+pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
 const BASIC_TYPE: &str = "x-basic-type";
 const DEATHS: &str = "x-opt-deaths";
 const RECEIVED_TIME: &str = "x-opt-rabbitmq-received-time";
@@ -41,7 +42,7 @@ fn is_set_by_broker(name: &str) -> bool {
     let is_of_a_death = name.starts_with("x-first-death-") || name.starts_with("x-last-death-");
     is_of_a_death
         || matches!(name, DEATHS_HEADER | DELIVERY_COUNT_HEADER | RECEIVED_TIME_HEADER | SENT_TIME)
-        || matches!(name, "x-delay" | "x-routed-by")
+        || matches!(name, "x-delay" | "x-routed-by" | STREAM_OFFSET)
 }
 
 /// The annotations that a message of AMQP 1.0 has brought along, and the sections after them.

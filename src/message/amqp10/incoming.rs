@@ -46,6 +46,11 @@ impl<'a> IncomingMessage<'a> {
         Ok(Self { properties, summary, body: [descriptor, annotations, sections.bare_and_footer] })
     }
 
+    /// `change` must keep the properties that a [`PropertySummary`] reflects.
+    pub(super) fn with_properties(self, change: impl FnOnce(Properties<'_>) -> Vec<u8>) -> Self {
+        Self { properties: change(Properties::decode(&self.properties).unwrap_or_default()).into(), ..self }
+    }
+
     pub fn into_message(self, exchange: &[u8], routing_key: &[u8]) -> Result<Message, Refusal> {
         let body_bytes = self.body.iter().map(|piece| piece.len()).sum();
         let mut builder = MessageBuilder::with_room(exchange, routing_key, self.properties.len() + body_bytes);

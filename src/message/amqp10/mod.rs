@@ -7,6 +7,7 @@
 mod annotations;
 mod incoming;
 mod outgoing;
+mod stored_in_stream;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -15,6 +16,7 @@ pub use annotations::with_annotations;
 pub use incoming::IncomingMessage;
 pub(super) use outgoing::payload_of;
 pub use outgoing::put_sections_before_body;
+pub use stored_in_stream::from_stream;
 pub use values::{map_to_table, put_table_as_map};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode_str, percent_encode};

@@ -199,11 +199,7 @@ impl QueueConsumers {
             holder,
             priority: subscription.priority,
             delivery_count: 0,
-            delivery_limit: match subscription.credit {
-                Credit::Unlimited => u64::MAX,
-                Credit::Prefetch(count) => count.into(),
-                Credit::UpTo(limit) => limit,
-            },
+            delivery_limit: subscription.credit.first_limit(),
             has_prefetch: matches!(subscription.credit, Credit::Prefetch(_)),
             max_unacked: 0,
             unacked: 0,

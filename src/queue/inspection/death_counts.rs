@@ -39,8 +39,14 @@ impl DeadLetterStrategy {
 const COUNTS: usize = DeathReason::ALL.len() * CountedQueueType::ALL.len() * DeadLetterStrategy::ALL.len();
 
 /// A count for each combination of a reason, a type of queue and a strategy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeathCounts([u64; COUNTS]);
+
+impl Default for DeathCounts {
+    fn default() -> Self {
+        Self([0; COUNTS])
+    }
+}
 
 impl DeathCounts {
     fn index(reason: DeathReason, queue_type: CountedQueueType, strategy: DeadLetterStrategy) -> usize {

@@ -7,6 +7,7 @@ mod peek;
 mod queue_facts;
 mod queue_view;
 mod storage_statistics;
+mod stream_facts;
 
 pub use consumer_capacity::ConsumerCapacity;
 pub use death_counts::DeadLetterStrategy;
@@ -15,3 +16,4 @@ pub use peek::{MessageSequence, PeekResult};
 pub use queue_facts::{QueueFacts, QueueSample};
 pub use queue_view::QueueView;
 pub use storage_statistics::StorageStatistics;
+pub use stream_facts::StreamFacts;

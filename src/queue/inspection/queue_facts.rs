@@ -1,6 +1,7 @@
 //! The figures that the management API and the metrics show of a queue.
 
 use super::head_message::HeadMessage;
+use super::stream_facts::StreamFacts;
 use crate::catalog::{EffectivePolicies, PlacedQueue};
 use crate::command::SubscriptionKey;
 use crate::id::{Millis, Name, QueueId, SessionId};
@@ -40,6 +41,8 @@ pub struct QueueFacts {
     pub traffic: Traffic,
     /// What to add to the times of the queue's messages to get those of the wall clock.
     pub clock_offset: i64,
+    /// For a stream, all of whose messages count as ready.
+    pub stream: Option<Box<StreamFacts>>,
 }
 
 /// The figures of a queue that have a rate.

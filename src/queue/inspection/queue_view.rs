@@ -83,6 +83,7 @@ impl QueueView<'_> {
             single_active: self.consumers.single_active().map(|consumer| (consumer.session, consumer.subscription)),
             traffic: self.deliveries.traffic.into(),
             clock_offset: self.clock.display_offset(storage),
+            stream: None,
         }
     }
 

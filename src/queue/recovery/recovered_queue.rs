@@ -1,10 +1,12 @@
 //! What a queue finds in the log at its start.
 
+use std::ops::Range;
+
 use crate::queue::consumers::DeliveryCounts;
 use crate::queue::dead_letters::Forwarder;
 use crate::queue::features::DeduplicationKeys;
 use crate::queue::queue_entry::RecordLocation;
-use crate::queue::queue_lane::QueueLane;
+use crate::queue::queue_lane::{LanePurpose, QueueLane};
 use crate::queue::ready::ReadyMessages;
 use crate::queue::time::ClockNote;
 use crate::store::{LaneId, LaneSummary, Record, Store};
@@ -27,7 +29,15 @@ impl RecoveredQueue {
         matches!(
             lane,
             QueueLane::DELIVERED | QueueLane::DEADLINES | QueueLane::COUNTS | QueueLane::KEYS | QueueLane::CLOCK
-        )
+        ) || lane.is_for(LanePurpose::Stream)
+    }
+
+    /// The part of `seqs` to read, for a lane that is read at the start. A stream needs only its last chunk.
+    pub fn part_to_read(lane_id: LaneId, seqs: Range<u64>, store: &Store) -> Range<u64> {
+        if lane_id.lane != QueueLane::STREAM_CHUNKS.0 {
+            return seqs;
+        }
+        store.last_live(lane_id, seqs).map_or(0..0, |last| last..last + 1)
     }
 
     /// Takes the next record of a lane that is read at the start.
@@ -67,7 +77,7 @@ impl RecoveredQueue {
         self.records_in(QueueLane::CLOCK).filter_map(ClockNote::decode).last()
     }
 
-    pub(in crate::queue) fn records_in(&self, lane: QueueLane) -> impl Iterator<Item = &Record> {
+    pub(crate) fn records_in(&self, lane: QueueLane) -> impl Iterator<Item = &Record> {
         self.records.iter().filter(move |(found_in, _)| *found_in == lane).map(|(_, record)| record)
     }
 }

@@ -74,6 +74,7 @@ impl Queue {
             }
             ToQueue::Pause(consumer) => self.consumers.pause(consumer),
             ToQueue::HasAbsentConsumers(has_absent) => self.follow_absence(has_absent, context),
+            ToQueue::AnswerUpdate(..) => debug_assert!(false, "only a stream asks a consumer where it starts"),
             ToQueue::Deny(consumer) => self.consumers.deny(consumer),
             ToQueue::Lend { consumer, lender, was_asked } => self.use_loan(consumer, lender, was_asked, context),
             ToQueue::Request(session, request) => self.answer(session, request, context),
@@ -210,7 +211,7 @@ impl Queue {
                 {
                     let waited = store.now().saturating_sub(entry.arrived_at());
                     self.deliveries.give_up(message, (entry.position, waited), consumer, &mut store, context.outbox);
-                    store.storage.memory.remove_resident(entry.weight());
+                    store.release(entry);
                 } else {
                     self.deliveries.deliver(entry, consumer, DeliveryOrigin::OwnCredit, &mut store, context.outbox);
                 }

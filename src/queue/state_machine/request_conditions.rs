@@ -15,9 +15,9 @@ pub struct RequestConditions {
 
 impl RequestConditions {
     /// Fails with the kind of refusal and its reason, which is worded to follow the queue's name.
-    pub fn check_request(&self, request: QueueRequest) -> Result<(), (RefusalKind, String)> {
+    pub fn check_request(&self, request: &QueueRequest) -> Result<(), (RefusalKind, String)> {
         use RefusalKind::{Conflict, OverLimit, Unsupported};
-        Err(match request {
+        Err(match *request {
             QueueRequest::GetBeyondCap if self.is_capping => {
                 let cap = limits::UNACKED_CAP;
                 (OverLimit, format!("is short of memory, and this channel has {cap} or more unacked messages"))

@@ -32,7 +32,7 @@ impl Queue {
         let counted = |messages| Answer::Counted { messages: saturated(messages), consumers };
         let resource = self.placed.definition.resource();
         let refused = |code: RefusalKind, state: &str| Answer::Refused(code.because(format!("{resource} {state}")));
-        if let Err((code, state)) = conditions.check_request(request) {
+        if let Err((code, state)) = conditions.check_request(&request) {
             return context.outbox.answer(session, refused(code, &state));
         }
         let answer = match request {
@@ -60,6 +60,7 @@ impl Queue {
                 }
                 counted(messages)
             }
+            QueueRequest::Stream(_) => refused(RefusalKind::NotFound, "is not a stream"),
             QueueRequest::Delete { .. } => return self.delete(Some((session, counted(messages))), context),
         };
         context.outbox.answer(session, answer);

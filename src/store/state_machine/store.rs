@@ -96,6 +96,11 @@ impl Store {
         self.liveness(lane_id)?.seqs.nth_in(seqs, skip)
     }
 
+    pub fn last_live(&self, lane_id: LaneId, seqs: Range<u64>) -> Option<u64> {
+        let count = self.liveness(lane_id)?.seqs.count_in(seqs.clone());
+        self.nth_live(lane_id, seqs, count.checked_sub(1)?)
+    }
+
     pub fn lanes_of(&self, owner: u64) -> impl Iterator<Item = (LaneId, LaneSummary)> {
         let batched =
             self.write_batch(owner).into_iter().flat_map(WriteBatch::lanes).map(move |lane| LaneId { owner, lane });

@@ -1,0 +1,27 @@
+//! A stream: a log of messages that consumers read without removing any. Start at [`Stream`].
+//!
+//! Each message has an offset, which counts from 0 and never changes. Messages are stored in chunks, in the form in which
+//! the stream protocol delivers them. A consumer sees a chunk only once it is committed: synced, and on a majority of the
+//! replicas.
+
+mod bloom_filter;
+mod chunk;
+mod chunk_cache;
+mod consumer_groups;
+mod filter;
+mod reader;
+mod readers;
+mod record_cursor;
+mod seek;
+mod state_machine;
+mod stream_log;
+mod stream_write;
+mod stream_writer;
+mod tracking;
+
+pub use chunk::Chunk;
+pub use chunk_cache::ChunkCache;
+pub use filter::MessageFilter;
+pub use record_cursor::RecordCursor;
+pub use state_machine::{Stream, StreamContext, StreamDetails};
+pub use stream_write::StreamWrite;
