@@ -10,7 +10,7 @@ use crate::amqp10::MessageHead;
 use crate::stream::Stream;
 use crate::tls::TlsClient;
 use crate::workload::seconds;
-use crate::{Error, Process, TlsOptions, Workload};
+use crate::{Error, Process, TlsOptions, Workload, stream_protocol};
 
 /// The broker that a run connects to.
 #[derive(Clone)]
@@ -31,19 +31,34 @@ pub enum Protocol {
     Amqp091,
     /// `amqp10://` or `amqp10s://`.
     Amqp10,
+    /// `rabbitmq-stream://` or `rabbitmq-stream+tls://`.
+    Stream,
 }
+
+/// Each scheme of a URI, with its protocol, its default port, and whether it has TLS.
+const SCHEMES: [(&str, Protocol, u16, bool); 6] = [
+    ("amqp", Protocol::Amqp091, 5672, false),
+    ("amqps", Protocol::Amqp091, 5671, true),
+    ("amqp10", Protocol::Amqp10, 5672, false),
+    ("amqp10s", Protocol::Amqp10, 5671, true),
+    ("rabbitmq-stream", Protocol::Stream, 5552, false),
+    ("rabbitmq-stream+tls", Protocol::Stream, 5551, true),
+];
 
 impl Protocol {
     pub fn name(self) -> &'static str {
         match self {
             Self::Amqp091 => "AMQP 0-9-1",
             Self::Amqp10 => "AMQP 1.0",
+            Self::Stream => "RabbitMQ Stream",
         }
     }
 
     /// Refuses the flags that have no meaning in this protocol.
     pub(crate) fn check(self, workload: &Workload) -> Result<(), Error> {
         match self {
+            Self::Stream => stream_protocol::check(workload),
+            _ if workload.offset.is_some() => Err(Error::Usage("--offset needs a rabbitmq-stream:// URI")),
             Self::Amqp091 => Ok(()),
             Self::Amqp10 => MessageHead::new(workload).map(drop),
         }
@@ -63,7 +78,7 @@ pub struct Node {
 }
 
 impl Broker {
-    /// `tls` applies to the `amqps://` and `amqp10s://` URIs.
+    /// `tls` applies to the URIs whose scheme has TLS.
     pub fn new<'a>(uris: impl IntoIterator<Item = &'a str>, tls: &TlsOptions) -> Result<Self, Error> {
         let nodes: Vec<_> = uris.into_iter().map(|uri| Node::new(uri, tls)).collect::<Result<_, _>>()?;
         let protocol = nodes.first().ok_or(Error::Usage("a broker needs a URI"))?.protocol;
@@ -71,7 +86,9 @@ impl Broker {
             return Err(Error::Usage("the URIs of one broker must have one protocol"));
         }
         if tls.sasl_external && nodes.iter().any(|node| node.tls.is_none()) {
-            return Err(Error::Usage("--sasl-external needs every URI to be amqps:// or amqp10s://"));
+            return Err(Error::Usage(
+                "--sasl-external needs every URI to be amqps://, amqp10s:// or rabbitmq-stream+tls://",
+            ));
         }
         Ok(Self { nodes, protocol, recovery: None, process: None })
     }
@@ -112,15 +129,15 @@ impl FromStr for Broker {
 impl Node {
     fn new(uri: &str, tls: &TlsOptions) -> Result<Self, Error> {
         let url = Url::parse(uri)?;
-        let (default_port, host, tls) = match (url.scheme(), url.host_str(), url.query()) {
-            ("amqp" | "amqp10", Some(host), None) => (5672, host, None),
-            ("amqps" | "amqp10s", Some(host), None) => (5671, host, Some(tls.client_for(host)?)),
-            _ => {
-                return Err(Error::Usage(
-                    "a URI must look like amqp://user:password@host:port/vhost, or amqps://, amqp10:// or amqp10s://...",
-                ));
-            }
+        let scheme = SCHEMES.into_iter().find(|(name, ..)| *name == url.scheme());
+        let (Some((_, protocol, default_port, has_tls)), Some(host), None) = (scheme, url.host_str(), url.query())
+        else {
+            return Err(Error::Usage(
+                "a URI must look like amqp://user:password@host:port/vhost, or have the scheme amqps, amqp10, amqp10s, \
+                 rabbitmq-stream or rabbitmq-stream+tls",
+            ));
         };
+        let tls = has_tls.then(|| tls.client_for(host)).transpose()?;
         let decode = |part: Option<&str>, default: &str| {
             let text = percent_decode_str(part.filter(|part| !part.is_empty()).unwrap_or(default)).decode_utf8();
             text.map(String::from).map_err(|_| Error::Usage("the URI's escapes are not UTF-8"))
@@ -130,7 +147,7 @@ impl Node {
             user: decode(Some(url.username()), "guest")?,
             password: decode(url.password(), "guest")?,
             vhost: decode(url.path().strip_prefix('/'), "/")?,
-            protocol: if url.scheme().starts_with("amqp10") { Protocol::Amqp10 } else { Protocol::Amqp091 },
+            protocol,
             tls,
         })
     }
@@ -187,6 +204,8 @@ mod tests {
     fn what_is_left_out_takes_the_usual_default() {
         assert_eq!(parts("amqp://localhost"), ["localhost:5672", "guest", "guest", "/"]);
         assert_eq!(parts("amqps://[::1]")[0], "[::1]:5671");
+        assert_eq!(parts("rabbitmq-stream://localhost")[0], "localhost:5552");
+        assert_eq!(parts("rabbitmq-stream+tls://localhost")[0], "localhost:5551");
     }
 
     #[test]

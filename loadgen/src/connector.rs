@@ -44,6 +44,10 @@ impl Connector {
     /// Declares again what the client uses, and makes a new connection to the node that took the declarations.
     pub fn reconnect<E: Endpoint>(&self, id: ClientId, first_node: usize) -> Result<Opened<E>, Error> {
         let Self { broker, workload, topology } = self;
+        // A stream does not go with a node or a connection, and one that was deleted has lost its messages.
+        if topology.are_streams {
+            return E::open(self, id, first_node);
+        }
         let mut setup = SetupConnection::open(broker, first_node, workload, "set-up")?;
         let is_used = |queue: &usize| match id {
             ClientId::Producer(index) => topology.queues[*queue].sources.position(index).is_some(),

@@ -54,7 +54,7 @@ impl<'a, E: Endpoint> Consumer<'a, E> {
         Self {
             checker,
             sizes: workload.body_sizes(),
-            subscriptions: checker.queues[topology.queues_of(index)].iter().map(Subscription::new).collect(),
+            subscriptions: checker.queues[topology.checkers_of(index)].iter().map(Subscription::new).collect(),
             subscriber: E::Subscriber::new(workload),
             reply: workload.rpc.map(|_| Vec::new()),
             settlement: Settlement::new(workload),
@@ -63,7 +63,7 @@ impl<'a, E: Endpoint> Consumer<'a, E> {
             message_limit: workload.consumer_messages.map_or(u64::MAX, u64::from),
             unguaranteed_queues: topology
                 .queues_of(index)
-                .filter(|queue| !workload.guarantees_delivery(&topology.queues[*queue]))
+                .filter(|queue| !topology.are_streams && !workload.guarantees_delivery(&topology.queues[*queue]))
                 .map(|queue| &checker.queues[queue])
                 .collect(),
         }

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use wire::DecodeError;
 use wire::amqp10::condition;
 use wire::client::amqp10::{ClientError, Scope};
+use wire::client::stream::ClientError as StreamError;
+use wire::stream::ResponseCode;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,6 +44,8 @@ pub enum Error {
     #[error(transparent)]
     Amqp10(ClientError),
     #[error(transparent)]
+    StreamProtocol(StreamError),
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("cannot read /proc: {0}")]
     Proc(#[from] procfs::ProcError),
@@ -74,6 +78,11 @@ impl Error {
                 (Scope::Link, condition::RESOURCE_DELETED | condition::NOT_FOUND | condition::ILLEGAL_STATE) => true,
                 _ => false,
             },
+            // A broker that shuts down closes with the code `Ok`.
+            Self::StreamProtocol(StreamError::Closed { code, .. } | StreamError::Refused { code, .. }) => {
+                matches!(code, ResponseCode::Ok | ResponseCode::InternalError | ResponseCode::StreamNotAvailable)
+            }
+            Self::StreamProtocol(StreamError::StreamGone(_)) => true,
             Self::Dropped | Self::Cancelled | Self::NoAnswer(_) | Self::MissedHeartbeats | Self::Io(_) => true,
             _ => false,
         }

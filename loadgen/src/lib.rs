@@ -1,9 +1,9 @@
-//! A load generator for AMQP 0-9-1 and AMQP 1.0 brokers that accounts for every message.
+//! A load generator for AMQP 0-9-1, AMQP 1.0 and RabbitMQ's stream protocol that accounts for every message.
 //!
 //! [`run`] drives one [`Workload`] against one [`Broker`] and returns a [`Report`]. It prints nothing and keeps no
 //! global state, so a program may run many in turn. A [`Comparison`] is such a program.
 //!
-//! All frames are in the modules `amqp091` and `amqp10`. The others schedule, check and report.
+//! All frames are in the modules `amqp091`, `amqp10` and `stream_protocol`. The others schedule, check and report.
 
 mod amqp091;
 mod amqp10;
@@ -30,6 +30,7 @@ mod schedule;
 mod settlement;
 mod stamp;
 mod stream;
+mod stream_protocol;
 mod tls;
 mod topology;
 mod turn;
@@ -48,6 +49,7 @@ pub use process::{Process, Usage};
 pub use prometheus::{PrometheusEndpoint, PrometheusOptions};
 pub use report::{Interval, Latencies, Report, Stats};
 pub use run::{check, run};
+pub use stream_protocol::StartOffset;
 pub use tls::TlsOptions;
 pub use variable_value::Step;
 pub use workload::{ExchangeType, Flag, Workload};

@@ -26,8 +26,8 @@ const USAGE_EXIT_CODE: u8 = 2;
 struct Arguments {
     #[command(subcommand)]
     subcommand: Option<CliCommand>,
-    /// The broker as amqp:// or amqps://, or for AMQP 1.0 as amqp10:// or amqp10s://, with
-    /// percent-encoded credentials and vhost; also -h URI
+    /// The broker as amqp:// or amqps://, for AMQP 1.0 as amqp10:// or amqp10s://, or for the stream protocol as
+    /// rabbitmq-stream:// or rabbitmq-stream+tls://, with percent-encoded credentials and vhost; also -h URI
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     uri: String,
     /// The nodes of a cluster, separated by commas; a client that loses its connection goes to the next

@@ -18,6 +18,7 @@ use crate::endpoint::Endpoint;
 use crate::process::UsageMeter;
 use crate::producer::Producer;
 use crate::schedule::Clock;
+use crate::stream_protocol::{self, StreamProtocol, StreamSetup};
 use crate::topology::Topology;
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Worker};
@@ -35,7 +36,7 @@ pub fn check(broker: &Broker, workload: &Workload) -> Result<(), Error> {
 fn plan(broker: &Broker, workload: &Workload) -> Result<Topology, Error> {
     workload.check()?;
     broker.protocol.check(workload)?;
-    let mut topology = Topology::plan(workload)?;
+    let mut topology = Topology::plan(workload, broker.protocol)?;
     if broker.recovery.is_some() {
         if workload.rpc.is_some() {
             return Err(Error::Usage(
@@ -58,23 +59,37 @@ pub fn run(
     on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
     let mut topology = plan(broker, workload)?;
-    SetupConnection::with(broker, workload, "set-up", |setup| amqp091::declare_all(setup, &mut topology, workload))?;
-    let connector = Arc::new(Connector { broker: broker.clone(), workload: workload.clone(), topology });
+    let workload = if topology.are_streams {
+        StreamSetup::with(broker, workload, "set-up", |setup| setup.create_all(&topology, workload))?;
+        stream_protocol::with_defaults(workload)
+    } else {
+        SetupConnection::with(broker, workload, "set-up", |setup| {
+            amqp091::declare_all(setup, &mut topology, workload)
+        })?;
+        workload.clone()
+    };
+    let connector = Arc::new(Connector { broker: broker.clone(), workload, topology });
     let report = match broker.protocol {
         Protocol::Amqp091 => drive::<Amqp091>(&connector, stop, on_interval),
         Protocol::Amqp10 => drive::<Amqp10>(&connector, stop, on_interval),
+        Protocol::Stream => drive::<StreamProtocol>(&connector, stop, on_interval),
     };
-    let mut deleted = Ok(());
-    if workload.delete {
-        deleted = SetupConnection::with(broker, workload, "clean-up", |setup| {
-            amqp091::delete_all(setup, &connector.topology)
-        });
-    }
+    let deleted = clean_up(&connector);
     let mut report = report?;
     if let Err(error) = deleted {
         report.errors.push(error);
     }
     Ok(report)
+}
+
+fn clean_up(Connector { broker, workload, topology }: &Connector) -> Result<(), Error> {
+    if !workload.delete {
+        Ok(())
+    } else if topology.are_streams {
+        StreamSetup::with(broker, workload, "clean-up", |setup| setup.delete_all(topology))
+    } else {
+        SetupConnection::with(broker, workload, "clean-up", |setup| amqp091::delete_all(setup, topology))
+    }
 }
 
 fn drive<E: Endpoint>(
@@ -107,6 +122,12 @@ fn drive<E: Endpoint>(
 
 fn new_checker(workload: &Workload, topology: &Topology) -> DeliveryChecker {
     let producers: Vec<_> = (0..workload.producers).map(|_| Arc::default()).collect();
+    if topology.are_streams {
+        let reads = (0..workload.consumers).flat_map(|index| &topology.queues[topology.queues_of(index)]);
+        let queues =
+            reads.map(|stream| QueueChecker::new(&stream.name, stream.sources, &producers, 1, false)).collect();
+        return DeliveryChecker::new(producers, queues);
+    }
     let mut consumers = vec![0; topology.queues.len()];
     for queue in (0..workload.consumers).flat_map(|index| topology.queues_of(index)) {
         consumers[queue] += 1;

@@ -1,7 +1,7 @@
 //! A TCP connection to a node, with or without TLS. It blocks during the set-up, and not under load.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use rustls::ClientConnection;
@@ -46,6 +46,12 @@ impl Stream {
             Self::Plain(socket) => socket,
             Self::Tls(tls) => tls.socket.get_ref(),
         }
+    }
+
+    /// The broker's address, if that is on this machine.
+    pub fn local_peer(&self) -> io::Result<Option<SocketAddr>> {
+        let (ours, theirs) = (self.socket().local_addr()?, self.socket().peer_addr()?);
+        Ok((theirs.ip().is_loopback() || theirs.ip() == ours.ip()).then_some(theirs))
     }
 
     /// The socket, if it carries no TLS.

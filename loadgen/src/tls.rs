@@ -1,4 +1,4 @@
-//! The flags for `amqps://` and `amqp10s://`, and the TLS configuration that they give.
+//! The flags for URIs with TLS, and the TLS configuration that they give.
 
 use std::fmt::Display;
 use std::fs;
@@ -57,7 +57,7 @@ impl TlsOptions {
     /// Refuses flags that no URI uses.
     pub fn check_use(&self, is_used: bool) -> Result<(), Error> {
         if !is_used && *self != Self::default() {
-            return Err(Error::Usage("the flags for TLS need an amqps:// or amqp10s:// URI"));
+            return Err(Error::Usage("the flags for TLS need an amqps://, amqp10s:// or rabbitmq-stream+tls:// URI"));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{Error, ExchangeType, Workload};
+use crate::{Error, ExchangeType, Protocol, Workload};
 
 const MAX_QUEUES: u32 = 1_000_000;
 
@@ -17,6 +17,8 @@ pub struct Topology {
     consumers_read_all: bool,
     /// How many topic patterns each queue is bound with, in place of a key.
     patterns_per_queue: Option<usize>,
+    /// Whether the queues are streams, of which every consumer gets every message.
+    pub are_streams: bool,
 }
 
 /// A queue of the run, and the producers that feed it.
@@ -85,8 +87,9 @@ impl Sources {
 }
 
 impl Topology {
-    pub fn plan(workload: &Workload) -> Result<Self, Error> {
-        let mut topology = Self::lay_out(workload)?;
+    pub fn plan(workload: &Workload, protocol: Protocol) -> Result<Self, Error> {
+        let mut topology =
+            if protocol == Protocol::Stream { Self::lay_out_streams(workload) } else { Self::lay_out(workload) }?;
         if let Some(suffix) = &workload.name_suffix {
             if workload.queue_args.iter().any(|(key, _)| key == "x-dead-letter-exchange") {
                 return Err(Error::Usage(
@@ -134,7 +137,7 @@ impl Topology {
     /// Gives random names to the queues that the broker would name, so that a client can declare them again.
     pub fn name_all_queues(&mut self) {
         for queue in self.queues.iter_mut().filter(|queue| queue.name.is_empty()) {
-            queue.name = format!("loadgen-{:016x}", fastrand::u64(..));
+            queue.name = random_name();
         }
     }
 
@@ -153,6 +156,46 @@ impl Topology {
         Ok(())
     }
 
+    /// The producers take the streams in turn. Without any name, there is one stream.
+    fn lay_out_streams(workload: &Workload) -> Result<Self, Error> {
+        let pattern = Self::names_of_pattern(workload)?;
+        let consumers_read_all = pattern.is_none();
+        let mut names = pattern.unwrap_or_else(|| workload.queues.clone());
+        if names.is_empty() {
+            if workload.predeclared {
+                return Err(Error::Usage("--predeclared needs a named stream"));
+            }
+            names.push(random_name());
+        }
+        let count = names.len() as u32;
+        let queues = (0..).zip(names).map(|(index, name)| Queue {
+            name,
+            sources: Sources::new(index, count, workload.producers),
+            is_predeclared: false,
+        });
+        Ok(Self {
+            exchange: String::new(),
+            queues: queues.collect(),
+            shared_key: None,
+            consumers_read_all,
+            patterns_per_queue: None,
+            are_streams: true,
+        })
+    }
+
+    /// The names that `--queue-pattern` gives, if the workload has one.
+    fn names_of_pattern(workload: &Workload) -> Result<Option<Vec<String>>, Error> {
+        let (Some(pattern), Some(from), Some(to)) =
+            (&workload.queue_pattern, workload.queue_pattern_from, workload.queue_pattern_to)
+        else {
+            return Ok(None);
+        };
+        if to.checked_sub(from).is_none_or(|last| last >= MAX_QUEUES) {
+            return Err(Error::Usage("--queue-pattern-from and -to must span from 1 to 1000000 queues"));
+        }
+        (from..=to).map(|number| numbered(pattern, number)).collect::<Result<_, _>>().map(Some)
+    }
+
     fn lay_out(workload: &Workload) -> Result<Self, Error> {
         let exchange = match workload.exchange.as_deref() {
             None => workload.exchange_type.name(),
@@ -160,25 +203,22 @@ impl Topology {
             Some(name) => name,
         };
         let everyone = Sources::new(0, 1, workload.producers);
-        if let (Some(pattern), Some(from), Some(to)) =
-            (&workload.queue_pattern, workload.queue_pattern_from, workload.queue_pattern_to)
-        {
-            let Some(last) = to.checked_sub(from).filter(|last| *last < MAX_QUEUES) else {
-                return Err(Error::Usage("--queue-pattern-from and -to must span from 1 to 1000000 queues"));
-            };
+        if let Some(names) = Self::names_of_pattern(workload)? {
             let by_key =
                 exchange.is_empty() || matches!(workload.exchange_type, ExchangeType::Direct | ExchangeType::Topic);
-            let queues = (0..=last).map(|index| {
-                let sources = if by_key { Sources::new(index, last + 1, workload.producers) } else { everyone };
-                Ok(Queue { name: numbered(pattern, from + index)?, sources, is_predeclared: false })
+            let count = names.len() as u32;
+            let queues = (0..).zip(names).map(|(index, name)| {
+                let sources = if by_key { Sources::new(index, count, workload.producers) } else { everyone };
+                Queue { name, sources, is_predeclared: false }
             });
-            let queues = queues.collect::<Result<_, Error>>()?;
+            let queues = queues.collect();
             return Ok(Self {
                 exchange: exchange.into(),
                 queues,
                 shared_key: None,
                 consumers_read_all: false,
                 patterns_per_queue: None,
+                are_streams: false,
             });
         }
 
@@ -205,6 +245,7 @@ impl Topology {
             shared_key: Some(key),
             consumers_read_all,
             patterns_per_queue: None,
+            are_streams: false,
         })
     }
 
@@ -238,6 +279,18 @@ impl Topology {
         let own = usize::from(consumer) % self.queues.len();
         if self.consumers_read_all { 0..self.queues.len() } else { own..own + 1 }
     }
+
+    /// The indexes of the checkers for [`Self::queues_of`]. The consumers of a queue share its checker, whereas each
+    /// consumer of a stream has its own.
+    pub fn checkers_of(&self, consumer: u16) -> Range<usize> {
+        let queues = self.queues_of(consumer);
+        let first = if self.are_streams { usize::from(consumer) * queues.len() } else { queues.start };
+        first..first + queues.len()
+    }
+}
+
+fn random_name() -> String {
+    format!("loadgen-{:016x}", fastrand::u64(..))
 }
 
 /// A binding pattern that matches the [`topic_key`] of the same number, and no other.

@@ -10,7 +10,7 @@ use crate::schedule::Schedule;
 use crate::stamp::Stamp;
 use crate::topology::Queue;
 use crate::variable_value::VariableValue;
-use crate::{Error, Step, amqp091, perftest_flags, redact_credentials};
+use crate::{Error, StartOffset, Step, amqp091, perftest_flags, redact_credentials};
 
 const DEFAULT_IN_FLIGHT_MESSAGES: u64 = 10_000;
 const DEFAULT_IN_FLIGHT_BYTES: u64 = 32 << 20;
@@ -43,9 +43,9 @@ pub struct Workload {
     /// Short for -f persistent --auto-delete false --queue-args x-queue-type=quorum
     #[arg(long, conflicts_with = "auto_delete")]
     pub quorum_queue: bool,
-    /// Whether a queue is deleted when its last consumer leaves
-    #[arg(long, default_value_t = true, action = ArgAction::Set)]
-    pub auto_delete: bool,
+    /// Whether a queue is deleted when its last consumer leaves [default: true]
+    #[arg(long)]
+    pub auto_delete: Option<bool>,
     /// Use the exchange and queues as they are, if they exist
     #[arg(short, long)]
     pub predeclared: bool,
@@ -116,9 +116,12 @@ pub struct Workload {
     /// [default: 10000 or 32 MiB, and no limit with --rate]
     #[arg(long, value_name = "N")]
     pub max_in_flight: Option<u64>,
-    /// Each consumer's prefetch count; 0 for no limit
+    /// Each consumer's prefetch count; 0 for no limit. In the stream protocol, its credit in chunks; 0 for 10
     #[arg(short = 'q', long = "qos", value_name = "N", default_value_t = 0)]
     pub prefetch: u16,
+    /// Where consumers start in the stream protocol: first, last, next or a number [default: next]
+    #[arg(long)]
+    pub offset: Option<StartOffset>,
     /// Acknowledge this many messages at once; 0 for one by one
     #[arg(short = 'A', long, value_name = "N", default_value_t = 0, conflicts_with = "autoack")]
     pub multi_ack_every: u32,
@@ -238,6 +241,7 @@ impl Workload {
             ("--queue-pattern-from", "--queue-pattern", self.queue_pattern_from.is_some() && has_no_pattern),
             ("--queue-pattern-to", "--queue-pattern", self.queue_pattern_to.is_some() && has_no_pattern),
             ("--bindings", "--queue-pattern", self.bindings.is_some() && has_no_pattern),
+            ("--offset", "a consumer", self.offset.is_some() && self.consumers == 0),
             ("--requeue", "--nack", !self.requeue && !self.nack),
         ];
         flags.into_iter().find_map(|(flag, needed, is_ignored)| is_ignored.then_some((flag, needed)))
@@ -270,7 +274,7 @@ impl Workload {
     }
 
     pub(crate) fn deletes_unused_queues(&self) -> bool {
-        self.auto_delete && !self.quorum_queue
+        self.auto_delete.unwrap_or(true) && !self.quorum_queue
     }
 
     /// Whether the broker has to keep an answered message in this queue through the loss of a node or of a consumer.
@@ -298,16 +302,24 @@ impl Workload {
     pub(crate) fn in_flight_per_producer(&self) -> Option<u64> {
         // Requeued messages can keep the others from the consumers, and producers would never reach their count.
         let may_never_arrive = self.nack && self.requeue && self.producer_messages.is_some();
-        let total = match self.max_in_flight {
+        let share = match self.max_in_flight {
             Some(0) => return None,
-            Some(total) => total,
+            Some(total) => self.share_of(total),
             None if self.has_schedule() || may_never_arrive => return None,
-            None => DEFAULT_IN_FLIGHT_MESSAGES.min(DEFAULT_IN_FLIGHT_BYTES / self.body_sizes().most()),
+            None => self.default_in_flight_per_producer(),
         };
-        let share = (total / u64::from(self.producers.max(1))).max(1);
         // A default must not quietly narrow the window of confirms that the user asked for.
         let asked = self.max_unanswered().filter(|_| self.max_in_flight.is_none());
         Some(share.max(asked.map_or(0, u64::from)))
+    }
+
+    pub(crate) fn default_in_flight_per_producer(&self) -> u64 {
+        self.share_of(DEFAULT_IN_FLIGHT_MESSAGES.min(DEFAULT_IN_FLIGHT_BYTES / self.body_sizes().most()))
+    }
+
+    /// One producer's share of a number of messages, which is at least 1.
+    fn share_of(&self, total: u64) -> u64 {
+        (total / u64::from(self.producers.max(1))).max(1)
     }
 
     /// By default, half of the cores are left to a broker on the same machine.

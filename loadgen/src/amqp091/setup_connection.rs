@@ -1,8 +1,5 @@
 //! The blocking phase of a connection: the handshake, and set-up on its one channel.
 
-use std::io;
-use std::net::SocketAddr;
-
 use wire::amqp091::Method;
 use wire::client::amqp091::{BlockingClient, CLOSE_CONNECTION, Decoder, Login, Negotiated, Reply, client_properties};
 use wire::value::Value;
@@ -79,11 +76,8 @@ impl SetupConnection {
         self.negotiated.server_properties.as_table().get(name).and_then(Value::as_text).unwrap_or_default()
     }
 
-    /// The broker's address, if that is on this machine.
-    pub fn local_peer(&self) -> io::Result<Option<SocketAddr>> {
-        let ours = self.client.stream().socket().local_addr()?;
-        let theirs = self.client.stream().socket().peer_addr()?;
-        Ok((theirs.ip().is_loopback() || theirs.ip() == ours.ip()).then_some(theirs))
+    pub fn stream(&self) -> &Stream {
+        self.client.stream()
     }
 
     pub fn frame_max(&self) -> u32 {

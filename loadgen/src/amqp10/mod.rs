@@ -10,5 +10,6 @@ mod message_head;
 mod publisher;
 mod subscriber;
 
+pub use body::{put_data_head, stamp_and_size};
 pub use endpoint::Amqp10;
 pub use message_head::MessageHead;

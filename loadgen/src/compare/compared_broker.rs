@@ -4,9 +4,13 @@ use serde::Serialize;
 
 use super::standard_workload;
 use crate::amqp091::SetupConnection;
-use crate::{Broker, Error, Process, TlsOptions};
+use crate::stream::Stream;
+use crate::stream_protocol::StreamSetup;
+use crate::{Broker, Error, Process, Protocol, TlsOptions};
 
 const MAX_NAME_BYTES: usize = 40;
+/// The properties by which a broker says what it is.
+const PROPERTIES: [&str; 3] = ["product", "version", "platform"];
 
 /// A broker as the reports describe it.
 #[derive(Serialize)]
@@ -50,16 +54,25 @@ impl ComparedBroker {
         // A comma that no scheme follows is part of a password or a vhost.
         let is_cluster = uris.matches("://").count() > 1;
         let broker = Broker::new(uris.split(|it| is_cluster && it == ','), tls)?;
-        SetupConnection::with(&broker, &standard_workload::parse(""), "introduction", |setup| {
-            Self::new(name, &broker, setup)
+        let workload = standard_workload::parse("");
+        if broker.protocol == Protocol::Stream {
+            return StreamSetup::with(&broker, &workload, "introduction", |setup| {
+                let properties = PROPERTIES.map(|name| setup.negotiated.server_property(name).unwrap_or_default());
+                Self::new(name, &broker, properties, setup.client.stream())
+            });
+        }
+        SetupConnection::with(&broker, &workload, "introduction", |setup| {
+            Self::new(name, &broker, PROPERTIES.map(|name| setup.server_property(name)), setup.stream())
         })
     }
 
-    fn new(name: &str, broker: &Broker, setup: &SetupConnection) -> Result<Self, Error> {
-        let [product, version, platform] = ["product", "version", "platform"].map(|name| setup.server_property(name));
+    fn new(name: &str, broker: &Broker, properties: [&str; 3], connection: &Stream) -> Result<Self, Error> {
+        let [product, version, platform] = properties;
         // springhare tells clients that it is RabbitMQ, and gives its own name as the platform.
         let (version, syncs_only_quorum_queues, syncs_before_a_confirm) = if platform.starts_with("springhare ") {
             (platform.into(), false, "Yes, unless it was given a sync interval.")
+        } else if product == "RabbitMQ" && broker.protocol == Protocol::Stream {
+            (format!("{product} {version} on {platform}"), false, "No, not on streams.")
         } else if product == "RabbitMQ" {
             let syncs = "Yes, on the quorum queues used here; not on classic queues.";
             (format!("{product} {version} on {platform}"), true, syncs)
@@ -67,7 +80,7 @@ impl ComparedBroker {
             (format!("{product} {version}"), false, "Not known, so its durable figures may not be comparable.")
         };
         // One node's use of CPU and memory is not a cluster's.
-        let process = setup.local_peer()?.filter(|_| broker.nodes.len() == 1).and_then(Process::listening_on);
+        let process = connection.local_peer()?.filter(|_| broker.nodes.len() == 1).and_then(Process::listening_on);
         Ok(Self {
             name: name.into(),
             address: broker.nodes.iter().map(|node| node.address.as_str()).collect::<Vec<_>>().join(", "),

@@ -3,8 +3,8 @@
 use super::compared_broker::ComparedBroker;
 use super::results::Settings;
 use super::standard_workload::{Goal, StandardWorkload};
-use crate::Workload;
 use crate::topology::Topology;
+use crate::{Protocol, Workload};
 
 const MAX_NAME_BYTES: usize = 40;
 
@@ -45,7 +45,10 @@ impl ComparedWorkload {
         }
         let all_flags = complete(flags, &given, settings)?;
         let workload = Workload::from_flags(&all_flags)?;
-        let topology = workload.check().and_then(|()| Topology::plan(&workload)).map_err(|error| error.to_string())?;
+        let topology = workload
+            .check()
+            .and_then(|()| Topology::plan(&workload, Protocol::Amqp091))
+            .map_err(|error| error.to_string())?;
         let ends_by_consumers = workload.time.is_none() && workload.producer_messages.is_none();
         let feeds_consumers = workload.consumers > 0 && (0..workload.consumers).all(|index| topology.is_fed(index));
         if ends_by_consumers && !feeds_consumers {

@@ -33,7 +33,7 @@ pub struct Comparison {
     /// Where the reports go
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// These standard workloads, separated by commas [default: all, unless you give your own]
+    /// These standard workloads, separated by commas [default: all for the protocol, unless you give your own]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(standard_workload::names()))]
     workloads: Vec<String>,
@@ -82,8 +82,9 @@ impl Comparison {
             return Err(Error::Usage("a report has room for six brokers"));
         }
         let settings = self.settings();
-        let chosen = self.choose_workloads(&settings)?;
+        let own = self.own_workloads(&settings)?;
         let brokers = ComparedBroker::connect_all(&self.brokers, &self.tls)?;
+        let chosen = self.choose_workloads(own, &brokers)?;
         self.tls.check_use(brokers.iter().any(|compared| compared.broker.uses_tls()))?;
         for (workload, compared) in chosen.iter().flat_map(|workload| brokers.iter().map(move |it| (workload, it))) {
             let flags = standard_workload::parse(&workload.flags(None, compared, &settings));
@@ -109,8 +110,7 @@ impl Comparison {
         Ok(results.problems())
     }
 
-    /// The standard workloads that were asked for, and then the user's own.
-    fn choose_workloads(&self, settings: &Settings) -> Result<Vec<ComparedWorkload>, Error> {
+    fn own_workloads(&self, settings: &Settings) -> Result<Vec<ComparedWorkload>, Error> {
         let mut own = Vec::new();
         for path in &self.workload_files {
             own.extend(workload_file::read(path, settings)?);
@@ -124,12 +124,36 @@ impl Comparison {
             let workload = ComparedWorkload::own(definition, settings);
             own.push(workload.map_err(|problem| Error::Input(format!("your workload {number}: {problem}")))?);
         }
+        Ok(own)
+    }
 
+    /// The standard workloads that were asked for, and then the user's own.
+    fn choose_workloads(
+        &self,
+        own: Vec<ComparedWorkload>,
+        brokers: &[ComparedBroker],
+    ) -> Result<Vec<ComparedWorkload>, Error> {
         let takes_all = self.workloads.is_empty() && own.is_empty();
-        let standards = standard_workload::ALL.iter();
-        let standards =
-            standards.filter(|standard| takes_all || self.workloads.iter().any(|name| name == standard.name));
-        let chosen: Vec<_> = standards.map(ComparedWorkload::standard).chain(own).collect();
+        let mut chosen = Vec::new();
+        for standard in &standard_workload::ALL {
+            let is_named = self.workloads.iter().any(|name| name == standard.name);
+            match brokers.iter().find(|broker| !standard.suits(broker)) {
+                None if takes_all || is_named => chosen.push(ComparedWorkload::standard(standard)),
+                Some(broker) if is_named => {
+                    let (workload, ComparedBroker { name, protocol, .. }) = (standard.name, broker);
+                    return Err(Error::Input(format!(
+                        "the workload {workload} is not for {protocol}, which {name} speaks"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        chosen.extend(own);
+        if chosen.is_empty() {
+            return Err(Error::Usage(
+                "no standard workload is for both AMQP and the stream protocol, so give your own",
+            ));
+        }
         let mut names = HashSet::new();
         for workload in &chosen {
             if workload.goal == Goal::Sweep {

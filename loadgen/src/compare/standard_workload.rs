@@ -2,7 +2,7 @@
 
 use super::compared_broker::ComparedBroker;
 use super::results::Settings;
-use crate::{ExchangeType, Workload};
+use crate::{ExchangeType, Protocol, Workload};
 
 pub const LATENCY: &str = "latency";
 pub const SWEEP: &str = "sweep";
@@ -28,7 +28,7 @@ pub struct StandardWorkload {
 }
 
 #[rustfmt::skip]
-pub const ALL: [StandardWorkload; 13] = {
+pub const ALL: [StandardWorkload; 16] = {
     use Goal::{Latency, Sweep, Throughput};
     const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> StandardWorkload {
         StandardWorkload { name, goal, queues, flags, about }
@@ -60,6 +60,12 @@ pub const ALL: [StandardWorkload; 13] = {
             "256 B round trips by direct reply-to, one at a time"),
         row(SWEEP, Sweep, 1, "-s 256 -a --max-in-flight 50000",
             "256 B at one fixed rate after another"),
+        row("stream", Throughput, 1, "-s 100 -c 10000 -qa max-length-bytes=1000000000",
+            "100 B to a stream, 10,000 confirms in flight, one reader"),
+        row("stream-readers", Throughput, 1, "-s 100 -c 10000 -y 10 -qa max-length-bytes=1000000000",
+            "100 B to a stream, 10,000 confirms in flight, ten readers"),
+        row("stream-latency", Latency, 1, "-s 100 -r 5000",
+            "100 B through a stream at 5,000 messages a second"),
     ]
 };
 
@@ -68,6 +74,11 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl StandardWorkload {
+    /// The workloads whose names begin with `stream` are for the stream protocol, and the others for AMQP.
+    pub fn suits(&self, broker: &ComparedBroker) -> bool {
+        self.name.starts_with("stream") == (broker.broker.protocol == Protocol::Stream)
+    }
+
     /// The flags for one broker.
     pub fn flags(&self, rate: Option<u32>, broker: &ComparedBroker, settings: &Settings) -> String {
         let Settings { label, time_s, warm_up_s, .. } = settings;
