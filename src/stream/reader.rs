@@ -15,7 +15,7 @@ use crate::command::{
     Credit, Delivery, DeliveryTracking, Outbox, ReadFrom, ReadOptions, ReadUnit, Receipt, Subscription,
     SubscriptionKey, ToSession,
 };
-use crate::id::SessionId;
+use crate::id::{Millis, SessionId};
 use crate::message::{Message, amqp10};
 use crate::refusal::Refusal;
 use crate::statistics::{QueueTraffic, Stat};
@@ -59,6 +59,7 @@ pub struct ReadContext<'a> {
     pub outbox: &'a mut Outbox,
     /// The effort at which the reader's share of the turn ends.
     pub until: usize,
+    pub wall_time: Millis,
 }
 
 #[derive(Debug)]
@@ -290,7 +291,8 @@ impl StreamReader {
             self.next_offset = offset + 1;
             let mut effort = 2 + unpacked_bytes / 64;
             let sections = Sections::split(bytes).ok();
-            let matches = |filter: &MessageFilter| sections.is_some_and(|it| filter.matches(&it, &mut effort));
+            let matches =
+                |filter: &MessageFilter| sections.is_some_and(|it| filter.matches(&it, context.wall_time, &mut effort));
             if self.filters.iter().all(matches) {
                 let message = amqp10::from_stream(bytes, sections, &context.placed.definition.name, offset);
                 self.deliver(message, 1, context);

@@ -186,7 +186,9 @@ impl StreamReaders {
             let Some(reader) = self.all.get_mut(id.key).filter(|reader| reader.id == id) else { continue };
             outbox.charge(1);
             let (store, receipts, until) = (&storage.store, &mut self.receipts, outbox.effort() + EFFORT_PER_READER);
-            reader.wait = reader.run(&mut ReadContext { placed, log, store, cache, receipts, traffic, outbox, until });
+            let wall_time = storage.wall_time();
+            reader.wait =
+                reader.run(&mut ReadContext { placed, log, store, cache, receipts, traffic, outbox, until, wall_time });
             match reader.wait {
                 ReaderWait::Consumer => {}
                 ReaderWait::Turn => self.awaiting_turn.push_back(id),

@@ -157,7 +157,7 @@ impl Amqp10Connection {
         let kept_bytes =
             self.input.partial_bytes() + unfinished.used_bytes() + deferred_bytes + client.transaction_bytes();
         ConnectionMemory {
-            bytes: output.len() + kept_bytes + unsent_responses.bytes(),
+            bytes: output.len() + kept_bytes + unsent_responses.used_bytes(),
             unsent_bytes: output.len(),
             unparsed_bytes: self.input.unread_bytes(),
             is_throttled: client.is_throttled(),

@@ -3,7 +3,6 @@
 use wire::amqp10::{Encode, condition, frame};
 
 use super::error::{ErrorScope, Result};
-use super::management::UnsentResponses;
 use super::session::SessionWindows;
 use crate::client::{Client, ClientContext, MemoryAllowance};
 use crate::frontend::SocketOutput;
@@ -20,7 +19,8 @@ pub struct ConnectionResources {
     pub unfinished: MemoryAllowance,
     /// The memory of the publishes, requests and settlements that wait for their links.
     pub deferred_bytes: usize,
-    pub unsent_responses: UnsentResponses,
+    /// The responses of the management node that links hold.
+    pub unsent_responses: MemoryAllowance,
     /// The link whose request to renew the token is with a back end.
     pub token_renewer: Option<SessionId>,
 }
@@ -33,19 +33,24 @@ impl ConnectionResources {
             max_frame_bytes: frame::MIN_MAX_BYTES as usize,
             unfinished: MemoryAllowance::new(limits::UNFINISHED_BODY_BYTES, "unfinished messages"),
             deferred_bytes: 0,
-            unsent_responses: UnsentResponses::default(),
+            unsent_responses: MemoryAllowance::new(limits::UNSENT_REPLY_BYTES, "unsent management responses"),
             token_renewer: None,
         }
     }
 
+    /// For a performative that fits in the smallest `max-frame-size`.
     pub fn send(&mut self, channel: u16, performative: &impl Encode) {
         frame::put(self.output.buffer(), channel, performative);
     }
 
-    /// For a frame that repeats what the client has sent, and so may be of any size.
-    pub fn check_frame_size(&self, body_bytes: usize) -> Result {
-        if frame::HEAD_BYTES + body_bytes > self.max_frame_bytes {
-            let reason = "the broker's attach would exceed the client's max-frame-size";
+    /// For a performative that repeats what the client has sent, and so may be of any size.
+    pub fn try_send(&mut self, channel: u16, performative: &impl Encode) -> Result {
+        let buffer = self.output.buffer();
+        let start = buffer.len();
+        frame::put(buffer, channel, performative);
+        if buffer.len() - start > self.max_frame_bytes {
+            buffer.truncate(start);
+            let reason = "the broker's answer would exceed the client's max-frame-size";
             return Err(ErrorScope::Connection.error(condition::FRAME_SIZE_TOO_SMALL, reason));
         }
         Ok(())
@@ -72,5 +77,9 @@ impl LinkContext<'_, '_> {
     /// Sends a performative on the link's session.
     pub fn send(&mut self, performative: &impl Encode) {
         self.connection.send(self.windows.channel(), performative);
+    }
+
+    pub fn try_send(&mut self, performative: &impl Encode) -> Result {
+        self.connection.try_send(self.windows.channel(), performative)
     }
 }

@@ -17,7 +17,7 @@ use super::session::SessionWindows;
 use crate::catalog::Topology;
 use crate::client::{Completion, Operation, Session, SessionEvent};
 use crate::command::ToSession;
-use crate::id::{Name, QueueHandle};
+use crate::id::{Millis, Name, QueueHandle};
 use crate::refusal::Refusal;
 
 #[derive(Debug)]
@@ -100,8 +100,8 @@ impl Link {
         }
     }
 
-    pub fn plan(&mut self, attach: &Attach<'_>, topology: &Topology) -> Result {
-        if let LinkPhase::Attaching(setup) = &mut self.phase { setup.plan(attach, topology) } else { Ok(()) }
+    pub fn plan(&mut self, attach: &Attach<'_>, topology: &Topology, now: Millis) -> Result {
+        if let LinkPhase::Attaching(setup) = &mut self.phase { setup.plan(attach, topology, now) } else { Ok(()) }
     }
 
     pub fn handle(&self) -> u32 {
@@ -249,8 +249,9 @@ impl Link {
             (LinkPhase::Attaching(setup), _) => match &self.ending {
                 Some(Ending::Silent) => self.phase = LinkPhase::Releasing,
                 Some(Ending::Error(_)) => {
-                    setup.send_refusal(context);
+                    let result = setup.send_refusal(context);
                     self.phase = LinkPhase::Releasing;
+                    return result;
                 }
                 _ => match setup.next_operation() {
                     Some(operation) => return self.start(operation, context),
@@ -309,7 +310,7 @@ impl Link {
             LinkSide::Outgoing(link) => {
                 let consumer_tag = self.facts.handle.to_string().as_str().into();
                 self.facts.settle_mode = link.set_source(match node {
-                    LinkNode::Queue(name) => LinkSource::Queue { name, consumer_tag },
+                    LinkNode::Queue(name) => LinkSource::Queue { name, consumer_tag, is_stream: setup.reads_stream() },
                     _ => LinkSource::Management,
                 });
             }

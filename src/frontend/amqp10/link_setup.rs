@@ -11,9 +11,10 @@ use wire::value::TableBuf;
 use super::address::{Address, MANAGEMENT};
 use super::context::LinkContext;
 use super::error::{ErrorScope, Result};
-use crate::catalog::{Destination, Topology};
+use super::source_filters::read_options;
+use crate::catalog::{Destination, QueueKind, Topology};
 use crate::client::{BindingRequest, ConsumerOptions, Operation, QueueDeclaration};
-use crate::id::Name;
+use crate::id::{Millis, Name};
 use crate::message::DIRECT_REPLY_TO;
 
 const TEMPORARY_QUEUE: &str = "temporary-queue";
@@ -50,25 +51,32 @@ pub struct LinkSetup {
     attach: Box<[u8]>,
     steps: VecDeque<SetupStep>,
     pub node: LinkNode,
+    /// The map of the filters that are in force, if the source is a stream.
+    stream_filters: Option<ValueBuf>,
 }
 
 impl LinkSetup {
     /// `encoded` must be a valid `attach`.
     pub fn new(encoded: &[u8]) -> Self {
-        Self { attach: encoded.into(), steps: VecDeque::new(), node: LinkNode::default() }
+        Self { attach: encoded.into(), steps: VecDeque::new(), node: LinkNode::default(), stream_filters: None }
     }
 
     pub fn attach(&self) -> Attach<'_> {
         Attach::decode(&self.attach).expect("it has been decoded before")
     }
 
-    pub fn plan(&mut self, attach: &Attach<'_>, topology: &Topology) -> Result {
+    pub fn reads_stream(&self) -> bool {
+        self.stream_filters.is_some()
+    }
+
+    /// `now` is the time of the wall clock.
+    pub fn plan(&mut self, attach: &Attach<'_>, topology: &Topology, now: Millis) -> Result {
         match (attach.role, attach.source, attach.target) {
             (_, _, Some(TargetOrCoordinator::Coordinator)) => Err(not_implemented("transactions")),
             _ if attach.rcv_settle_mode.is_some_and(|mode| mode != 0) => Err(not_implemented("rcv-settle-mode second")),
             _ if address_in(attach) == Some(MANAGEMENT) => self.plan_management(attach),
             (Role::Sender, _, Some(TargetOrCoordinator::Target(target))) => self.plan_target(&target, topology),
-            (Role::Receiver, Some(source), _) => self.plan_source(attach, &source, topology),
+            (Role::Receiver, Some(source), _) => self.plan_source(attach, &source, topology, now),
             (Role::Sender, _, None) => Ok(()),
             (Role::Receiver, None, _) => Err(invalid("a receiver needs a source")),
         }
@@ -106,11 +114,7 @@ impl LinkSetup {
         name
     }
 
-    fn plan_source(&mut self, attach: &Attach<'_>, source: &Source<'_>, topology: &Topology) -> Result {
-        // Such a receiver wants to browse, and must not take the messages away.
-        if source.distribution_mode == Some(Symbol("copy")) {
-            return Err(not_implemented("the distribution mode copy"));
-        }
+    fn plan_source(&mut self, attach: &Attach<'_>, source: &Source<'_>, topology: &Topology, now: Millis) -> Result {
         let mut options = consumer_options(attach)?;
         if source.dynamic && source.capabilities.symbols().any(|capability| capability == VOLATILE_QUEUE) {
             if attach.snd_settle_mode != SenderSettleMode::Settled {
@@ -131,6 +135,15 @@ impl LinkSetup {
                 }
                 queue => self.plan_queue(queue, source.durable, topology),
             }
+        }
+        if let LinkNode::Queue(name) = &self.node
+            && topology.find_queue(name.as_bytes()).is_some_and(|queue| queue.definition.kind() == QueueKind::Stream)
+        {
+            let (read, in_force) = read_options(source.filter.unwrap_or_default(), now)?;
+            (options.read, self.stream_filters) = (Some(read.into()), Some(in_force));
+        } else if source.distribution_mode == Some(Symbol("copy")) {
+            // Such a receiver wants to browse, and must not take the messages away.
+            return Err(not_implemented("the distribution mode copy, except for a stream"));
         }
         self.steps.push_back(SetupStep::Consume(options));
         Ok(())
@@ -176,16 +189,16 @@ impl LinkSetup {
     }
 
     /// Answers an `attach` that is refused. The broker's terminus is left out, and a `detach` must follow.
-    pub fn send_refusal(&self, context: &mut LinkContext<'_, '_>) {
+    pub fn send_refusal(&self, context: &mut LinkContext<'_, '_>) -> Result {
         let answer = self.answer();
-        context.send(&match answer.role {
+        context.try_send(&match answer.role {
             Role::Sender => Attach { source: None, ..answer },
             Role::Receiver => Attach { target: None, ..answer },
-        });
+        })
     }
 
-    /// Answers an `attach` that has succeeded. Filters and node properties are left out, which tells the client that
-    /// they are not in force.
+    /// Answers an `attach` that has succeeded. Node properties, and filters that no stream applies, are left out, which
+    /// tells the client that they are not in force.
     pub fn send_answer(
         &self,
         address: Option<&str>,
@@ -203,7 +216,8 @@ impl LinkSetup {
                 durable,
                 expiry_policy: expiry(dynamic, expiry_policy),
                 dynamic,
-                distribution_mode: Some(Symbol("move")),
+                distribution_mode: Some(Symbol(if self.reads_stream() { "copy" } else { "move" })),
+                filter: self.stream_filters.as_ref().and_then(ValueBuf::as_map).filter(|map| !map.is_empty()),
                 default_outcome: Some(DeliveryState::Released),
                 outcomes: outcomes.as_value(),
                 capabilities,
@@ -216,9 +230,7 @@ impl LinkSetup {
             answer.target = Some(TargetOrCoordinator::Target(target));
             answer.max_message_size = Some(context.core.settings.body_bytes);
         }
-        context.connection.check_frame_size(ValueBuf::of(&answer).into_bytes().len())?;
-        context.send(&answer);
-        Ok(())
+        context.try_send(&answer)
     }
 
     fn answer(&self) -> Attach<'_> {

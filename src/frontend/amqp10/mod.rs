@@ -17,6 +17,7 @@ mod management;
 mod outgoing;
 mod session;
 mod sessions;
+mod source_filters;
 
 pub use connection::{Amqp10Connection, Handover};
 pub use facts::{Amqp10Facts, Amqp10SessionFacts, LinkFacts};

@@ -143,7 +143,7 @@ impl Amqp10Sessions {
             return Err(ErrorScope::Link.error(condition::PRECONDITION_FAILED, reason));
         };
         if let LinkSide::Outgoing(link) = &mut self.links[key_of(partner)].side {
-            link.add_response(self.connection.unsent_responses.add(response)?)?;
+            link.add_response(response.into(), &mut self.connection.unsent_responses)?;
         }
         self.list(partner);
         Ok(())
@@ -155,6 +155,9 @@ impl Amqp10Sessions {
         if link.is_gone() {
             let channel = link.channel;
             session.links.remove(&link.handle());
+            if let LinkSide::Outgoing(outgoing) = &link.side {
+                self.connection.unsent_responses.give_back(outgoing.response_bytes());
+            }
             if link.listings.awaits_window {
                 session.awaiting_window.retain(|other| *other != number);
             }

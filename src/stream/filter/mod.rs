@@ -40,13 +40,9 @@ impl MessageFilter {
         }))
     }
 
-    pub fn matches(&self, sections: &Sections<'_>, effort: &mut usize) -> bool {
-        self.matches_at(sections, 0, effort)
-    }
-
     /// `now` is the time of the wall clock. About one unit is added to `effort` for each 100 ns of work. A section that
     /// cannot be decoded counts as absent.
-    pub fn matches_at(&self, sections: &Sections<'_>, now: Millis, effort: &mut usize) -> bool {
+    pub fn matches(&self, sections: &Sections<'_>, now: Millis, effort: &mut usize) -> bool {
         *effort += 1 + sections.metadata_bytes() / DECODED_BYTES_PER_EFFORT;
         match &self.0 {
             ParsedFilter::Properties(filter) => filter.matches(sections),

@@ -36,7 +36,7 @@ fn sql(text: &str) -> FilterExpression {
 }
 
 fn matches(expression: &FilterExpression, message: &[u8]) -> bool {
-    MessageFilter::parse(expression).unwrap().matches_at(&Sections::split(message).unwrap(), 5000, &mut 0)
+    MessageFilter::parse(expression).unwrap().matches(&Sections::split(message).unwrap(), 5000, &mut 0)
 }
 
 #[test]

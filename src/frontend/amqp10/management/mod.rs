@@ -4,7 +4,5 @@ mod bindings;
 mod management_node;
 mod request;
 mod response;
-mod unsent_responses;
 
 pub use management_node::ManagementNode;
-pub use unsent_responses::UnsentResponses;

@@ -9,7 +9,7 @@ use wire::amqp10::{Attach, Flow, SenderSettleMode, condition};
 
 use super::link_settlements::LinkSettlements;
 use super::transfers::{DeliveryFrames, WrittenMessage, write_message};
-use crate::client::{Completion, Congestion, CreditChange, Delivered, Operation, Session};
+use crate::client::{Completion, Congestion, CreditChange, Delivered, MemoryAllowance, Operation, Session};
 use crate::command::{DeliveryRun, Settlement};
 use crate::frontend::SocketOutput;
 use crate::frontend::amqp10::LinkFacts;
@@ -19,6 +19,7 @@ use crate::frontend::amqp10::link_setup::{needs_no_acks, size_limit_in};
 use crate::frontend::amqp10::session::SessionWindows;
 use crate::id::Name;
 use crate::message::{DIRECT_REPLY_TO, Message, MessageCopier};
+use crate::refusal::Refusal;
 
 /// How many responses of the management node may wait for credit.
 const HELD_RESPONSES: usize = 256;
@@ -26,7 +27,7 @@ const HELD_RESPONSES: usize = 256;
 /// Where the link's deliveries come from.
 #[derive(Debug)]
 pub enum LinkSource {
-    Queue { name: Name, consumer_tag: Name },
+    Queue { name: Name, consumer_tag: Name, is_stream: bool },
     Management,
 }
 
@@ -65,6 +66,8 @@ pub struct OutgoingLink {
     wants_echo: bool,
     held: VecDeque<HeldDelivery>,
     unfinished: Option<Box<DeliveryFrames>>,
+    /// What the held and unfinished responses have taken from the connection's allowance.
+    response_bytes: usize,
     /// The size of a message that the client cannot take. From then on, the link sends nothing.
     too_large: Option<usize>,
     pub settlements: LinkSettlements,
@@ -86,6 +89,7 @@ impl OutgoingLink {
             wants_echo: false,
             held: VecDeque::new(),
             unfinished: None,
+            response_bytes: 0,
             too_large: None,
             settlements: LinkSettlements::default(),
         }
@@ -150,13 +154,29 @@ impl OutgoingLink {
         self.held.push_back(HeldDelivery::Message { message, tag, redelivered });
     }
 
-    pub fn add_response(&mut self, response: Bytes) -> Result {
+    pub fn add_response(&mut self, response: Bytes, allowance: &mut MemoryAllowance) -> Result {
         if self.held.len() >= HELD_RESPONSES {
             let reason = "too many responses of the management node wait for credit";
             return Err(ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, reason));
         }
+        let too_large =
+            |refusal: Refusal| ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, refusal.reason);
+        allowance.take(response.len()).map_err(too_large)?;
+        self.response_bytes += response.len();
         self.held.push_back(HeldDelivery::Response(response));
         Ok(())
+    }
+
+    pub fn response_bytes(&self) -> usize {
+        self.response_bytes
+    }
+
+    fn release_sent_responses(&mut self, allowance: &mut MemoryAllowance) {
+        if self.response_bytes > 0 && self.unfinished.is_none() {
+            let size = |held: &HeldDelivery| if let HeldDelivery::Response(bytes) = held { bytes.len() } else { 0 };
+            let held_bytes = self.held.iter().map(size).sum();
+            allowance.give_back(std::mem::replace(&mut self.response_bytes, held_bytes) - held_bytes);
+        }
     }
 
     pub fn is_for_management(&self) -> bool {
@@ -245,9 +265,12 @@ impl OutgoingLink {
         }
     }
 
-    /// Whether messages wait that the client no longer has credit for. Other consumers may want them.
+    /// Whether messages wait that the client no longer has credit for. Other consumers may want them. A stream
+    /// would not deliver them again, so its messages stay here until there is credit.
     fn has_surplus(&self) -> bool {
-        !self.held.is_empty() && !self.may_begin_delivery() && !self.is_for_management()
+        !self.held.is_empty()
+            && !self.may_begin_delivery()
+            && matches!(self.source, LinkSource::Queue { is_stream: false, .. })
     }
 
     fn ends_drain(&self) -> bool {
@@ -281,6 +304,7 @@ impl OutgoingLink {
             self.send_back_held();
         } else if self.has_frame() && context.windows.is_open() {
             self.send_next_frame(context);
+            self.release_sent_responses(&mut context.connection.unsent_responses);
         } else {
             return self.count_available(session, context);
         }

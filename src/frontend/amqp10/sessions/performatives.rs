@@ -1,9 +1,6 @@
 //! Takes the performatives of sessions and links.
 
-use wire::amqp10::{
-    Attach, Begin, DeliveryState, Disposition, Field, Flow, Frame, Modified, Performative, Rejected, Role, Transfer,
-    condition,
-};
+use wire::amqp10::{Attach, Begin, Disposition, Field, Flow, Frame, Performative, Role, Transfer, condition};
 
 use super::{Amqp10Sessions, key_of};
 use crate::client::{ClientContext, Session};
@@ -193,7 +190,6 @@ impl Amqp10Sessions {
             let reason = format!("a link's name and its address may have {} bytes each", limits::LINK_NAME_BYTES);
             return Err(ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, reason));
         }
-        self.connection.check_frame_size(frame.body.len())?;
         let too_many =
             |_| ErrorScope::Session.error(condition::RESOURCE_LIMIT_EXCEEDED, "the connection has too many links");
         let number = u16::try_from(self.links.vacant_key() + 1).map_err(too_many)?;
@@ -209,7 +205,7 @@ impl Amqp10Sessions {
         session.links.insert(attach.handle, number);
         self.with_link(number, core, |link, context| {
             within_limit?;
-            link.plan(attach, context.connection.client.topology(context.core.catalog)?)
+            link.plan(attach, context.connection.client.topology(context.core.catalog)?, context.core.wall_time())
         })
     }
 
@@ -269,15 +265,7 @@ impl Amqp10Sessions {
         };
         let ids = session.windows.delivery_ids(disposition.first, disposition.last.unwrap_or(disposition.first));
         if !disposition.settled {
-            // An error or annotations might not fit in a frame.
-            let state = disposition.state.map(|state| match state {
-                DeliveryState::Rejected(_) => DeliveryState::Rejected(Rejected::default()),
-                DeliveryState::Modified(modified) => {
-                    DeliveryState::Modified(Modified { message_annotations: None, ..modified })
-                }
-                other => other,
-            });
-            self.connection.send(channel, &Disposition { role: Role::Sender, settled: true, state, ..*disposition });
+            self.connection.try_send(channel, &Disposition { role: Role::Sender, settled: true, ..*disposition })?;
         }
         let mut has_any = |number: u16| match self.links.get_mut(key_of(number)) {
             Some(link) if link.channel == channel && link.takes_outcomes() => match &mut link.side {
