@@ -53,9 +53,9 @@ pub fn dump(data_dir: &Path, now: Millis, output: &mut dyn Write) -> Result<Back
 }
 
 /// The definitions and logs of a data directory, opened for reading.
-struct StoredDirectory {
-    logs: StoredLogs,
-    catalog: Catalog,
+pub(super) struct StoredDirectory {
+    pub logs: StoredLogs,
+    pub catalog: Catalog,
     /// What the directory as a whole lacks or may lack.
     missing: Vec<String>,
     has_met_damage: bool,
@@ -64,7 +64,7 @@ struct StoredDirectory {
 impl StoredDirectory {
     /// Opens the logs. If they are so damaged that no broker would start on them, they are salvaged first, in memory
     /// only.
-    fn read(directory: &DataDirectory) -> Result<Self> {
+    pub fn read(directory: &DataDirectory) -> Result<Self> {
         let open = |log: PathBuf| Ok(ReadOnlyDisk::new(&log, FileDisk::open(&log)?.list()?));
         let mut disks =
             (0..directory.log_count()?).map(|index| open(directory.log(index))).collect::<Result<Vec<_>>>()?;

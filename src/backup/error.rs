@@ -24,7 +24,7 @@ pub enum BackupError {
     NoCatalog,
     #[error("the file is not a springhare backup, which begins with the line `springhare backup {VERSION}`")]
     NotABackup,
-    #[error("the backup has format {0}, and this springhare reads only format {VERSION}; use a newer springhare")]
+    #[error("the backup has format {0}, and this springhare reads formats up to {VERSION}; use a newer springhare")]
     NewerFormat(u32),
     #[error("the backup is truncated: it ends after {0} bytes, before its last record")]
     Truncated(u64),

@@ -15,6 +15,7 @@ use crate::cluster::{ReplicaOwners, StoredLog};
 use crate::id::QueueId;
 use crate::queue::{ContentsItem, QueueContents, Transients};
 use crate::store::{self, Store};
+use crate::stream::StreamContents;
 
 /// What one node can add to a backup. Nodes send this to each other as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -37,6 +38,28 @@ impl SourceLog {
     }
 }
 
+/// The reader of one queue, of whichever type.
+enum SourceContents {
+    Queue(QueueContents),
+    Stream(StreamContents),
+}
+
+impl SourceContents {
+    fn next_record(&mut self, SourceLog { store, disk }: &mut SourceLog) -> Result<Option<BackupRecord>> {
+        Ok(match self {
+            Self::Queue(contents) => contents.next(store, disk)?.map(|item| match item {
+                ContentsItem::Message(state, entry, message) => BackupRecord::of_message(state, &entry, &message),
+                ContentsItem::Key { digest, seen_at } => BackupRecord::Key { digest, seen_at },
+                ContentsItem::Unreadable { count } => BackupRecord::Unreadable { count },
+            }),
+            Self::Stream(contents) => contents.next(store, disk)?.map(BackupRecord::of_stream_item).or_else(|| {
+                let count = std::mem::take(&mut contents.unreadable);
+                (count > 0).then_some(BackupRecord::Unreadable { count })
+            }),
+        })
+    }
+}
+
 /// Where this node has the messages of one queue.
 struct QueueSource {
     /// The term and index of the last entry of the queue's Raft log.
@@ -54,7 +77,7 @@ pub struct StoredLogs {
     transients: Transients,
     wanted: VecDeque<QueueId>,
     /// The queue that is being read, and the index of its log.
-    current: Option<(usize, QueueContents)>,
+    current: Option<(usize, SourceContents)>,
     _snapshot: Option<LogSnapshot>,
 }
 
@@ -118,15 +141,10 @@ impl StoredLogs {
         Ok(block)
     }
 
-    fn next_record(&mut self) -> Result<Option<BackupRecord>> {
+    pub(super) fn next_record(&mut self) -> Result<Option<BackupRecord>> {
         if let Some((index, contents)) = &mut self.current {
-            let SourceLog { store, disk } = &mut self.logs[*index];
-            match contents.next(store, disk)? {
-                Some(ContentsItem::Message(state, entry, message)) => {
-                    return Ok(Some(BackupRecord::of_message(state, &entry, &message)));
-                }
-                Some(ContentsItem::Key { digest, seen_at }) => return Ok(Some(BackupRecord::Key { digest, seen_at })),
-                Some(ContentsItem::Unreadable { count }) => return Ok(Some(BackupRecord::Unreadable { count })),
+            match contents.next_record(&mut self.logs[*index])? {
+                Some(record) => return Ok(Some(record)),
                 None => self.current = None,
             }
         }
@@ -135,8 +153,14 @@ impl StoredLogs {
             let mut raft_log = self.logs[*log].raft_log(*owners)?;
             let SourceLog { store, disk } = &mut self.logs[*log];
             raft_log.replay(store);
-            let mut contents = QueueContents::open(owners.contents, self.transients, store, disk)?;
-            contents.count_unreadable(raft_log.unreadable);
+            let contents = if let Some(mut contents) = StreamContents::open(owners.contents, store) {
+                contents.unreadable += raft_log.unreadable;
+                SourceContents::Stream(contents)
+            } else {
+                let mut contents = QueueContents::open(owners.contents, self.transients, store, disk)?;
+                contents.count_unreadable(raft_log.unreadable);
+                SourceContents::Queue(contents)
+            };
             self.current = Some((*log, contents));
             return Ok(Some(BackupRecord::Queue { id: queue.0, is_incomplete: *is_incomplete }));
         }

@@ -12,6 +12,7 @@ mod read_only_disk;
 mod record;
 mod restore;
 mod snapshot;
+mod stream_report;
 mod summary;
 
 pub use blocks::{BackupReader, BlockWriter};
@@ -22,4 +23,5 @@ pub use plan::BackupPlan;
 pub use record::{BackupRecord, VERSION};
 pub use restore::{RestoreReport, check, restore};
 pub use snapshot::LogSnapshot;
+pub use stream_report::report_streams;
 pub use summary::BackupSummary;

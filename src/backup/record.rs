@@ -3,15 +3,19 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use wire::codec::Reader;
+use wire::stream::ChunkHeader;
 
 use super::error::{BackupError, Result};
 use crate::id::NEVER;
 use crate::message::{Encoding, Message};
 use crate::queue::{MessageState, QueueEntry};
+use crate::stream::StreamItem;
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// No deadline or due time is this late. A queue could not store one that is.
 const LATEST_MILLIS: u64 = 1 << 44;
+pub(super) const INVALID_CHUNK: BackupError = BackupError::Invalid("a chunk that is malformed or out of order");
 
 /// One record of a backup file.
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +53,34 @@ pub enum BackupRecord {
     End,
     /// A message, and how many of its counted deliveries were released rather than failed. Version 1 lacks this record.
     ReleasedMessage(MessageRecord, u32),
+    /// Version 3 has added this record and the next two, which belong to a stream.
+    Chunk(ChunkRecord),
+    PublisherSequence {
+        publisher: String,
+        publishing_id: u64,
+    },
+    StoredOffset {
+        name: String,
+        offset: u64,
+    },
+}
+
+/// A chunk of a stream.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChunkRecord {
+    bloom_filter: Bytes,
+    /// The header and the entries, as the stream protocol delivers them.
+    body: Bytes,
+}
+
+impl ChunkRecord {
+    pub(super) fn header(&self) -> Result<ChunkHeader> {
+        ChunkHeader::read(&mut Reader::new(&self.body)).map_err(|_| INVALID_CHUNK)
+    }
+
+    pub(super) fn to_item(&self) -> Result<StreamItem> {
+        StreamItem::chunk(&self.bloom_filter, &self.body).ok_or(INVALID_CHUNK)
+    }
 }
 
 /// A message's [`MessageState`], as a backup encodes it.
@@ -85,6 +117,19 @@ impl BackupRecord {
         match MessageRecord::of(state, entry, message) {
             record if entry.release_count == 0 => Self::Message(record),
             record => Self::ReleasedMessage(record, entry.release_count),
+        }
+    }
+
+    pub(super) fn of_stream_item(item: StreamItem) -> Self {
+        match item {
+            StreamItem::Chunk(chunk) => Self::Chunk(ChunkRecord {
+                bloom_filter: Bytes::copy_from_slice(chunk.bloom_filter()),
+                body: chunk.as_message().shared_body(),
+            }),
+            StreamItem::Sequence(name, publishing_id) => {
+                Self::PublisherSequence { publisher: name.to_string(), publishing_id }
+            }
+            StreamItem::Offset(name, offset) => Self::StoredOffset { name: name.to_string(), offset },
         }
     }
 

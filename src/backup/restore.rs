@@ -10,14 +10,15 @@ use foldhash::HashSet;
 
 use super::blocks::BackupReader;
 use super::error::{BackupError, Result};
-use super::record::BackupRecord;
+use super::record::{BackupRecord, INVALID_CHUNK};
 use super::summary::{self, BackupSummary};
 use crate::broker;
-use crate::catalog::{Catalog, Definition, Overflow, PlacedQueue, QueueSettings};
+use crate::catalog::{Catalog, Definition, Overflow, PlacedQueue, QueueKind, QueueSettings, StreamSettings};
 use crate::id::{Millis, QueueId};
 use crate::queue::{MessageCount, MessageState, QueueEntry, Restorer};
 use crate::shard::DataDirectory;
 use crate::store::{self, FileDisk, Store};
+use crate::stream::{StreamItem, StreamRestorer};
 
 /// A log is synced whenever this much waits to be written.
 const UNWRITTEN_BYTES: usize = 8 << 20;
@@ -122,7 +123,9 @@ struct BackupLoader {
     /// Queues are assigned to these logs in turn. There are none if the backup is only being checked.
     logs: Vec<TargetLog>,
     current_log: usize,
+    /// At most one of these two is present.
     current: Option<CurrentQueue>,
+    current_stream: Option<StreamRestorer>,
     restored: RestoreReport,
     now: Millis,
 }
@@ -136,6 +139,7 @@ impl BackupLoader {
             logs,
             current_log: 0,
             current: None,
+            current_stream: None,
             restored: RestoreReport::default(),
             now,
         }
@@ -173,9 +177,22 @@ impl BackupLoader {
                     current.restorer.add_deduplication_key(digest, seen_at, store);
                 }
             }
+            (BackupRecord::Chunk(chunk), _) => self.add_to_stream(&chunk.to_item()?)?,
+            (BackupRecord::PublisherSequence { publisher, publishing_id }, _) => {
+                self.add_to_stream(&StreamItem::Sequence(publisher.as_str().into(), publishing_id))?
+            }
+            (BackupRecord::StoredOffset { name, offset }, _) => {
+                self.add_to_stream(&StreamItem::Offset(name.as_str().into(), offset))?
+            }
             _ => {}
         }
         Ok(())
+    }
+
+    fn add_to_stream(&mut self, item: &StreamItem) -> Result<()> {
+        let store = self.logs.get_mut(self.current_log).map(|log| &mut log.store);
+        let is_added = self.current_stream.as_mut().is_some_and(|restorer| restorer.add(item, store));
+        if is_added { Ok(()) } else { Err(INVALID_CHUNK) }
     }
 
     fn define(&mut self, definition: Definition) -> Result<()> {
@@ -195,8 +212,13 @@ impl BackupLoader {
         self.end_queue();
         let PlacedQueue { handle, definition } = self.restored.summary.current()?;
         let policies = self.catalog.topology(&definition.vhost).map(|it| it.policies().for_queue(definition));
-        let settings = QueueSettings::of(definition, &policies.unwrap_or_default());
+        let policies = policies.unwrap_or_default();
         self.current_log = (self.current_log + 1) % self.logs.len().max(1);
+        if definition.kind() == QueueKind::Stream {
+            self.current_stream = Some(StreamRestorer::new(handle.id, StreamSettings::of(definition, &policies)));
+            return Ok(());
+        }
+        let settings = QueueSettings::of(definition, &policies);
         self.current = Some(CurrentQueue {
             restorer: Restorer::new(handle.id, &settings, self.now),
             name: summary::describe(definition),
@@ -208,6 +230,7 @@ impl BackupLoader {
     }
 
     fn end_queue(&mut self) {
+        self.current_stream = None;
         let Some(current) = self.current.take() else { return };
         self.restored.warnings.extend(current.warnings());
         if let Some(log) = self.logs.get_mut(self.current_log) {

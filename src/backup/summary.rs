@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::error::{BackupError, Result};
 use super::record::BackupRecord;
-use crate::catalog::{Definition, PlacedQueue, QueueDefinition};
+use crate::catalog::{Definition, PlacedQueue, QueueDefinition, QueueKind};
 
 /// Counts the records of a backup as they are written or read.
 #[derive(Debug, Default, Serialize)]
@@ -46,9 +46,17 @@ impl BackupSummary {
                 }
             }
             BackupRecord::Message(_) | BackupRecord::ReleasedMessage(..) => {
-                self.messages += self.current().map(|_| 1)?
+                self.expect_kind(|kind| kind != QueueKind::Stream)?;
+                self.messages += 1;
             }
-            BackupRecord::Key { .. } => _ = self.current()?,
+            BackupRecord::Key { .. } => self.expect_kind(|kind| kind != QueueKind::Stream)?,
+            BackupRecord::Chunk(chunk) => {
+                self.expect_kind(|kind| kind == QueueKind::Stream)?;
+                self.messages += u64::from(chunk.header()?.records);
+            }
+            BackupRecord::PublisherSequence { .. } | BackupRecord::StoredOffset { .. } => {
+                self.expect_kind(|kind| kind == QueueKind::Stream)?
+            }
             BackupRecord::Unreadable { count } => {
                 let queue = describe(&self.current()?.definition);
                 self.missing.push(format!("{count} of the records of {queue}, which are damaged on disk"));
@@ -59,6 +67,11 @@ impl BackupSummary {
             BackupRecord::Start { .. } | BackupRecord::Abandoned(_) | BackupRecord::End => {}
         }
         Ok(())
+    }
+
+    fn expect_kind(&self, fits: fn(QueueKind) -> bool) -> Result<()> {
+        let kind = self.current()?.definition.kind();
+        if fits(kind) { Ok(()) } else { Err(BackupError::Invalid("a record that does not fit the type of its queue")) }
     }
 
     /// The queue that the last [`BackupRecord::Queue`] named.
@@ -84,6 +97,7 @@ pub(super) fn describe(queue: &QueueDefinition) -> String {
     if queue.is_deleted() {
         return format!("a deleted queue in vhost '{}'", queue.vhost.escape_debug());
     }
-    let (kind, name) = queue.delaying_exchange().map_or(("queue", &*queue.name), |name| ("delayed exchange", name));
+    let kind = if queue.kind() == QueueKind::Stream { "stream" } else { "queue" };
+    let (kind, name) = queue.delaying_exchange().map_or((kind, &*queue.name), |name| ("delayed exchange", name));
     format!("{kind} '{}' in vhost '{}'", name.escape_debug(), queue.vhost.escape_debug())
 }

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
+use crate::backup;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::shard::{DataDirectory, UnusableReason};
 use crate::store::{self, FileDisk};
@@ -40,6 +41,13 @@ impl Verify {
             records += report.records;
             problems += report.problems.len();
         }
+        let streams = backup::report_streams(&directory).unwrap_or_else(|error| {
+            println!("no stream has been checked: {error}");
+            Vec::new()
+        });
+        for stream in &streams {
+            println!("{stream}");
+        }
         println!("intact records: {records}; problems{}: {problems}", if self.salvage { " removed" } else { "" });
         if problems > 0 && !self.salvage {
             let remedy = match directory.belongs_to_member() {
@@ -50,6 +58,11 @@ impl Verify {
                 false => "make a copy, and then keep what is intact with --salvage",
             };
             return Err(format!("it is damaged; {remedy}").into());
+        }
+        if streams.iter().any(|stream| stream.unreadable > 0) {
+            return Err(
+                "a stream has invalid records; `springhare dump` and `springhare restore` leave them out".into()
+            );
         }
         Ok(())
     }
