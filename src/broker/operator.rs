@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::shard_broker::Broker;
 use crate::auth::BackendAnswer;
-use crate::catalog::{Catalog, Change, LOG_EXCHANGE, RouteTargets};
+use crate::catalog::{Catalog, Change, LOG_EXCHANGE, RouteTargets, StreamAddresses};
 use crate::cluster::{AdmissionRefusal, ClusterStatus, GroupFacts, PeerIntroduction};
-use crate::command::{Answer, Callback, Command, Proposer, PublishSource, Sender};
+use crate::command::{Answer, Callback, ClusterCommand, Command, Proposer, PublishSource, Sender};
 use crate::frontend::Connection;
 use crate::frontend::ConnectionFacts;
 use crate::frontend::internal::{EventSink, InternalLogin, InternalRequest};
-use crate::id::{ConnectionId, QueueId, SessionId};
+use crate::id::{ConnectionId, QueueId, SessionId, ShardId};
 use crate::message::Message;
 use crate::queue::{
     MessageSequence, PurgeScope, Queue, QueueEntry, QueueFacts, QueueSample, ShardStorage, StorageStatistics,
@@ -18,7 +18,7 @@ use crate::queue::{
 use crate::refusal::Refusal;
 use crate::statistics::CountedProtocol;
 use crate::statistics::ShardTraffic;
-use crate::stream::{Stream, StreamDetails};
+use crate::stream::{ReaderOffset, Stream, StreamDetails};
 
 /// How many queues or connections one call looks at.
 const PAGE_SIZE: usize = 512;
@@ -126,11 +126,17 @@ impl<'a> Operator<'a> {
     }
 
     pub fn stream(&self, id: QueueId) -> Option<StreamDetails> {
-        let mut details = self.broker.queues.streams.find(id)?.details();
-        for (session, ..) in &mut details.readers {
-            *session = self.client_session(*session);
-        }
-        Some(details)
+        let details = self.broker.queues.streams.find(id)?.details();
+        Some(StreamDetails { readers: self.with_client_sessions(details.readers), ..details })
+    }
+
+    /// The part of [`Operator::stream`] that does not grow with the names which the stream tracks.
+    pub fn stream_readers(&self, id: QueueId) -> Option<Vec<ReaderOffset>> {
+        Some(self.with_client_sessions(self.broker.queues.streams.find(id)?.reader_offsets()))
+    }
+
+    fn with_client_sessions(&self, readers: Vec<ReaderOffset>) -> Vec<ReaderOffset> {
+        readers.into_iter().map(|(session, key, offset)| (self.client_session(session), key, offset)).collect()
     }
 
     /// A consumer behind a proxy is known to its queue under a stand-in id.
@@ -138,6 +144,12 @@ impl<'a> Operator<'a> {
         let is_proxied = session.shard == self.broker.resources.outbox.proxied_shard();
         let cluster = self.broker.cluster.as_ref().filter(|_| is_proxied);
         cluster.and_then(|cluster| cluster.client_session_of(session)).unwrap_or(session)
+    }
+
+    /// Lets the other nodes of a cluster know where clients of the stream protocol reach this one.
+    pub fn advertise_streams(&mut self, addresses: StreamAddresses) {
+        let command = Command::Cluster(ClusterCommand::Advertise(addresses.into()));
+        self.broker.resources.outbox.send(ShardId::WRITER, command);
     }
 
     /// The node's view of its cluster. Only the first shard of a cluster's node has one.

@@ -1,6 +1,6 @@
 //! The changes that only a cluster's catalog accepts.
 
-use super::FormatLevel;
+use super::{FormatLevel, StreamAddresses};
 use crate::id::{Name, NodeId, QueueId, ReplicaId};
 
 /// A change to the cluster's members, or to the replicas of one queue.
@@ -28,6 +28,8 @@ pub enum ClusterChange {
     Drain(NodeId, bool),
     AddReplica(QueueId, NodeId),
     RemoveReplica(QueueId, NodeId),
+    /// This replica has damaged records. It leaves its group, and then its node gets a new one that starts empty.
+    RebuildReplica(QueueId, ReplicaId),
     /// The queue's Raft group has finished removing this replica.
     Left(QueueId, ReplicaId),
     /// Makes this node the queue's preferred leader.
@@ -43,6 +45,8 @@ pub enum ClusterChange {
     Return(NodeId),
     /// The cluster has lost its majority for good, and this node continues as its only member.
     RemoveOtherMembers,
+    /// Says where clients of the stream protocol reach a member. That holds until the member starts again.
+    Advertise(NodeId, StreamAddresses),
 }
 
 /// The node that proposed a change, and the nodes that it could reach at the time.

@@ -46,7 +46,7 @@ impl QueueHosts {
         self.leaving = Vec::new();
         self.founders = vec![survivor];
         self.forced_at = self.generation;
-        for other in others.into_iter().filter(|other| *other != survivor) {
+        for other in others.into_iter().filter(|other| other.node() != survivor.node()) {
             self.add(other.node());
         }
     }
@@ -60,9 +60,20 @@ impl QueueHosts {
         self.replicas.iter().chain(&self.leaving).copied()
     }
 
-    /// The replica on `node`, including one that is leaving.
+    /// The replica on `node`, including one that is leaving. A replica that is rebuilt counts until it has left.
     pub fn on(&self, node: NodeId) -> Option<ReplicaId> {
-        self.all().find(|replica| replica.node() == node)
+        self.leaving.iter().chain(&self.replicas).copied().find(|replica| replica.node() == node)
+    }
+
+    /// Whether two other replicas would remain. With only one, any damage that it has elsewhere would become a loss.
+    pub fn can_rebuild(&self, replica: ReplicaId) -> bool {
+        self.replicas.contains(&replica) && self.replicas.len() > 2 && self.leaving.is_empty()
+    }
+
+    pub(super) fn rebuild(&mut self, replica: ReplicaId) {
+        self.replicas.retain(|other| *other != replica);
+        self.add(replica.node());
+        self.leaving.push(replica);
     }
 
     pub(super) fn add(&mut self, node: NodeId) {

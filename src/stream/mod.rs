@@ -27,5 +27,5 @@ pub use contents::{StreamContents, StreamItem};
 pub use filter::MessageFilter;
 pub use record_cursor::RecordCursor;
 pub use restorer::StreamRestorer;
-pub use state_machine::{Stream, StreamContext, StreamDetails};
+pub use state_machine::{ReaderOffset, Stream, StreamContext, StreamDetails};
 pub use stream_write::StreamWrite;

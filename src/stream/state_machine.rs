@@ -25,12 +25,14 @@ pub struct StreamContext<'a> {
     pub cache: &'a mut ChunkCache,
 }
 
+/// A consumer, with the offset of the first message that it has yet to be sent. One that is not active, or is still looking
+/// for its start, has no offset.
+pub type ReaderOffset = (SessionId, SubscriptionKey, Option<u64>);
+
 /// What an operator is shown of one stream beyond its [`StreamFacts`].
 #[derive(Debug)]
 pub struct StreamDetails {
-    /// Each consumer, with the offset of the first message that it has yet to be sent. One that is not active, or is
-    /// still looking for its start, has no offset.
-    pub readers: Vec<(SessionId, SubscriptionKey, Option<u64>)>,
+    pub readers: Vec<ReaderOffset>,
     pub offsets: Vec<(Name, u64)>,
     pub sequences: Vec<(Name, u64)>,
 }
@@ -292,9 +294,13 @@ impl Stream {
         }
     }
 
+    pub fn reader_offsets(&self) -> Vec<ReaderOffset> {
+        self.readers.iter().map(|it| (it.session, it.subscription, it.next_offset())).collect()
+    }
+
     pub fn details(&self) -> StreamDetails {
         StreamDetails {
-            readers: self.readers.iter().map(|it| (it.session, it.subscription, it.next_offset())).collect(),
+            readers: self.reader_offsets(),
             offsets: self.writer.offsets.iter().collect(),
             sequences: self.writer.sequences.iter().collect(),
         }

@@ -22,6 +22,10 @@ pub enum StreamWrite<'a> {
 }
 
 impl<'a> StreamWrite<'a> {
+    pub fn is_named(self) -> bool {
+        !matches!(self, Self::Entries { publisher: "", .. })
+    }
+
     pub fn to_message(self) -> Message {
         let (name, kind, rest) = match self {
             Self::Entries { publisher, entries } if entries.has_filter_values => {

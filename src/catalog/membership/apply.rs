@@ -27,6 +27,7 @@ impl Membership {
                 member.address = address.clone();
                 member.is_drained = false;
                 self.replaceable.remove(&node);
+                self.stream_addresses.remove(&node);
                 self.classic_queues_on(node, |queue| !queue.durable)
             }
             ClusterChange::Evict(node) => {
@@ -55,10 +56,18 @@ impl Membership {
                 self.evicted.remove(&node);
                 Vec::new()
             }
+            ClusterChange::Advertise(node, ref addresses) => {
+                self.member(node)?;
+                if self.stream_addresses.insert(node, addresses.clone()).as_ref() != Some(addresses) {
+                    effects.push(Effect::PlacementChanged(None));
+                }
+                Vec::new()
+            }
             ClusterChange::RemoveOtherMembers => self.remove_other_members(effects),
             ClusterChange::AddReplica(queue, _)
             | ClusterChange::ForceReplica(queue, _)
             | ClusterChange::RemoveReplica(queue, _)
+            | ClusterChange::RebuildReplica(queue, _)
             | ClusterChange::Left(queue, _)
             | ClusterChange::Prefer(queue, _) => {
                 return self.change_replicas(queue, change, effects).map(|()| Vec::new());
@@ -148,6 +157,7 @@ impl Membership {
         });
         self.members.nodes.retain(|node, _| *node == me);
         self.replaceable.clear();
+        self.stream_addresses.clear();
         self.evicted.clear();
         for queue in self.queues_where(|_| true) {
             self.change_hosts(queue.handle.id, effects, |hosts| {
@@ -169,6 +179,7 @@ impl Membership {
     fn remove_member(&mut self, node: NodeId, successor: NodeId, effects: &mut Vec<Effect>) {
         let is_replacement = self.members.name(node) == self.members.name(successor);
         self.members.nodes.remove(&node);
+        self.stream_addresses.remove(&node);
         self.evicted.remove(&node);
         self.replaceable.remove(&node);
         for queue in self.queues_where(|placement| placement.hosts.on(node).is_some()) {
@@ -211,6 +222,8 @@ impl Membership {
                 Some(_) if hosts.replicas.len() == 1 => return Err(refusal("it is the queue's last replica")),
                 Some(index) => hosts.leaving.push(hosts.replicas.remove(index)),
             },
+            ClusterChange::RebuildReplica(_, replica) if hosts.can_rebuild(replica) => hosts.rebuild(replica),
+            ClusterChange::RebuildReplica(..) => return Err(refusal("the replica cannot be spared now")),
             ClusterChange::Left(_, replica) => hosts.leaving.retain(|leaving| *leaving != replica),
             ClusterChange::ForceReplica(_, node) => {
                 hosts.force(hosts.on(node).ok_or_else(|| refusal("the node has no replica of the queue"))?);

@@ -43,7 +43,12 @@ format_enum!(ClusterChange for catalog::ClusterChange {
     AllowReplacement(node: u16) since 2,
     ForceReplica(queue: u64, node: u16) since 2,
     Return(node: u16) since 2,
+    RebuildReplica(queue: u64, replica: u64) since 4,
+    Advertise(node: u16, addresses: StreamAddresses) since 4,
 } memory_only { RemoveOtherMembers });
+
+format_struct!(StreamAddresses for catalog::StreamAddresses { plain: Option<AdvertisedAddress>, tls: Option<AdvertisedAddress> });
+format_struct!(AdvertisedAddress for catalog::AdvertisedAddress { host: String, port: u16 });
 
 format_struct!(ProposingNode for catalog::ProposingNode { node: u16, reachable: Vec<u16> });
 
@@ -55,7 +60,8 @@ format_struct!(CatalogSnapshot for catalog::CatalogSnapshot {
 } memory_only { additions });
 
 // From level 2 on, a snapshot ends with this.
-format_struct!(SnapshotAdditions for catalog::SnapshotAdditions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> });
+format_struct!(SnapshotAdditions for catalog::SnapshotAdditions { level: u16, replaceable: Vec<u16>, evicted: Vec<u16>, forced_at: Vec<(u64, u64)> }
+    memory_only { stream_addresses });
 
 // `member.json` has these two as JSON, so the names of their fields are a part of the format.
 format_struct!(Members for catalog::Members { nodes: BTreeMap<u16, Member>, last: u16 });

@@ -22,6 +22,7 @@ use crate::id::{Millis, NEVER, NodeId, QueueHandle, SessionId};
 use crate::limits;
 use crate::message::{Message, MessageCopier};
 use crate::refusal::RefusalKind;
+use crate::stream::StreamWrite;
 
 /// With a new leader, the single active consumer subscribes this long before the others, so that it stays the active
 /// one.
@@ -56,9 +57,11 @@ impl ProxyOperation {
     }
 
     /// A message that another queue passes on may have been confirmed long ago, so it waits for a host without a
-    /// timeout.
+    /// timeout. So does a named write to a stream: if it failed and a later one did not, the stream would take a second
+    /// attempt for a duplicate, and confirm it without storing it.
     fn may_fail(&self) -> bool {
-        !matches!(self, Self::Publish(_, PublishSource { sender: Sender::Queue { .. }, .. }))
+        let Self::Publish(message, source) = self else { return true };
+        !matches!(source.sender, Sender::Queue { .. }) && !StreamWrite::of(message).is_some_and(StreamWrite::is_named)
     }
 
     /// Copies the message out of its receive buffer, which an operation that has to wait must not keep alive.

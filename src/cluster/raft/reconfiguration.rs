@@ -54,7 +54,10 @@ impl ReconfigurationPlan<'_> {
     /// A new replica votes only once it has caught up, and a voter leaves only if a majority of the others is
     /// reachable.
     fn next_change(&self, group: &RaftGroup, peer_outbox: &PeerOutbox) -> Option<(ConfChangeType, ReplicaId)> {
-        let newcomers = self.wanted.iter().copied().filter(|id| !group.is_voter(*id));
+        // The successor of a rebuilt replica does not exist until that replica has left.
+        let has_predecessor =
+            |id: ReplicaId| group.members().any(|(other, _)| other != id && other.node() == id.node());
+        let newcomers = self.wanted.iter().copied().filter(|id| !group.is_voter(*id) && !has_predecessor(*id));
         let awaits_newcomer = newcomers.clone().any(|id| peer_outbox.reaches(id.node()));
         let may_leave = |id: ReplicaId| {
             let is_spare = !awaits_newcomer || self.members.has_removed(id.node());

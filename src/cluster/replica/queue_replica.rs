@@ -11,7 +11,7 @@ use super::leader_state::LeaderState;
 use super::replica_state::ReplicaState;
 use super::step_down_backoff::StepDownBackoff;
 use super::unreplayed_entries::UnreplayedEntries;
-use crate::catalog::{Change, ClusterChange, QueueHosts, QueuePlacement, QueueSettings};
+use crate::catalog::{Change, ClusterChange, QueueHosts, QueueKind, QueuePlacement, QueueSettings};
 use crate::cluster::context::ClusterContext;
 use crate::cluster::encoding::{FormatError, decode, encode};
 use crate::cluster::peer::PeerMessage;
@@ -429,6 +429,9 @@ impl QueueReplica {
         // replica would lose them.
         if fetched.lost > 0 && self.group.members().any(|(id, _)| can_take_over(id)) && self.backoff.begin(context.now)
         {
+            if self.hosts.replicas.iter().all(|id| *id == self.group.me() || can_take_over(*id)) {
+                self.ask_to_be_rebuilt(context);
+            }
             self.catchup.abandon();
             sessions.detach_all(self.queue, context.peer_outbox);
             return self.step_down(context);
@@ -440,6 +443,20 @@ impl QueueReplica {
         }
         let (store, peer_outbox) = context.store_and_peer_outbox();
         self.catchup.load(fetched, &mut self.group, store, peer_outbox);
+    }
+
+    /// A queue gets rid of a damaged record when its message is acked, but a stream would keep it. So a stream's replica is
+    /// copied anew from the others.
+    fn ask_to_be_rebuilt(&self, context: &mut ClusterContext<'_>) {
+        let me = self.group.me();
+        if let Some(stream) = context.membership.placement(self.queue).map(|placement| &placement.queue.definition)
+            && stream.kind() == QueueKind::Stream
+            && self.hosts.can_rebuild(me)
+        {
+            tracing::warn!(stream = %stream.resource(), "this node's replica of a stream is damaged, and will be copied anew");
+            let change = Change::Cluster(ClusterChange::RebuildReplica(self.queue, me));
+            context.outbox.propose(change, Proposer::Queue(ShardId::WRITER, None));
+        }
     }
 
     /// Drops all that the replica has stored, because the queue has been deleted or this replica has left its group.
