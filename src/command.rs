@@ -17,7 +17,7 @@ pub use stream::{
     FilterExpression, GroupMembership, ReadFrom, ReadOptions, ReadUnit, StreamBounds, StreamQuery, StreamRequest,
 };
 
-use crate::catalog::{Change, ChangeOutcome};
+use crate::catalog::{Change, ChangeOutcome, StreamAddresses};
 use crate::id::{Millis, NodeId, QueueHandle, QueueId, SessionId, ShardId};
 use crate::message::Message;
 use crate::refusal::{Refusal, RefusalKind};
@@ -72,6 +72,10 @@ pub enum ClusterCommand {
     Lease(Millis),
     /// The node has had no lease for so long that the other nodes have evicted it, so it must close its connections.
     CutOff,
+    /// Is answered with [`Answer::Leader`] by the queue's shard, which asks no other node.
+    FindLeader(QueueId, SessionId),
+    /// Tells the catalog's writer what the other nodes must learn of this one.
+    Advertise(Box<StreamAddresses>),
 }
 
 /// A function that takes a result back to the management API. It never leaves the process.
@@ -437,6 +441,7 @@ pub enum Answer {
     /// A publisher's sequence or a stored offset, if the stream knows its name.
     Tracked(Option<u64>),
     StreamBounds(StreamBounds),
+    Leader(Option<NodeId>),
 }
 
 /// The commands between the catalog's writer and the shards.

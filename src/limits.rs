@@ -49,6 +49,18 @@ pub const SQL_NESTING: usize = 64;
 pub const SQL_LIKE_STEPS: usize = 1 << 20;
 /// The largest compressed batch, by its plain size, that a stream unpacks for a consumer of AMQP.
 pub const UNPACKED_BATCH_BYTES: usize = 16 << 20;
+/// The partitions of a super stream.
+pub const PARTITIONS: usize = 1024;
+/// The largest command of the stream protocol, other than Publish.
+pub const STREAM_REQUEST_BYTES: u32 = 256 << 10;
+/// The properties of one subscription of the stream protocol.
+pub const SUBSCRIPTION_PROPERTY_BYTES: usize = 32 << 10;
+/// The publishers and subscriptions of one connection, with those that are still closing. The protocol has 256 ids for each.
+pub const STREAM_SESSIONS: usize = 1024;
+/// The offsets that a throttled connection keeps until it may write them. Beyond this it is not read.
+pub const DEFERRED_OFFSETS: usize = 1024;
+/// The time that a client has to answer when it becomes the single active consumer of a stream, or ceases to be.
+pub const CONSUMER_UPDATE_MILLIS: u64 = 60_000;
 /// The input that a connection defers for sessions that are busy or throttled. Beyond this it is not read.
 pub const DEFERRED_INPUT_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.

@@ -8,10 +8,11 @@ pub enum LoginProtocol {
     Amqp091,
     Amqp10,
     Http,
+    Stream,
 }
 
 impl LoginProtocol {
-    pub const ALL: [Self; 3] = [Self::Amqp091, Self::Amqp10, Self::Http];
+    pub const ALL: [Self; 4] = [Self::Amqp091, Self::Amqp10, Self::Http, Self::Stream];
 
     /// The name in RabbitMQ's API and metrics.
     pub fn name(self) -> &'static str {
@@ -19,6 +20,7 @@ impl LoginProtocol {
             Self::Amqp091 => "amqp091",
             Self::Amqp10 => "amqp10",
             Self::Http => "http",
+            Self::Stream => "stream",
         }
     }
 }

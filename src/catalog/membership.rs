@@ -14,7 +14,7 @@ use wire::value::Value;
 use super::queue_hosts::initial_replicas;
 use super::{
     CatalogSnapshot, EffectivePolicies, FormatLevel, Members, PlacedQueue, ProposingNode, QueueDefinition, QueueHosts,
-    QueueKind, SnapshotAdditions, arguments,
+    QueueKind, SnapshotAdditions, StreamAddresses, arguments,
 };
 use crate::id::{NodeId, QueueId, ShardId};
 
@@ -46,6 +46,7 @@ pub struct Membership {
     replaceable: BTreeSet<NodeId>,
     /// The members that have been evicted and have not returned.
     evicted: BTreeSet<NodeId>,
+    stream_addresses: BTreeMap<NodeId, StreamAddresses>,
     placements: BTreeMap<QueueId, QueuePlacement>,
     loads: BTreeMap<NodeId, NodeLoad>,
     /// The proposer of the change that is being applied.
@@ -62,6 +63,7 @@ impl Membership {
             level: FormatLevel::default(),
             replaceable: BTreeSet::new(),
             evicted: BTreeSet::new(),
+            stream_addresses: BTreeMap::new(),
             placements: BTreeMap::new(),
             loads: BTreeMap::new(),
             proposer: ProposingNode::default(),
@@ -75,6 +77,7 @@ impl Membership {
             level: snapshot.additions.level,
             replaceable: snapshot.additions.replaceable.iter().copied().collect(),
             evicted: snapshot.additions.evicted.iter().copied().collect(),
+            stream_addresses: snapshot.additions.stream_addresses.clone(),
             pinned: self.pinned.clone(),
             ..Self::new(self.me, self.shards, BTreeMap::new())
         }
@@ -86,6 +89,7 @@ impl Membership {
             level: self.level,
             replaceable: self.replaceable.iter().copied().collect(),
             evicted: self.evicted.iter().copied().collect(),
+            stream_addresses: self.stream_addresses.clone(),
             forced_at: forced.map(|placement| (placement.queue.handle.id, placement.hosts.forced_at)).collect(),
         }
     }
@@ -106,6 +110,11 @@ impl Membership {
     /// False for a node that is known to have no connections, because it has been evicted or removed.
     pub fn may_have_clients(&self, node: NodeId) -> bool {
         !self.evicted.contains(&node) && !self.members.has_removed(node)
+    }
+
+    /// `None` for a member that has advertised nothing since its start.
+    pub fn stream_addresses(&self, node: NodeId) -> Option<&StreamAddresses> {
+        self.stream_addresses.get(&node)
     }
 
     pub fn placement(&self, queue: QueueId) -> Option<&QueuePlacement> {

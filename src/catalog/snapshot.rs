@@ -1,6 +1,8 @@
 //! The whole catalog of a cluster as one value, which is what a snapshot of its Raft group holds.
 
-use super::{Definition, FormatLevel, Members, QueueHosts};
+use std::collections::BTreeMap;
+
+use super::{Definition, FormatLevel, Members, QueueHosts, StreamAddresses};
 use crate::id::{NodeId, QueueId};
 
 /// The whole catalog of a cluster. `definitions` has each entry after the entries that it depends on.
@@ -24,4 +26,6 @@ pub struct SnapshotAdditions {
     pub(crate) evicted: Vec<NodeId>,
     /// [`QueueHosts::forced_at`] of each queue that has been forced.
     pub(crate) forced_at: Vec<(QueueId, u64)>,
+    /// These follow the other additions, unless there are none.
+    pub(crate) stream_addresses: BTreeMap<NodeId, StreamAddresses>,
 }

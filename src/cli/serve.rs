@@ -16,10 +16,11 @@ use super::startup_lines;
 use crate::auth_backends::{BackendChain, BackendService, PendingRequests};
 use crate::backup::LogSnapshot;
 use crate::config::{Config, ConfigSources, Environment, LEVELS, LoginBackends};
+use crate::id::ShardId;
 use crate::logging::Logger;
 use crate::management::{self, LogLevelSetter, ManagedNode, ManagementOptions};
 use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
-use crate::shard::{Server, ServerOptions, ShardHandles};
+use crate::shard::{PortProtocol, Server, ServerOptions, ShardHandles};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -66,7 +67,7 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         if let Some(peer_listener) = &peer_listener {
             // An operator needs health checks, metrics and definitions most when the cluster has no majority.
             peer_listener.connect_management(&node, &http)?;
-            (ports, _) = open(|service| service != Service::Amqp)?;
+            (ports, _) = open(|service| !service.is_for_clients())?;
             if !peer_listener.await_readiness(|| is_told_to_stop(&mut signals))? {
                 return Ok(());
             }
@@ -77,10 +78,12 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         http.block_on(definitions.load(&node))?;
         log.publish_through(server.handles(), &options.settings.node_name)?;
         let (opened, acceptors) = match peer_listener {
-            Some(_) => open(|service| service == Service::Amqp)?,
+            Some(_) => open(Service::is_for_clients)?,
             None => open(|_| true)?,
         };
         ports.extend(opened);
+        // Scripts read the line from its end, where they expect the management port and then the AMQP port.
+        ports.sort_by_key(|port| port.service != Service::Stream);
         let urls = Vec::from_iter(ports.iter().map(|port| config.http_settings.url_of(port)));
         ports.extend(peer_listener.as_ref().map(|peer_listener| peer_listener.port.clone()));
         node.set_listeners(ports.iter().map(OpenPort::describe).collect());
@@ -194,10 +197,21 @@ fn open(
     node.add_listeners(ports.iter().map(OpenPort::describe));
     let router = management::router(node);
     let mut acceptors = Vec::new();
+    let stream_settings = Arc::new(config.stream_settings(&ports));
+    if wanted(Service::Stream) {
+        let addresses = stream_settings.advertised.clone();
+        shards.operate(ShardId::WRITER, |mut operator| operator.advertise_streams(addresses));
+    }
     for (OpenPort { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
         match service {
             Service::Amqp => {
-                acceptors.push(Acceptor::start(listener, Preamble { tls, ..config.preamble.clone() }, shards.clone())?);
+                let preamble = Preamble { tls, ..config.preamble.clone() };
+                acceptors.push(Acceptor::start(listener, preamble, PortProtocol::Amqp, shards.clone())?);
+            }
+            Service::Stream => {
+                let preamble = Preamble { tls, ..config.stream_preamble() };
+                let protocol = PortProtocol::Stream(stream_settings.clone());
+                acceptors.push(Acceptor::start(listener, preamble, protocol, shards.clone())?);
             }
             Service::Management => http.serve_management(listener, tls, router.clone())?,
             Service::Metrics => http.serve_metrics(listener, tls, management::metrics_router(node))?,

@@ -198,6 +198,16 @@ impl Client {
         Ok(())
     }
 
+    /// Takes a second login of the same user. A token replaces the earlier one, and any other login changes nothing.
+    pub fn log_in_again(&mut self, login: AcceptedLogin, now: Millis) -> Result<(), Refusal> {
+        if self.has_token() || login.principal.token().is_some() { self.refresh_token(Ok(login), now) } else { Ok(()) }
+    }
+
+    /// Whether the user would still be let into its vhost.
+    pub fn may_stay_in_vhost(&self, catalog: &Catalog) -> bool {
+        catalog.vhost(&self.vhost).is_ok_and(|vhost| self.principal.may_enter(vhost))
+    }
+
     /// Asks the user's remote authorizer about a vhost. Returns `false` if there is nobody to ask, or no such vhost.
     pub fn ask_to_enter(&self, vhost: &Name, context: &ClientContext<'_>) -> bool {
         let check = self.principal.vhost_check(vhost, self.origin.peer.ip());

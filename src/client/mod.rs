@@ -18,6 +18,7 @@ mod node_limits;
 mod quotas;
 mod session;
 mod settings;
+mod super_stream;
 
 pub use affinity::{FirstUse, ShardAffinity, ShardPopulation};
 pub use back_pressure::BlockingChange;
@@ -36,3 +37,6 @@ pub use session::{
     SessionEvent, named_start,
 };
 pub use settings::ClientSettings;
+pub use super_stream::{
+    SuperStreamError, SuperStreamPlan, find_stream, partition_index, partitions, stream_declaration,
+};

@@ -19,7 +19,8 @@ use super::replica::{LeaderState, Replicas, ShardReadiness};
 use super::status::{ClusterStatus, GroupFacts};
 use crate::catalog::{Catalog, Definition, Effect, Membership};
 use crate::command::{
-    Callback, CatalogCommand, ClusterCommand, Command, Outbox, PublishSource, Sender, Settlement, ToQueue, ToSession,
+    Answer, Callback, CatalogCommand, ClusterCommand, Command, Outbox, PublishSource, Sender, Settlement, ToQueue,
+    ToSession,
 };
 use crate::id::{Millis, NEVER, NodeId, QueueId, SessionId, ShardId};
 use crate::limits::CUT_OFF_MILLIS;
@@ -186,6 +187,12 @@ impl ClusterShard {
             }
             (Command::Cluster(ClusterCommand::FromPeer(from, queue, message)), _) => {
                 self.route(from, queue, message, access)
+            }
+            (Command::Cluster(ClusterCommand::FindLeader(queue, session)), _) => {
+                context.outbox.answer(session, Answer::Leader(self.replicas.leader_of(queue)))
+            }
+            (Command::Cluster(ClusterCommand::Advertise(addresses)), Some(catalog_replica)) => {
+                catalog_replica.set_stream_addresses(*addresses)
             }
             (Command::Cluster(ClusterCommand::Lease(until)), _) => {
                 self.lease_until = until;

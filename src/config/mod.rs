@@ -18,6 +18,7 @@ mod plugins;
 mod rabbitmq_server;
 mod setting;
 mod sources;
+mod stream;
 mod substitution;
 mod syntax;
 mod table;

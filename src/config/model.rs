@@ -11,6 +11,7 @@ use super::file::files_at;
 use super::logins::LoginConfig;
 use super::memory::MemorySettings;
 use super::plugins::EnabledPlugins;
+use super::stream::StreamConfig;
 use super::validator::CredentialValidator;
 use super::value::{SettingError, SettingValue};
 use crate::catalog::{
@@ -46,6 +47,7 @@ pub struct Config {
     pub(super) management_tls: TlsSettings,
     pub(super) prometheus_tls: TlsSettings,
     pub(super) cluster: ClusterConfig,
+    pub(super) stream: StreamConfig,
     /// The steps before AMQP on a port without TLS. A TLS port adds its certificates to a copy of this.
     pub preamble: Preamble,
     pub http_settings: HttpSettings,
@@ -94,6 +96,7 @@ impl Default for Config {
             management_tls: TlsSettings::default(),
             prometheus_tls: TlsSettings::default(),
             cluster: ClusterConfig::default(),
+            stream: StreamConfig::default(),
             preamble: Preamble::default(),
             http_settings: HttpSettings::default(),
             metrics_need_login: false,
@@ -164,7 +167,8 @@ impl Config {
     /// misspelt or forgotten password setting would otherwise go unnoticed.
     pub(super) fn would_expose_first_user(&self) -> bool {
         let http = [&self.http, &self.https].into_iter().flat_map(|ports| ports.addresses(0));
-        let mut addresses = http.chain(self.amqp.iter().chain(&self.amqps).cloned());
+        let stream = self.stream.listeners.iter().flatten().chain(&self.stream.tls_listeners);
+        let mut addresses = http.chain(self.amqp.iter().chain(&self.amqps).chain(stream).cloned());
         self.admits_others_with_guests_password()
             && self.first.user.as_str() != "guest"
             && addresses.any(|address| address.value.ip.is_none_or(|ip| !ip.is_loopback()))
@@ -204,6 +208,8 @@ impl Config {
             (Service::Management, Some(&self.management_tls), https),
             (Service::Metrics, None, self.metrics.addresses(15692)),
             (Service::Metrics, Some(&self.prometheus_tls), self.secure_metrics.addresses(15691)),
+            (Service::Stream, None, self.stream.listeners.clone().unwrap_or_default()),
+            (Service::Stream, Some(&self.amqp_tls), self.stream.tls_listeners.clone()),
             (Service::Amqp, Some(&self.amqp_tls), self.amqps.clone()),
             (Service::Amqp, None, self.amqp.clone()),
         ];

@@ -7,9 +7,10 @@ use super::erlang_files;
 
 pub const MANAGEMENT: &str = "rabbitmq_management";
 pub const PROMETHEUS: &str = "rabbitmq_prometheus";
+pub const STREAM: &str = "rabbitmq_stream";
 
 /// The plugins whose features are built in, each with the plugins that RabbitMQ starts along with it.
-pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 14] = [
+pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 16] = [
     ("rabbitmq_amqp1_0", &[]),
     ("rabbitmq_auth_backend_cache", &[]),
     ("rabbitmq_auth_backend_http", &[]),
@@ -23,6 +24,8 @@ pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 14] = [
     ("rabbitmq_peer_discovery_common", &[]),
     ("rabbitmq_peer_discovery_k8s", &["rabbitmq_peer_discovery_common"]),
     (PROMETHEUS, &["rabbitmq_management_agent", "rabbitmq_web_dispatch"]),
+    (STREAM, &[]),
+    ("rabbitmq_stream_management", &[MANAGEMENT, "rabbitmq_management_agent", STREAM, "rabbitmq_web_dispatch"]),
     ("rabbitmq_web_dispatch", &[]),
 ];
 

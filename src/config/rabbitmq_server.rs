@@ -205,13 +205,17 @@ impl RabbitMqServer {
     /// Opens the ports of the enabled plugins to other hosts, unless settings have placed them. Returns warnings.
     pub fn complete(&self, environment: &Environment, config: &mut Config) -> Result<Vec<String>, String> {
         let enabled = config.plugins.clone().unwrap_or_default();
+        let running = enabled.running();
         let open = |plugin: &str, plain: &mut HttpPorts, secure: &HttpPorts, port| {
-            if enabled.names.contains(plugin) && !plain.is_set() && !secure.is_set() {
+            if running.contains(plugin) && !plain.is_set() && !secure.is_set() {
                 plain.port = Some(default(port));
             }
         };
         open(plugins::MANAGEMENT, &mut config.http, &config.https, 15672);
         open(plugins::PROMETHEUS, &mut config.metrics, &config.secure_metrics, 15692);
+        if running.contains(plugins::STREAM) {
+            config.stream.listeners.get_or_insert_with(|| vec![default(ListenAddress { ip: None, port: 5552 })]);
+        }
 
         self.check_guest(environment, config)?;
         self.refuse_data_elsewhere(environment, &config.data_dir)?;

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use super::file::{ConfigFiles, SettingLine};
 use super::table::SETTINGS;
 use super::value::{SettingError, SettingValue};
-use super::{Config, Environment, erlang_files, tls};
+use super::{Config, Environment, erlang_files, tcp, tls};
 
 pub const NO_SUCH_SETTING: &str = "springhare has no such setting";
 
@@ -108,6 +108,12 @@ impl ConfigBuilder {
         if let Some((row, word)) = SETTINGS.iter().enumerate().find_map(|(row, it)| Some((row, it.match_key(&words)?)))
         {
             return self.take(row, &line.value, word, &source);
+        }
+        if let Some((options, words)) = tcp::section(&mut self.config, &words)
+            && let Some(setting) = tcp::SETTINGS.iter().find(|it| it.match_key(words).is_some())
+        {
+            let outcome = (setting.apply)(options, &given);
+            return self.note(outcome, &source);
         }
         let outcome = tls::section(&mut self.config, &words).and_then(|(settings, words)| {
             let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.match_key(words)?)))?;

@@ -1,4 +1,4 @@
-//! Every setting but those of TLS. `docs/configuration.md` says what they mean.
+//! Every setting but those of TLS and of sockets. `docs/configuration.md` says what they mean.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -43,7 +43,7 @@ pub static SETTINGS: LazyLock<Vec<&Setting<Config>>> = LazyLock::new(|| TABLES.i
 
 /// [`GENERAL`] comes last, since its last rows match whatever is left of whole families of keys.
 const TABLES: &[&[Setting<Config>]] =
-    &[super::discovery::SETTINGS, super::tcp::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
+    &[super::discovery::SETTINGS, super::stream::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
 
 const GENERAL: &[Setting<Config>] = settings! { |config, it|
     // Listeners
@@ -73,6 +73,8 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "prometheus.ssl.ip" => config.secure_metrics.ip = Some(it.sourced(it.ip()?));
     "prometheus.ssl.port" => config.secure_metrics.port = Some(it.sourced(it.number(0..=65535)?));
     "proxy_protocol" => config.preamble.has_proxy_header = it.switch()?;
+    "tcp_listen_options" => it.choice(&[("none", ())]).map(|()| config.preamble.tcp = Default::default())?;
+    "stream.tcp_listen_options" => it.choice(&[("none", ())]).map(|()| config.stream.tcp = Default::default())?;
     "ssl_handshake_timeout"
         => set_timeout(it, |time| [config.preamble.timeout, config.http_settings.handshake_timeout] = [time; 2])?;
     "ssl_options" => it.choice(&[("none", ())]).map(|()| config.amqp_tls = Default::default())?;
@@ -252,7 +254,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
 
     // Security settings that springhare cannot honour. They stop the start, because an operator would count on them.
     "trust_store.**" => it.only(&[], "springhare trusts the authorities in ssl_options.cacertfile")?;
-    "queue_types.classic.enabled" | "queue_types.quorum.enabled"
+    "queue_types.classic.enabled" | "queue_types.quorum.enabled" | "queue_types.stream.enabled"
         => it.only(&["true"], "springhare cannot turn a queue type off")?;
     "prevent_startup_if_node_was_reset" => it.only(&["false"], "a single node always starts on an empty directory")?;
     "definitions.https.**" => it.only(&[], "definitions are loaded only from files")?;
@@ -267,7 +269,7 @@ fn set_timeout(it: &SettingValue<'_>, apply: impl FnOnce(Duration)) -> Result<()
 }
 
 /// In RabbitMQ, a frame size of 0 means that there is no limit.
-fn set_frame_size(it: &SettingValue<'_>, size: &mut u32) -> Result<(), SettingError> {
+pub(super) fn set_frame_size(it: &SettingValue<'_>, size: &mut u32) -> Result<(), SettingError> {
     let bytes = match it.binary_size(ANY_SIZE)? {
         0 => u64::MAX,
         bytes => bytes,
@@ -276,14 +278,13 @@ fn set_frame_size(it: &SettingValue<'_>, size: &mut u32) -> Result<(), SettingEr
 }
 
 fn set_default_queue_type(config: &mut Config, it: &SettingValue<'_>) -> Result<(), SettingError> {
-    if it.is("stream") || it.is("rabbit_stream_queue") {
-        return Err(SettingError::Unused("springhare has no streams"));
-    }
     config.default_queue_type = it.choice(&[
         ("classic", QueueKind::Classic),
         ("quorum", QueueKind::Quorum),
+        ("stream", QueueKind::Stream),
         ("rabbit_classic_queue", QueueKind::Classic),
         ("rabbit_quorum_queue", QueueKind::Quorum),
+        ("rabbit_stream_queue", QueueKind::Stream),
     ])?;
     Ok(())
 }

@@ -159,6 +159,7 @@ fn a_new_first_user_whom_other_hosts_can_reach_needs_a_password() {
 fn the_manual_names_every_key_and_flag() {
     let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/limits.md")].concat();
     let keys = SETTINGS.iter().map(|it| it.keys[0]).chain(tls::SETTINGS.iter().map(|it| it.keys[0]));
+    let keys = keys.chain(tcp::SETTINGS.iter().map(|it| it.keys[0]));
     let flags = SETTINGS.iter().flat_map(|it| &it.flag).map(|flag| flag.name);
     let names = keys.map(|key| key.trim_end_matches(['.', '*']).rsplit("*.").next().unwrap()).chain(flags);
     assert_eq!(Vec::from_iter(names.filter(|name| !manual.contains(name))), [""; 0]);

@@ -12,6 +12,7 @@ use super::SocketOutput;
 use super::amqp10::{Amqp10Connection, Amqp10Facts};
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
+use super::stream::{StreamConnection, StreamConnectionFacts};
 use crate::auth::{BackendAnswer, Mechanism};
 use crate::client::{Client, ClientContext, ClientFacts, ConnectionMemory, ShardPopulation};
 use crate::command::{DeliveryRun, ToSession};
@@ -30,6 +31,8 @@ pub struct ConnectionFacts {
     pub unsent_bytes: usize,
     /// If this is present, the client has one session for each link.
     pub amqp10: Option<Amqp10Facts>,
+    /// If this is present, the client has one session for each publisher and each subscription.
+    pub stream: Option<StreamConnectionFacts>,
 }
 
 /// What a client has said of itself in its handshake, and what it has agreed to there.
@@ -47,6 +50,7 @@ pub struct ProtocolFacts {
 pub enum Connection {
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
+    Stream(Box<StreamConnection>),
     Internal(Box<InternalConnection>),
 }
 
@@ -56,6 +60,7 @@ macro_rules! dispatch {
         match $any {
             Connection::Amqp091($connection) => $call,
             Connection::Amqp10($connection) => $call,
+            Connection::Stream($connection) => $call,
             Connection::Internal($connection) => $call,
         }
     };
@@ -150,6 +155,7 @@ impl Connection {
         match self {
             Self::Amqp091(connection) => Some(SocketConnection::Amqp091(connection)),
             Self::Amqp10(connection) => Some(SocketConnection::Amqp10(connection)),
+            Self::Stream(connection) => Some(SocketConnection::Stream(connection)),
             Self::Internal(_) => None,
         }
     }
@@ -159,6 +165,7 @@ impl Connection {
         match self {
             Self::Amqp091(connection) => connection.facts(),
             Self::Amqp10(connection) => connection.facts(),
+            Self::Stream(connection) => connection.facts(),
             Self::Internal(_) => None,
         }
     }
@@ -169,6 +176,7 @@ impl Connection {
 pub enum SocketConnection<'a> {
     Amqp091(&'a mut Amqp091Connection),
     Amqp10(&'a mut Amqp10Connection),
+    Stream(&'a mut StreamConnection),
 }
 
 macro_rules! dispatch_on_socket {
@@ -176,6 +184,7 @@ macro_rules! dispatch_on_socket {
         match $any {
             SocketConnection::Amqp091($connection) => $call,
             SocketConnection::Amqp10($connection) => $call,
+            SocketConnection::Stream($connection) => $call,
         }
     };
 }

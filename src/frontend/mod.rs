@@ -9,6 +9,7 @@ mod frame_input;
 mod heartbeat;
 pub mod internal;
 mod output;
+pub mod stream;
 
 pub use amqp_settings::{AmqpSettings, CHANNEL_MAX, FRAME_MAX_BYTES, LARGEST_FRAME_BYTES};
 pub use connection::{Connection, ConnectionFacts, ProtocolFacts, SocketConnection};

@@ -1,9 +1,9 @@
 //! The listening sockets, and the threads that accept on them.
 //!
-//! All that comes before a connection's first byte of AMQP, the PROXY header and the TLS handshake, is done here, so
+//! All that comes before the first byte of a connection's protocol, the PROXY header and the TLS handshake, is done here, so
 //! that it costs the shards nothing.
 
-mod amqp;
+mod acceptor;
 mod certificate;
 mod client_tls;
 mod cors;
@@ -15,10 +15,11 @@ mod proxy;
 mod tcp_options;
 mod tls;
 
-pub use amqp::{Acceptor, Preamble};
+pub use acceptor::{Acceptor, Preamble};
 pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
 pub use client_tls::ClientTlsSettings;
 pub use http::{HttpServer, HttpSettings};
 pub use nodes::{ClusterSettings, PeerDiscovery, PeerListener, PeerSource};
 pub use port::{Endpoint, ListenAddress, OpenPort, Service, Sourced};
+pub use tcp_options::TcpOptions;
 pub use tls::{ServerTls, TlsSettings, cipher_named, version_named};

@@ -52,9 +52,17 @@ impl From<SocketAddr> for ListenAddress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Amqp,
+    Stream,
     Management,
     Metrics,
     Cluster,
+}
+
+impl Service {
+    /// Whether the shards serve its connections. Such a port opens only once the node is ready.
+    pub fn is_for_clients(self) -> bool {
+        matches!(self, Self::Amqp | Self::Stream)
+    }
 }
 
 /// A port that the configuration asks for.
@@ -106,17 +114,19 @@ pub struct OpenPort {
 
 impl OpenPort {
     pub fn url(&self) -> String {
-        let scheme = match self.service {
-            Service::Amqp => "amqp",
-            Service::Management | Service::Metrics => "http",
-            Service::Cluster => "cluster",
+        let [plain, secure] = match self.service {
+            Service::Amqp => ["amqp", "amqps"],
+            Service::Stream => ["rabbitmq-stream", "rabbitmq-stream+tls"],
+            Service::Management | Service::Metrics => ["http", "https"],
+            Service::Cluster => ["cluster", "clusters"],
         };
-        format!("{scheme}{}://{}", if self.tls.is_some() { "s" } else { "" }, self.address)
+        format!("{}://{}", if self.tls.is_some() { secure } else { plain }, self.address)
     }
 
     pub fn describe(&self) -> ListenerFacts {
         let [plain, secure] = match self.service {
             Service::Amqp => ["amqp", "amqp/ssl"],
+            Service::Stream => ["stream", "stream/ssl"],
             Service::Management => ["http", "https"],
             Service::Metrics => ["http/prometheus", "https/prometheus"],
             Service::Cluster => ["clustering"; 2],

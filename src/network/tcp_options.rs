@@ -1,4 +1,4 @@
-//! The socket options of the AMQP ports, as `tcp_listen_options` gives them.
+//! The socket options of the ports for clients, as `tcp_listen_options` gives them.
 
 use std::io;
 use std::net::TcpListener;

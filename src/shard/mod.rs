@@ -39,5 +39,5 @@ pub use identity::{Identity, MemberDirectory, UnusableReason};
 pub use io_backend::IoChoice;
 pub use resource_limits::ResourceLimits;
 pub use server::{CatalogFeed, Server, ServerOptions, ShardEventSender, StartError};
-pub use shard_handles::{AcceptedSocket, ShardHandles};
+pub use shard_handles::{AcceptedSocket, PortProtocol, ShardHandles};
 pub use shard_link::{ShardLink, link_shards};

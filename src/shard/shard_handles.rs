@@ -12,7 +12,16 @@ use super::resource_limits::ResourceLimits;
 use crate::auth::Origin;
 use crate::broker::Operator;
 use crate::cluster::LinkEvent;
+use crate::frontend::stream::StreamSettings;
 use crate::id::ShardId;
+
+/// What the clients of a port speak.
+#[derive(Clone, Debug)]
+pub enum PortProtocol {
+    /// A connection's first bytes choose the version.
+    Amqp,
+    Stream(Arc<StreamSettings>),
+}
 
 /// A connected, non-blocking socket that a shard is to serve.
 #[derive(Debug)]
@@ -21,6 +30,7 @@ pub struct AcceptedSocket {
     pub origin: Origin,
     /// The TLS session, if the port uses TLS. Its handshake is complete.
     pub tls: Option<Box<rustls::ServerConnection>>,
+    pub protocol: PortProtocol,
 }
 
 /// A handle by which any thread can send requests to the shards and wake them.

@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::buffer_recycler::READS_PER_TURN;
 use super::io_backend::{IoBackend, IoEvent};
-use super::shard_handles::AcceptedSocket;
+use super::shard_handles::{AcceptedSocket, PortProtocol};
 use super::tls_session::TlsSession;
 use crate::broker::Broker;
 use crate::client::ShardPopulation;
@@ -133,13 +133,16 @@ impl Sockets {
         broker: &mut Broker,
         backend: &mut IoBackend,
     ) {
-        let slot = broker.accept(accepted.origin);
+        let slot = match accepted.protocol {
+            PortProtocol::Amqp => broker.accept(accepted.origin),
+            PortProtocol::Stream(settings) => broker.accept_stream(accepted.origin, settings),
+        };
         broker.allow_migration(slot, population.clone());
         let socket = ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new));
         if let Some(socket) = self.insert(slot, socket, broker, backend)
             && socket.tls.is_some()
         {
-            // The handshake's last read may have brought the start of AMQP.
+            // The handshake's last read may have brought the start of the protocol.
             socket.receive(slot, Bytes::new(), broker);
         }
     }

@@ -372,6 +372,7 @@ impl Session {
             Operation::DeclareExchange(request) => runner.declare_exchange(request),
             Operation::CheckExchange(name) => runner.check_exchange(&name),
             Operation::CheckPublish(exchange) => runner.check_publish(&exchange),
+            Operation::CheckAccess(right, name) => runner.check_access(right, &name),
             Operation::DeleteExchange { name, if_unused } => runner.delete_exchange(&name, if_unused),
             Operation::Bind(request) => runner.bind(request),
             Operation::Unbind(request) => runner.unbind(request),
@@ -384,6 +385,7 @@ impl Session {
             Operation::Cancel { tag } => runner.cancel(tag),
             Operation::OpenStream { name, right } => runner.open_stream(&name, right),
             Operation::QueryStream { name, query } => runner.query_stream(name, query),
+            Operation::FindLeader(queue) => runner.find_leader(queue),
             Operation::SetPrefetch { count, scope } => {
                 return Ok(self.set_prefetch(count, scope, client, context.outbox));
             }

@@ -5,7 +5,7 @@ use wire::value::TableBuf;
 use super::ConsumerOptions;
 use crate::catalog::{Destination, Right};
 use crate::command::{StreamBounds, StreamQuery};
-use crate::id::{Name, QueueHandle};
+use crate::id::{Name, NodeId, QueueHandle};
 use crate::message::Message;
 
 /// A session does one operation at a time. Each variant names the [`Completion`] that it ends with, unless that is
@@ -17,6 +17,8 @@ pub enum Operation {
     CheckExchange(Name),
     /// Is refused unless the client may publish to the exchange. The empty name is the default exchange.
     CheckPublish(Name),
+    /// Is refused unless the client has this right to the name, whether or not such a queue or exchange exists.
+    CheckAccess(Right, Destination),
     DeleteExchange {
         name: Name,
         if_unused: bool,
@@ -56,6 +58,8 @@ pub enum Operation {
         name: Name,
         query: StreamQuery,
     },
+    /// Ends with [`Completion::Leader`].
+    FindLeader(QueueHandle),
     /// A count of 0 means no limit.
     SetPrefetch {
         count: u16,
@@ -128,6 +132,8 @@ pub enum Completion {
         tag: Name,
     },
     Stream(QueueHandle),
+    /// `None` unless this node has a replica of the queue, and that knows its leader.
+    Leader(Option<NodeId>),
     /// A publisher's sequence or a stored offset, if the stream knows its name.
     Tracked(Option<u64>),
     StreamBounds(StreamBounds),

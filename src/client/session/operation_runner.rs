@@ -16,7 +16,9 @@ use crate::catalog::{
     arguments,
 };
 use crate::client::{Client, ClientContext};
-use crate::command::{Answer, Proposer, QueueRequest, StreamQuery, StreamRequest, SubscriptionKey, ToQueue};
+use crate::command::{
+    Answer, ClusterCommand, Command, Proposer, QueueRequest, StreamQuery, StreamRequest, SubscriptionKey, ToQueue,
+};
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::message::DIRECT_REPLY_TO;
 use crate::refusal::{Refusal, RefusalKind};
@@ -31,6 +33,7 @@ pub enum PendingOperation {
     /// The catalog has a queue of this name, which is asked whether it still lives. The refusal says how it differs.
     Redeclare(Arc<QueueDefinition>, Option<Refusal>),
     Check(Name),
+    FindLeader,
     Purge(Name),
     Delete,
     Get {
@@ -71,6 +74,14 @@ impl OperationRunner<'_, '_> {
         self.client.permissions.check_exchange(Right::Write, name.as_bytes())?;
         if !name.is_empty() {
             self.client.topology(self.context.catalog)?.exchange(name)?.check_takes_publishes()?;
+        }
+        Ok(OperationStep::Completed(Completion::Done))
+    }
+
+    pub fn check_access(&mut self, right: Right, name: &Destination) -> StepResult {
+        match name {
+            Destination::Queue(name) => self.client.permissions.check_queue(right, name)?,
+            Destination::Exchange(name) => self.client.permissions.check_exchange(right, name.as_bytes())?,
         }
         Ok(OperationStep::Completed(Completion::Done))
     }
@@ -265,6 +276,14 @@ impl OperationRunner<'_, '_> {
         self.ask(self.stream(&name)?.handle, request, PendingOperation::Check(name))
     }
 
+    pub fn find_leader(&mut self, queue: QueueHandle) -> StepResult {
+        if self.context.catalog.membership().is_none() {
+            return Ok(OperationStep::Completed(Completion::Leader(None)));
+        }
+        self.context.outbox.send(queue.shard, Command::Cluster(ClusterCommand::FindLeader(queue.id, self.session)));
+        Ok(OperationStep::Pending(PendingOperation::FindLeader))
+    }
+
     fn stream(&self, name: &str) -> Result<&PlacedQueue, Refusal> {
         let queue = self.client.topology(self.context.catalog)?.queue(name)?;
         if queue.definition.kind() != QueueKind::Stream {
@@ -326,6 +345,7 @@ impl OperationRunner<'_, '_> {
             }
             (Check(_), Answer::Tracked(value)) => Completion::Tracked(value),
             (Check(_), Answer::StreamBounds(bounds)) => Completion::StreamBounds(bounds),
+            (FindLeader, Answer::Leader(node)) => Completion::Leader(node),
             (Purge(_), Answer::Counted { messages, .. }) => Completion::Purged { messages },
             (Delete, Answer::Counted { messages, .. }) => Completion::Deleted { messages },
             (Delete, Answer::Gone) => Completion::Deleted { messages: 0 },

@@ -11,7 +11,7 @@ use super::node_lease::NodeLease;
 use super::pending_proposals::PendingProposals;
 use super::reported_levels::ReportedLevels;
 use super::state_machine::CatalogStateMachine;
-use crate::catalog::{Catalog, CatalogSnapshot, Change, ClusterChange, Members};
+use crate::catalog::{Catalog, CatalogSnapshot, Change, ClusterChange, FormatLevel, Members, StreamAddresses};
 use crate::cluster::encoding::{Encodable, FormatError};
 use crate::cluster::peer::{
     AdmissionRefusal, CATALOG, NodeStart, PeerIntroduction, PeerMessage, PeerOutbox, PeerPositions, ShardEvent,
@@ -60,6 +60,9 @@ pub struct CatalogReplica {
     proposals: PendingProposals,
     /// The number of the last proposal that announced this node's return after an eviction.
     return_proposal: u64,
+    /// Where clients of the stream protocol reach this node, and the number of the last proposal that said so.
+    stream_addresses: StreamAddresses,
+    address_proposal: u64,
     lease: NodeLease,
     /// The leases of all nodes, while this node is the leader.
     leases: Option<GrantedLeases>,
@@ -125,6 +128,8 @@ impl CatalogReplica {
             lease: NodeLease::new(proposals.add(Change::Cluster(started), None)),
             proposals,
             return_proposal: 0,
+            stream_addresses: StreamAddresses::default(),
+            address_proposal: 0,
             leases: None,
             levels: ReportedLevels::default(),
             peers,
@@ -140,6 +145,10 @@ impl CatalogReplica {
 
     pub fn catalog(&self) -> &Catalog {
         &self.state_machine.catalog
+    }
+
+    pub fn set_stream_addresses(&mut self, addresses: StreamAddresses) {
+        self.stream_addresses = addresses;
     }
 
     pub fn begin_stopping(&mut self) {
@@ -270,6 +279,7 @@ impl CatalogReplica {
             self.lease.cut_off(eviction, outbox);
         }
         self.announce_return(now, peer_outbox.me());
+        self.advertise(now, peer_outbox.me());
         self.report_to_leader(applied, now, peer_outbox);
         self.proposals.send(self.group.leader().map(|node| (node, self.group.term())), now, peer_outbox);
         // A node that stops does not wait for one that has stopped just before it.
@@ -311,6 +321,20 @@ impl CatalogReplica {
             !self.state_machine.membership().may_have_clients(me) && !members(&self.state_machine).has_removed(me);
         if is_evicted && self.lease.has_lease(now) && !self.proposals.is_open(self.return_proposal) {
             self.return_proposal = self.proposals.add(Change::Cluster(ClusterChange::Return(me)), None);
+        }
+    }
+
+    /// Puts this node's stream addresses into the catalog, as soon as the cluster's format level allows it.
+    fn advertise(&mut self, now: Millis, me: NodeId) {
+        let membership = self.state_machine.membership();
+        if *membership.stream_addresses(me).unwrap_or(&StreamAddresses::default()) != self.stream_addresses
+            && membership.level() >= FormatLevel::WITH_STREAMS
+            && !membership.members().has_removed(me)
+            && self.lease.has_lease(now)
+            && !self.proposals.is_open(self.address_proposal)
+        {
+            let change = ClusterChange::Advertise(me, self.stream_addresses.clone());
+            self.address_proposal = self.proposals.add(Change::Cluster(change), None);
         }
     }
 

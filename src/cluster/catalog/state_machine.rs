@@ -151,7 +151,11 @@ impl CatalogStateMachine {
         if !additions.is_empty() {
             // The level comes first, since what follows it may be unknown to this version.
             self.check_level(decode_prefix(additions)?.0)?;
-            image.additions = decode(additions)?;
+            let stream_addresses;
+            (image.additions, stream_addresses) = decode_prefix(additions)?;
+            if !stream_addresses.is_empty() {
+                image.additions.stream_addresses = decode(stream_addresses)?;
+            }
         }
         self.latest = latest;
         self.index = index;
@@ -173,6 +177,10 @@ fn ending(latest: &BTreeMap<NodeId, ProposalId>, additions: &SnapshotAdditions) 
     let mut bytes = encode(latest);
     if additions.level > FormatLevel::FIRST {
         encode_into(additions, &mut bytes);
+    }
+    // There are none below level 4.
+    if !additions.stream_addresses.is_empty() {
+        encode_into(&additions.stream_addresses, &mut bytes);
     }
     bytes
 }

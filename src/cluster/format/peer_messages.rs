@@ -165,7 +165,7 @@ format_enum!(Answer for command::Answer {
     Refused(refusal: Refusal),
     Tracked(value: Option<u64>) since 4,
     StreamBounds(bounds: StreamBounds) since 4,
-});
+} memory_only { Leader });
 
 format_enum!(ChangeOutcome for catalog::ChangeOutcome {
     Done,

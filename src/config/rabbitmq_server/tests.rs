@@ -36,6 +36,16 @@ fn other_hosts_reach_only_the_ports_that_rabbitmq_would_open_to_them() {
 }
 
 #[test]
+fn the_stream_plugin_opens_its_port_unless_a_setting_places_it() {
+    let plugin = (PLUGINS, "[rabbitmq_stream].");
+    assert_eq!(addresses(&[plugin], &[]), ["127.0.0.1:15672", "all:5552", "all:5672"]);
+    assert_eq!(addresses(&[(PLUGINS, "[rabbitmq_stream_management].")], &[]), ["all:15672", "all:5552", "all:5672"]);
+    let placed = (CONF, "stream.listeners.tcp.1 = 127.0.0.1:9");
+    assert_eq!(addresses(&[plugin, placed], &[]), ["127.0.0.1:15672", "127.0.0.1:9", "all:5672"]);
+    assert_eq!(addresses(&[plugin, (CONF, "stream.listeners.tcp = none")], &[]), ["127.0.0.1:15672", "all:5672"]);
+}
+
+#[test]
 fn the_files_of_conf_d_override_the_main_file() {
     let files = [(CONF, "heartbeat = 1\nchannel_max = 2"), ("etc/rabbitmq/conf.d/20-more.conf", "heartbeat = 3")];
     let settings = read(&files, &[]).unwrap().0.amqp_settings;

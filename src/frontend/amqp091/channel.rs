@@ -283,7 +283,10 @@ impl Channel {
             (Completion::Deleted { messages }, _) => Method::QueueDeleteOk { message_count: *messages },
             (Completion::Consuming { tag }, _) => Method::BasicConsumeOk { consumer_tag: tag },
             (Completion::Cancelled { tag }, _) => Method::BasicCancelOk { consumer_tag: tag },
-            (Completion::Stream(_) | Completion::Tracked(_) | Completion::StreamBounds(_), _) => {
+            (
+                Completion::Stream(_) | Completion::Leader(_) | Completion::Tracked(_) | Completion::StreamBounds(_),
+                _,
+            ) => {
                 unreachable!("no method asks for {completion:?}")
             }
             (Completion::Empty, _) => Method::BasicGetEmpty {},

@@ -103,6 +103,7 @@ impl Amqp091Connection {
             writes: self.shared.output.socket.writes(),
             unsent_bytes: self.unsent_bytes(),
             amqp10: None,
+            stream: None,
         })
     }
 

@@ -138,6 +138,7 @@ impl Amqp10Connection {
                 container_id: self.terms.container_id.clone(),
                 sessions: self.sessions.facts(),
             }),
+            stream: None,
         })
     }
 

@@ -1,4 +1,4 @@
-//! Accepts AMQP connections, reads their PROXY header, completes their TLS handshake, and hands them to the shards.
+//! Accepts clients' connections, reads their PROXY header, completes their TLS handshake, and hands them to the shards.
 
 use std::io;
 use std::net::TcpListener;
@@ -14,9 +14,9 @@ use super::tcp_options::TcpOptions;
 use super::{CertificateLogin, ServerTls, proxy, tls};
 use crate::auth::Origin;
 use crate::limits;
-use crate::shard::{AcceptedSocket, ShardHandles};
+use crate::shard::{AcceptedSocket, PortProtocol, ShardHandles};
 
-/// The steps that a client completes on one port before it speaks AMQP.
+/// The steps that a client completes on one port before it speaks its protocol.
 #[derive(Clone)]
 pub struct Preamble {
     pub tcp: TcpOptions,
@@ -41,7 +41,12 @@ impl Default for Preamble {
 }
 
 impl Preamble {
-    async fn complete(&self, mut stream: TcpStream, mut origin: Origin) -> Option<AcceptedSocket> {
+    async fn complete(
+        &self,
+        mut stream: TcpStream,
+        mut origin: Origin,
+        protocol: PortProtocol,
+    ) -> Option<AcceptedSocket> {
         if let Err(error) = self.tcp.apply_to_connection(&SockRef::from(&stream)) {
             tracing::warn!(peer = %origin.peer, %error, "cannot apply tcp_listen_options");
         }
@@ -59,18 +64,23 @@ impl Preamble {
             stream = socket;
             session = Some(established.into());
         }
-        Some(AcceptedSocket { socket: stream.into_std().ok()?.into(), origin, tls: session })
+        Some(AcceptedSocket { socket: stream.into_std().ok()?.into(), origin, tls: session, protocol })
     }
 }
 
-/// The thread that accepts connections on one AMQP port. Each port has its own, so that many handshakes on one do not
+/// The thread that accepts connections on one port for clients. Each port has its own, so that many handshakes on one do not
 /// delay another. The thread ends when this is dropped.
 pub struct Acceptor {
     _runtime: Runtime,
 }
 
 impl Acceptor {
-    pub fn start(listener: TcpListener, preamble: Preamble, shards: ShardHandles) -> io::Result<Self> {
+    pub fn start(
+        listener: TcpListener,
+        preamble: Preamble,
+        protocol: PortProtocol,
+        shards: ShardHandles,
+    ) -> io::Result<Self> {
         let applied = preamble.tcp.apply_to_listener(&listener);
         applied.map_err(|error| io::Error::other(format!("cannot apply tcp_listen_options: {error}")))?;
         let runtime =
@@ -79,11 +89,11 @@ impl Acceptor {
         runtime.spawn(async move {
             loop {
                 let (stream, origin, permit) = limited.next(|| shards.descriptors().amqp).await;
-                let preamble = preamble.clone();
+                let (preamble, protocol) = (preamble.clone(), protocol.clone());
                 let shards = shards.clone();
                 let is_plain = !preamble.has_proxy_header && preamble.tls.is_none();
                 let hand_over = async move {
-                    if let Some(accepted) = preamble.complete(stream, origin).await {
+                    if let Some(accepted) = preamble.complete(stream, origin, protocol).await {
                         shards.serve(accepted);
                     }
                     drop(permit);
