@@ -9,12 +9,16 @@ mod harness;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use harness::{Broker, eventually, on_each_broker};
+use harness::{Broker, eventually, on_each_broker, on_each_broker_with};
 
 fn output_of(example: &str, broker: &Broker) -> Vec<String> {
+    output_with(example, &format!("amqp://{}", broker.address()))
+}
+
+fn output_with(example: &str, argument: &str) -> Vec<String> {
     let mut program =
         Command::new(Path::new(env!("CARGO_BIN_EXE_springhare")).with_file_name("examples").join(example))
-            .arg(format!("amqp://{}", broker.address()))
+            .arg(argument)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -87,4 +91,21 @@ fn a_failing_job_is_tried_three_times_and_then_dead_lettered() {
 #[test]
 fn an_order_that_an_amqp10_receiver_releases_comes_again() {
     assert_prints("amqp10", &["tea: released", "tea: accepted", "coffee: accepted"]);
+}
+
+#[test]
+fn a_stream_is_read_on_from_a_stored_offset_and_then_replayed() {
+    on_each_broker_with(&["--stream", "127.0.0.1:0"], |broker| {
+        assert_eq!(
+            output_with("stream", &broker.address_for("rabbitmq-stream").to_string()),
+            [
+                "billing: 0 ordered",
+                "billing again: 1 paid",
+                "billing again: 2 shipped",
+                "replay: 0 ordered",
+                "replay: 1 paid",
+                "replay: 2 shipped",
+            ]
+        );
+    });
 }

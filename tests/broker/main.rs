@@ -69,5 +69,7 @@ mod safeguards;
 mod server_keys;
 mod single_active;
 mod statistics;
+mod streams;
+mod stream_management;
 mod tls;
 mod tools;

@@ -18,8 +18,8 @@ use super::{Api, Client, DataDirectory, copy_directory, eventually};
 /// crashed.
 pub struct Broker {
     process: Child,
-    address: SocketAddr,
-    http_address: SocketAddr,
+    /// The line in which the broker has announced its addresses.
+    ready_line: String,
     directory: TempDir,
     shards: usize,
     options: Vec<String>,
@@ -81,9 +81,8 @@ impl Broker {
     fn start_in(directory: TempDir, shards: usize, options: &[&str]) -> Self {
         let options = Vec::from_iter(options.iter().map(|&text| text.into()));
         let mut process = spawn(&directory, shards, &options);
-        let [http_address, address] =
-            addresses_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
-        Self { process, address, http_address, directory, shards, options, was_killed: false }
+        let ready_line = ready_line_of(&mut process).unwrap_or_else(|| panic!("no start:\n{}", log_of(&directory)));
+        Self { process, ready_line, directory, shards, options, was_killed: false }
     }
 
     pub fn shards(&self) -> usize {
@@ -104,11 +103,18 @@ impl Broker {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.address_for("amqp")
     }
 
     pub fn http_address(&self) -> SocketAddr {
-        self.http_address
+        self.address_for("http")
+    }
+
+    /// The address that the broker has announced for a URL scheme.
+    pub fn address_for(&self, scheme: &str) -> SocketAddr {
+        let address =
+            self.ready_line.split_whitespace().find_map(|word| word.strip_prefix(scheme)?.strip_prefix("://"));
+        address.unwrap_or_else(|| panic!("no {scheme} in {}", self.ready_line)).parse().unwrap()
     }
 
     /// An API client that logs in as `guest`.
@@ -126,7 +132,7 @@ impl Broker {
 
     /// A client that has sent nothing yet.
     pub fn dial(&self) -> Client {
-        Client::new(self.address, &[])
+        Client::new(self.address(), &[])
     }
 
     /// A client with channel 1 open.
@@ -136,7 +142,7 @@ impl Broker {
 
     /// Like [`Self::connect`], for a client that announces further capabilities.
     pub fn connect_with(&self, capabilities: &'static [&'static str]) -> Client {
-        let mut client = Client::new(self.address, capabilities);
+        let mut client = Client::new(self.address(), capabilities);
         client.start();
         client.log_in();
         client.open(springhare::frontend::FRAME_MAX_BYTES);
@@ -203,7 +209,7 @@ impl Broker {
     #[track_caller]
     pub fn start_again(&mut self, shards: usize) {
         self.launch(shards);
-        [self.http_address, self.address] = addresses_of(&mut self.process).expect("the broker starts again");
+        self.ready_line = ready_line_of(&mut self.process).expect("the broker starts again");
     }
 
     #[track_caller]
@@ -226,7 +232,7 @@ impl Broker {
         let mut command = Self::command("127.0.0.1:0", self.data().path());
         command.args(["--shards", &self.shards.to_string()]).args(&self.options);
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        if addresses_of(&mut process).is_some() {
+        if ready_line_of(&mut process).is_some() {
             process.kill().unwrap();
         }
         let output = process.wait_with_output().unwrap();
@@ -250,7 +256,7 @@ impl Drop for Broker {
         _ = self.process.kill();
         _ = self.process.wait();
         // The test runner shows this only for a test that fails.
-        eprintln!("the log of the broker on {} ends with:\n{}", self.address, log_of(&self.directory));
+        eprintln!("the log of the broker on {} ends with:\n{}", self.address(), log_of(&self.directory));
         assert!(thread::panicking() || !has_failed, "the broker did not survive");
     }
 }
@@ -265,12 +271,11 @@ fn spawn(directory: &TempDir, shards: usize, options: &[String]) -> Child {
         .unwrap()
 }
 
-/// Waits until a broker serves, or has exited. Returns its HTTP and its AMQP address.
-fn addresses_of(process: &mut Child) -> Option<[SocketAddr; 2]> {
+/// Waits until a broker serves, or has exited.
+fn ready_line_of(process: &mut Child) -> Option<String> {
     let mut line = String::new();
     BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    let after = |scheme| Some(line.split_once(scheme)?.1.split_whitespace().next()?.parse().unwrap());
-    Some([after("http://")?, after("amqp://")?])
+    line.contains("amqp://").then_some(line)
 }
 
 /// The last lines that a broker wrote to its standard error.

@@ -1,0 +1,11 @@
+//! Streams, over the stream protocol and AMQP 0-9-1.
+
+mod bad_input;
+mod cluster;
+mod damage;
+mod restarts;
+mod retention;
+mod routing;
+mod single_active;
+mod stream_client;
+mod tls;
