@@ -5,12 +5,13 @@ use std::net::TcpListener;
 use springhare::auth::Mechanism;
 use springhare::catalog::Definition;
 use springhare::network::{Acceptor, Preamble};
-use springhare::shard::{Server, ServerOptions};
+use springhare::shard::{PortProtocol, Server, ServerOptions};
 use tempfile::TempDir;
 
 pub struct Springhare {
     pub uri: String,
-    running: Option<(Acceptor, Server, TempDir)>,
+    pub stream_uri: String,
+    running: Option<([Acceptor; 2], Server, TempDir)>,
 }
 
 impl Springhare {
@@ -33,11 +34,16 @@ impl Springhare {
         };
         options.settings.login.mechanisms.push(Mechanism::External);
         let (server, _) = Server::start(&options).unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let scheme = if preamble.tls.is_some() { "amqps" } else { "amqp" };
-        let uri = format!("{scheme}://{}", listener.local_addr().unwrap());
-        let acceptor = Acceptor::start(listener, preamble, server.handles()).unwrap();
-        Self { uri, running: Some((acceptor, server, data)) }
+        let listen = |protocol, [plain, secure]: [&str; 2]| {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let scheme = if preamble.tls.is_some() { secure } else { plain };
+            let uri = format!("{scheme}://{}", listener.local_addr().unwrap());
+            (uri, Acceptor::start(listener, preamble.clone(), protocol, server.handles()).unwrap())
+        };
+        let (uri, amqp) = listen(PortProtocol::Amqp, ["amqp", "amqps"]);
+        let (stream_uri, stream) =
+            listen(PortProtocol::Stream(Default::default()), ["rabbitmq-stream", "rabbitmq-stream+tls"]);
+        Self { uri, stream_uri, running: Some(([amqp, stream], server, data)) }
     }
 
     pub fn amqp10_uri(&self) -> String {
@@ -47,8 +53,8 @@ impl Springhare {
 
 impl Drop for Springhare {
     fn drop(&mut self) {
-        let (acceptor, server, _data) = self.running.take().unwrap();
-        drop(acceptor);
+        let (acceptors, server, _data) = self.running.take().unwrap();
+        drop(acceptors);
         server.stop().unwrap();
     }
 }

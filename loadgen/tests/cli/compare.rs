@@ -223,6 +223,25 @@ fn a_file_means_the_same_however_an_editor_has_saved_it() {
 }
 
 #[test]
+fn brokers_of_the_stream_protocol_get_the_workloads_for_streams() {
+    let broker = Springhare::start(1);
+    let out = OutputDirectory::new();
+    let streams = [("a", broker.stream_uri.as_str())];
+    out.compare(&streams, "").passes();
+    let results = out.results();
+    let names =
+        Vec::from_iter(results["workloads"].as_array().unwrap().iter().map(|case| case["name"].as_str().unwrap()));
+    assert_eq!(names, ["stream", "stream-readers", "stream-latency"]);
+    assert!(results["brokers"][0]["version"].as_str().unwrap().starts_with("springhare "), "{results}");
+
+    out.compare(&streams, "--workloads small").refuses_with("the workload small is not for RabbitMQ Stream");
+    let both = [("a", broker.uri.as_str()), ("b", &broker.stream_uri)];
+    out.compare(&both, "").refuses_with("so give your own");
+    out.compare(&both, "-- -c 100 -na").refuses_with("--nack does not go with the stream protocol");
+    out.compare(&both, "-- -c 100").passes();
+}
+
+#[test]
 fn a_wrong_workload_refuses_with_its_line_before_any_run() {
     let mock = Mock::start(Fault::None);
     let out = OutputDirectory::new();

@@ -33,10 +33,11 @@ impl Relay {
 }
 
 /// The URI of a node that dies after it has passed this many bytes to and from the broker.
-fn mortal_node(broker_uri: &str, budget_bytes: i64) -> String {
-    let broker = broker_uri.trim_start_matches("amqp://").to_owned();
+pub fn mortal_node(broker_uri: &str, budget_bytes: i64) -> String {
+    let (scheme, broker) = broker_uri.split_once("://").unwrap();
+    let broker = broker.to_owned();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let uri = format!("amqp://{}", listener.local_addr().unwrap());
+    let uri = format!("{scheme}://{}", listener.local_addr().unwrap());
     let relay = Arc::new(Relay { budget_bytes: budget_bytes.into(), sockets: Mutex::default() });
     thread::spawn(move || {
         for client in listener.incoming() {
@@ -57,7 +58,7 @@ fn run_on(nodes: [&str; 2], flags: &str) -> Outcome {
     Outcome::of(spawn_with(&["--uris", &nodes.join(",")], &format!("-s 1000 -C 1000 {flags}")))
 }
 
-fn in_doubt(outcome: &Outcome) -> u64 {
+pub fn in_doubt(outcome: &Outcome) -> u64 {
     let line = outcome.output.lines().find_map(|line| line.split_once(", in doubt "));
     line.unwrap_or_else(|| panic!("{outcome:#?}")).1.parse().unwrap()
 }

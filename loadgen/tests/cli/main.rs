@@ -7,6 +7,7 @@ mod failover;
 mod mock;
 mod monitoring;
 mod program;
+mod streams;
 mod tls;
 
 use std::thread;

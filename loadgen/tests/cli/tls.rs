@@ -52,6 +52,12 @@ impl Certificates {
 }
 
 #[test]
+fn the_stream_protocol_passes() {
+    let broker = Certificates::new().start_broker(TlsSettings::default());
+    assert_eq!(run(&broker.stream_uri, "-C 5000 -s 1000 --insecure").passes().count("received"), 5000);
+}
+
+#[test]
 fn small_and_large_messages_pass() {
     let broker = Certificates::new().start_broker(TlsSettings::default());
     for (flags, count) in [("-C 20000 -c 500 -q 100", 20_000), ("-C 4 -s 8000000 -R 50", 4)] {
@@ -96,7 +102,7 @@ fn files_and_flags_that_cannot_be_used_are_named() {
     let certificates = Certificates::new();
     let plain = Mock::start(Fault::None).uri;
     let secure = plain.replace("amqp", "amqps");
-    run(&plain, "-C 1 -udsc").refuses_with("need an amqps:// or amqp10s:// URI");
+    run(&plain, "-C 1 -udsc").refuses_with("need an amqps://, amqp10s:// or rabbitmq-stream+tls:// URI");
     run(&secure, &format!("--cacertfile {}", certificates.path("guest.key")))
         .refuses_with("guest.key: it holds no PEM certificate");
     run(&secure, &format!("--certfile {}", certificates.path("guest.pem")))
