@@ -12,9 +12,10 @@ use crate::client::{
     IfUnroutable, Operation, Session, SessionEvent,
 };
 use crate::command::{DeliveryRun, Settlement, ToSession};
-use crate::id::{ConnectionId, Name, SessionId};
+use crate::id::{ConnectionId, Name, QueueHandle, SessionId};
 use crate::message::{Message, MessageCopier};
 use crate::refusal::{Refusal, RefusalKind};
+use crate::stream::StreamWrite;
 
 const SESSION_NUMBER: u16 = 1;
 
@@ -33,6 +34,12 @@ pub enum InternalRequest {
     Operation(Operation),
     /// Leads to [`InternalEvent::Confirmed`], and before that to [`InternalEvent::Returned`] if no queue is bound for it.
     Publish(Message),
+    /// For a stream that [`Operation::OpenStream`] has given. Leads to [`InternalEvent::Confirmed`].
+    StoreOffset {
+        stream: QueueHandle,
+        name: Name,
+        offset: u64,
+    },
     Settle(DeliveryTags, Settlement),
     ChangeCredit {
         consumer_tag: Name,
@@ -179,6 +186,9 @@ impl InternalConnection {
                 context.settings.check_body_size(message.body().len() as u64)?;
                 session.publish(&message, IfUnroutable::Return, client, context)?;
                 self.emit_returns();
+            }
+            InternalRequest::StoreOffset { stream, name, offset } => {
+                session.write_to_stream(stream, StreamWrite::Offset { name: &name, offset }, 0, client, context.outbox);
             }
             InternalRequest::Settle(tags, settlement) => session.settle(tags, settlement, client, context.outbox)?,
             InternalRequest::ChangeCredit { consumer_tag, change } => {

@@ -16,7 +16,7 @@ use super::fields::JsonFields;
 use super::last_administrator;
 use super::managed_node::ManagedNode;
 use crate::auth::Permissions;
-use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, Vhost};
+use crate::catalog::{Catalog, Change, DEFAULT_EXCHANGE, Definition, PlacedQueue, QueueKind, Vhost};
 use crate::id::Name;
 use crate::refusal::Refusal;
 
@@ -122,6 +122,25 @@ impl ApiCall {
         let catalog = self.node.catalog();
         let queue = self.vhost(&catalog)?.topology.find_queue(self.name("queue").as_bytes());
         queue.filter(|queue| queue.definition.is_listed()).cloned().ok_or(ApiError::NotFound)
+    }
+
+    /// The queue in the path, which must be a stream.
+    pub fn stream(&self) -> Result<PlacedQueue> {
+        let queue = self.queue()?;
+        match queue.definition.kind() {
+            QueueKind::Stream => Ok(queue),
+            _ => Err(ApiError::bad(format!("{} is not a stream", queue.definition.resource()))),
+        }
+    }
+
+    /// The queue in the path, for a request that takes messages out of it.
+    pub fn queue_to_take_from(&self) -> Result<PlacedQueue> {
+        let queue = self.queue()?;
+        if queue.definition.kind() == QueueKind::Stream {
+            let stream = queue.definition.resource();
+            return Err(ApiError::bad(format!("{stream} is a stream, from which only retention removes messages")));
+        }
+        Ok(queue)
     }
 
     /// Like [`ManagedNode::edit`], but refuses to remove the last administrator.

@@ -7,10 +7,10 @@ use tokio::sync::mpsc;
 
 use super::call::{ApiCall, no_access_to_vhost};
 use super::error::{ApiError, Result};
-use crate::client::{Completion, DeliveryTags, GotMessage, Operation};
+use crate::client::{Completion, CreditChange, DeliveryTags, GotMessage, Operation};
 use crate::command::Settlement;
 use crate::frontend::internal::{EventSink, InternalEvent, InternalLogin, InternalRequest};
-use crate::id::{ConnectionId, Name, ShardId};
+use crate::id::{ConnectionId, Name, QueueHandle, ShardId};
 use crate::limits;
 use crate::message::Message;
 use crate::shard::ShardHandles;
@@ -94,6 +94,32 @@ impl InternalClient {
         match self.call(Operation::Get { queue: queue.clone(), no_ack: false }).await? {
             Completion::Got(got) => Ok(Some(got)),
             _ => Ok(None),
+        }
+    }
+
+    /// Takes up to `count` messages for a consumer, as far as they are there now.
+    pub async fn drain(&mut self, consumer_tag: &Name, count: u32) -> Result<Vec<Message>> {
+        for change in [CreditChange::Set(count), CreditChange::Drain] {
+            self.submit(InternalRequest::ChangeCredit { consumer_tag: consumer_tag.clone(), change });
+        }
+        let mut messages = Vec::new();
+        loop {
+            match self.next_event().await? {
+                InternalEvent::Delivered { message, .. } => messages.push(message),
+                InternalEvent::Drained { .. } => return Ok(messages),
+                InternalEvent::Cancelled { .. } => return Err(ApiError::NotFound),
+                event => return Err(unexpected(&event)),
+            }
+        }
+    }
+
+    /// Stores an offset in a stream that this connection has opened, and waits until that is safe.
+    pub async fn store_offset(&mut self, stream: QueueHandle, name: Name, offset: u64) -> Result<()> {
+        self.submit(InternalRequest::StoreOffset { stream, name, offset });
+        match self.next_event().await? {
+            InternalEvent::Confirmed(confirm) if confirm.is_accepted => Ok(()),
+            InternalEvent::Confirmed(_) => Err(ApiError::Unavailable("the stream has not taken the offset".into())),
+            event => Err(unexpected(&event)),
         }
     }
 

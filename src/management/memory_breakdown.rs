@@ -28,9 +28,10 @@ pub struct MemoryBreakdown {
 
 impl MemoryBreakdown {
     pub async fn measure(node: &ManagedNode) -> Result<Self> {
-        let (mut classic_queues, mut quorum_queues) = (0, 0);
+        let (mut classic_queues, mut quorum_queues, mut stream_bytes) = (0, 0, 0);
         let count_queue = |queue: QueueFacts| match queue.placed.definition.kind() {
-            QueueKind::Quorum | QueueKind::Stream => quorum_queues += 1,
+            QueueKind::Quorum => quorum_queues += 1,
+            QueueKind::Stream => stream_bytes += queue.memory_bytes,
             QueueKind::Classic | QueueKind::Delay => classic_queues += 1,
         };
         node.visit(|shard, from| shard.queues(from), count_queue).await?;
@@ -67,6 +68,7 @@ impl MemoryBreakdown {
                 "Quorum queues",
                 quorum_queues * size_of::<Queue>(),
             ),
+            used("stream_queue_procs", "stream_erlang_process", "Streams and their readers", stream_bytes),
             used("quorum_ets", "quorum_queue_ets_table", "Raft log entries", raft_entries),
             used("binary", "binary_heap", "Messages in queues", messages),
             used("mgmt_db", "management_stats_db", "Samples for rates and charts", samples),

@@ -32,6 +32,7 @@ mod page;
 mod parse;
 mod process_usage;
 mod queue_browser;
+mod reader_positions;
 mod remote_figures;
 mod restrictions;
 mod routes;

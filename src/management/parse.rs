@@ -36,7 +36,7 @@ pub fn vhost(
         vhost.tracing = fields.flag("tracing")?.unwrap_or(vhost.tracing);
         vhost.is_protected = fields.flag("protected_from_deletion")?.unwrap_or(vhost.is_protected);
         if let Some(kind) = fields.text("default_queue_type")?.filter(|kind| !matches!(*kind, "" | "undefined")) {
-            let unknown = || ApiError::bad("'default_queue_type' must be classic or quorum");
+            let unknown = || ApiError::bad("'default_queue_type' must be classic, quorum or stream");
             vhost.default_queue_type = QueueKind::parse(kind).ok_or_else(unknown)?;
         }
     }

@@ -8,13 +8,13 @@ use super::api::{bindings, browsing, connections, definitions, exchanges, featur
 use super::api::{cluster_health, memory, quorum_status};
 use super::api::{logins, node_settings};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
-use super::api::{sessions, users, vhosts};
+use super::api::{sessions, stream_clients, stream_tracking, super_streams, users, vhosts};
 use super::backup;
 use super::call::{ApiCall, ApiReply};
 use super::caller::RequiredTag;
 use super::known_inputs::KnownInputs;
 use super::managed_node::ManagedNode;
-use super::metrics;
+use super::{metrics, reader_positions};
 use crate::limits::{LARGE_REQUEST_BYTES, REQUEST_BYTES};
 
 /// One method on one path.
@@ -30,7 +30,8 @@ pub struct ApiRoute {
 
 impl ApiRoute {
     pub fn body_limit_bytes(&self) -> usize {
-        let is_large = ["/publish", "/definitions", "/all-configuration"].iter().any(|part| self.path.contains(part));
+        let is_large = self.path.ends_with("/publish")
+            || ["/definitions", "/all-configuration"].iter().any(|part| self.path.contains(part));
         if is_large { LARGE_REQUEST_BYTES } else { REQUEST_BYTES }
     }
 
@@ -188,7 +189,7 @@ pub fn routes() -> Vec<ApiRoute> {
         DELETE Management purge::contents: "queues/{vhost}/{queue}/contents";
         POST Management messages::get: "queues/{vhost}/{queue}/get";
         GET Management browsing::show: "queues/{vhost}/{queue}/messages",
-            only ["state" "offset" "count" "encoding" "truncate"] [];
+            only ["state" "offset" "timestamp" "count" "encoding" "truncate"] [];
         DELETE Management purge::messages: "queues/{vhost}/{queue}/messages", only ["state"] [];
         POST Management transfer::move_all: "queues/{vhost}/{queue}/move", only [] ["destination" "count"];
         POST Management transfer::replay: "queues/{vhost}/{queue}/replay", only [] ["count"];
@@ -196,8 +197,9 @@ pub fn routes() -> Vec<ApiRoute> {
         POST Administrator replicas::add: "queues/quorum/{vhost}/{queue}/replicas/add";
         DELETE Administrator replicas::delete: "queues/quorum/{vhost}/{queue}/replicas/delete";
         POST Administrator replicas::force: "queues/quorum/{vhost}/{queue}/replicas/force", only [] [];
-        POST Administrator replicas::grow: "queues/quorum/replicas/on/{node}/grow";
-        DELETE Administrator replicas::shrink: "queues/quorum/replicas/on/{node}/shrink";
+        PUT Administrator replicas::choose_leader: "queues/quorum/{vhost}/{queue}/leader", only [] ["node"];
+        POST Administrator replicas::grow::<false>: "queues/quorum/replicas/on/{node}/grow";
+        DELETE Administrator replicas::shrink::<false>: "queues/quorum/replicas/on/{node}/shrink";
         POST Administrator replicas::rebalance: "rebalance/queues";
 
         GET Management bindings::list: "bindings" "bindings/{vhost}";
@@ -216,6 +218,22 @@ pub fn routes() -> Vec<ApiRoute> {
         GET Management connections::channels: "channels" "vhosts/{vhost}/channels" "connections/{connection}/channels";
         GET Management connections::channel: "channels/{channel}";
         GET Management connections::consumers: "consumers" "consumers/{vhost}";
+
+        GET Management connections::list: "stream/connections" "stream/connections/{vhost}";
+        GET Management connections::get: "stream/connections/{vhost}/{connection}";
+        DELETE Management connections::close: "stream/connections/{vhost}/{connection}";
+        GET Management stream_clients::publishers: "stream/publishers" "stream/publishers/{vhost}"
+            "stream/publishers/{vhost}/{queue}" "stream/connections/{vhost}/{connection}/publishers";
+        GET Management stream_clients::consumers: "stream/consumers" "stream/consumers/{vhost}"
+            "stream/connections/{vhost}/{connection}/consumers";
+        GET Management reader_positions::serve: "stream/readers", only ["id"] [];
+        GET Management stream_tracking::get: "stream/{vhost}/{queue}/tracking";
+        DELETE Management stream_tracking::reset_offset: "stream/{vhost}/{queue}/offsets/{reference}", only [] [];
+        PUT Management super_streams::put: "stream/super-streams/{vhost}/{name}";
+        DELETE Management super_streams::delete: "stream/super-streams/{vhost}/{name}", only [] [];
+        POST Administrator replicas::grow::<true>: "stream/replicas/on/{node}/grow",
+            only [] ["vhost_pattern" "queue_pattern" "strategy"];
+        DELETE Administrator replicas::shrink::<true>: "stream/replicas/on/{node}/shrink", only [] [];
 
         GET Administrator definitions::export: "all-configuration" "definitions" "definitions/{vhost}";
         POST Administrator definitions::import: "all-configuration" "definitions" "definitions/{vhost}";

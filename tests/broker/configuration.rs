@@ -12,7 +12,7 @@ const DEFINITIONS: &str = r#"{
     "permissions": [{"user": "ada", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}],
     "queues": [
         {"name": "orders", "vhost": "/", "durable": true},
-        {"name": "events", "vhost": "/", "durable": true, "arguments": {"x-queue-type": "stream"}}
+        {"name": "amq.events", "vhost": "/", "durable": true}
     ]
 }"#;
 
@@ -153,7 +153,7 @@ fn definitions_are_there_for_the_first_client_and_no_default_user_is() {
         server.start();
         assert_eq!(names(&server.api("ada:engine", "users")), ["ada"]);
         assert_eq!(names(&server.api("ada:engine", "queues")), ["orders"]);
-        assert!(server.await_log("left out").contains("queue 'events'"));
+        assert!(server.await_log("left out").contains("queue 'amq.events'"));
     }
 }
 

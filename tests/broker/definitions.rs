@@ -122,7 +122,7 @@ fn what_cannot_be_carried_over_is_named_and_the_rest_imported() {
                 policy("split", json!({ "shards-per-node": 2 })),
             ],
             "exchanges": [{ "name": "dice", "vhost": "shop", "type": "x-random", "durable": true }],
-            "queues": [queue("history", json!({ "x-queue-type": "stream" })), queue("orders", json!({}))],
+            "queues": [queue("history", json!({ "x-queue-type": "rabbit_mqtt_qos0_queue" })), queue("orders", json!({}))],
             "bindings": [binding("dice", "orders", json!({})), binding("amq.topic", "history", json!({}))],
         });
         let left_out = import(&broker.api(), &file).join("\n");

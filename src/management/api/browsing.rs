@@ -3,7 +3,8 @@
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use crate::catalog::Right;
+use super::stream_browsing;
+use crate::catalog::{QueueKind, Right};
 use crate::id::{Millis, NEVER, QueueHandle};
 use crate::limits;
 use crate::management::body_encoding::BodyEncoding;
@@ -21,7 +22,16 @@ const CANCELLED_AT_ONCE: usize = 256;
 pub async fn show(call: ApiCall) -> ApiReply {
     let queue = call.queue()?;
     call.check_permission(|it| it.check_queue(Right::Read, &queue.definition.name)).await?;
+    let is_stream = queue.definition.kind() == QueueKind::Stream;
     match call.option::<String>("state")?.as_deref() {
+        None | Some("ready") if is_stream => {
+            let (count, encoding) = page_options(&call)?;
+            stream_browsing::show_page(&call, queue.definition.name.clone(), count, encoding).await
+        }
+        Some("delayed") if is_stream => {
+            Err(ApiError::bad(format!("{} is a stream, which delays no messages", queue.definition.resource())))
+        }
+        _ if call.query.contains_key("timestamp") => Err(ApiError::bad("only a stream can be read from a timestamp")),
         None | Some("ready") => show_page(&call, queue.handle, false).await,
         Some("delayed") => show_page(&call, queue.handle, true).await,
         Some(_) => Err(ApiError::bad("state must be ready or delayed")),
@@ -32,14 +42,20 @@ pub async fn show_delayed(call: ApiCall) -> ApiReply {
     show_page(&call, delay_queue(&call, Right::Read).await?, true).await
 }
 
-async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiReply {
-    let offset = call.option("offset")?.unwrap_or(0u64);
+/// How many messages to show, and how to show their bodies.
+fn page_options(call: &ApiCall) -> Result<(usize, BodyEncoding)> {
     let count = call.option("count")?.unwrap_or(SHOWN_BY_DEFAULT);
     if count > MAX_SHOWN {
         return Err(ApiError::bad(format!("count must be at most {MAX_SHOWN}")));
     }
     let encoding =
         BodyEncoding::parse(&call.option("encoding")?.unwrap_or("auto".to_string()), call.option("truncate")?)?;
+    Ok((count, encoding))
+}
+
+async fn show_page(call: &ApiCall, queue: QueueHandle, waiting: bool) -> ApiReply {
+    let offset = call.option("offset")?.unwrap_or(0u64);
+    let (count, encoding) = page_options(call)?;
     let mut reader = match QueueBrowser::open(&call.node, queue, waiting, offset).await {
         Err(ApiError::NotFound) if call.node.others().is_some() && !call.is_forwarded() => {
             let is_down = || ApiError::Unavailable("the messages are on a node that is down, or have no leader".into());

@@ -23,7 +23,7 @@ pub async fn node(call: ApiCall) -> ApiReply {
     }
 }
 
-/// Fails if no node that answers leads one of the quorum queues that the path selects. Another node that forwards this
+/// Fails if no node that answers leads one of the quorum queues or streams that the path selects. Another node that forwards this
 /// request gets the ids of the queues that this node leads.
 pub async fn elected_leaders(call: ApiCall) -> ApiReply {
     let vhosts = call.vhost_names()?;
@@ -44,7 +44,7 @@ pub async fn elected_leaders(call: ApiCall) -> ApiReply {
         });
     let rows = Vec::from_iter(leaderless.map(|queue| {
         let readable_name = queue.resource().to_string();
-        json!({ "name": queue.name, "virtual_host": queue.vhost, "readable_name": readable_name, "type": "quorum" })
+        json!({ "name": queue.name, "virtual_host": queue.vhost, "readable_name": readable_name, "type": queue.kind().name() })
     }));
     if rows.is_empty() {
         return passed(json!({}));

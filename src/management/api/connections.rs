@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
+use super::stream_clients::properties_of;
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::client::{ConsumerFacts, SessionFacts};
 use crate::frontend::ConnectionFacts;
@@ -14,16 +15,21 @@ use crate::management::export::merged;
 use crate::management::figures::ConnectionKey;
 use crate::management::history::SampleRanges;
 use crate::management::json::ValueAsJson;
+use crate::management::reader_positions::ReaderPositions;
 use crate::management::trend::{ALL_STATS, MessageStats};
 use crate::management::{forwarding, listing};
 use crate::message::DIRECT_REPLY_TO;
 
-/// This node's connections that match the path and that the caller may see.
+/// This node's connections that match the path and that the caller may see. The paths below `/api/stream` match only
+/// those of the stream protocol.
 pub async fn find(call: &ApiCall) -> Result<Vec<ConnectionFacts>> {
     call.check_vhost()?;
     let mut found = call.node.connections().await?;
     let fits = |part, own: &str| call.path_parameter(part).is_none_or(|name| name == own);
     found.retain(|it| fits("vhost", &it.client.vhost) && fits("user", &it.client.user));
+    if call.uri.path().starts_with("/api/stream/") {
+        found.retain(|it| it.stream.is_some());
+    }
     if let Some(name) = call
         .path_parameter("connection")
         .or(call.path_parameter("channel").and_then(|it| Some(it.rsplit_once(" (")?.0)))
@@ -55,6 +61,14 @@ fn hash_in(cipher: &str) -> &'static str {
     if cipher.ends_with("SHA384") { "sha384" } else { "sha256" }
 }
 
+fn protocol_name(connection: &ConnectionFacts) -> &'static str {
+    match (&connection.amqp10, &connection.stream) {
+        (Some(_), _) => "AMQP 1-0",
+        (_, Some(_)) => "stream",
+        (None, None) => "AMQP 0-9-1",
+    }
+}
+
 fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &SampleRanges) -> Vec<Value> {
     let histories = call.node.histories();
     let trend = histories.connections.trends(ranges.for_objects(connections.len()).data_rates);
@@ -66,7 +80,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
             "type": "network",
-            "protocol": if it.amqp10.is_some() { "AMQP 1-0" } else { "AMQP 0-9-1" },
+            "protocol": protocol_name(it),
             "state": it.client.state,
             "user": it.client.user,
             "user_who_performed_action": it.client.user,
@@ -99,6 +113,9 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
         if let Some(amqp10) = &it.amqp10 {
             row["container_id"] = json!(amqp10.container_id);
         }
+        if let Some(stream) = &it.stream {
+            row["subscriptions"] = json!(stream.subscriptions.len());
+        }
         if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
             row["user_provided_name"] = json!(ValueAsJson(name));
         }
@@ -108,11 +125,14 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
 }
 
 /// Adds the rows of the other nodes. They are sorted by node, so that every node gives the same order.
-async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>, ranges: &SampleRanges) -> ApiReply {
+pub async fn list_everywhere(call: &ApiCall, mut rows: Vec<Value>, ranges: &SampleRanges) -> ApiReply {
     if call.path_parameter("connection").is_none() {
         rows.extend(call.remote_rows_with(ranges).await);
         rows.sort_by_cached_key(|row| {
-            row["node"].as_str().or(row["channel_details"]["node"].as_str()).map(String::from)
+            [row, &row["channel_details"], &row["connection_details"]]
+                .iter()
+                .find_map(|it| it["node"].as_str())
+                .map(String::from)
         });
     }
     listing::list(call, rows)
@@ -168,8 +188,11 @@ fn numbered_name(connection: &ConnectionFacts, channel_number: u16) -> String {
     format!("{} ({channel_number})", connection.client.origin)
 }
 
-/// How many channels a connection has open or, in AMQP 1.0, how many sessions.
+/// How many channels a connection has open or, in AMQP 1.0, how many sessions. The stream protocol has neither.
 pub fn channels_in_use(connection: &ConnectionFacts) -> usize {
+    if connection.stream.is_some() {
+        return 0;
+    }
     connection.amqp10.as_ref().map_or(connection.client.sessions.len(), |amqp10| amqp10.sessions.len())
 }
 
@@ -183,7 +206,8 @@ fn channels_of_links(connections: &[ConnectionFacts]) -> HashMap<SessionId, u16>
 pub fn with_channels(
     connections: &[ConnectionFacts],
 ) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
-    with_channels_and_links(connections).filter(|(connection, _)| connection.amqp10.is_none())
+    with_channels_and_links(connections)
+        .filter(|(connection, _)| connection.amqp10.is_none() && connection.stream.is_none())
 }
 
 fn with_channels_and_links(
@@ -261,6 +285,11 @@ pub async fn consumer_rows(
     let mut rows = Vec::new();
     let mut single_active = HashMap::default();
     let channels_of_links = channels_of_links(connections);
+    let mut shown = Vec::new();
+    for (_, channel) in with_channels_and_links(connections) {
+        shown.extend(channel.consumers.iter().filter(|it| wanted(channel, it)));
+    }
+    let positions = ReaderPositions::of(call, &shown).await?;
     for (connection, channel) in with_channels_and_links(connections) {
         let number = channels_of_links.get(&channel.id).copied().unwrap_or(channel.id.number);
         for it in listed_consumers(channel).filter(|it| wanted(channel, it)) {
@@ -284,7 +313,7 @@ pub async fn consumer_rows(
                 Some(active) if *active == json!((channel.id.serial, it.key.0)) => "single_active",
                 Some(_) => "waiting",
             };
-            rows.push(json!({
+            let mut row = json!({
                 "consumer_tag": it.options.tag,
                 "queue": { "name": it.options.queue, "vhost": connection.client.vhost },
                 "ack_required": !it.options.no_ack,
@@ -303,10 +332,27 @@ pub async fn consumer_rows(
                     "peer_port": peer.port(),
                     "user": connection.client.user,
                 },
-            }));
+            });
+            if it.options.read.is_some() {
+                row = merged(merged(row, positions.fields(channel, it)), subscription_fields(connection, channel));
+            }
+            rows.push(row);
         }
     }
     Ok(rows)
+}
+
+/// The fields in which a consumer of the stream protocol differs from others. For any other consumer, there are none.
+fn subscription_fields(connection: &ConnectionFacts, session: &SessionFacts) -> Value {
+    let mut subscriptions = connection.stream.iter().flat_map(|stream| &stream.subscriptions);
+    subscriptions.find(|it| it.session == session.id).map_or(Value::Null, |it| {
+        json!({
+            "consumer_tag": format!("stream.subid-{}", it.id),
+            "arguments": properties_of(&it.properties),
+            "active": it.is_active,
+            "activity_status": it.activity_status,
+        })
+    })
 }
 
 pub async fn consumers(call: ApiCall) -> ApiReply {

@@ -123,10 +123,10 @@ pub async fn quorum_critical(call: ApiCall) -> ApiReply {
         .filter_map(|group| Some(&catalog.membership()?.placement(group.queue)?.queue.definition));
     let queues = queues.filter(|queue| queue.is_listed() && vhosts.contains(&queue.vhost));
     let queues: Value =
-        queues.map(|it| json!({ "name": it.name, "virtual_host": it.vhost, "type": "quorum" })).collect();
-    let first = queues[0]["name"]
-        .as_str()
-        .map_or("The catalog or a delayed exchange".into(), |name| format!("Quorum queue '{name}'"));
+        queues.map(|it| json!({ "name": it.name, "virtual_host": it.vhost, "type": it.kind().name() })).collect();
+    let first = queues[0]["name"].as_str().map_or("The catalog or a delayed exchange".into(), |name| {
+        format!("{} '{name}'", if queues[0]["type"] == "stream" { "Stream" } else { "Quorum queue" })
+    });
     failed(&format!("{first} would lose its majority if this node stopped"), json!({ "queues": queues }))
 }
 
@@ -151,6 +151,8 @@ pub async fn protocol_listener(call: ApiCall) -> ApiReply {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",
         "amqp10" | "amqp1.0" | "amqp1-0" | "amqp1_0" => "amqp",
         "amqps" => "amqp/ssl",
+        "streams" => "stream",
+        "stream+ssl" | "stream+tls" | "streams+ssl" | "streams+tls" | "streams/ssl" => "stream/ssl",
         "http_api" | "management" | "management_ui" | "ui" => "http",
         "prometheus" => "http/prometheus",
         name => name,

@@ -10,7 +10,7 @@ use crate::management::memory_breakdown::MemoryBreakdown;
 
 /// RabbitMQ's further uses of memory. They are parts of the Erlang runtime, or of features that springhare does not
 /// have, and so take none here. Monitoring agents read them by name.
-const ABSENT_USES: [&str; 16] = [
+const ABSENT_USES: [&str; 15] = [
     "allocated_unused",
     "atom",
     "metadata_store",
@@ -25,7 +25,6 @@ const ABSENT_USES: [&str; 16] = [
     "quorum_queue_dlx_procs",
     "reserved_unallocated",
     "stream_queue_coordinator_procs",
-    "stream_queue_procs",
     "stream_queue_replica_reader_procs",
 ];
 

@@ -42,7 +42,7 @@ pub async fn publish(call: ApiCall) -> ApiReply {
 }
 
 pub async fn get(call: ApiCall) -> ApiReply {
-    let queue = call.queue()?.definition;
+    let queue = call.queue_to_take_from()?.definition;
     let fields = call.fields()?;
     let count = fields.count("count")?.ok_or_else(|| missing("count"))?;
     let encoding = BodyEncoding::parse(fields.required("encoding")?, fields.count("truncate")?)?;

@@ -33,7 +33,7 @@ pub async fn messages(call: ApiCall) -> ApiReply {
 
 async fn purge(call: &ApiCall, scope: PurgeScope) -> ApiReply {
     let (queue, no_leader) =
-        (call.queue()?, || ApiError::Unavailable("the queue has lost its leader; try again".into()));
+        (call.queue_to_take_from()?, || ApiError::Unavailable("the queue has lost its leader; try again".into()));
     call.check_permission(|it| it.check_queue(Right::Read, &queue.definition.name)).await?;
     if !call.is_forwarded() {
         // The check refuses another connection's exclusive queue, and waits until a quorum queue has a leader.

@@ -13,7 +13,7 @@ use crate::management::figures::QueueDepth;
 use crate::management::json::EntriesAsJson;
 use crate::management::listing::{Row, RowWriter};
 use crate::management::trend::{MessageStats, Trend, with_rate};
-use crate::queue::QueueFacts;
+use crate::queue::{QueueFacts, StreamFacts};
 
 /// The columns `messages`, `messages_ready` and `messages_unacknowledged`, of a queue, a vhost or the broker.
 pub struct DepthColumns(pub Trend<QueueDepth>);
@@ -82,15 +82,12 @@ impl Row for QueueRow<'_> {
         }
         out.put("effective_policy_definition", EntriesAsJson(policies.effective()))?;
         out.put("consumers", self.facts.consumers)?;
-        out.put("consumer_capacity", self.facts.consumer_capacity)?;
-        out.put("consumer_utilisation", self.facts.consumer_capacity)?;
         out.put("memory", self.facts.memory_bytes)?;
-        out.put("head_message_timestamp", self.facts.head.timestamp())?;
-        if let Some(time) = self.facts.idle_since.and_then(as_date_and_time) {
-            out.put("idle_since", time)?;
-        }
         self.depth.write(out)?;
-        self.write_contents(out)?;
+        match &self.facts.stream {
+            Some(stream) => self.write_stream_columns(stream, out)?,
+            None => self.write_contents(out)?,
+        }
         if placed.definition.kind() == QueueKind::Quorum {
             self.write_quorum_columns(out)?;
         }
@@ -101,6 +98,12 @@ impl Row for QueueRow<'_> {
 impl QueueRow<'_> {
     fn write_contents<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
         let QueueFacts { ready, unacked, persistent, ready_in_memory, unacked_in_memory, paged_out, .. } = self.facts;
+        out.put("consumer_capacity", self.facts.consumer_capacity)?;
+        out.put("consumer_utilisation", self.facts.consumer_capacity)?;
+        out.put("head_message_timestamp", self.facts.head.timestamp())?;
+        if let Some(time) = self.facts.idle_since.and_then(as_date_and_time) {
+            out.put("idle_since", time)?;
+        }
         out.put("messages_persistent", persistent.count)?;
         out.put("messages_ram", ready_in_memory.count + unacked_in_memory.count)?;
         out.put("messages_ready_ram", ready_in_memory.count)?;
@@ -124,6 +127,38 @@ impl QueueRow<'_> {
         out.put("messages_ready_high", fresh_with_priority)?;
         out.put("messages_ready_normal", ready.count.saturating_sub(requeued + fresh_with_priority))?;
         out.put("message_bytes_dlx", self.facts.outgoing.body_bytes)?;
+        self.write_members(out)
+    }
+
+    fn write_stream_columns<M: SerializeMap>(
+        &self,
+        stream: &StreamFacts,
+        out: &mut RowWriter<'_, M>,
+    ) -> Result<(), M::Error> {
+        let StreamFacts { bounds, settings, .. } = stream;
+        out.put("message_bytes", self.facts.ready.body_bytes)?;
+        out.put("segments", stream.segments)?;
+        out.put("first_offset", bounds.first_offset)?;
+        out.put(
+            "committed_offset",
+            if bounds.message_count() == 0 { json!(-1) } else { json!(bounds.last_chunk_offset) },
+        )?;
+        out.put("next_offset", bounds.end_offset)?;
+        out.put("first_timestamp", stream.first_timestamp)?;
+        out.put("last_timestamp", stream.last_timestamp)?;
+        let retention = json!({
+            "max_age_ms": settings.max_age,
+            "max_bytes": settings.max_bytes,
+            "segment_bytes": settings.segment_bytes,
+        });
+        out.put("retention", retention)?;
+        let members = self.replicas.iter().flatten().filter_map(|replica| replica["node"].as_str());
+        let readers = members.map(|node| (node, 0)).chain([(self.node, self.facts.consumers)]);
+        out.put("readers", Value::from_iter(readers))?;
+        self.write_members(out)
+    }
+
+    fn write_members<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
         out.put("leader", self.node)?;
         let Some(replicas) = &self.replicas else {
             return ["members", "online"].into_iter().try_for_each(|name| out.put(name, [self.node]));

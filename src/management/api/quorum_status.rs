@@ -1,4 +1,4 @@
-//! The route that shows the state of each replica of a quorum queue.
+//! The route that shows the state of each replica of a quorum queue or a stream.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The routes that move the replicas and leaders of quorum queues.
+//! The routes that move the replicas and leaders of quorum queues and streams.
 //!
 //! A change is answered as soon as the catalog has recorded it. Each queue's leader then carries it out in the
 //! background.
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::nodes;
-use crate::catalog::{Catalog, Change, ClusterChange, Members, Membership, Pattern, QueuePlacement};
+use crate::catalog::{Catalog, Change, ClusterChange, Members, Membership, Pattern, QueueKind, QueuePlacement};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
 use crate::management::call::{ApiCall, ApiReply, done};
@@ -21,6 +21,10 @@ pub async fn reachable(node: &ManagedNode) -> Vec<NodeId> {
 
 pub fn replicated(catalog: &Catalog) -> impl Iterator<Item = &QueuePlacement> {
     catalog.membership().into_iter().flat_map(Membership::placements).filter(|placement| placement.is_replicated)
+}
+
+fn is_stream(placement: &QueuePlacement) -> bool {
+    placement.queue.definition.kind() == QueueKind::Stream
 }
 
 fn is_on(placement: &QueuePlacement, node: NodeId) -> bool {
@@ -51,6 +55,10 @@ pub async fn delete(call: ApiCall) -> ApiReply {
     change_one(&call, ClusterChange::RemoveReplica).await
 }
 
+pub async fn choose_leader(call: ApiCall) -> ApiReply {
+    change_one(&call, ClusterChange::Prefer).await
+}
+
 /// Lets a queue whose majority is lost for good go on with the replica on this node.
 pub async fn force(call: ApiCall) -> ApiReply {
     call.fields()?;
@@ -79,7 +87,8 @@ async fn change_one(call: &ApiCall, change: fn(QueueId, NodeId) -> ClusterChange
     done()
 }
 
-pub async fn grow(call: ApiCall) -> ApiReply {
+/// Adds replicas of streams if `STREAMS` is set, and otherwise of everything else that is replicated.
+pub async fn grow<const STREAMS: bool>(call: ApiCall) -> ApiReply {
     let fields = call.fields()?;
     let pattern = |name| -> Result<_> { Ok(Pattern::new(&fields.short(name)?.unwrap_or_default())?) };
     let node = nodes::find(&call.node, &call.name("node"))?;
@@ -93,17 +102,22 @@ pub async fn grow(call: ApiCall) -> ApiReply {
     let matches = |placement: &&QueuePlacement| {
         let queue = &placement.queue.definition;
         let is_named = vhosts.matches(&queue.vhost) && queues.matches(queue.delaying_exchange().unwrap_or(&queue.name));
-        is_named && !is_on(placement, node) && (!only_even || placement.hosts.replicas.len().is_multiple_of(2))
+        is_named
+            && is_stream(placement) == STREAMS
+            && !is_on(placement, node)
+            && (!only_even || placement.hosts.replicas.len().is_multiple_of(2))
     };
     let add = |placement: &QueuePlacement| Change::Cluster(ClusterChange::AddReplica(placement.queue.handle.id, node));
     call.node.edit(|catalog| Ok(replicated(catalog).filter(matches).map(add).collect())).await?;
     done()
 }
 
-/// Removes every replica from a node, except a replica that is its queue's last.
-pub async fn shrink(call: ApiCall) -> ApiReply {
+/// Removes the replicas that [`grow`] would add, except a replica that is its queue's last.
+pub async fn shrink<const STREAMS: bool>(call: ApiCall) -> ApiReply {
     let node = nodes::find(&call.node, &call.name("node"))?;
-    let matches = |placement: &&QueuePlacement| is_on(placement, node) && placement.hosts.replicas.len() > 1;
+    let matches = |placement: &&QueuePlacement| {
+        is_stream(placement) == STREAMS && is_on(placement, node) && placement.hosts.replicas.len() > 1
+    };
     let remove =
         |placement: &QueuePlacement| Change::Cluster(ClusterChange::RemoveReplica(placement.queue.handle.id, node));
     call.node.edit(|catalog| Ok(replicated(catalog).filter(matches).map(remove).collect())).await?;
@@ -135,13 +149,19 @@ pub fn replacements(catalog: &Catalog, leaving: NodeId, reachable: &[NodeId]) ->
 
 /// Spreads the leaders evenly over the nodes. Leaders move only away from nodes that have more than their share.
 pub async fn rebalance(call: ApiCall) -> ApiReply {
-    call.fields()?;
+    let only_streams = match call.fields()?.text("type")? {
+        None | Some("all") => None,
+        Some("quorum") => Some(false),
+        Some("stream") => Some(true),
+        Some(_) => return Err(ApiError::bad("'type' must be all, quorum or stream")),
+    };
+    let is_chosen = |placement: &&QueuePlacement| only_streams.is_none_or(|it| it == is_stream(placement));
     let members = call.node.members();
     let mut fit = reachable(&call.node).await;
     fit.retain(|node| !members.is_drained(*node));
     let leaders = BTreeMap::from_iter(call.node.groups().await?.into_iter().map(|group| (group.queue, group.leader)));
     let plan = |catalog: &Catalog| {
-        let share = replicated(catalog).count() / fit.len().max(1);
+        let share = replicated(catalog).filter(is_chosen).count() / fit.len().max(1);
         let mut counts = BTreeMap::from_iter(fit.iter().map(|node| (*node, 0)));
         let leader = |placement: &QueuePlacement| leaders.get(&placement.queue.handle.id).copied().flatten();
         let mut stays = |placement: &&QueuePlacement| match leader(placement).and_then(|node| counts.get_mut(&node)) {
@@ -152,7 +172,7 @@ pub async fn rebalance(call: ApiCall) -> ApiReply {
             _ => false,
         };
         let mut changes = Vec::new();
-        for placement in Vec::from_iter(replicated(catalog).filter(|placement| !stays(placement))) {
+        for placement in Vec::from_iter(replicated(catalog).filter(is_chosen).filter(|placement| !stays(placement))) {
             let able = counts.iter_mut().filter(|(node, _)| is_on(placement, **node));
             if let Some((node, count)) = able.min_by_key(|(node, count)| (**count, Some(**node) != leader(placement))) {
                 *count += 1;

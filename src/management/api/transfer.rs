@@ -11,7 +11,7 @@ use serde_json::json;
 use wire::amqp091::Properties;
 use wire::value::{TableBuf, Value};
 
-use crate::catalog::{DEFAULT_EXCHANGE, PlacedQueue, QueueSettings, Right};
+use crate::catalog::{DEFAULT_EXCHANGE, PlacedQueue, QueueKind, QueueSettings, Right};
 use crate::client::{DeliveryTags, GotMessage};
 use crate::command::Settlement;
 use crate::id::Name;
@@ -29,7 +29,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const MAX_REASONS: usize = 10;
 
 pub async fn move_all(call: ApiCall) -> ApiReply {
-    let source = call.queue()?.definition;
+    let source = call.queue_to_take_from()?.definition;
     let destination = call.fields()?.name("destination")?;
     call.vhost(&call.node.catalog())?.topology.queue(&destination)?;
     if destination == source.name {
@@ -112,7 +112,7 @@ impl<'a> MessageTransfer<'a> {
 
     /// Moves up to `wanted` messages, and lowers `wanted` to the number that were ready at the start.
     async fn transfer(&mut self, wanted: &mut u64) -> Result<()> {
-        let source = self.call.queue()?.definition;
+        let source = self.call.queue_to_take_from()?.definition;
         let mut client = InternalClient::open(self.call).await?;
         let mut seen = 0;
         while seen < *wanted && !matches!(&self.route, TransferRoute::To(only) if self.stopped.contains(only)) {
@@ -205,7 +205,8 @@ impl<'a> MessageTransfer<'a> {
         settings: &QueueSettings,
         messages: &[PendingMessage],
     ) -> Result<usize> {
-        if settings.max_length.or(settings.max_length_bytes).is_none() {
+        // The size limit of a stream is its retention, which never refuses a message.
+        if queue.definition.kind() == QueueKind::Stream || settings.max_length.or(settings.max_length_bytes).is_none() {
             return Ok(messages.len());
         }
         let mut length = self.length_of(queue).await?;

@@ -153,16 +153,8 @@ impl ImportPlan<'_> {
         Ok(())
     }
 
-    fn vhost(&mut self, mut fields: JsonFields) -> Result<()> {
+    fn vhost(&mut self, fields: JsonFields) -> Result<()> {
         let name = fields.name("name")?;
-        let kinds = [fields.get("default_queue_type"), fields.get("metadata").map(|it| &it["default_queue_type"])];
-        if kinds.into_iter().flatten().any(|kind| kind == "stream") {
-            self.left_out.push(format!("the default queue type of vhost '{name}': there are no streams"));
-            let mut metadata = fields.get("metadata").filter(|it| it.is_object()).cloned().unwrap_or_default();
-            metadata["default_queue_type"] = "".into();
-            fields.set("metadata", metadata);
-            fields.set("default_queue_type", "");
-        }
         if self.trial.vhost(&name).is_err() {
             self.new_vhosts.push(name.clone());
         }
@@ -208,10 +200,8 @@ impl ImportPlan<'_> {
     }
 
     fn policy(&mut self, policy: Policy) -> Result<()> {
-        match policy::translate(policy, self.exporter, self.left_out) {
-            Some(policy) => self.put(Definition::Policy(policy.into())),
-            None => Ok(()),
-        }
+        let policies = policy::translate(policy, self.exporter, self.left_out);
+        policies.into_iter().try_for_each(|policy| self.put(Definition::Policy(policy.into())))
     }
 
     fn exchange(&mut self, fields: JsonFields) -> Result<()> {
@@ -256,7 +246,6 @@ impl ImportPlan<'_> {
             _ if name.starts_with("amq.") => {
                 return self.leave_out(vhost, Destination::Queue(name), "its name is reserved");
             }
-            Some("stream") => return self.leave_out(vhost, Destination::Queue(name), "there are no streams"),
             Some("rabbit_mqtt_qos0_queue") => {
                 return self.leave_out(vhost, Destination::Queue(name), "there is no MQTT");
             }

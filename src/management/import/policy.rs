@@ -28,9 +28,9 @@ impl Exporter {
     }
 }
 
-/// Returns the translated policy, or `None` if it applied to no queue and must stay that way. Adds a line to `left_out`
-/// for each change.
-pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<String>) -> Option<Policy> {
+/// Returns the policies that take the place of one. There are none if it applied to no queue and must stay that way. Adds
+/// a line to `left_out` for each change.
+pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<String>) -> Vec<Policy> {
     let description = format!("policy '{}' in vhost '{}'", policy.name, policy.vhost);
     let is_mirrored = policy.has("ha-mode");
     let given = std::mem::take(&mut policy.definition);
@@ -46,20 +46,28 @@ pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<Stri
     let is_extension =
         exporter != Exporter::Other && policy.apply_to == ApplyTo::ClassicQueues && policy.has_extended_key();
     // An operator policy has no key that would exclude quorum queues, so its `apply-to` is narrowed instead.
-    let needs_narrowing = is_mirrored && policy.is_operator && policy.reaches(QueueKind::Quorum);
+    let reaches_replicated = policy.reaches(QueueKind::Quorum) || policy.reaches(QueueKind::Stream);
+    let needs_narrowing = is_mirrored && policy.is_operator && reaches_replicated;
     if is_extension || needs_narrowing && !policy.reaches(QueueKind::Classic) {
         note("it reached no queue in RabbitMQ");
-        return None;
+        return Vec::new();
     }
     if needs_narrowing {
         policy.apply_to = ApplyTo::ClassicQueues;
         note("it applies to classic_queues, so that it still passes quorum queues by");
-    } else if is_mirrored && policy.reaches(QueueKind::Quorum) {
+    } else if is_mirrored && reaches_replicated {
         policy.definition.push(arguments::QUEUE_MODE.policy_key(), Value::text("default"));
         note("it gets 'queue-mode', so that it still passes quorum queues by");
     }
     let has_locator = policy.has(arguments::LEADER_LOCATOR.policy_key());
+    let mut for_streams = None;
     if exporter == Exporter::RabbitMq3 && has_locator && policy.reaches(QueueKind::Classic) {
+        // The key that is added here also keeps the policy from streams, so those get a copy without it.
+        if policy.reaches(QueueKind::Stream) {
+            let name = format!("{} (streams)", &policy.name[..policy.name.floor_char_boundary(200)]);
+            note(&format!("its copy '{name}' applies to streams"));
+            for_streams = Some(Policy { name: name.as_str().into(), apply_to: ApplyTo::Streams, ..policy.clone() });
+        }
         policy.definition.push(arguments::MAX_IN_MEMORY_LENGTH.policy_key(), Value::I64(0));
         note("it gets 'max-in-memory-length', so that it still passes classic queues by");
     }
@@ -67,5 +75,5 @@ pub fn translate(mut policy: Policy, exporter: Exporter, left_out: &mut Vec<Stri
         policy.definition = Policy::neutral_definition();
         note("it gets 'queue-version', so that it still hides policies of lower priority");
     }
-    Some(policy)
+    [policy].into_iter().chain(for_streams).collect()
 }

@@ -107,12 +107,16 @@ fn add_totals(page: &mut MetricsPage, connections: &[ConnectionFacts]) {
         })
     };
     page.metric("rabbitmq_global_consumers", "Consumers that are connected", by_protocol(consumers_of));
-    let help = "Open channels that have published, and links on which a client may publish";
+    let help = "Open channels that have published, links on which a client may publish, and stream publishers";
     page.metric("rabbitmq_global_publishers", help, by_protocol(publishers_of));
 }
 
 fn protocol_of(connection: &ConnectionFacts) -> CountedProtocol {
-    if connection.amqp10.is_some() { CountedProtocol::Amqp10 } else { CountedProtocol::Amqp091 }
+    match (&connection.amqp10, &connection.stream) {
+        (Some(_), _) => CountedProtocol::Amqp10,
+        (_, Some(_)) => CountedProtocol::Stream,
+        (None, None) => CountedProtocol::Amqp091,
+    }
 }
 
 fn consumers_of(connection: &ConnectionFacts) -> usize {
@@ -121,6 +125,9 @@ fn consumers_of(connection: &ConnectionFacts) -> usize {
 
 /// As in RabbitMQ, a link to the management node is no publisher.
 fn publishers_of(connection: &ConnectionFacts) -> usize {
+    if let Some(stream) = &connection.stream {
+        return stream.publishers.len();
+    }
     let Some(amqp10) = &connection.amqp10 else {
         return connection.client.sessions.iter().filter(|channel| channel.traffic[Stat::Publish] > 0).count();
     };

@@ -52,7 +52,7 @@ pub fn add(page: &mut MetricsPage, shards: &[ShardFigures]) {
     }
     let statistics = ShardFigures::statistics(shards);
     for reason in DeathReason::ALL {
-        let counts = CountedQueueType::ALL.into_iter().flat_map(|kind| {
+        let counts = [CountedQueueType::Classic, CountedQueueType::Quorum].into_iter().flat_map(|kind| {
             DeadLetterStrategy::ALL.map(|strategy| {
                 let names = labels(&[("queue_type", kind.label()), ("dead_letter_strategy", strategy.label())]);
                 (names, statistics.deaths.get(reason, kind, strategy))

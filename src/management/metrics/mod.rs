@@ -7,6 +7,7 @@ mod global;
 mod node;
 mod prometheus;
 mod queues;
+mod streams;
 
 use axum::extract::Query;
 

@@ -1,6 +1,7 @@
 //! The metrics of queues and exchanges.
 
 use super::prometheus::{Metric, MetricFamily, MetricsPage, labels};
+use super::streams;
 use crate::catalog::QueueDefinition;
 use crate::cluster::GroupFacts;
 use crate::management::error::Result;
@@ -74,7 +75,7 @@ const OF_EXCHANGES: &[MetricFamily<Traffic>] = &[(
 )];
 
 pub async fn add(page: &mut MetricsPage, node: &ManagedNode, groups: &[GroupFacts]) -> Result<()> {
-    if !page.wants_any(OF_QUEUES) {
+    if !page.wants_any(OF_QUEUES) && !page.wants(streams::LAG_FAMILY) {
         return Ok(());
     }
     let mut queues = node.queues().await?;
@@ -89,6 +90,7 @@ pub async fn add(page: &mut MetricsPage, node: &ManagedNode, groups: &[GroupFact
         page.single("rabbitmq_queues", "Queues that this node runs", listed.len());
     }
     page.objects(OF_QUEUES, &listed);
+    streams::add(page, node, &listed).await?;
     if has_gauges {
         add_gauges_without_sum(page, &listed);
     }
@@ -108,7 +110,8 @@ pub async fn add(page: &mut MetricsPage, node: &ManagedNode, groups: &[GroupFact
 fn add_gauges_without_sum(page: &mut MetricsPage, queues: &[(String, &QueueFacts)]) {
     for name in ["rabbitmq_queue_consumer_capacity", "rabbitmq_queue_consumer_utilisation"] {
         let help = "The share of the time in which the consumers take each message at once";
-        page.metric(name, help, queues.iter().map(|(labels, it)| (labels, it.consumer_capacity)));
+        let queues = queues.iter().filter(|(_, it)| it.stream.is_none());
+        page.metric(name, help, queues.map(|(labels, it)| (labels, it.consumer_capacity)));
     }
     let timestamps = queues.iter().filter_map(|(labels, it)| Some((labels, it.head.timestamp()?)));
     page.metric("rabbitmq_queue_head_message_timestamp", "The timestamp of the first ready message", timestamps);
