@@ -16,9 +16,10 @@ impl Cell {
             (_, Value::Null) => (String::new(), json!("")),
             ("arguments" | "client_properties", _) => (field(value), typed(value).1),
             ("definition" | "limits" | "value", _) => (value.to_string(), json!(value.to_string())),
-            ("pid" | "owner_pid" | "exclusive_consumer_pid" | "channel_pid" | "connection", Value::String(name)) => {
-                (pid(name), json!(pid(name)))
-            }
+            (
+                "pid" | "owner_pid" | "exclusive_consumer_pid" | "channel_pid" | "connection" | "connection_pid",
+                Value::String(name),
+            ) => (pid(name), json!(pid(name))),
             ("protocol", Value::String(name)) if name == "AMQP 0-9-1" => ("{0,9,1}".into(), json!([0, 9, 1])),
             ("protocol", Value::String(name)) if name == "AMQP 1-0" => ("{1,0}".into(), json!([1, 0])),
             ("host" | "peer_host", Value::String(host)) => (host.clone(), address(host)),

@@ -13,8 +13,14 @@ use super::grammar::grammar;
 use super::verbs;
 
 /// A link to the binary under one of these names is `springhare ctl`.
-pub const LINKED_NAMES: [&str; 5] =
-    ["rabbitmqctl", verbs::PLUGINS_PROGRAM, "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade"];
+pub const LINKED_NAMES: [&str; 6] = [
+    "rabbitmqctl",
+    verbs::PLUGINS_PROGRAM,
+    "rabbitmq-diagnostics",
+    "rabbitmq-queues",
+    verbs::STREAMS_PROGRAM,
+    "rabbitmq-upgrade",
+];
 
 pub fn main(name: &'static str, words: impl IntoIterator<Item = OsString>) -> ExitCode {
     let matches = match grammar(name).no_binary_name(true).try_get_matches_from(words) {

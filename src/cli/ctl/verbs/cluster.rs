@@ -1,4 +1,4 @@
-//! The nodes of a cluster, and the replicas of its quorum queues.
+//! The nodes of a cluster, and the replicas of its quorum queues and streams.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -114,39 +114,51 @@ pub const VERBS: &[Verb] = &[
         action: Run(|call| send(call, Method::POST, "queues/quorum/{vhost}/{queue}/replicas/force", json!({}))),
     },
     Verb {
-        usage: "grow <member> <strategy> --vhost-pattern --queue-pattern",
-        about: "Give `all` quorum queues a replica on a node, or those with an `even` number of them",
-        banner: "Growing {strategy} quorum queues on {member}...",
+        usage: "grow <member> <strategy> --vhost-pattern --queue-pattern --streams",
+        about: "Give `all` quorum queues or streams a replica on a node, or those with an `even` number of them",
+        banner: "",
         action: Run(|call| {
+            let (plural, routes) = replicated_kind(call);
+            call.announce(&format!("Growing {{strategy}} {plural} on {{member}}..."))?;
             let [strategy, vhosts, queues] = ["strategy", "vhost-pattern", "queue-pattern"].map(|name| call.word(name));
             let body = json!({"strategy": strategy, "vhost_pattern": vhosts, "queue_pattern": queues});
-            send(call, Method::POST, "queues/quorum/replicas/on/{member}/grow", body)
+            send(call, Method::POST, &format!("{routes}/replicas/on/{{member}}/grow"), body)
         }),
     },
     Verb {
-        usage: "shrink <member>",
-        about: "Remove all replicas from a node, except any that is its queue's last",
-        banner: "Shrinking quorum queues on {member}...",
-        action: Run(|call| send(call, Method::DELETE, "queues/quorum/replicas/on/{member}/shrink", json!({}))),
+        usage: "shrink <member> --streams",
+        about: "Remove the replicas of quorum queues or streams from a node, except any that is its queue's last",
+        banner: "",
+        action: Run(|call| {
+            let (plural, routes) = replicated_kind(call);
+            call.announce(&format!("Shrinking {plural} on {{member}}..."))?;
+            send(call, Method::DELETE, &format!("{routes}/replicas/on/{{member}}/shrink"), json!({}))
+        }),
     },
     Verb {
         usage: "post_upgrade",
-        about: "Spread the leaders of quorum queues evenly over the nodes, after an upgrade",
+        about: "Spread the leaders of quorum queues and streams evenly over the nodes, after an upgrade",
         banner: "Executing post upgrade tasks...",
         action: Run(|call| send(call, Method::POST, "rebalance/queues", json!({}))),
     },
     Verb {
         usage: "rebalance [type]",
-        about: "Spread the leaders of quorum queues evenly over the nodes",
+        about: "Spread the leaders of quorum queues and streams evenly over the nodes",
         banner: "Re-balancing leaders of all replicated queues ...",
         action: Run(|call| match call.optional("type") {
-            None | Some("all" | "quorum") => send(call, Method::POST, "rebalance/queues", json!({})),
-            Some(_) => Err(CtlFailure::new(Exit::Usage, "The types are all and quorum")),
+            None | Some("all") => send(call, Method::POST, "rebalance/queues", json!({})),
+            Some(kind @ ("quorum" | "stream")) => send(call, Method::POST, "rebalance/queues", json!({"type": kind})),
+            Some(_) => Err(CtlFailure::new(Exit::Usage, "The types are all, quorum and stream")),
         }),
     },
 ];
 
-fn send(call: &VerbCall<'_>, method: Method, path: &str, body: Value) -> VerbResult {
+/// What `grow` or `shrink` acts on, and how its routes begin.
+fn replicated_kind(call: &VerbCall<'_>) -> (&'static str, &'static str) {
+    if call.has("streams") { ("streams", "stream") } else { ("quorum queues", "queues/quorum") }
+}
+
+pub fn send(call: &VerbCall<'_>, method: Method, path: &str, body: Value) -> VerbResult {
     let answer = call.ask(method, path, None, body.to_string().as_bytes())?;
     if answer.status.is_success() { Ok(Report::Done) } else { Err(CtlFailure::new(Exit::Unavailable, answer.reason())) }
 }

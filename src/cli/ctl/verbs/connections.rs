@@ -45,7 +45,7 @@ pub const VERBS: &[Verb] = &[
             rows: RowSource::At("consumers/{vhost}"),
             default_columns: "queue_name=/queue/name channel_pid=/channel_details/name consumer_tag ack_required prefetch_count \
                     active arguments",
-            other_columns: "activity_status",
+            other_columns: "activity_status offset offset_lag",
         }),
     },
     Verb {

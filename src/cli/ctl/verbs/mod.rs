@@ -15,6 +15,8 @@ mod probes;
 mod process;
 mod queues;
 mod status;
+mod stream_clients;
+mod streams;
 mod users;
 mod verb;
 mod vhosts;
@@ -23,6 +25,8 @@ pub use verb::Verb;
 
 /// The name under which the program has the verbs of `rabbitmq-plugins`, and no others.
 pub const PLUGINS_PROGRAM: &str = "rabbitmq-plugins";
+/// The name under which `grow` and `shrink` act on streams without being told to.
+pub const STREAMS_PROGRAM: &str = "rabbitmq-streams";
 
 pub fn of_program(name: &str) -> Vec<&'static Verb> {
     if name == PLUGINS_PROGRAM {
@@ -42,6 +46,8 @@ pub fn of_program(name: &str) -> Vec<&'static Verb> {
         diagnostics::VERBS,
         node_settings::VERBS,
         cluster::VERBS,
+        streams::VERBS,
+        stream_clients::VERBS,
         process::VERBS,
         probes::VERBS,
     ];

@@ -27,7 +27,7 @@ pub const VERBS: &[Verb] = &[
                       messages_unacknowledged_ram messages_ram messages_persistent message_bytes message_bytes_ready \
                       message_bytes_unacknowledged message_bytes_ram message_bytes_persistent head_message_timestamp \
                       disk_reads disk_writes consumers consumer_utilisation consumer_capacity memory state type \
-                      leader=/node members online shard",
+                      leader=/node members online shard segments committed_offset first_offset next_offset",
         }),
     },
     Verb {

@@ -21,9 +21,11 @@ const UNITS: [(&str, u64); 9] = [
     ("tib", 1 << 40),
 ];
 
-const PURPOSES: [(&str, &str); 7] = [
+const PURPOSES: [(&str, &str); 9] = [
     ("amqp", "AMQP 0-9-1 and AMQP 1.0"),
     ("amqp/ssl", "AMQP 0-9-1 and AMQP 1.0 over TLS"),
+    ("stream", "the stream protocol"),
+    ("stream/ssl", "the stream protocol over TLS"),
     ("http", "HTTP API"),
     ("https", "HTTP API over TLS (HTTPS)"),
     ("http/prometheus", "Prometheus exporter API over HTTP"),
