@@ -1,5 +1,5 @@
 use super::table::SETTINGS;
-use super::{Config, ConfigSources, tls};
+use super::{Config, ConfigSources, tcp, tls};
 
 fn read(text: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
     read_with(text, &[])
