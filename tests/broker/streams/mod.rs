@@ -7,5 +7,5 @@ mod restarts;
 mod retention;
 mod routing;
 mod single_active;
-mod stream_client;
+pub mod stream_client;
 mod tls;
