@@ -14,7 +14,7 @@ pub const TIMEOUT_STEPS: usize = 20_000;
 
 pub struct Client {
     pub shard: usize,
-    slot: u32,
+    pub slot: u32,
     replies: ReplyReader,
 }
 

@@ -13,5 +13,6 @@ mod internal;
 mod overload;
 mod random_clients;
 mod steps;
+mod streams;
 mod turns;
 mod world;

@@ -13,8 +13,10 @@ use super::message_ledger::{Amqp10Counts, Check, LATER, MessageLedger, QUEUES};
 use super::network::FaultRates;
 use super::nodes::{Crash, Nodes, Stalls};
 use super::stalls::StalledPart;
+use super::streams::StreamClients;
 use super::user::User;
 use crate::client::declare;
+use crate::streams::STREAMS;
 
 const RUNS: u64 = 24;
 /// What has not happened after this long in a healthy cluster never will.
@@ -28,12 +30,20 @@ pub struct Run {
     pub users: Vec<User>,
     amqp10_users: Vec<Amqp10User>,
     pub ledger: MessageLedger,
+    pub streams: StreamClients,
     connections: usize,
 }
 
 impl Run {
     fn with(nodes: Nodes) -> Self {
-        Self { nodes, users: Vec::new(), amqp10_users: Vec::new(), ledger: MessageLedger::default(), connections: 0 }
+        Self {
+            nodes,
+            users: Vec::new(),
+            amqp10_users: Vec::new(),
+            ledger: MessageLedger::default(),
+            streams: StreamClients::default(),
+            connections: 0,
+        }
     }
 
     /// Builds a cluster at rest, with its queues. Its founder has `level`, and each other node that level or the
@@ -53,6 +63,8 @@ impl Run {
         let mut run = Self::with(Nodes::single(seed));
         run.declare_queues()?;
         run.use_single_node()?;
+        run.declare_streams()?;
+        run.use_streams(100)?;
         run.nodes.found(FormatLevel::LATEST);
         run.grow_to(size, FormatLevel::LATEST).map(|()| run)
     }
@@ -103,7 +115,10 @@ impl Run {
         for user in &mut self.amqp10_users {
             user.hang_up(&mut self.nodes.node(user.node).world);
         }
-        self.wait_until("the connections are gone", |run| run.users.is_empty() && run.amqp10_users.is_empty())
+        self.streams.hang_up_all(&mut self.nodes);
+        self.wait_until("the connections are gone", |run| {
+            run.users.is_empty() && run.amqp10_users.is_empty() && run.streams.are_gone()
+        })
     }
 
     pub fn decide(&mut self, node: NodeId, change: Change) -> Check {
@@ -177,7 +192,7 @@ impl Run {
             }
         }
         self.amqp10_users.retain(|user| !user.is_gone);
-        Ok(())
+        self.streams.read(&mut self.nodes)
     }
 
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) -> Check {
@@ -299,6 +314,7 @@ impl Run {
         self.wait_until("every publish is answered", |run| {
             run.users.iter().all(|user| user.has_hung_up || user.open.is_empty())
                 && run.amqp10_users.iter().all(|user| user.open_publishes() == 0)
+                && run.streams.are_answered()
         })
     }
 
@@ -400,13 +416,12 @@ impl Run {
         let placements = Vec::from_iter(self.placements().into_iter().filter(|placement| placement.is_replicated));
         let proposer = self.nodes.any(|node| node.is_ready);
         let node = self.nodes.any(|_| true).unwrap();
-        let Some((proposer, queue)) =
-            proposer.zip(self.nodes.random.choice(placements).map(|placement| placement.queue.handle.id))
-        else {
-            return;
-        };
+        let Some((proposer, placement)) = proposer.zip(self.nodes.random.choice(placements)) else { return };
+        let queue = placement.queue.handle.id;
+        let is_stream = STREAMS.contains(&placement.queue.definition.name.as_str());
         let change = match self.nodes.random.u8(..9) {
             0..3 => ClusterChange::AddReplica(queue, node),
+            4 if may_shrink && is_stream => ClusterChange::RebuildReplica(queue, placement.hosts.replicas[0]),
             3..5 if may_shrink => ClusterChange::RemoveReplica(queue, node),
             8 if self.nodes.all.values().any(|node| node.node_start.level == FormatLevel::FIRST) => {
                 ClusterChange::AllowReplacement(node)
@@ -447,6 +462,7 @@ impl Run {
     }
 
     fn round(&mut self) -> Check {
+        self.declare_streams()?;
         let roll = self.nodes.random.u8(..16);
         let cut_millis = self.nodes.random.u64(1..2500);
         match roll {
@@ -470,6 +486,7 @@ impl Run {
             if now >= next_act {
                 self.act_as_user(consumes);
                 self.act_as_amqp10_user(consumes);
+                self.streams.act(&mut self.nodes);
                 next_act = now + pauses[0];
             }
             if now >= next_fault {
@@ -490,6 +507,7 @@ impl Run {
         self.hang_up_all()?;
         // The delays run out.
         self.pass(3500)?;
+        self.check_streams()?;
         let node = self.nodes.any(|_| true).unwrap();
         self.connect(node);
         for queue in SOURCES {
@@ -507,7 +525,7 @@ impl Run {
         self.ledger.check_nothing_is_lost()?;
         let client = &self.users[0].client;
         let world = &mut self.nodes.node(node).world;
-        for queue in QUEUES {
+        for queue in QUEUES.into_iter().chain(STREAMS) {
             client.send(world, QueueDelete { queue, if_unused: false, if_empty: false, nowait: false });
         }
         client.send(world, ExchangeDelete { exchange: LATER, if_unused: false, nowait: false });
@@ -522,8 +540,8 @@ impl Run {
     }
 }
 
-/// Runs the simulation of one seed, and returns its ledger.
-fn simulate(seed: u64) -> Result<MessageLedger, String> {
+/// Runs the simulation of one seed, and returns it as it has ended.
+fn simulate(seed: u64) -> Result<Run, String> {
     let size = if seed.is_multiple_of(3) { 5 } else { 3 };
     let mut run = match seed % 4 {
         0 => Run::grown(seed, size)?,
@@ -533,7 +551,7 @@ fn simulate(seed: u64) -> Result<MessageLedger, String> {
     run.round()?;
     run.upgrade()?;
     run.round()?;
-    run.finish().map(|()| run.ledger)
+    run.finish().map(|()| run)
 }
 
 #[test]
@@ -541,12 +559,13 @@ fn a_cluster_loses_no_confirmed_message_and_invents_none() {
     let setting = |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
     let first = setting("SPRINGHARE_SEED", 1);
     let runs = setting("SPRINGHARE_CLUSTERS", RUNS);
-    let mut confirmed = 0;
+    let (mut confirmed, mut in_streams) = (0, 0);
     let mut amqp10 = Amqp10Counts::default();
     let mut faults = Vec::new();
     for seed in first..first + runs {
         match std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("a panic".into())) {
-            Ok(ledger) => {
+            Ok(Run { ledger, streams, .. }) => {
+                in_streams += streams.ledger.confirmed_count() as u64;
                 confirmed += ledger.confirmed - ledger.amqp10.accepted;
                 amqp10.accepted += ledger.amqp10.accepted;
                 amqp10.annotated_deliveries += ledger.amqp10.annotated_deliveries;
@@ -556,7 +575,8 @@ fn a_cluster_loses_no_confirmed_message_and_invents_none() {
     }
     let first_lines = Vec::from_iter(faults.iter().filter_map(|fault| fault.lines().next()));
     assert!(faults.is_empty(), "{}\n\n{}", faults[0], first_lines.join("\n"));
-    println!("{runs} runs, {confirmed} confirmed messages of AMQP 0-9-1, {amqp10:?}");
+    println!("{runs} runs, {confirmed} confirmed messages of AMQP 0-9-1, {amqp10:?}, {in_streams} in streams");
+    assert!(in_streams > 20 * (runs - 1), "the clients of streams got too little done");
     assert!(confirmed as u64 > 20 * (runs - 1), "the clients got too little done");
     let is_enough = amqp10.accepted as u64 > 10 * runs && amqp10.annotated_deliveries > 0;
     assert!(runs < RUNS || is_enough, "the AMQP 1.0 clients got too little done");
