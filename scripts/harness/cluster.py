@@ -36,9 +36,10 @@ def three_nodes(
     """Starts the nodes, and yields them once all accept clients.
 
     `ports` lists three ports for AMQP, three for HTTP and three for the cluster.
+    Three more, if there are any, are for the stream protocol.
     `route` gives the port by which one node reaches another, to put a relay between.
     """
-    secret, own = directory / "secret", ports[6:]
+    secret, own = directory / "secret", ports[6:9]
     if not secret.exists():
         secret.touch(0o600)
         secret.write_text(secrets.token_hex())
@@ -58,6 +59,8 @@ def three_nodes(
                 f"--peers={','.join(peers)}",
                 f"--cluster-secret-file={secret}",
             ]
+            if stream_ports := ports[9:]:
+                flags.append(f"--stream=127.0.0.1:{stream_ports[node]}")
             (directory / name).mkdir(exist_ok=True)
             broker = Broker(
                 [*own_cores(node), *command, *flags],

@@ -22,7 +22,7 @@ use crate::cluster::{ClusterShard, LinkEvent, ShardAccess, ShardEvent};
 use crate::command::{Command, Outbox};
 use crate::frontend::amqp091::Amqp091Connection;
 use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
-use crate::frontend::stream::{StreamConnection, StreamSettings};
+use crate::frontend::stream::{StreamConnection, StreamPortSettings};
 use crate::frontend::{AmqpSettings, Connection, SocketConnection};
 use crate::id::{ConnectionId, Millis, ShardId};
 use crate::limits;
@@ -185,7 +185,7 @@ impl Broker {
     }
 
     /// Adds a new connection of the stream protocol, and returns its slot.
-    pub fn accept_stream(&mut self, origin: Origin, settings: Arc<StreamSettings>) -> u32 {
+    pub fn accept_stream(&mut self, origin: Origin, settings: Arc<StreamPortSettings>) -> u32 {
         let id = self.next_connection_id();
         self.add_connection(Connection::Stream(StreamConnection::new(id, origin, settings, self.resources.now).into()));
         id.slot

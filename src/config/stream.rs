@@ -5,7 +5,7 @@ use super::setting::{Setting, settings};
 use super::table::set_frame_size;
 use super::value::SettingError;
 use crate::catalog::{AdvertisedAddress, StreamAddresses};
-use crate::frontend::stream::StreamSettings;
+use crate::frontend::stream::StreamPortSettings;
 use crate::network::{ListenAddress, OpenPort, Preamble, Service, Sourced, TcpOptions};
 
 /// The parts of an advertised address that the operator has given.
@@ -24,7 +24,7 @@ pub struct StreamConfig {
     has_proxy_header: bool,
     advertised: GivenAddress,
     advertised_for_tls: GivenAddress,
-    offered: StreamSettings,
+    offered: StreamPortSettings,
 }
 
 pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
@@ -53,7 +53,7 @@ impl Config {
     }
 
     /// The settings for the connections of the stream protocol, once its ports are open.
-    pub fn stream_settings(&self, ports: &[OpenPort]) -> StreamSettings {
+    pub fn stream_settings(&self, ports: &[OpenPort]) -> StreamPortSettings {
         let StreamConfig { advertised, advertised_for_tls, offered, .. } = &self.stream;
         let address = |has_tls: bool, given: &GivenAddress| {
             let open = ports.iter().find(|port| port.service == Service::Stream && port.tls.is_some() == has_tls)?;
@@ -62,7 +62,7 @@ impl Config {
             let host = host.unwrap_or_else(|| host_of_node(&self.clients.node_name));
             Some(AdvertisedAddress { host, port: given.port.unwrap_or(open.address.port()) })
         };
-        StreamSettings {
+        StreamPortSettings {
             advertised: StreamAddresses { plain: address(false, advertised), tls: address(true, advertised_for_tls) },
             handshake_millis: self.amqp_settings.handshake_millis,
             ..offered.clone()

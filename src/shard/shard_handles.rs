@@ -12,7 +12,7 @@ use super::resource_limits::ResourceLimits;
 use crate::auth::Origin;
 use crate::broker::Operator;
 use crate::cluster::LinkEvent;
-use crate::frontend::stream::StreamSettings;
+use crate::frontend::stream::StreamPortSettings;
 use crate::id::ShardId;
 
 /// What the clients of a port speak.
@@ -20,7 +20,7 @@ use crate::id::ShardId;
 pub enum PortProtocol {
     /// A connection's first bytes choose the version.
     Amqp,
-    Stream(Arc<StreamSettings>),
+    Stream(Arc<StreamPortSettings>),
 }
 
 /// A connected, non-blocking socket that a shard is to serve.

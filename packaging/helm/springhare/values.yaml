@@ -32,8 +32,12 @@ persistence:
   # The default is the Kubernetes cluster's default class.
   storageClass: ""
 
+stream:
+  # Opens port 5552 for the stream protocol. Clients are sent on to the pods by their names in the headless service.
+  enabled: false
+
 service:
-  # Only the AMQP and management ports and the extra ones are in this service. The metrics are in the headless one.
+  # Only the AMQP, stream and management ports and the extra ones are in this service. The metrics are in the headless one.
   type: ClusterIP
   annotations: {}
   extraPorts: []

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use wire::stream::ServerCommand;
 use wire::value::TableBuf;
 
-use super::StreamSettings;
+use super::StreamPortSettings;
 use super::error::{Result, StreamEnding};
 use super::login::StreamLogin;
 use super::resources::{ReplyTo, StreamResources};
@@ -44,7 +44,7 @@ enum StreamPhase {
 #[derive(Debug)]
 pub struct StreamConnection {
     phase: StreamPhase,
-    settings: Arc<StreamSettings>,
+    settings: Arc<StreamPortSettings>,
     resources: StreamResources,
     sessions: StreamSessions,
     login: StreamLogin,
@@ -57,7 +57,7 @@ pub struct StreamConnection {
     client_properties: Arc<TableBuf>,
     heartbeat_seconds: u16,
     heartbeat: Heartbeat,
-    /// When the broker has last left the client's input unread.
+    /// When a stalled frame has last kept the client's answers from being read.
     last_held_up: Millis,
     /// When the handshake, or the wait for a closing peer, times out.
     deadline: Millis,
@@ -66,7 +66,7 @@ pub struct StreamConnection {
 }
 
 impl StreamConnection {
-    pub fn new(id: ConnectionId, origin: Origin, settings: Arc<StreamSettings>, now: Millis) -> Self {
+    pub fn new(id: ConnectionId, origin: Origin, settings: Arc<StreamPortSettings>, now: Millis) -> Self {
         let client = Client::new(id, origin, ClientKind::Network, now).counted_as(CountedProtocol::Stream);
         Self {
             phase: StreamPhase::Handshake,
@@ -184,6 +184,8 @@ impl StreamConnection {
         // A peer that we do not read cannot be blamed for its silence, unless we have stopped because it does not read.
         if !self.wants_input() && !self.resources.has_too_many_unread_replies() {
             self.heartbeat.received(core.now);
+        }
+        if self.stalled_frame.is_some() {
             self.last_held_up = core.now;
         }
         match self.phase {

@@ -18,4 +18,4 @@ mod subscription;
 
 pub use connection::StreamConnection;
 pub use facts::{StreamConnectionFacts, StreamPublisherFacts, StreamSubscriptionFacts};
-pub use settings::StreamSettings;
+pub use settings::StreamPortSettings;

@@ -16,7 +16,7 @@ use super::error::{Result, StreamEnding};
 use super::publisher::{StreamPublisher, send_errors};
 use super::resources::StreamResources;
 use super::subscription::StreamSubscription;
-use super::{StreamConnectionFacts, StreamSettings};
+use super::{StreamConnectionFacts, StreamPortSettings};
 use crate::catalog::Right;
 use crate::client::{ClientContext, Completion, Session, SessionEvent, SessionFacts};
 use crate::command::{DeliveryRun, ToSession};
@@ -52,7 +52,7 @@ struct StreamSession {
 
 #[derive(Debug)]
 pub struct StreamSessions {
-    settings: Arc<StreamSettings>,
+    settings: Arc<StreamPortSettings>,
     /// Opened by the first request that needs it.
     control: Option<Session>,
     pending: Option<PendingRequest>,
@@ -70,7 +70,7 @@ pub struct StreamSessions {
 }
 
 impl StreamSessions {
-    pub fn new(settings: Arc<StreamSettings>) -> Self {
+    pub fn new(settings: Arc<StreamPortSettings>) -> Self {
         Self {
             settings,
             control: None,
@@ -197,7 +197,7 @@ impl StreamSessions {
         }
     }
 
-    /// `last_held_up` is when the broker has last left the client's input unread.
+    /// `last_held_up` is when a throttle has last kept the client's answers from being read.
     pub fn tick(
         &mut self,
         last_held_up: Millis,

@@ -4,7 +4,7 @@ use crate::catalog::StreamAddresses;
 use crate::limits;
 
 #[derive(Clone, Debug)]
-pub struct StreamSettings {
+pub struct StreamPortSettings {
     /// The largest frame that a client may send, without the four bytes of its size.
     pub frame_max: u32,
     pub heartbeat_seconds: u16,
@@ -12,7 +12,7 @@ pub struct StreamSettings {
     pub advertised: StreamAddresses,
 }
 
-impl Default for StreamSettings {
+impl Default for StreamPortSettings {
     fn default() -> Self {
         Self {
             frame_max: 1 << 20,

@@ -205,3 +205,35 @@ fn read_options(
         ..ReadOptions::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, SocketAddr};
+
+    use wire::stream::List;
+
+    use super::*;
+    use crate::auth::Origin;
+    use crate::catalog::{Catalog, Definition};
+    use crate::client::{Client, ClientKind};
+    use crate::id::{ConnectionId, ShardId};
+
+    #[test]
+    fn an_update_is_overdue_after_a_minute_in_which_the_client_was_read() {
+        let mut catalog = Catalog::new(1, 1);
+        assert!(Definition::defaults().iter().all(|definition| catalog.restore(definition)));
+        let (properties, topology) =
+            ([("single-active-consumer", "true"), ("name", "g")], catalog.topology("/").unwrap());
+        let wanted =
+            StreamSubscription::new(0, "s".into(), OffsetSpecification::First, 1, List::new(&properties), topology);
+        let (mut member, _) = wanted.unwrap();
+        assert!(!member.is_update_overdue(100_000, 0));
+
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
+        let id = ConnectionId { shard: ShardId(0), slot: 0, serial: 1 };
+        let client = Client::new(id, Origin::new(address, address), ClientKind::Network, 0);
+        member.send_update(1, true, 1000, &mut StreamResources::new(client, 4096));
+        assert_eq!([61_000, 61_001].map(|now| member.is_update_overdue(now, 0)), [false, true]);
+        assert_eq!([90_000, 90_001].map(|now| member.is_update_overdue(now, 30_000)), [false, true]);
+    }
+}

@@ -6,6 +6,7 @@ pub mod certificate_authority;
 mod client;
 mod configured_server;
 mod data_directory;
+pub mod login_back_ends;
 pub mod methods;
 pub mod nodes;
 pub mod relay;

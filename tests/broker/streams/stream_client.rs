@@ -78,6 +78,28 @@ impl StreamClient {
         self.connection.call(request).unwrap()
     }
 
+    /// The code with which the broker answers.
+    #[track_caller]
+    pub fn attempt(&mut self, request: Request<'_>) -> ResponseCode {
+        match self.connection.call(request) {
+            Err(ClientError::Refused { code, .. }) => code,
+            result => result.map(|_| ResponseCode::Ok).unwrap(),
+        }
+    }
+
+    /// Whether the socket closes before another command comes.
+    pub fn is_dropped(&mut self) -> bool {
+        matches!(self.connection.receive(), Err(ClientError::Io(_)))
+    }
+
+    /// Waits for a MetadataUpdate, and returns its stream.
+    #[track_caller]
+    pub fn await_lost_stream(&mut self) -> String {
+        let reply = self.await_command(|command| matches!(command, ServerCommand::MetadataUpdate { .. }));
+        let ServerCommand::MetadataUpdate { stream, .. } = reply.command() else { unreachable!() };
+        stream.into()
+    }
+
     /// Creates a stream, and declares a publisher without a name for it.
     #[track_caller]
     pub fn create(&mut self, stream: &str, arguments: &[(&str, &str)]) -> &mut Self {

@@ -7,6 +7,9 @@ data:
   10-chart.conf: |
     cluster_name = {{ include "springhare.name" . }}
     shards = {{ .Values.shards }}
+    {{- if .Values.stream.enabled }}
+    stream.listeners.tcp.default = 5552
+    {{- end }}
     {{- if gt (int .Values.replicas) 1 }}
     cluster_formation.peer_discovery_backend = k8s
     cluster_formation.target_cluster_size_hint = {{ .Values.replicas }}

@@ -9,6 +9,9 @@ spec:
   selector: {{- include "springhare.selector" . | nindent 4 }}
   ports:
     - { name: amqp, port: 5672, targetPort: amqp }
+    {{- if .Values.stream.enabled }}
+    - { name: stream, port: 5552, targetPort: stream }
+    {{- end }}
     - { name: management, port: 15672, targetPort: management }
     {{- with .Values.service.extraPorts }}
     {{- toYaml . | nindent 4 }}

@@ -71,6 +71,9 @@ spec:
             {{- end }}
           ports:
             - { name: amqp, containerPort: 5672 }
+            {{- if .Values.stream.enabled }}
+            - { name: stream, containerPort: 5552 }
+            {{- end }}
             - { name: management, containerPort: 15672 }
             - { name: prometheus, containerPort: 15692 }
             - { name: cluster, containerPort: 25672 }
