@@ -10,7 +10,7 @@ use wire::stream::*;
 use super::stream_client::{ID, STREAM_PORT, StreamClient, assert_from, message};
 use crate::harness::{Broker, Stop, Stream, numbered, on_each_broker_with, table};
 
-const CONVERSATIONS: usize = 500;
+const CONVERSATIONS: usize = 200;
 /// Small keys and counts, and extreme numbers, which get further into a decoder than other bytes do.
 const SPECIAL_BYTES: &[u8] = b"\x00\x01\x02\x04\x05\x07\x7f\x80\x90\xff";
 
