@@ -150,6 +150,8 @@ mod tests {
             corrupted[bit / 8] ^= 1 << (bit % 8);
             match count_records(&corrupted) {
                 Err(BackupError::NotABackup | BackupError::NewerFormat(_)) => assert!(bit / 8 < FIRST_WORDS.len() + 2),
+                // The number of the format has become that of an earlier one, which has the same records.
+                Ok(2) => assert_eq!(bit / 8, FIRST_WORDS.len()),
                 result => assert!(matches!(result, Err(BackupError::Damaged(_))), "bit {bit}: {result:?}"),
             }
         }

@@ -112,3 +112,46 @@ impl StreamContents {
         Ok(None)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wire::stream::SubBatch;
+
+    use super::*;
+    use crate::stream::RecordCursor;
+    use crate::stream::chunk::OpenChunk;
+
+    fn chunk_at(first_offset: u64, timestamp: u64) -> Chunk {
+        let mut open = OpenChunk::new(16, 0);
+        let batch = SubBatch { compression: 0, records: 2, plain_bytes: 10, data: b"\0\0\0\x01b\0\0\0\x01c" };
+        for entry in [Entry::Message(b"a"), Entry::SubBatch(batch), Entry::Message(b"d")] {
+            open.add(entry.records(), Some(b"red"), |out| entry.put(out));
+        }
+        open.finish(first_offset, timestamp)
+    }
+
+    #[test]
+    fn offsets_may_have_a_gap_but_neither_they_nor_the_times_may_go_back() {
+        let mut checker = ChunkChecker::default();
+        let places = [(10, 5), (13, 5), (14, 4), (14, 5), (30, 6), (u64::MAX - 1, 7)];
+        let accepted = places.map(|(offset, time)| checker.accept(&chunk_at(offset, time)));
+        assert_eq!(accepted, [true, false, false, true, true, false]);
+    }
+
+    #[test]
+    fn a_chunk_with_changed_entries_is_refused_and_still_gives_a_cursor_rising_offsets() {
+        let (whole, mut random) = (chunk_at(10, 5), fastrand::Rng::with_seed(1));
+        for _ in 0..20_000 {
+            let mut body = whole.as_message().body().to_vec();
+            for _ in 0..random.usize(1..4) {
+                let (place, byte) = (random.usize(..body.len()), random.u8(..));
+                body[place] = random.choice([0, 1, 0x80, 0x90, 0xa0, 0xb0, 0xc0, 0xff, byte]).unwrap();
+            }
+            let Some(StreamItem::Chunk(chunk)) = StreamItem::chunk(whole.bloom_filter(), &body) else { continue };
+            assert!(chunk.entries() == whole.entries() || !ChunkChecker::default().accept(&chunk), "{body:?}");
+            let mut cursor = RecordCursor::default();
+            let offsets = std::iter::from_fn(|| cursor.next(&chunk, 0, &mut 0).map(|(offset, _)| offset));
+            assert!(offsets.is_sorted_by(|earlier, later| earlier < later), "{body:?}");
+        }
+    }
+}

@@ -100,3 +100,26 @@ fn a_filter_that_cannot_be_applied_is_refused() {
         assert_eq!(MessageFilter::parse(&expression).unwrap_err().kind, RefusalKind::Invalid, "{expression:?}");
     }
 }
+
+#[test]
+fn a_changed_expression_is_refused_or_never_matches_together_with_its_negation() {
+    let whole =
+        "NOT ( n * 2 - 1.5E3 <= - h.priority % 7 ) AND region NOT LIKE 'e_!%%' ESCAPE '!' OR [n] IN ( 0xFF , UTC ( ) )";
+    let (words, mut random, mut valid) = (Vec::from_iter(whole.split(' ')), fastrand::Rng::with_seed(1), 0);
+    for _ in 0..10_000 {
+        let (mut changed, mut message) = (words.clone(), order());
+        for _ in 0..random.usize(1..4) {
+            let word = words[random.usize(..words.len())];
+            changed[random.usize(..words.len())] = random.choice([word, word, &word[1..], "ü"]).unwrap();
+        }
+        let (text, place) = (changed.join(" "), random.usize(..message.len()));
+        message[place] = random.u8(..);
+        let (Ok(filter), Ok(sections)) = (MessageFilter::parse(&sql(&text)), Sections::split(&message)) else {
+            continue;
+        };
+        let Ok(negation) = MessageFilter::parse(&sql(&format!("NOT ({text})"))) else { panic!("{text}") };
+        assert!(!(filter.matches(&sections, 0, &mut 0) && negation.matches(&sections, 0, &mut 0)), "{text}");
+        valid += 1;
+    }
+    assert!(valid > 100, "only {valid} changed expressions were valid");
+}

@@ -55,6 +55,21 @@ fn large_responses_that_get_no_credit_end_the_session() {
 }
 
 #[test]
+fn responses_that_have_been_sent_no_longer_count_against_the_limit() {
+    on_each_broker(|broker| {
+        let mut client = RawClient::connect(broker.address());
+        client.attach_management();
+        client.out.grant(1, 0, 150);
+        let id = "i".repeat(120_000);
+        let request = MessageProperties { message_id: Value::String(&id), ..MessageProperties::default() };
+        for _ in 0..150 {
+            client.out.send_settled(0, &encoded(&request));
+            assert_eq!(client.delivery().sections().properties().unwrap().subject, Some("400"));
+        }
+    });
+}
+
+#[test]
 fn an_application_property_does_not_become_a_delivery_count() {
     on_each_broker(|broker| {
         broker.connect().create("q", table!("x-queue-type": "quorum"));

@@ -12,3 +12,4 @@ mod links;
 mod logins;
 mod mutations;
 mod queue_features;
+mod streams;

@@ -5,6 +5,7 @@ mod busy;
 mod cluster;
 mod faults;
 mod single_node;
+mod streams;
 
 use std::fs;
 use std::io::Read;
