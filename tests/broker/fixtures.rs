@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use wire::amqp091::Properties;
+use wire::stream::OffsetSpecification::{First, Offset};
 
 use crate::amqp10::library_client::{LibraryClient, annotation, delivery_count, text};
 use crate::dump_and_restore::Scratch;
 use crate::harness::methods::*;
 use crate::harness::{Broker, Client, DataDirectory, Stop, assert_same, numbered};
+use crate::streams::stream_client::{STREAM_PORT, assert_from};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -40,6 +42,11 @@ fn a_single_node_of_the_third_format_opens_whole() {
     node_opens_whole(&fixture("format-3"));
 }
 
+#[test]
+fn a_single_node_of_the_fourth_format_opens_whole() {
+    node_opens_whole(&fixture("format-4"));
+}
+
 fn node_opens_whole(fixture: &Path) {
     for stop in [Stop::Clean, Stop::Kill] {
         opens_whole(fixture, stop, &[2, 3], &[]);
@@ -61,6 +68,11 @@ fn a_member_of_the_third_format_opens_whole() {
     member_opens_whole(&fixture("cluster-3"));
 }
 
+#[test]
+fn a_member_of_the_fourth_format_opens_whole() {
+    member_opens_whole(&fixture("cluster-4"));
+}
+
 fn member_opens_whole(fixture: &Path) {
     let secret = fixture.join("secret");
     let options = ["--node-name", "a", "--cluster", "127.0.0.1:0", "--cluster-secret-file", secret.to_str().unwrap()];
@@ -71,7 +83,7 @@ fn member_opens_whole(fixture: &Path) {
 
 #[test]
 fn a_dump_of_each_has_all_of_it() {
-    for fixture in ["format-1", "cluster-1", "format-2", "cluster-2", "format-3", "cluster-3"].map(fixture) {
+    for fixture in (1..=4).flat_map(|format| ["format", "cluster"].map(|kind| fixture(&format!("{kind}-{format}")))) {
         for stop in [Stop::Clean, Stop::Kill] {
             let data = DataDirectory::new(data_of(&fixture, stop));
             let scratch = Scratch::new();
@@ -87,7 +99,7 @@ fn a_dump_of_each_has_all_of_it() {
 
 #[test]
 fn a_backup_of_each_format_is_restored_whole() {
-    for (backup, origin) in [("backup-1", "format-1"), ("backup-2", "format-3")] {
+    for (backup, origin) in [("backup-1", "format-1"), ("backup-2", "format-3"), ("backup-3", "format-4")] {
         let scratch = Scratch::new();
         fs::copy(fixture(backup), scratch.path("backup")).unwrap();
         scratch.restore().unwrap();
@@ -106,12 +118,16 @@ fn opens_whole(fixture: &Path, stop: Stop, shard_counts: &[usize], options: &[&s
 fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], options: &[&str]) {
     for &shards in shard_counts {
         eprintln!("{} with --shards {shards}:", data.display());
-        let mut broker = Broker::restore(data, shards, options);
+        let mut broker = Broker::restore(data, shards, &[options, STREAM_PORT].concat());
         let mut client = broker.connect();
         has_its_definitions(&broker, fixture);
         shows_its_messages_as_they_were(&broker, fixture);
         if recorded(&fixture.join("messages.json")).contains_key("queues/%2F/amqp10/messages") {
             delivers_its_message_of_amqp10(&broker);
+        }
+        let queues = &recorded(&fixture.join("definitions.json"))["queues"];
+        if queues.as_array().unwrap().iter().any(|queue| queue["name"] == "stream") {
+            goes_on_with_its_stream(&broker);
         }
         flags_what_may_have_been_delivered(&mut client, stop);
         does_what_has_become_due(&mut client);
@@ -170,6 +186,20 @@ fn delivers_its_message_of_amqp10(broker: &Broker) {
     assert_eq!(annotation(&delivery, "x-opt-sender"), Some("ann".into()));
     assert_eq!(annotation(&delivery, "x-opt-reason"), Some("busy".into()));
     assert_eq!(delivery.message().properties.as_ref().unwrap().subject.as_deref(), Some("subject"));
+}
+
+fn goes_on_with_its_stream(broker: &Broker) {
+    let mut bodies = numbered(10, 500).split_off(4);
+    bodies.extend(["red", "first of two", "second of two"].map(String::from));
+    assert_from(4, &broker.stream_client().subscribe("stream", First).read(bodies.len()), &bodies);
+    let blue = broker.stream_client().subscribe_with("stream", First, 1, &[("filter.0", "blue")]).read(2);
+    assert_from(11, &blue, &bodies[7..]);
+
+    let mut client = broker.stream_client();
+    assert_eq!((client.stored_offset("reader", "stream"), client.sequence("writer", "stream")), (Some(7), 42));
+    client.next_id = 42;
+    client.publish_to("stream", "writer").put(&["duplicate", "new"]);
+    assert_from(13, &client.subscribe("stream", Offset(13)).read(1), &["new".into()]);
 }
 
 fn flags_what_may_have_been_delivered(client: &mut Client, stop: Stop) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use wire::stream::PublishedEntries;
 use wire::value::{TableBuf, Value};
 
 use super::{Encodable, decode, encode};
@@ -19,6 +20,7 @@ use crate::id::*;
 use crate::message::Message;
 use crate::refusal::RefusalKind;
 use crate::routing::ExchangeKind;
+use crate::stream::StreamWrite;
 
 /// A line of hexadecimal digits, after checking that the value survives being decoded.
 fn sample<T: Encodable>(value: T) -> String {
@@ -118,6 +120,7 @@ fn what_a_member_stores_at_level_2_has_not_changed() {
         replaceable: vec![node],
         evicted: vec![NodeId(5)],
         forced_at: vec![(queue, 4)],
+        stream_addresses: BTreeMap::new(),
     }));
     samples.push(sample(DirectoryHistory { starts: vec![position.clone()] }));
     samples.push(sample(BTreeMap::from([(node, position)])));
@@ -197,6 +200,74 @@ fn what_nodes_send_at_level_3_has_not_changed() {
         PeerMessage::ToProxy(1, ToProxy::Replies(2, vec![refused])),
     ];
     assert_matches_file(messages.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-3.hex"));
+}
+
+#[test]
+fn what_a_member_stores_at_level_4_has_not_changed() {
+    let node = NodeId(3);
+    let addresses = StreamAddresses { plain: Some(AdvertisedAddress { host: "host".into(), port: 5552 }), tls: None };
+    let vhost = VhostDefinition { name: "shop".into(), default_queue_type: QueueKind::Stream, ..Default::default() };
+    let changes = [
+        Change::Cluster(ClusterChange::RebuildReplica(HANDLE.id, ReplicaId::new(node, 2))),
+        Change::Cluster(ClusterChange::Advertise(node, addresses.clone())),
+        Change::Put(Definition::Vhost(vhost.into())),
+    ];
+    let mut samples = Vec::from(changes.map(proposal));
+    samples.push(sample(BTreeMap::from([(node, addresses)])));
+    assert_matches_file(samples, include_str!("../../../tests/fixtures/formats/stored-4.hex"));
+}
+
+#[test]
+fn what_nodes_send_at_level_4_has_not_changed() {
+    let (number, key, subscribed) = (NonZeroU64::MIN, ConsumerKey(4), SubscriptionKey(5));
+    let subscription = Subscription {
+        key: subscribed,
+        no_ack: true,
+        exclusive: false,
+        priority: 0,
+        credit: Credit::Prefetch(10),
+        credit_bytes: 1000,
+        must_borrow: false,
+    };
+    let options = ReadOptions {
+        from: ReadFrom::Offset(300),
+        unit: ReadUnit::Chunk,
+        filter_values: vec!["red".into()],
+        match_unfiltered: true,
+        expressions: vec![
+            FilterExpression::Properties("map".into()),
+            FilterExpression::ApplicationProperties("map".into()),
+            FilterExpression::Sql("n = 1".into()),
+        ],
+        group: Some(GroupMembership { name: "group".into(), partition: 2, is_resuming: true }),
+    };
+    let request = |request: StreamRequest| ProxyCommand::Request(number, QueueRequest::Stream(request.into()));
+    let mut commands = vec![
+        ProxyCommand::Read(key, CONNECTION.as_session(), subscription, options.into()),
+        request(StreamRequest::Read(subscription, ReadOptions::default())),
+        request(StreamRequest::Query(StreamQuery::Sequence("writer".into()))),
+        request(StreamRequest::Query(StreamQuery::Offset("reader".into()))),
+        request(StreamRequest::Query(StreamQuery::Bounds)),
+    ];
+    let starts = [None, Some(ReadFrom::First), Some(ReadFrom::Last), Some(ReadFrom::Time(300))];
+    commands.extend(starts.map(|from| ProxyCommand::Tell(ToQueue::AnswerUpdate(key, from))));
+    let entries = |has_filter_values| PublishedEntries { has_filter_values, bytes: b"entries" };
+    let writes = [
+        StreamWrite::Entries { publisher: "", entries: entries(false) },
+        StreamWrite::Entries { publisher: "writer", entries: entries(true) },
+        StreamWrite::Offset { name: "reader", offset: 300 },
+    ];
+    commands.extend(writes.map(|write| ProxyCommand::Publish(number, SenderRole::Operator, write.to_message())));
+    let bounds = StreamBounds { first_offset: 1, last_chunk_offset: 2, end_offset: 300 };
+    let replies = vec![
+        HostReply::Answer(number, Answer::Tracked(Some(300))),
+        HostReply::Answer(number, Answer::StreamBounds(bounds)),
+        HostReply::ToConsumer(key, 0, ToSession::ConsumerUpdate(subscribed, true)),
+        HostReply::ToConsumer(key, 0, ToSession::ReadUpTo(subscribed, 300)),
+    ];
+    let messages =
+        [PeerMessage::ToHost(1, ToHost::Commands(2, commands)), PeerMessage::ToProxy(1, ToProxy::Replies(2, replies))];
+    assert_matches_file(messages.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-4.hex"));
 }
 
 #[test]
