@@ -63,6 +63,19 @@ export const call = async (method, path, options) =>
 /** @type {<Answer>(path: string[], query?: Options["query"]) => Promise<Answer>} */
 export const get = (path, query) => call("GET", path, { query });
 
+/** A string or a number of JSON. Strings are matched only so that the digits in them are left alone. */
+const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+/**
+ * Like `get`, but an integer that JavaScript would round becomes a string of its digits.
+ * @type {<Answer>(path: string[], query?: Options["query"]) => Promise<Answer>}
+ */
+export async function getExact(path, query) {
+  const text = await (await send("GET", path, { query })).text();
+  const isTooLong = (/** @type {string} */ token) => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
+  return JSON.parse(text.replace(JSON_TOKEN, (token) => (isTooLong(token) ? `"${token}"` : token)));
+}
+
 /** @type {(path: string[], body: unknown) => Promise<Response>} */
 export const put = (path, body) => send("PUT", path, { body });
 

@@ -28,6 +28,9 @@ export const moment = known((ms) =>
   new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" }),
 );
 
+/** An offset or an id, with every digit and no separators, so that it can be copied. @param {Exact | null} [value] */
+export const digits = (value) => String(value ?? "–");
+
 /** @type {(amount: number, noun: string) => string} */
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 

@@ -4,6 +4,8 @@ type Table = Record<string, unknown>;
 type PastSample<Value> = { timestamp: number; sample: Value };
 type Rate = { rate: number; samples?: PastSample<number>[] };
 type Rates = Partial<Record<`${string}_details`, Rate>>;
+/** An integer, which is a string of digits if JavaScript would round it. */
+type Exact = number | string;
 type Named = { vhost: string; name: string };
 type Page<Item> = { items: Item[]; page_count: number; filtered_count: number; total_count: number };
 type Quantiles = { p50: number | null; p99: number | null; samples?: PastSample<Quantiles>[] };
@@ -61,7 +63,38 @@ interface Queue extends Named, Backlog {
   messages_dlx?: number;
   message_stats?: Rates;
   shard?: number;
+  first_offset?: Exact;
+  next_offset?: Exact;
+  first_timestamp?: number | null;
+  last_timestamp?: number | null;
+  segments?: number;
+  retention?: { max_age_ms: number | null; max_bytes: number | null; segment_bytes: number };
 }
+
+interface StreamClient {
+  queue: Named;
+  connection_details: { name: string; user: string };
+}
+
+interface StreamPublisher extends StreamClient {
+  publisher_id: number;
+  reference: string;
+  published: number;
+  confirmed: number;
+  errored: number;
+}
+
+type ReaderPosition = { offset?: Exact | null; offset_lag?: number | null };
+
+interface StreamSubscription extends StreamClient, ReaderPosition {
+  subscription_id: number;
+  credits: number;
+  consumed: number;
+  activity_status: string;
+  properties: Table;
+}
+
+type StreamTracking = Record<"offsets" | "writers", Record<string, Exact>>;
 
 interface Exchange extends Named {
   type: string;
@@ -130,7 +163,7 @@ type OutgoingLink = Link & {
   unsettled_deliveries: number;
 };
 
-interface Consumer {
+interface Consumer extends ReaderPosition {
   consumer_tag: string;
   queue: Named;
   channel_details: { connection_name: string; number: number; user: string };

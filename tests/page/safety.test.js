@@ -66,11 +66,12 @@ story("the browser refuses to turn text into markup", async (tab) => {
   await assert.rejects(assignment, /TrustedHTML/);
 });
 
-story("purging a queue named “.” does not delete the one named “contents”", async (tab, open) => {
+story("a queue named “.” is neither purged nor deleted, so the one named “contents” is safe", async (tab, open) => {
   await api("POST", "definitions", { queues: [".", "contents"].map((name) => ({ vhost: "/", name, durable: true })) });
   await open("queues/%2F/.");
-  await press(tab, "Purge");
+  await press(tab, "Delete");
   await sees(tab, "cannot address the name", "#notices");
+  assert.equal(await tab.getByRole("button", { name: "Purge" }).count(), 0);
   assert.equal(await tab.getByRole("dialog").count(), 0);
   assert.ok((await names("queues")).includes("contents"));
 });

@@ -1,6 +1,6 @@
 // Loads the last hour of samples from the broker, and turns them into the points of a chart.
 
-import { get } from "../api.js";
+import { getExact } from "../api.js";
 
 /** @import { Sample } from "./chart.js" */
 
@@ -21,7 +21,7 @@ export function loaderWithHistory(path, groups) {
   ]);
   let loadedAt = -Infinity;
   return async () => {
-    const answer = await get(path, Date.now() - loadedAt > STEP_MS ? Object.fromEntries(ranges) : {});
+    const answer = await getExact(path, Date.now() - loadedAt > STEP_MS ? Object.fromEntries(ranges) : {});
     loadedAt = Date.now();
     return answer;
   };

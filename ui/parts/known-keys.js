@@ -22,8 +22,22 @@ const QUEUE_KEYS = {
 };
 
 /** @type {Keys} */
+const STREAM_KEYS = {
+  "max-age": ["text", "such as 7D or 12h"],
+  "max-length-bytes": QUEUE_KEYS["max-length-bytes"],
+  "stream-max-segment-size-bytes": ["number", "bytes"],
+  "stream-filter-size-bytes": ["number", "16 to 255"],
+};
+
+/** @type {(keys: Keys) => Keys} */
+const asArguments = (keys) => Object.fromEntries(Object.entries(keys).map(([key, about]) => [`x-${key}`, about]));
+
+/** @type {Keys} */
+export const STREAM_ARGUMENTS = { ...asArguments(STREAM_KEYS), "x-initial-cluster-size": ["number", "replicas"] };
+
+/** @type {Keys} */
 export const QUEUE_ARGUMENTS = {
-  ...Object.fromEntries(Object.entries(QUEUE_KEYS).map(([key, about]) => [`x-${key}`, about])),
+  ...asArguments(QUEUE_KEYS),
   "x-max-priority": ["number", "0 to 255"],
   "x-single-active-consumer": ["boolean", ["true", "false"]],
 };
@@ -40,7 +54,11 @@ export const EXCHANGE_ARGUMENTS = {
 export const BINDING_ARGUMENTS = { "x-match": ["text", ["all", "any", "all-with-x", "any-with-x"]] };
 
 /** @type {Keys} */
-export const POLICY_KEYS = { ...QUEUE_KEYS, "alternate-exchange": EXCHANGE_ARGUMENTS["alternate-exchange"] };
+export const POLICY_KEYS = {
+  ...QUEUE_KEYS,
+  ...STREAM_KEYS,
+  "alternate-exchange": EXCHANGE_ARGUMENTS["alternate-exchange"],
+};
 
 /** @type {Keys} */
 export const OPERATOR_POLICY_KEYS = Object.fromEntries(

@@ -10,8 +10,8 @@ import { pager } from "./table.js";
 
 /** @import { Content } from "../dom.js" */
 
-const PAGE_SIZE = 10;
-const SHOWN_BYTES = 50_000;
+export const PAGE_SIZE = 10;
+export const SHOWN_BYTES = 50_000;
 const SUMMARY_CHARACTERS = 200;
 
 /** One entry of `x-death`, in which a publisher can put anything. @param {Table} death */
@@ -65,9 +65,10 @@ function sectionFacts({ message_annotations, properties, application_properties,
 /**
  * @param {string} vhost
  * @param {Message} message
- * @param {Content} buttons
+ * @param {string} place The message's position in its queue, or its offset in its stream.
+ * @param {Content} [buttons]
  */
-function details(vhost, message, buttons) {
+export function messageDetails(vhost, message, place, buttons) {
   const { headers, ...properties } = message.properties;
   const { "x-death": deaths } = /** @type {Table} */ (headers ?? {});
   const history = Array.isArray(deaths) ? deaths.map((death) => describeDeath(Object(death))) : [];
@@ -80,7 +81,7 @@ function details(vhost, message, buttons) {
     h(
       "summary",
       {},
-      h("span", { class: "quiet" }, count(message.offset + 1)),
+      h("span", { class: "quiet" }, place),
       h("span", {}, message.routing_key),
       h("code", {}, body.text.slice(0, SUMMARY_CHARACTERS)),
       h("span", {}, badges([history[0]?.cause, ...body.notes])),
@@ -122,7 +123,9 @@ export function messages(refresher, { title, path, query, buttons, buttonsOf }) 
     try {
       /** @type {{ total: number, messages: Message[] }} */
       const { total, messages } = await get(path, { ...query, offset, count: PAGE_SIZE, truncate: SHOWN_BYTES });
-      const shown = messages.map((message) => details(path[1], message, buttonsOf?.(message)));
+      const shown = messages.map((message) =>
+        messageDetails(path[1], message, count(message.offset + 1), buttonsOf?.(message)),
+      );
       list.replaceChildren(
         ...(shown.length > 0 ? shown : [empty(total ? "No messages this far back." : "No messages.")]),
       );

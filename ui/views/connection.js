@@ -1,7 +1,7 @@
-// One connection: its traffic, its channels or its sessions and links, and the client's properties.
+// One connection: its traffic, what it has open in its protocol, and the client's properties.
 
 import { go, link } from "../address.js";
-import { get, send } from "../api.js";
+import { get, getExact, send } from "../api.js";
 import { h, update } from "../dom.js";
 import { byteRate, bytes, duration, moment, utf8Bytes } from "../format.js";
 import { chart } from "../parts/chart.js";
@@ -12,6 +12,7 @@ import { pastRates, loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, facts, heading, pairs, sideBySide } from "../parts/layout.js";
 import { sessions } from "../parts/sessions.js";
 import { shortList } from "../parts/short-list.js";
+import { subscriptionList, publisherList } from "../parts/stream-clients.js";
 import { clientName, stateOf } from "./connections.js";
 
 /** @type {import("../parts/table.js").Layout<Channel>} */
@@ -78,8 +79,26 @@ export function connection(refresher, name) {
   const channels = shortList(CHANNELS);
   const channelCard = card("Channels", channels.node);
   const links = sessions();
-  for (const node of [channelCard, ...links.cards]) node.hidden = true;
+  const [publishers, subscriptions] = [publisherList("stream"), subscriptionList()];
+  const streamCards = [card("Publishers", publishers.node), card("Consumers", subscriptions.node)];
+  for (const node of [channelCard, ...links.cards, ...streamCards]) node.hidden = true;
   const load = loaderWithHistory(["connections", name], ["data_rates"]);
+
+  /** Fills the cards of the connection's protocol, and returns them. @param {Connection} connection */
+  async function loadCards({ protocol, vhost }) {
+    if (protocol === "stream") {
+      publishers.show(await getExact(["stream", "connections", vhost, name, "publishers"]));
+      subscriptions.show(await getExact(["stream", "connections", vhost, name, "consumers"]));
+      return streamCards;
+    }
+    if (protocol === "AMQP 1-0") {
+      links.show(vhost, await get(["connections", name, "sessions"]));
+      return links.cards;
+    }
+    channels.show(await get(["connections", name, "channels"], { sort: "number" }));
+    return [channelCard];
+  }
+
   refresher.poll(async () => {
     /** @type {Connection} */
     const connection = await load();
@@ -90,16 +109,14 @@ export function connection(refresher, name) {
       { "From client": received?.rate, "To client": sent?.rate },
       pastRates({ "From client": received, "To client": sent }),
     );
-    const hasSessions = connection.protocol === "AMQP 1-0";
-    if (hasSessions) links.show(connection.vhost, await get(["connections", name, "sessions"]));
-    else channels.show(await get(["connections", name, "channels"], { sort: "number" }));
-    for (const node of hasSessions ? links.cards : [channelCard]) node.hidden = false;
+    for (const node of await loadCards(connection)) node.hidden = false;
   });
   return [
     heading(name, { above: link("Connections", "connections"), buttons: button("Close", () => close(name), "danger") }),
     sideBySide(rates.node, card("Connection", about)),
     channelCard,
     ...links.cards,
+    ...streamCards,
     card("Client properties", client),
   ];
 }

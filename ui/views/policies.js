@@ -11,7 +11,7 @@ import { shortList } from "../parts/short-list.js";
 import { tableField } from "../parts/table-field.js";
 import { hasRole } from "../session.js";
 
-const QUEUES = ["queues", "classic_queues", "quorum_queues"];
+const QUEUES = ["queues", "classic_queues", "quorum_queues", "streams"];
 const ORDINARY = {
   title: "Policies",
   noun: "policy",

@@ -1,4 +1,4 @@
-// One queue: its figures, messages, consumers, bindings and settings.
+// One queue or stream: its figures, messages, consumers, bindings and settings.
 
 import { link } from "../address.js";
 import { h, update } from "../dom.js";
@@ -13,6 +13,15 @@ import { publish } from "../parts/publish.js";
 import { shortList } from "../parts/short-list.js";
 import { traffic } from "../parts/traffic.js";
 import { move, purge, remove, replay } from "./queue-dialogs.js";
+import { streamContents } from "./stream.js";
+
+/**
+ * Creates the part of the page that differs between a queue and a stream.
+ * @callback QueueContents
+ * @param {import("../refresher.js").Refresher} refresher
+ * @param {Named} queue
+ * @returns {{ buttons: HTMLElement[], nodes: HTMLElement[], show: (queue: Queue) => void }}
+ */
 
 /** @type {import("../parts/table.js").Layout<Consumer>} */
 const CONSUMERS = {
@@ -49,6 +58,39 @@ const figuresOf = (queue) =>
     Consumers: count(queue.consumers),
   });
 
+/** @type {QueueContents} */
+function queueContents(refresher, { vhost, name }) {
+  const path = ["queues", vhost, name];
+  const [totals, retries] = [h("div"), h("div", { hidden: true })];
+  const charts = traffic();
+  const consumers = shortList(CONSUMERS);
+  return {
+    buttons: [
+      button("Move", () => move({ vhost, name })),
+      button("Replay", () => replay({ vhost, name })),
+      button("Purge", () => loadThenOpen(path, purge), "danger"),
+    ],
+    nodes: [
+      totals,
+      sideBySide(charts.nodes),
+      messages(refresher, { title: "Ready messages", path: [...path, "messages"] }),
+      retries,
+      card("Consumers", consumers.node),
+    ],
+    show(queue) {
+      update(totals, figuresOf(queue));
+      charts.add(queue);
+      consumers.show(queue.consumer_details ?? []);
+      if (queue.messages_delayed && retries.hidden) {
+        retries.append(
+          messages(refresher, { title: "Awaiting a retry", path: [...path, "messages"], query: { state: "delayed" } }),
+        );
+        retries.hidden = false;
+      }
+    },
+  };
+}
+
 /** @param {Queue} queue */
 const settingsOf = (queue) =>
   facts({
@@ -70,41 +112,27 @@ const settingsOf = (queue) =>
 /** @type {import("../refresher.js").View} */
 export function queue(refresher, vhost, name) {
   const path = ["queues", vhost, name];
-  const [totals, retries, settings] = [h("div"), h("div", { hidden: true }), h("div")];
-  const replicas = h("div", { hidden: true });
-  const charts = traffic();
+  const [settings, replicas] = [h("div"), h("div", { hidden: true })];
+  const publishing = button("Publish", () => publish({ vhost, name: "" }, name), "primary");
   const load = loaderWithHistory(path, ["lengths", "msg_rates"]);
-  const consumers = shortList(CONSUMERS);
+  /** What the page offers depends on the type, which the first answer tells. @type {ReturnType<QueueContents>} */
+  let contents;
   refresher.poll(async () => {
     /** @type {Queue} */
     const queue = await load();
-    update(totals, figuresOf(queue));
+    if (!contents) {
+      contents = (queue.type === "stream" ? streamContents : queueContents)(refresher, queue);
+      publishing.after(...contents.buttons);
+      replicas.before(...contents.nodes);
+    }
+    contents.show(queue);
     update(settings, settingsOf(queue));
     replicas.hidden = !queue.replicas;
     update(replicas, queue.replicas && card("Replicas", replicaTable(queue.replicas)));
-    charts.add(queue);
-    consumers.show(queue.consumer_details ?? []);
-    if (queue.messages_delayed && retries.hidden) {
-      retries.append(
-        messages(refresher, { title: "Awaiting a retry", path: [...path, "messages"], query: { state: "delayed" } }),
-      );
-      retries.hidden = false;
-    }
   });
-  const buttons = [
-    button("Publish", () => publish({ vhost, name: "" }, name), "primary"),
-    button("Move", () => move({ vhost, name })),
-    button("Replay", () => replay({ vhost, name })),
-    button("Purge", () => loadThenOpen(path, purge), "danger"),
-    button("Delete", () => loadThenOpen(path, remove), "danger"),
-  ];
+  const buttons = [publishing, button("Delete", () => loadThenOpen(path, remove), "danger")];
   return [
     heading(name, { above: [link("Queues", "queues"), ` in vhost ${vhost}`], buttons }),
-    totals,
-    sideBySide(charts.nodes),
-    messages(refresher, { title: "Ready messages", path: [...path, "messages"] }),
-    retries,
-    card("Consumers", consumers.node),
     replicas,
     sideBySide(bindingsTo(refresher, "queue", { vhost, name }), card("Settings", settings)),
   ];

@@ -1,11 +1,11 @@
-// The list of queues, and the dialog that declares one.
+// The list of queues, and the dialogs that declare a queue or a stream.
 
 import { go, queueLink } from "../address.js";
 import { put } from "../api.js";
 import { countColumn, rateColumn, READY, UNACKED, VHOST } from "../parts/columns.js";
 import { openDialog } from "../parts/dialog.js";
-import { check, choice, row, text, vhostField } from "../parts/fields.js";
-import { QUEUE_ARGUMENTS } from "../parts/known-keys.js";
+import { check, choice, number, row, text, vhostField } from "../parts/fields.js";
+import { QUEUE_ARGUMENTS, STREAM_ARGUMENTS } from "../parts/known-keys.js";
 import { badges, button, heading } from "../parts/layout.js";
 import { pagedList } from "../parts/paged-list.js";
 import { tableField } from "../parts/table-field.js";
@@ -47,6 +47,31 @@ function declare() {
   });
 }
 
+function declareStream() {
+  const name = text("Name", { required: true });
+  const vhost = vhostField();
+  const partitions = number("Partitions", { min: 1, placeholder: "Only for a super stream" });
+  const table = tableField("Arguments", STREAM_ARGUMENTS);
+  openDialog({
+    title: "New stream",
+    text: "Without a limit on its age or size, a stream keeps every message.",
+    fields: [name, row(vhost, partitions), table],
+    verb: "Declare",
+    async act() {
+      const place = [vhost.value(), name.value()];
+      if (partitions.value() !== undefined) {
+        await put(["stream", "super-streams", ...place], { partitions: partitions.value(), arguments: table.value() });
+        go("exchanges", ...place);
+        return "Declared.";
+      }
+      const body = { durable: true, arguments: { ...table.value(), "x-queue-type": "stream" } };
+      const { status } = await put(["queues", ...place], body);
+      go("queues", ...place);
+      return status === 201 ? "Declared." : "This stream was there already.";
+    },
+  });
+}
+
 /** @type {import("../parts/table.js").Column<Queue>[]} */
 const COLUMNS = [
   { title: "Name", sort: "name", cell: queueLink },
@@ -61,7 +86,7 @@ const COLUMNS = [
 
 /** @type {import("../refresher.js").View} */
 export const queues = (refresher) => [
-  heading("Queues", { buttons: button("New queue", declare, "primary") }),
+  heading("Queues", { buttons: [button("New queue", declare, "primary"), button("New stream", declareStream)] }),
   pagedList(refresher, {
     path: (vhost) => (vhost ? ["queues", vhost] : ["queues"]),
     byVhost: true,

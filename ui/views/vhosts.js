@@ -12,7 +12,7 @@ import { pagedList } from "../parts/paged-list.js";
 export function editVhost(vhost) {
   const name = text("Name", { required: true, value: vhost?.name, disabled: Boolean(vhost) });
   const description = text("Description", { value: vhost?.description });
-  const type = choice("Default queue type", ["classic", "quorum"], vhost?.default_queue_type);
+  const type = choice("Default queue type", ["classic", "quorum", "stream"], vhost?.default_queue_type);
   const tracing = check("Copy all messages to amq.rabbitmq.trace", vhost?.tracing);
   openDialog({
     title: vhost ? "Edit vhost" : "New vhost",
