@@ -293,9 +293,29 @@ fn a_super_stream_is_created_shows_its_groups_and_is_carried_over_by_definitions
     let partitions = connect(&other).call(Request::Partitions { super_stream: "invoices" }).unwrap();
     assert!(format!("{:?}", partitions.command()).contains(r#"["invoices-eu", "invoices-us"]"#));
 
+    api.put("exchanges/%2F/plain", json!({ "type": "direct" }));
+    api.call("POST", "bindings/%2F/e/plain/q/invoices-eu", json!({}));
+    assert!(server.ctl("delete_super_stream plain").unwrap_err().contains("no super stream"));
     ctl("delete_super_stream invoices");
     assert_eq!(api.get("queues/%2F"), json!([]));
     assert_eq!(api.send("DELETE", "stream/super-streams/%2F/invoices", "").status, 404);
+}
+
+#[test]
+fn policies_from_rabbitmq_3_reach_the_streams_that_they_reached_there() {
+    let server = ConfiguredServer::running("");
+    let api = api_of(&server);
+    let policy = |name, priority, definition| json!({ "vhost": "/", "name": name, "pattern": "", "priority": priority, "definition": definition });
+    let file = json!({
+        "rabbit_version": "3.13.7",
+        "policies": [
+            policy("mirror", 2, json!({ "ha-mode": "all", "max-age": "1s" })),
+            policy("spread", 1, json!({ "queue-leader-locator": "balanced", "max-length-bytes": 5000 })),
+        ],
+        "queues": [{ "vhost": "/", "name": "events", "arguments": { "x-queue-type": "stream" } }],
+    });
+    api.call("POST", "definitions", file);
+    assert_has(&api.get(EVENTS)["retention"], json!({ "max_age_ms": null, "max_bytes": 5000 }));
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn rows<'a>(
 
 /// The row of a queue that no reachable node runs.
 fn down_row(placement: &QueuePlacement, membership: &Membership, reachable: &[NodeId]) -> Value {
-    let hosts = placement.hosts.all().map(|replica| replica.node());
+    let hosts = replicas::hosts(placement).into_iter();
     let name = |node| json!(membership.members().name(node));
     let mut row = json!(WithColumns(&DefinitionColumns(&placement.queue.definition), &[]));
     row["node"] = name(placement.hosts.first());

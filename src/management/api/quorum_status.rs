@@ -27,9 +27,9 @@ async fn rows_without_leader(call: &ApiCall, queue: &PlacedQueue, members: &Memb
     let reachable = replicas::reachable(&call.node).await;
     let catalog = call.node.catalog();
     let placement = catalog.membership().and_then(|it| it.placement(queue.handle.id)).ok_or(ApiError::NotFound)?;
-    let rows = placement.hosts.all().map(|replica| {
-        let state = if reachable.contains(&replica.node()) { "candidate" } else { "down" };
-        json!({ "node": members.name(replica.node()), "state": state })
+    let rows = replicas::hosts(placement).into_iter().map(|node| {
+        let state = if reachable.contains(&node) { "candidate" } else { "down" };
+        json!({ "node": members.name(node), "state": state })
     });
     Ok(rows.collect())
 }

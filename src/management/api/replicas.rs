@@ -3,7 +3,7 @@
 //! A change is answered as soon as the catalog has recorded it. Each queue's leader then carries it out in the
 //! background.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -21,6 +21,12 @@ pub async fn reachable(node: &ManagedNode) -> Vec<NodeId> {
 
 pub fn replicated(catalog: &Catalog) -> impl Iterator<Item = &QueuePlacement> {
     catalog.membership().into_iter().flat_map(Membership::placements).filter(|placement| placement.is_replicated)
+}
+
+/// The nodes that have a replica or are to get one. A node whose replica is being rebuilt has two, but is listed once.
+pub fn hosts(placement: &QueuePlacement) -> Vec<NodeId> {
+    let mut seen = BTreeSet::new();
+    placement.hosts.all().map(|replica| replica.node()).filter(|node| seen.insert(*node)).collect()
 }
 
 fn is_stream(placement: &QueuePlacement) -> bool {

@@ -2,7 +2,8 @@
 
 use wire::value::TableBuf;
 
-use crate::client::{SuperStreamError, SuperStreamPlan};
+use crate::catalog::{Binding, Destination, Topology};
+use crate::client::{SuperStreamError, SuperStreamPlan, find_stream};
 use crate::id::Name;
 use crate::limits;
 use crate::management::call::{ApiCall, ApiReply, done};
@@ -10,6 +11,8 @@ use crate::management::error::{ApiError, Result};
 use crate::management::fields::JsonFields;
 use crate::management::internal_client::InternalClient;
 use crate::refusal::RefusalKind;
+
+const PARTITION_ORDER: &str = "x-stream-partition-order";
 
 pub async fn put(call: ApiCall) -> ApiReply {
     call.check_vhost()?;
@@ -23,8 +26,23 @@ pub async fn put(call: ApiCall) -> ApiReply {
 }
 
 pub async fn delete(call: ApiCall) -> ApiReply {
-    let plan = SuperStreamPlan::delete(&call.name("name"), &call.vhost(&call.node.catalog())?.topology)?;
+    let plan = plan_deletion(&call.name("name"), &call.vhost(&call.node.catalog())?.topology)?;
     run(&call, plan).await
+}
+
+/// Refuses an ordinary exchange, so that a wrong name does not delete the streams that happen to be bound to it.
+fn plan_deletion(name: &str, topology: &Topology) -> Result<SuperStreamPlan> {
+    let mut bindings = topology.find_exchange(name.as_bytes()).into_iter().flat_map(|exchange| exchange.outgoing());
+    let is_plain = |binding: &Binding| {
+        matches!(&binding.destination, Destination::Queue(queue) if find_stream(topology, queue).is_some())
+            && binding.arguments.as_table().get(PARTITION_ORDER).is_none()
+    };
+    if bindings.any(|binding| is_plain(binding)) {
+        return Err(ApiError::bad(format!(
+            "'{name}' is no super stream: a stream is bound to it without {PARTITION_ORDER}"
+        )));
+    }
+    Ok(SuperStreamPlan::delete(name, topology)?)
 }
 
 fn binding_keys(fields: &JsonFields) -> Result<Vec<Name>> {
