@@ -305,7 +305,8 @@ fn a_super_stream_is_created_shows_its_groups_and_is_carried_over_by_definitions
 fn policies_from_rabbitmq_3_reach_the_streams_that_they_reached_there() {
     let server = ConfiguredServer::running("");
     let api = api_of(&server);
-    let policy = |name, priority, definition| json!({ "vhost": "/", "name": name, "pattern": "", "priority": priority, "definition": definition });
+    let policy =
+        |name, rank, keys| json!({ "vhost": "/", "name": name, "pattern": "", "priority": rank, "definition": keys });
     let file = json!({
         "rabbit_version": "3.13.7",
         "policies": [

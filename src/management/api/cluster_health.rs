@@ -23,8 +23,8 @@ pub async fn node(call: ApiCall) -> ApiReply {
     }
 }
 
-/// Fails if no node that answers leads one of the quorum queues or streams that the path selects. Another node that forwards this
-/// request gets the ids of the queues that this node leads.
+/// Fails if no node that answers leads one of the quorum queues or streams that the path selects. Another node that
+/// forwards this request gets the ids of the queues that this node leads.
 pub async fn elected_leaders(call: ApiCall) -> ApiReply {
     let vhosts = call.vhost_names()?;
     let pattern = Pattern::new(call.path_parameter("pattern").unwrap_or_default())?;
@@ -44,7 +44,8 @@ pub async fn elected_leaders(call: ApiCall) -> ApiReply {
         });
     let rows = Vec::from_iter(leaderless.map(|queue| {
         let readable_name = queue.resource().to_string();
-        json!({ "name": queue.name, "virtual_host": queue.vhost, "readable_name": readable_name, "type": queue.kind().name() })
+        let kind = queue.kind().name();
+        json!({ "name": queue.name, "virtual_host": queue.vhost, "readable_name": readable_name, "type": kind })
     }));
     if rows.is_empty() {
         return passed(json!({}));
