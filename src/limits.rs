@@ -61,6 +61,11 @@ pub const STREAM_SESSIONS: usize = 1024;
 pub const DEFERRED_OFFSETS: usize = 1024;
 /// The time that a client has to answer when it becomes the single active consumer of a stream, or ceases to be.
 pub const CONSUMER_UPDATE_MILLIS: u64 = 60_000;
+/// The time between the answer to a client's subscription to a stream and its first chunk. Programs that use RabbitMQ's
+/// JavaScript client fail if one read brings both, because their handler then runs before they have their consumer.
+pub const FIRST_CHUNK_MILLIS: u64 = 10;
+/// How long a subscription that its stream has cancelled waits for the catalog to lose the stream, before the client is told.
+pub const CANCELLED_SUBSCRIPTION_MILLIS: u64 = 2000;
 /// The input that a connection defers for sessions that are busy or throttled. Beyond this it is not read.
 pub const DEFERRED_INPUT_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.

@@ -5,10 +5,11 @@ use slab::Slab;
 use super::connection_budget::ConnectionBudget;
 use super::operator::FactsPage;
 use crate::client::ClientContext;
+use crate::collections::Timers;
 use crate::command::Outbox;
 use crate::frontend::SocketConnection;
 use crate::frontend::{Connection, ConnectionFacts};
-use crate::id::Millis;
+use crate::id::{Millis, NEVER};
 use crate::limits;
 
 /// A connection in the shard's table.
@@ -28,6 +29,8 @@ pub struct Connections {
     table: Slab<Box<ConnectionEntry>>,
     /// The slots of the connections that have had input or commands since the last flush, or that can still advance.
     active: Vec<u32>,
+    /// The slots of the connections that have asked for a tick at a certain time.
+    timers: Timers<u32>,
     budget: ConnectionBudget,
     consumers: usize,
     /// The byte credit that a new consumer may get. It shrinks as consumers are added, so that their total grows
@@ -40,7 +43,8 @@ impl Connections {
     /// No consumer gets more than `most_share_bytes` of byte credit.
     pub fn new(budget: ConnectionBudget, most_share_bytes: usize) -> Self {
         let share_bytes = share_bytes(&budget, 0, most_share_bytes);
-        Self { share_bytes, most_share_bytes, table: Slab::new(), active: Vec::new(), budget, consumers: 0 }
+        let (table, active, timers) = Default::default();
+        Self { share_bytes, most_share_bytes, table, active, timers, budget, consumers: 0 }
     }
 
     pub fn set_budget(&mut self, budget_bytes: usize, now: Millis) {
@@ -53,7 +57,17 @@ impl Connections {
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.budget.next_deadline()
+        let of_timers = Some(self.timers.next_deadline()).filter(|deadline| *deadline != NEVER);
+        self.budget.next_deadline().into_iter().chain(of_timers).min()
+    }
+
+    /// Gives the connections the ticks that they have asked for.
+    pub fn run_timers(&mut self, context: &mut ClientContext<'_>) {
+        while let Some(slot) = self.timers.pop_due(context.now) {
+            if let Some(connection) = self.activate(slot) {
+                connection.tick(context);
+            }
+        }
     }
 
     /// While memory is short, closes the connections that have held too much for too long.
@@ -177,6 +191,9 @@ impl Connections {
             if let Some(mut connection) = connection.on_socket() {
                 self.budget.record(slot, connection.memory(), now);
                 connection.set_rationed(self.budget.is_rationed(slot));
+            }
+            if let Some(deadline) = connection.next_deadline() {
+                self.timers.schedule(slot, deadline);
             }
             *is_active = connection.can_advance() || connection.client().held_up_batch().is_some();
             *is_active

@@ -118,7 +118,13 @@ impl Connection {
         dispatch!(self, connection => connection.tick(context))
     }
 
-    /// Users, vhosts or permissions have changed.
+    /// When it needs a [`Connection::tick`] that cannot wait for the next regular one.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Millis> {
+        if let Self::Stream(connection) = self { connection.next_deadline() } else { None }
+    }
+
+    /// Users, vhosts or permissions have changed, or a stream has been deleted.
     pub fn review_access(&mut self, context: &mut ClientContext<'_>) {
         dispatch!(self, connection => connection.review_access(context))
     }

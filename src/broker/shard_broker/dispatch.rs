@@ -2,7 +2,7 @@
 
 use super::turn::{EFFORT_PER_STEP, STEPS_PER_TURN};
 use super::{Broker, CUT_OFF, close_if_drained};
-use crate::catalog::{Change, Definition, Effect};
+use crate::catalog::{Change, Definition, Effect, QueueKind};
 use crate::command::{
     Answer, BarrierKind, CatalogCommand, ClusterCommand, Command, DeliveryRun, PublishRun, Settlement, ToQueue,
     ToSession, leading_acks,
@@ -151,6 +151,9 @@ impl Broker {
         for effect in effects {
             if let Effect::Added(definition) | Effect::Removed(definition) = &effect {
                 concerns_connections |= definition.concerns_connections();
+            }
+            if let Effect::Removed(Definition::Queue(queue)) = &effect {
+                concerns_connections |= queue.definition.kind() == QueueKind::Stream;
             }
             concerns_connections |= effect == Effect::PlacementChanged(None);
             self.follow(effect);

@@ -39,6 +39,7 @@ impl Broker {
             self.next_tick = self.resources.now + TICK_MILLIS;
             self.connections.for_each(|connection| connection.tick(&mut self.resources.context()));
         }
+        self.connections.run_timers(&mut self.resources.context());
         for from in ShardId::all(self.resources.outbox.shards()) {
             while let Some(batch) = self.inbox.pop_due(from, self.resources.catalog.version()) {
                 self.execute_all(batch.commands);

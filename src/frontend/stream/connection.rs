@@ -172,11 +172,20 @@ impl StreamConnection {
 
     pub fn review_access(&mut self, core: &mut ClientContext<'_>) {
         if self.is_open() {
-            match self.resources.client.follow_catalog(core.catalog) {
-                Ok(true) => self.sessions.review_permissions(&mut self.resources),
-                result => self.close_on_error(result.map(drop).map_err(Into::into)),
-            }
+            let result = self.follow_catalog(core);
+            self.close_on_error(result);
         }
+    }
+
+    fn follow_catalog(&mut self, core: &mut ClientContext<'_>) -> Result {
+        if self.resources.client.follow_catalog(core.catalog)? {
+            self.sessions.review_permissions(&mut self.resources);
+        }
+        self.sessions.follow_catalog(&mut self.resources, core)
+    }
+
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.sessions.next_deadline().filter(|_| self.is_open())
     }
 
     pub fn tick(&mut self, core: &mut ClientContext<'_>) {

@@ -4,7 +4,7 @@ mod arguments;
 mod outcomes;
 mod requests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
@@ -63,6 +63,8 @@ pub struct StreamSessions {
     subscriptions: BTreeMap<u8, usize>,
     /// The keys of the publishers that may have confirms to send.
     confirming: Vec<usize>,
+    /// The ids of the new subscriptions, each with the time at which its stream gets the credit of Subscribe.
+    first_credits: VecDeque<(Millis, u8)>,
     deferred_offsets: DeferredOffsets,
     last_correlation_id: u32,
     /// The version of the catalog in which all the streams were last found.
@@ -79,6 +81,7 @@ impl StreamSessions {
             publishers: BTreeMap::new(),
             subscriptions: BTreeMap::new(),
             confirming: Vec::new(),
+            first_credits: VecDeque::new(),
             deferred_offsets: DeferredOffsets::default(),
             last_correlation_id: 0,
             checked_catalog_version: 0,
@@ -150,7 +153,10 @@ impl StreamSessions {
                 self.confirming.retain(|other| *other != key);
                 self.publishers.remove(&publisher.id())
             }
-            StreamRole::Subscription(subscription) => self.subscriptions.remove(&subscription.id()),
+            StreamRole::Subscription(subscription) => {
+                self.first_credits.retain(|(_, id)| *id != subscription.id());
+                self.subscriptions.remove(&subscription.id())
+            }
         };
         debug_assert_eq!(listed_key, Some(key));
         session.close(&mut connection.client);
@@ -197,6 +203,11 @@ impl StreamSessions {
         }
     }
 
+    /// When [`StreamSessions::tick`] has work that cannot wait for the shard's next regular call.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.first_credits.front().map(|(due, _)| *due)
+    }
+
     /// `last_held_up` is when a throttle has last kept the client's answers from being read.
     pub fn tick(
         &mut self,
@@ -204,14 +215,25 @@ impl StreamSessions {
         connection: &mut StreamResources,
         core: &mut ClientContext<'_>,
     ) -> Result {
+        while let Some((_, id)) = self.first_credits.pop_front_if(|(due, _)| *due <= core.now) {
+            self.add_credit(id, 0, connection, core)?;
+        }
+        let mut cancelled = Vec::new();
         for key in self.publishers.values().chain(self.subscriptions.values()) {
-            match &mut self.table[*key].role {
+            let StreamSession { stream, role, .. } = &mut self.table[*key];
+            match role {
                 StreamRole::Publisher(publisher) => publisher.shrink(),
                 StreamRole::Subscription(subscription) if subscription.is_update_overdue(core.now, last_held_up) => {
                     return Err(StreamEnding::silent("the client has not answered a ConsumerUpdate in time"));
                 }
+                StreamRole::Subscription(subscription) if subscription.is_cancellation_overdue(core.now) => {
+                    cancelled.push(stream.clone());
+                }
                 StreamRole::Subscription(_) => {}
             }
+        }
+        for stream in cancelled {
+            self.drop_stream(&stream, connection);
         }
         self.follow_catalog(connection, core)
     }
@@ -321,8 +343,8 @@ impl StreamSessions {
             Ok(Some(SessionEvent::Completed(completion))) => self.take_outcome(Ok(completion), connection, core)?,
             Err(refusal) => self.take_outcome(Err(refusal), connection, core)?,
             Ok(Some(SessionEvent::Cancelled { .. })) => {
-                if self.subscriptions.values().any(|listed| *listed == key) {
-                    self.drop_stream(&self.table[key].stream.clone(), connection);
+                if let StreamRole::Subscription(subscription) = &mut self.table[key].role {
+                    subscription.note_cancellation(core.now);
                 }
             }
             Ok(Some(SessionEvent::ConsumerUpdate { is_active, .. })) => {

@@ -35,6 +35,9 @@ pub struct StreamSubscription {
     is_active: bool,
     awaited_updates: VecDeque<AwaitedUpdate>,
     credits: u32,
+    /// The credit of Subscribe, until the stream has been given it.
+    withheld_credit: u32,
+    cancelled_at: Option<Millis>,
     consumed: u64,
     last_offset: Option<u64>,
 }
@@ -51,6 +54,8 @@ impl StreamSubscription {
     ) -> Result<(Self, ConsumerOptions), Refusal> {
         let from = start_at(offset).ok_or_else(|| RefusalKind::Invalid.because("a subscription needs an offset"))?;
         let read = read_options(from, &stream, properties, topology)?;
+        // A member of a group gets no chunk before it has answered a ConsumerUpdate.
+        let withheld_credit = if read.group.is_none() { credit.into() } else { 0 };
         let subscription = Self {
             id,
             tag: format!("stream.subid-{id}").as_str().into(),
@@ -60,6 +65,8 @@ impl StreamSubscription {
             is_active: read.group.is_none(),
             awaited_updates: VecDeque::new(),
             credits: credit.into(),
+            withheld_credit,
+            cancelled_at: None,
             consumed: 0,
             last_offset: None,
         };
@@ -67,7 +74,7 @@ impl StreamSubscription {
             tag: subscription.tag.clone(),
             queue: stream,
             no_ack: true,
-            credit: Some(credit.into()),
+            credit: Some(u32::from(credit) - withheld_credit),
             read: Some(read.into()),
             ..ConsumerOptions::default()
         };
@@ -97,9 +104,21 @@ impl StreamSubscription {
         }
     }
 
+    /// Also gives the stream the credit of Subscribe, the first time.
     pub fn add_credit(&mut self, credit: u16, session: &mut Session, outbox: &mut Outbox) -> Result<(), Refusal> {
         self.credits = self.credits.saturating_add(credit.into());
-        session.change_credit(&self.tag, CreditChange::Add(credit.into()), outbox)
+        let added = u32::from(credit) + std::mem::take(&mut self.withheld_credit);
+        session.change_credit(&self.tag, CreditChange::Add(added), outbox)
+    }
+
+    /// The stream is being deleted. A client that is told so asks for its metadata at once, and must not find it there.
+    pub fn note_cancellation(&mut self, now: Millis) {
+        self.cancelled_at = Some(now);
+    }
+
+    /// Whether the client must be told of the cancellation, although the catalog still has the stream.
+    pub fn is_cancellation_overdue(&self, now: Millis) -> bool {
+        self.cancelled_at.is_some_and(|then| now > then + limits::CANCELLED_SUBSCRIPTION_MILLIS)
     }
 
     pub fn deliver(

@@ -37,4 +37,7 @@ fn a_deletion_needs_the_permissions_for_all_partitions_and_is_announced() {
     server.ctl("set_permissions guest .* .* .*").unwrap();
     owner.call(Request::DeleteSuperStream { name: "orders" });
     assert_eq!(reader.await_lost_stream(), "b");
+    let reply = reader.call(Request::Metadata { streams: List::new(&["b"]) });
+    let Some(Response::Metadata { streams, .. }) = reply.response() else { unreachable!() };
+    assert_eq!(streams.iter().next().unwrap().code, ResponseCode::StreamDoesNotExist);
 }

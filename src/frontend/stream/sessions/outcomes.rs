@@ -13,6 +13,7 @@ use crate::frontend::stream::publisher::StreamPublisher;
 use crate::frontend::stream::resources::{ReplyTo, StreamResources};
 use crate::frontend::stream::subscription::StreamSubscription;
 use crate::id::Name;
+use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
 
 type OperationOutcome = std::result::Result<Completion, Refusal>;
@@ -169,6 +170,7 @@ impl StreamSessions {
             }
             (Consume { to, id, key }, Ok(_)) => {
                 self.subscriptions.insert(id, key);
+                self.first_credits.push_back((core.now + limits::FIRST_CHUNK_MILLIS, id));
                 RequestStep::Respond(to, ResponseCode::Ok)
             }
             (Consume { to, key, .. }, Err(refusal)) => {
