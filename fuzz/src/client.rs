@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use wire::amqp091::Method::{self, *};
 use wire::amqp091::{PROTOCOL_HEADER, Properties, frame};
 use wire::client::amqp091::{ChannelWriter, Content, Decoder, Event, Login};
-use wire::value::Table;
+use wire::stream::{ClientCommand, List, Request};
+use wire::value::{Table, TableBuf, Value};
 
-use crate::Amqp10Input;
+use crate::{Amqp10Input, StreamInput};
 
 pub const FRAME_MAX: u32 = 4096;
 
@@ -24,6 +25,8 @@ pub struct Client {
     decoder: Decoder,
     /// If the client speaks AMQP 1.0, this reads in place of `decoder`.
     pub amqp10: Option<Amqp10Input>,
+    /// The same for the stream protocol.
+    pub stream: Option<StreamInput>,
 }
 
 impl Default for Client {
@@ -37,6 +40,7 @@ impl Default for Client {
             delivery_tags: BTreeMap::new(),
             decoder: Decoder::new(u32::MAX),
             amqp10: None,
+            stream: None,
         }
     }
 }
@@ -53,6 +57,28 @@ impl Client {
         .write_all(&mut self.written);
     }
 
+    pub(crate) fn log_in_to_stream_port(&mut self, heartbeat: u32) {
+        self.stream = Some(StreamInput::default());
+        self.request(Request::PeerProperties { properties: List::new(&[]) });
+        self.request(Request::SaslHandshake {});
+        self.request(Request::SaslAuthenticate { mechanism: "PLAIN", data: b"\0guest\0guest" });
+        ClientCommand::Tune { frame_max: FRAME_MAX, heartbeat }.encode(&mut self.written);
+        self.request(Request::Open { vhost: "/" });
+    }
+
+    /// Sends a request of the stream protocol.
+    pub fn request(&mut self, request: Request<'_>) {
+        ClientCommand::Request { correlation_id: 1, request }.encode(&mut self.written);
+    }
+
+    /// Consumes from a stream over AMQP 0-9-1.
+    pub fn read_stream(&mut self, channel: u16, queue: &str, offset: i64) {
+        let table = TableBuf::from_iter([("x-stream-offset", Value::I64(offset))]);
+        let ([no_local, no_ack, exclusive, nowait], arguments) = ([false; 4], table.as_table());
+        self.send(channel, BasicQos { prefetch_size: 0, prefetch_count: 100, global: false });
+        self.send(channel, BasicConsume { queue, consumer_tag: "", no_local, no_ack, exclusive, nowait, arguments });
+    }
+
     /// Opens the channel first, if need be.
     pub fn send(&mut self, channel: u16, method: Method<'_>) {
         if channel != 0 && self.open_channels.insert(channel) {
@@ -67,6 +93,11 @@ impl Client {
 
     pub fn receive(&mut self, bytes: &[u8]) {
         if let Some(input) = &mut self.amqp10 {
+            input.receive(bytes);
+            self.was_closed_by_broker = input.is_closed;
+            return;
+        }
+        if let Some(input) = &mut self.stream {
             input.receive(bytes);
             self.was_closed_by_broker = input.is_closed;
             return;

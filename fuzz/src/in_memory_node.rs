@@ -73,11 +73,22 @@ impl InMemoryNode {
 
     /// Returns the new client's index.
     pub fn connect(&mut self) -> usize {
+        self.add_client(Broker::accept)
+    }
+
+    /// Returns the index of a new client of the stream protocol, which has sent its whole login.
+    pub fn connect_to_stream_port(&mut self, heartbeat_s: u32) -> usize {
+        let client = self.add_client(|broker, origin| broker.accept_stream(origin, Arc::default()));
+        self.clients[client].log_in_to_stream_port(heartbeat_s);
+        client
+    }
+
+    fn add_client(&mut self, accept: fn(&mut Broker, Origin) -> u32) -> usize {
         let client = self.clients.len();
         let count = self.shards.len();
         let shard = &mut self.shards[client % count];
         let address = ([127, 0, 0, 1], 5672).into();
-        let slot = shard.broker.accept(Origin::new(address, address));
+        let slot = accept(&mut shard.broker, Origin::new(address, address));
         shard.broker.allow_migration(slot, self.population.clone());
         shard.sockets.insert(slot, Socket { client, is_receiving: false });
         self.clients.push(Client::default());

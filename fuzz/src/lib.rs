@@ -5,9 +5,11 @@ mod choices;
 mod client;
 mod in_memory_node;
 mod node_checks;
+mod stream_input;
 
 pub use amqp10_input::Amqp10Input;
 pub use choices::Choices;
 pub use client::Client;
 pub use in_memory_node::InMemoryNode;
 pub use node_checks::{check_that_nothing_is_left, restart};
+pub use stream_input::StreamInput;

@@ -1,7 +1,7 @@
 //! Addresses, messages and management requests, chosen from few enough names that they meet.
 
 use springhare_fuzz::Choices;
-use wire::amqp10::{Encode, Header, MessageProperties, Value, ValueBuf, put_descriptor, section};
+use wire::amqp10::{Encode, Header, MessageProperties, Value, ValueBuf, put_descriptor, put_map, section};
 
 pub fn address(choices: &mut Choices<'_>) -> Option<&'static str> {
     choices.pick(&[
@@ -30,6 +30,29 @@ pub fn annotations(choices: &mut Choices<'_>) -> ValueBuf {
     let names = ["x-opt-a", "x-delay", "x-cc", "x-deduplication-header", "x-opt-deaths", "x-basic-type", "a"];
     let entries = Vec::from_iter((0..choices.below(3)).map(|_| (choices.pick(&names), value(choices))));
     ValueBuf::fields(entries)
+}
+
+/// A filter set, which is in force if the link's queue is a stream.
+pub fn filters(choices: &mut Choices<'_>) -> ValueBuf {
+    let (offset, subject) =
+        (Value::Symbol("rabbitmq:stream-offset-spec"), ValueBuf::fields([("subject", value(choices))]));
+    let filters = [
+        (offset, if choices.rarely() { value(choices) } else { Value::String("first") }),
+        (Value::Symbol("rabbitmq:stream-filter"), value(choices)),
+        (Value::Ulong(0x173), subject.as_value()),
+        (Value::Ulong(0x120), Value::String("p.message_id <> 1 OR p.subject LIKE '%a'")),
+    ];
+    ValueBuf::with(|out| {
+        put_map(out, |map| {
+            for (descriptor, value) in filters.into_iter().filter(|_| choices.flag()) {
+                map.push(&Value::Symbol("filter"));
+                let described = map.element();
+                described.push(0);
+                descriptor.encode(described);
+                value.encode(described);
+            }
+        })
+    })
 }
 
 fn put_section(out: &mut Vec<u8>, descriptor: u8, value: Value<'_>) {
@@ -82,6 +105,7 @@ pub fn request(choices: &mut Choices<'_>) -> Vec<u8> {
     ]);
     let argument = choices.pick(&[
         ("x-queue-type", Value::String("quorum")),
+        ("x-queue-type", Value::String("stream")),
         ("x-max-length", Value::Long(2)),
         ("x-max-priority", Value::Long(3)),
         ("x-dead-letter-exchange", Value::String("x")),

@@ -98,7 +98,9 @@ impl Script {
             let address = messages::address(choices).filter(|_| !dynamic);
             let durable = choices.pick(&[None, Some(1)]);
             let capabilities = Value::Symbol(choices.pick(&["temporary-queue", "rabbitmq:volatile-queue"]));
-            let source = Source { address, durable, dynamic, capabilities, ..Source::default() };
+            let filters = messages::filters(choices);
+            let source =
+                Source { address, durable, dynamic, capabilities, filter: filters.as_map(), ..Source::default() };
             let target = Target { address, durable, dynamic, capabilities, ..Target::default() };
             self.put(&Attach {
                 name: LINK_NAMES[handle],

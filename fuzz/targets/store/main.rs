@@ -56,6 +56,11 @@ fn start_and_drain(disk: MemoryDisk, shards: usize) {
         node.clients[client].send(channel, consume);
         sample_broker::publish(&mut node.clients[client], channel, "", queue, Default::default());
     }
+    // One consumer reads the records of every chunk, and the other has to seek.
+    for (channel, offset) in [(7, 0), (8, 7)] {
+        node.clients[client].read_stream(channel, sample_broker::STREAM, offset);
+    }
+    sample_broker::publish(&mut node.clients[client], 7, "", sample_broker::STREAM, Default::default());
     for requeue in [true, false] {
         node.settle();
         for channel in (1..).take(sample_broker::QUEUES.len()) {

@@ -4,9 +4,11 @@ use springhare::catalog::{ApplyTo, Change, Definition, Pattern, Policy, PolicyRu
 use springhare_fuzz::{Client, InMemoryNode};
 use wire::amqp091::Method::*;
 use wire::amqp091::Properties;
+use wire::stream::{ClientCommand, Entry, List, PublishWriter, Request, SubBatch};
 use wire::value::{Table, TableBuf, Value};
 
 pub const QUEUES: [&str; 6] = ["plain", "priorities", "quorum", "retries", "expiring", "unique"];
+pub const STREAM: &str = "stream";
 
 pub fn run() -> InMemoryNode {
     let mut node = InMemoryNode::start(Vec::new(), 1, 64 << 10, InMemoryNode::START_MILLIS).unwrap();
@@ -46,9 +48,31 @@ pub fn run() -> InMemoryNode {
         node.settle();
         node.now += 100;
     }
-    node.settle();
+    fill_stream(&mut node);
     assert!(node.queues().len() > QUEUES.len() && !node.clients[client].was_closed_by_broker);
     node
+}
+
+/// Leaves several segments, with sub-batches, filter values, a publisher's sequence and a stored offset.
+fn fill_stream(node: &mut InMemoryNode) {
+    const MESSAGE: &[u8] = b"\0\x53\x74\xc1\x05\x02\xa1\x01n\x41\0\x53\x75\xa0\x02hi";
+    let (index, stream) = (node.connect_to_stream_port(0), STREAM);
+    let arguments = List::new(&[("stream-max-segment-size-bytes", "200"), ("max-age", "60s")]);
+    node.clients[index].request(Request::Create { stream, arguments });
+    node.clients[index].request(Request::DeclarePublisher { publisher_id: 0, reference: "writer", stream });
+    let mut data = Vec::new();
+    Entry::Message(MESSAGE).put(&mut data);
+    Entry::Message(MESSAGE).put(&mut data);
+    let batch = SubBatch { compression: 0, records: 2, plain_bytes: data.len() as u32, data: &data };
+    for round in 0..4 {
+        let out = &mut node.clients[index].written;
+        let mut frame = PublishWriter::with_filter_values(out, 0);
+        frame.add(out, 2 * round, Some("red"), Entry::Message(MESSAGE));
+        frame.add(out, 2 * round + 1, None, Entry::SubBatch(batch));
+        ClientCommand::StoreOffset { reference: "reader", stream, offset: round }.encode(out);
+        node.settle();
+    }
+    assert!(node.queues().iter().any(|queue| queue.stream.is_some() && queue.ready.count == 12));
 }
 
 fn declare(client: &mut Client) {
