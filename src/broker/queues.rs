@@ -594,6 +594,10 @@ impl LocalQueues for Queues {
         self.streams.flush(&mut self.storage, outbox);
     }
 
+    fn follow_commits(&mut self, stream: QueueId, outbox: &mut Outbox) {
+        self.streams.change(stream, &mut self.storage, outbox, Stream::follow_commits);
+    }
+
     fn stop_running(&mut self, queue: QueueId, outbox: &mut Outbox) {
         self.on_queue_removed(queue, outbox);
     }

@@ -135,7 +135,7 @@ impl Streams {
 
     pub fn follow_syncs(&mut self, storage: &mut ShardStorage, outbox: &mut Outbox) {
         for id in std::mem::take(&mut self.unsynced) {
-            self.change(id, storage, outbox, |stream, context| stream.follow_syncs(context.storage));
+            self.change(id, storage, outbox, Stream::follow_commits);
         }
     }
 

@@ -19,6 +19,8 @@ pub trait LocalQueues {
     fn publish_to(&mut self, queues: &[QueueId], message: Message, source: PublishSource, outbox: &mut Outbox) -> bool;
     /// Has the streams write all that has been published to them.
     fn flush_streams(&mut self, outbox: &mut Outbox);
+    /// A majority has more of what this stream has written.
+    fn follow_commits(&mut self, stream: QueueId, outbox: &mut Outbox);
     fn tell(&mut self, queue: QueueId, command: ToQueue, outbox: &mut Outbox);
     fn load_into(&mut self, queue: QueueId, fetched: &FetchedRecords, outbox: &mut Outbox);
 }

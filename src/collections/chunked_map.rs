@@ -9,14 +9,14 @@ const CHUNK_ITEMS: usize = 128;
 /// How many emptied chunks are kept for reuse.
 const SPARE_CHUNKS: usize = 32;
 
-type Chunk<T> = VecDeque<(u64, T)>;
+type EntryChunk<T> = VecDeque<(u64, T)>;
 
 /// An ordered map from `u64` keys, stored as a deque of small sorted chunks.
 #[derive(Debug)]
 pub struct ChunkedMap<T> {
     /// The chunks in the order of their keys. No chunk is empty.
-    chunks: VecDeque<Chunk<T>>,
-    spares: Vec<Chunk<T>>,
+    chunks: VecDeque<EntryChunk<T>>,
+    spares: Vec<EntryChunk<T>>,
     len: usize,
 }
 
@@ -84,10 +84,10 @@ impl<T> ChunkedMap<T> {
     }
 
     #[inline(never)]
-    fn add_chunk(&mut self) -> &mut Chunk<T> {
+    fn add_chunk(&mut self) -> &mut EntryChunk<T> {
         // A map that stays short has one small chunk.
         let capacity = if self.chunks.is_empty() { 0 } else { CHUNK_ITEMS };
-        let chunk = self.spares.pop().unwrap_or_else(|| Chunk::with_capacity(capacity));
+        let chunk = self.spares.pop().unwrap_or_else(|| EntryChunk::with_capacity(capacity));
         self.chunks.push_back_mut(chunk)
     }
 
@@ -161,7 +161,7 @@ impl<T> ChunkedMap<T> {
 
     /// The chunk and the index at which the key is (`Ok`), or at which it would be inserted (`Err`).
     fn find(&self, key: u64) -> Result<(usize, usize), (usize, usize)> {
-        let ends_before = |chunk: &Chunk<T>| chunk.back().is_some_and(|(last, _)| *last < key);
+        let ends_before = |chunk: &EntryChunk<T>| chunk.back().is_some_and(|(last, _)| *last < key);
         if self.chunks.back().is_none_or(ends_before) {
             return Err((self.chunks.len(), 0));
         }
@@ -178,7 +178,7 @@ mod tests {
     use super::*;
 
     fn capacity(map: &ChunkedMap<u64>) -> usize {
-        map.chunks.iter().chain(&map.spares).map(Chunk::capacity).sum()
+        map.chunks.iter().chain(&map.spares).map(EntryChunk::capacity).sum()
     }
 
     #[test]

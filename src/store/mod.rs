@@ -39,7 +39,7 @@ pub use disk::{Disk, DiskActivity, DiskOperation, DiskRequest, DiskRequestId, Fi
 pub use file_disk::FileDisk;
 pub use memory_disk::MemoryDisk;
 pub use problem::{OpenError, Problem, ProblemCause};
-pub use record::{LaneEntry, LaneId, LaneSummary, LogPosition, Record, RecordNote, StoreEvent};
+pub use record::{CommitPoint, LaneEntry, LaneId, LaneSummary, LogPosition, Record, RecordNote, StoreEvent};
 pub use salvage::{VerifyReport, salvage, verify};
 pub use state_machine::Store;
 pub(crate) use write_batch::{BatchSlices, EncodedBatch, FetchRequest, WriteBatch};

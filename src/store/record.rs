@@ -54,6 +54,14 @@ impl LogPosition {
     }
 }
 
+/// A point in the history of one owner's lanes, which is committed once no crash can undo what came before it.
+#[derive(Clone, Copy, Debug)]
+pub enum CommitPoint {
+    Log(LogPosition),
+    /// The end of the write batch with this number. See [`WriteBatch::committed_count`](super::WriteBatch::committed_count).
+    Batch(u64),
+}
+
 /// What the store reports to its caller.
 #[derive(Debug, PartialEq, Eq)]
 pub enum StoreEvent {

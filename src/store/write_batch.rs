@@ -119,6 +119,9 @@ pub struct WriteBatch {
     pub fetch_requests: Vec<FetchRequest>,
     /// So much has yet to reach a majority that work which can wait should pause.
     pub is_behind: bool,
+    taken_count: u64,
+    /// How many of the [taken](WriteBatch::taken_count) encodings a majority has. Only a stream's leader keeps this.
+    pub committed_count: u64,
 }
 
 impl WriteBatch {
@@ -226,7 +229,13 @@ impl WriteBatch {
         for lane in std::mem::take(&mut self.changed_lanes) {
             self.put(SET_WEIGHT, &[lane, self.summary(lane).weight]);
         }
+        self.taken_count += u64::from(self.encoded_bytes() > 0);
         std::mem::take(&mut self.encoded)
+    }
+
+    /// How often [`WriteBatch::take_encoded`] has returned any operations.
+    pub fn taken_count(&self) -> u64 {
+        self.taken_count
     }
 }
 

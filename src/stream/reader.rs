@@ -84,6 +84,8 @@ pub struct StreamReader {
     position: ReadPosition,
     /// No message before this offset is wanted.
     next_offset: u64,
+    /// The offset that the consumer has asked to start at, or 0.
+    asked_offset: u64,
     /// The offset that the consumer's proxy knows.
     reported_offset: Option<u64>,
     /// The chunk that was fetched for this reader, which the cache may not have by the reader's turn.
@@ -117,6 +119,7 @@ impl StreamReader {
             filters: options.expressions.iter().map(MessageFilter::parse).collect::<Result<_, _>>()?,
             position: ReadPosition::Stopped,
             next_offset: 0,
+            asked_offset: 0,
             reported_offset: None,
             fetched: None,
             bytes_since_fetch: 0,
@@ -145,8 +148,9 @@ impl StreamReader {
             (ReadFrom::Offset(offset), _) => (ReadPosition::Seeking(Seek::new(from, log)), offset),
             (ReadFrom::Time(_), _) => (ReadPosition::Seeking(Seek::new(from, log)), 0),
         };
+        self.asked_offset = if let ReadFrom::Offset(offset) = from { offset } else { 0 };
         self.reported_offset = None;
-        self.report_offset(outbox);
+        self.report_offset(log, outbox);
     }
 
     pub fn stop(&mut self) {
@@ -215,7 +219,7 @@ impl StreamReader {
         if wait != ReaderWait::Turn {
             self.fetched = None;
         }
-        self.report_offset(context.outbox);
+        self.report_offset(context.log, context.outbox);
         if self.is_draining && (wait == ReaderWait::Commit || self.delivery_count >= self.delivery_limit) {
             self.is_draining = false;
             self.delivery_count = self.delivery_count.max(self.delivery_limit);
@@ -224,8 +228,11 @@ impl StreamReader {
         wait
     }
 
-    fn report_offset(&mut self, outbox: &mut Outbox) {
-        if let Some(offset) = self.next_offset()
+    /// Tells a proxy where the consumer would go on under another leader. That leader may give the offsets which are not
+    /// committed yet to later messages, so the consumer must not skip those.
+    fn report_offset(&mut self, log: &StreamLog, outbox: &mut Outbox) {
+        if let Some(offset) =
+            self.next_offset().map(|offset| offset.min(log.bounds().end_offset.max(self.asked_offset)))
             && self.session.shard == outbox.proxied_shard()
             && self.reported_offset.replace(offset) != Some(offset)
         {

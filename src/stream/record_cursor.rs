@@ -1,9 +1,7 @@
 //! Takes the messages of a chunk one by one, for a consumer of AMQP.
 
-use std::io::Read;
-
 use wire::codec::Reader;
-use wire::stream::{Entry, SubBatch};
+use wire::stream::Entry;
 
 use super::chunk::Chunk;
 use crate::limits;
@@ -51,7 +49,9 @@ impl RecordCursor {
                 Entry::Message(message) => return Some((end - 1, message)),
                 Entry::SubBatch(batch) => {
                     *unpacked_bytes += limits::UNPACKED_BATCH_BYTES.min(batch.plain_bytes as usize);
-                    let Some(plain) = unpack(batch) else { return Some((end - 1, batch.data)) };
+                    let Some(plain) = batch.unpack(limits::UNPACKED_BATCH_BYTES) else {
+                        return Some((end - 1, batch.data));
+                    };
                     self.batch = Some(UnpackedBatch { plain, at: 0, records_left: batch.records.into() }.into());
                 }
             }
@@ -59,29 +59,9 @@ impl RecordCursor {
     }
 }
 
-/// Each message of the batch with its length. `None` unless that is exactly what the batch announces.
-fn unpack(batch: SubBatch<'_>) -> Option<Vec<u8>> {
-    let unpacker: Box<dyn Read> = match batch.compression {
-        _ if batch.plain_bytes as usize > limits::UNPACKED_BATCH_BYTES => return None,
-        0 => Box::new(batch.data),
-        1 => Box::new(flate2::bufread::GzDecoder::new(batch.data)),
-        2 => Box::new(snap::read::FrameDecoder::new(batch.data)),
-        3 => Box::new(lz4_flex::frame::FrameDecoder::new(batch.data)),
-        4 => Box::new(ruzstd::decoding::StreamingDecoder::new(batch.data).ok()?),
-        _ => return None,
-    };
-    let mut plain = Vec::new();
-    // Some clients announce no size for a batch that they do not compress.
-    let most_bytes = if batch.compression == 0 { u64::MAX } else { batch.plain_bytes.into() };
-    unpacker.take(most_bytes).read_to_end(&mut plain).ok()?;
-    let mut messages = Reader::new(&plain);
-    (0..batch.records).try_for_each(|_| messages.long().map(drop)).and_then(|()| messages.finish()).ok()?;
-    Some(plain)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use wire::stream::SubBatch;
 
     use super::*;
     use crate::stream::chunk::OpenChunk;
@@ -99,21 +79,10 @@ mod tests {
     }
 
     #[test]
-    fn every_compression_is_unpacked_and_a_reader_can_start_within_a_batch() {
-        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        let mut snappy = snap::write::FrameEncoder::new(Vec::new());
-        let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
-        for packer in [&mut gzip as &mut dyn Write, &mut snappy, &mut lz4] {
-            packer.write_all(PLAIN).unwrap();
-        }
-        let zstd = ruzstd::encoding::compress_to_vec(PLAIN, ruzstd::encoding::CompressionLevel::Fastest);
-        let packed =
-            [PLAIN.to_vec(), gzip.finish().unwrap(), snappy.into_inner().unwrap(), lz4.finish().unwrap(), zstd];
+    fn a_reader_can_start_within_a_batch() {
         let all = Vec::from_iter((10..).zip("abcd".bytes().map(|letter| vec![letter])));
-        for (compression, data) in (0..).zip(packed) {
-            assert_eq!(read_from(0, compression, &data), all);
-            assert_eq!(read_from(12, compression, &data), all[2..]);
-        }
+        assert_eq!(read_from(0, 0, PLAIN), all);
+        assert_eq!(read_from(12, 0, PLAIN), all[2..]);
     }
 
     #[test]

@@ -91,19 +91,17 @@ impl Stream {
         for (seq, chunk) in self.writer.flush(context.storage).filter(|_| self.readers.len() > 0) {
             context.cache.insert(self.placed.handle.id, seq, chunk);
         }
-        if !self.awaits_sync() {
-            self.readers.follow_commit();
-        }
     }
 
     pub fn awaits_sync(&self) -> bool {
         self.writer.log.awaits_sync()
     }
 
-    /// Lets the readers have the chunks that have been synced.
-    pub fn follow_syncs(&mut self, storage: &ShardStorage) {
-        self.writer.log.follow_syncs(&storage.store);
-        self.readers.follow_commit();
+    /// Lets the readers have the chunks that have been synced, or that a majority has.
+    pub fn follow_commits(&mut self, context: &mut StreamContext<'_>) {
+        if self.writer.log.follow_commits(&context.storage.store) {
+            self.readers.follow_commit();
+        }
     }
 
     /// When [`Stream::apply_retention`] has something to drop.

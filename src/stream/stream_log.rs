@@ -14,7 +14,7 @@ use crate::catalog::StreamSettings;
 use crate::command::{ReadFrom, StreamBounds};
 use crate::id::Millis;
 use crate::queue::{QueueLane, RecoveredQueue};
-use crate::store::{LaneEntry, LaneId, LogPosition, Record, RecordNote, Store};
+use crate::store::{CommitPoint, LaneEntry, LaneId, Record, RecordNote, Store};
 
 /// A segment takes at least this part of its stream, however small segments are set to be. That bounds their number.
 const LEAST_SEGMENT_PART: u64 = 4096;
@@ -103,8 +103,8 @@ pub struct StreamLog {
     last_segment_bytes: u64,
     last: Option<ChunkPlace>,
     committed: Option<ChunkPlace>,
-    /// The last chunk before each log position that is not safe yet.
-    unsynced: VecDeque<(LogPosition, ChunkPlace)>,
+    /// The last chunk before each point that is not committed yet.
+    uncommitted: VecDeque<(CommitPoint, ChunkPlace)>,
 }
 
 impl StreamLog {
@@ -124,7 +124,7 @@ impl StreamLog {
             last_segment_bytes,
             last,
             committed: last,
-            unsynced: VecDeque::new(),
+            uncommitted: VecDeque::new(),
         }
     }
 
@@ -218,26 +218,22 @@ impl StreamLog {
         self.segments.push_back(start);
     }
 
-    /// Asks for a sync of what has been appended. The chunks of a replicated stream count as committed at once, since
-    /// nothing that its leader says leaves before they are.
     pub fn request_commit(&mut self, store: &mut Store) {
-        if store.write_batch(self.owner).is_some() {
-            self.committed = self.last;
-        } else {
-            let position = store.request_sync();
-            self.unsynced.extend(self.last.map(|last| (position, last)));
-        }
+        let point = store.request_commit(self.owner);
+        self.uncommitted.extend(self.last.map(|last| (point, last)));
     }
 
-    /// Commits the chunks that have been synced.
-    pub fn follow_syncs(&mut self, store: &Store) {
-        while let Some((_, last)) = self.unsynced.pop_front_if(|(position, _)| store.is_safe(*position)) {
+    /// Returns whether more has been committed.
+    pub fn follow_commits(&mut self, store: &Store) -> bool {
+        let before = self.uncommitted.len();
+        while let Some((_, last)) = self.uncommitted.pop_front_if(|(point, _)| store.is_committed(self.owner, *point)) {
             self.committed = Some(last);
         }
+        self.uncommitted.len() < before
     }
 
     pub fn awaits_sync(&self) -> bool {
-        !self.unsynced.is_empty()
+        matches!(self.uncommitted.front(), Some((CommitPoint::Log(_), _)))
     }
 
     /// The time of the wall clock at which retention drops the first segment, if it ever does.

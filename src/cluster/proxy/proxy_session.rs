@@ -110,9 +110,20 @@ impl ProxySession {
 
     pub fn send_replies(&mut self, committed: u64, peer_outbox: &mut PeerOutbox) {
         while let Some((_, replies)) = self.held.pop_front_if(|(index, _)| *index <= committed) {
-            self.batches_out += 1;
-            self.send(ToProxy::Replies(self.batches_out, replies), peer_outbox);
+            self.send_batch(replies, peer_outbox);
         }
+    }
+
+    pub fn send_to_consumers(&mut self, peer_outbox: &mut PeerOutbox) {
+        let replies = Vec::from_iter(self.replies.extract_if(.., |reply| matches!(reply, HostReply::ToConsumer(..))));
+        if !replies.is_empty() {
+            self.send_batch(replies, peer_outbox);
+        }
+    }
+
+    fn send_batch(&mut self, replies: Vec<HostReply>, peer_outbox: &mut PeerOutbox) {
+        self.batches_out += 1;
+        self.send(ToProxy::Replies(self.batches_out, replies), peer_outbox);
     }
 
     fn virtual_session(&self, number: u16, serial: u64) -> SessionId {

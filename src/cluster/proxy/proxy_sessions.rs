@@ -129,6 +129,11 @@ impl ProxySessions {
         self.for_each_of(queue, |session| session.hold_replies(index));
     }
 
+    /// Sends the new replies that are for consumers, ahead of the other replies and without waiting for any commit.
+    pub fn send_to_consumers(&mut self, queue: QueueId, peer_outbox: &mut PeerOutbox) {
+        self.for_each_of(queue, |session| session.send_to_consumers(peer_outbox));
+    }
+
     pub fn send_replies(&mut self, queue: QueueId, committed: u64, peer_outbox: &mut PeerOutbox) {
         self.for_each_of(queue, |session| session.send_replies(committed, peer_outbox));
     }

@@ -75,7 +75,6 @@ impl LeaderRecovery {
         context: &mut ClusterContext<'_>,
     ) -> LeaderState {
         debug_assert!(self.is_complete(), "a leader runs its queue only when it has read all that it needs");
-        let queue = placed.handle.id;
         let store = context.store();
         let first_seq = fresh_seq.max(store.fresh_seq());
         // A replica skips a replayed record unless its seq is above all that the lane has had.
@@ -87,7 +86,7 @@ impl LeaderRecovery {
         let lanes = store.lanes_of(batch_owner).map(|(lane_id, summary)| (QueueLane(lane_id.lane), summary));
         self.recovered.lanes =
             lanes.filter(|(lane, _)| !RecoveredQueue::is_read_at_start(*lane) && !lane.is_transient()).collect();
-        context.queues.open(placed, QueueId(batch_owner), self.recovered, context.catalog);
-        LeaderState::new(queue, self.term, self.owner, batch_owner, deduplicator)
+        context.queues.open(placed.clone(), QueueId(batch_owner), self.recovered, context.catalog);
+        LeaderState::new(&placed, self.term, self.owner, batch_owner, deduplicator)
     }
 }

@@ -3,7 +3,10 @@
 //! The queue writes to a write batch, whose contents become the group's entries. It reads from the replica's own lanes
 //! and committed entries, and so can read a record only once that record is committed.
 
+use std::collections::VecDeque;
+
 use super::unreplayed_entries::UnreplayedEntries;
+use crate::catalog::{PlacedQueue, QueueKind};
 use crate::cluster::context::ClusterContext;
 use crate::cluster::encoding::encode;
 use crate::cluster::peer::ProxyCommand;
@@ -26,11 +29,34 @@ pub struct LeaderState {
     deduplicator: PublishDeduplicator,
     /// The queue's fetches that the store is at work on, each with the seq at which it has started.
     fetches: Vec<(FetchRequest, u64)>,
+    /// For a stream, the index of each entry that is not committed yet, with the count of write batches up to that entry.
+    uncommitted: Option<VecDeque<(u64, u64)>>,
 }
 
 impl LeaderState {
-    pub fn new(queue: QueueId, term: u64, owner: u64, batch_owner: u64, deduplicator: PublishDeduplicator) -> Self {
-        Self { queue, term, owner, batch_owner, deduplicator, fetches: Vec::new() }
+    pub fn new(
+        queue: &PlacedQueue,
+        term: u64,
+        owner: u64,
+        batch_owner: u64,
+        deduplicator: PublishDeduplicator,
+    ) -> Self {
+        let uncommitted = (queue.definition.kind() == QueueKind::Stream).then(VecDeque::new);
+        Self { queue: queue.handle.id, term, owner, batch_owner, deduplicator, fetches: Vec::new(), uncommitted }
+    }
+
+    pub fn is_for_stream(&self) -> bool {
+        self.uncommitted.is_some()
+    }
+
+    /// Tells a stream how much of what it has written is committed.
+    pub fn follow_commits(&mut self, applied: u64, context: &mut ClusterContext<'_>) {
+        let Some(uncommitted) = &mut self.uncommitted else { return };
+        let committed = std::iter::from_fn(|| uncommitted.pop_front_if(|(index, _)| *index <= applied)).last();
+        if let Some((_, count)) = committed {
+            self.write_batch(context.store()).committed_count = count;
+            context.queues.follow_commits(self.queue, context.outbox);
+        }
     }
 
     pub fn term(&self) -> u64 {
@@ -70,6 +96,10 @@ impl LeaderState {
             group.propose(deduplicator, writes);
             // Replies wait for the last entry, so a dropped proposal would let them leave with nothing committed.
             debug_assert_eq!(group.last_index(), last_index + 1, "the queue's writes have become an entry");
+            let taken_count = self.write_batch(store).taken_count();
+            if let Some(uncommitted) = &mut self.uncommitted {
+                uncommitted.push_back((group.last_index(), taken_count));
+            }
         }
     }
 

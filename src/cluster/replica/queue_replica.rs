@@ -277,6 +277,10 @@ impl QueueReplica {
         }
         if let Leadership::Active(leader_state) = &mut self.leadership {
             leader_state.propose(&mut self.group, context.store());
+            // A stream delivers only what is committed, so its consumers need not wait for its newer writes.
+            if leader_state.is_for_stream() {
+                sessions.send_to_consumers(self.queue, context.peer_outbox);
+            }
             sessions.hold_replies(self.queue, self.group.last_index());
         }
         self.advance(context);
@@ -289,6 +293,9 @@ impl QueueReplica {
             "no reply leaves before its entry is committed"
         );
         sessions.send_replies(self.queue, self.group.applied(), context.peer_outbox);
+        if let Leadership::Active(leader_state) = &mut self.leadership {
+            leader_state.follow_commits(self.group.applied(), context);
+        }
         self.reconfigure(sessions, context);
         self.advance_leadership(sessions, context);
         self.replay_what_is_due(memory, context);

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use wire::amqp10::{self, Compound, Map, Sections, ValueBuf, put_array, put_map};
 use wire::amqp091::Properties;
-use wire::value::{Table, TableBuf, Value};
+use wire::value::{Array, ArrayBuf, Table, TableBuf, Value};
 
 use super::incoming::ANNOTATIONS_DESCRIPTOR;
 use super::values::{ConvertedField, distinct_fields, push_field, seconds_to_millis, text_of};
@@ -16,7 +16,7 @@ pub(super) const EXCHANGE: &str = "x-exchange";
 pub(super) const ROUTING_KEY: &str = "x-routing-key";
 pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
 const BASIC_TYPE: &str = "x-basic-type";
-const DEATHS: &str = "x-opt-deaths";
+pub(super) const DEATHS: &str = "x-opt-deaths";
 const RECEIVED_TIME: &str = "x-opt-rabbitmq-received-time";
 const RECEIVED_TIME_HEADER: &str = "timestamp_in_ms";
 const SENT_TIME: &str = "x-opt-rabbitmq-sent-time";
@@ -123,6 +123,25 @@ fn describe_death(death: Table<'_>) -> ValueBuf {
         ("ttl", ttl.map(Uint)),
     ];
     ValueBuf::fields(fields.into_iter().filter_map(|(name, value)| Some((name, value?))))
+}
+
+/// The reverse of [`describe_death`], for an annotation that has been converted to a header.
+pub fn deaths_as_history(deaths: Array<'_>) -> ArrayBuf {
+    let mut history = ArrayBuf::default();
+    for death in deaths.iter() {
+        let Value::Table(death) = death else { continue };
+        let mut entry = TableBuf::default();
+        for (name, value) in death.iter() {
+            match (name, value.as_integer()) {
+                (b"first-time", _) => entry.push("time", value),
+                (b"last-time", _) => {}
+                (b"ttl", Some(millis)) => entry.push("original-expiration", Value::text(&millis.to_string())),
+                _ => entry.push(name, value),
+            }
+        }
+        history.push(Value::Table(entry.as_table()));
+    }
+    history
 }
 
 /// The message with these annotations, which replace those of the same names. `encoded` is a map.

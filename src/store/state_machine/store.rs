@@ -15,7 +15,7 @@ use crate::store::lanes::Lanes;
 use crate::store::log_tail::LogTail;
 use crate::store::log_writer::LogWriter;
 use crate::store::problem::OpenError;
-use crate::store::record::{LaneEntry, LaneId, LaneSummary, LogPosition, StoreEvent};
+use crate::store::record::{CommitPoint, LaneEntry, LaneId, LaneSummary, LogPosition, StoreEvent};
 use crate::store::recovery::LogRecovery;
 use crate::store::write_batch::{FetchRequest, WriteBatch, WriteBatches};
 use crate::store::write_policy::WritePolicy;
@@ -259,6 +259,21 @@ impl Store {
     pub fn request_sync(&mut self) -> LogPosition {
         self.sync_requested = self.tail.position();
         self.sync_requested
+    }
+
+    /// Like [`Store::request_sync`], but also for an owner that writes to a write batch.
+    pub fn request_commit(&mut self, owner: u64) -> CommitPoint {
+        match self.write_batch(owner) {
+            Some(batch) => CommitPoint::Batch(batch.taken_count() + u64::from(batch.encoded_bytes() > 0)),
+            None => CommitPoint::Log(self.request_sync()),
+        }
+    }
+
+    pub fn is_committed(&self, owner: u64, point: CommitPoint) -> bool {
+        match point {
+            CommitPoint::Log(position) => self.is_safe(position),
+            CommitPoint::Batch(number) => self.write_batch(owner).is_some_and(|batch| number <= batch.committed_count),
+        }
     }
 
     /// The latest position for which a sync was requested.

@@ -9,6 +9,7 @@
 
 mod chunk;
 mod command;
+mod compression;
 mod field;
 mod frame;
 mod request;

@@ -22,7 +22,7 @@ use crate::refusal::{Refusal, RefusalKind};
 /// only a server sends.
 const UNLISTED_KEYS: [u16; 11] = [3, 4, 8, 16, 17, 18, 19, 20, 21, 26, 27];
 
-type StepResult = std::result::Result<RequestStep, Refusal>;
+type RequestResult = std::result::Result<RequestStep, Refusal>;
 
 impl StreamSessions {
     /// Takes any request of an open connection except those of the handshake and Close.
@@ -64,7 +64,7 @@ impl StreamSessions {
         request: Request<'_>,
         connection: &mut StreamResources,
         core: &mut ClientContext<'_>,
-    ) -> StepResult {
+    ) -> RequestResult {
         let topology = connection.client.topology(core.catalog)?;
         let query = |stream, query| {
             let operation = Operation::QueryStream { name: stream_name(stream)?, query };
