@@ -69,6 +69,10 @@ impl OpenChunk {
         Self { bytes, entries_at, entries: 0, records: 0, filter: BloomFilter::default(), filter_bytes }
     }
 
+    pub fn entry_count(&self) -> u16 {
+        self.entries
+    }
+
     #[inline(always)]
     pub fn data_bytes(&self) -> usize {
         self.bytes.len() - self.entries_at

@@ -18,6 +18,8 @@ use crate::store::Store;
 
 /// A chunk is larger than this only if it has a single entry.
 const CHUNK_BYTES: u64 = 256 << 10;
+/// A write with filter values joins no chunk that has this many entries, because a filter can only leave out whole chunks.
+const FILTERED_CHUNK_ENTRIES: u16 = 64;
 const FILTER_VALUE_HEADER: &str = "x-stream-filter-value";
 
 #[derive(Debug)]
@@ -83,6 +85,10 @@ impl StreamWriter {
 
     fn add_entries(&mut self, publisher: &str, entries: PublishedEntries<'_>, storage: &mut ShardStorage) -> u64 {
         let (most_bytes, is_named) = (self.most_chunk_bytes(), !publisher.is_empty());
+        if entries.has_filter_values && self.open.as_ref().is_some_and(|it| it.entry_count() >= FILTERED_CHUNK_ENTRIES)
+        {
+            self.append(storage);
+        }
         let mut sequence = self.sequences.get(publisher);
         let mut added = 0;
         for published in entries.map_while(Result::ok) {

@@ -1,9 +1,9 @@
-//! What the stream protocol refuses for its size, and what goes on during an alarm.
+//! The sizes of frames, messages and chunks in the stream protocol, and what goes on during an alarm.
 
 use std::collections::BTreeSet;
 
 use wire::stream::OffsetSpecification::First;
-use wire::stream::{ClientCommand, Entry, List, Request, ResponseCode, ServerCommand, SubBatch};
+use wire::stream::{ClientCommand, Entry, List, PublishWriter, Request, ResponseCode, ServerCommand, SubBatch};
 
 use super::stream_client::{ID, bodies_of, message};
 use crate::harness::{ConfiguredServer, eventually, numbered};
@@ -91,4 +91,21 @@ fn during_an_alarm_a_consumer_that_stores_offsets_goes_on_and_a_publisher_waits(
     publisher.await_confirms(open);
     eventually("the last offset is stored", || publisher.stored_offset("reader", "s") == Some(49));
     assert!(!consumer.read_until("last").is_empty());
+}
+
+#[test]
+fn frames_with_filter_values_that_arrive_together_keep_chunks_of_their_own() {
+    let server = running("");
+    let mut client = server.stream_client();
+    client.create("s", &[]);
+    for (first_id, colour) in [(0, "red"), (100, "green"), (200, "red")] {
+        let out = client.connection.output();
+        let mut frame = PublishWriter::with_filter_values(out, ID);
+        for id in first_id..first_id + 100 {
+            frame.add(out, id, Some(colour), Entry::Message(&message(colour)));
+        }
+    }
+    client.await_confirms((0..300).collect());
+    client.subscribe_with("s", First, 2, &[("filter.0", "red")]);
+    assert_eq!(bodies_of(&client.read(200)), ["red"; 200]);
 }
