@@ -20,6 +20,7 @@ use super::log_tail::LogTail;
 use super::log_writer::{LogWriter, RETRY_MILLIS};
 use super::problem::{Problem, ProblemCause};
 use super::read_scheduler::{GAP_BYTES, PlannedRead, ReadScheduler};
+use super::recent_pages::RecentPages;
 use super::record::{LaneEntry, LaneId, Record, StoreEvent};
 use crate::id::Millis;
 
@@ -85,7 +86,7 @@ struct FetchJob {
 }
 
 impl FetchJob {
-    fn new(request: PendingFetch, view: StoreView) -> Self {
+    fn new(request: PendingFetch, view: StoreView, recent: &RecentPages) -> Self {
         let lane = view.lanes.get(request.lane_id);
         let end = request.seqs.end.min(view.lanes.summary(request.lane_id).seqs.end);
         let start = lane.and_then(|lane| lane.liveness().seqs.first_in(request.seqs.start..end));
@@ -102,7 +103,7 @@ impl FetchJob {
             is_cancelled: false,
         };
         match lane.filter(|_| start.is_some()) {
-            Some(lane) if lane.page(job.seqs.start).is_some() => job.choose_pages(lane, view),
+            Some(lane) if lane.page(job.seqs.start).is_some() => job.choose_pages(lane, view, recent),
             Some(lane) => {
                 let segment = view.tail.segment();
                 job.segments.push(segment);
@@ -119,7 +120,7 @@ impl FetchJob {
     }
 
     /// Plans the reads of the index pages that cover the first requested records.
-    fn choose_pages(&mut self, lane: &Lane, view: StoreView) {
+    fn choose_pages(&mut self, lane: &Lane, view: StoreView, recent: &RecentPages) {
         let mut covered = self.seqs.start;
         let mut records = 0;
         let mut bytes = 0;
@@ -134,7 +135,7 @@ impl FetchJob {
             records += expected;
             bytes += expected * u64::from(page.live.bytes / page.live.lane_entries);
             self.segments.push(page.segment);
-            match view.unsynced(page.segment, page.extent) {
+            match view.unsynced(page.segment, page.extent).or_else(|| recent.get(page)) {
                 Some(bytes) => self.take_page(page, bytes),
                 None => self.parts.push(FetchPart::Page(page)),
             }
@@ -278,6 +279,7 @@ pub struct Fetches {
     retry_at: Option<Millis>,
     jobs: Slab<FetchJob>,
     reads: ReadScheduler,
+    recent_pages: RecentPages,
 }
 
 impl Fetches {
@@ -306,6 +308,11 @@ impl Fetches {
         if self.reads.can_start() || can_start { Some(0) } else { self.retry_at }
     }
 
+    /// A compaction may have replaced a segment.
+    pub fn forget_pages(&mut self) {
+        self.recent_pages.clear();
+    }
+
     pub fn retry(&mut self) {
         self.retry_at = None;
         self.waiting.extend(self.failed.drain(..));
@@ -325,7 +332,7 @@ impl Fetches {
             && self.jobs.len() < JOBS
             && let Some(request) = self.waiting.pop_front()
         {
-            let job = self.jobs.insert(FetchJob::new(request, view));
+            let job = self.jobs.insert(FetchJob::new(request, view, &self.recent_pages));
             self.proceed(job, view, events);
         }
         self.reads.start()
@@ -373,7 +380,16 @@ impl Fetches {
     ) {
         let job = &mut self.jobs[key];
         match result {
-            Ok((buffer, bytes)) => job.take_part(part, buffer, bytes),
+            Ok((buffer, bytes)) => {
+                let located_before = job.located_records.len();
+                job.take_part(part, buffer, bytes);
+                // A page that cannot be decoded is read again the next time.
+                if let FetchPart::Page(page) = job.parts[part]
+                    && job.located_records.len() > located_before
+                {
+                    self.recent_pages.insert(page, bytes);
+                }
+            }
             Err(error) if !std::mem::replace(&mut job.has_failed, true) && self.failed.is_empty() => {
                 let (segment, Extent { offset, .. }) = job.source(part);
                 tracing::error!(file = %FileName::Segment(segment), offset, %error, "cannot read, and will keep trying");

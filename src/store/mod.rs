@@ -21,6 +21,7 @@ mod log_writer;
 mod memory_disk;
 mod problem;
 mod read_scheduler;
+mod recent_pages;
 mod record;
 mod recovery;
 mod regrouping;

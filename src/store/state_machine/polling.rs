@@ -106,6 +106,7 @@ impl Store {
                 self.events.push_back(StoreEvent::Failed(self.tail.position()));
             }
             (DiskRequester::Compactor, _) => {
+                self.fetches.forget_pages();
                 if self.compactor.complete(result, self.tail.position(), &mut self.lanes) && self.writer.is_failing() {
                     self.writer.expedite();
                 }
