@@ -184,3 +184,25 @@ fn ending(latest: &BTreeMap<NodeId, ProposalId>, additions: &SnapshotAdditions) 
     }
     bytes
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::{AdvertisedAddress, StreamAddresses};
+
+    #[test]
+    fn a_snapshot_keeps_the_members_stream_addresses() {
+        let addresses = StreamAddresses { plain: None, tls: Some(AdvertisedAddress { host: "a".into(), port: 5551 }) };
+        let mut image = Catalog::new(1, 1).snapshot();
+        let node = image.members.add("a".into(), "a:25672".into(), 1).unwrap();
+        image.additions.level = FormatLevel::WITH_STREAMS;
+        image.additions.stream_addresses.insert(node, addresses.clone());
+        let saved = CatalogStateMachine::founding(image);
+
+        let empty = Catalog::in_cluster(1, Membership::new(node, 1, BTreeMap::new()));
+        let mut state_machine = CatalogStateMachine::new(empty, FormatLevel::LATEST);
+        state_machine.restore(1, &saved).unwrap();
+        assert_eq!(state_machine.membership().stream_addresses(node), Some(&addresses));
+        assert_eq!(state_machine.save(), saved);
+    }
+}
