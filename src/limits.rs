@@ -51,6 +51,9 @@ pub const SQL_LIKE_STEPS: usize = 1 << 20;
 pub const UNPACKED_BATCH_BYTES: usize = 16 << 20;
 /// The partitions of a super stream.
 pub const PARTITIONS: usize = 1024;
+/// The largest Publish of the stream protocol, and how many messages or sub-batches it may have.
+pub const STREAM_PUBLISH_BYTES: u32 = 16 << 20;
+pub const STREAM_PUBLISH_ENTRIES: u32 = 100_000;
 /// The largest command of the stream protocol, other than Publish.
 pub const STREAM_REQUEST_BYTES: u32 = 256 << 10;
 /// The properties of one subscription of the stream protocol.

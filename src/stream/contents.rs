@@ -150,7 +150,8 @@ mod tests {
             let Some(StreamItem::Chunk(chunk)) = StreamItem::chunk(whole.bloom_filter(), &body) else { continue };
             assert!(chunk.entries() == whole.entries() || !ChunkChecker::default().accept(&chunk), "{body:?}");
             let mut cursor = RecordCursor::default();
-            let offsets = std::iter::from_fn(|| cursor.next(&chunk, 0, &mut 0).map(|(offset, _)| offset));
+            let unpack = |_, batch: &wire::stream::SubBatch<'_>| batch.unpack(1 << 20).map(Into::into);
+            let offsets = std::iter::from_fn(|| cursor.next(&chunk, 0, unpack).map(|(offset, _)| offset));
             assert!(offsets.is_sorted_by(|earlier, later| earlier < later), "{body:?}");
         }
     }

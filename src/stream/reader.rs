@@ -1,6 +1,7 @@
 //! One consumer of a stream: where it is, what it wants, and how much it may be sent.
 
 use wire::amqp10::Sections;
+use wire::stream::SubBatch;
 
 use super::bloom_filter::WantedValues;
 use super::chunk::Chunk;
@@ -53,7 +54,7 @@ pub struct ReadContext<'a> {
     pub placed: &'a PlacedQueue,
     pub log: &'a StreamLog,
     pub store: &'a Store,
-    pub cache: &'a ChunkCache,
+    pub cache: &'a mut ChunkCache,
     pub receipts: &'a mut ChunkedSlab<ReaderRef>,
     pub traffic: &'a mut QueueTraffic,
     pub outbox: &'a mut Outbox,
@@ -265,7 +266,7 @@ impl StreamReader {
         };
         let fetched = self.fetched.take().filter(|(fetched_seq, _)| *fetched_seq == seq);
         let cached = || context.cache.get(context.placed.handle.id, seq);
-        let chunk = fetched.as_ref().map(|(_, chunk)| chunk).or_else(cached).ok_or(ReaderWait::Fetch(seq))?;
+        let chunk = &fetched.as_ref().map(|(_, chunk)| chunk).or_else(cached).ok_or(ReaderWait::Fetch(seq))?.clone();
         context.outbox.charge(1 + self.wanted_values.len() / 16);
         match &mut self.position {
             ReadPosition::Seeking(seek) => seek.narrow(seq, chunk.header()),
@@ -292,16 +293,16 @@ impl StreamReader {
             return true;
         }
         while self.has_credit() && context.outbox.effort() < context.until {
-            let ReadPosition::At(_, cursor) = &mut self.position else { break };
-            let mut unpacked_bytes = 0;
-            let Some((offset, bytes)) = cursor.next(chunk, self.next_offset, &mut unpacked_bytes) else { return true };
+            let ReadPosition::At(seq, cursor) = &mut self.position else { break };
+            let (stream, mut effort) = (context.placed.handle.id, 2);
+            let unpack = |at, batch: &SubBatch<'_>| context.cache.unpack((stream, *seq, at), batch, &mut effort);
+            let Some((offset, bytes)) = cursor.next(chunk, self.next_offset, unpack) else { return true };
             self.next_offset = offset + 1;
-            let mut effort = 2 + unpacked_bytes / 64;
-            let sections = Sections::split(bytes).ok();
+            let sections = Sections::split(&bytes).ok();
             let matches =
                 |filter: &MessageFilter| sections.is_some_and(|it| filter.matches(&it, context.wall_time, &mut effort));
             if self.filters.iter().all(matches) {
-                let message = amqp10::from_stream(bytes, sections, &context.placed.definition.name, offset);
+                let message = amqp10::from_stream(&bytes, sections, &context.placed.definition.name, offset);
                 self.deliver(message, 1, context);
             }
             context.outbox.charge(effort);

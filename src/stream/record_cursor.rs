@@ -1,59 +1,79 @@
 //! Takes the messages of a chunk one by one, for a consumer of AMQP.
 
+use std::ops::Deref;
+
+use bytes::Bytes;
 use wire::codec::Reader;
-use wire::stream::Entry;
+use wire::stream::{Entry, SubBatch};
 
 use super::chunk::Chunk;
-use crate::limits;
 
-/// A place in a chunk. It does not keep the chunk, which must be given again for each step.
+/// A place in a chunk. It keeps neither the chunk nor an unpacked sub-batch, which must be given again for each step.
 #[derive(Debug, Default)]
 pub struct RecordCursor {
-    /// Where the next entry begins, and how many offsets come before it.
+    /// Where the entry begins, and how many offsets come before it.
     entry_at: usize,
     records_before: u64,
-    batch: Option<Box<UnpackedBatch>>,
+    /// If the entry is a sub-batch: where its next message begins once it is unpacked, and how many come before that.
+    plain_at: usize,
+    passed_in_batch: u64,
 }
 
-/// The sub-batch that a cursor is in. Its offsets end where those of the next entry begin.
-#[derive(Debug)]
-struct UnpackedBatch {
-    plain: Vec<u8>,
-    at: usize,
-    records_left: u64,
+/// The bytes of one message of a stream.
+pub enum RecordBytes<'a> {
+    InChunk(&'a [u8]),
+    Unpacked(Bytes),
+}
+
+impl Deref for RecordBytes<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::InChunk(bytes) => bytes,
+            Self::Unpacked(bytes) => bytes,
+        }
+    }
 }
 
 impl RecordCursor {
-    /// The next message whose offset is at least `from`, with that offset. A sub-batch that cannot be unpacked is given as
-    /// one message, at its last offset. `unpacked_bytes` grows by what had to be unpacked.
-    pub fn next<'a>(&'a mut self, chunk: &'a Chunk, from: u64, unpacked_bytes: &mut usize) -> Option<(u64, &'a [u8])> {
+    /// The next message whose offset is at least `from`, with that offset. `unpack` is given a sub-batch with its place in
+    /// the chunk. One that it cannot unpack is returned as one message, at its last offset.
+    pub fn next<'a>(
+        &mut self,
+        chunk: &'a Chunk,
+        from: u64,
+        mut unpack: impl FnMut(usize, &SubBatch<'_>) -> Option<Bytes>,
+    ) -> Option<(u64, RecordBytes<'a>)> {
         loop {
-            let next_entry_offset = chunk.header().first_offset.saturating_add(self.records_before);
-            if let Some(batch) = self.batch.as_mut().filter(|batch| batch.records_left > 0) {
-                let (offset, start) = (next_entry_offset.saturating_sub(batch.records_left), batch.at + 4);
-                batch.at = start + Reader::new(&batch.plain[batch.at..]).long().ok()?.len();
-                batch.records_left -= 1;
-                if offset >= from {
-                    return self.batch.as_ref().map(|batch| (offset, &batch.plain[start..batch.at]));
-                }
-                continue;
-            }
-            self.batch = None;
             let mut rest = Reader::new(chunk.entries().get(self.entry_at..)?);
             let entry = Entry::read(&mut rest).ok()?;
-            self.entry_at = chunk.entries().len() - rest.rest().len();
-            self.records_before += u64::from(entry.records());
-            let end = next_entry_offset.saturating_add(entry.records().into());
-            match entry {
-                _ if end <= from || end == next_entry_offset => {}
-                Entry::Message(message) => return Some((end - 1, message)),
-                Entry::SubBatch(batch) => {
-                    *unpacked_bytes += limits::UNPACKED_BATCH_BYTES.min(batch.plain_bytes as usize);
-                    let Some(plain) = batch.unpack(limits::UNPACKED_BATCH_BYTES) else {
-                        return Some((end - 1, batch.data));
-                    };
-                    self.batch = Some(UnpackedBatch { plain, at: 0, records_left: batch.records.into() }.into());
-                }
+            let records = u64::from(entry.records());
+            let first = chunk.header().first_offset.saturating_add(self.records_before);
+            let end = first.saturating_add(records);
+            let whole = match entry {
+                _ if end <= from.max(first.saturating_add(self.passed_in_batch)) => None,
+                Entry::Message(message) => Some(message),
+                Entry::SubBatch(batch) => match unpack(self.entry_at, &batch) {
+                    Some(plain) => return self.next_in_batch(&plain, first, from),
+                    None => Some(batch.data),
+                },
+            };
+            let entry_at = chunk.entries().len() - rest.rest().len();
+            *self = Self { entry_at, records_before: self.records_before + records, ..Self::default() };
+            if let Some(bytes) = whole {
+                return Some((end - 1, RecordBytes::InChunk(bytes)));
+            }
+        }
+    }
+
+    fn next_in_batch(&mut self, plain: &Bytes, first: u64, from: u64) -> Option<(u64, RecordBytes<'static>)> {
+        loop {
+            let (offset, start) = (first + self.passed_in_batch, self.plain_at + 4);
+            self.plain_at = start + Reader::new(&plain[self.plain_at..]).long().ok()?.len();
+            self.passed_in_batch += 1;
+            if offset >= from {
+                return Some((offset, RecordBytes::Unpacked(plain.slice(start..self.plain_at))));
             }
         }
     }
@@ -61,8 +81,6 @@ impl RecordCursor {
 
 #[cfg(test)]
 mod tests {
-    use wire::stream::SubBatch;
-
     use super::*;
     use crate::stream::chunk::OpenChunk;
 
@@ -75,7 +93,8 @@ mod tests {
             open.add(entry.records(), None, |out| entry.put(out));
         }
         let (chunk, mut cursor) = (open.finish(10, 0), RecordCursor::default());
-        std::iter::from_fn(|| cursor.next(&chunk, from, &mut 0).map(|(offset, it)| (offset, it.to_vec()))).collect()
+        let unpack = |_, batch: &SubBatch<'_>| batch.unpack(99).map(Bytes::from);
+        std::iter::from_fn(|| cursor.next(&chunk, from, unpack).map(|(offset, it)| (offset, it.to_vec()))).collect()
     }
 
     #[test]

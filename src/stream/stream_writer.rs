@@ -18,6 +18,8 @@ use crate::store::Store;
 
 /// A chunk is larger than this only if it has a single entry.
 const CHUNK_BYTES: u64 = 256 << 10;
+/// Small segments make chunks smaller, down to this size. That bounds the number of chunks for one write.
+const LEAST_CHUNK_BYTES: u64 = 1 << 10;
 /// A write with filter values joins no chunk that has this many entries, because a filter can only leave out whole chunks.
 const FILTERED_CHUNK_ENTRIES: u16 = 64;
 const FILTER_VALUE_HEADER: &str = "x-stream-filter-value";
@@ -59,7 +61,7 @@ impl StreamWriter {
     }
 
     fn most_chunk_bytes(&self) -> usize {
-        CHUNK_BYTES.min(self.settings.segment_bytes) as usize
+        self.settings.segment_bytes.clamp(LEAST_CHUNK_BYTES, CHUNK_BYTES) as usize
     }
 
     fn open_chunk(&mut self) -> &mut OpenChunk {

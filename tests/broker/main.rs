@@ -69,7 +69,7 @@ mod safeguards;
 mod server_keys;
 mod single_active;
 mod statistics;
-mod streams;
 mod stream_management;
+mod streams;
 mod tls;
 mod tools;

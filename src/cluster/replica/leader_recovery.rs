@@ -42,21 +42,26 @@ impl LeaderRecovery {
         }
     }
 
+    /// Whether `fetched` says that a stream's last chunk is damaged. Only that chunk tells the next offset, so the stream
+    /// cannot run without it.
+    pub fn lacks_last_chunk(&self, fetched: &FetchedRecords) -> bool {
+        self.awaits(fetched) && fetched.lane == QueueLane::STREAM_CHUNKS && fetched.records.is_empty()
+    }
+
+    fn awaits(&self, fetched: &FetchedRecords) -> bool {
+        self.unread.last().is_some_and(|(lane, seqs)| (*lane, seqs.start) == (fetched.lane, fetched.seqs.start))
+    }
+
     pub fn load(&mut self, fetched: &FetchedRecords, store: &mut Store) {
-        let is_awaited =
-            |(lane, seqs): &mut (QueueLane, Range<u64>)| (*lane, seqs.start) == (fetched.lane, fetched.seqs.start);
-        if let Some((lane, seqs)) = self.unread.pop_if(is_awaited) {
+        if self.awaits(fetched)
+            && let Some((lane, seqs)) = self.unread.pop()
+        {
             let lane_id = LaneId { owner: self.owner, lane: lane.0 };
             for record in &fetched.records {
                 self.recovered.add(lane_id, record, store);
             }
             if fetched.seqs.end < seqs.end {
                 self.unread.push((lane, fetched.seqs.end..seqs.end));
-            }
-            // If a stream's last chunk is damaged, the stream goes on from the one before.
-            if lane == QueueLane::STREAM_CHUNKS && fetched.records.is_empty() {
-                let earlier = RecoveredQueue::part_to_read(lane_id, 0..seqs.start, store);
-                self.unread.extend(Some((lane, earlier)).filter(|(_, seqs)| !seqs.is_empty()));
             }
             self.fetch(store);
         }

@@ -432,10 +432,19 @@ impl QueueReplica {
         }
         let can_take_over =
             |id: ReplicaId| id != self.group.me() && self.group.is_voter(id) && context.peer_outbox.reaches(id.node());
+        let lacks_last_chunk = matches!(&self.leadership, Leadership::Recovering(it) if it.lacks_last_chunk(fetched));
+        if lacks_last_chunk {
+            let stream = context
+                .membership
+                .placement(self.queue)
+                .map(|it| tracing::field::display(it.queue.definition.resource()));
+            tracing::error!(stream, "this node cannot lead a stream, because its last chunk is damaged");
+            self.backoff = StepDownBackoff::default();
+        }
         // Damaged records are kept from the queue and the followers if another voter can take over. Otherwise every
         // replica would lose them.
-        if fetched.lost > 0 && self.group.members().any(|(id, _)| can_take_over(id)) && self.backoff.begin(context.now)
-        {
+        let has_better_copy = fetched.lost > 0 && self.group.members().any(|(id, _)| can_take_over(id));
+        if (lacks_last_chunk || has_better_copy) && self.backoff.begin(context.now) {
             if self.hosts.replicas.iter().all(|id| *id == self.group.me() || can_take_over(*id)) {
                 self.ask_to_be_rebuilt(context);
             }

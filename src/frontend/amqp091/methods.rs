@@ -62,7 +62,18 @@ pub fn to_operation(
         Method::BasicGet { queue, no_ack } => (Operation::Get { queue: queue_named(queue)?, no_ack }, None),
         Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments, .. } => {
             let (tag, queue, arguments) = (consumer_tag.into(), queue_named(queue)?, arguments.to_buf());
-            (Operation::Consume(ConsumerOptions { tag, queue, no_ack, exclusive, credit: None, arguments, read: None }), None)
+            (
+                Operation::Consume(ConsumerOptions {
+                    tag,
+                    queue,
+                    no_ack,
+                    exclusive,
+                    credit: None,
+                    arguments,
+                    read: None,
+                }),
+                None,
+            )
         }
         Method::BasicCancel { consumer_tag, .. } => (Operation::Cancel { tag: consumer_tag.into() }, None),
         Method::BasicQos { prefetch_size: 1.., .. } => {

@@ -5,7 +5,7 @@ use crate::limits;
 
 #[derive(Clone, Debug)]
 pub struct StreamPortSettings {
-    /// The largest frame that a client may send, without the four bytes of its size.
+    /// The frame size that Tune offers.
     pub frame_max: u32,
     pub heartbeat_seconds: u16,
     pub handshake_millis: u64,

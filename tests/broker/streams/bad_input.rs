@@ -28,8 +28,9 @@ fn a_bad_frame_closes_its_connection_and_stores_nothing() {
     let cases = [
         (b"\0\0\0\0".to_vec(), UnknownFrame),
         (b"\0\0\0\x03abc".to_vec(), UnknownFrame),
-        (b"\0\x20\0\0\0\x02\0\x01".to_vec(), FrameTooLarge),
+        (b"\x01\0\0\x01\0\x02\0\x01".to_vec(), FrameTooLarge),
         (b"\xff\xff\xff\xff".to_vec(), FrameTooLarge),
+        (publish(100_001, &entry.repeat(100_001)), FrameTooLarge),
         (publish(0, entry), UnknownFrame),
         (publish(2, entry), UnknownFrame),
         (publish(u32::MAX, entry), UnknownFrame),

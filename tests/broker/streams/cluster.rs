@@ -94,6 +94,15 @@ fn a_replica_that_was_away_catches_up_and_can_lead() {
     assert_from(401, &client.read(1), &bodies[401..]);
 }
 
+fn damage(node: &ConfiguredServer, text: &str) {
+    for (file, offset) in DataDirectory::new(node.path("springhare-data")).find_text(text) {
+        // The broker may have removed the file meanwhile.
+        if let Ok(file) = File::options().write(true).open(file) {
+            file.write_all_at(b"!", offset as u64 + 5).unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_leader_with_a_damaged_chunk_gives_way_and_is_copied_anew() {
     let [mut a, b, _c] = cluster_with_stream("segment_size = 64KiB", &[]);
@@ -102,17 +111,26 @@ fn a_leader_with_a_damaged_chunk_gives_way_and_is_copied_anew() {
     // After a start, the node has no chunk in its memory.
     a.start();
     hand_over("a", &a);
-    for (file, offset) in DataDirectory::new(a.path("springhare-data")).find_text(&bodies[25]) {
-        // The broker may have removed the file meanwhile.
-        if let Ok(file) = File::options().write(true).open(file) {
-            file.write_all_at(b"!", offset as u64 + 50).unwrap();
-        }
-    }
+    damage(&a, &bodies[25]);
     assert_from(0, &b.stream_client().subscribe("s", First).read_until(&bodies[199]), &bodies);
     a.await_log("damaged");
 
     hand_over("a", &a);
     assert_from(0, &a.stream_client().subscribe("s", First).read_until(&bodies[199]), &bodies);
+}
+
+#[test]
+fn the_only_replica_gives_out_no_offset_again_when_its_last_chunk_is_damaged() {
+    let [mut a, _b, _c] = cluster_with_stream("segment_size = 64KiB", &[("initial-cluster-size", "1")]);
+    a.stream_client().publish_to("s", "").put_in_chunks(1, &["first", "the last chunk"].map(String::from));
+    // Other streams fill the segment, which a start then does not read.
+    for other in ["t", "u", "v", "w"] {
+        a.stream_client().create(other, &[("initial-cluster-size", "1")]).put_in_chunks(10, &numbered(200, 1000));
+    }
+    damage(&a, "the last chunk");
+    a.start();
+    a.await_log("its last chunk is damaged");
+    a.stream_client().publish_to("t", "").put(&["other streams go on"]);
 }
 
 #[test]

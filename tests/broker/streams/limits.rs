@@ -42,6 +42,24 @@ fn confirms_fit_the_frame_size_that_the_client_has_chosen() {
 }
 
 #[test]
+fn a_publish_may_be_larger_than_the_frame_size_that_was_offered() {
+    let server = running("");
+    let (mut client, bodies) = (server.stream_client(), numbered(100, 20_000));
+    let messages = Vec::from_iter(bodies.iter().map(message));
+    client.create("s", &[]).send(&Vec::from_iter(messages.iter().map(|message| Entry::Message(message))));
+    client.await_confirms((1..=100).collect());
+    assert_eq!(bodies_of(&client.subscribe("s", First).read(100)), bodies);
+}
+
+#[test]
+fn tiny_segments_do_not_make_a_chunk_of_each_message() {
+    let server = running("");
+    let mut client = server.stream_client();
+    client.create("s", &[("stream-max-segment-size-bytes", "1")]).put(&["a", "b", "c"]);
+    assert_eq!(bodies_of(&client.subscribe("s", First).next_chunk().1), ["a", "b", "c"]);
+}
+
+#[test]
 fn long_names_and_too_many_filter_values_are_refused_and_the_connection_stays() {
     let server = running("");
     let mut client = server.stream_client();
@@ -86,6 +104,12 @@ fn during_an_alarm_a_consumer_that_stores_offsets_goes_on_and_a_publisher_waits(
         consumer.connection.send(ClientCommand::StoreOffset { reference: "reader", stream: "s", offset });
     }
     consumer.connection.flush().unwrap();
+
+    let mut leaver = server.stream_client();
+    leaver.subscribe("s", First).next_chunk();
+    leaver.connection.send(ClientCommand::StoreOffset { reference: "leaver", stream: "s", offset: 7 });
+    leaver.connection.call(Request::Unsubscribe { subscription_id: ID }).unwrap();
+    assert_eq!(server.stream_client().stored_offset("leaver", "s"), Some(7));
 
     server.ctl("set_disk_free_limit 1").unwrap();
     publisher.await_confirms(open);

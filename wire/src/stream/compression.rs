@@ -2,6 +2,8 @@
 
 use std::io::Read;
 
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+
 use super::SubBatch;
 use crate::codec::Reader;
 
@@ -17,7 +19,7 @@ impl SubBatch<'_> {
             1 => Box::new(flate2::bufread::GzDecoder::new(self.data)),
             2 => Box::new(snap::read::FrameDecoder::new(self.data)),
             3 => Box::new(lz4_flex::frame::FrameDecoder::new(self.data)),
-            4 => Box::new(ruzstd::decoding::StreamingDecoder::new(self.data).ok()?),
+            4 => Box::new(zstd_decoder(self.data, plain_bytes)?),
             _ => return None,
         };
         let mut plain = Vec::new();
@@ -26,6 +28,15 @@ impl SubBatch<'_> {
         (0..self.records).try_for_each(|_| messages.long().map(drop)).and_then(|()| messages.finish()).ok()?;
         Some(plain)
     }
+}
+
+/// `None` if the frame has much more than `plain_bytes`. The library's streaming decoder would first fill the frame's whole
+/// window, which can be 128 MiB for a frame of 4 KiB.
+fn zstd_decoder(mut frame: &[u8], plain_bytes: usize) -> Option<FrameDecoder> {
+    let mut decoder = FrameDecoder::new();
+    decoder.init(&mut frame).ok()?;
+    let is_finished = decoder.decode_blocks(frame, BlockDecodingStrategy::UptoBytes(plain_bytes + 1)).ok()?;
+    is_finished.then_some(decoder)
 }
 
 #[cfg(test)]
@@ -51,5 +62,14 @@ mod tests {
             assert_eq!(batch.unpack(plain.len()).as_deref(), Some(plain));
             assert_eq!([batch.unpack(plain.len() - 1), SubBatch { records: 3, ..batch }.unpack(99)], [None, None]);
         }
+    }
+
+    #[test]
+    fn zstd_is_not_unpacked_beyond_the_announced_size() {
+        let head = b"\x28\xb5\x2f\xfd\x00\x88";
+        // Each block repeats a zero 128 Ki times, and the lowest bit marks the last one.
+        let data = [&head[..], &b"\x02\x00\x10\x00".repeat(3), b"\x03\x00\x10\x00"].concat();
+        assert!(zstd_decoder(&data, 4 << 17).is_some());
+        assert_eq!(SubBatch { compression: 4, records: 1, plain_bytes: 4, data: &data }.unpack(99), None);
     }
 }

@@ -35,9 +35,10 @@ impl StreamConnection {
         matches!(self.phase, StreamPhase::Handshake | StreamPhase::Open) && !must_read_first && !is_waiting
     }
 
+    /// RabbitMQ does not hold a client to the frame size of Tune, and some client libraries fill a Publish by count.
     #[inline]
     fn largest_frame(&self) -> u32 {
-        if self.is_open() { self.settings.frame_max } else { limits::STREAM_REQUEST_BYTES }
+        if self.is_open() { limits::STREAM_PUBLISH_BYTES } else { limits::STREAM_REQUEST_BYTES }
     }
 
     pub(super) fn parse(&mut self, until: usize, core: &mut ClientContext<'_>) -> Result {
@@ -113,6 +114,10 @@ impl StreamConnection {
         let (sessions, connection) = (&mut self.sessions, &mut self.resources);
         sessions.follow_catalog(connection, core)?;
         match command {
+            ClientCommand::Publish { count, .. } if count > limits::STREAM_PUBLISH_ENTRIES => {
+                let reason = format!("a Publish may have at most {} entries", limits::STREAM_PUBLISH_ENTRIES);
+                return Err(StreamEnding::Violation(ResponseCode::FrameTooLarge, reason.into()));
+            }
             ClientCommand::Publish { publisher_id, entries, .. } => {
                 sessions.publish(publisher_id, entries, connection, core)
             }
@@ -123,6 +128,8 @@ impl StreamConnection {
                 sessions.store_offset(reference, stream, offset, connection, core)?
             }
             ClientCommand::ConsumerUpdateResponse { correlation_id, offset, .. } => {
+                // The group's next consumer must find the offsets that this one has stored.
+                sessions.write_offsets(connection, core);
                 sessions.take_update_answer(correlation_id, offset, core)
             }
             ClientCommand::Heartbeat {} => {}

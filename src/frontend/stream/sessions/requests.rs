@@ -95,6 +95,7 @@ impl StreamSessions {
             }
             Request::Unsubscribe { subscription_id } => match self.subscriptions.get(&subscription_id) {
                 Some(&key) => {
+                    self.write_offsets(connection, core);
                     self.remove(key, connection);
                     Ok(RequestStep::Wait(PendingRequest::Unsubscribe { to, key }))
                 }
