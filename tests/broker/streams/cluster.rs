@@ -120,17 +120,22 @@ fn a_leader_with_a_damaged_chunk_gives_way_and_is_copied_anew() {
 }
 
 #[test]
-fn the_only_replica_gives_out_no_offset_again_when_its_last_chunk_is_damaged() {
-    let [mut a, _b, _c] = cluster_with_stream("segment_size = 64KiB", &[("initial-cluster-size", "1")]);
+fn no_offset_is_given_out_again_by_a_replica_whose_last_chunk_is_damaged() {
+    let [mut a, b, c] = cluster_with_stream("segment_size = 64KiB", &[]);
     a.stream_client().publish_to("s", "").put_in_chunks(1, &["first", "the last chunk"].map(String::from));
-    // Other streams fill the segment, which a start then does not read.
+    hand_over("b", &b);
+    // Other streams fill the segment, and after a start the node does not have it in its memory.
     for other in ["t", "u", "v", "w"] {
-        a.stream_client().create(other, &[("initial-cluster-size", "1")]).put_in_chunks(10, &numbered(200, 1000));
+        a.stream_client().create(other, &[]).put_in_chunks(10, &numbered(200, 1000));
     }
-    damage(&a, "the last chunk");
     a.start();
+    hand_over("b", &b);
+    damage(&a, "the last chunk");
+    b.ctl("restart_stream s --preferred-leader-node a").unwrap();
     a.await_log("its last chunk is damaged");
-    a.stream_client().publish_to("t", "").put(&["other streams go on"]);
+    let mut client = c.stream_client();
+    client.publish_to("s", "shop").put(&["next"]);
+    assert_from(0, &client.subscribe("s", First).read(3), &["first", "the last chunk", "next"].map(String::from));
 }
 
 #[test]
