@@ -29,7 +29,7 @@ fn a_bad_queue_argument_is_refused_by_name() {
             (table!("x-dead-letter-exchange": 1), "a string"),
             (table!("x-dead-letter-routing-key": "key"), "x-dead-letter-exchange"),
             (table!("x-max-priority": 256), "from 0 to 255"),
-            (table!("x-queue-type": "stream"), "classic"),
+            (table!("x-queue-type": "lazy"), "classic, quorum, stream"),
             (table!("x-queue-type": "quorum", "x-max-priority": 5), "quorum"),
             (table!("x-queue-type": "quorum", "x-dead-letter-strategy": "twice"), "at-least-once"),
             (table!("x-delivery-limit": 5), "classic"),
