@@ -164,6 +164,8 @@ fn the_dead_letters_of_a_deleted_queue_are_in_a_dump_until_they_have_left() {
     c.kill();
     a.await_running(2);
     client.settle_next("deleted", discard);
+    // The deletion comes by another connection, and must not overtake the reject.
+    assert_eq!(client.depth("deleted"), 1);
     api_of(&a).delete("queues/%2F/deleted");
     a.kill();
 
