@@ -65,6 +65,11 @@ impl QueueHosts {
         self.leaving.iter().chain(&self.replicas).copied().find(|replica| replica.node() == node)
     }
 
+    /// The wanted replicas that exist. The successor of a rebuilt replica does not, until another leader has removed that one.
+    pub(super) fn started(&self) -> impl Iterator<Item = ReplicaId> {
+        self.replicas.iter().copied().filter(|replica| self.on(replica.node()) == Some(*replica))
+    }
+
     /// Whether two other replicas would remain. With only one, any damage that it has elsewhere would become a loss.
     pub fn can_rebuild(&self, replica: ReplicaId) -> bool {
         self.replicas.contains(&replica) && self.replicas.len() > 2 && self.leaving.is_empty()

@@ -187,7 +187,7 @@ impl Membership {
                 let was_wanted = hosts.replicas.iter().any(|replica| replica.node() == node);
                 hosts.replicas.retain(|replica| replica.node() != node);
                 hosts.leaving.retain(|replica| replica.node() != node);
-                if hosts.replicas.is_empty() {
+                if hosts.started().next().is_none() {
                     hosts.replicas = std::mem::take(&mut hosts.leaving);
                 }
                 if hosts.replicas.is_empty() {
@@ -219,7 +219,9 @@ impl Membership {
             }
             ClusterChange::RemoveReplica(_, node) => match index_of(node) {
                 None => return Ok(()),
-                Some(_) if hosts.replicas.len() == 1 => return Err(refusal("it is the queue's last replica")),
+                Some(_) if hosts.started().all(|replica| replica.node() == node) => {
+                    return Err(refusal("it is the queue's last replica"));
+                }
                 Some(index) => hosts.leaving.push(hosts.replicas.remove(index)),
             },
             ClusterChange::RebuildReplica(_, replica) if hosts.can_rebuild(replica) => hosts.rebuild(replica),

@@ -555,6 +555,11 @@ fn simulate(seed: u64) -> Result<Run, String> {
 }
 
 #[test]
+fn a_stream_keeps_another_replica_while_one_is_rebuilt() {
+    assert_eq!(simulate(2388).err(), None);
+}
+
+#[test]
 fn a_cluster_loses_no_confirmed_message_and_invents_none() {
     let setting = |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
     let first = setting("SPRINGHARE_SEED", 1);
