@@ -123,7 +123,10 @@ fn a_leader_with_a_damaged_chunk_gives_way_and_is_copied_anew() {
 fn no_offset_is_given_out_again_by_a_replica_whose_last_chunk_is_damaged() {
     let [mut a, b, c] = cluster_with_stream("segment_size = 64KiB", &[]);
     a.stream_client().publish_to("s", "").put_in_chunks(1, &["first", "the last chunk"].map(String::from));
-    hand_over("b", &b);
+    // A new leader replays its Raft log. Otherwise the node might do that after its start, and have the chunk in memory.
+    for (name, node) in [("b", &b), ("a", &a), ("b", &b)] {
+        hand_over(name, node);
+    }
     // Other streams fill the segment, and after a start the node does not have it in its memory.
     for other in ["t", "u", "v", "w"] {
         a.stream_client().create(other, &[]).put_in_chunks(10, &numbered(200, 1000));
@@ -131,8 +134,10 @@ fn no_offset_is_given_out_again_by_a_replica_whose_last_chunk_is_damaged() {
     a.start();
     hand_over("b", &b);
     damage(&a, "the last chunk");
-    b.ctl("restart_stream s --preferred-leader-node a").unwrap();
-    a.await_log("its last chunk is damaged");
+    eventually("a has refused to lead", || {
+        _ = b.ctl("restart_stream s --preferred-leader-node a");
+        a.read("stderr").contains("its last chunk is damaged")
+    });
     let mut client = c.stream_client();
     client.publish_to("s", "shop").put(&["next"]);
     assert_from(0, &client.subscribe("s", First).read(3), &["first", "the last chunk", "next"].map(String::from));
