@@ -5,6 +5,7 @@ mod choices;
 mod client;
 mod in_memory_node;
 mod node_checks;
+mod scripted_clients;
 mod stream_input;
 
 pub use amqp10_input::Amqp10Input;
@@ -12,4 +13,5 @@ pub use choices::Choices;
 pub use client::Client;
 pub use in_memory_node::InMemoryNode;
 pub use node_checks::{check_that_nothing_is_left, restart};
+pub use scripted_clients::{ClientScript, run_scripts};
 pub use stream_input::StreamInput;

@@ -29,7 +29,7 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn connect(node: &mut InMemoryNode, choices: &mut Choices<'_>) -> Self {
+    pub fn log_in(node: &mut InMemoryNode, choices: &mut Choices<'_>) -> Self {
         let index = node.connect();
         let client = &mut node.clients[index];
         let max_frame_size = choices.pick(&[65536, 1024]);

@@ -32,7 +32,7 @@ pub struct Script {
 
 impl Script {
     /// The client starts with a stream and a publisher.
-    pub fn connect(node: &mut InMemoryNode, choices: &mut Choices<'_>) -> Self {
+    pub fn log_in(node: &mut InMemoryNode, choices: &mut Choices<'_>) -> Self {
         let mut script = Self { client: node.connect_to_stream_port(choices.pick(&[0, 1])), out: Vec::new() };
         let (stream, reference) = (STREAMS[0], choices.pick(&REFERENCES));
         script.request(Request::Create { stream, arguments: List::new(&some_of(&ARGUMENTS[..4], choices)) });
