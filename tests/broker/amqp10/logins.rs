@@ -5,8 +5,8 @@ use wire::amqp10::{MessageProperties, Value};
 
 use super::frame_writer::{data, encoded, receiver, sender};
 use super::raw_client::{RawClient, Shutdown};
-use crate::harness::certificate_authority::{CertificateAuthority, named};
-use crate::harness::login_back_ends::{EVERYTHING, http_back_end, token, trusting_a_key};
+use crate::harness::certificate_authority::named;
+use crate::harness::login_back_ends::{EVERYTHING, http_back_end, token, trusting_a_key, trusting_certificates};
 use crate::harness::methods::{bind, declare};
 use crate::harness::{ConfiguredServer, Stream, eventually};
 
@@ -36,17 +36,7 @@ fn assert_round_trip(client: &mut RawClient, name: &str) {
 
 #[test]
 fn external_logs_in_the_user_whom_the_certificate_names() {
-    let mut server = ConfiguredServer::new(
-        "listeners.ssl.default = 127.0.0.1:0\nssl_options.certfile = server.pem\nssl_options.keyfile = server.key
-         ssl_options.cacertfile = ca.pem\nssl_options.verify = verify_peer\nssl_cert_login_from = common_name
-         auth_mechanisms.1 = EXTERNAL\ndefault_user = alice",
-    );
-    let authority = CertificateAuthority::new("root", None);
-    let identity = authority.issue(&named("server"));
-    server.write("ca.pem", authority.certificate.pem());
-    server.write("server.pem", identity.certificate.pem());
-    server.write("server.key", identity.key.serialize_pem());
-    server.start();
+    let (server, authority) = trusting_certificates("listeners.ssl.default");
     let log_in_as = |name: Option<&str>| {
         let tls = authority.client(name.map(|name| authority.issue(&named(name))).as_ref());
         RawClient::log_in(server.dial("amqps").secured(&tls), "EXTERNAL", b"")

@@ -11,6 +11,7 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::json;
 
 use super::ConfiguredServer;
+use super::certificate_authority::{CertificateAuthority, named};
 
 /// The scopes that allow everything.
 pub const EVERYTHING: &str = "mq.configure:*/* mq.write:*/*/* mq.read:*/*/*";
@@ -50,4 +51,20 @@ pub fn http_back_end() -> String {
     let paths =
         ["user", "vhost", "resource", "topic"].map(|it| format!("auth_http.{it}_path = http://{address}/{it}\n"));
     paths.concat() + "auth_backends.1 = internal\nauth_backends.2 = http\nauth_http.http_method = get"
+}
+
+/// A running server with the user `alice`, whose TLS listener under the key `listener` takes a certificate as a login.
+pub fn trusting_certificates(listener: &str) -> (ConfiguredServer, CertificateAuthority) {
+    let mut server = ConfiguredServer::new(&format!(
+        "{listener} = 127.0.0.1:0\nssl_options.certfile = server.pem\nssl_options.keyfile = server.key
+         ssl_options.cacertfile = ca.pem\nssl_options.verify = verify_peer\nssl_cert_login_from = common_name
+         auth_mechanisms.1 = EXTERNAL\ndefault_user = alice"
+    ));
+    let authority = CertificateAuthority::new("root", None);
+    let identity = authority.issue(&named("server"));
+    server.write("ca.pem", authority.certificate.pem());
+    server.write("server.pem", identity.certificate.pem());
+    server.write("server.key", identity.key.serialize_pem());
+    server.start();
+    (server, authority)
 }

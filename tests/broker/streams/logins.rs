@@ -5,8 +5,8 @@ use wire::stream::OffsetSpecification::First;
 use wire::stream::{ClientCommand, List, Request, ResponseCode, ServerCommand};
 
 use super::stream_client::{ID, STREAM_PORT, StreamClient, bodies_of};
-use crate::harness::certificate_authority::{CertificateAuthority, named};
-use crate::harness::login_back_ends::{EVERYTHING, http_back_end, token, trusting_a_key};
+use crate::harness::certificate_authority::named;
+use crate::harness::login_back_ends::{EVERYTHING, http_back_end, token, trusting_a_key, trusting_certificates};
 use crate::harness::{ConfiguredServer, Stream, TIMEOUT};
 
 fn running(config: &str) -> ConfiguredServer {
@@ -41,17 +41,7 @@ fn assert_round_trip(client: &mut StreamClient, stream: &str) {
 
 #[test]
 fn external_logs_in_the_user_whom_the_certificate_names() {
-    let mut server = ConfiguredServer::new(
-        "stream.listeners.ssl.1 = 127.0.0.1:0\nssl_options.certfile = server.pem\nssl_options.keyfile = server.key
-         ssl_options.cacertfile = ca.pem\nssl_options.verify = verify_peer\nssl_cert_login_from = common_name
-         auth_mechanisms.1 = EXTERNAL\ndefault_user = alice",
-    );
-    let authority = CertificateAuthority::new("root", None);
-    let identity = authority.issue(&named("server"));
-    server.write("ca.pem", authority.certificate.pem());
-    server.write("server.pem", identity.certificate.pem());
-    server.write("server.key", identity.key.serialize_pem());
-    server.start();
+    let (server, authority) = trusting_certificates("stream.listeners.ssl.1");
     let log_in_as = |name: &str| {
         let stream =
             server.dial("rabbitmq-stream+tls").secured(&authority.client(Some(&authority.issue(&named(name)))));
