@@ -3,47 +3,17 @@
 //! A connection is given received bytes, commands from queues, and the time. It appends bytes to its output and commands
 //! to the shard's outbox.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use wire::value::TableBuf;
 
-use super::SocketOutput;
-use super::amqp10::{Amqp10Connection, Amqp10Facts};
+use super::amqp10::Amqp10Connection;
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
-use super::stream::{StreamConnection, StreamConnectionFacts};
-use crate::auth::{BackendAnswer, Mechanism};
-use crate::client::{Client, ClientContext, ClientFacts, ConnectionMemory, ShardPopulation};
+use super::stream::StreamConnection;
+use super::{ConnectionFacts, SocketOutput};
+use crate::auth::BackendAnswer;
+use crate::client::{Client, ClientContext, ConnectionMemory, ShardPopulation};
 use crate::command::{DeliveryRun, ToSession};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
-
-/// What an operator is shown of a connection.
-#[derive(Debug)]
-pub struct ConnectionFacts {
-    pub client: ClientFacts,
-    pub protocol: ProtocolFacts,
-    pub received_bytes: u64,
-    pub sent_bytes: u64,
-    /// How many reads and writes of the socket have carried those bytes.
-    pub reads: u64,
-    pub writes: u64,
-    pub unsent_bytes: usize,
-    /// If this is present, the client has one session for each link.
-    pub amqp10: Option<Amqp10Facts>,
-    /// If this is present, the client has one session for each publisher and each subscription.
-    pub stream: Option<StreamConnectionFacts>,
-}
-
-/// What a client has said of itself in its handshake, and what it has agreed to there.
-#[derive(Clone, Debug, Default)]
-pub struct ProtocolFacts {
-    pub client_properties: Arc<TableBuf>,
-    pub mechanism: Option<Mechanism>,
-    pub heartbeat_seconds: u16,
-    pub channel_max: u16,
-    pub frame_max: u32,
-}
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "the hot path of AMQP 0-9-1 must follow no pointer")]

@@ -5,12 +5,15 @@ pub mod amqp091;
 pub mod amqp10;
 mod amqp_settings;
 mod connection;
+mod facts;
 mod frame_input;
 mod heartbeat;
 pub mod internal;
 mod output;
+mod socket_input;
 pub mod stream;
 
 pub use amqp_settings::{AmqpSettings, CHANNEL_MAX, FRAME_MAX_BYTES, LARGEST_FRAME_BYTES};
-pub use connection::{Connection, ConnectionFacts, ProtocolFacts, SocketConnection};
+pub use connection::{Connection, SocketConnection};
+pub use facts::{ConnectionFacts, ProtocolFacts, SpokenProtocol};
 pub use output::SocketOutput;

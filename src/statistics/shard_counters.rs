@@ -31,16 +31,20 @@ impl CountedQueueType {
     }
 }
 
-/// The protocols by which traffic is counted. Management's own publishes and gets count as AMQP 0-9-1.
+/// The protocols by which traffic is counted. Management's own publishes and gets count as AMQP 0-9-1, and so does
+/// STOMP, as in RabbitMQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CountedProtocol {
     Amqp091,
     Amqp10,
     Stream,
+    Mqtt310,
+    Mqtt311,
+    Mqtt50,
 }
 
 impl CountedProtocol {
-    pub const ALL: [Self; 3] = [Self::Amqp091, Self::Amqp10, Self::Stream];
+    pub const ALL: [Self; 6] = [Self::Amqp091, Self::Amqp10, Self::Stream, Self::Mqtt310, Self::Mqtt311, Self::Mqtt50];
 
     /// The value of the label `protocol` in RabbitMQ's metrics.
     pub fn label(self) -> &'static str {
@@ -48,6 +52,9 @@ impl CountedProtocol {
             Self::Amqp091 => "amqp091",
             Self::Amqp10 => "amqp10",
             Self::Stream => "stream",
+            Self::Mqtt310 => "mqtt310",
+            Self::Mqtt311 => "mqtt311",
+            Self::Mqtt50 => "mqtt50",
         }
     }
 }

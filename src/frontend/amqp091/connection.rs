@@ -22,7 +22,7 @@ use crate::frontend::AmqpSettings;
 use crate::frontend::amqp10::{self, Handover};
 use crate::frontend::frame_input::FrameInput;
 use crate::frontend::heartbeat::Heartbeat;
-use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
+use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput, SpokenProtocol};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
 use crate::message::SharedBytes;
@@ -97,13 +97,12 @@ impl Amqp091Connection {
         self.phase.is_open().then(|| ConnectionFacts {
             client: self.client().facts(self.channels.facts()),
             protocol: self.protocol_facts.clone(),
+            speaks: SpokenProtocol::Amqp091,
             received_bytes: self.received_bytes,
             sent_bytes: self.shared.output.socket.total_sent(),
             reads: self.reads,
             writes: self.shared.output.socket.writes(),
             unsent_bytes: self.unsent_bytes(),
-            amqp10: None,
-            stream: None,
         })
     }
 

@@ -21,7 +21,8 @@ use crate::client::{
 use crate::command::{DeliveryRun, ToSession};
 use crate::frontend::frame_input::FrameInput;
 use crate::frontend::heartbeat::Heartbeat;
-use crate::frontend::{AmqpSettings, ConnectionFacts, SocketOutput};
+use crate::frontend::socket_input::SocketInput;
+use crate::frontend::{AmqpSettings, ConnectionFacts, SocketOutput, SpokenProtocol};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 use crate::limits;
 use crate::statistics::CountedProtocol;
@@ -58,22 +59,17 @@ pub struct Amqp10Connection {
     phase: Amqp10Phase,
     settings: AmqpSettings,
     sessions: Amqp10Sessions,
-    input: FrameInput,
-    /// A frame that reuses a channel or a handle, and waits until that has closed.
-    stalled_frame: Option<Bytes>,
+    /// A stalled frame reuses a channel or a handle, and waits until that has closed.
+    input: SocketInput,
     /// Whether a link may have closed since the stalled frame was last offered.
     may_retry_frame: bool,
     /// After a framing error, there is no telling where the next frame starts.
     is_input_garbled: bool,
-    has_peer_hung_up: bool,
-    received_bytes: u64,
-    reads: u64,
     terms: PeerTerms,
     heartbeat: Heartbeat,
     /// When the handshake, or the wait for a closing peer, times out.
     deadline: Millis,
     affinity: ShardAffinity,
-    is_rationed: bool,
     /// The version of the catalog in which the links' target queues were last found.
     checked_catalog_version: u64,
 }
@@ -87,18 +83,13 @@ impl Amqp10Connection {
             phase: Amqp10Phase::Handshake(Amqp10Handshake::new(settings).into()),
             settings,
             sessions: Amqp10Sessions::new(ConnectionResources::new(client), settings.link_max),
-            input,
-            stalled_frame: None,
+            input: SocketInput::taken_over(input, received_bytes, reads),
             may_retry_frame: false,
             is_input_garbled: false,
-            has_peer_hung_up: false,
-            received_bytes,
-            reads,
             terms: PeerTerms::default(),
             heartbeat: Heartbeat::default(),
             deadline,
             affinity,
-            is_rationed: false,
             checked_catalog_version: 0,
         });
         connection.take_header(core);
@@ -125,30 +116,20 @@ impl Amqp10Connection {
     }
 
     pub fn facts(&self) -> Option<ConnectionFacts> {
-        let output = &self.sessions.connection.output;
-        self.is_open().then(|| ConnectionFacts {
-            client: self.client().facts(self.sessions.core_facts()),
-            protocol: self.terms.facts.clone(),
-            received_bytes: self.received_bytes,
-            sent_bytes: output.total_sent(),
-            reads: self.reads,
-            writes: output.writes(),
-            unsent_bytes: output.len(),
-            amqp10: Some(Amqp10Facts {
-                container_id: self.terms.container_id.clone(),
-                sessions: self.sessions.facts(),
-            }),
-            stream: None,
+        self.is_open().then(|| {
+            let client = self.client().facts(self.sessions.core_facts());
+            let own = Amqp10Facts { container_id: self.terms.container_id.clone(), sessions: self.sessions.facts() };
+            let output = &self.sessions.connection.output;
+            ConnectionFacts::new(client, self.terms.facts.clone(), SpokenProtocol::Amqp10(own), &self.input, output)
         })
     }
 
     pub fn wants_input(&self) -> bool {
-        self.input.is_used_up() && self.stalled_frame.is_none() && !self.has_peer_hung_up
+        self.input.wants_more()
     }
 
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
         self.heartbeat.received(now);
-        (self.received_bytes, self.reads) = (self.received_bytes + bytes.len() as u64, self.reads + 1);
         self.input.receive(bytes);
     }
 
@@ -156,17 +137,12 @@ impl Amqp10Connection {
         let ConnectionResources { client, output, unfinished, deferred_bytes, unsent_responses, .. } =
             &self.sessions.connection;
         let kept_bytes =
-            self.input.partial_bytes() + unfinished.used_bytes() + deferred_bytes + client.transaction_bytes();
-        ConnectionMemory {
-            bytes: output.len() + kept_bytes + unsent_responses.used_bytes(),
-            unsent_bytes: output.len(),
-            unparsed_bytes: self.input.unread_bytes(),
-            is_throttled: client.is_throttled(),
-        }
+            unfinished.used_bytes() + deferred_bytes + client.transaction_bytes() + unsent_responses.used_bytes();
+        self.input.memory(output, client, kept_bytes)
     }
 
     pub fn set_rationed(&mut self, is_rationed: bool) {
-        self.is_rationed = is_rationed;
+        self.input.is_rationed = is_rationed;
     }
 
     pub fn set_share(&mut self, bytes: usize) {
@@ -343,8 +319,7 @@ impl Amqp10Connection {
     #[inline]
     fn may_work(&self) -> bool {
         let connection = &self.sessions.connection;
-        let must_read_first = connection.has_too_many_unread_replies()
-            || self.is_rationed && !ConnectionMemory::is_little(connection.output.len());
+        let must_read_first = connection.has_too_many_unread_replies() || self.input.awaits_reader(&connection.output);
         self.client().held_up_batch().is_none() && !(must_read_first && self.is_open())
     }
 

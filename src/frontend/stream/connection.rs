@@ -21,9 +21,9 @@ use super::sessions::StreamSessions;
 use crate::auth::Origin;
 use crate::client::{Client, ClientContext, ClientKind, Congestion, ConnectionMemory, ShardAffinity, ShardPopulation};
 use crate::command::{DeliveryRun, ToSession};
-use crate::frontend::frame_input::FrameInput;
 use crate::frontend::heartbeat::Heartbeat;
-use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput};
+use crate::frontend::socket_input::SocketInput;
+use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput, SpokenProtocol};
 use crate::id::{ConnectionId, Millis, Name, SessionId, ShardId};
 use crate::statistics::CountedProtocol;
 
@@ -48,12 +48,8 @@ pub struct StreamConnection {
     resources: StreamResources,
     sessions: StreamSessions,
     login: StreamLogin,
-    input: FrameInput,
-    /// A frame that waits until the connection is no longer throttled, or has moved to another shard.
-    stalled_frame: Option<Bytes>,
-    has_peer_hung_up: bool,
-    received_bytes: u64,
-    reads: u64,
+    /// A stalled frame waits until the connection is no longer throttled, or has moved to another shard.
+    input: SocketInput,
     client_properties: Arc<TableBuf>,
     heartbeat_seconds: u16,
     heartbeat: Heartbeat,
@@ -62,7 +58,6 @@ pub struct StreamConnection {
     /// When the handshake, or the wait for a closing peer, times out.
     deadline: Millis,
     affinity: ShardAffinity,
-    is_rationed: bool,
 }
 
 impl StreamConnection {
@@ -73,18 +68,13 @@ impl StreamConnection {
             resources: StreamResources::new(client, settings.frame_max),
             sessions: StreamSessions::new(settings.clone()),
             login: StreamLogin::default(),
-            input: FrameInput::default(),
-            stalled_frame: None,
-            has_peer_hung_up: false,
-            received_bytes: 0,
-            reads: 0,
+            input: SocketInput::default(),
             client_properties: Arc::default(),
             heartbeat_seconds: 0,
             heartbeat: Heartbeat::default(),
             last_held_up: now,
             deadline: now + settings.handshake_millis,
             affinity: ShardAffinity::default(),
-            is_rationed: false,
             settings,
         }
     }
@@ -105,49 +95,36 @@ impl StreamConnection {
     }
 
     pub fn facts(&self) -> Option<ConnectionFacts> {
-        let output = &self.resources.output;
-        self.is_open().then(|| ConnectionFacts {
-            client: self.client().facts(self.sessions.core_facts()),
-            protocol: ProtocolFacts {
+        self.is_open().then(|| {
+            let protocol = ProtocolFacts {
                 client_properties: self.client_properties.clone(),
                 mechanism: self.login.mechanism(),
                 heartbeat_seconds: self.heartbeat_seconds,
                 channel_max: 0,
                 frame_max: self.resources.frame_max,
-            },
-            received_bytes: self.received_bytes,
-            sent_bytes: output.total_sent(),
-            reads: self.reads,
-            writes: output.writes(),
-            unsent_bytes: output.len(),
-            amqp10: None,
-            stream: Some(self.sessions.facts()),
+            };
+            let client = self.client().facts(self.sessions.core_facts());
+            let speaks = SpokenProtocol::Stream(self.sessions.facts());
+            ConnectionFacts::new(client, protocol, speaks, &self.input, &self.resources.output)
         })
     }
 
     #[inline]
     pub fn wants_input(&self) -> bool {
-        self.input.is_used_up() && self.stalled_frame.is_none() && !self.has_peer_hung_up
+        self.input.wants_more()
     }
 
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
         self.heartbeat.received(now);
-        (self.received_bytes, self.reads) = (self.received_bytes + bytes.len() as u64, self.reads + 1);
         self.input.receive(bytes);
     }
 
     pub fn memory(&self) -> ConnectionMemory {
-        let unsent_bytes = self.resources.output.len();
-        ConnectionMemory {
-            bytes: unsent_bytes + self.input.partial_bytes() + self.stalled_frame.as_ref().map_or(0, Bytes::len),
-            unsent_bytes,
-            unparsed_bytes: self.input.unread_bytes(),
-            is_throttled: self.client().is_throttled(),
-        }
+        self.input.memory(&self.resources.output, self.client(), 0)
     }
 
     pub fn set_rationed(&mut self, is_rationed: bool) {
-        self.is_rationed = is_rationed;
+        self.input.is_rationed = is_rationed;
     }
 
     pub fn set_share(&mut self, bytes: usize) {
@@ -194,7 +171,7 @@ impl StreamConnection {
         if !self.wants_input() && !self.resources.has_too_many_unread_replies() {
             self.heartbeat.received(core.now);
         }
-        if self.stalled_frame.is_some() {
+        if self.input.stalled_frame.is_some() {
             self.last_held_up = core.now;
         }
         match self.phase {

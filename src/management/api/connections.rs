@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::stream_clients::properties_of;
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::client::{ConsumerFacts, SessionFacts};
-use crate::frontend::ConnectionFacts;
+use crate::frontend::{ConnectionFacts, SpokenProtocol};
 use crate::id::SessionId;
 use crate::management::call::{ApiCall, ApiReply, done};
 use crate::management::caller::RequiredTag;
@@ -28,7 +28,7 @@ pub async fn find(call: &ApiCall) -> Result<Vec<ConnectionFacts>> {
     let fits = |part, own: &str| call.path_parameter(part).is_none_or(|name| name == own);
     found.retain(|it| fits("vhost", &it.client.vhost) && fits("user", &it.client.user));
     if call.uri.path().starts_with("/api/stream/") {
-        found.retain(|it| it.stream.is_some());
+        found.retain(|it| it.speaks.stream().is_some());
     }
     if let Some(name) = call
         .path_parameter("connection")
@@ -61,14 +61,6 @@ fn hash_in(cipher: &str) -> &'static str {
     if cipher.ends_with("SHA384") { "sha384" } else { "sha256" }
 }
 
-fn protocol_name(connection: &ConnectionFacts) -> &'static str {
-    match (&connection.amqp10, &connection.stream) {
-        (Some(_), _) => "AMQP 1-0",
-        (_, Some(_)) => "stream",
-        (None, None) => "AMQP 0-9-1",
-    }
-}
-
 fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &SampleRanges) -> Vec<Value> {
     let histories = call.node.histories();
     let trend = histories.connections.trends(ranges.for_objects(connections.len()).data_rates);
@@ -80,7 +72,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
             "type": "network",
-            "protocol": protocol_name(it),
+            "protocol": it.speaks.name(),
             "state": it.client.state,
             "user": it.client.user,
             "user_who_performed_action": it.client.user,
@@ -110,10 +102,10 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "peer_cert_issuer": tls.map(|tls| &tls.issuer),
             "peer_cert_validity": tls.map(|tls| &tls.validity),
         });
-        if let Some(amqp10) = &it.amqp10 {
+        if let Some(amqp10) = it.speaks.amqp10() {
             row["container_id"] = json!(amqp10.container_id);
         }
-        if let Some(stream) = &it.stream {
+        if let Some(stream) = it.speaks.stream() {
             row["subscriptions"] = json!(stream.subscriptions.len());
         }
         if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
@@ -188,17 +180,19 @@ fn numbered_name(connection: &ConnectionFacts, channel_number: u16) -> String {
     format!("{} ({channel_number})", connection.client.origin)
 }
 
-/// How many channels a connection has open or, in AMQP 1.0, how many sessions. The stream protocol has neither.
+/// How many channels a connection has open or, in AMQP 1.0, how many sessions. Other protocols have neither.
 pub fn channels_in_use(connection: &ConnectionFacts) -> usize {
-    if connection.stream.is_some() {
-        return 0;
+    match &connection.speaks {
+        SpokenProtocol::Amqp091 => connection.client.sessions.len(),
+        SpokenProtocol::Amqp10(amqp10) => amqp10.sessions.len(),
+        _ => 0,
     }
-    connection.amqp10.as_ref().map_or(connection.client.sessions.len(), |amqp10| amqp10.sessions.len())
 }
 
 /// The channel number of the AMQP 1.0 session of each link, by the id that the link has in the client core.
 fn channels_of_links(connections: &[ConnectionFacts]) -> HashMap<SessionId, u16> {
-    let sessions = connections.iter().flat_map(|connection| &connection.amqp10).flat_map(|amqp10| &amqp10.sessions);
+    let sessions =
+        connections.iter().filter_map(|connection| connection.speaks.amqp10()).flat_map(|amqp10| &amqp10.sessions);
     sessions.flat_map(|session| session.links.iter().map(|link| (link.session, session.channel))).collect()
 }
 
@@ -206,8 +200,7 @@ fn channels_of_links(connections: &[ConnectionFacts]) -> HashMap<SessionId, u16>
 pub fn with_channels(
     connections: &[ConnectionFacts],
 ) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
-    with_channels_and_links(connections)
-        .filter(|(connection, _)| connection.amqp10.is_none() && connection.stream.is_none())
+    with_channels_and_links(connections).filter(|(connection, _)| matches!(connection.speaks, SpokenProtocol::Amqp091))
 }
 
 fn with_channels_and_links(
@@ -344,7 +337,7 @@ pub async fn consumer_rows(
 
 /// The fields in which a consumer of the stream protocol differs from others. For any other consumer, there are none.
 fn subscription_fields(connection: &ConnectionFacts, session: &SessionFacts) -> Value {
-    let mut subscriptions = connection.stream.iter().flat_map(|stream| &stream.subscriptions);
+    let mut subscriptions = connection.speaks.stream().into_iter().flat_map(|stream| &stream.subscriptions);
     subscriptions.find(|it| it.session == session.id).map_or(Value::Null, |it| {
         json!({
             "consumer_tag": format!("stream.subid-{}", it.id),

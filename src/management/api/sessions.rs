@@ -12,7 +12,7 @@ use crate::management::listing;
 
 pub async fn list(call: ApiCall) -> ApiReply {
     let connection = connections::find(&call).await?.pop().ok_or(ApiError::NotFound)?;
-    let facts = connection.amqp10.ok_or_else(|| ApiError::bad("connection does not use AMQP 1.0"))?;
+    let facts = connection.speaks.amqp10().ok_or_else(|| ApiError::bad("connection does not use AMQP 1.0"))?;
     listing::list(&call, facts.sessions.iter().map(session_row))
 }
 

@@ -22,7 +22,7 @@ pub async fn publishers(call: ApiCall) -> ApiReply {
     let only = call.path_parameter("queue").map(|_| call.queue()).transpose()?.map(|it| it.definition.name.clone());
     let mut rows = Vec::new();
     for connection in connections::find(&call).await? {
-        let publishers = connection.stream.iter().flat_map(|facts| &facts.publishers);
+        let publishers = connection.speaks.stream().into_iter().flat_map(|facts| &facts.publishers);
         rows.extend(publishers.filter(|it| only.as_ref().is_none_or(|name| *name == it.stream)).map(|it| {
             let row = json!({
                 "publisher_id": it.id,
@@ -44,7 +44,7 @@ pub async fn consumers(call: ApiCall) -> ApiReply {
     let positions = ReaderPositions::of(&call, &consumers).await?;
     let mut rows = Vec::new();
     for connection in &connections {
-        for it in connection.stream.iter().flat_map(|facts| &facts.subscriptions) {
+        for it in connection.speaks.stream().into_iter().flat_map(|facts| &facts.subscriptions) {
             let session = connection.client.sessions.iter().find(|session| session.id == it.session);
             let Some((session, consumer)) = session.and_then(|it| Some((it, it.consumers.first()?))) else { continue };
             let mut row = json!({

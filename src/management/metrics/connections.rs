@@ -102,7 +102,7 @@ fn add_totals(page: &mut MetricsPage, connections: &[ConnectionFacts]) {
     );
     let by_protocol = |count: fn(&ConnectionFacts) -> usize| {
         CountedProtocol::ALL.map(|protocol| {
-            let speaking = connections.iter().filter(|connection| protocol_of(connection) == protocol);
+            let speaking = connections.iter().filter(|connection| connection.speaks.counted_as() == protocol);
             (labels(&[protocol_label(protocol)]), speaking.map(count).sum::<usize>())
         })
     };
@@ -111,24 +111,16 @@ fn add_totals(page: &mut MetricsPage, connections: &[ConnectionFacts]) {
     page.metric("rabbitmq_global_publishers", help, by_protocol(publishers_of));
 }
 
-fn protocol_of(connection: &ConnectionFacts) -> CountedProtocol {
-    match (&connection.amqp10, &connection.stream) {
-        (Some(_), _) => CountedProtocol::Amqp10,
-        (_, Some(_)) => CountedProtocol::Stream,
-        (None, None) => CountedProtocol::Amqp091,
-    }
-}
-
 fn consumers_of(connection: &ConnectionFacts) -> usize {
     connection.client.sessions.iter().map(|session| session.consumers.len()).sum()
 }
 
 /// As in RabbitMQ, a link to the management node is no publisher.
 fn publishers_of(connection: &ConnectionFacts) -> usize {
-    if let Some(stream) = &connection.stream {
+    if let Some(stream) = connection.speaks.stream() {
         return stream.publishers.len();
     }
-    let Some(amqp10) = &connection.amqp10 else {
+    let Some(amqp10) = connection.speaks.amqp10() else {
         return connection.client.sessions.iter().filter(|channel| channel.traffic[Stat::Publish] > 0).count();
     };
     let links = amqp10.sessions.iter().flat_map(|session| &session.links);

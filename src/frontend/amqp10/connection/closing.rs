@@ -5,7 +5,6 @@ use wire::amqp10::{Close, condition};
 use super::{Amqp10Connection, Amqp10Phase};
 use crate::client::{ClientContext, ConnectionMemory};
 use crate::frontend::amqp10::error::{Ending, ErrorScope, Result};
-use crate::frontend::frame_input::FrameInput;
 use crate::limits;
 
 impl Amqp10Connection {
@@ -22,7 +21,7 @@ impl Amqp10Connection {
     }
 
     pub fn hang_up(&mut self, _: &mut ClientContext<'_>) {
-        self.has_peer_hung_up = true;
+        self.input.has_peer_hung_up = true;
         match self.phase {
             Amqp10Phase::Open => self.abandon("the client closed the socket without close"),
             Amqp10Phase::ClosingLinks(_) | Amqp10Phase::DeletingQueues(_) => {}
@@ -54,7 +53,8 @@ impl Amqp10Connection {
     pub fn evict(&mut self, core: &mut ClientContext<'_>) {
         let memory = self.memory();
         let reason = format!("the broker is short of memory, and this connection holds {} bytes", memory.bytes);
-        (self.input, self.stalled_frame, self.is_input_garbled) = (FrameInput::default(), None, true);
+        self.input.discard();
+        self.is_input_garbled = true;
         self.drop_waiting(core);
         if self.is_open() && ConnectionMemory::is_little(memory.unsent_bytes) {
             return self.close_on_error(Err(ErrorScope::Connection.error(condition::RESOURCE_LIMIT_EXCEEDED, reason)));
@@ -88,7 +88,7 @@ impl Amqp10Connection {
     #[cold]
     pub(super) fn close(&mut self, ending: Ending) {
         self.phase = Amqp10Phase::ClosingLinks(ending);
-        (self.stalled_frame, self.sessions.connection.token_renewer) = (None, None);
+        (self.input.stalled_frame, self.sessions.connection.token_renewer) = (None, None);
         self.client_mut().begin_closing();
         self.affinity.stay();
         self.sessions.end_all();
@@ -115,7 +115,7 @@ impl Amqp10Connection {
             return;
         }
         self.deadline = core.now + limits::CLOSE_MILLIS;
-        if self.has_peer_hung_up || matches!(ending, Ending::Silent) {
+        if self.input.has_peer_hung_up || matches!(ending, Ending::Silent) {
             self.phase = Amqp10Phase::Gone;
             return;
         }

@@ -4,12 +4,11 @@ use bytes::Bytes;
 use wire::amqp10::{Attach, Frame, FrameKind, Performative, condition, frame};
 
 use super::{Amqp10Connection, Amqp10Phase};
-use crate::client::{ClientContext, ConnectionMemory};
+use crate::client::ClientContext;
 use crate::frontend::amqp10::address::{Address, MANAGEMENT};
 use crate::frontend::amqp10::error::{Ending, ErrorScope, Result};
 use crate::frontend::amqp10::link_setup::address_in;
 use crate::frontend::amqp10::sessions::FrameProgress;
-use crate::frontend::frame_input::FrameInput;
 use crate::limits;
 
 /// How many bytes of a performative count as one unit of effort. Checking and converting values is slower than copying.
@@ -17,9 +16,10 @@ const BYTES_PER_EFFORT: usize = 512;
 
 impl Amqp10Connection {
     pub(super) fn can_parse(&self) -> bool {
-        let has_input = if self.stalled_frame.is_some() { self.may_retry_frame } else { !self.input.is_used_up() };
-        let awaits_turn = self.is_rationed && !ConnectionMemory::is_little(self.input.unread_bytes());
-        has_input && !awaits_turn && self.destination().is_none() && self.may_go_on_parsing()
+        self.input.has_frames(self.may_retry_frame)
+            && !self.input.awaits_turn()
+            && self.destination().is_none()
+            && self.may_go_on_parsing()
     }
 
     /// The conditions of [`Self::can_parse`] that a frame can change.
@@ -35,7 +35,7 @@ impl Amqp10Connection {
 
     pub(super) fn take_header(&mut self, core: &ClientContext<'_>) {
         if let Amqp10Phase::Handshake(handshake) = &mut self.phase
-            && let Some(header) = self.input.take_header()
+            && let Some(header) = self.input.frames.take_header()
         {
             let result = handshake.take_header(&header, &mut self.sessions.connection, core);
             self.follow_handshake(result, core.now);
@@ -46,7 +46,7 @@ impl Amqp10Connection {
         core.outbox.charge(1);
         let max_size = match &self.phase {
             _ if self.is_input_garbled || self.has_said_all() => {
-                (self.input, self.stalled_frame) = (FrameInput::default(), None);
+                self.input.discard();
                 return Ok(());
             }
             Amqp10Phase::Handshake(handshake) if handshake.awaits_header() => {
@@ -56,14 +56,14 @@ impl Amqp10Connection {
             Amqp10Phase::Handshake(_) => self.settings.initial_frame_max,
             _ => self.settings.frame_max,
         };
-        let received = match self.stalled_frame.take() {
+        let received = match self.input.stalled_frame.take() {
             Some(frame) => Ok(Some(frame)),
-            None => self.input.take_frame_bytes(frame::HEAD_BYTES, |head| Frame::announced_size(head, max_size)),
+            None => self.input.frames.take_frame_bytes(frame::HEAD_BYTES, |head| Frame::announced_size(head, max_size)),
         };
         let Some(received) = received.inspect_err(|_| self.is_input_garbled = true)? else { return Ok(()) };
         let mut at = 0;
         let result = self.take_frames(&received, &mut at, max_size, until, core);
-        self.input.give_back(received.slice(at..));
+        self.input.frames.give_back(received.slice(at..));
         self.sessions.publish_batch(core).and(result)
     }
 
@@ -78,7 +78,7 @@ impl Amqp10Connection {
     ) -> Result {
         while let rest @ [_, ..] = &received[*at..] {
             let Some(frame) = Frame::parse(rest, max_size).inspect_err(|_| self.is_input_garbled = true)? else {
-                self.input.keep_partial(rest);
+                self.input.frames.keep_partial(rest);
                 *at = received.len();
                 break;
             };
@@ -90,7 +90,7 @@ impl Amqp10Connection {
                 if self.take_frame(frame, core)? == FrameProgress::MustWait {
                     // A connection that migrates takes the frame up again when it has arrived.
                     self.may_retry_frame = self.destination().is_some();
-                    self.stalled_frame = Some(Bytes::copy_from_slice(&rest[..frame.size]));
+                    self.input.stalled_frame = Some(Bytes::copy_from_slice(&rest[..frame.size]));
                     break;
                 }
                 // Each step of the handshake may change how the input is read.

@@ -4,7 +4,6 @@ use wire::stream::{RequestKind, ResponseCode, ServerCommand};
 
 use super::{StreamConnection, StreamPhase};
 use crate::client::ClientContext;
-use crate::frontend::frame_input::FrameInput;
 use crate::frontend::stream::error::{Result, StreamEnding};
 use crate::frontend::stream::resources::ReplyTo;
 use crate::limits;
@@ -23,7 +22,7 @@ impl StreamConnection {
     }
 
     pub fn hang_up(&mut self, _: &mut ClientContext<'_>) {
-        self.has_peer_hung_up = true;
+        self.input.has_peer_hung_up = true;
         match self.phase {
             StreamPhase::Open => self.close(StreamEnding::silent("the client closed the socket without Close")),
             StreamPhase::FinishingRequest(_) | StreamPhase::ClosingSessions(_) => {}
@@ -43,13 +42,9 @@ impl StreamConnection {
     pub fn evict(&mut self, core: &mut ClientContext<'_>) {
         let bytes = self.memory().bytes;
         self.force_close(&format!("the broker is short of memory, and this connection holds {bytes} bytes"), core);
-        self.discard_input();
+        self.input.discard();
         self.resources.output.discard();
         self.hang_up(core);
-    }
-
-    pub(super) fn discard_input(&mut self) {
-        (self.input, self.stalled_frame) = (FrameInput::default(), None);
     }
 
     #[inline(always)]
@@ -73,7 +68,7 @@ impl StreamConnection {
             StreamEnding::Violation(_, reason) | StreamEnding::Silent(reason) => self.log_closing(reason),
         }
         self.phase = StreamPhase::FinishingRequest(ending);
-        self.discard_input();
+        self.input.discard();
         self.resources.client.begin_closing();
         self.affinity.stay();
     }
@@ -99,7 +94,7 @@ impl StreamConnection {
                 self.sessions.close_all(&mut self.resources, core);
                 self.phase = StreamPhase::ClosingSessions(ending);
             }
-            StreamPhase::ClosingSessions(ending) if !self.has_peer_hung_up => {
+            StreamPhase::ClosingSessions(ending) if !self.input.has_peer_hung_up => {
                 self.send_last_frame(ending);
                 self.deadline = core.now + limits::CLOSE_MILLIS;
                 self.phase = StreamPhase::Lingering;

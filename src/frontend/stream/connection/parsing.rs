@@ -5,7 +5,7 @@ use wire::DecodeError;
 use wire::stream::{ClientCommand, CommandVersions, Frame, Request, ResponseCode};
 
 use super::{StreamConnection, StreamPhase};
-use crate::client::{ClientContext, ConnectionMemory, FirstUse};
+use crate::client::{ClientContext, FirstUse};
 use crate::frontend::stream::error::{Result, StreamEnding};
 use crate::frontend::stream::resources::ReplyTo;
 use crate::limits;
@@ -17,17 +17,15 @@ const BYTES_PER_EFFORT: usize = 64;
 
 impl StreamConnection {
     pub(super) fn can_parse(&self) -> bool {
-        let has_input =
-            if self.stalled_frame.is_some() { !self.client().is_throttled() } else { !self.input.is_used_up() };
-        let awaits_turn = self.is_rationed && !ConnectionMemory::is_little(self.input.unread_bytes());
-        has_input && (self.has_said_all() || !awaits_turn && self.may_take_frame())
+        self.input.has_frames(!self.client().is_throttled())
+            && (self.has_said_all() || !self.input.awaits_turn() && self.may_take_frame())
     }
 
     /// The conditions of [`Self::can_parse`] that a frame can change.
     #[inline]
     fn may_take_frame(&self) -> bool {
-        let must_read_first = self.resources.has_too_many_unread_replies()
-            || self.is_rationed && !ConnectionMemory::is_little(self.resources.output.len());
+        let must_read_first =
+            self.resources.has_too_many_unread_replies() || self.input.awaits_reader(&self.resources.output);
         let is_waiting = self.sessions.is_busy()
             || self.login.awaits_backend()
             || self.client().held_up_batch().is_some()
@@ -44,13 +42,13 @@ impl StreamConnection {
     pub(super) fn parse(&mut self, until: usize, core: &mut ClientContext<'_>) -> Result {
         core.outbox.charge(1);
         if self.has_said_all() {
-            self.discard_input();
+            self.input.discard();
             return Ok(());
         }
         let largest = self.largest_frame();
-        let received = match self.stalled_frame.take() {
+        let received = match self.input.stalled_frame.take() {
             Some(frame) => Some(frame),
-            None => self.input.take_frame_bytes(SIZE_BYTES, |head| Frame::announced_size(head, largest))?,
+            None => self.input.frames.take_frame_bytes(SIZE_BYTES, |head| Frame::announced_size(head, largest))?,
         };
         received.map_or(Ok(()), |received| self.take_frames(&received, until, core))
     }
@@ -59,7 +57,7 @@ impl StreamConnection {
         let mut at = 0;
         while let rest @ [_, ..] = &received[at..] {
             let Some(frame) = Frame::parse(rest, self.largest_frame())? else {
-                self.input.keep_partial(rest);
+                self.input.frames.keep_partial(rest);
                 return Ok(());
             };
             at += frame.size();
@@ -67,7 +65,7 @@ impl StreamConnection {
             if !self.is_open() {
                 self.shake_hands(command, core)?;
             } else if self.must_stall(command, core) {
-                self.stalled_frame = Some(received.slice(at - frame.size()..at));
+                self.input.stalled_frame = Some(received.slice(at - frame.size()..at));
                 break;
             } else {
                 self.take_command(command, core)?;
@@ -76,7 +74,7 @@ impl StreamConnection {
                 break;
             }
         }
-        self.input.give_back(received.slice(at..));
+        self.input.frames.give_back(received.slice(at..));
         Ok(())
     }
 
