@@ -11,10 +11,14 @@ use crate::id::{ConnectionId, Name, SessionId};
 use crate::refusal::Refusal;
 
 /// The credentials of one login.
+#[derive(Clone)]
 pub struct LoginRequest {
     pub user: Name,
     /// A password or a token. `None` if a verified certificate has already proved who the user is.
     pub password: Option<Vec<u8>>,
+    /// These two are known at the login only in a protocol whose clients have ids.
+    pub vhost: Option<Name>,
+    pub client_id: Option<Name>,
 }
 
 /// One thing that a user wants to do, in the terms of RabbitMQ's back ends.
@@ -23,6 +27,7 @@ pub enum AccessCheck {
     Vhost {
         vhost: Name,
         peer: IpAddr,
+        client_id: Option<Name>,
     },
     /// `kind` is `queue` or `exchange`.
     Resource {
@@ -30,13 +35,27 @@ pub enum AccessCheck {
         right: Right,
         kind: &'static str,
         name: Name,
+        client_id: Option<Name>,
     },
     Topic {
         vhost: Name,
         right: Right,
         exchange: Name,
         routing_key: Name,
+        client_id: Option<Name>,
     },
+}
+
+impl AccessCheck {
+    /// The client's id, with the name under which the HTTP and LDAP back ends are given it.
+    pub fn client_id_variable(&self) -> Option<(&'static str, &str)> {
+        match self {
+            Self::Vhost { client_id, .. } | Self::Resource { client_id, .. } => {
+                Some(("client_id", client_id.as_ref()?))
+            }
+            Self::Topic { client_id, .. } => Some(("variable_map.client_id", client_id.as_ref()?)),
+        }
+    }
 }
 
 /// A check that a [`RemoteAuthorizer`] has yet to decide, and the refusal that applies unless it allows the access.

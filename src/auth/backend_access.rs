@@ -93,17 +93,19 @@ pub struct WantedAccess<'a> {
     pub kind: &'static str,
     pub name: &'a [u8],
     pub routing_key: Option<&'a [u8]>,
+    pub client_id: Option<&'a Name>,
 }
 
 impl WantedAccess<'_> {
     fn to_check(self) -> AccessCheck {
-        let Self { vhost, right, kind, name, routing_key } = self;
+        let Self { vhost, right, kind, name, routing_key, client_id } = self;
+        let (vhost, client_id) = (vhost.clone(), client_id.cloned());
         let to_name = |bytes| Name::from(&*String::from_utf8_lossy(bytes));
         match routing_key {
             Some(key) => {
-                AccessCheck::Topic { vhost: vhost.clone(), right, exchange: to_name(name), routing_key: to_name(key) }
+                AccessCheck::Topic { vhost, right, exchange: to_name(name), routing_key: to_name(key), client_id }
             }
-            None => AccessCheck::Resource { vhost: vhost.clone(), right, kind, name: to_name(name) },
+            None => AccessCheck::Resource { vhost, right, kind, name: to_name(name), client_id },
         }
     }
 }

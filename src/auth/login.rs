@@ -27,14 +27,14 @@ impl Credentials<'_> {
 
     /// The credentials as the back ends take them.
     pub fn to_request(self, origin: &Origin) -> Result<LoginRequest, LoginError> {
-        match self {
+        let (user, password) = match self {
             Self::Password { user, password } => {
                 let user = str::from_utf8(user).ok().filter(|user| user.len() <= limits::NAME_BYTES);
-                let user = user.ok_or(LoginError::InvalidCredentials)?;
-                Ok(LoginRequest { user: user.into(), password: Some(password.to_vec()) })
+                (user.ok_or(LoginError::InvalidCredentials)?.into(), Some(password.to_vec()))
             }
-            Self::Certificate => Ok(LoginRequest { user: certified_user(origin)?.clone(), password: None }),
-        }
+            Self::Certificate => (certified_user(origin)?.clone(), None),
+        };
+        Ok(LoginRequest { user, password, vhost: None, client_id: None })
     }
 }
 

@@ -6,6 +6,7 @@
 mod attempts;
 mod backend;
 mod backend_access;
+mod client_id_pattern;
 mod login;
 mod origin;
 mod permissions;
@@ -19,7 +20,7 @@ pub use backend::{
     RemoteAuthorizer, VerdictFuture,
 };
 pub use login::{Credentials, LoginError, LoginPolicy};
-pub use origin::{Origin, TlsFacts};
+pub use origin::{Origin, TlsFacts, WebSocketOpener};
 pub use permissions::Permissions;
 pub use principal::{Authorizer, Principal};
 pub use sasl::{AnonymousLogin, CHALLENGE, Mechanism, SaslResponse, challenged_password};

@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 
 use super::backend_access::{BackendAccess, WantedAccess};
+use super::client_id_pattern::{ClientIdPattern, TopicVariables};
 use super::{AccessCheck, Authorizer, OpenCheck, Principal};
 use crate::catalog::{Catalog, DEFAULT_EXCHANGE, Grant, Pattern, Permission, Resource, Right, Topology, Vhost};
 use crate::collections::LazyBox;
@@ -23,15 +24,20 @@ struct MatchCache(LazyBox<HashMap<Box<[u8]>, bool>>);
 impl MatchCache {
     #[inline]
     fn grants(&mut self, pattern: &Pattern, name: &[u8]) -> bool {
-        pattern.grants_everything() || self.0.get().get(name).copied().unwrap_or_else(|| self.match_anew(pattern, name))
+        pattern.grants_everything() || self.outcome(name, |name| pattern.grants(name))
+    }
+
+    #[inline]
+    fn outcome(&mut self, name: &[u8], grants: impl FnOnce(&str) -> bool) -> bool {
+        self.0.get().get(name).copied().unwrap_or_else(|| self.match_anew(name, grants))
     }
 
     #[cold]
-    fn match_anew(&mut self, pattern: &Pattern, name: &[u8]) -> bool {
+    fn match_anew(&mut self, name: &[u8], grants: impl FnOnce(&str) -> bool) -> bool {
         if self.0.get().len() == limits::CACHED_PERMISSIONS {
             self.0.clear();
         }
-        let is_granted = pattern.grants(&String::from_utf8_lossy(name));
+        let is_granted = grants(&String::from_utf8_lossy(name));
         // A key in a header may be as long as a frame.
         if name.len() <= limits::NAME_BYTES {
             self.0.get().insert(name.into(), is_granted);
@@ -40,16 +46,25 @@ impl MatchCache {
     }
 }
 
+/// What a connection remembers of one topic permission.
+#[derive(Debug, Default)]
+struct TopicMatches {
+    published: MatchCache,
+    write: ClientIdPattern,
+    read: ClientIdPattern,
+}
+
 #[derive(Debug, Default)]
 pub struct Permissions {
     user: Name,
     vhost: Name,
+    client_id: Option<Name>,
     grant: Grant,
     may_impersonate: bool,
     /// By [`Right`].
     matches: [MatchCache; 3],
-    /// For publishing, one for each of the grant's topic permissions.
-    topic_matches: Vec<MatchCache>,
+    /// One for each of the grant's topic permissions.
+    topic_matches: Box<[TopicMatches]>,
     /// If this is present, `grant` is empty.
     backend_access: Option<Box<BackendAccess>>,
 }
@@ -89,9 +104,18 @@ impl Permissions {
             return Ok(false);
         }
         self.matches = Default::default();
-        self.topic_matches = grant.topics.iter().map(|_| MatchCache::default()).collect();
+        self.topic_matches = grant.topics.iter().map(|_| TopicMatches::default()).collect();
         self.grant = grant;
         Ok(true)
+    }
+
+    /// Must be called before the first check.
+    pub fn set_client_id(&mut self, client_id: Name) {
+        self.client_id = Some(client_id);
+    }
+
+    pub fn client_id(&self) -> Option<&Name> {
+        self.client_id.as_ref()
     }
 
     /// Whether the user may publish a message whose `user-id` names somebody else.
@@ -155,7 +179,8 @@ impl Permissions {
         name: &[u8],
         routing_key: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        let wanted = WantedAccess { vhost: &self.vhost, right, kind, name, routing_key };
+        let wanted =
+            WantedAccess { vhost: &self.vhost, right, kind, name, routing_key, client_id: self.client_id.as_ref() };
         match &mut self.backend_access {
             Some(access) => access.check(wanted, || refusal(&self.user, wanted)),
             None => Err(refusal(&self.user, wanted)),
@@ -170,9 +195,14 @@ impl Permissions {
             return self.check_keys_with_backend(message, topology);
         }
         let Some(index) = self.topic_permission(exchange, topology) else { return Ok(()) };
-        let (pattern, matches) = (&self.grant.topics[index].write, &mut self.topic_matches[index]);
+        let pattern = &self.grant.topics[index].write;
+        if pattern.grants_everything() {
+            return Ok(());
+        }
+        let variables = TopicVariables { user: &self.user, vhost: &self.vhost, client_id: self.client_id.as_ref() };
+        let TopicMatches { published, write, .. } = &mut self.topic_matches[index];
         routing_keys(message)
-            .find(|key| !matches.grants(pattern, key))
+            .find(|key| !published.outcome(key, |key| write.grants(pattern, variables, key)))
             .map_or(Ok(()), |key| Err(self.topic_refusal(Right::Write, key, exchange)))
     }
 
@@ -194,12 +224,12 @@ impl Permissions {
         if self.backend_access.is_some() && is_topic_exchange(source.as_bytes(), topology) {
             return self.check_with_backend(Right::Read, "exchange", source.as_bytes(), Some(key.as_bytes()));
         }
-        match self.topic_permission(source.as_bytes(), topology) {
-            Some(index) if !self.grant.topics[index].read.grants(key) => {
-                Err(self.topic_refusal(Right::Read, key.as_bytes(), source.as_bytes()))
-            }
-            _ => Ok(()),
+        let Some(index) = self.topic_permission(source.as_bytes(), topology) else { return Ok(()) };
+        let variables = TopicVariables { user: &self.user, vhost: &self.vhost, client_id: self.client_id.as_ref() };
+        if self.topic_matches[index].read.grants(&self.grant.topics[index].read, variables, key) {
+            return Ok(());
         }
+        Err(self.topic_refusal(Right::Read, key.as_bytes(), source.as_bytes()))
     }
 
     #[inline]
@@ -209,8 +239,14 @@ impl Permissions {
     }
 
     fn topic_refusal(&self, right: Right, key: &[u8], exchange: &[u8]) -> Refusal {
-        let wanted =
-            WantedAccess { vhost: &self.vhost, right, kind: "exchange", name: exchange, routing_key: Some(key) };
+        let wanted = WantedAccess {
+            vhost: &self.vhost,
+            right,
+            kind: "exchange",
+            name: exchange,
+            routing_key: Some(key),
+            client_id: None,
+        };
         refusal(&self.user, wanted)
     }
 }
@@ -224,7 +260,7 @@ fn is_topic_exchange(name: &[u8], topology: &Topology) -> bool {
 }
 
 #[cold]
-fn refusal(user: &Name, WantedAccess { vhost, right, kind, name, routing_key }: WantedAccess<'_>) -> Refusal {
+fn refusal(user: &Name, WantedAccess { vhost, right, kind, name, routing_key, .. }: WantedAccess<'_>) -> Refusal {
     let topic = routing_key.map_or(String::new(), |key| format!("topic '{}' in ", String::from_utf8_lossy(key)));
     let resource = Resource { kind, name: &String::from_utf8_lossy(name), vhost };
     RefusalKind::NotPermitted.because(format!("{} access to {topic}{resource} refused for user '{user}'", right.name()))

@@ -116,9 +116,9 @@ impl Principal {
     }
 
     /// What a remote authorizer must allow before the user enters a vhost. `None` for any other authorizer.
-    pub fn vhost_check(&self, vhost: &Name, peer: IpAddr) -> Option<OpenCheck> {
+    pub fn vhost_check(&self, vhost: &Name, peer: IpAddr, client_id: Option<&Name>) -> Option<OpenCheck> {
         matches!(self.authorizer(), Authorizer::Remote(_)).then(|| OpenCheck {
-            check: AccessCheck::Vhost { vhost: vhost.clone(), peer },
+            check: AccessCheck::Vhost { vhost: vhost.clone(), peer, client_id: client_id.cloned() },
             refusal: self.vhost_refusal(vhost),
         })
     }

@@ -55,8 +55,8 @@ impl<K: Hash + Eq, V: Clone> ExpiringAnswers<K, V> {
     }
 }
 
-/// The role, the user and a digest of the password.
-type LoginKey = (BackendRole, Name, Option<[u8; 32]>);
+/// The role, the user, a digest of the password, and the vhost and the client id.
+type LoginKey = (BackendRole, Name, Option<[u8; 32]>, [Option<Name>; 2]);
 /// The user, the user's tags and the check.
 type CheckKey = (Name, Vec<Name>, AccessCheck);
 
@@ -78,7 +78,8 @@ impl CacheBackend {
         request: &LoginRequest,
         users: &dyn InternalUsers,
     ) -> BackendOutcome {
-        let key = (role, request.user.clone(), request.password.as_ref().map(|it| Sha256::digest(it).into()));
+        let digest = request.password.as_ref().map(|it| Sha256::digest(it).into());
+        let key = (role, request.user.clone(), digest, [request.vhost.clone(), request.client_id.clone()]);
         if let Some(outcome) = self.logins.get(&key) {
             return outcome;
         }

@@ -121,7 +121,7 @@ impl BackendPair {
     pub(super) async fn log_in(&self, request: &LoginRequest, users: &dyn InternalUsers) -> BackendOutcome {
         let user = self.authn.log_in(BackendRole::Authentication, request, users).await?;
         let Some(authz) = &self.authz else { return Ok(user) };
-        let request = LoginRequest { user: user.name.clone(), password: request.password.clone() };
+        let request = LoginRequest { user: user.name.clone(), ..request.clone() };
         let authorized = authz.log_in(BackendRole::Authorization, &request, users).await?;
         Ok(BackendUser { tags: [user.tags, authorized.tags].concat(), authorizer: authorized.authorizer, ..user })
     }

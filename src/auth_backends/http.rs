@@ -54,6 +54,11 @@ impl HttpBackend {
             let password = str::from_utf8(password).map_err(|_| BackendError::refused("the password is not UTF-8"))?;
             fields.push(("password", password));
         }
+        for (name, value) in [("vhost", &request.vhost), ("client_id", &request.client_id)] {
+            if let Some(value) = value {
+                fields.push((name, value));
+            }
+        }
         let tags = self.ask(&self.settings.user_path, &fields).await.map_err(BackendError::Failed)?;
         let tags = tags.ok_or(BackendError::refused("denied by the HTTP service"))?;
         Ok(BackendUser::new(request.user.clone(), tags, Authorizer::Remote(self.clone())))
@@ -86,23 +91,26 @@ impl RemoteAuthorizer for HttpBackend {
             let mut fields = vec![("username", user.as_str()), ("tags", &tags)];
             let ip;
             let url = match check {
-                AccessCheck::Vhost { vhost, peer } => {
+                AccessCheck::Vhost { vhost, peer, .. } => {
                     ip = peer.to_string();
                     fields.extend([("vhost", vhost.as_str()), ("ip", &ip)]);
                     &self.settings.vhost_path
                 }
-                AccessCheck::Resource { vhost, right, kind, name } => {
+                AccessCheck::Resource { vhost, right, kind, name, .. } => {
                     fields.extend([("vhost", vhost.as_str()), ("resource", kind), ("name", name)]);
                     fields.push(("permission", right.name()));
                     &self.settings.resource_path
                 }
-                AccessCheck::Topic { vhost, right, exchange, routing_key } => {
+                AccessCheck::Topic { vhost, right, exchange, routing_key, .. } => {
                     fields.extend([("vhost", vhost.as_str()), ("resource", "topic"), ("name", exchange)]);
                     fields.extend([("permission", right.name()), ("routing_key", routing_key)]);
                     fields.extend([("variable_map.username", user.as_str()), ("variable_map.vhost", vhost)]);
                     &self.settings.topic_path
                 }
             };
+            if let Some(client_id) = check.client_id_variable() {
+                fields.push(client_id);
+            }
             Ok(self.ask(url, &fields).await?.is_some())
         })
     }

@@ -68,8 +68,14 @@ mod tests {
 
     #[test]
     fn a_user_who_loses_the_vhost_loses_its_queues_after_the_interval() {
-        let vhost = AccessCheck::Vhost { vhost: "/".into(), peer: [127, 0, 0, 1].into() };
-        let queue = AccessCheck::Resource { vhost: "/".into(), right: Right::Read, kind: "queue", name: "q".into() };
+        let vhost = AccessCheck::Vhost { vhost: "/".into(), peer: [127, 0, 0, 1].into(), client_id: None };
+        let queue = AccessCheck::Resource {
+            vhost: "/".into(),
+            right: Right::Read,
+            kind: "queue",
+            name: "q".into(),
+            client_id: None,
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         for (interval, keeps_queue) in [(Duration::MAX, true), (Duration::ZERO, false)] {
             let directory = Arc::new(Directory(true.into()));

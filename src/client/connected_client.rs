@@ -11,7 +11,7 @@ use super::exclusive_queues::ExclusiveQueues;
 use super::quotas::{LimitReached, Quota, QuotaGuard};
 use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
 use crate::auth::{
-    AcceptedLogin, AccessCheck, BackendRequest, Credentials, LoginError, Origin, Permissions, Principal,
+    AcceptedLogin, AccessCheck, BackendRequest, Credentials, LoginError, LoginRequest, Origin, Permissions, Principal,
 };
 use crate::catalog::{Catalog, Topology};
 use crate::collections::LazyBox;
@@ -136,9 +136,28 @@ impl Client {
         }
     }
 
+    /// Gives topic permissions their `{client_id}`, and the back ends the id. Must be called before the login.
+    pub fn set_client_id(&mut self, client_id: Name) {
+        self.permissions.set_client_id(client_id);
+    }
+
+    pub fn client_id(&self) -> Option<&Name> {
+        self.permissions.client_id()
+    }
+
     /// Returns `None` if the back ends have been asked. Their answer then goes to [`Client::check_backend_login`].
     pub fn check_credentials(
         &self,
+        credentials: Credentials<'_>,
+        context: &ClientContext<'_>,
+    ) -> Option<Result<AcceptedLogin, LoginError>> {
+        self.check_credentials_for(None, credentials, context)
+    }
+
+    /// Like [`Client::check_credentials`], and tells the back ends which vhost the client wants.
+    pub fn check_credentials_for(
+        &self,
+        vhost: Option<&Name>,
         credentials: Credentials<'_>,
         context: &ClientContext<'_>,
     ) -> Option<Result<AcceptedLogin, LoginError>> {
@@ -147,7 +166,10 @@ impl Client {
             return Some(policy.log_in(credentials, &self.origin, context.catalog).map(AcceptedLogin::from));
         }
         match credentials.to_request(&self.origin) {
-            Ok(request) => policy.ask_backends(BackendRequest::LogIn(self.id, request)),
+            Ok(request) => {
+                let request = LoginRequest { vhost: vhost.cloned(), client_id: self.client_id().cloned(), ..request };
+                policy.ask_backends(BackendRequest::LogIn(self.id, request));
+            }
             Err(cause) => return Some(Err(cause)),
         }
         None
@@ -210,7 +232,7 @@ impl Client {
 
     /// Asks the user's remote authorizer about a vhost. Returns `false` if there is nobody to ask, or no such vhost.
     pub fn ask_to_enter(&self, vhost: &Name, context: &ClientContext<'_>) -> bool {
-        let check = self.principal.vhost_check(vhost, self.origin.peer.ip());
+        let check = self.principal.vhost_check(vhost, self.origin.peer.ip(), self.client_id());
         let Some(check) = check.filter(|_| context.catalog.vhost(vhost).is_ok()) else { return false };
         context.settings.login.ask_backends(BackendRequest::EnterVhost(self.id, self.principal.clone(), check));
         true

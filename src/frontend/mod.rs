@@ -9,11 +9,15 @@ mod facts;
 mod frame_input;
 mod heartbeat;
 pub mod internal;
+pub mod mqtt;
 mod output;
 mod socket_input;
+pub mod stomp;
 pub mod stream;
+mod web_socket_output;
 
 pub use amqp_settings::{AmqpSettings, CHANNEL_MAX, FRAME_MAX_BYTES, LARGEST_FRAME_BYTES};
 pub use connection::{Connection, SocketConnection};
 pub use facts::{ConnectionFacts, ProtocolFacts, SpokenProtocol};
 pub use output::SocketOutput;
+pub use web_socket_output::WebSocketPayload;

@@ -5,7 +5,9 @@ use std::io::IoSlice;
 
 use arrayvec::ArrayVec;
 use bytes::{Buf, Bytes};
+use tungstenite::protocol::frame::coding::{Control, OpCode};
 
+use super::web_socket_output::{OpenMessage, WebSocketPayload, header};
 use crate::client::Congestion;
 use crate::limits;
 
@@ -26,6 +28,8 @@ pub struct SocketOutput {
     /// From this length on, the output is congested.
     share_bytes: usize,
     is_broken: bool,
+    /// Present on a WebSocket.
+    open_message: Option<Box<OpenMessage>>,
 }
 
 impl Default for SocketOutput {
@@ -39,6 +43,7 @@ impl Default for SocketOutput {
             writes: 0,
             share_bytes: limits::CONGESTED_BYTES,
             is_broken: false,
+            open_message: None,
         }
     }
 }
@@ -66,10 +71,7 @@ impl SocketOutput {
 
     /// The first part of what waits, for one vectored write.
     pub fn slices(&self) -> ArrayVec<IoSlice<'_>, SLICES_PER_WRITE> {
-        let mut at = self.sent;
-        let ends = self.bodies.iter().map(|(offset, body)| (*offset, &body[..])).chain([(self.buffer.len(), &[][..])]);
-        let pieces = ends.flat_map(|(offset, body)| [&self.buffer[std::mem::replace(&mut at, offset)..offset], body]);
-        pieces.filter(|piece| !piece.is_empty()).take(SLICES_PER_WRITE).map(IoSlice::new).collect()
+        pieces(&self.buffer, self.sent, self.bodies.iter()).take(SLICES_PER_WRITE).map(IoSlice::new).collect()
     }
 
     /// The socket has taken `count` bytes.
@@ -102,7 +104,64 @@ impl SocketOutput {
 
     /// The socket takes nothing more. What waits is dropped, and the output stays congested for good.
     pub fn discard(&mut self) {
-        *self = Self { is_broken: true, total_sent: self.total_sent, writes: self.writes, ..Self::default() };
+        // A WebSocket can still be closed in order, unless that would be in the middle of a message.
+        let open_message = self.open_message.take().filter(|_| self.is_empty());
+        *self =
+            Self { is_broken: true, total_sent: self.total_sent, writes: self.writes, open_message, ..Self::default() };
+    }
+
+    /// From now on, the output is sent in WebSocket messages.
+    pub fn use_web_socket(&mut self, payload: WebSocketPayload) {
+        self.open_message = Some(OpenMessage { payload, start: self.total_sent }.into());
+    }
+
+    /// On a WebSocket, makes one message of what has been appended since the last call. The shard calls this before it
+    /// writes, so a front end needs it only to keep its frames apart.
+    #[inline]
+    pub fn end_message(&mut self) {
+        if self.open_message.is_some() {
+            self.insert_header();
+        }
+    }
+
+    #[inline(never)]
+    fn insert_header(&mut self) {
+        let end = self.total_appended();
+        let Some(open) = self.open_message.as_deref_mut().filter(|open| open.start < end) else { return };
+        let message_bytes = (end - open.start) as usize;
+        // Going back from the end finds the message's first shared body, and its start in the buffer.
+        let (mut first_body, mut buffered_bytes) = (self.bodies.len(), message_bytes);
+        for (offset, body) in self.bodies.iter().rev() {
+            if self.buffer.len() - offset >= buffered_bytes {
+                break;
+            }
+            first_body -= 1;
+            buffered_bytes -= body.len();
+        }
+        let start = self.buffer.len() - buffered_bytes;
+        let header = header(
+            open.payload.opcode_for(pieces(&self.buffer, start, self.bodies.range(first_body..))),
+            message_bytes,
+        );
+        open.start = end + header.len() as u64;
+        for (offset, _) in self.bodies.range_mut(first_body..) {
+            *offset += header.len();
+        }
+        self.buffer.splice(start..start, header);
+    }
+
+    /// Appends a control frame, if this is the output of a WebSocket.
+    pub fn push_control_frame(&mut self, kind: Control, payload: &[u8]) {
+        self.end_message();
+        let Some(open) = &mut self.open_message else { return };
+        let header = header(OpCode::Control(kind), payload.len());
+        open.start += (header.len() + payload.len()) as u64;
+        self.buffer.extend(header.iter().chain(payload));
+    }
+
+    /// What the socket has taken, and what waits.
+    pub fn total_appended(&self) -> u64 {
+        self.total_sent + self.len() as u64
     }
 
     /// For appending small pieces.
@@ -126,7 +185,7 @@ impl SocketOutput {
         self.share_bytes = bytes.min(limits::CONGESTED_BYTES);
     }
 
-    pub(super) fn total_sent(&self) -> u64 {
+    pub fn total_sent(&self) -> u64 {
         self.total_sent
     }
 
@@ -136,4 +195,15 @@ impl SocketOutput {
             (self.buffer, self.bodies) = Default::default();
         }
     }
+}
+
+/// The bytes of `buffer` from `start` on, with each body in its place.
+fn pieces<'a>(
+    buffer: &'a [u8],
+    mut start: usize,
+    bodies: impl Iterator<Item = &'a (usize, Bytes)> + Clone,
+) -> impl Iterator<Item = &'a [u8]> + Clone {
+    let ends = bodies.map(|(offset, body)| (*offset, &body[..])).chain([(buffer.len(), &[][..])]);
+    let pieces = ends.flat_map(move |(offset, body)| [&buffer[std::mem::replace(&mut start, offset)..offset], body]);
+    pieces.filter(|piece| !piece.is_empty())
 }

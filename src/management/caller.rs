@@ -107,10 +107,15 @@ impl Caller {
         let vhosts = Vec::from_iter(node.catalog().vhosts().map(|vhost| vhost.definition.name.clone()).filter(matters));
         let (asker, address) = (Arc::new(self.principal.clone()), peer.origin().peer.ip());
         for part in vhosts.chunks(CONCURRENT_VHOST_CHECKS) {
-            let verdicts = JoinSet::from_iter(part.iter().cloned().map(|vhost| {
-                let asker = asker.clone();
-                async move { asker.ask_authorizer(asker.vhost_check(&vhost, address)?).await.ok().map(|()| vhost) }
-            }));
+            let verdicts =
+                JoinSet::from_iter(
+                    part.iter().cloned().map(|vhost| {
+                        let asker = asker.clone();
+                        async move {
+                            asker.ask_authorizer(asker.vhost_check(&vhost, address, None)?).await.ok().map(|()| vhost)
+                        }
+                    }),
+                );
             for vhost in verdicts.join_all().await.into_iter().flatten() {
                 self.principal.admit_to(vhost);
             }

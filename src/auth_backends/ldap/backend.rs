@@ -33,11 +33,12 @@ impl LdapBackend {
         if request.user.is_empty() || password == Some("") {
             return Err(BackendError::refused("the name or the password is empty"));
         }
-        let attempt = async { Ok(self.bind_and_read_tags(&request.user, password).await) };
+        let attempt = async { Ok(self.bind_and_read_tags(request, password).await) };
         self.limit.run(attempt).await.map_err(BackendError::Failed)?
     }
 
-    async fn bind_and_read_tags(self: &Arc<Self>, name: &Name, password: Option<&str>) -> BackendOutcome {
+    async fn bind_and_read_tags(self: &Arc<Self>, request: &LoginRequest, password: Option<&str>) -> BackendOutcome {
+        let name = &request.user;
         let mut variables = LdapVariables::of_user(name);
         let (mut connection, dn, own_bind) = self.authenticate(&variables, password).await?;
         if let Some(other_bind) = &self.settings.other_bind {
@@ -45,10 +46,14 @@ impl LdapBackend {
         }
         let bind = self.settings.other_bind.clone().or(own_bind).ok_or_else(needs_other_bind)?;
         variables.set("user_dn", &dn);
+        let mut tag_variables = variables.clone();
+        if let Some(vhost) = &request.vhost {
+            tag_variables.set("vhost", vhost);
+        }
         let user = LdapUser { backend: self.clone(), dn, bind, variables };
         let (mut tags, mut has_failed) = (Vec::new(), false);
         for (tag, query) in &self.settings.tags {
-            match user.evaluator(&mut connection, &user.variables).holds(query).await {
+            match user.evaluator(&mut connection, &tag_variables).holds(query).await {
                 Ok(holds) => tags.extend(holds.then(|| tag.clone())),
                 // As in RabbitMQ, the user gets in without that tag.
                 Err(reason) => {

@@ -26,13 +26,18 @@ impl LdapVariables {
     pub fn with_check(mut self, check: &AccessCheck) -> Self {
         match check {
             AccessCheck::Vhost { vhost, .. } => self.set("vhost", vhost),
-            AccessCheck::Resource { vhost, right, kind, name } => self.set_resource(vhost, kind, name, right.name()),
-            AccessCheck::Topic { vhost, right, exchange, routing_key } => {
+            AccessCheck::Resource { vhost, right, kind, name, .. } => {
+                self.set_resource(vhost, kind, name, right.name())
+            }
+            AccessCheck::Topic { vhost, right, exchange, routing_key, .. } => {
                 self.set_resource(vhost, "topic", exchange, right.name());
                 self.set("routing_key", routing_key);
                 self.set("variable_map.vhost", vhost);
                 self.set("variable_map.username", &self.fill("${username}"));
             }
+        }
+        if let Some((name, client_id)) = check.client_id_variable() {
+            self.set(name, client_id);
         }
         self
     }
