@@ -125,10 +125,14 @@ pub const SAMPLE_STEPS: u32 = 500;
 pub const SAMPLES_PER_LIST: usize = 100_000;
 /// The memory for the past samples of one kind of object, such as all queues. Beyond this they become coarser.
 pub const HISTORY_BYTES: usize = 16 << 20;
-/// The time allowed for the PROXY header, and again for the TLS handshake.
+/// The time allowed for the PROXY header, again for the TLS handshake, and again for the upgrade to a WebSocket.
 pub const TLS_HANDSHAKE_MILLIS: u64 = 5000;
-/// How many connections of one port may be in the PROXY header or the TLS handshake. More wait to be accepted.
+/// How many connections of one port may be in one of those steps. More wait to be accepted.
 pub const HANDSHAKES: usize = 1024;
+/// The HTTP request that opens a WebSocket.
+pub const UPGRADE_REQUEST_BYTES: usize = 32 << 10;
+/// How many pings of a WebSocket wait for their pongs. Beyond this the oldest get none.
+pub const WAITING_PINGS: usize = 32;
 /// What a connection encrypts ahead of its socket.
 pub const ENCRYPTED_BYTES: usize = 64 << 10;
 /// The connections of one HTTP port. More wait to be accepted.

@@ -45,7 +45,7 @@ class Broker:
         return Client(self.uri)
 
     def port(self, scheme: str) -> int:
-        address = re.search(rf"{scheme}://\S+:(\d+)", self.announcement)
+        address = re.search(rf"{re.escape(scheme)}://\S+:(\d+)", self.announcement)
         if not address:
             raise BrokerError(f"the broker did not start to serve {scheme}")
         return int(address[1])

@@ -32,11 +32,12 @@ def three_nodes(
     directory: Path,
     ports: Sequence[int],
     route: Callable[[int, int], int] | None = None,
+    protocols: Sequence[str] = ("stream",),
 ) -> Iterator[list[Broker]]:
     """Starts the nodes, and yields them once all accept clients.
 
     `ports` lists three ports for AMQP, three for HTTP and three for the cluster.
-    Three more, if there are any, are for the stream protocol.
+    Each further three, if there are any, are for the next flag in `protocols`.
     `route` gives the port by which one node reaches another, to put a relay between.
     """
     secret, own = directory / "secret", ports[6:9]
@@ -59,8 +60,8 @@ def three_nodes(
                 f"--peers={','.join(peers)}",
                 f"--cluster-secret-file={secret}",
             ]
-            if stream_ports := ports[9:]:
-                flags.append(f"--stream=127.0.0.1:{stream_ports[node]}")
+            for protocol, port in zip(protocols, ports[9 + node :: 3], strict=False):
+                flags.append(f"--{protocol}=127.0.0.1:{port}")
             (directory / name).mkdir(exist_ok=True)
             broker = Broker(
                 [*own_cores(node), *command, *flags],

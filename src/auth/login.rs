@@ -1,6 +1,9 @@
 //! Checks a client's credentials, and makes a [`Principal`] of them.
 
-use super::{AnonymousLogin, BackendRequest, BackendSender, LoginAttempts, LoginRequest, Mechanism, Origin, Principal};
+use super::{
+    AnonymousLogin, BackendRequest, BackendSender, LoginAttempts, LoginRequest, Mechanism, Origin, Principal,
+    WebSocketOpener,
+};
 use crate::catalog::Catalog;
 use crate::id::Name;
 use crate::limits;
@@ -115,7 +118,13 @@ impl LoginPolicy {
 
     /// Refuses a loopback user who connects from another host, whichever back end has accepted the login.
     pub fn check_origin(&self, principal: &Principal, origin: &Origin) -> Result<(), LoginError> {
-        if self.lets_in(principal.name(), origin) { Ok(()) } else { Err(LoginError::NotLocal) }
+        if self.lets_in(principal.name(), origin) {
+            return Ok(());
+        }
+        if origin.web_socket == Some(WebSocketOpener::ForeignPage) {
+            tracing::warn!(peer = %origin.peer, "a WebSocket counts as local only if its Origin is localhost or absent");
+        }
+        Err(LoginError::NotLocal)
     }
 
     /// Whether the user may connect from there.

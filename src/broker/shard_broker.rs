@@ -210,6 +210,11 @@ impl Broker {
         }
     }
 
+    /// A connection that has a socket. The next [`Broker::flush`] visits it.
+    pub fn on_socket(&mut self, slot: u32) -> Option<SocketConnection<'_>> {
+        self.connections.activate(slot).and_then(Connection::on_socket)
+    }
+
     /// Takes out a connection that migrates to another shard.
     pub fn remove_migrating(&mut self, slot: u32) -> Connection {
         self.connections.remove(slot, self.resources.now)

@@ -19,8 +19,8 @@ use crate::config::{Config, ConfigSources, Environment, LEVELS, LoginBackends};
 use crate::id::ShardId;
 use crate::logging::Logger;
 use crate::management::{self, LogLevelSetter, ManagedNode, ManagementOptions};
-use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Preamble, Service};
-use crate::shard::{PortProtocol, Server, ServerOptions, ShardHandles};
+use crate::network::{Acceptor, Endpoint, HttpServer, OpenPort, PeerListener, Service};
+use crate::shard::{Server, ServerOptions, ShardHandles};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -83,8 +83,8 @@ pub fn serve(sources: &ConfigSources, environment: &Environment) -> Result<()> {
         };
         ports.extend(opened);
         // Scripts read the line from its end, where they expect the management port and then the AMQP port.
-        ports.sort_by_key(|port| port.service != Service::Stream);
-        let urls = Vec::from_iter(ports.iter().map(|port| config.http_settings.url_of(port)));
+        ports.sort_by_key(|port| port.service == Service::Amqp || !port.service.is_for_clients());
+        let urls = Vec::from_iter(ports.iter().map(|port| config.url_of(port)));
         ports.extend(peer_listener.as_ref().map(|peer_listener| peer_listener.port.clone()));
         node.set_listeners(ports.iter().map(OpenPort::describe).collect());
         node.note_start();
@@ -202,20 +202,13 @@ fn open(
         let addresses = stream_settings.advertised.clone();
         shards.operate(ShardId::WRITER, |mut operator| operator.advertise_streams(addresses));
     }
-    for (OpenPort { service, tls, .. }, listener) in ports.iter().cloned().zip(listeners) {
-        match service {
-            Service::Amqp => {
-                let preamble = Preamble { tls, ..config.preamble.clone() };
-                acceptors.push(Acceptor::start(listener, preamble, PortProtocol::Amqp, shards.clone())?);
-            }
-            Service::Stream => {
-                let preamble = Preamble { tls, ..config.stream_preamble() };
-                let protocol = PortProtocol::Stream(stream_settings.clone());
-                acceptors.push(Acceptor::start(listener, preamble, protocol, shards.clone())?);
-            }
-            Service::Management => http.serve_management(listener, tls, router.clone())?,
-            Service::Metrics => http.serve_metrics(listener, tls, management::metrics_router(node))?,
-            Service::Cluster => unreachable!("the peer listener opens that port"),
+    for (port, listener) in ports.iter().zip(listeners) {
+        if let Some((preamble, protocol)) = config.client_service(port, &stream_settings) {
+            acceptors.push(Acceptor::start(listener, preamble, protocol, shards.clone())?);
+        } else if port.service == Service::Metrics {
+            http.serve_metrics(listener, port.tls.clone(), management::metrics_router(node))?;
+        } else {
+            http.serve_management(listener, port.tls.clone(), router.clone())?;
         }
     }
     if !wanted(Service::Management) {

@@ -5,6 +5,8 @@
 //! a value, since any value may be a secret.
 
 mod applied;
+mod client_ports;
+mod client_services;
 mod cluster;
 mod discovery;
 mod env_file;
@@ -14,10 +16,12 @@ mod file;
 mod logins;
 mod memory;
 mod model;
+mod mqtt;
 mod plugins;
 mod rabbitmq_server;
 mod setting;
 mod sources;
+mod stomp;
 mod stream;
 mod substitution;
 mod syntax;
@@ -29,6 +33,7 @@ mod tls;
 mod validator;
 mod value;
 mod vhost_defaults;
+mod web_socket;
 
 pub use environment::Environment;
 pub use logins::LoginBackends;

@@ -10,10 +10,13 @@ use super::cluster::ClusterConfig;
 use super::file::files_at;
 use super::logins::LoginConfig;
 use super::memory::MemorySettings;
+use super::mqtt::MqttConfig;
 use super::plugins::EnabledPlugins;
+use super::stomp::StompConfig;
 use super::stream::StreamConfig;
 use super::validator::CredentialValidator;
 use super::value::{SettingError, SettingValue};
+use super::web_socket::WebSocketConfig;
 use crate::catalog::{
     Definition, Password, PasswordHashing, Pattern, Permission, QueueKind, User, VhostDefaults, VhostDefinition,
 };
@@ -29,6 +32,8 @@ use crate::shard::IoChoice;
 use crate::store;
 
 pub const DEFAULT_DATA_DIR: &str = "springhare-data";
+pub(super) const WEB_MQTT_PORT: u16 = 15675;
+pub(super) const WEB_STOMP_PORT: u16 = 15674;
 
 /// All settings of a broker.
 pub struct Config {
@@ -48,6 +53,10 @@ pub struct Config {
     pub(super) prometheus_tls: TlsSettings,
     pub(super) cluster: ClusterConfig,
     pub(super) stream: StreamConfig,
+    pub(super) mqtt: MqttConfig,
+    pub(super) stomp: StompConfig,
+    pub(super) web_mqtt: WebSocketConfig,
+    pub(super) web_stomp: WebSocketConfig,
     /// The steps before AMQP on a port without TLS. A TLS port adds its certificates to a copy of this.
     pub preamble: Preamble,
     pub http_settings: HttpSettings,
@@ -97,6 +106,10 @@ impl Default for Config {
             prometheus_tls: TlsSettings::default(),
             cluster: ClusterConfig::default(),
             stream: StreamConfig::default(),
+            mqtt: MqttConfig::default(),
+            stomp: StompConfig::default(),
+            web_mqtt: WebSocketConfig::for_mqtt(),
+            web_stomp: WebSocketConfig::for_stomp(),
             preamble: Preamble::default(),
             http_settings: HttpSettings::default(),
             metrics_need_login: false,
@@ -166,9 +179,8 @@ impl Config {
     /// Whether this start would create such a user, under a name other than `guest`, with a port open to other hosts. A
     /// misspelt or forgotten password setting would otherwise go unnoticed.
     pub(super) fn would_expose_first_user(&self) -> bool {
-        let http = [&self.http, &self.https].into_iter().flat_map(|ports| ports.addresses(0));
-        let stream = self.stream.listeners.iter().flatten().chain(&self.stream.tls_listeners);
-        let mut addresses = http.chain(self.amqp.iter().chain(&self.amqps).chain(stream).cloned());
+        let with_logins = self.addresses().filter(|(service, ..)| *service != Service::Metrics);
+        let mut addresses = with_logins.flat_map(|(.., addresses)| addresses);
         self.admits_others_with_guests_password()
             && self.first.user.as_str() != "guest"
             && addresses.any(|address| address.value.ip.is_none_or(|ip| !ip.is_loopback()))
@@ -195,25 +207,39 @@ impl Config {
         self.cluster.read()
     }
 
-    /// All ports to open, with their certificates loaded. Plain AMQP ports come last.
-    pub fn endpoints(&self) -> Result<Vec<Endpoint>, String> {
+    /// The addresses of each service, without TLS and with it. Plain AMQP ports come last.
+    fn addresses(&self) -> impl Iterator<Item = (Service, Option<&TlsSettings>, Vec<Sourced<ListenAddress>>)> {
         let https = self.https.addresses(15671);
         let mut http = self.http.addresses(15672);
         // As in RabbitMQ, a configuration that asks only for HTTPS gets no plain HTTP port.
         if http.is_empty() && self.http.listed.is_none() && https.is_empty() {
             http.push(on_loopback(15672, "--http"));
         }
-        let groups = [
+        let Self { stream, mqtt, stomp, web_mqtt, web_stomp, amqp_tls, .. } = self;
+        [
             (Service::Management, None, http),
             (Service::Management, Some(&self.management_tls), https),
             (Service::Metrics, None, self.metrics.addresses(15692)),
             (Service::Metrics, Some(&self.prometheus_tls), self.secure_metrics.addresses(15691)),
-            (Service::Stream, None, self.stream.listeners.clone().unwrap_or_default()),
-            (Service::Stream, Some(&self.amqp_tls), self.stream.tls_listeners.clone()),
-            (Service::Amqp, Some(&self.amqp_tls), self.amqps.clone()),
+            (Service::Stream, None, stream.ports.plain.clone().unwrap_or_default()),
+            (Service::Stream, Some(amqp_tls), stream.ports.secure.clone()),
+            (Service::Mqtt, None, mqtt.ports.plain.clone().unwrap_or_default()),
+            (Service::Mqtt, Some(amqp_tls), mqtt.ports.secure.clone()),
+            (Service::Stomp, None, stomp.ports.plain.clone().unwrap_or_default()),
+            (Service::Stomp, Some(amqp_tls), stomp.ports.secure.clone()),
+            (Service::WebMqtt, None, web_mqtt.plain.addresses(WEB_MQTT_PORT)),
+            (Service::WebMqtt, Some(&web_mqtt.tls), web_mqtt.secure.addresses(15676)),
+            (Service::WebStomp, None, web_stomp.plain.addresses(WEB_STOMP_PORT)),
+            (Service::WebStomp, Some(&web_stomp.tls), web_stomp.secure.addresses(15673)),
+            (Service::Amqp, Some(amqp_tls), self.amqps.clone()),
             (Service::Amqp, None, self.amqp.clone()),
-        ];
-        let endpoints = groups.into_iter().flat_map(|(service, tls, addresses)| {
+        ]
+        .into_iter()
+    }
+
+    /// All ports to open, with their certificates loaded. Plain AMQP ports come last.
+    pub fn endpoints(&self) -> Result<Vec<Endpoint>, String> {
+        let endpoints = self.addresses().flat_map(|(service, tls, addresses)| {
             addresses.into_iter().map(move |address| {
                 let tls =
                     tls.map(|tls| ServerTls::load(Sourced { value: tls.clone(), source: address.source.clone() }));

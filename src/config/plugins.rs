@@ -6,11 +6,15 @@ use std::path::Path;
 use super::erlang_files;
 
 pub const MANAGEMENT: &str = "rabbitmq_management";
+pub const MQTT: &str = "rabbitmq_mqtt";
 pub const PROMETHEUS: &str = "rabbitmq_prometheus";
+pub const STOMP: &str = "rabbitmq_stomp";
 pub const STREAM: &str = "rabbitmq_stream";
+pub const WEB_MQTT: &str = "rabbitmq_web_mqtt";
+pub const WEB_STOMP: &str = "rabbitmq_web_stomp";
 
 /// The plugins whose features are built in, each with the plugins that RabbitMQ starts along with it.
-pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 16] = [
+pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 20] = [
     ("rabbitmq_amqp1_0", &[]),
     ("rabbitmq_auth_backend_cache", &[]),
     ("rabbitmq_auth_backend_http", &[]),
@@ -21,12 +25,16 @@ pub const BUILT_IN_PLUGINS: [(&str, &[&str]); 16] = [
     ("rabbitmq_delayed_message_exchange", &[]),
     (MANAGEMENT, &["rabbitmq_management_agent", "rabbitmq_web_dispatch"]),
     ("rabbitmq_management_agent", &["rabbitmq_web_dispatch"]),
+    (MQTT, &[]),
     ("rabbitmq_peer_discovery_common", &[]),
     ("rabbitmq_peer_discovery_k8s", &["rabbitmq_peer_discovery_common"]),
     (PROMETHEUS, &["rabbitmq_management_agent", "rabbitmq_web_dispatch"]),
+    (STOMP, &[]),
     (STREAM, &[]),
     ("rabbitmq_stream_management", &[MANAGEMENT, "rabbitmq_management_agent", STREAM, "rabbitmq_web_dispatch"]),
     ("rabbitmq_web_dispatch", &[]),
+    (WEB_MQTT, &[MQTT]),
+    (WEB_STOMP, &[STOMP]),
 ];
 
 /// The plugins that the operator has enabled.

@@ -7,7 +7,7 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use tracing::level_filters::LevelFilter;
 
 use super::cluster::ErlangCookie;
-use super::model::HttpPorts;
+use super::model::{HttpPorts, WEB_MQTT_PORT, WEB_STOMP_PORT};
 use super::plugins::{self, EnabledPlugins};
 use super::{Config, Environment, env_file, erlang_files};
 use crate::limits;
@@ -213,8 +213,17 @@ impl RabbitMqServer {
         };
         open(plugins::MANAGEMENT, &mut config.http, &config.https, 15672);
         open(plugins::PROMETHEUS, &mut config.metrics, &config.secure_metrics, 15692);
-        if running.contains(plugins::STREAM) {
-            config.stream.listeners.get_or_insert_with(|| vec![default(ListenAddress { ip: None, port: 5552 })]);
+        // These plugins keep their plain port beside one with TLS.
+        open(plugins::WEB_MQTT, &mut config.web_mqtt.plain, &HttpPorts::default(), WEB_MQTT_PORT);
+        open(plugins::WEB_STOMP, &mut config.web_stomp.plain, &HttpPorts::default(), WEB_STOMP_PORT);
+        for (plugin, ports, port) in [
+            (plugins::STREAM, &mut config.stream.ports, 5552),
+            (plugins::MQTT, &mut config.mqtt.ports, 1883),
+            (plugins::STOMP, &mut config.stomp.ports, 61613),
+        ] {
+            if running.contains(plugin) {
+                ports.plain.get_or_insert_with(|| vec![default(ListenAddress { ip: None, port })]);
+            }
         }
 
         self.check_guest(environment, config)?;

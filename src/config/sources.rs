@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::file::{ConfigFiles, SettingLine};
+use super::setting::Setting;
 use super::table::SETTINGS;
 use super::value::{SettingError, SettingValue};
-use super::{Config, Environment, erlang_files, tcp, tls};
+use super::{Config, Environment, erlang_files, tcp, tls, web_socket};
 
 pub const NO_SUCH_SETTING: &str = "springhare has no such setting";
 
@@ -109,16 +110,10 @@ impl ConfigBuilder {
         {
             return self.take(row, &line.value, word, &source);
         }
-        if let Some((options, words)) = tcp::section(&mut self.config, &words)
-            && let Some(setting) = tcp::SETTINGS.iter().find(|it| it.match_key(words).is_some())
-        {
-            let outcome = (setting.apply)(options, &given);
-            return self.note(outcome, &source);
-        }
-        let outcome = tls::section(&mut self.config, &words).and_then(|(settings, words)| {
-            let (setting, word) = tls::SETTINGS.iter().find_map(|it| Some((it, it.match_key(words)?)))?;
-            Some((setting.apply)(settings, &SettingValue { word, ..given }))
-        });
+        let config = &mut self.config;
+        let outcome = apply_in_section(tcp::section(config, &words), tcp::SETTINGS, &given)
+            .or_else(|| apply_in_section(web_socket::section(config, &words), web_socket::SETTINGS, &given))
+            .or_else(|| apply_in_section(tls::section(config, &words), tls::SETTINGS, &given));
         self.note(outcome.unwrap_or(Err(SettingError::Unused(NO_SUCH_SETTING))), &source)
     }
 
@@ -143,6 +138,17 @@ impl ConfigBuilder {
         }
         Ok(true)
     }
+}
+
+/// Applies a key of a family that has a table of its own. `section` is what the key is about, and the rest of its words.
+fn apply_in_section<T>(
+    section: Option<(&mut T, &[String])>,
+    table: &[Setting<T>],
+    given: &SettingValue<'_>,
+) -> Option<Result<(), SettingError>> {
+    let (target, words) = section?;
+    let (setting, word) = table.iter().find_map(|it| Some((it, it.match_key(words)?)))?;
+    Some((setting.apply)(target, &SettingValue { word, ..*given }))
 }
 
 impl clap::Args for ConfigSources {

@@ -1,12 +1,13 @@
 //! The keys under `stream`, which are about the ports of the stream protocol.
 
 use super::Config;
+use super::client_ports::ClientPorts;
 use super::setting::{Setting, settings};
 use super::table::set_frame_size;
 use super::value::SettingError;
 use crate::catalog::{AdvertisedAddress, StreamAddresses};
 use crate::frontend::stream::StreamPortSettings;
-use crate::network::{ListenAddress, OpenPort, Preamble, Service, Sourced, TcpOptions};
+use crate::network::{OpenPort, Service};
 
 /// The parts of an advertised address that the operator has given.
 #[derive(Default)]
@@ -17,11 +18,7 @@ struct GivenAddress {
 
 #[derive(Default)]
 pub struct StreamConfig {
-    /// `None` unless a setting gives addresses, or turns the port off.
-    pub(super) listeners: Option<Vec<Sourced<ListenAddress>>>,
-    pub(super) tls_listeners: Vec<Sourced<ListenAddress>>,
-    pub(super) tcp: TcpOptions,
-    has_proxy_header: bool,
+    pub(super) ports: ClientPorts,
     advertised: GivenAddress,
     advertised_for_tls: GivenAddress,
     offered: StreamPortSettings,
@@ -30,28 +27,23 @@ pub struct StreamConfig {
 pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "stream.listeners.tcp" | "stream.listeners.tcp.*", --"stream" "ADDR"
         "Where to listen for the stream protocol, by convention on port 5552; may be repeated"
-        => it.add_address(config.stream.listeners.get_or_insert_default())?;
+        => config.stream.ports.add_plain(it)?;
     "stream.listeners.ssl" | "stream.listeners.ssl.*", --"stream-tls" "ADDR"
         "Where to listen for the stream protocol over TLS, by convention on port 5551; may be repeated"
-        => it.add_address(&mut config.stream.tls_listeners)?;
+        => it.add_address(&mut config.stream.ports.secure)?;
     "stream.advertised_host" => config.stream.advertised.host = Some(it.name()?.to_string());
     "stream.advertised_port" => config.stream.advertised.port = Some(it.number(1..=65535)?);
     "stream.advertised_tls_host" => config.stream.advertised_for_tls.host = Some(it.name()?.to_string());
     "stream.advertised_tls_port" => config.stream.advertised_for_tls.port = Some(it.number(1..=65535)?);
     "stream.frame_max" => set_frame_size(it, &mut config.stream.offered.frame_max)?;
     "stream.heartbeat" => it.nearest(0..=u16::MAX, |seconds| config.stream.offered.heartbeat_seconds = seconds)?;
-    "stream.proxy_protocol" => config.stream.has_proxy_header = it.switch()?;
+    "stream.proxy_protocol" => config.stream.ports.has_proxy_header = it.switch()?;
     "stream.initial_credits" | "stream.credits_required_for_unblocking"
         => Err(SettingError::Unused("publishers are held up when the log falls behind, and not after a count"))?;
     "stream.ssl_cert_login" => Err(SettingError::Unused("a client logs in by its certificate with EXTERNAL"))?;
 };
 
 impl Config {
-    /// The steps before the stream protocol on a port without TLS.
-    pub fn stream_preamble(&self) -> Preamble {
-        Preamble { tcp: self.stream.tcp, has_proxy_header: self.stream.has_proxy_header, ..self.preamble.clone() }
-    }
-
     /// The settings for the connections of the stream protocol, once its ports are open.
     pub fn stream_settings(&self, ports: &[OpenPort]) -> StreamPortSettings {
         let StreamConfig { advertised, advertised_for_tls, offered, .. } = &self.stream;

@@ -35,15 +35,35 @@ const LEVEL_FILTERS: [&str; 4] = ["=debug", "!=info", "<=notice", "<warning"];
 const FORMATS: &[(&str, LogFormat)] =
     &[("text", LogFormat::Text), ("plaintext", LogFormat::Text), ("json", LogFormat::Json)];
 const OVERWRITE: &[(&str, IfFieldIsSet)] = &[("true", IfFieldIsSet::Overwrite), ("false", IfFieldIsSet::Keep)];
+pub const CERTIFICATE_NAMES: &[(&str, LoginFrom)] = &[
+    ("distinguished_name", LoginFrom::DistinguishedName),
+    ("common_name", LoginFrom::CommonName),
+    ("subject_alternative_name", LoginFrom::AlternativeName),
+    ("subject_alt_name", LoginFrom::AlternativeName),
+];
+pub const ALTERNATIVE_NAMES: &[(&str, AlternativeName)] = &[
+    ("dns", AlternativeName::Dns),
+    ("email", AlternativeName::Email),
+    ("uri", AlternativeName::Uri),
+    ("ip", AlternativeName::Ip),
+    ("other_name", AlternativeName::Other),
+];
 const ANY_SIZE: std::ops::RangeInclusive<u64> = 0..=u64::MAX;
-const DAY_MILLIS: u64 = 86_400_000;
+pub const DAY_MILLIS: u64 = 86_400_000;
 
 /// The rows of all tables. A key belongs to the first row that matches it.
 pub static SETTINGS: LazyLock<Vec<&Setting<Config>>> = LazyLock::new(|| TABLES.iter().copied().flatten().collect());
 
 /// [`GENERAL`] comes last, since its last rows match whatever is left of whole families of keys.
-const TABLES: &[&[Setting<Config>]] =
-    &[super::discovery::SETTINGS, super::stream::SETTINGS, super::vhost_defaults::SETTINGS, GENERAL];
+const TABLES: &[&[Setting<Config>]] = &[
+    super::discovery::SETTINGS,
+    super::stream::SETTINGS,
+    super::mqtt::SETTINGS,
+    super::stomp::SETTINGS,
+    super::web_socket::OWN_SETTINGS,
+    super::vhost_defaults::SETTINGS,
+    GENERAL,
+];
 
 const GENERAL: &[Setting<Config>] = settings! { |config, it|
     // Listeners
@@ -74,7 +94,7 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "prometheus.ssl.port" => config.secure_metrics.port = Some(it.sourced(it.number(0..=65535)?));
     "proxy_protocol" => config.preamble.has_proxy_header = it.switch()?;
     "tcp_listen_options" => it.choice(&[("none", ())]).map(|()| config.preamble.tcp = Default::default())?;
-    "stream.tcp_listen_options" => it.choice(&[("none", ())]).map(|()| config.stream.tcp = Default::default())?;
+    "stream.tcp_listen_options" => it.choice(&[("none", ())]).map(|()| config.stream.ports.tcp = Default::default())?;
     "ssl_handshake_timeout"
         => set_timeout(it, |time| [config.preamble.timeout, config.http_settings.handshake_timeout] = [time; 2])?;
     "ssl_options" => it.choice(&[("none", ())]).map(|()| config.amqp_tls = Default::default())?;
@@ -177,7 +197,6 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "message_interceptors.incoming.set_header_routing_node.overwrite"
         => config.clients.interceptors.routing_node = Some(it.choice(OVERWRITE)?);
     "message_interceptors.outgoing.timestamp.enabled" => config.clients.interceptors.sent_time = it.switch()?;
-    "mqtt.message_interceptors.**" => Err(SettingError::Unused("it is about MQTT, which springhare does not speak"))?;
 
     // The cluster
     "distribution.listener.interface" => config.cluster.ip = Some(it.ip()?);
@@ -195,19 +214,8 @@ const GENERAL: &[Setting<Config>] = settings! { |config, it|
     "anonymous_login_user" => config.clients.login.anonymous.user = if it.is("none") { None } else { Some(it.name()?) };
     "anonymous_login_pass" => config.clients.login.anonymous.password = it.text.into();
     "loopback_users" | "loopback_users.*" => it.update_list_keeping_defaults(&mut config.clients.login.loopback_users)?;
-    "ssl_cert_login_from" => config.preamble.login.from = it.choice(&[
-        ("distinguished_name", LoginFrom::DistinguishedName),
-        ("common_name", LoginFrom::CommonName),
-        ("subject_alternative_name", LoginFrom::AlternativeName),
-        ("subject_alt_name", LoginFrom::AlternativeName),
-    ])?;
-    "ssl_cert_login_san_type" => config.preamble.login.kind = it.choice(&[
-        ("dns", AlternativeName::Dns),
-        ("email", AlternativeName::Email),
-        ("uri", AlternativeName::Uri),
-        ("ip", AlternativeName::Ip),
-        ("other_name", AlternativeName::Other),
-    ])?;
+    "ssl_cert_login_from" => config.preamble.login.from = it.choice(CERTIFICATE_NAMES)?;
+    "ssl_cert_login_san_type" => config.preamble.login.kind = it.choice(ALTERNATIVE_NAMES)?;
     "ssl_cert_login_san_index" => config.preamble.login.index = it.number(0..=1000)?;
     "password_hashing_module" => config.hashing = it.choice(
         &[PasswordHashing::Sha256, PasswordHashing::Sha512, PasswordHashing::Md5].map(|hashing| (hashing.name(), hashing)),

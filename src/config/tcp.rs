@@ -1,4 +1,4 @@
-//! The keys under `tcp_listen_options` and `stream.tcp_listen_options`.
+//! The keys under `tcp_listen_options`, alone or after `stream`, `mqtt` or `stomp`.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -9,12 +9,14 @@ use super::value::SettingError;
 use crate::network::TcpOptions;
 
 /// The kernel takes each of these options as an `int`.
-const ANY_INT: RangeInclusive<u32> = 0..=i32::MAX as u32;
+pub const ANY_INT: RangeInclusive<u32> = 0..=i32::MAX as u32;
 
 /// The socket options that a key is about, and the rest of its words.
 pub fn section<'a, 'b>(config: &'a mut Config, words: &'b [String]) -> Option<(&'a mut TcpOptions, &'b [String])> {
     let (options, words) = match words {
-        [first, rest @ ..] if first.eq_ignore_ascii_case("stream") => (&mut config.stream.tcp, rest),
+        [first, rest @ ..] if first.eq_ignore_ascii_case("stream") => (&mut config.stream.ports.tcp, rest),
+        [first, rest @ ..] if first.eq_ignore_ascii_case("mqtt") => (&mut config.mqtt.ports.tcp, rest),
+        [first, rest @ ..] if first.eq_ignore_ascii_case("stomp") => (&mut config.stomp.ports.tcp, rest),
         _ => (&mut config.preamble.tcp, words),
     };
     let (first, rest) = words.split_first()?;

@@ -1,5 +1,5 @@
 use super::table::SETTINGS;
-use super::{Config, ConfigSources, tcp, tls};
+use super::{Config, ConfigSources, tcp, tls, web_socket};
 
 fn read(text: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
     read_with(text, &[])
@@ -53,6 +53,13 @@ fn a_bad_line_is_refused_with_its_place_and_cause_and_without_its_value() {
         ("max_message_size = 1GB", "expected a size from"),
         ("vm_memory_high_watermark.relative = 0,4", "expected a number"),
         ("[{rabbit, [{default_pass, hunter2}]}].", "expected `key = value`"),
+        ("mqtt.allow_anonymous = hunter2", "expected true or false"),
+        ("mqtt.durable_queue_type = stream", "expected classic or quorum"),
+        ("mqtt.subscription_ttl = 1000", "give mqtt.max_session_expiry_interval_seconds"),
+        ("stomp.default_pass = encrypted:hunter2", "encrypted values"),
+        ("web_stomp.ws_path = hunter2", "expected a path"),
+        ("web_mqtt.ws_path = /ws?hunter2", "expected a path"),
+        ("web_mqtt.ssl.verfy = hunter2", "no such TLS option"),
         ("include", "expected `key = value`"),
         ("auth_backends.1.authn = hunter2", "expected internal or oauth2"),
         ("auth_ldap.dn_lookup_bind.pasword = hunter2", "no such setting"),
@@ -111,6 +118,29 @@ fn only_loopback_is_open_until_a_port_is_given() {
 }
 
 #[test]
+fn the_ports_of_mqtt_and_stomp_open_only_when_a_key_places_them() {
+    let others = ["Management 127.0.0.1 15672", "Amqp 127.0.0.1 5672"];
+    assert_eq!(addresses("mqtt.prefetch = 1\nstomp.default_user = ada\nweb_mqtt.ws_path = /mqtt"), others);
+    let text = "mqtt.listeners.tcp.1 = 1\nmqtt.listeners.tcp.2 = [::1]:2\nstomp.listeners.tcp.default = 127.0.0.1:3
+        web_mqtt.tcp.ip = ::1\nweb_stomp.port = 4";
+    let placed = ["Mqtt all 1", "Mqtt ::1 2", "Stomp 127.0.0.1 3", "WebMqtt ::1 15675", "WebStomp all 4"];
+    assert_eq!(addresses(text)[1..6], placed);
+}
+
+#[test]
+fn the_words_and_zeros_of_mqtt_mean_what_they_mean_in_rabbitmq() {
+    let text = "mqtt.max_session_expiry_interval_seconds = infinity\nmqtt.mailbox_soft_limit = 0\nmqtt.prefetch = 0
+        mqtt.retained_message_store = rabbit_mqtt_retained_msg_store_noop\nmqtt.tcp_listen_options.keepalive = true
+        web_mqtt.max_connections = infinity\nweb_mqtt.ws_opts.compress = false";
+    let (Config { mqtt, preamble, .. }, warnings) = read(text).unwrap();
+    let settings = mqtt.settings;
+    assert_eq!((settings.max_session_expiry_seconds, settings.mailbox_soft_limit), (u32::MAX, None));
+    assert_eq!((settings.prefetch, settings.retains_messages), (u16::MAX, false));
+    assert!(mqtt.ports.tcp.keeps_alive && !preamble.tcp.keeps_alive);
+    assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
 fn none_overrules_a_list_wherever_it_stands() {
     let message = read("listeners.tcp = none\nlisteners.tcp.default = 5672").err().unwrap();
     assert!(message.contains("no port for AMQP"), "{message}");
@@ -160,6 +190,7 @@ fn the_manual_names_every_key_and_flag() {
     let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/limits.md")].concat();
     let keys = SETTINGS.iter().map(|it| it.keys[0]).chain(tls::SETTINGS.iter().map(|it| it.keys[0]));
     let keys = keys.chain(tcp::SETTINGS.iter().map(|it| it.keys[0]));
+    let keys = keys.chain(web_socket::SETTINGS.iter().map(|it| it.keys[0]));
     let flags = SETTINGS.iter().flat_map(|it| &it.flag).map(|flag| flag.name);
     let names = keys.map(|key| key.trim_end_matches(['.', '*']).rsplit("*.").next().unwrap()).chain(flags);
     assert_eq!(Vec::from_iter(names.filter(|name| !manual.contains(name))), [""; 0]);

@@ -1,4 +1,4 @@
-//! The keys under `ssl_options`, `management.ssl`, `prometheus.ssl` and `cluster.ssl`.
+//! The keys under `ssl_options`, `management.ssl`, `prometheus.ssl`, `web_mqtt.ssl`, `web_stomp.ssl` and `cluster.ssl`.
 
 use super::Config;
 use super::setting::{Setting, settings};
@@ -8,11 +8,13 @@ use crate::network::{TlsSettings, cipher_named, version_named};
 /// The TLS settings that a key is about, and the rest of its words.
 pub fn section<'a, 'b>(config: &'a mut Config, words: &'b [String]) -> Option<(&'a mut TlsSettings, &'b [String])> {
     type Section = (&'static [&'static str], fn(&mut Config) -> &mut TlsSettings);
-    let sections: [Section; 5] = [
+    let sections: [Section; 7] = [
         (&["ssl_options"], |config| &mut config.amqp_tls),
         (&["management", "ssl"], |config| &mut config.management_tls),
         (&["management", "listener", "ssl_opts"], |config| &mut config.management_tls),
         (&["prometheus", "ssl"], |config| &mut config.prometheus_tls),
+        (&["web_mqtt", "ssl"], |config| &mut config.web_mqtt.tls),
+        (&["web_stomp", "ssl"], |config| &mut config.web_stomp.tls),
         (&["cluster", "ssl"], |config| config.cluster.tls()),
     ];
     let (settings, rest) = sections.into_iter().find_map(|(prefix, settings)| {

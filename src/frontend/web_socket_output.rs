@@ -49,3 +49,48 @@ pub(super) fn header(opcode: OpCode, payload_bytes: usize) -> ArrayVec<u8, HEADE
     header.format(payload_bytes as u64, &mut bytes).expect("the array has room for any header without a mask");
     bytes
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use tungstenite::protocol::frame::FrameSocket;
+
+    use super::*;
+    use crate::frontend::SocketOutput;
+
+    /// Appends some of the output to `written`.
+    fn write(output: &mut SocketOutput, most_bytes: usize, written: &mut Vec<u8>) {
+        let start = written.len();
+        written.extend(output.slices().iter().flat_map(|slice| slice.iter()).take(most_bytes));
+        output.advance(written.len() - start);
+    }
+
+    proptest! {
+        /// Each message is a list of pieces, shared or copied, and is followed by a write of some length.
+        #[test]
+        fn each_message_arrives_whole_and_is_text_only_if_it_is_utf8(
+            messages in prop::collection::vec((prop::collection::vec(
+                (any::<bool>(), prop::sample::select(&[&b"ab"[..], b"\xc5", b"\xbe", b"", &[b'x'; 126]][..])), 0..5,
+            ), 0..200usize), 0..6),
+        ) {
+            let (mut output, mut written, mut expected) = (SocketOutput::default(), Vec::new(), Vec::new());
+            output.use_web_socket(WebSocketPayload::Text);
+            for (pieces, written_bytes) in messages {
+                for &(is_shared, piece) in &pieces {
+                    if is_shared { output.push_shared(piece.into()) } else { output.buffer().extend(piece) }
+                }
+                output.end_message();
+                write(&mut output, written_bytes, &mut written);
+                let payload = Vec::from_iter(pieces.iter().flat_map(|(_, piece)| piece.to_vec()));
+                let kind = if str::from_utf8(&payload).is_ok() { Data::Text } else { Data::Binary };
+                if !payload.is_empty() {
+                    expected.push((OpCode::Data(kind), payload));
+                }
+            }
+            write(&mut output, usize::MAX, &mut written);
+            let mut socket = FrameSocket::new(&written[..]);
+            let frames = std::iter::from_fn(|| socket.read(None).unwrap());
+            prop_assert_eq!(Vec::from_iter(frames.map(|it| (it.header().opcode, it.payload().to_vec()))), expected);
+        }
+    }
+}

@@ -63,7 +63,7 @@ pub struct ManagementOptions {
 /// An open port, as the API shows it.
 #[derive(Clone, Debug)]
 pub struct ListenerFacts {
-    /// `amqp`, `amqp/ssl`, `stream`, `stream/ssl`, `http`, `https`, `http/prometheus`, `https/prometheus` or `clustering`.
+    /// RabbitMQ's name, such as `amqp`, `mqtt/ssl`, `https`, `http/web-stomp` or `clustering`.
     pub protocol: &'static str,
     pub address: SocketAddr,
     pub certificate: Option<CertificateFacts>,

@@ -7,8 +7,9 @@ use x509_parser::asn1_rs::Any;
 use x509_parser::prelude::*;
 
 use crate::auth::TlsFacts;
+use crate::id::Name;
 
-/// The settings that say which name in a certificate is the user's name.
+/// The settings that say which name in a certificate is the user's name, or an MQTT client's id.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CertificateLogin {
     pub from: LoginFrom,
@@ -68,9 +69,13 @@ impl CertificateLogin {
             subject: distinguished(certificate.subject()),
             issuer: distinguished(certificate.issuer()),
             validity: Some(format!("{from} - {until}")),
-            user: self.user(certificate).filter(|name| !name.is_empty()).map(|name| name.as_str().into()),
+            user: self.name_in(certificate),
             ..TlsFacts::default()
         }
+    }
+
+    pub(super) fn name_in(&self, certificate: &X509Certificate<'_>) -> Option<Name> {
+        self.user(certificate).filter(|name| !name.is_empty()).map(|name| name.as_str().into())
     }
 
     fn user(&self, certificate: &X509Certificate<'_>) -> Option<String> {

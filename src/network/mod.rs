@@ -1,7 +1,7 @@
 //! The listening sockets, and the threads that accept on them.
 //!
-//! All that comes before the first byte of a connection's protocol, the PROXY header and the TLS handshake, is done here, so
-//! that it costs the shards nothing.
+//! All that comes before the first byte of a connection's protocol, the PROXY header, the TLS handshake and the upgrade to
+//! a WebSocket, is done here, so that it costs the shards nothing.
 
 mod acceptor;
 mod certificate;
@@ -14,6 +14,7 @@ mod port;
 mod proxy;
 mod tcp_options;
 mod tls;
+mod upgrade;
 
 pub use acceptor::{Acceptor, Preamble};
 pub use certificate::{AlternativeName, CertificateLogin, LoginFrom};
@@ -23,3 +24,4 @@ pub use nodes::{ClusterSettings, PeerDiscovery, PeerListener, PeerSource};
 pub use port::{Endpoint, ListenAddress, OpenPort, Service, Sourced};
 pub use tcp_options::TcpOptions;
 pub use tls::{ServerTls, TlsSettings, cipher_named, version_named};
+pub use upgrade::WebSocketSettings;

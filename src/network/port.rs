@@ -53,6 +53,10 @@ impl From<SocketAddr> for ListenAddress {
 pub enum Service {
     Amqp,
     Stream,
+    Mqtt,
+    Stomp,
+    WebMqtt,
+    WebStomp,
     Management,
     Metrics,
     Cluster,
@@ -61,7 +65,7 @@ pub enum Service {
 impl Service {
     /// Whether the shards serve its connections. Such a port opens only once the node is ready.
     pub fn is_for_clients(self) -> bool {
-        matches!(self, Self::Amqp | Self::Stream)
+        !matches!(self, Self::Management | Self::Metrics | Self::Cluster)
     }
 }
 
@@ -117,6 +121,10 @@ impl OpenPort {
         let [plain, secure] = match self.service {
             Service::Amqp => ["amqp", "amqps"],
             Service::Stream => ["rabbitmq-stream", "rabbitmq-stream+tls"],
+            Service::Mqtt => ["mqtt", "mqtts"],
+            Service::Stomp => ["stomp", "stomps"],
+            Service::WebMqtt => ["mqtt+ws", "mqtt+wss"],
+            Service::WebStomp => ["stomp+ws", "stomp+wss"],
             Service::Management | Service::Metrics => ["http", "https"],
             Service::Cluster => ["cluster", "clusters"],
         };
@@ -127,6 +135,10 @@ impl OpenPort {
         let [plain, secure] = match self.service {
             Service::Amqp => ["amqp", "amqp/ssl"],
             Service::Stream => ["stream", "stream/ssl"],
+            Service::Mqtt => ["mqtt", "mqtt/ssl"],
+            Service::Stomp => ["stomp", "stomp/ssl"],
+            Service::WebMqtt => ["http/web-mqtt", "https/web-mqtt"],
+            Service::WebStomp => ["http/web-stomp", "https/web-stomp"],
             Service::Management => ["http", "https"],
             Service::Metrics => ["http/prometheus", "https/prometheus"],
             Service::Cluster => ["clustering"; 2],

@@ -291,13 +291,14 @@ impl ServerTls {
     }
 }
 
-pub fn facts(session: &ServerConnection, login: &CertificateLogin) -> TlsFacts {
+pub fn facts(session: &ServerConnection, login: &CertificateLogin, client_id: Option<CertificateLogin>) -> TlsFacts {
     let leaf = session.peer_certificates().and_then(<[_]>::first).and_then(|it| X509Certificate::from_der(it).ok());
     let version = VERSIONS.iter().filter(|(_, it)| Some(it.version) == session.protocol_version());
     let cipher = CIPHERS.iter().filter(|(_, it)| Some(**it) == session.negotiated_cipher_suite());
     TlsFacts {
         protocol: version.map(|(name, _)| *name).collect(),
         cipher: cipher.map(|(name, _)| *name).collect(),
+        client_id: leaf.as_ref().zip(client_id).and_then(|((_, leaf), from)| from.name_in(leaf)),
         ..leaf.map(|(_, leaf)| login.describe(&leaf)).unwrap_or_default()
     }
 }

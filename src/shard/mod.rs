@@ -31,6 +31,7 @@ mod shard_thread;
 mod sockets;
 mod tls_session;
 mod uring;
+mod web_socket;
 
 pub use data_directory::{DataDirectory, DirectoryError};
 pub use descriptors::{DescriptorLimit, Descriptors};
@@ -41,3 +42,4 @@ pub use resource_limits::ResourceLimits;
 pub use server::{CatalogFeed, Server, ServerOptions, ShardEventSender, StartError};
 pub use shard_handles::{AcceptedSocket, PortProtocol, ShardHandles};
 pub use shard_link::{ShardLink, link_shards};
+pub use web_socket::{AcceptedWebSocket, WebSocketFraming};

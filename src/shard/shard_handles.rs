@@ -9,9 +9,12 @@ use super::descriptors::Descriptors;
 use super::doorbell::Doorbell;
 use super::event_loop::ShardRequest;
 use super::resource_limits::ResourceLimits;
+use super::web_socket::AcceptedWebSocket;
 use crate::auth::Origin;
 use crate::broker::Operator;
 use crate::cluster::LinkEvent;
+use crate::frontend::mqtt::MqttSettings;
+use crate::frontend::stomp::StompSettings;
 use crate::frontend::stream::StreamPortSettings;
 use crate::id::ShardId;
 
@@ -21,6 +24,8 @@ pub enum PortProtocol {
     /// A connection's first bytes choose the version.
     Amqp,
     Stream(Arc<StreamPortSettings>),
+    Mqtt(Arc<MqttSettings>),
+    Stomp(Arc<StompSettings>),
 }
 
 /// A connected, non-blocking socket that a shard is to serve.
@@ -30,6 +35,7 @@ pub struct AcceptedSocket {
     pub origin: Origin,
     /// The TLS session, if the port uses TLS. Its handshake is complete.
     pub tls: Option<Box<rustls::ServerConnection>>,
+    pub web_socket: Option<Box<AcceptedWebSocket>>,
     pub protocol: PortProtocol,
 }
 

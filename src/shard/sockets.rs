@@ -14,6 +14,7 @@ use super::buffer_recycler::READS_PER_TURN;
 use super::io_backend::{IoBackend, IoEvent};
 use super::shard_handles::{AcceptedSocket, PortProtocol};
 use super::tls_session::TlsSession;
+use super::web_socket::WebSocketSession;
 use crate::broker::Broker;
 use crate::client::ShardPopulation;
 use crate::frontend::{Connection, SocketConnection, SocketOutput};
@@ -24,6 +25,7 @@ use crate::id::ShardId;
 struct ClientSocket {
     stream: OwnedFd,
     tls: Option<TlsSession>,
+    web_socket: Option<Box<WebSocketSession>>,
     /// The connection's slot, or `None` once the connection is gone. The socket is kept until its operations have
     /// completed.
     slot: Option<u32>,
@@ -34,10 +36,11 @@ struct ClientSocket {
 }
 
 impl ClientSocket {
-    fn new(stream: OwnedFd, tls: Option<TlsSession>) -> Self {
+    fn new(stream: OwnedFd, tls: Option<TlsSession>, web_socket: Option<Box<WebSocketSession>>) -> Self {
         Self {
             stream,
             tls,
+            web_socket,
             slot: None,
             is_receiving: false,
             awaits_writable: false,
@@ -53,6 +56,20 @@ impl ClientSocket {
 
     /// Writes as much as the socket takes without blocking. Returns whether output is left.
     fn write(&mut self, output: &mut SocketOutput) -> bool {
+        output.end_message();
+        loop {
+            if let Some(web_socket) = &mut self.web_socket {
+                web_socket.answer_pings(output);
+            }
+            let has_output = self.write_bytes(output);
+            // Further pongs may have waited for those that are now sent.
+            if has_output || !self.web_socket.as_mut().is_some_and(|web_socket| web_socket.answer_pings(output)) {
+                return has_output;
+            }
+        }
+    }
+
+    fn write_bytes(&mut self, output: &mut SocketOutput) -> bool {
         if let Some(tls) = &mut self.tls {
             return self.awaits_writable || tls.write(&self.stream, output);
         }
@@ -81,29 +98,49 @@ impl ClientSocket {
         !output.is_empty()
     }
 
-    /// Sends TLS's `close_notify`, if the socket uses TLS. Returns whether some of it is still unsent.
-    fn finish(&mut self, output: &mut SocketOutput) -> bool {
+    /// Sends a WebSocket's close frame and then TLS's `close_notify`. Returns whether some of that is still unsent.
+    fn finish(&mut self, connection: &mut SocketConnection<'_>) -> bool {
+        if let Some(web_socket) = &mut self.web_socket {
+            web_socket.finish(connection.client().origin().peer, connection.output());
+            if self.write(connection.output()) {
+                return true;
+            }
+        }
         let Some(tls) = &mut self.tls else { return false };
         tls.finish();
-        self.write(output)
+        self.write(connection.output())
+    }
+
+    fn is_plain(&self) -> bool {
+        self.tls.is_none() && self.web_socket.is_none()
+    }
+
+    /// Whether TLS or WebSocket has said that no more input follows.
+    fn has_ended(&self) -> bool {
+        self.tls.as_ref().is_some_and(TlsSession::has_ended)
+            || self.web_socket.as_deref().is_some_and(WebSocketSession::has_ended)
     }
 
     #[inline]
-    fn receive(&mut self, slot: u32, mut bytes: Bytes, broker: &mut Broker) {
-        if let Some(tls) = &mut self.tls {
-            if tls.has_ended() {
-                return broker.hang_up(slot);
-            }
-            bytes = tls.decrypt(&bytes);
-            if tls.has_ended() {
-                // After this shutdown the next read returns at once. It starts when these last bytes have been used up.
-                let _ = shutdown(&self.stream, Shutdown::Read);
-            }
-            if bytes.is_empty() {
-                return broker.revisit(slot);
-            }
+    fn receive(&mut self, slot: u32, bytes: Bytes, broker: &mut Broker) {
+        if self.is_plain() { broker.receive(slot, bytes) } else { self.receive_through_transports(slot, bytes, broker) }
+    }
+
+    fn receive_through_transports(&mut self, slot: u32, mut bytes: Bytes, broker: &mut Broker) {
+        if self.has_ended() {
+            return broker.hang_up(slot);
         }
-        broker.receive(slot, bytes);
+        if let Some(tls) = &mut self.tls {
+            bytes = tls.decrypt(&bytes);
+        }
+        if let Some(web_socket) = &mut self.web_socket {
+            bytes = web_socket.decode(&bytes);
+        }
+        if self.has_ended() {
+            // After this shutdown the next read returns at once. It starts when these last bytes have been used up.
+            let _ = shutdown(&self.stream, Shutdown::Read);
+        }
+        if bytes.is_empty() { broker.revisit(slot) } else { broker.receive(slot, bytes) }
     }
 }
 
@@ -136,11 +173,16 @@ impl Sockets {
         let slot = match accepted.protocol {
             PortProtocol::Amqp => broker.accept(accepted.origin),
             PortProtocol::Stream(settings) => broker.accept_stream(accepted.origin, settings),
+            PortProtocol::Mqtt(_) => return,
+            PortProtocol::Stomp(_) => return,
         };
         broker.allow_migration(slot, population.clone());
-        let socket = ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new));
+        let web_socket = accepted.web_socket.zip(broker.on_socket(slot));
+        let web_socket =
+            web_socket.map(|(accepted, mut connection)| WebSocketSession::new(*accepted, connection.output()).into());
+        let socket = ClientSocket::new(accepted.socket, accepted.tls.map(TlsSession::new), web_socket);
         if let Some(socket) = self.insert(slot, socket, broker, backend)
-            && socket.tls.is_some()
+            && !socket.is_plain()
         {
             // The handshake's last read may have brought the start of the protocol.
             socket.receive(slot, Bytes::new(), broker);
@@ -237,7 +279,7 @@ impl Sockets {
         let socket = &mut self.table[key as usize];
         let mut has_output = socket.write(connection.output());
         if !has_output && (connection.has_said_all() || connection.is_gone()) && !socket.is_shut_for_writing {
-            has_output = socket.finish(connection.output());
+            has_output = socket.finish(connection);
         }
         if connection.is_gone() {
             // The shutdown completes the operations that are under way. It fails only if the peer has shut down first.

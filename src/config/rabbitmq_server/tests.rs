@@ -46,6 +46,16 @@ fn the_stream_plugin_opens_its_port_unless_a_setting_places_it() {
 }
 
 #[test]
+fn a_plugin_for_websockets_also_opens_the_port_of_its_protocol() {
+    let plugins = (PLUGINS, "[rabbitmq_web_mqtt,rabbitmq_web_stomp].");
+    assert_eq!(addresses(&[plugins], &[])[1..], ["all:1883", "all:61613", "all:15675", "all:15674", "all:5672"]);
+    assert_eq!(addresses(&[(PLUGINS, "[rabbitmq_mqtt].")], &[])[1..], ["all:1883", "all:5672"]);
+    let placed =
+        "mqtt.listeners.tcp = none\nstomp.listeners.tcp.1 = 9\nweb_mqtt.tcp.port = 8\nweb_stomp.tcp.listener = none";
+    assert_eq!(addresses(&[plugins, (CONF, placed)], &[])[1..], ["all:9", "all:8", "all:5672"]);
+}
+
+#[test]
 fn the_files_of_conf_d_override_the_main_file() {
     let files = [(CONF, "heartbeat = 1\nchannel_max = 2"), ("etc/rabbitmq/conf.d/20-more.conf", "heartbeat = 3")];
     let settings = read(&files, &[]).unwrap().0.amqp_settings;

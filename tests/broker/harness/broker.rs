@@ -114,7 +114,8 @@ impl Broker {
     pub fn address_for(&self, scheme: &str) -> SocketAddr {
         let address =
             self.ready_line.split_whitespace().find_map(|word| word.strip_prefix(scheme)?.strip_prefix("://"));
-        address.unwrap_or_else(|| panic!("no {scheme} in {}", self.ready_line)).parse().unwrap()
+        let address = address.unwrap_or_else(|| panic!("no {scheme} in {}", self.ready_line));
+        address.split('/').next().unwrap().parse().unwrap()
     }
 
     /// An API client that logs in as `guest`.

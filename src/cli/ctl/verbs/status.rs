@@ -21,11 +21,19 @@ const UNITS: [(&str, u64); 9] = [
     ("tib", 1 << 40),
 ];
 
-const PURPOSES: [(&str, &str); 9] = [
+const PURPOSES: [(&str, &str); 17] = [
     ("amqp", "AMQP 0-9-1 and AMQP 1.0"),
     ("amqp/ssl", "AMQP 0-9-1 and AMQP 1.0 over TLS"),
     ("stream", "the stream protocol"),
     ("stream/ssl", "the stream protocol over TLS"),
+    ("mqtt", "MQTT"),
+    ("mqtt/ssl", "MQTT over TLS"),
+    ("stomp", "STOMP"),
+    ("stomp/ssl", "STOMP over TLS"),
+    ("http/web-mqtt", "MQTT over WebSocket"),
+    ("https/web-mqtt", "MQTT over WebSocket and TLS (HTTPS)"),
+    ("http/web-stomp", "STOMP over WebSocket"),
+    ("https/web-stomp", "STOMP over WebSocket and TLS (HTTPS)"),
     ("http", "HTTP API"),
     ("https", "HTTP API over TLS (HTTPS)"),
     ("http/prometheus", "Prometheus exporter API over HTTP"),
