@@ -16,7 +16,7 @@ RUN /tmp/docker/install-files / && rm -r /tmp/docker
 ENV HOME=/var/lib/rabbitmq
 ENV LANG=C.UTF-8
 VOLUME /var/lib/rabbitmq
-EXPOSE 5551 5552 5671 5672 15671 15672 15691 15692 25672
+EXPOSE 1883 5551 5552 5671 5672 8883 15671 15672 15673 15674 15675 15676 15691 15692 25672 61613 61614
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["rabbitmq-diagnostics", "--quiet", "check_running"]
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["rabbitmq-server"]

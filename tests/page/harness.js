@@ -20,21 +20,25 @@ const PATIENCE_MS = 20_000;
 
 export const browser = await chromium.launch({
   executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
+  args: ["--host-resolver-rules=MAP *.test 127.0.0.1"],
 });
 
 const data = await mkdtemp(join(tmpdir(), "springhare-page-"));
 export const program =
   process.env.SPRINGHARE ?? fileURLToPath(new URL("../../target/debug/springhare", import.meta.url));
 const cluster = fileURLToPath(new URL("../../scripts/cluster", import.meta.url));
+const ports = ["amqp", "http", "mqtt", "stomp", "web-mqtt", "web-stomp"].map((flag) => `--${flag}=127.0.0.1:0`);
 const [command, ...options] = process.argv[1].endsWith("cluster.test.js")
   ? [cluster, "--binary", program, "--port", "0", "--dir", data]
-  : [program, "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir", data];
+  : [program, ...ports, "--data-dir", data];
 const broker = spawn(command, [...options, "--shards", "2"], { stdio: ["ignore", "pipe", "pipe"] });
 const ended = once(broker, "close");
 let log = "";
 broker.stderr.on("data", (text) => (log += text));
 const [ready] = await Promise.race([once(createInterface(broker.stdout), "line"), ended]);
 export const [site, amqp] = [/http:\S+/, /amqp:\S+/].map((url) => url.exec(ready)?.[0] ?? assert.fail(log));
+/** What follows this scheme in the URL that the broker has announced. @type {(scheme: string) => string} */
+export const address = (scheme) => ready.split(` ${scheme}://`)[1].split(" ")[0];
 
 export async function stopBroker() {
   broker.kill();

@@ -36,8 +36,18 @@ stream:
   # Opens port 5552 for the stream protocol. Clients are sent on to the pods by their names in the headless service.
   enabled: false
 
+# These open port 1883 for MQTT, 61613 for STOMP, and 15675 and 15674 for the two over WebSocket.
+mqtt:
+  enabled: false
+stomp:
+  enabled: false
+webMqtt:
+  enabled: false
+webStomp:
+  enabled: false
+
 service:
-  # Only the AMQP, stream and management ports and the extra ones are in this service. The metrics are in the headless one.
+  # This service has the ports for clients, that for management and the extra ones. The metrics are in the headless one.
   type: ClusterIP
   annotations: {}
   extraPorts: []

@@ -7,8 +7,8 @@ data:
   10-chart.conf: |
     cluster_name = {{ include "springhare.name" . }}
     shards = {{ .Values.shards }}
-    {{- if .Values.stream.enabled }}
-    stream.listeners.tcp.default = 5552
+    {{- range include "springhare.optionalPorts" . | fromYamlArray }}
+    {{ .key }} = {{ .port }}
     {{- end }}
     {{- if gt (int .Values.replicas) 1 }}
     cluster_formation.peer_discovery_backend = k8s

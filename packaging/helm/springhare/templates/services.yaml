@@ -9,8 +9,8 @@ spec:
   selector: {{- include "springhare.selector" . | nindent 4 }}
   ports:
     - { name: amqp, port: 5672, targetPort: amqp }
-    {{- if .Values.stream.enabled }}
-    - { name: stream, port: 5552, targetPort: stream }
+    {{- range include "springhare.optionalPorts" . | fromYamlArray }}
+    - { name: {{ .name }}, port: {{ .port }}, targetPort: {{ .name }} }
     {{- end }}
     - { name: management, port: 15672, targetPort: management }
     {{- with .Values.service.extraPorts }}

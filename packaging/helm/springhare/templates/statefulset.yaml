@@ -71,8 +71,8 @@ spec:
             {{- end }}
           ports:
             - { name: amqp, containerPort: 5672 }
-            {{- if .Values.stream.enabled }}
-            - { name: stream, containerPort: 5552 }
+            {{- range include "springhare.optionalPorts" . | fromYamlArray }}
+            - { name: {{ .name }}, containerPort: {{ .port }} }
             {{- end }}
             - { name: management, containerPort: 15672 }
             - { name: prometheus, containerPort: 15692 }
