@@ -69,6 +69,18 @@ pub const CONSUMER_UPDATE_MILLIS: u64 = 60_000;
 pub const FIRST_CHUNK_MILLIS: u64 = 10;
 /// How long a subscription that its stream has cancelled waits for the catalog to lose the stream, before the client is told.
 pub const CANCELLED_SUBSCRIPTION_MILLIS: u64 = 2000;
+/// The command and the headers of one STOMP frame, and how many headers it may have. As the properties of a message, they
+/// stay within [`PROPERTY_BYTES`].
+pub const STOMP_HEAD_BYTES: usize = 120 << 10;
+pub const STOMP_HEADERS: usize = 1024;
+/// The subscriptions of one STOMP connection, with its temporary queues.
+pub const STOMP_SUBSCRIPTIONS: usize = 16_384;
+/// The open transactions of one STOMP connection.
+pub const STOMP_TRANSACTIONS: usize = 1024;
+/// How many queues a STOMP connection remembers to have declared. At this many, it forgets them all.
+pub const STOMP_DECLARED_QUEUES: usize = 4096;
+/// At this many errors, a STOMP connection that has not logged in is closed.
+pub const STOMP_LOGIN_ERRORS: u8 = 8;
 /// The input that a connection defers for sessions that are busy or throttled. Beyond this it is not read.
 pub const DEFERRED_INPUT_BYTES: usize = 1 << 20;
 /// The unsent output at which a connection's consumers get no more credit.

@@ -8,11 +8,12 @@ pub enum LoginProtocol {
     Amqp091,
     Amqp10,
     Http,
+    Stomp,
     Stream,
 }
 
 impl LoginProtocol {
-    pub const ALL: [Self; 4] = [Self::Amqp091, Self::Amqp10, Self::Http, Self::Stream];
+    pub const ALL: [Self; 5] = [Self::Amqp091, Self::Amqp10, Self::Http, Self::Stomp, Self::Stream];
 
     /// The name in RabbitMQ's API and metrics.
     pub fn name(self) -> &'static str {
@@ -20,6 +21,7 @@ impl LoginProtocol {
             Self::Amqp091 => "amqp091",
             Self::Amqp10 => "amqp10",
             Self::Http => "http",
+            Self::Stomp => "stomp",
             Self::Stream => "stream",
         }
     }

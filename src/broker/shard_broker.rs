@@ -22,6 +22,7 @@ use crate::cluster::{ClusterShard, LinkEvent, ShardAccess, ShardEvent};
 use crate::command::{Command, Outbox};
 use crate::frontend::amqp091::Amqp091Connection;
 use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
+use crate::frontend::stomp::{StompConnection, StompSettings};
 use crate::frontend::stream::{StreamConnection, StreamPortSettings};
 use crate::frontend::{AmqpSettings, Connection, SocketConnection};
 use crate::id::{ConnectionId, Millis, ShardId};
@@ -188,6 +189,13 @@ impl Broker {
     pub fn accept_stream(&mut self, origin: Origin, settings: Arc<StreamPortSettings>) -> u32 {
         let id = self.next_connection_id();
         self.add_connection(Connection::Stream(StreamConnection::new(id, origin, settings, self.resources.now).into()));
+        id.slot
+    }
+
+    /// Adds a new STOMP connection, and returns its slot.
+    pub fn accept_stomp(&mut self, origin: Origin, settings: Arc<StompSettings>) -> u32 {
+        let id = self.next_connection_id();
+        self.add_connection(Connection::Stomp(StompConnection::new(id, origin, settings, self.resources.now).into()));
         id.slot
     }
 

@@ -28,7 +28,7 @@ impl NameGenerator {
         self.count
     }
 
-    pub(super) fn generate(&mut self, prefix: &str) -> Name {
+    pub(crate) fn generate(&mut self, prefix: &str) -> Name {
         let digest = Sha256::new().chain_update(self.seed).chain_update(self.serial().to_le_bytes()).finalize();
         format!("{prefix}{}", URL_SAFE_NO_PAD.encode(&digest[..16])).as_str().into()
     }

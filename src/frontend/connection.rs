@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::amqp10::Amqp10Connection;
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
+use super::stomp::StompConnection;
 use super::stream::StreamConnection;
 use super::{ConnectionFacts, SocketOutput};
 use crate::auth::BackendAnswer;
@@ -21,6 +22,7 @@ pub enum Connection {
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
     Stream(Box<StreamConnection>),
+    Stomp(Box<StompConnection>),
     Internal(Box<InternalConnection>),
 }
 
@@ -31,6 +33,7 @@ macro_rules! dispatch {
             Connection::Amqp091($connection) => $call,
             Connection::Amqp10($connection) => $call,
             Connection::Stream($connection) => $call,
+            Connection::Stomp($connection) => $call,
             Connection::Internal($connection) => $call,
         }
     };
@@ -132,6 +135,7 @@ impl Connection {
             Self::Amqp091(connection) => Some(SocketConnection::Amqp091(connection)),
             Self::Amqp10(connection) => Some(SocketConnection::Amqp10(connection)),
             Self::Stream(connection) => Some(SocketConnection::Stream(connection)),
+            Self::Stomp(connection) => Some(SocketConnection::Stomp(connection)),
             Self::Internal(_) => None,
         }
     }
@@ -142,6 +146,7 @@ impl Connection {
             Self::Amqp091(connection) => connection.facts(),
             Self::Amqp10(connection) => connection.facts(),
             Self::Stream(connection) => connection.facts(),
+            Self::Stomp(connection) => connection.facts(),
             Self::Internal(_) => None,
         }
     }
@@ -153,6 +158,7 @@ pub enum SocketConnection<'a> {
     Amqp091(&'a mut Amqp091Connection),
     Amqp10(&'a mut Amqp10Connection),
     Stream(&'a mut StreamConnection),
+    Stomp(&'a mut StompConnection),
 }
 
 macro_rules! dispatch_on_socket {
@@ -161,6 +167,7 @@ macro_rules! dispatch_on_socket {
             SocketConnection::Amqp091($connection) => $call,
             SocketConnection::Amqp10($connection) => $call,
             SocketConnection::Stream($connection) => $call,
+            SocketConnection::Stomp($connection) => $call,
         }
     };
 }

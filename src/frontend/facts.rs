@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wire::stomp::Version;
 use wire::value::TableBuf;
 
 use super::SocketOutput;
@@ -65,6 +66,8 @@ pub enum SpokenProtocol {
     Amqp10(Amqp10Facts),
     /// The client has one session for each publisher and each subscription.
     Stream(StreamConnectionFacts),
+    /// The client has one session, which RabbitMQ shows as a channel.
+    Stomp(Version),
 }
 
 impl SpokenProtocol {
@@ -74,15 +77,23 @@ impl SpokenProtocol {
             Self::Amqp091 => "AMQP 0-9-1",
             Self::Amqp10(_) => "AMQP 1-0",
             Self::Stream(_) => "stream",
+            Self::Stomp(Version::V1_0) => "STOMP 1.0",
+            Self::Stomp(Version::V1_1) => "STOMP 1.1",
+            Self::Stomp(Version::V1_2) => "STOMP 1.2",
         }
     }
 
     pub fn counted_as(&self) -> CountedProtocol {
         match self {
-            Self::Amqp091 => CountedProtocol::Amqp091,
+            Self::Amqp091 | Self::Stomp(_) => CountedProtocol::Amqp091,
             Self::Amqp10(_) => CountedProtocol::Amqp10,
             Self::Stream(_) => CountedProtocol::Stream,
         }
+    }
+
+    /// Whether each of the client's sessions is shown as a channel.
+    pub fn has_channels(&self) -> bool {
+        matches!(self, Self::Amqp091 | Self::Stomp(_))
     }
 
     pub fn amqp10(&self) -> Option<&Amqp10Facts> {

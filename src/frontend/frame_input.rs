@@ -64,7 +64,7 @@ impl FrameInput {
     }
 
     /// Moves unread bytes to `partial` until it has `size` bytes. Returns whether it has that many.
-    fn fill_to(&mut self, size: usize) -> bool {
+    pub(super) fn fill_to(&mut self, size: usize) -> bool {
         let count = size.saturating_sub(self.partial.len()).min(self.unread.len());
         self.partial.extend_from_slice(&self.unread[..count]);
         let rest = std::mem::take(&mut self.unread);

@@ -43,7 +43,7 @@ impl<T> MessageBatch<T> {
 
     /// `summary` must be that of `properties`.
     #[inline(always)]
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         address: &[u8],
         properties: &[u8],

@@ -174,7 +174,7 @@ impl Sockets {
             PortProtocol::Amqp => broker.accept(accepted.origin),
             PortProtocol::Stream(settings) => broker.accept_stream(accepted.origin, settings),
             PortProtocol::Mqtt(_) => return,
-            PortProtocol::Stomp(_) => return,
+            PortProtocol::Stomp(settings) => broker.accept_stomp(accepted.origin, settings),
         };
         broker.allow_migration(slot, population.clone());
         let web_socket = accepted.web_socket.zip(broker.on_socket(slot));

@@ -23,6 +23,10 @@ impl Exception {
         Self { code, reason: reason.into(), method: MethodId::default() }
     }
 
+    pub fn code(&self) -> ReplyCode {
+        self.code
+    }
+
     pub fn caused_by(self, method: MethodId) -> Self {
         Self { method, ..self }
     }

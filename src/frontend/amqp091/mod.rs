@@ -14,3 +14,4 @@ mod phase;
 mod shared_state;
 
 pub use connection::Amqp091Connection;
+pub(super) use exception::Exception;

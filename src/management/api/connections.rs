@@ -72,7 +72,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
             "node": call.node.name(),
             "shard": it.client.id.shard.0,
             "type": "network",
-            "protocol": it.speaks.name(),
+            "protocol": format!("{}{}", if it.client.origin.is_web_socket() { "Web " } else { "" }, it.speaks.name()),
             "state": it.client.state,
             "user": it.client.user,
             "user_who_performed_action": it.client.user,
@@ -183,7 +183,7 @@ fn numbered_name(connection: &ConnectionFacts, channel_number: u16) -> String {
 /// How many channels a connection has open or, in AMQP 1.0, how many sessions. Other protocols have neither.
 pub fn channels_in_use(connection: &ConnectionFacts) -> usize {
     match &connection.speaks {
-        SpokenProtocol::Amqp091 => connection.client.sessions.len(),
+        speaks if speaks.has_channels() => connection.client.sessions.len(),
         SpokenProtocol::Amqp10(amqp10) => amqp10.sessions.len(),
         _ => 0,
     }
@@ -196,11 +196,11 @@ fn channels_of_links(connections: &[ConnectionFacts]) -> HashMap<SessionId, u16>
     sessions.flat_map(|session| session.links.iter().map(|link| (link.session, session.channel))).collect()
 }
 
-/// The channels of AMQP 0-9-1.
+/// The channels of AMQP 0-9-1, and the one of each STOMP connection.
 pub fn with_channels(
     connections: &[ConnectionFacts],
 ) -> impl Iterator<Item = (&ConnectionFacts, &SessionFacts)> + Clone {
-    with_channels_and_links(connections).filter(|(connection, _)| matches!(connection.speaks, SpokenProtocol::Amqp091))
+    with_channels_and_links(connections).filter(|(connection, _)| connection.speaks.has_channels())
 }
 
 fn with_channels_and_links(
