@@ -8,6 +8,7 @@ pub mod amqp091;
 pub mod amqp10;
 pub mod client;
 pub mod codec;
+pub mod mqtt;
 pub mod stomp;
 pub mod stream;
 pub mod value;
