@@ -111,8 +111,8 @@ pub enum Sender {
     /// An operator who moves messages. A refused message stays at its source, and no message is dropped from the target
     /// to make room.
     Operator,
-    /// The broker itself, with a line of its own log.
-    Log,
+    /// The broker itself, with a line of its own log or a client's will.
+    Broker,
     /// Any of the above, reaching the queue through a cluster's proxy, usually from another node. It is answered like a
     /// session, under this stand-in id.
     Proxied(SessionId, SenderRole),
@@ -134,7 +134,7 @@ pub enum SenderRole {
 impl Sender {
     pub fn role_towards(self, queue: QueueId) -> SenderRole {
         match self {
-            Self::Session(_) | Self::Log | Self::Queue { retries: false, .. } => SenderRole::Plain,
+            Self::Session(_) | Self::Broker | Self::Queue { retries: false, .. } => SenderRole::Plain,
             Self::Queue { handle, .. } if handle.id == queue => SenderRole::Own,
             Self::Queue { .. } => SenderRole::Retrying,
             Self::Operator => SenderRole::Operator,
@@ -155,7 +155,7 @@ impl PublishSource {
     /// Whether the sender keeps a message that is refused, so that refusing it loses nothing.
     pub fn keeps_refused(&self) -> bool {
         match self.sender {
-            Sender::Session(_) | Sender::Log => false,
+            Sender::Session(_) | Sender::Broker => false,
             Sender::Queue { retries, .. } => retries,
             Sender::Operator => true,
             Sender::Proxied(_, role) => role != SenderRole::Plain,
@@ -465,6 +465,8 @@ pub enum Proposer {
     /// queue's shard, because it could otherwise overtake the queue's last deliveries.
     Queue(ShardId, Option<(SessionId, Answer)>),
     Operator(Callback<Answer>),
+    /// The broker itself, which needs no answer.
+    Broker,
 }
 
 impl Proposer {
@@ -484,7 +486,7 @@ impl Proposer {
                 };
                 outbox.send(shard, Command::Catalog(CatalogCommand::Relay(Box::new((session, last)))));
             }
-            Self::Queue(_, None) => {}
+            Self::Queue(_, None) | Self::Broker => {}
             Self::Operator(callback) => callback.call(answer),
         }
     }

@@ -32,6 +32,28 @@ pub const HOLDING_MILLIS: u64 = 3000;
 pub const EXPIRY_MILLIS: u64 = 315_360_000_000;
 /// The deduplication keys that one queue remembers. Beyond this the oldest are forgotten early.
 pub const DEDUPLICATION_KEYS: usize = 1_000_000;
+/// The MQTT sessions whose last QoS 2 message one queue remembers, and for how long. The oldest are forgotten first.
+pub const EXACTLY_ONCE_PUBLISHERS: usize = 1_000_000;
+pub const EXACTLY_ONCE_MILLIS: u64 = 30 * 86_400_000;
+/// The MQTT sessions of one vhost.
+pub const MQTT_SESSIONS: usize = 4_000_000;
+/// The retained messages of one vhost, and their size with their topics and properties.
+pub const RETAINED_MESSAGES: usize = 1_000_000;
+pub const RETAINED_BYTES: usize = 256 << 20;
+/// The payload of one retained message.
+pub const RETAINED_PAYLOAD_BYTES: usize = 16 << 20;
+/// The subscriptions of one MQTT session, the size of all their filters, and how many of them may be shared.
+pub const MQTT_SUBSCRIPTIONS: usize = 10_000;
+pub const MQTT_FILTER_BYTES: usize = 1 << 20;
+pub const SHARED_SUBSCRIPTIONS: usize = 100;
+/// The levels of an MQTT topic or filter. A dot counts like a slash.
+pub const TOPIC_LEVELS: usize = 256;
+/// The largest packet of MQTT, other than PUBLISH.
+pub const MQTT_REQUEST_BYTES: usize = 1 << 20;
+/// The QoS 2 messages of a lasting session that may wait for their PUBREL. Consecutive packet identifiers count once.
+pub const UNRELEASED_RUNS: usize = 1024;
+/// The QoS 2 messages that may be on their way to one client.
+pub const EXACTLY_ONCE_DELIVERIES: usize = 256;
 /// The publishers' sequences that one stream remembers, and the same for its stored offsets. Beyond this, the one that was
 /// written longest ago is forgotten.
 pub const TRACKED_NAMES: usize = 65_536;

@@ -10,10 +10,11 @@ pub enum LoginProtocol {
     Http,
     Stomp,
     Stream,
+    Mqtt,
 }
 
 impl LoginProtocol {
-    pub const ALL: [Self; 5] = [Self::Amqp091, Self::Amqp10, Self::Http, Self::Stomp, Self::Stream];
+    pub const ALL: [Self; 6] = [Self::Amqp091, Self::Amqp10, Self::Http, Self::Stomp, Self::Stream, Self::Mqtt];
 
     /// The name in RabbitMQ's API and metrics.
     pub fn name(self) -> &'static str {
@@ -23,6 +24,7 @@ impl LoginProtocol {
             Self::Http => "http",
             Self::Stomp => "stomp",
             Self::Stream => "stream",
+            Self::Mqtt => "mqtt",
         }
     }
 }

@@ -220,16 +220,26 @@ impl Permissions {
     }
 
     pub fn check_bind(&mut self, source: &str, key: &str, topology: &Topology) -> Result<(), Refusal> {
-        self.check_exchange(Right::Read, source.as_bytes())?;
-        if self.backend_access.is_some() && is_topic_exchange(source.as_bytes(), topology) {
-            return self.check_with_backend(Right::Read, "exchange", source.as_bytes(), Some(key.as_bytes()));
+        self.check_key(Right::Read, source, key, topology)
+    }
+
+    /// Checks a routing key with [`Right::Write`], or a binding key with [`Right::Read`].
+    pub fn check_key(&mut self, right: Right, exchange: &str, key: &str, topology: &Topology) -> Result<(), Refusal> {
+        let exchange = exchange.as_bytes();
+        self.check_exchange(right, exchange)?;
+        if self.backend_access.is_some() && is_topic_exchange(exchange, topology) {
+            return self.check_with_backend(right, "exchange", exchange, Some(key.as_bytes()));
         }
-        let Some(index) = self.topic_permission(source.as_bytes(), topology) else { return Ok(()) };
+        let Some(index) = self.topic_permission(exchange, topology) else { return Ok(()) };
         let variables = TopicVariables { user: &self.user, vhost: &self.vhost, client_id: self.client_id.as_ref() };
-        if self.topic_matches[index].read.grants(&self.grant.topics[index].read, variables, key) {
-            return Ok(());
+        let (matches, topic) = (&mut self.topic_matches[index], &self.grant.topics[index]);
+        let (matches, pattern) =
+            if right == Right::Write { (&mut matches.write, &topic.write) } else { (&mut matches.read, &topic.read) };
+        if matches.grants(pattern, variables, key) {
+            Ok(())
+        } else {
+            Err(self.topic_refusal(right, key.as_bytes(), exchange))
         }
-        Err(self.topic_refusal(Right::Read, key.as_bytes(), source.as_bytes()))
     }
 
     #[inline]

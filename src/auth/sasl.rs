@@ -48,10 +48,7 @@ impl Mechanism {
             }
             Self::RabbitCrDemo => Some(SaslResponse::UserOnly(response)),
             Self::External => Some(SaslResponse::Credentials(Credentials::Certificate)),
-            Self::Anonymous => Some(SaslResponse::Credentials(Credentials::Password {
-                user: anonymous.user.as_ref()?.as_bytes(),
-                password: anonymous.password.as_bytes(),
-            })),
+            Self::Anonymous => anonymous.credentials().map(SaslResponse::Credentials),
         }
     }
 }
@@ -71,6 +68,12 @@ pub struct AnonymousLogin {
     /// Without a user, `ANONYMOUS` is not offered.
     pub user: Option<Name>,
     pub password: String,
+}
+
+impl AnonymousLogin {
+    pub fn credentials(&self) -> Option<Credentials<'_>> {
+        Some(Credentials::Password { user: self.user.as_ref()?.as_bytes(), password: self.password.as_bytes() })
+    }
 }
 
 impl Default for AnonymousLogin {

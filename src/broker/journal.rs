@@ -65,7 +65,7 @@ impl Journal {
                     self.adopt(definition, seq);
                     logged = true;
                 }
-                Effect::Added(_) | Effect::PlacementChanged(_) => {}
+                Effect::Added(_) | Effect::PlacementChanged(_) | Effect::WillIsDue(_) => {}
                 Effect::Hidden(queue) => {
                     let hidden = Definition::Queue(queue.hidden());
                     let Some(old) = self.seqs.remove(&Definition::Queue(queue)) else { continue };
@@ -114,6 +114,7 @@ pub fn outlives_restart(definition: &Definition, catalog: &Catalog) -> bool {
                 .and_then(|vhost| vhost.queue(name))
                 .is_ok_and(|queue| queue.definition.durable),
         },
+        Definition::MqttSession(session) => session.is_stored,
         _ => true,
     }
 }

@@ -9,6 +9,7 @@ mod connections;
 mod inbox;
 mod journal;
 mod member_recovery;
+mod mqtt_timers;
 mod offline_journal;
 mod open_log;
 mod operator;

@@ -338,7 +338,7 @@ impl<'a> Operator<'a> {
         self.broker.resources.outbox.publish(
             &message,
             targets.queues(),
-            PublishSource { sender: Sender::Log, number: None },
+            PublishSource { sender: Sender::Broker, number: None },
             |_, _| (),
         );
     }

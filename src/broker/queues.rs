@@ -437,7 +437,7 @@ impl Queues {
                 (session.shard, Command::Session(session, ToSession::Confirm { number, taken: !outcome.is_refused }))
             }
             Sender::Queue { handle, .. } => (handle.shard, Command::Queue(handle.id, ToQueue::Answered(number))),
-            Sender::Operator | Sender::Log => return,
+            Sender::Operator | Sender::Broker => return,
         };
         if outcome.needs_flush {
             self.streams.confirm_after_flush(shard, reply);

@@ -12,6 +12,7 @@ use super::catalog_writer::CatalogWriter;
 use super::connection_budget::ConnectionBudget;
 use super::connections::Connections;
 use super::inbox::{CommandBatch, Inbox};
+use super::mqtt_timers::MqttTimers;
 use super::operator::Operator;
 use super::queues::Queues;
 use super::recovery::RecoveredShard;
@@ -22,6 +23,7 @@ use crate::cluster::{ClusterShard, LinkEvent, ShardAccess, ShardEvent};
 use crate::command::{Command, Outbox};
 use crate::frontend::amqp091::Amqp091Connection;
 use crate::frontend::internal::{EventSink, InternalConnection, InternalLogin};
+use crate::frontend::mqtt::{MqttConnection, MqttSettings};
 use crate::frontend::stomp::{StompConnection, StompSettings};
 use crate::frontend::stream::{StreamConnection, StreamPortSettings};
 use crate::frontend::{AmqpSettings, Connection, SocketConnection};
@@ -98,6 +100,8 @@ pub struct Broker {
     writer: Option<CatalogWriter>,
     /// This shard's part of the cluster. `None` on a single node.
     pub(super) cluster: Option<Box<ClusterShard>>,
+    /// Only the shard [`ShardId::WRITER`] has them.
+    mqtt_timers: Option<MqttTimers>,
     inbox: Inbox,
     /// Emptied command batches, kept for reuse.
     spare_batches: Vec<Vec<Command>>,
@@ -140,6 +144,7 @@ impl Broker {
             shard,
             writer,
             cluster,
+            mqtt_timers: (shard == ShardId::WRITER).then(|| MqttTimers::new(&resources.catalog)),
             resources,
             amqp_settings,
             connections: Connections::new(budget, credit_bytes),
@@ -192,6 +197,13 @@ impl Broker {
         id.slot
     }
 
+    /// Adds a new connection of MQTT, and returns its slot.
+    pub fn accept_mqtt(&mut self, origin: Origin, settings: Arc<MqttSettings>) -> u32 {
+        let id = self.next_connection_id();
+        self.add_connection(Connection::Mqtt(MqttConnection::new(id, origin, settings, self.resources.now)));
+        id.slot
+    }
+
     /// Adds a new STOMP connection, and returns its slot.
     pub fn accept_stomp(&mut self, origin: Origin, settings: Arc<StompSettings>) -> u32 {
         let id = self.next_connection_id();
@@ -236,7 +248,7 @@ impl Broker {
             .expect("only a connection with a socket migrates")
             .arrive(id, &mut self.resources.context());
         if let Some(reason) = &self.stop_reason {
-            connection.force_close(reason, &mut self.resources.context());
+            connection.shut_down(reason, &mut self.resources.context());
         }
         self.add_connection(connection);
         id.slot
@@ -289,7 +301,7 @@ impl Broker {
         if let Some(cluster) = &mut self.cluster {
             cluster.begin_stopping(self.resources.now);
         }
-        self.connections.for_each(|connection| connection.force_close(reason, &mut self.resources.context()));
+        self.connections.for_each(|connection| connection.shut_down(reason, &mut self.resources.context()));
     }
 
     /// Whether a stop would cut nothing short: every connection has requeued its deliveries and sent its close, though
@@ -379,6 +391,6 @@ fn close_if_drained(connection: &mut Connection, resources: &mut ShardResources)
     let membership = resources.catalog.membership();
     let is_drained = membership.map_or(resources.is_drained, |it| it.members().is_drained(it.me()));
     if is_drained && connection.client().kind() == ClientKind::Network {
-        connection.force_close(DRAINED, &mut resources.context());
+        connection.shut_down(DRAINED, &mut resources.context());
     }
 }

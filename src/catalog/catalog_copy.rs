@@ -1,6 +1,7 @@
 //! [`Catalog`], which is one copy of all definitions, and the lookups in it.
 
 mod apply;
+mod mqtt;
 mod snapshots;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::cleanup::PendingCleanups;
 use super::shard_assignment::ShardAssignment;
-use super::{Binding, Definition, Membership, Parameter, Password, Topology, User, Vhost};
+use super::{Binding, Definition, FormatLevel, Membership, Parameter, Password, Topology, User, Vhost};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
 use crate::refusal::{Refusal, RefusalKind};
 
@@ -66,6 +67,16 @@ impl Catalog {
         self.membership.as_ref()
     }
 
+    /// Whether every node knows what came with this format level.
+    pub fn has_level(&self, level: FormatLevel) -> bool {
+        self.membership().is_none_or(|membership| membership.level() >= level)
+    }
+
+    /// Whether this node has proposed the change that was applied last.
+    pub fn has_proposed_last_change(&self) -> bool {
+        self.membership().is_none_or(|membership| membership.proposer.node == membership.me())
+    }
+
     /// Whether the queue exists or has existed. If not, this copy has yet to apply the queue's declaration.
     pub fn has_ever_had(&self, queue: QueueId) -> bool {
         queue.0 < self.shard_assignment.next_id()
@@ -88,6 +99,7 @@ impl Catalog {
     fn definitions_without_bindings(&self) -> impl Iterator<Item = Definition> {
         let vhosts = self.vhosts().flat_map(|vhost| {
             let contents = vhost.grants_and_policies().chain(vhost.topology.exchanges_and_queues());
+            let contents = contents.chain(vhost.topology.mqtt_definitions());
             [Definition::Vhost(vhost.definition.clone())].into_iter().chain(contents)
         });
         let parameters = self.parameters().cloned().map(Definition::Parameter);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::mqtt::{MqttChange, RetainedMessage};
 use super::{
     Binding, CatalogSnapshot, ClusterChange, Definition, ExchangeDefinition, PlacedQueue, ProposingNode,
     QueueDefinition,
@@ -19,7 +20,7 @@ pub enum Change {
         if_unused: bool,
     },
     DeclareQueue(Arc<QueueDefinition>),
-    /// Removes a queue's entry. Only the queue's own shard proposes this, once it has deleted the queue.
+    /// Removes a queue's entry. The queue's own shard proposes this, once it has deleted the queue.
     ForgetQueue(PlacedQueue),
     /// Like `ForgetQueue`, for a queue that still has dead letters to forward. The catalog keeps the queue
     /// under a name that marks it as deleted. See [`PlacedQueue::hidden`].
@@ -44,6 +45,7 @@ pub enum Change {
     From(ProposingNode, Box<Change>),
     /// A change to the cluster's members, or to where a queue's replicas are.
     Cluster(ClusterChange),
+    Mqtt(Arc<MqttChange>),
     /// Replaces the whole catalog with a snapshot, on a node that has missed too many changes.
     Restore(Arc<CatalogSnapshot>),
 }
@@ -70,4 +72,6 @@ pub enum Effect {
     Hidden(PlacedQueue),
     /// The nodes that host this queue have changed. `None` means that the cluster's members have changed.
     PlacementChanged(Option<QueueId>),
+    /// The node that has proposed the change must publish this will of an MQTT session.
+    WillIsDue(Arc<RetainedMessage>),
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::mqtt::{MqttSession, RetainedMessage};
 use super::{
     Binding, ExchangeDefinition, Grant, Password, PasswordHashing, Permission, PlacedQueue, Policy, TopicPermission,
     User, VhostDefinition,
@@ -34,6 +35,8 @@ pub enum Definition {
     Exchange(Arc<ExchangeDefinition>),
     Queue(PlacedQueue),
     Binding(Arc<Binding>),
+    MqttSession(Arc<MqttSession>),
+    Retained(Arc<RetainedMessage>),
 }
 
 impl Definition {
@@ -62,7 +65,7 @@ impl Definition {
             Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
             Self::Exchange(_) => 2,
             Self::Queue(_) => 3,
-            Self::Binding(_) => 4,
+            Self::Binding(_) | Self::MqttSession(_) | Self::Retained(_) => 4,
         }
     }
 
@@ -79,6 +82,10 @@ impl Definition {
             Self::Exchange(it) => ("exchange", vec![&it.vhost, &it.name]),
             Self::Queue(it) => ("queue", vec![&it.definition.vhost, &it.definition.name]),
             Self::Binding(_) => return None,
+            Self::MqttSession(it) => ("MQTT session", vec![&it.vhost, &it.client_id]),
+            Self::Retained(it) => {
+                return Some(("retained message", vec![it.vhost.clone(), it.topic().as_str().into()]));
+            }
         };
         Some((kind, names.into_iter().cloned().collect()))
     }
@@ -89,6 +96,9 @@ impl Definition {
     }
 
     pub(super) fn check(&self) -> Result<(), Refusal> {
+        if matches!(self, Self::MqttSession(_) | Self::Retained(_)) {
+            return Ok(());
+        }
         let Some((kind, names)) = self.identity() else { return Ok(()) };
         // Only the first two names must not be empty. The third is the exchange of a topic permission, which may be the
         // default exchange, though that has no effect.

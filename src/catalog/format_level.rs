@@ -13,8 +13,10 @@ impl FormatLevel {
     pub const WITH_AMQP10: Self = Self(3);
     /// From this level on, a cluster has streams.
     pub const WITH_STREAMS: Self = Self(4);
+    /// From this level on, a cluster serves MQTT.
+    pub const WITH_MQTT: Self = Self(5);
     /// The level of this version of springhare.
-    pub const LATEST: Self = Self(4);
+    pub const LATEST: Self = Self(5);
 }
 
 impl Default for FormatLevel {

@@ -112,6 +112,16 @@ impl Membership {
         !self.evicted.contains(&node) && !self.members.has_removed(node)
     }
 
+    /// The node that has proposed the change which is being applied, and the number of that node's latest start.
+    pub(super) fn proposing_run(&self) -> (NodeId, u64) {
+        (self.proposer.node, self.members.nodes.get(&self.proposer.node).map_or(0, |member| member.boot))
+    }
+
+    /// Whether the connections that a node has accepted after this start may still be open.
+    pub fn may_have_clients_from(&self, node: NodeId, boot: u64) -> bool {
+        self.may_have_clients(node) && self.members.nodes.get(&node).is_some_and(|member| member.boot == boot)
+    }
+
     /// `None` for a member that has advertised nothing since its start.
     pub fn stream_addresses(&self, node: NodeId) -> Option<&StreamAddresses> {
         self.stream_addresses.get(&node)

@@ -1,4 +1,5 @@
-//! The broker's definitions: vhosts, users, permissions, policies, exchanges, queues and bindings.
+//! The broker's definitions: vhosts, users, permissions, policies, exchanges, queues and bindings, and MQTT's sessions
+//! and retained messages.
 //!
 //! The catalog is a deterministic state machine. One shard puts all [`Change`]s in order, and every shard applies them
 //! to a copy of its own, so routing reads only local memory. A change that is refused leaves no trace.
@@ -15,6 +16,7 @@ mod deleted_queue;
 mod format_level;
 mod members;
 mod membership;
+pub mod mqtt;
 mod pattern;
 mod permission;
 mod policy;

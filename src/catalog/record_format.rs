@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use wire::value::{ArrayBuf, Table, TableBuf, Value};
 
+use super::mqtt::{MqttSession, RetainedMessage};
 use super::{
     ApplyTo, Binding, Definition, Destination, ExchangeDefinition, Parameter, Password, PasswordHashing, Pattern,
     Permission, PlacedQueue, Policy, PolicyRules, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
@@ -162,6 +163,13 @@ impl Definition {
                 .text(binding.destination.kind(), binding.destination.name())
                 .text("key", &binding.key)
                 .arguments(&binding.arguments),
+            Self::MqttSession(session) => DefinitionWriter::of("mqtt_session")
+                .text("vhost", &session.vhost)
+                .text("client_id", &session.client_id)
+                .with("state", Value::Bytes(&session.encode_state())),
+            Self::Retained(message) => DefinitionWriter::of("retained")
+                .text("vhost", &message.vhost)
+                .with("message", Value::Bytes(message.stored())),
         };
         fields.0
     }
@@ -257,6 +265,12 @@ impl Definition {
                 key: record.name("key")?,
                 arguments: record.arguments()?,
             })),
+            "mqtt_session" => Self::MqttSession(
+                MqttSession::decode(record.name("vhost")?, record.name("client_id")?, record.bytes("state")?)?.into(),
+            ),
+            "retained" => {
+                Self::Retained(RetainedMessage::from_stored(record.name("vhost")?, record.bytes("message")?)?.into())
+            }
             _ => return None,
         })
     }

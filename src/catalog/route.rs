@@ -6,9 +6,10 @@ use foldhash::HashSet;
 use wire::value::Table;
 
 use super::Topology;
-use super::topology::Hop;
+use super::topology::{Exchange, Hop};
 use crate::id::QueueHandle;
-use crate::message::Message;
+use crate::message::mqtt::{Envelope, routing_key_of};
+use crate::message::{Encoding, Message};
 use crate::refusal::Refusal;
 use crate::routing::{ExchangeKind, HashInput};
 use crate::statistics::SharedTraffic;
@@ -124,7 +125,7 @@ impl Topology {
     /// Routes from the exchange with the key `start`, or from the default exchange if that is `None`.
     fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut RouteTargets) {
         targets.clear();
-        targets.depend_on_headers = message.has_more_keys();
+        targets.depend_on_headers = message.is_routed_by_headers();
         match start {
             Some(exchange) => self.visit_exchange(exchange, message, targets),
             None => self.visit_default_exchange(message, targets),
@@ -186,8 +187,8 @@ impl Topology {
                 || message.properties(),
                 |key| exchange.router.route_among(key, exists, &mut visit),
             ),
-            _ if message.has_more_keys() => {
-                exchange.router.route_all(all_keys(message).inspect(|_| lookups += 1), &mut visit)
+            _ if message.is_routed_by_headers() || exchange.subscriptions.is_some() => {
+                lookups = route_by_keys_or_topic(exchange, message, &mut visit)
             }
             _ => exchange.router.route(message.address().1, Table::EMPTY, &mut visit),
         }
@@ -208,6 +209,31 @@ impl Topology {
             }
         }
     }
+}
+
+/// Routes through a direct or topic exchange in any but the plainest case. Returns the number of extra lookups.
+#[inline(never)]
+fn route_by_keys_or_topic(exchange: &Exchange, message: &Message, visit: &mut impl FnMut(Hop)) -> usize {
+    let (router, subscriptions, key) = (&exchange.router, exchange.subscriptions.as_deref(), message.address().1);
+    if message.has_more_keys() {
+        router.route_all(all_keys(message), visit);
+        if let Some(subscriptions) = subscriptions {
+            subscriptions.route_keys(|| all_keys(message), visit);
+        }
+        return all_keys(message).count();
+    }
+    let topic = Envelope::own_topic_of(message);
+    // The message has only the start of a long topic's routing key.
+    router.route(topic.map(routing_key_of).as_ref().map_or(key, String::as_bytes), Table::EMPTY, visit);
+    match (subscriptions, topic) {
+        (None, _) => {}
+        (Some(subscriptions), Some(topic)) => subscriptions.route_topic(topic.as_bytes(), visit),
+        (Some(subscriptions), None) if message.encoding() == Encoding::Mqtt => {
+            subscriptions.route_topic_as_key(key, visit)
+        }
+        (Some(subscriptions), None) => subscriptions.route_key(key, visit),
+    }
+    0
 }
 
 /// The routing key and those in `CC` and `BCC`, each once.

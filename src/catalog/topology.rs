@@ -13,6 +13,7 @@ use foldhash::HashSet;
 
 use self::removal::CleanupTask;
 use super::binding_set::BindingSet;
+use super::mqtt::{MqttSessions, RetainedMessages, subscribed_filter};
 use super::policy::ALTERNATE_EXCHANGE;
 use super::source_set::SourceSet;
 use super::{
@@ -21,6 +22,7 @@ use super::{
 use crate::collections::{ChunkedSlab, GradualMap};
 use crate::id::{ConnectionId, Name, QueueHandle, QueueId, ShardId};
 use crate::refusal::{Refusal, RefusalKind};
+use crate::routing::topic_filters::TopicFilters;
 use crate::routing::{ExchangeKind, Router};
 use crate::statistics::SharedTraffic;
 
@@ -67,6 +69,8 @@ pub struct Exchange {
     /// The name of the alternate exchange, from the exchange's argument or else from its policy.
     alternate: Option<Box<[u8]>>,
     pub(super) router: Router<Hop>,
+    /// The bindings of a topic exchange that are subscriptions of MQTT clients. They are not in `router`.
+    pub(super) subscriptions: Option<Box<TopicFilters<Hop>>>,
     /// Deleted destinations that the cleanup has yet to remove from the router. Routing skips them.
     pub(super) deleted_hops: HashSet<Hop>,
     outgoing: GradualMap<Hop, BindingSet>,
@@ -81,6 +85,25 @@ pub struct Exchange {
 impl Exchange {
     pub fn outgoing(&self) -> impl Iterator<Item = &Arc<Binding>> {
         self.outgoing.values().flat_map(BindingSet::iter)
+    }
+
+    fn add_route(&mut self, binding: &Binding, hop: Hop) {
+        let (key, arguments) = (binding.key.as_bytes(), binding.arguments.as_table());
+        match self.subscribed_filter(binding) {
+            Some(filter) => self.subscriptions.get_or_insert_default().bind(&filter, hop),
+            None => self.router.bind(key, arguments, hop, binding.destination.lasting_name()),
+        }
+    }
+
+    fn remove_route(&mut self, binding: &Binding, hop: Hop) {
+        match self.subscribed_filter(binding).zip(self.subscriptions.as_mut()) {
+            Some((filter, subscriptions)) => subscriptions.unbind(&filter, hop),
+            None => self.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop),
+        }
+    }
+
+    fn subscribed_filter<'a>(&self, binding: &'a Binding) -> Option<Cow<'a, str>> {
+        subscribed_filter(binding).filter(|_| self.definition.kind == ExchangeKind::Topic)
     }
 
     fn is_unused_auto_delete(&self) -> bool {
@@ -121,6 +144,8 @@ pub struct Topology {
     being_removed: HashSet<Destination>,
     /// The message counts of the default exchange.
     pub default_traffic: SharedTraffic,
+    pub mqtt_sessions: MqttSessions,
+    pub retained: RetainedMessages,
 }
 
 impl Topology {
@@ -148,6 +173,11 @@ impl Topology {
         declared
             .map(|it| Definition::Exchange(it.definition.clone()))
             .chain(self.all_queues().cloned().map(Definition::Queue))
+    }
+
+    pub(super) fn mqtt_definitions(&self) -> impl Iterator<Item = Definition> {
+        let sessions = self.mqtt_sessions.iter().cloned().map(Definition::MqttSession);
+        sessions.chain(self.retained.iter().cloned().map(Definition::Retained))
     }
 
     /// All exchanges but the default one.
@@ -293,6 +323,7 @@ impl Topology {
             traffic: SharedTraffic::default(),
             alternate: find_alternate(&definition, &self.policies),
             router: Router::new(definition.kind),
+            subscriptions: None,
             deleted_hops: HashSet::default(),
             outgoing: GradualMap::default(),
             binding_count: 0,
@@ -343,7 +374,7 @@ impl Topology {
             None => _ = source.outgoing.insert(hop, BindingSet::One(binding.clone())),
         }
         source.binding_count += 1;
-        source.router.bind(key, arguments, hop, binding.destination.lasting_name());
+        source.add_route(binding, hop);
         effects.push(Effect::Added(Definition::Binding(binding.clone())));
         Ok(())
     }
@@ -367,7 +398,7 @@ impl Topology {
     }
 
     /// Whether the binding exists, and the connection `by` would be allowed to make it.
-    pub(super) fn has_binding(&self, binding: &Binding, by: Option<ConnectionId>) -> bool {
+    pub fn has_binding(&self, binding: &Binding, by: Option<ConnectionId>) -> bool {
         self.find_binding(binding).is_some() && self.check_binder(binding, by).is_ok()
     }
 
@@ -401,7 +432,7 @@ impl Topology {
         }
         let source = &mut self.exchanges[key as usize];
         source.binding_count -= 1;
-        source.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop);
+        source.remove_route(&binding, hop);
         effects.push(Effect::Removed(Definition::Binding(binding)));
         source.is_unused_auto_delete().then(|| source.definition.name.clone())
     }

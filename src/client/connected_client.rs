@@ -94,6 +94,11 @@ impl Client {
         Self { protocol, ..self }
     }
 
+    /// Like [`Client::counted_as`], once the client has said which version of its protocol it speaks.
+    pub fn count_as(&mut self, protocol: CountedProtocol) {
+        self.protocol = protocol;
+    }
+
     /// The counters that the client's sessions add to.
     pub fn meter_targets(&self, context: &ClientContext<'_>) -> Result<MeterTargets, Refusal> {
         Ok(MeterTargets::new(&context.catalog.vhost(&self.vhost)?.traffic, &context.counters[self.protocol as usize]))

@@ -29,7 +29,15 @@ impl NameGenerator {
     }
 
     pub(crate) fn generate(&mut self, prefix: &str) -> Name {
-        let digest = Sha256::new().chain_update(self.seed).chain_update(self.serial().to_le_bytes()).finalize();
-        format!("{prefix}{}", URL_SAFE_NO_PAD.encode(&digest[..16])).as_str().into()
+        format!("{prefix}{}", URL_SAFE_NO_PAD.encode(&self.next_digest()[..16])).as_str().into()
+    }
+
+    /// A number that also differs from those of other nodes and of earlier runs.
+    pub(crate) fn random(&mut self) -> u64 {
+        self.next_digest().first_chunk().copied().map_or(0, u64::from_le_bytes)
+    }
+
+    fn next_digest(&mut self) -> [u8; 32] {
+        Sha256::new().chain_update(self.seed).chain_update(self.serial().to_le_bytes()).finalize().into()
     }
 }

@@ -69,7 +69,7 @@ impl ConnectionQuotas {
         self.counts().churn[quota as usize]
     }
 
-    pub(super) fn count_declare(&self) {
+    pub(crate) fn count_declare(&self) {
         self.counts().declares += 1;
     }
 

@@ -470,7 +470,7 @@ fn publish(
 ) {
     let own = Vec::from_iter(queues.extract_if(.., |queue| !proxies.is_proxied(*queue, context.membership)));
     match (source.sender, source.number, (queues.len() - usize::from(own.is_empty())) as u32) {
-        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Log | Sender::Proxied(..), ..) => {}
+        (_, None, _) | (_, _, 0) | (Sender::Operator | Sender::Broker | Sender::Proxied(..), ..) => {}
         (Sender::Session(session), Some(number), more) => {
             context.outbox.to_session(session, ToSession::MoreConfirms(number, more))
         }

@@ -116,14 +116,14 @@ mod tests {
 
     #[test]
     fn a_run_of_publishes_ends_at_other_queues_another_sender_or_a_persistent_message() {
-        let plain = || publish(&[1, 2], Sender::Log, &[0, 0]);
+        let plain = || publish(&[1, 2], Sender::Broker, &[0, 0]);
         let others = [
-            publish(&[1, 3], Sender::Log, &[0, 0]),
-            publish(&[3, 2], Sender::Log, &[0, 0]),
-            publish(&[1, 2, 3], Sender::Log, &[0, 0]),
-            publish(&[1], Sender::Log, &[0, 0]),
+            publish(&[1, 3], Sender::Broker, &[0, 0]),
+            publish(&[3, 2], Sender::Broker, &[0, 0]),
+            publish(&[1, 2, 3], Sender::Broker, &[0, 0]),
+            publish(&[1], Sender::Broker, &[0, 0]),
             publish(&[1, 2], Sender::Operator, &[0, 0]),
-            publish(&[1, 2], Sender::Log, &[0x10, 0, 2]),
+            publish(&[1, 2], Sender::Broker, &[0x10, 0, 2]),
         ];
         for other in others {
             let commands = Vec::from_iter([plain(), plain(), other, plain()].into_iter().flatten());

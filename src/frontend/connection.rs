@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::amqp10::Amqp10Connection;
 use super::amqp091::Amqp091Connection;
 use super::internal::InternalConnection;
+use super::mqtt::MqttConnection;
 use super::stomp::StompConnection;
 use super::stream::StreamConnection;
 use super::{ConnectionFacts, SocketOutput};
@@ -22,6 +23,8 @@ pub enum Connection {
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
     Stream(Box<StreamConnection>),
+    /// Is not boxed, since it is no larger than the first variant, and a broker may have a million of them.
+    Mqtt(MqttConnection),
     Stomp(Box<StompConnection>),
     Internal(Box<InternalConnection>),
 }
@@ -33,6 +36,7 @@ macro_rules! dispatch {
             Connection::Amqp091($connection) => $call,
             Connection::Amqp10($connection) => $call,
             Connection::Stream($connection) => $call,
+            Connection::Mqtt($connection) => $call,
             Connection::Stomp($connection) => $call,
             Connection::Internal($connection) => $call,
         }
@@ -94,7 +98,11 @@ impl Connection {
     /// When it needs a [`Connection::tick`] that cannot wait for the next regular one.
     #[inline]
     pub fn next_deadline(&self) -> Option<Millis> {
-        if let Self::Stream(connection) = self { connection.next_deadline() } else { None }
+        match self {
+            Self::Stream(connection) => connection.next_deadline(),
+            Self::Mqtt(connection) => connection.next_deadline(),
+            _ => None,
+        }
     }
 
     /// Users, vhosts or permissions have changed, or a stream has been deleted.
@@ -110,6 +118,14 @@ impl Connection {
     /// Closes the connection from the broker's side.
     pub fn force_close(&mut self, reason: &str, context: &mut ClientContext<'_>) {
         dispatch!(self, connection => connection.force_close(reason, context))
+    }
+
+    /// Like [`Connection::force_close`], because the node stops or is drained. Only MQTT has another code for that.
+    pub fn shut_down(&mut self, reason: &str, context: &mut ClientContext<'_>) {
+        match self {
+            Self::Mqtt(connection) => connection.shut_down(reason),
+            _ => self.force_close(reason, context),
+        }
     }
 
     /// Like [`Connection::force_close`], but drops the requests that wait, because the node may not route any more.
@@ -135,6 +151,7 @@ impl Connection {
             Self::Amqp091(connection) => Some(SocketConnection::Amqp091(connection)),
             Self::Amqp10(connection) => Some(SocketConnection::Amqp10(connection)),
             Self::Stream(connection) => Some(SocketConnection::Stream(connection)),
+            Self::Mqtt(connection) => Some(SocketConnection::Mqtt(connection)),
             Self::Stomp(connection) => Some(SocketConnection::Stomp(connection)),
             Self::Internal(_) => None,
         }
@@ -146,6 +163,7 @@ impl Connection {
             Self::Amqp091(connection) => connection.facts(),
             Self::Amqp10(connection) => connection.facts(),
             Self::Stream(connection) => connection.facts(),
+            Self::Mqtt(connection) => connection.facts(),
             Self::Stomp(connection) => connection.facts(),
             Self::Internal(_) => None,
         }
@@ -158,6 +176,7 @@ pub enum SocketConnection<'a> {
     Amqp091(&'a mut Amqp091Connection),
     Amqp10(&'a mut Amqp10Connection),
     Stream(&'a mut StreamConnection),
+    Mqtt(&'a mut MqttConnection),
     Stomp(&'a mut StompConnection),
 }
 
@@ -167,6 +186,7 @@ macro_rules! dispatch_on_socket {
             SocketConnection::Amqp091($connection) => $call,
             SocketConnection::Amqp10($connection) => $call,
             SocketConnection::Stream($connection) => $call,
+            SocketConnection::Mqtt($connection) => $call,
             SocketConnection::Stomp($connection) => $call,
         }
     };

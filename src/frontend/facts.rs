@@ -7,6 +7,7 @@ use wire::value::TableBuf;
 
 use super::SocketOutput;
 use super::amqp10::Amqp10Facts;
+use super::mqtt::MqttFacts;
 use super::socket_input::SocketInput;
 use super::stream::StreamConnectionFacts;
 use crate::auth::Mechanism;
@@ -66,6 +67,8 @@ pub enum SpokenProtocol {
     Amqp10(Amqp10Facts),
     /// The client has one session for each publisher and each subscription.
     Stream(StreamConnectionFacts),
+    /// The client has one session.
+    Mqtt(MqttFacts),
     /// The client has one session, which RabbitMQ shows as a channel.
     Stomp(Version),
 }
@@ -77,6 +80,7 @@ impl SpokenProtocol {
             Self::Amqp091 => "AMQP 0-9-1",
             Self::Amqp10(_) => "AMQP 1-0",
             Self::Stream(_) => "stream",
+            Self::Mqtt(facts) => facts.protocol_name(),
             Self::Stomp(Version::V1_0) => "STOMP 1.0",
             Self::Stomp(Version::V1_1) => "STOMP 1.1",
             Self::Stomp(Version::V1_2) => "STOMP 1.2",
@@ -88,6 +92,7 @@ impl SpokenProtocol {
             Self::Amqp091 | Self::Stomp(_) => CountedProtocol::Amqp091,
             Self::Amqp10(_) => CountedProtocol::Amqp10,
             Self::Stream(_) => CountedProtocol::Stream,
+            Self::Mqtt(facts) => facts.counted_as(),
         }
     }
 

@@ -52,6 +52,20 @@ impl FrameInput {
         Ok(size.filter(|size| self.fill_to(*size)).map(|_| std::mem::take(&mut self.partial).into()))
     }
 
+    /// Like [`FrameInput::take_frame_bytes`], for frames that may be shorter than the longest head. `announced_size`
+    /// must fail for a head that is too long.
+    #[inline]
+    pub fn take_frame_with_open_head<E>(
+        &mut self,
+        announced_size: impl Fn(&[u8]) -> Result<Option<usize>, E>,
+    ) -> Result<Option<Bytes>, E> {
+        while !self.partial.is_empty()
+            && announced_size(&self.partial)?.is_none()
+            && self.fill_to(self.partial.len() + 1)
+        {}
+        self.take_frame_bytes(0, announced_size)
+    }
+
     /// Puts back bytes that are to be parsed later.
     pub fn give_back(&mut self, rest: Bytes) {
         if !rest.is_empty() {

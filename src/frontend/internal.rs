@@ -353,6 +353,6 @@ impl InternalConnection {
 
 /// Hides `BCC`, as every front end does, and lets go of the shard's receive buffer.
 fn prepare_for_consumer(message: &mut Message) {
-    message.remove_bcc();
+    message.remove_hidden_headers();
     MessageCopier::default().detach(message);
 }

@@ -177,6 +177,8 @@ fn entry(definition: &Definition, catalog: &Catalog) -> Option<(&'static str, Va
             Destination::Queue(name) if !is_shared(&it.vhost, name) => return None,
             _ => ("bindings", binding(it)),
         },
-        Definition::Policy(_) | Definition::Queue(_) => return None,
+        Definition::Policy(_) | Definition::Queue(_) | Definition::MqttSession(_) | Definition::Retained(_) => {
+            return None;
+        }
     })
 }

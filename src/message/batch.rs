@@ -61,6 +61,25 @@ impl<T> MessageBatch<T> {
         self.messages.push((BatchedMessage { bytes: start..self.bytes.len(), properties, summary }, note));
     }
 
+    /// Like [`MessageBatch::push`], with an address that is converted while it is written.
+    #[inline(always)]
+    pub(super) fn push_with_address(
+        &mut self,
+        put_address: impl FnOnce(&mut Vec<u8>),
+        properties: &[u8],
+        summary: PropertySummary,
+        body: &[u8],
+        note: T,
+    ) {
+        let start = self.bytes.len();
+        put_address(&mut self.bytes);
+        let properties_at = self.bytes.len() - start;
+        self.bytes.extend_from_slice(properties);
+        self.bytes.extend_from_slice(body);
+        let properties = properties_at..properties_at + properties.len();
+        self.messages.push((BatchedMessage { bytes: start..self.bytes.len(), properties, summary }, note));
+    }
+
     /// Takes out the messages, and leaves the batch empty.
     pub fn drain(&mut self) -> BatchedMessages<'_, T> {
         let bytes = SharedBytes::received(std::mem::take(&mut self.bytes).into());

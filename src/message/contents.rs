@@ -10,6 +10,7 @@ use wire::amqp091::Properties;
 use wire::codec::{Reader, Writer};
 use wire::value::{Table, TableBuf, Value};
 
+use super::mqtt::{ENVELOPE_HEADER, envelope_flags};
 use super::{DIRECT_REPLY_TO, Encoding, MessageBuilder, SharedBytes};
 use crate::limits;
 use crate::refusal::{Refusal, RefusalKind};
@@ -34,6 +35,12 @@ pub(super) const FANNED_OUT: u16 = 1 << 5;
 const EXPIRES: u16 = 1 << 6;
 /// The bytes are the three frames of an AMQP 0-9-1 publish, from the exchange to the end of the body.
 const AS_RECEIVED: u16 = 1 << 7;
+/// The message has an [envelope](super::mqtt::Envelope), and what that says.
+pub(super) const HAS_ENVELOPE: u16 = 1 << 8;
+pub(super) const HAS_OWN_TOPIC: u16 = 1 << 9;
+pub(super) const MAY_BE_REPEATED: u16 = 1 << 10;
+/// Consumers get neither `BCC` nor the envelope.
+const HAS_HIDDEN_HEADER: u16 = HAS_BCC | HAS_ENVELOPE;
 /// Three bits hold the message's [`Encoding`].
 const ENCODING_SHIFT: u16 = 11;
 const ENCODING: u16 = 0b111 << ENCODING_SHIFT;
@@ -180,7 +187,7 @@ impl Message {
     /// The publish from the exchange to the end of the body, if a consumer can get those bytes as they came.
     #[inline]
     pub(crate) fn bytes_as_received(&self) -> Option<&[u8]> {
-        (self.flags & (AS_RECEIVED | HAS_BCC) == AS_RECEIVED).then_some(&self.bytes)
+        (self.flags & (AS_RECEIVED | HAS_HIDDEN_HEADER) == AS_RECEIVED).then_some(&self.bytes)
     }
 
     pub fn shared_body(&self) -> Bytes {
@@ -190,7 +197,7 @@ impl Message {
     /// The body as a consumer of AMQP 0-9-1 gets it.
     pub fn payload(&self) -> Bytes {
         match self.encoding() {
-            Encoding::Amqp091 | Encoding::Stream => self.shared_body(),
+            Encoding::Amqp091 | Encoding::Stream | Encoding::Mqtt => self.shared_body(),
             Encoding::Amqp10 => super::amqp10::payload_of(self),
         }
     }
@@ -220,6 +227,12 @@ impl Message {
     #[inline]
     pub fn expires(&self) -> bool {
         self.flags & EXPIRES != 0
+    }
+
+    /// Whether a queue must give the message a deadline, or must check that it is no repetition.
+    #[inline]
+    pub fn needs_queue_features(&self) -> bool {
+        self.flags & (EXPIRES | MAY_BE_REPEATED) != 0
     }
 
     #[inline]
@@ -285,6 +298,12 @@ impl Message {
         self.flags & (HAS_CC | HAS_BCC) != 0
     }
 
+    /// Whether a direct or topic exchange needs more than the routing key: further keys, or a topic of MQTT.
+    #[inline]
+    pub fn is_routed_by_headers(&self) -> bool {
+        self.flags & (HAS_CC | HAS_BCC | HAS_OWN_TOPIC) != 0
+    }
+
     /// The routing keys in the header `CC` or `BCC`.
     pub fn keys_in(&self, header: &str) -> impl Iterator<Item = &[u8]> {
         self.array_in(header).filter_map(Value::as_string)
@@ -312,26 +331,28 @@ impl Message {
     /// The properties for a consumer of AMQP 0-9-1, or `None` if the stored properties can be sent as they are.
     #[inline]
     pub fn properties_for_consumer(&self) -> Option<Vec<u8>> {
-        (self.flags & HAS_BCC != 0).then(|| {
-            let mut properties = self.properties();
-            let headers = self.headers_without_bcc();
-            properties.headers = properties.headers.map(|_| headers.as_table());
-            properties.to_bytes()
-        })
+        self.visible_headers().map(|headers| self.properties_with(&headers).to_bytes())
     }
 
-    /// Removes the `BCC` header. The header stays until delivery, because it applies again when the message is routed
-    /// anew.
-    pub fn remove_bcc(&mut self) {
-        if self.flags & HAS_BCC != 0 {
-            let headers = self.headers_without_bcc();
-            *self =
-                self.rewritten(self.address(), &Properties { headers: Some(headers.as_table()), ..self.properties() });
+    /// Removes the headers that no consumer gets. `BCC` stays until delivery, because it applies again when the message
+    /// is routed anew.
+    pub fn remove_hidden_headers(&mut self) {
+        if let Some(headers) = self.visible_headers() {
+            *self = self.rewritten(self.address(), &self.properties_with(&headers));
         }
     }
 
-    fn headers_without_bcc(&self) -> TableBuf {
-        self.headers().iter().filter(|(name, _)| *name != b"BCC").collect()
+    /// `None` if no header is hidden.
+    #[inline]
+    fn visible_headers(&self) -> Option<TableBuf> {
+        let is_visible = |(name, _): &(&[u8], _)| *name != b"BCC" && *name != ENVELOPE_HEADER.as_bytes();
+        (self.flags & HAS_HIDDEN_HEADER != 0).then(|| self.headers().iter().filter(is_visible).collect())
+    }
+
+    /// A message from MQTT has no table of headers if that would have been only for its envelope.
+    fn properties_with<'a>(&'a self, headers: &'a TableBuf) -> Properties<'a> {
+        let headers = Some(headers.as_table()).filter(|table| !table.is_empty() || self.flags & HAS_BCC != 0);
+        Properties { headers, ..self.properties() }
     }
 
     pub fn with_header(&self, name: &str, value: Value<'_>) -> Self {
@@ -447,7 +468,7 @@ fn inspect(properties: &[u8]) -> Result<PropertySummary, Box<Refusal>> {
         flags |= EXPIRES;
     }
     if let Some(headers) = properties.headers {
-        flags |= copy_flags(headers)?;
+        flags |= header_flags(headers)?;
     }
     Ok(PropertySummary { flags, priority: properties.priority.unwrap_or(0) })
 }
@@ -463,14 +484,15 @@ fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
     })
 }
 
-/// The flags for the `CC` and `BCC` headers, which must be arrays.
-fn copy_flags(headers: Table<'_>) -> Result<u16, Refusal> {
+/// The flags for the envelope, and for the headers `CC` and `BCC`, which must be arrays.
+fn header_flags(headers: Table<'_>) -> Result<u16, Refusal> {
     headers.iter().try_fold(0, |flags, field| match field {
         (b"CC", Value::Array(_)) => Ok(flags | HAS_CC),
         (b"BCC", Value::Array(_)) => Ok(flags | HAS_BCC),
         (b"CC" | b"BCC", _) => {
             Err(RefusalKind::Invalid.because("invalid message: the headers CC and BCC must be arrays"))
         }
+        (name, Value::Bytes(envelope)) if name == ENVELOPE_HEADER.as_bytes() => Ok(flags | envelope_flags(envelope)),
         _ => Ok(flags),
     })
 }

@@ -11,12 +11,14 @@ pub enum Encoding {
     Amqp10 = 1,
     /// Many messages on their way to or from a stream, which no exchange or queue ever sees.
     Stream = 2,
+    /// Like `Amqp091`, but subscriptions match its topic, and it may have an [envelope](super::mqtt::Envelope).
+    Mqtt = 3,
 }
 
 impl Encoding {
     /// The encoding with this tag, which the log keeps in three bits. `None` if this version does not know it.
     pub fn from_tag(tag: u16) -> Option<Self> {
-        [Self::Amqp091, Self::Amqp10, Self::Stream].into_iter().find(|encoding| *encoding as u16 == tag)
+        [Self::Amqp091, Self::Amqp10, Self::Stream, Self::Mqtt].into_iter().find(|encoding| *encoding as u16 == tag)
     }
 }
 

@@ -6,6 +6,7 @@ mod builder;
 mod contents;
 mod copier;
 mod encoding;
+pub mod mqtt;
 mod shared_bytes;
 
 pub use batch::MessageBatch;

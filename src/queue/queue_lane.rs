@@ -42,6 +42,8 @@ impl QueueLane {
     pub const DELETION: Self = Self::new(LanePurpose::Notes, 5).transient();
     /// One record with how the queue's time differs from the wall clock.
     pub const CLOCK: Self = Self::new(LanePurpose::Notes, 6);
+    /// The sequence number of the last QoS 2 message from each lasting MQTT session.
+    pub const PUBLISHERS: Self = Self::new(LanePurpose::Notes, 7);
     pub const OUTGOING: Self = Self::new(LanePurpose::Outgoing, 0);
     pub const STREAM_CHUNKS: Self = Self::new(LanePurpose::Stream, 0);
     /// One record for the start of each of a stream's segments.

@@ -14,6 +14,7 @@ mod router;
 #[cfg(test)]
 mod tests;
 mod topic;
+pub mod topic_filters;
 
 pub use consistent_hash::HashInput;
 pub use exchange_kind::ExchangeKind;

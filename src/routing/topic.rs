@@ -15,8 +15,8 @@ use super::literal_edges::LiteralEdges;
 use crate::collections::ChunkedSlab;
 
 /// The words of a key. The empty key has none, but `a.` has two.
-fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
-    key.split(|byte| *byte == b'.').take(if key.is_empty() { 0 } else { usize::MAX })
+fn words<const SEPARATOR: u8>(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.split(|byte| *byte == SEPARATOR).take(if key.is_empty() { 0 } else { usize::MAX })
 }
 
 /// A node's key in the slab plus one, so that a missing edge takes no extra room.
@@ -72,13 +72,16 @@ enum PatternEnd {
     AnyWords,
 }
 
-/// The bindings of a topic exchange.
-pub struct TopicTrie<D> {
+/// The bindings of a topic exchange. With the separator `/`, the patterns are MQTT's topic filters, which have `+` in
+/// place of `*`.
+pub struct TopicTrie<D, const SEPARATOR: u8 = b'.'> {
     nodes: ChunkedSlab<TrieNode<D>>,
     literals: LiteralEdges<TrieNodeId, LiteralEdge<D>>,
 }
 
-impl<D: Copy + Eq + Hash> TopicTrie<D> {
+impl<D: Copy + Eq + Hash, const SEPARATOR: u8> TopicTrie<D, SEPARATOR> {
+    const ONE_WORD: &[u8] = if SEPARATOR == b'/' { b"+" } else { b"*" };
+
     pub fn new() -> Self {
         let mut nodes = ChunkedSlab::default();
         assert_eq!(nodes.insert(TrieNode::EMPTY), TrieNodeId::ROOT.index());
@@ -86,7 +89,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
     }
 
     pub fn bind(&mut self, pattern: &[u8], destination: D) {
-        let end = words(pattern).fold(TrieNodeId::ROOT, |parent, word| {
+        let end = words::<SEPARATOR>(pattern).fold(TrieNodeId::ROOT, |parent, word| {
             self.child(parent, word).unwrap_or_else(|| self.add_child(parent, word))
         });
         self.nodes[end.index()].destinations.add(destination);
@@ -96,7 +99,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
     pub fn unbind(&mut self, pattern: &[u8], destination: D) {
         let mut path = Vec::new();
         let mut end = TrieNodeId::ROOT;
-        for word in words(pattern) {
+        for word in words::<SEPARATOR>(pattern) {
             let Some(child) = self.child(end, word) else { return };
             path.push((end, word, child));
             end = child;
@@ -115,9 +118,9 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
     /// Brings [`LiteralEdge::only_binding`] up to date along a pattern, as far as its nodes exist.
     fn update_edges(&mut self, pattern: &[u8]) {
         let mut parent = TrieNodeId::ROOT;
-        for word in words(pattern) {
+        for word in words::<SEPARATOR>(pattern) {
             let Some(child) = self.child(parent, word) else { return };
-            if !matches!(word, b"*" | b"#") {
+            if word != Self::ONE_WORD && word != b"#" {
                 self.literals.insert(parent, word, LiteralEdge { child, only_binding: self.only_binding(child) });
             }
             parent = child;
@@ -142,14 +145,29 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
     }
 
     pub fn route(&self, key: &[u8], visit: &mut impl FnMut(D)) {
-        self.search(key, |_, destinations| destinations.visit(visit));
+        self.route_split_at::<SEPARATOR>(key, visit);
     }
 
-    /// Visits the destinations of a pattern once, however many of the keys it matches.
+    /// Like [`TopicTrie::route`], for a key whose words have another separator than those of the patterns.
+    #[inline]
+    pub fn route_split_at<const KEY_SEPARATOR: u8>(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+        self.search::<KEY_SEPARATOR>(key, |_, destinations| destinations.visit(visit));
+    }
+
+    /// Like [`TopicTrie::route`], but passes over the patterns that begin with a wildcard.
+    pub fn route_by_first_word(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+        let found = |_, destinations: &Destinations<D>| destinations.visit(visit);
+        let mut search = TrieSearch { trie: self, entered: EnteredNodes::default(), found };
+        if let [first, rest @ ..] = &Vec::from_iter(words::<SEPARATOR>(key))[..] {
+            search.follow_literal_edge(TrieNodeId::ROOT, first, rest);
+        }
+    }
+
+    /// Visits the destinations of a pattern once, however many of the routing keys it matches.
     pub fn route_all<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, visit: &mut impl FnMut(D)) {
         let mut matched = HashSet::default();
         for key in keys {
-            self.search(key, |pattern, destinations| {
+            self.search::<b'.'>(key, |pattern, destinations| {
                 if matched.insert(pattern) {
                     destinations.visit(visit);
                 }
@@ -159,22 +177,22 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
 
     /// Calls `found` for each pattern that matches, with a node that is unique to that pattern.
     #[inline]
-    fn search(&self, key: &[u8], found: impl FnMut(TrieNodeId, &Destinations<D>)) {
+    fn search<const KEY_SEPARATOR: u8>(&self, key: &[u8], found: impl FnMut(TrieNodeId, &Destinations<D>)) {
         let mut search = TrieSearch { trie: self, entered: EnteredNodes::default(), found };
         if key.len() <= KEY_BYTES {
             // Filled in place, because moving it would copy its whole capacity.
             let mut split = ArrayVec::<_, { KEY_BYTES + 1 }>::new();
-            split.extend(words(key));
+            split.extend(words::<KEY_SEPARATOR>(key));
             search.arrive(TrieNodeId::ROOT, &split);
         } else {
-            // A key from `CC` or `BCC` can be longer than a routing key.
-            search.arrive(TrieNodeId::ROOT, &words(key).collect::<Vec<_>>());
+            // A topic, or a key from `CC` or `BCC`, can be longer than a routing key.
+            search.arrive(TrieNodeId::ROOT, &words::<KEY_SEPARATOR>(key).collect::<Vec<_>>());
         }
     }
 
     fn child(&self, parent: TrieNodeId, word: &[u8]) -> Option<TrieNodeId> {
         match word {
-            b"*" => self.nodes[parent.index()].one_word,
+            _ if word == Self::ONE_WORD => self.nodes[parent.index()].one_word,
             b"#" => self.nodes[parent.index()].any_words,
             _ => self.literals.get(parent, word).map(|edge| edge.child),
         }
@@ -184,7 +202,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
         let child = TrieNodeId::new(self.nodes.insert(TrieNode::EMPTY));
         let node = &mut self.nodes[parent.index()];
         match word {
-            b"*" => node.one_word = Some(child),
+            _ if word == Self::ONE_WORD => node.one_word = Some(child),
             b"#" => node.any_words = Some(child),
             _ => {
                 node.literal_count += 1;
@@ -198,7 +216,7 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
         self.nodes.remove(child.index());
         let node = &mut self.nodes[parent.index()];
         match word {
-            b"*" => node.one_word = None,
+            _ if word == Self::ONE_WORD => node.one_word = None,
             b"#" => node.any_words = None,
             _ => {
                 node.literal_count -= 1;
@@ -209,13 +227,13 @@ impl<D: Copy + Eq + Hash> TopicTrie<D> {
 }
 
 /// One depth-first search for a routing key. It recurses no deeper than the longest pattern.
-struct TrieSearch<'a, D, F> {
-    trie: &'a TopicTrie<D>,
+struct TrieSearch<'a, D, F, const SEPARATOR: u8> {
+    trie: &'a TopicTrie<D, SEPARATOR>,
     entered: EnteredNodes,
     found: F,
 }
 
-impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>)> TrieSearch<'_, D, F> {
+impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>), const SEPARATOR: u8> TrieSearch<'_, D, F, SEPARATOR> {
     /// Continues from a node that is not a `#`, with `rest` of the key still to match.
     fn arrive(&mut self, id: TrieNodeId, rest: &[&[u8]]) {
         let node = &self.trie.nodes[id.index()];
@@ -248,9 +266,14 @@ impl<D: Copy + Eq + Hash, F: FnMut(TrieNodeId, &Destinations<D>)> TrieSearch<'_,
         if let Some(child) = node.one_word {
             self.arrive(child, rest);
         }
-        if node.literal_count > 0
-            && let Some(&LiteralEdge { child, only_binding }) = self.trie.literals.get(id, word)
-        {
+        if node.literal_count > 0 {
+            self.follow_literal_edge(id, word, rest);
+        }
+    }
+
+    #[inline(always)]
+    fn follow_literal_edge(&mut self, id: TrieNodeId, word: &[u8], rest: &[&[u8]]) {
+        if let Some(&LiteralEdge { child, only_binding }) = self.trie.literals.get(id, word) {
             let Some((end, destination)) = only_binding else { return self.arrive(child, rest) };
             let is_match = match end {
                 PatternEnd::Nothing => rest.is_empty(),
@@ -287,7 +310,7 @@ mod tests {
     #[test]
     fn unbinding_everything_leaves_only_the_root() {
         let patterns = ["", "a", "a.b", "a.*.c", "a.#", "#.#.a", "a.b", "a-word-too-long-to-be-inline.*"];
-        let mut trie = TopicTrie::new();
+        let mut trie = TopicTrie::<_>::new();
         patterns.iter().for_each(|pattern| trie.bind(pattern.as_bytes(), 1));
         patterns.iter().for_each(|pattern| trie.unbind(pattern.as_bytes(), 1));
         assert_eq!((trie.nodes.len(), trie.literals.len()), (1, 0));

@@ -173,7 +173,7 @@ impl Sockets {
         let slot = match accepted.protocol {
             PortProtocol::Amqp => broker.accept(accepted.origin),
             PortProtocol::Stream(settings) => broker.accept_stream(accepted.origin, settings),
-            PortProtocol::Mqtt(_) => return,
+            PortProtocol::Mqtt(settings) => broker.accept_mqtt(accepted.origin, settings),
             PortProtocol::Stomp(settings) => broker.accept_stomp(accepted.origin, settings),
         };
         broker.allow_migration(slot, population.clone());

@@ -7,6 +7,7 @@ use crate::command::{
     Answer, BarrierKind, CatalogCommand, ClusterCommand, Command, DeliveryRun, PublishRun, Settlement, ToQueue,
     ToSession, leading_acks,
 };
+use crate::frontend::Connection;
 use crate::id::{QueueId, ShardId};
 use crate::queue::RecoveredQueue;
 
@@ -170,13 +171,24 @@ impl Broker {
         self.report_version();
     }
 
-    /// Brings this shard's queues in line with one effect of a catalog change.
+    /// Brings this shard's queues, timers and connections in line with one effect of a catalog change.
     pub(super) fn follow(&mut self, effect: Effect) {
         self.resources.outbox.charge(1);
         if let Some(cluster) = &mut self.cluster {
             cluster.follow(&effect, &mut self.resources.cluster_access(&mut self.queues));
         }
+        if let Some(timers) = &mut self.mqtt_timers {
+            timers.follow(&effect, &self.resources.catalog, &mut self.resources.outbox);
+        }
         match effect {
+            // Another connection may have taken the session over.
+            Effect::Removed(Definition::MqttSession(session)) => {
+                if let Some(id) = session.connection().filter(|id| id.shard == self.shard)
+                    && let Some(Connection::Mqtt(connection)) = self.connections.activate(id.slot)
+                {
+                    connection.review_session(&self.resources.context());
+                }
+            }
             Effect::Added(Definition::Queue(queue)) if queue.handle.shard == self.shard && self.cluster.is_none() => {
                 self.queues.create(queue, RecoveredQueue::default(), &self.resources.catalog);
             }

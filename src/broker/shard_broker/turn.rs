@@ -61,6 +61,12 @@ impl Broker {
         let may_route = self.may_route();
         self.queues.storage.renew_copying();
         self.queues.run_periodic_work(&self.resources.catalog, may_route, &mut self.resources.outbox);
+        if self.next_mqtt_deadline().is_some_and(|deadline| deadline <= self.resources.now)
+            && let Some(timers) = &mut self.mqtt_timers
+        {
+            let context = self.resources.context();
+            timers.propose_what_is_due(context.wall_time(), context.catalog, context.outbox);
+        }
         if let Some(cluster) = &mut self.cluster {
             cluster.run(&mut self.resources.cluster_access(&mut self.queues));
         }
@@ -84,12 +90,18 @@ impl Broker {
             self.queues.next_deadline(self.may_route()),
             store.next_deadline(),
             self.connections.next_deadline(),
+            self.next_mqtt_deadline(),
             tick,
             of_cluster,
         ]
         .into_iter()
         .flatten()
         .min()
+    }
+
+    fn next_mqtt_deadline(&self) -> Option<Millis> {
+        let wall_time = self.mqtt_timers.as_ref()?.next_deadline().filter(|_| self.may_route())?;
+        self.stop_reason.is_none().then(|| wall_time.saturating_add_signed(-self.resources.wall_offset))
     }
 
     /// Whether the catalog is current enough for routing. A cluster's node needs a lease for that.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, no_vhost};
+use crate::catalog::mqtt::MqttAction;
 use crate::catalog::{
     Change, ChangeOutcome, Definition, Destination, Effect, ExchangeDefinition, FormatLevel, Grant, PlacedQueue,
     QueueDefinition, QueueKind, Topology, Vhost, arguments,
@@ -79,6 +80,8 @@ impl Catalog {
                 Change::DeclareQueue(it) => is_removing(&it.vhost, Destination::Queue(it.name.clone())),
                 Change::Put(Definition::Vhost(it)) => self.cleanups.has_deleted_vhost(&it.name),
                 Change::Batch(changes) => changes.iter().any(|change| self.reuses_name_being_removed(change)),
+                Change::Mqtt(it) => matches!(&it.action, MqttAction::Subscribe { changes, .. }
+                    if changes.iter().any(|change| self.reuses_name_being_removed(change))),
                 _ => false,
             }
     }
@@ -101,7 +104,7 @@ impl Catalog {
     }
 
     /// Applies one change and appends its effects.
-    fn execute(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<ChangeOutcome, Refusal> {
+    pub(super) fn execute(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<ChangeOutcome, Refusal> {
         let earlier = effects.len();
         match change {
             Change::DeclareExchange(exchange) => self.declare_exchange(exchange, effects)?,
@@ -116,7 +119,7 @@ impl Catalog {
             Change::Put(definition) => {
                 definition.check()?;
                 if let Definition::Policy(policy) = definition
-                    && self.has_streams()
+                    && self.has_level(FormatLevel::WITH_STREAMS)
                 {
                     policy.check_max_age()?;
                 }
@@ -130,15 +133,8 @@ impl Catalog {
                 }
             }
             Change::Remove(definition) => effects.extend(self.remove(definition)?.into_iter().map(Effect::Removed)),
-            Change::Batch(changes) => {
-                let mut first_refusal = None;
-                for change in changes {
-                    if let Err(refusal) = self.execute(change, effects) {
-                        first_refusal.get_or_insert(refusal);
-                    }
-                }
-                return Ok(first_refusal.map_or(ChangeOutcome::Done, ChangeOutcome::PartlyRefused));
-            }
+            Change::Batch(changes) => return Ok(self.execute_all(changes, effects)),
+            Change::Mqtt(change) => return self.execute_mqtt(change, effects),
             Change::From(proposer, change) => {
                 let membership = self.membership_mut()?;
                 if !membership.members.nodes.contains_key(&proposer.node) {
@@ -168,6 +164,17 @@ impl Catalog {
             }
         }
         Ok(ChangeOutcome::Done)
+    }
+
+    /// A change that is refused does not stop the others.
+    pub(super) fn execute_all(&mut self, changes: &[Change], effects: &mut Vec<Effect>) -> ChangeOutcome {
+        let mut first_refusal = None;
+        for change in changes {
+            if let Err(refusal) = self.execute(change, effects) {
+                first_refusal.get_or_insert(refusal);
+            }
+        }
+        first_refusal.map_or(ChangeOutcome::Done, ChangeOutcome::PartlyRefused)
     }
 
     /// Takes a removed queue out of the counts by which shards and hosts are chosen.
@@ -201,6 +208,10 @@ impl Catalog {
             Definition::Policy(new) => {
                 self.topology_mut(&new.vhost)?.change_policies(|set| set.put(new.clone())).map(Definition::Policy)
             }
+            Definition::MqttSession(new) => {
+                self.topology_mut(&new.vhost)?.mqtt_sessions.put(new).map(Definition::MqttSession)
+            }
+            Definition::Retained(new) => self.topology_mut(&new.vhost)?.retained.put(new).map(Definition::Retained),
             Definition::Exchange(_) | Definition::Queue(_) | Definition::Binding(_) => return Err(declared_only()),
         })
     }
@@ -237,6 +248,10 @@ impl Catalog {
             Definition::Policy(key) => {
                 self.topology_mut(&key.vhost)?.change_policies(|set| set.remove(key)).map(Definition::Policy)
             }
+            Definition::MqttSession(key) => {
+                self.topology_mut(&key.vhost)?.mqtt_sessions.remove(&key.client_id).map(Definition::MqttSession)
+            }
+            Definition::Retained(key) => self.topology_mut(&key.vhost)?.retained.remove(key).map(Definition::Retained),
             Definition::Exchange(_) | Definition::Queue(_) | Definition::Binding(_) => return Err(declared_only()),
         };
         Ok(removed.into_iter().collect())
@@ -302,7 +317,7 @@ impl Catalog {
             DeclaredQueue::Exists(outcome) => return Ok(outcome),
         };
         let Vhost { definition: vhost, topology, .. } = self.vhost(&queue.vhost)?;
-        if definition.kind() == QueueKind::Stream && !self.has_streams() {
+        if definition.kind() == QueueKind::Stream && !self.has_level(FormatLevel::WITH_STREAMS) {
             let reason = format!("cannot declare {}: streams need every node to be upgraded", definition.resource());
             return Err(RefusalKind::Invalid.because(reason));
         }
@@ -317,11 +332,6 @@ impl Catalog {
             return Err(RefusalKind::OverLimit.because(reason));
         }
         self.place_queue(definition, effects).map(ChangeOutcome::QueueCreated)
-    }
-
-    /// Every node must decide a change alike, so a cluster has streams only once all its nodes know them.
-    fn has_streams(&self) -> bool {
-        self.membership().is_none_or(|membership| membership.level() >= FormatLevel::WITH_STREAMS)
     }
 
     fn topology_mut(&mut self, vhost: &str) -> Result<&mut Topology, Refusal> {

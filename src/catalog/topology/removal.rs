@@ -26,6 +26,8 @@ pub(super) enum CleanupTask {
     Finish(Destination),
     /// Reports the queues of a deleted vhost as removed.
     Queues(Remaining<PlacedQueue>),
+    /// Reports the MQTT sessions and retained messages of a deleted vhost as removed.
+    Definitions(Remaining<Definition>),
     /// Removes the exchanges of a deleted vhost, starting at the key `from`.
     Exchanges { from: usize },
 }
@@ -141,6 +143,9 @@ impl Topology {
         let hidden = std::mem::take(&mut self.deleted_queues);
         let queues = listed.into_iter().map(|(_, queue)| queue.placed).chain(hidden.into_values());
         self.tasks.extend([CleanupTask::Exchanges { from: 0 }, CleanupTask::Queues(Box::new(queues))]);
+        let sessions = std::mem::take(&mut self.mqtt_sessions).into_sessions().map(Definition::MqttSession);
+        let retained = std::mem::take(&mut self.retained).into_messages().map(Definition::Retained);
+        self.tasks.push(CleanupTask::Definitions(Box::new(sessions.chain(retained))));
         self.stale_alternates_from = None;
     }
 
@@ -173,7 +178,7 @@ impl Topology {
                     exchange.deleted_hops.remove(&hop);
                     return self.end_task_of(source);
                 };
-                exchange.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop);
+                exchange.remove_route(&binding, hop);
                 effects.push(Effect::Removed(Definition::Binding(binding)));
             }
             &mut CleanupTask::Destinations { source, ref mut remaining } => {
@@ -194,6 +199,10 @@ impl Topology {
                 let Some(queue) = queues.next() else { return };
                 self.queues_by_id.remove(&queue.handle.id);
                 effects.push(Effect::Removed(Definition::Queue(queue)));
+            }
+            CleanupTask::Definitions(definitions) => {
+                let Some(definition) = definitions.next() else { return };
+                effects.push(Effect::Removed(definition));
             }
             &mut CleanupTask::Exchanges { from } => {
                 if from < self.exchanges.key_bound() {

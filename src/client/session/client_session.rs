@@ -280,6 +280,12 @@ impl Session {
         }
     }
 
+    /// Whether a queue was bound for the message that was routed last.
+    #[inline]
+    pub fn has_routed(&self) -> bool {
+        self.route_cache.existing().is_some_and(|cache| !cache.last_queues().is_empty())
+    }
+
     /// A publish or a commit can return messages. The client must get those before any later confirm or completion.
     #[inline]
     pub fn has_returned(&self) -> bool {
@@ -373,6 +379,7 @@ impl Session {
             Operation::CheckExchange(name) => runner.check_exchange(&name),
             Operation::CheckPublish(exchange) => runner.check_publish(&exchange),
             Operation::CheckAccess(right, name) => runner.check_access(right, &name),
+            Operation::CheckKey { right, exchange, key } => runner.check_key(right, &exchange, &key),
             Operation::DeleteExchange { name, if_unused } => runner.delete_exchange(&name, if_unused),
             Operation::Bind(request) => runner.bind(request),
             Operation::Unbind(request) => runner.unbind(request),
@@ -389,6 +396,7 @@ impl Session {
             Operation::SetPrefetch { count, scope } => {
                 return Ok(self.set_prefetch(count, scope, client, context.outbox));
             }
+            Operation::Sync => Ok(runner.sync()),
             Operation::Commit | Operation::RollBack if self.transaction.is_none() => {
                 Err(RefusalKind::Conflict.because("channel is not transactional"))
             }

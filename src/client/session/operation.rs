@@ -19,6 +19,12 @@ pub enum Operation {
     CheckPublish(Name),
     /// Is refused unless the client has this right to the name, whether or not such a queue or exchange exists.
     CheckAccess(Right, Destination),
+    /// Is refused unless the client may publish (`Write`) or bind (`Read`) with this key, and the exchange exists.
+    CheckKey {
+        right: Right,
+        exchange: Name,
+        key: Name,
+    },
     DeleteExchange {
         name: Name,
         if_unused: bool,
@@ -65,6 +71,8 @@ pub enum Operation {
         count: u16,
         scope: PrefetchScope,
     },
+    /// Waits until the settlements that the session has made so far are on disk.
+    Sync,
     Commit,
     RollBack,
 }

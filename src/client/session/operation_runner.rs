@@ -17,7 +17,8 @@ use crate::catalog::{
 };
 use crate::client::{Client, ClientContext};
 use crate::command::{
-    Answer, ClusterCommand, Command, Proposer, QueueRequest, StreamQuery, StreamRequest, SubscriptionKey, ToQueue,
+    Answer, BarrierKind, ClusterCommand, Command, Proposer, QueueRequest, StreamQuery, StreamRequest, SubscriptionKey,
+    ToQueue,
 };
 use crate::id::{Name, QueueHandle, SessionId};
 use crate::message::DIRECT_REPLY_TO;
@@ -45,6 +46,9 @@ pub enum PendingOperation {
     DeclareReplyQueue(Name, Box<ConsumerTerms>),
     Consume(Name, SubscriptionKey),
     Cancel(SubscriptionKey),
+    Sync {
+        open_answers: usize,
+    },
 }
 
 pub enum OperationStep {
@@ -84,6 +88,19 @@ impl OperationRunner<'_, '_> {
             Destination::Exchange(name) => self.client.permissions.check_exchange(right, name.as_bytes())?,
         }
         Ok(OperationStep::Completed(Completion::Done))
+    }
+
+    pub fn check_key(&mut self, right: Right, exchange: &str, key: &str) -> StepResult {
+        let topology = self.client.topology(self.context.catalog)?;
+        self.client.permissions.check_key(right, exchange, key, topology)?;
+        if right == Right::Write { self.check_publish(exchange) } else { self.check_exchange(exchange) }
+    }
+
+    pub fn sync(&mut self) -> OperationStep {
+        match self.subscriber.used_shards.send_barriers(self.session, BarrierKind::Commit, self.context.outbox) {
+            0 => OperationStep::Completed(Completion::Done),
+            open_answers => OperationStep::Pending(PendingOperation::Sync { open_answers }),
+        }
     }
 
     pub fn declare_exchange(&mut self, request: ExchangeDeclaration) -> StepResult {
@@ -323,7 +340,8 @@ impl OperationRunner<'_, '_> {
             (_, Answer::Refused(refusal)) | (Redeclare(_, Some(refusal)), Answer::Counted { .. }) => {
                 return Err(refusal);
             }
-            (Change, _) => Completion::Done,
+            (Change | Sync { open_answers: 1 }, _) => Completion::Done,
+            (Sync { open_answers }, _) => return Ok(OperationStep::Pending(Sync { open_answers: open_answers - 1 })),
             (Declare(queue), Answer::Changed(ChangeOutcome::QueueCreated(_))) => {
                 Completion::Queue { name: queue.name.clone(), messages: 0, consumers: 0, is_new: true }
             }

@@ -28,7 +28,7 @@ impl RouteCache {
         context: &mut ClientContext<'_>,
     ) -> Result<&[QueueHandle], Refusal> {
         let is_current = self.catalog_version == Some(context.catalog.version());
-        if !is_current || !message.has_address(&self.address) || message.has_more_keys() {
+        if !is_current || !message.has_address(&self.address) || message.is_routed_by_headers() {
             self.route_anew(message, client, context)?;
         }
         self.exchange_traffic.count(Stat::Publish, 1);

@@ -179,8 +179,8 @@ impl CatalogReplica {
         }
         match self.state_machine.catalog.outcome_if_redundant(&change).filter(|_| self.lease.has_lease(now)) {
             Some(outcome) => self.proposals.answer_later(self.last_change, proposer, Answer::Changed(outcome)),
-            // The deletion of a queue must reach the catalog sooner or later, so a queue's proposal is never refused.
-            None if self.lease.is_cut_off() && !matches!(proposer, Proposer::Queue(..)) => {
+            // The deletion of a queue and the end of a session must reach the catalog sooner or later.
+            None if self.lease.is_cut_off() && !matches!(proposer, Proposer::Queue(..) | Proposer::Broker) => {
                 proposer.answer(Answer::Refused(no_majority()), outbox);
             }
             None => _ = self.proposals.add(change, Some(proposer)),

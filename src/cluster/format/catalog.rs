@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::basic::{ConnectionId, QueueHandle};
+use super::mqtt::MqttChange;
 use super::{Encodable, FormatError};
 use crate::catalog;
 use crate::cluster::catalog as replicated;
@@ -26,6 +27,7 @@ format_enum!(Change for catalog::Change {
     From(proposer: ProposingNode, change: Box<Change>),
     Cluster(change: ClusterChange),
     HideQueue(queue: PlacedQueue) since 2,
+    Mqtt(change: MqttChange) since 5,
 } memory_only { Restore });
 
 format_enum!(ClusterChange for catalog::ClusterChange {
@@ -131,6 +133,7 @@ impl Encodable for catalog::Definition {
             Self::Vhost(vhost) if vhost.default_queue_type == catalog::QueueKind::Stream => {
                 catalog::FormatLevel::WITH_STREAMS
             }
+            Self::MqttSession(_) | Self::Retained(_) => catalog::FormatLevel::WITH_MQTT,
             _ => catalog::FormatLevel::FIRST,
         }
     }

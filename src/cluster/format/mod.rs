@@ -14,6 +14,7 @@ mod macros;
 mod basic;
 mod catalog;
 mod log;
+mod mqtt;
 mod peer_messages;
 mod streams;
 #[cfg(test)]

@@ -8,6 +8,7 @@ use wire::value::{Array, ArrayBuf, Table, TableBuf, Value};
 use super::incoming::ANNOTATIONS_DESCRIPTOR;
 use super::values::{ConvertedField, distinct_fields, push_field, seconds_to_millis, text_of};
 use crate::limits;
+use crate::message::mqtt::{CORRELATION_HEADER, ENVELOPE_HEADER, RESPONSE_TOPIC_HEADER};
 use crate::message::{
     DEATHS_HEADER, DELIVERY_COUNT_HEADER, Encoding, FAILED_COUNT_HEADER, Message, RELEASE_COUNT_HEADER,
 };
@@ -35,6 +36,12 @@ pub fn push_annotation(headers: &mut TableBuf, name: &str, value: amqp10::Value<
 /// Whether an annotation describes one delivery, so that a message which is published again must not bring it along.
 pub fn is_set_at_delivery(name: &str) -> bool {
     matches!(name, EXCHANGE | ROUTING_KEY | DELIVERY_COUNT_HEADER | RELEASE_COUNT_HEADER | FAILED_COUNT_HEADER)
+}
+
+/// Whether a header has a meaning that an application's property must not get. Only the annotation `x-cc` adds routing
+/// keys, and only the broker counts deliveries and deaths.
+pub(in crate::message) fn is_reserved_header(name: &str) -> bool {
+    matches!(name, "CC" | "BCC" | DEATHS_HEADER | ENVELOPE_HEADER) || is_set_at_delivery(name)
 }
 
 /// Whether the broker may have set this header after the message's arrival.
@@ -72,6 +79,8 @@ pub fn put_others(map: &mut Compound<'_>, message: &Message, properties: &Proper
     for (header, value) in headers.filter(|(name, _)| is_converted || is_set_by_broker(name)) {
         let name = match (header, value) {
             (DEATHS_HEADER, _) if message.has_died() => DEATHS,
+            (ENVELOPE_HEADER, _) => continue,
+            (RESPONSE_TOPIC_HEADER | CORRELATION_HEADER, _) if message.encoding() == Encoding::Mqtt => continue,
             ("CC", _) => "x-cc",
             (RECEIVED_TIME_HEADER, Value::I64(_)) => RECEIVED_TIME,
             (DEATHS, _) if message.has_died() => continue,

@@ -6,11 +6,11 @@ use wire::amqp10::{self, BodyKind, Header, Malformed, Sections, section};
 use wire::amqp091::Properties;
 use wire::value::{TableBuf, Value};
 
-use super::annotations::{is_set_at_delivery, push_annotation};
+use super::annotations::{is_reserved_header, push_annotation};
 use super::values::{push_field, uuid_to_urn};
 use super::{ENCODED_TYPE, QUEUES_PREFIX, unquote};
 use crate::limits;
-use crate::message::{DEATHS_HEADER, Encoding, Message, MessageBatch, MessageBuilder, PropertySummary};
+use crate::message::{Encoding, Message, MessageBatch, MessageBuilder, PropertySummary};
 use crate::refusal::{Refusal, RefusalKind};
 
 /// The stored message annotations always have this form of their descriptor.
@@ -77,9 +77,7 @@ fn convert(sections: &Sections<'_>) -> Result<Vec<u8>, Refusal> {
     for (name, value) in annotations.named() {
         push_annotation(&mut headers, name, value);
     }
-    // Only the annotation `x-cc` adds routing keys, and only the broker counts deliveries and deaths.
-    let is_reserved = |name: &str| matches!(name, "CC" | "BCC" | DEATHS_HEADER) || is_set_at_delivery(name);
-    for (name, value) in sections.application_properties()?.named().filter(|(name, _)| !is_reserved(name)) {
+    for (name, value) in sections.application_properties()?.named().filter(|(name, _)| !is_reserved_header(name)) {
         push_field(&mut headers, name, value);
     }
     let message_id = convert_id(given.message_id, "x-message-id", &mut headers);

@@ -12,6 +12,7 @@ mod stored_in_stream;
 mod tests;
 mod values;
 
+pub(super) use annotations::is_reserved_header;
 pub use annotations::with_annotations;
 pub use incoming::IncomingMessage;
 pub(super) use outgoing::payload_of;
@@ -22,7 +23,7 @@ pub use values::{map_to_table, put_table_as_map};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode_str, percent_encode};
 
 /// The property `type` of a message whose body is encoded sections, as in RabbitMQ.
-const ENCODED_TYPE: &[u8] = b"amqp-1.0";
+pub(super) const ENCODED_TYPE: &[u8] = b"amqp-1.0";
 /// An address begins with this if it names a queue.
 pub const QUEUES_PREFIX: &str = "/queues/";
 

@@ -6,12 +6,14 @@ use wire::amqp10::{
     section,
 };
 use wire::amqp091::Properties;
+use wire::mqtt::Property;
 use wire::value::Value;
 
 use super::annotations::{put_address, put_others, split_annotations};
 use super::incoming::ANNOTATIONS_DESCRIPTOR;
 use super::values::{ConvertedField, distinct_fields, seconds_to_millis, text_of, urn_to_uuid};
 use super::{ENCODED_TYPE, QUEUES_PREFIX, quote};
+use crate::message::mqtt::{Envelope, routing_key_of};
 use crate::message::{Encoding, Message};
 
 /// The size of the map of `x-exchange` and `x-routing-key` if both are empty.
@@ -97,7 +99,7 @@ fn put_any_sections(out: &mut Vec<u8>, message: &Message, redelivered: bool) -> 
         put_others(map, message, &properties, own);
     });
     if is_converted {
-        put_properties(out, &properties);
+        put_properties(out, message, &properties);
         put_application_properties(out, &properties);
         let is_only_body = |sections: Sections<'_>| !rest.is_empty() && sections.body.len() == rest.len();
         if properties.kind != Some(ENCODED_TYPE) || !Sections::split(rest).is_ok_and(is_only_body) {
@@ -108,15 +110,28 @@ fn put_any_sections(out: &mut Vec<u8>, message: &Message, redelivered: bool) -> 
     message.body().len() - rest.len()
 }
 
-fn put_properties<'a>(out: &mut Vec<u8>, given: &Properties<'a>) {
+fn put_properties<'a>(out: &mut Vec<u8>, message: &'a Message, given: &Properties<'a>) {
     let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes?).ok();
     let id = |bytes| urn_to_uuid(bytes).map_or(text_of(bytes), amqp10::Value::Uuid);
-    let reply_to = given.reply_to.map(|queue| format!("{QUEUES_PREFIX}{}", quote(queue)));
+    let mut reply_to = given.reply_to.map(|queue| format!("{QUEUES_PREFIX}{}", quote(queue)));
+    let mut correlation_id = given.correlation_id.map(id).unwrap_or_default();
+    for property in Envelope::of(message).unwrap_or_default().properties.iter() {
+        match property {
+            Property::ResponseTopic(topic) => {
+                let (exchange, key) = (message.address().0, routing_key_of(topic));
+                reply_to = Some(format!("/exchanges/{}/{}", quote(exchange), quote(key.as_bytes())));
+            }
+            Property::CorrelationData(data) => {
+                correlation_id = urn_to_uuid(data).map_or(amqp10::Value::Binary(data), amqp10::Value::Uuid);
+            }
+            _ => {}
+        }
+    }
     let properties = MessageProperties {
         message_id: given.message_id.map(id).unwrap_or_default(),
         user_id: given.user_id,
         reply_to: reply_to.as_deref(),
-        correlation_id: given.correlation_id.map(id).unwrap_or_default(),
+        correlation_id,
         content_type: text(given.content_type).map(Symbol),
         content_encoding: text(given.content_encoding).map(Symbol),
         creation_time: given.timestamp.map(seconds_to_millis),

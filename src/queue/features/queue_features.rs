@@ -5,10 +5,12 @@
 
 use super::deduplication_keys::{DeduplicationKey, DeduplicationKeys};
 use super::deferred_messages::DeferredMessages;
+use super::publisher_sequences::PublisherSequences;
 use crate::catalog::{Overflow, PlacedQueue, QueueKind, QueueSettings};
 use crate::command::{Modification, PublishSource, Sender, SenderRole, Settlement};
 use crate::id::{Millis, NEVER};
 use crate::message::Message;
+use crate::message::mqtt::Envelope;
 use crate::queue::admission::{Admission, PendingAppends};
 use crate::queue::dead_letters::{DeathReason, has_died_in};
 use crate::queue::message_count::MessageCount;
@@ -31,6 +33,7 @@ pub struct QueueFeatures {
     pub settings: QueueSettings,
     pub deferred: DeferredMessages,
     keys: DeduplicationKeys,
+    publishers: Option<Box<PublisherSequences>>,
     /// No ready message has to expire before this time.
     next_expiry: Millis,
     /// A message that may have expired is being read back.
@@ -48,6 +51,7 @@ impl QueueFeatures {
             settings,
             deferred: DeferredMessages::new(placed),
             keys: DeduplicationKeys::default(),
+            publishers: None,
             next_expiry: NEVER,
             awaits_front: false,
             has_deadlines: false,
@@ -60,6 +64,7 @@ impl QueueFeatures {
     pub fn recover(&mut self, recovered: &mut RecoveredQueue, store: &mut QueueStore<'_>) {
         self.deferred.recover(recovered, store);
         self.keys = std::mem::take(&mut recovered.keys);
+        self.publishers = recovered.publishers.take();
         self.deadlines_are_noted = recovered.records_in(QueueLane::DEADLINES).next().is_some();
         self.has_deadlines = self.deadlines_are_noted;
         self.review_deadlines(0);
@@ -89,6 +94,10 @@ impl QueueFeatures {
     }
 
     fn next_forgetting(&self) -> Millis {
+        self.next_key_expiry().min(self.publishers.as_deref().map_or(NEVER, PublisherSequences::next_deadline))
+    }
+
+    fn next_key_expiry(&self) -> Millis {
         self.keys.next_deadline(self.settings.deduplication_window.unwrap_or(0))
     }
 
@@ -108,7 +117,11 @@ impl QueueFeatures {
         // A message that comes back by way of a dead-letter exchange is the original, not a duplicate.
         let key = settings.deduplication_window.filter(|_| !has_died_in(&message, &definition.name));
         let key = key.and_then(|window| Some((DeduplicationKey::of(&message)?, now.saturating_sub(window))));
-        if key.is_some_and(|(key, since)| self.keys.has_seen(key, since)) {
+        // Only a message that comes straight from its publisher is in the order of the sequence numbers.
+        let id = Envelope::repeatable_id_of(&message).filter(|_| !message.has_died() && !source.keeps_refused());
+        if key.is_some_and(|(key, since)| self.keys.has_seen(key, since))
+            || id.zip(self.publishers.as_ref()).is_some_and(|(id, publishers)| publishers.has_taken(id))
+        {
             return Admission::Duplicate;
         }
         let priority = settings.priority_of(&message);
@@ -144,6 +157,9 @@ impl QueueFeatures {
             && let Some(lane_entry) = self.keys.remember(key, is_stored, store)
         {
             appends.note_entries.push(lane_entry);
+        }
+        if let Some(id) = id {
+            appends.note_entries.extend(self.publishers.get_or_insert_default().remember(id, is_stored, store));
         }
         Admission::Taken(entry)
     }
@@ -341,7 +357,11 @@ impl QueueFeatures {
             self.expire(steps, ready, store);
         }
         while self.next_forgetting() <= now && self.may_step(steps, store) {
-            self.keys.forget_oldest(store);
+            let is_key_due = self.next_key_expiry() <= now;
+            match self.publishers.as_mut().filter(|_| !is_key_due) {
+                Some(publishers) => publishers.forget_oldest(store),
+                None => self.keys.forget_oldest(store),
+            }
         }
         if self.deferred.counts.is_pruning() {
             self.prune_counts(steps, store);

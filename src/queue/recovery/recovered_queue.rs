@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::queue::consumers::DeliveryCounts;
 use crate::queue::dead_letters::Forwarder;
-use crate::queue::features::DeduplicationKeys;
+use crate::queue::features::{DeduplicationKeys, PublisherSequences};
 use crate::queue::queue_entry::RecordLocation;
 use crate::queue::queue_lane::{LanePurpose, QueueLane};
 use crate::queue::ready::ReadyMessages;
@@ -15,9 +15,10 @@ use crate::store::{LaneId, LaneSummary, Record, Store};
 #[derive(Debug, Default)]
 pub struct RecoveredQueue {
     pub lanes: Vec<(QueueLane, LaneSummary)>,
-    /// There may be millions of counts and keys, so these two are built while their records are read.
+    /// There may be millions of counts, keys and publishers, so these three are built while their records are read.
     pub(in crate::queue) counts: DeliveryCounts,
     pub(in crate::queue) keys: DeduplicationKeys,
+    pub(in crate::queue) publishers: Option<Box<PublisherSequences>>,
     /// The seqs of the counts that a later one has replaced, or whose messages are gone.
     pub(in crate::queue) stale_counts: Vec<u64>,
     /// The records of the other lanes for which [`RecoveredQueue::is_read_at_start`] holds.
@@ -29,7 +30,8 @@ impl RecoveredQueue {
         matches!(
             lane,
             QueueLane::DELIVERED | QueueLane::DEADLINES | QueueLane::COUNTS | QueueLane::KEYS | QueueLane::CLOCK
-        ) || lane.is_for(LanePurpose::Stream)
+        ) || lane == QueueLane::PUBLISHERS
+            || lane.is_for(LanePurpose::Stream)
     }
 
     /// The part of `seqs` to read, for a lane that is read at the start. A stream needs only its last chunk.
@@ -51,6 +53,7 @@ impl RecoveredQueue {
                 }
             }
             QueueLane::KEYS => self.keys.recover(record),
+            QueueLane::PUBLISHERS => self.publishers.get_or_insert_default().recover(record),
             lane => self.records.push((lane, record.clone())),
         }
     }
@@ -61,6 +64,7 @@ impl RecoveredQueue {
             && self.counts.is_empty()
             && self.stale_counts.is_empty()
             && self.keys.is_empty()
+            && self.publishers.is_none()
             && self.records.iter().all(|(lane, _)| matches!(*lane, QueueLane::DELIVERED | QueueLane::CLOCK))
     }
 

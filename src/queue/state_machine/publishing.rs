@@ -23,7 +23,9 @@ impl Queue {
     /// Whether the message needs neither the log nor a feature, so that [`Queue::enqueue_plain`] can take it.
     #[inline(always)]
     pub fn is_plain(&self, message: &Message) -> bool {
-        self.has_no_features() && !message.expires() && !(message.is_persistent() && self.placed.definition.durable)
+        self.has_no_features()
+            && !message.needs_queue_features()
+            && !(message.is_persistent() && self.placed.definition.durable)
     }
 
     /// The whole publish of [plain](Queue::is_plain) messages.
@@ -72,7 +74,7 @@ impl Queue {
     ) -> Admission {
         self.is_swept = false;
         let mut store = self.store(storage);
-        if self.features.is_some() || message.expires() {
+        if self.features.is_some() || message.needs_queue_features() {
             let features =
                 self.features.get_or_insert_with(|| QueueFeatures::new(self.placed.clone(), Default::default()));
             if self.clock.needs_renewal(store.storage)
