@@ -73,3 +73,4 @@ mod stream_management;
 mod streams;
 mod tls;
 mod tools;
+mod web_socket;

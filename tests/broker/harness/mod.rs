@@ -14,6 +14,7 @@ mod reply;
 mod seccomp;
 mod stopped_thread;
 mod stream;
+mod web_socket;
 
 pub use api::Api;
 pub use broker::{Broker, Stop, on_each_broker, on_each_broker_with, with_each_stop};
@@ -24,6 +25,7 @@ pub use seccomp::{IO_URING_CALLS, with_seccomp_filter, without_io_uring};
 use wire::value::Value;
 
 pub use stream::Stream;
+pub use web_socket::WebSocketStream;
 
 /// How long anything may take before a test fails.
 pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
