@@ -106,9 +106,11 @@ impl StompConnection {
         Some(ConnectionFacts::new(client, protocol, speaks, &self.input, &self.resources.output))
     }
 
+    /// A socket cannot move to another shard while a read is under way, so none starts before the shard is chosen.
     #[inline]
     pub fn wants_input(&self) -> bool {
-        self.input.wants_more()
+        let may_move = self.resources.affinity.is_undecided() || self.destination().is_some();
+        self.input.wants_more() && !(may_move && self.session.as_ref().is_some_and(StompSession::is_busy))
     }
 
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
