@@ -47,11 +47,16 @@ impl Catalog {
 
     /// A second catalog with the same contents, on which the same changes have the same effects.
     pub fn duplicate(&self) -> Self {
+        self.duplicate_with(self.definitions())
+    }
+
+    /// A second catalog with only some of this one's entries.
+    pub fn duplicate_with(&self, definitions: impl Iterator<Item = Definition>) -> Self {
         let mut copy = Self {
             membership: self.membership.clone(),
             ..Self::with_shard_assignment(self.shard_assignment.emptied())
         };
-        for definition in self.definitions() {
+        for definition in definitions {
             copy.restore(&definition);
         }
         copy
@@ -92,16 +97,35 @@ impl Catalog {
         self.definitions_without_bindings().chain(self.bindings().cloned().map(Definition::Binding))
     }
 
+    /// All entries but [`Catalog::mqtt_definitions`], each after the entries that it depends on.
+    pub fn definitions_without_mqtt(&self) -> impl Iterator<Item = Definition> {
+        self.definitions_with(Vhost::contents)
+    }
+
+    /// The MQTT sessions and retained messages, of which there may be millions.
+    pub fn mqtt_definitions(&self) -> impl Iterator<Item = Definition> {
+        self.vhosts().flat_map(|vhost| vhost.topology.mqtt_definitions())
+    }
+
     pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
         self.vhosts().flat_map(|vhost| vhost.topology.bindings())
     }
 
     fn definitions_without_bindings(&self) -> impl Iterator<Item = Definition> {
-        let vhosts = self.vhosts().flat_map(|vhost| {
+        self.definitions_with(|vhost| {
             let contents = vhost.grants_and_policies().chain(vhost.topology.exchanges_and_queues());
-            let contents = contents.chain(vhost.topology.mqtt_definitions());
-            [Definition::Vhost(vhost.definition.clone())].into_iter().chain(contents)
-        });
+            contents.chain(vhost.topology.mqtt_definitions())
+        })
+    }
+
+    /// The users and the parameters, and then each vhost with these of its contents.
+    fn definitions_with<'a, I: Iterator<Item = Definition>>(
+        &'a self,
+        contents: impl Fn(&'a Vhost) -> I,
+    ) -> impl Iterator<Item = Definition> {
+        let vhosts = self
+            .vhosts()
+            .flat_map(move |vhost| [Definition::Vhost(vhost.definition.clone())].into_iter().chain(contents(vhost)));
         let parameters = self.parameters().cloned().map(Definition::Parameter);
         self.users().cloned().map(Definition::User).chain(parameters).chain(vhosts)
     }

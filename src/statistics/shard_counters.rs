@@ -70,6 +70,7 @@ pub struct ShardCounters {
     to_confirm: Counter,
     body_sizes: [Counter; BODY_SIZE_BUCKETS],
     body_bytes: Counter,
+    dropped: Counter,
 }
 
 impl ShardCounters {
@@ -95,6 +96,11 @@ impl ShardCounters {
         self.to_confirm.add(1);
     }
 
+    #[inline]
+    pub fn count_dropped(&self, messages: u64) {
+        self.dropped.add(messages);
+    }
+
     pub fn read(&self) -> ShardTraffic {
         ShardTraffic {
             published: self.published.read(),
@@ -102,6 +108,7 @@ impl ShardCounters {
             to_confirm: self.to_confirm.read(),
             body_sizes: self.body_sizes.each_ref().map(Counter::read),
             body_bytes: self.body_bytes.read(),
+            dropped: self.dropped.read(),
         }
     }
 }
@@ -118,6 +125,8 @@ pub struct ShardTraffic {
     /// How many published bodies fall into each bucket of [`BODY_SIZE_BOUNDS`].
     pub body_sizes: [u64; BODY_SIZE_BUCKETS],
     pub body_bytes: u64,
+    /// The QoS 0 messages that were dropped because their MQTT client read too slowly.
+    pub dropped: u64,
 }
 
 impl ShardTraffic {
@@ -137,6 +146,7 @@ impl ops::Add for ShardTraffic {
             to_confirm: self.to_confirm + other.to_confirm,
             body_sizes: std::array::from_fn(|index| self.body_sizes[index] + other.body_sizes[index]),
             body_bytes: self.body_bytes + other.body_bytes,
+            dropped: self.dropped + other.dropped,
         }
     }
 }

@@ -52,6 +52,12 @@ impl Catalog {
                     edit.put_or_end(session);
                 }
             }
+            MqttAction::EndSession { client_id } => {
+                if let Some(session) = edit.session(client_id) {
+                    let presence = Presence::Disconnected { since: *now };
+                    edit.put_or_end(MqttSession { presence, expiry_seconds: 0, ..session });
+                }
+            }
             MqttAction::ExpireRetained { topic } => {
                 if let Some(message) = edit.topology().retained.get(topic).filter(|it| it.expires_at() <= *now) {
                     edit.apply(Change::Remove(Definition::Retained(message.clone())));

@@ -66,4 +66,8 @@ pub enum MqttAction {
     ExpireRetained {
         topic: Name,
     },
+    /// Ends the session at once for an operator, whichever connection has it, and publishes its will.
+    EndSession {
+        client_id: Name,
+    },
 }

@@ -191,6 +191,11 @@ impl RetainedCursor {
         Self { filter: sort_key(filter.as_bytes()), from: Vec::new() }
     }
 
+    /// Goes on with the topics that come after this one.
+    pub fn pass(&mut self, topic: &str) {
+        self.from = [&sort_key(topic.as_bytes())[..], &[SEPARATOR]].concat();
+    }
+
     /// Looks at one message.
     pub fn step<'a>(&mut self, messages: &'a RetainedMessages) -> RetainedStep<'a> {
         let rest = (Bound::Included(&self.from[..]), Bound::Unbounded);

@@ -19,6 +19,7 @@ format_enum!(MqttAction for mqtt::MqttAction {
     Disconnect { by: SessionClaim, expiry_seconds: u32, keeps_will: bool, in_flight: Option<Bytes> },
     ExpireSession { client_id: String },
     ExpireRetained { topic: String },
+    EndSession { client_id: String },
 });
 
 impl Encodable for mqtt::RetainedMessage {

@@ -158,7 +158,10 @@ impl MqttConnection {
             && session.state.is_loaded()
             && self.resources.stored_session(core).is_none()
         {
-            self.close(taken_over());
+            let topology = self.resources.client.topology(core.catalog);
+            let is_deleted = topology.is_ok_and(|it| it.mqtt_sessions.get(self.resources.client_id()).is_none());
+            let deleted = || MqttEnding::refused(ReasonCode::AdministrativeAction, "the session has been deleted");
+            self.close(if is_deleted { deleted() } else { taken_over() });
         }
     }
 

@@ -2,7 +2,6 @@
 
 use wire::mqtt::Version;
 
-use crate::catalog::mqtt::SubscriptionTerms;
 use crate::id::Name;
 use crate::statistics::CountedProtocol;
 
@@ -14,15 +13,8 @@ pub struct MqttFacts {
     pub session_expiry_seconds: u32,
     /// The QoS 0 messages that were dropped because the client read too slowly.
     pub dropped_messages: u64,
-    pub subscriptions: Vec<MqttSubscriptionFacts>,
-}
-
-#[derive(Debug)]
-pub struct MqttSubscriptionFacts {
-    /// As the client has given it, so that of a shared subscription begins with `$share/`.
-    pub filter: Name,
-    pub queue: Name,
-    pub terms: SubscriptionTerms,
+    /// The subscriptions themselves are read from the catalog, so that sampling does not copy them.
+    pub subscriptions: usize,
 }
 
 pub fn counted_as(version: Version) -> CountedProtocol {

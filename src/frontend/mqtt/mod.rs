@@ -16,11 +16,11 @@ mod resources;
 mod saves;
 mod session;
 mod settings;
-mod sparkplug;
+pub mod sparkplug;
 mod subscribing;
 mod subscriptions;
 mod task;
 
 pub use connection::MqttConnection;
-pub use facts::{MqttFacts, MqttSubscriptionFacts};
+pub use facts::MqttFacts;
 pub use settings::MqttSettings;

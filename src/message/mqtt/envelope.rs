@@ -1,7 +1,7 @@
 //! The header in which a message from MQTT keeps what AMQP has no place for. No consumer gets this header.
 
 use wire::codec::{Reader, Writer};
-use wire::mqtt::Properties;
+use wire::mqtt::{Properties, Qos};
 use wire::value::Value;
 
 use super::{routing_key_of, start_of};
@@ -94,6 +94,16 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub fn repeatable_id_of(message: &'a Message) -> Option<ExactlyOnceId> {
         if message.flags & MAY_BE_REPEATED == 0 { None } else { Self::read(message)?.exactly_once }
+    }
+
+    /// The QoS with which the message was published.
+    #[inline(always)]
+    pub fn qos_of(&self, message: &Message) -> Qos {
+        match () {
+            () if self.exactly_once.is_some() => Qos::ExactlyOnce,
+            () if message.is_persistent() => Qos::AtLeastOnce,
+            () => Qos::AtMostOnce,
+        }
     }
 
     /// The topic under which MQTT clients get the message. `None` if the routing key is nothing that a topic could be.

@@ -22,12 +22,7 @@ pub struct OutgoingFlags {
 impl OutgoingFlags {
     #[inline(always)]
     pub fn new(message: &Message, envelope: &Envelope<'_>, terms: DeliveryTerms, is_redelivered: bool) -> Self {
-        let published = match () {
-            () if envelope.exactly_once.is_some() => Qos::ExactlyOnce,
-            () if message.is_persistent() => Qos::AtLeastOnce,
-            () => Qos::AtMostOnce,
-        };
-        let qos = published.min(terms.qos);
+        let qos = envelope.qos_of(message).min(terms.qos);
         Self {
             qos,
             retain: envelope.retain && terms.retain_as_published,

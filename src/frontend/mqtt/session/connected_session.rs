@@ -14,6 +14,7 @@ use crate::client::{
 use crate::command::{Answer, DeliveryRun, ToSession};
 use crate::frontend::mqtt::ending::{MqttEnding, Result, taken_over};
 use crate::frontend::mqtt::inbound::{Inbound, PublishContext};
+use crate::frontend::mqtt::facts::counted_as;
 use crate::frontend::mqtt::login::ConnectRequest;
 use crate::frontend::mqtt::opening::Opening;
 use crate::frontend::mqtt::outbound::DeliveryContext;
@@ -150,11 +151,14 @@ impl ConnectedSession {
     #[inline]
     pub fn deliver(&mut self, run: DeliveryRun<'_>, connection: &mut MqttResources, core: &mut ClientContext<'_>) {
         let may_send = self.stage == SessionStage::Open && self.state.is_accepted();
+        let dropped_before = self.state.slow_reader.dropped();
         let mut sender =
             RunSender { state: &mut self.state, output: &mut connection.output, may_send, now: core.wall_time() };
         let mut buffer = TopicBuffer::default();
         self.session.deliver(run, &mut connection.client, core, |delivered| sender.take(delivered, &mut buffer));
         self.state.slow_reader.report(&connection.client);
+        let protocol = counted_as(connection.output.version);
+        core.counters[protocol as usize].count_dropped(self.state.slow_reader.dropped() - dropped_before);
     }
 
     /// Takes a command for the session of the core.

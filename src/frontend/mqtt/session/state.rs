@@ -1,11 +1,10 @@
 //! What a connection knows of its session, and how that is loaded from the catalog and saved there.
 
-use wire::mqtt::topic::SHARE_PREFIX;
-
 use crate::catalog::Destination;
 use crate::catalog::mqtt::{InFlight, MqttSession, SessionQueue, SubscriptionTerms, subscribed_filter};
 use crate::client::ClientContext;
 use crate::collections::LazyBox;
+use crate::frontend::mqtt::MqttFacts;
 use crate::frontend::mqtt::ending::Result;
 use crate::frontend::mqtt::inbound::Inbound;
 use crate::frontend::mqtt::login::ConnectRequest;
@@ -13,7 +12,6 @@ use crate::frontend::mqtt::outbound::{Outbound, SlowReader};
 use crate::frontend::mqtt::resources::MqttResources;
 use crate::frontend::mqtt::saves::Saves;
 use crate::frontend::mqtt::subscriptions::{OwnSubscription, SubscriptionTable};
-use crate::frontend::mqtt::{MqttFacts, MqttSubscriptionFacts};
 
 /// How far a connection has come in getting its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,24 +128,13 @@ impl SessionState {
     }
 
     pub fn facts(&self, connection: &MqttResources) -> MqttFacts {
-        let client_id = connection.client_id();
-        let own = self.subscriptions.own().iter().map(|it| MqttSubscriptionFacts {
-            filter: (*connection.output.give_topic(&it.filter)).into(),
-            queue: it.binding.destination.name().clone(),
-            terms: it.terms,
-        });
-        let shared = self.subscriptions.shared().iter().map(|it| MqttSubscriptionFacts {
-            filter: [SHARE_PREFIX, it.group_and_filter()].concat().as_str().into(),
-            queue: it.queue.clone(),
-            terms: it.terms,
-        });
         MqttFacts {
             version: connection.output.version,
-            client_id: client_id.clone(),
+            client_id: connection.client_id().clone(),
             is_clean_start: self.is_clean_start,
             session_expiry_seconds: self.expiry_seconds,
             dropped_messages: self.slow_reader.dropped(),
-            subscriptions: own.chain(shared).collect(),
+            subscriptions: self.subscriptions.own().len() + self.subscriptions.shared().len(),
         }
     }
 }
