@@ -50,6 +50,9 @@ impl SourceContents {
             Self::Queue(contents) => contents.next(store, disk)?.map(|item| match item {
                 ContentsItem::Message(state, entry, message) => BackupRecord::of_message(state, &entry, &message),
                 ContentsItem::Key { digest, seen_at } => BackupRecord::Key { digest, seen_at },
+                ContentsItem::LastPublish { id, taken_at } => {
+                    BackupRecord::LastPublish { session: id.publisher, sequence: id.sequence, taken_at }
+                }
                 ContentsItem::Unreadable { count } => BackupRecord::Unreadable { count },
             }),
             Self::Stream(contents) => contents.next(store, disk)?.map(BackupRecord::of_stream_item).or_else(|| {

@@ -11,6 +11,7 @@ mod plan;
 mod read_only_disk;
 mod record;
 mod restore;
+mod restored_sessions;
 mod snapshot;
 mod stream_report;
 mod summary;

@@ -14,8 +14,10 @@ use crate::id::{Millis, NodeId, QueueId};
 
 /// The start of a backup, and the queues whose messages follow it.
 pub struct BackupPlan {
-    /// All records that come before the first queue's.
+    /// The records that a backup begins with.
     head: Vec<BackupRecord>,
+    /// The MQTT sessions and retained messages, which follow. There may be millions, so each is encoded only in its turn.
+    of_mqtt: Vec<Definition>,
     /// The queues that each node is to read. A node outside a cluster has the default id.
     pub queues: BTreeMap<NodeId, Vec<QueueId>>,
 }
@@ -24,14 +26,14 @@ impl BackupPlan {
     /// `inventories` has an entry for each node that can be read.
     pub fn new(catalog: &Catalog, inventories: &BTreeMap<NodeId, Inventory>, now: Millis) -> Self {
         let start = BackupRecord::Start { created_at: now, springhare_version: env!("CARGO_PKG_VERSION").into() };
-        let mut plan = Self { head: vec![start], queues: BTreeMap::new() };
-        let mut definitions = Vec::from_iter(catalog.definitions());
+        let of_mqtt = catalog.mqtt_definitions().filter(|it| outlives_restart(it, catalog)).collect();
+        let mut plan = Self { head: vec![start], of_mqtt, queues: BTreeMap::new() };
+        let mut definitions = Vec::from_iter(catalog.definitions_without_mqtt());
         definitions.sort_by_cached_key(|it| (it.rank(), it.identity(), it.encode()));
         for definition in definitions {
             let is_kept = outlives_restart(&definition, catalog);
             if is_kept {
-                plan.head
-                    .push(BackupRecord::Definition(Bytes::copy_from_slice(definition.encode().as_table().as_bytes())));
+                plan.head.push(record_of(&definition));
             }
             let Definition::Queue(queue) = definition else { continue };
             match catalog
@@ -100,15 +102,20 @@ impl BackupPlan {
 
     /// The blocks that come before the first queue's.
     pub fn head_blocks(&self) -> impl Iterator<Item = Vec<u8>> + Send {
-        let mut records = self.head.iter();
+        let of_mqtt = self.of_mqtt.iter().map(|definition| record_of(definition).to_block());
+        let mut records = self.head.iter().map(BackupRecord::to_block).chain(of_mqtt);
         std::iter::from_fn(move || {
-            let mut block = records.next()?.to_block();
+            let mut block = records.next()?;
             while block.len() < BLOCK_BYTES
                 && let Some(record) = records.next()
             {
-                record.append_to(&mut block);
+                block.extend(record);
             }
             Some(block)
         })
     }
+}
+
+fn record_of(definition: &Definition) -> BackupRecord {
+    BackupRecord::Definition(Bytes::copy_from_slice(definition.encode().as_table().as_bytes()))
 }

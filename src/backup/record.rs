@@ -12,7 +12,7 @@ use crate::message::{Encoding, Message};
 use crate::queue::{MessageState, QueueEntry};
 use crate::stream::StreamItem;
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// No deadline or due time is this late. A queue could not store one that is.
 const LATEST_MILLIS: u64 = 1 << 44;
 pub(super) const INVALID_CHUNK: BackupError = BackupError::Invalid("a chunk that is malformed or out of order");
@@ -62,6 +62,13 @@ pub enum BackupRecord {
     StoredOffset {
         name: String,
         offset: u64,
+    },
+    /// The last QoS 2 message that the queue has taken from the MQTT session with this id. Version 4 has added this
+    /// record, and MQTT sessions and retained messages among the definitions.
+    LastPublish {
+        session: u64,
+        sequence: u64,
+        taken_at: u64,
     },
 }
 

@@ -5,16 +5,19 @@
 
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use super::blocks::BackupReader;
 use super::error::{BackupError, Result};
 use super::record::{BackupRecord, INVALID_CHUNK};
+use super::restored_sessions::RestoredSessions;
 use super::summary::{self, BackupSummary};
 use crate::broker;
 use crate::catalog::{Catalog, Definition, Overflow, PlacedQueue, QueueKind, QueueSettings, StreamSettings};
 use crate::id::{Millis, QueueId};
+use crate::message::mqtt::ExactlyOnceId;
 use crate::queue::{MessageCount, MessageState, QueueEntry, Restorer};
 use crate::shard::DataDirectory;
 use crate::store::{self, FileDisk, Store};
@@ -126,6 +129,7 @@ struct BackupLoader {
     /// At most one of these two is present.
     current: Option<CurrentQueue>,
     current_stream: Option<StreamRestorer>,
+    sessions: RestoredSessions,
     restored: RestoreReport,
     now: Millis,
 }
@@ -140,6 +144,7 @@ impl BackupLoader {
             current_log: 0,
             current: None,
             current_stream: None,
+            sessions: RestoredSessions::default(),
             restored: RestoreReport::default(),
             now,
         }
@@ -156,6 +161,11 @@ impl BackupLoader {
             }
         }
         self.end_queue();
+        for definition in &mut self.definitions {
+            if let Definition::MqttSession(session) = definition {
+                self.sessions.adjust(Arc::make_mut(session), self.now);
+            }
+        }
         if let (shards, Some(first)) = (self.logs.len(), self.logs.first_mut()) {
             broker::write_journal(&self.definitions, shards, &mut first.store);
         }
@@ -175,6 +185,13 @@ impl BackupLoader {
             (BackupRecord::Key { digest, seen_at }, Some(current)) => {
                 if let Some(store) = store {
                     current.restorer.add_deduplication_key(digest, seen_at, store);
+                }
+            }
+            (BackupRecord::LastPublish { session, sequence, taken_at }, Some(current)) => {
+                let id = ExactlyOnceId { publisher: session, sequence };
+                self.sessions.note_taken(id);
+                if let Some(store) = store {
+                    current.restorer.add_last_publish(id, taken_at, store);
                 }
             }
             (BackupRecord::Chunk(chunk), _) => self.add_to_stream(&chunk.to_item()?)?,

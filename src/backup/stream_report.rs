@@ -63,7 +63,7 @@ pub fn report_streams(directory: &DataDirectory) -> Result<Vec<StreamReport>> {
         stored => stored?,
     };
     let mut reports = Vec::new();
-    for definition in catalog.definitions() {
+    for definition in catalog.definitions_without_mqtt() {
         let Definition::Queue(queue) = definition else { continue };
         if queue.definition.kind() != QueueKind::Stream {
             continue;

@@ -14,6 +14,8 @@ use crate::catalog::{Definition, PlacedQueue, QueueDefinition, QueueKind};
 pub struct BackupSummary {
     pub definitions: u64,
     pub messages: u64,
+    pub mqtt_sessions: u64,
+    pub retained_messages: u64,
     /// The queues that were left out because they would not survive a restart.
     pub left_out: Vec<String>,
     /// What the backup lacks or may lack.
@@ -31,12 +33,16 @@ impl BackupSummary {
     /// Counts one record. Fails if the record is out of order.
     pub fn add(&mut self, record: &BackupRecord) -> Result<()> {
         match record {
-            BackupRecord::Definition(fields) => {
-                self.definitions += 1;
-                if let Definition::Queue(queue) = decode(fields)? {
-                    self.unread.insert(queue.handle.id.0, queue);
+            BackupRecord::Definition(fields) => match decode(fields)? {
+                Definition::MqttSession(_) => self.mqtt_sessions += 1,
+                Definition::Retained(_) => self.retained_messages += 1,
+                definition => {
+                    self.definitions += 1;
+                    if let Definition::Queue(queue) = definition {
+                        self.unread.insert(queue.handle.id.0, queue);
+                    }
                 }
-            }
+            },
             BackupRecord::Queue { id, is_incomplete } => {
                 self.current =
                     Some(self.unread.remove(id).ok_or(BackupError::Invalid("an unknown or repeated queue"))?);
@@ -49,7 +55,9 @@ impl BackupSummary {
                 self.expect_kind(|kind| kind != QueueKind::Stream)?;
                 self.messages += 1;
             }
-            BackupRecord::Key { .. } => self.expect_kind(|kind| kind != QueueKind::Stream)?,
+            BackupRecord::Key { .. } | BackupRecord::LastPublish { .. } => {
+                self.expect_kind(|kind| kind != QueueKind::Stream)?
+            }
             BackupRecord::Chunk(chunk) => {
                 self.expect_kind(|kind| kind == QueueKind::Stream)?;
                 self.messages += u64::from(chunk.header()?.records);
@@ -83,6 +91,9 @@ impl BackupSummary {
 impl fmt::Display for BackupSummary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "definitions: {}; messages: {}", self.definitions, self.messages)?;
+        if self.mqtt_sessions + self.retained_messages > 0 {
+            write!(out, "; MQTT sessions: {}; retained messages: {}", self.mqtt_sessions, self.retained_messages)?;
+        }
         self.left_out.iter().try_for_each(|what| write!(out, "\nleft out: {what}"))?;
         self.missing.iter().try_for_each(|what| write!(out, "\nmissing: {what}"))
     }

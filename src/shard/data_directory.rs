@@ -9,7 +9,7 @@ use crate::store::{FileDisk, FileName};
 
 const FORMAT_PREFIX: &str = "springhare data ";
 /// The current data format. Every earlier version is read as it is, since later versions only add kinds of records.
-const FORMAT_VERSION: u32 = 4;
+const FORMAT_VERSION: u32 = 5;
 /// A member's directory has another prefix, so that a release without clusters does not take its logs for a single
 /// node's.
 const MEMBER_FORMAT_PREFIX: &str = "springhare cluster data ";

@@ -25,8 +25,8 @@ fn a_newer_format_is_refused_untouched() {
         broker.stop(Stop::Kill);
         let data = broker.data();
         let format = broker.data().path().join("format");
-        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 4\n");
-        fs::write(&format, "springhare data 5\n").unwrap();
+        assert_eq!(fs::read_to_string(&format).unwrap(), "springhare data 5\n");
+        fs::write(&format, "springhare data 6\n").unwrap();
         let before = data.contents();
 
         let error_line = broker.refusal_to_start();

@@ -137,7 +137,7 @@ fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], o
 
         broker.stop(Stop::Clean);
         broker.data().assert_intact();
-        assert!(fs::read_to_string(broker.data().path().join("format")).unwrap().ends_with("data 4\n"));
+        assert!(fs::read_to_string(broker.data().path().join("format")).unwrap().ends_with("data 5\n"));
         broker.start_again(shards);
         assert_eq!(broker.connect().drain("deduplicating"), ["new"]);
     }

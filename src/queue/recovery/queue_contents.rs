@@ -14,6 +14,7 @@ use wire::codec::Reader;
 
 use super::recovered_queue::RecoveredQueue;
 use crate::message::Message;
+use crate::message::mqtt::ExactlyOnceId;
 use crate::queue::consumers::{DeliveredRanges, LoggedCount};
 use crate::queue::queue_entry::{QueueEntry, RecordAge, RecordLocation};
 use crate::queue::queue_lane::{LanePurpose, QueueLane};
@@ -64,6 +65,8 @@ pub enum ContentsItem {
     Message(MessageState, QueueEntry, Message),
     /// A deduplication key.
     Key { digest: [u8; 16], seen_at: u64 },
+    /// The last QoS 2 message that the queue has taken from an MQTT session.
+    LastPublish { id: ExactlyOnceId, taken_at: u64 },
     /// The last item, if any records were damaged.
     Unreadable { count: u64 },
 }
@@ -119,7 +122,7 @@ struct OfflineLog<'a> {
     disk: &'a mut dyn Disk,
 }
 
-/// A reader of one queue's messages and deduplication keys.
+/// A reader of one queue's messages, and of the notes by which it recognises duplicates.
 pub struct QueueContents {
     source: OwnerReader,
     cursors: Vec<LaneCursor>,
@@ -127,8 +130,9 @@ pub struct QueueContents {
     fronts: BinaryHeap<Reverse<(u64, usize)>>,
     delivered: DeliveredRanges,
     delivery_counts: HashMap<RecordLocation, LoggedCount>,
-    unread_keys: Range<u64>,
-    keys: VecDeque<Record>,
+    /// The lanes of notes that have yet to be read. The last is being read, and `notes` has what was read ahead of it.
+    unread_notes: Vec<(QueueLane, Range<u64>)>,
+    notes: VecDeque<Record>,
     /// The wall clock minus the queue's time.
     clock_offset: i64,
 }
@@ -157,8 +161,10 @@ impl QueueContents {
             fronts: BinaryHeap::new(),
             delivered: DeliveredRanges::recover(&recovered),
             delivery_counts,
-            unread_keys: log.store.summary(source.lane_id(QueueLane::KEYS)).seqs,
-            keys: VecDeque::new(),
+            unread_notes: [QueueLane::PUBLISHERS, QueueLane::KEYS]
+                .map(|lane| (lane, log.store.summary(source.lane_id(lane)).seqs))
+                .into(),
+            notes: VecDeque::new(),
             clock_offset: recovered.clock_note().unwrap_or_default().offset,
             source,
         };
@@ -182,13 +188,12 @@ impl QueueContents {
                 return Ok(message);
             }
         }
-        while !self.keys.is_empty() || !self.unread_keys.is_empty() {
-            match self.keys.pop_front().map(|record| key_in(&record, self.clock_offset)) {
+        while let Some((lane, unread)) = self.unread_notes.last_mut() {
+            match self.notes.pop_front().map(|record| note_in(*lane, &record, self.clock_offset)) {
                 Some(None) => self.source.unreadable += 1,
-                Some(key) => return Ok(key),
-                None => {
-                    self.keys = self.source.read(QueueLane::KEYS, &mut self.unread_keys, READ_AHEAD_BYTES, log)?.into()
-                }
+                Some(note) => return Ok(note),
+                None if unread.is_empty() => _ = self.unread_notes.pop(),
+                None => self.notes = self.source.read(*lane, unread, READ_AHEAD_BYTES, log)?.into(),
             }
         }
         let count = std::mem::take(&mut self.source.unreadable);
@@ -237,10 +242,11 @@ impl QueueContents {
     }
 }
 
-fn key_in(record: &Record, clock_offset: i64) -> Option<ContentsItem> {
-    let (digest, time) = record.note.split_first_chunk()?;
-    Some(ContentsItem::Key {
-        digest: *digest,
-        seen_at: Reader::new(time).u64().ok()?.saturating_add_signed(clock_offset),
+fn note_in(lane: QueueLane, record: &Record, clock_offset: i64) -> Option<ContentsItem> {
+    let (subject, time) = record.note.split_first_chunk()?;
+    let time = Reader::new(time).u64().ok()?.saturating_add_signed(clock_offset);
+    Some(match lane {
+        QueueLane::KEYS => ContentsItem::Key { digest: *subject, seen_at: time },
+        _ => ContentsItem::LastPublish { id: ExactlyOnceId::decode(&mut Reader::new(subject))?, taken_at: time },
     })
 }

@@ -4,6 +4,7 @@
 use super::queue_contents::MessageState;
 use crate::catalog::QueueSettings;
 use crate::id::{Millis, NEVER, QueueId};
+use crate::message::mqtt::ExactlyOnceId;
 use crate::queue::queue_entry::QueueEntry;
 use crate::queue::queue_lane::{LanePurpose, QueueLane};
 use crate::queue::time::lane_for_restored;
@@ -56,6 +57,11 @@ impl Restorer {
 
     pub fn add_deduplication_key(&self, digest: [u8; 16], seen_at: Millis, store: &mut Store) {
         self.append(QueueLane::KEYS, 0, digest.into_iter().chain(seen_at.to_be_bytes()).collect(), &[], store);
+    }
+
+    pub fn add_last_publish(&self, id: ExactlyOnceId, taken_at: Millis, store: &mut Store) {
+        let note = [id.publisher, id.sequence, taken_at].into_iter().flat_map(u64::to_be_bytes).collect();
+        self.append(QueueLane::PUBLISHERS, 0, note, &[], store);
     }
 
     /// Writes the marker records that the queue reads during recovery.

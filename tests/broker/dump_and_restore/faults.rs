@@ -22,7 +22,7 @@ fn a_corrupt_backup_is_refused_with_the_cause_and_leaves_nothing_behind() {
         (&flipped, "does not match its checksum"),
         (&[&whole[..], &whole[..]].concat(), "other data follows its end"),
         (br#"{"queues": []}"#, "not a springhare backup"),
-        (b"springhare backup 4\n", "use a newer springhare"),
+        (b"springhare backup 5\n", "use a newer springhare"),
     ] {
         fs::write(scratch.path("backup"), file).unwrap();
         for error_line in [scratch.restore(), scratch.run(&["restore", "--check", "backup"])].map(Result::unwrap_err) {
