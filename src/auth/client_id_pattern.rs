@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn a_client_id_stands_only_for_itself() {
-        let (user, vhost) = (&"ada".into(), &"/".into());
+        let (user, vhost) = (&Name::from("ada"), &Name::from("/"));
         let pattern = Pattern::with_variables(r"^{username}\.{client_id}$", user, vhost).unwrap();
         for (client_id, key, is_granted) in [
             ("pump", "ada.pump", true),

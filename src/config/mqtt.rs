@@ -68,7 +68,7 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "mqtt.sparkplug" => config.mqtt.settings.translates_sparkplug = it.switch()?;
     "mqtt.message_interceptors.incoming.set_client_id_annotation.enabled"
         => config.mqtt.settings.annotates_client_id = it.switch()?;
-    "mqtt.retained_message_store" => match it.text {
+    "mqtt.retained_message_store" => match it.text.to_ascii_lowercase().as_str() {
         "rabbit_mqtt_retained_msg_store_dets" => {}
         "rabbit_mqtt_retained_msg_store_noop" | "undefined" => config.mqtt.settings.retains_messages = false,
         _ => Err(SettingError::Unused("retained messages are kept on disk"))?,

@@ -58,6 +58,8 @@ mod tests {
     use super::*;
     use crate::frontend::SocketOutput;
 
+    const PIECES: &[&[u8]] = &[b"ab", b"\xc5", b"\xbe", b"", &[b'x'; 126]];
+
     /// Appends some of the output to `written`.
     fn write(output: &mut SocketOutput, most_bytes: usize, written: &mut Vec<u8>) {
         let start = written.len();
@@ -70,7 +72,7 @@ mod tests {
         #[test]
         fn each_message_arrives_whole_and_is_text_only_if_it_is_utf8(
             messages in prop::collection::vec((prop::collection::vec(
-                (any::<bool>(), prop::sample::select(&[&b"ab"[..], b"\xc5", b"\xbe", b"", &[b'x'; 126]][..])), 0..5,
+                (any::<bool>(), prop::sample::select(PIECES)), 0..5,
             ), 0..200usize), 0..6),
         ) {
             let (mut output, mut written, mut expected) = (SocketOutput::default(), Vec::new(), Vec::new());
