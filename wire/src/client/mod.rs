@@ -4,6 +4,7 @@
 pub mod amqp091;
 pub mod amqp10;
 mod input_buffer;
+pub mod mqtt;
 pub mod stomp;
 pub mod stream;
 

@@ -22,6 +22,8 @@ mod properties;
 mod publish;
 mod reason_code;
 mod subscribe;
+#[cfg(test)]
+mod tests;
 pub mod topic;
 mod version;
 

@@ -14,6 +14,12 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Whether a whole frame waits to be decoded.
+    pub fn has_frame(&self) -> Result<bool, FrameError> {
+        let (mut scanner, unparsed) = (self.scanner, self.input.unparsed());
+        Ok(scanner.scan(&unparsed[padding(unparsed)..], LIMITS)?.is_some())
+    }
+
     /// Skips heart-beats, and returns the next frame, or `None` while a part of it is missing.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, FrameError> {
