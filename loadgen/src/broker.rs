@@ -10,7 +10,7 @@ use crate::amqp10::MessageHead;
 use crate::stream::Stream;
 use crate::tls::TlsClient;
 use crate::workload::seconds;
-use crate::{Error, Process, TlsOptions, Workload, stream_protocol};
+use crate::{Error, Process, TlsOptions, Workload, mqtt, stomp, stream_protocol};
 
 /// The broker that a run connects to.
 #[derive(Clone)]
@@ -33,16 +33,24 @@ pub enum Protocol {
     Amqp10,
     /// `rabbitmq-stream://` or `rabbitmq-stream+tls://`.
     Stream,
+    /// `mqtt://` or `mqtts://`.
+    Mqtt,
+    /// `stomp://` or `stomps://`.
+    Stomp,
 }
 
 /// Each scheme of a URI, with its protocol, its default port, and whether it has TLS.
-const SCHEMES: [(&str, Protocol, u16, bool); 6] = [
+const SCHEMES: [(&str, Protocol, u16, bool); 10] = [
     ("amqp", Protocol::Amqp091, 5672, false),
     ("amqps", Protocol::Amqp091, 5671, true),
     ("amqp10", Protocol::Amqp10, 5672, false),
     ("amqp10s", Protocol::Amqp10, 5671, true),
     ("rabbitmq-stream", Protocol::Stream, 5552, false),
     ("rabbitmq-stream+tls", Protocol::Stream, 5551, true),
+    ("mqtt", Protocol::Mqtt, 1883, false),
+    ("mqtts", Protocol::Mqtt, 8883, true),
+    ("stomp", Protocol::Stomp, 61613, false),
+    ("stomps", Protocol::Stomp, 61614, true),
 ];
 
 impl Protocol {
@@ -51,16 +59,23 @@ impl Protocol {
             Self::Amqp091 => "AMQP 0-9-1",
             Self::Amqp10 => "AMQP 1.0",
             Self::Stream => "RabbitMQ Stream",
+            Self::Mqtt => "MQTT",
+            Self::Stomp => "STOMP",
         }
     }
 
     /// Refuses the flags that have no meaning in this protocol.
     pub(crate) fn check(self, workload: &Workload) -> Result<(), Error> {
         match self {
+            _ if self != Self::Mqtt && (workload.mqtt_version.is_some() || workload.mqtt_qos.is_some()) => {
+                Err(Error::Usage("--mqtt-version and --mqtt-qos need an mqtt:// URI"))
+            }
             Self::Stream => stream_protocol::check(workload),
             _ if workload.offset.is_some() => Err(Error::Usage("--offset needs a rabbitmq-stream:// URI")),
             Self::Amqp091 => Ok(()),
             Self::Amqp10 => MessageHead::new(workload).map(drop),
+            Self::Mqtt => mqtt::check(workload),
+            Self::Stomp => stomp::check(workload),
         }
     }
 }
@@ -86,9 +101,7 @@ impl Broker {
             return Err(Error::Usage("the URIs of one broker must have one protocol"));
         }
         if tls.sasl_external && nodes.iter().any(|node| node.tls.is_none()) {
-            return Err(Error::Usage(
-                "--sasl-external needs every URI to be amqps://, amqp10s:// or rabbitmq-stream+tls://",
-            ));
+            return Err(Error::Usage("--sasl-external needs every URI to have TLS, as amqps:// has"));
         }
         Ok(Self { nodes, protocol, recovery: None, process: None })
     }
@@ -134,7 +147,7 @@ impl Node {
         else {
             return Err(Error::Usage(
                 "a URI must look like amqp://user:password@host:port/vhost, or have the scheme amqps, amqp10, amqp10s, \
-                 rabbitmq-stream or rabbitmq-stream+tls",
+                 mqtt, mqtts, stomp, stomps, rabbitmq-stream or rabbitmq-stream+tls",
             ));
         };
         let tls = has_tls.then(|| tls.client_for(host)).transpose()?;
@@ -158,10 +171,14 @@ impl Node {
 
     /// The SASL mechanism, and the client's response.
     pub(crate) fn sasl_response(&self) -> (&'static str, String) {
-        match &self.tls {
-            Some(tls) if tls.logs_in_by_certificate => ("EXTERNAL", String::new()),
-            _ => ("PLAIN", format!("\0{}\0{}", self.user, self.password)),
+        if self.logs_in_by_certificate() {
+            return ("EXTERNAL", String::new());
         }
+        ("PLAIN", format!("\0{}\0{}", self.user, self.password))
+    }
+
+    pub(crate) fn logs_in_by_certificate(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.logs_in_by_certificate)
     }
 }
 
@@ -206,6 +223,8 @@ mod tests {
         assert_eq!(parts("amqps://[::1]")[0], "[::1]:5671");
         assert_eq!(parts("rabbitmq-stream://localhost")[0], "localhost:5552");
         assert_eq!(parts("rabbitmq-stream+tls://localhost")[0], "localhost:5551");
+        assert_eq!(parts("mqtt://localhost")[0], "localhost:1883");
+        assert_eq!(parts("stomps://localhost")[0], "localhost:61614");
     }
 
     #[test]

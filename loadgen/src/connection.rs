@@ -145,7 +145,7 @@ impl<R: Role> Connection<R> {
     /// Returns whether anything came.
     fn read(&mut self) -> Result<bool, Error> {
         match self.endpoint.read(&mut self.stream) {
-            Ok(read) if read.bytes == 0 => Err(Error::Dropped),
+            Ok(read) if read.bytes == 0 => self.on_read_error(Error::Dropped),
             Ok(read) => {
                 // A plain read that leaves room has emptied the socket (see epoll(7)), which saves the read that would
                 // say so.
@@ -156,8 +156,17 @@ impl<R: Role> Connection<R> {
                 self.readable = false;
                 Ok(false)
             }
-            Err(error) => Err(Error::from_socket(error)),
+            Err(error) => self.on_read_error(Error::from_socket(error)),
         }
+    }
+
+    /// In a protocol that has no answer to a close, a broker that then hangs up has done all that it should.
+    fn on_read_error(&mut self, error: Error) -> Result<bool, Error> {
+        if R::Endpoint::ANSWERS_CLOSE || self.is_open() || !matches!(error, Error::Dropped) {
+            return Err(error);
+        }
+        self.state = ConnectionState::Closed;
+        Ok(false)
     }
 
     /// Passes the buffered frames to the role, and lets it act. Also returns whether the role left frames for later.

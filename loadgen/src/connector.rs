@@ -6,7 +6,7 @@ use std::fmt;
 use crate::amqp091::{SetupConnection, redeclare};
 use crate::endpoint::{Endpoint, Opened};
 use crate::topology::Topology;
-use crate::{Broker, Error, Workload};
+use crate::{Broker, Error, Protocol, Workload};
 
 /// One of the producers or consumers of a run.
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ pub struct Connector {
     pub broker: Broker,
     pub workload: Workload,
     pub topology: Topology,
+    /// A random number that sets the names of this run's clients apart from those of other runs.
+    pub run_id: u32,
 }
 
 impl Connector {
@@ -43,9 +45,10 @@ impl Connector {
 
     /// Declares again what the client uses, and makes a new connection to the node that took the declarations.
     pub fn reconnect<E: Endpoint>(&self, id: ClientId, first_node: usize) -> Result<Opened<E>, Error> {
-        let Self { broker, workload, topology } = self;
-        // A stream does not go with a node or a connection, and one that was deleted has lost its messages.
-        if topology.are_streams {
+        let Self { broker, workload, topology, .. } = self;
+        // A stream does not go with a node or a connection, and one that was deleted has lost its messages. In MQTT
+        // and STOMP, a subscription makes again what has gone.
+        if !matches!(broker.protocol, Protocol::Amqp091 | Protocol::Amqp10) {
             return E::open(self, id, first_node);
         }
         let mut setup = SetupConnection::open(broker, first_node, workload, "set-up")?;

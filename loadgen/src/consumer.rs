@@ -6,7 +6,7 @@ use crate::endpoint::{Endpoint, Input, Subscriber};
 use crate::schedule::ConsumerPace;
 use crate::settlement::Settlement;
 use crate::stamp::Stamp;
-use crate::topology::Topology;
+use crate::topology::{QueueKind, Topology};
 use crate::turn::{Turn, Wake};
 use crate::variable_value::VariableValue;
 use crate::{Error, Stats, Workload};
@@ -63,8 +63,10 @@ impl<'a, E: Endpoint> Consumer<'a, E> {
             message_limit: workload.consumer_messages.map_or(u64::MAX, u64::from),
             unguaranteed_queues: topology
                 .queues_of(index)
-                .filter(|queue| !topology.are_streams && !workload.guarantees_delivery(&topology.queues[*queue]))
-                .map(|queue| &checker.queues[queue])
+                .zip(&checker.queues[topology.checkers_of(index)])
+                .filter(|_| topology.kind != QueueKind::Stream)
+                .filter(|(queue, _)| !workload.guarantees_delivery(&topology.queues[*queue]))
+                .map(|(_, checker)| checker)
                 .collect(),
         }
     }

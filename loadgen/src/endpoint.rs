@@ -2,6 +2,8 @@
 
 use std::io;
 
+use wire::client::InputBuffer;
+
 use crate::connector::{ClientId, Connector};
 use crate::consumer::{Consumer, Envelope};
 use crate::producer::Producer;
@@ -24,6 +26,9 @@ pub trait Endpoint: Sized + Send + 'static {
     type Negotiated: Send;
     type Publisher: Publisher<Self::Negotiated>;
     type Subscriber: Subscriber<Self::Negotiated>;
+
+    /// Whether the broker answers a close. If not, it hangs up.
+    const ANSWERS_CLOSE: bool = true;
 
     /// Connects a client to the first node that is up, from `first_node` on, and makes it ready for the load.
     fn open(connector: &Connector, id: ClientId, first_node: usize) -> Result<Opened<Self>, Error>;
@@ -59,6 +64,14 @@ pub struct ReadOutcome {
     pub bytes: usize,
     /// Whether the read is known to have emptied the socket.
     pub is_exhaustive: bool,
+}
+
+impl ReadOutcome {
+    /// Reads once into `input`.
+    pub fn of(input: &mut InputBuffer, stream: &mut Stream) -> io::Result<Self> {
+        let bytes = input.read_from(stream)?;
+        Ok(Self { bytes, is_exhaustive: !input.is_full() })
+    }
 }
 
 /// What came of a look at the next frame.
@@ -102,7 +115,9 @@ pub trait Subscriber<Negotiated>: Send {
     /// Forgets the deliveries of the last connection.
     fn on_connected(&mut self, negotiated: Negotiated);
     /// Replies to the latest delivery.
-    fn reply(&mut self, body: &[u8], out: &mut Vec<u8>);
+    fn reply(&mut self, _body: &[u8], _out: &mut Vec<u8>) {
+        unreachable!("the check of the flags refuses --rpc");
+    }
     /// Finishes with a delivery. `settlement` is `None` if the delivery needs none.
     fn finish(&mut self, envelope: Envelope, settlement: Option<&mut Settlement>, out: &mut Vec<u8>);
     /// Sends the replies that the broker's flow control allows, and grants credit.

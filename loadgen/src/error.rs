@@ -7,7 +7,10 @@ use std::path::PathBuf;
 use wire::DecodeError;
 use wire::amqp10::condition;
 use wire::client::amqp10::{ClientError, Scope};
+use wire::client::mqtt::ClientError as MqttError;
+use wire::client::stomp::ClientError as StompError;
 use wire::client::stream::ClientError as StreamError;
+use wire::mqtt::ReasonCode;
 use wire::stream::ResponseCode;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +49,10 @@ pub enum Error {
     #[error(transparent)]
     StreamProtocol(StreamError),
     #[error(transparent)]
+    Mqtt(MqttError),
+    #[error(transparent)]
+    Stomp(StompError),
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("cannot read /proc: {0}")]
     Proc(#[from] procfs::ProcError),
@@ -68,6 +75,7 @@ impl Error {
     pub(crate) fn is_outage(&self) -> bool {
         const CONNECTION_FORCED: u16 = 320;
         const INTERNAL_ERROR: u16 = 541;
+        const STOMP_OUTAGES: [&str; 3] = ["connection_forced", "internal_error", "Server cancelled subscription"];
         match self {
             // An invalid certificate is invalid data.
             Self::Connect { source, .. } => source.kind() != io::ErrorKind::InvalidData,
@@ -83,6 +91,11 @@ impl Error {
                 matches!(code, ResponseCode::Ok | ResponseCode::InternalError | ResponseCode::StreamNotAvailable)
             }
             Self::StreamProtocol(StreamError::StreamGone(_)) => true,
+            Self::Mqtt(MqttError::Refused { code, .. }) => {
+                use ReasonCode::{AdministrativeAction, ServerBusy, ServerShuttingDown, ServerUnavailable};
+                matches!(code, AdministrativeAction | ServerBusy | ServerShuttingDown | ServerUnavailable)
+            }
+            Self::Stomp(StompError::Refused { message, .. }) => STOMP_OUTAGES.contains(&message.as_str()),
             Self::Dropped | Self::Cancelled | Self::NoAnswer(_) | Self::MissedHeartbeats | Self::Io(_) => true,
             _ => false,
         }

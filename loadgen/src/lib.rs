@@ -1,9 +1,10 @@
-//! A load generator for AMQP 0-9-1, AMQP 1.0 and RabbitMQ's stream protocol that accounts for every message.
+//! A load generator for AMQP 0-9-1, AMQP 1.0, MQTT, STOMP and RabbitMQ's stream protocol that accounts for every message.
 //!
 //! [`run`] drives one [`Workload`] against one [`Broker`] and returns a [`Report`]. It prints nothing and keeps no
 //! global state, so a program may run many in turn. A [`Comparison`] is such a program.
 //!
-//! All frames are in the modules `amqp091`, `amqp10` and `stream_protocol`. The others schedule, check and report.
+//! All frames are in the modules `amqp091`, `amqp10`, `mqtt`, `stomp` and `stream_protocol`. The others schedule,
+//! check and report.
 
 mod amqp091;
 mod amqp10;
@@ -14,21 +15,25 @@ mod compare;
 mod connection;
 mod connector;
 mod consumer;
+mod copying_publisher;
 mod csv_file;
 mod delivery_checker;
 mod endpoint;
 mod error;
 mod flow_record;
+mod mqtt;
 pub mod perftest_flags;
 mod process;
 mod producer;
 mod prometheus;
 mod received_set;
+mod refused_flags;
 mod report;
 mod run;
 mod schedule;
 mod settlement;
 mod stamp;
+mod stomp;
 mod stream;
 mod stream_protocol;
 mod tls;

@@ -20,14 +20,15 @@ use springhare_loadgen::{
 /// The exit code for a wrong flag. clap uses the same.
 const USAGE_EXIT_CODE: u8 = 2;
 
-/// Puts an AMQP broker under load, measures it, and checks that it loses, doubles and reorders nothing.
+/// Puts a message broker under load, measures it, and checks that it loses, doubles and reorders nothing.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true, after_help = perftest_flags::help())]
 struct Arguments {
     #[command(subcommand)]
     subcommand: Option<CliCommand>,
-    /// The broker as amqp:// or amqps://, for AMQP 1.0 as amqp10:// or amqp10s://, or for the stream protocol as
-    /// rabbitmq-stream:// or rabbitmq-stream+tls://, with percent-encoded credentials and vhost; also -h URI
+    /// The broker as amqp:// or amqps://, for AMQP 1.0 as amqp10:// or amqp10s://, as mqtt://, mqtts://, stomp:// or
+    /// stomps://, or for the stream protocol as rabbitmq-stream:// or rabbitmq-stream+tls://, with percent-encoded
+    /// credentials and vhost; also -h URI
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     uri: String,
     /// The nodes of a cluster, separated by commas; a client that loses its connection goes to the next

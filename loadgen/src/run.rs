@@ -15,11 +15,13 @@ use crate::connector::{ClientId, Connector};
 use crate::consumer::Consumer;
 use crate::delivery_checker::{DeliveryChecker, QueueChecker};
 use crate::endpoint::Endpoint;
+use crate::mqtt::{self, Mqtt};
 use crate::process::UsageMeter;
 use crate::producer::Producer;
 use crate::schedule::Clock;
+use crate::stomp::{self, Stomp, StompSetup};
 use crate::stream_protocol::{self, StreamProtocol, StreamSetup};
-use crate::topology::Topology;
+use crate::topology::{QueueKind, Topology};
 use crate::watchdog::Watchdog;
 use crate::worker::{Command, Worker};
 use crate::worker_pool::WorkerPool;
@@ -59,20 +61,14 @@ pub fn run(
     on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
     let mut topology = plan(broker, workload)?;
-    let workload = if topology.are_streams {
-        StreamSetup::with(broker, workload, "set-up", |setup| setup.create_all(&topology, workload))?;
-        stream_protocol::with_defaults(workload)
-    } else {
-        SetupConnection::with(broker, workload, "set-up", |setup| {
-            amqp091::declare_all(setup, &mut topology, workload)
-        })?;
-        workload.clone()
-    };
-    let connector = Arc::new(Connector { broker: broker.clone(), workload, topology });
+    let workload = set_up(broker, workload, &mut topology)?;
+    let connector = Arc::new(Connector { broker: broker.clone(), workload, topology, run_id: fastrand::u32(..) });
     let report = match broker.protocol {
         Protocol::Amqp091 => drive::<Amqp091>(&connector, stop, on_interval),
         Protocol::Amqp10 => drive::<Amqp10>(&connector, stop, on_interval),
         Protocol::Stream => drive::<StreamProtocol>(&connector, stop, on_interval),
+        Protocol::Mqtt => drive::<Mqtt>(&connector, stop, on_interval),
+        Protocol::Stomp => drive::<Stomp>(&connector, stop, on_interval),
     };
     let deleted = clean_up(&connector);
     let mut report = report?;
@@ -82,13 +78,35 @@ pub fn run(
     Ok(report)
 }
 
-fn clean_up(Connector { broker, workload, topology }: &Connector) -> Result<(), Error> {
-    if !workload.delete {
-        Ok(())
-    } else if topology.are_streams {
-        StreamSetup::with(broker, workload, "clean-up", |setup| setup.delete_all(topology))
-    } else {
-        SetupConnection::with(broker, workload, "clean-up", |setup| amqp091::delete_all(setup, topology))
+/// Declares what the run needs, and returns the workload with the defaults of the protocol.
+fn set_up(broker: &Broker, workload: &Workload, topology: &mut Topology) -> Result<Workload, Error> {
+    match broker.protocol {
+        Protocol::Amqp091 | Protocol::Amqp10 => {
+            SetupConnection::with(broker, workload, "set-up", |setup| amqp091::declare_all(setup, topology, workload))?;
+            Ok(workload.clone())
+        }
+        Protocol::Stream => {
+            StreamSetup::with(broker, workload, "set-up", |setup| setup.create_all(topology, workload))?;
+            Ok(stream_protocol::with_defaults(workload))
+        }
+        Protocol::Mqtt => Ok(mqtt::with_defaults(workload)),
+        Protocol::Stomp => {
+            let workload = stomp::with_defaults(workload);
+            StompSetup::with(broker, &workload, |setup| setup.declare_all(topology, &workload))?;
+            Ok(workload)
+        }
+    }
+}
+
+fn clean_up(connector @ Connector { broker, workload, topology, .. }: &Connector) -> Result<(), Error> {
+    match broker.protocol {
+        Protocol::Mqtt => mqtt::end_sessions(connector),
+        _ if !workload.delete => Ok(()),
+        Protocol::Amqp091 | Protocol::Amqp10 => {
+            SetupConnection::with(broker, workload, "clean-up", |setup| amqp091::delete_all(setup, topology))
+        }
+        Protocol::Stream => StreamSetup::with(broker, workload, "clean-up", |setup| setup.delete_all(topology)),
+        Protocol::Stomp => StompSetup::with(broker, workload, |setup| setup.delete_all(topology, workload)),
     }
 }
 
@@ -97,7 +115,7 @@ fn drive<E: Endpoint>(
     stop: &AtomicBool,
     mut on_interval: impl FnMut(&Interval),
 ) -> Result<Report, Error> {
-    let Connector { broker, workload, topology } = &**connector;
+    let Connector { broker, workload, topology, .. } = &**connector;
     let checker = new_checker(workload, topology);
     let (mut workers, command_senders, wakers): (Vec<_>, Vec<_>, Vec<_>) =
         (0..workload.thread_count()?).map(|_| Worker::<E>::new()).collect::<Result<_, _>>()?;
@@ -122,10 +140,9 @@ fn drive<E: Endpoint>(
 
 fn new_checker(workload: &Workload, topology: &Topology) -> DeliveryChecker {
     let producers: Vec<_> = (0..workload.producers).map(|_| Arc::default()).collect();
-    if topology.are_streams {
+    if topology.kind != QueueKind::Queue {
         let reads = (0..workload.consumers).flat_map(|index| &topology.queues[topology.queues_of(index)]);
-        let queues =
-            reads.map(|stream| QueueChecker::new(&stream.name, stream.sources, &producers, 1, false)).collect();
+        let queues = reads.map(|queue| QueueChecker::new(&queue.name, queue.sources, &producers, 1, false)).collect();
         return DeliveryChecker::new(producers, queues);
     }
     let mut consumers = vec![0; topology.queues.len()];

@@ -57,7 +57,7 @@ impl TlsOptions {
     /// Refuses flags that no URI uses.
     pub fn check_use(&self, is_used: bool) -> Result<(), Error> {
         if !is_used && *self != Self::default() {
-            return Err(Error::Usage("the flags for TLS need an amqps://, amqp10s:// or rabbitmq-stream+tls:// URI"));
+            return Err(Error::Usage("the flags for TLS need a URI with TLS, such as amqps://"));
         }
         Ok(())
     }

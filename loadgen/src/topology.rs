@@ -17,8 +17,18 @@ pub struct Topology {
     consumers_read_all: bool,
     /// How many topic patterns each queue is bound with, in place of a key.
     patterns_per_queue: Option<usize>,
-    /// Whether the queues are streams, of which every consumer gets every message.
-    pub are_streams: bool,
+    pub kind: QueueKind,
+}
+
+/// What the queues of a run are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QueueKind {
+    /// Its consumers share its messages.
+    Queue,
+    /// Every consumer gets every message, even one that came while the consumer was away.
+    Stream,
+    /// A topic of MQTT or STOMP. Every consumer gets every message, through a queue that the broker makes for it.
+    Topic,
 }
 
 /// A queue of the run, and the producers that feed it.
@@ -88,8 +98,12 @@ impl Sources {
 
 impl Topology {
     pub fn plan(workload: &Workload, protocol: Protocol) -> Result<Self, Error> {
-        let mut topology =
-            if protocol == Protocol::Stream { Self::lay_out_streams(workload) } else { Self::lay_out(workload) }?;
+        let mut topology = match protocol {
+            Protocol::Amqp091 | Protocol::Amqp10 => Self::lay_out(workload),
+            Protocol::Stream => Self::lay_out_without_exchange(workload, QueueKind::Stream),
+            Protocol::Stomp if workload.names_queues() => Self::lay_out_without_exchange(workload, QueueKind::Queue),
+            Protocol::Mqtt | Protocol::Stomp => Self::lay_out_without_exchange(workload, QueueKind::Topic),
+        }?;
         if let Some(suffix) = &workload.name_suffix {
             if workload.queue_args.iter().any(|(key, _)| key == "x-dead-letter-exchange") {
                 return Err(Error::Usage(
@@ -156,8 +170,8 @@ impl Topology {
         Ok(())
     }
 
-    /// The producers take the streams in turn. Without any name, there is one stream.
-    fn lay_out_streams(workload: &Workload) -> Result<Self, Error> {
+    /// The producers take the queues in turn. Without any name, there is one.
+    fn lay_out_without_exchange(workload: &Workload, kind: QueueKind) -> Result<Self, Error> {
         let pattern = Self::names_of_pattern(workload)?;
         let consumers_read_all = pattern.is_none();
         let mut names = pattern.unwrap_or_else(|| workload.queues.clone());
@@ -179,7 +193,7 @@ impl Topology {
             shared_key: None,
             consumers_read_all,
             patterns_per_queue: None,
-            are_streams: true,
+            kind,
         })
     }
 
@@ -218,7 +232,7 @@ impl Topology {
                 shared_key: None,
                 consumers_read_all: false,
                 patterns_per_queue: None,
-                are_streams: false,
+                kind: QueueKind::Queue,
             });
         }
 
@@ -245,7 +259,7 @@ impl Topology {
             shared_key: Some(key),
             consumers_read_all,
             patterns_per_queue: None,
-            are_streams: false,
+            kind: QueueKind::Queue,
         })
     }
 
@@ -281,10 +295,10 @@ impl Topology {
     }
 
     /// The indexes of the checkers for [`Self::queues_of`]. The consumers of a queue share its checker, whereas each
-    /// consumer of a stream has its own.
+    /// consumer of a stream or a topic has its own.
     pub fn checkers_of(&self, consumer: u16) -> Range<usize> {
         let queues = self.queues_of(consumer);
-        let first = if self.are_streams { usize::from(consumer) * queues.len() } else { queues.start };
+        let first = if self.kind == QueueKind::Queue { queues.start } else { usize::from(consumer) * queues.len() };
         first..first + queues.len()
     }
 }

@@ -5,12 +5,13 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, ValueEnum};
+use wire::mqtt::{Qos, Version};
 
 use crate::schedule::Schedule;
 use crate::stamp::Stamp;
 use crate::topology::Queue;
 use crate::variable_value::VariableValue;
-use crate::{Error, StartOffset, Step, amqp091, perftest_flags, redact_credentials};
+use crate::{Error, StartOffset, Step, amqp091, mqtt, perftest_flags, redact_credentials};
 
 const DEFAULT_IN_FLIGHT_MESSAGES: u64 = 10_000;
 const DEFAULT_IN_FLIGHT_BYTES: u64 = 32 << 20;
@@ -122,6 +123,13 @@ pub struct Workload {
     /// Where consumers start in the stream protocol: first, last, next or a number [default: next]
     #[arg(long)]
     pub offset: Option<StartOffset>,
+    /// The version of MQTT: 3.1, 3.1.1 or 5.0 [default: 5.0]
+    #[arg(long, value_name = "VERSION", value_parser = mqtt::parse_version)]
+    pub mqtt_version: Option<Version>,
+    /// The QoS of MQTT's messages and subscriptions [default: 1 for messages with -c and for subscriptions without -a,
+    /// and otherwise 0]
+    #[arg(long, value_name = "QOS", value_parser = mqtt::parse_qos)]
+    pub mqtt_qos: Option<Qos>,
     /// Acknowledge this many messages at once; 0 for one by one
     #[arg(short = 'A', long, value_name = "N", default_value_t = 0, conflicts_with = "autoack")]
     pub multi_ack_every: u32,
@@ -271,6 +279,10 @@ impl Workload {
 
     pub(crate) fn has_schedule(&self) -> bool {
         self.schedule(0).is_some()
+    }
+
+    pub(crate) fn names_queues(&self) -> bool {
+        !self.queues.is_empty() || self.queue_pattern.is_some()
     }
 
     pub(crate) fn deletes_unused_queues(&self) -> bool {

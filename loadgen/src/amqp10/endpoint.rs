@@ -55,8 +55,7 @@ impl Endpoint for Amqp10 {
     }
 
     fn read(&mut self, stream: &mut Stream) -> io::Result<ReadOutcome> {
-        let bytes = self.decoder.input.read_from(stream)?;
-        Ok(ReadOutcome { bytes, is_exhaustive: !self.decoder.input.is_full() })
+        ReadOutcome::of(&mut self.decoder.input, stream)
     }
 
     #[inline]

@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::standard_workload;
 use crate::amqp091::SetupConnection;
+use crate::stomp::StompSetup;
 use crate::stream::Stream;
 use crate::stream_protocol::StreamSetup;
-use crate::{Broker, Error, Process, Protocol, TlsOptions};
+use crate::{Broker, Error, Process, Protocol, TlsOptions, mqtt};
 
 const MAX_NAME_BYTES: usize = 40;
 /// The properties by which a broker says what it is.
@@ -55,15 +56,24 @@ impl ComparedBroker {
         let is_cluster = uris.matches("://").count() > 1;
         let broker = Broker::new(uris.split(|it| is_cluster && it == ','), tls)?;
         let workload = standard_workload::parse("");
-        if broker.protocol == Protocol::Stream {
-            return StreamSetup::with(&broker, &workload, "introduction", |setup| {
+        match broker.protocol {
+            Protocol::Amqp091 | Protocol::Amqp10 => {
+                SetupConnection::with(&broker, &workload, "introduction", |setup| {
+                    Self::new(name, &broker, PROPERTIES.map(|name| setup.server_property(name)), setup.stream())
+                })
+            }
+            Protocol::Stream => StreamSetup::with(&broker, &workload, "introduction", |setup| {
                 let properties = PROPERTIES.map(|name| setup.negotiated.server_property(name).unwrap_or_default());
                 Self::new(name, &broker, properties, setup.client.stream())
-            });
+            }),
+            // An MQTT broker does not say what it is, and in STOMP springhare cannot be told from RabbitMQ.
+            Protocol::Mqtt => mqtt::introduce(&broker, &workload, |stream| {
+                Self::new(name, &broker, ["not told over", "MQTT", ""], stream)
+            }),
+            Protocol::Stomp => StompSetup::with(&broker, &workload, |setup| {
+                Self::new(name, &broker, [&setup.server(), "by its server header", ""], setup.client.stream())
+            }),
         }
-        SetupConnection::with(&broker, &workload, "introduction", |setup| {
-            Self::new(name, &broker, PROPERTIES.map(|name| setup.server_property(name)), setup.stream())
-        })
     }
 
     fn new(name: &str, broker: &Broker, properties: [&str; 3], connection: &Stream) -> Result<Self, Error> {

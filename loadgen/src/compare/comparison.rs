@@ -150,9 +150,7 @@ impl Comparison {
         }
         chosen.extend(own);
         if chosen.is_empty() {
-            return Err(Error::Usage(
-                "no standard workload is for both AMQP and the stream protocol, so give your own",
-            ));
+            return Err(Error::Usage("no standard workload is for all of these protocols, so give your own"));
         }
         let mut names = HashSet::new();
         for workload in &chosen {

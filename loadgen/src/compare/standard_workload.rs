@@ -28,7 +28,7 @@ pub struct StandardWorkload {
 }
 
 #[rustfmt::skip]
-pub const ALL: [StandardWorkload; 16] = {
+pub const ALL: [StandardWorkload; 23] = {
     use Goal::{Latency, Sweep, Throughput};
     const fn row(name: &'static str, goal: Goal, queues: u16, flags: &'static str, about: &'static str) -> StandardWorkload {
         StandardWorkload { name, goal, queues, flags, about }
@@ -66,6 +66,20 @@ pub const ALL: [StandardWorkload; 16] = {
             "100 B to a stream, 10,000 confirms in flight, ten readers"),
         row("stream-latency", Latency, 1, "-s 100 -r 5000",
             "100 B through a stream at 5,000 messages a second"),
+        row("mqtt", Throughput, 1, "-s 64 -a --max-in-flight 2000",
+            "64 B at QoS 0"),
+        row("mqtt-qos1", Throughput, 1, "-s 256 -c 100",
+            "256 B at QoS 1, 100 in flight"),
+        row("mqtt-fanout", Throughput, 1, "-s 64 -a -y 100 --max-in-flight 100",
+            "64 B at QoS 0 to 100 subscribers"),
+        row("mqtt-latency", Latency, 1, "-s 64 -a -r 2000",
+            "64 B at QoS 0, at 2,000 messages a second"),
+        row("stomp", Throughput, 1, "-s 256 -a",
+            "256 B, no acks"),
+        row("stomp-acks", Throughput, 1, "-s 1024 -c 1000 -q 1000",
+            "1 KiB, 1,000 receipts in flight, each message acked"),
+        row("stomp-latency", Latency, 1, "-s 256 -a -r 2000",
+            "256 B at 2,000 messages a second"),
     ]
 };
 
@@ -74,9 +88,10 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl StandardWorkload {
-    /// The workloads whose names begin with `stream` are for the stream protocol, and the others for AMQP.
+    /// The workloads whose names begin with `stream`, `mqtt` or `stomp` are for those protocols, and the others for AMQP.
     pub fn suits(&self, broker: &ComparedBroker) -> bool {
-        self.name.starts_with("stream") == (broker.broker.protocol == Protocol::Stream)
+        let prefixes = [("stream", Protocol::Stream), ("mqtt", Protocol::Mqtt), ("stomp", Protocol::Stomp)];
+        prefixes.iter().all(|(prefix, protocol)| self.name.starts_with(prefix) == (broker.broker.protocol == *protocol))
     }
 
     /// The flags for one broker.
@@ -90,7 +105,7 @@ impl StandardWorkload {
         if let Some(rate) = rate {
             flags.push(format!("-r {rate}"));
         }
-        if !own.quorum_queue {
+        if !own.quorum_queue && broker.broker.protocol != Protocol::Mqtt {
             flags.push(if needs_quorum { "--quorum-queue" } else { "--durable --auto-delete false" }.into());
         }
         flags.push(format!("-e {exchange} {queues}"));

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use wire::stream::OffsetSpecification;
 
 use crate::amqp10::MessageHead;
-use crate::{Error, ExchangeType, Flag, Workload};
+use crate::refused_flags::{of_routing, refuse};
+use crate::{Error, Workload};
 
 /// How many chunks may be on their way to a subscription without `--qos`.
 const DEFAULT_CREDIT: u16 = 10;
@@ -34,35 +35,23 @@ impl FromStr for StartOffset {
 
 /// Refuses the flags that have no meaning in the stream protocol.
 pub fn check(workload: &Workload) -> Result<(), Error> {
-    const NO_EXCHANGE: &str = "messages go straight to a stream";
     const NO_ACKS: &str = "messages are not acknowledged";
     const NO_TRANSACTIONS: &str = "there are no transactions";
     const ONLY_STREAMS: &str = "every queue is a stream";
-    let has_exchange = workload.exchange.as_deref().is_some_and(|name| !["", "amq.default"].contains(&name));
     let has_other_type = workload.queue_args.iter().any(|(key, value)| key == "x-queue-type" && value != "stream");
     let flags = [
-        ("--exchange", has_exchange, NO_EXCHANGE),
-        ("--type", workload.exchange_type != ExchangeType::Direct, NO_EXCHANGE),
-        ("--routing-key", workload.routing_key.is_some(), NO_EXCHANGE),
-        ("--bindings", workload.bindings.is_some(), NO_EXCHANGE),
-        ("-f mandatory", workload.flags.contains(&Flag::Mandatory), NO_EXCHANGE),
         ("--nack", workload.nack, NO_ACKS),
         ("--multi-ack-every", workload.multi_ack_every > 0, NO_ACKS),
         ("--ptxsize", workload.producer_tx_size > 0, NO_TRANSACTIONS),
         ("--ctxsize", workload.consumer_tx_size > 0, NO_TRANSACTIONS),
-        ("--rpc", workload.rpc.is_some(), "there is no direct reply-to"),
         ("--quorum-queue", workload.quorum_queue, ONLY_STREAMS),
         ("this x-queue-type", has_other_type, ONLY_STREAMS),
         ("--auto-delete true", workload.auto_delete == Some(true), "a stream outlives its consumers"),
         ("--qos above 32767", workload.prefetch > MAX_CREDIT, "that is the highest credit"),
         ("--queue with over 256 names", workload.queues.len() > MAX_SUBSCRIPTIONS, "a connection reads at most 256"),
     ];
-    match flags.into_iter().find(|(_, is_given, _)| *is_given) {
-        Some((flag, _, reason)) => {
-            Err(Error::Input(format!("{flag} does not go with the stream protocol, where {reason}")))
-        }
-        None => MessageHead::new(workload).map(drop),
-    }
+    refuse("the stream protocol", of_routing(workload, "messages go straight to a stream").into_iter().chain(flags))?;
+    MessageHead::new(workload).map(drop)
 }
 
 /// The protocol always has confirms and credit, so a run needs a limit for both. A stream that the user has not
@@ -71,7 +60,7 @@ pub fn with_defaults(workload: &Workload) -> Workload {
     Workload {
         confirm: workload.confirm.or(NonZeroU64::new(workload.default_in_flight_per_producer())),
         prefetch: if workload.prefetch == 0 { DEFAULT_CREDIT } else { workload.prefetch },
-        delete: workload.delete || workload.queues.is_empty() && workload.queue_pattern.is_none(),
+        delete: workload.delete || !workload.names_queues(),
         ..workload.clone()
     }
 }

@@ -76,10 +76,6 @@ impl Subscriber<StreamConnection> for StreamSubscriber {
         }
     }
 
-    fn reply(&mut self, _: &[u8], _: &mut Vec<u8>) {
-        unreachable!("`check` refuses --rpc");
-    }
-
     #[inline]
     fn finish(&mut self, _: Envelope, _: Option<&mut Settlement>, _: &mut Vec<u8>) {}
 

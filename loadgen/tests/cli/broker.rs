@@ -11,7 +11,9 @@ use tempfile::TempDir;
 pub struct Springhare {
     pub uri: String,
     pub stream_uri: String,
-    running: Option<([Acceptor; 2], Server, TempDir)>,
+    pub mqtt_uri: String,
+    pub stomp_uri: String,
+    running: Option<([Acceptor; 4], Server, TempDir)>,
 }
 
 impl Springhare {
@@ -43,7 +45,9 @@ impl Springhare {
         let (uri, amqp) = listen(PortProtocol::Amqp, ["amqp", "amqps"]);
         let (stream_uri, stream) =
             listen(PortProtocol::Stream(Default::default()), ["rabbitmq-stream", "rabbitmq-stream+tls"]);
-        Self { uri, stream_uri, running: Some(([amqp, stream], server, data)) }
+        let (mqtt_uri, mqtt) = listen(PortProtocol::Mqtt(Default::default()), ["mqtt", "mqtts"]);
+        let (stomp_uri, stomp) = listen(PortProtocol::Stomp(Default::default()), ["stomp", "stomps"]);
+        Self { uri, stream_uri, mqtt_uri, stomp_uri, running: Some(([amqp, stream, mqtt, stomp], server, data)) }
     }
 
     pub fn amqp10_uri(&self) -> String {

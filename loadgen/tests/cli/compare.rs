@@ -242,6 +242,18 @@ fn brokers_of_the_stream_protocol_get_the_workloads_for_streams() {
 }
 
 #[test]
+fn brokers_of_mqtt_and_of_stomp_get_their_own_workloads() {
+    let broker = Springhare::start(1);
+    let out = OutputDirectory::new();
+    for (uri, protocol, count) in [(&broker.mqtt_uri, "mqtt", 4), (&broker.stomp_uri, "stomp", 3)] {
+        out.compare(&[("a", uri)], "").passes();
+        let results = out.results();
+        let names = results["workloads"].as_array().unwrap().iter().map(|case| case["name"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(names.map(|name| name.starts_with(protocol))), vec![true; count]);
+    }
+}
+
+#[test]
 fn a_wrong_workload_refuses_with_its_line_before_any_run() {
     let mock = Mock::start(Fault::None);
     let out = OutputDirectory::new();

@@ -6,7 +6,9 @@ mod compare;
 mod failover;
 mod mock;
 mod monitoring;
+mod mqtt;
 mod program;
+mod stomp;
 mod streams;
 mod tls;
 

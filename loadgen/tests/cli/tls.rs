@@ -52,9 +52,11 @@ impl Certificates {
 }
 
 #[test]
-fn the_stream_protocol_passes() {
+fn the_other_protocols_pass() {
     let broker = Certificates::new().start_broker(TlsSettings::default());
-    assert_eq!(run(&broker.stream_uri, "-C 5000 -s 1000 --insecure").passes().count("received"), 5000);
+    for uri in [&broker.stream_uri, &broker.mqtt_uri, &broker.stomp_uri] {
+        assert_eq!(run(uri, "-C 5000 -s 1000 -c 1000 --insecure").passes().count("received"), 5000);
+    }
 }
 
 #[test]
@@ -94,7 +96,7 @@ fn a_client_certificate_opens_the_port_and_can_stand_in_for_the_password() {
     run(&wrong_password, &identity).fails_with("403");
     run(&wrong_password, &format!("{identity} -se")).passes();
     let mixed = format!("{},{}", broker.uri, Mock::start(Fault::None).uri);
-    Outcome::of(spawn_with(&["-H", &mixed], &format!("{identity} -se"))).refuses_with("every URI to be amqps://");
+    Outcome::of(spawn_with(&["-H", &mixed], &format!("{identity} -se"))).refuses_with("every URI to have TLS");
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn files_and_flags_that_cannot_be_used_are_named() {
     let certificates = Certificates::new();
     let plain = Mock::start(Fault::None).uri;
     let secure = plain.replace("amqp", "amqps");
-    run(&plain, "-C 1 -udsc").refuses_with("need an amqps://, amqp10s:// or rabbitmq-stream+tls:// URI");
+    run(&plain, "-C 1 -udsc").refuses_with("need a URI with TLS, such as amqps://");
     run(&secure, &format!("--cacertfile {}", certificates.path("guest.key")))
         .refuses_with("guest.key: it holds no PEM certificate");
     run(&secure, &format!("--certfile {}", certificates.path("guest.pem")))
