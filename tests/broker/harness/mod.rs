@@ -14,6 +14,7 @@ mod reply;
 mod seccomp;
 mod stopped_thread;
 mod stream;
+pub mod topic_client;
 mod web_socket;
 
 pub use api::Api;

@@ -30,7 +30,7 @@ fn verdict(request: &WebRequest) -> (u16, String) {
     (200, text.into())
 }
 
-fn paths(service: &WebServer) -> String {
+pub fn paths(service: &WebServer) -> String {
     ["user", "vhost", "resource", "topic"].map(|it| format!("auth_http.{it}_path = {}/{it}\n", service.url)).concat()
 }
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::{api_of, assert_login_refused, log_in, log_in_to, refused_publish};
 use crate::harness::certificate_authority::{CertificateAuthority, named};
 use crate::harness::methods::*;
+use crate::harness::topic_client::{TOPIC_PORTS, TOPIC_SCHEMES};
 use crate::harness::{ConfiguredServer, eventually};
 
 /// A bind with a DN and no password succeeds here, as it does in Active Directory.
@@ -211,4 +212,21 @@ fn a_silent_server_is_passed_over_and_a_dead_one_lets_nobody_in_until_it_is_back
     assert_eq!(client.refusal(declare("meanwhile")), 403);
     directory.run();
     log_in(&server, "ada", "ada's").unwrap().call(declare("after"));
+}
+
+#[test]
+#[ignore = "needs slapd"]
+fn clients_of_mqtt_and_stomp_log_in_and_the_queries_see_a_client_id() {
+    let directory = Directory::start();
+    let queries = r#"auth_ldap.queries.vhost_access = {'not', {equals, "${client_id}", "stolen"}}
+auth_ldap.queries.topic_access = {match, {string, "${routing_key}"}, {string, "^(all|${variable_map.client_id})$"}}"#;
+    let server = directory.broker(&[TOPIC_PORTS, BY_PATTERN, queries].concat());
+    let log_in = |scheme, id, password| server.dial(scheme).log_in_by(scheme, id, Some(("ada", password)));
+    for scheme in TOPIC_SCHEMES {
+        assert!(log_in(scheme, "pump", "bob's").is_none());
+        assert!(log_in(scheme, "pump", "ada's").unwrap().publish("all", b""), "{scheme}");
+    }
+    assert!(log_in("mqtt", "pump", "ada's").unwrap().echoes("pump", b"7"));
+    assert!(!log_in("mqtt", ".*", "ada's").unwrap().publish("pump", b"7"));
+    assert!(log_in("mqtt", "stolen", "ada's").is_none());
 }

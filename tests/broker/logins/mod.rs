@@ -3,6 +3,7 @@
 mod http;
 mod ldap;
 mod oauth2;
+mod topic_protocols;
 mod web_server;
 
 use crate::harness::{Api, Client, ConfiguredServer};

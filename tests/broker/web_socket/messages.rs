@@ -63,6 +63,9 @@ fn each_end_has_its_close_code_on_each_io_back_end() {
             assert_eq!(faulty.close_code(), code);
             assert!(faulty.socket.into_inner().ends());
         }
+        let mut mqtt = server.dial("mqtt+ws").upgraded("/ws", &[("Sec-WebSocket-Protocol", "mqtt")]).unwrap();
+        mqtt.socket.send(Message::text("hello")).unwrap();
+        assert_eq!(mqtt.close_code(), 1003);
         eventually("all are closed", || server.api("guest:guest", "connections").as_array().unwrap().is_empty());
     }
 }

@@ -1,17 +1,18 @@
 //! WebSocket as a transport, and the ports of MQTT and STOMP with and without it.
 
 mod messages;
+mod ports;
 mod upgrade;
 
 use tungstenite::Message;
 
+use crate::harness::topic_client::TOPIC_PORTS;
 use crate::harness::{ConfiguredServer, WebSocketStream};
 
-const PORTS: &str = "web_mqtt.tcp.listener = 127.0.0.1:0\nweb_stomp.tcp.listener = 127.0.0.1:0\n";
 const CONNECT: &str = "CONNECT\naccept-version:1.2\n\n\0";
 
 fn server_with(config: &str) -> ConfiguredServer {
-    ConfiguredServer::running(&[PORTS, config].concat())
+    ConfiguredServer::running(&[TOPIC_PORTS, config].concat())
 }
 
 /// Sends a STOMP frame in a text message, and returns the next message.
