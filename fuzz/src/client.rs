@@ -9,7 +9,7 @@ use wire::client::amqp091::{ChannelWriter, Content, Decoder, Event, Login};
 use wire::stream::{ClientCommand, List, Request};
 use wire::value::{Table, TableBuf, Value};
 
-use crate::{Amqp10Input, StreamInput};
+use crate::{Amqp10Input, StompInput, StreamInput};
 
 pub const FRAME_MAX: u32 = 4096;
 
@@ -27,6 +27,8 @@ pub struct Client {
     pub amqp10: Option<Amqp10Input>,
     /// The same for the stream protocol.
     pub stream: Option<StreamInput>,
+    /// The same for STOMP.
+    pub stomp: Option<StompInput>,
 }
 
 impl Default for Client {
@@ -41,6 +43,7 @@ impl Default for Client {
             decoder: Decoder::new(u32::MAX),
             amqp10: None,
             stream: None,
+            stomp: None,
         }
     }
 }
@@ -98,6 +101,11 @@ impl Client {
             return;
         }
         if let Some(input) = &mut self.stream {
+            input.receive(bytes);
+            self.was_closed_by_broker = input.is_closed;
+            return;
+        }
+        if let Some(input) = &mut self.stomp {
             input.receive(bytes);
             self.was_closed_by_broker = input.is_closed;
             return;

@@ -83,6 +83,13 @@ impl InMemoryNode {
         client
     }
 
+    /// Returns the index of a new STOMP client, which has sent nothing yet.
+    pub fn connect_to_stomp_port(&mut self) -> usize {
+        let client = self.add_client(|broker, origin| broker.accept_stomp(origin, Arc::default()));
+        self.clients[client].stomp = Some(Default::default());
+        client
+    }
+
     fn add_client(&mut self, accept: fn(&mut Broker, Origin) -> u32) -> usize {
         let client = self.clients.len();
         let count = self.shards.len();

@@ -6,6 +6,7 @@ mod client;
 mod in_memory_node;
 mod node_checks;
 mod scripted_clients;
+mod stomp_input;
 mod stream_input;
 
 pub use amqp10_input::Amqp10Input;
@@ -14,4 +15,5 @@ pub use client::Client;
 pub use in_memory_node::InMemoryNode;
 pub use node_checks::{check_that_nothing_is_left, restart};
 pub use scripted_clients::{ClientScript, run_scripts};
+pub use stomp_input::StompInput;
 pub use stream_input::StreamInput;
