@@ -165,6 +165,7 @@ fn management_options(config: &Config, backends: &LoginBackends, log: &Logger) -
     let set_by_name = move |name: &str| LEVELS.iter().find(|it| it.0 == name).map(|it| set_level(it.1)).is_some();
     Ok(ManagementOptions {
         settings: config.clients.clone(),
+        mqtt: config.mqtt_settings().clone(),
         data_dir: config.data_dir.clone(),
         total_memory_bytes: config.memory.total_bytes()?,
         applied_settings: config.applied.0.clone(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Config;
+use crate::frontend::mqtt::MqttSettings;
 use crate::frontend::stomp::StompSettings;
 use crate::frontend::stream::StreamPortSettings;
 use crate::network::{OpenPort, Preamble, Service};
@@ -16,6 +17,10 @@ impl Config {
             Service::WebStomp => port.url() + &self.web_stomp.settings.path,
             _ => self.http_settings.url_of(port),
         }
+    }
+
+    pub fn mqtt_settings(&self) -> &MqttSettings {
+        &self.mqtt.settings
     }
 
     /// The steps before the protocol of a port, and that protocol. `None` for a port that the shards do not serve.

@@ -12,6 +12,7 @@ use super::socket_input::SocketInput;
 use super::stream::StreamConnectionFacts;
 use crate::auth::Mechanism;
 use crate::client::ClientFacts;
+use crate::id::Name;
 use crate::statistics::CountedProtocol;
 
 #[derive(Debug)]
@@ -69,8 +70,8 @@ pub enum SpokenProtocol {
     Stream(StreamConnectionFacts),
     /// The client has one session.
     Mqtt(MqttFacts),
-    /// The client has one session, which RabbitMQ shows as a channel.
-    Stomp(Version),
+    /// The client has one session, which RabbitMQ shows as a channel. The name is the `session` header of CONNECTED.
+    Stomp(Version, Name),
 }
 
 impl SpokenProtocol {
@@ -81,15 +82,15 @@ impl SpokenProtocol {
             Self::Amqp10(_) => "AMQP 1-0",
             Self::Stream(_) => "stream",
             Self::Mqtt(facts) => facts.protocol_name(),
-            Self::Stomp(Version::V1_0) => "STOMP 1.0",
-            Self::Stomp(Version::V1_1) => "STOMP 1.1",
-            Self::Stomp(Version::V1_2) => "STOMP 1.2",
+            Self::Stomp(Version::V1_0, _) => "STOMP 1.0",
+            Self::Stomp(Version::V1_1, _) => "STOMP 1.1",
+            Self::Stomp(Version::V1_2, _) => "STOMP 1.2",
         }
     }
 
     pub fn counted_as(&self) -> CountedProtocol {
         match self {
-            Self::Amqp091 | Self::Stomp(_) => CountedProtocol::Amqp091,
+            Self::Amqp091 | Self::Stomp(..) => CountedProtocol::Amqp091,
             Self::Amqp10(_) => CountedProtocol::Amqp10,
             Self::Stream(_) => CountedProtocol::Stream,
             Self::Mqtt(facts) => facts.counted_as(),
@@ -98,7 +99,7 @@ impl SpokenProtocol {
 
     /// Whether each of the client's sessions is shown as a channel.
     pub fn has_channels(&self) -> bool {
-        matches!(self, Self::Amqp091 | Self::Stomp(_))
+        matches!(self, Self::Amqp091 | Self::Stomp(..))
     }
 
     pub fn amqp10(&self) -> Option<&Amqp10Facts> {

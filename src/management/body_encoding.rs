@@ -7,6 +7,7 @@ use wire::value::Value;
 
 use super::amqp10_sections::SectionsAsJson;
 use super::error::{ApiError, Result};
+use super::export::merged;
 use super::json::ValueAsJson;
 use crate::message::{Encoding, Message};
 
@@ -34,27 +35,30 @@ impl BodyEncoding {
         }
     }
 
-    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> ShownMessage {
+    /// The fields that show a message's body.
+    pub fn show_payload(self, message: &Message) -> Json {
         let body = &message.payload()[..];
-        let (exchange, routing_key) = message.address();
         let shown = &body[..body.len().min(self.max_bytes)];
         let (payload, encoding) = match str::from_utf8(body).ok().filter(|_| !self.always_base64) {
             Some(text) => (text[..text.floor_char_boundary(shown.len())].into(), "string"),
             None => (BASE64_STANDARD.encode(shown), "base64"),
         };
+        json!({ "payload": payload, "payload_bytes": body.len(), "payload_encoding": encoding })
+    }
+
+    pub fn show(self, message: &Message, redelivered: bool, messages_left: u64) -> ShownMessage {
+        let (exchange, routing_key) = message.address();
         let without_bcc = message.properties_for_consumer();
         let properties =
             without_bcc.as_ref().and_then(|it| Properties::decode(it).ok()).unwrap_or(message.properties());
-        let mut json = json!({
+        let about = json!({
             "exchange": ValueAsJson(Value::String(exchange)),
             "routing_key": ValueAsJson(Value::String(routing_key)),
             "redelivered": redelivered,
             "message_count": messages_left,
             "properties": ValueAsJson::table(&properties.to_table()),
-            "payload": payload,
-            "payload_bytes": body.len(),
-            "payload_encoding": encoding,
         });
+        let mut json = merged(about, self.show_payload(message));
         let mut extra_bytes = 0;
         if message.encoding() == Encoding::Amqp10
             && let Some(sections) = SectionsAsJson::of(message.body(), self.max_bytes)

@@ -63,16 +63,28 @@ impl ApiCall {
         &self,
         check: impl Fn(&mut Permissions) -> std::result::Result<(), Refusal>,
     ) -> Result<()> {
-        let mut permissions = {
-            let catalog = self.node.catalog();
-            let vhost = self.vhost(&catalog)?;
-            // A tag lets a user see every vhost, but not act in it.
-            if !self.caller.may_connect_to(vhost) {
-                return Err(no_access_to_vhost());
-            }
-            Permissions::of(self.caller.principal(), vhost, &catalog)?
-        };
-        while let Err(refusal) = check(&mut permissions) {
+        let mut permissions = self.permissions()?;
+        self.check_with(&mut permissions, check).await
+    }
+
+    /// The caller's permissions in the vhost of the path, for a request that makes many checks.
+    pub fn permissions(&self) -> Result<Permissions> {
+        let catalog = self.node.catalog();
+        let vhost = self.vhost(&catalog)?;
+        // A tag lets a user see every vhost, but not act in it.
+        if !self.caller.may_connect_to(vhost) {
+            return Err(no_access_to_vhost());
+        }
+        Ok(Permissions::of(self.caller.principal(), vhost, &catalog)?)
+    }
+
+    /// Makes a check, and asks a remote authorizer about whatever it leaves open.
+    pub async fn check_with(
+        &self,
+        permissions: &mut Permissions,
+        check: impl Fn(&mut Permissions) -> std::result::Result<(), Refusal>,
+    ) -> Result<()> {
+        while let Err(refusal) = check(permissions) {
             let open_check = permissions.take_open_check().ok_or(refusal)?;
             self.caller.principal().ask_authorizer(open_check.clone()).await?;
             permissions.allow(open_check.check);

@@ -164,8 +164,9 @@ async fn read_uri(parts: &mut Parts, changes: bool) -> Result<(UriParameters, Ur
     let Path::<UriParameters>(path) =
         Path::from_request_parts(parts, &()).await.map_err(|error| ApiError::bad(error.body_text()))?;
     let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad(error.body_text()))?;
-    // A binding's `properties_key` is exempt from the limit on names, because it is longer than the routing key in it.
-    for (part, name) in path.iter().filter(|(part, _)| changes && *part != "properties") {
+    // A binding's `properties_key` is longer than the routing key in it, and MQTT has longer names than AMQP.
+    let may_be_long = |part: &str| ["properties", "client_id", "topic"].contains(&part);
+    for (part, name) in path.iter().filter(|(part, _)| changes && !may_be_long(part)) {
         fields::short(part, name)?;
     }
     Ok((path, query))

@@ -7,10 +7,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::json::{EntriesAsJson, ValueAsJson};
+use crate::catalog::mqtt::{MqttSession, SessionQueue};
 use crate::catalog::{
     Binding, Catalog, Definition, Destination, ExchangeDefinition, Parameter, Permission, Policy, QueueDefinition,
     TopicPermission, User, Vhost, VhostDefinition, arguments,
 };
+use crate::id::Millis;
+use crate::limits::EXPIRY_MILLIS;
 
 pub fn user(user: &User) -> Value {
     json!({
@@ -95,20 +98,33 @@ pub fn exchange(exchange: &ExchangeDefinition) -> Value {
     })
 }
 
-/// A queue's arguments. They always include `x-queue-type`, even if the declaration did not.
-pub fn queue_arguments(queue: &QueueDefinition) -> impl Serialize {
-    let name = arguments::QUEUE_TYPE.name.as_bytes();
-    let kind = wire::value::Value::text(queue.kind().name());
-    EntriesAsJson(queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]))
+/// The `x-expires` that RabbitMQ gives the queue of a lasting MQTT session. It is not stored, because each connection may
+/// change the session's expiry.
+pub fn session_expiry_millis(queue: &QueueDefinition, catalog: &Catalog) -> Option<Millis> {
+    let client_id = SessionQueue::client_id_in(&queue.name)?;
+    let seconds = catalog.topology(&queue.vhost).ok()?.mqtt_sessions.get(client_id)?.expiry_seconds;
+    let is_shown = queue.durable && (1..MqttSession::FOR_EVER).contains(&seconds);
+    (is_shown && arguments::EXPIRES.of(queue).is_none()).then(|| (u64::from(seconds) * 1000).min(EXPIRY_MILLIS))
 }
 
-fn queue(queue: &QueueDefinition) -> Value {
+/// A queue's arguments. They always include `x-queue-type`, even if the declaration did not.
+pub fn queue_arguments(queue: &QueueDefinition, session_expiry_millis: Option<Millis>) -> impl Serialize {
+    let expires =
+        session_expiry_millis.map(|it| (arguments::EXPIRES.name.as_bytes(), wire::value::Value::I64(it as i64)));
+    let name = arguments::QUEUE_TYPE.name.as_bytes();
+    let kind = wire::value::Value::text(queue.kind().name());
+    EntriesAsJson(
+        queue.arguments.as_table().iter().filter(move |(key, _)| *key != name).chain([(name, kind)]).chain(expires),
+    )
+}
+
+fn queue(queue: &QueueDefinition, catalog: &Catalog) -> Value {
     json!({
         "name": queue.name,
         "vhost": queue.vhost,
         "durable": queue.durable,
         "auto_delete": queue.auto_delete,
-        "arguments": queue_arguments(queue),
+        "arguments": queue_arguments(queue, session_expiry_millis(queue, catalog)),
     })
 }
 
@@ -138,7 +154,8 @@ pub fn definitions(catalog: &Catalog, only: Option<&Vhost>) -> Value {
         names.extend(["users", "vhosts", "permissions", "topic_permissions", "global_parameters"]);
     }
     let mut lists = BTreeMap::from_iter(names.into_iter().map(|name| (name, Vec::new())));
-    let mut all: Vec<_> = only.map_or_else(|| catalog.definitions().collect(), |vhost| vhost.contents().collect());
+    let mut all: Vec<_> =
+        only.map_or_else(|| catalog.definitions_without_mqtt().collect(), |vhost| vhost.contents().collect());
     all.sort_by_cached_key(Definition::identity);
     let vhosts = catalog.vhosts().filter(|vhost| only.is_none_or(|only| only.definition == vhost.definition));
     let entries = all.iter().filter_map(|definition| entry(definition, catalog));
@@ -171,7 +188,7 @@ fn entry(definition: &Definition, catalog: &Catalog) -> Option<(&'static str, Va
         Definition::Policy(it) if !it.is_operator => ("policies", policy(it)),
         Definition::Exchange(it) => ("exchanges", exchange(it)),
         Definition::Queue(it) if is_shared(&it.definition.vhost, &it.definition.name) => {
-            ("queues", queue(&it.definition))
+            ("queues", queue(&it.definition, catalog))
         }
         Definition::Binding(it) => match &it.destination {
             Destination::Queue(name) if !is_shared(&it.vhost, name) => return None,

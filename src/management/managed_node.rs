@@ -25,6 +25,7 @@ use crate::catalog::{
 use crate::client::{Churn, ClientSettings};
 use crate::cluster::{ClusterStatus, GroupFacts, format};
 use crate::command::{Answer, Callback};
+use crate::frontend::mqtt::MqttSettings;
 use crate::id::{NodeId, ShardId};
 use crate::shard::{CatalogFeed, Descriptors, ShardHandles};
 
@@ -38,6 +39,7 @@ const BATCH_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, Default)]
 pub struct ManagementOptions {
     pub settings: ClientSettings,
+    pub mqtt: MqttSettings,
     pub data_dir: PathBuf,
     /// What a limit that is given as a share refers to.
     pub total_memory_bytes: u64,

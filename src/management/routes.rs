@@ -6,7 +6,7 @@ use axum::http::Method;
 
 use super::api::{bindings, browsing, connections, definitions, exchanges, feature_flags, health, limits, messages};
 use super::api::{cluster_health, memory, quorum_status};
-use super::api::{logins, node_settings};
+use super::api::{logins, mqtt, node_settings};
 use super::api::{nodes, overview, parameters, permissions, policies, purge, queues, replicas, transfer};
 use super::api::{sessions, stream_clients, stream_tracking, super_streams, users, vhosts};
 use super::backup;
@@ -234,6 +234,16 @@ pub fn routes() -> Vec<ApiRoute> {
         POST Administrator replicas::grow::<true>: "stream/replicas/on/{node}/grow",
             only [] ["vhost_pattern" "queue_pattern" "strategy"];
         DELETE Administrator replicas::shrink::<true>: "stream/replicas/on/{node}/shrink", only [] [];
+
+        GET Management mqtt::sessions::list: "mqtt/sessions" "mqtt/sessions/{vhost}",
+            only ["page" "page_size" "name" "use_regex" "name_also_in" "sort" "sort_reverse" "columns"] [];
+        GET Management mqtt::sessions::get: "mqtt/sessions/{vhost}/{client_id}", only ["columns"] [];
+        DELETE Management mqtt::sessions::delete: "mqtt/sessions/{vhost}/{client_id}", only [] [];
+        GET Management mqtt::retained::list: "mqtt/retained/{vhost}",
+            only ["filter" "after" "count" "encoding" "truncate"] [];
+        DELETE Management mqtt::retained::delete_matching: "mqtt/retained/{vhost}", only ["filter"] [];
+        GET Management mqtt::retained::get: "mqtt/retained/{vhost}/{topic}", only ["encoding" "truncate"] [];
+        DELETE Management mqtt::retained::delete: "mqtt/retained/{vhost}/{topic}", only [] [];
 
         GET Administrator definitions::export: "all-configuration" "definitions" "definitions/{vhost}";
         POST Administrator definitions::import: "all-configuration" "definitions" "definitions/{vhost}";

@@ -63,6 +63,7 @@ fn options(program: &str) -> Vec<Arg> {
         option("default-queue-type", "The type of a queue that names none"),
         option("description", "What the vhost is for").short('d'),
         switch("enabled", "Only those that are enabled by name").short('E'),
+        option("filter", "Only the topics that match this MQTT topic filter").default_value("#"),
         option("format", "The file's format").value_parser(["json"]).ignore_case(true),
         switch("global", "Everywhere, or for everyone"),
         switch("idempotent", "Succeed if the node is not running"),

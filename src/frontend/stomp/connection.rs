@@ -102,7 +102,7 @@ impl StompConnection {
             frame_max: self.resources.settings.max_frame_bytes.try_into().unwrap_or(u32::MAX),
         };
         let client = self.client().facts(Vec::from_iter(session.core.facts()));
-        let speaks = SpokenProtocol::Stomp(session.terms.version);
+        let speaks = SpokenProtocol::Stomp(session.terms.version, session.name().clone());
         Some(ConnectionFacts::new(client, protocol, speaks, &self.input, &self.resources.output))
     }
 

@@ -46,6 +46,10 @@ pub struct StompSession {
 }
 
 impl StompSession {
+    pub fn name(&self) -> &Name {
+        &self.subscriptions.session_name
+    }
+
     pub fn open(name: Name, terms: StompTerms, client: &Client, core: &mut ClientContext<'_>) -> Result<Self> {
         Ok(Self {
             core: Session::open(1, client, core)?,

@@ -92,7 +92,7 @@ impl StompSubscription {
 
 #[derive(Debug)]
 pub struct StompSubscriptions {
-    session_name: Name,
+    pub session_name: Name,
     by_tag: GradualMap<Name, StompSubscription>,
 }
 

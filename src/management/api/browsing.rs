@@ -43,7 +43,7 @@ pub async fn show_delayed(call: ApiCall) -> ApiReply {
 }
 
 /// How many messages to show, and how to show their bodies.
-fn page_options(call: &ApiCall) -> Result<(usize, BodyEncoding)> {
+pub(super) fn page_options(call: &ApiCall) -> Result<(usize, BodyEncoding)> {
     let count = call.option("count")?.unwrap_or(SHOWN_BY_DEFAULT);
     if count > MAX_SHOWN {
         return Err(ApiError::bad(format!("count must be at most {MAX_SHOWN}")));

@@ -3,9 +3,11 @@
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
+use super::mqtt::sessions::subscriptions_of;
 use super::stream_clients::properties_of;
 use crate::catalog::arguments::SINGLE_ACTIVE_CONSUMER;
 use crate::client::{ConsumerFacts, SessionFacts};
+use crate::frontend::mqtt::MqttFacts;
 use crate::frontend::{ConnectionFacts, SpokenProtocol};
 use crate::id::SessionId;
 use crate::management::call::{ApiCall, ApiReply, done};
@@ -108,12 +110,33 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
         if let Some(stream) = it.speaks.stream() {
             row["subscriptions"] = json!(stream.subscriptions.len());
         }
+        match &it.speaks {
+            SpokenProtocol::Mqtt(mqtt) => row = merged(row, mqtt_fields(call, it, mqtt)),
+            SpokenProtocol::Stomp(_, session_id) => row["session_id"] = json!(session_id),
+            _ => {}
+        }
         if let Some(name) = it.protocol.client_properties.as_table().get("connection_name") {
             row["user_provided_name"] = json!(ValueAsJson(name));
         }
         merged(row, connection_details(it))
     });
     rows.collect()
+}
+
+fn mqtt_fields(call: &ApiCall, connection: &ConnectionFacts, mqtt: &MqttFacts) -> Value {
+    let session = connection.client.sessions.first();
+    json!({
+        "auth_mechanism": "none",
+        "client_id": mqtt.client_id,
+        "clean_sess": mqtt.is_clean_start && mqtt.session_expiry_seconds == 0,
+        "session_expiry_interval": mqtt.session_expiry_seconds,
+        "exchange": call.node.options.mqtt.exchange,
+        "subscriptions": mqtt.subscriptions,
+        "prefetch": session.map(|session| session.prefetch),
+        "messages_unconfirmed": session.map(|session| session.unconfirmed),
+        "messages_unacknowledged": session.map(|session| session.unacked),
+        "messages_dropped": mqtt.dropped_messages,
+    })
 }
 
 /// Adds the rows of the other nodes. They are sorted by node, so that every node gives the same order.
@@ -136,7 +159,12 @@ pub async fn list(call: ApiCall) -> ApiReply {
 }
 
 pub async fn get(call: ApiCall) -> ApiReply {
-    listing::one(&call, &connection_rows(&call, &find(&call).await?, &SampleRanges::of(&call)?)[0])
+    let found = find(&call).await?;
+    let mut row = connection_rows(&call, &found, &SampleRanges::of(&call)?).swap_remove(0);
+    if let SpokenProtocol::Mqtt(mqtt) = &found[0].speaks {
+        row["subscription_details"] = subscriptions_of(&call.node, &found[0].client.vhost, &mqtt.client_id).into();
+    }
+    listing::one(&call, &row)
 }
 
 /// Closes the connections that the path names. A connection that is migrating to another shard can be missed by one
@@ -326,6 +354,9 @@ pub async fn consumer_rows(
                     "user": connection.client.user,
                 },
             });
+            if matches!(connection.speaks, SpokenProtocol::Mqtt(_)) {
+                row["consumer_tag"] = json!("mqtt");
+            }
             if it.options.read.is_some() {
                 row = merged(merged(row, positions.fields(channel, it)), subscription_fields(connection, channel));
             }

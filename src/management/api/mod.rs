@@ -12,6 +12,7 @@ pub mod limits;
 pub mod logins;
 pub mod memory;
 pub mod messages;
+pub mod mqtt;
 mod node_figures;
 pub mod node_settings;
 pub mod nodes;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::catalog::{QueueDefinition, QueueKind, QueueSettings};
+use crate::catalog::{Catalog, QueueDefinition, QueueKind, QueueSettings};
 use crate::id::Millis;
 use crate::management::export;
 use crate::management::figures::QueueDepth;
@@ -30,16 +30,25 @@ impl Row for DepthColumns {
     }
 }
 
-/// The columns of a queue that come from its definition alone.
-pub struct DefinitionColumns<'a>(pub &'a QueueDefinition);
+/// The columns of a queue that come from the catalog alone.
+pub struct DefinitionColumns<'a> {
+    queue: &'a QueueDefinition,
+    session_expiry_millis: Option<Millis>,
+}
+
+impl<'a> DefinitionColumns<'a> {
+    pub fn new(queue: &'a QueueDefinition, catalog: &Catalog) -> Self {
+        Self { queue, session_expiry_millis: export::session_expiry_millis(queue, catalog) }
+    }
+}
 
 impl Row for DefinitionColumns<'_> {
     fn name(&self) -> &str {
-        &self.0.name
+        &self.queue.name
     }
 
     fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
-        let queue = self.0;
+        let queue = self.queue;
         out.put("name", &queue.name)?;
         out.put("vhost", &queue.vhost)?;
         out.put("type", queue.kind().name())?;
@@ -49,7 +58,7 @@ impl Row for DefinitionColumns<'_> {
         // The queues that the broker keeps for itself are never listed.
         out.put("internal", false)?;
         out.put("internal_owner", false)?;
-        out.put("arguments", export::queue_arguments(queue))
+        out.put("arguments", export::queue_arguments(queue, self.session_expiry_millis))
     }
 }
 
@@ -57,6 +66,7 @@ impl Row for DefinitionColumns<'_> {
 pub struct QueueRow<'a> {
     pub node: &'a str,
     pub facts: &'a QueueFacts,
+    pub definition: DefinitionColumns<'a>,
     pub depth: DepthColumns,
     pub message_stats: Option<Box<MessageStats>>,
     /// The rows of the queue's replicas. `None` outside a cluster.
@@ -70,7 +80,7 @@ impl Row for QueueRow<'_> {
 
     fn write<M: SerializeMap>(&self, out: &mut RowWriter<'_, M>) -> Result<(), M::Error> {
         let QueueFacts { placed, policies, .. } = self.facts;
-        DefinitionColumns(&placed.definition).write(out)?;
+        self.definition.write(out)?;
         out.put("node", self.node)?;
         out.put("shard", placed.handle.shard.0)?;
         out.put("state", "running")?;

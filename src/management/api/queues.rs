@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::queue_row::{DefinitionColumns, DepthColumns, QueueRow};
 use super::{connections, replicas};
-use crate::catalog::{Membership, PlacedQueue, QueuePlacement};
+use crate::catalog::{Catalog, Membership, PlacedQueue, QueuePlacement};
 use crate::client::{Operation, QueueDeclaration};
 use crate::cluster::GroupFacts;
 use crate::id::{NodeId, QueueId};
@@ -35,6 +35,7 @@ fn rows<'a>(
     let members = call.node.members();
     let groups = BTreeMap::from_iter(groups.iter().map(|it| (it.queue, it)));
     let ranges = ranges.for_objects(queues.len());
+    let catalog = call.node.catalog();
     let histories = call.node.histories();
     let lengths = histories.queues.trends(ranges.lengths);
     let rates = histories.queues.trends(ranges.message_rates);
@@ -44,6 +45,7 @@ fn rows<'a>(
         QueueRow {
             node: call.node.name(),
             facts,
+            definition: DefinitionColumns::new(&facts.placed.definition, &catalog),
             depth: DepthColumns(lengths(&id, now).map(|it| it.0)),
             message_stats: MessageStats::if_any(rates(&id, now).map(|it| it.1), QUEUE_STATS).map(Box::new),
             replicas: groups.get(&id).map(|group| replicas::rows(group, &members)),
@@ -53,10 +55,10 @@ fn rows<'a>(
 }
 
 /// The row of a queue that no reachable node runs.
-fn down_row(placement: &QueuePlacement, membership: &Membership, reachable: &[NodeId]) -> Value {
+fn down_row(placement: &QueuePlacement, membership: &Membership, catalog: &Catalog, reachable: &[NodeId]) -> Value {
     let hosts = replicas::hosts(placement).into_iter();
     let name = |node| json!(membership.members().name(node));
-    let mut row = json!(WithColumns(&DefinitionColumns(&placement.queue.definition), &[]));
+    let mut row = json!(WithColumns(&DefinitionColumns::new(&placement.queue.definition, catalog), &[]));
     row["node"] = name(placement.hosts.first());
     row["state"] = json!("down");
     if placement.is_replicated {
@@ -116,7 +118,7 @@ async fn with_remote_rows(
         let PlacedQueue { handle, definition: queue } = &placement.queue;
         if handle.id <= newest && queue.is_listed() && vhosts.binary_search(&queue.vhost).is_ok() {
             rows.entry([queue.vhost.to_string(), queue.name.to_string()])
-                .or_insert_with(|| down_row(placement, membership, &reachable));
+                .or_insert_with(|| down_row(placement, membership, &catalog, &reachable));
         }
     }
     Ok(rows.into_values().collect())
@@ -152,15 +154,11 @@ async fn find_row(call: &ApiCall, queue: &PlacedQueue, ranges: &SampleRanges) ->
             return Ok(row);
         }
         let reachable = replicas::reachable(&call.node).await;
-        let row_if_down =
-            |membership: &Membership| Some(down_row(membership.placement(queue.handle.id)?, membership, &reachable));
-        let row = call
-            .node
-            .catalog()
-            .membership()
-            .and_then(row_if_down)
-            .filter(|_| !call.is_forwarded())
-            .ok_or(ApiError::NotFound)?;
+        let row_if_down = |catalog: &Catalog| {
+            let membership = catalog.membership()?;
+            Some(down_row(membership.placement(queue.handle.id)?, membership, catalog, &reachable))
+        };
+        let row = row_if_down(&call.node.catalog()).filter(|_| !call.is_forwarded()).ok_or(ApiError::NotFound)?;
         attempts += 1;
         if attempts == ATTEMPTS || row["state"] == "minority" || row["online"][0].is_null() {
             return Ok(row);

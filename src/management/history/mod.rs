@@ -11,5 +11,5 @@ mod sample_history;
 
 pub use change_log::{FINE_MILLIS, KEPT_MILLIS};
 pub use difference::Sampled;
-pub use range::{SampleRange, SampleRanges};
+pub use range::{SampleRange, SampleRanges, wall_clock_millis};
 pub use sample_history::SampleHistory;

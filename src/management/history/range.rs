@@ -12,7 +12,7 @@ use crate::management::error::{ApiError, Result};
 const UNTIL: &str = "samples_until";
 
 /// The milliseconds since 1970.
-pub(super) fn wall_clock_millis() -> i64 {
+pub fn wall_clock_millis() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 

@@ -16,6 +16,7 @@ use super::error::{ApiError, Result};
 use super::fields::{JsonFields, missing};
 use super::managed_node::{ManagedNode, ManagementOptions};
 use super::parse;
+use crate::catalog::mqtt::SessionQueue;
 use crate::catalog::{
     Binding, Catalog, Change, ChangeOutcome, Definition, Destination, ExchangeDefinition, Parameter, Policy,
     QueueDefinition, arguments,
@@ -86,7 +87,7 @@ impl Import {
         let Self { mut file, vhost, reachable } = self;
         let exporter = Exporter::of(&file);
         let mut plan = ImportPlan {
-            trial: catalog.duplicate(),
+            trial: catalog.duplicate_with(catalog.definitions_without_mqtt()),
             options,
             exporter,
             changes: Vec::new(),
@@ -247,12 +248,20 @@ impl ImportPlan<'_> {
                 return self.leave_out(vhost, Destination::Queue(name), "its name is reserved");
             }
             Some("rabbit_mqtt_qos0_queue") => {
-                return self.leave_out(vhost, Destination::Queue(name), "there is no MQTT");
+                return self.leave_out(vhost, Destination::Queue(name), "it ends with its MQTT connection");
             }
             // RabbitMQ 3.13 writes this for a queue that was declared with no type.
             Some("undefined") => arguments = arguments.as_table().with_replaced(key, Value::text("classic")),
             Some(kind) => arguments = arguments.as_table().with_replaced(key, Value::text(kind)),
             None => {}
+        }
+        // An export shows the expiry of an MQTT session as an argument that the session's queue does not have.
+        let current = self.trial.topology(&vhost)?.find_queue(name.as_bytes());
+        if SessionQueue::client_id_in(&name).is_some()
+            && current.is_some_and(|queue| arguments::EXPIRES.of(&queue.definition).is_none())
+        {
+            let others = arguments.as_table().iter().filter(|(key, _)| *key != arguments::EXPIRES.name.as_bytes());
+            arguments = others.collect();
         }
         let durable = fields.flag("durable")?.unwrap_or(true);
         let auto_delete = fields.flag("auto_delete")?.unwrap_or(false);

@@ -58,8 +58,13 @@ pub fn add(page: &mut MetricsPage, shards: &[ShardFigures]) {
                 (names, statistics.deaths.get(reason, kind, strategy))
             })
         });
+        // RabbitMQ counts the QoS 0 messages that it drops for slow MQTT clients under a queue type of their own.
+        let of_mqtt = (reason == DeathReason::MaxLength).then(|| {
+            let names = labels(&[("queue_type", "rabbit_mqtt_qos0_queue"), ("dead_letter_strategy", "disabled")]);
+            (names, by_protocol.iter().map(|(_, traffic)| traffic.dropped).sum())
+        });
         let help = "Messages dead-lettered or dropped for this reason";
-        page.metric(&full_name(&format!("dead_lettered_{}", reason.name())), help, counts);
+        page.metric(&full_name(&format!("dead_lettered_{}", reason.name())), help, counts.chain(of_mqtt));
     }
     let help = "The sizes of the bodies that publishers have sent";
     let bounds = BODY_SIZE_BOUNDS.map(as_normalised_bound);

@@ -4,6 +4,7 @@ mod cluster;
 mod connections;
 mod definitions;
 mod global;
+mod mqtt;
 mod node;
 mod prometheus;
 mod queues;
@@ -61,6 +62,7 @@ async fn collect(node: &ManagedNode, endpoint: MetricsEndpoint) -> ApiReply {
     if let Some(cluster_status) = &cluster_status {
         cluster::add_raft(&mut page, node, &cluster_status.catalog, &groups);
     }
+    mqtt::add(&mut page, node);
     queues::add(&mut page, node, &groups).await?;
     queues::add_exchanges(&mut page, node).await?;
     connections::add(&mut page, node, &global::traffic_of(&shards, CountedProtocol::Amqp091)).await?;

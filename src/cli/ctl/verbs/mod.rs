@@ -7,6 +7,7 @@ mod definitions;
 mod diagnostics;
 mod limits;
 mod listing;
+mod mqtt_and_stomp;
 mod node_settings;
 mod permissions;
 mod plugins;
@@ -48,6 +49,7 @@ pub fn of_program(name: &str) -> Vec<&'static Verb> {
         cluster::VERBS,
         streams::VERBS,
         stream_clients::VERBS,
+        mqtt_and_stomp::VERBS,
         process::VERBS,
         probes::VERBS,
     ];

@@ -13,8 +13,8 @@ use crate::client::{
 };
 use crate::command::{Answer, DeliveryRun, ToSession};
 use crate::frontend::mqtt::ending::{MqttEnding, Result, taken_over};
-use crate::frontend::mqtt::inbound::{Inbound, PublishContext};
 use crate::frontend::mqtt::facts::counted_as;
+use crate::frontend::mqtt::inbound::{Inbound, PublishContext};
 use crate::frontend::mqtt::login::ConnectRequest;
 use crate::frontend::mqtt::opening::Opening;
 use crate::frontend::mqtt::outbound::DeliveryContext;
