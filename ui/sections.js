@@ -6,6 +6,8 @@ import { connections } from "./views/connections.js";
 import { definitions } from "./views/definitions.js";
 import { exchange } from "./views/exchange.js";
 import { exchanges } from "./views/exchanges.js";
+import { mqttSession } from "./views/mqtt-session.js";
+import { mqtt } from "./views/mqtt.js";
 import { overview } from "./views/overview.js";
 import { policies } from "./views/policies.js";
 import { queue } from "./views/queue.js";
@@ -30,6 +32,7 @@ const SECTIONS = [
   { path: "queues", title: "Queues", key: "q", views: { 0: queues, 2: queue } },
   { path: "exchanges", title: "Exchanges", key: "e", views: { 0: exchanges, 2: exchange } },
   { path: "connections", title: "Connections", key: "c", views: { 0: connections, 1: connection } },
+  { path: "mqtt", title: "MQTT", key: "m", views: { 0: mqtt, 2: mqttSession } },
   { path: "policies", title: "Policies", key: "p", role: "policymaker", views: { 0: policies } },
   { path: "users", title: "Users", key: "u", role: "administrator", views: { 0: users, 1: user } },
   { path: "vhosts", title: "Vhosts", key: "v", role: "administrator", views: { 0: vhosts, 1: vhost } },

@@ -123,6 +123,9 @@ interface Connection extends Named {
   state: string;
   protocol: string;
   container_id?: string;
+  client_id?: string;
+  messages_dropped?: number;
+  subscription_details?: MqttSubscription[];
   channels: number;
   connected_at: number;
   ssl: boolean;
@@ -174,20 +177,51 @@ interface Consumer extends ReaderPosition {
   arguments: Table;
 }
 
-interface Message {
+interface MqttSubscription {
+  filter: string;
+  queue: string;
+  qos: number;
+  no_local: boolean;
+  retain_as_published: boolean;
+  subscription_identifier: number | null;
+}
+
+interface MqttSession {
+  client_id: string;
+  vhost: string;
+  connected: boolean;
+  node: string | null;
+  disconnected_at: number | null;
+  session_expiry_interval: number;
+  expires_at: number | null;
+  will: { topic: string; due_at: number | null } | null;
+  subscriptions: MqttSubscription[];
+}
+
+interface Payload {
+  payload: string;
+  payload_bytes: number;
+  payload_encoding: "string" | "base64";
+  amqp10?: Amqp10Sections;
+}
+
+interface RetainedMessage extends Payload {
+  topic: string;
+  qos: number;
+  expires_at: number | null;
+  properties: Table;
+}
+
+interface Message extends Payload {
   id: number | string;
   offset: number;
   exchange: string;
   routing_key: string;
   properties: Table;
-  payload: string;
-  payload_bytes: number;
-  payload_encoding: "string" | "base64";
   delivery_count: number;
   arrived_at: number | null;
   expires_at: number | null;
   due_at: number | null;
-  amqp10?: Amqp10Sections;
 }
 
 interface Amqp10Sections {

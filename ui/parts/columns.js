@@ -4,7 +4,7 @@ import { count, rate, rateOf } from "../format.js";
 
 /** @import { Column } from "./table.js" */
 
-/** @type {Column<Named>} */
+/** @type {Column<{ vhost: string }>} */
 export const VHOST = { title: "Vhost", sort: "vhost", cell: ({ vhost }) => vhost };
 
 /** @type {<Field extends string>(title: string, field: Field) => Column<Partial<Record<Field, number>>>} */

@@ -12,7 +12,7 @@ import { pager } from "./table.js";
 
 export const PAGE_SIZE = 10;
 export const SHOWN_BYTES = 50_000;
-const SUMMARY_CHARACTERS = 200;
+export const SUMMARY_CHARACTERS = 200;
 
 /** One entry of `x-death`, in which a publisher can put anything. @param {Table} death */
 const describeDeath = ({ reason, queue, count, time }) => ({
@@ -20,8 +20,8 @@ const describeDeath = ({ reason, queue, count, time }) => ({
   when: `${count === 1 ? "once" : `${asText(count)} times, first`} on ${moment(typeof time === "number" ? time * 1000 : null)}`,
 });
 
-/** The body as text, with notes on its form. @param {Message} message */
-function bodyOf({ amqp10, payload, payload_encoding, payload_bytes }) {
+/** The body as text, with notes on its form. @param {Payload} message */
+export function bodyOf({ amqp10, payload, payload_encoding, payload_bytes }) {
   if (amqp10?.body !== undefined) {
     const { body } = amqp10;
     const text = typeof body === "string" ? body : JSON.stringify(body, null, 2);

@@ -11,7 +11,7 @@ const PAGE_SIZE = 50;
 /**
  * @template Row
  * @param {import("../refresher.js").Refresher} refresher
- * @param {import("./table.js").Layout<Row> & { path: (vhost: string) => string[], fields: string[], alsoSearched?: string[], byVhost?: boolean }} list
+ * @param {import("./table.js").Layout<Row> & { path: (vhost: string) => string[], fields: string[], alsoSearched?: string[], byVhost?: boolean, sortedBy?: string }} list
  *   `fields` are those that it needs beside the ones by which it sorts.
  */
 export function pagedList(refresher, list) {
@@ -37,7 +37,7 @@ export function pagedList(refresher, list) {
   /** @type {() => Promise<void>} */
   async function load() {
     const page = Math.max(1, parseInt(state.page) || 1);
-    const order = { field: state.sort || "name", reverse: Boolean(state.reverse) };
+    const order = { field: state.sort || (list.sortedBy ?? "name"), reverse: Boolean(state.reverse) };
     const search = { name: state.name, use_regex: Boolean(state.regex), name_also_in: list.alsoSearched?.join() ?? "" };
     const query = { columns, page, page_size: PAGE_SIZE, sort: order.field, sort_reverse: order.reverse, ...search };
     /** @type {Page<Row>} */

@@ -3,13 +3,14 @@
 import { go, link } from "../address.js";
 import { get, getExact, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { byteRate, bytes, duration, moment, utf8Bytes } from "../format.js";
+import { byteRate, bytes, count, duration, moment, utf8Bytes } from "../format.js";
 import { chart } from "../parts/chart.js";
 import { countColumn, rateColumn, UNACKED } from "../parts/columns.js";
 import { openDialog } from "../parts/dialog.js";
 import { text } from "../parts/fields.js";
 import { pastRates, loaderWithHistory } from "../parts/history.js";
 import { badges, button, card, facts, heading, pairs, sideBySide } from "../parts/layout.js";
+import { mqttSubscriptions } from "../parts/mqtt-subscriptions.js";
 import { sessions } from "../parts/sessions.js";
 import { shortList } from "../parts/short-list.js";
 import { subscriptionList, publisherList } from "../parts/stream-clients.js";
@@ -59,13 +60,15 @@ const factsOf = (connection) =>
   facts({
     Name: clientName(connection),
     Container: connection.container_id,
+    "Client id": connection.client_id && link(connection.client_id, "mqtt", connection.vhost, connection.client_id),
     Protocol: connection.protocol,
     State: stateOf(connection),
-    User: `${connection.user}, by ${connection.auth_mechanism}`,
+    User: connection.client_id ? connection.user : `${connection.user}, by ${connection.auth_mechanism}`,
     Vhost: connection.vhost,
     Since: moment(connection.connected_at),
     Heartbeat: connection.timeout ? duration(connection.timeout * 1000) : "Off",
-    "Largest frame": bytes(connection.frame_max),
+    "Largest frame": connection.client_id ? undefined : bytes(connection.frame_max),
+    "Dropped at QoS 0": connection.client_id && count(connection.messages_dropped),
   });
 
 /** @type {import("../refresher.js").View} */
@@ -81,11 +84,16 @@ export function connection(refresher, name) {
   const links = sessions();
   const [publishers, subscriptions] = [publisherList("stream"), subscriptionList()];
   const streamCards = [card("Publishers", publishers.node), card("Consumers", subscriptions.node)];
-  for (const node of [channelCard, ...links.cards, ...streamCards]) node.hidden = true;
+  const filters = mqttSubscriptions();
+  for (const node of [channelCard, filters.card, ...links.cards, ...streamCards]) node.hidden = true;
   const load = loaderWithHistory(["connections", name], ["data_rates"]);
 
   /** Fills the cards of the connection's protocol, and returns them. @param {Connection} connection */
-  async function loadCards({ protocol, vhost }) {
+  async function loadCards({ protocol, vhost, subscription_details }) {
+    if (subscription_details) {
+      filters.show(vhost, subscription_details);
+      return [filters.card];
+    }
     if (protocol === "stream") {
       publishers.show(await getExact(["stream", "connections", vhost, name, "publishers"]));
       subscriptions.show(await getExact(["stream", "connections", vhost, name, "consumers"]));
@@ -115,6 +123,7 @@ export function connection(refresher, name) {
     heading(name, { above: link("Connections", "connections"), buttons: button("Close", () => close(name), "danger") }),
     sideBySide(rates.node, card("Connection", about)),
     channelCard,
+    filters.card,
     ...links.cards,
     ...streamCards,
     card("Client properties", client),

@@ -21,7 +21,7 @@ const COLUMNS = [
     sort: "name",
     cell: (row) => [
       link(row.name, "connections", row.name),
-      h("div", { class: "quiet" }, clientName(row) ?? row.container_id),
+      h("div", { class: "quiet" }, clientName(row) ?? row.container_id ?? row.client_id),
     ],
   },
   VHOST,
@@ -50,9 +50,9 @@ export const connections = (refresher) => [
   pagedList(refresher, {
     path: (vhost) => (vhost ? ["vhosts", vhost, "connections"] : ["connections"]),
     byVhost: true,
-    alsoSearched: ["user_provided_name", "container_id", "user"],
+    alsoSearched: ["user_provided_name", "container_id", "client_id", "user"],
     columns: COLUMNS,
-    fields: ["user_provided_name", "container_id", "ssl"],
+    fields: ["user_provided_name", "container_id", "client_id", "ssl"],
     key: ({ name }) => [name],
     none: "No connections.",
   }),
