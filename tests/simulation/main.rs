@@ -10,6 +10,7 @@ mod disk;
 mod features;
 mod forwarding;
 mod internal;
+mod mqtt;
 mod overload;
 mod random_clients;
 mod steps;

@@ -2,7 +2,7 @@
 //! direction or both. Nodes freeze, crash with torn writes and lose their disks, and an operator moves replicas about.
 //! Shards and disks stall, and links are slow.
 //! Clusters grow from a used single node, have nodes of two format levels, and meet empty and outdated directories.
-//! Clients speak AMQP 0-9-1, AMQP 1.0 and the stream protocol.
+//! Clients speak AMQP 0-9-1, AMQP 1.0 and the stream protocol, and in runs of their own also MQTT.
 //!
 //! After each round of faults everything heals, and every open publish must be confirmed or nacked. In the end the
 //! queues are drained, and must hold each confirmed message that was not acked: once, whole, and in its publisher's
@@ -18,6 +18,7 @@ mod flapping;
 mod levels;
 mod links;
 mod message_ledger;
+mod mqtt;
 mod network;
 mod nodes;
 mod run;

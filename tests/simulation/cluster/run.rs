@@ -16,6 +16,7 @@ use super::stalls::StalledPart;
 use super::streams::StreamClients;
 use super::user::User;
 use crate::client::declare;
+use crate::mqtt::Fleet;
 use crate::streams::STREAMS;
 
 const RUNS: u64 = 24;
@@ -31,6 +32,7 @@ pub struct Run {
     amqp10_users: Vec<Amqp10User>,
     pub ledger: MessageLedger,
     pub streams: StreamClients,
+    pub fleet: Option<Fleet>,
     connections: usize,
 }
 
@@ -42,6 +44,7 @@ impl Run {
             amqp10_users: Vec::new(),
             ledger: MessageLedger::default(),
             streams: StreamClients::default(),
+            fleet: None,
             connections: 0,
         }
     }
@@ -192,6 +195,7 @@ impl Run {
             }
         }
         self.amqp10_users.retain(|user| !user.is_gone);
+        self.fleet.as_mut().map_or(Ok(()), |fleet| fleet.exchange(&mut self.nodes))?;
         self.streams.read(&mut self.nodes)
     }
 
@@ -461,7 +465,7 @@ impl Run {
         Ok(true)
     }
 
-    fn round(&mut self) -> Check {
+    pub fn round(&mut self) -> Check {
         self.declare_streams()?;
         let roll = self.nodes.random.u8(..16);
         let cut_millis = self.nodes.random.u64(1..2500);
@@ -487,6 +491,9 @@ impl Run {
                 self.act_as_user(consumes);
                 self.act_as_amqp10_user(consumes);
                 self.streams.act(&mut self.nodes);
+                if let Some(fleet) = &mut self.fleet {
+                    (0..3).for_each(|_| fleet.act(&mut self.nodes));
+                }
                 next_act = now + pauses[0];
             }
             if now >= next_fault {

@@ -387,11 +387,17 @@ impl Inbound {
         self.replies.release(packet_id, saves);
     }
 
-    pub fn send_replies(&mut self, session: &mut Session, saves: &mut Saves, connection: &mut MqttResources) {
+    pub fn send_replies(
+        &mut self,
+        session: &mut Session,
+        is_closing: bool,
+        saves: &mut Saves,
+        connection: &mut MqttResources,
+    ) {
         // A message that is still being routed has no entry among the replies yet.
         if !matches!(self.wait, Some(PublishWait::Routing(_))) && session.take_confirm_notice() {
             while let Some(confirm) = session.next_confirm() {
-                self.replies.take_confirm(confirm, saves, &mut connection.output);
+                self.replies.take_confirm(confirm, is_closing, saves, &mut connection.output);
             }
         }
         self.replies.send_due(saves, &mut connection.output);

@@ -69,12 +69,14 @@ impl OwedReplies {
     }
 
     #[inline]
-    pub fn take_confirm(&mut self, confirm: Confirm, saves: &mut Saves, output: &mut PacketOutput) {
+    pub fn take_confirm(&mut self, confirm: Confirm, is_closing: bool, saves: &mut Saves, output: &mut PacketOutput) {
         for _ in 0..confirm.count {
             self.send_refusals(saves, output);
             let OwedReply { ticket, code } = self.to_publishes.pop_front().expect("each publish is confirmed once");
             if confirm.is_accepted {
                 self.send(OwedReply { ticket, code }, saves, output);
+            } else if is_closing {
+                // A node that stops refuses messages that their queues may well have. The client sends them again.
             } else if output.version == Version::V5 {
                 self.send(OwedReply { ticket, code: ReasonCode::ImplementationSpecificError }, saves, output);
             } else if ticket.qos == Qos::ExactlyOnce {

@@ -262,7 +262,12 @@ impl ConnectedSession {
     #[inline]
     pub fn send_replies(&mut self, connection: &mut MqttResources) {
         if let Some(inbound) = self.state.inbound.existing_mut().filter(|_| self.stage != SessionStage::Closed) {
-            inbound.send_replies(&mut self.session, &mut self.state.saves, connection);
+            inbound.send_replies(
+                &mut self.session,
+                self.stage != SessionStage::Open,
+                &mut self.state.saves,
+                connection,
+            );
         }
     }
 
