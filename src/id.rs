@@ -106,6 +106,11 @@ impl Name {
         if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").as_str().into() } else { name.into() }
     }
 
+    /// Like [`Name::without_line_breaks`], but shares the bytes if it can.
+    pub fn into_without_line_breaks(self) -> Self {
+        if self.contains(['\r', '\n']) { Self::without_line_breaks(&self) } else { self }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

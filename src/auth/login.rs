@@ -104,9 +104,7 @@ impl LoginPolicy {
         catalog: &Catalog,
     ) -> Result<Principal, LoginError> {
         let principal = match credentials {
-            Credentials::Password { user, password } => {
-                catalog.log_in(user, password).map(|user| Principal::with_password(user))
-            }
+            Credentials::Password { user, password } => catalog.log_in(user, password).map(Principal::with_password),
             Credentials::Certificate => {
                 catalog.user(certified_user(origin)?.as_bytes()).map(|user| Principal::trusted(user.name.clone()))
             }

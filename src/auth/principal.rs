@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::{AccessCheck, OpenCheck, RemoteAuthorizer, TokenGrant};
-use crate::catalog::{Catalog, Password, User, Vhost};
+use crate::catalog::{Catalog, User, Vhost};
 use crate::id::Name;
 use crate::refusal::{Refusal, RefusalKind};
 
@@ -33,8 +33,8 @@ struct BackendLogin {
 #[derive(Clone, Debug, Default)]
 pub struct Principal {
     name: Name,
-    /// The user's password at the time when the client last proved that it knows it. `None` after any other login.
-    password: Option<Password>,
+    /// The user at the time when the client last proved that it knows the password. `None` after any other login.
+    proven_user: Option<Arc<User>>,
     /// `None` for one of the catalog's own users.
     backend_login: Option<Box<BackendLogin>>,
     is_system: bool,
@@ -47,8 +47,8 @@ impl Principal {
     }
 
     /// A user of the catalog who has given the right password.
-    pub fn with_password(user: &User) -> Self {
-        Self { name: user.name.clone(), password: Some(user.password.clone()), ..Self::default() }
+    pub fn with_password(user: &Arc<User>) -> Self {
+        Self { name: user.name.clone(), proven_user: Some(user.clone()), ..Self::default() }
     }
 
     pub fn from_backend(name: Name, tags: Vec<Name>, authorizer: Authorizer, is_from_catalog: bool) -> Self {
@@ -148,9 +148,11 @@ impl Principal {
     /// A password does not expire, so RabbitMQ takes any secret from a user who logged in with one, and client libraries
     /// rely on that. We do the same until the password is changed or cleared. From then on, the secret must be the new one.
     pub fn update_secret(&mut self, secret: &[u8], catalog: &Catalog) -> Result<(), Refusal> {
-        let Some(at_login) = &self.password else { return Ok(()) };
-        match catalog.user(self.name.as_bytes()).map(|user| &user.password) {
-            Some(current) if current == at_login || current.is(secret) => self.password = Some(current.clone()),
+        let Some(at_login) = &self.proven_user else { return Ok(()) };
+        match catalog.user(self.name.as_bytes()) {
+            Some(current) if current.password == at_login.password || current.password.is(secret) => {
+                self.proven_user = Some(current.clone())
+            }
             _ => return Err(Self::secret_refusal()),
         }
         Ok(())

@@ -45,7 +45,7 @@ impl CatalogWriter {
     pub(super) fn new(catalog: Catalog, journal: Journal, shards: usize) -> Self {
         let copies = CatalogCopies::new(shards, catalog.version());
         Self {
-            catalog,
+            catalog: catalog.without_routes(),
             journal,
             unpublished: VecDeque::new(),
             copies,

@@ -19,8 +19,11 @@ struct ConnectionEntry {
     /// Whether the slot is in [`Connections::active`].
     is_active: bool,
     /// How many consumers of this connection are included in the shard's total.
-    consumers: usize,
+    consumers: u32,
 }
+
+// The allocator's next size has 256 bytes more, which a million connections would notice.
+const _: () = assert!(size_of::<ConnectionEntry>() <= 1024);
 
 /// The connections of one shard, by slot. A turn visits only the active ones, so an idle connection costs nothing.
 #[derive(Debug)]
@@ -180,9 +183,9 @@ impl Connections {
             if let Some(mut connection) = connection.on_socket() {
                 service(slot, &mut connection);
             }
-            self.consumers -= *consumers;
-            *consumers = connection.client().consumers();
-            self.consumers += *consumers;
+            self.consumers -= *consumers as usize;
+            *consumers = connection.client().consumers() as u32;
+            self.consumers += *consumers as usize;
             if connection.is_gone() {
                 self.budget.forget(slot, now);
                 self.table.remove(slot as usize);

@@ -62,7 +62,7 @@ impl RecoveredShard {
             Some(writer) => &mut writer.copies,
             None => &mut self.recovered_member.as_mut()?.catalog_replica.as_mut()?.copies,
         };
-        Some((self.catalog.duplicate(), copies.watch()))
+        Some((self.catalog.duplicate().without_routes(), copies.watch()))
     }
 
     /// How the node introduces itself to other members, if it is in a cluster.

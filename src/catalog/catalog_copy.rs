@@ -26,6 +26,8 @@ pub struct Catalog {
     shard_assignment: ShardAssignment,
     membership: Option<Membership>,
     cleanups: PendingCleanups,
+    /// See [`Catalog::without_routes`].
+    has_routes: bool,
 }
 
 impl Catalog {
@@ -42,7 +44,19 @@ impl Catalog {
             shard_assignment,
             membership: None,
             cleanups: PendingCleanups::default(),
+            has_routes: true,
         }
+    }
+
+    /// Makes this a copy that only decides changes or lists entries, and serves no connection. It keeps no index of
+    /// bindings or of exclusive queues, and so cannot route. A duplicate of it can.
+    pub fn without_routes(mut self) -> Self {
+        self.has_routes = false;
+        self.shard_assignment.forget_owners();
+        for vhost in self.vhosts.values_mut() {
+            vhost.topology.drop_routes();
+        }
+        self
     }
 
     /// A second catalog with the same contents, on which the same changes have the same effects.

@@ -124,6 +124,7 @@ impl Topology {
 
     /// Routes from the exchange with the key `start`, or from the default exchange if that is `None`.
     fn route_from(&self, start: Option<u32>, message: &Message, targets: &mut RouteTargets) {
+        debug_assert!(!self.lacks_routes, "only a shard's copy of the catalog routes");
         targets.clear();
         targets.depend_on_headers = message.is_routed_by_headers();
         match start {
@@ -227,7 +228,7 @@ fn route_by_keys_or_topic(exchange: &Exchange, message: &Message, visit: &mut im
     router.route(topic.map(routing_key_of).as_ref().map_or(key, String::as_bytes), Table::EMPTY, visit);
     match (subscriptions, topic) {
         (None, _) => {}
-        (Some(subscriptions), Some(topic)) => subscriptions.route_topic(topic.as_bytes(), visit),
+        (Some(subscriptions), Some(topic)) => subscriptions.route_topic(topic, visit),
         (Some(subscriptions), None) if message.encoding() == Encoding::Mqtt => {
             subscriptions.route_topic_as_key(key, visit)
         }

@@ -1,7 +1,7 @@
 //! Chooses the shard of each new queue. An exclusive queue lives on its connection's shard, and any other queue on the
 //! shard with the fewest.
 
-use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 use super::{PlacedQueue, QueueDefinition};
 use crate::id::{ConnectionId, QueueHandle, QueueId, ShardId};
@@ -11,12 +11,18 @@ pub struct ShardAssignment {
     next_id: u64,
     /// How many queues that are not exclusive each shard has.
     shared_per_shard: Vec<usize>,
-    exclusive: HashMap<ConnectionId, foldhash::HashSet<QueueHandle>>,
+    /// The exclusive queues, each after the serial number and the shard of its connection. `None` if they are not kept.
+    exclusive: Option<BTreeSet<(u64, ShardId, QueueHandle)>>,
 }
 
 impl ShardAssignment {
     pub fn new(shards: usize, next_id: u64) -> Self {
-        Self { next_id, shared_per_shard: vec![0; shards], exclusive: HashMap::default() }
+        Self { next_id, shared_per_shard: vec![0; shards], exclusive: Some(BTreeSet::new()) }
+    }
+
+    /// [`ShardAssignment::owned_by`] finds nothing from now on.
+    pub fn forget_owners(&mut self) {
+        self.exclusive = None;
     }
 
     /// An assignment with no queues, and the same next id.
@@ -42,26 +48,24 @@ impl ShardAssignment {
 
     pub fn add(&mut self, queue: &PlacedQueue) {
         self.next_id = self.next_id.max(queue.handle.id.0 + 1);
-        match queue.definition.owner {
-            Some(owner) => _ = self.exclusive.entry(owner).or_default().insert(queue.handle),
-            None => self.shared_per_shard[queue.handle.shard.index()] += 1,
+        match (queue.definition.owner, &mut self.exclusive) {
+            (None, _) => self.shared_per_shard[queue.handle.shard.index()] += 1,
+            (Some(owner), Some(exclusive)) => _ = exclusive.insert((owner.serial, owner.shard, queue.handle)),
+            (Some(_), None) => {}
         }
     }
 
     pub fn remove(&mut self, queue: &PlacedQueue) {
-        let Some(owner) = queue.definition.owner else {
-            self.shared_per_shard[queue.handle.shard.index()] -= 1;
-            return;
-        };
-        if let Some(owned) = self.exclusive.get_mut(&owner) {
-            owned.remove(&queue.handle);
-            if owned.is_empty() {
-                self.exclusive.remove(&owner);
-            }
+        match (queue.definition.owner, &mut self.exclusive) {
+            (None, _) => self.shared_per_shard[queue.handle.shard.index()] -= 1,
+            (Some(owner), Some(exclusive)) => _ = exclusive.remove(&(owner.serial, owner.shard, queue.handle)),
+            (Some(_), None) => {}
         }
     }
 
-    pub fn owned_by(&self, connection: ConnectionId) -> impl Iterator<Item = QueueHandle> {
-        self.exclusive.get(&connection).into_iter().flatten().copied()
+    pub fn owned_by(&self, ConnectionId { serial, shard, .. }: ConnectionId) -> impl Iterator<Item = QueueHandle> {
+        let first = (serial, shard, QueueHandle { shard: ShardId(0), id: QueueId(0) });
+        let from_first = self.exclusive.iter().flat_map(move |exclusive| exclusive.range(first..));
+        from_first.take_while(move |it| (it.0, it.1) == (serial, shard)).map(|(.., queue)| *queue)
     }
 }

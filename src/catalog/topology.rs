@@ -90,14 +90,14 @@ impl Exchange {
     fn add_route(&mut self, binding: &Binding, hop: Hop) {
         let (key, arguments) = (binding.key.as_bytes(), binding.arguments.as_table());
         match self.subscribed_filter(binding) {
-            Some(filter) => self.subscriptions.get_or_insert_default().bind(&filter, hop),
+            Some(filter) => self.subscriptions.get_or_insert_default().bind(&filter, &binding.key, hop),
             None => self.router.bind(key, arguments, hop, binding.destination.lasting_name()),
         }
     }
 
     fn remove_route(&mut self, binding: &Binding, hop: Hop) {
         match self.subscribed_filter(binding).zip(self.subscriptions.as_mut()) {
-            Some((filter, subscriptions)) => subscriptions.unbind(&filter, hop),
+            Some((filter, subscriptions)) => subscriptions.unbind(&filter, &binding.key, hop),
             None => self.router.unbind(binding.key.as_bytes(), binding.arguments.as_table(), hop),
         }
     }
@@ -146,6 +146,8 @@ pub struct Topology {
     pub default_traffic: SharedTraffic,
     pub mqtt_sessions: MqttSessions,
     pub retained: RetainedMessages,
+    /// Whether bindings are left out of the routers. See [`Catalog::without_routes`](super::Catalog::without_routes).
+    pub(super) lacks_routes: bool,
 }
 
 impl Topology {
@@ -157,6 +159,13 @@ impl Topology {
             }
         }
         topology
+    }
+
+    pub(super) fn drop_routes(&mut self) {
+        self.lacks_routes = true;
+        for exchange in self.exchanges.values_mut() {
+            (exchange.router, exchange.subscriptions) = (Router::new(exchange.definition.kind), None);
+        }
     }
 
     /// The declared exchanges, the queues and the bindings, each after what it depends on.
@@ -374,7 +383,9 @@ impl Topology {
             None => _ = source.outgoing.insert(hop, BindingSet::One(binding.clone())),
         }
         source.binding_count += 1;
-        source.add_route(binding, hop);
+        if !self.lacks_routes {
+            source.add_route(binding, hop);
+        }
         effects.push(Effect::Added(Definition::Binding(binding.clone())));
         Ok(())
     }
@@ -432,7 +443,9 @@ impl Topology {
         }
         let source = &mut self.exchanges[key as usize];
         source.binding_count -= 1;
-        source.remove_route(&binding, hop);
+        if !self.lacks_routes {
+            source.remove_route(&binding, hop);
+        }
         effects.push(Effect::Removed(Definition::Binding(binding)));
         source.is_unused_auto_delete().then(|| source.definition.name.clone())
     }

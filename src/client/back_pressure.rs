@@ -18,7 +18,7 @@ pub struct BackPressure {
     /// By the shard that throttles and the session whose publish it took. That session may have closed since.
     throttles: LazyBox<HashMap<(ShardId, SessionId), Pressure>>,
     /// How many of the throttles are for an alarm.
-    alarms: usize,
+    alarms: u32,
     /// The batch with the connection's last publish, while it waits for room in a ring.
     held_up_batch: Option<BatchId>,
 }
@@ -57,8 +57,8 @@ impl BackPressure {
         };
         let was_blocked = self.alarms > 0;
         let alarm = pressure.and_then(Pressure::alarm);
-        self.alarms += usize::from(alarm.is_some());
-        self.alarms -= usize::from(former.and_then(Pressure::alarm).is_some());
+        self.alarms += u32::from(alarm.is_some());
+        self.alarms -= u32::from(former.and_then(Pressure::alarm).is_some());
         match alarm {
             Some(reason) if !was_blocked => Some(BlockingChange::Blocked { reason }),
             None if was_blocked && self.alarms == 0 => Some(BlockingChange::Unblocked),

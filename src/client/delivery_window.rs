@@ -14,7 +14,7 @@ pub enum Congestion {
 
 #[derive(Debug)]
 pub struct DeliveryWindow {
-    consumers: usize,
+    consumers: u32,
     /// The most byte credit that the shard lets a new consumer have.
     share_bytes: usize,
     /// The weight of the deliveries whose byte credit has not been returned to their queues.
@@ -31,7 +31,7 @@ impl Default for DeliveryWindow {
 
 impl DeliveryWindow {
     pub fn consumers(&self) -> usize {
-        self.consumers
+        self.consumers as usize
     }
 
     pub fn set_share(&mut self, bytes: usize) {
@@ -41,7 +41,7 @@ impl DeliveryWindow {
     /// Returns the new consumer's byte credit. The more consumers share a socket, the less each gets.
     pub fn add_consumer(&mut self) -> usize {
         self.consumers += 1;
-        (4 * limits::CONSUMER_CREDIT_BYTES / self.consumers)
+        (4 * limits::CONSUMER_CREDIT_BYTES / self.consumers())
             .max(limits::CONSUMER_MIN_CREDIT_BYTES)
             .min(self.share_bytes)
     }

@@ -1,6 +1,7 @@
 //! Counts the connections and sessions of each vhost and user, over all shards, and holds them to their limits. The lock is
 //! taken only when one opens or closes, and when a queue is declared.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
@@ -36,7 +37,8 @@ pub(super) enum LimitReached {
 
 #[derive(Debug, Default)]
 struct QuotaCounts {
-    taken: HashMap<(Quota, Name), u64>,
+    /// Each count with what all of its guards share.
+    taken: HashMap<(Quota, Name), (u64, Arc<QuotaHolder>)>,
     churn: [Churn; 3],
     declares: u64,
 }
@@ -57,12 +59,14 @@ impl ConnectionQuotas {
         if let Some(limit) = node_limit.filter(|limit| counts.churn[quota as usize].open() >= *limit) {
             return Err(LimitReached::Node(limit));
         }
-        if let Some(limit) = limit.filter(|limit| counts.taken.get(&key).unwrap_or(&0) >= limit) {
+        if let Some(limit) = limit.filter(|limit| counts.taken.get(&key).map_or(0, |(taken, _)| *taken) >= *limit) {
             return Err(LimitReached::Own(limit));
         }
-        *counts.taken.entry(key.clone()).or_default() += 1;
         counts.churn[quota as usize].opened += 1;
-        Ok(QuotaGuard { quotas: self.clone(), key })
+        let first = || (0, QuotaHolder { quotas: self.clone(), key: key.clone() }.into());
+        let (taken, holder) = counts.taken.entry(key.clone()).or_insert_with(first);
+        *taken += 1;
+        Ok(QuotaGuard(holder.clone()))
     }
 
     pub fn churn(&self, quota: Quota) -> Churn {
@@ -83,20 +87,30 @@ impl ConnectionQuotas {
     }
 }
 
-/// Counts one connection or session against its quota, until it is dropped.
-#[derive(Debug)]
-pub struct QuotaGuard {
+/// A vhost or a user, and one of its quotas.
+struct QuotaHolder {
     quotas: ConnectionQuotas,
     key: (Quota, Name),
 }
 
+/// Leaves out the counts, which have this holder among them.
+impl fmt::Debug for QuotaHolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.key.fmt(f)
+    }
+}
+
+/// Counts one connection or session against its quota, until it is dropped.
+#[derive(Debug)]
+pub struct QuotaGuard(Arc<QuotaHolder>);
+
 impl Drop for QuotaGuard {
     fn drop(&mut self) {
-        let mut counts = self.quotas.counts();
-        counts.churn[self.key.0 as usize].closed += 1;
-        match counts.taken.get_mut(&self.key) {
-            Some(taken @ 2..) => *taken -= 1,
-            _ => _ = counts.taken.remove(&self.key),
+        let (mut counts, key) = (self.0.quotas.counts(), &self.0.key);
+        counts.churn[key.0 as usize].closed += 1;
+        match counts.taken.get_mut(key) {
+            Some((taken @ 2.., _)) => *taken -= 1,
+            _ => _ = counts.taken.remove(key),
         }
     }
 }

@@ -55,6 +55,14 @@ impl<T> ChunkedSlab<T> {
         }
     }
 
+    /// Like [`Self::insert`], for a slab that seldom gets a second item. A plain slab would begin with room for four.
+    pub fn insert_sparingly(&mut self, item: T) -> usize {
+        if self.first.capacity() == 0 {
+            self.first.reserve_exact(1);
+        }
+        self.insert(item)
+    }
+
     /// Returns the item's key.
     #[inline(always)]
     pub fn insert(&mut self, item: T) -> usize {

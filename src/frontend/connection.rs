@@ -23,7 +23,7 @@ pub enum Connection {
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
     Stream(Box<StreamConnection>),
-    /// Is not boxed, since it is no larger than the first variant, and a broker may have a million of them.
+    /// Is not boxed, because a box would leave the room of the first variant unused in each of a million devices.
     Mqtt(MqttConnection),
     Stomp(Box<StompConnection>),
     Internal(Box<InternalConnection>),

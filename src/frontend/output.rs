@@ -26,7 +26,7 @@ pub struct SocketOutput {
     total_sent: u64,
     writes: u64,
     /// From this length on, the output is congested.
-    share_bytes: usize,
+    share_bytes: u32,
     is_broken: bool,
     /// Present on a WebSocket.
     open_message: Option<Box<OpenMessage>>,
@@ -41,7 +41,7 @@ impl Default for SocketOutput {
             body_bytes: 0,
             total_sent: 0,
             writes: 0,
-            share_bytes: limits::CONGESTED_BYTES,
+            share_bytes: limits::CONGESTED_BYTES as u32,
             is_broken: false,
             open_message: None,
         }
@@ -178,11 +178,15 @@ impl SocketOutput {
 
     #[inline]
     pub(super) fn congestion(&self) -> Congestion {
-        if self.len() >= self.share_bytes || self.is_broken { Congestion::Congested } else { Congestion::Clear }
+        if self.len() >= self.share_bytes as usize || self.is_broken {
+            Congestion::Congested
+        } else {
+            Congestion::Clear
+        }
     }
 
     pub(super) fn set_share(&mut self, bytes: usize) {
-        self.share_bytes = bytes.min(limits::CONGESTED_BYTES);
+        self.share_bytes = bytes.min(limits::CONGESTED_BYTES) as u32;
     }
 
     pub fn total_sent(&self) -> u64 {

@@ -10,7 +10,7 @@ use crate::client::{Client, ConnectionMemory};
 pub struct SocketInput {
     pub(super) frames: FrameInput,
     /// A whole frame that could not be carried out yet. It comes before everything in `frames`.
-    pub(super) stalled_frame: Option<Bytes>,
+    stalled_frame: Option<Box<Bytes>>,
     pub(super) has_peer_hung_up: bool,
     /// See [`SocketConnection::set_rationed`](super::SocketConnection::set_rationed).
     pub(super) is_rationed: bool,
@@ -44,6 +44,19 @@ impl SocketInput {
         self.frames.receive(bytes);
     }
 
+    pub fn stall(&mut self, frame: Bytes) {
+        self.stalled_frame = Some(frame.into());
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_frame.is_some()
+    }
+
+    #[inline]
+    pub fn take_stalled(&mut self) -> Option<Bytes> {
+        self.stalled_frame.take().map(|frame| *frame)
+    }
+
     /// Whether there is something to parse. A stalled frame counts only if `may_retry` says so, and hides what follows.
     #[inline]
     pub fn has_frames(&self, may_retry: bool) -> bool {
@@ -70,7 +83,7 @@ impl SocketInput {
     /// The figures of the whole connection. `kept_bytes` is what it holds besides its input and its output.
     #[inline]
     pub fn memory(&self, output: &SocketOutput, client: &Client, kept_bytes: usize) -> ConnectionMemory {
-        let held_input = self.frames.partial_bytes() + self.stalled_frame.as_ref().map_or(0, Bytes::len);
+        let held_input = self.frames.partial_bytes() + self.stalled_frame.as_deref().map_or(0, Bytes::len);
         ConnectionMemory {
             bytes: output.len() + held_input + kept_bytes,
             unsent_bytes: output.len(),

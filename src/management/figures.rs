@@ -122,12 +122,45 @@ impl Histories {
     pub fn bytes_by_vhost(&self, connections: &[ConnectionFacts]) -> HashMap<Name, TransferredBytes> {
         let mut totals = self.vhost_bytes.latest().clone();
         for connection in connections {
-            let [received, sent] = self.connections.latest().get(&ConnectionKey::of(connection)).unwrap_or(&[0; 2]);
-            let total = totals.entry(connection.client.vhost.clone()).or_default();
-            total[0] += connection.received_bytes.saturating_sub(*received);
-            total[1] += connection.sent_bytes.saturating_sub(*sent);
+            self.add_new_bytes(connection, &mut totals);
         }
         totals
+    }
+
+    /// Adds what a connection has transferred since its last sample to the total of its vhost.
+    fn add_new_bytes(&self, connection: &ConnectionFacts, totals: &mut HashMap<Name, TransferredBytes>) {
+        let [received, sent] = self.connections.latest().get(&ConnectionKey::of(connection)).unwrap_or(&[0; 2]);
+        let total = totals.entry(connection.client.vhost.clone()).or_default();
+        total[0] += connection.received_bytes.saturating_sub(*received);
+        total[1] += connection.sent_bytes.saturating_sub(*sent);
+    }
+}
+
+/// The few counts that the histories keep of all connections.
+#[derive(Default)]
+struct ConnectionSamples {
+    bytes: HashMap<ConnectionKey, TransferredBytes>,
+    /// What each vhost's connections have transferred since the sample that was taken `after`.
+    new_bytes: HashMap<Name, TransferredBytes>,
+    after: i64,
+    channels: Vec<(SessionId, Traffic)>,
+}
+
+impl ConnectionSamples {
+    fn new(histories: &Histories) -> Self {
+        Self { after: histories.connections.latest_at(), ..Self::default() }
+    }
+
+    fn add(&mut self, connection: &ConnectionFacts, histories: &Histories) {
+        // A connection that has migrated meanwhile may be listed by two shards.
+        if self
+            .bytes
+            .insert(ConnectionKey::of(connection), [connection.received_bytes, connection.sent_bytes])
+            .is_none()
+        {
+            histories.add_new_bytes(connection, &mut self.new_bytes);
+            self.channels.extend(with_channels(std::slice::from_ref(connection)).map(|(_, it)| (it.id, it.traffic)));
+        }
     }
 }
 
@@ -170,7 +203,9 @@ impl ManagedNode {
         queues.reserve(self.histories().queues.latest().len());
         let take = |QueueSample { id, ready, unacked, traffic, vhost }| {
             let depth = QueueDepth { ready, unacked };
-            queues.insert(id, (depth, traffic));
+            if (depth, traffic) != Default::default() {
+                queues.insert(id, (depth, traffic));
+            }
             if let Some(vhost) = vhost {
                 add_to(&mut vhosts, vhost, depth);
             }
@@ -195,22 +230,36 @@ impl ManagedNode {
         for connection in &mut connections {
             connection.client.sessions.sort_by_key(|channel| channel.id.number);
         }
-        self.sample_connections(&connections);
+        let mut samples = ConnectionSamples::new(&self.histories());
+        for connection in &connections {
+            samples.add(connection, &self.histories());
+        }
+        self.record_connections(samples);
         Ok(connections)
     }
 
-    fn sample_connections(&self, connections: &[ConnectionFacts]) {
+    /// This runs periodically with no request, so it never holds the facts of all connections at once.
+    async fn sample_connections(&self) -> Result<()> {
+        let mut samples = ConnectionSamples::new(&self.histories());
+        self.visit(|shard, from| shard.connections(from), |it| samples.add(&it, &self.histories())).await?;
+        self.record_connections(samples);
+        Ok(())
+    }
+
+    fn record_connections(&self, samples: ConnectionSamples) {
         let catalog = self.catalog();
         let mut histories = self.histories();
-        if histories.connections.takes_sample() {
-            let mut by_vhost = histories.bytes_by_vhost(connections);
+        if histories.connections.takes_sample() && histories.connections.latest_at() == samples.after {
+            let mut by_vhost = histories.vhost_bytes.latest().clone();
+            for (vhost, [received, sent]) in samples.new_bytes {
+                let total = by_vhost.entry(vhost).or_default();
+                *total = [total[0] + received, total[1] + sent];
+            }
             by_vhost.retain(|vhost, _| catalog.vhost(vhost).is_ok());
             histories.vhost_bytes.push(by_vhost);
-            histories
-                .connections
-                .record(connections.iter().map(|it| (ConnectionKey::of(it), [it.received_bytes, it.sent_bytes])));
+            histories.connections.push(samples.bytes);
         }
-        histories.channels.record(with_channels(connections).map(|(_, it)| (it.id, it.traffic)));
+        histories.channels.record(samples.channels);
     }
 
     /// The traffic of each vhost and exchange that has had any.
@@ -275,7 +324,7 @@ impl ManagedNode {
             self.depths().await?;
         }
         if self.histories().connections.is_stale() {
-            self.connections().await?;
+            self.sample_connections().await?;
         }
         if self.histories().sites.is_stale() {
             self.traffic().await?;

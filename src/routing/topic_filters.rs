@@ -5,10 +5,17 @@
 
 use std::hash::Hash;
 
+use super::destinations::Destinations;
 use super::topic::TopicTrie;
+use crate::collections::GradualMap;
+use crate::id::Name;
 
 /// A multiset of topic filters, each with a destination.
 pub struct TopicFilters<D> {
+    /// The filters without wildcards, dots and asterisks, by their binding keys. Most devices have such a filter, which
+    /// takes a quarter of the memory here that it would take in a trie.
+    exact: GradualMap<Name, Destinations<D>>,
+    /// All other filters.
     by_filter: TopicTrie<D, b'/'>,
     /// The filters whose binding keys have other words or wildcards than the filters themselves.
     by_binding_key: TopicTrie<D>,
@@ -16,41 +23,65 @@ pub struct TopicFilters<D> {
 
 impl<D: Copy + Eq + Hash> Default for TopicFilters<D> {
     fn default() -> Self {
-        Self { by_filter: TopicTrie::new(), by_binding_key: TopicTrie::new() }
+        Self { exact: GradualMap::default(), by_filter: TopicTrie::new(), by_binding_key: TopicTrie::new() }
     }
 }
 
 impl<D: Copy + Eq + Hash> TopicFilters<D> {
-    pub fn bind(&mut self, filter: &str, destination: D) {
+    /// `key` is the filter's binding key.
+    pub fn bind(&mut self, filter: &str, key: &Name, destination: D) {
+        if is_exact(filter) {
+            return self.exact.entry(key.clone()).or_insert(Destinations::None).add(destination);
+        }
         self.by_filter.bind(filter.as_bytes(), destination);
         if !is_told_by_binding_key(filter) {
-            self.by_binding_key.bind(binding_key_of(filter).as_bytes(), destination);
+            self.by_binding_key.bind(key.as_bytes(), destination);
         }
     }
 
-    pub fn unbind(&mut self, filter: &str, destination: D) {
-        self.by_filter.unbind(filter.as_bytes(), destination);
-        if !is_told_by_binding_key(filter) {
-            self.by_binding_key.unbind(binding_key_of(filter).as_bytes(), destination);
+    pub fn unbind(&mut self, filter: &str, key: &Name, destination: D) {
+        if !is_exact(filter) {
+            self.by_filter.unbind(filter.as_bytes(), destination);
+            if !is_told_by_binding_key(filter) {
+                self.by_binding_key.unbind(key.as_bytes(), destination);
+            }
+        } else if let Some(destinations) = self.exact.get_mut(key) {
+            destinations.remove(destination);
+            if destinations.is_empty() {
+                self.exact.remove(key);
+            }
+        }
+    }
+
+    fn route_exact(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+        if let Some(destinations) = self.exact.get(key) {
+            destinations.visit(visit);
         }
     }
 
     /// A filter that begins with a wildcard matches no topic that begins with `$`.
-    pub fn route_topic(&self, topic: &[u8], visit: &mut impl FnMut(D)) {
-        if topic.starts_with(b"$") {
-            self.by_filter.route_by_first_word(topic, visit);
+    pub fn route_topic(&self, topic: &str, visit: &mut impl FnMut(D)) {
+        if !topic.contains('.') {
+            self.route_exact(topic.replace('/', ".").as_bytes(), visit);
+        }
+        if topic.starts_with('$') {
+            self.by_filter.route_by_first_word(topic.as_bytes(), visit);
         } else {
-            self.by_filter.route(topic, visit);
+            self.by_filter.route(topic.as_bytes(), visit);
         }
     }
 
     /// Like [`TopicFilters::route_topic`], for a topic without dots that is given as its routing key.
     pub fn route_topic_as_key(&self, key: &[u8], visit: &mut impl FnMut(D)) {
+        self.route_exact(key, visit);
         self.by_filter.route_split_at::<b'.'>(key, visit);
     }
 
     /// Routes a message that has come by another protocol. A destination may be visited twice.
     pub fn route_keys<'a, K: Iterator<Item = &'a [u8]>>(&self, keys: impl Fn() -> K, visit: &mut impl FnMut(D)) {
+        for key in keys() {
+            self.route_exact(key, visit);
+        }
         self.by_filter.route_all(keys(), visit);
         self.by_binding_key.route_all(keys(), visit);
     }
@@ -60,6 +91,10 @@ impl<D: Copy + Eq + Hash> TopicFilters<D> {
         self.route_topic_as_key(key, visit);
         self.by_binding_key.route(key, visit);
     }
+}
+
+fn is_exact(filter: &str) -> bool {
+    is_told_by_binding_key(filter) && !filter.contains(['+', '#'])
 }
 
 pub fn binding_key_of(filter: &str) -> String {
@@ -93,13 +128,13 @@ mod tests {
             random_text(&["a", "b", "a.b", "*", "+", "$a"], &mut random) + random.choice(["", "/", "/#"]).unwrap()
         }));
         for (number, filter) in all.iter().enumerate() {
-            filters.bind(filter, number);
+            filters.bind(filter, &binding_key_of(filter).as_str().into(), number);
             bindings.bind(binding_key_of(filter).as_bytes(), number);
         }
         for _ in 0..2000 {
             let topic = random_text(&["a", "b", "a.b", "*", "$a"], &mut random) + random.choice(["", "/"]).unwrap();
             let mut found = BTreeSet::new();
-            filters.route_topic(topic.as_bytes(), &mut |number| _ = found.insert(number));
+            filters.route_topic(&topic, &mut |number| _ = found.insert(number));
             let matching = (0..all.len()).filter(|number| wire::mqtt::topic::matches(&all[*number], &topic));
             assert_eq!(found, matching.collect(), "{topic}");
 

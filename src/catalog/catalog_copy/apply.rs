@@ -191,6 +191,9 @@ impl Catalog {
             Definition::Vhost(new) => {
                 let old = self.vhosts.get(&new.name).map(|vhost| vhost.definition.clone());
                 let vhost = self.vhosts.entry(new.name.clone()).or_insert_with(|| Vhost::new(new.clone()));
+                if !self.has_routes && old.is_none() {
+                    vhost.topology.drop_routes();
+                }
                 vhost.definition = new;
                 old.map(Definition::Vhost)
             }

@@ -47,6 +47,9 @@ impl Catalog {
         let mut membership = self.membership_mut()?.emptied(snapshot);
         let mut new =
             Self { version: self.version, ..Self::new(self.shard_assignment.shards(), snapshot.next_queue_id) };
+        if !self.has_routes {
+            new = new.without_routes();
+        }
         let mut removed = GradualSet::from_iter(self.definitions());
         let mut hosts = HashMap::from_iter(snapshot.hosts.clone());
         for (queue, forced_at) in &snapshot.additions.forced_at {

@@ -178,7 +178,9 @@ impl Topology {
                     exchange.deleted_hops.remove(&hop);
                     return self.end_task_of(source);
                 };
-                exchange.remove_route(&binding, hop);
+                if !self.lacks_routes {
+                    exchange.remove_route(&binding, hop);
+                }
                 effects.push(Effect::Removed(Definition::Binding(binding)));
             }
             &mut CleanupTask::Destinations { source, ref mut remaining } => {

@@ -73,7 +73,7 @@ pub struct Session {
     pub(super) subscriber: OnFirstUse<Subscriber>,
     transaction: Option<Box<Transaction>>,
     /// Why the session must close, although the client has asked for nothing wrong just now.
-    failure: Option<Refusal>,
+    failure: Option<Box<Refusal>>,
     /// Counts the session against its user's limit, until it begins to close. An internal or uncounted one has none.
     quota_guard: Option<QuotaGuard>,
 }
@@ -568,7 +568,7 @@ impl Session {
         let Some(deadline) = self.subscriber.used().and_then(|it| it.unsettled.first_deadline()) else { return };
         // A job may be about to settle the overdue delivery.
         if now > deadline.at && !matches!(self.activity, Activity::Working { .. }) {
-            self.failure = Some(deadline.timeout.exceeded_on(self.id.number));
+            self.failure = Some(deadline.timeout.exceeded_on(self.id.number).into());
         } else {
             client.expect_ack_by(deadline.at);
         }
@@ -584,13 +584,13 @@ impl Session {
         let mut queues = self.subscriber.used().into_iter().flat_map(Subscriber::queues);
         let verdict = queues.try_for_each(|queue| client.permissions.check_queue(Right::Read, queue));
         if let Err(refusal) = verdict {
-            self.failure = Some(refusal);
+            self.failure = Some(refusal.into());
         }
     }
 
     /// Why the front end must close the session. A busy session tells that only once it is idle again.
     pub fn take_failure(&mut self) -> Option<Refusal> {
-        self.failure.take_if(|_| matches!(self.activity, Activity::Idle))
+        self.failure.take_if(|_| matches!(self.activity, Activity::Idle)).map(|refusal| *refusal)
     }
 
     /// Begins to close an idle session. It requeues what is unsettled, cancels its consumers, and ends with

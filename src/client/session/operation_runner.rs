@@ -253,7 +253,7 @@ impl OperationRunner<'_, '_> {
                 ack_timeout: AckTimeout::NONE,
             });
         }
-        let name = Name::without_line_breaks(&options.queue);
+        let name = options.queue.clone().into_without_line_breaks();
         let ReadableQueue { handle: queue, queue_type, ack_timeout } =
             self.readable(&name, options.arguments.as_table())?;
         options.queue = name.clone();

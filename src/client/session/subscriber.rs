@@ -10,7 +10,7 @@ use super::shard_set::ShardSet;
 use super::unsettled::{DeliveryTags, UnsettledDeliveries, UnsettledDelivery};
 use crate::catalog::Resource;
 use crate::client::{Client, ClientContext, Congestion, ConsumerFacts, SessionFacts};
-use crate::collections::{ChunkedSlab, GradualMap};
+use crate::collections::{ChunkedSlab, GradualMap, LazyBox};
 use crate::command::{
     ConsumerKey, Credit, Delivery, DeliveryRun, DeliveryTracking, Modification, Outbox, QueueRequest, ReadFrom,
     Settlement, StreamRequest, Subscription, SubscriptionKey, ToQueue,
@@ -34,7 +34,8 @@ pub struct Delivered<'a> {
 pub struct Subscriber {
     session: SessionId,
     consumers: ChunkedSlab<SessionConsumer>,
-    by_tag: GradualMap<Name, SubscriptionKey>,
+    /// Has every consumer but the one with the key 0, so a session with a single consumer needs no table.
+    by_tag: LazyBox<GradualMap<Name, SubscriptionKey>>,
     /// For the consumers that start from now on.
     prefetch: u16,
     global: GlobalPrefetch,
@@ -51,7 +52,7 @@ impl SessionSide for Subscriber {
         Self {
             session,
             consumers: ChunkedSlab::default(),
-            by_tag: GradualMap::default(),
+            by_tag: LazyBox::default(),
             prefetch: 0,
             global: GlobalPrefetch::default(),
             replies: None,
@@ -102,7 +103,10 @@ impl Subscriber {
     }
 
     pub fn find(&self, tag: &str) -> Option<SubscriptionKey> {
-        self.by_tag.get(tag.as_bytes()).copied()
+        if self.consumers.get(0).is_some_and(|first| first.terms.options.tag.as_str() == tag) {
+            return Some(SubscriptionKey(0));
+        }
+        self.by_tag.existing()?.get(tag.as_bytes()).copied()
     }
 
     pub fn has_consumers(&self) -> bool {
@@ -192,8 +196,12 @@ impl Subscriber {
         let credit_bytes = client.delivery_window.add_consumer();
         let (tag, read) = (terms.options.tag.clone(), terms.options.read.clone());
         let key =
-            SubscriptionKey(self.consumers.insert(SessionConsumer::new(terms, queue, credit, credit_bytes)) as u32);
-        self.by_tag.insert(tag, key);
+            SubscriptionKey(
+                self.consumers.insert_sparingly(SessionConsumer::new(terms, queue, credit, credit_bytes)) as u32
+            );
+        if key.0 > 0 {
+            self.by_tag.get().insert(tag, key);
+        }
         self.used_shards.add(queue.shard);
         let subscription = Subscription { key, no_ack, exclusive, priority, credit, credit_bytes, must_borrow };
         let request = match read {
@@ -257,7 +265,9 @@ impl Subscriber {
     /// Drops a consumer that its queue no longer has. Returns the consumer's tag.
     pub fn forget(&mut self, subscription: SubscriptionKey, client: &mut Client) -> Name {
         let consumer = self.consumers.remove(subscription.0 as usize).expect("a consumer is forgotten once");
-        self.by_tag.remove(&consumer.terms.options.tag);
+        if let Some(by_tag) = self.by_tag.existing_mut() {
+            by_tag.remove(&consumer.terms.options.tag);
+        }
         self.replies.take_if(|(key, _)| *key == subscription);
         self.global.leave_line(consumer.place_in_line);
         client.delivery_window.remove_consumer(consumer.owed_bytes());

@@ -119,7 +119,7 @@ impl CatalogStateMachine {
 
     /// Has the catalog count its versions from here, as the copies of the shards do after a start.
     pub fn restart_versions(&mut self) {
-        self.catalog = self.catalog.duplicate();
+        self.catalog = self.catalog.duplicate().without_routes();
         self.encoder = SnapshotEncoder::of(&self.catalog);
     }
 

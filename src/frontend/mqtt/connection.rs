@@ -22,7 +22,6 @@ use super::session::ConnectedSession;
 use crate::auth::Origin;
 use crate::client::{Client, ClientContext, ClientKind, ConnectionMemory, ShardPopulation};
 use crate::command::{DeliveryRun, ToSession};
-use crate::frontend::heartbeat::Heartbeat;
 use crate::frontend::socket_input::SocketInput;
 use crate::frontend::{ConnectionFacts, ProtocolFacts, SocketOutput, SpokenProtocol};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
@@ -52,8 +51,7 @@ pub struct MqttConnection {
     owes_connack: bool,
     keep_alive_seconds: u16,
     user_properties: Option<Arc<TableBuf>>,
-    heartbeat: Heartbeat,
-    /// When the login, or the wait for a closing peer, times out.
+    /// When the login, the Keep Alive or the wait for a closing peer times out.
     deadline: Millis,
 }
 
@@ -71,7 +69,6 @@ impl MqttConnection {
             owes_connack: false,
             keep_alive_seconds: 0,
             user_properties: None,
-            heartbeat: Heartbeat::default(),
         }
     }
 
@@ -113,8 +110,16 @@ impl MqttConnection {
 
     #[inline]
     pub fn receive(&mut self, bytes: Bytes, now: Millis) {
-        self.heartbeat.received(now);
+        self.renew_keep_alive(now);
         self.input.receive(bytes);
+    }
+
+    /// A client may be silent for one and a half times its Keep Alive.
+    #[inline]
+    fn renew_keep_alive(&mut self, now: Millis) {
+        if self.is_open() {
+            self.deadline = now + u64::from(self.keep_alive_seconds) * 1500;
+        }
     }
 
     pub fn memory(&self) -> ConnectionMemory {
@@ -174,7 +179,7 @@ impl MqttConnection {
         // A peer that we do not read cannot be blamed for its silence, unless we have stopped because it does not read.
         let is_answered = self.session.as_ref().is_some_and(ConnectedSession::takes_packets);
         if !(self.wants_input() && is_answered || self.resources.output.has_too_many_unread_replies()) {
-            self.heartbeat.received(core.now);
+            self.renew_keep_alive(core.now);
         }
         match self.phase {
             MqttPhase::Open => {
@@ -193,7 +198,7 @@ impl MqttConnection {
 
     fn check_deadlines(&mut self, now: Millis) -> Result {
         let session = self.session.as_mut().expect("an open connection has a session");
-        if self.heartbeat.is_overdue(now) {
+        if self.keep_alive_seconds > 0 && now > self.deadline {
             return Err(MqttEnding::refused(ReasonCode::KeepAliveTimeout, "the client has been silent for too long"));
         }
         if self.resources.client.expire_permissions(now) {

@@ -8,6 +8,7 @@ use wire::mqtt::Qos;
 
 use crate::catalog::Binding;
 use crate::catalog::mqtt::{SessionQueue, SharedSubscription, SubscriptionTerms};
+use crate::collections::LazyBox;
 use crate::id::Name;
 use crate::limits;
 
@@ -48,7 +49,7 @@ impl From<SubscriptionTerms> for DeliveryTerms {
 pub struct SubscriptionTable {
     /// Sorted by filter.
     own: Vec<OwnSubscription>,
-    shared: Vec<SharedSubscription>,
+    shared: LazyBox<Vec<SharedSubscription>>,
     filter_bytes: u32,
     /// How many of `own` have terms that their queues do not imply. With none, a delivery needs no search.
     special_count: u32,
@@ -58,7 +59,10 @@ pub struct SubscriptionTable {
 impl SubscriptionTable {
     pub fn new(mut own: Vec<OwnSubscription>, shared: Vec<SharedSubscription>) -> Self {
         own.sort_by(|first, second| first.filter.cmp(&second.filter));
-        let mut table = Self { shared, ..Self::default() };
+        let mut table = Self::default();
+        for subscription in shared {
+            table.join(subscription);
+        }
         for subscription in own {
             table.insert(subscription);
         }
@@ -70,7 +74,7 @@ impl SubscriptionTable {
     }
 
     pub fn shared(&self) -> &[SharedSubscription] {
-        &self.shared
+        self.shared.existing().map_or(&[], Vec::as_slice)
     }
 
     #[inline]
@@ -121,17 +125,17 @@ impl SubscriptionTable {
     }
 
     pub fn find_shared(&self, queue: &Name) -> Option<&SharedSubscription> {
-        self.shared.iter().find(|subscription| subscription.queue == *queue)
+        self.shared().iter().find(|subscription| subscription.queue == *queue)
     }
 
     pub fn join(&mut self, subscription: SharedSubscription) {
         self.leave(&subscription.queue);
-        self.shared.push(subscription);
+        self.shared.get().push(subscription);
     }
 
     /// Returns whether the session was a member.
     pub fn leave(&mut self, queue: &Name) -> bool {
-        self.shared.extract_if(.., |subscription| subscription.queue == *queue).count() > 0
+        self.shared.existing_mut().is_some_and(|all| all.extract_if(.., |it| it.queue == *queue).count() > 0)
     }
 
     /// The terms for a message from one of the session's own queues. `None` if No Local holds it back. A message that

@@ -171,7 +171,7 @@ impl StreamConnection {
         if !self.wants_input() && !self.resources.has_too_many_unread_replies() {
             self.heartbeat.received(core.now);
         }
-        if self.input.stalled_frame.is_some() {
+        if self.input.is_stalled() {
             self.last_held_up = core.now;
         }
         match self.phase {

@@ -59,6 +59,11 @@ impl<K: Hash + Eq, T: Sampled> SampleHistory<K, T> {
         self.created.elapsed().as_millis() as i64
     }
 
+    /// Tells the last sample from the others.
+    pub fn latest_at(&self) -> i64 {
+        self.newer.at
+    }
+
     /// Whether a new sample must be taken, although no request needs one.
     pub fn is_stale(&self) -> bool {
         self.now() - self.newer.at >= MAX_SAMPLE_MILLIS

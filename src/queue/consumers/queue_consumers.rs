@@ -180,6 +180,11 @@ impl QueueConsumers {
         if self.exclusive || subscription.exclusive && (self.single_active || !self.all.is_empty()) {
             return None;
         }
+        if self.all.capacity() == 0 {
+            // Most queues never have a second consumer.
+            self.all.reserve_exact(1);
+            self.schedule.reserve_exact(1);
+        }
         self.exclusive = subscription.exclusive;
         self.turns += 1;
         let key = ConsumerKey(self.all.vacant_key() as u32);

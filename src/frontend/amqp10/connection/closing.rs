@@ -88,7 +88,8 @@ impl Amqp10Connection {
     #[cold]
     pub(super) fn close(&mut self, ending: Ending) {
         self.phase = Amqp10Phase::ClosingLinks(ending);
-        (self.input.stalled_frame, self.sessions.connection.token_renewer) = (None, None);
+        self.input.take_stalled();
+        self.sessions.connection.token_renewer = None;
         self.client_mut().begin_closing();
         self.affinity.stay();
         self.sessions.end_all();

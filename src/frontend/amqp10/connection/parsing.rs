@@ -56,7 +56,7 @@ impl Amqp10Connection {
             Amqp10Phase::Handshake(_) => self.settings.initial_frame_max,
             _ => self.settings.frame_max,
         };
-        let received = match self.input.stalled_frame.take() {
+        let received = match self.input.take_stalled() {
             Some(frame) => Ok(Some(frame)),
             None => self.input.frames.take_frame_bytes(frame::HEAD_BYTES, |head| Frame::announced_size(head, max_size)),
         };
@@ -90,7 +90,7 @@ impl Amqp10Connection {
                 if self.take_frame(frame, core)? == FrameProgress::MustWait {
                     // A connection that migrates takes the frame up again when it has arrived.
                     self.may_retry_frame = self.destination().is_some();
-                    self.input.stalled_frame = Some(Bytes::copy_from_slice(&rest[..frame.size]));
+                    self.input.stall(Bytes::copy_from_slice(&rest[..frame.size]));
                     break;
                 }
                 // Each step of the handshake may change how the input is read.

@@ -6,7 +6,6 @@ use super::{MqttConnection, MqttPhase};
 use crate::auth::{AcceptedLogin, BackendAnswer, LoginError, LoginProtocol};
 use crate::catalog::FormatLevel;
 use crate::client::ClientContext;
-use crate::frontend::heartbeat::Heartbeat;
 use crate::frontend::mqtt::ending::{MqttEnding, Result};
 use crate::frontend::mqtt::facts::counted_as;
 use crate::frontend::mqtt::login::ConnectRequest;
@@ -97,9 +96,9 @@ impl MqttConnection {
     ) -> Result {
         verdict.and_then(|()| self.resources.client.enter_vhost(request.vhost.clone(), core))?;
         (self.keep_alive_seconds, self.user_properties) = (request.keep_alive_seconds, request.user_properties.take());
-        self.heartbeat = Heartbeat::new(0, u32::from(request.keep_alive_seconds) * 1500, core.now);
         self.session = Some(ConnectedSession::open(request, &self.resources, core)?);
         self.phase = MqttPhase::Open;
+        self.renew_keep_alive(core.now);
         Ok(())
     }
 }

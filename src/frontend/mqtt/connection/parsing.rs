@@ -54,7 +54,7 @@ impl MqttConnection {
             return Ok(());
         }
         let largest = self.largest_packet();
-        let received = match self.input.stalled_frame.take() {
+        let received = match self.input.take_stalled() {
             Some(packet) => Some(packet),
             None => self.input.frames.take_frame_with_open_head(|head| {
                 FixedHeader::parse(head, largest).map(|header| header.map(FixedHeader::packet_size))
@@ -75,7 +75,7 @@ impl MqttConnection {
             };
             at += raw.size();
             if !self.take_packet(raw, core)? {
-                self.input.stalled_frame = Some(received.slice(at - raw.size()..at));
+                self.input.stall(received.slice(at - raw.size()..at));
                 break;
             }
             if core.outbox.effort() >= until || !self.may_take_packet() {

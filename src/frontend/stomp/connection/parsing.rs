@@ -58,7 +58,7 @@ impl StompConnection {
 
     /// The next bytes, which start between two frames. A frame that spans several reads comes when it is whole.
     fn take_frame_bytes(&mut self) -> Result<Option<Bytes>> {
-        if let Some(frame) = self.input.stalled_frame.take() {
+        if let Some(frame) = self.input.take_stalled() {
             return Ok(Some(frame));
         }
         let limits = self.frame_limits();
@@ -100,7 +100,7 @@ impl StompConnection {
             *at += frame.size();
             core.outbox.charge(1 + frame.head.len() / HEAD_BYTES_PER_EFFORT + frame.size() / PLAIN_BYTES_PER_EFFORT);
             if !self.take_frame(frame, rest.len(), batch, until, core)? {
-                self.input.stalled_frame = Some(received.slice(*at - frame.size()..*at));
+                self.input.stall(received.slice(*at - frame.size()..*at));
                 return Ok(());
             }
             if core.outbox.effort() >= until || StompSession::is_full(batch) || !self.may_take_frame() {

@@ -46,7 +46,7 @@ impl StreamConnection {
             return Ok(());
         }
         let largest = self.largest_frame();
-        let received = match self.input.stalled_frame.take() {
+        let received = match self.input.take_stalled() {
             Some(frame) => Some(frame),
             None => self.input.frames.take_frame_bytes(SIZE_BYTES, |head| Frame::announced_size(head, largest))?,
         };
@@ -65,7 +65,7 @@ impl StreamConnection {
             if !self.is_open() {
                 self.shake_hands(command, core)?;
             } else if self.must_stall(command, core) {
-                self.input.stalled_frame = Some(received.slice(at - frame.size()..at));
+                self.input.stall(received.slice(at - frame.size()..at));
                 break;
             } else {
                 self.take_command(command, core)?;
