@@ -53,6 +53,7 @@ mod listeners;
 mod logins;
 mod logs;
 mod message_settings;
+mod mqtt;
 mod ordering;
 mod paging;
 mod peer_discovery;
