@@ -1,13 +1,15 @@
 //! Holds the format to the samples in `tests/fixtures/formats`. A sample that has been released is never changed.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
+use wire::mqtt::{Properties, Property, Qos};
 use wire::stream::PublishedEntries;
 use wire::value::{TableBuf, Value};
 
 use super::{Encodable, decode, encode};
+use crate::catalog::mqtt::*;
 use crate::catalog::*;
 use crate::cluster::catalog::{Proposal, ProposalId};
 use crate::cluster::peer::history::{DirectoryHistory, DirectoryPosition};
@@ -18,6 +20,7 @@ use crate::cluster::replica::ReplicaState;
 use crate::command::*;
 use crate::id::*;
 use crate::message::Message;
+use crate::message::mqtt::{Envelope, ExactlyOnceId, PublishedMessage};
 use crate::refusal::RefusalKind;
 use crate::routing::ExchangeKind;
 use crate::stream::StreamWrite;
@@ -268,6 +271,55 @@ fn what_nodes_send_at_level_4_has_not_changed() {
     let messages =
         [PeerMessage::ToHost(1, ToHost::Commands(2, commands)), PeerMessage::ToProxy(1, ToProxy::Replies(2, replies))];
     assert_matches_file(messages.map(sample).into(), include_str!("../../../tests/fixtures/formats/sent-4.hex"));
+}
+
+#[test]
+fn what_a_member_stores_at_level_5_has_not_changed() {
+    let (client_id, id) = (Name::from("sensor"), ExactlyOnceId { publisher: 7, sequence: 300 });
+    let envelope = Envelope { retain: true, exactly_once: Some(id), sender: Some(7), ..Envelope::default() };
+    let mut buffer = Vec::new();
+    let properties = Properties::write(&mut buffer, [Property::MessageExpiryInterval(60), Property::User("a", "b")]);
+    let published =
+        PublishedMessage { qos: Qos::ExactlyOnce, envelope, properties, ..PublishedMessage::plain("v1.2/heat", b"21") };
+    let message = Arc::new(RetainedMessage::new("/".into(), &published.to_message(b"amq.topic", 1000).unwrap()));
+    let will = Some(Will { message: message.clone(), is_retained: true, delay_seconds: 5 });
+    let terms = SubscriptionTerms::of_queue(SessionQueue::Qos1);
+    let terms = SubscriptionTerms { retain_as_published: true, identifier: NonZeroU32::new(9), ..terms };
+    let shared = vec![SharedSubscription { queue: shared_queue_name("group", "jobs"), terms }];
+    let in_flight = InFlight {
+        last_sequence: 300,
+        received: vec![ReceivedRun { first_packet_id: 1, first_sequence: 299, count: 2, is_confirmed: true }],
+        sent: vec![SentMessage { packet_id: 3, message: Some(id), stage: DeliveryStage::Released }],
+        unacknowledged: vec![4],
+    };
+    let by = || SessionClaim { client_id: client_id.clone(), connection: CONNECTION };
+    let changes = vec![Change::DeclareQueue(queue().definition)];
+    let actions = [
+        MqttAction::Connect { by: by(), new_id: 7, is_clean_start: true, expiry_seconds: 60, will: will.clone() },
+        MqttAction::Subscribe { by: by(), changes, joined: shared.clone(), left: vec!["left".into()] },
+        MqttAction::Save { by: by(), in_flight: Some(in_flight.clone()), retained: vec![message.clone()] },
+        MqttAction::Disconnect { by: by(), expiry_seconds: 60, keeps_will: true, in_flight: None },
+        MqttAction::ExpireSession { client_id: client_id.clone() },
+        MqttAction::ExpireRetained { topic: "v1.2/heat".into() },
+        MqttAction::EndSession { client_id: client_id.clone() },
+    ];
+    let connected = MqttSession {
+        vhost: "/".into(),
+        client_id,
+        id: 7,
+        presence: Presence::Connected { connection: CONNECTION, node: NodeId(3), boot: 4 },
+        expiry_seconds: 60,
+        is_stored: true,
+        was_present: false,
+        has_queue: [false, true],
+        extras: Some(SessionExtras { will, shared_subscriptions: shared, in_flight }.into()),
+    };
+    let away = MqttSession { presence: Presence::Disconnected { since: 1000 }, extras: None, ..connected.clone() };
+    let sessions = [connected, away].map(|session| Change::Put(Definition::MqttSession(session.into())));
+    let actions = actions.map(|action| Change::from(MqttChange { vhost: "/".into(), now: 1000, action }));
+    let changes = actions.into_iter().chain(sessions).chain([Change::Remove(Definition::Retained(message))]);
+    let samples = changes.inspect(|change| assert_eq!(change.level(), FormatLevel(5))).map(proposal);
+    assert_matches_file(samples.collect(), include_str!("../../../tests/fixtures/formats/stored-5.hex"));
 }
 
 #[test]
