@@ -9,7 +9,7 @@ use wire::client::amqp091::{ChannelWriter, Content, Decoder, Event, Login};
 use wire::stream::{ClientCommand, List, Request};
 use wire::value::{Table, TableBuf, Value};
 
-use crate::{Amqp10Input, StompInput, StreamInput};
+use crate::{Amqp10Input, MqttInput, StompInput, StreamInput};
 
 pub const FRAME_MAX: u32 = 4096;
 
@@ -27,6 +27,8 @@ pub struct Client {
     pub amqp10: Option<Amqp10Input>,
     /// The same for the stream protocol.
     pub stream: Option<StreamInput>,
+    /// The same for MQTT.
+    pub mqtt: Option<MqttInput>,
     /// The same for STOMP.
     pub stomp: Option<StompInput>,
 }
@@ -43,6 +45,7 @@ impl Default for Client {
             decoder: Decoder::new(u32::MAX),
             amqp10: None,
             stream: None,
+            mqtt: None,
             stomp: None,
         }
     }
@@ -95,21 +98,24 @@ impl Client {
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
-        if let Some(input) = &mut self.amqp10 {
+        self.was_closed_by_broker = if let Some(input) = &mut self.amqp10 {
             input.receive(bytes);
-            self.was_closed_by_broker = input.is_closed;
-            return;
-        }
-        if let Some(input) = &mut self.stream {
+            input.is_closed
+        } else if let Some(input) = &mut self.stream {
             input.receive(bytes);
-            self.was_closed_by_broker = input.is_closed;
-            return;
-        }
-        if let Some(input) = &mut self.stomp {
+            input.is_closed
+        } else if let Some(input) = &mut self.mqtt {
             input.receive(bytes);
-            self.was_closed_by_broker = input.is_closed;
-            return;
-        }
+            input.is_closed
+        } else if let Some(input) = &mut self.stomp {
+            input.receive(bytes);
+            input.is_closed
+        } else {
+            return self.receive_amqp091(bytes);
+        };
+    }
+
+    fn receive_amqp091(&mut self, bytes: &[u8]) {
         self.decoder.input.feed(bytes.strip_prefix(PROTOCOL_HEADER).unwrap_or(bytes));
         loop {
             let awaits_content = self.decoder.awaits_content();

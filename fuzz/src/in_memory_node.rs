@@ -13,7 +13,7 @@ use springhare::id::{Millis, ShardId};
 use springhare::queue::QueueFacts;
 use springhare::store::{Disk, MemoryDisk, StoreConfig};
 
-use crate::Client;
+use crate::{Client, MqttInput};
 
 const STORE: StoreConfig = StoreConfig { segment_bytes: 32 << 10, garbage_percent: 50, sync_interval_millis: None };
 /// Work that causes more work, such as a consumer that is fed by its own dead letters, is cut off after this.
@@ -80,6 +80,13 @@ impl InMemoryNode {
     pub fn connect_to_stream_port(&mut self, heartbeat_s: u32) -> usize {
         let client = self.add_client(|broker, origin| broker.accept_stream(origin, Arc::default()));
         self.clients[client].log_in_to_stream_port(heartbeat_s);
+        client
+    }
+
+    /// Returns the index of a new MQTT client, which has sent nothing yet.
+    pub fn connect_to_mqtt_port(&mut self, input: MqttInput) -> usize {
+        let client = self.add_client(|broker, origin| broker.accept_mqtt(origin, Arc::default()));
+        self.clients[client].mqtt = Some(input);
         client
     }
 
