@@ -42,7 +42,7 @@ impl WebSocketEnd {
 
 /// The frame whose payload is arriving.
 #[derive(Debug)]
-struct IncomingFrame {
+struct FrameProgress {
     opcode: OpCode,
     is_final: bool,
     /// Rotated so that its first byte is for the next byte of the payload.
@@ -52,7 +52,7 @@ struct IncomingFrame {
 
 /// The data message whose frames are arriving.
 #[derive(Debug)]
-struct IncomingMessage {
+struct MessageProgress {
     announced_bytes: u64,
     /// Present for a text message.
     text: Option<TextCheck>,
@@ -62,8 +62,8 @@ struct IncomingMessage {
 pub struct WebSocketDecoder {
     /// The start of a header that goes on in the next read.
     header: ArrayVec<u8, HEADER_BYTES>,
-    frame: Option<IncomingFrame>,
-    message: Option<IncomingMessage>,
+    frame: Option<FrameProgress>,
+    message: Option<MessageProgress>,
     control_payload: Vec<u8>,
 }
 
@@ -119,7 +119,7 @@ impl WebSocketDecoder {
         header: &FrameHeader,
         length: u64,
         framing: WebSocketFraming,
-    ) -> Result<IncomingFrame, WebSocketEnd> {
+    ) -> Result<FrameProgress, WebSocketEnd> {
         let mask = header.mask.ok_or(WebSocketEnd::violation("a frame has no mask"))?;
         if header.rsv1 || header.rsv2 || header.rsv3 || length > i64::MAX as u64 {
             return Err(WebSocketEnd::violation("a reserved bit is set"));
@@ -129,7 +129,7 @@ impl WebSocketDecoder {
             OpCode::Control(_) if header.is_final && length <= CONTROL_PAYLOAD_BYTES => {}
             OpCode::Control(_) => return Err(WebSocketEnd::violation("a control frame is fragmented or too long")),
         }
-        Ok(IncomingFrame { opcode: header.opcode, is_final: header.is_final, mask, missing_bytes: length })
+        Ok(FrameProgress { opcode: header.opcode, is_final: header.is_final, mask, missing_bytes: length })
     }
 
     fn extend_message(&mut self, kind: Data, length: u64, framing: WebSocketFraming) -> Result<(), WebSocketEnd> {
@@ -140,7 +140,7 @@ impl WebSocketDecoder {
             return Err(WebSocketEnd { code: CloseCode::Unsupported, fault: "messages must be binary" });
         }
         let text = (kind == Data::Text).then(TextCheck::default);
-        let message = self.message.get_or_insert(IncomingMessage { announced_bytes: 0, text });
+        let message = self.message.get_or_insert(MessageProgress { announced_bytes: 0, text });
         message.announced_bytes = message.announced_bytes.saturating_add(length);
         if message.announced_bytes > framing.max_message_bytes {
             return Err(WebSocketEnd { code: CloseCode::Size, fault: "a message is above ws_opts.max_frame_size" });
@@ -150,7 +150,7 @@ impl WebSocketDecoder {
 
     fn take_payload(
         &mut self,
-        frame: &mut IncomingFrame,
+        frame: &mut FrameProgress,
         piece: &[u8],
         data: &mut Vec<u8>,
     ) -> Result<(), WebSocketEnd> {
