@@ -42,7 +42,7 @@ impl WebSocketEnd {
 
 /// The frame whose payload is arriving.
 #[derive(Debug)]
-struct FrameProgress {
+struct WebSocketFrame {
     opcode: OpCode,
     is_final: bool,
     /// Rotated so that its first byte is for the next byte of the payload.
@@ -62,7 +62,7 @@ struct MessageProgress {
 pub struct WebSocketDecoder {
     /// The start of a header that goes on in the next read.
     header: ArrayVec<u8, HEADER_BYTES>,
-    frame: Option<FrameProgress>,
+    frame: Option<WebSocketFrame>,
     message: Option<MessageProgress>,
     control_payload: Vec<u8>,
 }
@@ -119,7 +119,7 @@ impl WebSocketDecoder {
         header: &FrameHeader,
         length: u64,
         framing: WebSocketFraming,
-    ) -> Result<FrameProgress, WebSocketEnd> {
+    ) -> Result<WebSocketFrame, WebSocketEnd> {
         let mask = header.mask.ok_or(WebSocketEnd::violation("a frame has no mask"))?;
         if header.rsv1 || header.rsv2 || header.rsv3 || length > i64::MAX as u64 {
             return Err(WebSocketEnd::violation("a reserved bit is set"));
@@ -129,7 +129,7 @@ impl WebSocketDecoder {
             OpCode::Control(_) if header.is_final && length <= CONTROL_PAYLOAD_BYTES => {}
             OpCode::Control(_) => return Err(WebSocketEnd::violation("a control frame is fragmented or too long")),
         }
-        Ok(FrameProgress { opcode: header.opcode, is_final: header.is_final, mask, missing_bytes: length })
+        Ok(WebSocketFrame { opcode: header.opcode, is_final: header.is_final, mask, missing_bytes: length })
     }
 
     fn extend_message(&mut self, kind: Data, length: u64, framing: WebSocketFraming) -> Result<(), WebSocketEnd> {
@@ -150,7 +150,7 @@ impl WebSocketDecoder {
 
     fn take_payload(
         &mut self,
-        frame: &mut FrameProgress,
+        frame: &mut WebSocketFrame,
         piece: &[u8],
         data: &mut Vec<u8>,
     ) -> Result<(), WebSocketEnd> {
