@@ -18,8 +18,8 @@ use crate::command::{DeliveryRun, ToSession};
 use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "the hot path of AMQP 0-9-1 must follow no pointer")]
 pub enum Connection {
+    /// Is not boxed, because its hot path must follow no pointer.
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
     Stream(Box<StreamConnection>),
