@@ -1,11 +1,13 @@
 //! Containers whose size a client decides. No single operation on one takes long, not even when the container grows.
 
+mod announced_size;
 mod chunked_map;
 mod chunked_slab;
 mod gather_buffer;
 mod lazy_box;
 mod timers;
 
+pub use announced_size::reserve_towards;
 pub use chunked_map::ChunkedMap;
 pub use chunked_slab::ChunkedSlab;
 pub use gather_buffer::GatherBuffer;

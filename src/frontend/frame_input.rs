@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::collections::reserve_towards;
+
 /// The bytes that a connection has received and not parsed yet.
 #[derive(Debug, Default)]
 pub struct FrameInput {
@@ -78,11 +80,16 @@ impl FrameInput {
     }
 
     /// Moves unread bytes to `partial` until it has `size` bytes. Returns whether it has that many.
-    pub(super) fn fill_to(&mut self, size: usize) -> bool {
-        let count = size.saturating_sub(self.partial.len()).min(self.unread.len());
+    fn fill_to(&mut self, size: usize) -> bool {
+        self.extend_partial(size.saturating_sub(self.partial.len()).min(self.unread.len()), size);
+        self.partial.len() >= size
+    }
+
+    /// Moves `count` unread bytes to `partial`, whose frame has at most `final_size` bytes.
+    pub(super) fn extend_partial(&mut self, count: usize, final_size: usize) {
+        reserve_towards(&mut self.partial, count, final_size);
         self.partial.extend_from_slice(&self.unread[..count]);
         let rest = std::mem::take(&mut self.unread);
         self.give_back(rest.slice(count..));
-        self.partial.len() >= size
     }
 }

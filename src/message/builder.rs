@@ -5,6 +5,7 @@ use std::ops::Range;
 use wire::codec::Writer;
 
 use super::Message;
+use crate::collections::reserve_towards;
 use crate::refusal::Refusal;
 
 /// Assembles a message from its address, its properties and the pieces of its body, in that order.
@@ -42,17 +43,8 @@ impl MessageBuilder {
         self.append(piece);
     }
 
-    /// Reserves memory towards the announced size only in proportion to what has arrived, so that announcing a large
-    /// body costs nothing. The buffer grows eightfold each time, and ends at exactly the announced size.
     fn append(&mut self, piece: &[u8]) {
-        let needed = self.bytes.len() + piece.len();
-        if needed > self.bytes.capacity() {
-            let mut size = self.final_size.max(needed);
-            while size / 8 >= needed.max(64) {
-                size /= 8;
-            }
-            self.bytes.reserve_exact(size - self.bytes.len());
-        }
+        reserve_towards(&mut self.bytes, piece.len(), self.final_size);
         self.bytes.extend_from_slice(piece);
     }
 

@@ -90,12 +90,17 @@ impl FrameScanner {
         }
     }
 
+    /// The size of the unfinished frame, once its `content-length` is known.
+    pub fn announced_size(&self) -> Option<usize> {
+        matches!(self.stage, Stage::SizedBody { .. }).then(|| self.searched + 1)
+    }
+
     /// How many of the bytes in `next` may belong to the unfinished frame, of which `known` bytes have been scanned. The
     /// count never reaches into the following frame.
     pub fn wanted_of(&self, known: usize, next: &[u8]) -> usize {
-        match self.stage {
-            Stage::SizedBody { .. } => next.len().min(self.searched + 1 - known),
-            Stage::Head | Stage::Body { .. } => memchr(0, next).map_or(next.len(), |at| at + 1),
+        match self.announced_size() {
+            Some(size) => next.len().min(size - known),
+            None => memchr(0, next).map_or(next.len(), |at| at + 1),
         }
     }
 

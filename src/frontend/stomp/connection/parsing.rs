@@ -66,7 +66,8 @@ impl StompConnection {
         if frames.partial.is_empty() {
             return Ok(Some(std::mem::take(&mut frames.unread)));
         }
-        frames.fill_to(frames.partial.len() + self.scanner.wanted_of(frames.partial.len(), &frames.unread));
+        let count = self.scanner.wanted_of(frames.partial.len(), &frames.unread);
+        frames.extend_partial(count, self.scanner.announced_size().unwrap_or(limits.frame_bytes));
         let is_whole = self.scanner.scan(&frames.partial, limits)?.is_some();
         Ok(is_whole.then(|| std::mem::take(&mut frames.partial).into()))
     }
