@@ -68,7 +68,7 @@ pub const ALL: [StandardWorkload; 23] = {
             "100 B through a stream at 5,000 messages a second"),
         row("mqtt", Throughput, 1, "-s 64 -a --max-in-flight 2000",
             "64 B at QoS 0"),
-        row("mqtt-qos1", Throughput, 1, "-s 256 -c 100",
+        row("mqtt-qos1", Throughput, 1, "-s 256 -c 100 --max-in-flight 100",
             "256 B at QoS 1, 100 in flight"),
         row("mqtt-fanout", Throughput, 1, "-s 64 -a -y 100 --max-in-flight 100",
             "64 B at QoS 0 to 100 subscribers"),
