@@ -88,10 +88,12 @@ pub fn put_message_headers(out: &mut Vec<u8>, message: &Message) {
         put_number_header(out, b"timestamp", timestamp);
     }
     for (name, value) in properties.headers.unwrap_or_default().iter() {
-        match (value, value.as_integer()) {
+        match value {
             _ if is_set_by_broker(name) || name.contains(&0) => {}
-            (Value::String(text), _) if !text.contains(&0) => put_header(out, name, text),
-            (_, Some(number)) => put_number_header(out, name, number),
+            Value::String(text) if !text.contains(&0) => put_header(out, name, text),
+            Value::I32(number) => put_number_header(out, name, number),
+            Value::I64(number) => put_number_header(out, name, number),
+            // RabbitMQ passes on no other type.
             _ => {}
         }
     }

@@ -24,7 +24,7 @@ impl MessageWriter {
         if self.properties != message.property_bytes() || !message.has_address(&self.address) {
             self.convert(message);
         }
-        let converted = (message.encoding() != Encoding::Amqp091).then(|| message.payload());
+        let converted = (message.encoding() == Encoding::Amqp10).then(|| message.payload());
         let body = converted.as_deref().unwrap_or(message.body());
         let out = output.buffer();
         subscription.put_frame_start(out, delivered.delivery_tag);
