@@ -70,6 +70,7 @@ mod safeguards;
 mod server_keys;
 mod single_active;
 mod statistics;
+mod stomp;
 mod stream_management;
 mod streams;
 mod tls;
