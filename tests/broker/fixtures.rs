@@ -5,16 +5,22 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use wire::amqp091::Properties;
+use wire::mqtt::{AckKind, Packet, Property};
 use wire::stream::OffsetSpecification::{First, Offset};
 
 use crate::amqp10::library_client::{LibraryClient, annotation, delivery_count, text};
 use crate::dump_and_restore::Scratch;
 use crate::harness::methods::*;
-use crate::harness::{Broker, Client, DataDirectory, Stop, assert_same, numbered};
+use crate::harness::{Broker, Client, DataDirectory, Stop, assert_same, eventually, numbered};
+use crate::mqtt::device::{MQTT_PORT, QOS_2, lasting, message};
 use crate::streams::stream_client::{STREAM_PORT, assert_from};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+fn format_of(fixture: &Path) -> u32 {
+    fixture.to_str().unwrap().rsplit_once('-').unwrap().1.parse().unwrap()
 }
 
 fn recorded(file: &Path) -> serde_json::Map<String, Value> {
@@ -47,6 +53,11 @@ fn a_single_node_of_the_fourth_format_opens_whole() {
     node_opens_whole(&fixture("format-4"));
 }
 
+#[test]
+fn a_single_node_of_the_fifth_format_opens_whole() {
+    node_opens_whole(&fixture("format-5"));
+}
+
 fn node_opens_whole(fixture: &Path) {
     for stop in [Stop::Clean, Stop::Kill] {
         opens_whole(fixture, stop, &[2, 3], &[]);
@@ -73,6 +84,11 @@ fn a_member_of_the_fourth_format_opens_whole() {
     member_opens_whole(&fixture("cluster-4"));
 }
 
+#[test]
+fn a_member_of_the_fifth_format_opens_whole() {
+    member_opens_whole(&fixture("cluster-5"));
+}
+
 fn member_opens_whole(fixture: &Path) {
     let secret = fixture.join("secret");
     let options = ["--node-name", "a", "--cluster", "127.0.0.1:0", "--cluster-secret-file", secret.to_str().unwrap()];
@@ -83,7 +99,7 @@ fn member_opens_whole(fixture: &Path) {
 
 #[test]
 fn a_dump_of_each_has_all_of_it() {
-    for fixture in (1..=4).flat_map(|format| ["format", "cluster"].map(|kind| fixture(&format!("{kind}-{format}")))) {
+    for fixture in (1..=5).flat_map(|format| ["format", "cluster"].map(|kind| fixture(&format!("{kind}-{format}")))) {
         for stop in [Stop::Clean, Stop::Kill] {
             let data = DataDirectory::new(data_of(&fixture, stop));
             let scratch = Scratch::new();
@@ -99,9 +115,9 @@ fn a_dump_of_each_has_all_of_it() {
 
 #[test]
 fn a_backup_of_each_format_is_restored_whole() {
-    for (backup, origin) in [("backup-1", "format-1"), ("backup-2", "format-3"), ("backup-3", "format-4")] {
+    for (backup, origin) in [(1, "format-1"), (2, "format-3"), (3, "format-4"), (4, "format-5")] {
         let scratch = Scratch::new();
-        fs::copy(fixture(backup), scratch.path("backup")).unwrap();
+        fs::copy(fixture(&format!("backup-{backup}")), scratch.path("backup")).unwrap();
         scratch.restore().unwrap();
         has_all_of(&fixture(origin), &scratch.path("data"), Stop::Clean, &[2], &[]);
     }
@@ -118,7 +134,7 @@ fn opens_whole(fixture: &Path, stop: Stop, shard_counts: &[usize], options: &[&s
 fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], options: &[&str]) {
     for &shards in shard_counts {
         eprintln!("{} with --shards {shards}:", data.display());
-        let mut broker = Broker::restore(data, shards, &[options, STREAM_PORT].concat());
+        let mut broker = Broker::restore(data, shards, &[options, STREAM_PORT, &MQTT_PORT].concat());
         let mut client = broker.connect();
         has_its_definitions(&broker, fixture);
         shows_its_messages_as_they_were(&broker, fixture);
@@ -128,6 +144,10 @@ fn has_all_of(fixture: &Path, data: &Path, stop: Stop, shard_counts: &[usize], o
         let queues = &recorded(&fixture.join("definitions.json"))["queues"];
         if queues.as_array().unwrap().iter().any(|queue| queue["name"] == "stream") {
             goes_on_with_its_stream(&broker);
+        }
+        if format_of(fixture) >= 5 {
+            shows_what_it_keeps_for_mqtt(&broker);
+            goes_on_with_its_mqtt_sessions(&broker);
         }
         flags_what_may_have_been_delivered(&mut client, stop);
         does_what_has_become_due(&mut client);
@@ -151,7 +171,8 @@ fn includes(found: &Value, expected: &Value) -> bool {
 fn has_its_definitions(broker: &Broker, fixture: &Path) {
     let export = broker.api().get("definitions");
     for (kind, expected) in recorded(&fixture.join("definitions.json")) {
-        let found = export[&kind].as_array().unwrap();
+        let is_of_mqtt = |entry: &Value| entry.to_string().contains("mqtt-subscription-");
+        let found = Vec::from_iter(export[&kind].as_array().unwrap().iter().filter(|entry| !is_of_mqtt(entry)));
         let expected = expected.as_array().unwrap();
         for entry in expected {
             assert!(found.iter().any(|found| includes(found, entry)), "{entry} is not in {}", export[&kind]);
@@ -168,6 +189,8 @@ fn has_its_definitions(broker: &Broker, fixture: &Path) {
 /// Checks the messages with their properties, deadlines, due times and delivery counts.
 fn shows_its_messages_as_they_were(broker: &Broker, fixture: &Path) {
     for (view, expected) in recorded(&fixture.join("messages.json")) {
+        // A member opens its ports before the leaders of its queues have recovered.
+        eventually("the queue has a leader", || broker.api().send("GET", &view, "").status != 503);
         let answer = broker.api().get(&view);
         let found = answer["messages"].as_array().unwrap();
         let expected = expected.as_array().unwrap();
@@ -200,6 +223,42 @@ fn goes_on_with_its_stream(broker: &Broker) {
     client.next_id = 42;
     client.publish_to("stream", "writer").put(&["duplicate", "new"]);
     assert_from(13, &client.subscribe("stream", Offset(13)).read(1), &["new".into()]);
+}
+
+fn shows_what_it_keeps_for_mqtt(broker: &Broker) {
+    let reader = broker.api().get("mqtt/sessions/%2F/reader");
+    let since = reader["disconnected_at"].as_u64().unwrap();
+    assert_eq!(reader["expires_at"], since + 315_360_000_000);
+    assert!(includes(&reader["will"], &json!({ "topic": "reader/state", "due_at": since + 315_359_999_000 })));
+    let subscriptions = [
+        json!({ "filter": "$share/workers/jobs", "qos": 1 }),
+        json!({ "filter": "plant/+/heat", "qos": 2, "no_local": true, "retain_as_published": true }),
+        json!({ "filter": "v1.2/news", "qos": 0 }),
+    ];
+    for (index, expected) in subscriptions.iter().enumerate() {
+        assert!(includes(&reader["subscriptions"][index], expected), "{reader}");
+    }
+    eventually("the sensor is away", || broker.api().get("mqtt/sessions/%2F/sensor")["connected"] == false);
+
+    let retained = &broker.api().get("mqtt/retained/%2F")["messages"];
+    let properties = json!({ "content_type": "text/plain", "user_properties": [["unit", "°C"]] });
+    assert!(includes(&retained[0], &json!({ "topic": "plant/2/heat", "payload": "queued", "properties": properties })));
+    assert!(retained[1]["topic"] == "v1.2/info" && retained[1]["expires_at"].is_u64(), "{retained}");
+}
+
+fn goes_on_with_its_mqtt_sessions(broker: &Broker) {
+    let mut sensor = lasting("sensor").at(broker);
+    sensor.publish(message("plant/1/heat", QOS_2, "unreleased").numbered(1).repeated());
+    sensor.publish(message("plant/1/heat", QOS_2, "new"));
+
+    let mut reader = lasting("reader").at(broker);
+    assert!(sensor.connack().session_present && reader.connack().session_present);
+    // The reader had sent PUBREC for the first message, so only its PUBREL comes again.
+    reader.client.await_packet(|packet| matches!(packet, Packet::Ack(ack) if ack.kind == AckKind::PubRel)).unwrap();
+    let (jobs, heat): (Vec<_>, Vec<_>) = (0..5).map(|_| reader.take()).partition(|it| it.topic == "jobs");
+    assert_eq!(jobs[0].text, "job");
+    assert_eq!(Vec::from_iter(heat.iter().map(|it| &it.text)), ["sent", "queued", "unreleased", "new"]);
+    assert!(heat[0].dup && heat[1].retain && heat[1].properties().contains(&Property::SubscriptionIdentifier(7)));
 }
 
 fn flags_what_may_have_been_delivered(client: &mut Client, stop: Stop) {

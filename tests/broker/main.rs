@@ -54,6 +54,7 @@ mod logins;
 mod logs;
 mod message_settings;
 mod mqtt;
+mod mqtt_management;
 mod ordering;
 mod paging;
 mod peer_discovery;

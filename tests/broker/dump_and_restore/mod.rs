@@ -4,6 +4,7 @@
 mod busy;
 mod cluster;
 mod faults;
+mod mqtt;
 mod single_node;
 mod streams;
 
