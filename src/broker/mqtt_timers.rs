@@ -79,6 +79,19 @@ impl MqttTimers {
         }));
     }
 
+    /// The wall clock has been set forward from `former_time`, as after the start of a machine without a battery. That
+    /// must not shorten the wait of the sessions that were disconnected by the former clock. A timer that becomes stale
+    /// by this fires without an effect.
+    pub fn postpone_sessions(&mut self, millis: u64, former_time: Millis, catalog: &Catalog) {
+        for session in catalog.vhosts().flat_map(|vhost| vhost.topology.mqtt_sessions.iter()) {
+            if matches!(session.presence, Presence::Disconnected { since } if since <= former_time)
+                && let Some((deadline, vhost, expiring)) = session_timer(session).and_then(|it| self.timers.take(&it))
+            {
+                self.timers.insert((deadline.saturating_add(millis), vhost, expiring));
+            }
+        }
+    }
+
     /// A time of the wall clock.
     pub fn next_deadline(&self) -> Option<Millis> {
         if !self.abandoned.is_empty() {

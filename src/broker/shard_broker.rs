@@ -165,6 +165,12 @@ impl Broker {
     /// Tells the queues that the wall clock has stepped. `wall_offset` is the wall clock minus the time of
     /// [`Broker::set_time`].
     pub fn wall_clock_was_set(&mut self, wall_offset: i64) {
+        if let (Some(timers), Ok(millis)) =
+            (&mut self.mqtt_timers, (wall_offset - self.resources.wall_offset).try_into())
+        {
+            let context = self.resources.context();
+            timers.postpone_sessions(millis, context.wall_time(), context.catalog);
+        }
         self.resources.wall_offset = wall_offset;
         self.queues.wall_clock_was_set(wall_offset);
     }

@@ -13,7 +13,7 @@ use foldhash::HashSet;
 
 use self::removal::CleanupTask;
 use super::binding_set::BindingSet;
-use super::mqtt::{MqttSessions, RetainedMessages, subscribed_filter};
+use super::mqtt::{MqttSessions, RetainedMessages, is_long_subscription, subscribed_filter};
 use super::policy::ALTERNATE_EXCHANGE;
 use super::source_set::SourceSet;
 use super::{
@@ -374,7 +374,9 @@ impl Topology {
         let arguments = binding.arguments.as_table();
         let kind = self.exchange_at(source).definition.kind;
         let (hop, sources) = self.destination(&binding.destination)?;
-        kind.check_binding(key, arguments)?;
+        if kind != ExchangeKind::Topic || !is_long_subscription(binding) {
+            kind.check_binding(key, arguments)?;
+        }
         sources.insert(source);
         let source = &mut self.exchanges[source as usize];
         match source.outgoing.get_mut(&hop) {

@@ -15,6 +15,7 @@ use signal_hook::iterator::Signals;
 use super::startup_lines;
 use crate::auth_backends::{BackendChain, BackendService, PendingRequests};
 use crate::backup::LogSnapshot;
+use crate::client::ClientSettings;
 use crate::config::{Config, ConfigSources, Environment, LEVELS, LoginBackends};
 use crate::id::ShardId;
 use crate::logging::Logger;
@@ -147,13 +148,14 @@ fn raise_soft_limits() -> io::Result<()> {
 }
 
 fn shard_options(config: &Config) -> Result<ServerOptions> {
+    let memory_limit_bytes = config.memory.limit_bytes()?;
     Ok(ServerOptions {
         shards: config.shards.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?,
         io: config.io,
-        settings: config.clients.clone(),
+        settings: ClientSettings { retained_memory_bytes: memory_limit_bytes as usize / 4, ..config.clients.clone() },
         amqp_settings: config.amqp_settings,
         data_dir: config.data_dir.clone(),
-        memory_limit_bytes: config.memory.limit_bytes()?,
+        memory_limit_bytes,
         disk_free_limit_bytes: config.memory.disk_free_limit_bytes()?,
         store: config.store.clone(),
         seed: config.seed().map_err(|error| format!("cannot make a salt: {error}"))?,

@@ -24,6 +24,8 @@ pub struct ClientSettings {
     pub consumer_timeout_millis: u64,
     /// The largest body of a message.
     pub body_bytes: u64,
+    /// The memory that the retained messages of one vhost may take on this node.
+    pub retained_memory_bytes: usize,
     /// Whether a client may declare an existing quorum queue as a classic queue.
     pub relaxes_redeclaration: bool,
     pub interceptors: Interceptors,
@@ -42,6 +44,7 @@ impl Default for ClientSettings {
             node_limits: NodeLimits::default(),
             consumer_timeout_millis: 30 * 60_000,
             body_bytes: limits::BODY_BYTES,
+            retained_memory_bytes: usize::MAX,
             relaxes_redeclaration: false,
             interceptors: Interceptors::default(),
         }

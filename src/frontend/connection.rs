@@ -19,7 +19,7 @@ use crate::id::{ConnectionId, Millis, SessionId, ShardId};
 
 #[derive(Debug)]
 pub enum Connection {
-    /// Is not boxed, because its hot path must follow no pointer.
+    /// Is not boxed, so that its hot path follows no pointer.
     Amqp091(Amqp091Connection),
     Amqp10(Box<Amqp10Connection>),
     Stream(Box<StreamConnection>),

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, no_vhost};
-use crate::catalog::mqtt::MqttAction;
+use crate::catalog::mqtt::{MqttAction, is_long_subscription};
 use crate::catalog::{
     Change, ChangeOutcome, Definition, Destination, Effect, ExchangeDefinition, FormatLevel, Grant, PlacedQueue,
     QueueDefinition, QueueKind, Topology, Vhost, arguments,
@@ -114,6 +114,13 @@ impl Catalog {
             Change::DeclareQueue(queue) => return self.declare_queue(queue, effects),
             Change::ForgetQueue(queue) => self.topology_mut(&queue.definition.vhost)?.remove_queue(queue, effects),
             Change::HideQueue(queue) => self.topology_mut(&queue.definition.vhost)?.hide_queue(queue, effects),
+            Change::Bind { binding, .. }
+                if is_long_subscription(binding) && !self.has_level(FormatLevel::WITH_MQTT) =>
+            {
+                return Err(
+                    RefusalKind::Invalid.because("a binding key of this length needs every node to be upgraded")
+                );
+            }
             Change::Bind { binding, by } => self.topology_mut(&binding.vhost)?.bind(binding, *by, effects)?,
             Change::Unbind { binding, by } => self.topology_mut(&binding.vhost)?.unbind(binding, *by, effects)?,
             Change::Put(definition) => {

@@ -115,6 +115,10 @@ impl MqttEdit<'_> {
                     earlier.expiry_seconds = 0;
                     earlier.presence = Presence::Disconnected { since: self.now };
                 }
+                // Only the timers end a session that has waited too long, since they know of a step of the clock.
+                if earlier.expiry_seconds > 0 {
+                    earlier.expiry_seconds = MqttSession::FOR_EVER;
+                }
                 self.end_what_is_due(&mut earlier);
             }
             None if self.topology().mqtt_sessions.count() >= limits::MQTT_SESSIONS => {

@@ -18,4 +18,6 @@ pub use session::{
     DeliveryStage, InFlight, MqttSession, Presence, ReceivedRun, SentMessage, SessionExtras, SharedSubscription, Will,
 };
 pub use sessions::MqttSessions;
-pub use subscription::{SubscriptionTerms, subscribed_filter, subscription_binding};
+pub use subscription::{
+    SubscriptionTerms, has_too_many_levels, is_long_subscription, subscribed_filter, subscription_binding,
+};

@@ -19,6 +19,8 @@ use crate::message::mqtt::Envelope;
 
 /// Stands for `/` in a sort key. No topic has this byte, and every other byte sorts after it.
 const SEPARATOR: u8 = 0;
+/// About what a retained message takes beside its bytes, in the copies of the catalog and in the journal's index.
+const OVERHEAD_BYTES: usize = 320;
 
 /// A message of MQTT in a form that all copies of the catalog can share.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +140,13 @@ impl RetainedMessages {
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<RetainedMessage>> {
         self.all.iter().map(|message| &message.0)
+    }
+
+    /// Whether this message would make all of them take more than `most` bytes of memory, and more than now.
+    pub fn would_outgrow(&self, most: usize, message: &RetainedMessage) -> bool {
+        let old_bytes = self.all.get(&message.sort_key[..]).map_or(0, |old| old.0.bytes() + OVERHEAD_BYTES);
+        let more = (message.bytes() + OVERHEAD_BYTES).saturating_sub(old_bytes);
+        !message.is_removal() && more > 0 && self.bytes + self.count() * OVERHEAD_BYTES + more > most
     }
 
     /// Whether the limits allow all of these. Messages that take no more room than those they replace always fit.

@@ -4,13 +4,14 @@
 use std::borrow::Cow;
 use std::num::NonZeroU32;
 
-use wire::mqtt::Qos;
+use wire::mqtt::{MAX_STRING_SIZE, Qos};
 use wire::value::{TableBuf, Value};
 
 use super::SessionQueue;
 use super::queue_names::PREFIX;
 use crate::catalog::{Binding, Destination};
 use crate::id::Name;
+use crate::limits;
 use crate::routing::topic_filters::{binding_key_of, filter_of, is_told_by_binding_key};
 
 const FILTER: &str = "x-mqtt-filter";
@@ -86,6 +87,20 @@ pub fn subscribed_filter(binding: &Binding) -> Option<Cow<'_, str>> {
     let given = binding.arguments.as_table().get(FILTER).and_then(Value::as_text);
     let filter = given.map_or_else(|| Cow::Owned(filter_of(&binding.key)), Cow::Borrowed);
     (binding_key_of(&filter) == *binding.key).then_some(filter)
+}
+
+/// Whether the binding is a subscription whose key is longer than any other binding's may be.
+pub fn is_long_subscription(binding: &Binding) -> bool {
+    (limits::NAME_BYTES + 1..=MAX_STRING_SIZE).contains(&binding.key.len())
+        && !has_too_many_levels(&binding.key)
+        && subscribed_filter(binding).is_some()
+}
+
+/// For a topic, a filter or a key.
+#[inline]
+pub fn has_too_many_levels(topic: &str) -> bool {
+    let separators = || topic.bytes().filter(|byte| matches!(byte, b'/' | b'.')).count();
+    topic.len() >= limits::TOPIC_LEVELS && separators() >= limits::TOPIC_LEVELS
 }
 
 #[cfg(test)]

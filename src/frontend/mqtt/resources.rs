@@ -8,7 +8,7 @@ use wire::mqtt::ReasonCode;
 use super::ending::{MqttEnding, Result};
 use super::packet_output::PacketOutput;
 use super::{MqttSettings, sparkplug};
-use crate::catalog::mqtt::{MqttAction, MqttChange, MqttSession, SessionClaim};
+use crate::catalog::mqtt::{MqttAction, MqttChange, MqttSession, SessionClaim, has_too_many_levels};
 use crate::client::{Client, ClientContext};
 use crate::command::Proposer;
 use crate::id::Name;
@@ -62,12 +62,6 @@ impl MqttResources {
         let (peer, client_id) = (self.client.origin().peer, self.client.client_id());
         tracing::warn!(%peer, user = ?self.client.user(), ?client_id, reason, "refusing {what} of an MQTT client");
     }
-}
-
-#[inline]
-pub fn has_too_many_levels(topic: &str) -> bool {
-    let separators = || topic.bytes().filter(|byte| matches!(byte, b'/' | b'.')).count();
-    topic.len() >= limits::TOPIC_LEVELS && separators() >= limits::TOPIC_LEVELS
 }
 
 /// Checks the topic of a PUBLISH or a will.

@@ -13,12 +13,13 @@ use wire::mqtt::{
 use wire::value::{TableBuf, Value};
 
 use super::ending::{MqttEnding, Result, code_of, taken_over};
-use super::resources::{MqttResources, has_too_many_levels};
+use super::resources::MqttResources;
 use super::session::SessionState;
 use super::subscriptions::OwnSubscription;
 use super::task::{StepOutcome, TaskStep, check_queue_access, consume};
 use crate::catalog::mqtt::{
-    MqttAction, SessionQueue, SharedSubscription, SubscriptionTerms, shared_queue_name, subscription_binding,
+    MqttAction, SessionQueue, SharedSubscription, SubscriptionTerms, has_too_many_levels, shared_queue_name,
+    subscription_binding,
 };
 use crate::catalog::{Change, QueueDefinition, QueueKind, Right, arguments};
 use crate::client::{ClientContext, Operation};

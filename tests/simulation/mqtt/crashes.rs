@@ -88,6 +88,23 @@ fn no_crash_loses_a_message_of_mqtt_or_doubles_one_of_qos_2() {
 }
 
 #[test]
+fn setting_the_clock_forward_ends_no_session() {
+    let (node, fleet) = (&mut SingleNode { world: World::new(1), boot: 0 }, &mut Fleet::new(1, QueueKind::Classic));
+    node.world.boot();
+    fleet.subscribe(node);
+    catch_up(node, fleet).unwrap();
+    node.world.stop().unwrap();
+    node.world.boot();
+    node.boot += 1;
+    for shard in &mut node.world.shards {
+        shard.broker.wall_clock_was_set(365 * 86_400_000);
+    }
+    (0..100).for_each(|_| node.world.step().unwrap());
+    fleet.reconnect(node);
+    assert_eq!(catch_up(node, fleet), Ok(()));
+}
+
+#[test]
 fn the_simulation_of_mqtt_catches_a_removed_sync() {
     // Some runs fail earlier, because recovery finds the log damaged.
     let mut faults = (1..100).filter_map(|seed| std::panic::catch_unwind(|| run(seed, 1, true)).ok()?.err());

@@ -1,6 +1,7 @@
 //! The messages that a client publishes.
 
 mod publishes;
+mod refusals;
 mod replies;
 mod unreleased;
 

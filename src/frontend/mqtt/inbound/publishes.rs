@@ -10,6 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use wire::mqtt::{AckKind, Properties, Property, Publish, PublishHead, Qos, ReasonCode, Version};
 
+use super::refusals::{report_unretained, retained_form, tolerate, too_large};
 use super::replies::{OwedReplies, PublishTicket};
 use super::unreleased::{Arrival, UnreleasedMessages};
 use crate::catalog::Right;
@@ -23,7 +24,7 @@ use crate::id::Name;
 use crate::limits;
 use crate::message::mqtt::{Envelope, ExactlyOnceId, PublishedMessage, routing_key_of};
 use crate::message::{Message, MessageBatch, MessageCopier};
-use crate::refusal::{Refusal, RefusalKind};
+use crate::refusal::Refusal;
 
 const BATCH_BYTES: usize = 16 << 10;
 const BATCH_MESSAGES: usize = 256;
@@ -43,7 +44,7 @@ pub struct PublishContext<'a, 'b> {
 }
 
 #[derive(Debug)]
-struct HeldPublish {
+struct HeldMessage {
     message: Message,
     ticket: PublishTicket,
     save: SaveNumber,
@@ -65,7 +66,7 @@ enum PublishWait {
 pub struct Inbound {
     batch: MessageBatch<PublishTicket>,
     batched_count: usize,
-    held: VecDeque<HeldPublish>,
+    held: VecDeque<HeldMessage>,
     held_bytes: usize,
     /// The routing key of the last of the held messages, until the check of its permission has begun.
     unchecked_key: Option<Name>,
@@ -243,12 +244,12 @@ impl Inbound {
         // Routing checks only as much of a long topic as fits a routing key, and comes too late for a retained message.
         let needs_check = is_retained || published.topic.len() > limits::NAME_BYTES;
         let key = needs_check.then(|| routing_key_of(published.topic).as_str().into());
-        self.hold(HeldPublish { message, ticket, save, is_retained, refusal: None });
+        self.hold(HeldMessage { message, ticket, save, is_retained, refusal: None });
         self.unchecked_key = key;
         self.go_on(at)
     }
 
-    fn hold(&mut self, publish: HeldPublish) {
+    fn hold(&mut self, publish: HeldMessage) {
         self.held_bytes += publish.message.weight();
         self.held.push_back(publish);
     }
@@ -267,7 +268,7 @@ impl Inbound {
                 result = self.route(&message, ticket, at);
             } else {
                 MessageCopier::default().detach(&mut message);
-                self.hold(HeldPublish {
+                self.hold(HeldMessage {
                     message,
                     ticket,
                     save: SaveNumber::default(),
@@ -302,7 +303,7 @@ impl Inbound {
     /// Whether [`Inbound::go_on`] has something to do.
     #[inline]
     pub fn can_go_on(&self, saves: &Saves, client: &Client) -> bool {
-        let may_route = |next: &HeldPublish| {
+        let may_route = |next: &HeldMessage| {
             saves.has_finished(next.save) && !client.is_throttled() && client.held_up_batch().is_none()
         };
         self.wait.is_none() && (self.unchecked_key.is_some() || self.held.front().is_some_and(may_route))
@@ -322,7 +323,7 @@ impl Inbound {
             }
         }
         if self.can_go_on(at.saves, &at.connection.client)
-            && let Some(HeldPublish { message, ticket, refusal, .. }) = self.held.pop_front()
+            && let Some(HeldMessage { message, ticket, refusal, .. }) = self.held.pop_front()
         {
             self.held_bytes -= message.weight();
             match refusal {
@@ -362,14 +363,17 @@ impl Inbound {
         if !held.is_retained {
             return Ok(());
         }
-        if held.message.body().len() > limits::RETAINED_PAYLOAD_BYTES {
-            let reason = format!("a retained message may have {} bytes", limits::RETAINED_PAYLOAD_BYTES);
-            (held.is_retained, held.refusal) = (false, Some(ReasonCode::QuotaExceeded));
-            return report_unretained(RefusalKind::OverLimit.because(reason), at.connection);
+        match retained_form(&held.message, at.connection, at.core) {
+            Ok(retained) => {
+                held.save = at.saves.request();
+                self.unsaved.push(retained.into());
+                Ok(())
+            }
+            Err(refusal) => {
+                (held.is_retained, held.refusal) = (false, Some(code_of(&refusal)));
+                report_unretained(refusal, at.connection)
+            }
         }
-        held.save = at.saves.request();
-        self.unsaved.push(RetainedMessage::new(at.connection.client.vhost().clone(), &held.message).into());
-        Ok(())
     }
 
     /// The save that has just finished has had no room for its retained messages. They are not routed either.
@@ -402,28 +406,4 @@ impl Inbound {
         }
         self.replies.send_due(saves, &mut connection.output);
     }
-}
-
-/// The code for the PUBACK, if the connection stays open.
-#[cold]
-fn tolerate(refusal: Refusal, connection: &MqttResources) -> Result<ReasonCode> {
-    if !connection.tolerates(&refusal) {
-        return Err(refusal.into());
-    }
-    connection.log_refusal("a PUBLISH", &refusal.reason);
-    Ok(code_of(&refusal))
-}
-
-/// Before MQTT 5.0 a PUBACK would claim that the message was taken, so the connection is closed.
-fn report_unretained(refusal: Refusal, connection: &MqttResources) -> Result {
-    if connection.output.version != Version::V5 {
-        return Err(refusal.into());
-    }
-    connection.log_refusal("a retained message", &refusal.reason);
-    Ok(())
-}
-
-#[cold]
-fn too_large(refusal: Refusal) -> Box<MqttEnding> {
-    MqttEnding::refused(ReasonCode::PacketTooLarge, refusal.reason)
 }

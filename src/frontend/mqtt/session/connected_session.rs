@@ -1,16 +1,17 @@
-//! Drives a session: it takes the client's packets and the queues' commands, and does whatever has stopped waiting.
+//! Drives a session: it takes the client's packets, the queues' commands and the catalog's answers.
 //!
 //! The session of the core does one thing at a time, and the connection has one change of the catalog open at a time.
 
+mod closing;
+mod due_work;
+
 use wire::mqtt::{Ack, AckKind, Publish, ReasonCode};
 
+use self::closing::ClosingProgress;
 use super::SessionState;
 use super::sender::RunSender;
 use crate::catalog::ChangeOutcome;
-use crate::catalog::mqtt::MqttAction;
-use crate::client::{
-    AckTimeout, ClientContext, Completion, DeliveryTags, Operation, Session, SessionEvent, SessionFacts,
-};
+use crate::client::{AckTimeout, ClientContext, Session, SessionEvent, SessionFacts};
 use crate::command::{Answer, DeliveryRun, ToSession};
 use crate::frontend::mqtt::ending::{MqttEnding, Result, taken_over};
 use crate::frontend::mqtt::facts::counted_as;
@@ -19,34 +20,21 @@ use crate::frontend::mqtt::login::ConnectRequest;
 use crate::frontend::mqtt::opening::Opening;
 use crate::frontend::mqtt::outbound::DeliveryContext;
 use crate::frontend::mqtt::resources::MqttResources;
-use crate::frontend::mqtt::task::{PacketTask, StepOutcome, TaskKind, TaskStep};
+use crate::frontend::mqtt::task::{PacketTask, StepOutcome, TaskKind};
 use crate::id::{Millis, SessionId};
-use crate::limits;
 use crate::message::mqtt::TopicBuffer;
 use crate::refusal::RefusalKind;
-
-/// How far the session has come in closing. It goes through the stages in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum SessionStage {
-    Open,
-    /// The messages that have been read are still routed, and what is under way is awaited.
-    Finishing,
-    Requeueing,
-    Requeued,
-    Disconnecting,
-    Closed,
-}
 
 #[derive(Debug)]
 pub struct ConnectedSession {
     session: Session,
     pub state: SessionState,
     task: Option<Box<PacketTask>>,
-    stage: SessionStage,
+    /// Present once the session has begun to close.
+    closing: Option<ClosingProgress>,
     /// Whether a task's change of the catalog is open.
     awaits_change: bool,
     is_syncing: bool,
-    keeps_will: bool,
 }
 
 impl ConnectedSession {
@@ -55,10 +43,9 @@ impl ConnectedSession {
             session: Session::open_uncounted(1, &connection.client, core)?,
             state: SessionState::new(&request),
             task: Some(PacketTask::new(TaskKind::Opening(Opening::new(request, connection, core)?))),
-            stage: SessionStage::Open,
+            closing: None,
             awaits_change: false,
             is_syncing: false,
-            keeps_will: false,
         })
     }
 
@@ -116,7 +103,7 @@ impl ConnectedSession {
         action(inbound.get(), &mut PublishContext { session, saves, connection, core, session_id, has_no_local })
     }
 
-    /// The caller must call [`ConnectedSession::end_publishes`] before it takes another kind of packet, or returns.
+    /// The caller must call [`ConnectedSession::end_publishes`] before it starts a task, or returns.
     #[inline]
     pub fn take_publish(
         &mut self,
@@ -150,7 +137,7 @@ impl ConnectedSession {
 
     #[inline]
     pub fn deliver(&mut self, run: DeliveryRun<'_>, connection: &mut MqttResources, core: &mut ClientContext<'_>) {
-        let may_send = self.stage == SessionStage::Open && self.state.is_accepted();
+        let may_send = self.closing.is_none() && self.state.is_accepted();
         let dropped_before = self.state.slow_reader.dropped();
         let mut sender =
             RunSender { state: &mut self.state, output: &mut connection.output, may_send, now: core.wall_time() };
@@ -198,8 +185,7 @@ impl ConnectedSession {
 
     /// Takes the catalog's answer to the connection's open change.
     pub fn take_answer(&mut self, answer: Answer, connection: &MqttResources) -> Result {
-        if self.stage == SessionStage::Disconnecting {
-            self.stage = SessionStage::Closed;
+        if self.closing.as_mut().is_some_and(ClosingProgress::take_answer) {
             return Ok(());
         }
         if matches!(answer, Answer::Refused(_)) {
@@ -261,199 +247,8 @@ impl ConnectedSession {
 
     #[inline]
     pub fn send_replies(&mut self, connection: &mut MqttResources) {
-        if let Some(inbound) = self.state.inbound.existing_mut().filter(|_| self.stage != SessionStage::Closed) {
-            inbound.send_replies(
-                &mut self.session,
-                self.stage != SessionStage::Open,
-                &mut self.state.saves,
-                connection,
-            );
+        if let Some(inbound) = self.state.inbound.existing_mut() {
+            inbound.send_replies(&mut self.session, self.closing.is_some(), &mut self.state.saves, connection);
         }
     }
-
-    pub fn begin_closing(&mut self, ending: &MqttEnding) {
-        self.keeps_will = ending.keeps_will() && self.state.is_accepted();
-        (self.stage, self.task) = (SessionStage::Finishing, None);
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.stage == SessionStage::Closed
-    }
-
-    /// What [`ConnectedSession::work`] would do next.
-    #[inline]
-    fn next_work(&self, connection: &MqttResources) -> Option<DueWork> {
-        let (state, client) = (&self.state, &connection.client);
-        let (inbound, outbound) = (state.inbound.existing(), state.outbound.existing());
-        let (is_idle, is_open) = (!self.session.is_busy(), self.stage == SessionStage::Open);
-        let may_send = is_open && state.is_accepted();
-        let is_quiet = || is_idle && !self.awaits_change && state.saves.are_all_finished() && self.holds_no_publish();
-        Some(match self.stage {
-            _ if client.has_due_jobs() => DueWork::Job,
-            SessionStage::Requeued => DueWork::Disconnect,
-            SessionStage::Requeueing | SessionStage::Disconnecting | SessionStage::Closed => return None,
-            _ if is_idle && outbound.is_some_and(|it| it.has_settlements()) => DueWork::Settle,
-            _ if is_idle && inbound.is_some_and(|it| it.can_go_on(&state.saves, client)) => DueWork::Route,
-            _ if may_send && outbound.is_some_and(|it| it.can_go_on(&state.saves, state.window)) => DueWork::Send,
-            _ if self.task.as_ref().is_some_and(|task| task.outcome.is_some()) && is_quiet() => DueWork::TaskStep,
-            _ if may_send && self.task.is_none() && outbound.is_some_and(|it| it.can_search(&connection.output)) => {
-                DueWork::Search
-            }
-            _ if is_open && client.is_withholding_credit() && !connection.output.is_congested() => {
-                DueWork::ReturnCredit
-            }
-            _ if is_open && is_idle && self.task.is_none() && outbound.is_some_and(|it| it.needs_sync()) => {
-                DueWork::Sync
-            }
-            _ if state.saves.is_due() && !self.awaits_change => DueWork::Save,
-            SessionStage::Finishing if is_quiet() => DueWork::Requeue,
-            _ => return None,
-        })
-    }
-
-    #[inline]
-    pub fn has_work(&self, connection: &MqttResources) -> bool {
-        self.next_work(connection).is_some()
-    }
-
-    /// Works until nothing is due, or until the outbox's effort has reached `until`.
-    #[inline]
-    pub fn work(&mut self, until: usize, connection: &mut MqttResources, core: &mut ClientContext<'_>) -> Result {
-        while core.outbox.effort() < until
-            && let Some(work) = self.next_work(connection)
-        {
-            core.outbox.charge(1);
-            self.do_work(work, until, connection, core)?;
-        }
-        Ok(())
-    }
-
-    fn do_work(
-        &mut self,
-        work: DueWork,
-        until: usize,
-        connection: &mut MqttResources,
-        core: &mut ClientContext<'_>,
-    ) -> Result {
-        let SessionState { outbound, saves, window, id, .. } = &mut self.state;
-        let (window, now) = (*window, core.wall_time());
-        match work {
-            DueWork::Job => {
-                connection.client.next_due_job();
-                match self.session.work(
-                    until.saturating_sub(core.outbox.effort()).max(1),
-                    &mut connection.client,
-                    core.outbox,
-                ) {
-                    Some(Completion::Closed) => self.stage = SessionStage::Requeued,
-                    Some(_) => self.end_wait(Ok(()), connection, core)?,
-                    None => {}
-                }
-            }
-            DueWork::Settle => {
-                for (tag, settlement) in outbound.get().take_settlements() {
-                    self.session.settle(DeliveryTags::One(tag), settlement, &mut connection.client, core.outbox)?;
-                }
-            }
-            DueWork::Route => self.with_inbound(connection, core, Inbound::go_on)?,
-            DueWork::Send => {
-                outbound.get().go_on(&mut DeliveryContext { output: &mut connection.output, saves, window, now })
-            }
-            DueWork::TaskStep => self.take_task_step(connection, core)?,
-            DueWork::Search => {
-                let retained = &connection.client.topology(core.catalog)?.retained;
-                outbound.get().search(
-                    retained,
-                    *id,
-                    &mut DeliveryContext { output: &mut connection.output, saves, window, now },
-                );
-            }
-            DueWork::ReturnCredit => {
-                connection.client.stop_withholding_credit();
-                self.session.return_all_byte_credit(&mut connection.client, core.outbox);
-            }
-            DueWork::Sync => {
-                outbound.get().begin_sync();
-                self.is_syncing = true;
-                if self.session.start(Operation::Sync, &mut connection.client, core)?.is_some() {
-                    self.end_wait(Ok(()), connection, core)?;
-                }
-            }
-            DueWork::Save => self.save(connection, core)?,
-            DueWork::Requeue => {
-                self.send_replies(connection);
-                self.session.close(&mut connection.client);
-                self.stage = SessionStage::Requeueing;
-            }
-            DueWork::Disconnect => self.disconnect(connection, core),
-        }
-        Ok(())
-    }
-
-    fn take_task_step(&mut self, connection: &mut MqttResources, core: &mut ClientContext<'_>) -> Result {
-        let task = self.task.as_mut().expect("a step is due only for a task");
-        let outcome = task.outcome.take().expect("a step is due only when the last has ended");
-        let step = match &mut task.kind {
-            TaskKind::Opening(opening) => opening.next_step(outcome, &mut self.state, connection, core)?,
-            TaskKind::Subscribing(subscribing) => subscribing.next_step(outcome, &mut self.state, connection, core)?,
-        };
-        match step {
-            TaskStep::Run(operation) => {
-                task.outcome =
-                    self.session.start(operation, &mut connection.client, core).transpose().map(|it| it.map(drop));
-            }
-            TaskStep::Propose(action) => {
-                self.awaits_change = true;
-                connection.propose(action, core);
-            }
-            TaskStep::Pause { millis } => task.resumes_at = Some(core.now + millis),
-            TaskStep::Finish => self.task = None,
-        }
-        Ok(())
-    }
-
-    fn save(&mut self, connection: &MqttResources, core: &mut ClientContext<'_>) -> Result {
-        let in_flight = self.state.saves.begin().then(|| self.state.in_flight(core));
-        if in_flight.as_ref().is_some_and(|in_flight| in_flight.received.len() > limits::UNRELEASED_RUNS) {
-            self.give_up();
-            self.state.saves.finish();
-            let reason = "too many QoS 2 messages wait for their PUBREL";
-            return Err(MqttEnding::refused(ReasonCode::ReceiveMaximumExceeded, reason));
-        }
-        let retained = self.state.inbound.existing_mut().map(Inbound::take_unsaved).unwrap_or_default();
-        connection.propose(MqttAction::Save { by: connection.claim(), in_flight, retained }, core);
-        Ok(())
-    }
-
-    fn disconnect(&mut self, connection: &mut MqttResources, core: &mut ClientContext<'_>) {
-        if !self.state.is_claimed() {
-            self.stage = SessionStage::Closed;
-            return;
-        }
-        let in_flight = (self.state.is_accepted() && self.state.saves.keeps_in_flight).then(|| {
-            let mut in_flight = self.state.in_flight(core);
-            if let Some(outbound) = self.state.outbound.existing() {
-                outbound.save_at_least_once(&mut in_flight);
-            }
-            in_flight
-        });
-        let (by, expiry_seconds) = (connection.claim(), self.state.expiry_seconds);
-        connection.propose(MqttAction::Disconnect { by, expiry_seconds, keeps_will: self.keeps_will, in_flight }, core);
-        self.stage = SessionStage::Disconnecting;
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-enum DueWork {
-    Job,
-    Settle,
-    Route,
-    Send,
-    TaskStep,
-    Search,
-    ReturnCredit,
-    Sync,
-    Save,
-    Requeue,
-    Disconnect,
 }
