@@ -115,7 +115,7 @@ impl MqttTimers {
                     (_, vhost, Expiring::Retained { topic }) => (vhost, MqttAction::ExpireRetained { topic }),
                 },
             };
-            changes.push(MqttChange { vhost, now, action }.into());
+            changes.push(MqttChange::new(vhost, now, action).into());
         }
         outbox.propose(Change::Batch(changes), Proposer::Broker);
     }

@@ -3,6 +3,7 @@
 //! Each binding is recorded three times: in its source's router, in its source's `outgoing` bindings, and through the
 //! source's key in its destination's `sources`. So no removal has to search.
 
+mod listed_queue;
 mod removal;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use self::listed_queue::ListedQueue;
 use self::removal::CleanupTask;
 use super::binding_set::BindingSet;
 use super::mqtt::{MqttSessions, RetainedMessages, is_long_subscription, subscribed_filter};
@@ -117,20 +119,15 @@ fn find_alternate(exchange: &ExchangeDefinition, policies: &PolicySet) -> Option
     exchange.alternate().or_else(by_policy).map(Box::from)
 }
 
-/// A queue that clients can find by name.
-struct ListedQueue {
-    placed: PlacedQueue,
-    /// The keys of the exchanges that are bound to this queue. Some of them may be deleted exchanges.
-    sources: SourceSet,
-}
-
 /// The exchanges, queues, bindings and policies of one vhost. Messages are routed through it.
 #[derive(Default)]
 pub struct Topology {
     name: Name,
     exchanges: ChunkedSlab<Exchange>,
     exchange_keys: GradualMap<Name, u32>,
-    queues: GradualMap<Name, ListedQueue>,
+    /// The queues that clients can find by name, each with the keys of the exchanges that are bound to it. Some of those
+    /// may be deleted exchanges.
+    queues: GradualMap<ListedQueue, SourceSet>,
     /// Every queue that a message can be routed to.
     queues_by_id: GradualMap<QueueId, Arc<QueueDefinition>>,
     /// The deleted queues that still have dead letters to forward, under their hidden names.
@@ -199,7 +196,7 @@ impl Topology {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &PlacedQueue> {
-        self.queues.values().map(|queue| &queue.placed)
+        self.queues.keys().map(|queue| &queue.0)
     }
 
     /// All queues, including the hidden ones of delayed exchanges and the deleted ones that still forward dead letters.
@@ -219,7 +216,9 @@ impl Topology {
 
     pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Arc<Binding>> + use<'_> {
         let found = match destination {
-            Destination::Queue(name) => self.queues.get(name).map(|it| (Hop::from(it.placed.handle), &it.sources)),
+            Destination::Queue(name) => {
+                self.queues.get_key_value(name.as_bytes()).map(|(queue, sources)| (Hop::from(queue.0.handle), sources))
+            }
             Destination::Exchange(name) => {
                 self.find_exchange_key(name.as_bytes()).map(|key| (Hop::Exchange(key), &self.exchange_at(key).sources))
             }
@@ -270,7 +269,7 @@ impl Topology {
     }
 
     pub fn find_queue(&self, name: &[u8]) -> Option<&PlacedQueue> {
-        self.queues.get(name).map(|queue| &queue.placed)
+        self.queues.get_key_value(name).map(|(queue, _)| &queue.0)
     }
 
     pub fn queue(&self, name: &str) -> Result<&PlacedQueue, Refusal> {
@@ -356,7 +355,7 @@ impl Topology {
             let key = self.exchange_key(exchange.as_bytes())?;
             self.exchanges[key as usize].delay_queue = Some(placed);
         } else {
-            self.queues.insert(definition.name.clone(), ListedQueue { placed, sources: SourceSet::None });
+            self.queues.insert(ListedQueue(placed), SourceSet::None);
         }
         self.queues_by_id.insert(id, definition);
         Ok(())
@@ -407,7 +406,7 @@ impl Topology {
     /// The connection that owns the binding's destination, if that is an exclusive queue.
     pub(super) fn owner_of(&self, binding: &Binding) -> Option<ConnectionId> {
         let Destination::Queue(name) = &binding.destination else { return None };
-        self.queues.get(name)?.placed.definition.owner
+        self.find_queue(name.as_bytes())?.definition.owner
     }
 
     /// Whether the binding exists, and the connection `by` would be allowed to make it.
@@ -420,7 +419,7 @@ impl Topology {
         let source = self.find_exchange_key(like.source.as_bytes())?;
         let hop = match &like.destination {
             Destination::Exchange(name) => Hop::Exchange(self.find_exchange_key(name.as_bytes())?),
-            Destination::Queue(name) => Hop::from(self.queues.get(name)?.placed.handle),
+            Destination::Queue(name) => Hop::from(self.find_queue(name.as_bytes())?.handle),
         };
         Some((source, hop, self.exchange_at(source).outgoing.get(&hop)?.get(like)?))
     }
@@ -431,7 +430,7 @@ impl Topology {
         match &binding.destination {
             Destination::Exchange(name) => check_not_default(name),
             Destination::Queue(name) => {
-                self.queues.get(name).map_or(Ok(()), |it| it.placed.definition.check_access(by))
+                self.find_queue(name.as_bytes()).map_or(Ok(()), |it| it.definition.check_access(by))
             }
         }
     }
@@ -459,8 +458,8 @@ impl Topology {
                 let key = self.exchange_key(name.as_bytes())?;
                 Ok((Hop::Exchange(key), &mut self.exchanges[key as usize].sources))
             }
-            Destination::Queue(name) => match self.queues.get_mut(name) {
-                Some(queue) => Ok((Hop::from(queue.placed.handle), &mut queue.sources)),
+            Destination::Queue(name) => match self.queues.get_key_value_mut(name.as_bytes()) {
+                Some((queue, sources)) => Ok((Hop::from(queue.0.handle), sources)),
                 None => Err(Resource { kind: "queue", name, vhost: &self.name }.not_found()),
             },
         }

@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use super::LazyBox;
+
 const CHUNK_ITEMS: usize = 128;
 /// How many emptied chunks are kept for reuse.
 const SPARE_CHUNKS: usize = 32;
@@ -16,13 +18,13 @@ type EntryChunk<T> = VecDeque<(u64, T)>;
 pub struct ChunkedMap<T> {
     /// The chunks in the order of their keys. No chunk is empty.
     chunks: VecDeque<EntryChunk<T>>,
-    spares: Vec<EntryChunk<T>>,
+    spares: LazyBox<Vec<EntryChunk<T>>>,
     len: usize,
 }
 
 impl<T> Default for ChunkedMap<T> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), spares: Vec::new(), len: 0 }
+        Self { chunks: VecDeque::new(), spares: LazyBox::default(), len: 0 }
     }
 }
 
@@ -87,7 +89,8 @@ impl<T> ChunkedMap<T> {
     fn add_chunk(&mut self) -> &mut EntryChunk<T> {
         // A map that stays short has one small chunk.
         let capacity = if self.chunks.is_empty() { 0 } else { CHUNK_ITEMS };
-        let chunk = self.spares.pop().unwrap_or_else(|| EntryChunk::with_capacity(capacity));
+        let chunk =
+            self.spares.existing_mut().and_then(Vec::pop).unwrap_or_else(|| EntryChunk::with_capacity(capacity));
         self.chunks.push_back_mut(chunk)
     }
 
@@ -141,7 +144,7 @@ impl<T> ChunkedMap<T> {
 
     /// Frees the chunks that are kept for reuse.
     pub fn shrink(&mut self) {
-        self.spares = Vec::new();
+        self.spares.clear();
         if self.chunks.is_empty() {
             self.chunks = VecDeque::new();
         }
@@ -154,8 +157,8 @@ impl<T> ChunkedMap<T> {
 
     /// Removes an empty chunk, and keeps it for reuse if there are not too many.
     fn retire(&mut self, chunk: usize) {
-        if let Some(chunk) = self.chunks.remove(chunk).filter(|_| self.spares.len() < SPARE_CHUNKS) {
-            self.spares.push(chunk);
+        if let Some(chunk) = self.chunks.remove(chunk).filter(|_| self.spares.get().len() < SPARE_CHUNKS) {
+            self.spares.get().push(chunk);
         }
     }
 
@@ -178,7 +181,7 @@ mod tests {
     use super::*;
 
     fn capacity(map: &ChunkedMap<u64>) -> usize {
-        map.chunks.iter().chain(&map.spares).map(EntryChunk::capacity).sum()
+        map.chunks.iter().chain(map.spares.existing().into_iter().flatten()).map(EntryChunk::capacity).sum()
     }
 
     #[test]

@@ -5,6 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
+use super::LazyBox;
+
 /// The size of a chunk. It exceeds the unacked messages of a busy queue, so those stay in the first chunk.
 const CHUNK_ITEMS: usize = 16_384;
 
@@ -15,13 +17,13 @@ pub struct ChunkedSlab<T> {
     first: Slab<T>,
     rest: Vec<Slab<T>>,
     /// The indexes of the chunks in `rest` that have room. The lowest is filled first, so that the others can empty.
-    with_room: BTreeSet<usize>,
+    with_room: LazyBox<BTreeSet<usize>>,
     len_of_rest: usize,
 }
 
 impl<T> Default for ChunkedSlab<T> {
     fn default() -> Self {
-        Self { first: Slab::new(), rest: Vec::new(), with_room: BTreeSet::new(), len_of_rest: 0 }
+        Self { first: Slab::new(), rest: Vec::new(), with_room: LazyBox::default(), len_of_rest: 0 }
     }
 }
 
@@ -74,13 +76,13 @@ impl<T> ChunkedSlab<T> {
     /// Counts one more item in a chunk that has room. Returns that chunk, with its first key.
     #[inline(never)]
     fn reserve_in_rest(&mut self) -> (usize, &mut Slab<T>) {
-        let number = self.with_room.first().copied().unwrap_or(self.rest.len());
+        let number = self.with_room.get().first().copied().unwrap_or(self.rest.len());
         if number == self.rest.len() {
             self.rest.push(Slab::new());
-            self.with_room.insert(number);
+            self.with_room.get().insert(number);
         }
         if self.rest[number].len() == CHUNK_ITEMS - 1 {
-            self.with_room.remove(&number);
+            self.with_room.get().remove(&number);
         }
         self.len_of_rest += 1;
         ((1 + number) * CHUNK_ITEMS, &mut self.rest[number])
@@ -110,7 +112,7 @@ impl<T> ChunkedSlab<T> {
         if chunk.is_empty() {
             *chunk = Slab::new();
         } else if chunk.len() == CHUNK_ITEMS - 1 {
-            self.with_room.insert(number);
+            self.with_room.get().insert(number);
         }
         self.len_of_rest -= 1;
         Some(item)

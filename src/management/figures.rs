@@ -1,11 +1,11 @@
 //! Collects figures from all shards. Each collection also serves as a sample for rates and charts.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::net::SocketAddr;
 use std::ops;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::api::connections::with_channels;
@@ -69,6 +69,8 @@ pub const CHURN_NAMES: [(&str, &str); 7] = [
 /// What traffic is counted for: a vhost's name, with an exchange's name or with `None` for the whole vhost.
 pub type TrafficScope = (Name, Option<Name>);
 
+pub type ConnectionHash = u64;
+
 /// Identifies a connection. Unlike its id, this stays the same when the connection migrates to another shard.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionKey {
@@ -81,6 +83,11 @@ impl ConnectionKey {
     pub fn of(ConnectionFacts { client, .. }: &ConnectionFacts) -> Self {
         Self { peer: client.origin.peer, local: client.origin.local, connected_at: client.connected_at }
     }
+
+    /// Stands for a connection in the samples, where it takes a ninth of the key's room.
+    pub fn hash_of(connection: &ConnectionFacts) -> ConnectionHash {
+        foldhash::quality::FixedState::default().hash_one(Self::of(connection))
+    }
 }
 
 /// The recent samples of every kind of object that has rates.
@@ -88,7 +95,7 @@ impl ConnectionKey {
 pub struct Histories {
     pub queues: SampleHistory<QueueId, (QueueDepth, Traffic)>,
     pub vhost_depths: SampleHistory<Name, QueueDepth>,
-    pub connections: SampleHistory<ConnectionKey, TransferredBytes>,
+    pub connections: SampleHistory<ConnectionHash, TransferredBytes>,
     /// These samples are always taken together with those of the connections.
     pub vhost_bytes: SampleHistory<Name, TransferredBytes>,
     pub channels: SampleHistory<SessionId, Traffic>,
@@ -129,7 +136,7 @@ impl Histories {
 
     /// Adds what a connection has transferred since its last sample to the total of its vhost.
     fn add_new_bytes(&self, connection: &ConnectionFacts, totals: &mut HashMap<Name, TransferredBytes>) {
-        let [received, sent] = self.connections.latest().get(&ConnectionKey::of(connection)).unwrap_or(&[0; 2]);
+        let [received, sent] = self.connections.latest().get(&ConnectionKey::hash_of(connection)).unwrap_or(&[0; 2]);
         let total = totals.entry(connection.client.vhost.clone()).or_default();
         total[0] += connection.received_bytes.saturating_sub(*received);
         total[1] += connection.sent_bytes.saturating_sub(*sent);
@@ -139,7 +146,7 @@ impl Histories {
 /// The few counts that the histories keep of all connections.
 #[derive(Default)]
 struct ConnectionSamples {
-    bytes: HashMap<ConnectionKey, TransferredBytes>,
+    bytes: HashMap<ConnectionHash, TransferredBytes>,
     /// What each vhost's connections have transferred since the sample that was taken `after`.
     new_bytes: HashMap<Name, TransferredBytes>,
     after: i64,
@@ -148,14 +155,15 @@ struct ConnectionSamples {
 
 impl ConnectionSamples {
     fn new(histories: &Histories) -> Self {
-        Self { after: histories.connections.latest_at(), ..Self::default() }
+        let bytes = HashMap::with_capacity(histories.connections.latest().len());
+        Self { bytes, after: histories.connections.latest_at(), ..Self::default() }
     }
 
     fn add(&mut self, connection: &ConnectionFacts, histories: &Histories) {
         // A connection that has migrated meanwhile may be listed by two shards.
         if self
             .bytes
-            .insert(ConnectionKey::of(connection), [connection.received_bytes, connection.sent_bytes])
+            .insert(ConnectionKey::hash_of(connection), [connection.received_bytes, connection.sent_bytes])
             .is_none()
         {
             histories.add_new_bytes(connection, &mut self.new_bytes);

@@ -18,53 +18,17 @@ use crate::refusal::{Refusal, RefusalKind};
 impl Catalog {
     pub(super) fn execute_mqtt(
         &mut self,
-        MqttChange { vhost, now, action }: &MqttChange,
+        MqttChange { vhost, now, action, resulting_session }: &MqttChange,
         effects: &mut Vec<Effect>,
     ) -> Result<ChangeOutcome, Refusal> {
         self.topology(vhost)?;
-        let mut edit = MqttEdit { catalog: self, vhost, now: *now, effects };
-        match action {
-            MqttAction::Connect { by, new_id, is_clean_start, expiry_seconds, will } => {
-                edit.connect(by, *new_id, *is_clean_start, *expiry_seconds, will)?;
-            }
-            MqttAction::Subscribe { by, changes, joined, left } => return edit.subscribe(by, changes, joined, left),
-            MqttAction::Save { by, in_flight, retained } => {
-                let mut session = edit.claimed(by)?;
-                if let Some(in_flight) = in_flight {
-                    session.change_extras(|extras| extras.in_flight = in_flight.clone());
-                    edit.put_session(session);
-                }
-                return Ok(edit.retain(retained));
-            }
-            MqttAction::Disconnect { by, expiry_seconds, keeps_will, in_flight } => {
-                let presence = Presence::Disconnected { since: *now };
-                let mut session = MqttSession { presence, expiry_seconds: *expiry_seconds, ..edit.claimed(by)? };
-                session.change_extras(|extras| {
-                    extras.will.take_if(|_| !keeps_will);
-                    if let Some(in_flight) = in_flight {
-                        extras.in_flight = in_flight.clone();
-                    }
-                });
-                edit.put_or_end(session);
-            }
-            MqttAction::ExpireSession { client_id } => {
-                if let Some(session) = edit.session(client_id) {
-                    edit.put_or_end(session);
-                }
-            }
-            MqttAction::EndSession { client_id } => {
-                if let Some(session) = edit.session(client_id) {
-                    let presence = Presence::Disconnected { since: *now };
-                    edit.put_or_end(MqttSession { presence, expiry_seconds: 0, ..session });
-                }
-            }
-            MqttAction::ExpireRetained { topic } => {
-                if let Some(message) = edit.topology().retained.get(topic).filter(|it| it.expires_at() <= *now) {
-                    edit.apply(Change::Remove(Definition::Retained(message.clone())));
-                }
-            }
+        let mut edit =
+            MqttEdit { catalog: self, vhost, now: *now, effects, shared: resulting_session.get(), last_put: None };
+        let outcome = edit.execute(action);
+        if let Some(session) = edit.last_put {
+            resulting_session.get_or_init(|| session);
         }
-        Ok(ChangeOutcome::Done)
+        outcome
     }
 }
 
@@ -74,9 +38,57 @@ struct MqttEdit<'a> {
     vhost: &'a Name,
     now: Millis,
     effects: &'a mut Vec<Effect>,
+    /// See [`MqttChange::resulting_session`].
+    shared: Option<&'a Arc<MqttSession>>,
+    last_put: Option<Arc<MqttSession>>,
 }
 
 impl MqttEdit<'_> {
+    fn execute(&mut self, action: &MqttAction) -> Result<ChangeOutcome, Refusal> {
+        match action {
+            MqttAction::Connect { by, new_id, is_clean_start, expiry_seconds, will } => {
+                self.connect(by, *new_id, *is_clean_start, *expiry_seconds, will)?;
+            }
+            MqttAction::Subscribe { by, changes, joined, left } => return self.subscribe(by, changes, joined, left),
+            MqttAction::Save { by, in_flight, retained } => {
+                let mut session = self.claimed(by)?;
+                if let Some(in_flight) = in_flight {
+                    session.change_extras(|extras| extras.in_flight = in_flight.clone());
+                    self.put_session(session);
+                }
+                return Ok(self.retain(retained));
+            }
+            MqttAction::Disconnect { by, expiry_seconds, keeps_will, in_flight } => {
+                let presence = Presence::Disconnected { since: self.now };
+                let mut session = MqttSession { presence, expiry_seconds: *expiry_seconds, ..self.claimed(by)? };
+                session.change_extras(|extras| {
+                    extras.will.take_if(|_| !keeps_will);
+                    if let Some(in_flight) = in_flight {
+                        extras.in_flight = in_flight.clone();
+                    }
+                });
+                self.put_or_end(session);
+            }
+            MqttAction::ExpireSession { client_id } => {
+                if let Some(session) = self.session(client_id) {
+                    self.put_or_end(session);
+                }
+            }
+            MqttAction::EndSession { client_id } => {
+                if let Some(session) = self.session(client_id) {
+                    let presence = Presence::Disconnected { since: self.now };
+                    self.put_or_end(MqttSession { presence, expiry_seconds: 0, ..session });
+                }
+            }
+            MqttAction::ExpireRetained { topic } => {
+                if let Some(message) = self.topology().retained.get(topic).filter(|it| it.expires_at() <= self.now) {
+                    self.apply(Change::Remove(Definition::Retained(message.clone())));
+                }
+            }
+        }
+        Ok(ChangeOutcome::Done)
+    }
+
     fn topology(&self) -> &Topology {
         self.catalog.topology(self.vhost).expect("no change of MQTT removes its vhost")
     }
@@ -95,7 +107,9 @@ impl MqttEdit<'_> {
     }
 
     fn put_session(&mut self, session: MqttSession) {
-        self.apply(Change::Put(Definition::MqttSession(session.into())));
+        let session = self.shared.filter(|shared| ***shared == session).cloned().unwrap_or_else(|| session.into());
+        self.last_put = Some(session.clone());
+        self.apply(Change::Put(Definition::MqttSession(session)));
     }
 
     fn connect(

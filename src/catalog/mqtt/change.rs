@@ -1,8 +1,8 @@
 //! The changes to MQTT sessions and retained messages. Each carries the time, so that all copies decide alike.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{InFlight, RetainedMessage, SharedSubscription, Will};
+use super::{InFlight, MqttSession, RetainedMessage, SharedSubscription, Will};
 use crate::catalog::Change;
 use crate::id::{ConnectionId, Millis, Name};
 
@@ -12,6 +12,14 @@ pub struct MqttChange {
     /// The time of the proposer's wall clock.
     pub now: Millis,
     pub action: MqttAction,
+    /// The session as the first copy of the catalog has left it. A node's other copies share that one if theirs is equal.
+    pub resulting_session: OnceLock<Arc<MqttSession>>,
+}
+
+impl MqttChange {
+    pub fn new(vhost: Name, now: Millis, action: MqttAction) -> Self {
+        Self { vhost, now, action, resulting_session: OnceLock::new() }
+    }
 }
 
 impl From<MqttChange> for Change {

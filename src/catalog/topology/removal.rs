@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Hop, Topology, check_not_default};
+use super::{Hop, ListedQueue, Topology, check_not_default};
 use crate::catalog::binding_set::BindingSet;
 use crate::catalog::{Binding, Definition, Destination, Effect, PlacedQueue, Resource};
 use crate::id::Name;
@@ -101,16 +101,16 @@ impl Topology {
     ) {
         let name = &target.definition.name;
         // The queue may be on another shard on the proposer's node, so only the ids are compared.
-        if self.queues.get(name).is_none_or(|queue| queue.placed.handle.id != target.handle.id) {
+        if self.find_queue(name.as_bytes()).is_none_or(|queue| queue.handle.id != target.handle.id) {
             return;
         }
-        let Some(queue) = self.queues.remove(name) else { return };
+        let Some((ListedQueue(queue), sources)) = self.queues.remove_entry(name.as_bytes()) else { return };
         self.queues_by_id.remove(&target.handle.id);
-        let hop = Hop::from(queue.placed.handle);
-        effects.push(effect(queue.placed));
-        if !queue.sources.is_empty() {
+        let hop = Hop::from(queue.handle);
+        effects.push(effect(queue));
+        if !sources.is_empty() {
             self.begin_removal(Destination::Queue(name.clone()));
-            let unused = queue.sources.iter().filter_map(|source| self.detach(source, hop)).collect();
+            let unused = sources.iter().filter_map(|source| self.detach(source, hop)).collect();
             self.remove_exchanges(unused, effects);
         }
     }
@@ -141,7 +141,7 @@ impl Topology {
     pub(in crate::catalog) fn remove_all(&mut self) {
         let listed = std::mem::take(&mut self.queues);
         let hidden = std::mem::take(&mut self.deleted_queues);
-        let queues = listed.into_iter().map(|(_, queue)| queue.placed).chain(hidden.into_values());
+        let queues = listed.into_iter().map(|(queue, _)| queue.0).chain(hidden.into_values());
         self.tasks.extend([CleanupTask::Exchanges { from: 0 }, CleanupTask::Queues(Box::new(queues))]);
         let sessions = std::mem::take(&mut self.mqtt_sessions).into_sessions().map(Definition::MqttSession);
         let retained = std::mem::take(&mut self.retained).into_messages().map(Definition::Retained);

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::collections::LazyBox;
 use crate::command::SubscriptionKey;
 
 #[derive(Debug, Default)]
@@ -14,7 +15,7 @@ pub struct GlobalPrefetch {
     /// Unacked deliveries to consumers, and loans that are neither used nor repaid yet.
     used: usize,
     /// By their place in line.
-    denied: BTreeMap<u64, SubscriptionKey>,
+    denied: LazyBox<BTreeMap<u64, SubscriptionKey>>,
 }
 
 impl GlobalPrefetch {
@@ -49,24 +50,24 @@ impl GlobalPrefetch {
 
     /// Returns the consumer's place.
     pub fn join_line(&mut self, consumer: SubscriptionKey) -> u64 {
-        let place = self.denied.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.denied.insert(place, consumer);
+        let place = self.denied.get().last_key_value().map_or(0, |(last, _)| last + 1);
+        self.denied.get().insert(place, consumer);
         place
     }
 
     pub fn leave_line(&mut self, place: Option<u64>) {
         if let Some(place) = place {
-            self.denied.remove(&place);
+            self.denied.get().remove(&place);
         }
     }
 
     /// The next waiting consumer that can have a loan, which is thereby granted. With no limit, none needs one.
     #[inline]
     pub fn next_borrower(&mut self) -> Option<SubscriptionKey> {
-        if self.denied.is_empty() || !self.is_on() || !self.try_lend() {
+        if self.denied.existing().is_none_or(BTreeMap::is_empty) || !self.is_on() || !self.try_lend() {
             None
         } else {
-            self.denied.pop_first().map(|(_, consumer)| consumer)
+            self.denied.get().pop_first().map(|(_, consumer)| consumer)
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct Subscriber {
     prefetch: u16,
     global: GlobalPrefetch,
     /// The consumer of direct replies, and the name of its queue.
-    replies: Option<(SubscriptionKey, Name)>,
+    replies: Option<Box<(SubscriptionKey, Name)>>,
     meter: Meter,
     pub unsettled: UnsettledDeliveries,
     /// The shards of all queues that the session has consumed or got from.
@@ -124,11 +124,11 @@ impl Subscriber {
     }
 
     pub fn reply_queue(&self) -> Option<&Name> {
-        self.replies.as_ref().map(|(_, queue)| queue)
+        self.replies.as_deref().map(|(_, queue)| queue)
     }
 
     pub fn set_reply_queue(&mut self, subscription: SubscriptionKey, queue: Name) {
-        self.replies = Some((subscription, queue));
+        self.replies = Some(Box::new((subscription, queue)));
     }
 
     /// Returns whether the global prefetch has come or gone. If so, [`Subscriber::announce_global_prefetch`] must follow.
@@ -268,7 +268,7 @@ impl Subscriber {
         if let Some(by_tag) = self.by_tag.existing_mut() {
             by_tag.remove(&consumer.terms.options.tag);
         }
-        self.replies.take_if(|(key, _)| *key == subscription);
+        self.replies.take_if(|replies| replies.0 == subscription);
         self.global.leave_line(consumer.place_in_line);
         client.delivery_window.remove_consumer(consumer.owed_bytes());
         consumer.terms.options.tag

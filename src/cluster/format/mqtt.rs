@@ -8,7 +8,7 @@ use super::catalog::Change;
 use super::{Encodable, FormatError};
 use crate::catalog::mqtt;
 
-format_struct!(MqttChange for mqtt::MqttChange { vhost: String, now: u64, action: MqttAction });
+format_struct!(MqttChange for mqtt::MqttChange { vhost: String, now: u64, action: MqttAction } memory_only { resulting_session });
 format_struct!(SessionClaim for mqtt::SessionClaim { client_id: String, connection: ConnectionId });
 format_struct!(Will for mqtt::Will { message: (String, Bytes), is_retained: bool, delay_seconds: u32 });
 

@@ -316,7 +316,7 @@ fn what_a_member_stores_at_level_5_has_not_changed() {
     };
     let away = MqttSession { presence: Presence::Disconnected { since: 1000 }, extras: None, ..connected.clone() };
     let sessions = [connected, away].map(|session| Change::Put(Definition::MqttSession(session.into())));
-    let actions = actions.map(|action| Change::from(MqttChange { vhost: "/".into(), now: 1000, action }));
+    let actions = actions.map(|action| Change::from(MqttChange::new("/".into(), 1000, action)));
     let changes = actions.into_iter().chain(sessions).chain([Change::Remove(Definition::Retained(message))]);
     let samples = changes.inspect(|change| assert_eq!(change.level(), FormatLevel(5))).map(proposal);
     assert_matches_file(samples.collect(), include_str!("../../../tests/fixtures/formats/stored-5.hex"));

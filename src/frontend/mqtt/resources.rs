@@ -43,7 +43,7 @@ impl MqttResources {
 
     /// The answer comes to the connection itself, so that its session can go on settling meanwhile.
     pub fn propose(&self, action: MqttAction, core: &mut ClientContext<'_>) {
-        let change = MqttChange { vhost: self.client.vhost().clone(), now: core.wall_time(), action };
+        let change = MqttChange::new(self.client.vhost().clone(), core.wall_time(), action);
         core.outbox.propose(change.into(), Proposer::Session(self.client.id().as_session()));
     }
 

@@ -68,7 +68,7 @@ fn connection_rows(call: &ApiCall, connections: &[ConnectionFacts], ranges: &Sam
     let trend = histories.connections.trends(ranges.for_objects(connections.len()).data_rates);
     let rows = connections.iter().map(|it| {
         let tls = it.client.origin.tls.as_deref();
-        let bytes = trend(&ConnectionKey::of(it), [it.received_bytes, it.sent_bytes]);
+        let bytes = trend(&ConnectionKey::hash_of(it), [it.received_bytes, it.sent_bytes]);
         let [received, sent] = [0, 1].map(|direction| bytes.map(|it| it[direction]));
         let mut row = json!({
             "node": call.node.name(),

@@ -138,7 +138,7 @@ pub async fn delete(call: ApiCall) -> ApiReply {
     call.check_permission(|it| queues.iter().try_for_each(|queue| it.check_queue(Right::Configure, queue))).await?;
     let end = |catalog: &Catalog| {
         let (vhost, now) = (named(&call, catalog)?.session.vhost.clone(), wall_clock_millis() as Millis);
-        Ok(vec![MqttChange { vhost, now, action: MqttAction::EndSession { client_id } }.into()])
+        Ok(vec![MqttChange::new(vhost, now, MqttAction::EndSession { client_id }).into()])
     };
     call.edit(end).await?;
     done()
