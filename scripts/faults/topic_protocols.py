@@ -98,7 +98,7 @@ def half_packets(case: Case) -> None:
     """MQTT and STOMP clients that announce huge packets, or stop just before their end"""
     send = ("SEND", "destination:/topic/none")
     unfinished: list[Opening] = [
-        (mqtt_client, mqtt_publish("none", bytes(case.sized(15) * MIB))[:-1]),
+        (mqtt_client, mqtt_publish("none", bytes(15 * MIB))[:-1]),
         (stomp_client, stomp_frame(*send, body=b"." * (3 * MIB))[:-1]),
     ]
     too_large: list[Opening] = [

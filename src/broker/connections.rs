@@ -35,6 +35,8 @@ pub struct Connections {
     /// The slots of the connections that have asked for a tick at a certain time.
     timers: Timers<u32>,
     budget: ConnectionBudget,
+    /// See [`Broker::take_has_evicted`](super::Broker::take_has_evicted).
+    pub has_evicted: bool,
     consumers: usize,
     /// The byte credit that a new consumer may get. It shrinks as consumers are added, so that their total grows
     /// slowly.
@@ -47,7 +49,7 @@ impl Connections {
     pub fn new(budget: ConnectionBudget, most_share_bytes: usize) -> Self {
         let share_bytes = share_bytes(&budget, 0, most_share_bytes);
         let (table, active, timers) = Default::default();
-        Self { share_bytes, most_share_bytes, table, active, timers, budget, consumers: 0 }
+        Self { share_bytes, most_share_bytes, table, active, timers, budget, has_evicted: false, consumers: 0 }
     }
 
     pub fn set_budget(&mut self, budget_bytes: usize, now: Millis) {
@@ -80,6 +82,7 @@ impl Connections {
                 if let Some(mut connection) = self.activate(slot).and_then(Connection::on_socket) {
                     connection.evict(context);
                 }
+                self.has_evicted = true;
             }
         }
     }

@@ -316,6 +316,11 @@ impl Broker {
         self.connections.all(Connection::is_settled) && self.queues.are_ready_to_stop()
     }
 
+    /// Whether a connection has been closed for lack of memory since the last call.
+    pub fn take_has_evicted(&mut self) -> bool {
+        std::mem::take(&mut self.connections.has_evicted)
+    }
+
     pub fn has_connections(&self) -> bool {
         !self.connections.is_empty()
     }

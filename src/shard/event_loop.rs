@@ -138,7 +138,8 @@ impl Shard {
             if self.settling.is_some() && self.broker.is_settled() {
                 self.settling = None;
             }
-            if self.idle_detector.count_turn(now) {
+            // The allocator would keep the buffers of evicted connections for a while, when memory is already short.
+            if self.idle_detector.count_turn(now) || self.broker.take_has_evicted() {
                 mimalloc::collect(true);
             }
         }
