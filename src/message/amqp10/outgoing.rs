@@ -16,6 +16,7 @@ use super::{ENCODED_TYPE, QUEUES_PREFIX, quote};
 use crate::message::mqtt::{Envelope, routing_key_of};
 use crate::message::{Encoding, Message};
 
+const FIRST_DEATH_EXCHANGE_HEADER: &str = "x-first-death-exchange";
 /// The size of the map of `x-exchange` and `x-routing-key` if both are empty.
 const BARE_ADDRESS_MAP_BYTES: usize = 32;
 
@@ -110,6 +111,12 @@ fn put_any_sections(out: &mut Vec<u8>, message: &Message, redelivered: bool) -> 
     message.body().len() - rest.len()
 }
 
+/// The exchange to which a message was published, even if the message has since been dead-lettered to another.
+fn first_exchange_of(message: &Message) -> &[u8] {
+    let recorded = message.headers().get(FIRST_DEATH_EXCHANGE_HEADER).filter(|_| message.has_died());
+    recorded.and_then(Value::as_string).unwrap_or(message.address().0)
+}
+
 fn put_properties<'a>(out: &mut Vec<u8>, message: &'a Message, given: &Properties<'a>) {
     let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes?).ok();
     let id = |bytes| urn_to_uuid(bytes).map_or(text_of(bytes), amqp10::Value::Uuid);
@@ -118,7 +125,7 @@ fn put_properties<'a>(out: &mut Vec<u8>, message: &'a Message, given: &Propertie
     for property in Envelope::of(message).unwrap_or_default().properties.iter() {
         match property {
             Property::ResponseTopic(topic) => {
-                let (exchange, key) = (message.address().0, routing_key_of(topic));
+                let (exchange, key) = (first_exchange_of(message), routing_key_of(topic));
                 reply_to = Some(format!("/exchanges/{}/{}", quote(exchange), quote(key.as_bytes())));
             }
             Property::CorrelationData(data) => {

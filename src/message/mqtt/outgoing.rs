@@ -17,7 +17,8 @@ pub fn put_properties(out: &mut Vec<u8>, message: &Message, envelope: &Envelope<
     if message.encoding() != Encoding::Mqtt {
         return put_converted(out, message, exchange);
     }
-    if let Some(expires_at) = envelope.expires_at {
+    // Dead-lettering takes a message's expiration away, and leaves its envelope as it is.
+    if let Some(expires_at) = envelope.expires_at.filter(|_| message.expires()) {
         Property::MessageExpiryInterval(expires_at.saturating_sub(now).div_ceil(1000) as u32).put(out);
     }
     out.extend_from_slice(envelope.properties.bytes());
@@ -65,9 +66,19 @@ fn text_of(value: Value<'_>) -> Option<String> {
     match value {
         Value::String(bytes) => string(bytes).map(Into::into),
         Value::Bool(flag) => Some(flag.to_string()),
-        Value::F32(number) => Some(format!("{number:?}")),
-        Value::F64(number) => Some(format!("{number:?}")),
+        Value::Void => Some(String::new()),
+        Value::F32(number) => Some(float_text(number.into())),
+        Value::F64(number) => Some(float_text(number)),
         Value::Timestamp(seconds) => Some(seconds.to_string()),
         _ => value.as_integer().map(|number| number.to_string()),
+    }
+}
+
+/// RabbitMQ writes 20 decimals, and an exponent with a sign and at least two digits.
+fn float_text(number: f64) -> String {
+    let text = format!("{number:.20e}");
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i16>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
     }
 }

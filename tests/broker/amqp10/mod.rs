@@ -2,7 +2,7 @@
 
 mod frame_writer;
 pub mod library_client;
-mod raw_client;
+pub mod raw_client;
 
 mod bad_input;
 mod bare_message;

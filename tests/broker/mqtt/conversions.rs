@@ -11,6 +11,7 @@ use wire::value::Value;
 
 use super::device::*;
 use crate::amqp10::library_client::{self, LibraryClient, annotation};
+use crate::amqp10::raw_client::RawClient;
 use crate::harness::methods::{bind, with_headers};
 use crate::harness::{Broker, Client, Stream, table};
 use crate::streams::stream_client::bodies_of;
@@ -151,4 +152,39 @@ fn a_browser_talks_to_a_device_by_stomp_and_a_stream_keeps_what_the_device_says(
     let got = device.take();
     assert_eq!((&*got.topic, &*got.text, got.qos), ("orders/1", "off", QOS_1));
     assert!(got.properties().contains(&User("by", "ann")));
+}
+
+#[test]
+fn a_subscriber_gets_floats_and_empty_values_in_the_words_of_rabbitmq() {
+    let broker = start_broker();
+    let (mut amqp, mut device) = (broker.connect(), clean("d").subscribed(&broker, "t", QOS_0));
+    let headers = table!().with("a", Value::F32(10.0)).with("b", Value::F64(-0.25)).with("c", Value::Void);
+    amqp.publish_with("amq.topic", "t", with_headers(&headers), "");
+    amqp.flush();
+    assert_eq!(
+        device.take().properties(),
+        [User("a", "1.00000000000000000000e+01"), User("b", "-2.50000000000000000000e-01"), User("c", "")]
+    );
+}
+
+#[test]
+fn a_dead_letter_has_no_expiry_any_more() {
+    let broker = start_broker();
+    let (mut amqp, mut device) = (broker.connect(), clean("d").subscribed(&broker, "lost", QOS_1));
+    amqp.create("q", table!("x-dead-letter-exchange": "amq.topic", "x-dead-letter-routing-key": "lost"));
+    amqp.call(bind("q", "amq.topic", "t"));
+    clean("p").at(&broker).publish(message("t", QOS_1, "late").with(MessageExpiryInterval(0)).with(User("a", "b")));
+    assert_eq!(device.take().properties(), [User("a", "b")]);
+}
+
+#[test]
+fn a_dead_letter_keeps_its_address_to_reply_to() {
+    let broker = start_broker();
+    let mut amqp = broker.connect();
+    amqp.create("dead", table!());
+    amqp.create_with_dead_letter_queue("dead", "q", table!("x-message-ttl": 0));
+    amqp.call(bind("q", "amq.topic", "#"));
+    clean("d").at(&broker).publish(reading());
+    let letter = RawClient::dead_letter(broker.address());
+    assert_eq!(letter.sections().properties().unwrap().reply_to, Some("/exchanges/amq.topic/answers.7"));
 }
