@@ -41,8 +41,10 @@ impl Config {
             Service::Stomp => (self.stomp.ports.preamble(&of_amqp), PortProtocol::Stomp(stomp.into())),
             Service::WebStomp => {
                 let forces_default_login = self.web_stomp.settings.uses_http_login;
+                let max_frame_bytes = self.stomp.web_socket_frame_bytes(self.clients.body_bytes);
                 // As in RabbitMQ, a client on a WebSocket must always send CONNECT.
-                let settings = StompSettings { forces_default_login, connects_implicitly: false, ..stomp };
+                let settings =
+                    StompSettings { forces_default_login, max_frame_bytes, connects_implicitly: false, ..stomp };
                 (self.web_stomp.preamble(&of_amqp), PortProtocol::Stomp(settings.into()))
             }
             Service::Management | Service::Metrics | Service::Cluster => return None,

@@ -11,6 +11,17 @@ use crate::limits;
 pub struct StompConfig {
     pub ports: ClientPorts,
     pub settings: StompSettings,
+    is_frame_size_given: bool,
+}
+
+impl StompConfig {
+    /// RabbitMQ's default for the largest frame does not hold over WebSocket, so a frame there may carry any message.
+    pub fn web_socket_frame_bytes(&self, largest_body_bytes: u64) -> usize {
+        if self.is_frame_size_given {
+            return self.settings.max_frame_bytes;
+        }
+        largest_body_bytes as usize + limits::STOMP_HEAD_BYTES
+    }
 }
 
 pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
@@ -31,6 +42,8 @@ pub const SETTINGS: &[Setting<Config>] = settings! { |config, it|
     "stomp.hide_server_info" => config.stomp.settings.hides_server_info = it.switch()?;
     "stomp.default_topic_exchange" => config.stomp.settings.topic_exchange = it.name()?;
     "stomp.default_nack_requeue" => config.stomp.settings.nack_requeues = it.switch()?;
-    "stomp.max_frame_size"
-        => it.nearest(1..=limits::LARGEST_BODY_BYTES, |bytes| config.stomp.settings.max_frame_bytes = bytes as usize)?;
+    "stomp.max_frame_size" => it.nearest(1..=limits::LARGEST_BODY_BYTES, |bytes| {
+        config.stomp.settings.max_frame_bytes = bytes as usize;
+        config.stomp.is_frame_size_given = true;
+    })?;
 };

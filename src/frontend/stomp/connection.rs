@@ -99,7 +99,7 @@ impl StompConnection {
             mechanism: Some(session.terms.mechanism),
             heartbeat_seconds: session.terms.client_beat_seconds,
             channel_max: 1,
-            frame_max: self.resources.settings.max_frame_bytes.try_into().unwrap_or(u32::MAX),
+            frame_max: 0,
         };
         let client = self.client().facts(Vec::from_iter(session.core.facts()));
         let speaks = SpokenProtocol::Stomp(session.terms.version, session.name().clone());

@@ -6,8 +6,8 @@ use md5::{Digest, Md5};
 use wire::value::{ArrayBuf, TableBuf, Value};
 
 use super::destination::StompDestination;
-use super::error::{Result, StompError};
-use super::headers::{RequestHeaders, parse_number};
+use super::error::Result;
+use super::headers::{RequestHeaders, parse_flag, parse_number};
 use crate::client::QueueDeclaration;
 use crate::id::Name;
 
@@ -91,15 +91,13 @@ pub fn consumer_arguments(headers: &RequestHeaders<'_>) -> Result<TableBuf> {
     for (name, text) in headers.iter() {
         match name {
             b"x-priority" => arguments.push(name, Value::I64(parse_number("x-priority", text)?)),
-            b"x-stream-offset" => arguments.push(name, stream_offset(text)?),
+            b"x-stream-offset" if let Some(offset) = stream_offset(text)? => arguments.push(name, offset),
             b"x-stream-filter" => {
                 let values: ArrayBuf = text.split(|byte| *byte == b',').map(Value::String).collect();
                 arguments.push(name, Value::Array(values.as_array()));
             }
-            b"x-stream-match-unfiltered" => {
-                const HEADER: &str = "x-stream-match-unfiltered";
-                let flag = headers.flag(HEADER).ok_or_else(|| StompError::invalid_header(HEADER, "true or false"))?;
-                arguments.push(name, Value::Bool(flag));
+            b"x-stream-match-unfiltered" if let Some(flag) = parse_flag(text) => {
+                arguments.push(name, Value::Bool(flag))
             }
             _ => {}
         }
@@ -107,14 +105,14 @@ pub fn consumer_arguments(headers: &RequestHeaders<'_>) -> Result<TableBuf> {
     Ok(arguments)
 }
 
-/// The stream judges any text that is neither an offset nor a timestamp.
-fn stream_offset(text: &[u8]) -> Result<Value<'_>> {
+/// As in RabbitMQ, a text of any other form, such as a bare number, leaves the default in force.
+fn stream_offset(text: &[u8]) -> Result<Option<Value<'_>>> {
     if let Some(offset) = text.strip_prefix(b"offset=") {
-        parse_number("x-stream-offset", offset).map(Value::I64)
+        parse_number("x-stream-offset", offset).map(Value::I64).map(Some)
     } else if let Some(seconds) = text.strip_prefix(b"timestamp=") {
-        parse_number("x-stream-offset", seconds).map(Value::Timestamp)
+        parse_number("x-stream-offset", seconds).map(Value::Timestamp).map(Some)
     } else {
-        Ok(Value::String(text))
+        Ok(matches!(text, b"first" | b"last" | b"next").then_some(Value::String(text)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use wire::stomp::Command;
 
-use super::client::{LISTENER, StompClient, assert_contains, on_each_stomp_broker, start_broker, text};
+use super::client::{Headers, LISTENER, StompClient, assert_contains, on_each_stomp_broker, start_broker, text};
 use crate::harness::{ConfiguredServer, assert_same, numbered, table};
 
 const CUMULATIVE: &[(&str, &str)] = &[("ack", "client")];
@@ -96,4 +96,22 @@ fn a_setting_makes_nack_discard_by_default() {
         client.call(Command::Nack, &[&[("id", &*message.header("ack").unwrap())], requeue].concat());
     }
     assert_eq!(amqp.await_message("dead").text(), "bad");
+}
+
+#[test]
+fn a_prefetch_count_also_holds_for_later_subscriptions_that_give_none() {
+    let broker = start_broker(1, &[]);
+    let (mut amqp, mut client) = (broker.connect(), StompClient::connect(&broker));
+    let cases: [(&str, Headers<'_>, usize); 4] = [
+        ("default", &[], 5),
+        ("given", &[("prefetch-count", "2")], 2),
+        ("inherited", &[], 2),
+        ("lifted", &[("prefetch-count", "0")], 5),
+    ];
+    for (queue, headers, count) in cases {
+        amqp.store(queue, &numbered(5, 8));
+        client.subscribe(queue, queue, &[CUMULATIVE, headers].concat());
+        client.bodies(count);
+        assert_eq!(amqp.drain(queue).len(), 5 - count, "{queue}");
+    }
 }

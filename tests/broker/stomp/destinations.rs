@@ -112,7 +112,8 @@ fn an_operator_sees_a_subscription_and_can_close_its_connection() {
     let api = broker.api();
     let consumers = api.get("consumers?columns=consumer_tag,ack_required,prefetch_count");
     assert_eq!(consumers, json!([{ "consumer_tag": "T_s", "ack_required": true, "prefetch_count": 5 }]));
-    assert_eq!(api.get("connections?columns=protocol,channels"), json!([{ "protocol": "STOMP 1.2", "channels": 1 }]));
+    let connections = api.get("connections?columns=protocol,channels,frame_max");
+    assert_eq!(connections, json!([{ "protocol": "STOMP 1.2", "channels": 1, "frame_max": 0 }]));
     api.with_header("x-reason", "maintenance").delete("connections/username/guest");
     assert_contains(&client.closing_error(), "connection_forced: CONNECTION_FORCED - maintenance");
     eventually("no connection is listed", || api.get("connections") == json!([]));

@@ -99,3 +99,16 @@ fn a_client_that_does_not_read_leaves_messages_in_their_queue_and_gets_its_last_
     }
     assert!(pongs.len() < 1000 && pongs.is_sorted(), "{pongs:?}");
 }
+
+#[test]
+fn a_stomp_frame_may_carry_any_message_unless_a_setting_limits_it() {
+    for (config, bytes, is_taken) in [
+        ("max_message_size = 5000000", 5_000_000, true),
+        ("max_message_size = 1000", 1001, false),
+        ("stomp.max_frame_size = 1000", 1000, false),
+    ] {
+        let server = server_with(config);
+        let mut client = server.dial("stomp+ws").log_in_by("stomp+ws", "", None).unwrap();
+        assert_eq!(client.publish("pictures", &vec![b'x'; bytes]), is_taken, "{config}");
+    }
+}

@@ -124,8 +124,11 @@ impl StompSession {
         let destination = StompDestination::in_headers(headers)?;
         let (tag, ack_mode) = (consumer_tag_in(headers)?, AckMode::in_headers(headers)?);
         let arguments = consumer_arguments(headers)?;
-        let count = headers.number::<u32>("prefetch-count")?.unwrap_or(0).try_into().unwrap_or(u16::MAX);
-        self.steps.push_back(StompStep::Run(Operation::SetPrefetch { count, scope: PrefetchScope::EachConsumer }));
+        // As in RabbitMQ, the count also holds for the connection's later subscriptions that give none.
+        if let Some(count) = headers.number::<u32>("prefetch-count")? {
+            let count = count.try_into().unwrap_or(u16::MAX);
+            self.steps.push_back(StompStep::Run(Operation::SetPrefetch { count, scope: PrefetchScope::EachConsumer }));
+        }
         let queue = match destination.route(&connection.settings) {
             ("", queue) => {
                 self.plan_declaration(&destination, durability(headers), headers, connection, core)?;
