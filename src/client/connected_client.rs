@@ -11,9 +11,10 @@ use super::exclusive_queues::ExclusiveQueues;
 use super::quotas::{LimitReached, Quota, QuotaGuard};
 use super::{ClientContext, ClientFacts, ClientSettings, MemoryAllowance, SessionFacts};
 use crate::auth::{
-    AcceptedLogin, AccessCheck, BackendRequest, Credentials, LoginError, LoginRequest, Origin, Permissions, Principal,
+    AcceptedLogin, AccessCheck, Authorizer, BackendRequest, Credentials, LoginError, LoginRequest, Origin, Permissions,
+    Principal,
 };
-use crate::catalog::{Catalog, Topology};
+use crate::catalog::{Catalog, Right, Topology};
 use crate::collections::LazyBox;
 use crate::command::{BatchId, Outbox, Pressure};
 use crate::id::{ConnectionId, Millis, NEVER, Name, SessionId, ShardId};
@@ -332,6 +333,16 @@ impl Client {
         };
         self.is_traced = vhost.definition.tracing;
         self.permissions.refresh(&self.principal, vhost, catalog)
+    }
+
+    /// Checks whether the catalog still allows a publish that has been allowed before. What a token or a remote
+    /// authorizer has allowed stays allowed.
+    pub fn check_publish_again(&mut self, exchange: &str, key: &str, catalog: &Catalog) -> Result<(), Refusal> {
+        self.follow_catalog(catalog)?;
+        if !matches!(self.principal.authorizer(), Authorizer::Catalog) {
+            return Ok(());
+        }
+        self.permissions.check_key(Right::Write, exchange, key, self.topology(catalog)?)
     }
 
     /// Whether a shard has told the connection to stop publishing. It may go on settling.

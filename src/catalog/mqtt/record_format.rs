@@ -12,7 +12,8 @@ use super::{
 use crate::id::{ConnectionId, Name, NodeId, ShardId};
 use crate::message::mqtt::ExactlyOnceId;
 
-const STAGES: [DeliveryStage; 3] = [DeliveryStage::Published, DeliveryStage::Released, DeliveryStage::Completed];
+const STAGES: [DeliveryStage; 4] =
+    [DeliveryStage::Published, DeliveryStage::Released, DeliveryStage::Completed, DeliveryStage::Synced];
 const LEVELS: [Qos; 3] = [Qos::AtMostOnce, Qos::AtLeastOnce, Qos::ExactlyOnce];
 
 impl MqttSession {

@@ -152,4 +152,6 @@ pub enum DeliveryStage {
     Released,
     /// The client has sent PUBCOMP.
     Completed,
+    /// A sync has ended since, so the message's ack is on disk, or else the message is back in its queue.
+    Synced,
 }

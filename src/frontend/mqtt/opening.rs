@@ -44,7 +44,9 @@ impl Opening {
         let topology = connection.client.topology(core.catalog)?;
         // A client needs the rights to the queues that it deletes or reads, before it may take them from another.
         let right = if request.is_clean_start { Right::Configure } else { Right::Read };
-        for name in SessionQueue::BOTH.map(|queue| queue.name(connection.client_id())) {
+        let own = SessionQueue::BOTH.map(|queue| queue.name(connection.client_id()));
+        let shared = topology.mqtt_sessions.get(connection.client_id()).map_or(&[][..], |it| it.shared_subscriptions());
+        for name in own.into_iter().chain(shared.iter().map(|subscription| subscription.queue.clone())) {
             if topology.find_queue(name.as_bytes()).is_some_and(|queue| queue.definition.durable) {
                 steps.push_back(OpeningStep::Run(check_queue_access(right, &name)));
             }

@@ -85,12 +85,16 @@ impl PacketOutput {
         self.reply(|version, out| Ack::new(kind, packet_id, code).encode(version, out));
     }
 
+    /// A packet that is larger than the client takes is left out, as the specification asks.
     #[inline(always)]
     fn reply(&mut self, encode: impl FnOnce(Version, &mut Vec<u8>)) {
         let earlier = if self.is_congested() { self.unread_reply_bytes } else { 0 };
         let out = self.socket.buffer();
         let start = out.len();
         encode(self.version, out);
+        if out.len() - start > self.largest_packet_bytes as usize {
+            out.truncate(start);
+        }
         self.unread_reply_bytes = earlier.saturating_add((out.len() - start) as u32);
     }
 

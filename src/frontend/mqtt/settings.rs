@@ -16,7 +16,7 @@ pub struct MqttSettings {
     pub logs_in_by_certificate: bool,
     /// Whether a colon is part of a user name. Otherwise the name is read as `vhost:user`.
     pub ignores_colons_in_username: bool,
-    /// Whether a PUBLISH, SUBSCRIBE or UNSUBSCRIBE that is not permitted closes the connection.
+    /// Whether a PUBLISH or SUBSCRIBE that is not permitted closes the connection.
     pub disconnects_on_unauthorized: bool,
     /// The time that a client has to log in.
     pub login_millis: u64,

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
-use wire::mqtt::topic::TopicFilter;
+use wire::mqtt::topic::{SHARE_PREFIX, TopicFilter};
 use wire::mqtt::{
     Packet, Properties, Property, Qos, ReasonCode, RetainHandling, SubAck, Subscribe, SubscriptionOptions, Unsubscribe,
 };
@@ -48,7 +48,7 @@ struct RequestedFilter {
 #[derive(Debug)]
 enum SubscribingStep {
     Check(usize, Operation),
-    Run(Operation),
+    Run(usize, Operation),
     Change(Range<usize>),
 }
 
@@ -69,12 +69,19 @@ pub struct Subscribing {
 }
 
 impl Subscribing {
-    pub fn subscribe(packet: &Subscribe<'_>, connection: &MqttResources) -> Result<Self> {
+    pub fn subscribe(packet: &Subscribe<'_>, state: &SessionState, connection: &MqttResources) -> Result<Self> {
         let identifier = packet.properties.iter().find_map(|property| match property {
             Property::SubscriptionIdentifier(number) => NonZeroU32::new(number),
             _ => None,
         });
-        Self::new(packet.packet_id, packet.subscriptions.iter(), identifier, connection)
+        // At QoS 2 a lasting session must get again what it has left unacknowledged, but a shared queue gives that to
+        // any member.
+        let highest_shared = if state.is_lasting() { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
+        let filters = packet.subscriptions.iter().map(|(filter, options)| {
+            let qos = if filter.starts_with(SHARE_PREFIX) { options.qos.min(highest_shared) } else { options.qos };
+            (filter, SubscriptionOptions { qos, ..options })
+        });
+        Self::new(packet.packet_id, filters, identifier, connection)
     }
 
     pub fn unsubscribe(packet: &Unsubscribe<'_>, connection: &MqttResources) -> Result<Self> {
@@ -102,8 +109,6 @@ impl Subscribing {
                 continue;
             };
             let SubscriptionOptions { qos, no_local, retain_as_published, retain_handling } = options;
-            // A message that one member has left unacknowledged goes to another, which QoS 2 would not allow.
-            let qos = if group.is_some() { qos.min(Qos::AtLeastOnce) } else { qos };
             let (filter, terms) =
                 (connection.take_topic(filter), SubscriptionTerms { qos, no_local, retain_as_published, identifier });
             let queue = group.map(|group| shared_queue_name(group, &filter));
@@ -142,8 +147,10 @@ impl Subscribing {
             }
             let Some(step) = self.steps.pop_front() else { return self.answer(connection) };
             let next = match &step {
-                SubscribingStep::Check(number, _) if self.is_refused(*number) => continue,
-                SubscribingStep::Check(_, operation) | SubscribingStep::Run(operation) => {
+                SubscribingStep::Check(number, _) | SubscribingStep::Run(number, _) if self.is_refused(*number) => {
+                    continue;
+                }
+                SubscribingStep::Check(_, operation) | SubscribingStep::Run(_, operation) => {
                     TaskStep::Run(operation.clone())
                 }
                 SubscribingStep::Change(part) if self.is_unsubscribe => self.unbind(part.clone(), state, connection),
@@ -159,14 +166,23 @@ impl Subscribing {
         self.planned = part.end;
         for (number, RequestedFilter { filter, queue, is_shared, .. }) in part.clone().zip(&self.filters[part.clone()])
         {
-            if !self.is_unsubscribe {
-                let (exchange, key) = (connection.settings().exchange.clone(), binding_key_of(filter).as_str().into());
-                let on_queue = [Right::Configure, Right::Write, Right::Read].map(|it| check_queue_access(it, queue));
-                let checks = on_queue.into_iter().chain([Operation::CheckKey { right: Right::Read, exchange, key }]);
-                self.steps.extend(checks.map(|check| SubscribingStep::Check(number, check)));
-            } else if *is_shared && state.subscriptions.find_shared(queue).is_some() {
+            let former_queue = match is_shared {
+                true => state.subscriptions.find_shared(queue).map(|it| it.queue.clone()),
+                false => state.subscriptions.get(filter).map(|it| it.terms.queue().name(connection.client_id())),
+            };
+            if self.is_unsubscribe && former_queue.is_none() {
+                continue;
+            }
+            // Removing a binding takes the same rights as making it.
+            let rights: &[_] = if self.is_unsubscribe { &[] } else { &[Right::Configure, Right::Write, Right::Read] };
+            let (exchange, key) = (connection.settings().exchange.clone(), binding_key_of(filter).as_str().into());
+            let checks = (rights.iter().map(|right| check_queue_access(*right, queue)))
+                .chain(former_queue.map(|former| check_queue_access(Right::Write, &former)))
+                .chain([Operation::CheckKey { right: Right::Read, exchange, key }]);
+            self.steps.extend(checks.map(|check| SubscribingStep::Check(number, check)));
+            if self.is_unsubscribe && *is_shared {
                 // The last member's leaving deletes the queue, which must not look like an operator's deletion.
-                self.steps.push_back(SubscribingStep::Run(Operation::Cancel { tag: queue.clone() }));
+                self.steps.push_back(SubscribingStep::Run(number, Operation::Cancel { tag: queue.clone() }));
             }
         }
         self.steps.extend((!part.is_empty()).then_some(SubscribingStep::Change(part)));
@@ -176,16 +192,18 @@ impl Subscribing {
         self.codes[self.filters[number].index].is_error()
     }
 
-    /// As in RabbitMQ, a missing permission refuses all later filters too, and then closes the connection.
+    /// As in RabbitMQ, a missing permission in a SUBSCRIBE refuses all later filters too, and then closes the
+    /// connection.
     fn refuse(&mut self, number: usize, refusal: Refusal, connection: &MqttResources) {
         let (index, code) = (self.filters[number].index, code_of(&refusal));
-        if code == ReasonCode::NotAuthorized && !connection.tolerates(&refusal) {
+        if code == ReasonCode::NotAuthorized && !self.is_unsubscribe && !connection.tolerates(&refusal) {
             self.codes[index..].fill(code);
             self.fatal = Some(refusal);
             return;
         }
         if !self.codes.contains(&code) {
-            connection.log_refusal("a subscription", &refusal.reason);
+            let what = if self.is_unsubscribe { "an UNSUBSCRIBE" } else { "a subscription" };
+            connection.log_refusal(what, &refusal.reason);
         }
         self.codes[index] = code;
     }
@@ -272,7 +290,7 @@ impl Subscribing {
             }
             let needs_consumer = if *is_shared { *is_new } else { state.note_queue(terms.queue()) };
             if needs_consumer {
-                self.steps.push_back(SubscribingStep::Run(consume(queue)));
+                self.steps.push_back(SubscribingStep::Run(number, consume(queue)));
             }
             let wants_retained = match retain_handling {
                 RetainHandling::Always => true,
@@ -289,6 +307,9 @@ impl Subscribing {
     fn unbind(&mut self, part: Range<usize>, state: &mut SessionState, connection: &MqttResources) -> TaskStep {
         let (mut changes, mut left) = (Vec::new(), Vec::new());
         for RequestedFilter { index, filter, queue, is_shared, .. } in &self.filters[part] {
+            if self.codes[*index].is_error() {
+                continue;
+            }
             if *is_shared && state.subscriptions.leave(queue) {
                 left.push(queue.clone());
             } else if let Some(removed) = (!is_shared).then(|| state.subscriptions.remove(filter)).flatten() {
@@ -339,13 +360,14 @@ fn new_queue(
     let mut arguments = TableBuf::default();
     match (connection.settings().durable_queue_kind, vhost.definition.default_queue_type) {
         _ if !durable => {}
-        (QueueKind::Quorum, _) | (_, QueueKind::Quorum) => {
+        (QueueKind::Quorum, _) => {
             arguments.push(arguments::QUEUE_TYPE.name, Value::text(QueueKind::Quorum.name()));
             // Each lost connection counts as a failed delivery, and a device may lose any number of them.
             arguments.push(arguments::DELIVERY_LIMIT.name, Value::I64(-1));
         }
-        (_, QueueKind::Stream) => arguments.push(arguments::QUEUE_TYPE.name, Value::text(QueueKind::Classic.name())),
-        _ => {}
+        (_, QueueKind::Classic) => {}
+        // As in RabbitMQ, the vhost's default type does not apply.
+        _ => arguments.push(arguments::QUEUE_TYPE.name, Value::text(QueueKind::Classic.name())),
     }
     let (vhost, name, owner) =
         (vhost.definition.name.clone(), request.queue.clone(), (!durable).then_some(connection.client.id()));

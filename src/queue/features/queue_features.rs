@@ -129,6 +129,9 @@ impl QueueFeatures {
         let delay = (settings.kind == QueueKind::Delay).then(|| message.delay().ok().flatten().unwrap_or(0));
         let mut entry = QueueEntry { priority, ..QueueEntry::new(message, ready.take_position(now)) };
         if self.has_no_room_for(&entry, source.sender, ready) {
+            if id.is_some() {
+                self.publishers.get_or_insert_default().note_refusal(now);
+            }
             if settings.overflow == Overflow::RejectPublishDlx && !source.keeps_refused() {
                 store.admit(&entry);
                 self.deferred.send_dead_letter(entry, DeathReason::MaxLength, is_stored, settings, ready, store);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
 use wire::mqtt::AckKind::{PubComp, PubRec, PubRel};
 use wire::mqtt::{Ack, Packet, ReasonCode};
 
@@ -163,4 +164,66 @@ fn a_clean_start_forgets_the_identifiers_that_were_not_released() {
     assert_eq!(publisher.await_ack(PubComp, 2), ReasonCode::PacketIdentifierNotFound);
     publisher.publish_all("t", QOS_2, &["second", END]);
     assert_eq!(reader.texts(), ["first", "second"]);
+}
+
+#[test]
+fn a_message_that_was_lost_on_its_way_comes_again_after_one_that_was_sent_at_qos_1() {
+    let broker = start_broker();
+    let mut publisher = clean("p").at(&broker);
+    // In the second round, the first message comes again under a subscription that has been raised to QoS 2.
+    for (client_id, later_qos) in [("same", QOS_1), ("raised", QOS_2)] {
+        let mut device = lasting(client_id).subscribed(&broker, "low", QOS_1);
+        device.subscribe("high", QOS_2);
+        publisher.publish_all("low", QOS_2, &["first"]);
+        publisher.publish_all("high", QOS_2, &["second"]);
+        let (_, lost) = (device.receive(), device.receive());
+        device.subscribe("low", later_qos);
+        device.vanish();
+
+        publisher.publish_all("high", QOS_2, &[END]);
+        let mut device = lasting(client_id).at(&broker);
+        let got = [device.receive(), device.receive()];
+        assert!(got.contains(&lost.repeated()), "{got:?}");
+    }
+}
+
+#[test]
+fn a_message_that_was_lost_on_its_way_comes_again_even_if_a_retry_delay_lets_others_pass_it() {
+    let broker = start_broker();
+    let definition = json!({ "delayed-retry-type": "all", "delayed-retry-min": 500 });
+    broker.api().put("policies/%2F/retries", json!({ "pattern": "^mqtt-subscription-", "definition": definition }));
+    let (mut device, mut publisher) = (lasting("d").subscribed(&broker, "t", QOS_2), clean("p").at(&broker));
+    publisher.publish_all("t", QOS_2, &["lost"]);
+    device.receive();
+    device.vanish();
+    publisher.publish_all("t", QOS_2, &["new"]);
+
+    let mut receiver = Receiver::default();
+    receiver.take_up_to(2, &mut lasting("d").at(&broker));
+    receiver.texts.sort();
+    assert_eq!(receiver.texts, ["lost", "new"]);
+}
+
+#[test]
+fn a_message_whose_refusal_its_publisher_has_missed_is_taken_when_it_comes_again() {
+    let mut broker = start_broker();
+    let definition = json!({ "max-length-bytes": 100, "overflow": "reject-publish" });
+    broker.api().put("policies/%2F/short", json!({ "pattern": "^mqtt-subscription-", "definition": definition }));
+    lasting("d").subscribed(&broker, "t", QOS_1).disconnect();
+    let large = "x".repeat(200);
+    let messages = [message("t", QOS_2, &large).numbered(1), message("t", QOS_2, "small").numbered(2)];
+    let mut publisher = lasting("p").at(&broker);
+    for message in &messages {
+        publisher.post(message);
+    }
+    publisher.vanish();
+    broker.api().delete("policies/%2F/short");
+    broker.restart(Stop::Kill);
+
+    let mut publisher = lasting("p").at(&broker);
+    for message in messages {
+        assert_eq!(publisher.publish(message.repeated()), ReasonCode::Success);
+    }
+    publisher.publish_all("t", QOS_1, &[END]);
+    assert_eq!(lasting("d").at(&broker).texts(), ["small", &large]);
 }

@@ -1,6 +1,8 @@
 //! Clients that read slowly or not at all, and clients that do not wait for answers.
 
-use wire::mqtt::{AckKind, Connect, Packet, Property, Publish, PublishHead, Version};
+use wire::mqtt::{
+    AckKind, Connect, Packet, Properties, Property, Publish, PublishHead, Subscribe, Subscriptions, Version,
+};
 
 use super::device::*;
 use crate::harness::{assert_same, numbered};
@@ -84,4 +86,14 @@ fn messages_of_every_kind_keep_their_order_and_so_do_their_acknowledgements() {
     }
     publisher.publish_all("t", QOS_1, &[END]);
     assert_eq!(reader.texts(), texts);
+}
+
+#[test]
+fn an_answer_that_is_too_large_for_a_client_is_left_out() {
+    let broker = start_broker();
+    let mut device = clean("d").with(Property::MaximumPacketSize(20)).at(&broker);
+    let mut buffer = Vec::new();
+    let subscriptions = Subscriptions::write(&mut buffer, [("t", QOS_0.into()); 20]);
+    device.client.send(Packet::Subscribe(Subscribe { packet_id: 1, properties: Properties::NONE, subscriptions }));
+    assert!(device.has_nothing_more());
 }

@@ -8,6 +8,7 @@ mod conversions;
 mod exactly_once;
 mod flow;
 mod library_client;
+mod permissions;
 mod retained;
 mod sessions;
 mod settings;

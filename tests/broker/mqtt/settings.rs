@@ -122,3 +122,12 @@ fn retaining_can_be_turned_off_and_a_silent_client_has_little_time() {
     assert_eq!(device.closing_code(), Some(ReasonCode::RetainNotSupported));
     assert!(server.dial_mqtt().ends());
 }
+
+#[test]
+fn the_default_queue_type_does_not_apply_to_a_session() {
+    let server = start_server("default_queue_type = quorum");
+    let mut device = lasting("d").subscribed(&server, "t", QOS_1);
+    device.publish(message("t", QOS_1, "arrives"));
+    assert_eq!(device.take().text, "arrives");
+    assert_eq!(api(&server).get("queues/%2F/mqtt-subscription-dqos1")["type"], "classic");
+}

@@ -119,7 +119,8 @@ impl MqttConnection {
             Packet::PingReq if !session.holds_no_publish() => return Ok(false),
             Packet::PingReq => connection.output.send(Packet::PingResp),
             Packet::Subscribe(packet) => {
-                session.begin_task(TaskKind::Subscribing(Subscribing::subscribe(&packet, connection)?))
+                let subscribing = Subscribing::subscribe(&packet, &session.state, connection)?;
+                session.begin_task(TaskKind::Subscribing(subscribing));
             }
             Packet::Unsubscribe(packet) => {
                 session.begin_task(TaskKind::Subscribing(Subscribing::unsubscribe(&packet, connection)?));

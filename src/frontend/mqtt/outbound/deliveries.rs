@@ -58,6 +58,8 @@ struct Release {
 pub struct Outbound {
     /// The messages that wait for room in the window.
     arrived: VecDeque<WaitingMessage>,
+    /// The weight of those among them that come from queues.
+    arrived_bytes: usize,
     has_retained_arrived: bool,
     /// The messages that have their packet identifiers, and wait for a save.
     numbered: VecDeque<(SaveNumber, WaitingMessage)>,
@@ -116,6 +118,16 @@ impl Outbound {
             && self.settlements.is_empty()
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.arrived_bytes
+    }
+
+    /// Whether so much waits for room in the window that the queues must hold their messages back.
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.arrived_bytes >= limits::CONGESTED_BYTES
+    }
+
     #[inline]
     fn has_none_waiting(&self) -> bool {
         self.arrived.is_empty() && self.numbered.is_empty()
@@ -155,6 +167,7 @@ impl Outbound {
         }
         let mut message = message.clone();
         MessageCopier::default().detach(&mut message);
+        self.arrived_bytes += message.weight();
         self.arrived.push_back(WaitingMessage { message, flags, tag: Some(tag), id });
     }
 
@@ -278,7 +291,10 @@ impl Outbound {
         while self.arrived.front().is_some_and(|next| self.can_number(next, at.window))
             && let Some(next) = self.arrived.pop_front()
         {
-            self.has_retained_arrived &= next.tag.is_some();
+            match next.tag {
+                Some(_) => self.arrived_bytes -= next.message.weight(),
+                None => self.has_retained_arrived = false,
+            }
             self.number(next, at.saves);
         }
         let mut buffer = TopicBuffer::default();
@@ -298,12 +314,8 @@ impl Outbound {
                     (next.flags.qos, next.flags.dup, next.flags.packet_id) = (Qos::ExactlyOnce, true, packet_id);
                     return self.numbered.push_back((save, next));
                 }
-                None => {
-                    for packet_id in self.exactly_once.follow_new_message(tag) {
-                        let save = saves.request_for_in_flight();
-                        self.releases.push_back(Release { save, packet_id, tag: None });
-                    }
-                }
+                None if next.flags.qos == Qos::ExactlyOnce => self.follow_new_message(tag, &next.flags, saves),
+                None => {}
             }
         }
         if next.flags.qos == Qos::ExactlyOnce {
@@ -314,6 +326,30 @@ impl Outbound {
         }
         self.number_at_least_once(&mut next.flags, next.tag);
         self.numbered.push_back((save, next));
+    }
+
+    /// A redelivered message may have been sent at QoS 1 under a former subscription, so it says nothing about the
+    /// messages that have yet to come again.
+    fn follow_new_message(&mut self, tag: u64, flags: &OutgoingFlags, saves: &mut Saves) {
+        self.exactly_once.follow_new_message(tag);
+        if !flags.dup || self.exactly_once.has_too_many_unresolved() {
+            for packet_id in self.exactly_once.release_unresolved() {
+                self.releases.push_back(Release { save: saves.request_for_in_flight(), packet_id, tag: None });
+            }
+        }
+    }
+
+    /// For a session that ends. No other member of a shared subscription may get a message that this client has been
+    /// sent at QoS 2, so such a message is not requeued.
+    pub fn settle_sent_exactly_once(&mut self) {
+        for Release { tag, .. } in std::mem::take(&mut self.releases) {
+            self.settle(tag, true);
+        }
+        for (packet_id, tag) in self.exactly_once.unrecorded_shared() {
+            if self.numbered.iter().all(|(_, waiting)| waiting.flags.packet_id != packet_id) {
+                self.settlements.push((tag, Settlement::Discard));
+            }
+        }
     }
 
     #[inline]

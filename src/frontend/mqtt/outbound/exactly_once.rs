@@ -23,11 +23,18 @@ struct OpenDelivery {
     is_counted: bool,
 }
 
+impl OpenDelivery {
+    /// Whether an earlier connection has begun to send the message, and its queue has not delivered it again.
+    fn is_unresolved(&self) -> bool {
+        self.sent.stage == DeliveryStage::Published && !self.is_counted
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum AckProgress {
     Unsynced,
     Syncing,
-    /// The sync has ended after the delivery with this tag.
+    /// The sync has ended after the delivery with this tag, or with 0 in an earlier connection.
     SyncedAfter(u64),
 }
 
@@ -52,6 +59,7 @@ impl ExactlyOnceDeliveries {
         for &(mut sent) in &in_flight.sent {
             match (sent.stage, sent.message) {
                 (DeliveryStage::Completed, id) => self.completed.extend(id.map(|id| (id, AckProgress::Unsynced))),
+                (DeliveryStage::Synced, id) => self.completed.extend(id.map(|id| (id, AckProgress::SyncedAfter(0)))),
                 (_, id) => {
                     if id.is_none() {
                         sent.stage = DeliveryStage::Released;
@@ -65,10 +73,13 @@ impl ExactlyOnceDeliveries {
     }
 
     pub fn save(&self, in_flight: &mut InFlight) {
-        let completed = self.completed.iter().map(|(id, _)| SentMessage {
+        let completed = self.completed.iter().map(|(id, progress)| SentMessage {
             packet_id: 0,
             message: Some(*id),
-            stage: DeliveryStage::Completed,
+            stage: match progress {
+                AckProgress::SyncedAfter(_) => DeliveryStage::Synced,
+                AckProgress::Unsynced | AckProgress::Syncing => DeliveryStage::Completed,
+            },
         });
         in_flight.sent = completed.chain(self.open.iter().map(|open| open.sent)).collect();
     }
@@ -82,7 +93,7 @@ impl ExactlyOnceDeliveries {
         self.open.iter().filter(|open| open.is_counted).count()
     }
 
-    /// Those that an earlier connection has left unresolved do not count, since the next new message releases them.
+    /// Those that an earlier connection has left unresolved do not count, since a new message releases them.
     pub fn has_room(&self) -> bool {
         let is_active = |open: &&OpenDelivery| open.is_counted || open.sent.stage == DeliveryStage::Released;
         self.open.iter().filter(is_active).count() < limits::EXACTLY_ONCE_DELIVERIES
@@ -99,8 +110,7 @@ impl ExactlyOnceDeliveries {
 
     /// Whether an earlier connection has begun to send the message, and this one has yet to.
     pub fn awaits_resending(&self, id: ExactlyOnceId) -> bool {
-        let is_unresolved = |open: &OpenDelivery| open.sent.stage == DeliveryStage::Published && !open.is_counted;
-        self.open.iter().any(|open| open.sent.message == Some(id) && is_unresolved(open))
+        self.open.iter().any(|open| open.sent.message == Some(id) && open.is_unresolved())
     }
 
     /// `None` for a message that has not been seen before.
@@ -118,15 +128,31 @@ impl ExactlyOnceDeliveries {
         Some(open.tag.replace(tag).map_or(Redelivery::Resend(open.sent.packet_id), Redelivery::Settle))
     }
 
-    /// The session's queue has delivered a message for the first time, so nothing older will come from it. Returns the
-    /// packet identifiers of the messages that have left the queue unacknowledged, such as by expiring. They get a PUBREL.
-    pub fn follow_new_message(&mut self, tag: u64) -> Vec<u16> {
+    /// The session's queue has delivered a message that is to be sent at QoS 2 for the first time, so no older message
+    /// of that kind will come from it.
+    pub fn follow_new_message(&mut self, tag: u64) {
         self.completed.retain(|(_, progress)| !matches!(progress, AckProgress::SyncedAfter(last) if *last < tag));
-        let gone = self.open.iter_mut().filter(|open| open.sent.stage == DeliveryStage::Published && !open.is_counted);
-        Vec::from_iter(gone.map(|open| {
-            open.sent.stage = DeliveryStage::Released;
+    }
+
+    /// Whether so many messages have failed to come again that their packet identifiers must be freed.
+    pub fn has_too_many_unresolved(&self) -> bool {
+        self.open.iter().filter(|open| open.is_unresolved()).count() > limits::EXACTLY_ONCE_DELIVERIES
+    }
+
+    /// Returns the packet identifiers of the messages that have left the queue unacknowledged, such as by expiring.
+    /// They get a PUBREL. The client may never have got such a message, so it counts as a new one if it does come
+    /// again.
+    pub fn release_unresolved(&mut self) -> Vec<u16> {
+        Vec::from_iter(self.open.iter_mut().filter(|open| open.is_unresolved()).map(|open| {
+            (open.sent.stage, open.sent.message) = (DeliveryStage::Released, None);
             open.sent.packet_id
         }))
+    }
+
+    /// The packet identifiers and the tags of the messages of shared subscriptions that have had no PUBREC.
+    pub fn unrecorded_shared(&self) -> impl Iterator<Item = (u16, u64)> {
+        let unnamed = self.open.iter().filter(|open| open.sent.message.is_none());
+        unnamed.filter_map(|open| Some((open.sent.packet_id, open.tag?)))
     }
 
     pub fn begin(&mut self, packet_id: u16, message: Option<ExactlyOnceId>, tag: Option<u64>) {
@@ -194,6 +220,25 @@ mod tests {
     }
 
     #[test]
+    fn a_client_that_takes_a_few_messages_in_each_connection_does_not_make_its_session_grow() {
+        let mut in_flight = InFlight::default();
+        for sequence in 1..1000 {
+            let mut deliveries = ExactlyOnceDeliveries::default();
+            deliveries.load(&in_flight);
+            deliveries.follow_new_message(1);
+            deliveries.begin(1, Some(id(sequence)), Some(1));
+            if deliveries.needs_sync() {
+                deliveries.begin_sync();
+                deliveries.end_sync(1);
+            }
+            deliveries.release(1);
+            deliveries.complete(1, true);
+            deliveries.save(&mut in_flight);
+            assert!(in_flight.sent.len() <= COMPLETED_PER_SYNC + 1);
+        }
+    }
+
+    #[test]
     fn the_next_connection_resends_only_what_has_had_no_pubrec() {
         let (mut first, mut second, mut in_flight) =
             <(ExactlyOnceDeliveries, ExactlyOnceDeliveries, InFlight)>::default();
@@ -206,6 +251,7 @@ mod tests {
         assert_eq!(second.load(&in_flight), [1]);
         assert_eq!(second.take_redelivery(id(1), 1), Some(Redelivery::Settle(1)));
         assert_eq!(second.take_redelivery(id(3), 2), Some(Redelivery::Resend(3)));
-        assert_eq!(second.follow_new_message(3), [2]);
+        assert_eq!(second.release_unresolved(), [2]);
+        assert_eq!(second.take_redelivery(id(2), 3), None, "the client may never have got this message");
     }
 }

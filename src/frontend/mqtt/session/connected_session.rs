@@ -18,7 +18,7 @@ use crate::frontend::mqtt::facts::counted_as;
 use crate::frontend::mqtt::inbound::{Inbound, PublishContext};
 use crate::frontend::mqtt::login::ConnectRequest;
 use crate::frontend::mqtt::opening::Opening;
-use crate::frontend::mqtt::outbound::DeliveryContext;
+use crate::frontend::mqtt::outbound::{DeliveryContext, Outbound};
 use crate::frontend::mqtt::resources::MqttResources;
 use crate::frontend::mqtt::task::{PacketTask, StepOutcome, TaskKind};
 use crate::id::{Millis, SessionId};
@@ -64,6 +64,7 @@ impl ConnectedSession {
 
     pub fn held_bytes(&self) -> usize {
         self.state.inbound.existing().map_or(0, Inbound::held_bytes)
+            + self.state.outbound.existing().map_or(0, Outbound::held_bytes)
     }
 
     /// Whether the next packet may be parsed.

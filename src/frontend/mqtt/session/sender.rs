@@ -71,7 +71,7 @@ impl RunSender<'_> {
                 outbound.get().take_delivery((message, &envelope, topic), (flags, delivery_tag, id), self.may_send, at);
             }
         }
-        self.output.socket.congestion()
+        if outbound.get().is_congested() { Congestion::Congested } else { self.output.socket.congestion() }
     }
 
     fn shared_terms(&self, queue: &Name) -> DeliveryTerms {

@@ -6,6 +6,7 @@ use crate::catalog::mqtt::MqttAction;
 use crate::client::ClientContext;
 use crate::frontend::mqtt::ending::MqttEnding;
 use crate::frontend::mqtt::resources::MqttResources;
+use crate::message::mqtt::routing_key_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ClosingStep {
@@ -54,6 +55,11 @@ impl ConnectedSession {
         let (requeueing, disconnecting) = (ClosingStep::NotBegun, ClosingStep::NotBegun);
         let keeps_will = ending.keeps_will() && self.state.is_accepted();
         (self.closing, self.task) = (Some(ClosingProgress { requeueing, disconnecting, keeps_will }), None);
+        if !self.state.is_lasting()
+            && let Some(outbound) = self.state.outbound.existing_mut()
+        {
+            outbound.settle_sent_exactly_once();
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -68,7 +74,7 @@ impl ConnectedSession {
         self.closing.as_mut().expect("only a closing session requeues").requeueing = ClosingStep::UnderWay;
     }
 
-    pub(super) fn disconnect(&mut self, connection: &MqttResources, core: &mut ClientContext<'_>) {
+    pub(super) fn disconnect(&mut self, connection: &mut MqttResources, core: &mut ClientContext<'_>) {
         let closing = self.closing.as_mut().expect("only a closing session disconnects");
         if !self.state.is_claimed() {
             closing.disconnecting = ClosingStep::Done;
@@ -82,7 +88,16 @@ impl ConnectedSession {
             }
             in_flight
         });
-        let (by, expiry_seconds, keeps_will) = (connection.claim(), self.state.expiry_seconds, closing.keeps_will);
+        let keeps_will = closing.keeps_will && may_publish_will(connection, core);
+        let (by, expiry_seconds) = (connection.claim(), self.state.expiry_seconds);
         connection.propose(MqttAction::Disconnect { by, expiry_seconds, keeps_will, in_flight }, core);
     }
+}
+
+/// The user may have been deleted since the CONNECT, or have lost the permission.
+fn may_publish_will(connection: &mut MqttResources, core: &ClientContext<'_>) -> bool {
+    let Some(will) = connection.stored_session(core).and_then(|session| session.will()) else { return true };
+    let (exchange, key) = (connection.settings().exchange.clone(), routing_key_of(&will.message.topic()));
+    let verdict = connection.client.check_publish_again(&exchange, &key, core.catalog);
+    verdict.inspect_err(|refusal| connection.log_refusal("the will", &refusal.reason)).is_ok()
 }

@@ -42,6 +42,7 @@ impl ConnectedSession {
         let (is_idle, is_open) = (!self.session.is_busy(), self.closing.is_none());
         let may_send = is_open && state.is_accepted();
         let is_quiet = || is_idle && !self.awaits_change && state.saves.are_all_finished() && self.holds_no_publish();
+        let is_congested = || connection.output.is_congested() || outbound.is_some_and(|it| it.is_congested());
         Some(match &self.closing {
             _ if client.has_due_jobs() => DueWork::Job,
             Some(closing) if closing.may_disconnect() => DueWork::Disconnect,
@@ -53,9 +54,7 @@ impl ConnectedSession {
             _ if may_send && self.task.is_none() && outbound.is_some_and(|it| it.can_search(&connection.output)) => {
                 DueWork::Search
             }
-            _ if is_open && client.is_withholding_credit() && !connection.output.is_congested() => {
-                DueWork::ReturnCredit
-            }
+            _ if is_open && client.is_withholding_credit() && !is_congested() => DueWork::ReturnCredit,
             _ if is_open && is_idle && self.task.is_none() && outbound.is_some_and(|it| it.needs_sync()) => {
                 DueWork::Sync
             }
