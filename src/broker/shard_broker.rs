@@ -125,7 +125,7 @@ impl Broker {
             if recovered_member.is_some() { NameGenerator::for_cluster(seed) } else { NameGenerator::new(seed) };
         let recovered_member = recovered_member.map(|recovered_member| (recovered_member, names.serial()));
         let mut resources = ShardResources {
-            catalog,
+            catalog: catalog.for_shard(shard),
             outbox: Outbox::new(shards),
             counters: Default::default(),
             is_drained: false,

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use super::cleanup::PendingCleanups;
 use super::shard_assignment::ShardAssignment;
 use super::{Binding, Definition, FormatLevel, Membership, Parameter, Password, Topology, User, Vhost};
-use crate::id::{ConnectionId, Name, QueueHandle, QueueId};
+use crate::id::{ConnectionId, Name, QueueHandle, QueueId, ShardId};
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(super) type Vhosts = IndexMap<Name, Vhost, foldhash::fast::RandomState>;
@@ -56,6 +56,12 @@ impl Catalog {
         for vhost in self.vhosts.values_mut() {
             vhost.topology.drop_routes();
         }
+        self
+    }
+
+    /// Makes this a shard's copy, which need not find the exclusive queues of other shards' connections.
+    pub fn for_shard(mut self, shard: ShardId) -> Self {
+        self.shard_assignment.serve_only(Some(shard));
         self
     }
 

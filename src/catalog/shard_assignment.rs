@@ -13,16 +13,27 @@ pub struct ShardAssignment {
     shared_per_shard: Vec<usize>,
     /// The exclusive queues, each after the serial number and the shard of its connection. `None` if they are not kept.
     exclusive: Option<BTreeSet<(u64, ShardId, QueueHandle)>>,
+    /// If this is set, `exclusive` has only the queues of that shard's connections.
+    served_shard: Option<ShardId>,
 }
 
 impl ShardAssignment {
     pub fn new(shards: usize, next_id: u64) -> Self {
-        Self { next_id, shared_per_shard: vec![0; shards], exclusive: Some(BTreeSet::new()) }
+        Self { next_id, shared_per_shard: vec![0; shards], exclusive: Some(BTreeSet::new()), served_shard: None }
     }
 
     /// [`ShardAssignment::owned_by`] finds nothing from now on.
     pub fn forget_owners(&mut self) {
         self.exclusive = None;
+    }
+
+    /// [`ShardAssignment::owned_by`] finds nothing for the connections of other shards that declare queues from now on.
+    pub fn serve_only(&mut self, shard: Option<ShardId>) {
+        self.served_shard = shard;
+    }
+
+    pub fn served_shard(&self) -> Option<ShardId> {
+        self.served_shard
     }
 
     /// An assignment with no queues, and the same next id.
@@ -50,8 +61,10 @@ impl ShardAssignment {
         self.next_id = self.next_id.max(queue.handle.id.0 + 1);
         match (queue.definition.owner, &mut self.exclusive) {
             (None, _) => self.shared_per_shard[queue.handle.shard.index()] += 1,
-            (Some(owner), Some(exclusive)) => _ = exclusive.insert((owner.serial, owner.shard, queue.handle)),
-            (Some(_), None) => {}
+            (Some(owner), Some(exclusive)) if self.served_shard.is_none_or(|shard| shard == owner.shard) => {
+                exclusive.insert((owner.serial, owner.shard, queue.handle));
+            }
+            (Some(_), _) => {}
         }
     }
 

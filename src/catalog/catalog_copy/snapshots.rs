@@ -50,6 +50,7 @@ impl Catalog {
         if !self.has_routes {
             new = new.without_routes();
         }
+        new.shard_assignment.serve_only(self.shard_assignment.served_shard());
         let mut removed = GradualSet::from_iter(self.definitions());
         let mut hosts = HashMap::from_iter(snapshot.hosts.clone());
         for (queue, forced_at) in &snapshot.additions.forced_at {
