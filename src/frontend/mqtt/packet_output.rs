@@ -113,6 +113,11 @@ impl PacketOutput {
     /// Before MQTT 5.0, only a client may send DISCONNECT.
     pub fn disconnect(&mut self, code: ReasonCode, reason: &str) {
         if self.version == Version::V5 {
+            let code = match code {
+                ReasonCode::UnsupportedProtocolVersion => ReasonCode::ProtocolError,
+                _ if code.is_allowed_in(PacketKind::Disconnect) => code,
+                _ => ReasonCode::UnspecifiedError,
+            };
             let mut buffer = Vec::new();
             let properties = self.reason_string(reason, &mut buffer);
             self.send(Packet::Disconnect(Reason { code, properties }));

@@ -18,6 +18,7 @@ fn a_bad_packet_closes_its_connection_with_the_reason_after_the_messages_before_
         (b"\x30\x06\0\x01t\x02\x0b\x01", ReasonCode::ProtocolError),
         (b"\x82\x03\0\x01\0", ReasonCode::ProtocolError),
         (b"\xf0\0", ReasonCode::ProtocolError),
+        (b"\x10\x0c\0\x04MQTT\x09\x02\0\0\0\0", ReasonCode::ProtocolError),
     ] {
         let mut device = clean("d").at(&broker);
         device.post(&message("t", QOS_0, "before"));
