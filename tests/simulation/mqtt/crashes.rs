@@ -88,6 +88,11 @@ fn no_crash_loses_a_message_of_mqtt_or_doubles_one_of_qos_2() {
 }
 
 #[test]
+fn a_repeated_retained_message_of_qos_1_does_not_outlast_a_later_one_of_qos_2() {
+    run(1017, RESTARTS_PER_RUN, false).unwrap();
+}
+
+#[test]
 fn setting_the_clock_forward_ends_no_session() {
     let (node, fleet) = (&mut SingleNode { world: World::new(1), boot: 0 }, &mut Fleet::new(1, QueueKind::Classic));
     node.world.boot();

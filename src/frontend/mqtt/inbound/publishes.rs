@@ -154,6 +154,9 @@ impl Inbound {
             Envelope { retain: head.retain, sender: at.has_no_local.then_some(at.session_id), ..Envelope::default() };
         let mut save = SaveNumber::default();
         if head.qos == Qos::ExactlyOnce {
+            if head.retain {
+                self.replies.unreleased.doubt(head.packet_id);
+            }
             let sequence = match self.replies.unreleased.take_publish(head.packet_id) {
                 Arrival::New(sequence) => {
                     save = at.saves.request_for_in_flight();

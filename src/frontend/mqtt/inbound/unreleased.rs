@@ -97,6 +97,16 @@ impl UnreleasedMessages {
         }
     }
 
+    /// Makes a confirmed message of an earlier connection count as [`Arrival::Repeated`]. A retained message needs this,
+    /// because the client may have repeated an older one at QoS 1 first, which has replaced it.
+    pub fn doubt(&mut self, packet_id: u16) {
+        if let Some((sequence, stage @ ReceiptStage::Confirmed)) = self.by_packet_id.get_mut(&packet_id)
+            && *sequence > self.last_routed
+        {
+            *stage = ReceiptStage::InDoubt;
+        }
+    }
+
     pub fn confirm(&mut self, packet_id: u16) {
         if let Some((_, stage)) = self.by_packet_id.get_mut(&packet_id) {
             *stage = ReceiptStage::Confirmed;
@@ -128,5 +138,12 @@ mod tests {
         let arrivals = [65_535, 2, 2, 65_534].map(|packet_id| second.take_publish(packet_id));
         assert_eq!(arrivals, [Arrival::Confirmed, Arrival::Repeated(4), Arrival::BeingRouted, Arrival::New(6)]);
         assert_eq!(second.take_publish(1), Arrival::New(7), "an overtaken message needs a new number");
+
+        let mut third = UnreleasedMessages::load(&in_flight);
+        third.doubt(65_535);
+        assert_eq!(third.take_publish(65_535), Arrival::Repeated(2));
+        third.confirm(65_535);
+        third.doubt(65_535);
+        assert_eq!(third.take_publish(65_535), Arrival::Confirmed, "one connection routes a message once");
     }
 }
