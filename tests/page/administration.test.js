@@ -45,7 +45,7 @@ story("a new user sees what the tags allow, until the account is deleted", async
   await press(tab, "Log out");
   await logIn(tab, "zoë", "pässword €");
   await sees(tab, "No such page", "h1");
-  assert.deepEqual(await tab.locator("nav kbd").allTextContents(), ["g o", "g q", "g e", "g c"]);
+  assert.deepEqual(await tab.locator("nav kbd").allTextContents(), ["g o", "g q", "g e", "g c", "g m"]);
 
   await open("");
   await seesFigure(tab, "Queues", "1");
